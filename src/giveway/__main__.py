@@ -1,0 +1,3 @@
+from giveway.cli.main import main
+
+raise SystemExit(main())

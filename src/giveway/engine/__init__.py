@@ -1,0 +1,1 @@
+"""Every scheduling rule. Events go in and decisions come out: no I/O, clock or randomness."""

@@ -1,0 +1,50 @@
+"""What a policy lets a user ask for: a team, a tier and a time limit."""
+
+from collections.abc import Collection
+
+from giveway.policy.schema import Policy, Tier
+from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.units import show_duration
+
+
+def teams_of(policy: Policy, user: str, groups: Collection[str]) -> list[str]:
+    """The teams that a user belongs to. The first is theirs unless they name another."""
+    teams = [name for name, team in policy.teams.items() if user in team.users]
+    teams += [name for name, team in policy.teams.items() if set(team.groups) & set(groups)]
+    if teams:
+        return list(dict.fromkeys(teams))
+    namesake = policy.teams.get(user)
+    # A user must not come into a team's rights by sharing its name.
+    taken = namesake and (namesake.users or namesake.groups or policy.children(user))
+    return [f"user:{user}" if taken else user]
+
+
+def may_use(policy: Policy, team: str, tier: Tier) -> bool:
+    return tier.teams is None or any(name in tier.teams for name in policy.lineage(team))
+
+
+def tier_for(policy: Policy, team: str, name: str | None) -> Tier:
+    name = policy.default_tier if name is None else name
+    tier = policy.tier(name)
+    if tier is None:
+        raise UserError(
+            f"there is no tier '{name}'. {suggest(name, (t.name for t in policy.tiers))}"
+        )
+    if not may_use(policy, team, tier):
+        allowed = ", ".join(other.name for other in policy.tiers if may_use(policy, team, other))
+        raise UserError(
+            f"team {team} may not use tier '{name}'. It may use: {allowed or 'none'}. "
+            f"An administrator can add it to tiers.{name}.teams in the policy."
+        )
+    return tier
+
+
+def time_limit_for(tier: Tier, asked: float | None) -> float | None:
+    if asked is None:
+        return tier.default_time_limit or tier.max_time_limit
+    if tier.max_time_limit is not None and asked > tier.max_time_limit:
+        raise UserError(
+            f"a time limit of {show_duration(asked)} is more than tier '{tier.name}' allows. "
+            f"Set --time-limit to {show_duration(tier.max_time_limit).replace(' ', '')} or less."
+        )
+    return asked

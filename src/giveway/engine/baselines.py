@@ -1,0 +1,132 @@
+"""The plain schedulers that a policy is compared with. They take no notice of tiers."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+
+from giveway.engine.room import Room, accepts, adjusted, capacity_of, largest_first, pick_cards
+from giveway.model import events
+from giveway.model.decisions import Close, Decision, Start
+from giveway.model.job import Job, Outcome, Standing
+from giveway.model.reasons import Admitted, Exited
+from giveway.model.resources import Demand, Node, Placement, Spot
+
+
+class BaselineName(StrEnum):
+    FIFO = "fifo"
+    PARTITIONED = "partitioned"
+    POOLED = "pooled"
+
+
+class _Pool:
+    """Some nodes, and the jobs that wait for them in order of arrival."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, tuple[Node, list[str]]] = {}
+        self.rooms: dict[str, Room] = {}
+        self.free: dict[str, int] = {}
+        self.waiting: dict[Demand, deque[tuple[int, Job]]] = {}
+        self.no_room_for: set[Demand] = set()
+        self._possible: dict[Demand, bool] = {}
+
+    def add(self, node: Node) -> None:
+        self.nodes[node.name] = (node, [card.model for card in node.cards])
+        self.rooms[node.name] = capacity_of(node)
+        self.free[node.name] = sum(self.rooms[node.name].cards)
+
+    def book(self, placement: Placement, sign: int) -> None:
+        for spot in placement:
+            self.rooms[spot.node] = adjusted(self.rooms[spot.node], spot, -sign)
+            self.free[spot.node] -= sign * spot.part.gpus
+        if sign < 0:
+            self.no_room_for.clear()
+
+    def could_ever_run(self, demand: Demand) -> bool:
+        if demand not in self._possible:
+            empty = _Pool()
+            for node, _ in self.nodes.values():
+                empty.add(node)
+            self._possible[demand] = empty.place(demand) is not None
+        return self._possible[demand]
+
+    def place(self, demand: Demand) -> Placement | None:
+        """One part takes the fullest node that fits; a gang's parts take the emptiest."""
+        parts = largest_first(demand)
+        free, least = self.free, parts[-1].gpus
+        names = [name for name, left in free.items() if left >= least]
+        if len(names) < len(parts):
+            return None
+        names.sort(key=free.__getitem__, reverse=len(parts) > 1)
+        spots = []
+        for part in parts:
+            for name in names:
+                node, models = self.nodes[name]
+                cards = pick_cards(self.rooms[name], models, part, demand.models or models)
+                if cards is not None and accepts(node, demand):
+                    spots.append(Spot(name, cards, part))
+                    names.remove(name)
+                    break
+            else:
+                return None
+        return tuple(spots)
+
+
+class Baseline:
+    """`owners` maps nodes to teams. Teams that own no node share those that have no owner."""
+
+    def __init__(self, name: BaselineName, owners: Mapping[str, str]) -> None:
+        self._head_blocks = name is BaselineName.FIFO
+        self._owners = {} if name is BaselineName.POOLED else owners
+        self._pools = {owner: _Pool() for owner in (*self._owners.values(), None)}
+        self._running: dict[str, tuple[_Pool, Placement]] = {}
+        self._serials = itertools.count()
+
+    def next_wake(self) -> None:
+        return None
+
+    def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
+        decisions: list[Decision] = []
+        changed: dict[_Pool, None] = {}
+        for event in batch:
+            if isinstance(event, events.NodeChanged):
+                self._pools[self._owners.get(event.node.name)].add(event.node)
+            elif isinstance(event, events.Gone):
+                pool, placement = self._running.pop(event.job_id)
+                pool.book(placement, -1)
+                changed[pool] = None
+                decisions.append(Close(event.job_id, Exited(), Outcome.FINISHED))
+            elif isinstance(event, events.Submitted):
+                job = event.job
+                pool = self._pools.get(job.team) or self._pools[None]
+                # A job that its team's nodes can never hold is left out, so that it blocks nobody.
+                if pool.could_ever_run(job.demand):
+                    pool.waiting.setdefault(job.demand, deque()).append((next(self._serials), job))
+                    changed[pool] = None
+        for pool in changed:
+            decisions += self._start_what_fits(pool)
+        return decisions
+
+    def _start_what_fits(self, pool: _Pool) -> list[Decision]:
+        decisions: list[Decision] = []
+        heads = [alike[0] for alike in pool.waiting.values()]
+        heapq.heapify(heads)
+        while heads:
+            _, job = heapq.heappop(heads)
+            placement = None if job.demand in pool.no_room_for else pool.place(job.demand)
+            if placement is None:
+                pool.no_room_for.add(job.demand)
+                if self._head_blocks:
+                    break
+                continue
+            pool.book(placement, +1)
+            self._running[job.id] = (pool, placement)
+            decisions.append(Start(job.id, Admitted(Standing.BORROWING), 1, placement))
+            alike = pool.waiting[job.demand]
+            alike.popleft()
+            if alike:
+                heapq.heappush(heads, alike[0])
+            else:
+                del pool.waiting[job.demand]
+        return decisions

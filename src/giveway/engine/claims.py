@@ -1,0 +1,114 @@
+"""A claim: a place that is kept for a job from the moment it is planned until it starts."""
+
+from giveway.engine import overtaking, stopping
+from giveway.engine.cluster import Host
+from giveway.engine.costs import grace_for
+from giveway.engine.entry import Entry, Phase
+from giveway.engine.offers import Offer
+from giveway.engine.order import Bid
+from giveway.engine.planner import Plan, Planner
+from giveway.engine.room import Room, adjusted, holds
+from giveway.engine.state import State
+from giveway.model.decisions import Start
+from giveway.model.reasons import Ground, Preempted
+from giveway.model.resources import ALL_MODELS
+
+
+def commit(state: State, plan: Plan) -> None:
+    bid, policy = plan.bid, state.policy
+    claimant = bid.entry
+    longest_grace = policy.grace_cap(policy.tiers[claimant.tier])
+    for victim, price in plan.victims.items():
+        assert price.ground is not None
+        if victim.phase is Phase.CLAIMING:
+            state.move(victim, Phase.WAITING)
+            continue
+        grace = grace_for(victim, longest_grace, policy.preemption)
+        stopping.give_notice(state, victim, Preempted(claimant.job.id, price.ground), grace)
+        state.just_evicted_for.add(claimant)
+        if price.ground is Ground.OVERDUE:
+            claimant.overdue_epoch = state.epoch
+    state.assign(claimant, plan.placement, bid.protected, bid.overdue)
+    state.move(claimant, Phase.CLAIMING)
+    for leaving in awaited_by(state, claimant):
+        stopping.shorten_grace(state, leaving, longest_grace)
+
+
+def awaited_by(state: State, claimant: Entry) -> list[Entry]:
+    """The stopping jobs that keep a claimant from starting."""
+    awaited: dict[Entry, None] = {}
+    for spot in claimant.placement:
+        host = state.cluster.hosts[spot.node]
+        if holds(host.now, spot):
+            continue
+        leaving = [entry for entry in host.holders if entry.phase is Phase.STOPPING]
+        on_its_cards = [
+            entry
+            for entry in leaving
+            if any(card in spot.cards for held in host.holders[entry] for card in held.cards)
+        ]
+        room = host.now
+        for entry in on_its_cards:
+            for held in host.holders[entry]:
+                room = adjusted(room, held, +1)
+        awaited.update(dict.fromkeys(on_its_cards if holds(room, spot) else leaving))
+    if not awaited and not can_start(state, claimant):
+        leaving = [entry for entry in state.entries.values() if entry.phase is Phase.STOPPING]
+        limits = claimant.team.limited_by
+        return [e for e in leaving if any(team in e.team.lineage for team in limits)] or leaving
+    return list(awaited)
+
+
+def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
+    rooms: dict[Host, Room] = {}
+    for spot in entry.placement:
+        host = state.cluster.hosts[spot.node]
+        room = rooms.setdefault(host, host.now if held else host.soon)
+        if not holds(room, spot) or any(host.open_models[card] is None for card in spot.cards):
+            return False
+        rooms[host] = adjusted(room, spot, -1)
+    return state.quota_trial(entry, entry.usage, held).obstacle() is None
+
+
+def can_start(state: State, claimant: Entry) -> bool:
+    return _has_room(state, claimant, held=True)
+
+
+def start(state: State, entry: Entry) -> None:
+    entry.attempts += 1
+    entry.started_at = state.now
+    entry.passed_since = entry.announced = None
+    state.move(entry, Phase.RUNNING)
+    stopping.watch_time_limit(state, entry)
+    state.decisions.append(
+        Start(entry.job.id, state.admitted(entry), entry.attempts, entry.placement)
+    )
+
+
+def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
+    """A claimant need not wait for its victims if GPUs of the same kind come free elsewhere."""
+    if not state.cluster.might_fit(claimant.job.demand, claimant.gpus) or can_start(
+        state, claimant
+    ):
+        return
+    offer = Offer(frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
+    bid = Bid(claimant, offer, claimant.protected, claimant.guarantor, claimant.rank, overdue=False)
+    fit = planner.fit(bid, overtaking.keeps_against(state, bid))
+    waits_for_quota = state.quota_trial(claimant, claimant.usage, held=True).obstacle()
+    if fit and not waits_for_quota and state.cluster.usage_of(fit.placement) == claimant.usage:
+        state.book(claimant, -1)
+        claimant.placement = fit.placement
+        state.book(claimant, +1)
+        state.touch(freed=True)
+
+
+def drop_broken(state: State) -> None:
+    """Send back to the queue each claimant whose place an outside change has taken away."""
+    for claimant in sorted(state.claims, key=lambda entry: entry.rank, reverse=True):
+        state.book(claimant, -1)
+        intact = _has_room(state, claimant, held=False) and not (
+            claimant.protected and claimant.team.cap_in_the_way(claimant.gpus)
+        )
+        state.book(claimant, +1)
+        if not intact:
+            state.move(claimant, Phase.WAITING)

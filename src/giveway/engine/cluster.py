@@ -1,0 +1,197 @@
+"""The nodes, what is free on each, and an index of that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from giveway.engine.entry import Entry
+from giveway.engine.room import Room, adjusted, capacity_of, least
+from giveway.model.resources import (
+    ALL_MODELS,
+    WHOLE,
+    Amounts,
+    Card,
+    CardState,
+    Demand,
+    Node,
+    Placement,
+    Spot,
+    add_amounts,
+)
+
+if TYPE_CHECKING:
+    from giveway.engine.overtaking import Keep
+
+
+class Profile(NamedTuple):
+    """Hosts with one profile are interchangeable, so placement scores only one of them."""
+
+    cards: tuple[tuple[str, int], ...]
+    cpu: int
+    memory: int
+    untouched: bool
+
+
+class Host:
+    """`soon` is the room on paper, `now` the room that is not held, `free` what is in both."""
+
+    def __init__(self, node: Node, serial: int) -> None:
+        self.serial = serial
+        self.tenants: dict[Entry, list[Spot]] = {}
+        self.holders: dict[Entry, list[Spot]] = {}
+        self.keeps: dict[Keep, list[Spot]] = {}
+        self.profile: Profile | None = None
+        self.whole_free = self.gpus_free = self.gpus_soon = 0
+        self.free_cards: tuple[tuple[str, int], ...] = ()
+        self.describe(node)
+
+    def describe(self, node: Node) -> None:
+        self.node = node
+        self.open_models = tuple(c.model if c.state is CardState.OPEN else None for c in node.cards)
+        self.capacity = capacity_of(node)
+        self.soon = self._less(self.tenants)
+        self.now = self._less(self.holders)
+        self.free = least(self.now, self.soon)
+
+    def _less(self, entries: dict[Entry, list[Spot]]) -> Room:
+        room = self.capacity
+        for spots in entries.values():
+            for spot in spots:
+                room = adjusted(room, spot, -1)
+        return room
+
+    def open_cards(self, room: Room) -> list[tuple[str, int]]:
+        pairs = zip(self.open_models, room.cards, strict=True)
+        return [(model, left) for model, left in pairs if model is not None and left > 0]
+
+    def profile_of(self, room: Room) -> Profile:
+        cards = tuple(sorted(self.open_cards(room)))
+        return Profile(cards, room.cpu, room.memory, room == self.capacity)
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.kept_hosts: dict[Host, None] = {}
+        self.vacating_hosts: dict[Host, None] = {}
+        self.open_capacity: Amounts = {}
+        self.capacity: Amounts = {ALL_MODELS: 0}
+        self.gpus_free = 0
+        self.gpus_soon = 0
+        self._free_by_model: Amounts = {}
+        self._hosts_by_whole_free: list[int] = []
+        self._index: list[dict[Profile, dict[Host, None]]] = []
+
+    def set_node(self, node: Node) -> None:
+        host = self.hosts.get(node.name)
+        if host is None:
+            host = self.hosts[node.name] = Host(node, len(self.hosts))
+        else:
+            self._count_cards(host, -1)
+            self._unindex(host)
+            # Running jobs may still hold cards that have vanished, so their numbers stay.
+            lost = [Card(c.model, CardState.FAILED) for c in host.node.cards[len(node.cards) :]]
+            host.describe(replace(node, cards=(*node.cards, *lost)))
+        while len(self._index) <= len(host.node.cards):
+            self._index.append({})
+            self._hosts_by_whole_free.append(0)
+        self._count_cards(host, +1)
+        self._reindex(host)
+
+    def usage_of(self, placement: Placement) -> Amounts:
+        usage = {ALL_MODELS: 0}
+        for spot in placement:
+            cards = self.hosts[spot.node].node.cards
+            usage[ALL_MODELS] += spot.part.gpus
+            for card in spot.cards:
+                usage[cards[card].model] = usage.get(cards[card].model, 0) + spot.part.share
+        return usage
+
+    def book(self, entry: Entry, sign: int, *, held: bool) -> None:
+        """Enter (+1) or remove (-1) a job's placement, either as held or on paper."""
+        for spot in entry.placement:
+            host = self.hosts[spot.node]
+            self._unindex(host)
+            if held:
+                host.now = adjusted(host.now, spot, -sign)
+            else:
+                host.soon = adjusted(host.soon, spot, -sign)
+            book = host.holders if held else host.tenants
+            if sign > 0:
+                book.setdefault(entry, []).append(spot)
+            else:
+                book.pop(entry, None)
+            self._reindex(host)
+
+    def book_keep(self, keep: Keep, sign: int) -> None:
+        for spot in keep.placement:
+            host = self.hosts[spot.node]
+            self._unindex(host)
+            if sign > 0:
+                host.keeps.setdefault(keep, []).append(spot)
+            else:
+                host.keeps.pop(keep, None)
+            self._reindex(host)
+
+    def profiles_with(self, whole_cards: int) -> Iterator[tuple[Profile, dict[Host, None]]]:
+        """Hosts with at least so many whole cards free, fullest first. Kept hosts are left out."""
+        for profiles in self._index[whole_cards:]:
+            yield from profiles.items()
+
+    def gpus_free_of(self, models: frozenset[str]) -> int:
+        return sum(self._free_by_model.get(model, 0) for model in models)
+
+    def might_fit(self, demand: Demand, gpus: int) -> bool:
+        """A quick test that every job which fits the free GPUs passes."""
+        if gpus > self.gpus_free:
+            return False
+        parts = demand.parts
+        whole = min(part.cards if part.share == WHOLE else 0 for part in parts)
+        return sum(self._hosts_by_whole_free[whole:]) >= (len(parts) if demand.parts_apart else 1)
+
+    def _count_cards(self, host: Host, sign: int) -> None:
+        for card in host.node.cards:
+            amounts = {ALL_MODELS: WHOLE, card.model: WHOLE}
+            add_amounts(self.capacity, amounts, sign)
+            if card.state is CardState.OPEN:
+                add_amounts(self.open_capacity, amounts, sign)
+
+    def _unindex(self, host: Host) -> None:
+        for model, left in host.free_cards:
+            self._free_by_model[model] -= left
+        self.gpus_free -= host.gpus_free
+        self.gpus_soon -= host.gpus_soon
+        self._hosts_by_whole_free[host.whole_free] -= 1
+        self.vacating_hosts.pop(host, None)
+        if host.profile is None:
+            del self.kept_hosts[host]
+            return
+        profiles = self._index[host.whole_free]
+        del profiles[host.profile][host]
+        if not profiles[host.profile]:
+            del profiles[host.profile]
+
+    def _reindex(self, host: Host) -> None:
+        host.free = least(host.now, host.soon)
+        profile = host.profile_of(host.free)
+        host.free_cards = profile.cards
+        for model, left in profile.cards:
+            self._free_by_model[model] = self._free_by_model.get(model, 0) + left
+        free = [left for _, left in profile.cards]
+        host.whole_free = free.count(WHOLE)
+        host.gpus_free = host.gpus_soon = sum(free)
+        if host.soon != host.free:
+            host.gpus_soon = sum(left for _, left in host.open_cards(host.soon))
+            self.vacating_hosts[host] = None
+        self.gpus_free += host.gpus_free
+        self.gpus_soon += host.gpus_soon
+        self._hosts_by_whole_free[host.whole_free] += 1
+        if host.keeps:
+            host.profile = None
+            self.kept_hosts[host] = None
+        else:
+            host.profile = profile
+            self._index[host.whole_free].setdefault(profile, {})[host] = None

@@ -1,0 +1,124 @@
+"""What stopping a job loses, and when that is worth it."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from giveway.engine.entry import Entry, Phase
+from giveway.engine.order import AMONG_EQUALS, Bid
+from giveway.engine.timers import earliest
+from giveway.model.reasons import Ground
+from giveway.model.resources import WHOLE
+from giveway.policy.schema import Policy, Preemption
+
+# Each penalty dwarfs every sum of those before it, so they act as further sort keys.
+YOUNG_PENALTY = 1 << 100
+_NO_RETURN_PENALTY = 1 << 130
+_LAST_RESORT_PENALTY = 1 << 160
+
+_TIER_STEP = 4
+_HIGHEST_TIER_STEPS = 8
+_CPU_ONLY_COUNTS_AS = WHOLE // 10
+
+
+class Price(NamedTuple):
+    """`ground` is None for a job that is only waited for. `load` counts against fair share."""
+
+    cost: int
+    ground: Ground | None
+    safe_until: float | None = None
+    load: float = 0.0
+
+
+def _size(entry: Entry) -> int:
+    return entry.gpus or _CPU_ONLY_COUNTS_AS
+
+
+def unsaved_work(entry: Entry, now: float, rules: Preemption) -> float:
+    job, ran = entry.job, now - entry.started_at
+    if not job.comes_back:
+        return ran
+    if job.checkpointing.on_notice:
+        return 0.0
+    if entry.saved_at is not None:
+        return now - entry.saved_at
+    progress = max(0.0, ran - (rules.restart_time if entry.attempts > 1 else 0))
+    return progress % job.checkpointing.interval if job.checkpointing.interval else progress
+
+
+def loss(entry: Entry, now: float, rules: Preemption) -> float:
+    """In thousandths of a GPU times seconds. A job that has not started yet loses nothing."""
+    if entry.phase is not Phase.RUNNING:
+        return 0.0
+    saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
+    return _size(entry) * (unsaved_work(entry, now, rules) + saving + rules.restart_time)
+
+
+def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
+    if victim.phase is not Phase.RUNNING:
+        return Price(1 + _LAST_RESORT_PENALTY * (why is Ground.LAST_RESORT), why)
+    rules = policy.preemption
+    steps = min(len(policy.tiers) - 1 - victim.tier, _HIGHEST_TIER_STEPS)
+    cost = 2 + round(loss(victim, now, rules) + 1) * _TIER_STEP**steps * (1 + victim.preemptions)
+    if not victim.job.comes_back:
+        cost += _NO_RETURN_PENALTY
+    if why is Ground.LAST_RESORT:
+        cost += _LAST_RESORT_PENALTY
+    safe_until = victim.started_at + rules.min_runtime
+    was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
+    if now < safe_until and not bid.protected and not was_waiting:
+        return Price(cost + YOUNG_PENALTY, why, safe_until)
+    return Price(cost, why)
+
+
+class Verdict(NamedTuple):
+    pays: bool
+    look_again: float | None = None
+    at_the_latest: float | None = None
+
+
+def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemption) -> Verdict:
+    """Whether the claimant's GPUs times its wait have reached what the victims would lose."""
+    claimant = bid.entry
+    if bid.protected or bid.overdue:
+        return Verdict(pays=True)
+    patience_ends = claimant.waiting_since + rules.patience
+    equals = [victim for victim, price in victims.items() if price.ground in AMONG_EQUALS]
+    counted = equals if now >= patience_ends else list(victims)
+    waited = _size(claimant) * (now - claimant.waiting_since)
+    owed = sum(loss(victim, now, rules) for victim in counted) - waited
+    if owed <= 1:
+        return Verdict(pays=True)
+
+    falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v)]
+    gaining = _size(claimant) - sum(map(_size, falling_behind))
+    catches_up = math.ceil(now + owed / gaining) if gaining > 0 else None
+    checkpoints = [_next_checkpoint(victim, now, rules) for victim in falling_behind]
+    if now >= patience_ends:
+        return Verdict(False, earliest(catches_up, *checkpoints), catches_up)
+    latest = catches_up if equals else earliest(catches_up, patience_ends)
+    return Verdict(False, earliest(catches_up, patience_ends, *checkpoints), latest)
+
+
+def _loss_grows(entry: Entry) -> bool:
+    return not (entry.job.checkpointing.on_notice and entry.job.comes_back)
+
+
+def _next_checkpoint(entry: Entry, now: float, rules: Preemption) -> float | None:
+    """None also for a job that reports its checkpoints, since the report is an event."""
+    interval = entry.job.checkpointing.interval
+    if not interval or not entry.job.comes_back or entry.saved_at is not None:
+        return None
+    return max(math.ceil(now + interval - unsaved_work(entry, now, rules)), math.floor(now) + 1)
+
+
+def grace_for(victim: Entry, cap: float, rules: Preemption) -> float:
+    return min(rules.grace if victim.job.grace is None else victim.job.grace, cap)
+
+
+def limit_reached_at(entry: Entry, started_at: float) -> float | None:
+    return None if entry.job.time_limit is None else started_at + entry.job.time_limit
+
+
+def grace_at_limit(entry: Entry, rules: Preemption) -> float:
+    return grace_for(entry, max(rules.grace, rules.max_grace), rules)

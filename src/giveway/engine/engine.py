@@ -1,0 +1,171 @@
+"""The engine's one door: events and the time go in, decisions come out."""
+
+from collections.abc import Iterable
+from typing import Protocol, assert_never
+
+from msgspec.structs import replace
+
+from giveway.engine import claims, stopping, views
+from giveway.engine.cycle import Cycle
+from giveway.engine.entry import HELD, Entry, Phase
+from giveway.engine.state import State
+from giveway.engine.timers import earliest
+from giveway.model import events
+from giveway.model.decisions import Decision
+from giveway.model.job import Job
+from giveway.model.reasons import Cancelled, CardsClosed, Reason
+from giveway.model.resources import Amounts
+from giveway.policy.schema import Policy
+
+
+class Scheduler(Protocol):
+    """What a driver needs. The baselines offer it too."""
+
+    def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]: ...
+
+    def next_wake(self) -> float | None: ...
+
+
+class Engine:
+    def __init__(self, policy: Policy) -> None:
+        self.state = State(policy)
+        self._cycle = Cycle(self.state)
+        self._claims_in_doubt = False
+        self._fleet_changed = False
+
+    def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
+        """Apply events that happened together, then schedule. Time never runs backwards."""
+        state = self.state
+        state.now = max(state.now, now)
+        for event in batch:
+            self._apply(event)
+        if self._fleet_changed:
+            state.offers.forget()
+            for bucket in state.queue.buckets():
+                state.queue.make_due(bucket)
+        if self._claims_in_doubt or self._fleet_changed:
+            claims.drop_broken(state)
+        self._claims_in_doubt = self._fleet_changed = False
+        self._cycle.run()
+        decisions, state.decisions = state.decisions, []
+        return decisions
+
+    def set_policy(self, now: float, policy: Policy) -> list[Decision]:
+        state = self.state
+        state.now = max(state.now, now)
+        memory = self.memory()
+        state.replace_policy(policy)
+        self._claims_in_doubt = True
+        return self.handle(now, [memory])
+
+    def next_wake(self) -> float | None:
+        """When `handle` must be called again, even if nothing has happened."""
+        state = self.state
+        timers = (state.alarms, state.queue.wakes, state.queue.rests)
+        return earliest(*(timer.earliest() for timer in timers))
+
+    def why_never(self, job: Job) -> Reason | None:
+        """Why the job could not run even on an idle fleet with every card open."""
+        offers = self.state.offers.of(job.demand, self.state.teams.get(job.team))
+        return (
+            offers if isinstance(offers, Reason) and not isinstance(offers, CardsClosed) else None
+        )
+
+    @property
+    def policy(self) -> Policy:
+        return self.state.policy
+
+    @property
+    def capacity(self) -> Amounts:
+        return self.state.cluster.capacity
+
+    def job(self, job_id: str) -> views.JobView | None:
+        entry = self.state.entries.get(job_id)
+        return views.view_job(self.state, entry) if entry else None
+
+    def teams(self) -> list[views.TeamView]:
+        return views.view_teams(self.state)
+
+    def memory(self) -> events.Memory:
+        state, now = self.state, self.state.now
+        teams = state.teams.by_name.values()
+        return events.Memory(
+            at=now,
+            past_surplus={t.name: past for t in teams if (past := t.surplus.remembered(now))},
+            past_use={t.name: past for t in teams if (past := t.use_by_user.remembered(now))},
+            passed_since={
+                job_id: entry.passed_since
+                for job_id, entry in state.entries.items()
+                if entry.passed_since is not None
+            },
+        )
+
+    def _apply(self, event: events.Event) -> None:
+        state = self.state
+        match event:
+            case events.Submitted(job, history):
+                state.packing.observe(job.demand)
+                state.move(state.register(job, history), Phase.WAITING)
+            case events.Adopted():
+                self._adopt(event)
+            case events.NodeChanged(node):
+                state.cluster.set_node(node)
+                state.touch(freed=True)
+                self._fleet_changed = True
+            case events.Memory():
+                self._remember(event)
+            case _:
+                # A driver may learn late that a job has gone, so news of unknown jobs is harmless.
+                if entry := state.entries.get(event.job_id):
+                    self._apply_to(entry, event)
+
+    def _apply_to(
+        self,
+        entry: Entry,
+        event: events.Gone | events.Saved | events.CancelRequested | events.Amended,
+    ) -> None:
+        state = self.state
+        match event:
+            case events.Gone(_, interrupted):
+                if entry.phase in HELD:
+                    stopping.finish(state, entry, interrupted)
+            case events.Saved(_, at, since_notice):
+                if entry.phase in HELD:
+                    entry.saved_at = min(max(at, entry.started_at), state.now)
+                    state.touch()
+                    if since_notice:
+                        stopping.stop_now(state, entry)
+            case events.CancelRequested(_, by):
+                if not entry.outside:
+                    stopping.cancel(state, entry, Cancelled(by))
+            case events.Amended(_, tier, time_limit):
+                if tier != entry.job.tier:
+                    entry.passed_since = None
+                job = replace(entry.job, tier=tier, time_limit=time_limit)
+                state.amend(entry, job, entry.protected)
+                stopping.watch_time_limit(state, entry)
+                self._claims_in_doubt = True
+            case _:
+                assert_never(event)
+
+    def _adopt(self, event: events.Adopted) -> None:
+        state = self.state
+        entry = state.register(event.job, event.history)
+        entry.outside, entry.started_at = event.outside, event.started_at
+        protected = event.protected and state.policy.tiers[entry.tier].protected
+        state.assign(entry, event.placement, protected, event.overdue)
+        state.move(entry, Phase.RUNNING)
+        stopping.watch_time_limit(state, entry)
+        if event.stopping:
+            stopping.begin_stopping(state, entry, event.stopping.reason, event.stopping.deadline)
+        self._claims_in_doubt = True
+
+    def _remember(self, memory: events.Memory) -> None:
+        state = self.state
+        for name, past in memory.past_surplus.items():
+            state.teams.get(name).surplus.remember(past, memory.at, state.now)
+        for name, past in memory.past_use.items():
+            state.teams.get(name).use_by_user.remember(past, memory.at, state.now)
+        for job_id, since in memory.passed_since.items():
+            if (entry := state.entries.get(job_id)) and entry.phase not in HELD:
+                entry.passed_since = since

@@ -1,0 +1,140 @@
+"""One job's life in the engine.
+
+The engine keeps two books. *On paper* is how things will be once every job under notice has gone
+and every claimant has started: all ranking and planning is done there, so a decision that is still
+being carried out is never made twice. *Held* is what is really occupied, and only gates starts.
+
+    phase      on paper   held
+    WAITING    no         no
+    CLAIMING   yes        no      its place is kept until its victims have gone
+    RUNNING    yes        yes
+    STOPPING   no         yes     under notice, or told to stop
+    STUCK      yes        yes     outlived its stop, so nothing is planned on its going
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from giveway.model.job import History, Job, Standing
+from giveway.model.reasons import StopReason
+from giveway.model.resources import Amounts, Placement
+
+if TYPE_CHECKING:
+    from giveway.engine.teams import TeamBooks
+
+
+class Phase(StrEnum):
+    NEW = "new"
+    WAITING = "waiting"
+    CLAIMING = "claiming"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STUCK = "stuck"
+    CLOSED = "closed"
+
+
+NEXT_PHASES = {
+    Phase.NEW: {Phase.WAITING, Phase.RUNNING},
+    Phase.WAITING: {Phase.CLAIMING, Phase.CLOSED},
+    Phase.CLAIMING: {Phase.RUNNING, Phase.WAITING, Phase.CLOSED},
+    Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.CLOSED},
+    Phase.STOPPING: {Phase.STUCK, Phase.WAITING, Phase.CLOSED},
+    Phase.STUCK: {Phase.WAITING, Phase.CLOSED},
+}
+ON_PAPER = frozenset({Phase.CLAIMING, Phase.RUNNING, Phase.STUCK})
+HELD = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
+
+Rank = tuple[int, int, int]
+"""Lower goes first: standing, then distance to the guarantee, then tier."""
+
+
+def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
+    if protected:
+        return (0, 0, tier)
+    if guarantor is not None:
+        return (1, team.depth - guarantor.depth, tier)
+    return (2, 0, tier)
+
+
+def standing_of(rank: Rank) -> Standing:
+    return (Standing.PROTECTED, Standing.GUARANTEED, Standing.BORROWING)[rank[0]]
+
+
+class Entry:
+    """A job with all that the engine knows of it. `tier` counts from 0, the highest."""
+
+    __slots__ = (
+        "age",
+        "announced",
+        "attempts",
+        "deadline",
+        "gpus",
+        "guarantor",
+        "job",
+        "outside",
+        "overdue_epoch",
+        "passed_since",
+        "phase",
+        "placement",
+        "preemptions",
+        "protected",
+        "saved_at",
+        "started_at",
+        "started_overdue",
+        "stop_reason",
+        "stop_sent",
+        "team",
+        "tier",
+        "usage",
+        "waiting_since",
+    )
+
+    def __init__(self, job: Job, serial: int, team: TeamBooks, tier: int, history: History) -> None:
+        self.job = job
+        self.age = (job.submitted_at, serial)
+        self.gpus = job.demand.gpus
+        self.team = team
+        self.tier = tier
+        self.phase = Phase.NEW
+        self.outside = False
+        self.attempts = history.attempts
+        self.preemptions = history.preemptions
+
+        since = history.waiting_since
+        self.waiting_since = job.submitted_at if since is None else since
+        self.passed_since: float | None = None
+        self.overdue_epoch = -1
+        self.announced: str | None = None
+
+        self.placement: Placement = ()
+        self.usage: Amounts = {}
+        self.protected = False
+        self.guarantor: TeamBooks | None = None
+        self.started_at = 0.0
+        self.started_overdue = False
+        self.saved_at: float | None = None
+
+        self.stop_reason: StopReason | None = None
+        self.deadline = 0.0
+        self.stop_sent = False
+
+    def enter(self, phase: Phase) -> None:
+        assert phase in NEXT_PHASES[self.phase], f"{self.job.id}: {self.phase} -> {phase}"
+        self.phase = phase
+
+    @property
+    def rank(self) -> Rank:
+        return rank_of(self.team, self.tier, self.protected, self.guarantor)
+
+    @property
+    def immovable(self) -> bool:
+        return self.protected or self.outside or self.phase is Phase.STUCK
+
+    def __repr__(self) -> str:
+        return f"<{self.job.id} {self.phase}>"
+
+
+def job_ids(entries: list[Entry]) -> tuple[str, ...]:
+    return tuple(entry.job.id for entry in sorted(entries, key=lambda entry: entry.age))

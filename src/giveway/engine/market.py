@@ -1,0 +1,78 @@
+"""Gathering the jobs that a bid may displace, without looking at those that it may not."""
+
+from collections.abc import Iterable
+
+from giveway.engine import fair_share
+from giveway.engine.costs import Price, price_of
+from giveway.engine.entry import Entry
+from giveway.engine.order import AMONG_EQUALS, Bid, ground
+from giveway.engine.state import State
+from giveway.engine.teams import Group, TeamBooks
+from giveway.engine.victims import Market
+from giveway.model.reasons import Ground
+
+
+class Markets:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._version = -1
+        self._present: dict[tuple[TeamBooks, int], tuple[float, float]] = {}
+
+    def open(self, bid: Bid, *, with_equals: bool = True) -> Market | None:
+        """None if even all of them would not free enough GPUs."""
+        state, claimant = self._state, bid.entry
+        undo_overtaking = bid.overdue and claimant.overdue_epoch != state.epoch
+        gain = fair_share.weighed(claimant.team, bid.offer.usage)
+
+        def spare(team: TeamBooks) -> float:
+            tier = claimant.tier
+            return fair_share.spare(self._use(team, tier), self._use(claimant.team, tier), gain)
+
+        def price(victim: Entry) -> Price | None:
+            why = ground(bid, victim, undo_overtaking)
+            if why is None or (why in AMONG_EQUALS and not with_equals):
+                return None
+            if victim in state.just_evicted_for:
+                return None
+            found = price_of(bid, victim, why, state.now, state.policy)
+            if why is Ground.FAIR_SHARE:
+                return found._replace(load=fair_share.weighed(victim.team, victim.usage))
+            return found
+
+        groups = self._outranked(bid)
+        for team in state.teams.active if with_equals and not bid.protected else ():
+            equals = (team.guaranteed if bid.guarantor else team.borrowing)[claimant.tier]
+            if equals.entries and equals not in groups:
+                by_fair_share = not bid.guarantor and team is not claimant.team and spare(team) > 0
+                if by_fair_share or undo_overtaking:
+                    groups[equals] = None
+        if state.cluster.gpus_soon + sum(group.gpus for group in groups) < claimant.gpus:
+            return None
+        if not groups and not state.cluster.vacating_hosts:
+            return None
+        suspects: list[Iterable[Entry]] = [group.entries for group in groups]
+        return Market(suspects, price, spare)
+
+    def _outranked(self, bid: Bid) -> dict[Group, None]:
+        """Groups that may hold jobs of lower rank, lowest first."""
+        state, claimant = self._state, bid.entry
+        teams, lowest = state.teams.active, len(state.policy.tiers) - 1
+        highest = 0 if bid.protected or bid.guarantor else claimant.tier + 1
+        tiers = range(lowest, highest - 1, -1)
+        groups = [team.borrowing[tier] for tier in tiers for team in teams]
+        if bid.protected or bid.guarantor:
+            root = claimant.team.lineage[-1]
+            kin = [team for team in teams if team.lineage[-1] is root and team is not claimant.team]
+            others = [team for team in teams if team is not claimant.team] if bid.protected else kin
+            own = [t for t in tiers if bid.protected or t > claimant.tier or claimant.team.parent]
+            groups += [claimant.team.guaranteed[tier] for tier in own]
+            groups += [team.guaranteed[tier] for tier in tiers for team in others]
+        return {group: None for group in groups if group.entries}
+
+    def _use(self, team: TeamBooks, tier: int) -> tuple[float, float]:
+        if self._version != self._state.version + self._state.epoch:
+            self._version = self._state.version + self._state.epoch
+            self._present.clear()
+        if (team, tier) not in self._present:
+            self._present[team, tier] = fair_share.present_use(team, tier)
+        return self._present[team, tier]

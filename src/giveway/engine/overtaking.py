@@ -1,0 +1,159 @@
+"""Bounding how long small jobs may go past a large one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from giveway.engine.cluster import Host
+from giveway.engine.costs import Price, grace_at_limit, limit_reached_at
+from giveway.engine.entry import Entry, Phase, Rank, job_ids
+from giveway.engine.order import Bid, ground, is_smaller, yields_within_team
+from giveway.engine.placement import LessKeeps
+from giveway.engine.room import Room, adjusted
+from giveway.engine.victims import Market, Search
+from giveway.model.reasons import Ground, Overdue, OverdueBlocked, Reason
+from giveway.model.resources import Placement
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from giveway.engine.state import State
+
+_COST_OF_AWAITING = 1000
+_BLOCKERS_NAMED = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Keep:
+    """Room kept for an overdue job. One that its team's limit stops only holds its team back."""
+
+    entry: Entry
+    rank: Rank
+    models: frozenset[str]
+    placement: Placement
+    ready_by: float | None
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        return (self.rank, self.models, frozenset(self.placement), self.ready_by)
+
+
+def overdue_at(state: State, entry: Entry) -> float | None:
+    since = entry.passed_since
+    return None if since is None else since + state.policy.preemption.max_overtake
+
+
+def is_overdue(state: State, entry: Entry) -> bool:
+    moment = overdue_at(state, entry)
+    return (
+        moment is not None and moment <= state.now and state.queue.line_of(entry).first() is entry
+    )
+
+
+def note_overtaking(state: State, started: Entry, bids_of: Callable[[Entry], list[Bid]]) -> None:
+    """Start the clock of each line's first job that a starting job goes past."""
+    for line in state.queue.lines.values():
+        first = line.first()
+        if first is None or first.passed_since is not None or not is_smaller(started, first):
+            continue
+        if started.team is first.team and started.tier == first.tier and started.age < first.age:
+            continue
+        if any(_goes_past(started, bid) for bid in bids_of(first)):
+            first.passed_since = state.now
+            state.queue.make_due(line.bucket_of(first))
+
+
+def _goes_past(started: Entry, bid: Bid) -> bool:
+    models = bid.offer.models
+    competes = not (models and started.gpus) or any(model in models for model in started.usage)
+    return competes and (started.rank >= bid.rank or yields_within_team(started, bid.entry))
+
+
+def _gone_by(state: State, entry: Entry, started_at: float) -> float | None:
+    reached = limit_reached_at(entry, started_at)
+    return None if reached is None else reached + grace_at_limit(entry, state.policy.preemption)
+
+
+def _gone_in_time(state: State, entry: Entry, keep: Keep) -> bool:
+    gone = _gone_by(state, entry, state.now)
+    return gone is not None and keep.ready_by is not None and gone <= keep.ready_by
+
+
+def held_back_for(state: State, bid: Bid) -> Entry | None:
+    if bid.protected:
+        return None
+    for overdue, keep in state.keeps.items():
+        competes = bool(keep.models & bid.offer.models) or keep.models == bid.offer.models
+        if (
+            yields_within_team(bid.entry, overdue)
+            and (competes or (not keep.placement and bid.entry.gpus > 0))
+            and not _gone_in_time(state, bid.entry, keep)
+        ):
+            return overdue
+    return None
+
+
+def keeps_against(state: State, bid: Bid) -> list[Keep]:
+    return [keep for keep in state.keeps.values() if _binds(state, keep, bid)]
+
+
+def _binds(state: State, keep: Keep, bid: Bid) -> bool:
+    entry, keeper = bid.entry, keep.entry
+    if keeper is entry or not keep.placement or bid.rank < keep.rank:
+        return False
+    passed_first = (entry.passed_since or 0, entry.age) < (keeper.passed_since or 0, keeper.age)
+    if bid.overdue and bid.rank == keep.rank and passed_first:
+        return False
+    return not _gone_in_time(state, entry, keep)
+
+
+def less(keeps: list[Keep]) -> LessKeeps:
+    def less_keeps(host: Host, room: Room) -> Room:
+        for keep, spots in host.keeps.items():
+            if keep in keeps:
+                for spot in spots:
+                    room = adjusted(room, spot, -1)
+        return room
+
+    return less_keeps
+
+
+def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
+    """The room to keep for an overdue job if it can come to fit, a reason, and the steps taken."""
+    entry = bid.entry
+    price = partial(_price_of_outwaiting, bid)
+    quota = state.quota_trial(entry, bid.offer.usage)
+    within_quota = quota.obstacle() is None
+    market = Market([state.placed], price, lambda team: 0.0)
+    search = Search(state.cluster, bid, market, quota, less(keeps_against(state, bid)))
+    clearance = search.run()
+    if clearance is None:
+        blockers = [
+            other
+            for other in state.placed
+            if price(other) is None
+            and (not bid.offer.models or any(model in bid.offer.models for model in other.usage))
+        ]
+        blocked = OverdueBlocked(job_ids(blockers[:_BLOCKERS_NAMED])) if blockers else None
+        return None, blocked, search.steps
+    awaited = [other for other, its in clearance.victims.items() if its.ground is None]
+    ends = [_gone_by(state, o, o.started_at) for o in awaited if o.phase is Phase.RUNNING]
+    known = [end for end in ends if end is not None]
+    ready_by = max(known) if known and len(known) == len(awaited) else None
+    placement = clearance.placement if within_quota else ()
+    keep = Keep(entry, bid.rank, bid.offer.models, placement, ready_by)
+    reason = Overdue(job_ids(awaited)) if awaited and within_quota else None
+    return keep, reason, search.steps
+
+
+def _price_of_outwaiting(bid: Bid, other: Entry) -> Price | None:
+    """None for a job that the overdue one can neither displace nor count on outlasting."""
+    why = ground(bid, other, may_undo_overtaking=True)
+    if why is not None and why is not Ground.FAIR_SHARE:
+        return Price(1, why)
+    if other.outside or other.phase is Phase.STUCK or other.job.serving:
+        return None
+    later_in_team = yields_within_team(other, bid.entry) and not other.protected
+    return Price(_COST_OF_AWAITING, None) if other.rank >= bid.rank or later_in_team else None

@@ -1,0 +1,166 @@
+"""What one waiting job can do right now: a plan, or the reason that there is none."""
+
+from typing import NamedTuple
+
+from giveway.engine import overtaking
+from giveway.engine.costs import Price, weigh
+from giveway.engine.entry import Entry, job_ids, standing_of
+from giveway.engine.market import Markets
+from giveway.engine.order import AMONG_EQUALS, Bid, make_bid
+from giveway.engine.placement import Fit, place_on_free
+from giveway.engine.state import State
+from giveway.engine.timers import earliest
+from giveway.engine.victims import Clearance, Search
+from giveway.model import reasons
+from giveway.model.reasons import Reason
+from giveway.model.resources import Placement
+
+
+class Plan(NamedTuple):
+    bid: Bid
+    placement: Placement
+    victims: dict[Entry, Price]
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    look_again: float | None = None
+    keep: overtaking.Keep | None = None
+    aside: bool = False
+
+
+class Planner:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._markets = Markets(state)
+        self.steps = 0
+
+    def bids(self, entry: Entry) -> list[Bid] | Reason:
+        """The job's standing on each kind of GPU that it could use, best first."""
+        state = self._state
+        offers = state.offers.of(entry.job.demand, entry.team)
+        if isinstance(offers, Reason):
+            return offers
+        protected = state.policy.tiers[entry.tier].protected
+        if protected and (capped := entry.team.cap_in_the_way(entry.gpus)):
+            if entry.job.serving:
+                return reasons.AtProtectedCap(capped.name, capped.rules.protected or 0)
+            protected = False
+        overdue = overtaking.is_overdue(state, entry)
+        bids = [make_bid(entry, offer, protected, overdue) for offer in offers]
+        return sorted(bids, key=lambda bid: bid.rank)
+
+    def on_free_gpus(self, bids: list[Bid]) -> Plan | None:
+        state = self._state
+        best: tuple[Bid, Fit] | None = None
+        for bid in bids:
+            if best and bid.rank != best[0].rank:
+                break
+            if overtaking.held_back_for(state, bid):
+                continue
+            fit = self.fit(bid, overtaking.keeps_against(state, bid))
+            if fit and (best is None or fit.loss < best[1].loss):
+                usage = state.cluster.usage_of(fit.placement)
+                if state.quota_trial(bid.entry, usage).obstacle() is None:
+                    best = (bid, fit)
+        return Plan(best[0], best[1].placement, {}) if best else None
+
+    def fit(self, bid: Bid, keeps: list[overtaking.Keep]) -> Fit | None:
+        state, demand = self._state, bid.entry.job.demand
+        if not state.cluster.might_fit(demand, bid.entry.gpus):
+            return None
+        less_keeps = overtaking.less(keeps)
+        return place_on_free(state.cluster, state.packing, demand, bid.offer.models, less_keeps)
+
+    def by_displacing(self, bids: list[Bid]) -> Plan | Refusal:
+        """For a job that found no free GPUs."""
+        state = self._state
+        holders = [overtaking.held_back_for(state, bid) for bid in bids]
+        bids = [bid for bid, holder in zip(bids, holders, strict=True) if holder is None]
+        if not bids:
+            return Refusal(reasons.HeldBack(next(filter(None, holders)).job.id))
+        plans: list[tuple[int, int, Plan]] = []
+        refusals = []
+        for bid in bids:
+            found = self._clear(bid)
+            if isinstance(found, Clearance):
+                plans.append((found.cost, len(plans), Plan(bid, *found)))
+            elif found:
+                refusals.append(found)
+        if plans:
+            return min(plans)[2]
+        look_again = earliest(*(refusal.look_again for refusal in refusals))
+        reason = refusals[0].reason if refusals else None
+        keep, overdue_reason = self._keep(bids) if bids[0].overdue else (None, None)
+        return Refusal(reason or overdue_reason or self._obstacle(bids[0]), look_again, keep)
+
+    def _clear(self, bid: Bid, *, with_equals: bool = True) -> Clearance | Refusal | None:
+        state = self._state
+        market = self._markets.open(bid, with_equals=with_equals)
+        if market is None:
+            return None
+        less_keeps = overtaking.less(overtaking.keeps_against(state, bid))
+        quota = state.quota_trial(bid.entry, bid.offer.usage)
+        search = Search(state.cluster, bid, market, quota, less_keeps)
+        clearance = search.run()
+        self.steps += search.steps
+        if clearance is None:
+            return None
+        refusal = self._too_soon(bid, clearance, search)
+        if refusal is None:
+            return clearance
+        # The cheapest victims may include equals, against which patience does not count.
+        if any(price.ground in AMONG_EQUALS for price in clearance.victims.values()):
+            other = self._clear(bid, with_equals=False)
+            if isinstance(other, Refusal):
+                return other._replace(look_again=earliest(other.look_again, refusal.look_again))
+            return other or refusal
+        return refusal
+
+    def _too_soon(self, bid: Bid, clearance: Clearance, search: Search) -> Refusal | None:
+        state, victims = self._state, clearance.victims
+        young = {v: p.safe_until for v, p in victims.items() if p.safe_until is not None}
+        if young:
+            reason = reasons.VictimsTooYoung(job_ids(list(young)), max(young.values()))
+            return Refusal(reason, search.first_to_come_of_age())
+        verdict = weigh(bid, victims, state.now, state.policy.preemption)
+        if verdict.pays:
+            return None
+        return Refusal(
+            reasons.NotYetWorthIt(job_ids(list(victims)), verdict.at_the_latest),
+            earliest(verdict.look_again, search.first_to_come_of_age()),
+        )
+
+    def _keep(self, bids: list[Bid]) -> tuple[overtaking.Keep | None, Reason | None]:
+        blocked = None
+        for bid in bids:
+            keep, reason, steps = overtaking.plan_keep(self._state, bid)
+            self.steps += steps
+            if keep:
+                return keep, reason
+            blocked = blocked or reason
+        return None, blocked
+
+    def _obstacle(self, bid: Bid) -> Reason:
+        state, entry = self._state, bid.entry
+        if quota := state.quota_trial(entry, bid.offer.usage).obstacle():
+            return quota
+        keeps = overtaking.keeps_against(state, bid)
+        fit = self.fit(bid, [])
+        if fit:
+            nodes = {spot.node for spot in fit.placement}
+            for keep in keeps:
+                if any(spot.node in nodes for spot in keep.placement):
+                    return reasons.KeptForAnother(keep.entry.job.id)
+            if quota := state.quota_trial(entry, state.cluster.usage_of(fit.placement)).obstacle():
+                return quota
+        free = state.cluster.gpus_free_of(bid.offer.models)
+        if free < entry.gpus:
+            return reasons.NoRoom(entry.gpus, free, standing_of(bid.rank))
+        demand = entry.job.demand
+        cards_alone = demand.cards_alone()
+        if cards_alone != demand and place_on_free(
+            state.cluster, state.packing, cards_alone, bid.offer.models, overtaking.less([])
+        ):
+            return reasons.ShortOfCpuOrMemory()
+        return reasons.Scattered()

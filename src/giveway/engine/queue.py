@@ -1,0 +1,147 @@
+"""Waiting jobs, grouped so that a cycle looks at each kind of job once and only when it must."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+
+from giveway.engine.entry import Entry
+from giveway.engine.teams import TeamBooks
+from giveway.engine.timers import Timers
+from giveway.model.reasons import AwaitingTurn, Reason
+from giveway.model.resources import Demand
+
+
+def _age(entry: Entry) -> tuple[float, int]:
+    return entry.age
+
+
+class Bucket:
+    """Jobs alike in all but age. If the head cannot start, none of them can."""
+
+    def __init__(self, line: Line, demand: Demand) -> None:
+        self.line = line
+        self.demand = demand
+        self.entries: list[Entry] = []
+        self.reason: Reason = AwaitingTurn()
+        self.aside = False
+        """It cannot run as things are, so it does not count as first in its line."""
+        self.tried_at_version = -1
+
+    @property
+    def head(self) -> Entry:
+        keeper = self.line.keeper
+        return keeper if keeper and self.line.bucket_of(keeper) is self else self.entries[0]
+
+
+class Line:
+    """One team's waiting jobs of one tier."""
+
+    def __init__(self) -> None:
+        self.buckets: dict[Hashable, Bucket] = {}
+        self.users: dict[str, int] = {}
+        self.keeper: Entry | None = None
+        """The overdue job that room is kept for. It stays first, even if an older job returns."""
+        self._first: Entry | None = None
+
+    def bucket_of(self, entry: Entry) -> Bucket:
+        return self.buckets[_likeness(entry)]
+
+    def first(self) -> Entry | None:
+        if self._first is None:
+            heads = (bucket.entries[0] for bucket in self.buckets.values() if not bucket.aside)
+            self._first = min(heads, key=_age, default=None)
+        return self.keeper or self._first
+
+    def reorder(self) -> None:
+        self._first = None
+
+
+def _likeness(entry: Entry) -> Hashable:
+    job = entry.job
+    return (job.user, job.demand, job.time_limit, job.serving)
+
+
+class Queue:
+    """A bucket is `due` for a full attempt, `watching` for any change, or resting."""
+
+    def __init__(self) -> None:
+        self.lines: dict[tuple[TeamBooks, int], Line] = {}
+        self.by_demand: dict[Demand, dict[Bucket, None]] = {}
+        self.bucket_count = 0
+        self.due: dict[Bucket, None] = {}
+        self.watching: dict[Bucket, None] = {}
+        self.rests: Timers[Bucket] = Timers()
+        self.wakes: Timers[Bucket] = Timers()
+
+    def line_of(self, entry: Entry) -> Line:
+        return self.lines[entry.team, entry.tier]
+
+    def bucket_of(self, entry: Entry) -> Bucket:
+        return self.line_of(entry).bucket_of(entry)
+
+    def buckets(self) -> Iterator[Bucket]:
+        for buckets in self.by_demand.values():
+            yield from buckets
+
+    def add(self, entry: Entry) -> None:
+        line = self.lines.setdefault((entry.team, entry.tier), Line())
+        bucket = line.buckets.get(_likeness(entry))
+        if bucket is None:
+            bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.demand)
+            self.by_demand.setdefault(bucket.demand, {})[bucket] = None
+            self.bucket_count += 1
+        insort(bucket.entries, entry, key=_age)
+        line.users[entry.job.user] = line.users.get(entry.job.user, 0) + 1
+        if bucket.entries[0] is entry:
+            line.reorder()
+            self.make_due(bucket)
+
+    def remove(self, entry: Entry) -> None:
+        line, user = self.line_of(entry), entry.job.user
+        bucket = line.bucket_of(entry)
+        del bucket.entries[bisect_left(bucket.entries, entry.age, key=_age)]
+        line.reorder()
+        line.users[user] -= 1
+        if not line.users[user]:
+            del line.users[user]
+        if bucket.entries:
+            self.make_due(bucket)
+            return
+        self._forget(bucket)
+        self.due.pop(bucket, None)
+        self.bucket_count -= 1
+        del line.buckets[_likeness(entry)]
+        del self.by_demand[bucket.demand][bucket]
+        if not self.by_demand[bucket.demand]:
+            del self.by_demand[bucket.demand]
+        if not line.buckets:
+            del self.lines[entry.team, entry.tier]
+
+    def make_due(self, bucket: Bucket) -> None:
+        self._forget(bucket)
+        self.due[bucket] = None
+
+    def put_off(
+        self, bucket: Bucket, version: int, rest_until: float | None, wake_at: float | None
+    ) -> None:
+        """Try again at `wake_at`, or when anything has changed; but not while it rests."""
+        self.due.pop(bucket, None)
+        bucket.tried_at_version = version
+        if rest_until is None:
+            self.watching[bucket] = None
+        else:
+            self.rests.set(bucket, rest_until)
+        self.wakes.set(bucket, wake_at)
+
+    def rouse(self, now: float, version: int) -> None:
+        for bucket in list(self.wakes.pop_due(now)):
+            self.make_due(bucket)
+        self.watching.update(dict.fromkeys(self.rests.pop_due(now)))
+        for bucket in [b for b in self.watching if b.tried_at_version != version]:
+            self.make_due(bucket)
+
+    def _forget(self, bucket: Bucket) -> None:
+        self.watching.pop(bucket, None)
+        self.rests.set(bucket, None)
+        self.wakes.set(bucket, None)

@@ -1,0 +1,163 @@
+"""The engine's whole state, and the only code that moves a job between phases."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING
+
+from giveway.engine.cluster import Cluster
+from giveway.engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
+from giveway.engine.offers import Offers
+from giveway.engine.packing import Packing
+from giveway.engine.queue import Queue
+from giveway.engine.quota import QuotaTrial
+from giveway.engine.teams import Teams
+from giveway.engine.timers import Timers
+from giveway.model.decisions import Decision
+from giveway.model.job import History, Job
+from giveway.model.reasons import Admitted
+from giveway.model.resources import Amounts, Placement
+from giveway.policy.schema import Policy
+
+if TYPE_CHECKING:
+    from giveway.engine.overtaking import Keep
+
+
+class State:
+    def __init__(self, policy: Policy) -> None:
+        self.now = float("-inf")
+        self.cluster = Cluster()
+        self.offers = Offers(self.cluster)
+        self.packing = Packing()
+        self.entries: dict[str, Entry] = {}
+        self.placed: dict[Entry, None] = {}
+        self.claims: dict[Entry, None] = {}
+        self.just_evicted_for: set[Entry] = set()
+        """Claimants whose notices have not left the engine yet. Their claims must stand."""
+        self.keeps: dict[Entry, Keep] = {}
+        self.alarms: Timers[Entry] = Timers()
+        self.decisions: list[Decision] = []
+        self.unannounced: dict[Entry, None] = {}
+        self.version = 0
+        """Counts the changes that could let a waiting job displace another."""
+        self.epoch = 0
+        """Counts arrivals and departures."""
+        self.freed = False
+        """Whether something has come free since waiting jobs were last offered it."""
+        self._serials = itertools.count()
+        self._open_books(policy)
+
+    def _open_books(self, policy: Policy) -> None:
+        self.policy = policy
+        self.teams = Teams(policy)
+        self.queue = Queue()
+        self._tiers = {tier.name: number for number, tier in enumerate(policy.tiers)}
+
+    def _tier_of(self, job: Job) -> int:
+        return self._tiers.get(job.tier, self._tiers[self.policy.default_tier])
+
+    def touch(self, *, freed: bool = False) -> None:
+        self.version += 1
+        self.freed |= freed
+
+    def quota_trial(self, entry: Entry, usage: Amounts, held: bool = False) -> QuotaTrial:
+        return QuotaTrial(self.teams, self.cluster.open_capacity, entry.team, usage, held)
+
+    def admitted(self, entry: Entry) -> Admitted:
+        guarantor = None if entry.protected or not entry.guarantor else entry.guarantor.name
+        over_cap = entry in entry.team.unprotected
+        return Admitted(standing_of(entry.rank), guarantor, over_cap, entry.started_overdue)
+
+    def register(self, job: Job, history: History) -> Entry:
+        if job.id in self.entries:
+            raise ValueError(f"job {job.id} is already known")
+        team = self.teams.get(job.team)
+        entry = Entry(job, next(self._serials), team, self._tier_of(job), history)
+        self.entries[job.id] = entry
+        self.teams.count_job(team, +1)
+        self.epoch += 1
+        return entry
+
+    def assign(self, entry: Entry, placement: Placement, protected: bool, overdue: bool) -> None:
+        """Say where a job will be, before moving it to a phase that has a place."""
+        entry.placement, entry.usage = placement, self.cluster.usage_of(placement)
+        entry.protected, entry.started_overdue = protected, overdue
+
+    def move(self, entry: Entry, phase: Phase) -> None:
+        """Change a job's phase, and with it the books that it is in."""
+        before = entry.phase
+        stays_on_paper = before is Phase.CLAIMING and phase is Phase.RUNNING
+        if not stays_on_paper:
+            self.book(entry, -1)
+        entry.enter(phase)
+        if not stays_on_paper:
+            self.book(entry, +1)
+        if (before in HELD) != (phase in HELD):
+            sign = +1 if phase in HELD else -1
+            self.cluster.book(entry, sign, held=True)
+            self.teams.book_held(entry, sign)
+        if phase is Phase.CLAIMING:
+            self.claims[entry] = None
+        else:
+            self.claims.pop(entry, None)
+        if phase in (Phase.WAITING, Phase.CLAIMING):
+            self.unannounced[entry] = None
+        if phase is Phase.CLOSED:
+            del self.entries[entry.job.id]
+            self.teams.count_job(entry.team, -1)
+            self.epoch += 1
+        if before is not Phase.NEW or phase is not Phase.WAITING:
+            gives_up = phase in (Phase.WAITING, Phase.STOPPING, Phase.CLOSED)
+            self.touch(freed=gives_up and before is not Phase.WAITING)
+
+    def book(self, entry: Entry, sign: int) -> None:
+        """Put a job in (+1), or take it out of (-1), the queue or the books on paper."""
+        if entry.phase is Phase.WAITING:
+            if sign > 0:
+                self.queue.add(entry)
+            else:
+                self.set_keep(entry, None)
+                self.queue.remove(entry)
+        elif entry.phase in ON_PAPER:
+            self.cluster.book(entry, sign, held=False)
+            self.teams.book_on_paper(entry, sign, self.now)
+            if sign > 0:
+                self.placed[entry] = None
+            else:
+                del self.placed[entry]
+
+    def amend(self, entry: Entry, job: Job, protected: bool) -> None:
+        """Change what ranks a job, wherever it is."""
+        self.book(entry, -1)
+        entry.job, entry.tier = job, self._tier_of(job)
+        entry.protected = protected and self.policy.tiers[entry.tier].protected
+        self.book(entry, +1)
+        self.touch(freed=True)
+
+    def set_keep(self, entry: Entry, keep: Keep | None) -> None:
+        old = self.keeps.pop(entry, None)
+        if old is None and keep is None:
+            return
+        self.queue.line_of(entry).keeper = entry if keep else None
+        if old:
+            self.cluster.book_keep(old, -1)
+        if keep:
+            self.keeps[entry] = keep
+            self.cluster.book_keep(keep, +1)
+        if keep is None or old is None or keep.terms != old.terms:
+            self.touch(freed=old is not None)
+
+    def replace_policy(self, policy: Policy) -> None:
+        """Open new books under a new policy, and enter every job in them again."""
+        for entry in self.entries.values():
+            self.book(entry, -1)
+        self._open_books(policy)
+        for entry in self.entries.values():
+            entry.team, entry.guarantor = self.teams.get(entry.job.team), None
+            entry.tier = self._tier_of(entry.job)
+            entry.protected &= policy.tiers[entry.tier].protected
+            self.teams.count_job(entry.team, +1)
+            self.book(entry, +1)
+            if entry.phase in HELD:
+                self.teams.book_held(entry, +1)
+        self.touch(freed=True)

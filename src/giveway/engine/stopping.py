@@ -1,0 +1,90 @@
+"""Notice, grace and stop: how a running job is brought to an end."""
+
+from giveway.engine.costs import grace_at_limit, limit_reached_at
+from giveway.engine.entry import Entry, Phase
+from giveway.engine.state import State
+from giveway.model.decisions import Close, GiveNotice, Requeue, Stop
+from giveway.model.job import Outcome
+from giveway.model.reasons import Cancelled, Exited, RunLost, StopReason, TimeLimitReached
+
+STUCK_AFTER = 30.0
+"""How long past its deadline a job may take to go, before plans stop counting on it."""
+
+
+def give_notice(state: State, entry: Entry, reason: StopReason, grace: float) -> None:
+    begin_stopping(state, entry, reason, state.now + grace)
+    state.decisions.append(GiveNotice(entry.job.id, reason, entry.deadline))
+
+
+def begin_stopping(state: State, entry: Entry, reason: StopReason, deadline: float) -> None:
+    entry.stop_reason, entry.deadline, entry.stop_sent = reason, deadline, False
+    state.move(entry, Phase.STOPPING)
+    state.alarms.set(entry, deadline)
+
+
+def shorten_grace(state: State, entry: Entry, grace: float) -> None:
+    if entry.stop_reason and not entry.stop_sent and state.now + grace < entry.deadline:
+        entry.deadline = state.now + grace
+        state.alarms.set(entry, entry.deadline)
+        state.decisions.append(GiveNotice(entry.job.id, entry.stop_reason, entry.deadline))
+
+
+def stop_now(state: State, entry: Entry) -> None:
+    if entry.stop_reason and not entry.stop_sent:
+        entry.stop_sent, entry.deadline = True, state.now
+        state.alarms.set(entry, state.now + STUCK_AFTER)
+        state.decisions.append(Stop(entry.job.id, entry.stop_reason))
+
+
+def cancel(state: State, entry: Entry, reason: Cancelled) -> None:
+    if entry.phase in (Phase.WAITING, Phase.CLAIMING):
+        state.move(entry, Phase.CLOSED)
+        state.decisions.append(Close(entry.job.id, reason, Outcome.CANCELLED))
+    elif entry.phase is Phase.RUNNING:
+        begin_stopping(state, entry, reason, state.now)
+        stop_now(state, entry)
+    elif entry.stop_sent:
+        entry.stop_reason = reason
+        state.decisions.append(Stop(entry.job.id, reason))
+    else:
+        entry.stop_reason = reason
+        stop_now(state, entry)
+
+
+def watch_time_limit(state: State, entry: Entry) -> None:
+    if entry.phase is Phase.RUNNING:
+        state.alarms.set(entry, limit_reached_at(entry, entry.started_at))
+
+
+def ring(state: State, entry: Entry) -> None:
+    """A job's alarm went off."""
+    if entry.phase is Phase.RUNNING:
+        reason = TimeLimitReached(entry.job.time_limit or 0)
+        give_notice(state, entry, reason, grace_at_limit(entry, state.policy.preemption))
+    elif not entry.stop_sent:
+        stop_now(state, entry)
+    else:
+        state.move(entry, Phase.STUCK)
+
+
+def finish(state: State, entry: Entry, interrupted: bool) -> None:
+    """Nothing of the run is left: the job queues again with its age kept, or is closed."""
+    job, reason = entry.job, entry.stop_reason
+    entry.stop_reason = entry.saved_at = None
+    state.alarms.set(entry, None)
+    if not interrupted:
+        closing = Close(job.id, Exited(), Outcome.FINISHED)
+    elif isinstance(reason, Cancelled):
+        closing = Close(job.id, reason, Outcome.CANCELLED)
+    elif isinstance(reason, TimeLimitReached):
+        closing = Close(job.id, reason, Outcome.TIMED_OUT)
+    elif not job.comes_back:
+        closing = Close(job.id, reason or RunLost(), Outcome.PREEMPTED)
+    else:
+        entry.preemptions += reason is not None
+        entry.waiting_since = state.now
+        state.move(entry, Phase.WAITING)
+        state.decisions.append(Requeue(job.id, reason or RunLost()))
+        return
+    state.move(entry, Phase.CLOSED)
+    state.decisions.append(closing)

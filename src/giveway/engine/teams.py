@@ -1,0 +1,163 @@
+"""The team tree, and the books of what each team uses."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+
+from giveway.engine.decay import Decayed
+from giveway.engine.entry import Entry
+from giveway.engine.guarantees import Grants, claim_order
+from giveway.model.resources import ALL_MODELS, Amounts, add_amounts
+from giveway.policy.schema import Policy
+
+
+class Group:
+    """One team's displaceable jobs of one tier and standing, in the order that they joined."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Entry, None] = {}
+        self.gpus = 0
+
+
+class TeamBooks:
+    """`use`, `held` and `protected` cover the subtree; the rest cover the team's own jobs."""
+
+    def __init__(self, name: str, policy: Policy, parent: TeamBooks | None) -> None:
+        self.name = name
+        self.rules = policy.team(name)
+        self.guarantee = policy.guarantee(name) if name in policy.teams else {}
+        self.parent = parent
+        self.children: list[TeamBooks] = []
+        self.lineage: list[TeamBooks] = [self, *(parent.lineage if parent else ())]
+        self.depth = len(self.lineage) - 1
+        self.limited_by = [team for team in self.lineage if team.rules.limit]
+
+        self.use: Amounts = {}
+        self.held: Amounts = {}
+        self.protected = 0
+        self.own_jobs = 0
+        self.subtree_jobs = 0
+        self.placed: list[Entry] = []
+        self.grants = Grants(self.guarantee)
+        self.guaranteed = [Group() for _ in policy.tiers]
+        self.borrowing = [Group() for _ in policy.tiers]
+        self.unprotected: dict[Entry, None] = {}
+        self.surplus_by_tier: list[Amounts] = [{} for _ in policy.tiers]
+        self.surplus = Decayed(policy.fair_share.half_life)
+        self.use_by_user = Decayed(policy.fair_share.half_life)
+        self.weights: dict[str, float] = {}
+
+    def cap_in_the_way(self, gpus: int) -> TeamBooks | None:
+        """The nearest team whose cap stops so many more GPUs from being protected."""
+        for team in self.lineage:
+            # A job with no GPUs counts a little, or a cap of 0 would not be closed to it.
+            cap = team.rules.protected
+            if cap is not None and team.protected + max(gpus, 1) > cap:
+                return team
+        return None
+
+
+class Teams:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.by_name: dict[str, TeamBooks] = {}
+        self.active: dict[TeamBooks, None] = {}
+        self.with_unprotected: dict[TeamBooks, None] = {}
+        self.use: Amounts = {}
+        self.held: Amounts = {}
+        self._stale: dict[TeamBooks, None] = {}
+        for name in policy.teams:
+            self.get(name)
+        lenders = [team for team in self.by_name.values() if team.rules.lending_limit]
+        self.lending_roots = list(dict.fromkeys(team.lineage[-1] for team in lenders))
+
+    def get(self, name: str) -> TeamBooks:
+        if name not in self.by_name:
+            parent_name = self.policy.team(name).parent
+            parent = None if parent_name is None else self.get(parent_name)
+            team = self.by_name[name] = TeamBooks(name, self.policy, parent)
+            if parent:
+                parent.children.append(team)
+            self._stale.update(dict.fromkeys(team.lineage))
+        return self.by_name[name]
+
+    def count_job(self, team: TeamBooks, sign: int) -> None:
+        """A job joined (+1) or left (-1) the scheduler."""
+        team.own_jobs += sign
+        for above in team.lineage:
+            above.subtree_jobs += sign
+        if team.own_jobs == (1 if sign > 0 else 0):
+            if sign > 0:
+                self.active[team] = None
+            else:
+                del self.active[team]
+            family = [team.lineage[-1]]
+            for member in family:
+                member.weights.clear()
+                family += member.children
+
+    def book_held(self, entry: Entry, sign: int) -> None:
+        add_amounts(self.held, entry.usage, sign)
+        for team in entry.team.lineage:
+            add_amounts(team.held, entry.usage, sign)
+
+    def book_on_paper(self, entry: Entry, sign: int, now: float) -> None:
+        """Enter (+1) or remove (-1) a job. Nothing that ranks it may change in between."""
+        team = entry.team
+        add_amounts(self.use, entry.usage, sign)
+        for above in team.lineage:
+            add_amounts(above.use, entry.usage, sign)
+            above.protected += sign * entry.gpus * entry.protected
+            self._stale[above] = None
+        team.use_by_user.add(entry.job.user, sign * entry.gpus, now)
+        if sign > 0:
+            insort(team.placed, entry, key=claim_order)
+        else:
+            del team.placed[bisect_left(team.placed, claim_order(entry), key=claim_order)]
+        self._book_standing(entry, sign, now)
+        if self.policy.tiers[entry.tier].protected and not entry.immovable:
+            _set_member(team.unprotected, entry, sign > 0)
+            if team.unprotected:
+                self.with_unprotected[team] = None
+            else:
+                del self.with_unprotected[team]
+
+    def refresh_standings(self, now: float) -> None:
+        """Share out the guarantees again, children first, wherever a job came or went."""
+        if not self._stale:
+            return
+        for team in sorted(self._stale, key=lambda team: -team.depth):
+            team.grants.share_out(team.placed, [c.grants for c in team.children], team.rules)
+            for entry in team.grants.granted:
+                if entry.guarantor is not team:
+                    self._set_guarantor(entry, team, now)
+            if team.parent is None:
+                for entry in team.grants.passed_on:
+                    if entry.guarantor is not None:
+                        self._set_guarantor(entry, None, now)
+        self._stale.clear()
+
+    def _set_guarantor(self, entry: Entry, guarantor: TeamBooks | None, now: float) -> None:
+        self._book_standing(entry, -1, now)
+        entry.guarantor = guarantor
+        self._book_standing(entry, +1, now)
+
+    def _book_standing(self, entry: Entry, sign: int, now: float) -> None:
+        team = entry.team
+        if entry.guarantor is None:
+            for model, amount in entry.usage.items():
+                if model != ALL_MODELS:
+                    surplus = team.surplus_by_tier[entry.tier]
+                    surplus[model] = surplus.get(model, 0) + sign * amount
+                    team.surplus.add(model, sign * amount, now)
+        if not entry.immovable:
+            group = (team.borrowing if entry.guarantor is None else team.guaranteed)[entry.tier]
+            group.gpus += sign * entry.gpus
+            _set_member(group.entries, entry, sign > 0)
+
+
+def _set_member(members: dict[Entry, None], entry: Entry, present: bool) -> None:
+    if present:
+        members[entry] = None
+    else:
+        del members[entry]

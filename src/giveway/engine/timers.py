@@ -1,0 +1,45 @@
+"""Moments at which something must be looked at again."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+
+
+class Timers(Generic[K]):
+    """At most one moment for each key."""
+
+    def __init__(self) -> None:
+        self._moments: dict[K, float] = {}
+        self._heap: list[tuple[float, int, K]] = []
+        self._serial = itertools.count()
+
+    def set(self, key: K, moment: float | None) -> None:
+        if moment is None:
+            self._moments.pop(key, None)
+        elif self._moments.get(key) != moment:
+            self._moments[key] = moment
+            heapq.heappush(self._heap, (moment, next(self._serial), key))
+        if len(self._heap) > 2 * len(self._moments) + 64:
+            self._heap = [(at, next(self._serial), key) for key, at in self._moments.items()]
+            heapq.heapify(self._heap)
+
+    def earliest(self) -> float | None:
+        while self._heap:
+            moment, _, key = self._heap[0]
+            if self._moments.get(key) == moment:
+                return moment
+            heapq.heappop(self._heap)
+        return None
+
+    def pop_due(self, now: float) -> Iterator[K]:
+        while (moment := self.earliest()) is not None and moment <= now:
+            key = heapq.heappop(self._heap)[2]
+            del self._moments[key]
+            yield key
+
+
+def earliest(*moments: float | None) -> float | None:
+    return min((moment for moment in moments if moment is not None), default=None)

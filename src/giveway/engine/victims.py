@@ -1,0 +1,314 @@
+"""Placing a whole claimant on paper, at the least cost in victims. Nothing real is changed."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from giveway.engine.cluster import Cluster, Host
+from giveway.engine.costs import YOUNG_PENALTY, Price
+from giveway.engine.entry import Entry
+from giveway.engine.order import Bid
+from giveway.engine.placement import LessKeeps
+from giveway.engine.quota import QuotaTrial
+from giveway.engine.room import Room, accepts, adjusted, largest_first, pick_cards
+from giveway.engine.teams import TeamBooks
+from giveway.model.resources import WHOLE, Part, Placement, Spot
+
+# The search stops looking for more hosts once it has this many good ones beyond those it needs.
+_SPARE_HOSTS_COMPARED = 256
+
+
+class Market(NamedTuple):
+    """Who could give way, likeliest first; at what price; and how much each team can spare."""
+
+    suspects: Sequence[Iterable[Entry]]
+    price: Callable[[Entry], Price | None]
+    spare: Callable[[TeamBooks], float]
+
+
+class Clearance(NamedTuple):
+    placement: Placement
+    victims: dict[Entry, Price]
+
+    @property
+    def cost(self) -> int:
+        return sum(price.cost for price in self.victims.values())
+
+
+@dataclass(order=True, slots=True)
+class _Option:
+    """One way to make room for a part on a host. The lesser option is the better."""
+
+    cost: int
+    left_over: int
+    newest: int
+    serial: int
+    host: Host = field(compare=False)
+    victims: Sequence[Entry] = field(compare=False)
+
+
+class Search:
+    def __init__(
+        self, cluster: Cluster, bid: Bid, market: Market, quota: QuotaTrial, less_keeps: LessKeeps
+    ) -> None:
+        self._cluster, self._market, self._quota = cluster, market, quota
+        self._less_keeps = less_keeps
+        self._demand, self._models = bid.entry.job.demand, bid.offer.models
+        self._prices: dict[Entry, Price | None] = {}
+        self._rooms: dict[Host, Room] = {}
+        self._parts: dict[Host, list[Part]] = {}
+        self._victims: dict[Entry, Price] = {}
+        self._load: dict[TeamBooks, float] = {}
+        self.steps = 0
+
+    def run(self) -> Clearance | None:
+        if not self._get_within_quota():
+            return None
+        left = len(self._demand.parts)
+        for part, copies in itertools.groupby(largest_first(self._demand)):
+            count = len(list(copies))
+            if not self._place(part, count, left):
+                return None
+            left -= count
+        self._put_back_unneeded()
+        placement: list[Spot] = []
+        for host, parts in self._parts.items():
+            placement += self._spots(host, self._room(host), parts, host.now) or ()
+        # Only now is it known how a job that mixes models divides between them.
+        self._quota.usage = self._cluster.usage_of(tuple(placement))
+        return None if self._quota.shortfall() else Clearance(tuple(placement), self._victims)
+
+    def first_to_come_of_age(self) -> float | None:
+        moments = (p.safe_until for p in self._prices.values() if p and p.safe_until is not None)
+        return min(moments, default=None)
+
+    # The trial's books.
+
+    def _price(self, entry: Entry) -> Price | None:
+        if entry not in self._prices:
+            self.steps += 1
+            self._prices[entry] = self._market.price(entry)
+        return self._prices[entry]
+
+    def _room(self, host: Host) -> Room:
+        if host not in self._rooms:
+            self._rooms[host] = self._less_keeps(host, host.soon)
+        return self._rooms[host]
+
+    def _hosts_of(self, entry: Entry) -> Iterator[Host]:
+        return (self._cluster.hosts[spot.node] for spot in entry.placement)
+
+    def _displace(self, entry: Entry, sign: int) -> None:
+        """Take a job out of the trial (+1), or put it back (-1)."""
+        price = self._price(entry)
+        assert price is not None
+        for spot, host in zip(entry.placement, self._hosts_of(entry), strict=True):
+            self._rooms[host] = adjusted(self._room(host), spot, sign)
+        self._load[entry.team] = self._load.get(entry.team, 0.0) + sign * price.load
+        self._quota.release(entry, sign)
+        if sign > 0:
+            self._victims[entry] = price
+        else:
+            del self._victims[entry]
+
+    def _is_fair(self, entry: Entry, with_others: Iterable[Entry] = ()) -> bool:
+        price = self._price(entry)
+        if price is None or not price.load:
+            return price is not None
+        prices = (self._prices[other] for other in with_others if other.team is entry.team)
+        load = price.load + sum(other.load for other in prices if other)
+        return load + self._load.get(entry.team, 0.0) <= self._market.spare(entry.team)
+
+    def _spots(
+        self, host: Host, room: Room, parts: list[Part], sooner: Room | None = None
+    ) -> list[Spot] | None:
+        spots: list[Spot] = []
+        for part in parts:
+            if spots:
+                room = adjusted(room, spots[-1], -1)
+            cards = pick_cards(room, host.open_models, part, self._models, sooner)
+            if cards is None:
+                return None
+            spots.append(Spot(host.node.name, cards, part))
+        return spots
+
+    def _fits(self, host: Host, room: Room, parts: list[Part]) -> bool:
+        if len(parts) == 1:
+            return pick_cards(room, host.open_models, parts[0], self._models) is not None
+        return self._spots(host, room, parts) is not None
+
+    def _may_use(self, host: Host) -> bool:
+        taken = self._demand.parts_apart and host in self._parts
+        return not taken and accepts(host.node, self._demand)
+
+    # The steps.
+
+    def _get_within_quota(self) -> bool:
+        shortfall = self._quota.shortfall()
+        if not shortfall:
+            return True
+        priced = [
+            (price.cost // min(entry.gpus, shortfall), -entry.age[1], entry)
+            for entry in itertools.chain(*self._market.suspects)
+            if entry.gpus and (price := self._price(entry))
+        ]
+        for *_, entry in sorted(priced):
+            if not self._is_fair(entry):
+                continue
+            self._displace(entry, +1)
+            before, shortfall = shortfall, self._quota.shortfall()
+            if not shortfall:
+                return True
+            if shortfall >= before:
+                self._displace(entry, -1)
+                shortfall = before
+        return False
+
+    def _candidate_hosts(self, part: Part, count: int) -> Iterator[Host]:
+        cluster = self._cluster
+        yield from list(self._rooms)
+        yield from cluster.vacating_hosts
+        yield from cluster.kept_hosts
+        for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
+            yield from itertools.islice(filter(self._may_use, hosts), count)
+        for entry in itertools.chain(*self._market.suspects):
+            yield from self._hosts_of(entry)
+
+    def _place(self, part: Part, count: int, parts_left: int) -> bool:
+        heap: list[_Option] = []
+        seen: set[Host] = set()
+        good = 0
+        for host in self._candidate_hosts(part, count):
+            if host in seen:
+                continue
+            seen.add(host)
+            if option := self._option(host, part, parts_left):
+                heap.append(option)
+                good += 0 < option.cost < YOUNG_PENALTY // parts_left
+                if good >= count + _SPARE_HOSTS_COMPARED:
+                    break
+        heapq.heapify(heap)
+        while count and heap:
+            known = heapq.heappop(heap)
+            host = known.host
+            # Earlier picks may have used the host up, or what a victim's team could spare.
+            option = self._option(host, part, parts_left) if self._parts else known
+            if option is None:
+                continue
+            if heap and option.cost > max(known.cost, heap[0].cost):
+                heapq.heappush(heap, option)
+                continue
+            self._parts.setdefault(host, []).append(part)
+            count, parts_left = count - 1, parts_left - 1
+            for victim in option.victims:
+                self._displace(victim, +1)
+            touched = dict.fromkeys([host, *itertools.chain(*map(self._hosts_of, option.victims))])
+            for other in touched if count else ():
+                if changed := self._option(other, part, parts_left):
+                    heapq.heappush(heap, changed)
+        return count == 0
+
+    def _option(self, host: Host, part: Part, parts_left: int) -> _Option | None:
+        if not self._may_use(host):
+            return None
+        self.steps += 1
+        parts, room = [*self._parts.get(host, ()), part], self._room(host)
+        if self._fits(host, room, parts):
+            return _Option(0, sum(room.cards), 0, host.serial, host, ())
+        # A gang's cost is spread over those of its hosts that the claimant could use.
+        costs = {
+            entry: price.cost // min(len(entry.placement), parts_left) or 1
+            for entry in host.tenants
+            if entry not in self._victims and (price := self._price(entry)) and self._is_fair(entry)
+        }
+        if not costs or not self._fits(host, _without(host, room, costs), parts):
+            return None
+        choices = [self._greedy(host, room, parts, costs, _cost_for_each_card(host, costs))]
+        if len(costs) > 1 and (choices[0] is None or len({e.gpus for e in costs}) > 1):
+            choices.append(self._greedy(host, room, parts, costs, lambda e: (costs[e], -e.age[1])))
+        options = [
+            _Option(
+                sum(costs[victim] for victim in victims),
+                sum(_without(host, room, victims).cards),
+                -min(victim.age[1] for victim in victims),
+                host.serial,
+                host,
+                victims,
+            )
+            for victims in choices
+            if victims
+        ]
+        return min(options, default=None)
+
+    def _greedy(
+        self,
+        host: Host,
+        room: Room,
+        parts: list[Part],
+        costs: dict[Entry, int],
+        key: Callable[[Entry], tuple[int, int]],
+    ) -> list[Entry] | None:
+        victims: list[Entry] = []
+        for entry in sorted(costs, key=key):
+            if self._is_fair(entry, victims):
+                victims.append(entry)
+                room = _without(host, room, [entry])
+                if self._fits(host, room, parts):
+                    break
+        else:
+            return None
+        for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
+            with_it = _without(host, room, [entry], -1)
+            if self._fits(host, with_it, parts):
+                victims.remove(entry)
+                room = with_it
+        return victims
+
+    def _put_back_unneeded(self) -> None:
+        """A victim is spared if the claimant still fits, even by moving to other freed hosts."""
+        if len(self._victims) < 2:
+            return
+        freed = dict.fromkeys(itertools.chain(*map(self._hosts_of, self._victims)))
+        spare = [host for host in freed if self._may_use(host)]
+        for victim in sorted(self._victims, key=lambda entry: -self._victims[entry].cost):
+            self._displace(victim, -1)
+            if self._quota.shortfall() or not self._rehouse(victim, spare):
+                self._displace(victim, +1)
+
+    def _rehouse(self, returning: Entry, spare: list[Host]) -> bool:
+        moved: dict[Host, list[Part]] = {}
+        for host in dict.fromkeys(self._hosts_of(returning)):
+            parts = self._parts.get(host)
+            if not parts or self._fits(host, self._room(host), parts):
+                continue
+            empty = (other for other in spare if other not in self._parts and other not in moved)
+            home = next(
+                (other for other in empty if self._fits(other, self._room(other), parts)), None
+            )
+            if home is None:
+                return False
+            moved[host], moved[home] = [], parts
+        for host, parts in moved.items():
+            if parts:
+                self._parts[host] = parts
+            else:
+                del self._parts[host]
+                spare.append(host)
+        return True
+
+
+def _without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
+    for entry in entries:
+        for spot in host.tenants[entry]:
+            room = adjusted(room, spot, sign)
+    return room
+
+
+def _cost_for_each_card(host: Host, costs: dict[Entry, int]) -> Callable[[Entry], tuple[int, int]]:
+    def key(entry: Entry) -> tuple[int, int]:
+        gpus = sum(spot.part.gpus for spot in host.tenants[entry])
+        return costs[entry] * WHOLE // max(gpus, 1), -entry.age[1]
+
+    return key

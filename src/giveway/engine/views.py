@@ -1,0 +1,91 @@
+"""What the engine shows of its state."""
+
+from msgspec import Struct
+
+from giveway.engine.claims import awaited_by
+from giveway.engine.entry import ON_PAPER, Entry, Phase, job_ids, standing_of
+from giveway.engine.overtaking import overdue_at
+from giveway.engine.state import State
+from giveway.model import reasons
+from giveway.model.job import Job, Standing
+from giveway.model.resources import ALL_MODELS, Amounts, Placement
+
+_TRUE_OF_THE_HEAD_ALONE = (
+    reasons.VictimsTooYoung,
+    reasons.NotYetWorthIt,
+    reasons.Overdue,
+    reasons.OverdueBlocked,
+)
+
+
+class JobView(Struct, frozen=True):
+    job: Job
+    phase: Phase
+    reason: reasons.Reason
+    standing: Standing | None
+    placement: Placement
+    over_cap: bool
+    overdue_at: float | None
+
+
+class TeamView(Struct, frozen=True):
+    """Use covers the team's whole subtree; `borrowed` is of its own jobs."""
+
+    name: str
+    parent: str | None
+    guarantee: Amounts
+    limit: Amounts
+    protected_cap: int | None
+    used: int
+    protected: int
+    borrowed: int
+    over_limit: int
+
+
+def reason_for(state: State, entry: Entry) -> reasons.Reason:
+    if entry.stop_reason:
+        return entry.stop_reason
+    if entry.phase is Phase.RUNNING:
+        return state.admitted(entry)
+    if entry.phase is Phase.CLAIMING:
+        return reasons.AwaitingRelease(job_ids(awaited_by(state, entry)))
+    bucket = state.queue.bucket_of(entry)
+    if bucket.head is not entry and isinstance(bucket.reason, _TRUE_OF_THE_HEAD_ALONE):
+        return reasons.Behind(bucket.head.job.id)
+    return bucket.reason
+
+
+def view_job(state: State, entry: Entry) -> JobView:
+    waiting = entry.phase is Phase.WAITING
+    if waiting:
+        wants_protection = state.policy.tiers[entry.tier].protected
+        over_cap = wants_protection and entry.team.cap_in_the_way(entry.gpus) is not None
+    else:
+        over_cap = entry in entry.team.unprotected
+    return JobView(
+        job=entry.job,
+        phase=entry.phase,
+        reason=reason_for(state, entry),
+        standing=standing_of(entry.rank) if entry.phase in ON_PAPER else None,
+        placement=() if waiting else entry.placement,
+        over_cap=over_cap,
+        overdue_at=overdue_at(state, entry) if waiting else None,
+    )
+
+
+def view_teams(state: State) -> list[TeamView]:
+    return [
+        TeamView(
+            name=team.name,
+            parent=team.rules.parent,
+            guarantee=team.guarantee,
+            limit=team.rules.limit,
+            protected_cap=team.rules.protected,
+            used=team.held.get(ALL_MODELS, 0),
+            protected=team.protected,
+            borrowed=sum(team.surplus.present.values()),
+            over_limit=sum(max(0, team.held.get(m, 0) - n) for m, n in team.rules.limit.items()),
+        )
+        for team in state.teams.by_name.values()
+        if team.subtree_jobs or team.name in state.policy.teams
+    ]

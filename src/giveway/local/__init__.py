@@ -1,0 +1,1 @@
+"""The driver for one machine: real processes behind a Unix socket."""

@@ -1,0 +1,55 @@
+"""What the engine tells a driver. Every decision names its reason."""
+
+from msgspec import Struct
+
+from giveway.model.job import Outcome
+from giveway.model.reasons import Admitted, Reason, StopReason
+from giveway.model.resources import Placement
+
+
+class Start(Struct, frozen=True):
+    job_id: str
+    reason: Admitted
+    attempt: int
+    placement: Placement
+
+
+class Protect(Struct, frozen=True):
+    """A running job has come within its team's cap."""
+
+    job_id: str
+    reason: Admitted
+
+
+class Wait(Struct, frozen=True):
+    """Sent when a job joins the queue, and when the first of its like waits for a new cause."""
+
+    job_id: str
+    reason: Reason
+
+
+class GiveNotice(Struct, frozen=True):
+    """Sent again if the deadline is brought forward."""
+
+    job_id: str
+    reason: StopReason
+    deadline: float
+
+
+class Stop(Struct, frozen=True):
+    job_id: str
+    reason: StopReason
+
+
+class Requeue(Struct, frozen=True):
+    job_id: str
+    reason: Reason
+
+
+class Close(Struct, frozen=True):
+    job_id: str
+    reason: Reason
+    outcome: Outcome
+
+
+Decision = Start | Protect | Wait | GiveNotice | Stop | Requeue | Close

@@ -1,0 +1,78 @@
+"""A job as its owner describes it, and how it stands against others."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from giveway.model.resources import Demand
+from giveway.protocol.units import parse_duration
+
+
+class Checkpointing(Struct, frozen=True):
+    """How a job says that it saves. With neither field set, it never does."""
+
+    on_notice: bool = False
+    interval: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Checkpointing":
+        word = text.strip().lower().replace("_", "-").replace(" ", "-")
+        if word in ("never", "on-notice"):
+            return cls(on_notice=word == "on-notice")
+        try:
+            interval = parse_duration(text)
+        except ValueError:
+            interval = 0
+        if not interval:
+            raise ValueError(
+                f"'{text}' is not a way to checkpoint. "
+                "Write on-notice, never, or an interval such as 30m."
+            )
+        return cls(interval=interval)
+
+    def __str__(self) -> str:
+        if self.interval:
+            return f"{self.interval:.10g}s"
+        return "on-notice" if self.on_notice else "never"
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    id: str
+    team: str
+    user: str
+    tier: str
+    demand: Demand
+    submitted_at: float
+    checkpointing: Checkpointing = Checkpointing()
+    grace: float | None = None
+    time_limit: float | None = None
+    interactive: bool = False
+    requeue: bool = True
+    serving: bool = False
+
+    @property
+    def comes_back(self) -> bool:
+        return self.requeue and not self.interactive
+
+
+class History(Struct, frozen=True):
+    """What has happened to a job that an engine meets in mid-life."""
+
+    attempts: int = 0
+    preemptions: int = 0
+    waiting_since: float | None = None
+
+
+class Standing(StrEnum):
+    PROTECTED = "protected"
+    GUARANTEED = "guaranteed"
+    BORROWING = "borrowing"
+
+
+class Outcome(StrEnum):
+    """How a job left the scheduler for good."""
+
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed-out"
+    PREEMPTED = "preempted"

@@ -1,0 +1,299 @@
+"""Why a job starts, waits or stops. Each reason is data, and can say itself in a sentence.
+
+Reasons are stored in the ledger under their tags, so a tag or field is never renamed.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from giveway.model.job import Standing
+from giveway.model.resources import ALL_MODELS, WHOLE, Part, show_gpus
+from giveway.protocol.units import count_of, show_duration, show_memory
+
+_JOBS_NAMED = 4
+
+
+def _jobs(ids: tuple[str, ...]) -> str:
+    more = f" and {len(ids) - _JOBS_NAMED} more" if len(ids) > _JOBS_NAMED else ""
+    return f"job{'s' if len(ids) > 1 else ''} {', '.join(ids[:_JOBS_NAMED])}{more}"
+
+
+class Reason(Struct, frozen=True, tag_field="kind"):
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def describe(self, now: float) -> str:
+        raise NotImplementedError
+
+
+# Why a job runs.
+
+
+class Admitted(Reason, frozen=True, tag="admitted"):
+    standing: Standing
+    guarantor: str | None = None
+    over_cap: bool = False
+    overdue: bool = False
+
+    def describe(self, now: float) -> str:
+        text = {
+            Standing.PROTECTED: "protected: it is never preempted",
+            Standing.GUARANTEED: f"within the guarantee of team {self.guarantor}",
+            Standing.BORROWING: "on borrowed capacity",
+        }[self.standing]
+        if self.over_cap:
+            text += "; unprotected, because it is beyond its team's cap on protected GPUs"
+        return text + ("; it was overdue" if self.overdue else "")
+
+
+# Why a job can never run as things are.
+
+
+class TooLarge(Reason, frozen=True, tag="too-large"):
+    needed: int
+    total: int
+
+    def describe(self, now: float) -> str:
+        return f"needs {show_gpus(self.needed)}, and there are {self.total / WHOLE:g} in all"
+
+
+class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
+    part: Part
+    count: int
+    models: tuple[str, ...] = ()
+
+    def describe(self, now: float) -> str:
+        needs = [show_gpus(self.part.gpus, " or ".join(self.models))] if self.part.cards else []
+        needs += [count_of(self.part.cpu / WHOLE, "CPU")] if self.part.cpu else []
+        needs += [f"{show_memory(self.part.memory)} of memory"] if self.part.memory else []
+        wanted = " with ".join(needs) or "a node"
+        if self.count > 1:
+            return f"needs {self.count} parts of up to {wanted}, and too few nodes fit them"
+        return f"needs {wanted}, which fits no node"
+
+
+class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
+    team: str
+    limit: int
+    needed: int
+    model: str = ALL_MODELS
+
+    def describe(self, now: float) -> str:
+        limit = show_gpus(self.limit, self.model)
+        return f"needs {show_gpus(self.needed)}, and team {self.team} is limited to {limit}"
+
+
+# Why a job waits.
+
+
+class AtLimit(Reason, frozen=True, tag="at-limit"):
+    team: str
+    limit: int
+    used: int
+    model: str = ALL_MODELS
+
+    def describe(self, now: float) -> str:
+        limit = show_gpus(self.limit, self.model)
+        return f"team {self.team} uses {self.used / WHOLE:g} of its limit of {limit}"
+
+
+class NotLent(Reason, frozen=True, tag="not-lent"):
+    closed: int
+
+    def describe(self, now: float) -> str:
+        return f"other teams' lending limits close {show_gpus(self.closed)} to it"
+
+
+class AtProtectedCap(Reason, frozen=True, tag="at-protected-cap"):
+    team: str
+    cap: int
+
+    def describe(self, now: float) -> str:
+        return (
+            f"team {self.team} may protect {show_gpus(self.cap)}, "
+            "and serving work does not run unprotected"
+        )
+
+
+class CardsClosed(Reason, frozen=True, tag="cards-closed"):
+    closed: int
+
+    def describe(self, now: float) -> str:
+        return f"it does not fit with {show_gpus(self.closed)} drained or failed"
+
+
+class NoRoom(Reason, frozen=True, tag="no-room"):
+    needed: int
+    free: int
+    standing: Standing
+
+    def describe(self, now: float) -> str:
+        return (
+            f"needs {show_gpus(self.needed)} with {self.free / WHOLE:g} free, "
+            f"and as a {self.standing} job it may not displace enough of the rest"
+        )
+
+
+class Scattered(Reason, frozen=True, tag="scattered"):
+    def describe(self, now: float) -> str:
+        return "enough GPUs are free, but not together on nodes that it can use"
+
+
+class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
+    def describe(self, now: float) -> str:
+        return "the CPUs or memory that it needs are held by jobs that it may not displace"
+
+
+class VictimsTooYoung(Reason, frozen=True, tag="min-runtime"):
+    victims: tuple[str, ...]
+    until: float
+
+    def describe(self, now: float) -> str:
+        left = show_duration(self.until - now)
+        return f"it would displace {_jobs(self.victims)}, safe for {left} more by min_runtime"
+
+
+class NotYetWorthIt(Reason, frozen=True, tag="not-yet-worth-it"):
+    victims: tuple[str, ...]
+    until: float | None
+
+    def describe(self, now: float) -> str:
+        text = f"stopping {_jobs(self.victims)} would lose more GPU time than it has waited"
+        if self.until is None:
+            return text
+        return f"{text}; it goes ahead in {show_duration(self.until - now)} at most"
+
+
+class AwaitingRelease(Reason, frozen=True, tag="awaiting-release"):
+    leaving: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        return f"its place is kept, and it waits for {_jobs(self.leaving)} to stop"
+
+
+class HeldBack(Reason, frozen=True, tag="held-back"):
+    overdue: str
+
+    def describe(self, now: float) -> str:
+        return f"held back for its team's overdue job {self.overdue}"
+
+
+class KeptForAnother(Reason, frozen=True, tag="kept-for-another"):
+    overdue: str
+
+    def describe(self, now: float) -> str:
+        return f"the free GPUs are kept for overdue job {self.overdue}"
+
+
+class Overdue(Reason, frozen=True, tag="overdue"):
+    awaited: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        return f"overdue: room is kept for it, and it waits for {_jobs(self.awaited)} to end"
+
+
+class OverdueBlocked(Reason, frozen=True, tag="overdue-blocked"):
+    blockers: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        return (
+            f"overdue, but blocked by {_jobs(self.blockers)}, "
+            "which it cannot outrank or expect to end; nothing is kept for it"
+        )
+
+
+class Behind(Reason, frozen=True, tag="behind"):
+    ahead: str
+
+    def describe(self, now: float) -> str:
+        return f"in line behind job {self.ahead}"
+
+
+class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
+    def describe(self, now: float) -> str:
+        return "no free GPUs fit it, and jobs ahead of it are being planned first"
+
+
+# Why a job stops.
+
+
+class Ground(StrEnum):
+    """The rule that lets one job displace another."""
+
+    PROTECTED = "protected"
+    LAST_RESORT = "last-resort"
+    GUARANTEE = "guarantee"
+    TIER = "tier"
+    FAIR_SHARE = "fair-share"
+    OVERDUE = "overdue"
+
+
+class Preempted(Reason, frozen=True, tag="preempted"):
+    claimant: str
+    ground: Ground
+
+    def describe(self, now: float) -> str:
+        because = {
+            Ground.PROTECTED: "which is protected",
+            Ground.LAST_RESORT: "which is protected, as a last resort despite this job's guarantee",
+            Ground.GUARANTEE: "which is within its team's guarantee",
+            Ground.TIER: "which is of a higher tier",
+            Ground.FAIR_SHARE: "whose team had less than its fair share",
+            Ground.OVERDUE: "which it overtook and which is overdue",
+        }[self.ground]
+        return f"giving way to job {self.claimant}, {because}"
+
+
+class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
+    limit: float
+
+    def describe(self, now: float) -> str:
+        return f"it reached its time limit of {show_duration(self.limit)}"
+
+
+class Cancelled(Reason, frozen=True, tag="cancelled"):
+    by: str
+
+    def describe(self, now: float) -> str:
+        return f"cancelled by {self.by}"
+
+
+class RunLost(Reason, frozen=True, tag="run-lost"):
+    def describe(self, now: float) -> str:
+        return "its run was cut off from outside the scheduler"
+
+
+class Exited(Reason, frozen=True, tag="exited"):
+    def describe(self, now: float) -> str:
+        return "it ended by itself"
+
+
+StopReason = Preempted | TimeLimitReached | Cancelled
+
+AnyReason = (
+    Admitted
+    | TooLarge
+    | FitsNoNode
+    | LargerThanLimit
+    | AtLimit
+    | NotLent
+    | AtProtectedCap
+    | CardsClosed
+    | NoRoom
+    | Scattered
+    | ShortOfCpuOrMemory
+    | VictimsTooYoung
+    | NotYetWorthIt
+    | AwaitingRelease
+    | HeldBack
+    | KeptForAnother
+    | Overdue
+    | OverdueBlocked
+    | Behind
+    | AwaitingTurn
+    | StopReason
+    | RunLost
+    | Exited
+)

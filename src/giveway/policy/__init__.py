@@ -1,0 +1,1 @@
+"""Loading and checking the policy file."""

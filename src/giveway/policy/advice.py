@@ -1,0 +1,80 @@
+"""Things in a valid policy that its author probably did not mean."""
+
+from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
+from giveway.policy.schema import Policy
+from giveway.protocol.errors import suggest
+
+
+def policy_warnings(policy: Policy) -> list[str]:
+    return [*_open_caps(policy), *_overdrawn_parents(policy), *_unknown_teams(policy)]
+
+
+def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
+    """Warnings that depend on the GPUs that there really are."""
+    warnings = []
+    roots = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
+    for model, has in capacity.items():
+        promised = sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
+        if promised > has:
+            warnings.append(
+                f"guarantees add up to {show_gpus(promised, model)}, which passes the capacity "
+                f"of {has / WHOLE:g}, so they cannot all be met at once."
+            )
+    models = [model for model in capacity if model not in (ALL_MODELS, "")]
+    for name, team in policy.teams.items():
+        named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
+        warnings += [
+            f"teams.{name}: no GPU is of model '{model}'. {suggest(model, models)}"
+            for model in sorted(named - capacity.keys() - {ALL_MODELS})
+        ]
+    return warnings
+
+
+def _open_caps(policy: Policy) -> list[str]:
+    warnings = []
+    for tier in policy.tiers:
+        if not tier.protected:
+            continue
+        allowed = [
+            name
+            for name in dict.fromkeys([*policy.teams, *(tier.teams or ())])
+            if not policy.children(name)
+            and (tier.teams is None or set(policy.lineage(name)) & set(tier.teams))
+        ]
+        uncapped = [
+            name
+            for name in allowed
+            if all(policy.team(above).protected is None for above in policy.lineage(name))
+        ]
+        if tier.teams is None and policy.team_defaults.protected is None:
+            uncapped.append("any team that the policy does not name")
+        if uncapped:
+            warnings.append(
+                f"tier '{tier.name}' is protected, with no cap for {', '.join(uncapped)}: "
+                "all their jobs could be marked so. Set 'protected' for each team, "
+                "or 'team_defaults: {protected: 0}'."
+            )
+    return warnings
+
+
+def _overdrawn_parents(policy: Policy) -> list[str]:
+    warnings = []
+    for name in policy.teams:
+        own = quota_total(policy.guarantee(name))
+        below = sum(quota_total(policy.guarantee(child)) for child in policy.children(name))
+        if below > own:
+            warnings.append(
+                f"teams.{name}: its children are guaranteed {show_gpus(below)}, "
+                f"more than its own {own / WHOLE:g}."
+            )
+    return warnings
+
+
+def _unknown_teams(policy: Policy) -> list[str]:
+    return [
+        f"tiers.{tier.name}.teams: '{name}' is not under teams, so it can only be a user's own "
+        f"team. {suggest(name, policy.teams)}"
+        for tier in policy.tiers
+        for name in tier.teams or ()
+        if policy.teams and name not in policy.teams
+    ]

@@ -1,0 +1,111 @@
+"""A YAML document whose values know their place, so that every error can name it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.units import parse_duration
+
+_LARGEST_NUMBER = 1e9
+
+
+class Value:
+    def __init__(self, raw: Any, source: str, line: int = 1, path: str = "") -> None:
+        self.raw, self.source, self.line, self.path = raw, source, line, path
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> "Value":
+        try:
+            return cls(YAML().load(text), source)
+        except MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            problem = str(error.problem).split(" with value ")[0]
+            mend = "Keep one of them." if "duplicate" in problem else "Mend the YAML there."
+            if "'\\t'" in problem:
+                mend = "Indent with spaces, not tabs."
+            raise UserError(f"{source}, line {mark.line + 1}: {problem}. {mend}") from None
+        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(f"{source}: not valid YAML ({cause}). Mend it.") from None
+
+    def fail(self, problem: str) -> NoReturn:
+        path = f"{self.path}: " if self.path else ""
+        raise UserError(f"{self.source}, line {self.line}: {path}{problem}")
+
+    def _expected(self, what: str) -> NoReturn:
+        if isinstance(self.raw, Mapping | list):
+            found = "a list" if isinstance(self.raw, list) else "keys and values"
+        else:
+            found = f"'{str(self.raw)[:60]}'"
+        self.fail(f"expected {what}, but found {found}.")
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.raw, Mapping)
+
+    def items(self) -> Iterator[tuple[str, "Value"]]:
+        if self.raw is None:
+            return
+        if not self.is_mapping:
+            self._expected("keys and values, as in 'key: value'")
+        # Keys that came from a YAML merge have no line of their own.
+        lines = self.raw.lc.data or {}
+        for key, raw in self.raw.items():
+            line = lines[key][0] + 1 if key in lines else self.line
+            name = Value(key, self.source, line, self.path).name()
+            yield name, Value(raw, self.source, line, f"{self.path}.{name}".lstrip("."))
+
+    def get(self, key: str) -> "Value":
+        """The value under a key. An absent one is empty, and has this value's place."""
+        return dict(self.items()).get(key) or Value(None, self.source, self.line, self.path)
+
+    def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
+        """Each key's value through its reader. Keys left empty count as absent."""
+        found = {}
+        for key, value in self.items():
+            if key not in readers:
+                mend = "Put a space after the colon." if ":" in key else suggest(key, readers)
+                Value(None, self.source, value.line, self.path).fail(f"unknown key '{key}'. {mend}")
+            if value.raw is not None:
+                found[key] = readers[key](value)
+        return found
+
+    def name(self) -> str:
+        if isinstance(self.raw, bool) or not isinstance(self.raw, str | int):
+            self._expected("a name (put it in quotes if it is one)")
+        name = str(self.raw).strip()
+        if not name or not name.isprintable():
+            self.fail(f"{name!r} is not a usable name. Use printable characters.")
+        return name
+
+    def names(self) -> tuple[str, ...]:
+        if not isinstance(self.raw, list):
+            self._expected("a list, as in [one, two]")
+        return tuple(Value(raw, self.source, self.line, self.path).name() for raw in self.raw)
+
+    def flag(self) -> bool:
+        word = str(self.raw).lower() if isinstance(self.raw, str | int) else ""
+        if word not in ("true", "yes", "1", "false", "no", "0"):
+            self._expected("true or false")
+        return word in ("true", "yes", "1")
+
+    def number(self) -> float:
+        try:
+            number = math.nan if isinstance(self.raw, bool) else float(self.raw)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not 0 <= number <= _LARGEST_NUMBER:
+            self._expected("a number from 0 to 1,000,000,000")
+        return number
+
+    def duration(self) -> float:
+        if isinstance(self.raw, Mapping | list):
+            self._expected("a duration such as 30m")
+        try:
+            return parse_duration(str(self.raw))
+        except ValueError as error:
+            self.fail(str(error))

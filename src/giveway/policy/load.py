@@ -1,0 +1,182 @@
+"""Reading the policy file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway.policy.document import Value
+from giveway.policy.schema import DEFAULT_TIERS, FairShare, Policy, Preemption, Team, Tier
+from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.text import decode_text
+
+T = TypeVar("T")
+
+LARGEST_POLICY_BYTES = 4 << 20
+_DEEPEST_TREE = 32
+
+
+def read_policy_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_POLICY_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Name a policy file to read.") from None
+    if len(content) > LARGEST_POLICY_BYTES:
+        raise UserError(f"{path}: larger than 4 MiB. Is this the policy file?")
+    return content
+
+
+def load_policy(path: Path) -> Policy:
+    return parse_policy(decode_text(read_policy_bytes(path)), str(path))
+
+
+def parse_policy(text: str, source: str = "policy") -> Policy:
+    document = Value.parse(text, source)
+    found = document.fields(
+        {
+            "tiers": _tiers,
+            "default_tier": Value.name,
+            "teams": lambda value: {name: team.fields(_TEAM) for name, team in value.items()},
+            "team_defaults": lambda value: value.fields(_TEAM_DEFAULTS),
+            "preemption": _preemption,
+            "fair_share": lambda value: FairShare(**value.fields({"half_life": _span})),
+            "prices": _prices,
+        }
+    )
+    defaults = found.pop("team_defaults", {})
+    stated = found.pop("teams", {})
+    # A default cap or limit on a parent would silently override what its children are granted.
+    parents = {team.get("parent") for team in stated.values()}
+    teams = {
+        name: Team(**(team if name in parents else defaults | team))
+        for name, team in stated.items()
+    }
+    policy = Policy(teams=teams, team_defaults=Team(**defaults), **found)
+    _check_tree(policy, document.get("teams"))
+    _check_quotas(policy, document.get("teams"))
+    _check_default_tier(policy, document)
+    return policy
+
+
+def _by_model(value: Value, read: Callable[[Value], T]) -> dict[str, T]:
+    if not value.is_mapping:
+        return {ALL_MODELS: read(value)}
+    for model, amount in value.items():
+        if model in (ALL_MODELS, "default"):
+            amount.fail("give either one number for all GPUs, or a number for each model.")
+    return {model: read(amount) for model, amount in value.items()}
+
+
+def _gpus(value: Value) -> int:
+    return round(value.number() * WHOLE)
+
+
+def _quota(value: Value) -> Amounts:
+    return _by_model(value, _gpus)
+
+
+def _weight(value: Value) -> float:
+    if value.number() < 1e-6:
+        value.fail("a weight must be above 0. To stop a team from borrowing, set its limit.")
+    return value.number()
+
+
+def _span(value: Value) -> float:
+    return value.duration() or value.fail("this must be longer than 0. Leave it out for no value.")
+
+
+_TEAM_DEFAULTS: dict[str, Callable[[Value], Any]] = {
+    "limit": _quota,
+    "weight": lambda value: _by_model(value, _weight),
+    "protected": _gpus,
+}
+_TEAM = {
+    "parent": Value.name,
+    "guarantee": _quota,
+    "lending_limit": _quota,
+    "users": Value.names,
+    "groups": Value.names,
+    **_TEAM_DEFAULTS,
+}
+_TIER: dict[str, Callable[[Value], Any]] = {
+    "protected": Value.flag,
+    "teams": Value.names,
+    "default_time_limit": _span,
+    "max_time_limit": _span,
+    "max_grace": Value.duration,
+}
+
+
+def _preemption(value: Value) -> Preemption:
+    return Preemption(**value.fields(dict.fromkeys(Preemption.__struct_fields__, Value.duration)))
+
+
+def _prices(value: Value) -> dict[str, float]:
+    return {model: price.number() for model, price in value.items()}
+
+
+def _tiers(value: Value) -> tuple[Tier, ...]:
+    """Naming only built-in tiers adjusts them. Any other name makes the list the whole list."""
+    built_in = {tier.name: tier for tier in DEFAULT_TIERS}
+    stated = {
+        name: replace(built_in.get(name) or Tier(name), **tier.fields(_TIER))
+        for name, tier in value.items()
+    }
+    tiers = tuple((built_in | stated if stated.keys() <= built_in.keys() else stated).values())
+    for above, tier in zip((tiers[0], *tiers), tiers, strict=False):
+        if tier.protected and not above.protected:
+            value.get(tier.name).fail(
+                f"a protected tier cannot rank below the unprotected '{above.name}'. "
+                "List tiers from the highest to the lowest."
+            )
+        if tier.max_time_limit and (tier.default_time_limit or 0) > tier.max_time_limit:
+            value.get(tier.name).fail("default_time_limit is above max_time_limit. Lower it.")
+    return tiers
+
+
+def _check_tree(policy: Policy, teams: Value) -> None:
+    for name, team in policy.teams.items():
+        if team.parent is not None and team.parent not in policy.teams:
+            mend = suggest(team.parent, [other for other in policy.teams if other != name])
+            teams.get(name).get("parent").fail(f"there is no team '{team.parent}'. {mend}")
+    for name in policy.teams:
+        chain = [name]
+        while (parent := policy.teams[chain[-1]].parent) is not None:
+            if parent in chain:
+                circle = " -> ".join([*chain, parent])
+                teams.get(name).get("parent").fail(f"{circle} is a circle. Remove one parent.")
+            chain.append(parent)
+            if len(chain) > _DEEPEST_TREE:
+                teams.get(name).fail(f"teams nest more than {_DEEPEST_TREE} deep. Flatten them.")
+
+
+def _check_quotas(policy: Policy, teams: Value) -> None:
+    for name, team in policy.teams.items():
+        guarantee = team.guarantee or {}
+        for model, limit in team.limit.items():
+            promised = sum(guarantee.values()) if model == ALL_MODELS else guarantee.get(model, 0)
+            if promised > limit:
+                teams.get(name).get("limit").fail(
+                    f"the limit of {limit / WHOLE:g} is below the guarantee of "
+                    f"{promised / WHOLE:g}. Raise the team's limit or lower its guarantee."
+                )
+        if team.lending_limit.keys() - {ALL_MODELS} - policy.guarantee(name).keys():
+            teams.get(name).get("lending_limit").fail(
+                "this names a model that the guarantee does not. State both for the same models."
+            )
+
+
+def _check_default_tier(policy: Policy, document: Value) -> None:
+    if policy.tier(policy.default_tier):
+        return
+    names = [tier.name for tier in policy.tiers]
+    stated = document.get("default_tier")
+    if stated.raw is not None:
+        stated.fail(f"there is no tier '{policy.default_tier}'. {suggest(stated.name(), names)}")
+    document.get("tiers").fail(
+        f"these tiers ({', '.join(names)}) replace critical, standard and experiment. "
+        "Mend a misspelt name, or set default_tier to the tier of jobs that name none."
+    )

@@ -1,0 +1,21 @@
+"""The one error that users see without a traceback."""
+
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message names the place and the mend."""
+
+    def __init__(self, message: str, exit_code: int = 2) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    from difflib import get_close_matches
+
+    by_lower = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[close[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}." if by_lower else "None is defined."

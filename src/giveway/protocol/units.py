@@ -1,0 +1,52 @@
+"""Durations, sizes and amounts, as people write and read them."""
+
+import re
+
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_MIB = {"m": 1, "g": 1024, "t": 1024**2}
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+LONGEST_DURATION = 100 * 365 * 86400
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90`, `90s`, `2m` or `1h30m`."""
+    compact = text.strip().lower()
+    if re.fullmatch(_NUMBER, compact):
+        seconds = float(compact)
+    elif re.fullmatch(rf"(?:{_NUMBER} ?[wdhms] ?)+", compact):
+        terms = re.findall(rf"({_NUMBER}) ?([wdhms])", compact)
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
+    else:
+        raise ValueError(f"'{text}' is not a duration. Write it like 90s, 30m, 1h30m or 2d.")
+    if seconds > LONGEST_DURATION:
+        raise ValueError(f"'{text}' is more than 100 years. Write a shorter duration.")
+    return seconds
+
+
+def parse_memory(text: str) -> int:
+    """MiB in `512M`, `16G` or `16GiB`. Units are powers of 1,024, as in Slurm and Docker."""
+    match = re.fullmatch(rf"({_NUMBER}) ?([mgt])i?b?", text.strip().lower())
+    if not match or len(match[1]) > 12:
+        raise ValueError(f"'{text}' is not an amount of memory. Write it like 512M or 16G.")
+    return -int(-float(match[1]) * _MIB[match[2]] // 1)
+
+
+def show_duration(seconds: float) -> str:
+    """The two largest units, as in `2h 5m`."""
+    if 0 < seconds < 1:
+        return f"{seconds:.1f}s"
+    left = max(0, round(seconds))
+    terms: list[tuple[int, str]] = []
+    for unit in "dhms":
+        count, left = divmod(left, _SECONDS[unit])
+        if count or terms:
+            terms.append((count, unit))
+    return " ".join(f"{count}{unit}" for count, unit in terms[:2] if count) or "0s"
+
+
+def show_memory(mib: int) -> str:
+    return f"{mib} MiB" if mib < 1024 else f"{round(mib / 1024, 1):,.10g} GiB"
+
+
+def count_of(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"

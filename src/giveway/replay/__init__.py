@@ -1,0 +1,1 @@
+"""The driver for a trace: a simulated clock."""

@@ -1,0 +1,1 @@
+"""The live loop that drivers share."""

@@ -1,0 +1,1 @@
+"""The parent of one run of one local job. Standard library only."""

@@ -1,0 +1,247 @@
+"""A cluster for tests that read like their story. Every step is checked against the invariants."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from giveway.engine.engine import Engine
+from giveway.engine.entry import Phase
+from giveway.model import decisions, events
+from giveway.model.job import Checkpointing, Job
+from giveway.model.reasons import Preempted
+from giveway.model.resources import UNLIMITED, WHOLE, Card, CardState, Demand, Node, Part, Spot
+from giveway.policy.load import parse_policy
+from giveway.protocol.units import parse_duration
+from tests.engine.invariants import Auditor
+
+SAVE_TIME = 30
+
+
+def seconds(span):
+    return parse_duration(span) if isinstance(span, str) else span
+
+
+@dataclass(eq=False)
+class StoryJob:
+    cluster: "Cluster" = field(repr=False)
+    job: Job
+    work_left: float | None
+    exits: bool
+    starts: list = field(default_factory=list)
+    notices: list = field(default_factory=list)
+    placement: tuple = ()
+    gone_at: float | None = None
+    interrupted: bool = False
+    outcome: str | None = None
+    ended_at: float | None = None
+    seconds_run: float = 0.0
+
+    @property
+    def id(self):
+        return self.job.id
+
+    @property
+    def view(self):
+        return self.cluster.engine.job(self.id)
+
+    @property
+    def running(self):
+        return self.view is not None and self.view.phase is Phase.RUNNING
+
+    @property
+    def waiting(self):
+        return self.view is not None and self.view.phase in (Phase.WAITING, Phase.CLAIMING)
+
+    @property
+    def reason(self):
+        return self.view.reason
+
+    @property
+    def standing(self):
+        return self.view.standing
+
+    @property
+    def nodes(self):
+        return sorted(spot.node for spot in self.placement)
+
+    @property
+    def preempted_for(self):
+        reason = self.notices[-1].reason if self.notices else None
+        return self.cluster.jobs[reason.claimant] if isinstance(reason, Preempted) else None
+
+    @property
+    def ground(self):
+        return self.notices[-1].reason.ground
+
+
+class Cluster:
+    def __init__(self):
+        self.now = 1_000_000.0
+        self.document = {}
+        self.engine = Engine(parse_policy(""))
+        self.auditor = Auditor(self.engine)
+        self.nodes = {}
+        self.jobs = {}
+        self.evictions = []
+        self.decisions = []
+        self._ids = itertools.count(1)
+
+    # Setting the scene.
+
+    def add_nodes(self, count, gpus, model="", cpus=None, memory=None, labels=()):
+        cards = tuple(map(Card, model)) if isinstance(model, list) else (Card(model),) * gpus
+        cpu = UNLIMITED if cpus is None else cpus * WHOLE
+        for _ in range(count):
+            self.set_node(Node(f"n{len(self.nodes)}", cards, cpu, memory or UNLIMITED, labels))
+        return self
+
+    def set_node(self, node):
+        self.nodes[node.name] = node
+        self.send(events.NodeChanged(node))
+
+    def set_cards(self, name, numbers, state=CardState.FAILED):
+        node = self.nodes[name]
+        cards = (Card(c.model, state) if n in numbers else c for n, c in enumerate(node.cards))
+        self.set_node(replace(node, cards=tuple(cards)))
+
+    def policy(self, **sections):
+        self.document.update(sections)
+        policy = parse_policy(json.dumps(self.document))
+        self._absorb(self.auditor.set_policy(self.now, policy))
+        return self
+
+    def team(self, name, **rules):
+        teams = self.document.get("teams", {})
+        return self.policy(teams={**teams, name: {**teams.get(name, {}), **rules}})
+
+    def guarantee(self, **gpus):
+        for name, amount in gpus.items():
+            self.team(name, guarantee=amount)
+        return self
+
+    def make(
+        self,
+        team="a",
+        gpus=1,
+        *,
+        parts=1,
+        share=1.0,
+        cpus=0,
+        memory=0,
+        models=(),
+        labels=(),
+        apart=True,
+        tier="standard",
+        user=None,
+        checkpoint="on-notice",
+        duration=None,
+        exits=True,
+        **traits,
+    ):
+        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory)
+        job = Job(
+            id=f"{team}{next(self._ids)}",
+            team=team,
+            user=user or team,
+            tier=tier,
+            demand=Demand((part,) * parts, tuple(models), labels, apart),
+            submitted_at=self.now,
+            checkpointing=Checkpointing.parse(checkpoint),
+            **{key: seconds(value) for key, value in traits.items()},
+        )
+        self.jobs[job.id] = StoryJob(self, job, seconds(duration), exits)
+        return self.jobs[job.id]
+
+    def submit(self, *args, **traits):
+        story = self.make(*args, **traits)
+        self.send(events.Submitted(story.job))
+        return story
+
+    def run(self, *args, since="10m", **traits):
+        """A job that has been running for a while, as have those started before it."""
+        story = self.submit(*args, **traits)
+        assert story.running, story.reason
+        self.advance(since)
+        return story
+
+    def outside(self, team, node, cards):
+        story = self.make(team, len(cards))
+        story.placement = (Spot(node, tuple(cards), story.job.demand.parts[0]),)
+        self.send(events.Adopted(story.job, story.placement, self.now, outside=True))
+        return story
+
+    # Moving on.
+
+    def send(self, *batch):
+        self._absorb(self.auditor.handle(self.now, batch))
+
+    def finish(self, story):
+        story.gone_at = None
+        self.send(events.Gone(story.id))
+
+    def cancel(self, story):
+        self.send(events.CancelRequested(story.id, "owner"))
+
+    def amend(self, story, tier=None, time_limit=None):
+        self.send(events.Amended(story.id, tier or story.job.tier, seconds(time_limit)))
+
+    def next_moment(self):
+        moments = [self.engine.next_wake(), *(story.gone_at for story in self.jobs.values())]
+        return min((moment for moment in moments if moment is not None), default=None)
+
+    def advance(self, span):
+        end = self.now + seconds(span)
+        while (moment := self.next_moment()) is not None and moment <= end:
+            self._step(moment)
+        self.now = end
+        return self
+
+    def settle(self, most_steps=2000):
+        """Run until nothing more will happen. A loop of evictions never gets there."""
+        for _ in range(most_steps):
+            if (moment := self.next_moment()) is None:
+                return self
+            self._step(moment)
+        raise AssertionError(f"no end after {len(self.evictions)} evictions")
+
+    def _step(self, moment):
+        self.now = max(self.now, moment)
+        gone = [s for s in self.jobs.values() if s.gone_at is not None and s.gone_at <= self.now]
+        for story in gone:
+            story.gone_at = None
+        self.send(*(events.Gone(story.id, story.interrupted) for story in gone))
+
+    def _absorb(self, made):
+        self.decisions += made
+        for decision in made:
+            story = self.jobs[decision.job_id]
+            match decision:
+                case decisions.Start():
+                    story.starts.append(self.now)
+                    story.placement, story.interrupted = decision.placement, False
+                    if story.work_left is not None:
+                        story.gone_at = self.now + story.work_left
+                case decisions.GiveNotice():
+                    if not story.interrupted:
+                        self._take_notice(story, decision)
+                case decisions.Stop():
+                    story.interrupted = True
+                    story.gone_at = self.now if story.exits else None
+                case decisions.Requeue() | decisions.Close():
+                    if story.placement:
+                        story.seconds_run += self.now - (story.starts or [self.now])[-1]
+                    story.placement = ()
+                    if isinstance(decision, decisions.Close):
+                        story.outcome, story.ended_at = decision.outcome, self.now
+
+    def _take_notice(self, story, notice):
+        story.notices.append(notice)
+        story.interrupted = True
+        if isinstance(notice.reason, Preempted):
+            self.evictions.append(story)
+        saves = story.job.checkpointing.on_notice
+        if saves and story.work_left is not None:
+            story.work_left -= self.now - story.starts[-1]
+        story.gone_at = self.now + SAVE_TIME if saves and story.exits else None

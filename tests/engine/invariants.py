@@ -1,0 +1,200 @@
+"""The invariants, checked from the outside.
+
+The auditor keeps its own books from events and decisions alone, and works out standings by the
+plain reading of the rules, so that it shares no arithmetic with the engine.
+"""
+
+from collections import Counter
+
+from giveway.engine.engine import Engine
+from giveway.engine.entry import Phase
+from giveway.model import decisions, events, reasons
+from giveway.model.resources import ALL_MODELS, WHOLE, CardState
+
+
+class Auditor:
+    def __init__(self, engine):
+        self.engine = engine
+        self.twin = Engine(engine.policy)
+        self.nodes = {}
+        self.jobs = {}
+        self.held = {}
+        self.protected = set()
+        self.outside = set()
+        self._told = set()
+
+    def set_policy(self, now, policy):
+        made = self.engine.set_policy(now, policy)
+        assert made == self.twin.set_policy(now, policy), "the same events gave other decisions"
+        self.protected = {j for j in self.protected if self._tier_protects(self.jobs[j].tier)}
+        return self._check(now, made)
+
+    def handle(self, now, batch):
+        made = self.engine.handle(now, batch)
+        assert made == self.twin.handle(now, batch), "the same events gave other decisions"
+        for event in batch:
+            self._note(event)
+        return self._check(now, made)
+
+    def _tier_protects(self, name):
+        tier = self.engine.policy.tier(name)
+        return tier is not None and tier.protected
+
+    def _note(self, event):
+        match event:
+            case events.NodeChanged(node):
+                self.nodes[node.name] = node
+            case events.Submitted(job):
+                self.jobs[job.id] = job
+            case events.Adopted(job, placement):
+                self.jobs[job.id], self.held[job.id] = job, placement
+                if event.outside:
+                    self.outside.add(job.id)
+                if event.protected:
+                    self.protected.add(job.id)
+            case events.Amended(job_id, tier) if not self._tier_protects(tier):
+                self.protected.discard(job_id)
+            case events.Gone(job_id):
+                self.held.pop(job_id, None)
+                self.protected.discard(job_id)
+
+    def _check(self, now, made):
+        for decision in made:
+            assert decision.reason.describe(now)
+            if isinstance(decision, decisions.Start):
+                self._check_start(decision)
+            elif isinstance(decision, decisions.Protect):
+                self.protected.add(decision.job_id)
+            elif isinstance(decision, decisions.GiveNotice | decisions.Stop):
+                self._check_eviction(decision)
+        wake = self.engine.next_wake()
+        assert wake is None or wake > now, "a wake-up in the past would spin the driver"
+        views = {job_id: view for job_id in self.jobs if (view := self.engine.job(job_id))}
+        self._check_claimants_fit(made, views)
+        self._check_standings(views)
+        self._check_nothing_waits_needlessly(views)
+        return made
+
+    def _usage(self, placement):
+        usage = Counter()
+        for spot in placement:
+            for card in spot.cards:
+                usage[ALL_MODELS] += spot.part.share
+                usage[self.nodes[spot.node].cards[card].model] += spot.part.share
+        return usage
+
+    def _check_fits(self, placement, beside):
+        for spot in placement:
+            node = self.nodes[spot.node]
+            here = [s for other in [placement, *beside] for s in other if s.node == spot.node]
+            for card in spot.cards:
+                assert node.cards[card].state is CardState.OPEN, "placed on a closed card"
+                assert sum(s.part.share for s in here if card in s.cards) <= WHOLE, "card full"
+            assert not spot.part.cpu or sum(s.part.cpu for s in here) <= node.cpu
+            assert not spot.part.memory or sum(s.part.memory for s in here) <= node.memory
+
+    def _check_start(self, start):
+        job, placement, policy = self.jobs[start.job_id], start.placement, self.engine.policy
+        demand = job.demand
+        assert job.id not in self.held, "started twice"
+        assert Counter(spot.part for spot in placement) == Counter(demand.parts), "half a gang"
+        assert all(len(set(spot.cards)) == spot.part.cards for spot in placement)
+        assert not demand.parts_apart or len({s.node for s in placement}) == len(placement)
+        usage = self._usage(placement)
+        assert not demand.models or usage.keys() <= {ALL_MODELS, *demand.models}
+        self._check_fits(placement, self.held.values())
+        self.held[job.id] = placement
+        for team in policy.lineage(job.team):
+            members = [j for j in self.held if team in policy.lineage(self.jobs[j].team)]
+            used = sum((self._usage(self.held[j]) for j in members), Counter())
+            for model, limit in policy.team(team).limit.items():
+                assert not usage[model] or used[model] <= limit, f"{team} passed its limit"
+            cap = policy.team(team).protected
+            if start.reason.standing == "protected" and cap is not None:
+                staying = [j for j in members if self.engine.job(j).phase is Phase.RUNNING]
+                gpus = sum(self.jobs[j].demand.gpus for j in staying if j in self.protected)
+                assert gpus + demand.gpus <= cap, f"{team} passed its cap"
+        if start.reason.standing == "protected":
+            self.protected.add(job.id)
+
+    def _check_eviction(self, decision):
+        assert decision.job_id in self.held
+        assert decision.job_id not in self.outside, "stopped a job that is not ours"
+        if isinstance(decision.reason, reasons.Preempted):
+            assert decision.job_id not in self.protected, "preempted a protected job"
+
+    def _check_claimants_fit(self, made, views):
+        staying = {
+            job_id: view.placement
+            for job_id, view in views.items()
+            if view.phase in (Phase.CLAIMING, Phase.RUNNING, Phase.STUCK)
+        }
+        for job_id, placement in staying.items():
+            if views[job_id].phase is Phase.CLAIMING:
+                self._check_fits(placement, [p for j, p in staying.items() if j != job_id])
+                assert views[job_id].reason.leaving, "a claimant waits for nobody"
+        noticed = [d for d in made if isinstance(d, decisions.GiveNotice)]
+        for notice in noticed:
+            if isinstance(notice.reason, reasons.Preempted) and notice.job_id not in self._told:
+                assert notice.reason.claimant in staying, "evicted for a job that has no place"
+        self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
+
+    def _check_standings(self, views):
+        policy = self.engine.policy
+        if any(team.lending_limit and team.parent for team in policy.teams.values()):
+            return
+        tiers = [tier.name for tier in policy.tiers]
+        placed = [view for view in views.values() if view.standing is not None]
+
+        def order(view):
+            first = view.standing == "protected" or view.job.id in self.outside
+            tier = view.job.tier if view.job.tier in tiers else policy.default_tier
+            return (not first, tiers.index(tier), view.job.submitted_at)
+
+        guaranteed = {}
+        for team in sorted(policy.teams, key=lambda name: -len(policy.lineage(name))):
+            members = [view for view in placed if team in policy.lineage(view.job.team)]
+            spent = sum((guaranteed.get(view.job.id, Counter()) for view in members), Counter())
+            guarantee = policy.guarantee(team)
+            for view in sorted(members, key=order):
+                usage = self._usage(view.placement)
+                keys = {ALL_MODELS} if ALL_MODELS in guarantee else usage.keys() - {ALL_MODELS}
+                fits = all(spent[key] + usage[key] <= guarantee.get(key, 0) for key in keys)
+                if usage and fits and view.job.id not in guaranteed:
+                    guaranteed[view.job.id] = usage
+                    spent += usage
+        for view in placed:
+            if view.standing != "protected":
+                assert (view.standing == "guaranteed") == (view.job.id in guaranteed), view
+
+    def _check_nothing_waits_needlessly(self, views):
+        """A job that says it has no room must really have none."""
+        no_room = (reasons.NoRoom, reasons.Scattered, reasons.ShortOfCpuOrMemory)
+        taken = [spot for view in views.values() for spot in view.placement]
+        for view in views.values():
+            demand = view.job.demand
+            if not isinstance(view.reason, no_room) or len(demand.parts) > 1 or demand.node_labels:
+                continue
+            if self.engine.state.keeps or self.engine.state.queue.rests.earliest():
+                continue
+            if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
+                continue
+            for node in self.nodes.values():
+                here = [spot for spot in taken if spot.node == node.name]
+                assert not _has_room(node, here, demand), f"{view.job.id} fits {node.name}"
+
+
+def _has_room(node, spots, demand):
+    part = demand.parts[0]
+    free = Counter(
+        card.model
+        for number, card in enumerate(node.cards)
+        if card.state is CardState.OPEN
+        and (not demand.models or card.model in demand.models)
+        and sum(spot.part.share for spot in spots if number in spot.cards) + part.share <= WHOLE
+    )
+    return (
+        max(free.values(), default=0) >= part.cards
+        and sum(spot.part.cpu for spot in spots) + part.cpu <= node.cpu
+        and sum(spot.part.memory for spot in spots) + part.memory <= node.memory
+    )

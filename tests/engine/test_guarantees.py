@@ -1,0 +1,183 @@
+from giveway.model import reasons
+from giveway.model.reasons import Ground
+from giveway.policy.advice import fleet_warnings
+
+
+def test_owner_gets_lent_gpus_back(cluster):
+    cluster.add_nodes(1, gpus=8).guarantee(fraud=8)
+    sweep = cluster.run("research", 8, since="1h")
+    assert sweep.standing == "borrowing"
+
+    retrain = cluster.submit("fraud", 8)
+    cluster.settle()
+
+    assert retrain.running
+    assert sweep.preempted_for == retrain
+    assert sweep.ground is Ground.GUARANTEE
+
+
+def test_a_job_larger_than_its_guarantee_does_not_fight_back(cluster):
+    cluster.add_nodes(1, gpus=8).guarantee(a=3, b=5)
+    a1, b1 = cluster.run("a", 4), cluster.run("b", 1)
+
+    b2 = cluster.submit("b", 4)
+    cluster.settle()
+
+    assert cluster.evictions == [a1]
+    assert b1.running
+    assert b2.running
+    assert a1.waiting
+
+
+def test_one_teams_equal_jobs_do_not_evict_each_other(cluster):
+    cluster.add_nodes(1, gpus=2)
+    jobs = [cluster.submit("a", 1) for _ in range(4)]
+    cluster.advance("2d")
+
+    assert [job.running for job in jobs] == [True, True, False, False]
+    assert cluster.evictions == []
+
+
+def test_only_what_is_beyond_a_guarantee_is_taken(cluster):
+    cluster.add_nodes(1, gpus=6).guarantee(r=2, x=2, p=2)
+    p, x1, x2 = (cluster.run(team, 2, tier="experiment") for team in "pxx")
+
+    r = cluster.submit("r", 2)
+    cluster.settle()
+
+    assert cluster.evictions == [x2]
+    assert all(job.running for job in (p, x1, r))
+    assert fleet_warnings(cluster.engine.policy, cluster.engine.capacity) == []
+
+
+def test_guarantees_past_capacity_warn_and_change_nothing(cluster):
+    cluster.add_nodes(1, gpus=6).guarantee(r=2, x=2, p=4)
+    p, _, x2 = (cluster.run(team, 2, tier="experiment") for team in "pxx")
+
+    cluster.submit("r", 2)
+    cluster.settle()
+
+    assert cluster.evictions == [x2]
+    assert p.running
+    [warning] = fleet_warnings(cluster.engine.policy, cluster.engine.capacity)
+    assert "8 GPUs, which passes the capacity of 6" in warning
+
+
+def test_a_parents_guarantee_is_not_counted_twice(cluster):
+    cluster.add_nodes(1, gpus=2).guarantee(parent=1)
+    cluster.team("x", parent="parent", guarantee=1).team("y", parent="parent", guarantee=0)
+    y, x = cluster.run("y", tier="experiment"), cluster.run("x", tier="experiment")
+
+    z = cluster.submit("z")
+    cluster.settle()
+
+    assert cluster.evictions == [y]
+    assert x.running
+    assert z.running
+
+
+def test_siblings_have_first_call_on_an_unused_guarantee(cluster):
+    cluster.add_nodes(1, gpus=4).team("dept")
+    cluster.team("x", parent="dept", guarantee=4).team("y", parent="dept")
+    stranger = cluster.run("z", 4)
+
+    sibling = cluster.submit("y", 4, tier="experiment")
+    cluster.settle()
+    assert stranger.preempted_for == sibling
+    assert sibling.reason.guarantor == "dept"
+
+    owner = cluster.submit("x", 4, tier="experiment")
+    cluster.settle()
+    assert sibling.preempted_for == owner
+
+
+def test_a_higher_tier_takes_a_parents_remainder_from_a_sibling(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(dept=4)
+    cluster.team("x", parent="dept").team("y", parent="dept")
+    low = cluster.run("x", 4, tier="experiment")
+
+    high = cluster.submit("y", 4)
+    cluster.settle()
+
+    assert low.preempted_for == high
+
+
+def test_own_lower_tier_under_a_nearer_guarantee_stays(cluster):
+    """Were it displaced as a lower tier, it would come straight back as the nearer guarantee."""
+    cluster.add_nodes(1, gpus=4).guarantee(dept=8).team("x", parent="dept", guarantee=1)
+    low = cluster.run("x", 1, tier="experiment")
+
+    high = cluster.submit("x", 4)
+    cluster.settle()
+
+    assert cluster.evictions == []
+    assert low.running
+    assert high.waiting
+
+
+def test_a_guaranteed_job_displaces_its_own_teams_lower_tier(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=4)
+    low = cluster.run("a", 4, tier="experiment")
+
+    high = cluster.submit("a", 4)
+    cluster.settle()
+
+    assert low.preempted_for == high
+    assert low.ground is Ground.TIER
+
+
+def test_a_borrower_of_a_higher_tier_leaves_a_guaranteed_job_alone(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=4)
+    cluster.run("a", 4, tier="experiment")
+
+    borrower = cluster.submit("b", 1)
+    cluster.settle()
+
+    assert cluster.evictions == []
+    assert borrower.reason == reasons.NoRoom(1000, 0, "borrowing")
+
+
+def test_a_borrower_becomes_guaranteed_when_an_older_job_ends(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=2)
+    first, second = cluster.run("a", 2), cluster.run("a", 2)
+    assert second.standing == "borrowing"
+
+    cluster.finish(first)
+
+    assert second.standing == "guaranteed"
+
+
+def test_a_guarantee_by_model_reclaims_only_that_model(cluster):
+    cluster.add_nodes(1, gpus=4, model="A100").add_nodes(1, gpus=4, model="H100")
+    cluster.guarantee(a={"H100": 4})
+    on_a100, on_h100 = cluster.run("b", 4, models=["A100"]), cluster.run("b", 4, models=["H100"])
+
+    any_model = cluster.submit("a", 4)
+    cluster.settle()
+
+    assert on_h100.preempted_for == any_model
+    assert on_a100.running
+
+
+def test_free_gpus_of_another_model_are_borrowed_before_anyone_is_evicted(cluster):
+    cluster.add_nodes(1, gpus=4, model="A100").add_nodes(1, gpus=4, model="H100")
+    cluster.guarantee(a={"H100": 4})
+    cluster.run("b", 4, models=["H100"])
+
+    any_model = cluster.submit("a", 4)
+
+    assert any_model.standing == "borrowing"
+    assert cluster.evictions == []
+
+
+def test_outside_work_uses_up_its_teams_guarantee_and_is_never_evicted(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=2)
+    cluster.outside("a", "n0", [0, 1])
+    job = cluster.run("a", 2)
+    assert job.standing == "borrowing"
+
+    critical = cluster.submit("b", 4, tier="critical")
+    cluster.settle()
+
+    assert critical.waiting
+    assert cluster.evictions == []

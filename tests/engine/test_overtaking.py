@@ -1,0 +1,126 @@
+import pytest
+
+from giveway.model import reasons
+from giveway.model.reasons import Ground
+
+
+def keep_arriving(cluster, span_hours, team, **traits):
+    jobs = []
+    for _ in range(span_hours * 6):
+        jobs.append(cluster.submit(team, 1, duration="25m", **traits))
+        cluster.advance("10m")
+    return jobs
+
+
+@pytest.mark.parametrize("checkpoint", ["on-notice", "never"])
+@pytest.mark.parametrize(
+    ("small_team", "guarantee"), [("a", 0), ("a", 2), ("a", 3), ("a", 4), ("b", 0)]
+)
+def test_a_large_job_starts_soon_after_max_overtake(cluster, small_team, guarantee, checkpoint):
+    cluster.add_nodes(1, gpus=4).guarantee(a=guarantee)
+    keep_arriving(cluster, 1, small_team, checkpoint=checkpoint)
+    big = cluster.submit("a", 4, duration="1h")
+
+    small = keep_arriving(cluster, 9, small_team, checkpoint=checkpoint)
+
+    assert small[0].starts == [small[0].job.submitted_at], "small jobs fill gaps"
+    assert big.starts[0] - big.job.submitted_at <= 6.5 * 3600
+    assert big.outcome == "finished"
+    assert big.notices == []
+
+
+def test_an_overdue_job_that_cannot_come_to_fit_holds_nothing(cluster):
+    cluster.add_nodes(1, gpus=8).guarantee(service=1)
+    service = cluster.run("service", 1)
+    big = cluster.submit("a", 8)
+
+    small = keep_arriving(cluster, 8, "a")
+
+    assert all(job.starts == [job.job.submitted_at] for job in small)
+    assert big.reason == reasons.OverdueBlocked((service.id,))
+
+
+@pytest.fixture
+def overdue(cluster):
+    """A large job is overdue, and waits for an equal that was there before it."""
+    cluster.add_nodes(1, gpus=4)
+    earlier = cluster.run("b", 1, time_limit="10h", since=0)
+    big = cluster.submit("a", 4)
+    overtaker = cluster.run("c", 1, since="6h")
+    return big, earlier, overtaker
+
+
+def test_gpus_are_kept_and_nobody_is_evicted_until_it_can_be_placed(cluster, overdue):
+    big, earlier, overtaker = overdue
+    assert big.reason == reasons.Overdue((earlier.id,))
+    assert cluster.submit("d", 1).reason == reasons.KeptForAnother(big.id)
+    assert cluster.submit("a", 1).reason == reasons.HeldBack(big.id)
+    assert overtaker.running
+
+    cluster.finish(earlier)
+    cluster.advance("30s")
+
+    assert overtaker.ground is Ground.OVERDUE
+    assert big.running
+
+
+def test_kept_gpus_are_lent_to_work_that_will_be_gone_in_time(cluster, overdue):
+    assert cluster.submit("d", 1, time_limit="5h").waiting
+    assert cluster.submit("d", 1, time_limit="3h").running
+
+
+def test_nothing_is_kept_against_a_higher_rank(cluster, overdue):
+    cluster.guarantee(owner=1)
+
+    assert cluster.submit("owner", 1, tier="experiment").running
+
+
+def test_cancelling_an_overdue_job_releases_what_was_kept(cluster, overdue):
+    kept_out, held_back = cluster.submit("d", 1), cluster.submit("a", 1)
+
+    cluster.cancel(overdue[0])
+
+    assert kept_out.running
+    assert held_back.running
+
+
+def test_fair_share_does_not_undo_an_overdue_start(cluster):
+    cluster.add_nodes(1, gpus=4).team("b", weight=100)
+    keep_arriving(cluster, 1, "b")
+    big = cluster.submit("a", 4)
+    keep_arriving(cluster, 12, "b")
+
+    assert len(big.starts) == 1
+    assert big.running
+
+
+def test_small_jobs_do_not_keep_a_large_one_behind_its_teams_limit(cluster):
+    cluster.add_nodes(2, gpus=4).team("a", limit=4)
+    keep_arriving(cluster, 1, "a")
+    big = cluster.submit("a", 4, duration="1h")
+
+    keep_arriving(cluster, 7, "a")
+
+    assert big.starts[0] - big.job.submitted_at <= 6.5 * 3600
+
+
+def test_jobs_on_another_model_neither_overtake_nor_are_held_back(cluster):
+    cluster.add_nodes(1, gpus=4, model="H100").add_nodes(1, gpus=4, model="T4")
+    cluster.run("b", 1, models=["H100"])
+    big = cluster.submit("a", 4, models=["H100"])
+
+    small = keep_arriving(cluster, 8, "a", models=["T4"])
+
+    assert big.view.overdue_at is None
+    assert all(job.starts == [job.job.submitted_at] for job in small)
+
+
+def test_two_overdue_jobs_do_not_deadlock(cluster):
+    cluster.add_nodes(3, gpus=2)
+    for _ in range(3):
+        cluster.submit("c", 1, duration="8h")
+    gangs = [cluster.submit(team, 2, parts=3, duration="1h") for team in "ab"]
+
+    keep_arriving(cluster, 11, "c")
+
+    assert [gang.outcome for gang in gangs] == ["finished", "finished"]

@@ -1,0 +1,98 @@
+from giveway.model import reasons
+from giveway.model.resources import CardState
+
+
+def test_small_jobs_pack_and_leave_whole_nodes_whole(cluster):
+    cluster.add_nodes(3, gpus=4)
+
+    jobs = [cluster.submit("a", 1) for _ in range(4)]
+
+    assert len({job.nodes[0] for job in jobs}) == 1
+
+
+def test_a_spot_is_chosen_to_leave_room_for_the_shapes_that_keep_coming(cluster):
+    cluster.add_nodes(2, gpus=4)
+    for _ in range(15):
+        cluster.finish(cluster.submit("a", 2))
+    cluster.outside("x", "n0", [0, 1])
+    cluster.outside("x", "n1", [0])
+
+    assert cluster.submit("a", 1).nodes == ["n1"], "the fullest node would strand a pair"
+
+
+def test_cpu_heavy_work_does_not_strand_gpus(cluster):
+    cluster.add_nodes(1, gpus=4, cpus=8).add_nodes(1, gpus=1, cpus=64)
+    for _ in range(7):
+        cluster.finish(cluster.submit("a", 1, cpus=2))
+
+    assert cluster.submit("a", 0, cpus=8).nodes == ["n1"]
+
+
+def test_a_gang_starts_whole_or_not_at_all(cluster):
+    cluster.add_nodes(3, gpus=4)
+    blocker = cluster.run("a", 1)
+
+    gang = cluster.submit("a", 4, parts=3)
+    assert gang.waiting
+
+    cluster.finish(blocker)
+    assert gang.nodes == ["n0", "n1", "n2"]
+
+
+def test_parts_that_may_share_a_node_do(cluster):
+    cluster.add_nodes(2, gpus=4)
+    low = cluster.run("b", 4, parts=2)
+
+    gang = cluster.submit("a", 2, parts=4, apart=False, tier="critical")
+    cluster.advance("30s")
+
+    assert low.preempted_for == gang
+    assert gang.nodes == ["n0", "n0", "n1", "n1"]
+
+
+def test_scattered_gpus_are_named_as_the_cause(cluster):
+    cluster.add_nodes(2, gpus=4)
+    cluster.run("a", 3, parts=2)
+
+    assert cluster.submit("a", 2).reason == reasons.Scattered()
+
+
+def test_a_job_mixes_models_only_if_no_one_model_can_hold_it(cluster):
+    cluster.add_nodes(1, gpus=4, model=["A", "B", "A", "B"])
+
+    pair = cluster.submit("a", 2)
+    assert pair.placement[0].cards == (0, 2)
+
+    cluster.finish(pair)
+    assert cluster.submit("a", 3).running
+
+
+def test_shares_never_pass_a_card(cluster):
+    cluster.add_nodes(1, gpus=1)
+
+    jobs = [cluster.submit("a", 1, share=0.044) for _ in range(24)]
+
+    assert sum(job.running for job in jobs) == 22
+
+
+def test_node_labels_constrain_placement_and_victims(cluster):
+    cluster.add_nodes(1, gpus=1).add_nodes(1, gpus=1, labels=(("rack", "r2"),))
+    in_rack = cluster.run("b", labels=(("rack", "r2"),))
+    cluster.run("b", tier="experiment")
+
+    cluster.submit("a", tier="critical", labels=(("rack", "r2"),))
+
+    assert cluster.evictions == [in_rack]
+
+
+def test_a_drained_card_finishes_its_job_and_takes_no_other(cluster):
+    cluster.add_nodes(1, gpus=1)
+    first, second = cluster.run("a"), cluster.submit("a")
+
+    cluster.set_cards("n0", {0}, CardState.DRAINED)
+    assert first.running
+    cluster.finish(first)
+    assert second.reason == reasons.CardsClosed(1000)
+
+    cluster.set_cards("n0", {0}, CardState.OPEN)
+    assert second.running

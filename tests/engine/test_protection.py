@@ -1,0 +1,116 @@
+from giveway.model import decisions, reasons
+from giveway.model.reasons import Ground
+
+
+def test_a_protected_job_waits_for_nothing_but_the_save(cluster):
+    cluster.add_nodes(1, gpus=8)
+    victim = cluster.run("b", 8, since="1s")
+
+    critical = cluster.submit("a", 1, tier="critical")
+    cluster.advance("30s")
+
+    assert victim.preempted_for == critical
+    assert critical.running
+
+
+def test_protected_jobs_do_not_displace_each_other(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(b=4)
+    first = cluster.run("a", 4, tier="critical")
+
+    second = cluster.submit("b", 4, tier="critical")
+    cluster.advance("7d")
+
+    assert first.running
+    assert second.waiting
+
+
+def test_another_teams_guaranteed_job_goes_only_as_a_last_resort(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(b=2)
+    cheap_but_guaranteed = cluster.run("b", 2, tier="experiment")
+    dear_borrower = cluster.run("c", 2, checkpoint="never", since="5d")
+
+    cluster.submit("a", 2, tier="critical")
+    cluster.settle()
+    assert cluster.evictions == [dear_borrower]
+
+    cluster.submit("a", 2, tier="critical")
+    assert cheap_but_guaranteed.ground is Ground.LAST_RESORT
+
+
+def test_a_job_beyond_the_cap_runs_unprotected_and_says_so(cluster):
+    cluster.add_nodes(1, gpus=4).team("a", protected=2)
+    within, beyond = (cluster.run("a", 2, tier="critical") for _ in range(2))
+    assert within.standing == "protected"
+    assert beyond.reason.over_cap
+
+    other = cluster.submit("b", 2, tier="critical")
+    cluster.settle()
+
+    assert beyond.preempted_for == other
+
+
+def test_a_job_beyond_the_cap_is_protected_once_there_is_room(cluster):
+    cluster.add_nodes(1, gpus=4).team("a", protected=2)
+    within, beyond = (cluster.run("a", 2, tier="critical") for _ in range(2))
+
+    cluster.finish(within)
+
+    assert beyond.standing == "protected"
+    assert isinstance(cluster.decisions[-1], decisions.Protect)
+
+
+def test_a_serving_job_beyond_the_cap_waits(cluster):
+    cluster.add_nodes(1, gpus=4).team("a", protected=2)
+    within = cluster.run("a", 2, tier="critical")
+
+    service = cluster.submit("a", 1, tier="critical", serving=True)
+    assert service.reason == reasons.AtProtectedCap("a", 2000)
+
+    cluster.finish(within)
+    assert service.standing == "protected"
+
+
+def test_a_lowered_cap_takes_no_protection_away(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 4, tier="critical")
+
+    cluster.team("a", protected=0)
+
+    assert job.standing == "protected"
+
+
+def test_a_closed_cap_is_closed_to_jobs_without_gpus(cluster):
+    cluster.add_nodes(1, gpus=4, cpus=8).policy(team_defaults={"protected": 0})
+    cluster.guarantee(b=4).run("b", 4, cpus=8)
+
+    cluster.submit("a", 0, cpus=8, tier="critical")
+    cluster.settle()
+
+    assert cluster.evictions == []
+
+
+def test_a_parents_cap_covers_its_children_together(cluster):
+    cluster.add_nodes(1, gpus=8).team("dept", protected=2)
+    cluster.team("x", parent="dept").team("y", parent="dept")
+
+    jobs = [cluster.run(team, 2, tier="critical") for team in "xy"]
+
+    assert [job.standing for job in jobs] == ["protected", "borrowing"]
+
+
+def test_raising_a_waiting_jobs_tier_lets_it_displace(cluster):
+    cluster.add_nodes(1, gpus=4)
+    running, waiting = cluster.run("a", 4), cluster.submit("b", 4)
+
+    cluster.amend(waiting, tier="critical")
+
+    assert running.preempted_for == waiting
+
+
+def test_lowering_a_running_jobs_tier_ends_its_protection(cluster):
+    cluster.add_nodes(1, gpus=4)
+    first, second = cluster.run("a", 4, tier="critical"), cluster.submit("b", 4, tier="critical")
+
+    cluster.amend(first, tier="standard")
+
+    assert first.preempted_for == second

@@ -1,0 +1,171 @@
+"""Random stories. The harness checks the invariants at every step, and that evictions end.
+
+The seed is fixed. Set GIVEWAY_TEST_SEED and GIVEWAY_TEST_STORIES to search further.
+"""
+
+import os
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from giveway.model import events
+from giveway.model.resources import CardState
+from tests.engine.harness import Cluster
+
+TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
+TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
+SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])
+
+by_model = st.fixed_dictionaries({"A": st.integers(0, 4), "B": st.integers(0, 4)})
+nodes = st.fixed_dictionaries(
+    {
+        "gpus": st.sampled_from([2, 4, 4]),
+        "model": st.sampled_from(["A", "A", "B", ["A", "B", "B"]]),
+        "cpus": st.sampled_from([None, 8]),
+        "memory": st.sampled_from([None, 8]),
+    }
+)
+team_rules = st.fixed_dictionaries(
+    {},
+    optional={
+        "guarantee": st.integers(0, 5) | by_model,
+        "weight": st.sampled_from([0.5, 3, {"A": 2, "B": 1}]),
+        "protected": st.integers(0, 4),
+    },
+)
+ceilings = st.sampled_from(
+    [{}] * 6 + [{"limit": 8}, {"limit": {"A": 4}}, {"lending_limit": 0}, {"lending_limit": 2}]
+)
+timings = st.fixed_dictionaries(
+    {},
+    optional={
+        "min_runtime": st.just(0),
+        "patience": st.sampled_from([0, 60]),
+        "max_overtake": st.sampled_from([0, 600]),
+        "grace": st.sampled_from([0, 10]),
+    },
+)
+jobs = st.fixed_dictionaries(
+    {
+        "team": st.sampled_from(TEAMS),
+        "gpus": st.sampled_from([1, 1, 1, 2, 2, 3, 4, 0]),
+        "parts": st.sampled_from([1, 1, 1, 1, 2, 3]),
+        "tier": TIERS,
+        "checkpoint": st.sampled_from(["on-notice", "on-notice", "10m", "never"]),
+        "user": st.sampled_from(["u", "v"]),
+    },
+    optional={
+        "models": st.sampled_from([["A"], ["B"], ["A", "B"]]),
+        "duration": SPANS,
+        "cpus": st.sampled_from([0, 0, 1, 5]),
+        "memory": st.sampled_from([0, 0, 1, 5]),
+    },
+)
+oddities = st.sampled_from(
+    [{}] * 12
+    + [
+        {"share": 0.4},
+        {"apart": False},
+        {"interactive": True},
+        {"serving": True},
+        {"exits": False},
+        {"time_limit": 900},
+        {"grace": 500},
+    ]
+)
+
+
+@st.composite
+def team_trees(draw):
+    teams = {name: draw(team_rules) | draw(ceilings) for name in ["top", "dept", *"xyzw"]}
+    for name, parents in [("dept", ["top"]), *((name, ["dept", "top"]) for name in "xyzw")]:
+        if parent := draw(st.sampled_from([None, *parents])):
+            teams[name]["parent"] = parent
+    return teams
+
+
+class Stories(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.cluster = Cluster()
+
+    def live(self):
+        return [story for story in self.cluster.jobs.values() if story.view]
+
+    def held(self):
+        return [story for story in self.live() if story.placement]
+
+    @initialize(fleet=st.lists(nodes, min_size=1, max_size=3), teams=team_trees(), timing=timings)
+    def build(self, fleet, teams, timing):
+        for node in fleet:
+            self.cluster.add_nodes(1, **node)
+        self.cluster.policy(teams=teams, preemption=timing)
+
+    @rule(batch=st.lists(st.tuples(jobs, oddities, st.integers(1, 3)), min_size=1, max_size=3))
+    def submit(self, batch):
+        made = [self.cluster.make(**job, **odd) for job, odd, n in batch for _ in range(n)]
+        self.cluster.send(*(events.Submitted(story.job) for story in made))
+
+    @rule(job=jobs, span=SPANS)
+    def submit_and_wait(self, job, span):
+        self.cluster.submit(**job)
+        self.cluster.advance(span)
+
+    @rule(span=SPANS)
+    def wait(self, span):
+        self.cluster.advance(span)
+
+    @precondition(held)
+    @rule(data=st.data(), what=st.sampled_from(["finish", "finish", "save"]))
+    def hear_from_a_job(self, data, what):
+        story = data.draw(st.sampled_from(self.held()))
+        if what == "finish":
+            self.cluster.finish(story)
+        else:
+            self.cluster.send(events.Saved(story.id, self.cluster.now, story.interrupted))
+
+    @precondition(live)
+    @rule(data=st.data(), tier=st.none() | TIERS)
+    def cancel_or_change_tier(self, data, tier):
+        story = data.draw(st.sampled_from(self.live()))
+        if tier:
+            self.cluster.amend(story, tier)
+        else:
+            self.cluster.cancel(story)
+
+    @rule(data=st.data(), what=st.sampled_from([*CardState, "outside", "policy"]))
+    def disturb(self, data, what):
+        node = data.draw(st.sampled_from(sorted(self.cluster.nodes)))
+        card = data.draw(st.integers(0, 1))
+        if what == "policy":
+            self.cluster.policy(teams=data.draw(team_trees()))
+        elif what == "outside":
+            self.cluster.outside(data.draw(st.sampled_from(TEAMS)), node, [card])
+        else:
+            self.cluster.set_cards(node, {card}, what)
+
+    def teardown(self):
+        self.cluster.settle()
+
+
+def test_invariants_hold_and_evictions_come_to_an_end():
+    run_state_machine_as_test(
+        seed(int(os.environ.get("GIVEWAY_TEST_SEED", "1")))(Stories),
+        settings=settings(
+            max_examples=int(os.environ.get("GIVEWAY_TEST_STORIES", "300")),
+            stateful_step_count=40,
+            deadline=None,
+            database=None,
+            # Shrinking a long story takes many minutes.
+            phases=[Phase.generate],
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
