@@ -120,7 +120,7 @@ def test_past_use_survives_a_policy_change_and_a_new_engine(cluster):
     engine = Engine(cluster.engine.policy)
     a, b = cluster.make("a").job, cluster.make("b").job
     batch = [events.NodeChanged(cluster.nodes["n0"]), events.Submitted(a), events.Submitted(b)]
-    engine.handle(cluster.now, [*batch, cluster.engine.memory()])
+    engine.handle(cluster.now, [*batch, cluster.engine.memory(cluster.now)])
 
     assert engine.job(b.id).phase == "running"
 

@@ -53,7 +53,7 @@ def awaited_by(state: State, claimant: Entry) -> list[Entry]:
                 room = adjusted(room, held, +1)
         awaited.update(dict.fromkeys(on_its_cards if holds(room, spot) else leaving))
     if not awaited and not can_start(state, claimant):
-        leaving = [entry for entry in state.entries.values() if entry.phase is Phase.STOPPING]
+        leaving = list(state.stopping)
         limits = claimant.team.limited_by
         return [e for e in leaving if any(team in e.team.lineage for team in limits)] or leaving
     return list(awaited)
@@ -67,6 +67,8 @@ def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
         if not holds(room, spot) or any(host.open_models[card] is None for card in spot.cards):
             return False
         rooms[host] = adjusted(room, spot, -1)
+    if held and not state.stopping:
+        return True  # Its quota was checked on paper, and nothing more is held than is on paper.
     return state.quota_trial(entry, entry.usage, held).obstacle() is None
 
 

@@ -53,7 +53,7 @@ class Engine:
     def set_policy(self, now: float, policy: Policy) -> list[Decision]:
         state = self.state
         state.now = max(state.now, now)
-        memory = self.memory()
+        memory = self.memory(now)
         state.replace_policy(policy)
         self._claims_in_doubt = True
         return self.handle(now, [memory])
@@ -86,8 +86,8 @@ class Engine:
     def teams(self) -> list[views.TeamView]:
         return views.view_teams(self.state)
 
-    def memory(self) -> events.Memory:
-        state, now = self.state, self.state.now
+    def memory(self, now: float) -> events.Memory:
+        state, now = self.state, max(now, self.state.now)
         teams = state.teams.by_name.values()
         return events.Memory(
             at=now,

@@ -32,6 +32,7 @@ class State:
         self.entries: dict[str, Entry] = {}
         self.placed: dict[Entry, None] = {}
         self.claims: dict[Entry, None] = {}
+        self.stopping: dict[Entry, None] = {}
         self.just_evicted_for: set[Entry] = set()
         """Claimants whose notices have not left the engine yet. Their claims must stand."""
         self.keeps: dict[Entry, Keep] = {}
@@ -96,10 +97,11 @@ class State:
             sign = +1 if phase in HELD else -1
             self.cluster.book(entry, sign, held=True)
             self.teams.book_held(entry, sign)
-        if phase is Phase.CLAIMING:
-            self.claims[entry] = None
-        else:
-            self.claims.pop(entry, None)
+        for members, of_phase in ((self.claims, Phase.CLAIMING), (self.stopping, Phase.STOPPING)):
+            if phase is of_phase:
+                members[entry] = None
+            else:
+                members.pop(entry, None)
         if phase in (Phase.WAITING, Phase.CLAIMING):
             self.unannounced[entry] = None
         if phase is Phase.CLOSED:

@@ -11,6 +11,10 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     """Warnings that depend on the GPUs that there really are."""
+    return [*overdrawn_fleet(policy, capacity), *_unknown_models(policy, capacity)]
+
+
+def overdrawn_fleet(policy: Policy, capacity: Amounts) -> list[str]:
     warnings = []
     roots = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
     for model, has in capacity.items():
@@ -20,6 +24,11 @@ def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
                 f"guarantees add up to {show_gpus(promised, model)}, which passes the capacity "
                 f"of {has / WHOLE:g}, so they cannot all be met at once."
             )
+    return warnings
+
+
+def _unknown_models(policy: Policy, capacity: Amounts) -> list[str]:
+    warnings = []
     models = [model for model in capacity if model not in (ALL_MODELS, "")]
     for name, team in policy.teams.items():
         named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
