@@ -1,0 +1,136 @@
+import itertools
+import shlex
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from giveway.cli.arguments import add_json
+from giveway.cli.output import print_json, print_table, ranges
+from giveway.protocol.client import ask
+from giveway.protocol.home import find_home
+from giveway.protocol.units import count_of, show_duration, show_memory
+
+Report = dict[str, Any]
+
+_STATE_ORDER = {"running": 0, "stopping": 0, "waiting": 1}
+_LONGEST_LABEL = 24
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="list every job that has ended")
+    add_json(parser)
+
+
+def main(arguments: Namespace) -> int:
+    status = ask(find_home(), "status", all=arguments.all)
+    if arguments.json:
+        print_json(status)
+        return 0
+    server, gpus = status["server"], status["gpus"]
+    free = sum(_holder(gpu) == "free" for gpu in gpus)
+    total = count_of(len(gpus), "virtual GPU" if server["virtual"] else "GPU")
+    print(f"{total}, {free} free. Policy: {server['policy'] or 'the defaults'}.")
+    for problem in status["problems"]:
+        print(f"Warning: {problem}")
+    for show, rows in ((_print_gpus, gpus), (_print_teams, status["teams"])):
+        if rows:
+            print()
+            show(rows)
+    print()
+    _print_jobs(status["jobs"], server["now"])
+    return 0
+
+
+def _holder(gpu: Report) -> str:
+    holders = [f"job {job}" for job in gpu["jobs"]]
+    holders += [
+        f"{use['user']} outside Giveway (pid {', '.join(map(str, use['pids']))})"
+        for use in gpu["outside"]
+    ]
+    if gpu["state"] != "open":
+        holders.append(f"unusable: {gpu['fault']}" if gpu["fault"] else gpu["state"])
+    return ", ".join(holders) or "free"
+
+
+def _print_gpus(gpus: list[Report]) -> None:
+    if gpus[0]["virtual"]:
+        alike = itertools.groupby(gpus, key=_holder)
+        rows = [(ranges([gpu["index"] for gpu in run]), "virtual", holder) for holder, run in alike]
+        print_table(["GPU", "MODEL", "HELD BY"], rows, wrap=1)
+        return
+    print_table(
+        ["GPU", "MODEL", "BUSY>", "MEMORY>", "HELD BY"],
+        (
+            (
+                gpu["index"],
+                gpu["model"],
+                None if gpu["utilisation"] is None else f"{gpu['utilisation']}%",
+                gpu["memory_mib"]
+                and f"{show_memory(gpu['memory_used_mib'])} of {show_memory(gpu['memory_mib'])}",
+                _holder(gpu),
+            )
+            for gpu in gpus
+        ),
+        wrap=1,
+    )
+
+
+def _quota(quota: float | dict[str, float] | None) -> object:
+    return (
+        ", ".join(f"{n} {model}" for model, n in quota.items())
+        if isinstance(quota, dict)
+        else quota
+    )
+
+
+def _print_teams(teams: list[Report]) -> None:
+    print_table(
+        ["TEAM", "USED>", "GUARANTEE>", "BORROWED>", "LIMIT>", "PROTECTED>"],
+        (
+            (
+                team["name"] + (f" (in {team['parent']})" if team["parent"] else ""),
+                f"{team['used']}"
+                + (f" ({team['over_limit']} over limit)" * bool(team["over_limit"])),
+                _quota(team["guarantee"]),
+                team["borrowed"],
+                _quota(team["limit"]),
+                f"{team['protected']}"
+                + ("" if team["protected_cap"] is None else f" of {team['protected_cap']}"),
+            )
+            for team in teams
+        ),
+    )
+
+
+def _print_jobs(jobs: list[Report], now: float) -> None:
+    if not jobs:
+        print("No jobs. Submit one with: giveway run -- COMMAND")
+        return
+    print_table(
+        ["JOB", "NAME", "USER", "TEAM", "TIER", "GPUS>", "STATE", "FOR>", "DETAIL"],
+        (
+            (
+                job["id"],
+                _label(job),
+                *(job[key] for key in ("user", "team", "tier", "gpus", "state")),
+                show_duration(now - (job["ended_at"] or job["waiting_since"] or job["started_at"])),
+                _detail(job),
+            )
+            for job in sorted(jobs, key=lambda job: _STATE_ORDER.get(job["state"], 2))
+        ),
+        wrap=1,
+    )
+
+
+def _label(job: Report) -> str | None:
+    label = job["name"] or (job["command"] and " ".join(shlex.join(job["command"]).split()))
+    return (
+        label if not label or len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 3] + "..."
+    )
+
+
+def _detail(job: Report) -> str:
+    if job["exit_code"] is not None:
+        return f"exit code {job['exit_code']}"
+    if job["state"] == "running":
+        return f"{job['standing']}{', unprotected: beyond the cap' if job['over_cap'] else ''}"
+    return str(job["reason"]["text"])

@@ -1,0 +1,75 @@
+"""The `giveway` command. Only the module of the command asked for is imported, for a fast start."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import giveway
+from giveway.protocol.errors import UserError, suggest
+
+COMMANDS = {
+    "run": "run a command on GPUs",
+    "status": "show the GPUs, the teams and the queue",
+    "why": "explain why a job waits, runs or stopped",
+    "logs": "print a job's output",
+    "wait": "wait for a job to end, and exit with its exit code",
+    "cancel": "cancel jobs",
+    "update": "change a job's tier or time limit",
+    "serve": "schedule this machine's GPUs",
+    "drain": "keep new jobs off GPUs",
+    "stop": "stop the server, leaving its jobs running",
+    "check": "check a policy file",
+    "simulate": "replay a trace of jobs under a policy, beside baselines",
+    "demo": "watch an experiment give way to critical work, on virtual GPUs",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(
+            f"{message.removeprefix('argument ').rstrip('.')}. See '{self.prog} --help'."
+        )
+
+
+def _overview() -> str:
+    lines = [f"  {name:<10}{summary}" for name, summary in COMMANDS.items()]
+    return "\n".join(
+        [
+            "usage: giveway COMMAND [OPTIONS]\n",
+            "Giveway runs the GPU work that matters most first, and has other work give way.\n",
+            *lines,
+            "\n'giveway COMMAND --help' lists a command's options; --version prints the version.",
+        ]
+    )
+
+
+def _dispatch(words: list[str]) -> int:
+    name = words[0] if words else "help"
+    if name in ("help", "-h", "--help", "--version"):
+        print(f"giveway {giveway.__version__}" if name == "--version" else _overview())
+        return 0
+    if name not in COMMANDS:
+        raise UserError(f"there is no command '{name}'. {suggest(name, COMMANDS)}")
+    command = importlib.import_module(f"giveway.cli.commands.{name}")
+    summary = COMMANDS[name][0].upper() + COMMANDS[name][1:] + "."
+    parser = _Parser(prog=f"giveway {name}", description=summary, allow_abbrev=False)
+    command.add_arguments(parser)
+    exit_code: int = command.main(parser.parse_args(words[1:]))
+    sys.stdout.flush()
+    return exit_code
+
+
+def main() -> int:
+    try:
+        return _dispatch(sys.argv[1:])
+    except UserError as error:
+        print(f"giveway: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Or Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

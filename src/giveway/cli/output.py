@@ -1,0 +1,62 @@
+"""Printing. Standard output carries results; Giveway's own remarks go to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def remark(text: str) -> None:
+    print(f"giveway: {text}", file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        remark(f"warning: {warning}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: int = 0) -> None:
+    """A header that ends in `>` is set right. Only the last `wrap` columns are ever wrapped."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, header in enumerate(headers):
+        table.add_column(
+            Text(header.removesuffix(">")),
+            justify="right" if header.endswith(">") else "left",
+            no_wrap=number < len(headers) - wrap,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(Text(_plain(cell)) for cell in row))
+    console = Console(highlight=False)
+    unbounded = console.options.update(width=10_000)
+    natural = console.measure(table, options=unbounded).maximum
+    # A table that does not fit is better left for the terminal to wrap than cut short.
+    columns = table.columns[len(headers) - wrap :]
+    slack = sum(max(0, max((len(str(c)) for c in col.cells), default=0) - 24) for col in columns)
+    console.width = max(console.width, natural - slack) if console.is_terminal else natural
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _plain(cell: object) -> str:
+    text = "-" if cell is None else str(cell)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """As in `0-3,6`."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)

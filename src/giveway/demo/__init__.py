@@ -1,0 +1,1 @@
+"""`giveway demo`: a real server and real processes, on virtual GPUs."""

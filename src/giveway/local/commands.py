@@ -1,0 +1,140 @@
+"""The requests that change something."""
+
+import os
+
+from msgspec.structs import replace
+
+from giveway.engine.admission import tier_for, time_limit_for
+from giveway.local import requests
+from giveway.local.callers import Caller
+from giveway.local.driver import Driver
+from giveway.model import events
+from giveway.model.job import Checkpointing, Job
+from giveway.model.reasons import FitsNoNode, LargerThanLimit, Reason
+from giveway.model.resources import WHOLE, Demand, Part
+from giveway.protocol.errors import UserError
+from giveway.protocol.units import count_of, show_duration, show_memory
+from giveway.store.ledger import LedgerError
+from giveway.store.records import JobRecord
+
+
+class Commands:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._journal, self._loop = driver, driver.journal, driver.loop
+        # Folders can outlast their database, and a new job must never inherit one.
+        jobs = driver.home.jobs
+        folders = [int(n) for n in (os.listdir(jobs) if jobs.is_dir() else ()) if n.isdecimal()]
+        self._last_serial = max([self._journal.ledger.last_serial(), *folders])
+
+    def find(self, job_id: str) -> JobRecord:
+        record = self._journal.find(job_id)
+        if record is None:
+            raise UserError(f"there is no job '{job_id}'. 'giveway status --all' lists them.")
+        return record
+
+    def submit(self, caller: Caller, request: requests.Submit) -> tuple[JobRecord, list[str]]:
+        token = f"{caller.uid}:{request.token}"
+        if repeated := self._journal.ledger.job_with_token(token):
+            return self.find(repeated.id), []
+        policy, serial = self._loop.engine.policy, self._last_serial + 1
+        team, warnings = caller.team(policy, request.team)
+        tier = tier_for(policy, team, request.tier)
+        try:
+            checkpointing = Checkpointing.parse(request.checkpoint)
+        except ValueError as error:
+            raise UserError(f"--checkpoint: {error}") from None
+        job = Job(
+            id=str(serial),
+            team=team,
+            user=caller.name,
+            tier=tier.name,
+            demand=Demand((Part(request.gpus, WHOLE, request.cpu, request.memory),)),
+            submitted_at=self._driver.clock.now(),
+            checkpointing=checkpointing,
+            grace=request.grace,
+            time_limit=time_limit_for(tier, request.time_limit),
+            interactive=request.interactive,
+            requeue=request.requeue,
+            serving=request.serving,
+        )
+        if reason := self._loop.engine.why_never(job):
+            raise UserError(self._refusal(reason))
+        fields = ("command", "folder", "umask", "signal", "time_limit")
+        record = JobRecord(
+            id=job.id,
+            serial=serial,
+            token=token,
+            name=request.name,
+            uid=caller.uid,
+            spec=job,
+            launch={"gid": caller.gid} | {field: getattr(request, field) for field in fields},
+            environment=request.environment,
+            waiting_since=job.submitted_at,
+        )
+        try:
+            self._journal.accept(record)
+        except LedgerError as error:
+            raise UserError(
+                f"the job was not accepted, because {self._driver.home.database} cannot be "
+                f"written ({error}). Free some space there, and submit it again."
+            ) from None
+        self._last_serial = serial
+        self._loop.step([events.Submitted(job)])
+        return record, warnings
+
+    def _refusal(self, reason: Reason) -> str:
+        machine = self._driver.machine
+        problem = f"the job {reason.describe(0)}."
+        if isinstance(reason, LargerThanLimit):
+            return f"{problem} Lower --gpus, or raise teams.{reason.team}.limit in the policy."
+        if isinstance(reason, FitsNoNode):
+            has = f"{count_of(machine.cpu / WHOLE, 'CPU')} and {show_memory(machine.memory)}"
+            return f"{problem} This machine has {has}: lower --cpus or --memory."
+        if not machine.slots:
+            return (
+                f"{machine.problem or 'no NVIDIA GPU was found on this machine.'} Use --gpus 0, "
+                "or try Giveway out with 'giveway serve --virtual-gpus 4'."
+            )
+        has = count_of(len(machine.slots), "virtual GPU" if machine.virtual else "GPU")
+        return f"{problem} This machine has {has}: set --gpus to {len(machine.slots)} or fewer."
+
+    def cancel(self, caller: Caller, request: requests.Cancel) -> JobRecord:
+        record = self.find(request.job)
+        caller.must_own(record, "cancel it")
+        if record.ended_at is None:
+            self._loop.step([events.CancelRequested(record.id, caller.name)])
+        return record
+
+    def update(self, caller: Caller, request: requests.Update) -> JobRecord:
+        record = self.find(request.job)
+        caller.must_own(record, "change it")
+        if record.ended_at is not None:
+            raise UserError(f"job {record.id} has ended ({record.state}). Submit it again instead.")
+        tier = tier_for(
+            self._loop.engine.policy, record.spec.team, request.tier or record.spec.tier
+        )
+        asked = request.time_limit or record.launch["time_limit"]
+        limit, run = time_limit_for(tier, asked), self._journal.runs.get(record.id)
+        if (
+            run
+            and limit
+            and not request.time_limit
+            and run.started_at + limit < self._driver.clock.now()
+        ):
+            raise UserError(
+                f"job {record.id} is past the {show_duration(limit)} that it would get in tier "
+                f"'{tier.name}', and would be stopped. Give --time-limit too, if you mean it."
+            )
+        record.spec = replace(record.spec, tier=tier.name, time_limit=limit)
+        record.launch["time_limit"] = asked
+        self._journal.changed(record)
+        self._loop.step([events.Amended(record.id, tier.name, limit)])
+        return record
+
+    def drain(self, caller: Caller, request: requests.Drain) -> None:
+        caller.must_be_admin("drain a GPU")
+        slots = self._driver.machine.slots
+        for number in request.gpus:
+            if not 0 <= number < len(slots):
+                raise UserError(f"there is no GPU {number}. 'giveway status' lists their numbers.")
+        self._driver.set_drained([slots[number].device for number in request.gpus], request.drained)

@@ -1,0 +1,184 @@
+"""Carrying out the engine's decisions with real processes, and telling it what becomes of them."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+
+from msgspec.structs import replace
+
+from giveway.local.machine import NODE, Machine
+from giveway.local.outside import OutsideUse
+from giveway.local.run import Ending, Run
+from giveway.model import decisions, events
+from giveway.model.reasons import Cancelled
+from giveway.model.resources import Spot
+from giveway.protocol.home import Home
+from giveway.protocol.units import show_duration
+from giveway.service.clock import Clock
+from giveway.service.journal import Journal
+from giveway.service.loop import LiveLoop
+from giveway.service.policy_file import PolicyFile
+from giveway.sources.nvml import Nvml, Reading
+from giveway.store.ledger import Ledger
+from giveway.store.records import Fact, JobRecord
+
+log = logging.getLogger(__name__)
+
+_READ_CARDS_EVERY = 1.0
+_READ_REPORTS_EVERY = 0.1
+_MOST_LOST_RUNS = 3
+_DRAINED = "drained-cards"
+
+
+class Driver:
+    def __init__(
+        self,
+        home: Home,
+        ledger: Ledger,
+        policy_file: PolicyFile,
+        virtual_gpus: int | None,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.home, self.clock = home, Clock()
+        self.machine = Machine(virtual_gpus, ledger.fact(_DRAINED) or [])
+        self.outside = OutsideUse(self.machine)
+        self.journal = Journal(ledger, self.machine.devices_of)
+        self.loop = LiveLoop(policy_file, self.journal, self.clock, self._carry_out)
+        self.runs: dict[str, Run] = {}
+        self._tasks = tasks
+        self._own_tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, nvml: Nvml | None, reading: Reading) -> None:
+        """Take up the stored jobs, all in one step, so that nothing is decided on half of them."""
+        if nvml:
+            self.machine.take(reading)
+        batch: list[events.Event] = [events.NodeChanged(self.machine.node())]
+        for record in self.journal.jobs.values():
+            if record.id in self.journal.runs:
+                batch += self._adopt(record)
+            else:
+                batch.append(events.Submitted(record.spec, record.history))
+        batch += self._outside_changes(list(self.runs.values()))
+        self.loop.step([*batch, *self.loop.stored_memory()])
+        self._spawn(self.loop.keep_house())
+        self._spawn(self._read_reports())
+        if nvml and not reading.absent:
+            self._spawn(self._read_cards(nvml))
+
+    def stop(self) -> None:
+        """Jobs run on, to be adopted by the next server."""
+        for task in self._own_tasks:
+            task.cancel()
+        self.loop.close()
+
+    def set_drained(self, devices: list[str], drained: bool) -> None:
+        kept = [device for device in self.machine.drained if device not in devices]
+        self.machine.drained = kept + devices if drained else kept
+        self.journal.changed(Fact(_DRAINED, self.machine.drained))
+        self.loop.step([events.NodeChanged(self.machine.node())])
+
+    def problems(self) -> list[str]:
+        found = [self.machine.problem] if self.machine.problem else []
+        found += [
+            f"job {job_id} cannot be launched, and is being retried: {run.problem}"
+            for job_id, run in self.runs.items()
+            if run.problem
+        ]
+        return found + self.loop.problems()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = self._tasks.create_task(work)
+        self._own_tasks.add(task)
+        task.add_done_callback(self._own_tasks.discard)
+
+    def _adopt(self, record: JobRecord) -> list[events.Event]:
+        stored = self.journal.runs[record.id]
+        cards = tuple(self.machine.slot_numbers(stored.devices))
+        part = replace(record.spec.demand.parts[0], cards=len(cards))
+        adopted = events.Adopted(
+            record.spec,
+            (Spot(NODE, cards, part),),
+            stored.started_at,
+            record.history,
+            stored.protected,
+            stored.overdue,
+            stored.stopping,
+        )
+        run = Run(self.home, self.machine, record, stored.devices)
+        if ending := run.recorded_ending():
+            run.close()
+            return [adopted, self._record_ending(record.id, ending)]
+        self._follow(record.id, run)
+        if stored.stopping and not isinstance(stored.stopping.reason, Cancelled):
+            self._give_notice(run, stored.stopping)
+        return [adopted]
+
+    def _carry_out(self, decision: decisions.Decision) -> None:
+        job_id, run = decision.job_id, self.runs.get(decision.job_id)
+        action = type(decision).__name__.lower()
+        log.info("job %s: %s: %s", job_id, action, decision.reason.describe(self.clock.now()))
+        if isinstance(decision, decisions.Start):
+            devices = self.journal.runs[job_id].devices
+            self._follow(job_id, Run(self.home, self.machine, self.journal.jobs[job_id], devices))
+        elif run and isinstance(decision, decisions.GiveNotice):
+            self._give_notice(run, events.Stopping(decision.reason, decision.deadline))
+        elif run and isinstance(decision, decisions.Stop):
+            run.stop()
+
+    def _give_notice(self, run: Run, stopping: events.Stopping) -> None:
+        now = self.clock.now()
+        left = show_duration(stopping.deadline - now)
+        message = f"this job will be stopped in {left}: {stopping.reason.describe(now)}"
+        run.give_notice(self.clock.to_wall(stopping.deadline), message)
+
+    def _follow(self, job_id: str, run: Run) -> None:
+        async def until_it_ends() -> None:
+            ending = await run.ending()
+            del self.runs[job_id]
+            self.loop.step([self._record_ending(job_id, ending)])
+
+        self.runs[job_id] = run
+        self._spawn(until_it_ends())
+
+    def _record_ending(self, job_id: str, ending: Ending) -> events.Gone:
+        interrupted = ending.interrupted
+        if interrupted and self.journal.runs[job_id].stopping is None:
+            # A job that kills its own supervisor, or the machine, must not do so for ever.
+            runs = self.journal.ledger.runs_of(job_id)
+            lost = sum(bool(run.interrupted) and run.stopping is None for run in runs)
+            if lost >= _MOST_LOST_RUNS:
+                interrupted, ending = False, ending._replace(exit_code=None)
+        at = self.clock.from_wall(ending.at)
+        self.journal.run_ended(job_id, at, ending.exit_code, interrupted)
+        return events.Gone(job_id, interrupted)
+
+    async def _read_reports(self) -> None:
+        while True:
+            await asyncio.sleep(_READ_REPORTS_EVERY)
+            saves = [
+                events.Saved(job_id, self.clock.from_wall(report[0]), since_notice=report[1])
+                for job_id, run in self.runs.items()
+                if (report := run.new_checkpoint())
+            ]
+            if saves:
+                self.loop.step(saves)
+
+    async def _read_cards(self, nvml: Nvml) -> None:
+        while True:
+            await asyncio.sleep(_READ_CARDS_EVERY)
+            before, runs = self.machine.node(), list(self.runs.values())
+            reading = await nvml.read()
+            self.machine.take(reading)
+            node = self.machine.node()
+            batch: list[events.Event] = [] if node == before else [events.NodeChanged(node)]
+            if not reading.error:
+                batch += self._outside_changes([*runs, *self.runs.values()])
+            if batch:
+                self.loop.step(batch)
+
+    def _outside_changes(self, runs: list[Run]) -> list[events.Event]:
+        supervisors: dict[int, set[int]] = {}
+        for run in runs:
+            for card in self.machine.slot_numbers(run.devices):
+                supervisors.setdefault(card, set()).update(filter(None, [run.supervisor_pid]))
+        return self.outside.changes(supervisors, self.loop.engine.policy, self.clock.now())

@@ -1,0 +1,112 @@
+"""The local server's life: start, serve, and stop with the jobs left running."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from giveway.local.api import Api
+from giveway.local.driver import Driver
+from giveway.local.tenancy import occupy
+from giveway.protocol import sockets
+from giveway.protocol.client import LARGEST_REQUEST
+from giveway.protocol.errors import UserError
+from giveway.protocol.home import Home
+from giveway.protocol.run_files import write_whole
+from giveway.protocol.units import count_of
+from giveway.service.policy_file import PolicyFile
+from giveway.sources.nvml import Nvml, Reading
+from giveway.store.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_WAIT_FOR_LAST_SERVER = 3.0
+_OPEN_FILES = 65536
+
+
+class Options(NamedTuple):
+    """An `automatic` server is one that `giveway run` started."""
+
+    virtual_gpus: int | None
+    policy: Path | None
+    shared: bool
+    automatic: bool
+
+
+Hook = Callable[[], None]
+
+
+def serve(
+    home: Home, options: Options, before: Hook = lambda: None, after: Hook = lambda: None
+) -> None:
+    """The hooks run before and after it takes over the state folder, if the options are sound."""
+    policy_file = PolicyFile(options.policy or home.default_policy, optional=not options.policy)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    asyncio.run(_serve(home, options, policy_file, before, after))
+
+
+async def _serve(
+    home: Home, options: Options, policy_file: PolicyFile, before: Hook, after: Hook
+) -> None:
+    async with contextlib.AsyncExitStack() as cleanup:
+        nvml, reading = None, Reading()
+        if options.virtual_gpus is None:
+            nvml = Nvml()
+            cleanup.push_async_callback(nvml.aclose)
+            reading = await nvml.read()
+            if not reading.cards and not options.automatic:
+                raise UserError(
+                    f"no NVIDIA GPU was found ({reading.error or 'NVML lists none'}). Check that "
+                    "nvidia-smi works, or serve without any: giveway serve --virtual-gpus 4"
+                )
+        before()
+        occupy(home, shared=options.shared, patience=_WAIT_FOR_LAST_SERVER)
+        ledger = Ledger(home.database)
+        cleanup.callback(ledger.close)
+        after()
+        if not options.automatic:
+            policy = options.policy and str(options.policy)
+            with contextlib.suppress(OSError):
+                write_whole(
+                    str(home.options), {"virtual_gpus": options.virtual_gpus, "policy": policy}
+                )
+
+        stopping = _stop_on_signals()
+        async with asyncio.TaskGroup() as tasks:
+            driver = Driver(home, ledger, policy_file, options.virtual_gpus, tasks)
+            driver.start(nvml, reading)
+            api = Api(driver, options.automatic, stopping.set)
+            listener = sockets.listen(str(home.socket), 0o666 if options.shared else 0o600)
+            server = await asyncio.start_unix_server(
+                api.serve, sock=listener, limit=LARGEST_REQUEST, backlog=socket.SOMAXCONN
+            )
+            _announce(driver)
+            await stopping.wait()
+            home.socket.unlink(missing_ok=True)
+            server.close()
+            driver.stop()
+            log.info("stopped, leaving %s running", count_of(len(driver.runs), "job"))
+
+
+def _stop_on_signals() -> asyncio.Event:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, stopping.set)
+    loop.add_signal_handler(signal.SIGINT, stopping.set)
+    # People send SIGHUP to reload, and the policy reloads by itself.
+    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+    return stopping
+
+
+def _announce(driver: Driver) -> None:
+    machine, home = driver.machine, driver.home
+    gpus = count_of(len(machine.slots), "virtual GPU" if machine.virtual else "GPU")
+    audience = "every user of this machine" if home.is_shared else "you alone"
+    log.info("serving %s to %s, on %s", gpus, audience, home.socket)
+    for warning in driver.loop.policy_advice():
+        log.warning("%s", warning)

@@ -1,0 +1,109 @@
+"""Turning decisions into records, and keeping the records of live jobs at hand."""
+
+from collections.abc import Callable
+from typing import assert_never, cast
+
+from giveway.model import decisions
+from giveway.model.events import Stopping
+from giveway.model.job import Outcome, Standing
+from giveway.model.reasons import AnyReason, Preempted
+from giveway.model.resources import Placement
+from giveway.store.ledger import Ledger
+from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
+
+_ACTIONS: dict[type, str] = {
+    decisions.Start: "start",
+    decisions.Protect: "protect",
+    decisions.Wait: "wait",
+    decisions.GiveNotice: "notice",
+    decisions.Stop: "stop",
+    decisions.Requeue: "requeue",
+    decisions.Close: "close",
+}
+
+
+class Journal:
+    """Changes gather in memory until `flush` writes them in one transaction."""
+
+    def __init__(self, ledger: Ledger, devices_of: Callable[[Placement], list[str]]) -> None:
+        self.ledger = ledger
+        self._devices_of = devices_of
+        self.jobs = {record.id: record for record in ledger.live_jobs()}
+        self.runs = {
+            record.id: ledger.runs_of(record.id)[-1]
+            for record in self.jobs.values()
+            if record.state is not JobState.WAITING
+        }
+        self._unwritten: dict[int, Record] = {}
+
+    def find(self, job_id: str) -> JobRecord | None:
+        return self.jobs.get(job_id) or self.ledger.job(job_id)
+
+    def accept(self, record: JobRecord) -> None:
+        """Written at once and alone: if that fails, the job is refused and nothing knows of it."""
+        self.ledger.write([record])
+        self.jobs[record.id] = record
+
+    def changed(self, *records: Record) -> None:
+        self._unwritten.update((id(record), record) for record in records)
+
+    def flush(self) -> None:
+        if not self._unwritten:
+            return
+        self.ledger.write(self._unwritten.values())
+        for record in self._unwritten.values():
+            if isinstance(record, JobRecord) and record.ended_at is not None:
+                del self.jobs[record.id]
+        self._unwritten.clear()
+
+    def run_ended(self, job_id: str, at: float, exit_code: int | None, interrupted: bool) -> None:
+        job, run = self.jobs[job_id], self.runs.pop(job_id)
+        run.ended_at, run.interrupted = max(at, run.started_at), interrupted
+        run.exit_code = exit_code
+        job.exit_code = None if interrupted else exit_code
+        self.changed(job, run)
+
+    def note(self, decision: decisions.Decision, now: float) -> None:
+        job = self.jobs[decision.job_id]
+        job.reason = cast(AnyReason, decision.reason)
+        action = _ACTIONS[type(decision)]
+        self.changed(job, DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason))
+        match decision:
+            case decisions.Start(_, reason, attempt, placement):
+                job.state, job.attempts = JobState.RUNNING, attempt
+                self.runs[job.id] = RunRecord(
+                    job_id=job.id,
+                    attempt=attempt,
+                    placement=placement,
+                    devices=self._devices_of(placement),
+                    protected=reason.standing is Standing.PROTECTED,
+                    overdue=reason.overdue,
+                    started_at=now,
+                )
+            case decisions.Protect():
+                self.runs[job.id].protected = True
+            case decisions.GiveNotice(_, reason, deadline):
+                job.state, self.runs[job.id].stopping = (
+                    JobState.STOPPING,
+                    Stopping(reason, deadline),
+                )
+            case decisions.Stop(_, reason):
+                job.state, self.runs[job.id].stopping = JobState.STOPPING, Stopping(reason, now)
+            case decisions.Requeue(_, reason):
+                job.state, job.waiting_since = JobState.WAITING, now
+                job.preemptions += isinstance(reason, Preempted)
+            case decisions.Close(_, _, outcome):
+                job.state, job.ended_at = _final_state(outcome, job.exit_code), now
+                job.environment = None
+            case decisions.Wait():
+                pass
+            case _:
+                assert_never(decision)
+        if job.id in self.runs:
+            self.changed(self.runs[job.id])
+
+
+def _final_state(outcome: Outcome, exit_code: int | None) -> JobState:
+    if outcome is Outcome.FINISHED:
+        return JobState.DONE if exit_code == 0 else JobState.FAILED
+    return JobState(outcome.value)

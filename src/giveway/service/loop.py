@@ -1,0 +1,144 @@
+"""The live loop: events to the engine, decisions to the ledger, and only then to the driver."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from giveway.engine.engine import Engine
+from giveway.model.decisions import Decision
+from giveway.model.events import Event, Memory
+from giveway.policy.advice import fleet_warnings, policy_warnings
+from giveway.policy.schema import Policy
+from giveway.service.clock import Clock
+from giveway.service.journal import Journal
+from giveway.service.policy_file import PolicyFile
+from giveway.store.ledger import LedgerError
+from giveway.store.records import Fact
+
+log = logging.getLogger(__name__)
+
+_POLICY_POLL = 0.25
+_REMEMBER_EVERY = 60.0
+_MEMORY = "engine-memory"
+
+
+class LiveLoop:
+    def __init__(
+        self,
+        policy_file: PolicyFile,
+        journal: Journal,
+        clock: Clock,
+        carry_out: Callable[[Decision], None],
+    ) -> None:
+        self.policy_file, self.journal, self.clock = policy_file, journal, clock
+        self.engine = Engine(policy_file.policy)
+        self.ledger_problem: str | None = None
+        self._carry_out = carry_out
+        self._closed = False
+        self._failure: Exception | None = None
+        self._unperformed: list[Decision] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+
+    def stored_memory(self) -> list[Event]:
+        stored = self.journal.ledger.fact(_MEMORY)
+        return [msgspec.convert(stored, Memory)] if stored else []
+
+    def step(self, events: Iterable[Event] = ()) -> None:
+        if self._closed:
+            return
+        now = self.clock.now()
+        try:
+            self._take(self.engine.handle(now, events), now)
+        except Exception as error:
+            # The engine's state can no longer be trusted, and the ledger's can: start again.
+            self._closed, self._failure = True, error
+            raise
+
+    def close(self) -> None:
+        self.remember()
+        self._closed = True
+
+    async def keep_house(self) -> None:
+        remembered_at = self.clock.now()
+        while True:
+            await asyncio.sleep(_POLICY_POLL)
+            if self._failure:
+                raise self._failure
+            now = self.clock.now()
+            if policy := self.policy_file.poll(self._objection):
+                self._take(self.engine.set_policy(now, policy), now)
+                for warning in self.policy_advice():
+                    log.warning("%s", warning)
+            if now - remembered_at >= _REMEMBER_EVERY:
+                remembered_at = now
+                self.remember()
+            elif self.ledger_problem:
+                self.flush()
+
+    def remember(self) -> None:
+        if not self.ledger_problem:
+            self.journal.changed(Fact(_MEMORY, self.engine.memory(self.clock.now())))
+        self.flush()
+
+    def flush(self) -> None:
+        """Nothing is done until it is on record, so a crash can neither lose nor repeat it."""
+        try:
+            self.journal.flush()
+        except LedgerError as error:
+            if not self.ledger_problem:
+                log.error("cannot write to the database: %s", error)
+            self.ledger_problem = (
+                f"the database cannot be written ({error}). No job starts or stops until it can."
+            )
+            return
+        self.ledger_problem = None
+        decisions, self._unperformed = self._unperformed, []
+        for decision in decisions:
+            self._carry_out(decision)
+            for watcher in self._watchers.get(decision.job_id, ()):
+                watcher.set()
+
+    async def next_decision_on(self, job_id: str, within: float) -> None:
+        watcher = asyncio.Event()
+        watchers = self._watchers.setdefault(job_id, set())
+        watchers.add(watcher)
+        try:
+            await asyncio.wait_for(watcher.wait(), within)
+        except TimeoutError:
+            pass
+        finally:
+            watchers.remove(watcher)
+            if not watchers:
+                del self._watchers[job_id]
+
+    def policy_advice(self) -> list[str]:
+        policy = self.engine.policy
+        own = policy_warnings(policy) if self.policy_file.in_use else []
+        return [*own, *fleet_warnings(policy, self.engine.capacity)]
+
+    def problems(self) -> list[str]:
+        found = [problem for problem in (self.ledger_problem, self.policy_file.problem) if problem]
+        return found + fleet_warnings(self.engine.policy, self.engine.capacity)
+
+    def _take(self, decisions: list[Decision], now: float) -> None:
+        for decision in decisions:
+            self.journal.note(decision, now)
+        self._unperformed += decisions
+        if self._timer:
+            self._timer.cancel()
+        if (wake := self.engine.next_wake()) is not None:
+            self._timer = asyncio.get_running_loop().call_later(wake - now, self.step)
+        self.flush()
+
+    def _objection(self, policy: Policy) -> str | None:
+        for record in self.journal.jobs.values():
+            tier = record.spec.tier
+            if self.engine.policy.tier(tier) and not policy.tier(tier):
+                return (
+                    f"it drops tier '{tier}', which job {record.id} is in. "
+                    "It will apply once no job is; 'giveway update' moves a job."
+                )
+        return None

@@ -1,0 +1,64 @@
+"""Following the policy file while the server runs."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from giveway.policy.load import parse_policy, read_policy_bytes
+from giveway.policy.schema import Policy
+from giveway.protocol.errors import UserError
+from giveway.protocol.text import decode_text
+
+log = logging.getLogger(__name__)
+
+
+class PolicyFile:
+    def __init__(self, path: Path, *, optional: bool) -> None:
+        """An `optional` file need not exist until it has been seen once."""
+        self.path = path
+        self.in_use = not optional or path.exists()
+        content = read_policy_bytes(path) if self.in_use else b""
+        self.policy = parse_policy(decode_text(content), str(path))
+        self._judged: bytes | None = content
+        self._last_seen: bytes | None = content
+        self.problem: str | None = None
+        self._candidate: Policy | None = None
+
+    def poll(self, objection: Callable[[Policy], str | None]) -> Policy | None:
+        """A new policy to apply, if there is one that is sound and meets no objection."""
+        if not self.in_use and not self.path.exists():
+            return None
+        self.in_use = True
+        try:
+            self._judge(self._read())
+        except UserError as error:
+            self._candidate = None
+            self._refuse(str(error))
+        if self._candidate is None:
+            return None
+        if problem := objection(self._candidate):
+            self._refuse(f"{self.path}: {problem}")
+            return None
+        self.policy, self._candidate, self.problem = self._candidate, None, None
+        log.info("applied the changed policy in %s", self.path)
+        return self.policy
+
+    def _read(self) -> bytes:
+        try:
+            return read_policy_bytes(self.path)
+        except UserError:
+            self._judged = self._last_seen = None
+            raise
+
+    def _judge(self, content: bytes) -> None:
+        # A file in mid-write is often a valid policy with teams missing, so it must hold still.
+        still, self._last_seen = content == self._last_seen, content
+        if still and content != self._judged:
+            self._judged = content
+            self._candidate = parse_policy(decode_text(content), str(self.path))
+
+    def _refuse(self, problem: str) -> None:
+        problem = f"the changed policy was refused, and the old one stays. {problem}"
+        if problem != self.problem:
+            log.warning("%s", problem)
+        self.problem = problem
