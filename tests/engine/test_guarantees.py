@@ -181,3 +181,14 @@ def test_outside_work_uses_up_its_teams_guarantee_and_is_never_evicted(cluster):
 
     assert critical.waiting
     assert cluster.evictions == []
+
+
+def test_outside_work_ends_with_no_decision_on_it(cluster):
+    cluster.add_nodes(1, gpus=1)
+    stranger = cluster.outside("a", "n0", [0])
+    job = cluster.submit("b")
+
+    cluster.finish(stranger)
+
+    assert job.running
+    assert {decision.job_id for decision in cluster.decisions} == {job.id}

@@ -52,7 +52,7 @@ def cancel(state: State, entry: Entry, reason: Cancelled) -> None:
 
 
 def watch_time_limit(state: State, entry: Entry) -> None:
-    if entry.phase is Phase.RUNNING:
+    if entry.phase is Phase.RUNNING and not entry.outside:
         state.alarms.set(entry, limit_reached_at(entry, entry.started_at))
 
 
@@ -72,7 +72,7 @@ def finish(state: State, entry: Entry, interrupted: bool) -> None:
     job, reason = entry.job, entry.stop_reason
     entry.stop_reason = entry.saved_at = None
     state.alarms.set(entry, None)
-    if not interrupted:
+    if not interrupted or entry.outside:
         closing = Close(job.id, Exited(), Outcome.FINISHED)
     elif isinstance(reason, Cancelled):
         closing = Close(job.id, reason, Outcome.CANCELLED)
@@ -87,4 +87,5 @@ def finish(state: State, entry: Entry, interrupted: bool) -> None:
         state.decisions.append(Requeue(job.id, reason or RunLost()))
         return
     state.move(entry, Phase.CLOSED)
-    state.decisions.append(closing)
+    if not entry.outside:
+        state.decisions.append(closing)

@@ -1,5 +1,6 @@
 """Asking the server: one line of JSON out, one line back."""
 
+import contextlib
 import json
 import os
 from typing import Any
@@ -46,8 +47,10 @@ def ask(home: Home, operation: str, **arguments: object) -> Reply:
                 f"the server in {home.path} is the private one of user id {server_uid}. "
                 "Unset GIVEWAY_HOME, or set it to a folder of your own."
             )
-        try:
+        # A server may refuse a caller, and hang up, before it has read the request.
+        with contextlib.suppress(ConnectionError):
             connection.sendall(json.dumps({"operation": operation, **arguments}).encode() + b"\n")
+        try:
             with connection.makefile("rb") as replies:
                 line = replies.readline()
         except ConnectionError:
