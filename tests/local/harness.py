@@ -1,0 +1,173 @@
+"""A real server in a scratch folder, driven through the command line."""
+
+import contextlib
+import json
+import os
+import pwd
+import shlex
+import subprocess
+import sys
+
+import psutil
+
+from giveway.protocol.client import NoServer, ask
+from giveway.protocol.home import Home
+from tests.support import GIVEWAY, eventually
+
+QUICK = "preemption: {grace: 5m, min_runtime: 0, save_time: 0, restart_time: 0}\n"
+"""A grace longer than any test's patience, so a test that waits it out fails."""
+SHORT_GRACE = QUICK.replace("5m", "1s")
+
+# Other users may be unable to read this Python's files, so all is imported before root is dropped.
+_AS_USER = """
+import difflib, encodings.ascii, importlib, locale, os, shutil, subprocess, sys
+import giveway.cli.autostart, giveway.cli.main, giveway.cli.terminal
+importlib.import_module("giveway.cli.commands." + sys.argv[3])
+uid, gid = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+os.setgroups([]); os.setgid(gid); os.setuid(uid)
+sys.exit(giveway.cli.main.main())
+"""
+
+
+class Job:
+    def __init__(self, machine, job_id):
+        self.machine, self.id = machine, job_id
+
+    def report(self):
+        return ask(self.machine.home, "why", job=self.id)
+
+    def __getitem__(self, key):
+        return self.report()[key]
+
+    def reaches(self, state, attempt=None):
+        def reached():
+            report = self.report()
+            assert report["state"] == state or report["ended_at"] is None, report
+            return report["state"] == state and attempt in (None, report["attempts"])
+
+        eventually(reached, f"job {self.id} to be {state}")
+        return self
+
+    def output(self):
+        return self.machine.giveway("logs", self.id).stdout
+
+    def prints(self, text):
+        eventually(lambda: text in self.output(), f"job {self.id} to print {text!r}")
+        return self
+
+    def exit_code(self):
+        return self.machine.attempt("wait", self.id).returncode
+
+
+class Machine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = Home(folder / "state")
+        self.policy = folder / "policy.yaml"
+        self.work = folder / "work"
+        self.work.mkdir()
+        self.work.chmod(0o777)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIVEWAY_")}
+        self.environment = inherited | {"GIVEWAY_HOME": str(self.home.path)}
+        self.server = None
+        self._serve = []
+        self._children = []
+
+    def serve(self, gpus=4, policy=QUICK):
+        """With `gpus` of None, the server asks NVML."""
+        self.policy.write_text(policy)
+        self._serve = ["serve", "--policy", str(self.policy)]
+        self._serve += ["--virtual-gpus", str(gpus)] if gpus else []
+        return self.start_again()
+
+    def start_again(self):
+        with (self.folder / "server.log").open("a") as log:
+            self.server = self.start(*self._serve, stdout=log, stderr=log)
+
+        def answers():
+            assert self.server.poll() is None, self.log()
+            with contextlib.suppress(NoServer):
+                return ask(self.home, "hello")["pid"] == self.server.pid
+
+        eventually(answers, "the server")
+        return self
+
+    def kill_server(self):
+        self.server.kill()
+        self.server.wait()
+
+    def log(self):
+        return (self.folder / "server.log").read_text()
+
+    def start(self, *words, user=None, environment=None, **options):
+        command = GIVEWAY
+        if user:
+            account = pwd.getpwnam(user)
+            command = [sys.executable, "-c", _AS_USER, str(account.pw_uid), str(account.pw_gid)]
+        pipe = subprocess.PIPE
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "cwd": self.work}
+        child = subprocess.Popen(
+            [*command, *words],
+            env=self.environment | (environment or {}),
+            text=True,
+            errors="surrogateescape",
+            **defaults | options,
+        )
+        self._children.append(child)
+        return child
+
+    def attempt(self, *words, **options):
+        child = self.start(*words, **options)
+        out, err = child.communicate()
+        return subprocess.CompletedProcess(words, child.returncode, out, err)
+
+    def giveway(self, *words, **options):
+        done = self.attempt(*words, **options)
+        assert done.returncode == 0, done
+        return done
+
+    def submit(self, script, options="", **how):
+        """Run a shell script in the background."""
+        words = ["run", "-d", *shlex.split(options), "--", "sh", "-c", script]
+        return Job(self, self.giveway(*words, **how).stdout.strip())
+
+    def submit_python(self, code, options=""):
+        code = f"import os, signal, sys, time\n{code}"
+        return self.submit(f"exec {shlex.join([sys.executable, '-c', code])}", options)
+
+    def hold(self, options="", name="go", **how):
+        """A job that runs until `release`."""
+        return self.submit(f"echo holding; {until(name)}", options, **how)
+
+    def release(self, name="go"):
+        (self.work / name).touch()
+
+    def status(self, **how):
+        return json.loads(self.giveway("status", "--json", "--all", **how).stdout)
+
+    def pid_in(self, name):
+        path = self.work / name
+        return int(eventually(lambda: path.exists() and path.read_text().strip(), name))
+
+    def clear_away(self):
+        """End every process that was started for this folder."""
+        ours = str(self.home.path)
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                supervises = any(word.startswith(f"{ours}/jobs") for word in process.cmdline())
+                if supervises or process.environ().get("GIVEWAY_HOME") == ours:
+                    process.kill()
+        for child in self._children:
+            with child:
+                child.kill()
+
+
+def until(name):
+    return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,157 @@
+"""Root serves the machine. Accounts that every Linux has play its users."""
+
+import json
+import os
+import pwd
+import subprocess
+
+import pytest
+
+from giveway.cli import autostart
+from giveway.protocol import home
+from giveway.protocol.client import NoServer
+from giveway.protocol.errors import UserError
+from tests.support import assert_refused, lacking
+
+ANALYST, STUDENT = "daemon", "nobody"
+POLICY = f"""
+tiers: {{critical: {{teams: [fraud]}}}}
+teams:
+  fraud: {{users: [{ANALYST}], protected: 1}}
+  research: {{users: [{STUDENT}]}}
+"""
+
+
+@pytest.fixture
+def as_root():
+    if os.geteuid():
+        lacking("root")
+
+
+@pytest.fixture
+def shared(machine, as_root):
+    return machine.serve(policy=POLICY)
+
+
+def shell_as(user, script):
+    account = pwd.getpwnam(user)
+    identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+    return subprocess.run(["sh", "-c", script], capture_output=True, text=True, cwd="/", **identity)
+
+
+def test_job_runs_as_its_submitter_in_their_team(shared):
+    script = (
+        'id -un; id -G; grep CapEff /proc/self/status; touch "$GIVEWAY_CHECKPOINT_DIR/a" '
+        '"$GIVEWAY_SAVED_FILE"; echo own > /dev/stdout; echo $(ls /proc/$$/fd)'
+    )
+
+    done = shared.giveway("run", "sh", "-ec", script, user=STUDENT, environment={"USER": "root"})
+
+    name, groups, rights, own, descriptors = done.stdout.splitlines()
+    assert (name, groups, own) == (STUDENT, str(pwd.getpwnam(STUDENT).pw_gid), "own")
+    assert int(rights.split()[1], 16) == 0
+    assert set(descriptors.split()) <= {"0", "1", "2", "3"}
+    [job] = shared.status()["jobs"]
+    assert (job["user"], job["team"]) == (STUDENT, "research")
+
+
+def test_rights_are_dropped_before_the_folder_is_entered(shared):
+    closed = shared.folder / "closed"
+    (closed / "inner").mkdir(parents=True)
+    closed.chmod(0o700)
+
+    done = shared.attempt("run", "/bin/true", user=STUDENT, cwd=closed / "inner")
+
+    assert done.returncode == 126
+    assert "cannot enter" in done.stderr
+
+
+def test_submitters_environment_reaches_nothing_that_runs_as_root(shared):
+    job = shared.submit("echo $PPID > parent; sleep 1000", user=STUDENT, environment={"MARK": "1"})
+
+    with open(f"/proc/{shared.pid_in('parent')}/environ") as file:
+        assert "MARK" not in file.read()
+    assert job["state"] == "running"
+
+
+def test_everyone_sees_the_queue_but_not_anothers_secrets(shared):
+    secret = {"TOKEN": "secret-token"}
+    job = shared.submit("echo secret-output; sleep 1000", user=ANALYST, environment=secret)
+    job.prints("secret-output")
+
+    [seen] = shared.status(user=STUDENT)["jobs"]
+    why = shared.giveway("why", "--json", job.id, user=STUDENT).stdout
+
+    assert (seen["user"], seen["state"], seen["command"]) == (ANALYST, "running", None)
+    assert "secret" not in json.dumps(seen) + why
+    assert_refused(shared.attempt("logs", job.id, user=STUDENT), "Only they", exit_code=77)
+    assert "secret-output" in shared.giveway("logs", job.id, user=ANALYST).stdout
+    holding = [
+        path
+        for path in shared.home.path.rglob("*")
+        if path.is_file() and b"secret-" in path.read_bytes()
+    ]
+    assert len(holding) >= 2
+    for path in [*holding, shared.home.checkpoint_folder(job.id) / "."]:
+        assert shell_as(STUDENT, f"test -r {path}").returncode == 1
+
+
+@pytest.mark.parametrize("words", ["cancel 1", "update 1 --tier experiment", "drain 0", "stop"])
+def test_nobody_meddles_with_anothers_job_or_the_server(shared, words):
+    job = shared.hold(user=ANALYST)
+
+    assert_refused(shared.attempt(*words.split(), user=STUDENT), "root", exit_code=77)
+
+    assert (job["state"], job["tier"]) == ("running", "standard")
+
+
+def test_nobody_uses_a_tier_or_team_that_is_not_theirs(shared):
+    own = shared.hold(user=STUDENT)
+
+    for words in ("run --tier critical true", f"update {own.id} --tier critical"):
+        assert_refused(shared.attempt(*words.split(), user=STUDENT), "may not use tier 'critical'")
+    other_team = shared.attempt("run", "--team", "fraud", "true", user=STUDENT)
+
+    assert_refused(other_team, "you are not in team 'fraud'", exit_code=77)
+    assert shared.hold("--tier critical", user=ANALYST)["standing"] == "protected"
+    beyond_cap = shared.giveway("run", "--tier", "critical", "true", user=ANALYST)
+    assert "runs unprotected" in beyond_cap.stderr
+
+
+def test_root_may_cancel_any_job(shared):
+    job = shared.hold(user=STUDENT)
+
+    shared.giveway("cancel", job.id)
+
+    assert job.reaches("cancelled")["reason"]["text"] == "cancelled by root"
+
+
+def test_user_starts_no_server_when_the_shared_one_is_down(shared):
+    shared.kill_server()
+
+    done = shared.attempt("run", "true", user=STUDENT)
+
+    assert_refused(done, "shared server is not running", exit_code=69)
+
+
+def test_private_server_serves_its_owner_alone(machine, as_root):
+    machine.environment["GIVEWAY_VIRTUAL_GPUS"] = "1"
+    machine.giveway("run", "true")
+
+    assert_refused(machine.attempt("run", "true", user=STUDENT), "private server")
+    machine.home.path.chmod(0o755)
+    machine.home.socket.chmod(0o666)
+    assert_refused(machine.attempt("run", "true", user=STUDENT), "private", exit_code=77)
+
+
+def test_no_private_server_starts_where_the_unit_is_installed(tmp_path, monkeypatch):
+    unit = tmp_path / "giveway.service"
+    unit.touch()
+    monkeypatch.setattr(home, "SYSTEM_UNITS", (unit,))
+    monkeypatch.delenv("GIVEWAY_HOME", raising=False)
+    private = home.Home(tmp_path / "private")
+
+    assert home.find_home().path == home.SYSTEM_HOME
+    with pytest.raises(UserError, match="no private one is started"):
+        autostart.start_server(private, NoServer(private, crashed=False))
+    assert not private.path.exists()

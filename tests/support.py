@@ -1,0 +1,42 @@
+"""What tests of real processes share."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+GIVEWAY = [sys.executable, "-P", "-m", "giveway"]
+_PATIENCE = 120
+
+
+def eventually(condition, what="", patience=_PATIENCE):
+    """The first true value of `condition`. The patience only ends a test that would hang."""
+    give_up = time.monotonic() + patience
+    while not (found := condition()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what or condition}"
+        time.sleep(0.05)
+    return found
+
+
+def lacking(what):
+    """Skip for want of something that CI must have."""
+    if os.environ.get("GIVEWAY_TEST_ALL"):
+        pytest.fail(f"this test needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def giveway(*words, **options):
+    return subprocess.run([*GIVEWAY, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def assert_refused(done, *phrases, exit_code=2):
+    """One line that has all the phrases, and no traceback."""
+    assert done.returncode == exit_code, done
+    [line] = [line for line in done.stderr.splitlines() if "started a server" not in line]
+    assert line.startswith("giveway: ")
+    for phrase in phrases:
+        assert phrase in line
