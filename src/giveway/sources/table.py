@@ -14,6 +14,7 @@ from giveway.protocol.text import decode_text
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 20
 _LARGEST_NUMBER = 1e13
+_WORDS_FOR_A_SUM = ("total", "totals", "grand total", "sum")
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -90,6 +91,8 @@ class Table:
                 cells = [cell.strip() for cell in raw]
                 if not any(cells):
                     continue
+                if cells[0].lower().rstrip(":") in _WORDS_FOR_A_SUM:
+                    self._fail(line, "this looks like a row of totals. Remove or rename it.")
                 if len(cells) < width or any(cells[len(self._columns) :]):
                     self._fail(
                         line,

@@ -1,0 +1,106 @@
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import GIVEWAY, ROOT, assert_refused, giveway
+
+EXAMPLES = ROOT / "examples"
+EXAMPLE = ["simulate", EXAMPLES / "jobs.csv", "--nodes", EXAMPLES / "nodes.csv"]
+SHARED = ROOT.parent / "shared"
+VENUS = SHARED / "traces" / "venus"
+
+needs_venus = pytest.mark.skipif(not VENUS.is_dir(), reason=f"needs the Venus trace in {VENUS}")
+
+
+def results(*words):
+    done = giveway(*words, "--json")
+    assert done.returncode == 0, done.stderr
+    return {result["scheduler"]: result for result in json.loads(done.stdout)["results"]}
+
+
+def test_policy_is_printed_beside_the_baselines():
+    done = giveway(*EXAMPLE, "--policy", EXAMPLES / "policy.yaml")
+
+    assert ["giveway", "pooled", "partitioned", "fifo"] in map(str.split, done.stdout.splitlines())
+    assert done.stderr == ""
+
+
+def test_progress_shows_on_a_terminal():
+    master, slave = os.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(
+        [*GIVEWAY, *EXAMPLE], stdout=subprocess.DEVNULL, stderr=slave, env=environment
+    ):
+        os.close(slave)
+        shown = b""
+        with open(master, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while more := terminal.read(4096):
+                shown += more
+
+    assert b"100%" in shown
+
+
+def test_same_trace_gives_the_same_runs_in_every_process(tmp_path):
+    for seed in "12":
+        giveway(*EXAMPLE, "--runs", tmp_path / seed, env=os.environ | {"PYTHONHASHSEED": seed})
+
+    assert "preempted" in (tmp_path / "1").read_text()
+    assert (tmp_path / "1").read_text() == (tmp_path / "2").read_text()
+
+
+def test_example_trace_is_what_its_generator_writes(tmp_path):
+    subprocess.run([sys.executable, shutil.copy(EXAMPLES / "generate.py", tmp_path)], check=True)
+
+    assert (tmp_path / "jobs.csv").read_text() == (EXAMPLES / "jobs.csv").read_text()
+
+
+def test_bad_input_loses_nothing(tmp_path):
+    jobs, runs = tmp_path / "jobs.csv", tmp_path / "runs.csv"
+    jobs.write_text("submit,duration,gpus\n0,1,1\n")
+    runs.write_text("an earlier log")
+    simulate = ["simulate", jobs, *EXAMPLE[2:]]
+
+    assert_refused(giveway(*simulate, "--runs", jobs), "would overwrite an input")
+    assert_refused(giveway(*simulate, "--runs", tmp_path / "no/runs.csv"), "cannot write")
+    assert_refused(giveway(*simulate, "--baseline", "fifi"), "Did you mean 'fifo'?")
+    jobs.write_text(jobs.read_text() + "0,soon,1\n")
+    assert_refused(giveway(*simulate, "--runs", runs), "jobs.csv, line 3, column 'duration'")
+
+    assert runs.read_text() == "an earlier log"
+
+
+@needs_venus
+@pytest.mark.parametrize(
+    ("baseline", "nodes", "published"),
+    [
+        ("fifo", "nodes.csv", 53_951),
+        ("partitioned", "nodes.csv", 4_213),
+        ("pooled", "nodes.csv", 127),
+        ("pooled", "nodes-tight.csv", 5_433),
+    ],
+)
+def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published):
+    found = results(
+        "simulate", VENUS / "jobs.csv", "--nodes", VENUS / nodes, "--baseline", baseline
+    )
+
+    assert found[baseline]["delay_s"]["mean"] == pytest.approx(published, abs=1)
+
+
+@needs_venus
+@pytest.mark.parametrize("nodes", ["nodes.csv", "nodes-tight.csv"])
+def test_default_policy_replays_venus_to_the_checkers_satisfaction(tmp_path, nodes):
+    jobs, runs = VENUS / "jobs.csv", tmp_path / "runs.csv"
+
+    ours = results("simulate", jobs, "--nodes", VENUS / nodes, "--runs", runs)["giveway"]
+
+    assert ours["finished"] == 23_859
+    assert ours["delay_s_by_tier"]["critical"]["max"] <= 60
+    checker = [sys.executable, SHARED / "tools/check_runs.py", jobs, VENUS / nodes, runs]
+    checked = json.loads(subprocess.check_output(checker))
+    assert checked["delay_s"]["mean"] == pytest.approx(ours["delay_s"]["mean"], abs=1)

@@ -1,0 +1,89 @@
+import io
+
+import pytest
+
+from giveway.engine.baselines import Baseline, BaselineName
+from giveway.engine.engine import Engine
+from giveway.replay.figures import figures_of
+from giveway.replay.run_log import write_run_log
+from giveway.replay.simulation import Simulation
+
+HEADER = "job,submit,duration,gpus"
+
+
+def delays(played):
+    return {each.job.id: each.delay for each in played}
+
+
+def run_log(played):
+    write_run_log(file := io.StringIO(), played)
+    return file.getvalue().split("\n")[1:-1]
+
+
+def interrupted(checkpoint):
+    return f"{HEADER},tier,checkpoint a,0,5000,8,standard,{checkpoint} b,1000,100,8,critical,"
+
+
+@pytest.mark.parametrize(("checkpoint", "redone"), [("on-notice", 0), (300, 100), ("never", 1000)])
+def test_victim_loses_the_save_the_wait_the_restart_and_unsaved_work(scenario, checkpoint, redone):
+    loaded = scenario(interrupted(checkpoint))
+
+    played = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert delays(played) == {"a": 30 + 100 + 30 + redone, "b": 30}
+    figures = figures_of("", loaded, played)
+    assert figures.redone_work_pct == pytest.approx(100 * redone / 5100, abs=0.001)
+    assert figures.preemptions == 1
+
+
+def test_policy_sets_the_cost_model(scenario):
+    loaded = scenario(
+        interrupted("on-notice"), policy="preemption: {save_time: 5m, restart_time: 7}"
+    )
+
+    played = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert delays(played) == {"a": 300 + 100 + 7, "b": 300}
+
+
+def test_run_log_has_a_row_for_each_node_of_each_attempt(scenario):
+    loaded = scenario(f"{HEADER},tier a,10,5000,4, b,100,50,1,critical", nodes="node,gpus x,2 y,2")
+
+    played = Simulation(loaded, Engine(loaded.policy)).run(until=200.5)
+
+    rows = sorted(run_log(played))
+    assert rows[:4] == [
+        "a,1,x,0 1,10,130,preempted",
+        "a,1,y,0 1,10,130,preempted",
+        "a,2,x,0 1,180,200.5,running",
+        "a,2,y,0 1,180,200.5,running",
+    ]
+    assert rows[4].endswith(",0,130,180,finished")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("fifo", {"first": 0, "large": 99, "small": 198}),
+        ("partitioned", {"first": 0, "large": 99, "small": 0}),
+        ("pooled", {"first": 0, "large": 0, "small": 0}),
+    ],
+)
+def test_baselines_differ_in_overtaking_and_pooling(scenario, name, expected):
+    loaded = scenario(
+        f"{HEADER},team first,0,100,4,a large,1,100,8,a small,2,10,1,a",
+        nodes="node,gpus,owner x,8,a y,8,b",
+    )
+
+    played = Simulation(loaded, Baseline(BaselineName(name), loaded.fleet.owners)).run()
+
+    assert delays(played) == expected
+
+
+def test_job_runs_in_a_lower_tier_if_its_team_may_not_use_its_own(scenario):
+    loaded = scenario(interrupted("never"), policy="tiers: {critical: {teams: [fraud]}}")
+
+    played = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert delays(played) == {"a": 0, "b": 4000}
+    assert "1 job ran in a lower tier" in loaded.notes[0]

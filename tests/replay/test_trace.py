@@ -1,0 +1,113 @@
+import re
+
+import pytest
+
+from giveway.model.resources import Part
+from giveway.protocol.errors import UserError
+
+HEADER = "submit,duration,gpus"
+
+
+def test_large_job_is_a_gang_of_whole_nodes_and_a_remainder(scenario):
+    loaded = scenario(f"{HEADER},cpus,memory_mib 0,1,20,40,1000", "node,gpus a,8 b,8 c,8")
+
+    parts = loaded.jobs[0].job.demand.parts
+
+    assert parts == (Part(8, 1000, 16000, 400),) * 2 + (Part(4, 1000, 8000, 200),)
+
+
+def test_gang_is_cut_to_the_nodes_that_it_may_use(scenario):
+    loaded = scenario(f"{HEADER},gpu_model 0,1,4,T4", "node,gpus,model a,8,V100 b,2,T4 c,2,T4")
+
+    assert loaded.jobs[0].job.demand.parts == (Part(2), Part(2))
+
+
+def test_share_and_cpu_only_jobs(scenario):
+    share, cpu_only = scenario(f"{HEADER},cpus 0,1,0.25, 0,1,0,2").jobs
+
+    assert share.job.demand.parts == (Part(1, 250),)
+    assert cpu_only.job.demand.parts == (Part(0, cpu=2000),)
+
+
+def test_jobs_of_one_second_keep_their_order_in_the_file(scenario):
+    loaded = scenario(f"job,{HEADER} z,5,1,1 a,5,1,1 m,0,1,1")
+
+    assert [traced.job.id for traced in loaded.jobs] == ["m", "z", "a"]
+
+
+def test_owner_is_guaranteed_its_gpus_unless_the_policy_names_it(scenario):
+    nodes = "node,gpus,owner a,8,x b,4,x c,8,y"
+
+    policy = scenario(f"{HEADER} 0,1,1", nodes, "teams: {y: {guarantee: 2}}").policy
+
+    assert (policy.guarantee("x"), policy.guarantee("y")) == ({"*": 12000}, {"*": 2000})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbfsubmit,duration,gpus,tier\r\n7,60,2,critical\r\n",
+        b"Jobs of May\n\nSubmit; Duration; GPUs; Tier\n7; 60; 2.0; Critical\n;;;\n",
+        "tier\tgpus\tduration\tsubmit\ncritical\t2\t6E1\t7\n".encode("utf-16"),
+    ],
+)
+def test_files_from_spreadsheets_read_the_same(scenario, content):
+    [traced] = scenario(content).jobs
+
+    job = traced.job
+    assert (job.submitted_at, traced.duration, job.demand.gpus) == (7, 60, 2000)
+    assert job.tier == "critical"
+
+
+def test_accents_name_one_team_however_they_are_stored(scenario):
+    loaded = scenario(f"{HEADER},team 0,1,1,caf\u00e9 0,1,1,cafe\u0301")
+
+    assert {traced.job.team for traced in loaded.jobs} == {"caf\u00e9"}
+
+
+def test_unused_columns_are_named(scenario):
+    [note] = scenario(f"{HEADER},teir 0,1,1,critical").notes
+
+    assert "these columns are not used: teir" in note
+
+
+@pytest.mark.parametrize(
+    ("jobs", "phrase"),
+    [
+        ("submit,duraton,gpus 0,1,1", "line 1: no column 'duration'"),
+        (f"{HEADER},gpus 0,1,1,1", "line 1: there are two columns 'gpus'"),
+        (HEADER, "there are no jobs"),
+        (f"{HEADER} 0,1,1 0,1", "line 3: the row has 2 cells"),
+        (f"{HEADER} 0,1,000,1", "line 2: the row has 4 cells"),
+        (f'{HEADER} 0,"1,1', "Check the quotes"),
+        (f"{HEADER} 0,,1", "line 2, column 'duration': it is empty"),
+        (f"{HEADER} 0,-5,1", "line 2, column 'duration': '-5' is not a number"),
+        (f"{HEADER} nan,1,1", "line 2, column 'submit'"),
+        (f"{HEADER} 0,1,1.5", "neither whole nor a share"),
+        (f"{HEADER} 0,1,9", "the job needs 9 GPUs, and the nodes have 8"),
+        (f"{HEADER},cpus 0,1,1,65", "line 2: job line-2 needs 1 GPU with 65 CPUs"),
+        (f"{HEADER},tier 0,1,1,critcal", "Did you mean 'critical'?"),
+        (f"{HEADER},checkpoint 0,1,1,yes", "Write on-notice, never"),
+        (f"{HEADER},gpu_model 0,1,1,H10", "Did you mean 'H100'?"),
+        (f"job,{HEADER} a,0,1,1 a,0,1,1", "line 3, column 'job': 'a' is also on line 2"),
+        (f"job,{HEADER} a,0,1,1 Total,0,1,1", "line 3: this looks like a row of totals"),
+        (b"\x1f\x8b\x08\x00", "Unpack it"),
+    ],
+)
+def test_broken_jobs_file_is_refused_with_its_place(scenario, jobs, phrase):
+    with pytest.raises(UserError, match=f"jobs.csv.*{re.escape(phrase)}"):
+        scenario(jobs, "node,gpus,model,cpus n,8,H100,64")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "phrase"),
+    [
+        ("node,gpus", "there are no nodes"),
+        ("node,gpus a,1.5", "line 2, column 'gpus'"),
+        ("node,gpus a,1 a,1", "also on line 2"),
+        ("node,gpus ,1", "Name the node"),
+    ],
+)
+def test_broken_nodes_file_is_refused_with_its_place(scenario, nodes, phrase):
+    with pytest.raises(UserError, match=f"nodes.csv.*{re.escape(phrase)}"):
+        scenario(f"{HEADER} 0,1,1", nodes)

@@ -1,0 +1,124 @@
+import json
+import re
+
+import pytest
+
+from giveway.engine.admission import teams_of
+from giveway.policy.advice import policy_warnings
+from giveway.policy.load import load_policy, parse_policy
+from giveway.policy.schema import Policy
+from giveway.protocol.errors import UserError
+from tests.support import ROOT, assert_refused, giveway
+
+
+@pytest.mark.parametrize("text", ["", "# nothing yet", "teams:\npreemption:\n"])
+def test_every_key_is_optional(text):
+    assert parse_policy(text) == Policy()
+
+
+def test_values_arrive_in_the_engines_units():
+    policy = parse_policy(
+        """
+        teams:
+          no: {guarantee: 1.5, limit: 32, protected: 16}
+          2024: {guarantee: {H100: 8, A100: 2}, weight: 2}
+        preemption: {grace: 1m30s, min_runtime: 45, patience: 2h}
+        prices: {default: 2.50}
+        """
+    )
+
+    assert list(policy.teams) == ["no", "2024"]
+    assert (policy.guarantee("no"), policy.team("no").protected) == ({"*": 1500}, 16000)
+    assert policy.guarantee("2024") == {"H100": 8000, "A100": 2000}
+    rules = policy.preemption
+    assert (rules.grace, rules.min_runtime, rules.patience) == (90, 45, 7200)
+
+
+def test_built_in_tiers_are_adjusted_and_other_names_replace_them():
+    adjusted = parse_policy("tiers: {experiment: {max_time_limit: 1d}}")
+    replaced = parse_policy("tiers: {gold: {protected: true}, tin: }\ndefault_tier: tin")
+
+    assert [tier.name for tier in adjusted.tiers] == ["critical", "standard", "experiment"]
+    assert [(t.name, t.protected) for t in replaced.tiers] == [("gold", True), ("tin", False)]
+
+
+def test_team_defaults_do_not_bind_a_parent():
+    policy = parse_policy(
+        "team_defaults: {protected: 0}\nteams: {org: , a: {parent: org, protected: 2}, b: }"
+    )
+
+    caps = [policy.team(name).protected for name in ("org", "a", "b", "stranger")]
+    assert caps == [None, 2000, 0, 0]
+
+
+def test_users_are_mapped_to_teams_by_name_or_group():
+    policy = parse_policy("teams: {a: {users: [u1]}, b: {groups: [ml]}}")
+
+    assert teams_of(policy, "u1", ["ml"]) == ["a", "b"]
+    assert teams_of(policy, "u2", []) == ["u2"]
+    assert teams_of(policy, "a", []) == ["user:a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "phrase"),
+    [
+        ("team: {}", 1, "Did you mean 'teams'?"),
+        ("teams:\n  a:\n    garantee: 1", 3, "teams.a: unknown key 'garantee'"),
+        ("teams:\n  a: {guarantee:1}", 2, "Put a space after the colon"),
+        ("teams:\n  a: {}\n  a: {}", 3, "Keep one of them"),
+        ("teams:\n\ta: {}", 2, "spaces, not tabs"),
+        ("teams: [a, b]", 1, "found a list"),
+        ("teams: {a: {guarantee: -1}}", 1, "a number from 0"),
+        ("teams: {a: {guarantee: .nan}}", 1, "a number from 0"),
+        ("teams: {a: {guarantee: true}}", 1, "a number from 0"),
+        ("teams: {a: {guarantee: 8, limit: 4}}", 1, "below the guarantee"),
+        ("teams: {a: {weight: 0}}", 1, "above 0"),
+        ("teams: {a: {users: u1}}", 1, "as in [one, two]"),
+        ("teams: {org: , a: {parent: ogr}}", 1, "Did you mean 'org'?"),
+        ("teams: {a: {parent: b}, b: {parent: a}}", 1, "a -> b -> a is a circle"),
+        ("preemption: {grace: soon}", 1, "like 90s, 30m"),
+        ("default_tier: standrad", 1, "Did you mean 'standard'?"),
+        ("tiers: {experimnet: {}}", 1, "Mend a misspelt name"),
+        ("tiers: {standard: , top: {protected: yes}}", 1, "highest to the lowest"),
+        ("tiers: {standard: {default_time_limit: 2h, max_time_limit: 1h}}", 1, "Lower it"),
+    ],
+)
+def test_error_names_the_line_and_the_mend(text, line, phrase):
+    with pytest.raises(UserError, match=f"^p.yaml, line {line}: .*{re.escape(phrase)}"):
+        parse_policy(text, "p.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    path = tmp_path / "policy.yaml"
+    path.write_bytes("teams:\r\n  équipe: {guarantee: 2}\r\n".encode(encoding))
+
+    assert load_policy(path).guarantee("équipe") == {"*": 2000}
+
+
+def test_check_warns_of_an_open_cap_and_of_promises_beyond_the_fleet(tmp_path):
+    path = tmp_path / "policy.yaml"
+    path.write_text("teams: {fraud: {guarantee: 16}}")
+
+    cap, fleet = json.loads(giveway("check", path, "--gpus", 8, "--json").stdout)["warnings"]
+
+    assert "no cap for fraud" in cap
+    assert "guarantees add up to 16 GPUs" in fleet
+
+
+def test_check_refuses_what_is_not_a_policy(tmp_path):
+    assert_refused(giveway("check", tmp_path / "absent.yaml"), "absent.yaml: No such file")
+    assert_refused(giveway("check", tmp_path), "Is a directory")
+    assert_refused(giveway("check", ROOT / "examples/nodes.csv"), "expected keys and values")
+
+
+@pytest.mark.parametrize("path", ["deploy/systemd/policy.yaml", "examples/policy.yaml"])
+def test_shipped_policies_close_the_cap(path):
+    assert policy_warnings(load_policy(ROOT / path)) == []
+
+
+def test_policies_in_the_manual_are_valid():
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+
+    assert blocks
+    assert all(parse_policy(block) != Policy() for block in blocks)

@@ -1,0 +1,52 @@
+"""What a user installs: the wheel, and the systemd unit."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+from tests.support import ROOT, lacking
+
+
+def test_wheel_installed_elsewhere_runs_the_demo(tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    python = elsewhere / "bin/python"
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", elsewhere], check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    subprocess.run([*pip, "install", "--quiet", "--no-index", "--no-deps", wheel], check=True)
+    # Dependencies are borrowed, so that no network is needed. The source tree stays out of reach.
+    [packages] = elsewhere.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+
+    demo = subprocess.run(
+        [elsewhere / "bin/giveway", "demo"],
+        cwd=scratch,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        capture_output=True,
+        text=True,
+    )
+
+    assert (demo.returncode, demo.stderr) == (0, "")
+    saved = re.search(r"saves at step (\d+)", demo.stdout)[1]
+    assert f"resumes from step {saved}." in demo.stdout
+    assert "repeated 0 steps and skipped 0" in demo.stdout
+    assert not list(scratch.iterdir())
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    analyze = shutil.which("systemd-analyze") or lacking("systemd-analyze")
+    text = (ROOT / "deploy/systemd/giveway.service").read_text()
+    unit = tmp_path / "giveway.service"
+    unit.write_text(text.replace("/opt/giveway/bin", sysconfig.get_path("scripts")))
+
+    done = subprocess.run([analyze, "verify", "--man=no", unit], capture_output=True, text=True)
+
+    assert done.returncode == 0
+    assert "giveway" not in done.stdout + done.stderr
