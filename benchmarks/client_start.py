@@ -1,0 +1,33 @@
+"""How long `giveway run` takes against a running server, beside a Python that does nothing."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from giveway.demo.stage import stage_with
+
+ROUNDS = 50
+GIVEWAY = str(Path(sys.executable).with_name("giveway"))
+COMMANDS = {
+    "python -c pass": [sys.executable, "-c", "pass"],
+    "giveway run -d true": [GIVEWAY, "run", "-d", "true"],
+    "giveway run true": [GIVEWAY, "run", "true"],
+}
+
+
+def main():
+    times = {name: [] for name in COMMANDS}
+    with stage_with(virtual_gpus=8, policy="") as stage:
+        for _ in range(ROUNDS):
+            for name, command in COMMANDS.items():
+                began = time.perf_counter()
+                subprocess.run(command, env=stage.environment, check=True, capture_output=True)
+                times[name].append(time.perf_counter() - began)
+    for name, seconds in times.items():
+        print(f"{name:<22}{statistics.median(seconds) * 1000:5.0f} ms (median of {ROUNDS})")
+
+
+if __name__ == "__main__":
+    main()
