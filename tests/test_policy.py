@@ -106,6 +106,12 @@ def test_check_warns_of_an_open_cap_and_of_promises_beyond_the_fleet(tmp_path):
     assert "guarantees add up to 16 GPUs" in fleet
 
 
+def test_misspelt_tier_beside_the_default_one_is_warned_of():
+    [warning] = policy_warnings(parse_policy("tiers: {standard: , experimnt: }"))
+
+    assert "drops critical and experiment. Did you mean 'experiment'?" in warning
+
+
 def test_check_refuses_what_is_not_a_policy(tmp_path):
     assert_refused(giveway("check", tmp_path / "absent.yaml"), "absent.yaml: No such file")
     assert_refused(giveway("check", tmp_path), "Is a directory")

@@ -226,6 +226,10 @@ class Cluster:
                 case decisions.GiveNotice():
                     if not story.interrupted:
                         self._take_notice(story, decision)
+                case decisions.Reprieve():
+                    story.interrupted = False
+                    if story.work_left is not None:
+                        story.gone_at = max(self.now, story.starts[-1] + story.work_left)
                 case decisions.Stop():
                     story.interrupted = True
                     story.gone_at = self.now if story.exits else None

@@ -63,6 +63,8 @@ class Auditor:
             assert decision.reason.describe(now)
             if isinstance(decision, decisions.Start):
                 self._check_start(decision)
+            elif isinstance(decision, decisions.Reprieve):
+                self.protected.discard(decision.job_id)
             elif isinstance(decision, decisions.Protect):
                 self.protected.add(decision.job_id)
             elif isinstance(decision, decisions.GiveNotice | decisions.Stop):

@@ -114,3 +114,14 @@ def test_lowering_a_running_jobs_tier_ends_its_protection(cluster):
     cluster.amend(first, tier="standard")
 
     assert first.preempted_for == second
+
+
+def test_job_drops_a_tier_when_its_team_loses_the_right_to_it(cluster):
+    cluster.add_nodes(1, gpus=1)
+    first = cluster.run("fraud", tier="critical")
+    queued = cluster.submit("a", tier="critical")
+
+    cluster.policy(tiers={"critical": {"teams": ["fraud"]}})
+    cluster.finish(first)
+
+    assert (queued.view.tier, queued.standing) == ("standard", "borrowing")

@@ -152,3 +152,31 @@ def test_run_follows_its_job_through_a_preemption(machine):
 
     assert client.communicate()[0] == "attempt 2\n"
     assert client.returncode == 0
+
+
+def test_notice_is_withdrawn_with_its_claimant(machine):
+    notice = '"$GIVEWAY_NOTICE_FILE"'
+    victim = machine.serve(gpus=1).submit(
+        f"echo ready; {UNTIL_NOTICE}; echo noticed; while [ -e {notice} ]; do sleep 0.05; done"
+    )
+    victim.prints("ready")
+    claimant = machine.submit("true", CRITICAL)
+    victim.prints("noticed")
+
+    machine.giveway("cancel", claimant.id)
+
+    assert victim.reaches("done")["attempts"] == 1
+
+
+def test_job_that_obeys_a_withdrawn_notice_is_not_taken_for_finished(machine):
+    victim = machine.serve(gpus=1).submit(
+        f"""{FIRST_ATTEMPT_ONLY}; echo ready; {UNTIL_NOTICE}; echo noticed
+        while [ -e "$GIVEWAY_NOTICE_FILE" ]; do sleep 0.05; done; touch "$GIVEWAY_SAVED_FILE" """
+    )
+    victim.prints("ready")
+    claimant = machine.submit("true", CRITICAL)
+    victim.prints("noticed")
+
+    machine.giveway("cancel", claimant.id)
+
+    assert victim.reaches("done")["attempts"] == 2

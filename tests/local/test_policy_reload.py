@@ -46,3 +46,14 @@ def test_policy_that_drops_a_tier_in_use_waits_until_it_is_not(machine):
     machine.release()
     eventually(lambda: not machine.status()["problems"])
     assert machine.submit("true", "--tier gold").exit_code() == 0
+
+
+def test_refused_policy_does_not_keep_the_next_server_down(machine):
+    machine.serve(policy=ONE_AT_A_TIME).hold()
+    machine.policy.write_text("team_defaults: {limt: 2}\n")
+
+    machine.kill_server()
+    machine.start_again()
+
+    assert "the old one stays" in machine.status()["problems"][0]
+    assert machine.hold()["reason"]["kind"] == "at-limit"

@@ -192,6 +192,23 @@ def test_drained_card_takes_no_new_job_even_after_a_restart(machine):
     assert second.exit_code() == 0
 
 
+def test_drain_takes_cards_as_status_prints_them(machine):
+    machine.serve().giveway("drain", "0-1,3")
+
+    assert [gpu["state"] == "open" for gpu in machine.status()["gpus"]] == [0, 0, 1, 0]
+
+
+def test_run_warns_of_input_and_grace_that_the_job_will_not_get(machine):
+    machine.serve()
+
+    with machine.policy.open() as file:
+        warnings = machine.giveway("run", "--grace", "5h", "cat", stdin=file).stderr
+
+    assert "no standard input" in warnings
+    assert "a grace of 10m at most" in warnings
+    assert "warning" not in machine.giveway("run", "cat").stderr
+
+
 def test_secrets_leave_the_database_when_the_job_ends(machine):
     machine.serve()
 

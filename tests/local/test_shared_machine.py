@@ -109,7 +109,9 @@ def test_nobody_uses_a_tier_or_team_that_is_not_theirs(shared):
     own = shared.hold(user=STUDENT)
 
     for words in ("run --tier critical true", f"update {own.id} --tier critical"):
-        assert_refused(shared.attempt(*words.split(), user=STUDENT), "may not use tier 'critical'")
+        assert_refused(
+            shared.attempt(*words.split(), user=STUDENT), "may not use tier", exit_code=77
+        )
     other_team = shared.attempt("run", "--team", "fraud", "true", user=STUDENT)
 
     assert_refused(other_team, "you are not in team 'fraud'", exit_code=77)

@@ -28,9 +28,8 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(
-            f"{message.removeprefix('argument ').rstrip('.')}. See '{self.prog} --help'."
-        )
+        stop = "" if message.endswith((".", "?")) else "."
+        raise UserError(f"{message.removeprefix('argument ')}{stop} See '{self.prog} --help'.")
 
 
 def _overview() -> str:

@@ -1,9 +1,10 @@
 """What a policy lets a user ask for: a team, a tier and a time limit."""
 
+import itertools
 from collections.abc import Collection
 
 from giveway.policy.schema import Policy, Tier
-from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.errors import NOT_ALLOWED, UserError, suggest
 from giveway.protocol.units import show_duration
 
 
@@ -23,6 +24,12 @@ def may_use(policy: Policy, team: str, tier: Tier) -> bool:
     return tier.teams is None or any(name in tier.teams for name in policy.lineage(team))
 
 
+def tier_at_or_below(policy: Policy, team: str, name: str) -> Tier | None:
+    """The highest tier that a team may use, from the named one down."""
+    from_there = itertools.dropwhile(lambda tier: tier.name != name, policy.tiers)
+    return next((tier for tier in from_there if may_use(policy, team, tier)), None)
+
+
 def tier_for(policy: Policy, team: str, name: str | None) -> Tier:
     name = policy.default_tier if name is None else name
     tier = policy.tier(name)
@@ -34,7 +41,8 @@ def tier_for(policy: Policy, team: str, name: str | None) -> Tier:
         allowed = ", ".join(other.name for other in policy.tiers if may_use(policy, team, other))
         raise UserError(
             f"team {team} may not use tier '{name}'. It may use: {allowed or 'none'}. "
-            f"An administrator can add it to tiers.{name}.teams in the policy."
+            f"An administrator can add it to tiers.{name}.teams in the policy.",
+            NOT_ALLOWED,
         )
     return tier
 

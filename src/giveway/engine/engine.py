@@ -138,11 +138,14 @@ class Engine:
             case events.CancelRequested(_, by):
                 if not entry.outside:
                     stopping.cancel(state, entry, Cancelled(by))
+                    claims.reprieve_victims_of(state, entry.job.id)
             case events.Amended(_, tier, time_limit):
                 if tier != entry.job.tier:
                     entry.passed_since = None
                 job = replace(entry.job, tier=tier, time_limit=time_limit)
                 state.amend(entry, job, entry.protected)
+                if stopping.has_more_time(entry):
+                    claims.reprieve(state, entry)
                 stopping.watch_time_limit(state, entry)
                 self._claims_in_doubt = True
             case _:

@@ -40,7 +40,7 @@ NEXT_PHASES = {
     Phase.WAITING: {Phase.CLAIMING, Phase.CLOSED},
     Phase.CLAIMING: {Phase.RUNNING, Phase.WAITING, Phase.CLOSED},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.CLOSED},
-    Phase.STOPPING: {Phase.STUCK, Phase.WAITING, Phase.CLOSED},
+    Phase.STOPPING: {Phase.RUNNING, Phase.STUCK, Phase.WAITING, Phase.CLOSED},
     Phase.STUCK: {Phase.WAITING, Phase.CLOSED},
 }
 ON_PAPER = frozenset({Phase.CLAIMING, Phase.RUNNING, Phase.STUCK})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING
 
+from giveway.engine.admission import tier_at_or_below
 from giveway.engine.cluster import Cluster
 from giveway.engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
 from giveway.engine.offers import Offers
@@ -55,7 +56,10 @@ class State:
         self._tiers = {tier.name: number for number, tier in enumerate(policy.tiers)}
 
     def _tier_of(self, job: Job) -> int:
-        return self._tiers.get(job.tier, self._tiers[self.policy.default_tier])
+        """A new policy may have dropped the job's tier, or closed it to the job's team."""
+        policy = self.policy
+        name = job.tier if job.tier in self._tiers else policy.default_tier
+        return self._tiers[(tier_at_or_below(policy, job.team, name) or policy.tiers[-1]).name]
 
     def touch(self, *, freed: bool = False) -> None:
         self.version += 1

@@ -5,7 +5,14 @@ from giveway.engine.entry import Entry, Phase
 from giveway.engine.state import State
 from giveway.model.decisions import Close, GiveNotice, Requeue, Stop
 from giveway.model.job import Outcome
-from giveway.model.reasons import Cancelled, Exited, RunLost, StopReason, TimeLimitReached
+from giveway.model.reasons import (
+    Cancelled,
+    Exited,
+    Preempted,
+    RunLost,
+    StopReason,
+    TimeLimitReached,
+)
 
 STUCK_AFTER = 30.0
 """How long past its deadline a job may take to go, before plans stop counting on it."""
@@ -56,6 +63,12 @@ def watch_time_limit(state: State, entry: Entry) -> None:
         state.alarms.set(entry, limit_reached_at(entry, entry.started_at))
 
 
+def has_more_time(entry: Entry) -> bool:
+    """Whether the time limit that the job is being stopped for has been raised since."""
+    reason, limit = entry.stop_reason, entry.job.time_limit
+    return isinstance(reason, TimeLimitReached) and (limit is None or limit > reason.limit)
+
+
 def ring(state: State, entry: Entry) -> None:
     """A job's alarm went off."""
     if entry.phase is Phase.RUNNING:
@@ -69,19 +82,19 @@ def ring(state: State, entry: Entry) -> None:
 
 def finish(state: State, entry: Entry, interrupted: bool) -> None:
     """Nothing of the run is left: the job queues again with its age kept, or is closed."""
-    job, reason = entry.job, entry.stop_reason
+    job, reason, more_time = entry.job, entry.stop_reason, has_more_time(entry)
     entry.stop_reason = entry.saved_at = None
     state.alarms.set(entry, None)
     if not interrupted or entry.outside:
         closing = Close(job.id, Exited(), Outcome.FINISHED)
     elif isinstance(reason, Cancelled):
         closing = Close(job.id, reason, Outcome.CANCELLED)
-    elif isinstance(reason, TimeLimitReached):
+    elif isinstance(reason, TimeLimitReached) and not (more_time and job.comes_back):
         closing = Close(job.id, reason, Outcome.TIMED_OUT)
     elif not job.comes_back:
         closing = Close(job.id, reason or RunLost(), Outcome.PREEMPTED)
     else:
-        entry.preemptions += reason is not None
+        entry.preemptions += isinstance(reason, Preempted)
         entry.waiting_since = state.now
         state.move(entry, Phase.WAITING)
         state.decisions.append(Requeue(job.id, reason or RunLost()))

@@ -20,6 +20,7 @@ _TRUE_OF_THE_HEAD_ALONE = (
 
 class JobView(Struct, frozen=True):
     job: Job
+    tier: str
     phase: Phase
     reason: reasons.Reason
     standing: Standing | None
@@ -64,6 +65,7 @@ def view_job(state: State, entry: Entry) -> JobView:
         over_cap = entry in entry.team.unprotected
     return JobView(
         job=entry.job,
+        tier=state.policy.tiers[entry.tier].name,
         phase=entry.phase,
         reason=reason_for(state, entry),
         standing=standing_of(entry.rank) if entry.phase in ON_PAPER else None,

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import assert_never
 
 from giveway.local import reports, requests
-from giveway.local.callers import NOT_ALLOWED, Caller
+from giveway.local.callers import Caller
 from giveway.local.commands import Commands
 from giveway.local.driver import Driver
 from giveway.local.reports import Report
 from giveway.protocol import sockets
-from giveway.protocol.errors import UserError
+from giveway.protocol.errors import NOT_ALLOWED, UserError
 from giveway.store.records import JobRecord
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from giveway.engine.admission import teams_of
 from giveway.policy.schema import Policy
-from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.errors import NOT_ALLOWED, UserError, suggest
 from giveway.store.records import JobRecord
-
-NOT_ALLOWED = 77
 
 
 class Caller(NamedTuple):

@@ -59,6 +59,9 @@ class Commands:
         )
         if reason := self._loop.engine.why_never(job):
             raise UserError(self._refusal(reason))
+        longest_grace = max(map(policy.grace_cap, policy.tiers))
+        if (job.grace or 0) > longest_grace:
+            warnings.append(f"the policy allows a grace of {show_duration(longest_grace)} at most.")
         fields = ("command", "folder", "umask", "signal", "time_limit")
         record = JobRecord(
             id=job.id,
@@ -93,7 +96,7 @@ class Commands:
         if not machine.slots:
             return (
                 f"{machine.problem or 'no NVIDIA GPU was found on this machine.'} Use --gpus 0, "
-                "or try Giveway out with 'giveway serve --virtual-gpus 4'."
+                "or try virtual ones: giveway stop; export GIVEWAY_VIRTUAL_GPUS=4"
             )
         has = count_of(len(machine.slots), "virtual GPU" if machine.virtual else "GPU")
         return f"{problem} This machine has {has}: set --gpus to {len(machine.slots)} or fewer."

@@ -1,7 +1,9 @@
 """Carrying out the engine's decisions with real processes, and telling it what becomes of them."""
 
 import asyncio
+import contextlib
 import logging
+import os
 from collections.abc import Coroutine
 
 from msgspec.structs import replace
@@ -13,9 +15,10 @@ from giveway.model import decisions, events
 from giveway.model.reasons import Cancelled
 from giveway.model.resources import Spot
 from giveway.protocol.home import Home
+from giveway.protocol.run_files import write_whole
 from giveway.protocol.units import show_duration
 from giveway.service.clock import Clock
-from giveway.service.journal import Journal
+from giveway.service.journal import ACTIONS, Journal
 from giveway.service.loop import LiveLoop
 from giveway.service.policy_file import PolicyFile
 from giveway.sources.nvml import Nvml, Reading
@@ -43,7 +46,9 @@ class Driver:
         self.machine = Machine(virtual_gpus, ledger.fact(_DRAINED) or [])
         self.outside = OutsideUse(self.machine)
         self.journal = Journal(ledger, self.machine.devices_of)
-        self.loop = LiveLoop(policy_file, self.journal, self.clock, self._carry_out)
+        self.loop = LiveLoop(
+            policy_file, self.journal, self.clock, self._carry_out, self._keep_policy
+        )
         self.runs: dict[str, Run] = {}
         self._tasks = tasks
         self._own_tasks: set[asyncio.Task[None]] = set()
@@ -60,6 +65,7 @@ class Driver:
                 batch.append(events.Submitted(record.spec, record.history))
         batch += self._outside_changes(list(self.runs.values()))
         self.loop.step([*batch, *self.loop.stored_memory()])
+        self._keep_policy()
         self._spawn(self.loop.keep_house())
         self._spawn(self._read_reports())
         if nvml and not reading.absent:
@@ -86,6 +92,12 @@ class Driver:
         ]
         return found + self.loop.problems()
 
+    def _keep_policy(self) -> None:
+        file = self.loop.policy_file
+        with contextlib.suppress(OSError):
+            accepted = {str(file.path): file.text} if file.in_use else {}
+            write_whole(str(self.home.accepted_policy), accepted)
+
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._tasks.create_task(work)
         self._own_tasks.add(task)
@@ -111,17 +123,21 @@ class Driver:
         self._follow(record.id, run)
         if stored.stopping and not isinstance(stored.stopping.reason, Cancelled):
             self._give_notice(run, stored.stopping)
+        elif not stored.stopping and os.path.exists(run.files.notice):
+            run.withdraw_notice()
         return [adopted]
 
     def _carry_out(self, decision: decisions.Decision) -> None:
         job_id, run = decision.job_id, self.runs.get(decision.job_id)
-        action = type(decision).__name__.lower()
+        action = ACTIONS[type(decision)]
         log.info("job %s: %s: %s", job_id, action, decision.reason.describe(self.clock.now()))
         if isinstance(decision, decisions.Start):
             devices = self.journal.runs[job_id].devices
             self._follow(job_id, Run(self.home, self.machine, self.journal.jobs[job_id], devices))
         elif run and isinstance(decision, decisions.GiveNotice):
             self._give_notice(run, events.Stopping(decision.reason, decision.deadline))
+        elif run and isinstance(decision, decisions.Reprieve):
+            run.withdraw_notice()
         elif run and isinstance(decision, decisions.Stop):
             run.stop()
 

@@ -61,7 +61,7 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "name": record.name,
         "user": job.user,
         "team": job.team,
-        "tier": job.tier,
+        "tier": view.tier if view else job.tier,
         "state": record.state,
         "standing": view.standing if view and run else None,
         "over_cap": bool(view and view.over_cap),

@@ -113,6 +113,13 @@ class Run:
             log.error("cannot write the notice for job %s: %s", self._record.id, error)
         self._send(run_files.NOTICE)
 
+    def withdraw_notice(self) -> None:
+        self.noticed = False
+        if self._control is None:
+            self._called_off = False
+        else:
+            self._send(run_files.WITHDRAW)
+
     def stop(self) -> None:
         self._send(run_files.STOP)
 

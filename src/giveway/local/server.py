@@ -17,7 +17,7 @@ from giveway.protocol import sockets
 from giveway.protocol.client import LARGEST_REQUEST
 from giveway.protocol.errors import UserError
 from giveway.protocol.home import Home
-from giveway.protocol.run_files import write_whole
+from giveway.protocol.run_files import read_whole, write_whole
 from giveway.protocol.units import count_of
 from giveway.service.policy_file import PolicyFile
 from giveway.sources.nvml import Nvml, Reading
@@ -45,10 +45,18 @@ def serve(
     home: Home, options: Options, before: Hook = lambda: None, after: Hook = lambda: None
 ) -> None:
     """The hooks run before and after it takes over the state folder, if the options are sound."""
-    policy_file = PolicyFile(options.policy or home.default_policy, optional=not options.policy)
+    path = options.policy or home.default_policy
+    policy_file = PolicyFile(path, optional=not options.policy, last_good=_last_good(home, path))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     asyncio.run(_serve(home, options, policy_file, before, after))
+
+
+def _last_good(home: Home, path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        text = (read_whole(str(home.accepted_policy)) or {}).get(str(path))
+        return text if isinstance(text, str) else None
+    return None
 
 
 async def _serve(

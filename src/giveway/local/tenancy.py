@@ -46,7 +46,7 @@ def _safe_mode(home: Home) -> int:
         raise UserError(
             f"{home.path} is not yours alone. Set GIVEWAY_HOME to a new folder, or one of your own."
         )
-    for path in (home.database, home.jobs, home.lock, home.options):
+    for path in (home.database, home.jobs, home.lock, home.options, home.accepted_policy):
         if os.path.lexists(path) and path.lstat().st_uid != os.geteuid():
             raise UserError(f"{path} belongs to another user. Remove it, or move GIVEWAY_HOME.")
     return stat.S_IMODE(found.st_mode) & ~0o022

@@ -36,6 +36,13 @@ class GiveNotice(Struct, frozen=True):
     deadline: float
 
 
+class Reprieve(Struct, frozen=True):
+    """The notice is withdrawn, and the job runs on."""
+
+    job_id: str
+    reason: Admitted
+
+
 class Stop(Struct, frozen=True):
     job_id: str
     reason: StopReason
@@ -52,4 +59,4 @@ class Close(Struct, frozen=True):
     outcome: Outcome
 
 
-Decision = Start | Protect | Wait | GiveNotice | Stop | Requeue | Close
+Decision = Start | Protect | Wait | GiveNotice | Reprieve | Stop | Requeue | Close

@@ -1,12 +1,15 @@
 """Things in a valid policy that its author probably did not mean."""
 
+from difflib import get_close_matches
+
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
-from giveway.policy.schema import Policy
+from giveway.policy.schema import DEFAULT_TIERS, Policy
 from giveway.protocol.errors import suggest
 
 
 def policy_warnings(policy: Policy) -> list[str]:
-    return [*_open_caps(policy), *_overdrawn_parents(policy), *_unknown_teams(policy)]
+    checks = (_misspelt_tiers, _open_caps, _overdrawn_parents, _unknown_teams)
+    return [warning for check in checks for warning in check(policy)]
 
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
@@ -39,6 +42,16 @@ def _unknown_models(policy: Policy, capacity: Amounts) -> list[str]:
     return warnings
 
 
+def _misspelt_tiers(policy: Policy) -> list[str]:
+    dropped = [tier.name for tier in DEFAULT_TIERS if not policy.tier(tier.name)]
+    return [
+        f"tier '{tier.name}' is not built in, so this list drops {' and '.join(dropped)}. "
+        f"Did you mean '{close}'?"
+        for tier in policy.tiers
+        for close in get_close_matches(tier.name.lower(), dropped, n=1, cutoff=0.8)
+    ]
+
+
 def _open_caps(policy: Policy) -> list[str]:
     warnings = []
     for tier in policy.tiers:
@@ -59,7 +72,7 @@ def _open_caps(policy: Policy) -> list[str]:
             uncapped.append("any team that the policy does not name")
         if uncapped:
             warnings.append(
-                f"tier '{tier.name}' is protected, with no cap for {', '.join(uncapped)}: "
+                f"tier '{tier.name}' is protected, with no cap for {' or '.join(uncapped)}: "
                 "all their jobs could be marked so. Set 'protected' for each team, "
                 "or 'team_defaults: {protected: 0}'."
             )

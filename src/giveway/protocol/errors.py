@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+NOT_ALLOWED = 77
+
 
 class UserError(Exception):
     """Something that the user can mend. The message names the place and the mend."""

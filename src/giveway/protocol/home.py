@@ -19,6 +19,7 @@ class Home:
         self.options = path / "options.json"
         self.database = path / "giveway.db"
         self.default_policy = path / "policy.yaml"
+        self.accepted_policy = path / "accepted-policy.json"
         self.shared_marker = path / "shared"
         self.jobs = path / "jobs"
 

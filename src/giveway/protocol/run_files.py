@@ -9,6 +9,7 @@ import os
 
 # Commands on the control pipe. Each is safe to repeat.
 NOTICE = b"n"
+WITHDRAW = b"w"
 STOP = b"s"
 
 KILL_AFTER = 3.0

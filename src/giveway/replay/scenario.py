@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway.engine.admission import may_use
+from giveway.engine.admission import tier_at_or_below
 from giveway.engine.engine import Engine
 from giveway.model.events import NodeChanged
 from giveway.model.reasons import LargerThanLimit
@@ -83,12 +83,10 @@ def _refuse_impossible(trace: Trace, engine: Engine) -> None:
 
 def _in_allowed_tiers(trace: Trace, policy: Policy, notes: list[str]) -> list[TraceJob]:
     """A job whose team may not use its tier takes the next lower one that it may."""
-    names = [tier.name for tier in policy.tiers]
     jobs, lowered = [], 0
     for traced in trace.jobs:
         job = traced.job
-        at_or_below = policy.tiers[names.index(job.tier) :]
-        tier = next((tier for tier in at_or_below if may_use(policy, job.team, tier)), None)
+        tier = tier_at_or_below(policy, job.team, job.tier)
         if tier is None:
             raise UserError(
                 f"{trace.path}, line {traced.line}: team {job.team} may use neither tier "

@@ -11,11 +11,12 @@ from giveway.model.resources import Placement
 from giveway.store.ledger import Ledger
 from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
 
-_ACTIONS: dict[type, str] = {
+ACTIONS: dict[type, str] = {
     decisions.Start: "start",
     decisions.Protect: "protect",
     decisions.Wait: "wait",
     decisions.GiveNotice: "notice",
+    decisions.Reprieve: "reprieve",
     decisions.Stop: "stop",
     decisions.Requeue: "requeue",
     decisions.Close: "close",
@@ -66,7 +67,7 @@ class Journal:
     def note(self, decision: decisions.Decision, now: float) -> None:
         job = self.jobs[decision.job_id]
         job.reason = cast(AnyReason, decision.reason)
-        action = _ACTIONS[type(decision)]
+        action = ACTIONS[type(decision)]
         self.changed(job, DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason))
         match decision:
             case decisions.Start(_, reason, attempt, placement):
@@ -87,12 +88,16 @@ class Journal:
                     JobState.STOPPING,
                     Stopping(reason, deadline),
                 )
+            case decisions.Reprieve():
+                job.state, self.runs[job.id].stopping = JobState.RUNNING, None
+                self.runs[job.id].protected = False
             case decisions.Stop(_, reason):
                 job.state, self.runs[job.id].stopping = JobState.STOPPING, Stopping(reason, now)
             case decisions.Requeue(_, reason):
                 job.state, job.waiting_since = JobState.WAITING, now
                 job.preemptions += isinstance(reason, Preempted)
-            case decisions.Close(_, _, outcome):
+            case decisions.Close(_, reason, outcome):
+                job.preemptions += isinstance(reason, Preempted)
                 job.state, job.ended_at = _final_state(outcome, job.exit_code), now
                 job.environment = None
             case decisions.Wait():

@@ -31,11 +31,12 @@ class LiveLoop:
         journal: Journal,
         clock: Clock,
         carry_out: Callable[[Decision], None],
+        on_new_policy: Callable[[], None],
     ) -> None:
         self.policy_file, self.journal, self.clock = policy_file, journal, clock
         self.engine = Engine(policy_file.policy)
         self.ledger_problem: str | None = None
-        self._carry_out = carry_out
+        self._carry_out, self._on_new_policy = carry_out, on_new_policy
         self._closed = False
         self._failure: Exception | None = None
         self._unperformed: list[Decision] = []
@@ -70,6 +71,7 @@ class LiveLoop:
             now = self.clock.now()
             if policy := self.policy_file.poll(self._objection):
                 self._take(self.engine.set_policy(now, policy), now)
+                self._on_new_policy()
                 for warning in self.policy_advice():
                     log.warning("%s", warning)
             if now - remembered_at >= _REMEMBER_EVERY:

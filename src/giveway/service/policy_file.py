@@ -13,16 +13,27 @@ log = logging.getLogger(__name__)
 
 
 class PolicyFile:
-    def __init__(self, path: Path, *, optional: bool) -> None:
-        """An `optional` file need not exist until it has been seen once."""
+    def __init__(self, path: Path, *, optional: bool, last_good: str | None = None) -> None:
+        """An `optional` file need not exist until it has been seen once.
+
+        `last_good` is the `text` that an earlier server last accepted. It stands in for a bad
+        file, so that a refused change does not become an outage at the next restart.
+        """
         self.path = path
         self.in_use = not optional or path.exists()
-        content = read_policy_bytes(path) if self.in_use else b""
-        self.policy = parse_policy(decode_text(content), str(path))
-        self._judged: bytes | None = content
-        self._last_seen: bytes | None = content
         self.problem: str | None = None
         self._candidate: Policy | None = None
+        content = read_policy_bytes(path) if self.in_use else b""
+        self._judged: bytes | None = content
+        self._last_seen: bytes | None = content
+        try:
+            self.text = decode_text(content)
+            self.policy = parse_policy(self.text, str(path))
+        except UserError as error:
+            if last_good is None:
+                raise
+            self.text, self.policy = last_good, parse_policy(last_good, str(path))
+            self._refuse(str(error))
 
     def poll(self, objection: Callable[[Policy], str | None]) -> Policy | None:
         """A new policy to apply, if there is one that is sound and meets no objection."""
@@ -40,6 +51,7 @@ class PolicyFile:
             self._refuse(f"{self.path}: {problem}")
             return None
         self.policy, self._candidate, self.problem = self._candidate, None, None
+        self.text = decode_text(self._judged or b"")
         log.info("applied the changed policy in %s", self.path)
         return self.policy
 

@@ -25,6 +25,7 @@ class Supervisor:
         self._leader = 0
         self._exit_code: int | None = None
         self._noticed = False
+        self._may_obey_until = 0.0
         self._signalled = False
         self._told: set[int] = set()
         self._kill_at: float | None = None
@@ -93,10 +94,21 @@ class Supervisor:
         return None if self._kill_at is None else max(0.0, self._kill_at - time.monotonic())
 
     def _obey(self, commands: bytes) -> None:
-        if run_files.NOTICE in commands and self._kill_at is None:
-            self._give_notice()
-        if run_files.STOP in commands:
-            self._stop()
+        for command in (bytes([byte]) for byte in commands):
+            if command == run_files.NOTICE and self._kill_at is None:
+                self._give_notice()
+            elif command == run_files.WITHDRAW and self._noticed:
+                self._withdraw_notice()
+            elif command == run_files.STOP:
+                self._stop()
+
+    def _withdraw_notice(self) -> None:
+        # The job may have seen the notice, and yet save and exit for it.
+        deadline = (read_whole(self._files.notice) or {}).get("deadline")
+        self._noticed, self._may_obey_until = False, deadline if isinstance(deadline, float) else 0
+        with contextlib.suppress(OSError):
+            os.unlink(self._files.notice)
+        self._streams.announce("the notice is withdrawn, and this job runs on")
 
     def _give_notice(self) -> None:
         files, first = self._files, not self._noticed
@@ -125,7 +137,8 @@ class Supervisor:
         self._kill_at = time.monotonic() + KILL_AFTER
 
     def _was_interrupted(self) -> bool:
-        return self._signalled or (self._noticed and os.path.lexists(self._files.saved))
+        noticed = self._noticed or time.time() < self._may_obey_until
+        return self._signalled or (noticed and os.path.lexists(self._files.saved))
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 import argparse
+import fcntl
 import os
 import shutil
 import signal
+import termios
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from giveway.cli import arguments as kinds
@@ -73,8 +75,11 @@ def main(arguments: Namespace) -> int:
     reply = _submit(home, request)
     job: JobReport = reply["job"]
     warn(reply["warnings"])
-    if job["over_cap"] and not arguments.serving:
-        warn([f"job {job['id']} is beyond team {job['team']}'s cap, so it runs unprotected."])
+    if job["over_cap"]:
+        fate = "waits" if arguments.serving else "runs unprotected"
+        warn([f"job {job['id']} is beyond team {job['team']}'s cap, so it {fate}."])
+    if not arguments.interactive and _has_input():
+        warn(["a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'"])
     if arguments.detach:
         print(job["id"])
         return 0
@@ -90,6 +95,13 @@ def main(arguments: Namespace) -> int:
     except BrokenPipeError:
         remark(f"job {job['id']} runs on; 'giveway cancel {job['id']}' ends it")
         raise
+
+
+def _has_input() -> bool:
+    try:
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
 
 
 def _request(arguments: Namespace) -> dict[str, object]:

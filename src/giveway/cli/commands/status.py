@@ -112,7 +112,8 @@ def _print_jobs(jobs: list[Report], now: float) -> None:
                 job["id"],
                 _label(job),
                 *(job[key] for key in ("user", "team", "tier", "gpus", "state")),
-                show_duration(now - (job["ended_at"] or job["waiting_since"] or job["started_at"])),
+                show_duration(now - (job["ended_at"] or job["waiting_since"] or job["started_at"]))
+                + (" ago" if job["ended_at"] else ""),
                 _detail(job),
             )
             for job in sorted(jobs, key=lambda job: _STATE_ORDER.get(job["state"], 2))

@@ -3,7 +3,10 @@ from collections import deque
 
 from giveway.cli.arguments import add_job
 from giveway.cli.follow import exit_code_of, watch
+from giveway.cli.output import remark
 from giveway.protocol.home import find_home
+
+_COULD_NOT_RUN = (126, 127)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,4 +15,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     [ended] = deque(watch(find_home(), arguments.job), maxlen=1)
+    if ended["exit_code"] in _COULD_NOT_RUN:
+        remark(f"job {ended['id']} could not run a command; 'giveway logs {ended['id']}' says why")
     return exit_code_of(ended)

@@ -1,0 +1,47 @@
+def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):
+    cluster.add_nodes(1, gpus=4)
+    victim = cluster.run(gpus=4, checkpoint="never")
+    mistake = cluster.submit(gpus=4, tier="critical")
+
+    cluster.cancel(mistake)
+    cluster.settle()
+
+    assert victim.running
+    assert len(victim.starts) == 1
+
+
+def test_notice_stands_if_another_claimant_counts_on_the_room(cluster):
+    cluster.add_nodes(1, gpus=4)
+    victim = cluster.run(gpus=4, checkpoint="never")
+    first, second = (cluster.submit(gpus=2, tier="critical") for _ in range(2))
+
+    cluster.cancel(first)
+    cluster.settle()
+
+    assert second.running
+    assert victim.waiting
+
+
+def test_job_that_is_already_saving_is_queued_again_instead(cluster):
+    cluster.add_nodes(1, gpus=4)
+    victim = cluster.run(gpus=4, checkpoint="on-notice")
+
+    cluster.cancel(cluster.submit(gpus=4, tier="critical"))
+    cluster.settle()
+
+    assert len(victim.starts) == 2
+
+
+def test_raising_a_time_limit_in_the_grace_saves_the_job(cluster):
+    cluster.add_nodes(1, gpus=2)
+    plain = cluster.submit(checkpoint="never", time_limit="1h")
+    saving = cluster.submit(checkpoint="on-notice", time_limit="1h")
+    cluster.advance("1h")
+
+    for job in (plain, saving):
+        cluster.amend(job, time_limit="5h")
+    cluster.advance("1h")
+
+    assert plain.running
+    assert saving.running
+    assert (len(plain.starts), len(saving.starts)) == (1, 2)
