@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
+	kubernetes-helm etcd
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
 
-test: install
+test: install kubernetes
 	$(BIN)/pytest -n 2
 
 lint: install
@@ -16,6 +19,13 @@ lint: install
 	$(BIN)/lint-imports
 
 install: .venv/.installed
+
+# The tests' control plane. Without it they say what they skipped.
+kubernetes: install
+	@[ -n "$$KUBEBUILDER_ASSETS" ] || [ -x .venv/kubernetes/bin/kube-apiserver ] \
+		|| { [ -n "$(CONDA)" ] && $(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/kubernetes" \
+			--override-channels --channel conda-forge $(KUBERNETES); } \
+		|| echo "Kubernetes was not installed: that takes micromamba, mamba or conda."
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

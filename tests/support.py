@@ -10,14 +10,14 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GIVEWAY = [sys.executable, "-P", "-m", "giveway"]
-_PATIENCE = 120
+_PATIENCE = float(os.environ.get("GIVEWAY_TEST_PATIENCE", 120))
 
 
 def eventually(condition, what="", patience=_PATIENCE):
     """The first true value of `condition`. The patience only ends a test that would hang."""
     give_up = time.monotonic() + patience
     while not (found := condition()):
-        assert time.monotonic() < give_up, f"gave up waiting for {what or condition}"
+        assert time.monotonic() < give_up, f"gave up on {what() if callable(what) else what}"
         time.sleep(0.05)
     return found
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from giveway.engine.admission import teams_of
+from giveway.policy.admission import teams_of
 from giveway.policy.advice import policy_warnings
 from giveway.policy.load import load_policy, parse_policy
 from giveway.policy.schema import Policy

@@ -90,11 +90,11 @@ class Cluster:
 
     # Setting the scene.
 
-    def add_nodes(self, count, gpus, model="", cpus=None, memory=None, labels=()):
+    def add_nodes(self, count, gpus, model="", cpus=None, memory=None, **more):
         cards = tuple(map(Card, model)) if isinstance(model, list) else (Card(model),) * gpus
         cpu = UNLIMITED if cpus is None else cpus * WHOLE
         for _ in range(count):
-            self.set_node(Node(f"n{len(self.nodes)}", cards, cpu, memory or UNLIMITED, labels))
+            self.set_node(Node(f"n{len(self.nodes)}", cards, cpu, memory or UNLIMITED, **more))
         return self
 
     def set_node(self, node):
@@ -131,7 +131,8 @@ class Cluster:
         cpus=0,
         memory=0,
         models=(),
-        labels=(),
+        extras=(),
+        terms=None,
         apart=True,
         tier="standard",
         user=None,
@@ -140,13 +141,13 @@ class Cluster:
         exits=True,
         **traits,
     ):
-        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory)
+        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory, extras, terms)
         job = Job(
             id=f"{team}{next(self._ids)}",
             team=team,
             user=user or team,
             tier=tier,
-            demand=Demand((part,) * parts, tuple(models), labels, apart),
+            demand=Demand((part,) * parts, tuple(models), apart),
             submitted_at=self.now,
             checkpointing=Checkpointing.parse(checkpoint),
             **{key: seconds(value) for key, value in traits.items()},

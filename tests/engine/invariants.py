@@ -175,7 +175,11 @@ class Auditor:
         taken = [spot for view in views.values() for spot in view.placement]
         for view in views.values():
             demand = view.job.demand
-            if not isinstance(view.reason, no_room) or len(demand.parts) > 1 or demand.node_labels:
+            if (
+                not isinstance(view.reason, no_room)
+                or len(demand.parts) > 1
+                or demand.parts[0].terms
+            ):
                 continue
             if self.engine.state.keeps or self.engine.state.queue.rests.earliest():
                 continue

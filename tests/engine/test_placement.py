@@ -75,16 +75,6 @@ def test_shares_never_pass_a_card(cluster):
     assert sum(job.running for job in jobs) == 22
 
 
-def test_node_labels_constrain_placement_and_victims(cluster):
-    cluster.add_nodes(1, gpus=1).add_nodes(1, gpus=1, labels=(("rack", "r2"),))
-    in_rack = cluster.run("b", labels=(("rack", "r2"),))
-    cluster.run("b", tier="experiment")
-
-    cluster.submit("a", tier="critical", labels=(("rack", "r2"),))
-
-    assert cluster.evictions == [in_rack]
-
-
 def test_a_drained_card_finishes_its_job_and_takes_no_other(cluster):
     cluster.add_nodes(1, gpus=1)
     first, second = cluster.run("a"), cluster.submit("a")

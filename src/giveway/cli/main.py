@@ -17,7 +17,7 @@ COMMANDS = {
     "wait": "wait for a job to end, and exit with its exit code",
     "cancel": "cancel jobs",
     "update": "change a job's tier or time limit",
-    "serve": "schedule this machine's GPUs",
+    "serve": "schedule this machine's GPUs, or a Kubernetes cluster's",
     "drain": "keep new jobs off GPUs",
     "stop": "stop the server, leaving its jobs running",
     "check": "check a policy file",

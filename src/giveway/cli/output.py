@@ -33,7 +33,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: 
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(_plain(cell)) for cell in row))
+        table.add_row(*(Text(plain(cell)) for cell in row))
     console = Console(highlight=False)
     unbounded = console.options.update(width=10_000)
     natural = console.measure(table, options=unbounded).maximum
@@ -46,7 +46,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: 
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _plain(cell: object) -> str:
+def plain(cell: object) -> str:
     text = "-" if cell is None else str(cell)
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
-from giveway.engine.room import Room, accepts, adjusted, capacity_of, largest_first, pick_cards
+from giveway.engine.room import Room, adjusted, capacity_of, largest_first, pick_cards
 from giveway.model import events
 from giveway.model.decisions import Close, Decision, Start
 from giveway.model.job import Job, Outcome, Standing
@@ -62,9 +62,9 @@ class _Pool:
         spots = []
         for part in parts:
             for name in names:
-                node, models = self.nodes[name]
+                _, models = self.nodes[name]
                 cards = pick_cards(self.rooms[name], models, part, demand.models or models)
-                if cards is not None and accepts(node, demand):
+                if cards is not None:
                     spots.append(Spot(name, cards, part))
                     names.remove(name)
                     break

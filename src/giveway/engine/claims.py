@@ -1,7 +1,10 @@
 """A claim: a place that is kept for a job from the moment it is planned until it starts."""
 
+from collections.abc import Container
+
 from giveway.engine import overtaking, stopping
 from giveway.engine.cluster import Host
+from giveway.engine.company import Company, placing_order
 from giveway.engine.costs import grace_for
 from giveway.engine.entry import Entry, Phase
 from giveway.engine.offers import Offer
@@ -24,7 +27,9 @@ def commit(state: State, plan: Plan) -> None:
             state.move(victim, Phase.WAITING)
             continue
         grace = grace_for(victim, longest_grace, policy.preemption)
-        stopping.give_notice(state, victim, Preempted(claimant.job.id, price.ground), grace)
+        reason = Preempted(claimant.job.id, price.ground, price.despite_budget)
+        stopping.give_notice(state, victim, reason, grace)
+        claimant.evicted_others = True
         state.just_evicted_for.add(claimant)
         if price.ground is Ground.OVERDUE:
             claimant.overdue_epoch = state.epoch
@@ -55,7 +60,12 @@ def awaited_by(state: State, claimant: Entry) -> list[Entry]:
     if not awaited and not can_start(state, claimant):
         leaving = list(state.stopping)
         limits = claimant.team.limited_by
-        return [e for e in leaving if any(team in e.team.lineage for team in limits)] or leaving
+        nodes = {spot.node for spot in claimant.placement}
+        return (
+            [e for e in leaving if any(team in e.team.lineage for team in limits)]
+            or [e for e in leaving if any(spot.node in nodes for spot in e.placement)]
+            or leaving
+        )
     return list(awaited)
 
 
@@ -68,8 +78,28 @@ def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
             return False
         rooms[host] = adjusted(room, spot, -1)
     if held and not state.stopping:
-        return True  # Its quota was checked on paper, and nothing more is held than is on paper.
-    return state.quota_trial(entry, entry.usage, held).obstacle() is None
+        return True  # The rest was checked on paper, and nothing more is held than is on paper.
+    within_quota = state.quota_trial(entry, entry.usage, held).obstacle() is None
+    return within_quota and _is_welcome(state, entry, held=held)
+
+
+def _is_welcome(state: State, entry: Entry, *, held: bool) -> bool:
+    """Among the held, only a clash counts: the rest is judged by how things will be."""
+    cluster = state.cluster
+    company = Company(cluster, entry.job.demand, (cluster.held if held else cluster.on_paper,))
+    order = {part: place for place, part in enumerate(placing_order(entry.job.demand))}
+    for spot in sorted(entry.placement, key=lambda spot: order[spot.part]):
+        host = cluster.hosts[spot.node]
+        if company.clash(host, spot.part):
+            return False
+        if not held and (host.suits.objection(spot.part) or company.loneliness(host, spot.part)):
+            return False
+        company.shift(host, spot.part, +1)
+    return True
+
+
+def needs_company(entry: Entry) -> bool:
+    return any(spot.part.terms and spot.part.terms.near for spot in entry.placement)
 
 
 def can_start(state: State, claimant: Entry) -> bool:
@@ -93,6 +123,10 @@ def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
         state, claimant
     ):
         return
+    if any(
+        part.terms and (part.terms.near or part.terms.spread) for part in claimant.job.demand.parts
+    ):
+        return  # Its own claim would count as company.
     offer = Offer(frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
     bid = Bid(claimant, offer, claimant.protected, claimant.guarantor, claimant.rank, overdue=False)
     fit = planner.fit(bid, overtaking.keeps_against(state, bid))
@@ -123,7 +157,7 @@ def reprieve_victims_of(state: State, claimant_id: str) -> None:
             reprieve(state, entry)
 
 
-def drop_broken(state: State) -> None:
+def drop_broken(state: State, taken_by_others: Container[str] = ()) -> None:
     """Send back to the queue each claimant whose place an outside change has taken away."""
     for claimant in sorted(state.claims, key=lambda entry: entry.rank, reverse=True):
         state.book(claimant, -1)
@@ -132,4 +166,9 @@ def drop_broken(state: State) -> None:
         )
         state.book(claimant, +1)
         if not intact:
+            if claimant.evicted_others and any(
+                s.node in taken_by_others for s in claimant.placement
+            ):
+                claimant.losses, claimant.lost_at = claimant.losses + 1, state.now
+            claimant.evicted_others = False
             state.move(claimant, Phase.WAITING)

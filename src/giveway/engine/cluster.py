@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from giveway.engine.eligibility import Eligibility
 from giveway.engine.entry import Entry
+from giveway.engine.residents import Residents
 from giveway.engine.room import Room, adjusted, capacity_of, least
 from giveway.model.resources import (
     ALL_MODELS,
@@ -50,6 +53,7 @@ class Host:
 
     def describe(self, node: Node) -> None:
         self.node = node
+        self.suits = Eligibility(node)
         self.open_models = tuple(c.model if c.state is CardState.OPEN else None for c in node.cards)
         self.capacity = capacity_of(node)
         self.soon = self._less(self.tenants)
@@ -69,12 +73,14 @@ class Host:
 
     def profile_of(self, room: Room) -> Profile:
         cards = tuple(sorted(self.open_cards(room)))
-        return Profile(cards, room.cpu, room.memory, room == self.capacity)
+        untouched = bool(room.cards) and room.cards == self.capacity.cards
+        return Profile(cards, room.cpu, room.memory, untouched)
 
 
 class Cluster:
     def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}
+        self.on_paper, self.held = Residents(), Residents()
         self.kept_hosts: dict[Host, None] = {}
         self.vacating_hosts: dict[Host, None] = {}
         self.open_capacity: Amounts = {}
@@ -84,11 +90,12 @@ class Cluster:
         self._free_by_model: Amounts = {}
         self._hosts_by_whole_free: list[int] = []
         self._index: list[dict[Profile, dict[Host, None]]] = []
+        self._serials = itertools.count()
 
     def set_node(self, node: Node) -> None:
         host = self.hosts.get(node.name)
         if host is None:
-            host = self.hosts[node.name] = Host(node, len(self.hosts))
+            host = self.hosts[node.name] = Host(node, next(self._serials))
         else:
             self._count_cards(host, -1)
             self._unindex(host)
@@ -100,6 +107,30 @@ class Cluster:
             self._hosts_by_whole_free.append(0)
         self._count_cards(host, +1)
         self._reindex(host)
+
+    def remove_node(self, name: str) -> None:
+        host = self.hosts.pop(name)
+        assert not host.holders, f"{name} is still held"
+        self._count_cards(host, -1)
+        self._unindex(host)
+
+    def with_cards(self, placement: Placement, *, leaving: bool) -> Placement:
+        """Number the cards of spots that are running already, disturbing claims the least."""
+        spots: list[Spot] = []
+        taken: dict[Host, set[int]] = {}
+        for spot in placement:
+            if spot.part.cards and not spot.cards:
+                host = self.hosts[spot.node]
+                used, now, soon = taken.setdefault(host, set()), host.now.cards, host.soon.cards
+                # What is leaving is most likely a victim, whose cards are claimed.
+                ranked = sorted(
+                    (card in used, -now[card], soon[card] * (1 if leaving else -1), not model, card)
+                    for card, model in enumerate(host.open_models)
+                )
+                spot = replace(spot, cards=tuple(sorted(r[-1] for r in ranked[: spot.part.cards])))
+                used.update(spot.cards)
+            spots.append(spot)
+        return tuple(spots)
 
     def usage_of(self, placement: Placement) -> Amounts:
         usage = {ALL_MODELS: 0}
@@ -119,6 +150,8 @@ class Cluster:
                 host.now = adjusted(host.now, spot, -sign)
             else:
                 host.soon = adjusted(host.soon, spot, -sign)
+            if spot.part.terms:
+                (self.held if held else self.on_paper).book(host, spot.part.terms, sign)
             book = host.holders if held else host.tenants
             if sign > 0:
                 book.setdefault(entry, []).append(spot)

@@ -15,10 +15,12 @@ from giveway.policy.schema import Policy, Preemption
 YOUNG_PENALTY = 1 << 100
 _NO_RETURN_PENALTY = 1 << 130
 _LAST_RESORT_PENALTY = 1 << 160
+BUDGET_PENALTY = 1 << 190
 
 _TIER_STEP = 4
 _HIGHEST_TIER_STEPS = 8
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
+_FIRST_PAUSE, _MOST_DOUBLINGS = 60.0, 6
 
 
 class Price(NamedTuple):
@@ -28,6 +30,7 @@ class Price(NamedTuple):
     ground: Ground | None
     safe_until: float | None = None
     load: float = 0.0
+    despite_budget: str | None = None
 
 
 def _size(entry: Entry) -> int:
@@ -51,7 +54,8 @@ def loss(entry: Entry, now: float, rules: Preemption) -> float:
     if entry.phase is not Phase.RUNNING:
         return 0.0
     saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
-    return _size(entry) * (unsaved_work(entry, now, rules) + saving + rules.restart_time)
+    returning = rules.restart_time + entry.job.return_delay
+    return _size(entry) * (unsaved_work(entry, now, rules) + saving + returning)
 
 
 def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
@@ -110,6 +114,13 @@ def _next_checkpoint(entry: Entry, now: float, rules: Preemption) -> float | Non
     if not interval or not entry.job.comes_back or entry.saved_at is not None:
         return None
     return max(math.ceil(now + interval - unsaved_work(entry, now, rules)), math.floor(now) + 1)
+
+
+def may_displace_from(entry: Entry) -> float:
+    """A job that evicts for places that it then loses would otherwise empty the cluster."""
+    if not entry.losses:
+        return -math.inf
+    return entry.lost_at + _FIRST_PAUSE * (1 << min(entry.losses - 1, _MOST_DOUBLINGS))
 
 
 def grace_for(victim: Entry, cap: float, rules: Preemption) -> float:

@@ -24,7 +24,7 @@ _STEPS_FOR_EACH_CYCLE = 20_000
 
 _LAST: Rank = (3, 0, 0)
 
-Turn = tuple[Rank, bool, float, float, tuple[float, int]]
+Turn = tuple[Rank, int, float, float, tuple[float, int]]
 
 
 class Cycle:
@@ -101,11 +101,11 @@ class Cycle:
         return bucket in state.queue.due or state.cluster.might_fit(bucket.demand, bucket.head.gpus)
 
     def _turn(self, bucket: Bucket) -> tuple[Turn, list[Bid] | Reason]:
-        """By rank; the overdue first; borrowers by fair share; users of a team in turn; by age."""
+        """By rank; a gang's missing part; the overdue; by fair share; users in turn; by age."""
         now, head = self._state.now, bucket.head
         bids = self._planner.bids(head)
         if isinstance(bids, Reason):
-            return (_LAST, True, 0.0, 0.0, head.age), bids
+            return (_LAST, 0, 0.0, 0.0, head.age), bids
         best, team = bids[0], head.team
         borrows = not best.protected and best.guarantor is None
         team_use = fair_share.place_in_queue(team, now) if borrows else 0.0
@@ -113,7 +113,8 @@ class Cycle:
         if len(bucket.line.users) > 1:
             use = team.use_by_user.with_past
             user_lead = use(head.job.user, now) - min(use(user, now) for user in bucket.line.users)
-        return (best.rank, not best.overdue, team_use, user_lead, head.age), bids
+        urgency = 2 if head.job.completes_gang else int(best.overdue)
+        return (best.rank, -urgency, team_use, user_lead, head.age), bids
 
     def _attempt(self, bucket: Bucket, bids: list[Bid] | Reason) -> bool:
         """True if the bucket's head made a claim."""

@@ -32,6 +32,7 @@ class Engine:
         self._cycle = Cycle(self.state)
         self._claims_in_doubt = False
         self._fleet_changed = False
+        self._taken_by_others: set[str] = set()
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         """Apply events that happened together, then schedule. Time never runs backwards."""
@@ -44,7 +45,8 @@ class Engine:
             for bucket in state.queue.buckets():
                 state.queue.make_due(bucket)
         if self._claims_in_doubt or self._fleet_changed:
-            claims.drop_broken(state)
+            claims.drop_broken(state, self._taken_by_others)
+        self._taken_by_others.clear()
         self._claims_in_doubt = self._fleet_changed = False
         self._cycle.run()
         decisions, state.decisions = state.decisions, []
@@ -83,6 +85,19 @@ class Engine:
         entry = self.state.entries.get(job_id)
         return views.view_job(self.state, entry) if entry else None
 
+    def free_of(self, model: str) -> int:
+        return self.state.cluster.gpus_free_of(frozenset([model]))
+
+    def short_of_nodes(self) -> set[str]:
+        """The waiting jobs that more nodes would let start."""
+        return views.short_of_nodes(self.state)
+
+    def kept_nodes(self) -> dict[str, bool]:
+        """Nodes on which room is kept for a job, and whether it only waits for victims to go."""
+        state = self.state
+        claimed = {spot.node: True for entry in state.claims for spot in entry.placement}
+        return {host.node.name: False for host in state.cluster.kept_hosts} | claimed
+
     def teams(self) -> list[views.TeamView]:
         return views.view_teams(self.state)
 
@@ -112,6 +127,14 @@ class Engine:
                 state.cluster.set_node(node)
                 state.touch(freed=True)
                 self._fleet_changed = True
+            case events.NodeRemoved(name):
+                state.remove_node(name)
+                self._fleet_changed = True
+            case events.BudgetChanged(name, allowed):
+                state.budgets.pop(name, None)
+                if allowed is not None:
+                    state.budgets[name] = allowed
+                state.touch()
             case events.Memory():
                 self._remember(event)
             case _:
@@ -119,16 +142,18 @@ class Engine:
                 if entry := state.entries.get(event.job_id):
                     self._apply_to(entry, event)
 
-    def _apply_to(
-        self,
-        entry: Entry,
-        event: events.Gone | events.Saved | events.CancelRequested | events.Amended,
-    ) -> None:
+    def _apply_to(self, entry: Entry, event: events.JobEvent) -> None:
         state = self.state
         match event:
             case events.Gone(_, interrupted):
                 if entry.phase in HELD:
                     stopping.finish(state, entry, interrupted)
+            case events.Withdrawn():
+                state.withdraw(entry)
+                claims.reprieve_victims_of(state, entry.job.id)
+                self._claims_in_doubt |= any(map(claims.needs_company, state.claims))
+            case events.StopRequested(_, reason):
+                stopping.request_stop(state, entry, reason)
             case events.Saved(_, at, since_notice):
                 if entry.phase in HELD:
                     entry.saved_at = min(max(at, entry.started_at), state.now)
@@ -156,7 +181,10 @@ class Engine:
         entry = state.register(event.job, event.history)
         entry.outside, entry.started_at = event.outside, event.started_at
         protected = event.protected and state.policy.tiers[entry.tier].protected
-        state.assign(entry, event.placement, protected, event.overdue)
+        placement = state.cluster.with_cards(event.placement, leaving=bool(event.stopping))
+        state.assign(entry, placement, protected, event.overdue)
+        if event.outside and entry.gpus and not event.stopping:
+            self._taken_by_others.update(spot.node for spot in placement)
         state.move(entry, Phase.RUNNING)
         stopping.watch_time_limit(state, entry)
         if event.stopping:

@@ -70,9 +70,12 @@ class Entry:
         "announced",
         "attempts",
         "deadline",
+        "evicted_others",
         "gpus",
         "guarantor",
         "job",
+        "losses",
+        "lost_at",
         "outside",
         "overdue_epoch",
         "passed_since",
@@ -106,6 +109,8 @@ class Entry:
         self.waiting_since = job.submitted_at if since is None else since
         self.passed_since: float | None = None
         self.overdue_epoch = -1
+        self.evicted_others = False
+        self.losses, self.lost_at = history.losses, history.lost_at
         self.announced: str | None = None
 
         self.placement: Placement = ()
@@ -120,6 +125,15 @@ class Entry:
         self.deadline = 0.0
         self.stop_sent = False
 
+    def succeed(self, old: Entry) -> None:
+        """Take over what the engine had learned of an earlier description of the job."""
+        if old.age[0] == self.age[0]:
+            self.age = old.age
+        if old.phase not in HELD:
+            self.passed_since = old.passed_since
+        if old.losses > self.losses:
+            self.losses, self.lost_at = old.losses, old.lost_at
+
     def enter(self, phase: Phase) -> None:
         assert phase in NEXT_PHASES[self.phase], f"{self.job.id}: {self.phase} -> {phase}"
         self.phase = phase
@@ -130,7 +144,8 @@ class Entry:
 
     @property
     def immovable(self) -> bool:
-        return self.protected or self.outside or self.phase is Phase.STUCK
+        fixed = self.protected or self.outside or self.phase is Phase.STUCK
+        return fixed or not self.job.displaceable
 
     def __repr__(self) -> str:
         return f"<{self.job.id} {self.phase}>"

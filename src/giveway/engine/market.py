@@ -39,7 +39,8 @@ class Markets:
                 return found._replace(load=fair_share.weighed(victim.team, victim.usage))
             return found
 
-        groups = self._outranked(bid)
+        with_equals &= claimant.job.displaces
+        groups = self._outranked(bid) if claimant.job.displaces else {}
         for team in state.teams.active if with_equals and not bid.protected else ():
             equals = (team.guaranteed if bid.guarantor else team.borrowing)[claimant.tier]
             if equals.entries and equals not in groups:

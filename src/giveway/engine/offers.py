@@ -1,10 +1,12 @@
 """The GPU models on which a job could run at all, were the fleet empty."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from giveway.engine.cluster import Cluster, Host
-from giveway.engine.room import CardModels, accepts, adjusted, largest_first, pick_cards
+from giveway.engine.diagnosis import tally
+from giveway.engine.room import CardModels, adjusted, largest_first, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.model.reasons import CardsClosed, FitsNoNode, LargerThanLimit, Reason, TooLarge
 from giveway.model.resources import ALL_MODELS, Amounts, Demand, Spot
@@ -54,23 +56,27 @@ class Offers:
                 if closed:
                     possible = [o for o in possible if self._fits(demand, o, _open_cards)]
                 return possible or CardsClosed(closed)
-        return FitsNoNode(largest_first(demand)[0], len(demand.parts), demand.models)
+        largest = largest_first(demand)[0]
+        nodes = tally(cluster, demand, lambda host: host.capacity) if largest.terms else ()
+        return FitsNoNode(largest.shape(), len(demand.parts), demand.models, nodes)
 
     def _fits(self, demand: Demand, offer: Offer, cards_of: Callable[[Host], CardModels]) -> bool:
-        left = largest_first(demand)
+        left = Counter(largest_first(demand))
         for host in self._cluster.hosts.values():
-            if not accepts(host.node, demand):
-                continue
             room, models = host.capacity, cards_of(host)
-            for part in dict.fromkeys(left) if demand.parts_apart else list(left):
-                cards = pick_cards(room, models, part, offer.models)
-                if cards is None:
-                    continue
-                left.remove(part)
-                if demand.parts_apart:
+            for part in [part for part in left if not host.suits.objection(part)]:
+                before = left[part]
+                while (
+                    left[part]
+                    and (cards := pick_cards(room, models, part, offer.models)) is not None
+                ):
+                    left[part] -= 1
+                    room = adjusted(room, Spot(host.node.name, cards, part), -1)
+                    if demand.parts_apart:
+                        break
+                if demand.parts_apart and left[part] < before:
                     break
-                room = adjusted(room, Spot(host.node.name, cards, part), -1)
-            if not left:
+            if not (left := +left):
                 return True
         return False
 

@@ -42,7 +42,7 @@ def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
 def ground(bid: Bid, victim: Entry, may_undo_overtaking: bool) -> Ground | None:
     """The rule by which the bid may displace a job. Fair share has to be checked in sum."""
     claimant = bid.entry
-    if victim.immovable:
+    if victim.immovable or not claimant.job.displaces:
         return None
     if bid.protected:
         others_guarantee = victim.guarantor is not None and victim.team is not claimant.team

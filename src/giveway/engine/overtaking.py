@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from giveway.engine.clearing import search
 from giveway.engine.cluster import Host
 from giveway.engine.costs import Price, grace_at_limit, limit_reached_at
 from giveway.engine.entry import Entry, Phase, Rank, job_ids
 from giveway.engine.order import Bid, ground, is_smaller, yields_within_team
 from giveway.engine.placement import LessKeeps
 from giveway.engine.room import Room, adjusted
-from giveway.engine.victims import Market, Search
+from giveway.engine.victims import Market
 from giveway.model.reasons import Ground, Overdue, OverdueBlocked, Reason
 from giveway.model.resources import Placement
 
@@ -124,11 +125,11 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     """The room to keep for an overdue job if it can come to fit, a reason, and the steps taken."""
     entry = bid.entry
     price = partial(_price_of_outwaiting, bid)
-    quota = state.quota_trial(entry, bid.offer.usage)
-    within_quota = quota.obstacle() is None
+    within_quota = state.quota_trial(entry, bid.offer.usage).obstacle() is None
     market = Market([state.placed], price, lambda team: 0.0)
-    search = Search(state.cluster, bid, market, quota, less(keeps_against(state, bid)))
-    clearance = search.run()
+    clearance, steps, *_ = search(
+        state, bid, market, less(keeps_against(state, bid)), state.budgets
+    )
     if clearance is None:
         blockers = [
             other
@@ -137,7 +138,7 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
             and (not bid.offer.models or any(model in bid.offer.models for model in other.usage))
         ]
         blocked = OverdueBlocked(job_ids(blockers[:_BLOCKERS_NAMED])) if blockers else None
-        return None, blocked, search.steps
+        return None, blocked, steps
     awaited = [other for other, its in clearance.victims.items() if its.ground is None]
     ends = [_gone_by(state, o, o.started_at) for o in awaited if o.phase is Phase.RUNNING]
     known = [end for end in ends if end is not None]
@@ -145,7 +146,7 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     placement = clearance.placement if within_quota else ()
     keep = Keep(entry, bid.rank, bid.offer.models, placement, ready_by)
     reason = Overdue(job_ids(awaited)) if awaited and within_quota else None
-    return keep, reason, search.steps
+    return keep, reason, steps
 
 
 def _price_of_outwaiting(bid: Bid, other: Entry) -> Price | None:

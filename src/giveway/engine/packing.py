@@ -20,12 +20,13 @@ class Packing:
         self._refresh_at = 1
         self._mix: list[tuple[Shape, float]] = []
         self._losses: dict[tuple[Profile, Part, frozenset[str]], float | None] = {}
-        self._usable: dict[tuple[tuple[str, ...], Room], float] = {}
+        self._usable: dict[tuple[object, ...], float] = {}
 
     def observe(self, demand: Demand) -> None:
         for part in demand.parts:
             if part.cards:
-                self._seen[part, demand.models] = self._seen.get((part, demand.models), 0) + 1
+                shape = (part.shape(), demand.models)
+                self._seen[shape] = self._seen.get(shape, 0) + 1
         self._arrivals += 1
         # The mix is held still for a while, so that scores can be remembered.
         if self._arrivals >= self._refresh_at:
@@ -59,10 +60,11 @@ class Packing:
         self._usable.clear()
 
     def _score(self, models: tuple[str, ...], room: Room) -> float:
-        if (models, room) not in self._usable:
+        key = (models, room.cards, room.cpu, room.memory)
+        if key not in self._usable:
             scores = (count * _usable_by(shape, models, room) for shape, count in self._mix)
-            self._usable[models, room] = sum(scores)
-        return self._usable[models, room]
+            self._usable[key] = sum(scores)
+        return self._usable[key]
 
 
 def _usable_by(shape: Shape, models: tuple[str, ...], room: Room) -> int:

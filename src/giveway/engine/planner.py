@@ -3,17 +3,22 @@
 from typing import NamedTuple
 
 from giveway.engine import overtaking
-from giveway.engine.costs import Price, weigh
+from giveway.engine.clearing import search, search_despite_budgets
+from giveway.engine.company import Company
+from giveway.engine.costs import Price, may_displace_from, weigh
+from giveway.engine.diagnosis import tally
 from giveway.engine.entry import Entry, job_ids, standing_of
 from giveway.engine.market import Markets
 from giveway.engine.order import AMONG_EQUALS, Bid, make_bid
 from giveway.engine.placement import Fit, place_on_free
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
-from giveway.engine.victims import Clearance, Search
+from giveway.engine.victims import Clearance
 from giveway.model import reasons
 from giveway.model.reasons import Reason
 from giveway.model.resources import Placement
+
+_HOSTS_TALLIED_IN_A_STEP = 4
 
 
 class Plan(NamedTuple):
@@ -79,6 +84,8 @@ class Planner:
         bids = [bid for bid, holder in zip(bids, holders, strict=True) if holder is None]
         if not bids:
             return Refusal(reasons.HeldBack(next(filter(None, holders)).job.id))
+        if state.now < (until := may_displace_from(bids[0].entry)):
+            return Refusal(reasons.LostItsPlace(until), until)
         plans: list[tuple[int, int, Plan]] = []
         refusals = []
         for bid in bids:
@@ -100,13 +107,17 @@ class Planner:
         if market is None:
             return None
         less_keeps = overtaking.less(overtaking.keeps_against(state, bid))
-        quota = state.quota_trial(bid.entry, bid.offer.usage)
-        search = Search(state.cluster, bid, market, quota, less_keeps)
-        clearance = search.run()
-        self.steps += search.steps
-        if clearance is None:
+        found = search(state, bid, market, less_keeps, state.budgets)
+        if found.clearance is None and (budget := found.budget):
+            self.steps += found.steps
+            found = search_despite_budgets(state, bid, market, less_keeps)
+            overrides = bid.protected and state.policy.tiers[bid.entry.tier].overrides_budgets
+            if found.clearance and not overrides:
+                return Refusal(reasons.BudgetForbids(budget))
+        self.steps += found.steps
+        if (clearance := found.clearance) is None:
             return None
-        refusal = self._too_soon(bid, clearance, search)
+        refusal = self._too_soon(bid, clearance, found.first_to_come_of_age)
         if refusal is None:
             return clearance
         # The cheapest victims may include equals, against which patience does not count.
@@ -117,18 +128,18 @@ class Planner:
             return other or refusal
         return refusal
 
-    def _too_soon(self, bid: Bid, clearance: Clearance, search: Search) -> Refusal | None:
+    def _too_soon(self, bid: Bid, clearance: Clearance, of_age_at: float | None) -> Refusal | None:
         state, victims = self._state, clearance.victims
         young = {v: p.safe_until for v, p in victims.items() if p.safe_until is not None}
         if young:
             reason = reasons.VictimsTooYoung(job_ids(list(young)), max(young.values()))
-            return Refusal(reason, search.first_to_come_of_age())
+            return Refusal(reason, of_age_at)
         verdict = weigh(bid, victims, state.now, state.policy.preemption)
         if verdict.pays:
             return None
         return Refusal(
             reasons.NotYetWorthIt(job_ids(list(victims)), verdict.at_the_latest),
-            earliest(verdict.look_again, search.first_to_come_of_age()),
+            earliest(verdict.look_again, of_age_at),
         )
 
     def _keep(self, bids: list[Bid]) -> tuple[overtaking.Keep | None, Reason | None]:
@@ -158,6 +169,11 @@ class Planner:
         if free < entry.gpus:
             return reasons.NoRoom(entry.gpus, free, standing_of(bid.rank))
         demand = entry.job.demand
+        if demand.parts[0].terms:
+            cluster = state.cluster
+            company = Company(cluster, demand, (cluster.on_paper, cluster.held))
+            self.steps += len(cluster.hosts) // _HOSTS_TALLIED_IN_A_STEP
+            return reasons.NoNodeTakesIt(tally(cluster, demand, lambda host: host.free, company))
         cards_alone = demand.cards_alone()
         if cards_alone != demand and place_on_free(
             state.cluster, state.packing, cards_alone, bid.offer.models, overtaking.less([])

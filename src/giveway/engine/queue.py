@@ -59,7 +59,7 @@ class Line:
 
 def _likeness(entry: Entry) -> Hashable:
     job = entry.job
-    return (job.user, job.demand, job.time_limit, job.serving)
+    return (job.user, job.demand, job.time_limit, job.serving, job.displaces, job.completes_gang)
 
 
 class Queue:

@@ -1,6 +1,7 @@
 """The arithmetic of fitting parts on one node."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from giveway.model.resources import WHOLE, Demand, Node, Part, Spot
@@ -15,10 +16,11 @@ class Room(NamedTuple):
     cards: tuple[int, ...]
     cpu: int
     memory: int
+    extras: Mapping[str, int] = MappingProxyType({})
 
 
 def capacity_of(node: Node) -> Room:
-    return Room((WHOLE,) * len(node.cards), node.cpu, node.memory)
+    return Room((WHOLE,) * len(node.cards), node.cpu, node.memory, dict(node.extras))
 
 
 def adjusted(room: Room, spot: Spot, sign: int) -> Room:
@@ -27,32 +29,42 @@ def adjusted(room: Room, spot: Spot, sign: int) -> Room:
     change = sign * part.share
     for card in spot.cards:
         cards[card] += change
-    return Room(tuple(cards), room.cpu + sign * part.cpu, room.memory + sign * part.memory)
+    extras = room.extras
+    if part.extras:
+        extras = {**extras, **{name: extras.get(name, 0) + sign * n for name, n in part.extras}}
+    return Room(tuple(cards), room.cpu + sign * part.cpu, room.memory + sign * part.memory, extras)
 
 
 def least(one: Room, other: Room) -> Room:
     if one == other:
         return one
     cards = tuple(map(min, one.cards, other.cards))
-    return Room(cards, min(one.cpu, other.cpu), min(one.memory, other.memory))
+    extras = {name: min(left, other.extras.get(name, 0)) for name, left in one.extras.items()}
+    return Room(cards, min(one.cpu, other.cpu), min(one.memory, other.memory), extras)
 
 
-def _has_cpu_and_memory(room: Room, part: Part) -> bool:
-    return (not part.cpu or part.cpu <= room.cpu) and (
-        not part.memory or part.memory <= room.memory
-    )
+def lacking(room: Room, part: Part) -> str | None:
+    """A resource, other than cards, of which the room has too little."""
+    if part.cpu and part.cpu > room.cpu:
+        return "cpu"
+    if part.memory and part.memory > room.memory:
+        return "memory"
+    for name, amount in part.extras:
+        if amount > room.extras.get(name, 0):
+            return name
+    return None
 
 
 def holds(room: Room, spot: Spot) -> bool:
     share = spot.part.share
-    return _has_cpu_and_memory(room, spot.part) and all(room.cards[c] >= share for c in spot.cards)
+    return not lacking(room, spot.part) and all(room.cards[c] >= share for c in spot.cards)
 
 
 def pick_cards(
     room: Room, models: CardModels, part: Part, wanted: Container[str], sooner: Room | None = None
 ) -> tuple[int, ...] | None:
     """The fullest cards that take the part; first those that are also free in `sooner`."""
-    if not _has_cpu_and_memory(room, part):
+    if lacking(room, part):
         return None
     share, free = part.share, room.cards
     usable = [card for card, left in enumerate(free) if left >= share and models[card] in wanted]
@@ -67,8 +79,3 @@ def pick_cards(
 
 def largest_first(demand: Demand) -> list[Part]:
     return sorted(demand.parts, key=lambda part: (part.gpus, part.cpu, part.memory), reverse=True)
-
-
-def accepts(node: Node, demand: Demand) -> bool:
-    """Whether the job's constraints allow the node, however full it is."""
-    return not demand.node_labels or all(label in node.labels for label in demand.node_labels)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING
 
-from giveway.engine.admission import tier_at_or_below
 from giveway.engine.cluster import Cluster
 from giveway.engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
 from giveway.engine.offers import Offers
@@ -18,6 +17,7 @@ from giveway.model.decisions import Decision
 from giveway.model.job import History, Job
 from giveway.model.reasons import Admitted
 from giveway.model.resources import Amounts, Placement
+from giveway.policy.admission import tier_at_or_below
 from giveway.policy.schema import Policy
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class State:
         self.stopping: dict[Entry, None] = {}
         self.just_evicted_for: set[Entry] = set()
         """Claimants whose notices have not left the engine yet. Their claims must stand."""
+        self.budgets: dict[str, int] = {}
         self.keeps: dict[Entry, Keep] = {}
         self.alarms: Timers[Entry] = Timers()
         self.decisions: list[Decision] = []
@@ -74,14 +75,29 @@ class State:
         return Admitted(standing_of(entry.rank), guarantor, over_cap, entry.started_overdue)
 
     def register(self, job: Job, history: History) -> Entry:
-        if job.id in self.entries:
-            raise ValueError(f"job {job.id} is already known")
         team = self.teams.get(job.team)
         entry = Entry(job, next(self._serials), team, self._tier_of(job), history)
+        if old := self.entries.get(job.id):
+            entry.succeed(old)
+            self.withdraw(old)
         self.entries[job.id] = entry
         self.teams.count_job(team, +1)
         self.epoch += 1
         return entry
+
+    def withdraw(self, entry: Entry) -> None:
+        self.alarms.set(entry, None)
+        self.move(entry, Phase.CLOSED)
+
+    def remove_node(self, name: str) -> None:
+        host = self.cluster.hosts.get(name)
+        if host is None:
+            return
+        for claimant in [entry for entry in host.tenants if entry.phase is Phase.CLAIMING]:
+            self.move(claimant, Phase.WAITING)
+        for keep in list(host.keeps):
+            self.set_keep(keep.entry, None)
+        self.cluster.remove_node(name)
 
     def assign(self, entry: Entry, placement: Placement, protected: bool, overdue: bool) -> None:
         """Say where a job will be, before moving it to a phase that has a place."""

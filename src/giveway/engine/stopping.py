@@ -24,9 +24,14 @@ def give_notice(state: State, entry: Entry, reason: StopReason, grace: float) ->
 
 
 def begin_stopping(state: State, entry: Entry, reason: StopReason, deadline: float) -> None:
-    entry.stop_reason, entry.deadline, entry.stop_sent = reason, deadline, False
+    entry.stop_reason, entry.deadline, entry.stop_sent = reason, deadline, entry.outside
     state.move(entry, Phase.STOPPING)
-    state.alarms.set(entry, deadline)
+    state.alarms.set(entry, deadline + STUCK_AFTER * entry.outside)
+
+
+def request_stop(state: State, entry: Entry, reason: StopReason) -> None:
+    if entry.phase is Phase.RUNNING and not entry.outside:
+        give_notice(state, entry, reason, grace_at_limit(entry, state.policy.preemption))
 
 
 def shorten_grace(state: State, entry: Entry, grace: float) -> None:
@@ -72,8 +77,7 @@ def has_more_time(entry: Entry) -> bool:
 def ring(state: State, entry: Entry) -> None:
     """A job's alarm went off."""
     if entry.phase is Phase.RUNNING:
-        reason = TimeLimitReached(entry.job.time_limit or 0)
-        give_notice(state, entry, reason, grace_at_limit(entry, state.policy.preemption))
+        request_stop(state, entry, TimeLimitReached(entry.job.time_limit or 0))
     elif not entry.stop_sent:
         stop_now(state, entry)
     else:

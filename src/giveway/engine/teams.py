@@ -30,6 +30,7 @@ class TeamBooks:
         self.children: list[TeamBooks] = []
         self.lineage: list[TeamBooks] = [self, *(parent.lineage if parent else ())]
         self.depth = len(self.lineage) - 1
+        self.under_a_guarantee = any(team.guarantee for team in self.lineage)
         self.limited_by = [team for team in self.lineage if team.rules.limit]
 
         self.use: Amounts = {}
@@ -38,6 +39,7 @@ class TeamBooks:
         self.own_jobs = 0
         self.subtree_jobs = 0
         self.placed: list[Entry] = []
+        """Its own jobs on paper that a guarantee could cover, in the order that they claim it."""
         self.grants = Grants(self.guarantee)
         self.guaranteed = [Group() for _ in policy.tiers]
         self.borrowing = [Group() for _ in policy.tiers]
@@ -108,12 +110,13 @@ class Teams:
         for above in team.lineage:
             add_amounts(above.use, entry.usage, sign)
             above.protected += sign * entry.gpus * entry.protected
-            self._stale[above] = None
         team.use_by_user.add(entry.job.user, sign * entry.gpus, now)
-        if sign > 0:
-            insort(team.placed, entry, key=claim_order)
-        else:
-            del team.placed[bisect_left(team.placed, claim_order(entry), key=claim_order)]
+        if entry.gpus and team.under_a_guarantee:
+            self._stale.update(dict.fromkeys(team.lineage))
+            if sign > 0:
+                insort(team.placed, entry, key=claim_order)
+            else:
+                del team.placed[bisect_left(team.placed, claim_order(entry), key=claim_order)]
         self._book_standing(entry, sign, now)
         if self.policy.tiers[entry.tier].protected and not entry.immovable:
             _set_member(team.unprotected, entry, sign > 0)

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from giveway.engine.budgets import BudgetTrial
 from giveway.engine.cluster import Cluster, Host
+from giveway.engine.company import Company, placing_order
 from giveway.engine.costs import YOUNG_PENALTY, Price
 from giveway.engine.entry import Entry
 from giveway.engine.order import Bid
 from giveway.engine.placement import LessKeeps
 from giveway.engine.quota import QuotaTrial
-from giveway.engine.room import Room, accepts, adjusted, largest_first, pick_cards
+from giveway.engine.room import Room, adjusted, lacking, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.model.resources import WHOLE, Part, Placement, Spot
 
@@ -51,10 +53,18 @@ class _Option:
 
 class Search:
     def __init__(
-        self, cluster: Cluster, bid: Bid, market: Market, quota: QuotaTrial, less_keeps: LessKeeps
+        self,
+        cluster: Cluster,
+        bid: Bid,
+        market: Market,
+        quota: QuotaTrial,
+        budgets: BudgetTrial,
+        company: Company,
+        less_keeps: LessKeeps,
     ) -> None:
         self._cluster, self._market, self._quota = cluster, market, quota
-        self._less_keeps = less_keeps
+        self._budgets, self._company, self._less_keeps = budgets, company, less_keeps
+        self._order: list[tuple[Host, Part]] = []
         self._demand, self._models = bid.entry.job.demand, bid.offer.models
         self._prices: dict[Entry, Price | None] = {}
         self._rooms: dict[Host, Room] = {}
@@ -67,11 +77,12 @@ class Search:
         if not self._get_within_quota():
             return None
         left = len(self._demand.parts)
-        for part, copies in itertools.groupby(largest_first(self._demand)):
+        for part, copies in itertools.groupby(placing_order(self._demand)):
             count = len(list(copies))
-            if not self._place(part, count, left):
-                return None
-            left -= count
+            for batch in [1] * count if self._company.reaches_past_a_host else [count]:
+                if not self._place(part, batch, left):
+                    return None
+                left -= batch
         self._put_back_unneeded()
         placement: list[Spot] = []
         for host, parts in self._parts.items():
@@ -89,7 +100,8 @@ class Search:
     def _price(self, entry: Entry) -> Price | None:
         if entry not in self._prices:
             self.steps += 1
-            self._prices[entry] = self._market.price(entry)
+            needed = self._company.depends_on(entry)
+            self._prices[entry] = None if needed else self._market.price(entry)
         return self._prices[entry]
 
     def _room(self, host: Host) -> Room:
@@ -106,6 +118,8 @@ class Search:
         assert price is not None
         for spot, host in zip(entry.placement, self._hosts_of(entry), strict=True):
             self._rooms[host] = adjusted(self._room(host), spot, sign)
+            self._company.shift(host, spot.part, -sign)
+        self._budgets.spend(entry, sign)
         self._load[entry.team] = self._load.get(entry.team, 0.0) + sign * price.load
         self._quota.release(entry, sign)
         if sign > 0:
@@ -113,10 +127,13 @@ class Search:
         else:
             del self._victims[entry]
 
-    def _is_fair(self, entry: Entry, with_others: Iterable[Entry] = ()) -> bool:
+    def _may_go(self, entry: Entry, with_others: Sequence[Entry] = ()) -> bool:
+        """Whether the order, disruption budgets and fair share allow one more victim."""
         price = self._price(entry)
-        if price is None or not price.load:
-            return price is not None
+        if price is None or (entry.job.budgets and self._budgets.exceeded(entry, with_others)):
+            return False
+        if not price.load:
+            return True
         prices = (self._prices[other] for other in with_others if other.team is entry.team)
         load = price.load + sum(other.load for other in prices if other)
         return load + self._load.get(entry.team, 0.0) <= self._market.spare(entry.team)
@@ -139,9 +156,32 @@ class Search:
             return pick_cards(room, host.open_models, parts[0], self._models) is not None
         return self._spots(host, room, parts) is not None
 
-    def _may_use(self, host: Host) -> bool:
+    def _takes(self, host: Host, room: Room, parts: list[Part], gone: Iterable[Entry]) -> bool:
+        """Whether the host takes the last of the parts. The room is without those that are gone."""
+        if not self._fits(host, room, parts):
+            return False
+        company = self._company
+        if not company.matters:
+            return True
+        leaving = [
+            (self._cluster.hosts[spot.node], spot.part) for e in gone for spot in e.placement
+        ]
+        for there, part in leaving:
+            company.shift(there, part, -1)
+        objection = company.objection(host, parts[-1])
+        for there, part in leaving:
+            company.shift(there, part, +1)
+        return objection is None
+
+    def _may_use(self, host: Host, part: Part) -> bool:
         taken = self._demand.parts_apart and host in self._parts
-        return not taken and accepts(host.node, self._demand)
+        return not taken and not host.suits.objection(part)
+
+    def _is_open(self, host: Host, part: Part) -> bool:
+        """Whether a host takes the part as it is, if it has the cards."""
+        return self._may_use(host, part) and not (
+            part.terms and (lacking(host.free, part) or self._company.objection(host, part))
+        )
 
     # The steps.
 
@@ -155,7 +195,7 @@ class Search:
             if entry.gpus and (price := self._price(entry))
         ]
         for *_, entry in sorted(priced):
-            if not self._is_fair(entry):
+            if not self._may_go(entry):
                 continue
             self._displace(entry, +1)
             before, shortfall = shortfall, self._quota.shortfall()
@@ -172,7 +212,7 @@ class Search:
         yield from cluster.vacating_hosts
         yield from cluster.kept_hosts
         for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
-            yield from itertools.islice(filter(self._may_use, hosts), count)
+            yield from itertools.islice((h for h in hosts if self._is_open(h, part)), count)
         for entry in itertools.chain(*self._market.suspects):
             yield from self._hosts_of(entry)
 
@@ -201,9 +241,11 @@ class Search:
                 heapq.heappush(heap, option)
                 continue
             self._parts.setdefault(host, []).append(part)
+            self._order.append((host, part))
             count, parts_left = count - 1, parts_left - 1
             for victim in option.victims:
                 self._displace(victim, +1)
+            self._company.place(host, part)
             touched = dict.fromkeys([host, *itertools.chain(*map(self._hosts_of, option.victims))])
             for other in touched if count else ():
                 if changed := self._option(other, part, parts_left):
@@ -211,19 +253,19 @@ class Search:
         return count == 0
 
     def _option(self, host: Host, part: Part, parts_left: int) -> _Option | None:
-        if not self._may_use(host):
+        if not self._may_use(host, part):
             return None
         self.steps += 1
         parts, room = [*self._parts.get(host, ()), part], self._room(host)
-        if self._fits(host, room, parts):
+        if self._takes(host, room, parts, ()):
             return _Option(0, sum(room.cards), 0, host.serial, host, ())
         # A gang's cost is spread over those of its hosts that the claimant could use.
         costs = {
             entry: price.cost // min(len(entry.placement), parts_left) or 1
             for entry in host.tenants
-            if entry not in self._victims and (price := self._price(entry)) and self._is_fair(entry)
+            if entry not in self._victims and (price := self._price(entry)) and self._may_go(entry)
         }
-        if not costs or not self._fits(host, _without(host, room, costs), parts):
+        if not costs or not self._takes(host, _without(host, room, costs), parts, costs):
             return None
         choices = [self._greedy(host, room, parts, costs, _cost_for_each_card(host, costs))]
         if len(costs) > 1 and (choices[0] is None or len({e.gpus for e in costs}) > 1):
@@ -252,16 +294,16 @@ class Search:
     ) -> list[Entry] | None:
         victims: list[Entry] = []
         for entry in sorted(costs, key=key):
-            if self._is_fair(entry, victims):
+            if self._may_go(entry, victims):
                 victims.append(entry)
                 room = _without(host, room, [entry])
-                if self._fits(host, room, parts):
+                if self._takes(host, room, parts, victims):
                     break
         else:
             return None
         for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
             with_it = _without(host, room, [entry], -1)
-            if self._fits(host, with_it, parts):
+            if self._takes(host, with_it, parts, (v for v in victims if v is not entry)):
                 victims.remove(entry)
                 room = with_it
         return victims
@@ -271,11 +313,26 @@ class Search:
         if len(self._victims) < 2:
             return
         freed = dict.fromkeys(itertools.chain(*map(self._hosts_of, self._victims)))
-        spare = [host for host in freed if self._may_use(host)]
+        spare = [] if self._company.matters else [h for h in freed if h not in self._parts]
         for victim in sorted(self._victims, key=lambda entry: -self._victims[entry].cost):
             self._displace(victim, -1)
-            if self._quota.shortfall() or not self._rehouse(victim, spare):
+            if (
+                self._quota.shortfall()
+                or self._has_bad_company()
+                or not self._rehouse(victim, spare)
+            ):
                 self._displace(victim, +1)
+
+    def _has_bad_company(self) -> bool:
+        company, objected = self._company, False
+        if not company.matters:
+            return False
+        for host, part in self._order:
+            company.shift(host, part, -1)
+        for host, part in self._order:
+            objected = objected or bool(company.objection(host, part))
+            company.shift(host, part, +1)
+        return objected
 
     def _rehouse(self, returning: Entry, spare: list[Host]) -> bool:
         moved: dict[Host, list[Part]] = {}
@@ -283,7 +340,13 @@ class Search:
             parts = self._parts.get(host)
             if not parts or self._fits(host, self._room(host), parts):
                 continue
-            empty = (other for other in spare if other not in self._parts and other not in moved)
+            empty = (
+                other
+                for other in spare
+                if other not in self._parts
+                and other not in moved
+                and not any(map(other.suits.objection, parts))
+            )
             home = next(
                 (other for other in empty if self._fits(other, self._room(other), parts)), None
             )

@@ -1,11 +1,14 @@
 """What the engine shows of its state."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from giveway.engine.claims import awaited_by
 from giveway.engine.entry import ON_PAPER, Entry, Phase, job_ids, standing_of
 from giveway.engine.overtaking import overdue_at
 from giveway.engine.state import State
+from giveway.engine.teams import TeamBooks
 from giveway.model import reasons
 from giveway.model.job import Job, Standing
 from giveway.model.resources import ALL_MODELS, Amounts, Placement
@@ -15,6 +18,12 @@ _TRUE_OF_THE_HEAD_ALONE = (
     reasons.NotYetWorthIt,
     reasons.Overdue,
     reasons.OverdueBlocked,
+)
+HELD_BY_POLICY = (
+    reasons.AtLimit,
+    reasons.LargerThanLimit,
+    reasons.AtProtectedCap,
+    reasons.HeldBack,
 )
 
 
@@ -73,6 +82,37 @@ def view_job(state: State, entry: Entry) -> JobView:
         over_cap=over_cap,
         overdue_at=overdue_at(state, entry) if waiting else None,
     )
+
+
+def short_of_nodes(state: State) -> set[str]:
+    """Those that wait for room, as far as their teams' limits would admit them in turn."""
+    waiting = [
+        entry
+        for bucket in state.queue.buckets()
+        if not isinstance(bucket.reason, HELD_BY_POLICY)
+        for entry in bucket.entries
+    ]
+    added: Counter[tuple[TeamBooks, str]] = Counter()
+    found = set()
+    for entry in sorted(waiting, key=lambda entry: (entry.tier, entry.age)):
+        offers = state.offers.of(entry.job.demand, entry.team)
+        usages = (
+            [{ALL_MODELS: entry.gpus}]
+            if isinstance(offers, reasons.Reason)
+            else [offer.usage for offer in offers]
+        )
+        for usage in usages:
+            charges = [
+                (team, model, limit)
+                for team in entry.team.limited_by
+                for model, limit in team.rules.limit.items()
+                if usage.get(model)
+            ]
+            if all(t.use.get(m, 0) + added[t, m] + usage[m] <= limit for t, m, limit in charges):
+                added.update({(team, model): usage[model] for team, model, _ in charges})
+                found.add(entry.job.id)
+                break
+    return found
 
 
 def view_teams(state: State) -> list[TeamView]:

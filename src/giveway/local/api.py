@@ -12,9 +12,9 @@ from giveway.local import reports, requests
 from giveway.local.callers import Caller
 from giveway.local.commands import Commands
 from giveway.local.driver import Driver
-from giveway.local.reports import Report
 from giveway.protocol import sockets
 from giveway.protocol.errors import NOT_ALLOWED, UserError
+from giveway.service.reports import Report
 from giveway.store.records import JobRecord
 
 log = logging.getLogger(__name__)

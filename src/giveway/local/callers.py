@@ -6,7 +6,7 @@ import os
 import pwd
 from typing import NamedTuple
 
-from giveway.engine.admission import teams_of
+from giveway.policy.admission import teams_of
 from giveway.policy.schema import Policy
 from giveway.protocol.errors import NOT_ALLOWED, UserError, suggest
 from giveway.store.records import JobRecord

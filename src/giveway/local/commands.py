@@ -4,7 +4,6 @@ import os
 
 from msgspec.structs import replace
 
-from giveway.engine.admission import tier_for, time_limit_for
 from giveway.local import requests
 from giveway.local.callers import Caller
 from giveway.local.driver import Driver
@@ -12,6 +11,7 @@ from giveway.model import events
 from giveway.model.job import Checkpointing, Job
 from giveway.model.reasons import FitsNoNode, LargerThanLimit, Reason
 from giveway.model.resources import WHOLE, Demand, Part
+from giveway.policy.admission import tier_for, time_limit_for
 from giveway.protocol.errors import UserError
 from giveway.protocol.units import count_of, show_duration, show_memory
 from giveway.store.ledger import LedgerError

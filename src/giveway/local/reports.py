@@ -1,38 +1,15 @@
 """What the server shows, as JSON. A job's command is shown to its owner alone."""
 
 import os
-from typing import Any
 
 import giveway
 from giveway.local.callers import Caller
 from giveway.local.driver import Driver
-from giveway.model.reasons import Preempted, Reason
-from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway.service.reports import Report, in_gpus, reason_report, team_reports
 from giveway.store.records import JobRecord, JobState
-
-Report = dict[str, Any]
 
 _RECENT_JOBS = 10
 _DECISIONS_SHOWN = 50
-
-
-def _gpus(amount: int) -> float:
-    return amount // WHOLE if amount % WHOLE == 0 else amount / WHOLE
-
-
-def _quota(quota: Amounts) -> float | dict[str, float] | None:
-    if ALL_MODELS in quota:
-        return _gpus(quota[ALL_MODELS])
-    return {model: _gpus(amount) for model, amount in quota.items()} or None
-
-
-def _reason(reason: Reason | None, at: float) -> Report | None:
-    if reason is None:
-        return None
-    report = {"kind": reason.kind, "text": reason.describe(at)}
-    if isinstance(reason, Preempted):
-        report |= {"claimant": reason.claimant, "ground": reason.ground}
-    return report
 
 
 def server_report(driver: Driver) -> Report:
@@ -52,7 +29,7 @@ def server_report(driver: Driver) -> Report:
 def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
     job, now = record.spec, driver.clock.now()
     view, run = driver.loop.engine.job(record.id), driver.journal.runs.get(record.id)
-    reason = _reason(view.reason if view else record.reason, now)
+    reason = reason_report(view.reason if view else record.reason, now)
     if record.state is JobState.FAILED and record.exit_code is None:
         text = "its supervisor was killed, so how it ended is unknown"
         reason = {"kind": "exit-unknown", "text": text}
@@ -66,7 +43,7 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "standing": view.standing if view and run else None,
         "over_cap": bool(view and view.over_cap),
         "reason": reason,
-        "gpus": _gpus(job.demand.gpus),
+        "gpus": in_gpus(job.demand.gpus),
         "cards": driver.machine.slot_numbers(run.devices) if run else [],
         "virtual": driver.machine.virtual,
         "checkpoint": str(job.checkpointing),
@@ -99,7 +76,7 @@ def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
             for run in ledger.runs_of(record.id)
         ],
         "decisions": [
-            {"at": made.at, "action": made.action, "reason": _reason(made.reason, made.at)}
+            {"at": made.at, "action": made.action, "reason": reason_report(made.reason, made.at)}
             for made in ledger.decisions_on(record.id, _DECISIONS_SHOWN)
         ],
     }
@@ -136,19 +113,6 @@ def status_report(driver: Driver, caller: Caller, all_jobs: bool) -> Report:
         "server": server_report(driver),
         "problems": driver.problems(),
         "gpus": gpu_reports(driver),
-        "teams": [
-            {
-                "name": team.name,
-                "parent": team.parent,
-                "guarantee": _quota(team.guarantee),
-                "limit": _quota(team.limit),
-                "protected_cap": team.protected_cap and _gpus(team.protected_cap),
-                "used": _gpus(team.used),
-                "protected": _gpus(team.protected),
-                "borrowed": _gpus(team.borrowed),
-                "over_limit": _gpus(team.over_limit),
-            }
-            for team in driver.loop.engine.teams()
-        ],
+        "teams": team_reports(driver.loop.engine),
         "jobs": [job_report(driver, caller, record) for record in records],
     }

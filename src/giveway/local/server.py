@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import resource
-import signal
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +19,7 @@ from giveway.protocol.home import Home
 from giveway.protocol.run_files import read_whole, write_whole
 from giveway.protocol.units import count_of
 from giveway.service.policy_file import PolicyFile
+from giveway.service.signals import stop_on_signals
 from giveway.sources.nvml import Nvml, Reading
 from giveway.store.ledger import Ledger
 
@@ -85,7 +85,7 @@ async def _serve(
                     str(home.options), {"virtual_gpus": options.virtual_gpus, "policy": policy}
                 )
 
-        stopping = _stop_on_signals()
+        stopping = stop_on_signals()
         async with asyncio.TaskGroup() as tasks:
             driver = Driver(home, ledger, policy_file, options.virtual_gpus, tasks)
             driver.start(nvml, reading)
@@ -100,15 +100,6 @@ async def _serve(
             server.close()
             driver.stop()
             log.info("stopped, leaving %s running", count_of(len(driver.runs), "job"))
-
-
-def _stop_on_signals() -> asyncio.Event:
-    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    loop.add_signal_handler(signal.SIGINT, stopping.set)
-    # People send SIGHUP to reload, and the policy reloads by itself.
-    loop.add_signal_handler(signal.SIGHUP, lambda: None)
-    return stopping
 
 
 def _announce(driver: Driver) -> None:

@@ -13,7 +13,22 @@ class NodeChanged(Struct, frozen=True):
     node: Node
 
 
+class NodeRemoved(Struct, frozen=True):
+    """No job may be holding any of it."""
+
+    name: str
+
+
+class BudgetChanged(Struct, frozen=True):
+    """How many more disruptions a budget allows. None removes it."""
+
+    name: str
+    allowed: int | None
+
+
 class Submitted(Struct, frozen=True):
+    """This, like Adopted, replaces whatever the engine knew of a job with the same id."""
+
     job: Job
     history: History = History()
 
@@ -24,7 +39,10 @@ class Stopping(Struct, frozen=True):
 
 
 class Adopted(Struct, frozen=True):
-    """A job is running already. An `outside` one counts, but is not ours to stop."""
+    """A job is running already. An `outside` one counts, but is not ours to stop.
+
+    The engine numbers the cards of a spot that names none.
+    """
 
     job: Job
     placement: Placement
@@ -45,6 +63,19 @@ class Amended(Struct, frozen=True):
 class CancelRequested(Struct, frozen=True):
     job_id: str
     by: str
+
+
+class StopRequested(Struct, frozen=True):
+    """A running job is to be given notice for a reason of the driver's."""
+
+    job_id: str
+    reason: StopReason
+
+
+class Withdrawn(Struct, frozen=True):
+    """The job has left, in whatever phase, and the driver needs no decision on that."""
+
+    job_id: str
 
 
 class Saved(Struct, frozen=True):
@@ -69,4 +100,5 @@ class Memory(Struct, frozen=True):
     passed_since: dict[str, float] = {}
 
 
-Event = NodeChanged | Submitted | Adopted | Amended | CancelRequested | Saved | Gone | Memory
+JobEvent = Amended | CancelRequested | StopRequested | Withdrawn | Saved | Gone
+Event = NodeChanged | NodeRemoved | BudgetChanged | Submitted | Adopted | Memory | JobEvent

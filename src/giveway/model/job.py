@@ -36,7 +36,13 @@ class Checkpointing(Struct, frozen=True):
         return "on-notice" if self.on_notice else "never"
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`budgets` says how much stopping it would take from each disruption budget.
+
+    `return_delay` is how long its owner would take to bring it back. A job that `completes_gang`
+    is the missing part of one that is running.
+    """
+
     id: str
     team: str
     user: str
@@ -49,6 +55,11 @@ class Job(Struct, frozen=True, kw_only=True):
     interactive: bool = False
     requeue: bool = True
     serving: bool = False
+    displaces: bool = True
+    displaceable: bool = True
+    completes_gang: bool = False
+    budgets: tuple[tuple[str, int], ...] = ()
+    return_delay: float = 0
 
     @property
     def comes_back(self) -> bool:
@@ -56,11 +67,16 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class History(Struct, frozen=True):
-    """What has happened to a job that an engine meets in mid-life."""
+    """What has happened to a job that an engine meets in mid-life.
+
+    `losses` counts the times that it won a place and could not take it; `lost_at` is the last.
+    """
 
     attempts: int = 0
     preemptions: int = 0
     waiting_since: float | None = None
+    losses: int = 0
+    lost_at: float = 0
 
 
 class Standing(StrEnum):

@@ -19,6 +19,14 @@ def _jobs(ids: tuple[str, ...]) -> str:
     return f"job{'s' if len(ids) > 1 else ''} {', '.join(ids[:_JOBS_NAMED])}{more}"
 
 
+Tally = tuple[tuple[str, int], ...]
+"""How many nodes each objection rules out."""
+
+
+def _nodes(tally: Tally) -> str:
+    return "; ".join(f"{count_of(count, 'node')}: {objection}" for objection, count in tally)
+
+
 class Reason(Struct, frozen=True, tag_field="kind"):
     @property
     def kind(self) -> str:
@@ -63,15 +71,17 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
     part: Part
     count: int
     models: tuple[str, ...] = ()
+    nodes: Tally = ()
 
     def describe(self, now: float) -> str:
         needs = [show_gpus(self.part.gpus, " or ".join(self.models))] if self.part.cards else []
         needs += [count_of(self.part.cpu / WHOLE, "CPU")] if self.part.cpu else []
         needs += [f"{show_memory(self.part.memory)} of memory"] if self.part.memory else []
         wanted = " with ".join(needs) or "a node"
+        detail = f" ({_nodes(self.nodes)})" if self.nodes else ""
         if self.count > 1:
-            return f"needs {self.count} parts of up to {wanted}, and too few nodes fit them"
-        return f"needs {wanted}, which fits no node"
+            return f"needs {self.count} parts of up to {wanted}, and too few nodes fit them{detail}"
+        return f"needs {wanted}, which fits no node{detail}"
 
 
 class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
@@ -144,6 +154,28 @@ class Scattered(Reason, frozen=True, tag="scattered"):
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
     def describe(self, now: float) -> str:
         return "the CPUs or memory that it needs are held by jobs that it may not displace"
+
+
+class NoNodeTakesIt(Reason, frozen=True, tag="no-node-takes-it"):
+    nodes: Tally
+
+    def describe(self, now: float) -> str:
+        return f"it fits nowhere for now, even by preempting ({_nodes(self.nodes)})"
+
+
+class BudgetForbids(Reason, frozen=True, tag="disruption-budget"):
+    budget: str
+
+    def describe(self, now: float) -> str:
+        return f"it would displace more than disruption budget {self.budget} allows"
+
+
+class LostItsPlace(Reason, frozen=True, tag="lost-its-place"):
+    until: float
+
+    def describe(self, now: float) -> str:
+        left = show_duration(self.until - now)
+        return f"it could not take the last place that it won, so it displaces nobody for {left}"
 
 
 class VictimsTooYoung(Reason, frozen=True, tag="min-runtime"):
@@ -233,6 +265,7 @@ class Ground(StrEnum):
 class Preempted(Reason, frozen=True, tag="preempted"):
     claimant: str
     ground: Ground
+    despite_budget: str | None = None
 
     def describe(self, now: float) -> str:
         because = {
@@ -243,7 +276,8 @@ class Preempted(Reason, frozen=True, tag="preempted"):
             Ground.FAIR_SHARE: "whose team had less than its fair share",
             Ground.OVERDUE: "which it overtook and which is overdue",
         }[self.ground]
-        return f"giving way to job {self.claimant}, {because}"
+        despite = self.despite_budget and f", overriding disruption budget {self.despite_budget}"
+        return f"giving way to job {self.claimant}, {because}{despite or ''}"
 
 
 class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
@@ -260,6 +294,16 @@ class Cancelled(Reason, frozen=True, tag="cancelled"):
         return f"cancelled by {self.by}"
 
 
+class BrokenGang(Reason, frozen=True, tag="broken-gang"):
+    def describe(self, now: float) -> str:
+        return "the rest of its gang is not running"
+
+
+class Deleted(Reason, frozen=True, tag="deleted"):
+    def describe(self, now: float) -> str:
+        return "it has been deleted, and is shutting down"
+
+
 class RunLost(Reason, frozen=True, tag="run-lost"):
     def describe(self, now: float) -> str:
         return "its run was cut off from outside the scheduler"
@@ -270,7 +314,7 @@ class Exited(Reason, frozen=True, tag="exited"):
         return "it ended by itself"
 
 
-StopReason = Preempted | TimeLimitReached | Cancelled
+StopReason = Preempted | TimeLimitReached | Cancelled | BrokenGang | Deleted
 
 AnyReason = (
     Admitted
@@ -284,6 +328,9 @@ AnyReason = (
     | NoRoom
     | Scattered
     | ShortOfCpuOrMemory
+    | NoNodeTakesIt
+    | BudgetForbids
+    | LostItsPlace
     | VictimsTooYoung
     | NotYetWorthIt
     | AwaitingRelease

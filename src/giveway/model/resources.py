@@ -9,6 +9,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from giveway.model.constraints import Labels, Taint, Terms
 from giveway.protocol.units import count_of
 
 WHOLE = 1000
@@ -18,7 +19,8 @@ ALL_MODELS = "*"
 Amounts = dict[str, int]
 """Thousandths of a GPU by model. The key ALL_MODELS holds an amount over all of them."""
 
-Labels = tuple[tuple[str, str], ...]
+Extras = tuple[tuple[str, int], ...]
+"""Any other resources that a node counts, by name. A node has none of one that it omits."""
 
 
 class CardState(StrEnum):
@@ -35,24 +37,35 @@ class Card(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
+    """A node that takes no new work has words for why in `closed`."""
+
     name: str
     cards: tuple[Card, ...]
     cpu: int = UNLIMITED
     memory: int = UNLIMITED
+    extras: Extras = ()
     labels: Labels = ()
+    taints: tuple[Taint, ...] = ()
+    closed: str | None = None
 
 
-class Part(Struct, frozen=True, cache_hash=True):
+class Part(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """What a job needs on one node: `share` of each of `cards` cards, with CPU and memory."""
 
     cards: int
     share: int = WHOLE
     cpu: int = 0
     memory: int = 0
+    extras: Extras = ()
+    terms: Terms | None = None
 
     @property
     def gpus(self) -> int:
         return self.cards * self.share
+
+    def shape(self) -> "Part":
+        """Its size alone, which is all that packing looks at."""
+        return Part(self.cards, self.share, self.cpu, self.memory)
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
@@ -60,7 +73,6 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     parts: tuple[Part, ...]
     models: tuple[str, ...] = ()
-    node_labels: Labels = ()
     parts_apart: bool = True
 
     @property

@@ -1,5 +1,6 @@
 """Things in a valid policy that its author probably did not mean."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
@@ -15,6 +16,16 @@ def policy_warnings(policy: Policy) -> list[str]:
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     """Warnings that depend on the GPUs that there really are."""
     return [*overdrawn_fleet(policy, capacity), *_unknown_models(policy, capacity)]
+
+
+def dropped_tier(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
+    """Why a running server cannot take the new policy yet."""
+    for job_id, tier in tiers_of_jobs.items():
+        if old.tier(tier) and not new.tier(tier):
+            return (
+                f"it drops tier '{tier}', which job {job_id} is in. It will apply once no job is."
+            )
+    return None
 
 
 def overdrawn_fleet(policy: Policy, capacity: Amounts) -> list[str]:

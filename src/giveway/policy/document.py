@@ -102,6 +102,11 @@ class Value:
             self._expected("a number from 0 to 1,000,000,000")
         return number
 
+    def integer(self) -> int:
+        if isinstance(self.raw, bool) or not isinstance(self.raw, int):
+            self._expected("a whole number")
+        return int(self.raw)
+
     def duration(self) -> float:
         if isinstance(self.raw, Mapping | list):
             self._expected("a duration such as 30m")

@@ -8,7 +8,15 @@ from msgspec.structs import replace
 
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
 from giveway.policy.document import Value
-from giveway.policy.schema import DEFAULT_TIERS, FairShare, Policy, Preemption, Team, Tier
+from giveway.policy.schema import (
+    DEFAULT_TIERS,
+    FairShare,
+    Kubernetes,
+    Policy,
+    Preemption,
+    Team,
+    Tier,
+)
 from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.text import decode_text
 
@@ -43,6 +51,7 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
             "team_defaults": lambda value: value.fields(_TEAM_DEFAULTS),
             "preemption": _preemption,
             "fair_share": lambda value: FairShare(**value.fields({"half_life": _span})),
+            "kubernetes": lambda value: Kubernetes(**value.fields(_KUBERNETES)),
             "prices": _prices,
         }
     )
@@ -99,6 +108,7 @@ _TEAM = {
     "lending_limit": _quota,
     "users": Value.names,
     "groups": Value.names,
+    "namespaces": Value.names,
     **_TEAM_DEFAULTS,
 }
 _TIER: dict[str, Callable[[Value], Any]] = {
@@ -107,6 +117,13 @@ _TIER: dict[str, Callable[[Value], Any]] = {
     "default_time_limit": _span,
     "max_time_limit": _span,
     "max_grace": Value.duration,
+    "overrides_budgets": Value.flag,
+    "priority_classes": Value.names,
+    "min_priority": Value.integer,
+}
+_KUBERNETES: dict[str, Callable[[Value], Any]] = {
+    "gang_timeout": _span,
+    "preempt_serving": Value.flag,
 }
 
 
@@ -132,6 +149,8 @@ def _tiers(value: Value) -> tuple[Tier, ...]:
                 f"a protected tier cannot rank below the unprotected '{above.name}'. "
                 "List tiers from the highest to the lowest."
             )
+        if tier.overrides_budgets and not tier.protected:
+            value.get(tier.name).fail("only a protected tier may override budgets. Remove the key.")
         if tier.max_time_limit and (tier.default_time_limit or 0) > tier.max_time_limit:
             value.get(tier.name).fail("default_time_limit is above max_time_limit. Lower it.")
     return tiers

@@ -12,6 +12,9 @@ class Tier(Struct, frozen=True):
     default_time_limit: float | None = None
     max_time_limit: float | None = None
     max_grace: float | None = None
+    overrides_budgets: bool = False
+    priority_classes: tuple[str, ...] = ()
+    min_priority: int | None = None
 
 
 class Team(Struct, frozen=True, kw_only=True):
@@ -25,6 +28,7 @@ class Team(Struct, frozen=True, kw_only=True):
     protected: int | None = None
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
 
     def weight_for(self, model: str) -> float:
         return self.weight.get(model) or self.weight.get(ALL_MODELS, 1.0)
@@ -44,6 +48,11 @@ class FairShare(Struct, frozen=True):
     half_life: float = 86400
 
 
+class Kubernetes(Struct, frozen=True, kw_only=True):
+    gang_timeout: float = 300
+    preempt_serving: bool = False
+
+
 DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("experiment"))
 
 
@@ -56,6 +65,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     team_defaults: Team = field(default_factory=Team)
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
+    kubernetes: Kubernetes = Kubernetes()
     prices: dict[str, float] = {}
 
     def tier(self, name: str) -> Tier | None:

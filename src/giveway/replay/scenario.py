@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway.engine.admission import tier_at_or_below
 from giveway.engine.engine import Engine
 from giveway.model.events import NodeChanged
 from giveway.model.reasons import LargerThanLimit
 from giveway.model.resources import ALL_MODELS, WHOLE
+from giveway.policy.admission import tier_at_or_below
 from giveway.policy.advice import fleet_warnings
 from giveway.policy.schema import Policy
 from giveway.protocol.errors import UserError

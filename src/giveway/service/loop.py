@@ -9,7 +9,7 @@ import msgspec
 from giveway.engine.engine import Engine
 from giveway.model.decisions import Decision
 from giveway.model.events import Event, Memory
-from giveway.policy.advice import fleet_warnings, policy_warnings
+from giveway.policy.advice import dropped_tier, fleet_warnings, policy_warnings
 from giveway.policy.schema import Policy
 from giveway.service.clock import Clock
 from giveway.service.journal import Journal
@@ -136,11 +136,5 @@ class LiveLoop:
         self.flush()
 
     def _objection(self, policy: Policy) -> str | None:
-        for record in self.journal.jobs.values():
-            tier = record.spec.tier
-            if self.engine.policy.tier(tier) and not policy.tier(tier):
-                return (
-                    f"it drops tier '{tier}', which job {record.id} is in. "
-                    "It will apply once no job is; 'giveway update' moves a job."
-                )
-        return None
+        tiers = {record.id: record.spec.tier for record in self.journal.jobs.values()}
+        return dropped_tier(self.engine.policy, policy, tiers)

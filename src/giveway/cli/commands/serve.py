@@ -6,13 +6,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from giveway.cli.arguments import whole_number
-from giveway.local.server import Options, serve
+from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.local.tenancy import AlreadyServing
 from giveway.protocol.client import NoServer, ask
 from giveway.protocol.errors import UserError
 from giveway.protocol.home import Home, find_home
 from giveway.protocol.run_files import read_whole
 
+_LEASE_SECONDS = 15
 _virtual_gpus = whole_number(1, 1024)
 
 
@@ -21,9 +22,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--virtual-gpus", type=_virtual_gpus, metavar="N", help="pretend to have N GPUs")
     add("--policy", type=Path, metavar="FILE", help="default: policy.yaml in the state folder")
+    add_cluster(parser)
+    add("--shadow", action="store_true", help="say what it would do in a cluster, and do nothing")
+    add("--health", type=_address, metavar="[HOST]:PORT", help="answer probes at /healthz there")
+    add("--lease-seconds", type=whole_number(2, 3600), metavar="N", help="default: 15")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    return host.strip("[]"), whole_number(1, 65535)(port)
 
 
 def main(arguments: Namespace) -> int:
+    if names_a_cluster(arguments):
+        return _serve_a_cluster(arguments)
+    for option in ("shadow", "health", "lease_seconds"):
+        if getattr(arguments, option):
+            raise UserError(f"--{option.replace('_', '-')} is for a cluster. Add --kubernetes.")
+    from giveway.local.server import Options, serve
+
     shared = os.geteuid() == 0
     home = find_home(to_share=shared)
     policy = arguments.policy and arguments.policy.absolute()
@@ -33,19 +50,41 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
+def _serve_a_cluster(arguments: Namespace) -> int:
+    from giveway.kubernetes.server import Options, serve
+
+    if arguments.virtual_gpus:
+        raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
+    lease_seconds = arguments.lease_seconds or _LEASE_SECONDS
+    _set_up_logging()
+    serve(
+        Options(
+            *cluster_of(arguments),
+            arguments.policy,
+            arguments.shadow,
+            lease_seconds,
+            arguments.health,
+        )
+    )
+    return 0
+
+
 def serve_automatically() -> None:
     """What `giveway run` starts: a server with the options that `giveway serve` last had."""
+    from giveway.local.server import Options, serve
+
     home = find_home()
     try:
         _set_up_logging()
-        serve(home, _last_options(home), after=lambda: _log_to_file(home))
+        options = Options(*_last_options(home), home.is_shared, automatic=True)
+        serve(home, options, after=lambda: _log_to_file(home))
     except AlreadyServing:
         pass
     except UserError as error:
         sys.exit(str(error))
 
 
-def _last_options(home: Home) -> Options:
+def _last_options(home: Home) -> tuple[int | None, Path | None]:
     last = {}
     with contextlib.suppress(OSError):
         last = read_whole(str(home.options)) or {}
@@ -55,11 +94,9 @@ def _last_options(home: Home) -> Options:
             virtual = _virtual_gpus(stated)
         except ArgumentTypeError as error:
             raise UserError(f"GIVEWAY_VIRTUAL_GPUS: {error}.") from None
-    return Options(
+    return (
         virtual if isinstance(virtual, int) else None,
         Path(policy) if isinstance(policy, str) else None,
-        home.is_shared,
-        automatic=True,
     )
 
 

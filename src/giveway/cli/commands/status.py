@@ -1,9 +1,11 @@
 import itertools
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from typing import Any
 
 from giveway.cli.arguments import add_json
+from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.cli.output import print_json, print_table, ranges
 from giveway.protocol.client import ask
 from giveway.protocol.home import find_home
@@ -18,26 +20,71 @@ _LONGEST_LABEL = 24
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="list every job that has ended")
     add_json(parser)
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
-    status = ask(find_home(), "status", all=arguments.all)
-    if arguments.json:
-        print_json(status)
-        return 0
+    if names_a_cluster(arguments):
+        from giveway.kubernetes import queries
+
+        status, show = queries.status(*cluster_of(arguments)), _print_cluster
+    else:
+        status, show = ask(find_home(), "status", all=arguments.all), _print_machine
+    (print_json if arguments.json else show)(status)
+    return 0
+
+
+def _print_cluster(status: Report) -> None:
+    server, models, jobs = status["server"], status["models"], status["jobs"]
+    gpus = count_of(sum(model["gpus"] for model in models), "GPU")
+    free = sum(model["free"] for model in models)
+    nodes = count_of(server["nodes"], "node")
+    print(f"{gpus} on {nodes}, {free:,} free. Leader: {server['leader'] or 'none'}.")
+    _print_tables(status, _print_models, models)
+    if not jobs:
+        print("No jobs. A pod opts in with: schedulerName: giveway")
+        return
+    print_table(
+        ["JOB", "PODS>", "TEAM", "TIER", "GPUS>", "STATE", "FOR>", "DETAIL"],
+        (
+            (
+                *(job[key] for key in ("id", "pods", "team", "tier", "gpus", "state")),
+                show_duration(server["now"] - (job["waiting_since"] or job["started_at"])),
+                _detail(job),
+            )
+            for job in jobs
+        ),
+        wrap=1,
+    )
+    if more := sum(status["job_counts"].values()) - len(jobs):
+        print(f"... and {more:,} more. 'giveway why' explains any pod.")
+
+
+def _print_models(models: list[Report]) -> None:
+    keys = ("model", "gpus", "free", "failed", "time_sliced")
+    rows = ([model[key] for key in keys] for model in models)
+    print_table(["MODEL", "GPUS>", "FREE>", "FAILED>", "TIME-SLICED>"], rows)
+
+
+def _print_machine(status: Report) -> None:
     server, gpus = status["server"], status["gpus"]
     free = sum(_holder(gpu) == "free" for gpu in gpus)
     total = count_of(len(gpus), "virtual GPU" if server["virtual"] else "GPU")
     print(f"{total}, {free} free. Policy: {server['policy'] or 'the defaults'}.")
+    _print_tables(status, _print_gpus, gpus)
+    _print_jobs(status["jobs"], server["now"])
+
+
+def _print_tables(
+    status: Report, show_gpus: Callable[[list[Report]], None], gpus: list[Report]
+) -> None:
     for problem in status["problems"]:
         print(f"Warning: {problem}")
-    for show, rows in ((_print_gpus, gpus), (_print_teams, status["teams"])):
+    for show, rows in ((show_gpus, gpus), (_print_teams, status["teams"])):
         if rows:
             print()
             show(rows)
     print()
-    _print_jobs(status["jobs"], server["now"])
-    return 0
 
 
 def _holder(gpu: Report) -> str:
@@ -130,7 +177,7 @@ def _label(job: Report) -> str | None:
 
 
 def _detail(job: Report) -> str:
-    if job["exit_code"] is not None:
+    if job.get("exit_code") is not None:
         return f"exit code {job['exit_code']}"
     if job["state"] == "running":
         return f"{job['standing']}{', unprotected: beyond the cap' if job['over_cap'] else ''}"

@@ -1,24 +1,43 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from giveway.cli.arguments import add_job, add_json
-from giveway.cli.follow import where
-from giveway.cli.output import print_json, print_table
+from giveway.cli.arguments import add_json
+from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
+from giveway.cli.follow import JobReport, where
+from giveway.cli.output import plain, print_json, print_table
 from giveway.protocol.client import ask
 from giveway.protocol.home import find_home
 from giveway.protocol.units import count_of, show_duration
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_job(parser)
+    parser.add_argument("job", metavar="JOB", help="its id; in a cluster, POD or NAMESPACE/POD")
     add_json(parser)
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
-    job = ask(find_home(), "why", job=arguments.job)
-    if arguments.json:
-        print_json(job)
-        return 0
+    if names_a_cluster(arguments):
+        from giveway.kubernetes import queries
+
+        job, show = queries.why(*cluster_of(arguments), arguments.job), _print_pod
+    else:
+        job, show = ask(find_home(), "why", job=arguments.job), _print_job
+    (print_json if arguments.json else show)(job)
+    return 0
+
+
+def _print_pod(job: JobReport) -> None:
+    text = job["reason"]["text"]
+    print(plain(f"{job['id']} is {job['state']}: {text}{'' if text.endswith(('.', '?')) else '.'}"))
+    if job.get("team"):
+        gpus, times = count_of(job["gpus"], "GPU"), count_of(job["preemptions"], "time")
+        print(plain(f"{gpus} for team {job['team']}, tier {job['tier']}; preempted {times}."))
+    if job["decisions"]:
+        _print_decisions(job)
+
+
+def _print_job(job: JobReport) -> None:
     now, state = job["now"], job["state"]
     if state == "waiting":
         news = f"has been waiting for {show_duration(now - job['waiting_since'])}"
@@ -39,6 +58,10 @@ def main(arguments: Namespace) -> int:
         f"{gpus} for {job['user']}, team {job['team']}, tier {job['tier']}; "
         f"checkpoint {job['checkpoint']}{limit}; preempted {count_of(job['preemptions'], 'time')}."
     )
+    _print_decisions(job)
+
+
+def _print_decisions(job: JobReport) -> None:
     print()
     print_table(
         ["WHEN", "DECISION", "REASON"],
@@ -52,4 +75,3 @@ def main(arguments: Namespace) -> int:
         ),
         wrap=1,
     )
-    return 0

@@ -20,6 +20,25 @@ def teams_of(policy: Policy, user: str, groups: Collection[str]) -> list[str]:
     return [f"user:{user}" if taken else user]
 
 
+def teams_of_namespace(policy: Policy, namespace: str) -> list[str]:
+    """The teams that a namespace is granted. The first is its pods' unless they name another."""
+    teams = [name for name, team in policy.teams.items() if namespace in team.namespaces]
+    namesake = policy.teams.get(namespace)
+    taken = namesake and (namesake.namespaces or policy.children(namespace))
+    if namesake and not taken:
+        return [namespace, *teams]
+    return teams or [f"namespace:{namespace}" if taken else namespace]
+
+
+def tier_of_priority(policy: Policy, class_name: str, priority: int) -> str | None:
+    """By the name of a PriorityClass, else by its value."""
+    by_name = (t for t in policy.tiers if class_name in (*t.priority_classes, f"giveway-{t.name}"))
+    by_value = (
+        t for t in policy.tiers if t.min_priority is not None and priority >= t.min_priority
+    )
+    return next((tier.name for tier in itertools.chain(by_name, by_value)), None)
+
+
 def may_use(policy: Policy, team: str, tier: Tier) -> bool:
     return tier.teams is None or any(name in tier.teams for name in policy.lineage(team))
 
@@ -53,6 +72,6 @@ def time_limit_for(tier: Tier, asked: float | None) -> float | None:
     if tier.max_time_limit is not None and asked > tier.max_time_limit:
         raise UserError(
             f"a time limit of {show_duration(asked)} is more than tier '{tier.name}' allows. "
-            f"Set --time-limit to {show_duration(tier.max_time_limit).replace(' ', '')} or less."
+            f"Set it to {show_duration(tier.max_time_limit).replace(' ', '')} or less."
         )
     return asked

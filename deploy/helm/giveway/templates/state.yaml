@@ -1,0 +1,23 @@
+{{- if not .Values.shadow }}
+# Made empty here and filled by the scheduler, which so needs no right to create anything.
+{{- range list "giveway-state" "giveway-status" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ . }}
+  namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: giveway-seal
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: giveway
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}

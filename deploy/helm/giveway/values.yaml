@@ -1,0 +1,41 @@
+image:
+  # Build the Dockerfile, push the image, and name it here.
+  repository: giveway
+  tag: ""  # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads. With two, the other takes over within 15 s of a crash.
+replicas: 1
+
+# Only say what Giveway would do, in its log. It then gets no right to write.
+shadow: false
+
+# The policy file, as text, since the order of its tiers matters: --set-file policy=FILE
+# A change applies without a restart.
+policy: |
+  # No team's pods are protected until it is given a cap.
+  team_defaults: {protected: 0}
+
+# A PriorityClass named giveway-TIER for each of these, which only Giveway's pods may use.
+priorityClasses:
+  critical: 1000000000
+  standard: 1000
+  experiment: 0
+
+# Annotate and taint the nodes on which room is being kept. This needs the right to patch nodes.
+markNodes: true
+
+# Namespaces whose GPU pods must name Giveway as their scheduler.
+requireInNamespaces: []
+
+# Who may run 'giveway status', which shows the names of every team's jobs.
+statusReaders:
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:authenticated"}
+
+priorityClassName: system-cluster-critical
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,39 @@
+"""Counting the nodes by what rules each one out."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from giveway.engine.cluster import Cluster, Host
+from giveway.engine.company import Company, placing_order
+from giveway.engine.room import Room, lacking, pick_cards
+from giveway.model.reasons import Tally
+from giveway.model.resources import Demand, Part
+
+_OBJECTIONS_NAMED = 6
+_NO_OBJECTION = "room for only part of the gang"
+
+
+def tally(
+    cluster: Cluster,
+    demand: Demand,
+    room_of: Callable[[Host], Room],
+    company: Company | None = None,
+) -> Tally:
+    """For the part that the fewest nodes take."""
+
+    def objection(host: Host, part: Part) -> str:
+        room = room_of(host)
+        if found := host.suits.objection(part):
+            return found
+        if short := lacking(room, part):
+            return f"not enough {short}"
+        if pick_cards(room, host.open_models, part, demand.models or cluster.capacity) is None:
+            return "not enough GPUs"
+        return (company and company.objection(host, part)) or _NO_OBJECTION
+
+    tallies = (
+        Counter(objection(host, part) for host in cluster.hosts.values())
+        for part in dict.fromkeys(placing_order(demand))
+    )
+    worst = min(tallies, key=lambda counts: counts[_NO_OBJECTION])
+    return tuple(worst.most_common(_OBJECTIONS_NAMED))

@@ -1,0 +1,172 @@
+"""Giving notice to pods, and evicting them."""
+
+import asyncio
+import logging
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+
+from giveway.engine.stopping import STUCK_AFTER
+from giveway.kubernetes.driver import Driver
+from giveway.kubernetes.members import Member
+from giveway.kubernetes.records import NOTICE, Sealer, annotations_for
+from giveway.kubernetes.writer import Writer, timestamp
+from giveway.model.reasons import Preempted, StopReason
+from giveway.sources.kubernetes.api import STRATEGIC_MERGE, Api, ApiError
+from giveway.sources.kubernetes.budgets import BUDGETS
+
+log = logging.getLogger(__name__)
+
+_IN_FLIGHT = 32
+_TRY_AGAIN_AFTER = 1.0
+_LATE_AFTER = 2.0
+_SLOWEST_RETRY = 30.0
+_GIVE_UP_AFTER = STUCK_AFTER / 2
+_SPARED_FOR = 300.0
+
+
+class Evictor:
+    def __init__(
+        self,
+        api: Api,
+        driver: Driver,
+        sealer: Sealer,
+        writer: Writer,
+        prepare: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`prepare` writes whatever has to be in place before a pod goes."""
+        self._api, self._driver, self._sealer, self._writer = api, driver, sealer, writer
+        self._prepare = prepare
+        self._lane = asyncio.Semaphore(_IN_FLIGHT)
+
+    async def write_record(self, member: Member) -> None:
+        pod, record = member.pod, member.record
+        if record is None or not member.is_live:
+            return
+        member.record_sent = self._sealer.seal(pod.metadata.uid, record)
+        annotations = {NOTICE: None, **annotations_for(record, member.record_sent)}
+        await self._api.patch(
+            pod.path, {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}
+        )
+
+    async def give_notice(self, member: Member, grace: float) -> None:
+        """A notice that could not be written at once still brings its whole grace."""
+        if member.binding:
+            await asyncio.wait([member.binding])
+        began = self._driver.clock.now()
+        while True:
+            try:
+                with self._writer.giving_way():
+                    async with self._lane:
+                        await self.write_record(member)
+                break
+            except ApiError as error:
+                if not error.is_passing:
+                    log.warning("cannot give notice to pod %s: %s", member.pod.id, error)
+                    return
+            await asyncio.sleep(_TRY_AGAIN_AFTER)
+        if self._driver.clock.now() - began > _LATE_AFTER:
+            await asyncio.sleep(grace)
+
+    async def evict(self, members: Sequence[Member], reason: StopReason) -> None:
+        under_way = [task for m in members for task in (m.binding, m.noticing) if task]
+        if under_way:
+            await asyncio.wait(under_way)
+        await self._prepare()
+        clock, overrides = (
+            self._driver.clock,
+            isinstance(reason, Preempted) and reason.despite_budget,
+        )
+        began, left, pause = clock.now(), list(members), _TRY_AGAIN_AFTER
+        untouched = True
+        while left := [m for m in left if m.is_live and m.record and m.record.stopping]:
+            budget = self._budget_in_the_way(left) if untouched and not overrides else None
+            refusals: list[ApiError | None] = []
+            if not budget:
+                refusals = await asyncio.gather(*(self._evict(m, reason) for m in left))
+                left = [member for member, refusal in zip(left, refusals, strict=True) if refusal]
+                untouched &= all(refusal and not refusal.is_unanswered for refusal in refusals)
+                if not left:
+                    return
+            refusal = next((each for each in refusals if each and not each.is_passing), None)
+            why = f"disruption budget {budget} does not allow it" if budget else refusal
+            if (
+                why
+                and untouched
+                and isinstance(reason, Preempted)
+                and clock.now() - began > _GIVE_UP_AFTER
+            ):
+                self._give_up(left, str(why), spare=refusal is not None and not refusal.is_budget)
+                break
+            if why:
+                self._writer.event(
+                    left[0].pod, "EvictionRefused", f"{why}", warning=True, once=True
+                )
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, _SLOWEST_RETRY)
+        for member in members:
+            member.being_evicted = False
+
+    def _budget_in_the_way(self, members: Sequence[Member]) -> str | None:
+        """The API would let part of a gang go, and stop at the rest."""
+        wanted: Counter[str] = Counter()
+        for member in members:
+            wanted.update(dict([member.charge] if member.charge else []))
+        for name, count in wanted.items():
+            budget = self._driver.mirror.get(BUDGETS, *name.partition("/")[::2])
+            if budget is None or count > budget.allowed:
+                return name
+        return None
+
+    def _give_up(self, members: Sequence[Member], why: str, *, spare: bool) -> None:
+        """The engine knows of budgets. Any other refusal it would only run into again."""
+        for member in members:
+            member.spared_until = self._driver.clock.now() + _SPARED_FOR * spare
+            self._writer.event(member.pod, "NoticeWithdrawn", f"It cannot be evicted: {why}")
+        log.warning("pod %s cannot be evicted, and runs on: %s", members[0].pod.id, why)
+        self._driver.reprieve(members)
+
+    async def _evict(self, member: Member, reason: StopReason) -> ApiError | None:
+        pod, cap = member.pod, member.sealed.exit_within or 0
+        # With 0, the pod would vanish while its processes still held the GPUs.
+        seconds = min(pod.spec.termination_grace_period_seconds, max(1, math.ceil(cap)))
+        options = {"gracePeriodSeconds": seconds, "preconditions": {"uid": pod.metadata.uid}}
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.metadata.name},
+            "deleteOptions": options,
+        }
+        said = f"Evicted: {reason.describe(0)}."
+        try:
+            with self._writer.giving_way():
+                async with self._lane:
+                    try:
+                        await self._api.send("POST", f"{pod.path}/eviction", body)
+                    except ApiError as error:
+                        by_budget = error.is_budget or "PodDisruptionBudget" in str(error)
+                        if not (
+                            by_budget and isinstance(reason, Preempted) and reason.despite_budget
+                        ):
+                            raise
+                        await self._delete(member, options, said)
+        except ApiError as error:
+            gone = error.status == 404 or (error.status == 409 and "UID" in str(error))
+            return None if gone else error
+        self._writer.event(pod, "Preempted" if isinstance(reason, Preempted) else "Stopped", said)
+        return None
+
+    async def _delete(self, member: Member, options: dict[str, object], said: str) -> None:
+        """An eviction would set the condition, by which a Job knows that its pod did not fail."""
+        pod = member.pod
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": said,
+            "lastTransitionTime": timestamp(),
+        }
+        body = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
+        await self._api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE)
+        await self._api.send("DELETE", pod.path, options)
+        log.warning("pod %s was deleted despite its disruption budget. %s", pod.id, said)

@@ -1,0 +1,111 @@
+"""The age and history that a stopped pod leaves to the pod that replaces it."""
+
+import msgspec
+from msgspec import Struct
+
+from giveway.kubernetes.members import Member
+from giveway.model.reasons import Preempted
+
+_KEPT_FOR = 14 * 86400
+_MOST_BYTES = 800_000
+_CLOCKS_DIFFER_BY = 2.0
+
+
+class Past(Struct, frozen=True, omit_defaults=True):
+    """Stored in a ConfigMap, so its fields are only ever added to, with defaults."""
+
+    lineage: str
+    at: float
+    submitted_at: float
+    attempts: int
+    preemptions: int = 0
+    losses: int = 0
+    lost_at: float = 0
+
+
+def _source(member: Member) -> str:
+    """A gang leaves one past, and any other pod its own."""
+    record = member.sealed
+    return record.lineage if record.core and record.lineage else member.pod.metadata.uid
+
+
+class Histories:
+    def __init__(self, stored: str = "") -> None:
+        self._pasts: dict[str, Past] = {}
+        self._by_lineage: dict[str, dict[str, Member | None]] = {}
+        self._heirs: dict[Member, str] = {}
+        self.version = 0
+        for source, past in msgspec.json.decode(stored or "{}", type=dict[str, Past]).items():
+            self._put(source, past)
+
+    def encode(self, now: float) -> str:
+        """The oldest are dropped, so that the whole fits in one object."""
+        for source, past in list(self._pasts.items()):
+            if now - past.at > _KEPT_FOR:
+                self._drop(source)
+        while len(encoded := msgspec.json.encode(self._pasts)) > _MOST_BYTES:
+            for source in list(self._pasts)[: len(self._pasts) // 10 + 1]:
+                self._drop(source)
+        return encoded.decode()
+
+    def leave(self, member: Member, now: float, *, rejected: bool = False) -> None:
+        """A pod has been given notice, or its kubelet has `rejected` it."""
+        record = member.sealed
+        if record.lineage is None or not record.traits.returns or not member.pod.spec.node_name:
+            return
+        preempted = record.stopping is not None and isinstance(record.stopping.reason, Preempted)
+        past = Past(
+            record.lineage,
+            at=record.started_at if rejected else now,
+            submitted_at=record.submitted_at,
+            attempts=record.attempt,
+            preemptions=record.preemptions + preempted,
+            losses=record.losses + 1 if rejected else 0,
+            lost_at=now if rejected else 0,
+        )
+        self._put(_source(member), past)
+
+    def take_back(self, member: Member) -> None:
+        self._drop(_source(member))
+
+    def of_gang(self, lineage: str) -> Past | None:
+        return self._pasts.get(lineage)
+
+    def inherit(self, member: Member) -> Past | None:
+        lineage = member.workload.lineage if member.workload else None
+        if member not in self._heirs:
+            left = self._by_lineage.get(lineage or "", {})
+            for source, heir in left.items():
+                if heir is None and member.born_at >= self._pasts[source].at - _CLOCKS_DIFFER_BY:
+                    left[source], self._heirs[member] = member, source
+                    break
+        return self._pasts[self._heirs[member]] if member in self._heirs else None
+
+    def release(self, member: Member) -> None:
+        """An heir has gone without running."""
+        if source := self._heirs.pop(member, None):
+            self._by_lineage[self._pasts[source].lineage][source] = None
+
+    def settle(self, member: Member) -> None:
+        """A pod has been bound, and its own record carries on the past."""
+        record = member.record
+        past = self._pasts.get(record.lineage or "") if record and record.core else None
+        if member in self._heirs:
+            self._drop(self._heirs[member])
+        elif record and past and past.at < record.started_at:
+            self._drop(past.lineage)
+
+    def _put(self, source: str, past: Past) -> None:
+        self._drop(source)
+        self._pasts[source] = past
+        self._by_lineage.setdefault(past.lineage, {})[source] = None
+        self.version += 1
+
+    def _drop(self, source: str) -> None:
+        if past := self._pasts.pop(source, None):
+            left = self._by_lineage[past.lineage]
+            if heir := left.pop(source):
+                del self._heirs[heir]
+            if not left:
+                del self._by_lineage[past.lineage]
+            self.version += 1

@@ -1,0 +1,134 @@
+"""Pods as the jobs that the engine is to believe in."""
+
+from collections import Counter
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from giveway.kubernetes.histories import Past
+from giveway.kubernetes.members import Member
+from giveway.model.events import Adopted, Stopping, Submitted
+from giveway.model.job import History, Job
+from giveway.model.reasons import Deleted
+from giveway.model.resources import Demand, Part, Spot
+from giveway.policy.schema import Policy
+from giveway.sources.kubernetes.traits import Traits, plain_traits
+
+# The Job controller waits before it replaces a pod, twice as long after each that has failed.
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 10.0, 600.0
+
+
+class Picture(NamedTuple):
+    """A waiting job also has what its pods' records will need.
+
+    `absent` are the roles and sizes of pods that it asks room for, though they do not exist.
+    `needs` is None unless it is the core of a gang.
+    """
+
+    event: Submitted | Adopted
+    members: Sequence[Member]
+    traits: Traits
+    absent: Sequence[tuple[str, Part]] = ()
+    needs: dict[str, int] | None = None
+
+
+def return_delay(traits: Traits, pods: int, attempt: int) -> float:
+    failed = min(pods * attempt, 16)
+    return min(_FIRST_BACKOFF * (1 << failed) / 2, _LONGEST_BACKOFF) if traits.backs_off else 0.0
+
+
+def _job(job_id: str, traits: Traits, parts: Sequence[Part], submitted_at: float) -> Job:
+    return Job(
+        id=job_id,
+        team=traits.team,
+        user=traits.user,
+        tier=traits.tier,
+        demand=Demand(tuple(parts), parts_apart=False),
+        submitted_at=submitted_at,
+        checkpointing=traits.checkpointing,
+        grace=traits.grace,
+        time_limit=traits.time_limit,
+        interactive=traits.interactive,
+        requeue=traits.returns,
+        serving=traits.serving,
+        displaces=traits.displaces,
+    )
+
+
+def waiting(
+    job_id: str,
+    members: Sequence[Member],
+    traits: Traits,
+    past: Past | None,
+    absent: Sequence[tuple[str, Part]] = (),
+    needs: dict[str, int] | None = None,
+) -> Picture:
+    """It is as old as its first pod, and has waited since its last one came."""
+    births = [member.born_at for member in members]
+    parts = [*(member.part for member in members), *(part for _, part in absent)]
+    losses = [(m.setback.count, m.setback.at) for m in members if m.setback]
+    history = History(
+        past.attempts if past else 0,
+        past.preemptions if past else 0,
+        max(births, default=None),
+        *max([*losses, (past.losses, past.lost_at) if past else (0, 0.0)]),
+    )
+    job = _job(job_id, traits, parts, past.submitted_at if past else min(births))
+    if traits.backs_off:
+        job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
+    return Picture(Submitted(job, history), members, traits, absent, needs)
+
+
+class Running:
+    """Pictures of what is bound. Pods on nodes that do not exist hold nothing."""
+
+    def __init__(self, policy: Policy, nodes: Container[str], now: float) -> None:
+        self._policy, self._nodes, self._now = policy, nodes, now
+
+    def ours(
+        self, job_id: str, members: Sequence[Member], vacancies: Sequence[Spot] = ()
+    ) -> list[Picture]:
+        spots = [Spot(m.node, (), m.part) for m in members if m.node and m.node in self._nodes]
+        if not spots:
+            return []
+        spots += vacancies
+        records = [member.sealed for member in members]
+        first = min(records, key=lambda record: record.started_at)
+        traits, charges = first.traits, Counter[str]()
+        for member in members:
+            charges.update(dict([member.charge] if member.charge else []))
+        unranked = traits.serving and not traits.names_tier
+        spared = any(member.spared_until > self._now for member in members)
+        job = replace(
+            _job(job_id, traits, [spot.part for spot in spots], first.submitted_at),
+            displaceable=not spared and (self._policy.kubernetes.preempt_serving or not unranked),
+            budgets=tuple(sorted(charges.items())),
+            return_delay=return_delay(traits, len(members), first.attempt),
+        )
+        adopted = Adopted(
+            job,
+            tuple(spots),
+            first.started_at,
+            History(first.attempt, first.preemptions),
+            protected=all(record.protected for record in records),
+            overdue=first.overdue,
+            stopping=next((record.stopping for record in records if record.stopping), None),
+        )
+        return [Picture(adopted, members, traits)]
+
+    def not_ours_to_stop(self, member: Member) -> list[Picture]:
+        """Another scheduler's pod, or any pod that is shutting down."""
+        if not member.node or member.node not in self._nodes:
+            return []
+        pod = member.pod
+        traits = member.record.traits if member.record else plain_traits(pod, self._policy)
+        due = pod.metadata.deletion_timestamp
+        adopted = Adopted(
+            _job(pod.id, traits, [member.part], member.born_at),
+            (Spot(member.node, (), member.part),),
+            member.born_at,
+            stopping=Stopping(Deleted(), due.timestamp()) if due else None,
+            outside=True,
+        )
+        return [Picture(adopted, [member], traits)]

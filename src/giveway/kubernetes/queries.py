@@ -1,0 +1,146 @@
+"""What `status` and `why` read from a cluster. They need no way to reach the scheduler itself."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from giveway.kubernetes.lease import LEASE, lease_path
+from giveway.kubernetes.members import SCHEDULER_NAME
+from giveway.kubernetes.publisher import REPORT
+from giveway.kubernetes.records import RECORD, peek
+from giveway.kubernetes.shelf import STATUS, Shelf
+from giveway.protocol.errors import UserError
+from giveway.service.reports import Report, in_gpus
+from giveway.sources.kubernetes.api import Api, ApiError
+from giveway.sources.kubernetes.credentials import Credentials
+from giveway.sources.kubernetes.kubeconfig import Target
+from giveway.sources.kubernetes.objects import Pod
+from giveway.sources.kubernetes.resources import GPU_RESOURCES, requests_of
+
+_CLOCKS_DIFFER_BY = 30
+
+
+def _ask(target: Target, question: Callable[[Api], Awaitable[Report]]) -> Report:
+    async def ask() -> Report:
+        async with Api(Credentials(target)) as api:
+            try:
+                return await question(api)
+            except ApiError as error:
+                raise api.explain(error) from None
+
+    return asyncio.run(ask())
+
+
+async def _published(api: Api, namespace: str) -> Report | None:
+    text = (await Shelf(api, namespace).read(STATUS)).get(REPORT)
+    return json.loads(text) if text else None
+
+
+def status(target: Target, namespace: str) -> Report:
+    async def question(api: Api) -> Report:
+        report = await _published(api, namespace)
+        if report is None:
+            raise UserError(
+                f"Giveway has published no status in namespace {namespace} of {api.address}. "
+                "Check that it runs, or name its namespace with --namespace.",
+                exit_code=69,
+            )
+        lease = ((await api.find(f"{lease_path(namespace)}/{LEASE}")) or {}).get("spec", {})
+        leader = lease.get("holderIdentity")
+        if leader:
+            silent = time.time() - datetime.fromisoformat(lease["renewTime"]).timestamp()
+            leader = leader if silent < lease["leaseDurationSeconds"] + _CLOCKS_DIFFER_BY else None
+        if not leader:
+            report["problems"].insert(
+                0, "no scheduler is leading, so this is how things last were."
+            )
+        report["server"] |= {"leader": leader, "now": time.time()}
+        return report
+
+    return _ask(target, question)
+
+
+def why(target: Target, namespace: str, name: str) -> Report:
+    """`name` is a pod's, with or without its namespace, or a gang's as `status` shows it."""
+    pod_namespace, _, pod_name = (
+        name.partition("/") if "/" in name else (target.namespace, "", name)
+    )
+
+    async def question(api: Api) -> Report:
+        root = f"/api/v1/namespaces/{quote(pod_namespace, safe='')}"
+        if "/" in pod_name:
+            return await _why_gang(api, namespace, name)
+        if not pod_namespace.strip(".") or not pod_name.strip("."):
+            raise UserError(f"'{name}' names no pod. Write POD or NAMESPACE/POD.")
+        found = await api.find(f"{root}/pods/{quote(pod_name, safe='')}")
+        pod = msgspec.convert(found, Pod) if found else None
+        fields = f"involvedObject.kind=Pod,involvedObject.name={pod_name}"
+        fields += f",involvedObject.uid={pod.metadata.uid}" if pod else ""
+        events = json.loads(await api.get(f"{root}/events", {"fieldSelector": fields}))["items"]
+        decisions = _decisions(events)
+        if pod is None and not decisions:
+            raise UserError(f"there is no pod {pod_namespace}/{pod_name}. Write NAMESPACE/POD.")
+        story = _story(pod) if pod else {"state": "gone", "reason": decisions[-1]["reason"]}
+        return {"id": f"{pod_namespace}/{pod_name}", **story, "decisions": decisions}
+
+    return _ask(target, question)
+
+
+async def _why_gang(api: Api, namespace: str, name: str) -> Report:
+    for job in ((await _published(api, namespace)) or {}).get("jobs", ()):
+        if job["id"] == name:
+            return {**job, "decisions": []}
+    raise UserError(f"'giveway status' lists no job {name}. Name one of its pods instead.")
+
+
+def _decisions(events: list[dict[str, Any]]) -> list[Report]:
+    ours = [e for e in events if e.get("source", {}).get("component") == SCHEDULER_NAME]
+    ours.sort(key=lambda event: (event["lastTimestamp"], int(event["metadata"]["resourceVersion"])))
+    return [
+        {
+            "at": datetime.fromisoformat(event["lastTimestamp"]).timestamp(),
+            "action": event["reason"],
+            "reason": {"kind": event["reason"], "text": event["message"]},
+        }
+        for event in ours
+    ]
+
+
+def _story(pod: Pod) -> Report:
+    record, condition = (
+        peek(pod.metadata.annotations.get(RECORD, "")),
+        pod.condition("PodScheduled"),
+    )
+    requests = requests_of(pod)
+    story: Report = {"gpus": in_gpus(sum(requests[name] for name in GPU_RESOURCES))}
+    if record:
+        traits = record.traits
+        story |= {"team": traits.team, "tier": traits.tier, "preemptions": record.preemptions}
+    state, kind, text = "waiting", "unseen", "Giveway has not looked at it yet. Is it running?"
+    if pod.spec.scheduler_name != SCHEDULER_NAME:
+        state, kind = "not ours", "other-scheduler"
+        text = f"its scheduler is {pod.spec.scheduler_name}. Set schedulerName: {SCHEDULER_NAME}"
+    elif pod.has_ended:
+        state, kind, text = (
+            "done",
+            "exited",
+            pod.status.message or f"its phase is {pod.status.phase}",
+        )
+    elif record and record.stopping and pod.spec.node_name:
+        reason = record.stopping.reason
+        state, kind, text = "stopping", reason.kind, reason.describe(time.time())
+    elif pod.spec.node_name:
+        state, kind = "running", "admitted"
+        protection = "protected" if record and record.protected else "unprotected"
+        text = f"it is on node {pod.spec.node_name}, {protection}"
+    elif gates := pod.spec.scheduling_gates:
+        kind, text = "SchedulingGated", f"it has gates: {', '.join(gate.name for gate in gates)}"
+    elif condition and condition.reason != "SchedulingGated":
+        kind, text = condition.reason, condition.message
+    return {**story, "state": state, "reason": {"kind": kind, "text": text}}

@@ -1,0 +1,120 @@
+"""The status that the leader publishes, for `giveway status`."""
+
+from collections import Counter
+
+import giveway
+from giveway.engine.entry import Phase
+from giveway.kubernetes.conditions import Verdict
+from giveway.kubernetes.driver import Driver
+from giveway.kubernetes.members import Member
+from giveway.kubernetes.pictures import Picture
+from giveway.model.events import Adopted
+from giveway.model.resources import CardState
+from giveway.policy.advice import fleet_warnings
+from giveway.service.reports import Report, in_gpus, reason_report, team_reports
+from giveway.sources.kubernetes.kinds import NODES
+from giveway.sources.kubernetes.resources import shared_cards_of
+
+# A ConfigMap holds 1 MiB.
+_JOBS_OF_EACH_STATE = 250
+_LONGEST_TEXT = 400
+
+
+def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[str]) -> Report:
+    engine = driver.engine
+    by_state: dict[str, list[Picture | Member]] = {"running": [], "stopping": [], "waiting": []}
+    for picture in driver.briefing.told.values():
+        event = picture.event
+        if not isinstance(event, Adopted):
+            by_state["waiting"].append(picture)
+        elif not event.outside:
+            by_state["stopping" if event.stopping else "running"].append(picture)
+    held = {m.group: m for m in verdicts if not m.job_id}
+    by_state["waiting"] += held.values()
+    aside = [
+        f"node {name} is set aside: its kubelet keeps rejecting pods."
+        for name in driver.fleet.set_aside
+    ]
+    return {
+        "server": {"version": giveway.__version__, "nodes": len(driver.fleet.nodes)},
+        "problems": [
+            *problems,
+            *driver.mirror.troubles.values(),
+            *fleet_warnings(engine.policy, engine.capacity),
+            *aside[:10],
+        ],
+        "models": _models(driver),
+        "teams": [
+            team
+            for team in team_reports(engine)
+            if team["used"] or team["name"] in engine.policy.teams
+        ][:1000],
+        "job_counts": {state: len(jobs) for state, jobs in by_state.items()},
+        "jobs": [
+            _job(driver, each, state) if isinstance(each, Picture) else _held(each, verdicts[each])
+            for state, jobs in by_state.items()
+            for each in jobs[:_JOBS_OF_EACH_STATE]
+        ],
+    }
+
+
+def _models(driver: Driver) -> list[Report]:
+    counts: dict[str, Counter[str]] = {}
+    for name, node in driver.fleet.nodes.items():
+        found = driver.mirror.get(NODES, "", name)
+        if found and (shared := shared_cards_of(found)):
+            model = found.metadata.labels.get("nvidia.com/gpu.product", "")
+            counts.setdefault(model, Counter()).update(gpus=shared, time_sliced=shared)
+        for card in node.cards:
+            counts.setdefault(card.model, Counter())["gpus"] += 1
+            counts[card.model]["failed"] += card.state is not CardState.OPEN
+    return [
+        {
+            "model": model or None,
+            **{key: count[key] for key in ("gpus", "failed", "time_sliced")},
+            "free": in_gpus(driver.engine.free_of(model)),
+        }
+        for model, count in sorted(counts.items())
+    ]
+
+
+def _job(driver: Driver, picture: Picture, state: str) -> Report:
+    event, job = picture.event, picture.event.job
+    view = driver.engine.job(job.id)
+    reason = reason_report(view.reason, driver.clock.now()) if view else None
+    running = isinstance(event, Adopted)
+    return {
+        "id": job.id,
+        "pods": len(picture.members),
+        "user": job.user,
+        "team": job.team,
+        "tier": view.tier if view else job.tier,
+        "state": state,
+        "standing": view.standing if view and view.phase is Phase.RUNNING else None,
+        "over_cap": bool(view and view.over_cap),
+        "reason": reason and reason | {"text": reason["text"][:_LONGEST_TEXT]},
+        "gpus": in_gpus(job.demand.gpus),
+        "preemptions": event.history.preemptions,
+        "submitted_at": job.submitted_at,
+        "waiting_since": None if running else event.history.waiting_since or job.submitted_at,
+        "started_at": event.started_at if isinstance(event, Adopted) else None,
+    }
+
+
+def _held(member: Member, verdict: Verdict) -> Report:
+    traits, group = member.traits, member.group
+    pods = [each for each in group.members if each.is_pending and not each.job_id] if group else []
+    return {
+        "id": group.id if group and len(pods) > 1 else member.pod.id,
+        "pods": len(pods),
+        **{key: traits and getattr(traits, key) for key in ("user", "team", "tier")},
+        "state": "waiting",
+        "standing": None,
+        "over_cap": False,
+        "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
+        "gpus": in_gpus(sum(each.part.gpus for each in pods)),
+        "preemptions": 0,
+        "submitted_at": member.born_at,
+        "waiting_since": member.born_at,
+        "started_at": None,
+    }

@@ -1,0 +1,45 @@
+"""The parts of a status report that every live driver shows alike."""
+
+from typing import Any
+
+from giveway.engine.engine import Engine
+from giveway.model.reasons import Preempted, Reason
+from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
+
+Report = dict[str, Any]
+
+
+def in_gpus(amount: int) -> float:
+    return amount // WHOLE if amount % WHOLE == 0 else amount / WHOLE
+
+
+def _quota(quota: Amounts) -> float | dict[str, float] | None:
+    if ALL_MODELS in quota:
+        return in_gpus(quota[ALL_MODELS])
+    return {model: in_gpus(amount) for model, amount in quota.items()} or None
+
+
+def reason_report(reason: Reason | None, at: float) -> Report | None:
+    if reason is None:
+        return None
+    report = {"kind": reason.kind, "text": reason.describe(at)}
+    if isinstance(reason, Preempted):
+        report |= {"claimant": reason.claimant, "ground": reason.ground}
+    return report
+
+
+def team_reports(engine: Engine) -> list[Report]:
+    return [
+        {
+            "name": team.name,
+            "parent": team.parent,
+            "guarantee": _quota(team.guarantee),
+            "limit": _quota(team.limit),
+            "protected_cap": team.protected_cap and in_gpus(team.protected_cap),
+            "used": in_gpus(team.used),
+            "protected": in_gpus(team.protected),
+            "borrowed": in_gpus(team.borrowed),
+            "over_limit": in_gpus(team.over_limit),
+        }
+        for team in engine.teams()
+    ]

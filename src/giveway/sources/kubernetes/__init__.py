@@ -1,0 +1,1 @@
+"""Reading a Kubernetes cluster, and translating its objects into the model."""

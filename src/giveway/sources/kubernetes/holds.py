@@ -1,0 +1,25 @@
+"""Why a pod cannot be offered to the engine at all."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """Each is the reason of a pod's PodScheduled condition."""
+
+    INVALID = "InvalidRequest"
+    UNSUPPORTED = "Unsupported"
+    OWNER = "WaitingForOwner"
+    GANG = "WaitingForGang"
+    VOLUME = "WaitingForVolume"
+    REFUSED = "BindRefused"
+
+
+class Held(Exception):
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def quoted(text: str) -> str:
+    """A user's value, fit to show to others."""
+    return repr(text if len(text) <= 63 else f"{text[:60]}...")

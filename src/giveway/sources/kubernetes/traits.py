@@ -1,0 +1,185 @@
+"""A pod's team, tier and habits. All of it is users' input, held to the policy."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from msgspec import Struct
+
+from giveway.model.job import Checkpointing
+from giveway.policy.admission import (
+    teams_of_namespace,
+    tier_at_or_below,
+    tier_for,
+    tier_of_priority,
+    time_limit_for,
+)
+from giveway.policy.schema import Policy, Tier
+from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.units import parse_duration
+from giveway.sources.kubernetes.holds import Cause, Held, quoted
+from giveway.sources.kubernetes.objects import Pod
+from giveway.sources.kubernetes.workloads.workload import Workload
+
+T = TypeVar("T")
+
+PREFIX = "giveway.dev/"
+SHARED_GPUS = f"{PREFIX}shared-gpus"
+_USERS_KEYS = (
+    *("tier", "team", "user", "checkpoint", "grace", "time-limit", "interactive", "serving"),
+    *("gang", "gang-size", "shared-gpus"),
+)
+_OUR_KEYS = ("record", "notice", "attempt")
+_QUEUE_KEYS = (
+    "kueue.x-k8s.io/queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "kai.scheduler/queue",
+    "runai/queue",
+)
+_FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
+_LONGEST_VALUE = 100
+
+
+class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    team: str
+    tier: str
+    user: str
+    names_tier: bool = False
+    checkpointing: Checkpointing = Checkpointing()
+    grace: float | None = None
+    time_limit: float | None = None
+    interactive: bool = False
+    serving: bool = False
+    returns: bool = False
+    backs_off: bool = False
+    displaces: bool = True
+
+
+def plain_traits(pod: Pod, policy: Policy) -> Traits:
+    """For a pod whose own words are not taken: the lowest tier of its namespace's team."""
+    namespace = pod.metadata.namespace
+    teams = teams_of_namespace(policy, namespace)
+    asked = pod.metadata.labels.get(f"{PREFIX}team", "")
+    team = asked if asked in teams else teams[0]
+    returns = pod.metadata.controller is not None
+    return Traits(team=team, tier=policy.tiers[-1].name, user=namespace, returns=returns)
+
+
+def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str]) -> Traits:
+    keys = workload.keys | pod.metadata.keys
+    warnings += _misspelt(keys)
+    _refuse_unsupported(pod, keys)
+    team = _team(pod, keys, workload, policy, warnings)
+    tier, names_tier = _tier(pod, keys, team, policy, warnings)
+    serving = _read(keys, "serving", _flag, workload.serving)
+    _read(keys, "shared-gpus", _flag, False)
+    asked = _read(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
+    notebook_user = keys.get("hub.jupyter.org/username")
+    if workload.warning and not tier.protected:
+        warnings.append(workload.warning)
+    return Traits(
+        team=team,
+        tier=tier.name,
+        user=_read(keys, "user", str, (notebook_user or pod.metadata.namespace)[:_LONGEST_VALUE]),
+        names_tier=names_tier,
+        checkpointing=_read(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
+        grace=_read(keys, "grace", parse_duration, None),
+        time_limit=asked or (None if serving and not names_tier else time_limit_for(tier, None)),
+        interactive=_read(keys, "interactive", _flag, notebook_user is not None),
+        serving=serving,
+        returns=workload.lineage is not None,
+        backs_off=workload.backs_off,
+        displaces=pod.spec.preemption_policy != "Never",
+    )
+
+
+def _read(keys: Mapping[str, str], name: str, parse: Callable[[str], T], default: T) -> T:
+    text = keys.get(PREFIX + name)
+    if text is None:
+        return default
+    try:
+        if len(text) > _LONGEST_VALUE or not text.isprintable():
+            raise ValueError(f"{quoted(text)} is too long, or not printable.")
+        return parse(text)
+    except (ValueError, UserError) as error:
+        raise Held(Cause.INVALID, f"{PREFIX}{name}: {error}") from None
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError(f"{quoted(text)} is neither true nor false.")
+    return text.lower() == "true"
+
+
+def _span(text: str) -> float:
+    if not parse_duration(text):
+        raise ValueError("it must be longer than 0.")
+    return parse_duration(text)
+
+
+def _misspelt(keys: Mapping[str, str]) -> list[str]:
+    names = (key.removeprefix(PREFIX) for key in keys if key.startswith(PREFIX))
+    return [
+        f"{PREFIX}{name} means nothing to Giveway. {suggest(name, _USERS_KEYS)}"
+        for name in names
+        if name not in _USERS_KEYS and name not in _OUR_KEYS
+    ][:3]
+
+
+def _refuse_unsupported(pod: Pod, keys: Mapping[str, str]) -> None:
+    if pod.spec.resource_claims:
+        problem = "resourceClaims (DRA). Ask for nvidia.com/gpu instead"
+    elif pod.spec.workload_ref:
+        problem = f"spec.workloadRef. Use {PREFIX}gang instead"
+    elif key := next((key for key in _FRACTION_KEYS if key in keys), None):
+        problem = f"the annotation {key}. Ask for nvidia.com/gpu instead"
+    else:
+        return
+    raise Held(Cause.UNSUPPORTED, f"Giveway does not support {problem}.")
+
+
+def _team(
+    pod: Pod, keys: Mapping[str, str], workload: Workload, policy: Policy, warnings: list[str]
+) -> str:
+    namespace = pod.metadata.namespace
+    granted = teams_of_namespace(policy, namespace)
+
+    def refusal(name: str) -> str:
+        return (
+            f"namespace {namespace} is not granted team {quoted(name)}. Its teams: "
+            f"{', '.join(granted)}. An administrator can add it to the team's namespaces."
+        )
+
+    def if_granted(name: str) -> str:
+        if name not in granted:
+            raise ValueError(refusal(name))
+        return name
+
+    # Queues that are no team at all, such as "default", are usual in manifests that move over.
+    queue = next((keys[key] for key in _QUEUE_KEYS if key in keys), workload.queue)
+    if queue in policy.teams and queue not in granted:
+        warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
+    return _read(keys, "team", if_granted, queue if queue in granted else granted[0])
+
+
+def _tier(
+    pod: Pod, keys: Mapping[str, str], team: str, policy: Policy, warnings: list[str]
+) -> tuple[Tier, bool]:
+    spec = pod.spec
+    by_class = None
+    if spec.priority_class_name:
+        by_class = tier_of_priority(policy, spec.priority_class_name, spec.priority)
+    tier = _read(keys, "tier", lambda name: tier_for(policy, team, name), None)
+    named = tier is not None or by_class is not None
+    if tier is None:
+        wanted = by_class or policy.default_tier
+        tier = tier_at_or_below(policy, team, wanted)
+        if tier is None:
+            raise Held(Cause.INVALID, f"team {team} may use neither tier '{wanted}' nor a lower.")
+        if tier.name != wanted:
+            warnings.append(f"team {team} may not use tier '{wanted}', so it is in '{tier.name}'.")
+    if tier.protected and spec.priority <= 0:
+        warnings.append(
+            "kube-scheduler may preempt this pod, whatever its tier. "
+            f"Set priorityClassName: giveway-{tier.name}."
+        )
+    return tier, named

@@ -1,0 +1,67 @@
+from ruamel.yaml import YAML
+
+import giveway
+from giveway.policy.advice import policy_warnings
+from giveway.policy.load import parse_policy
+from tests.kubernetes.client import path_of
+from tests.kubernetes.control_plane import CHART, HOME
+from tests.support import eventually
+
+
+def rendered(plane, *words):
+    return list(filter(None, YAML(typ="safe").load_all(plane.helm("template", CHART, *words))))
+
+
+def rights(objects):
+    bound = (
+        each
+        for each in objects
+        if each["kind"].endswith("Role") and each["metadata"]["name"] == "giveway"
+    )
+    return {
+        (resource, verb)
+        for role in bound
+        for rule in role["rules"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def test_chart_is_sound_and_ships_a_closed_cap(plane):
+    plane.helm("lint", "--strict", CHART)
+    objects = rendered(plane)
+
+    [policy] = (each for each in objects if each["metadata"]["name"] == "giveway-policy")
+    assert policy_warnings(parse_policy(policy["data"]["policy.yaml"])) == []
+    assert f'appVersion: "{giveway.__version__}"' in (CHART / "Chart.yaml").read_text()
+
+
+def test_rights_follow_the_values(plane):
+    usual, shadow = rights(rendered(plane)), rights(rendered(plane, "--set=shadow=true"))
+
+    assert {verb for _, verb in shadow} == {"list", "watch"}
+    assert {resource for resource, verb in usual if verb == "create"} == {
+        "pods/binding",
+        "pods/eviction",
+        "events",
+    }
+    assert not {verb for _, verb in usual} & {"delete", "update", "*"}
+
+
+def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
+    cluster, api = own_cluster, own_cluster.api
+    cluster.serve().stop()
+    key = api.get(path_of("secrets", HOME, "giveway-seal"))["data"]
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.patch(path_of("namespaces", name=HOME), {"metadata": {"labels": restricted}})
+
+    cluster.plane.install_chart(replicas=2)
+
+    pods = eventually(lambda: len(found := api.items("pods", HOME)) == 2 and found)
+    assert api.get(path_of("secrets", HOME, "giveway-seal"))["data"] == key
+    [container] = pods[0]["spec"]["containers"]
+    words = [
+        word for word in container["args"][2:] if not word.startswith(("--policy", "--health"))
+    ]
+    assert container["args"][:2] == ["serve", "--kubernetes"]
+    cluster.serve(*words)
