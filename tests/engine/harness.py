@@ -101,6 +101,13 @@ class Cluster:
         self.nodes[node.name] = node
         self.send(events.NodeChanged(node))
 
+    def remove_node(self, name):
+        there = [story for story in self.jobs.values() if name in story.nodes]
+        for story in there:
+            story.placement, story.gone_at = (), None
+        del self.nodes[name]
+        self.send(*(events.Withdrawn(story.id) for story in there), events.NodeRemoved(name))
+
     def set_cards(self, name, numbers, state=CardState.FAILED):
         node = self.nodes[name]
         cards = (Card(c.model, state) if n in numbers else c for n, c in enumerate(node.cards))

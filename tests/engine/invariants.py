@@ -9,6 +9,7 @@ from collections import Counter
 from giveway.engine.engine import Engine
 from giveway.engine.entry import Phase
 from giveway.model import decisions, events, reasons
+from giveway.model.constraints import NODE_NAME
 from giveway.model.resources import ALL_MODELS, WHOLE, CardState
 
 
@@ -44,6 +45,8 @@ class Auditor:
         match event:
             case events.NodeChanged(node):
                 self.nodes[node.name] = node
+            case events.NodeRemoved(name):
+                del self.nodes[name]
             case events.Submitted(job):
                 self.jobs[job.id] = job
             case events.Adopted(job, placement):
@@ -54,7 +57,7 @@ class Auditor:
                     self.protected.add(job.id)
             case events.Amended(job_id, tier) if not self._tier_protects(tier):
                 self.protected.discard(job_id)
-            case events.Gone(job_id):
+            case events.Gone(job_id) | events.Withdrawn(job_id):
                 self.held.pop(job_id, None)
                 self.protected.discard(job_id)
 
@@ -94,6 +97,23 @@ class Auditor:
                 assert sum(s.part.share for s in here if card in s.cards) <= WHOLE, "card full"
             assert not spot.part.cpu or sum(s.part.cpu for s in here) <= node.cpu
             assert not spot.part.memory or sum(s.part.memory for s in here) <= node.memory
+            for name, _ in spot.part.extras:
+                used = sum(dict(s.part.extras).get(name, 0) for s in here)
+                assert used <= dict(node.extras).get(name, 0), f"too little {name}"
+            self._check_apart(spot, [s for other in [placement, *beside] for s in other])
+
+    def _check_apart(self, spot, everyone):
+        def domain(of, key):
+            return {**dict(self.nodes[of.node].labels), NODE_NAME: of.node}.get(key)
+
+        others = list(everyone)
+        others.remove(spot)
+        for other in others if spot.part.terms else ():
+            for one, two in ((spot, other), (other, spot)) if other.part.terms else ():
+                for peers in one.part.terms.apart:
+                    named = dict(two.part.terms.labels)["app"] in peers.checks[0].values
+                    together = domain(one, peers.domain) == domain(two, peers.domain) is not None
+                    assert not (named and together), "placed beside a job that it must avoid"
 
     def _check_start(self, start):
         job, placement, policy = self.jobs[start.job_id], start.placement, self.engine.policy
@@ -124,6 +144,8 @@ class Auditor:
         assert decision.job_id not in self.outside, "stopped a job that is not ours"
         if isinstance(decision.reason, reasons.Preempted):
             assert decision.job_id not in self.protected, "preempted a protected job"
+            assert self.jobs[decision.job_id].displaceable
+            assert self.jobs[decision.reason.claimant].displaces
 
     def _check_claimants_fit(self, made, views):
         staying = {
@@ -178,7 +200,7 @@ class Auditor:
             if (
                 not isinstance(view.reason, no_room)
                 or len(demand.parts) > 1
-                or demand.parts[0].terms
+                or demand.parts[0] != demand.parts[0].shape()
             ):
                 continue
             if self.engine.state.keeps or self.engine.state.queue.rests.earliest():

@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 from giveway.model import events
 from giveway.model.resources import CardState
 from tests.engine.harness import Cluster
+from tests.engine.terms import in_zone, peers, terms
 
 TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
@@ -30,6 +31,8 @@ nodes = st.fixed_dictionaries(
         "model": st.sampled_from(["A", "A", "B", ["A", "B", "B"]]),
         "cpus": st.sampled_from([None, 8]),
         "memory": st.sampled_from([None, 8]),
+        "extras": st.sampled_from([(), (("nic", 2),)]),
+        "labels": st.sampled_from([(), in_zone("p"), in_zone("p"), in_zone("q")]),
     }
 )
 team_rules = st.fixed_dictionaries(
@@ -69,7 +72,7 @@ jobs = st.fixed_dictionaries(
     },
 )
 oddities = st.sampled_from(
-    [{}] * 12
+    [{}] * 16
     + [
         {"share": 0.4},
         {"apart": False},
@@ -78,6 +81,17 @@ oddities = st.sampled_from(
         {"exits": False},
         {"time_limit": 900},
         {"grace": 500},
+        {"displaces": False},
+        {"displaceable": False},
+        {"budgets": (("b", 1),)},
+        {"extras": (("nic", 1),)},
+        {"terms": terms("x")},
+        {"terms": terms("x", zone="p")},
+        {"terms": terms("x", apart=[peers("x")]), "apart": False},
+        {"terms": terms("y", apart=[peers("x", "zone")])},
+        {"terms": terms("y", near=[peers("x")])},
+        {"terms": terms("y", near=[peers("y", "zone")]), "apart": False},
+        {"terms": terms("x", spread=peers("x")), "apart": False},
     ]
 )
 
@@ -140,12 +154,17 @@ class Stories(RuleBasedStateMachine):
         else:
             self.cluster.cancel(story)
 
-    @rule(data=st.data(), what=st.sampled_from([*CardState, "outside", "policy"]))
+    @rule(data=st.data(), what=st.sampled_from([*CardState, "outside", "policy", "budget", "gone"]))
     def disturb(self, data, what):
         node = data.draw(st.sampled_from(sorted(self.cluster.nodes)))
         card = data.draw(st.integers(0, 1))
         if what == "policy":
             self.cluster.policy(teams=data.draw(team_trees()))
+        elif what == "budget":
+            self.cluster.send(events.BudgetChanged("b", card))
+        elif what == "gone":
+            if len(self.cluster.nodes) > 1:
+                self.cluster.remove_node(node)
         elif what == "outside":
             self.cluster.outside(data.draw(st.sampled_from(TEAMS)), node, [card])
         else:

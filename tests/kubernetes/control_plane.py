@@ -67,7 +67,7 @@ class ControlPlane:
         return self.api.call("POST", path, {"spec": spec})["status"]["token"]
 
     def run(self, program, *words):
-        with (self.folder / f"{program}.log").open("a") as log:
+        with (self.folder / f"{Path(program).name}.log").open("a") as log:
             self._processes[program] = subprocess.Popen(
                 [BINARIES / program, *words], stdout=log, stderr=log, cwd=self.folder
             )

@@ -1,7 +1,7 @@
 """Stand-ins for the operators of custom workloads, whose programs cannot be installed here.
 
-Each makes the children that its operator would, with the same labels. Jobs and StatefulSets are then
-run by the real controllers.
+Each makes the children that its operator would, with the same labels. Jobs and StatefulSets are
+then run by the real controllers.
 """
 
 from tests.kubernetes import manifests

@@ -44,7 +44,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Proxy(Server):
-    """`fault(method, path)` returns None, a status to answer with, or "lose the answer".
+    """`fault(method, path)` returns None, a status to answer with, "hang up" or "lose the answer".
 
     `on_event(event)` returns the event to pass on, or None to drop it.
     """
@@ -71,8 +71,11 @@ class _Relay(Handler):
         proxy, body = self.server, self.body()
         proxy.requests.append((self.command, self.path))
         fault = proxy.fault(self.command, self.path)
+        if fault == "hang up":
+            return
         if isinstance(fault, int):
-            self.answer(fault, b'{"message": "injected"}', Retry_After="0")
+            message = "it cannot use resource" if fault == 403 else "injected"
+            self.answer(fault, json.dumps({"message": message}).encode(), Retry_After="0")
             return
         headers = {k: v for k, v in self.headers.items() if k in ("Authorization", "Content-Type")}
         with contextlib.closing(proxy.plane.api.connect()) as upstream:

@@ -38,6 +38,7 @@ def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     cluster.set_policy(teams, preemption={"grace": 1}, kubernetes={"gang_timeout": 5})
     cluster.serve(LEASE)
     cluster.start(LEASE)
+    cluster.expects_refusals = True  # An API server that is starting denies every right.
     live = []
 
     for number in range(ROUNDS):
@@ -76,5 +77,6 @@ def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     print(f"{len(bound)} pods were bound, and {len(noticed)} were given notice")
     assert len(bound) > NODES * 4
     assert noticed
+    assert not any("cannot give notice" in each.log for each in cluster.schedulers)
     assert sum("leading" in each.log for each in cluster.schedulers) >= 5
     assert not cluster.kubelets.over_commits

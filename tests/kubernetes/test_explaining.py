@@ -106,7 +106,7 @@ def test_tier_comes_from_the_label_else_the_priority_class(cluster):
 
 
 def test_status_and_why_work_against_the_cluster(cluster):
-    cluster.add_nodes(1).set_policy({"a": {"guarantee": 4}}).serve()
+    cluster.add_nodes(1).set_policy({"a": {}}).serve()
     members = [cluster.submit(f"m{n}", 4, labels=gang("g", 2)).id for n in range(2)]
     waiting = cluster.submit("next", 2, "experiment").waits("Unschedulable")
     waiting.is_told("FailedScheduling")

@@ -95,6 +95,17 @@ def test_throttling_and_errors_of_the_server_only_delay_things(cluster, proxy):
     urgent.is_told("Scheduled")
 
 
+def test_notice_survives_the_denials_of_a_restarting_server(cluster, proxy):
+    cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve(kubeconfig=proxy.kubeconfig)
+    victim = cluster.submit("victim", 8).runs()
+    faults = iter([403, "hang up", *[403] * 10])
+    proxy.fault = lambda method, path: next(faults, None) if "/pods/victim" in path else None
+
+    cluster.submit("urgent", 8, "critical")
+
+    assert "urgent" in eventually(lambda: victim.notice)["message"]
+
+
 def test_bind_whose_answer_is_lost_is_not_taken_for_failed(cluster, proxy):
     cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
     proxy.fault = lambda method, path: "lose the answer" if "/binding" in path else None

@@ -32,7 +32,7 @@ def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
     order = (not protected, entry.tier, entry.age)
     guarantor = None
     for team in entry.team.lineage:
-        if team.guarantee and covers(team.grants.left_for(order), offer.usage):
+        if team.guarantee and team.grants.would_cover(order, offer.usage):
             guarantor = team
             break
     rank = rank_of(entry.team, entry.tier, protected, guarantor)

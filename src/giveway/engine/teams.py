@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
-
 from giveway.engine.decay import Decayed
 from giveway.engine.entry import Entry
-from giveway.engine.guarantees import Grants, claim_order
+from giveway.engine.guarantees import Grants
 from giveway.model.resources import ALL_MODELS, Amounts, add_amounts
 from giveway.policy.schema import Policy
 
@@ -22,7 +20,13 @@ class Group:
 class TeamBooks:
     """`use`, `held` and `protected` cover the subtree; the rest cover the team's own jobs."""
 
-    def __init__(self, name: str, policy: Policy, parent: TeamBooks | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        policy: Policy,
+        parent: TeamBooks | None,
+        regranted: dict[Entry, TeamBooks | None],
+    ) -> None:
         self.name = name
         self.rules = policy.team(name)
         self.guarantee = policy.guarantee(name) if name in policy.teams else {}
@@ -38,9 +42,12 @@ class TeamBooks:
         self.protected = 0
         self.own_jobs = 0
         self.subtree_jobs = 0
-        self.placed: list[Entry] = []
-        """Its own jobs on paper that a guarantee could cover, in the order that they claim it."""
-        self.grants = Grants(self.guarantee)
+        self.grants: Grants = Grants(
+            self.guarantee,
+            self.rules.lending_limit,
+            parent.grants if parent else None,
+            lambda entry, granted: regranted.__setitem__(entry, self if granted else None),
+        )
         self.guaranteed = [Group() for _ in policy.tiers]
         self.borrowing = [Group() for _ in policy.tiers]
         self.unprotected: dict[Entry, None] = {}
@@ -67,7 +74,7 @@ class Teams:
         self.with_unprotected: dict[TeamBooks, None] = {}
         self.use: Amounts = {}
         self.held: Amounts = {}
-        self._stale: dict[TeamBooks, None] = {}
+        self._regranted: dict[Entry, TeamBooks | None] = {}
         for name in policy.teams:
             self.get(name)
         lenders = [team for team in self.by_name.values() if team.rules.lending_limit]
@@ -77,10 +84,9 @@ class Teams:
         if name not in self.by_name:
             parent_name = self.policy.team(name).parent
             parent = None if parent_name is None else self.get(parent_name)
-            team = self.by_name[name] = TeamBooks(name, self.policy, parent)
+            team = self.by_name[name] = TeamBooks(name, self.policy, parent, self._regranted)
             if parent:
                 parent.children.append(team)
-            self._stale.update(dict.fromkeys(team.lineage))
         return self.by_name[name]
 
     def count_job(self, team: TeamBooks, sign: int) -> None:
@@ -112,11 +118,11 @@ class Teams:
             above.protected += sign * entry.gpus * entry.protected
         team.use_by_user.add(entry.job.user, sign * entry.gpus, now)
         if entry.gpus and team.under_a_guarantee:
-            self._stale.update(dict.fromkeys(team.lineage))
             if sign > 0:
-                insort(team.placed, entry, key=claim_order)
+                team.grants.offer(entry)
             else:
-                del team.placed[bisect_left(team.placed, claim_order(entry), key=claim_order)]
+                team.grants.retract(entry)
+                self._regranted.pop(entry, None)
         self._book_standing(entry, sign, now)
         if self.policy.tiers[entry.tier].protected and not entry.immovable:
             _set_member(team.unprotected, entry, sign > 0)
@@ -126,19 +132,11 @@ class Teams:
                 del self.with_unprotected[team]
 
     def refresh_standings(self, now: float) -> None:
-        """Share out the guarantees again, children first, wherever a job came or went."""
-        if not self._stale:
-            return
-        for team in sorted(self._stale, key=lambda team: -team.depth):
-            team.grants.share_out(team.placed, [c.grants for c in team.children], team.rules)
-            for entry in team.grants.granted:
-                if entry.guarantor is not team:
-                    self._set_guarantor(entry, team, now)
-            if team.parent is None:
-                for entry in team.grants.passed_on:
-                    if entry.guarantor is not None:
-                        self._set_guarantor(entry, None, now)
-        self._stale.clear()
+        """Standings change only here, so that they hold still while a job is booked out and in."""
+        for entry, guarantor in self._regranted.items():
+            if entry.guarantor is not guarantor:
+                self._set_guarantor(entry, guarantor, now)
+        self._regranted.clear()
 
     def _set_guarantor(self, entry: Entry, guarantor: TeamBooks | None, now: float) -> None:
         self._book_standing(entry, -1, now)

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import math
+import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -19,7 +22,9 @@ _ANSWER_WITHIN = 65.0
 _CONNECT_WITHIN = 10.0
 _MOST_TRIES = 4
 _LONGEST_PAUSE = 10.0
+_RESTARTS_WITHIN = 30.0
 _NO_ANSWER = 0
+_LACKS_THE_RIGHT = re.compile(r"cannot \w+ resource")
 
 Guard = Callable[[], Awaitable[float]]
 """Waits until a write is allowed, and returns the seconds within which it must end."""
@@ -49,6 +54,7 @@ class Api:
     def __init__(self, credentials: Credentials, guard: Guard | None = None) -> None:
         """With no guard, it cannot write."""
         self._credentials, self._guard = credentials, guard
+        self._unreachable_at = -math.inf
         self.address = credentials.target.server.server.rstrip("/")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -151,9 +157,11 @@ class Api:
                 if response.status == 401:
                     self._credentials.refused(proof)
                 if response.status >= 300:
-                    raise await _failure(response)
+                    restarting = time.monotonic() - self._unreachable_at < _RESTARTS_WITHIN
+                    raise await _failure(response, restarting)
                 yield response
         except (aiohttp.ClientError, OSError, CredentialError) as error:
+            self._unreachable_at = time.monotonic()
             raise ApiError(_NO_ANSWER, str(error) or "no answer came in time") from None
 
 
@@ -161,16 +169,18 @@ class _TryAgain(ApiError):
     after = 0.0
 
 
-async def _failure(response: aiohttp.ClientResponse) -> ApiError:
+async def _failure(response: aiohttp.ClientResponse, restarting: bool) -> ApiError:
     content = await response.read()
     try:
         message = str(msgspec.json.decode(content, type=dict[str, Any])["message"])
     except (msgspec.MsgspecError, KeyError):
         message = " ".join(content.decode(errors="replace").split())[:300] or str(response.reason)
     error = ApiError(response.status, message)
-    if response.status not in (401, 429) or error.is_budget:
+    # A server that is starting denies every right until it has read the roles.
+    denied = response.status == 403 and _LACKS_THE_RIGHT.search(message)
+    if not denied and (response.status not in (401, 429) or error.is_budget):
         return error
-    again = _TryAgain(response.status, message)
+    again = _TryAgain(503 if denied and restarting else response.status, message)
     asked = response.headers.get("Retry-After", "")
     again.after = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0.5
     return again
