@@ -8,7 +8,6 @@ import contextlib
 import re
 import ssl
 import statistics
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -92,7 +91,6 @@ class Bench:
 
     async def bound(self, names):
         """When each was bound, in order."""
-        print(time.strftime("%X"), "waiting for", names[0], len(self.bound_at), file=sys.stderr)
         for name in names:
             while name not in self.bound_at:
                 self._news.clear()
@@ -120,7 +118,6 @@ class Bench:
             psutil.cpu_percent()
             await asyncio.sleep(1)
             busy, before, counts = psutil.cpu_percent() > 25, counts, self.writes()
-            print(time.strftime("%X"), "quiet", busy, counts - before, file=sys.stderr)
             if counts != before:
                 self.last_write_at = time.perf_counter()
             elif not busy:

@@ -324,3 +324,14 @@ def test_a_time_limit_gives_notice_and_ends_the_job(cluster):
     assert job.notices[0].reason == reasons.TimeLimitReached(7200)
     assert job.outcome == "timed-out"
     assert job.ended_at == job.starts[0] + 7200 + 30
+
+
+def test_in_a_large_cluster_the_one_job_that_comes_back_is_still_found(cluster):
+    cluster.add_nodes(101, gpus=8)
+    returning = cluster.submit(gpus=8)
+    bare = [cluster.make(tier="experiment", requeue=False) for _ in range(800)]
+    cluster.send(*(events.Submitted(story.job) for story in bare))
+
+    cluster.submit(gpus=8, tier="critical")
+
+    assert cluster.evictions == [returning]

@@ -12,10 +12,18 @@ from giveway.model.resources import WHOLE
 from giveway.policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
-YOUNG_PENALTY = 1 << 100
+_YOUNG_PENALTY = 1 << 100
 _NO_RETURN_PENALTY = 1 << 130
 _LAST_RESORT_PENALTY = 1 << 160
 BUDGET_PENALTY = 1 << 190
+
+COST_CLASSES = {
+    (False, True): _NO_RETURN_PENALTY,
+    (False, False): _LAST_RESORT_PENALTY,
+    (True, True): BUDGET_PENALTY,
+    (True, False): BUDGET_PENALTY,
+}
+"""By whether a victim is a last resort and whether it comes back: what its like cost less than."""
 
 _TIER_STEP = 4
 _HIGHEST_TIER_STEPS = 8
@@ -71,7 +79,7 @@ def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -
     safe_until = victim.started_at + rules.min_runtime
     was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
     if now < safe_until and not bid.protected and not was_waiting:
-        return Price(cost + YOUNG_PENALTY, why, safe_until)
+        return Price(cost + _YOUNG_PENALTY, why, safe_until)
     return Price(cost, why)
 
 

@@ -1,6 +1,6 @@
 """Gathering the jobs that a bid may displace, without looking at those that it may not."""
 
-from collections.abc import Iterable
+from collections.abc import Reversible
 
 from giveway.engine import fair_share
 from giveway.engine.costs import Price, price_of
@@ -51,7 +51,7 @@ class Markets:
             return None
         if not groups and not state.cluster.vacating_hosts:
             return None
-        suspects: list[Iterable[Entry]] = [group.entries for group in groups]
+        suspects: list[Reversible[Entry]] = [group.entries for group in groups]
         return Market(suspects, price, spare)
 
     def _outranked(self, bid: Bid) -> dict[Group, None]:

@@ -31,7 +31,9 @@ def adjusted(room: Room, spot: Spot, sign: int) -> Room:
         cards[card] += change
     extras = room.extras
     if part.extras:
-        extras = {**extras, **{name: extras.get(name, 0) + sign * n for name, n in part.extras}}
+        extras = dict(extras)
+        for name, amount in part.extras:
+            extras[name] = extras.get(name, 0) + sign * amount
     return Room(tuple(cards), room.cpu + sign * part.cpu, room.memory + sign * part.memory, extras)
 
 

@@ -2,15 +2,15 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
 from typing import NamedTuple
 
 from giveway.engine.budgets import BudgetTrial
 from giveway.engine.cluster import Cluster, Host
 from giveway.engine.company import Company, placing_order
-from giveway.engine.costs import YOUNG_PENALTY, Price
+from giveway.engine.costs import COST_CLASSES, Price
 from giveway.engine.entry import Entry
+from giveway.engine.one_host import Option, at_best, cheapest
 from giveway.engine.order import Bid
 from giveway.engine.placement import LessKeeps
 from giveway.engine.quota import QuotaTrial
@@ -18,14 +18,14 @@ from giveway.engine.room import Room, adjusted, lacking, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.model.resources import WHOLE, Part, Placement, Spot
 
-# The search stops looking for more hosts once it has this many good ones beyond those it needs.
-_SPARE_HOSTS_COMPARED = 256
+# Once it has enough good hosts, the search stops looking for better after pricing so many jobs.
+_JOBS_COMPARED = 768
 
 
 class Market(NamedTuple):
     """Who could give way, likeliest first; at what price; and how much each team can spare."""
 
-    suspects: Sequence[Iterable[Entry]]
+    suspects: Sequence[Reversible[Entry]]
     price: Callable[[Entry], Price | None]
     spare: Callable[[TeamBooks], float]
 
@@ -37,18 +37,6 @@ class Clearance(NamedTuple):
     @property
     def cost(self) -> int:
         return sum(price.cost for price in self.victims.values())
-
-
-@dataclass(order=True, slots=True)
-class _Option:
-    """One way to make room for a part on a host. The lesser option is the better."""
-
-    cost: int
-    left_over: int
-    newest: int
-    serial: int
-    host: Host = field(compare=False)
-    victims: Sequence[Entry] = field(compare=False)
 
 
 class Search:
@@ -66,6 +54,7 @@ class Search:
         self._budgets, self._company, self._less_keeps = budgets, company, less_keeps
         self._order: list[tuple[Host, Part]] = []
         self._demand, self._models = bid.entry.job.demand, bid.offer.models
+        self._team = bid.entry.team
         self._prices: dict[Entry, Price | None] = {}
         self._rooms: dict[Host, Room] = {}
         self._parts: dict[Host, list[Part]] = {}
@@ -206,107 +195,92 @@ class Search:
                 shortfall = before
         return False
 
-    def _candidate_hosts(self, part: Part, count: int) -> Iterator[Host]:
+    def _candidate_hosts(self, part: Part, count: int) -> Iterator[tuple[Host, int]]:
+        """Each comes with the cost below which no later host can be of a better class."""
         cluster = self._cluster
-        yield from list(self._rooms)
-        yield from cluster.vacating_hosts
-        yield from cluster.kept_hosts
+        for host in itertools.chain(list(self._rooms), cluster.vacating_hosts, cluster.kept_hosts):
+            yield host, 0
         for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
-            yield from itertools.islice((h for h in hosts if self._is_open(h, part)), count)
-        for entry in itertools.chain(*self._market.suspects):
-            yield from self._hosts_of(entry)
+            for host in itertools.islice((h for h in hosts if self._is_open(h, part)), count):
+                yield host, 0
+        for (last_resort, comes_back), ceiling in COST_CLASSES.items():
+            # The latest to start have the least to lose.
+            for entry in itertools.chain(*map(reversed, self._market.suspects)):
+                others = entry.guarantor is not None and entry.team is not self._team
+                if others == last_resort and entry.job.comes_back == comes_back:
+                    yield from ((host, ceiling) for host in self._hosts_of(entry))
 
     def _place(self, part: Part, count: int, parts_left: int) -> bool:
-        heap: list[_Option] = []
-        seen: set[Host] = set()
-        good = 0
-        for host in self._candidate_hosts(part, count):
-            if host in seen:
-                continue
-            seen.add(host)
-            if option := self._option(host, part, parts_left):
-                heap.append(option)
-                good += 0 < option.cost < YOUNG_PENALTY // parts_left
-                if good >= count + _SPARE_HOSTS_COMPARED:
-                    break
-        heapq.heapify(heap)
-        while count and heap:
+        heap: list[Option] = []
+        unseen = _each_once(self._candidate_hosts(part, count))
+        while count and (heap or self._survey(unseen, heap, part, count, parts_left)):
             known = heapq.heappop(heap)
             host = known.host
             # Earlier picks may have used the host up, or what a victim's team could spare.
-            option = self._option(host, part, parts_left) if self._parts else known
+            current = known.victims is not None and not self._parts
+            option = known if current else self._option(host, part, parts_left)
             if option is None:
                 continue
-            if heap and option.cost > max(known.cost, heap[0].cost):
+            worse = known.victims is None or option.cost > known.cost
+            if heap and worse and option > heap[0]:
                 heapq.heappush(heap, option)
                 continue
+            victims = option.victims or ()
             self._parts.setdefault(host, []).append(part)
             self._order.append((host, part))
             count, parts_left = count - 1, parts_left - 1
-            for victim in option.victims:
+            for victim in victims:
                 self._displace(victim, +1)
             self._company.place(host, part)
-            touched = dict.fromkeys([host, *itertools.chain(*map(self._hosts_of, option.victims))])
+            touched = dict.fromkeys([host, *itertools.chain(*map(self._hosts_of, victims))])
             for other in touched if count else ():
                 if changed := self._option(other, part, parts_left):
                     heapq.heappush(heap, changed)
         return count == 0
 
-    def _option(self, host: Host, part: Part, parts_left: int) -> _Option | None:
+    def _survey(
+        self,
+        hosts: Iterator[tuple[Host, int]],
+        heap: list[Option],
+        part: Part,
+        count: int,
+        parts_left: int,
+    ) -> bool:
+        """Add the best that more hosts could offer. Only the promising are worked out exactly."""
+        good, priced_before = 0, len(self._prices)
+        for host, ceiling in hosts:
+            if option := self._option(host, part, parts_left, exact=False):
+                heap.append(option)
+                good += 0 < option.cost < ceiling // parts_left and not self._is_young(host)
+                if good > count and len(self._prices) - priced_before >= _JOBS_COMPARED:
+                    break
+        heapq.heapify(heap)
+        return bool(heap)
+
+    def _is_young(self, host: Host) -> bool:
+        prices = map(self._prices.get, host.tenants)
+        return any(price and price.safe_until is not None for price in prices)
+
+    def _option(self, host: Host, part: Part, parts_left: int, exact: bool = True) -> Option | None:
         if not self._may_use(host, part):
             return None
         self.steps += 1
         parts, room = [*self._parts.get(host, ()), part], self._room(host)
         if self._takes(host, room, parts, ()):
-            return _Option(0, sum(room.cards), 0, host.serial, host, ())
+            return Option(0, sum(room.cards), 0, host.serial, host, ())
         # A gang's cost is spread over those of its hosts that the claimant could use.
         costs = {
             entry: price.cost // min(len(entry.placement), parts_left) or 1
             for entry in host.tenants
             if entry not in self._victims and (price := self._price(entry)) and self._may_go(entry)
         }
-        if not costs or not self._takes(host, _without(host, room, costs), parts, costs):
+        if not costs:
             return None
-        choices = [self._greedy(host, room, parts, costs, _cost_for_each_card(host, costs))]
-        if len(costs) > 1 and (choices[0] is None or len({e.gpus for e in costs}) > 1):
-            choices.append(self._greedy(host, room, parts, costs, lambda e: (costs[e], -e.age[1])))
-        options = [
-            _Option(
-                sum(costs[victim] for victim in victims),
-                sum(_without(host, room, victims).cards),
-                -min(victim.age[1] for victim in victims),
-                host.serial,
-                host,
-                victims,
-            )
-            for victims in choices
-            if victims
-        ]
-        return min(options, default=None)
-
-    def _greedy(
-        self,
-        host: Host,
-        room: Room,
-        parts: list[Part],
-        costs: dict[Entry, int],
-        key: Callable[[Entry], tuple[int, int]],
-    ) -> list[Entry] | None:
-        victims: list[Entry] = []
-        for entry in sorted(costs, key=key):
-            if self._may_go(entry, victims):
-                victims.append(entry)
-                room = _without(host, room, [entry])
-                if self._takes(host, room, parts, victims):
-                    break
-        else:
-            return None
-        for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
-            with_it = _without(host, room, [entry], -1)
-            if self._takes(host, with_it, parts, (v for v in victims if v is not entry)):
-                victims.remove(entry)
-                room = with_it
-        return victims
+        if not exact:
+            return at_best(host, room, sum(each.gpus for each in parts), costs)
+        return cheapest(
+            host, room, costs, lambda left, gone: self._takes(host, left, parts, gone), self._may_go
+        )
 
     def _put_back_unneeded(self) -> None:
         """A victim is spared if the claimant still fits, even by moving to other freed hosts."""
@@ -362,16 +336,9 @@ class Search:
         return True
 
 
-def _without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
-    for entry in entries:
-        for spot in host.tenants[entry]:
-            room = adjusted(room, spot, sign)
-    return room
-
-
-def _cost_for_each_card(host: Host, costs: dict[Entry, int]) -> Callable[[Entry], tuple[int, int]]:
-    def key(entry: Entry) -> tuple[int, int]:
-        gpus = sum(spot.part.gpus for spot in host.tenants[entry])
-        return costs[entry] * WHOLE // max(gpus, 1), -entry.age[1]
-
-    return key
+def _each_once(hosts: Iterable[tuple[Host, int]]) -> Iterator[tuple[Host, int]]:
+    seen: set[Host] = set()
+    for host, ceiling in hosts:
+        if host not in seen:
+            seen.add(host)
+            yield host, ceiling

@@ -1,0 +1,84 @@
+"""The cheapest victims that make room on one host."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from giveway.engine.cluster import Host
+from giveway.engine.entry import Entry
+from giveway.engine.room import Room, adjusted
+from giveway.model.resources import WHOLE
+
+Suffices = Callable[[Room, Iterable[Entry]], bool]
+"""Whether the claimant fits a room, from which these jobs are gone."""
+MayGo = Callable[[Entry, Sequence[Entry]], bool]
+"""Whether a job may be a victim beside these others."""
+
+
+@dataclass(order=True, slots=True)
+class Option:
+    """The lesser option is the better. One whose victims are None is only a bound."""
+
+    cost: int
+    left_over: int
+    newest: int
+    serial: int
+    host: Host = field(compare=False)
+    victims: Sequence[Entry] | None = field(compare=False)
+
+
+def at_best(host: Host, room: Room, gpus: int, costs: dict[Entry, int]) -> Option | None:
+    """A quick bound, as if only GPUs mattered and a job could go in part."""
+    short, cost = gpus - sum(left for left in room.cards if left > 0), 0
+    if short > 0:
+        sizes = ((entry, _gpus_on(host, entry)) for entry in costs)
+        for rate, size in sorted((costs[e] * WHOLE // size, size) for e, size in sizes if size):
+            cost, short = cost + rate * min(size, short) // WHOLE, short - size
+            if short <= 0:
+                break
+        else:
+            return None
+    newest = max(entry.age[1] for entry in costs)
+    return Option(max(cost, min(costs.values())), gpus, -newest, host.serial, host, None)
+
+
+def cheapest(
+    host: Host, room: Room, costs: dict[Entry, int], suffices: Suffices, may_go: MayGo
+) -> Option | None:
+    if not suffices(_without(host, room, costs), costs):
+        return None
+
+    def greedy(key: Callable[[Entry], int]) -> Option | None:
+        left, victims = room, list[Entry]()
+        for entry in sorted(costs, key=lambda entry: (key(entry), -entry.age[1])):
+            if may_go(entry, victims):
+                victims.append(entry)
+                left = _without(host, left, [entry])
+                if suffices(left, victims):
+                    break
+        else:
+            return None
+        for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
+            with_it = _without(host, left, [entry], -1)
+            if suffices(with_it, [victim for victim in victims if victim is not entry]):
+                victims.remove(entry)
+                left = with_it
+        cost, oldest = sum(map(costs.__getitem__, victims)), min(v.age[1] for v in victims)
+        return Option(cost, sum(left.cards), -oldest, host.serial, host, victims)
+
+    options = [greedy(lambda entry: costs[entry] * WHOLE // max(_gpus_on(host, entry), 1))]
+    if len(costs) > 1 and (options[0] is None or len({entry.gpus for entry in costs}) > 1):
+        options.append(greedy(costs.__getitem__))
+    return min(filter(None, options), default=None)
+
+
+def _gpus_on(host: Host, entry: Entry) -> int:
+    if len(entry.placement) == 1:
+        return entry.gpus
+    return sum(spot.part.gpus for spot in host.tenants[entry])
+
+
+def _without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
+    for entry in entries:
+        for spot in host.tenants[entry]:
+            room = adjusted(room, spot, sign)
+    return room
