@@ -14,7 +14,7 @@ from giveway.sources.kubernetes.holds import Cause, Held
 
 log = logging.getLogger(__name__)
 
-_IN_FLIGHT = 32
+_IN_FLIGHT = 96
 _TRY_AGAIN_AFTER = 0.5
 _LONGEST_BACKOFF = 300
 

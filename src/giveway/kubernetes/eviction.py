@@ -17,7 +17,7 @@ from giveway.sources.kubernetes.budgets import BUDGETS
 
 log = logging.getLogger(__name__)
 
-_IN_FLIGHT = 32
+_IN_FLIGHT = 96
 _TRY_AGAIN_AFTER = 1.0
 _LATE_AFTER = 2.0
 _SLOWEST_RETRY = 30.0

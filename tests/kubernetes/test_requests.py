@@ -1,0 +1,88 @@
+"""Translation that the differential test cannot reach, since it needs a kubelet or a newer server."""
+
+import msgspec
+import pytest
+
+from giveway.model.constraints import Check, Op, Taint, Toleration
+from giveway.sources.kubernetes.objects import KubeNode, Pod
+from giveway.sources.kubernetes.quantity import thousandths
+from giveway.sources.kubernetes.resources import node_of, requests_of, shared_cards_of
+from tests.kubernetes import manifests
+from tests.kubernetes.kubelets import GPU
+from tests.kubernetes.manifests import container
+
+
+def requests(status=None, **spec):
+    return dict(requests_of(msgspec.convert({"spec": spec, "status": status or {}}, Pod)))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("100m", 100),
+        ("1.5", 1500),
+        (2, 2000),
+        ("1n", 1),
+        ("1Ki", 1_024_000),
+        ("1e3", 10**6),
+        ("1E", 10**21),
+    ],
+)
+def test_quantities(text, expected):
+    assert thousandths(text) == expected
+
+
+def test_sidecars_count_beside_the_init_containers_after_them():
+    def cpus(amount, **fields):
+        return container(asks={"cpu": amount}, **fields)
+
+    sidecar = cpus(2, restartPolicy="Always")
+
+    assert requests(containers=[cpus(1)], initContainers=[cpus(4), sidecar]) == {"cpu": 4000}
+    assert requests(containers=[cpus(1)], initContainers=[sidecar, cpus(4)]) == {"cpu": 6000}
+
+
+def test_pod_level_requests_replace_cpu_but_never_gpus():
+    whole = {"requests": {"cpu": "8", GPU: "4"}}
+
+    found = requests(
+        containers=[container(gpus=1, asks={"cpu": 1})], resources=whole, overhead={"cpu": "1"}
+    )
+
+    assert found == {"cpu": 9000, GPU: 1000}
+
+
+@pytest.mark.parametrize(
+    ("asked", "reason", "held"), [(1, "", 4), (8, "Deferred", 8), (8, "Infeasible", 4)]
+)
+def test_pod_being_resized_holds_the_larger_unless_that_is_infeasible(asked, reason, held):
+    status = {
+        "containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "4"}}}],
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+    }
+
+    assert requests(status, containers=[container(asks={"cpu": asked})]) == {"cpu": held * 1000}
+
+
+def test_tolerations_may_compare_numbers():
+    above = Toleration(Check("sla", Op.ABOVE, ("900",)))
+
+    assert [above.covers(Taint("sla", value)) for value in ("950", "900", "high")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "has", "whole", "sliced"),
+    [
+        ({"product": "H100", "replicas": "1"}, {GPU: "8"}, 8, 0),
+        ({"product": "T4-SHARED", "replicas": "4"}, {GPU: "8"}, 0, 2),
+        ({"product": "T4", "replicas": "4"}, {GPU: "0", f"{GPU}.shared": "8"}, 0, 2),
+        ({"product": "A100-MIG-1g.5gb", "replicas": "1"}, {GPU: "7"}, 0, 0),
+        ({"product": "H100", "replicas": "0"}, {GPU: "0", "nvidia.com/mig-1g.10gb": "7"}, 0, 0),
+        ({}, {GPU: "0", "amd.com/gpu": "4"}, 4, 0),
+    ],
+)
+def test_only_whole_cards_are_cards(labels, has, whole, sliced):
+    labels = {f"{GPU}.{key}": value for key, value in labels.items()}
+    node = msgspec.convert(manifests.node("n", labels=labels, has=has), KubeNode)
+
+    assert (len(node_of(node, {}).cards), shared_cards_of(node)) == (whole, sliced)
