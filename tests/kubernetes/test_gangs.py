@@ -111,6 +111,21 @@ def test_gang_is_left_to_finish_once_a_pod_has_succeeded(cluster, collected):
     assert slow.is_untouched
 
 
+def test_gangs_name_cannot_be_taken_for_another_jobs(cluster):
+    cluster.add_nodes(1).serve()
+    lost, survivor = (pod.runs() for pod in submit_gang(cluster, 2))
+    cluster.change_node("n0", unschedulable=True)
+    cluster.settle()
+    lost.delete().goes()
+
+    namesake = cluster.submit("namesake", annotations=gang("g:rest", 1)).waits("Unschedulable")
+    cluster.change_node("n0", unschedulable=False)
+
+    namesake.runs()
+    cluster.submit("again", labels=gang("g", 2)).runs()
+    assert survivor.is_untouched
+
+
 def test_earlier_run_of_the_same_name_does_not_shrink_a_gang(cluster):
     cluster.add_nodes(1).serve()
     for pod in submit_gang(cluster, 2):

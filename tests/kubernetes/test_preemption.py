@@ -143,6 +143,18 @@ def test_time_limit_ends_a_pod(cluster):
     pod.goes().is_told("Stopped", "time limit of 1s")
 
 
+def test_replacement_of_a_pod_that_ran_out_of_time_joins_the_back_of_the_queue(cluster):
+    cluster.add_nodes(1).serve()
+    limited = {"giveway.dev/time-limit": "3s"}
+    cluster.create("deployments", replicated("hog", gpus=8, annotations=limited))
+    first = cluster.pods(1, app="hog")[0].runs()
+
+    waiting = cluster.submit("waiting", 8)
+
+    first.goes()
+    waiting.runs()
+
+
 def test_budget_is_honoured_for_the_gang_as_a_whole(cluster):
     cluster.add_nodes(1).serve()
     members = [cluster.submit(f"m{n}", 4, labels=gang("g", 2) | {"app": "g"}) for n in range(2)]

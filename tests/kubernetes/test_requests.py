@@ -1,4 +1,4 @@
-"""Translation that the differential test cannot reach, since it needs a kubelet or a newer server."""
+"""Translation that the differential test cannot reach without a kubelet or a newer server."""
 
 import msgspec
 import pytest

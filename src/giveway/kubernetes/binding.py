@@ -115,6 +115,7 @@ class Binder:
         for member in members:
             if not member.pod.spec.node_name:
                 member.assumed_on = member.record = member.record_sent = None
+                member.being_evicted = False
         self._driver.roster.review(members)
 
 

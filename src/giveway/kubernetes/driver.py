@@ -150,7 +150,7 @@ class Driver:
                     self._start(decision, picture)
                 case decisions.Protect():
                     self.amend(picture.members, protected=True)
-                case decisions.GiveNotice():
+                case decisions.GiveNotice() if picture.members:
                     self._give_notice(decision, picture.members)
                 case decisions.Reprieve():
                     self.reprieve(picture.members)

@@ -74,7 +74,8 @@ class Enforcer:
     async def _bind(self, members: Sequence[Member], why: str) -> None:
         await self._binder.bind(members, why)
         for member in members:
-            member.binding = None
+            if member.binding is asyncio.current_task():
+                member.binding = None
             self._publisher.conditions.warn(member)
 
     def stepped(self, groups: Sequence[Group]) -> None:

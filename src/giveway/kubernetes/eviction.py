@@ -48,6 +48,7 @@ class Evictor:
         await self._api.patch(
             pod.path, {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}
         )
+        member.record_sent = None
 
     async def give_notice(self, member: Member, grace: float) -> None:
         """A notice that could not be written at once still brings its whole grace."""

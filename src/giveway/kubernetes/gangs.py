@@ -5,6 +5,7 @@ is a second job that joins it once bound. Room is held for pods that do not exis
 never starts where its workers could not follow. Pods beyond the core are *extras*, a job each.
 """
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ from giveway.model.resources import Part
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.holds import Cause, Held
 from giveway.sources.kubernetes.traits import Traits
+
+log = logging.getLogger(__name__)
 
 REST = ":rest"
 
@@ -42,7 +45,14 @@ class Divider:
             retry_at = member.setback.retry_at if member.setback else 0.0
             division.look_again += (retry_at, member.spared_until)
         if group.is_gang:
-            self._divide_gang(group, division)
+            try:
+                self._divide_gang(group, division)
+            except Exception as error:
+                # Whatever one gang says, its pods must count and the others must be scheduled.
+                log.exception("cannot make sense of gang %s", group.id)
+                _hold(list(group.members), f"Giveway cannot read it: {error}", Cause.UNSUPPORTED)
+                live = filter(lambda member: member.is_live, group.members)
+                division = Division([p for m in live for p in self._running.not_ours_to_stop(m)])
         else:
             for member in group.members:
                 division.pictures += self._alone(member)

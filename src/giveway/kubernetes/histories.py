@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from giveway.kubernetes.members import Member
-from giveway.model.reasons import Preempted
+from giveway.model.reasons import Preempted, TimeLimitReached
 
 _KEPT_FOR = 14 * 86400
 _MOST_BYTES = 800_000
@@ -53,13 +53,15 @@ class Histories:
         record = member.sealed
         if record.lineage is None or not record.traits.returns or not member.pod.spec.node_name:
             return
-        preempted = record.stopping is not None and isinstance(record.stopping.reason, Preempted)
+        reason = record.stopping.reason if record.stopping else None
+        if isinstance(reason, TimeLimitReached):
+            return  # It has had its turn, so its replacement joins the back of the queue.
         past = Past(
             record.lineage,
             at=record.started_at if rejected else now,
             submitted_at=record.submitted_at,
             attempts=record.attempt,
-            preemptions=record.preemptions + preempted,
+            preemptions=record.preemptions + isinstance(reason, Preempted),
             losses=record.losses + 1 if rejected else 0,
             lost_at=now if rejected else 0,
         )

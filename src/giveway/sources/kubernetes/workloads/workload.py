@@ -1,6 +1,7 @@
 """What an adapter finds out."""
 
 from typing import TypeVar
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -47,7 +48,8 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 def gang_id(pod: Pod, kind: str, name: str) -> str:
-    return f"{pod.metadata.namespace}/{kind}/{name}"
+    """Quoted, so that no name that a user picks can be taken for another job's id."""
+    return quote(f"{pod.metadata.namespace}/{kind}/{name}")
 
 
 def needed(lookup: Lookup, kind: Kind[T], pod: Pod, name: str) -> T:
