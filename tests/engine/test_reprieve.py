@@ -1,3 +1,6 @@
+from giveway.model.resources import CardState
+
+
 def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):
     cluster.add_nodes(1, gpus=4)
     victim = cluster.run(gpus=4, checkpoint="never")
@@ -45,3 +48,41 @@ def test_raising_a_time_limit_in_the_grace_saves_the_job(cluster):
     assert plain.running
     assert saving.running
     assert (len(plain.starts), len(saving.starts)) == (1, 2)
+
+
+def test_notice_is_withdrawn_when_its_claimant_starts_elsewhere(cluster):
+    cluster.add_nodes(2, gpus=4)
+    victim = cluster.run(gpus=4, tier="experiment", checkpoint="never")
+    other = cluster.run(gpus=4, tier="critical")
+    urgent = cluster.submit(gpus=4, tier="critical")
+    behind = cluster.submit(gpus=4, tier="experiment")
+
+    cluster.finish(other)
+    cluster.settle()
+
+    assert urgent.running
+    assert behind.waiting
+    assert len(victim.starts) == 1
+
+
+def test_only_one_victim_goes_when_the_claimed_cards_are_drained(cluster):
+    cluster.add_nodes(2, gpus=1)
+    low = [cluster.run(checkpoint="never") for _ in range(2)]
+    urgent = cluster.submit(tier="critical")
+    [first] = cluster.evictions
+
+    cluster.set_cards(first.nodes[0], {0}, CardState.DRAINED)
+    cluster.settle()
+
+    assert urgent.running
+    assert [job for job in low if job.running] == [first]
+
+
+def test_notice_is_withdrawn_when_a_new_limit_holds_its_claimant(cluster):
+    cluster.add_nodes(1, gpus=1)
+    victim = cluster.run("b", checkpoint="never")
+    cluster.submit("a", tier="critical")
+
+    cluster.team("a", limit=0).settle()
+
+    assert len(victim.starts) == 1

@@ -48,6 +48,19 @@ def test_rights_follow_the_values(plane):
     assert not {verb for _, verb in usual} & {"delete", "update", "*"}
 
 
+def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):
+    def with_policy(overrides, *words):
+        gold = f"gold: {{protected: true, overrides_budgets: {overrides}}}"
+        (tmp_path / "policy").write_text(f"tiers:\n  {gold}\n  lead:\ndefault_tier: lead")
+        return rendered(plane, f"--set-file=policy={tmp_path / 'policy'}", *words)
+
+    assert ("pods", "delete") in rights(with_policy("true"))
+    assert ("pods", "delete") not in rights(with_policy("false"))
+    by_name = {each["metadata"]["name"]: each for each in with_policy("no", "--set=shadow=true")}
+    assert [by_name[f"giveway-{tier}"]["value"] for tier in ("gold", "lead")] == [10**9, 1000]
+    assert "giveway-seal" in by_name
+
+
 def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
     cluster, api = own_cluster, own_cluster.api
     cluster.serve().stop()

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.kubernetes.client import path_of
 from tests.kubernetes.manifests import gang, job, replicated
 from tests.support import eventually
 
@@ -126,6 +127,44 @@ def test_gangs_name_cannot_be_taken_for_another_jobs(cluster):
     assert survivor.is_untouched
 
 
+def roll(cluster, plural, **labels):
+    template = {"metadata": {"labels": {"new": "yes", **labels}}}
+    cluster.api.patch(path_of(plural, cluster.namespace(), "g"), {"spec": {"template": template}})
+
+
+def test_deployment_that_is_a_gang_can_roll(cluster):
+    cluster.add_nodes(1).serve()
+    cluster.create("deployments", replicated("g", 4, {"giveway.dev/gang-size": "4"}))
+    old = [pod.runs() for pod in cluster.pods(4, app="g")]
+
+    roll(cluster, "deployments")
+
+    [pod.runs() for pod in cluster.pods(4, new="yes")]
+    assert not any(pod.goes().events("Stopped") for pod in old)
+
+
+def test_gang_takes_its_new_tier_as_its_pods_are_replaced(cluster):
+    cluster.add_nodes(1, gpus=2).serve()
+    body = replicated("g", 2, gang("g", 2), tier="experiment")
+    body["spec"]["podManagementPolicy"] = "Parallel"
+    cluster.create("statefulsets", body)
+    [pod.runs() for pod in cluster.pods(2, app="g")]
+
+    roll(cluster, "statefulsets", **{"giveway.dev/tier": "critical"})
+
+    new = [pod.runs() for pod in cluster.pods(2, new="yes")]
+    cluster.submit("ordinary", team="b").waits("Unschedulable")
+    eventually(lambda: all(pod.record.get("protected") for pod in new))
+
+
+def test_stateful_set_that_makes_its_pods_in_order_is_told_the_mend(cluster):
+    cluster.add_nodes(1).serve()
+
+    cluster.create("statefulsets", replicated("g", 2, gang("g", 2)))
+
+    cluster.pods(1, app="g")[0].waits("WaitingForGang", "podManagementPolicy: Parallel")
+
+
 def test_earlier_run_of_the_same_name_does_not_shrink_a_gang(cluster):
     cluster.add_nodes(1).serve()
     for pod in submit_gang(cluster, 2):
@@ -177,6 +216,7 @@ def test_survivor_is_released_when_its_gang_stays_broken(cluster):
     lost.delete()
 
     survivor.goes().is_told("Stopped", "the rest of its gang")
+    survivor.is_told("GangBroken", "unless whole in 2s")
     waiting.runs()
 
 

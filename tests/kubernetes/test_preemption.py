@@ -103,10 +103,45 @@ def test_serving_pod_with_no_tier_is_no_victim_until_the_policy_allows_it(cluste
     [server] = cluster.pods(1, app="api")
     server.runs()
 
-    urgent = cluster.submit("urgent", 8, "critical").waits("Unschedulable")
+    urgent = cluster.submit("urgent", 8, "critical").waits("Unschedulable", "preempt_serving")
     assert server.is_untouched
     cluster.set_policy(kubernetes={"preempt_serving": True})
 
+    urgent.runs()
+
+
+def test_pod_cannot_shelter_itself_by_claiming_to_serve(cluster):
+    cluster.add_nodes(1).serve()
+    pretender = cluster.submit("pretender", 8, labels={"giveway.dev/serving": "true"}).runs()
+
+    cluster.submit("urgent", 8, "critical").runs()
+
+    pretender.goes()
+
+
+def test_next_leader_withdraws_a_notice_whose_claimant_went_meanwhile(cluster):
+    scheduler = cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve()
+    victim = cluster.submit("victim", 8).runs()
+    mistake = cluster.submit("mistake", 8, "critical")
+    eventually(lambda: victim.notice)
+    scheduler.stop()
+
+    mistake.delete().goes()
+    cluster.serve()
+
+    eventually(lambda: victim.is_untouched)
+
+
+def test_pod_that_a_budget_keeps_past_its_time_limit_counts_as_running_again(cluster):
+    cluster.add_nodes(1).serve()
+    limited = {"giveway.dev/time-limit": "4s"}
+    pod = cluster.submit("covered", 8, labels={"app": "x"}, annotations=limited).runs()
+    allow = budget(cluster, allowed=0, app="x")
+
+    pod.is_told("NoticeWithdrawn", "disruption budget")
+
+    urgent = cluster.submit("urgent", 8, "critical").waits("Unschedulable", "disruption budget")
+    allow(1)
     urgent.runs()
 
 

@@ -36,6 +36,13 @@ def test_victim_loses_the_save_the_wait_the_restart_and_unsaved_work(scenario, c
     assert figures.preemptions == 1
 
 
+def test_notice_that_is_withdrawn_costs_nothing(scenario):
+    jobs = f"{HEADER},tier a,0,5000,8,experiment b,0,1010,8,critical c,1000,100,8,critical"
+    loaded = scenario(jobs, nodes="node,gpus x,8 y,8")
+
+    assert delays(Simulation(loaded, Engine(loaded.policy)).run()) == {"a": 0, "b": 0, "c": 10}
+
+
 def test_policy_sets_the_cost_model(scenario):
     loaded = scenario(
         interrupted("on-notice"), policy="preemption: {save_time: 5m, restart_time: 7}"

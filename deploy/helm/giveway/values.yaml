@@ -18,6 +18,7 @@ policy: |
   team_defaults: {protected: 0}
 
 # A PriorityClass named giveway-TIER for each of these, which only Giveway's pods may use.
+# Any other tier of the policy gets 1000000000 if it is protected, else 1000.
 priorityClasses:
   critical: 1000000000
   standard: 1000

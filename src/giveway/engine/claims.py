@@ -12,7 +12,7 @@ from giveway.engine.order import Bid
 from giveway.engine.planner import Plan, Planner
 from giveway.engine.room import Room, adjusted, holds
 from giveway.engine.state import State
-from giveway.model.decisions import Reprieve, Start
+from giveway.model.decisions import Start
 from giveway.model.reasons import Ground, Preempted
 from giveway.model.resources import ALL_MODELS
 
@@ -136,25 +136,6 @@ def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
         claimant.placement = fit.placement
         state.book(claimant, +1)
         state.touch(freed=True)
-
-
-def reprieve(state: State, entry: Entry) -> None:
-    """Withdraw a notice whose cause has gone, unless the job acts on it or its place is taken."""
-    if entry.stop_sent or entry.job.checkpointing.on_notice:
-        return
-    entry.protected = False  # Its share of the cap may have gone to another job.
-    if _has_room(state, entry, held=False):
-        entry.stop_reason = None
-        state.move(entry, Phase.RUNNING)
-        stopping.watch_time_limit(state, entry)
-        state.teams.refresh_standings(state.now)
-        state.decisions.append(Reprieve(entry.job.id, state.admitted(entry)))
-
-
-def reprieve_victims_of(state: State, claimant_id: str) -> None:
-    for entry in list(state.stopping):
-        if isinstance(entry.stop_reason, Preempted) and entry.stop_reason.claimant == claimant_id:
-            reprieve(state, entry)
 
 
 def drop_broken(state: State, taken_by_others: Container[str] = ()) -> None:

@@ -9,6 +9,7 @@ from giveway.engine.entry import Entry, Phase, Rank
 from giveway.engine.order import Bid
 from giveway.engine.planner import Plan, Planner, Refusal
 from giveway.engine.queue import Bucket
+from giveway.engine.reprieve import reprieve_unneeded
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.engine.views import reason_for
@@ -31,15 +32,23 @@ class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
         self._planner = Planner(state)
+        self._may_have_unneeded_victims = False
 
     def run(self) -> None:
         self._planner.steps = 0
-        self._state.just_evicted_for.clear()
+        state = self._state
+        state.just_evicted_for.clear()
+        if state.freed:
+            reprieve_unneeded(state, claimants_have_tried=False)
         while True:
             self._ring_alarms()
             self._protect_within_caps()
             if self._offer_to_waiting_jobs():
                 continue
+            if self._may_have_unneeded_victims:
+                self._may_have_unneeded_victims = False
+                if reprieve_unneeded(state, claimants_have_tried=True):
+                    continue
             # Starts come last, so that no job starts and is displaced in the same breath.
             if not self._start_claimants():
                 break
@@ -71,6 +80,8 @@ class Cycle:
             state.freed = False
             for claimant in sorted(state.claims, key=lambda entry: (entry.rank, entry.age)):
                 claims.move_to_free_gpus(state, self._planner, claimant)
+            reprieve_unneeded(state, claimants_have_tried=False)
+            self._may_have_unneeded_victims = True
             state.teams.refresh_standings(state.now)
             for demand, alike in queue.by_demand.items():
                 if state.cluster.might_fit(demand, demand.gpus):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from giveway.engine import claims, stopping, views
 from giveway.engine.cycle import Cycle
 from giveway.engine.entry import HELD, Entry, Phase
+from giveway.engine.reprieve import reprieve
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.model import events
@@ -150,7 +151,6 @@ class Engine:
                     stopping.finish(state, entry, interrupted)
             case events.Withdrawn():
                 state.withdraw(entry)
-                claims.reprieve_victims_of(state, entry.job.id)
                 self._claims_in_doubt |= any(map(claims.needs_company, state.claims))
             case events.StopRequested(_, reason):
                 stopping.request_stop(state, entry, reason)
@@ -163,14 +163,13 @@ class Engine:
             case events.CancelRequested(_, by):
                 if not entry.outside:
                     stopping.cancel(state, entry, Cancelled(by))
-                    claims.reprieve_victims_of(state, entry.job.id)
             case events.Amended(_, tier, time_limit):
                 if tier != entry.job.tier:
                     entry.passed_since = None
                 job = replace(entry.job, tier=tier, time_limit=time_limit)
                 state.amend(entry, job, entry.protected)
                 if stopping.has_more_time(entry):
-                    claims.reprieve(state, entry)
+                    reprieve(state, entry)
                 stopping.watch_time_limit(state, entry)
                 self._claims_in_doubt = True
             case _:

@@ -203,12 +203,20 @@ class Search:
         for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
             for host in itertools.islice((h for h in hosts if self._is_open(h, part)), count):
                 yield host, 0
-        for (last_resort, comes_back), ceiling in COST_CLASSES.items():
-            # The latest to start have the least to lose.
-            for entry in itertools.chain(*map(reversed, self._market.suspects)):
-                others = entry.guarantor is not None and entry.team is not self._team
-                if others == last_resort and entry.job.comes_back == comes_back:
-                    yield from ((host, ceiling) for host in self._hosts_of(entry))
+        dearer: dict[int, list[Entry]] = {ceiling: [] for ceiling in COST_CLASSES.values()}
+        cheapest_class = min(dearer)
+        # The latest to start have the least to lose.
+        for entry in itertools.chain(*map(reversed, self._market.suspects)):
+            last_resort = entry.guarantor is not None and entry.team is not self._team
+            ceiling = COST_CLASSES[last_resort, entry.job.comes_back]
+            if ceiling == cheapest_class:
+                for spot in entry.placement:
+                    yield cluster.hosts[spot.node], ceiling
+            else:
+                dearer[ceiling].append(entry)
+        for ceiling, entries in dearer.items():
+            for entry in entries:
+                yield from ((host, ceiling) for host in self._hosts_of(entry))
 
     def _place(self, part: Part, count: int, parts_left: int) -> bool:
         heap: list[Option] = []

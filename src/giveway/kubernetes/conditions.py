@@ -8,7 +8,7 @@ from giveway.engine.views import HELD_BY_POLICY, JobView
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member
 from giveway.kubernetes.writer import Writer, timestamp
-from giveway.model.reasons import AwaitingRelease
+from giveway.model.reasons import AwaitingRelease, NoRoom
 from giveway.sources.kubernetes.api import STRATEGIC_MERGE, Api, ApiError
 from giveway.sources.kubernetes.holds import Cause
 
@@ -31,21 +31,28 @@ def verdicts(driver: Driver) -> dict[Member, Verdict]:
     found: dict[Member, Verdict] = {}
     by_job: dict[str, Verdict] = {}
     nominations: dict[Member, str] = {}
+    sheltered = bool(driver.roster.pending) and any(
+        picture.traits.sheltered and picture.event.job.demand.gpus
+        for picture in driver.briefing.told.values()
+        if not picture.event.job.displaceable
+    )
     for member in driver.roster.pending:
         job_id = member.job_id
         if hold := member.own_hold(now) or (None if job_id else member.gang_hold):
             found[member] = Verdict(hold.cause, str(hold), str(hold))
         elif job_id:
             if job_id not in by_job and (view := driver.engine.job(job_id)):
-                by_job[job_id] = _of_job(view, job_id in short_of_nodes, now)
+                by_job[job_id] = _of_job(view, job_id in short_of_nodes, sheltered, now)
                 nominations |= _nominations(driver, view)
             if job_id in by_job:
                 found[member] = by_job[job_id]._replace(nominated=nominations.get(member, ""))
     return found
 
 
-def _of_job(view: JobView, short_of_nodes: bool, now: float) -> Verdict:
+def _of_job(view: JobView, short_of_nodes: bool, any_sheltered: bool, now: float) -> Verdict:
     reason, text = view.reason, view.reason.describe(now)
+    if any_sheltered and isinstance(reason, NoRoom):
+        text += "; serving pods that name no tier are spared unless the policy has preempt_serving"
     if short_of_nodes:
         name = _MORE_NODES_WOULD_HELP
     elif isinstance(reason, AwaitingRelease):

@@ -64,7 +64,7 @@ class Enforcer:
                     member.noticing = self._spawn(self.others, notice)
             case decisions.Reprieve():
                 for member in members:
-                    self._writer.event(member.pod, "NoticeWithdrawn", "Its claimant has gone.")
+                    self._writer.event(member.pod, "NoticeWithdrawn", "No job needs its place now.")
             case decisions.Stop(_, reason):
                 if fresh := [member for member in members if not member.being_evicted]:
                     for member in fresh:
@@ -81,6 +81,8 @@ class Enforcer:
     def stepped(self, groups: Sequence[Group]) -> None:
         """Put right each record that differs from ours, whether we changed it or its owner did."""
         now = self._driver.clock.now()
+        for group in groups:
+            self._announce_break(group)
         for member in (member for group in groups for member in group.members):
             pod, record = member.pod, member.record
             if not record or not pod.spec.node_name or not member.is_live:
@@ -92,6 +94,16 @@ class Enforcer:
                 member.record_sent = None
             elif member.record_sent != sealed:
                 self._writer.soon((member, "record"), partial(self._evictor.write_record, member))
+
+    def _announce_break(self, group: Group) -> None:
+        broken = group.broken_since is not None and bool(group.parts_lost)
+        if broken and not group.break_announced:
+            patience = self._driver.engine.policy.kubernetes.gang_timeout + group.extra_time
+            said = f"Its gang lost a pod, and goes unless whole in {show_duration(patience)}."
+            for member in group.members:
+                if member.is_live and member.node:
+                    self._writer.event(member.pod, "GangBroken", said, warning=True)
+        group.break_announced = broken
 
     def _spawn(
         self, among: set[asyncio.Task[None]], work: Coroutine[None, None, None]

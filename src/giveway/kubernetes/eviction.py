@@ -91,13 +91,10 @@ class Evictor:
                     return
             refusal = next((each for each in refusals if each and not each.is_passing), None)
             why = f"disruption budget {budget} does not allow it" if budget else refusal
-            if (
-                why
-                and untouched
-                and isinstance(reason, Preempted)
-                and clock.now() - began > _GIVE_UP_AFTER
-            ):
-                self._give_up(left, str(why), spare=refusal is not None and not refusal.is_budget)
+            if why and untouched and clock.now() - began > _GIVE_UP_AFTER:
+                self._give_up(
+                    left, str(why), for_any_reason=refusal is not None and not refusal.is_budget
+                )
                 break
             if why:
                 self._writer.event(
@@ -119,10 +116,13 @@ class Evictor:
                 return name
         return None
 
-    def _give_up(self, members: Sequence[Member], why: str, *, spare: bool) -> None:
+    def _give_up(self, members: Sequence[Member], why: str, *, for_any_reason: bool) -> None:
         """The engine knows of budgets. Any other refusal it would only run into again."""
         for member in members:
-            member.spared_until = self._driver.clock.now() + _SPARED_FOR * spare
+            member.spared_until = self._driver.clock.now() + _SPARED_FOR
+            member.refuses_eviction = for_any_reason
+            if member.group:
+                member.group.broken_since = None
             self._writer.event(member.pod, "NoticeWithdrawn", f"It cannot be evicted: {why}")
         log.warning("pod %s cannot be evicted, and runs on: %s", members[0].pod.id, why)
         self._driver.reprieve(members)

@@ -161,9 +161,13 @@ class Divider:
             attempts=first.attempt - 1,
             preemptions=first.preemptions,
         )
-        picture = waiting(group.id + REST, chosen, first.traits, past, absent, needs)
+        # A pod that asks for another tier or team gets it, and so will the gang once all have.
+        traits = _traits(chosen) if chosen else first.traits
+        if traits.team == first.traits.team and not traits.names_tier:
+            traits = first.traits
+        picture = waiting(group.id + REST, chosen, traits, past, absent, needs)
         # Nobody is evicted for a pod that may never come.
-        displaces = first.traits.displaces and not absent
+        displaces = traits.displaces and not absent
         job = replace(picture.event.job, completes_gang=True, displaces=displaces)
         return picture._replace(event=Submitted(job, picture.event.history))
 
@@ -248,6 +252,9 @@ def _hold(members: list[Member], why: str, cause: Cause = Cause.GANG) -> None:
 def _incomplete(need: int, pending: list[Member], now: float) -> str:
     held = next((member for member in pending if member.own_hold(now)), None)
     detail = f" Pod {held.pod.metadata.name} is held: {held.own_hold(now)}" if held else ""
+    owner = pending[0].pod.metadata.controller if pending else None
+    if not held and owner and owner.kind == "StatefulSet":
+        detail = " A StatefulSet makes them together only with podManagementPolicy: Parallel."
     return f"the gang starts once all {need} of its pods exist, ungated and valid.{detail}"
 
 

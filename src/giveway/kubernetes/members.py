@@ -58,6 +58,8 @@ class Member:
     noticing: asyncio.Task[None] | None = None
     being_evicted: bool = False
     spared_until: float = 0.0
+    """An eviction was refused: by a budget, or if it `refuses_eviction`, by something else."""
+    refuses_eviction: bool = False
     gone: bool = False
     seen_as_pending: bool = False
     """In shadow mode: judged as if waiting, though another scheduler has just bound it."""
@@ -109,6 +111,7 @@ class Group:
     parts_lost: dict[str, Part] = field(default_factory=dict)
     """By role, the size of the last bound pod to have left."""
     broken_since: float | None = None
+    break_announced: bool = False
     extra_time: float = 0.0
     """Allowed for a controller that waits before it replaces a pod."""
 

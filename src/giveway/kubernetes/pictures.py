@@ -98,11 +98,12 @@ class Running:
         traits, charges = first.traits, Counter[str]()
         for member in members:
             charges.update(dict([member.charge] if member.charge else []))
-        unranked = traits.serving and not traits.names_tier
-        spared = any(member.spared_until > self._now for member in members)
+        sheltered = traits.sheltered and not self._policy.kubernetes.preempt_serving
+        spared = [member for member in members if member.spared_until > self._now]
         job = replace(
             _job(job_id, traits, [spot.part for spot in spots], first.submitted_at),
-            displaceable=not spared and (self._policy.kubernetes.preempt_serving or not unranked),
+            displaceable=not sheltered and not any(member.refuses_eviction for member in spared),
+            time_limit=None if spared else traits.time_limit,
             budgets=tuple(sorted(charges.items())),
             return_delay=return_delay(traits, len(members), first.attempt),
         )

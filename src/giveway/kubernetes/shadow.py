@@ -119,11 +119,12 @@ class Shadow:
     def summary(self) -> str:
         counts, now = self._counts, self._driver.clock.now()
         overdue = [now - at for at in self._ready_at.values() if now - at >= _COUNTS_AS_SOONER]
+        sooner, saved = counts["sooner"] + len(overdue), self._seconds_sooner + sum(overdue)
+        gain = f"{sooner} sooner, by {show_duration(saved)} together" if sooner else "none sooner"
         return (
             f"in all, Giveway would have started {count_of(counts['start'], 'job')} and stopped "
             f"{counts['stop']}. It would have kept {count_of(counts['held'], 'pod')} waiting that "
-            f"ran, and started {counts['sooner'] + len(overdue)} sooner, by "
-            f"{show_duration(self._seconds_sooner + sum(overdue))} together."
+            f"ran, and started {gain}."
         )
 
 

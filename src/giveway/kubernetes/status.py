@@ -67,11 +67,12 @@ def _models(driver: Driver) -> list[Report]:
             counts.setdefault(model, Counter()).update(gpus=shared, time_sliced=shared)
         for card in node.cards:
             counts.setdefault(card.model, Counter())["gpus"] += 1
+            counts[card.model]["cordoned"] += bool(found and found.spec.unschedulable)
             counts[card.model]["failed"] += card.state is not CardState.OPEN
     return [
         {
             "model": model or None,
-            **{key: count[key] for key in ("gpus", "failed", "time_sliced")},
+            **{key: count[key] for key in ("gpus", "cordoned", "failed", "time_sliced")},
             "free": in_gpus(driver.engine.free_of(model)),
         }
         for model, count in sorted(counts.items())

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from giveway.engine.engine import Scheduler
 from giveway.engine.timers import Timers, earliest
-from giveway.model.decisions import Decision, GiveNotice, Start
+from giveway.model.decisions import Decision, GiveNotice, Reprieve, Start
 from giveway.model.events import Event, Gone, NodeChanged, Submitted
 from giveway.model.job import Job
 from giveway.model.resources import Placement
@@ -95,6 +95,12 @@ class Simulation:
         elif isinstance(decision, GiveNotice) and not played.under_notice:
             played.under_notice = True
             self._ends.set(played, now + self._costs.save_time)
+        elif isinstance(decision, Reprieve):
+            # Only a job that does not save on notice is reprieved, so it has not paused.
+            end = played.runs[-1].start + self._restart_time(played) + played.work_left
+            if end >= now:
+                played.under_notice = False
+                self._ends.set(played, end)
 
     def _end(self, played: Played, now: float) -> Gone:
         run, habit = played.runs[-1], played.job.checkpointing

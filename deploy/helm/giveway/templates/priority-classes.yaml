@@ -1,5 +1,12 @@
-{{- if and .Values.priorityClasses (not .Values.shadow) }}
-{{- range $tier, $value := .Values.priorityClasses }}
+{{- if .Values.priorityClasses }}
+{{- $classes := deepCopy .Values.priorityClasses }}
+{{- $protected := include "giveway.tiersWith" (dict "policy" .Values.policy "flag" "protected") | fromJsonArray }}
+{{- range $tier, $_ := (fromYaml (toString .Values.policy)).tiers }}
+{{- if and (not (hasKey $classes $tier)) (regexMatch "^[a-z0-9-]*[a-z0-9]$" $tier) }}
+{{- $_ := set $classes $tier (ternary 1000000000 1000 (has $tier $protected)) }}
+{{- end }}
+{{- end }}
+{{- range $tier, $value := $classes }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

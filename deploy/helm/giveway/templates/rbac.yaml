@@ -34,7 +34,7 @@ rules:
   {{- if .Values.markNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
-  {{- if regexMatch "(?m)^[^#\\n]*overrides_budgets" (toString .Values.policy) }}
+  {{- if include "giveway.tiersWith" (dict "policy" .Values.policy "flag" "overrides_budgets") | fromJsonArray }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
   {{- end }}

@@ -1,5 +1,5 @@
-{{- if not .Values.shadow }}
 # Made empty here and filled by the scheduler, which so needs no right to create anything.
+# They stay through shadow mode, since running pods are sealed with the key.
 {{- range list "giveway-state" "giveway-status" }}
 ---
 apiVersion: v1
@@ -20,4 +20,3 @@ kind: Lease
 metadata:
   name: giveway
   namespace: {{ .Release.Namespace | quote }}
-{{- end }}

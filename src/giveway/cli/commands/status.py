@@ -61,9 +61,9 @@ def _print_cluster(status: Report) -> None:
 
 
 def _print_models(models: list[Report]) -> None:
-    keys = ("model", "gpus", "free", "failed", "time_sliced")
+    keys = ("model", "gpus", "free", "cordoned", "failed", "time_sliced")
     rows = ([model[key] for key in keys] for model in models)
-    print_table(["MODEL", "GPUS>", "FREE>", "FAILED>", "TIME-SLICED>"], rows)
+    print_table(["MODEL", "GPUS>", "FREE>", "CORDONED>", "FAILED>", "TIME-SLICED>"], rows)
 
 
 def _print_machine(status: Report) -> None:

@@ -8,8 +8,8 @@ from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import LabelSelector, Object, Pod, Slim
 from giveway.sources.kubernetes.terms import checks_of
 
-SEVERAL = "(several select one pod, so Kubernetes will not evict it)"
-"""A budget that allows nothing."""
+SEVERAL = "overlap"
+"""Kubernetes evicts no pod that two budgets select, so their overlap allows nothing."""
 
 
 class BudgetSpec(Slim):

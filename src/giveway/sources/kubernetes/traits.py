@@ -49,6 +49,8 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_limit: float | None = None
     interactive: bool = False
     serving: bool = False
+    sheltered: bool = False
+    """It is a server's pod that names no tier, so nobody has said that it may be stopped."""
     returns: bool = False
     backs_off: bool = False
     displaces: bool = True
@@ -71,6 +73,7 @@ def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str])
     team = _team(pod, keys, workload, policy, warnings)
     tier, names_tier = _tier(pod, keys, team, policy, warnings)
     serving = _read(keys, "serving", _flag, workload.serving)
+    sheltered = serving and workload.serving and not names_tier
     _read(keys, "shared-gpus", _flag, False)
     asked = _read(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
     notebook_user = keys.get("hub.jupyter.org/username")
@@ -83,9 +86,10 @@ def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str])
         names_tier=names_tier,
         checkpointing=_read(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
         grace=_read(keys, "grace", parse_duration, None),
-        time_limit=asked or (None if serving and not names_tier else time_limit_for(tier, None)),
+        time_limit=asked or (None if sheltered else time_limit_for(tier, None)),
         interactive=_read(keys, "interactive", _flag, notebook_user is not None),
         serving=serving,
+        sheltered=sheltered,
         returns=workload.lineage is not None,
         backs_off=workload.backs_off,
         displaces=pod.spec.preemption_policy != "Never",

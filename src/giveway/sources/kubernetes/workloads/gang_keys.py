@@ -83,6 +83,10 @@ def _of_owner(pod: Pod, roles: dict[str, Role], key: str, *, net: bool = False) 
     owner = pod.metadata.controller
     if owner is None:
         raise Held(Cause.INVALID, f"{key} needs a gang to apply to. Name one in {GANG}.")
+    revision = pod.metadata.labels.get("pod-template-hash")
+    if owner.kind == "ReplicaSet" and revision:
+        # In a rolling update, neither of a Deployment's ReplicaSets has a whole gang.
+        return Gang(gang_id(pod, "deployment", owner.name.removesuffix(f"-{revision}")), roles)
     return Gang(gang_id(pod, owner.kind.lower(), owner.name), roles, "", owner.uid, net)
 
 
