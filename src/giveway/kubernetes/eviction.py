@@ -70,42 +70,34 @@ class Evictor:
             await asyncio.sleep(grace)
 
     async def evict(self, members: Sequence[Member], reason: StopReason) -> None:
+        """It gives up only while no pod has gone. After that, the rest are of no use."""
         under_way = [task for m in members for task in (m.binding, m.noticing) if task]
         if under_way:
             await asyncio.wait(under_way)
         await self._prepare()
-        clock, overrides = (
-            self._driver.clock,
-            isinstance(reason, Preempted) and reason.despite_budget,
-        )
-        began, left, pause = clock.now(), list(members), _TRY_AGAIN_AFTER
-        untouched = True
+        give_up_at = self._driver.clock.now() + _GIVE_UP_AFTER
+        left, pause, whole = list(members), _TRY_AGAIN_AFTER, True
         while left := [m for m in left if m.is_live and m.record and m.record.stopping]:
-            budget = self._budget_in_the_way(left) if untouched and not overrides else None
-            refusals: list[ApiError | None] = []
-            if not budget:
-                refusals = await asyncio.gather(*(self._evict(m, reason) for m in left))
-                left = [member for member, refusal in zip(left, refusals, strict=True) if refusal]
-                untouched &= all(refusal and not refusal.is_unanswered for refusal in refusals)
+            refusal = self._budget_in_the_way(left) if whole and not _overrides(reason) else None
+            if refusal is None:
+                errors = await asyncio.gather(*(self._evict(member, reason) for member in left))
+                left = [member for member, error in zip(left, errors, strict=True) if error]
                 if not left:
                     return
-            refusal = next((each for each in refusals if each and not each.is_passing), None)
-            why = f"disruption budget {budget} does not allow it" if budget else refusal
-            if why and untouched and clock.now() - began > _GIVE_UP_AFTER:
-                self._give_up(
-                    left, str(why), for_any_reason=refusal is not None and not refusal.is_budget
-                )
+                whole &= all(error and not error.is_unanswered for error in errors)
+                refusal = next((error for error in errors if error and not error.is_passing), None)
+            if refusal and whole and self._driver.clock.now() > give_up_at:
+                self._give_up(left, refusal)
                 break
-            if why:
-                self._writer.event(
-                    left[0].pod, "EvictionRefused", f"{why}", warning=True, once=True
-                )
+            if refusal:
+                said = str(refusal)
+                self._writer.event(left[0].pod, "EvictionRefused", said, warning=True, once=True)
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _SLOWEST_RETRY)
         for member in members:
             member.being_evicted = False
 
-    def _budget_in_the_way(self, members: Sequence[Member]) -> str | None:
+    def _budget_in_the_way(self, members: Sequence[Member]) -> ApiError | None:
         """The API would let part of a gang go, and stop at the rest."""
         wanted: Counter[str] = Counter()
         for member in members:
@@ -113,14 +105,14 @@ class Evictor:
         for name, count in wanted.items():
             budget = self._driver.mirror.get(BUDGETS, *name.partition("/")[::2])
             if budget is None or count > budget.allowed:
-                return name
+                return ApiError(429, f"disruption budget {name} does not allow it")
         return None
 
-    def _give_up(self, members: Sequence[Member], why: str, *, for_any_reason: bool) -> None:
+    def _give_up(self, members: Sequence[Member], why: ApiError) -> None:
         """The engine knows of budgets. Any other refusal it would only run into again."""
         for member in members:
             member.spared_until = self._driver.clock.now() + _SPARED_FOR
-            member.refuses_eviction = for_any_reason
+            member.refuses_eviction = not why.is_budget
             if member.group:
                 member.group.broken_since = None
             self._writer.event(member.pod, "NoticeWithdrawn", f"It cannot be evicted: {why}")
@@ -146,9 +138,7 @@ class Evictor:
                         await self._api.send("POST", f"{pod.path}/eviction", body)
                     except ApiError as error:
                         by_budget = error.is_budget or "PodDisruptionBudget" in str(error)
-                        if not (
-                            by_budget and isinstance(reason, Preempted) and reason.despite_budget
-                        ):
+                        if not (by_budget and _overrides(reason)):
                             raise
                         await self._delete(member, options, said)
         except ApiError as error:
@@ -171,3 +161,7 @@ class Evictor:
         await self._api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE)
         await self._api.send("DELETE", pod.path, options)
         log.warning("pod %s was deleted despite its disruption budget. %s", pod.id, said)
+
+
+def _overrides(reason: StopReason) -> bool:
+    return isinstance(reason, Preempted) and reason.despite_budget is not None
