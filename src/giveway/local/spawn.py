@@ -11,6 +11,7 @@ import giveway
 from giveway.local.callers import Caller
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import RunFiles
+from giveway.protocol.unnamed import unnamed_file
 from giveway.store.records import JobRecord
 
 # Without site-packages, and without runpy, a supervisor starts in about half the time.
@@ -48,9 +49,7 @@ def spawn(
         # The pipe has its reader before the supervisor exists, so it never looks dead too early.
         reader = os.open(files.control, os.O_RDWR)
         cleanup.callback(os.close, reader)
-        sheet = cleanup.enter_context(open(os.memfd_create("launch"), "w+", encoding="ascii"))
-        json.dump(instructions, sheet)
-        sheet.seek(0)
+        sheet = cleanup.enter_context(unnamed_file(json.dumps(instructions).encode()))
         writer = os.open(files.control, os.O_WRONLY | os.O_NONBLOCK)
         try:
             with open(f"{files.folder}/supervisor.log", "ab") as log:

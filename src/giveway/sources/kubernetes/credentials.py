@@ -11,13 +11,13 @@ import ssl
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from giveway.protocol.unnamed import unnamed_file
 from giveway.sources.kubernetes.kubeconfig import Plugin, Target
 from giveway.sources.kubernetes.objects import Slim
 
@@ -110,12 +110,8 @@ class Credentials:
         if server.insecure_skip_tls_verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if certificate:
-            with ExitStack() as cleanup:
-                # OpenSSL takes only a path, and a key should not touch the disk.
-                memory = os.memfd_create("key")
-                cleanup.callback(os.close, memory)
-                os.write(memory, certificate + b"\n" + key)
-                context.load_cert_chain(f"/proc/self/fd/{memory}")
+            with unnamed_file(certificate + b"\n" + key) as file:
+                context.load_cert_chain(f"/dev/fd/{file.fileno()}")
         self._tls = (inputs, context)
         return context
 
