@@ -39,4 +39,4 @@ def assert_refused(done, *phrases, exit_code=2):
     [line] = [line for line in done.stderr.splitlines() if "started a server" not in line]
     assert line.startswith("giveway: ")
     for phrase in phrases:
-        assert phrase in line
+        assert phrase in line, f"{phrase!r} is not in {line!r}"

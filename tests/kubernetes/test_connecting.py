@@ -128,7 +128,7 @@ def test_each_way_of_failing_to_connect_gets_one_message(cluster, tmp_path):
             "Check the kubeconfig's credentials",
         ),
         (plane.write_kubeconfig("c2", tenant), 69, 'cannot list resource "pods"'),
-        (plane.write_kubeconfig("c3", absent), 69, "'no-such-plugin' was not found. Get it."),
+        (plane.write_kubeconfig("c3", absent), 69, "'no-such-plugin' cannot be run. Get it."),
         (plane.write_kubeconfig("c4", plugin(tmp_path / "nowhere")), 69, "failed: "),
         (
             plane.write_kubeconfig("c5", {}, server=f"https://127.0.0.1:{free_port()}"),

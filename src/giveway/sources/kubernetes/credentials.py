@@ -130,9 +130,9 @@ class Credentials:
                 capture_output=True,
                 timeout=_PLUGIN_WITHIN,
             )
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):
             hint = " ".join((plugin.install_hint or "Install it").split()).rstrip(".")
-            raise CredentialError(f"{name} was not found. {hint}") from None
+            raise CredentialError(f"{name} cannot be run. {hint}") from None
         except subprocess.TimeoutExpired:
             raise CredentialError(f"{name} did not answer in {_PLUGIN_WITHIN:g} s") from None
         if done.returncode:
