@@ -82,6 +82,24 @@ def test_missed_deletion_is_mended_by_the_next_list(cluster, proxy):
     second.runs()
 
 
+def test_bookmark_is_not_taken_for_a_pod(cluster, proxy):
+    scheduler = cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+
+    def as_bookmark(event):
+        meta = event["object"]["metadata"]
+        empty = {
+            "metadata": {"resourceVersion": meta["resourceVersion"]},
+            "spec": {"containers": None},
+        }
+        return {"type": "BOOKMARK", "object": empty} if meta.get("name") == "hidden" else event
+
+    proxy.on_event = as_bookmark
+    cluster.submit("hidden")
+
+    cluster.submit("seen").runs()
+    assert "cannot read" not in scheduler.log
+
+
 def test_throttling_and_errors_of_the_server_only_delay_things(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     faults = itertools.cycle([429, None, 429, 429, 503, None, 504, 401, None])

@@ -11,7 +11,8 @@ from giveway.sources.kubernetes.objects import Object, Pod
 from giveway.sources.kubernetes.vocabulary import uses_any
 
 # The API server states times to the second, so for a new pod our own clock is the better one.
-_JUST_MADE = 2.0
+# An older one is dated late in its second, so that it never passes a pod that came before it.
+_JUST_MADE, _REST_OF_THE_SECOND = 1.0, 0.999
 
 
 class Roster:
@@ -86,7 +87,7 @@ class Roster:
         before = member.pod if member else None
         if member is None:
             created = pod.metadata.creation_timestamp
-            born_at = created.timestamp() if created else now
+            born_at = created.timestamp() + _REST_OF_THE_SECOND if created else now
             member = self.members[pod_id] = Member(
                 pod, now if now - born_at < _JUST_MADE else born_at
             )

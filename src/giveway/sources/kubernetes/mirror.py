@@ -166,10 +166,12 @@ class Mirror:
                     if event.type == "ERROR":
                         status = msgspec.json.decode(event.object, type=dict[str, Any])
                         raise ApiError(status.get("code", 500), status.get("message", ""))
-                    found = _decode(kind, event.object)
-                    version = found.metadata.resource_version
-                    if event.type != "BOOKMARK":
+                    if event.type == "BOOKMARK":
+                        found = msgspec.json.decode(event.object, type=Object)
+                    else:
+                        found = _decode(kind, event.object)
                         self._store(kind, found, gone=event.type == "DELETED")
+                    version = found.metadata.resource_version
         if time.monotonic() - began < _LONGEST_PAUSE:
             raise ApiError(410, "the watch was closed at once")
         return version
