@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import math
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
 from giveway.engine.stopping import STUCK_AFTER
 from giveway.kubernetes.driver import Driver
-from giveway.kubernetes.members import Member
+from giveway.kubernetes.members import Member, charges_of
 from giveway.kubernetes.records import NOTICE, Sealer, annotations_for
 from giveway.kubernetes.writer import Writer, timestamp
 from giveway.model.reasons import Preempted, StopReason
@@ -99,10 +98,7 @@ class Evictor:
 
     def _budget_in_the_way(self, members: Sequence[Member]) -> ApiError | None:
         """The API would let part of a gang go, and stop at the rest."""
-        wanted: Counter[str] = Counter()
-        for member in members:
-            wanted.update(dict([member.charge] if member.charge else []))
-        for name, count in wanted.items():
+        for name, count in charges_of(members).items():
             budget = self._driver.mirror.get(BUDGETS, *name.partition("/")[::2])
             if budget is None or count > budget.allowed:
                 return ApiError(429, f"disruption budget {name} does not allow it")

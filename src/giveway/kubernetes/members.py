@@ -1,6 +1,8 @@
 """A pod, and a group of pods, with all that the driver knows of them."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from giveway.kubernetes.records import Record
@@ -114,6 +116,14 @@ class Group:
     break_announced: bool = False
     extra_time: float = 0.0
     """Allowed for a controller that waits before it replaces a pod."""
+
+
+def charges_of(members: Iterable[Member]) -> Counter[str]:
+    """What evicting them all would take from each disruption budget."""
+    charges: Counter[str] = Counter()
+    for name, count in filter(None, (member.charge for member in members)):
+        charges[name] += count
+    return charges
 
 
 def lineage_of(gang: Gang) -> str:

@@ -1,13 +1,12 @@
 """Pods as the jobs that the engine is to believe in."""
 
-from collections import Counter
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Past
-from giveway.kubernetes.members import Member
+from giveway.kubernetes.members import Member, charges_of
 from giveway.model.events import Adopted, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
@@ -95,16 +94,14 @@ class Running:
         spots += vacancies
         records = [member.sealed for member in members]
         first = min(records, key=lambda record: record.started_at)
-        traits, charges = first.traits, Counter[str]()
-        for member in members:
-            charges.update(dict([member.charge] if member.charge else []))
+        traits = first.traits
         sheltered = traits.sheltered and not self._policy.kubernetes.preempt_serving
         spared = [member for member in members if member.spared_until > self._now]
         job = replace(
             _job(job_id, traits, [spot.part for spot in spots], first.submitted_at),
             displaceable=not sheltered and not any(member.refuses_eviction for member in spared),
             time_limit=None if spared else traits.time_limit,
-            budgets=tuple(sorted(charges.items())),
+            budgets=tuple(sorted(charges_of(members).items())),
             return_delay=return_delay(traits, len(members), first.attempt),
         )
         adopted = Adopted(
