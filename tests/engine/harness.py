@@ -17,6 +17,7 @@ from giveway.protocol.units import parse_duration
 from tests.engine.invariants import Auditor
 
 SAVE_TIME = 30
+SPANS = ("time_limit", "grace", "return_delay")
 
 
 def seconds(span):
@@ -67,6 +68,10 @@ class StoryJob:
         return sorted(spot.node for spot in self.placement)
 
     @property
+    def cards(self):
+        return [card for spot in self.placement for card in spot.cards]
+
+    @property
     def preempted_for(self):
         reason = self.notices[-1].reason if self.notices else None
         return self.cluster.jobs[reason.claimant] if isinstance(reason, Preempted) else None
@@ -90,8 +95,12 @@ class Cluster:
 
     # Setting the scene.
 
-    def add_nodes(self, count, gpus, model="", cpus=None, memory=None, **more):
-        cards = tuple(map(Card, model)) if isinstance(model, list) else (Card(model),) * gpus
+    def add_nodes(self, count, gpus, model="", cpus=None, memory=None, gpu_memory=0, **more):
+        """`gpus` is a count, or the cards themselves."""
+        if isinstance(gpus, int):
+            models = model if isinstance(model, list) else [model] * gpus
+            gpus = [Card(each, memory=gpu_memory) for each in models]
+        cards = tuple(gpus)
         cpu = UNLIMITED if cpus is None else cpus * WHOLE
         for _ in range(count):
             self.set_node(Node(f"n{len(self.nodes)}", cards, cpu, memory or UNLIMITED, **more))
@@ -110,7 +119,7 @@ class Cluster:
 
     def set_cards(self, name, numbers, state=CardState.FAILED):
         node = self.nodes[name]
-        cards = (Card(c.model, state) if n in numbers else c for n, c in enumerate(node.cards))
+        cards = (replace(c, state=state) if n in numbers else c for n, c in enumerate(node.cards))
         self.set_node(replace(node, cards=tuple(cards)))
 
     def policy(self, **sections):
@@ -141,6 +150,8 @@ class Cluster:
         extras=(),
         terms=None,
         apart=True,
+        wish=None,
+        topology=None,
         tier="standard",
         user=None,
         checkpoint="on-notice",
@@ -148,16 +159,16 @@ class Cluster:
         exits=True,
         **traits,
     ):
-        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory, extras, terms)
+        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory, extras, terms, wish=wish)
         job = Job(
             id=f"{team}{next(self._ids)}",
             team=team,
             user=user or team,
             tier=tier,
-            demand=Demand((part,) * parts, tuple(models), apart),
+            demand=Demand((part.as_asked(),) * parts, tuple(models), apart, topology),
             submitted_at=self.now,
             checkpointing=Checkpointing.parse(checkpoint),
-            **{key: seconds(value) for key, value in traits.items()},
+            **{key: seconds(value) if key in SPANS else value for key, value in traits.items()},
         )
         self.jobs[job.id] = StoryJob(self, job, seconds(duration), exits)
         return self.jobs[job.id]

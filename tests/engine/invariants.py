@@ -6,11 +6,13 @@ plain reading of the rules, so that it shares no arithmetic with the engine.
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from giveway.engine.engine import Engine
 from giveway.engine.entry import Phase
 from giveway.model import decisions, events, reasons
 from giveway.model.constraints import NODE_NAME
-from giveway.model.resources import ALL_MODELS, WHOLE, CardState
+from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, CardState, Way
 
 
 class Auditor:
@@ -94,7 +96,9 @@ class Auditor:
             here = [s for other in [placement, *beside] for s in other if s.node == spot.node]
             for card in spot.cards:
                 assert node.cards[card].state is CardState.OPEN, "placed on a closed card"
-                assert sum(s.part.share for s in here if card in s.cards) <= WHOLE, "card full"
+                assert node.cards[card].slice == spot.part.slice, "placed on another kind of device"
+                shares = sum(s.part.share for s in here if card in s.cards)
+                assert shares <= node.cards[card].slice.size, "card full"
             assert not spot.part.cpu or sum(s.part.cpu for s in here) <= node.cpu
             assert not spot.part.memory or sum(s.part.memory for s in here) <= node.memory
             for name, _ in spot.part.extras:
@@ -115,11 +119,28 @@ class Auditor:
                     together = domain(one, peers.domain) == domain(two, peers.domain) is not None
                     assert not (named and together), "placed beside a job that it must avoid"
 
+    def _check_wish(self, spot):
+        wish, cut = spot.part.wish, spot.part.slice
+        if cut != UNCUT:
+            assert Way.MIG in wish.ways or not cut.profile, "on a MIG slice, unasked"
+            assert Way.REPLICA in wish.ways or cut.replicas == 1, "on a time-slice, unasked"
+        for card in spot.cards if wish else ():
+            memory = self.nodes[spot.node].cards[card].memory
+            assert memory * spot.part.share >= wish.memory * cut.size, "too little GPU memory"
+
     def _check_start(self, start):
         job, placement, policy = self.jobs[start.job_id], start.placement, self.engine.policy
         demand = job.demand
         assert job.id not in self.held, "started twice"
-        assert Counter(spot.part for spot in placement) == Counter(demand.parts), "half a gang"
+        parts = Counter(spot.part.as_asked() for spot in _least_of(job, placement))
+        assert parts == Counter(demand.parts), "half a gang"
+        assert not job.most_cards or len(placement[0].cards) <= job.most_cards
+        for spot in placement:
+            self._check_wish(spot)
+        if label := demand.topology and demand.topology.required:
+            domains = {dict(self.nodes[s.node].labels).get(label) for s in placement if s.cards}
+            assert len(domains) <= 1, "spread over several domains"
+            assert None not in domains
         assert all(len(set(spot.cards)) == spot.part.cards for spot in placement)
         assert not demand.parts_apart or len({s.node for s in placement}) == len(placement)
         usage = self._usage(placement)
@@ -134,8 +155,9 @@ class Auditor:
             cap = policy.team(team).protected
             if start.reason.standing == "protected" and cap is not None:
                 staying = [j for j in members if self.engine.job(j).phase is Phase.RUNNING]
-                gpus = sum(self.jobs[j].demand.gpus for j in staying if j in self.protected)
-                assert gpus + demand.gpus <= cap, f"{team} passed its cap"
+                protected = [j for j in staying if j in self.protected] + [job.id]
+                least = (_least_of(self.jobs[j], self.held[j]) for j in protected)
+                assert sum(self._usage(each)[ALL_MODELS] for each in least) <= cap, "past its cap"
         if start.reason.standing == "protected":
             self.protected.add(job.id)
 
@@ -161,6 +183,9 @@ class Auditor:
         for notice in noticed:
             if isinstance(notice.reason, reasons.Preempted) and notice.job_id not in self._told:
                 assert notice.reason.claimant in staying, "evicted for a job that has no place"
+                if notice.reason.ground is reasons.Ground.CONSOLIDATION:
+                    assert self.jobs[notice.job_id].checkpointing.on_notice
+                    assert notice.job_id in self.engine.state.standbys, "moved, with nowhere to go"
         self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
 
     def _check_standings(self, views):
@@ -168,7 +193,9 @@ class Auditor:
         if any(team.lending_limit and team.parent for team in policy.teams.values()):
             return
         tiers = [tier.name for tier in policy.tiers]
-        placed = [view for view in views.values() if view.standing is not None]
+        placed = [view for view in views.values() if view.standing not in (None, "spare")]
+        if self.engine.state.standbys:
+            return  # A place that is kept for a job counts against its guarantee.
 
         def order(view):
             first = view.standing == "protected" or view.job.id in self.outside
@@ -181,7 +208,7 @@ class Auditor:
             spent = sum((guaranteed.get(view.job.id, Counter()) for view in members), Counter())
             guarantee = policy.guarantee(team)
             for view in sorted(members, key=order):
-                usage = self._usage(view.placement)
+                usage = self._usage(_least_of(view.job, view.placement))
                 keys = {ALL_MODELS} if ALL_MODELS in guarantee else usage.keys() - {ALL_MODELS}
                 fits = all(spent[key] + usage[key] <= guarantee.get(key, 0) for key in keys)
                 if usage and fits and view.job.id not in guaranteed:
@@ -194,13 +221,15 @@ class Auditor:
     def _check_nothing_waits_needlessly(self, views):
         """A job that says it has no room must really have none."""
         no_room = (reasons.NoRoom, reasons.Scattered, reasons.ShortOfCpuOrMemory)
-        taken = [spot for view in views.values() for spot in view.placement]
+        everyone = [*views.values(), *self.engine.state.standbys.values()]
+        taken = [spot for each in everyone for spot in each.placement]
         for view in views.values():
             demand = view.job.demand
             if (
                 not isinstance(view.reason, no_room)
                 or len(demand.parts) > 1
                 or demand.parts[0] != demand.parts[0].shape()
+                or demand.topology
             ):
                 continue
             if self.engine.state.keeps or self.engine.state.queue.rests.earliest():
@@ -212,12 +241,20 @@ class Auditor:
                 assert not _has_room(node, here, demand), f"{view.job.id} fits {node.name}"
 
 
+def _least_of(job, placement):
+    if not job.most_cards:
+        return placement
+    [spot], least = placement, job.demand.parts[0].cards
+    return (replace(spot, cards=spot.cards[:least], part=replace(spot.part, cards=least)),)
+
+
 def _has_room(node, spots, demand):
     part = demand.parts[0]
     free = Counter(
         card.model
         for number, card in enumerate(node.cards)
         if card.state is CardState.OPEN
+        and card.slice == UNCUT
         and (not demand.models or card.model in demand.models)
         and sum(spot.part.share for spot in spots if number in spot.cards) + part.share <= WHOLE
     )

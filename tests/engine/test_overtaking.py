@@ -124,3 +124,30 @@ def test_two_overdue_jobs_do_not_deadlock(cluster):
     keep_arriving(cluster, 11, "c")
 
     assert [gang.outcome for gang in gangs] == ["finished", "finished"]
+
+
+def test_large_jobs_that_were_passed_over_together_go_one_after_another(cluster):
+    cluster.add_nodes(1, gpus=4)
+    keep_arriving(cluster, 1, "a")
+    large = [cluster.submit("a", 4, duration="1m") for _ in range(3)]
+
+    keep_arriving(cluster, 7, "a")
+
+    assert [job.outcome for job in large] == ["finished"] * 3
+
+
+def test_the_room_kept_is_that_which_time_limits_free_first(cluster):
+    cluster.add_nodes(3, gpus=4)
+    limits = [None, "9h", "20h"]
+    earlier = [
+        cluster.run("a", 3, time_limit=limit, checkpoint="never", since=0) for limit in limits
+    ]
+    big = cluster.submit("a", 4)
+    cluster.run("a", 1, duration="1m", since="6h")
+    assert big.reason == reasons.Overdue((earlier[1].id,))
+
+    short = [cluster.submit("a", 1, time_limit="2h") for _ in range(3)]
+    cluster.advance("3h3m")
+
+    assert all(job.starts == [job.job.submitted_at] for job in short)
+    assert big.starts == [big.job.submitted_at + 9 * 3600 + 120]

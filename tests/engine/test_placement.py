@@ -86,3 +86,16 @@ def test_a_drained_card_finishes_its_job_and_takes_no_other(cluster):
 
     cluster.set_cards("n0", {0}, CardState.OPEN)
     assert second.running
+
+
+def test_a_job_that_is_hard_to_stop_joins_others_that_are(cluster):
+    cluster.add_nodes(3, gpus=4)
+    for _ in range(3):
+        cluster.finish(cluster.submit("a", 4))
+    loose = cluster.run("a", 3)
+    fixed = cluster.run("a", 2, tier="critical")
+
+    for traits in ({"interactive": True}, {"checkpoint": "never"}):
+        job = cluster.submit("a", 1, **traits)
+        assert job.nodes == fixed.nodes != loose.nodes
+        cluster.finish(job)

@@ -125,3 +125,14 @@ def test_job_drops_a_tier_when_its_team_loses_the_right_to_it(cluster):
     cluster.finish(first)
 
     assert (queued.view.tier, queued.standing) == ("standard", "borrowing")
+
+
+def test_the_last_resort_takes_the_cheapest_jobs_and_not_the_fewest(cluster):
+    cluster.add_nodes(4, gpus=4).guarantee(b=16)
+    costly = cluster.run("b", 4, parts=2, checkpoint="never", since="1d")
+    cheap = [cluster.run("b", 4) for _ in range(2)]
+
+    cluster.submit("a", 4, parts=2, tier="critical")
+
+    assert set(cluster.evictions) == set(cheap)
+    assert costly.running

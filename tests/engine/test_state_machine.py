@@ -16,7 +16,8 @@ from hypothesis.stateful import (
 )
 
 from giveway.model import events
-from giveway.model.resources import CardState
+from giveway.model.resources import Card, CardState, Topology
+from tests.engine.devices import GIB, isolated, memory, mig_slices
 from tests.engine.harness import Cluster
 from tests.engine.terms import in_zone, peers, terms
 
@@ -24,10 +25,13 @@ TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
 SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])
 
+CUT_UP = [Card("A", memory=80 * GIB), *mig_slices("1g.10gb", "1g.10gb", "3g.40gb", model="A")]
+
 by_model = st.fixed_dictionaries({"A": st.integers(0, 4), "B": st.integers(0, 4)})
 nodes = st.fixed_dictionaries(
     {
-        "gpus": st.sampled_from([2, 4, 4]),
+        "gpus": st.sampled_from([2, 2, 4, 4, 4, 4, CUT_UP]),
+        "gpu_memory": st.just(80 * GIB),
         "model": st.sampled_from(["A", "A", "B", ["A", "B", "B"]]),
         "cpus": st.sampled_from([None, 8]),
         "memory": st.sampled_from([None, 8]),
@@ -75,7 +79,17 @@ oddities = st.sampled_from(
     [{}] * 16
     + [
         {"share": 0.4},
+        {"share": 0.5},
         {"apart": False},
+        {"wish": memory(30 * GIB)},
+        {"wish": isolated(5 * GIB)},
+        {"topology": Topology("zone")},
+        {"topology": Topology(preferred=("zone",)), "apart": False},
+        {"spare_of": "gang"},
+        *[
+            {"most_cards": 4, "gpus": least, "parts": 1, "checkpoint": "on-notice"}
+            for least in (1, 1, 2)
+        ],
         {"interactive": True},
         {"serving": True},
         {"exits": False},
@@ -124,7 +138,7 @@ class Stories(RuleBasedStateMachine):
 
     @rule(batch=st.lists(st.tuples(jobs, oddities, st.integers(1, 3)), min_size=1, max_size=3))
     def submit(self, batch):
-        made = [self.cluster.make(**job, **odd) for job, odd, n in batch for _ in range(n)]
+        made = [self.cluster.make(**job | odd) for job, odd, n in batch for _ in range(n)]
         self.cluster.send(*(events.Submitted(story.job) for story in made))
 
     @rule(job=jobs, span=SPANS)

@@ -1,5 +1,6 @@
 """Kinds of value that several commands take."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 
@@ -33,6 +34,21 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def gpus(text: str) -> dict[str, int]:
+    """As the fields of a request."""
+    count = r"([0-9]{1,7})"
+    if match := re.fullmatch(rf"{count}(?:\.0*)?(?:-{count})?", text):
+        return {"gpus": int(match[1])} | ({"most_gpus": int(match[2])} if match[2] else {})
+    match = re.fullmatch(rf"(?:{count}x)?0?\.([0-9]+)", text)
+    # Rounded down, so that three thirds fit one card.
+    if match and (share := int(match[2][:3].ljust(3, "0"))) and int(match[1] or 1):
+        return {"gpus": int(match[1] or 1), "gpu_share": share}
+    raise ArgumentTypeError(
+        f"'{text}' is not a whole number of GPUs. For a share of a card write 0.25, from 0.001 up; "
+        "for a share of each of two, 2x0.25; for a least and a most, 2-8"
+    )
 
 
 def add_job(parser: ArgumentParser) -> None:

@@ -19,6 +19,7 @@ COMMANDS = {
     "update": "change a job's tier or time limit",
     "serve": "schedule this machine's GPUs, or a Kubernetes cluster's",
     "drain": "keep new jobs off GPUs",
+    "mig-plan": "propose MIG layouts for the jobs that wait, for mig-manager",
     "stop": "stop the server, leaving its jobs running",
     "check": "check a policy file",
     "simulate": "replay a trace of jobs under a policy, beside baselines",
@@ -51,7 +52,7 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UserError(f"there is no command '{name}'. {suggest(name, COMMANDS)}")
-    command = importlib.import_module(f"giveway.cli.commands.{name}")
+    command = importlib.import_module(f"giveway.cli.commands.{name.replace('-', '_')}")
     summary = COMMANDS[name][0].upper() + COMMANDS[name][1:] + "."
     parser = _Parser(prog=f"giveway {name}", description=summary, allow_abbrev=False)
     command.add_arguments(parser)

@@ -52,10 +52,20 @@ class _Pool:
         return self._possible[demand]
 
     def place(self, demand: Demand) -> Placement | None:
+        """A required topology is met in the first domain that can. A preference is ignored."""
+        label = demand.topology and demand.topology.required
+        if not label:
+            return self._place_among(self.free, demand)
+        domains: dict[str, dict[str, int]] = {}
+        for name, (node, _) in self.nodes.items():
+            if domain := dict(node.labels).get(label):
+                domains.setdefault(domain, {})[name] = self.free[name]
+        return next(filter(None, (self._place_among(d, demand) for d in domains.values())), None)
+
+    def _place_among(self, free: Mapping[str, int], demand: Demand) -> Placement | None:
         """One part takes the fullest node that fits; a gang's parts take the emptiest."""
         parts = largest_first(demand)
-        free, least = self.free, parts[-1].gpus
-        names = [name for name, left in free.items() if left >= least]
+        names = [name for name, left in free.items() if left >= parts[-1].gpus]
         if len(names) < len(parts):
             return None
         names.sort(key=free.__getitem__, reverse=len(parts) > 1)

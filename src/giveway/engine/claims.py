@@ -2,18 +2,19 @@
 
 from collections.abc import Container
 
-from giveway.engine import overtaking, stopping
-from giveway.engine.cluster import Host
+from giveway.engine import elastic, overtaking, stopping
 from giveway.engine.company import Company, placing_order
 from giveway.engine.costs import grace_for
 from giveway.engine.entry import Entry, Phase
+from giveway.engine.host import Host
 from giveway.engine.offers import Offer
 from giveway.engine.order import Bid
 from giveway.engine.planner import Plan, Planner
 from giveway.engine.room import Room, adjusted, holds
+from giveway.engine.standby import keep_place
 from giveway.engine.state import State
 from giveway.model.decisions import Start
-from giveway.model.reasons import Ground, Preempted
+from giveway.model.reasons import Ground, Preempted, Resized
 from giveway.model.resources import ALL_MODELS
 
 
@@ -21,22 +22,35 @@ def commit(state: State, plan: Plan) -> None:
     bid, policy = plan.bid, state.policy
     claimant = bid.entry
     longest_grace = policy.grace_cap(policy.tiers[claimant.tier])
+    shrinking: dict[Entry, None] = {}
     for victim, price in plan.victims.items():
         assert price.ground is not None
+        if victim.job.spare_of and victim.phase is not Phase.CLAIMING:
+            state.calm.note_shrink(victim.job.spare_of, state.now, policy.preemption)
+        if victim.core:
+            shrinking[victim.core] = None
+            continue
         if victim.phase is Phase.CLAIMING:
             state.move(victim, Phase.WAITING)
             continue
         grace = grace_for(victim, longest_grace, policy.preemption)
         reason = Preempted(claimant.job.id, price.ground, price.despite_budget)
         stopping.give_notice(state, victim, reason, grace)
-        claimant.evicted_others = True
-        state.just_evicted_for.add(claimant)
+        if price.destination:
+            keep_place(state, victim, (price.destination,))
         if price.ground is Ground.OVERDUE:
             claimant.overdue_epoch = state.epoch
+    for core in shrinking:
+        if core.phase is Phase.RUNNING:
+            grace = grace_for(core, longest_grace, policy.preemption)
+            elastic.resize(state, core, Resized(claimant.job.id), grace)
+    if any(victim.phase is Phase.STOPPING for victim in plan.victims):
+        claimant.evicted_others = True
+        state.just_evicted_for.add(claimant)
     state.assign(claimant, plan.placement, bid.protected, bid.overdue)
     state.move(claimant, Phase.CLAIMING)
     for leaving in awaited_by(state, claimant):
-        stopping.shorten_grace(state, leaving, longest_grace)
+        stopping.shorten_grace(state, leaving.core or leaving, longest_grace)
 
 
 def awaited_by(state: State, claimant: Entry) -> list[Entry]:
@@ -74,7 +88,7 @@ def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
     for spot in entry.placement:
         host = state.cluster.hosts[spot.node]
         room = rooms.setdefault(host, host.now if held else host.soon)
-        if not holds(room, spot) or any(host.open_models[card] is None for card in spot.cards):
+        if not holds(room, spot) or any(host.open_kinds[card] is None for card in spot.cards):
             return False
         rooms[host] = adjusted(room, spot, -1)
     if held and not state.stopping:
@@ -86,8 +100,8 @@ def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
 def _is_welcome(state: State, entry: Entry, *, held: bool) -> bool:
     """Among the held, only a clash counts: the rest is judged by how things will be."""
     cluster = state.cluster
-    company = Company(cluster, entry.job.demand, (cluster.held if held else cluster.on_paper,))
-    order = {part: place for place, part in enumerate(placing_order(entry.job.demand))}
+    company = Company(cluster, entry.demand, (cluster.held if held else cluster.on_paper,))
+    order = {part: place for place, part in enumerate(placing_order(entry.demand))}
     for spot in sorted(entry.placement, key=lambda spot: order[spot.part]):
         host = cluster.hosts[spot.node]
         if company.clash(host, spot.part):
@@ -103,7 +117,7 @@ def needs_company(entry: Entry) -> bool:
 
 
 def can_start(state: State, claimant: Entry) -> bool:
-    return _has_room(state, claimant, held=True)
+    return not claimant.standby and _has_room(state, claimant, held=True)
 
 
 def start(state: State, entry: Entry) -> None:
@@ -112,22 +126,21 @@ def start(state: State, entry: Entry) -> None:
     entry.passed_since = entry.announced = None
     state.move(entry, Phase.RUNNING)
     stopping.watch_time_limit(state, entry)
-    state.decisions.append(
-        Start(entry.job.id, state.admitted(entry), entry.attempts, entry.placement)
-    )
+    if entry.job.most_cards:
+        elastic.add_workers(state, entry, elastic.idle_cards(state, entry))
+    placement = elastic.whole_placement(entry)
+    state.decisions.append(Start(entry.job.id, state.admitted(entry), entry.attempts, placement))
 
 
 def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
     """A claimant need not wait for its victims if GPUs of the same kind come free elsewhere."""
-    if not state.cluster.might_fit(claimant.job.demand, claimant.gpus) or can_start(
-        state, claimant
-    ):
+    if claimant.standby or not state.cluster.might_fit(claimant.demand, claimant.gpus):
         return
-    if any(
-        part.terms and (part.terms.near or part.terms.spread) for part in claimant.job.demand.parts
-    ):
+    if can_start(state, claimant):
+        return
+    if any(part.terms and (part.terms.near or part.terms.spread) for part in claimant.demand.parts):
         return  # Its own claim would count as company.
-    offer = Offer(frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
+    offer = Offer(claimant.demand, frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
     bid = Bid(claimant, offer, claimant.protected, claimant.guarantor, claimant.rank, overdue=False)
     fit = planner.fit(bid, overtaking.keeps_against(state, bid))
     waits_for_quota = state.quota_trial(claimant, claimant.usage, held=True).obstacle()

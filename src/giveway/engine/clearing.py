@@ -1,18 +1,23 @@
 """Running the search for victims: in each domain, and within disruption budgets if it can."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from giveway.engine.budgets import BudgetTrial
 from giveway.engine.company import Company, in_some_domain
 from giveway.engine.costs import BUDGET_PENALTY, Price
 from giveway.engine.entry import Entry
+from giveway.engine.host import Host
 from giveway.engine.order import Bid
 from giveway.engine.placement import LessKeeps
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
+from giveway.engine.topology import Region, of_models, required_regions
 from giveway.engine.victims import Clearance, Market, Search
-from giveway.model.resources import WHOLE
+
+_REGIONS_COMPARED = 16
 
 
 class Searched(NamedTuple):
@@ -30,25 +35,42 @@ def search(
     cluster = state.cluster
     trials: list[tuple[Search, BudgetTrial]] = []
 
-    def attempt(company: Company) -> Clearance | None:
+    def attempt(region: Region, company: Company) -> Clearance | None:
         quota = state.quota_trial(bid.entry, bid.offer.usage)
         budgets = BudgetTrial(allowed, state.stopping)
-        trials.append((Search(cluster, bid, market, quota, budgets, company, less_keeps), budgets))
-        return trials[-1][0].run()
+        trial = Search(cluster, bid, market, quota, budgets, company, less_keeps, region)
+        trials.append((trial, budgets))
+        return trial.run()
 
-    clearance = in_some_domain(
-        cluster,
-        bid.entry.job.demand,
-        (cluster.on_paper,),
-        lambda host: WHOLE * len(host.node.cards),
-        attempt,
+    demand, books = bid.offer.demand, (cluster.on_paper,)
+    found = (
+        in_some_domain(cluster, demand, books, lambda host: host.size, partial(attempt, region))
+        for region in _likeliest_regions(state, bid, market)
     )
+    clearances = islice(filter(None, found), _REGIONS_COMPARED)
+    clearance = min(clearances, key=lambda each: each.cost, default=None)
     return Searched(
         clearance,
         sum(trial.steps for trial, _ in trials),
         earliest(*(trial.first_to_come_of_age() for trial, _ in trials)) if clearance else None,
         next((budgets.in_the_way for _, budgets in trials if budgets.in_the_way), None),
     )
+
+
+def _likeliest_regions(state: State, bid: Bid, market: Market) -> list[Region]:
+    """Those in which enough could be freed, with those that lack the least first."""
+
+    def could_be_freed(host: Host) -> int:
+        return host.gpus_soon + sum(
+            spot.part.gpus
+            for entry, spots in host.tenants.items()
+            if market.price(entry) or (market.moves and market.moves.price(entry))
+            for spot in spots
+        )
+
+    supply = of_models(could_be_freed, bid.offer.models)
+    regions = required_regions(state.cluster, bid.offer.demand, supply)
+    return sorted(regions, key=lambda region: -sum(host.gpus_soon for host in region or ()))
 
 
 def search_despite_budgets(
@@ -63,7 +85,7 @@ def search_despite_budgets(
             return found._replace(cost=found.cost + BUDGET_PENALTY)
         return found
 
-    searched = search(state, bid, market._replace(price=price), less_keeps, {})
+    searched = search(state, bid, market._replace(price=price, moves=None), less_keeps, {})
     victims = searched.clearance.victims if searched.clearance else {}
     for victim in sorted(victims, key=lambda entry: victims[entry].cost):
         victims[victim] = victims[victim]._replace(despite_budget=budgets.exceeded(victim))

@@ -3,78 +3,31 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from giveway.engine.eligibility import Eligibility
 from giveway.engine.entry import Entry
+from giveway.engine.host import Grip, Host, Kind, Profile, grip_of
 from giveway.engine.residents import Residents
-from giveway.engine.room import Room, adjusted, capacity_of, least
+from giveway.engine.room import adjusted, least
 from giveway.model.resources import (
     ALL_MODELS,
     WHOLE,
     Amounts,
-    Card,
     CardState,
     Demand,
     Node,
     Placement,
+    Slice,
     Spot,
     add_amounts,
 )
 
 if TYPE_CHECKING:
     from giveway.engine.overtaking import Keep
-
-
-class Profile(NamedTuple):
-    """Hosts with one profile are interchangeable, so placement scores only one of them."""
-
-    cards: tuple[tuple[str, int], ...]
-    cpu: int
-    memory: int
-    untouched: bool
-
-
-class Host:
-    """`soon` is the room on paper, `now` the room that is not held, `free` what is in both."""
-
-    def __init__(self, node: Node, serial: int) -> None:
-        self.serial = serial
-        self.tenants: dict[Entry, list[Spot]] = {}
-        self.holders: dict[Entry, list[Spot]] = {}
-        self.keeps: dict[Keep, list[Spot]] = {}
-        self.profile: Profile | None = None
-        self.whole_free = self.gpus_free = self.gpus_soon = 0
-        self.free_cards: tuple[tuple[str, int], ...] = ()
-        self.describe(node)
-
-    def describe(self, node: Node) -> None:
-        self.node = node
-        self.suits = Eligibility(node)
-        self.open_models = tuple(c.model if c.state is CardState.OPEN else None for c in node.cards)
-        self.capacity = capacity_of(node)
-        self.soon = self._less(self.tenants)
-        self.now = self._less(self.holders)
-        self.free = least(self.now, self.soon)
-
-    def _less(self, entries: dict[Entry, list[Spot]]) -> Room:
-        room = self.capacity
-        for spots in entries.values():
-            for spot in spots:
-                room = adjusted(room, spot, -1)
-        return room
-
-    def open_cards(self, room: Room) -> list[tuple[str, int]]:
-        pairs = zip(self.open_models, room.cards, strict=True)
-        return [(model, left) for model, left in pairs if model is not None and left > 0]
-
-    def profile_of(self, room: Room) -> Profile:
-        cards = tuple(sorted(self.open_cards(room)))
-        untouched = bool(room.cards) and room.cards == self.capacity.cards
-        return Profile(cards, room.cpu, room.memory, untouched)
 
 
 class Cluster:
@@ -87,12 +40,19 @@ class Cluster:
         self.capacity: Amounts = {ALL_MODELS: 0}
         self.gpus_free = 0
         self.gpus_soon = 0
-        self._free_by_model: Amounts = {}
+        self.fitted: Counter[tuple[Kind, int]] = Counter()
+        """How many cards there are of each kind and memory."""
+        self.no_room_for: set[tuple[Demand, frozenset[str]]] = set()
+        """What has failed to fit on these models, since anything last came free."""
+        self._free_by_kind: dict[Kind, int] = {}
+        self._domains: dict[str, dict[str, list[Host]]] = {}
         self._hosts_by_whole_free: list[int] = []
         self._index: list[dict[Profile, dict[Host, None]]] = []
         self._serials = itertools.count()
 
     def set_node(self, node: Node) -> None:
+        self._domains.clear()
+        self.no_room_for.clear()
         host = self.hosts.get(node.name)
         if host is None:
             host = self.hosts[node.name] = Host(node, next(self._serials))
@@ -100,7 +60,7 @@ class Cluster:
             self._count_cards(host, -1)
             self._unindex(host)
             # Running jobs may still hold cards that have vanished, so their numbers stay.
-            lost = [Card(c.model, CardState.FAILED) for c in host.node.cards[len(node.cards) :]]
+            lost = [replace(c, state=CardState.FAILED) for c in host.node.cards[len(node.cards) :]]
             host.describe(replace(node, cards=(*node.cards, *lost)))
         while len(self._index) <= len(host.node.cards):
             self._index.append({})
@@ -109,6 +69,7 @@ class Cluster:
         self._reindex(host)
 
     def remove_node(self, name: str) -> None:
+        self._domains.clear()
         host = self.hosts.pop(name)
         assert not host.holders, f"{name} is still held"
         self._count_cards(host, -1)
@@ -125,7 +86,8 @@ class Cluster:
                 # What is leaving is most likely a victim, whose cards are claimed.
                 ranked = sorted(
                     (card in used, -now[card], soon[card] * (1 if leaving else -1), not model, card)
-                    for card, model in enumerate(host.open_models)
+                    for card, model in enumerate(host.models_for(spot.part))
+                    if host.node.cards[card].slice == spot.part.slice
                 )
                 spot = replace(spot, cards=tuple(sorted(r[-1] for r in ranked[: spot.part.cards])))
                 used.update(spot.cards)
@@ -143,6 +105,8 @@ class Cluster:
 
     def book(self, entry: Entry, sign: int, *, held: bool) -> None:
         """Enter (+1) or remove (-1) a job's placement, either as held or on paper."""
+        if sign < 0:
+            self.no_room_for.clear()
         for spot in entry.placement:
             host = self.hosts[spot.node]
             self._unindex(host)
@@ -150,6 +114,9 @@ class Cluster:
                 host.now = adjusted(host.now, spot, -sign)
             else:
                 host.soon = adjusted(host.soon, spot, -sign)
+                if spot.cards:
+                    grip = Grip.FIXED if entry.outside else grip_of(entry.job, entry.protected)
+                    host.grips[grip] += sign
             if spot.part.terms:
                 (self.held if held else self.on_paper).book(host, spot.part.terms, sign)
             book = host.holders if held else host.tenants
@@ -174,8 +141,21 @@ class Cluster:
         for profiles in self._index[whole_cards:]:
             yield from profiles.items()
 
-    def gpus_free_of(self, models: frozenset[str]) -> int:
-        return sum(self._free_by_model.get(model, 0) for model in models)
+    def profiles_emptiest_first(self) -> Iterator[tuple[Profile, dict[Host, None]]]:
+        for profiles in reversed(self._index):
+            yield from profiles.items()
+
+    def gpus_free_of(self, models: Iterable[str], slices: Iterable[Slice]) -> int:
+        return sum(self._free_by_kind.get(kind, 0) for kind in itertools.product(models, slices))
+
+    def domains(self, label: str) -> dict[str, list[Host]]:
+        """The hosts that have a label, by its value."""
+        if label not in self._domains:
+            found = self._domains[label] = {}
+            for host in self.hosts.values():
+                if label in host.suits.labels:
+                    found.setdefault(host.suits.labels[label], []).append(host)
+        return self._domains[label]
 
     def might_fit(self, demand: Demand, gpus: int) -> bool:
         """A quick test that every job which fits the free GPUs passes."""
@@ -187,14 +167,15 @@ class Cluster:
 
     def _count_cards(self, host: Host, sign: int) -> None:
         for card in host.node.cards:
-            amounts = {ALL_MODELS: WHOLE, card.model: WHOLE}
+            amounts = {ALL_MODELS: card.slice.size, card.model: card.slice.size}
+            self.fitted[(card.model, card.slice), card.memory] += sign
             add_amounts(self.capacity, amounts, sign)
             if card.state is CardState.OPEN:
                 add_amounts(self.open_capacity, amounts, sign)
 
     def _unindex(self, host: Host) -> None:
-        for model, left in host.free_cards:
-            self._free_by_model[model] -= left
+        for kind, left in host.free_cards:
+            self._free_by_kind[kind] -= left
         self.gpus_free -= host.gpus_free
         self.gpus_soon -= host.gpus_soon
         self._hosts_by_whole_free[host.whole_free] -= 1
@@ -211,8 +192,8 @@ class Cluster:
         host.free = least(host.now, host.soon)
         profile = host.profile_of(host.free)
         host.free_cards = profile.cards
-        for model, left in profile.cards:
-            self._free_by_model[model] = self._free_by_model.get(model, 0) + left
+        for kind, left in profile.cards:
+            self._free_by_kind[kind] = self._free_by_kind.get(kind, 0) + left
         free = [left for _, left in profile.cards]
         host.whole_free = free.count(WHOLE)
         host.gpus_free = host.gpus_soon = sum(free)

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from giveway.engine.cluster import Cluster, Host
+from giveway.engine.cluster import Cluster
 from giveway.engine.entry import Entry
+from giveway.engine.host import Host
 from giveway.engine.residents import Residents, is_among
 from giveway.engine.room import largest_first
 from giveway.model.constraints import NODE_NAME, Peers, Spread

@@ -8,14 +8,14 @@ from giveway.engine.entry import Entry, Phase
 from giveway.engine.order import AMONG_EQUALS, Bid
 from giveway.engine.timers import earliest
 from giveway.model.reasons import Ground
-from giveway.model.resources import WHOLE
+from giveway.model.resources import WHOLE, Spot
 from giveway.policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
 _YOUNG_PENALTY = 1 << 100
 _NO_RETURN_PENALTY = 1 << 130
 _LAST_RESORT_PENALTY = 1 << 160
-BUDGET_PENALTY = 1 << 190
+BUDGET_PENALTY = 1 << 200
 
 COST_CLASSES = {
     (False, True): _NO_RETURN_PENALTY,
@@ -39,6 +39,7 @@ class Price(NamedTuple):
     safe_until: float | None = None
     load: float = 0.0
     despite_budget: str | None = None
+    destination: Spot | None = None
 
 
 def _size(entry: Entry) -> int:
@@ -58,8 +59,8 @@ def unsaved_work(entry: Entry, now: float, rules: Preemption) -> float:
 
 
 def loss(entry: Entry, now: float, rules: Preemption) -> float:
-    """In thousandths of a GPU times seconds. A job that has not started yet loses nothing."""
-    if entry.phase is not Phase.RUNNING:
+    """In thousandths of a GPU times seconds. A job that has not started loses nothing."""
+    if entry.phase is not Phase.RUNNING or entry.spare:
         return 0.0
     saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
     returning = rules.restart_time + entry.job.return_delay
@@ -67,15 +68,18 @@ def loss(entry: Entry, now: float, rules: Preemption) -> float:
 
 
 def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
+    # By GPUs, or the fewest and so the largest jobs would go, whatever they lost.
+    last_resort = _LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT)
     if victim.phase is not Phase.RUNNING:
-        return Price(1 + _LAST_RESORT_PENALTY * (why is Ground.LAST_RESORT), why)
+        return Price(1 + last_resort, why)
+    if victim.spare:
+        return Price(2 + _NO_RETURN_PENALTY * (not victim.job.comes_back), why)
     rules = policy.preemption
     steps = min(len(policy.tiers) - 1 - victim.tier, _HIGHEST_TIER_STEPS)
     cost = 2 + round(loss(victim, now, rules) + 1) * _TIER_STEP**steps * (1 + victim.preemptions)
     if not victim.job.comes_back:
         cost += _NO_RETURN_PENALTY
-    if why is Ground.LAST_RESORT:
-        cost += _LAST_RESORT_PENALTY
+    cost += last_resort
     safe_until = victim.started_at + rules.min_runtime
     was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
     if now < safe_until and not bid.protected and not was_waiting:
@@ -97,19 +101,28 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemptio
     patience_ends = claimant.waiting_since + rules.patience
     equals = [victim for victim, price in victims.items() if price.ground in AMONG_EQUALS]
     counted = equals if now >= patience_ends else list(victims)
-    waited = _size(claimant) * (now - claimant.waiting_since)
-    owed = sum(loss(victim, now, rules) for victim in counted) - waited
+    size = bid.offer.gpus or _CPU_ONLY_COUNTS_AS
+    owed = sum(loss(v, now, rules) * _weight(claimant, v, victims[v]) for v in counted)
+    owed -= size * (now - claimant.waiting_since)
     if owed <= 1:
         return Verdict(pays=True)
 
     falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v)]
-    gaining = _size(claimant) - sum(map(_size, falling_behind))
+    gaining = size - sum(map(_size, falling_behind))
     catches_up = math.ceil(now + owed / gaining) if gaining > 0 else None
     checkpoints = [_next_checkpoint(victim, now, rules) for victim in falling_behind]
     if now >= patience_ends:
         return Verdict(False, earliest(catches_up, *checkpoints), catches_up)
     latest = catches_up if equals else earliest(catches_up, patience_ends)
     return Verdict(False, earliest(catches_up, patience_ends, *checkpoints), latest)
+
+
+def _weight(claimant: Entry, victim: Entry, price: Price) -> int:
+    """A move has to be worth more for a higher tier, and for a job that was hit before."""
+    if price.ground is not Ground.CONSOLIDATION:
+        return 1
+    steps = min(max(claimant.tier - victim.tier, 0), _HIGHEST_TIER_STEPS)
+    return int(_TIER_STEP**steps) * (1 + victim.preemptions)
 
 
 def _loss_grows(entry: Entry) -> bool:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 
-from giveway.engine import claims, fair_share, overtaking, stopping
+from giveway.engine import claims, elastic, fair_share, overtaking, stopping
 from giveway.engine.entry import Entry, Phase, Rank
 from giveway.engine.order import Bid
 from giveway.engine.planner import Plan, Planner, Refusal
@@ -14,7 +14,7 @@ from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.engine.views import reason_for
 from giveway.model.decisions import Protect, Wait
-from giveway.model.reasons import Reason
+from giveway.model.reasons import AwaitingIdleGpus, Reason
 
 # A failed search of more steps than this, or any in a queue of more buckets, is not repeated at
 # every event. It rests for a share of the job's wait. Free GPUs are offered to it regardless.
@@ -23,7 +23,7 @@ _REST_SHARE = 0.1
 _SHORTEST_REST, _LONGEST_REST = 1.0, 120.0
 _STEPS_FOR_EACH_CYCLE = 20_000
 
-_LAST: Rank = (3, 0, 0)
+_LAST: Rank = (4, 0, 0)
 
 Turn = tuple[Rank, int, float, float, tuple[float, int]]
 
@@ -31,11 +31,11 @@ Turn = tuple[Rank, int, float, float, tuple[float, int]]
 class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._planner = Planner(state)
+        self.planner = Planner(state)
         self._may_have_unneeded_victims = False
 
     def run(self) -> None:
-        self._planner.steps = 0
+        self.planner.steps = 0
         state = self._state
         state.just_evicted_for.clear()
         if state.freed:
@@ -50,7 +50,7 @@ class Cycle:
                 if reprieve_unneeded(state, claimants_have_tried=True):
                     continue
             # Starts come last, so that no job starts and is displaced in the same breath.
-            if not self._start_claimants():
+            if not self._start_claimants() and not elastic.grow_into_idle_gpus(state):
                 break
         self._announce_waits()
 
@@ -79,7 +79,7 @@ class Cycle:
         if freed := state.freed:
             state.freed = False
             for claimant in sorted(state.claims, key=lambda entry: (entry.rank, entry.age)):
-                claims.move_to_free_gpus(state, self._planner, claimant)
+                claims.move_to_free_gpus(state, self.planner, claimant)
             reprieve_unneeded(state, claimants_have_tried=False)
             self._may_have_unneeded_victims = True
             state.teams.refresh_standings(state.now)
@@ -107,6 +107,21 @@ class Cycle:
                 heapq.heappush(heap, (turn, next(serials), -1, bids, bucket))
         return freed or bool(buckets)
 
+    def line(self) -> list[Entry]:
+        """The waiting jobs, in the order of their turns as things are."""
+        state = self._state
+        turns = {bucket: self._turn(bucket)[0] for bucket in state.queue.buckets()}
+        waiting = [
+            ((*turn[:-1], entry.age), entry)
+            for bucket, turn in turns.items()
+            for entry in bucket.entries
+        ]
+        claimants = sorted(state.claims, key=lambda entry: (entry.rank, entry.age))
+        return [
+            *(entry for entry in claimants if not entry.standby),
+            *(entry for _, entry in sorted(waiting, key=lambda pair: pair[0])),
+        ]
+
     def _is_worth_a_try(self, bucket: Bucket) -> bool:
         state = self._state
         return bucket in state.queue.due or state.cluster.might_fit(bucket.demand, bucket.head.gpus)
@@ -114,7 +129,7 @@ class Cycle:
     def _turn(self, bucket: Bucket) -> tuple[Turn, list[Bid] | Reason]:
         """By rank; a gang's missing part; the overdue; by fair share; users in turn; by age."""
         now, head = self._state.now, bucket.head
-        bids = self._planner.bids(head)
+        bids = self.planner.bids(head)
         if isinstance(bids, Reason):
             return (_LAST, 0, 0.0, 0.0, head.age), bids
         best, team = bids[0], head.team
@@ -129,11 +144,13 @@ class Cycle:
 
     def _attempt(self, bucket: Bucket, bids: list[Bid] | Reason) -> bool:
         """True if the bucket's head made a claim."""
-        state, planner = self._state, self._planner
+        state, planner = self._state, self.planner
         steps_before = planner.steps
         found: Plan | Refusal | None
         if isinstance(bids, Reason):
-            found = Refusal(bids, aside=True)
+            found = Refusal(
+                bids, bids.until if isinstance(bids, AwaitingIdleGpus) else None, aside=True
+            )
         elif not (found := planner.on_free_gpus(bids)):
             if bucket not in state.queue.due:
                 return False
@@ -183,7 +200,7 @@ class Cycle:
         return started
 
     def _bids_if_any(self, entry: Entry) -> list[Bid]:
-        bids = self._planner.bids(entry)
+        bids = self.planner.bids(entry)
         return [] if isinstance(bids, Reason) else bids
 
     def _announce_waits(self) -> None:

@@ -1,10 +1,11 @@
 """Counting the nodes by what rules each one out."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
-from giveway.engine.cluster import Cluster, Host
+from giveway.engine.cluster import Cluster
 from giveway.engine.company import Company, placing_order
+from giveway.engine.host import Host
 from giveway.engine.room import Room, lacking, pick_cards
 from giveway.model.reasons import Tally
 from giveway.model.resources import Demand, Part
@@ -16,6 +17,7 @@ _NO_OBJECTION = "room for only part of the gang"
 def tally(
     cluster: Cluster,
     demand: Demand,
+    models: Container[str],
     room_of: Callable[[Host], Room],
     company: Company | None = None,
 ) -> Tally:
@@ -27,7 +29,7 @@ def tally(
             return found
         if short := lacking(room, part):
             return f"not enough {short}"
-        if pick_cards(room, host.open_models, part, demand.models or cluster.capacity) is None:
+        if pick_cards(room, host.models_for(part), part, models) is None:
             return "not enough GPUs"
         return (company and company.objection(host, part)) or _NO_OBJECTION
 

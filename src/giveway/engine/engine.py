@@ -5,17 +5,18 @@ from typing import Protocol, assert_never
 
 from msgspec.structs import replace
 
-from giveway.engine import claims, stopping, views
+from giveway.engine import claims, elastic, stopping, views
 from giveway.engine.cycle import Cycle
 from giveway.engine.entry import HELD, Entry, Phase
 from giveway.engine.reprieve import reprieve
+from giveway.engine.standby import keep_place, take_kept_place
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.model import events
 from giveway.model.decisions import Decision
-from giveway.model.job import Job
-from giveway.model.reasons import Cancelled, CardsClosed, Reason
-from giveway.model.resources import Amounts
+from giveway.model.job import History, Job
+from giveway.model.reasons import Cancelled, CardsClosed, Reason, Resized
+from giveway.model.resources import Amounts, Slice
 from giveway.policy.schema import Policy
 
 
@@ -42,7 +43,6 @@ class Engine:
         for event in batch:
             self._apply(event)
         if self._fleet_changed:
-            state.offers.forget()
             for bucket in state.queue.buckets():
                 state.queue.make_due(bucket)
         if self._claims_in_doubt or self._fleet_changed:
@@ -64,7 +64,7 @@ class Engine:
     def next_wake(self) -> float | None:
         """When `handle` must be called again, even if nothing has happened."""
         state = self.state
-        timers = (state.alarms, state.queue.wakes, state.queue.rests)
+        timers = (state.alarms, state.growths, state.queue.wakes, state.queue.rests)
         return earliest(*(timer.earliest() for timer in timers))
 
     def why_never(self, job: Job) -> Reason | None:
@@ -79,6 +79,11 @@ class Engine:
         return self.state.policy
 
     @property
+    def steps(self) -> int:
+        """How much searching the last call took."""
+        return self._cycle.planner.steps
+
+    @property
     def capacity(self) -> Amounts:
         return self.state.cluster.capacity
 
@@ -86,8 +91,12 @@ class Engine:
         entry = self.state.entries.get(job_id)
         return views.view_job(self.state, entry) if entry else None
 
-    def free_of(self, model: str) -> int:
-        return self.state.cluster.gpus_free_of(frozenset([model]))
+    def free_of(self, model: str, cut: Slice) -> int:
+        return self.state.cluster.gpus_free_of([model], [cut])
+
+    def line(self) -> list[str]:
+        """The ids of the waiting jobs, with the one whose turn is first at the front."""
+        return [entry.job.id for entry in self._cycle.line()]
 
     def short_of_nodes(self) -> set[str]:
         """The waiting jobs that more nodes would let start."""
@@ -120,16 +129,17 @@ class Engine:
         state = self.state
         match event:
             case events.Submitted(job, history):
-                state.packing.observe(job.demand)
-                state.move(state.register(job, history), Phase.WAITING)
+                self._submit(job, history)
             case events.Adopted():
                 self._adopt(event)
             case events.NodeChanged(node):
                 state.cluster.set_node(node)
+                state.offers.forget()
                 state.touch(freed=True)
                 self._fleet_changed = True
             case events.NodeRemoved(name):
                 state.remove_node(name)
+                state.offers.forget()
                 self._fleet_changed = True
             case events.BudgetChanged(name, allowed):
                 state.budgets.pop(name, None)
@@ -168,6 +178,8 @@ class Engine:
                     entry.passed_since = None
                 job = replace(entry.job, tier=tier, time_limit=time_limit)
                 state.amend(entry, job, entry.protected)
+                if standby := state.standbys.get(job.id):
+                    state.amend(standby, job, standby.protected)
                 if stopping.has_more_time(entry):
                     reprieve(state, entry)
                 stopping.watch_time_limit(state, entry)
@@ -175,19 +187,35 @@ class Engine:
             case _:
                 assert_never(event)
 
+    def _submit(self, job: Job, history: History) -> None:
+        state = self.state
+        entry = state.register(job, history)
+        wishes = any(part.wish for part in job.demand.parts)
+        offers = state.offers.of(job.demand, entry.team) if wishes else None
+        if isinstance(offers, list):
+            entry.size_as(offers[0].demand)
+        state.packing.observe(entry.demand)
+        state.move(entry, Phase.WAITING)
+        take_kept_place(state, entry)
+
     def _adopt(self, event: events.Adopted) -> None:
         state = self.state
         entry = state.register(event.job, event.history)
         entry.outside, entry.started_at = event.outside, event.started_at
         protected = event.protected and state.policy.tiers[entry.tier].protected
         placement = state.cluster.with_cards(event.placement, leaving=bool(event.stopping))
+        placement, more_cards = elastic.split_off_workers(entry, placement)
         state.assign(entry, placement, protected, event.overdue)
         if event.outside and entry.gpus and not event.stopping:
             self._taken_by_others.update(spot.node for spot in placement)
         state.move(entry, Phase.RUNNING)
+        if more_cards:
+            elastic.add_workers(state, entry, more_cards)
         stopping.watch_time_limit(state, entry)
         if event.stopping:
             stopping.begin_stopping(state, entry, event.stopping.reason, event.stopping.deadline)
+            if isinstance(event.stopping.reason, Resized):
+                keep_place(state, entry, placement)
         self._claims_in_doubt = True
 
     def _remember(self, memory: events.Memory) -> None:

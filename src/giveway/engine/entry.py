@@ -10,16 +10,21 @@ being carried out is never made twice. *Held* is what is really occupied, and on
     RUNNING    yes        yes
     STOPPING   no         yes     under notice, or told to stop
     STUCK      yes        yes     outlived its stop, so nothing is planned on its going
+
+Two kinds of entry are the engine's own, and no driver hears of them. A *standby* claims the place
+in which a stopping job is to start again. A *worker* is one card of an elastic job above its least,
+and is in the phase of its `core`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from giveway.model.job import History, Job, Standing
 from giveway.model.reasons import StopReason
-from giveway.model.resources import Amounts, Placement
+from giveway.model.resources import Amounts, Demand, Placement
 
 if TYPE_CHECKING:
     from giveway.engine.teams import TeamBooks
@@ -36,7 +41,7 @@ class Phase(StrEnum):
 
 
 NEXT_PHASES = {
-    Phase.NEW: {Phase.WAITING, Phase.RUNNING},
+    Phase.NEW: {Phase.WAITING, Phase.CLAIMING, Phase.RUNNING},
     Phase.WAITING: {Phase.CLAIMING, Phase.CLOSED},
     Phase.CLAIMING: {Phase.RUNNING, Phase.WAITING, Phase.CLOSED},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.CLOSED},
@@ -49,6 +54,8 @@ HELD = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 Rank = tuple[int, int, int]
 """Lower goes first: standing, then distance to the guarantee, then tier."""
 
+SPARE_RANK: Rank = (3, 0, 0)
+
 
 def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
     if protected:
@@ -59,7 +66,7 @@ def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | 
 
 
 def standing_of(rank: Rank) -> Standing:
-    return (Standing.PROTECTED, Standing.GUARANTEED, Standing.BORROWING)[rank[0]]
+    return tuple(Standing)[rank[0]]
 
 
 class Entry:
@@ -69,7 +76,9 @@ class Entry:
         "age",
         "announced",
         "attempts",
+        "core",
         "deadline",
+        "demand",
         "evicted_others",
         "gpus",
         "guarantor",
@@ -84,6 +93,8 @@ class Entry:
         "preemptions",
         "protected",
         "saved_at",
+        "spare",
+        "standby",
         "started_at",
         "started_overdue",
         "stop_reason",
@@ -92,12 +103,16 @@ class Entry:
         "tier",
         "usage",
         "waiting_since",
+        "workers",
     )
 
     def __init__(self, job: Job, serial: int, team: TeamBooks, tier: int, history: History) -> None:
         self.job = job
         self.age = (job.submitted_at, serial)
-        self.gpus = job.demand.gpus
+        self.size_as(job.demand)
+        self.spare, self.standby = job.spare_of is not None, False
+        self.core: Entry | None = None
+        self.workers: Sequence[Entry] = ()
         self.team = team
         self.tier = tier
         self.phase = Phase.NEW
@@ -125,6 +140,10 @@ class Entry:
         self.deadline = 0.0
         self.stop_sent = False
 
+    def size_as(self, demand: Demand) -> None:
+        """The job's demand with its wishes worked out: as placed, or as least it could be."""
+        self.demand, self.gpus = demand, demand.gpus
+
     def succeed(self, old: Entry) -> None:
         """Take over what the engine had learned of an earlier description of the job."""
         if old.age[0] == self.age[0]:
@@ -140,6 +159,8 @@ class Entry:
 
     @property
     def rank(self) -> Rank:
+        if self.spare:
+            return SPARE_RANK
         return rank_of(self.team, self.tier, self.protected, self.guarantor)
 
     @property
@@ -152,4 +173,5 @@ class Entry:
 
 
 def job_ids(entries: list[Entry]) -> tuple[str, ...]:
-    return tuple(entry.job.id for entry in sorted(entries, key=lambda entry: entry.age))
+    in_order = sorted(entries, key=lambda entry: entry.age)
+    return tuple(dict.fromkeys((entry.core or entry).job.id for entry in in_order))

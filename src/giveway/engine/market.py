@@ -5,6 +5,7 @@ from collections.abc import Reversible
 from giveway.engine import fair_share
 from giveway.engine.costs import Price, price_of
 from giveway.engine.entry import Entry
+from giveway.engine.moves import Moves
 from giveway.engine.order import AMONG_EQUALS, Bid, ground
 from giveway.engine.state import State
 from giveway.engine.teams import Group, TeamBooks
@@ -47,12 +48,14 @@ class Markets:
                 by_fair_share = not bid.guarantor and team is not claimant.team and spare(team) > 0
                 if by_fair_share or undo_overtaking:
                     groups[equals] = None
-        if state.cluster.gpus_soon + sum(group.gpus for group in groups) < claimant.gpus:
+        if state.cluster.gpus_soon + sum(group.gpus for group in groups) < bid.offer.gpus:
             return None
-        if not groups and not state.cluster.vacating_hosts:
+        moves = Moves(state, bid)
+        may_move = with_equals and moves.are_possible
+        if not groups and not state.cluster.vacating_hosts and not may_move:
             return None
         suspects: list[Reversible[Entry]] = [group.entries for group in groups]
-        return Market(suspects, price, spare)
+        return Market(suspects, price, spare, moves if may_move else None)
 
     def _outranked(self, bid: Bid) -> dict[Group, None]:
         """Groups that may hold jobs of lower rank, lowest first."""
@@ -60,7 +63,7 @@ class Markets:
         teams, lowest = state.teams.active, len(state.policy.tiers) - 1
         highest = 0 if bid.protected or bid.guarantor else claimant.tier + 1
         tiers = range(lowest, highest - 1, -1)
-        groups = [team.borrowing[tier] for tier in tiers for team in teams]
+        groups = [state.teams.spares, *(team.borrowing[tier] for tier in tiers for team in teams)]
         if bid.protected or bid.guarantor:
             root = claimant.team.lineage[-1]
             kin = [team for team in teams if team.lineage[-1] is root and team is not claimant.team]

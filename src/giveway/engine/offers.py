@@ -1,24 +1,48 @@
-"""The GPU models on which a job could run at all, were the fleet empty."""
+"""The GPU models and slices on which a job could run at all, were the fleet empty."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from giveway.engine.cluster import Cluster, Host
+from msgspec.structs import replace
+
+from giveway.engine import devices
+from giveway.engine.cluster import Cluster
 from giveway.engine.diagnosis import tally
+from giveway.engine.host import Host
 from giveway.engine.room import CardModels, adjusted, largest_first, pick_cards
 from giveway.engine.teams import TeamBooks
-from giveway.model.reasons import CardsClosed, FitsNoNode, LargerThanLimit, Reason, TooLarge
-from giveway.model.resources import ALL_MODELS, Amounts, Demand, Spot
+from giveway.engine.topology import Region, of_models, required_regions
+from giveway.model.reasons import (
+    CardsClosed,
+    DomainTooSmall,
+    FitsNoNode,
+    LargerThanLimit,
+    NoSuchDevice,
+    Reason,
+    TooLarge,
+)
+from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, Amounts, Demand, Part, Spot
 
 _LARGEST_MEMO = 50_000
+_KINDS_NAMED = 8
+
+_CardsOf = Callable[[Host, Part], CardModels]
 
 
 class Offer(NamedTuple):
-    """One proposal of GPUs. Its `usage` names a model unless the job has to mix models."""
+    """One proposal of GPUs. Its `usage` names a model unless the job has to mix models.
 
+    Its `demand` is the job's, with every wish worked out.
+    """
+
+    demand: Demand
     models: frozenset[str]
     usage: Amounts
+
+    @property
+    def gpus(self) -> int:
+        return self.usage[ALL_MODELS]
 
 
 class Offers:
@@ -42,30 +66,67 @@ class Offers:
         return allowed or next(refusal for refusal in refusals if refusal)
 
     def _find(self, demand: Demand) -> list[Offer] | Reason:
-        cluster, gpus = self._cluster, demand.gpus
-        if gpus > cluster.capacity[ALL_MODELS]:
-            return TooLarge(gpus, cluster.capacity[ALL_MODELS])
-        known = [model for model in cluster.capacity if model != ALL_MODELS and gpus]
-        models = [model for model in known if model in demand.models or not demand.models]
-        pure = [Offer(frozenset([model]), {ALL_MODELS: gpus, model: gpus}) for model in models]
-        mixed = [Offer(frozenset(models), {ALL_MODELS: gpus})]
+        cluster = self._cluster
+        if demand.gpus > cluster.capacity[ALL_MODELS]:
+            return TooLarge(demand.gpus, cluster.capacity[ALL_MODELS])
+        catalogue = devices.catalogue_of(cluster.fitted)
+        known = dict.fromkeys(model for model, _ in catalogue if demand.gpus)
+        models = devices.models_named(demand.models, known)
         # A job's slowest card sets its pace, so it mixes models only if no one model can hold it.
-        for offers in (pure, mixed):
-            if possible := [offer for offer in offers if self._fits(demand, offer, _all_cards)]:
+        for choices in ([[model] for model in models], [models]):
+            offers = [
+                _offer(variant, choice, pure=len(choice) == 1)
+                for choice in choices
+                for variant in devices.variants(demand, choice, catalogue)
+            ]
+            if possible := [offer for offer in offers if self._fits(offer, _all_cards)]:
+                sliced = [o for o in possible if not devices.falls_back_to_whole(o.demand)]
+                possible = sorted(sliced or possible, key=lambda offer: offer.gpus)
                 closed = cluster.capacity[ALL_MODELS] - cluster.open_capacity.get(ALL_MODELS, 0)
                 if closed:
-                    possible = [o for o in possible if self._fits(demand, o, _open_cards)]
+                    possible = [o for o in possible if self._fits(o, Host.models_for)]
                 return possible or CardsClosed(closed)
+        return self._why_none(demand, models, catalogue)
+
+    def _why_none(self, demand: Demand, models: list[str], catalogue: devices.Catalogue) -> Reason:
+        cluster = self._cluster
+        for part in demand.parts:
+            if part.wish and not any(
+                devices.variants(Demand((part,)), [m], catalogue) for m in models
+            ):
+                lacks = str(part.wish)
+            elif part.cards and not part.wish and not any((m, UNCUT) in catalogue for m in models):
+                lacks = "a whole card" if part.share == WHOLE else "a card that it can share"
+            else:
+                continue
+            of_model = f" of model {' or '.join(demand.models)}" if demand.models else ""
+            return NoSuchDevice(lacks + of_model, devices.describe(catalogue)[:_KINDS_NAMED])
+        met = (v for choice in models for v in devices.variants(demand, [choice], catalogue))
+        demand = next(met, demand)
+        if demand.topology and (label := demand.topology.required):
+            supply = of_models(lambda host: host.size, models)
+            sizes = [sum(map(supply, hosts)) for hosts in cluster.domains(label).values()]
+            anywhere = _offer(replace(demand, topology=None), models, pure=False)
+            if max(sizes, default=0) < demand.gpus or self._fits(anywhere, _all_cards):
+                return DomainTooSmall(label, demand.gpus, max(sizes, default=0) or None)
         largest = largest_first(demand)[0]
-        nodes = tally(cluster, demand, lambda host: host.capacity) if largest.terms else ()
+        nodes = tally(cluster, demand, models, lambda host: host.capacity) if largest.terms else ()
         return FitsNoNode(largest.shape(), len(demand.parts), demand.models, nodes)
 
-    def _fits(self, demand: Demand, offer: Offer, cards_of: Callable[[Host], CardModels]) -> bool:
+    def _fits(self, offer: Offer, cards_of: _CardsOf) -> bool:
+        regions = required_regions(self._cluster, offer.demand, lambda host: host.size)
+        return any(self._fits_in(region, offer, cards_of) for region in regions)
+
+    def _fits_in(self, region: Region, offer: Offer, cards_of: _CardsOf) -> bool:
+        demand = offer.demand
         left = Counter(largest_first(demand))
-        for host in self._cluster.hosts.values():
-            room, models = host.capacity, cards_of(host)
-            for part in [part for part in left if not host.suits.objection(part)]:
-                before = left[part]
+        hosts: Iterable[Host] = self._cluster.hosts.values()
+        if region is not None:
+            hosts = region if all(part.cards for part in left) else dict.fromkeys([*region, *hosts])
+        for host in hosts:
+            room, outside = host.capacity, region is not None and host not in region
+            for part in [p for p in left if not (host.suits.objection(p) or (outside and p.cards))]:
+                before, models = left[part], cards_of(host, part)
                 while (
                     left[part]
                     and (cards := pick_cards(room, models, part, offer.models)) is not None
@@ -81,12 +142,13 @@ class Offers:
         return False
 
 
-def _all_cards(host: Host) -> CardModels:
-    return [card.model for card in host.node.cards]
+def _offer(demand: Demand, models: list[str], *, pure: bool) -> Offer:
+    usage = dict.fromkeys([ALL_MODELS, *models[:pure]], demand.gpus)
+    return Offer(demand, frozenset(models), usage)
 
 
-def _open_cards(host: Host) -> CardModels:
-    return host.open_models
+def _all_cards(host: Host, part: Part) -> CardModels:
+    return [card.model if card.slice == part.slice else None for card in host.node.cards]
 
 
 def _past_limit(offer: Offer, team: TeamBooks) -> LargerThanLimit | None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from giveway.engine.cluster import Host
 from giveway.engine.entry import Entry
+from giveway.engine.host import Host
 from giveway.engine.room import Room, adjusted
 from giveway.model.resources import WHOLE
 
@@ -44,7 +44,7 @@ def at_best(host: Host, room: Room, gpus: int, costs: dict[Entry, int]) -> Optio
 def cheapest(
     host: Host, room: Room, costs: dict[Entry, int], suffices: Suffices, may_go: MayGo
 ) -> Option | None:
-    if not suffices(_without(host, room, costs), costs):
+    if not suffices(without(host, room, costs), costs):
         return None
 
     def greedy(key: Callable[[Entry], int]) -> Option | None:
@@ -52,13 +52,13 @@ def cheapest(
         for entry in sorted(costs, key=lambda entry: (key(entry), -entry.age[1])):
             if may_go(entry, victims):
                 victims.append(entry)
-                left = _without(host, left, [entry])
+                left = without(host, left, [entry])
                 if suffices(left, victims):
                     break
         else:
             return None
         for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
-            with_it = _without(host, left, [entry], -1)
+            with_it = without(host, left, [entry], -1)
             if suffices(with_it, [victim for victim in victims if victim is not entry]):
                 victims.remove(entry)
                 left = with_it
@@ -77,7 +77,7 @@ def _gpus_on(host: Host, entry: Entry) -> int:
     return sum(spot.part.gpus for spot in host.tenants[entry])
 
 
-def _without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
+def without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
     for entry in entries:
         for spot in host.tenants[entry]:
             room = adjusted(room, spot, sign)

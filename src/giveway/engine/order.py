@@ -3,18 +3,19 @@
 Every displacement that `ground` allows makes the running set strictly better in one fixed sense:
 more protected work, else a better set under some guarantee (nearest first), else more borrowers
 of a higher tier, else more even shares. That is why evictions come to an end. An overdue job is
-the one exception, so it may displace its equals once between two arrivals or departures.
+the one exception, so it may displace its equals once between two arrivals or departures. A move
+or a resize stops no job for good, and lets one more run.
 """
 
 from typing import NamedTuple
 
-from giveway.engine.entry import Entry, Phase, Rank, rank_of
+from giveway.engine.entry import SPARE_RANK, Entry, Phase, Rank, rank_of
 from giveway.engine.guarantees import covers
 from giveway.engine.offers import Offer
 from giveway.engine.teams import TeamBooks
 from giveway.model.reasons import Ground
 
-AMONG_EQUALS = (Ground.FAIR_SHARE, Ground.OVERDUE)
+AMONG_EQUALS = (Ground.FAIR_SHARE, Ground.OVERDUE, Ground.CONSOLIDATION)
 
 
 class Bid(NamedTuple):
@@ -29,6 +30,8 @@ class Bid(NamedTuple):
 
 
 def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
+    if entry.spare:
+        return Bid(entry, offer, False, None, SPARE_RANK, overdue=False)
     order = (not protected, entry.tier, entry.age)
     guarantor = None
     for team in entry.team.lineage:
@@ -42,8 +45,10 @@ def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
 def ground(bid: Bid, victim: Entry, may_undo_overtaking: bool) -> Ground | None:
     """The rule by which the bid may displace a job. Fair share has to be checked in sum."""
     claimant = bid.entry
-    if victim.immovable or not claimant.job.displaces:
+    if victim.immovable or not claimant.job.displaces or claimant.spare:
         return None
+    if victim.spare:
+        return Ground.SPARE
     if bid.protected:
         others_guarantee = victim.guarantor is not None and victim.team is not claimant.team
         return Ground.LAST_RESORT if others_guarantee else Ground.PROTECTED
@@ -74,6 +79,14 @@ def _ground_by_rank(bid: Bid, victim: Entry) -> Ground | None:
     return Ground.TIER if lower_tier and (victim.team is bid.entry.team or crowded) else None
 
 
+def may_move(bid: Bid, job: Entry) -> bool:
+    """Consolidation moves no job for one that could displace it, or of a lower standing."""
+    if bid.protected or job.guarantor is None:
+        return bid.protected or bid.guarantor is not None or job.tier >= bid.entry.tier
+    own_higher_tier = job.team is bid.entry.team and job.tier < bid.entry.tier
+    return bid.guarantor is not None and not own_higher_tier
+
+
 def yields_within_team(job: Entry, overdue: Entry) -> bool:
     """Whether a job is one of an overdue job's "team's later jobs of no higher tier"."""
     return job.team is overdue.team and job.age > overdue.age and job.tier >= overdue.tier
@@ -87,7 +100,7 @@ def is_smaller(job: Entry, than: Entry) -> bool:
 
 
 def _extent(entry: Entry) -> tuple[int, int, int]:
-    parts = entry.job.demand.parts
+    parts = entry.demand.parts
     return max(p.gpus for p in parts), max(p.cpu for p in parts), max(p.memory for p in parts)
 
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from giveway.engine.clearing import search
-from giveway.engine.cluster import Host
 from giveway.engine.costs import Price, grace_at_limit, limit_reached_at
 from giveway.engine.entry import Entry, Phase, Rank, job_ids
+from giveway.engine.host import Host
 from giveway.engine.order import Bid, ground, is_smaller, yields_within_team
 from giveway.engine.placement import LessKeeps
 from giveway.engine.room import Room, adjusted
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from giveway.engine.state import State
 
 _COST_OF_AWAITING = 1000
+_LONGEST_AWAITED = 365 * 86400
 _BLOCKERS_NAMED = 16
 
 
@@ -54,16 +55,23 @@ def is_overdue(state: State, entry: Entry) -> bool:
 
 
 def note_overtaking(state: State, started: Entry, bids_of: Callable[[Entry], list[Bid]]) -> None:
-    """Start the clock of each line's first job that a starting job goes past."""
-    for line in state.queue.lines.values():
-        first = line.first()
-        if first is None or first.passed_since is not None or not is_smaller(started, first):
+    """Start the clock of each waiting job that a starting job goes past."""
+    queue = state.queue
+    for alike in list(queue.unpassed.values()) if not started.spare else ():
+        if not is_smaller(started, next(iter(alike)).head):
             continue
-        if started.team is first.team and started.tier == first.tier and started.age < first.age:
-            continue
-        if any(_goes_past(started, bid) for bid in bids_of(first)):
-            first.passed_since = state.now
-            state.queue.make_due(line.bucket_of(first))
+        for bucket in list(alike):
+            head = bucket.head
+            if bucket.aside or not any(_goes_past(started, bid) for bid in bids_of(head)):
+                continue
+            in_line = started.team is head.team and started.tier == head.tier
+            for entry in bucket.entries:
+                if entry.passed_since is None and not (in_line and started.age < entry.age):
+                    entry.passed_since = state.now
+                    if entry is bucket.line.first():
+                        queue.make_due(bucket)
+            if all(entry.passed_since is not None for entry in bucket.entries):
+                queue.mark_passed(bucket)
 
 
 def _goes_past(started: Entry, bid: Bid) -> bool:
@@ -124,7 +132,7 @@ def less(keeps: list[Keep]) -> LessKeeps:
 def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     """The room to keep for an overdue job if it can come to fit, a reason, and the steps taken."""
     entry = bid.entry
-    price = partial(_price_of_outwaiting, bid)
+    price = partial(_price_of_outwaiting, state, bid)
     within_quota = state.quota_trial(entry, bid.offer.usage).obstacle() is None
     market = Market([state.placed], price, lambda team: 0.0)
     clearance, steps, *_ = search(
@@ -149,7 +157,7 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     return keep, reason, steps
 
 
-def _price_of_outwaiting(bid: Bid, other: Entry) -> Price | None:
+def _price_of_outwaiting(state: State, bid: Bid, other: Entry) -> Price | None:
     """None for a job that the overdue one can neither displace nor count on outlasting."""
     why = ground(bid, other, may_undo_overtaking=True)
     if why is not None and why is not Ground.FAIR_SHARE:
@@ -157,4 +165,9 @@ def _price_of_outwaiting(bid: Bid, other: Entry) -> Price | None:
     if other.outside or other.phase is Phase.STUCK or other.job.serving:
         return None
     later_in_team = yields_within_team(other, bid.entry) and not other.protected
-    return Price(_COST_OF_AWAITING, None) if other.rank >= bid.rank or later_in_team else None
+    if other.rank < bid.rank and not later_in_team:
+        return None
+    # Room that time limits will free, and soon, is the best to keep.
+    gone = _gone_by(state, other, other.started_at) if other.phase is Phase.RUNNING else None
+    left = _LONGEST_AWAITED if gone is None else min(max(gone - state.now, 0), _LONGEST_AWAITED)
+    return Price(_COST_OF_AWAITING + int(left), None)

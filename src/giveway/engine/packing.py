@@ -1,16 +1,47 @@
-"""Which spot leaves the most capacity usable by the shapes of job that have been arriving."""
+"""Which spot leaves the most room for the shapes of job that have been arriving.
 
-from giveway.engine.cluster import Profile
-from giveway.engine.room import Room, adjusted, pick_cards
-from giveway.model.resources import Demand, Part, Spot
+A host is worth the jobs that it could take. For each shape that is counted twice: as the GPUs that
+one such job could choose from, and as the copies of it that would fit. A spot costs the worth that
+it takes away.
+"""
 
-_SHAPES_SCORED = 32
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from giveway.engine.host import Grip, Kind, Profile
+from giveway.engine.room import Room, pick_cards
+from giveway.model.resources import WHOLE, Demand, Part
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_SHAPES_SCORED = 64
 _ARRIVALS_BETWEEN_REFRESHES = 256
 _KEPT_AT_REFRESH = 0.9
 _FORGOTTEN_BELOW = 0.05
-_LARGEST_MEMO = 200_000
+_LARGEST_MEMO = 500_000
 
 Shape = tuple[Part, tuple[str, ...]]
+Cards = tuple[tuple[Kind, int], ...]
+
+
+class _Memo(dict[K, V]):
+    def __init__(self, work_out: Callable[[K], V]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, key: K) -> V:
+        value = self[key] = self._work_out(key)
+        return value
+
+
+class _Taker(NamedTuple):
+    """A shape that some cards could take, were CPUs and memory no object."""
+
+    cpu: int
+    memory: int
+    copies: int
+    worth_of_choice: float
+    worth_of_copy: float
 
 
 class Packing:
@@ -19,8 +50,13 @@ class Packing:
         self._arrivals = 0
         self._refresh_at = 1
         self._mix: list[tuple[Shape, float]] = []
-        self._losses: dict[tuple[Profile, Part, frozenset[str]], float | None] = {}
-        self._usable: dict[tuple[object, ...], float] = {}
+        self._forget_scores()
+
+    def __copy__(self) -> "Packing":
+        twin = Packing()
+        twin._seen, twin._mix = dict(self._seen), self._mix
+        twin._arrivals, twin._refresh_at = self._arrivals, self._refresh_at
+        return twin
 
     def observe(self, demand: Demand) -> None:
         for part in demand.parts:
@@ -39,47 +75,75 @@ class Packing:
             }
             self._forget_scores()
 
-    def loss(self, profile: Profile, part: Part, wanted: frozenset[str]) -> float | None:
-        """The usable capacity that placing the part would take, or None if it does not fit."""
-        key = (profile, part, wanted)
-        if key not in self._losses:
-            if len(self._losses) > _LARGEST_MEMO:
-                self._forget_scores()
-            models = tuple(model for model, _ in profile.cards)
-            room = Room(tuple(left for _, left in profile.cards), profile.cpu, profile.memory)
-            cards = pick_cards(room, models, part, wanted)
-            if cards is None:
-                self._losses[key] = None
-            else:
-                after = adjusted(room, Spot("", cards, part), -1)
-                self._losses[key] = round(self._score(models, room) - self._score(models, after), 3)
-        return self._losses[key]
+    def losses(self, part: Part, wanted: frozenset[str], grip: Grip) -> dict[Profile, float | None]:
+        """What placing the part costs on each profile, or None where it does not fit."""
+        if self._worked_out > _LARGEST_MEMO:
+            self._forget_scores()
+        return self._losses[part.shape(), wanted, grip]
 
     def _forget_scores(self) -> None:
-        self._losses.clear()
-        self._usable.clear()
+        self._worked_out = 0
+        self._losses = _Memo(self._losses_of)
+        self._takers = _Memo(self._takers_of)
+        self._worth = _Memo(self._worth_of)
+        self._worth_if_cleared = _Memo(self._worth_to_large_jobs)
 
-    def _score(self, models: tuple[str, ...], room: Room) -> float:
-        key = (models, room.cards, room.cpu, room.memory)
-        if key not in self._usable:
-            scores = (count * _usable_by(shape, models, room) for shape, count in self._mix)
-            self._usable[key] = sum(scores)
-        return self._usable[key]
+    def _losses_of(self, key: tuple[Part, frozenset[str], Grip]) -> dict[Profile, float | None]:
+        part, wanted, grip = key
+        taken = _Memo[Cards, Cards | None](lambda cards: _less(cards, part, wanted))
+
+        def loss(profile: Profile) -> float | None:
+            self._worked_out += 1
+            cpu, memory = profile.cpu - part.cpu, profile.memory - part.memory
+            if (part.cpu and cpu < 0) or (part.memory and memory < 0):
+                return None
+            if (cards := taken[profile.cards]) is None:
+                return None
+            lost = self._worth[profile.cards, profile.cpu, profile.memory]
+            lost -= self._worth[cards, cpu, memory]
+            if part.cards and grip > profile.grip:
+                tightening = (grip - profile.grip) / Grip.FIXED
+                lost += tightening * self._worth_if_cleared[profile.size]
+            return round(lost, 6)
+
+        return _Memo(loss)
+
+    def _takers_of(self, cards: Cards) -> list[_Taker]:
+        takers = []
+        for (part, wanted), count in self._mix:
+            usable = [
+                left
+                for (model, cut), left in cards
+                if left >= part.share and (not wanted or model in wanted) and cut == part.slice
+            ]
+            if len(usable) >= part.cards:
+                copies = sum(left // part.share for left in usable) // part.cards
+                choice = count * sum(usable) / part.gpus
+                takers.append(_Taker(part.cpu, part.memory, copies, choice, count))
+        return takers
+
+    def _worth_of(self, key: tuple[Cards, int, int]) -> float:
+        cards, cpus_left, memory_left = key
+        worth = 0.0
+        for cpu, memory, copies, worth_of_choice, worth_of_copy in self._takers[cards]:
+            if cpu and cpu * copies > cpus_left:
+                copies = cpus_left // cpu
+            if memory and memory * copies > memory_left:
+                copies = memory_left // memory
+            if copies > 0:
+                worth += worth_of_choice + worth_of_copy * copies
+        return worth
+
+    def _worth_to_large_jobs(self, size: int) -> float:
+        """A host's worth to jobs that need all of it, which they keep while it can be cleared."""
+        return sum(2 * count for (part, _), count in self._mix if part.gpus == size > WHOLE)
 
 
-def _usable_by(shape: Shape, models: tuple[str, ...], room: Room) -> int:
-    """What one job of the shape could choose from, plus what repeated copies of it would fill."""
-    part, wanted = shape
-    usable = [
-        left
-        for model, left in zip(models, room.cards, strict=True)
-        if left >= part.share and (not wanted or model in wanted)
-    ]
-    if len(usable) < part.cards:
-        return 0
-    copies = sum(left // part.share for left in usable) // part.cards
-    if part.cpu:
-        copies = min(copies, room.cpu // part.cpu)
-    if part.memory:
-        copies = min(copies, room.memory // part.memory)
-    return sum(usable) + copies * part.gpus if copies > 0 else 0
+def _less(cards: Cards, part: Part, wanted: frozenset[str]) -> Cards | None:
+    models = [model if cut == part.slice else None for (model, cut), _ in cards]
+    room = Room(tuple(left for _, left in cards), part.cpu, part.memory)
+    picked = pick_cards(room, models, part, wanted)
+    if picked is None:
+        return None
+    after = ((kind, left - part.share * (n in picked)) for n, (kind, left) in enumerate(cards))
+    return tuple(sorted(card for card in after if card[1]))

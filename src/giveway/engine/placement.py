@@ -1,97 +1,127 @@
 """Placing a job on GPUs that are free."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
-from giveway.engine.cluster import Cluster, Host, Profile
+from giveway.engine.cluster import Cluster
 from giveway.engine.company import Company, in_some_domain, placing_order
+from giveway.engine.host import Grip, Host, Profile
 from giveway.engine.packing import Packing
-from giveway.engine.room import Room, adjusted, lacking, pick_cards
-from giveway.model.resources import WHOLE, Demand, Part, Placement, Spot
+from giveway.engine.room import Room, adjusted, lacking
+from giveway.engine.topology import Region, regions_to_try
+from giveway.model.resources import WHOLE, Demand, Part, Placement
 
-_PROFILES_COMPARED = 64
+_PROFILES_COMPARED = 128
 
 LessKeeps = Callable[[Host, Room], Room]
 """Takes from a host's room what is kept there for other jobs."""
 
 
 class Fit(NamedTuple):
+    """`looseness` counts the preferred topologies that it misses."""
+
+    looseness: int
     loss: float
     placement: Placement
 
 
-def place_on_free(
-    cluster: Cluster,
-    packing: Packing,
-    demand: Demand,
-    models: frozenset[str],
-    less_keeps: LessKeeps,
-) -> Fit | None:
-    def attempt(company: Company) -> Fit | None:
-        return _Trial(cluster, packing, demand, models, less_keeps, company).run()
+class Request(NamedTuple):
+    """`rooms` stand in for what is free on some hosts."""
 
+    demand: Demand
+    models: frozenset[str]
+    grip: Grip
+    less_keeps: LessKeeps
+    rooms: Mapping[Host, Room] = MappingProxyType({})
+
+
+def place_on_free(cluster: Cluster, packing: Packing, request: Request) -> Fit | None:
+    demand = request.demand
+    if (demand, request.models) in cluster.no_room_for:
+        return None
     books = (cluster.on_paper, cluster.held)
-    return in_some_domain(cluster, demand, books, lambda host: host.gpus_free, attempt)
+
+    def supply(host: Host) -> int:
+        return host.gpus_free
+
+    for looseness, region in regions_to_try(cluster, demand, request.models, supply):
+
+        def attempt(company: Company, region: Region = region) -> Fit | None:
+            return _Trial(cluster, packing, request, company, region).run()
+
+        if fit := in_some_domain(cluster, demand, books, supply, attempt):
+            return fit._replace(looseness=looseness)
+    # Only a job that any new neighbour could help is worth trying before something comes free.
+    sociable = any(p.terms and (p.terms.near or p.terms.spread) for p in demand.parts)
+    if not (sociable or request.rooms or cluster.kept_hosts) and len(demand.parts) == 1:
+        cluster.no_room_for.add((demand, request.models))
+    return None
 
 
 class _Trial:
     def __init__(
-        self,
-        cluster: Cluster,
-        packing: Packing,
-        demand: Demand,
-        models: frozenset[str],
-        less_keeps: LessKeeps,
-        company: Company,
+        self, cluster: Cluster, packing: Packing, request: Request, company: Company, region: Region
     ) -> None:
         self._cluster, self._packing, self._company = cluster, packing, company
-        self._demand, self._models = demand, models
-        # Hosts whose room differs from what the index says: kept ones, and those used so far.
-        self._special = {host: less_keeps(host, host.free) for host in cluster.kept_hosts}
-        self._used: set[Host] = set()
+        self._request, self._region = request, region
+        # Hosts whose room differs from what the index says, such as those used so far.
+        self._special = {host: request.less_keeps(host, host.free) for host in cluster.kept_hosts}
+        self._special.update(request.rooms)
+        self._unindexed: set[Host] = set(request.rooms)
 
     def run(self) -> Fit | None:
-        spots, total = [], 0.0
-        for part in placing_order(self._demand):
+        spots, total, demand = [], 0.0, self._request.demand
+        for part in placing_order(demand):
             best = self._best_host(part)
             if best is None:
                 return None
             loss, host = best
             room = self._special.pop(host, host.free)
-            cards = pick_cards(room, host.open_models, part, self._models)
-            assert cards is not None
-            spots.append(Spot(host.node.name, cards, part))
+            spot = host.spot_for(room, part, self._request.models)
+            assert spot is not None
+            spots.append(spot)
             total += loss
-            self._used.add(host)
+            self._unindexed.add(host)
             self._company.place(host, part)
-            if not self._demand.parts_apart:
-                self._special[host] = adjusted(room, spots[-1], -1)
-        return Fit(total, tuple(spots))
+            if not demand.parts_apart:
+                self._special[host] = adjusted(room, spot, -1)
+        return Fit(0, total, tuple(spots))
 
     def _best_host(self, part: Part) -> tuple[float, Host] | None:
-        """The one that the part likes most; then one in use; then the one that packs best."""
-        best: tuple[tuple[int, bool, float], Host] | None = None
-        shape, compared = part.shape(), 0
+        """The one that the part likes most; then the one that packs best; then the most alike."""
+        grip = self._request.grip
+        losses = self._packing.losses(part, self._request.models, grip)
+        best: tuple[tuple[int, float, int], Host] | None = None
+        compared = 0
         for profile, hosts in self._groups(part):
-            loss = self._packing.loss(profile, shape, self._models)
+            loss = losses[profile]
             if loss is None:
                 continue
-            if best and best[0] <= (0, profile.untouched, loss):
+            if best and not best[0][0] and best[0][1] < loss:
                 compared += 1
             elif liked := self._most_liked(hosts, part):
-                score = (liked[0], profile.untouched, loss)
+                score = (liked[0], loss, _unlikeness(profile, grip))
                 if best is None or score < best[0]:
                     best = (score, liked[1])
                 compared += not liked[0]
             if compared == _PROFILES_COMPARED:
                 break
-        return best and (best[0][-1], best[1])
+        return best and (best[0][1], best[1])
 
     def _groups(self, part: Part) -> Iterator[tuple[Profile, Iterable[Host]]]:
-        for host, room in self._special.items():
+        region, special, unindexed = self._region, self._special, self._unindexed
+        if region is not None and part.cards:
+            for host in region:
+                if host in special:
+                    yield host.profile_of(special[host]), (host,)
+                elif host.profile and host not in unindexed:
+                    yield host.profile, (host,)
+            return
+        for host, room in special.items():
             yield host.profile_of(room), (host,)
         for profile, hosts in self._cluster.profiles_with(part.cards * (part.share == WHOLE)):
-            yield profile, (h for h in hosts if h not in self._used) if self._used else hosts
+            yield profile, (h for h in hosts if h not in unindexed) if unindexed else hosts
 
     def _most_liked(self, hosts: Iterable[Host], part: Part) -> tuple[int, Host] | None:
         best = None
@@ -108,3 +138,10 @@ class _Trial:
             if best is None or dislike < best[0]:
                 best = (dislike, host)
         return best
+
+
+def _unlikeness(profile: Profile, grip: Grip) -> int:
+    """Beside jobs that are hard to stop, a costly one is least likely to be hit."""
+    if sum(left for _, left in profile.cards) == profile.size > 0:
+        return len(Grip)
+    return Grip.FIXED - profile.grip if grip else profile.grip

@@ -2,21 +2,24 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway.engine import overtaking
 from giveway.engine.clearing import search, search_despite_budgets
 from giveway.engine.company import Company
 from giveway.engine.costs import Price, may_displace_from, weigh
 from giveway.engine.diagnosis import tally
 from giveway.engine.entry import Entry, job_ids, standing_of
+from giveway.engine.host import grip_of
 from giveway.engine.market import Markets
 from giveway.engine.order import AMONG_EQUALS, Bid, make_bid
-from giveway.engine.placement import Fit, place_on_free
+from giveway.engine.placement import Fit, Request, place_on_free
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.engine.victims import Clearance
 from giveway.model import reasons
 from giveway.model.reasons import Reason
-from giveway.model.resources import Placement
+from giveway.model.resources import Demand, Placement
 
 _HOSTS_TALLIED_IN_A_STEP = 4
 
@@ -46,13 +49,21 @@ class Planner:
         offers = state.offers.of(entry.job.demand, entry.team)
         if isinstance(offers, Reason):
             return offers
-        protected = state.policy.tiers[entry.tier].protected
-        if protected and (capped := entry.team.cap_in_the_way(entry.gpus)):
-            if entry.job.serving:
-                return reasons.AtProtectedCap(capped.name, capped.rules.protected or 0)
-            protected = False
+        if entry.demand is not offers[0].demand:
+            entry.size_as(offers[0].demand)
+        if entry.job.spare_of:
+            until = state.calm.ends_at(entry.job.spare_of, state.policy.preemption)
+            if until is not None and state.now < until:
+                return reasons.AwaitingIdleGpus(until)
+        protects = state.policy.tiers[entry.tier].protected and not entry.spare
         overdue = overtaking.is_overdue(state, entry)
-        bids = [make_bid(entry, offer, protected, overdue) for offer in offers]
+        bids, capped = [], None
+        for offer in offers:
+            capped = entry.team.cap_in_the_way(offer.gpus) if protects else None
+            if not (capped and entry.job.serving):
+                bids.append(make_bid(entry, offer, protects and not capped, overdue))
+        if capped and not bids:
+            return reasons.AtProtectedCap(capped.name, capped.rules.protected or 0)
         return sorted(bids, key=lambda bid: bid.rank)
 
     def on_free_gpus(self, bids: list[Bid]) -> Plan | None:
@@ -64,22 +75,30 @@ class Planner:
             if overtaking.held_back_for(state, bid):
                 continue
             fit = self.fit(bid, overtaking.keeps_against(state, bid))
-            if fit and (best is None or fit.loss < best[1].loss):
+            if fit and (best is None or _demerit(bid, fit) < _demerit(*best)):
                 usage = state.cluster.usage_of(fit.placement)
                 if state.quota_trial(bid.entry, usage).obstacle() is None:
                     best = (bid, fit)
         return Plan(best[0], best[1].placement, {}) if best else None
 
     def fit(self, bid: Bid, keeps: list[overtaking.Keep]) -> Fit | None:
-        state, demand = self._state, bid.entry.job.demand
-        if not state.cluster.might_fit(demand, bid.entry.gpus):
+        state, offer = self._state, bid.offer
+        if not state.cluster.might_fit(offer.demand, offer.gpus):
             return None
-        less_keeps = overtaking.less(keeps)
-        return place_on_free(state.cluster, state.packing, demand, bid.offer.models, less_keeps)
+        grip = grip_of(bid.entry.job, bid.protected)
+        request = Request(offer.demand, offer.models, grip, overtaking.less(keeps))
+        return place_on_free(state.cluster, state.packing, request)
+
+    def _would_fit(self, bid: Bid, demand: Demand) -> bool:
+        changed = bid._replace(offer=bid.offer._replace(demand=demand))
+        return demand != bid.offer.demand and self.fit(changed, []) is not None
 
     def by_displacing(self, bids: list[Bid]) -> Plan | Refusal:
         """For a job that found no free GPUs."""
         state = self._state
+        if bids[0].entry.spare:
+            quota = state.quota_trial(bids[0].entry, bids[0].offer.usage).obstacle()
+            return Refusal(quota or reasons.AwaitingIdleGpus(), aside=True)
         holders = [overtaking.held_back_for(state, bid) for bid in bids]
         bids = [bid for bid, holder in zip(bids, holders, strict=True) if holder is None]
         if not bids:
@@ -165,18 +184,22 @@ class Planner:
                     return reasons.KeptForAnother(keep.entry.job.id)
             if quota := state.quota_trial(entry, state.cluster.usage_of(fit.placement)).obstacle():
                 return quota
-        free = state.cluster.gpus_free_of(bid.offer.models)
-        if free < entry.gpus:
-            return reasons.NoRoom(entry.gpus, free, standing_of(bid.rank))
-        demand = entry.job.demand
+        demand, cluster, models = bid.offer.demand, state.cluster, bid.offer.models
+        free = cluster.gpus_free_of(models, {part.slice for part in demand.parts if part.cards})
+        if free < demand.gpus:
+            return reasons.NoRoom(demand.gpus, free, standing_of(bid.rank))
+        label = demand.topology and demand.topology.required
+        if label and self._would_fit(bid, replace(demand, topology=None)):
+            return reasons.NoDomainFree(label)
         if demand.parts[0].terms:
-            cluster = state.cluster
             company = Company(cluster, demand, (cluster.on_paper, cluster.held))
             self.steps += len(cluster.hosts) // _HOSTS_TALLIED_IN_A_STEP
-            return reasons.NoNodeTakesIt(tally(cluster, demand, lambda host: host.free, company))
-        cards_alone = demand.cards_alone()
-        if cards_alone != demand and place_on_free(
-            state.cluster, state.packing, cards_alone, bid.offer.models, overtaking.less([])
-        ):
+            return reasons.NoNodeTakesIt(tally(cluster, demand, models, lambda h: h.free, company))
+        if self._would_fit(bid, demand.cards_alone()):
             return reasons.ShortOfCpuOrMemory()
         return reasons.Scattered()
+
+
+def _demerit(bid: Bid, fit: Fit) -> tuple[int, int, float]:
+    """The smallest slice comes first."""
+    return bid.offer.gpus, fit.looseness, fit.loss

@@ -59,7 +59,8 @@ class Line:
 
 def _likeness(entry: Entry) -> Hashable:
     job = entry.job
-    return (job.user, job.demand, job.time_limit, job.serving, job.displaces, job.completes_gang)
+    habits = (job.time_limit, job.serving, job.displaces, job.completes_gang, job.spare_of)
+    return (job.user, job.demand, habits)
 
 
 class Queue:
@@ -69,6 +70,8 @@ class Queue:
         self.lines: dict[tuple[TeamBooks, int], Line] = {}
         self.by_demand: dict[Demand, dict[Bucket, None]] = {}
         self.bucket_count = 0
+        self.unpassed: dict[Demand, dict[Bucket, None]] = {}
+        """Buckets that may hold a job which nothing has gone past yet."""
         self.due: dict[Bucket, None] = {}
         self.watching: dict[Bucket, None] = {}
         self.rests: Timers[Bucket] = Timers()
@@ -92,6 +95,8 @@ class Queue:
             self.by_demand.setdefault(bucket.demand, {})[bucket] = None
             self.bucket_count += 1
         insort(bucket.entries, entry, key=_age)
+        if not entry.spare:
+            self.unpassed.setdefault(bucket.demand, {})[bucket] = None
         line.users[entry.job.user] = line.users.get(entry.job.user, 0) + 1
         if bucket.entries[0] is entry:
             line.reorder()
@@ -109,6 +114,7 @@ class Queue:
             self.make_due(bucket)
             return
         self._forget(bucket)
+        self.mark_passed(bucket)
         self.due.pop(bucket, None)
         self.bucket_count -= 1
         del line.buckets[_likeness(entry)]
@@ -117,6 +123,12 @@ class Queue:
             del self.by_demand[bucket.demand]
         if not line.buckets:
             del self.lines[entry.team, entry.tier]
+
+    def mark_passed(self, bucket: Bucket) -> None:
+        alike = self.unpassed.get(bucket.demand, {})
+        alike.pop(bucket, None)
+        if not alike:
+            self.unpassed.pop(bucket.demand, None)
 
     def make_due(self, bucket: Bucket) -> None:
         self._forget(bucket)

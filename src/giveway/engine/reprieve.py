@@ -1,9 +1,9 @@
 """Withdrawing a notice whose cause has gone."""
 
 from giveway.engine import stopping
-from giveway.engine.cluster import Host
 from giveway.engine.company import Company
 from giveway.engine.entry import Entry, Phase
+from giveway.engine.host import Host
 from giveway.engine.room import Room, adjusted, holds
 from giveway.engine.state import State
 from giveway.model.decisions import Reprieve
@@ -12,7 +12,8 @@ from giveway.model.reasons import Preempted
 
 def reprieve(state: State, entry: Entry) -> bool:
     """Unless the job is acting on its notice already, or its place is promised to another."""
-    if entry.stop_sent or entry.job.checkpointing.on_notice or not _place_is_free(state, entry):
+    acting = entry.stop_sent or entry.job.checkpointing.on_notice or entry.job.most_cards
+    if acting or not _place_is_free(state, entry):
         return False
     entry.protected = False  # Its share of the cap may have gone to another job.
     entry.stop_reason = None
@@ -47,7 +48,7 @@ def _place_is_free(state: State, entry: Entry) -> bool:
         rooms[host] = adjusted(room, spot, -1)
     if state.quota_trial(entry, entry.usage).obstacle():
         return False
-    company = Company(cluster, entry.job.demand, (cluster.on_paper,))
+    company = Company(cluster, entry.demand, (cluster.on_paper,))
     if any(company.clash(cluster.hosts[spot.node], spot.part) for spot in entry.placement):
         return False
     # Its claimant may have needed it gone to keep a spread even.

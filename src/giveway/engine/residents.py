@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from giveway.model.constraints import Labels, Peers, Terms, selects
 
 if TYPE_CHECKING:
-    from giveway.engine.cluster import Host
+    from giveway.engine.host import Host
 
 K = TypeVar("K")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from giveway.model.resources import WHOLE, Demand, Node, Part, Spot
 
 CardModels = Sequence[str | None]
-"""Each card's model, or None for a card that takes no new work."""
+"""Each card's model, or None for a card that takes no new work or is of another slice."""
 
 
 class Room(NamedTuple):
@@ -20,7 +20,8 @@ class Room(NamedTuple):
 
 
 def capacity_of(node: Node) -> Room:
-    return Room((WHOLE,) * len(node.cards), node.cpu, node.memory, dict(node.extras))
+    sizes = tuple(card.slice.size for card in node.cards)
+    return Room(sizes, node.cpu, node.memory, dict(node.extras))
 
 
 def adjusted(room: Room, spot: Spot, sign: int) -> Room:

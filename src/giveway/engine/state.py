@@ -5,6 +5,9 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from giveway.engine.calm import Calm
 from giveway.engine.cluster import Cluster
 from giveway.engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
 from giveway.engine.offers import Offers
@@ -16,7 +19,7 @@ from giveway.engine.timers import Timers
 from giveway.model.decisions import Decision
 from giveway.model.job import History, Job
 from giveway.model.reasons import Admitted
-from giveway.model.resources import Amounts, Placement
+from giveway.model.resources import ALL_MODELS, Amounts, Placement
 from giveway.policy.admission import tier_at_or_below
 from giveway.policy.schema import Policy
 
@@ -34,6 +37,12 @@ class State:
         self.placed: dict[Entry, None] = {}
         self.claims: dict[Entry, None] = {}
         self.stopping: dict[Entry, None] = {}
+        self.standbys: dict[str, Entry] = {}
+        """By the id of the stopping job that each stands for."""
+        self.elastic: dict[Entry, float | None] = {}
+        """Running jobs that the engine may grow, and since when there has been idle room."""
+        self.growths: Timers[Entry] = Timers()
+        self.calm = Calm()
         self.just_evicted_for: set[Entry] = set()
         """Claimants whose notices have not left the engine yet. Their claims must stand."""
         self.budgets: dict[str, int] = {}
@@ -85,6 +94,16 @@ class State:
         self.epoch += 1
         return entry
 
+    def make_own(self, job: Job, like: Entry) -> Entry:
+        """A standby or a worker."""
+        history = History(like.attempts, like.preemptions)
+        self.teams.count_job(like.team, +1)
+        return Entry(job, next(self._serials), like.team, like.tier, history)
+
+    def drop_standby(self, job_id: str) -> None:
+        if standby := self.standbys.get(job_id):
+            self.withdraw(standby)
+
     def withdraw(self, entry: Entry) -> None:
         self.alarms.set(entry, None)
         self.move(entry, Phase.CLOSED)
@@ -102,11 +121,19 @@ class State:
     def assign(self, entry: Entry, placement: Placement, protected: bool, overdue: bool) -> None:
         """Say where a job will be, before moving it to a phase that has a place."""
         entry.placement, entry.usage = placement, self.cluster.usage_of(placement)
-        entry.protected, entry.started_overdue = protected, overdue
+        entry.protected, entry.started_overdue = protected and not entry.spare, overdue
+        if any(spot.part.wish for spot in placement) or entry.usage[ALL_MODELS] != entry.gpus:
+            entry.size_as(replace(entry.job.demand, parts=tuple(s.part for s in placement)))
 
     def move(self, entry: Entry, phase: Phase) -> None:
         """Change a job's phase, and with it the books that it is in."""
         before = entry.phase
+        if entry.standby and phase is Phase.WAITING:
+            phase = Phase.CLOSED
+        for worker in entry.workers:
+            self.move(worker, phase if phase in HELD else Phase.CLOSED)
+        if phase not in HELD:
+            entry.workers = ()
         stays_on_paper = before is Phase.CLAIMING and phase is Phase.RUNNING
         if not stays_on_paper:
             self.book(entry, -1)
@@ -122,15 +149,30 @@ class State:
                 members[entry] = None
             else:
                 members.pop(entry, None)
-        if phase in (Phase.WAITING, Phase.CLAIMING):
+        if entry.job.most_cards and phase is Phase.RUNNING:
+            self.elastic[entry] = None
+        elif entry in self.elastic:
+            del self.elastic[entry]
+            self.growths.set(entry, None)
+        if phase in (Phase.WAITING, Phase.CLAIMING) and not entry.standby:
             self.unannounced[entry] = None
         if phase is Phase.CLOSED:
-            del self.entries[entry.job.id]
-            self.teams.count_job(entry.team, -1)
-            self.epoch += 1
+            self._close(entry)
         if before is not Phase.NEW or phase is not Phase.WAITING:
             gives_up = phase in (Phase.WAITING, Phase.STOPPING, Phase.CLOSED)
             self.touch(freed=gives_up and before is not Phase.WAITING)
+
+    def _close(self, entry: Entry) -> None:
+        self.teams.count_job(entry.team, -1)
+        if entry.standby:
+            self.alarms.set(entry, None)
+            del self.standbys[entry.job.id]
+        elif not entry.core:
+            del self.entries[entry.job.id]
+            self.epoch += 1
+            # One with a lineage is kept for the job that comes in this one's stead.
+            if (standby := self.standbys.get(entry.job.id)) and not standby.job.lineage:
+                self.withdraw(standby)
 
     def book(self, entry: Entry, sign: int) -> None:
         """Put a job in (+1), or take it out of (-1), the queue or the books on paper."""
@@ -171,10 +213,12 @@ class State:
 
     def replace_policy(self, policy: Policy) -> None:
         """Open new books under a new policy, and enter every job in them again."""
-        for entry in self.entries.values():
+        workers = (worker for entry in self.entries.values() for worker in entry.workers)
+        everyone = [*self.entries.values(), *self.standbys.values(), *workers]
+        for entry in everyone:
             self.book(entry, -1)
         self._open_books(policy)
-        for entry in self.entries.values():
+        for entry in everyone:
             entry.team, entry.guarantor = self.teams.get(entry.job.team), None
             entry.tier = self._tier_of(entry.job)
             entry.protected &= policy.tiers[entry.tier].protected

@@ -2,6 +2,7 @@
 
 from giveway.engine.costs import grace_at_limit, limit_reached_at
 from giveway.engine.entry import Entry, Phase
+from giveway.engine.standby import take_kept_place
 from giveway.engine.state import State
 from giveway.model.decisions import Close, GiveNotice, Requeue, Stop
 from giveway.model.job import Outcome
@@ -76,11 +77,14 @@ def has_more_time(entry: Entry) -> bool:
 
 def ring(state: State, entry: Entry) -> None:
     """A job's alarm went off."""
-    if entry.phase is Phase.RUNNING:
+    if entry.standby:
+        state.withdraw(entry)
+    elif entry.phase is Phase.RUNNING:
         request_stop(state, entry, TimeLimitReached(entry.job.time_limit or 0))
     elif not entry.stop_sent:
         stop_now(state, entry)
     else:
+        state.drop_standby(entry.job.id)
         state.move(entry, Phase.STUCK)
 
 
@@ -102,6 +106,7 @@ def finish(state: State, entry: Entry, interrupted: bool) -> None:
         entry.waiting_since = state.now
         state.move(entry, Phase.WAITING)
         state.decisions.append(Requeue(job.id, reason or RunLost()))
+        take_kept_place(state, entry)
         return
     state.move(entry, Phase.CLOSED)
     if not entry.outside:

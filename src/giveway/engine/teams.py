@@ -10,11 +10,15 @@ from giveway.policy.schema import Policy
 
 
 class Group:
-    """One team's displaceable jobs of one tier and standing, in the order that they joined."""
+    """Displaceable jobs of one standing, in the order that they joined."""
 
     def __init__(self) -> None:
         self.entries: dict[Entry, None] = {}
         self.gpus = 0
+
+    def book(self, entry: Entry, sign: int) -> None:
+        self.gpus += sign * entry.gpus
+        _set_member(self.entries, entry, sign > 0)
 
 
 class TeamBooks:
@@ -72,6 +76,7 @@ class Teams:
         self.by_name: dict[str, TeamBooks] = {}
         self.active: dict[TeamBooks, None] = {}
         self.with_unprotected: dict[TeamBooks, None] = {}
+        self.spares = Group()
         self.use: Amounts = {}
         self.held: Amounts = {}
         self._regranted: dict[Entry, TeamBooks | None] = {}
@@ -116,6 +121,10 @@ class Teams:
         for above in team.lineage:
             add_amounts(above.use, entry.usage, sign)
             above.protected += sign * entry.gpus * entry.protected
+        if entry.spare:
+            if not entry.immovable:
+                self.spares.book(entry, sign)
+            return
         team.use_by_user.add(entry.job.user, sign * entry.gpus, now)
         if entry.gpus and team.under_a_guarantee:
             if sign > 0:
@@ -153,8 +162,7 @@ class Teams:
                     team.surplus.add(model, sign * amount, now)
         if not entry.immovable:
             group = (team.borrowing if entry.guarantor is None else team.guaranteed)[entry.tier]
-            group.gpus += sign * entry.gpus
-            _set_member(group.entries, entry, sign > 0)
+            group.book(entry, sign)
 
 
 def _set_member(members: dict[Entry, None], entry: Entry, present: bool) -> None:

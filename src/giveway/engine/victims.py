@@ -1,25 +1,34 @@
 """Placing a whole claimant on paper, at the least cost in victims. Nothing real is changed."""
 
+from __future__ import annotations
+
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from giveway.engine.budgets import BudgetTrial
-from giveway.engine.cluster import Cluster, Host
+from giveway.engine.cluster import Cluster
 from giveway.engine.company import Company, placing_order
 from giveway.engine.costs import COST_CLASSES, Price
 from giveway.engine.entry import Entry
-from giveway.engine.one_host import Option, at_best, cheapest
+from giveway.engine.host import Host
+from giveway.engine.one_host import Option, at_best, cheapest, without
 from giveway.engine.order import Bid
 from giveway.engine.placement import LessKeeps
 from giveway.engine.quota import QuotaTrial
-from giveway.engine.room import Room, adjusted, lacking, pick_cards
+from giveway.engine.room import Room, adjusted, lacking, least, pick_cards
 from giveway.engine.teams import TeamBooks
+from giveway.engine.topology import Region
+from giveway.model.reasons import Ground
 from giveway.model.resources import WHOLE, Part, Placement, Spot
+
+if TYPE_CHECKING:
+    from giveway.engine.moves import Moves
 
 # Once it has enough good hosts, the search stops looking for better after pricing so many jobs.
 _JOBS_COMPARED = 768
+_BETTER_MOVED = (Ground.LAST_RESORT, Ground.FAIR_SHARE, Ground.OVERDUE)
 
 
 class Market(NamedTuple):
@@ -28,6 +37,7 @@ class Market(NamedTuple):
     suspects: Sequence[Reversible[Entry]]
     price: Callable[[Entry], Price | None]
     spare: Callable[[TeamBooks], float]
+    moves: Moves | None = None
 
 
 class Clearance(NamedTuple):
@@ -49,11 +59,15 @@ class Search:
         budgets: BudgetTrial,
         company: Company,
         less_keeps: LessKeeps,
+        region: Region,
     ) -> None:
         self._cluster, self._market, self._quota = cluster, market, quota
         self._budgets, self._company, self._less_keeps = budgets, company, less_keeps
         self._order: list[tuple[Host, Part]] = []
-        self._demand, self._models = bid.entry.job.demand, bid.offer.models
+        self._demand, self._models, self._region = bid.offer.demand, bid.offer.models, region
+        # A move frees no quota, and could bring a job next to a claimant that minds.
+        self._moves = None if company.matters or quota.shortfall() else market.moves
+        self._destinations: dict[Entry, Spot] = {}
         self._team = bid.entry.team
         self._prices: dict[Entry, Price | None] = {}
         self._rooms: dict[Host, Room] = {}
@@ -76,6 +90,9 @@ class Search:
         placement: list[Spot] = []
         for host, parts in self._parts.items():
             placement += self._spots(host, self._room(host), parts, host.now) or ()
+        for entry, spot in self._destinations.items():
+            if entry in self._victims:
+                self._victims[entry] = self._victims[entry]._replace(destination=spot)
         # Only now is it known how a job that mixes models divides between them.
         self._quota.usage = self._cluster.usage_of(tuple(placement))
         return None if self._quota.shortfall() else Clearance(tuple(placement), self._victims)
@@ -90,7 +107,10 @@ class Search:
         if entry not in self._prices:
             self.steps += 1
             needed = self._company.depends_on(entry)
-            self._prices[entry] = None if needed else self._market.price(entry)
+            price = None if needed else self._market.price(entry)
+            if self._moves and (price is None or price.ground in _BETTER_MOVED):
+                price = self._moves.price(entry) or price
+            self._prices[entry] = price
         return self._prices[entry]
 
     def _room(self, host: Host) -> Room:
@@ -110,7 +130,12 @@ class Search:
             self._company.shift(host, spot.part, -sign)
         self._budgets.spend(entry, sign)
         self._load[entry.team] = self._load.get(entry.team, 0.0) + sign * price.load
-        self._quota.release(entry, sign)
+        if price.ground is Ground.CONSOLIDATION:
+            destination = self._destinations[entry]
+            host = self._cluster.hosts[destination.node]
+            self._rooms[host] = adjusted(self._room(host), destination, -sign)
+        else:
+            self._quota.release(entry, sign)
         if sign > 0:
             self._victims[entry] = price
         else:
@@ -134,15 +159,15 @@ class Search:
         for part in parts:
             if spots:
                 room = adjusted(room, spots[-1], -1)
-            cards = pick_cards(room, host.open_models, part, self._models, sooner)
-            if cards is None:
+            spot = host.spot_for(room, part, self._models, sooner)
+            if spot is None:
                 return None
-            spots.append(Spot(host.node.name, cards, part))
+            spots.append(spot)
         return spots
 
     def _fits(self, host: Host, room: Room, parts: list[Part]) -> bool:
         if len(parts) == 1:
-            return pick_cards(room, host.open_models, parts[0], self._models) is not None
+            return pick_cards(room, host.models_for(parts[0]), parts[0], self._models) is not None
         return self._spots(host, room, parts) is not None
 
     def _takes(self, host: Host, room: Room, parts: list[Part], gone: Iterable[Entry]) -> bool:
@@ -164,7 +189,8 @@ class Search:
 
     def _may_use(self, host: Host, part: Part) -> bool:
         taken = self._demand.parts_apart and host in self._parts
-        return not taken and not host.suits.objection(part)
+        elsewhere = part.cards and self._region is not None and host not in self._region
+        return not taken and not elsewhere and not host.suits.objection(part)
 
     def _is_open(self, host: Host, part: Part) -> bool:
         """Whether a host takes the part as it is, if it has the cards."""
@@ -198,11 +224,15 @@ class Search:
     def _candidate_hosts(self, part: Part, count: int) -> Iterator[tuple[Host, int]]:
         """Each comes with the cost below which no later host can be of a better class."""
         cluster = self._cluster
+        if self._region is not None and part.cards:
+            yield from ((host, 0) for host in self._region)
+            return
         for host in itertools.chain(list(self._rooms), cluster.vacating_hosts, cluster.kept_hosts):
             yield host, 0
         for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
             for host in itertools.islice((h for h in hosts if self._is_open(h, part)), count):
                 yield host, 0
+        yield from ((host, 0) for host in (self._moves.hosts() if self._moves else ()))
         dearer: dict[int, list[Entry]] = {ceiling: [] for ceiling in COST_CLASSES.values()}
         cheapest_class = min(dearer)
         # The latest to start have the least to lose.
@@ -225,7 +255,7 @@ class Search:
             known = heapq.heappop(heap)
             host = known.host
             # Earlier picks may have used the host up, or what a victim's team could spare.
-            current = known.victims is not None and not self._parts
+            current = known.victims is not None and not self._parts and not self._moves
             option = known if current else self._option(host, part, parts_left)
             if option is None:
                 continue
@@ -234,6 +264,10 @@ class Search:
                 heapq.heappush(heap, option)
                 continue
             victims = option.victims or ()
+            if self._moves and not self._find_destinations(self._moves, host, part, victims):
+                if other_way := self._option(host, part, parts_left):
+                    heapq.heappush(heap, other_way)
+                continue
             self._parts.setdefault(host, []).append(part)
             self._order.append((host, part))
             count, parts_left = count - 1, parts_left - 1
@@ -245,6 +279,32 @@ class Search:
                 if changed := self._option(other, part, parts_left):
                     heapq.heappush(heap, changed)
         return count == 0
+
+    def _find_destinations(
+        self, moves: Moves, host: Host, part: Part, victims: Sequence[Entry]
+    ) -> bool:
+        """A job that has none is priced again, as one that cannot be moved."""
+        movers = [v for v in victims if (p := self._prices[v]) and p.ground is Ground.CONSOLIDATION]
+        if not movers:
+            return True
+        planned = {**self._parts, host: [*self._parts.get(host, ()), part]}
+        chosen = (self._cluster.hosts[spot.node] for spot in self._destinations.values())
+        rooms = {}
+        for there in dict.fromkeys([*planned, *chosen]):
+            room = without(there, self._room(there), victims if there is host else ())
+            for spot in self._spots(there, room, planned.get(there, []), there.now) or ():
+                room = adjusted(room, spot, -1)
+            rooms[there] = least(room, there.free)
+        found = {}
+        for mover in sorted(movers, key=lambda entry: -entry.gpus):
+            self.steps += 1
+            if (destination := moves.destination(mover, rooms)) is None:
+                self._prices[mover] = self._market.price(mover)
+                return False
+            found[mover], there = destination, self._cluster.hosts[destination.node]
+            rooms[there] = adjusted(rooms.get(there, there.free), destination, -1)
+        self._destinations.update(found)
+        return True
 
     def _survey(
         self,

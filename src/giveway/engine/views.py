@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from giveway.engine.claims import awaited_by
+from giveway.engine.elastic import whole_placement
 from giveway.engine.entry import ON_PAPER, Entry, Phase, job_ids, standing_of
 from giveway.engine.overtaking import overdue_at
 from giveway.engine.state import State
@@ -34,6 +35,7 @@ class JobView(Struct, frozen=True):
     reason: reasons.Reason
     standing: Standing | None
     placement: Placement
+    gpus: int
     over_cap: bool
     overdue_at: float | None
 
@@ -68,7 +70,7 @@ def reason_for(state: State, entry: Entry) -> reasons.Reason:
 def view_job(state: State, entry: Entry) -> JobView:
     waiting = entry.phase is Phase.WAITING
     if waiting:
-        wants_protection = state.policy.tiers[entry.tier].protected
+        wants_protection = state.policy.tiers[entry.tier].protected and not entry.spare
         over_cap = wants_protection and entry.team.cap_in_the_way(entry.gpus) is not None
     else:
         over_cap = entry in entry.team.unprotected
@@ -78,7 +80,8 @@ def view_job(state: State, entry: Entry) -> JobView:
         phase=entry.phase,
         reason=reason_for(state, entry),
         standing=standing_of(entry.rank) if entry.phase in ON_PAPER else None,
-        placement=() if waiting else entry.placement,
+        placement=() if waiting else whole_placement(entry),
+        gpus=entry.gpus + sum(worker.gpus for worker in entry.workers),
         over_cap=over_cap,
         overdue_at=overdue_at(state, entry) if waiting else None,
     )

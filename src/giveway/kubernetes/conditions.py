@@ -67,7 +67,7 @@ def _of_job(view: JobView, short_of_nodes: bool, any_sheltered: bool, now: float
 def _nominations(driver: Driver, view: JobView) -> dict[Member, str]:
     spots, found = list(view.placement), {}
     for member in driver.briefing.told[view.job.id].members if spots else ():
-        spot = next(spot for spot in spots if spot.part == member.part)
+        spot = next(spot for spot in spots if spot.part.as_asked() == member.part)
         spots.remove(spot)
         found[member] = spot.node
     return found

@@ -12,18 +12,14 @@ from giveway.model.constraints import NODE_NAME, Check, Op, Terms
 from giveway.model.resources import Part
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.budgets import charge_of
+from giveway.sources.kubernetes.devices import is_gpu
+from giveway.sources.kubernetes.gpu_wishes import Keys, wish_of
 from giveway.sources.kubernetes.holds import Cause, Held
-from giveway.sources.kubernetes.kinds import NODES
 from giveway.sources.kubernetes.mirror import Lookup, Mirror
 from giveway.sources.kubernetes.objects import Meta, Pod
-from giveway.sources.kubernetes.resources import (
-    GPU_RESOURCES,
-    part_of,
-    requests_of,
-    shares_its_gpus,
-)
+from giveway.sources.kubernetes.resources import gpus_in, part_of, requests_of
 from giveway.sources.kubernetes.terms import terms_of
-from giveway.sources.kubernetes.traits import SHARED_GPUS, plain_traits, traits_of
+from giveway.sources.kubernetes.traits import plain_traits, traits_of
 from giveway.sources.kubernetes.vocabulary import Vocabulary, Word, words_of
 from giveway.sources.kubernetes.volume_supply import VolumeSupply
 from giveway.sources.kubernetes.volumes import volume_needs
@@ -85,9 +81,6 @@ class Describer:
         volumes = volume_needs(pod, lookup, self.supply)
         member.hold = member.hold or volumes.hold
         keys = (member.workload.keys if member.workload else {}) | pod.metadata.keys
-        shared = keys.get(SHARED_GPUS, "").lower() == "true"
-        if node := self._mirror.get(NODES, "", pod.spec.node_name):
-            shared = shares_its_gpus(node)
         terms = terms_of(pod, lookup, volumes.selectors, volumes.sole_claims)
         if not member.ours:
             terms = Terms(terms.labels, apart=terms.apart)
@@ -96,22 +89,39 @@ class Describer:
             terms = replace(
                 terms, liked_nodes=(*terms.liked_nodes, (_REFUSED_NODE_WEIGHT, elsewhere))
             )
-        member.part = self._part(pod, terms, volumes.extras, shared, words)
+        member.part = self._part(member, pod, keys, terms, volumes.extras, words)
         member.late_parts = None
         for name, role in gang.roles.items() if gang else ():
             if role.late:
                 meta = Meta(namespace=pod.metadata.namespace, labels=role.late.metadata.labels)
                 template = Pod(meta, role.late.spec)
-                part = self._part(template, terms_of(template, lookup, (), ()), {}, shared, words)
+                its_keys, its_terms = (
+                    keys | role.late.metadata.keys,
+                    terms_of(template, lookup, (), ()),
+                )
+                part = self._part(member, template, its_keys, its_terms, {}, words)
                 member.late_parts = (member.late_parts or {}) | {name: part}
 
     def _part(
-        self, pod: Pod, terms: Terms, more: Mapping[str, int], shared: bool, words: set[Word]
+        self,
+        member: Member,
+        pod: Pod,
+        keys: Keys,
+        terms: Terms,
+        more: Mapping[str, int],
+        words: set[Word],
     ) -> Part:
         words.update(words_of(terms))
         if labels := self.vocabulary.of(pod.metadata.labels):
             terms = replace(terms, labels=terms.labels + labels)
-        part = part_of(requests_of(pod), terms, more, on_shared_gpus=shared)
+        requests, wish = requests_of(pod), None
+        if member.ours and member.traits:
+            tier = self.policy.tier(member.traits.tier)
+            try:
+                wish = wish_of(gpus_in(requests), keys, terms.nodes, tier.share if tier else None)
+            except Held as hold:
+                member.hold = member.hold or hold.with_traceback(None)
+        part = part_of(requests, terms, more, wish)
         # Pods that are alike share one part, which saves memory and makes comparing them quick.
         if len(self._parts) >= _MOST_PARTS_SHARED:
             self._parts.clear()
@@ -148,8 +158,8 @@ class Describer:
 
 def wants_gpus(pod: Pod) -> bool:
     return any(
-        name in container.resources.limits
+        is_gpu(name)
         for container in (*pod.spec.containers, *pod.spec.init_containers)
         if container.resources
-        for name in GPU_RESOURCES
+        for name in container.resources.limits
     )

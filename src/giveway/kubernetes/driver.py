@@ -185,7 +185,7 @@ class Driver:
         view = self.engine.job(job.id)
         spots: dict[Part, list[Spot]] = {}
         for spot in reversed(start.placement):
-            spots.setdefault(spot.part, []).append(spot)
+            spots.setdefault(spot.part.as_asked(), []).append(spot)
         record = Record(
             traits=replace(picture.traits, tier=view.tier) if view else picture.traits,
             submitted_at=job.submitted_at,

@@ -13,7 +13,7 @@ from giveway.sources.kubernetes.budgets import BUDGETS, SEVERAL
 from giveway.sources.kubernetes.kinds import NODES
 from giveway.sources.kubernetes.mirror import Key, Mirror
 from giveway.sources.kubernetes.objects import Object, Pod
-from giveway.sources.kubernetes.resources import SHARED_GPU, node_of
+from giveway.sources.kubernetes.resources import node_of
 from giveway.sources.kubernetes.volume_supply import VolumeSupply
 
 log = logging.getLogger(__name__)
@@ -99,9 +99,5 @@ class Fleet:
         new = self.nodes[name] = node_of(found, self._describer.supply.on(found), closed)
         if new != old:
             news.first.append(NodeChanged(new))
-        if old is None or _hardware(old) != _hardware(new):
+        if old is None or old.cards != new.cards:
             news.remade.add(name)
-
-
-def _hardware(node: Node) -> object:
-    return node.cards, SHARED_GPU in dict(node.extras)

@@ -2,7 +2,8 @@
 
 A gang's *core* is the least that is of use, and is one job. While it runs short of pods, the *rest*
 is a second job that joins it once bound. Room is held for pods that do not exist yet, so a leader
-never starts where its workers could not follow. Pods beyond the core are *extras*, a job each.
+never starts where its workers could not follow. Pods beyond the core are *extras*, a job each,
+which take idle GPUs and give way to any other job.
 """
 
 import logging
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Histories, Past
 from giveway.kubernetes.members import Group, Member, lineage_of
-from giveway.kubernetes.pictures import Picture, Running, return_delay, waiting
+from giveway.kubernetes.pictures import Picture, Running, joining, return_delay, waiting
 from giveway.model.events import Submitted
 from giveway.model.resources import Part
 from giveway.policy.schema import Policy
@@ -77,6 +78,7 @@ class Divider:
         bound = [member for member in group.members if member.node and member.is_live]
         pending = [member for member in group.members if member.is_pending]
         core = [member for member in bound if member.sealed.core]
+        extras: list[Member] = []
         stopped = next((member.sealed for member in core if member.sealed.stopping), None)
         if stopped:
             _amend(core, stopping=stopped.stopping, exit_within=stopped.exit_within)
@@ -94,7 +96,7 @@ class Divider:
             elif missing:
                 self._fill(group, core, pending, missing, needs, division)
             else:
-                division.pictures += [p for member in pending for p in self._alone(member)]
+                extras = pending
             if group.broken_since is not None:
                 division.look_again.append(self._deadline(group, group.broken_since))
         if core:
@@ -102,7 +104,20 @@ class Divider:
             division.pictures += self._running.ours(group.id, core, vacancies)
         else:
             group.parts_lost.clear()
-        division.pictures += [p for m in bound if not m.sealed.core for p in self._alone(m)]
+        extras = [*(member for member in bound if not member.sealed.core), *extras]
+        division.pictures += self._extras(group, core, extras)
+
+    def _extras(self, group: Group, core: list[Member], extras: list[Member]) -> list[Picture]:
+        """One is spare only while its role has its least without it: others may have succeeded."""
+        there = Counter(member.role for member in core)
+        beside = next((member.node for member in (*core, *extras) if member.part.cards), None)
+        pictures = []
+        for member in sorted(extras, key=lambda member: (not member.node, member.born_at)):
+            role = member.gang.roles.get(member.role) if member.gang else None
+            spare = member.gang is not None and there[member.role] >= (role.count if role else 0)
+            there[member.role] += 1
+            pictures += [joining(p, group.id, beside, spare=spare) for p in self._alone(member)]
+        return pictures
 
     def _fill(
         self,
@@ -169,7 +184,9 @@ class Divider:
         # Nobody is evicted for a pod that may never come.
         displaces = traits.displaces and not absent
         job = replace(picture.event.job, completes_gang=True, displaces=displaces)
-        return picture._replace(event=Submitted(job, picture.event.history))
+        picture = picture._replace(event=Submitted(job, picture.event.history))
+        beside = next((member.node for member in core if member.part.cards), None)
+        return joining(picture, group.id, beside, spare=False)
 
     def _is_past_mending(
         self, group: Group, core: list[Member], pending: list[Member], missing: Counter[str]

@@ -1,17 +1,18 @@
 """Pods as the jobs that the engine is to believe in."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Past
-from giveway.kubernetes.members import Member, charges_of
+from giveway.kubernetes.members import Member, charges_of, lineage_of
 from giveway.model.events import Adopted, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
-from giveway.model.resources import Demand, Part, Spot
+from giveway.model.resources import Demand, Node, Part, Spot
 from giveway.policy.schema import Policy
+from giveway.sources.kubernetes.devices import as_bound
 from giveway.sources.kubernetes.traits import Traits, plain_traits
 
 # The Job controller waits before it replaces a pod, twice as long after each that has failed.
@@ -37,13 +38,15 @@ def return_delay(traits: Traits, pods: int, attempt: int) -> float:
     return min(_FIRST_BACKOFF * (1 << failed) / 2, _LONGEST_BACKOFF) if traits.backs_off else 0.0
 
 
-def _job(job_id: str, traits: Traits, parts: Sequence[Part], submitted_at: float) -> Job:
+def _job(
+    job_id: str, traits: Traits, parts: Sequence[Part], submitted_at: float, lineage: str | None
+) -> Job:
     return Job(
         id=job_id,
         team=traits.team,
         user=traits.user,
         tier=traits.tier,
-        demand=Demand(tuple(parts), parts_apart=False),
+        demand=Demand(tuple(parts), traits.models, parts_apart=False, topology=traits.topology),
         submitted_at=submitted_at,
         checkpointing=traits.checkpointing,
         grace=traits.grace,
@@ -52,7 +55,18 @@ def _job(job_id: str, traits: Traits, parts: Sequence[Part], submitted_at: float
         requeue=traits.returns,
         serving=traits.serving,
         displaces=traits.displaces,
+        lineage=lineage,
+        movable=traits.movable,
     )
+
+
+def joining(picture: Picture, gang_id: str, beside: str | None, *, spare: bool) -> Picture:
+    """For pods that run with a gang's core, which is on the node `beside`."""
+    job = picture.event.job
+    if topology := job.demand.topology:
+        job = replace(job, demand=replace(job.demand, topology=replace(topology, beside=beside)))
+    job = replace(job, spare_of=gang_id) if spare else job
+    return picture._replace(event=replace(picture.event, job=job))
 
 
 def waiting(
@@ -73,16 +87,24 @@ def waiting(
         max(births, default=None),
         *max([*losses, (past.losses, past.lost_at) if past else (0, 0.0)]),
     )
-    job = _job(job_id, traits, parts, past.submitted_at if past else min(births))
+    submitted_at = past.submitted_at if past else min(births)
+    job = _job(job_id, traits, parts, submitted_at, _lineage(members, core=needs is not None))
     if traits.backs_off:
         job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
     return Picture(Submitted(job, history), members, traits, absent, needs)
 
 
+def _lineage(members: Sequence[Member], *, core: bool) -> str | None:
+    workload = members[0].workload if members else None
+    if workload and workload.gang and core:
+        return lineage_of(workload.gang)
+    return workload.lineage if workload else None
+
+
 class Running:
     """Pictures of what is bound. Pods on nodes that do not exist hold nothing."""
 
-    def __init__(self, policy: Policy, nodes: Container[str], now: float) -> None:
+    def __init__(self, policy: Policy, nodes: Mapping[str, Node], now: float) -> None:
         self._policy, self._nodes, self._now = policy, nodes, now
 
     def ours(
@@ -98,7 +120,7 @@ class Running:
         sheltered = traits.sheltered and not self._policy.kubernetes.preempt_serving
         spared = [member for member in members if member.spared_until > self._now]
         job = replace(
-            _job(job_id, traits, [spot.part for spot in spots], first.submitted_at),
+            _job(job_id, traits, [spot.part for spot in spots], first.submitted_at, first.lineage),
             displaceable=not sheltered and not any(member.refuses_eviction for member in spared),
             time_limit=None if spared else traits.time_limit,
             budgets=tuple(sorted(charges_of(members).items())),
@@ -106,7 +128,7 @@ class Running:
         )
         adopted = Adopted(
             job,
-            tuple(spots),
+            tuple(map(self._as_bound, spots)),
             first.started_at,
             History(first.attempt, first.preemptions),
             protected=all(record.protected for record in records),
@@ -114,6 +136,10 @@ class Running:
             stopping=next((record.stopping for record in records if record.stopping), None),
         )
         return [Picture(adopted, members, traits)]
+
+    def _as_bound(self, spot: Spot) -> Spot:
+        node = self._nodes.get(spot.node)
+        return replace(spot, part=as_bound(spot.part, node)) if node else spot
 
     def not_ours_to_stop(self, member: Member) -> list[Picture]:
         """Another scheduler's pod, or any pod that is shutting down."""
@@ -123,8 +149,8 @@ class Running:
         traits = member.record.traits if member.record else plain_traits(pod, self._policy)
         due = pod.metadata.deletion_timestamp
         adopted = Adopted(
-            _job(pod.id, traits, [member.part], member.born_at),
-            (Spot(member.node, (), member.part),),
+            _job(pod.id, traits, [member.part], member.born_at, None),
+            (self._as_bound(Spot(member.node, (), member.part)),),
             member.born_at,
             stopping=Stopping(Deleted(), due.timestamp()) if due else None,
             outside=True,

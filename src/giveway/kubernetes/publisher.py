@@ -9,6 +9,7 @@ import msgspec
 from giveway.kubernetes.conditions import Conditions, verdicts
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.node_marks import NodeMarks
+from giveway.kubernetes.outlooks import outlooks_of
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.shelf import STATE, STATUS, Shelf
 from giveway.kubernetes.status import status_of
@@ -18,8 +19,10 @@ from giveway.sources.kubernetes.api import Api, ApiError
 log = logging.getLogger(__name__)
 
 HISTORIES, MEMORY, POLICY, REPORT = "histories.json", "memory.json", "policy.yaml", "status.json"
+OUTLOOKS = "outlooks.json"
 
 _SHOW_EVERY, _MARK_EVERY, _PUBLISH_EVERY, _REMEMBER_EVERY = 0.25, 0.5, 1.0, 60.0
+_LOOK_AHEAD_EVERY = 2.0
 _REST_FOR_EACH_SECOND_OF_WORK = 20
 _LARGEST_ITEM = 100_000
 
@@ -38,7 +41,9 @@ class Publisher:
     async def run(self) -> None:
         while not self._driver.steps:
             await asyncio.sleep(_SHOW_EVERY)
-        await asyncio.gather(self.writer.run(), self._show(), self._mark(), self._publish())
+        await asyncio.gather(
+            self.writer.run(), self._show(), self._mark(), self._publish(), self._look_ahead()
+        )
 
     async def before_eviction(self) -> None:
         if self._histories_stored != self._driver.histories.version:
@@ -83,6 +88,18 @@ class Publisher:
         while True:
             await asyncio.sleep(_MARK_EVERY)
             await self.marks.settle()
+
+    async def _look_ahead(self) -> None:
+        steps, published, began = 0, "", time.monotonic()
+        while True:
+            await _rest(began, _LOOK_AHEAD_EVERY)
+            began = time.monotonic()
+            if (seen := self._driver.steps) != steps:
+                text = await outlooks_of(self._driver)
+                worked = time.monotonic() - began
+                if text == published or await self._write(STATUS, {OUTLOOKS: text}):
+                    steps, published = seen, text
+                began = time.monotonic() - worked
 
     async def _publish(self) -> None:
         seen: object = None

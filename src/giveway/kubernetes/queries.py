@@ -12,16 +12,17 @@ import msgspec
 
 from giveway.kubernetes.lease import LEASE, lease_path
 from giveway.kubernetes.members import SCHEDULER_NAME
-from giveway.kubernetes.publisher import REPORT
+from giveway.kubernetes.outlooks import Outlooks, key_of
+from giveway.kubernetes.publisher import OUTLOOKS, REPORT
 from giveway.kubernetes.records import RECORD, peek
 from giveway.kubernetes.shelf import STATUS, Shelf
 from giveway.protocol.errors import UserError
-from giveway.service.reports import Report, in_gpus
+from giveway.service.reports import Report
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.credentials import Credentials
 from giveway.sources.kubernetes.kubeconfig import Target
 from giveway.sources.kubernetes.objects import Pod
-from giveway.sources.kubernetes.resources import GPU_RESOURCES, requests_of
+from giveway.sources.kubernetes.resources import gpus_in, requests_of
 
 _CLOCKS_DIFFER_BY = 30
 
@@ -87,15 +88,30 @@ def why(target: Target, namespace: str, name: str) -> Report:
         if pod is None and not decisions:
             raise UserError(f"there is no pod {pod_namespace}/{pod_name}. Write NAMESPACE/POD.")
         story = _story(pod) if pod else {"state": "gone", "reason": decisions[-1]["reason"]}
+        if pod and story["state"] == "waiting":
+            story["outlook"] = await _outlook(api, namespace, key_of(pod.metadata.uid))
         return {"id": f"{pod_namespace}/{pod_name}", **story, "decisions": decisions}
 
     return _ask(target, question)
 
 
+async def _outlook(api: Api, namespace: str, key: str) -> Report | None:
+    """None also for a user who may read pods, but not the status."""
+    try:
+        text = (await Shelf(api, namespace).read(STATUS)).get(OUTLOOKS, "{}")
+    except ApiError:
+        return None
+    outlooks = msgspec.json.decode(text, type=Outlooks)
+    if key not in outlooks.of:
+        return None
+    place, start_at = outlooks.of[key]
+    return {"place": place, "waiting": outlooks.waiting, "start_at": start_at}
+
+
 async def _why_gang(api: Api, namespace: str, name: str) -> Report:
     for job in ((await _published(api, namespace)) or {}).get("jobs", ()):
         if job["id"] == name:
-            return {**job, "decisions": []}
+            return {**job, "outlook": await _outlook(api, namespace, name), "decisions": []}
     raise UserError(f"'giveway status' lists no job {name}. Name one of its pods instead.")
 
 
@@ -117,8 +133,7 @@ def _story(pod: Pod) -> Report:
         peek(pod.metadata.annotations.get(RECORD, "")),
         pod.condition("PodScheduled"),
     )
-    requests = requests_of(pod)
-    story: Report = {"gpus": in_gpus(sum(requests[name] for name in GPU_RESOURCES))}
+    story: Report = {"gpus": sum(gpus_in(requests_of(pod)).values())}
     if record:
         traits = record.traits
         story |= {"team": traits.team, "tier": traits.tier, "preemptions": record.preemptions}

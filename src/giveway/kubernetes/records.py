@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from giveway.model.events import Stopping
-from giveway.sources.kubernetes.traits import PREFIX, Traits
+from giveway.sources.kubernetes.keys import PREFIX
+from giveway.sources.kubernetes.traits import Traits
 
 RECORD, NOTICE, ATTEMPT = (f"{PREFIX}{name}" for name in ("record", "notice", "attempt"))
 

@@ -2,18 +2,20 @@
 
 from collections import Counter
 
+import msgspec
+
 import giveway
 from giveway.engine.entry import Phase
 from giveway.kubernetes.conditions import Verdict
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member
+from giveway.kubernetes.mig_state import mig_state
 from giveway.kubernetes.pictures import Picture
 from giveway.model.events import Adopted
-from giveway.model.resources import CardState
+from giveway.model.resources import CardState, Slice
 from giveway.policy.advice import fleet_warnings
 from giveway.service.reports import Report, in_gpus, reason_report, team_reports
 from giveway.sources.kubernetes.kinds import NODES
-from giveway.sources.kubernetes.resources import shared_cards_of
 
 # A ConfigMap holds 1 MiB.
 _JOBS_OF_EACH_STATE = 250
@@ -44,6 +46,7 @@ def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[st
             *aside[:10],
         ],
         "models": _models(driver),
+        "mig": msgspec.to_builtins(mig_state(driver)),
         "teams": [
             team
             for team in team_reports(engine)
@@ -59,23 +62,23 @@ def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[st
 
 
 def _models(driver: Driver) -> list[Report]:
-    counts: dict[str, Counter[str]] = {}
+    counts: dict[tuple[str, Slice], Counter[str]] = {}
     for name, node in driver.fleet.nodes.items():
         found = driver.mirror.get(NODES, "", name)
-        if found and (shared := shared_cards_of(found)):
-            model = found.metadata.labels.get("nvidia.com/gpu.product", "")
-            counts.setdefault(model, Counter()).update(gpus=shared, time_sliced=shared)
-        for card in node.cards:
-            counts.setdefault(card.model, Counter())["gpus"] += 1
-            counts[card.model]["cordoned"] += bool(found and found.spec.unschedulable)
-            counts[card.model]["failed"] += card.state is not CardState.OPEN
+        for card, devices in Counter(node.cards).items():
+            count = counts.setdefault((card.model, card.slice), Counter())
+            count["devices"] += devices
+            count["cordoned"] += devices * bool(found and found.spec.unschedulable)
+            count["failed"] += devices * (card.state is not CardState.OPEN)
     return [
         {
             "model": model or None,
-            **{key: count[key] for key in ("gpus", "cordoned", "failed", "time_sliced")},
-            "free": in_gpus(driver.engine.free_of(model)),
+            "slice": str(cut) or None,
+            **{key: count[key] for key in ("devices", "cordoned", "failed")},
+            "gpus": in_gpus(count["devices"] * cut.size),
+            "free": in_gpus(driver.engine.free_of(model, cut)),
         }
-        for model, count in sorted(counts.items())
+        for (model, cut), count in sorted(counts.items())
     ]
 
 
@@ -94,7 +97,7 @@ def _job(driver: Driver, picture: Picture, state: str) -> Report:
         "standing": view.standing if view and view.phase is Phase.RUNNING else None,
         "over_cap": bool(view and view.over_cap),
         "reason": reason and reason | {"text": reason["text"][:_LONGEST_TEXT]},
-        "gpus": in_gpus(job.demand.gpus),
+        "gpus": in_gpus(view.gpus if view else job.demand.gpus),
         "preemptions": event.history.preemptions,
         "submitted_at": job.submitted_at,
         "waiting_since": None if running else event.history.waiting_since or job.submitted_at,

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import assert_never
 
-from giveway.local import reports, requests
+from giveway.local import outlooks, reports, requests
 from giveway.local.callers import Caller
 from giveway.local.commands import Commands
 from giveway.local.driver import Driver
@@ -69,7 +69,12 @@ class Api:
             case requests.Status():
                 return reports.status_report(driver, caller, request.all)
             case requests.Why():
-                return reports.story_report(driver, caller, commands.find(request.job))
+                record = commands.find(request.job)
+                story = reports.story_report(driver, caller, record)
+                return story | {"outlook": await outlooks.of_waiting(driver, record.id)}
+            case requests.Submit(dry_run=True):
+                job, warnings = commands.job_of(caller, request)
+                return await outlooks.of_newcomer(driver, job) | {"warnings": warnings}
             case requests.Watch():
                 return await self._watch(caller, request)
             case requests.Submit():

@@ -4,16 +4,14 @@ import os
 
 from msgspec.structs import replace
 
-from giveway.local import requests
+from giveway.local import asking, requests
 from giveway.local.callers import Caller
 from giveway.local.driver import Driver
 from giveway.model import events
 from giveway.model.job import Checkpointing, Job
-from giveway.model.reasons import FitsNoNode, LargerThanLimit, Reason
-from giveway.model.resources import WHOLE, Demand, Part
 from giveway.policy.admission import tier_for, time_limit_for
 from giveway.protocol.errors import UserError
-from giveway.protocol.units import count_of, show_duration, show_memory
+from giveway.protocol.units import show_duration
 from giveway.store.ledger import LedgerError
 from giveway.store.records import JobRecord
 
@@ -32,10 +30,8 @@ class Commands:
             raise UserError(f"there is no job '{job_id}'. 'giveway status --all' lists them.")
         return record
 
-    def submit(self, caller: Caller, request: requests.Submit) -> tuple[JobRecord, list[str]]:
-        token = f"{caller.uid}:{request.token}"
-        if repeated := self._journal.ledger.job_with_token(token):
-            return self.find(repeated.id), []
+    def job_of(self, caller: Caller, request: requests.Submit) -> tuple[Job, list[str]]:
+        """The job that a request would be, if it could ever run, with warnings about it."""
         policy, serial = self._loop.engine.policy, self._last_serial + 1
         team, warnings = caller.team(policy, request.team)
         tier = tier_for(policy, team, request.tier)
@@ -48,7 +44,8 @@ class Commands:
             team=team,
             user=caller.name,
             tier=tier.name,
-            demand=Demand((Part(request.gpus, WHOLE, request.cpu, request.memory),)),
+            demand=asking.demand_of(request, tier),
+            most_cards=asking.most_cards_of(request, checkpointing),
             submitted_at=self._driver.clock.now(),
             checkpointing=checkpointing,
             grace=request.grace,
@@ -58,10 +55,17 @@ class Commands:
             serving=request.serving,
         )
         if reason := self._loop.engine.why_never(job):
-            raise UserError(self._refusal(reason))
+            raise UserError(asking.refusal(reason, job.demand, self._driver.machine))
         longest_grace = max(map(policy.grace_cap, policy.tiers))
         if (job.grace or 0) > longest_grace:
             warnings.append(f"the policy allows a grace of {show_duration(longest_grace)} at most.")
+        return job, warnings
+
+    def submit(self, caller: Caller, request: requests.Submit) -> tuple[JobRecord, list[str]]:
+        token, serial = f"{caller.uid}:{request.token}", self._last_serial + 1
+        if repeated := self._journal.ledger.job_with_token(token):
+            return self.find(repeated.id), []
+        job, warnings = self.job_of(caller, request)
         fields = ("command", "folder", "umask", "signal", "time_limit")
         record = JobRecord(
             id=job.id,
@@ -84,22 +88,6 @@ class Commands:
         self._last_serial = serial
         self._loop.step([events.Submitted(job)])
         return record, warnings
-
-    def _refusal(self, reason: Reason) -> str:
-        machine = self._driver.machine
-        problem = f"the job {reason.describe(0)}."
-        if isinstance(reason, LargerThanLimit):
-            return f"{problem} Lower --gpus, or raise teams.{reason.team}.limit in the policy."
-        if isinstance(reason, FitsNoNode):
-            has = f"{count_of(machine.cpu / WHOLE, 'CPU')} and {show_memory(machine.memory)}"
-            return f"{problem} This machine has {has}: lower --cpus or --memory."
-        if not machine.slots:
-            return (
-                f"{machine.problem or 'no NVIDIA GPU was found on this machine.'} Use --gpus 0, "
-                "or try virtual ones: giveway stop; export GIVEWAY_VIRTUAL_GPUS=4"
-            )
-        has = count_of(len(machine.slots), "virtual GPU" if machine.virtual else "GPU")
-        return f"{problem} This machine has {has}: set --gpus to {len(machine.slots)} or fewer."
 
     def cancel(self, caller: Caller, request: requests.Cancel) -> JobRecord:
         record = self.find(request.job)

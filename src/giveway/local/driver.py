@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 
 from msgspec.structs import replace
 
+from giveway.local.allowances import overdrafts
 from giveway.local.machine import NODE, Machine
 from giveway.local.outside import OutsideUse
 from giveway.local.run import Ending, Run
@@ -90,7 +91,7 @@ class Driver:
             for job_id, run in self.runs.items()
             if run.problem
         ]
-        return found + self.loop.problems()
+        return [*found, *overdrafts(self.machine, self.runs), *self.loop.problems()]
 
     def _keep_policy(self) -> None:
         file = self.loop.policy_file
@@ -106,7 +107,7 @@ class Driver:
     def _adopt(self, record: JobRecord) -> list[events.Event]:
         stored = self.journal.runs[record.id]
         cards = tuple(self.machine.slot_numbers(stored.devices))
-        part = replace(record.spec.demand.parts[0], cards=len(cards))
+        part = replace(stored.placement[0].part, cards=len(cards))
         adopted = events.Adopted(
             record.spec,
             (Spot(NODE, cards, part),),
@@ -116,7 +117,7 @@ class Driver:
             stored.overdue,
             stored.stopping,
         )
-        run = Run(self.home, self.machine, record, stored.devices)
+        run = Run(self.home, self.machine, record, stored)
         if ending := run.recorded_ending():
             run.close()
             return [adopted, self._record_ending(record.id, ending)]
@@ -132,8 +133,8 @@ class Driver:
         action = ACTIONS[type(decision)]
         log.info("job %s: %s: %s", job_id, action, decision.reason.describe(self.clock.now()))
         if isinstance(decision, decisions.Start):
-            devices = self.journal.runs[job_id].devices
-            self._follow(job_id, Run(self.home, self.machine, self.journal.jobs[job_id], devices))
+            record, stored = self.journal.jobs[job_id], self.journal.runs[job_id]
+            self._follow(job_id, Run(self.home, self.machine, record, stored))
         elif run and isinstance(decision, decisions.GiveNotice):
             self._give_notice(run, events.Stopping(decision.reason, decision.deadline))
         elif run and isinstance(decision, decisions.Reprieve):

@@ -10,7 +10,7 @@ from giveway.local.callers import Caller
 from giveway.local.machine import NODE, Machine
 from giveway.model.events import Adopted, Event, Gone
 from giveway.model.job import Job
-from giveway.model.resources import WHOLE, Demand, Part, Spot
+from giveway.model.resources import Demand, Part, Slice, Spot
 from giveway.policy.schema import Policy
 
 _UNKNOWN = Caller(-1, -1, "unknown")
@@ -21,6 +21,7 @@ class Use(NamedTuple):
     user: str
     team: str
     share: int
+    cut: Slice
 
     @property
     def job_id(self) -> str:
@@ -41,12 +42,15 @@ class OutsideUse:
         found: dict[Use, list[int]] = {}
         for card, slot in enumerate(self._machine.slots):
             by_user: dict[Caller, list[int]] = {}
-            for pid in (slot.reading and slot.reading.pids) or ():
+            # A card with MIG on lists its slices' processes as well.
+            for pid in slot.reading.processes if slot.reading and slot.cut.size else ():
                 if user := _outside_user(pid, supervisors.get(card)):
                     by_user.setdefault(user, []).append(pid)
             for user, pids in by_user.items():
                 team = user.name if user is _UNKNOWN else user.teams(policy)[0]
-                found[Use(card, user.name, team, math.ceil(WHOLE / len(by_user)))] = pids
+                found[
+                    Use(card, user.name, team, math.ceil(slot.cut.size / len(by_user)), slot.cut)
+                ] = pids
         events: list[Event] = [Gone(use.job_id) for use in self.pids if use not in found]
         events += [_as_job(use, policy, now) for use in found if use not in self.pids]
         self.pids = found
@@ -65,7 +69,7 @@ def _outside_user(pid: int, supervisors: set[int] | None) -> Caller | None:
 
 
 def _as_job(use: Use, policy: Policy, now: float) -> Adopted:
-    part = Part(1, use.share)
+    part = Part(1, use.share, slice=use.cut)
     job = Job(
         id=use.job_id,
         team=use.team,

@@ -2,11 +2,18 @@
 
 import os
 
+import msgspec
+
 import giveway
+from giveway.engine.mig_plan import MigCard, MigNode, MigState, Need
 from giveway.local.callers import Caller
 from giveway.local.driver import Driver
+from giveway.local.machine import NODE, Slot
+from giveway.model.mig import family_of
+from giveway.model.resources import WHOLE
+from giveway.service.mig_needs import waiting_needs
 from giveway.service.reports import Report, in_gpus, reason_report, team_reports
-from giveway.store.records import JobRecord, JobState
+from giveway.store.records import JobRecord, JobState, RunRecord
 
 _RECENT_JOBS = 10
 _DECISIONS_SHOWN = 50
@@ -20,7 +27,7 @@ def server_report(driver: Driver) -> Report:
         "home": str(driver.home.path),
         "shared": driver.home.is_shared,
         "virtual": driver.machine.virtual,
-        "gpus": len(driver.machine.slots),
+        "gpus": len(driver.machine.cards),
         "policy": str(policy_file.path) if policy_file.in_use else None,
         "now": driver.clock.now(),
     }
@@ -43,7 +50,9 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "standing": view.standing if view and run else None,
         "over_cap": bool(view and view.over_cap),
         "reason": reason,
-        "gpus": in_gpus(job.demand.gpus),
+        "gpus": in_gpus(view.gpus if view else _gpus_last_held(driver, record)),
+        "elastic": job.most_cards and [job.demand.parts[0].cards, job.most_cards],
+        "gpu_memory_mib": run and _allowance(driver, run),
         "cards": driver.machine.slot_numbers(run.devices) if run else [],
         "virtual": driver.machine.virtual,
         "checkpoint": str(job.checkpointing),
@@ -59,6 +68,20 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "exit_code": record.exit_code,
         "command": record.launch["command"] if caller.owns(record) else None,
     }
+
+
+def _gpus_last_held(driver: Driver, record: JobRecord) -> int:
+    job = record.spec
+    varies = job.most_cards or job.demand.parts[0].wish
+    runs = driver.journal.ledger.runs_of(record.id) if varies else []
+    return runs[-1].placement[0].part.gpus if runs else job.demand.gpus
+
+
+def _allowance(driver: Driver, run: RunRecord) -> int | None:
+    """Of each device, for a job that has less than whole cards."""
+    machine, share = driver.machine, run.placement[0].part.share
+    numbers = machine.slot_numbers(run.devices) if share < WHOLE else []
+    return min((machine.allowance(number, share) for number in numbers), default=None)
 
 
 def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
@@ -83,26 +106,54 @@ def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
 
 
 def gpu_reports(driver: Driver) -> list[Report]:
-    machine = driver.machine
-    return [
-        {
-            "index": number,
-            "model": slot.model,
-            "virtual": machine.virtual,
-            "state": machine.state_of(slot),
-            "fault": slot.fault,
-            "jobs": [job for job, run in driver.journal.runs.items() if slot.device in run.devices],
-            "outside": [
-                {"user": use.user, "team": use.team, "pids": pids}
-                for use, pids in driver.outside.pids.items()
-                if use.card == number
-            ],
-            "utilisation": slot.reading and slot.reading.utilisation,
-            "memory_used_mib": slot.reading and slot.reading.memory_used_mib,
-            "memory_mib": slot.reading and slot.reading.memory_mib,
-        }
-        for number, slot in enumerate(machine.slots)
-    ]
+    machine, reports = driver.machine, []
+    for number, slot in enumerate(machine.slots):
+        if slot.parent and not slot.cut.size:
+            continue
+        runs = {job: run for job, run in driver.journal.runs.items() if slot.device in run.devices}
+        given = sum(run.placement[0].part.share for run in runs.values())
+        reports.append(
+            {
+                "index": number,
+                "uuid": None if machine.virtual else slot.device,
+                "model": slot.model,
+                "virtual": machine.virtual,
+                "mig_on": not slot.cut.size,
+                "mig_profile": slot.cut.profile or None,
+                "slice_of": slot.parent and machine.slots.index(slot.parent),
+                "state": machine.state_of(slot),
+                "fault": slot.fault,
+                "jobs": list(runs),
+                "share_given": in_gpus(given * WHOLE // max(slot.cut.size, 1)),
+                "outside": [
+                    {"user": use.user, "team": use.team, "pids": pids}
+                    for use, pids in driver.outside.pids.items()
+                    if use.card == number
+                ],
+                "utilisation": slot.reading and slot.reading.utilisation,
+                "memory_used_mib": slot.reading and slot.reading.memory_used_mib,
+                "memory_mib": slot.reading and slot.reading.memory_mib,
+            }
+        )
+    return reports
+
+
+def _mig_state(driver: Driver) -> MigState:
+    machine, cards = driver.machine, []
+    listed = (card for card in machine.cards if card.position is not None)
+    for card in sorted(listed, key=lambda card: card.position or 0):
+        slices = [slot for slot in machine.slots if slot.parent is card and slot.cut.size]
+        held = [slot for slot in (card, *slices) if _is_held(driver, slot)]
+        profiles = None if card.cut.size else tuple(slot.cut.profile for slot in slices)
+        running = tuple(Need(slot.cut.profile) for slot in held if slot.parent)
+        cards.append(MigCard(card.model, profiles, bool(held or card.fault), running))
+    nodes = (MigNode(NODE, tuple(cards)),) * any(family_of(card.model) for card in cards)
+    return MigState(nodes, waiting_needs(driver.loop.engine, lambda part: None))
+
+
+def _is_held(driver: Driver, slot: Slot) -> bool:
+    in_use = bool(slot.reading and slot.reading.processes)
+    return in_use or any(slot.device in run.devices for run in driver.journal.runs.values())
 
 
 def status_report(driver: Driver, caller: Caller, all_jobs: bool) -> Report:
@@ -113,6 +164,7 @@ def status_report(driver: Driver, caller: Caller, all_jobs: bool) -> Report:
         "server": server_report(driver),
         "problems": driver.problems(),
         "gpus": gpu_reports(driver),
+        "mig": msgspec.to_builtins(_mig_state(driver)),
         "teams": team_reports(driver.loop.engine),
         "jobs": [job_report(driver, caller, record) for record in records],
     }

@@ -18,8 +18,9 @@ _LONGEST_NAME = 100
 class Request(Struct, tag_field="operation", forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         # Names are shown on other people's terminals.
-        for field in ("job", "name", "team", "tier", "token"):
-            text = getattr(self, field, None)
+        fields = ("job", "name", "team", "tier", "token", "mig")
+        texts = [(field, getattr(self, field, None)) for field in fields]
+        for field, text in texts + [("model", name) for name in getattr(self, "gpu_models", ())]:
             if text is not None and not (text.isprintable() and 0 < len(text) <= _LONGEST_NAME):
                 raise UserError(
                     f"{text[:_LONGEST_NAME]!r} is not a usable {field}. "
@@ -37,7 +38,14 @@ class Submit(Request, tag="submit", kw_only=True):
     folder: str
     environment: dict[str, str]
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
-    gpus: Amount = 1
+    gpus: Amount | None = None
+    most_gpus: Amount | None = None
+    gpu_share: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    gpu_memory: Amount = 0
+    gpu_models: Annotated[list[str], Meta(max_length=32)] = []
+    isolated: bool = False
+    mig: str | None = None
+    dry_run: bool = False
     cpu: Amount = 0
     memory: Amount = 0
     name: str | None = None

@@ -8,13 +8,14 @@ import subprocess
 import time
 from typing import NamedTuple
 
+from giveway.local.gpu_environment import gpu_environment
 from giveway.local.machine import Machine
 from giveway.local.orphans import end_orphans
 from giveway.local.spawn import files_of, spawn
 from giveway.protocol import run_files
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import read_whole, write_whole
-from giveway.store.records import JobRecord
+from giveway.store.records import JobRecord, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,9 @@ class Ending(NamedTuple):
 
 
 class Run:
-    def __init__(self, home: Home, machine: Machine, record: JobRecord, devices: list[str]) -> None:
+    def __init__(self, home: Home, machine: Machine, record: JobRecord, stored: RunRecord) -> None:
         self._home, self._machine, self._record = home, machine, record
-        self.devices = devices
+        self.devices, self.part = stored.devices, stored.placement[0].part
         self.files = files_of(home, record)
         self.problem: str | None = None
         self.noticed = False
@@ -68,12 +69,12 @@ class Run:
             if launched_before:
                 self.problem = self.problem or f"see {self.files.folder}/supervisor.log"
                 await asyncio.sleep(_TRY_LAUNCH_EVERY)
-            visible = self._machine.visible_devices(self.devices)
-            if self._called_off or visible is None:
+            of_gpus = gpu_environment(self._machine, self.devices, self.part)
+            if self._called_off or of_gpus is None:
                 return Ending(time.time(), None, interrupted=True)
             launched_before = True
             try:
-                self._child, self._control = spawn(self._home, self._record, visible)
+                self._child, self._control = spawn(self._home, self._record, of_gpus)
                 self.problem = None
             except OSError as error:
                 if not self.problem:

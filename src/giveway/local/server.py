@@ -104,7 +104,7 @@ async def _serve(
 
 def _announce(driver: Driver) -> None:
     machine, home = driver.machine, driver.home
-    gpus = count_of(len(machine.slots), "virtual GPU" if machine.virtual else "GPU")
+    gpus = count_of(len(machine.cards), "virtual GPU" if machine.virtual else "GPU")
     audience = "every user of this machine" if home.is_shared else "you alone"
     log.info("serving %s to %s, on %s", gpus, audience, home.socket)
     for warning in driver.loop.policy_advice():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import giveway
 from giveway.local.callers import Caller
+from giveway.local.gpu_environment import Environment
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import RunFiles
 from giveway.protocol.unnamed import unnamed_file
@@ -26,7 +27,7 @@ def files_of(home: Home, record: JobRecord) -> RunFiles:
 
 
 def spawn(
-    home: Home, record: JobRecord, visible_devices: str
+    home: Home, record: JobRecord, of_gpus: tuple[Environment, Environment]
 ) -> tuple[subprocess.Popen[bytes], int]:
     """The supervisor, and the writing end of its control pipe."""
     files, launch = files_of(home, record), record.launch
@@ -40,7 +41,7 @@ def spawn(
         "command": launch["command"],
         "folder": launch["folder"],
         "umask": launch["umask"],
-        "environment": _environment(home, record, files, visible_devices),
+        "environment": _environment(home, record, files, *of_gpus),
         "identity": identity,
         "notice_signal": launch["signal"] if signals else None,
         "interactive": record.spec.interactive,
@@ -101,13 +102,13 @@ def _make_folders(
 
 
 def _environment(
-    home: Home, record: JobRecord, files: RunFiles, visible_devices: str
-) -> dict[str, str]:
+    home: Home, record: JobRecord, files: RunFiles, defaults: Environment, of_gpus: Environment
+) -> Environment:
     return {
         "PYTHONUNBUFFERED": "1",
+        **defaults,
         **record.environment,
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": visible_devices,
+        **of_gpus,
         "GIVEWAY_JOB_ID": record.id,
         "GIVEWAY_ATTEMPT": str(record.attempts),
         "GIVEWAY_CHECKPOINT_DIR": str(home.checkpoint_folder(record.id)),

@@ -40,7 +40,11 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`budgets` says how much stopping it would take from each disruption budget.
 
     `return_delay` is how long its owner would take to bring it back. A job that `completes_gang`
-    is the missing part of one that is running.
+    is the missing part of one that is running. If a stopped job comes back under another id, the
+    two share a `lineage`.
+
+    An elastic job has either `most_cards`, to which the engine grows its one part, or a job for
+    each further worker, which is a `spare_of` it.
     """
 
     id: str
@@ -60,6 +64,10 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     completes_gang: bool = False
     budgets: tuple[tuple[str, int], ...] = ()
     return_delay: float = 0
+    lineage: str | None = None
+    movable: bool = True
+    most_cards: int | None = None
+    spare_of: str | None = None
 
     @property
     def comes_back(self) -> bool:
@@ -83,6 +91,7 @@ class Standing(StrEnum):
     PROTECTED = "protected"
     GUARANTEED = "guaranteed"
     BORROWING = "borrowing"
+    SPARE = "spare"
 
 
 class Outcome(StrEnum):

@@ -50,6 +50,7 @@ class Admitted(Reason, frozen=True, tag="admitted"):
             Standing.PROTECTED: "protected: it is never preempted",
             Standing.GUARANTEED: f"within the guarantee of team {self.guarantor}",
             Standing.BORROWING: "on borrowed capacity",
+            Standing.SPARE: "a worker above its job's least, on GPUs that no other job wants",
         }[self.standing]
         if self.over_cap:
             text += "; unprotected, because it is beyond its team's cap on protected GPUs"
@@ -82,6 +83,30 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
         if self.count > 1:
             return f"needs {self.count} parts of up to {wanted}, and too few nodes fit them{detail}"
         return f"needs {wanted}, which fits no node{detail}"
+
+
+class NoSuchDevice(Reason, frozen=True, tag="no-such-device"):
+    wanted: str
+    there_are: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        return f"needs {self.wanted}, and there is none (there are: {'; '.join(self.there_are)})"
+
+
+class DomainTooSmall(Reason, frozen=True, tag="domain-too-small"):
+    """`largest` is None if no node has the label."""
+
+    label: str
+    needed: int
+    largest: int | None
+
+    def describe(self, now: float) -> str:
+        needs = f"needs {show_gpus(self.needed)} within one {self.label}"
+        if self.largest is None:
+            return f"{needs}, and no node that it could use has a {self.label}"
+        if self.largest >= self.needed:
+            return f"{needs}, and none has enough nodes that fit its parts"
+        return f"{needs}, and the largest has {self.largest / WHOLE:g}"
 
 
 class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
@@ -149,6 +174,23 @@ class NoRoom(Reason, frozen=True, tag="no-room"):
 class Scattered(Reason, frozen=True, tag="scattered"):
     def describe(self, now: float) -> str:
         return "enough GPUs are free, but not together on nodes that it can use"
+
+
+class NoDomainFree(Reason, frozen=True, tag="no-domain-free"):
+    label: str
+
+    def describe(self, now: float) -> str:
+        return f"enough GPUs are free, but not within one {self.label}"
+
+
+class AwaitingIdleGpus(Reason, frozen=True, tag="awaiting-idle-gpus"):
+    until: float | None = None
+
+    def describe(self, now: float) -> str:
+        text = "it is a worker above its job's least, so it only takes GPUs that no other job wants"
+        if self.until is None:
+            return text
+        return f"{text}; the job has just shrunk, and may grow in {show_duration(self.until - now)}"
 
 
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
@@ -260,6 +302,8 @@ class Ground(StrEnum):
     TIER = "tier"
     FAIR_SHARE = "fair-share"
     OVERDUE = "overdue"
+    CONSOLIDATION = "consolidation"
+    SPARE = "spare"
 
 
 class Preempted(Reason, frozen=True, tag="preempted"):
@@ -275,9 +319,22 @@ class Preempted(Reason, frozen=True, tag="preempted"):
             Ground.TIER: "which is of a higher tier",
             Ground.FAIR_SHARE: "whose team had less than its fair share",
             Ground.OVERDUE: "which it overtook and which is overdue",
+            Ground.CONSOLIDATION: "which needs GPUs together; others are kept for this job",
+            Ground.SPARE: "as a worker above its own job's least",
         }[self.ground]
         despite = self.despite_budget and f", overriding disruption budget {self.despite_budget}"
         return f"giving way to job {self.claimant}, {because}{despite or ''}"
+
+
+class Resized(Reason, frozen=True, tag="resized"):
+    """A job grows, unless it shrinks for a `claimant`."""
+
+    claimant: str | None = None
+
+    def describe(self, now: float) -> str:
+        if self.claimant is None:
+            return "restarting on more GPUs, which have been idle"
+        return f"restarting on fewer GPUs, to make room for job {self.claimant}"
 
 
 class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
@@ -314,12 +371,14 @@ class Exited(Reason, frozen=True, tag="exited"):
         return "it ended by itself"
 
 
-StopReason = Preempted | TimeLimitReached | Cancelled | BrokenGang | Deleted
+StopReason = Preempted | Resized | TimeLimitReached | Cancelled | BrokenGang | Deleted
 
 AnyReason = (
     Admitted
     | TooLarge
     | FitsNoNode
+    | NoSuchDevice
+    | DomainTooSmall
     | LargerThanLimit
     | AtLimit
     | NotLent
@@ -327,6 +386,8 @@ AnyReason = (
     | CardsClosed
     | NoRoom
     | Scattered
+    | NoDomainFree
+    | AwaitingIdleGpus
     | ShortOfCpuOrMemory
     | NoNodeTakesIt
     | BudgetForbids

@@ -10,11 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway.model.constraints import Labels, Taint, Terms
-from giveway.protocol.units import count_of
+from giveway.protocol.units import count_of, show_memory
 
 WHOLE = 1000
 UNLIMITED = 1 << 60
 ALL_MODELS = "*"
+LEVELS = ("clique", "rack", "block")
+"""The levels of topology that have names, narrowest first."""
 
 Amounts = dict[str, int]
 """Thousandths of a GPU by model. The key ALL_MODELS holds an amount over all of them."""
@@ -29,11 +31,36 @@ class CardState(StrEnum):
     FAILED = "failed"
 
 
+class Slice(Struct, frozen=True, cache_hash=True, order=True, omit_defaults=True):
+    """How much of a GPU a device is: all, a MIG instance, or one of some time-sliced replicas.
+
+    `size` is what it is charged as. `resource` names the extra by which a job has to ask for it.
+    """
+
+    size: int = WHOLE
+    profile: str = ""
+    replicas: int = 1
+    resource: str = ""
+
+    def __str__(self) -> str:
+        words = [f"MIG {self.profile}"] * bool(self.profile)
+        return ", ".join(words + [f"1 of {self.replicas} time-slices"] * (self.replicas > 1))
+
+
+UNCUT = Slice()
+
+
 class Card(Struct, frozen=True):
-    """Anything that can be handed to a job as one device."""
+    """Anything that can be handed to a job as one device. A `memory` of 0 is unknown."""
 
     model: str = ""
     state: CardState = CardState.OPEN
+    memory: int = 0
+    slice: Slice = UNCUT
+
+
+Links = tuple[tuple[int, ...], ...]
+"""How well each of a node's cards is connected to each other. More is better."""
 
 
 class Node(Struct, frozen=True):
@@ -47,10 +74,41 @@ class Node(Struct, frozen=True):
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
     closed: str | None = None
+    links: Links = ()
+
+
+class Way(StrEnum):
+    """A way to give a job a device."""
+
+    SHARE = "share"
+    REPLICA = "replica"
+    MIG = "mig"
+    WHOLE = "whole"
+
+
+class Wish(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """What each device must offer, where the share that this comes to depends on the card.
+
+    It gets a whole card only if no slice of the fleet could ever serve.
+    """
+
+    ways: tuple[Way, ...]
+    memory: int = 0
+    size: int = 0
+    profile: str = ""
+
+    def __str__(self) -> str:
+        names = {Way.SHARE: "shared card", Way.REPLICA: "time-slice", Way.MIG: "MIG slice"}
+        what = " or ".join(names.get(way, "whole card") for way in self.ways)
+        memory = f" with {show_memory(self.memory)} of GPU memory" if self.memory else ""
+        return f"a {what}{f' {self.profile}' if self.profile else ''}{memory}"
 
 
 class Part(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """What a job needs on one node: `share` of each of `cards` cards, with CPU and memory."""
+    """What a job needs on one node: `share` of each of `cards` cards, with CPU and memory.
+
+    For a part with a `wish`, the engine works out `share` and `slice` when it places it.
+    """
 
     cards: int
     share: int = WHOLE
@@ -58,14 +116,31 @@ class Part(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     memory: int = 0
     extras: Extras = ()
     terms: Terms | None = None
+    slice: Slice = UNCUT
+    wish: Wish | None = None
 
     @property
     def gpus(self) -> int:
         return self.cards * self.share
 
+    def as_asked(self) -> "Part":
+        """The part as its job states it. An open wish counts as the least share that there is."""
+        return replace(self, share=1, slice=UNCUT) if self.wish else self
+
     def shape(self) -> "Part":
         """Its size alone, which is all that packing looks at."""
-        return Part(self.cards, self.share, self.cpu, self.memory)
+        return Part(self.cards, self.share, self.cpu, self.memory, slice=self.slice)
+
+
+class Topology(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """Node labels of which all of a job's GPUs must, or had better, share one value.
+
+    `preferred` runs from the narrowest. `beside` is a node on which the job's gang runs already.
+    """
+
+    required: str | None = None
+    preferred: tuple[str, ...] = ()
+    beside: str | None = None
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
@@ -74,13 +149,15 @@ class Demand(Struct, frozen=True, cache_hash=True):
     parts: tuple[Part, ...]
     models: tuple[str, ...] = ()
     parts_apart: bool = True
+    topology: Topology | None = None
 
     @property
     def gpus(self) -> int:
         return sum(part.gpus for part in self.parts)
 
     def cards_alone(self) -> "Demand":
-        return replace(self, parts=tuple(Part(part.cards, part.share) for part in self.parts))
+        parts = (Part(part.cards, part.share, slice=part.slice) for part in self.parts)
+        return replace(self, parts=tuple(parts))
 
 
 class Spot(Struct, frozen=True):

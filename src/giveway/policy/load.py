@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway.model.resources import ALL_MODELS, LEVELS, WHOLE, Amounts
 from giveway.policy.document import Value
 from giveway.policy.schema import (
     DEFAULT_TIERS,
@@ -93,6 +93,12 @@ def _weight(value: Value) -> float:
     return value.number()
 
 
+def _share(value: Value) -> int:
+    if not 0 < _gpus(value) < WHOLE:
+        value.fail("a share of a card is from 0.001 to 0.999. Leave it out for whole cards.")
+    return _gpus(value)
+
+
 def _span(value: Value) -> float:
     return value.duration() or value.fail("this must be longer than 0. Leave it out for no value.")
 
@@ -120,15 +126,20 @@ _TIER: dict[str, Callable[[Value], Any]] = {
     "overrides_budgets": Value.flag,
     "priority_classes": Value.names,
     "min_priority": Value.integer,
+    "share": _share,
 }
 _KUBERNETES: dict[str, Callable[[Value], Any]] = {
     "gang_timeout": _span,
     "preempt_serving": Value.flag,
+    "topology": lambda value: value.fields(dict.fromkeys(LEVELS, Value.name)),
 }
 
 
 def _preemption(value: Value) -> Preemption:
-    return Preemption(**value.fields(dict.fromkeys(Preemption.__struct_fields__, Value.duration)))
+    spans: dict[str, Callable[[Value], Any]] = dict.fromkeys(
+        Preemption.__struct_fields__, Value.duration
+    )
+    return Preemption(**value.fields(spans | {"consolidate": Value.flag}))
 
 
 def _prices(value: Value) -> dict[str, float]:

@@ -15,6 +15,7 @@ class Tier(Struct, frozen=True):
     overrides_budgets: bool = False
     priority_classes: tuple[str, ...] = ()
     min_priority: int | None = None
+    share: int | None = None
 
 
 class Team(Struct, frozen=True, kw_only=True):
@@ -42,6 +43,7 @@ class Preemption(Struct, frozen=True, kw_only=True):
     max_overtake: float = 6 * 3600
     save_time: float = 30
     restart_time: float = 30
+    consolidate: bool = True
 
 
 class FairShare(Struct, frozen=True):
@@ -51,6 +53,7 @@ class FairShare(Struct, frozen=True):
 class Kubernetes(Struct, frozen=True, kw_only=True):
     gang_timeout: float = 300
     preempt_serving: bool = False
+    topology: dict[str, str] = {}
 
 
 DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("experiment"))

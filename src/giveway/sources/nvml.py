@@ -13,7 +13,10 @@ _MOST_UNKILLABLE = 3
 
 
 class CardReading(Struct, frozen=True):
-    """A card with a `fault` gave no other answer. `pids` is None if they could not be read."""
+    """A card with a `fault` gave no other answer.
+
+    `slices` is None with MIG off. `processes` has the MiB that each process uses, by its id.
+    """
 
     uuid: str = ""
     name: str = ""
@@ -21,15 +24,20 @@ class CardReading(Struct, frozen=True):
     memory_mib: int | None = None
     memory_used_mib: int | None = None
     utilisation: int | None = None
-    mig: bool = False
-    pids: tuple[int, ...] | None = ()
+    memory_reserved_mib: int = 0
+    slices: "tuple[CardReading, ...] | None" = None
+    processes: dict[int, int] = {}
     fault: str | None = None
 
 
 class Reading(Struct, frozen=True):
-    """`absent` means that NVIDIA's driver is not installed."""
+    """`absent` means that NVIDIA's driver is not installed.
+
+    `links` has, for each two cards, the count of NVLinks and NVML's PCIe distance, from 0 to 50.
+    """
 
     cards: tuple[CardReading, ...] = ()
+    links: dict[str, dict[str, tuple[int, int]]] = {}
     error: str | None = None
     absent: bool = False
 
@@ -63,7 +71,7 @@ class Nvml:
         if reading.error:
             self.close()
             return reading
-        return Reading(in_pci_order(reading.cards))
+        return Reading(in_pci_order(reading.cards), reading.links)
 
     async def _ask(self) -> bytes:
         if self._child is None:

@@ -5,14 +5,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from giveway.model.constraints import Labels
 from giveway.model.job import Checkpointing, Job
-from giveway.model.resources import ALL_MODELS, UNLIMITED, WHOLE, Card, Demand, Node, Part
+from giveway.model.resources import (
+    ALL_MODELS,
+    LEVELS,
+    UNLIMITED,
+    WHOLE,
+    Card,
+    Demand,
+    Node,
+    Part,
+    Topology,
+)
 from giveway.policy.schema import Policy
 from giveway.protocol.errors import UserError, suggest
 from giveway.sources.table import Row, Table
 
 _MOST_CARDS_ON_A_NODE = 1024
 _NOBODY = "default"
+_TOPOLOGY = ("topology_required", "topology_preferred")
 
 
 class Fleet(NamedTuple):
@@ -48,7 +60,7 @@ def _unique(row: Row, column: str, name: str, lines: dict[str, int]) -> str:
 
 
 def read_fleet(path: Path) -> Fleet:
-    table = Table(path, ["node", "gpus"], ["model", "cpus", "memory_mib", "owner"])
+    table = Table(path, ["node", "gpus"], ["model", "cpus", "memory_mib", "owner", *LEVELS])
     fleet = Fleet([], {}, _ignored_note(table))
     lines: dict[str, int] = {}
     for row in table.rows():
@@ -61,9 +73,8 @@ def read_fleet(path: Path) -> Fleet:
         cpu = round(row.number("cpus") * WHOLE) if row.text("cpus") else UNLIMITED
         memory = int(row.number("memory_mib")) if row.text("memory_mib") else UNLIMITED
         card = Card(row.text("model"))
-        fleet.nodes.append(
-            Node(_unique(row, "node", name, lines), (card,) * int(cards), cpu, memory)
-        )
+        name, labels = _unique(row, "node", name, lines), _place_of(row)
+        fleet.nodes.append(Node(name, (card,) * int(cards), cpu, memory, labels=labels))
         if row.text("owner"):
             fleet.owners[name] = row.text("owner")
     if not fleet.nodes:
@@ -71,9 +82,18 @@ def read_fleet(path: Path) -> Fleet:
     return fleet
 
 
+def _place_of(row: Row) -> Labels:
+    """Racks of one name in two blocks are two racks."""
+    return tuple(
+        (level, repr((row.text(level), row.text("block") if level == "rack" else "")))
+        for level in LEVELS
+        if row.text(level)
+    )
+
+
 def read_trace(path: Path, fleet: Fleet, policy: Policy) -> Trace:
     optional = ["job", "team", "user", "tier", "cpus", "memory_mib", "gpu_model", "checkpoint"]
-    table = Table(path, ["submit", "duration", "gpus"], optional)
+    table = Table(path, ["submit", "duration", "gpus"], [*optional, *_TOPOLOGY])
     shapes = _Shapes(fleet.nodes)
     tiers = {tier.name.lower(): tier.name for tier in policy.tiers}
     tiers |= {tier.name: tier.name for tier in policy.tiers}
@@ -119,7 +139,7 @@ class _Shapes:
         self._known: dict[tuple[str, ...], Demand] = {}
 
     def demand(self, row: Row) -> Demand:
-        key = tuple(map(row.text, ("gpus", "cpus", "memory_mib", "gpu_model")))
+        key = tuple(map(row.text, ("gpus", "cpus", "memory_mib", "gpu_model", *_TOPOLOGY)))
         if key not in self._known:
             self._known[key] = self._split(row)
         return self._known[key]
@@ -148,4 +168,15 @@ class _Shapes:
             Part(size, share, math.ceil(cpu * size / cards), math.ceil(memory * size / cards))
             for size in sizes
         )
-        return Demand(tuple(parts), tuple(models))
+        return Demand(tuple(parts), tuple(models), topology=_topology(row))
+
+
+def _topology(row: Row) -> Topology | None:
+    """To prefer a level is to prefer each wider one next."""
+    required, preferred = levels = [row.text(column).lower() for column in _TOPOLOGY]
+    for column, level in zip(_TOPOLOGY, levels, strict=True):
+        if level and level not in LEVELS:
+            row.fail(column, f"there is no level '{row.text(column)}'. {suggest(level, LEVELS)}")
+    if not required and not preferred:
+        return None
+    return Topology(required or None, LEVELS[LEVELS.index(preferred) :] if preferred else ())

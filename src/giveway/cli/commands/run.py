@@ -22,7 +22,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-d", "--detach", action="store_true", help="print the job's id, and return at once")
     add("-it", "-i", "-t", "--interactive", action="store_true", help="give the job a terminal")
-    add("--gpus", type=kinds.whole_number(0, 10**6), default=1, metavar="N", help="default: 1")
+    add("--dry-run", action="store_true", help="say what would happen, and submit nothing")
+    add(
+        "--gpus",
+        type=kinds.gpus,
+        default={},
+        metavar="N",
+        help="cards (default: 1); a share, as in 0.25 or 2x0.5; or a least and a most, as in 2-8",
+    )
+    add("--gpu-memory", type=_gpu_memory, default=0, metavar="SIZE", help="share a card, by memory")
+    add("--isolated", action="store_true", help="take the smallest MIG slice with that memory")
+    add("--mig", metavar="PROFILE", help="take a MIG slice of this profile, as in 1g.10gb")
+    add(
+        "--gpu-model",
+        action="extend",
+        type=lambda text: [name.strip() for name in text.replace("|", ",").split(",")],
+        default=[],
+        metavar="NAME",
+        help="the models that it may use, as in H100,A100",
+    )
     add("--cpus", type=_cpus, default=0, metavar="N", help="CPUs to set aside")
     add("--memory", type=kinds.memory, default=0, metavar="SIZE", help="to set aside, as in 16G")
     add("--tier", help="critical, standard (the default), experiment, or one of the policy's")
@@ -59,6 +77,12 @@ def _cpus(text: str) -> int:
     raise ArgumentTypeError(f"'{text}' is not a number of CPUs, such as 4 or 0.5")
 
 
+def _gpu_memory(text: str) -> int:
+    if not kinds.memory(text):
+        raise ArgumentTypeError("it must be more than 0")
+    return kinds.memory(text)
+
+
 def _signal(text: str) -> int | None:
     name = text.upper().removeprefix("SIG")
     usable = signal.Signals.__members__.values()
@@ -73,8 +97,13 @@ def _signal(text: str) -> int | None:
 def main(arguments: Namespace) -> int:
     home, request = find_home(), _request(arguments)
     reply = _submit(home, request)
-    job: JobReport = reply["job"]
     warn(reply["warnings"])
+    if arguments.dry_run:
+        from giveway.cli.outlook import print_dry_run
+
+        print_dry_run(reply)
+        return 0
+    job: JobReport = reply["job"]
     if job["over_cap"]:
         fate = "waits" if arguments.serving else "runs unprotected"
         warn([f"job {job['id']} is beyond team {job['team']}'s cap, so it {fate}."])
@@ -124,7 +153,12 @@ def _request(arguments: Namespace) -> dict[str, object]:
         "folder": folder,
         "environment": dict(os.environ),
         "umask": umask,
-        "gpus": arguments.gpus,
+        **arguments.gpus,
+        "gpu_memory": arguments.gpu_memory,
+        "gpu_models": arguments.gpu_model,
+        "isolated": arguments.isolated,
+        "mig": arguments.mig,
+        "dry_run": arguments.dry_run,
         "cpu": arguments.cpus,
         "memory": arguments.memory,
         "name": arguments.name,

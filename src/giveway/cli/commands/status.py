@@ -36,8 +36,8 @@ def main(arguments: Namespace) -> int:
 
 def _print_cluster(status: Report) -> None:
     server, models, jobs = status["server"], status["models"], status["jobs"]
-    gpus = count_of(sum(model["gpus"] for model in models), "GPU")
-    free = sum(model["free"] for model in models)
+    gpus = count_of(round(sum(model["gpus"] for model in models), 1), "GPU")
+    free = round(sum(model["free"] for model in models), 1)
     nodes = count_of(server["nodes"], "node")
     print(f"{gpus} on {nodes}, {free:,} free. Leader: {server['leader'] or 'none'}.")
     _print_tables(status, _print_models, models)
@@ -61,16 +61,19 @@ def _print_cluster(status: Report) -> None:
 
 
 def _print_models(models: list[Report]) -> None:
-    keys = ("model", "gpus", "free", "cordoned", "failed", "time_sliced")
+    keys = ("model", "slice", "devices", "gpus", "free", "cordoned", "failed")
     rows = ([model[key] for key in keys] for model in models)
-    print_table(["MODEL", "GPUS>", "FREE>", "CORDONED>", "FAILED>", "TIME-SLICED>"], rows)
+    print_table(["MODEL", "CUT AS", "DEVICES>", "GPUS>", "FREE>", "CORDONED>", "FAILED>"], rows)
 
 
 def _print_machine(status: Report) -> None:
     server, gpus = status["server"], status["gpus"]
-    free = sum(_holder(gpu) == "free" for gpu in gpus)
-    total = count_of(len(gpus), "virtual GPU" if server["virtual"] else "GPU")
-    print(f"{total}, {free} free. Policy: {server['policy'] or 'the defaults'}.")
+    slices = [gpu for gpu in gpus if gpu["mig_profile"]]
+    free = sum(_holder(gpu) == "free" for gpu in gpus if not gpu["mig_profile"])
+    total = count_of(server["gpus"], "virtual GPU" if server["virtual"] else "GPU")
+    free_slices = sum(_holder(gpu) == "free" for gpu in slices)
+    cut = f"; {count_of(len(slices), 'MIG slice')}, {free_slices} free" if slices else ""
+    print(f"{total}, {free} free{cut}. Policy: {server['policy'] or 'the defaults'}.")
     _print_tables(status, _print_gpus, gpus)
     _print_jobs(status["jobs"], server["now"])
 
@@ -89,6 +92,10 @@ def _print_tables(
 
 def _holder(gpu: Report) -> str:
     holders = [f"job {job}" for job in gpu["jobs"]]
+    if 0 < gpu["share_given"] < 1:
+        holders.append(f"{1 - gpu['share_given']:.3g} free to share")
+    if gpu["mig_on"]:
+        holders.append("MIG is on")
     holders += [
         f"{use['user']} outside Giveway (pid {', '.join(map(str, use['pids']))})"
         for use in gpu["outside"]
@@ -109,7 +116,9 @@ def _print_gpus(gpus: list[Report]) -> None:
         (
             (
                 gpu["index"],
-                gpu["model"],
+                f"MIG {gpu['mig_profile']} of GPU {gpu['slice_of']}"
+                if gpu["mig_profile"]
+                else gpu["model"],
                 None if gpu["utilisation"] is None else f"{gpu['utilisation']}%",
                 gpu["memory_mib"]
                 and f"{show_memory(gpu['memory_used_mib'])} of {show_memory(gpu['memory_mib'])}",

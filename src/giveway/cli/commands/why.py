@@ -4,10 +4,11 @@ from argparse import ArgumentParser, Namespace
 from giveway.cli.arguments import add_json
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.cli.follow import JobReport, where
+from giveway.cli.outlook import print_outlook
 from giveway.cli.output import plain, print_json, print_table
 from giveway.protocol.client import ask
 from giveway.protocol.home import find_home
-from giveway.protocol.units import count_of, show_duration
+from giveway.protocol.units import count_of, show_duration, show_memory
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def main(arguments: Namespace) -> int:
 def _print_pod(job: JobReport) -> None:
     text = job["reason"]["text"]
     print(plain(f"{job['id']} is {job['state']}: {text}{'' if text.endswith(('.', '?')) else '.'}"))
+    print_outlook(job.get("outlook"), time.time())
     if job.get("team"):
         gpus, times = count_of(job["gpus"], "GPU"), count_of(job["preemptions"], "time")
         print(plain(f"{gpus} for team {job['team']}, tier {job['tier']}; preempted {times}."))
@@ -49,10 +51,15 @@ def _print_job(job: JobReport) -> None:
         code = "" if job["exit_code"] is None else f", exit code {job['exit_code']}"
         news = f"has ended ({state}{code})"
     print(f"Job {job['id']} {news}: {job['reason']['text']}.")
+    print_outlook(job["outlook"], now)
     if job["overdue_at"] and job["overdue_at"] > now:
         left = show_duration(job["overdue_at"] - now)
         print(f"Smaller jobs have gone past it. It becomes overdue in {left}.")
     gpus = count_of(job["gpus"], "virtual GPU" if job["virtual"] else "GPU")
+    if job["elastic"]:
+        gpus += " (elastic, {} to {})".format(*job["elastic"])
+    if job["gpu_memory_mib"]:
+        gpus += f" (allowed {show_memory(job['gpu_memory_mib'])} of GPU memory)"
     limit = f"; time limit {show_duration(job['time_limit'])}" if job["time_limit"] else ""
     print(
         f"{gpus} for {job['user']}, team {job['team']}, tier {job['tier']}; "

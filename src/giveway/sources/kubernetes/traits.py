@@ -1,11 +1,11 @@
 """A pod's team, tier and habits. All of it is users' input, held to the policy."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from giveway.model.job import Checkpointing
+from giveway.model.resources import Topology
 from giveway.policy.admission import (
     teams_of_namespace,
     tier_at_or_below,
@@ -14,21 +14,13 @@ from giveway.policy.admission import (
     time_limit_for,
 )
 from giveway.policy.schema import Policy, Tier
-from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.units import parse_duration
+from giveway.sources.kubernetes.gpu_wishes import models_of, topology_of
 from giveway.sources.kubernetes.holds import Cause, Held, quoted
+from giveway.sources.kubernetes.keys import LONGEST_VALUE, PREFIX, flag, misspelt, read_key
 from giveway.sources.kubernetes.objects import Pod
 from giveway.sources.kubernetes.workloads.workload import Workload
 
-T = TypeVar("T")
-
-PREFIX = "giveway.dev/"
-SHARED_GPUS = f"{PREFIX}shared-gpus"
-_USERS_KEYS = (
-    *("tier", "team", "user", "checkpoint", "grace", "time-limit", "interactive", "serving"),
-    *("gang", "gang-size", "shared-gpus"),
-)
-_OUR_KEYS = ("record", "notice", "attempt")
 _QUEUE_KEYS = (
     "kueue.x-k8s.io/queue-name",
     "scheduling.volcano.sh/queue-name",
@@ -36,7 +28,6 @@ _QUEUE_KEYS = (
     "runai/queue",
 )
 _FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
-_LONGEST_VALUE = 100
 
 
 class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,6 +45,10 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     returns: bool = False
     backs_off: bool = False
     displaces: bool = True
+    movable: bool = True
+    """False if an eviction may count against its owner's retries."""
+    models: tuple[str, ...] = ()
+    topology: Topology | None = None
 
 
 def plain_traits(pod: Pod, policy: Policy) -> Traits:
@@ -68,65 +63,40 @@ def plain_traits(pod: Pod, policy: Policy) -> Traits:
 
 def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str]) -> Traits:
     keys = workload.keys | pod.metadata.keys
-    warnings += _misspelt(keys)
+    warnings += misspelt(keys)
     _refuse_unsupported(pod, keys)
     team = _team(pod, keys, workload, policy, warnings)
     tier, names_tier = _tier(pod, keys, team, policy, warnings)
-    serving = _read(keys, "serving", _flag, workload.serving)
+    serving = read_key(keys, "serving", flag, workload.serving)
     sheltered = serving and workload.serving and not names_tier
-    _read(keys, "shared-gpus", _flag, False)
-    asked = _read(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
+    asked = read_key(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
     notebook_user = keys.get("hub.jupyter.org/username")
     if workload.warning and not tier.protected:
         warnings.append(workload.warning)
     return Traits(
         team=team,
         tier=tier.name,
-        user=_read(keys, "user", str, (notebook_user or pod.metadata.namespace)[:_LONGEST_VALUE]),
+        user=read_key(keys, "user", str, (notebook_user or pod.metadata.namespace)[:LONGEST_VALUE]),
         names_tier=names_tier,
-        checkpointing=_read(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
-        grace=_read(keys, "grace", parse_duration, None),
+        checkpointing=read_key(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
+        grace=read_key(keys, "grace", parse_duration, None),
         time_limit=asked or (None if sheltered else time_limit_for(tier, None)),
-        interactive=_read(keys, "interactive", _flag, notebook_user is not None),
+        interactive=read_key(keys, "interactive", flag, notebook_user is not None),
         serving=serving,
         sheltered=sheltered,
         returns=workload.lineage is not None,
         backs_off=workload.backs_off,
         displaces=pod.spec.preemption_policy != "Never",
+        movable=not workload.warning,
+        models=models_of(keys),
+        topology=topology_of(keys, policy),
     )
-
-
-def _read(keys: Mapping[str, str], name: str, parse: Callable[[str], T], default: T) -> T:
-    text = keys.get(PREFIX + name)
-    if text is None:
-        return default
-    try:
-        if len(text) > _LONGEST_VALUE or not text.isprintable():
-            raise ValueError(f"{quoted(text)} is too long, or not printable.")
-        return parse(text)
-    except (ValueError, UserError) as error:
-        raise Held(Cause.INVALID, f"{PREFIX}{name}: {error}") from None
-
-
-def _flag(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise ValueError(f"{quoted(text)} is neither true nor false.")
-    return text.lower() == "true"
 
 
 def _span(text: str) -> float:
     if not parse_duration(text):
         raise ValueError("it must be longer than 0.")
     return parse_duration(text)
-
-
-def _misspelt(keys: Mapping[str, str]) -> list[str]:
-    names = (key.removeprefix(PREFIX) for key in keys if key.startswith(PREFIX))
-    return [
-        f"{PREFIX}{name} means nothing to Giveway. {suggest(name, _USERS_KEYS)}"
-        for name in names
-        if name not in _USERS_KEYS and name not in _OUR_KEYS
-    ][:3]
 
 
 def _refuse_unsupported(pod: Pod, keys: Mapping[str, str]) -> None:
@@ -162,7 +132,7 @@ def _team(
     queue = next((keys[key] for key in _QUEUE_KEYS if key in keys), workload.queue)
     if queue in policy.teams and queue not in granted:
         warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
-    return _read(keys, "team", if_granted, queue if queue in granted else granted[0])
+    return read_key(keys, "team", if_granted, queue if queue in granted else granted[0])
 
 
 def _tier(
@@ -172,7 +142,7 @@ def _tier(
     by_class = None
     if spec.priority_class_name:
         by_class = tier_of_priority(policy, spec.priority_class_name, spec.priority)
-    tier = _read(keys, "tier", lambda name: tier_for(policy, team, name), None)
+    tier = read_key(keys, "tier", lambda name: tier_for(policy, team, name), None)
     named = tier is not None or by_class is not None
     if tier is None:
         wanted = by_class or policy.default_tier

@@ -1,0 +1,36 @@
+"""What is likely to become of a job that waits, or that has not been submitted."""
+
+from giveway.engine.entry import HELD
+from giveway.local.driver import Driver
+from giveway.model.job import Job
+from giveway.service.outlooks import look_ahead, outlook_report
+from giveway.service.reports import Report, in_gpus, reason_report
+
+
+async def of_waiting(driver: Driver, job_id: str) -> Report | None:
+    view = driver.loop.engine.job(job_id)
+    if view is None or view.phase in HELD:
+        return None
+    made = await look_ahead(driver.loop.engine, driver.clock.now(), [job_id])
+    return outlook_report(made, job_id)
+
+
+async def of_newcomer(driver: Driver, job: Job) -> Report:
+    others = dict(driver.journal.jobs)
+    made = await look_ahead(driver.loop.engine, driver.clock.now(), [job.id], job)
+    outlook, report = made.outlooks[job.id], outlook_report(made, job.id)
+    for each in report["giving_way"]:
+        record = others[each["id"]]
+        each |= {"name": record.name, "user": record.spec.user, "tier": record.spec.tier}
+    start = outlook.start
+    return {
+        "now": made.at,
+        "team": job.team,
+        "tier": job.tier,
+        "virtual": driver.machine.virtual,
+        "reason": reason_report(outlook.reason, made.at),
+        "standing": start and reason_report(start.reason, made.at),
+        "cards": start and start.placement[0].cards,
+        "gpus": start and in_gpus(start.placement[0].part.gpus),
+        "outlook": report,
+    }

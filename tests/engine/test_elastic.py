@@ -1,0 +1,174 @@
+from giveway.model import events, reasons
+from giveway.model.reasons import Ground
+
+
+def test_it_starts_on_all_that_is_free_up_to_its_most(cluster):
+    cluster.add_nodes(1, gpus=8)
+
+    job = cluster.submit("a", 2, most_cards=6)
+
+    assert len(job.cards) == 6
+
+
+def test_exactly_one_worker_goes(cluster):
+    cluster.add_nodes(1, gpus=11).guarantee(a=1, b=10)
+    job = cluster.run("a", 1, most_cards=11)
+
+    owner = cluster.submit("b", 1)
+    cluster.settle()
+
+    assert owner.running
+    assert len(job.cards) == 10
+    assert [notice.reason for notice in job.notices] == [reasons.Resized(owner.id)]
+    assert cluster.evictions == []
+
+
+def test_it_displaces_only_for_its_least(cluster):
+    cluster.add_nodes(1, gpus=4)
+    cluster.run("a", 2, tier="critical")
+    low = cluster.run("a", 2, tier="experiment")
+
+    job = cluster.submit("a", 2, most_cards=4)
+    cluster.settle()
+
+    assert cluster.evictions == [low]
+    assert len(job.cards) == 2
+
+
+def test_there_is_no_loop_of_growing_and_evicting(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=2)
+    job = cluster.run("a", 2, most_cards=4, tier="experiment")
+
+    blocked = cluster.submit("b", 4)
+    cluster.settle()
+
+    assert blocked.waiting
+    assert (len(job.cards), job.notices) == (4, [])
+
+
+def test_its_workers_give_way_to_any_job_at_once(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.submit("a", 1, most_cards=4, tier="critical")
+
+    low = cluster.submit("b", 2, tier="experiment")
+    cluster.advance("30s")
+
+    assert low.running
+    assert (len(job.cards), job.standing) == (2, "protected")
+
+
+def test_it_shrinks_before_anything_is_stopped(cluster):
+    cluster.add_nodes(1, gpus=8)
+    low = cluster.run("b", 4, tier="experiment")
+    job = cluster.run("a", 2, most_cards=8)
+
+    cluster.submit("c", 2, tier="critical")
+    cluster.settle()
+    assert (low.running, len(job.cards)) == (True, 2)
+
+
+def test_a_shrink_and_a_preemption_make_room_together(cluster):
+    cluster.add_nodes(1, gpus=8)
+    low = cluster.run("b", 4, tier="experiment")
+    job = cluster.run("a", 2, most_cards=8)
+
+    urgent = cluster.submit("c", 6, tier="critical")
+    cluster.settle()
+
+    assert (urgent.running, low.preempted_for, len(job.cards)) == (True, urgent, 2)
+
+
+def test_its_least_keeps_its_place_through_a_resize(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 2, most_cards=4)
+
+    rivals = [cluster.submit("a", 2) for _ in range(2)]
+    cluster.settle()
+
+    assert [rival.running for rival in rivals] == [True, False]
+    assert job.running
+
+
+def test_it_grows_once_gpus_have_stayed_idle(cluster):
+    cluster.add_nodes(1, gpus=4)
+    other = cluster.run("b", 2)
+    job = cluster.run("a", 1, most_cards=4)
+
+    cluster.finish(other)
+
+    cluster.advance("299s")
+    assert job.notices == []
+    cluster.advance("31s")
+    assert len(job.cards) == 4
+    assert job.notices[0].reason == reasons.Resized()
+
+
+def test_a_large_job_does_not_restart_for_one_gpu_until_that_pays(cluster):
+    cluster.add_nodes(1, gpus=16)
+    other = cluster.run("b", 1)
+    job = cluster.run("a", 1, most_cards=16)
+
+    cluster.finish(other)
+
+    cluster.advance(15 * 60 - 1)
+    assert job.notices == []
+    cluster.advance(31)
+    assert len(job.cards) == 16
+
+
+def test_it_does_not_flap_under_a_stream_of_short_jobs(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 2, most_cards=4)
+
+    for _ in range(24):
+        cluster.submit("b", 2, duration="5m")
+        cluster.advance("20m")
+
+    assert len(job.notices) <= 7, "it would be 48 if it grew into every gap"
+    cluster.settle()
+    assert len(job.cards) == 4
+
+
+def test_it_grows_no_further_than_its_teams_limit_and_shrinks_for_its_team(cluster):
+    cluster.add_nodes(1, gpus=8).team("a", limit=4)
+    job = cluster.run("a", 1, most_cards=8)
+    assert len(job.cards) == 4
+
+    mate = cluster.submit("a", 2)
+    cluster.settle()
+
+    assert (mate.running, len(job.cards)) == (True, 2)
+
+
+def test_only_its_least_counts_against_the_guarantee(cluster):
+    cluster.add_nodes(1, gpus=8).guarantee(a=4)
+    job = cluster.run("a", 2, most_cards=6)
+
+    assert job.standing == cluster.run("a", 2).standing == "guaranteed"
+
+
+def test_a_new_engine_takes_it_up_at_the_size_that_it_has(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 1, most_cards=4)
+    cluster.send(events.Adopted(job.job, job.placement, job.starts[0]))
+
+    other = cluster.submit("b", 3)
+    cluster.settle()
+
+    assert (other.running, len(job.cards)) == (True, 1)
+
+
+def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
+    cluster.add_nodes(3, gpus=1)
+    core = cluster.run("a", 1, tier="critical")
+    spares = [cluster.submit("a", 1, tier="critical", spare_of=core.id) for _ in range(3)]
+    assert [spare.standing for spare in spares] == ["spare", "spare", None]
+
+    low = cluster.submit("b", 1, tier="experiment", duration="1m")
+    cluster.advance("2m")
+
+    [gone] = cluster.evictions
+    assert (gone.ground, low.outcome) == (Ground.SPARE, "finished")
+    assert gone.reason == reasons.AwaitingIdleGpus(low.job.submitted_at + 300)
+    cluster.advance("3m")
+    assert sum(spare.running for spare in spares) == 2
