@@ -20,6 +20,7 @@ from giveway.model.resources import (
     CardState,
     Demand,
     Node,
+    Part,
     Placement,
     Slice,
     Spot,
@@ -40,6 +41,7 @@ class Cluster:
         self.capacity: Amounts = {ALL_MODELS: 0}
         self.gpus_free = 0
         self.gpus_soon = 0
+        self.loose_spots = 0
         self.fitted: Counter[tuple[Kind, int]] = Counter()
         """How many cards there are of each kind and memory."""
         self.no_room_for: set[tuple[Demand, frozenset[str]]] = set()
@@ -117,6 +119,7 @@ class Cluster:
                 if spot.cards:
                     grip = Grip.FIXED if entry.outside else grip_of(entry.job, entry.protected)
                     host.grips[grip] += sign
+                    self.loose_spots += sign * (grip is Grip.LOOSE)
             if spot.part.terms:
                 (self.held if held else self.on_paper).book(host, spot.part.terms, sign)
             book = host.holders if held else host.tenants
@@ -136,10 +139,13 @@ class Cluster:
                 host.keeps.pop(keep, None)
             self._reindex(host)
 
-    def profiles_with(self, whole_cards: int) -> Iterator[tuple[Profile, dict[Host, None]]]:
-        """Hosts with at least so many whole cards free, fullest first. Kept hosts are left out."""
-        for profiles in self._index[whole_cards:]:
-            yield from profiles.items()
+    def profiles_for(self, part: Part) -> Iterator[tuple[Profile, dict[Host, None]]]:
+        """Hosts whose free room may take the part, fullest first. Kept hosts are left out."""
+        share, cpu = part.share * bool(part.cards), part.cpu
+        for profiles in self._index[part.cards * (part.share == WHOLE) :]:
+            for profile, hosts in profiles.items():
+                if profile.roomiest >= share and (profile.cpu >= cpu or not cpu):
+                    yield profile, hosts
 
     def profiles_emptiest_first(self) -> Iterator[tuple[Profile, dict[Host, None]]]:
         for profiles in reversed(self._index):

@@ -48,3 +48,9 @@ def spare(victim: tuple[float, float], claimant: tuple[float, float], gain: floa
     account of its lower tiers, take their place with it, and so be ahead or behind by turns.
     """
     return min(victim[0] - claimant[0], victim[1] - claimant[1]) - gain + TOLERANCE
+
+
+def in_gpus(team: TeamBooks, weighted_use: float) -> int:
+    """The most of what a team is borrowing that so much weighted use could stand for."""
+    heaviest = max((weight(team, model) for model in team.surplus.present), default=0.0)
+    return int(weighted_use * heaviest)

@@ -46,6 +46,7 @@ class Profile(Struct, frozen=True, cache_hash=True, gc=False):
     memory: int
     size: int
     grip: Grip
+    roomiest: int
 
 
 class Host:
@@ -118,4 +119,6 @@ class Host:
     def profile_of(self, room: Room) -> Profile:
         grips = self.grips
         grip = Grip.FIXED if grips[2] else Grip.COSTLY if grips[1] else Grip.LOOSE
-        return Profile(tuple(sorted(self.open_cards(room))), room.cpu, room.memory, self.size, grip)
+        cards = tuple(sorted(self.open_cards(room)))
+        roomiest = max([left for _, left in cards], default=0)
+        return Profile(cards, room.cpu, room.memory, self.size, grip, roomiest)

@@ -42,13 +42,18 @@ class Markets:
 
         with_equals &= claimant.job.displaces
         groups = self._outranked(bid) if claimant.job.displaces else {}
+        supply = state.cluster.gpus_soon + sum(group.gpus for group in groups)
         for team in state.teams.active if with_equals and not bid.protected else ():
             equals = (team.guaranteed if bid.guarantor else team.borrowing)[claimant.tier]
             if equals.entries and equals not in groups:
-                by_fair_share = not bid.guarantor and team is not claimant.team and spare(team) > 0
-                if by_fair_share or undo_overtaking:
+                most = equals.gpus
+                if not undo_overtaking:
+                    rivals = not bid.guarantor and team is not claimant.team
+                    most = min(most, fair_share.in_gpus(team, spare(team))) if rivals else 0
+                if most > 0 or undo_overtaking:
                     groups[equals] = None
-        if state.cluster.gpus_soon + sum(group.gpus for group in groups) < bid.offer.gpus:
+                    supply += most
+        if supply < bid.offer.gpus:
             return None
         moves = Moves(state, bid)
         may_move = with_equals and moves.are_possible

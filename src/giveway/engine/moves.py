@@ -36,7 +36,9 @@ class Moves:
     def are_possible(self) -> bool:
         state, bid = self._state, self._bid
         allowed = state.policy.preemption.consolidate and bid.entry.job.displaces
-        return allowed and state.cluster.gpus_free > 0 and bid.offer.gpus > 0
+        return (
+            allowed and min(state.cluster.gpus_free, state.cluster.loose_spots, bid.offer.gpus) > 0
+        )
 
     def hosts(self) -> Iterator[Host]:
         """Those that moves alone might clear, emptiest first."""

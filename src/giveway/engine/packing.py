@@ -6,11 +6,12 @@ it takes away.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from functools import lru_cache
+from typing import TypeVar
 
 from giveway.engine.host import Grip, Kind, Profile
 from giveway.engine.room import Room, pick_cards
-from giveway.model.resources import WHOLE, Demand, Part
+from giveway.model.resources import WHOLE, Demand, Part, Slice
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,6 +24,8 @@ _LARGEST_MEMO = 500_000
 
 Shape = tuple[Part, tuple[str, ...]]
 Cards = tuple[tuple[Kind, int], ...]
+_Taker = tuple[int, int, int, float, float]
+"""A shape's CPUs and memory, the copies that some cards could take, and its two worths."""
 
 
 class _Memo(dict[K, V]):
@@ -32,16 +35,6 @@ class _Memo(dict[K, V]):
     def __missing__(self, key: K) -> V:
         value = self[key] = self._work_out(key)
         return value
-
-
-class _Taker(NamedTuple):
-    """A shape that some cards could take, were CPUs and memory no object."""
-
-    cpu: int
-    memory: int
-    copies: int
-    worth_of_choice: float
-    worth_of_copy: float
 
 
 class Packing:
@@ -90,14 +83,14 @@ class Packing:
 
     def _losses_of(self, key: tuple[Part, frozenset[str], Grip]) -> dict[Profile, float | None]:
         part, wanted, grip = key
-        taken = _Memo[Cards, Cards | None](lambda cards: _less(cards, part, wanted))
+        size = Part(part.cards, part.share, slice=part.slice)
 
         def loss(profile: Profile) -> float | None:
             self._worked_out += 1
             cpu, memory = profile.cpu - part.cpu, profile.memory - part.memory
             if (part.cpu and cpu < 0) or (part.memory and memory < 0):
                 return None
-            if (cards := taken[profile.cards]) is None:
+            if (cards := _less(profile.cards, size, wanted)) is None:
                 return None
             lost = self._worth[profile.cards, profile.cpu, profile.memory]
             lost -= self._worth[cards, cpu, memory]
@@ -110,16 +103,13 @@ class Packing:
 
     def _takers_of(self, cards: Cards) -> list[_Taker]:
         takers = []
+        roomiest = max((left for _, left in cards), default=0)
         for (part, wanted), count in self._mix:
-            usable = [
-                left
-                for (model, cut), left in cards
-                if left >= part.share and (not wanted or model in wanted) and cut == part.slice
-            ]
-            if len(usable) >= part.cards:
-                copies = sum(left // part.share for left in usable) // part.cards
-                choice = count * sum(usable) / part.gpus
-                takers.append(_Taker(part.cpu, part.memory, copies, choice, count))
+            if part.share > roomiest:
+                continue
+            choice, copies = _room_for(cards, part.cards, part.share, part.slice, wanted)
+            if copies:
+                takers.append((part.cpu, part.memory, copies, count * choice, count))
         return takers
 
     def _worth_of(self, key: tuple[Cards, int, int]) -> float:
@@ -139,11 +129,27 @@ class Packing:
         return sum(2 * count for (part, _), count in self._mix if part.gpus == size > WHOLE)
 
 
+@lru_cache(maxsize=1 << 16)
 def _less(cards: Cards, part: Part, wanted: frozenset[str]) -> Cards | None:
     models = [model if cut == part.slice else None for (model, cut), _ in cards]
-    room = Room(tuple(left for _, left in cards), part.cpu, part.memory)
+    room = Room(tuple(left for _, left in cards), 0, 0)
     picked = pick_cards(room, models, part, wanted)
     if picked is None:
         return None
     after = ((kind, left - part.share * (n in picked)) for n, (kind, left) in enumerate(cards))
     return tuple(sorted(card for card in after if card[1]))
+
+
+@lru_cache(maxsize=1 << 17)
+def _room_for(
+    cards: Cards, count: int, share: int, cut: Slice, wanted: tuple[str, ...]
+) -> tuple[float, int]:
+    """How many jobs' worth of GPUs one such job could choose from, and how many would fit."""
+    usable = [
+        left
+        for (model, its_cut), left in cards
+        if left >= share and its_cut == cut and (not wanted or model in wanted)
+    ]
+    if len(usable) < count:
+        return 0, 0
+    return sum(usable) / (count * share), sum(left // share for left in usable) // count

@@ -10,7 +10,7 @@ from giveway.engine.host import Grip, Host, Profile
 from giveway.engine.packing import Packing
 from giveway.engine.room import Room, adjusted, lacking
 from giveway.engine.topology import Region, regions_to_try
-from giveway.model.resources import WHOLE, Demand, Part, Placement
+from giveway.model.resources import Demand, Part, Placement
 
 _PROFILES_COMPARED = 128
 
@@ -120,7 +120,7 @@ class _Trial:
             return
         for host, room in special.items():
             yield host.profile_of(room), (host,)
-        for profile, hosts in self._cluster.profiles_with(part.cards * (part.share == WHOLE)):
+        for profile, hosts in self._cluster.profiles_for(part):
             yield profile, (h for h in hosts if h not in unindexed) if unindexed else hosts
 
     def _most_liked(self, hosts: Iterable[Host], part: Part) -> tuple[int, Host] | None:

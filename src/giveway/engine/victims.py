@@ -21,7 +21,7 @@ from giveway.engine.room import Room, adjusted, lacking, least, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.engine.topology import Region
 from giveway.model.reasons import Ground
-from giveway.model.resources import WHOLE, Part, Placement, Spot
+from giveway.model.resources import Part, Placement, Spot
 
 if TYPE_CHECKING:
     from giveway.engine.moves import Moves
@@ -229,7 +229,7 @@ class Search:
             return
         for host in itertools.chain(list(self._rooms), cluster.vacating_hosts, cluster.kept_hosts):
             yield host, 0
-        for _, hosts in cluster.profiles_with(part.cards if part.share == WHOLE else 0):
+        for _, hosts in cluster.profiles_for(part):
             for host in itertools.islice((h for h in hosts if self._is_open(h, part)), count):
                 yield host, 0
         yield from ((host, 0) for host in (self._moves.hosts() if self._moves else ()))
