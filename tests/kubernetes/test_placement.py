@@ -63,19 +63,6 @@ def test_teams_use_follows_its_pods(cluster):
     eventually(lambda: cluster.team("a")["used"] == 5)
 
 
-def test_time_slices_are_not_taken_for_cards(cluster):
-    sliced = {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.count": "2", f"{GPU}.replicas": "4"}
-    cluster.add_nodes(1, 8, labels=sliced).add_nodes(1, 2, labels={f"{GPU}.product": "Tesla-T4"})
-    cluster.serve()
-
-    cluster.submit("whole", 2).runs(on="n1")
-    cluster.submit("another", 1).waits("Unschedulable")
-    cluster.submit("sharing", 1, labels={"giveway.dev/shared-gpus": "true"}).runs(on="n0")
-
-    models = eventually(cluster.status)["models"]
-    assert {m["model"]: m["gpus"] for m in models} == {"Tesla-T4": 2, "Tesla-T4-SHARED": 2}
-
-
 def test_pod_that_fits_no_node_says_what_rules_each_out(cluster):
     taint = {"key": "reserved", "effect": "NoSchedule"}
     cluster.add_nodes(2, taints=[taint]).add_nodes(1, unschedulable=True).add_nodes(1, gpus=2)

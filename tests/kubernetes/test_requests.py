@@ -1,12 +1,14 @@
 """Translation that the differential test cannot reach without a kubelet or a newer server."""
 
+from collections import Counter
+
 import msgspec
 import pytest
 
 from giveway.model.constraints import Check, Op, Taint, Toleration
 from giveway.sources.kubernetes.objects import KubeNode, Pod
 from giveway.sources.kubernetes.quantity import thousandths
-from giveway.sources.kubernetes.resources import node_of, requests_of, shared_cards_of
+from giveway.sources.kubernetes.resources import node_of, requests_of
 from tests.kubernetes import manifests
 from tests.kubernetes.kubelets import GPU
 from tests.kubernetes.manifests import container
@@ -70,19 +72,51 @@ def test_tolerations_may_compare_numbers():
     assert [above.covers(Taint("sla", value)) for value in ("950", "900", "high")] == [1, 0, 0]
 
 
+MIG = "nvidia.com/mig-3g.40gb"
+
+
 @pytest.mark.parametrize(
-    ("labels", "has", "whole", "sliced"),
+    ("labels", "has", "expected"),
     [
-        ({"product": "H100", "replicas": "1"}, {GPU: "8"}, 8, 0),
-        ({"product": "T4-SHARED", "replicas": "4"}, {GPU: "8"}, 0, 2),
-        ({"product": "T4", "replicas": "4"}, {GPU: "0", f"{GPU}.shared": "8"}, 0, 2),
-        ({"product": "A100-MIG-1g.5gb", "replicas": "1"}, {GPU: "7"}, 0, 0),
-        ({"product": "H100", "replicas": "0"}, {GPU: "0", "nvidia.com/mig-1g.10gb": "7"}, 0, 0),
-        ({}, {GPU: "0", "amd.com/gpu": "4"}, 4, 0),
+        (
+            {"product": "H100", "replicas": "1", "memory": "81559"},
+            {},
+            {("H100", "", 1000, 81559): 8},
+        ),
+        (
+            {"product": "T4-SHARED", "replicas": "4", "memory": str(15 << 30)},
+            {},
+            {("T4", "1 of 4 time-slices", 250, 3840): 8},
+        ),
+        ({"product": "T4-SHARED", "count": "2"}, {}, {("T4", "1 of 4 time-slices", 250, 0): 8}),
+        (
+            {"product": "T4", "replicas": "4"},
+            {GPU: "1", f"{GPU}.shared": "4"},
+            {("T4", "", 1000, 0): 1, ("T4", "1 of 4 time-slices", 250, 0): 4},
+        ),
+        (
+            {"product": "A30-MIG-1g.6gb", "memory": "5952"},
+            {},
+            {("A30", "MIG 1g.6gb", 250, 5952): 8},
+        ),
+        (
+            {"product": "A100-MIG-1g.5gb-SHARED", "replicas": "2"},
+            {},
+            {("A100", "MIG 1g.5gb, 1 of 2 time-slices", 71, 2432): 8},
+        ),
+        (
+            {"product": "H100", "replicas": "0"},
+            {GPU: "0", MIG: "1", "nvidia.com/mig-1g.10gb.me": "1"},
+            {("H100", "MIG 3g.40gb", 428, 40192): 1, ("H100", "MIG 1g.10gb+me", 142, 9728): 1},
+        ),
+        ({"product": "A100-MIG-INVALID", "count": "0"}, {GPU: "0"}, {}),
+        ({}, {GPU: "0", "amd.com/gpu": "4"}, {("", "", 1000, 0): 4}),
     ],
 )
-def test_only_whole_cards_are_cards(labels, has, whole, sliced):
+def test_a_nodes_devices_are_read_from_its_labels(labels, has, expected):
     labels = {f"{GPU}.{key}": value for key, value in labels.items()}
     node = msgspec.convert(manifests.node("n", labels=labels, has=has), KubeNode)
 
-    assert (len(node_of(node, {}).cards), shared_cards_of(node)) == (whole, sliced)
+    cards = node_of(node, {}).cards
+
+    assert Counter((c.model, str(c.slice), c.slice.size, c.memory) for c in cards) == expected

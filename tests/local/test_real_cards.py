@@ -3,43 +3,14 @@
 import asyncio
 import getpass
 import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from giveway.sources import nvml
 from tests.local.harness import QUICK, until
-from tests.support import assert_refused, eventually, lacking
+from tests.support import assert_refused, eventually
 
 SHOW_CARDS = 'echo "cards=$CUDA_VISIBLE_DEVICES"'
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    compiler = shutil.which("cc") or lacking("a C compiler")
-    folder = tmp_path_factory.mktemp("nvml")
-    source = Path(__file__).with_name("stand_in_nvml.c")
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", source, "-o", folder / "libnvidia-ml.so.1"], check=True
-    )
-    return folder
-
-
-@pytest.fixture
-def set_cards(machine, library, monkeypatch):
-    path = machine.folder / "cards"
-    search = os.pathsep.join(filter(None, [str(library), os.environ.get("LD_LIBRARY_PATH")]))
-    for name, value in {"LD_LIBRARY_PATH": search, "STAND_IN_CARDS": str(path)}.items():
-        machine.environment[name] = value
-        monkeypatch.setenv(name, value)
-
-    def set_cards(*lines):
-        path.with_suffix(".new").write_text("\n".join(lines))
-        path.with_suffix(".new").replace(path)
-
-    return set_cards
 
 
 def test_cards_are_numbered_in_pci_order(machine, set_cards):
@@ -83,15 +54,34 @@ def test_jobs_own_process_is_no_outsider_unless_it_strays(machine, set_cards):
     assert strayed_to["outside"][0]["pids"] == [worker]
 
 
-def test_lost_and_partitioned_cards_take_no_job(machine, set_cards):
-    set_cards("1 ok 0", "2 mig 0", "3 ok 0")
+@pytest.mark.parametrize(
+    ("buses", "cards"), [((16, 17, 18, 19), "0,2"), ((3, 4, 5, 8), "1,2")], ids=["NVLink", "NUMA"]
+)
+def test_a_job_gets_the_best_connected_cards(machine, set_cards, buses, cards):
+    set_cards(*(f"{bus} ok 0" for bus in buses))
     machine.serve(gpus=None)
 
-    set_cards("1 lost 0", "2 mig 0", "3 ok 0")
+    assert machine.submit(SHOW_CARDS, "--gpus 2").reaches("done").output() == f"cards={cards}\n"
+
+
+def test_a_job_can_name_its_model(machine, set_cards):
+    set_cards("1 ok 0", "200 ok 0")
+    machine.serve(gpus=None)
+
+    assert machine.submit(SHOW_CARDS, "--gpu-model b").reaches("done").output() == "cards=1\n"
+    refused = machine.attempt("run", "--gpu-model", "H100", "true")
+    assert_refused(refused, "of model H100", "Stand-in A, 80 GiB", "Change --gpu-model")
+    assert_refused(machine.attempt("run", "--gpu-model=b", "--gpus=2", "true"), "1 or fewer")
+
+
+def test_a_lost_card_takes_no_job(machine, set_cards):
+    set_cards("1 ok 0", "2 ok 0")
+    machine.serve(gpus=None)
+
+    set_cards("1 lost 0", "2 ok 0")
 
     eventually(lambda: machine.status()["gpus"][0]["state"] == "failed")
-    assert machine.submit(SHOW_CARDS).reaches("done").output() == "cards=2\n"
-    assert "MIG is on" in machine.giveway("status").stdout
+    assert machine.submit(SHOW_CARDS).reaches("done").output() == "cards=1\n"
 
 
 def test_server_outlives_a_crash_in_the_driver(machine, set_cards):

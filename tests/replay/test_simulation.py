@@ -4,6 +4,7 @@ import pytest
 
 from giveway.engine.baselines import Baseline, BaselineName
 from giveway.engine.engine import Engine
+from giveway.protocol.errors import UserError
 from giveway.replay.figures import figures_of
 from giveway.replay.run_log import write_run_log
 from giveway.replay.simulation import Simulation
@@ -94,3 +95,35 @@ def test_job_runs_in_a_lower_tier_if_its_team_may_not_use_its_own(scenario):
 
     assert delays(played) == {"a": 0, "b": 4000}
     assert "1 job ran in a lower tier" in loaded.notes[0]
+
+
+RACKS = "node,gpus,rack,block a,8,r1,x b,8,r1,y c,8,r2,x d,8,r2,x"
+
+
+@pytest.mark.parametrize("baseline", [None, BaselineName.POOLED])
+def test_a_required_rack_is_honoured_and_racks_of_two_blocks_are_two(scenario, baseline):
+    loaded = scenario(f"{HEADER},topology_required j,0,10,16,rack k,0,10,16,Rack", RACKS)
+
+    played = Simulation(loaded, Baseline(baseline, {}) if baseline else Engine(loaded.policy)).run()
+
+    assert run_log(played)[2:] == [f"k,1,{node},0 1 2 3 4 5 6 7,10,20,finished" for node in "cd"]
+
+
+def test_a_preferred_rack_widens_to_its_block(scenario):
+    loaded = scenario(f"{HEADER},topology_preferred j,0,10,24,rack", RACKS)
+
+    [played] = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert sorted(spot.node for spot in played.runs[0].placement) == ["a", "c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("level", "said"),
+    [
+        ("rack", "line 2: job j needs 24 GPUs within one rack, and the largest has 16"),
+        ("rakc", "'rack'"),
+    ],
+)
+def test_a_topology_that_cannot_be_had_is_refused(scenario, level, said):
+    with pytest.raises(UserError, match=said):
+        scenario(f"{HEADER},topology_required j,0,10,24,{level}", RACKS)

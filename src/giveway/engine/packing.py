@@ -2,7 +2,7 @@
 
 A host is worth the jobs that it could take. For each shape that is counted twice: as the GPUs that
 one such job could choose from, and as the copies of it that would fit. A spot costs the worth that
-it takes away.
+it takes away, and a little more on an emptier host, which larger jobs than have come yet may need.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ _SHAPES_SCORED = 64
 _ARRIVALS_BETWEEN_REFRESHES = 256
 _KEPT_AT_REFRESH = 0.9
 _FORGOTTEN_BELOW = 0.05
+_COST_OF_A_FREE_CARD = 0.025
 _LARGEST_MEMO = 500_000
 
 Shape = tuple[Part, tuple[str, ...]]
@@ -76,6 +77,7 @@ class Packing:
 
     def _forget_scores(self) -> None:
         self._worked_out = 0
+        self._per_free_card = _COST_OF_A_FREE_CARD * sum(count for _, count in self._mix)
         self._losses = _Memo(self._losses_of)
         self._takers = _Memo(self._takers_of)
         self._worth = _Memo(self._worth_of)
@@ -94,6 +96,8 @@ class Packing:
                 return None
             lost = self._worth[profile.cards, profile.cpu, profile.memory]
             lost -= self._worth[cards, cpu, memory]
+            if part.cards:
+                lost += self._per_free_card * sum(left == WHOLE for _, left in profile.cards)
             if part.cards and grip > profile.grip:
                 tightening = (grip - profile.grip) / Grip.FIXED
                 lost += tightening * self._worth_if_cleared[profile.size]

@@ -12,7 +12,7 @@ from giveway.engine.room import Room, adjusted, lacking
 from giveway.engine.topology import Region, regions_to_try
 from giveway.model.resources import Demand, Part, Placement
 
-_PROFILES_COMPARED = 128
+_PROFILES_COMPARED = 64
 
 LessKeeps = Callable[[Host, Room], Room]
 """Takes from a host's room what is kept there for other jobs."""
