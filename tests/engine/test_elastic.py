@@ -1,5 +1,6 @@
 from giveway.model import events, reasons
 from giveway.model.reasons import Ground
+from giveway.model.resources import CardState
 
 
 def test_it_starts_on_all_that_is_free_up_to_its_most(cluster):
@@ -172,3 +173,15 @@ def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
     assert gone.reason == reasons.AwaitingIdleGpus(low.job.submitted_at + 300)
     cluster.advance("3m")
     assert sum(spare.running for spare in spares) == 2
+
+
+def test_it_does_not_start_again_on_a_card_that_has_been_drained(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 1, most_cards=4)
+    cluster.set_cards("n0", {0}, CardState.DRAINED)
+
+    cluster.submit("b", 1)
+    cluster.settle()
+
+    assert len(job.cards) == 2
+    assert 0 not in job.cards

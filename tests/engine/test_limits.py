@@ -104,3 +104,9 @@ def test_a_parent_does_not_hand_out_what_a_child_will_not_lend(cluster):
     first, second = cluster.run("y"), cluster.run("y")
 
     assert (first.standing, second.standing) == ("guaranteed", "borrowing")
+
+
+def test_a_quota_can_name_a_model_by_some_of_its_words(cluster):
+    cluster.team("a", limit={"h100": 1}).add_nodes(1, gpus=4, model="NVIDIA H100 80GB HBM3")
+
+    assert [cluster.submit("a").running for _ in range(2)] == [True, False]

@@ -99,3 +99,9 @@ def test_a_job_that_is_hard_to_stop_joins_others_that_are(cluster):
         job = cluster.submit("a", 1, **traits)
         assert job.nodes == fixed.nodes != loose.nodes
         cluster.finish(job)
+
+
+def test_the_last_empty_node_is_kept_for_a_shape_that_has_not_come_yet(cluster):
+    cluster.add_nodes(2, gpus=8)
+
+    assert [cluster.submit("a", gpus).nodes for gpus in (4, 1, 8)] == [["n0"], ["n0"], ["n1"]]

@@ -1,8 +1,8 @@
 import pytest
 
-from giveway.engine.devices import models_named
 from giveway.engine.links import best_connected
 from giveway.model import reasons
+from giveway.model.models import models_named
 from giveway.model.resources import Topology
 
 IN_A_RACK = Topology("rack")

@@ -83,7 +83,11 @@ def test_mixed_slices_are_charged_and_the_planner_cuts_an_idle_node(cluster):
     [change] = report["nodes"]
     assert (change["node"], change["serves"], change["busy"]) == ("n1", 2, False)
     assert report["config"]["mig-configs"][change["config"]] == [
-        {"devices": [0], "mig-enabled": True, "mig-devices": {"2g.20gb": 2, "1g.20gb": 1, "1g.10gb": 2}},
+        {
+            "devices": [0],
+            "mig-enabled": True,
+            "mig-devices": {"2g.20gb": 2, "1g.20gb": 1, "1g.10gb": 2},
+        },
         {"devices": [1], "mig-enabled": False},
     ]
 

@@ -49,6 +49,10 @@ def commit(state: State, plan: Plan) -> None:
         state.just_evicted_for.add(claimant)
     state.assign(claimant, plan.placement, bid.protected, bid.overdue)
     state.move(claimant, Phase.CLAIMING)
+    for core in shrinking:
+        standby = state.standbys.get(core.job.id)
+        if standby and not _is_intact(state, standby):
+            state.withdraw(standby)
     for leaving in awaited_by(state, claimant):
         stopping.shorten_grace(state, leaving.core or leaving, longest_grace)
 
@@ -151,15 +155,18 @@ def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
         state.touch(freed=True)
 
 
+def _is_intact(state: State, claimant: Entry) -> bool:
+    state.book(claimant, -1)
+    over_cap = claimant.protected and claimant.team.cap_in_the_way(claimant.gpus)
+    intact = _has_room(state, claimant, held=False) and not over_cap
+    state.book(claimant, +1)
+    return intact
+
+
 def drop_broken(state: State, taken_by_others: Container[str] = ()) -> None:
     """Send back to the queue each claimant whose place an outside change has taken away."""
     for claimant in sorted(state.claims, key=lambda entry: entry.rank, reverse=True):
-        state.book(claimant, -1)
-        intact = _has_room(state, claimant, held=False) and not (
-            claimant.protected and claimant.team.cap_in_the_way(claimant.gpus)
-        )
-        state.book(claimant, +1)
-        if not intact:
+        if not _is_intact(state, claimant):
             if claimant.evicted_others and any(
                 s.node in taken_by_others for s in claimant.placement
             ):

@@ -147,6 +147,10 @@ class Cluster:
                 if profile.roomiest >= share and (profile.cpu >= cpu or not cpu):
                     yield profile, hosts
 
+    def count_alike(self, profile: Profile) -> int:
+        whole_cards = sum(left == WHOLE for _, left in profile.cards)
+        return len(self._index[whole_cards].get(profile, ()))
+
     def profiles_emptiest_first(self) -> Iterator[tuple[Profile, dict[Host, None]]]:
         for profiles in reversed(self._index):
             yield from profiles.items()

@@ -8,7 +8,7 @@ from giveway.engine.entry import Entry, Phase
 from giveway.engine.order import AMONG_EQUALS, Bid
 from giveway.engine.timers import earliest
 from giveway.model.reasons import Ground
-from giveway.model.resources import WHOLE, Spot
+from giveway.model.resources import ALL_MODELS, WHOLE, Spot
 from giveway.policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
@@ -99,16 +99,21 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemptio
     if bid.protected or bid.overdue:
         return Verdict(pays=True)
     patience_ends = claimant.waiting_since + rules.patience
-    equals = [victim for victim, price in victims.items() if price.ground in AMONG_EQUALS]
+    served = _has_its_guarantee(bid)
+    equals = [
+        victim
+        for victim, price in victims.items()
+        if price.ground in AMONG_EQUALS or (served and victim.tier <= claimant.tier)
+    ]
     counted = equals if now >= patience_ends else list(victims)
     size = bid.offer.gpus or _CPU_ONLY_COUNTS_AS
-    owed = sum(loss(v, now, rules) * _weight(claimant, v, victims[v]) for v in counted)
+    owed = sum(loss(v, now, rules) * _weight(bid, v, victims[v]) for v in counted)
     owed -= size * (now - claimant.waiting_since)
     if owed <= 1:
         return Verdict(pays=True)
 
     falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v)]
-    gaining = size - sum(map(_size, falling_behind))
+    gaining = size - sum(_size(v) * _weight(bid, v, victims[v]) for v in falling_behind)
     catches_up = math.ceil(now + owed / gaining) if gaining > 0 else None
     checkpoints = [_next_checkpoint(victim, now, rules) for victim in falling_behind]
     if now >= patience_ends:
@@ -117,12 +122,25 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemptio
     return Verdict(False, earliest(catches_up, patience_ends, *checkpoints), latest)
 
 
-def _weight(claimant: Entry, victim: Entry, price: Price) -> int:
-    """A move has to be worth more for a higher tier, and for a job that was hit before."""
-    if price.ground is not Ground.CONSOLIDATION:
-        return 1
-    steps = min(max(claimant.tier - victim.tier, 0), _HIGHEST_TIER_STEPS)
-    return int(_TIER_STEP**steps) * (1 + victim.preemptions)
+def _has_its_guarantee(bid: Bid) -> bool:
+    """Whether a team is owed nothing for this job, which only fits a gap in its guarantee.
+
+    That is so if a job too large for the guarantee, and of no lower tier, is running instead.
+    """
+    team, tiers = bid.entry.team, bid.entry.tier + 1
+    if bid.guarantor is not team or ALL_MODELS not in team.guarantee:
+        return False
+    groups = (*team.guaranteed[:tiers], *team.borrowing[:tiers])
+    used = team.protected + sum(group.gpus for group in groups)
+    return used + bid.offer.gpus > team.guarantee[ALL_MODELS]
+
+
+def _weight(bid: Bid, victim: Entry, price: Price) -> int:
+    """Only a guarantee is as quick to hit a job again. A move counts more in a higher tier."""
+    moved = price.ground is Ground.CONSOLIDATION
+    steps = min(max(bid.entry.tier - victim.tier, 0), _HIGHEST_TIER_STEPS) if moved else 0
+    again = 1 + victim.preemptions if moved or bid.guarantor is None else 1
+    return int(_TIER_STEP**steps) * again
 
 
 def _loss_grows(entry: Entry) -> bool:

@@ -128,6 +128,7 @@ class Cycle:
 
     def _turn(self, bucket: Bucket) -> tuple[Turn, list[Bid] | Reason]:
         """By rank; a gang's missing part; the overdue; by fair share; users in turn; by age."""
+        overtaking.update_overdue(self._state, bucket.line)
         now, head = self._state.now, bucket.head
         bids = self.planner.bids(head)
         if isinstance(bids, Reason):
@@ -176,7 +177,9 @@ class Cycle:
             bucket.line.reorder()
             state.touch()
         state.set_keep(head, refusal.keep)
-        overdue_at = overtaking.overdue_at(state, head)
+        first = bucket.line.first()
+        in_bucket = first and bucket.line.bucket_of(first) is bucket
+        overdue_at = overtaking.overdue_at(state, first) if first and in_bucket else None
         if overdue_at is not None and overdue_at <= state.now:
             overdue_at = None
         rest = min(

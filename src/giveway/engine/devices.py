@@ -1,7 +1,6 @@
 """From what a job asks of its GPUs to the models, slices and shares that would serve."""
 
 import itertools
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -19,22 +18,9 @@ _MOST_VARIANTS = 64
 def catalogue_of(fitted: Mapping[tuple[Kind, int], int]) -> Catalogue:
     catalogue: dict[Kind, int] = {}
     for (kind, memory), count in fitted.items():
-        if count:
+        if count and kind[1].size:
             catalogue[kind] = min(catalogue.get(kind) or memory, memory or catalogue.get(kind, 0))
     return catalogue
-
-
-def models_named(names: Collection[str], known: Collection[str]) -> list[str]:
-    """By its whole name; else by some of its words in a row, as `H100` or `a100-sxm4`."""
-    wanted = {name for name in names if name in known}
-    for name in names:
-        if name not in known and _words(name).strip():
-            wanted.update(model for model in known if _words(name) in _words(model))
-    return [model for model in known if model in wanted or not names]
-
-
-def _words(name: str) -> str:
-    return " ".join(["", *re.findall(r"[^\W_]+", name.lower()), ""])
 
 
 def variants(demand: Demand, models: Collection[str], catalogue: Catalogue) -> list[Demand]:

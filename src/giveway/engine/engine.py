@@ -16,7 +16,8 @@ from giveway.model import events
 from giveway.model.decisions import Decision
 from giveway.model.job import History, Job
 from giveway.model.reasons import Cancelled, CardsClosed, Reason, Resized
-from giveway.model.resources import Amounts, Slice
+from giveway.model.resources import ALL_MODELS, Amounts, Slice
+from giveway.policy.fitting import with_full_model_names
 from giveway.policy.schema import Policy
 
 
@@ -32,6 +33,8 @@ class Engine:
     def __init__(self, policy: Policy) -> None:
         self.state = State(policy)
         self._cycle = Cycle(self.state)
+        self._stated_policy = policy
+        self._models: list[str] = []
         self._claims_in_doubt = False
         self._fleet_changed = False
         self._taken_by_others: set[str] = set()
@@ -43,6 +46,12 @@ class Engine:
         for event in batch:
             self._apply(event)
         if self._fleet_changed:
+            models = [
+                model for model, gpus in self.capacity.items() if gpus and model != ALL_MODELS
+            ]
+            if models != self._models:
+                self._models = models
+                self._fit_policy()
             for bucket in state.queue.buckets():
                 state.queue.make_due(bucket)
         if self._claims_in_doubt or self._fleet_changed:
@@ -56,10 +65,17 @@ class Engine:
     def set_policy(self, now: float, policy: Policy) -> list[Decision]:
         state = self.state
         state.now = max(state.now, now)
-        memory = self.memory(now)
-        state.replace_policy(policy)
-        self._claims_in_doubt = True
-        return self.handle(now, [memory])
+        self._stated_policy = policy
+        self._fit_policy()
+        return self.handle(now)
+
+    def _fit_policy(self) -> None:
+        state, policy = self.state, with_full_model_names(self._stated_policy, self._models)
+        if policy != state.policy:
+            memory = self.memory(state.now)
+            state.replace_policy(policy)
+            self._remember(memory)
+            self._claims_in_doubt = True
 
     def next_wake(self) -> float | None:
         """When `handle` must be called again, even if nothing has happened."""
@@ -227,3 +243,5 @@ class Engine:
         for job_id, since in memory.passed_since.items():
             if (entry := state.entries.get(job_id)) and entry.phase not in HELD:
                 entry.passed_since = since
+        for line in state.queue.lines.values():
+            line.reorder()

@@ -47,6 +47,7 @@ class Profile(Struct, frozen=True, cache_hash=True, gc=False):
     size: int
     grip: Grip
     roomiest: int
+    empty: bool
 
 
 class Host:
@@ -121,4 +122,5 @@ class Host:
         grip = Grip.FIXED if grips[2] else Grip.COSTLY if grips[1] else Grip.LOOSE
         cards = tuple(sorted(self.open_cards(room)))
         roomiest = max([left for _, left in cards], default=0)
-        return Profile(cards, room.cpu, room.memory, self.size, grip, roomiest)
+        empty = self.size > 0 and room.cards == self.capacity.cards
+        return Profile(cards, room.cpu, room.memory, self.size, grip, roomiest, empty)

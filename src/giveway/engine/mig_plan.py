@@ -7,8 +7,8 @@ from functools import cache
 
 from msgspec import Struct
 
-from giveway.engine.devices import models_named
 from giveway.model.mig import Family, Profile, family_of
+from giveway.model.models import models_named
 
 Layout = tuple[Profile, ...]
 

@@ -74,6 +74,10 @@ class Moves:
     def destination(self, entry: Entry, rooms: Mapping[Host, Room]) -> Spot | None:
         """On the same model, so that no quota or standing changes."""
         state = self._state
+        quota = state.quota_trial(entry, entry.usage)
+        quota.release(entry)
+        if quota.obstacle():
+            return None  # Its team's limit has been lowered, so it could not start again.
         others = [keep for keep in state.keeps.values() if keep.entry is not self._bid.entry]
         less_keeps = overtaking.less(others)
         request = Request(

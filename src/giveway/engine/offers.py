@@ -13,6 +13,7 @@ from giveway.engine.host import Host
 from giveway.engine.room import CardModels, adjusted, largest_first, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.engine.topology import Region, of_models, required_regions
+from giveway.model.models import models_named
 from giveway.model.reasons import (
     CardsClosed,
     DomainTooSmall,
@@ -22,7 +23,7 @@ from giveway.model.reasons import (
     Reason,
     TooLarge,
 )
-from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, Amounts, Demand, Part, Spot
+from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, Demand, Part, Spot
 
 _LARGEST_MEMO = 50_000
 _KINDS_NAMED = 8
@@ -67,11 +68,13 @@ class Offers:
 
     def _find(self, demand: Demand) -> list[Offer] | Reason:
         cluster = self._cluster
-        if demand.gpus > cluster.capacity[ALL_MODELS]:
-            return TooLarge(demand.gpus, cluster.capacity[ALL_MODELS])
         catalogue = devices.catalogue_of(cluster.fitted)
         known = dict.fromkeys(model for model, _ in catalogue if demand.gpus)
-        models = devices.models_named(demand.models, known)
+        models = models_named(demand.models, known)
+        if lacking := catalogue and _lacking_device(demand, models, catalogue):
+            return lacking
+        if demand.gpus > cluster.capacity[ALL_MODELS]:
+            return TooLarge(demand.gpus, cluster.capacity[ALL_MODELS])
         # A job's slowest card sets its pace, so it mixes models only if no one model can hold it.
         for choices in ([[model] for model in models], [models]):
             offers = [
@@ -90,17 +93,6 @@ class Offers:
 
     def _why_none(self, demand: Demand, models: list[str], catalogue: devices.Catalogue) -> Reason:
         cluster = self._cluster
-        for part in demand.parts:
-            if part.wish and not any(
-                devices.variants(Demand((part,)), [m], catalogue) for m in models
-            ):
-                lacks = str(part.wish)
-            elif part.cards and not part.wish and not any((m, UNCUT) in catalogue for m in models):
-                lacks = "a whole card" if part.share == WHOLE else "a card that it can share"
-            else:
-                continue
-            of_model = f" of model {' or '.join(demand.models)}" if demand.models else ""
-            return NoSuchDevice(lacks + of_model, devices.describe(catalogue)[:_KINDS_NAMED])
         met = (v for choice in models for v in devices.variants(demand, [choice], catalogue))
         demand = next(met, demand)
         if demand.topology and (label := demand.topology.required):
@@ -140,6 +132,23 @@ class Offers:
             if not (left := +left):
                 return True
         return False
+
+
+def _lacking_device(
+    demand: Demand, models: list[str], catalogue: devices.Catalogue
+) -> NoSuchDevice | None:
+    for part in dict.fromkeys(part for part in demand.parts if part.cards):
+        if part.wish:
+            if any(any(devices.ways_to_meet(part, [model], catalogue)) for model in models):
+                continue
+            lacks = str(part.wish)
+        elif any((model, part.slice) in catalogue for model in models):
+            continue
+        else:
+            lacks = "a whole card" if part.share == WHOLE else "a card that it can share"
+        of_model = f" of model {' or '.join(demand.models)}" if demand.models else ""
+        return NoSuchDevice(lacks + of_model, devices.describe(catalogue)[:_KINDS_NAMED])
+    return None
 
 
 def _offer(demand: Demand, models: list[str], *, pure: bool) -> Offer:

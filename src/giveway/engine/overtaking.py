@@ -20,6 +20,7 @@ from giveway.model.resources import Placement
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from giveway.engine.queue import Line
     from giveway.engine.state import State
 
 _COST_OF_AWAITING = 1000
@@ -47,11 +48,14 @@ def overdue_at(state: State, entry: Entry) -> float | None:
     return None if since is None else since + state.policy.preemption.max_overtake
 
 
+def update_overdue(state: State, line: Line) -> None:
+    first = line.first()
+    moment = first and overdue_at(state, first)
+    line.overdue = first if moment is not None and moment <= state.now else None
+
+
 def is_overdue(state: State, entry: Entry) -> bool:
-    moment = overdue_at(state, entry)
-    return (
-        moment is not None and moment <= state.now and state.queue.line_of(entry).first() is entry
-    )
+    return state.queue.line_of(entry).overdue is entry
 
 
 def note_overtaking(state: State, started: Entry, bids_of: Callable[[Entry], list[Bid]]) -> None:
@@ -68,8 +72,9 @@ def note_overtaking(state: State, started: Entry, bids_of: Callable[[Entry], lis
             for entry in bucket.entries:
                 if entry.passed_since is None and not (in_line and started.age < entry.age):
                     entry.passed_since = state.now
-                    if entry is bucket.line.first():
-                        queue.make_due(bucket)
+                    bucket.line.reorder()
+            if (first := bucket.line.first()) and first.passed_since == state.now:
+                queue.make_due(bucket.line.bucket_of(first))
             if all(entry.passed_since is not None for entry in bucket.entries):
                 queue.mark_passed(bucket)
 

@@ -13,6 +13,8 @@ from giveway.engine.topology import Region, regions_to_try
 from giveway.model.resources import Demand, Part, Placement
 
 _PROFILES_COMPARED = 64
+# A job for a whole node may come though none has yet, so the last few are opened last.
+_FEW_EMPTY_HOSTS = 16
 
 LessKeeps = Callable[[Host, Room], Room]
 """Takes from a host's room what is kept there for other jobs."""
@@ -89,25 +91,26 @@ class _Trial:
         return Fit(0, total, tuple(spots))
 
     def _best_host(self, part: Part) -> tuple[float, Host] | None:
-        """The one that the part likes most; then the one that packs best; then the most alike."""
-        grip = self._request.grip
+        """The one that the part likes most; then no scarce empty one; then the best packed."""
+        grip, cluster = self._request.grip, self._cluster
         losses = self._packing.losses(part, self._request.models, grip)
-        best: tuple[tuple[int, float, int], Host] | None = None
+        best: tuple[tuple[int, bool, float, int], Host] | None = None
         compared = 0
         for profile, hosts in self._groups(part):
             loss = losses[profile]
             if loss is None:
                 continue
-            if best and not best[0][0] and best[0][1] < loss:
+            scarce = profile.empty and cluster.count_alike(profile) <= _FEW_EMPTY_HOSTS
+            if best and best[0][:3] < (0, scarce, loss):
                 compared += 1
             elif liked := self._most_liked(hosts, part):
-                score = (liked[0], loss, _unlikeness(profile, grip))
+                score = (liked[0], scarce, loss, _unlikeness(profile, grip))
                 if best is None or score < best[0]:
                     best = (score, liked[1])
                 compared += not liked[0]
             if compared == _PROFILES_COMPARED:
                 break
-        return best and (best[0][1], best[1])
+        return best and (best[0][2], best[1])
 
     def _groups(self, part: Part) -> Iterator[tuple[Profile, Iterable[Host]]]:
         region, special, unindexed = self._region, self._special, self._unindexed
@@ -142,6 +145,6 @@ class _Trial:
 
 def _unlikeness(profile: Profile, grip: Grip) -> int:
     """Beside jobs that are hard to stop, a costly one is least likely to be hit."""
-    if sum(left for _, left in profile.cards) == profile.size > 0:
+    if profile.empty:
         return len(Grip)
     return Grip.FIXED - profile.grip if grip else profile.grip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 
@@ -14,6 +15,10 @@ from giveway.model.resources import Demand
 
 def _age(entry: Entry) -> tuple[float, int]:
     return entry.age
+
+
+def _passed_first(entry: Entry) -> tuple[float, tuple[float, int]]:
+    return math.inf if entry.passed_since is None else entry.passed_since, entry.age
 
 
 class Bucket:
@@ -30,8 +35,16 @@ class Bucket:
 
     @property
     def head(self) -> Entry:
-        keeper = self.line.keeper
-        return keeper if keeper and self.line.bucket_of(keeper) is self else self.entries[0]
+        """The oldest, unless another is overdue."""
+        overdue = self.line.overdue
+        return overdue if overdue and self.line.bucket_of(overdue) is self else self.entries[0]
+
+    def contenders(self) -> Iterator[Entry]:
+        """Those that may have been passed over the longest: none after one that never ran."""
+        for entry in self.entries:
+            yield entry
+            if not entry.attempts:
+                return
 
 
 class Line:
@@ -42,15 +55,18 @@ class Line:
         self.users: dict[str, int] = {}
         self.keeper: Entry | None = None
         """The overdue job that room is kept for. It stays first, even if an older job returns."""
+        self.overdue: Entry | None = None
         self._first: Entry | None = None
 
     def bucket_of(self, entry: Entry) -> Bucket:
         return self.buckets[_likeness(entry)]
 
     def first(self) -> Entry | None:
+        """The job that has been passed over the longest."""
         if self._first is None:
-            heads = (bucket.entries[0] for bucket in self.buckets.values() if not bucket.aside)
-            self._first = min(heads, key=_age, default=None)
+            buckets = (bucket for bucket in self.buckets.values() if not bucket.aside)
+            contenders = (entry for bucket in buckets for entry in bucket.contenders())
+            self._first = min(contenders, key=_passed_first, default=None)
         return self.keeper or self._first
 
     def reorder(self) -> None:
@@ -107,6 +123,8 @@ class Queue:
         bucket = line.bucket_of(entry)
         del bucket.entries[bisect_left(bucket.entries, entry.age, key=_age)]
         line.reorder()
+        if line.overdue is entry:
+            line.overdue = None
         line.users[user] -= 1
         if not line.users[user]:
             del line.users[user]

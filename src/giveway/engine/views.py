@@ -12,7 +12,7 @@ from giveway.engine.state import State
 from giveway.engine.teams import TeamBooks
 from giveway.model import reasons
 from giveway.model.job import Job, Standing
-from giveway.model.resources import ALL_MODELS, Amounts, Placement
+from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, Placement
 
 _TRUE_OF_THE_HEAD_ALONE = (
     reasons.VictimsTooYoung,
@@ -81,10 +81,17 @@ def view_job(state: State, entry: Entry) -> JobView:
         reason=reason_for(state, entry),
         standing=standing_of(entry.rank) if entry.phase in ON_PAPER else None,
         placement=() if waiting else whole_placement(entry),
-        gpus=entry.gpus + sum(worker.gpus for worker in entry.workers),
+        gpus=_gpus_of(entry),
         over_cap=over_cap,
         overdue_at=overdue_at(state, entry) if waiting else None,
     )
+
+
+def _gpus_of(entry: Entry) -> int:
+    """A wish that no device can meet has no size, so its devices are counted."""
+    if entry.demand is entry.job.demand and any(part.wish for part in entry.demand.parts):
+        return WHOLE * sum(part.cards for part in entry.demand.parts)
+    return entry.gpus + sum(worker.gpus for worker in entry.workers)
 
 
 def short_of_nodes(state: State) -> set[str]:

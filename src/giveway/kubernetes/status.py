@@ -116,7 +116,7 @@ def _held(member: Member, verdict: Verdict) -> Report:
         "standing": None,
         "over_cap": False,
         "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
-        "gpus": in_gpus(sum(each.part.gpus for each in pods)),
+        "gpus": sum(each.part.cards for each in pods),
         "preemptions": 0,
         "submitted_at": member.born_at,
         "waiting_since": member.born_at,

@@ -1,10 +1,10 @@
 """What a request asks of the machine, and what to say if it can never have that."""
 
-from giveway.engine.devices import models_named
 from giveway.local import requests
 from giveway.local.machine import Machine
 from giveway.model import mig
 from giveway.model.job import Checkpointing
+from giveway.model.models import models_named
 from giveway.model.reasons import FitsNoNode, LargerThanLimit, Reason
 from giveway.model.resources import UNCUT, WHOLE, Demand, Part, Way, Wish
 from giveway.policy.schema import Tier

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 
+from giveway.model.models import models_named
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
 from giveway.policy.schema import DEFAULT_TIERS, Policy
 from giveway.protocol.errors import suggest
@@ -47,10 +48,18 @@ def _unknown_models(policy: Policy, capacity: Amounts) -> list[str]:
     for name, team in policy.teams.items():
         named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
         warnings += [
-            f"teams.{name}: no GPU is of model '{model}'. {suggest(model, models)}"
+            f"teams.{name}: {_unknown_model(model, models)}"
             for model in sorted(named - capacity.keys() - {ALL_MODELS})
         ]
     return warnings
+
+
+def _unknown_model(name: str, models: list[str]) -> str:
+    if len(named := models_named([name], models)) > 1:
+        return (
+            f"'{name}' fits several models, so it counts for none. Name each: {', '.join(named)}."
+        )
+    return f"no GPU is of model '{name}'. {suggest(name, models)}"
 
 
 def _misspelt_tiers(policy: Policy) -> list[str]:

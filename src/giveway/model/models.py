@@ -1,0 +1,17 @@
+"""Naming GPU models, which each driver spells its own way."""
+
+import re
+from collections.abc import Collection
+
+
+def models_named(names: Collection[str], known: Collection[str]) -> list[str]:
+    """By its whole name; else by some of its words in a row, as `H100` or `a100-sxm4`."""
+    wanted = {name for name in names if name in known}
+    for name in names:
+        if name not in known and _words(name).strip():
+            wanted.update(model for model in known if _words(name) in _words(model))
+    return [model for model in known if model in wanted or not names]
+
+
+def _words(name: str) -> str:
+    return " ".join(["", *re.findall(r"[^\W_]+", name.lower()), ""])
