@@ -192,3 +192,14 @@ def test_outside_work_ends_with_no_decision_on_it(cluster):
 
     assert job.running
     assert {decision.job_id for decision in cluster.decisions} == {job.id}
+
+
+def test_a_gap_in_a_guarantee_buys_no_patience_against_the_teams_own_larger_job(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=3)
+    retrain = cluster.run("a", 4, checkpoint="never", since="1d")
+
+    sweep = cluster.submit("a", 1, tier="experiment")
+
+    assert isinstance(sweep.reason, reasons.NotYetWorthIt)
+    assert cluster.advance("2h").evictions == []
+    assert retrain.running

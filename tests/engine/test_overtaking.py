@@ -151,3 +151,28 @@ def test_the_room_kept_is_that_which_time_limits_free_first(cluster):
 
     assert all(job.starts == [job.job.submitted_at] for job in short)
     assert big.starts == [big.job.submitted_at + 9 * 3600 + 120]
+
+
+def test_an_older_job_that_returns_does_not_keep_a_passed_one_from_being_overdue(cluster):
+    cluster.add_nodes(1, gpus=4)
+    older = cluster.run("a", 4)
+    cluster.add_nodes(1, gpus=2)
+    passed = cluster.submit("a", 4, duration="1m")
+    keep_arriving(cluster, 5, "a")
+    cluster.submit("b", 3, tier="critical", duration="20m")
+
+    keep_arriving(cluster, 2, "a")
+
+    assert older.notices
+    assert passed.outcome == "finished"
+
+
+def test_a_job_that_has_been_preempted_is_overdue_later(cluster):
+    cluster.add_nodes(1, gpus=4)
+    big = cluster.run("a", 4)
+    cluster.submit("b", 1, tier="critical")
+    cluster.advance("1m")
+
+    cluster.submit("a", 1)
+
+    assert big.view.overdue_at == cluster.now + 12 * 3600

@@ -335,3 +335,28 @@ def test_in_a_large_cluster_the_one_job_that_comes_back_is_still_found(cluster):
     cluster.submit(gpus=8, tier="critical")
 
     assert cluster.evictions == [returning]
+
+
+def test_a_borrower_waits_longer_to_hit_a_job_again(cluster):
+    cluster.add_nodes(1, gpus=1)
+    low = cluster.run("b", tier="experiment")
+
+    waits = []
+    for _ in range(3):
+        claimant = cluster.submit("a", duration="1m")
+        cluster.advance("30m")
+        waits.append(claimant.starts[0] - claimant.job.submitted_at - 30)
+
+    assert (waits, len(low.notices)) == ([60, 120, 180], 3)
+
+
+def test_hits_are_spread_to_a_dearer_job_before_one_takes_them_all(cluster):
+    cluster.add_nodes(2, gpus=1)
+    cheap, dear = cluster.run("b", tier="experiment"), cluster.run("b", return_delay="1h")
+
+    for _ in range(40):
+        cluster.submit("a", tier="critical", duration="1m")
+        cluster.advance("10m")
+
+    assert dear.notices
+    assert len(cheap.notices) <= 30

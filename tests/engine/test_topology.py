@@ -152,3 +152,14 @@ def test_a_model_is_named_by_any_of_its_words(names, expected):
     known = ["NVIDIA H100 80GB HBM3", "NVIDIA-H100-NVL", "NVIDIA-A100-SXM4-40GB", "A10", "A10 x"]
 
     assert models_named(names, known) == expected
+
+
+def test_a_victim_is_not_spared_by_leaving_the_rack(cluster):
+    racks(cluster, a1=1, a2=1)
+    wide = cluster.run("b", 4, parts=2, tier="experiment")
+    racks(cluster, a1=1)
+    narrow = cluster.run("b", 4, tier="experiment", checkpoint="never")
+
+    cluster.submit("a", 4, parts=2, topology=IN_A_RACK, tier="critical")
+
+    assert set(cluster.settle().evictions) == {wide, narrow}

@@ -15,7 +15,8 @@ from giveway.engine.placement import LessKeeps
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.engine.topology import Region, of_models, required_regions
-from giveway.engine.victims import Clearance, Market, Search
+from giveway.engine.trial import Market, Trial
+from giveway.engine.victims import Clearance, Search
 
 _REGIONS_COMPARED = 16
 
@@ -33,14 +34,14 @@ def search(
     state: State, bid: Bid, market: Market, less_keeps: LessKeeps, allowed: Mapping[str, int]
 ) -> Searched:
     cluster = state.cluster
-    trials: list[tuple[Search, BudgetTrial]] = []
+    trials: list[tuple[Trial, BudgetTrial]] = []
 
     def attempt(region: Region, company: Company) -> Clearance | None:
         quota = state.quota_trial(bid.entry, bid.offer.usage)
         budgets = BudgetTrial(allowed, state.stopping)
-        trial = Search(cluster, bid, market, quota, budgets, company, less_keeps, region)
+        trial = Trial(cluster, bid, market, quota, budgets, company, less_keeps, region)
         trials.append((trial, budgets))
-        return trial.run()
+        return Search(trial).run()
 
     demand, books = bid.offer.demand, (cluster.on_paper,)
     found = (

@@ -12,10 +12,10 @@ from giveway.model.resources import ALL_MODELS, WHOLE, Spot
 from giveway.policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
-_YOUNG_PENALTY = 1 << 100
-_NO_RETURN_PENALTY = 1 << 130
-_LAST_RESORT_PENALTY = 1 << 160
-BUDGET_PENALTY = 1 << 200
+_YOUNG_PENALTY = 1 << 120
+_NO_RETURN_PENALTY = 1 << 150
+_LAST_RESORT_PENALTY = 1 << 180
+BUDGET_PENALTY = 1 << 230
 
 COST_CLASSES = {
     (False, True): _NO_RETURN_PENALTY,
@@ -27,6 +27,7 @@ COST_CLASSES = {
 
 _TIER_STEP = 4
 _HIGHEST_TIER_STEPS = 8
+_HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
 _FIRST_PAUSE, _MOST_DOUBLINGS = 60.0, 6
 
@@ -76,7 +77,9 @@ def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -
         return Price(2 + _NO_RETURN_PENALTY * (not victim.job.comes_back), why)
     rules = policy.preemption
     steps = min(len(policy.tiers) - 1 - victim.tier, _HIGHEST_TIER_STEPS)
-    cost = 2 + round(loss(victim, now, rules) + 1) * _TIER_STEP**steps * (1 + victim.preemptions)
+    hits = victim.preemptions
+    again = (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
+    cost = 2 + round(loss(victim, now, rules) + 1) * _TIER_STEP**steps * again
     if not victim.job.comes_back:
         cost += _NO_RETURN_PENALTY
     cost += last_resort

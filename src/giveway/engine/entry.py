@@ -55,6 +55,7 @@ Rank = tuple[int, int, int]
 """Lower goes first: standing, then distance to the guarantee, then tier."""
 
 SPARE_RANK: Rank = (3, 0, 0)
+_MOST_EXTRA_TURNS = 8
 
 
 def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
@@ -152,6 +153,11 @@ class Entry:
             self.passed_since = old.passed_since
         if old.losses > self.losses:
             self.losses, self.lost_at = old.losses, old.lost_at
+
+    def overdue_at(self, max_overtake: float) -> float | None:
+        """Later for each preemption: a job that cannot keep its place evicts others in vain."""
+        since, turns = self.passed_since, 1 + min(self.preemptions, _MOST_EXTRA_TURNS)
+        return None if since is None else since + max_overtake * turns
 
     def enter(self, phase: Phase) -> None:
         assert phase in NEXT_PHASES[self.phase], f"{self.job.id}: {self.phase} -> {phase}"

@@ -9,7 +9,7 @@ from giveway.engine.moves import Moves
 from giveway.engine.order import AMONG_EQUALS, Bid, ground
 from giveway.engine.state import State
 from giveway.engine.teams import Group, TeamBooks
-from giveway.engine.victims import Market
+from giveway.engine.trial import Market
 from giveway.model.reasons import Ground
 
 

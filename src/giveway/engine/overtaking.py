@@ -13,7 +13,7 @@ from giveway.engine.host import Host
 from giveway.engine.order import Bid, ground, is_smaller, yields_within_team
 from giveway.engine.placement import LessKeeps
 from giveway.engine.room import Room, adjusted
-from giveway.engine.victims import Market
+from giveway.engine.trial import Market
 from giveway.model.reasons import Ground, Overdue, OverdueBlocked, Reason
 from giveway.model.resources import Placement
 
@@ -44,13 +44,12 @@ class Keep:
 
 
 def overdue_at(state: State, entry: Entry) -> float | None:
-    since = entry.passed_since
-    return None if since is None else since + state.policy.preemption.max_overtake
+    return entry.overdue_at(state.policy.preemption.max_overtake)
 
 
 def update_overdue(state: State, line: Line) -> None:
     first = line.first()
-    moment = first and overdue_at(state, first)
+    moment = overdue_at(state, first) if first else None
     line.overdue = first if moment is not None and moment <= state.now else None
 
 

@@ -17,10 +17,6 @@ def _age(entry: Entry) -> tuple[float, int]:
     return entry.age
 
 
-def _passed_first(entry: Entry) -> tuple[float, tuple[float, int]]:
-    return math.inf if entry.passed_since is None else entry.passed_since, entry.age
-
-
 class Bucket:
     """Jobs alike in all but age. If the head cannot start, none of them can."""
 
@@ -40,7 +36,7 @@ class Bucket:
         return overdue if overdue and self.line.bucket_of(overdue) is self else self.entries[0]
 
     def contenders(self) -> Iterator[Entry]:
-        """Those that may have been passed over the longest: none after one that never ran."""
+        """Those that may be overdue first: none after one that never ran."""
         for entry in self.entries:
             yield entry
             if not entry.attempts:
@@ -50,7 +46,8 @@ class Bucket:
 class Line:
     """One team's waiting jobs of one tier."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_overtake: float) -> None:
+        self._max_overtake = max_overtake
         self.buckets: dict[Hashable, Bucket] = {}
         self.users: dict[str, int] = {}
         self.keeper: Entry | None = None
@@ -62,12 +59,16 @@ class Line:
         return self.buckets[_likeness(entry)]
 
     def first(self) -> Entry | None:
-        """The job that has been passed over the longest."""
+        """The job that is overdue first."""
         if self._first is None:
             buckets = (bucket for bucket in self.buckets.values() if not bucket.aside)
             contenders = (entry for bucket in buckets for entry in bucket.contenders())
-            self._first = min(contenders, key=_passed_first, default=None)
+            self._first = min(contenders, key=self._urgency, default=None)
         return self.keeper or self._first
+
+    def _urgency(self, entry: Entry) -> tuple[float, tuple[float, int]]:
+        moment = entry.overdue_at(self._max_overtake)
+        return math.inf if moment is None else moment, entry.age
 
     def reorder(self) -> None:
         self._first = None
@@ -82,7 +83,8 @@ def _likeness(entry: Entry) -> Hashable:
 class Queue:
     """A bucket is `due` for a full attempt, `watching` for any change, or resting."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_overtake: float) -> None:
+        self._max_overtake = max_overtake
         self.lines: dict[tuple[TeamBooks, int], Line] = {}
         self.by_demand: dict[Demand, dict[Bucket, None]] = {}
         self.bucket_count = 0
@@ -104,7 +106,7 @@ class Queue:
             yield from buckets
 
     def add(self, entry: Entry) -> None:
-        line = self.lines.setdefault((entry.team, entry.tier), Line())
+        line = self.lines.setdefault((entry.team, entry.tier), Line(self._max_overtake))
         bucket = line.buckets.get(_likeness(entry))
         if bucket is None:
             bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.demand)

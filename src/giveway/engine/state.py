@@ -62,7 +62,7 @@ class State:
     def _open_books(self, policy: Policy) -> None:
         self.policy = policy
         self.teams = Teams(policy)
-        self.queue = Queue()
+        self.queue = Queue(policy.preemption.max_overtake)
         self._tiers = {tier.name: number for number, tier in enumerate(policy.tiers)}
 
     def _tier_of(self, job: Job) -> int:
