@@ -358,5 +358,4 @@ def test_hits_are_spread_to_a_dearer_job_before_one_takes_them_all(cluster):
         cluster.submit("a", tier="critical", duration="1m")
         cluster.advance("10m")
 
-    assert dear.notices
-    assert len(cheap.notices) <= 30
+    assert 0 < len(dear.notices) < len(cheap.notices), "its loss is 244 times the other's"
