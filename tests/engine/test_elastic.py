@@ -1,6 +1,9 @@
+import pytest
+
 from giveway.model import events, reasons
 from giveway.model.reasons import Ground
 from giveway.model.resources import CardState
+from tests.engine.devices import memory
 
 
 def test_it_starts_on_all_that_is_free_up_to_its_most(cluster):
@@ -170,7 +173,7 @@ def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
 
     [gone] = cluster.evictions
     assert (gone.ground, low.outcome) == (Ground.SPARE, "finished")
-    assert gone.reason == reasons.AwaitingIdleGpus(low.job.submitted_at + 300)
+    assert gone.reason == reasons.JustShrunk(low.job.submitted_at + 300)
     cluster.advance("3m")
     assert sum(spare.running for spare in spares) == 2
 
@@ -185,3 +188,38 @@ def test_it_does_not_start_again_on_a_card_that_has_been_drained(cluster):
 
     assert len(job.cards) == 2
     assert 0 not in job.cards
+
+
+@pytest.mark.parametrize(("drained", "runs"), [({0}, True), ({0, 1}, False)])
+def test_a_shrink_never_costs_a_job_on_drained_cards_its_least(cluster, drained, runs):
+    cluster.add_nodes(1, gpus=5)
+    job = cluster.run("a", 3, most_cards=5, tier="critical")
+    cluster.set_cards("n0", drained, CardState.DRAINED)
+
+    other = cluster.submit("b", 1)
+    cluster.settle()
+
+    assert (job.running, other.running, bool(job.notices)) == (True, runs, runs)
+
+
+def test_shares_are_of_different_cards(cluster):
+    cluster.add_nodes(1, gpus=3, gpu_memory=80)
+
+    assert cluster.submit("a", 1, most_cards=4, wish=memory(10)).cards == [0, 1, 2]
+
+
+def test_all_its_cards_are_chosen_together(cluster):
+    cluster.add_nodes(1, gpus=3, links=((0, 0, 9), (0, 0, 0), (9, 0, 0)))
+
+    assert cluster.submit("a", 1, most_cards=2).cards == [0, 2]
+
+
+def test_its_time_limit_runs_on_through_a_resize(cluster):
+    cluster.add_nodes(1, gpus=2)
+    job = cluster.run("a", 1, most_cards=2, time_limit="1h", since="30m")
+
+    cluster.submit("b", 1, duration="1m")
+    cluster.settle()
+
+    assert (len(job.starts), job.outcome) == (3, "timed-out")
+    assert job.ended_at == job.starts[0] + 3600 + 30

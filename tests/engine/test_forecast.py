@@ -46,3 +46,11 @@ def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
     assert outlook.start_at == cluster.now + 120
     assert cluster.settle().evictions == []
     assert urgent.view is None
+
+
+def test_a_job_that_can_never_run_has_no_place_in_line(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.run("a")
+    hopeless, waiting = cluster.submit("a", 2), cluster.submit("a")
+
+    assert look(cluster, hopeless, waiting).places == {waiting.id: 1}

@@ -62,6 +62,7 @@ def test_isolation_gets_the_smallest_free_slice_that_fits(cluster):
 
     assert [job.cards for job in jobs] == [[2], [0], []], "1g.10gb has less than 10 GiB"
     assert [job.view.gpus for job in jobs[:2]] == [285, 428]
+    assert jobs[2].reason == reasons.NoSliceFree("a MIG slice with 10 GiB of GPU memory")
     assert cluster.submit("a", wish=isolated(50 * GIB)).cards == [3]
 
 
@@ -104,4 +105,4 @@ def test_an_impossible_request_is_told_what_there_is(cluster, traits, said):
     text = cluster.engine.why_never(cluster.make("a", **traits).job).describe(0)
 
     assert text.startswith(said)
-    assert text.endswith("(there are: H100, MIG 1g.10gb, 9.5 GiB; H100, 80 GiB)")
+    assert "(there are: H100, MIG 1g.10gb, 9.5 GiB; H100, 80 GiB)" in text

@@ -86,6 +86,7 @@ oddities = st.sampled_from(
         {"topology": Topology("zone")},
         {"topology": Topology(preferred=("zone",)), "apart": False},
         {"spare_of": "gang"},
+        {"most_cards": 3, "gpus": 1, "parts": 1, "share": 0.4, "time_limit": 900},
         *[
             {"most_cards": 4, "gpus": least, "parts": 1, "checkpoint": "on-notice"}
             for least in (1, 1, 2)

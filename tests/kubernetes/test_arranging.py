@@ -3,6 +3,8 @@
 import json
 
 from tests.kubernetes import manifests
+from tests.kubernetes.client import path_of
+from tests.kubernetes.control_plane import HOME
 from tests.support import eventually
 
 RACK = "example.com/rack"
@@ -99,3 +101,34 @@ def test_why_gives_a_pods_place_and_estimated_start(cluster):
     assert eventually(lambda: outlook(last)) == {"place": 2, "waiting": 2, "start_at": None}
     assert outlook(gang[1])["start_at"] == round(running.record["started_at"] + 7200)
     assert "Place in line: 1 of 2. Estimated start: in about" in cluster.giveway("why", gang[0].id)
+
+
+def test_what_one_pod_of_a_gang_asks_holds_for_all_and_for_its_workers(cluster):
+    for model, gpus in (("L4", 4), ("H100", 2)):
+        cluster.add_nodes(1, gpus, labels={"nvidia.com/gpu.product": model})
+    cluster.serve()
+
+    def member(gang, name, model=None):
+        keys = {"giveway.dev/gpu-model": model} if model else {}
+        return cluster.submit(name, labels=manifests.gang(gang, 2) | keys)
+
+    for pod in (member("g", "plain"), member("g", "choosy", "H100")):
+        pod.runs(on="n1")
+    member("g", "worker").waits("Unschedulable", "above its job's least")
+    member("odd", "old", "L4")
+    member("odd", "new", "H100").waits("InvalidRequest", "differ in gpu-model")
+    typo = {"giveway.dev/topology-preferred": "rakc"}
+    cluster.submit("typo", labels=typo).waits("InvalidRequest", "clique, rack, block")
+
+
+def test_the_pause_after_a_shrink_outlasts_a_restart(cluster):
+    cluster.add_nodes(1, 2).set_policy(preemption={"min_runtime": "1h"}).serve()
+    _, worker = (pod.runs() for pod in submit_gang(cluster, "m", 1, 2, gpus=1))
+    cluster.submit("other").runs().delete().goes()
+    worker.goes()
+    state = path_of("configmaps", HOME, "giveway-state")
+    eventually(lambda: '"shrinks":{"' in cluster.api.get(state)["data"].get("memory.json", ""))
+
+    cluster.restart()
+
+    cluster.submit("again", labels=manifests.gang("m", 1)).waits("Unschedulable", "just shrunk")

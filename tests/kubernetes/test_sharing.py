@@ -68,6 +68,7 @@ def test_isolation_gets_the_smallest_slice_under_the_single_strategy(cluster):
 def test_mixed_slices_are_charged_and_the_planner_cuts_an_idle_node(cluster):
     labels = described("mixed", product=H100, count=2)
     cluster.add_nodes(1, 1, labels=labels, has={"nvidia.com/mig-3g.40gb": "2"})
+    cluster.add_nodes(1, 2, labels=labels, taints=[{"key": "other", "effect": "NoSchedule"}])
     cluster.add_nodes(1, 2, labels=labels)
     cluster.set_policy(teams={"a": {}}).serve()
 
@@ -81,7 +82,7 @@ def test_mixed_slices_are_charged_and_the_planner_cuts_an_idle_node(cluster):
     )
     report = json.loads(cluster.giveway("mig-plan", "--json"))
     [change] = report["nodes"]
-    assert (change["node"], change["serves"], change["busy"]) == ("n1", 2, False)
+    assert (change["node"], change["serves"], change["busy"]) == ("n2", 2, False)
     assert report["config"]["mig-configs"][change["config"]] == [
         {
             "devices": [0],
@@ -98,3 +99,11 @@ def test_a_pod_can_name_its_models(cluster):
 
     cluster.submit("new", annotations={"giveway.dev/gpu-model": "H100,B200"}).runs(on="n1")
     cluster.submit("old", labels={"giveway.dev/gpu-model": "V100"}).waits("Unschedulable", "V100")
+
+
+def test_under_mps_a_pod_gets_one_replica_at_most(cluster):
+    labels = described(product="L4-SHARED", count=1, replicas=4, **{"sharing-strategy": "mps"})
+    cluster.add_nodes(1, 4, labels=labels).serve()
+
+    cluster.submit("two", 2, labels=SHARING).waits("Unschedulable")
+    cluster.submit("one", 1, labels=SHARING).runs()

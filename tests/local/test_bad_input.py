@@ -17,6 +17,7 @@ MISTAKES = [
     ("run --gpus 0 --isolated true", 2, "asks for no GPU"),
     ("run --gpu-memory 81G true", 2, "Lower --gpu-memory"),
     ("run --dry-run --gpus 5 true", 2, "set --gpus to 4 or fewer"),
+    ("mig-plan --model A100", 2, "Write A100-40GB or A100-80GB"),
     ("mig-plan", 2, "no card is of a model"),
     ("mig-plan --model H100 --want 9", 2, "is not an amount of memory"),
     ("run --gpus two true", 2, "--gpus: 'two' is not a whole number"),

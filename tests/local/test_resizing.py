@@ -1,5 +1,7 @@
 """Elastic jobs and moves, which are restarts; and what `why` and `--dry-run` foresee."""
 
+import pytest
+
 from tests.local.harness import QUICK
 
 SAVER = 'trap "exit 1" TERM; echo "$GIVEWAY_GPUS on $CUDA_VISIBLE_DEVICES."; sleep 1000 & wait'
@@ -50,9 +52,23 @@ def test_a_dry_run_says_who_would_give_way_and_submits_nothing(machine):
         return machine.giveway("run", "--dry-run", *options, "true").stdout
 
     assert dry_run().startswith("It would start at once on virtual GPU 2, on borrowed capacity.")
+    assert "GPU 2 (a share of 0.25, 20 GiB)" in dry_run("--gpu-memory=20G")
     assert "cannot be told" in dry_run("--gpus=2", "--tier=experiment")
     urgent = dry_run("--gpus=2", "--tier=critical")
     assert "Estimated start: in about 5m" in urgent
     assert "Job 1 (sweep, " in urgent
     assert "experiment) would give way." in urgent
     assert (low["state"], len(machine.status()["jobs"])) == ("running", 1)
+
+
+def test_a_restart_of_the_server_gives_a_resized_job_no_more_time(machine):
+    machine.serve(gpus=2, policy="preemption: {grace: 1}")
+    job = machine.submit(SAVER, f"--gpus 1-2 --time-limit 1h {ON_NOTICE}").prints("2 on")
+    machine.hold("--tier critical").prints("holding")
+    first, second = job.reaches("running", attempt=2)["runs"]
+
+    machine.kill_server()
+    machine.start_again()
+
+    ends = second["started_at"] + 3600 - (first["ended_at"] - first["started_at"])
+    assert machine.submit("true")["outlook"]["start_at"] == pytest.approx(ends + 1, abs=0.001)

@@ -111,3 +111,8 @@ def test_broken_jobs_file_is_refused_with_its_place(scenario, jobs, phrase):
 def test_broken_nodes_file_is_refused_with_its_place(scenario, nodes, phrase):
     with pytest.raises(UserError, match=f"nodes.csv.*{re.escape(phrase)}"):
         scenario(f"{HEADER} 0,1,1", nodes)
+
+
+def test_a_line_break_in_a_bad_cell_stays_out_of_the_message(scenario):
+    with pytest.raises(UserError, match=r"no tier 'a\\nb'"):
+        scenario(b'submit,duration,gpus,tier\n0,1,1,"a\nb"\n')

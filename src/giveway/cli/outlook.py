@@ -28,15 +28,19 @@ def print_outlook(outlook: JobReport | None, now: float) -> None:
     )
 
 
+def _seat(reply: JobReport) -> str:
+    return where(reply) + (f" ({reply['portion']})" if reply["portion"] else "")
+
+
 def print_dry_run(reply: JobReport) -> None:
     outlook, now = reply["outlook"], reply["now"]
     if outlook["start_at"] is not None and outlook["start_at"] - now < _AT_ONCE:
-        print(f"It would start at once on {where(reply)}, {reply['standing']['text']}.")
+        print(f"It would start at once on {_seat(reply)}, {reply['standing']['text']}.")
     else:
         print(plain(f"It would wait: {reply['reason']['text']}."))
         print_outlook(outlook, now)
         if reply["standing"]:
-            print(plain(f"It would run on {where(reply)}, {reply['standing']['text']}."))
+            print(plain(f"It would run on {_seat(reply)}, {reply['standing']['text']}."))
     for job in outlook["giving_way"]:
         reason = job["reason"]
         fate = _FATES.get(reason.get("ground") or reason["kind"], "give way")

@@ -8,28 +8,29 @@ _REMEMBERED_FOR = 86400
 
 class Calm:
     def __init__(self) -> None:
-        self._shrinks: dict[str, tuple[float, int]] = {}
+        self.shrinks: dict[str, tuple[float, int]] = {}
+        """By job, when it last shrank and how often."""
 
     def note_shrink(self, job_id: str, now: float, rules: Preemption) -> None:
         """Workers that go within one pause are one shrink."""
-        last, _ = self._shrinks.get(job_id, (None, 0))
+        last, _ = self.shrinks.get(job_id, (None, 0))
         count = self._count(job_id, now) + (last is None or now - last >= _pause(rules))
-        self._shrinks = {
-            other: shrink for other, shrink in self._shrinks.items() if self._count(other, now)
+        self.shrinks = {
+            other: shrink for other, shrink in self.shrinks.items() if self._count(other, now)
         }
-        self._shrinks[job_id] = (now, max(count, 1))
+        self.shrinks[job_id] = (now, max(count, 1))
 
     def span(self, job_id: str, now: float, rules: Preemption) -> float:
         """It doubles with each shrink after the first."""
         return _doubled(rules, self._count(job_id, now))
 
     def ends_at(self, job_id: str, rules: Preemption) -> float | None:
-        last, count = self._shrinks.get(job_id, (None, 0))
+        last, count = self.shrinks.get(job_id, (None, 0))
         return None if last is None else last + _doubled(rules, count)
 
     def _count(self, job_id: str, now: float) -> int:
         """Shrinks are forgotten once there has been none for a day."""
-        last, count = self._shrinks.get(job_id, (now, 0))
+        last, count = self.shrinks.get(job_id, (now, 0))
         return count if now - last <= _REMEMBERED_FOR else 0
 
 

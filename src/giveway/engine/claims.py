@@ -130,8 +130,8 @@ def start(state: State, entry: Entry) -> None:
     entry.passed_since = entry.announced = None
     state.move(entry, Phase.RUNNING)
     stopping.watch_time_limit(state, entry)
-    if entry.job.most_cards:
-        elastic.add_workers(state, entry, elastic.idle_cards(state, entry))
+    if entry.job.most_cards and (larger := elastic.largest_spot(state, entry)):
+        elastic.seat(state, entry, larger)
     placement = elastic.whole_placement(entry)
     state.decisions.append(Start(entry.job.id, state.admitted(entry), entry.attempts, placement))
 

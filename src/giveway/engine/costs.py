@@ -170,7 +170,8 @@ def grace_for(victim: Entry, cap: float, rules: Preemption) -> float:
 
 
 def limit_reached_at(entry: Entry, started_at: float) -> float | None:
-    return None if entry.job.time_limit is None else started_at + entry.job.time_limit
+    limit = entry.job.time_limit
+    return None if limit is None else started_at + max(0, limit - entry.time_used)
 
 
 def grace_at_limit(entry: Entry, rules: Preemption) -> float:

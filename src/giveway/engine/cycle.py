@@ -14,7 +14,7 @@ from giveway.engine.state import State
 from giveway.engine.timers import earliest
 from giveway.engine.views import reason_for
 from giveway.model.decisions import Protect, Wait
-from giveway.model.reasons import AwaitingIdleGpus, Reason
+from giveway.model.reasons import JustShrunk, Reason
 
 # A failed search of more steps than this, or any in a queue of more buckets, is not repeated at
 # every event. It rests for a share of the job's wait. Free GPUs are offered to it regardless.
@@ -110,7 +110,9 @@ class Cycle:
     def line(self) -> list[Entry]:
         """The waiting jobs, in the order of their turns as things are."""
         state = self._state
-        turns = {bucket: self._turn(bucket)[0] for bucket in state.queue.buckets()}
+        turns = {
+            bucket: self._turn(bucket)[0] for bucket in state.queue.buckets() if _in_line(bucket)
+        }
         waiting = [
             ((*turn[:-1], entry.age), entry)
             for bucket, turn in turns.items()
@@ -149,9 +151,7 @@ class Cycle:
         steps_before = planner.steps
         found: Plan | Refusal | None
         if isinstance(bids, Reason):
-            found = Refusal(
-                bids, bids.until if isinstance(bids, AwaitingIdleGpus) else None, aside=True
-            )
+            found = Refusal(bids, bids.until if isinstance(bids, JustShrunk) else None, aside=True)
         elif not (found := planner.on_free_gpus(bids)):
             if bucket not in state.queue.due:
                 return False
@@ -215,3 +215,8 @@ class Cycle:
                     entry.announced = reason.kind
                     state.decisions.append(Wait(entry.job.id, reason))
         state.unannounced.clear()
+
+
+def _in_line(bucket: Bucket) -> bool:
+    """A job that cannot run as things are is ahead of nobody."""
+    return not bucket.aside or bucket.head.spare

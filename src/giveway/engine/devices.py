@@ -42,7 +42,7 @@ def ways_to_meet(part: Part, models: Collection[str], catalogue: Catalogue) -> I
     kinds = [(cut, memory) for (model, cut), memory in catalogue.items() if model in models]
     least_whole = min((memory for cut, memory in kinds if cut == UNCUT), default=None)
     for cut, memory in sorted(kinds, key=lambda kind: (kind[0].size, kind[1])):
-        if cut == UNCUT:
+        if cut == UNCUT or (cut.one_each and part.cards > 1):
             continue
         named = not cut.resource or cut.resource in dict(part.extras)
         enough = memory >= wish.memory and cut.size >= wish.size
@@ -72,8 +72,11 @@ def falls_back_to_whole(demand: Demand) -> bool:
 
 def describe(catalogue: Catalogue) -> tuple[str, ...]:
     return tuple(
-        ", ".join(
-            filter(None, [model or "unnamed GPUs", str(cut), show_memory(memory) if memory else ""])
-        )
+        ", ".join(filter(None, [model or "unnamed GPUs", str(cut), _memory(memory)]))
+        + (f" as {cut.resource}" if cut.resource else "")
         for (model, cut), memory in sorted(catalogue.items())
     )
+
+
+def _memory(mib: int) -> str:
+    return show_memory(mib) if mib else ""

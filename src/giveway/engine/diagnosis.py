@@ -11,6 +11,7 @@ from giveway.model.reasons import Tally
 from giveway.model.resources import Demand, Part
 
 _OBJECTIONS_NAMED = 6
+_ALL_CUT = "only time-slices or MIG slices, which it does not ask for"
 _NO_OBJECTION = "room for only part of the gang"
 
 
@@ -29,6 +30,8 @@ def tally(
             return found
         if short := lacking(room, part):
             return f"not enough {short}"
+        if part.cards and host.node.cards and all(c.slice != part.slice for c in host.node.cards):
+            return "its GPUs are not cut as it asks" if part.wish else _ALL_CUT
         if pick_cards(room, host.models_for(part), part, models) is None:
             return "not enough GPUs"
         return (company and company.objection(host, part)) or _NO_OBJECTION

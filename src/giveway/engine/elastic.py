@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from giveway.engine import stopping
 from giveway.engine.costs import grace_at_limit, loss
 from giveway.engine.entry import Entry, Phase
+from giveway.engine.room import adjusted
 from giveway.engine.standby import keep_place
 from giveway.engine.state import State
 from giveway.model.reasons import Resized
-from giveway.model.resources import ALL_MODELS, Demand, Part, Placement, Spot
+from giveway.model.resources import ALL_MODELS, Demand, Part, Placement, Spot, add_amounts
 
 
 def whole_placement(entry: Entry) -> Placement:
@@ -26,36 +27,30 @@ def whole_placement(entry: Entry) -> Placement:
     return (Spot(spot.node, tuple(cards), replace(spot.part, cards=len(cards))),)
 
 
-def split_off_workers(entry: Entry, placement: Placement) -> tuple[Placement, tuple[int, ...]]:
-    least = entry.job.demand.parts[0].cards
-    if not entry.job.most_cards or len(placement[0].cards) <= least:
-        return placement, ()
-    [spot] = placement
-    core = Spot(spot.node, spot.cards[:least], replace(spot.part, cards=least))
-    return (core,), spot.cards[least:]
+def largest_spot(state: State, entry: Entry) -> Spot | None:
+    """The most cards that a running job could have, of its own models, if more than it has."""
+    [own] = whole_placement(entry)
+    host, models = state.cluster.hosts[own.node], frozenset(entry.usage) - {ALL_MODELS}
+    room = adjusted(host.free, own, +1)
+    most = 0 if host.keeps else min(entry.job.most_cards or 0, len(room.cards))
+    for count in range(most, len(own.cards), -1):
+        if spot := host.spot_for(room, replace(own.part, cards=count), models):
+            more = state.cluster.usage_of((spot,))
+            add_amounts(more, state.cluster.usage_of((own,)), -1)
+            if not any(state.quota_trial(entry, more, held).obstacle() for held in (False, True)):
+                return spot
+    return None
 
 
-def idle_cards(state: State, entry: Entry) -> tuple[int, ...]:
-    """The further cards that a running job could take, of the models that it has."""
-    [spot] = entry.placement
-    host, models = state.cluster.hosts[spot.node], frozenset(entry.usage) - {ALL_MODELS}
-    room_for = (entry.job.most_cards or 0) - len(spot.cards) - len(entry.workers)
-    for count in range(min(room_for, host.gpus_free // spot.part.share), 0, -1):
-        more = not host.keeps and host.spot_for(host.free, _of_workers(spot.part, count), models)
-        if more:
-            usage = state.cluster.usage_of((more,))
-            if not any(state.quota_trial(entry, usage, held).obstacle() for held in (False, True)):
-                return more.cards
-    return ()
-
-
-def _of_workers(part: Part, count: int) -> Part:
-    return Part(count, part.share, slice=part.slice)
-
-
-def add_workers(state: State, entry: Entry, cards: tuple[int, ...]) -> None:
-    [spot] = entry.placement
-    part = _of_workers(spot.part, 1)
+def seat(state: State, entry: Entry, spot: Spot) -> None:
+    """Divide a running job's cards. Its least gets open ones, on which it could start again."""
+    host, least = state.cluster.hosts[spot.node], entry.job.demand.parts[0].cards
+    cards = sorted(spot.cards, key=lambda card: host.open_kinds[card] is None)
+    for worker in entry.workers:
+        state.move(worker, Phase.CLOSED)
+    own = tuple(sorted(cards[:least]))
+    state.relocate(entry, (Spot(spot.node, own, replace(spot.part, cards=len(own))),))
+    part = Part(1, spot.part.share, slice=spot.part.slice)
     job = replace(
         entry.job,
         demand=Demand((part,)),
@@ -64,8 +59,8 @@ def add_workers(state: State, entry: Entry, cards: tuple[int, ...]) -> None:
         most_cards=None,
         spare_of=entry.job.id,
     )
-    entry.workers = [state.make_own(job, entry) for _ in cards]
-    for worker, card in zip(entry.workers, cards, strict=True):
+    entry.workers = [state.make_own(job, entry) for _ in cards[least:]]
+    for worker, card in zip(entry.workers, cards[least:], strict=True):
         worker.core, worker.started_at = entry, entry.started_at
         state.assign(worker, (Spot(spot.node, (card,), part),), protected=False, overdue=False)
         state.move(worker, Phase.RUNNING)
@@ -84,17 +79,16 @@ def grow_into_idle_gpus(state: State) -> bool:
         # Another job that is about to start again will take them.
         taken = any(other.standby and other.job.most_cards for other in host.tenants)
         closed = any(host.open_kinds[card] is None for card in entry.placement[0].cards)
-        cards = () if taken or closed else idle_cards(state, entry)
-        if not cards:
+        larger = None if taken or closed else largest_spot(state, entry)
+        if larger is None:
             state.elastic[entry] = None
             state.growths.set(entry, None)
             continue
         idle_since = state.elastic[entry]
         idle_since = state.elastic[entry] = state.now if idle_since is None else idle_since
         # The restart must cost no more GPU time than has gone idle.
-        least = len(entry.placement[0].cards)
-        restart = loss(entry, state.now, rules) * (least + len(entry.workers)) / least
-        payback = restart / (len(cards) * entry.placement[0].part.share)
+        gpus = whole_placement(entry)[0].part.gpus
+        payback = loss(entry, state.now, rules) * gpus / entry.gpus / (larger.part.gpus - gpus)
         due = math.ceil(idle_since + max(payback, state.calm.span(entry.job.id, state.now, rules)))
         if due <= state.now:
             resize(state, entry, Resized(), grace_at_limit(entry, rules))

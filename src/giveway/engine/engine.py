@@ -52,6 +52,8 @@ class Engine:
             if models != self._models:
                 self._models = models
                 self._fit_policy()
+            for entry in state.elastic:
+                elastic.seat(state, entry, elastic.whole_placement(entry)[0])
             for bucket in state.queue.buckets():
                 state.queue.make_due(bucket)
         if self._claims_in_doubt or self._fleet_changed:
@@ -139,6 +141,7 @@ class Engine:
                 for job_id, entry in state.entries.items()
                 if entry.passed_since is not None
             },
+            shrinks=dict(state.calm.shrinks),
         )
 
     def _apply(self, event: events.Event) -> None:
@@ -220,22 +223,22 @@ class Engine:
         entry.outside, entry.started_at = event.outside, event.started_at
         protected = event.protected and state.policy.tiers[entry.tier].protected
         placement = state.cluster.with_cards(event.placement, leaving=bool(event.stopping))
-        placement, more_cards = elastic.split_off_workers(entry, placement)
         state.assign(entry, placement, protected, event.overdue)
         if event.outside and entry.gpus and not event.stopping:
             self._taken_by_others.update(spot.node for spot in placement)
         state.move(entry, Phase.RUNNING)
-        if more_cards:
-            elastic.add_workers(state, entry, more_cards)
+        if entry.job.most_cards:
+            elastic.seat(state, entry, placement[0])
         stopping.watch_time_limit(state, entry)
         if event.stopping:
             stopping.begin_stopping(state, entry, event.stopping.reason, event.stopping.deadline)
             if isinstance(event.stopping.reason, Resized):
-                keep_place(state, entry, placement)
+                keep_place(state, entry, entry.placement)
         self._claims_in_doubt = True
 
     def _remember(self, memory: events.Memory) -> None:
         state = self.state
+        state.calm.shrinks.update(memory.shrinks)
         for name, past in memory.past_surplus.items():
             state.teams.get(name).surplus.remember(past, memory.at, state.now)
         for name, past in memory.past_use.items():

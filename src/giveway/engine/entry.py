@@ -102,6 +102,7 @@ class Entry:
         "stop_sent",
         "team",
         "tier",
+        "time_used",
         "usage",
         "waiting_since",
         "workers",
@@ -120,6 +121,7 @@ class Entry:
         self.outside = False
         self.attempts = history.attempts
         self.preemptions = history.preemptions
+        self.time_used = history.time_used
 
         since = history.waiting_since
         self.waiting_since = job.submitted_at if since is None else since

@@ -61,7 +61,12 @@ def snapshot(engine: Engine, now: float) -> Snapshot:
 
 def _as_events(entry: Entry) -> Iterable[events.Event]:
     history = History(
-        entry.attempts, entry.preemptions, entry.waiting_since, entry.losses, entry.lost_at
+        entry.attempts,
+        entry.preemptions,
+        entry.waiting_since,
+        entry.losses,
+        entry.lost_at,
+        entry.time_used,
     )
     if entry.phase not in HELD:
         yield events.Submitted(entry.job, history)

@@ -27,6 +27,7 @@ class Need(Struct, frozen=True, omit_defaults=True):
     memory: int = 0
     models: tuple[str, ...] = ()
     strategy: Strategy | None = None
+    not_on: tuple[str, ...] = ()
 
 
 class MigCard(Struct, frozen=True):
@@ -84,12 +85,12 @@ def layouts_of(family: Family) -> list[Layout]:
     return found[1:]
 
 
-def profiles_for(need: Need, card: MigCard, strategy: Strategy | None) -> list[Profile]:
+def profiles_for(need: Need, card: MigCard, node: MigNode) -> list[Profile]:
     """Those that would serve, smallest first."""
     family = family_of(card.model)
     if family is None or not models_named(need.models, [card.model]):
         return []
-    if need.strategy not in (None, strategy):
+    if need.strategy not in (None, node.strategy) or node.name in need.not_on:
         return []
     return [
         profile
@@ -139,7 +140,7 @@ def _cut_each(node: MigNode, numbers: list[int], needs: Counter[Need]) -> dict[i
             continue
         takers: dict[Profile, list[Need]] = {profile: [] for profile in family.profiles}
         for need, count in needs.items():
-            for smallest in profiles_for(need, card, node.strategy)[:1]:
+            for smallest in profiles_for(need, card, node)[:1]:
                 takers[smallest] += [need] * min(count, family.compute)
 
         def served(layout: Layout, takers: dict[Profile, list[Need]] = takers) -> Layout:
@@ -167,7 +168,7 @@ def _cut_alike(node: MigNode, numbers: list[int], needs: Counter[Need]) -> dict[
         return {}
 
     def served(layout: Layout) -> list[Need]:
-        able = [n for n in +needs if layout[0] in profiles_for(n, card, node.strategy)]
+        able = [n for n in +needs if layout[0] in profiles_for(n, card, node)]
         able.sort(key=lambda need: (not need.profile, -need.memory))
         return [need for need in able for _ in range(needs[need])][: len(layout) * len(numbers)]
 

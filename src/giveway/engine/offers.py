@@ -13,6 +13,7 @@ from giveway.engine.host import Host
 from giveway.engine.room import CardModels, adjusted, largest_first, pick_cards
 from giveway.engine.teams import TeamBooks
 from giveway.engine.topology import Region, of_models, required_regions
+from giveway.model.mig import family_of
 from giveway.model.models import models_named
 from giveway.model.reasons import (
     CardsClosed,
@@ -23,7 +24,7 @@ from giveway.model.reasons import (
     Reason,
     TooLarge,
 )
-from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, Demand, Part, Spot
+from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, Amounts, Demand, Part, Spot
 
 _LARGEST_MEMO = 50_000
 _KINDS_NAMED = 8
@@ -73,8 +74,11 @@ class Offers:
         models = models_named(demand.models, known)
         if lacking := catalogue and _lacking_device(demand, models, catalogue):
             return lacking
-        if demand.gpus > cluster.capacity[ALL_MODELS]:
-            return TooLarge(demand.gpus, cluster.capacity[ALL_MODELS])
+        total = cluster.capacity[ALL_MODELS]
+        if not any(part.wish for part in demand.parts):
+            total = WHOLE * sum(n for ((_, cut), _), n in cluster.fitted.items() if cut == UNCUT)
+        if demand.gpus > total:
+            return TooLarge(demand.gpus, total)
         # A job's slowest card sets its pace, so it mixes models only if no one model can hold it.
         for choices in ([[model] for model in models], [models]):
             offers = [
@@ -147,7 +151,12 @@ def _lacking_device(
         else:
             lacks = "a whole card" if part.share == WHOLE else "a card that it can share"
         of_model = f" of model {' or '.join(demand.models)}" if demand.models else ""
-        return NoSuchDevice(lacks + of_model, devices.describe(catalogue)[:_KINDS_NAMED])
+        profile = part.wish.profile if part.wish else ""
+        absent = profile and all(cut.profile != profile for _, cut in catalogue)
+        families = filter(None, map(family_of, models if absent else ()))
+        profiles = dict.fromkeys(each.name for family in families for each in family.profiles)
+        there_are = devices.describe(catalogue)[:_KINDS_NAMED]
+        return NoSuchDevice(lacks + of_model, there_are, profile, tuple(profiles))
     return None
 
 

@@ -19,7 +19,7 @@ from giveway.engine.timers import earliest
 from giveway.engine.victims import Clearance
 from giveway.model import reasons
 from giveway.model.reasons import Reason
-from giveway.model.resources import Demand, Placement
+from giveway.model.resources import UNCUT, Demand, Placement, Way
 
 _HOSTS_TALLIED_IN_A_STEP = 4
 
@@ -54,7 +54,7 @@ class Planner:
         if entry.job.spare_of:
             until = state.calm.ends_at(entry.job.spare_of, state.policy.preemption)
             if until is not None and state.now < until:
-                return reasons.AwaitingIdleGpus(until)
+                return reasons.JustShrunk(until)
         protects = state.policy.tiers[entry.tier].protected and not entry.spare
         overdue = overtaking.is_overdue(state, entry)
         bids, capped = [], None
@@ -187,6 +187,9 @@ class Planner:
         demand, cluster, models = bid.offer.demand, state.cluster, bid.offer.models
         free = cluster.gpus_free_of(models, {part.slice for part in demand.parts if part.cards})
         if free < demand.gpus:
+            if wish := next((part.wish for part in demand.parts if part.slice != UNCUT), None):
+                ways = tuple(way for way in wish.ways if way is not Way.WHOLE)
+                return reasons.NoSliceFree(str(replace(wish, ways=ways)))
             return reasons.NoRoom(demand.gpus, free, standing_of(bid.rank))
         label = demand.topology and demand.topology.required
         if label and self._would_fit(bid, replace(demand, topology=None)):

@@ -190,6 +190,16 @@ class State:
             else:
                 del self.placed[entry]
 
+    def relocate(self, entry: Entry, placement: Placement) -> None:
+        """Book a running job on other cards of its own."""
+        for sign in (-1, +1):
+            if sign > 0:
+                self.assign(entry, placement, entry.protected, entry.started_overdue)
+            self.book(entry, sign)
+            self.cluster.book(entry, sign, held=True)
+            self.teams.book_held(entry, sign)
+        self.touch(freed=True)
+
     def amend(self, entry: Entry, job: Job, protected: bool) -> None:
         """Change what ranks a job, wherever it is."""
         self.book(entry, -1)

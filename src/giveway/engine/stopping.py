@@ -10,6 +10,7 @@ from giveway.model.reasons import (
     Cancelled,
     Exited,
     Preempted,
+    Resized,
     RunLost,
     StopReason,
     TimeLimitReached,
@@ -91,18 +92,23 @@ def ring(state: State, entry: Entry) -> None:
 def finish(state: State, entry: Entry, interrupted: bool) -> None:
     """Nothing of the run is left: the job queues again with its age kept, or is closed."""
     job, reason, more_time = entry.job, entry.stop_reason, has_more_time(entry)
+    limit_at = limit_reached_at(entry, entry.started_at)
     entry.stop_reason = entry.saved_at = None
     state.alarms.set(entry, None)
     if not interrupted or entry.outside:
         closing = Close(job.id, Exited(), Outcome.FINISHED)
     elif isinstance(reason, Cancelled):
         closing = Close(job.id, reason, Outcome.CANCELLED)
+    elif isinstance(reason, Resized) and limit_at is not None and limit_at <= state.now:
+        closing = Close(job.id, TimeLimitReached(job.time_limit or 0), Outcome.TIMED_OUT)
     elif isinstance(reason, TimeLimitReached) and not (more_time and job.comes_back):
         closing = Close(job.id, reason, Outcome.TIMED_OUT)
     elif not job.comes_back:
         closing = Close(job.id, reason or RunLost(), Outcome.PREEMPTED)
     else:
         entry.preemptions += isinstance(reason, Preempted)
+        ran = entry.time_used + state.now - entry.started_at
+        entry.time_used = ran if isinstance(reason, Resized) else 0
         entry.waiting_since = state.now
         state.move(entry, Phase.WAITING)
         state.decisions.append(Requeue(job.id, reason or RunLost()))

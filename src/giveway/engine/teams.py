@@ -44,6 +44,7 @@ class TeamBooks:
         self.use: Amounts = {}
         self.held: Amounts = {}
         self.protected = 0
+        self.spare = 0
         self.own_jobs = 0
         self.subtree_jobs = 0
         self.grants: Grants = Grants(
@@ -122,6 +123,7 @@ class Teams:
             add_amounts(above.use, entry.usage, sign)
             above.protected += sign * entry.gpus * entry.protected
         if entry.spare:
+            team.spare += sign * entry.gpus
             if not entry.immovable:
                 self.spares.book(entry, sign)
             return

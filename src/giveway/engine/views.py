@@ -41,7 +41,7 @@ class JobView(Struct, frozen=True):
 
 
 class TeamView(Struct, frozen=True):
-    """Use covers the team's whole subtree; `borrowed` is of its own jobs."""
+    """Use covers the team's whole subtree; `borrowed` and `spare` are of its own jobs."""
 
     name: str
     parent: str | None
@@ -51,6 +51,7 @@ class TeamView(Struct, frozen=True):
     used: int
     protected: int
     borrowed: int
+    spare: int
     over_limit: int
 
 
@@ -136,6 +137,7 @@ def view_teams(state: State) -> list[TeamView]:
             used=team.held.get(ALL_MODELS, 0),
             protected=team.protected,
             borrowed=sum(team.surplus.present.values()),
+            spare=team.spare,
             over_limit=sum(max(0, team.held.get(m, 0) - n) for m, n in team.rules.limit.items()),
         )
         for team in state.teams.by_name.values()

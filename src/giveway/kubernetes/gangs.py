@@ -14,9 +14,16 @@ from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Histories, Past
 from giveway.kubernetes.members import Group, Member, lineage_of
-from giveway.kubernetes.pictures import Picture, Running, joining, return_delay, waiting
+from giveway.kubernetes.pictures import (
+    Picture,
+    Running,
+    joining,
+    return_delay,
+    waiting,
+    with_defaults,
+)
 from giveway.model.events import Submitted
-from giveway.model.resources import Part
+from giveway.model.resources import Part, Topology
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.holds import Cause, Held
 from giveway.sources.kubernetes.traits import Traits
@@ -116,7 +123,12 @@ class Divider:
             role = member.gang.roles.get(member.role) if member.gang else None
             spare = member.gang is not None and there[member.role] >= (role.count if role else 0)
             there[member.role] += 1
-            pictures += [joining(p, group.id, beside, spare=spare) for p in self._alone(member)]
+            mates = [mate for mate in core if mate.role == member.role and not member.node]
+            models = self._running.models_under(mates) if spare else ()
+            gangs = core[0].sealed.traits.topology if core else None
+            for picture in self._alone(member):
+                picture = with_defaults(picture, models, gangs)
+                pictures.append(joining(picture, group.id, beside, spare=spare))
         return pictures
 
     def _fill(
@@ -177,9 +189,9 @@ class Divider:
             preemptions=first.preemptions,
         )
         # A pod that asks for another tier or team gets it, and so will the gang once all have.
-        traits = _traits(chosen) if chosen else first.traits
-        if traits.team == first.traits.team and not traits.names_tier:
-            traits = first.traits
+        own = _traits(chosen) if chosen else first.traits
+        alike = own.team == first.traits.team and not own.names_tier
+        traits = _with_wishes_of([own, first.traits], first.traits if alike else own)
         picture = waiting(group.id + REST, chosen, traits, past, absent, needs)
         # Nobody is evicted for a pod that may never come.
         displaces = traits.displaces and not absent
@@ -281,6 +293,11 @@ def _disagreement(members: list[Member]) -> str | None:
     for what, names in (("teams", {each.team for each in traits}), ("tiers", tiers)):
         if len(names) > 1:
             return f"the gang's pods are in {what} {' and '.join(sorted(names))}. Give them one."
+    models = {each.models for each in traits if each.models}
+    racks = {each.topology.required for each in traits if each.topology} - {None}
+    for what, stated in (("gpu-model", models), ("topology-required", racks)):
+        if len(stated) > 1:
+            return f"the gang's pods differ in {what}, which holds for all of them. Give them one."
     return None
 
 
@@ -288,4 +305,17 @@ def _traits(members: list[Member]) -> Traits:
     """Those of a pod that names its tier, and has the most GPUs."""
     ranked = [(m.traits.names_tier, m.part.gpus, m.traits) for m in members if m.traits]
     lead = max(ranked, key=lambda each: each[:2])[2]
-    return replace(lead, displaces=all(traits.displaces for *_, traits in ranked))
+    everyone = [traits for *_, traits in ranked]
+    return _with_wishes_of(everyone, replace(lead, displaces=all(t.displaces for t in everyone)))
+
+
+def _with_wishes_of(everyone: list[Traits], traits: Traits) -> Traits:
+    """The models or topology that any pod states hold for its whole gang."""
+    topologies = [each.topology for each in everyone if each.topology]
+    required = next((each.required for each in topologies if each.required), None)
+    preferred = next((each.preferred for each in topologies if each.preferred), ())
+    return replace(
+        traits,
+        models=next((each.models for each in everyone if each.models), ()),
+        topology=Topology(required, preferred) if topologies else None,
+    )

@@ -1,12 +1,17 @@
 """The nodes that could be cut into MIG slices, and the pods that wait for some."""
 
+from msgspec.structs import replace
+
+from giveway.engine.eligibility import Eligibility
 from giveway.engine.mig_plan import MigCard, MigNode, MigState, Need, Strategy
 from giveway.kubernetes.driver import Driver
+from giveway.model.constraints import Check, NodeRule, Op, Toleration
 from giveway.model.events import Adopted
 from giveway.model.mig import family_of
 from giveway.model.resources import WHOLE, Node, Part
 from giveway.service.mig_needs import waiting_needs
 from giveway.sources.kubernetes import devices
+from giveway.sources.kubernetes.resources import CORDON
 
 # Their description has to fit in the status, beside the jobs.
 _MOST_NODES = 100
@@ -23,8 +28,28 @@ def mig_state(driver: Driver) -> MigState:
             if spot.part.cards:
                 held.setdefault(spot.node, []).append(spot.part)
     names = sorted(capable, key=lambda name: (name in held, _is_whole(capable[name]), name))
-    nodes = (_describe(capable[name], held.get(name, [])) for name in names[:_MOST_NODES])
-    return MigState(tuple(nodes), waiting_needs(driver.engine, _strategy_of))
+    shown = {name: Eligibility(capable[name]) for name in names[:_MOST_NODES]}
+
+    def limit(need: Need, part: Part) -> Need:
+        rule = _once_cut(part.terms.nodes if part.terms else NodeRule())
+        not_on = tuple(name for name, node in shown.items() if node.objection_by(rule))
+        return replace(need, strategy=_strategy_of(part), not_on=not_on)
+
+    nodes = tuple(_describe(capable[name], held.get(name, [])) for name in shown)
+    return MigState(nodes, waiting_needs(driver.engine, limit))
+
+
+def _once_cut(rule: NodeRule) -> NodeRule:
+    """Cutting a node changes its MIG labels, and it is cordoned meanwhile."""
+
+    def lasts(check: Check) -> bool:
+        return "/mig" not in check.key and not any("-MIG-" in value for value in check.values)
+
+    selectors = tuple(
+        (what, tuple(tuple(filter(lasts, checks)) for checks in selector))
+        for what, selector in rule.selectors
+    )
+    return NodeRule(selectors, (*rule.tolerations, Toleration(Check(CORDON.key, Op.EXISTS))))
 
 
 def _strategy(node: Node) -> Strategy | None:

@@ -10,7 +10,7 @@ from giveway.kubernetes.members import Member, charges_of, lineage_of
 from giveway.model.events import Adopted, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
-from giveway.model.resources import Demand, Node, Part, Spot
+from giveway.model.resources import Demand, Node, Part, Spot, Topology
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.devices import as_bound
 from giveway.sources.kubernetes.traits import Traits, plain_traits
@@ -58,6 +58,14 @@ def _job(
         lineage=lineage,
         movable=traits.movable,
     )
+
+
+def with_defaults(picture: Picture, models: tuple[str, ...], topology: Topology | None) -> Picture:
+    job = picture.event.job
+    demand = replace(
+        job.demand, models=job.demand.models or models, topology=job.demand.topology or topology
+    )
+    return picture._replace(event=replace(picture.event, job=replace(job, demand=demand)))
 
 
 def joining(picture: Picture, gang_id: str, beside: str | None, *, spare: bool) -> Picture:
@@ -136,6 +144,10 @@ class Running:
             stopping=next((record.stopping for record in records if record.stopping), None),
         )
         return [Picture(adopted, members, traits)]
+
+    def models_under(self, members: Sequence[Member]) -> tuple[str, ...]:
+        nodes = (self._nodes.get(member.node or "") for member in members if member.part.cards)
+        return tuple(sorted({node.cards[0].model for node in nodes if node and node.cards} - {""}))
 
     def _as_bound(self, spot: Spot) -> Spot:
         node = self._nodes.get(spot.node)

@@ -103,6 +103,7 @@ class Publisher:
 
     async def _publish(self) -> None:
         seen: object = None
+        shrinks: object = {}
         published, remembered_at = b"", time.monotonic()
         while True:
             began, driver = time.monotonic(), self._driver
@@ -115,7 +116,9 @@ class Publisher:
             await _rest(began, 0)
             if report == published or await self._write(STATUS, {REPORT: report.decode()}):
                 seen, published = news, report
-            due = began - remembered_at > _REMEMBER_EVERY
+            shrunk = driver.engine.state.calm.shrinks != shrinks
+            shrinks = dict(driver.engine.state.calm.shrinks)
+            due = shrunk or began - remembered_at > _REMEMBER_EVERY
             remembered_at = began if due else remembered_at
             await self.store(with_memory=due)
             await asyncio.sleep(_PUBLISH_EVERY)

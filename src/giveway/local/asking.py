@@ -5,7 +5,7 @@ from giveway.local.machine import Machine
 from giveway.model import mig
 from giveway.model.job import Checkpointing
 from giveway.model.models import models_named
-from giveway.model.reasons import FitsNoNode, LargerThanLimit, Reason
+from giveway.model.reasons import FitsNoNode, LargerThanLimit, NoSuchDevice, Reason
 from giveway.model.resources import UNCUT, WHOLE, Demand, Part, Way, Wish
 from giveway.policy.schema import Tier
 from giveway.protocol.errors import UserError
@@ -67,8 +67,8 @@ def refusal(reason: Reason, demand: Demand, machine: Machine) -> str:
     whole = sum(card.cut == UNCUT and card.model in models for card in machine.cards)
     if not models:
         return f"{problem} Change --gpu-model."
-    if part.wish and part.wish.profile:
-        return f"{problem} {_about_profile(part.wish.profile, models)}"
+    if isinstance(reason, NoSuchDevice) and reason.profile:
+        return problem if reason.profiles else f"{problem} Change --mig or --gpu-memory."
     if part.wish:
         return f"{problem} Lower {'--gpus' if isinstance(reason, FitsNoNode) else '--gpu-memory'}."
     if not whole:
@@ -76,11 +76,3 @@ def refusal(reason: Reason, demand: Demand, machine: Machine) -> str:
     has = count_of(whole, "virtual GPU" if machine.virtual else "GPU")
     such = "" if whole == len(machine.cards) else " that it could use"
     return f"{problem} This machine has {has}{such}: set --gpus to {whole} or fewer."
-
-
-def _about_profile(profile: str, models: list[str]) -> str:
-    families = filter(None, map(mig.family_of, models))
-    names = dict.fromkeys(each.name for family in families for each in family.profiles)
-    if profile in names:
-        return f"An administrator can cut such slices: giveway mig-plan --want {profile}"
-    return f"These cards' profiles are: {', '.join(names)}." if names else "Leave out --mig."

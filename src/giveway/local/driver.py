@@ -13,7 +13,8 @@ from giveway.local.machine import NODE, Machine
 from giveway.local.outside import OutsideUse
 from giveway.local.run import Ending, Run
 from giveway.model import decisions, events
-from giveway.model.reasons import Cancelled
+from giveway.model.job import History
+from giveway.model.reasons import Cancelled, Resized
 from giveway.model.resources import Spot
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import write_whole
@@ -63,7 +64,7 @@ class Driver:
             if record.id in self.journal.runs:
                 batch += self._adopt(record)
             else:
-                batch.append(events.Submitted(record.spec, record.history))
+                batch.append(events.Submitted(record.spec, self._history(record)))
         batch += self._outside_changes(list(self.runs.values()))
         self.loop.step([*batch, *self.loop.stored_memory()])
         self._keep_policy()
@@ -104,6 +105,14 @@ class Driver:
         self._own_tasks.add(task)
         task.add_done_callback(self._own_tasks.discard)
 
+    def _history(self, record: JobRecord) -> History:
+        used = 0.0
+        for run in self.journal.ledger.runs_of(record.id) if record.spec.most_cards else ():
+            if run.ended_at is not None:
+                resized = run.stopping and isinstance(run.stopping.reason, Resized)
+                used = used + run.ended_at - run.started_at if resized else 0.0
+        return replace(record.history, time_used=used)
+
     def _adopt(self, record: JobRecord) -> list[events.Event]:
         stored = self.journal.runs[record.id]
         cards = tuple(self.machine.slot_numbers(stored.devices))
@@ -112,7 +121,7 @@ class Driver:
             record.spec,
             (Spot(NODE, cards, part),),
             stored.started_at,
-            record.history,
+            self._history(record),
             stored.protected,
             stored.overdue,
             stored.stopping,

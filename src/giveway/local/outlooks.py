@@ -3,6 +3,8 @@
 from giveway.engine.entry import HELD
 from giveway.local.driver import Driver
 from giveway.model.job import Job
+from giveway.model.resources import WHOLE, Spot
+from giveway.protocol.units import show_memory
 from giveway.service.outlooks import look_ahead, outlook_report
 from giveway.service.reports import Report, in_gpus, reason_report
 
@@ -31,6 +33,15 @@ async def of_newcomer(driver: Driver, job: Job) -> Report:
         "reason": reason_report(outlook.reason, made.at),
         "standing": start and reason_report(start.reason, made.at),
         "cards": start and start.placement[0].cards,
-        "gpus": start and in_gpus(start.placement[0].part.gpus),
+        "portion": start and _portion(driver, start.placement[0]),
         "outlook": report,
     }
+
+
+def _portion(driver: Driver, spot: Spot) -> str | None:
+    """For a job that would have less than whole cards."""
+    part = spot.part
+    if not spot.cards or part.share == WHOLE:
+        return None
+    memory = show_memory(driver.machine.allowance(spot.cards[0], part.share))
+    return f"{str(part.slice) or f'a share of {in_gpus(part.share)}'}, {memory}"

@@ -148,7 +148,7 @@ def _mig_state(driver: Driver) -> MigState:
         running = tuple(Need(slot.cut.profile) for slot in held if slot.parent)
         cards.append(MigCard(card.model, profiles, bool(held or card.fault), running))
     nodes = (MigNode(NODE, tuple(cards)),) * any(family_of(card.model) for card in cards)
-    return MigState(nodes, waiting_needs(driver.loop.engine, lambda part: None))
+    return MigState(nodes, waiting_needs(driver.loop.engine))
 
 
 def _is_held(driver: Driver, slot: Slot) -> bool:

@@ -98,6 +98,7 @@ class Memory(Struct, frozen=True):
     past_surplus: dict[str, dict[str, float]] = {}
     past_use: dict[str, dict[str, float]] = {}
     passed_since: dict[str, float] = {}
+    shrinks: dict[str, tuple[float, int]] = {}
 
 
 JobEvent = Amended | CancelRequested | StopRequested | Withdrawn | Saved | Gone

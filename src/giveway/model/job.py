@@ -78,6 +78,7 @@ class History(Struct, frozen=True):
     """What has happened to a job that an engine meets in mid-life.
 
     `losses` counts the times that it won a place and could not take it; `lost_at` is the last.
+    `time_used` is how much of its time limit went before a resize.
     """
 
     attempts: int = 0
@@ -85,6 +86,7 @@ class History(Struct, frozen=True):
     waiting_since: float | None = None
     losses: int = 0
     lost_at: float = 0
+    time_used: float = 0
 
 
 class Standing(StrEnum):

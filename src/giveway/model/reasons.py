@@ -8,7 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from giveway.model.job import Standing
-from giveway.model.resources import ALL_MODELS, WHOLE, Part, show_gpus
+from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, Part, show_gpus
 from giveway.protocol.units import count_of, show_duration, show_memory
 
 _JOBS_NAMED = 4
@@ -76,6 +76,8 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
 
     def describe(self, now: float) -> str:
         needs = [show_gpus(self.part.gpus, " or ".join(self.models))] if self.part.cards else []
+        if self.part.slice != UNCUT:
+            needs = [f"{count_of(self.part.cards, 'slice')} ({self.part.slice})"]
         needs += [count_of(self.part.cpu / WHOLE, "CPU")] if self.part.cpu else []
         needs += [f"{show_memory(self.part.memory)} of memory"] if self.part.memory else []
         wanted = " with ".join(needs) or "a node"
@@ -86,11 +88,19 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
 
 
 class NoSuchDevice(Reason, frozen=True, tag="no-such-device"):
+    """`profiles` are those that the cards could be cut into, if it named one that is not there."""
+
     wanted: str
     there_are: tuple[str, ...]
+    profile: str = ""
+    profiles: tuple[str, ...] = ()
 
     def describe(self, now: float) -> str:
-        return f"needs {self.wanted}, and there is none (there are: {'; '.join(self.there_are)})"
+        text = f"needs {self.wanted}, and there is none (there are: {'; '.join(self.there_are)})"
+        if self.profile in self.profiles:
+            return f"{text}. An administrator can cut some: giveway mig-plan --want {self.profile}"
+        known = f". These cards' profiles are: {', '.join(self.profiles)}"
+        return text + known * bool(self.profiles)
 
 
 class DomainTooSmall(Reason, frozen=True, tag="domain-too-small"):
@@ -173,7 +183,7 @@ class NoRoom(Reason, frozen=True, tag="no-room"):
 
 class Scattered(Reason, frozen=True, tag="scattered"):
     def describe(self, now: float) -> str:
-        return "enough GPUs are free, but not together on nodes that it can use"
+        return "enough GPUs are free, but not together where it can use them"
 
 
 class NoDomainFree(Reason, frozen=True, tag="no-domain-free"):
@@ -184,13 +194,25 @@ class NoDomainFree(Reason, frozen=True, tag="no-domain-free"):
 
 
 class AwaitingIdleGpus(Reason, frozen=True, tag="awaiting-idle-gpus"):
-    until: float | None = None
+    def describe(self, now: float) -> str:
+        return "it is a worker above its job's least, so it only takes GPUs that no other job wants"
+
+
+class JustShrunk(Reason, frozen=True, tag="just-shrunk"):
+    until: float
 
     def describe(self, now: float) -> str:
-        text = "it is a worker above its job's least, so it only takes GPUs that no other job wants"
-        if self.until is None:
-            return text
-        return f"{text}; the job has just shrunk, and may grow in {show_duration(self.until - now)}"
+        left = show_duration(self.until - now)
+        return (
+            f"it is a worker above its job's least, and that has just shrunk; it may grow in {left}"
+        )
+
+
+class NoSliceFree(Reason, frozen=True, tag="no-slice-free"):
+    wanted: str
+
+    def describe(self, now: float) -> str:
+        return f"needs {self.wanted}, and jobs that it may not displace hold the slices that fit"
 
 
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
@@ -388,6 +410,8 @@ AnyReason = (
     | Scattered
     | NoDomainFree
     | AwaitingIdleGpus
+    | JustShrunk
+    | NoSliceFree
     | ShortOfCpuOrMemory
     | NoNodeTakesIt
     | BudgetForbids

@@ -35,12 +35,14 @@ class Slice(Struct, frozen=True, cache_hash=True, order=True, omit_defaults=True
     """How much of a GPU a device is: all, a MIG instance, or one of some time-sliced replicas.
 
     `size` is what it is charged as. `resource` names the extra by which a job has to ask for it.
+    With `one_each`, a part may have only one.
     """
 
     size: int = WHOLE
     profile: str = ""
     replicas: int = 1
     resource: str = ""
+    one_each: bool = False
 
     def __str__(self) -> str:
         words = [f"MIG {self.profile}"] * bool(self.profile)

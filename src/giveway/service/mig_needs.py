@@ -1,29 +1,25 @@
 """The MIG slices that jobs ask for, as the planner takes them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from giveway.engine.engine import Engine
-from giveway.engine.mig_plan import Need, Strategy
+from giveway.engine.mig_plan import Need
 from giveway.engine.views import HELD_BY_POLICY
-from giveway.model.resources import Demand, Part, Way
+from giveway.model.resources import Part, Way
 
-StrategyOf = Callable[[Part], Strategy | None]
-
-_MOST_KINDS = 200
+_MOST_KINDS = 50
 
 
-def needs_of(part: Part, demand: Demand, strategy_of: StrategyOf) -> Iterator[Need]:
-    if (wish := part.wish) and Way.MIG in wish.ways:
-        yield from [Need(wish.profile, wish.memory, demand.models, strategy_of(part))] * part.cards
-
-
-def waiting_needs(engine: Engine, strategy_of: StrategyOf) -> tuple[tuple[Need, int], ...]:
-    """More slices would not help a job that its team's limit holds."""
+def waiting_needs(
+    engine: Engine, limit: Callable[[Need, Part], Need] = lambda need, part: need
+) -> tuple[tuple[Need, int], ...]:
+    """`limit` says which nodes could serve. More slices would not help a job held by policy."""
     needs: Counter[Need] = Counter()
-    for bucket in engine.state.queue.buckets():
-        if not isinstance(bucket.reason, HELD_BY_POLICY):
-            for part in bucket.demand.parts:
-                for need in needs_of(part, bucket.demand, strategy_of):
-                    needs[need] += len(bucket.entries)
+    for demand, buckets in engine.state.queue.by_demand.items():
+        jobs = sum(len(b.entries) for b in buckets if not isinstance(b.reason, HELD_BY_POLICY))
+        for part, copies in Counter(demand.parts).items() if jobs else ():
+            if (wish := part.wish) and Way.MIG in wish.ways:
+                need = limit(Need(wish.profile, wish.memory, demand.models), part)
+                needs[need] += jobs * copies * part.cards
     return tuple(needs.most_common(_MOST_KINDS))

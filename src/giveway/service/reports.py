@@ -39,6 +39,7 @@ def team_reports(engine: Engine) -> list[Report]:
             "used": in_gpus(team.used),
             "protected": in_gpus(team.protected),
             "borrowed": in_gpus(team.borrowed),
+            "spare": in_gpus(team.spare),
             "over_limit": in_gpus(team.over_limit),
         }
         for team in engine.teams()

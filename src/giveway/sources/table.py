@@ -23,7 +23,8 @@ class Row:
         self.path, self.line, self._cells = path, line, cells
 
     def fail(self, column: str, problem: str) -> NoReturn:
-        raise UserError(f"{self.path}, line {self.line}, column '{column}': {problem}")
+        one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in problem)
+        raise UserError(f"{self.path}, line {self.line}, column '{column}': {one_line}")
 
     def text(self, column: str) -> str:
         return self._cells.get(column, "")

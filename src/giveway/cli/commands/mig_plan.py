@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
 import msgspec
+from msgspec.structs import replace
 from ruamel.yaml import YAML
 
 from giveway.cli.arguments import add_json, whole_number
@@ -91,8 +92,13 @@ def main(arguments: Namespace) -> int:
 
 def _state(arguments: Namespace) -> MigState:
     if arguments.model is not None:
-        if family_of(arguments.model) is None:
+        family = family_of(arguments.model)
+        if family is None:
             raise UserError(f"'{arguments.model}' is not a model that takes MIG here: {_KNOWN}.")
+        if family.name.startswith("A100") and family.name[-4:] not in arguments.model.upper():
+            raise UserError(
+                "the A100's profiles depend on its memory. Write A100-40GB or A100-80GB."
+            )
         return MigState((MigNode("local", (MigCard(arguments.model),) * (arguments.gpus or 1)),))
     if arguments.gpus:
         raise UserError("--gpus counts the cards of --model. Add that, or leave it out.")
@@ -148,13 +154,16 @@ def _show(need: Need) -> str:
 
 
 def _why_not(need: Need, nodes: Sequence[MigNode], busy_too: bool) -> str:
-    cards = [(card, node.strategy) for node in nodes for card in node.cards]
-    able = [card for card, strategy in cards if profiles_for(need, card, strategy)]
-    if able:
-        some_busy = not busy_too and any(card.busy for card in able)
+    def able(need: Need) -> list[MigCard]:
+        return [card for node in nodes for card in node.cards if profiles_for(need, card, node)]
+
+    if cards := able(need):
+        some_busy = not busy_too and any(card.busy for card in cards)
         return "too few cards are idle; try --busy" if some_busy else "there are too few cards"
-    if any(profiles_for(need, card, need.strategy) for card, _ in cards):
+    if able(replace(need, not_on=())):
+        return "taints or its node selector keep it off the nodes that could be cut"
+    if able(replace(need, not_on=(), strategy=None)):
         return f"it needs a node whose MIG strategy is {need.strategy}"
-    families = dict.fromkeys(filter(None, (family_of(card.model) for card, _ in cards)))
-    has = (f"{f.name} has {', '.join(p.name for p in f.profiles)}" for f in families)
-    return f"no card has such a profile ({'; '.join(has)})"
+    families = dict.fromkeys(family_of(card.model) for node in nodes for card in node.cards)
+    has = (f"{f.name} has {', '.join(p.name for p in f.profiles)}" for f in families if f)
+    return f"no card has {'such a profile' if need.profile else 'so much'} ({'; '.join(has)})"

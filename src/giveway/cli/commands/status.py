@@ -147,7 +147,7 @@ def _print_teams(teams: list[Report]) -> None:
                 f"{team['used']}"
                 + (f" ({team['over_limit']} over limit)" * bool(team["over_limit"])),
                 _quota(team["guarantee"]),
-                team["borrowed"],
+                f"{team['borrowed']}" + f" + {team['spare']} spare" * bool(team["spare"]),
                 _quota(team["limit"]),
                 f"{team['protected']}"
                 + ("" if team["protected_cap"] is None else f" of {team['protected_cap']}"),

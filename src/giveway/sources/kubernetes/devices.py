@@ -92,7 +92,9 @@ def _card(node: KubeNode, resource: str) -> Card:
         cut = Slice(max(1, WHOLE // replicas), replicas=replicas)
     else:
         return Card(model, memory=memory)
-    return Card(model, memory=memory // replicas, slice=replace(cut, resource=resource))
+    # Under MPS the device plugin refuses a request for several.
+    cut = replace(cut, resource=resource, one_each=labels.get(f"{stem}.sharing-strategy") == "mps")
+    return Card(model, memory=memory // replicas, slice=cut)
 
 
 def _replicas(node: KubeNode, resource: str) -> int:

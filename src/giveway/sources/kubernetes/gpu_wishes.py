@@ -1,6 +1,7 @@
 """What a pod asks of its GPUs, beyond how many: sharing, memory, models and topology."""
 
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 from giveway.model import mig
 from giveway.model.constraints import NodeRule, Op
@@ -96,6 +97,7 @@ def _names(text: str) -> tuple[str, ...]:
 
 
 def _level(text: str) -> str:
-    if not text or " " in text:
+    misspelt = text not in LEVELS and get_close_matches(text.lower(), LEVELS, cutoff=0.75)
+    if not text or " " in text or misspelt:
         raise ValueError(f"write {', '.join(LEVELS)}, or the key of a node label.")
     return text

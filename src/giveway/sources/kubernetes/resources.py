@@ -12,7 +12,7 @@ from giveway.sources.kubernetes.quantity import thousandths, units, whole
 KEPT = "giveway.dev/kept"
 """Our own taint, which binds other schedulers alone."""
 
-_CORDON = Taint("node.kubernetes.io/unschedulable")
+CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
 def _amounts(quantities: Quantities | None) -> Counter[str]:
@@ -84,6 +84,6 @@ def node_of(node: KubeNode, more: Mapping[str, int], closed: str | None = None) 
         memory=extras.get("memory", 0) >> 20,
         extras=tuple(sorted({**extras, **more}.items())),
         labels=tuple(sorted(labels.items())),
-        taints=(*taints, _CORDON) if node.spec.unschedulable else tuple(taints),
+        taints=(*taints, CORDON) if node.spec.unschedulable else tuple(taints),
         closed=closed,
     )
