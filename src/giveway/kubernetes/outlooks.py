@@ -10,6 +10,7 @@ from giveway.service.outlooks import look_ahead
 # They share a ConfigMap with the status.
 _MOST_ENTRIES = 4000
 _UID_DIGITS = 13
+_WORTH_TELLING_AFTER = 5.0
 
 
 class Outlooks(Struct):
@@ -21,6 +22,12 @@ class Outlooks(Struct):
 
 def key_of(pod_uid: str) -> str:
     return pod_uid[:_UID_DIGITS]
+
+
+def is_too_soon(driver: Driver) -> bool:
+    """A forecast slows the scheduler, and pods that have only just come may be bound by then."""
+    births = [member.born_at for member in driver.roster.pending]
+    return bool(births) and driver.clock.now() - min(births) < _WORTH_TELLING_AFTER
 
 
 async def outlooks_of(driver: Driver) -> str:

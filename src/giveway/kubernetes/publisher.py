@@ -9,7 +9,7 @@ import msgspec
 from giveway.kubernetes.conditions import Conditions, verdicts
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.node_marks import NodeMarks
-from giveway.kubernetes.outlooks import outlooks_of
+from giveway.kubernetes.outlooks import is_too_soon, outlooks_of
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.shelf import STATE, STATUS, Shelf
 from giveway.kubernetes.status import status_of
@@ -94,7 +94,7 @@ class Publisher:
         while True:
             await _rest(began, _LOOK_AHEAD_EVERY)
             began = time.monotonic()
-            if (seen := self._driver.steps) != steps:
+            if (seen := self._driver.steps) != steps and not is_too_soon(self._driver):
                 text = await outlooks_of(self._driver)
                 worked = time.monotonic() - began
                 if text == published or await self._write(STATUS, {OUTLOOKS: text}):
