@@ -223,3 +223,15 @@ def test_its_time_limit_runs_on_through_a_resize(cluster):
 
     assert (len(job.starts), job.outcome) == (3, "timed-out")
     assert job.ended_at == job.starts[0] + 3600 + 30
+
+
+def test_it_does_not_give_up_a_card_that_an_outsider_is_on_too(cluster):
+    cluster.add_nodes(1, gpus=3)
+    other = cluster.run("b", 2)
+    job = cluster.run("a", 1, most_cards=2)
+    cluster.outside("x", "n0", job.cards)
+
+    cluster.finish(other)
+    cluster.settle()
+
+    assert job.notices == []

@@ -6,11 +6,10 @@ from giveway.engine import elastic, overtaking, stopping
 from giveway.engine.company import Company, placing_order
 from giveway.engine.costs import grace_for
 from giveway.engine.entry import Entry, Phase
-from giveway.engine.host import Host
 from giveway.engine.offers import Offer
 from giveway.engine.order import Bid
 from giveway.engine.planner import Plan, Planner
-from giveway.engine.room import Room, adjusted, holds
+from giveway.engine.room import adjusted, holds
 from giveway.engine.standby import keep_place
 from giveway.engine.state import State
 from giveway.model.decisions import Start
@@ -88,13 +87,9 @@ def awaited_by(state: State, claimant: Entry) -> list[Entry]:
 
 
 def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
-    rooms: dict[Host, Room] = {}
-    for spot in entry.placement:
-        host = state.cluster.hosts[spot.node]
-        room = rooms.setdefault(host, host.now if held else host.soon)
-        if not holds(room, spot) or any(host.open_kinds[card] is None for card in spot.cards):
-            return False
-        rooms[host] = adjusted(room, spot, -1)
+    cluster, placement = state.cluster, entry.placement
+    if not (cluster.has_room_for(placement, held=held) and cluster.is_open(placement)):
+        return False
     if held and not state.stopping:
         return True  # The rest was checked on paper, and nothing more is held than is on paper.
     within_quota = state.quota_trial(entry, entry.usage, held).obstacle() is None
@@ -142,7 +137,7 @@ def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
         return
     if can_start(state, claimant):
         return
-    if any(part.terms and (part.terms.near or part.terms.spread) for part in claimant.demand.parts):
+    if claimant.demand.seeks_company:
         return  # Its own claim would count as company.
     offer = Offer(claimant.demand, frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
     bid = Bid(claimant, offer, claimant.protected, claimant.guarantor, claimant.rank, overdue=False)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from giveway.engine.entry import Entry
 from giveway.engine.host import Grip, Host, Kind, Profile, grip_of
 from giveway.engine.residents import Residents
-from giveway.engine.room import adjusted, least
+from giveway.engine.room import Room, adjusted, holds, least
 from giveway.model.resources import (
     ALL_MODELS,
     WHOLE,
@@ -104,6 +104,20 @@ class Cluster:
             for card in spot.cards:
                 usage[cards[card].model] = usage.get(cards[card].model, 0) + spot.part.share
         return usage
+
+    def has_room_for(self, placement: Placement, *, held: bool) -> bool:
+        """On paper or beside what is held, whether or not the cards take new work."""
+        rooms: dict[Host, Room] = {}
+        for spot in placement:
+            host = self.hosts[spot.node]
+            room = rooms.get(host, host.now if held else host.soon)
+            if not holds(room, spot):
+                return False
+            rooms[host] = adjusted(room, spot, -1)
+        return True
+
+    def is_open(self, placement: Placement) -> bool:
+        return all(self.hosts[s.node].open_kinds[card] for s in placement for card in s.cards)
 
     def book(self, entry: Entry, sign: int, *, held: bool) -> None:
         """Enter (+1) or remove (-1) a job's placement, either as held or on paper."""

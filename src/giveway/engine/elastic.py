@@ -78,8 +78,9 @@ def grow_into_idle_gpus(state: State) -> bool:
         host = state.cluster.hosts[entry.placement[0].node]
         # Another job that is about to start again will take them.
         taken = any(other.standby and other.job.most_cards for other in host.tenants)
-        closed = any(host.open_kinds[card] is None for card in entry.placement[0].cards)
-        larger = None if taken or closed else largest_spot(state, entry)
+        intruded = any(host.free.cards[card] < 0 for card in entry.placement[0].cards)
+        lost = intruded or not state.cluster.is_open(entry.placement)
+        larger = None if taken or lost else largest_spot(state, entry)
         if larger is None:
             state.elastic[entry] = None
             state.growths.set(entry, None)

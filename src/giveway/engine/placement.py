@@ -54,9 +54,8 @@ def place_on_free(cluster: Cluster, packing: Packing, request: Request) -> Fit |
 
         if fit := in_some_domain(cluster, demand, books, supply, attempt):
             return fit._replace(looseness=looseness)
-    # Only a job that any new neighbour could help is worth trying before something comes free.
-    sociable = any(p.terms and (p.terms.near or p.terms.spread) for p in demand.parts)
-    if not (sociable or request.rooms or cluster.kept_hosts) and len(demand.parts) == 1:
+    # Only a job that a new neighbour could help is worth trying before something comes free.
+    if not (demand.seeks_company or request.rooms or cluster.kept_hosts) and len(demand.parts) == 1:
         cluster.no_room_for.add((demand, request.models))
     return None
 

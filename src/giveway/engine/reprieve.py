@@ -3,8 +3,6 @@
 from giveway.engine import stopping
 from giveway.engine.company import Company
 from giveway.engine.entry import Entry, Phase
-from giveway.engine.host import Host
-from giveway.engine.room import Room, adjusted, holds
 from giveway.engine.state import State
 from giveway.model.decisions import Reprieve
 from giveway.model.reasons import Preempted
@@ -40,20 +38,17 @@ def reprieve_unneeded(state: State, *, claimants_have_tried: bool) -> bool:
 def _place_is_free(state: State, entry: Entry) -> bool:
     """A job that is there already may stay on a node that takes no new work."""
     cluster = state.cluster
-    rooms: dict[Host, Room] = {}
-    for spot in entry.placement:
-        host = cluster.hosts[spot.node]
-        if not holds(room := rooms.get(host, host.soon), spot):
-            return False
-        rooms[host] = adjusted(room, spot, -1)
+    if not cluster.has_room_for(entry.placement, held=False):
+        return False
     if state.quota_trial(entry, entry.usage).obstacle():
         return False
     company = Company(cluster, entry.demand, (cluster.on_paper,))
     if any(company.clash(cluster.hosts[spot.node], spot.part) for spot in entry.placement):
         return False
     # Its claimant may have needed it gone to keep a spread even.
+    nodes = {spot.node for spot in entry.placement}
     return not any(
-        spot.part.terms and spot.part.terms.spread and cluster.hosts[spot.node] in rooms
+        spot.part.terms and spot.part.terms.spread and spot.node in nodes
         for claimant in state.claims
         for spot in claimant.placement
     )

@@ -157,6 +157,11 @@ class Demand(Struct, frozen=True, cache_hash=True):
     def gpus(self) -> int:
         return sum(part.gpus for part in self.parts)
 
+    @property
+    def seeks_company(self) -> bool:
+        """Whether another job's arrival could make a node suit it."""
+        return any(part.terms and (part.terms.near or part.terms.spread) for part in self.parts)
+
     def cards_alone(self) -> "Demand":
         parts = (Part(part.cards, part.share, slice=part.slice) for part in self.parts)
         return replace(self, parts=tuple(parts))
