@@ -1,3 +1,3 @@
-"""Giveway, a priority-aware GPU scheduler. Its modules are private; use the command."""
+"""Giveway, a priority-aware GPU scheduler. Only `giveway.checkpoint` is for import."""
 
 __version__ = "0.1.0"

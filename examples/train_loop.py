@@ -1,0 +1,28 @@
+"""Any Python loop that gives way, and resumes where it was.
+
+giveway run --checkpoint on-notice -- python examples/train_loop.py 1000
+"""
+
+import sys
+import time
+
+from giveway.checkpoint import Checkpoints, give_way, has_notice
+
+checkpoints = Checkpoints()
+done = total = 0
+if last := checkpoints.latest():
+    done, total = last.step, int((last.folder / "total").read_text())
+
+for step in range(done + 1, int(sys.argv[1]) + 1):
+    total += step
+    print(f"step {step}")
+    time.sleep(0.02)
+
+    stop = has_notice()
+    if stop or step % 100 == 0:
+        with checkpoints.save(step) as folder:
+            (folder / "total").write_text(str(total))
+    if stop:
+        give_way()
+
+print(f"total {total}")
