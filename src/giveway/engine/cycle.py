@@ -78,7 +78,7 @@ class Cycle:
         buckets = dict(queue.due)
         if freed := state.freed:
             state.freed = False
-            for claimant in sorted(state.claims, key=lambda entry: (entry.rank, entry.age)):
+            for claimant in _claimants(state):
                 claims.move_to_free_gpus(state, self.planner, claimant)
             reprieve_unneeded(state, claimants_have_tried=False)
             self._may_have_unneeded_victims = True
@@ -118,9 +118,8 @@ class Cycle:
             for bucket, turn in turns.items()
             for entry in bucket.entries
         ]
-        claimants = sorted(state.claims, key=lambda entry: (entry.rank, entry.age))
         return [
-            *(entry for entry in claimants if not entry.standby),
+            *(entry for entry in _claimants(state) if not entry.standby),
             *(entry for _, entry in sorted(waiting, key=lambda pair: pair[0])),
         ]
 
@@ -195,7 +194,7 @@ class Cycle:
     def _start_claimants(self) -> bool:
         state = self._state
         started = False
-        for claimant in sorted(state.claims, key=lambda entry: (entry.rank, entry.age)):
+        for claimant in _claimants(state):
             if claims.can_start(state, claimant):
                 claims.start(state, claimant)
                 overtaking.note_overtaking(state, claimant, self._bids_if_any)
@@ -215,6 +214,10 @@ class Cycle:
                     entry.announced = reason.kind
                     state.decisions.append(Wait(entry.job.id, reason))
         state.unannounced.clear()
+
+
+def _claimants(state: State) -> list[Entry]:
+    return sorted(state.claims, key=lambda entry: (entry.rank, entry.age))
 
 
 def _in_line(bucket: Bucket) -> bool:

@@ -14,7 +14,7 @@ from giveway.kubernetes.describe import Describer
 from giveway.kubernetes.fleet import Fleet, was_rejected
 from giveway.kubernetes.gangs import Divider
 from giveway.kubernetes.histories import Histories
-from giveway.kubernetes.members import Group, Member, lineage_of
+from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture, Running
 from giveway.kubernetes.records import Record, Sealer
 from giveway.kubernetes.roster import Roster
@@ -199,9 +199,8 @@ class Driver:
             needs=picture.needs or {},
         )
         for member in picture.members:
-            gang, lineage = member.gang, member.workload.lineage if member.workload else None
+            gang, lineage = member.gang, member.lineage(core=record.core)
             if gang:
-                lineage = lineage_of(gang) if record.core else lineage
                 member.record = replace(record, lineage=lineage, gang=gang.id, role=gang.role)
             else:
                 member.record = replace(record, lineage=lineage)

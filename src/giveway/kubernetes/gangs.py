@@ -9,6 +9,7 @@ which take idle GPUs and give way to any other job.
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -118,16 +119,20 @@ class Divider:
         """One is spare only while its role has its least without it: others may have succeeded."""
         there = Counter(member.role for member in core)
         beside = next((member.node for member in (*core, *extras) if member.part.cards), None)
+        topology = core[0].sealed.traits.topology if core else None
+
+        @cache
+        def models_of(role: str) -> tuple[str, ...]:
+            return self._running.models_under([member for member in core if member.role == role])
+
         pictures = []
         for member in sorted(extras, key=lambda member: (not member.node, member.born_at)):
             role = member.gang.roles.get(member.role) if member.gang else None
             spare = member.gang is not None and there[member.role] >= (role.count if role else 0)
             there[member.role] += 1
-            mates = [mate for mate in core if mate.role == member.role and not member.node]
-            models = self._running.models_under(mates) if spare else ()
-            gangs = core[0].sealed.traits.topology if core else None
+            models = models_of(member.role) if spare and not member.node else ()
             for picture in self._alone(member):
-                picture = with_defaults(picture, models, gangs)
+                picture = with_defaults(picture, models, topology)
                 pictures.append(joining(picture, group.id, beside, spare=spare))
         return pictures
 

@@ -95,6 +95,12 @@ class Member:
         assert self.record, f"{self.pod.id} has no record"
         return self.record
 
+    def lineage(self, *, core: bool) -> str | None:
+        """What it has in common with its replacement: its gang, if it is of that one's core."""
+        if self.gang and core:
+            return lineage_of(self.gang)
+        return self.workload.lineage if self.workload else None
+
     def own_hold(self, now: float) -> Held | None:
         backing_off = self.setback and now < self.setback.retry_at
         return self.hold or (self.setback.why if self.setback and backing_off else None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Past
-from giveway.kubernetes.members import Member, charges_of, lineage_of
+from giveway.kubernetes.members import Member, charges_of
 from giveway.model.events import Adopted, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
@@ -96,17 +96,11 @@ def waiting(
         *max([*losses, (past.losses, past.lost_at) if past else (0, 0.0)]),
     )
     submitted_at = past.submitted_at if past else min(births)
-    job = _job(job_id, traits, parts, submitted_at, _lineage(members, core=needs is not None))
+    lineage = members[0].lineage(core=needs is not None) if members else None
+    job = _job(job_id, traits, parts, submitted_at, lineage)
     if traits.backs_off:
         job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
     return Picture(Submitted(job, history), members, traits, absent, needs)
-
-
-def _lineage(members: Sequence[Member], *, core: bool) -> str | None:
-    workload = members[0].workload if members else None
-    if workload and workload.gang and core:
-        return lineage_of(workload.gang)
-    return workload.lineage if workload else None
 
 
 class Running:

@@ -13,7 +13,6 @@ def gpu_environment(
     visible = machine.visible_devices(devices)
     if visible is None:
         return None
-    allowances = [machine.allowance(n, part.share) for n in machine.slot_numbers(devices)]
     shares_cards = bool(devices) and part.slice == UNCUT and part.share < WHOLE
     share = f"{part.share / WHOLE:g}" if shares_cards else "1"
     ours = {
@@ -21,7 +20,7 @@ def gpu_environment(
         "CUDA_VISIBLE_DEVICES": visible,
         "GIVEWAY_GPUS": str(len(devices)),
         "GIVEWAY_GPU_SHARE": share,
-        "GIVEWAY_GPU_MEMORY_MIB": str(min(allowances, default=0)),
+        "GIVEWAY_GPU_MEMORY_MIB": str(machine.least_allowance(devices, part.share) or 0),
     }
     # Left to themselves, JAX and TensorFlow take most of a card as they start.
     thrift = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}

@@ -127,6 +127,9 @@ class Machine:
         slot = self.slots[number]
         return slot.memory * min(share, slot.cut.size) // max(slot.cut.size, 1)
 
+    def least_allowance(self, devices: list[str], share: int) -> int | None:
+        return min((self.allowance(n, share) for n in self.slot_numbers(devices)), default=None)
+
     def visible_devices(self, devices: list[str]) -> str | None:
         """CUDA_VISIBLE_DEVICES for a run, or None if one of its cards has gone."""
         slots = [self.slots[number] for number in self.slot_numbers(devices)]

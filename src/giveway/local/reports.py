@@ -79,9 +79,8 @@ def _gpus_last_held(driver: Driver, record: JobRecord) -> int:
 
 def _allowance(driver: Driver, run: RunRecord) -> int | None:
     """Of each device, for a job that has less than whole cards."""
-    machine, share = driver.machine, run.placement[0].part.share
-    numbers = machine.slot_numbers(run.devices) if share < WHOLE else []
-    return min((machine.allowance(number, share) for number in numbers), default=None)
+    share = run.placement[0].part.share
+    return driver.machine.least_allowance(run.devices, share) if share < WHOLE else None
 
 
 def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
