@@ -44,6 +44,7 @@ def test_rights_follow_the_values(plane):
         "pods/binding",
         "pods/eviction",
         "events",
+        "tokenreviews",
     }
     assert not {verb for _, verb in usual} & {"delete", "update", "*"}
 
@@ -74,7 +75,9 @@ def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(o
     assert api.get(path_of("secrets", HOME, "giveway-seal"))["data"] == key
     [container] = pods[0]["spec"]["containers"]
     words = [
-        word for word in container["args"][2:] if not word.startswith(("--policy", "--health"))
+        word
+        for word in container["args"][2:]
+        if not word.startswith(("--policy", "--health", "--reports"))
     ]
     assert container["args"][:2] == ["serve", "--kubernetes"]
     cluster.serve(*words)

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from giveway.engine import elastic, overtaking, stopping
 from giveway.engine.company import Company, placing_order
-from giveway.engine.costs import grace_for
+from giveway.engine.costs import grace_cap_of, grace_for
 from giveway.engine.entry import Entry, Phase
 from giveway.engine.offers import Offer
 from giveway.engine.order import Bid
@@ -20,7 +20,7 @@ from giveway.model.resources import ALL_MODELS
 def commit(state: State, plan: Plan) -> None:
     bid, policy = plan.bid, state.policy
     claimant = bid.entry
-    longest_grace = policy.grace_cap(policy.tiers[claimant.tier])
+    longest_grace = grace_cap_of(claimant, policy)
     shrinking: dict[Entry, None] = {}
     for victim, price in plan.victims.items():
         assert price.ground is not None

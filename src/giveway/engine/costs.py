@@ -29,6 +29,7 @@ _TIER_STEP = 4
 _HIGHEST_TIER_STEPS = 8
 _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
+_GRACE_IN_SAVES = 2  # It has a step to finish first, and saves vary.
 _FIRST_PAUSE, _MOST_DOUBLINGS = 60.0, 6
 
 
@@ -47,11 +48,19 @@ def _size(entry: Entry) -> int:
     return entry.gpus or _CPU_ONLY_COUNTS_AS
 
 
-def unsaved_work(entry: Entry, now: float, rules: Preemption) -> float:
+def saves_in_time(entry: Entry, cap: float, rules: Preemption) -> bool:
+    """Whether it can be counted on to save on notice, with a grace of `cap` at most."""
+    saving = entry.saving
+    if not entry.job.checkpointing.on_notice or (saving.at_notice and saving.failed_at_notice):
+        return False
+    return saving.took is None or saving.took <= grace_for(entry, cap, rules)
+
+
+def _unsaved_work(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
     job, ran = entry.job, now - entry.started_at
     if not job.comes_back:
         return ran
-    if job.checkpointing.on_notice:
+    if saves_in_time(entry, cap, rules):
         return 0.0
     if entry.saved_at is not None:
         return now - entry.saved_at
@@ -59,13 +68,16 @@ def unsaved_work(entry: Entry, now: float, rules: Preemption) -> float:
     return progress % job.checkpointing.interval if job.checkpointing.interval else progress
 
 
-def loss(entry: Entry, now: float, rules: Preemption) -> float:
+def loss(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
     """In thousandths of a GPU times seconds. A job that has not started loses nothing."""
     if entry.phase is not Phase.RUNNING or entry.spare:
         return 0.0
-    saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
+    if (took := entry.saving.took) is None:
+        saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
+    else:
+        saving = min(took, grace_for(entry, cap, rules))
     returning = rules.restart_time + entry.job.return_delay
-    return _size(entry) * (unsaved_work(entry, now, rules) + saving + returning)
+    return _size(entry) * (_unsaved_work(entry, now, cap, rules) + saving + returning)
 
 
 def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
@@ -79,7 +91,8 @@ def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -
     steps = min(len(policy.tiers) - 1 - victim.tier, _HIGHEST_TIER_STEPS)
     hits = victim.preemptions
     again = (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
-    cost = 2 + round(loss(victim, now, rules) + 1) * _TIER_STEP**steps * again
+    lost = loss(victim, now, grace_cap_of(bid.entry, policy), rules)
+    cost = 2 + round(lost + 1) * _TIER_STEP**steps * again
     if not victim.job.comes_back:
         cost += _NO_RETURN_PENALTY
     cost += last_resort
@@ -96,11 +109,12 @@ class Verdict(NamedTuple):
     at_the_latest: float | None = None
 
 
-def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemption) -> Verdict:
+def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, policy: Policy) -> Verdict:
     """Whether the claimant's GPUs times its wait have reached what the victims would lose."""
     claimant = bid.entry
     if bid.protected or bid.overdue:
         return Verdict(pays=True)
+    rules, cap = policy.preemption, grace_cap_of(claimant, policy)
     patience_ends = claimant.waiting_since + rules.patience
     served = _has_its_guarantee(bid)
     equals = [
@@ -110,15 +124,15 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, rules: Preemptio
     ]
     counted = equals if now >= patience_ends else list(victims)
     size = bid.offer.gpus or _CPU_ONLY_COUNTS_AS
-    owed = sum(loss(v, now, rules) * _weight(bid, v, victims[v]) for v in counted)
+    owed = sum(loss(v, now, cap, rules) * _weight(bid, v, victims[v]) for v in counted)
     owed -= size * (now - claimant.waiting_since)
     if owed <= 1:
         return Verdict(pays=True)
 
-    falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v)]
+    falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v, cap, rules)]
     gaining = size - sum(_size(v) * _weight(bid, v, victims[v]) for v in falling_behind)
     catches_up = math.ceil(now + owed / gaining) if gaining > 0 else None
-    checkpoints = [_next_checkpoint(victim, now, rules) for victim in falling_behind]
+    checkpoints = [_next_checkpoint(victim, now, cap, rules) for victim in falling_behind]
     if now >= patience_ends:
         return Verdict(False, earliest(catches_up, *checkpoints), catches_up)
     latest = catches_up if equals else earliest(catches_up, patience_ends)
@@ -146,16 +160,17 @@ def _weight(bid: Bid, victim: Entry, price: Price) -> int:
     return int(_TIER_STEP**steps) * again
 
 
-def _loss_grows(entry: Entry) -> bool:
-    return not (entry.job.checkpointing.on_notice and entry.job.comes_back)
+def _loss_grows(entry: Entry, cap: float, rules: Preemption) -> bool:
+    return not (entry.job.comes_back and saves_in_time(entry, cap, rules))
 
 
-def _next_checkpoint(entry: Entry, now: float, rules: Preemption) -> float | None:
+def _next_checkpoint(entry: Entry, now: float, cap: float, rules: Preemption) -> float | None:
     """None also for a job that reports its checkpoints, since the report is an event."""
     interval = entry.job.checkpointing.interval
     if not interval or not entry.job.comes_back or entry.saved_at is not None:
         return None
-    return max(math.ceil(now + interval - unsaved_work(entry, now, rules)), math.floor(now) + 1)
+    due = now + interval - _unsaved_work(entry, now, cap, rules)
+    return max(math.ceil(due), math.floor(now) + 1)
 
 
 def may_displace_from(entry: Entry) -> float:
@@ -165,8 +180,15 @@ def may_displace_from(entry: Entry) -> float:
     return entry.lost_at + _FIRST_PAUSE * (1 << min(entry.losses - 1, _MOST_DOUBLINGS))
 
 
+def grace_cap_of(claimant: Entry, policy: Policy) -> float:
+    return policy.grace_cap(policy.tiers[claimant.tier])
+
+
 def grace_for(victim: Entry, cap: float, rules: Preemption) -> float:
-    return min(rules.grace if victim.job.grace is None else victim.job.grace, cap)
+    if victim.job.grace is not None:
+        return min(victim.job.grace, cap)
+    took = victim.saving.took if victim.job.checkpointing.on_notice else None
+    return min(max(rules.grace, _GRACE_IN_SAVES * (took or 0)), cap)
 
 
 def limit_reached_at(entry: Entry, started_at: float) -> float | None:
@@ -175,4 +197,4 @@ def limit_reached_at(entry: Entry, started_at: float) -> float | None:
 
 
 def grace_at_limit(entry: Entry, rules: Preemption) -> float:
-    return grace_for(entry, max(rules.grace, rules.max_grace), rules)
+    return grace_for(entry, rules.longest_grace, rules)

@@ -9,7 +9,7 @@ import math
 from msgspec.structs import replace
 
 from giveway.engine import stopping
-from giveway.engine.costs import grace_at_limit, loss
+from giveway.engine.costs import grace_at_limit, loss, saves_in_time
 from giveway.engine.entry import Entry, Phase
 from giveway.engine.room import adjusted
 from giveway.engine.standby import keep_place
@@ -80,7 +80,8 @@ def grow_into_idle_gpus(state: State) -> bool:
         taken = any(other.standby and other.job.most_cards for other in host.tenants)
         intruded = any(host.free.cards[card] < 0 for card in entry.placement[0].cards)
         lost = intruded or not state.cluster.is_open(entry.placement)
-        larger = None if taken or lost else largest_spot(state, entry)
+        safe = saves_in_time(entry, rules.longest_grace, rules)
+        larger = None if taken or lost or not safe else largest_spot(state, entry)
         if larger is None:
             state.elastic[entry] = None
             state.growths.set(entry, None)
@@ -89,7 +90,8 @@ def grow_into_idle_gpus(state: State) -> bool:
         idle_since = state.elastic[entry] = state.now if idle_since is None else idle_since
         # The restart must cost no more GPU time than has gone idle.
         gpus = whole_placement(entry)[0].part.gpus
-        payback = loss(entry, state.now, rules) * gpus / entry.gpus / (larger.part.gpus - gpus)
+        cost = loss(entry, state.now, rules.longest_grace, rules)
+        payback = cost * gpus / entry.gpus / (larger.part.gpus - gpus)
         due = math.ceil(idle_since + max(payback, state.calm.span(entry.job.id, state.now, rules)))
         if due <= state.now:
             resize(state, entry, Resized(), grace_at_limit(entry, rules))

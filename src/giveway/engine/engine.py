@@ -184,11 +184,10 @@ class Engine:
             case events.StopRequested(_, reason):
                 stopping.request_stop(state, entry, reason)
             case events.Saved(_, at, since_notice):
-                if entry.phase in HELD:
-                    entry.saved_at = min(max(at, entry.started_at), state.now)
-                    state.touch()
-                    if since_notice:
-                        stopping.stop_now(state, entry)
+                stopping.note_save(state, entry, at, since_notice)
+            case events.SavingSeen(_, saving):
+                entry.saving = saving
+                state.touch()
             case events.CancelRequested(_, by):
                 if not entry.outside:
                     stopping.cancel(state, entry, Cancelled(by))

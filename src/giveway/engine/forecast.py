@@ -16,6 +16,7 @@ from giveway.engine.timers import Timers, earliest
 from giveway.model import decisions, events
 from giveway.model.job import History, Job
 from giveway.model.reasons import Preempted, Reason, Resized, StopReason
+from giveway.model.saving import Saving
 from giveway.policy.schema import Policy
 
 _MOST_STEPS = 200_000
@@ -55,6 +56,8 @@ def snapshot(engine: Engine, now: float) -> Snapshot:
     told += (events.BudgetChanged(*budget) for budget in state.budgets.items())
     for entry in sorted(state.entries.values(), key=lambda entry: entry.age):
         told += _as_events(entry)
+        if entry.saving != Saving():
+            told.append(events.SavingSeen(entry.job.id, entry.saving))
     told.append(engine.memory(now))
     return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), told)
 

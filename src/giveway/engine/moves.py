@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from giveway.engine import overtaking
-from giveway.engine.costs import Price, price_of
+from giveway.engine.costs import Price, grace_cap_of, price_of, saves_in_time
 from giveway.engine.entry import Entry, Phase
 from giveway.engine.host import Grip, Host, grip_of
 from giveway.engine.order import Bid, may_move
@@ -53,7 +53,7 @@ class Moves:
         return islice(hosts, _HOSTS_CONSIDERED)
 
     def price(self, entry: Entry) -> Price | None:
-        state, job = self._state, entry.job
+        state, job, policy = self._state, entry.job, self._state.policy
         if (
             not (job.checkpointing.on_notice and job.movable and job.comes_back)
             or not (0 < entry.gpus < self._largest or (entry.gpus and self.choosy))
@@ -63,6 +63,7 @@ class Moves:
             or entry.spare
             or job.most_cards
             or not may_move(self._bid, entry)
+            or not saves_in_time(entry, grace_cap_of(self._bid.entry, policy), policy.preemption)
             or not state.cluster.might_fit(entry.demand, entry.gpus)
         ):
             return None

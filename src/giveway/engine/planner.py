@@ -153,7 +153,7 @@ class Planner:
         if young:
             reason = reasons.VictimsTooYoung(job_ids(list(young)), max(young.values()))
             return Refusal(reason, of_age_at)
-        verdict = weigh(bid, victims, state.now, state.policy.preemption)
+        verdict = weigh(bid, victims, state.now, state.policy)
         if verdict.pays:
             return None
         return Refusal(

@@ -1,7 +1,7 @@
 """Notice, grace and stop: how a running job is brought to an end."""
 
 from giveway.engine.costs import grace_at_limit, limit_reached_at
-from giveway.engine.entry import Entry, Phase
+from giveway.engine.entry import HELD, Entry, Phase
 from giveway.engine.standby import take_kept_place
 from giveway.engine.state import State
 from giveway.model.decisions import Close, GiveNotice, Requeue, Stop
@@ -48,6 +48,14 @@ def stop_now(state: State, entry: Entry) -> None:
         entry.stop_sent, entry.deadline = True, state.now
         state.alarms.set(entry, state.now + STUCK_AFTER)
         state.decisions.append(Stop(entry.job.id, entry.stop_reason))
+
+
+def note_save(state: State, entry: Entry, at: float, since_notice: bool) -> None:
+    if entry.phase in HELD:
+        entry.saved_at = min(max(at, entry.started_at), state.now)
+        state.touch()
+        if since_notice:
+            stop_now(state, entry)
 
 
 def cancel(state: State, entry: Entry, reason: Cancelled) -> None:

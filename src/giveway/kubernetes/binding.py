@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Sequence
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member, Setback
 from giveway.kubernetes.provisioning import Provisioner, has_unbound_claims
-from giveway.kubernetes.records import Sealer, annotations_for
+from giveway.kubernetes.records import REPORT_TO, Sealer, annotations_for
 from giveway.kubernetes.writer import Writer
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.holds import Cause, Held
@@ -20,7 +20,10 @@ _LONGEST_BACKOFF = 300
 
 
 class Binder:
-    def __init__(self, api: Api, driver: Driver, sealer: Sealer, writer: Writer) -> None:
+    def __init__(
+        self, api: Api, driver: Driver, sealer: Sealer, writer: Writer, report_to: str | None
+    ) -> None:
+        self._for_every_pod = {REPORT_TO: report_to} if report_to else {}
         self._api, self._driver, self._sealer, self._writer = api, driver, sealer, writer
         self._provisioner = Provisioner(api, driver.mirror)
         # Protected work has a lane of its own, so that it never queues behind a sweep.
@@ -88,7 +91,7 @@ class Binder:
             "metadata": {
                 "name": pod.metadata.name,
                 "uid": pod.metadata.uid,
-                "annotations": annotations_for(record, member.record_sent),
+                "annotations": annotations_for(record, member.record_sent) | self._for_every_pod,
             },
             "target": {"kind": "Node", "name": member.node},
         }

@@ -1,13 +1,14 @@
 """Telling the engine how its picture of the jobs differs from the cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from giveway.engine.timers import Timers
 from giveway.kubernetes.gangs import Divider
 from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
-from giveway.model.events import Adopted, Event, StopRequested, Withdrawn
+from giveway.model.events import Adopted, Event, SavingSeen, StopRequested, Withdrawn
 from giveway.model.reasons import BrokenGang
+from giveway.model.saving import Saving
 
 
 class Briefing:
@@ -34,12 +35,17 @@ class Briefing:
             broken += division.broken if stop_broken else ()
             self.timers.set(group, min(division.look_again, default=None))
         withdrawn = [job_id for job_id in dict.fromkeys(before) if job_id not in pictures]
-        changed = [
-            picture.event
+        changed = {
+            job_id: picture.event
             for job_id, picture in pictures.items()
             if job_id in self._to_repeat
             or job_id not in self.told
             or self.told[job_id].event != picture.event
+        }
+        saves = [
+            event
+            for job_id, picture in pictures.items()
+            for event in _news_of_saving(picture, None if job_id in changed else self.told[job_id])
         ]
         for job_id in withdrawn:
             del self.told[job_id], self.groups[job_id]
@@ -47,6 +53,15 @@ class Briefing:
         self._to_repeat.clear()
         return [
             *map(Withdrawn, withdrawn),
-            *sorted(changed, key=lambda event: not isinstance(event, Adopted)),
+            *sorted(changed.values(), key=lambda event: not isinstance(event, Adopted)),
+            *saves,
             *(StopRequested(job_id, BrokenGang()) for job_id in broken),
         ]
+
+
+def _news_of_saving(picture: Picture, told: Picture | None) -> Iterator[Event]:
+    """`told` is None for a job that the engine is to meet anew."""
+    if picture.saving != (told.saving if told else Saving()):
+        yield SavingSeen(picture.event.job.id, picture.saving)
+    if picture.saved and picture.saved != (told and told.saved):
+        yield picture.saved

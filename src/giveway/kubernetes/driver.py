@@ -18,6 +18,7 @@ from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture, Running
 from giveway.kubernetes.records import Record, Sealer
 from giveway.kubernetes.roster import Roster
+from giveway.kubernetes.saves import outcome_of_notice
 from giveway.model import decisions
 from giveway.model.events import Event, Stopping
 from giveway.model.job import Standing
@@ -130,6 +131,11 @@ class Driver:
 
     def _pod_changed(self, member: Member, before: Pod | None, actor: Actor) -> None:
         pod, now = member.pod, self.clock.now()
+        if at_notice := outcome_of_notice(member, before):
+            self.histories.note_outcome(member, at_notice)
+            # Its replacement may be waiting already.
+            self.roster.review(self.histories.heirs_of(member))
+            self.roster.touch(self.briefing.groups.get(member.sealed.gang or ""))
         if member.gone:
             self.histories.release(member)
         elif before and member.ours:
@@ -166,7 +172,7 @@ class Driver:
         for member in members:
             if member.record and member.record.stopping:
                 self.histories.take_back(member)
-        self.amend(members, stopping=None, exit_within=None, protected=False)
+        self.amend(members, stopping=None, exit_within=None, protected=False, saved_on_notice=False)
 
     def _give_notice(self, notice: decisions.GiveNotice, members: Sequence[Member]) -> None:
         policy, reason = self.engine.policy, notice.reason
@@ -175,7 +181,7 @@ class Driver:
         first = not members[0].sealed.stopping
         exit_within = policy.grace_cap(tier) if tier else members[0].sealed.exit_within
         if exit_within is None:
-            exit_within = max(policy.preemption.grace, policy.preemption.max_grace)
+            exit_within = policy.preemption.longest_grace
         self.amend(members, stopping=Stopping(reason, notice.deadline), exit_within=exit_within)
         for member in members if first else ():
             self.histories.leave(member, self.clock.now())
@@ -197,6 +203,7 @@ class Driver:
             overdue=start.reason.overdue,
             core=picture.needs is not None,
             needs=picture.needs or {},
+            saving=picture.saving,
         )
         for member in picture.members:
             gang, lineage = member.gang, member.lineage(core=record.core)

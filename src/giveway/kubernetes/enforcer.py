@@ -12,7 +12,9 @@ from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
 from giveway.kubernetes.publisher import Publisher
 from giveway.kubernetes.records import RECORD, Sealer
+from giveway.kubernetes.saves import outcome_of_notice
 from giveway.model import decisions
+from giveway.model.saving import AtNotice
 from giveway.protocol.units import show_duration
 from giveway.sources.kubernetes.api import Api
 from giveway.sources.kubernetes.objects import Pod
@@ -28,16 +30,24 @@ class Enforcer:
         sealer: Sealer,
         publisher: Publisher,
         tasks: asyncio.TaskGroup,
+        report_to: str | None,
     ) -> None:
         self._driver, self._sealer, self._tasks = driver, sealer, tasks
         self._publisher, self._writer = publisher, publisher.writer
-        self._binder = Binder(api, driver, sealer, self._writer)
+        self._binder = Binder(api, driver, sealer, self._writer, report_to)
         self._evictor = Evictor(api, driver, sealer, self._writer, publisher.before_eviction)
         self.binds: set[asyncio.Task[None]] = set()
         self.others: set[asyncio.Task[None]] = set()
 
     def pod_changed(self, member: Member, before: Pod | None) -> None:
-        """A change shows in the pod's group, at the end of the step."""
+        """Any other change shows in the pod's group, at the end of the step."""
+        match outcome_of_notice(member, before):
+            case AtNotice.UNSAVED:
+                said = "It claims to save on notice, and was stopped with no save reported."
+                self._writer.event(member.pod, "DidNotSave", said, warning=True)
+            case AtNotice.UNREPORTED:
+                said = "It reported no save after its notice, so it was given its whole grace."
+                self._writer.event(member.pod, "NoSaveReported", said)
 
     def decided(self, decision: decisions.Decision, picture: Picture) -> None:
         members, now = picture.members, self._driver.clock.now()

@@ -2,9 +2,11 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from giveway.kubernetes.members import Member
 from giveway.model.reasons import Preempted, TimeLimitReached
+from giveway.model.saving import AtNotice, Saving, worst
 
 _KEPT_FOR = 14 * 86400
 _MOST_BYTES = 800_000
@@ -21,6 +23,7 @@ class Past(Struct, frozen=True, omit_defaults=True):
     preemptions: int = 0
     losses: int = 0
     lost_at: float = 0
+    saving: Saving = Saving()
 
 
 def _source(member: Member) -> str:
@@ -64,8 +67,22 @@ class Histories:
             preemptions=record.preemptions + isinstance(reason, Preempted),
             losses=record.losses + 1 if rejected else 0,
             lost_at=now if rejected else 0,
+            saving=record.saving if rejected else record.saving.with_outcome(None),
         )
         self._put(_source(member), past)
+
+    def note_outcome(self, member: Member, at_notice: AtNotice) -> None:
+        """A pod that was given notice has ended. A gang has done as well as its worst pod."""
+        if past := self._pasts.get(source := _source(member)):
+            own, so_far = member.sealed.saving, past.saving
+            saving = own if (own.at or 0) >= (so_far.at or 0) else so_far
+            saving = saving.with_outcome(worst([at_notice, so_far.at_notice]))
+            self._pasts[source] = replace(past, saving=saving)
+            self.version += 1
+
+    def heirs_of(self, member: Member) -> list[Member]:
+        heir = self._by_lineage.get(member.sealed.lineage or "", {}).get(_source(member))
+        return [heir] if heir else []
 
     def take_back(self, member: Member) -> None:
         self._drop(_source(member))

@@ -13,6 +13,7 @@ from giveway.kubernetes.histories import Histories
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.publisher import HISTORIES, MEMORY, POLICY, Publisher
 from giveway.kubernetes.records import Sealer
+from giveway.kubernetes.report_desk import ReportDesk
 from giveway.kubernetes.shelf import STATE, Shelf
 from giveway.model.events import Memory
 from giveway.sources.kubernetes.api import Api, ApiError
@@ -24,7 +25,9 @@ _TRY_AGAIN_AFTER = 1.0
 _FINISH_WITHIN = 10.0
 
 
-async def lead(api: Api, namespace: str, policy_path: Path | None, stopping: asyncio.Event) -> bool:
+async def lead(
+    api: Api, namespace: str, policy_path: Path | None, desk: ReportDesk, stopping: asyncio.Event
+) -> bool:
     """Until it is cancelled or `stopping` is set. True if it left no bind in flight."""
     shelf = Shelf(api, namespace)
     sealer, stored = await _open(api, shelf)
@@ -41,12 +44,13 @@ async def lead(api: Api, namespace: str, policy_path: Path | None, stopping: asy
         driver.remember(memory)
     publisher = Publisher(api, driver, shelf, stored, policy)
     async with asyncio.TaskGroup() as tasks:
-        enforcer = Enforcer(api, driver, sealer, publisher, tasks)
+        enforcer = Enforcer(api, driver, sealer, publisher, tasks, desk.url)
         deciding = tasks.create_task(driver.run(enforcer))
         rest = [
             tasks.create_task(w) for w in (mirror.follow(), publisher.run(), policy.follow(driver))
         ]
-        await stopping.wait()
+        with desk.open_for(api, driver):
+            await stopping.wait()
         deciding.cancel()
         if enforcer.binds:
             await asyncio.wait(enforcer.binds, timeout=_FINISH_WITHIN)

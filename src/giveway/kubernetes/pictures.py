@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from giveway.kubernetes.histories import Past
 from giveway.kubernetes.members import Member, charges_of
-from giveway.model.events import Adopted, Stopping, Submitted
+from giveway.kubernetes.saves import last_save, saving_of
+from giveway.model.events import Adopted, Saved, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
 from giveway.model.resources import Demand, Node, Part, Spot, Topology
+from giveway.model.saving import Saving
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.devices import as_bound
 from giveway.sources.kubernetes.traits import Traits, plain_traits
@@ -31,6 +33,8 @@ class Picture(NamedTuple):
     traits: Traits
     absent: Sequence[tuple[str, Part]] = ()
     needs: dict[str, int] | None = None
+    saving: Saving = Saving()
+    saved: Saved | None = None
 
 
 def return_delay(traits: Traits, pods: int, attempt: int) -> float:
@@ -100,7 +104,8 @@ def waiting(
     job = _job(job_id, traits, parts, submitted_at, lineage)
     if traits.backs_off:
         job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
-    return Picture(Submitted(job, history), members, traits, absent, needs)
+    saving = past.saving if past else Saving()
+    return Picture(Submitted(job, history), members, traits, absent, needs, saving)
 
 
 class Running:
@@ -137,7 +142,9 @@ class Running:
             overdue=first.overdue,
             stopping=next((record.stopping for record in records if record.stopping), None),
         )
-        return [Picture(adopted, members, traits)]
+        saving = saving_of(members)
+        saved = last_save(job_id, members, saving)
+        return [Picture(adopted, members, traits, saving=saving, saved=saved)]
 
     def models_under(self, members: Sequence[Member]) -> tuple[str, ...]:
         nodes = (self._nodes.get(member.node or "") for member in members if member.part.cards)

@@ -17,7 +17,7 @@ from giveway.kubernetes.publisher import OUTLOOKS, REPORT
 from giveway.kubernetes.records import RECORD, peek
 from giveway.kubernetes.shelf import STATUS, Shelf
 from giveway.protocol.errors import UserError
-from giveway.service.reports import Report
+from giveway.service.reports import Report, saving_report
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.credentials import Credentials
 from giveway.sources.kubernetes.kubeconfig import Target
@@ -137,6 +137,7 @@ def _story(pod: Pod) -> Report:
     if record:
         traits = record.traits
         story |= {"team": traits.team, "tier": traits.tier, "preemptions": record.preemptions}
+        story |= saving_report(traits.checkpointing, record.saving)
     state, kind, text = "waiting", "unseen", "Giveway has not looked at it yet. Is it running?"
     if pod.spec.scheduler_name != SCHEDULER_NAME:
         state, kind = "not ours", "other-scheduler"

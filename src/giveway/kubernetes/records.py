@@ -10,10 +10,12 @@ import msgspec
 from msgspec import Struct
 
 from giveway.model.events import Stopping
+from giveway.model.saving import Saving
 from giveway.sources.kubernetes.keys import PREFIX
 from giveway.sources.kubernetes.traits import Traits
 
 RECORD, NOTICE, ATTEMPT = (f"{PREFIX}{name}" for name in ("record", "notice", "attempt"))
+REPORT_TO = f"{PREFIX}report-to"
 
 _AGAINST_SCALE_DOWN = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -24,7 +26,8 @@ _AGAINST_SCALE_DOWN = {
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The `core` of a gang is what has to run together; `needs` is its size by role.
 
-    `exit_within` caps the pod's termination grace period, if it is evicted.
+    `exit_within` caps the pod's termination grace period, if it is evicted. A pod that `reports`
+    has been heard from, so its silence after notice means that it has not saved.
     """
 
     traits: Traits
@@ -42,6 +45,9 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     needs: dict[str, int] = {}
     stopping: Stopping | None = None
     exit_within: float | None = None
+    saving: Saving = Saving()
+    reports: bool = False
+    saved_on_notice: bool = False
 
 
 class Sealer:

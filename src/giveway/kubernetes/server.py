@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway.kubernetes.driver import WATCHED
-from giveway.kubernetes.health import answering_probes
 from giveway.kubernetes.leader import lead
 from giveway.kubernetes.lease import Lease
+from giveway.kubernetes.listening import Address, answering_probes, listening
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.publisher import POLICY
+from giveway.kubernetes.report_desk import ReportDesk
 from giveway.kubernetes.shadow import watch_in_shadow
 from giveway.kubernetes.shelf import STATE, Shelf
 from giveway.protocol.errors import UserError
@@ -35,7 +36,9 @@ class Options(NamedTuple):
     policy: Path | None
     shadow: bool
     lease_seconds: int
-    health: tuple[str, int] | None
+    health: Address | None
+    reports: Address | None
+    reports_url: str | None
 
 
 def serve(options: Options) -> None:
@@ -57,12 +60,16 @@ async def _serve(options: Options) -> None:
                 await watch_in_shadow(reader, policy, stopping)
             return
         lease = Lease(credentials, options.namespace, options.lease_seconds)
-        async with answering_probes(options.health, lease.is_alive):
+        desk = ReportDesk(options.reports_url)
+        async with (
+            answering_probes(options.health, lease.is_alive),
+            listening("--reports", options.reports, desk.routes()),
+        ):
             lease.start()
             log.info("standing by on %s, as %s", reader.address, lease.identity)
             release = False
             try:
-                release = await _campaign(reader, credentials, lease, options, stopping)
+                release = await _campaign(reader, credentials, lease, options, desk, stopping)
             finally:
                 await lease.end(release=release)
     log.info("stopped")
@@ -88,7 +95,12 @@ async def _check_before_starting(api: Api, options: Options) -> PolicySource:
 
 
 async def _campaign(
-    reader: Api, credentials: Credentials, lease: Lease, options: Options, stopping: asyncio.Event
+    reader: Api,
+    credentials: Credentials,
+    lease: Lease,
+    options: Options,
+    desk: ReportDesk,
+    stopping: asyncio.Event,
 ) -> bool:
     """True if the lease can be handed over at once."""
     while not stopping.is_set():
@@ -101,7 +113,9 @@ async def _campaign(
             continue
         log.info("leading")
         async with Api(credentials, lease.guard(term)) as api:
-            leading = asyncio.create_task(lead(api, options.namespace, options.policy, stopping))
+            leading = asyncio.create_task(
+                lead(api, options.namespace, options.policy, desk, stopping)
+            )
             while lease.term == term and lease.is_alive() and not leading.done():
                 await asyncio.wait([leading], timeout=_LOOK_EVERY)
             if leading.done():

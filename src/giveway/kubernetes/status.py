@@ -12,9 +12,11 @@ from giveway.kubernetes.members import Member
 from giveway.kubernetes.mig_state import mig_state
 from giveway.kubernetes.pictures import Picture
 from giveway.model.events import Adopted
+from giveway.model.job import Checkpointing
 from giveway.model.resources import CardState, Slice
+from giveway.model.saving import Saving
 from giveway.policy.advice import fleet_warnings
-from giveway.service.reports import Report, in_gpus, reason_report, team_reports
+from giveway.service.reports import Report, in_gpus, reason_report, saving_report, team_reports
 from giveway.sources.kubernetes.kinds import NODES
 
 # A ConfigMap holds 1 MiB.
@@ -98,6 +100,7 @@ def _job(driver: Driver, picture: Picture, state: str) -> Report:
         "over_cap": bool(view and view.over_cap),
         "reason": reason and reason | {"text": reason["text"][:_LONGEST_TEXT]},
         "gpus": in_gpus(view.gpus if view else job.demand.gpus),
+        **saving_report(job.checkpointing, picture.saving),
         "preemptions": event.history.preemptions,
         "submitted_at": job.submitted_at,
         "waiting_since": None if running else event.history.waiting_since or job.submitted_at,
@@ -117,6 +120,7 @@ def _held(member: Member, verdict: Verdict) -> Report:
         "over_cap": False,
         "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
         "gpus": sum(each.part.cards for each in pods),
+        **saving_report(traits.checkpointing if traits else Checkpointing(), Saving()),
         "preemptions": 0,
         "submitted_at": member.born_at,
         "waiting_since": member.born_at,

@@ -16,6 +16,7 @@ from giveway.model import decisions, events
 from giveway.model.job import History
 from giveway.model.reasons import Cancelled, Resized
 from giveway.model.resources import Spot
+from giveway.model.saving import AtNotice
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import write_whole
 from giveway.protocol.units import show_duration
@@ -65,6 +66,7 @@ class Driver:
                 batch += self._adopt(record)
             else:
                 batch.append(events.Submitted(record.spec, self._history(record)))
+            batch.append(events.SavingSeen(record.id, record.saving))
         batch += self._outside_changes(list(self.runs.values()))
         self.loop.step([*batch, *self.loop.stored_memory()])
         self._keep_policy()
@@ -129,7 +131,7 @@ class Driver:
         run = Run(self.home, self.machine, record, stored)
         if ending := run.recorded_ending():
             run.close()
-            return [adopted, self._record_ending(record.id, ending)]
+            return [adopted, *self._record_ending(record.id, run, ending)]
         self._follow(record.id, run)
         if stored.stopping and not isinstance(stored.stopping.reason, Cancelled):
             self._give_notice(run, stored.stopping)
@@ -161,33 +163,42 @@ class Driver:
         async def until_it_ends() -> None:
             ending = await run.ending()
             del self.runs[job_id]
-            self.loop.step([self._record_ending(job_id, ending)])
+            self.loop.step(self._record_ending(job_id, run, ending))
 
         self.runs[job_id] = run
         self._spawn(until_it_ends())
 
-    def _record_ending(self, job_id: str, ending: Ending) -> events.Gone:
-        interrupted = ending.interrupted
-        if interrupted and self.journal.runs[job_id].stopping is None:
+    def _record_ending(self, job_id: str, run: Run, ending: Ending) -> list[events.Event]:
+        interrupted, job = ending.interrupted, self.journal.jobs[job_id]
+        self._news_of_saving(job_id, run)
+        stopping = self.journal.runs[job_id].stopping
+        if ending.at_notice and not (stopping and isinstance(stopping.reason, Cancelled)):
+            self.journal.saw(job_id, job.saving.with_outcome(ending.at_notice))
+        if interrupted and stopping is None:
             # A job that kills its own supervisor, or the machine, must not do so for ever.
             runs = self.journal.ledger.runs_of(job_id)
-            lost = sum(bool(run.interrupted) and run.stopping is None for run in runs)
+            lost = sum(bool(each.interrupted) and each.stopping is None for each in runs)
             if lost >= _MOST_LOST_RUNS:
                 interrupted, ending = False, ending._replace(exit_code=None)
         at = self.clock.from_wall(ending.at)
         self.journal.run_ended(job_id, at, ending.exit_code, interrupted)
-        return events.Gone(job_id, interrupted)
+        return [events.SavingSeen(job_id, job.saving), events.Gone(job_id, interrupted)]
 
     async def _read_reports(self) -> None:
         while True:
             await asyncio.sleep(_READ_REPORTS_EVERY)
-            saves = [
-                events.Saved(job_id, self.clock.from_wall(report[0]), since_notice=report[1])
-                for job_id, run in self.runs.items()
-                if (report := run.new_checkpoint())
-            ]
-            if saves:
-                self.loop.step(saves)
+            if news := [e for each in self.runs.items() for e in self._news_of_saving(*each)]:
+                self.loop.step(news)
+
+    def _news_of_saving(self, job_id: str, run: Run) -> list[events.Event]:
+        saving, news = self.journal.jobs[job_id].saving, list[events.Event]()
+        if saving.at_notice is AtNotice.UNHANDLED and run.is_watching:
+            saving = saving.with_outcome(None)  # That notice came before it was ready.
+        if save := run.new_checkpoint():
+            at = min(self.clock.from_wall(save.at), self.clock.now())
+            saving = saving.with_save(at, save.took)
+            news.append(events.Saved(job_id, at, save.since_notice))
+        return [*self.journal.saw(job_id, saving), *news]
 
     async def _read_cards(self, nvml: Nvml) -> None:
         while True:

@@ -12,9 +12,11 @@ from giveway.local.gpu_environment import gpu_environment
 from giveway.local.machine import Machine
 from giveway.local.orphans import end_orphans
 from giveway.local.spawn import files_of, spawn
+from giveway.model.saving import AtNotice
 from giveway.protocol import run_files
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import read_whole, write_whole
+from giveway.protocol.save_report import read_save_report
 from giveway.store.records import JobRecord, RunRecord
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,15 @@ class Ending(NamedTuple):
     at: float
     exit_code: int | None
     interrupted: bool
+    at_notice: AtNotice | None = None
+
+
+class Save(NamedTuple):
+    """`at` is by the wall clock."""
+
+    at: float
+    took: float | None
+    since_notice: bool
 
 
 class Run:
@@ -39,7 +50,7 @@ class Run:
         self.noticed = False
         self._called_off = False
         self._child: subprocess.Popen[bytes] | None = None
-        self._last_report: tuple[float, bool] | None = None
+        self._last_report: Save | None = None
         try:
             self._control: int | None = os.open(self.files.control, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
@@ -51,9 +62,10 @@ class Run:
         return pid if isinstance(pid, int) else None
 
     def recorded_ending(self) -> Ending | None:
-        match read_whole(self.files.ended):
+        match ended := read_whole(self.files.ended) or {}:
             case {"at": float(at), "exit_code": int(code), "interrupted": bool(interrupted)}:
-                return Ending(at, code, interrupted)
+                did = next((each for each in AtNotice if each == ended.get("at_notice")), None)
+                return Ending(at, code, interrupted, did)
         return None
 
     async def ending(self) -> Ending:
@@ -131,13 +143,16 @@ class Run:
             with contextlib.suppress(OSError):
                 os.write(self._control, command)
 
-    def new_checkpoint(self) -> tuple[float, bool] | None:
-        """When the job last said that it had saved, and whether that was since notice."""
+    @property
+    def is_watching(self) -> bool:
+        return os.path.lexists(self.files.watching)
+
+    def new_checkpoint(self) -> Save | None:
         # In this order: the supervisor clears `saved` before the notice appears.
-        since_notice = self.noticed and os.path.exists(self.files.notice)
-        try:
-            report = (os.lstat(self.files.saved).st_mtime, since_notice)
-        except OSError:
+        noticed = self.noticed and os.path.exists(self.files.notice)
+        if (found := read_save_report(self.files.saved)) is None:
             return None
-        is_new, self._last_report = report != self._last_report, report
-        return report if is_new else None
+        at, report = found
+        save = Save(at, report.seconds, since_notice=noticed and not report.continues)
+        is_new, self._last_report = save != self._last_report, save
+        return save if is_new else None

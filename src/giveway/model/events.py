@@ -5,6 +5,7 @@ from msgspec import Struct
 from giveway.model.job import History, Job
 from giveway.model.reasons import StopReason
 from giveway.model.resources import Node, Placement
+from giveway.model.saving import Saving
 
 
 class NodeChanged(Struct, frozen=True):
@@ -84,6 +85,13 @@ class Saved(Struct, frozen=True):
     since_notice: bool = False
 
 
+class SavingSeen(Struct, frozen=True):
+    """It holds until the job is Submitted or Adopted again."""
+
+    job_id: str
+    saving: Saving
+
+
 class Gone(Struct, frozen=True):
     """Nothing of a run is left. It was `interrupted` unless it ended by itself."""
 
@@ -101,5 +109,5 @@ class Memory(Struct, frozen=True):
     shrinks: dict[str, tuple[float, int]] = {}
 
 
-JobEvent = Amended | CancelRequested | StopRequested | Withdrawn | Saved | Gone
+JobEvent = Amended | CancelRequested | StopRequested | Withdrawn | Saved | SavingSeen | Gone
 Event = NodeChanged | NodeRemoved | BudgetChanged | Submitted | Adopted | Memory | JobEvent

@@ -45,6 +45,10 @@ class Preemption(Struct, frozen=True, kw_only=True):
     restart_time: float = 30
     consolidate: bool = True
 
+    @property
+    def longest_grace(self) -> float:
+        return max(self.grace, self.max_grace)
+
 
 class FairShare(Struct, frozen=True):
     half_life: float = 86400
@@ -100,4 +104,4 @@ class Policy(Struct, frozen=True, kw_only=True):
             return tier.max_grace
         if tier.protected:
             return self.preemption.grace
-        return max(self.preemption.grace, self.preemption.max_grace)
+        return self.preemption.longest_grace

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import assert_never, cast
 
 from giveway.model import decisions
-from giveway.model.events import Stopping
+from giveway.model.events import SavingSeen, Stopping
 from giveway.model.job import Outcome, Standing
 from giveway.model.reasons import AnyReason, Preempted
 from giveway.model.resources import Placement
+from giveway.model.saving import Saving
 from giveway.store.ledger import Ledger
 from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
 
@@ -63,6 +64,15 @@ class Journal:
         run.exit_code = exit_code
         job.exit_code = None if interrupted else exit_code
         self.changed(job, run)
+
+    def saw(self, job_id: str, saving: Saving) -> list[SavingSeen]:
+        """The event for the engine, if this is news."""
+        job = self.jobs[job_id]
+        if job.saving == saving:
+            return []
+        job.saving = saving
+        self.changed(job)
+        return [SavingSeen(job_id, saving)]
 
     def note(self, decision: decisions.Decision, now: float) -> None:
         job = self.jobs[decision.job_id]

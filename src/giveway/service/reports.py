@@ -3,8 +3,10 @@
 from typing import Any
 
 from giveway.engine.engine import Engine
+from giveway.model.job import Checkpointing
 from giveway.model.reasons import Preempted, Reason
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway.model.saving import Saving
 
 Report = dict[str, Any]
 
@@ -26,6 +28,15 @@ def reason_report(reason: Reason | None, at: float) -> Report | None:
     if isinstance(reason, Preempted):
         report |= {"claimant": reason.claimant, "ground": reason.ground}
     return report
+
+
+def saving_report(checkpointing: Checkpointing, saving: Saving) -> Report:
+    return {
+        "checkpoint": str(checkpointing),
+        "saved_at": saving.at,
+        "save_seconds": saving.took,
+        "at_notice": saving.at_notice if checkpointing.on_notice else None,
+    }
 
 
 def team_reports(engine: Engine) -> list[Report]:

@@ -30,6 +30,7 @@ jobs = Table(
     Column("reason", JSON),
     Column("attempts", Integer, nullable=False),
     Column("preemptions", Integer, nullable=False),
+    Column("saving", JSON, nullable=False),
     Column("waiting_since", Double, nullable=False),
     Column("ended_at", Double, index=True),
     Column("exit_code", Integer),

@@ -10,6 +10,7 @@ import time
 
 from giveway.protocol import run_files
 from giveway.protocol.run_files import KILL_AFTER, RunFiles, read_whole, write_whole
+from giveway.protocol.save_report import read_save_report
 from giveway.supervisor import launch as launcher
 from giveway.supervisor import tree
 from giveway.supervisor.launch import Launch
@@ -27,6 +28,8 @@ class Supervisor:
         self._noticed = False
         self._may_obey_until = 0.0
         self._signalled = False
+        self._had_no_handler = False
+        self._stayed_to_the_end = False
         self._told: set[int] = set()
         self._kill_at: float | None = None
 
@@ -49,7 +52,11 @@ class Supervisor:
             if self._control in readable and self._reap():
                 self._obey(os.read(self._control, 4096))
         self._streams.finish()
-        return {"exit_code": self._exit_code, "interrupted": self._was_interrupted()}
+        return {
+            "exit_code": self._exit_code,
+            "interrupted": self._was_interrupted(),
+            "at_notice": self._what_it_did_with_notice(),
+        }
 
     def _listen_for_signals(self) -> int:
         alarm, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -122,12 +129,13 @@ class Supervisor:
             self._streams.announce(str((read_whole(files.notice) or {}).get("message")))
         number = self._launch.notice_signal
         if first and number and self._exit_code is None and not os.path.lexists(files.watching):
-            self._signalled = True
+            self._signalled, self._had_no_handler = True, not tree.can_any_survive(number)
             tree.signal_leaders(number, self._told)
 
     def _stop(self) -> None:
         if self._kill_at is None:
-            self._signalled = self._signalled or self._exit_code is None
+            self._stayed_to_the_end = self._exit_code is None
+            self._signalled |= self._stayed_to_the_end
             self._end_tree(signal.SIGTERM)
             if self._launch.interactive:
                 tree.signal_all(signal.SIGHUP)  # Interactive shells ignore SIGTERM.
@@ -136,9 +144,27 @@ class Supervisor:
         tree.signal_all(number)
         self._kill_at = time.monotonic() + KILL_AFTER
 
+    def _has_saved_to_stop(self) -> bool:
+        report = read_save_report(self._files.saved)
+        return report is not None and not report[1].continues
+
     def _was_interrupted(self) -> bool:
         noticed = self._noticed or time.time() < self._may_obey_until
-        return self._signalled or (noticed and os.path.lexists(self._files.saved))
+        # It may have failed in the save that the notice asked for, which is no fault of its work.
+        failed = bool(self._exit_code) and os.path.lexists(self._files.watching)
+        return self._signalled or (noticed and (failed or self._has_saved_to_stop()))
+
+    def _what_it_did_with_notice(self) -> str | None:
+        """A value of `AtNotice`."""
+        if not self._noticed or not self._was_interrupted():
+            return None
+        if self._has_saved_to_stop():
+            return "saved"
+        if self._had_no_handler:
+            return "unhandled"
+        killed = self._exit_code in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+        unsaved = os.path.lexists(self._files.watching) or (self._stayed_to_the_end and killed)
+        return "unsaved" if unsaved else "unreported"
 
 
 def main() -> None:

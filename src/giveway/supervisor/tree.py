@@ -32,13 +32,21 @@ def _send(pid: int, number: int) -> None:
         os.kill(pid, signal.SIGCONT)
 
 
-def signal_all(number: int) -> None:
+def _family() -> list[int]:
     children = _children_by_parent()
     family = list(children.get(os.getpid(), ()))
     for pid in family:
         family += children.pop(pid, ())
-    for pid in family:
+    return family
+
+
+def signal_all(number: int) -> None:
+    for pid in _family():
         _send(pid, number)
+
+
+def can_any_survive(number: int) -> bool:
+    return any(_in_mask(pid, number, b"SigCgt:", b"SigIgn:", b"SigBlk:") for pid in _family())
 
 
 def signal_leaders(number: int, told: set[int]) -> None:
@@ -67,10 +75,16 @@ def _is_shell(pid: int) -> bool:
 def _only_reads_a_pipe(pid: int, number: int) -> bool:
     """Whether a process is downstream in a pipeline, and has no handler for the signal."""
     try:
-        if not os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:"):
-            return False
-        with open(f"/proc/{pid}/status", "rb") as file:
-            caught = next(line for line in file if line.startswith(b"SigCgt:"))
-    except (OSError, StopIteration):
+        piped = os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
+    except OSError:
         return False
-    return not int(caught.split()[1], 16) >> (number - 1) & 1
+    return piped and not _in_mask(pid, number, b"SigCgt:")
+
+
+def _in_mask(pid: int, number: int, *names: bytes) -> bool:
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            masks = [int(line.split()[1], 16) for line in file if line.startswith(names)]
+    except OSError:
+        return False
+    return any(mask >> (number - 1) & 1 for mask in masks)

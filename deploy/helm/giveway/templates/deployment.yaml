@@ -40,9 +40,13 @@ spec:
             - --health=:8081
             {{- if .Values.shadow }}
             - --shadow
+            {{- else }}
+            - --reports=:8082
+            - --reports-url=http://giveway.{{ .Release.Namespace }}.svc:8082
             {{- end }}
           ports:
             - {name: health, containerPort: 8081}
+            - {name: reports, containerPort: 8082}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2

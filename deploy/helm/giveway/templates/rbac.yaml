@@ -27,6 +27,7 @@ rules:
     verbs: [list, watch]
   {{- if not .Values.shadow }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]

@@ -1,6 +1,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -25,6 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_cluster(parser)
     add("--shadow", action="store_true", help="say what it would do in a cluster, and do nothing")
     add("--health", type=_address, metavar="[HOST]:PORT", help="answer probes at /healthz there")
+    add("--reports", type=_address, metavar="[HOST]:PORT", help="hear pods' checkpoints there")
+    add("--reports-url", type=_url, metavar="URL", help="how pods reach it, if by another name")
     add("--lease-seconds", type=whole_number(2, 3600), metavar="N", help="default: 15")
 
 
@@ -33,10 +36,27 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]"), whole_number(1, 65535)(port)
 
 
+def _url(text: str) -> str:
+    if not re.fullmatch(r"http://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", text, re.ASCII):
+        raise ArgumentTypeError(f"'{text}' is not of the form http://HOST:PORT")
+    return text.rstrip("/")
+
+
+def _reports_url(arguments: Namespace) -> str | None:
+    if not arguments.reports:
+        if arguments.reports_url:
+            raise UserError("--reports-url needs --reports, the address to listen on.")
+        return None
+    host, port = arguments.reports
+    if not arguments.reports_url and host in ("", "0.0.0.0", "::"):
+        raise UserError("--reports names no host that pods could reach. Add --reports-url.")
+    return arguments.reports_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 def main(arguments: Namespace) -> int:
     if names_a_cluster(arguments):
         return _serve_a_cluster(arguments)
-    for option in ("shadow", "health", "lease_seconds"):
+    for option in ("shadow", "health", "reports", "reports_url", "lease_seconds"):
         if getattr(arguments, option):
             raise UserError(f"--{option.replace('_', '-')} is for a cluster. Add --kubernetes.")
     from giveway.local.server import Options, serve
@@ -64,6 +84,8 @@ def _serve_a_cluster(arguments: Namespace) -> int:
             arguments.shadow,
             lease_seconds,
             arguments.health,
+            arguments.reports,
+            _reports_url(arguments),
         )
     )
     return 0

@@ -7,6 +7,7 @@ from typing import Any
 from giveway.cli.arguments import add_json
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.cli.output import print_json, print_table, ranges
+from giveway.cli.saving import remark_on_saving
 from giveway.protocol.client import ask
 from giveway.protocol.home import find_home
 from giveway.protocol.units import count_of, show_duration, show_memory
@@ -50,7 +51,7 @@ def _print_cluster(status: Report) -> None:
             (
                 *(job[key] for key in ("id", "pods", "team", "tier", "gpus", "state")),
                 show_duration(server["now"] - (job["waiting_since"] or job["started_at"])),
-                _detail(job),
+                _detail(job) + remark_on_saving(job),
             )
             for job in jobs
         ),
@@ -170,7 +171,7 @@ def _print_jobs(jobs: list[Report], now: float) -> None:
                 *(job[key] for key in ("user", "team", "tier", "gpus", "state")),
                 show_duration(now - (job["ended_at"] or job["waiting_since"] or job["started_at"]))
                 + (" ago" if job["ended_at"] else ""),
-                _detail(job),
+                _detail(job) + remark_on_saving(job),
             )
             for job in sorted(jobs, key=lambda job: _STATE_ORDER.get(job["state"], 2))
         ),

@@ -6,6 +6,7 @@ from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.cli.follow import JobReport, where
 from giveway.cli.outlook import print_outlook
 from giveway.cli.output import plain, print_json, print_table
+from giveway.cli.saving import print_saving
 from giveway.protocol.client import ask
 from giveway.protocol.home import find_home
 from giveway.protocol.units import count_of, show_duration, show_memory
@@ -35,6 +36,7 @@ def _print_pod(job: JobReport) -> None:
     if job.get("team"):
         gpus, times = count_of(job["gpus"], "GPU"), count_of(job["preemptions"], "time")
         print(plain(f"{gpus} for team {job['team']}, tier {job['tier']}; preempted {times}."))
+    print_saving(job, time.time())
     if job["decisions"]:
         _print_decisions(job)
 
@@ -65,6 +67,7 @@ def _print_job(job: JobReport) -> None:
         f"{gpus} for {job['user']}, team {job['team']}, tier {job['tier']}; "
         f"checkpoint {job['checkpoint']}{limit}; preempted {count_of(job['preemptions'], 'time')}."
     )
+    print_saving(job, now)
     _print_decisions(job)
 
 

@@ -93,6 +93,10 @@ class Api:
         headers = {"Content-Type": "application/json"}
         await self._call(method, path, query, msgspec.json.encode(body), headers, None)
 
+    async def create(self, path: str, body: object) -> bytes:
+        headers = {"Content-Type": "application/json"}
+        return await self._call("POST", path, {}, msgspec.json.encode(body), headers, None)
+
     async def patch(self, path: str, body: object, how: str = MERGE) -> None:
         await self._call("PATCH", path, {}, msgspec.json.encode(body), {"Content-Type": how}, None)
 

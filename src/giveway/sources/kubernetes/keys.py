@@ -15,7 +15,7 @@ _USERS_KEYS = (
     *("gang", "gang-size", "shared-gpus", "isolated", "gpu-memory", "gpu-model", "mig"),
     *("topology-required", "topology-preferred"),
 )
-_OUR_KEYS = ("record", "notice", "attempt")
+_OUR_KEYS = ("record", "notice", "attempt", "report-to")
 
 
 def read_key(keys: Mapping[str, str], name: str, parse: Callable[[str], T], default: T) -> T:

@@ -22,6 +22,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.JSON),
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("preemptions", sa.Integer, nullable=False),
+        sa.Column("saving", sa.JSON, nullable=False),
         sa.Column("waiting_since", sa.Double, nullable=False),
         sa.Column("ended_at", sa.Double, index=True),
         sa.Column("exit_code", sa.Integer),
