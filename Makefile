@@ -4,12 +4,12 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
 
-.PHONY: demo test lint install kubernetes
+.PHONY: demo test lint install frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
 
-test: install kubernetes
+test: install frameworks kubernetes
 	$(BIN)/pytest -n 2
 
 lint: install
@@ -19,6 +19,9 @@ lint: install
 	$(BIN)/lint-imports
 
 install: .venv/.installed
+
+# The demo does without these, since they are large.
+frameworks: .venv/.frameworks
 
 # The tests' control plane. Without it they say what they skipped.
 kubernetes: install
@@ -32,4 +35,9 @@ kubernetes: install
 		"Giveway needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+.venv/.frameworks: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt torchdata \
+		--editable '.[pytorch,lightning,transformers,deepspeed]'
 	@touch $@

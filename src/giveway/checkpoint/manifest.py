@@ -1,50 +1,81 @@
-"""The list of a checkpoint's files, by which it is known to be whole."""
+"""The list of a checkpoint's files, by which it is known to be whole. Ranks share the reading."""
 
+import errno
 import json
 import os
 import zlib
+from typing import Any
+
+from giveway.checkpoint.ranks import FailedTogether, Ranks
+from giveway.checkpoint.trouble import CheckpointError
 
 NAME = "giveway-checkpoint.json"
+NOT_SHARED = "the ranks do not all see the same files there. Give them one shared folder"
+
 _FORMAT = 1
 _CHUNK = 1 << 22
+_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
-class NewerFormat(Exception):
-    """A later release wrote it, so it is not damaged, and must not be passed over."""
-
-
-def seal(folder: str) -> None:
+def seal(folder: str, ranks: Ranks) -> None:
     """List what has been written, and see that all of it is on the disk."""
-    files = {}
-    for parent, _, names in os.walk(folder):
+    ranks.any(False)
+    # Over NFS, a rank may not see at once what another has written.
+    seen_by: dict[str, list[int]] = {}
+    for rank, names in enumerate(ranks.each(lambda: _names_in(folder))):
         for name in names:
-            path = os.path.join(parent, name)
-            files[os.path.relpath(path, folder)] = _measure(path)
-            sync(path)
-        sync(parent)
-    if not files:
-        raise ValueError("nothing was written to its folder")
+            seen_by.setdefault(name, []).append(rank)
+    if not seen_by:
+        raise FailedTogether("nothing was written to its folder")
+    own = [name for n, (name, by) in enumerate(seen_by.items()) if by[n % len(by)] == ranks.rank]
+    shares = ranks.each(lambda: {name: _measure_synced(f"{folder}/{name}") for name in own})
+    files = {name: measure for share in shares for name, measure in share.items()}
+    ranks.first(lambda: _write(folder, files))
+
+
+def _names_in(folder: str) -> list[str]:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted({os.path.relpath(path, folder) for path in paths} - {NAME})
+
+
+def _write(folder: str, files: dict[str, list[int]]) -> None:
     with open(os.path.join(folder, NAME), "w", encoding="ascii") as file:
         json.dump({"format": _FORMAT, "files": files}, file)
     sync(file.name)
-    sync(folder)
+    for parent, _, _ in os.walk(folder):
+        sync(parent)
 
 
-def damage(folder: str) -> str | None:
+def damage(folder: str, ranks: Ranks) -> str | None:
     """What is wrong with a checkpoint. Trouble in reading it, such as a lack of rights, raises."""
+    try:
+        found = ranks.each(lambda: _damage(folder, slice(ranks.rank, None, ranks.size)))
+        if found[0] or not any(found):
+            return found[0]
+        # It is set aside only on the word of the rank that would do so.
+        if confirmed := ranks.first(lambda: _damage(folder, slice(None))):
+            return confirmed
+        raise FailedTogether(NOT_SHARED)
+    except FailedTogether as error:
+        raise CheckpointError(f"cannot read {folder}: {error}.") from error
+
+
+def _damage(folder: str, share: slice) -> str | None:
     try:
         with open(os.path.join(folder, NAME), "rb") as file:
             manifest = json.load(file)
         if manifest["format"] > _FORMAT:
-            raise NewerFormat
-        files = dict(manifest["files"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            raise CheckpointError("it needs a later release of Giveway")
+        files: list[tuple[str, Any]] = list(manifest["files"].items())
+    except (*_MISSING, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        files = []
+    if not files:
         return f"{NAME} is missing or unreadable"
-    for name, expected in files.items():
+    for name, expected in files[share]:
         try:
             if _measure(os.path.join(folder, name)) != expected:
                 return f"{name} is not as it was written"
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        except (*_MISSING, ValueError):
             return f"{name} is missing"
     return None
 
@@ -53,8 +84,16 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network disks cannot.
+            raise
     finally:
         os.close(descriptor)
+
+
+def _measure_synced(path: str) -> list[int]:
+    sync(path)
+    return _measure(path)
 
 
 def _measure(path: str) -> list[int]:

@@ -1,0 +1,28 @@
+"""The state of Python's, NumPy's and PyTorch's random numbers, in one rank."""
+
+import random
+import sys
+from typing import Any
+
+import torch
+
+RandomState = dict[str, Any]
+
+
+def random_state() -> RandomState:
+    state: RandomState = {"python": random.getstate(), "torch": torch.get_rng_state()}
+    if numpy := sys.modules.get("numpy"):
+        state["numpy"] = numpy.random.get_state()
+    # Of its own card alone, since to touch another would take memory there.
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
+
+
+def set_random_state(state: RandomState) -> None:
+    random.setstate(state["python"])
+    torch.set_rng_state(state["torch"])
+    if "numpy" in state and (numpy := sys.modules.get("numpy")):
+        numpy.random.set_state(state["numpy"])
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state["cuda"])

@@ -1,0 +1,34 @@
+"""Runs a script, and holds it at some steps until its notice comes.
+
+Arguments: those steps, as in 3,9; the script; the script's own. Where there are several ranks,
+only rank 1 can see the notice.
+"""
+
+import builtins
+import os
+import runpy
+import sys
+import time
+from pathlib import Path
+
+holds = [["step", step] for step in sys.argv[1].split(",")]
+notice = Path(os.environ.setdefault("REAL_NOTICE_FILE", os.environ["GIVEWAY_NOTICE_FILE"]))
+if os.environ.get("RANK") == "0" and os.environ["WORLD_SIZE"] != "1":
+    os.environ["GIVEWAY_NOTICE_FILE"] = os.devnull
+plain_print = print
+
+
+def paced_print(*words, **options):
+    plain_print(*words, **options)
+    if words and str(words[0]).split()[:2] in holds:
+        plain_print(f"holding at {words[0].split()[1]}.")
+        while not (notice.exists() and notice.stat().st_size):
+            time.sleep(0.02)
+        time.sleep(0.02)  # It looks for notice every 10 ms at most.
+
+
+builtins.print = paced_print
+script = sys.argv[2]
+sys.argv[1:] = sys.argv[3:]
+sys.path.insert(0, str(Path(script).parent))
+runpy.run_path(script, run_name="__main__")

@@ -1,0 +1,72 @@
+"""Training scripts, run alone and under a real server."""
+
+import importlib.util
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import ROOT, eventually, lacking
+
+HERE = Path(__file__).parent
+EXAMPLES = ROOT / "examples"
+ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
+_TOLD = ("step ", "validation ", "epoch ", "finished ")
+
+
+def need(*packages):
+    for name in packages:
+        if not importlib.util.find_spec(name):
+            lacking(f"{name}. See 'make frameworks'")
+
+
+def python(ranks=0):
+    """With no ranks, there is no launcher."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+    return ["env", *map("=".join, ON_THE_CPU.items()), sys.executable, *(launcher if ranks else [])]
+
+
+def story(output):
+    return [line for line in output.splitlines() if line.startswith(_TOLD)]
+
+
+def outside_giveway(folder, *words, ranks=0, check=True):
+    folder.mkdir(exist_ok=True)
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("GIVEWAY_")}
+    done = subprocess.run(
+        [*python(ranks), *map(str, words)],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def submit_paced(machine, holds, *words, ranks=0, options="", **how):
+    command = [*python(ranks), HERE / "paced.py", ",".join(map(str, holds)), *words]
+    script = f"exec {shlex.join(map(str, command))}"
+    return machine.submit(script, f"--checkpoint on-notice {options}", **how)
+
+
+def holds_at(job, step):
+    def is_there():
+        assert job["ended_at"] is None, job.output()
+        return f"holding at {step}." in job.output()
+
+    eventually(is_there, job.output, patience=300)
+
+
+def preempted_at(machine, holds, *words, ranks=0, **how):
+    """The job, once it has finished. The grace is too long for a test to wait out."""
+    job = submit_paced(machine.serve(gpus=1), holds, *words, ranks=ranks, **how)
+    for step in holds:
+        holds_at(job, step)
+        assert machine.submit("true", "--tier critical").exit_code() == 0
+    assert job.exit_code() == 0, job.output()
+    report = job.report()
+    assert (report["preemptions"], report["at_notice"]) == (len(holds), "saved"), job.output()
+    assert report["save_seconds"] > 0
+    return job

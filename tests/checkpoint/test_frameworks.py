@@ -1,0 +1,42 @@
+"""The shipped examples, preempted by a real server, beside the same runs left alone."""
+
+import pytest
+
+from tests.checkpoint.runs import EXAMPLES, need, outside_giveway, preempted_at, story
+
+EPOCHS = 3
+
+
+def check(machine, example, holds, steps, ranks):
+    words = [EXAMPLES / f"train_{example}.py", EPOCHS]
+    undisturbed = story(outside_giveway(machine.folder / "alone", *words, ranks=ranks).stdout)
+
+    output = preempted_at(machine, holds, *words, ranks=ranks).output()
+
+    taken = [int(line.split()[1]) for line in story(output) if line.startswith("step")]
+    assert taken == list(range(1, steps + 1))
+    assert output.count("finished with weights") == 1
+    assert story(output) == undisturbed
+
+
+# Each has a notice in the middle of an epoch, and one at its last step.
+@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 12, 25], 36), (2, [2, 6, 11], 18)])
+def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks, holds, steps):
+    need("torch")
+    check(machine, "pytorch", holds, steps, ranks)
+
+
+@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+def test_transformers(machine, ranks, holds, steps):
+    need("transformers")
+    check(machine, "transformers", holds, steps, ranks)
+
+
+def test_lightning(machine):
+    need("lightning", "torchdata")
+    check(machine, "lightning", [5, 24], 36, ranks=0)
+
+
+def test_deepspeed(machine):
+    need("deepspeed")
+    check(machine, "deepspeed", [2, 11], 18, ranks=2)
