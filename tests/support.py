@@ -26,7 +26,7 @@ def lacking(what):
     """Skip for want of something that CI must have."""
     if os.environ.get("GIVEWAY_TEST_ALL"):
         pytest.fail(f"this test needs {what}")
-    pytest.skip(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
 
 
 def giveway(*words, **options):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 holds = [["step", step] for step in sys.argv[1].split(",")]
-notice = Path(os.environ.setdefault("REAL_NOTICE_FILE", os.environ["GIVEWAY_NOTICE_FILE"]))
+notice = Path(os.environ.get("GIVEWAY_NOTICE_FILE", "/etc/giveway/notice"))
 if os.environ.get("RANK") == "0" and os.environ["WORLD_SIZE"] != "1":
     os.environ["GIVEWAY_NOTICE_FILE"] = os.devnull
 plain_print = print

@@ -54,9 +54,10 @@ def submit_paced(machine, holds, *words, ranks=0, options="", **how):
 def holds_at(job, step):
     def is_there():
         assert job["ended_at"] is None, job.output()
-        return f"holding at {step}." in job.output()
+        outputs = job.machine.home.job_folder(job.id).glob("*/output")
+        return any(f"holding at {step}.".encode() in each.read_bytes() for each in outputs)
 
-    eventually(is_there, job.output, patience=300)
+    eventually(is_there, job.output)
 
 
 def preempted_at(machine, holds, *words, ranks=0, **how):

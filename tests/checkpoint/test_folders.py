@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -19,6 +20,10 @@ def save(checkpoints, step, text="state"):
         (folder / "shard/weights").write_text(text)
 
 
+def names_in(checkpoints):
+    return sorted({path.name for path in checkpoints.folder.iterdir()} - {".giveway-lock"})
+
+
 def in_a_process(checkpoints, code):
     start = "import os, resource, sys, giveway.checkpoint as g; c = g.Checkpoints(sys.argv[1])\n"
     command = [sys.executable, "-c", start + code, checkpoints.folder]
@@ -33,7 +38,7 @@ def test_the_last_few_are_kept_and_other_files_are_left(checkpoints):
     for step in (10, 11):
         save(checkpoints, step)
 
-    names = sorted(path.name for path in checkpoints.folder.iterdir())
+    names = names_in(checkpoints)
     assert names == ["notes.txt", "save-000002-step-10", "save-000003-step-11"]
 
 
@@ -70,7 +75,30 @@ def test_a_write_that_the_disk_refuses_leaves_the_one_before_and_no_litter(check
 
     assert "step 2 was not saved" in failed.stderr
     assert "Earlier checkpoints are as they were" in failed.stderr
-    assert list(checkpoints.folder.iterdir()) == [checkpoints.latest().folder]
+    assert names_in(checkpoints) == [checkpoints.latest().folder.name]
+
+
+def test_a_second_process_is_refused_and_spoils_nothing(checkpoints):
+    with checkpoints.save(1) as folder:
+        (folder / "a").touch()
+        other = in_a_process(checkpoints, "with c.save(2) as f: (f / 'b').touch()")
+
+    assert "another process is saving there" in other.stderr
+    assert (checkpoints.latest().folder / "a").exists()
+
+
+def test_a_pod_has_to_name_its_folder(tmp_path):
+    (tmp_path / "notice").touch()
+    command = [sys.executable, "-c", "import giveway.checkpoint as g; g.Checkpoints()"]
+
+    done = subprocess.run(
+        command,
+        env={"GIVEWAY_NOTICE_FILE": str(tmp_path / "notice")},
+        capture_output=True,
+        text=True,
+    )
+
+    assert "would go with the pod. Set GIVEWAY_CHECKPOINT_DIR" in done.stderr
 
 
 def test_a_save_that_writes_nothing_is_refused(checkpoints):
@@ -100,7 +128,7 @@ def test_a_damaged_one_is_set_aside_and_displaces_no_whole_one(
 
     assert said in capsys.readouterr().err
     save(checkpoints, 2)
-    names = sorted(path.name for path in checkpoints.folder.iterdir())
+    names = names_in(checkpoints)
     assert names == ["save-000001-step-1", "save-000002-step-2.damaged", "save-000003-step-2"]
 
 
@@ -122,3 +150,4 @@ def test_outside_giveway_there_is_no_notice_and_no_library_is_imported(checkpoin
 
     assert set(imported.split()) - set(bare.split()) == {"giveway"}
     assert not has_notice()
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

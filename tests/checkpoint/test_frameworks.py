@@ -7,8 +7,8 @@ from tests.checkpoint.runs import EXAMPLES, need, outside_giveway, preempted_at,
 EPOCHS = 3
 
 
-def check(machine, example, holds, steps, ranks):
-    words = [EXAMPLES / f"train_{example}.py", EPOCHS]
+def check(machine, example, holds, steps, ranks, *more):
+    words = [EXAMPLES / f"train_{example}.py", EPOCHS, *more]
     undisturbed = story(outside_giveway(machine.folder / "alone", *words, ranks=ranks).stdout)
 
     output = preempted_at(machine, holds, *words, ranks=ranks).output()
@@ -32,9 +32,10 @@ def test_transformers(machine, ranks, holds, steps):
     check(machine, "transformers", holds, steps, ranks)
 
 
-def test_lightning(machine):
+@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+def test_lightning(machine, ranks, holds, steps):
     need("lightning", "torchdata")
-    check(machine, "lightning", [5, 24], 36, ranks=0)
+    check(machine, "lightning", holds, steps, ranks, max(ranks, 1))
 
 
 def test_deepspeed(machine):

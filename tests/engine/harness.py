@@ -12,6 +12,7 @@ from giveway.model import decisions, events
 from giveway.model.job import Checkpointing, Job
 from giveway.model.reasons import Preempted
 from giveway.model.resources import UNLIMITED, WHOLE, Card, CardState, Demand, Node, Part, Spot
+from giveway.model.saving import Saving
 from giveway.policy.load import parse_policy
 from giveway.protocol.units import parse_duration
 from tests.engine.invariants import Auditor
@@ -199,6 +200,9 @@ class Cluster:
     def finish(self, story):
         story.gone_at = None
         self.send(events.Gone(story.id))
+
+    def see(self, story, **saving):
+        self.send(events.SavingSeen(story.id, Saving(**saving)))
 
     def cancel(self, story):
         self.send(events.CancelRequested(story.id, "owner"))

@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 
 from giveway.model import events
 from giveway.model.resources import Card, CardState, Topology
+from giveway.model.saving import AtNotice
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 from tests.engine.harness import Cluster
 from tests.engine.terms import in_zone, peers, terms
@@ -158,6 +159,8 @@ class Stories(RuleBasedStateMachine):
         if what == "finish":
             self.cluster.finish(story)
         else:
+            took = data.draw(st.sampled_from([None, 1, 200, 5000]))
+            self.cluster.see(story, took=took, at_notice=data.draw(st.sampled_from(AtNotice)))
             self.cluster.send(events.Saved(story.id, self.cluster.now, story.interrupted))
 
     @precondition(live)

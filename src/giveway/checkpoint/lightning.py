@@ -17,6 +17,7 @@ from giveway.checkpoint.stepping import Stepper, check_counts, refuse_to_start_o
 __all__ = ["GiveWay"]
 
 _FILE = "trainer.ckpt"
+_MOST_PUT_OFF = 2
 
 if TYPE_CHECKING:
     _Callback = object
@@ -44,7 +45,7 @@ class GiveWay(_Callback):
         self._save_every, self._look_every = save_every, look_every
         self._step = 0
         self._random_state: RandomState | None = None
-        self._put_off = False
+        self._put_off = 0
 
     def latest(self) -> str | None:
         """The path of the newest whole checkpoint."""
@@ -79,12 +80,14 @@ class GiveWay(_Callback):
         if trainer.global_step == self._step:
             return  # Gradients are still accumulating.
         step = self._step = trainer.global_step
-        stepper, was_put_off = self._stepper, self._put_off
+        stepper, was_put_off = self._stepper, self._put_off > 0
         stop = stepper.has_notice(step, at_once=was_put_off)
         if not (stop or was_put_off or stepper.is_due(step)):
             return
-        self._put_off = not was_put_off and stepper.ranks.any(_has_work_after(trainer, index))
-        if not self._put_off:
+        if self._put_off < _MOST_PUT_OFF and stepper.ranks.any(_has_work_after(trainer, index)):
+            self._put_off += 1
+        else:
+            self._put_off = 0
             stepper.save(step, self._checkpoints, partial(self._write, trainer), stop=stop)
 
     def _write(self, trainer: Any, folder: Path) -> None:

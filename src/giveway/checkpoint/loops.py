@@ -25,7 +25,6 @@ class Loop(ABC):
         check_counts(keep=keep, save_every=save_every, look_every=look_every)
         self._ranks = ranks = current_ranks()
         self._checkpoints = SharedCheckpoints(ranks, folder, keep)
-        self._stepper = Stepper(ranks, look_every, save_every)
         self._position = Position(ranks.size)
         self.step = 0
         if last := self._checkpoints.latest():
@@ -33,6 +32,8 @@ class Loop(ABC):
             self.step = last.step
             if not ranks.rank:
                 warn(f"resuming after step {last.step}, from {last.folder}.")
+        # Until here, a notice may as well end the run at once.
+        self._stepper = Stepper(ranks, look_every, save_every)
 
     @property
     def epoch(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
@@ -15,9 +16,18 @@ from giveway.checkpoint.folders import Folder
 from giveway.checkpoint.keepers import keeper_of
 from giveway.checkpoint.loops import Loop
 from giveway.checkpoint.ranks import FailedTogether
-from giveway.checkpoint.trouble import cause_of
+from giveway.checkpoint.trouble import cause_of, os_error_beneath
 
 __all__ = ["Training"]
+
+
+class _Writer(FileSystemWriter):  # type: ignore[misc]
+    def write_data(self, plan: Any, planner: Any) -> Any:
+        """An error loses its causes on the way to the other ranks, so the first is sent."""
+        try:
+            return super().write_data(plan, planner)
+        except RuntimeError as error:
+            raise os_error_beneath(error) or error from None
 
 
 class Training(Loop):
@@ -52,7 +62,7 @@ class Training(Loop):
         planner = DefaultSavePlanner(dedup_save_to_lowest_rank=True)
         with self._sharing() as how:
             shared = {name: shared for name, (shared, _) in taken.items() if shared}
-            save(shared, checkpoint_id=folder, planner=planner, **how)
+            save(shared, storage_writer=_Writer(folder), planner=planner, **how)
         return {name: own for name, (_, own) in taken.items()}
 
     def _load_state(self, folder: Path, own: Any) -> None:

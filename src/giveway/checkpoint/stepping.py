@@ -32,10 +32,10 @@ class Stepper:
         self.ranks, self._look_every, self._save_every = ranks, look_every, save_every
         self._scheduled = ranks.any(find_link().scheduled)
         self._last_failure = ""
+        notice.lookout.watch(ranks)
 
     def has_notice(self, step: int, *, at_once: bool = False) -> bool:
         """Whether any rank has."""
-        notice.lookout.watch(self.ranks)
         if not self._scheduled or (step % self._look_every and not at_once):
             return False
         return self.ranks.any(notice.has_notice())

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING
 from giveway.model.job import History, Job, Standing
 from giveway.model.reasons import StopReason
 from giveway.model.resources import Amounts, Demand, Placement
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN
 
 if TYPE_CHECKING:
     from giveway.engine.teams import TeamBooks
@@ -57,7 +57,6 @@ Rank = tuple[int, int, int]
 
 SPARE_RANK: Rank = (3, 0, 0)
 _MOST_EXTRA_TURNS = 8
-_NOTHING_SEEN = Saving()
 
 
 def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
@@ -141,7 +140,7 @@ class Entry:
         self.started_at = 0.0
         self.started_overdue = False
         self.saved_at: float | None = None
-        self.saving = _NOTHING_SEEN
+        self.saving = NOTHING_SEEN
 
         self.stop_reason: StopReason | None = None
         self.deadline = 0.0

@@ -16,7 +16,7 @@ from giveway.engine.timers import Timers, earliest
 from giveway.model import decisions, events
 from giveway.model.job import History, Job
 from giveway.model.reasons import Preempted, Reason, Resized, StopReason
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN
 from giveway.policy.schema import Policy
 
 _MOST_STEPS = 200_000
@@ -56,7 +56,7 @@ def snapshot(engine: Engine, now: float) -> Snapshot:
     told += (events.BudgetChanged(*budget) for budget in state.budgets.items())
     for entry in sorted(state.entries.values(), key=lambda entry: entry.age):
         told += _as_events(entry)
-        if entry.saving != Saving():
+        if entry.saving != NOTHING_SEEN:
             told.append(events.SavingSeen(entry.job.id, entry.saving))
     told.append(engine.memory(now))
     return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), told)

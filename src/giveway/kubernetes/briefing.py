@@ -8,7 +8,7 @@ from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
 from giveway.model.events import Adopted, Event, SavingSeen, StopRequested, Withdrawn
 from giveway.model.reasons import BrokenGang
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN
 
 
 class Briefing:
@@ -61,7 +61,7 @@ class Briefing:
 
 def _news_of_saving(picture: Picture, told: Picture | None) -> Iterator[Event]:
     """`told` is None for a job that the engine is to meet anew."""
-    if picture.saving != (told.saving if told else Saving()):
+    if picture.saving != (told.saving if told else NOTHING_SEEN):
         yield SavingSeen(picture.event.job.id, picture.saving)
     if picture.saved and picture.saved != (told and told.saved):
         yield picture.saved

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from giveway.kubernetes.members import Member
 from giveway.model.reasons import Preempted, TimeLimitReached
-from giveway.model.saving import AtNotice, Saving, worst
+from giveway.model.saving import NOTHING_SEEN, AtNotice, Saving, worst
 
 _KEPT_FOR = 14 * 86400
 _MOST_BYTES = 800_000
@@ -23,7 +23,7 @@ class Past(Struct, frozen=True, omit_defaults=True):
     preemptions: int = 0
     losses: int = 0
     lost_at: float = 0
-    saving: Saving = Saving()
+    saving: Saving = NOTHING_SEEN
 
 
 def _source(member: Member) -> str:

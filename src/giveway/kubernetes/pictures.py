@@ -12,7 +12,7 @@ from giveway.model.events import Adopted, Saved, Stopping, Submitted
 from giveway.model.job import History, Job
 from giveway.model.reasons import Deleted
 from giveway.model.resources import Demand, Node, Part, Spot, Topology
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN, Saving
 from giveway.policy.schema import Policy
 from giveway.sources.kubernetes.devices import as_bound
 from giveway.sources.kubernetes.traits import Traits, plain_traits
@@ -33,7 +33,7 @@ class Picture(NamedTuple):
     traits: Traits
     absent: Sequence[tuple[str, Part]] = ()
     needs: dict[str, int] | None = None
-    saving: Saving = Saving()
+    saving: Saving = NOTHING_SEEN
     saved: Saved | None = None
 
 
@@ -104,7 +104,7 @@ def waiting(
     job = _job(job_id, traits, parts, submitted_at, lineage)
     if traits.backs_off:
         job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
-    saving = past.saving if past else Saving()
+    saving = past.saving if past else NOTHING_SEEN
     return Picture(Submitted(job, history), members, traits, absent, needs, saving)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from giveway.model.events import Stopping
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN, Saving
 from giveway.sources.kubernetes.keys import PREFIX
 from giveway.sources.kubernetes.traits import Traits
 
@@ -45,7 +45,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     needs: dict[str, int] = {}
     stopping: Stopping | None = None
     exit_within: float | None = None
-    saving: Saving = Saving()
+    saving: Saving = NOTHING_SEEN
     reports: bool = False
     saved_on_notice: bool = False
 

@@ -14,7 +14,7 @@ from giveway.kubernetes.pictures import Picture
 from giveway.model.events import Adopted
 from giveway.model.job import Checkpointing
 from giveway.model.resources import CardState, Slice
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN
 from giveway.policy.advice import fleet_warnings
 from giveway.service.reports import Report, in_gpus, reason_report, saving_report, team_reports
 from giveway.sources.kubernetes.kinds import NODES
@@ -120,7 +120,7 @@ def _held(member: Member, verdict: Verdict) -> Report:
         "over_cap": False,
         "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
         "gpus": sum(each.part.cards for each in pods),
-        **saving_report(traits.checkpointing if traits else Checkpointing(), Saving()),
+        **saving_report(traits.checkpointing if traits else Checkpointing(), NOTHING_SEEN),
         "preemptions": 0,
         "submitted_at": member.born_at,
         "waiting_since": member.born_at,

@@ -37,3 +37,6 @@ class Saving(Struct, frozen=True, omit_defaults=True):
 
     def with_outcome(self, at_notice: AtNotice | None) -> "Saving":
         return Saving(self.at, self.took, at_notice)
+
+
+NOTHING_SEEN = Saving()

@@ -9,7 +9,7 @@ from giveway.model.events import Stopping
 from giveway.model.job import History, Job
 from giveway.model.reasons import AnyReason
 from giveway.model.resources import Placement
-from giveway.model.saving import Saving
+from giveway.model.saving import NOTHING_SEEN, Saving
 
 
 class JobState(StrEnum):
@@ -44,7 +44,7 @@ class JobRecord(Struct, kw_only=True):
     reason: AnyReason | None = None
     attempts: int = 0
     preemptions: int = 0
-    saving: Saving = Saving()
+    saving: Saving = NOTHING_SEEN
     waiting_since: float
     ended_at: float | None = None
     exit_code: int | None = None

@@ -1,0 +1,184 @@
+"""The callbacks in one process. Files stand in for the server, which test_frameworks.py has."""
+
+import importlib
+import os
+import signal
+
+import pytest
+
+from giveway.checkpoint import CheckpointError, links, notice
+from tests.checkpoint.runs import need
+
+
+@pytest.fixture
+def give_notice(tmp_path, monkeypatch):
+    for name in ("notice", "saved", "watching"):
+        monkeypatch.setenv(f"GIVEWAY_{name.upper()}_FILE", str(tmp_path / name))
+    monkeypatch.setattr(notice, "_LOOK_EVERY", 0)
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def as_a_new_process():
+        (tmp_path / "notice").unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, handler)
+        links.find_link.cache_clear()
+        notice.lookout.__init__()
+
+    def give_notice(how="file"):
+        if how == "file":
+            (tmp_path / "notice").write_text("{}")
+        else:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    give_notice.clear = as_a_new_process
+    as_a_new_process()
+    yield give_notice
+    as_a_new_process()
+
+
+def gives_way(run, give_notice):
+    with pytest.raises(SystemExit) as stopped:
+        run()
+    give_notice.clear()
+    return stopped.value.code == 75
+
+
+def fit(package, log, at_batch=None, then=None, resume=True, **options):
+    need("lightning")
+    import torch
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    from giveway.checkpoint.lightning import GiveWay
+
+    lightning = importlib.import_module(package)
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch, index):
+            log.append((self.current_epoch, index, batch.item()))
+            if (self.current_epoch, index) == at_batch:
+                then()
+            return self.net(batch).sum()
+
+        def validation_step(self, batch, index):
+            log.append(f"validation after {self.global_step}")
+
+        def on_train_epoch_end(self):
+            log.append("the epoch is over")
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    callback = GiveWay()
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(
+        "cpu", max_epochs=2, callbacks=[callback], num_sanity_val_steps=0, **quiet, **options
+    )
+    loader = StatefulDataLoader(torch.arange(8.0).reshape(8, 1), 1)
+    trainer.fit(Model(), loader, [[0]], ckpt_path=callback.latest() if resume else None)
+
+
+@pytest.mark.parametrize(
+    ("package", "how", "at_batch", "options"),
+    [
+        ("pytorch_lightning", "file", (0, 2), {}),
+        ("lightning", "sigterm", (0, 2), {"accumulate_grad_batches": 2}),
+        ("lightning", "file", (0, 3), {"val_check_interval": 4}),
+        ("lightning", "sigterm", (0, 7), {}),
+        ("lightning", "file", (0, 5), {"val_check_interval": 6, "accumulate_grad_batches": 3}),
+    ],
+)
+def test_lightning_repeats_and_skips_nothing(give_notice, package, how, at_batch, options):
+    whole, cut = [], []
+    fit(package, whole, **options)
+
+    assert gives_way(
+        lambda: fit(package, cut, at_batch, lambda: give_notice(how), **options), give_notice
+    )
+    fit(package, cut, **options)
+
+    assert cut == whole
+
+
+def test_lightning_finishes_if_notice_comes_in_its_last_step(give_notice):
+    fit("lightning", log := [], (1, 7), give_notice)
+
+    assert log[-1] == "the epoch is over"
+
+
+def test_lightning_that_would_start_over_is_refused(give_notice):
+    assert gives_way(lambda: fit("lightning", [], (0, 2), give_notice), give_notice)
+
+    with pytest.raises(CheckpointError, match=r"starts from step 0\. Pass ckpt_path"):
+        fit("lightning", [], resume=False)
+
+
+def train(log, at_step=None, then=None, resume=True, callback=True, **options):
+    need("transformers")
+    import torch
+    from transformers import Trainer, TrainerCallback, TrainingArguments
+
+    from giveway.checkpoint.transformers import GiveWay
+
+    class Model(torch.nn.Linear):
+        def forward(self, inputs):
+            return {"loss": super().forward(inputs).sum()}
+
+    class Progress(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            log.append(state.global_step)
+            if state.global_step == at_step:
+                then()
+
+    give_way = GiveWay()
+    args = TrainingArguments("out", max_steps=8, use_cpu=True, disable_tqdm=True, **options)
+    data = [{"inputs": torch.ones(1)}] * 80
+    callbacks = [Progress(), *[give_way] * callback]
+    trainer = Trainer(Model(1, 1), args, train_dataset=data, callbacks=callbacks)
+    trainer.train(resume_from_checkpoint=give_way.latest("out") if resume else None)
+    return args
+
+
+def test_transformers_passes_over_saves_that_are_damaged_or_cut_short(
+    give_notice, tmp_path, capsys
+):
+    assert gives_way(
+        lambda: train([], 6, lambda: give_notice("sigterm"), save_steps=2), give_notice
+    )
+    (tmp_path / "out/checkpoint-6/giveway-checkpoint.json").unlink()
+    (tmp_path / "out/checkpoint-4/optimizer.pt").write_text("other")
+
+    args = train(log := [], save_steps=2, save_total_limit=2)
+
+    assert (log, args.save_total_limit) == ([3, 4, 5, 6, 7, 8], 2)
+    assert "optimizer.pt is not as it was written" in capsys.readouterr().err
+    kept = sorted(path.name for path in tmp_path.glob("out/checkpoint-*"))
+    assert kept == ["checkpoint-6", "checkpoint-8"]
+
+
+def test_transformers_resumes_a_run_from_before_the_callback(give_notice, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train([], 5, lambda: 1 / 0, callback=False, save_steps=2)
+    (tmp_path / "out/checkpoint-4/trainer_state.json").unlink()
+
+    train(log := [])
+
+    assert log == [3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"resume": False}, "starts from step 0"),
+        ({"save_only_model": True}, "save_only_model"),
+        ({"enable_jit_checkpoint": True}, "look finished"),
+    ],
+)
+def test_transformers_that_would_lose_its_progress_is_refused(give_notice, options, said):
+    assert gives_way(lambda: train([], 3, give_notice, save_strategy="no"), give_notice)
+
+    with pytest.raises((CheckpointError, ValueError), match=said):
+        train([], **options)

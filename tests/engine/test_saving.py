@@ -1,0 +1,91 @@
+"""What a job has been seen to do counts for more than what it declares."""
+
+import pytest
+
+from giveway.model import events
+from giveway.model.saving import AtNotice
+
+
+@pytest.fixture(params=[0, 1])
+def pair(cluster, request):
+    """Two jobs that are alike, in either order of age."""
+    cluster.add_nodes(1, gpus=2)
+    jobs = [cluster.run(since="2h"), cluster.run(since="2h")]
+    return jobs[request.param], jobs[1 - request.param]
+
+
+def victim_of(cluster, **traits):
+    cluster.submit("b", tier="critical", **traits)
+    [victim] = cluster.evictions
+    return victim
+
+
+def test_the_job_that_saves_faster_gives_way(cluster, pair):
+    quick, slow = pair
+    cluster.see(quick, took=40)
+    cluster.see(slow, took=90)
+
+    assert victim_of(cluster) == quick
+
+
+@pytest.mark.parametrize("lapse", [AtNotice.UNHANDLED, AtNotice.UNSAVED])
+def test_a_job_that_did_not_save_on_notice_is_taken_to_lose_its_work(cluster, pair, lapse):
+    honest, other = pair
+    cluster.see(honest, took=100, at_notice=AtNotice.SAVED)
+    cluster.see(other, took=1, at_notice=lapse)
+
+    assert victim_of(cluster) == honest
+
+
+def test_a_job_that_reports_nothing_is_taken_at_its_word(cluster, pair):
+    silent, slow = pair
+    cluster.see(silent, at_notice=AtNotice.UNREPORTED)
+    cluster.see(slow, took=40)
+
+    assert victim_of(cluster) == silent
+
+
+def test_a_save_that_would_not_fit_the_grace_counts_from_the_last_checkpoint(cluster, pair):
+    recent, stale = pair
+    cluster.see(recent, took=400)
+    cluster.see(stale, took=130)
+    cluster.send(events.Saved(recent.id, cluster.now - 60))
+
+    assert victim_of(cluster) == recent
+
+
+@pytest.mark.parametrize(
+    ("took", "stated", "tier", "grace"),
+    [
+        (10, None, "standard", 120),
+        (200, None, "standard", 400),
+        (500, None, "standard", 600),
+        (200, None, "critical", 120),
+        (200, 250, "standard", 250),
+    ],
+)
+def test_a_slow_saver_gets_a_longer_grace_within_the_claimants_cap(
+    cluster, took, stated, tier, grace
+):
+    victim = cluster.add_nodes(1, gpus=1).run(tier="experiment", grace=stated)
+    cluster.see(victim, took=took)
+
+    cluster.submit(tier=tier)
+    while not victim.notices:
+        cluster.advance(cluster.next_moment() - cluster.now)
+
+    assert victim.notices[0].deadline - cluster.now == grace
+
+
+def test_an_elastic_job_that_does_not_save_is_not_restarted_to_grow(cluster):
+    cluster.add_nodes(1, gpus=2)
+    other = cluster.run()
+    elastic = cluster.run(most_cards=2)
+    cluster.see(elastic, at_notice=AtNotice.UNSAVED)
+
+    cluster.finish(other)
+    cluster.settle()
+
+    assert not elastic.notices
+    cluster.see(elastic, at_notice=AtNotice.SAVED)
+    assert len(cluster.settle().jobs[elastic.id].cards) == 2
