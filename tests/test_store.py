@@ -11,7 +11,7 @@ from giveway.model.resources import Demand, Part
 from giveway.protocol.errors import UserError
 from giveway.store import tables
 from giveway.store.database import open_database
-from giveway.store.ledger import Ledger, LedgerError
+from giveway.store.job_store import JobStore, StoreError
 from giveway.store.records import DecisionRecord, JobRecord
 
 REASON = Preempted("2", Ground.FAIR_SHARE)
@@ -33,27 +33,27 @@ def test_migrations_build_exactly_the_declared_tables(tmp_path):
 
 def test_records_come_back_as_they_were_written(tmp_path):
     decision = DecisionRecord(at=9, job_id="1", action="notice", reason=REASON)
-    with closing(Ledger(tmp_path / "db")) as ledger:
-        ledger.write([record(1), decision])
+    with closing(JobStore(tmp_path / "db")) as store:
+        store.write([record(1), decision])
 
-    with closing(Ledger(tmp_path / "db")) as ledger:
-        assert ledger.live_jobs() == [record(1)]
-        assert ledger.decisions_on("1", 10) == [decision]
+    with closing(JobStore(tmp_path / "db")) as store:
+        assert store.live_jobs() == [record(1)]
+        assert store.decisions_on("1", 10) == [decision]
 
 
 def test_failed_write_keeps_none_of_its_records(tmp_path):
     of_no_job = DecisionRecord(at=9, job_id="7", action="notice", reason=REASON)
-    with closing(Ledger(tmp_path / "db")) as ledger:
-        with pytest.raises(LedgerError):
-            ledger.write([record(1), of_no_job])
+    with closing(JobStore(tmp_path / "db")) as store:
+        with pytest.raises(StoreError):
+            store.write([record(1), of_no_job])
 
-        assert ledger.live_jobs() == []
+        assert store.live_jobs() == []
 
 
 def test_database_of_a_newer_version_is_refused(tmp_path):
-    Ledger(tmp_path / "db").close()
+    JobStore(tmp_path / "db").close()
     with closing(sqlite3.connect(tmp_path / "db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = 'from-the-future'")
 
     with pytest.raises(UserError, match="written by a newer Giveway"):
-        Ledger(tmp_path / "db")
+        JobStore(tmp_path / "db")

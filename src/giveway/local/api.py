@@ -96,7 +96,7 @@ class Api:
 
     def _changed(self, caller: Caller, record: JobRecord, *warnings: str) -> Report:
         loop = self._driver.loop
-        problems = filter(None, (loop.ledger_problem, loop.policy_file.problem))
+        problems = filter(None, (loop.store_problem, loop.policy_file.problem))
         job = reports.job_report(self._driver, caller, record)
         return {"job": job, "warnings": [*warnings, *problems]}
 

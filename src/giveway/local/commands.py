@@ -12,7 +12,7 @@ from giveway.model.job import Checkpointing, Job
 from giveway.policy.admission import tier_for, time_limit_for
 from giveway.protocol.errors import UserError
 from giveway.protocol.units import show_duration
-from giveway.store.ledger import LedgerError
+from giveway.store.job_store import StoreError
 from giveway.store.records import JobRecord
 
 
@@ -22,7 +22,7 @@ class Commands:
         # Folders can outlast their database, and a new job must never inherit one.
         jobs = driver.home.jobs
         folders = [int(n) for n in (os.listdir(jobs) if jobs.is_dir() else ()) if n.isdecimal()]
-        self._last_serial = max([self._journal.ledger.last_serial(), *folders])
+        self._last_serial = max([self._journal.store.last_serial(), *folders])
 
     def find(self, job_id: str) -> JobRecord:
         record = self._journal.find(job_id)
@@ -63,7 +63,7 @@ class Commands:
 
     def submit(self, caller: Caller, request: requests.Submit) -> tuple[JobRecord, list[str]]:
         token, serial = f"{caller.uid}:{request.token}", self._last_serial + 1
-        if repeated := self._journal.ledger.job_with_token(token):
+        if repeated := self._journal.store.job_with_token(token):
             return self.find(repeated.id), []
         job, warnings = self.job_of(caller, request)
         fields = ("command", "folder", "umask", "signal", "time_limit")
@@ -80,7 +80,7 @@ class Commands:
         )
         try:
             self._journal.accept(record)
-        except LedgerError as error:
+        except StoreError as error:
             raise UserError(
                 f"the job was not accepted, because {self._driver.home.database} cannot be "
                 f"written ({error}). Free some space there, and submit it again."

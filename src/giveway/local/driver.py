@@ -25,7 +25,7 @@ from giveway.service.journal import ACTIONS, Journal
 from giveway.service.loop import LiveLoop
 from giveway.service.policy_file import PolicyFile
 from giveway.sources.nvml import Nvml, Reading
-from giveway.store.ledger import Ledger
+from giveway.store.job_store import JobStore
 from giveway.store.records import Fact, JobRecord
 
 log = logging.getLogger(__name__)
@@ -40,15 +40,15 @@ class Driver:
     def __init__(
         self,
         home: Home,
-        ledger: Ledger,
+        store: JobStore,
         policy_file: PolicyFile,
         virtual_gpus: int | None,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.home, self.clock = home, Clock()
-        self.machine = Machine(virtual_gpus, ledger.fact(_DRAINED) or [])
+        self.machine = Machine(virtual_gpus, store.fact(_DRAINED) or [])
         self.outside = OutsideUse(self.machine)
-        self.journal = Journal(ledger, self.machine.devices_of)
+        self.journal = Journal(store, self.machine.devices_of)
         self.loop = LiveLoop(
             policy_file, self.journal, self.clock, self._carry_out, self._keep_policy
         )
@@ -109,7 +109,7 @@ class Driver:
 
     def _history(self, record: JobRecord) -> History:
         used = 0.0
-        for run in self.journal.ledger.runs_of(record.id) if record.spec.most_cards else ():
+        for run in self.journal.store.runs_of(record.id) if record.spec.most_cards else ():
             if run.ended_at is not None:
                 resized = run.stopping and isinstance(run.stopping.reason, Resized)
                 used = used + run.ended_at - run.started_at if resized else 0.0
@@ -176,7 +176,7 @@ class Driver:
             self.journal.saw(job_id, job.saving.with_outcome(ending.at_notice))
         if interrupted and stopping is None:
             # A job that kills its own supervisor, or the machine, must not do so for ever.
-            runs = self.journal.ledger.runs_of(job_id)
+            runs = self.journal.store.runs_of(job_id)
             lost = sum(bool(each.interrupted) and each.stopping is None for each in runs)
             if lost >= _MOST_LOST_RUNS:
                 interrupted, ending = False, ending._replace(exit_code=None)

@@ -73,7 +73,7 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
 def _gpus_last_held(driver: Driver, record: JobRecord) -> int:
     job = record.spec
     varies = job.most_cards or job.demand.parts[0].wish
-    runs = driver.journal.ledger.runs_of(record.id) if varies else []
+    runs = driver.journal.store.runs_of(record.id) if varies else []
     return runs[-1].placement[0].part.gpus if runs else job.demand.gpus
 
 
@@ -84,7 +84,7 @@ def _allowance(driver: Driver, run: RunRecord) -> int | None:
 
 
 def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
-    ledger = driver.journal.ledger
+    store = driver.journal.store
     return job_report(driver, caller, record) | {
         "now": driver.clock.now(),
         "runs": [
@@ -95,11 +95,11 @@ def story_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
                 "ended_at": run.ended_at,
                 "exit_code": run.exit_code,
             }
-            for run in ledger.runs_of(record.id)
+            for run in store.runs_of(record.id)
         ],
         "decisions": [
             {"at": made.at, "action": made.action, "reason": reason_report(made.reason, made.at)}
-            for made in ledger.decisions_on(record.id, _DECISIONS_SHOWN)
+            for made in store.decisions_on(record.id, _DECISIONS_SHOWN)
         ],
     }
 
@@ -157,7 +157,7 @@ def _is_held(driver: Driver, slot: Slot) -> bool:
 
 def status_report(driver: Driver, caller: Caller, all_jobs: bool) -> Report:
     journal = driver.journal
-    ended = journal.ledger.ended_jobs(None if all_jobs else _RECENT_JOBS)
+    ended = journal.store.ended_jobs(None if all_jobs else _RECENT_JOBS)
     records = sorted([*ended, *journal.jobs.values()], key=lambda record: record.serial)
     return {
         "server": server_report(driver),

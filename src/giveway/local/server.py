@@ -21,7 +21,7 @@ from giveway.protocol.units import count_of
 from giveway.service.policy_file import PolicyFile
 from giveway.service.signals import stop_on_signals
 from giveway.sources.nvml import Nvml, Reading
-from giveway.store.ledger import Ledger
+from giveway.store.job_store import JobStore
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,8 @@ async def _serve(
                 )
         before()
         occupy(home, shared=options.shared, patience=_WAIT_FOR_LAST_SERVER)
-        ledger = Ledger(home.database)
-        cleanup.callback(ledger.close)
+        store = JobStore(home.database)
+        cleanup.callback(store.close)
         after()
         if not options.automatic:
             policy = options.policy and str(options.policy)
@@ -87,7 +87,7 @@ async def _serve(
 
         stopping = stop_on_signals()
         async with asyncio.TaskGroup() as tasks:
-            driver = Driver(home, ledger, policy_file, options.virtual_gpus, tasks)
+            driver = Driver(home, store, policy_file, options.virtual_gpus, tasks)
             driver.start(nvml, reading)
             api = Api(driver, options.automatic, stopping.set)
             listener = sockets.listen(str(home.socket), 0o666 if options.shared else 0o600)

@@ -1,6 +1,6 @@
 """Why a job starts, waits or stops. Each reason is data, and can say itself in a sentence.
 
-Reasons are stored in the ledger under their tags, so a tag or field is never renamed.
+Reasons are stored in the job store under their tags, so a tag or field is never renamed.
 """
 
 from enum import StrEnum

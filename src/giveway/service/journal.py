@@ -9,7 +9,7 @@ from giveway.model.job import Outcome, Standing
 from giveway.model.reasons import AnyReason, Preempted
 from giveway.model.resources import Placement
 from giveway.model.saving import Saving
-from giveway.store.ledger import Ledger
+from giveway.store.job_store import JobStore
 from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
 
 ACTIONS: dict[type, str] = {
@@ -27,23 +27,23 @@ ACTIONS: dict[type, str] = {
 class Journal:
     """Changes gather in memory until `flush` writes them in one transaction."""
 
-    def __init__(self, ledger: Ledger, devices_of: Callable[[Placement], list[str]]) -> None:
-        self.ledger = ledger
+    def __init__(self, store: JobStore, devices_of: Callable[[Placement], list[str]]) -> None:
+        self.store = store
         self._devices_of = devices_of
-        self.jobs = {record.id: record for record in ledger.live_jobs()}
+        self.jobs = {record.id: record for record in store.live_jobs()}
         self.runs = {
-            record.id: ledger.runs_of(record.id)[-1]
+            record.id: store.runs_of(record.id)[-1]
             for record in self.jobs.values()
             if record.state is not JobState.WAITING
         }
         self._unwritten: dict[int, Record] = {}
 
     def find(self, job_id: str) -> JobRecord | None:
-        return self.jobs.get(job_id) or self.ledger.job(job_id)
+        return self.jobs.get(job_id) or self.store.job(job_id)
 
     def accept(self, record: JobRecord) -> None:
         """Written at once and alone: if that fails, the job is refused and nothing knows of it."""
-        self.ledger.write([record])
+        self.store.write([record])
         self.jobs[record.id] = record
 
     def changed(self, *records: Record) -> None:
@@ -52,7 +52,7 @@ class Journal:
     def flush(self) -> None:
         if not self._unwritten:
             return
-        self.ledger.write(self._unwritten.values())
+        self.store.write(self._unwritten.values())
         for record in self._unwritten.values():
             if isinstance(record, JobRecord) and record.ended_at is not None:
                 del self.jobs[record.id]

@@ -1,4 +1,4 @@
-"""The live loop: events to the engine, decisions to the ledger, and only then to the driver."""
+"""The live loop: events to the engine, decisions to the job store, and only then to the driver."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from giveway.policy.schema import Policy
 from giveway.service.clock import Clock
 from giveway.service.journal import Journal
 from giveway.service.policy_file import PolicyFile
-from giveway.store.ledger import LedgerError
+from giveway.store.job_store import StoreError
 from giveway.store.records import Fact
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class LiveLoop:
     ) -> None:
         self.policy_file, self.journal, self.clock = policy_file, journal, clock
         self.engine = Engine(policy_file.policy)
-        self.ledger_problem: str | None = None
+        self.store_problem: str | None = None
         self._carry_out, self._on_new_policy = carry_out, on_new_policy
         self._closed = False
         self._failure: Exception | None = None
@@ -44,7 +44,7 @@ class LiveLoop:
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
     def stored_memory(self) -> list[Event]:
-        stored = self.journal.ledger.fact(_MEMORY)
+        stored = self.journal.store.fact(_MEMORY)
         return [msgspec.convert(stored, Memory)] if stored else []
 
     def step(self, events: Iterable[Event] = ()) -> None:
@@ -54,7 +54,7 @@ class LiveLoop:
         try:
             self._take(self.engine.handle(now, events), now)
         except Exception as error:
-            # The engine's state can no longer be trusted, and the ledger's can: start again.
+            # The engine's state can no longer be trusted, and the job store's can: start again.
             self._closed, self._failure = True, error
             raise
 
@@ -77,11 +77,11 @@ class LiveLoop:
             if now - remembered_at >= _REMEMBER_EVERY:
                 remembered_at = now
                 self.remember()
-            elif self.ledger_problem:
+            elif self.store_problem:
                 self.flush()
 
     def remember(self) -> None:
-        if not self.ledger_problem:
+        if not self.store_problem:
             self.journal.changed(Fact(_MEMORY, self.engine.memory(self.clock.now())))
         self.flush()
 
@@ -89,14 +89,14 @@ class LiveLoop:
         """Nothing is done until it is on record, so a crash can neither lose nor repeat it."""
         try:
             self.journal.flush()
-        except LedgerError as error:
-            if not self.ledger_problem:
+        except StoreError as error:
+            if not self.store_problem:
                 log.error("cannot write to the database: %s", error)
-            self.ledger_problem = (
+            self.store_problem = (
                 f"the database cannot be written ({error}). No job starts or stops until it can."
             )
             return
-        self.ledger_problem = None
+        self.store_problem = None
         decisions, self._unperformed = self._unperformed, []
         for decision in decisions:
             self._carry_out(decision)
@@ -122,7 +122,7 @@ class LiveLoop:
         return [*own, *fleet_warnings(policy, self.engine.capacity)]
 
     def problems(self) -> list[str]:
-        found = [problem for problem in (self.ledger_problem, self.policy_file.problem) if problem]
+        found = [problem for problem in (self.store_problem, self.policy_file.problem) if problem]
         return found + fleet_warnings(self.engine.policy, self.engine.capacity)
 
     def _take(self, decisions: list[Decision], now: float) -> None:

@@ -1,1 +1,1 @@
-"""The ledger of jobs, runs and decisions."""
+"""What is kept: the job store of one machine, and the ledger."""

@@ -1,4 +1,4 @@
-"""Rows of the ledger, as the rest of the code sees them."""
+"""Rows of the job store, as the rest of the code sees them."""
 
 from enum import StrEnum
 from typing import Any

@@ -1,4 +1,4 @@
-"""The ledger's tables. Changing them takes a migration; a test holds the two together."""
+"""The job store's tables. Changing them takes a migration; a test holds the two together."""
 
 from sqlalchemy import (
     JSON,

@@ -1,4 +1,4 @@
-"""Writing and reading the ledger."""
+"""Writing and reading the job store."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,11 +21,11 @@ _TABLES: dict[type, sa.Table] = {
 }
 
 
-class LedgerError(Exception):
+class StoreError(Exception):
     """A write failed, and none of it was kept."""
 
 
-class Ledger:
+class JobStore:
     def __init__(self, path: Path) -> None:
         self._database = open_database(path)
 
@@ -44,7 +44,7 @@ class Ledger:
                             continue
                     connection.execute(table.insert(), row)
         except sa.exc.DBAPIError as error:
-            raise LedgerError(str(error.orig)) from None
+            raise StoreError(str(error.orig)) from None
 
     def _read(self, kind: type[R], query: sa.Select[Any]) -> list[R]:
         with self._database.connect() as connection:
