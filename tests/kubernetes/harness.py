@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import subprocess
 
 from tests.kubernetes import manifests
@@ -102,7 +103,9 @@ class Scheduler:
         command = [*GIVEWAY, "serve", "--kubernetes", f"--policy={cluster.policy_file}", *words]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, f"--kubeconfig={kubeconfig or cluster.own_kubeconfig}"], stderr=log
+                [*command, f"--kubeconfig={kubeconfig or cluster.own_kubeconfig}"],
+                stderr=log,
+                env=os.environ | {"GIVEWAY_HOME": str(cluster.folder)},
             )
 
     @property

@@ -4,6 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 
+from giveway.protocol.errors import UserError
 from giveway.protocol.units import parse_duration, parse_memory
 
 
@@ -49,6 +50,19 @@ def gpus(text: str) -> dict[str, int]:
         f"'{text}' is not a whole number of GPUs. For a share of a card write 0.25, from 0.001 up; "
         "for a share of each of two, 2x0.25; for a least and a most, 2-8"
     )
+
+
+def web_address(flag: str, text: str | None) -> str | None:
+    """The error does not repeat it, since it may hold a secret."""
+    from urllib.parse import urlsplit
+
+    try:
+        url = urlsplit(text or "")
+        if not text or (url.scheme in ("http", "https") and url.hostname and url.port != 0):
+            return text or None
+    except ValueError:
+        pass
+    raise UserError(f"{flag} is not a URL. Write it like https://HOST:PORT/PATH.")
 
 
 def add_job(parser: ArgumentParser) -> None:

@@ -17,12 +17,14 @@ def _namespace(text: str) -> str:
     return text
 
 
-def add_cluster(parser: ArgumentParser) -> None:
+def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
     add = parser.add_argument
     add("--kubernetes", action="store_true", help="a Kubernetes cluster, and not this machine")
     add("--kubeconfig", type=Path, metavar="FILE", help="default: as kubectl finds it")
     add("--context", metavar="NAME", help="default: the kubeconfig's current one")
-    add("--namespace", type=_namespace, help="where Giveway itself runs; default: giveway-system")
+    if namespace:
+        add("--namespace", type=_namespace, help="where Giveway runs; default: giveway-system")
+    parser.set_defaults(namespace=None)
 
 
 def names_a_cluster(arguments: Namespace) -> bool:

@@ -16,7 +16,7 @@ from giveway.protocol.units import show_duration
 
 JobReport = dict[str, Any]
 
-EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75}
+EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75, "reclaimed": 75}
 _UNKNOWN_EXIT = 125
 _LONGEST_POLL = 30.0
 _OUTPUT_POLL = 0.1
@@ -106,13 +106,18 @@ def narrator() -> Callable[[JobReport], None]:
     def narrate(job: JobReport) -> None:
         nonlocal last
         state, reason = job["state"], job["reason"] or {"kind": "", "text": "just submitted"}
-        now = (state, job["attempts"], reason["kind"])
+        warned = job["idle"] and job["idle"]["stop_at"] and state == "running"
+        now = (state, job["attempts"], reason["kind"], bool(warned))
         if now == last:
             return
         waited, last = bool(last), now
         name = f"job {job['id']}"
         if state == "waiting":
             remark(f"{name} is waiting: {reason['text']}")
+        elif warned:
+            remark(
+                f"{name} is idle: {job['idle']['text']}. To keep it: giveway snooze {job['id']} 8h"
+            )
         elif state == "running" and (waited or job["virtual"]):
             again = f" again (attempt {job['attempts']})" if job["attempts"] > 1 else ""
             remark(f"{name} is running{again} on {where(job)}")

@@ -10,6 +10,7 @@ import giveway
 from giveway.protocol.errors import UserError, suggest
 
 COMMANDS = {
+    "audit": "find GPUs that are wasted, and what they cost; it only reads",
     "run": "run a command on GPUs",
     "status": "show the GPUs, the teams and the queue",
     "why": "explain why a job waits, runs or stopped",
@@ -17,6 +18,9 @@ COMMANDS = {
     "wait": "wait for a job to end, and exit with its exit code",
     "cancel": "cancel jobs",
     "update": "change a job's tier or time limit",
+    "snooze": "keep an idle job from being reclaimed, for a time",
+    "report": "show GPU-hours, waits, cost and savings, by team, user or tier",
+    "dashboard": "print the link to the live dashboard",
     "serve": "schedule this machine's GPUs, or a Kubernetes cluster's",
     "drain": "keep new jobs off GPUs",
     "mig-plan": "propose MIG layouts for the jobs that wait, for mig-manager",
@@ -34,7 +38,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _overview() -> str:
-    lines = [f"  {name:<10}{summary}" for name, summary in COMMANDS.items()]
+    lines = [f"  {name:<11}{summary}" for name, summary in COMMANDS.items()]
     return "\n".join(
         [
             "usage: giveway COMMAND [OPTIONS]\n",

@@ -3,6 +3,9 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from giveway.protocol.errors import UserError
 
 
 def remark(text: str) -> None:
@@ -16,6 +19,26 @@ def warn(warnings: Iterable[str]) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+
+
+def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A spreadsheet would run a name that starts like a formula."""
+    import csv
+
+    def as_text(cell: object) -> object:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky else cell
+
+    # Quoted, so that a semicolon in a name starts no new cell where that is the separator.
+    out = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    out.writerows([headers, *([as_text(cell) for cell in row] for row in rows)])
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: int = 0) -> None:

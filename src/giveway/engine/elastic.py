@@ -32,7 +32,8 @@ def largest_spot(state: State, entry: Entry) -> Spot | None:
     [own] = whole_placement(entry)
     host, models = state.cluster.hosts[own.node], frozenset(entry.usage) - {ALL_MODELS}
     room = adjusted(host.free, own, +1)
-    most = 0 if host.keeps else min(entry.job.most_cards or 0, len(room.cards))
+    closed = host.keeps or state.spending.in_the_way(state.policy, entry.job.team)
+    most = 0 if closed else min(entry.job.most_cards or 0, len(room.cards))
     for count in range(most, len(own.cards), -1):
         if spot := host.spot_for(room, replace(own.part, cards=count), models):
             more = state.cluster.usage_of((spot,))

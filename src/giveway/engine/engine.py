@@ -5,7 +5,7 @@ from typing import Protocol, assert_never
 
 from msgspec.structs import replace
 
-from giveway.engine import claims, elastic, stopping, views
+from giveway.engine import claims, elastic, idle, spending, stopping, views
 from giveway.engine.cycle import Cycle
 from giveway.engine.entry import HELD, Entry, Phase
 from giveway.engine.reprieve import reprieve
@@ -16,7 +16,7 @@ from giveway.model import events
 from giveway.model.decisions import Decision
 from giveway.model.job import History, Job
 from giveway.model.reasons import Cancelled, CardsClosed, Reason, Resized
-from giveway.model.resources import ALL_MODELS, Amounts, Slice
+from giveway.model.resources import ALL_MODELS, Amounts, Node, Slice
 from giveway.policy.fitting import with_full_model_names
 from giveway.policy.schema import Policy
 
@@ -38,6 +38,7 @@ class Engine:
         self._claims_in_doubt = False
         self._fleet_changed = False
         self._taken_by_others: set[str] = set()
+        self._measured: dict[Entry, None] = {}
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         """Apply events that happened together, then schedule. Time never runs backwards."""
@@ -61,6 +62,11 @@ class Engine:
         self._taken_by_others.clear()
         self._claims_in_doubt = self._fleet_changed = False
         self._cycle.run()
+        if self._measured:
+            idle.judge(state, list(self._measured))
+            self._measured.clear()
+            if state.freed:
+                self._cycle.run()
         decisions, state.decisions = state.decisions, []
         return decisions
 
@@ -109,12 +115,41 @@ class Engine:
         entry = self.state.entries.get(job_id)
         return views.view_job(self.state, entry) if entry else None
 
+    def jobs(self) -> list[views.JobView]:
+        """Those that hold GPUs, or have a place kept."""
+        found = {**self.state.placed, **self.state.stopping}
+        return [views.view_job(self.state, e) for e in found if not (e.standby or e.core)]
+
+    def borrowed_part(self, job_id: str) -> float | None:
+        entry = self.state.entries.get(job_id)
+        return views.borrowed_part(entry) if entry else None
+
+    def budgets_used(self) -> dict[str, float]:
+        return spending.budgets_used(self.policy, self.state.spending.hours)
+
     def free_of(self, model: str, cut: Slice) -> int:
         return self.state.cluster.gpus_free_of([model], [cut])
 
-    def line(self) -> list[str]:
-        """The ids of the waiting jobs, with the one whose turn is first at the front."""
-        return [entry.job.id for entry in self._cycle.line()]
+    def line(self, *, everyone: bool = False) -> list[str]:
+        """The ids of the waiting jobs, in turn. With `everyone`, those that have none follow."""
+        aside = (b.entries for b in self.state.queue.buckets() if everyone and b.aside)
+        entries = [*self._cycle.line(), *(entry for alike in aside for entry in alike)]
+        return list(dict.fromkeys(entry.job.id for entry in entries))
+
+    def waiting(self) -> list[tuple[views.JobView, int]]:
+        """Of each kind of waiting job, the one that has waited longest, and how many there are."""
+        state = self.state
+        kinds = [
+            *(b.entries for b in state.queue.buckets()),
+            *([e] for e in state.claims if not e.standby),
+        ]
+        longest = (min(alike, key=lambda entry: entry.waiting_since) for alike in kinds)
+        return [
+            (views.view_job(state, e), len(alike)) for e, alike in zip(longest, kinds, strict=True)
+        ]
+
+    def nodes(self) -> list[Node]:
+        return [host.node for host in self.state.cluster.hosts.values()]
 
     def short_of_nodes(self) -> set[str]:
         """The waiting jobs that more nodes would let start."""
@@ -142,6 +177,8 @@ class Engine:
                 if entry.passed_since is not None
             },
             shrinks=dict(state.calm.shrinks),
+            reclaims=list(state.reclaims),
+            spent=state.spending.hours,
         )
 
     def _apply(self, event: events.Event) -> None:
@@ -165,6 +202,8 @@ class Engine:
                 if allowed is not None:
                     state.budgets[name] = allowed
                 state.touch()
+            case events.Spent(hours):
+                self._note_spending(hours)
             case events.Memory():
                 self._remember(event)
             case _:
@@ -188,22 +227,39 @@ class Engine:
             case events.SavingSeen(_, saving):
                 entry.saving = saving
                 state.touch()
+            case events.Measured():
+                idle.note(state, entry, event)
+                self._measured[entry] = None
+            case events.Snoozed(_, until):
+                idle.snooze(state, entry, until)
             case events.CancelRequested(_, by):
                 if not entry.outside:
                     stopping.cancel(state, entry, Cancelled(by))
             case events.Amended(_, tier, time_limit):
-                if tier != entry.job.tier:
-                    entry.passed_since = None
-                job = replace(entry.job, tier=tier, time_limit=time_limit)
-                state.amend(entry, job, entry.protected)
-                if standby := state.standbys.get(job.id):
-                    state.amend(standby, job, standby.protected)
-                if stopping.has_more_time(entry):
-                    reprieve(state, entry)
-                stopping.watch_time_limit(state, entry)
-                self._claims_in_doubt = True
+                self._amend(entry, tier, time_limit)
             case _:
                 assert_never(event)
+
+    def _amend(self, entry: Entry, tier: str, time_limit: float | None) -> None:
+        state = self.state
+        if tier != entry.job.tier:
+            entry.passed_since = None
+        job = replace(entry.job, tier=tier, time_limit=time_limit)
+        state.amend(entry, job, entry.protected)
+        if standby := state.standbys.get(job.id):
+            state.amend(standby, job, standby.protected)
+        if stopping.has_more_time(entry):
+            reprieve(state, entry)
+        stopping.watch_time_limit(state, entry)
+        self._claims_in_doubt = True
+
+    def _note_spending(self, hours: events.Hours) -> None:
+        state = self.state
+        state.spending.hours = hours
+        if state.spending.reckon(state.policy):
+            state.touch(freed=True)
+            for bucket in state.queue.buckets():
+                state.queue.make_due(bucket)
 
     def _submit(self, job: Job, history: History) -> None:
         state = self.state
@@ -238,6 +294,8 @@ class Engine:
     def _remember(self, memory: events.Memory) -> None:
         state = self.state
         state.calm.shrinks.update(memory.shrinks)
+        state.reclaims = list(memory.reclaims)
+        self._note_spending(memory.spent)
         for name, past in memory.past_surplus.items():
             state.teams.get(name).surplus.remember(past, memory.at, state.now)
         for name, past in memory.past_use.items():

@@ -19,6 +19,7 @@ and is in the phase of its `core`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,17 @@ def standing_of(rank: Rank) -> Standing:
     return tuple(Standing)[rank[0]]
 
 
+@dataclass(slots=True)
+class Quiet:
+    """A span in which the run that started at `run` has been idle without a break."""
+
+    run: float
+    since: float
+    until: float
+    flagged: bool = False
+    warned_at: float | None = None
+
+
 class Entry:
     """A job with all that the engine knows of it. `tier` counts from 0, the highest."""
 
@@ -94,8 +106,10 @@ class Entry:
         "placement",
         "preemptions",
         "protected",
+        "quiet",
         "saved_at",
         "saving",
+        "snoozed_until",
         "spare",
         "standby",
         "started_at",
@@ -141,6 +155,8 @@ class Entry:
         self.started_overdue = False
         self.saved_at: float | None = None
         self.saving = NOTHING_SEEN
+        self.quiet: Quiet | None = None
+        self.snoozed_until = 0.0
 
         self.stop_reason: StopReason | None = None
         self.deadline = 0.0
@@ -156,6 +172,7 @@ class Entry:
             self.age = old.age
         if old.phase not in HELD:
             self.passed_since = old.passed_since
+        self.quiet = old.quiet
         if old.losses > self.losses:
             self.losses, self.lost_at = old.losses, old.lost_at
 

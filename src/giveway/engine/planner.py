@@ -64,6 +64,11 @@ class Planner:
                 bids.append(make_bid(entry, offer, protects and not capped, overdue))
         if capped and not bids:
             return reasons.AtProtectedCap(capped.name, capped.rules.protected or 0)
+        spent = state.spending.exhausted and state.spending.in_the_way(state.policy, entry.job.team)
+        if spent and not entry.job.completes_gang:
+            bids = [bid for bid in bids if bid.protected or bid.guarantor or not bid.offer.gpus]
+            if not bids:
+                return reasons.OverBudget(spent)
         return sorted(bids, key=lambda bid: bid.rank)
 
     def on_free_gpus(self, bids: list[Bid]) -> Plan | None:

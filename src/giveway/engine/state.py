@@ -14,6 +14,7 @@ from giveway.engine.offers import Offers
 from giveway.engine.packing import Packing
 from giveway.engine.queue import Queue
 from giveway.engine.quota import QuotaTrial
+from giveway.engine.spending import Spending
 from giveway.engine.teams import Teams
 from giveway.engine.timers import Timers
 from giveway.model.decisions import Decision
@@ -43,6 +44,9 @@ class State:
         """Running jobs that the engine may grow, and since when there has been idle room."""
         self.growths: Timers[Entry] = Timers()
         self.calm = Calm()
+        self.spending = Spending()
+        self.reclaims: list[float] = []
+        """When idle jobs were given notice, in the last hour."""
         self.just_evicted_for: set[Entry] = set()
         """Claimants whose notices have not left the engine yet. Their claims must stand."""
         self.budgets: dict[str, int] = {}
@@ -228,6 +232,7 @@ class State:
         for entry in everyone:
             self.book(entry, -1)
         self._open_books(policy)
+        self.spending.reckon(policy)
         for entry in everyone:
             entry.team, entry.guarantor = self.teams.get(entry.job.team), None
             entry.tier = self._tier_of(entry.job)

@@ -10,6 +10,7 @@ from giveway.model.reasons import (
     Cancelled,
     Exited,
     Preempted,
+    Reclaimed,
     Resized,
     RunLost,
     StopReason,
@@ -107,6 +108,8 @@ def finish(state: State, entry: Entry, interrupted: bool) -> None:
         closing = Close(job.id, Exited(), Outcome.FINISHED)
     elif isinstance(reason, Cancelled):
         closing = Close(job.id, reason, Outcome.CANCELLED)
+    elif isinstance(reason, Reclaimed):
+        closing = Close(job.id, reason, Outcome.RECLAIMED)
     elif isinstance(reason, Resized) and limit_at is not None and limit_at <= state.now:
         closing = Close(job.id, TimeLimitReached(job.time_limit or 0), Outcome.TIMED_OUT)
     elif isinstance(reason, TimeLimitReached) and not (more_time and job.comes_back):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from giveway.engine.claims import awaited_by
 from giveway.engine.elastic import whole_placement
 from giveway.engine.entry import ON_PAPER, Entry, Phase, job_ids, standing_of
+from giveway.engine.idle import verdict
 from giveway.engine.overtaking import overdue_at
 from giveway.engine.state import State
 from giveway.engine.teams import TeamBooks
@@ -20,12 +21,6 @@ _TRUE_OF_THE_HEAD_ALONE = (
     reasons.Overdue,
     reasons.OverdueBlocked,
 )
-HELD_BY_POLICY = (
-    reasons.AtLimit,
-    reasons.LargerThanLimit,
-    reasons.AtProtectedCap,
-    reasons.HeldBack,
-)
 
 
 class JobView(Struct, frozen=True):
@@ -38,6 +33,9 @@ class JobView(Struct, frozen=True):
     gpus: int
     over_cap: bool
     overdue_at: float | None
+    idle: reasons.Idle | None
+    outside: bool
+    waiting_since: float
 
 
 class TeamView(Struct, frozen=True):
@@ -85,6 +83,9 @@ def view_job(state: State, entry: Entry) -> JobView:
         gpus=_gpus_of(entry),
         over_cap=over_cap,
         overdue_at=overdue_at(state, entry) if waiting else None,
+        idle=verdict(state, entry),
+        outside=entry.outside,
+        waiting_since=entry.waiting_since,
     )
 
 
@@ -95,12 +96,22 @@ def _gpus_of(entry: Entry) -> int:
     return entry.gpus + sum(worker.gpus for worker in entry.workers)
 
 
+def borrowed_part(entry: Entry) -> float | None:
+    """Of its GPUs. A job that is stopping has no standing."""
+    if entry.phase not in ON_PAPER:
+        return None
+    if standing_of(entry.rank) in (Standing.BORROWING, Standing.SPARE):
+        return 1.0
+    spare = sum(worker.gpus for worker in entry.workers)
+    return spare / (entry.gpus + spare) if spare else 0.0
+
+
 def short_of_nodes(state: State) -> set[str]:
     """Those that wait for room, as far as their teams' limits would admit them in turn."""
     waiting = [
         entry
         for bucket in state.queue.buckets()
-        if not isinstance(bucket.reason, HELD_BY_POLICY)
+        if not isinstance(bucket.reason, reasons.HELD_BY_POLICY)
         for entry in bucket.entries
     ]
     added: Counter[tuple[TeamBooks, str]] = Counter()

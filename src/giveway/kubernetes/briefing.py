@@ -6,7 +6,7 @@ from giveway.engine.timers import Timers
 from giveway.kubernetes.gangs import Divider
 from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
-from giveway.model.events import Adopted, Event, SavingSeen, StopRequested, Withdrawn
+from giveway.model.events import Adopted, Event, SavingSeen, Snoozed, StopRequested, Withdrawn
 from giveway.model.reasons import BrokenGang
 from giveway.model.saving import NOTHING_SEEN
 
@@ -42,10 +42,10 @@ class Briefing:
             or job_id not in self.told
             or self.told[job_id].event != picture.event
         }
-        saves = [
+        others = [
             event
             for job_id, picture in pictures.items()
-            for event in _news_of_saving(picture, None if job_id in changed else self.told[job_id])
+            for event in _other_news(picture, None if job_id in changed else self.told[job_id])
         ]
         for job_id in withdrawn:
             del self.told[job_id], self.groups[job_id]
@@ -54,14 +54,16 @@ class Briefing:
         return [
             *map(Withdrawn, withdrawn),
             *sorted(changed.values(), key=lambda event: not isinstance(event, Adopted)),
-            *saves,
+            *others,
             *(StopRequested(job_id, BrokenGang()) for job_id in broken),
         ]
 
 
-def _news_of_saving(picture: Picture, told: Picture | None) -> Iterator[Event]:
+def _other_news(picture: Picture, told: Picture | None) -> Iterator[Event]:
     """`told` is None for a job that the engine is to meet anew."""
     if picture.saving != (told.saving if told else NOTHING_SEEN):
         yield SavingSeen(picture.event.job.id, picture.saving)
     if picture.saved and picture.saved != (told and told.saved):
         yield picture.saved
+    if picture.snoozed_until != (told.snoozed_until if told else 0):
+        yield Snoozed(picture.event.job.id, picture.snoozed_until)

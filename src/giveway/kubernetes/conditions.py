@@ -4,11 +4,11 @@ import re
 from functools import partial
 from typing import NamedTuple
 
-from giveway.engine.views import HELD_BY_POLICY, JobView
+from giveway.engine.views import JobView
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member
 from giveway.kubernetes.writer import Writer, timestamp
-from giveway.model.reasons import AwaitingRelease, NoRoom
+from giveway.model.reasons import HELD_BY_POLICY, AwaitingRelease, NoRoom
 from giveway.sources.kubernetes.api import STRATEGIC_MERGE, Api, ApiError
 from giveway.sources.kubernetes.holds import Cause
 

@@ -15,6 +15,7 @@ from giveway.sources.kubernetes.budgets import charge_of
 from giveway.sources.kubernetes.devices import is_gpu
 from giveway.sources.kubernetes.gpu_wishes import Keys, wish_of
 from giveway.sources.kubernetes.holds import Cause, Held
+from giveway.sources.kubernetes.keys import moment, read_key
 from giveway.sources.kubernetes.mirror import Lookup, Mirror
 from giveway.sources.kubernetes.objects import Meta, Pod
 from giveway.sources.kubernetes.resources import gpus_in, part_of, requests_of
@@ -71,6 +72,8 @@ class Describer:
         member.workload = member.traits = None
         try:
             member.workload = workload_of(member.pod, lookup)
+            keys = member.workload.keys | member.pod.metadata.keys
+            member.snoozed_until = read_key(keys, "snooze-until", moment, 0.0)
             member.traits = traits_of(member.pod, member.workload, self.policy, warnings)
         except Held as hold:
             member.hold = hold.with_traceback(None)
@@ -132,12 +135,10 @@ class Describer:
         sealed = pod.metadata.annotations.get(RECORD, "")
         if sealer and (record := sealer.open(pod.metadata.uid, sealed)):
             return record
-        scheduled = pod.condition("PodScheduled")
-        bound_at = scheduled and scheduled.last_transition_time
         record = Record(
             traits=plain_traits(pod, self.policy),
             submitted_at=member.born_at,
-            started_at=bound_at.timestamp() if bound_at else member.born_at,
+            started_at=pod.bound_at or member.born_at,
         )
         # Breaking its seal, or naming its own node, must never raise a pod.
         if not member.traits or (sealer and member.born_at >= sealer.made_at):

@@ -48,6 +48,23 @@ class Actor(Protocol):
     def stepped(self, groups: Sequence[Group]) -> None: ...
 
 
+class Together:
+    def __init__(self, *actors: Actor) -> None:
+        self._actors = actors
+
+    def pod_changed(self, member: Member, before: Pod | None) -> None:
+        for actor in self._actors:
+            actor.pod_changed(member, before)
+
+    def decided(self, decision: decisions.Decision, picture: Picture) -> None:
+        for actor in self._actors:
+            actor.decided(decision, picture)
+
+    def stepped(self, groups: Sequence[Group]) -> None:
+        for actor in self._actors:
+            actor.stepped(groups)
+
+
 class Driver:
     def __init__(
         self, mirror: Mirror, policy: Policy, sealer: Sealer | None, histories: Histories
@@ -60,10 +77,11 @@ class Driver:
         self.steps = 0
         self._enforcing = sealer is not None
         self._new_policy: Policy | None = None
-        self._for_the_first_step: list[Event] = []
+        self._for_the_next_step: list[Event] = []
 
-    def remember(self, event: Event) -> None:
-        self._for_the_first_step.append(event)
+    def tell(self, events: Sequence[Event]) -> None:
+        self._for_the_next_step += events
+        self.mirror.news.set()
 
     def set_policy(self, policy: Policy) -> None:
         self._new_policy = policy
@@ -110,8 +128,8 @@ class Driver:
         roster.describe_stale()
         groups = roster.take_dirty()
         jobs = self.briefing.news(groups, self._divider(now), stop_broken=self._enforcing)
-        batch, self._for_the_first_step = (
-            [*fleet.first, *jobs, *fleet.last, *self._for_the_first_step],
+        batch, self._for_the_next_step = (
+            [*fleet.first, *jobs, *fleet.last, *self._for_the_next_step],
             [],
         )
         self._carry_out(self.engine.handle(now, batch), actor)

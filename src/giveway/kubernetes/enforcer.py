@@ -21,6 +21,8 @@ from giveway.sources.kubernetes.objects import Pod
 
 log = logging.getLogger(__name__)
 
+SNOOZE = "giveway snooze --kubernetes {} 8h"
+
 
 class Enforcer:
     def __init__(
@@ -72,9 +74,15 @@ class Enforcer:
                         member.noticing.cancel()
                     notice = self._evictor.give_notice(member, deadline - now)
                     member.noticing = self._spawn(self.others, notice)
+            case decisions.Flag(_, idle):
+                for member in members:
+                    keep = f" To keep it: {SNOOZE.format(member.pod.id)}" if idle.stop_at else ""
+                    self._writer.event(
+                        member.pod, "Idle", f"It is idle: {why}.{keep}", warning=True
+                    )
             case decisions.Reprieve():
                 for member in members:
-                    self._writer.event(member.pod, "NoticeWithdrawn", "No job needs its place now.")
+                    self._writer.event(member.pod, "NoticeWithdrawn", "Its cause has gone.")
             case decisions.Stop(_, reason):
                 if fresh := [member for member in members if not member.being_evicted]:
                     for member in fresh:
@@ -97,6 +105,8 @@ class Enforcer:
             pod, record = member.pod, member.record
             if not record or not pod.spec.node_name or not member.is_live:
                 continue
+            if member.hold and "snooze-until" in str(member.hold):
+                self._writer.event(pod, "Advice", str(member.hold), warning=True, once=True)
             if record.stopping and record.stopping.deadline <= now:
                 continue
             sealed = self._sealer.seal(pod.metadata.uid, record)

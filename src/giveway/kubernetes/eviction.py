@@ -10,7 +10,7 @@ from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member, charges_of
 from giveway.kubernetes.records import NOTICE, Sealer, annotations_for
 from giveway.kubernetes.writer import Writer, timestamp
-from giveway.model.reasons import Preempted, StopReason
+from giveway.model.reasons import Preempted, Reclaimed, StopReason
 from giveway.sources.kubernetes.api import STRATEGIC_MERGE, Api, ApiError
 from giveway.sources.kubernetes.budgets import BUDGETS
 
@@ -140,7 +140,8 @@ class Evictor:
         except ApiError as error:
             gone = error.status == 404 or (error.status == 409 and "UID" in str(error))
             return None if gone else error
-        self._writer.event(pod, "Preempted" if isinstance(reason, Preempted) else "Stopped", said)
+        named = isinstance(reason, Preempted | Reclaimed)
+        self._writer.event(pod, type(reason).__name__ if named else "Stopped", said)
         return None
 
     async def _delete(self, member: Member, options: dict[str, object], said: str) -> None:

@@ -33,6 +33,11 @@ log = logging.getLogger(__name__)
 
 REST = ":rest"
 
+_RECLAIMED = (
+    "it replaces a pod that was reclaimed as idle, and would only idle again. "
+    "To start it, delete it or run: giveway snooze --kubernetes NAMESPACE/POD 8h"
+)
+
 
 @dataclass
 class Division:
@@ -69,6 +74,8 @@ class Divider:
         for picture in division.pictures:
             for member in picture.members:
                 member.job_id = picture.event.job.id
+        if until := max((member.snoozed_until for member in group.members), default=0):
+            division.pictures = [each._replace(snoozed_until=until) for each in division.pictures]
         return division
 
     def _alone(self, member: Member) -> list[Picture]:
@@ -80,7 +87,11 @@ class Divider:
             return self._running.ours(member.pod.id, [member])
         if not member.is_pending or member.own_hold(self._now) or not member.traits:
             return []
-        return [waiting(member.pod.id, [member], member.traits, self._histories.inherit(member))]
+        past = self._histories.inherit(member)
+        if past and past.holds([member]):
+            _hold([member], _RECLAIMED, Cause.RECLAIMED)
+            return []
+        return [waiting(member.pod.id, [member], member.traits, past)]
 
     def _divide_gang(self, group: Group, division: Division) -> None:
         bound = [member for member in group.members if member.node and member.is_live]
@@ -159,9 +170,10 @@ class Divider:
             _hold(pending, _incomplete(missing.total(), pending, self._now))
         elif problem := _disagreement(chosen):
             _hold(pending, problem, Cause.INVALID)
+        elif not core and (past := self._past_of(chosen)) and past.holds(pending):
+            _hold(pending, _RECLAIMED, Cause.RECLAIMED)
         elif not core:
             absent = [(role, late[role]) for role in lacking.elements()]
-            past = self._past_of(chosen)
             division.pictures.append(
                 waiting(group.id, chosen, _traits(chosen), past, absent, needs)
             )

@@ -1,14 +1,17 @@
 """The age and history that a stopped pod leaves to the pod that replaces it."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway.kubernetes.members import Member
-from giveway.model.reasons import Preempted, TimeLimitReached
+from giveway.model.reasons import Preempted, Reclaimed, TimeLimitReached
 from giveway.model.saving import NOTHING_SEEN, AtNotice, Saving, worst
 
 _KEPT_FOR = 14 * 86400
+_REPLACED_WITHIN = 3600
 _MOST_BYTES = 800_000
 _CLOCKS_DIFFER_BY = 2.0
 
@@ -24,6 +27,15 @@ class Past(Struct, frozen=True, omit_defaults=True):
     losses: int = 0
     lost_at: float = 0
     saving: Saving = NOTHING_SEEN
+    reclaimed: bool = False
+
+    def holds(self, members: Sequence[Member]) -> bool:
+        """Whether these are a controller's replacements for idle pods, which nobody has woken."""
+        return (
+            self.reclaimed
+            and min(member.born_at for member in members) < self.at + _REPLACED_WITHIN
+            and not any(member.snoozed_until > self.at for member in members)
+        )
 
 
 def _source(member: Member) -> str:
@@ -44,7 +56,8 @@ class Histories:
     def encode(self, now: float) -> str:
         """The oldest are dropped, so that the whole fits in one object."""
         for source, past in list(self._pasts.items()):
-            if now - past.at > _KEPT_FOR:
+            held = past.reclaimed and self._by_lineage[past.lineage][source]
+            if now - past.at > _KEPT_FOR and not held:
                 self._drop(source)
         while len(encoded := msgspec.json.encode(self._pasts)) > _MOST_BYTES:
             for source in list(self._pasts)[: len(self._pasts) // 10 + 1]:
@@ -62,7 +75,8 @@ class Histories:
         past = Past(
             record.lineage,
             at=record.started_at if rejected else now,
-            submitted_at=record.submitted_at,
+            submitted_at=now if isinstance(reason, Reclaimed) else record.submitted_at,
+            reclaimed=isinstance(reason, Reclaimed),
             attempts=record.attempt,
             preemptions=record.preemptions + isinstance(reason, Preempted),
             losses=record.losses + 1 if rejected else 0,
@@ -102,7 +116,11 @@ class Histories:
 
     def release(self, member: Member) -> None:
         """An heir has gone without running."""
-        if source := self._heirs.pop(member, None):
+        lineage = member.lineage(core=True) if not member.pod.spec.node_name else None
+        left = self._pasts.get(source := self._heirs.get(member) or lineage or "")
+        if left and left.reclaimed:
+            self._drop(source)  # Its owner has deleted it, so the next pod is meant to run.
+        elif source := self._heirs.pop(member, ""):
             self._by_lineage[self._pasts[source].lineage][source] = None
 
     def settle(self, member: Member) -> None:

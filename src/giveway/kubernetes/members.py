@@ -40,6 +40,7 @@ class Member:
     traits: Traits | None = None
     hold: Held | None = None
     warnings: tuple[str, ...] = ()
+    snoozed_until: float = 0.0
     charge: tuple[str, int] | None = None
     late_parts: dict[str, Part] | None = None
     read: frozenset[Key] = frozenset()

@@ -35,6 +35,7 @@ class Picture(NamedTuple):
     needs: dict[str, int] | None = None
     saving: Saving = NOTHING_SEEN
     saved: Saved | None = None
+    snoozed_until: float = 0.0
 
 
 def return_delay(traits: Traits, pods: int, attempt: int) -> float:

@@ -12,8 +12,9 @@ from giveway.kubernetes.node_marks import NodeMarks
 from giveway.kubernetes.outlooks import is_too_soon, outlooks_of
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.shelf import STATE, STATUS, Shelf
-from giveway.kubernetes.status import status_of
+from giveway.kubernetes.status import problems_of, status_of
 from giveway.kubernetes.writer import Writer
+from giveway.service.overseer import Overseer
 from giveway.sources.kubernetes.api import Api, ApiError
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,15 @@ class Publisher:
         self._shelf_problem: str | None = None
         self._histories_stored = driver.histories.version
         self._lock = asyncio.Lock()
+        self.overseer: Overseer | None = None
+        self.dashboard: str | None = None
+
+    def _own_problems(self) -> list[str]:
+        found = filter(None, (self._policy.problem, self._shelf_problem, self.marks.problem))
+        return [*found, *(self.overseer.problems() if self.overseer else ())]
+
+    def all_problems(self) -> list[str]:
+        return problems_of(self._driver, self._own_problems())
 
     async def run(self) -> None:
         while not self._driver.steps:
@@ -103,22 +113,23 @@ class Publisher:
 
     async def _publish(self) -> None:
         seen: object = None
-        shrinks: object = {}
+        weighty: object = ({}, [], set())
         published, remembered_at = b"", time.monotonic()
         while True:
             began, driver = time.monotonic(), self._driver
-            problems = [self._policy.problem, self._shelf_problem, self.marks.problem]
+            problems = self._own_problems()
             news = (driver.steps, problems, dict(driver.mirror.troubles))
             report = published
             if news != seen:
-                status = status_of(driver, verdicts(driver), list(filter(None, problems)))
+                status = status_of(driver, verdicts(driver), problems)
+                status["server"]["dashboard"] = self.dashboard
                 report = msgspec.json.encode(status)
             await _rest(began, 0)
             if report == published or await self._write(STATUS, {REPORT: report.decode()}):
                 seen, published = news, report
-            shrunk = driver.engine.state.calm.shrinks != shrinks
-            shrinks = dict(driver.engine.state.calm.shrinks)
-            due = shrunk or began - remembered_at > _REMEMBER_EVERY
+            state, before = driver.engine.state, weighty
+            weighty = (dict(state.calm.shrinks), list(state.reclaims), state.spending.exhausted)
+            due = weighty != before or began - remembered_at > _REMEMBER_EVERY
             remembered_at = began if due else remembered_at
             await self.store(with_memory=due)
             await asyncio.sleep(_PUBLISH_EVERY)

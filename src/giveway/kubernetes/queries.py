@@ -1,10 +1,11 @@
-"""What `status` and `why` read from a cluster. They need no way to reach the scheduler itself."""
+"""What commands read from a cluster, and `snooze` writes. They need no route to the scheduler."""
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -15,21 +16,28 @@ from giveway.kubernetes.members import SCHEDULER_NAME
 from giveway.kubernetes.outlooks import Outlooks, key_of
 from giveway.kubernetes.publisher import OUTLOOKS, REPORT
 from giveway.kubernetes.records import RECORD, peek
-from giveway.kubernetes.shelf import STATUS, Shelf
+from giveway.kubernetes.shelf import STATUS, TOKEN, Shelf
 from giveway.protocol.errors import UserError
 from giveway.service.reports import Report, saving_report
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.credentials import Credentials
+from giveway.sources.kubernetes.keys import PREFIX
 from giveway.sources.kubernetes.kubeconfig import Target
 from giveway.sources.kubernetes.objects import Pod
 from giveway.sources.kubernetes.resources import gpus_in, requests_of
 
 _CLOCKS_DIFFER_BY = 30
+_WRITE_WITHIN = 30.0
 
 
-def _ask(target: Target, question: Callable[[Api], Awaitable[Report]]) -> Report:
+def _ask(
+    target: Target, question: Callable[[Api], Awaitable[Report]], *, may_write: bool = False
+) -> Report:
+    async def at_once() -> float:
+        return _WRITE_WITHIN
+
     async def ask() -> Report:
-        async with Api(Credentials(target)) as api:
+        async with Api(Credentials(target), at_once if may_write else None) as api:
             try:
                 return await question(api)
             except ApiError as error:
@@ -93,6 +101,37 @@ def why(target: Target, namespace: str, name: str) -> Report:
         return {"id": f"{pod_namespace}/{pod_name}", **story, "decisions": decisions}
 
     return _ask(target, question)
+
+
+def snooze(target: Target, name: str, until: float) -> str:
+    """With the user's own right to patch the pod. Returns its id."""
+    space, _, pod = name.partition("/") if "/" in name else (target.namespace, "", name)
+    if "/" in pod:
+        raise UserError(f"{name} is a gang. Name one of its pods, which snoozes all of them.")
+    if not space.strip(".") or not pod.strip("."):
+        raise UserError(f"'{name}' names no pod. Write POD or NAMESPACE/POD.")
+    path = f"/api/v1/namespaces/{quote(space, safe='')}/pods/{quote(pod, safe='')}"
+    moment = datetime.fromtimestamp(math.ceil(until), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    async def request(api: Api) -> Report:
+        if await api.find(path) is None:
+            raise UserError(f"there is no pod {space}/{pod}. Write NAMESPACE/POD.")
+        await api.patch(path, {"metadata": {"annotations": {f"{PREFIX}snooze-until": moment}}})
+        return {}
+
+    _ask(target, request, may_write=True)
+    return f"{space}/{pod}"
+
+
+def dashboard(target: Target, namespace: str) -> Report:
+    server = status(target, namespace)["server"]
+
+    async def question(api: Api) -> Report:
+        return {"token": (await Shelf(api, namespace).secret()).get(TOKEN, b"").decode()}
+
+    if not server["leader"]:
+        raise UserError("no scheduler is leading, so there is no dashboard.", exit_code=69)
+    return {"address": server["dashboard"], "leader": server["leader"], **_ask(target, question)}
 
 
 async def _outlook(api: Api, namespace: str, key: str) -> Report | None:

@@ -59,6 +59,11 @@ class Sealer:
     def _signature(self, uid: str, body: str) -> str:
         return hmac.digest(self._key, f"{uid} {body}".encode(), "sha256")[:16].hex()
 
+    @property
+    def cluster_id(self) -> str:
+        """The same for every replica, whatever address it knows the cluster by."""
+        return self._signature("", "cluster")[:12]
+
     def seal(self, uid: str, record: Record) -> str:
         body = msgspec.json.encode(record).decode()
         return f"{body} {self._signature(uid, body)}"

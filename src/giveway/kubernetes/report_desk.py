@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from giveway.kubernetes import saves
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member
-from giveway.protocol.save_report import SaveReport
+from giveway.protocol.save_report import LONGEST, SaveReport
 from giveway.sources.kubernetes.api import Api, ApiError
 
 log = logging.getLogger(__name__)
@@ -50,8 +50,11 @@ class ReportDesk:
         self._lane, self._waiting = asyncio.Semaphore(_REVIEWS_AT_ONCE), 0
         self._trouble: str | None = None
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post("/v1/watching", self._watching), web.post("/v1/saved", self._saved)]
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=LONGEST)
+        application.router.add_post("/v1/watching", self._watching)
+        application.router.add_post("/v1/saved", self._saved)
+        return application
 
     @contextlib.contextmanager
     def open_for(self, api: Api, driver: Driver) -> Iterator[None]:

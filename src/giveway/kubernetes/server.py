@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway.kubernetes.driver import WATCHED
-from giveway.kubernetes.leader import lead
+from giveway.kubernetes.health import answering_probes
+from giveway.kubernetes.leader import Office, lead
 from giveway.kubernetes.lease import Lease
-from giveway.kubernetes.listening import Address, answering_probes, listening
 from giveway.kubernetes.policy_source import PolicySource
 from giveway.kubernetes.publisher import POLICY
 from giveway.kubernetes.report_desk import ReportDesk
 from giveway.kubernetes.shadow import watch_in_shadow
 from giveway.kubernetes.shelf import STATE, Shelf
 from giveway.protocol.errors import UserError
+from giveway.service.listening import Address, listening
+from giveway.service.overseer import Outlets
 from giveway.service.signals import stop_on_signals
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.credentials import Credentials
 from giveway.sources.kubernetes.kubeconfig import Target
+from giveway.sources.telemetry.prometheus import Access
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ class Options(NamedTuple):
     health: Address | None
     reports: Address | None
     reports_url: str | None
+    outlets: Outlets
+    prometheus: Access | None
 
 
 def serve(options: Options) -> None:
@@ -57,19 +62,23 @@ async def _serve(options: Options) -> None:
         if options.shadow:
             log.info("in shadow mode on %s: nothing will be changed", reader.address)
             async with answering_probes(options.health, lambda: True):
-                await watch_in_shadow(reader, policy, stopping)
+                await watch_in_shadow(reader, policy, options.prometheus, stopping)
             return
         lease = Lease(credentials, options.namespace, options.lease_seconds)
         desk = ReportDesk(options.reports_url)
+        office = Office(
+            options.namespace, options.policy, desk, options.outlets, options.prometheus
+        )
         async with (
             answering_probes(options.health, lease.is_alive),
-            listening("--reports", options.reports, desk.routes()),
+            listening("--reports", options.reports, desk.application()),
+            options.outlets.metrics(lambda: office.overseer),
         ):
             lease.start()
             log.info("standing by on %s, as %s", reader.address, lease.identity)
             release = False
             try:
-                release = await _campaign(reader, credentials, lease, options, desk, stopping)
+                release = await _campaign(reader, credentials, lease, office, stopping)
             finally:
                 await lease.end(release=release)
     log.info("stopped")
@@ -98,8 +107,7 @@ async def _campaign(
     reader: Api,
     credentials: Credentials,
     lease: Lease,
-    options: Options,
-    desk: ReportDesk,
+    office: Office,
     stopping: asyncio.Event,
 ) -> bool:
     """True if the lease can be handed over at once."""
@@ -113,9 +121,7 @@ async def _campaign(
             continue
         log.info("leading")
         async with Api(credentials, lease.guard(term)) as api:
-            leading = asyncio.create_task(
-                lead(api, options.namespace, options.policy, desk, stopping)
-            )
+            leading = asyncio.create_task(lead(api, office, stopping))
             while lease.term == term and lease.is_alive() and not leading.done():
                 await asyncio.wait([leading], timeout=_LOOK_EVERY)
             if leading.done():

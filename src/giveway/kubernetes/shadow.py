@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from giveway.engine.entry import Phase
 from giveway.kubernetes.driver import WATCHED, Driver
 from giveway.kubernetes.histories import Histories
+from giveway.kubernetes.measuring import Measuring
 from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
 from giveway.kubernetes.policy_source import PolicySource
@@ -24,6 +25,7 @@ from giveway.protocol.units import LONGEST_DURATION, count_of, show_duration
 from giveway.sources.kubernetes.api import Api
 from giveway.sources.kubernetes.mirror import Mirror
 from giveway.sources.kubernetes.objects import Pod
+from giveway.sources.telemetry.prometheus import Access
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +66,8 @@ class Shadow:
                     self._ready_at.setdefault(member, now)
             case decisions.Wait() if of_interest:
                 self._say("wait", f"would have {job_id} wait: {why}")
+            case decisions.Flag():
+                self._say("flag", f"would warn {job_id}: {why}")
             case decisions.GiveNotice(_, reason, deadline):
                 if job_id not in self._victims:
                     self._say("stop", f"would stop {job_id}: {why}")
@@ -128,15 +132,16 @@ class Shadow:
         )
 
 
-async def watch_in_shadow(api: Api, policy: PolicySource, stopping: asyncio.Event) -> None:
+async def watch_in_shadow(
+    api: Api, policy: PolicySource, prometheus: Access | None, stopping: asyncio.Event
+) -> None:
     mirror = Mirror(api, WATCHED)
     driver = Driver(mirror, policy.current, None, Histories())
     shadow = Shadow(driver)
     async with asyncio.TaskGroup() as tasks:
-        running = [
-            tasks.create_task(w)
-            for w in (mirror.follow(), driver.run(shadow), policy.follow(driver))
-        ]
+        work = [mirror.follow(), driver.run(shadow), policy.follow(driver)]
+        work += [Measuring(prometheus, driver, None).run()] if prometheus else []
+        running = [tasks.create_task(each) for each in work]
         await stopping.wait()
         for task in running:
             task.cancel()

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_NAMESPACE = "giveway-system"
 STATE, STATUS, SEAL = "giveway-state", "giveway-status", "giveway-seal"
+TOKEN = "dashboard-token"
 
 
 class Shelf:
@@ -35,17 +36,27 @@ class Shelf:
             await self._api.send("POST", f"{self._root}/configmaps", body)
 
     async def sealer(self) -> Sealer:
+        data = await self._secret({"key": os.urandom(32).hex(), "made-at": str(int(time.time()))})
+        return Sealer(data["key"], float(data["made-at"]))
+
+    async def dashboard_token(self) -> str:
+        return (await self._secret({TOKEN: os.urandom(24).hex()}))[TOKEN].decode()
+
+    async def secret(self) -> dict[str, bytes]:
+        return _data(await self._api.find(f"{self._root}/secrets/{SEAL}"))
+
+    async def _secret(self, made: dict[str, str]) -> dict[str, bytes]:
+        """With these put in, unless it has them."""
         path = f"{self._root}/secrets/{SEAL}"
-        while not {"key", "made-at"} <= (data := _data(found := await self._api.find(path))).keys():
-            made = {"key": os.urandom(32).hex(), "made-at": str(int(time.time()))}
+        while not made.keys() <= (data := _data(found := await self._api.find(path))).keys():
             if found is None:
                 body = {"metadata": {"name": SEAL}, "stringData": made}
                 await self._api.send("POST", f"{self._root}/secrets", body)
             else:
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]}
                 await self._api.patch(path, {"metadata": version, "stringData": made})
-            log.info("made a new key, in Secret %s", SEAL)
-        return Sealer(data["key"], float(data["made-at"]))
+            log.info("made a new %s, in Secret %s", next(iter(made)), SEAL)
+        return data
 
 
 def _data(secret: dict[str, Any] | None) -> dict[str, bytes]:

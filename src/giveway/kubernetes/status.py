@@ -16,12 +16,28 @@ from giveway.model.job import Checkpointing
 from giveway.model.resources import CardState, Slice
 from giveway.model.saving import NOTHING_SEEN
 from giveway.policy.advice import fleet_warnings
-from giveway.service.reports import Report, in_gpus, reason_report, saving_report, team_reports
+from giveway.service.reports import (
+    Report,
+    idle_report,
+    in_gpus,
+    reason_report,
+    saving_report,
+    team_reports,
+)
 from giveway.sources.kubernetes.kinds import NODES
 
 # A ConfigMap holds 1 MiB.
 _JOBS_OF_EACH_STATE = 250
 _LONGEST_TEXT = 400
+
+
+def problems_of(driver: Driver, others: list[str]) -> list[str]:
+    aside = [
+        f"node {name} is set aside: its kubelet keeps rejecting pods."
+        for name in driver.fleet.set_aside
+    ]
+    advice = fleet_warnings(driver.engine.policy, driver.engine.capacity)
+    return [*others, *driver.mirror.troubles.values(), *advice, *aside[:10]]
 
 
 def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[str]) -> Report:
@@ -33,20 +49,12 @@ def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[st
             by_state["waiting"].append(picture)
         elif not event.outside:
             by_state["stopping" if event.stopping else "running"].append(picture)
+    by_state["running"].sort(key=lambda each: not _is_idle(driver, each))
     held = {m.group: m for m in verdicts if not m.job_id}
     by_state["waiting"] += held.values()
-    aside = [
-        f"node {name} is set aside: its kubelet keeps rejecting pods."
-        for name in driver.fleet.set_aside
-    ]
     return {
         "server": {"version": giveway.__version__, "nodes": len(driver.fleet.nodes)},
-        "problems": [
-            *problems,
-            *driver.mirror.troubles.values(),
-            *fleet_warnings(engine.policy, engine.capacity),
-            *aside[:10],
-        ],
+        "problems": problems_of(driver, problems),
         "models": _models(driver),
         "mig": msgspec.to_builtins(mig_state(driver)),
         "teams": [
@@ -61,6 +69,15 @@ def status_of(driver: Driver, verdicts: dict[Member, Verdict], problems: list[st
             for each in jobs[:_JOBS_OF_EACH_STATE]
         ],
     }
+
+
+def _is_idle(driver: Driver, picture: Picture | Member) -> bool:
+    entry = (
+        driver.engine.state.entries.get(picture.event.job.id)
+        if isinstance(picture, Picture)
+        else None
+    )
+    return bool(entry and entry.quiet and entry.quiet.flagged)
 
 
 def _models(driver: Driver) -> list[Report]:
@@ -101,6 +118,7 @@ def _job(driver: Driver, picture: Picture, state: str) -> Report:
         "reason": reason and reason | {"text": reason["text"][:_LONGEST_TEXT]},
         "gpus": in_gpus(view.gpus if view else job.demand.gpus),
         **saving_report(job.checkpointing, picture.saving),
+        "idle": idle_report(view, driver.clock.now()),
         "preemptions": event.history.preemptions,
         "submitted_at": job.submitted_at,
         "waiting_since": None if running else event.history.waiting_since or job.submitted_at,
@@ -121,6 +139,7 @@ def _held(member: Member, verdict: Verdict) -> Report:
         "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
         "gpus": sum(each.part.cards for each in pods),
         **saving_report(traits.checkpointing if traits else Checkpointing(), NOTHING_SEEN),
+        "idle": None,
         "preemptions": 0,
         "submitted_at": member.born_at,
         "waiting_since": member.born_at,

@@ -11,10 +11,13 @@ from typing import assert_never
 from giveway.local import outlooks, reports, requests
 from giveway.local.callers import Caller
 from giveway.local.commands import Commands
+from giveway.local.dashboard import Dashboard
 from giveway.local.driver import Driver
+from giveway.policy.prices import Prices
 from giveway.protocol import sockets
 from giveway.protocol.errors import NOT_ALLOWED, UserError
 from giveway.service.reports import Report
+from giveway.service.statement import statement
 from giveway.store.records import JobRecord
 
 log = logging.getLogger(__name__)
@@ -25,9 +28,11 @@ _TRY_AGAIN = 75
 
 
 class Api:
-    def __init__(self, driver: Driver, automatic: bool, shut_down: Callable[[], None]) -> None:
+    def __init__(
+        self, driver: Driver, dashboard: Dashboard, automatic: bool, shut_down: Callable[[], None]
+    ) -> None:
         self._driver, self._automatic, self._shut_down = driver, automatic, shut_down
-        self._commands = Commands(driver)
+        self._commands, self._dashboard = Commands(driver), dashboard
         self._connections: Counter[int] = Counter()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -80,10 +85,12 @@ class Api:
             case requests.Submit():
                 record, warnings = commands.submit(caller, request)
                 return self._changed(caller, record, *warnings)
-            case requests.Cancel():
-                return self._changed(caller, commands.cancel(caller, request))
-            case requests.Update():
-                return self._changed(caller, commands.update(caller, request))
+            case requests.Cancel() | requests.Update() | requests.Snooze():
+                return self._changed(caller, commands.change(caller, request))
+            case requests.Statement():
+                return await self._statement(request)
+            case requests.DashboardLink():
+                return {"link": await self._dashboard.link()}
             case requests.Drain():
                 commands.drain(caller, request)
                 return {"gpus": reports.gpu_reports(driver)}
@@ -93,6 +100,13 @@ class Api:
                 return {"running": len(driver.runs), "live": len(driver.journal.jobs)}
             case _:
                 assert_never(request)
+
+    async def _statement(self, request: requests.Statement) -> Report:
+        books, now = self._driver.overseer.books, self._driver.clock.now()
+        await books.write(everything=True)
+        prices = Prices(*request.prices) if request.prices else None
+        period = (request.since, request.until, now)
+        return await books.ask(lambda ledger: statement(ledger, *period, request.by, prices))
 
     def _changed(self, caller: Caller, record: JobRecord, *warnings: str) -> Report:
         loop = self._driver.loop

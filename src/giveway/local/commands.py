@@ -89,18 +89,35 @@ class Commands:
         self._loop.step([events.Submitted(job)])
         return record, warnings
 
-    def cancel(self, caller: Caller, request: requests.Cancel) -> JobRecord:
+    def change(
+        self, caller: Caller, request: requests.Cancel | requests.Update | requests.Snooze
+    ) -> JobRecord:
+        if isinstance(request, requests.Cancel):
+            return self._cancel(caller, request)
+        record = self.find(request.job)
+        caller.must_own(record, "change it")
+        if record.ended_at is not None:
+            raise UserError(f"job {record.id} has ended ({record.state}). Submit it again instead.")
+        if isinstance(request, requests.Snooze):
+            self._snooze(record, self._driver.clock.now() + request.seconds)
+        else:
+            self._update(record, request)
+            self._driver.accounts.retiered(record)
+        return record
+
+    def _snooze(self, record: JobRecord, until: float) -> None:
+        record.launch = record.launch | {"snoozed_until": until}
+        self._journal.changed(record)
+        self._loop.step([events.Snoozed(record.id, until)])
+
+    def _cancel(self, caller: Caller, request: requests.Cancel) -> JobRecord:
         record = self.find(request.job)
         caller.must_own(record, "cancel it")
         if record.ended_at is None:
             self._loop.step([events.CancelRequested(record.id, caller.name)])
         return record
 
-    def update(self, caller: Caller, request: requests.Update) -> JobRecord:
-        record = self.find(request.job)
-        caller.must_own(record, "change it")
-        if record.ended_at is not None:
-            raise UserError(f"job {record.id} has ended ({record.state}). Submit it again instead.")
+    def _update(self, record: JobRecord, request: requests.Update) -> None:
         tier = tier_for(
             self._loop.engine.policy, record.spec.team, request.tier or record.spec.tier
         )
@@ -120,7 +137,6 @@ class Commands:
         record.launch["time_limit"] = asked
         self._journal.changed(record)
         self._loop.step([events.Amended(record.id, tier.name, limit)])
-        return record
 
     def drain(self, caller: Caller, request: requests.Drain) -> None:
         caller.must_be_admin("drain a GPU")

@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 
 from msgspec.structs import replace
 
+from giveway.local.accounts import Accounts
 from giveway.local.allowances import overdrafts
 from giveway.local.machine import NODE, Machine
 from giveway.local.outside import OutsideUse
@@ -21,8 +22,9 @@ from giveway.protocol.home import Home
 from giveway.protocol.run_files import write_whole
 from giveway.protocol.units import show_duration
 from giveway.service.clock import Clock
-from giveway.service.journal import ACTIONS, Journal
+from giveway.service.journal import Journal
 from giveway.service.loop import LiveLoop
+from giveway.service.overseer import Outlets, Overseer, Voice
 from giveway.service.policy_file import PolicyFile
 from giveway.sources.nvml import Nvml, Reading
 from giveway.store.job_store import JobStore
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _READ_CARDS_EVERY = 1.0
 _READ_REPORTS_EVERY = 0.1
+_NOTE_PROGRESS_EVERY = 60.0
 _MOST_LOST_RUNS = 3
 _DRAINED = "drained-cards"
 
@@ -43,6 +46,7 @@ class Driver:
         store: JobStore,
         policy_file: PolicyFile,
         virtual_gpus: int | None,
+        outlets: Outlets,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.home, self.clock = home, Clock()
@@ -50,8 +54,15 @@ class Driver:
         self.outside = OutsideUse(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
         self.loop = LiveLoop(
-            policy_file, self.journal, self.clock, self._carry_out, self._keep_policy
+            policy_file, self.journal, self.clock, self._carry_out, self._keep_policy, self._decided
         )
+        host = os.uname().nodename
+        voice = Voice(host, "giveway snooze {} 8h", self.problems, self._name_of)
+        source = f"machine {host} {home.path}"
+        self.overseer = Overseer(
+            outlets, source, self.loop.engine, self.clock, self.loop.step, voice
+        )
+        self.accounts = Accounts(self.journal, self.machine, self.overseer)
         self.runs: dict[str, Run] = {}
         self._tasks = tasks
         self._own_tasks: set[asyncio.Task[None]] = set()
@@ -60,6 +71,7 @@ class Driver:
         """Take up the stored jobs, all in one step, so that nothing is decided on half of them."""
         if nvml:
             self.machine.take(reading)
+        self.accounts.catch_up()
         batch: list[events.Event] = [events.NodeChanged(self.machine.node())]
         for record in self.journal.jobs.values():
             if record.id in self.journal.runs:
@@ -67,19 +79,40 @@ class Driver:
             else:
                 batch.append(events.Submitted(record.spec, self._history(record)))
             batch.append(events.SavingSeen(record.id, record.saving))
+            batch.append(events.Snoozed(record.id, record.launch.get("snoozed_until", 0)))
         batch += self._outside_changes(list(self.runs.values()))
         self.loop.step([*batch, *self.loop.stored_memory()])
         self._keep_policy()
         self._spawn(self.loop.keep_house())
         self._spawn(self._read_reports())
+        self._spawn(self.overseer.run())
+        self._spawn(self._note_progress())
         if nvml and not reading.absent:
             self._spawn(self._read_cards(nvml))
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         """Jobs run on, to be adopted by the next server."""
         for task in self._own_tasks:
             task.cancel()
         self.loop.close()
+        await self.overseer.books.write_the_last()
+        self.overseer.books.close()
+        self.accounts.note_progress()
+        self.loop.flush()
+
+    async def _note_progress(self) -> None:
+        while True:
+            await asyncio.sleep(_NOTE_PROGRESS_EVERY)
+            self.accounts.note_progress()
+
+    def _name_of(self, job_id: str) -> str | None:
+        return record.name if (record := self.journal.jobs.get(job_id)) else None
+
+    def _decided(self, decision: decisions.Decision, now: float) -> None:
+        record = self.journal.jobs[decision.job_id]
+        self.overseer.decided(decision, record.spec, now)
+        if isinstance(decision, decisions.Start):
+            self.accounts.began(record, self.journal.runs[record.id])
 
     def set_drained(self, devices: list[str], drained: bool) -> None:
         kept = [device for device in self.machine.drained if device not in devices]
@@ -94,7 +127,8 @@ class Driver:
             for job_id, run in self.runs.items()
             if run.problem
         ]
-        return [*found, *overdrafts(self.machine, self.runs), *self.loop.problems()]
+        found += overdrafts(self.machine, self.runs)
+        return [*found, *self.loop.problems(), *self.overseer.problems()]
 
     def _keep_policy(self) -> None:
         file = self.loop.policy_file
@@ -128,6 +162,7 @@ class Driver:
             stored.overdue,
             stored.stopping,
         )
+        self.accounts.began(record, stored)
         run = Run(self.home, self.machine, record, stored)
         if ending := run.recorded_ending():
             run.close()
@@ -141,13 +176,16 @@ class Driver:
 
     def _carry_out(self, decision: decisions.Decision) -> None:
         job_id, run = decision.job_id, self.runs.get(decision.job_id)
-        action = ACTIONS[type(decision)]
+        action = decisions.ACTIONS[type(decision)]
         log.info("job %s: %s: %s", job_id, action, decision.reason.describe(self.clock.now()))
         if isinstance(decision, decisions.Start):
             record, stored = self.journal.jobs[job_id], self.journal.runs[job_id]
             self._follow(job_id, Run(self.home, self.machine, record, stored))
         elif run and isinstance(decision, decisions.GiveNotice):
             self._give_notice(run, events.Stopping(decision.reason, decision.deadline))
+        elif run and isinstance(decision, decisions.Flag) and decision.reason.stop_at:
+            said = decision.reason.describe(self.clock.now())
+            run.remark(f"{said}. To keep it: {self.overseer.voice.snooze.format(job_id)}")
         elif run and isinstance(decision, decisions.Reprieve):
             run.withdraw_notice()
         elif run and isinstance(decision, decisions.Stop):
@@ -181,7 +219,9 @@ class Driver:
             if lost >= _MOST_LOST_RUNS:
                 interrupted, ending = False, ending._replace(exit_code=None)
         at = self.clock.from_wall(ending.at)
+        stored = self.journal.runs[job_id]
         self.journal.run_ended(job_id, at, ending.exit_code, interrupted)
+        self.accounts.ended(job, stored)
         return [events.SavingSeen(job_id, job.saving), events.Gone(job_id, interrupted)]
 
     async def _read_reports(self) -> None:
@@ -210,6 +250,7 @@ class Driver:
             batch: list[events.Event] = [] if node == before else [events.NodeChanged(node)]
             if not reading.error:
                 batch += self._outside_changes([*runs, *self.runs.values()])
+                batch += self.accounts.measure(self.clock.now())
             if batch:
                 self.loop.step(batch)
 

@@ -12,7 +12,14 @@ from giveway.local.machine import NODE, Slot
 from giveway.model.mig import family_of
 from giveway.model.resources import WHOLE
 from giveway.service.mig_needs import waiting_needs
-from giveway.service.reports import Report, in_gpus, reason_report, saving_report, team_reports
+from giveway.service.reports import (
+    Report,
+    idle_report,
+    in_gpus,
+    reason_report,
+    saving_report,
+    team_reports,
+)
 from giveway.store.records import JobRecord, JobState, RunRecord
 
 _RECENT_JOBS = 10
@@ -56,6 +63,8 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "cards": driver.machine.slot_numbers(run.devices) if run else [],
         "virtual": driver.machine.virtual,
         **saving_report(job.checkpointing, record.saving),
+        "idle": idle_report(view, now),
+        "utilisation": driver.overseer.uses.get(record.id),
         "time_limit": job.time_limit,
         "attempts": record.attempts,
         "preemptions": record.preemptions,

@@ -1,6 +1,6 @@
 """What a client may send. On a shared machine, none of it can be trusted."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -87,6 +87,22 @@ class Update(Request, tag="update"):
     time_limit: Span | None = None
 
 
+class Snooze(Request, tag="snooze"):
+    job: str
+    seconds: Seconds
+
+
+class Statement(Request, tag="statement"):
+    since: Annotated[float, Meta(ge=0, le=1e11)]
+    until: Annotated[float, Meta(ge=0, le=1e11)]
+    by: list[Literal["team", "user", "tier"]]
+    prices: tuple[dict[str, Annotated[float, Meta(ge=0, le=1e9)]], str] | None = None
+
+
+class DashboardLink(Request, tag="dashboard"):
+    pass
+
+
 class Drain(Request, tag="drain"):
     gpus: list[int]
     drained: bool
@@ -96,7 +112,20 @@ class Shutdown(Request, tag="shutdown"):
     pass
 
 
-AnyRequest = Hello | Submit | Status | Why | Watch | Cancel | Update | Drain | Shutdown
+AnyRequest = (
+    Hello
+    | Submit
+    | Status
+    | Why
+    | Watch
+    | Cancel
+    | Update
+    | Snooze
+    | Statement
+    | DashboardLink
+    | Drain
+    | Shutdown
+)
 
 
 def parse_request(raw: Any) -> AnyRequest:

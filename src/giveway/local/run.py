@@ -126,6 +126,13 @@ class Run:
             log.error("cannot write the notice for job %s: %s", self._record.id, error)
         self._send(run_files.NOTICE)
 
+    def remark(self, message: str) -> None:
+        """For whoever is at its terminal."""
+        if self._control is not None:
+            with contextlib.suppress(OSError):
+                write_whole(self.files.remark, {"message": message})
+                self._send(run_files.REMARK)
+
     def withdraw_notice(self) -> None:
         self.noticed = False
         if self._control is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway.local.api import Api
+from giveway.local.dashboard import Dashboard
 from giveway.local.driver import Driver
 from giveway.local.tenancy import occupy
 from giveway.protocol import sockets
@@ -18,6 +19,7 @@ from giveway.protocol.errors import UserError
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import read_whole, write_whole
 from giveway.protocol.units import count_of
+from giveway.service.overseer import Outlets
 from giveway.service.policy_file import PolicyFile
 from giveway.service.signals import stop_on_signals
 from giveway.sources.nvml import Nvml, Reading
@@ -30,12 +32,18 @@ _OPEN_FILES = 65536
 
 
 class Options(NamedTuple):
-    """An `automatic` server is one that `giveway run` started."""
+    """An `automatic` server is one that `giveway run` started, with what the last `remembered`.
+
+    Without `has_dashboard`, that listens only once its link has been asked for.
+    """
 
     virtual_gpus: int | None
     policy: Path | None
     shared: bool
     automatic: bool
+    outlets: Outlets
+    has_dashboard: bool
+    remembered: dict[str, object]
 
 
 Hook = Callable[[], None]
@@ -79,17 +87,19 @@ async def _serve(
         cleanup.callback(store.close)
         after()
         if not options.automatic:
-            policy = options.policy and str(options.policy)
             with contextlib.suppress(OSError):
-                write_whole(
-                    str(home.options), {"virtual_gpus": options.virtual_gpus, "policy": policy}
-                )
+                write_whole(str(home.options), options.remembered)
 
         stopping = stop_on_signals()
-        async with asyncio.TaskGroup() as tasks:
-            driver = Driver(home, store, policy_file, options.virtual_gpus, tasks)
+        tasks = asyncio.TaskGroup()
+        driver = Driver(home, store, policy_file, options.virtual_gpus, options.outlets, tasks)
+        await cleanup.enter_async_context(options.outlets.metrics(lambda: driver.overseer))
+        dashboard = Dashboard(home, options.outlets, driver.overseer, cleanup)
+        if options.has_dashboard:
+            await dashboard.link()
+        async with tasks:
             driver.start(nvml, reading)
-            api = Api(driver, options.automatic, stopping.set)
+            api = Api(driver, dashboard, options.automatic, stopping.set)
             listener = sockets.listen(str(home.socket), 0o666 if options.shared else 0o600)
             server = await asyncio.start_unix_server(
                 api.serve, sock=listener, limit=LARGEST_REQUEST, backlog=socket.SOMAXCONN
@@ -98,7 +108,7 @@ async def _serve(
             await stopping.wait()
             home.socket.unlink(missing_ok=True)
             server.close()
-            driver.stop()
+            await driver.stop()
             log.info("stopped, leaving %s running", count_of(len(driver.runs), "job"))
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from giveway.model.job import Outcome
-from giveway.model.reasons import Admitted, Reason, StopReason
+from giveway.model.reasons import Admitted, Idle, Reason, StopReason
 from giveway.model.resources import Placement
 
 
@@ -26,6 +26,13 @@ class Wait(Struct, frozen=True):
 
     job_id: str
     reason: Reason
+
+
+class Flag(Struct, frozen=True):
+    """A running job is idle. Sent again when that turns into a warning that it will be stopped."""
+
+    job_id: str
+    reason: Idle
 
 
 class GiveNotice(Struct, frozen=True):
@@ -59,4 +66,16 @@ class Close(Struct, frozen=True):
     outcome: Outcome
 
 
-Decision = Start | Protect | Wait | GiveNotice | Reprieve | Stop | Requeue | Close
+Decision = Start | Protect | Wait | Flag | GiveNotice | Reprieve | Stop | Requeue | Close
+
+ACTIONS: dict[type, str] = {
+    Start: "start",
+    Protect: "protect",
+    Wait: "wait",
+    Flag: "flag",
+    GiveNotice: "notice",
+    Reprieve: "reprieve",
+    Stop: "stop",
+    Requeue: "requeue",
+    Close: "close",
+}

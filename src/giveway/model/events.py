@@ -99,6 +99,30 @@ class Gone(Struct, frozen=True):
     interrupted: bool = False
 
 
+class Measured(Struct, frozen=True):
+    """The busiest that any of a job's GPUs was in a span, in per cent. Unknown is no event."""
+
+    job_id: str
+    since: float
+    until: float
+    peak: float
+
+
+class Snoozed(Struct, frozen=True):
+    job_id: str
+    until: float
+
+
+Hours = dict[str, dict[str, float]]
+"""GPU-hours, by team and model."""
+
+
+class Spent(Struct, frozen=True):
+    """What teams have held in this month."""
+
+    hours: Hours
+
+
 class Memory(Struct, frozen=True):
     """What the engine has learned over time, for a driver to store and to hand back."""
 
@@ -107,7 +131,19 @@ class Memory(Struct, frozen=True):
     past_use: dict[str, dict[str, float]] = {}
     passed_since: dict[str, float] = {}
     shrinks: dict[str, tuple[float, int]] = {}
+    reclaims: list[float] = []
+    spent: Hours = {}
 
 
-JobEvent = Amended | CancelRequested | StopRequested | Withdrawn | Saved | SavingSeen | Gone
-Event = NodeChanged | NodeRemoved | BudgetChanged | Submitted | Adopted | Memory | JobEvent
+JobEvent = (
+    Amended
+    | CancelRequested
+    | StopRequested
+    | Withdrawn
+    | Saved
+    | SavingSeen
+    | Measured
+    | Snoozed
+    | Gone
+)
+Event = NodeChanged | NodeRemoved | BudgetChanged | Submitted | Adopted | Spent | Memory | JobEvent

@@ -103,3 +103,4 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     TIMED_OUT = "timed-out"
     PREEMPTED = "preempted"
+    RECLAIMED = "reclaimed"

@@ -1,6 +1,6 @@
 """Why a job starts, waits or stops. Each reason is data, and can say itself in a sentence.
 
-Reasons are stored in the job store under their tags, so a tag or field is never renamed.
+Reasons are stored under their tags, so a tag or field is never renamed.
 """
 
 from enum import StrEnum
@@ -162,6 +162,13 @@ class AtProtectedCap(Reason, frozen=True, tag="at-protected-cap"):
         )
 
 
+class OverBudget(Reason, frozen=True, tag="over-budget"):
+    team: str
+
+    def describe(self, now: float) -> str:
+        return f"team {self.team} has spent this month's budget, and may not borrow"
+
+
 class CardsClosed(Reason, frozen=True, tag="cards-closed"):
     closed: int
 
@@ -312,6 +319,35 @@ class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
         return "no free GPUs fit it, and jobs ahead of it are being planned first"
 
 
+HELD_BY_POLICY = (AtLimit, LargerThanLimit, AtProtectedCap, OverBudget, HeldBack)
+"""More GPUs would not help a job that waits for one of these."""
+
+
+# Why a job is flagged.
+
+
+class Idle(Reason, frozen=True, tag="idle"):
+    """With no `stop_at`, it is kept. With `if_wanted`, it is stopped only for a job that waits."""
+
+    since: float
+    below: float
+    stop_at: float | None = None
+    if_wanted: bool = False
+    snoozed_until: float | None = None
+
+    def describe(self, now: float) -> str:
+        text = (
+            f"its GPUs have been under {self.below:g}% busy for {show_duration(now - self.since)}"
+        )
+        if self.snoozed_until is not None:
+            return f"{text}; it is snoozed for {show_duration(self.snoozed_until - now)} more"
+        if self.stop_at is None:
+            return f"{text}; the policy does not reclaim it"
+        when = f"in {show_duration(self.stop_at - now)}" if self.stop_at > now else "at any moment"
+        wanted = ", if another job wants them" * self.if_wanted
+        return f"{text}; unless it uses them, it may be stopped {when}{wanted}"
+
+
 # Why a job stops.
 
 
@@ -366,6 +402,13 @@ class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
         return f"it reached its time limit of {show_duration(self.limit)}"
 
 
+class Reclaimed(Reason, frozen=True, tag="reclaimed"):
+    idle_for: float
+
+    def describe(self, now: float) -> str:
+        return f"its GPUs are reclaimed, after {show_duration(self.idle_for)} idle"
+
+
 class Cancelled(Reason, frozen=True, tag="cancelled"):
     by: str
 
@@ -393,7 +436,7 @@ class Exited(Reason, frozen=True, tag="exited"):
         return "it ended by itself"
 
 
-StopReason = Preempted | Resized | TimeLimitReached | Cancelled | BrokenGang | Deleted
+StopReason = Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | BrokenGang | Deleted
 
 AnyReason = (
     Admitted
@@ -405,6 +448,8 @@ AnyReason = (
     | AtLimit
     | NotLent
     | AtProtectedCap
+    | OverBudget
+    | Idle
     | CardsClosed
     | NoRoom
     | Scattered

@@ -5,12 +5,13 @@ from difflib import get_close_matches
 
 from giveway.model.models import models_named
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
+from giveway.policy.prices import ASSUMED_PRICE
 from giveway.policy.schema import DEFAULT_TIERS, Policy
 from giveway.protocol.errors import suggest
 
 
 def policy_warnings(policy: Policy) -> list[str]:
-    checks = (_misspelt_tiers, _open_caps, _overdrawn_parents, _unknown_teams)
+    checks = (_misspelt_tiers, _open_caps, _overdrawn_parents, _unknown_teams, _unpriced_budgets)
     return [warning for check in checks for warning in check(policy)]
 
 
@@ -119,4 +120,14 @@ def _unknown_teams(policy: Policy) -> list[str]:
         for tier in policy.tiers
         for name in tier.teams or ()
         if policy.teams and name not in policy.teams
+    ]
+
+
+def _unpriced_budgets(policy: Policy) -> list[str]:
+    budgets = (team.budget for team in (policy.team_defaults, *policy.teams.values()))
+    if "default" in policy.prices or not any(budget and budget.money for budget in budgets):
+        return []
+    return [
+        f"a budget is in money, and a GPU with no price is assumed to cost {ASSUMED_PRICE:.2f} an "
+        "hour. Set prices.default."
     ]

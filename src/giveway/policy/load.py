@@ -10,7 +10,9 @@ from giveway.model.resources import ALL_MODELS, LEVELS, WHOLE, Amounts
 from giveway.policy.document import Value
 from giveway.policy.schema import (
     DEFAULT_TIERS,
+    Budget,
     FairShare,
+    IdleRules,
     Kubernetes,
     Policy,
     Preemption,
@@ -52,15 +54,19 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
             "preemption": _preemption,
             "fair_share": lambda value: FairShare(**value.fields({"half_life": _span})),
             "kubernetes": lambda value: Kubernetes(**value.fields(_KUBERNETES)),
+            "idle": lambda value: IdleRules(**value.fields(_IDLE)),
             "prices": _prices,
+            "currency": _currency,
         }
     )
     defaults = found.pop("team_defaults", {})
     stated = found.pop("teams", {})
+    # Left in, this default would hide what a team's parent states.
+    inherited = {key: value for key, value in defaults.items() if key != "reclaim_idle"}
     # A default cap or limit on a parent would silently override what its children are granted.
     parents = {team.get("parent") for team in stated.values()}
     teams = {
-        name: Team(**(team if name in parents else defaults | team))
+        name: Team(**(team if name in parents else inherited | team))
         for name, team in stated.items()
     }
     policy = Policy(teams=teams, team_defaults=Team(**defaults), **found)
@@ -103,10 +109,47 @@ def _span(value: Value) -> float:
     return value.duration() or value.fail("this must be longer than 0. Leave it out for no value.")
 
 
+def _above_zero(value: Value) -> float:
+    return value.number() or value.fail("this must be above 0. To stop all borrowing, set a limit.")
+
+
+def _budget(value: Value) -> Budget:
+    stated = (
+        value.fields(dict.fromkeys(Budget.__struct_fields__, _above_zero))
+        if value.is_mapping
+        else {}
+    )
+    return (
+        Budget(**stated)
+        if stated
+        else value.fail("write {gpu_hours: N} or {money: N}, for a month.")
+    )
+
+
+def _per_cent(value: Value) -> float:
+    bare = value.raw.removesuffix("%") if isinstance(value.raw, str) else value.raw
+    number = Value(bare, value.source, value.line, value.path).number()
+    if number > 100 or (number < 1 and bare == value.raw) or not number:
+        value.fail("this is in per cent, above 0 and up to 100. Write it like 5%.")
+    return number
+
+
+def _count(value: Value) -> int:
+    return value.integer() if value.integer() >= 0 else value.fail("this must be 0 or more.")
+
+
+def _currency(value: Value) -> str:
+    return (
+        value.name() if len(value.name()) <= 4 else value.fail("write a sign, or a code as in EUR.")
+    )
+
+
 _TEAM_DEFAULTS: dict[str, Callable[[Value], Any]] = {
     "limit": _quota,
     "weight": lambda value: _by_model(value, _weight),
     "protected": _gpus,
+    "budget": _budget,
+    "reclaim_idle": Value.flag,
 }
 _TEAM = {
     "parent": Value.name,
@@ -127,6 +170,17 @@ _TIER: dict[str, Callable[[Value], Any]] = {
     "priority_classes": Value.names,
     "min_priority": Value.integer,
     "share": _share,
+    "reclaim_idle": Value.flag,
+}
+_IDLE: dict[str, Callable[[Value], Any]] = {
+    "below": _per_cent,
+    "after": _span,
+    "warning": Value.duration,
+    "longest_snooze": Value.duration,
+    "only_when_waiting": Value.flag,
+    "most_per_hour": _count,
+    "reclaim_protected": Value.flag,
+    "reclaim_serving": Value.flag,
 }
 _KUBERNETES: dict[str, Callable[[Value], Any]] = {
     "gang_timeout": _span,

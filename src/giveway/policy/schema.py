@@ -16,6 +16,14 @@ class Tier(Struct, frozen=True):
     priority_classes: tuple[str, ...] = ()
     min_priority: int | None = None
     share: int | None = None
+    reclaim_idle: bool = False
+
+
+class Budget(Struct, frozen=True):
+    """For a calendar month."""
+
+    gpu_hours: float | None = None
+    money: float | None = None
 
 
 class Team(Struct, frozen=True, kw_only=True):
@@ -30,6 +38,8 @@ class Team(Struct, frozen=True, kw_only=True):
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
+    budget: Budget | None = None
+    reclaim_idle: bool | None = None
 
     def weight_for(self, model: str) -> float:
         return self.weight.get(model) or self.weight.get(ALL_MODELS, 1.0)
@@ -48,6 +58,19 @@ class Preemption(Struct, frozen=True, kw_only=True):
     @property
     def longest_grace(self) -> float:
         return max(self.grace, self.max_grace)
+
+
+class IdleRules(Struct, frozen=True, kw_only=True):
+    """`below` is in per cent."""
+
+    below: float = 5
+    after: float = 7200
+    warning: float = 1800
+    longest_snooze: float = 3 * 86400
+    only_when_waiting: bool = False
+    most_per_hour: int = 10
+    reclaim_protected: bool = False
+    reclaim_serving: bool = False
 
 
 class FairShare(Struct, frozen=True):
@@ -73,7 +96,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()
+    idle: IdleRules = IdleRules()
     prices: dict[str, float] = {}
+    currency: str = "$"
 
     def tier(self, name: str) -> Tier | None:
         return next((tier for tier in self.tiers if tier.name == name), None)

@@ -11,6 +11,7 @@ import os
 NOTICE = b"n"
 WITHDRAW = b"w"
 STOP = b"s"
+REMARK = b"r"
 
 KILL_AFTER = 3.0
 """Seconds between the SIGTERM that stops a process tree and the SIGKILL that follows it."""
@@ -28,6 +29,7 @@ class RunFiles:
         self.terminal = f"{folder}/terminal"
         self.pending_notice = f"{folder}/pending-notice"
         self.notice = f"{folder}/notice"
+        self.remark = f"{folder}/remark"
         self.reports = f"{folder}/reports"
         self.watching = f"{self.reports}/watching"
         self.saved = f"{self.reports}/saved"

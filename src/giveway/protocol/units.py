@@ -50,3 +50,8 @@ def show_memory(mib: int) -> str:
 
 def count_of(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def show_money(amount: float, currency: str) -> str:
+    figure = f"{amount:,.0f}" if abs(amount) >= 100 else f"{amount:,.2f}"
+    return f"{figure} {currency}" if currency[-1].isalpha() else f"{currency}{figure}"

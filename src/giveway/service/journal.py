@@ -12,17 +12,6 @@ from giveway.model.saving import Saving
 from giveway.store.job_store import JobStore
 from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
 
-ACTIONS: dict[type, str] = {
-    decisions.Start: "start",
-    decisions.Protect: "protect",
-    decisions.Wait: "wait",
-    decisions.GiveNotice: "notice",
-    decisions.Reprieve: "reprieve",
-    decisions.Stop: "stop",
-    decisions.Requeue: "requeue",
-    decisions.Close: "close",
-}
-
 
 class Journal:
     """Changes gather in memory until `flush` writes them in one transaction."""
@@ -77,7 +66,7 @@ class Journal:
     def note(self, decision: decisions.Decision, now: float) -> None:
         job = self.jobs[decision.job_id]
         job.reason = cast(AnyReason, decision.reason)
-        action = ACTIONS[type(decision)]
+        action = decisions.ACTIONS[type(decision)]
         self.changed(job, DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason))
         match decision:
             case decisions.Start(_, reason, attempt, placement):
@@ -110,7 +99,7 @@ class Journal:
                 job.preemptions += isinstance(reason, Preempted)
                 job.state, job.ended_at = _final_state(outcome, job.exit_code), now
                 job.environment = None
-            case decisions.Wait():
+            case decisions.Wait() | decisions.Flag():
                 pass
             case _:
                 assert_never(decision)

@@ -32,11 +32,13 @@ class LiveLoop:
         clock: Clock,
         carry_out: Callable[[Decision], None],
         on_new_policy: Callable[[], None],
+        on_decision: Callable[[Decision, float], None],
     ) -> None:
         self.policy_file, self.journal, self.clock = policy_file, journal, clock
         self.engine = Engine(policy_file.policy)
         self.store_problem: str | None = None
         self._carry_out, self._on_new_policy = carry_out, on_new_policy
+        self._on_decision = on_decision
         self._closed = False
         self._failure: Exception | None = None
         self._unperformed: list[Decision] = []
@@ -128,6 +130,7 @@ class LiveLoop:
     def _take(self, decisions: list[Decision], now: float) -> None:
         for decision in decisions:
             self.journal.note(decision, now)
+            self._on_decision(decision, now)
         self._unperformed += decisions
         if self._timer:
             self._timer.cancel()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from giveway.engine.engine import Engine
 from giveway.engine.mig_plan import Need
-from giveway.engine.views import HELD_BY_POLICY
+from giveway.model.reasons import HELD_BY_POLICY
 from giveway.model.resources import Part, Way
 
 _MOST_KINDS = 50

@@ -3,6 +3,7 @@
 from typing import Any
 
 from giveway.engine.engine import Engine
+from giveway.engine.views import JobView
 from giveway.model.job import Checkpointing
 from giveway.model.reasons import Preempted, Reason
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts
@@ -39,7 +40,15 @@ def saving_report(checkpointing: Checkpointing, saving: Saving) -> Report:
     }
 
 
+def idle_report(view: JobView | None, now: float) -> Report | None:
+    if view is None or (idle := view.idle) is None:
+        return None
+    times = {"since": idle.since, "stop_at": idle.stop_at, "snoozed_until": idle.snoozed_until}
+    return times | {"text": idle.describe(now)}
+
+
 def team_reports(engine: Engine) -> list[Report]:
+    budgets = engine.budgets_used()
     return [
         {
             "name": team.name,
@@ -52,6 +61,7 @@ def team_reports(engine: Engine) -> list[Report]:
             "borrowed": in_gpus(team.borrowed),
             "spare": in_gpus(team.spare),
             "over_limit": in_gpus(team.over_limit),
+            "budget_used": round(budgets[team.name], 3) if team.name in budgets else None,
         }
         for team in engine.teams()
     ]

@@ -16,6 +16,7 @@ class CardReading(Struct, frozen=True):
     """A card with a `fault` gave no other answer.
 
     `slices` is None with MIG off. `processes` has the MiB that each process uses, by its id.
+    `busiest_unit` is the per cent of its cores, its memory, or its video encoder or decoder.
     """
 
     uuid: str = ""
@@ -24,6 +25,7 @@ class CardReading(Struct, frozen=True):
     memory_mib: int | None = None
     memory_used_mib: int | None = None
     utilisation: int | None = None
+    busiest_unit: int | None = None
     memory_reserved_mib: int = 0
     slices: "tuple[CardReading, ...] | None" = None
     processes: dict[int, int] = {}

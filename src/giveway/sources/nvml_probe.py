@@ -34,6 +34,8 @@ def _read_device(handle: Any) -> dict[str, object]:
     detail = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
     processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    coders = (pynvml.nvmlDeviceGetEncoderUtilization, pynvml.nvmlDeviceGetDecoderUtilization)
+    coding = [(_optional(call, handle) or [0])[0] for call in coders]
     return {
         "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
         "name": _text(pynvml.nvmlDeviceGetName(handle)),
@@ -41,6 +43,7 @@ def _read_device(handle: Any) -> dict[str, object]:
         "memory_used_mib": memory and memory.used >> 20,
         "memory_reserved_mib": detail.reserved >> 20 if detail else 0,
         "utilisation": rates and rates.gpu,
+        "busiest_unit": rates and max(rates.gpu, rates.memory, *coding),
         "processes": {p.pid: (p.usedGpuMemory or 0) >> 20 for p in processes or ()},
     }
 

@@ -1,5 +1,6 @@
 """Opening the database, and bringing it up to this version's schema."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from giveway.protocol.errors import UserError
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def open_database(path: Path) -> sa.Engine:
-    # It holds jobs' environments. SQLite gives its side files the same mode.
-    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+def sqlite_engine(path: Path) -> sa.Engine:
+    # It may hold jobs' environments. SQLite gives its side files the same mode.
+    with contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True)
 
     @sa.event.listens_for(engine, "connect")
@@ -35,13 +37,23 @@ def open_database(path: Path) -> sa.Engine:
     def begin(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
+    return engine
+
+
+def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(migrations).replace("%", "%%"))
+    try:
+        command.upgrade(config, "head")
+    except CommandError:
+        raise UserError(f"{name} was written by a newer Giveway. Upgrade to open it.") from None
+
+
+def open_database(path: Path) -> sa.Engine:
+    engine = sqlite_engine(path)
     try:
         with engine.begin() as connection:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
-    except CommandError:
-        raise UserError(f"{path} was written by a newer Giveway. Upgrade to open it.") from None
+            migrate(connection, _MIGRATIONS, path)
     except sa.exc.DBAPIError as error:
         raise UserError(
             f"{path} cannot be opened: {error.orig}. It has been left as it is. "

@@ -86,6 +86,12 @@ class JobStore:
         query = query.order_by(tables.decisions.c.id.desc()).limit(most)
         return self._read(DecisionRecord, query)[::-1]
 
+    def since(self, moment: float) -> tuple[list[RunRecord], list[DecisionRecord]]:
+        """The runs that have ended, and the decisions that have been made."""
+        runs = tables.runs.select().where(tables.runs.c.ended_at >= moment)
+        made = tables.decisions.select().where(tables.decisions.c.at >= moment)
+        return self._read(RunRecord, runs), self._read(DecisionRecord, made)
+
     def fact(self, name: str) -> Any:
         found = self._read(Fact, tables.facts.select().where(tables.facts.c.name == name))
         return found[0].value if found else None

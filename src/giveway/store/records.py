@@ -21,6 +21,7 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
     TIMED_OUT = "timed-out"
     PREEMPTED = "preempted"
+    RECLAIMED = "reclaimed"
 
 
 LIVE_STATES = (JobState.WAITING, JobState.RUNNING, JobState.STOPPING)

@@ -108,6 +108,8 @@ class Supervisor:
                 self._withdraw_notice()
             elif command == run_files.STOP:
                 self._stop()
+            elif command == run_files.REMARK and (remark := read_whole(self._files.remark)):
+                self._streams.announce(str(remark.get("message")))
 
     def _withdraw_notice(self) -> None:
         # The job may have seen the notice, and yet save and exit for it.

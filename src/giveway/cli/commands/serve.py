@@ -8,6 +8,8 @@ from pathlib import Path
 
 from giveway.cli.arguments import whole_number
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
+from giveway.cli.outlets import OPTIONS, add_outlets, address, outlets_of, stated_outlets
+from giveway.cli.telemetry import add_prometheus, prometheus_of
 from giveway.local.tenancy import AlreadyServing
 from giveway.protocol.client import NoServer, ask
 from giveway.protocol.errors import UserError
@@ -25,15 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--policy", type=Path, metavar="FILE", help="default: policy.yaml in the state folder")
     add_cluster(parser)
     add("--shadow", action="store_true", help="say what it would do in a cluster, and do nothing")
-    add("--health", type=_address, metavar="[HOST]:PORT", help="answer probes at /healthz there")
-    add("--reports", type=_address, metavar="[HOST]:PORT", help="hear pods' checkpoints there")
+    add("--health", type=address, metavar="[HOST]:PORT", help="answer probes at /healthz there")
+    add("--reports", type=address, metavar="[HOST]:PORT", help="hear pods' checkpoints there")
     add("--reports-url", type=_url, metavar="URL", help="how pods reach it, if by another name")
     add("--lease-seconds", type=whole_number(2, 3600), metavar="N", help="default: 15")
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    return host.strip("[]"), whole_number(1, 65535)(port)
+    add_outlets(parser)
+    add_prometheus(parser)
 
 
 def _url(text: str) -> str:
@@ -56,7 +55,7 @@ def _reports_url(arguments: Namespace) -> str | None:
 def main(arguments: Namespace) -> int:
     if names_a_cluster(arguments):
         return _serve_a_cluster(arguments)
-    for option in ("shadow", "health", "reports", "reports_url", "lease_seconds"):
+    for option in ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus"):
         if getattr(arguments, option):
             raise UserError(f"--{option.replace('_', '-')} is for a cluster. Add --kubernetes.")
     from giveway.local.server import Options, serve
@@ -64,7 +63,10 @@ def main(arguments: Namespace) -> int:
     shared = os.geteuid() == 0
     home = find_home(to_share=shared)
     policy = arguments.policy and arguments.policy.absolute()
-    options = Options(arguments.virtual_gpus, policy, shared, automatic=False)
+    stated = stated_outlets(arguments)
+    stated |= {"virtual_gpus": arguments.virtual_gpus, "policy": policy and str(policy)}
+    outlets, fixed = outlets_of(stated, home.ledger), bool(stated["dashboard"])
+    options = Options(arguments.virtual_gpus, policy, shared, False, outlets, fixed, stated)
     _set_up_logging()
     serve(home, options, before=lambda: _replace_automatic_server(home))
     return 0
@@ -75,6 +77,8 @@ def _serve_a_cluster(arguments: Namespace) -> int:
 
     if arguments.virtual_gpus:
         raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
+    for option in (option for option in OPTIONS if arguments.shadow and getattr(arguments, option)):
+        raise UserError(f"shadow mode only logs. Leave --{option.replace('_', '-')} out.")
     lease_seconds = arguments.lease_seconds or _LEASE_SECONDS
     _set_up_logging()
     serve(
@@ -86,6 +90,8 @@ def _serve_a_cluster(arguments: Namespace) -> int:
             arguments.health,
             arguments.reports,
             _reports_url(arguments),
+            outlets_of(stated_outlets(arguments), find_home().cluster_ledger),
+            prometheus_of(arguments),
         )
     )
     return 0
@@ -98,7 +104,11 @@ def serve_automatically() -> None:
     home = find_home()
     try:
         _set_up_logging()
-        options = Options(*_last_options(home), home.is_shared, automatic=True)
+        last = {}
+        with contextlib.suppress(OSError):
+            last = read_whole(str(home.options)) or {}
+        outlets, fixed = outlets_of(last, home.ledger), bool(last.get("dashboard"))
+        options = Options(*_gpus_and_policy(last), home.is_shared, True, outlets, fixed, last)
         serve(home, options, after=lambda: _log_to_file(home))
     except AlreadyServing:
         pass
@@ -106,10 +116,7 @@ def serve_automatically() -> None:
         sys.exit(str(error))
 
 
-def _last_options(home: Home) -> tuple[int | None, Path | None]:
-    last = {}
-    with contextlib.suppress(OSError):
-        last = read_whole(str(home.options)) or {}
+def _gpus_and_policy(last: dict[str, object]) -> tuple[int | None, Path | None]:
     virtual, policy = last.get("virtual_gpus"), last.get("policy")
     if stated := os.environ.get("GIVEWAY_VIRTUAL_GPUS"):
         try:

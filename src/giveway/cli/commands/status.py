@@ -190,5 +190,6 @@ def _detail(job: Report) -> str:
     if job.get("exit_code") is not None:
         return f"exit code {job['exit_code']}"
     if job["state"] == "running":
-        return f"{job['standing']}{', unprotected: beyond the cap' if job['over_cap'] else ''}"
+        idle = f"; idle: {job['idle']['text']}" if job["idle"] else ""
+        return f"{job['standing']}{', unprotected: beyond the cap' * job['over_cap']}{idle}"
     return str(job["reason"]["text"])

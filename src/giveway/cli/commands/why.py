@@ -54,6 +54,8 @@ def _print_job(job: JobReport) -> None:
         news = f"has ended ({state}{code})"
     print(f"Job {job['id']} {news}: {job['reason']['text']}.")
     print_outlook(job["outlook"], now)
+    if job["idle"]:
+        print(f"It is idle: {job['idle']['text']}.")
     if job["overdue_at"] and job["overdue_at"] > now:
         left = show_duration(job["overdue_at"] - now)
         print(f"Smaller jobs have gone past it. It becomes overdue in {left}.")

@@ -12,6 +12,7 @@ class Cause(StrEnum):
     GANG = "WaitingForGang"
     VOLUME = "WaitingForVolume"
     REFUSED = "BindRefused"
+    RECLAIMED = "Reclaimed"
 
 
 class Held(Exception):

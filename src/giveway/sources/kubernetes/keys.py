@@ -1,6 +1,7 @@
 """The labels and annotations by which users speak to Giveway."""
 
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from giveway.protocol.errors import UserError, suggest
@@ -13,7 +14,7 @@ LONGEST_VALUE = 100
 _USERS_KEYS = (
     *("tier", "team", "user", "checkpoint", "grace", "time-limit", "interactive", "serving"),
     *("gang", "gang-size", "shared-gpus", "isolated", "gpu-memory", "gpu-model", "mig"),
-    *("topology-required", "topology-preferred"),
+    *("topology-required", "topology-preferred", "snooze-until"),
 )
 _OUR_KEYS = ("record", "notice", "attempt", "report-to")
 
@@ -34,6 +35,16 @@ def flag(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(f"{quoted(text)} is neither true nor false.")
     return text.lower() == "true"
+
+
+def moment(text: str) -> float:
+    try:
+        parsed = datetime.fromisoformat(text)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{quoted(text)} is not a time. Write it like 2030-01-31T09:00:00Z."
+        ) from None
 
 
 def misspelt(keys: Mapping[str, str]) -> list[str]:

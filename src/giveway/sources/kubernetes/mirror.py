@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -30,7 +30,7 @@ _LOOK_FOR_KINDS_EVERY = 60.0
 _BULKY = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class _Page(Struct):
+class Page(Struct):
     metadata: dict[str, Any] = {}
     items: list[Raw] | None = None
 
@@ -40,9 +40,19 @@ class _Event(Struct):
     object: Raw = field(default_factory=Raw)
 
 
+async def pages_of(api: Api, path: str) -> AsyncIterator[Page]:
+    query = {"limit": _PAGE}
+    while True:
+        yield (page := msgspec.json.decode(await api.get(path, query), type=Page))
+        if not page.metadata.get("continue"):
+            return
+        query["continue"] = page.metadata["continue"]
+
+
 class Mirror:
-    def __init__(self, api: Api, kinds: Iterable[Kind[Any]]) -> None:
-        self._api = api
+    def __init__(self, api: Api | None, kinds: Iterable[Kind[Any]]) -> None:
+        """With no `api`, it holds only what is stored in it."""
+        self._source = api
         self._objects: dict[Kind[Any], dict[str, dict[str, Object]]] = {kind: {} for kind in kinds}
         self._behind = set(self._objects)
         self._wanted = {kind: asyncio.Event() for kind in self._objects}
@@ -50,6 +60,11 @@ class Mirror:
         self.troubles: dict[Kind[Any], str] = {}
         self.unserved: set[Kind[Any]] = set()
         self.news = asyncio.Event()
+
+    @property
+    def _api(self) -> Api:
+        assert self._source, "this mirror follows no cluster"
+        return self._source
 
     @property
     def is_current(self) -> bool:
@@ -134,13 +149,8 @@ class Mirror:
 
     async def _list_at(self, kind: Kind[Any], path: str) -> str:
         found: list[Object] = []
-        query = {"limit": _PAGE}
-        while True:
-            page = msgspec.json.decode(await self._api.get(path, query), type=_Page)
+        async for page in pages_of(self._api, path):
             found += (_decode(kind, raw) for raw in page.items or ())
-            if not page.metadata.get("continue"):
-                break
-            query["continue"] = page.metadata["continue"]
         self._replace(kind, found)
         return str(page.metadata["resourceVersion"])
 
@@ -148,9 +158,9 @@ class Mirror:
         present = {(each.metadata.namespace, each.metadata.name) for each in found}
         for old in list(self.everywhere(kind)):
             if (old.metadata.namespace, old.metadata.name) not in present:
-                self._store(kind, old, gone=True)
+                self.store(kind, old, gone=True)
         for each in found:
-            self._store(kind, each, gone=False)
+            self.store(kind, each, gone=False)
 
     async def _watch(self, kind: Kind[Any], path: str, version: str) -> str:
         seconds = random.randint(*_WATCH_FOR)
@@ -170,13 +180,13 @@ class Mirror:
                         found = msgspec.json.decode(event.object, type=Object)
                     else:
                         found = _decode(kind, event.object)
-                        self._store(kind, found, gone=event.type == "DELETED")
+                        self.store(kind, found, gone=event.type == "DELETED")
                     version = found.metadata.resource_version
         if time.monotonic() - began < _LONGEST_PAUSE:
             raise ApiError(410, "the watch was closed at once")
         return version
 
-    def _store(self, kind: Kind[Any], new: Object, *, gone: bool) -> None:
+    def store(self, kind: Kind[Any], new: Object, *, gone: bool) -> None:
         meta, spaces = new.metadata, self._objects[kind]
         space = spaces.setdefault(meta.namespace, {})
         old = space.get(meta.name)

@@ -237,6 +237,12 @@ class Pod(Object):
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def bound_at(self) -> float | None:
+        scheduled = self.condition("PodScheduled")
+        moment = scheduled and scheduled.last_transition_time
+        return moment.timestamp() if moment else None
+
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == kind), None)
 

@@ -1,0 +1,1 @@
+"""Finding waste in a fleet as it is. It only reads."""

@@ -1,0 +1,119 @@
+"""What a pod is, whichever scheduler has it and whether or not its owner can be read."""
+
+import contextlib
+from typing import NamedTuple
+
+from giveway.audit.fleet import Importance
+from giveway.audit.objects import HEALTHS, Objects
+from giveway.policy.admission import tier_of_priority
+from giveway.policy.schema import Policy
+from giveway.sources.kubernetes.devices import is_gpu
+from giveway.sources.kubernetes.holds import Held
+from giveway.sources.kubernetes.keys import PREFIX
+from giveway.sources.kubernetes.mirror import Lookup
+from giveway.sources.kubernetes.objects import Pod
+from giveway.sources.kubernetes.traits import plain_traits
+from giveway.sources.kubernetes.workloads import gang_keys, plain
+from giveway.sources.kubernetes.workloads.find import workload_of
+from giveway.sources.kubernetes.workloads.workload import gang_id
+
+# Where the object that has a gang's size was not saved, these still name the gang.
+_GANG_LABELS = {
+    "jobset.sigs.k8s.io/jobset-name": "jobset",
+    "training.kubeflow.org/job-name": "job",
+    "leaderworkerset.sigs.k8s.io/group-key": "group",
+    "scheduling.k8s.io/group-name": "podgroup",
+    "scheduling.volcano.sh/group-name": "podgroup",
+    "scheduling.x-k8s.io/pod-group": "podgroup",
+    "pod-group-name": "podgroup",
+}
+_NOTEBOOK_LABELS = ("hub.jupyter.org/username", "notebook-name")
+_NOTEBOOK_WORDS = ("jupyter", "notebook", "code-server")
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+class Nature(NamedTuple):
+    """`job` is its gang's name, or its own. A gang's `least` is None if it is not known."""
+
+    job: str
+    least: int | None
+    team: str
+    tier: str
+    importance: Importance
+    interactive: bool
+    serving: bool
+
+
+def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
+    workload, keys = plain.adapt(pod, lookup), pod.metadata.keys
+    job, least, is_read = pod.id, None, False
+    with contextlib.suppress(Held):
+        workload, is_read = workload_of(pod, lookup), True
+    keys, gang = workload.keys | keys, workload.gang
+    if not is_read:
+        with contextlib.suppress(Held):
+            gang = (
+                gang_keys.own_gang(pod, keys, lookup)
+                if keys.get(gang_keys.GANG) != "false"
+                else None
+            )
+            gang = gang or gang_keys.others_gang(pod, keys, lookup).gang
+    owner = pod.metadata.controller
+    if gang:
+        job, least = gang.id, sum(role.count for role in gang.roles.values() if not role.late)
+    elif not is_read and (key := next((key for key in _GANG_LABELS if keys.get(key)), None)):
+        job = gang_id(pod, _GANG_LABELS[key], keys[key])
+    elif owner and keys.get(gang_keys.GANG) == "true":
+        job = gang_id(pod, owner.kind.lower(), owner.name)
+    spec, names = pod.spec, [tier.name for tier in policy.tiers]
+    tier = keys.get(f"{PREFIX}tier")
+    if tier not in names:
+        tier = (
+            tier_of_priority(policy, spec.priority_class_name, spec.priority)
+            if spec.priority_class_name
+            else None
+        )
+    interactive = (
+        keys.get(f"{PREFIX}interactive") == "true"
+        or any(label in keys for label in _NOTEBOOK_LABELS)
+        or any(word in pod.metadata.name for word in _NOTEBOOK_WORDS)
+    )
+    return Nature(
+        job,
+        least,
+        team=plain_traits(pod, policy).team,
+        tier=tier or spec.priority_class_name or f"priority {spec.priority}",
+        importance=(names.index(tier or policy.default_tier), 0 if tier else -spec.priority),
+        interactive=interactive,
+        serving=workload.serving or keys.get(f"{PREFIX}serving") == "true",
+    )
+
+
+def trouble_of(pod: Pod, objects: Objects) -> str | None:
+    """Why none of the containers that have its GPUs is running, or about to."""
+    health = objects.mirror.get(HEALTHS, pod.metadata.namespace, pod.metadata.name)
+    if health is None:
+        return None
+    with_gpus = {
+        c.name for c in pod.spec.containers if c.resources and any(map(is_gpu, c.resources.limits))
+    }
+    own = [
+        each for each in health.status.container_statuses if each.name in with_gpus or not with_gpus
+    ]
+    for each in health.status.init_container_statuses:
+        if (
+            pod.status.phase == "Pending"
+            and each.state.waiting
+            and each.state.waiting.reason not in _STARTING
+        ):
+            own = [each]
+    said = []
+    for each in own:
+        waiting, ended = each.state.waiting, each.state.terminated
+        if waiting and waiting.reason not in _STARTING:
+            restarts = f", after {each.restart_count} restarts" * (each.restart_count > 1)
+            said.append(f"Its container {each.name} is in {waiting.reason}{restarts}")
+        elif ended:
+            how = f"failed with code {ended.exit_code}" if ended.exit_code else "finished"
+            said.append(f"Its container {each.name} has {how}, and the pod lives on")
+    return said[0] if said and len(said) == len(own) else None

@@ -1,0 +1,101 @@
+import asyncio
+import shutil
+import textwrap
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from giveway.audit import wording
+from giveway.audit.gather import Sources, gather
+from giveway.audit.report import audit
+from giveway.cli.arguments import add_json, span
+from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
+from giveway.cli.output import plain, print_json, print_table, remark, write_file
+from giveway.cli.pricing import add_prices, priced_policy
+from giveway.cli.telemetry import add_prometheus, prometheus_of
+from giveway.policy.prices import Prices
+from giveway.protocol.errors import UserError
+from giveway.protocol.units import show_money
+from giveway.service.reports import Report
+
+_WEEK, _LONGEST_WINDOW = 7 * 86400, 400 * 86400
+_SHOWN_OF_A_KIND = 5
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "With nothing named, it audits this machine's GPUs, or else kubectl's cluster."
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="saved 'kubectl get nodes,pods -A -o json' or YAML; - for standard input",
+    )
+    add_cluster(parser, namespace=False)
+    add_prometheus(parser)
+    add("--window", type=span, metavar="TIME", help="how far back Prometheus is read; default: 7d")
+    add(
+        "--dcgm",
+        action="append",
+        metavar="FILE|URL",
+        help="a scrape of dcgm-exporter, for each node",
+    )
+    add_prices(parser, "prices, teams, tiers and idle thresholds")
+    add("--html", type=Path, metavar="FILE", help="also write one self-contained page")
+    add_json(parser)
+
+
+def main(arguments: Namespace) -> int:
+    policy, prometheus = priced_policy(arguments), prometheus_of(arguments)
+    if arguments.window and not prometheus:
+        raise UserError("--window needs --prometheus, which has the history. Add that.")
+    if (window := arguments.window or _WEEK) > _LONGEST_WINDOW:
+        raise UserError("--window may be 400d at most. Shorten it.")
+    target = cluster_of(arguments)[0] if names_a_cluster(arguments) else None
+    sources = Sources(arguments.files, target, arguments.dcgm or [], prometheus, window)
+    report = audit(asyncio.run(gather(sources, policy)), policy.idle, Prices.of_policy(policy))
+    (print_json if arguments.json else _print)(report)
+    if arguments.html:
+        from giveway.web.pages import audit_page
+
+        write_file(arguments.html, audit_page(report))
+        remark(f"wrote {arguments.html}")
+    return 0
+
+
+def _say(text: str, indent: str = "") -> None:
+    width = min(shutil.get_terminal_size((200, 0)).columns, 200)
+    print(
+        textwrap.fill(
+            plain(text),
+            width,
+            initial_indent=indent,
+            subsequent_indent=indent,
+            break_on_hyphens=False,
+        )
+    )
+
+
+def _print(report: Report) -> None:
+    def money(of: Report) -> str:
+        return show_money(of["monthly_cost"], report["currency"]) + (
+            "*" if of["price_assumed"] else ""
+        )
+
+    _say(f"Audit of {report['title']}. {wording.headline(report)}")
+    kinds = [kind for kind in report["kinds"] if kind["findings"]]
+    if kinds:
+        print()
+        rows = ((k["title"], k["findings"], f"{round(k['gpus'], 2):g}", money(k)) for k in kinds)
+        print_table(["FINDING", "COUNT>", "GPUS>", "A MONTH>"], rows)
+    for kind in kinds:
+        print(f"\n{kind['title']}")
+        found = [each for each in report["findings"] if each["kind"] == kind["kind"]]
+        for each in found[:_SHOWN_OF_A_KIND]:
+            size = f"{wording.gpus(each['gpus'])}, {money(each)} a month"
+            _say(f"{each['subject']}, team {each['team']}: {size} ({each['basis']})", "  ")
+            _say(f"{each['evidence']} {each['mend']}", "    ")
+        if len(found) > _SHOWN_OF_A_KIND:
+            print(f"  ... and {len(found) - _SHOWN_OF_A_KIND} more, which --json and --html list.")
+    print()
+    for caveat in wording.caveats(report):
+        _say(f"* {caveat}" if caveat.startswith("The price") and kinds else caveat)

@@ -1,0 +1,1 @@
+"""How busy GPUs are, from dcgm-exporter, directly or through Prometheus."""
