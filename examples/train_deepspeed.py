@@ -33,6 +33,7 @@ for _ in range(training.epoch, int(sys.argv[-1])):
             print(f"step {engine.global_steps + 1} loss {loss.item():.6f}")
         engine.step()
         training.end_step()
+training.save()
 
 if engine.global_rank == 0:
     print(f"finished with weights {fingerprint(model)}")

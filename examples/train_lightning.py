@@ -8,8 +8,6 @@ import sys
 import lightning
 import torch
 from torch.utils.data import DataLoader
-from torchdata.stateful_dataloader import StatefulDataLoader
-from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 from toy import fingerprint, make_data, make_model
 
 from giveway.checkpoint.lightning import GiveWay
@@ -36,10 +34,7 @@ class Regression(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.99)]
 
     def train_dataloader(self):
-        # With a plain DataLoader, Lightning would read a resumed epoch from its start.
-        data = make_data()
-        sampler = StatefulDistributedSampler(data, self.trainer.world_size, self.global_rank)
-        return StatefulDataLoader(data, batch_size=8, sampler=sampler)
+        return DataLoader(make_data(), batch_size=8, shuffle=True)
 
     def val_dataloader(self):
         return DataLoader(make_data(), batch_size=96)

@@ -45,6 +45,7 @@ for _ in range(training.epoch, int(sys.argv[1])):
         if rank == 0:
             print(f"step {training.step + 1} loss {loss.item():.6f}")
         training.end_step()
+training.save()
 
 if rank == 0:
     print(f"finished with weights {fingerprint(model)}")

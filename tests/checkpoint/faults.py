@@ -1,4 +1,4 @@
-"""Two ranks whose disk fills, and then two that share no folder. Argument: a small disk."""
+"""Two ranks whose disk fills, and then that share no folder. Argument: a small disk."""
 
 import ctypes
 import sys

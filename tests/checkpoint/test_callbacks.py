@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import signal
 
 import pytest
@@ -43,7 +44,7 @@ def gives_way(run, give_notice):
     return stopped.value.code == 75
 
 
-def fit(package, log, at_batch=None, then=None, resume=True, **options):
+def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **options):
     need("lightning")
     import torch
     from torchdata.stateful_dataloader import StatefulDataLoader
@@ -77,7 +78,15 @@ def fit(package, log, at_batch=None, then=None, resume=True, **options):
     trainer = lightning.Trainer(
         "cpu", max_epochs=2, callbacks=[callback], num_sanity_val_steps=0, **quiet, **options
     )
-    loader = StatefulDataLoader(torch.arange(8.0).reshape(8, 1), 1)
+    torch.manual_seed(0)
+    data = torch.arange(8.0).reshape(8, 1)
+    ranked = torch.utils.data.DistributedSampler(data, 1, 0)
+    loader = {
+        None: lambda: torch.utils.data.DataLoader(data, shuffle=True),
+        "workers": lambda: torch.utils.data.DataLoader(data, shuffle=True, num_workers=1),
+        "stateful": lambda: StatefulDataLoader(data, shuffle=True),
+        "by epoch": lambda: StatefulDataLoader(data, sampler=ranked),
+    }[loading]()
     trainer.fit(Model(), loader, [[0]], ckpt_path=callback.latest() if resume else None)
 
 
@@ -88,12 +97,17 @@ def fit(package, log, at_batch=None, then=None, resume=True, **options):
         ("lightning", "sigterm", (0, 2), {"accumulate_grad_batches": 2}),
         ("lightning", "file", (0, 3), {"val_check_interval": 4}),
         ("lightning", "sigterm", (0, 7), {}),
+        ("lightning", "file", (0, 2), {"loading": "workers"}),
+        ("lightning", "file", (1, 2), {"loading": "workers"}),
+        ("lightning", "file", (0, 2), {"loading": "stateful"}),
+        ("lightning", "file", (1, 2), {"loading": "by epoch"}),
         ("lightning", "file", (0, 5), {"val_check_interval": 6, "accumulate_grad_batches": 3}),
     ],
 )
 def test_lightning_repeats_and_skips_nothing(give_notice, package, how, at_batch, options):
     whole, cut = [], []
     fit(package, whole, **options)
+    shutil.rmtree("checkpoints")
 
     assert gives_way(
         lambda: fit(package, cut, at_batch, lambda: give_notice(how), **options), give_notice
@@ -103,10 +117,12 @@ def test_lightning_repeats_and_skips_nothing(give_notice, package, how, at_batch
     assert cut == whole
 
 
-def test_lightning_finishes_if_notice_comes_in_its_last_step(give_notice):
+def test_lightning_finishes_if_notice_comes_in_its_last_step_and_need_not_train_again(give_notice):
     fit("lightning", log := [], (1, 7), give_notice)
 
     assert log[-1] == "the epoch is over"
+    fit("lightning", again := [])
+    assert again == []
 
 
 def test_lightning_that_would_start_over_is_refused(give_notice):
@@ -116,7 +132,18 @@ def test_lightning_that_would_start_over_is_refused(give_notice):
         fit("lightning", [], resume=False)
 
 
-def train(log, at_step=None, then=None, resume=True, callback=True, **options):
+def train(
+    log,
+    at_step=None,
+    then=None,
+    resume=True,
+    callback=True,
+    batches=10,
+    stops_early_at=None,
+    saves=None,
+    **options,
+):
+    saves = [] if saves is None else saves
     need("transformers")
     import torch
     from transformers import Trainer, TrainerCallback, TrainingArguments
@@ -133,9 +160,13 @@ def train(log, at_step=None, then=None, resume=True, callback=True, **options):
             if state.global_step == at_step:
                 then()
 
+        def on_save(self, args, state, control, **_):
+            control.should_training_stop |= state.global_step == stops_early_at
+            saves.append(state.global_step)
+
     give_way = GiveWay()
     args = TrainingArguments("out", max_steps=8, use_cpu=True, disable_tqdm=True, **options)
-    data = [{"inputs": torch.ones(1)}] * 80
+    data = [{"inputs": torch.ones(1)}] * 8 * batches
     callbacks = [Progress(), *[give_way] * callback]
     trainer = Trainer(Model(1, 1), args, train_dataset=data, callbacks=callbacks)
     trainer.train(resume_from_checkpoint=give_way.latest("out") if resume else None)
@@ -157,6 +188,22 @@ def test_transformers_passes_over_saves_that_are_damaged_or_cut_short(
     assert "optimizer.pt is not as it was written" in capsys.readouterr().err
     kept = sorted(path.name for path in tmp_path.glob("out/checkpoint-*"))
     assert kept == ["checkpoint-6", "checkpoint-8"]
+
+
+def test_transformers_never_saves_over_a_whole_checkpoint(give_notice):
+    saves = []
+
+    assert gives_way(
+        lambda: train([], 4, give_notice, batches=4, saves=saves, save_steps=4), give_notice
+    )
+
+    assert saves == [4, 5]
+
+
+def test_transformers_that_stops_early_at_its_notice_is_finished(give_notice):
+    train(log := [], 3, give_notice, stops_early_at=3)
+
+    assert log == [1, 2, 3]
 
 
 def test_transformers_resumes_a_run_from_before_the_callback(give_notice, tmp_path):

@@ -60,8 +60,9 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_one_before(checkpoints, capsy
     )
 
     assert (killed.returncode, checkpoints.latest().step) == (-9, 1)
-    save(checkpoints, 2)
     assert "was cut short" in capsys.readouterr().err
+    save(checkpoints, 2)
+    assert len(names_in(checkpoints)) == 2
     assert not (checkpoints.latest().folder / "a").exists()
 
 

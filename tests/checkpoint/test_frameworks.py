@@ -34,7 +34,7 @@ def test_transformers(machine, ranks, holds, steps):
 
 @pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
 def test_lightning(machine, ranks, holds, steps):
-    need("lightning", "torchdata")
+    need("lightning")
     check(machine, "lightning", holds, steps, ranks, max(ranks, 1))
 
 

@@ -38,6 +38,17 @@ class Stream(IterableDataset):
         return map(Noisy().__getitem__, torch.randperm(12).tolist())
 
 
+class StartsAgainAtEachIter:
+    """As DeepSpeed's own loader does."""
+
+    def __iter__(self):
+        self._batches = iter(DataLoader(Noisy(), 3))
+        return self
+
+    def __next__(self):
+        return next(self._batches)
+
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
@@ -59,6 +70,7 @@ LOADERS = {
     ),
     "stream": lambda: DataLoader(Stream(), 3),
     "stateful": lambda: StatefulDataLoader(Noisy(), 3, shuffle=True),
+    "its own iterator": StartsAgainAtEachIter,
     "list": lambda: list(torch.arange(24.0).reshape(4, 3, 2) / 24),
 }
 
@@ -102,6 +114,17 @@ def test_each_kind_of_loader_resumes_exactly(tmp_path, loader):
 @pytest.mark.parametrize("optimizer", [optim.SGD, optim.NAdam, optim.Adafactor, optim.LBFGS])
 def test_each_kind_of_optimizer_resumes_exactly(tmp_path, optimizer):
     assert is_exact(tmp_path, LOADERS["shuffled"], lambda params: optimizer(params, lr=0.05))
+
+
+def test_no_run_resumes_into_an_empty_epoch_and_batches_keep_their_numbers(tmp_path):
+    first = Training({"model": Net()}, folder=tmp_path, save_every=3)
+    for _ in itertools.chain(first.batches("abc"), itertools.islice(first.batches("abc"), 2)):
+        first.end_step()
+
+    second = Training({"model": Net()}, folder=tmp_path)
+
+    assert (second.step, second.epoch) == (4, 1)
+    assert [(second.batch, batch) for batch in second.batches("abc")] == [(1, "b"), (2, "c")]
 
 
 def test_an_epoch_that_is_left_early_is_over(tmp_path):

@@ -50,3 +50,9 @@ def test_a_full_disk_stops_no_rank_and_a_folder_that_is_not_shared_is_named(tmp_
     assert [line.split()[2] for line in warnings] == ["2", "3"]
     assert all("No space left on device" in line for line in warnings)
     assert done.stdout.count("Give them one shared folder") == 4
+
+
+def test_the_older_fsdp_resumes_exactly(tmp_path):
+    need("torch")
+
+    assert "resuming after step 2" in outside_giveway(tmp_path, HERE / "flat.py", ranks=2).stderr

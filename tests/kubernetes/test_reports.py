@@ -128,6 +128,7 @@ def test_a_save_that_is_not_to_stop_on_does_not_end_the_grace(cluster):
     eventually(lambda: victim.notice)
 
     desk.hears(victim, continues=True)
+    desk.hears(victim, ago=600)
     cluster.settle()
 
     assert "deletionTimestamp" not in victim.read()["metadata"]

@@ -49,6 +49,8 @@ class Checkpoints:
     def latest(self) -> Checkpoint | None:
         """The newest that is whole. A damaged one is set aside, with a warning."""
         ranks = self._ranks
+        if ranks.first(self._has_a_draft) and not ranks.rank:
+            warn(f"a save to {self.folder} was cut short or is under way, and is not used.")
         for found in ranks.first(self._newest_first):
             if (damage := manifest.damage(str(found.folder), ranks)) is None:
                 return found
@@ -90,8 +92,6 @@ class Checkpoints:
         except OSError:
             pass  # This disk has no locks.
         for name in self._names():
-            if name.startswith(_UNFINISHED):
-                warn(f"an earlier save to {self.folder} was cut short, and is not used.")
             if name.startswith((_UNFINISHED, _DISCARDED)):
                 shutil.rmtree(self.folder / name, ignore_errors=True)
         # A new name each time, of which no other machine can have a stale picture.
@@ -116,6 +116,9 @@ class Checkpoints:
             return []
         except OSError as error:
             raise CheckpointError(f"cannot read {self.folder}: {error.strerror}") from error
+
+    def _has_a_draft(self) -> bool:
+        return any(name.startswith(_UNFINISHED) for name in self._names())
 
     def _newest_first(self) -> list[Checkpoint]:
         matches = filter(None, map(_PUBLISHED.fullmatch, self._names()))

@@ -2,22 +2,25 @@
 
 import importlib
 import importlib.util
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import DataLoader, IterableDataset
 
 from giveway.checkpoint import notice
 from giveway.checkpoint.folders import Checkpoints, Folder, SharedCheckpoints
 from giveway.checkpoint.gloo import current_ranks
 from giveway.checkpoint.links import find_link
 from giveway.checkpoint.loops import load_own, save_own
-from giveway.checkpoint.random_state import RandomState, random_state, set_random_state
+from giveway.checkpoint.position import Position
+from giveway.checkpoint.random_state import RandomState, set_random_state
 from giveway.checkpoint.stepping import Stepper, check_counts, refuse_to_start_over
 
 __all__ = ["GiveWay"]
 
 _FILE = "trainer.ckpt"
-_MOST_PUT_OFF = 2
 
 if TYPE_CHECKING:
     _Callback = object
@@ -45,7 +48,6 @@ class GiveWay(_Callback):
         self._save_every, self._look_every = save_every, look_every
         self._step = 0
         self._random_state: RandomState | None = None
-        self._put_off = 0
 
     def latest(self) -> str | None:
         """The path of the newest whole checkpoint."""
@@ -62,12 +64,30 @@ class GiveWay(_Callback):
         ranks, self._step = current_ranks(), trainer.global_step
         self._checkpoints = SharedCheckpoints(ranks, self._folder, self._keep)
         self._stepper = Stepper(ranks, self._look_every, self._save_every)
+        self._position, self._first_step = Position(ranks.size), self._step
         if not trainer.ckpt_path and not self._step and ranks.first(self.latest):
             refuse_to_start_over(self._folder, "ckpt_path=callback.latest() to fit()")
         resumed = Path(trainer.ckpt_path or ".").parent
         if resumed.parent == self._folder and (resumed / f"rank-{ranks.rank}.pt").exists():
-            self._random_state = load_own(resumed, ranks.rank)
+            self._go_back(trainer, load_own(resumed, ranks.rank))
         notice.lookout.take_sigterm()
+
+    def _go_back(self, trainer: Any, saved: dict[str, Any]) -> None:
+        """Lightning would read the epoch from its start, or in the order of the first epoch."""
+        self._random_state = saved["draws"][0]
+        in_mid_epoch = saved["epoch_began"] and saved["batches"] < trainer.num_training_batches
+        if in_mid_epoch and saved["ranks"] == trainer.world_size and (fetcher := _fetcher(trainer)):
+            self._position.restore(saved, is_own=True)
+            self._position.begin(trainer.train_dataloader, lambda: iter(fetcher))
+            fetcher.fetched = 0  # Lightning adds those of the last run itself.
+            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before")
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if fetcher := _fetcher(trainer):
+            # Its first epoch's order was drawn too early to be noted. It draws the others next.
+            again = trainer.global_step == self._first_step
+            self._position.epoch = trainer.current_epoch
+            self._position.begin(trainer.train_dataloader, lambda: iter(fetcher if again else ()))
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, index: int) -> None:
         if self._random_state:
@@ -77,28 +97,38 @@ class GiveWay(_Callback):
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
-        if trainer.global_step == self._step:
-            return  # Gradients are still accumulating.
-        step = self._step = trainer.global_step
-        stepper, was_put_off = self._stepper, self._put_off > 0
-        stop = stepper.has_notice(step, at_once=was_put_off)
-        if not (stop or was_put_off or stepper.is_due(step)):
-            return
-        if self._put_off < _MOST_PUT_OFF and stepper.ranks.any(_has_work_after(trainer, index)):
-            self._put_off += 1
-        else:
-            self._put_off = 0
-            stepper.save(step, self._checkpoints, partial(self._write, trainer), stop=stop)
+        self._position.taken = index + 1
+        if trainer.global_step != self._step:  # Or gradients are still accumulating.
+            self._step = trainer.global_step
+            write, is_awkward = (
+                partial(self._write, trainer),
+                partial(_has_work_after, trainer, index),
+            )
+            self._stepper.end_step(self._step, self._checkpoints, write, is_awkward)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """What the script does next cannot give way, and must not cost it the training."""
+        if self._stepper.scheduled and trainer.global_step != self._first_step:
+            write = partial(self._write, trainer)
+            self._stepper.save(trainer.global_step, self._checkpoints, write, stop=False)
 
     def _write(self, trainer: Any, folder: Path) -> None:
         trainer.save_checkpoint(folder / _FILE)
         ranks = self._stepper.ranks
-        ranks.each(lambda: save_own(random_state(), folder, ranks.rank))
+        ranks.each(lambda: save_own(self._position.state(), folder, ranks.rank))
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Lightning's answer to a SIGTERM is to exit with 0, as if it had finished.
         if isinstance(exception, SystemExit) and trainer.received_sigterm and find_link().scheduled:
             exception.code = exception.code or notice.GAVE_WAY
+
+
+def _fetcher(trainer: Any) -> Any:
+    """What reads the loader, if that is one which can safely be started again."""
+    loader = trainer.train_dataloader
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+        return None
+    return getattr(trainer.fit_loop, "_data_fetcher", None)
 
 
 def _has_work_after(trainer: Any, index: int) -> bool:

@@ -40,6 +40,11 @@ class Loop(ABC):
         """The one that is under way, or is next, from 0."""
         return self._position.epoch
 
+    @property
+    def batch(self) -> int:
+        """The place in its epoch of the batch in hand, from 0. `enumerate` would start again."""
+        return self._position.taken - 1
+
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """One epoch of `loader`, or what the last run left of it."""
         return self._position.batches(loader)
@@ -50,7 +55,11 @@ class Loop(ABC):
             self._write(folder)
 
     def _end_step(self) -> None:
-        self._stepper.end_step(self.step, self._checkpoints, self._write)
+        # A run that resumed after an epoch's last batch would begin with an empty epoch.
+        position = self._position
+        self._stepper.end_step(
+            self.step, self._checkpoints, self._write, lambda: position.is_at_an_epochs_end
+        )
 
     def _write(self, folder: Path) -> None:
         own = {"state": self._save_state(folder), "position": self._position.state()}

@@ -86,7 +86,8 @@ class PodLink(Link):
             assert unsent is not None
             report, at = unsent
             try:
-                self._post(report, ago=time.monotonic() - at)
+                # A job that has stopped has lost nothing since.
+                self._post(report, ago=0 if _is_to_stop(unsent) else time.monotonic() - at)
                 failures = 0
             except (_NotTaken, OSError, ValueError) as error:
                 if (failures := failures + 1) == _WARN_AFTER_FAILURES:

@@ -1,7 +1,6 @@
 """One rank's place in its data, with the random state that belongs to that place."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -13,14 +12,25 @@ T = TypeVar("T")
 _Draws = tuple[RandomState, list[torch.Tensor]]
 
 
+_OVER: Any = object()
+
+
 class Position:
+    """`taken` counts the batches of this epoch, in all runs."""
+
     def __init__(self, ranks: int) -> None:
-        self.epoch = 0
+        self.epoch = self.taken = 0
         self._ranks = ranks
         self._loader: Any = None
-        self._taken = 0
         self._epoch_began: _Draws | None = None
         self._restored: dict[str, Any] | None = None
+
+    @property
+    def is_at_an_epochs_end(self) -> bool:
+        try:
+            return self.taken >= len(self._loader)
+        except TypeError:
+            return False
 
     def state(self) -> dict[str, Any]:
         if self._restored:
@@ -31,7 +41,7 @@ class Position:
             "epoch": self.epoch,
             "draws": _draws(loader),
             "epoch_began": self._epoch_began,
-            "batches": self._taken,
+            "batches": self.taken,
             "batch_size": _batch_size(loader),
             "loader": loader.state_dict() if _is_stateful(loader) else None,
         }
@@ -46,47 +56,53 @@ class Position:
         self._restored = state if state["epoch_began"] else None
 
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
-        restored, self._restored = self._restored, None
-        for sampler in (loader, *_samplers(loader)):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(self.epoch)
-        self._loader = loader
-        if restored:
-            batches = self._go_back_to(restored, loader)
-        else:
-            self._epoch_began, self._taken = _draws(loader), 0
-            batches = iter(loader)
+        batches = self.begin(loader, lambda: iter(loader))
         try:
-            for batch in batches:
-                self._taken += 1
+            # By next() alone: DeepSpeed's loader starts again at each iter().
+            while (batch := next(batches, _OVER)) is not _OVER:
+                self.taken += 1
                 yield batch
         finally:
             self.epoch += 1
-            self._loader, self._epoch_began, self._taken = None, None, 0
+            self._loader, self._epoch_began, self.taken = None, None, 0
 
-    def _go_back_to(self, saved: dict[str, Any], loader: Any) -> Iterator[Any]:
+    def begin(self, loader: Any, start: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """Begin this epoch, or go back to where the last run was in it."""
+        saved, self._restored, self._loader = self._restored, None, loader
+        for sampler in (loader, *_samplers(loader)):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(self.epoch)
+        if not saved:
+            self._epoch_began, self.taken = _draws(loader), 0
+            return start()
         # A DistributedSampler deals samples out in turn, so those taken are the first of its order.
         before, now = saved["batch_size"], _batch_size(loader)
         before, now = (before, now) if before and now else (1, 1)
-        self._taken = saved["batches"] * saved["ranks"] * before // (self._ranks * now)
+        self.taken = saved["batches"] * saved["ranks"] * before // (self._ranks * now)
         self._epoch_began = saved["epoch_began"]
         alike = (saved["ranks"], before) == (self._ranks, now)
         if alike and saved["loader"] is not None and _is_stateful(loader):
             loader.load_state_dict(saved["loader"])
-            batches: Iterator[Any] = iter(loader)
+            batches = start()
         else:
             if self.epoch and getattr(loader, "persistent_workers", False):
-                iter(loader)  # Starting its workers draws a number, in the first epoch alone.
+                start()  # Starting its workers draws a number, in the first epoch alone.
             _set_draws(loader, saved["epoch_began"])
-            batches = iter(loader)
-            for _ in itertools.islice(batches, self._taken):
-                pass
+            batches = start()
+            for _ in range(self.taken):
+                next(batches, None)
         _set_draws(loader, saved["draws"])
         return batches
 
 
 def _is_stateful(loader: object) -> bool:
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+    """Its state would leave out a sampler that Lightning has wrapped."""
+    can_save = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+    return can_save and _wrapped_sampler(loader) is None
+
+
+def _wrapped_sampler(loader: object) -> object:
+    return getattr(getattr(getattr(loader, "sampler", None), "dataset", None), "_sampler", None)
 
 
 def _batch_size(loader: object) -> int | None:
@@ -98,7 +114,8 @@ def _batch_size(loader: object) -> int | None:
 def _samplers(loader: object) -> list[Any]:
     batcher = getattr(loader, "batch_sampler", None)
     found = (getattr(loader, "sampler", None), batcher, getattr(batcher, "sampler", None))
-    return [each for each in (*found, getattr(loader, "dataset", None)) if each is not None]
+    others = (getattr(loader, "dataset", None), getattr(loader, "data_sampler", None))
+    return [each for each in (*found, *others, _wrapped_sampler(loader)) if each is not None]
 
 
 def _generators(loader: object) -> list[torch.Generator]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
@@ -70,8 +70,15 @@ class Training(Loop):
             held = ", ".join(own or ["a DeepSpeed engine"])
             raise ValueError(f"it holds {held}, and this run has {', '.join(self._keepers)}")
         room = {name: keeper.room_for(own[name]) for name, keeper in self._keepers.items()}
+        # Or a rank with no piece of some tensor would take the checkpoint for an older format.
+        planner = DefaultLoadPlanner(flatten_sharded_tensors=False)
         with self._sharing() as how:
-            load({name: each for name, each in room.items() if each}, checkpoint_id=folder, **how)
+            load(
+                {name: each for name, each in room.items() if each},
+                checkpoint_id=folder,
+                planner=planner,
+                **how,
+            )
         for name, keeper in self._keepers.items():
             keeper.put(room[name], own[name])
 

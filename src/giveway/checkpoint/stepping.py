@@ -10,6 +10,8 @@ from giveway.checkpoint.links import find_link
 from giveway.checkpoint.ranks import FailedTogether, Ranks
 from giveway.checkpoint.trouble import CheckpointError, os_error_beneath, warn
 
+_MOST_PUT_OFF = 2
+
 
 def check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
@@ -30,22 +32,32 @@ class Stepper:
 
     def __init__(self, ranks: Ranks, look_every: int, save_every: int | None = None) -> None:
         self.ranks, self._look_every, self._save_every = ranks, look_every, save_every
-        self._scheduled = ranks.any(find_link().scheduled)
-        self._last_failure = ""
+        self.scheduled = ranks.any(find_link().scheduled)
+        self._last_failure, self._put_off = "", 0
         notice.lookout.watch(ranks)
 
     def has_notice(self, step: int, *, at_once: bool = False) -> bool:
         """Whether any rank has."""
-        if not self._scheduled or (step % self._look_every and not at_once):
+        if not self.scheduled or (step % self._look_every and not at_once):
             return False
         return self.ranks.any(notice.has_notice())
 
-    def is_due(self, step: int) -> bool:
-        return self._save_every is not None and step % self._save_every == 0
-
-    def end_step(self, step: int, checkpoints: Checkpoints, write: Callable[[Path], None]) -> None:
-        stop = self.has_notice(step)
-        if stop or self.is_due(step):
+    def end_step(
+        self,
+        step: int,
+        checkpoints: Checkpoints,
+        write: Callable[[Path], None],
+        is_awkward: Callable[[], bool],
+    ) -> None:
+        """A save is put off by a step or two from where it would be awkward to resume."""
+        stop = self.has_notice(step, at_once=self._put_off > 0)
+        is_due = self._save_every is not None and step % self._save_every == 0
+        if not (stop or is_due or self._put_off):
+            return
+        if self._put_off < _MOST_PUT_OFF and self.ranks.any(is_awkward()):
+            self._put_off += 1
+        else:
+            self._put_off = 0
             self.save(step, checkpoints, write, stop=stop)
 
     def save(

@@ -28,7 +28,7 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         check_counts(look_every=look_every)
         self._look_every = look_every
         self._stopping = False
-        self._save_began = 0.0
+        self._save_began, self._saved_step = 0.0, -1
         self._limit: int | None = None
 
     def latest(self, output_dir: Folder) -> str | None:
@@ -72,7 +72,12 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         self._look(state, control, unless=float(state.epoch).is_integer())
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._look(state, control, unless=False)
+        # To save a step again would overwrite a whole checkpoint, which may be the only one.
+        is_saved = state.global_step == self._saved_step
+        self._look(state, control, unless=is_saved)
+        # What the script does after training cannot give way, and must not cost it the training.
+        is_over = control.should_training_stop and self._stepper.scheduled
+        control.should_save = (control.should_save or is_over) and not is_saved
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._save_began = time.monotonic()
@@ -93,7 +98,8 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         if not ranks.rank and self._limit and self._limit > 0:
             _keep_only(self._limit, folder, state.best_model_checkpoint)
         notice.report_save(ranks, time.monotonic() - self._save_began)
-        if self._stopping:
+        self._saved_step = step
+        if self._stopping and not control.should_training_stop:
             # By exiting: if train() returned, the script would go on as if the run had finished.
             self._stopping = False
             self._stepper.give_way(step)

@@ -202,7 +202,8 @@ class Driver:
             exit_within = policy.preemption.longest_grace
         self.amend(members, stopping=Stopping(reason, notice.deadline), exit_within=exit_within)
         for member in members if first else ():
-            self.histories.leave(member, self.clock.now())
+            member.noticed_at = self.clock.now()
+            self.histories.leave(member, member.noticed_at)
 
     def _start(self, start: decisions.Start, picture: Picture) -> None:
         job, history, now = picture.event.job, picture.event.history, self.clock.now()

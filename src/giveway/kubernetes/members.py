@@ -63,6 +63,7 @@ class Member:
     spared_until: float = 0.0
     """An eviction was refused: by a budget, or if it `refuses_eviction`, by something else."""
     refuses_eviction: bool = False
+    noticed_at: float = 0.0
     reported_at: float = 0.0
     gone: bool = False
     seen_as_pending: bool = False

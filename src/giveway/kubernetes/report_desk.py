@@ -77,14 +77,14 @@ class ReportDesk:
             raise web.HTTPBadRequest(text=f"{error}.\n") from None
         driver, member = await self._sender(request)
         record, now = member.sealed, driver.clock.now()
-        if saves.ends_its_grace(record, report):
+        if saves.ends_its_grace(member, report, now):
             if record.saved_on_notice:
                 return web.Response(status=204)
         elif now - member.reported_at < _ROUTINE_SAVES_APART:
             raise web.HTTPTooManyRequests(
                 text=f"report every {_ROUTINE_SAVES_APART:g} s at most.\n"
             )
-        member.record, member.reported_at = saves.with_report(record, report, now), now
+        member.record, member.reported_at = saves.with_report(member, report, now), now
         driver.roster.touch(member.group)
         return web.Response(status=204)
 

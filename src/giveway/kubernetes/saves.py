@@ -12,18 +12,20 @@ from giveway.protocol.save_report import SaveReport
 from giveway.sources.kubernetes.objects import Pod
 
 
-def with_report(record: Record, report: SaveReport, now: float) -> Record:
+def with_report(member: Member, report: SaveReport, now: float) -> Record:
+    record = member.sealed
     at = max(now - report.ago, record.started_at)
     return replace(
         record,
         reports=True,
         saving=record.saving.with_save(at, report.seconds),
-        saved_on_notice=record.saved_on_notice or ends_its_grace(record, report),
+        saved_on_notice=record.saved_on_notice or ends_its_grace(member, report, now),
     )
 
 
-def ends_its_grace(record: Record, report: SaveReport) -> bool:
-    return record.stopping is not None and not report.continues
+def ends_its_grace(member: Member, report: SaveReport, now: float) -> bool:
+    since_notice = member.sealed.stopping is not None and now - report.ago >= member.noticed_at
+    return since_notice and not report.continues
 
 
 def _savers(members: Sequence[Member]) -> list[Record]:
