@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
 RUN python -m venv /opt/giveway \
- && /opt/giveway/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+ && /opt/giveway/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/giveway /opt/giveway

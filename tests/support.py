@@ -1,6 +1,7 @@
 """What tests of real processes share."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -40,3 +41,9 @@ def assert_refused(done, *phrases, exit_code=2):
     assert line.startswith("giveway: ")
     for phrase in phrases:
         assert phrase in line, f"{phrase!r} is not in {line!r}"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -47,7 +47,9 @@ def gives_way(run, give_notice):
 def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **options):
     need("lightning")
     import torch
+    from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
     from torchdata.stateful_dataloader import StatefulDataLoader
+    from torchdata.stateful_dataloader.sampler import BatchSampler, RandomSampler
 
     from giveway.checkpoint.lightning import GiveWay
 
@@ -81,10 +83,12 @@ def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **opt
     torch.manual_seed(0)
     data = torch.arange(8.0).reshape(8, 1)
     ranked = torch.utils.data.DistributedSampler(data, 1, 0)
+    wrapped = DistributedSamplerWrapper(RandomSampler(data), 1, 0)  # As Lightning does for DDP.
     loader = {
         None: lambda: torch.utils.data.DataLoader(data, shuffle=True),
         "workers": lambda: torch.utils.data.DataLoader(data, shuffle=True, num_workers=1),
         "stateful": lambda: StatefulDataLoader(data, shuffle=True),
+        "wrapped": lambda: StatefulDataLoader(data, batch_sampler=BatchSampler(wrapped, 1, False)),
         "by epoch": lambda: StatefulDataLoader(data, sampler=ranked),
     }[loading]()
     trainer.fit(Model(), loader, [[0]], ckpt_path=callback.latest() if resume else None)
@@ -101,6 +105,7 @@ def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **opt
         ("lightning", "file", (1, 2), {"loading": "workers"}),
         ("lightning", "file", (0, 2), {"loading": "stateful"}),
         ("lightning", "file", (1, 2), {"loading": "by epoch"}),
+        ("lightning", "file", (1, 2), {"loading": "wrapped"}),
         ("lightning", "file", (0, 5), {"val_check_interval": 6, "accumulate_grad_batches": 3}),
     ],
 )

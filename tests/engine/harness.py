@@ -201,6 +201,14 @@ class Cluster:
         story.gone_at = None
         self.send(events.Gone(story.id))
 
+    def measure(self, span, peaks, every=60):
+        """Time passes, with a measurement of each of these jobs every so often."""
+        for _ in range(round(seconds(span) / every)):
+            self.advance(every)
+            since = self.now - every
+            self.send(*(events.Measured(s.id, since, self.now, peak) for s, peak in peaks.items()))
+        return self
+
     def see(self, story, **saving):
         self.send(events.SavingSeen(story.id, Saving(**saving)))
 

@@ -5,14 +5,13 @@ import http.client
 import json
 import os
 import secrets
-import socket
 import subprocess
 from pathlib import Path
 
 import trustme
 
 from tests.kubernetes.client import Client, Refused, path_of
-from tests.support import ROOT, eventually
+from tests.support import ROOT, eventually, free_port
 
 CHART = ROOT / "deploy/helm/giveway"
 HOME = "giveway-system"
@@ -22,12 +21,6 @@ BINARIES = Path(os.environ.get("KUBEBUILDER_ASSETS") or ROOT / ".venv/kubernetes
 
 def missing_programs():
     return [name for name in PROGRAMS if not (BINARIES / name).exists()]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class ControlPlane:

@@ -167,11 +167,11 @@ class Cluster:
     def serve(self, *words, **options):
         return self.start(*words, **options).says("scheduling, with")
 
-    def restart(self):
+    def restart(self, *words):
         """As after a crash, but with no wait for the lease to run out."""
         self.schedulers[-1].kill()
         self._free_the_lease()
-        return self.serve()
+        return self.serve(*words)
 
     def _free_the_lease(self):
         with contextlib.suppress(Refused):

@@ -13,9 +13,8 @@ import tarfile
 from pathlib import Path
 
 from tests.kubernetes.client import path_of
-from tests.kubernetes.control_plane import free_port
 from tests.kubernetes.kubelets import GPU
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 IMAGE, NODE = "test.invalid/busybox:1", "localhost"
 UNSHARE = "unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc"

@@ -1,3 +1,4 @@
+import pytest
 from ruamel.yaml import YAML
 
 import giveway
@@ -62,6 +63,23 @@ def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):
     assert "giveway-seal" in by_name
 
 
+def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
+    values = "--set=secret=own,prometheus.url=https://p,prometheus.caKey=ca,prometheus.labels.a=b"
+
+    [deployment] = (each for each in rendered(plane, values) if each["kind"] == "Deployment")
+
+    [main] = deployment["spec"]["template"]["spec"]["containers"]
+    assert main["args"][-3:] == [
+        "--prometheus=https://p",
+        "--prometheus-label=a=b",
+        "--prometheus-ca=/etc/giveway-secret/ca",
+    ]
+    names = [each["name"].removeprefix("GIVEWAY_") for each in main["env"]]
+    assert names == ["HOME", "DATABASE", "WEBHOOK", "PROMETHEUS"]
+    with pytest.raises(AssertionError, match="cannot share an SQLite ledger"):
+        rendered(plane, "--set=replicas=2,ledgerClaim=mine")
+
+
 def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
     cluster, api = own_cluster, own_cluster.api
     cluster.serve().stop()
@@ -77,7 +95,7 @@ def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(o
     words = [
         word
         for word in container["args"][2:]
-        if not word.startswith(("--policy", "--health", "--reports"))
+        if not word.startswith(("--policy", "--health", "--reports", "--dashboard", "--metrics"))
     ]
     assert container["args"][:2] == ["serve", "--kubernetes"]
     cluster.serve(*words)

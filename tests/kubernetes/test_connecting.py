@@ -7,8 +7,8 @@ import pytest
 
 from giveway.sources.kubernetes import kubeconfig
 from tests.kubernetes.client import path_of
-from tests.kubernetes.control_plane import HOME, free_port
-from tests.support import assert_refused, eventually, giveway
+from tests.kubernetes.control_plane import HOME
+from tests.support import assert_refused, eventually, free_port, giveway
 
 PLUGIN = """
 import json, os, pathlib, sys

@@ -13,10 +13,10 @@ from ruamel.yaml import YAML
 from tests.checkpoint.runs import EXAMPLES, HERE, ON_THE_CPU, need, outside_giveway, story
 from tests.kubernetes import real_node
 from tests.kubernetes.client import path_of
-from tests.kubernetes.control_plane import BINARIES, ControlPlane, free_port
+from tests.kubernetes.control_plane import BINARIES, ControlPlane
 from tests.kubernetes.harness import Cluster
 from tests.kubernetes.manifests import container
-from tests.support import ROOT, eventually, lacking
+from tests.support import ROOT, eventually, free_port, lacking
 
 TRAINING = [EXAMPLES / "train_pytorch.py", 1]
 

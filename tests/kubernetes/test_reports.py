@@ -8,10 +8,9 @@ import pytest
 
 from tests.checkpoint.runs import EXAMPLES, need, python, story
 from tests.kubernetes.containers import Container, token_for
-from tests.kubernetes.control_plane import free_port
 from tests.kubernetes.manifests import gang, replicated
 from tests.kubernetes.test_preemption import budget
-from tests.support import assert_refused, eventually, giveway
+from tests.support import assert_refused, eventually, free_port, giveway
 
 ON_NOTICE = {"giveway.dev/checkpoint": "on-notice"}
 LONG_GRACE = {"grace": "1h"}

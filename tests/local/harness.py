@@ -73,10 +73,10 @@ class Machine:
         self._serve = []
         self._children = []
 
-    def serve(self, gpus=4, policy=QUICK):
+    def serve(self, gpus=4, policy=QUICK, flags=()):
         """With `gpus` of None, the server asks NVML."""
         self.policy.write_text(policy)
-        self._serve = ["serve", "--policy", str(self.policy)]
+        self._serve = ["serve", "--policy", str(self.policy), *flags]
         self._serve += ["--virtual-gpus", str(gpus)] if gpus else []
         return self.start_again()
 

@@ -1,7 +1,7 @@
 /* A stand-in for libnvidia-ml, for machines with no GPU. The real bindings load and call it.
  *
  * Each line of the file that STAND_IN_CARDS names is a card: "BUS STATE PID", where STATE is
- * ok, mig, lost, hang or crash, and PID is a process that uses 10 GiB of the card, or 0.
+ * ok, idle, mig, lost, hang or crash, and PID is a process that uses 10 GiB of the card, or 0.
  * A card with MIG on has the slices below, and its process is on the first. On buses 16 to 19,
  * NVLink joins the even cards and the odd ones. Each four buses are one NUMA node.
  */
@@ -66,7 +66,8 @@ int nvmlDeviceGetMemoryInfo(struct card *card, struct memory *memory) {
 }
 
 int nvmlDeviceGetUtilizationRates(struct card *card, struct rates *rates) {
-    rates->gpu = card->pid ? 93 : 0;
+    if (is(card, "mig") || card->slice) return NOT_SUPPORTED;
+    rates->gpu = card->pid && !is(card, "idle") ? 93 : 0;
     return SUCCESS;
 }
 

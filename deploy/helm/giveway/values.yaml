@@ -17,6 +17,20 @@ policy: |
   # No team's pods are protected until it is given a cap.
   team_defaults: {protected: 0}
 
+# Where use is read from, for idle reclaim and the ledger. It has to scrape dcgm-exporter.
+prometheus:
+  url: ""
+  labels: {}  # These pick one cluster of several.
+  tokenKey: ""  # Keys of the Secret below: a bearer token, and a private authority's certificate.
+  caKey: ""
+
+# A Secret of yours. Each of these keys may be there, and holds a URL:
+#   database (PostgreSQL, for the ledger), webhook, prometheus (in place of url, with a password)
+secret: ""
+
+# With no database, the ledger is an SQLite file on this claim, or else goes with the pod.
+ledgerClaim: ""
+
 # A PriorityClass named giveway-TIER for each of these, which only Giveway's pods may use.
 # Any other tier of the policy gets 1000000000 if it is protected, else 1000.
 priorityClasses:

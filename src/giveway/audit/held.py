@@ -67,7 +67,7 @@ def _idle(holder: Holder, use: Use, rules: IdleRules, snapshot: bool) -> _Found:
     if is_long:
         evidence = f"Under {rules.below:g}% busy for the last {show_duration(quiet_for)}"
     else:
-        evidence = f"{use.peak:.0f}% busy at this moment, which says nothing of the hour before"
+        evidence = f"{use.peak:.0f}% busy at this one moment"
     if memory := holder.steps[-1] and holder.steps[-1].memory:
         evidence += f", with {show_memory(memory)} of GPU memory taken"
     if holder.interactive:
@@ -96,7 +96,7 @@ def _unused_cards(holder: Holder, use: Use, rules: IdleRules) -> _Found:
     if not 0 < use.quiet_cards < devices:
         return None
     when, basis = _when(use)
-    evidence = f"{use.quiet_cards} of its {devices} GPUs stayed under {rules.below:g}% {when}."
+    evidence = f"{use.quiet_cards} of its {devices} GPUs did not reach {rules.below:g}% {when}."
     mend = f"Ask for {devices - use.quiet_cards}, or have the program use them all."
     return Kind.UNUSED_CARDS, holder.gpus * use.quiet_cards // devices, evidence, mend, basis
 

@@ -1,5 +1,6 @@
 """What a holder's telemetry comes to."""
 
+import statistics
 from typing import NamedTuple
 
 from giveway.audit.fleet import Holder
@@ -34,10 +35,11 @@ def use_of(holder: Holder, spans: list[Span], below: float) -> Use | None:
         for (since, until), step in zip(spans, holder.steps, strict=True)
         if until >= holder.since or since == until
     ]
-    rate = max((step.samples / length for step, length, _ in lived if step and length), default=0)
+    rates = [step.samples / length for step, length, _ in lived if step and length]
+    rate = statistics.median_high(rates or [0])
 
     def covered(step: Step | None, alive: float) -> float:
-        return max(0, min(alive, step.samples / rate)) if step and step.whole and rate else 0
+        return max(0, min(alive, (step.samples + 1) / rate)) if step and step.whole and rate else 0
 
     quiet_for = 0.0
     for step, _, alive in reversed(lived):

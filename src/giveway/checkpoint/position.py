@@ -102,7 +102,9 @@ def _is_stateful(loader: object) -> bool:
 
 
 def _wrapped_sampler(loader: object) -> object:
-    return getattr(getattr(getattr(loader, "sampler", None), "dataset", None), "_sampler", None)
+    batcher = getattr(loader, "batch_sampler", None)
+    sampler = getattr(loader if batcher is None else batcher, "sampler", None)
+    return getattr(getattr(sampler, "dataset", None), "_sampler", None)
 
 
 def _batch_size(loader: object) -> int | None:

@@ -6,7 +6,7 @@ from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Group, Member
 from giveway.kubernetes.pictures import Picture
 from giveway.kubernetes.saves import outcome_of_notice
-from giveway.model.decisions import Decision
+from giveway.model.decisions import Decision, Stop
 from giveway.model.job import Checkpointing
 from giveway.model.reasons import Deleted, Exited, Reason
 from giveway.model.saving import NOTHING_SEEN
@@ -23,7 +23,9 @@ class Accounts:
         self._driver, self._overseer, self._meter = driver, overseer, overseer.books.meter
 
     def decided(self, decision: Decision, picture: Picture) -> None:
-        self._overseer.decided(decision, picture.event.job, self._driver.clock.now())
+        # The engine says it again each time that a stopping job is described anew.
+        if not (isinstance(decision, Stop) and any(m.being_evicted for m in picture.members)):
+            self._overseer.decided(decision, picture.event.job, self._driver.clock.now())
 
     def stepped(self, groups: Sequence[Group]) -> None:
         for member in (member for group in groups for member in group.members):

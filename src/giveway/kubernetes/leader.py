@@ -61,7 +61,7 @@ async def lead(api: Api, office: Office, stopping: asyncio.Event) -> bool:
         publisher.dashboard = await cleanup.enter_async_context(dashboard)
         async with asyncio.TaskGroup() as tasks:
             enforcer = Enforcer(api, driver, sealer, publisher, tasks, office.desk.url)
-            deciding = tasks.create_task(driver.run(Together(enforcer, Accounts(driver, overseer))))
+            deciding = tasks.create_task(driver.run(Together(Accounts(driver, overseer), enforcer)))
             work = (driver.mirror.follow(), publisher.run(), policy.follow(driver))
             rest = [tasks.create_task(w) for w in (*work, _oversee(office, driver, overseer))]
             with office.desk.open_for(api, driver):

@@ -49,6 +49,7 @@ class Measuring:
                         if until - read_until >= pace:
                             continue
                 except UserError as error:
+                    self._driver.tell([])  # So that what was measured grows stale.
                     self._note(f"{error} Meanwhile nothing is reclaimed.")
                 await asyncio.sleep(pace)
 

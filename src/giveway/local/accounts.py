@@ -5,7 +5,8 @@ from typing import cast
 
 from giveway.local.machine import Machine
 from giveway.model.events import Measured
-from giveway.model.reasons import Exited, Reason, RunLost
+from giveway.model.job import Standing
+from giveway.model.reasons import Admitted, Exited, Reason, RunLost
 from giveway.service.journal import Journal
 from giveway.service.meter import ending_of
 from giveway.service.overseer import Overseer
@@ -35,7 +36,7 @@ class Accounts:
         ids = {each.job_id for each in runs} | {each.job_id for each in decisions}
         jobs = {job_id: cast(JobRecord, store.job(job_id)) for job_id in ids}
         for run in runs:
-            self.began(jobs[run.job_id], run)
+            self.found(jobs[run.job_id], run)
             self.ended(jobs[run.job_id], run)
         for made in decisions:
             team, kind, said = (
@@ -49,7 +50,14 @@ class Accounts:
         if written_at := self._overseer.books.written_at:
             self._journal.changed(Fact(_WRITTEN_AT, written_at))
 
-    def began(self, record: JobRecord, run: RunRecord) -> None:
+    def found(self, record: JobRecord, run: RunRecord) -> None:
+        """A run that an earlier server began."""
+        reason = self._journal.store.reason_for_start(run)
+        self.began(
+            record, run, isinstance(reason, Admitted) and reason.standing is Standing.BORROWING
+        )
+
+    def began(self, record: JobRecord, run: RunRecord, borrows: bool = False) -> None:
         job, gpus = record.spec, Counter[str]()
         models = {slot.device: slot.model for slot in self._machine.slots}
         for device in run.devices:
@@ -69,7 +77,8 @@ class Accounts:
                 submitted_at=job.submitted_at,
                 waited=run.started_at - self._queued_at(record, run),
                 started_at=run.started_at,
-            )
+            ),
+            borrows=borrows,
         )
 
     def _queued_at(self, record: JobRecord, run: RunRecord) -> float:

@@ -162,7 +162,7 @@ class Driver:
             stored.overdue,
             stored.stopping,
         )
-        self.accounts.began(record, stored)
+        self.accounts.found(record, stored)
         run = Run(self.home, self.machine, record, stored)
         if ending := run.recorded_ending():
             run.close()
@@ -251,7 +251,7 @@ class Driver:
             if not reading.error:
                 batch += self._outside_changes([*runs, *self.runs.values()])
                 batch += self.accounts.measure(self.clock.now())
-            if batch:
+            if batch or self.runs:  # With no news too, so that what was measured grows stale.
                 self.loop.step(batch)
 
     def _outside_changes(self, runs: list[Run]) -> list[events.Event]:

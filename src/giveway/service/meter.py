@@ -68,9 +68,11 @@ class Meter:
     def decided(self, decision: Decided) -> None:
         self._decisions.append(decision)
 
-    def began(self, run: Run) -> None:
+    def began(self, run: Run, *, borrows: bool = False) -> None:
+        """`borrows` serves for a run that the engine does not know."""
         stretch = Stretch(run, run.started_at, run.started_at)
-        self._running[run.key] = _Watched(stretch, self._borrowed_part(run.job) or 0.0)
+        part = self._borrowed_part(run.job)
+        self._running[run.key] = _Watched(stretch, float(borrows) if part is None else part)
         self._has_new_runs = True
 
     def ended(self, key: str, at: float, ending: Ending) -> None:

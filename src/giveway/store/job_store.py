@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from giveway.model.reasons import Reason
 from giveway.store import tables
 from giveway.store.database import open_database
 from giveway.store.records import LIVE_STATES, DecisionRecord, Fact, JobRecord, Record, RunRecord
@@ -85,6 +86,12 @@ class JobStore:
         query = tables.decisions.select().where(tables.decisions.c.job_id == job_id)
         query = query.order_by(tables.decisions.c.id.desc()).limit(most)
         return self._read(DecisionRecord, query)[::-1]
+
+    def reason_for_start(self, run: RunRecord) -> Reason | None:
+        made = tables.decisions.c
+        its = (made.job_id == run.job_id, made.action == "start", made.at == run.started_at)
+        found = self._read(DecisionRecord, tables.decisions.select().where(*its))
+        return found[0].reason if found else None
 
     def since(self, moment: float) -> tuple[list[RunRecord], list[DecisionRecord]]:
         """The runs that have ended, and the decisions that have been made."""

@@ -1,3 +1,9 @@
+{{- if and .Values.ledgerClaim (gt (int .Values.replicas) 1) }}
+{{- fail "two replicas cannot share an SQLite ledger: give the Secret a database, and no ledgerClaim" }}
+{{- end }}
+{{- if and (or .Values.prometheus.tokenKey .Values.prometheus.caKey) (not .Values.secret) }}
+{{- fail "prometheus.tokenKey and caKey are keys of a Secret: name it in 'secret'" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,11 +12,17 @@ metadata:
   labels: { {{- include "giveway.selector" . -}} }
 spec:
   replicas: {{ ternary 1 .Values.replicas .Values.shadow }}
+  {{- if .Values.ledgerClaim }}
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: { {{- include "giveway.selector" . -}} }
   template:
     metadata:
       labels: { {{- include "giveway.selector" . -}} }
+      {{- if not .Values.shadow }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8083"}
+      {{- end }}
     spec:
       serviceAccountName: giveway
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -27,6 +39,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: giveway
@@ -43,10 +56,32 @@ spec:
             {{- else }}
             - --reports=:8082
             - --reports-url=http://giveway.{{ .Release.Namespace }}.svc:8082
+            - --dashboard=127.0.0.1:8080
+            - --metrics=:8083
+            {{- end }}
+            {{- with .Values.prometheus.url }}
+            - {{ printf "--prometheus=%s" . | quote }}
+            {{- end }}
+            {{- range $name, $value := .Values.prometheus.labels }}
+            - {{ printf "--prometheus-label=%s=%v" $name $value | quote }}
+            {{- end }}
+            {{- with .Values.prometheus.tokenKey }}
+            - --prometheus-token-file=/etc/giveway-secret/{{ . }}
+            {{- end }}
+            {{- with .Values.prometheus.caKey }}
+            - --prometheus-ca=/etc/giveway-secret/{{ . }}
+            {{- end }}
+          env:
+            - {name: GIVEWAY_HOME, value: /var/lib/giveway}
+            {{- range ternary (list "database" "webhook" "prometheus") list (ne .Values.secret "") }}
+            - name: GIVEWAY_{{ upper . }}
+              valueFrom:
+                secretKeyRef: {name: {{ $.Values.secret | quote }}, key: {{ . }}, optional: true}
             {{- end }}
           ports:
             - {name: health, containerPort: 8081}
             - {name: reports, containerPort: 8082}
+            - {name: metrics, containerPort: 8083}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
@@ -66,7 +101,21 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: policy, mountPath: /etc/giveway, readOnly: true}
+            - {name: ledger, mountPath: /var/lib/giveway}
+            {{- if .Values.secret }}
+            - {name: secret, mountPath: /etc/giveway-secret, readOnly: true}
+            {{- end }}
       volumes:
+        - name: ledger
+          {{- if .Values.ledgerClaim }}
+          persistentVolumeClaim: {claimName: {{ .Values.ledgerClaim | quote }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- if .Values.secret }}
+        - name: secret
+          secret: {secretName: {{ .Values.secret | quote }}}
+        {{- end }}
         - name: policy
           configMap: {name: giveway-policy}
 {{- if and (gt (int .Values.replicas) 1) (not .Values.shadow) }}

@@ -10,4 +10,5 @@ spec:
   selector: { {{- include "giveway.selector" . -}} }
   ports:
     - {name: reports, port: 8082}
+    - {name: metrics, port: 8083}
 {{- end }}

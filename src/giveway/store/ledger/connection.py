@@ -51,10 +51,14 @@ class Ledger:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._connected(create=False) as engine, engine.connect() as connection:
-            if not self._is_migrated and not sa.inspect(connection).has_table("usage"):
-                raise LedgerError(f"{self.name} holds no ledger. Name the one that 'serve' has.")
+        """It needs no right to write, unless the ledger is of an earlier version."""
+        with self._connected(create=False) as engine, engine.begin() as connection:
+            if not self._is_migrated:
+                if not sa.inspect(connection).has_table("ledger_version"):
+                    raise LedgerError(f"{self.name} holds no ledger. Name that of 'serve'.")
+                migrate(connection, _MIGRATIONS, self.name)
             yield connection
+        self._is_migrated = True
 
     @contextlib.contextmanager
     def _connected(self, *, create: bool) -> Iterator[sa.Engine]:

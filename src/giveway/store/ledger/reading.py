@@ -70,6 +70,7 @@ def _add_savings(
     came_back = sa.select(sa.func.min(later.c.started_at)).where(
         later.c.kin == runs.c.kin,
         later.c.source == runs.c.source,
+        later.c.key != runs.c.key,
         later.c.started_at >= runs.c.ended_at,
     )
     reclaimed = sa.select(runs, came_back.scalar_subquery().label("came_back")).where(

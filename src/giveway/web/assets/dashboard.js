@@ -17,11 +17,11 @@ function showFigures() {
   const priced = (key) => (month ? money(month.total[key], month.currency) + (month.assumed_price ? "*" : "") : "unknown");
   const figures = [
     ["Allocated", perCent(scene.held, scene.gpus), `${figure(scene.held)} of ${figure(scene.gpus)} GPUs`],
-    ["Used", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${figure(scene.measured)} that are measured` : "no GPU is measured"],
+    ["Used", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${figure(scene.measured)} measured` : "no GPU is measured"],
     ["Idle", scene.measured ? figure(scene.idle) : "unknown", "GPUs flagged", scene.idle ? "bad" : ""],
     ["Waiting", figure(scene.waiting), scene.waiting === 1 ? "job" : "jobs"],
     ["Cost", priced("cost"), "this month"],
-    ["Saved", priced("saving"), "by reclaiming, this month", month?.total.saving ? "good" : ""],
+    ["Saved", priced("saving"), "by reclaiming", month?.total.saving ? "good" : ""],
   ];
   byId("figures").replaceChildren(...figures.map(([name, value, detail, tone]) =>
     make("div", "card", make("span", "", name), make("b", tone, value), make("span", "", detail))));
@@ -45,7 +45,7 @@ function showTeams() {
 }
 
 function showJobs() {
-  const who = [["Job", "name"], ["Team", "name"], ["Tier"], ["GPUs", "number"]];
+  const who = [["Job", "name job"], ["Team", "name"], ["Tier"], ["GPUs", "number"]];
   const of = (job) => [job.name, job.team, job.tier, figure(job.gpus)];
   const rows = scene.queue.map((job) => [...of(job), duration(scene.now - job.since), job.reason]);
   const more = scene.waiting - rows.length;
@@ -59,7 +59,7 @@ function showJobs() {
 function showHistory() {
   const { month, notices } = history, { currency } = month;
   drawChart(history, scene, Number(chosen.period));
-  fillTable("notices", [["When", "when"], ["Job", "name"], ["Why it was stopped"]],
+  fillTable("notices", [["When", "when"], ["Job", "name job"], ["Why it was stopped"]],
     notices.map((each) => [`${duration(scene.now - each.at)} ago`, each.job, each.reason]), "None in the last week.");
   const columns = ["Held", "Used", "Redone", "Cost", "Saved"].map((header) => [header, "number"]);
   const rows = month.lines.slice(0, MOST_ROWS).map((line) => [

@@ -52,7 +52,7 @@ export function drawMap(scene, key) {
   let layout;
   for (const size of [28, 22, 16, 12, 9, 7, 5]) {
     layout = layOut(scene.nodes, width, size);
-    if (layout.height <= (size > 16 ? 190 : TALLEST)) break;
+    if (layout.height <= (size > 16 ? 230 : TALLEST)) break;
   }
   const { colour, legend } = key === "use" ? BY_USE : coloursOf(scene, key);
   const [free, closed, soft, card] = ["--free", "--ink", "--soft", "--card"].map(themed);

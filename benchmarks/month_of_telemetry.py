@@ -1,0 +1,78 @@
+"""An audit of 30 days of 1,000 GPUs, sampled every 30 s, from a Prometheus with its default limits.
+
+Beside it are the plain queries for the same samples.
+Run: python -m benchmarks.month_of_telemetry
+"""
+
+import struct
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from urllib.parse import urlencode
+
+from tests.audit.dumps import Dump, found_in
+from tests.prometheus import UTIL, Prometheus
+
+NODES, DAYS, EVERY, SAMPLES_IN_A_WRITE = 125, 30, 30, 120
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, content):
+    return bytes([number << 3 | 2]) + varint(len(content)) + content
+
+
+def labels_of(node, card):
+    own = {"Hostname": node, "UUID": f"GPU-{node}-{card}", "__name__": UTIL}
+    pairs = (own | {"namespace": "a", "pod": f"on-{node}"}).items()
+    return b"".join(field(1, field(1, k.encode()) + field(2, v.encode())) for k, v in pairs)
+
+
+def samples_of(times, value):
+    return b"".join(
+        field(2, b"\x09" + struct.pack("<d", value) + b"\x10" + varint(at * 1000)) for at in times
+    )
+
+
+def fill(prometheus, nodes, now):
+    """By remote write: protobuf, in one uncompressed block of Snappy's format."""
+    labels = {node: [labels_of(node, card) for card in range(8)] for node in nodes}
+    for since in range(now - DAYS * 86400, now + 3600, EVERY * SAMPLES_IN_A_WRITE):
+        times = range(since, min(since + EVERY * SAMPLES_IN_A_WRITE, int(time.time())), EVERY)
+        busy, idle = samples_of(times, 90), samples_of(times, 0)
+        forgotten = nodes[0] if since >= now - 20 * 86400 else None
+        body = b"".join(
+            field(1, own + (idle if n == forgotten else busy)) for n in nodes for own in labels[n]
+        )
+        block = varint(len(body)) + b"\xfc" + struct.pack("<I", len(body) - 1) + body
+        headers = {"Content-Encoding": "snappy", "Content-Type": "application/x-protobuf"}
+        urllib.request.urlopen(
+            urllib.request.Request(f"{prometheus.url}/api/v1/write", block, headers)
+        ).close()
+
+
+def main(folder):
+    dump, nodes, now = Dump(folder), [f"n-{number}" for number in range(NODES)], int(time.time())
+    for node in nodes:
+        dump.node(node).pod(f"on-{node}", 8, node, age=800)
+    with Prometheus(folder / "prometheus", "--web.enable-remote-write-receiver") as prometheus:
+        fill(prometheus, nodes, now)
+        began = time.monotonic()
+        report = dump.audit(*prometheus.flags, f"--window={DAYS}d")
+        print(f"giveway audit: {time.monotonic() - began:.0f} s, {found_in(report)}")
+        print(report["findings"][0]["evidence"])
+        plain = {"query": UTIL, "start": now - DAYS * 86400, "end": now, "step": EVERY}
+        for query in (plain, {"query": f"{UTIL}[{DAYS}d]"}):
+            try:
+                prometheus.get(f"/api/v1/query{'_range' * ('step' in query)}?{urlencode(query)}")
+                print(f"{query['query']}: answered")
+            except urllib.error.HTTPError as error:
+                print(f"{query['query']}: {error.read().decode()}")
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    main(Path(scratch))

@@ -1,0 +1,31 @@
+# Prometheus rules. The first holds for one installation: add its labels if there are several.
+groups:
+  - name: giveway
+    rules:
+      - alert: GivewayHasNoLeader
+        expr: absent(giveway_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No server is scheduling, so no waiting job starts."}
+      - alert: GivewayCriticalJobWaits
+        expr: giveway_longest_wait_seconds{tier="critical"} > 900
+        labels: {severity: critical}
+        annotations: {summary: "A critical job of team {{ $labels.team }} has waited for over 15 min. Ask 'giveway why'."}
+      - alert: GivewayPartIsFailing
+        expr: giveway_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.part }} has a problem, which 'giveway status' names."}
+      - alert: GivewayGpusIdleWhileJobsWait
+        expr: sum(giveway_idle_gpus) > 0 and sum(giveway_waiting_gpus) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} GPUs are held and idle while jobs wait."}
+      - alert: GivewayReclaimsMany
+        expr: sum(increase(giveway_decisions_total{action="notice", reason="reclaimed"}[1h])) >= 9
+        labels: {severity: warning}
+        annotations: {summary: "Reclaims are near the default cap. Check that the exporter's zeros are real."}
+      - alert: GivewayBudgetNearlySpent
+        expr: giveway_budget_used_ratio >= 0.8
+        labels: {severity: info}
+        annotations: {summary: "Team {{ $labels.team }} has used {{ $value | humanizePercentage }} of its budget."}

@@ -1,0 +1,139 @@
+"""An invented fleet with a week behind it, served by the real engine, ledger and dashboard.
+
+python -m tests.web.invented NODES FOLDER prints the link. The README's picture is of this.
+"""
+
+import asyncio
+import json
+import math
+import random
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from giveway.cli.outlets import outlets_of
+from giveway.engine.engine import Engine
+from giveway.model import decisions, events
+from giveway.model.job import Checkpointing, Job
+from giveway.model.reasons import Ground, Preempted, Reclaimed
+from giveway.model.resources import Card, Demand, Node, Part
+from giveway.policy.load import parse_policy
+from giveway.service.clock import Clock
+from giveway.service.overseer import Overseer, Voice
+from giveway.store.ledger.rows import Batch, Decided, Ending, Run, Stretch
+from giveway.store.ledger.writing import write
+
+HOUR, MODEL = 3600, "NVIDIA-H100-80GB-HBM3"
+# Each team's part of the fleet, by guarantee and by what it asks for.
+TEAMS = {
+    "fraud": (0.25, 0.2),
+    "search": (0.25, 0.3),
+    "vision": (0.19, 0.1),
+    "research": (0.19, 0.5),
+}
+
+
+def policy_for(gpus):
+    teams = {name: {"guarantee": round(gpus * part / 8) * 8} for name, (part, _) in TEAMS.items()}
+    teams["research"]["budget"] = {"gpu_hours": gpus * 150}
+    reclaim = {"experiment": {"reclaim_idle": True}}
+    return parse_policy(json.dumps({"teams": teams, "tiers": reclaim, "prices": {"H100": 2.9}}))
+
+
+def jobs_for(gpus, now, chance):
+    for team, (_, part) in TEAMS.items():
+        left = gpus * part
+        while left > 0:
+            size = chance.choice([1, 1, 2, 4, 4, 8, 8] if team != "fraud" else [4, 8])
+            tier = {"fraud": "critical", "research": "experiment"}.get(team, "standard")
+            word = chance.choice(["notebook"] * (size == 1) * 3 + ["sweep", "finetune", "train"])
+            left -= size
+            yield Job(
+                id=f"{team}/{word}-{chance.randrange(16**5):05x}",
+                team=team,
+                user=team,
+                tier=tier,
+                demand=Demand((Part(size),)),
+                submitted_at=now - chance.uniform(0.05, 0.9) * HOUR,
+                checkpointing=Checkpointing(on_notice=True),
+            )
+
+
+def past_week(gpus, now, chance):
+    batch = Batch("invented", 0)
+    for quarter in range(7 * 96):
+        since = now // 900 * 900 - quarter * 900
+        wave = 0.9 + 0.08 * math.sin(quarter / 96 * math.tau + 1.2)
+        for team, (_, part) in TEAMS.items():
+            held = round(gpus * part / 1.1 * wave * chance.uniform(0.95, 1.02)) * 1000
+            run = Run(
+                key=f"{team}{quarter}",
+                job="",
+                kin=f"{team}{quarter}",
+                team=team,
+                user=team,
+                tier="standard",
+                gpus={MODEL: held},
+                node="",
+                attempt=1,
+                checkpoint="",
+                submitted_at=since,
+                waited=40,
+                started_at=since,
+            )
+            until = min(since + 900, now)
+            busy = (until - since) * chance.uniform(0.66, 0.8)
+            redone = 20.0 * (team == "research")
+            batch.stretches.append(
+                Stretch(run, since, until, 0, until - since, busy, Ending("exited", "", redone))
+            )
+        if quarter % 7 == 3:
+            job, reason = (
+                f"research/sweep-{chance.randrange(16**5):05x}",
+                Preempted(f"fraud/train-{chance.randrange(16**5):05x}", Ground.PROTECTED),
+            )
+            if quarter % 21 == 10:
+                job, reason = job.replace("sweep", "notebook"), Reclaimed(2.5 * HOUR)
+                small = replace(run, key=job, kin=job, gpus={MODEL: gpus // 64 * 1000})
+                batch.stretches.append(
+                    Stretch(
+                        small, since, since, ending=Ending("reclaimed", "", idle=reason.idle_for)
+                    )
+                )
+            batch.decisions.append(
+                Decided(since, job, "research", "notice", reason.kind, reason.describe(since))
+            )
+    return batch
+
+
+async def serve(nodes, folder):
+    clock, chance, gpus = Clock(), random.Random(4), nodes * 8
+    now, engine = clock.now(), Engine(policy_for(gpus))
+    outlets, voice = (
+        outlets_of({}, Path(folder, "ledger.db")),
+        Voice("an invented cluster", "", list),
+    )
+    overseer = Overseer(
+        outlets, "invented", engine, clock, lambda told: engine.handle(now, told), voice
+    )
+    batch = [events.NodeChanged(Node(f"gpu-{n + 1:02}", (Card(MODEL),) * 8)) for n in range(nodes)]
+    jobs = list(jobs_for(gpus, now, chance))
+    made = engine.handle(now - 3 * HOUR, [*batch, *map(events.Submitted, jobs)])
+    started = [each.job_id for each in made if isinstance(each, decisions.Start)]
+    uses = {
+        job: 0 if "notebook" in job and chance.random() < 0.6 else chance.uniform(35, 99)
+        for job in started
+    }
+    engine.handle(
+        now, [events.Measured(job, now - 2.3 * HOUR, now, use) for job, use in uses.items()]
+    )
+    overseer.set_uses(uses)
+    await overseer.books.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
+    async with outlets.dashboard(overseer, "invented") as address:
+        print(f"{address}/?token=invented", flush=True)
+        await overseer.run()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(int(sys.argv[1]), sys.argv[2]))
