@@ -9,8 +9,9 @@ KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=
 demo: install
 	@$(BIN)/giveway demo
 
+# More workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

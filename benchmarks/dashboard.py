@@ -39,7 +39,7 @@ def measure(browser, nodes, folder):
         finally:
             server.kill()
     print(
-        f"{nodes * 8:5} GPUs: first map {first:.0f} ms, refresh {fetch:.0f} ms, redraw {redraw:.0f} ms"
+        f"{nodes * 8:5} GPUs, in ms: first map {first:.0f}, refresh {fetch:.0f}, redraw {redraw:.0f}"
     )
 
 
