@@ -38,9 +38,8 @@ def measure(browser, nodes, folder):
             fetch = statistics.median(page.evaluate(FETCH) for _ in range(5))
         finally:
             server.kill()
-    print(
-        f"{nodes * 8:5} GPUs, in ms: first map {first:.0f}, refresh {fetch:.0f}, redraw {redraw:.0f}"
-    )
+    times = f"first map {first:.0f}, refresh {fetch:.0f}, redraw {redraw:.0f}"
+    print(f"{nodes * 8:5} GPUs, in ms: {times}")
 
 
 with sync_playwright() as playwright:
