@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.audit.dumps import A_MONTH, H100, found_in, quota, wasteful
-from tests.kubernetes.manifests import gang
+from tests.audit.dumps import A_MONTH, H100, ago, found_in, quota, wasteful
+from tests.kubernetes.manifests import gang, job
 from tests.prometheus import ENGINE, UTIL, series
 from tests.support import giveway
 
@@ -147,6 +147,7 @@ def test_any_one_busy_signal_vetoes_idleness_with_a_warning(dump):
         ({ENGINE: 0.01, UTIL: BLANK}, 0.142, 0),
         ({UTIL: BLANK, "DCGM_FI_PROF_DRAM_ACTIVE": 0}, 0, 0.142),
         ({ENGINE: "NaN"}, 0, 0.142),
+        ({ENGINE: BLANK, UTIL: 0}, 0, 0.142),
     ],
 )
 def test_a_mig_slice_is_judged_by_its_engine_and_a_blank_is_unknown(dump, values, idle, unknown):
@@ -182,6 +183,7 @@ def test_a_sharing_pod_is_idle_only_if_every_card_that_it_might_be_on_is(dump, o
         ({"Hostname": ""}, True),
         ({"Hostname": "exporter-x"}, True),
         ({"Hostname": "a-2"}, False),
+        ({"Hostname": "another-clusters-node"}, False),
         ({"pod": "exporter-x"}, False),
     ],
 )
@@ -204,3 +206,74 @@ def test_a_card_without_mig_is_offered_a_time_slice(dump):
     dump.pod("light", 1, "a-1", [10], memory=2000).pod("large", 1, "a-1", [10], memory=9000)
 
     assert found_in(dump.audit()) == {"a/light": ("sliceable", 0.75)}
+
+
+@pytest.mark.parametrize(("busy", "age"), [([98], 9), ([], 0.001)])
+def test_a_gang_that_works_or_has_just_come_is_not_half_placed(dump, busy, age):
+    dump.node("a-1", 1).pod("w0", 1, "a-1", busy, age=age, labels=gang("g", 2))
+    dump.pod("w1", 1, age=age, labels=gang("g", 2))
+
+    assert dump.audit()["findings"] == []
+
+
+def test_nothing_is_fragmented_where_packing_could_not_help(dump):
+    dump.node("a-1").node("a-2", 4).node("a-3", 4)
+    dump.pod("w0", 8, "?a", labels=gang("g", 2)).pod("w1", 8, "?a", labels=gang("g", 2))
+    dump.node("b-1").pod("fills", 8, "b-1", [90] * 8).pod("waits", 8, "?b")
+    for name in ("b-2", "b-3"):
+        dump.node(name, 4, {"nvidia.com/gpu.product": "Tesla-T4"})
+        dump.node(f"{name}-sliced", 4, TIME_SLICED)
+
+    assert dump.audit()["findings"] == []
+
+
+def test_gpus_count_while_a_pod_holds_them_whatever_became_of_it_or_the_node(dump):
+    dump.node("a-1").node("unplugged-1", 0).pod("forgotten", 8, "unplugged-1", [0] * 8)
+    for name, due in (("stuck", 24), ("going", 0)):
+        dump.pod(name, 4, "a-1").items[-1]["metadata"]["deletionTimestamp"] = ago(due)
+
+    report = dump.audit()
+
+    assert found_in(report) == {"a/stuck": ("idle", 4), "a/forgotten": ("idle", 8)}
+    assert (report["fleet"]["gpus"], report["held"]["gpus"]) == (16, 16)
+    assert any("unplugged-1" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize(("labels", "lent"), [({}, 4), (gang("g", 20), None)])
+def test_a_sweep_could_use_idle_quota_that_is_too_little_for_a_gang(dump, labels, lent):
+    dump.node("a-1", 4)
+    for team, has in (("a", 0), ("b", 4)):
+        dump.add("ResourceQuota", quota(team, has, 0))
+    sweep = job("sweep", 20, labels=labels)
+    sweep["metadata"]["namespace"] = "a"
+    dump.add("Job", sweep, "batch/v1")
+
+    assert found_in(dump.audit()) == ({"a/job/sweep": ("idle-quota", lent)} if lent else {})
+
+
+@pytest.mark.parametrize(
+    ("taint", "model", "mend"),
+    [
+        ("node.kubernetes.io/disk-pressure", "H100", None),
+        ("ToBeDeletedByClusterAutoscaler", "H100", None),
+        ("launch", "T4", None),
+        ("launch", "H100", "Open the pool"),
+        ("node.kubernetes.io/unschedulable", "H100", "Uncordon the nodes"),
+    ],
+)
+def test_a_pool_is_reserved_only_if_it_is_well_and_of_the_right_model(dump, taint, model, mend):
+    dump.node("a-1", taints=[{"key": taint, "effect": "NoSchedule"}])
+    dump.pod("waits", 8, labels={"giveway.dev/gpu-model": model})
+
+    said = [each["mend"].startswith(mend or "") for each in dump.audit()["findings"]]
+
+    assert said == [True] * bool(mend)
+
+
+@pytest.mark.parametrize(("hog", "is_found"), [("critical", False), ("experiment", True)])
+def test_a_job_is_behind_others_only_if_their_going_frees_its_cpus_too(dump, hog, is_found):
+    dump.node("a-1").pod("sweep", 4, "a-1", tier="experiment")
+    dump.pod("hog", 4, "a-1", tier=hog, asks={"cpu": "60"})
+    dump.pod("urgent", 4, tier="critical", asks={"cpu": "32"})
+
+    assert found_in(dump.audit()) == ({"a/urgent": ("inverted", 4)} if is_found else {})

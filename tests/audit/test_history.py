@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.audit.dumps import found_in
-from tests.prometheus import MEMORY, UTIL, Prometheus, Server, series
+from tests.prometheus import ENGINE, MEMORY, UTIL, Prometheus, Server, series
 from tests.support import assert_refused, giveway
 
 HOUR, DAY = 3600, 86400
@@ -59,6 +59,21 @@ def test_idleness_is_judged_on_a_trailing_window_of_real_samples(dump):
     assert_refused(untrusted, "--prometheus-ca", exit_code=69)
     assert "word" not in untrusted.stderr
     assert_refused(stranger, "refuses these credentials", exit_code=69)
+
+
+def test_neither_a_lull_nor_a_past_under_mig_hides_waste(dump):
+    dump.node("a-1").pod("just-in-case", 2, "a-1").pod("was-cut", 1, "a-1")
+    history = {
+        series(UTIL, "a-1", 0, "a/just-in-case"): samples(9, lambda ago: 90 * (ago > 0.2)),
+        series(UTIL, "a-1", 1, "a/just-in-case"): samples(9, lambda _: 0),
+        series(UTIL, "a-1", 2, "a/was-cut"): samples(5, lambda _: 0),
+        series(ENGINE, "a-1", 2, GPU_I_ID=1): samples(9, lambda _: 0.9, until=6),
+    }
+
+    with Prometheus(dump.folder / "p", history=history) as prometheus:
+        report = dump.audit(*prometheus.flags, "--window=1d")
+
+    assert found_in(report) == {"a/just-in-case": ("unused-cards", 1), "a/was-cut": ("idle", 1)}
 
 
 def test_thirty_days_of_a_thousand_gpus_stay_within_the_limits(dump):

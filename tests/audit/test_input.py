@@ -57,6 +57,14 @@ def test_every_form_gives_the_same_findings(dump, encode):
     assert found_in(audit(dump.folder / "saved", dump.scrape())) == planted
 
 
+def test_the_page_is_not_written_over_what_is_read(dump):
+    saved = dump.node("a-1").save()
+    before = saved.read_bytes()
+
+    assert_refused(giveway("audit", saved, "--html", saved), "would be overwritten")
+    assert saved.read_bytes() == before
+
+
 def test_standard_input_and_an_exporters_url(dump):
     planted = wasteful(dump)
     with Exporter() as exporter:
@@ -78,6 +86,7 @@ def test_standard_input_and_an_exporters_url(dump):
         ("a: [b\nc: d", "neither JSON, YAML nor a scrape"),
         ("a: &a [x, x]\nb: [*a, *a]", "aliases"),
         ("[" * 100_000, "nested too deeply"),
+        ("a: " + "[" * 100_000, "nested too deeply"),
         ('{"kind": "List", "items": []}', "no node is listed"),
         ('{"kind": "Node", "metadata": {"name": "cpu"}}', "none of its nodes has a GPU"),
         ('{"kind": "Pod", "metadata": {"name": "p"}, "spec": 7}', "'p' of pods cannot be read"),

@@ -3,7 +3,7 @@
 import pytest
 
 from giveway.model import decisions, events
-from giveway.model.job import History
+from giveway.model.job import History, Relabelled
 
 RECLAIM = {"tiers": {"standard": {"reclaim_idle": True}}}
 
@@ -94,6 +94,10 @@ def test_old_measurements_that_come_late_are_judged_by_the_last_of_them(cluster,
             True,
         ),
         ({"tier": "experiment"}, RECLAIM, False),
+        ({"fails_others": True}, RECLAIM, False),
+        ({"relabelled": Relabelled("standard", serving=True)}, RECLAIM, False),
+        ({"relabelled": Relabelled("critical", serving=False)}, RECLAIM, False),
+        ({"relabelled": Relabelled("experiment", serving=False)}, RECLAIM, True),
         ({}, RECLAIM | {"teams": {"a": {"reclaim_idle": False}}}, False),
         ({}, {"teams": {"lab": {"reclaim_idle": True}, "a": {"parent": "lab"}}}, True),
         (
@@ -173,3 +177,15 @@ def test_idle_time_outlasts_a_new_description_of_the_same_run(cluster, notebook)
     cluster.send(events.Adopted(notebook.job, notebook.placement, notebook.starts[0], History(1)))
 
     assert len(flags(cluster.measure("1m", {notebook: 0}))) == 1
+
+
+def test_a_job_under_a_disruption_budget_does_not_use_up_the_cap(cluster):
+    cluster.add_nodes(1, gpus=3).policy(**RECLAIM, idle={"most_per_hour": 1})
+    cluster.send(events.BudgetChanged("b", 0))
+    covered, first, second = (cluster.run(since=0, budgets=b) for b in ((("b", 1),), (), ()))
+
+    cluster.measure("160m", {covered: 0, first: 0, second: 0})
+
+    assert [bool(job.notices) for job in (covered, first, second)] == [False, True, False]
+    assert "once disruption budget b allows" in covered.view.idle.describe(cluster.now)
+    assert "once the cap of 1 an hour allows" in second.view.idle.describe(cluster.now)

@@ -76,8 +76,9 @@ def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
     ]
     names = [each["name"].removeprefix("GIVEWAY_") for each in main["env"]]
     assert names == ["HOME", "DATABASE", "WEBHOOK", "PROMETHEUS"]
-    with pytest.raises(AssertionError, match="cannot share an SQLite ledger"):
-        rendered(plane, "--set=replicas=2,ledgerClaim=mine")
+    for values in ("replicas=2,secret=s,ledgerClaim=mine", "replicas=2"):
+        with pytest.raises(AssertionError, match="cannot share an SQLite ledger"):
+            rendered(plane, f"--set={values}")
 
 
 def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
@@ -87,11 +88,12 @@ def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(o
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.patch(path_of("namespaces", name=HOME), {"metadata": {"labels": restricted}})
 
-    cluster.plane.install_chart(replicas=2)
+    cluster.plane.install_chart(replicas=2, secret="mine")
 
     pods = eventually(lambda: len(found := api.items("pods", HOME)) == 2 and found)
     assert api.get(path_of("secrets", HOME, "giveway-seal"))["data"] == key
     [container] = pods[0]["spec"]["containers"]
+    assert not container["env"][1]["valueFrom"]["secretKeyRef"]["optional"]
     words = [
         word
         for word in container["args"][2:]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.audit.dumps import Dump, audit, found_in, wasteful
 from tests.kubernetes.client import path_of
-from tests.kubernetes.manifests import gang, replicated
+from tests.kubernetes.manifests import gang, job, replicated
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.support import eventually, free_port, giveway
 
@@ -83,13 +83,36 @@ def test_an_idle_pod_is_warned_then_reclaimed_and_the_others_are_kept(
     assert "word" not in cluster.schedulers[0].log + cluster.giveway("status")
 
 
+def test_no_pod_is_reclaimed_that_would_harm_another_or_may_not_be_idle(
+    cluster, exporter, prometheus, slack
+):
+    cluster.add_nodes(1, gpus=16).set_policy(**RECLAIM)
+    cluster.serve(*prometheus.flags, f"--webhook={slack.url}")
+    cluster.create("jobs", job("fragile", 2, forgiving=False, labels={"app": "fragile"}))
+    sibling, busy = cluster.pods(2, app="fragile")
+    serves, matters, namesake = (cluster.submit(name).runs() for name in ("s", "m", "namesake"))
+    serves.patch(labels={"giveway.dev/serving": "true"})
+    matters.patch(labels={"giveway.dev/tier": "critical"})
+    exporter.values[series(UTIL, "another-clusters-node", 0, namesake.id)] = 0
+    show(exporter, a=(sibling, 0), b=(busy, 99), c=(serves, 0), d=(matters, 0))
+    sibling.is_told("Idle", "could fail the other pods of its Job")
+    ranks = [cluster.submit(f"rank{n}", labels=gang("g", 2)) for n in (0, 1)]
+
+    show(exporter, e=(ranks[0], 0), f=(ranks[1], 0))
+
+    [rank.goes() for rank in ranks]
+    slack.hears(f"giveway snooze --kubernetes {ranks[0].id[:-1]}")
+    assert all(pod.is_untouched for pod in (sibling, busy, serves, matters, namesake))
+    eventually(lambda: "another-clusters-node" in "".join(cluster.status()["problems"]))
+
+
 def test_what_replaces_a_reclaimed_pod_waits_until_its_owner_wakes_it(
     cluster, exporter, prometheus
 ):
     cluster.add_nodes(1, gpus=16).set_policy(**RECLAIM).serve(*prometheus.flags)
     keys = {"giveway.dev/interactive": "true", "giveway.dev/tier": "standard"}
-    for name in ("woken", "deleted"):
-        cluster.create("statefulsets", replicated(name, labels=keys))
+    cluster.create("statefulsets", replicated("woken", labels=keys))
+    cluster.create("statefulsets", replicated("deleted", labels={"notebook-name": "kubeflows"}))
     cluster.create("deployments", replicated("pair", 2, labels=keys | gang("pair", 2)))
     counts = {"woken": 1, "deleted": 1, "pair": 2}
     old = [pod for app, count in counts.items() for pod in cluster.pods(count, app=app)]
@@ -103,6 +126,7 @@ def test_what_replaces_a_reclaimed_pod_waits_until_its_owner_wakes_it(
     cluster.serve(*prometheus.flags).says("scheduling")
     cluster.settle()
     [pod.waits("Reclaimed", "would only idle again") for pod in (woken, deleted, *pair)]
+    woken.waits("Reclaimed", f"snooze --kubernetes {woken.id} 8h")
 
     for pod in (woken, pair[0]):
         cluster.giveway("snooze", pod.id)

@@ -77,6 +77,17 @@ def total(ledger, since=0, until=1000):
     ]
 
 
+def test_a_name_that_a_database_would_refuse_stops_nothing(ledger):
+    meter = meter_from()
+    meter.began(run("odd", user="a\0b\udc80"))
+    meter.decided(Decided(T0, "odd", "a", "start", "admitted", "by a\0b"))
+
+    flush(ledger, meter, 1)
+
+    [line] = statement(ledger, T0, T0 + HOUR, T0 + HOUR, ["user"])["lines"]
+    assert (line["user"], line["held_hours"]) == ("a?b?", 1)
+
+
 def test_migrations_build_exactly_the_declared_tables(ledger):
     with ledger.writing() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "ledger_version"})
@@ -257,6 +268,9 @@ def test_a_ledger_of_a_newer_version_is_refused(ledger, address):
         (["--by=taem"], "Did you mean 'team'", 2),
         (["--database=mysql://u:hush@host/db"], "cannot be kept in 'mysql'", 2),
         (["--database=postgresql://u:hush@127.0.0.1:PORT/db"], "cannot be used", 69),
+        (["--database=postgresql://u:a@hush@127.0.0.1:PORT/db"], "as %40", 2),
+        (["--database=host=127.0.0.1 password=hush"], "neither a URL nor a path", 2),
+        (["--database=u:hush@127.0.0.1/db"], "neither a URL nor a path", 2),
         (["--database=missing.db"], "there is no ledger", 69),
     ],
 )

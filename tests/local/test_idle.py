@@ -72,10 +72,12 @@ def test_a_budget_warns_once_and_then_stops_borrowing_also_after_a_restart(machi
     assert "85% of this month's budget" in machine.giveway("status").stdout
     machine.policy.write_text(policy % (held / 1.005))
     slack.hears("has used 100% of this month's budget, and may not borrow")
-    machine.giveway("stop")
-    machine.server.wait()
+    machine.kill_server()
+    machine.environment["GIVEWAY_DATABASE"] = "/proc/none/ledger.db"
 
-    job = machine.start_again().submit("true")
+    machine.start_again()
+    eventually(lambda: "Scheduling goes on" in machine.giveway("status").stdout)
+    job = machine.submit("true")
 
     assert job["reason"]["kind"] == "over-budget"
     machine.policy.write_text(policy % 1000)
@@ -146,3 +148,11 @@ def test_this_machine_is_audited_with_or_without_a_server(machine, set_cards):
         stray["subject"]: "snapshot",
         "job 1 (forgotten)": "history",
     }
+
+
+def test_an_audit_takes_the_running_servers_prices(machine):
+    machine.serve(gpus=2, policy="{prices: {default: 10}, currency: EUR}")
+
+    found = json.loads(machine.giveway("audit", "--json").stdout)
+
+    assert (found["fleet"]["monthly_cost"], found["currency"]) == (2 * 10 * 730, "EUR")

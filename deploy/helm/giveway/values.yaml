@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads. With two, the other takes over within 15 s of a crash.
+# One leads. With two, the other takes over within 15 s of a crash. Two need a database in `secret`.
 replicas: 1
 
 # Only say what Giveway would do, in its log. It then gets no right to write.

@@ -1,7 +1,7 @@
 """A cluster's objects as a fleet."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -11,19 +11,31 @@ from giveway.audit.objects import CLAIMS, JOB_DEMANDS, Objects
 from giveway.audit.pods import Nature, nature_of, trouble_of
 from giveway.engine.room import adjusted, capacity_of
 from giveway.model.constraints import Terms
-from giveway.model.resources import UNCUT, WHOLE, Node, Part, Spot
+from giveway.model.resources import UNCUT, WHOLE, Card, Node, Part, Spot
 from giveway.policy.schema import Policy
 from giveway.protocol.units import count_of
 from giveway.sources.kubernetes import kinds
-from giveway.sources.kubernetes.devices import AMD_GPU, NVIDIA_GPU, as_bound, is_gpu
+from giveway.sources.kubernetes.devices import (
+    AMD_GPU,
+    MOST_DEVICES,
+    NVIDIA_GPU,
+    as_bound,
+    is_gpu,
+    model_of,
+)
 from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import Meta, Pod
-from giveway.sources.kubernetes.resources import gpus_in, node_of, part_of, requests_of
+from giveway.sources.kubernetes.resources import CORDON, gpus_in, node_of, part_of, requests_of
 from giveway.sources.kubernetes.terms import terms_of
+from giveway.sources.kubernetes.workloads.gang_keys import GANG
 from giveway.sources.telemetry.attribution import Attribution, holding_of, together
 from giveway.sources.telemetry.series import Telemetry
 
-_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+# Taints by which Kubernetes or an autoscaler says that a node is unwell, unready or on its way out.
+_DOWN = (
+    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"),
+    *("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt", "karpenter.sh/unregistered"),
+)
 _KUEUE = "kueue.x-k8s.io/"
 _MOST_PODS_OF_A_JOB = 10_000
 
@@ -34,8 +46,8 @@ class Cluster:
         self._lookup = Lookup(objects.mirror)
         self._pods = [pod for pod in objects.all(kinds.PODS) if not pod.has_ended]
         self._claimed = dra.cards_by_pod(objects)
-        self._sites = {node.name: _site(node) for node in self._nodes()}
         self._notes = list(objects.notes)
+        self._sites = {node.name: _site(node) for node in self._with_lost_cards(self._nodes())}
 
     def _nodes(self) -> Iterator[Node]:
         by_dra = dra.cards_by_node(self._objects)
@@ -47,6 +59,23 @@ class Cluster:
                 node = replace(node, cards=tuple(cards), extras=tuple(extras.items()))
             yield node
 
+    def _with_lost_cards(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """A pod keeps its GPUs when the device plugin stops offering them."""
+        held, short = Counter[str](), []
+        for pod in self._pods:
+            held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
+        for node in nodes:
+            if (lost := min(held[node.name], MOST_DEVICES) - len(node.cards)) > 0:
+                card = node.cards[0] if node.cards else Card(model_of(dict(node.labels)))
+                node = replace(node, cards=(*node.cards, *[card] * lost))
+                short.append(node.name)
+            yield node
+        if short:
+            self._notes.append(
+                f"pods hold more GPUs than are offered on {count_of(len(short), 'node')}, such as "
+                f"{short[0]}. Those count too. Check the device plugin."
+            )
+
     def fleet(self, title: str, telemetry: Telemetry | None) -> Fleet:
         places = {pod.id: pod.spec.node_name for pod in self._pods if pod.spec.node_name}
         attribution = Attribution(telemetry or Telemetry([]), self._sites, places)
@@ -55,11 +84,12 @@ class Cluster:
             part, site = self._part(pod), self._sites.get(pod.spec.node_name)
             if site:
                 site.room = adjusted(site.room, Spot("", (), part), -1)
+            is_leaving = pod.metadata.deletion_timestamp is not None
             # A gang's launcher has no GPU, and the gang cannot work without it.
-            if (
-                part.cards or not pod.spec.node_name or pod.metadata.keys
-            ) and not pod.metadata.deletion_timestamp:
+            matters = part.cards or not pod.spec.node_name or pod.metadata.keys
+            if (site and part.cards) if is_leaving else matters:
                 nature = nature_of(pod, self._lookup, self._policy)
+                nature = nature._replace(job=pod.id, least=None) if is_leaving else nature
                 jobs.setdefault(nature.job, []).append((pod, part, nature))
         holders = list(filter(None, (self._holder(pods, attribution) for pods in jobs.values())))
         waiters = filter(None, map(self._waiter, jobs.values()))
@@ -68,6 +98,7 @@ class Cluster:
         for site in self._sites.values():
             gpus[site.model] += sum(card.slice.size for card in site.node.cards)
         self._note_what_is_unseen(telemetry)
+        self._notes += attribution.doubts()
         return Fleet(
             title=title,
             at=self._at,
@@ -97,11 +128,13 @@ class Cluster:
                 node, bound = site.node, as_bound(part, site.node)
                 memory = next((card.memory for card in node.cards if card.slice == bound.slice), 0)
                 resource = bound.slice.resource or next(n for n, _ in part.extras if is_gpu(n))
-                seats.append(Seat(node.name, site.model, bound.cards, bound.gpus, memory, resource))
+                seats.append(
+                    Seat(node.name, site.model, bound.cards, bound.gpus, memory, resource, part)
+                )
                 times.append(pod.bound_at or _made_at(pod.metadata, 0))
                 since = 0 if all(a == b for a, b in attribution.spans) else times[-1]
                 steps.append(attribution.steps(holding_of(pod.id, node, bound), since))
-                troubles.append(trouble_of(pod, self._objects))
+                troubles.append(trouble_of(pod, self._objects, self._at))
         if not seats:
             return None
         nature = min((each for _, _, each in pods), key=lambda each: each.importance)
@@ -148,6 +181,7 @@ class Cluster:
             tier=nature.tier,
             importance=nature.importance,
             held_by=held_by,
+            models=nature.models,
         )
 
     def _jobs_without_pods(self) -> Iterator[Waiter]:
@@ -167,11 +201,12 @@ class Cluster:
             pod = Pod(own, spec.template.spec)
             part = self._part(pod)
             if part.cards and (queued or part.gpus > full[meta.namespace]):
-                nature = nature_of(pod, self._lookup, self._policy)._replace(
-                    job=f"{meta.namespace}/job/{meta.name}"
-                )
+                nature = nature_of(pod, self._lookup, self._policy)
+                is_gang = nature.job != pod.id or (meta.keys | own.keys).get(GANG) == "true"
                 held_by = "its queue in Kueue" if queued else "its namespace's ResourceQuota"
-                yield self._waiting(nature, [part] * lacks, _made_at(meta, self._at), held_by)
+                waiter = self._waiting(nature, [part] * lacks, _made_at(meta, self._at), held_by)
+                waiter.id, waiter.needs_all = f"{meta.namespace}/job/{meta.name}", queued or is_gang
+                yield waiter
 
     def _note_what_is_unseen(self, telemetry: Telemetry | None) -> None:
         seen, notes = self._objects.seen, self._notes
@@ -211,4 +246,5 @@ def _site(node: Node) -> Site:
         (name for name, n in node.extras if n and name in (NVIDIA_GPU, AMD_GPU)), NVIDIA_GPU
     )
     sizes = {plain if c.slice == UNCUT else c.slice.resource: c.slice.size for c in node.cards}
-    return Site(node, capacity_of(node), sizes, any(taint.key in _DOWN for taint in node.taints))
+    is_down = any(t.key.startswith(_DOWN) and t.key != CORDON.key for t in node.taints)
+    return Site(node, capacity_of(node), sizes, is_down)

@@ -1,6 +1,5 @@
 """Saved files, each known by what is in it: Kubernetes objects, or DCGM's values."""
 
-import io
 import json
 import re
 import sys
@@ -10,13 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import AliasEvent
 
 from giveway.audit.objects import Objects
 from giveway.protocol.errors import UserError
 from giveway.protocol.text import decode_text
+from giveway.sources import plain_yaml
 from giveway.sources.telemetry import snapshots
 from giveway.sources.telemetry.snapshots import Sample
 
@@ -109,12 +107,9 @@ def _documents(text: str, source: str) -> Iterator[Any]:
                 at += len(found[0]) if (found := space.match(text, at)) else 0
                 yield document
             return
-        # kubectl writes none, and a few can stand for more than fits in memory.
-        if re.search(r"[:-] +\*\S+$|[\[,] *\*\w", text, re.MULTILINE) and any(
-            isinstance(event, AliasEvent) for event in YAML(typ="safe").parse(text)
-        ):
-            raise UserError(f"{source} has YAML aliases. {_HOW}")
-        yield from filter(None, YAML(typ="safe").load_all(io.StringIO(text)))
+        yield from filter(None, plain_yaml.documents_of(text))
+    except plain_yaml.AliasError:
+        raise UserError(f"{source} has YAML aliases. {_HOW}") from None
     except json.JSONDecodeError as error:
         raise UserError(
             f"{source}, line {error.lineno}: not whole JSON ({error.msg}). {_HOW}"

@@ -9,6 +9,9 @@ from giveway.model.resources import Node, Part
 from giveway.sources.telemetry.attribution import Step
 from giveway.sources.telemetry.series import Span
 
+SETTLES_WITHIN = 300
+"""Seconds for which a pod that is coming or going is no waste."""
+
 Importance = tuple[int, int]
 """Lower matters more: the tier's place, and then the priority, negated."""
 
@@ -22,6 +25,7 @@ class Seat(NamedTuple):
     gpus: int
     memory: int = 0
     resource: str = ""
+    part: Part = Part(0)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -51,7 +55,10 @@ class Holder:
 
 @dataclass(eq=False, kw_only=True)
 class Waiter:
-    """Each part names its GPUs among its extras. `held_by` says what keeps it from a scheduler."""
+    """Each part names its GPUs among its extras. `held_by` says what keeps it from a scheduler.
+
+    Unless it `needs_all`, each part is of use by itself.
+    """
 
     id: str
     team: str
@@ -60,6 +67,8 @@ class Waiter:
     tier: str = ""
     importance: Importance = (0, 0)
     held_by: str | None = None
+    models: tuple[str, ...] = ()
+    needs_all: bool = True
 
 
 @dataclass(eq=False)
@@ -107,3 +116,5 @@ class Fleet:
     sites: list[Site] = field(default_factory=list)
     quotas: list[Quota] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    prices: tuple[dict[str, float], str] | None = None
+    """Those of a running server, and their currency."""

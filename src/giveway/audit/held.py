@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from giveway.audit.findings import Basis, Finding, Kind, Uncounted
-from giveway.audit.fleet import Fleet, Holder
+from giveway.audit.fleet import SETTLES_WITHIN, Fleet, Holder
 from giveway.audit.use import Use
 from giveway.model import mig
 from giveway.model.resources import WHOLE
@@ -25,12 +25,8 @@ def waste_in_held(
         found = _without_telemetry(holder, use, fleet.at)
         if not found and use:
             found = _idle(holder, use, rules, snapshot)
-        if (
-            not found
-            and use
-            and not use.is_quiet
-            and (snapshot or use.seconds >= rules.after * 0.9)
-        ):
+        long_enough = use and (snapshot or use.seconds >= rules.after * 0.9)
+        if not found and use and long_enough and use.peak >= rules.below:
             found = _unused_cards(holder, use, rules) or _sliceable(holder, use)
         if found:
             kind, gpus, evidence, mend, basis = found
@@ -42,14 +38,14 @@ _Found = tuple[Kind, int, str, str, Basis] | None
 
 
 def _without_telemetry(holder: Holder, use: Use | None, now: float) -> _Found:
-    if use and not use.is_quiet and not holder.missing_pods:
+    if use and not use.is_quiet:
         return None
     if holder.trouble:
         mend = (
             "Mend or delete it: a pod keeps its GPUs until all its containers have ended for good."
         )
         return Kind.IDLE, holder.gpus, f"{holder.trouble}.", mend, Basis.SNAPSHOT
-    if holder.missing_pods:
+    if holder.missing_pods and now - holder.since >= SETTLES_WITHIN:
         evidence = (
             f"It has held GPUs for {show_duration(now - holder.since)}, and cannot work without "
             f"{count_of(holder.missing_pods, 'more pod')}."

@@ -59,6 +59,7 @@ class ThisMachine:
             holder.steps = attribution.steps_of(devices) if attribution else [self._step(slots)]
             if any(sharers[slot] > 1 for slot in slots):
                 holder.steps = [step and step._replace(own=False) for step in holder.steps]
+        server = self._status and self._status["server"]
         return Fleet(
             title=os.uname().nodename + " (virtual GPUs)" * self._machine.virtual,
             at=self._now,
@@ -66,6 +67,7 @@ class ThisMachine:
             holders=[holder for holder, slots in found if slots],
             spans=telemetry.spans if telemetry else [(self._now, self._now)],
             notes=telemetry.doubts() if telemetry else [],
+            prices=(server["prices"], server["currency"]) if server else None,
         )
 
     def _slots_of(self, job_id: str | None) -> list[Slot]:

@@ -3,16 +3,18 @@
 import contextlib
 from typing import NamedTuple
 
-from giveway.audit.fleet import Importance
+from giveway.audit.fleet import SETTLES_WITHIN, Importance
 from giveway.audit.objects import HEALTHS, Objects
 from giveway.policy.admission import tier_of_priority
 from giveway.policy.schema import Policy
+from giveway.protocol.units import show_duration
 from giveway.sources.kubernetes.devices import is_gpu
+from giveway.sources.kubernetes.gpu_wishes import models_of
 from giveway.sources.kubernetes.holds import Held
 from giveway.sources.kubernetes.keys import PREFIX
 from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import Pod
-from giveway.sources.kubernetes.traits import plain_traits
+from giveway.sources.kubernetes.traits import is_notebook, plain_traits
 from giveway.sources.kubernetes.workloads import gang_keys, plain
 from giveway.sources.kubernetes.workloads.find import workload_of
 from giveway.sources.kubernetes.workloads.workload import gang_id
@@ -27,7 +29,6 @@ _GANG_LABELS = {
     "scheduling.x-k8s.io/pod-group": "podgroup",
     "pod-group-name": "podgroup",
 }
-_NOTEBOOK_LABELS = ("hub.jupyter.org/username", "notebook-name")
 _NOTEBOOK_WORDS = ("jupyter", "notebook", "code-server")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
@@ -42,6 +43,7 @@ class Nature(NamedTuple):
     importance: Importance
     interactive: bool
     serving: bool
+    models: tuple[str, ...]
 
 
 def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
@@ -75,9 +77,12 @@ def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
         )
     interactive = (
         keys.get(f"{PREFIX}interactive") == "true"
-        or any(label in keys for label in _NOTEBOOK_LABELS)
+        or is_notebook(keys)
         or any(word in pod.metadata.name for word in _NOTEBOOK_WORDS)
     )
+    models: tuple[str, ...] = ()
+    with contextlib.suppress(Held):
+        models = models_of(keys)
     return Nature(
         job,
         least,
@@ -86,11 +91,16 @@ def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
         importance=(names.index(tier or policy.default_tier), 0 if tier else -spec.priority),
         interactive=interactive,
         serving=workload.serving or keys.get(f"{PREFIX}serving") == "true",
+        models=models,
     )
 
 
-def trouble_of(pod: Pod, objects: Objects) -> str | None:
+def trouble_of(pod: Pod, objects: Objects, now: float) -> str | None:
     """Why none of the containers that have its GPUs is running, or about to."""
+    if due := pod.metadata.deletion_timestamp:
+        late = now - due.timestamp()
+        said_of_it = f"It was deleted, and should have gone {show_duration(late)} ago"
+        return said_of_it if late >= SETTLES_WITHIN else None
     health = objects.mirror.get(HEALTHS, pod.metadata.namespace, pod.metadata.name)
     if health is None:
         return None

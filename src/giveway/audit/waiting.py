@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from giveway.audit.findings import Finding, Kind, Uncounted
 from giveway.audit.fleet import Fleet, Holder, Seat, Site, Waiter
 from giveway.engine.room import Room, adjusted, capacity_of, lacking
 from giveway.model.constraints import NodeRule, selects
+from giveway.model.models import models_named
 from giveway.model.resources import WHOLE, Part, Spot, show_gpus
 from giveway.protocol.units import count_of, show_duration
 from giveway.sources.kubernetes.devices import is_gpu
+from giveway.sources.kubernetes.resources import CORDON
 
 _NAMED = 3
 
@@ -38,6 +42,22 @@ def _size(plan: _Plan) -> Counter[str]:
     return gpus
 
 
+def _fitted(waiter: Waiter, rooms: dict[Site, Room], despite_taints: bool = False) -> _Plan | None:
+    plan = _Plan()
+    for part in sorted(waiter.parts, key=lambda part: -_asked(part)[1]):
+        for site, room in rooms.items():
+            if lacking(room, part):
+                continue
+            chosen = all(selects(each, site.suits.labels) for _, each in _rule(part).selectors)
+            if chosen and (despite_taints or not site.suits.objection(part)):
+                rooms[site] = adjusted(room, Spot("", (), part), -1)
+                plan.append((site, part))
+                break
+        else:
+            return None if waiter.needs_all else plan
+    return plan
+
+
 class Queue:
     """Goes through the waiting jobs, the most important first, and uses each free GPU once."""
 
@@ -58,7 +78,13 @@ class Queue:
     def findings(self) -> Iterator[Finding]:
         hopeless = set[object]()
         for waiter in sorted(self._fleet.waiters, key=lambda each: (each.importance, each.since)):
-            shape = (tuple(waiter.parts), waiter.importance, waiter.held_by)
+            shape = (
+                tuple(waiter.parts),
+                waiter.importance,
+                waiter.held_by,
+                waiter.models,
+                waiter.needs_all,
+            )
             if shape in hopeless:
                 continue
             if plan := self._plan(waiter, despite_taints=False):
@@ -78,21 +104,15 @@ class Queue:
         waited = show_duration(self._fleet.at - waiter.since)
         return f"It has waited {waited} for {count_of(count, 'GPU')}"
 
+    def _of_its_models(self, waiter: Waiter, sites: Iterable[Site]) -> Iterable[Site]:
+        if not waiter.models:
+            return sites
+        wanted = models_named(waiter.models, self._fleet.gpus)
+        return [site for site in sites if site.model in wanted]
+
     def _plan(self, waiter: Waiter, *, despite_taints: bool) -> _Plan | None:
-        rooms, plan = dict[Site, Room](), _Plan()
-        for part in sorted(waiter.parts, key=lambda part: -_asked(part)[1]):
-            for site in self._with_free:
-                room = rooms.get(site, site.room)
-                if lacking(room, part):
-                    continue
-                chosen = all(selects(each, site.suits.labels) for _, each in _rule(part).selectors)
-                if chosen and (despite_taints or not site.suits.objection(part)):
-                    rooms[site] = adjusted(room, Spot("", (), part), -1)
-                    plan.append((site, part))
-                    break
-            else:
-                return None
-        return plan
+        rooms = {site: site.room for site in self._of_its_models(waiter, self._with_free)}
+        return _fitted(waiter, rooms, despite_taints)
 
     def _take(self, plan: _Plan) -> None:
         for site, part in plan:
@@ -134,23 +154,26 @@ class Queue:
         mend = (
             "Open the pool to work that can be preempted, and protect its owner with a guarantee."
         )
+        if all(why == f"taint {CORDON.key}" for _, why in barred):
+            mend = "Uncordon the nodes if their upkeep is over, or give them back."
         return Finding(Kind.RESERVED, waiter.id, waiter.team, _size(plan), evidence, mend)
 
     def _fragmented(self, waiter: Waiter) -> Finding | None:
+        """Only among like devices, and only if their nodes could take the job when empty."""
         largest = max(waiter.parts, key=lambda part: _asked(part)[1])
         resource, at_once = _asked(largest)
         wanted = sum(count for name, count in map(_asked, waiter.parts) if name == resource)
-        sites = [
-            site
-            for site in self._with_free
-            if site.room.extras.get(resource, 0) > 0 and not site.suits.objection(largest)
-        ]
-        sites.sort(key=lambda site: -site.room.extras[resource])
-        free = sum(site.room.extras[resource] for site in sites)
-        if free < wanted or not any(
-            self._could_ever_take(s, largest) for s in self._sites.values()
-        ):
+        pools: dict[tuple[str, int], list[Site]] = {}
+        for site in self._of_its_models(waiter, self._with_free):
+            if site.room.extras.get(resource, 0) > 0 and not site.suits.objection(largest):
+                pools.setdefault((site.model, site.sizes[resource]), []).append(site)
+        for kind, sites in pools.items():
+            free = sum(site.room.extras[resource] for site in sites)
+            if free >= wanted and _fitted(waiter, self._emptied(resource, kind)):
+                break
+        else:
             return None
+        sites.sort(key=lambda site: -site.room.extras[resource])
         most, lack = sites[0].room.extras[resource], lacking(sites[0].room, largest)
         why = (
             f"at most {most} on any one"
@@ -169,9 +192,9 @@ class Queue:
         mend = "Pack small jobs together, and move some to clear a node, as Giveway does."
         return Finding(Kind.FRAGMENTED, waiter.id, waiter.team, _size(plan), evidence, mend)
 
-    @staticmethod
-    def _could_ever_take(site: Site, part: Part) -> bool:
-        return not site.suits.objection(part) and not lacking(capacity_of(site.node), part)
+    def _emptied(self, resource: str, kind: tuple[str, int]) -> dict[Site, Room]:
+        alike = (s for s in self._sites.values() if (s.model, s.sizes.get(resource)) == kind)
+        return {site: capacity_of(site.node) for site in alike}
 
     def _inverted(self, waiter: Waiter) -> Finding | None:
         if waiter.importance >= self._least_important:
@@ -197,15 +220,18 @@ class Queue:
     ) -> list[tuple[Holder, Seat, int]]:
         """The less important holders on the first node where their going would be enough."""
         resource, count = _asked(part)
-        for name, site in self._sites.items():
-            short, found = count - max(0, site.room.extras.get(resource, 0)), []
-            for holder, seat in self._seats.get(name, ()):
-                if short <= 0 or holder.importance <= waiter.importance:
+        others = replace(part, extras=tuple(pair for pair in part.extras if not is_gpu(pair[0])))
+        for site in self._of_its_models(waiter, self._sites.values()):
+            room, found = site.room, []
+            short = count - max(0, room.extras.get(resource, 0))
+            for holder, seat in self._seats.get(site.node.name, ()):
+                if holder.importance <= waiter.importance:
                     break
+                room = adjusted(room, Spot("", (), seat.part), +1)
                 left = seat.devices - self._passed[id(seat)] - taken[id(seat)]
-                if seat.resource == resource and left > 0:
+                if seat.resource == resource and min(short, left) > 0:
                     found.append((holder, seat, min(short, left)))
                     short -= left
-            if found and short <= 0 and self._could_ever_take(site, part):
+            if found and short <= 0 and not (lacking(room, others) or site.suits.objection(part)):
                 return found
         return []

@@ -1,5 +1,6 @@
 """Printing. Standard output carries results; Giveway's own remarks go to standard error."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,13 @@ def warn(warnings: Iterable[str]) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def protect_inputs(output: Path | None, inputs: Iterable[Path | str | None]) -> None:
+    for each in filter(None, inputs) if output else ():
+        with contextlib.suppress(OSError):
+            if output and output.samefile(each):
+                raise UserError(f"{output} is read, and would be overwritten. Name another file.")
 
 
 def write_file(path: Path, text: str) -> None:

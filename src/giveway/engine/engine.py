@@ -127,6 +127,14 @@ class Engine:
     def budgets_used(self) -> dict[str, float]:
         return spending.budgets_used(self.policy, self.state.spending.hours)
 
+    def spent_since(self, moment: float) -> events.Hours:
+        """As it was last told, unless that was earlier."""
+        return self.state.spending.hours if self.state.spending.known_at >= moment else {}
+
+    @property
+    def over_budget(self) -> set[str]:
+        return self.state.spending.exhausted
+
     def free_of(self, model: str, cut: Slice) -> int:
         return self.state.cluster.gpus_free_of([model], [cut])
 
@@ -203,7 +211,7 @@ class Engine:
                     state.budgets[name] = allowed
                 state.touch()
             case events.Spent(hours):
-                self._note_spending(hours)
+                self._note_spending(hours, state.now)
             case events.Memory():
                 self._remember(event)
             case _:
@@ -253,9 +261,9 @@ class Engine:
         stopping.watch_time_limit(state, entry)
         self._claims_in_doubt = True
 
-    def _note_spending(self, hours: events.Hours) -> None:
+    def _note_spending(self, hours: events.Hours, at: float) -> None:
         state = self.state
-        state.spending.hours = hours
+        state.spending.hours, state.spending.known_at = hours, at
         if state.spending.reckon(state.policy):
             state.touch(freed=True)
             for bucket in state.queue.buckets():
@@ -295,7 +303,7 @@ class Engine:
         state = self.state
         state.calm.shrinks.update(memory.shrinks)
         state.reclaims = list(memory.reclaims)
-        self._note_spending(memory.spent)
+        self._note_spending(memory.spent, memory.at)
         for name, past in memory.past_surplus.items():
             state.teams.get(name).surplus.remember(past, memory.at, state.now)
         for name, past in memory.past_use.items():

@@ -4,6 +4,7 @@ No timer is involved. Only a fresh measurement moves a job on, so stale telemetr
 """
 
 from giveway.engine import stopping
+from giveway.engine.budgets import BudgetTrial
 from giveway.engine.entry import HELD, Entry, Phase, Quiet
 from giveway.engine.reprieve import reprieve
 from giveway.engine.state import State
@@ -59,8 +60,11 @@ def _snoozed_until(state: State, entry: Entry) -> float:
 
 def may_reclaim(policy: Policy, entry: Entry) -> bool:
     rules, job, tier = policy.idle, entry.job, policy.tiers[entry.tier]
-    serving = job.serving and not job.interactive
-    if entry.outside or (tier.protected and not rules.reclaim_protected):
+    serving, protected = job.serving and not job.interactive, tier.protected
+    if now := job.relabelled:
+        serving |= now.serving
+        protected |= (policy.tier(now.tier) or tier).protected
+    if entry.outside or (protected and not rules.reclaim_protected):
         return False
     if serving and not rules.reclaim_serving:
         return False
@@ -78,15 +82,31 @@ def verdict(state: State, entry: Entry) -> Idle | None:
         return None
     if not may_reclaim(state.policy, entry):
         return Idle(quiet.since, rules.below)
+    if entry.job.fails_others:
+        return Idle(quiet.since, rules.below, fails_others=True)
     if (until := _snoozed_until(state, entry)) > state.now:
         return Idle(quiet.since, rules.below, snoozed_until=until)
     warned_at = state.now if quiet.warned_at is None else quiet.warned_at
-    return Idle(quiet.since, rules.below, warned_at + rules.warning, rules.only_when_waiting)
+    budget, cap = _in_the_way(state, entry)
+    stop_at, if_wanted = warned_at + rules.warning, rules.only_when_waiting
+    return Idle(quiet.since, rules.below, stop_at, if_wanted, budget=budget, cap=cap)
+
+
+def _in_the_way(state: State, entry: Entry) -> tuple[str | None, int | None]:
+    """A disruption budget that forbids stopping it, and the hour's cap if that is reached."""
+    cap, budget = state.policy.idle.most_per_hour, None
+    if entry.job.budgets:
+        others = (other for other in state.stopping if other is not entry)
+        budget = BudgetTrial(state.budgets, others).exceeded(entry)
+    return budget, cap if len(state.reclaims) >= cap else None
 
 
 def judge(state: State, measured: list[Entry]) -> None:
     """The longest idle first, since the hour's cap may not reach to all."""
     state.reclaims = [at for at in state.reclaims if state.now - at < _HOUR]
+    for entry in measured:
+        if entry.stop_reason and not may_reclaim(state.policy, entry):
+            _spare(state, entry)
     running = (e for e in measured if e.phase is Phase.RUNNING and not (e.spare or e.outside))
     idle = [(found, entry) for entry in running if (found := verdict(state, entry))]
     for found, entry in sorted(idle, key=lambda pair: (pair[0].since, pair[1].age)):
@@ -99,8 +119,7 @@ def judge(state: State, measured: list[Entry]) -> None:
             quiet.warned_at = None
             continue
         quiet.warned_at = state.now if quiet.warned_at is None else quiet.warned_at
-        capped = len(state.reclaims) >= state.policy.idle.most_per_hour
-        if state.now < found.stop_at or capped:
+        if state.now < found.stop_at or _in_the_way(state, entry) != (None, None):
             continue
         if not found.if_wanted or _is_wanted(state, entry):
             state.reclaims.append(state.now)

@@ -27,6 +27,7 @@ def budgets_used(policy: Policy, hours: Hours) -> dict[str, float]:
 class Spending:
     def __init__(self) -> None:
         self.hours: Hours = {}
+        self.known_at = 0.0
         self.exhausted: set[str] = set()
 
     def reckon(self, policy: Policy) -> bool:

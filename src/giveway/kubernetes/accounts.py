@@ -25,7 +25,8 @@ class Accounts:
     def decided(self, decision: Decision, picture: Picture) -> None:
         # The engine says it again each time that a stopping job is described anew.
         if not (isinstance(decision, Stop) and any(m.being_evicted for m in picture.members)):
-            self._overseer.decided(decision, picture.event.job, self._driver.clock.now())
+            pod = next((member.pod.id for member in picture.members), "")
+            self._overseer.decided(decision, picture.event.job, self._driver.clock.now(), pod)
 
     def stepped(self, groups: Sequence[Group]) -> None:
         for member in (member for group in groups for member in group.members):

@@ -74,7 +74,8 @@ class Evictor:
         if under_way:
             await asyncio.wait(under_way)
         await self._prepare()
-        give_up_at = self._driver.clock.now() + _GIVE_UP_AFTER
+        # An idle pod may be in use again by a later try, and nothing waits for it.
+        give_up_at = self._driver.clock.now() + _GIVE_UP_AFTER * (not isinstance(reason, Reclaimed))
         left, pause, whole = list(members), _TRY_AGAIN_AFTER, True
         while left := [m for m in left if m.is_live and m.record and m.record.stopping]:
             refusal = self._budget_in_the_way(left) if whole and not _overrides(reason) else None

@@ -35,7 +35,7 @@ REST = ":rest"
 
 _RECLAIMED = (
     "it replaces a pod that was reclaimed as idle, and would only idle again. "
-    "To start it, delete it or run: giveway snooze --kubernetes NAMESPACE/POD 8h"
+    "To start it, delete it or run: giveway snooze --kubernetes {} 8h"
 )
 
 
@@ -89,7 +89,7 @@ class Divider:
             return []
         past = self._histories.inherit(member)
         if past and past.holds([member]):
-            _hold([member], _RECLAIMED, Cause.RECLAIMED)
+            _hold([member], _RECLAIMED.format(member.pod.id), Cause.RECLAIMED)
             return []
         return [waiting(member.pod.id, [member], member.traits, past)]
 
@@ -171,7 +171,7 @@ class Divider:
         elif problem := _disagreement(chosen):
             _hold(pending, problem, Cause.INVALID)
         elif not core and (past := self._past_of(chosen)) and past.holds(pending):
-            _hold(pending, _RECLAIMED, Cause.RECLAIMED)
+            _hold(pending, _RECLAIMED.format(pending[0].pod.id), Cause.RECLAIMED)
         elif not core:
             absent = [(role, late[role]) for role in lacking.elements()]
             division.pictures.append(

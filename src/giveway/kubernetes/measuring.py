@@ -85,7 +85,9 @@ class Measuring:
         if self._overseer:
             self._overseer.set_uses(uses)
         silent = groups and not telemetry.tracks()
-        self._note(" ".join(telemetry.doubts()) or (_SILENT if silent else None))
+        self._note(
+            " ".join(telemetry.doubts() + attribution.doubts()) or (_SILENT if silent else None)
+        )
 
     def _steps_of(self, member: Member, attribution: Attribution) -> list[Step | None]:
         pod, node = member.pod, self._driver.fleet.nodes.get(member.pod.spec.node_name)

@@ -9,7 +9,7 @@ from giveway.kubernetes.histories import Past
 from giveway.kubernetes.members import Member, charges_of
 from giveway.kubernetes.saves import last_save, saving_of
 from giveway.model.events import Adopted, Saved, Stopping, Submitted
-from giveway.model.job import History, Job
+from giveway.model.job import History, Job, Relabelled
 from giveway.model.reasons import Deleted
 from giveway.model.resources import Demand, Node, Part, Spot, Topology
 from giveway.model.saving import NOTHING_SEEN, Saving
@@ -109,6 +109,15 @@ def waiting(
     return Picture(Submitted(job, history), members, traits, absent, needs, saving)
 
 
+def _relabelled(at_start: Traits, members: Sequence[Member]) -> Relabelled | None:
+    served = at_start.serving and not at_start.interactive
+    for now in (member.traits for member in members if member.traits):
+        serves = now.serving and not now.interactive
+        if (serves and not served) or (now.names_tier and now.tier != at_start.tier):
+            return Relabelled(now.tier, serves)
+    return None
+
+
 class Running:
     """Pictures of what is bound. Pods on nodes that do not exist hold nothing."""
 
@@ -133,6 +142,8 @@ class Running:
             time_limit=None if spared else traits.time_limit,
             budgets=tuple(sorted(charges_of(members).items())),
             return_delay=return_delay(traits, len(members), first.attempt),
+            fails_others=any(m.workload.fails_others for m in members if m.workload and not m.gang),
+            relabelled=_relabelled(traits, members),
         )
         adopted = Adopted(
             job,

@@ -36,6 +36,8 @@ def server_report(driver: Driver) -> Report:
         "virtual": driver.machine.virtual,
         "gpus": len(driver.machine.cards),
         "policy": str(policy_file.path) if policy_file.in_use else None,
+        "prices": policy_file.policy.prices,
+        "currency": policy_file.policy.currency,
         "now": driver.clock.now(),
     }
 

@@ -36,12 +36,19 @@ class Checkpointing(Struct, frozen=True):
         return "on-notice" if self.on_notice else "never"
 
 
+class Relabelled(Struct, frozen=True):
+    """What its owner has called a job since it started. That can only keep it from a reclaim."""
+
+    tier: str
+    serving: bool
+
+
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`budgets` says how much stopping it would take from each disruption budget.
 
     `return_delay` is how long its owner would take to bring it back. A job that `completes_gang`
     is the missing part of one that is running. If a stopped job comes back under another id, the
-    two share a `lineage`.
+    two share a `lineage`. If it `fails_others`, its owner may end its other jobs when it stops.
 
     An elastic job has either `most_cards`, to which the engine grows its one part, or a job for
     each further worker, which is a `spare_of` it.
@@ -66,6 +73,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     return_delay: float = 0
     lineage: str | None = None
     movable: bool = True
+    fails_others: bool = False
+    relabelled: Relabelled | None = None
     most_cards: int | None = None
     spare_of: str | None = None
 

@@ -327,13 +327,19 @@ HELD_BY_POLICY = (AtLimit, LargerThanLimit, AtProtectedCap, OverBudget, HeldBack
 
 
 class Idle(Reason, frozen=True, tag="idle"):
-    """With no `stop_at`, it is kept. With `if_wanted`, it is stopped only for a job that waits."""
+    """With no `stop_at`, it is kept. With `if_wanted`, it is stopped only for a job that waits.
+
+    A disruption `budget`, or the hour's `cap`, may be in the way for now.
+    """
 
     since: float
     below: float
     stop_at: float | None = None
     if_wanted: bool = False
     snoozed_until: float | None = None
+    fails_others: bool = False
+    budget: str | None = None
+    cap: int | None = None
 
     def describe(self, now: float) -> str:
         text = (
@@ -341,9 +347,17 @@ class Idle(Reason, frozen=True, tag="idle"):
         )
         if self.snoozed_until is not None:
             return f"{text}; it is snoozed for {show_duration(self.snoozed_until - now)} more"
+        if self.fails_others:
+            return f"{text}; it is kept, since its eviction could fail the other pods of its Job"
         if self.stop_at is None:
             return f"{text}; the policy does not reclaim it"
-        when = f"in {show_duration(self.stop_at - now)}" if self.stop_at > now else "at any moment"
+        when = "at any moment"
+        if self.stop_at > now:
+            when = f"in {show_duration(self.stop_at - now)}"
+        elif self.budget:
+            when = f"once disruption budget {self.budget} allows"
+        elif self.cap is not None:
+            when = f"once the cap of {self.cap} an hour allows"
         wanted = ", if another job wants them" * self.if_wanted
         return f"{text}; unless it uses them, it may be stopped {when}{wanted}"
 

@@ -117,8 +117,7 @@ class Bookkeeper:
         if not self.problem:
             with contextlib.suppress(UserError):
                 self._month = (month, await self.ask(partial(reading.hours_held, since=month)))
-        if self._month is None:
-            return
+        self._month = self._month or (month, self._engine.spent_since(month))
         hours = self.meter.unwritten_hours(month, now)
         for team, by_model in self._month[1].items() if self._month[0] == month else ():
             own = hours.setdefault(team, {})

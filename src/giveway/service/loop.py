@@ -52,9 +52,11 @@ class LiveLoop:
     def step(self, events: Iterable[Event] = ()) -> None:
         if self._closed:
             return
-        now = self.clock.now()
+        now, over_budget = self.clock.now(), self.engine.over_budget
         try:
             self._take(self.engine.handle(now, events), now)
+            if self.engine.over_budget != over_budget:
+                self.remember()  # The ledger may be out of reach after a crash.
         except Exception as error:
             # The engine's state can no longer be trusted, and the job store's can: start again.
             self._closed, self._failure = True, error

@@ -75,13 +75,14 @@ class Overseer:
     async def run(self) -> None:
         await asyncio.gather(self.books.run(), *([self.webhook.run()] if self.webhook else []))
 
-    def decided(self, decision: Decision, job: Job, now: float) -> None:
+    def decided(self, decision: Decision, job: Job, now: float, handle: str = "") -> None:
+        """`handle` is what commands know the job by, if not by its id."""
         action, reason = ACTIONS[type(decision)], decision.reason
         said = reason.describe(now)
         self.counts[action, reason.kind] += 1
         self.books.meter.decided(Decided(now, job.id, job.team, action, reason.kind, said))
         if isinstance(decision, Flag):
-            snooze = f" To keep it: {self.voice.snooze.format(job.id)}"
+            snooze = f" To keep it: {self.voice.snooze.format(handle or job.id)}"
             self._announce(f"{self._call(job)}: {said}.{snooze if decision.reason.stop_at else ''}")
         elif isinstance(decision, GiveNotice) and isinstance(reason, Reclaimed):
             left = show_duration(decision.deadline - now)

@@ -1,5 +1,6 @@
-{{- if and .Values.ledgerClaim (gt (int .Values.replicas) 1) }}
-{{- fail "two replicas cannot share an SQLite ledger: give the Secret a database, and no ledgerClaim" }}
+{{- $several := and (gt (int .Values.replicas) 1) (not .Values.shadow) }}
+{{- if and $several (or .Values.ledgerClaim (not .Values.secret)) }}
+{{- fail "two replicas cannot share an SQLite ledger: name a Secret with the key database in 'secret', and no ledgerClaim" }}
 {{- end }}
 {{- if and (or .Values.prometheus.tokenKey .Values.prometheus.caKey) (not .Values.secret) }}
 {{- fail "prometheus.tokenKey and caKey are keys of a Secret: name it in 'secret'" }}
@@ -76,7 +77,10 @@ spec:
             {{- range ternary (list "database" "webhook" "prometheus") list (ne .Values.secret "") }}
             - name: GIVEWAY_{{ upper . }}
               valueFrom:
-                secretKeyRef: {name: {{ $.Values.secret | quote }}, key: {{ . }}, optional: true}
+                secretKeyRef:
+                  name: {{ $.Values.secret | quote }}
+                  key: {{ . }}
+                  optional: {{ not (and $several (eq . "database")) }}
             {{- end }}
           ports:
             - {name: health, containerPort: 8081}
@@ -118,7 +122,7 @@ spec:
         {{- end }}
         - name: policy
           configMap: {name: giveway-policy}
-{{- if and (gt (int .Values.replicas) 1) (not .Values.shadow) }}
+{{- if $several }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -4,12 +4,14 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from giveway.audit import wording
 from giveway.audit.gather import Sources, gather
 from giveway.audit.report import audit
 from giveway.cli.arguments import add_json, span
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
-from giveway.cli.output import plain, print_json, print_table, remark, write_file
+from giveway.cli.output import plain, print_json, print_table, protect_inputs, remark, write_file
 from giveway.cli.pricing import add_prices, priced_policy
 from giveway.cli.telemetry import add_prometheus, prometheus_of
 from giveway.policy.prices import Prices
@@ -52,7 +54,11 @@ def main(arguments: Namespace) -> int:
         raise UserError("--window may be 400d at most. Shorten it.")
     target = cluster_of(arguments)[0] if names_a_cluster(arguments) else None
     sources = Sources(arguments.files, target, arguments.dcgm or [], prometheus, window)
-    report = audit(asyncio.run(gather(sources, policy)), policy.idle, Prices.of_policy(policy))
+    protect_inputs(arguments.html, [*sources.files, *sources.scrapes, arguments.policy])
+    fleet = asyncio.run(gather(sources, policy))
+    if fleet.prices and not arguments.policy:
+        policy = replace(policy, prices=fleet.prices[0] | policy.prices, currency=fleet.prices[1])
+    report = audit(fleet, policy.idle, Prices.of_policy(policy))
     (print_json if arguments.json else _print)(report)
     if arguments.html:
         from giveway.web.pages import audit_page

@@ -27,7 +27,7 @@ _MODEL_LABELS = (
     "cloud.google.com/gke-accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
 )
-_MOST_DEVICES = 1024
+MOST_DEVICES = 1024
 _MOST_MIB = 1 << 24
 
 
@@ -65,8 +65,8 @@ def cards_of(node: KubeNode) -> tuple[Card, ...]:
     cards: list[Card] = []
     for resource in sorted(filter(is_gpu, status.allocatable)):
         card = _card(node, resource)
-        usable = min(units(status.allocatable[resource]), _MOST_DEVICES)
-        fitted = min(units(status.capacity.get(resource, 0)), _MOST_DEVICES)
+        usable = min(units(status.allocatable[resource]), MOST_DEVICES)
+        fitted = min(units(status.capacity.get(resource, 0)), MOST_DEVICES)
         cards += [card] * usable + [replace(card, state=CardState.FAILED)] * (fitted - usable)
     return tuple(cards)
 

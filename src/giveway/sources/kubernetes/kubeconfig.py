@@ -92,7 +92,7 @@ def find_target(kubeconfig: Path | None, context: str | None = None) -> Target:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        document = YAML(typ="safe").load(decode_text(path.read_bytes()))
+        document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name one with --kubeconfig.") from None
     except (YAMLError, ValueError) as error:

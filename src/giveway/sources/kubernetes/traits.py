@@ -28,6 +28,7 @@ _QUEUE_KEYS = (
     "runai/queue",
 )
 _FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
+_HUB_USER, _KUBEFLOW_NOTEBOOK = "hub.jupyter.org/username", "notebook-name"
 
 
 class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -70,18 +71,18 @@ def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str])
     serving = read_key(keys, "serving", flag, workload.serving)
     sheltered = serving and workload.serving and not names_tier
     asked = read_key(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
-    notebook_user = keys.get("hub.jupyter.org/username")
+    notebook_user = "".join(filter(str.isprintable, keys.get(_HUB_USER, "")[:LONGEST_VALUE]))
     if workload.warning and not tier.protected:
         warnings.append(workload.warning)
     return Traits(
         team=team,
         tier=tier.name,
-        user=read_key(keys, "user", str, (notebook_user or pod.metadata.namespace)[:LONGEST_VALUE]),
+        user=read_key(keys, "user", str, notebook_user or pod.metadata.namespace),
         names_tier=names_tier,
         checkpointing=read_key(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
         grace=read_key(keys, "grace", parse_duration, None),
         time_limit=asked or (None if sheltered else time_limit_for(tier, None)),
-        interactive=read_key(keys, "interactive", flag, notebook_user is not None),
+        interactive=read_key(keys, "interactive", flag, is_notebook(keys)),
         serving=serving,
         sheltered=sheltered,
         returns=workload.lineage is not None,
@@ -91,6 +92,10 @@ def traits_of(pod: Pod, workload: Workload, policy: Policy, warnings: list[str])
         models=models_of(keys),
         topology=topology_of(keys, policy),
     )
+
+
+def is_notebook(keys: Mapping[str, str]) -> bool:
+    return _HUB_USER in keys or _KUBEFLOW_NOTEBOOK in keys
 
 
 def _span(text: str) -> float:

@@ -69,6 +69,7 @@ class Attribution:
         self._by_device: dict[Device, list[Track]] = {}
         self._on_node: dict[str, set[Device]] = {}
         self._node_of_device: dict[Device, str] = {}
+        self._strangers: set[str] = set()
         hosts = _unambiguous((pod.partition("/")[2], node) for pod, node in node_of_pod.items())
         hosts |= _unambiguous((node.partition(".")[0], node) for node in nodes)
         hosts |= {node: node for node in nodes}
@@ -78,10 +79,22 @@ class Attribution:
         for device, tracks in self._by_device.items():
             names = [name for track in tracks for name in track.hosts]
             found = {hosts.get(name) or hosts.get(name.partition(".")[0]) for name in names}
-            found = found - {None} or {node_of_pod.get(track.pod or "") for track in tracks}
+            found = found - {None} if names else {node_of_pod.get(t.pod or "") for t in tracks}
+            if names and not found:
+                # Another cluster may have pods of the same names.
+                self._node_of_device[device] = ""
+                self._strangers.update(names * any(t.pod in node_of_pod for t in tracks))
             if len(known := [node for node in found if node]) == 1:
                 self._node_of_device[device] = known[0]
                 self._on_node.setdefault(known[0], set()).add(device)
+
+    def doubts(self) -> list[str]:
+        return [
+            f"series that name pods of this cluster are ignored, since their host, such as "
+            f"{host[:80]!r}, is none of its nodes. If it is another cluster's, give "
+            "--prometheus-label. Else set NODE_NAME for the exporter."
+            for host in sorted(self._strangers)[:1]
+        ]
 
     def steps(self, holding: Holding, since: float = 0) -> list[Step | None]:
         """One for each span. None is unknown, as is any span that was over by `since`."""

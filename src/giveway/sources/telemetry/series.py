@@ -1,7 +1,7 @@
 """dcgm-exporter's series, gathered by device and by the pod that they name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 GPU_UTIL, ENGINE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
@@ -26,6 +26,7 @@ LABELS = (
     *_HOST_LABELS,
     *(name for pair in _POD_LABELS for name in pair),
 )
+_OF_THE_CARD = f"{GPU_UTIL} of the card"
 _ROUNDING = 1.01
 _MOST_MIB = 1 << 24
 _CLEARLY_BUSY = 50
@@ -82,6 +83,9 @@ class Track:
                 cell.memory = max(cell.memory or 0, round(value))
         elif not 0 <= (busy := value * SIGNALS[name]) <= 100 * _ROUNDING:
             cell.spoilt |= name == GPU_UTIL and not self.device.instance
+        elif name == GPU_UTIL and self.device.instance:
+            # It is not valid under MIG, so it may veto, and no more.
+            cell.peaks[_OF_THE_CARD] = max(cell.peaks.get(_OF_THE_CARD, 0), min(busy, 100))
         elif summary == "max":
             cell.peaks[name] = max(cell.peaks.get(name, 0), min(busy, 100))
         elif name in MAIN_SIGNALS:
@@ -115,9 +119,18 @@ class Telemetry:
         return track
 
     def tracks(self) -> list[Track]:
-        """Old exporters list a card beside its slices, and it is no device of its own."""
-        cut = {device.card for device, _ in self._tracks if device.instance}
-        return [t for t in self._tracks.values() if t.device.instance or t.device.card not in cut]
+        """Old exporters list a card beside its slices. While it is cut, it is no device."""
+        cut: dict[str, set[int]] = {}
+        for track in self._tracks.values():
+            if track.device.instance:
+                cut.setdefault(track.device.card, set()).update(track.cells or [0])
+        found = []
+        for track in self._tracks.values():
+            if track.device.instance or not (spans := cut.get(track.device.card)):
+                found.append(track)
+            elif cells := {n: cell for n, cell in track.cells.items() if n not in spans}:
+                found.append(replace(track, cells=cells))
+        return found
 
     def doubts(self) -> list[str]:
         odd = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from giveway.store.database import migrate, sqlite_engine
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _ONE_WRITER_AT_A_TIME = sa.text("SELECT pg_advisory_xact_lock(29107348425171321)")
 _NEVER_HANG = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "10"}
+_NOT_A_PATH = re.compile(r"(^|\s)(host|dbname|user|password)\s*=|:.*@")
 _LIMITS = {"statement_timeout": "120s", "idle_in_transaction_session_timeout": "30s"}
 
 
@@ -86,10 +88,15 @@ class Ledger:
 
 def _url_of(address: str) -> sa.URL:
     scheme, is_url, rest = address.partition("://")
+    form = "Write postgresql://USER:PASSWORD@HOST/DATABASE, or the path of an SQLite file."
+    # These would be read as a path or a host, which messages show, password and all.
+    if _NOT_A_PATH.search(scheme):
+        raise UserError(f"the database is named by neither a URL nor a path. {form}")
     if not is_url or scheme == "sqlite":
         path = Path(rest.removeprefix("/") if is_url else address).expanduser().absolute()
         return sa.URL.create("sqlite", database=str(path))
-    form = "Write postgresql://USER:PASSWORD@HOST/DATABASE, or the path of an SQLite file."
+    if rest.count("@") > 1:
+        raise UserError("the database's URL has more than one @. Write one in a password as %40.")
     if scheme.partition("+")[0] not in ("postgres", "postgresql"):
         raise UserError(f"the ledger cannot be kept in '{scheme[:30]}'. {form}")
     if not importlib.util.find_spec("psycopg"):

@@ -4,10 +4,11 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 from sqlalchemy.dialects import postgresql, sqlite
 
 from giveway.model.resources import WHOLE
@@ -19,6 +20,7 @@ _AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
 _CHANGING = ("tier", "counted_until", "ended_at", "ending", "reason", "redone", "idle")
 _KEYS_IN_A_QUERY = 500
 
+_Row = TypeVar("_Row", bound=msgspec.Struct)
 _Sums = dict[tuple[int, str, str, str, str], list[float]]
 
 
@@ -30,7 +32,22 @@ def _insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | s
     )
 
 
+def _storable(row: _Row) -> _Row:
+    """Text that a database refuses would fail its batch at every try, and so all that follows."""
+    odd = {
+        name: "".join(c if c.isprintable() else "?" for c in value)
+        for name, value in msgspec.structs.asdict(row).items()
+        if isinstance(value, str) and not value.isprintable()
+    }
+    return replace(row, **odd) if odd else row
+
+
 def write(ledger: Ledger, batch: Batch) -> None:
+    stretches = [
+        replace(each, run=_storable(each.run), ending=each.ending and _storable(each.ending))
+        for each in batch.stretches
+    ]
+    batch = replace(batch, stretches=stretches, decisions=[*map(_storable, batch.decisions)])
     with ledger.writing() as connection:
         _write_runs(connection, batch)
         if batch.decisions:

@@ -70,9 +70,12 @@ def adapt(pod: Pod, lookup: Lookup) -> Workload | None:
         for rule in job.spec.pod_failure_policy.rules
         for condition in rule.on_pod_conditions or ()
     )
+    spec, done = job.spec, job.status.succeeded
+    at_once = spec.parallelism if spec.completions is None else spec.at_once(done)
     return Workload(
         keys=job.metadata.keys,
         lineage=f"{job.metadata.uid}/{pod.metadata.annotations.get(INDEX, '')}",
         backs_off=True,
+        fails_others=not forgives and at_once > 1,
         warning=None if forgives else _COUNTS_PREEMPTIONS,
     )

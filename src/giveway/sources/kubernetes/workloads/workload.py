@@ -36,6 +36,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     """`keys` are its owners' labels and annotations, which the pod's own override.
 
     A pod has its `lineage` in common with the pod that would replace it. With none, nothing will.
+    If it `fails_others`, its eviction can fail an owner that has other pods running.
     """
 
     gang: Gang | None = None
@@ -43,6 +44,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     lineage: str | None = None
     serving: bool = False
     backs_off: bool = False
+    fails_others: bool = False
     queue: str = ""
     warning: str | None = None
 
