@@ -11,6 +11,8 @@ demo: install
 
 # More workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
+	@# Tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: install

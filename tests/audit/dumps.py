@@ -39,9 +39,9 @@ class Dump:
         where = {"nodeSelector": {"pool": on[1:]} if on else {}} if waits else {"nodeName": on}
         body = manifests.pod(name, gpus, schedulerName="default-scheduler", **where, **spec)
         body["metadata"] |= {"namespace": team, "creationTimestamp": ago(age)}
-        self.add(
-            "Pod", body | {"status": {"phase": "Pending" if waits else "Running", **dict(status)}}
-        )
+        bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": ago(age)}
+        state = {"phase": "Pending"} if waits else {"phase": "Running", "conditions": [bound]}
+        self.add("Pod", body | {"status": state | dict(status)})
         for value in busy:
             card = self._next_card[on] = self._next_card.get(on, -1) + 1
             self.values[series(UTIL, on, card, f"{team}/{name}")] = value

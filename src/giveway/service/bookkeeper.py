@@ -54,13 +54,14 @@ class Bookkeeper:
         self._month: tuple[float, Hours] | None = None
         self._prices: object = None
         self._warned: set[str] = set()
+        self._over_at_start: set[str] = set()
 
     async def ask(self, question: Callable[[Ledger], T]) -> T:
         return await self._aside.do(partial(question, self._ledger))
 
     async def run(self) -> None:
         """From when the meter knows every run that there is."""
-        all_due = 0.0
+        all_due, self._over_at_start = 0.0, self._engine.over_budget
         while True:
             began = time.monotonic()
             everything = began >= all_due
@@ -130,7 +131,7 @@ class Bookkeeper:
     async def _warn(self, team: str, part: float, terms: str) -> None:
         """Once in a month for each level, across restarts too."""
         name = f"budget {team} {terms} {'spent' if part >= 1 else 'nearly'}"
-        if name in self._warned:
+        if name in self._warned or (self.problem and team in self._over_at_start):
             return
         self._warned.add(name)
         with contextlib.suppress(UserError):

@@ -40,6 +40,7 @@ class LiveLoop:
         self._carry_out, self._on_new_policy = carry_out, on_new_policy
         self._on_decision = on_decision
         self._closed = False
+        self._over_budget: set[str] = set()
         self._failure: Exception | None = None
         self._unperformed: list[Decision] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -52,11 +53,9 @@ class LiveLoop:
     def step(self, events: Iterable[Event] = ()) -> None:
         if self._closed:
             return
-        now, over_budget = self.clock.now(), self.engine.over_budget
+        now = self.clock.now()
         try:
             self._take(self.engine.handle(now, events), now)
-            if self.engine.over_budget != over_budget:
-                self.remember()  # The ledger may be out of reach after a crash.
         except Exception as error:
             # The engine's state can no longer be trusted, and the job store's can: start again.
             self._closed, self._failure = True, error
@@ -138,6 +137,9 @@ class LiveLoop:
             self._timer.cancel()
         if (wake := self.engine.next_wake()) is not None:
             self._timer = asyncio.get_running_loop().call_later(wake - now, self.step)
+        if self.engine.over_budget != self._over_budget:
+            self._over_budget = self.engine.over_budget
+            self.remember()  # The ledger may be out of reach after a crash.
         self.flush()
 
     def _objection(self, policy: Policy) -> str | None:
