@@ -1,3 +1,3 @@
-"""Giveway, a priority-aware GPU scheduler. Only `giveway.checkpoint` is for import."""
+"""Giveway, a priority-aware GPU scheduler. For import: `giveway.checkpoint`, `giveway.whatif`."""
 
 __version__ = "0.1.0"

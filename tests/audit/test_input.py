@@ -83,7 +83,7 @@ def test_standard_input_and_an_exporters_url(dump):
         ("", "is empty"),
         ('{"items": [{"kind": "Node"', "not whole JSON"),
         ("NAME STATUS\nn1 Ready", "neither Kubernetes objects nor DCGM"),
-        ("a: [b\nc: d", "neither JSON, YAML nor a scrape"),
+        ("a: [b\nc: d", "neither JSON nor YAML"),
         ("a: &a [x, x]\nb: [*a, *a]", "aliases"),
         ("[" * 100_000, "nested too deeply"),
         ("a: " + "[" * 100_000, "nested too deeply"),

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import field
 
-from giveway.protocol.errors import UserError
 from giveway.sources.kubernetes import kinds
 from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.kinds import Kind
 from giveway.sources.kubernetes.mirror import Mirror, pages_of
 from giveway.sources.kubernetes.objects import Object, Pod, Quantities, Slim
+from giveway.sources.kubernetes.saved import converted, kind_of
 from giveway.sources.kubernetes.workloads import find, job
 
 T = TypeVar("T", bound=Object)
@@ -165,19 +165,10 @@ class Objects:
 
     def add(self, raw: dict[str, Any], source: str, name: str | None = None) -> None:
         """Any other kind of object is passed over."""
-        group = str(raw.get("apiVersion", "")).rpartition("/")[0]
-        name = name or f"{str(raw.get('kind')).lower()}s.{group}".rstrip(".")
+        name = name or kind_of(raw)
         self.seen.add(name)
         for kind in _BY_NAME.get(name, ()):
-            try:
-                self.mirror.store(kind, msgspec.convert(_without_nulls(raw), kind.type), gone=False)
-            except msgspec.ValidationError as error:
-                meta = raw.get("metadata")
-                called = meta.get("name") if isinstance(meta, dict) else None
-                raise UserError(
-                    f"{source}: {str(called)[:80]!r} of {name} cannot be read: {error}. "
-                    "Save it again with kubectl."
-                ) from None
+            self.mirror.store(kind, converted(raw, kind.type, source, name), gone=False)
 
     async def read(self, api: Api) -> None:
         for name, (kind, *_) in _BY_NAME.items():
@@ -196,12 +187,3 @@ class Objects:
                 else:
                     self.seen.add(name)
                 break
-
-
-def _without_nulls(raw: Any) -> Any:
-    """kubectl prints some absent fields as null."""
-    if isinstance(raw, dict):
-        return {
-            k: _without_nulls(v) for k, v in raw.items() if v is not None and k != "managedFields"
-        }
-    return list(map(_without_nulls, raw)) if isinstance(raw, list) else raw

@@ -8,28 +8,15 @@ from giveway.audit.objects import HEALTHS, Objects
 from giveway.policy.admission import tier_of_priority
 from giveway.policy.schema import Policy
 from giveway.protocol.units import show_duration
+from giveway.sources.kubernetes.belonging import belonging_of
 from giveway.sources.kubernetes.devices import is_gpu
 from giveway.sources.kubernetes.gpu_wishes import models_of
 from giveway.sources.kubernetes.holds import Held
 from giveway.sources.kubernetes.keys import PREFIX
 from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import Pod
-from giveway.sources.kubernetes.traits import is_notebook, plain_traits
-from giveway.sources.kubernetes.workloads import gang_keys, plain
-from giveway.sources.kubernetes.workloads.find import workload_of
-from giveway.sources.kubernetes.workloads.workload import gang_id
+from giveway.sources.kubernetes.traits import plain_traits
 
-# Where the object that has a gang's size was not saved, these still name the gang.
-_GANG_LABELS = {
-    "jobset.sigs.k8s.io/jobset-name": "jobset",
-    "training.kubeflow.org/job-name": "job",
-    "leaderworkerset.sigs.k8s.io/group-key": "group",
-    "scheduling.k8s.io/group-name": "podgroup",
-    "scheduling.volcano.sh/group-name": "podgroup",
-    "scheduling.x-k8s.io/pod-group": "podgroup",
-    "pod-group-name": "podgroup",
-}
-_NOTEBOOK_WORDS = ("jupyter", "notebook", "code-server")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
@@ -47,26 +34,7 @@ class Nature(NamedTuple):
 
 
 def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
-    workload, keys = plain.adapt(pod, lookup), pod.metadata.keys
-    job, least, is_read = pod.id, None, False
-    with contextlib.suppress(Held):
-        workload, is_read = workload_of(pod, lookup), True
-    keys, gang = workload.keys | keys, workload.gang
-    if not is_read:
-        with contextlib.suppress(Held):
-            gang = (
-                gang_keys.own_gang(pod, keys, lookup)
-                if keys.get(gang_keys.GANG) != "false"
-                else None
-            )
-            gang = gang or gang_keys.others_gang(pod, keys, lookup).gang
-    owner = pod.metadata.controller
-    if gang:
-        job, least = gang.id, sum(role.count for role in gang.roles.values() if not role.late)
-    elif not is_read and (key := next((key for key in _GANG_LABELS if keys.get(key)), None)):
-        job = gang_id(pod, _GANG_LABELS[key], keys[key])
-    elif owner and keys.get(gang_keys.GANG) == "true":
-        job = gang_id(pod, owner.kind.lower(), owner.name)
+    job, least, keys, interactive, serving = belonging_of(pod, lookup)
     spec, names = pod.spec, [tier.name for tier in policy.tiers]
     tier = keys.get(f"{PREFIX}tier")
     if tier not in names:
@@ -75,11 +43,6 @@ def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
             if spec.priority_class_name
             else None
         )
-    interactive = (
-        keys.get(f"{PREFIX}interactive") == "true"
-        or is_notebook(keys)
-        or any(word in pod.metadata.name for word in _NOTEBOOK_WORDS)
-    )
     models: tuple[str, ...] = ()
     with contextlib.suppress(Held):
         models = models_of(keys)
@@ -90,7 +53,7 @@ def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
         tier=tier or spec.priority_class_name or f"priority {spec.priority}",
         importance=(names.index(tier or policy.default_tier), 0 if tier else -spec.priority),
         interactive=interactive,
-        serving=workload.serving or keys.get(f"{PREFIX}serving") == "true",
+        serving=serving,
         models=models,
     )
 

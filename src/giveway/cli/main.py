@@ -26,7 +26,8 @@ COMMANDS = {
     "mig-plan": "propose MIG layouts for the jobs that wait, for mig-manager",
     "stop": "stop the server, leaving its jobs running",
     "check": "check a policy file",
-    "simulate": "replay a trace of jobs under a policy, beside baselines",
+    "simulate": "replay your history under a policy: who gains, who loses, and the GPUs to spare",
+    "quotas": "write a policy from Kueue's, Volcano's, KAI's or Slurm's quotas, or a history",
     "demo": "watch an experiment give way to critical work, on virtual GPUs",
 }
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from giveway.protocol.errors import UserError
 
@@ -30,10 +32,8 @@ def protect_inputs(output: Path | None, inputs: Iterable[Path | str | None]) -> 
 
 
 def write_file(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+    with new_file(path) as file:
+        print(text, end="", file=file)
 
 
 def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -91,3 +91,35 @@ def ranges(numbers: Sequence[int]) -> str:
         else:
             spans.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+@contextlib.contextmanager
+def new_file(path: Path | None) -> Iterator[TextIO | None]:
+    """Opened first, so that a bad path costs no work. An older file stays until this is whole."""
+    if path is None:
+        yield None
+        return
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    target = path if in_place else path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with target.open("w", newline="", encoding="utf-8", errors="replace") as file:
+            yield file
+        if not in_place:
+            target.replace(path)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+    finally:
+        if not in_place:
+            with contextlib.suppress(OSError):
+                target.unlink()
+
+
+def say(text: str, indent: str = "", hanging: str = "") -> None:
+    import shutil
+    import textwrap
+
+    width = min(shutil.get_terminal_size((200, 0)).columns, 200)
+    wrapper = textwrap.TextWrapper(width, indent, hanging or indent, break_on_hyphens=False)
+    print(wrapper.fill(plain(text)))

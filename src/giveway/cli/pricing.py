@@ -21,10 +21,14 @@ def _price(text: str) -> tuple[str, float]:
     return model.strip() or "default", amount
 
 
-def add_prices(parser: ArgumentParser, policy_is_for: str) -> None:
+def add_price(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--price", type=_price, action="append", metavar="[MODEL=]N", help="of a GPU-hour")
-    add("--policy", type=Path, metavar="FILE", help=f"for its {policy_is_for}")
+
+
+def add_prices(parser: ArgumentParser, policy_is_for: str) -> None:
+    add_price(parser)
+    parser.add_argument("--policy", type=Path, metavar="FILE", help=f"for its {policy_is_for}")
 
 
 def priced_policy(arguments: Namespace) -> Policy:

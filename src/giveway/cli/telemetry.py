@@ -24,12 +24,12 @@ def _label(text: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def add_prometheus(parser: ArgumentParser) -> None:
+def add_prometheus(parser: ArgumentParser, scrapes: str = "dcgm-exporter") -> None:
     add = parser.add_argument
     add(
         "--prometheus",
         metavar="URL",
-        help="one that scrapes dcgm-exporter; default: $GIVEWAY_PROMETHEUS",
+        help=f"one that scrapes {scrapes}; default: $GIVEWAY_PROMETHEUS",
     )
     add("--prometheus-token-file", type=Path, metavar="FILE", help="holds its bearer token")
     add("--prometheus-ca", type=Path, metavar="FILE", help="its private authority's certificate")

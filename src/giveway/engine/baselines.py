@@ -1,4 +1,4 @@
-"""The plain schedulers that a policy is compared with. They take no notice of tiers."""
+"""The plain schedulers that a policy is compared with."""
 
 import heapq
 import itertools
@@ -6,18 +6,40 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
+from msgspec.structs import replace
+
+from giveway.engine.costs import Judge, Verdict, price_by_age
+from giveway.engine.engine import Engine, Scheduler
 from giveway.engine.room import Room, adjusted, capacity_of, largest_first, pick_cards
 from giveway.model import events
 from giveway.model.decisions import Close, Decision, Start
 from giveway.model.job import Job, Outcome, Standing
 from giveway.model.reasons import Admitted, Exited
 from giveway.model.resources import Demand, Node, Placement, Spot
+from giveway.policy.schema import Policy
 
 
 class BaselineName(StrEnum):
     FIFO = "fifo"
     PARTITIONED = "partitioned"
     POOLED = "pooled"
+    PRIORITY = "priority"
+
+
+def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> Scheduler:
+    if name is not BaselineName.PRIORITY:
+        return Baseline(name, owners)
+    rules = replace(policy.preemption, consolidate=False)
+    at_once = Judge(price_by_age, lambda *_: Verdict(pays=True))
+    return Engine(replace(policy, preemption=rules), at_once)
+
+
+def nodes_to_hold(nodes: Iterable[Node], demands: Iterable[Demand]) -> set[str]:
+    """A few of the nodes, on which each of the demands fits when it is alone."""
+    pool = _Pool()
+    for node in nodes:
+        pool.add(node)
+    return {spot.node for demand in demands for spot in pool.place(demand) or ()}
 
 
 class _Pool:
@@ -66,17 +88,21 @@ class _Pool:
         """One part takes the fullest node that fits; a gang's parts take the emptiest."""
         parts = largest_first(demand)
         names = [name for name, left in free.items() if left >= parts[-1].gpus]
-        if len(names) < len(parts):
+        if len(names) < len(parts) and demand.parts_apart:
             return None
         names.sort(key=free.__getitem__, reverse=len(parts) > 1)
-        spots = []
+        spots: list[Spot] = []
+        rooms: dict[str, Room] = {}
         for part in parts:
             for name in names:
-                _, models = self.nodes[name]
-                cards = pick_cards(self.rooms[name], models, part, demand.models or models)
+                room, (_, models) = rooms.get(name) or self.rooms[name], self.nodes[name]
+                cards = pick_cards(room, models, part, demand.models or models)
                 if cards is not None:
                     spots.append(Spot(name, cards, part))
-                    names.remove(name)
+                    if demand.parts_apart:
+                        names.remove(name)
+                    else:
+                        rooms[name] = adjusted(room, spots[-1], -1)
                     break
             else:
                 return None
@@ -84,7 +110,10 @@ class _Pool:
 
 
 class Baseline:
-    """`owners` maps nodes to teams. Teams that own no node share those that have no owner."""
+    """It takes no notice of tiers.
+
+    `owners` maps nodes to teams. Teams that own no node share those that have no owner.
+    """
 
     def __init__(self, name: BaselineName, owners: Mapping[str, str]) -> None:
         self._head_blocks = name is BaselineName.FIFO

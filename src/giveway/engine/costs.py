@@ -1,7 +1,7 @@
 """What stopping a job loses, and when that is worth it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from giveway.engine.entry import Entry, Phase
@@ -26,6 +26,7 @@ COST_CLASSES = {
 """By whether a victim is a last resort and whether it comes back: what its like cost less than."""
 
 _TIER_STEP = 4
+_TIER_BITS = 72
 _HIGHEST_TIER_STEPS = 8
 _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
@@ -137,6 +138,21 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, policy: Policy) 
         return Verdict(False, earliest(catches_up, *checkpoints), catches_up)
     latest = catches_up if equals else earliest(catches_up, patience_ends)
     return Verdict(False, earliest(catches_up, patience_ends, *checkpoints), latest)
+
+
+class Judge(NamedTuple):
+    """How victims are chosen, and when they are stopped. A baseline has its own."""
+
+    price_of: Callable[[Bid, Entry, Ground, float, Policy], Price] = price_of
+    weigh: Callable[[Bid, Mapping[Entry, Price], float, Policy], Verdict] = weigh
+
+
+def price_by_age(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
+    """The lowest tier first, and in it the latest to start."""
+    ran = round(now - victim.started_at) if victim.phase is Phase.RUNNING else 0
+    lower_tiers = len(policy.tiers) - 1 - victim.tier
+    cost = (1 + ran) * _size(victim) << _TIER_BITS * lower_tiers // len(policy.tiers)
+    return Price(cost + _LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT), why)
 
 
 def _has_its_guarantee(bid: Bid) -> bool:

@@ -6,6 +6,7 @@ from typing import Protocol, assert_never
 from msgspec.structs import replace
 
 from giveway.engine import claims, elastic, idle, spending, stopping, views
+from giveway.engine.costs import Judge
 from giveway.engine.cycle import Cycle
 from giveway.engine.entry import HELD, Entry, Phase
 from giveway.engine.reprieve import reprieve
@@ -30,8 +31,8 @@ class Scheduler(Protocol):
 
 
 class Engine:
-    def __init__(self, policy: Policy) -> None:
-        self.state = State(policy)
+    def __init__(self, policy: Policy, judge: Judge | None = None) -> None:
+        self.state = State(policy, judge or Judge())
         self._cycle = Cycle(self.state)
         self._stated_policy = policy
         self._models: list[str] = []

@@ -3,7 +3,7 @@
 from collections.abc import Reversible
 
 from giveway.engine import fair_share
-from giveway.engine.costs import Price, price_of
+from giveway.engine.costs import Price
 from giveway.engine.entry import Entry
 from giveway.engine.moves import Moves
 from giveway.engine.order import AMONG_EQUALS, Bid, ground
@@ -35,7 +35,7 @@ class Markets:
                 return None
             if victim in state.just_evicted_for:
                 return None
-            found = price_of(bid, victim, why, state.now, state.policy)
+            found = state.judge.price_of(bid, victim, why, state.now, state.policy)
             if why is Ground.FAIR_SHARE:
                 return found._replace(load=fair_share.weighed(victim.team, victim.usage))
             return found

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from giveway.engine import overtaking
-from giveway.engine.costs import Price, grace_cap_of, price_of, saves_in_time
+from giveway.engine.costs import Price, grace_cap_of, saves_in_time
 from giveway.engine.entry import Entry, Phase
 from giveway.engine.host import Grip, Host, grip_of
 from giveway.engine.order import Bid, may_move
@@ -70,7 +70,7 @@ class Moves:
         terms = entry.placement[0].part.terms
         if terms and (terms.near or terms.apart or terms.spread):
             return None
-        return price_of(self._bid, entry, Ground.CONSOLIDATION, state.now, state.policy)
+        return state.judge.price_of(self._bid, entry, Ground.CONSOLIDATION, state.now, state.policy)
 
     def destination(self, entry: Entry, rooms: Mapping[Host, Room]) -> Spot | None:
         """On the same model, so that no quota or standing changes."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from giveway.engine import overtaking
 from giveway.engine.clearing import search, search_despite_budgets
 from giveway.engine.company import Company
-from giveway.engine.costs import Price, may_displace_from, weigh
+from giveway.engine.costs import Price, may_displace_from
 from giveway.engine.diagnosis import tally
 from giveway.engine.entry import Entry, job_ids, standing_of
 from giveway.engine.host import grip_of
@@ -158,7 +158,7 @@ class Planner:
         if young:
             reason = reasons.VictimsTooYoung(job_ids(list(young)), max(young.values()))
             return Refusal(reason, of_age_at)
-        verdict = weigh(bid, victims, state.now, state.policy)
+        verdict = state.judge.weigh(bid, victims, state.now, state.policy)
         if verdict.pays:
             return None
         return Refusal(

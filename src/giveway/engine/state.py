@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from giveway.engine.calm import Calm
 from giveway.engine.cluster import Cluster
+from giveway.engine.costs import Judge
 from giveway.engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
 from giveway.engine.offers import Offers
 from giveway.engine.packing import Packing
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 
 
 class State:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, judge: Judge) -> None:
+        self.judge = judge
         self.now = float("-inf")
         self.cluster = Cluster()
         self.offers = Offers(self.cluster)

@@ -1,6 +1,7 @@
 """A YAML document whose values know their place, so that every error can name it."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -11,6 +12,11 @@ from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.units import parse_duration
 
 _LARGEST_NUMBER = 1e9
+
+
+def _as_key(written: str) -> str:
+    """`maxGrace`, `Max-Grace` and `MAX_GRACE` are all `max_grace`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", written).lower()
 
 
 class Value:
@@ -56,20 +62,27 @@ class Value:
         lines = self.raw.lc.data or {}
         for key, raw in self.raw.items():
             line = lines[key][0] + 1 if key in lines else self.line
+            if raw is None and isinstance(key, int | float) and self.raw.fa.flow_style():
+                self.fail(f"a comma cuts a number here, before {key}. Write it with a point.")
             name = Value(key, self.source, line, self.path).name()
             yield name, Value(raw, self.source, line, f"{self.path}.{name}".lstrip("."))
 
     def get(self, key: str) -> "Value":
         """The value under a key. An absent one is empty, and has this value's place."""
-        return dict(self.items()).get(key) or Value(None, self.source, self.line, self.path)
+        found = dict(self.items())
+        value = found.get(key) or {_as_key(name): each for name, each in found.items()}.get(key)
+        return value or Value(None, self.source, self.line, self.path)
 
     def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
         """Each key's value through its reader. Keys left empty count as absent."""
         found = {}
-        for key, value in self.items():
+        for written, value in self.items():
+            key, here = _as_key(written), Value(None, self.source, value.line, self.path)
             if key not in readers:
                 mend = "Put a space after the colon." if ":" in key else suggest(key, readers)
-                Value(None, self.source, value.line, self.path).fail(f"unknown key '{key}'. {mend}")
+                here.fail(f"unknown key '{written}'. {mend}")
+            if key in found:
+                here.fail(f"the key '{key}' is there twice. Keep one of them.")
             if value.raw is not None:
                 found[key] = readers[key](value)
         return found
@@ -94,8 +107,11 @@ class Value:
         return word in ("true", "yes", "1")
 
     def number(self) -> float:
+        raw = self.raw
+        if isinstance(raw, str) and re.fullmatch(r"[0-9]+,[0-9]{1,2}", raw):
+            raw = raw.replace(",", ".")
         try:
-            number = math.nan if isinstance(self.raw, bool) else float(self.raw)
+            number = math.nan if isinstance(raw, bool) else float(raw)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
         if not 0 <= number <= _LARGEST_NUMBER:

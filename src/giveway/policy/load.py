@@ -1,5 +1,8 @@
 """Reading the policy file."""
 
+import gzip
+import io
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +23,7 @@ from giveway.policy.schema import (
     Tier,
 )
 from giveway.protocol.errors import UserError, suggest
-from giveway.protocol.text import decode_text
+from giveway.protocol.text import GZIP, decode_text
 
 T = TypeVar("T")
 
@@ -32,6 +35,10 @@ def read_policy_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_POLICY_BYTES + 1)
+        if content.startswith(GZIP):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(LARGEST_POLICY_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise UserError(f"{path}: this gzip file is damaged or cut short. Copy it again.") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a policy file to read.") from None
     if len(content) > LARGEST_POLICY_BYTES:

@@ -5,17 +5,29 @@ import re
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MIB = {"m": 1, "g": 1024, "t": 1024**2}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_TERM = rf"({_NUMBER}) ?(weeks?|days?|hours?|hrs?|min(?:ute)?s?|sec(?:ond)?s?|[wdhms])"
+_CLOCK = (
+    r"(?:(?P<d>[0-9]+)(?:-| ?d |:| days?,? ))?"
+    r"(?P<h>[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)"
+)
+_DAYS_AND_HOURS = "(?P<d>[0-9]{1,3})-(?P<h>[01]?[0-9]|2[0-3])(?::(?P<m>[0-5][0-9]))?"
 LONGEST_DURATION = 100 * 365 * 86400
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90`, `90s`, `2m` or `1h30m`."""
-    compact = text.strip().lower()
+    """Seconds in `90`, `90s`, `1h30m`, `2 hours`, `1-02:03:04` or `PT5M`."""
+    compact = re.sub(r"(?<=[0-9]),(?=[0-9]{1,2}(?![0-9]))", ".", text.strip().lower())
+    if compact.startswith("p") and "m" not in compact.partition("t")[0]:
+        compact = compact[1:].replace("t", "")
     if re.fullmatch(_NUMBER, compact):
         seconds = float(compact)
-    elif re.fullmatch(rf"(?:{_NUMBER} ?[wdhms] ?)+", compact):
-        terms = re.findall(rf"({_NUMBER}) ?([wdhms])", compact)
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
+    elif clock := re.fullmatch(_CLOCK, compact) or re.fullmatch(_DAYS_AND_HOURS, compact):
+        seconds = sum(float(n) * _SECONDS[unit] for unit, n in clock.groupdict("0").items())
+    elif re.fullmatch(rf"(?:{_TERM}(?:,? )?)+", compact):
+        terms = re.findall(_TERM, compact)
+        seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in terms)
+    elif re.fullmatch("[0-9]+:[0-9][0-9]", compact):
+        raise ValueError(f"'{text}' could be in hours or minutes. Write it like 1:30:00 or 90m.")
     else:
         raise ValueError(f"'{text}' is not a duration. Write it like 90s, 30m, 1h30m or 2d.")
     if seconds > LONGEST_DURATION:

@@ -53,20 +53,33 @@ class Simulation:
         self._scheduler = scheduler
         self._nodes = scenario.fleet.nodes
         self._costs = scenario.policy.preemption
-        self._played = {t.job.id: Played(t.job, t.duration, t.duration) for t in scenario.jobs}
+        self._played = {
+            job.id: Played(job, record.duration, record.duration)
+            for job, record, _ in scenario.jobs
+        }
+        self._waiting = 0
         self._ends: Timers[Played] = Timers()
 
     def run(
-        self, until: float = math.inf, on_finished: Callable[[], object] = lambda: None
+        self,
+        until: float = math.inf,
+        on_finished: Callable[[], object] = lambda: None,
+        most_waiting: float = math.inf,
     ) -> list[Played]:
+        """It gives up once the jobs have waited for `most_waiting` seconds in all."""
         jobs = (played.job for played in self._played.values())
         seconds = itertools.groupby(jobs, key=lambda job: job.submitted_at)
         arrival, arriving = next(seconds)
         upcoming: float | None = arrival
         self._scheduler.handle(arrival, map(NodeChanged, self._nodes))
+        before, waited = arrival, 0.0
         while True:
             now = earliest(upcoming, self._ends.earliest(), self._scheduler.next_wake())
             if now is None or now > until:
+                break
+            before, waited = now, waited + self._waiting * (now - before)
+            if waited > most_waiting:
+                until = now
                 break
             # Within a second, jobs end before others start.
             batch: list[Event] = []
@@ -75,7 +88,8 @@ class Simulation:
                 if played.runs[-1].outcome is RunOutcome.FINISHED:
                     on_finished()
             if upcoming == now:
-                batch += map(Submitted, arriving)
+                arrivals = list(map(Submitted, arriving))
+                batch, self._waiting = batch + arrivals, self._waiting + len(arrivals)
                 upcoming, arriving = next(seconds, (None, arriving))
             for decision in self._scheduler.handle(now, batch):
                 self._carry_out(decision, now)
@@ -90,6 +104,7 @@ class Simulation:
     def _carry_out(self, decision: Decision, now: float) -> None:
         played = self._played[decision.job_id]
         if isinstance(decision, Start):
+            self._waiting -= 1
             played.runs.append(Run(decision.placement, now))
             self._ends.set(played, now + self._restart_time(played) + played.work_left)
         elif isinstance(decision, GiveNotice) and not played.under_notice:
@@ -112,6 +127,7 @@ class Simulation:
         progress = max(0.0, now - run.start - self._restart_time(played) - self._costs.save_time)
         kept = progress // habit.interval * habit.interval if habit.interval else 0.0
         kept = progress if habit.on_notice else kept
+        self._waiting += 1
         played.redone += progress - kept
         played.work_left = max(0.0, played.work_left - kept)
         return Gone(played.job.id, interrupted=True)

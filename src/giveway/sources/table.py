@@ -1,105 +1,248 @@
-"""CSV files whose cells know their place, so that every error can name it."""
+"""Tables as people and spreadsheets save them. A cell knows its place, so an error can name it."""
 
 import csv
-import io
-import math
+import itertools
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, NoReturn, TypeVar
 
 from giveway.protocol.errors import UserError, suggest
-from giveway.protocol.text import decode_text
+from giveway.protocol.units import parse_duration, parse_memory
+from giveway.sources.left_out import LeftOut
+from giveway.sources.notation import DateOrder, Notation
+from giveway.sources.text_file import TextFile
 
+T = TypeVar("T")
+
+LINES_SEARCHED_FOR_HEADER = 50
 _SEPARATORS = ",;\t|"
-_LINES_SEARCHED_FOR_HEADER = 20
-_LARGEST_NUMBER = 1e13
 _WORDS_FOR_A_SUM = ("total", "totals", "grand total", "sum")
-_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
+_LATEST_SECOND = 1e11
+_EPOCH_AT_LEAST = 1e8
+_HOUR = 3600
+
+
+def _units(by_names: Mapping[str, float]) -> dict[str, float]:
+    return {name: size for names, size in by_names.items() for name in names.split()}
+
+
+SECONDS = _units(
+    {
+        "ms millis milliseconds": 0.001,
+        "s sec secs seconds utc epoch unix": 1,
+        "m min mins minutes": 60,
+        "h hr hrs hour hours": _HOUR,
+        "d day days": 86400,
+    }
+)
+MIB = _units({"bytes": 2**-20, "mb mib": 1, "gb gib": 1024, "tb tib": 2**20})
+
+
+class Column(NamedTuple):
+    """`names` are the headings that it goes by, best first. One of `units` may follow."""
+
+    names: str
+    units: Mapping[str, float] = {}
+    is_amount: bool = False
 
 
 class Row:
-    def __init__(self, path: Path, line: int, cells: dict[str, str]) -> None:
-        self.path, self.line, self._cells = path, line, cells
+    __slots__ = ("_cells", "_table", "line")
+
+    def __init__(self, table: "Table", line: int, cells: list[str]) -> None:
+        self._table, self.line, self._cells = table, line, cells
 
     def fail(self, column: str, problem: str) -> NoReturn:
         one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in problem)
-        raise UserError(f"{self.path}, line {self.line}, column '{column}': {one_line}")
+        place = f"{self._table.file.name}, line {self.line}, column '{self._table.heading(column)}'"
+        raise UserError(f"{place}: {one_line}") from None
 
     def text(self, column: str) -> str:
-        return self._cells.get(column, "")
+        at = self._table.places.get(column)
+        return "" if at is None else self._cells[at].strip()
+
+    def has(self, column: str) -> bool:
+        return self.text(column).lower() not in _NOTHING
+
+    def read(self, column: str, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(self.text(column) or self.fail(column, "it is empty. Fill it in."))
+        except ValueError as error:
+            self.fail(column, str(error))
 
     def number(self, column: str, default: float | None = None) -> float:
-        text = self.text(column)
-        if not text:
-            return self.fail(column, "it is empty. Fill it in.") if default is None else default
-        number = float(text) if _PLAIN_NUMBER.fullmatch(text) else math.nan
-        if not 0 <= number <= _LARGEST_NUMBER:
-            self.fail(
-                column,
-                f"'{text[:40]}' is not a number from 0 to 10^13. Write digits alone, "
-                "with a point for decimals and no unit or thousands separator.",
-            )
-        return number
+        if default is not None and not self.has(column):
+            return default
+        return self.read(column, self._table.notation.number)
+
+    def seconds(self, column: str) -> float:
+        text, unit = self.text(column), self._table.units.get(column)
+        if unit in (60, _HOUR) and (clock := re.fullmatch("([0-9]{1,9}):([0-5][0-9])", text)):
+            return (int(clock[1]) + int(clock[2]) / 60) * (unit or 1)
+        if not text.isdecimal() and re.search(r"[0-9][-:]|[a-df-z]", text.lower()):
+            return self.read(column, parse_duration)
+        return self.number(column) * (unit or 1)
+
+    def moment(self, column: str) -> float:
+        table, text = self._table, self.text(column)
+        moment = None if text.isdecimal() else self.read(column, table.notation.date)
+        if moment is not None:
+            table.has_dates = True
+        elif re.search(r"[0-9][-/][0-9]+[-/]|^[A-Za-z]", text):
+            self.fail(column, f"'{text[:40]}' is not a time. Write it like 2030-01-31 09:00:00.")
+        else:
+            moment = self.seconds(column)
+            moment /= 1000 if moment > _LATEST_SECOND else 1
+            table.has_offsets |= moment < _EPOCH_AT_LEAST
+        if table.has_dates and table.has_offsets:
+            self.fail(column, "some times are dates and some are seconds. Write all in one way.")
+        return moment
+
+    def mib(self, column: str) -> float:
+        if not self.has(column):
+            return 0
+        if self.text(column)[-1].isalpha():
+            return self.read(column, lambda text: parse_memory(text.replace(",", ".")))
+        amount, unit = self.number(column), self._table.units.get(column)
+        if amount and not unit:
+            self.fail(column, "the unit is not stated. Call the column memory_mib or memory_gib.")
+        return amount * (unit or 1)
 
 
 class Table:
-    def __init__(self, path: Path, required: Sequence[str], optional: Sequence[str]) -> None:
-        self.path = path
-        try:
-            text = decode_text(path.read_bytes())
-        except OSError as error:
-            raise UserError(f"{path}: {error.strerror}. Name a CSV file to read.") from None
-        if "\0" in text:
-            raise UserError(f"{path}: this is not a text file. Unpack it, or save it as CSV.")
-        self._lines = io.StringIO(text, newline="").readlines()
-        self._header_at, self._separator, self._columns = self._find_header(required)
-        known = [*required, *optional]
-        for column in known:
-            if self._columns.count(column) > 1:
-                self._fail(self._header_at + 1, f"there are two columns '{column}'. Remove one.")
-        self.ignored = [column for column in self._columns if column and column not in known]
+    """Of each group in `required`, one column has to be there."""
 
-    def _fail(self, line: int, problem: str) -> NoReturn:
-        raise UserError(f"{self.path}, line {line}: {problem}")
+    def __init__(
+        self,
+        file: TextFile,
+        columns: Mapping[str, Column],
+        required: Sequence[Sequence[str]],
+        dates: DateOrder | None = None,
+    ) -> None:
+        self.file, self._columns, self._required = file, columns, required
+        self.places: dict[str, int] = {}
+        self.units: dict[str, float] = {}
+        self.left_out = LeftOut()
+        self.has_dates = self.has_offsets = False
+        self._header_line, self._separator, self._headings = self._find_header()
+        self.notation = Notation(self._amounts, self._separator, dates)
 
-    def _find_header(self, required: Sequence[str]) -> tuple[int, str, list[str]]:
-        """The first line with most of the required columns. Titles may stand above it."""
-        best: tuple[int, str, list[str]] = (0, ",", [])
-        most = 0
-        for at, line in enumerate(self._lines[:_LINES_SEARCHED_FOR_HEADER]):
-            for separator in _SEPARATORS:
-                cells = (cell.strip().strip('"').strip() for cell in line.split(separator))
-                columns = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-                if (found := len(set(required) & set(columns))) > most:
-                    best, most = (at, separator, columns), found
-        for column in required:
-            if column not in best[2]:
-                others = [other for other in best[2] if other and other not in required]
-                near = suggest(column, others)
-                hint = f" Rename the column, if {near[13:-1]} is it." if "mean" in near else ""
-                needed = ", ".join(required)
-                self._fail(best[0] + 1, f"no column '{column}'. The header needs {needed}.{hint}")
-        return best
+    def heading(self, column: str) -> str:
+        return self._headings[self.places[column]] if column in self.places else column
+
+    def unused_note(self) -> list[str]:
+        used = set(self.places.values())
+        unused = ", ".join(
+            name for at, name in enumerate(self._headings) if name and at not in used
+        )
+        return [f"{self.file.name}: these columns are not used: {unused}."] if unused else []
 
     def rows(self) -> Iterator[Row]:
-        body = self._lines[self._header_at + 1 :]
-        reader = csv.reader(body, delimiter=self._separator, skipinitialspace=True, strict=True)
-        width = max(at for at, column in enumerate(self._columns) if column) + 1
-        try:
-            for raw in reader:
-                line = self._header_at + 1 + reader.line_num
-                cells = [cell.strip() for cell in raw]
-                if not any(cells):
-                    continue
-                if cells[0].lower().rstrip(":") in _WORDS_FOR_A_SUM:
-                    self._fail(line, "this looks like a row of totals. Remove or rename it.")
-                if len(cells) < width or any(cells[len(self._columns) :]):
-                    self._fail(
-                        line,
+        headings = self._headings
+        width = max(at for at, heading in enumerate(headings) if heading) + 1
+        for line, cells in self._split():
+            row, first = Row(self, line, cells), cells[0].strip() if cells else ""
+            is_plain = (
+                first and len(cells) == len(headings) and cells[-1].strip() and first != headings[0]
+            )
+            if is_plain and first.lower().rstrip(":") not in _WORDS_FOR_A_SUM:
+                yield row
+            elif self._is_data(line, [cell.strip() for cell in cells]):
+                if len(cells) < width or "".join(cells[len(headings) :]).strip():
+                    self.file.fail(
                         f"the row has {len(cells)} cells, and the header has {width}. "
                         "Give each column one cell, and quote any that holds the separator.",
+                        line,
                     )
-                yield Row(self.path, line, dict(zip(self._columns, cells, strict=False)))
+                yield row
+
+    def _is_data(self, line: int, cells: list[str]) -> bool:
+        filled = [cell for cell in cells if cell]
+        if not filled or cells == self._headings:
+            return False
+        if filled[0].lower().rstrip(":") in _WORDS_FOR_A_SUM:
+            at = self.places[self._required[0][0]]
+            if cells[at : at + 1] not in ([], [""], filled[:1]):
+                self.file.fail("this looks like a row of totals. Remove or rename it.", line)
+            self.left_out.add("it is a row of totals", line)
+        elif filled[0].startswith("# ") or (len(filled) == 1 and " " in filled[0]):
+            self.left_out.add("it is a remark", line)
+        else:
+            return True
+        return False
+
+    def _split(self) -> Iterator[tuple[int, list[str]]]:
+        body = itertools.islice(self.file.lines(), self._header_line, None)
+        reader = csv.reader(body, delimiter=self._separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield self._header_line + reader.line_num, cells
         except csv.Error as error:
-            self._fail(self._header_at + 1 + reader.line_num, f"{error}. Check the quotes.")
+            self.file.fail(f"{error}. Check the quotes.", self._header_line + reader.line_num)
+
+    def _amounts(self) -> Iterator[str]:
+        columns = self._columns
+        places = [at for n, at in self.places.items() if columns[n].units or columns[n].is_amount]
+        return (cells[at].strip() for _, cells in self._split() for at in places if at < len(cells))
+
+    def _ways_to_split(self, line: str) -> Iterator[tuple[str, list[str]]]:
+        for separator in _SEPARATORS:
+            yield separator, [cell.strip().strip('"').strip() for cell in line.split(separator)]
+
+    def _find_header(self) -> tuple[int, str, list[str]]:
+        """The first line with most of the columns. Titles may stand above it."""
+        best: tuple[int, str, list[str]] = (1, ",", [])
+        most = (0, 0)
+        lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
+        for number, line in enumerate(lines, start=1):
+            for separator, headings in self._ways_to_split(line[:20_000].strip("\r\n")):
+                found = self._match(headings)
+                needed = sum(any(name in found for name in group) for group in self._required)
+                if (needed, len(found)) > most and most[0] < len(self._required):
+                    best, most = (number, separator, headings), (needed, len(found))
+                    if separator in _SEPARATORS and '"' in line:
+                        quoted = csv.reader([line], delimiter=separator, skipinitialspace=True)
+                        best = (number, separator, [cell.strip() for cell in next(quoted)])
+        number, _, headings = best
+        for name, (at, unit) in self._match(headings).items():
+            self.places[name] = at
+            self.units |= {name: unit} if unit else {}
+            if list(map(_bare, headings)).count(_bare(headings[at])) > 1:
+                self._on_twins(headings[at], number)
+        for group in self._required:
+            if not any(name in self.places for name in group):
+                others = [
+                    h for at, h in enumerate(headings) if h and at not in self.places.values()
+                ]
+                mend = self._mend_for_missing(group[0], others)
+                self.file.fail(f"no column '{group[0]}'. {mend}", number)
+        return best
+
+    def _on_twins(self, heading: str, line: int) -> None:
+        self.file.fail(f"there are two columns '{heading}'. Remove one.", line)
+
+    def _mend_for_missing(self, column: str, others: list[str]) -> str:
+        near = suggest(column, others)
+        hint = f" Rename the column, if {near[13:-1]} is it." if "mean" in near else ""
+        return f"The header needs {', '.join(map(' or '.join, self._required))}.{hint}"
+
+    def _match(self, headings: list[str]) -> dict[str, tuple[int, float | None]]:
+        bare, found = list(map(_bare, headings)), {}
+        for name, column in self._columns.items():
+            endings: dict[str, float | None] = {"": None, **column.units}
+            endings |= {f"in{unit}": size for unit, size in column.units.items()}
+            for stem in map(_bare, column.names.split()):
+                fits = (
+                    (at, endings[heading[len(stem) :]])
+                    for at, heading in enumerate(bare)
+                    if heading.startswith(stem) and heading[len(stem) :] in endings
+                )
+                if fit := next(fits, None):
+                    found[name] = fit
+                    break
+        return found
+
+
+def _bare(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from giveway.audit import wording
-from giveway.protocol.units import show_money
+from giveway.protocol.units import show_duration, show_money
 from giveway.service.reports import Report
 
 ASSETS = Path(__file__).with_name("assets")
@@ -15,7 +15,7 @@ ASSETS = Path(__file__).with_name("assets")
 _SHOWN_OF_A_KIND = 8
 
 
-def audit_page(report: Report) -> str:
+def page(template: str, report: Report, **more: object) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -25,7 +25,14 @@ def audit_page(report: Report) -> str:
     )
     pages.filters["money"] = partial(show_money, currency=report["currency"])
     pages.filters["figure"] = lambda amount: f"{round(amount, 2):,g}"
-    return pages.get_template("audit.html").render(
+    pages.filters["duration"] = show_duration
+    pages.filters["count"] = "{:,.0f}".format
+    return pages.get_template(template).render(report, **more)
+
+
+def audit_page(report: Report) -> str:
+    return page(
+        "audit.html",
         report,
         made=f"{datetime.fromtimestamp(report['at'], UTC):%d %B %Y, %H:%M} UTC".lstrip("0"),
         headline=wording.headline(report),

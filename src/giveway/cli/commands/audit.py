@@ -1,6 +1,4 @@
 import asyncio
-import shutil
-import textwrap
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -11,7 +9,14 @@ from giveway.audit.gather import Sources, gather
 from giveway.audit.report import audit
 from giveway.cli.arguments import add_json, span
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
-from giveway.cli.output import plain, print_json, print_table, protect_inputs, remark, write_file
+from giveway.cli.output import (
+    print_json,
+    print_table,
+    protect_inputs,
+    remark,
+    say,
+    write_file,
+)
 from giveway.cli.pricing import add_prices, priced_policy
 from giveway.cli.telemetry import add_prometheus, prometheus_of
 from giveway.policy.prices import Prices
@@ -68,26 +73,13 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _say(text: str, indent: str = "") -> None:
-    width = min(shutil.get_terminal_size((200, 0)).columns, 200)
-    print(
-        textwrap.fill(
-            plain(text),
-            width,
-            initial_indent=indent,
-            subsequent_indent=indent,
-            break_on_hyphens=False,
-        )
-    )
-
-
 def _print(report: Report) -> None:
     def money(of: Report) -> str:
         return show_money(of["monthly_cost"], report["currency"]) + (
             "*" if of["price_assumed"] else ""
         )
 
-    _say(f"Audit of {report['title']}. {wording.headline(report)}")
+    say(f"Audit of {report['title']}. {wording.headline(report)}")
     kinds = [kind for kind in report["kinds"] if kind["findings"]]
     if kinds:
         print()
@@ -98,10 +90,10 @@ def _print(report: Report) -> None:
         found = [each for each in report["findings"] if each["kind"] == kind["kind"]]
         for each in found[:_SHOWN_OF_A_KIND]:
             size = f"{wording.gpus(each['gpus'])}, {money(each)} a month"
-            _say(f"{each['subject']}, team {each['team']}: {size} ({each['basis']})", "  ")
-            _say(f"{each['evidence']} {each['mend']}", "    ")
+            say(f"{each['subject']}, team {each['team']}: {size} ({each['basis']})", "  ")
+            say(f"{each['evidence']} {each['mend']}", "    ")
         if len(found) > _SHOWN_OF_A_KIND:
             print(f"  ... and {len(found) - _SHOWN_OF_A_KIND} more, which --json and --html list.")
     print()
     for caveat in wording.caveats(report):
-        _say(f"* {caveat}" if caveat.startswith("The price") and kinds else caveat)
+        say(f"* {caveat}" if caveat.startswith("The price") and kinds else caveat)

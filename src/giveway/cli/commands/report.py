@@ -6,13 +6,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime
 
 from giveway.cli.arguments import add_json
+from giveway.cli.ledgers import own_ledger
 from giveway.cli.output import plain, print_csv, print_json, print_table
 from giveway.cli.pricing import add_prices, priced_policy
 from giveway.policy.prices import Prices
 from giveway.protocol.client import NoServer, ask
 from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.home import find_home
-from giveway.protocol.run_files import read_whole
 from giveway.protocol.units import parse_duration, show_duration, show_money
 from giveway.service.reports import Report
 from giveway.service.statement import GROUPINGS, SAVING_RULE, month_of, statement
@@ -103,11 +103,8 @@ def _statement(arguments: Namespace, since: float, until: float, prices: Prices 
         with contextlib.suppress(NoServer):
             stated = prices and [prices.stated, prices.currency]
             return ask(home, "statement", since=since, until=until, by=arguments.by, prices=stated)
-        with contextlib.suppress(OSError):
-            remembered = (read_whole(str(home.options)) or {}).get("database")
-            address = remembered if isinstance(remembered, str) else None
-    file = home.cluster_ledger if arguments.kubernetes else home.ledger
-    with contextlib.closing(Ledger(address or str(file))) as ledger:
+    address = address or own_ledger(of_cluster=arguments.kubernetes)
+    with contextlib.closing(Ledger(address)) as ledger:
         return statement(ledger, since, until, time.time(), arguments.by, prices)
 
 

@@ -21,7 +21,7 @@ from giveway.sources.kubernetes.keys import LONGEST_VALUE, PREFIX, flag, misspel
 from giveway.sources.kubernetes.objects import Pod
 from giveway.sources.kubernetes.workloads.workload import Workload
 
-_QUEUE_KEYS = (
+QUEUE_KEYS = (
     "kueue.x-k8s.io/queue-name",
     "scheduling.volcano.sh/queue-name",
     "kai.scheduler/queue",
@@ -134,7 +134,7 @@ def _team(
         return name
 
     # Queues that are no team at all, such as "default", are usual in manifests that move over.
-    queue = next((keys[key] for key in _QUEUE_KEYS if key in keys), workload.queue)
+    queue = next((keys[key] for key in QUEUE_KEYS if key in keys), workload.queue)
     if queue in policy.teams and queue not in granted:
         warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
     return read_key(keys, "team", if_granted, queue if queue in granted else granted[0])

@@ -1,8 +1,9 @@
-"""Asking Prometheus for DCGM's series, in pieces that stay within its limits."""
+"""Asking Prometheus, in pieces that stay within its limits."""
 
 import asyncio
 import json
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from giveway.sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNA
 _ANSWER_WITHIN = 130.0
 _AT_ONCE = 2
 _LONGEST_PIECE = 86400
+_SHORTEST_PIECE = 600
 _MOST_POINTS = 1000
 _TOO_HEAVY = ("too many samples", "timed out", "deadline exceeded")
 
@@ -122,14 +124,39 @@ class Prometheus:
             raise errors.exceptions[0] from None
         return telemetry
 
+    async def over(
+        self, query: Callable[[int], str], since: int, until: int
+    ) -> list[tuple[dict[str, str], float]]:
+        """The values of a query for each piece of a period, oldest first. It is told the length."""
+        found: list[tuple[dict[str, str], float]] = []
+        length = _LONGEST_PIECE
+        while since < until:
+            piece = Steps(since, min(length, until - since), 1)
+            try:
+                answer = await self._ask(query(piece.length), piece)
+            except _TooHeavy:
+                if (length := piece.length // 2) < _SHORTEST_PIECE:
+                    raise
+                continue
+            found += ((each.metric, float(each.values[-1][1])) for each in answer.data.result)
+            since = piece.until
+        return found
+
+    async def each_hour(self, query: str, since: int, until: int) -> dict[float, float]:
+        """The one series of a query, by time. The last hour ends at `until`."""
+        hours = max(1, (until - since) // 3600)
+        answer = await self._ask(query, Steps(until - hours * 3600, 3600, hours))
+        return {at: float(text) for series in answer.data.result for at, text in series.values}
+
+    def selector(self, name: str, *matchers: str) -> str:
+        picked = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self._access.labels)
+        return f"{name}{{{','.join([*matchers, *picked])}}}"
+
     async def _fill(
         self, telemetry: Telemetry, first: int, steps: Steps, name: str, summary: str
     ) -> None:
-        picked = ",".join(
-            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in self._access.labels
-        )
         # A function of a range sees only real samples, where a plain query would repeat old ones.
-        over_time = f"{summary}_over_time({name}{{{picked}}}[{steps.length}s])"
+        over_time = f"{summary}_over_time({self.selector(name)}[{steps.length}s])"
         query = f"max by ({','.join(LABELS)}) ({over_time})"
         done, at_once = 0, min(max(1, _LONGEST_PIECE // steps.length), _MOST_POINTS)
         while done < steps.spans:

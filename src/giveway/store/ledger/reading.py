@@ -1,6 +1,7 @@
 """Sums and lists from the ledger."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,6 +85,14 @@ def _add_savings(
             hours = found[run.team, run.user, run.tier].hours["reclaimed"]
             for model, gpus in run.gpus.items():
                 hours[model] += seconds * gpus / WHOLE / _HOUR
+
+
+def runs_since(ledger: Ledger, since: float) -> Iterator[sa.Row[Any]]:
+    """Those that were still going then, in order of their start."""
+    query = sa.select(runs).where(runs.c.counted_until >= since)
+    with ledger.reading() as connection:
+        in_order = query.order_by(runs.c.started_at, runs.c.key)
+        yield from connection.execution_options(yield_per=10_000).execute(in_order)
 
 
 def hours_held(ledger: Ledger, since: float) -> Hours:

@@ -4,7 +4,7 @@ from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import Pod
 from giveway.sources.kubernetes.workloads.workload import Workload
 
-_SERVING = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+SERVING = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 
 
 def adapt(pod: Pod, lookup: Lookup) -> Workload:
@@ -14,5 +14,5 @@ def adapt(pod: Pod, lookup: Lookup) -> Workload:
     keeps_its_name = owner.kind == "StatefulSet"
     return Workload(
         lineage=f"{owner.uid}/{pod.metadata.name if keeps_its_name else ''}",
-        serving=owner.kind in _SERVING,
+        serving=owner.kind in SERVING,
     )

@@ -1,0 +1,34 @@
+"""The options that say where a history and its nodes are."""
+
+from argparse import ArgumentParser, Namespace
+
+from giveway.cli.arguments import span
+from giveway.cli.ledgers import own_ledger
+from giveway.cli.telemetry import add_prometheus, prometheus_of
+from giveway.protocol.errors import UserError
+from giveway.sources.history.record import History
+from giveway.sources.notation import DateOrder
+from giveway.whatif.inputs import read_history
+
+
+def add_history(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--nodes", help="a file of nodes (CSV, Slurm's or Kubernetes'), or 16x8 for 16 of 8 GPUs")
+    add("--dates", choices=list(map(str, DateOrder)), help="how to read a date such as 03/04/2030")
+    add("--ledger", action="store_true", help="read the history of this installation's ledger")
+    add_prometheus(parser, "kube-state-metrics")
+    add(
+        "--window",
+        type=span,
+        metavar="TIME",
+        help="how far back to read; default: 30d of Prometheus, all of a ledger",
+    )
+
+
+def history_of(file: str | None, arguments: Namespace) -> History:
+    if sum(map(bool, (file, arguments.ledger, arguments.prometheus))) > 1:
+        raise UserError("a file, --ledger and --prometheus are each a history. Give one.")
+    source = file or (own_ledger() if arguments.ledger else prometheus_of(arguments))
+    if not source:
+        raise UserError("no history is named. Give a file, --ledger or --prometheus URL.")
+    return read_history(source, arguments.dates and DateOrder(arguments.dates), arguments.window)

@@ -1,0 +1,1 @@
+"""Readers of past jobs, and of the nodes that they ran on."""

@@ -1,0 +1,35 @@
+"""Objects as kubectl saves them."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from giveway.protocol.errors import UserError
+from giveway.sources.documents import dig
+
+T = TypeVar("T")
+
+
+def kind_of(raw: dict[str, Any]) -> str:
+    """As in `jobs.batch`."""
+    group = str(raw.get("apiVersion", "")).rpartition("/")[0]
+    return f"{str(raw.get('kind')).lower()}s.{group}".rstrip(".")
+
+
+def converted(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:
+    try:
+        return msgspec.convert(_without_nulls(raw), to)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise UserError(
+            f"{source}: {str(dig(raw, 'metadata', 'name'))[:80]!r} of {kind} cannot be read: "
+            f"{error}. Save it again with kubectl."
+        ) from None
+
+
+def _without_nulls(raw: Any) -> Any:
+    """kubectl prints some absent fields as null."""
+    if isinstance(raw, dict):
+        return {
+            k: _without_nulls(v) for k, v in raw.items() if v is not None and k != "managedFields"
+        }
+    return list(map(_without_nulls, raw)) if isinstance(raw, list) else raw

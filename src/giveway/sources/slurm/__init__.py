@@ -1,0 +1,1 @@
+"""Readers of what Slurm's commands print."""

@@ -1,0 +1,90 @@
+"""What would a policy do for us? `giveway simulate` and `giveway quotas`, from Python.
+
+Only the names in `__all__` are public.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from giveway.protocol.errors import UserError as InputError
+from giveway.replay.assuming import Assumed
+from giveway.sources.notation import DateOrder
+from giveway.whatif.comparison import Comparison, Question
+from giveway.whatif.inputs import fleet_for, read_history, read_policies
+
+__all__ = ["InputError", "policy_from", "simulate", "to_html"]
+
+_Path = str | os.PathLike[str]
+
+
+def simulate(
+    history: _Path | None = None,
+    *,
+    nodes: _Path | None = None,
+    policies: _Path | Sequence[_Path] = (),
+    tier_of: Mapping[str, str] | None = None,
+    tiers: Mapping[str, float] | None = None,
+    checkpoints: Mapping[str, float] | None = None,
+    seed: int = 0,
+    price: float | Mapping[str, float] | None = None,
+    today: str | None = None,
+    sizing: bool = True,
+    dates: Literal["dmy", "mdy"] | None = None,
+    prometheus: str | None = None,
+    window: float | None = None,
+) -> dict[str, Any]:
+    """What `giveway simulate --json` prints. Each argument is as the option of its name."""
+    if bool(history) == bool(prometheus):
+        raise InputError("give either a history or the URL of a Prometheus.")
+    prices = {"default": price} if isinstance(price, int | float) else price or {}
+    if not all(0 <= amount <= 1e9 for amount in prices.values()):
+        raise InputError("a price is a number from 0 up, for one GPU-hour.")
+    if prometheus:
+        from giveway.sources.telemetry.prometheus import Access
+
+        read = read_history(Access(prometheus), window=window)
+    else:
+        read = read_history(os.fspath(history or ""), _order(dates), window)
+    comparison = Comparison(
+        read,
+        fleet_for(read, os.fspath(nodes) if nodes else None),
+        read_policies(_names(policies)),
+        Question(Assumed(tier_of or {}, tiers or {}, checkpoints or {}, seed), prices, today),
+    )
+    for name in comparison.names:
+        comparison.play(name)
+    if sizing:
+        comparison.find_smallest_fleets()
+    return comparison.report()
+
+
+def to_html(report: dict[str, Any]) -> str:
+    """One self-contained page, of what `simulate` returned."""
+    from giveway.whatif.page import page_of
+
+    return page_of(report)
+
+
+def policy_from(
+    files: _Path | Sequence[_Path],
+    *,
+    nodes: _Path | None = None,
+    dates: Literal["dmy", "mdy"] | None = None,
+) -> str:
+    """What `giveway quotas` prints: a policy, whose comments list what did not carry over."""
+    from giveway.whatif.quotas.reading import draft_from
+
+    return draft_from(
+        _names(files), os.fspath(nodes) if nodes else None, _order(dates), None
+    ).text()
+
+
+def _names(paths: _Path | Sequence[_Path]) -> list[str]:
+    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _order(dates: str | None) -> DateOrder | None:
+    if dates not in (None, *DateOrder):
+        raise InputError(f"dates is 'dmy' or 'mdy', and not {dates!r}.")
+    return DateOrder(dates) if dates else None

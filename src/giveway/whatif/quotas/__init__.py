@@ -1,0 +1,1 @@
+"""Writing a policy from another scheduler's quotas, or from a history."""
