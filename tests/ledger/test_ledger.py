@@ -12,7 +12,9 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from msgspec.structs import replace
 
+from giveway import whatif
 from giveway.model.job import Checkpointing
 from giveway.model.reasons import Exited, Ground, Preempted, Reclaimed, RunLost
 from giveway.model.saving import AtNotice, Saving
@@ -20,8 +22,9 @@ from giveway.service.meter import Meter, ending_of
 from giveway.service.statement import statement
 from giveway.store.ledger import tables
 from giveway.store.ledger.connection import Ledger
-from giveway.store.ledger.rows import Batch, Decided, Ending, Run
+from giveway.store.ledger.rows import Batch, Decided, Ending, Run, Stretch
 from giveway.store.ledger.writing import write
+from giveway.whatif.inputs import read_history
 from tests.support import assert_refused, free_port, giveway
 
 HOUR = 3600
@@ -281,3 +284,26 @@ def test_bad_input_is_named_and_no_password_is_shown(tmp_path, words, said, code
 
     assert_refused(done, said, exit_code=code)
     assert ("hush" in done.stderr, list(tmp_path.iterdir())) == (False, [])
+
+
+def test_as_a_history_it_joins_runs_and_gangs_less_the_work_redone(ledger, address):
+    def stretch(key, since, until, ending=DONE, **fields):
+        own = replace(run(key, gpus=2), submitted_at=T0, started_at=T0 + since, **fields)
+        return Stretch(own, T0 + since, T0 + until, ending=ending)
+
+    stretches = [
+        stretch("first", 10, 110, Ending("preempted", "", redone=40), kin="job", waited=10),
+        stretch("beside", 20, 500, kin="job", waited=20),
+        stretch("second", 200, 300, kin="job", attempt=2),
+        *(stretch(f"rank-{n}", 30, 80, job="gang", waited=0) for n in range(3)),
+        stretch("cpu", 0, 5, gpus={}),
+    ]
+    write(ledger, Batch("here", T0, stretches))
+
+    report = whatif.simulate(address, nodes="2x8", sizing=False)
+
+    jobs = [(r.id, r.need.gpus, r.duration, r.preemptions) for r in read_history(address).records]
+    assert jobs == [("first", 2, 160, 1), ("beside", 2, 480, 0), ("gang", 6, 50, 0)]
+    [really] = [each for each in report["results"] if each["scheduler"] == "actual"]
+    assert really["delay_s"]["max"] == 10 + 90 + 40
+    assert really["redone_work_pct"] == round(100 * 80 / (320 + 960 + 300), 3)

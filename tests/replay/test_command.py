@@ -10,7 +10,7 @@ import pytest
 from tests.support import GIVEWAY, ROOT, assert_refused, giveway
 
 EXAMPLES = ROOT / "examples"
-EXAMPLE = ["simulate", EXAMPLES / "jobs.csv", "--nodes", EXAMPLES / "nodes.csv"]
+EXAMPLE = ["simulate", EXAMPLES / "jobs.csv", "--nodes", EXAMPLES / "nodes.csv", "--no-sizing"]
 SHARED = ROOT.parent / "shared"
 VENUS = SHARED / "traces" / "venus"
 
@@ -26,7 +26,8 @@ def results(*words):
 def test_policy_is_printed_beside_the_baselines():
     done = giveway(*EXAMPLE, "--policy", EXAMPLES / "policy.yaml")
 
-    assert ["giveway", "pooled", "partitioned", "fifo"] in map(str.split, done.stdout.splitlines())
+    header = ["giveway", "priority", "pooled", "partitioned", "fifo"]
+    assert header in map(str.split, done.stdout.splitlines())
     assert done.stderr == ""
 
 
@@ -65,9 +66,14 @@ def test_bad_input_loses_nothing(tmp_path):
     runs.write_text("an earlier log")
     simulate = ["simulate", jobs, *EXAMPLE[2:]]
 
-    assert_refused(giveway(*simulate, "--runs", jobs), "would overwrite an input")
+    assert_refused(giveway(*simulate, "--runs", jobs), "would be overwritten")
     assert_refused(giveway(*simulate, "--runs", tmp_path / "no/runs.csv"), "cannot write")
     assert_refused(giveway(*simulate, "--baseline", "fifi"), "Did you mean 'fifo'?")
+    assert_refused(giveway(*simulate, "--html", jobs), "would be overwritten")
+    assert_refused(giveway(*simulate, "--tiers", "critical=60,standard=60"), "adds up to 120%")
+    assert_refused(giveway(*simulate, "--checkpoints", "often"), "not a way to checkpoint")
+    assert_refused(giveway(*simulate, "--today", "actual"), "there is no 'actual'")
+    assert_refused(giveway("simulate", jobs), "lists no nodes", "--nodes 1x8")
     jobs.write_text(jobs.read_text() + "0,soon,1\n")
     assert_refused(giveway(*simulate, "--runs", runs), "jobs.csv, line 3, column 'duration'")
 
@@ -94,13 +100,24 @@ def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published
 
 @needs_venus
 @pytest.mark.parametrize("nodes", ["nodes.csv", "nodes-tight.csv"])
-def test_default_policy_replays_venus_to_the_checkers_satisfaction(tmp_path, nodes):
-    jobs, runs = VENUS / "jobs.csv", tmp_path / "runs.csv"
+def test_the_report_on_venus_agrees_with_the_checker_to_the_second(tmp_path, page, nodes):
+    jobs, runs, html = VENUS / "jobs.csv", tmp_path / "runs.csv", tmp_path / "venus.html"
 
-    ours = results("simulate", jobs, "--nodes", VENUS / nodes, "--runs", runs)["giveway"]
+    ours = results("simulate", jobs, "--nodes", VENUS / nodes, "--runs", runs, "--html", html)[
+        "giveway"
+    ]
 
-    assert ours["finished"] == 23_859
-    assert ours["delay_s_by_tier"]["critical"]["max"] <= 60
     checker = [sys.executable, SHARED / "tools/check_runs.py", jobs, VENUS / nodes, runs]
     checked = json.loads(subprocess.check_output(checker))
-    assert checked["delay_s"]["mean"] == pytest.approx(ours["delay_s"]["mean"], abs=1)
+    assert ours["finished"] == 23_859
+    assert ours["delay_s_by_tier"]["critical"]["max"] <= 60
+    for key in ("preemptions", "most_preemptions_of_one_job", "redone_work_pct"):
+        assert ours[key] == checked[key]
+    pairs = [(ours["delay_s"], checked["delay_s"])]
+    pairs += [(ours["delay_s_by_tier"][t], each) for t, each in checked["delay_s_by_tier"].items()]
+    pairs += [(ours["delay_s_by_size"]["32 GPUs or more"], checked["delay_s_large_jobs"])]
+    for own, theirs in pairs:
+        assert {key: own[key] for key in theirs} == pytest.approx(theirs, abs=0.1)
+    page.goto(html.as_uri())
+    longest = page.locator("tr", has=page.get_by_text("Longest", exact=True)).inner_text()
+    assert f"{checked['delay_s']['max']:,.0f} s" in longest

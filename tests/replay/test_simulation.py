@@ -1,11 +1,14 @@
 import io
+import math
 
 import pytest
 
-from giveway.engine.baselines import Baseline, BaselineName
+from giveway.engine.baselines import Baseline, BaselineName, baseline
 from giveway.engine.engine import Engine
+from giveway.policy.prices import Prices
 from giveway.protocol.errors import UserError
-from giveway.replay.figures import figures_of
+from giveway.replay.course import course_of_replay
+from giveway.replay.figures import Yardstick
 from giveway.replay.run_log import write_run_log
 from giveway.replay.simulation import Simulation
 
@@ -14,6 +17,11 @@ HEADER = "job,submit,duration,gpus"
 
 def delays(played):
     return {each.job.id: each.delay for each in played}
+
+
+def figures_of(loaded, played):
+    yardstick = Yardstick(loaded, Prices({"default": 3600}, "$"), math.inf)
+    return yardstick.figures("", course_of_replay(played, loaded.fleet), loaded.fleet)
 
 
 def run_log(played):
@@ -32,7 +40,7 @@ def test_victim_loses_the_save_the_wait_the_restart_and_unsaved_work(scenario, c
     played = Simulation(loaded, Engine(loaded.policy)).run()
 
     assert delays(played) == {"a": 30 + 100 + 30 + redone, "b": 30}
-    figures = figures_of("", loaded, played)
+    figures = figures_of(loaded, played)
     assert figures.redone_work_pct == pytest.approx(100 * redone / 5100, abs=0.001)
     assert figures.preemptions == 1
 
@@ -100,11 +108,11 @@ def test_job_runs_in_a_lower_tier_if_its_team_may_not_use_its_own(scenario):
 RACKS = "node,gpus,rack,block a,8,r1,x b,8,r1,y c,8,r2,x d,8,r2,x"
 
 
-@pytest.mark.parametrize("baseline", [None, BaselineName.POOLED])
-def test_a_required_rack_is_honoured_and_racks_of_two_blocks_are_two(scenario, baseline):
+@pytest.mark.parametrize("name", [None, BaselineName.POOLED])
+def test_a_required_rack_is_honoured_and_racks_of_two_blocks_are_two(scenario, name):
     loaded = scenario(f"{HEADER},topology_required j,0,10,16,rack k,0,10,16,Rack", RACKS)
 
-    played = Simulation(loaded, Baseline(baseline, {}) if baseline else Engine(loaded.policy)).run()
+    played = Simulation(loaded, Baseline(name, {}) if name else Engine(loaded.policy)).run()
 
     assert run_log(played)[2:] == [f"k,1,{node},0 1 2 3 4 5 6 7,10,20,finished" for node in "cd"]
 
@@ -127,3 +135,32 @@ def test_a_preferred_rack_widens_to_its_block(scenario):
 def test_a_topology_that_cannot_be_had_is_refused(scenario, level, said):
     with pytest.raises(UserError, match=said):
         scenario(f"{HEADER},topology_required j,0,10,24,{level}", RACKS)
+
+
+def test_the_priority_baseline_stops_the_newest_at_once_whatever_it_loses(scenario):
+    jobs = "old,0,9000,4,experiment,on-notice new,100,9000,4,experiment,never c,2100,50,4,standard,"
+    loaded = scenario(f"{HEADER},tier,checkpoint {jobs}")
+
+    usual = Simulation(loaded, baseline(BaselineName.PRIORITY, loaded.policy, {})).run()
+    ours = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert delays(usual) == {"old": 0, "new": 2000 + 30 + 50 + 30, "c": 30}
+    assert delays(ours) == {"old": 30 + 50 + 30, "new": 0, "c": 60 + 30}
+
+
+def test_allocation_idleness_and_fragmentation_by_hand(scenario):
+    # For 100 s, 5 + 5 of 16 GPUs are held while 4 are waited for. Then 4 are held, for 100 s.
+    loaded = scenario(f"{HEADER} a,0,100,5 b,0,100,5 c,0,100,4 d,200,1,1", "node,gpus x,8 y,8")
+
+    figures = figures_of(loaded, Simulation(loaded, Baseline(BaselineName.FIFO, {})).run())
+
+    assert figures.allocated_pct == 100 * (10 + 4) / 2 / 16
+    assert figures.idle_while_waiting_pct == 100 * 4 / 2 / 16
+    assert figures.fragmented_pct == 100 * (6 + 4) / 2 / 16
+    assert (figures.cost.fleet, figures.cost.held, figures.cost.idle_while_waiting) == (
+        3200,
+        1400,
+        400,
+    )
+    assert figures.gpus_held == [10] * 60 + [4] * 60
+    assert figures.gpus_waited_for == [4] * 60 + [0] * 60

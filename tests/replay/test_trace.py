@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 
 import pytest
 
@@ -43,32 +44,10 @@ def test_owner_is_guaranteed_its_gpus_unless_the_policy_names_it(scenario):
     assert (policy.guarantee("x"), policy.guarantee("y")) == ({"*": 12000}, {"*": 2000})
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"\xef\xbb\xbfsubmit,duration,gpus,tier\r\n7,60,2,critical\r\n",
-        b"Jobs of May\n\nSubmit; Duration; GPUs; Tier\n7; 60; 2.0; Critical\n;;;\n",
-        "tier\tgpus\tduration\tsubmit\ncritical\t2\t6E1\t7\n".encode("utf-16"),
-    ],
-)
-def test_files_from_spreadsheets_read_the_same(scenario, content):
-    [traced] = scenario(content).jobs
-
-    job = traced.job
-    assert (job.submitted_at, traced.duration, job.demand.gpus) == (7, 60, 2000)
-    assert job.tier == "critical"
-
-
 def test_accents_name_one_team_however_they_are_stored(scenario):
     loaded = scenario(f"{HEADER},team 0,1,1,caf\u00e9 0,1,1,cafe\u0301")
 
     assert {traced.job.team for traced in loaded.jobs} == {"caf\u00e9"}
-
-
-def test_unused_columns_are_named(scenario):
-    [note] = scenario(f"{HEADER},teir 0,1,1,critical").notes
-
-    assert "these columns are not used: teir" in note
 
 
 @pytest.mark.parametrize(
@@ -84,14 +63,14 @@ def test_unused_columns_are_named(scenario):
         (f"{HEADER} 0,-5,1", "line 2, column 'duration': '-5' is not a number"),
         (f"{HEADER} nan,1,1", "line 2, column 'submit'"),
         (f"{HEADER} 0,1,1.5", "neither whole nor a share"),
-        (f"{HEADER} 0,1,9", "the job needs 9 GPUs, and the nodes have 8"),
+        (f"{HEADER} 0,1,9", "needs 9 GPUs, and the nodes have 8"),
         (f"{HEADER},cpus 0,1,1,65", "line 2: job line-2 needs 1 GPU with 65 CPUs"),
         (f"{HEADER},tier 0,1,1,critcal", "Did you mean 'critical'?"),
         (f"{HEADER},checkpoint 0,1,1,yes", "Write on-notice, never"),
         (f"{HEADER},gpu_model 0,1,1,H10", "Did you mean 'H100'?"),
         (f"job,{HEADER} a,0,1,1 a,0,1,1", "line 3, column 'job': 'a' is also on line 2"),
         (f"job,{HEADER} a,0,1,1 Total,0,1,1", "line 3: this looks like a row of totals"),
-        (b"\x1f\x8b\x08\x00", "Unpack it"),
+        (b"\x1f\x8b\x08\x00", "cut short"),
     ],
 )
 def test_broken_jobs_file_is_refused_with_its_place(scenario, jobs, phrase):
@@ -116,3 +95,47 @@ def test_broken_nodes_file_is_refused_with_its_place(scenario, nodes, phrase):
 def test_a_line_break_in_a_bad_cell_stays_out_of_the_message(scenario):
     with pytest.raises(UserError, match=r"no tier 'a\\nb'"):
         scenario(b'submit,duration,gpus,tier\n0,1,1,"a\nb"\n')
+
+
+def test_a_job_keeps_the_number_of_nodes_that_it_had(scenario):
+    loaded = scenario(f"{HEADER},num_nodes 0,1,7,3", "node,gpus a,8 b,8 c,8")
+
+    assert [part.cards for part in loaded.jobs[0].job.demand.parts] == [3, 2, 2]
+
+
+def test_a_job_that_really_ran_is_fitted_to_todays_nodes(scenario):
+    jobs = f"{HEADER},start,cpus,gpu_model 0,1,1,0,99,K80 0,1,16,0,1,"
+
+    [traced] = scenario(jobs, "node,gpus,cpus,model a,8,64,H100").jobs
+
+    assert (traced.job.demand.parts, traced.job.demand.models) == ((Part(1, cpu=64_000),), ())
+
+
+def test_tiers_come_from_the_flag_then_the_history_then_the_policy(scenario):
+    jobs = f"{HEADER},tier,qos,partition " + " ".join(
+        f"0,1,1,{marks}" for marks in ("critical,a,", "critical,b,", ",b,p", ",c,p", ",c,q")
+    )
+    policy = "tiers: {critical: {priority_classes: [p]}, experiment: {priority_classes: [b]}}"
+
+    loaded = scenario(jobs, policy=policy, tier_of={"a": "experiment", "typo": "critical"})
+
+    tiers = [traced.job.tier for traced in loaded.jobs]
+    assert tiers == ["experiment", "critical", "experiment", "critical", "standard"]
+    assert "1 standard (assumed, since the history does not say)" in loaded.assumptions[0]
+    assert "1 name of no job: typo" in loaded.notes[0]
+
+
+def test_drawn_tiers_and_habits_follow_the_mix_and_the_seed(scenario):
+    def drawn(seed):
+        mixes = {"tiers": {"critical": 20}, "checkpoints": {"on-notice": 50, "30m": 50}}
+        loaded = scenario(HEADER + " 0,1,1" * 2000, seed=seed, **mixes)
+        return [(traced.job.tier, str(traced.job.checkpointing)) for traced in loaded.jobs]
+
+    counts = Counter(drawn(0))
+
+    expected = {"critical": 200, "standard": 800}
+    assert counts == pytest.approx(
+        {(tier, habit): n for tier, n in expected.items() for habit in ("on-notice", "1800s")},
+        abs=60,
+    )
+    assert drawn(0) == drawn(0) != drawn(1)

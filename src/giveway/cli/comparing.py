@@ -23,6 +23,8 @@ def print_comparison(report: Report, *, is_cut: bool) -> None:
         _print_changes(name, changes)
         print()
         say(wording.what_changes(name, changes))
+    for said in wording.cautions(report):
+        say(said)
 
 
 def _print_changes(name: str, changes: Report) -> None:

@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from giveway.engine.baselines import BaselineName
 from giveway.policy.schema import Preemption
 from giveway.protocol.units import count_of, show_duration, show_money
+from giveway.sources.history.record import NEVER_STARTED
+from giveway.whatif.changes import NOTICED_S
 from giveway.whatif.names import ACTUAL, MEANINGS, ONLY_POLICY
 
 Report = dict[str, Any]
 
 DELAY = "A job's delay is all the time that it lost: waiting, restarting and redoing work."
 _TEAMS_NAMED = 3
+_UNEXPLAINED = _MANY_MISSING = 0.1
 _SHORT_PERIOD = 7 * 86400
 
 
@@ -93,7 +97,8 @@ def what_is_spare(name: str, report: Report) -> str:
         return f"{name} does not match today's delays even with all the GPUs, so it frees none."
     if not smallest["spare_gpus"]:
         return f"{name} needs all {count_of(fleet['gpus'], 'GPU')} to match today's delays."
-    models = ", ".join(f"{n:,} {model}" for model, n in smallest["spare_by_model"].items() if model)
+    by_model = smallest["spare_by_model"]
+    models = ", ".join(f"{n:,} {model}" for model, n in by_model.items() if len(by_model) > 1)
     price = "an assumed price" if fleet["price_assumed"] else "the stated price"
     saving, losers = smallest["yearly_saving"], who_loses(smallest["changes"])
     return (
@@ -104,9 +109,32 @@ def what_is_spare(name: str, report: Report) -> str:
     )
 
 
+def cautions(report: Report) -> list[str]:
+    """What a plain scheduler gains as well, or a history fails to explain, is not the policy's."""
+    means = {r["scheduler"]: r["delay_s"]["mean"] for r in report["results"] if r["delay_s"]}
+    today, pooled, said = means.get(report["today"]), means.get(BaselineName.POOLED), []
+    if today is not None and pooled is not None and pooled < today - NOTICED_S:
+        said.append(
+            f"Some of the gain needs no priorities: one plain queue for all GPUs would have a mean "
+            f"delay of {show_duration(pooled)}."
+        )
+        if report["today"] == ACTUAL and pooled < today * _UNEXPLAINED:
+            said[0] += (
+                " So these jobs and nodes hardly explain the real waits. Unless quotas or "
+                "partitions caused those, jobs are missing or the nodes are too many, and the "
+                "gains and savings here are too high."
+            )
+    omitted = {each["reason"]: each["count"] for each in report["history"]["left_out"]}
+    if (missing := omitted.get(NEVER_STARTED, 0)) > report["history"]["jobs"] * _MANY_MISSING:
+        said.append(f"Demand was higher than is replayed: {missing:,} more never started.")
+    return said
+
+
 def summary(report: Report) -> list[str]:
     said = [what_changes(name, changes) for name, changes in report["changes"].items()]
-    return said + [what_is_spare(name, report) for name in report["smallest_fleet"]]
+    return (
+        said + cautions(report) + [what_is_spare(name, report) for name in report["smallest_fleet"]]
+    )
 
 
 def assumptions(report: Report, of_history: list[str], rules: Preemption) -> list[str]:

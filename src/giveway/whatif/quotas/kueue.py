@@ -42,7 +42,8 @@ def take_kueue(objects: dict[str, list[Object]], draft: Draft) -> None:
     for root in roots:
         _settle(root, everyone)
         team = everyone[root]
-        team["limit"], team["lending_limit"] = team["guarantee"], 0 if len(roots) > 1 else None
+        team["limit"] = dict.fromkeys(models.values(), 0.0) | team["guarantee"]
+        team["lending_limit"] = 0 if len(roots) > 1 else None
     draft.teams |= {name: _finished(team) for name, team in everyone.items()}
     draft.remarks.append(
         "As in Kueue, nothing is borrowed or lent outside a cohort. To share more, remove limit "

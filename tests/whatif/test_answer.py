@@ -1,0 +1,89 @@
+"""The comparison, the smallest fleet and the page."""
+
+import json
+
+import pytest
+
+from giveway import whatif
+from tests.replay.test_command import EXAMPLES
+from tests.support import giveway
+from tests.web.test_audit_page import MARKUP
+
+HEADER = "job,team,qos,submit,start,duration,gpus"
+BLOCKED = f"{HEADER}\nsweep,lab,low,0,0,5000,8\nretrain,fraud,high,1000,5000,100,8"
+TIERS = {"high": "critical", "low": "experiment"}
+
+
+def test_who_gains_and_who_loses_against_what_really_happened(file):
+    report = whatif.simulate(file(BLOCKED), nodes="1x8", tier_of=TIERS)
+
+    changes = report["changes"]["giveway"]
+    means = {
+        team: (c["mean_before_s"], c["mean_after_s"]) for team, c in changes["by_team"].items()
+    }
+    assert means == {"fraud": (4000, 30), "lab": (0, 1160)}
+    assert [(each["job"], each["after_s"]) for each in changes["worst"]] == [("sweep", 1160)]
+    assert "Worse off on average: the experiment tier, team lab." in report["summary"][0]
+    assert "2 never (assumed, since the history does not say)" in report["assumptions"][1]
+
+
+def test_checkpoints_can_be_varied_and_policies_set_side_by_side(file):
+    policies = ["default", file("teams: {fraud: {limit: 4}}", "strict.yaml")]
+
+    report = whatif.simulate(
+        file(BLOCKED), nodes="1x8", tier_of=TIERS, policies=policies, checkpoints={"on-notice": 100}
+    )
+
+    names = [each["scheduler"] for each in report["results"]]
+    assert names == ["default", "strict", "actual", "priority", "pooled", "fifo"]
+    assert report["changes"]["default"]["by_team"]["lab"]["mean_after_s"] == 160
+    assert report["changes"]["strict"]["by_team"]["fraud"]["stranded"] == 1
+    assert "1 job would not finish" in report["summary"][1]
+    assert report["smallest_fleet"]["strict"]["result"] is None
+
+
+@pytest.mark.parametrize(("really_waited", "nodes"), [(0, 4), (1000, 2), (3000, 1)])
+def test_the_smallest_fleet_is_the_least_that_waits_no_longer(file, really_waited, nodes):
+    rows = [f"j{n},a,,0,{really_waited},1000,8" for n in range(4)]
+
+    report = whatif.simulate(file("\n".join([HEADER, *rows])), nodes="10x8", price=2)
+
+    smallest = report["smallest_fleet"]["giveway"]
+    assert (smallest["result"]["gpus"], smallest["spare_nodes"]) == (8 * nodes, 10 - nodes)
+    assert smallest["yearly_saving"] == (10 - nodes) * 8 * 2 * 8760
+    assert all(each["matches"] == (each["gpus"] >= 8 * nodes) for each in smallest["tried"])
+    assert ("hardly explain the real waits" in str(report["summary"])) == bool(really_waited)
+
+
+def test_the_model_that_is_not_needed_goes_first_at_its_own_price(file):
+    rows = [f"0,0,100,8,{model}" for model in ("H100", "H100", "H100", "T4")]
+    history = file("\n".join(["submit,start,duration,gpus,gpu_model", *rows]))
+
+    report = whatif.simulate(history, nodes="3x8:H100,4x8:T4", price={"H100": 4, "T4": 0.5})
+
+    smallest = report["smallest_fleet"]["giveway"]
+    assert (smallest["spare_by_model"], smallest["yearly_saving"]) == ({"T4": 24}, 24 * 0.5 * 8760)
+
+
+def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp_path, page):
+    quoted = '"' + MARKUP.replace('"', '""') + '"'
+    history = file((EXAMPLES / "jobs.csv").read_text().replace(",search,", f",{quoted},"))
+    html = tmp_path / "report.html"
+
+    done = giveway("simulate", history, "--nodes=8x8", "--price=3", "--json", "--html", html)
+
+    report = whatif.simulate(history, nodes="8x8", price=3)
+    assert json.loads(done.stdout) == report
+    assert html.read_text() == whatif.to_html(report)
+    asked = []
+    page.on("request", asked.append)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(html.as_uri())
+    assert page.locator("#summary p").all_inner_texts() == report["summary"]
+    assert page.locator("#assumptions li").all_inner_texts() == report["assumptions"]
+    assert MARKUP in page.locator(".who td.name").all_inner_texts()
+    assert "experiment" in page.locator(".who .loses td.name").all_inner_texts()
+    boxes = [line.bounding_box() for line in page.locator("polyline").all()]
+    assert [box["width"] > 200 and box["height"] > 20 for box in boxes] == [True] * 4
+    assert (len(asked), page.locator("script").count()) == (1, 0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,0 +1,176 @@
+"""CSV as people and spreadsheets save it."""
+
+import gzip
+import re
+import tracemalloc
+
+import pytest
+
+from giveway.policy.load import load_policy, parse_policy
+from giveway.protocol.errors import UserError
+from giveway.protocol.units import parse_duration
+from giveway.sources import text_file
+from giveway.sources.history.fleets import read_fleet
+from giveway.sources.notation import DateOrder
+from giveway.whatif.inputs import read_history
+from tests.support import giveway
+
+CLEAN = "job,team,submit,duration,gpus\na,x,0,5400,0.5\nb,é,86400,93784,2\n"
+JOBS = [("a", "x", 0, 5400, 0.5), ("b", "é", 86400, 93784, 2)]
+
+
+def jobs_in(name, **options):
+    records = read_history(name, **options).records
+    return [(r.id, r.marks.team, r.submit, r.duration, r.need.gpus) for r in records]
+
+
+def dated(first, second, separator=","):
+    return (
+        CLEAN.replace(",0,", f',"{first}",').replace("86400", f'"{second}"').replace(",", separator)
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("\n", "\r"),
+        gzip.compress(CLEAN.replace(",", " | ").encode()),
+        CLEAN + CLEAN.partition("\n")[0],
+        "sep=;\nJobs of May;;\n\nJob ID;Account;Submit Time;Run time (h);# GPUs\n"
+        "a;x;0;1,5;0,5\n;;;;\nb;é;86.400;26:03:04;2,0\n",
+        'ID,Project,Arrival,Elapsed,num_gpus\na,x,0,"5,400",0.5\nb,é,"86,400","93,784.0",2\n',
+        "name,namespace,submit_ms,durationInSeconds,gpu\na,x,0,90m,.5\nb,é,8.64E7,1-02:03:04,2\n",
+        'job,team,submit,duration,gpus\na,x,0,1:30:00,0.5\nb,é,1d,"1 day, 2:03:04",2\n',
+        "job,team,submit,start,end,gpus\na,x,0,10,5410,0.5\nb,é,86 400,86400,180184,2\n",
+        dated("2030-01-12 09:00:00", "2030-01-13T10:00:00+01:00"),
+        dated("12.01.2030 09:00", "13.01.2030 09:00"),
+        dated("12/01/30 21:00", "13/01/30 21:00"),
+        dated("1/12/2030 12:00:00 AM", "1/13/2030"),
+        dated("12-Jan-2030 9:00 PM", "Jan 13, 2030 21:00"),
+        dated("2030/01/12 09:00:00 UTC", "2030/01/13 04:00:00 -0500"),
+    ],
+    ids=range(19),
+)
+def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
+    assert jobs_in(file(content)) == JOBS
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (dated("03/04/2030", "04/04/2030"), "line 2, column 'submit': .* Give --dates dmy"),
+        (dated("13/04/2030", "04/13/2030"), "have it both ways"),
+        (dated("2030-02-30", "2030-03-01"), "no real date"),
+        (dated("2030-01-01", "5"), "line 3.*some times are dates and some are seconds"),
+        (dated("45352.5", "45353.25"), "dates that a spreadsheet wrote as days"),
+        ("submit;duration;gpus\n0;3.600;1", "for thousands or for decimals"),
+        ('submit,duration,gpus\n0,"3,600",1', "for thousands or for decimals"),
+        ("submit,duration,gpus\n0,1:30,1", "hours or minutes"),
+        ("submit,duration,gpus,memory\n0,1,1,16", "the unit is not stated"),
+        ("submit,end,gpus\n0,1,1", "only beside its start"),
+        ("submit,start,end,gpus\n0,5,1,1", "ends before it starts"),
+        (b"PK\x03\x04\x14\x00", "a workbook"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        ("", "it is empty"),
+    ],
+    ids=range(14),
+)
+def test_what_could_be_read_in_two_ways_is_refused_with_the_cause(file, content, said):
+    with pytest.raises(UserError, match=said):
+        read_history(file(content))
+
+
+def test_the_order_of_dates_can_be_stated(file):
+    assert jobs_in(file(dated("03/04/2030", "04/04/2030")), dates=DateOrder.DAY_FIRST) == JOBS
+    assert jobs_in(file(dated("04/03/2030", "04/04/2030")), dates=DateOrder.MONTH_FIRST) == JOBS
+
+
+def test_what_is_not_used_is_counted_and_explained(file):
+    rows = ["0,10,70,1,", "5,,,1,", "6,N/A,9,1,", "7,20,,1,", "Total,,,4,", "Exported in May"]
+
+    history = read_history(file("\n".join(["submit,start,end,gpus,teir", *rows])))
+
+    assert [(each.start, each.duration) for each in history.records] == [(10, 60), (20, 50)]
+    assert str(history.left_out) == (
+        "it never started, so its length is unknown (2, first at line 3); "
+        "it is a row of totals (1, first at line 6); it is a remark (1, first at line 7)"
+    )
+    assert "these columns are not used: teir" in history.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        *(("2-12", 216_000), ("0 days 00:01:02.5", 62.5), ("PT1H30M", 5400), ("P1DT1M", 86_460)),
+        *(("1,5h", 5400), ("2 hours 5 min", 7500), ("1-00:30", 88_200)),
+    ],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+def test_nodes_in_few_words_or_from_a_spreadsheet(file):
+    def sizes(name):
+        return [(len(node.cards), node.cards[0].model) for node in read_fleet(name).nodes]
+
+    sheet = "Our fleet\nHost;GPU type;GPU count;RAM (GB)\na;H100;8,0;1.024,0\nb;T4;2;64\nTotal;;10;"
+    assert sizes(file(gzip.compress(sheet.encode("utf-16")))) == [(8, "H100"), (2, "T4")]
+    assert read_fleet(file(sheet)).nodes[0].memory == 1 << 20
+    assert sizes("1x8:H100,1x2:T4") == [(8, "H100"), (2, "T4")]
+    assert sizes("16x8") == [(8, "")] * 16
+    for wrong in ("0x8", "4x", "999999x8"):
+        with pytest.raises(UserError, match="Write 16x8"):
+            read_fleet(wrong)
+
+
+def test_a_policy_gets_the_same_care(file, tmp_path):
+    text = "Prices:\n  default: 2,50\nPREEMPTION: {maxOvertake: 1-00:00:00, min-runtime: 5 min}"
+    clean = parse_policy("prices: {default: 2.5}\npreemption: {max_overtake: 1d}")
+
+    file(gzip.compress(text.encode("utf-16")), "policy")
+
+    assert load_policy(tmp_path / "policy") == clean
+    with pytest.raises(UserError, match="a comma cuts a number here"):
+        parse_policy("prices: {default: 2,50}")
+
+
+def test_a_history_may_come_through_a_pipe():
+    done = giveway("simulate", "-", "--nodes=1x8", input=dated("12/01/2030", "13/01/2030"))
+
+    assert "2 jobs of 2 teams" in done.stdout
+
+
+def test_a_file_past_a_limit_is_refused_before_any_row_is_read(file, tmp_path, monkeypatch):
+    header = b"submit,duration,gpus\nnot,a,job\n"
+    with (tmp_path / "large").open("wb") as sparse:
+        sparse.truncate(text_file.LARGEST_FILE + 1)
+    cases = {
+        str(tmp_path / "large"): "more than 4 GiB",
+        file(gzip.compress(header + b"\n" * 5_000_000), "long"): "more than 5,000,000 lines",
+        file("x" * 2_000_000, "wide"): "longer than 1 MiB",
+    }
+    for name, said in cases.items():
+        with pytest.raises(UserError, match=re.escape(said)):
+            read_history(name)
+    monkeypatch.setattr(text_file, "LARGEST_FILE", 1 << 20)
+    with pytest.raises(UserError, match="it holds more than"):
+        read_history(file(gzip.compress(header + b" " * (2 << 20))))
+
+
+def test_each_further_row_takes_little_memory(file):
+    def peak(rows):
+        lines = (f"{n},t{n % 50},{n},{n % 999},{n % 8}\n" for n in range(rows))
+        name = file("job,team,submit,duration,gpus\n" + "".join(lines))
+        tracemalloc.start()
+        try:
+            assert len(read_history(name).records) == rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert 0 < peak(30_000) - peak(10_000) < 20_000 * 500

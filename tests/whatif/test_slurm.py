@@ -1,0 +1,195 @@
+"""The files in `slurm` were printed by Slurm 22.05, for jobs on four nodes with stand-in GPUs."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from giveway import whatif
+from giveway.protocol.errors import UserError
+from giveway.sources import text_file
+from giveway.sources.history.fleets import read_fleet
+from giveway.whatif.inputs import read_history
+from tests.support import ROOT
+
+SLURM = Path(__file__).with_name("slurm")
+SAMPLES = ROOT.parent / "shared/samples/sacct"
+TEXT = (SLURM / "sacct.txt").read_text()
+HEADER = "JobID|Account|State|Submit|Start|End|Elapsed|Timelimit|AllocTRES"
+
+
+def runs_in(name):
+    """But for the job that still ran, and so grew between two exports."""
+    records = read_history(str(name)).records
+    return {
+        r.id: (r.marks, r.need, r.submit, r.start, r.duration) for r in records if "@" not in r.id
+    }
+
+
+def test_steps_arrays_requeues_and_dependencies():
+    history = read_history(str(SLURM / "sacct.txt"))
+
+    jobs = {r.id.partition("@")[0] + "'" * ("@" in r.id): r for r in history.records}
+    assert sorted(jobs) == [
+        "1",
+        "2",
+        *(f"3_{n}" for n in range(1, 7)),
+        "5",
+        "7",
+        "7'",
+        "8+0",
+        "8+1",
+    ]
+    assert (jobs["1"].need.gpus, jobs["1"].need.models, jobs["1"].duration) == (2, ("a100",), 6)
+    assert (jobs["1"].marks.team, jobs["1"].marks.classes) == ("vision", ("high", "gpu"))
+    assert (jobs["2"].need.gpus, jobs["2"].need.nodes) == (4, 2)
+    assert (jobs["5"].submit, jobs["5"].start) == (8, 12)
+    assert (jobs["7"].duration, jobs["7'"].submit, jobs["7'"].duration) == (12, 14, 15)
+    assert [each.count for each in history.left_out.all()] == [14, 1]
+
+
+def delimited(mark, order=lambda cells: cells, end=""):
+    rows = (order(line.split("|", 16)) for line in TEXT.splitlines())
+    return "".join(mark.join(cells) + end + "\n" for cells in rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(delimited(mark) for mark in (",", ";", "\t", " ", ":", "@@")),
+        delimited("|", end="|"),
+        delimited("|", reversed),
+        delimited(",", reversed, end=","),
+        delimited(",", lambda cells: [f'"{cell}"' for cell in cells]),
+        TEXT + TEXT,
+        (SLURM / "sacct.json").read_text(),
+    ],
+    ids=range(12),
+)
+def test_any_delimiter_order_or_format_gives_the_same_jobs(file, text):
+    assert runs_in(file(text)) == runs_in(SLURM / "sacct.txt")
+
+
+def test_json_is_the_same_wherever_its_pieces_are_cut(monkeypatch):
+    whole = runs_in(SLURM / "sacct.json")
+    for size in (7, 100, 1001):
+        monkeypatch.setattr(text_file, "_PIECE", size)
+        assert runs_in(SLURM / "sacct.json") == whole
+
+
+def test_jobs_that_never_started_or_never_ended(file):
+    day = "2030-01-01T00:00:00"
+    rows = [
+        f"1_[5-99%10]|a|PENDING|{day}|Unknown|Unknown|00:00:00|UNLIMITED|",
+        f"2|a|CANCELLED by 7|{day}|{day}|{day}|00:00:00|Partition_Limit|",
+        f"3|a|RUNNING|{day}|{day}|Unknown|400-00:00:00|1-00:00:00|gres/gpu=2",
+        f"4|a|PREEMPTED|{day}|{day}|2030-01-01T00:09:00|05:00||gres/gpu:a=1,gres/gpu:b=2,gres/gpumem=9G",
+        "the rest of a name",
+    ]
+
+    history = read_history(file("\n".join([HEADER, *rows])))
+
+    found = [(r.id, r.need.gpus, r.duration, r.preemptions) for r in history.records]
+    assert found == [("3", 2, 86400, 0), ("4", 3, 300, 1)]
+    assert [each.count for each in history.left_out.all()] == [2, 1]
+    assert "removed 19,152 GPU-hours" in history.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (re.sub(r"gres/gpu[^,]*,", "", TEXT), "AccountingStorageTRES"),
+        ("JobID  State  AllocTRES\n----- ------ ---------\n1 RUNNING billing=1+", "for want of -P"),
+        (
+            "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n",
+            "no column 'Submit'.*sacct -a",
+        ),
+        (TEXT.partition("\n")[2], "header is missing"),
+        ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: not whole JSON"),
+        ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
+    ],
+    ids=range(6),
+)
+def test_a_wrong_export_is_told_how_to_be_right(file, text, said):
+    with pytest.raises(UserError, match=said):
+        read_history(file(text))
+
+
+def counted_apart(sample):
+    """GPUs and seconds of each job, with none of the reader's code."""
+    if sample.suffix == ".json":
+        for job in json.loads(sample.read_text())["jobs"]:
+            [gpus] = [each["count"] for each in job["tres"]["allocated"] if each["name"] == "gpu"]
+            time = job["time"]
+            yield gpus, time["elapsed"] if time["end"] else time["limit"]["number"] * 60
+        return
+    header, *rows = (line.split("|") for line in sample.read_text().splitlines())
+    for row in (dict(zip(header, row, strict=False)) for row in rows):
+        if "." not in row["JobID"] and (gpus := re.search(r"gres/gpu=(\d+)", row["AllocTRES"])):
+            yield int(gpus[1]), int(row["ElapsedRaw"])
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="needs ../shared/samples")
+def test_real_samples_give_what_an_independent_count_gives():
+    samples = sorted(SAMPLES.iterdir())
+    assert len(samples) >= 4
+    for sample in samples:
+        jobs = list(counted_apart(sample))
+
+        history = whatif.simulate(sample, nodes="16x8", sizing=False)["history"]
+
+        hours = sum(gpus * seconds for gpus, seconds in jobs) / 3600
+        assert (history["jobs"], history["gpu_hours"]) == (len(jobs), round(hours, 4)), sample
+
+
+def of_group(names, gres, cpus, memory):
+    sizes = {"cpus": {"maximum": cpus}, "memory": {"maximum": memory}}
+    return {"nodes": {"nodes": names}, "gres": {"total": gres}, **sizes}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *((SLURM / name).read_text() for name in ("scontrol.txt", "sinfo.txt", "sinfo-wide.txt")),
+        (SLURM / "scontrol.txt").read_text().replace("\n   ", " "),
+        "NODELIST|GRES|CPUS|MEMORY\ng[01,02]|gpu:a100:4(S:0,1),shard:a100:32|32|64000\n"
+        "v01|tmp:7T,gpu:v100:2|16|32000",
+        json.dumps(
+            {
+                "sinfo": [
+                    of_group(["g01", "g02"], "gpu:a100:4(S:0-1)", 32, 64000),
+                    of_group(["v01"], "gpu:v100:2", 16, 32000),
+                ]
+            }
+        ),
+    ],
+    ids=range(6),
+)
+def test_nodes(file, text):
+    nodes = read_fleet(file(text)).nodes
+
+    assert [(n.name, [card.model for card in n.cards], n.cpu, n.memory) for n in nodes] == [
+        ("g01", ["a100"] * 4, 32_000, 64000),
+        ("g02", ["a100"] * 4, 32_000, 64000),
+        ("v01", ["v100"] * 2, 16_000, 32000),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            "PARTITION AVAIL NODES STATE NODELIST\ngpu* up 4 idle g[1-4]",
+            "did not list each node's GPUs",
+        ),
+        ("NODELIST GRES\ng1 gpu:nvidia_a100-sxm4", "may be cut short"),
+        ("NODELIST GRES\ng[1-3,7 gpu:4", "is cut short"),
+        ("NODELIST GRES\ng[1-99999][1-99999] gpu:4", "more than 100,000 nodes"),
+        ("NodeName=c1 Gres=(null)", "no node has a GPU"),
+    ],
+    ids=range(5),
+)
+def test_nodes_that_cannot_be_read(file, text, said):
+    with pytest.raises(UserError, match=said):
+        read_fleet(file(text))
