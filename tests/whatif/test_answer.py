@@ -87,3 +87,14 @@ def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp
     assert [box["width"] > 200 and box["height"] > 20 for box in boxes] == [True] * 4
     assert (len(asked), page.locator("script").count()) == (1, 0)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_manuals_python_runs(tmp_path, monkeypatch, capsys):
+    manual = (EXAMPLES.parent / "docs/what-if.md").read_text()
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+
+    assert "Under suggested the mean delay" in capsys.readouterr().out
+    assert "Who gains and who loses under default" in (tmp_path / "report.html").read_text()
