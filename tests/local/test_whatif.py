@@ -1,10 +1,11 @@
 import json
 
+from tests.local.harness import SHORT_GRACE
 from tests.support import eventually
 
 
 def test_the_servers_own_ledger_is_replayed_with_its_preemption(machine):
-    sweep = machine.serve().hold("--gpus 4 --tier experiment").reaches("running")
+    sweep = machine.serve(policy=SHORT_GRACE).hold("--gpus 4 --tier experiment").reaches("running")
     assert machine.submit("true", "--gpus 2 --tier critical").exit_code() == 0
     sweep.reaches("running", attempt=2)
     machine.release()
