@@ -1,5 +1,4 @@
 import io
-import math
 
 import pytest
 
@@ -20,7 +19,7 @@ def delays(played):
 
 
 def figures_of(loaded, played):
-    yardstick = Yardstick(loaded, Prices({"default": 3600}, "$"), math.inf)
+    yardstick = Yardstick(loaded, Prices({"default": 3600}, "$"), (0, 200))
     return yardstick.figures("", course_of_replay(played, loaded.fleet), loaded.fleet)
 
 

@@ -84,7 +84,7 @@ def test_broken_jobs_file_is_refused_with_its_place(scenario, jobs, phrase):
         ("node,gpus", "there are no nodes"),
         ("node,gpus a,1.5", "line 2, column 'gpus'"),
         ("node,gpus a,1 a,1", "also on line 2"),
-        ("node,gpus ,1", "Name the node"),
+        ("node,gpus ,1", "column 'node': it is empty"),
     ],
 )
 def test_broken_nodes_file_is_refused_with_its_place(scenario, nodes, phrase):

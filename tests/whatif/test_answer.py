@@ -55,6 +55,45 @@ def test_the_smallest_fleet_is_the_least_that_waits_no_longer(file, really_waite
     assert ("hardly explain the real waits" in str(report["summary"])) == bool(really_waited)
 
 
+def test_no_fleet_is_smaller_than_the_mean_demand_and_pooling_gets_its_credit(file):
+    jobs = (f"{'a' if n % 4 else 'b'},{n * 3600},25200,8" for n in range(100))
+    nodes = (f"n{n},8,{'AB'[n % 2]}" for n in range(8))
+    history = file("\n".join(["team,submit,duration,gpus", *jobs]))
+
+    report = whatif.simulate(history, nodes=file("\n".join(["node,gpus,owner", *nodes]), "nodes"))
+
+    assert (report["today"], report["smallest_fleet"]["giveway"]["result"]["gpus"]) == (
+        "partitioned",
+        56,
+    )
+    assert "That saving needs no Giveway" in report["summary"][-1]
+    assert "team a is taken to be A." in report["notes"]
+
+
+def test_owners_do_not_stand_for_today_if_a_job_could_not_run_so(file):
+    nodes = file("node,gpus,owner\nx,8,a\ny,8,b", "nodes")
+
+    assert (
+        whatif.simulate(file("team,submit,duration,gpus\na,0,9,16"), nodes=nodes)["today"]
+        == "pooled"
+    )
+
+
+def test_work_that_is_left_out_as_too_large_is_in_the_summary(file):
+    report = whatif.simulate(file(f"{BLOCKED}\nhuge,lab,,0,0,36000,64"), nodes="4x8")
+
+    assert "Jobs of 640 GPU-hours are too large" in str(report["summary"])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"checkpoints": "on-notice"}, {"price": "2.5"}, {"price": -1}, {"tiers": {"critical": 0.1}}],
+)
+def test_the_api_refuses_a_wrong_argument_by_name(file, wrong):
+    with pytest.raises(whatif.InputError, match=next(iter(wrong))):
+        whatif.simulate(file(BLOCKED), nodes="1x8", **wrong)
+
+
 def test_the_model_that_is_not_needed_goes_first_at_its_own_price(file):
     rows = [f"0,0,100,8,{model}" for model in ("H100", "H100", "H100", "T4")]
     history = file("\n".join(["submit,start,duration,gpus,gpu_model", *rows]))

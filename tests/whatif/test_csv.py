@@ -53,8 +53,11 @@ def dated(first, second, separator=","):
         dated("1/12/2030 12:00:00 AM", "1/13/2030"),
         dated("12-Jan-2030 9:00 PM", "Jan 13, 2030 21:00"),
         dated("2030/01/12 09:00:00 UTC", "2030/01/13 04:00:00 -0500"),
+        dated("203001120900", "20300113090000"),
+        "job,team,Submit Date,Submit Time,Duration (hh:mm:ss),gpus\n"
+        "a,x,12/01/2030,9:00,01:30:00,0.5\nb,é,13/01/2030,09:00:00,26:03:04,2\nSumme,,,,,2.5",
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
     assert jobs_in(file(content)) == JOBS
@@ -67,7 +70,13 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
         (dated("13/04/2030", "04/13/2030"), "have it both ways"),
         (dated("2030-02-30", "2030-03-01"), "no real date"),
         (dated("2030-01-01", "5"), "line 3.*some times are dates and some are seconds"),
-        (dated("45352.5", "45353.25"), "dates that a spreadsheet wrote as days"),
+        (dated("45352.5", "45353.25"), "dates that were written as days"),
+        (dated("20300101", "20300102"), "dates that were written as days"),
+        ("submit,duration,gpus\n2030-01-01,0.0625,1", "do not look like seconds"),
+        ("submit,start,end,duration,gpus\n0,0,7200,2,1", "do not look like seconds"),
+        ("submit,start,duration,gpus\n9000,5,2,1", "starts before it is submitted"),
+        ("submit\tduration\tgpus\n0\t3.600\t1", "for thousands or for decimals"),
+        (CLEAN + "c;x;2030-01-01 10:00;5;1", "line 4: the row has another separator"),
         ("submit;duration;gpus\n0;3.600;1", "for thousands or for decimals"),
         ('submit,duration,gpus\n0,"3,600",1', "for thousands or for decimals"),
         ("submit,duration,gpus\n0,1:30,1", "hours or minutes"),
@@ -78,7 +87,7 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         ("", "it is empty"),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_what_could_be_read_in_two_ways_is_refused_with_the_cause(file, content, said):
     with pytest.raises(UserError, match=said):
@@ -88,6 +97,15 @@ def test_what_could_be_read_in_two_ways_is_refused_with_the_cause(file, content,
 def test_the_order_of_dates_can_be_stated(file):
     assert jobs_in(file(dated("03/04/2030", "04/04/2030")), dates=DateOrder.DAY_FIRST) == JOBS
     assert jobs_in(file(dated("04/03/2030", "04/04/2030")), dates=DateOrder.MONTH_FIRST) == JOBS
+
+
+def test_a_start_of_zero_is_no_start_and_rows_above_the_header_are_counted(file):
+    rows = ["1900000000,5,9,1", "submit,start,end,gpus", "1900000000,0,1900000500,8"]
+    rows += ["1900000000,1970-01-01 00:00:00,1900000500,8", "1900000000,1900000001,1900000002,1"]
+
+    history = read_history(file("\n".join(rows)))
+
+    assert (history.work, [each.count for each in history.left_out.all()]) == (1, [2, 1])
 
 
 def test_what_is_not_used_is_counted_and_explained(file):
@@ -123,7 +141,8 @@ def test_nodes_in_few_words_or_from_a_spreadsheet(file):
     assert read_fleet(file(sheet)).nodes[0].memory == 1 << 20
     assert sizes("1x8:H100,1x2:T4") == [(8, "H100"), (2, "T4")]
     assert sizes("16x8") == [(8, "")] * 16
-    for wrong in ("0x8", "4x", "999999x8"):
+    assert len(sizes(file("node,gpus,count\ng[01-03],8,\ndgx,8,4"))) == 7
+    for wrong in ("64", "0x8", "4x", "999999x8"):
         with pytest.raises(UserError, match="Write 16x8"):
             read_fleet(wrong)
 

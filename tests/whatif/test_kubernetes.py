@@ -77,10 +77,12 @@ def test_saved_pods(file, encode):
 def test_saves_of_several_days_make_one_history(file):
     monday = saved(pod("deleted", 1, 0, 0), pod("long", 2, 5, 5), when=100)
     tuesday = saved(pod("long", 2, 5, 5, 500), when=900)
+    tuesday["items"][0]["metadata"]["name"] = "its-replacement"
 
     history = read_history(file(json.dumps(monday) + json.dumps(tuesday)))
 
     assert lives(history) == [("a/deleted", 1, 0, 0, 100), ("a/long", 2, 5, 5, 495)]
+    assert history.fleet.gpus == 8
 
 
 def kube_state(now):

@@ -172,6 +172,20 @@ def test_slurms_accounts_and_qos_make_a_policy_that_replays_its_history(file):
     }
 
 
+def test_a_restricted_qos_stays_restricted(file):
+    accounts = "Account|ParentName|User|QOS\nml|root||high,low\nml||ann|high,low\ncv|ml||low\n"
+
+    policy, said = converted(file(accounts + "Name|Priority\nhigh|9\nlow|0"))
+
+    assert policy["tiers"]["high"]["teams"] == []
+    assert "QOS high for an account but not all below it, of ml" in said
+
+
+def test_sacct_is_a_history_and_not_a_list_of_accounts():
+    assert converted(SLURM / "sacct.txt")[0]["teams"].keys() == {"nlp", "vision"}
+    assert "a history of 13 jobs" in converted(SLURM / "sacct.txt")[1]
+
+
 def test_guarantees_from_a_history_cover_usual_use_and_fit_the_fleet(file):
     rows = ["steady,0,1000,6", "steady,0,100,2", "half,0,500,4", "'odd: name',1000,1,8"]
     history = file("\n".join(["team,submit,duration,gpus", *rows]))

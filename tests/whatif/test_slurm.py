@@ -16,6 +16,7 @@ from tests.support import ROOT
 SLURM = Path(__file__).with_name("slurm")
 SAMPLES = ROOT.parent / "shared/samples/sacct"
 TEXT = (SLURM / "sacct.txt").read_text()
+T0 = 1_900_000_000
 HEADER = "JobID|Account|State|Submit|Start|End|Elapsed|Timelimit|AllocTRES"
 
 
@@ -84,7 +85,7 @@ def test_jobs_that_never_started_or_never_ended(file):
         f"1_[5-99%10]|a|PENDING|{day}|Unknown|Unknown|00:00:00|UNLIMITED|",
         f"2|a|CANCELLED by 7|{day}|{day}|{day}|00:00:00|Partition_Limit|",
         f"3|a|RUNNING|{day}|{day}|Unknown|400-00:00:00|1-00:00:00|gres/gpu=2",
-        f"4|a|PREEMPTED|{day}|{day}|2030-01-01T00:09:00|05:00||gres/gpu:a=1,gres/gpu:b=2,gres/gpumem=9G",
+        f"4|a|PREEMPTED|{day}|{day}|2030-01-01T00:09:00|0:05:00||gres/gpu:a=1,gres/gpu:b=2,gres/gpumem=9G",
         "the rest of a name",
     ]
 
@@ -92,7 +93,7 @@ def test_jobs_that_never_started_or_never_ended(file):
 
     found = [(r.id, r.need.gpus, r.duration, r.preemptions) for r in history.records]
     assert found == [("3", 2, 86400, 0), ("4", 3, 300, 1)]
-    assert [each.count for each in history.left_out.all()] == [2, 1]
+    assert [each.count for each in history.left_out.all()] == [96, 1]
     assert "removed 19,152 GPU-hours" in history.notes[0]
 
 
@@ -106,14 +107,28 @@ def test_jobs_that_never_started_or_never_ended(file):
             "no column 'Submit'.*sacct -a",
         ),
         (TEXT.partition("\n")[2], "header is missing"),
+        (TEXT + delimited("|", reversed), "a second header has other columns"),
         ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: not whole JSON"),
         ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_wrong_export_is_told_how_to_be_right(file, text, said):
     with pytest.raises(UserError, match=said):
         read_history(file(text))
+
+
+def test_a_job_from_long_before_the_export_does_not_stretch_its_period(file):
+    def row(name, submit, start):
+        return f"{name}|a|COMPLETED|{T0 + submit}|{T0 + start}|{T0 + start + 1000}|1000||gres/gpu=8"
+
+    rows = [row("0", -500_000, 0), *(row(n, n * 1000, n * 1000) for n in range(1, 30))]
+    history = file("\n".join([HEADER, *rows]))
+
+    report = whatif.simulate(history, nodes="2x8", sizing=False)
+
+    assert [each["allocated_pct"] for each in report["results"]] == [50] * 5
+    assert "a: {guarantee: 8}" in whatif.policy_from(history)
 
 
 def counted_apart(sample):

@@ -13,7 +13,11 @@ from giveway.whatif.inputs import read_history
 
 def add_history(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--nodes", help="a file of nodes (CSV, Slurm's or Kubernetes'), or 16x8 for 16 of 8 GPUs")
+    add(
+        "--nodes",
+        action="append",
+        help="a file of nodes (CSV, Slurm's or Kubernetes'), or 16x8 for 16 of 8 GPUs",
+    )
     add("--dates", choices=list(map(str, DateOrder)), help="how to read a date such as 03/04/2030")
     add("--ledger", action="store_true", help="read the history of this installation's ledger")
     add_prometheus(parser, "kube-state-metrics")
@@ -32,3 +36,10 @@ def history_of(file: str | None, arguments: Namespace) -> History:
     if not source:
         raise UserError("no history is named. Give a file, --ledger or --prometheus URL.")
     return read_history(source, arguments.dates and DateOrder(arguments.dates), arguments.window)
+
+
+def nodes_of(arguments: Namespace) -> str | None:
+    nodes, *more = arguments.nodes or [None]
+    if more:
+        raise UserError("--nodes is given twice. Name one file, or write 4x8:H100,12x4:A100.")
+    return str(nodes) if nodes else None

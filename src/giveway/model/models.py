@@ -13,5 +13,11 @@ def models_named(names: Collection[str], known: Collection[str]) -> list[str]:
     return [model for model in known if model in wanted or not names]
 
 
+def models_like(names: Collection[str], known: Collection[str]) -> list[str]:
+    """Also where the known name is the short one, as a fleet's is when a user types it."""
+    shorter = (model for model in known if model and models_named([model], names))
+    return models_named(names, known) or list(shorter)
+
+
 def _words(name: str) -> str:
     return " ".join(["", *re.findall(r"[^\W_]+", name.lower()), ""])

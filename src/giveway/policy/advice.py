@@ -60,7 +60,7 @@ def _unknown_model(name: str, models: list[str]) -> str:
         return (
             f"'{name}' fits several models, so it counts for none. Name each: {', '.join(named)}."
         )
-    return f"no GPU is of model '{name}'. {suggest(name, models)}"
+    return f"no GPU is of model '{name}', so this counts for none. {suggest(name, models)}"
 
 
 def _misspelt_tiers(policy: Policy) -> list[str]:

@@ -1,6 +1,6 @@
 """Fitting a policy's names of GPU models to a fleet's."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -10,15 +10,18 @@ from giveway.model.resources import ALL_MODELS
 from giveway.policy.schema import Policy, Team
 
 T = TypeVar("T")
+_Match = Callable[[Collection[str], Collection[str]], list[str]]
 
 
-def with_full_model_names(policy: Policy, models: Collection[str]) -> Policy:
+def with_full_model_names(
+    policy: Policy, models: Collection[str], match: _Match = models_named
+) -> Policy:
     """A short name stands for a model only if it fits no other."""
 
     def renamed(by_model: dict[str, T]) -> dict[str, T]:
         found: dict[str, T] = {}
         for name, amount in by_model.items():
-            named = [] if name == ALL_MODELS else models_named([name], models)
+            named = [] if name == ALL_MODELS else match([name], models)
             unique = len(named) == 1 and named[0] not in by_model and named[0] not in found
             found[named[0] if unique else name] = amount
         return found

@@ -34,6 +34,8 @@ class _Mix(Generic[T]):
         total = sum(share for _, share in shares)
         if not total <= 100.001 or any(share < 0 for _, share in shares):
             raise UserError(f"{flag} adds up to {total:g}%. Give per cents that make 100 at most.")
+        if shares and total <= 1 and all(0 < share < 1 for _, share in shares):
+            raise UserError(f"{flag} is in per cent, and adds up to {total:g}. Write 40, not 0.4.")
         self._salt, self._shares, self._rest = f"{flag}:{seed}:", shares, rest
 
     def draw(self, job_id: str) -> T:
@@ -50,7 +52,9 @@ class Assuming:
         self._assumed, self._policy, self._source = assumed, policy, source
         self._names = {tier.name.lower(): tier.name for tier in policy.tiers}
         self._names |= {tier.name: tier.name for tier in policy.tiers}
-        self._mapped = {k: self._tier_named(v, "--tier-of") for k, v in assumed.tier_of.items()}
+        self._mapped = {
+            k.casefold(): self._tier_named(v, "--tier-of") for k, v in assumed.tier_of.items()
+        }
         tiers = [(self._tier_named(name, "--tiers"), n) for name, n in assumed.tiers.items()]
         try:
             habits = [(Checkpointing.parse(text), n) for text, n in assumed.checkpoints.items()]
@@ -58,13 +62,19 @@ class Assuming:
             raise UserError(f"--checkpoints: {error}") from None
         self._tier_mix = _Mix("--tiers", tiers, policy.default_tier, assumed.seed)
         self._habit_mix = _Mix("--checkpoints", habits, _NEVER, assumed.seed)
+        self._spellings = {name.casefold(): name for name in policy.teams}
+        self._respelt: dict[str, str] = {}
         self._known: dict[Marks, tuple[str | None, str]] = {}
         self._tiers: dict[str, Counter[str]] = {}
         self._habits: dict[str, Counter[Checkpointing]] = {}
 
     def team(self, marks: Marks) -> str:
         if marks.queue is None:
-            return marks.team
+            # A spreadsheet has one team as Vision and as vision.
+            team = self._spellings.setdefault(marks.team.casefold(), marks.team)
+            team = marks.team if marks.team in self._policy.teams else team
+            self._respelt |= {marks.team: team} if team != marks.team else {}
+            return team
         is_team = marks.queue in self._policy.teams and not self._policy.children(marks.queue)
         return marks.queue if is_team else teams_of_namespace(self._policy, marks.team)[0]
 
@@ -109,7 +119,8 @@ class Assuming:
         unused = [name for name in self._mapped if name not in seen]
         mend = suggest(unused[0], sorted(seen)[:200]) if unused else ""
         said = f"--tier-of has {count_of(len(unused), 'name')} of no job: {', '.join(unused)}."
-        return [f"{said} {mend}"] * bool(unused)
+        respelt = [f"team {a} is taken to be {b}." for a, b in self._respelt.items()]
+        return [f"{said} {mend}"] * bool(unused) + respelt[:_CLASSES_NAMED]
 
     def _tier_by_marks(self, record: Record) -> tuple[str | None, str]:
         marks, tiers = record.marks, self._policy.tiers
@@ -126,7 +137,8 @@ class Assuming:
             tier.name
             for name in marks.classes
             for tier in tiers
-            if name in (tier.name, f"giveway-{tier.name}", *tier.priority_classes)
+            for own in (tier.name, f"giveway-{tier.name}", *tier.priority_classes)
+            if name.casefold() == own.casefold()
         )
         by_value = (
             tier.name
@@ -147,7 +159,7 @@ class Assuming:
 
 
 def _names_of(marks: Marks) -> list[str]:
-    return list(filter(None, [marks.tier, *marks.classes, marks.team]))
+    return [name.casefold() for name in (marks.tier, *marks.classes, marks.team) if name]
 
 
 def _saves(habit: Checkpointing) -> str:

@@ -13,6 +13,8 @@ from giveway.replay.scenario import Scenario
 from giveway.replay.simulation import Played, RunOutcome
 from giveway.sources.history.record import Fleet, History, Record
 
+_SLIGHT_LEAD = 0.05
+
 _Span = tuple[float, float, float]
 
 
@@ -103,8 +105,16 @@ def course_in_fact(scenario: Scenario, history: History, until: float) -> Course
     )
 
 
-def period_of(records: Sequence[Record], until: float = math.inf) -> tuple[float, float]:
+def period_of(history: History, until: float = math.inf) -> tuple[float, float]:
     """While jobs arrive, since afterwards any cluster drains; or until half could have ended."""
+    records = history.records
     half_done = float(np.median([record.submit + record.duration for record in records]))
-    since = records[0].submit
-    return since, max(since + 1, min(until, max(records[-1].submit, half_done)))
+    since, end = records[0].submit, min(until, max(records[-1].submit, half_done))
+    if history.is_excerpt:
+        # Of the time before its first end, an excerpt has only a few long jobs.
+        first_end = min(real_runs(record)[-1][1] for record in records)
+        whole_from = min(first_end, records[(len(records) - 1) // 2].submit)
+        since = (
+            whole_from if (end - since) * _SLIGHT_LEAD < whole_from - since < end - since else since
+        )
+    return since, max(since + 1, end)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from giveway.model.resources import WHOLE
 from giveway.policy.prices import Prices
-from giveway.replay.course import Course, period_of
+from giveway.replay.course import Course
 from giveway.replay.levels import Level, Numbers
 from giveway.replay.scenario import Scenario
 from giveway.sources.history.record import Fleet
@@ -79,9 +79,9 @@ def hourly_cost(fleet: Fleet, prices: Prices) -> float:
 class Yardstick:
     """One period and one grouping of the jobs for every scheduler, so that the figures compare."""
 
-    def __init__(self, scenario: Scenario, prices: Prices, until: float) -> None:
+    def __init__(self, scenario: Scenario, prices: Prices, period: tuple[float, float]) -> None:
         jobs, self.prices = scenario.jobs, prices
-        self.period = period_of([traced.record for traced in jobs], until)
+        self.period = period
         self.work = sum(job.demand.gpus / WHOLE * record.duration for job, record, _ in jobs)
         sizes, bounds = [*_SIZES.values(), _LARGEST_SIZE], [gpus * WHOLE for gpus in _SIZES]
         self.groups = {

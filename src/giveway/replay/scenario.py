@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway.model.job import Job
+from giveway.model.models import models_like
 from giveway.model.resources import ALL_MODELS, WHOLE, Demand
 from giveway.policy.admission import tier_at_or_below
 from giveway.policy.advice import fleet_warnings
@@ -60,7 +61,7 @@ def scenario_of(
 ) -> Scenario:
     notes: list[str] = []
     capacity = capacity_of(fleet)
-    policy = with_full_model_names(policy, capacity.keys() - {ALL_MODELS})
+    policy = with_full_model_names(policy, capacity.keys() - {ALL_MODELS}, models_like)
     scenario = Scenario([], fleet, _with_time_to_save(policy, notes), [], notes)
     policy = scenario.policy
     assuming = Assuming(assumed, policy, source)

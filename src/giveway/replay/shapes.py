@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from giveway.engine.engine import Engine
 from giveway.model.events import NodeChanged
 from giveway.model.job import Job
-from giveway.model.models import models_named
+from giveway.model.models import models_like
 from giveway.model.resources import WHOLE, Demand, Part
 from giveway.policy.schema import Policy
 from giveway.protocol.errors import UserError, suggest
@@ -72,7 +72,7 @@ class _Shapes:
         if need.gpus > self._gpus:
             said = f"needs {need.gpus:g} GPUs, and the nodes have {self._gpus} in all."
             return _Shape(None, (f"{said} Remove the row, or add nodes.",))
-        models = models_named(need.models, self._sizes) if need.models and need.gpus else []
+        models = models_like(need.models, self._sizes) if need.models and need.gpus else []
         bends = [_ANY_MODEL] * bool(need.models and need.gpus and not models)
         if bends and not really_ran and any(self._sizes):
             mend = suggest(need.models[0], filter(None, self._sizes))

@@ -13,12 +13,12 @@ class LeftOut:
     def __init__(self) -> None:
         self._by_reason: dict[str, Omission] = {}
 
-    def add(self, reason: str, place: int | str) -> None:
+    def add(self, reason: str, place: int | str, count: int = 1) -> None:
         """`place` is a line's number, or a name."""
         if reason not in self._by_reason:
             first = f"line {place}" if isinstance(place, int) else place
             self._by_reason[reason] = Omission(reason, 0, first)
-        self._by_reason[reason].count += 1
+        self._by_reason[reason].count += count
 
     def all(self) -> list[Omission]:
         return sorted(self._by_reason.values(), key=lambda each: -each.count)

@@ -23,6 +23,7 @@ _DATE = re.compile(
     r"([0-9]{1,4})(?:(?:,? +|t)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?"
     r"\s?([ap]m)? ?(?:z|utc|gmt)?(?:([+-][0-9]{2}):?([0-9]{2})?)?(?: utc)?)?"
 )
+_COMPACT = re.compile("(20[0-9]{2})([01][0-9])([0-3][0-9])[T_]?([0-9]{2})([0-9]{2})([0-9]{2})?")
 _MONTHS = {
     name: number
     for number, names in enumerate(
@@ -60,8 +61,6 @@ class Notation:
         marks = _marks_that_fit(text)
         if _IN_DOUBT.fullmatch(text):
             marks = ["."] if self._separator == "," and "." in text else self._decimal_marks
-            if not marks and "." in text and self._separator != ";":
-                marks = ["."]
             if len(marks) != 1:
                 raise ValueError(
                     f"the mark in '{text}' could be for thousands or for decimals, and the other "
@@ -78,6 +77,8 @@ class Notation:
 
     def date(self, text: str) -> float | None:
         """None if it does not look like one. With no zone, it is in UTC."""
+        if compact := _COMPACT.fullmatch(text):
+            text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
         if text[4:5] == "-" and text[7:8] == "-":
             try:
                 moment = datetime.fromisoformat(text)

@@ -16,10 +16,12 @@ T = TypeVar("T")
 
 LINES_SEARCHED_FOR_HEADER = 50
 _SEPARATORS = ",;\t|"
-_WORDS_FOR_A_SUM = ("total", "totals", "grand total", "sum")
+_A_SUM = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
 _NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
 _LATEST_SECOND = 1e11
 _EPOCH_AT_LEAST = 1e8
+_COMPACT_DATE_DIGITS = 12
+_CLOCK = re.compile(r"[0-9]{1,2}(:[0-9.]{2,9}){1,2}(\s?[AaPp][Mm])?")
 _HOUR = 3600
 
 
@@ -30,9 +32,9 @@ def _units(by_names: Mapping[str, float]) -> dict[str, float]:
 SECONDS = _units(
     {
         "ms millis milliseconds": 0.001,
-        "s sec secs seconds utc epoch unix": 1,
-        "m min mins minutes": 60,
-        "h hr hrs hour hours": _HOUR,
+        "s sec secs seconds utc epoch unix hhmmss dhhmmss": 1,
+        "m min mins minutes mmss": 60,
+        "h hr hrs hour hours hhmm": _HOUR,
         "d day days": 86400,
     }
 )
@@ -45,6 +47,8 @@ class Column(NamedTuple):
     names: str
     units: Mapping[str, float] = {}
     is_amount: bool = False
+    day_in: str = ""
+    """The headings of a column that has the day, if this one has only the time of day."""
 
 
 class Row:
@@ -86,7 +90,10 @@ class Row:
 
     def moment(self, column: str) -> float:
         table, text = self._table, self.text(column)
-        moment = None if text.isdecimal() else self.read(column, table.notation.date)
+        if (day := table.day_places.get(column)) is not None and _CLOCK.fullmatch(text):
+            self._cells[table.places[column]] = text = f"{self._cells[day].strip()} {text}"
+        is_seconds = text.isdecimal() and len(text) < _COMPACT_DATE_DIGITS
+        moment = None if is_seconds else self.read(column, table.notation.date)
         if moment is not None:
             table.has_dates = True
         elif re.search(r"[0-9][-/][0-9]+[-/]|^[A-Za-z]", text):
@@ -122,6 +129,7 @@ class Table:
     ) -> None:
         self.file, self._columns, self._required = file, columns, required
         self.places: dict[str, int] = {}
+        self.day_places: dict[str, int] = {}
         self.units: dict[str, float] = {}
         self.left_out = LeftOut()
         self.has_dates = self.has_offsets = False
@@ -132,7 +140,7 @@ class Table:
         return self._headings[self.places[column]] if column in self.places else column
 
     def unused_note(self) -> list[str]:
-        used = set(self.places.values())
+        used = {*self.places.values(), *self.day_places.values()}
         unused = ", ".join(
             name for at, name in enumerate(self._headings) if name and at not in used
         )
@@ -146,7 +154,7 @@ class Table:
             is_plain = (
                 first and len(cells) == len(headings) and cells[-1].strip() and first != headings[0]
             )
-            if is_plain and first.lower().rstrip(":") not in _WORDS_FOR_A_SUM:
+            if is_plain and not _A_SUM.fullmatch(first):
                 yield row
             elif self._is_data(line, [cell.strip() for cell in cells]):
                 if len(cells) < width or "".join(cells[len(headings) :]).strip():
@@ -161,11 +169,15 @@ class Table:
         filled = [cell for cell in cells if cell]
         if not filled or cells == self._headings:
             return False
-        if filled[0].lower().rstrip(":") in _WORDS_FOR_A_SUM:
-            at = self.places[self._required[0][0]]
-            if cells[at : at + 1] not in ([], [""], filled[:1]):
-                self.file.fail("this looks like a row of totals. Remove or rename it.", line)
+        at = self.places[self._required[0][0]]
+        lacks_a_value = cells[at : at + 1] in ([], [""], filled[:1])
+        is_sum = _A_SUM.fullmatch(filled[0])
+        if is_sum and lacks_a_value:
             self.left_out.add("it is a row of totals", line)
+        elif is_sum and " " not in filled[0]:
+            self.file.fail("this looks like a row of totals. Remove or rename it.", line)
+        elif len(filled) == 1 and len(re.findall(f"[{_SEPARATORS}]", filled[0])) > 1:
+            self.file.fail("the row has another separator than the header. Use one.", line)
         elif filled[0].startswith("# ") or (len(filled) == 1 and " " in filled[0]):
             self.left_out.add("it is a remark", line)
         else:
@@ -184,6 +196,7 @@ class Table:
     def _amounts(self) -> Iterator[str]:
         columns = self._columns
         places = [at for n, at in self.places.items() if columns[n].units or columns[n].is_amount]
+        places += self.day_places.values()
         return (cells[at].strip() for _, cells in self._split() for at in places if at < len(cells))
 
     def _ways_to_split(self, line: str) -> Iterator[tuple[str, list[str]]]:
@@ -204,11 +217,20 @@ class Table:
                     if separator in _SEPARATORS and '"' in line:
                         quoted = csv.reader([line], delimiter=separator, skipinitialspace=True)
                         best = (number, separator, [cell.strip() for cell in next(quoted)])
-        number, _, headings = best
+        number, separator, headings = best
+        bare = list(map(_bare, headings))
+        for above, line in enumerate(itertools.islice(self.file.lines(), number - 1), start=1):
+            if sum(bool(cell.strip()) for cell in line.split(separator)) >= len(self._required):
+                self.left_out.add("it is above the header", above)
         for name, (at, unit) in self._match(headings).items():
             self.places[name] = at
             self.units |= {name: unit} if unit else {}
-            if list(map(_bare, headings)).count(_bare(headings[at])) > 1:
+            days = (
+                bare.index(h) for h in map(_bare, self._columns[name].day_in.split()) if h in bare
+            )
+            if (day := next(days, at)) != at:
+                self.day_places[name] = day
+            if bare.count(_bare(headings[at])) > 1:
                 self._on_twins(headings[at], number)
         for group in self._required:
             if not any(name in self.places for name in group):
@@ -225,6 +247,9 @@ class Table:
     def _mend_for_missing(self, column: str, others: list[str]) -> str:
         near = suggest(column, others)
         hint = f" Rename the column, if {near[13:-1]} is it." if "mean" in near else ""
+        hint = hint or (
+            f" Rename one of these if it is that: {', '.join(others)[:200]}." * bool(others)
+        )
         return f"The header needs {', '.join(map(' or '.join, self._required))}.{hint}"
 
     def _match(self, headings: list[str]) -> dict[str, tuple[int, float | None]]:

@@ -5,7 +5,9 @@ Only the names in `__all__` are public.
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from giveway.protocol.errors import UserError as InputError
 from giveway.replay.assuming import Assumed
@@ -15,6 +17,7 @@ from giveway.whatif.inputs import fleet_for, read_history, read_policies
 
 __all__ = ["InputError", "policy_from", "simulate", "to_html"]
 
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Path = str | os.PathLike[str]
 
 
@@ -37,9 +40,14 @@ def simulate(
     """What `giveway simulate --json` prints. Each argument is as the option of its name."""
     if bool(history) == bool(prometheus):
         raise InputError("give either a history or the URL of a Prometheus.")
-    prices = {"default": price} if isinstance(price, int | float) else price or {}
-    if not all(0 <= amount <= 1e9 for amount in prices.values()):
-        raise InputError("a price is a number from 0 up, for one GPU-hour.")
+    prices = {"default": price} if isinstance(price, int | float) else price
+    assumed = Assumed(
+        _checked("tier_of", tier_of, str),
+        _checked("tiers", tiers, _Amount),
+        _checked("checkpoints", checkpoints, _Amount),
+        seed,
+    )
+    question = Question(assumed, _checked("price", prices, _Amount), today)
     if prometheus:
         from giveway.sources.telemetry.prometheus import Access
 
@@ -50,7 +58,7 @@ def simulate(
         read,
         fleet_for(read, os.fspath(nodes) if nodes else None),
         read_policies(_names(policies)),
-        Question(Assumed(tier_of or {}, tiers or {}, checkpoints or {}, seed), prices, today),
+        question,
     )
     for name in comparison.names:
         comparison.play(name)
@@ -78,6 +86,14 @@ def policy_from(
     return draft_from(
         _names(files), os.fspath(nodes) if nodes else None, _order(dates), None
     ).text()
+
+
+def _checked(argument: str, given: object, values: Any) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = msgspec.convert(given or {}, dict[str, values])
+    except msgspec.ValidationError as error:
+        raise InputError(f"{argument} takes a dict by names: {error}.") from None
+    return found
 
 
 def _names(paths: _Path | Sequence[_Path]) -> list[str]:

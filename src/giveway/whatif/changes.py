@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from giveway.model.resources import WHOLE
-from giveway.replay.figures import Groups
+from giveway.replay.figures import Groups, spread_of
 from giveway.replay.levels import Numbers
 from giveway.replay.scenario import TraceJob
 
@@ -13,7 +13,7 @@ _WORST_LISTED = 5
 
 
 class Change(Struct):
-    """Means are of the jobs that finish both ways. `stranded` ones finished only before."""
+    """Means are of the jobs that finish. `stranded` ones finished only before."""
 
     jobs: int
     sooner: int
@@ -41,8 +41,7 @@ class Changes(Struct):
 
 
 def _change(before: Numbers, after: Numbers) -> Change:
-    both = ~np.isnan(before + after)
-    means = (round(float(each[both].mean()), 1) if both.any() else 0.0 for each in (before, after))
+    means = (spread.mean if spread else 0.0 for spread in map(spread_of, (before, after)))
     return Change(
         len(before),
         int(np.count_nonzero(before - after > NOTICED_S)),

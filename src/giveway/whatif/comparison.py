@@ -3,20 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TextIO
 
 import msgspec
-import numpy as np
 
 from giveway.engine.baselines import BaselineName, baseline
 from giveway.engine.engine import Engine, Scheduler
+from giveway.model.models import models_named
 from giveway.policy.prices import HOURS_IN_A_MONTH, Prices
 from giveway.policy.schema import Policy
 from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.units import count_of
 from giveway.replay.assuming import Assumed
-from giveway.replay.course import Course, course_in_fact, course_of_replay
-from giveway.replay.figures import Figures, Yardstick, hourly_cost, spread_of
+from giveway.replay.course import Course, course_in_fact, course_of_replay, period_of
+from giveway.replay.figures import Figures, Yardstick, hourly_cost
 from giveway.replay.run_log import write_run_log
 from giveway.replay.scenario import Scenario, scenario_of
 from giveway.replay.shapes import fitted
@@ -25,12 +26,14 @@ from giveway.sources.history.record import Fleet, History
 from giveway.whatif import wording
 from giveway.whatif.changes import Changes, changes_of
 from giveway.whatif.names import ACTUAL, RESERVED
-from giveway.whatif.shrinking import order_of_removal, without
+from giveway.whatif.sizing import Sized, Try, mean_demand, smallest_fleet
 
 Watcher = Callable[[str, int], Callable[[], object]]
 """Told of a replay's name and its number of jobs. What it returns is called as each finishes."""
 
-_FINEST_STEP = 0.005
+
+_POOLED = BaselineName.POOLED
+_HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
 
 
 class Question(NamedTuple):
@@ -42,21 +45,17 @@ class Question(NamedTuple):
     until: float = math.inf
 
 
-class Try(msgspec.Struct):
-    """The delays are None where the replay was given up, as hopeless."""
-
-    gpus: int
-    matches: bool
-    mean_delay_s: float | None
-    p99_delay_s: float | None
-
-
 class SmallestFleet(msgspec.Struct):
-    """With no `result`, the policy does not match today's delays even on the whole fleet."""
+    """With no `result`, the policy does not match today's delays even on the whole fleet.
+
+    `spare_when_pooled` is what one plain queue could do without, if that matches at all.
+    """
 
     spare_gpus: int
     spare_nodes: int
     spare_by_model: dict[str, int]
+    spare_when_pooled: int | None
+    mean_demand: float
     yearly_saving: float
     tried: list[Try]
     result: Figures | None
@@ -85,84 +84,72 @@ class Comparison:
         self._first = next(iter(self._scenarios.values()))
         policy = self._first.policy
         prices = Prices(policy.prices | dict(question.prices), policy.currency)
-        self._yardstick = Yardstick(self._first, prices, question.until)
+        self._yardstick = Yardstick(self._first, prices, period_of(history, question.until))
         absent = {ACTUAL: not history.has_starts, BaselineName.PARTITIONED: not fleet.owners}
         self.names = [*policies, *(name for name in RESERVED if not absent.get(name))]
-        likeliest = (ACTUAL, BaselineName.PARTITIONED, BaselineName.POOLED)
-        self._today = question.today or str(next(n for n in likeliest if n in self.names))
-        if self._today not in self.names:
+        if question.today and question.today not in self.names:
             raise UserError(
-                f"--today: there is no '{self._today}'. {suggest(self._today, self.names)}"
+                f"--today: there is no '{question.today}'. {suggest(question.today, self.names)}"
             )
         self._courses: dict[str, Course] = {}
         self._smallest: dict[str, SmallestFleet] = {}
+
+    @property
+    def _today(self) -> str:
+        """Owners stand for today only if every job fits its team's nodes."""
+        course = self._courses.get(BaselineName.PARTITIONED)
+        usual = BaselineName.PARTITIONED if course and not course.never_started else _POOLED
+        return self._question.today or (ACTUAL if ACTUAL in self.names else str(usual))
 
     def play(self, name: str, log: TextIO | None = None) -> None:
         scenario = self._scenarios.get(name, self._first)
         if name == ACTUAL:
             self._courses[name] = course_in_fact(scenario, self._history, self._question.until)
-            return
+        else:
+            self._courses[name] = self._replay(name, scenario, math.inf, log)
+
+    def _replay(
+        self, name: str, scenario: Scenario, most_waiting: float, log: TextIO | None = None
+    ) -> Course:
         scheduler: Scheduler = (
             Engine(scenario.policy)
             if name in self._scenarios
             else baseline(BaselineName(name), scenario.policy, self._fleet.owners)
         )
-        on_finished = self._watch(name, len(scenario.jobs))
-        played = Simulation(scenario, scheduler).run(self._question.until, on_finished)
-        self._courses[name] = course_of_replay(played, self._fleet)
+        on_finished = self._watch(f"{name} on {scenario.fleet.gpus:,} GPUs", len(scenario.jobs))
+        played = Simulation(scenario, scheduler).run(
+            self._question.until, on_finished, most_waiting
+        )
         if log:
             write_run_log(log, played)
+        return course_of_replay(played, scenario.fleet)
 
     def find_smallest_fleets(self) -> None:
         """Once every scheduler has been played."""
+        yardstick, today = self._yardstick, self._courses[self._today].delays
+        demand = mean_demand(self._first, yardstick.period)
+
+        def sized(name: str) -> Sized:
+            scenario, replay = self._scenarios.get(name, self._first), partial(self._replay, name)
+            return smallest_fleet(scenario, self._courses[name], today, demand, replay)
+
+        pooled = sized(_POOLED)
         for name in self._scenarios:
-            self._smallest[name] = self._smallest_for(name)
-
-    def _smallest_for(self, name: str) -> SmallestFleet:
-        """By halving, which takes it that fewer GPUs never help."""
-        scenario, best = self._scenarios[name], self._courses[name]
-        tried = [self._judged(self._fleet, best)]
-        if not tried[0].matches:
-            return SmallestFleet(0, 0, {}, 0, tried, None, None)
-        order, fleet = order_of_removal(scenario), self._fleet
-        enough, too_many = 0, len(order) + 1
-        while too_many - enough > max(1, _FINEST_STEP * len(order)):
-            smaller = without(scenario, order[: (middle := (enough + too_many) // 2)])
-            course = self._on_smaller(name, smaller, may_give_up=not np.isnan(best.delays).any())
-            tried.append(self._judged(smaller.fleet, course))
-            if course and tried[-1].matches:
-                enough, best, fleet = middle, course, smaller.fleet
-            else:
-                too_many = middle
-        spare = Fleet(order[:enough], {}, [])
-        return SmallestFleet(
-            spare_gpus=spare.gpus,
-            spare_nodes=enough,
-            spare_by_model=dict(Counter(card.model for node in spare.nodes for card in node.cards)),
-            yearly_saving=round(
-                hourly_cost(spare, self._yardstick.prices) * 12 * HOURS_IN_A_MONTH, 2
-            ),
-            tried=sorted(tried, key=lambda each: -each.gpus),
-            result=self._yardstick.figures(name, best, fleet),
-            changes=self._changes(best),
-        )
-
-    def _on_smaller(self, name: str, scenario: Scenario, *, may_give_up: bool) -> Course | None:
-        today = spread_of(self._courses[self._today].delays)
-        allowed = (today.mean + 1) * len(scenario.jobs) if today and may_give_up else math.inf
-        on_finished = self._watch(f"{name} on {scenario.fleet.gpus:,} GPUs", len(scenario.jobs))
-        simulation = Simulation(scenario, Engine(scenario.policy))
-        course = course_of_replay(simulation.run(math.inf, on_finished, allowed), scenario.fleet)
-        return None if may_give_up and np.isnan(course.delays).any() else course
-
-    def _judged(self, fleet: Fleet, course: Course | None) -> Try:
-        before = self._courses[self._today].delays
-        today, spread = spread_of(before), spread_of(course.delays) if course else None
-        if not (course and today and spread):
-            return Try(fleet.gpus, False, None, None)
-        stranded = (np.isnan(course.delays) & ~np.isnan(before)).any()
-        no_worse = spread.mean < today.mean + 0.5 and spread.p99 < today.p99 + 0.5
-        return Try(fleet.gpus, no_worse and not stranded, spread.mean, spread.p99)
+            tried, nodes, fleet, course = sized(name)
+            spare, matches = Fleet(nodes, {}, []), tried[0].matches
+            self._smallest[name] = SmallestFleet(
+                spare_gpus=spare.gpus,
+                spare_nodes=len(nodes),
+                spare_by_model=dict(Counter(card.model for node in nodes for card in node.cards)),
+                spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus
+                if pooled.tried[0].matches
+                else None,
+                mean_demand=round(demand, 1),
+                yearly_saving=round(hourly_cost(spare, yardstick.prices) * _HOURS_IN_A_YEAR, 2),
+                tried=sorted(tried, key=lambda each: -each.gpus),
+                result=yardstick.figures(name, course, fleet) if matches else None,
+                changes=self._changes(course) if matches else None,
+            )
 
     def _changes(self, course: Course) -> Changes:
         before = self._courses[self._today].delays
@@ -181,6 +168,8 @@ class Comparison:
                     "jobs": len(self._first.jobs),
                     "teams": len(yardstick.groups["team"]),
                     "gpu_hours": round(yardstick.work / 3600, 4),
+                    "gpu_hours_too_large": round(history.work / 3600 - yardstick.work / 3600, 2)
+                    or 0,
                     "origin": history.origin,
                     "period_s": list(yardstick.period),
                     "left_out": history.left_out.all(),
@@ -217,8 +206,15 @@ class Comparison:
                 jobs = count_of(each.jobs - each.finished, "job")
                 notes.append(
                     f"under {each.scheduler}, {jobs} never ran, being larger than "
-                    f"{'the team owns' if by_owner else 'a quota allows'}; the delays omit them."
+                    f"{'the nodes open to the team' if by_owner else 'a quota allows'}. "
+                    "The delays omit them."
                 )
+        models = {card.model for node in self._fleet.nodes for card in node.cards}
+        for name in self._question.prices:
+            if name != "default" and not models_named([name], models):
+                notes.append(f"no GPU is of model '{name}', so its price is not used.")
+        if BaselineName.PARTITIONED in self._courses and not self._fleet.owners:
+            notes.append("no node has an owner, so partitioned is the same as pooled.")
         really = self._courses.get(ACTUAL)
         if really and (most := really.held.values.max()) > self._fleet.gpus + 0.01:
             notes.append(

@@ -16,6 +16,7 @@ Report = dict[str, Any]
 DELAY = "A job's delay is all the time that it lost: waiting, restarting and redoing work."
 _TEAMS_NAMED = 3
 _UNEXPLAINED = _MANY_MISSING = 0.1
+_NOTABLE_PART = 0.01
 _SHORT_PERIOD = 7 * 86400
 
 
@@ -32,7 +33,7 @@ def policy_name(name: str) -> str:
 
 
 def meaning_of(name: str) -> str:
-    return MEANINGS.get(name) or ("Giveway" if name == ONLY_POLICY else "Giveway, with that policy")
+    return MEANINGS.get(name) or f"Giveway, with {'the' if name == ONLY_POLICY else 'that'} policy"
 
 
 def about(report: Report) -> str:
@@ -83,7 +84,10 @@ def who_loses(changes: Report) -> str:
 def what_changes(name: str, changes: Report) -> str:
     whole = changes["all"]
     after, before = (show_duration(whole[key]) for key in ("mean_after_s", "mean_before_s"))
-    stranded = f" {count_of(whole['stranded'], 'job')} would not finish." * bool(whole["stranded"])
+    stranded = (
+        f" {count_of(whole['stranded'], 'job')} would not finish, and that mean omits them."
+        * bool(whole["stranded"])
+    )
     return (
         f"Under {policy_name(name)} the mean delay would be {after}, against {before} today. "
         f"{count_of(whole['sooner'], 'job')} would finish sooner and {whole['later']:,} later, by "
@@ -95,6 +99,8 @@ def what_is_spare(name: str, report: Report) -> str:
     smallest, fleet, name = report["smallest_fleet"][name], report["fleet"], policy_name(name)
     if not smallest["result"]:
         return f"{name} does not match today's delays even with all the GPUs, so it frees none."
+    if smallest["mean_demand"] > fleet["gpus"]:
+        return f"The jobs ask for {smallest['mean_demand']:,.0f} GPUs on average, so none is spare."
     if not smallest["spare_gpus"]:
         return f"{name} needs all {count_of(fleet['gpus'], 'GPU')} to match today's delays."
     by_model = smallest["spare_by_model"]
@@ -105,8 +111,17 @@ def what_is_spare(name: str, report: Report) -> str:
         f"{name} would match today's delays with {smallest['result']['gpus']:,} of the "
         f"{fleet['gpus']:,} GPUs. Doing without the other {smallest['spare_gpus']:,}"
         f"{f' ({models})' * bool(models)} would save {show_money(saving, report['currency'])} a "
-        f"year, at {price}. On that fleet, {losers[0].lower()}{losers[1:]}"
+        f"year, at {price}. {_without_a_policy(smallest)} On that fleet, "
+        f"{losers[0].lower()}{losers[1:]}"
     )
+
+
+def _without_a_policy(smallest: Report) -> str:
+    if not (spare := smallest["spare_when_pooled"]):
+        return "One plain queue could spare none."
+    if spare < smallest["spare_gpus"]:
+        return f"One plain queue could spare {spare:,} of them."
+    return f"That saving needs no Giveway: one plain queue could spare {spare:,}."
 
 
 def cautions(report: Report) -> list[str]:
@@ -121,9 +136,15 @@ def cautions(report: Report) -> list[str]:
         if report["today"] == ACTUAL and pooled < today * _UNEXPLAINED:
             said[0] += (
                 " So these jobs and nodes hardly explain the real waits. Unless quotas or "
-                "partitions caused those, jobs are missing or the nodes are too many, and the "
+                "partitions caused those, the replay differs from the real cluster, and the "
                 "gains and savings here are too high."
             )
+    history = report["history"]
+    if (lost := history["gpu_hours_too_large"]) > history["gpu_hours"] * _NOTABLE_PART:
+        said.append(
+            f"Jobs of {lost:,.0f} GPU-hours are too large for these nodes, and are left out. So "
+            "the gains and savings here are too high."
+        )
     omitted = {each["reason"]: each["count"] for each in report["history"]["left_out"]}
     if (missing := omitted.get(NEVER_STARTED, 0)) > report["history"]["jobs"] * _MANY_MISSING:
         said.append(f"Demand was higher than is replayed: {missing:,} more never started.")
@@ -147,7 +168,7 @@ def assumptions(report: Report, of_history: list[str], rules: Preemption) -> lis
         f"A preempted job takes {show_duration(rules.save_time)} to save and "
         f"{show_duration(rules.restart_time)} to restart, and redoes what it had not saved. Vary "
         "that with save_time and restart_time in the policy.",
-        f"{price}, which is assumed. State it with --price."
+        f"{price}, which is assumed for some GPUs or all. State it with --price."
         if fleet["price_assumed"]
         else f"{price} on average, as stated.",
     ]
@@ -162,7 +183,8 @@ def assumptions(report: Report, of_history: list[str], rules: Preemption) -> lis
         short = f" {show_duration(until - since)} is little to judge a year by."
         said.append(
             "A fleet matches today if every job still runs, and neither the mean delay nor its "
-            "99th percentile is longer. Guarantees shrink with it. The saving takes the whole year "
+            "99th percentile is longer. It is never below the mean demand. Guarantees shrink with "
+            "it. The saving takes the whole year "
             f"to be like this period, with no reserve.{short * (until - since < _SHORT_PERIOD)}"
         )
     return said

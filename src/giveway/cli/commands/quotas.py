@@ -1,6 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
-from giveway.cli.histories import add_history, history_of
+from giveway.cli.histories import add_history, history_of, nodes_of
 from giveway.cli.output import plain, remark
 from giveway.sources.notation import DateOrder
 from giveway.whatif.quotas.reading import draft_from, draft_from_history
@@ -21,9 +21,11 @@ def main(arguments: Namespace) -> int:
     files = arguments.files
     if files and not (arguments.ledger or arguments.prometheus):
         dates = arguments.dates and DateOrder(arguments.dates)
-        draft = draft_from(files, arguments.nodes, dates, arguments.window)
+        draft = draft_from(files, nodes_of(arguments), dates, arguments.window)
     else:
-        draft = draft_from_history(history_of(next(iter(files), None), arguments), arguments.nodes)
+        draft = draft_from_history(
+            history_of(next(iter(files), None), arguments), nodes_of(arguments)
+        )
     print(draft.text(), end="")
     for said in draft.not_carried():
         remark(f"not carried over: {plain(said)}")

@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from giveway.cli.arguments import add_json, duration, whole_number
 from giveway.cli.comparing import print_comparison, print_conclusion
-from giveway.cli.histories import add_history, history_of
+from giveway.cli.histories import add_history, history_of, nodes_of
 from giveway.cli.output import new_file, plain, print_json, protect_inputs, remark
 from giveway.cli.pricing import add_price
 from giveway.engine.baselines import BaselineName
@@ -37,8 +37,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME=TIER,...",
         help="the tier of a QOS, partition, priority class or team",
     )
-    add("--tiers", type=_mix, metavar="MIX", help="draw tiers, as in critical=10,experiment=40")
-    add("--checkpoints", type=_mix, metavar="MIX", help="draw habits, as in on-notice=50,30m=30")
+    add(
+        "--tiers",
+        type=_mix,
+        action="extend",
+        metavar="MIX",
+        help="draw tiers, as in critical=10,experiment=40",
+    )
+    add(
+        "--checkpoints",
+        type=_mix,
+        action="extend",
+        metavar="MIX",
+        help="draw habits, as in on-notice=50,30m=30",
+    )
     add("--seed", type=whole_number(0, 10**9), default=0, metavar="N", help="for another draw")
     add_price(parser)
     add("--today", metavar="NAME", help="what to compare with; default: what really happened")
@@ -65,22 +77,18 @@ def _pairs(text: str) -> list[tuple[str, str]]:
     return [(name, tier) for name, _, tier in pairs]
 
 
-def _mix(text: str) -> dict[str, float]:
+def _mix(text: str) -> list[tuple[str, float]]:
     """A word alone stands for all of the jobs."""
-    mix: dict[str, float] = {}
     try:
-        for name, _, share in (each.partition("=") for each in text.split(",")):
-            mix[name.strip()] = mix.get(name.strip(), 0) + float(share.strip(" %") or 100)
+        pairs = (each.partition("=") for each in text.split(","))
+        return [(name.strip(), float(share.strip(" %") or 100)) for name, _, share in pairs]
     except ValueError:
         raise ArgumentTypeError(f"'{text}' is not like NAME=60,OTHER=40, in per cent") from None
-    if len(mix) > 1 and 0 < sum(mix.values()) <= 1 and "%" not in text:
-        raise ArgumentTypeError(f"'{text}' is in per cent. Write 40 or 0.4%, and not 0.4")
-    return mix
 
 
 def main(arguments: Namespace) -> int:
     files = arguments.policy or []
-    inputs = [arguments.jobs, arguments.nodes, *files]
+    inputs = [arguments.jobs, nodes_of(arguments), *files]
     protect_inputs(arguments.runs, inputs)
     protect_inputs(arguments.html, inputs)
     if arguments.runs and arguments.html and arguments.runs.resolve() == arguments.html.resolve():
@@ -91,8 +99,8 @@ def main(arguments: Namespace) -> int:
     question = Question(
         Assumed(
             dict(arguments.tier_of or ()),
-            arguments.tiers or {},
-            arguments.checkpoints or {},
+            dict(arguments.tiers or ()),
+            dict(arguments.checkpoints or ()),
             arguments.seed,
         ),
         dict(arguments.price or ()),
@@ -107,7 +115,7 @@ def main(arguments: Namespace) -> int:
 
     with new_file(arguments.runs) as log, new_file(arguments.html) as page:
         history = history_of(arguments.jobs, arguments)
-        fleet = fleet_for(history, arguments.nodes)
+        fleet = fleet_for(history, nodes_of(arguments))
         comparison = Comparison(history, fleet, policies, question, watch)
         with bar:
             for name in (

@@ -11,7 +11,11 @@ from giveway.sources.text_file import TextFile
 
 _NOBODY = "default"
 _SPREADSHEET_DAYS = range(36526, 55000)
-_MOST_REMEMBERED = 10_000
+_COMPACT_DAYS = range(20000101, 20991232)
+_MOST_REMEMBERED = _MOST_CHECKED = 10_000
+_LONG_AFTER_1970 = 1e8
+_CLOCK_CHANGE = 2 * 3600
+_FAR_APART = 20
 
 GPUS = "gpus gpu_count num_gpus num_gpu gpu_num n_gpus n_gpu no_of_gpus of_gpus number_of_gpus"
 CPUS = Column("cpus cpu_count num_cpus num_cpu cpu_num n_cpus cpu cores vcpus", is_amount=True)
@@ -23,12 +27,18 @@ _COLUMNS = {
         "submission_time time_submit arrival arrival_time created created_at creation_time "
         "queued_at",
         SECONDS,
+        day_in="submit_date submission_date date",
     ),
-    "start": Column("start start_time started started_at start_date time_start", SECONDS),
+    "start": Column(
+        "start start_time started started_at start_date time_start",
+        SECONDS,
+        day_in="start_date date",
+    ),
     "end": Column(
         "end end_time ended ended_at end_date time_end finish finish_time finished finished_at "
         "completed_at completion_time",
         SECONDS,
+        day_in="end_date finish_date date",
     ),
     "duration": Column("duration run_time elapsed elapsed_time elapsed_raw", SECONDS),
     "wait": Column("wait wait_time waited waiting_time", SECONDS),
@@ -61,7 +71,8 @@ def read_csv_jobs(file: TextFile, dates: DateOrder | None) -> History:
 class _Reader:
     def __init__(self, table: Table) -> None:
         self._table, self._history = table, History(table.file.name, "CSV")
-        self._history.left_out = table.left_out
+        self._history.left_out, self._history.is_excerpt = table.left_out, False
+        self._checked_durations = self._odd_durations = 0
         self._has_starts = bool({"start", "wait"} & table.places.keys())
         self._of_need = [name for name in _OF_NEED if name in table.places]
         self._of_marks = [name for name in _OF_MARKS if name in table.places]
@@ -91,8 +102,7 @@ class _Reader:
     def _record(self, row: Row) -> Record | None:
         submit, start = row.moment("submit"), None
         if self._has_starts:
-            start = submit + row.seconds("wait") if row.has("wait") else None
-            start = row.moment("start") if row.has("start") else start
+            start = self._start(row, submit)
             if start is None and not (row.has("duration") and row.seconds("duration")):
                 self._history.left_out.add(NEVER_STARTED, row.line)
                 return None
@@ -100,6 +110,8 @@ class _Reader:
         record = Record(name, row.line, self._marks_of(row), self._need_of(row), submit, 0, start)
         if start is None or row.has("duration") or "end" not in self._table.places:
             record.duration = row.seconds("duration")
+            if start is not None and self._checked_durations < _MOST_CHECKED and row.has("end"):
+                self._check(record.duration, row.moment("end") - start)
         elif not row.has("end"):
             self._running.append(record)
         elif (end := row.moment("end")) >= start:
@@ -108,6 +120,24 @@ class _Reader:
             row.fail("end", "the job ends before it starts. Mend one, or add a column 'duration'.")
         self._latest = max(self._latest, (start or submit) + record.duration)
         return record
+
+    def _start(self, row: Row, submit: float) -> float | None:
+        if not row.has("start"):
+            return submit + row.seconds("wait") if row.has("wait") else None
+        if submit > _LONG_AFTER_1970 and row.text("start").startswith(("1970-01-01", "0001-")):
+            return None
+        if (
+            start := 0 if row.text("start") == "0" else row.moment("start")
+        ) >= submit - _CLOCK_CHANGE:
+            return start
+        return (
+            row.fail("start", "the job starts before it is submitted. Mend one.") if start else None
+        )
+
+    def _check(self, duration: float, span: float) -> None:
+        if span >= 60:
+            self._checked_durations += 1
+            self._odd_durations += not span / _FAR_APART < duration < span * _FAR_APART
 
     def _need_of(self, row: Row) -> Need:
         key = tuple(map(row.text, self._of_need))
@@ -143,14 +173,20 @@ class _Reader:
 
     def _doubts(self) -> list[str]:
         table, records, doubts = self._table, self._history.records, []
-        if (
-            "submit" not in table.units
-            and all(int(record.submit) in _SPREADSHEET_DAYS for record in records)
-            and any(record.submit % 1 for record in records)
-        ):
+        if "submit" not in table.units and not table.has_dates:
+            for days in (_SPREADSHEET_DAYS, _COMPACT_DAYS):
+                if records and all(int(record.submit) in days for record in records):
+                    table.file.fail(
+                        "the times could be seconds, or dates that were written as days. Format "
+                        "them as dates, or put the unit in the heading, as in 'submit (days)'."
+                    )
+        as_days = table.has_dates and all(record.duration < _FAR_APART for record in records)
+        as_days &= any(record.duration % 1 for record in records)
+        odd = as_days or 2 * self._odd_durations > self._checked_durations
+        if odd and "duration" in table.places.keys() - table.units.keys():
             table.file.fail(
-                "the times could be seconds, or dates that a spreadsheet wrote as days. Format "
-                "them as dates, or put the unit in the headings, as in 'submit (days)'."
+                "beside the other times, the durations do not look like seconds. Put the unit in "
+                "the heading, as in 'duration (h)', 'duration (days)' or 'duration (s)'."
             )
         if self._has_starts and not self._history.has_starts:
             doubts.append("some jobs ran but have no start, so what really happened is not shown.")

@@ -1,6 +1,9 @@
 """A fleet, from a few words or from a file of any format that lists nodes."""
 
+import itertools
 import re
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from giveway.model.constraints import Labels
@@ -13,6 +16,7 @@ from giveway.sources.history.saved_pods import SavedCluster
 from giveway.sources.slurm.nodes import (
     MOST_CARDS_ON_A_NODE,
     MOST_NODES,
+    expanded,
     is_slurm_text,
     read_slurm_nodes,
 )
@@ -26,13 +30,14 @@ _COLUMNS = {
     "model": Column("model gpu_model gpu_type accelerator"),
     "cpus": CPUS,
     "memory": MEMORY,
+    "count": Column("count nodes quantity node_count", is_amount=True),
     "owner": Column("owner team"),
     **{level: Column(level) for level in LEVELS},
 }
 
 
 def read_fleet(name: str) -> Fleet:
-    if re.match(r"\s*[0-9]+ ?[xX\u00d7*]", name) and not Path(name).exists():
+    if re.match(r"\s*[0-9]+ ?([xX\u00d7*]|$)", name) and not Path(name).exists():
         return _of_words(name)
     with TextFile(name) as file:
         if has_key(file, ["apiVersion"]):
@@ -62,11 +67,6 @@ def _of_csv(file: TextFile) -> Fleet:
     fleet = Fleet([], {}, table.unused_note())
     lines: dict[str, int] = {}
     for row in table.rows():
-        name = row.text("node") or row.fail("node", "it is empty. Name the node.")
-        if lines.setdefault(name, row.line) != row.line:
-            row.fail("node", f"'{name}' is also on line {lines[name]}. Give each its own name.")
-        if len(lines) > MOST_NODES:
-            file.fail(f"there are more than {MOST_NODES:,} nodes. Is this the list of nodes?")
         cards = row.number("gpus")
         if not cards.is_integer() or cards > MOST_CARDS_ON_A_NODE:
             row.fail("gpus", f"'{row.text('gpus')}' is not a whole number of cards up to 1,024.")
@@ -75,14 +75,29 @@ def _of_csv(file: TextFile) -> Fleet:
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
         own = (Card(row.text("model")),) * int(cards)
-        fleet.nodes.append(Node(name, own, cpu, memory, labels=_place_of(row)))
-        if row.text("owner"):
-            fleet.owners[name] = row.text("owner")
+        for name in row.read("node", partial(_names, count=int(row.number("count", 1)))):
+            if name in lines:
+                row.fail("node", f"'{name}' is also on line {lines[name]}. Give each its own name.")
+            lines[name] = row.line
+            if len(lines) > MOST_NODES:
+                file.fail(f"there are more than {MOST_NODES:,} nodes. Is this the list of nodes?")
+            fleet.nodes.append(Node(name, own, cpu, memory, labels=_place_of(row)))
+            fleet.owners.update({name: row.text("owner")} if row.text("owner") else {})
     if not fleet.nodes:
         file.fail("there are no nodes under the header. Add a row for each.")
     if table.left_out.all():
         fleet.notes.append(f"{file.name}: left out: {table.left_out}.")
     return fleet
+
+
+def _names(text: str, count: int) -> list[str]:
+    """A row may stand for several, by a range in its name or by a count."""
+    names: Iterable[str] = [text]
+    if "[" in text:
+        names = expanded(text)
+    elif count != 1:
+        names = (f"{text}-{number}" for number in range(1, count + 1))
+    return list(itertools.islice(names, MOST_NODES + 1))
 
 
 def _place_of(row: Row) -> Labels:

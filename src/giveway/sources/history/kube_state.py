@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from giveway.model.job import Checkpointing
 from giveway.model.resources import UNLIMITED, WHOLE, Card, Node
 from giveway.protocol.units import count_of
-from giveway.sources.history.pods import Life, add_lives, as_share_or_whole, gpus_of
+from giveway.sources.history.pods import FLEET_CHANGED, Life, add_lives, as_share_or_whole, gpus_of
 from giveway.sources.history.record import NEVER_STARTED, Fleet, History, Marks, Need
 from giveway.sources.kubernetes.belonging import GANG_LABELS
 from giveway.sources.kubernetes.devices import MOST_DEVICES, PRODUCT, model_of
@@ -150,10 +150,7 @@ class _Reader:
             if (count := round(_gpus_in(own)))
         ]
         if min(sizes.values()) < sizes[at]:
-            self._history.assumptions.append(
-                "The fleet changed in size. It is taken at its largest throughout, unless --nodes "
-                "is given, so real waits for a new node are not replayed."
-            )
+            self._history.assumptions.append(FLEET_CHANGED)
         return Fleet(nodes, {}, []) if nodes else None
 
     def _life(self, key: tuple[str, ...], pod: _Pod) -> Life | None:

@@ -10,6 +10,11 @@ from giveway.protocol.units import count_of
 from giveway.sources.history.record import History, Marks, Need, Record
 from giveway.sources.kubernetes.devices import profile_in
 
+FLEET_CHANGED = (
+    "The fleet changed in size. Unless --nodes is given, it is taken at its largest throughout. So "
+    "waits for a new node are not replayed, and the costs and savings may be too high."
+)
+
 
 class Life(NamedTuple):
     job: str

@@ -84,12 +84,19 @@ class History:
         self.fleet: Fleet | None = None
         self.origin: float | None = None
         self.knows_preemptions = self.knows_redone = False
+        self.is_excerpt = True
+        """Whether it lacks the jobs that ended before some moment, as an export does."""
         self._places: dict[str, int] = {}
         self._shared: dict[Any, Any] = {}
 
     @property
     def has_starts(self) -> bool:
         return all(record.start is not None for record in self.records)
+
+    @property
+    def work(self) -> float:
+        """In GPU-seconds."""
+        return sum(record.need.gpus * record.duration for record in self.records)
 
     def named(self, name: str) -> Record | None:
         return self.records[self._places[name]] if name in self._places else None

@@ -1,6 +1,7 @@
 """A history from saved pods and nodes. Saves of several days may follow each other in one file."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,7 +11,14 @@ from giveway.model.constraints import Terms
 from giveway.model.job import Checkpointing
 from giveway.model.resources import WHOLE, Node
 from giveway.sources.documents import dig, documents_of, items_of, list_at
-from giveway.sources.history.pods import Life, add_lives, as_share_or_whole, gpus_of, whole_cards
+from giveway.sources.history.pods import (
+    FLEET_CHANGED,
+    Life,
+    add_lives,
+    as_share_or_whole,
+    gpus_of,
+    whole_cards,
+)
 from giveway.sources.history.record import NEVER_STARTED, NO_GPU, Fleet, History, Marks, Need
 from giveway.sources.kubernetes.belonging import belonging_of
 from giveway.sources.kubernetes.devices import as_bound
@@ -41,6 +49,7 @@ class SavedCluster:
     def __init__(self, file: TextFile) -> None:
         self._file, self._history = file, History(file.name, "Kubernetes pods")
         self._nodes: dict[str, Node] = {}
+        self._with_gpus: dict[int, dict[str, None]] = {}
         self._pods: dict[tuple[str, object], _Seen] = {}
         self._owners = Mirror(None, find.KINDS)
         self._saved_at: dict[int, float] = defaultdict(float)
@@ -52,8 +61,15 @@ class SavedCluster:
                 self._take(raw, -1 if raw is document else save)
 
     def fleet(self) -> Fleet | None:
-        nodes = [whole_cards(node) for node in self._nodes.values() if node.cards]
-        return Fleet(nodes, {}, []) if nodes else None
+        """Nodes come and go, so it is that of the save with most GPUs."""
+        saves = (
+            Fleet([whole_cards(self._nodes[name]) for name in names], {}, [])
+            for names in reversed(self._with_gpus.values())
+        )
+        fleet = max(saves, key=lambda each: each.gpus, default=None)
+        if fleet and any(len(names) != len(fleet.nodes) for names in self._with_gpus.values()):
+            self._history.assumptions.append(FLEET_CHANGED)
+        return fleet
 
     def history(self) -> History:
         history, lookup = self._history, Lookup(self._owners)
@@ -69,15 +85,18 @@ class SavedCluster:
             self._saved_at[save] = max([self._saved_at[save], *_times_in(raw)])
         if kind == "nodes":
             node = node_of(converted(raw, KubeNode, source, kind), {})
-            self._nodes[node.name] = node
+            if node.cards:
+                self._nodes[node.name] = node
+                self._with_gpus.setdefault(save, {})[node.name] = None
         elif kind == "pods":
             pod = converted(raw, Pod, source, kind)
-            if gpus_in(requests_of(pod)):
+            if gpus_in(requests_of(pod)) or _fraction(pod):
                 key = (pod.id, pod.metadata.uid or pod.metadata.creation_timestamp)
                 self._pods[key] = _Seen(pod, save, _ended_at(raw) if pod.has_ended else None)
             else:
-                claims = "it has a DRA claim, which is not read"
-                self._history.left_out.add(claims if pod.spec.resource_claims else NO_GPU, pod.id)
+                is_unread = pod.spec.resource_claims or "gpu-memory" in pod.metadata.annotations
+                unread = "it asks by a DRA claim or by gpu-memory, which are not read"
+                self._history.left_out.add(unread if is_unread else NO_GPU, pod.id)
         elif owner := _OWNERS.get(kind):
             self._owners.store(owner, converted(raw, owner.type, source, kind), gone=False)
 
@@ -113,7 +132,19 @@ class SavedCluster:
         if node and node.cards:
             gpus, model = as_bound(part, node).gpus / WHOLE, node.cards[0].model
             models = (model,) if model else ()
-        return Need(as_share_or_whole(gpus), part.cpu / WHOLE, part.memory, models, nodes=1)
+        return Need(
+            as_share_or_whole(gpus) or _fraction(pod),
+            part.cpu / WHOLE,
+            part.memory,
+            models,
+            nodes=1,
+        )
+
+
+def _fraction(pod: Pod) -> float:
+    """As KAI's pods ask for a share."""
+    text = pod.metadata.annotations.get("gpu-fraction", "")
+    return float(text) if re.fullmatch(r"0?\.[0-9]+", text) else 0
 
 
 def _ended_at(raw: dict[str, Any]) -> float | None:

@@ -93,11 +93,14 @@ def _of_row(row: Row, table: Parsable, history: History) -> _Entry | None:
     got = row.read(tres, resources_in) if tres else None
     was_given = tres == "AllocTRES" or "AllocTRES" not in table.places
     if not (got and got.gpus and was_given and row.has("Start")) or state == "PENDING":
-        history.left_out.add(NO_GPU if got and not got.gpus else NEVER_STARTED, row.line)
+        history.left_out.add(_why_left_out(got), row.line, _tasks_in(name.partition("[")[2]))
         return None
     start, has_ended = row.moment("Start"), row.has("End")
     elapsed = max(0, row.moment("End") - start) if has_ended else None
-    if row.text("Elapsed")[:1].isdecimal():
+    # Only a spreadsheet writes it as 2:30, and in hours or in minutes.
+    if row.text("Elapsed")[:1].isdecimal() and not (
+        has_ended and row.text("Elapsed").count(":") == 1
+    ):
         elapsed = _span(row, "Elapsed")
     has_ended = has_ended if "End" in table.places else state != "RUNNING"
     limit = None
@@ -110,6 +113,18 @@ def _of_row(row: Row, table: Parsable, history: History) -> _Entry | None:
     marks = _marks(*map(row.text, ("Account", "User", "QOS", "Partition")))
     times = (submit, eligible, start, elapsed, has_ended, limit)
     return _Entry(name, row.line, row.text("Cluster"), marks, state, *times, got)
+
+
+def _why_left_out(asked: Resources | None) -> str:
+    if asked and not asked.gpus:
+        return "it had shards of a GPU, whose size is not known" if asked.has_shards else NO_GPU
+    return NEVER_STARTED
+
+
+def _tasks_in(ranges: str) -> int:
+    """Of an array's tasks that wait, as in `5-99%10`."""
+    spans = re.findall(r"(?:^|,)([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", ranges)
+    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in spans) or 1
 
 
 def _span(row: Row, column: str) -> float:
@@ -164,7 +179,8 @@ def _of_json(job: Any, file: TextFile, history: History) -> _Entry | None:
     states = dig(job, "state", "current")
     state = str(states[0] if states and isinstance(states, list) else states)
     if not (got.gpus and start) or state == "PENDING":
-        history.left_out.add(NEVER_STARTED if got.gpus or asked.gpus else NO_GPU, f"job {name}")
+        why = _why_left_out(got if got.gpus else asked)
+        history.left_out.add(why, f"job {name}", _tasks_in(text("array", "task")))
         return None
     if elapsed is None and end:
         elapsed = max(0, end - start)
@@ -174,15 +190,17 @@ def _of_json(job: Any, file: TextFile, history: History) -> _Entry | None:
 
 
 def _gathered(history: History, entries: Iterator[_Entry], *, knows_eligible: bool) -> History:
-    clusters, running, latest, requeues, parts, held = set(), [], 0.0, 0, 0, 0
+    clusters: dict[str, int] = {}
+    running, latest, requeues, parts, held = [], 0.0, 0, 0, 0
     for entry in entries:
         got = entry.got
         need = Need(got.gpus, got.cpus, got.memory, got.models, got.nodes)
         arrival = max(entry.submit, min(entry.eligible, entry.start))
         record = Record(entry.id, entry.line, entry.marks, need, arrival, entry.elapsed or 0)
         record.start, record.preemptions = entry.start, int(entry.state == "PREEMPTED")
+        if clusters.setdefault(entry.cluster, len(clusters)):
+            record.id = f"{entry.cluster}/{entry.id}"
         history.add(record, may_repeat=True)
-        clusters.add(entry.cluster)
         running += [] if entry.has_ended else [(record, entry)]
         latest = max(latest, entry.start + record.duration)
         requeues += entry.state in ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
@@ -208,7 +226,7 @@ def _gathered(history: History, entries: Iterator[_Entry], *, knows_eligible: bo
         "A job may use any node with the GPU model that it had. Partitions, reservations, "
         "features and limits per user are not replayed."
     )
-    if len(clusters - {""}) > 1:
+    if len(clusters) > 1:
         history.notes.append("the jobs are of several clusters, and are replayed as of one.")
     return history.close(is_dated=True, if_empty=_NO_GPUS)
 

@@ -42,8 +42,10 @@ class Parsable(Table):
 
     def rows(self) -> Iterator[Row]:
         for line, cells in self._split():
-            if cells[0] != self._headings[0] or cells != self._headings:
+            if not cells[0] or cells[0] not in self._headings or cells[1] not in self._headings:
                 yield Row(self, line, cells)
+            elif cells != self._headings:
+                self.file.fail("a second header has other columns. Export all alike.", line)
 
     def _split(self) -> Iterator[tuple[int, list[str]]]:
         body = itertools.islice(self.file.lines(), self._header_line, None)
@@ -53,6 +55,8 @@ class Parsable(Table):
                 cells = self._quoted(line) or self._regrouped(cells)
             if cells and any(cells):
                 yield number, cells
+            elif "JobID" in line and "Submit" in line:
+                self.file.fail("a second header has other columns. Export all alike.", number)
             elif line.replace(self._separator, "").strip():
                 self.left_out.add("its cells do not match the header", number)
 

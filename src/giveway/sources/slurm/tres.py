@@ -16,6 +16,7 @@ class Resources(NamedTuple):
     cpus: float
     memory: float
     nodes: int
+    has_shards: bool
 
 
 def amounts_in(text: str) -> dict[str, float]:
@@ -43,7 +44,8 @@ def resources_of(amounts: Mapping[str, float]) -> Resources:
     gpus = typed.pop("", 0) or sum(typed.values())
     cpus, memory, nodes = (max(0, amounts.get(name, 0)) for name in ("cpu", "mem", "node"))
     models = tuple(sorted(typed)) if sum(typed.values()) >= gpus else ()
-    return Resources(int(gpus), models, cpus, memory, int(nodes))
+    has_shards = any(name.startswith(("gres/shard", "gres/mps")) for name in amounts)
+    return Resources(int(gpus), models, cpus, memory, int(nodes), has_shards)
 
 
 @lru_cache(maxsize=10_000)

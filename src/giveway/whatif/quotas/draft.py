@@ -59,7 +59,7 @@ def by_model(amounts: Mapping[str, float]) -> float | dict[str, float]:
 def _tidy(value: Any) -> Any:
     """A copy, so that the YAML has no aliases."""
     if isinstance(value, dict):
-        return {key: _tidy(each) for key, each in value.items() if each not in (None, [])}
+        return {key: _tidy(each) for key, each in value.items() if each is not None}
     if isinstance(value, float):
         return int(value) if value.is_integer() else round(value, 3)
     return list(value) if isinstance(value, list) else value

@@ -29,7 +29,7 @@ def take_kueue(objects: dict[str, list[Object]], draft: Draft) -> None:
     models = {flavor: model for flavor, model in models.items() if flavor in used}
     teams = {name_of(queue): _team(queue, models, draft) for queue in queues}
     for queue in queues:
-        teams[name_of(queue)]["namespaces"] = _namespaces(queue, objects, draft)
+        teams[name_of(queue)]["namespaces"] = _namespaces(queue, objects, draft) or None
     parents = {name_of(cohort): _team(cohort, models, draft) for cohort in cohorts}
     for name in filter(None, [team["parent"] for team in (*teams.values(), *parents.values())]):
         parents.setdefault(name, {"parent": None})

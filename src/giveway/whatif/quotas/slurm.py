@@ -23,7 +23,8 @@ _Row = dict[str, str]
 
 def is_sacctmgr(file: TextFile) -> bool:
     header = file.head.partition("\n")[0]
-    return re.search(r"(Grp|Max)TRES|Account.*(Share|Par)|^\s*Name\W+Priority", header) is not None
+    own = r"\b(Grp|Max)TRES|\bAccount\b.*\b(Share|Par(ent)? ?Name)\b|^\s*Name\W+Priority"
+    return re.search(own, header) is not None and "submit" not in header.lower().split(",")
 
 
 class SlurmLimits:
@@ -99,6 +100,9 @@ class SlurmLimits:
                 "teams": self._allowed(names, draft),
                 "max_time_limit": f"{parse_duration(wall) / 3600:.10g}h" if wall else None,
             }
+        lowest = list(draft.tiers)[-1]
+        if draft.tiers[lowest].pop("teams") is not None:
+            draft.drop("who may use the lowest tier, which has to be open to all", f"QOS {lowest}")
         draft.default_tier = "normal" if "normal" in draft.tiers else list(draft.tiers)[-1]
         draft.remarks.append(
             "Each priority of QOS is a tier. Here a tier may preempt lower ones, whatever Slurm's "
@@ -108,11 +112,14 @@ class SlurmLimits:
     def _allowed(self, names: list[str], draft: Draft) -> list[str] | None:
         """A parent would grant its children the tier, so only teams without children are named."""
         parents = {team.get("parent") for team in draft.teams.values()}
-        rows = [r for r in self._associations if r["Account"] in draft.teams.keys() - parents]
-        if not any(row.get("QOS") for row in rows):
+        rows = [row for row in self._associations if row["Account"] in draft.teams]
+        allowed = {r["Account"] for r in rows if set(names) & set(r.get("QOS", "").split(","))}
+        if not any(row.get("QOS") for row in rows) or allowed >= draft.teams.keys() - parents:
             return None
-        teams = {r["Account"] for r in rows if set(names) & set(r.get("QOS", "").split(","))}
-        return None if teams == {row["Account"] for row in rows} else sorted(teams) or None
+        for parent in sorted(allowed & parents):
+            if draft.teams[parent].get("users"):
+                draft.drop(f"QOS {names[0]} for an account but not all below it", parent)
+        return sorted(allowed - parents)
 
 
 def _team(row: _Row, draft: Draft) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def suggested(history: History, fleet: Fleet | None) -> Draft:
     spans: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
     for record in history.records:
         spans[record.marks.team] += [(*run, record.need.gpus) for run in real_runs(record)]
-    period = period_of(history.records)
+    period = period_of(history)
     wanted = {
         team: math.ceil(Level.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
         for team, own in spans.items()
