@@ -34,10 +34,18 @@ class Auditor:
 
     def handle(self, now, batch):
         made = self.engine.handle(now, batch)
+        self._have_the_twin_forget()
         assert made == self.twin.handle(now, batch), "the same events gave other decisions"
         for event in batch:
             self._note(event)
         return self._check(now, made)
+
+    def _have_the_twin_forget(self):
+        """So that a sum which the engine remembers for too long shows as another decision."""
+        for team in self.twin.state.teams.by_name.values():
+            team.changes += 1
+        for line in self.twin.state.queue.lines.values():
+            line.best = None
 
     def _tier_protects(self, name):
         tier = self.engine.policy.tier(name)

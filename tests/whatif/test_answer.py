@@ -5,6 +5,7 @@ import json
 import pytest
 
 from giveway import whatif
+from giveway.whatif import comparison
 from tests.replay.test_command import EXAMPLES
 from tests.support import giveway
 from tests.web.test_audit_page import MARKUP
@@ -68,6 +69,15 @@ def test_no_fleet_is_smaller_than_the_mean_demand_and_pooling_gets_its_credit(fi
     )
     assert "That saving needs no Giveway" in report["summary"][-1]
     assert "team a is taken to be A." in report["notes"]
+
+
+def test_a_long_history_is_sized_only_on_request_and_says_so(file, monkeypatch):
+    monkeypatch.setattr(comparison, "SIZED_UNASKED", 1)
+
+    unasked, asked = (whatif.simulate(file(BLOCKED), nodes="2x8", sizing=s) for s in (None, True))
+
+    assert (unasked["smallest_fleet"], "add --sizing" in unasked["summary"][-1]) == ({}, True)
+    assert asked["smallest_fleet"]["giveway"]["spare_gpus"] == 8
 
 
 def test_owners_do_not_stand_for_today_if_a_job_could_not_run_so(file):

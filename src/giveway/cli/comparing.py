@@ -51,6 +51,8 @@ def print_conclusion(report: Report) -> None:
     for name in report["smallest_fleet"]:
         print()
         say(wording.what_is_spare(name, report))
+    if wording.UNSIZED in report["summary"]:
+        say(wording.UNSIZED)
     print("\nAssumed:")
     for said in report["assumptions"]:
         say(said, "- ", "  ")

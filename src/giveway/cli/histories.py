@@ -16,6 +16,7 @@ def add_history(parser: ArgumentParser) -> None:
     add(
         "--nodes",
         action="append",
+        metavar="NODES",
         help="a file of nodes (CSV, Slurm's or Kubernetes'), or 16x8 for 16 of 8 GPUs",
     )
     add("--dates", choices=list(map(str, DateOrder)), help="how to read a date such as 03/04/2030")

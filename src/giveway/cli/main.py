@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+from types import ModuleType
 from typing import NoReturn
 
 import giveway
@@ -26,9 +27,11 @@ COMMANDS = {
     "mig-plan": "propose MIG layouts for the jobs that wait, for mig-manager",
     "stop": "stop the server, leaving its jobs running",
     "check": "check a policy file",
+    "schema": "print the policy's JSON Schema, for editors",
     "simulate": "replay your history under a policy: who gains, who loses, and the GPUs to spare",
     "quotas": "write a policy from Kueue's, Volcano's, KAI's or Slurm's quotas, or a history",
     "demo": "watch an experiment give way to critical work, on virtual GPUs",
+    "completion": "print a script by which a shell completes commands and options",
 }
 
 
@@ -39,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _overview() -> str:
-    lines = [f"  {name:<11}{summary}" for name, summary in COMMANDS.items()]
+    lines = [f"  {name:<12}{summary}" for name, summary in COMMANDS.items()]
     return "\n".join(
         [
             "usage: giveway COMMAND [OPTIONS]\n",
@@ -50,6 +53,10 @@ def _overview() -> str:
     )
 
 
+def module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"giveway.cli.commands.{command.replace('-', '_')}")
+
+
 def _dispatch(words: list[str]) -> int:
     name = words[0] if words else "help"
     if name in ("help", "-h", "--help", "--version"):
@@ -57,7 +64,7 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UserError(f"there is no command '{name}'. {suggest(name, COMMANDS)}")
-    command = importlib.import_module(f"giveway.cli.commands.{name.replace('-', '_')}")
+    command = module_of(name)
     summary = COMMANDS[name][0].upper() + COMMANDS[name][1:] + "."
     parser = _Parser(prog=f"giveway {name}", description=summary, allow_abbrev=False)
     command.add_arguments(parser)

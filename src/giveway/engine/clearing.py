@@ -5,6 +5,8 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway.engine.budgets import BudgetTrial
 from giveway.engine.company import Company, in_some_domain
 from giveway.engine.costs import BUDGET_PENALTY, Price
@@ -83,12 +85,12 @@ def search_despite_budgets(
     def price(entry: Entry) -> Price | None:
         found = market.price(entry)
         if found and budgets.exceeded(entry):
-            return found._replace(cost=found.cost + BUDGET_PENALTY)
+            return replace(found, cost=found.cost + BUDGET_PENALTY)
         return found
 
     searched = search(state, bid, market._replace(price=price, moves=None), less_keeps, {})
     victims = searched.clearance.victims if searched.clearance else {}
     for victim in sorted(victims, key=lambda entry: victims[entry].cost):
-        victims[victim] = victims[victim]._replace(despite_budget=budgets.exceeded(victim))
+        victims[victim] = replace(victims[victim], despite_budget=budgets.exceeded(victim))
         budgets.spend(victim, +1)
     return searched

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -162,8 +163,7 @@ class Cluster:
                     yield profile, hosts
 
     def count_alike(self, profile: Profile) -> int:
-        whole_cards = sum(left == WHOLE for _, left in profile.cards)
-        return len(self._index[whole_cards].get(profile, ()))
+        return len(self._index[_sums_of(profile)[0]].get(profile, ()))
 
     def profiles_emptiest_first(self) -> Iterator[tuple[Profile, dict[Host, None]]]:
         for profiles in reversed(self._index):
@@ -186,7 +186,7 @@ class Cluster:
         if gpus > self.gpus_free:
             return False
         parts = demand.parts
-        whole = min(part.cards if part.share == WHOLE else 0 for part in parts)
+        whole = min([part.cards if part.share == WHOLE else 0 for part in parts])
         return sum(self._hosts_by_whole_free[whole:]) >= (len(parts) if demand.parts_apart else 1)
 
     def _count_cards(self, host: Host, sign: int) -> None:
@@ -215,14 +215,12 @@ class Cluster:
     def _reindex(self, host: Host) -> None:
         host.free = least(host.now, host.soon)
         profile = host.profile_of(host.free)
-        host.free_cards = profile.cards
-        for kind, left in profile.cards:
+        host.whole_free, host.gpus_free, host.free_cards = _sums_of(profile)
+        for kind, left in host.free_cards:
             self._free_by_kind[kind] = self._free_by_kind.get(kind, 0) + left
-        free = [left for _, left in profile.cards]
-        host.whole_free = free.count(WHOLE)
-        host.gpus_free = host.gpus_soon = sum(free)
+        host.gpus_soon = host.gpus_free
         if host.soon != host.free:
-            host.gpus_soon = sum(left for _, left in host.open_cards(host.soon))
+            host.gpus_soon = sum([left for _, left in host.open_cards(host.soon)])
             self.vacating_hosts[host] = None
         self.gpus_free += host.gpus_free
         self.gpus_soon += host.gpus_soon
@@ -233,3 +231,12 @@ class Cluster:
         else:
             host.profile = profile
             self._index[host.whole_free].setdefault(profile, {})[host] = None
+
+
+@lru_cache(maxsize=1 << 14)
+def _sums_of(profile: Profile) -> tuple[int, int, tuple[tuple[Kind, int], ...]]:
+    """Its whole cards, and its GPUs in all and by kind."""
+    by_kind: Counter[Kind] = Counter()
+    for kind, left in profile.cards:
+        by_kind[kind] += left
+    return sum(left == WHOLE for _, left in profile.cards), by_kind.total(), tuple(by_kind.items())

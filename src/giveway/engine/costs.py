@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from giveway.engine.entry import Entry, Phase
+from msgspec import Struct
+
+from giveway.engine.entry import RUNNING, Entry
 from giveway.engine.order import AMONG_EQUALS, Bid
 from giveway.engine.timers import earliest
 from giveway.model.reasons import Ground
@@ -28,13 +30,15 @@ COST_CLASSES = {
 _TIER_STEP = 4
 _TIER_BITS = 72
 _HIGHEST_TIER_STEPS = 8
+_TIER_WEIGHTS: list[int] = [_TIER_STEP**steps for steps in range(_HIGHEST_TIER_STEPS + 1)]
+_LAST_RESORT = Ground.LAST_RESORT
 _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
 _GRACE_IN_SAVES = 2  # It has a step to finish first, and saves vary.
 _FIRST_PAUSE, _MOST_DOUBLINGS = 60.0, 6
 
 
-class Price(NamedTuple):
+class Price(Struct, frozen=True, gc=False):
     """`ground` is None for a job that is only waited for. `load` counts against fair share."""
 
     cost: int
@@ -71,7 +75,7 @@ def _unsaved_work(entry: Entry, now: float, cap: float, rules: Preemption) -> fl
 
 def loss(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
     """In thousandths of a GPU times seconds. A job that has not started loses nothing."""
-    if entry.phase is not Phase.RUNNING or entry.spare:
+    if entry.phase is not RUNNING or entry.spare:
         return 0.0
     if (took := entry.saving.took) is None:
         saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
@@ -83,24 +87,23 @@ def loss(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
 
 def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
     # By GPUs, or the fewest and so the largest jobs would go, whatever they lost.
-    last_resort = _LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT)
-    if victim.phase is not Phase.RUNNING:
-        return Price(1 + last_resort, why)
+    cost = _LAST_RESORT_PENALTY * _size(victim) if why is _LAST_RESORT else 0
+    if victim.phase is not RUNNING:
+        return Price(cost + 1, why)
     if victim.spare:
         return Price(2 + _NO_RETURN_PENALTY * (not victim.job.comes_back), why)
-    rules = policy.preemption
-    steps = min(len(policy.tiers) - 1 - victim.tier, _HIGHEST_TIER_STEPS)
-    hits = victim.preemptions
-    again = (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
-    lost = loss(victim, now, grace_cap_of(bid.entry, policy), rules)
-    cost = 2 + round(lost + 1) * _TIER_STEP**steps * again
+    rules, hits, steps = policy.preemption, victim.preemptions, len(policy.tiers) - 1 - victim.tier
+    weight = _TIER_WEIGHTS[steps if steps < _HIGHEST_TIER_STEPS else _HIGHEST_TIER_STEPS]
+    if hits:
+        weight *= (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
+    cost += 2 + round(loss(victim, now, grace_cap_of(bid.entry, policy), rules) + 1) * weight
     if not victim.job.comes_back:
         cost += _NO_RETURN_PENALTY
-    cost += last_resort
     safe_until = victim.started_at + rules.min_runtime
-    was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
-    if now < safe_until and not bid.protected and not was_waiting:
-        return Price(cost + _YOUNG_PENALTY, why, safe_until)
+    if now < safe_until and not bid.protected:
+        was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
+        if not was_waiting:
+            return Price(cost + _YOUNG_PENALTY, why, safe_until)
     return Price(cost, why)
 
 
@@ -130,7 +133,7 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, policy: Policy) 
     if owed <= 1:
         return Verdict(pays=True)
 
-    falling_behind = [v for v in counted if v.phase is Phase.RUNNING and _loss_grows(v, cap, rules)]
+    falling_behind = [v for v in counted if v.phase is RUNNING and _loss_grows(v, cap, rules)]
     gaining = size - sum(_size(v) * _weight(bid, v, victims[v]) for v in falling_behind)
     catches_up = math.ceil(now + owed / gaining) if gaining > 0 else None
     checkpoints = [_next_checkpoint(victim, now, cap, rules) for victim in falling_behind]
@@ -149,7 +152,7 @@ class Judge(NamedTuple):
 
 def price_by_age(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
     """The lowest tier first, and in it the latest to start."""
-    ran = round(now - victim.started_at) if victim.phase is Phase.RUNNING else 0
+    ran = round(now - victim.started_at) if victim.phase is RUNNING else 0
     lower_tiers = len(policy.tiers) - 1 - victim.tier
     cost = (1 + ran) * _size(victim) << _TIER_BITS * lower_tiers // len(policy.tiers)
     return Price(cost + _LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT), why)
@@ -173,7 +176,7 @@ def _weight(bid: Bid, victim: Entry, price: Price) -> int:
     moved = price.ground is Ground.CONSOLIDATION
     steps = min(max(bid.entry.tier - victim.tier, 0), _HIGHEST_TIER_STEPS) if moved else 0
     again = 1 + victim.preemptions if moved or bid.guarantor is None else 1
-    return int(_TIER_STEP**steps) * again
+    return _TIER_WEIGHTS[steps] * again
 
 
 def _loss_grows(entry: Entry, cap: float, rules: Preemption) -> bool:

@@ -2,42 +2,38 @@
 
 import heapq
 import itertools
-import math
 
-from giveway.engine import claims, elastic, fair_share, overtaking, stopping
-from giveway.engine.entry import Entry, Phase, Rank
+from giveway.engine import claims, elastic, overtaking, stopping
+from giveway.engine.entry import Entry, Phase
 from giveway.engine.order import Bid
+from giveway.engine.pacing import Pacing
 from giveway.engine.planner import Plan, Planner, Refusal
-from giveway.engine.queue import Bucket
+from giveway.engine.queue import Bucket, Line
 from giveway.engine.reprieve import reprieve_unneeded
 from giveway.engine.state import State
 from giveway.engine.timers import earliest
+from giveway.engine.turns import Turn, Turns
 from giveway.engine.views import reason_for
 from giveway.model.decisions import Protect, Wait
 from giveway.model.reasons import JustShrunk, Reason
+from giveway.model.resources import Demand
 
-# A failed search of more steps than this, or any in a queue of more buckets, is not repeated at
-# every event. It rests for a share of the job's wait. Free GPUs are offered to it regardless.
-_CHEAP_EFFORT = 48
-_REST_SHARE = 0.1
-_SHORTEST_REST, _LONGEST_REST = 1.0, 120.0
-_STEPS_FOR_EACH_CYCLE = 20_000
-
-_LAST: Rank = (4, 0, 0)
-
-Turn = tuple[Rank, int, float, float, tuple[float, int]]
+_Heap = list[tuple[Turn, int, int, list[Bid] | Reason, Bucket | Line]]
 
 
 class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
         self.planner = Planner(state)
+        self._pacing = Pacing(state)
+        self._turns = Turns(state, self.planner)
         self._may_have_unneeded_victims = False
 
     def run(self) -> None:
         self.planner.steps = 0
         state = self._state
         state.just_evicted_for.clear()
+        self._pacing.begin_cycle()
         if state.freed:
             reprieve_unneeded(state, claimants_have_tried=False)
         while True:
@@ -63,7 +59,11 @@ class Cycle:
 
     def _protect_within_caps(self) -> None:
         state = self._state
-        waiting = itertools.chain(*(team.unprotected for team in state.teams.with_unprotected))
+        waiting: list[Entry] = []
+        for team in state.teams.with_unprotected:
+            if team.caps_checked_at != team.root.changes:
+                team.caps_checked_at = team.root.changes
+                waiting += (e for e in team.unprotected if team.cap_in_the_way(e.gpus) is None)
         for entry in sorted(waiting, key=lambda entry: (entry.tier, entry.age)):
             if entry.team.cap_in_the_way(entry.gpus) is None:
                 state.amend(entry, entry.job, protected=True)
@@ -75,7 +75,8 @@ class Cycle:
         state, queue = self._state, self._state.queue
         state.teams.refresh_standings(state.now)
         queue.rouse(state.now, state.version)
-        buckets = dict(queue.due)
+        self._rouse_the_newly_guaranteed()
+        due = list(queue.due)
         if freed := state.freed:
             state.freed = False
             for claimant in _claimants(state):
@@ -83,35 +84,63 @@ class Cycle:
             reprieve_unneeded(state, claimants_have_tried=False)
             self._may_have_unneeded_victims = True
             state.teams.refresh_standings(state.now)
-            for demand, alike in queue.by_demand.items():
-                if state.cluster.might_fit(demand, demand.gpus):
-                    buckets.update(alike)
+        if due or freed:
+            self._take_turns(due, self._fitting() if freed and queue.lines else set())
+        return freed or bool(due)
 
-        serials = itertools.count()
-        heap = []
-        for bucket in buckets:
-            turn, bids = self._turn(bucket)
-            heap.append((turn, next(serials), state.version, bids, bucket))
+    def _rouse_the_newly_guaranteed(self) -> None:
+        state = self._state
+        for team, tier in itertools.product(state.teams.relieved, range(len(state.policy.tiers))):
+            line = state.queue.lines.get((team, tier))
+            for bucket in line.buckets.values() if line else ():
+                if bucket.rests_long and any(b.guarantor for b in self._bids_if_any(bucket.head)):
+                    state.queue.make_due(bucket)
+        state.teams.relieved.clear()
+
+    def _take_turns(self, due: list[Bucket], fitting: set[Demand]) -> None:
+        """A line's other buckets enter only if its turn comes while they might still fit."""
+        state, serials, entered = self._state, itertools.count(), set(due)
+        lines = state.queue.lines.values() if fitting else ()
+        heap: _Heap = [(self._turns.before_all_of(e), next(serials), -1, [], e) for e in lines]
         heapq.heapify(heap)
+
+        def enter(bucket: Bucket) -> None:
+            turn, bids = self._turns.of(bucket)
+            heapq.heappush(heap, (turn, next(serials), state.version, bids, bucket))
+
+        for bucket in due:
+            enter(bucket)
+        fitting_at = state.version
         while heap:
-            turn, _, version, bids, bucket = heapq.heappop(heap)
-            if not bucket.entries or not self._is_worth_a_try(bucket):
-                continue
-            if version != state.version:
-                state.teams.refresh_standings(state.now)
-                turn, bids = self._turn(bucket)
-                if heap and turn > heap[0][0]:
-                    heapq.heappush(heap, (turn, next(serials), state.version, bids, bucket))
-                    continue
-            if self._attempt(bucket, bids):
-                heapq.heappush(heap, (turn, next(serials), -1, bids, bucket))
-        return freed or bool(buckets)
+            turn, _, version, bids, each = heapq.heappop(heap)
+            if isinstance(each, Line):
+                if fitting_at != state.version:
+                    state.teams.refresh_standings(state.now)
+                    fitting, fitting_at = self._fitting(), state.version
+                for bucket in each.buckets.values() if fitting else ():
+                    if bucket.demand in fitting and bucket not in entered:
+                        enter(bucket)
+            elif each.entries and self._is_worth_a_try(each):
+                if version != state.version:
+                    state.teams.refresh_standings(state.now)
+                    turn, bids = self._turns.of(each)
+                    if heap and turn > heap[0][0]:
+                        heapq.heappush(heap, (turn, next(serials), state.version, bids, each))
+                        continue
+                if self._attempt(each, bids):
+                    heapq.heappush(heap, (turn, next(serials), -1, bids, each))
+
+    def _fitting(self) -> set[Demand]:
+        state = self._state
+        return {each for each in state.queue.by_demand if state.cluster.might_fit(each, each.gpus)}
 
     def line(self) -> list[Entry]:
         """The waiting jobs, in the order of their turns as things are."""
         state = self._state
         turns = {
-            bucket: self._turn(bucket)[0] for bucket in state.queue.buckets() if _in_line(bucket)
+            bucket: self._turns.of(bucket)[0]
+            for bucket in state.queue.buckets()
+            if _in_line(bucket)
         }
         waiting = [
             ((*turn[:-1], entry.age), entry)
@@ -127,23 +156,6 @@ class Cycle:
         state = self._state
         return bucket in state.queue.due or state.cluster.might_fit(bucket.demand, bucket.head.gpus)
 
-    def _turn(self, bucket: Bucket) -> tuple[Turn, list[Bid] | Reason]:
-        """By rank; a gang's missing part; the overdue; by fair share; users in turn; by age."""
-        overtaking.update_overdue(self._state, bucket.line)
-        now, head = self._state.now, bucket.head
-        bids = self.planner.bids(head)
-        if isinstance(bids, Reason):
-            return (_LAST, 0, 0.0, 0.0, head.age), bids
-        best, team = bids[0], head.team
-        borrows = not best.protected and best.guarantor is None
-        team_use = fair_share.place_in_queue(team, now) if borrows else 0.0
-        user_lead = 0.0
-        if len(bucket.line.users) > 1:
-            use = team.use_by_user.with_past
-            user_lead = use(head.job.user, now) - min(use(user, now) for user in bucket.line.users)
-        urgency = 2 if head.job.completes_gang else int(best.overdue)
-        return (best.rank, -urgency, team_use, user_lead, head.age), bids
-
     def _attempt(self, bucket: Bucket, bids: list[Bid] | Reason) -> bool:
         """True if the bucket's head made a claim."""
         state, planner = self._state, self.planner
@@ -154,20 +166,24 @@ class Cycle:
         elif not (found := planner.on_free_gpus(bids)):
             if bucket not in state.queue.due:
                 return False
-            if steps_before > _STEPS_FOR_EACH_CYCLE and not bids[0].protected:
-                state.queue.put_off(bucket, -1, state.now + _SHORTEST_REST, None)
+            if self._pacing.is_spent(steps_before) and not bids[0].protected:
+                self._pacing.postpone(bucket)
                 return False
             planner.steps += 1
             found = planner.by_displacing(bids)
         if isinstance(found, Plan):
             claims.commit(state, found)
             return True
-        effort = max(planner.steps - steps_before, state.queue.bucket_count)
-        urgent = not isinstance(bids, Reason) and bids[0].protected
-        self._refuse(bucket, found, may_rest=effort > _CHEAP_EFFORT and not urgent)
+        best, rest_ends = None if isinstance(bids, Reason) else bids[0], None
+        if not (best and best.protected):
+            borrows = not (best and best.guarantor)
+            rest_ends = self._pacing.rest_ends(
+                bucket, planner.steps - steps_before, borrows=borrows
+            )
+        self._refuse(bucket, found, rest_ends)
         return False
 
-    def _refuse(self, bucket: Bucket, refusal: Refusal, *, may_rest: bool) -> None:
+    def _refuse(self, bucket: Bucket, refusal: Refusal, rest_ends: float | None) -> None:
         state, head = self._state, bucket.head
         bucket.reason = refusal.reason
         state.unannounced[head] = None
@@ -181,23 +197,23 @@ class Cycle:
         overdue_at = overtaking.overdue_at(state, first) if first and in_bucket else None
         if overdue_at is not None and overdue_at <= state.now:
             overdue_at = None
-        rest = min(
-            max((state.now - head.waiting_since) * _REST_SHARE, _SHORTEST_REST), _LONGEST_REST
-        )
         state.queue.put_off(
             bucket,
             state.version if bucket.head is head else -1,
-            math.ceil(state.now + rest) if may_rest else None,
+            rest_ends,
             earliest(refusal.look_again, overdue_at),
         )
 
     def _start_claimants(self) -> bool:
         state = self._state
-        started = False
+        passing, started = (
+            overtaking.Passing(state, self._bids_if_any, self._turns.best_rank),
+            False,
+        )
         for claimant in _claimants(state):
             if claims.can_start(state, claimant):
                 claims.start(state, claimant)
-                overtaking.note_overtaking(state, claimant, self._bids_if_any)
+                passing.note(claimant)
                 started = True
         return started
 

@@ -50,6 +50,8 @@ NEXT_PHASES = {
     Phase.STOPPING: {Phase.RUNNING, Phase.STUCK, Phase.WAITING, Phase.CLOSED},
     Phase.STUCK: {Phase.WAITING, Phase.CLOSED},
 }
+# For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
+RUNNING, STUCK = Phase.RUNNING, Phase.STUCK
 ON_PAPER = frozenset({Phase.CLAIMING, Phase.RUNNING, Phase.STUCK})
 HELD = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 
@@ -58,6 +60,7 @@ Rank = tuple[int, int, int]
 
 SPARE_RANK: Rank = (3, 0, 0)
 _MOST_EXTRA_TURNS = 8
+_STANDINGS = tuple(Standing)
 
 
 def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
@@ -69,7 +72,7 @@ def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | 
 
 
 def standing_of(rank: Rank) -> Standing:
-    return tuple(Standing)[rank[0]]
+    return _STANDINGS[rank[0]]
 
 
 @dataclass(slots=True)
@@ -193,7 +196,7 @@ class Entry:
 
     @property
     def immovable(self) -> bool:
-        fixed = self.protected or self.outside or self.phase is Phase.STUCK
+        fixed = self.protected or self.outside or self.phase is STUCK
         return fixed or not self.job.displaceable
 
     def __repr__(self) -> str:

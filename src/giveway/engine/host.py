@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -27,6 +28,10 @@ class Grip(IntEnum):
     LOOSE = 0
     COSTLY = 1
     FIXED = 2
+
+
+_GRIPS = tuple(Grip)
+_MOST_PROFILES_KEPT = 2048
 
 
 def grip_of(job: Job, protected: bool) -> Grip:
@@ -75,6 +80,7 @@ class Host:
         self._models: dict[Slice, CardModels] = {}
         self.capacity = capacity_of(node)
         self.size = sum(self.capacity.cards)
+        self._profiles = _profiles_of_hosts_with(self.open_kinds, self.capacity.cards)
         self.soon = self._less(self.tenants)
         self.now = self._less(self.holders)
         self.free = least(self.now, self.soon)
@@ -119,8 +125,20 @@ class Host:
 
     def profile_of(self, room: Room) -> Profile:
         grips = self.grips
-        grip = Grip.FIXED if grips[2] else Grip.COSTLY if grips[1] else Grip.LOOSE
-        cards = tuple(sorted(self.open_cards(room)))
-        roomiest = max([left for _, left in cards], default=0)
-        empty = self.size > 0 and room.cards == self.capacity.cards
-        return Profile(cards, room.cpu, room.memory, self.size, grip, roomiest, empty)
+        grip = _GRIPS[2 if grips[2] else 1 if grips[1] else 0]
+        key = (room.cards, room.cpu, room.memory, grip)
+        if (profile := self._profiles.get(key)) is None:
+            if len(self._profiles) > _MOST_PROFILES_KEPT:
+                self._profiles.clear()
+            cards = tuple(sorted(self.open_cards(room)))
+            roomiest = max([left for _, left in cards], default=0)
+            empty = self.size > 0 and room.cards == self.capacity.cards
+            profile = Profile(cards, room.cpu, room.memory, self.size, grip, roomiest, empty)
+            self._profiles[key] = profile
+        return profile
+
+
+@lru_cache(maxsize=64)
+def _profiles_of_hosts_with(*cards: object) -> dict[tuple[object, ...], Profile]:
+    """Shared by hosts that are alike."""
+    return {}

@@ -12,12 +12,12 @@ from giveway.engine.teams import Group, TeamBooks
 from giveway.engine.trial import Market
 from giveway.model.reasons import Ground
 
+_FAIR_SHARE = Ground.FAIR_SHARE
+
 
 class Markets:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._version = -1
-        self._present: dict[tuple[TeamBooks, int], tuple[float, float]] = {}
 
     def open(self, bid: Bid, *, with_equals: bool = True) -> Market | None:
         """None if even all of them would not free enough GPUs."""
@@ -25,9 +25,10 @@ class Markets:
         undo_overtaking = bid.overdue and claimant.overdue_epoch != state.epoch
         gain = fair_share.weighed(claimant.team, bid.offer.usage)
 
+        own_use = self._use(claimant.team, claimant.tier)
+
         def spare(team: TeamBooks) -> float:
-            tier = claimant.tier
-            return fair_share.spare(self._use(team, tier), self._use(claimant.team, tier), gain)
+            return fair_share.spare(self._use(team, claimant.tier), own_use, gain)
 
         def price(victim: Entry) -> Price | None:
             why = ground(bid, victim, undo_overtaking)
@@ -36,8 +37,10 @@ class Markets:
             if victim in state.just_evicted_for:
                 return None
             found = state.judge.price_of(bid, victim, why, state.now, state.policy)
-            if why is Ground.FAIR_SHARE:
-                return found._replace(load=fair_share.weighed(victim.team, victim.usage))
+            if why is _FAIR_SHARE:
+                return Price(
+                    found.cost, why, found.safe_until, fair_share.weighed(victim.team, victim.usage)
+                )
             return found
 
         with_equals &= claimant.job.displaces
@@ -49,7 +52,8 @@ class Markets:
                 most = equals.gpus
                 if not undo_overtaking:
                     rivals = not bid.guarantor and team is not claimant.team
-                    most = min(most, fair_share.in_gpus(team, spare(team))) if rivals else 0
+                    use = spare(team) if rivals else 0
+                    most = min(most, fair_share.in_gpus(team, use)) if use > 0 else 0
                 if most > 0 or undo_overtaking:
                     groups[equals] = None
                     supply += most
@@ -70,8 +74,8 @@ class Markets:
         tiers = range(lowest, highest - 1, -1)
         groups = [state.teams.spares, *(team.borrowing[tier] for tier in tiers for team in teams)]
         if bid.protected or bid.guarantor:
-            root = claimant.team.lineage[-1]
-            kin = [team for team in teams if team.lineage[-1] is root and team is not claimant.team]
+            root = claimant.team.root
+            kin = [team for team in teams if team.root is root and team is not claimant.team]
             others = [team for team in teams if team is not claimant.team] if bid.protected else kin
             own = [t for t in tiers if bid.protected or t > claimant.tier or claimant.team.parent]
             groups += [claimant.team.guaranteed[tier] for tier in own]
@@ -79,9 +83,8 @@ class Markets:
         return {group: None for group in groups if group.entries}
 
     def _use(self, team: TeamBooks, tier: int) -> tuple[float, float]:
-        if self._version != self._state.version + self._state.epoch:
-            self._version = self._state.version + self._state.epoch
-            self._present.clear()
-        if (team, tier) not in self._present:
-            self._present[team, tier] = fair_share.present_use(team, tier)
-        return self._present[team, tier]
+        changes, use = team.present_uses.get(tier, (-1, (0.0, 0.0)))
+        if changes != team.root.changes:
+            use = fair_share.present_use(team, tier)
+            team.present_uses[tier] = (team.root.changes, use)
+        return use

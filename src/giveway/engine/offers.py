@@ -51,8 +51,10 @@ class Offers:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._memo: dict[Demand, list[Offer] | Reason] = {}
+        self.changes = 0
 
     def forget(self) -> None:
+        self.changes += 1
         self._memo.clear()
 
     def of(self, demand: Demand, team: TeamBooks) -> list[Offer] | Reason:

@@ -26,18 +26,22 @@ class Option:
     victims: Sequence[Entry] | None = field(compare=False)
 
 
-def at_best(host: Host, room: Room, gpus: int, costs: dict[Entry, int]) -> Option | None:
+def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Option | None:
     """A quick bound, as if only GPUs mattered and a job could go in part."""
-    short, cost = gpus - sum(left for left in room.cards if left > 0), 0
-    if short > 0:
-        sizes = ((entry, _gpus_on(host, entry)) for entry in costs)
-        for rate, size in sorted((costs[e] * WHOLE // size, size) for e, size in sizes if size):
-            cost, short = cost + rate * min(size, short) // WHOLE, short - size
-            if short <= 0:
-                break
-        else:
-            return None
-    newest = max(entry.age[1] for entry in costs)
+    rates, cost, newest, there = [], 0, 0, 0
+    for entry, its_cost in costs.items():
+        if size := entry.gpus if len(entry.placement) == 1 else _gpus_on(host, entry):
+            rates.append((its_cost * WHOLE // size, size))
+            there += size
+        if entry.age[1] > newest:
+            newest = entry.age[1]
+    if there < short:
+        return None
+    rates.sort()
+    for rate, size in rates:
+        if short <= 0:
+            break
+        cost, short = cost + rate * (size if size < short else short) // WHOLE, short - size
     return Option(max(cost, min(costs.values())), gpus, -newest, host.serial, host, None)
 
 
@@ -74,7 +78,7 @@ def cheapest(
 def _gpus_on(host: Host, entry: Entry) -> int:
     if len(entry.placement) == 1:
         return entry.gpus
-    return sum(spot.part.gpus for spot in host.tenants[entry])
+    return sum([spot.part.gpus for spot in host.tenants[entry]])
 
 
 def without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:

@@ -7,18 +7,22 @@ the one exception, so it may displace its equals once between two arrivals or de
 or a resize stops no job for good, and lets one more run.
 """
 
-from typing import NamedTuple
+import operator
+from functools import lru_cache
 
-from giveway.engine.entry import SPARE_RANK, Entry, Phase, Rank, rank_of
+from msgspec import Struct
+
+from giveway.engine.entry import RUNNING, SPARE_RANK, Entry, Rank, rank_of
 from giveway.engine.guarantees import covers
 from giveway.engine.offers import Offer
 from giveway.engine.teams import TeamBooks
 from giveway.model.reasons import Ground
+from giveway.model.resources import Demand
 
 AMONG_EQUALS = (Ground.FAIR_SHARE, Ground.OVERDUE, Ground.CONSOLIDATION)
 
 
-class Bid(NamedTuple):
+class Bid(Struct, frozen=True):
     """A waiting job, with the standing that it would have if it ran on the GPUs offered."""
 
     entry: Entry
@@ -56,7 +60,7 @@ def ground(bid: Bid, victim: Entry, may_undo_overtaking: bool) -> Ground | None:
         return None
     if outranking := _ground_by_rank(bid, victim):
         return outranking
-    if victim.rank != bid.rank or victim.started_overdue or victim.phase is not Phase.RUNNING:
+    if victim.rank != bid.rank or victim.started_overdue or victim.phase is not RUNNING:
         return None
     if may_undo_overtaking and overtook(victim, claimant):
         return Ground.OVERDUE
@@ -94,13 +98,12 @@ def yields_within_team(job: Entry, overdue: Entry) -> bool:
 
 def is_smaller(job: Entry, than: Entry) -> bool:
     """Whether a job can fill a gap that the other cannot."""
-    return job.gpus < than.gpus or any(
-        one < other for one, other in zip(_extent(job), _extent(than), strict=True)
-    )
+    return job.gpus < than.gpus or any(map(operator.lt, _extent(job.demand), _extent(than.demand)))
 
 
-def _extent(entry: Entry) -> tuple[int, int, int]:
-    parts = entry.demand.parts
+@lru_cache(maxsize=4096)
+def _extent(demand: Demand) -> tuple[int, int, int]:
+    parts = demand.parts
     return max(p.gpus for p in parts), max(p.cpu for p in parts), max(p.memory for p in parts)
 
 

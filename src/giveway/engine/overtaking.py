@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from giveway.engine.clearing import search
@@ -15,13 +15,14 @@ from giveway.engine.placement import LessKeeps
 from giveway.engine.room import Room, adjusted
 from giveway.engine.trial import Market
 from giveway.model.reasons import Ground, Overdue, OverdueBlocked, Reason
-from giveway.model.resources import Placement
+from giveway.model.resources import Demand, Placement
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from giveway.engine.queue import Line
+    from giveway.engine.queue import Bucket, Line
     from giveway.engine.state import State
+    from giveway.engine.teams import TeamBooks
 
 _COST_OF_AWAITING = 1000
 _LONGEST_AWAITED = 365 * 86400
@@ -57,25 +58,55 @@ def is_overdue(state: State, entry: Entry) -> bool:
     return state.queue.line_of(entry).overdue is entry
 
 
-def note_overtaking(state: State, started: Entry, bids_of: Callable[[Entry], list[Bid]]) -> None:
-    """Start the clock of each waiting job that a starting job goes past."""
-    queue = state.queue
-    for alike in list(queue.unpassed.values()) if not started.spare else ():
-        if not is_smaller(started, next(iter(alike)).head):
-            continue
-        for bucket in list(alike):
-            head = bucket.head
-            if bucket.aside or not any(_goes_past(started, bid) for bid in bids_of(head)):
-                continue
-            in_line = started.team is head.team and started.tier == head.tier
-            for entry in bucket.entries:
-                if entry.passed_since is None and not (in_line and started.age < entry.age):
-                    entry.passed_since = state.now
-                    bucket.line.reorder()
-            if (first := bucket.line.first()) and first.passed_since == state.now:
-                queue.make_due(bucket.line.bucket_of(first))
-            if all(entry.passed_since is not None for entry in bucket.entries):
-                queue.mark_passed(bucket)
+class Passing:
+    """Starts the clock of each waiting job that one of a round of starting jobs goes past."""
+
+    def __init__(
+        self, state: State, bids_of: Callable[[Entry], list[Bid]], best_of: Callable[[Line], Rank]
+    ) -> None:
+        self._state, self._bids_of, self._best_of = state, bids_of, best_of
+        self._first_teams: dict[tuple[object, ...], TeamBooks] = {}
+
+    def note(self, started: Entry) -> None:
+        queue = self._state.queue
+        heads = (next(iter(alike)).head for alike in queue.unpassed.values())
+        if started.spare or not any(is_smaller(started, head) for head in heads):
+            return
+        kind, rank = (started.rank, started.demand, *started.usage), started.rank
+        if first := self._first_teams.get(kind):
+            # Its like has gone past all that it could, but for those of the two teams.
+            tiers = range(len(self._state.policy.tiers))
+            own = (
+                queue.lines.get((team, tier)) for team in (first, started.team) for tier in tiers
+            )
+            lines = dict.fromkeys(filter(None, own))
+        else:
+            self._first_teams[kind] = started.team
+            lines = dict.fromkeys(
+                line
+                for line in queue.lines.values()
+                if line.team is started.team or self._best_of(line) <= rank
+            )
+        for line in lines:
+            for bucket in line.buckets.values():
+                if bucket in queue.unpassed.get(bucket.demand, ()) and not bucket.aside:
+                    self._note_in(bucket, started)
+
+    def _note_in(self, bucket: Bucket, started: Entry) -> None:
+        state, head = self._state, bucket.head
+        if not (
+            is_smaller(started, head) and any(_goes_past(started, b) for b in self._bids_of(head))
+        ):
+            return
+        in_line = started.team is head.team and started.tier == head.tier
+        for entry in bucket.entries:
+            if entry.passed_since is None and not (in_line and started.age < entry.age):
+                entry.passed_since = state.now
+                bucket.line.reorder()
+        if (first := bucket.line.first()) and first.passed_since == state.now:
+            state.queue.make_due(bucket.line.bucket_of(first))
+        if all(entry.passed_since is not None for entry in bucket.entries):
+            state.queue.mark_passed(bucket)
 
 
 def _goes_past(started: Entry, bid: Bid) -> bool:
@@ -136,21 +167,19 @@ def less(keeps: list[Keep]) -> LessKeeps:
 def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     """The room to keep for an overdue job if it can come to fit, a reason, and the steps taken."""
     entry = bid.entry
-    price = partial(_price_of_outwaiting, state, bid)
+    prices = {other: _price_of_outwaiting(state, bid, other) for other in state.placed}
+    blockers = [other for other, price in prices.items() if price is None]
     within_quota = state.quota_trial(entry, bid.offer.usage).obstacle() is None
-    market = Market([state.placed], price, lambda team: 0.0)
-    clearance, steps, *_ = search(
-        state, bid, market, less(keeps_against(state, bid)), state.budgets
-    )
+    clearance, steps = None, len(prices)
+    if _enough_hosts_beside(state, blockers, bid.offer.demand):
+        market = Market([state.placed], prices.get, lambda team: 0.0)
+        less_keeps = less(keeps_against(state, bid))
+        clearance, steps, *_ = search(state, bid, market, less_keeps, state.budgets)
     if clearance is None:
-        blockers = [
-            other
-            for other in state.placed
-            if price(other) is None
-            and (not bid.offer.models or any(model in bid.offer.models for model in other.usage))
-        ]
-        blocked = OverdueBlocked(job_ids(blockers[:_BLOCKERS_NAMED])) if blockers else None
-        return None, blocked, steps
+        models = bid.offer.models
+        rivals = (each for each in blockers if not (models and models.isdisjoint(each.usage)))
+        named = list(islice(rivals, _BLOCKERS_NAMED))
+        return None, OverdueBlocked(job_ids(named)) if named else None, steps
     awaited = [other for other, its in clearance.victims.items() if its.ground is None]
     ends = [_gone_by(state, o, o.started_at) for o in awaited if o.phase is Phase.RUNNING]
     known = [end for end in ends if end is not None]
@@ -159,6 +188,16 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
     keep = Keep(entry, bid.rank, bid.offer.models, placement, ready_by)
     reason = Overdue(job_ids(awaited)) if awaited and within_quota else None
     return keep, reason, steps
+
+
+def _enough_hosts_beside(state: State, staying: list[Entry], demand: Demand) -> bool:
+    """A quick test that every job which could fit beside them passes."""
+    left = {name: host.size for name, host in state.cluster.hosts.items()}
+    for spot in (spot for entry in staying for spot in entry.placement):
+        left[spot.node] -= spot.part.gpus
+    least = min(part.gpus for part in demand.parts)
+    roomy = sum(gpus >= least for gpus in left.values())
+    return not least or roomy >= (len(demand.parts) if demand.parts_apart else 1)
 
 
 def _price_of_outwaiting(state: State, bid: Bid, other: Entry) -> Price | None:

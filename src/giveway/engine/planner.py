@@ -22,6 +22,7 @@ from giveway.model.reasons import Reason
 from giveway.model.resources import UNCUT, Demand, Placement, Way
 
 _HOSTS_TALLIED_IN_A_STEP = 4
+_MANY_TEAMS = 32
 
 
 class Plan(NamedTuple):
@@ -95,7 +96,7 @@ class Planner:
         return place_on_free(state.cluster, state.packing, request)
 
     def _would_fit(self, bid: Bid, demand: Demand) -> bool:
-        changed = bid._replace(offer=bid.offer._replace(demand=demand))
+        changed = replace(bid, offer=bid.offer._replace(demand=demand))
         return demand != bid.offer.demand and self.fit(changed, []) is not None
 
     def by_displacing(self, bids: list[Bid]) -> Plan | Refusal:
@@ -128,6 +129,7 @@ class Planner:
     def _clear(self, bid: Bid, *, with_equals: bool = True) -> Clearance | Refusal | None:
         state = self._state
         market = self._markets.open(bid, with_equals=with_equals)
+        self.steps += len(state.teams.active) // _MANY_TEAMS * _MANY_TEAMS // 2
         if market is None:
             return None
         less_keeps = overtaking.less(overtaking.keeps_against(state, bid))

@@ -6,7 +6,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 
-from giveway.engine.entry import Entry
+from giveway.engine.entry import Entry, Rank
 from giveway.engine.teams import TeamBooks
 from giveway.engine.timers import Timers
 from giveway.model.reasons import AwaitingTurn, Reason
@@ -28,12 +28,15 @@ class Bucket:
         self.aside = False
         """It cannot run as things are, so it does not count as first in its line."""
         self.tried_at_version = -1
+        self.rests_long = False
 
     @property
     def head(self) -> Entry:
         """The oldest, unless another is overdue."""
         overdue = self.line.overdue
-        return overdue if overdue and self.line.bucket_of(overdue) is self else self.entries[0]
+        if overdue and overdue.job.demand == self.demand and self.line.bucket_of(overdue) is self:
+            return overdue
+        return self.entries[0]
 
     def contenders(self) -> Iterator[Entry]:
         """Those that may be overdue first: none after one that never ran."""
@@ -46,8 +49,10 @@ class Bucket:
 class Line:
     """One team's waiting jobs of one tier."""
 
-    def __init__(self, max_overtake: float) -> None:
-        self._max_overtake = max_overtake
+    def __init__(self, team: TeamBooks, max_overtake: float) -> None:
+        self.team, self._max_overtake = team, max_overtake
+        self.best: tuple[object, Rank, bool] | None = None
+        """Its basis, the best rank of a head, and whether one completes a gang."""
         self.buckets: dict[Hashable, Bucket] = {}
         self.users: dict[str, int] = {}
         self.keeper: Entry | None = None
@@ -71,7 +76,7 @@ class Line:
         return math.inf if moment is None else moment, entry.age
 
     def reorder(self) -> None:
-        self._first = None
+        self._first = self.best = None
 
 
 def _likeness(entry: Entry) -> Hashable:
@@ -106,7 +111,8 @@ class Queue:
             yield from buckets
 
     def add(self, entry: Entry) -> None:
-        line = self.lines.setdefault((entry.team, entry.tier), Line(self._max_overtake))
+        if (line := self.lines.get((entry.team, entry.tier))) is None:
+            line = self.lines[entry.team, entry.tier] = Line(entry.team, self._max_overtake)
         bucket = line.buckets.get(_likeness(entry))
         if bucket is None:
             bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.demand)
@@ -174,6 +180,7 @@ class Queue:
             self.make_due(bucket)
 
     def _forget(self, bucket: Bucket) -> None:
+        bucket.rests_long = False
         self.watching.pop(bucket, None)
         self.rests.set(bucket, None)
         self.wakes.set(bucket, None)

@@ -2,7 +2,8 @@
 
 from collections.abc import Container, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from giveway.model.resources import WHOLE, Demand, Node, Part, Spot
 
@@ -10,7 +11,7 @@ CardModels = Sequence[str | None]
 """Each card's model, or None for a card that takes no new work or is of another slice."""
 
 
-class Room(NamedTuple):
+class Room(Struct, frozen=True, gc=False):
     """What is free. An amount is negative where outside work has over-committed it."""
 
     cards: tuple[int, ...]

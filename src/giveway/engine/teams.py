@@ -60,6 +60,11 @@ class TeamBooks:
         self.surplus = Decayed(policy.fair_share.half_life)
         self.use_by_user = Decayed(policy.fair_share.half_life)
         self.weights: dict[str, float] = {}
+        self.present_uses: dict[int, tuple[int, tuple[float, float]]] = {}
+        self.caps_checked_at = -1
+        self.root = self.lineage[-1]
+        self.changes = 0
+        """Of a root: counts the changes to its tree's books, so that sums can be remembered."""
 
     def cap_in_the_way(self, gpus: int) -> TeamBooks | None:
         """The nearest team whose cap stops so many more GPUs from being protected."""
@@ -77,6 +82,8 @@ class Teams:
         self.by_name: dict[str, TeamBooks] = {}
         self.active: dict[TeamBooks, None] = {}
         self.with_unprotected: dict[TeamBooks, None] = {}
+        self.relieved: dict[TeamBooks, None] = {}
+        """Those that may have more of a guarantee left than when they were last looked at."""
         self.spares = Group()
         self.use: Amounts = {}
         self.held: Amounts = {}
@@ -105,7 +112,8 @@ class Teams:
                 self.active[team] = None
             else:
                 del self.active[team]
-            family = [team.lineage[-1]]
+            family = [team.root]
+            team.root.changes += 1
             for member in family:
                 member.weights.clear()
                 family += member.children
@@ -118,6 +126,7 @@ class Teams:
     def book_on_paper(self, entry: Entry, sign: int, now: float) -> None:
         """Enter (+1) or remove (-1) a job. Nothing that ranks it may change in between."""
         team = entry.team
+        team.root.changes += 1
         add_amounts(self.use, entry.usage, sign)
         for above in team.lineage:
             add_amounts(above.use, entry.usage, sign)
@@ -133,6 +142,7 @@ class Teams:
                 team.grants.offer(entry)
             else:
                 team.grants.retract(entry)
+                self.relieved[team] = None
                 self._regranted.pop(entry, None)
         self._book_standing(entry, sign, now)
         if self.policy.tiers[entry.tier].protected and not entry.immovable:
@@ -156,6 +166,7 @@ class Teams:
 
     def _book_standing(self, entry: Entry, sign: int, now: float) -> None:
         team = entry.team
+        team.root.changes += 1
         if entry.guarantor is None:
             for model, amount in entry.usage.items():
                 if model != ALL_MODELS:

@@ -42,4 +42,4 @@ class Timers(Generic[K]):
 
 
 def earliest(*moments: float | None) -> float | None:
-    return min((moment for moment in moments if moment is not None), default=None)
+    return min(known) if (known := [moment for moment in moments if moment is not None]) else None

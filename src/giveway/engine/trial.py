@@ -67,18 +67,19 @@ class Trial:
         return min(moments, default=None)
 
     def price(self, entry: Entry) -> Price | None:
-        if entry not in self.prices:
-            self.steps += 1
-            needed = self.company.depends_on(entry)
-            price = None if needed else self.market.price(entry)
-            if self.moves and (price is None or price.ground in _BETTER_MOVED):
-                price = self.moves.price(entry) or price
-            self.prices[entry] = price
-        return self.prices[entry]
+        if entry in self.prices:
+            return self.prices[entry]
+        self.steps += 1
+        needed = self.company.matters and self.company.depends_on(entry)
+        price = None if needed else self.market.price(entry)
+        if self.moves and (price is None or price.ground in _BETTER_MOVED):
+            price = self.moves.price(entry) or price
+        self.prices[entry] = price
+        return price
 
     def room(self, host: Host) -> Room:
         if host not in self.rooms:
-            self.rooms[host] = self._less_keeps(host, host.soon)
+            self.rooms[host] = self._less_keeps(host, host.soon) if host.keeps else host.soon
         return self.rooms[host]
 
     def hosts_of(self, entry: Entry) -> Iterator[Host]:

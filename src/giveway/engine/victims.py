@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway.engine.company import placing_order
 from giveway.engine.costs import COST_CLASSES, Price
 from giveway.engine.entry import Entry
@@ -48,7 +50,7 @@ class Search:
             placement += trial.spots(host, trial.room(host), parts, host.now) or ()
         for entry, spot in trial.destinations.items():
             if entry in trial.victims:
-                trial.victims[entry] = trial.victims[entry]._replace(destination=spot)
+                trial.victims[entry] = replace(trial.victims[entry], destination=spot)
         # Only now is it known how a job that mixes models divides between them.
         trial.quota.usage = trial.cluster.usage_of(tuple(placement))
         return None if trial.quota.shortfall() else Clearance(tuple(placement), trial.victims)
@@ -150,7 +152,8 @@ class Search:
         for host, ceiling in hosts:
             if option := self._option(host, part, parts_left, exact=False):
                 heap.append(option)
-                good += 0 < option.cost < ceiling // parts_left and not self._is_young(host)
+                if good <= count and 0 < option.cost < ceiling // parts_left:
+                    good += not self._is_young(host)
                 if good > count and len(trial.prices) - priced_before >= _JOBS_COMPARED:
                     break
         heapq.heapify(heap)
@@ -167,18 +170,23 @@ class Search:
             return None
         trial.steps += 1
         parts, room = [*trial.parts.get(host, ()), part], trial.room(host)
-        if trial.takes(host, room, parts, ()):
+        gpus = part.gpus if len(parts) == 1 else sum(each.gpus for each in parts)
+        free = sum([left for left in room.cards if left > 0])
+        if gpus <= free and trial.takes(host, room, parts, ()):
             return Option(0, sum(room.cards), 0, host.serial, host, ())
-        # A gang's cost is spread over those of its hosts that the claimant could use.
-        costs = {
-            entry: price.cost // min(len(entry.placement), parts_left) or 1
-            for entry in host.tenants
-            if entry not in trial.victims and (price := trial.price(entry)) and trial.may_go(entry)
-        }
+        costs = {}
+        for entry in host.tenants:
+            price = trial.price(entry)
+            if not price or entry in trial.victims:
+                continue
+            if not (price.load or entry.job.budgets) or trial.may_go(entry):
+                # A gang's cost is spread over those of its hosts that the claimant could use.
+                hosts = len(entry.placement)
+                costs[entry] = price.cost // (hosts if hosts < parts_left else parts_left) or 1
         if not costs:
             return None
         if not exact:
-            return at_best(host, room, sum(each.gpus for each in parts), costs)
+            return at_best(host, gpus, gpus - free, costs)
         return cheapest(
             host, room, costs, lambda left, gone: trial.takes(host, left, parts, gone), trial.may_go
         )

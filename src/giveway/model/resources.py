@@ -155,7 +155,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     @property
     def gpus(self) -> int:
-        return sum(part.gpus for part in self.parts)
+        return sum([part.cards * part.share for part in self.parts])
 
     @property
     def seeks_company(self) -> bool:

@@ -32,7 +32,7 @@ def simulate(
     seed: int = 0,
     price: float | Mapping[str, float] | None = None,
     today: str | None = None,
-    sizing: bool = True,
+    sizing: bool | None = None,
     dates: Literal["dmy", "mdy"] | None = None,
     prometheus: str | None = None,
     window: float | None = None,
@@ -62,8 +62,7 @@ def simulate(
     )
     for name in comparison.names:
         comparison.play(name)
-    if sizing:
-        comparison.find_smallest_fleets()
+    comparison.find_smallest_fleets(sizing)
     return comparison.report()
 
 

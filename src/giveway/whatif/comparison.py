@@ -32,6 +32,7 @@ Watcher = Callable[[str, int], Callable[[], object]]
 """Told of a replay's name and its number of jobs. What it returns is called as each finishes."""
 
 
+SIZED_UNASKED = 5000
 _POOLED = BaselineName.POOLED
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
 
@@ -92,6 +93,7 @@ class Comparison:
                 f"--today: there is no '{question.today}'. {suggest(question.today, self.names)}"
             )
         self._courses: dict[str, Course] = {}
+        self._is_too_long_to_size = False
         self._smallest: dict[str, SmallestFleet] = {}
 
     @property
@@ -124,8 +126,11 @@ class Comparison:
             write_run_log(log, played)
         return course_of_replay(played, scenario.fleet)
 
-    def find_smallest_fleets(self) -> None:
-        """Once every scheduler has been played."""
+    def find_smallest_fleets(self, is_wanted: bool | None) -> None:
+        """Once every scheduler has been played. With None, only if that will not take long."""
+        self._is_too_long_to_size = is_wanted is None and len(self._first.jobs) > SIZED_UNASKED
+        if is_wanted is False or self._is_too_long_to_size:
+            return
         yardstick, today = self._yardstick, self._courses[self._today].delays
         demand = mean_demand(self._first, yardstick.period)
 
@@ -194,7 +199,9 @@ class Comparison:
         )
         stated = [*self._first.assumptions, *history.assumptions]
         report["assumptions"] = wording.assumptions(report, stated, self._first.policy.preemption)
-        return {"summary": wording.summary(report)} | report
+        return {
+            "summary": wording.summary(report) + [wording.UNSIZED] * self._is_too_long_to_size
+        } | report
 
     def _notes(self, results: list[Figures]) -> list[str]:
         notes = [*self._history.notes, *self._fleet.notes]

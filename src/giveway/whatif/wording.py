@@ -14,6 +14,10 @@ from giveway.whatif.names import ACTUAL, MEANINGS, ONLY_POLICY
 Report = dict[str, Any]
 
 DELAY = "A job's delay is all the time that it lost: waiting, restarting and redoing work."
+UNSIZED = (
+    "To learn how many GPUs you could do without, add --sizing. That takes several more replays, "
+    "each slower than the first."
+)
 _TEAMS_NAMED = 3
 _UNEXPLAINED = _MANY_MISSING = 0.1
 _NOTABLE_PART = 0.01

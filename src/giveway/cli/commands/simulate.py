@@ -1,6 +1,6 @@
 import math
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from giveway.cli.pricing import add_price
 from giveway.engine.baselines import BaselineName
 from giveway.protocol.errors import UserError, suggest
 from giveway.replay.assuming import Assumed
-from giveway.whatif.comparison import Comparison, Question
+from giveway.whatif.comparison import SIZED_UNASKED, Comparison, Question
 from giveway.whatif.inputs import fleet_for, read_policies
 
 
@@ -54,7 +54,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=whole_number(0, 10**9), default=0, metavar="N", help="for another draw")
     add_price(parser)
     add("--today", metavar="NAME", help="what to compare with; default: what really happened")
-    add("--no-sizing", action="store_true", help="do not search for the smallest fleet")
+    add(
+        "--sizing",
+        action=BooleanOptionalAction,
+        help=f"search for the smallest fleet; default: up to {SIZED_UNASKED:,} jobs",
+    )
     add("--baseline", type=_baseline, metavar="NAME", help=f"only {', '.join(BaselineName)}")
     add(
         "--runs", type=Path, metavar="FILE", help="replay one scheduler only, and log its runs here"
@@ -96,6 +100,8 @@ def main(arguments: Namespace) -> int:
     policies, only_one = read_policies(files), arguments.baseline or arguments.runs
     if only_one and len(policies) > 1:
         raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
+    if arguments.sizing and (only_one or arguments.until is not None):
+        raise UserError("--sizing cannot go with --runs, --baseline or --until. Drop one.")
     question = Question(
         Assumed(
             dict(arguments.tier_of or ()),
@@ -126,11 +132,11 @@ def main(arguments: Namespace) -> int:
         if not arguments.json:
             print_comparison(report, is_cut=arguments.until is not None)
             sys.stdout.flush()
-        if not (only_one or arguments.no_sizing or arguments.until is not None):
+        if not (only_one or arguments.until is not None):
             for task in bar.task_ids:
                 bar.remove_task(task)
             with bar:
-                comparison.find_smallest_fleets()
+                comparison.find_smallest_fleets(arguments.sizing)
             report = comparison.report()
         if page:
             from giveway.whatif.page import page_of

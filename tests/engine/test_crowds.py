@@ -1,0 +1,42 @@
+"""Queues so long that searches for victims are paced. Here, any is."""
+
+import pytest
+
+from giveway.engine import pacing
+from giveway.model.events import Submitted
+
+
+@pytest.fixture(autouse=True)
+def crowded(monkeypatch):
+    monkeypatch.setattr(pacing, "_CROWD", 1)
+
+
+def test_a_job_that_comes_under_its_guarantee_does_not_rest_on_as_a_borrower(cluster):
+    cluster.add_nodes(1, gpus=8).guarantee(a=4).policy(preemption={"max_overtake": "9d"})
+    own = cluster.run("a", 2)
+    cluster.run("b", 6)
+    waiting = cluster.submit("a", 4)
+    for user in range(60):
+        cluster.submit("b", 8, user=f"u{user}")
+    cluster.advance("1h")
+    cluster.send()
+
+    cluster.finish(own)
+    cluster.advance("3m")
+
+    assert waiting.running
+
+
+def test_searches_that_are_put_off_are_all_made_in_the_end(cluster, monkeypatch):
+    monkeypatch.setattr(pacing, "_MOST_STEPS", 1)
+    monkeypatch.setattr(pacing, "_MOST_STEPS_IN_A_CROWD", 1)
+    cluster.add_nodes(5, gpus=8)
+    for _ in range(40):
+        cluster.run("b", tier="experiment", since="10s")
+    cluster.advance("1h")
+    jobs = [cluster.make("a", user=f"u{user}") for user in range(40)]
+
+    cluster.send(*(Submitted(each.job) for each in jobs))
+    cluster.advance("10m")
+
+    assert all(each.running for each in jobs)

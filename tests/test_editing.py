@@ -1,0 +1,70 @@
+"""What helps with typing: the policy's schema, and a shell's completion."""
+
+import json
+import re
+import subprocess
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from giveway.policy.load import parse_policy
+from giveway.protocol.errors import UserError
+from tests.support import ROOT, giveway
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return json.loads(giveway("schema").stdout)
+
+
+def sections(schema, path=()):
+    if "properties" in schema:
+        yield path, set(schema["properties"])
+    for key, inner in schema.get("properties", {}).items():
+        yield from sections(inner, (*path, key))
+    if isinstance(inner := schema.get("additionalProperties"), dict):
+        yield from sections(inner, (*path, "standard"))
+
+
+def test_the_schema_has_the_keys_that_the_loader_has(schema):
+    found = list(sections(schema))
+    assert len(found) == 11
+    for path, keys in found:
+        document = {"???": 1}
+        for key in reversed(path):
+            document = {key: document}
+        with pytest.raises(UserError) as refusal:
+            parse_policy(json.dumps(document))
+        assert set(str(refusal.value).partition("Choose from: ")[2].rstrip(".").split(", ")) == keys
+
+
+def test_the_schema_takes_our_policies_and_refuses_a_wrong_one(schema):
+    texts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+    texts += [
+        (ROOT / name).read_text() for name in ("examples/policy.yaml", "deploy/systemd/policy.yaml")
+    ]
+    for text in texts:
+        jsonschema.validate(YAML(typ="safe").load(text), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"teams": {"a": {"guarantee": -1}}}, schema)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("sim", "simulate"),
+        ("run --checkp", "--checkpoint"),
+        ("check pyproject.t", "pyproject.toml"),
+    ],
+)
+def test_bash_completes(typed, offered):
+    script = giveway("completion", "bash").stdout
+    ask = f"""
+        COMP_WORDS=(giveway {typed}); COMP_CWORD={len(typed.split())}
+        $(complete -p giveway | grep -oP '(?<=-F )\\S+'); echo "${{COMPREPLY[@]}}"
+    """
+
+    done = subprocess.run(["bash"], input=script + ask, capture_output=True, text=True, cwd=ROOT)
+
+    assert done.stdout.split() == [offered]
