@@ -4,7 +4,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
 
-.PHONY: demo test lint install frameworks kubernetes
+.PHONY: demo test bench lint install frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
@@ -14,6 +14,14 @@ test: install frameworks kubernetes
 	@# Tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 4 --dist worksteal
+
+# TRACES is a folder with the public traces and their checker. Without it, replays are left out.
+bench: install kubernetes
+	$(BIN)/python benchmarks/engine.py
+	$(BIN)/python benchmarks/million_rows.py
+	$(BIN)/python benchmarks/client_start.py
+	$(BIN)/python -m benchmarks.kubernetes
+	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """CSV as people and spreadsheets save it."""
 
 import gzip
+import os
 import re
 import tracemalloc
 
@@ -158,10 +159,15 @@ def test_a_policy_gets_the_same_care(file, tmp_path):
         parse_policy("prices: {default: 2,50}")
 
 
-def test_a_history_may_come_through_a_pipe():
-    done = giveway("simulate", "-", "--nodes=1x8", input=dated("12/01/2030", "13/01/2030"))
+def test_a_history_may_come_through_a_pipe_in_any_locale():
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    done = giveway(
+        "simulate", "-", "--nodes=1x8", input=dated("12/01/2030", "13/01/2030"), env=plain
+    )
 
     assert "2 jobs of 2 teams" in done.stdout
+    assert "team é" in done.stdout
 
 
 def test_a_file_past_a_limit_is_refused_before_any_row_is_read(file, tmp_path, monkeypatch):

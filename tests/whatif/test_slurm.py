@@ -202,8 +202,9 @@ def test_nodes(file, text):
         ("NODELIST GRES\ng[1-3,7 gpu:4", "is cut short"),
         ("NODELIST GRES\ng[1-99999][1-99999] gpu:4", "more than 100,000 nodes"),
         ("NodeName=c1 Gres=(null)", "no node has a GPU"),
+        ("NODELIST GRES MEMORY\ng1 gpu:4 64,000", "'64,000' is not a number"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_nodes_that_cannot_be_read(file, text, said):
     with pytest.raises(UserError, match=said):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from types import ModuleType
@@ -74,6 +75,10 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names come from users' files, and a plain locale must not make one an error.
+        encoding = "utf-8" if sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968") else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         return _dispatch(sys.argv[1:])
     except UserError as error:

@@ -87,7 +87,9 @@ def _cards(gres: str) -> tuple[Card, ...]:
 
 def _size(text: str, scale: int) -> int:
     """With a + it is only the least of several nodes', and would keep jobs off the others."""
-    return int(text) * scale if text.isdecimal() and len(text) < 12 and int(text) > 1 else UNLIMITED
+    if not re.fullmatch(r"[0-9]{1,11}\+?|None|N/A|", text):
+        raise ValueError(f"'{text[:40]}' is not a number as Slurm writes them.")
+    return int(text) * scale if text.isdecimal() and int(text) > 1 else UNLIMITED
 
 
 def _of_scontrol(file: TextFile) -> Iterator[_Listed]:
