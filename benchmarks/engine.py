@@ -16,7 +16,7 @@ from giveway.model.decisions import GiveNotice, Reprieve, Start
 from giveway.model.events import Gone, NodeChanged, Submitted
 from giveway.model.job import Checkpointing, Job
 from giveway.model.resources import ALL_MODELS, WHOLE, Card, Demand, Node, Part
-from giveway.policy.schema import Policy, Team
+from giveway.policy.schema import Policy, Preemption, Team
 
 SIZES = {1: 50, 2: 15, 4: 12, 8: 15, 16: 5, 32: 2, 64: 1}
 TIERS = {"critical": 2, "standard": 58, "experiment": 40}
@@ -37,10 +37,13 @@ def engine_with(nodes, policy):
 class Churn:
     """Jobs end at random, and each is replaced by an arrival, so the queue keeps its length."""
 
-    def __init__(self, nodes, teams):
+    def __init__(self, nodes, teams, preemption):
         share = {ALL_MODELS: nodes * 8 // teams * WHOLE * 3 // 4}
         rules = {f"t{n}": Team(guarantee=share, protected=16 * WHOLE) for n in range(teams)}
-        self.engine, self.teams = engine_with(nodes, Policy(teams=rules)), list(rules)
+        self.engine, self.teams = (
+            engine_with(nodes, Policy(teams=rules, preemption=preemption)),
+            list(rules),
+        )
         self.draw, self.serials, self.now = random.Random(1), itertools.count(), 0.0
         self.due, self.ends = [], {}
 
@@ -84,17 +87,19 @@ class Churn:
                     yield self.handle([self.arrival()])
 
 
-def churn(nodes=5000, teams=200, waiting=100_000, events=3000):
-    world = Churn(nodes, teams)
+def churn(max_overtake=6 * 3600, nodes=5000, teams=200, waiting=100_000, events=3000):
+    """All jobs come at once. Then the first events are timed, and as many after ten minutes."""
+    world = Churn(nodes, teams, Preemption(max_overtake=max_overtake))
     filling = world.handle([world.arrival() for _ in range(waiting + nodes * 8 // 3)])
-    times = sorted(itertools.islice(world.times(), events))
-    median, p99, most = (1000 * times[int(part * (events - 1))] for part in (0.5, 0.99, 1))
-    print(
-        f"{nodes:,} nodes, {teams} teams, {len(world.engine.line()):,} waiting, {events:,} events"
-    )
-    print(f"  an event: median {median:.1f} ms, p99 {p99:.1f} ms, longest {most:.0f} ms")
-    mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"  the first call, with every job: {filling:.1f} s; peak memory {mib} MiB")
+    print(f"{nodes:,} nodes, {teams} teams, {len(world.engine.line()):,} waiting: {filling:.1f} s")
+    times = world.times()
+    for since in (0, 600):
+        while world.now < since:
+            next(times)
+        taken = sorted(itertools.islice(times, events))
+        median, p99, most = (1000 * taken[int(part * (events - 1))] for part in (0.5, 0.99, 1))
+        print(f"  from {since} s: median {median:.1f} ms, p99 {p99:.1f} ms, longest {most:.0f} ms")
+    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
 
 
 def gang(nodes=1000, gpus=512):

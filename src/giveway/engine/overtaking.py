@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from giveway.engine.clearing import search
@@ -68,29 +68,31 @@ class Passing:
         self._first_teams: dict[tuple[object, ...], TeamBooks] = {}
 
     def note(self, started: Entry) -> None:
-        queue = self._state.queue
-        heads = (next(iter(alike)).head for alike in queue.unpassed.values())
-        if started.spare or not any(is_smaller(started, head) for head in heads):
+        queue, rank = self._state.queue, started.rank
+        larger = [a for a in queue.unpassed.values() if is_smaller(started, next(iter(a)).head)]
+        if started.spare or not larger:
             return
-        kind, rank = (started.rank, started.demand, *started.usage), started.rank
+        kind = (rank, started.demand, *started.usage)
         if first := self._first_teams.get(kind):
             # Its like has gone past all that it could, but for those of the two teams.
-            tiers = range(len(self._state.policy.tiers))
-            own = (
-                queue.lines.get((team, tier)) for team in (first, started.team) for tier in tiers
+            keys = product(
+                dict.fromkeys([first, started.team]), range(len(self._state.policy.tiers))
             )
-            lines = dict.fromkeys(filter(None, own))
+            own = (
+                b for key in keys if key in queue.lines for b in queue.lines[key].buckets.values()
+            )
+            buckets = [bucket for bucket in own if bucket in queue.unpassed.get(bucket.demand, ())]
         else:
             self._first_teams[kind] = started.team
-            lines = dict.fromkeys(
+            lines = {
                 line
                 for line in queue.lines.values()
                 if line.team is started.team or self._best_of(line) <= rank
-            )
-        for line in lines:
-            for bucket in line.buckets.values():
-                if bucket in queue.unpassed.get(bucket.demand, ()) and not bucket.aside:
-                    self._note_in(bucket, started)
+            }
+            buckets = [bucket for alike in larger for bucket in alike if bucket.line in lines]
+        for bucket in buckets:
+            if not bucket.aside:
+                self._note_in(bucket, started)
 
     def _note_in(self, bucket: Bucket, started: Entry) -> None:
         state, head = self._state, bucket.head

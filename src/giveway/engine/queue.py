@@ -51,8 +51,8 @@ class Line:
 
     def __init__(self, team: TeamBooks, max_overtake: float) -> None:
         self.team, self._max_overtake = team, max_overtake
-        self.best: tuple[object, Rank, bool] | None = None
-        """Its basis, the best rank of a head, and whether one completes a gang."""
+        self.best: tuple[object, Rank, tuple[float, int], bool] | None = None
+        """Its basis, the rank and age of its best head, and whether one completes a gang."""
         self.buckets: dict[Hashable, Bucket] = {}
         self.users: dict[str, int] = {}
         self.keeper: Entry | None = None

@@ -41,15 +41,15 @@ class Turns:
     def before_all_of(self, line: Line) -> Turn:
         state = self._state
         overtaking.update_overdue(state, line)
-        rank, completes_gang = self._best(line)
+        rank, age, completes_gang = self._best(line)
         urgency = _COMPLETES_GANG if completes_gang else _OVERDUE * bool(line.overdue)
         team_use = fair_share.place_in_queue(line.team, state.now) if rank[0] == _BORROWING else 0.0
-        return rank, urgency, team_use, 0.0, (-math.inf, 0)
+        return rank, urgency, team_use, 0.0, (-math.inf, 0) if urgency else age
 
     def best_rank(self, line: Line) -> Rank:
         return self._best(line)[0]
 
-    def _best(self, line: Line) -> tuple[Rank, bool]:
+    def _best(self, line: Line) -> tuple[Rank, tuple[float, int], bool]:
         state = self._state
         basis = (
             line.team.root.changes,
@@ -60,9 +60,9 @@ class Turns:
         if line.best is None or line.best[0] != basis:
             heads = [bucket.head for bucket in line.buckets.values()]
             # Time alone lets a spare bid, so it counts as if it could.
-            every = (self._planner.bids(head) for head in heads if not head.spare)
-            ranks = [bids[0].rank for bids in every if not isinstance(bids, Reason)]
-            ranks += [head.rank for head in heads if head.spare]
+            every = ((self._planner.bids(head), head) for head in heads if not head.spare)
+            ranked = [(bids[0].rank, h.age) for bids, h in every if not isinstance(bids, Reason)]
+            ranked += [(head.rank, head.age) for head in heads if head.spare]
             completes_gang = any(head.job.completes_gang for head in heads)
-            line.best = (basis, min(ranks, default=_LAST), completes_gang)
+            line.best = (basis, *min(ranked, default=(_LAST, (-math.inf, 0))), completes_gang)
         return line.best[1:]
