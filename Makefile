@@ -4,7 +4,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
 
-.PHONY: demo test bench lint install frameworks kubernetes
+.PHONY: demo test test-slow bench lint install frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
@@ -13,7 +13,10 @@ demo: install
 test: install frameworks kubernetes
 	@# Tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
+
+test-slow: install frameworks
+	$(BIN)/pytest -n 2 -m slow
 
 # TRACES is a folder with the public traces and their checker. Without it, replays are left out.
 bench: install kubernetes

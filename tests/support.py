@@ -37,7 +37,8 @@ def giveway(*words, **options):
 def assert_refused(done, *phrases, exit_code=2):
     """One line that has all the phrases, and no traceback."""
     assert done.returncode == exit_code, done
-    [line] = [line for line in done.stderr.splitlines() if "started a server" not in line]
+    line, *more = [line for line in done.stderr.splitlines() if "started a server" not in line]
+    assert not more, done.stderr
     assert line.startswith("giveway: ")
     for phrase in phrases:
         assert phrase in line, f"{phrase!r} is not in {line!r}"

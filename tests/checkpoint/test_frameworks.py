@@ -26,13 +26,19 @@ def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks,
     check(machine, "pytorch", holds, steps, ranks)
 
 
-@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+@pytest.mark.parametrize(
+    ("ranks", "holds", "steps"),
+    [(0, [5, 24], 36), pytest.param(2, [8], 18, marks=pytest.mark.slow)],
+)
 def test_transformers(machine, ranks, holds, steps):
     need("transformers")
     check(machine, "transformers", holds, steps, ranks)
 
 
-@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+@pytest.mark.parametrize(
+    ("ranks", "holds", "steps"),
+    [(0, [5, 24], 36), pytest.param(2, [8], 18, marks=pytest.mark.slow)],
+)
 def test_lightning(machine, ranks, holds, steps):
     need("lightning")
     check(machine, "lightning", holds, steps, ranks, max(ranks, 1))

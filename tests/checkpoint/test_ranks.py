@@ -52,6 +52,7 @@ def test_a_full_disk_stops_no_rank_and_a_folder_that_is_not_shared_is_named(tmp_
     assert done.stdout.count("Give them one shared folder") == 4
 
 
+@pytest.mark.slow
 def test_the_older_fsdp_resumes_exactly(tmp_path):
     need("torch")
 

@@ -99,7 +99,9 @@ def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published
 
 
 @needs_venus
-@pytest.mark.parametrize("nodes", ["nodes.csv", "nodes-tight.csv"])
+@pytest.mark.parametrize(
+    "nodes", ["nodes.csv", pytest.param("nodes-tight.csv", marks=pytest.mark.slow)]
+)
 def test_the_report_on_venus_agrees_with_the_checker_to_the_second(tmp_path, page, nodes):
     jobs, runs, html = VENUS / "jobs.csv", tmp_path / "runs.csv", tmp_path / "venus.html"
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import signal
 import sys
 
 import msgspec
@@ -93,8 +95,10 @@ class Nvml:
     def close(self) -> None:
         """Kill the child without waiting: one that is stuck in the driver cannot die."""
         if self._child is not None:
+            # Its own kill() would reap one that has just exited, and asyncio would then complain.
             with contextlib.suppress(ProcessLookupError):
-                self._child.kill()
+                if self._child.returncode is None:
+                    os.kill(self._child.pid, signal.SIGKILL)
             self._killed.append(self._child)
             self._child = None
 
