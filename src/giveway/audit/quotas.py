@@ -8,17 +8,15 @@ from giveway.audit.objects import CLUSTER_QUEUES, QUOTAS, Flavor, Objects
 from giveway.model.resources import WHOLE, quota_total
 from giveway.policy.admission import teams_of_namespace
 from giveway.policy.schema import Policy
-from giveway.sources.kubernetes.devices import AMD_GPU, NVIDIA_GPU
+from giveway.sources.kubernetes.devices import WHOLE_CARDS
 from giveway.sources.kubernetes.quantity import units
-
-_WHOLE_CARDS = (NVIDIA_GPU, AMD_GPU)
 
 
 def _of_namespaces(objects: Objects) -> dict[str, tuple[int, int]]:
     """The tightest of each: what it has, and what it uses."""
     found: dict[str, tuple[int, int]] = {}
     for quota in objects.all(QUOTAS):
-        for key in (f"requests.{name}" for name in _WHOLE_CARDS):
+        for key in (f"requests.{name}" for name in WHOLE_CARDS):
             if key in quota.status.hard:
                 has, uses = (
                     units(each.get(key, 0)) * WHOLE
@@ -37,7 +35,7 @@ def namespaces_with_quota(objects: Objects) -> dict[str, int]:
 def _of_kueue(objects: Objects) -> Iterator[Quota]:
     def gpus(flavors: Iterable[Flavor]) -> int:
         amounts = (
-            each for flavor in flavors for each in flavor.resources if each.name in _WHOLE_CARDS
+            each for flavor in flavors for each in flavor.resources if each.name in WHOLE_CARDS
         )
         return sum(units(each.nominal_quota or each.total) for each in amounts) * WHOLE
 

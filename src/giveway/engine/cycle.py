@@ -206,10 +206,8 @@ class Cycle:
 
     def _start_claimants(self) -> bool:
         state = self._state
-        passing, started = (
-            overtaking.Passing(state, self._bids_if_any, self._turns.best_rank),
-            False,
-        )
+        passing = overtaking.Passing(state, self._bids_if_any, self._turns.best_rank)
+        started = False
         for claimant in _claimants(state):
             if claims.can_start(state, claimant):
                 claims.start(state, claimant)

@@ -30,11 +30,15 @@ def dropped_tier(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> 
     return None
 
 
+def guaranteed_in_all(policy: Policy, model: str) -> int:
+    roots = (policy.guarantee(name) for name, team in policy.teams.items() if not team.parent)
+    return sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
+
+
 def overdrawn_fleet(policy: Policy, capacity: Amounts) -> list[str]:
     warnings = []
-    roots = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
     for model, has in capacity.items():
-        promised = sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
+        promised = guaranteed_in_all(policy, model)
         if promised > has:
             warnings.append(
                 f"guarantees add up to {show_gpus(promised, model)}, which passes the capacity "

@@ -164,7 +164,6 @@ class Comparison:
         history, fleet, yardstick = self._history, self._fleet, self._yardstick
         compares = len(self._courses) > 1
         results = [yardstick.figures(name, course, fleet) for name, course in self._courses.items()]
-        models = {card.model for node in fleet.nodes for card in node.cards}
         report: dict[str, Any] = msgspec.to_builtins(
             {
                 "history": {
@@ -183,7 +182,9 @@ class Comparison:
                     "gpus": fleet.gpus,
                     "nodes": len(fleet.nodes),
                     "price": round(hourly_cost(fleet, yardstick.prices) / (fleet.gpus or 1), 4),
-                    "price_assumed": any(yardstick.prices.of(model).assumed for model in models),
+                    "price_assumed": any(
+                        yardstick.prices.of(model).assumed for model in fleet.models
+                    ),
                 },
                 "currency": yardstick.prices.currency,
                 "today": self._today if compares else None,
@@ -216,9 +217,8 @@ class Comparison:
                     f"{'the nodes open to the team' if by_owner else 'a quota allows'}. "
                     "The delays omit them."
                 )
-        models = {card.model for node in self._fleet.nodes for card in node.cards}
         for name in self._question.prices:
-            if name != "default" and not models_named([name], models):
+            if name != "default" and not models_named([name], self._fleet.models):
                 notes.append(f"no GPU is of model '{name}', so its price is not used.")
         if BaselineName.PARTITIONED in self._courses and not self._fleet.owners:
             notes.append("no node has an owner, so partitioned is the same as pooled.")

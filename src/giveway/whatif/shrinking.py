@@ -5,7 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from giveway.engine.baselines import nodes_to_hold
-from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, Node, quota_total
+from giveway.model.resources import WHOLE, Amounts, Node
+from giveway.policy.advice import guaranteed_in_all
 from giveway.policy.schema import Policy
 from giveway.replay.scenario import Scenario, capacity_of
 
@@ -51,10 +52,9 @@ def without(scenario: Scenario, nodes: list[Node]) -> Scenario:
 
 def _scaled(policy: Policy, before: Amounts, after: Amounts) -> Policy:
     """Guarantees that no longer fit shrink together, to whole GPUs."""
-    roots = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
     factors = {}
     for model, had in before.items():
-        promised = sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
+        promised = guaranteed_in_all(policy, model)
         factors[model] = min(1, after.get(model, 0) / (min(promised, had) or 1))
 
     def scaled(guarantee: Amounts) -> Amounts:

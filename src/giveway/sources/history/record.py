@@ -71,6 +71,10 @@ class Fleet(NamedTuple):
     def gpus(self) -> int:
         return sum(len(node.cards) for node in self.nodes)
 
+    @property
+    def models(self) -> set[str]:
+        return {card.model for node in self.nodes for card in node.cards}
+
 
 class History:
     """`assumptions` are what reading it took for granted. `origin` is the date of second 0."""

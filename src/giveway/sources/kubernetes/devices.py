@@ -14,6 +14,7 @@ from giveway.sources.kubernetes.quantity import units
 
 NVIDIA_GPU = "nvidia.com/gpu"
 AMD_GPU = "amd.com/gpu"
+WHOLE_CARDS = (NVIDIA_GPU, AMD_GPU)
 PRODUCT = "nvidia.com/gpu.product"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"

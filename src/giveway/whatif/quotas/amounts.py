@@ -4,10 +4,7 @@ from typing import Any
 
 from giveway.model.resources import WHOLE
 from giveway.sources.documents import dig
-from giveway.sources.kubernetes.devices import AMD_GPU, NVIDIA_GPU
 from giveway.sources.kubernetes.quantity import thousandths
-
-WHOLE_CARDS = (NVIDIA_GPU, AMD_GPU)
 
 Object = dict[str, Any]
 

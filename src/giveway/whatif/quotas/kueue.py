@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from giveway.sources.documents import dig, list_at
-from giveway.sources.kubernetes.devices import model_of
-from giveway.whatif.quotas.amounts import WHOLE_CARDS, Object, amount, name_of
+from giveway.sources.kubernetes.devices import WHOLE_CARDS, model_of
+from giveway.whatif.quotas.amounts import Object, amount, name_of
 from giveway.whatif.quotas.draft import Draft, by_model
 
 _GROUP = "kueue.x-k8s.io"

@@ -3,7 +3,8 @@
 from typing import Any
 
 from giveway.sources.documents import dig
-from giveway.whatif.quotas.amounts import WHOLE_CARDS, Object, amount, name_of
+from giveway.sources.kubernetes.devices import WHOLE_CARDS
+from giveway.whatif.quotas.amounts import Object, amount, name_of
 from giveway.whatif.quotas.draft import Draft
 
 _NO_NAMESPACES = "Queues name no namespaces. Give each team those whose pods may choose it."
