@@ -76,6 +76,8 @@ def test_bad_input_loses_nothing(tmp_path):
     assert_refused(giveway("simulate", jobs), "lists no nodes", "--nodes 1x8")
     jobs.write_text(jobs.read_text() + "0,soon,1\n")
     assert_refused(giveway(*simulate, "--runs", runs), "jobs.csv, line 3, column 'duration'")
+    (link := tmp_path / "link").symlink_to(runs)
+    assert_refused(giveway(*simulate, "--runs", link), "jobs.csv, line 3")
 
     assert runs.read_text() == "an earlier log"
 

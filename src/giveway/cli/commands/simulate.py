@@ -119,25 +119,24 @@ def main(arguments: Namespace) -> int:
     def watch(name: str, jobs: int) -> Callable[[], None]:
         return partial(bar.advance, bar.add_task(plain(name).replace("[", "("), total=jobs))
 
+    history = history_of(arguments.jobs, arguments)
+    fleet = fleet_for(history, nodes_of(arguments))
+    comparison = Comparison(history, fleet, policies, question, watch)
     with new_file(arguments.runs) as log, new_file(arguments.html) as page:
-        history = history_of(arguments.jobs, arguments)
-        fleet = fleet_for(history, nodes_of(arguments))
-        comparison = Comparison(history, fleet, policies, question, watch)
         with bar:
             for name in (
                 [arguments.baseline or comparison.names[0]] if only_one else comparison.names
             ):
                 comparison.play(name, log)
-        report = comparison.report()
         if not arguments.json:
-            print_comparison(report, is_cut=arguments.until is not None)
+            print_comparison(comparison.report(), is_cut=arguments.until is not None)
             sys.stdout.flush()
         if not (only_one or arguments.until is not None):
             for task in bar.task_ids:
                 bar.remove_task(task)
             with bar:
                 comparison.find_smallest_fleets(arguments.sizing)
-            report = comparison.report()
+        report = comparison.report()
         if page:
             from giveway.whatif.page import page_of
 
