@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from giveway.audit.objects import CLAIMS, SLICES, Objects
+from giveway.audit.objects import CLAIMS, SLICES, DraCapacity, Objects
 from giveway.model.resources import Card
 from giveway.sources.kubernetes.quantity import units
 
@@ -17,7 +17,7 @@ def cards_by_node(objects: Objects) -> dict[str, list[Card]]:
             device = named.basic or named
             facts = {key: value.get("string") for key, value in device.attributes.items()}
             if facts.get("type") == "gpu":
-                memory = units(str(device.capacity.get("memory", {}).get("value", 0))) >> 20
+                memory = units(device.capacity.get("memory", DraCapacity()).value) >> 20
                 card = Card(str(facts.get("productName") or ""), memory=memory)
                 found.setdefault(each.spec.node_name, {})[named.name] = card
     return {node: list(cards.values()) for node, cards in found.items()}

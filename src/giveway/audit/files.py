@@ -31,7 +31,8 @@ class Saved:
         if not file.head:
             file.fail(f"it is empty. {_HOW}")
         if not is_json(file) and snapshots.is_scrape(file.head) and "apiVersion" not in file.head:
-            self.samples += snapshots.samples_of_scrape("".join(file.pieces()).strip(), file.name)
+            text = file.whole(snapshots.LARGEST_SCRAPE_MIB, "Save each node's scrape by itself.")
+            self.samples += snapshots.samples_of_scrape(text.strip(), file.name)
             self.has_telemetry = True
             return
         for _, document in documents_of(file, _HOW):

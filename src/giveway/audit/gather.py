@@ -17,13 +17,14 @@ from giveway.policy.schema import Policy
 from giveway.protocol.client import ask
 from giveway.protocol.errors import UserError
 from giveway.protocol.home import find_home
+from giveway.sources.bounded import body_of
 from giveway.sources.kubernetes import kinds
 from giveway.sources.kubernetes.api import Api
 from giveway.sources.kubernetes.credentials import Credentials
 from giveway.sources.kubernetes.kubeconfig import Target, find_target
 from giveway.sources.telemetry.prometheus import Access, Prometheus, Steps
 from giveway.sources.telemetry.series import Telemetry
-from giveway.sources.telemetry.snapshots import snapshot_of
+from giveway.sources.telemetry.snapshots import LARGEST_SCRAPE_MIB, snapshot_of
 
 _FINE_SPANS, _COARSE_SPANS = 24, 96
 _SHORTEST_SPAN = 120
@@ -125,9 +126,12 @@ async def _scrape(url: str) -> bytes:
     try:
         timeout = aiohttp.ClientTimeout(total=_SCRAPE_WITHIN)
         async with aiohttp.ClientSession(timeout=timeout) as session, session.get(url) as answer:
-            if answer.status == 200:
-                return await answer.read()
-            cause = f"it answers {answer.status}"
+            if answer.status != 200:
+                cause = f"it answers {answer.status}"
+            elif (body := await body_of(answer, LARGEST_SCRAPE_MIB << 20)) is None:
+                cause = f"its answer is larger than {LARGEST_SCRAPE_MIB} MiB"
+            else:
+                return body
     except (aiohttp.ClientError, OSError, ValueError) as error:
         cause = (isinstance(error, OSError) and str(error)) or type(error).__name__
     raise UserError(f"--dcgm: {cause}. Give an exporter's URL, as in http://HOST:9400/metrics.", 69)

@@ -11,6 +11,7 @@ from giveway.sources.kubernetes.api import Api, ApiError
 from giveway.sources.kubernetes.kinds import Kind
 from giveway.sources.kubernetes.mirror import Mirror, pages_of
 from giveway.sources.kubernetes.objects import Object, Pod, Quantities, Slim
+from giveway.sources.kubernetes.quantity import Quantity
 from giveway.sources.kubernetes.saved import converted, kind_of
 from giveway.sources.kubernetes.workloads import find, job
 
@@ -69,8 +70,8 @@ class ResourceQuota(Object):
 
 class Amount(Slim):
     name: str
-    nominal_quota: str | int | float = 0
-    total: str | int | float = 0
+    nominal_quota: Quantity = 0
+    total: Quantity = 0
 
 
 class Flavor(Slim):
@@ -95,12 +96,16 @@ class ClusterQueue(Object):
     status: QueueStatus = field(default_factory=QueueStatus)
 
 
+class DraCapacity(Slim):
+    value: Quantity = 0
+
+
 class DraDevice(Slim):
     """Before version 1beta2, its fields were under `basic`."""
 
     name: str = ""
     attributes: dict[str, dict[str, Any]] = {}
-    capacity: dict[str, dict[str, Any]] = {}
+    capacity: dict[str, DraCapacity] = {}
     basic: "DraDevice | None" = None
 
 

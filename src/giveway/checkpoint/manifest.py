@@ -3,17 +3,20 @@
 import errno
 import json
 import os
+import stat
 import zlib
 from typing import Any
 
 from giveway.checkpoint.ranks import FailedTogether, Ranks
 from giveway.checkpoint.trouble import CheckpointError
+from giveway.protocol.quoting import one_line
 
 NAME = "giveway-checkpoint.json"
 NOT_SHARED = "the ranks do not all see the same files there. Give them one shared folder"
 
 _FORMAT = 1
 _CHUNK = 1 << 22
+_LARGEST = 256 << 20
 _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
@@ -62,8 +65,7 @@ def damage(folder: str, ranks: Ranks) -> str | None:
 
 def _damage(folder: str, share: slice) -> str | None:
     try:
-        with open(os.path.join(folder, NAME), "rb") as file:
-            manifest = json.load(file)
+        manifest = _read(os.path.join(folder, NAME))
         if manifest["format"] > _FORMAT:
             raise CheckpointError("it needs a later release of Giveway")
         files: list[tuple[str, Any]] = list(manifest["files"].items())
@@ -73,11 +75,33 @@ def _damage(folder: str, share: slice) -> str | None:
         return f"{NAME} is missing or unreadable"
     for name, expected in files[share]:
         try:
-            if _measure(os.path.join(folder, name)) != expected:
-                return f"{name} is not as it was written"
-        except (*_MISSING, ValueError):
-            return f"{name} is missing"
+            if not _is_as_written(folder, name, expected):
+                return f"{one_line(name)} is not as it was written"
+        except (OSError, ValueError) as error:
+            if isinstance(error, (*_MISSING, ValueError)) or error.errno == errno.ENAMETOOLONG:
+                return f"{one_line(name)} is missing"
+            raise
     return None
+
+
+def _size_of(path: str) -> int | None:
+    """None for a pipe or a device, whose reading may never end."""
+    found = os.stat(path)
+    return found.st_size if stat.S_ISREG(found.st_mode) else None
+
+
+def _read(path: str) -> Any:
+    if (size := _size_of(path)) is None or size > _LARGEST:
+        raise ValueError("no manifest is like this")
+    with open(path, "rb") as file:
+        return json.load(file)
+
+
+def _is_as_written(folder: str, name: str, expected: Any) -> bool:
+    if os.path.isabs(name) or os.pardir in name.split(os.sep) or not isinstance(expected, list):
+        return False
+    size = _size_of(path := os.path.join(folder, name))
+    return size is not None and [size] == expected[:1] and _measure(path) == expected
 
 
 def sync(path: str) -> None:

@@ -11,7 +11,8 @@ class CheckpointError(Exception):
 def warn(text: str) -> None:
     # Its log may be on the disk that is full.
     with contextlib.suppress(OSError):
-        print(f"giveway: {text}", file=sys.stderr, flush=True)
+        # In one write, so that other ranks' lines cannot land inside it.
+        print(f"giveway: {text}\n", end="", file=sys.stderr, flush=True)
 
 
 def os_error_beneath(error: BaseException | None) -> OSError | None:

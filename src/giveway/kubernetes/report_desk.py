@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Struct, field
 from giveway.kubernetes import saves
 from giveway.kubernetes.driver import Driver
 from giveway.kubernetes.members import Member
+from giveway.kubernetes.review_guard import ReviewGuard
 from giveway.protocol.save_report import LONGEST, SaveReport
 from giveway.sources.kubernetes.api import Api, ApiError
 
@@ -22,6 +24,7 @@ AUDIENCE = "giveway"
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _POD_NAME, _POD_UID = (f"authentication.kubernetes.io/pod-{key}" for key in ("name", "uid"))
 _REVIEWS_AT_ONCE, _MOST_WAITING = 8, 2000
+_BODY_WITHIN = 10.0
 # Each one that is taken is a write to the pod.
 _ROUTINE_SAVES_APART = 2.0
 
@@ -36,6 +39,11 @@ class _Verdict(Struct):
     audiences: list[str] = []
     user: _User = field(default_factory=_User)
 
+    @property
+    def is_of_a_pod(self) -> bool:
+        """An authenticator that knows nothing of audiences would pass any token."""
+        return self.authenticated and AUDIENCE in self.audiences and _POD_UID in self.user.extra
+
 
 class _Review(Struct):
     status: _Verdict = field(default_factory=_Verdict)
@@ -48,6 +56,7 @@ class ReportDesk:
         self.url = url
         self._leader: tuple[Api, Driver] | None = None
         self._lane, self._waiting = asyncio.Semaphore(_REVIEWS_AT_ONCE), 0
+        self._guard = ReviewGuard[_Verdict]()
         self._trouble: str | None = None
 
     def application(self) -> web.Application:
@@ -72,7 +81,10 @@ class ReportDesk:
 
     async def _saved(self, request: web.Request) -> web.Response:
         try:
-            report = SaveReport.decode(await request.read())
+            async with asyncio.timeout(_BODY_WITHIN):
+                report = SaveReport.decode(await request.read())
+        except TimeoutError:
+            raise web.HTTPRequestTimeout(text="the report did not come whole.\n") from None
         except ValueError as error:
             raise web.HTTPBadRequest(text=f"{error}.\n") from None
         driver, member = await self._sender(request)
@@ -95,12 +107,11 @@ class ReportDesk:
         if (leader := self._leader) is None or not leader[1].steps:
             raise web.HTTPServiceUnavailable(text="this replica does not lead. Try another.\n")
         api, driver = leader
-        verdict = await self._review(api, token.strip())
+        verdict = await self._verdict(api, token.strip(), request.remote or "")
         if leader is not self._leader:
             raise web.HTTPServiceUnavailable(text="this replica leads no more. Try another.\n")
         extra = verdict.user.extra
-        # An authenticator that knows nothing of audiences would pass any token.
-        if not (verdict.authenticated and AUDIENCE in verdict.audiences and extra.get(_POD_UID)):
+        if not verdict.is_of_a_pod:
             raise web.HTTPUnauthorized(
                 text=f"the token must be a live pod's own, projected with audience: {AUDIENCE}\n"
             )
@@ -109,6 +120,17 @@ class ReportDesk:
         if not member or not member.record or [member.pod.metadata.uid] != extra[_POD_UID]:
             raise web.HTTPNotFound(text="that pod is not one that Giveway has started.\n")
         return driver, member
+
+    async def _verdict(self, api: Api, token: str, address: str) -> _Verdict:
+        """One that is remembered outlives no pod, since the roster is asked each time."""
+        if verdict := self._guard.known(token, time.monotonic()):
+            return verdict
+        if not self._guard.charge(address, time.monotonic()):
+            raise web.HTTPTooManyRequests(text="too many tokens from this address. Try again.\n")
+        verdict = await self._review(api, token)
+        if verdict.is_of_a_pod:
+            self._guard.passed(token, verdict, address, time.monotonic())
+        return verdict
 
     async def _review(self, api: Api, token: str) -> _Verdict:
         if self._waiting >= _MOST_WAITING:

@@ -1,7 +1,8 @@
 """Things in a valid policy that its author probably did not mean."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from itertools import islice
 
 from giveway.model.models import models_named
 from giveway.model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
@@ -9,10 +10,13 @@ from giveway.policy.prices import ASSUMED_PRICE
 from giveway.policy.schema import DEFAULT_TIERS, Policy
 from giveway.protocol.errors import suggest
 
+# Each of some kinds searches all the teams for a near name.
+_MOST_OF_A_KIND = 20
+
 
 def policy_warnings(policy: Policy) -> list[str]:
     checks = (_misspelt_tiers, _open_caps, _overdrawn_parents, _unknown_teams, _unpriced_budgets)
-    return [warning for check in checks for warning in check(policy)]
+    return [warning for check in checks for warning in islice(check(policy), _MOST_OF_A_KIND)]
 
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
@@ -77,16 +81,21 @@ def _misspelt_tiers(policy: Policy) -> list[str]:
     ]
 
 
+def _parents(policy: Policy) -> set[str | None]:
+    return {team.parent for team in policy.teams.values()}
+
+
 def _open_caps(policy: Policy) -> list[str]:
-    warnings = []
+    warnings, parents = [], _parents(policy)
     for tier in policy.tiers:
         if not tier.protected:
             continue
+        granted = set(tier.teams or ())
         allowed = [
             name
             for name in dict.fromkeys([*policy.teams, *(tier.teams or ())])
-            if not policy.children(name)
-            and (tier.teams is None or set(policy.lineage(name)) & set(tier.teams))
+            if name not in parents
+            and (tier.teams is None or not granted.isdisjoint(policy.lineage(name)))
         ]
         uncapped = [
             name
@@ -105,8 +114,10 @@ def _open_caps(policy: Policy) -> list[str]:
 
 
 def _overdrawn_parents(policy: Policy) -> list[str]:
-    warnings = []
-    for name in policy.teams:
+    warnings, parents = [], _parents(policy)
+    for name, team in policy.teams.items():
+        if name not in parents or team.guarantee is None:
+            continue
         own = quota_total(policy.guarantee(name))
         below = sum(quota_total(policy.guarantee(child)) for child in policy.children(name))
         if below > own:
@@ -117,14 +128,14 @@ def _overdrawn_parents(policy: Policy) -> list[str]:
     return warnings
 
 
-def _unknown_teams(policy: Policy) -> list[str]:
-    return [
+def _unknown_teams(policy: Policy) -> Iterator[str]:
+    return (
         f"tiers.{tier.name}.teams: '{name}' is not under teams, so it can only be a user's own "
         f"team. {suggest(name, policy.teams)}"
         for tier in policy.tiers
         for name in tier.teams or ()
         if policy.teams and name not in policy.teams
-    ]
+    )
 
 
 def _unpriced_budgets(policy: Policy) -> list[str]:

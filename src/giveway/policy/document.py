@@ -8,10 +8,14 @@ from typing import Any, NoReturn
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from giveway.policy.bounded_yaml import PastALimit, load_yaml
 from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.quoting import one_line
 from giveway.protocol.units import parse_duration
 
 _LARGEST_NUMBER = 1e9
+_LARGEST_INTEGER = 2**31
+_LONGEST_VALUE = 1000
 
 
 def _as_key(written: str) -> str:
@@ -26,21 +30,23 @@ class Value:
     @classmethod
     def parse(cls, text: str, source: str) -> "Value":
         try:
-            return cls(YAML().load(text), source)
+            return cls(load_yaml(text, YAML(), _LONGEST_VALUE), source)
+        except PastALimit as error:
+            cls(None, source, error.line).fail(str(error))
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = str(error.problem).split(" with value ")[0]
             mend = "Keep one of them." if "duplicate" in problem else "Mend the YAML there."
             if "'\\t'" in problem:
                 mend = "Indent with spaces, not tabs."
-            raise UserError(f"{source}, line {mark.line + 1}: {problem}. {mend}") from None
-        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            cls(None, source, mark.line + 1).fail(f"{problem}. {mend}")
+        except YAMLError as error:
             cause = str(error).splitlines()[0]
             raise UserError(f"{source}: not valid YAML ({cause}). Mend it.") from None
 
     def fail(self, problem: str) -> NoReturn:
         path = f"{self.path}: " if self.path else ""
-        raise UserError(f"{self.source}, line {self.line}: {path}{problem}")
+        raise UserError(f"{self.source}, line {self.line}: {one_line(path + problem)}") from None
 
     def _expected(self, what: str) -> NoReturn:
         if isinstance(self.raw, Mapping | list):
@@ -121,6 +127,8 @@ class Value:
     def integer(self) -> int:
         if isinstance(self.raw, bool) or not isinstance(self.raw, int):
             self._expected("a whole number")
+        if not -_LARGEST_INTEGER <= self.raw < _LARGEST_INTEGER:
+            self._expected("a whole number of 32 bits")
         return int(self.raw)
 
     def duration(self) -> float:

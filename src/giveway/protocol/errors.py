@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+TRY_AGAIN = 75
 NOT_ALLOWED = 77
 
 

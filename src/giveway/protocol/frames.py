@@ -2,7 +2,7 @@
 
 import struct
 
-STDIN, STDOUT, STDERR, WINDOW_SIZE = 0, 1, 2, 3
+STDIN, STDOUT, STDERR, WINDOW_SIZE, PLACE = range(5)
 
 _HEADER = struct.Struct("!BI")
 

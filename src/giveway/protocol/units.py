@@ -2,6 +2,8 @@
 
 import re
 
+from giveway.protocol.quoting import quoted
+
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MIB = {"m": 1, "g": 1024, "t": 1024**2}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
@@ -11,12 +13,14 @@ _CLOCK = (
     r"(?P<h>[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)"
 )
 _DAYS_AND_HOURS = "(?P<d>[0-9]{1,3})-(?P<h>[01]?[0-9]|2[0-3])(?::(?P<m>[0-5][0-9]))?"
+_LONGEST_TEXT = 100
 LONGEST_DURATION = 100 * 365 * 86400
 
 
 def parse_duration(text: str) -> float:
     """Seconds in `90`, `90s`, `1h30m`, `2 hours`, `1-02:03:04` or `PT5M`."""
-    compact = re.sub(r"(?<=[0-9]),(?=[0-9]{1,2}(?![0-9]))", ".", text.strip().lower())
+    compact = text.strip().lower() if len(text) <= _LONGEST_TEXT else ""
+    compact = re.sub(r"(?<=[0-9]),(?=[0-9]{1,2}(?![0-9]))", ".", compact)
     if compact.startswith("p") and "m" not in compact.partition("t")[0]:
         compact = compact[1:].replace("t", "")
     if re.fullmatch(_NUMBER, compact):
@@ -27,11 +31,13 @@ def parse_duration(text: str) -> float:
         terms = re.findall(_TERM, compact)
         seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in terms)
     elif re.fullmatch("[0-9]+:[0-9][0-9]", compact):
-        raise ValueError(f"'{text}' could be in hours or minutes. Write it like 1:30:00 or 90m.")
+        raise ValueError(
+            f"{quoted(text)} could be in hours or minutes. Write it like 1:30:00 or 90m."
+        )
     else:
-        raise ValueError(f"'{text}' is not a duration. Write it like 90s, 30m, 1h30m or 2d.")
+        raise ValueError(f"{quoted(text)} is not a duration. Write it like 90s, 30m, 1h30m or 2d.")
     if seconds > LONGEST_DURATION:
-        raise ValueError(f"'{text}' is more than 100 years. Write a shorter duration.")
+        raise ValueError(f"{quoted(text)} is more than 100 years. Write a shorter duration.")
     return seconds
 
 
@@ -39,7 +45,7 @@ def parse_memory(text: str) -> int:
     """MiB in `512M`, `16G` or `16GiB`. Units are powers of 1,024, as in Slurm and Docker."""
     match = re.fullmatch(rf"({_NUMBER}) ?([mgt])i?b?", text.strip().lower())
     if not match or len(match[1]) > 12:
-        raise ValueError(f"'{text}' is not an amount of memory. Write it like 512M or 16G.")
+        raise ValueError(f"{quoted(text)} is not an amount of memory. Write it like 512M or 16G.")
     return -int(-float(match[1]) * _MIB[match[2]] // 1)
 
 

@@ -1,5 +1,6 @@
 """The JSON or YAML documents of a file. A long list in JSON is never in memory whole."""
 
+import gc
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -12,8 +13,11 @@ from giveway.sources.text_file import TextFile
 
 _SPACE = re.compile(r"\s*")
 _LONGEST_TOKEN = 64
-_LARGEST_ITEM = 256 << 20
-_LONG_LISTS = ("items", "jobs")
+_LARGEST_ITEM = 64 << 20
+_LARGEST_YAML_MIB = 256
+_MOST_FIELDS = 1000
+_LONG_LISTS = ("items", "jobs", "nodes", "sinfo")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def is_json(file: TextFile) -> bool:
@@ -29,9 +33,10 @@ def documents_of(file: TextFile, how: str) -> Iterator[tuple[int, Any]]:
         if is_json(file):
             yield from _Json(file, how).documents()
         else:
-            yield from enumerate(filter(None, plain_yaml.documents_of("".join(file.pieces()))))
+            text = file.whole(_LARGEST_YAML_MIB, "Save it as JSON, which is read in pieces.")
+            yield from enumerate(filter(None, plain_yaml.documents_of(text)))
     except RecursionError:
-        file.fail(f"it is nested too deeply. {how}")
+        file.fail(f"it is nested too deeply, past {plain_yaml.DEEPEST} levels. {how}")
     except plain_yaml.AliasError:
         file.fail(f"it has YAML aliases. {how}")
     except (YAMLError, ValueError) as error:
@@ -87,6 +92,8 @@ class _Json:
         for _ in self._members("{}"):
             key = str(self._value())
             self._expect(":")
+            if len(fields) >= _MOST_FIELDS:
+                self._refuse(f"a document has more than {_MOST_FIELDS:,} keys", self._at)
             if key not in _LONG_LISTS or self._peek() != "[":
                 fields[key] = self._value()
                 continue
@@ -131,15 +138,26 @@ class _Json:
                     self._fail(error.msg, error.pos)
                 continue
             if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
+                self._check(value, end)
                 self._at = end
                 return value
+
+    def _check(self, value: Any, end: int) -> None:
+        """For what the parser lets by, and whoever walks or prints the value would fail on."""
+        if _is_too_deep(value):
+            raise RecursionError
+        if _SURROGATE.search(self._text, self._at, end):
+            try:
+                json.dumps(value, ensure_ascii=False).encode()
+            except UnicodeEncodeError:
+                self._fail("an escape stands for half of a character", self._at)
 
     def _read_more(self) -> bool:
         """As much again, so that a large item is parsed only a few times."""
         left, more = len(self._text) - self._at, ""
         if left > _LARGEST_ITEM:
-            self._fail("one item is larger than 256 MiB", self._at)
-        while len(more) <= left and (piece := next(self._pieces, "")):
+            self._refuse(f"one item is larger than {_LARGEST_ITEM >> 20} MiB", self._at)
+        while len(more) <= min(left, _LARGEST_ITEM - left) and (piece := next(self._pieces, "")):
             more += piece
         if more:
             self._lines_gone += self._text.count("\n", 0, self._at)
@@ -147,5 +165,18 @@ class _Json:
         return bool(more)
 
     def _fail(self, cause: str, at: int) -> NoReturn:
+        self._refuse(f"not whole JSON ({cause})", at)
+
+    def _refuse(self, problem: str, at: int) -> NoReturn:
         line = self._lines_gone + self._text.count("\n", 0, at) + 1
-        self._file.fail(f"not whole JSON ({cause}). {self._how}", line)
+        self._file.fail(f"{problem}. {self._how}", line)
+
+
+def _is_too_deep(value: Any) -> bool:
+    """The collector lists what is in dicts and lists many times faster than a loop would."""
+    level = [value]
+    for _ in range(plain_yaml.DEEPEST):
+        level = gc.get_referents(*level)
+        if not level:
+            break
+    return bool(level)

@@ -11,7 +11,7 @@ from enum import StrEnum
 from functools import cached_property
 
 _LARGEST_NUMBER = 1e13
-_PLAIN = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_PLAIN = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _IN_DOUBT = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GAPS = re.compile(r"(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))")
 _BY_DECIMAL_MARK = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 
-_DEEPEST = 200
+DEEPEST = 200
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 
@@ -28,11 +28,11 @@ def documents_of(text: str) -> Iterator[Any]:
             open_ones[-1].append(event.value if event.style else _plain(event.value))
         elif kind in (events.MappingStartEvent, events.SequenceStartEvent):
             open_ones.append([])
-            if len(open_ones) > _DEEPEST:
+            if len(open_ones) > DEEPEST + 1:
                 raise RecursionError
         elif kind is events.MappingEndEvent:
             items = open_ones.pop()
-            open_ones[-1].append(dict(zip(map(str, items[::2]), items[1::2], strict=True)))
+            open_ones[-1].append(dict(zip(map(_key, items[::2]), items[1::2], strict=True)))
         elif kind is events.SequenceEndEvent:
             items = open_ones.pop()
             open_ones[-1].append(items)
@@ -40,6 +40,13 @@ def documents_of(text: str) -> Iterator[Any]:
             yield open_ones[0].pop()
         elif kind is events.AliasEvent:
             raise AliasError
+
+
+def _key(raw: object) -> str:
+    """As text, keys within keys would double in length at each level."""
+    if isinstance(raw, dict | list):
+        raise ValueError("a key is not a word")
+    return str(raw)
 
 
 def _plain(text: str) -> object:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, NoReturn, TypeVar
 
 from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.quoting import one_line
 from giveway.protocol.units import parse_duration, parse_memory
 from giveway.sources.left_out import LeftOut
 from giveway.sources.notation import DateOrder, Notation
@@ -15,6 +16,7 @@ from giveway.sources.text_file import TextFile
 T = TypeVar("T")
 
 LINES_SEARCHED_FOR_HEADER = 50
+_LONGEST_HEADER = 20_000
 _SEPARATORS = ",;\t|"
 _A_SUM = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
 _NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
@@ -58,9 +60,8 @@ class Row:
         self._table, self.line, self._cells = table, line, cells
 
     def fail(self, column: str, problem: str) -> NoReturn:
-        one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in problem)
         place = f"{self._table.file.name}, line {self.line}, column '{self._table.heading(column)}'"
-        raise UserError(f"{place}: {one_line}") from None
+        raise UserError(one_line(f"{place}: {problem}")) from None
 
     def text(self, column: str) -> str:
         at = self._table.places.get(column)
@@ -209,11 +210,14 @@ class Table:
         most = (0, 0)
         lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
         for number, line in enumerate(lines, start=1):
-            for separator, headings in self._ways_to_split(line[:20_000].strip("\r\n")):
+            for separator, headings in self._ways_to_split(line[:_LONGEST_HEADER].strip("\r\n")):
                 found = self._match(headings)
                 needed = sum(any(name in found for name in group) for group in self._required)
                 if (needed, len(found)) > most and most[0] < len(self._required):
                     best, most = (number, separator, headings), (needed, len(found))
+                    if len(line) > _LONGEST_HEADER:
+                        said = f"the header is longer than {_LONGEST_HEADER:,} characters."
+                        self.file.fail(f"{said} Export fewer columns.", number)
                     if separator in _SEPARATORS and '"' in line:
                         quoted = csv.reader([line], delimiter=separator, skipinitialspace=True)
                         best = (number, separator, [cell.strip() for cell in next(quoted)])
@@ -253,17 +257,18 @@ class Table:
         return f"The header needs {', '.join(map(' or '.join, self._required))}.{hint}"
 
     def _match(self, headings: list[str]) -> dict[str, tuple[int, float | None]]:
-        bare, found = list(map(_bare, headings)), {}
+        first_at = {_bare(heading): at for at, heading in reversed(list(enumerate(headings)))}
+        found = {}
         for name, column in self._columns.items():
             endings: dict[str, float | None] = {"": None, **column.units}
             endings |= {f"in{unit}": size for unit, size in column.units.items()}
             for stem in map(_bare, column.names.split()):
                 fits = (
-                    (at, endings[heading[len(stem) :]])
-                    for at, heading in enumerate(bare)
-                    if heading.startswith(stem) and heading[len(stem) :] in endings
+                    (first_at[stem + ending], unit)
+                    for ending, unit in endings.items()
+                    if stem + ending in first_at
                 )
-                if fit := next(fits, None):
+                if fit := min(fits, default=None):
                     found[name] = fit
                     break
         return found

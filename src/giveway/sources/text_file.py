@@ -14,10 +14,13 @@ from functools import partial
 from typing import BinaryIO, NoReturn, TextIO, cast
 
 from giveway.protocol.errors import UserError
+from giveway.protocol.quoting import one_line
 from giveway.protocol.text import GZIP, OR_WINDOWS, composed, encoding_of
 
 LARGEST_FILE = 4 << 30
 MOST_LINES = 5_000_000
+# Real exports pack to a tenth or a hundredth, and a bomb to a thousandth.
+_TIGHTEST_PACKING, _ANY_PACKING_UP_TO = 250, 32 << 20
 _PIECE = 1 << 20
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip file",
@@ -39,7 +42,7 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         try:
             self._file = self._seekable(name) if content is None else io.BytesIO(content)
             self._is_packed = self._file.read(2) == GZIP
-            self._lines = self._count_lines()
+            self._size, self._lines = self._measure()
             start = self._bytes().read(_PIECE)
             self._encoding = encoding_of(start)
             self.head = start.decode(self._encoding, OR_WINDOWS).lstrip()
@@ -57,9 +60,8 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         self._held.close()
 
     def fail(self, problem: str, line: int | None = None) -> NoReturn:
-        one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in problem)
         place = f"{self.name}, line {line}" if line else self.name
-        raise UserError(f"{place}: {one_line}") from None
+        raise UserError(f"{place}: {one_line(problem)}") from None
 
     def lines(self) -> Iterator[str]:
         """One reading may begin and end within another."""
@@ -75,6 +77,11 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         with self._text() as text:
             yield from map(composed, iter(partial(text.read, _PIECE), ""))
 
+    def whole(self, most_mib: int, mend: str) -> str:
+        if self._size > most_mib << 20:
+            self.fail(f"it holds more than {most_mib} MiB, and would be read whole. {mend}")
+        return "".join(self.pieces())
+
     def _seekable(self, name: str) -> BinaryIO:
         file = sys.stdin.buffer if name == "-" else self._held.enter_context(open(name, "rb"))  # noqa: SIM115
         about = os.fstat(file.fileno())
@@ -89,13 +96,18 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         copy.seek(0)
         return copy
 
-    def _count_lines(self) -> int:
-        """Done first, so that a file past a limit is refused before it is parsed."""
+    def _measure(self) -> tuple[int, int]:
+        """Its bytes and lines, so that a file past a limit is refused before it is parsed."""
         size = lines = 0
         for piece in iter(partial(self._bytes().read, _PIECE), b""):
             size, lines = size + len(piece), lines + (piece.count(b"\n") or piece.count(b"\r"))
             self._check_size(size)
-        return lines
+            if size > max(_ANY_PACKING_UP_TO, _TIGHTEST_PACKING * self._file.tell()):
+                self.fail(
+                    f"it unpacks to more than {_TIGHTEST_PACKING} times its size. "
+                    "If it is the right file, unpack it first."
+                )
+        return size, lines
 
     def _check_size(self, size: int) -> None:
         if size > LARGEST_FILE:

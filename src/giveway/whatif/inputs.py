@@ -15,7 +15,7 @@ from giveway.policy.schema import Policy
 from giveway.protocol.errors import UserError
 from giveway.replay.course import real_runs
 from giveway.replay.levels import Level
-from giveway.sources.history.fleets import read_fleet
+from giveway.sources.history.fleets import read_fleet, within_limits
 from giveway.sources.history.formats import history_in
 from giveway.sources.history.record import Fleet, History
 from giveway.sources.notation import DateOrder
@@ -66,7 +66,7 @@ def is_ledger(source: str) -> bool:
 
 def fleet_for(history: History, nodes: str | None) -> Fleet:
     if fleet := read_fleet(nodes) if nodes else history.fleet:
-        return fleet
+        return within_limits(fleet, history.source)
     peak = math.ceil(most_held(history))
     raise UserError(
         f"{history.source} lists no nodes. Give --nodes with a file of them, or as nodes x GPUs. "

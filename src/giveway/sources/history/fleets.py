@@ -1,19 +1,19 @@
 """A fleet, from a few words or from a file of any format that lists nodes."""
 
-import itertools
+import os
 import re
-from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
 from giveway.model.constraints import Labels
 from giveway.model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Card, Node
 from giveway.protocol.errors import UserError
+from giveway.protocol.quoting import one_line, quoted
 from giveway.sources.documents import has_key, is_json
 from giveway.sources.history.csv_jobs import CPUS, GPUS, MEMORY
 from giveway.sources.history.record import Fleet
 from giveway.sources.history.saved_pods import SavedCluster
 from giveway.sources.slurm.nodes import (
+    LONGEST_NAME,
     MOST_CARDS_ON_A_NODE,
     MOST_NODES,
     expanded,
@@ -23,6 +23,7 @@ from giveway.sources.slurm.nodes import (
 from giveway.sources.table import Column, Row, Table
 from giveway.sources.text_file import TextFile
 
+_MOST_GPUS = 1_000_000
 _GROUP = re.compile(r"\s*([0-9]{1,9}) ?[x\u00d7*] ?([0-9]{1,9})(?:[: ]\s*([^,+*]+?))?\s*", re.I)
 _COLUMNS = {
     "node": Column("node node_name host host_name name machine server node_id sn"),
@@ -37,7 +38,20 @@ _COLUMNS = {
 
 
 def read_fleet(name: str) -> Fleet:
-    if re.match(r"\s*[0-9]+ ?([xX\u00d7*]|$)", name) and not Path(name).exists():
+    return within_limits(_read(name), name)
+
+
+def within_limits(fleet: Fleet, source: str) -> Fleet:
+    if len(fleet.nodes) > MOST_NODES or fleet.gpus > _MOST_GPUS:
+        raise UserError(
+            f"{source}: the fleet has more than {MOST_NODES:,} nodes or {_MOST_GPUS:,} GPUs. "
+            "Replay a part of it."
+        )
+    return fleet
+
+
+def _read(name: str) -> Fleet:
+    if re.match(r"\s*[0-9]+ ?([xX\u00d7*]|$)", name) and not os.path.exists(name):
         return _of_words(name)
     with TextFile(name) as file:
         if has_key(file, ["apiVersion"]):
@@ -54,8 +68,8 @@ def _of_words(text: str) -> Fleet:
             match and 0 < count <= MOST_NODES - len(nodes) and 0 < cards <= MOST_CARDS_ON_A_NODE
         ):
             raise UserError(
-                f"--nodes {text} is neither a file nor a fleet of up to {MOST_NODES:,} nodes. "
-                "Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
+                f"--nodes {one_line(text)} is neither a file nor a fleet of up to "
+                f"{MOST_NODES:,} nodes. Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
             )
         own, first = (Card(match[3] or ""),) * cards, len(nodes) + 1
         nodes += (Node(f"node-{number}", own) for number in range(first, first + count))
@@ -74,14 +88,14 @@ def _of_csv(file: TextFile) -> Fleet:
             row.fail("model", f"'{ALL_MODELS}' is not a model. Name one, or leave it empty.")
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
-        own = (Card(row.text("model")),) * int(cards)
+        own, place = (Card(row.text("model")),) * int(cards), _place_of(row)
         for name in row.read("node", partial(_names, count=int(row.number("count", 1)))):
             if name in lines:
                 row.fail("node", f"'{name}' is also on line {lines[name]}. Give each its own name.")
             lines[name] = row.line
             if len(lines) > MOST_NODES:
                 file.fail(f"there are more than {MOST_NODES:,} nodes. Is this the list of nodes?")
-            fleet.nodes.append(Node(name, own, cpu, memory, labels=_place_of(row)))
+            fleet.nodes.append(Node(name, own, cpu, memory, labels=place))
             fleet.owners.update({name: row.text("owner")} if row.text("owner") else {})
     if not fleet.nodes:
         file.fail("there are no nodes under the header. Add a row for each.")
@@ -92,12 +106,12 @@ def _of_csv(file: TextFile) -> Fleet:
 
 def _names(text: str, count: int) -> list[str]:
     """A row may stand for several, by a range in its name or by a count."""
-    names: Iterable[str] = [text]
     if "[" in text:
-        names = expanded(text)
-    elif count != 1:
-        names = (f"{text}-{number}" for number in range(1, count + 1))
-    return list(itertools.islice(names, MOST_NODES + 1))
+        return expanded(text)
+    if len(text) > LONGEST_NAME:
+        raise ValueError(f"{quoted(text)} is longer than {LONGEST_NAME} characters.")
+    numbers = range(1, min(count, MOST_NODES + 1) + 1)
+    return [text] if count == 1 else [f"{text}-{number}" for number in numbers]
 
 
 def _place_of(row: Row) -> Labels:

@@ -72,7 +72,8 @@ class _Reader:
     async def read(self) -> History:
         history = self._history
         for labels, amount in await self._of_gpu_pods(_REQUESTS, f'resource=~"cpu|memory|{_GPUS}"'):
-            self._pod(labels).requests[_own(labels, "container"), labels["resource"]] = amount
+            container, resource = _own(labels, "container"), labels.get("resource", "")
+            self._pod(labels).requests[container, resource] = amount
         for metric in ("kube_pod_info", "kube_pod_labels") if self._pods else ():
             for labels, _ in await self._of_gpu_pods(metric):
                 self._pod(labels).labels |= labels

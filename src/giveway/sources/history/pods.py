@@ -7,7 +7,7 @@ from typing import NamedTuple
 from giveway.model import mig
 from giveway.model.resources import WHOLE, Card, Node
 from giveway.protocol.units import count_of
-from giveway.sources.history.record import History, Marks, Need, Record
+from giveway.sources.history.record import NO_GPU, History, Marks, Need, Record
 from giveway.sources.kubernetes.devices import profile_in
 
 FLEET_CHANGED = (
@@ -46,7 +46,10 @@ def as_share_or_whole(gpus: float) -> float:
 def add_lives(history: History, lives: Iterable[Life]) -> None:
     jobs: dict[str, list[Life]] = {}
     for life in sorted(lives, key=lambda life: (life.made, life.job)):
-        jobs.setdefault(life.job, []).append(life)
+        if life.need.gpus > 0:
+            jobs.setdefault(life.job, []).append(life)
+        else:
+            history.left_out.add(NO_GPU, life.job)
     running = staying = 0
     for pods in (wave for own in jobs.values() for wave in _waves(own)):
         first, gpus = pods[0], sum(pod.need.gpus for pod in pods)

@@ -164,7 +164,7 @@ class Api:
                     restarting = time.monotonic() - self._unreachable_at < _RESTARTS_WITHIN
                     raise await _failure(response, restarting)
                 yield response
-        except (aiohttp.ClientError, OSError, CredentialError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, CredentialError) as error:
             self._unreachable_at = time.monotonic()
             raise ApiError(_NO_ANSWER, str(error) or "no answer came in time") from None
 

@@ -12,12 +12,12 @@ import subprocess
 import threading
 import time
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from giveway.protocol.unnamed import unnamed_file
+from giveway.sources.bounded import secret_in
 from giveway.sources.kubernetes.kubeconfig import Plugin, Target
 from giveway.sources.kubernetes.objects import Slim
 
@@ -79,7 +79,7 @@ class Credentials:
 
     def _make(self) -> Proof:
         user, lasts = self.target.user, _READ_FILES_EVERY
-        token = Path(user.token_file).read_text().strip() if user.token_file else user.token
+        token = secret_in(user.token_file).decode().strip() if user.token_file else user.token
         certificate = user.client_certificate_data or _content(user.client_certificate)
         key = user.client_key_data or _content(user.client_key)
         if user.exec and not token:
@@ -94,6 +94,8 @@ class Credentials:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         if user.impersonate:
             headers["Impersonate-User"] = user.impersonate
+        if not all(value.isprintable() for value in headers.values()):
+            raise ValueError("the token, or the user to act as, is not one line of text")
         now = time.monotonic()
         return Proof(headers, self._context(certificate, key), now, now + lasts)
 
@@ -145,4 +147,4 @@ class Credentials:
 
 
 def _content(path: str | None) -> bytes:
-    return Path(path).read_bytes() if path else b""
+    return secret_in(path) if path else b""

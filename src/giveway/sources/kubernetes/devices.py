@@ -52,7 +52,7 @@ def _profile(text: str) -> str:
 
 def count_in(labels: Mapping[str, str], key: str) -> int:
     text = labels.get(key, "")
-    return int(text) if text.isascii() and text.isdecimal() else 0
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0
 
 
 def model_of(labels: Mapping[str, str]) -> str:
@@ -66,8 +66,10 @@ def cards_of(node: KubeNode) -> tuple[Card, ...]:
     cards: list[Card] = []
     for resource in sorted(filter(is_gpu, status.allocatable)):
         card = _card(node, resource)
-        usable = min(units(status.allocatable[resource]), MOST_DEVICES)
-        fitted = min(units(status.capacity.get(resource, 0)), MOST_DEVICES)
+        usable, fitted = (
+            max(0, min(units(amounts.get(resource, 0)), MOST_DEVICES))
+            for amounts in (status.allocatable, status.capacity)
+        )
         cards += [card] * usable + [replace(card, state=CardState.FAILED)] * (fitted - usable)
     return tuple(cards)
 
@@ -120,6 +122,8 @@ def _slices_by_resource(node: Node) -> Iterator[tuple[str, Slice]]:
 
 def as_bound(part: Part, node: Node) -> Part:
     """What a pod holds of its node, whatever it wished for. Of several kinds, the most counts."""
+    if part.cards > MOST_DEVICES:
+        part = replace(part, cards=MOST_DEVICES)  # It has named its own node, which has no more.
     if not part.cards or (not part.wish and all(card.slice is UNCUT for card in node.cards)):
         return part
     asked = dict(part.extras)
@@ -131,4 +135,4 @@ def as_bound(part: Part, node: Node) -> Part:
     if not held:
         return replace(part, share=WHOLE) if part.wish else part
     _, count, cut = max(held)
-    return replace(part, cards=count, share=cut.size, slice=cut)
+    return replace(part, cards=min(count, MOST_DEVICES), share=cut.size, slice=cut)

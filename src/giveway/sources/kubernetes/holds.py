@@ -19,8 +19,3 @@ class Held(Exception):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
-
-
-def quoted(text: str) -> str:
-    """A user's value, fit to show to others."""
-    return repr(text if len(text) <= 63 else f"{text[:60]}...")

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from giveway.protocol.errors import UserError, suggest
-from giveway.sources.kubernetes.holds import Cause, Held, quoted
+from giveway.protocol.quoting import quoted
+from giveway.sources.kubernetes.holds import Cause, Held
 
 T = TypeVar("T")
 

@@ -10,10 +10,14 @@ from msgspec import Struct
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from giveway.policy.bounded_yaml import PastALimit, load_yaml
 from giveway.protocol.errors import UserError, suggest
+from giveway.protocol.quoting import one_line
 from giveway.protocol.text import decode_text
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_LARGEST_FILE, _LONGEST_VALUE = 16 << 20, 1 << 20
+_LONGEST_NAME = 253
 
 
 class _Kebab(Struct, rename="kebab"):
@@ -92,10 +96,16 @@ def find_target(kubeconfig: Path | None, context: str | None = None) -> Target:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise UserError(f"{path}: larger than {_LARGEST_FILE >> 20} MiB. Is this a kubeconfig?")
+        document = load_yaml(decode_text(content), YAML(typ="safe", pure=True), _LONGEST_VALUE)
+    except PastALimit as error:
+        raise UserError(f"{path}, line {error.line}: {error}") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name one with --kubeconfig.") from None
-    except (YAMLError, ValueError) as error:
+    except YAMLError as error:
         # The parser's own message would quote the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
@@ -111,15 +121,17 @@ def _from_files(paths: list[Path], context_name: str | None) -> Target:
     def named(what: str, name: object) -> tuple[Path, dict[str, Any]]:
         """Of several files, the first to define a name wins."""
         known = {
-            str(item.get("name")): (path, item.get(what))
+            _name(item.get("name")): (path, item.get(what))
             for path, document in reversed(documents)
             if isinstance(items := document.get(f"{what}s"), list)
             for item in items
             if isinstance(item, dict)
         }
-        if str(name) not in known:
-            raise UserError(f"{paths[0]}: there is no {what} '{name}'. {suggest(str(name), known)}")
-        path, found = known[str(name)]
+        if _name(name) not in known:
+            wanted = _name(name)[:_LONGEST_NAME]
+            said = f"there is no {what} '{wanted}'. {suggest(wanted, known)}"
+            raise UserError(f"{paths[0]}: {one_line(said)}")
+        path, found = known[_name(name)]
         return path, found if isinstance(found, dict) else {}
 
     current = (document.get("current-context") for _, document in documents)
@@ -133,14 +145,20 @@ def _from_files(paths: list[Path], context_name: str | None) -> Target:
         _resolve(server, path, "certificate_authority")
         path, raw = named("user", context["user"]) if context.get("user") else (path, {})
         user = msgspec.convert(raw, User)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{path}: in context '{context_name}': {error}. Mend it.") from None
+    except ValueError as error:
+        said = f"in context '{context_name}': {error}. Mend it."
+        raise UserError(f"{path}: {one_line(said)}") from None
     _resolve(user, path, "token_file", "client_certificate", "client_key")
     if user.exec and "/" in user.exec.command:
         _resolve(user.exec, path, "command")
     if user.auth_provider:
         raise UserError(f"{path}: auth-provider is not supported. Use an exec plugin, or a token.")
-    return Target(server, user, str(context.get("namespace") or "default"))
+    return Target(server, user, _name(context.get("namespace")) or "default")
+
+
+def _name(raw: object) -> str:
+    """A list is no name, and by aliases, its text could be far longer than the file."""
+    return "" if raw is None or isinstance(raw, dict | list | tuple | set) else str(raw)
 
 
 def _resolve(struct: Struct, kubeconfig: Path, *fields: str) -> None:

@@ -9,8 +9,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from giveway.model.constraints import Op
+from giveway.sources.kubernetes.quantity import Quantity
 
-Quantities = dict[str, str | int | float]
+Quantities = dict[str, Quantity]
 
 
 class Slim(Struct, rename="camel", gc=False):

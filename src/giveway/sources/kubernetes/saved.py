@@ -1,10 +1,12 @@
 """Objects as kubectl saves them."""
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
 
 from giveway.protocol.errors import UserError
+from giveway.protocol.quoting import one_line, quoted
 from giveway.sources.documents import dig
 
 T = TypeVar("T")
@@ -19,11 +21,11 @@ def kind_of(raw: dict[str, Any]) -> str:
 def converted(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:
     try:
         return msgspec.convert(_without_nulls(raw), to)
-    except (msgspec.ValidationError, RecursionError) as error:
-        raise UserError(
-            f"{source}: {str(dig(raw, 'metadata', 'name'))[:80]!r} of {kind} cannot be read: "
-            f"{error}. Save it again with kubectl."
-        ) from None
+    except msgspec.ValidationError as error:
+        name = quoted(str(dig(raw, "metadata", "name")))
+        cause = re.sub(r"`str` matching regex '.*'(?= - at )", "a quantity", str(error))
+        said = f"{source}: {name} of {kind} cannot be read: {cause}. Save it again with kubectl."
+        raise UserError(one_line(said)) from None
 
 
 def _without_nulls(raw: Any) -> Any:

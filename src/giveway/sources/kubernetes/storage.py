@@ -11,7 +11,7 @@ from giveway.sources.kubernetes.objects import (
     Resources,
     Slim,
 )
-from giveway.sources.kubernetes.quantity import units
+from giveway.sources.kubernetes.quantity import Quantity, units
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
@@ -130,8 +130,8 @@ class CsiDriver(Object):
 class StorageCapacity(Object):
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None
-    capacity: str | None = None
-    maximum_volume_size: str | None = None
+    capacity: Quantity | None = None
+    maximum_volume_size: Quantity | None = None
 
 
 _GROUP = "storage.k8s.io"

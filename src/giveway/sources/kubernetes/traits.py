@@ -14,9 +14,10 @@ from giveway.policy.admission import (
     time_limit_for,
 )
 from giveway.policy.schema import Policy, Tier
+from giveway.protocol.quoting import quoted
 from giveway.protocol.units import parse_duration
 from giveway.sources.kubernetes.gpu_wishes import models_of, topology_of
-from giveway.sources.kubernetes.holds import Cause, Held, quoted
+from giveway.sources.kubernetes.holds import Cause, Held
 from giveway.sources.kubernetes.keys import LONGEST_VALUE, PREFIX, flag, misspelt, read_key
 from giveway.sources.kubernetes.objects import Pod
 from giveway.sources.kubernetes.workloads.workload import Workload

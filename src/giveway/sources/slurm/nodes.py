@@ -1,11 +1,14 @@
 """Nodes from sinfo or `scontrol show nodes`, as text or JSON."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from giveway.model.resources import UNLIMITED, WHOLE, Card, Node
+from giveway.protocol.quoting import quoted
 from giveway.protocol.units import count_of
 from giveway.sources.documents import dig, documents_of, is_json, list_at
 from giveway.sources.history.record import Fleet
@@ -13,6 +16,11 @@ from giveway.sources.text_file import TextFile
 
 MOST_NODES = 100_000
 MOST_CARDS_ON_A_NODE = 1024
+LONGEST_NAME = 253
+# sinfo lists a node again for each of its partitions.
+_MOST_LISTED = 10 * MOST_NODES
+_TOO_MANY = f"there are more than {MOST_NODES:,} nodes."
+_SPAN = re.compile("([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _HOW = "Export them with: scontrol show nodes"
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
 _GRES = re.compile(r"gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
@@ -34,15 +42,21 @@ def is_slurm_text(file: TextFile) -> bool:
 def read_slurm_nodes(file: TextFile) -> Fleet:
     reader = _of_json if is_json(file) else _of_scontrol if "NodeName=" in file.head else _of_sinfo
     nodes: dict[str, Node] = {}
-    down = set()
+    down: set[str] = set()
+    count = 0
     for listed in reader(file):
         try:
             cards = _cards(listed.gres) if "future" not in listed.state.lower() else ()
-            for name in expanded(listed.names) if cards else ():
-                nodes[name] = Node(name, cards, _size(listed.cpus, WHOLE), _size(listed.memory, 1))
-                down |= {name} if re.search("(?i)down|drain|fail", listed.state) else set()
-                if len(nodes) > MOST_NODES:
-                    raise ValueError(f"there are more than {MOST_NODES:,} nodes.")
+            if not cards:
+                continue
+            names = expanded(listed.names)
+            cpu, memory = _size(listed.cpus, WHOLE), _size(listed.memory, 1)
+            nodes |= {name: Node(name, cards, cpu, memory) for name in names}
+            down.update(names if re.search("(?i)down|drain|fail", listed.state) else ())
+            if len(nodes) > MOST_NODES:
+                raise ValueError(_TOO_MANY)
+            if (count := count + len(names)) > _MOST_LISTED:
+                raise ValueError(f"nodes are listed more than {_MOST_LISTED:,} times.")
         except ValueError as error:
             file.fail(f"{error} {_HOW}", listed.line)
     if not nodes:
@@ -51,26 +65,37 @@ def read_slurm_nodes(file: TextFile) -> Fleet:
     return Fleet(list(nodes.values()), {}, notes * bool(down))
 
 
-def expanded(names: str) -> Iterator[str]:
-    """Of a list such as `a[01-03,7],b`."""
-    for name in re.findall(r"(?:[^,[]|\[[^]]*\]?)+", names):
+def expanded(names: str) -> list[str]:
+    """Of a list such as `a[01-03,7],b`. They are counted before any is made."""
+    found: list[str] = []
+    for name in re.findall(r"(?:[^,[]+|\[[^]]*\]?)+", names):
         pieces = re.split(r"\[([0-9,-]+)\]", name)
         if "[" in "".join(pieces):
-            raise ValueError(f"the list of nodes '{name[:60]}' is cut short.")
-        choices = [_numbers(piece) if at % 2 else [piece] for at, piece in enumerate(pieces)]
-        yield from map("".join, itertools.product(*choices))
-
-
-def _numbers(ranges: str) -> list[str]:
-    found: list[str] = []
-    for first, _, last in (each.partition("-") for each in ranges.split(",")):
-        span = range(int(first), int(last or first) + 1)
-        if span.stop - span.start + len(found) > MOST_NODES:
-            raise ValueError(f"there are more than {MOST_NODES:,} nodes.")
-        found += (str(number).zfill(len(first)) for number in span)
+            raise ValueError(f"the list of nodes {quoted(name)} is cut short.")
+        brackets = [list(map(_span, ranges.split(","))) for ranges in pieces[1::2]]
+        widths = (max(max(width, len(str(s[-1]))) for s, width in spans) for spans in brackets)
+        if sum(map(len, pieces[::2])) + sum(widths) > LONGEST_NAME:
+            raise ValueError(f"{quoted(name)} is longer than {LONGEST_NAME} characters.")
+        if len(found) + math.prod(sum(len(s) for s, _ in spans) for spans in brackets) > MOST_NODES:
+            raise ValueError(_TOO_MANY)
+        choices = [[piece] for piece in pieces]
+        choices[1::2] = (
+            [str(number).zfill(width) for span, width in spans for number in span]
+            for spans in brackets
+        )
+        found += map("".join, itertools.product(*choices))
     return found
 
 
+def _span(text: str) -> tuple[range, int]:
+    """Its numbers, and the digits that each is filled to."""
+    match = _SPAN.fullmatch(text)
+    if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise ValueError(f"{quoted(text)} is not a range of nodes, as 01-08 is.")
+    return span, len(match[1])
+
+
+@lru_cache(maxsize=256)
 def _cards(gres: str) -> tuple[Card, ...]:
     cards: list[Card] = []
     for each in re.sub(r"\([^)]*(\)|$)", "", gres).split(","):

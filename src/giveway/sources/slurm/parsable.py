@@ -10,6 +10,7 @@ from functools import cached_property
 from giveway.sources.table import Row, Table
 
 _MOST_SURPLUS = 400
+_MOST_TRIES = 50_000
 _TIME = r"Unknown|None|[0-9]+|[0-9]{4}-[0-9-]{5}T[0-9:]{8}|"
 _SPAN = r"([0-9]+-)?[0-9]+(:[0-9]{2}){1,2}(\.[0-9]+)?|[A-Za-z_]*"
 _PATTERNS = {
@@ -88,6 +89,7 @@ class Parsable(Table):
         """Joins pieces until each cell looks right for its column."""
         tests, join = self._tests, self._separator.join
         dead_ends: set[tuple[int, int]] = set()
+        tries = itertools.count()
 
         def rest(column: int, at: int) -> list[str] | None:
             surplus = len(pieces) - at - (len(tests) - column)
@@ -103,6 +105,8 @@ class Parsable(Table):
                     range(max(1, len(list(pairs))), 0, -1) if self._separator == "," else widths
                 )
             for width in widths:
+                if next(tries) > _MOST_TRIES:
+                    break
                 cell = join(pieces[at : at + width])
                 if tests[column](cell) and (more := rest(column + 1, at + width)) is not None:
                     return [cell, *more]

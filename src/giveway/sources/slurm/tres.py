@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from giveway.protocol.quoting import quoted
+
 _GPU = "gres/gpu"
 _MIB = {"": 1, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)([KMGTP]?)")
@@ -28,7 +30,7 @@ def amounts_in(text: str) -> dict[str, float]:
             scale = _MIB[match[2]] * (1024**2 if match[2] and name != "mem" else 1)
             found[name.lower() if name.lower() == _GPU else name] = float(match[1]) * scale
         elif not amount or name.startswith(_GPU):
-            raise ValueError(f"'{pair[:60]}' is not of the form NAME=AMOUNT.")
+            raise ValueError(f"{quoted(pair)} is not of the form NAME=AMOUNT.")
     return found
 
 

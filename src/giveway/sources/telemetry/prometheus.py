@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import math
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import aiohttp
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from yarl import URL
 
 from giveway.protocol.errors import UserError
+from giveway.protocol.quoting import one_line
+from giveway.sources.bounded import body_of, secret_in
 from giveway.sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNALS, Telemetry
 
 _ANSWER_WITHIN = 130.0
@@ -20,6 +23,8 @@ _AT_ONCE = 2
 _LONGEST_PIECE = 86400
 _SHORTEST_PIECE = 600
 _MOST_POINTS = 1000
+_LARGEST_ANSWER_MIB = 256
+_LARGEST_AMOUNT = 1e18
 _TOO_HEAVY = ("too many samples", "timed out", "deadline exceeded")
 
 
@@ -46,7 +51,16 @@ class Steps(NamedTuple):
 
 class _Series(Struct):
     metric: dict[str, str]
-    values: list[tuple[float, str]]
+    values: list[tuple[Annotated[float, Meta(ge=0, le=1e11)], str]]
+
+    @property
+    def points(self) -> list[tuple[float, float]]:
+        return [(at, _number(text)) for at, text in self.values]
+
+    @property
+    def amounts(self) -> list[tuple[float, float]]:
+        """Without what no time or size can be, such as the NaN of a division by 0."""
+        return [(at, value) for at, value in self.points if 0 <= value <= _LARGEST_AMOUNT]
 
 
 class _Matrix(Struct):
@@ -62,6 +76,13 @@ class _Answer(Struct):
 
 class _TooHeavy(UserError):
     pass
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def check_access(access: Access) -> ssl.SSLContext:
@@ -81,7 +102,7 @@ def check_access(access: Access) -> ssl.SSLContext:
 def _token(path: Path) -> str:
     """Read for each query, since a projected token is renewed."""
     try:
-        token = path.read_text(encoding="ascii", errors="replace").strip()
+        token = secret_in(path).decode("ascii", errors="replace").strip()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a file that holds the token.") from None
     if not (token and token.isascii() and token.isprintable()):
@@ -138,7 +159,7 @@ class Prometheus:
                 if (length := piece.length // 2) < _SHORTEST_PIECE:
                     raise
                 continue
-            found += ((each.metric, float(each.values[-1][1])) for each in answer.data.result)
+            found += ((s.metric, last) for s in answer.data.result for _, last in s.amounts[-1:])
             since = piece.until
         return found
 
@@ -146,7 +167,7 @@ class Prometheus:
         """The one series of a query, by time. The last hour ends at `until`."""
         hours = max(1, (until - since) // 3600)
         answer = await self._ask(query, Steps(until - hours * 3600, 3600, hours))
-        return {at: float(text) for series in answer.data.result for at, text in series.values}
+        return dict(pair for series in answer.data.result for pair in series.amounts)
 
     def selector(self, name: str, *matchers: str) -> str:
         picked = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self._access.labels)
@@ -170,17 +191,19 @@ class Prometheus:
                 at_once = count // 2
                 continue
             for warning in answer.warnings:
-                if (said := f"Prometheus warns: {warning[:200]}") not in telemetry.warnings:
+                if (
+                    said := f"Prometheus warns: {one_line(warning[:200])}"
+                ) not in telemetry.warnings:
                     telemetry.warnings.append(said)
             for series in answer.data.result:
                 track = telemetry.track(series.metric)
-                for at, text in series.values:
+                for at, value in series.points:
                     span = round((at - steps.since) / steps.length) - 1
                     if track and 0 <= span < steps.spans:
-                        track.take(first + span, name, summary, float(text))
+                        track.take(first + span, name, summary, value)
             done += count
 
-    async def _ask(self, query: str, piece: Steps) -> _Answer:
+    async def _post(self, query: str, piece: Steps) -> tuple[int, bytes | None]:
         form = {"start": piece.since + piece.length, "end": piece.until, "step": piece.length}
         token_file = self._access.token_file
         try:
@@ -194,19 +217,25 @@ class Prometheus:
                     allow_redirects=False,
                 ) as response,
             ):
-                status, content = response.status, await response.read()
+                return response.status, await body_of(response, _LARGEST_ANSWER_MIB << 20)
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise self._error(f"its certificate fails: {cause}", "Give --prometheus-ca.") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             cause = str(error) if isinstance(error, OSError) else type(error).__name__
             raise self._error(cause or "no answer came in time", "Check the address.") from None
+
+    async def _ask(self, query: str, piece: Steps) -> _Answer:
+        status, content = await self._post(query, piece)
+        if content is None:
+            cause = f"its answer is larger than {_LARGEST_ANSWER_MIB} MiB"
+            raise _TooHeavy(str(self._error(cause, "Narrow it with --prometheus-label.")), 69)
         if status in (401, 403):
             mend = "Give --prometheus-token-file, or USER:PASSWORD@ in the URL."
             raise self._error(f"it refuses these credentials ({status})", mend)
         try:
             answer = msgspec.json.decode(content, type=_Answer)
-        except msgspec.MsgspecError:
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
             mend = "Give the URL under which /api/v1 is found."
             raise self._error(f"its answer ({status}) is not Prometheus' own", mend) from None
         if answer.status != "success":
@@ -216,4 +245,4 @@ class Prometheus:
         return answer
 
     def _error(self, cause: str, mend: str) -> UserError:
-        return UserError(f"cannot read Prometheus at {self.address}: {cause}. {mend}", 69)
+        return UserError(f"cannot read Prometheus at {self.address}: {one_line(cause)}. {mend}", 69)

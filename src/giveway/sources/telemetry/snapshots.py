@@ -12,6 +12,8 @@ from giveway.sources.telemetry.series import MEMORY, SIGNALS, Telemetry
 
 Sample = tuple[str, Mapping[str, str], float]
 
+LARGEST_SCRAPE_MIB = 64
+_LONGEST_SAMPLE = 1 << 16
 _A_DCGM_LINE = re.compile(r"^[ \t]*DCGM_FI_\w+[ \t]*[{ ]", re.MULTILINE)
 
 
@@ -31,9 +33,11 @@ def is_scrape(text: str) -> bool:
 def samples_of_scrape(text: str, source: str) -> Iterator[Sample]:
     for number, line in enumerate(text.splitlines(), 1):
         if _A_DCGM_LINE.match(line):
+            if len(line) > _LONGEST_SAMPLE:
+                raise UserError(f"{source}, line {number}: a sample may be 64 KiB long at most.")
             try:
                 [[sample]] = (family.samples for family in text_string_to_metric_families(line))
-            except (ValueError, IndexError):
+            except (ValueError, IndexError, OverflowError):
                 raise UserError(
                     f"{source}, line {number}: this is not a whole sample. Save the scrape again."
                 ) from None

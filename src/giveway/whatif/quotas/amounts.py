@@ -1,4 +1,4 @@
-"""Amounts in Kubernetes objects."""
+"""Amounts and names in Kubernetes objects."""
 
 from typing import Any
 
@@ -11,6 +11,13 @@ Object = dict[str, Any]
 
 def name_of(raw: Object) -> str:
     return str(dig(raw, "metadata", "name"))
+
+
+def word_at(raw: Any, *keys: str) -> str | None:
+    """Raises ValueError."""
+    if isinstance(found := dig(raw, *keys), dict | list):
+        raise ValueError(f"{keys[-1]} is not a name")
+    return str(found) if found else None
 
 
 def amount(raw: Any) -> float:

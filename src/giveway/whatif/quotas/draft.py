@@ -8,7 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from giveway.policy.load import parse_policy
+from giveway.policy.load import MOST_TEAMS, MOST_TIERS, parse_policy
+from giveway.protocol.errors import UserError
 
 
 class Draft:
@@ -34,8 +35,9 @@ class Draft:
         return [f"{what}, of {', '.join(whose)}" for what, whose in self._dropped.items()]
 
     def text(self) -> str:
+        check_size(len(self.teams), len(self.tiers))
         for name, team in self.teams.items():
-            if team.get("parent") not in (None, *self.teams):
+            if team.get("parent") and team["parent"] not in self.teams:
                 self.drop(f"the parent {team.pop('parent')}, which is not in the files", name)
         stated = {"tiers": self.tiers, "default_tier": self.default_tier, "teams": self.teams}
         yaml, body = YAML(typ="safe", pure=True), io.StringIO()
@@ -49,6 +51,15 @@ class Draft:
         printable = ("".join(filter(str.isprintable, said)) for said in comments)
         lines = (f"# {line}\n" for said in printable for line in textwrap.wrap(said, 98))
         return "".join(lines) + body.getvalue()
+
+
+def check_size(teams: int = 0, tiers: int = 0) -> None:
+    """Before any work that is done for each."""
+    for count, most, what in ((teams, MOST_TEAMS, "teams"), (tiers, MOST_TIERS, "tiers")):
+        if count > most:
+            raise UserError(
+                f"that would make {count:,} {what}, and a policy may have {most:,}. Give a part."
+            )
 
 
 def by_model(amounts: Mapping[str, float]) -> float | dict[str, float]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from giveway.sources.documents import dig, list_at
 from giveway.sources.kubernetes.devices import WHOLE_CARDS, model_of
-from giveway.whatif.quotas.amounts import Object, amount, name_of
-from giveway.whatif.quotas.draft import Draft, by_model
+from giveway.whatif.quotas.amounts import Object, amount, name_of, word_at
+from giveway.whatif.quotas.draft import Draft, by_model, check_size
 
 _GROUP = "kueue.x-k8s.io"
 _CARRIED = ("cohort", "cohortName", "parent", "parentName", "resourceGroups", "fairSharing")
@@ -17,8 +17,9 @@ def take_kueue(objects: dict[str, list[Object]], draft: Draft) -> None:
     if not (queues := objects[f"clusterqueues.{_GROUP}"]):
         return
     draft.sources.append("Kueue's ClusterQueues")
+    check_size(teams=len(queues) + len(objects[f"cohorts.{_GROUP}"]))
     flavors = objects[f"resourceflavors.{_GROUP}"]
-    models = {name_of(each): model_of(dig(each, "spec", "nodeLabels") or {}) for each in flavors}
+    models = {name_of(each): _model_of(each) for each in flavors}
     cohorts = objects[f"cohorts.{_GROUP}"]
     used = {flavor for each in (*queues, *cohorts) for flavor, _ in _gpu_quotas(each, draft)}
     if not all(map(models.get, used)):
@@ -53,6 +54,12 @@ def take_kueue(objects: dict[str, list[Object]], draft: Draft) -> None:
         draft.drop("a WorkloadPriorityClass, for which pods need a tier", name_of(each))
 
 
+def _model_of(flavor: Object) -> str:
+    labels = dig(flavor, "spec", "nodeLabels")
+    keys = labels if isinstance(labels, dict) else ()
+    return model_of({key: word_at(labels, key) or "" for key in keys})
+
+
 def _gpu_quotas(raw: Object, draft: Draft) -> list[tuple[str, Object]]:
     found = []
     for group in list_at(raw, "spec", "resourceGroups"):
@@ -82,7 +89,7 @@ def _team(raw: Object, models: dict[str, str], draft: Draft) -> dict[str, Any]:
     if not weight:
         draft.drop("a fair-sharing weight of 0, which is 0.001 here", name_of(raw))
     return {
-        "parent": next(filter(None, (dig(spec, key) for key in _CARRIED[:4])), None),
+        "parent": next(filter(None, (word_at(spec, key) for key in _CARRIED[:4])), None),
         "guarantee": amounts["guarantee"],
         "borrows": amounts["borrows"],
         "lending_limit": by_model(amounts["lending_limit"]) if lends_less else None,

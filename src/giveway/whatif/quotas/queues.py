@@ -4,7 +4,7 @@ from typing import Any
 
 from giveway.sources.documents import dig
 from giveway.sources.kubernetes.devices import WHOLE_CARDS
-from giveway.whatif.quotas.amounts import Object, amount, name_of
+from giveway.whatif.quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif.quotas.draft import Draft
 
 _NO_NAMESPACES = "Queues name no namespaces. Give each team those whose pods may choose it."
@@ -35,7 +35,7 @@ def _of_volcano(queue: Object, draft: Draft) -> dict[str, Any]:
         draft.drop("reclaimable: false, since what is borrowed is always given back", name)
     weight = amount(dig(spec, "weight") or 1)
     return {
-        "parent": None if dig(spec, "parent") == "root" else dig(spec, "parent") or None,
+        "parent": None if dig(spec, "parent") == "root" else word_at(spec, "parent"),
         "guarantee": guarantee or None,
         "limit": limit,
         "lending_limit": max(0, guarantee - reserved) if reserved and guarantee else None,
@@ -67,7 +67,7 @@ def _of_kai(queue: Object, draft: Draft) -> dict[str, Any]:
     elif not weight or limit == 0:
         limit = quota if limit in (None, 0) else min(quota, limit or 0)
     return {
-        "parent": dig(spec, "parentQueue") or None,
+        "parent": word_at(spec, "parentQueue"),
         "guarantee": _within(limit or None, quota or 0, name, draft) or None,
         "limit": (limit or None) if quota is None else limit,
         "weight": None if weight == 1 else weight or None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from giveway.protocol.errors import UserError
+from giveway.protocol.quoting import one_line
 from giveway.sources.documents import dig, documents_of, has_key, items_of
 from giveway.sources.history.fleets import read_fleet
 from giveway.sources.history.formats import history_in
@@ -46,8 +47,9 @@ def draft_from(
         for take in (take_kueue, take_volcano, take_kai):
             take(objects, draft)
         slurm.write(draft)
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(f"{', '.join(files)}: a quota cannot be read: {error}") from None
+    except (ValueError, RecursionError) as error:
+        cause = one_line(str(error)) if isinstance(error, ValueError) else "cohorts nest too deeply"
+        raise UserError(f"{', '.join(files)}: a quota cannot be read: {cause}") from None
     if not (draft.teams or draft.tiers):
         raise UserError(f"{', '.join(files)}: there is no ClusterQueue, Queue or account. {_HOW}")
     for each in objects["priorityclasss.scheduling.k8s.io"]:

@@ -4,10 +4,11 @@ import itertools
 import re
 from typing import Any
 
+from giveway.protocol.quoting import quoted
 from giveway.protocol.units import parse_duration
 from giveway.sources.slurm.tres import amounts_in, gpus_by_model
 from giveway.sources.text_file import TextFile
-from giveway.whatif.quotas.draft import Draft, by_model
+from giveway.whatif.quotas.draft import Draft, by_model, check_size
 
 _HOW = (
     "Export them with: sacctmgr -P show assoc format=Account,ParentName,User,Partition,Share,"
@@ -17,12 +18,14 @@ _OF_ACCOUNTS = ("Cluster", "Account", "ParentName", "User", "Share", "GrpTRES", 
 _OF_QOS = ("Name", "Priority", "MaxWall", "ID", "Descr")
 _OTHER_NAMES = {"Par Name": "ParentName", "Fairshare": "Share", "FairShare": "Share"}
 _UNSET = ("", "00:00:00", "cluster", "1.000000")
+_MOST_LINES = 200_000
+_WHOLE_NUMBER = re.compile("[0-9]{1,10}")
 
 _Row = dict[str, str]
 
 
 def is_sacctmgr(file: TextFile) -> bool:
-    header = file.head.partition("\n")[0]
+    header = file.head.partition("\n")[0][:5000]
     own = r"\b(Grp|Max)TRES|\bAccount\b.*\b(Share|Par(ent)? ?Name)\b|^\s*Name\W+Priority"
     return re.search(own, header) is not None and "submit" not in header.lower().split(",")
 
@@ -36,6 +39,8 @@ class SlurmLimits:
         """The two listings may follow each other."""
         header: list[str] = []
         for number, line in enumerate(file.lines(), start=1):
+            if number > _MOST_LINES:
+                file.fail(f"it has more than {_MOST_LINES:,} lines. List fewer accounts or users.")
             cells = [cell.strip() for cell in line.split("|")]
             if len(cells) > 1 and ("Account" in cells or {"Name", "Priority"} <= set(cells)):
                 header = [_OTHER_NAMES.get(cell, cell) for cell in cells]
@@ -68,15 +73,17 @@ class SlurmLimits:
                 draft.teams[name] = team
             elif team["limit"] is not None:
                 draft.drop("GrpTRES", name)
+        users: dict[str, dict[str, None]] = {}
         for row in (row for row in self._associations if row.get("User")):
             name, account = row["Account"], accounts.get(row["Account"], {})
             if name != "root":
-                users = draft.teams.setdefault(name, {}).setdefault("users", [])
-                users += [row["User"]] * (row["User"] not in users)
+                users.setdefault(name, {})[row["User"]] = None
             own = {k: v for k, v in row.items() if v != account.get(k) or k == "GrpTRES"}
             for key, value in own.items():
                 if value and key != "User" and (key != "Share" or value not in ("1", "parent")):
                     draft.drop(f"a user's own {key}", f"{row['User']} in {name}")
+        for name, members in users.items():
+            draft.teams.setdefault(name, {})["users"] = list(members)
         draft.remarks.append(
             "Slurm has limits and shares, but no guarantees. 'giveway quotas' on a history "
             "suggests some."
@@ -84,8 +91,11 @@ class SlurmLimits:
 
     def _write_tiers(self, draft: Draft) -> None:
         def priority(row: _Row) -> int:
-            return -int(row["Priority"] or 0)
+            if not _WHOLE_NUMBER.fullmatch(text := row["Priority"] or "0"):
+                raise ValueError(f"the priority {quoted(text)} is not a whole number. {_HOW}")
+            return -int(text)
 
+        check_size(tiers=len(set(map(priority, self._qos))))
         for _, group in itertools.groupby(sorted(self._qos, key=priority), key=priority):
             rows = sorted(group, key=lambda row: row["Name"] != "normal")
             names, walls = [row["Name"] for row in rows], {row.get("MaxWall") for row in rows}
@@ -128,12 +138,13 @@ def _team(row: _Row, draft: Draft) -> dict[str, Any]:
     for resource in amounts:
         if resource.partition(":")[0] != "gres/gpu" or ("" in gpus and ":" in resource):
             draft.drop(f"GrpTRES {resource}", name)
-    if share and not (share.isdecimal() and int(share)):
+    weight = int(share) if _WHOLE_NUMBER.fullmatch(share) else 0
+    if share and not weight:
         draft.drop(f"a share of '{share}'", name)
     return {
         "parent": None if row.get("ParentName") == "root" else row.get("ParentName") or None,
         "limit": gpus.get("", by_model(gpus)) if gpus else None,
-        "weight": int(share) if share.isdecimal() and int(share) > 1 else None,
+        "weight": weight if weight > 1 else None,
     }
 
 

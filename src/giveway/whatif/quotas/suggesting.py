@@ -7,7 +7,7 @@ from giveway.replay.course import period_of, real_runs
 from giveway.replay.levels import Level
 from giveway.sources.history.record import Fleet, History
 from giveway.whatif.inputs import most_held
-from giveway.whatif.quotas.draft import Draft
+from giveway.whatif.quotas.draft import Draft, check_size
 
 _PART_OF_THE_TIME = 0.75
 
@@ -16,6 +16,7 @@ def suggested(history: History, fleet: Fleet | None) -> Draft:
     spans: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
     for record in history.records:
         spans[record.marks.team] += [(*run, record.need.gpus) for run in real_runs(record)]
+    check_size(teams=len(spans))
     period = period_of(history)
     wanted = {
         team: math.ceil(Level.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
@@ -40,7 +41,8 @@ def suggested(history: History, fleet: Fleet | None) -> Draft:
 
 def _apportioned(wanted: dict[str, int], gpus: int) -> dict[str, int]:
     """In proportion. What rounding leaves goes to the largest remainders."""
-    shares = {team: divmod(own * gpus, sum(wanted.values())) for team, own in wanted.items()}
+    total = sum(wanted.values())
+    shares = {team: divmod(own * gpus, total) for team, own in wanted.items()}
     left = gpus - sum(whole for whole, _ in shares.values())
-    lucky = sorted(shares, key=lambda team: -shares[team][1])[:left]
+    lucky = set(sorted(shares, key=lambda team: -shares[team][1])[:left])
     return {team: whole + (team in lucky) for team, (whole, _) in shares.items()}

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from giveway.sources.kubernetes.holds import Cause, Held, quoted
+from giveway.protocol.quoting import quoted
+from giveway.sources.kubernetes.holds import Cause, Held
 from giveway.sources.kubernetes.kinds import Kind
 from giveway.sources.kubernetes.mirror import Lookup
 from giveway.sources.kubernetes.objects import Object, Pod, Slim

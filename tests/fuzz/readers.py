@@ -1,0 +1,124 @@
+"""Each way in for outside input, taken as far as the command that uses what was read."""
+
+import asyncio
+import json
+from pathlib import Path
+from unittest import mock
+
+import msgspec
+
+from giveway import whatif
+from giveway.audit.cluster import Cluster
+from giveway.audit.exporter import fleet_of_exporter
+from giveway.audit.files import Saved
+from giveway.audit.report import audit
+from giveway.kubernetes import describe
+from giveway.kubernetes.driver import WATCHED, Driver, Together
+from giveway.kubernetes.histories import Histories
+from giveway.kubernetes.records import Sealer
+from giveway.kubernetes.status import status_of
+from giveway.policy.advice import fleet_warnings, policy_warnings
+from giveway.policy.load import load_policy
+from giveway.policy.prices import Prices
+from giveway.policy.schema import Policy
+from giveway.sources.history.fleets import read_fleet
+from giveway.sources.history.kube_state import read_kube_state
+from giveway.sources.kubernetes import mirror
+from giveway.sources.kubernetes.kubeconfig import find_target
+from giveway.sources.kubernetes.saved import kind_of
+from giveway.sources.telemetry import prometheus
+from giveway.sources.telemetry.snapshots import snapshot_of
+from tests.fuzz.samples import NOW
+
+_KINDS = {str(kind): kind for kind in WATCHED}
+
+
+def printable(result):
+    """A valid result can be printed as JSON, which has no NaN and no half of a character."""
+    json.dumps(msgspec.to_builtins(result), allow_nan=False, ensure_ascii=False).encode()
+    return result
+
+
+def policy(name):
+    read = load_policy(Path(name))
+    printable([read, policy_warnings(read), fleet_warnings(read, {"*": 8000, "H100": 8000})])
+    return read
+
+
+def kubeconfig(name):
+    """It is only read. Nothing connects to its server, or runs its plugin."""
+    return printable(find_target(Path(name)))
+
+
+def history(name):
+    return printable(whatif.simulate(name, nodes="2x8", sizing=False))
+
+
+def fleet(name):
+    return printable(read_fleet(name))
+
+
+def quotas(name):
+    return printable(whatif.policy_from(name))
+
+
+def audited(name):
+    saved, usual = Saved(), Policy()
+    saved.read(name)
+    telemetry = snapshot_of(saved.samples, NOW) if saved.has_telemetry else None
+    if telemetry and not saved.objects.seen:
+        found = fleet_of_exporter(telemetry, NOW)
+    else:
+        found = Cluster(saved.objects, usual, NOW).fleet(name, telemetry)
+    return printable(audit(found, usual.idle, Prices.of_policy(usual)))
+
+
+def from_prometheus(answer):
+    """Every query gets this answer, and none is sent."""
+    access = prometheus.Access("http://127.0.0.1:1")
+
+    async def post(*_):
+        return 200, answer
+
+    async def read():
+        async with prometheus.Prometheus(access) as source:
+            telemetry = await source.read(prometheus.Steps(NOW - 60, 60, 1), in_full=True)
+        printable(
+            audit(fleet_of_exporter(telemetry, NOW), Policy().idle, Prices.of_policy(Policy()))
+        )
+        return await read_kube_state(access, NOW - 3600, NOW)
+
+    with (
+        mock.patch.object(prometheus.Prometheus, "_post", post),
+        mock.patch.object(prometheus, "check_access"),
+    ):
+        found = asyncio.run(read())
+    return printable([found.records, found.fleet])
+
+
+def scheduled(objects):
+    """The scheduler's status after two steps, once it has been sent these objects."""
+    cluster = mirror.Mirror(None, WATCHED)
+    for raw in objects:
+        kind = _KINDS[kind_of(raw)]
+        cluster.store(kind, mirror._decode(kind, _as_sent(raw)), gone=False)
+    driver = Driver(cluster, Policy(), Sealer(b"key", 0), Histories())
+    # The last resort would hide a fault in reading a pod.
+    with mock.patch.object(describe.log, "exception", _raise_it):
+        for _ in range(2):
+            driver._step(Together())
+    return printable(status_of(driver, {}, [])), driver.roster.members
+
+
+def _as_sent(raw):
+    """An API server sends only true JSON, with whole numbers of 64 bits at most."""
+    plain = json.loads(
+        json.dumps(raw),
+        parse_int=lambda text: max(-(2**63), min(int(text), 2**63 - 1)),
+        parse_constant=lambda _: None,
+    )
+    return json.dumps(plain, ensure_ascii=False).encode(errors="replace")
+
+
+def _raise_it(*_):
+    raise
