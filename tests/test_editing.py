@@ -29,7 +29,7 @@ def sections(schema, path=()):
 
 def test_the_schema_has_the_keys_that_the_loader_has(schema):
     found = list(sections(schema))
-    assert len(found) == 11
+    assert len(found) == 12
     for path, keys in found:
         document = {"???": 1}
         for key in reversed(path):

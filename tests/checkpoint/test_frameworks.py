@@ -11,7 +11,7 @@ def check(machine, example, holds, steps, ranks, *more):
     words = [EXAMPLES / f"train_{example}.py", EPOCHS, *more]
     undisturbed = story(outside_giveway(machine.folder / "alone", *words, ranks=ranks).stdout)
 
-    output = preempted_at(machine, holds, *words, ranks=ranks).output()
+    output = preempted_at(machine, holds, *words, ranks=ranks).standard_output()
 
     taken = [int(line.split()[1]) for line in story(output) if line.startswith("step")]
     assert taken == list(range(1, steps + 1))

@@ -26,7 +26,7 @@ def test_an_elastic_job_saves_slowly_on_two_ranks_and_resumes_on_one_and_on_two(
     machine.release()
 
     assert job.exit_code() == 0, job.output()
-    *taken, outputs = (line.split() for line in story(job.output()))
+    *taken, outputs = (line.split() for line in story(job.standard_output()))
     assert [int(step) for _, step, _, _ in taken] == list(range(1, len(steps) + 1))
     assert [taken[step][3] for step in (0, 6, 12)] == ["2", "1", "2"]
     assert job["save_seconds"] > 3

@@ -20,7 +20,7 @@ from giveway.model.reasons import Exited, Ground, Preempted, Reclaimed, RunLost
 from giveway.model.saving import AtNotice, Saving
 from giveway.service.meter import Meter, ending_of
 from giveway.service.statement import statement
-from giveway.store.ledger import tables
+from giveway.store.ledger import pruning, tables
 from giveway.store.ledger.connection import Ledger
 from giveway.store.ledger.rows import Batch, Decided, Ending, Run, Stretch
 from giveway.store.ledger.writing import write
@@ -253,6 +253,28 @@ def test_a_saving_is_the_idle_time_again_up_to_a_day_or_the_owners_return(
 )
 def test_work_redone(reason, declared, saving, redone):
     assert ending_of(reason, 0, 5000, Checkpointing.parse(declared), saving).redone == redone
+
+
+def test_old_rows_go_by_the_days_that_have_any(ledger, monkeypatch):
+    monkeypatch.setattr(pruning, "_ROWS_AT_A_TIME", 2)
+    meter, days = meter_from(), [0, 1, 2, 10, 11, 36500]
+    for day in days:
+        meter.began(run(str(day), hour=24 * day))
+        meter.ended(str(day), T0 + (24 * day + 1) * HOUR, DONE)
+        meter.decided(Decided(T0 + 24 * day * HOUR, str(day), "a", "start", "admitted", ""))
+    flush(ledger, meter, hour=24 * 36501)
+
+    passes = 1
+    while pruning.prune(ledger, days=3, days_of_decisions=1):
+        passes += 1
+
+    with ledger.reading() as connection:
+        runs, decisions = (
+            sorted(map(int, connection.scalars(sa.select(table.c.job))))
+            for table in (tables.runs, tables.decisions)
+        )
+    assert (runs, decisions, passes) == (days[2:], days[4:], 3)
+    assert total(ledger)["held_hours"] == 3
 
 
 def test_a_ledger_of_a_newer_version_is_refused(ledger, address):

@@ -9,9 +9,13 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from giveway.protocol.client import NoServer, ask
+from giveway.protocol.frames import STDOUT
 from giveway.protocol.home import Home
+from giveway.protocol.output_log import OutputReader
+from giveway.protocol.run_files import RunFiles
 from tests.support import GIVEWAY, eventually
 
 QUICK = "preemption: {grace: 5m, min_runtime: 0, save_time: 0, restart_time: 0}\n"
@@ -51,6 +55,16 @@ class Job:
     def output(self):
         return self.machine.giveway("logs", self.id).stdout
 
+    def standard_output(self):
+        """Without standard error, which may land in the middle of a line."""
+        attempts = range(1, self["attempts"] + 1)
+        folders = (self.machine.home.run_folder(self.id, attempt) for attempt in attempts)
+        readers = (OutputReader(RunFiles(str(folder)), pytest.fail) for folder in folders)
+        return "\n".join(
+            b"".join(text for channel, text in reader.read() if channel == STDOUT).decode()
+            for reader in readers
+        )
+
     def prints(self, text):
         eventually(lambda: text in self.output(), f"job {self.id} to print {text!r}")
         return self
@@ -70,6 +84,7 @@ class Machine:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIVEWAY_")}
         self.environment = inherited | {"GIVEWAY_HOME": str(self.home.path)}
         self.server = None
+        self.server_program = GIVEWAY
         self._serve = []
         self._children = []
 
@@ -82,12 +97,15 @@ class Machine:
 
     def start_again(self):
         with (self.folder / "server.log").open("a") as log:
-            self.server = self.start(*self._serve, stdout=log, stderr=log)
+            self.server = self.start(
+                *self._serve, program=self.server_program, stdout=log, stderr=log
+            )
 
         def answers():
             assert self.server.poll() is None, self.log()
             with contextlib.suppress(NoServer):
-                return ask(self.home, "hello")["pid"] == self.server.pid
+                pid = ask(self.home, "hello")["pid"]
+                return self.server.pid in (pid, _parent_of(pid))
 
         eventually(answers, "the server")
         return self
@@ -99,15 +117,14 @@ class Machine:
     def log(self):
         return (self.folder / "server.log").read_text()
 
-    def start(self, *words, user=None, environment=None, **options):
-        command = GIVEWAY
+    def start(self, *words, user=None, environment=None, program=GIVEWAY, **options):
         if user:
             account = pwd.getpwnam(user)
-            command = [sys.executable, "-c", _AS_USER, str(account.pw_uid), str(account.pw_gid)]
+            program = [sys.executable, "-c", _AS_USER, str(account.pw_uid), str(account.pw_gid)]
         pipe = subprocess.PIPE
         defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "cwd": self.work}
         child = subprocess.Popen(
-            [*command, *words],
+            [*program, *words],
             env=self.environment | (environment or {}),
             text=True,
             errors="surrogateescape",
@@ -160,6 +177,16 @@ class Machine:
         for child in self._children:
             with child:
                 child.kill()
+
+
+def _parent_of(pid):
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).ppid()
+
+
+def giveway_after(code):
+    """The command, in a Python that first runs `code`."""
+    return [sys.executable, "-c", f"{code}\nfrom giveway.cli.main import main; exit(main())"]
 
 
 def until(name):

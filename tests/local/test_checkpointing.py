@@ -12,7 +12,7 @@ ON_NOTICE = "--checkpoint on-notice"
 def test_a_loop_that_is_preempted_three_times_repeats_no_step(machine):
     job = preempted_at(machine, [3, 4, 20], EXAMPLES / "train_loop.py", 30)
 
-    assert story(job.output()) == [f"step {step}" for step in range(1, 31)]
+    assert story(job.standard_output()) == [f"step {step}" for step in range(1, 31)]
     assert job.output().endswith("total 465\n")
 
 

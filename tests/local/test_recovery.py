@@ -1,15 +1,13 @@
 import os
-import random
 import signal
 import time
-from collections import Counter
 
 import psutil
 import pytest
 
-from giveway.protocol.client import NoServer, ask
+from giveway.protocol.client import ask
 from giveway.protocol.run_files import RunFiles, read_whole, write_whole
-from tests.local.harness import Job, is_alive, until
+from tests.local.harness import is_alive, until
 from tests.support import eventually
 
 
@@ -101,6 +99,7 @@ def test_run_that_vanished_is_repeated_only_if_it_cannot_have_finished(machine, 
     process.parent().kill()
     process.kill()
     eventually(lambda: not is_alive(process.pid))
+    went_down_at = time.time()
     if rebooted:
         started = files_of(job).started
         write_whole(started, read_whole(started) | {"boot": "an earlier one"})
@@ -108,33 +107,7 @@ def test_run_that_vanished_is_repeated_only_if_it_cannot_have_finished(machine, 
     machine.start_again()
 
     assert (job.exit_code(), job["attempts"]) == ((0, 2) if rebooted else (125, 1))
-
-
-def test_no_job_is_lost_or_started_twice_however_the_server_dies(machine):
-    machine.serve(gpus=3)
-    chance, jobs = random.Random(1), {}
-    for _ in range(6):
-        for _ in range(8):
-            number = len(jobs)
-            reply = ask(
-                machine.home,
-                "submit",
-                token=str(number),
-                command=["sh", "-c", f"echo {number} >> ran; sleep 0.1; exit {number}"],
-                folder=str(machine.work),
-                environment={},
-            )
-            jobs[number] = Job(machine, reply["job"]["id"])
-        time.sleep(chance.uniform(0, 0.3))
-        machine.kill_server()
-        with pytest.raises(NoServer):
-            ask(machine.home, "hello")
-        machine.start_again()
-
-    eventually(lambda: all(job["ended_at"] for job in jobs.values()))
-
-    assert Counter(map(int, (machine.work / "ran").read_text().split())) == Counter(list(jobs))
-    assert [job["exit_code"] for job in jobs.values()] == list(jobs)
+    assert (job["runs"][0]["ended_at"] < went_down_at) == rebooted
 
 
 def test_repeated_submission_makes_one_job(machine):

@@ -1,18 +1,18 @@
 """Following a job to its end, through restarts of the job and of the server."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from giveway.cli.output import ranges, remark
 from giveway.protocol import frames
 from giveway.protocol.client import NoServer, ask
 from giveway.protocol.errors import UserError
 from giveway.protocol.home import Home
+from giveway.protocol.output_log import OutputReader
 from giveway.protocol.run_files import RunFiles
-from giveway.protocol.units import show_duration
+from giveway.protocol.units import show_duration, show_memory
 
 JobReport = dict[str, Any]
 
@@ -70,33 +70,33 @@ class Output:
 
     def __init__(self, home: Home, job_id: str, *, merged: bool) -> None:
         self._home, self._job_id, self._merged = home, job_id, merged
-        self._attempt, self._offset = 1, 0
-        self._frames = frames.FrameReader()
+        self._is_mid_line = False
+        self._turn_to(1)
 
     def copy(self, attempts: int) -> None:
         while self._attempt <= attempts:
-            self._copy_attempt()
+            for channel, text in self._reader.read():
+                self._write(sys.stderr if channel == frames.STDERR else sys.stdout, text)
             if self._attempt == attempts:
                 return
-            self._attempt, self._offset, self._frames = self._attempt + 1, 0, frames.FrameReader()
+            if self._merged and self._is_mid_line:
+                self._write(sys.stdout, b"\n")  # It was stopped in the middle of a line.
+            self._turn_to(self._attempt + 1)
 
-    def _copy_attempt(self) -> None:
-        path = RunFiles(str(self._home.run_folder(self._job_id, self._attempt))).output
-        try:
-            log = os.open(path, os.O_RDONLY)
-        except (FileNotFoundError, PermissionError):  # Its supervisor has not handed it over yet.
-            return
-        try:
-            while data := os.pread(log, 1 << 20, self._offset):
-                self._offset += len(data)
-                for channel, text in self._frames.feed(data):
-                    stream = (
-                        sys.stderr if channel == frames.STDERR and not self._merged else sys.stdout
-                    )
-                    stream.buffer.write(text)
-                    stream.buffer.flush()
-        finally:
-            os.close(log)
+    def _turn_to(self, attempt: int) -> None:
+        files = RunFiles(str(self._home.run_folder(self._job_id, attempt)))
+        self._attempt, self._reader = attempt, OutputReader(files, _remark_on_gap)
+
+    def _write(self, stream: TextIO, text: bytes) -> None:
+        buffer = (sys.stdout if self._merged else stream).buffer
+        buffer.write(text)
+        buffer.flush()
+        self._is_mid_line = not text.endswith(b"\n")
+
+
+def _remark_on_gap(size: int) -> None:
+    lost = show_memory(max(1, round(size / 2**20)))
+    remark(f"about {lost} of output is left out here, being past the policy's retention.output")
 
 
 def narrator() -> Callable[[JobReport], None]:

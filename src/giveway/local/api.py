@@ -15,7 +15,7 @@ from giveway.local.dashboard import Dashboard
 from giveway.local.driver import Driver
 from giveway.policy.prices import Prices
 from giveway.protocol import sockets
-from giveway.protocol.errors import NOT_ALLOWED, UserError
+from giveway.protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway.service.reports import Report
 from giveway.service.statement import statement
 from giveway.store.records import JobRecord
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 _SEND_WITHIN = 30.0
 _MOST_CONNECTIONS_OF_A_USER = 2000
-_TRY_AGAIN = 75
 
 
 class Api:
@@ -52,7 +51,7 @@ class Api:
             if not caller.is_admin and not self._driver.home.is_shared:
                 raise UserError("this server is private to the user who started it.", NOT_ALLOWED)
             if self._connections[caller.uid] > _MOST_CONNECTIONS_OF_A_USER:
-                raise UserError("you have too many commands open. Use 'run -d'.", _TRY_AGAIN)
+                raise UserError("you have too many commands open. Use 'run -d'.", TRY_AGAIN)
             try:
                 raw = json.loads(await asyncio.wait_for(reader.readline(), _SEND_WITHIN))
             except (ValueError, RecursionError):

@@ -1,6 +1,7 @@
 """The requests that change something."""
 
 import os
+import re
 
 from msgspec.structs import replace
 
@@ -10,10 +11,12 @@ from giveway.local.driver import Driver
 from giveway.model import events
 from giveway.model.job import Checkpointing, Job
 from giveway.policy.admission import tier_for, time_limit_for
-from giveway.protocol.errors import UserError
+from giveway.protocol.errors import TRY_AGAIN, UserError
 from giveway.protocol.units import show_duration
 from giveway.store.job_store import StoreError
 from giveway.store.records import JobRecord
+
+_MOST_JOBS_OF_A_USER = 50_000
 
 
 class Commands:
@@ -26,6 +29,12 @@ class Commands:
 
     def find(self, job_id: str) -> JobRecord:
         record = self._journal.find(job_id)
+        if (
+            record is None
+            and re.fullmatch("[1-9][0-9]*", job_id)
+            and int(job_id) < self._last_serial
+        ):
+            raise UserError(f"job {job_id} ended too long ago: see the policy's retention.jobs.")
         if record is None:
             raise UserError(f"there is no job '{job_id}'. 'giveway status --all' lists them.")
         return record
@@ -65,6 +74,12 @@ class Commands:
         token, serial = f"{caller.uid}:{request.token}", self._last_serial + 1
         if repeated := self._journal.store.job_with_token(token):
             return self.find(repeated.id), []
+        if self._journal.live_jobs_of[caller.name] >= _MOST_JOBS_OF_A_USER:
+            raise UserError(
+                f"you have {_MOST_JOBS_OF_A_USER:,} jobs waiting or running, which is the most. "
+                "Submit this one when some have ended.",
+                TRY_AGAIN,
+            )
         job, warnings = self.job_of(caller, request)
         fields = ("command", "folder", "umask", "signal", "time_limit")
         record = JobRecord(

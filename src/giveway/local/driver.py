@@ -13,6 +13,8 @@ from giveway.local.allowances import overdrafts
 from giveway.local.machine import NODE, Machine
 from giveway.local.outside import OutsideUse
 from giveway.local.run import Ending, Run
+from giveway.local.sweeping import keep_swept
+from giveway.local.timekeeping import Timekeeper
 from giveway.model import decisions, events
 from giveway.model.job import History
 from giveway.model.reasons import Cancelled, Resized
@@ -21,7 +23,6 @@ from giveway.model.saving import AtNotice
 from giveway.protocol.home import Home
 from giveway.protocol.run_files import write_whole
 from giveway.protocol.units import show_duration
-from giveway.service.clock import Clock
 from giveway.service.journal import Journal
 from giveway.service.loop import LiveLoop
 from giveway.service.overseer import Outlets, Overseer, Voice
@@ -49,7 +50,8 @@ class Driver:
         outlets: Outlets,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.home, self.clock = home, Clock()
+        self._timekeeper = Timekeeper(store)
+        self.home, self.clock = home, self._timekeeper.clock
         self.machine = Machine(virtual_gpus, store.fact(_DRAINED) or [])
         self.outside = OutsideUse(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
@@ -72,6 +74,7 @@ class Driver:
         if nvml:
             self.machine.take(reading)
         self.accounts.catch_up()
+        self.journal.changed(self._timekeeper.fact())
         batch: list[events.Event] = [events.NodeChanged(self.machine.node())]
         for record in self.journal.jobs.values():
             if record.id in self.journal.runs:
@@ -86,7 +89,8 @@ class Driver:
         self._spawn(self.loop.keep_house())
         self._spawn(self._read_reports())
         self._spawn(self.overseer.run())
-        self._spawn(self._note_progress())
+        self._spawn(self._keep_noting_progress())
+        self._spawn(keep_swept(self.home, self.journal.store, self.overseer))
         if nvml and not reading.absent:
             self._spawn(self._read_cards(nvml))
 
@@ -97,13 +101,17 @@ class Driver:
         self.loop.close()
         await self.overseer.books.write_the_last()
         self.overseer.books.close()
+        self._note_progress()
+
+    def _note_progress(self) -> None:
         self.accounts.note_progress()
+        self.journal.changed(self._timekeeper.fact())
         self.loop.flush()
 
-    async def _note_progress(self) -> None:
+    async def _keep_noting_progress(self) -> None:
         while True:
             await asyncio.sleep(_NOTE_PROGRESS_EVERY)
-            self.accounts.note_progress()
+            self._note_progress()
 
     def _name_of(self, job_id: str) -> str | None:
         return record.name if (record := self.journal.jobs.get(job_id)) else None
@@ -128,6 +136,7 @@ class Driver:
             if run.problem
         ]
         found += overdrafts(self.machine, self.runs)
+        found += self._timekeeper.problems()
         return [*found, *self.loop.problems(), *self.overseer.problems()]
 
     def _keep_policy(self) -> None:
@@ -199,7 +208,7 @@ class Driver:
 
     def _follow(self, job_id: str, run: Run) -> None:
         async def until_it_ends() -> None:
-            ending = await run.ending()
+            ending = await run.ending(self.loop.engine.policy.retention.output)
             del self.runs[job_id]
             self.loop.step(self._record_ending(job_id, run, ending))
 
@@ -218,7 +227,7 @@ class Driver:
             lost = sum(bool(each.interrupted) and each.stopping is None for each in runs)
             if lost >= _MOST_LOST_RUNS:
                 interrupted, ending = False, ending._replace(exit_code=None)
-        at = self.clock.from_wall(ending.at)
+        at = self._timekeeper.end_of(run.files)
         stored = self.journal.runs[job_id]
         self.journal.run_ended(job_id, at, ending.exit_code, interrupted)
         self.accounts.ended(job, stored)

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import subprocess
-import time
 from typing import NamedTuple
 
 from giveway.local.gpu_environment import gpu_environment
@@ -25,9 +24,6 @@ _TRY_LAUNCH_EVERY = 1.0
 
 
 class Ending(NamedTuple):
-    """`at` is by the wall clock."""
-
-    at: float
     exit_code: int | None
     interrupted: bool
     at_notice: AtNotice | None = None
@@ -63,12 +59,12 @@ class Run:
 
     def recorded_ending(self) -> Ending | None:
         match ended := read_whole(self.files.ended) or {}:
-            case {"at": float(at), "exit_code": int(code), "interrupted": bool(interrupted)}:
+            case {"exit_code": int(code), "interrupted": bool(interrupted)}:
                 did = next((each for each in AtNotice if each == ended.get("at_notice")), None)
-                return Ending(at, code, interrupted, did)
+                return Ending(code, interrupted, did)
         return None
 
-    async def ending(self) -> Ending:
+    async def ending(self, most_output: int) -> Ending:
         """Launch the job unless that has been done, and wait until nothing of it is left."""
         launched_before = False
         while True:
@@ -83,10 +79,10 @@ class Run:
                 await asyncio.sleep(_TRY_LAUNCH_EVERY)
             of_gpus = gpu_environment(self._machine, self.devices, self.part)
             if self._called_off or of_gpus is None:
-                return Ending(time.time(), None, interrupted=True)
+                return Ending(None, interrupted=True)
             launched_before = True
             try:
-                self._child, self._control = spawn(self._home, self._record, of_gpus)
+                self._child, self._control = spawn(self._home, self._record, of_gpus, most_output)
                 self.problem = None
             except OSError as error:
                 if not self.problem:
@@ -110,7 +106,7 @@ class Run:
         restarted = (read_whole(self.files.started) or {}).get("boot") != run_files.boot_id()
         log.warning("job %s lost its supervisor", self._record.id)
         cut_off = restarted or await end_orphans(self.files, self._record.uid)
-        return Ending(time.time(), None, cut_off or self._called_off)
+        return Ending(None, cut_off or self._called_off)
 
     def close(self) -> None:
         if self._control is not None:

@@ -27,9 +27,9 @@ def files_of(home: Home, record: JobRecord) -> RunFiles:
 
 
 def spawn(
-    home: Home, record: JobRecord, of_gpus: tuple[Environment, Environment]
+    home: Home, record: JobRecord, of_gpus: tuple[Environment, Environment], most_output: int
 ) -> tuple[subprocess.Popen[bytes], int]:
-    """The supervisor, and the writing end of its control pipe."""
+    """The supervisor, and the writing end of its control pipe. `most_output` is in MiB."""
     files, launch = files_of(home, record), record.launch
     identity = None
     if record.uid is not None and record.uid != os.geteuid():
@@ -45,6 +45,7 @@ def spawn(
         "identity": identity,
         "notice_signal": launch["signal"] if signals else None,
         "interactive": record.spec.interactive,
+        "most_output": most_output << 20,
     }
     with contextlib.ExitStack() as cleanup:
         # The pipe has its reader before the supervisor exists, so it never looks dead too early.
@@ -53,7 +54,7 @@ def spawn(
         sheet = cleanup.enter_context(unnamed_file(json.dumps(instructions).encode()))
         writer = os.open(files.control, os.O_WRONLY | os.O_NONBLOCK)
         try:
-            with open(f"{files.folder}/supervisor.log", "ab") as log:
+            with open(f"{files.folder}/supervisor.log", "wb") as log:
                 child = subprocess.Popen(
                     [
                         sys.executable,

@@ -19,15 +19,18 @@ from giveway.policy.schema import (
     Kubernetes,
     Policy,
     Preemption,
+    Retention,
     Team,
     Tier,
 )
 from giveway.protocol.errors import UserError, suggest
 from giveway.protocol.text import GZIP, decode_text
+from giveway.protocol.units import parse_memory
 
 T = TypeVar("T")
 
 LARGEST_POLICY_BYTES = 4 << 20
+MOST_TEAMS, MOST_TIERS = 5_000, 100
 _DEEPEST_TREE = 32
 
 
@@ -56,12 +59,13 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
         {
             "tiers": _tiers,
             "default_tier": Value.name,
-            "teams": lambda value: {name: team.fields(_TEAM) for name, team in value.items()},
+            "teams": _teams,
             "team_defaults": lambda value: value.fields(_TEAM_DEFAULTS),
             "preemption": _preemption,
             "fair_share": lambda value: FairShare(**value.fields({"half_life": _span})),
             "kubernetes": lambda value: Kubernetes(**value.fields(_KUBERNETES)),
             "idle": lambda value: IdleRules(**value.fields(_IDLE)),
+            "retention": lambda value: Retention(**value.fields(_RETENTION)),
             "prices": _prices,
             "currency": _currency,
         }
@@ -151,6 +155,20 @@ def _currency(value: Value) -> str:
     )
 
 
+def _days(value: Value, least: int = 1) -> int:
+    days, rest = divmod(value.duration(), 86400)
+    if rest or days < least:
+        value.fail(f"this is in whole days, from {least}d. Write it like 90d.")
+    return int(days)
+
+
+def _size(value: Value) -> int:
+    try:
+        return parse_memory(value.name()) or value.fail("this must be 1M or more.")
+    except ValueError:
+        value.fail("this is a size. Write it like 512M or 2G.")
+
+
 _TEAM_DEFAULTS: dict[str, Callable[[Value], Any]] = {
     "limit": _quota,
     "weight": lambda value: _by_model(value, _weight),
@@ -189,6 +207,12 @@ _IDLE: dict[str, Callable[[Value], Any]] = {
     "reclaim_protected": Value.flag,
     "reclaim_serving": Value.flag,
 }
+_RETENTION: dict[str, Callable[[Value], Any]] = {
+    "output": _size,
+    "jobs": _days,
+    "decisions": _days,
+    "ledger": lambda value: _days(value, least=31),  # Budgets need the whole month.
+}
 _KUBERNETES: dict[str, Callable[[Value], Any]] = {
     "gang_timeout": _span,
     "preempt_serving": Value.flag,
@@ -207,12 +231,22 @@ def _prices(value: Value) -> dict[str, float]:
     return {model: price.number() for model, price in value.items()}
 
 
+def _at_most(most: int, value: Value) -> list[tuple[str, Value]]:
+    if value.is_mapping and len(value.raw) > most:
+        value.fail(f"there are more than {most:,}. Join some.")
+    return list(value.items())
+
+
+def _teams(value: Value) -> dict[str, dict[str, Any]]:
+    return {name: team.fields(_TEAM) for name, team in _at_most(MOST_TEAMS, value)}
+
+
 def _tiers(value: Value) -> tuple[Tier, ...]:
     """Naming only built-in tiers adjusts them. Any other name makes the list the whole list."""
     built_in = {tier.name: tier for tier in DEFAULT_TIERS}
     stated = {
         name: replace(built_in.get(name) or Tier(name), **tier.fields(_TIER))
-        for name, tier in value.items()
+        for name, tier in _at_most(MOST_TIERS, value)
     }
     tiers = tuple((built_in | stated if stated.keys() <= built_in.keys() else stated).values())
     for above, tier in zip((tiers[0], *tiers), tiers, strict=False):
@@ -254,7 +288,8 @@ def _check_quotas(policy: Policy, teams: Value) -> None:
                     f"the limit of {limit / WHOLE:g} is below the guarantee of "
                     f"{promised / WHOLE:g}. Raise the team's limit or lower its guarantee."
                 )
-        if team.lending_limit.keys() - {ALL_MODELS} - policy.guarantee(name).keys():
+        lent = team.lending_limit.keys() - {ALL_MODELS}
+        if lent and lent - policy.guarantee(name).keys():
             teams.get(name).get("lending_limit").fail(
                 "this names a model that the guarantee does not. State both for the same models."
             )

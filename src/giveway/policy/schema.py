@@ -83,6 +83,15 @@ class Kubernetes(Struct, frozen=True, kw_only=True):
     topology: dict[str, str] = {}
 
 
+class Retention(Struct, frozen=True, kw_only=True):
+    """`output` is in MiB, and the rest in days."""
+
+    output: int = 1024
+    jobs: int = 30
+    decisions: int = 90
+    ledger: int = 730
+
+
 DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("experiment"))
 
 
@@ -97,6 +106,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()
     idle: IdleRules = IdleRules()
+    retention: Retention = Retention()
     prices: dict[str, float] = {}
     currency: str = "$"
 

@@ -6,6 +6,7 @@ the server's user. Only `reports` is the job's to write in.
 
 import json
 import os
+import time
 
 # Commands on the control pipe. Each is safe to repeat.
 NOTICE = b"n"
@@ -26,6 +27,7 @@ class RunFiles:
         """Written before the job is started. Without it, the job has not run."""
         self.ended = f"{folder}/ended"
         self.output = f"{folder}/output"
+        self.older_output = f"{folder}/older-output"
         self.terminal = f"{folder}/terminal"
         self.pending_notice = f"{folder}/pending-notice"
         self.notice = f"{folder}/notice"
@@ -53,6 +55,11 @@ def read_whole(path: str) -> dict[str, object] | None:
     except (FileNotFoundError, ValueError):
         return None
     return record if isinstance(record, dict) else None
+
+
+def uptime() -> float:
+    """The same in every process, whatever the date is set to. On Linux, it counts sleep too."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def boot_id() -> str:

@@ -16,7 +16,7 @@ from giveway.service.aside import Aside
 from giveway.service.clock import Clock
 from giveway.service.meter import Meter
 from giveway.service.statement import PRICES, month_of
-from giveway.store.ledger import reading, writing
+from giveway.store.ledger import pruning, reading, writing
 from giveway.store.ledger.connection import Ledger
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ _RUNS_WRITTEN_EACH_SECOND = 100
 _SOONEST, _LATEST = 3.0, 60.0
 _REST_FOR_EACH_SECOND_OF_WORK = 10
 _LAST_WRITE_WITHIN = 4.0
+_PRUNE_EVERY = 3600.0
 
 
 class Bookkeeper:
@@ -53,6 +54,7 @@ class Bookkeeper:
         self._aside, self._one_write = Aside("ledger"), asyncio.Lock()
         self._month: tuple[float, Hours] | None = None
         self._prices: object = None
+        self._prune_at = 0.0
         self._warned: set[str] = set()
         self._over_at_start: set[str] = set()
 
@@ -69,6 +71,7 @@ class Bookkeeper:
                 await self.write(everything=everything)
             if everything:
                 await self._reckon()
+                await self._prune()
                 pause = min(max(len(self.meter) / _RUNS_WRITTEN_EACH_SECOND, _SOONEST), _LATEST)
                 worked = 0 if self.problem else time.monotonic() - began
                 all_due = began + max(pause, worked * _REST_FOR_EACH_SECOND_OF_WORK)
@@ -108,6 +111,16 @@ class Bookkeeper:
             log.warning("%s", error)
         kept = "is losing its oldest part" if self.meter.is_overflowing else "is kept meanwhile"
         self.problem = f"{str(error).rstrip('.')}. Scheduling goes on, and the record {kept}."
+
+    async def _prune(self) -> None:
+        if self.problem or time.monotonic() < self._prune_at:
+            return
+        kept, more = self._engine.policy.retention, False
+        try:
+            more = await self.ask(lambda ledger: pruning.prune(ledger, kept.ledger, kept.decisions))
+        except UserError as error:
+            log.warning("old records stay for now: %s", error)
+        self._prune_at = time.monotonic() + (0 if more else _PRUNE_EVERY)
 
     async def _reckon(self) -> None:
         """Through an outage, budgets go by the last sums and what has been held since."""

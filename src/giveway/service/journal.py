@@ -1,5 +1,6 @@
 """Turning decisions into records, and keeping the records of live jobs at hand."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import assert_never, cast
 
@@ -10,7 +11,7 @@ from giveway.model.reasons import AnyReason, Preempted
 from giveway.model.resources import Placement
 from giveway.model.saving import Saving
 from giveway.store.job_store import JobStore
-from giveway.store.records import DecisionRecord, JobRecord, JobState, Record, RunRecord
+from giveway.store.records import DecisionRecord, Fact, JobRecord, JobState, Record, RunRecord
 
 
 class Journal:
@@ -25,7 +26,8 @@ class Journal:
             for record in self.jobs.values()
             if record.state is not JobState.WAITING
         }
-        self._unwritten: dict[int, Record] = {}
+        self.live_jobs_of = Counter(record.spec.user for record in self.jobs.values())
+        self._unwritten: dict[int | str, Record] = {}
 
     def find(self, job_id: str) -> JobRecord | None:
         return self.jobs.get(job_id) or self.store.job(job_id)
@@ -34,9 +36,11 @@ class Journal:
         """Written at once and alone: if that fails, the job is refused and nothing knows of it."""
         self.store.write([record])
         self.jobs[record.id] = record
+        self.live_jobs_of[record.spec.user] += 1
 
     def changed(self, *records: Record) -> None:
-        self._unwritten.update((id(record), record) for record in records)
+        for record in records:
+            self._unwritten[record.name if isinstance(record, Fact) else id(record)] = record
 
     def flush(self) -> None:
         if not self._unwritten:
@@ -45,6 +49,7 @@ class Journal:
         for record in self._unwritten.values():
             if isinstance(record, JobRecord) and record.ended_at is not None:
                 del self.jobs[record.id]
+                self.live_jobs_of[record.spec.user] -= 1
         self._unwritten.clear()
 
     def run_ended(self, job_id: str, at: float, exit_code: int | None, interrupted: bool) -> None:

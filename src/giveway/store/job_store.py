@@ -1,24 +1,34 @@
 """Writing and reading the job store."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 from giveway.model.reasons import Reason
 from giveway.store import tables
 from giveway.store.database import open_database
+from giveway.store.horizon import horizon
 from giveway.store.records import LIVE_STATES, DecisionRecord, Fact, JobRecord, Record, RunRecord
 
 R = TypeVar("R", bound=Record)
 
-_TABLES: dict[type, sa.Table] = {
-    JobRecord: tables.jobs,
-    RunRecord: tables.runs,
-    DecisionRecord: tables.decisions,
-    Fact: tables.facts,
+
+def _add_or_replace(table: sa.Table) -> sa.Insert:
+    insert, keys = sqlite.insert(table), list(table.primary_key)
+    rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
+    return insert.on_conflict_do_update(index_elements=keys, set_=rest)
+
+
+_WRITES: dict[type, sa.Insert] = {
+    JobRecord: _add_or_replace(tables.jobs),
+    RunRecord: _add_or_replace(tables.runs),
+    DecisionRecord: tables.decisions.insert(),
+    Fact: _add_or_replace(tables.facts),
 }
 
 
@@ -33,19 +43,19 @@ class JobStore:
     def close(self) -> None:
         self._database.dispose()
 
-    def write(self, records: Iterable[Record]) -> None:
-        """Add or replace all of the records, or none."""
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[sa.Connection]:
         try:
             with self._database.begin() as connection:
-                for record in records:
-                    table, row = _TABLES[type(record)], msgspec.to_builtins(record)
-                    if not isinstance(record, DecisionRecord):
-                        same = (column == row[column.name] for column in table.primary_key)
-                        if connection.execute(table.update().where(*same), row).rowcount:
-                            continue
-                    connection.execute(table.insert(), row)
+                yield connection
         except sa.exc.DBAPIError as error:
             raise StoreError(str(error.orig)) from None
+
+    def write(self, records: Iterable[Record]) -> None:
+        """Add or replace all of the records, or none."""
+        with self._writing() as connection:
+            for record in records:
+                connection.execute(_WRITES[type(record)], msgspec.to_builtins(record))
 
     def _read(self, kind: type[R], query: sa.Select[Any]) -> list[R]:
         with self._database.connect() as connection:
@@ -60,6 +70,25 @@ class JobStore:
 
     def live_jobs(self) -> list[JobRecord]:
         return self._jobs(tables.jobs.c.state.in_(LIVE_STATES))
+
+    def has_live_jobs(self) -> bool:
+        live = sa.exists().where(tables.jobs.c.state.in_(LIVE_STATES))
+        with self._database.connect() as connection:
+            return bool(connection.scalar(sa.select(live)))
+
+    def expired_jobs(self, days: int, ended_before: float, most: int) -> list[str]:
+        """The last to be submitted is never among them, so that no id is given twice."""
+        jobs = tables.jobs.c
+        with self._database.connect() as connection:
+            before = min(ended_before, horizon(connection, jobs.ended_at, days))
+            last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
+            query = sa.select(jobs.id).where(jobs.ended_at < before, jobs.serial < last)
+            return list(connection.scalars(query.limit(most)))
+
+    def forget(self, job_ids: list[str]) -> None:
+        with self._writing() as connection:
+            for job_id in (tables.decisions.c.job_id, tables.runs.c.job_id, tables.jobs.c.id):
+                connection.execute(job_id.table.delete().where(job_id.in_(job_ids)))
 
     def job(self, job_id: str) -> JobRecord | None:
         return next(iter(self._jobs(tables.jobs.c.id == job_id)), None)

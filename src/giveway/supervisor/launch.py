@@ -19,6 +19,7 @@ class Launch:
     identity: tuple[int, int, list[int]] | None
     notice_signal: int | None
     interactive: bool
+    most_output: int
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)

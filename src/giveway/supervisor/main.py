@@ -178,7 +178,7 @@ def main() -> None:
     tree.adopt_orphans()
     supervisor = Supervisor(files, launch, control)
     write_whole(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
-    ending = supervisor.run() | {"at": time.time()}
+    ending = supervisor.run() | {"at": time.time(), "uptime": run_files.uptime()}
     while os.path.isdir(files.folder):
         try:
             write_whole(files.ended, ending)

@@ -8,6 +8,7 @@ import termios
 import time
 
 from giveway.protocol import frames
+from giveway.protocol.output_log import OutputWriter
 from giveway.protocol.run_files import RunFiles
 from giveway.supervisor.launch import Launch
 
@@ -18,9 +19,7 @@ _SLOWEST_LAST_WORDS = 5.0
 
 class Pipes:
     def __init__(self, files: RunFiles, launch: Launch) -> None:
-        self._log = os.open(files.output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._logged = 0
-        launch.hand_over(files.output)
+        self._log = OutputWriter(files, launch.most_output, launch.hand_over)
         self._channels: dict[int, int] = {}
         self.hung_up = False
         self.child_ends = self._open_ends(launch)
@@ -68,18 +67,10 @@ class Pipes:
         except OSError:  # How a terminal says that its other end has closed.
             data = b""
         if data:
-            self._record(frames.frame(self._channels[fd], data))
+            self._log.write(self._channels[fd], data)
         else:
             del self._channels[fd]
         return data
-
-    def _record(self, framed: bytes) -> None:
-        """A full disk costs the job some output, but not its life, nor the rest of its log."""
-        with contextlib.suppress(OSError):
-            if os.write(self._log, framed) == len(framed):
-                self._logged += len(framed)
-            else:
-                os.ftruncate(self._log, self._logged)
 
 
 class Terminal(Pipes):

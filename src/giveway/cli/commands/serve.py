@@ -1,5 +1,4 @@
 import contextlib
-import logging
 import os
 import re
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 from giveway.cli.arguments import whole_number
 from giveway.cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway.cli.outlets import OPTIONS, add_outlets, address, outlets_of, stated_outlets
+from giveway.cli.server_log import log_to_file, log_to_standard_error
 from giveway.cli.telemetry import add_prometheus, prometheus_of
 from giveway.local.tenancy import AlreadyServing
 from giveway.protocol.client import NoServer, ask
@@ -67,7 +67,7 @@ def main(arguments: Namespace) -> int:
     stated |= {"virtual_gpus": arguments.virtual_gpus, "policy": policy and str(policy)}
     outlets, fixed = outlets_of(stated, home.ledger), bool(stated["dashboard"])
     options = Options(arguments.virtual_gpus, policy, shared, False, outlets, fixed, stated)
-    _set_up_logging()
+    log_to_standard_error()
     serve(home, options, before=lambda: _replace_automatic_server(home))
     return 0
 
@@ -80,7 +80,7 @@ def _serve_a_cluster(arguments: Namespace) -> int:
     for option in (option for option in OPTIONS if arguments.shadow and getattr(arguments, option)):
         raise UserError(f"shadow mode only logs. Leave --{option.replace('_', '-')} out.")
     lease_seconds = arguments.lease_seconds or _LEASE_SECONDS
-    _set_up_logging()
+    log_to_standard_error()
     serve(
         Options(
             *cluster_of(arguments),
@@ -103,13 +103,13 @@ def serve_automatically() -> None:
 
     home = find_home()
     try:
-        _set_up_logging()
+        log_to_standard_error()
         last = {}
         with contextlib.suppress(OSError):
             last = read_whole(str(home.options)) or {}
         outlets, fixed = outlets_of(last, home.ledger), bool(last.get("dashboard"))
         options = Options(*_gpus_and_policy(last), home.is_shared, True, outlets, fixed, last)
-        serve(home, options, after=lambda: _log_to_file(home))
+        serve(home, options, after=lambda: log_to_file(home.log))
     except AlreadyServing:
         pass
     except UserError as error:
@@ -134,13 +134,3 @@ def _replace_automatic_server(home: Home) -> None:
         if not ask(home, "hello")["automatic"]:
             raise AlreadyServing(home)
         ask(home, "shutdown")
-
-
-def _set_up_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("giveway").setLevel(logging.INFO)
-
-
-def _log_to_file(home: Home) -> None:
-    with home.log.open("ab") as log:
-        os.dup2(log.fileno(), sys.stderr.fileno())

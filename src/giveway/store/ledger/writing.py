@@ -82,7 +82,8 @@ def _first_value(connection: sa.Connection, name: str, value: object) -> Any:
 
 
 def _write_runs(connection: sa.Connection, batch: Batch) -> None:
-    began = _first_value(connection, f"began {batch.source}", batch.began)
+    # The first is later only if the date was wrong then.
+    began = min(_first_value(connection, f"began {batch.source}", batch.began), batch.began)
     stretches = {f"{batch.source} {stretch.run.key}": stretch for stretch in batch.stretches}
     keys, known = list(stretches), dict[str, Any]()
     for first in range(0, len(keys), _KEYS_IN_A_QUERY):

@@ -1,0 +1,3 @@
+from tests.local.conftest import library, machine, set_cards
+
+__all__ = ["library", "machine", "set_cards"]

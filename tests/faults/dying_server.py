@@ -1,0 +1,60 @@
+"""Serves, and is killed with SIGKILL at a seeded point of its own code, again and again.
+
+Arguments: the seed, the number of deaths, a file that lists them, and the command's own.
+Each server is forked with its imports done, or a hundred starts would take minutes.
+"""
+
+import os
+import random
+import signal
+import sys
+import threading
+
+import giveway.cli.commands.serve
+import giveway.local.server
+import giveway.web.dashboard
+from giveway.cli.main import main
+from giveway.protocol import sockets
+
+seed, deaths, listing, *sys.argv[1:] = sys.argv[1:]
+WATCHED = tuple(
+    os.path.join(giveway.__path__[0], folder) for folder in ("local", "service", "store")
+)
+
+
+class Fuse:
+    """It burns by one at each call and return, those of built-in functions too."""
+
+    def __init__(self, length):
+        self.left, self.is_lit = length, False
+        threading.setprofile(self.burn)
+
+    def light(self):
+        self.is_lit = True
+        sys.setprofile(self.burn)
+
+    def burn(self, frame, event, _):
+        if self.is_lit and (path := frame.f_code.co_filename).startswith(WATCHED):
+            # Building reports takes most of the calls, and changes nothing.
+            self.left -= not path.endswith(("reports.py", "machine.py", "clock.py"))
+            if self.left <= 0:
+                with open(listing, "a") as file:
+                    print(f"{os.path.basename(path)}:{frame.f_lineno}", file=file)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+def serve_until(fuse, from_the_start):
+    listen = sockets.listen
+    sockets.listen = lambda *where: fuse.light() or listen(*where)
+    if from_the_start:
+        fuse.light()
+    os._exit(main())
+
+
+chance = random.Random(seed)
+for _ in range(int(deaths)):
+    length, from_the_start = chance.randrange(1, 4000), chance.random() < 0.15
+    if not (child := os.fork()):
+        serve_until(Fuse(length), from_the_start)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+sys.exit(main())

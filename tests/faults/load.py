@@ -1,0 +1,144 @@
+"""A seeded mix of jobs that check on the scheduler themselves, and what must hold afterwards."""
+
+import contextlib
+import random
+import sqlite3
+import time
+from collections import Counter
+
+import pytest
+
+from giveway.protocol.client import NoServer, ask
+from giveway.protocol.errors import UserError
+from tests.support import eventually
+
+GPUS = 4
+POLICY = "preemption: {grace: 0.2s, min_runtime: 0, save_time: 0, restart_time: 0, patience: 0}\n"
+
+# The locks are the kernel's, and pass to every child, so they are held until the last has gone.
+_SCRIPT = """
+exec 3> job-$NUMBER; flock -n 3 || echo "job $NUMBER ran twice at once" >> faults
+for card in $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do
+    eval "exec $((4 + card))> card-$card"
+    flock -n $LOCK $((4 + card)) || echo "job $NUMBER got card $card, which was taken" >> faults
+done
+echo "$NUMBER $GIVEWAY_ATTEMPT $CUDA_VISIBLE_DEVICES" >> starts
+{habit}
+sleep $SECONDS_OF_WORK; echo some output; exit $((NUMBER % 100))
+"""
+HABITS = {
+    "plain": "",
+    "saves": "trap 'touch $GIVEWAY_SAVED_FILE; exit 0' TERM",
+    "deaf": "trap '' TERM INT HUP",
+    "forks away": "(env -i setsid sleep 1000 &)",
+    "deaf, and forks away": "trap '' TERM INT HUP; (env -i setsid sh -c 'sleep 1000 &' &)",
+}
+# A deaf child holds its cards for the 3 s until SIGKILL, so the usual mix has none.
+_USUAL = ["plain", "plain", "saves", "deaf", "forks away"]
+_SIZES = [{"gpus": 1}] * 5 + [{"gpus": 2}, {"gpus": 3}, {"gpu_share": 500}, {"gpu_share": 250}]
+_MOST_LIVE = 10
+
+
+class Load:
+    def __init__(self, machine, seed):
+        self.machine, self._chance = machine, random.Random(seed)
+        self.accepted, self.refusals = {}, []
+        self._cancelled, self._numbers, self._began = set(), iter(range(10**6)), time.monotonic()
+
+    def ask(self, operation, **arguments):
+        def answer():
+            with contextlib.suppress(NoServer):
+                return ask(self.machine.home, operation, **arguments)
+
+        return eventually(answer, lambda: self.machine.log()[-2000:])
+
+    def submit(self, habit=None, seconds=None, **more):
+        chance, number = self._chance, next(self._numbers)
+        habit, size = habit or chance.choice(_USUAL), chance.choice(_SIZES)
+        size = {} if "gpus" in more else size
+        seconds = seconds or chance.choice([0.01, 0.05, 0.1, 0.4])
+        lock = "-s" if "gpu_share" in size else "-x"
+        request = size | {
+            "token": str(number),
+            "command": ["sh", "-c", _SCRIPT.format(habit=HABITS[habit])],
+            "folder": str(self.machine.work),
+            "environment": {"NUMBER": str(number), "LOCK": lock, "SECONDS_OF_WORK": str(seconds)},
+            "tier": chance.choice(["critical", "standard", "standard", "experiment"]),
+            "checkpoint": "on-notice" if habit in ("saves", "deaf") else "never",
+        }
+        try:
+            job = self.ask("submit", **request | more)["job"]
+        except UserError as refusal:
+            self.refusals.append(str(refusal))
+            return None
+        self.accepted[job["id"]] = (number, seconds)
+        return job["id"]
+
+    def live(self):
+        return [job for job in self.ask("status")["jobs"] if job["ended_at"] is None]
+
+    def step(self, sparing):
+        live = [job for job in self.live() if job["id"] not in sparing]
+        if live and self._chance.random() < 0.05:
+            self.cancel(self._chance.choice(live)["id"])
+        elif len(live) < _MOST_LIVE:
+            self.submit()
+        else:
+            time.sleep(0.05)
+
+    def cancel(self, job_id):
+        self._cancelled.add(job_id)
+        self.ask("cancel", job=job_id)
+
+    def add(self, count):
+        for _ in range(count):
+            self.submit()
+
+    def starts(self):
+        """Each job's number, attempt and cards."""
+        path = self.machine.work / "starts"
+        return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+    def check(self, server_died=False):
+        """No job was lost or run twice, no card was given twice, and the ledger adds up."""
+        eventually(lambda: not self.live(), self.live)
+        jobs = self.ask("status", all=True)["jobs"]
+        assert [job["id"] for job in jobs] == list(self.accepted)
+        faults = self.machine.work / "faults"
+        assert not faults.exists(), faults.read_text()
+        starts = Counter((int(number), int(attempt)) for number, attempt, _ in self.starts())
+        assert set(starts.values()) == {1}
+        assert {number for number, _ in starts} <= {number for number, _ in self.accepted.values()}
+        worked = 0
+        for job in jobs:
+            number, seconds = self.accepted[job["id"]]
+            if job["state"] == "cancelled":
+                assert job["id"] in self._cancelled
+            else:
+                assert job["exit_code"] == number % 100, job
+                assert (number, job["attempts"]) in starts
+                assert job["attempts"] == 1 + job["preemptions"], job
+                worked += job["gpus"] * seconds
+        self._check_the_ledger(jobs, worked, server_died)
+        return jobs
+
+    def _check_the_ledger(self, jobs, worked, server_died):
+        runs = [(job, run) for job in jobs for run in self.ask("why", job=job["id"])["runs"]]
+        held = sum(job["gpus"] * (run["ended_at"] - run["started_at"]) for job, run in runs)
+        assert worked <= held <= GPUS * (time.monotonic() - self._began)
+
+        total = self.ask("statement", since=0, until=1e11, by=["team"])["total"]
+
+        assert total["runs"] == len(runs)
+        assert total["preemptions"] >= sum(job["preemptions"] for job in jobs) - len(
+            self._cancelled
+        )
+        with contextlib.closing(sqlite3.connect(self.machine.home.ledger)) as ledger:
+            [(counted,)] = ledger.execute("SELECT sum(held) FROM usage")
+            assert not ledger.execute("SELECT * FROM runs WHERE ended_at IS NULL").fetchall()
+            [(spanned,)] = ledger.execute(
+                "SELECT sum(value * (counted_until - started_at)) / 1000 FROM runs, json_each(gpus)"
+            )
+        assert counted == pytest.approx(spanned, abs=0.001)
+        # A server that dies may have counted a run for the moment that it took to hear of its end.
+        assert -0.001 < counted - held < (0.05 * held if server_died else 0.001)

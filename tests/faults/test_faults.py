@@ -1,0 +1,169 @@
+"""Each fault under a mixed load. `GIVEWAY_TEST_SEED` gives another load, and other deaths."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.faults.load import GPUS, HABITS, POLICY, Load
+from tests.local.harness import giveway_after
+from tests.support import eventually, lacking
+
+SEED = os.environ.get("GIVEWAY_TEST_SEED", "1")
+YEAR = 365 * 86400
+
+
+@pytest.fixture
+def load(machine):
+    return Load(machine, SEED)
+
+
+def problems(load):
+    return " ".join(load.ask("status")["problems"])
+
+
+def test_a_hundred_kills_of_the_server(machine, load):
+    deaths = machine.folder / "deaths"
+    deaths.touch()
+    dying = Path(__file__).with_name("dying_server.py")
+    machine.server_program = [sys.executable, dying, SEED, "100", deaths]
+    machine.serve(GPUS, POLICY)
+    victims = [load.submit(h, seconds=1000, gpus=1, tier="experiment") for h in ("plain", "saves")]
+
+    while len(deaths.read_text().split()) < 100:
+        load.step(sparing=victims)
+    for victim in victims:
+        load.cancel(victim)
+
+    assert sum(job["preemptions"] for job in load.check(server_died=True)) > 2
+    assert len(set(deaths.read_text().split())) > 30
+    assert not load.refusals
+
+
+@pytest.fixture
+def small_disk(machine):
+    path = machine.home.path
+    path.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "tmpfs", path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        lacking("the right to mount a disk")
+    yield path
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def fill(disk):
+    with contextlib.suppress(OSError), (disk / "ballast").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+
+
+@pytest.mark.parametrize("dies_meanwhile", [False, True])
+def test_a_full_disk(machine, small_disk, load, dies_meanwhile):
+    machine.serve(GPUS, POLICY)
+    load.submit(seconds=1, gpus=1)
+    load.add(12)
+
+    fill(small_disk)
+    eventually(lambda: fill(small_disk) or load.submit() is None)
+    time.sleep(1.5)  # For jobs to end, and the ledger to be tried.
+    if dies_meanwhile:
+        machine.kill_server()
+    (small_disk / "ballast").unlink()
+    if dies_meanwhile:
+        machine.start_again()
+    load.add(5)
+
+    load.check(dies_meanwhile)
+    [refusal] = load.refusals
+    assert "was not accepted" in refusal
+    assert "disk is full" in refusal
+    eventually(lambda: not problems(load))
+
+
+@pytest.mark.parametrize("leap", [YEAR, -YEAR])
+def test_a_date_that_leaps(machine, load, leap):
+    """The server's date is a stand-in, since setting the machine's would upset everything else."""
+    offset = machine.folder / "offset"
+    offset.touch()
+    machine.server_program = giveway_after(
+        "import os, time; real = time.time\n"
+        f"time.time = lambda: real() + {leap} * os.path.getsize({str(offset)!r})"
+    )
+    machine.serve(GPUS, POLICY)
+    limited = load.submit(seconds=10_000, gpus=1, tier="critical", time_limit=3600)
+    load.add(8)
+
+    offset.write_text("1")
+    load.add(8)
+    machine.kill_server()
+    machine.start_again()
+    load.add(4)
+
+    assert f"the date was set 365d {'on' if leap > 0 else 'back'}" in problems(load)
+    assert load.ask("why", job=limited)["state"] == "running"
+    load.cancel(limited)
+    load.check(server_died=True)
+    machine.kill_server()
+    machine.start_again()
+    assert not problems(load)
+
+
+def test_jobs_that_ignore_signals_and_fork_away(machine, load):
+    machine.serve(GPUS, POLICY)
+    stubborn = [
+        load.submit(habit, seconds=1000, gpus=1, tier="experiment") for habit in list(HABITS)[1:]
+    ]
+    eventually(lambda: len(load.starts()) == GPUS)
+
+    claimant = load.submit("plain", gpus=GPUS, tier="critical")
+    eventually(lambda: load.ask("why", job=claimant)["ended_at"])
+    eventually(lambda: len(load.starts()) == 2 * GPUS + 1)
+    for job_id in stubborn:
+        load.cancel(job_id)
+    load.add(8)
+
+    assert [job["preemptions"] for job in load.check()[:GPUS]] == [1] * GPUS
+
+
+def cards(*states):
+    return [f"{bus} {state} 0" for bus, state in enumerate(states, 1)]
+
+
+@pytest.mark.parametrize("left", [["ok", "ok", "ok", "lost"], ["ok"] * 3], ids=["lost", "unlisted"])
+def test_a_card_that_disappears_and_returns(machine, set_cards, load, left):
+    set_cards(*cards(*["ok"] * GPUS))
+    machine.serve(None, POLICY)
+    on_it = load.submit("plain", seconds=1000, gpus=GPUS, tier="critical")
+    load.add(8)
+    eventually(load.starts)
+
+    set_cards(*cards(*left))
+    eventually(lambda: load.ask("status")["gpus"][3]["state"] == "failed")
+    load.cancel(on_it)
+    eventually(lambda: not load.live())
+    assert not [used for _, _, used in load.starts()[1:] if "3" in used]
+    set_cards(*cards(*["ok"] * GPUS))
+    eventually(lambda: load.ask("status")["gpus"][3]["state"] == "open")
+    load.submit(gpus=GPUS)
+
+    load.check()
+    assert load.starts()[-1][2] == "0,1,2,3"
+
+
+def test_a_call_to_nvml_that_hangs(machine, set_cards, load):
+    set_cards(*cards(*["ok"] * GPUS))
+    machine.server_program = giveway_after(
+        "from giveway.sources import nvml; nvml.ANSWER_WITHIN = 1"
+    )
+    machine.serve(None, POLICY)
+
+    set_cards(*cards("ok", "hang", "ok", "ok"))
+    load.add(8)
+    eventually(lambda: "NVML did not answer" in problems(load))
+    load.add(8)
+
+    load.check()
