@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from giveway.demo.stage import stage_with
+from giveway._demo.stage import stage_with
 
 ROUNDS = 50
 GIVEWAY = str(Path(sys.executable).with_name("giveway"))

@@ -11,12 +11,12 @@ import statistics
 import sys
 import time
 
-from giveway.engine.engine import Engine
-from giveway.model.decisions import GiveNotice, Reprieve, Start
-from giveway.model.events import Gone, NodeChanged, Submitted
-from giveway.model.job import Checkpointing, Job
-from giveway.model.resources import ALL_MODELS, WHOLE, Card, Demand, Node, Part
-from giveway.policy.schema import Policy, Preemption, Team
+from giveway._engine.engine import Engine
+from giveway._model.decisions import GiveNotice, Reprieve, Start
+from giveway._model.events import Gone, NodeChanged, Submitted
+from giveway._model.job import Checkpointing, Job
+from giveway._model.resources import ALL_MODELS, WHOLE, Card, Demand, Node, Part
+from giveway._policy.schema import Policy, Preemption, Team
 
 SIZES = {1: 50, 2: 15, 4: 12, 8: 15, 16: 5, 32: 2, 64: 1}
 TIERS = {"critical": 2, "standard": 58, "experiment": 40}

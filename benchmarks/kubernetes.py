@@ -18,7 +18,7 @@ import aiohttp
 import msgspec
 import psutil
 
-from giveway.sources.kubernetes.objects import Pod
+from giveway._sources.kubernetes.objects import Pod
 from tests.kubernetes import manifests
 from tests.kubernetes.client import path_of
 from tests.kubernetes.control_plane import ControlPlane

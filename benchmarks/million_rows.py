@@ -17,11 +17,11 @@ began = time.perf_counter()
 print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 """
 OURS = """
-from giveway.policy.schema import Policy
-from giveway.replay.assuming import Assumed
-from giveway.replay.scenario import scenario_of
-from giveway.replay.shapes import fitted
-from giveway.whatif.inputs import fleet_for, read_history
+from giveway._policy.schema import Policy
+from giveway._replay.assuming import Assumed
+from giveway._replay.scenario import scenario_of
+from giveway._replay.shapes import fitted
+from giveway.whatif._inputs import fleet_for, read_history
 history = read_history(sys.argv[1])
 fleet = fleet_for(history, "100x8")
 scenario = scenario_of(fitted(history, fleet), fleet, Policy(), Assumed(), "")

@@ -10,7 +10,8 @@ import sys
 import tempfile
 import timeit
 
-from giveway.checkpoint import has_notice, notice
+from giveway.checkpoint import _notice as notice
+from giveway.checkpoint import has_notice
 
 
 def show(name, call, calls):

@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import slurm
-from giveway.demo.stage import stage_with
-from giveway.protocol.client import ask
+from giveway._demo.stage import stage_with
+from giveway._protocol.client import ask
 from tests.support import eventually
 
 GPUS, ROUNDS, JOBS = 8, 20, 300

@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from giveway.policy.load import parse_policy
-from giveway.protocol.errors import UserError
+from giveway._policy.load import parse_policy
+from giveway._protocol.errors import UserError
 from tests.support import ROOT, giveway
 
 

@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from giveway.policy.admission import teams_of
-from giveway.policy.advice import policy_warnings
-from giveway.policy.load import load_policy, parse_policy
-from giveway.policy.schema import Policy
-from giveway.protocol.errors import UserError
+from giveway._policy.admission import teams_of
+from giveway._policy.advice import policy_warnings
+from giveway._policy.load import load_policy, parse_policy
+from giveway._policy.schema import Policy
+from giveway._protocol.errors import UserError
 from tests.support import ROOT, assert_refused, giveway
 
 

@@ -5,14 +5,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from giveway.model.job import Job
-from giveway.model.reasons import Ground, Preempted
-from giveway.model.resources import Demand, Part
-from giveway.protocol.errors import UserError
-from giveway.store import tables
-from giveway.store.database import open_database
-from giveway.store.job_store import JobStore, StoreError
-from giveway.store.records import DecisionRecord, JobRecord
+from giveway._model.job import Job
+from giveway._model.reasons import Ground, Preempted
+from giveway._model.resources import Demand, Part
+from giveway._protocol.errors import UserError
+from giveway._store import tables
+from giveway._store.database import open_database
+from giveway._store.job_store import JobStore, StoreError
+from giveway._store.records import DecisionRecord, JobRecord
 
 REASON = Preempted("2", Ground.FAIR_SHARE)
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from giveway.protocol import unnamed
+from giveway._protocol import unnamed
 
 
 @pytest.mark.parametrize("memory", ["/dev/shm", "/nowhere"])

@@ -1,3 +1,3 @@
-from giveway.cli.main import main
+from giveway._cli.main import main
 
 raise SystemExit(main())

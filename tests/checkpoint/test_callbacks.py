@@ -7,7 +7,9 @@ import signal
 
 import pytest
 
-from giveway.checkpoint import CheckpointError, links, notice
+from giveway.checkpoint import CheckpointError
+from giveway.checkpoint import _links as links
+from giveway.checkpoint import _notice as notice
 from tests.checkpoint.runs import need
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from giveway.checkpoint import CheckpointError, Checkpoints, has_notice
-from giveway.checkpoint.manifest import NAME
+from giveway.checkpoint._manifest import NAME
 
 
 @pytest.fixture

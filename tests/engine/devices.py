@@ -1,7 +1,7 @@
 """Cards that are cut up, and wishes for them."""
 
-from giveway.model import mig
-from giveway.model.resources import WHOLE, Card, Slice, Way, Wish
+from giveway._model import mig
+from giveway._model.resources import WHOLE, Card, Slice, Way, Wish
 
 GIB = 1024
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from giveway.engine.engine import Engine
-from giveway.engine.entry import Phase
-from giveway.model import decisions, events
-from giveway.model.job import Checkpointing, Job
-from giveway.model.reasons import Preempted
-from giveway.model.resources import UNLIMITED, WHOLE, Card, CardState, Demand, Node, Part, Spot
-from giveway.model.saving import Saving
-from giveway.policy.load import parse_policy
-from giveway.protocol.units import parse_duration
+from giveway._engine.engine import Engine
+from giveway._engine.entry import Phase
+from giveway._model import decisions, events
+from giveway._model.job import Checkpointing, Job
+from giveway._model.reasons import Preempted
+from giveway._model.resources import UNLIMITED, WHOLE, Card, CardState, Demand, Node, Part, Spot
+from giveway._model.saving import Saving
+from giveway._policy.load import parse_policy
+from giveway._protocol.units import parse_duration
 from tests.engine.invariants import Auditor
 
 SAVE_TIME = 30

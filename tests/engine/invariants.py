@@ -8,11 +8,11 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from giveway.engine.engine import Engine
-from giveway.engine.entry import Phase
-from giveway.model import decisions, events, reasons
-from giveway.model.constraints import NODE_NAME
-from giveway.model.resources import ALL_MODELS, UNCUT, WHOLE, CardState, Way
+from giveway._engine.engine import Engine
+from giveway._engine.entry import Phase
+from giveway._model import decisions, events, reasons
+from giveway._model.constraints import NODE_NAME
+from giveway._model.resources import ALL_MODELS, UNCUT, WHOLE, CardState, Way
 
 
 class Auditor:

@@ -1,6 +1,6 @@
 """Short ways to state a part's terms."""
 
-from giveway.model.constraints import NODE_NAME, Check, NodeRule, Op, Peers, Spread, Terms
+from giveway._model.constraints import NODE_NAME, Check, NodeRule, Op, Peers, Spread, Terms
 
 
 def peers(app, domain=NODE_NAME):

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from giveway.model import events, reasons
-from giveway.model.job import History
-from giveway.model.reasons import Ground
-from giveway.model.resources import Topology
+from giveway._model import events, reasons
+from giveway._model.job import History
+from giveway._model.reasons import Ground
+from giveway._model.resources import Topology
 from tests.engine.terms import in_zone
 
 

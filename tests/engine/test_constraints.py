@@ -1,5 +1,5 @@
-from giveway.model import events
-from giveway.model.reasons import BudgetForbids, LostItsPlace
+from giveway._model import events
+from giveway._model.reasons import BudgetForbids, LostItsPlace
 from tests.engine.terms import in_zone, peers, terms
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from giveway.engine import pacing
-from giveway.model.events import Submitted
+from giveway._engine import pacing
+from giveway._model.events import Submitted
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,8 @@
 import pytest
 
-from giveway.model import events, reasons
-from giveway.model.reasons import Ground
-from giveway.model.resources import CardState
+from giveway._model import events, reasons
+from giveway._model.reasons import Ground
+from giveway._model.resources import CardState
 from tests.engine.devices import memory
 
 

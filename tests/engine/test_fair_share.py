@@ -1,8 +1,8 @@
 import pytest
 
-from giveway.engine.engine import Engine
-from giveway.model import events
-from giveway.model.reasons import Ground
+from giveway._engine.engine import Engine
+from giveway._model import events
+from giveway._model.reasons import Ground
 
 
 def running(jobs):

@@ -1,5 +1,5 @@
-from giveway.engine.forecast import forecast, snapshot
-from giveway.model.reasons import Ground
+from giveway._engine.forecast import forecast, snapshot
+from giveway._model.reasons import Ground
 
 
 def look(cluster, *jobs, newcomer=None):

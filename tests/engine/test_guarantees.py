@@ -1,6 +1,6 @@
-from giveway.model import reasons
-from giveway.model.reasons import Ground
-from giveway.policy.advice import fleet_warnings
+from giveway._model import reasons
+from giveway._model.reasons import Ground
+from giveway._policy.advice import fleet_warnings
 
 
 def test_owner_gets_lent_gpus_back(cluster):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from giveway.model import decisions, events
-from giveway.model.job import History, Relabelled
+from giveway._model import decisions, events
+from giveway._model.job import History, Relabelled
 
 RECLAIM = {"tiers": {"standard": {"reclaim_idle": True}}}
 

@@ -1,4 +1,4 @@
-from giveway.model import reasons
+from giveway._model import reasons
 
 
 def test_a_lowered_limit_admits_nothing_and_kills_nothing(cluster):

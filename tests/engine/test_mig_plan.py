@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from giveway.engine.mig_plan import (
+from giveway._engine.mig_plan import (
     MigCard,
     MigNode,
     MigState,
@@ -12,7 +12,7 @@ from giveway.engine.mig_plan import (
     layouts_of,
     plan,
 )
-from giveway.model import mig
+from giveway._model import mig
 
 GIB = 1024
 

@@ -1,7 +1,7 @@
 import pytest
 
-from giveway.model import reasons
-from giveway.model.reasons import Ground
+from giveway._model import reasons
+from giveway._model.reasons import Ground
 
 
 def keep_arriving(cluster, span_hours, team, **traits):

@@ -1,5 +1,5 @@
-from giveway.model import reasons
-from giveway.model.resources import CardState
+from giveway._model import reasons
+from giveway._model.resources import CardState
 
 
 def test_small_jobs_pack_and_leave_whole_nodes_whole(cluster):

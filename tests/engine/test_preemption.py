@@ -1,6 +1,6 @@
 import pytest
 
-from giveway.model import decisions, events, reasons
+from giveway._model import decisions, events, reasons
 
 
 def test_nobody_is_evicted_until_the_whole_gang_can_be_placed(cluster):

@@ -1,5 +1,5 @@
-from giveway.model import decisions, reasons
-from giveway.model.reasons import Ground
+from giveway._model import decisions, reasons
+from giveway._model.reasons import Ground
 
 
 def test_a_protected_job_waits_for_nothing_but_the_save(cluster):

@@ -1,4 +1,4 @@
-from giveway.model.resources import CardState
+from giveway._model.resources import CardState
 
 
 def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from giveway.model import events
-from giveway.model.saving import AtNotice
+from giveway._model import events
+from giveway._model.saving import AtNotice
 
 
 @pytest.fixture(params=[0, 1])

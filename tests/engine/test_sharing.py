@@ -1,7 +1,7 @@
 import pytest
 
-from giveway.model import reasons
-from giveway.model.resources import Card
+from giveway._model import reasons
+from giveway._model.resources import Card
 from tests.engine.devices import GIB, SHARED, isolated, memory, mig_slices, profile, replicas
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from giveway.model import events, reasons
+from giveway._model import events, reasons
 
 
 def spend(cluster, **hours):

@@ -15,9 +15,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from giveway.model import events
-from giveway.model.resources import Card, CardState, Topology
-from giveway.model.saving import AtNotice
+from giveway._model import events
+from giveway._model.resources import Card, CardState, Topology
+from giveway._model.saving import AtNotice
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 from tests.engine.harness import Cluster
 from tests.engine.terms import in_zone, peers, terms

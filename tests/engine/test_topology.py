@@ -1,9 +1,9 @@
 import pytest
 
-from giveway.engine.links import best_connected
-from giveway.model import reasons
-from giveway.model.models import models_named
-from giveway.model.resources import Topology
+from giveway._engine.links import best_connected
+from giveway._model import reasons
+from giveway._model.models import models_named
+from giveway._model.resources import Topology
 
 IN_A_RACK = Topology("rack")
 CLOSE_TOGETHER = Topology(preferred=("rack", "block"))

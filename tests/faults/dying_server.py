@@ -10,15 +10,15 @@ import signal
 import sys
 import threading
 
-import giveway.cli.commands.serve
-import giveway.local.server
-import giveway.web.dashboard
-from giveway.cli.main import main
-from giveway.protocol import sockets
+import giveway._cli.commands.serve
+import giveway._local.server
+import giveway._web.dashboard
+from giveway._cli.main import main
+from giveway._protocol import sockets
 
 seed, deaths, listing, *sys.argv[1:] = sys.argv[1:]
 WATCHED = tuple(
-    os.path.join(giveway.__path__[0], folder) for folder in ("local", "service", "store")
+    os.path.join(giveway.__path__[0], folder) for folder in ("_local", "_service", "_store")
 )
 
 

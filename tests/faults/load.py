@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from giveway.protocol.client import NoServer, ask
-from giveway.protocol.errors import UserError
+from giveway._protocol.client import NoServer, ask
+from giveway._protocol.errors import UserError
 from tests.support import eventually
 
 GPUS = 4

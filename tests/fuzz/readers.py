@@ -8,26 +8,26 @@ from unittest import mock
 import msgspec
 
 from giveway import whatif
-from giveway.audit.cluster import Cluster
-from giveway.audit.exporter import fleet_of_exporter
-from giveway.audit.files import Saved
-from giveway.audit.report import audit
-from giveway.kubernetes import describe
-from giveway.kubernetes.driver import WATCHED, Driver, Together
-from giveway.kubernetes.histories import Histories
-from giveway.kubernetes.records import Sealer
-from giveway.kubernetes.status import status_of
-from giveway.policy.advice import fleet_warnings, policy_warnings
-from giveway.policy.load import load_policy
-from giveway.policy.prices import Prices
-from giveway.policy.schema import Policy
-from giveway.sources.history.fleets import read_fleet
-from giveway.sources.history.kube_state import read_kube_state
-from giveway.sources.kubernetes import mirror
-from giveway.sources.kubernetes.kubeconfig import find_target
-from giveway.sources.kubernetes.saved import kind_of
-from giveway.sources.telemetry import prometheus
-from giveway.sources.telemetry.snapshots import snapshot_of
+from giveway._audit.cluster import Cluster
+from giveway._audit.exporter import fleet_of_exporter
+from giveway._audit.files import Saved
+from giveway._audit.report import audit
+from giveway._kubernetes import describe
+from giveway._kubernetes.driver import WATCHED, Driver, Together
+from giveway._kubernetes.histories import Histories
+from giveway._kubernetes.records import Sealer
+from giveway._kubernetes.status import status_of
+from giveway._policy.advice import fleet_warnings, policy_warnings
+from giveway._policy.load import load_policy
+from giveway._policy.prices import Prices
+from giveway._policy.schema import Policy
+from giveway._sources.history.fleets import read_fleet
+from giveway._sources.history.kube_state import read_kube_state
+from giveway._sources.kubernetes import mirror
+from giveway._sources.kubernetes.kubeconfig import find_target
+from giveway._sources.kubernetes.saved import kind_of
+from giveway._sources.telemetry import prometheus
+from giveway._sources.telemetry.snapshots import snapshot_of
 from tests.fuzz.samples import NOW
 
 _KINDS = {str(kind): kind for kind in WATCHED}

@@ -13,18 +13,18 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from giveway.checkpoint import manifest
-from giveway.checkpoint.ranks import ALONE
-from giveway.checkpoint.trouble import CheckpointError
-from giveway.cli.commands import mig_plan
-from giveway.model import mig
-from giveway.model.job import Checkpointing
-from giveway.protocol.errors import UserError
-from giveway.protocol.save_report import SaveReport
-from giveway.protocol.units import parse_duration, parse_memory
-from giveway.sources.kubernetes.quantity import thousandths
-from giveway.sources.slurm.nodes import expanded
-from giveway.sources.slurm.tres import resources_in
+from giveway._cli.commands import mig_plan
+from giveway._model import mig
+from giveway._model.job import Checkpointing
+from giveway._protocol.errors import UserError
+from giveway._protocol.save_report import SaveReport
+from giveway._protocol.units import parse_duration, parse_memory
+from giveway._sources.kubernetes.quantity import thousandths
+from giveway._sources.slurm.nodes import expanded
+from giveway._sources.slurm.tres import resources_in
+from giveway.checkpoint import _manifest as manifest
+from giveway.checkpoint._ranks import ALONE
+from giveway.checkpoint._trouble import CheckpointError
 from tests.audit.test_input import as_yaml
 from tests.fuzz import readers, samples
 from tests.fuzz.mutations import NUMBERS, files_of, texts_like, trees_like, words

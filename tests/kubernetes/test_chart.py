@@ -2,8 +2,8 @@ import pytest
 from ruamel.yaml import YAML
 
 import giveway
-from giveway.policy.advice import policy_warnings
-from giveway.policy.load import parse_policy
+from giveway._policy.advice import policy_warnings
+from giveway._policy.load import parse_policy
 from tests.kubernetes.client import path_of
 from tests.kubernetes.control_plane import CHART, HOME
 from tests.support import eventually

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from giveway.sources.kubernetes import kubeconfig
+from giveway._sources.kubernetes import kubeconfig
 from tests.kubernetes.client import path_of
 from tests.kubernetes.control_plane import HOME
 from tests.support import assert_refused, eventually, free_port, giveway

@@ -5,10 +5,10 @@ from collections import Counter
 import msgspec
 import pytest
 
-from giveway.model.constraints import Check, Op, Taint, Toleration
-from giveway.sources.kubernetes.objects import KubeNode, Pod
-from giveway.sources.kubernetes.quantity import thousandths
-from giveway.sources.kubernetes.resources import node_of, requests_of
+from giveway._model.constraints import Check, Op, Taint, Toleration
+from giveway._sources.kubernetes.objects import KubeNode, Pod
+from giveway._sources.kubernetes.quantity import thousandths
+from giveway._sources.kubernetes.resources import node_of, requests_of
 from tests.kubernetes import manifests
 from tests.kubernetes.kubelets import GPU
 from tests.kubernetes.manifests import container

@@ -15,16 +15,16 @@ from alembic.migration import MigrationContext
 from msgspec.structs import replace
 
 from giveway import whatif
-from giveway.model.job import Checkpointing
-from giveway.model.reasons import Exited, Ground, Preempted, Reclaimed, RunLost
-from giveway.model.saving import AtNotice, Saving
-from giveway.service.meter import Meter, ending_of
-from giveway.service.statement import statement
-from giveway.store.ledger import pruning, tables
-from giveway.store.ledger.connection import Ledger
-from giveway.store.ledger.rows import Batch, Decided, Ending, Run, Stretch
-from giveway.store.ledger.writing import write
-from giveway.whatif.inputs import read_history
+from giveway._model.job import Checkpointing
+from giveway._model.reasons import Exited, Ground, Preempted, Reclaimed, RunLost
+from giveway._model.saving import AtNotice, Saving
+from giveway._service.meter import Meter, ending_of
+from giveway._service.statement import statement
+from giveway._store.ledger import pruning, tables
+from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.rows import Batch, Decided, Ending, Run, Stretch
+from giveway._store.ledger.writing import write
+from giveway.whatif._inputs import read_history
 from tests.support import assert_refused, free_port, giveway
 
 HOUR = 3600

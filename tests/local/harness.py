@@ -11,11 +11,11 @@ import sys
 import psutil
 import pytest
 
-from giveway.protocol.client import NoServer, ask
-from giveway.protocol.frames import STDOUT
-from giveway.protocol.home import Home
-from giveway.protocol.output_log import OutputReader
-from giveway.protocol.run_files import RunFiles
+from giveway._protocol.client import NoServer, ask
+from giveway._protocol.frames import STDOUT
+from giveway._protocol.home import Home
+from giveway._protocol.output_log import OutputReader
+from giveway._protocol.run_files import RunFiles
 from tests.support import GIVEWAY, eventually
 
 QUICK = "preemption: {grace: 5m, min_runtime: 0, save_time: 0, restart_time: 0}\n"
@@ -25,11 +25,11 @@ SHORT_GRACE = QUICK.replace("5m", "1s")
 # Other users may be unable to read this Python's files, so all is imported before root is dropped.
 _AS_USER = """
 import difflib, encodings.ascii, importlib, locale, os, shutil, subprocess, sys
-import giveway.cli.autostart, giveway.cli.main, giveway.cli.terminal
-importlib.import_module("giveway.cli.commands." + sys.argv[3])
+import giveway._cli.autostart, giveway._cli.main, giveway._cli.terminal
+importlib.import_module("giveway._cli.commands." + sys.argv[3])
 uid, gid = int(sys.argv.pop(1)), int(sys.argv.pop(1))
 os.setgroups([]); os.setgid(gid); os.setuid(uid)
-sys.exit(giveway.cli.main.main())
+sys.exit(giveway._cli.main.main())
 """
 
 
@@ -186,7 +186,7 @@ def _parent_of(pid):
 
 def giveway_after(code):
     """The command, in a Python that first runs `code`."""
-    return [sys.executable, "-c", f"{code}\nfrom giveway.cli.main import main; exit(main())"]
+    return [sys.executable, "-c", f"{code}\nfrom giveway._cli.main import main; exit(main())"]
 
 
 def until(name):

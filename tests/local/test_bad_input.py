@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from giveway.protocol import sockets
+from giveway._protocol import sockets
 from tests.support import assert_refused
 
 MISTAKES = [

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from giveway.sources import nvml
+from giveway._sources import nvml
 from tests.local.harness import QUICK, until
 from tests.support import assert_refused, eventually
 

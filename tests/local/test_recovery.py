@@ -5,8 +5,8 @@ import time
 import psutil
 import pytest
 
-from giveway.protocol.client import ask
-from giveway.protocol.run_files import RunFiles, read_whole, write_whole
+from giveway._protocol.client import ask
+from giveway._protocol.run_files import RunFiles, read_whole, write_whole
 from tests.local.harness import is_alive, until
 from tests.support import eventually
 

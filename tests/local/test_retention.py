@@ -3,9 +3,9 @@
 import contextlib
 import sqlite3
 
-from giveway.protocol.frames import STDERR, STDOUT
-from giveway.protocol.output_log import OutputReader, OutputWriter
-from giveway.protocol.run_files import RunFiles
+from giveway._protocol.frames import STDERR, STDOUT
+from giveway._protocol.output_log import OutputReader, OutputWriter
+from giveway._protocol.run_files import RunFiles
 from tests.local.harness import QUICK, SHORT_GRACE, giveway_after
 from tests.support import assert_refused, eventually
 
@@ -81,7 +81,7 @@ def test_the_log_of_a_server_in_the_background_is_bounded(machine):
 
 def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
     machine.server_program = giveway_after(
-        "from giveway.local import commands; commands._MOST_JOBS_OF_A_USER = 2"
+        "from giveway._local import commands; commands._MOST_JOBS_OF_A_USER = 2"
     )
     first, _ = machine.serve(gpus=1).hold(), machine.hold()
 

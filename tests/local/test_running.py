@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from giveway.protocol.client import ask
-from giveway.protocol.home import shared_server_installed
+from giveway._protocol.client import ask
+from giveway._protocol.home import shared_server_installed
 from tests.local.harness import SHORT_GRACE, Job, is_alive, until
 from tests.support import assert_refused, eventually
 
@@ -246,7 +246,7 @@ def test_serve_takes_over_from_a_server_that_run_started(machine):
 
 def test_client_imports_no_library():
     code = (
-        "import sys, json; before = set(sys.modules); import giveway.cli.commands.run;"
+        "import sys, json; before = set(sys.modules); import giveway._cli.commands.run;"
         "print(json.dumps(sorted({m.split('.')[0] for m in set(sys.modules) - before})))"
     )
 

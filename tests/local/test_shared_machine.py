@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from giveway.cli import autostart
-from giveway.protocol import home
-from giveway.protocol.client import NoServer
-from giveway.protocol.errors import UserError
+from giveway._cli import autostart
+from giveway._protocol import home
+from giveway._protocol.client import NoServer
+from giveway._protocol.errors import UserError
 from tests.support import assert_refused, lacking
 
 ANALYST, STUDENT = "daemon", "nobody"

@@ -1,10 +1,10 @@
 import pytest
 
-from giveway.policy.load import parse_policy
-from giveway.replay.assuming import Assumed
-from giveway.replay.scenario import scenario_of
-from giveway.replay.shapes import fitted
-from giveway.whatif.inputs import fleet_for, read_history
+from giveway._policy.load import parse_policy
+from giveway._replay.assuming import Assumed
+from giveway._replay.scenario import scenario_of
+from giveway._replay.shapes import fitted
+from giveway.whatif._inputs import fleet_for, read_history
 
 
 @pytest.fixture

@@ -2,14 +2,14 @@ import io
 
 import pytest
 
-from giveway.engine.baselines import Baseline, BaselineName, baseline
-from giveway.engine.engine import Engine
-from giveway.policy.prices import Prices
-from giveway.protocol.errors import UserError
-from giveway.replay.course import course_of_replay
-from giveway.replay.figures import Yardstick
-from giveway.replay.run_log import write_run_log
-from giveway.replay.simulation import Simulation
+from giveway._engine.baselines import Baseline, BaselineName, baseline
+from giveway._engine.engine import Engine
+from giveway._policy.prices import Prices
+from giveway._protocol.errors import UserError
+from giveway._replay.course import course_of_replay
+from giveway._replay.figures import Yardstick
+from giveway._replay.run_log import write_run_log
+from giveway._replay.simulation import Simulation
 
 HEADER = "job,submit,duration,gpus"
 

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from giveway.model.resources import Part
-from giveway.protocol.errors import UserError
+from giveway._model.resources import Part
+from giveway._protocol.errors import UserError
 
 HEADER = "submit,duration,gpus"
 

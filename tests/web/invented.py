@@ -12,17 +12,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from giveway.cli.outlets import outlets_of
-from giveway.engine.engine import Engine
-from giveway.model import decisions, events
-from giveway.model.job import Checkpointing, Job
-from giveway.model.reasons import Ground, Preempted, Reclaimed
-from giveway.model.resources import Card, Demand, Node, Part
-from giveway.policy.load import parse_policy
-from giveway.service.clock import Clock
-from giveway.service.overseer import Overseer, Voice
-from giveway.store.ledger.rows import Batch, Decided, Ending, Run, Stretch
-from giveway.store.ledger.writing import write
+from giveway._cli.outlets import outlets_of
+from giveway._engine.engine import Engine
+from giveway._model import decisions, events
+from giveway._model.job import Checkpointing, Job
+from giveway._model.reasons import Ground, Preempted, Reclaimed
+from giveway._model.resources import Card, Demand, Node, Part
+from giveway._policy.load import parse_policy
+from giveway._service.clock import Clock
+from giveway._service.overseer import Overseer, Voice
+from giveway._store.ledger.rows import Batch, Decided, Ending, Run, Stretch
+from giveway._store.ledger.writing import write
 
 HOUR, MODEL = 3600, "NVIDIA-H100-80GB-HBM3"
 # Each team's part of the fleet, by guarantee and by what it asks for.

@@ -6,7 +6,7 @@ import subprocess
 
 from ruamel.yaml import YAML
 
-from giveway.protocol.client import ask
+from giveway._protocol.client import ask
 from tests.prometheus import Prometheus, program
 from tests.support import ROOT, eventually, free_port
 

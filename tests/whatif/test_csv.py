@@ -7,13 +7,13 @@ import tracemalloc
 
 import pytest
 
-from giveway.policy.load import load_policy, parse_policy
-from giveway.protocol.errors import UserError
-from giveway.protocol.units import parse_duration
-from giveway.sources import text_file
-from giveway.sources.history.fleets import read_fleet
-from giveway.sources.notation import DateOrder
-from giveway.whatif.inputs import read_history
+from giveway._policy.load import load_policy, parse_policy
+from giveway._protocol.errors import UserError
+from giveway._protocol.units import parse_duration
+from giveway._sources import text_file
+from giveway._sources.history.fleets import read_fleet
+from giveway._sources.notation import DateOrder
+from giveway.whatif._inputs import read_history
 from tests.support import giveway
 
 CLEAN = "job,team,submit,duration,gpus\na,x,0,5400,0.5\nb,é,86400,93784,2\n"

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from giveway import whatif
-from giveway.sources.telemetry.prometheus import Access
-from giveway.whatif.inputs import read_history
+from giveway._sources.telemetry.prometheus import Access
+from giveway.whatif._inputs import read_history
 from tests.audit.dumps import H100
 from tests.audit.test_input import as_yaml
 from tests.kubernetes import manifests

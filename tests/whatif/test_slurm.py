@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from giveway import whatif
-from giveway.protocol.errors import UserError
-from giveway.sources import text_file
-from giveway.sources.history.fleets import read_fleet
-from giveway.whatif.inputs import read_history
+from giveway._protocol.errors import UserError
+from giveway._sources import text_file
+from giveway._sources.history.fleets import read_fleet
+from giveway.whatif._inputs import read_history
 from tests.support import ROOT
 
 SLURM = Path(__file__).with_name("slurm")

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from giveway.checkpoint.folders import Folder
-from giveway.checkpoint.loops import Loop
+from giveway.checkpoint._folders import Folder
+from giveway.checkpoint._loops import Loop
 
 __all__ = ["Training"]
 

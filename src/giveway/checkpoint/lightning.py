@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from giveway.checkpoint import notice
-from giveway.checkpoint.folders import Checkpoints, Folder, SharedCheckpoints
-from giveway.checkpoint.gloo import current_ranks
-from giveway.checkpoint.links import find_link
-from giveway.checkpoint.loops import load_own, save_own
-from giveway.checkpoint.position import Position
-from giveway.checkpoint.random_state import RandomState, set_random_state
-from giveway.checkpoint.stepping import Stepper, check_counts, refuse_to_start_over
+from giveway.checkpoint import _notice as notice
+from giveway.checkpoint._folders import Checkpoints, Folder, SharedCheckpoints
+from giveway.checkpoint._gloo import current_ranks
+from giveway.checkpoint._links import find_link
+from giveway.checkpoint._loops import load_own, save_own
+from giveway.checkpoint._position import Position
+from giveway.checkpoint._random_state import RandomState, set_random_state
+from giveway.checkpoint._stepping import Stepper, check_counts, refuse_to_start_over
 
 __all__ = ["GiveWay"]
 

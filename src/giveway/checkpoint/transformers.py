@@ -9,12 +9,13 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from giveway.checkpoint import manifest, notice
-from giveway.checkpoint.folders import Folder, set_aside
-from giveway.checkpoint.gloo import current_ranks
-from giveway.checkpoint.ranks import FailedTogether, Ranks
-from giveway.checkpoint.stepping import Stepper, check_counts, refuse_to_start_over
-from giveway.checkpoint.trouble import CheckpointError
+from giveway.checkpoint import _manifest as manifest
+from giveway.checkpoint import _notice as notice
+from giveway.checkpoint._folders import Folder, set_aside
+from giveway.checkpoint._gloo import current_ranks
+from giveway.checkpoint._ranks import FailedTogether, Ranks
+from giveway.checkpoint._stepping import Stepper, check_counts, refuse_to_start_over
+from giveway.checkpoint._trouble import CheckpointError
 
 __all__ = ["GiveWay"]
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from giveway.protocol.errors import UserError as InputError
-from giveway.replay.assuming import Assumed
-from giveway.sources.notation import DateOrder
-from giveway.whatif.comparison import Comparison, Question
-from giveway.whatif.inputs import fleet_for, read_history, read_policies
+from giveway._protocol.errors import UserError as InputError
+from giveway._replay.assuming import Assumed
+from giveway._sources.notation import DateOrder
+from giveway.whatif._comparison import Comparison, Question
+from giveway.whatif._inputs import fleet_for, read_history, read_policies
 
 __all__ = ["InputError", "policy_from", "simulate", "to_html"]
 
@@ -49,7 +49,7 @@ def simulate(
     )
     question = Question(assumed, _checked("price", prices, _Amount), today)
     if prometheus:
-        from giveway.sources.telemetry.prometheus import Access
+        from giveway._sources.telemetry.prometheus import Access
 
         read = read_history(Access(prometheus), window=window)
     else:
@@ -68,7 +68,7 @@ def simulate(
 
 def to_html(report: dict[str, Any]) -> str:
     """One self-contained page, of what `simulate` returned."""
-    from giveway.whatif.page import page_of
+    from giveway.whatif._page import page_of
 
     return page_of(report)
 
@@ -80,7 +80,7 @@ def policy_from(
     dates: Literal["dmy", "mdy"] | None = None,
 ) -> str:
     """What `giveway quotas` prints: a policy, whose comments list what did not carry over."""
-    from giveway.whatif.quotas.reading import draft_from
+    from giveway.whatif._quotas.reading import draft_from
 
     return draft_from(
         _names(files), os.fspath(nodes) if nodes else None, _order(dates), None

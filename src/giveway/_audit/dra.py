@@ -1,0 +1,34 @@
+"""GPUs that NVIDIA's DRA driver offers, which a node's own resources do not show."""
+
+from collections import Counter
+
+from giveway._audit.objects import CLAIMS, SLICES, DraCapacity, Objects
+from giveway._model.resources import Card
+from giveway._sources.kubernetes.quantity import units
+
+_DRIVER = "gpu.nvidia.com"
+
+
+def cards_by_node(objects: Objects) -> dict[str, list[Card]]:
+    """Whole cards alone: a MIG device is one of the ways in which a card could be cut."""
+    found: dict[str, dict[str, Card]] = {}
+    for each in objects.all(SLICES):
+        for named in each.spec.devices if each.spec.driver == _DRIVER else ():
+            device = named.basic or named
+            facts = {key: value.get("string") for key, value in device.attributes.items()}
+            if facts.get("type") == "gpu":
+                memory = units(device.capacity.get("memory", DraCapacity()).value) >> 20
+                card = Card(str(facts.get("productName") or ""), memory=memory)
+                found.setdefault(each.spec.node_name, {})[named.name] = card
+    return {node: list(cards.values()) for node, cards in found.items()}
+
+
+def cards_by_pod(objects: Objects) -> Counter[str]:
+    """A claim that several pods share counts for the first."""
+    found = Counter[str]()
+    for claim in objects.all(CLAIMS):
+        results = claim.status.allocation.devices.results
+        count = sum(each.driver == _DRIVER and "mig" not in each.device for each in results)
+        for pod in claim.status.reserved_for[:1]:
+            found[f"{claim.metadata.namespace}/{pod.get('name')}"] += count
+    return found

@@ -1,0 +1,11 @@
+from argparse import ArgumentParser, Namespace
+from importlib.resources import files
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Save it, and begin a policy with: # yaml-language-server: $schema=FILE"
+
+
+def main(arguments: Namespace) -> int:
+    print(files("giveway._policy").joinpath("policy.schema.json").read_text(), end="")
+    return 0

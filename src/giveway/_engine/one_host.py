@@ -1,0 +1,88 @@
+"""The cheapest victims that make room on one host."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from giveway._engine.entry import Entry
+from giveway._engine.host import Host
+from giveway._engine.room import Room, adjusted
+from giveway._model.resources import WHOLE
+
+Suffices = Callable[[Room, Iterable[Entry]], bool]
+"""Whether the claimant fits a room, from which these jobs are gone."""
+MayGo = Callable[[Entry, Sequence[Entry]], bool]
+"""Whether a job may be a victim beside these others."""
+
+
+@dataclass(order=True, slots=True)
+class Option:
+    """The lesser option is the better. One whose victims are None is only a bound."""
+
+    cost: int
+    left_over: int
+    newest: int
+    serial: int
+    host: Host = field(compare=False)
+    victims: Sequence[Entry] | None = field(compare=False)
+
+
+def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Option | None:
+    """A quick bound, as if only GPUs mattered and a job could go in part."""
+    rates, cost, newest, there = [], 0, 0, 0
+    for entry, its_cost in costs.items():
+        if size := entry.gpus if len(entry.placement) == 1 else _gpus_on(host, entry):
+            rates.append((its_cost * WHOLE // size, size))
+            there += size
+        if entry.age[1] > newest:
+            newest = entry.age[1]
+    if there < short:
+        return None
+    rates.sort()
+    for rate, size in rates:
+        if short <= 0:
+            break
+        cost, short = cost + rate * (size if size < short else short) // WHOLE, short - size
+    return Option(max(cost, min(costs.values())), gpus, -newest, host.serial, host, None)
+
+
+def cheapest(
+    host: Host, room: Room, costs: dict[Entry, int], suffices: Suffices, may_go: MayGo
+) -> Option | None:
+    if not suffices(without(host, room, costs), costs):
+        return None
+
+    def greedy(key: Callable[[Entry], int]) -> Option | None:
+        left, victims = room, list[Entry]()
+        for entry in sorted(costs, key=lambda entry: (key(entry), -entry.age[1])):
+            if may_go(entry, victims):
+                victims.append(entry)
+                left = without(host, left, [entry])
+                if suffices(left, victims):
+                    break
+        else:
+            return None
+        for entry in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
+            with_it = without(host, left, [entry], -1)
+            if suffices(with_it, [victim for victim in victims if victim is not entry]):
+                victims.remove(entry)
+                left = with_it
+        cost, oldest = sum(map(costs.__getitem__, victims)), min(v.age[1] for v in victims)
+        return Option(cost, sum(left.cards), -oldest, host.serial, host, victims)
+
+    options = [greedy(lambda entry: costs[entry] * WHOLE // max(_gpus_on(host, entry), 1))]
+    if len(costs) > 1 and (options[0] is None or len({entry.gpus for entry in costs}) > 1):
+        options.append(greedy(costs.__getitem__))
+    return min(filter(None, options), default=None)
+
+
+def _gpus_on(host: Host, entry: Entry) -> int:
+    if len(entry.placement) == 1:
+        return entry.gpus
+    return sum([spot.part.gpus for spot in host.tenants[entry]])
+
+
+def without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
+    for entry in entries:
+        for spot in host.tenants[entry]:
+            room = adjusted(room, spot, sign)
+    return room

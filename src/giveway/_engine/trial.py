@@ -1,0 +1,187 @@
+"""The books of one search for victims: the cluster as it would be. Nothing real is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from giveway._engine.budgets import BudgetTrial
+from giveway._engine.cluster import Cluster
+from giveway._engine.company import Company
+from giveway._engine.costs import Price
+from giveway._engine.entry import Entry
+from giveway._engine.host import Host
+from giveway._engine.one_host import without
+from giveway._engine.order import Bid
+from giveway._engine.placement import LessKeeps
+from giveway._engine.quota import QuotaTrial
+from giveway._engine.room import Room, adjusted, lacking, least, pick_cards
+from giveway._engine.teams import TeamBooks
+from giveway._engine.topology import Region
+from giveway._model.reasons import Ground
+from giveway._model.resources import Part, Spot
+
+if TYPE_CHECKING:
+    from giveway._engine.moves import Moves
+
+_BETTER_MOVED = (Ground.LAST_RESORT, Ground.FAIR_SHARE, Ground.OVERDUE)
+
+
+class Market(NamedTuple):
+    """Who could give way, likeliest first; at what price; and how much each team can spare."""
+
+    suspects: Sequence[Reversible[Entry]]
+    price: Callable[[Entry], Price | None]
+    spare: Callable[[TeamBooks], float]
+    moves: Moves | None = None
+
+
+class Trial:
+    def __init__(
+        self,
+        cluster: Cluster,
+        bid: Bid,
+        market: Market,
+        quota: QuotaTrial,
+        budgets: BudgetTrial,
+        company: Company,
+        less_keeps: LessKeeps,
+        region: Region,
+    ) -> None:
+        self.cluster, self.market, self.quota = cluster, market, quota
+        self._budgets, self.company, self._less_keeps = budgets, company, less_keeps
+        self.demand, self._models, self.region = bid.offer.demand, bid.offer.models, region
+        # A move frees no quota, and could bring a job next to a claimant that minds.
+        self.moves = None if company.matters or quota.shortfall() else market.moves
+        self.destinations: dict[Entry, Spot] = {}
+        self.team = bid.entry.team
+        self.prices: dict[Entry, Price | None] = {}
+        self.rooms: dict[Host, Room] = {}
+        self.parts: dict[Host, list[Part]] = {}
+        self.victims: dict[Entry, Price] = {}
+        self._load: dict[TeamBooks, float] = {}
+        self.steps = 0
+
+    def first_to_come_of_age(self) -> float | None:
+        moments = (p.safe_until for p in self.prices.values() if p and p.safe_until is not None)
+        return min(moments, default=None)
+
+    def price(self, entry: Entry) -> Price | None:
+        if entry in self.prices:
+            return self.prices[entry]
+        self.steps += 1
+        needed = self.company.matters and self.company.depends_on(entry)
+        price = None if needed else self.market.price(entry)
+        if self.moves and (price is None or price.ground in _BETTER_MOVED):
+            price = self.moves.price(entry) or price
+        self.prices[entry] = price
+        return price
+
+    def room(self, host: Host) -> Room:
+        if host not in self.rooms:
+            self.rooms[host] = self._less_keeps(host, host.soon) if host.keeps else host.soon
+        return self.rooms[host]
+
+    def hosts_of(self, entry: Entry) -> Iterator[Host]:
+        return (self.cluster.hosts[spot.node] for spot in entry.placement)
+
+    def displace(self, entry: Entry, sign: int) -> None:
+        """Take a job out of the trial (+1), or put it back (-1)."""
+        price = self.price(entry)
+        assert price is not None
+        for spot, host in zip(entry.placement, self.hosts_of(entry), strict=True):
+            self.rooms[host] = adjusted(self.room(host), spot, sign)
+            self.company.shift(host, spot.part, -sign)
+        self._budgets.spend(entry, sign)
+        self._load[entry.team] = self._load.get(entry.team, 0.0) + sign * price.load
+        if price.ground is Ground.CONSOLIDATION:
+            destination = self.destinations[entry]
+            host = self.cluster.hosts[destination.node]
+            self.rooms[host] = adjusted(self.room(host), destination, -sign)
+        else:
+            self.quota.release(entry, sign)
+        if sign > 0:
+            self.victims[entry] = price
+        else:
+            del self.victims[entry]
+
+    def may_go(self, entry: Entry, with_others: Sequence[Entry] = ()) -> bool:
+        """Whether the order, disruption budgets and fair share allow one more victim."""
+        price = self.price(entry)
+        if price is None or (entry.job.budgets and self._budgets.exceeded(entry, with_others)):
+            return False
+        if not price.load:
+            return True
+        prices = (self.prices[other] for other in with_others if other.team is entry.team)
+        load = price.load + sum(other.load for other in prices if other)
+        return load + self._load.get(entry.team, 0.0) <= self.market.spare(entry.team)
+
+    def spots(
+        self, host: Host, room: Room, parts: list[Part], sooner: Room | None = None
+    ) -> list[Spot] | None:
+        spots: list[Spot] = []
+        for part in parts:
+            if spots:
+                room = adjusted(room, spots[-1], -1)
+            spot = host.spot_for(room, part, self._models, sooner)
+            if spot is None:
+                return None
+            spots.append(spot)
+        return spots
+
+    def fits(self, host: Host, room: Room, parts: list[Part]) -> bool:
+        if len(parts) == 1:
+            return pick_cards(room, host.models_for(parts[0]), parts[0], self._models) is not None
+        return self.spots(host, room, parts) is not None
+
+    def takes(self, host: Host, room: Room, parts: list[Part], gone: Iterable[Entry]) -> bool:
+        """Whether the host takes the last of the parts. The room is without those that are gone."""
+        if not self.fits(host, room, parts):
+            return False
+        company = self.company
+        if not company.matters:
+            return True
+        leaving = [(self.cluster.hosts[spot.node], spot.part) for e in gone for spot in e.placement]
+        for there, part in leaving:
+            company.shift(there, part, -1)
+        objection = company.objection(host, parts[-1])
+        for there, part in leaving:
+            company.shift(there, part, +1)
+        return objection is None
+
+    def may_use(self, host: Host, part: Part) -> bool:
+        taken = self.demand.parts_apart and host in self.parts
+        elsewhere = part.cards and self.region is not None and host not in self.region
+        return not taken and not elsewhere and not host.suits.objection(part)
+
+    def is_open(self, host: Host, part: Part) -> bool:
+        """Whether a host takes the part as it is, if it has the cards."""
+        return self.may_use(host, part) and not (
+            part.terms and (lacking(host.free, part) or self.company.objection(host, part))
+        )
+
+    def find_destinations(
+        self, moves: Moves, host: Host, part: Part, victims: Sequence[Entry]
+    ) -> bool:
+        """A job that has none is priced again, as one that cannot be moved."""
+        movers = [v for v in victims if (p := self.prices[v]) and p.ground is Ground.CONSOLIDATION]
+        if not movers:
+            return True
+        planned = {**self.parts, host: [*self.parts.get(host, ()), part]}
+        chosen = (self.cluster.hosts[spot.node] for spot in self.destinations.values())
+        rooms = {}
+        for there in dict.fromkeys([*planned, *chosen]):
+            room = without(there, self.room(there), victims if there is host else ())
+            for spot in self.spots(there, room, planned.get(there, []), there.now) or ():
+                room = adjusted(room, spot, -1)
+            rooms[there] = least(room, there.free)
+        found = {}
+        for mover in sorted(movers, key=lambda entry: -entry.gpus):
+            self.steps += 1
+            if (destination := moves.destination(mover, rooms)) is None:
+                self.prices[mover] = self.market.price(mover)
+                return False
+            found[mover], there = destination, self.cluster.hosts[destination.node]
+            rooms[there] = adjusted(rooms.get(there, there.free), destination, -1)
+        self.destinations.update(found)
+        return True

@@ -1,0 +1,23 @@
+"""Telling a history's format by what is in it."""
+
+from giveway._sources.documents import has_key, is_json
+from giveway._sources.history.csv_jobs import read_csv_jobs
+from giveway._sources.history.record import History
+from giveway._sources.history.saved_pods import SavedCluster
+from giveway._sources.notation import DateOrder
+from giveway._sources.slurm.jobs import COMMAND, is_sacct, read_sacct, read_sacct_json
+from giveway._sources.text_file import TextFile
+
+
+def history_in(file: TextFile, dates: DateOrder | None = None) -> History:
+    if not file.head:
+        file.fail("it is empty. Name a history of jobs: CSV, sacct's output or saved pods.")
+    if has_key(file, ["apiVersion"]):
+        return SavedCluster(file).history()
+    if is_json(file):
+        return read_sacct_json(file)
+    if is_sacct(file):
+        return read_sacct(file, dates)
+    if "gres/gpu=" in file.head.partition("\n")[0]:
+        file.fail(f"sacct's header is missing. Export it without -n: {COMMAND}")
+    return read_csv_jobs(file, dates)

@@ -1,0 +1,29 @@
+"""What the dashboard shows from the ledger."""
+
+from giveway._policy.prices import Prices
+from giveway._service.reports import Report
+from giveway._service.statement import SAVING_RULE, month_of, statement
+from giveway._store.ledger import reading
+from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.tables import QUARTER
+
+_WEEK = 7 * 86400
+_NOTICES_SHOWN = 30
+
+
+def history_of(ledger: Ledger, now: float, written_at: float, prices: Prices) -> Report:
+    """Each point of `series` is a time, and the mean GPUs held, measured and used."""
+    points = []
+    for at, *seconds in reading.seconds_by_quarter(ledger, now - _WEEK):
+        length = min(max(written_at - at, 1), QUARTER)
+        points.append([at, *(round(amount / length, 3) for amount in seconds)])
+    notices = reading.latest_notices(ledger, now - _WEEK, _NOTICES_SHOWN)
+    return {
+        "series": points,
+        "step": QUARTER,
+        "notices": [
+            {"at": n.at, "job": n.job, "team": n.team, "reason": n.reason} for n in notices
+        ],
+        "month": statement(ledger, month_of(now), now, now, ["team"], prices),
+        "saving_rule": SAVING_RULE,
+    }

@@ -1,0 +1,48 @@
+"""Guarantees from what teams have used."""
+
+import math
+from collections import defaultdict
+
+from giveway._replay.course import period_of, real_runs
+from giveway._replay.levels import Level
+from giveway._sources.history.record import Fleet, History
+from giveway.whatif._inputs import most_held
+from giveway.whatif._quotas.draft import Draft, check_size
+
+_PART_OF_THE_TIME = 0.75
+
+
+def suggested(history: History, fleet: Fleet | None) -> Draft:
+    spans: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    for record in history.records:
+        spans[record.marks.team] += [(*run, record.need.gpus) for run in real_runs(record)]
+    check_size(teams=len(spans))
+    period = period_of(history)
+    wanted = {
+        team: math.ceil(Level.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
+        for team, own in spans.items()
+    }
+    gpus = fleet.gpus if fleet else math.ceil(most_held(history))
+    draft, total = Draft(), sum(wanted.values())
+    draft.sources.append(f"a history of {len(history.records):,} jobs")
+    draft.remarks.append("Each guarantee covers what the team held for three quarters of the time.")
+    if total > gpus:
+        of_what = "of the fleet" if fleet else "that were ever held at once"
+        draft.remarks.append(
+            f"They came to {total:,}, and were cut to the {gpus:,} GPUs {of_what}."
+        )
+        wanted = _apportioned(wanted, gpus)
+    for team in sorted(wanted, key=lambda team: (-wanted[team], team)):
+        draft.teams[team] = {"guarantee": wanted[team]}
+    if history.left_out.all():
+        draft.remarks.append(f"Left out: {history.left_out}.")
+    return draft
+
+
+def _apportioned(wanted: dict[str, int], gpus: int) -> dict[str, int]:
+    """In proportion. What rounding leaves goes to the largest remainders."""
+    total = sum(wanted.values())
+    shares = {team: divmod(own * gpus, total) for team, own in wanted.items()}
+    left = gpus - sum(whole for whole, _ in shares.values())
+    lucky = set(sorted(shares, key=lambda team: -shares[team][1])[:left])
+    return {team: whole + (team in lucky) for team, (whole, _) in shares.items()}
