@@ -19,8 +19,8 @@ _LONGEST_SAMPLE = 5.0
 
 
 def _key(run: RunRecord) -> str:
-    """With its time, since ids start again with a new state folder."""
-    return f"{run.job_id} {run.attempt} {run.started_at:.3f}"
+    """With its time, since other machines and new state folders give the same ids."""
+    return f"{run.job_id} {run.attempt} {run.started_at:.6f}"
 
 
 class Accounts:

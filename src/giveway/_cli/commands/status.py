@@ -31,6 +31,7 @@ def main(arguments: Namespace) -> int:
         status, show = queries.status(*cluster_of(arguments)), _print_cluster
     else:
         status, show = ask(find_home(), "status", all=arguments.all), _print_machine
+    status.pop("mig", None)  # It is for mig-plan, and not public.
     (print_json if arguments.json else show)(status)
     return 0
 

@@ -17,7 +17,7 @@ from giveway._store.ledger.rows import UNSEEN, Batch, Stretch
 from giveway._store.ledger.tables import QUARTER, decisions, facts, runs, usage
 
 _AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
-_CHANGING = ("tier", "counted_until", "ended_at", "ending", "reason", "redone", "idle")
+_CHANGING = ("source", "tier", "counted_until", "ended_at", "ending", "reason", "redone", "idle")
 _KEYS_IN_A_QUERY = 500
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)
@@ -53,7 +53,7 @@ def write(ledger: Ledger, batch: Batch) -> None:
         if batch.decisions:
             rows = [msgspec.structs.asdict(each) for each in batch.decisions]
             for row in rows:
-                named = f"{batch.source} {row['job']} {row['at']!r} {row['action']} {row['kind']}"
+                named = f"{row['job']} {row['at']!r} {row['action']} {row['kind']}"
                 row |= {
                     "key": hashlib.sha256(named.encode()).hexdigest()[:24],
                     "source": batch.source,
@@ -84,7 +84,8 @@ def _first_value(connection: sa.Connection, name: str, value: object) -> Any:
 def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     # The first is later only if the date was wrong then.
     began = min(_first_value(connection, f"began {batch.source}", batch.began), batch.began)
-    stretches = {f"{batch.source} {stretch.run.key}": stretch for stretch in batch.stretches}
+    # Keys leave the source out, so a machine that is renamed does not count its last runs again.
+    stretches = {stretch.run.key: stretch for stretch in batch.stretches}
     keys, known = list(stretches), dict[str, Any]()
     for first in range(0, len(keys), _KEYS_IN_A_QUERY):
         query = sa.select(runs.c.key, runs.c.counted_until, runs.c.ending)
