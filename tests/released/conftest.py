@@ -1,0 +1,3 @@
+from tests.local.conftest import machine
+
+__all__ = ["machine"]
