@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import jsonschema
@@ -10,7 +11,7 @@ from ruamel.yaml import YAML
 
 from giveway._policy.load import parse_policy
 from giveway._protocol.errors import UserError
-from tests.support import ROOT, giveway
+from tests.support import ROOT, giveway, lacking
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +69,32 @@ def test_bash_completes(typed, offered):
     done = subprocess.run(["bash"], input=script + ask, capture_output=True, text=True, cwd=ROOT)
 
     assert done.stdout.split() == [offered]
+
+
+def test_fish_completes():
+    fish = shutil.which("fish") or lacking("fish")
+    script = giveway("completion", "fish").stdout
+    script += "\ncomplete -C 'giveway sim'; complete -C 'giveway run --checkp'"
+
+    done = subprocess.run([fish, "--no-config"], input=script, capture_output=True, text=True)
+
+    offered = [line.split()[0] for line in done.stdout.splitlines()]
+    assert (offered, done.stderr) == (["simulate", "--checkpoint"], "")
+
+
+def test_zsh_completes(tmp_path):
+    zsh = shutil.which("zsh") or lacking("zsh")
+    (tmp_path / "script").write_text(giveway("completion", "zsh").stdout)
+    # Only its line editor completes, so the keys go to a second zsh in a terminal.
+    keys = """
+        zmodload zsh/zpty; zpty inner zsh -f
+        zpty -w inner 'autoload compinit; compinit -u -D; eval "$(<script)"; echo rea""dy'
+        zpty -w inner 'giveway() { echo "$@" >> typed }'
+        zpty -r inner seen '*ready*'
+        zpty -w inner $'giveway sim\\t'; zpty -w inner $'giveway run --checkp\\t'
+        zpty -w inner exit; zpty -r inner
+    """
+
+    done = subprocess.run([zsh, "-fc", keys], cwd=tmp_path, capture_output=True, text=True)
+
+    assert (tmp_path / "typed").read_text() == "simulate\nrun --checkpoint\n", done.stdout

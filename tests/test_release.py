@@ -1,16 +1,25 @@
 """What a user installs: the wheel, and the systemd unit."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 
+import pytest
+
+from tests.kubernetes.manifests import node
+from tests.local.harness import Machine
 from tests.support import ROOT, lacking
 
 
-def test_wheel_installed_elsewhere_runs_the_demo(tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The command, from a wheel."""
+    tmp_path = tmp_path_factory.mktemp("wheel")
     elsewhere = tmp_path / "elsewhere"
     python = elsewhere / "bin/python"
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
@@ -22,11 +31,15 @@ def test_wheel_installed_elsewhere_runs_the_demo(tmp_path):
     # Dependencies are borrowed, so that no network is needed. The source tree stays out of reach.
     [packages] = elsewhere.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return elsewhere / "bin/giveway"
+
+
+def test_the_wheel_runs_the_demo_and_a_job_an_audit_and_a_replay(installed, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
 
     demo = subprocess.run(
-        [elsewhere / "bin/giveway", "demo"],
+        [installed, "demo"],
         cwd=scratch,
         env=os.environ | {"TMPDIR": str(scratch)},
         capture_output=True,
@@ -38,6 +51,20 @@ def test_wheel_installed_elsewhere_runs_the_demo(tmp_path):
     assert f"resumes from step {saved}." in demo.stdout
     assert "repeated 0 steps and skipped 0" in demo.stdout
     assert not list(scratch.iterdir())
+
+    machine = Machine(tmp_path)
+    machine.environment["GIVEWAY_VIRTUAL_GPUS"] = "2"
+    giveway = partial(machine.giveway, program=[installed])
+    try:
+        assert giveway("run", "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "0\n"
+    finally:
+        machine.clear_away()
+    nodes = {"kind": "List", "items": [node("n0") | {"kind": "Node"}]}
+    (machine.work / "cluster.json").write_text(json.dumps(nodes))
+    giveway("audit", "cluster.json", "--html=audit.html")
+    giveway("simulate", ROOT / "examples/jobs.csv", "--nodes=10x8", "--no-sizing", "--html=if.html")
+    assert "8 GPUs" in (machine.work / "audit.html").read_text()
+    assert "Mean delay" in (machine.work / "if.html").read_text()
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -1,0 +1,51 @@
+"""The blocks that need a cluster, typed as they stand but for its addresses and names."""
+
+import time
+
+import pytest
+
+from tests.manual.pages import block
+from tests.prometheus import Prometheus
+from tests.support import eventually
+from tests.whatif.test_kubernetes import kube_state
+
+EXAMPLE = "https://prometheus.example"
+
+
+@pytest.fixture
+def pod(reader, cluster):
+    """One that another scheduler has started."""
+    reader.machine.environment["KUBECONFIG"] = str(cluster.plane.kubeconfig)
+    return cluster.add_nodes(1).submit("train", 2, nodeName="n0", schedulerName="other").runs()
+
+
+def test_the_audit_and_the_histories(reader, pod, tmp_path):
+    with Prometheus(tmp_path / "prometheus", history=kube_state(int(time.time()))) as prometheus:
+
+        def types(text):
+            return reader.types(text.replace(".com", "").replace(EXAMPLE, prometheus.url))
+
+        assert types(block("audit")).count("8 GPUs") >= 3
+        assert types(block("histories", "kubectl")).count("Mean delay") == 2
+    assert "<html" in reader.file("audit.html").read_text()
+
+
+@pytest.mark.parametrize("page", ["README", "kubernetes"])
+def test_shadow_mode(reader, pod, cluster, page):
+    reader.file("policy.yaml").write_text("")
+    waiting = cluster.submit("waiting", schedulerName="other")
+    with reader.file("log").open("w") as log:
+        reader.start(block(page, "--shadow"), stdout=log)
+
+    read = reader.file("log").read_text
+    eventually(lambda: f"would bind {waiting.id}" in read(), read)
+
+
+def test_seeing_what_it_does(reader, pod, cluster):
+    cluster.serve()
+    waiting = cluster.submit("large", 8)
+    eventually(lambda: waiting.id in str(cluster.status()))
+
+    output = reader.types(block("kubernetes", "why").replace("NAMESPACE/POD", waiting.id))
+
+    assert output.count(waiting.id) >= 2
