@@ -4,6 +4,9 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
 
+# Tests start many processes, each of which would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow bench lint install frameworks kubernetes
 
 demo: install
@@ -11,8 +14,6 @@ demo: install
 
 # More workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
-	@# Tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
-	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
 
 test-slow: install frameworks
@@ -23,6 +24,7 @@ bench: install kubernetes
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/million_rows.py
 	$(BIN)/python benchmarks/client_start.py
+	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.kubernetes
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
 
@@ -48,10 +50,10 @@ kubernetes: install
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"Giveway needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
 .venv/.frameworks: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt torchdata \
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torchdata \
 		--editable '.[pytorch,lightning,transformers,deepspeed]'
 	@touch $@

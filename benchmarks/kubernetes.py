@@ -23,11 +23,20 @@ from tests.kubernetes import manifests
 from tests.kubernetes.client import path_of
 from tests.kubernetes.control_plane import ControlPlane
 from tests.kubernetes.harness import Cluster
+from tests.ledger.postgres import Postgres
+from tests.prometheus import UTIL, Exporter, Prometheus, series
+from tests.support import free_port
+from tests.webhook_sink import WebhookSink
 
 NODES, GPUS_EACH, TO_BIND, SINGLE_CLAIMANTS, CLAIMANTS = 1000, 8, 5000, 15, 50
 LONGEST_RUN = 300
-# The team has a guarantee and a cap, so that Giveway's quota books are at work too.
-TEAMS = {"a": {"guarantee": 4000, "protected": 1000}}
+# So that every feature has work to do. No budget runs out, and no pod is idle for long enough.
+TEAMS = {"a": {"guarantee": 4000, "limit": 8000, "protected": 1000, "budget": {"money": 10**7}}}
+TIERS = {
+    "critical": {"priority_classes": ["high"]},
+    "experiment": {"priority_classes": ["low"], "reclaim_idle": True},
+}
+NODES_IN_A_RACK, SCRAPE_INTERVAL = 20, "30s"
 
 
 class Event(msgspec.Struct):
@@ -129,8 +138,11 @@ def per(count, writes):
 
 
 async def measure(bench, scheduler, start):
-    names = [manifests.node(f"n{number}", GPUS_EACH) for number in range(NODES)]
-    await bench.send("POST", [(path_of("nodes"), node) for node in names])
+    nodes = [
+        manifests.node(f"n{n}", GPUS_EACH, {"giveway.dev/rack": f"r{n // NODES_IN_A_RACK}"})
+        for n in range(NODES)
+    ]
+    await bench.send("POST", [(path_of("nodes"), node) for node in nodes])
     untainted = {"spec": {"taints": None}}
     await bench.send("PATCH", [(path_of("nodes", name=f"n{n}"), untainted) for n in range(NODES)])
     queued = await bench.create("low", TO_BIND, 1, "low", scheduler)
@@ -166,17 +178,15 @@ async def measure(bench, scheduler, start):
     }
 
 
-async def run(cluster, scheduler):
+async def run(cluster, scheduler, flags):
     api, plane = cluster.api, cluster.plane
     for name, value in (("low", 1), ("high", 1000)):
         api.create("priorityclasses", {"metadata": {"name": name}, "value": value})
-    tiers = {
-        "critical": {"priority_classes": ["high"]},
-        "experiment": {"priority_classes": ["low"]},
-    }
-    cluster.set_policy(TEAMS, tiers=tiers)
+    cluster.set_policy(TEAMS, tiers=TIERS, prices={"default": 2})
     start = (
-        (lambda: cluster.start().process) if scheduler == "giveway" else plane.start_kube_scheduler
+        (lambda: cluster.start(*flags).process)
+        if scheduler == "giveway"
+        else plane.start_kube_scheduler
     )
     async with aiohttp.ClientSession(
         f"https://127.0.0.1:{plane.port}",
@@ -194,13 +204,33 @@ async def run(cluster, scheduler):
         return results
 
 
+@contextlib.contextmanager
+def every_feature(cluster):
+    """Giveway's flags. What they name runs beside kube-scheduler too, as it takes some CPU."""
+    with Exporter() as exporter, WebhookSink() as slack, Postgres() as postgres:
+        for number in range(NODES * GPUS_EACH):
+            node, card = divmod(number, GPUS_EACH)
+            pod = f"{cluster.namespace()}/low-{number}" if number < TO_BIND else None
+            exporter.values[series(UTIL, f"n{node}", card, pod)] = 90 if pod else 0
+        folder, scrapes = cluster.folder / "prometheus", [exporter.address]
+        with Prometheus(folder, scrapes=scrapes, every=SCRAPE_INTERVAL) as prometheus:
+            listeners = ("health", "reports", "dashboard", "metrics")
+            yield [
+                *prometheus.flags,
+                *(f"--{name}=127.0.0.1:{free_port()}" for name in listeners),
+                f"--webhook={slack.url}",
+                f"--database={postgres.new_database()}",
+            ]
+
+
 def on_a_fresh_cluster(scheduler):
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         cluster = Cluster(cleanup.enter_context(ControlPlane(folder)), folder)
         cluster.kubelets.stop()  # With no grace, none is needed.
         cleanup.callback(lambda: [each.kill() for each in cluster.schedulers])
-        return asyncio.run(run(cluster, scheduler))
+        flags = cleanup.enter_context(every_feature(cluster))
+        return asyncio.run(run(cluster, scheduler, flags))
 
 
 def main():

@@ -72,11 +72,11 @@ class Exporter(Server):
 class Prometheus(contextlib.AbstractContextManager):
     """It relabels as the GPU Operator's does, so a workload's pod is in `exported_pod`."""
 
-    def __init__(self, folder, *flags, scrapes=(), history=None, is_private=False):
+    def __init__(self, folder, *flags, scrapes=(), every="250ms", history=None, is_private=False):
         folder.mkdir(exist_ok=True)
         own = {"namespace": "gpu-operator", "pod": "nvidia-dcgm-exporter-x"}
         job = {"job_name": "dcgm", "static_configs": [{"targets": list(scrapes), "labels": own}]}
-        config = {"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]}
+        config = {"global": {"scrape_interval": every}, "scrape_configs": [job]}
         (folder / "config.yml").write_text(json.dumps(config))
         address = f"127.0.0.1:{free_port()}"
         self.url, self._tls, self._headers = f"http://{address}", None, {}

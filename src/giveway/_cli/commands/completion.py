@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, Namespace
+from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
 import shtab
@@ -19,7 +19,7 @@ def main(arguments: Namespace) -> int:
     for name, summary in COMMANDS.items():
         module_of(name).add_arguments(parser := commands.add_parser(name, help=summary))
         for action in parser._actions:
-            if action.type is Path or action.metavar in _NAME_FILES:
+            if action.type is Path or action.metavar in _NAME_FILES or action.nargs == REMAINDER:
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
     print(shtab.complete(whole, arguments.shell))
     return 0
