@@ -46,6 +46,9 @@ class Auditor:
             team.changes += 1
         for line in self.twin.state.queue.lines.values():
             line.best = None
+        self.twin.state.teams.borrowers.clear()
+        for entry in self.twin.state.placed:
+            entry.exposure = None
 
     def _tier_protects(self, name):
         tier = self.engine.policy.tier(name)

@@ -52,10 +52,13 @@ def search(
     )
     clearances = islice(filter(None, found), _REGIONS_COMPARED)
     clearance = min(clearances, key=lambda each: each.cost, default=None)
+    young_since = state.now - state.policy.preemption.min_runtime - 1
     return Searched(
         clearance,
         sum(trial.steps for trial, _ in trials),
-        earliest(*(trial.first_to_come_of_age() for trial, _ in trials)) if clearance else None,
+        earliest(*(trial.first_to_come_of_age(young_since) for trial, _ in trials))
+        if clearance and not bid.protected
+        else None,
         next((budgets.in_the_way for _, budgets in trials if budgets.in_the_way), None),
     )
 

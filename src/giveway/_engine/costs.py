@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from giveway._engine.entry import RUNNING, Entry
+from giveway._engine.entry import RUNNING, Entry, Exposure
 from giveway._engine.order import AMONG_EQUALS, Bid
 from giveway._engine.timers import earliest
 from giveway._model.reasons import Ground
@@ -14,14 +14,14 @@ from giveway._model.resources import ALL_MODELS, WHOLE, Spot
 from giveway._policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
-_YOUNG_PENALTY = 1 << 120
+YOUNG_PENALTY = 1 << 120
 _NO_RETURN_PENALTY = 1 << 150
-_LAST_RESORT_PENALTY = 1 << 180
+LAST_RESORT_PENALTY = 1 << 180
 BUDGET_PENALTY = 1 << 230
 
 COST_CLASSES = {
     (False, True): _NO_RETURN_PENALTY,
-    (False, False): _LAST_RESORT_PENALTY,
+    (False, False): LAST_RESORT_PENALTY,
     (True, True): BUDGET_PENALTY,
     (True, False): BUDGET_PENALTY,
 }
@@ -36,6 +36,7 @@ _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
 _GRACE_IN_SAVES = 2  # It has a step to finish first, and saves vary.
 _FIRST_PAUSE, _MOST_DOUBLINGS = 60.0, 6
+_NOTHING_EXPOSED = Exposure(1, 0, 0, 0.0, 0.0, math.inf, -math.inf)
 
 
 class Price(Struct, frozen=True, gc=False):
@@ -77,25 +78,34 @@ def loss(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
     """In thousandths of a GPU times seconds. A job that has not started loses nothing."""
     if entry.phase is not RUNNING or entry.spare:
         return 0.0
+    return _size(entry) * (_unsaved_work(entry, now, cap, rules) + _overhead(entry, cap, rules))
+
+
+def _overhead(entry: Entry, cap: float, rules: Preemption) -> float:
+    """The seconds that it takes to save and to come back."""
     if (took := entry.saving.took) is None:
         saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
     else:
         saving = min(took, grace_for(entry, cap, rules))
-    returning = rules.restart_time + entry.job.return_delay
-    return _size(entry) * (_unsaved_work(entry, now, cap, rules) + saving + returning)
+    return saving + rules.restart_time + entry.job.return_delay
+
+
+def _dearness(victim: Entry, policy: Policy) -> int:
+    hits, steps = victim.preemptions, len(policy.tiers) - 1 - victim.tier
+    weight = _TIER_WEIGHTS[steps if steps < _HIGHEST_TIER_STEPS else _HIGHEST_TIER_STEPS]
+    if hits:
+        weight *= (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
+    return weight
 
 
 def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
     # By GPUs, or the fewest and so the largest jobs would go, whatever they lost.
-    cost = _LAST_RESORT_PENALTY * _size(victim) if why is _LAST_RESORT else 0
+    cost = LAST_RESORT_PENALTY * _size(victim) if why is _LAST_RESORT else 0
     if victim.phase is not RUNNING:
         return Price(cost + 1, why)
     if victim.spare:
         return Price(2 + _NO_RETURN_PENALTY * (not victim.job.comes_back), why)
-    rules, hits, steps = policy.preemption, victim.preemptions, len(policy.tiers) - 1 - victim.tier
-    weight = _TIER_WEIGHTS[steps if steps < _HIGHEST_TIER_STEPS else _HIGHEST_TIER_STEPS]
-    if hits:
-        weight *= (1 + hits) << min(hits // _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS)
+    rules, weight = policy.preemption, _dearness(victim, policy)
     cost += 2 + round(loss(victim, now, grace_cap_of(bid.entry, policy), rules) + 1) * weight
     if not victim.job.comes_back:
         cost += _NO_RETURN_PENALTY
@@ -103,8 +113,29 @@ def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -
     if now < safe_until and not bid.protected:
         was_waiting = why not in AMONG_EQUALS and bid.entry.waiting_since <= victim.started_at
         if not was_waiting:
-            return Price(cost + _YOUNG_PENALTY, why, safe_until)
+            return Price(cost + YOUNG_PENALTY, why, safe_until)
     return Price(cost, why)
+
+
+def exposure_of(entry: Entry, policy: Policy) -> Exposure:
+    """No claimant gets a lower price from `price_of`. The entry keeps it until it changes."""
+    if entry.phase is not RUNNING or entry.spare:
+        return _NOTHING_EXPOSED
+    job, rules, weight = entry.job, policy.preemption, _dearness(entry, policy)
+    caps = [policy.grace_cap(tier) for tier in policy.tiers]
+    fixed = 2 + int(_size(entry) * _overhead(entry, min(caps), rules) + 1) * weight
+    since, lag, interval = entry.started_at, 0.0, math.inf
+    if not job.comes_back:
+        fixed += _NO_RETURN_PENALTY
+    elif entry.saved_at is not None:
+        since = entry.saved_at
+    else:
+        lag = rules.restart_time if entry.attempts > 1 else 0
+        interval = job.checkpointing.interval or math.inf
+    rate = _size(entry) if _loss_grows(entry, max(caps), rules) else 0
+    safe_until = entry.started_at + rules.min_runtime
+    entry.exposure = Exposure(fixed, weight, rate, since, lag, interval, safe_until)
+    return entry.exposure
 
 
 class Verdict(NamedTuple):
@@ -155,7 +186,7 @@ def price_by_age(bid: Bid, victim: Entry, why: Ground, now: float, policy: Polic
     ran = round(now - victim.started_at) if victim.phase is RUNNING else 0
     lower_tiers = len(policy.tiers) - 1 - victim.tier
     cost = (1 + ran) * _size(victim) << _TIER_BITS * lower_tiers // len(policy.tiers)
-    return Price(cost + _LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT), why)
+    return Price(cost + LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT), why)
 
 
 def _has_its_guarantee(bid: Bid) -> bool:

@@ -234,7 +234,7 @@ class Engine:
             case events.Saved(_, at, since_notice):
                 stopping.note_save(state, entry, at, since_notice)
             case events.SavingSeen(_, saving):
-                entry.saving = saving
+                entry.saving, entry.exposure = saving, None
                 state.touch()
             case events.Measured():
                 idle.note(state, entry, event)

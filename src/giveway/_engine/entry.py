@@ -23,13 +23,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from giveway._model.job import History, Job, Standing
 from giveway._model.reasons import StopReason
 from giveway._model.resources import Amounts, Demand, Placement
 from giveway._model.saving import NOTHING_SEEN
 
 if TYPE_CHECKING:
-    from giveway._engine.teams import TeamBooks
+    from giveway._engine.teams import Group, TeamBooks
 
 
 class Phase(StrEnum):
@@ -86,6 +88,22 @@ class Quiet:
     warned_at: float | None = None
 
 
+class Exposure(Struct, frozen=True, gc=False):
+    """The least cost of stopping a run, as time passes.
+
+    It is `fixed`, and `rate` times `weight` for each second of work that is not saved. Work begins
+    `lag` after `since`, and is saved at every `interval`.
+    """
+
+    fixed: int
+    weight: int
+    rate: int
+    since: float
+    lag: float
+    interval: float
+    safe_until: float
+
+
 class Entry:
     """A job with all that the engine knows of it. `tier` counts from 0, the highest."""
 
@@ -97,7 +115,9 @@ class Entry:
         "deadline",
         "demand",
         "evicted_others",
+        "exposure",
         "gpus",
+        "group",
         "guarantor",
         "job",
         "losses",
@@ -154,6 +174,8 @@ class Entry:
         self.usage: Amounts = {}
         self.protected = False
         self.guarantor: TeamBooks | None = None
+        self.group: Group | None = None
+        self.exposure: Exposure | None = None
         self.started_at = 0.0
         self.started_overdue = False
         self.saved_at: float | None = None

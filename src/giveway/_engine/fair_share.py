@@ -1,9 +1,22 @@
 """Teams' weighted use of the surplus."""
 
+from msgspec import Struct
+
 from giveway._engine.teams import TeamBooks
 from giveway._model.resources import ALL_MODELS, Amounts
 
 TOLERANCE = 1e-6
+
+
+class Use(Struct, frozen=True, gc=False):
+    """A team's use in all tiers, and in one tier and those above it.
+
+    A unit of it stands for `heaviest` thousandths of a GPU at most.
+    """
+
+    total: float
+    upper: float
+    heaviest: float
 
 
 def weight(team: TeamBooks, model: str) -> float:
@@ -25,8 +38,11 @@ def _weight_below(team: TeamBooks, model: str) -> float:
 
 
 def weighed(team: TeamBooks, usage: Amounts) -> float:
-    by_model = (n / weight(team, model) for model, n in usage.items() if model != ALL_MODELS)
-    return sum(by_model) or usage.get(ALL_MODELS, 0) / weight(team, ALL_MODELS)
+    total = 0.0
+    for model, amount in usage.items():
+        if model != ALL_MODELS:
+            total += amount / weight(team, model)
+    return total or usage.get(ALL_MODELS, 0) / weight(team, ALL_MODELS)
 
 
 def place_in_queue(team: TeamBooks, now: float) -> float:
@@ -35,22 +51,21 @@ def place_in_queue(team: TeamBooks, now: float) -> float:
     return sum(surplus.with_past(model, now) / weight(team, model) for model in surplus.present)
 
 
-def present_use(team: TeamBooks, tier: int) -> tuple[float, float]:
-    """Use in all tiers, and in this tier and those above it."""
-    upper = sum(weighed(team, usage) for usage in team.surplus_by_tier[: tier + 1] if usage)
-    return weighed(team, team.surplus.present), upper
+def present_use(team: TeamBooks, tier: int) -> Use:
+    changes, use = team.present_uses.get(tier, (-1, None))
+    if use is None or changes != team.root.changes:
+        present, by_tier = team.surplus.present, team.surplus_by_tier[: tier + 1]
+        upper = sum([weighed(team, usage) for usage in by_tier if usage])
+        heaviest = max([weight(team, model) for model in present], default=0.0)
+        use = Use(weighed(team, present), upper, heaviest)
+        team.present_uses[tier] = (team.root.changes, use)
+    return use
 
 
-def spare(victim: tuple[float, float], claimant: tuple[float, float], gain: float) -> float:
+def spare(victim: Use, claimant: Use, gain: float) -> float:
     """How much weighted use a team can lose without the claimant's team ending up ahead.
 
     Both measures of present use must allow it. By the first alone, a team could lose a job on
     account of its lower tiers, take their place with it, and so be ahead or behind by turns.
     """
-    return min(victim[0] - claimant[0], victim[1] - claimant[1]) - gain + TOLERANCE
-
-
-def in_gpus(team: TeamBooks, weighted_use: float) -> int:
-    """The most of what a team is borrowing that so much weighted use could stand for."""
-    heaviest = max((weight(team, model) for model in team.surplus.present), default=0.0)
-    return int(weighted_use * heaviest)
+    return min(victim.total - claimant.total, victim.upper - claimant.upper) - gain + TOLERANCE

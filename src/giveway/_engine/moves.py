@@ -33,8 +33,13 @@ class Moves:
         )
 
     @property
-    def are_possible(self) -> bool:
-        state, bid = self._state, self._bid
+    def most_gpus(self) -> int:
+        """Of one job that could be moved."""
+        free = self._state.cluster.gpus_free
+        return free if self.choosy else min(free, self._largest - 1)
+
+    @staticmethod
+    def are_possible(state: State, bid: Bid) -> bool:
         allowed = state.policy.preemption.consolidate and bid.entry.job.displaces
         return (
             allowed and min(state.cluster.gpus_free, state.cluster.loose_spots, bid.offer.gpus) > 0

@@ -26,8 +26,16 @@ class Option:
     victims: Sequence[Entry] | None = field(compare=False)
 
 
-def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Option | None:
+Bound = tuple[int, int, int, int, Host]
+"""No option on a host is less in its first four fields."""
+
+
+def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Bound | None:
     """A quick bound, as if only GPUs mattered and a job could go in part."""
+    if len(costs) == 1:
+        [(entry, cost)] = costs.items()
+        enough = _gpus_on(host, entry) >= short
+        return (cost, gpus, -entry.age[1], host.serial, host) if enough else None
     rates, cost, newest, there = [], 0, 0, 0
     for entry, its_cost in costs.items():
         if size := entry.gpus if len(entry.placement) == 1 else _gpus_on(host, entry):
@@ -42,7 +50,7 @@ def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Optio
         if short <= 0:
             break
         cost, short = cost + rate * (size if size < short else short) // WHOLE, short - size
-    return Option(max(cost, min(costs.values())), gpus, -newest, host.serial, host, None)
+    return max(cost, min(costs.values())), gpus, -newest, host.serial, host
 
 
 def cheapest(

@@ -11,7 +11,7 @@ from giveway._engine.costs import Price, may_displace_from
 from giveway._engine.diagnosis import tally
 from giveway._engine.entry import Entry, job_ids, standing_of
 from giveway._engine.host import grip_of
-from giveway._engine.market import Markets
+from giveway._engine.market import open_market
 from giveway._engine.order import AMONG_EQUALS, Bid, make_bid
 from giveway._engine.placement import Fit, Request, place_on_free
 from giveway._engine.state import State
@@ -41,7 +41,6 @@ class Refusal(NamedTuple):
 class Planner:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._markets = Markets(state)
         self.steps = 0
 
     def bids(self, entry: Entry) -> list[Bid] | Reason:
@@ -128,7 +127,7 @@ class Planner:
 
     def _clear(self, bid: Bid, *, with_equals: bool = True) -> Clearance | Refusal | None:
         state = self._state
-        market = self._markets.open(bid, with_equals=with_equals)
+        market = open_market(state, bid, with_equals=with_equals)
         self.steps += len(state.teams.active) // _MANY_TEAMS * _MANY_TEAMS // 2
         if market is None:
             return None

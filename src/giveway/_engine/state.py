@@ -189,6 +189,7 @@ class State:
                 self.set_keep(entry, None)
                 self.queue.remove(entry)
         elif entry.phase in ON_PAPER:
+            entry.exposure = None
             self.cluster.book(entry, sign, held=False)
             self.teams.book_on_paper(entry, sign, self.now)
             if sign > 0:

@@ -53,7 +53,7 @@ def stop_now(state: State, entry: Entry) -> None:
 
 def note_save(state: State, entry: Entry, at: float, since_notice: bool) -> None:
     if entry.phase in HELD:
-        entry.saved_at = min(max(at, entry.started_at), state.now)
+        entry.saved_at, entry.exposure = min(max(at, entry.started_at), state.now), None
         state.touch()
         if since_notice:
             stop_now(state, entry)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from giveway._engine.decay import Decayed
 from giveway._engine.entry import Entry
 from giveway._engine.guarantees import Grants
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
 from giveway._policy.schema import Policy
+
+if TYPE_CHECKING:
+    from giveway._engine.borrowers import Borrowers
+    from giveway._engine.fair_share import Use
 
 
 class Group:
@@ -18,6 +24,7 @@ class Group:
 
     def book(self, entry: Entry, sign: int) -> None:
         self.gpus += sign * entry.gpus
+        entry.group = self if sign > 0 else None
         _set_member(self.entries, entry, sign > 0)
 
 
@@ -60,7 +67,7 @@ class TeamBooks:
         self.surplus = Decayed(policy.fair_share.half_life)
         self.use_by_user = Decayed(policy.fair_share.half_life)
         self.weights: dict[str, float] = {}
-        self.present_uses: dict[int, tuple[int, tuple[float, float]]] = {}
+        self.present_uses: dict[int, tuple[int, Use]] = {}
         self.caps_checked_at = -1
         self.root = self.lineage[-1]
         self.changes = 0
@@ -85,6 +92,8 @@ class Teams:
         self.relieved: dict[TeamBooks, None] = {}
         """Those that may have more of a guarantee left than when they were last looked at."""
         self.spares = Group()
+        self.borrowers: dict[int, Borrowers] = {}
+        """By tier. They are worked out when needed, and forgotten at any change."""
         self.use: Amounts = {}
         self.held: Amounts = {}
         self._regranted: dict[Entry, TeamBooks | None] = {}
@@ -113,7 +122,7 @@ class Teams:
             else:
                 del self.active[team]
             family = [team.root]
-            team.root.changes += 1
+            self._note_change(team)
             for member in family:
                 member.weights.clear()
                 family += member.children
@@ -126,7 +135,7 @@ class Teams:
     def book_on_paper(self, entry: Entry, sign: int, now: float) -> None:
         """Enter (+1) or remove (-1) a job. Nothing that ranks it may change in between."""
         team = entry.team
-        team.root.changes += 1
+        self._note_change(team)
         add_amounts(self.use, entry.usage, sign)
         for above in team.lineage:
             add_amounts(above.use, entry.usage, sign)
@@ -159,6 +168,10 @@ class Teams:
                 self._set_guarantor(entry, guarantor, now)
         self._regranted.clear()
 
+    def _note_change(self, team: TeamBooks) -> None:
+        team.root.changes += 1
+        self.borrowers.clear()
+
     def _set_guarantor(self, entry: Entry, guarantor: TeamBooks | None, now: float) -> None:
         self._book_standing(entry, -1, now)
         entry.guarantor = guarantor
@@ -166,7 +179,7 @@ class Teams:
 
     def _book_standing(self, entry: Entry, sign: int, now: float) -> None:
         team = entry.team
-        team.root.changes += 1
+        self._note_change(team)
         if entry.guarantor is None:
             for model, amount in entry.usage.items():
                 if model != ALL_MODELS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from giveway._engine.budgets import BudgetTrial
@@ -10,6 +11,7 @@ from giveway._engine.cluster import Cluster
 from giveway._engine.company import Company
 from giveway._engine.costs import Price
 from giveway._engine.entry import Entry
+from giveway._engine.floors import Floors
 from giveway._engine.host import Host
 from giveway._engine.one_host import without
 from giveway._engine.order import Bid
@@ -34,6 +36,7 @@ class Market(NamedTuple):
     price: Callable[[Entry], Price | None]
     spare: Callable[[TeamBooks], float]
     moves: Moves | None = None
+    floors: Floors | None = None
 
 
 class Trial:
@@ -60,16 +63,23 @@ class Trial:
         self.parts: dict[Host, list[Part]] = {}
         self.victims: dict[Entry, Price] = {}
         self._load: dict[TeamBooks, float] = {}
-        self.steps = 0
+        self.compared: set[Entry] = set()
+        """The jobs that were priced, or whose floors were taken."""
+        self.tries = 0
 
-    def first_to_come_of_age(self) -> float | None:
-        moments = (p.safe_until for p in self.prices.values() if p and p.safe_until is not None)
-        return min(moments, default=None)
+    @property
+    def steps(self) -> int:
+        return self.tries + len(self.compared)
+
+    def first_to_come_of_age(self, young_since: float) -> float | None:
+        recent = [entry for entry in self.compared if entry.started_at >= young_since]
+        prices = map(self.price, sorted(recent, key=attrgetter("started_at", "age")))
+        return next((p.safe_until for p in prices if p and p.safe_until is not None), None)
 
     def price(self, entry: Entry) -> Price | None:
         if entry in self.prices:
             return self.prices[entry]
-        self.steps += 1
+        self.compared.add(entry)
         needed = self.company.matters and self.company.depends_on(entry)
         price = None if needed else self.market.price(entry)
         if self.moves and (price is None or price.ground in _BETTER_MOVED):
@@ -177,7 +187,7 @@ class Trial:
             rooms[there] = least(room, there.free)
         found = {}
         for mover in sorted(movers, key=lambda entry: -entry.gpus):
-            self.steps += 1
+            self.tries += 1
             if (destination := moves.destination(mover, rooms)) is None:
                 self.prices[mover] = self.market.price(mover)
                 return False

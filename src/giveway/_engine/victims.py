@@ -1,8 +1,8 @@
 """Placing a whole claimant on paper, at the least cost in victims."""
 
-import heapq
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from giveway._engine.costs import COST_CLASSES, Price
 from giveway._engine.entry import Entry
 from giveway._engine.host import Host
 from giveway._engine.one_host import Option, at_best, cheapest
+from giveway._engine.options import Options
 from giveway._engine.trial import Trial
 from giveway._model.resources import Part, Placement, Spot
 
@@ -77,7 +78,9 @@ class Search:
                 shortfall = before
         return False
 
-    def _candidate_hosts(self, part: Part, count: int) -> Iterator[tuple[Host, int]]:
+    def _candidate_hosts(
+        self, part: Part, count: int, seen: set[Host]
+    ) -> Iterator[tuple[Host, int]]:
         """Each comes with the cost below which no later host can be of a better class."""
         trial = self._trial
         cluster = trial.cluster
@@ -91,14 +94,17 @@ class Search:
                 yield host, 0
         yield from ((host, 0) for host in (trial.moves.hosts() if trial.moves else ()))
         dearer: dict[int, list[Entry]] = {ceiling: [] for ceiling in COST_CLASSES.values()}
-        cheapest_class = min(dearer)
+        cheapest_class, by_name, team = min(dearer), cluster.hosts, trial.team
         # The latest to start have the least to lose.
         for entry in itertools.chain(*map(reversed, trial.market.suspects)):
-            last_resort = entry.guarantor is not None and entry.team is not trial.team
+            placement = entry.placement
+            if len(placement) == 1 and by_name[placement[0].node] in seen:
+                continue
+            last_resort = entry.guarantor is not None and entry.team is not team
             ceiling = COST_CLASSES[last_resort, entry.job.comes_back]
             if ceiling == cheapest_class:
-                for spot in entry.placement:
-                    yield cluster.hosts[spot.node], ceiling
+                for spot in placement:
+                    yield by_name[spot.node], ceiling
             else:
                 dearer[ceiling].append(entry)
         for ceiling, entries in dearer.items():
@@ -107,24 +113,26 @@ class Search:
 
     def _place(self, part: Part, count: int, parts_left: int) -> bool:
         trial = self._trial
-        heap: list[Option] = []
-        unseen = _each_once(self._candidate_hosts(part, count))
-        while count and (heap or self._survey(unseen, heap, part, count, parts_left)):
-            known = heapq.heappop(heap)
+        options = Options(partial(self._option, part=part, parts_left=parts_left, exact=False))
+        seen: set[Host] = set()
+        hosts = self._candidate_hosts(part, count, seen)
+        while count:
+            while (known := options.pop()) is None:
+                if not self._survey(hosts, seen, options, part, count, parts_left):
+                    return False
             host = known.host
             # Earlier picks may have used the host up, or what a victim's team could spare.
             current = known.victims is not None and not trial.parts and not trial.moves
-            option = known if current else self._option(host, part, parts_left)
+            option = known if current else self._try(host, part, parts_left)
             if option is None:
                 continue
             worse = known.victims is None or option.cost > known.cost
-            if heap and worse and option > heap[0]:
-                heapq.heappush(heap, option)
+            if worse and options.has_better_than(option):
+                options.add(option)
                 continue
             victims = option.victims or ()
             if trial.moves and not trial.find_destinations(trial.moves, host, part, victims):
-                if other_way := self._option(host, part, parts_left):
-                    heapq.heappush(heap, other_way)
+                options.add(self._try(host, part, parts_left))
                 continue
             trial.parts.setdefault(host, []).append(part)
             self._order.append((host, part))
@@ -134,41 +142,61 @@ class Search:
             trial.company.place(host, part)
             touched = dict.fromkeys([host, *itertools.chain(*map(trial.hosts_of, victims))])
             for other in touched if count else ():
-                if changed := self._option(other, part, parts_left):
-                    heapq.heappush(heap, changed)
-        return count == 0
+                options.add(self._try(other, part, parts_left))
+        return True
 
     def _survey(
         self,
         hosts: Iterator[tuple[Host, int]],
-        heap: list[Option],
+        seen: set[Host],
+        options: Options,
         part: Part,
         count: int,
         parts_left: int,
     ) -> bool:
-        """Add the best that more hosts could offer. Only the promising are worked out exactly."""
-        trial = self._trial
-        good, priced_before = 0, len(trial.prices)
+        """Add the best that more hosts could offer. False if there were no more."""
+        trial, gpus = self._trial, part.gpus
+        floors, compared = trial.market.floors, trial.compared
+        good, seen_before, enough = 0, len(seen), len(compared) + _JOBS_COMPARED
         for host, ceiling in hosts:
+            if host in seen:
+                continue
+            seen.add(host)
+            if not trial.may_use(host, part):
+                continue
+            trial.tries += 1
+            if floors and host.gpus_soon < gpus and host not in trial.rooms:
+                compared.update(host.tenants)
+                costs = floors.on(host, parts_left)
+                floor = at_best(host, gpus, gpus - host.gpus_soon, costs) if costs else None
+                if floor is None:
+                    continue
+                if good > count or floor[0] >= ceiling // parts_left:
+                    options.add_floor(floor)
+                    if good > count and len(compared) >= enough:
+                        break
+                    continue
             if option := self._option(host, part, parts_left, exact=False):
-                heap.append(option)
+                options.add(option)
                 if good <= count and 0 < option.cost < ceiling // parts_left:
                     good += not self._is_young(host)
-                if good > count and len(trial.prices) - priced_before >= _JOBS_COMPARED:
+                if good > count and len(compared) >= enough:
                     break
-        heapq.heapify(heap)
-        return bool(heap)
+        return len(seen) > seen_before
 
     def _is_young(self, host: Host) -> bool:
         trial = self._trial
         prices = map(trial.prices.get, host.tenants)
         return any(price and price.safe_until is not None for price in prices)
 
-    def _option(self, host: Host, part: Part, parts_left: int, exact: bool = True) -> Option | None:
-        trial = self._trial
-        if not trial.may_use(host, part):
+    def _try(self, host: Host, part: Part, parts_left: int) -> Option | None:
+        if not self._trial.may_use(host, part):
             return None
-        trial.steps += 1
+        self._trial.tries += 1
+        return self._option(host, part, parts_left, exact=True)
+
+    def _option(self, host: Host, part: Part, parts_left: int, *, exact: bool) -> Option | None:
+        trial = self._trial
         parts, room = [*trial.parts.get(host, ()), part], trial.room(host)
         gpus = part.gpus if len(parts) == 1 else sum(each.gpus for each in parts)
         free = sum([left for left in room.cards if left > 0])
@@ -186,7 +214,8 @@ class Search:
         if not costs:
             return None
         if not exact:
-            return at_best(host, gpus, gpus - free, costs)
+            bound = at_best(host, gpus, gpus - free, costs)
+            return bound and Option(*bound, None)
         return cheapest(
             host, room, costs, lambda left, gone: trial.takes(host, left, parts, gone), trial.may_go
         )
@@ -246,11 +275,3 @@ class Search:
                 del trial.parts[host]
                 spare.append(host)
         return True
-
-
-def _each_once(hosts: Iterable[tuple[Host, int]]) -> Iterator[tuple[Host, int]]:
-    seen: set[Host] = set()
-    for host, ceiling in hosts:
-        if host not in seen:
-            seen.add(host)
-            yield host, ceiling
