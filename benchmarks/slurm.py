@@ -37,6 +37,8 @@ def _configure(folder, gpus):
         "ProctrackType": "proctrack/linuxproc",
         "TaskPlugin": "task/none",
         "SelectType": "select/cons_tres",
+        # By default a job is given all the memory, so that only one runs at a time.
+        "SelectTypeParameters": "CR_Core",
         "SlurmdParameters": "config_overrides",
         "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0",
         "GresTypes": "gpu",
