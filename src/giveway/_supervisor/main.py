@@ -185,3 +185,4 @@ def main() -> None:
             break
         except OSError:  # The disk is full, and the exit code must not be lost.
             time.sleep(1)
+    os._exit(0)  # All is on disk, and tidying up would only keep the GPUs from the next job.
