@@ -14,7 +14,7 @@ from giveway._policy.schema import Policy
 
 
 class Floors:
-    """`equals` has the most GPUs that each group could spare. No larger job than `movable` moves."""
+    """`equals` has the most GPUs that each group could spare. No job above `movable` moves."""
 
     def __init__(
         self,
