@@ -14,10 +14,12 @@ demo: install
 
 # More workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
-	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 5 --dist worksteal -m "not slow"
 
-test-slow: install frameworks
+test-slow: install frameworks kubernetes
 	$(BIN)/pytest -n 2 -m slow
+	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
+		tests/engine/test_state_machine.py tests/kubernetes/test_differential.py
 
 # TRACES is a folder with the public traces and their checker. Without it, replays are left out.
 bench: install kubernetes

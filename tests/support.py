@@ -17,10 +17,13 @@ _PATIENCE = float(os.environ.get("GIVEWAY_TEST_PATIENCE", 120))
 def eventually(condition, what="", patience=_PATIENCE):
     """The first true value of `condition`. The patience only ends a test that would hang."""
     give_up = time.monotonic() + patience
-    while not (found := condition()):
+    while True:
+        asked_at = time.monotonic()
+        if found := condition():
+            return found
         assert time.monotonic() < give_up, f"gave up on {what() if callable(what) else what}"
-        time.sleep(0.05)
-    return found
+        # A costly question must not starve the process that it waits for.
+        time.sleep(min(max(0.05, 2 * (time.monotonic() - asked_at)), 0.5))
 
 
 def lacking(what):

@@ -127,7 +127,9 @@ def test_the_pause_after_a_shrink_outlasts_a_restart(cluster):
     cluster.submit("other").runs().delete().goes()
     worker.goes()
     state = path_of("configmaps", HOME, "giveway-state")
-    eventually(lambda: '"shrinks":{"' in cluster.api.get(state)["data"].get("memory.json", ""))
+    eventually(
+        lambda: '"shrinks":{"' in cluster.api.get(state).get("data", {}).get("memory.json", "")
+    )
 
     cluster.restart()
 

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.kubernetes.client import path_of
 from tests.kubernetes.manifests import job, replicated
 from tests.kubernetes.operators import (
@@ -101,6 +103,7 @@ def test_owner_of_a_shape_that_cannot_be_read_holds_its_own_pods_alone(cluster):
     cluster.submit("other").runs()
 
 
+@pytest.mark.slow
 def test_each_restartable_kind_survives_three_preemptions(cluster):
     """All at once, a node each, since the Job controller takes 70 s over three replacements."""
     sizes = {"job": 1, "deployment": 1, "statefulset": 1, "jobset": 2, "trainjob": 1}

@@ -84,7 +84,7 @@ def test_a_budget_warns_once_and_then_stops_borrowing_also_after_a_restart(machi
     assert (job.exit_code(), len(slack.lines)) == (0, 2)
 
 
-@pytest.mark.parametrize("kept_in", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("kept_in", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def test_the_ledger_has_every_run_to_the_second_though_the_server_is_killed(
     machine, request, kept_in
 ):

@@ -25,7 +25,7 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
         def types(text):
             return reader.types(text.replace(".com", "").replace(EXAMPLE, prometheus.url))
 
-        assert types(block("audit")).count("8 GPUs") >= 3
+        assert types(block("audit")).count("No waste was found") == 3
         assert types(block("histories", "kubectl")).count("Mean delay") == 2
     assert "<html" in reader.file("audit.html").read_text()
 
@@ -38,7 +38,7 @@ def test_shadow_mode(reader, pod, cluster, page):
         reader.start(block(page, "--shadow"), stdout=log)
 
     read = reader.file("log").read_text
-    eventually(lambda: f"would bind {waiting.id}" in read(), read)
+    eventually(lambda: f"would start {waiting.id}" in read(), read)
 
 
 def test_seeing_what_it_does(reader, pod, cluster):

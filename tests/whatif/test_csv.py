@@ -187,6 +187,7 @@ def test_a_file_past_a_limit_is_refused_before_any_row_is_read(file, tmp_path, m
         read_history(file(gzip.compress(header + b" " * (2 << 20))))
 
 
+@pytest.mark.slow
 def test_each_further_row_takes_little_memory(file):
     def peak(rows):
         lines = (f"{n},t{n % 50},{n},{n % 999},{n % 8}\n" for n in range(rows))

@@ -19,6 +19,8 @@ def main(arguments: Namespace) -> int:
     for name, summary in COMMANDS.items():
         module_of(name).add_arguments(parser := commands.add_parser(name, help=summary))
         for action in parser._actions:
+            if action.nargs == REMAINDER:
+                action.help = "the command"  # With none, zsh lists options and completes none.
             if action.type is Path or action.metavar in _NAME_FILES or action.nargs == REMAINDER:
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
     print(shtab.complete(whole, arguments.shell))
