@@ -14,7 +14,7 @@ demo: install
 
 # More workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
-	$(BIN)/pytest -n 5 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
 
 test-slow: install frameworks kubernetes
 	$(BIN)/pytest -n 2 -m slow

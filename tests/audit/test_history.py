@@ -76,6 +76,7 @@ def test_neither_a_lull_nor_a_past_under_mig_hides_waste(dump):
     assert found_in(report) == {"a/just-in-case": ("unused-cards", 1), "a/was-cut": ("idle", 1)}
 
 
+@pytest.mark.slow
 def test_thirty_days_of_a_thousand_gpus_stay_within_the_limits(dump):
     """A sample for each two hours, and a limit as much below the default as that is above 15 s."""
     every, history = 2 * HOUR, {}

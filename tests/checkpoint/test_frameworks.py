@@ -22,7 +22,7 @@ def check(machine, example, holds, steps, ranks, *more):
 # Each has a notice in the middle of an epoch, and one at its last step.
 @pytest.mark.parametrize(
     ("ranks", "holds", "steps"),
-    [pytest.param(0, [5, 12, 25], 36, marks=pytest.mark.slow), (2, [2, 6, 11], 18)],
+    [(0, [5, 12, 25], 36), pytest.param(2, [2, 6, 11], 18, marks=pytest.mark.slow)],
 )
 def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks, holds, steps):
     need("torch")

@@ -114,6 +114,7 @@ def test_admin_needs_no_chart_and_may_use_a_client_certificate(cluster):
     )
 
 
+@pytest.mark.slow
 def test_each_way_of_failing_to_connect_gets_one_message(cluster, tmp_path):
     plane = cluster.plane
     (tmp_path / "list.yaml").write_text("- a list")

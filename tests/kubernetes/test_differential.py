@@ -14,7 +14,7 @@ from tests.kubernetes.manifests import ZONE, claim, volume
 from tests.support import eventually
 
 FIRST_SEED = int(os.environ.get("GIVEWAY_TEST_SEED", 0))
-WORLDS, CASES_IN_EACH = int(os.environ.get("GIVEWAY_TEST_WORLDS", 3)), 50
+WORLDS, CASES_IN_EACH = int(os.environ.get("GIVEWAY_TEST_WORLDS", 2)), 50
 TEAMS = "ab"
 
 

@@ -22,6 +22,7 @@ TRAINING = [EXAMPLES / "train_pytorch.py", 1]
 
 
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_container_gets_notice_saves_gives_way_and_resumes(tmp_path):
     missing = [p for p in ("containerd", "ctr", "runc", "busybox", "ip") if not shutil.which(p)]
     if missing or not (BINARIES / "kubelet").exists():

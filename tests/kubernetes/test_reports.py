@@ -84,6 +84,7 @@ def test_a_pod_that_has_saved_waits_for_its_gang_and_goes_on_if_that_is_spared(c
         container.prints("the notice is withdrawn").prints(f"step {stopped_at + 1}\n")
 
 
+@pytest.mark.slow
 def test_two_pods_agree_though_one_alone_has_notice(cluster):
     need("torch")
     serve(cluster, gpus=2)

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.kubernetes.client import path_of
 from tests.manual.pages import block
 from tests.prometheus import Prometheus
 from tests.support import eventually
@@ -16,7 +17,10 @@ EXAMPLE = "https://prometheus.example"
 def pod(reader, cluster):
     """One that another scheduler has started."""
     reader.machine.environment["KUBECONFIG"] = str(cluster.plane.kubeconfig)
-    return cluster.add_nodes(1).submit("train", 2, nodeName="n0", schedulerName="other").runs()
+    pod = cluster.add_nodes(1).submit("train", 2, schedulerName="other")
+    binding = {"metadata": {"name": "train"}, "target": {"name": "n0"}}
+    cluster.api.call("POST", path_of("pods", cluster.namespace(), "train") + "/binding", binding)
+    return pod.runs()
 
 
 def test_the_audit_and_the_histories(reader, pod, tmp_path):
@@ -30,7 +34,7 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
     assert "<html" in reader.file("audit.html").read_text()
 
 
-@pytest.mark.parametrize("page", ["README", "kubernetes"])
+@pytest.mark.parametrize("page", [pytest.param("README", marks=pytest.mark.slow), "kubernetes"])
 def test_shadow_mode(reader, pod, cluster, page):
     reader.file("policy.yaml").write_text("")
     waiting = cluster.submit("waiting", schedulerName="other")

@@ -1,6 +1,8 @@
 """The `giveway` command. Only the module of the command asked for is imported, for a fast start."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -10,6 +12,9 @@ from typing import NoReturn
 
 import giveway
 from giveway._protocol.errors import UserError, suggest
+
+# Nearly all objects here live long, and the default pace would walk them over and over.
+_COLLECT_EVERY = 50_000
 
 COMMANDS = {
     "audit": "find GPUs that are wasted, and what they cost; it only reads",
@@ -75,6 +80,8 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> int:
+    gc.set_threshold(_COLLECT_EVERY)
+    atexit.register(gc.freeze)  # Or all that was imported is walked once more, on the way out.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names come from users' files, and a plain locale must not make one an error.
         encoding = "utf-8" if sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968") else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 from pathlib import Path
 from typing import NamedTuple
@@ -29,8 +28,6 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.05
 _FIRST_ANSWER_WITHIN = 30.0
-# Nearly all objects here live long, and the default pace would walk them over and over.
-_COLLECT_EVERY = 50_000
 
 
 class Options(NamedTuple):
@@ -47,7 +44,6 @@ class Options(NamedTuple):
 
 
 def serve(options: Options) -> None:
-    gc.set_threshold(_COLLECT_EVERY)
     asyncio.run(_serve(options))
 
 
