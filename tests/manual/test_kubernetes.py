@@ -30,7 +30,7 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
             return reader.types(text.replace(".com", "").replace(EXAMPLE, prometheus.url))
 
         assert types(block("audit")).count("No waste was found") == 3
-        assert types(block("histories", "kubectl")).count("Mean delay") == 2
+        assert types(block("histories", "kubectl")).count("Jobs finished") == 2
     assert "<html" in reader.file("audit.html").read_text()
 
 
