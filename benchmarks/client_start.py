@@ -25,8 +25,10 @@ def main():
                 began = time.perf_counter()
                 subprocess.run(command, env=stage.environment, check=True, capture_output=True)
                 times[name].append(time.perf_counter() - began)
-    for name, seconds in times.items():
-        print(f"{name:<22}{statistics.median(seconds) * 1000:5.0f} ms (median of {ROUNDS})")
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    for name, seconds in medians.items():
+        ratio = seconds / medians["python -c pass"]
+        print(f"{name:<22}{seconds * 1000:5.0f} ms (median of {ROUNDS}), ratio {ratio:.1f}")
 
 
 if __name__ == "__main__":

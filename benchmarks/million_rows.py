@@ -52,6 +52,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for form, rows in ((form, rows) for form in FORMATS for rows in (100_000, 1_000_000)):
             write(path := Path(folder, "history"), form, rows)
+            times = []
             for name, code in (("giveway", OURS), ("csv.DictReader", PEER)):
                 words = [
                     sys.executable,
@@ -63,6 +64,8 @@ def main():
                 ]
                 seconds, mib = subprocess.check_output(words, text=True).split()
                 print(f"{form:6}{rows:>10,} rows  {name:15}{float(seconds):6.1f} s {mib:>5} MiB")
+                times.append(float(seconds))
+            print(f"  {times[0] / times[1]:.1f} times as long")
 
 
 if __name__ == "__main__":
