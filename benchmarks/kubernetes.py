@@ -29,7 +29,7 @@ from tests.support import free_port
 from tests.webhook_sink import WebhookSink
 
 NODES, GPUS_EACH, TO_BIND, SINGLE_CLAIMANTS, CLAIMANTS = 1000, 8, 5000, 15, 50
-LONGEST_RUN = 300
+LONGEST_RUN = 600
 # So that every feature has work to do. No budget runs out, and no pod is idle for long enough.
 TEAMS = {"a": {"guarantee": 4000, "limit": 8000, "protected": 1000, "budget": {"money": 10**7}}}
 TIERS = {
