@@ -50,6 +50,7 @@ def test_the_wheel_runs_the_demo_and_a_job_an_audit_and_a_replay(installed, tmp_
     saved = re.search(r"saves at step (\d+)", demo.stdout)[1]
     assert f"resumes from step {saved}." in demo.stdout
     assert "repeated 0 steps and skipped 0" in demo.stdout
+    assert "no save" not in " ".join(demo.stdout.split())
     assert not list(scratch.iterdir())
 
     machine = Machine(tmp_path)

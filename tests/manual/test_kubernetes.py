@@ -5,9 +5,10 @@ import time
 import pytest
 
 from tests.kubernetes.client import path_of
+from tests.kubernetes.control_plane import HOME
 from tests.manual.pages import block
 from tests.prometheus import Prometheus
-from tests.support import eventually
+from tests.support import ROOT, eventually
 from tests.whatif.test_kubernetes import kube_state
 
 EXAMPLE = "https://prometheus.example"
@@ -53,3 +54,26 @@ def test_seeing_what_it_does(reader, pod, cluster):
     output = reader.types(block("kubernetes", "why").replace("NAMESPACE/POD", waiting.id))
 
     assert output.count(waiting.id) >= 2
+
+
+@pytest.mark.slow
+def test_from_shadow_mode_to_enforcement(reader, own_cluster):
+    """No image is built, and the scheduler is a process with the rights that the chart gave it."""
+    cluster, plane = own_cluster.add_nodes(1), own_cluster.plane
+    plane.helm("uninstall", "giveway")
+    reader.machine.environment["KUBECONFIG"] = str(plane.kubeconfig)
+    reader.file("deploy").symlink_to(ROOT / "deploy")
+    reader.file("policy.yaml").symlink_to(ROOT / "examples/policy.yaml")
+    may_bind = "kubectl auth can-i create pods --subresource=binding --as "
+    may_bind += f"system:serviceaccount:{HOME}:giveway || true"
+
+    reader.types(block("kubernetes", "helm install").splitlines()[-1] + " --set replicas=0")
+    assert reader.types(may_bind).startswith("no")
+    reader.types(block("kubernetes", "helm upgrade"))
+
+    cluster.serve(kubeconfig=plane.write_kubeconfig("anew", {"token": plane.token_of()}))
+    eventually(lambda: any("nodeName" in p["spec"] for p in cluster.api.items("pods", "default")))
+    assert "research" in reader.types(
+        "kubectl get validatingadmissionpolicybindings,validatingadmissionpolicies -o yaml"
+    )
+    reader.types("kubectl delete -f examples/kubernetes/job.yaml")

@@ -14,6 +14,7 @@ from giveway._kubernetes.report_desk import ReportDesk
 from giveway._model.decisions import ACTIONS
 from giveway._model.job import Standing
 from giveway._model.reasons import AnyReason, Ground
+from giveway._model.resources import CardState
 from giveway._model.saving import AtNotice
 from giveway._sources.kubernetes import keys
 from giveway._sources.kubernetes.holds import Cause
@@ -62,6 +63,7 @@ def names():
     schema = json.loads((ROOT / "src/giveway/_policy/policy.schema.json").read_text())
     kinds = {
         "reason": REASONS,
+        "card state": CardState,
         "ground": Ground,
         "state": JobState,
         "standing": Standing,

@@ -21,6 +21,7 @@ def main() -> None:
     if done < steps:
         checkpoint.write_text(str(done))
         print(f"{time.time()} saved {done}", flush=True)
+        Path(os.environ["GIVEWAY_SAVED_FILE"]).touch()  # Last, since it may be stopped at once.
 
 
 if __name__ == "__main__":
