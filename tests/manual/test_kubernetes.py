@@ -76,4 +76,4 @@ def test_from_shadow_mode_to_enforcement(reader, own_cluster):
     assert "research" in reader.types(
         "kubectl get validatingadmissionpolicybindings,validatingadmissionpolicies -o yaml"
     )
-    reader.types("kubectl delete -f examples/kubernetes/job.yaml")
+    reader.types("kubectl delete -f examples/kubernetes/first.yaml")
