@@ -40,3 +40,20 @@ def test_searches_that_are_put_off_are_all_made_in_the_end(cluster, monkeypatch)
     cluster.advance("10m")
 
     assert all(each.running for each in jobs)
+
+
+@pytest.mark.parametrize("since", [10, 60, 200])
+def test_in_a_large_cluster_a_young_victim_still_goes_when_it_comes_of_age(
+    cluster, monkeypatch, since
+):
+    monkeypatch.setattr(pacing, "_LARGE_CLUSTER", 0)
+    cluster.add_nodes(1, gpus=8).guarantee(a=8)
+    young = cluster.run("b", 8, since=f"{since}s")
+    owner = cluster.submit("a", 8)
+
+    cluster.advance(f"{299 - since}s")
+    assert cluster.evictions == []
+    cluster.advance("1s")
+    assert cluster.evictions == [young]
+    cluster.advance("1m")
+    assert owner.running

@@ -13,6 +13,7 @@ from giveway._engine.costs import BUDGET_PENALTY, Price
 from giveway._engine.entry import Entry
 from giveway._engine.host import Host
 from giveway._engine.order import Bid
+from giveway._engine.pacing import is_large
 from giveway._engine.placement import LessKeeps
 from giveway._engine.state import State
 from giveway._engine.timers import earliest
@@ -52,15 +53,23 @@ def search(
     )
     clearances = islice(filter(None, found), _REGIONS_COMPARED)
     clearance = min(clearances, key=lambda each: each.cost, default=None)
-    young_since = state.now - state.policy.preemption.min_runtime - 1
+    wakes = clearance and not bid.protected
     return Searched(
         clearance,
         sum(trial.steps for trial, _ in trials),
-        earliest(*(trial.first_to_come_of_age(young_since) for trial, _ in trials))
-        if clearance and not bid.protected
-        else None,
+        _first_to_come_of_age(state, [trial for trial, _ in trials]) if wakes else None,
         next((budgets.in_the_way for _, budgets in trials if budgets.in_the_way), None),
     )
+
+
+def _first_to_come_of_age(state: State, trials: list[Trial]) -> float | None:
+    """In a large cluster one does every second, so all are awaited together."""
+    min_runtime = state.policy.preemption.min_runtime
+    young_since = state.now - min_runtime - 1
+    if is_large(state):
+        young = (entry.started_at >= young_since for trial in trials for entry in trial.compared)
+        return state.now + min_runtime if min_runtime and any(young) else None
+    return earliest(*(trial.first_to_come_of_age(young_since) for trial in trials))
 
 
 def _likeliest_regions(state: State, bid: Bid, market: Market) -> list[Region]:

@@ -13,6 +13,12 @@ _SHORTEST_REST, _LONGEST_REST = 1.0, 120.0
 _MOST_STEPS, _MOST_STEPS_IN_A_CROWD = 20_000, 2_500
 _CROWD = 1000
 _POSTPONED_TO_EACH_SECOND = 8
+_LARGE_CLUSTER = 768
+
+
+def is_large(state: State) -> bool:
+    """Among so many jobs, something changes every second, and a search is dear."""
+    return len(state.placed) > _LARGE_CLUSTER
 
 
 class Pacing:
@@ -44,6 +50,7 @@ class Pacing:
         state = self._state
         if max(steps, state.queue.bucket_count) <= _CHEAP_EFFORT:
             return None
-        rest = max((state.now - bucket.head.waiting_since) * _REST_SHARE, _SHORTEST_REST)
+        share = 1 if is_large(state) else _REST_SHARE
+        rest = max((state.now - bucket.head.waiting_since) * share, _SHORTEST_REST)
         bucket.rests_long = borrows and self._crowding > 1
         return math.ceil(state.now + min(rest, _LONGEST_REST) * (self._crowding if borrows else 1))

@@ -157,8 +157,9 @@ class Planner:
         state, victims = self._state, clearance.victims
         young = {v: p.safe_until for v, p in victims.items() if p.safe_until is not None}
         if young:
-            reason = reasons.VictimsTooYoung(job_ids(list(young)), max(young.values()))
-            return Refusal(reason, of_age_at)
+            until = max(young.values())
+            reason = reasons.VictimsTooYoung(job_ids(list(young)), until)
+            return Refusal(reason, earliest(of_age_at, until))
         verdict = state.judge.weigh(bid, victims, state.now, state.policy)
         if verdict.pays:
             return None
