@@ -2,7 +2,8 @@
 
 import pytest
 
-from giveway._engine import pacing
+from giveway._engine import pacing, victims
+from giveway._engine.trial import Trial
 from giveway._model.events import Submitted
 
 
@@ -57,3 +58,32 @@ def test_in_a_large_cluster_a_young_victim_still_goes_when_it_comes_of_age(
     assert cluster.evictions == [young]
     cluster.advance("1m")
     assert owner.running
+
+
+def test_a_team_at_its_limit_looks_past_its_young_jobs_for_a_victim(cluster, monkeypatch):
+    monkeypatch.setattr(victims, "_JOBS_COMPARED", 2)
+    cluster.add_nodes(1, gpus=8).team("a", limit=6)
+    old = cluster.run("a", tier="experiment")
+    for _ in range(5):
+        cluster.run("a", tier="experiment", since="1s")
+
+    claimant = cluster.submit("a")
+    cluster.advance("3m")
+
+    assert cluster.evictions == [old]
+    assert claimant.running
+
+
+def test_a_team_at_its_limit_does_not_price_all_its_jobs(cluster, monkeypatch):
+    monkeypatch.setattr(victims, "_JOBS_COMPARED", 8)
+    cluster.add_nodes(20, gpus=8).team("a", limit=160)
+    for _ in range(160):
+        cluster.submit("a", tier="experiment")
+    cluster.advance("1h")
+    priced, price = set(), Trial.price
+    monkeypatch.setattr(Trial, "price", lambda trial, job: priced.add(job) or price(trial, job))
+
+    cluster.submit("a", tier="critical")
+
+    assert len(cluster.evictions) == 1
+    assert 0 < len(priced) < 80

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway._engine.company import placing_order
-from giveway._engine.costs import COST_CLASSES, Price
+from giveway._engine.costs import COST_CLASSES, YOUNG_PENALTY, Price
 from giveway._engine.entry import Entry
 from giveway._engine.host import Host
 from giveway._engine.one_host import Option, at_best, cheapest
@@ -61,12 +61,7 @@ class Search:
         shortfall = trial.quota.shortfall()
         if not shortfall:
             return True
-        priced = [
-            (price.cost // min(entry.gpus, shortfall), -entry.age[1], entry)
-            for entry in itertools.chain(*trial.market.suspects)
-            if entry.gpus and (price := trial.price(entry))
-        ]
-        for *_, entry in sorted(priced):
+        for entry in self._cheapest_by_the_gpu(shortfall):
             if not trial.may_go(entry):
                 continue
             trial.displace(entry, +1)
@@ -77,6 +72,20 @@ class Search:
                 trial.displace(entry, -1)
                 shortfall = before
         return False
+
+    def _cheapest_by_the_gpu(self, wanted: int) -> Iterator[Entry]:
+        """Priced a batch at a time, as a few will do. Any that bears a penalty comes after all."""
+        trial = self._trial
+        suspects = itertools.chain(*map(reversed, trial.market.suspects))
+        penalised: list[tuple[int, int, Entry]] = []
+        while batch := list(itertools.islice(suspects, _JOBS_COMPARED)):
+            plain: list[tuple[int, int, Entry]] = []
+            for entry in batch:
+                if entry.gpus and (price := trial.price(entry)):
+                    kind = plain if price.cost < YOUNG_PENALTY else penalised
+                    kind.append((price.cost // min(entry.gpus, wanted), -entry.age[1], entry))
+            yield from (entry for *_, entry in sorted(plain))
+        yield from (entry for *_, entry in sorted(penalised))
 
     def _candidate_hosts(
         self, part: Part, count: int, seen: set[Host]
