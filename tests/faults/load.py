@@ -141,4 +141,5 @@ class Load:
             )
         assert counted == pytest.approx(spanned, abs=0.001)
         # A server that dies may have counted a run for the moment that it took to hear of its end.
-        assert -0.001 < counted - held < (0.05 * held if server_died else 0.001)
+        excess = counted - held
+        assert -0.001 < excess < (0.05 * held if server_died else 0.001), (counted, held)

@@ -84,6 +84,27 @@ def test_a_full_disk(machine, small_disk, load, dies_meanwhile):
     eventually(lambda: not problems(load))
 
 
+def test_a_run_whose_end_cannot_be_written_lasts_until_it_is(machine, load):
+    """The ledger has gone on counting it, as one in PostgreSQL does when this disk is full."""
+    machine.serve(GPUS, POLICY)
+    job = load.submit("plain", seconds=1000, gpus=1)
+    eventually(load.starts)
+    folder = machine.home.path / "jobs" / job / "attempt-1"
+    (folder / "ended.partial").mkdir()
+    load.cancel(job)
+    time.sleep(1)
+    counted_at = time.time()
+    load.ask("statement", since=0, until=1e11, by=["team"])
+
+    machine.kill_server()
+    (folder / "ended.partial").rmdir()
+    eventually((folder / "ended").exists)
+    machine.start_again()
+
+    load.check()
+    assert load.ask("why", job=job)["runs"][0]["ended_at"] > counted_at
+
+
 @pytest.mark.parametrize("leap", [YEAR, -YEAR])
 def test_a_date_that_leaps(machine, load, leap):
     """The server's date is a stand-in, since setting the machine's would upset everything else."""

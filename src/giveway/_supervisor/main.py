@@ -178,10 +178,11 @@ def main() -> None:
     tree.adopt_orphans()
     supervisor = Supervisor(files, launch, control)
     write_whole(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
-    ending = supervisor.run() | {"at": time.time(), "uptime": run_files.uptime()}
+    ending = supervisor.run()
     while os.path.isdir(files.folder):
         try:
-            write_whole(files.ended, ending)
+            # Dated at each try: the run holds its cards, and is counted, until this is written.
+            write_whole(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
             break
         except OSError:  # The disk is full, and the exit code must not be lost.
             time.sleep(1)
