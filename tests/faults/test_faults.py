@@ -15,6 +15,7 @@ from tests.support import eventually, lacking
 
 SEED = os.environ.get("GIVEWAY_TEST_SEED", "1")
 YEAR = 365 * 86400
+PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.fixture
@@ -84,8 +85,29 @@ def test_a_full_disk(machine, small_disk, load, dies_meanwhile):
     eventually(lambda: not problems(load))
 
 
+def test_a_ledger_elsewhere_gets_no_start_that_a_full_disk_kept_off_the_record(
+    machine, small_disk, load
+):
+    machine.home.ledger.symlink_to(machine.folder / "ledger")
+    machine.serve(GPUS, POLICY)
+    machine.hold(f"--gpus {GPUS}").prints("holding")
+    second = machine.submit("true")
+    fill(small_disk)
+    ballast = small_disk / "ballast"
+    os.truncate(ballast, ballast.stat().st_size - PAGE)  # Room for the exit code alone.
+
+    machine.release()
+    eventually(lambda: "database cannot be written" in problems(load))
+    load.ask("statement", since=0, until=1e11, by=["team"])
+    machine.kill_server()
+    ballast.unlink()
+    machine.start_again()
+
+    assert second.exit_code() == 0
+    assert load.ask("statement", since=0, until=1e11, by=["team"])["total"]["runs"] == 2
+
+
 def test_a_run_whose_end_cannot_be_written_lasts_until_it_is(machine, load):
-    """The ledger has gone on counting it, as one in PostgreSQL does when this disk is full."""
     machine.serve(GPUS, POLICY)
     job = load.submit("plain", seconds=1000, gpus=1)
     eventually(load.starts)

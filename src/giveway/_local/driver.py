@@ -64,6 +64,7 @@ class Driver:
         self.overseer = Overseer(
             outlets, source, self.loop.engine, self.clock, self.loop.step, voice
         )
+        self.overseer.books.must_wait = lambda: bool(self.loop.store_problem)
         self.accounts = Accounts(self.journal, self.machine, self.overseer)
         self.runs: dict[str, Run] = {}
         self._tasks = tasks

@@ -51,6 +51,8 @@ class Bookkeeper:
         """All decisions and endings from before this are in the ledger."""
         self.all_written_at = 0.0
         """So is what running jobs had held by this time."""
+        self.must_wait: Callable[[], bool] = lambda: False
+        """Whether the meter has news that a crash could still undo."""
         self._aside, self._one_write = Aside("ledger"), asyncio.Lock()
         self._month: tuple[float, Hours] | None = None
         self._prices: object = None
@@ -86,6 +88,8 @@ class Bookkeeper:
 
     async def write(self, *, everything: bool) -> None:
         async with self._one_write:
+            if self.must_wait():
+                return
             now, policy = self._clock.now(), self._engine.policy
             batch = self.meter.take(self._source, now, everything=everything)
             batch.is_complete = everything and self.written_at is None
