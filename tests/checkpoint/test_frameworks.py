@@ -22,28 +22,31 @@ def check(machine, example, holds, steps, ranks, *more):
 # Each has a notice in the middle of an epoch, and one at its last step.
 @pytest.mark.parametrize(
     ("ranks", "holds", "steps"),
-    [(0, [5, 12, 25], 36), pytest.param(2, [2, 6, 11], 18, marks=pytest.mark.slow)],
+    [(0, [5, 12, 25], 36), (2, [2, 6, 11], 18)],
 )
 def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks, holds, steps):
     need("torch")
     check(machine, "pytorch", holds, steps, ranks)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+@pytest.mark.parametrize(
+    ("ranks", "holds", "steps"),
+    [(0, [5, 24], 36), pytest.param(2, [8], 18, marks=pytest.mark.slow)],
+)
 def test_transformers(machine, ranks, holds, steps):
     need("transformers")
     check(machine, "transformers", holds, steps, ranks)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "holds", "steps"), [(0, [5, 24], 36), (2, [8], 18)])
+@pytest.mark.parametrize(
+    ("ranks", "holds", "steps"),
+    [(0, [5, 24], 36), pytest.param(2, [8], 18, marks=pytest.mark.slow)],
+)
 def test_lightning(machine, ranks, holds, steps):
     need("lightning")
     check(machine, "lightning", holds, steps, ranks, max(ranks, 1))
 
 
-@pytest.mark.slow
 def test_deepspeed(machine):
     need("deepspeed")
     check(machine, "deepspeed", [2, 11], 18, ranks=2)
