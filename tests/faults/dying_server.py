@@ -23,10 +23,15 @@ WATCHED = tuple(
 
 
 class Fuse:
-    """It burns by one at each call and return, those of built-in functions too."""
+    """It burns by one at each call and return, those of built-in functions too.
+
+    Burnt down, it waits for a line at which no server has died, or one hot loop would get them all.
+    """
 
     def __init__(self, length):
         self.left, self.is_lit = length, False
+        with open(listing) as file:
+            self.tried = set(file.read().split())
         threading.setprofile(self.burn)
 
     def light(self):
@@ -35,11 +40,15 @@ class Fuse:
 
     def burn(self, frame, event, _):
         if self.is_lit and (path := frame.f_code.co_filename).startswith(WATCHED):
-            # Building reports takes most of the calls, and changes nothing.
-            self.left -= not path.endswith(("reports.py", "machine.py", "clock.py"))
-            if self.left <= 0:
+            # Building reports and cleaning text take most of the calls, and change nothing.
+            self.left -= not (
+                path.endswith(("reports.py", "machine.py", "clock.py"))
+                or frame.f_code.co_qualname.startswith("_storable")
+            )
+            place = f"{os.path.basename(path)}:{frame.f_lineno}"
+            if self.left <= 0 and place not in self.tried:
                 with open(listing, "a") as file:
-                    print(f"{os.path.basename(path)}:{frame.f_lineno}", file=file)
+                    print(place, file=file)
                 os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -41,7 +41,7 @@ def test_a_hundred_kills_of_the_server(machine, load):
         load.cancel(victim)
 
     assert sum(job["preemptions"] for job in load.check(server_died=True)) > 2
-    assert len(set(deaths.read_text().split())) > 30
+    assert len(set(deaths.read_text().split())) > 90
     assert not load.refusals
 
 
