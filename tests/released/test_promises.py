@@ -92,9 +92,17 @@ def test_stored_records_keep_every_field(release):
 
 
 def _in_full(old, record):
-    """A field that is at its default is not written, so each is asked for by its name."""
+    """A field that is at its default is not written, so each is asked for by its stored name."""
     if isinstance(record, msgspec.Struct) and isinstance(old, dict):
-        return {key: _in_full(old[key], getattr(record, key)) for key in old}
+        names = {field.encode_name: field.name for field in msgspec.structs.fields(record)}
+        if (config := record.__struct_config__).tag_field:
+            assert old[config.tag_field] == config.tag
+        return old | {
+            key: _in_full(old[key], getattr(record, names[key]))
+            for key in old.keys() - {config.tag_field}
+        }
+    if isinstance(record, tuple | list) and isinstance(old, list):
+        return [_in_full(*pair) for pair in zip(old, record, strict=True)]
     return stored.cut_to(old, stored.as_json(record))
 
 
