@@ -20,6 +20,21 @@ from giveway._model.resources import Demand
 
 _Heap = list[tuple[Turn, int, int, list[Bid] | Reason, Bucket | Line]]
 
+_ATTEMPTS_FOR_ANY_CYCLE = 1000
+_ATTEMPTS_FOR_EACH_JOB = 100
+
+
+class EngineLoop(RuntimeError):
+    """A cycle did not come to an end, which means that two rules undo each other."""
+
+    def __init__(self, state: State) -> None:
+        events = [f"  {event!r:.300}" for event in state.recent_events]
+        moves = [f"  job {job}: {old} -> {new}" for job, old, new in state.recent_moves]
+        opening = f"scheduling at {state.now} did not come to an end. This is a bug in Giveway."
+        super().__init__(
+            "\n".join([opening, "The last events:", *events, "The last changes of phase:", *moves])
+        )
+
 
 class Cycle:
     def __init__(self, state: State) -> None:
@@ -28,6 +43,7 @@ class Cycle:
         self._pacing = Pacing(state)
         self._turns = Turns(state, self.planner)
         self._may_have_unneeded_victims = False
+        self._attempts = 0
 
     def run(self) -> None:
         self.planner.steps = 0
@@ -36,7 +52,8 @@ class Cycle:
         self._pacing.begin_cycle()
         if state.freed:
             reprieve_unneeded(state, claimants_have_tried=False)
-        while True:
+        self._attempts = 0
+        for _ in range(self._most_attempts()):
             self._ring_alarms()
             self._protect_within_caps()
             if self._offer_to_waiting_jobs():
@@ -48,7 +65,13 @@ class Cycle:
             # Starts come last, so that no job starts and is displaced in the same breath.
             if not self._start_claimants() and not elastic.grow_into_idle_gpus(state):
                 break
+        else:
+            raise EngineLoop(state)
         self._announce_waits()
+
+    def _most_attempts(self) -> int:
+        """Far more rounds, or nominations, than any cycle that comes to an end has needed."""
+        return _ATTEMPTS_FOR_ANY_CYCLE + _ATTEMPTS_FOR_EACH_JOB * len(self._state.entries)
 
     def _ring_alarms(self) -> None:
         state = self._state
@@ -172,6 +195,9 @@ class Cycle:
             planner.steps += 1
             found = planner.by_displacing(bids)
         if isinstance(found, Plan):
+            self._attempts += 1
+            if self._attempts > self._most_attempts():
+                raise EngineLoop(state)
             claims.commit(state, found)
             return True
         best, rest_ends = None if isinstance(bids, Reason) else bids[0], None

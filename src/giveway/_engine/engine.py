@@ -46,6 +46,7 @@ class Engine:
         state = self.state
         state.now = max(state.now, now)
         for event in batch:
+            state.recent_events.append(event)
             self._apply(event)
         if self._fleet_changed:
             models = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from giveway._engine.spending import Spending
 from giveway._engine.teams import Teams
 from giveway._engine.timers import Timers
 from giveway._model.decisions import Decision
+from giveway._model.events import Event
 from giveway._model.job import History, Job
 from giveway._model.reasons import Admitted
 from giveway._model.resources import ALL_MODELS, Amounts, Placement
@@ -62,6 +64,8 @@ class State:
         """Counts arrivals and departures."""
         self.freed = False
         """Whether something has come free since waiting jobs were last offered it."""
+        self.recent_events: deque[Event] = deque(maxlen=20)
+        self.recent_moves: deque[tuple[str, Phase, Phase]] = deque(maxlen=20)
         self._serials = itertools.count()
         self._open_books(policy)
 
@@ -136,6 +140,7 @@ class State:
         before = entry.phase
         if entry.standby and phase is Phase.WAITING:
             phase = Phase.CLOSED
+        self.recent_moves.append((entry.job.id, before, phase))
         for worker in entry.workers:
             self.move(worker, phase if phase in HELD else Phase.CLOSED)
         if phase not in HELD:
