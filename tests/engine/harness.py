@@ -83,11 +83,11 @@ class StoryJob:
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, auditor=Auditor):
         self.now = 1_000_000.0
         self.document = {}
         self.engine = Engine(parse_policy(""))
-        self.auditor = Auditor(self.engine)
+        self.auditor = auditor(self.engine)
         self.nodes = {}
         self.jobs = {}
         self.evictions = []

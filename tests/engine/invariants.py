@@ -13,6 +13,7 @@ from giveway._engine.entry import Phase
 from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
 from giveway._model.resources import ALL_MODELS, UNCUT, WHOLE, CardState, Way
+from tests.engine.twin import forget_sums
 
 
 class Auditor:
@@ -34,21 +35,11 @@ class Auditor:
 
     def handle(self, now, batch):
         made = self.engine.handle(now, batch)
-        self._have_the_twin_forget()
+        forget_sums(self.twin)
         assert made == self.twin.handle(now, batch), "the same events gave other decisions"
         for event in batch:
             self._note(event)
         return self._check(now, made)
-
-    def _have_the_twin_forget(self):
-        """So that a sum which the engine remembers for too long shows as another decision."""
-        for team in self.twin.state.teams.by_name.values():
-            team.changes += 1
-        for line in self.twin.state.queue.lines.values():
-            line.best = None
-        self.twin.state.teams.borrowers.clear()
-        for entry in self.twin.state.placed:
-            entry.exposure = None
 
     def _tier_protects(self, name):
         tier = self.engine.policy.tier(name)

@@ -16,22 +16,20 @@ from hypothesis.stateful import (
 )
 
 from giveway._model import events
-from giveway._model.resources import Card, CardState, Topology
+from giveway._model.resources import CardState
 from giveway._model.saving import AtNotice
-from tests.engine.devices import GIB, isolated, memory, mig_slices
+from tests.engine.devices import GIB
 from tests.engine.harness import Cluster
-from tests.engine.terms import in_zone, peers, terms
+from tests.engine.random_stories import PARTITIONED, TEAMS, UNUSUAL_TRAITS
+from tests.engine.terms import in_zone
 
-TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
 SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])
-
-CUT_UP = [Card("A", memory=80 * GIB), *mig_slices("1g.10gb", "1g.10gb", "3g.40gb", model="A")]
 
 by_model = st.fixed_dictionaries({"A": st.integers(0, 4), "B": st.integers(0, 4)})
 nodes = st.fixed_dictionaries(
     {
-        "gpus": st.sampled_from([2, 2, 4, 4, 4, 4, CUT_UP]),
+        "gpus": st.sampled_from([2, 2, 4, 4, 4, 4, PARTITIONED]),
         "gpu_memory": st.just(80 * GIB),
         "model": st.sampled_from(["A", "A", "B", ["A", "B", "B"]]),
         "cpus": st.sampled_from([None, 8]),
@@ -76,40 +74,7 @@ jobs = st.fixed_dictionaries(
         "memory": st.sampled_from([0, 0, 1, 5]),
     },
 )
-oddities = st.sampled_from(
-    [{}] * 16
-    + [
-        {"share": 0.4},
-        {"share": 0.5},
-        {"apart": False},
-        {"wish": memory(30 * GIB)},
-        {"wish": isolated(5 * GIB)},
-        {"topology": Topology("zone")},
-        {"topology": Topology(preferred=("zone",)), "apart": False},
-        {"spare_of": "gang"},
-        {"most_cards": 3, "gpus": 1, "parts": 1, "share": 0.4, "time_limit": 900},
-        *[
-            {"most_cards": 4, "gpus": least, "parts": 1, "checkpoint": "on-notice"}
-            for least in (1, 1, 2)
-        ],
-        {"interactive": True},
-        {"serving": True},
-        {"exits": False},
-        {"time_limit": 900},
-        {"grace": 500},
-        {"displaces": False},
-        {"displaceable": False},
-        {"budgets": (("b", 1),)},
-        {"extras": (("nic", 1),)},
-        {"terms": terms("x")},
-        {"terms": terms("x", zone="p")},
-        {"terms": terms("x", apart=[peers("x")]), "apart": False},
-        {"terms": terms("y", apart=[peers("x", "zone")])},
-        {"terms": terms("y", near=[peers("x")])},
-        {"terms": terms("y", near=[peers("y", "zone")]), "apart": False},
-        {"terms": terms("x", spread=peers("x")), "apart": False},
-    ]
-)
+oddities = st.sampled_from([{}] * 16 + UNUSUAL_TRAITS)
 
 
 @st.composite

@@ -1,0 +1,160 @@
+"""Crowded stories, each made from a seed. The same seed always gives the same events.
+
+They are larger than the state machine's, so that a search for victims has nodes to choose among.
+"""
+
+import random
+
+from giveway._model import events
+from giveway._model.resources import Card, CardState, Topology
+from giveway._model.saving import AtNotice
+from tests.engine.devices import GIB, isolated, memory, mig_slices
+from tests.engine.terms import in_zone, peers, terms
+
+TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
+TIERS = ["standard", "standard", "standard", "experiment", "experiment", "experiment", "critical"]
+SPANS = [1, 29, 120, 301, 700, 1800, 3600]
+STEPS = 60
+
+PARTITIONED = [Card("A", memory=80 * GIB), *mig_slices("1g.10gb", "1g.10gb", "3g.40gb", model="A")]
+UNUSUAL_TRAITS = [
+    {"share": 0.4},
+    {"share": 0.5},
+    {"apart": False},
+    {"wish": memory(30 * GIB)},
+    {"wish": isolated(5 * GIB)},
+    {"topology": Topology("zone")},
+    {"topology": Topology(preferred=("zone",)), "apart": False},
+    {"spare_of": "gang"},
+    {"most_cards": 3, "gpus": 1, "parts": 1, "share": 0.4, "time_limit": 900},
+    *[
+        {"most_cards": 4, "gpus": least, "parts": 1, "checkpoint": "on-notice"}
+        for least in (1, 1, 2)
+    ],
+    {"interactive": True},
+    {"serving": True},
+    {"exits": False},
+    {"time_limit": 900},
+    {"grace": 500},
+    {"displaces": False},
+    {"displaceable": False},
+    {"budgets": (("b", 1),)},
+    {"extras": (("nic", 1),)},
+    {"terms": terms("x")},
+    {"terms": terms("x", zone="p")},
+    {"terms": terms("x", apart=[peers("x")]), "apart": False},
+    {"terms": terms("y", apart=[peers("x", "zone")])},
+    {"terms": terms("y", near=[peers("x")])},
+    {"terms": terms("y", near=[peers("y", "zone")]), "apart": False},
+    {"terms": terms("x", spread=peers("x")), "apart": False},
+]
+
+
+def play(cluster, seed):
+    """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
+    chance = random.Random(seed)
+    for _ in range(chance.randint(3, 7)):
+        cluster.add_nodes(1, **_node(chance))
+    cluster.policy(teams=_teams(chance), preemption=_timing(chance))
+    actions = [_submit] * 9 + [_wait] * 6 + [_finish] * 2 + [_save, _change_a_job, _disturb]
+    for _ in range(STEPS):
+        chance.choice(actions)(cluster, chance)
+    cluster.settle()
+
+
+def _node(chance):
+    return {
+        "gpus": chance.choice([2, 4, 4, 4, 4, 8, 8, PARTITIONED]),
+        "gpu_memory": 80 * GIB,
+        "model": chance.choice(["A", "A", "A", "B"]),
+        "cpus": chance.choice([None, None, 12]),
+        "extras": chance.choice([(), (("nic", 2),)]),
+        "labels": in_zone(chance.choice("pq")),
+    }
+
+
+def _teams(chance):
+    teams = {}
+    for name in ["dept", *"xyzw"]:
+        teams[name] = {
+            **chance.choice([{}, {"guarantee": 4}, {"guarantee": 8}, {"guarantee": {"A": 4}}]),
+            **chance.choice([{}, {}, {"weight": 0.5}, {"weight": 3}]),
+            **chance.choice([{"protected": 4}, {"protected": 2}, {}]),
+            **chance.choice([{}] * 8 + [{"limit": 8}, {"limit": {"A": 4}}, {"lending_limit": 2}]),
+        }
+        if name != "dept" and chance.random() < 0.3:
+            teams[name]["parent"] = "dept"
+    return teams
+
+
+def _timing(chance):
+    return {
+        **chance.choice([{}, {}, {"min_runtime": 0}]),
+        **chance.choice([{}, {"patience": 600}, {"patience": 0}]),
+        **chance.choice([{}, {"max_overtake": 600}]),
+    }
+
+
+def _submit(cluster, chance):
+    traits = {
+        "team": chance.choice(TEAMS),
+        "gpus": chance.choice([1, 1, 1, 1, 2, 2, 3, 4, 4, 0]),
+        "parts": chance.choice([1] * 6 + [2, 3]),
+        "tier": chance.choice(TIERS),
+        "checkpoint": chance.choice(["on-notice", "on-notice", "10m", "never"]),
+        "user": chance.choice("uv"),
+        "models": chance.choice([(), (), (), ["A"]]),
+        "duration": chance.choice([None, 900, 4000, 20_000]),
+        "cpus": chance.choice([0, 0, 1, 5]),
+    }
+    if chance.random() < 0.3:
+        traits |= chance.choice(UNUSUAL_TRAITS)
+    for _ in range(chance.choice([1, 1, 2, 3])):
+        cluster.submit(**traits)
+
+
+def _wait(cluster, chance):
+    cluster.advance(chance.choice(SPANS))
+
+
+def _some_job(cluster, chance, *, placed):
+    """A list of one job, or of none."""
+    jobs = [job for job in cluster.jobs.values() if job.view and (job.placement or not placed)]
+    return [chance.choice(jobs)] if jobs else []
+
+
+def _finish(cluster, chance):
+    for job in _some_job(cluster, chance, placed=True):
+        cluster.finish(job)
+
+
+def _save(cluster, chance):
+    for job in _some_job(cluster, chance, placed=True):
+        took, outcome = chance.choice([None, 1, 200, 5000]), chance.choice(list(AtNotice))
+        cluster.see(job, took=took, at_notice=outcome)
+        cluster.advance(chance.choice(SPANS))
+        cluster.send(events.Saved(job.id, cluster.now, job.interrupted))
+
+
+def _change_a_job(cluster, chance):
+    for job in _some_job(cluster, chance, placed=False):
+        if chance.random() < 0.5:
+            cluster.amend(job, chance.choice(TIERS))
+        else:
+            cluster.cancel(job)
+
+
+def _disturb(cluster, chance):
+    node, device = chance.choice(sorted(cluster.nodes)), chance.randint(0, 1)
+    what = chance.choice([*CardState, "external job", "policy", "budget", "node leaves"])
+    if what == "policy":
+        cluster.policy(teams=_teams(chance))
+    elif what == "budget":
+        cluster.send(events.BudgetChanged("b", chance.randint(0, 2)))
+    elif what == "node leaves":
+        if len(cluster.nodes) > 1:
+            cluster.remove_node(node)
+    elif what == "external job":
+        cluster.outside(chance.choice(TEAMS), node, [device])
+    else:
+        cluster.set_cards(node, {device}, what)

@@ -1,0 +1,76 @@
+"""The engine decides as its plain twin does, and as it did when the digest was pinned."""
+
+import hashlib
+
+import msgspec
+import pytest
+
+from giveway._engine.floors import Floors
+from giveway._engine.state import State
+from giveway._model.decisions import ACTIONS
+from tests.engine.harness import Cluster
+from tests.engine.random_stories import play
+from tests.engine.twin import TwinCheck
+
+QUICK_SEEDS = range(12)
+# Both differ only in which of two equally cheap nodes is reserved for a starving job.
+KNOWN_FAULT = pytest.mark.xfail(
+    reason="a node's lower bound breaks ties wrongly where reservations over-commit the node",
+    strict=True,
+)
+MORE_SEEDS = [
+    pytest.param(seed, marks=[pytest.mark.slow, *([KNOWN_FAULT] if seed in (42, 60) else [])])
+    for seed in range(len(QUICK_SEEDS), 80)
+]
+
+
+@pytest.mark.parametrize("seed", [*QUICK_SEEDS, *MORE_SEEDS])
+def test_no_shortcut_changes_a_decision(seed):
+    cluster = Cluster(TwinCheck)
+
+    play(cluster, seed)
+
+    assert cluster.decisions
+
+
+def play_quick_seeds():
+    for seed in QUICK_SEEDS:
+        play(Cluster(TwinCheck), seed)
+
+
+def test_the_twin_notices_a_bound_that_is_too_high(monkeypatch):
+    true_bounds = Floors.on
+
+    def tripled(*arguments):
+        return {job: 3 * cost for job, cost in true_bounds(*arguments).items()}
+
+    monkeypatch.setattr(Floors, "on", tripled)
+
+    with pytest.raises(AssertionError, match="a shortcut changed"):
+        play_quick_seeds()
+
+
+def test_the_twin_notices_a_missed_wake_up(monkeypatch):
+    true_touch = State.touch
+
+    def only_when_freed(state, *, freed=False):
+        if freed:
+            true_touch(state, freed=True)
+
+    monkeypatch.setattr(State, "touch", only_when_freed)
+
+    with pytest.raises(AssertionError, match="a missed wake-up"):
+        play_quick_seeds()
+
+
+def test_random_stories_give_the_pinned_decisions():
+    """A replay has no elastic jobs, slices or affinities, so its run log cannot pin those."""
+    digest = hashlib.sha256()
+    for seed in range(100, 112):
+        cluster = Cluster(lambda engine: engine)
+        play(cluster, seed)
+        for decision in cluster.decisions:
+            as_stored = [ACTIONS[type(decision)], *msgspec.structs.astuple(decision)]
+            digest.update(msgspec.json.encode(as_stored))
+
+    assert digest.hexdigest()[:32] == "0d446a72ce65ee5a7263802460fd4397"
