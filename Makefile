@@ -19,7 +19,7 @@ test: install frameworks kubernetes
 test-slow: install frameworks kubernetes
 	$(BIN)/pytest -n 2 -m slow
 	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
-		tests/engine/test_state_machine.py tests/kubernetes/test_differential.py
+		tests/engine/test_state_machine.py tests/drivers/kubernetes/test_differential.py
 
 # TRACES is a folder with the public traces and their checker. Without it, replays are left out.
 bench: install kubernetes

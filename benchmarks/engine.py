@@ -11,11 +11,11 @@ import statistics
 import sys
 import time
 
-from giveway._engine.engine import Engine
-from giveway._model.decisions import GiveNotice, Reprieve, Start
-from giveway._model.events import Gone, NodeChanged, Submitted
+from giveway._engine import Engine
+from giveway._model.decisions import CancelEviction, GiveNotice, Start
+from giveway._model.events import NodeChanged, RunEnded, Submitted
 from giveway._model.job import Checkpointing, Job
-from giveway._model.resources import ALL_MODELS, WHOLE, Card, Demand, Node, Part
+from giveway._model.resources import ALL_MODELS, WHOLE, Device, Node, Request, Task
 from giveway._policy.schema import Policy, Preemption, Team
 
 SIZES = {1: 50, 2: 15, 4: 12, 8: 15, 16: 5, 32: 2, 64: 1}
@@ -25,12 +25,12 @@ SAVE_TIME = 30
 
 
 def demand_of(gpus):
-    return Demand((Part(min(gpus, 8)),) * max(1, gpus // 8))
+    return Request((Task(min(gpus, 8)),) * max(1, gpus // 8))
 
 
 def engine_with(nodes, policy):
     engine = Engine(policy)
-    engine.handle(0, [NodeChanged(Node(f"n{n}", (Card("H100"),) * 8)) for n in range(nodes)])
+    engine.handle(0, [NodeChanged(Node(f"n{n}", (Device("H100"),) * 8)) for n in range(nodes)])
     return engine
 
 
@@ -55,7 +55,7 @@ class Churn:
             team=team,
             user=f"{team}-{draw.randrange(5)}",
             tier=tier,
-            demand=demand_of(gpus),
+            request=demand_of(gpus),
             submitted_at=self.now,
             checkpointing=draw.choice(HABITS),
         )
@@ -66,7 +66,7 @@ class Churn:
         decisions = self.engine.handle(self.now, events)
         took = time.perf_counter() - began
         for each in decisions:
-            if isinstance(each, Start | Reprieve | GiveNotice):
+            if isinstance(each, Start | CancelEviction | GiveNotice):
                 stops = isinstance(each, GiveNotice)
                 at = self.now + (SAVE_TIME if stops else self.draw.expovariate(1 / 14_400))
                 self.ends[each.job_id] = (at, each.job_id, stops)
@@ -82,7 +82,7 @@ class Churn:
                 yield self.handle([])
             elif (end := heapq.heappop(self.due)) == self.ends[end[1]]:
                 self.now, job_id, stops = end
-                yield self.handle([Gone(job_id, interrupted=stops)])
+                yield self.handle([RunEnded(job_id, interrupted=stops)])
                 if not stops:
                     yield self.handle([self.arrival()])
 
@@ -91,7 +91,8 @@ def churn(max_overtake=6 * 3600, nodes=5000, teams=200, waiting=100_000, events=
     """All jobs come at once. Then the first events are timed, and as many after ten minutes."""
     world = Churn(nodes, teams, Preemption(max_overtake=max_overtake))
     filling = world.handle([world.arrival() for _ in range(waiting + nodes * 8 // 3)])
-    print(f"{nodes:,} nodes, {teams} teams, {len(world.engine.line()):,} waiting: {filling:.1f} s")
+    waiting = len(world.engine.queue_order())
+    print(f"{nodes:,} nodes, {teams} teams, {waiting:,} waiting: {filling:.1f} s")
     times = world.times()
     for since in (0, 600):
         while world.now < since:
@@ -105,7 +106,7 @@ def churn(max_overtake=6 * 3600, nodes=5000, teams=200, waiting=100_000, events=
 def gang(nodes=1000, gpus=512):
     def job(name, tier, size, at):
         return Submitted(
-            Job(id=name, team=tier, user="u", tier=tier, demand=demand_of(size), submitted_at=at)
+            Job(id=name, team=tier, user="u", tier=tier, request=demand_of(size), submitted_at=at)
         )
 
     times = []

@@ -18,13 +18,13 @@ import aiohttp
 import msgspec
 import psutil
 
-from giveway._sources.kubernetes.objects import Pod
-from tests.kubernetes import manifests
-from tests.kubernetes.client import path_of
-from tests.kubernetes.control_plane import ControlPlane
-from tests.kubernetes.harness import Cluster
-from tests.ledger.postgres import Postgres
+from giveway._kube.objects.core import Pod
+from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.cluster import Cluster
+from tests.drivers.kubernetes.harness.control_plane import ControlPlane
 from tests.prometheus import UTIL, Exporter, Prometheus, series
+from tests.store.postgres import Postgres
 from tests.support import free_port
 from tests.webhook_sink import WebhookSink
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.ledger.postgres import Postgres
+from tests.store.postgres import Postgres
 from tests.support import lacking
 from tests.webhook_sink import WebhookSink
 

@@ -4,7 +4,7 @@ import json
 import time
 from datetime import UTC, datetime
 
-from tests.kubernetes import manifests
+from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import MEMORY, UTIL, series
 from tests.support import giveway
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.audit.dumps import A_MONTH, H100, ago, found_in, quota, wasteful
-from tests.kubernetes.manifests import gang, job
+from tests.drivers.kubernetes.harness.manifests import gang, job
 from tests.prometheus import ENGINE, UTIL, series
 from tests.support import giveway
 

@@ -9,10 +9,19 @@ from msgspec.structs import replace
 from giveway._engine.engine import Engine
 from giveway._engine.entry import Phase
 from giveway._model import decisions, events
+from giveway._model.checkpoints import CheckpointStats
 from giveway._model.job import Checkpointing, Job
 from giveway._model.reasons import Preempted
-from giveway._model.resources import UNLIMITED, WHOLE, Card, CardState, Demand, Node, Part, Spot
-from giveway._model.saving import Saving
+from giveway._model.resources import (
+    UNLIMITED,
+    WHOLE,
+    Binding,
+    Device,
+    DeviceState,
+    Node,
+    Request,
+    Task,
+)
 from giveway._policy.load import parse_policy
 from giveway._protocol.units import parse_duration
 from tests.engine.invariants import Auditor
@@ -54,32 +63,32 @@ class StoryJob:
 
     @property
     def waiting(self):
-        return self.view is not None and self.view.phase in (Phase.WAITING, Phase.CLAIMING)
+        return self.view is not None and self.view.phase in (Phase.WAITING, Phase.NOMINATED)
 
     @property
     def reason(self):
         return self.view.reason
 
     @property
-    def standing(self):
-        return self.view.standing
+    def quota_class(self):
+        return self.view.quota_class
 
     @property
     def nodes(self):
         return sorted(spot.node for spot in self.placement)
 
     @property
-    def cards(self):
-        return [card for spot in self.placement for card in spot.cards]
+    def devices(self):
+        return [card for spot in self.placement for card in spot.devices]
 
     @property
     def preempted_for(self):
         reason = self.notices[-1].reason if self.notices else None
-        return self.cluster.jobs[reason.claimant] if isinstance(reason, Preempted) else None
+        return self.cluster.jobs[reason.preemptor] if isinstance(reason, Preempted) else None
 
     @property
-    def ground(self):
-        return self.notices[-1].reason.ground
+    def cause(self):
+        return self.notices[-1].reason.cause
 
 
 class Cluster:
@@ -100,7 +109,7 @@ class Cluster:
         """`gpus` is a count, or the cards themselves."""
         if isinstance(gpus, int):
             models = model if isinstance(model, list) else [model] * gpus
-            gpus = [Card(each, memory=gpu_memory) for each in models]
+            gpus = [Device(each, memory=gpu_memory) for each in models]
         cards = tuple(gpus)
         cpu = UNLIMITED if cpus is None else cpus * WHOLE
         for _ in range(count):
@@ -116,12 +125,12 @@ class Cluster:
         for story in there:
             story.placement, story.gone_at = (), None
         del self.nodes[name]
-        self.send(*(events.Withdrawn(story.id) for story in there), events.NodeRemoved(name))
+        self.send(*(events.JobRemoved(story.id) for story in there), events.NodeRemoved(name))
 
-    def set_cards(self, name, numbers, state=CardState.FAILED):
+    def set_cards(self, name, numbers, state=DeviceState.FAILED):
         node = self.nodes[name]
-        cards = (replace(c, state=state) if n in numbers else c for n, c in enumerate(node.cards))
-        self.set_node(replace(node, cards=tuple(cards)))
+        cards = (replace(c, state=state) if n in numbers else c for n, c in enumerate(node.devices))
+        self.set_node(replace(node, devices=tuple(cards)))
 
     def policy(self, **sections):
         self.document.update(sections)
@@ -143,15 +152,15 @@ class Cluster:
         team="a",
         gpus=1,
         *,
-        parts=1,
+        tasks=1,
         share=1.0,
         cpus=0,
         memory=0,
         models=(),
-        extras=(),
-        terms=None,
+        extended=(),
+        constraints=None,
         apart=True,
-        wish=None,
+        device_request=None,
         topology=None,
         tier="standard",
         user=None,
@@ -160,13 +169,21 @@ class Cluster:
         exits=True,
         **traits,
     ):
-        part = Part(gpus, round(share * WHOLE), cpus * WHOLE, memory, extras, terms, wish=wish)
+        part = Task(
+            gpus,
+            round(share * WHOLE),
+            cpus * WHOLE,
+            memory,
+            extended,
+            constraints,
+            device_request=device_request,
+        )
         job = Job(
             id=f"{team}{next(self._ids)}",
             team=team,
             user=user or team,
             tier=tier,
-            demand=Demand((part.as_asked(),) * parts, tuple(models), apart, topology),
+            request=Request((part.as_requested(),) * tasks, tuple(models), apart, topology),
             submitted_at=self.now,
             checkpointing=Checkpointing.parse(checkpoint),
             **{key: seconds(value) if key in SPANS else value for key, value in traits.items()},
@@ -186,10 +203,10 @@ class Cluster:
         self.advance(since)
         return story
 
-    def outside(self, team, node, cards):
+    def external(self, team, node, cards):
         story = self.make(team, len(cards))
-        story.placement = (Spot(node, tuple(cards), story.job.demand.parts[0]),)
-        self.send(events.Adopted(story.job, story.placement, self.now, outside=True))
+        story.placement = (Binding(node, tuple(cards), story.job.request.tasks[0]),)
+        self.send(events.Adopted(story.job, story.placement, self.now, external=True))
         return story
 
     # Moving on.
@@ -199,7 +216,7 @@ class Cluster:
 
     def finish(self, story):
         story.gone_at = None
-        self.send(events.Gone(story.id))
+        self.send(events.RunEnded(story.id))
 
     def measure(self, span, peaks, every=60):
         """Time passes, with a measurement of each of these jobs every so often."""
@@ -210,13 +227,13 @@ class Cluster:
         return self
 
     def see(self, story, **saving):
-        self.send(events.SavingSeen(story.id, Saving(**saving)))
+        self.send(events.CheckpointStatsChanged(story.id, CheckpointStats(**saving)))
 
     def cancel(self, story):
         self.send(events.CancelRequested(story.id, "owner"))
 
     def amend(self, story, tier=None, time_limit=None):
-        self.send(events.Amended(story.id, tier or story.job.tier, seconds(time_limit)))
+        self.send(events.JobUpdated(story.id, tier or story.job.tier, seconds(time_limit)))
 
     def next_moment(self):
         moments = [self.engine.next_wake(), *(story.gone_at for story in self.jobs.values())]
@@ -242,7 +259,7 @@ class Cluster:
         gone = [s for s in self.jobs.values() if s.gone_at is not None and s.gone_at <= self.now]
         for story in gone:
             story.gone_at = None
-        self.send(*(events.Gone(story.id, story.interrupted) for story in gone))
+        self.send(*(events.RunEnded(story.id, story.interrupted) for story in gone))
 
     def _absorb(self, made):
         self.decisions += made
@@ -257,18 +274,18 @@ class Cluster:
                 case decisions.GiveNotice():
                     if not story.interrupted:
                         self._take_notice(story, decision)
-                case decisions.Reprieve():
+                case decisions.CancelEviction():
                     story.interrupted = False
                     if story.work_left is not None:
                         story.gone_at = max(self.now, story.starts[-1] + story.work_left)
                 case decisions.Stop():
                     story.interrupted = True
                     story.gone_at = self.now if story.exits else None
-                case decisions.Requeue() | decisions.Close():
+                case decisions.Requeue() | decisions.Finish():
                     if story.placement:
                         story.seconds_run += self.now - (story.starts or [self.now])[-1]
                     story.placement = ()
-                    if isinstance(decision, decisions.Close):
+                    if isinstance(decision, decisions.Finish):
                         story.outcome, story.ended_at = decision.outcome, self.now
 
     def _take_notice(self, story, notice):

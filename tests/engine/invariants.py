@@ -12,7 +12,7 @@ from giveway._engine.engine import Engine
 from giveway._engine.entry import Phase
 from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
-from giveway._model.resources import ALL_MODELS, UNCUT, WHOLE, CardState, Way
+from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
 from tests.engine.twin import forget_sums
 
 
@@ -55,13 +55,13 @@ class Auditor:
                 self.jobs[job.id] = job
             case events.Adopted(job, placement):
                 self.jobs[job.id], self.held[job.id] = job, placement
-                if event.outside:
+                if event.external:
                     self.outside.add(job.id)
                 if event.protected:
                     self.protected.add(job.id)
-            case events.Amended(job_id, tier) if not self._tier_protects(tier):
+            case events.JobUpdated(job_id, tier) if not self._tier_protects(tier):
                 self.protected.discard(job_id)
-            case events.Gone(job_id) | events.Withdrawn(job_id):
+            case events.RunEnded(job_id) | events.JobRemoved(job_id):
                 self.held.pop(job_id, None)
                 self.protected.discard(job_id)
 
@@ -70,7 +70,7 @@ class Auditor:
             assert decision.reason.describe(now)
             if isinstance(decision, decisions.Start):
                 self._check_start(decision)
-            elif isinstance(decision, decisions.Reprieve):
+            elif isinstance(decision, decisions.CancelEviction):
                 self.protected.discard(decision.job_id)
             elif isinstance(decision, decisions.Protect):
                 self.protected.add(decision.job_id)
@@ -87,25 +87,27 @@ class Auditor:
     def _usage(self, placement):
         usage = Counter()
         for spot in placement:
-            for card in spot.cards:
-                usage[ALL_MODELS] += spot.part.share
-                usage[self.nodes[spot.node].cards[card].model] += spot.part.share
+            for card in spot.devices:
+                usage[ALL_MODELS] += spot.task.share
+                usage[self.nodes[spot.node].devices[card].model] += spot.task.share
         return usage
 
     def _check_fits(self, placement, beside):
         for spot in placement:
             node = self.nodes[spot.node]
             here = [s for other in [placement, *beside] for s in other if s.node == spot.node]
-            for card in spot.cards:
-                assert node.cards[card].state is CardState.OPEN, "placed on a closed card"
-                assert node.cards[card].slice == spot.part.slice, "placed on another kind of device"
-                shares = sum(s.part.share for s in here if card in s.cards)
-                assert shares <= node.cards[card].slice.size, "card full"
-            assert not spot.part.cpu or sum(s.part.cpu for s in here) <= node.cpu
-            assert not spot.part.memory or sum(s.part.memory for s in here) <= node.memory
-            for name, _ in spot.part.extras:
-                used = sum(dict(s.part.extras).get(name, 0) for s in here)
-                assert used <= dict(node.extras).get(name, 0), f"too little {name}"
+            for card in spot.devices:
+                assert node.devices[card].state is DeviceState.OPEN, "placed on a closed card"
+                assert node.devices[card].slice == spot.task.slice, (
+                    "placed on another kind of device"
+                )
+                shares = sum(s.task.share for s in here if card in s.devices)
+                assert shares <= node.devices[card].slice.size, "card full"
+            assert not spot.task.cpu or sum(s.task.cpu for s in here) <= node.cpu
+            assert not spot.task.memory or sum(s.task.memory for s in here) <= node.memory
+            for name, _ in spot.task.extended:
+                used = sum(dict(s.task.extended).get(name, 0) for s in here)
+                assert used <= dict(node.extended).get(name, 0), f"too little {name}"
             self._check_apart(spot, [s for other in [placement, *beside] for s in other])
 
     def _check_apart(self, spot, everyone):
@@ -114,53 +116,59 @@ class Auditor:
 
         others = list(everyone)
         others.remove(spot)
-        for other in others if spot.part.terms else ():
-            for one, two in ((spot, other), (other, spot)) if other.part.terms else ():
-                for peers in one.part.terms.apart:
-                    named = dict(two.part.terms.labels)["app"] in peers.checks[0].values
-                    together = domain(one, peers.domain) == domain(two, peers.domain) is not None
+        for other in others if spot.task.constraints else ():
+            for one, two in ((spot, other), (other, spot)) if other.task.constraints else ():
+                for peers in one.task.constraints.anti_affinity:
+                    named = dict(two.task.constraints.labels)["app"] in peers.requirements[0].values
+                    together = (
+                        domain(one, peers.topology_key)
+                        == domain(two, peers.topology_key)
+                        is not None
+                    )
                     assert not (named and together), "placed beside a job that it must avoid"
 
     def _check_wish(self, spot):
-        wish, cut = spot.part.wish, spot.part.slice
-        if cut != UNCUT:
-            assert Way.MIG in wish.ways or not cut.profile, "on a MIG slice, unasked"
-            assert Way.REPLICA in wish.ways or cut.replicas == 1, "on a time-slice, unasked"
-        for card in spot.cards if wish else ():
-            memory = self.nodes[spot.node].cards[card].memory
-            assert memory * spot.part.share >= wish.memory * cut.size, "too little GPU memory"
+        wish, cut = spot.task.device_request, spot.task.slice
+        if cut != UNPARTITIONED:
+            assert SharingMode.MIG in wish.modes or not cut.profile, "on a MIG slice, unasked"
+            assert SharingMode.REPLICA in wish.modes or cut.replicas == 1, (
+                "on a time-slice, unasked"
+            )
+        for card in spot.devices if wish else ():
+            memory = self.nodes[spot.node].devices[card].memory
+            assert memory * spot.task.share >= wish.memory * cut.size, "too little GPU memory"
 
     def _check_start(self, start):
         job, placement, policy = self.jobs[start.job_id], start.placement, self.engine.policy
-        demand = job.demand
+        demand = job.request
         assert job.id not in self.held, "started twice"
-        parts = Counter(spot.part.as_asked() for spot in _least_of(job, placement))
-        assert parts == Counter(demand.parts), "half a gang"
-        assert not job.most_cards or len(placement[0].cards) <= job.most_cards
+        parts = Counter(spot.task.as_requested() for spot in _least_of(job, placement))
+        assert parts == Counter(demand.tasks), "half a gang"
+        assert not job.max_devices or len(placement[0].devices) <= job.max_devices
         for spot in placement:
             self._check_wish(spot)
         if label := demand.topology and demand.topology.required:
-            domains = {dict(self.nodes[s.node].labels).get(label) for s in placement if s.cards}
+            domains = {dict(self.nodes[s.node].labels).get(label) for s in placement if s.devices}
             assert len(domains) <= 1, "spread over several domains"
             assert None not in domains
-        assert all(len(set(spot.cards)) == spot.part.cards for spot in placement)
-        assert not demand.parts_apart or len({s.node for s in placement}) == len(placement)
+        assert all(len(set(spot.devices)) == spot.task.devices for spot in placement)
+        assert not demand.one_per_node or len({s.node for s in placement}) == len(placement)
         usage = self._usage(placement)
         assert not demand.models or usage.keys() <= {ALL_MODELS, *demand.models}
         self._check_fits(placement, self.held.values())
         self.held[job.id] = placement
-        for team in policy.lineage(job.team):
-            members = [j for j in self.held if team in policy.lineage(self.jobs[j].team)]
+        for team in policy.ancestors(job.team):
+            members = [j for j in self.held if team in policy.ancestors(self.jobs[j].team)]
             used = sum((self._usage(self.held[j]) for j in members), Counter())
             for model, limit in policy.team(team).limit.items():
                 assert not usage[model] or used[model] <= limit, f"{team} passed its limit"
             cap = policy.team(team).protected
-            if start.reason.standing == "protected" and cap is not None:
+            if start.reason.quota_class == "protected" and cap is not None:
                 staying = [j for j in members if self.engine.job(j).phase is Phase.RUNNING]
                 protected = [j for j in staying if j in self.protected] + [job.id]
                 least = (_least_of(self.jobs[j], self.held[j]) for j in protected)
                 assert sum(self._usage(each)[ALL_MODELS] for each in least) <= cap, "past its cap"
-        if start.reason.standing == "protected":
+        if start.reason.quota_class == "protected":
             self.protected.add(job.id)
 
     def _check_eviction(self, decision):
@@ -168,24 +176,24 @@ class Auditor:
         assert decision.job_id not in self.outside, "stopped a job that is not ours"
         if isinstance(decision.reason, reasons.Preempted):
             assert decision.job_id not in self.protected, "preempted a protected job"
-            assert self.jobs[decision.job_id].displaceable
-            assert self.jobs[decision.reason.claimant].displaces
+            assert self.jobs[decision.job_id].preemptible
+            assert self.jobs[decision.reason.preemptor].may_preempt
 
     def _check_claimants_fit(self, made, views):
         staying = {
             job_id: view.placement
             for job_id, view in views.items()
-            if view.phase in (Phase.CLAIMING, Phase.RUNNING, Phase.STUCK)
+            if view.phase in (Phase.NOMINATED, Phase.RUNNING, Phase.STUCK)
         }
         for job_id, placement in staying.items():
-            if views[job_id].phase is Phase.CLAIMING:
+            if views[job_id].phase is Phase.NOMINATED:
                 self._check_fits(placement, [p for j, p in staying.items() if j != job_id])
                 assert views[job_id].reason.leaving, "a claimant waits for nobody"
         noticed = [d for d in made if isinstance(d, decisions.GiveNotice)]
         for notice in noticed:
             if isinstance(notice.reason, reasons.Preempted) and notice.job_id not in self._told:
-                assert notice.reason.claimant in staying, "evicted for a job that has no place"
-                if notice.reason.ground is reasons.Ground.CONSOLIDATION:
+                assert notice.reason.preemptor in staying, "evicted for a job that has no place"
+                if notice.reason.cause is reasons.PreemptionReason.CONSOLIDATION:
                     assert self.jobs[notice.job_id].checkpointing.on_notice
                     assert notice.job_id in self.engine.state.standbys, "moved, with nowhere to go"
         self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
@@ -195,18 +203,18 @@ class Auditor:
         if any(team.lending_limit and team.parent for team in policy.teams.values()):
             return
         tiers = [tier.name for tier in policy.tiers]
-        placed = [view for view in views.values() if view.standing not in (None, "spare")]
+        placed = [view for view in views.values() if view.quota_class not in (None, "spare")]
         if self.engine.state.standbys:
             return  # A place that is kept for a job counts against its guarantee.
 
         def order(view):
-            first = view.standing == "protected" or view.job.id in self.outside
+            first = view.quota_class == "protected" or view.job.id in self.outside
             tier = view.job.tier if view.job.tier in tiers else policy.default_tier
             return (not first, tiers.index(tier), view.job.submitted_at)
 
         guaranteed = {}
-        for team in sorted(policy.teams, key=lambda name: -len(policy.lineage(name))):
-            members = [view for view in placed if team in policy.lineage(view.job.team)]
+        for team in sorted(policy.teams, key=lambda name: -len(policy.ancestors(name))):
+            members = [view for view in placed if team in policy.ancestors(view.job.team)]
             spent = sum((guaranteed.get(view.job.id, Counter()) for view in members), Counter())
             guarantee = policy.guarantee(team)
             for view in sorted(members, key=order):
@@ -217,20 +225,20 @@ class Auditor:
                     guaranteed[view.job.id] = usage
                     spent += usage
         for view in placed:
-            if view.standing != "protected":
-                assert (view.standing == "guaranteed") == (view.job.id in guaranteed), view
+            if view.quota_class != "protected":
+                assert (view.quota_class == "guaranteed") == (view.job.id in guaranteed), view
 
     def _check_nothing_waits_needlessly(self, views):
         """A job that says it has no room must really have none."""
-        no_room = (reasons.NoRoom, reasons.Scattered, reasons.ShortOfCpuOrMemory)
+        no_room = (reasons.InsufficientGpus, reasons.Fragmented, reasons.ShortOfCpuOrMemory)
         everyone = [*views.values(), *self.engine.state.standbys.values()]
         taken = [spot for each in everyone for spot in each.placement]
         for view in views.values():
-            demand = view.job.demand
+            demand = view.job.request
             if (
                 not isinstance(view.reason, no_room)
-                or len(demand.parts) > 1
-                or demand.parts[0] != demand.parts[0].shape()
+                or len(demand.tasks) > 1
+                or demand.tasks[0] != demand.tasks[0].shape()
                 or demand.topology
             ):
                 continue
@@ -244,24 +252,24 @@ class Auditor:
 
 
 def _least_of(job, placement):
-    if not job.most_cards:
+    if not job.max_devices:
         return placement
-    [spot], least = placement, job.demand.parts[0].cards
-    return (replace(spot, cards=spot.cards[:least], part=replace(spot.part, cards=least)),)
+    [spot], least = placement, job.request.tasks[0].devices
+    return (replace(spot, devices=spot.devices[:least], task=replace(spot.task, devices=least)),)
 
 
 def _has_room(node, spots, demand):
-    part = demand.parts[0]
+    part = demand.tasks[0]
     free = Counter(
         card.model
-        for number, card in enumerate(node.cards)
-        if card.state is CardState.OPEN
-        and card.slice == UNCUT
+        for number, card in enumerate(node.devices)
+        if card.state is DeviceState.OPEN
+        and card.slice == UNPARTITIONED
         and (not demand.models or card.model in demand.models)
-        and sum(spot.part.share for spot in spots if number in spot.cards) + part.share <= WHOLE
+        and sum(spot.task.share for spot in spots if number in spot.devices) + part.share <= WHOLE
     )
     return (
-        max(free.values(), default=0) >= part.cards
-        and sum(spot.part.cpu for spot in spots) + part.cpu <= node.cpu
-        and sum(spot.part.memory for spot in spots) + part.memory <= node.memory
+        max(free.values(), default=0) >= part.devices
+        and sum(spot.task.cpu for spot in spots) + part.cpu <= node.cpu
+        and sum(spot.task.memory for spot in spots) + part.memory <= node.memory
     )

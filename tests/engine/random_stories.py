@@ -6,8 +6,8 @@ They are larger than the state machine's, so that a search for victims has nodes
 import random
 
 from giveway._model import events
-from giveway._model.resources import Card, CardState, Topology
-from giveway._model.saving import AtNotice
+from giveway._model.checkpoints import NoticeOutcome
+from giveway._model.resources import Device, DeviceState, Topology
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 from tests.engine.terms import in_zone, peers, terms
 
@@ -16,19 +16,22 @@ TIERS = ["standard", "standard", "standard", "experiment", "experiment", "experi
 SPANS = [1, 29, 120, 301, 700, 1800, 3600]
 STEPS = 60
 
-PARTITIONED = [Card("A", memory=80 * GIB), *mig_slices("1g.10gb", "1g.10gb", "3g.40gb", model="A")]
+PARTITIONED = [
+    Device("A", memory=80 * GIB),
+    *mig_slices("1g.10gb", "1g.10gb", "3g.40gb", model="A"),
+]
 UNUSUAL_TRAITS = [
     {"share": 0.4},
     {"share": 0.5},
     {"apart": False},
-    {"wish": memory(30 * GIB)},
-    {"wish": isolated(5 * GIB)},
+    {"device_request": memory(30 * GIB)},
+    {"device_request": isolated(5 * GIB)},
     {"topology": Topology("zone")},
     {"topology": Topology(preferred=("zone",)), "apart": False},
-    {"spare_of": "gang"},
-    {"most_cards": 3, "gpus": 1, "parts": 1, "share": 0.4, "time_limit": 900},
+    {"replica_of": "gang"},
+    {"max_devices": 3, "gpus": 1, "tasks": 1, "share": 0.4, "time_limit": 900},
     *[
-        {"most_cards": 4, "gpus": least, "parts": 1, "checkpoint": "on-notice"}
+        {"max_devices": 4, "gpus": least, "tasks": 1, "checkpoint": "on-notice"}
         for least in (1, 1, 2)
     ],
     {"interactive": True},
@@ -36,17 +39,17 @@ UNUSUAL_TRAITS = [
     {"exits": False},
     {"time_limit": 900},
     {"grace": 500},
-    {"displaces": False},
-    {"displaceable": False},
-    {"budgets": (("b", 1),)},
-    {"extras": (("nic", 1),)},
-    {"terms": terms("x")},
-    {"terms": terms("x", zone="p")},
-    {"terms": terms("x", apart=[peers("x")]), "apart": False},
-    {"terms": terms("y", apart=[peers("x", "zone")])},
-    {"terms": terms("y", near=[peers("x")])},
-    {"terms": terms("y", near=[peers("y", "zone")]), "apart": False},
-    {"terms": terms("x", spread=peers("x")), "apart": False},
+    {"may_preempt": False},
+    {"preemptible": False},
+    {"disruption_budgets": (("b", 1),)},
+    {"extended": (("nic", 1),)},
+    {"constraints": terms("x")},
+    {"constraints": terms("x", zone="p")},
+    {"constraints": terms("x", apart=[peers("x")]), "apart": False},
+    {"constraints": terms("y", apart=[peers("x", "zone")])},
+    {"constraints": terms("y", near=[peers("x")])},
+    {"constraints": terms("y", near=[peers("y", "zone")]), "apart": False},
+    {"constraints": terms("x", spread=peers("x")), "apart": False},
 ]
 
 
@@ -68,7 +71,7 @@ def _node(chance):
         "gpu_memory": 80 * GIB,
         "model": chance.choice(["A", "A", "A", "B"]),
         "cpus": chance.choice([None, None, 12]),
-        "extras": chance.choice([(), (("nic", 2),)]),
+        "extended": chance.choice([(), (("nic", 2),)]),
         "labels": in_zone(chance.choice("pq")),
     }
 
@@ -99,7 +102,7 @@ def _submit(cluster, chance):
     traits = {
         "team": chance.choice(TEAMS),
         "gpus": chance.choice([1, 1, 1, 1, 2, 2, 3, 4, 4, 0]),
-        "parts": chance.choice([1] * 6 + [2, 3]),
+        "tasks": chance.choice([1] * 6 + [2, 3]),
         "tier": chance.choice(TIERS),
         "checkpoint": chance.choice(["on-notice", "on-notice", "10m", "never"]),
         "user": chance.choice("uv"),
@@ -130,7 +133,7 @@ def _finish(cluster, chance):
 
 def _save(cluster, chance):
     for job in _some_job(cluster, chance, placed=True):
-        took, outcome = chance.choice([None, 1, 200, 5000]), chance.choice(list(AtNotice))
+        took, outcome = chance.choice([None, 1, 200, 5000]), chance.choice(list(NoticeOutcome))
         cluster.see(job, took=took, at_notice=outcome)
         cluster.advance(chance.choice(SPANS))
         cluster.send(events.Saved(job.id, cluster.now, job.interrupted))
@@ -146,15 +149,15 @@ def _change_a_job(cluster, chance):
 
 def _disturb(cluster, chance):
     node, device = chance.choice(sorted(cluster.nodes)), chance.randint(0, 1)
-    what = chance.choice([*CardState, "external job", "policy", "budget", "node leaves"])
+    what = chance.choice([*DeviceState, "external job", "policy", "budget", "node leaves"])
     if what == "policy":
         cluster.policy(teams=_teams(chance))
     elif what == "budget":
-        cluster.send(events.BudgetChanged("b", chance.randint(0, 2)))
+        cluster.send(events.DisruptionBudgetChanged("b", chance.randint(0, 2)))
     elif what == "node leaves":
         if len(cluster.nodes) > 1:
             cluster.remove_node(node)
     elif what == "external job":
-        cluster.outside(chance.choice(TEAMS), node, [device])
+        cluster.external(chance.choice(TEAMS), node, [device])
     else:
         cluster.set_cards(node, {device}, what)

@@ -1,20 +1,28 @@
 """Short ways to state a part's terms."""
 
-from giveway._model.constraints import NODE_NAME, Check, NodeRule, Op, Peers, Spread, Terms
+from giveway._model.constraints import (
+    NODE_NAME,
+    Constraints,
+    NodeRequirements,
+    Op,
+    PodAffinityTerm,
+    Requirement,
+    TopologySpread,
+)
 
 
 def peers(app, domain=NODE_NAME):
-    return Peers((Check("app", Op.IN, (app,)),), domain, f"{app} by {domain}")
+    return PodAffinityTerm((Requirement("app", Op.IN, (app,)),), domain, f"{app} by {domain}")
 
 
 def terms(app="", *, near=(), apart=(), spread=None, zone=None):
-    selectors = [("zone", ((Check("zone", Op.IN, (zone,)),),))] if zone else []
-    return Terms(
+    selectors = [("zone", ((Requirement("zone", Op.IN, (zone,)),),))] if zone else []
+    return Constraints(
         labels=(("app", app),),
-        nodes=NodeRule(tuple(selectors)),
-        near=tuple(near),
-        apart=tuple(apart),
-        spread=(Spread(spread, 1, NodeRule()),) if spread else (),
+        nodes=NodeRequirements(tuple(selectors)),
+        affinity=tuple(near),
+        anti_affinity=tuple(apart),
+        spread=(TopologySpread(spread, 1, NodeRequirements()),) if spread else (),
     )
 
 

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from giveway._model import events, reasons
-from giveway._model.job import History
-from giveway._model.reasons import Ground
+from giveway._model.progress import JobProgress
+from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Topology
 from tests.engine.terms import in_zone
 
@@ -29,7 +29,7 @@ def test_the_cheapest_job_moves_so_that_a_large_one_fits(cluster):
     cluster.settle()
 
     assert (big.nodes, small.nodes) == (["n0"], ["n1"])
-    assert (small.preempted_for, small.ground) == (big, Ground.CONSOLIDATION)
+    assert (small.preempted_for, small.cause) == (big, PreemptionReason.CONSOLIDATION)
     assert small.starts[-1] == big.starts[0], "it starts again as soon as it has saved"
     assert cluster.evictions == [small]
     assert larger.running
@@ -51,7 +51,7 @@ def test_only_unprotected_jobs_that_save_on_notice_and_return_are_moved(cluster,
     big = cluster.submit("a", 4)
     cluster.settle()
 
-    assert big.reason == reasons.Scattered()
+    assert big.reason == reasons.Fragmented()
     assert cluster.evictions == []
 
 
@@ -61,7 +61,7 @@ def test_nobody_moves_unless_each_has_somewhere_to_go(cluster):
     big = cluster.submit("a", 4)
     cluster.settle()
 
-    assert big.reason == reasons.Scattered()
+    assert big.reason == reasons.Fragmented()
     assert cluster.evictions == []
 
 
@@ -99,18 +99,18 @@ def test_the_destination_is_freed_if_the_job_ends_instead(cluster):
 
 @pytest.mark.parametrize("comes", [True, False])
 def test_the_destination_is_kept_for_a_replacement_for_a_while(cluster, comes):
-    mover, _ = scatter(cluster, {"gpus": 2, "lineage": "x"}, {"gpus": 2, "checkpoint": "never"})
+    mover, _ = scatter(cluster, {"gpus": 2, "owner_key": "x"}, {"gpus": 2, "checkpoint": "never"})
     cluster.submit("a", 4)
     cluster.advance(31)
     mover.gone_at = None
-    cluster.send(events.Withdrawn(mover.id))
+    cluster.send(events.JobRemoved(mover.id))
     newcomer = cluster.submit("a", 2)
     cluster.advance("1m")
     assert newcomer.waiting
 
     if comes:
-        heir = cluster.make("a", 2, lineage="x")
-        cluster.send(events.Submitted(heir.job, History(attempts=1, preemptions=1)))
+        heir = cluster.make("a", 2, owner_key="x")
+        cluster.send(events.Submitted(heir.job, JobProgress(attempts=1, preemptions=1)))
         assert heir.nodes == ["n1"]
     cluster.settle()
 
@@ -146,7 +146,7 @@ def test_a_protected_job_moves_a_guaranteed_one_sooner_than_stop_it(cluster):
     cluster.submit("a", 4, tier="critical")
     cluster.settle()
 
-    assert first.ground is Ground.CONSOLIDATION
+    assert first.cause is PreemptionReason.CONSOLIDATION
     assert first.nodes == second.nodes
 
 
@@ -159,7 +159,7 @@ def test_shares_are_moved_together_to_free_a_card(cluster):
     whole = cluster.submit("a", 1)
     cluster.settle()
 
-    assert halves[1].cards == halves[2].cards != whole.cards != []
+    assert halves[1].devices == halves[2].devices != whole.devices != []
 
 
 def test_a_whole_node_job_moves_out_of_the_rack_that_a_gang_needs(cluster):
@@ -167,7 +167,7 @@ def test_a_whole_node_job_moves_out_of_the_rack_that_a_gang_needs(cluster):
     mover = cluster.run("a", 4)
     cluster.add_nodes(1, gpus=4, labels=in_zone("q"))
 
-    gang = cluster.submit("a", 4, parts=2, topology=Topology("zone"))
+    gang = cluster.submit("a", 4, tasks=2, topology=Topology("zone"))
     cluster.settle()
 
     assert (gang.nodes, mover.nodes) == (["n0", "n1"], ["n2"])
@@ -185,7 +185,7 @@ def test_a_job_is_not_moved_to_another_model(cluster):
     scatter(cluster, {}, {"checkpoint": "never"})
     node = cluster.nodes["n1"]
     cluster.add_nodes(1, gpus=2, model="other")
-    cluster.set_node(replace(node, closed="for repair"))
+    cluster.set_node(replace(node, unschedulable="for repair"))
 
     cluster.submit("a", 4)
 

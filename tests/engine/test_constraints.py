@@ -1,14 +1,14 @@
 from giveway._model import events
-from giveway._model.reasons import BudgetForbids, LostItsPlace
+from giveway._model.reasons import DisruptionBudgetForbids, NominationFailed
 from tests.engine.terms import in_zone, peers, terms
 
 
 def test_node_rule_constrains_placement_and_victims(cluster):
     cluster.add_nodes(1, gpus=1).add_nodes(1, gpus=1, labels=in_zone("z"))
-    there = cluster.run("b", terms=terms(zone="z"))
+    there = cluster.run("b", constraints=terms(zone="z"))
     cluster.run("b", tier="experiment")
 
-    cluster.submit("a", tier="critical", terms=terms(zone="z"))
+    cluster.submit("a", tier="critical", constraints=terms(zone="z"))
 
     assert cluster.evictions == [there]
 
@@ -16,18 +16,18 @@ def test_node_rule_constrains_placement_and_victims(cluster):
 def test_gang_members_placed_earlier_count_as_company(cluster):
     cluster.add_nodes(3, gpus=4)
 
-    gang = cluster.run(parts=3, apart=False, terms=terms("x", apart=[peers("x")]))
+    gang = cluster.run(tasks=3, apart=False, constraints=terms("x", apart=[peers("x")]))
 
     assert gang.nodes == ["n0", "n1", "n2"]
 
 
 def test_gang_that_keeps_together_preempts_in_a_zone_that_can_hold_it(cluster):
     cluster.add_nodes(2, gpus=2, labels=in_zone("p")).add_nodes(2, gpus=2, labels=in_zone("q"))
-    cluster.run(gpus=2, tier="critical", terms=terms(zone="p"))
-    low = [cluster.run(gpus=2, terms=terms(zone="q")) for _ in range(2)]
+    cluster.run(gpus=2, tier="critical", constraints=terms(zone="p"))
+    low = [cluster.run(gpus=2, constraints=terms(zone="q")) for _ in range(2)]
 
     together = terms("x", near=[peers("x", "zone")])
-    gang = cluster.submit(gpus=2, parts=2, tier="critical", terms=together)
+    gang = cluster.submit(gpus=2, tasks=2, tier="critical", constraints=together)
     cluster.settle()
 
     assert gang.nodes == ["n2", "n3"]
@@ -36,19 +36,19 @@ def test_gang_that_keeps_together_preempts_in_a_zone_that_can_hold_it(cluster):
 
 def test_company_that_the_claimant_needs_is_never_its_victim(cluster):
     cluster.add_nodes(1, gpus=2)
-    cluster.run(tier="experiment", terms=terms("db"))
-    other = cluster.run(terms=terms("other"))
+    cluster.run(tier="experiment", constraints=terms("db"))
+    other = cluster.run(constraints=terms("other"))
 
-    cluster.submit(tier="critical", terms=terms(near=[peers("db")]))
+    cluster.submit(tier="critical", constraints=terms(near=[peers("db")]))
 
     assert cluster.evictions == [other]
 
 
 def test_claimant_waits_until_the_job_that_it_clashes_with_has_gone(cluster):
     cluster.add_nodes(1, gpus=8)
-    low = cluster.run(tier="experiment", terms=terms("x"))
+    low = cluster.run(tier="experiment", constraints=terms("x"))
 
-    urgent = cluster.submit(tier="critical", terms=terms(apart=[peers("x")]))
+    urgent = cluster.submit(tier="critical", constraints=terms(apart=[peers("x")]))
 
     assert urgent.reason.leaving == (low.id,)
     cluster.settle()
@@ -57,21 +57,21 @@ def test_claimant_waits_until_the_job_that_it_clashes_with_has_gone(cluster):
 
 
 def test_victims_together_stay_within_a_budget(cluster):
-    cluster.add_nodes(1, gpus=3).send(events.BudgetChanged("b", 1))
-    covered = [cluster.run(budgets=(("b", 1),), checkpoint="never") for _ in range(3)]
+    cluster.add_nodes(1, gpus=3).send(events.DisruptionBudgetChanged("b", 1))
+    covered = [cluster.run(disruption_budgets=(("b", 1),), checkpoint="never") for _ in range(3)]
 
     pair = cluster.submit(gpus=2, tier="critical")
-    assert pair.reason == BudgetForbids("b")
+    assert pair.reason == DisruptionBudgetForbids("b")
     first, second = (cluster.submit(tier="critical") for _ in range(2))
 
     assert sum(job.preempted_for is first for job in covered) == len(cluster.evictions) == 1
-    assert second.reason == BudgetForbids("b")
+    assert second.reason == DisruptionBudgetForbids("b")
 
 
 def test_override_is_a_last_resort_and_names_the_budget(cluster):
     cluster.policy(tiers={"critical": {"overrides_budgets": True}})
-    cluster.add_nodes(1, gpus=2).send(events.BudgetChanged("b", 0))
-    covered, free = cluster.run(tier="experiment", budgets=(("b", 1),)), cluster.run()
+    cluster.add_nodes(1, gpus=2).send(events.DisruptionBudgetChanged("b", 0))
+    covered, free = cluster.run(tier="experiment", disruption_budgets=(("b", 1),)), cluster.run()
 
     for _ in range(2):
         cluster.submit(tier="critical")
@@ -88,8 +88,8 @@ def test_claimant_that_loses_its_place_pauses_for_longer_each_time(cluster):
 
     for pause in (60, 120):
         [node] = cluster.evictions[-1].nodes
-        cluster.outside("stranger", node, [0])
-        assert urgent.reason == LostItsPlace(cluster.now + pause)
+        cluster.external("stranger", node, [0])
+        assert urgent.reason == NominationFailed(cluster.now + pause)
         cluster.advance(pause)
 
     assert len(cluster.evictions) == 3

@@ -1,28 +1,28 @@
 import pytest
 
 from giveway._model import events, reasons
-from giveway._model.reasons import Ground
-from giveway._model.resources import CardState
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import DeviceState
 from tests.engine.devices import memory
 
 
 def test_it_starts_on_all_that_is_free_up_to_its_most(cluster):
     cluster.add_nodes(1, gpus=8)
 
-    job = cluster.submit("a", 2, most_cards=6)
+    job = cluster.submit("a", 2, max_devices=6)
 
-    assert len(job.cards) == 6
+    assert len(job.devices) == 6
 
 
 def test_exactly_one_worker_goes(cluster):
     cluster.add_nodes(1, gpus=11).guarantee(a=1, b=10)
-    job = cluster.run("a", 1, most_cards=11)
+    job = cluster.run("a", 1, max_devices=11)
 
     owner = cluster.submit("b", 1)
     cluster.settle()
 
     assert owner.running
-    assert len(job.cards) == 10
+    assert len(job.devices) == 10
     assert [notice.reason for notice in job.notices] == [reasons.Resized(owner.id)]
     assert cluster.evictions == []
 
@@ -32,59 +32,59 @@ def test_it_displaces_only_for_its_least(cluster):
     cluster.run("a", 2, tier="critical")
     low = cluster.run("a", 2, tier="experiment")
 
-    job = cluster.submit("a", 2, most_cards=4)
+    job = cluster.submit("a", 2, max_devices=4)
     cluster.settle()
 
     assert cluster.evictions == [low]
-    assert len(job.cards) == 2
+    assert len(job.devices) == 2
 
 
 def test_there_is_no_loop_of_growing_and_evicting(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
-    job = cluster.run("a", 2, most_cards=4, tier="experiment")
+    job = cluster.run("a", 2, max_devices=4, tier="experiment")
 
     blocked = cluster.submit("b", 4)
     cluster.settle()
 
     assert blocked.waiting
-    assert (len(job.cards), job.notices) == (4, [])
+    assert (len(job.devices), job.notices) == (4, [])
 
 
 def test_its_workers_give_way_to_any_job_at_once(cluster):
     cluster.add_nodes(1, gpus=4)
-    job = cluster.submit("a", 1, most_cards=4, tier="critical")
+    job = cluster.submit("a", 1, max_devices=4, tier="critical")
 
     low = cluster.submit("b", 2, tier="experiment")
     cluster.advance("30s")
 
     assert low.running
-    assert (len(job.cards), job.standing) == (2, "protected")
+    assert (len(job.devices), job.quota_class) == (2, "protected")
 
 
 def test_it_shrinks_before_anything_is_stopped(cluster):
     cluster.add_nodes(1, gpus=8)
     low = cluster.run("b", 4, tier="experiment")
-    job = cluster.run("a", 2, most_cards=8)
+    job = cluster.run("a", 2, max_devices=8)
 
     cluster.submit("c", 2, tier="critical")
     cluster.settle()
-    assert (low.running, len(job.cards)) == (True, 2)
+    assert (low.running, len(job.devices)) == (True, 2)
 
 
 def test_a_shrink_and_a_preemption_make_room_together(cluster):
     cluster.add_nodes(1, gpus=8)
     low = cluster.run("b", 4, tier="experiment")
-    job = cluster.run("a", 2, most_cards=8)
+    job = cluster.run("a", 2, max_devices=8)
 
     urgent = cluster.submit("c", 6, tier="critical")
     cluster.settle()
 
-    assert (urgent.running, low.preempted_for, len(job.cards)) == (True, urgent, 2)
+    assert (urgent.running, low.preempted_for, len(job.devices)) == (True, urgent, 2)
 
 
 def test_its_least_keeps_its_place_through_a_resize(cluster):
     cluster.add_nodes(1, gpus=4)
-    job = cluster.run("a", 2, most_cards=4)
+    job = cluster.run("a", 2, max_devices=4)
 
     rivals = [cluster.submit("a", 2) for _ in range(2)]
     cluster.settle()
@@ -96,33 +96,33 @@ def test_its_least_keeps_its_place_through_a_resize(cluster):
 def test_it_grows_once_gpus_have_stayed_idle(cluster):
     cluster.add_nodes(1, gpus=4)
     other = cluster.run("b", 2)
-    job = cluster.run("a", 1, most_cards=4)
+    job = cluster.run("a", 1, max_devices=4)
 
     cluster.finish(other)
 
     cluster.advance("299s")
     assert job.notices == []
     cluster.advance("31s")
-    assert len(job.cards) == 4
+    assert len(job.devices) == 4
     assert job.notices[0].reason == reasons.Resized()
 
 
 def test_a_large_job_does_not_restart_for_one_gpu_until_that_pays(cluster):
     cluster.add_nodes(1, gpus=16)
     other = cluster.run("b", 1)
-    job = cluster.run("a", 1, most_cards=16)
+    job = cluster.run("a", 1, max_devices=16)
 
     cluster.finish(other)
 
     cluster.advance(15 * 60 - 1)
     assert job.notices == []
     cluster.advance(31)
-    assert len(job.cards) == 16
+    assert len(job.devices) == 16
 
 
 def test_it_does_not_flap_under_a_stream_of_short_jobs(cluster):
     cluster.add_nodes(1, gpus=4)
-    job = cluster.run("a", 2, most_cards=4)
+    job = cluster.run("a", 2, max_devices=4)
 
     for _ in range(24):
         cluster.submit("b", 2, duration="5m")
@@ -130,49 +130,49 @@ def test_it_does_not_flap_under_a_stream_of_short_jobs(cluster):
 
     assert len(job.notices) <= 7, "it would be 48 if it grew into every gap"
     cluster.settle()
-    assert len(job.cards) == 4
+    assert len(job.devices) == 4
 
 
 def test_it_grows_no_further_than_its_teams_limit_and_shrinks_for_its_team(cluster):
     cluster.add_nodes(1, gpus=8).team("a", limit=4)
-    job = cluster.run("a", 1, most_cards=8)
-    assert len(job.cards) == 4
+    job = cluster.run("a", 1, max_devices=8)
+    assert len(job.devices) == 4
 
     mate = cluster.submit("a", 2)
     cluster.settle()
 
-    assert (mate.running, len(job.cards)) == (True, 2)
+    assert (mate.running, len(job.devices)) == (True, 2)
 
 
 def test_only_its_least_counts_against_the_guarantee(cluster):
     cluster.add_nodes(1, gpus=8).guarantee(a=4)
-    job = cluster.run("a", 2, most_cards=6)
+    job = cluster.run("a", 2, max_devices=6)
 
-    assert job.standing == cluster.run("a", 2).standing == "guaranteed"
+    assert job.quota_class == cluster.run("a", 2).quota_class == "guaranteed"
 
 
 def test_a_new_engine_takes_it_up_at_the_size_that_it_has(cluster):
     cluster.add_nodes(1, gpus=4)
-    job = cluster.run("a", 1, most_cards=4)
+    job = cluster.run("a", 1, max_devices=4)
     cluster.send(events.Adopted(job.job, job.placement, job.starts[0]))
 
     other = cluster.submit("b", 3)
     cluster.settle()
 
-    assert (other.running, len(job.cards)) == (True, 1)
+    assert (other.running, len(job.devices)) == (True, 1)
 
 
 def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
     cluster.add_nodes(3, gpus=1)
     core = cluster.run("a", 1, tier="critical")
-    spares = [cluster.submit("a", 1, tier="critical", spare_of=core.id) for _ in range(3)]
-    assert [spare.standing for spare in spares] == ["spare", "spare", None]
+    spares = [cluster.submit("a", 1, tier="critical", replica_of=core.id) for _ in range(3)]
+    assert [spare.quota_class for spare in spares] == ["spare", "spare", None]
 
     low = cluster.submit("b", 1, tier="experiment", duration="1m")
     cluster.advance("2m")
 
     [gone] = cluster.evictions
-    assert (gone.ground, low.outcome) == (Ground.SPARE, "finished")
+    assert (gone.cause, low.outcome) == (PreemptionReason.ELASTIC, "finished")
     assert gone.reason == reasons.JustShrunk(low.job.submitted_at + 300)
     cluster.advance("3m")
     assert sum(spare.running for spare in spares) == 2
@@ -180,21 +180,21 @@ def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
 
 def test_it_does_not_start_again_on_a_card_that_has_been_drained(cluster):
     cluster.add_nodes(1, gpus=4)
-    job = cluster.run("a", 1, most_cards=4)
-    cluster.set_cards("n0", {0}, CardState.DRAINED)
+    job = cluster.run("a", 1, max_devices=4)
+    cluster.set_cards("n0", {0}, DeviceState.DRAINED)
 
     cluster.submit("b", 1)
     cluster.settle()
 
-    assert len(job.cards) == 2
-    assert 0 not in job.cards
+    assert len(job.devices) == 2
+    assert 0 not in job.devices
 
 
 @pytest.mark.parametrize(("drained", "runs"), [({0}, True), ({0, 1}, False)])
 def test_a_shrink_never_costs_a_job_on_drained_cards_its_least(cluster, drained, runs):
     cluster.add_nodes(1, gpus=5)
-    job = cluster.run("a", 3, most_cards=5, tier="critical")
-    cluster.set_cards("n0", drained, CardState.DRAINED)
+    job = cluster.run("a", 3, max_devices=5, tier="critical")
+    cluster.set_cards("n0", drained, DeviceState.DRAINED)
 
     other = cluster.submit("b", 1)
     cluster.settle()
@@ -205,18 +205,18 @@ def test_a_shrink_never_costs_a_job_on_drained_cards_its_least(cluster, drained,
 def test_shares_are_of_different_cards(cluster):
     cluster.add_nodes(1, gpus=3, gpu_memory=80)
 
-    assert cluster.submit("a", 1, most_cards=4, wish=memory(10)).cards == [0, 1, 2]
+    assert cluster.submit("a", 1, max_devices=4, device_request=memory(10)).devices == [0, 1, 2]
 
 
 def test_all_its_cards_are_chosen_together(cluster):
     cluster.add_nodes(1, gpus=3, links=((0, 0, 9), (0, 0, 0), (9, 0, 0)))
 
-    assert cluster.submit("a", 1, most_cards=2).cards == [0, 2]
+    assert cluster.submit("a", 1, max_devices=2).devices == [0, 2]
 
 
 def test_its_time_limit_runs_on_through_a_resize(cluster):
     cluster.add_nodes(1, gpus=2)
-    job = cluster.run("a", 1, most_cards=2, time_limit="1h", since="30m")
+    job = cluster.run("a", 1, max_devices=2, time_limit="1h", since="30m")
 
     cluster.submit("b", 1, duration="1m")
     cluster.settle()
@@ -228,8 +228,8 @@ def test_its_time_limit_runs_on_through_a_resize(cluster):
 def test_it_does_not_give_up_a_card_that_an_outsider_is_on_too(cluster):
     cluster.add_nodes(1, gpus=3)
     other = cluster.run("b", 2)
-    job = cluster.run("a", 1, most_cards=2)
-    cluster.outside("x", "n0", job.cards)
+    job = cluster.run("a", 1, max_devices=2)
+    cluster.external("x", "n0", job.devices)
 
     cluster.finish(other)
     cluster.settle()

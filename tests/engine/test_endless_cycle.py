@@ -6,7 +6,7 @@ from giveway._engine import market
 from giveway._engine.cycle import Cycle, EngineLoop
 from giveway._engine.engine import Engine
 from giveway._model import events
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 from tests.engine.harness import Cluster
 
 
@@ -14,14 +14,14 @@ def test_jobs_that_take_each_others_place_for_ever_are_an_error(monkeypatch):
     cluster = Cluster().add_nodes(1, gpus=8).guarantee(a=8, b=8)
     engine = Engine(cluster.engine.policy)
     jobs = [cluster.make(team, 8, tier="critical").job for team in "ab"]
-    monkeypatch.setattr(market, "ground", lambda *_: Ground.TIER)
-    monkeypatch.setattr("giveway._engine.entry.Entry.immovable", False)
+    monkeypatch.setattr(market, "ground", lambda *_: PreemptionReason.TIER)
+    monkeypatch.setattr("giveway._engine.entry.JobInfo.immovable", False)
 
     with pytest.raises(EngineLoop) as raised:
         engine.handle(0, [events.NodeChanged(cluster.nodes["n0"]), *map(events.Submitted, jobs)])
 
     assert "Submitted(job=Job(id='b2'" in str(raised.value)
-    assert "job a1: claiming -> waiting" in str(raised.value)
+    assert "job a1: nominated -> waiting" in str(raised.value)
 
 
 def test_rounds_that_change_nothing_for_ever_are_an_error(monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 
 from giveway._engine.engine import Engine
 from giveway._model import events
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 
 
 def running(jobs):
@@ -43,7 +43,7 @@ def test_borrowers_are_displaced_until_shares_are_even(cluster, weight, share):
 
     assert (running(first), running(second)) == (8 - share, share)
     assert len(cluster.evictions) == share
-    assert all(victim.ground is Ground.FAIR_SHARE for victim in cluster.evictions)
+    assert all(victim.cause is PreemptionReason.FAIR_SHARE for victim in cluster.evictions)
 
 
 def test_a_department_gets_no_more_for_having_more_teams(cluster):
@@ -120,7 +120,7 @@ def test_past_use_survives_a_policy_change_and_a_new_engine(cluster):
     engine = Engine(cluster.engine.policy)
     a, b = cluster.make("a").job, cluster.make("b").job
     batch = [events.NodeChanged(cluster.nodes["n0"]), events.Submitted(a), events.Submitted(b)]
-    engine.handle(cluster.now, [*batch, cluster.engine.memory(cluster.now)])
+    engine.handle(cluster.now, [*batch, cluster.engine.persistent_state(cluster.now)])
 
     assert engine.job(b.id).phase == "running"
 

@@ -1,10 +1,10 @@
-from giveway._engine.forecast import forecast, snapshot
-from giveway._model.reasons import Ground
+from giveway._engine.forecast import make_forecast, take_snapshot
+from giveway._model.reasons import PreemptionReason
 
 
 def look(cluster, *jobs, newcomer=None):
-    taken = snapshot(cluster.engine, cluster.now)
-    return forecast(taken, [job.id for job in jobs], newcomer and newcomer.job)
+    taken = take_snapshot(cluster.engine, cluster.now)
+    return make_forecast(taken, [job.id for job in jobs], newcomer and newcomer.job)
 
 
 def test_estimates_are_what_then_happens(cluster):
@@ -19,7 +19,7 @@ def test_estimates_are_what_then_happens(cluster):
     cluster.settle()
 
     assert [made.places[job.id] for job in queue] == [3, 4, 1, 2]
-    assert [made.outlooks[job.id].start_at for job in queue] == [job.starts[0] for job in queue]
+    assert [made.estimates[job.id].start_at for job in queue] == [job.starts[0] for job in queue]
 
 
 def test_with_no_time_limit_it_cannot_tell(cluster):
@@ -29,7 +29,7 @@ def test_with_no_time_limit_it_cannot_tell(cluster):
 
     made = look(cluster, waiting)
 
-    assert (made.places[waiting.id], made.outlooks[waiting.id].start_at) == (1, None)
+    assert (made.places[waiting.id], made.estimates[waiting.id].start_at) == (1, None)
 
 
 def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
@@ -38,10 +38,10 @@ def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
     cheap = cluster.run("b", 2, tier="experiment")
     urgent = cluster.make("a", 2, tier="critical")
 
-    outlook = look(cluster, urgent, newcomer=urgent).outlooks[urgent.id]
+    outlook = look(cluster, urgent, newcomer=urgent).estimates[urgent.id]
 
-    assert {job: why.ground for job, why in outlook.giving_way.items()} == {
-        cheap.id: Ground.PROTECTED
+    assert {job: why.cause for job, why in outlook.victims.items()} == {
+        cheap.id: PreemptionReason.PROTECTED
     }
     assert outlook.start_at == cluster.now + 120
     assert cluster.settle().evictions == []

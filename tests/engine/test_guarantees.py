@@ -1,19 +1,19 @@
 from giveway._model import reasons
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 from giveway._policy.advice import fleet_warnings
 
 
 def test_owner_gets_lent_gpus_back(cluster):
     cluster.add_nodes(1, gpus=8).guarantee(fraud=8)
     sweep = cluster.run("research", 8, since="1h")
-    assert sweep.standing == "borrowing"
+    assert sweep.quota_class == "borrowing"
 
     retrain = cluster.submit("fraud", 8)
     cluster.settle()
 
     assert retrain.running
     assert sweep.preempted_for == retrain
-    assert sweep.ground is Ground.GUARANTEE
+    assert sweep.cause is PreemptionReason.GUARANTEE
 
 
 def test_a_job_larger_than_its_guarantee_does_not_fight_back(cluster):
@@ -123,7 +123,7 @@ def test_a_guaranteed_job_displaces_its_own_teams_lower_tier(cluster):
     cluster.settle()
 
     assert low.preempted_for == high
-    assert low.ground is Ground.TIER
+    assert low.cause is PreemptionReason.TIER
 
 
 def test_a_borrower_of_a_higher_tier_leaves_a_guaranteed_job_alone(cluster):
@@ -134,17 +134,17 @@ def test_a_borrower_of_a_higher_tier_leaves_a_guaranteed_job_alone(cluster):
     cluster.settle()
 
     assert cluster.evictions == []
-    assert borrower.reason == reasons.NoRoom(1000, 0, "borrowing")
+    assert borrower.reason == reasons.InsufficientGpus(1000, 0, "borrowing")
 
 
 def test_a_borrower_becomes_guaranteed_when_an_older_job_ends(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
     first, second = cluster.run("a", 2), cluster.run("a", 2)
-    assert second.standing == "borrowing"
+    assert second.quota_class == "borrowing"
 
     cluster.finish(first)
 
-    assert second.standing == "guaranteed"
+    assert second.quota_class == "guaranteed"
 
 
 def test_a_guarantee_by_model_reclaims_only_that_model(cluster):
@@ -166,15 +166,15 @@ def test_free_gpus_of_another_model_are_borrowed_before_anyone_is_evicted(cluste
 
     any_model = cluster.submit("a", 4)
 
-    assert any_model.standing == "borrowing"
+    assert any_model.quota_class == "borrowing"
     assert cluster.evictions == []
 
 
 def test_outside_work_uses_up_its_teams_guarantee_and_is_never_evicted(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
-    cluster.outside("a", "n0", [0, 1])
+    cluster.external("a", "n0", [0, 1])
     job = cluster.run("a", 2)
-    assert job.standing == "borrowing"
+    assert job.quota_class == "borrowing"
 
     critical = cluster.submit("b", 4, tier="critical")
     cluster.settle()
@@ -185,7 +185,7 @@ def test_outside_work_uses_up_its_teams_guarantee_and_is_never_evicted(cluster):
 
 def test_outside_work_ends_with_no_decision_on_it(cluster):
     cluster.add_nodes(1, gpus=1)
-    stranger = cluster.outside("a", "n0", [0])
+    stranger = cluster.external("a", "n0", [0])
     job = cluster.submit("b")
 
     cluster.finish(stranger)

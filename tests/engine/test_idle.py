@@ -3,7 +3,8 @@
 import pytest
 
 from giveway._model import decisions, events
-from giveway._model.job import History, Relabelled
+from giveway._model.job import Relabelled
+from giveway._model.progress import JobProgress
 
 RECLAIM = {"tiers": {"standard": {"reclaim_idle": True}}}
 
@@ -14,7 +15,7 @@ def notebook(cluster):
 
 
 def flags(cluster):
-    return [made for made in cluster.decisions if isinstance(made, decisions.Flag)]
+    return [made for made in cluster.decisions if isinstance(made, decisions.MarkIdle)]
 
 
 def test_a_notebook_that_works_and_then_idles_is_warned_then_reclaimed(cluster, notebook):
@@ -151,7 +152,7 @@ def test_a_broken_exporter_costs_no_more_than_the_hours_cap_even_across_a_restar
     cluster.measure("209m", zeros)
 
     assert sum(bool(job.notices) for job in zeros) == 3
-    assert len(cluster.engine.memory(cluster.now).reclaims) == 3
+    assert len(cluster.engine.persistent_state(cluster.now).reclaims) == 3
     assert sum(bool(job.notices) for job in cluster.measure("1m", zeros).jobs.values()) == 6
 
 
@@ -174,15 +175,21 @@ def test_only_as_many_are_reclaimed_as_waiting_jobs_could_use(cluster):
 def test_idle_time_outlasts_a_new_description_of_the_same_run(cluster, notebook):
     cluster.measure("119m", {notebook: 0})
 
-    cluster.send(events.Adopted(notebook.job, notebook.placement, notebook.starts[0], History(1)))
+    cluster.send(
+        events.Adopted(
+            notebook.job, notebook.placement, notebook.starts[0], JobProgress(attempts=1)
+        )
+    )
 
     assert len(flags(cluster.measure("1m", {notebook: 0}))) == 1
 
 
 def test_a_job_under_a_disruption_budget_does_not_use_up_the_cap(cluster):
     cluster.add_nodes(1, gpus=3).policy(**RECLAIM, idle={"most_per_hour": 1})
-    cluster.send(events.BudgetChanged("b", 0))
-    covered, first, second = (cluster.run(since=0, budgets=b) for b in ((("b", 1),), (), ()))
+    cluster.send(events.DisruptionBudgetChanged("b", 0))
+    covered, first, second = (
+        cluster.run(since=0, disruption_budgets=b) for b in ((("b", 1),), (), ())
+    )
 
     cluster.measure("160m", {covered: 0, first: 0, second: 0})
 

@@ -103,7 +103,7 @@ def test_a_parent_does_not_hand_out_what_a_child_will_not_lend(cluster):
 
     first, second = cluster.run("y"), cluster.run("y")
 
-    assert (first.standing, second.standing) == ("guaranteed", "borrowing")
+    assert (first.quota_class, second.quota_class) == ("guaranteed", "borrowing")
 
 
 def test_a_quota_can_name_a_model_by_some_of_its_words(cluster):

@@ -4,13 +4,13 @@ import pytest
 
 from giveway._engine.mig_plan import (
     MigCard,
+    MigNeed,
     MigNode,
     MigState,
-    Need,
-    Strategy,
+    MigStrategy,
     is_legal,
     layouts_of,
-    plan,
+    plan_mig_layouts,
 )
 from giveway._model import mig
 
@@ -23,7 +23,9 @@ def legal(model, *names):
 
 
 def cut(cards, *waiting, strategy=None, **options):
-    plans, left = plan(MigState((MigNode("n", tuple(cards), strategy),), waiting), **options)
+    plans, left = plan_mig_layouts(
+        MigState((MigNode("n", tuple(cards), strategy),), waiting), **options
+    )
     return [each and Counter(each) for each in plans[0].slices] if plans else None, left.total()
 
 
@@ -53,7 +55,7 @@ def test_each_profile_fits_as_often_as_nvidia_says(family):
 
 
 def test_mixed_demand_is_packed_and_other_cards_stay_whole():
-    waiting = (Need("3g.40gb"), 1), (Need(memory=16 * GIB), 1), (Need(memory=GIB), 2)
+    waiting = (MigNeed("3g.40gb"), 1), (MigNeed(memory=16 * GIB), 1), (MigNeed(memory=GIB), 2)
 
     assert cut([MigCard("H100")] * 2, *waiting) == (
         [{"3g.40gb": 1, "1g.20gb": 1, "1g.10gb": 2}, None],
@@ -62,19 +64,25 @@ def test_mixed_demand_is_packed_and_other_cards_stay_whole():
 
 
 def test_a_busy_card_is_left_unless_its_jobs_get_slices_too():
-    card = MigCard("H100", ("3g.40gb", "3g.40gb"), busy=True, running=(Need("3g.40gb"),))
+    card = MigCard("H100", ("3g.40gb", "3g.40gb"), busy=True, running=(MigNeed("3g.40gb"),))
 
-    assert cut([card], (Need("2g.20gb"), 2)) == (None, 2)
-    assert cut([card], (Need("2g.20gb"), 2), busy_too=True) == ([{"3g.40gb": 1, "2g.20gb": 2}], 0)
-    assert cut([card], (Need("7g.80gb"), 1), busy_too=True) == (None, 1)
+    assert cut([card], (MigNeed("2g.20gb"), 2)) == (None, 2)
+    assert cut([card], (MigNeed("2g.20gb"), 2), busy_too=True) == (
+        [{"3g.40gb": 1, "2g.20gb": 2}],
+        0,
+    )
+    assert cut([card], (MigNeed("7g.80gb"), 1), busy_too=True) == (None, 1)
 
 
 def test_the_single_strategy_cuts_a_node_all_alike():
-    needs = [(Need(memory=gib * GIB, strategy=Strategy.SINGLE), 3) for gib in (4, 16)]
+    needs = [(MigNeed(memory=gib * GIB, strategy=MigStrategy.SINGLE), 3) for gib in (4, 16)]
 
-    assert cut([MigCard("H100")] * 2, *needs, strategy=Strategy.SINGLE) == ([{"1g.20gb": 4}] * 2, 0)
-    assert cut([MigCard("H100")] * 2, *needs, strategy=Strategy.MIXED) == (None, 6)
+    assert cut([MigCard("H100")] * 2, *needs, strategy=MigStrategy.SINGLE) == (
+        [{"1g.20gb": 4}] * 2,
+        0,
+    )
+    assert cut([MigCard("H100")] * 2, *needs, strategy=MigStrategy.MIXED) == (None, 6)
 
 
 def test_a_profile_that_the_card_lacks_is_left_over():
-    assert cut([MigCard("A30")], (Need("3g.40gb"), 1)) == (None, 1)
+    assert cut([MigCard("A30")], (MigNeed("3g.40gb"), 1)) == (None, 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from giveway._model import reasons
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 
 
 def keep_arriving(cluster, span_hours, team, **traits):
@@ -37,7 +37,7 @@ def test_an_overdue_job_that_cannot_come_to_fit_holds_nothing(cluster):
     small = keep_arriving(cluster, 8, "a")
 
     assert all(job.starts == [job.job.submitted_at] for job in small)
-    assert big.reason == reasons.OverdueBlocked((service.id,))
+    assert big.reason == reasons.StarvingBlocked((service.id,))
 
 
 @pytest.fixture
@@ -52,15 +52,15 @@ def overdue(cluster):
 
 def test_gpus_are_kept_and_nobody_is_evicted_until_it_can_be_placed(cluster, overdue):
     big, earlier, overtaker = overdue
-    assert big.reason == reasons.Overdue((earlier.id,))
-    assert cluster.submit("d", 1).reason == reasons.KeptForAnother(big.id)
+    assert big.reason == reasons.Starving((earlier.id,))
+    assert cluster.submit("d", 1).reason == reasons.ReservedForAnother(big.id)
     assert cluster.submit("a", 1).reason == reasons.HeldBack(big.id)
     assert overtaker.running
 
     cluster.finish(earlier)
     cluster.advance("30s")
 
-    assert overtaker.ground is Ground.OVERDUE
+    assert overtaker.cause is PreemptionReason.STARVATION
     assert big.running
 
 
@@ -111,7 +111,7 @@ def test_jobs_on_another_model_neither_overtake_nor_are_held_back(cluster):
 
     small = keep_arriving(cluster, 8, "a", models=["T4"])
 
-    assert big.view.overdue_at is None
+    assert big.view.starving_at is None
     assert all(job.starts == [job.job.submitted_at] for job in small)
 
 
@@ -119,7 +119,7 @@ def test_two_overdue_jobs_do_not_deadlock(cluster):
     cluster.add_nodes(3, gpus=2)
     for _ in range(3):
         cluster.submit("c", 1, duration="8h")
-    gangs = [cluster.submit(team, 2, parts=3, duration="1h") for team in "ab"]
+    gangs = [cluster.submit(team, 2, tasks=3, duration="1h") for team in "ab"]
 
     keep_arriving(cluster, 11, "c")
 
@@ -144,7 +144,7 @@ def test_the_room_kept_is_that_which_time_limits_free_first(cluster):
     ]
     big = cluster.submit("a", 4)
     cluster.run("a", 1, duration="1m", since="6h")
-    assert big.reason == reasons.Overdue((earlier[1].id,))
+    assert big.reason == reasons.Starving((earlier[1].id,))
 
     short = [cluster.submit("a", 1, time_limit="2h") for _ in range(3)]
     cluster.advance("3h3m")
@@ -175,4 +175,4 @@ def test_a_job_that_has_been_preempted_is_overdue_later(cluster):
 
     cluster.submit("a", 1)
 
-    assert big.view.overdue_at == cluster.now + 12 * 3600
+    assert big.view.starving_at == cluster.now + 12 * 3600

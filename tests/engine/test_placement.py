@@ -1,5 +1,5 @@
 from giveway._model import reasons
-from giveway._model.resources import CardState
+from giveway._model.resources import DeviceState
 
 
 def test_small_jobs_pack_and_leave_whole_nodes_whole(cluster):
@@ -14,8 +14,8 @@ def test_a_spot_is_chosen_to_leave_room_for_the_shapes_that_keep_coming(cluster)
     cluster.add_nodes(2, gpus=4)
     for _ in range(15):
         cluster.finish(cluster.submit("a", 2))
-    cluster.outside("x", "n0", [0, 1])
-    cluster.outside("x", "n1", [0])
+    cluster.external("x", "n0", [0, 1])
+    cluster.external("x", "n1", [0])
 
     assert cluster.submit("a", 1).nodes == ["n1"], "the fullest node would strand a pair"
 
@@ -32,7 +32,7 @@ def test_a_gang_starts_whole_or_not_at_all(cluster):
     cluster.add_nodes(3, gpus=4)
     blocker = cluster.run("a", 1)
 
-    gang = cluster.submit("a", 4, parts=3)
+    gang = cluster.submit("a", 4, tasks=3)
     assert gang.waiting
 
     cluster.finish(blocker)
@@ -41,9 +41,9 @@ def test_a_gang_starts_whole_or_not_at_all(cluster):
 
 def test_parts_that_may_share_a_node_do(cluster):
     cluster.add_nodes(2, gpus=4)
-    low = cluster.run("b", 4, parts=2)
+    low = cluster.run("b", 4, tasks=2)
 
-    gang = cluster.submit("a", 2, parts=4, apart=False, tier="critical")
+    gang = cluster.submit("a", 2, tasks=4, apart=False, tier="critical")
     cluster.advance("30s")
 
     assert low.preempted_for == gang
@@ -52,16 +52,16 @@ def test_parts_that_may_share_a_node_do(cluster):
 
 def test_scattered_gpus_are_named_as_the_cause(cluster):
     cluster.add_nodes(2, gpus=4)
-    cluster.run("a", 3, parts=2)
+    cluster.run("a", 3, tasks=2)
 
-    assert cluster.submit("a", 2).reason == reasons.Scattered()
+    assert cluster.submit("a", 2).reason == reasons.Fragmented()
 
 
 def test_a_job_mixes_models_only_if_no_one_model_can_hold_it(cluster):
     cluster.add_nodes(1, gpus=4, model=["A", "B", "A", "B"])
 
     pair = cluster.submit("a", 2)
-    assert pair.placement[0].cards == (0, 2)
+    assert pair.placement[0].devices == (0, 2)
 
     cluster.finish(pair)
     assert cluster.submit("a", 3).running
@@ -79,12 +79,12 @@ def test_a_drained_card_finishes_its_job_and_takes_no_other(cluster):
     cluster.add_nodes(1, gpus=1)
     first, second = cluster.run("a"), cluster.submit("a")
 
-    cluster.set_cards("n0", {0}, CardState.DRAINED)
+    cluster.set_cards("n0", {0}, DeviceState.DRAINED)
     assert first.running
     cluster.finish(first)
-    assert second.reason == reasons.CardsClosed(1000)
+    assert second.reason == reasons.DevicesUnavailable(1000)
 
-    cluster.set_cards("n0", {0}, CardState.OPEN)
+    cluster.set_cards("n0", {0}, DeviceState.OPEN)
     assert second.running
 
 

@@ -7,10 +7,10 @@ def test_nobody_is_evicted_until_the_whole_gang_can_be_placed(cluster):
     cluster.add_nodes(2, gpus=4).guarantee(a=8)
     old, young = cluster.run("b", 4), cluster.run("b", 4, since="1m")
 
-    gang = cluster.submit("a", 4, parts=2)
+    gang = cluster.submit("a", 4, tasks=2)
     cluster.advance("3m59s")
     assert cluster.evictions == []
-    assert gang.reason == reasons.VictimsTooYoung((young.id,), young.starts[0] + 300)
+    assert gang.reason == reasons.WithinMinRuntime((young.id,), young.starts[0] + 300)
 
     cluster.advance("31s")
     assert set(cluster.evictions) == {old, young}
@@ -58,7 +58,7 @@ def test_a_job_waits_for_a_stopping_one_instead_of_evicting(cluster):
     assert b.running
     assert c.reason == reasons.AwaitingRelease((stopping.id,))
 
-    cluster.send(events.Gone(stopping.id, interrupted=True))
+    cluster.send(events.RunEnded(stopping.id, interrupted=True))
     assert c.running
     assert cluster.evictions == []
     assert stopping.outcome == "cancelled"
@@ -72,10 +72,10 @@ def test_failed_gpus_under_a_running_job_crash_nothing(cluster):
     b, whole = cluster.submit("b", 6), cluster.submit("c", 8)
     cluster.advance("1d")
     assert b.waiting
-    assert whole.reason == reasons.CardsClosed(2000)
+    assert whole.reason == reasons.DevicesUnavailable(2000)
 
     cluster.finish(a)
-    assert b.placement[0].cards == (0, 1, 3, 4, 6, 7)
+    assert b.placement[0].devices == (0, 1, 3, 4, 6, 7)
 
 
 def test_a_claim_on_a_card_that_fails_is_planned_again(cluster):
@@ -145,9 +145,9 @@ def test_victims_that_turn_out_not_to_be_needed_are_put_back(cluster):
 def test_one_gang_goes_in_place_of_a_gang_and_a_single_job(cluster):
     cluster.add_nodes(3, gpus=4)
     cluster.run("b", 4)
-    gang = cluster.run("b", 4, parts=2, checkpoint="never")
+    gang = cluster.run("b", 4, tasks=2, checkpoint="never")
 
-    cluster.submit("a", 4, parts=2, tier="critical")
+    cluster.submit("a", 4, tasks=2, tier="critical")
 
     assert cluster.evictions == [gang]
 
@@ -156,7 +156,7 @@ def test_a_large_claimant_evicts_no_more_than_it_needs(cluster):
     cluster.add_nodes(12, gpus=4)
     cluster.send(*(events.Submitted(cluster.make("b").job) for _ in range(48)))
 
-    gang = cluster.submit("a", 4, parts=5, tier="critical")
+    gang = cluster.submit("a", 4, tasks=5, tier="critical")
     cluster.settle()
 
     assert len(cluster.evictions) == 20

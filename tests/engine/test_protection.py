@@ -1,5 +1,5 @@
 from giveway._model import decisions, reasons
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 
 
 def test_a_protected_job_waits_for_nothing_but_the_save(cluster):
@@ -34,13 +34,13 @@ def test_another_teams_guaranteed_job_goes_only_as_a_last_resort(cluster):
     assert cluster.evictions == [dear_borrower]
 
     cluster.submit("a", 2, tier="critical")
-    assert cheap_but_guaranteed.ground is Ground.LAST_RESORT
+    assert cheap_but_guaranteed.cause is PreemptionReason.LAST_RESORT
 
 
 def test_a_job_beyond_the_cap_runs_unprotected_and_says_so(cluster):
     cluster.add_nodes(1, gpus=4).team("a", protected=2)
     within, beyond = (cluster.run("a", 2, tier="critical") for _ in range(2))
-    assert within.standing == "protected"
+    assert within.quota_class == "protected"
     assert beyond.reason.over_cap
 
     other = cluster.submit("b", 2, tier="critical")
@@ -55,7 +55,7 @@ def test_a_job_beyond_the_cap_is_protected_once_there_is_room(cluster):
 
     cluster.finish(within)
 
-    assert beyond.standing == "protected"
+    assert beyond.quota_class == "protected"
     assert isinstance(cluster.decisions[-1], decisions.Protect)
 
 
@@ -67,7 +67,7 @@ def test_a_serving_job_beyond_the_cap_waits(cluster):
     assert service.reason == reasons.AtProtectedCap("a", 2000)
 
     cluster.finish(within)
-    assert service.standing == "protected"
+    assert service.quota_class == "protected"
 
 
 def test_a_lowered_cap_takes_no_protection_away(cluster):
@@ -76,7 +76,7 @@ def test_a_lowered_cap_takes_no_protection_away(cluster):
 
     cluster.team("a", protected=0)
 
-    assert job.standing == "protected"
+    assert job.quota_class == "protected"
 
 
 def test_a_closed_cap_is_closed_to_jobs_without_gpus(cluster):
@@ -95,7 +95,7 @@ def test_a_parents_cap_covers_its_children_together(cluster):
 
     jobs = [cluster.run(team, 2, tier="critical") for team in "xy"]
 
-    assert [job.standing for job in jobs] == ["protected", "borrowing"]
+    assert [job.quota_class for job in jobs] == ["protected", "borrowing"]
 
 
 def test_raising_a_waiting_jobs_tier_lets_it_displace(cluster):
@@ -124,15 +124,15 @@ def test_job_drops_a_tier_when_its_team_loses_the_right_to_it(cluster):
     cluster.policy(tiers={"critical": {"teams": ["fraud"]}})
     cluster.finish(first)
 
-    assert (queued.view.tier, queued.standing) == ("standard", "borrowing")
+    assert (queued.view.tier, queued.quota_class) == ("standard", "borrowing")
 
 
 def test_the_last_resort_takes_the_cheapest_jobs_and_not_the_fewest(cluster):
     cluster.add_nodes(4, gpus=4).guarantee(b=16)
-    costly = cluster.run("b", 4, parts=2, checkpoint="never", since="1d")
+    costly = cluster.run("b", 4, tasks=2, checkpoint="never", since="1d")
     cheap = [cluster.run("b", 4) for _ in range(2)]
 
-    cluster.submit("a", 4, parts=2, tier="critical")
+    cluster.submit("a", 4, tasks=2, tier="critical")
 
     assert set(cluster.evictions) == set(cheap)
     assert costly.running

@@ -1,4 +1,4 @@
-from giveway._model.resources import CardState
+from giveway._model.resources import DeviceState
 
 
 def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):
@@ -71,7 +71,7 @@ def test_only_one_victim_goes_when_the_claimed_cards_are_drained(cluster):
     urgent = cluster.submit(tier="critical")
     [first] = cluster.evictions
 
-    cluster.set_cards(first.nodes[0], {0}, CardState.DRAINED)
+    cluster.set_cards(first.nodes[0], {0}, DeviceState.DRAINED)
     cluster.settle()
 
     assert urgent.running

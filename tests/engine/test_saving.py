@@ -3,7 +3,7 @@
 import pytest
 
 from giveway._model import events
-from giveway._model.saving import AtNotice
+from giveway._model.checkpoints import NoticeOutcome
 
 
 @pytest.fixture(params=[0, 1])
@@ -28,10 +28,10 @@ def test_the_job_that_saves_faster_gives_way(cluster, pair):
     assert victim_of(cluster) == quick
 
 
-@pytest.mark.parametrize("lapse", [AtNotice.UNHANDLED, AtNotice.UNSAVED])
+@pytest.mark.parametrize("lapse", [NoticeOutcome.UNHANDLED, NoticeOutcome.UNSAVED])
 def test_a_job_that_did_not_save_on_notice_is_taken_to_lose_its_work(cluster, pair, lapse):
     honest, other = pair
-    cluster.see(honest, took=100, at_notice=AtNotice.SAVED)
+    cluster.see(honest, took=100, at_notice=NoticeOutcome.SAVED)
     cluster.see(other, took=1, at_notice=lapse)
 
     assert victim_of(cluster) == honest
@@ -39,7 +39,7 @@ def test_a_job_that_did_not_save_on_notice_is_taken_to_lose_its_work(cluster, pa
 
 def test_a_job_that_reports_nothing_is_taken_at_its_word(cluster, pair):
     silent, slow = pair
-    cluster.see(silent, at_notice=AtNotice.UNREPORTED)
+    cluster.see(silent, at_notice=NoticeOutcome.UNREPORTED)
     cluster.see(slow, took=40)
 
     assert victim_of(cluster) == silent
@@ -80,12 +80,12 @@ def test_a_slow_saver_gets_a_longer_grace_within_the_claimants_cap(
 def test_an_elastic_job_that_does_not_save_is_not_restarted_to_grow(cluster):
     cluster.add_nodes(1, gpus=2)
     other = cluster.run()
-    elastic = cluster.run(most_cards=2)
-    cluster.see(elastic, at_notice=AtNotice.UNSAVED)
+    elastic = cluster.run(max_devices=2)
+    cluster.see(elastic, at_notice=NoticeOutcome.UNSAVED)
 
     cluster.finish(other)
     cluster.settle()
 
     assert not elastic.notices
-    cluster.see(elastic, at_notice=AtNotice.SAVED)
-    assert len(cluster.settle().jobs[elastic.id].cards) == 2
+    cluster.see(elastic, at_notice=NoticeOutcome.SAVED)
+    assert len(cluster.settle().jobs[elastic.id].devices) == 2

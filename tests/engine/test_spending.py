@@ -58,6 +58,6 @@ def test_an_elastic_job_does_not_grow_past_the_budget(cluster):
     cluster.add_nodes(1, gpus=4, model="H100").team("a", guarantee=1, budget={"gpu_hours": 1})
     spend(cluster, a=1)
 
-    job = cluster.run(most_cards=4)
+    job = cluster.run(max_devices=4)
 
-    assert len(cluster.settle().jobs[job.id].cards) == 1
+    assert len(cluster.settle().jobs[job.id].devices) == 1

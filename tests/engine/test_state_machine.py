@@ -16,8 +16,8 @@ from hypothesis.stateful import (
 )
 
 from giveway._model import events
-from giveway._model.resources import CardState
-from giveway._model.saving import AtNotice
+from giveway._model.checkpoints import NoticeOutcome
+from giveway._model.resources import DeviceState
 from tests.engine.devices import GIB
 from tests.engine.harness import Cluster
 from tests.engine.random_stories import PARTITIONED, TEAMS, UNUSUAL_TRAITS
@@ -34,7 +34,7 @@ nodes = st.fixed_dictionaries(
         "model": st.sampled_from(["A", "A", "B", ["A", "B", "B"]]),
         "cpus": st.sampled_from([None, 8]),
         "memory": st.sampled_from([None, 8]),
-        "extras": st.sampled_from([(), (("nic", 2),)]),
+        "extended": st.sampled_from([(), (("nic", 2),)]),
         "labels": st.sampled_from([(), in_zone("p"), in_zone("p"), in_zone("q")]),
     }
 )
@@ -62,7 +62,7 @@ jobs = st.fixed_dictionaries(
     {
         "team": st.sampled_from(TEAMS),
         "gpus": st.sampled_from([1, 1, 1, 2, 2, 3, 4, 0]),
-        "parts": st.sampled_from([1, 1, 1, 1, 2, 3]),
+        "tasks": st.sampled_from([1, 1, 1, 1, 2, 3]),
         "tier": TIERS,
         "checkpoint": st.sampled_from(["on-notice", "on-notice", "10m", "never"]),
         "user": st.sampled_from(["u", "v"]),
@@ -125,7 +125,7 @@ class Stories(RuleBasedStateMachine):
             self.cluster.finish(story)
         else:
             took = data.draw(st.sampled_from([None, 1, 200, 5000]))
-            self.cluster.see(story, took=took, at_notice=data.draw(st.sampled_from(AtNotice)))
+            self.cluster.see(story, took=took, at_notice=data.draw(st.sampled_from(NoticeOutcome)))
             self.cluster.send(events.Saved(story.id, self.cluster.now, story.interrupted))
 
     @precondition(live)
@@ -137,19 +137,21 @@ class Stories(RuleBasedStateMachine):
         else:
             self.cluster.cancel(story)
 
-    @rule(data=st.data(), what=st.sampled_from([*CardState, "outside", "policy", "budget", "gone"]))
+    @rule(
+        data=st.data(), what=st.sampled_from([*DeviceState, "outside", "policy", "budget", "gone"])
+    )
     def disturb(self, data, what):
         node = data.draw(st.sampled_from(sorted(self.cluster.nodes)))
         card = data.draw(st.integers(0, 1))
         if what == "policy":
             self.cluster.policy(teams=data.draw(team_trees()))
         elif what == "budget":
-            self.cluster.send(events.BudgetChanged("b", card))
+            self.cluster.send(events.DisruptionBudgetChanged("b", card))
         elif what == "gone":
             if len(self.cluster.nodes) > 1:
                 self.cluster.remove_node(node)
         elif what == "outside":
-            self.cluster.outside(data.draw(st.sampled_from(TEAMS)), node, [card])
+            self.cluster.external(data.draw(st.sampled_from(TEAMS)), node, [card])
         else:
             self.cluster.set_cards(node, {card}, what)
 

@@ -2,7 +2,7 @@ import pytest
 
 from giveway._engine.links import best_connected
 from giveway._model import reasons
-from giveway._model.models import models_named
+from giveway._model.gpu_models import models_named
 from giveway._model.resources import Topology
 
 IN_A_RACK = Topology("rack")
@@ -22,15 +22,15 @@ def racks_of(cluster, job):
 def test_a_gang_takes_the_tightest_rack_that_holds_it(cluster):
     racks(cluster, a1=4, a2=1, a3=2)
 
-    assert racks_of(cluster, cluster.submit("a", 4, parts=2, topology=IN_A_RACK)) == ["a3"] * 2
+    assert racks_of(cluster, cluster.submit("a", 4, tasks=2, topology=IN_A_RACK)) == ["a3"] * 2
 
 
 def test_a_required_rack_is_waited_for(cluster):
     racks(cluster, a1=2)
-    cluster.outside("x", "n0", [0])
+    cluster.external("x", "n0", [0])
     racks(cluster, a2=1)
 
-    gang = cluster.submit("a", 4, parts=2, topology=IN_A_RACK)
+    gang = cluster.submit("a", 4, tasks=2, topology=IN_A_RACK)
 
     assert gang.reason == reasons.NoDomainFree("rack")
 
@@ -38,12 +38,12 @@ def test_a_required_rack_is_waited_for(cluster):
 def test_the_last_of_many_racks_is_found(cluster):
     racks(cluster, **{f"a{n}": 2 for n in range(40)})
     for rack in range(39):
-        cluster.outside("x", f"n{2 * rack}", [0])
-    low = cluster.run("b", 4, parts=2, tier="experiment", topology=IN_A_RACK)
+        cluster.external("x", f"n{2 * rack}", [0])
+    low = cluster.run("b", 4, tasks=2, tier="experiment", topology=IN_A_RACK)
 
-    gang = cluster.submit("a", 3, parts=2, topology=IN_A_RACK)
+    gang = cluster.submit("a", 3, tasks=2, topology=IN_A_RACK)
     assert gang.running
-    whole = cluster.submit("a", 4, parts=2, topology=IN_A_RACK, tier="critical")
+    whole = cluster.submit("a", 4, tasks=2, topology=IN_A_RACK, tier="critical")
 
     assert low.preempted_for == whole
 
@@ -54,7 +54,7 @@ def test_victims_are_those_of_the_cheapest_rack(cluster):
     cluster.run("b", 4, tier="experiment")
     assert racks_of(cluster, jobs[2]) == ["a2"]
 
-    gang = cluster.submit("a", 4, parts=2, topology=IN_A_RACK, tier="critical")
+    gang = cluster.submit("a", 4, tasks=2, topology=IN_A_RACK, tier="critical")
     cluster.settle()
 
     assert racks_of(cluster, gang) == ["a2", "a2"]
@@ -72,7 +72,7 @@ def test_victims_are_those_of_the_cheapest_rack(cluster):
 def test_a_preference_widens_to_the_block_and_then_to_the_fewest(cluster, parts, expected):
     racks(cluster, c1=1, a1=2, b1=3, a2=2)
 
-    gang = cluster.submit("a", 4, parts=parts, topology=CLOSE_TOGETHER)
+    gang = cluster.submit("a", 4, tasks=parts, topology=CLOSE_TOGETHER)
 
     assert racks_of(cluster, gang) == expected
 
@@ -80,7 +80,7 @@ def test_a_preference_widens_to_the_block_and_then_to_the_fewest(cluster, parts,
 def test_a_preference_never_keeps_a_job_waiting(cluster):
     cluster.add_nodes(2, gpus=4)
 
-    assert cluster.submit("a", 4, parts=2, topology=CLOSE_TOGETHER).running
+    assert cluster.submit("a", 4, tasks=2, topology=CLOSE_TOGETHER).running
 
 
 def test_a_late_part_joins_the_rack_of_its_gang(cluster):
@@ -101,7 +101,7 @@ def test_a_late_part_joins_the_rack_of_its_gang(cluster):
 def test_a_domain_that_is_too_small_is_told_at_once(cluster, label, said):
     racks(cluster, a1=2, a2=2)
 
-    gang = cluster.submit("a", 4, parts=3, topology=Topology(label))
+    gang = cluster.submit("a", 4, tasks=3, topology=Topology(label))
 
     assert gang.reason.describe(0) == said
 
@@ -117,7 +117,7 @@ def paired(count):
 def test_a_job_gets_the_best_connected_cards(cluster):
     cluster.add_nodes(1, gpus=8, links=paired(8))
 
-    sizes = [cluster.submit("a", gpus).cards for gpus in (1, 2, 1, 4)]
+    sizes = [cluster.submit("a", gpus).devices for gpus in (1, 2, 1, 4)]
 
     assert sizes == [[0], [1, 3], [2], [4, 5, 6, 7]], "single cards break up no further pair"
 
@@ -130,7 +130,7 @@ def test_a_claimant_gets_the_best_connected_of_the_cards_that_are_freed(cluster)
 
     cluster.settle()
 
-    assert urgent.cards == [0, 2]
+    assert urgent.devices == [0, 2]
 
 
 def test_many_cards_are_chosen_without_trying_every_set():
@@ -156,10 +156,10 @@ def test_a_model_is_named_by_any_of_its_words(names, expected):
 
 def test_a_victim_is_not_spared_by_leaving_the_rack(cluster):
     racks(cluster, a1=1, a2=1)
-    wide = cluster.run("b", 4, parts=2, tier="experiment")
+    wide = cluster.run("b", 4, tasks=2, tier="experiment")
     racks(cluster, a1=1)
     narrow = cluster.run("b", 4, tier="experiment", checkpoint="never")
 
-    cluster.submit("a", 4, parts=2, topology=IN_A_RACK, tier="critical")
+    cluster.submit("a", 4, tasks=2, topology=IN_A_RACK, tier="critical")
 
     assert set(cluster.settle().evictions) == {wide, narrow}

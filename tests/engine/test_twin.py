@@ -13,15 +13,18 @@ from tests.engine.random_stories import play
 from tests.engine.twin import TwinCheck
 
 QUICK_SEEDS = range(12)
-# Both differ only in which of two equally cheap nodes is reserved for a starving job.
-KNOWN_FAULT = pytest.mark.xfail(
-    reason="a node's lower bound breaks ties wrongly where reservations over-commit the node",
-    strict=True,
-)
-MORE_SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.slow, *([KNOWN_FAULT] if seed in (42, 60) else [])])
-    for seed in range(len(QUICK_SEEDS), 80)
-]
+KNOWN_FAULTS = {
+    42: "a team queue remembers for too long which of its jobs starves first",
+    60: "a node's lower bound breaks ties wrongly where the node is over-committed",
+}
+
+
+def slow_case(seed):
+    known = pytest.mark.xfail(seed in KNOWN_FAULTS, reason=KNOWN_FAULTS.get(seed, ""), strict=True)
+    return pytest.param(seed, marks=[pytest.mark.slow, known])
+
+
+MORE_SEEDS = [slow_case(seed) for seed in range(len(QUICK_SEEDS), 80)]
 
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *MORE_SEEDS])

@@ -12,7 +12,7 @@ from giveway._engine import market, overtaking, pacing, victims
 from giveway._engine.cluster import Cluster
 from giveway._engine.engine import Engine
 from giveway._engine.planner import Plan
-from giveway._model.reasons import NotYetWorthIt, Reason, VictimsTooYoung
+from giveway._model.reasons import NotYetWorthIt, Reason, WithinMinRuntime
 
 
 @contextlib.contextmanager
@@ -80,7 +80,7 @@ class PlainTwin(Engine):
 
 def _waits_for_a_moment(reason, now):
     """A known gap: such a job is not woken if time alone makes other victims the cheapest."""
-    return isinstance(reason, NotYetWorthIt | VictimsTooYoung) and now < (reason.until or math.inf)
+    return isinstance(reason, NotYetWorthIt | WithinMinRuntime) and now < (reason.until or math.inf)
 
 
 class TwinCheck:

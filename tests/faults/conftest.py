@@ -1,3 +1,3 @@
-from tests.local.conftest import library, machine, set_cards
+from tests.drivers.local.conftest import library, machine, set_cards
 
 __all__ = ["library", "machine", "set_cards"]

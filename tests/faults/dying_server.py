@@ -11,7 +11,7 @@ import sys
 import threading
 
 import giveway._cli.commands.serve
-import giveway._local.server
+import giveway._drivers.local.server
 import giveway._web.dashboard
 from giveway._cli.main import main
 from giveway._protocol import sockets

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.drivers.local.harness import giveway_after
 from tests.faults.load import GPUS, HABITS, POLICY, Load
-from tests.local.harness import giveway_after
 from tests.support import eventually, lacking
 
 SEED = os.environ.get("GIVEWAY_TEST_SEED", "1")

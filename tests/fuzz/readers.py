@@ -12,20 +12,20 @@ from giveway._audit.cluster import Cluster
 from giveway._audit.exporter import fleet_of_exporter
 from giveway._audit.files import Saved
 from giveway._audit.report import audit
-from giveway._kubernetes import describe
-from giveway._kubernetes.driver import WATCHED, Driver, Together
-from giveway._kubernetes.histories import Histories
-from giveway._kubernetes.records import Sealer
-from giveway._kubernetes.status import status_of
+from giveway._drivers.kubernetes.driver import WATCHED, Driver, Together
+from giveway._drivers.kubernetes.status.report import status_of
+from giveway._drivers.kubernetes.sync import pod_parser
+from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
+from giveway._kube.client import informer
+from giveway._kube.client.kubeconfig import find_target
+from giveway._kube.stored.binding_record import Signer
 from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.kube_state import read_kube_state
-from giveway._sources.kubernetes import mirror
-from giveway._sources.kubernetes.kubeconfig import find_target
-from giveway._sources.kubernetes.saved import kind_of
+from giveway._sources.kubectl import kind_of
 from giveway._sources.telemetry import prometheus
 from giveway._sources.telemetry.snapshots import snapshot_of
 from tests.fuzz.samples import NOW
@@ -98,13 +98,13 @@ def from_prometheus(answer):
 
 def scheduled(objects):
     """The scheduler's status after two steps, once it has been sent these objects."""
-    cluster = mirror.Mirror(None, WATCHED)
+    cluster = informer.InformerCache(None, WATCHED)
     for raw in objects:
         kind = _KINDS[kind_of(raw)]
-        cluster.store(kind, mirror._decode(kind, _as_sent(raw)), gone=False)
-    driver = Driver(cluster, Policy(), Sealer(b"key", 0), Histories())
+        cluster.store(kind, informer._decode(kind, _as_sent(raw)), gone=False)
+    driver = Driver(cluster, Policy(), Signer(b"key", 0), RestartHistory())
     # The last resort would hide a fault in reading a pod.
-    with mock.patch.object(describe.log, "exception", _raise_it):
+    with mock.patch.object(pod_parser.log, "exception", _raise_it):
         for _ in range(2):
             driver._step(Together())
     return printable(status_of(driver, {}, [])), driver.roster.members

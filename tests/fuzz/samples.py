@@ -3,7 +3,7 @@
 import json
 
 from tests.audit.dumps import H100, quota
-from tests.kubernetes import manifests
+from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import ENGINE, MEMORY, UTIL, series
 from tests.support import ROOT
 from tests.whatif.test_quotas import GPU, kueue, thing

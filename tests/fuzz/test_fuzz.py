@@ -14,21 +14,21 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from giveway._cli.commands import mig_plan
+from giveway._kube.objects.quantity import thousandths
 from giveway._model import mig
 from giveway._model.job import Checkpointing
 from giveway._protocol.errors import UserError
 from giveway._protocol.save_report import SaveReport
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.kubernetes.quantity import thousandths
 from giveway._sources.slurm.nodes import expanded
 from giveway._sources.slurm.tres import resources_in
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._ranks import ALONE
 from giveway.checkpoint._trouble import CheckpointError
 from tests.audit.test_input import as_yaml
+from tests.drivers.kubernetes.harness import manifests
 from tests.fuzz import readers, samples
 from tests.fuzz.mutations import NUMBERS, files_of, texts_like, trees_like, words
-from tests.kubernetes import manifests
 
 _EXAMPLES = os.environ.get("GIVEWAY_FUZZ_EXAMPLES")
 _LONGEST_MESSAGE = 1000

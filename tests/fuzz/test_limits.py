@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from giveway._kubernetes.review_guard import ReviewGuard
+from giveway._drivers.kubernetes.checkpoints.token_reviews import TokenReviewCache
 from giveway._protocol.errors import UserError
-from giveway._sources.bounded import secret_in
+from giveway._protocol.secret_files import secret_in
 from tests.fuzz import readers, samples
 from tests.fuzz.test_fuzz import check_the_words_of
 
@@ -64,7 +64,7 @@ PAST = {
 INSIDE = {
     "teams": (readers.policy, lambda: teams(5000), lambda read: len(read.teams) == 5000),
     "tiers": (readers.policy, lambda: tiers(100), lambda read: len(read.tiers) == 100),
-    "a tree": (readers.policy, lambda: tree(32), lambda read: len(read.lineage("31")) == 32),
+    "a tree": (readers.policy, lambda: tree(32), lambda read: len(read.ancestors("31")) == 32),
     "a node": (readers.fleet, lambda: f"node,gpus\n{'g' * 253},1024\n", lambda f: f.gpus == 1024),
 }
 
@@ -125,7 +125,7 @@ def test_a_file_with_no_end_is_no_policy_kubeconfig_or_token():
 
 
 def test_bad_tokens_use_up_an_allowance_and_good_ones_do_not():
-    guard = ReviewGuard()
+    guard = TokenReviewCache()
     for number in range(1000):
         assert guard.charge("busy node", 0)
         guard.passed(f"token {number}", "a pod", "busy node", 0)

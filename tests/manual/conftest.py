@@ -1,7 +1,7 @@
 import pytest
 
-from tests.kubernetes.conftest import cluster, own_cluster, plane, programs  # noqa: F401
-from tests.local.conftest import machine  # noqa: F401
+from tests.drivers.kubernetes.conftest import cluster, own_cluster, plane, programs  # noqa: F401
+from tests.drivers.local.conftest import machine  # noqa: F401
 from tests.manual.pages import Reader
 
 

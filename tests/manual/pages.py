@@ -5,7 +5,7 @@ import re
 import subprocess
 import sysconfig
 
-from tests.kubernetes.control_plane import BINARIES
+from tests.drivers.kubernetes.harness.control_plane import BINARIES
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.kubernetes.client import path_of
-from tests.kubernetes.control_plane import HOME
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.manual.pages import block
 from tests.prometheus import Prometheus
 from tests.support import ROOT, eventually

@@ -1,3 +1,3 @@
-from tests.local.conftest import machine
+from tests.drivers.local.conftest import machine
 
 __all__ = ["machine"]

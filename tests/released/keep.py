@@ -15,11 +15,11 @@ import msgspec
 import torch
 
 import giveway
-from giveway._kubernetes.records import Record
+from giveway._kube.stored.binding_record import BindingRecord
 from giveway._policy.load import load_policy
 from giveway._protocol.run_files import boot_id
 from giveway.checkpoint import Checkpoints
-from tests.local.harness import Machine
+from tests.drivers.local.harness import Machine
 from tests.released import stored, surface
 from tests.released.outputs import outputs
 from tests.support import eventually
@@ -55,7 +55,7 @@ def keep_the_surface():
 
 def keep_records():
     records = {name: stored.filled(kind) for name, kind in stored.RECORDS.items()}
-    sealed = stored.SEALER.seal(stored.POD, msgspec.convert(records["pod"], Record))
+    sealed = stored.SEALER.sign(stored.POD, msgspec.convert(records["pod"], BindingRecord))
     write("records.json", records | {"sealed": sealed})
     write("policy.json", stored.as_json(load_policy(KEPT / "policy.yaml")))
 

@@ -5,8 +5,8 @@ import re
 import urllib.request
 
 from tests.audit.dumps import Dump, wasteful
+from tests.drivers.local.harness import QUICK
 from tests.fuzz import readers, samples
-from tests.local.harness import QUICK
 from tests.released.surface import paths_in
 from tests.support import eventually, free_port
 

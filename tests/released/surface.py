@@ -9,15 +9,15 @@ import typing
 from ruamel.yaml import YAML
 
 from giveway._cli.main import COMMANDS, module_of
-from giveway._kubernetes.records import ATTEMPT, NOTICE, REPORT_TO
-from giveway._kubernetes.report_desk import ReportDesk
+from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
+from giveway._kube.stored.binding_record import ATTEMPT, NOTICE, REPORT_TO
+from giveway._kube.translate import keys
+from giveway._kube.translate.not_schedulable import Cause
+from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.decisions import ACTIONS
-from giveway._model.job import Standing
-from giveway._model.reasons import AnyReason, Ground
-from giveway._model.resources import CardState
-from giveway._model.saving import AtNotice
-from giveway._sources.kubernetes import keys
-from giveway._sources.kubernetes.holds import Cause
+from giveway._model.job import QuotaClass
+from giveway._model.reasons import AnyReason, PreemptionReason
+from giveway._model.resources import DeviceState
 from giveway._store.ledger import tables
 from giveway._store.records import JobState
 from tests.checkpoint.runs import need
@@ -63,11 +63,11 @@ def names():
     schema = json.loads((ROOT / "src/giveway/_policy/policy.schema.json").read_text())
     kinds = {
         "reason": REASONS,
-        "card state": CardState,
-        "ground": Ground,
+        "card state": DeviceState,
+        "ground": PreemptionReason,
         "state": JobState,
-        "standing": Standing,
-        "at_notice": AtNotice,
+        "standing": QuotaClass,
+        "at_notice": NoticeOutcome,
         "action": ACTIONS.values(),
         "condition": Cause,
         "pod key": [*(keys.PREFIX + key for key in keys._USERS_KEYS), NOTICE, ATTEMPT, REPORT_TO],
@@ -80,7 +80,7 @@ def names():
 
 
 def _routes():
-    return ReportDesk(None).application().router.routes()
+    return CheckpointEndpoint(None).application().router.routes()
 
 
 def policy_keys(schema, path=""):

@@ -15,7 +15,7 @@ from giveway._cli.main import COMMANDS
 from giveway._policy.load import load_policy
 from giveway.checkpoint import Checkpoints
 from tests.checkpoint.runs import need
-from tests.local.harness import Job
+from tests.drivers.local.harness import Job
 from tests.released import stored, surface
 from tests.released.outputs import outputs
 from tests.support import ROOT
@@ -83,7 +83,7 @@ def test_a_policy_means_what_it_did(release):
 def test_stored_records_keep_every_field(release):
     records = kept(release, "records.json")
 
-    assert stored.SEALER.open(stored.POD, records.pop("sealed")).saved_on_notice
+    assert stored.SEALER.verify(stored.POD, records.pop("sealed")).saved_on_notice
     for name, old in records.items():
         kind = stored.RECORDS[name]
         fields = msgspec.structs.fields(kind)

@@ -1,4 +1,4 @@
 from tests.audit.conftest import dump
-from tests.local.conftest import machine
+from tests.drivers.local.conftest import machine
 
 __all__ = ["dump", "machine"]

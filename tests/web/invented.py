@@ -13,15 +13,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from giveway._cli.outlets import outlets_of
-from giveway._engine.engine import Engine
+from giveway._engine import Engine
 from giveway._model import decisions, events
 from giveway._model.job import Checkpointing, Job
-from giveway._model.reasons import Ground, Preempted, Reclaimed
-from giveway._model.resources import Card, Demand, Node, Part
+from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed
+from giveway._model.resources import Device, Node, Request, Task
 from giveway._policy.load import parse_policy
 from giveway._service.clock import Clock
-from giveway._service.overseer import Overseer, Voice
-from giveway._store.ledger.rows import Batch, Decided, Ending, Run, Stretch
+from giveway._service.monitoring import DriverInfo, Monitoring
+from giveway._store.ledger.rows import Batch, Decided, Ending, Run, UsageInterval
 from giveway._store.ledger.writing import write
 
 HOUR, MODEL = 3600, "NVIDIA-H100-80GB-HBM3"
@@ -54,7 +54,7 @@ def jobs_for(gpus, now, chance):
                 team=team,
                 user=team,
                 tier=tier,
-                demand=Demand((Part(size),)),
+                request=Request((Task(size),)),
                 submitted_at=now - chance.uniform(0.05, 0.9) * HOUR,
                 checkpointing=Checkpointing(on_notice=True),
             )
@@ -86,18 +86,20 @@ def past_week(gpus, now, chance):
             busy = (until - since) * chance.uniform(0.66, 0.8)
             redone = 20.0 * (team == "research")
             batch.stretches.append(
-                Stretch(run, since, until, 0, until - since, busy, Ending("exited", "", redone))
+                UsageInterval(
+                    run, since, until, 0, until - since, busy, Ending("exited", "", redone)
+                )
             )
         if quarter % 7 == 3:
             job, reason = (
                 f"research/sweep-{chance.randrange(16**5):05x}",
-                Preempted(f"fraud/train-{chance.randrange(16**5):05x}", Ground.PROTECTED),
+                Preempted(f"fraud/train-{chance.randrange(16**5):05x}", PreemptionReason.PROTECTED),
             )
             if quarter % 21 == 10:
                 job, reason = job.replace("sweep", "notebook"), Reclaimed(2.5 * HOUR)
                 small = replace(run, key=job, kin=job, gpus={MODEL: gpus // 64 * 1000})
                 batch.stretches.append(
-                    Stretch(
+                    UsageInterval(
                         small, since, since, ending=Ending("reclaimed", "", idle=reason.idle_for)
                     )
                 )
@@ -112,12 +114,14 @@ async def serve(nodes, folder):
     now, engine = clock.now(), Engine(policy_for(gpus))
     outlets, voice = (
         outlets_of({}, Path(folder, "ledger.db")),
-        Voice("an invented cluster", "", list),
+        DriverInfo("an invented cluster", "", list),
     )
-    overseer = Overseer(
+    overseer = Monitoring(
         outlets, "invented", engine, clock, lambda told: engine.handle(now, told), voice
     )
-    batch = [events.NodeChanged(Node(f"gpu-{n + 1:02}", (Card(MODEL),) * 8)) for n in range(nodes)]
+    batch = [
+        events.NodeChanged(Node(f"gpu-{n + 1:02}", (Device(MODEL),) * 8)) for n in range(nodes)
+    ]
     jobs = list(jobs_for(gpus, now, chance))
     made = engine.handle(now - 3 * HOUR, [*batch, *map(events.Submitted, jobs)])
     started = [each.job_id for each in made if isinstance(each, decisions.Start)]
@@ -129,7 +133,7 @@ async def serve(nodes, folder):
         now, [events.Measured(job, now - 2.3 * HOUR, now, use) for job, use in uses.items()]
     )
     overseer.set_uses(uses)
-    await overseer.books.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
+    await overseer.ledger_writer.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
     async with outlets.dashboard(overseer, "invented") as address:
         print(f"{address}/?token=invented", flush=True)
         await overseer.run()

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 from playwright.sync_api import expect
 
-from tests.local.harness import SHORT_GRACE
+from tests.drivers.local.harness import SHORT_GRACE
 from tests.support import ROOT, assert_refused, eventually, free_port
 
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -52,7 +52,7 @@ def test_it_is_live_and_shows_names_as_text(machine, page):
     machine.hold("--gpus 3 --tier critical")
 
     expect(page.locator("#queue")).to_contain_text(MARKUP)
-    expect(page.locator("#queue")).to_contain_text("needs 2 GPUs with 1 free")
+    expect(page.locator("#queue")).to_contain_text("needs 2 GPUs, only 1 is free")
     expect(page.locator("#notices")).to_contain_text("giving way to job 2, which is protected")
     expect(page.locator("#money")).to_contain_text("<i>lab")
     expect(page.locator("#money-notes")).to_contain_text("$2.50 a GPU-hour is assumed")

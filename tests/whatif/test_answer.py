@@ -6,7 +6,7 @@ import pytest
 
 from giveway import whatif
 from giveway.whatif import _comparison as comparison
-from tests.replay.test_command import EXAMPLES
+from tests.drivers.replay.test_command import EXAMPLES
 from tests.support import giveway
 from tests.web.test_audit_page import MARKUP
 

@@ -135,7 +135,7 @@ def test_durations(text, seconds):
 
 def test_nodes_in_few_words_or_from_a_spreadsheet(file):
     def sizes(name):
-        return [(len(node.cards), node.cards[0].model) for node in read_fleet(name).nodes]
+        return [(len(node.devices), node.devices[0].model) for node in read_fleet(name).nodes]
 
     sheet = "Our fleet\nHost;GPU type;GPU count;RAM (GB)\na;H100;8,0;1.024,0\nb;T4;2;64\nTotal;;10;"
     assert sizes(file(gzip.compress(sheet.encode("utf-16")))) == [(8, "H100"), (2, "T4")]

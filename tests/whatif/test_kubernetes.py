@@ -11,7 +11,7 @@ from giveway._sources.telemetry.prometheus import Access
 from giveway.whatif._inputs import read_history
 from tests.audit.dumps import H100
 from tests.audit.test_input import as_yaml
-from tests.kubernetes import manifests
+from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import Prometheus
 from tests.support import assert_refused, giveway
 

@@ -184,7 +184,7 @@ def of_group(names, gres, cpus, memory):
 def test_nodes(file, text):
     nodes = read_fleet(file(text)).nodes
 
-    assert [(n.name, [card.model for card in n.cards], n.cpu, n.memory) for n in nodes] == [
+    assert [(n.name, [card.model for card in n.devices], n.cpu, n.memory) for n in nodes] == [
         ("g01", ["a100"] * 4, 32_000, 64000),
         ("g02", ["a100"] * 4, 32_000, 64000),
         ("v01", ["v100"] * 2, 16_000, 32000),

@@ -9,13 +9,12 @@ from giveway._audit import dra, quotas
 from giveway._audit.fleet import Fleet, Holder, Seat, Site, Waiter
 from giveway._audit.objects import CLAIMS, JOB_DEMANDS, Objects
 from giveway._audit.pods import Nature, nature_of, trouble_of
-from giveway._engine.room import adjusted, capacity_of
-from giveway._model.constraints import Terms
-from giveway._model.resources import UNCUT, WHOLE, Card, Node, Part, Spot
-from giveway._policy.schema import Policy
-from giveway._protocol.units import count_of
-from giveway._sources.kubernetes import kinds
-from giveway._sources.kubernetes.devices import (
+from giveway._engine import Resources
+from giveway._kube.client.informer import Lister
+from giveway._kube.objects import kinds
+from giveway._kube.objects.core import Meta, Pod
+from giveway._kube.translate.constraints import terms_of
+from giveway._kube.translate.devices import (
     AMD_GPU,
     MOST_DEVICES,
     NVIDIA_GPU,
@@ -23,11 +22,12 @@ from giveway._sources.kubernetes.devices import (
     is_gpu,
     model_of,
 )
-from giveway._sources.kubernetes.mirror import Lookup
-from giveway._sources.kubernetes.objects import Meta, Pod
-from giveway._sources.kubernetes.resources import CORDON, gpus_in, node_of, part_of, requests_of
-from giveway._sources.kubernetes.terms import terms_of
-from giveway._sources.kubernetes.workloads.gang_keys import GANG
+from giveway._kube.translate.resources import CORDON, gpus_in, node_of, requests_of, task_of
+from giveway._kube.translate.workloads.gang_keys import GANG
+from giveway._model.constraints import Constraints
+from giveway._model.resources import UNPARTITIONED, WHOLE, Binding, Device, Node, Task
+from giveway._policy.schema import Policy
+from giveway._protocol.units import count_of
 from giveway._sources.telemetry.attribution import Attribution, holding_of, together
 from giveway._sources.telemetry.series import Telemetry
 
@@ -43,7 +43,7 @@ _MOST_PODS_OF_A_JOB = 10_000
 class Cluster:
     def __init__(self, objects: Objects, policy: Policy, at: float) -> None:
         self._objects, self._policy, self._at = objects, policy, at
-        self._lookup = Lookup(objects.mirror)
+        self._lookup = Lister(objects.mirror)
         self._pods = [pod for pod in objects.all(kinds.PODS) if not pod.has_ended]
         self._claimed = dra.cards_by_pod(objects)
         self._notes = list(objects.notes)
@@ -54,9 +54,9 @@ class Cluster:
         nodes = {each.metadata.name: node_of(each, {}) for each in self._objects.all(kinds.NODES)}
         for name in dict.fromkeys([*nodes, *by_dra]):
             node = nodes.get(name) or Node(name, ())
-            if not node.cards and (cards := by_dra.get(name)):
-                extras = dict(node.extras) | {NVIDIA_GPU: len(cards)}
-                node = replace(node, cards=tuple(cards), extras=tuple(extras.items()))
+            if not node.devices and (cards := by_dra.get(name)):
+                extras = dict(node.extended) | {NVIDIA_GPU: len(cards)}
+                node = replace(node, devices=tuple(cards), extended=tuple(extras.items()))
             yield node
 
     def _with_lost_cards(self, nodes: Iterable[Node]) -> Iterator[Node]:
@@ -65,9 +65,9 @@ class Cluster:
         for pod in self._pods:
             held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
         for node in nodes:
-            if (lost := min(held[node.name], MOST_DEVICES) - len(node.cards)) > 0:
-                card = node.cards[0] if node.cards else Card(model_of(dict(node.labels)))
-                node = replace(node, cards=(*node.cards, *[card] * lost))
+            if (lost := min(held[node.name], MOST_DEVICES) - len(node.devices)) > 0:
+                card = node.devices[0] if node.devices else Device(model_of(dict(node.labels)))
+                node = replace(node, devices=(*node.devices, *[card] * lost))
                 short.append(node.name)
             yield node
         if short:
@@ -79,15 +79,15 @@ class Cluster:
     def fleet(self, title: str, telemetry: Telemetry | None) -> Fleet:
         places = {pod.id: pod.spec.node_name for pod in self._pods if pod.spec.node_name}
         attribution = Attribution(telemetry or Telemetry([]), self._sites, places)
-        jobs: dict[str, list[tuple[Pod, Part, Nature]]] = {}
+        jobs: dict[str, list[tuple[Pod, Task, Nature]]] = {}
         for pod in self._pods:
             part, site = self._part(pod), self._sites.get(pod.spec.node_name)
             if site:
-                site.room = adjusted(site.room, Spot("", (), part), -1)
+                site.room = site.room.sub(Binding("", (), part))
             is_leaving = pod.metadata.deletion_timestamp is not None
             # A gang's launcher has no GPU, and the gang cannot work without it.
-            matters = part.cards or not pod.spec.node_name or pod.metadata.keys
-            if (site and part.cards) if is_leaving else matters:
+            matters = part.devices or not pod.spec.node_name or pod.metadata.keys
+            if (site and part.devices) if is_leaving else matters:
                 nature = nature_of(pod, self._lookup, self._policy)
                 nature = nature._replace(job=pod.id, least=None) if is_leaving else nature
                 jobs.setdefault(nature.job, []).append((pod, part, nature))
@@ -96,7 +96,7 @@ class Cluster:
         found = quotas.quotas_of(self._objects, self._policy, holders)
         gpus = Counter[str]()
         for site in self._sites.values():
-            gpus[site.model] += sum(card.slice.size for card in site.node.cards)
+            gpus[site.model] += sum(card.slice.size for card in site.node.devices)
         self._note_what_is_unseen(telemetry)
         self._notes += attribution.doubts()
         return Fleet(
@@ -111,25 +111,29 @@ class Cluster:
             notes=self._notes,
         )
 
-    def _part(self, pod: Pod) -> Part:
+    def _part(self, pod: Pod) -> Task:
         requests = requests_of(pod)
         if self._claimed[pod.id] and not gpus_in(requests):
             requests[NVIDIA_GPU] = self._claimed[pod.id] * WHOLE
         waits = not pod.spec.node_name and gpus_in(requests)
-        terms = Terms(nodes=terms_of(pod, self._lookup, (), ()).nodes) if waits else Terms()
-        return part_of(requests, terms, {}, None)
+        terms = (
+            Constraints(nodes=terms_of(pod, self._lookup, (), ()).nodes) if waits else Constraints()
+        )
+        return task_of(requests, terms, {}, None)
 
     def _holder(
-        self, pods: list[tuple[Pod, Part, Nature]], attribution: Attribution
+        self, pods: list[tuple[Pod, Task, Nature]], attribution: Attribution
     ) -> Holder | None:
         seats, steps, troubles, times = [], [], [], []
         for pod, part, _ in pods:
-            if (site := self._sites.get(pod.spec.node_name)) and part.cards and site.sizes:
+            if (site := self._sites.get(pod.spec.node_name)) and part.devices and site.sizes:
                 node, bound = site.node, as_bound(part, site.node)
-                memory = next((card.memory for card in node.cards if card.slice == bound.slice), 0)
-                resource = bound.slice.resource or next(n for n, _ in part.extras if is_gpu(n))
+                memory = next(
+                    (card.memory for card in node.devices if card.slice == bound.slice), 0
+                )
+                resource = bound.slice.resource or next(n for n, _ in part.extended if is_gpu(n))
                 seats.append(
-                    Seat(node.name, site.model, bound.cards, bound.gpus, memory, resource, part)
+                    Seat(node.name, site.model, bound.devices, bound.gpus, memory, resource, part)
                 )
                 times.append(pod.bound_at or _made_at(pod.metadata, 0))
                 since = 0 if all(a == b for a, b in attribution.spans) else times[-1]
@@ -153,8 +157,8 @@ class Cluster:
             missing_pods=max(0, min(nature.least or len(pods), len(pods)) - placed),
         )
 
-    def _waiter(self, pods: list[tuple[Pod, Part, Nature]]) -> Waiter | None:
-        pending = [(pod, part) for pod, part, _ in pods if not pod.spec.node_name and part.cards]
+    def _waiter(self, pods: list[tuple[Pod, Task, Nature]]) -> Waiter | None:
+        pending = [(pod, part) for pod, part, _ in pods if not pod.spec.node_name and part.devices]
         if not pending:
             return None
         (pod, _), nature = (
@@ -172,7 +176,7 @@ class Cluster:
         return self._waiting(nature, parts, _made_at(pod.metadata, self._at), held_by)
 
     @staticmethod
-    def _waiting(nature: Nature, parts: list[Part], since: float, held_by: str | None) -> Waiter:
+    def _waiting(nature: Nature, parts: list[Task], since: float, held_by: str | None) -> Waiter:
         return Waiter(
             id=nature.job,
             team=nature.team,
@@ -200,7 +204,7 @@ class Cluster:
             own = replace(spec.template.metadata, name=meta.name, namespace=meta.namespace)
             pod = Pod(own, spec.template.spec)
             part = self._part(pod)
-            if part.cards and (queued or part.gpus > full[meta.namespace]):
+            if part.devices and (queued or part.gpus > full[meta.namespace]):
                 nature = nature_of(pod, self._lookup, self._policy)
                 is_gang = nature.job != pod.id or (meta.keys | own.keys).get(GANG) == "true"
                 held_by = "its queue in Kueue" if queued else "its namespace's ResourceQuota"
@@ -243,8 +247,10 @@ def _made_at(meta: Meta, otherwise: float) -> float:
 
 def _site(node: Node) -> Site:
     plain = next(
-        (name for name, n in node.extras if n and name in (NVIDIA_GPU, AMD_GPU)), NVIDIA_GPU
+        (name for name, n in node.extended if n and name in (NVIDIA_GPU, AMD_GPU)), NVIDIA_GPU
     )
-    sizes = {plain if c.slice == UNCUT else c.slice.resource: c.slice.size for c in node.cards}
+    sizes = {
+        plain if c.slice == UNPARTITIONED else c.slice.resource: c.slice.size for c in node.devices
+    }
     is_down = any(t.key.startswith(_DOWN) and t.key != CORDON.key for t in node.taints)
-    return Site(node, capacity_of(node), sizes, is_down)
+    return Site(node, Resources.of(node), sizes, is_down)

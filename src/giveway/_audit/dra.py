@@ -3,22 +3,22 @@
 from collections import Counter
 
 from giveway._audit.objects import CLAIMS, SLICES, DraCapacity, Objects
-from giveway._model.resources import Card
-from giveway._sources.kubernetes.quantity import units
+from giveway._kube.objects.quantity import units
+from giveway._model.resources import Device
 
 _DRIVER = "gpu.nvidia.com"
 
 
-def cards_by_node(objects: Objects) -> dict[str, list[Card]]:
+def cards_by_node(objects: Objects) -> dict[str, list[Device]]:
     """Whole cards alone: a MIG device is one of the ways in which a card could be cut."""
-    found: dict[str, dict[str, Card]] = {}
+    found: dict[str, dict[str, Device]] = {}
     for each in objects.all(SLICES):
         for named in each.spec.devices if each.spec.driver == _DRIVER else ():
             device = named.basic or named
             facts = {key: value.get("string") for key, value in device.attributes.items()}
             if facts.get("type") == "gpu":
                 memory = units(device.capacity.get("memory", DraCapacity()).value) >> 20
-                card = Card(str(facts.get("productName") or ""), memory=memory)
+                card = Device(str(facts.get("productName") or ""), memory=memory)
                 found.setdefault(each.spec.node_name, {})[named.name] = card
     return {node: list(cards.values()) for node, cards in found.items()}
 

@@ -6,7 +6,7 @@ from giveway._audit.fleet import Fleet, Holder, Seat
 from giveway._model import mig
 from giveway._model.resources import WHOLE
 from giveway._sources.telemetry.attribution import Attribution
-from giveway._sources.telemetry.series import Device, Telemetry, Track
+from giveway._sources.telemetry.series import MeasuredDevice, Telemetry, Track
 
 _NOTE = (
     "no list of nodes and pods was given, so pods are taken from the exporter's labels, "
@@ -27,7 +27,7 @@ def fleet_of_exporter(telemetry: Telemetry, at: float) -> Fleet:
         gpus[track.model] += _size(track)
     named = [track for track in current if track.pod and "dcgm-exporter" not in track.pod]
     sharers = Counter(track.device for track in named)
-    by_pod: dict[str, dict[Device, Track]] = {}
+    by_pod: dict[str, dict[MeasuredDevice, Track]] = {}
     for track in named:
         by_pod.setdefault(track.pod or "", {})[track.device] = track
     holders = [

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from giveway._engine.eligibility import Eligibility
-from giveway._engine.room import Room
-from giveway._model.resources import Node, Part
+from giveway._engine import NodeFilter, Resources
+from giveway._model.resources import Node, Task
 from giveway._sources.telemetry.attribution import Step
 from giveway._sources.telemetry.series import Span
 
@@ -25,7 +24,7 @@ class Seat(NamedTuple):
     gpus: int
     memory: int = 0
     resource: str = ""
-    part: Part = Part(0)
+    part: Task = Task(0)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -62,7 +61,7 @@ class Waiter:
 
     id: str
     team: str
-    parts: list[Part]
+    parts: list[Task]
     since: float
     tier: str = ""
     importance: Importance = (0, 0)
@@ -76,22 +75,22 @@ class Site:
     """A node. `sizes` has what one of each GPU resource is, in thousandths of a card."""
 
     node: Node
-    room: Room
+    room: Resources
     sizes: dict[str, int]
     is_down: bool = False
-    suits: Eligibility = field(init=False)
+    suits: NodeFilter = field(init=False)
 
     def __post_init__(self) -> None:
-        self.suits = Eligibility(self.node)
+        self.suits = NodeFilter(self.node)
 
     @property
     def model(self) -> str:
-        return self.node.cards[0].model if self.node.cards else ""
+        return self.node.devices[0].model if self.node.devices else ""
 
     @property
     def free(self) -> int:
         return sum(
-            max(0, self.room.extras.get(name, 0)) * size for name, size in self.sizes.items()
+            max(0, self.room.extended.get(name, 0)) * size for name, size in self.sizes.items()
         )
 
 

@@ -13,15 +13,15 @@ from giveway._audit.exporter import fleet_of_exporter
 from giveway._audit.files import Saved
 from giveway._audit.fleet import Fleet
 from giveway._audit.machine import ThisMachine, read_cards
+from giveway._kube.client.api import Api
+from giveway._kube.client.credentials import Credentials
+from giveway._kube.client.kubeconfig import ClusterConfig, find_target
+from giveway._kube.objects import kinds
 from giveway._policy.schema import Policy
 from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._sources.bounded import body_of
-from giveway._sources.kubernetes import kinds
-from giveway._sources.kubernetes.api import Api
-from giveway._sources.kubernetes.credentials import Credentials
-from giveway._sources.kubernetes.kubeconfig import Target, find_target
 from giveway._sources.telemetry.prometheus import Access, Prometheus, Steps
 from giveway._sources.telemetry.series import Telemetry
 from giveway._sources.telemetry.snapshots import LARGEST_SCRAPE_MIB, snapshot_of
@@ -33,7 +33,7 @@ _SCRAPE_WITHIN = 30
 
 class Sources(NamedTuple):
     files: list[str]
-    target: Target | None
+    target: ClusterConfig | None
     scrapes: list[str]
     prometheus: Access | None
     window: float
@@ -112,7 +112,7 @@ async def _without_a_cluster(telemetry: Telemetry | None, at: float) -> Fleet | 
     return fleet if fleet.gpus else None
 
 
-def _usual_cluster() -> Target:
+def _usual_cluster() -> ClusterConfig:
     try:
         return find_target(None)
     except UserError:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import psutil
 
 from giveway._audit.fleet import Fleet, Holder, Seat
-from giveway._local.machine import Machine, Slot
+from giveway._drivers.local.machine import Machine, Slot
 from giveway._service.reports import Report
 from giveway._sources.nvml import Nvml, Reading
 from giveway._sources.telemetry.attribution import Attribution, Step
-from giveway._sources.telemetry.series import Device, Telemetry
+from giveway._sources.telemetry.series import MeasuredDevice, Telemetry
 
 _READINGS, _PAUSE = 8, 0.25
 _NOTEBOOKS = ("ipykernel", "jupyter")
@@ -55,7 +55,7 @@ class ThisMachine:
         attribution = telemetry and Attribution(telemetry, (), {})
         for holder, slots in found:
             holder.seats = [Seat("", s.model, 1, s.cut.size // sharers[s], s.memory) for s in slots]
-            devices = [Device(slot.device) for slot in slots]
+            devices = [MeasuredDevice(slot.device) for slot in slots]
             holder.steps = attribution.steps_of(devices) if attribution else [self._step(slots)]
             if any(sharers[slot] > 1 for slot in slots):
                 holder.steps = [step and step._replace(own=False) for step in holder.steps]
@@ -115,7 +115,7 @@ class ThisMachine:
         if not seen:
             return None
         cards = {
-            Device(c.uuid): float(c.busiest_unit or 0)
+            MeasuredDevice(c.uuid): float(c.busiest_unit or 0)
             for c in sorted(seen, key=lambda c: c.busiest_unit or 0)
         }
         return Step(

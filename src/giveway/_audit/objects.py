@@ -6,35 +6,35 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import field
 
-from giveway._sources.kubernetes import kinds
-from giveway._sources.kubernetes.api import Api, ApiError
-from giveway._sources.kubernetes.kinds import Kind
-from giveway._sources.kubernetes.mirror import Mirror, pages_of
-from giveway._sources.kubernetes.objects import Object, Pod, Quantities, Slim
-from giveway._sources.kubernetes.quantity import Quantity
-from giveway._sources.kubernetes.saved import converted, kind_of
-from giveway._sources.kubernetes.workloads import find, job
+from giveway._kube.client.api import Api, ApiError
+from giveway._kube.client.informer import InformerCache, pages_of
+from giveway._kube.objects import kinds
+from giveway._kube.objects.core import ApiStruct, Object, Pod, Quantities
+from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.quantity import Quantity
+from giveway._kube.translate.workloads import find, job
+from giveway._sources.kubectl import converted, kind_of
 
 T = TypeVar("T", bound=Object)
 
 
-class Halt(Slim):
+class Halt(ApiStruct):
     reason: str = ""
     exit_code: int = 0
 
 
-class State(Slim):
+class State(ApiStruct):
     waiting: Halt | None = None
     terminated: Halt | None = None
 
 
-class ContainerHealth(Slim):
+class ContainerHealth(ApiStruct):
     name: str
     state: State = field(default_factory=State)
     restart_count: int = 0
 
 
-class Healths(Slim):
+class Healths(ApiStruct):
     container_statuses: tuple[ContainerHealth, ...] = ()
     init_container_statuses: tuple[ContainerHealth, ...] = ()
 
@@ -48,7 +48,7 @@ class Demands(job.JobSize):
     template: Pod = field(default_factory=Pod)
 
 
-class Progress(Slim):
+class Progress(ApiStruct):
     active: int = 0
     succeeded: int = 0
     conditions: tuple[dict[str, Any], ...] = ()
@@ -59,7 +59,7 @@ class JobDemand(Object):
     status: Progress = field(default_factory=Progress)
 
 
-class QuotaStatus(Slim):
+class QuotaStatus(ApiStruct):
     hard: Quantities = {}
     used: Quantities = {}
 
@@ -68,25 +68,25 @@ class ResourceQuota(Object):
     status: QuotaStatus = field(default_factory=QuotaStatus)
 
 
-class Amount(Slim):
+class Amount(ApiStruct):
     name: str
     nominal_quota: Quantity = 0
     total: Quantity = 0
 
 
-class Flavor(Slim):
+class Flavor(ApiStruct):
     resources: tuple[Amount, ...] = ()
 
 
-class ResourceGroup(Slim):
+class ResourceGroup(ApiStruct):
     flavors: tuple[Flavor, ...] = ()
 
 
-class QueueSpec(Slim):
+class QueueSpec(ApiStruct):
     resource_groups: tuple[ResourceGroup, ...] = ()
 
 
-class QueueStatus(Slim):
+class QueueStatus(ApiStruct):
     flavors_usage: tuple[Flavor, ...] = ()
     pending_workloads: int = 0
 
@@ -96,11 +96,11 @@ class ClusterQueue(Object):
     status: QueueStatus = field(default_factory=QueueStatus)
 
 
-class DraCapacity(Slim):
+class DraCapacity(ApiStruct):
     value: Quantity = 0
 
 
-class DraDevice(Slim):
+class DraDevice(ApiStruct):
     """Before version 1beta2, its fields were under `basic`."""
 
     name: str = ""
@@ -109,7 +109,7 @@ class DraDevice(Slim):
     basic: "DraDevice | None" = None
 
 
-class SliceSpec(Slim):
+class SliceSpec(ApiStruct):
     driver: str = ""
     node_name: str = ""
     devices: tuple[DraDevice, ...] = ()
@@ -119,21 +119,21 @@ class ResourceSlice(Object):
     spec: SliceSpec = field(default_factory=SliceSpec)
 
 
-class Allocated(Slim):
+class Allocated(ApiStruct):
     driver: str = ""
     pool: str = ""
     device: str = ""
 
 
-class Results(Slim):
+class Results(ApiStruct):
     results: tuple[Allocated, ...] = ()
 
 
-class Allocation(Slim):
+class Allocation(ApiStruct):
     devices: Results = field(default_factory=Results)
 
 
-class ClaimStatus(Slim):
+class ClaimStatus(ApiStruct):
     allocation: Allocation = field(default_factory=Allocation)
     reserved_for: tuple[dict[str, str], ...] = ()
 
@@ -160,7 +160,7 @@ _BY_NAME = {str(kind): [each for each in _KINDS if str(each) == str(kind)] for k
 
 class Objects:
     def __init__(self) -> None:
-        self.mirror = Mirror(None, _KINDS)
+        self.mirror = InformerCache(None, _KINDS)
         self.seen: set[str] = set()
         """The kinds that there was a list of, as in `jobs.batch`."""
         self.notes: list[str] = []

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from giveway._audit.fleet import SETTLES_WITHIN, Importance
 from giveway._audit.objects import HEALTHS, Objects
+from giveway._kube.client.informer import Lister
+from giveway._kube.objects.core import Pod
+from giveway._kube.translate.attributes import plain_attributes
+from giveway._kube.translate.devices import is_gpu
+from giveway._kube.translate.gpu_request import models_of
+from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.not_schedulable import NotSchedulable
+from giveway._kube.translate.owners import ownership_of
 from giveway._policy.admission import tier_of_priority
 from giveway._policy.schema import Policy
 from giveway._protocol.units import show_duration
-from giveway._sources.kubernetes.belonging import belonging_of
-from giveway._sources.kubernetes.devices import is_gpu
-from giveway._sources.kubernetes.gpu_wishes import models_of
-from giveway._sources.kubernetes.holds import Held
-from giveway._sources.kubernetes.keys import PREFIX
-from giveway._sources.kubernetes.mirror import Lookup
-from giveway._sources.kubernetes.objects import Pod
-from giveway._sources.kubernetes.traits import plain_traits
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
@@ -33,8 +33,8 @@ class Nature(NamedTuple):
     models: tuple[str, ...]
 
 
-def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
-    job, least, keys, interactive, serving = belonging_of(pod, lookup)
+def nature_of(pod: Pod, lookup: Lister, policy: Policy) -> Nature:
+    job, least, keys, interactive, serving = ownership_of(pod, lookup)
     spec, names = pod.spec, [tier.name for tier in policy.tiers]
     tier = keys.get(f"{PREFIX}tier")
     if tier not in names:
@@ -44,12 +44,12 @@ def nature_of(pod: Pod, lookup: Lookup, policy: Policy) -> Nature:
             else None
         )
     models: tuple[str, ...] = ()
-    with contextlib.suppress(Held):
+    with contextlib.suppress(NotSchedulable):
         models = models_of(keys)
     return Nature(
         job,
         least,
-        team=plain_traits(pod, policy).team,
+        team=plain_attributes(pod, policy).team,
         tier=tier or spec.priority_class_name or f"priority {spec.priority}",
         importance=(names.index(tier or policy.default_tier), 0 if tier else -spec.priority),
         interactive=interactive,

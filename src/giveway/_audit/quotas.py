@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from giveway._audit.fleet import Holder, Quota
 from giveway._audit.objects import CLUSTER_QUEUES, QUOTAS, Flavor, Objects
+from giveway._kube.objects.quantity import units
+from giveway._kube.translate.devices import WHOLE_CARDS
 from giveway._model.resources import WHOLE, quota_total
 from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy
-from giveway._sources.kubernetes.devices import WHOLE_CARDS
-from giveway._sources.kubernetes.quantity import units
 
 
 def _of_namespaces(objects: Objects) -> dict[str, tuple[int, int]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from giveway._audit.fleet import Holder
 from giveway._sources.telemetry.attribution import Step
-from giveway._sources.telemetry.series import Device, Span
+from giveway._sources.telemetry.series import MeasuredDevice, Span
 
 _WELL_COVERED = 0.8
 
@@ -54,7 +54,7 @@ def use_of(holder: Holder, spans: list[Span], below: float) -> Use | None:
     weighed = [(s.mean, weight if rate else 1) for s, weight in known if s.mean is not None]
     total = sum(weight for _, weight in weighed)
     memories = [step.memory for step, _ in known if step.memory is not None]
-    peaks: dict[Device, float] = {}
+    peaks: dict[MeasuredDevice, float] = {}
     for step, _ in known:
         peaks |= {card: max(peak, peaks.get(card, 0)) for card, peak in step.cards.items()}
     is_known = last.own and last.whole

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from giveway._audit.findings import Finding, Kind, Uncounted
 from giveway._audit.fleet import Fleet, Holder, Seat, Site, Waiter
-from giveway._engine.room import Room, adjusted, capacity_of, lacking
-from giveway._model.constraints import NodeRule, selects
-from giveway._model.models import models_named
-from giveway._model.resources import WHOLE, Part, Spot, show_gpus
+from giveway._engine import Resources
+from giveway._kube.translate.devices import is_gpu
+from giveway._kube.translate.resources import CORDON
+from giveway._model.constraints import NodeRequirements, selects
+from giveway._model.gpu_models import models_named
+from giveway._model.resources import WHOLE, Binding, Task, show_gpus
 from giveway._protocol.units import count_of, show_duration
-from giveway._sources.kubernetes.devices import is_gpu
-from giveway._sources.kubernetes.resources import CORDON
 
 _NAMED = 3
 
-_Plan = list[tuple[Site, Part]]
+_Plan = list[tuple[Site, Task]]
 
 
 def _some(names: Iterable[str]) -> str:
@@ -26,12 +26,12 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_NAMED]) + more
 
 
-def _asked(part: Part) -> tuple[str, int]:
-    return max(((n, amount) for n, amount in part.extras if is_gpu(n)), key=lambda pair: pair[1])
+def _asked(part: Task) -> tuple[str, int]:
+    return max(((n, amount) for n, amount in part.extended if is_gpu(n)), key=lambda pair: pair[1])
 
 
-def _rule(part: Part) -> NodeRule:
-    return part.terms.nodes if part.terms else NodeRule()
+def _rule(part: Task) -> NodeRequirements:
+    return part.constraints.nodes if part.constraints else NodeRequirements()
 
 
 def _size(plan: _Plan) -> Counter[str]:
@@ -42,15 +42,17 @@ def _size(plan: _Plan) -> Counter[str]:
     return gpus
 
 
-def _fitted(waiter: Waiter, rooms: dict[Site, Room], despite_taints: bool = False) -> _Plan | None:
+def _fitted(
+    waiter: Waiter, rooms: dict[Site, Resources], despite_taints: bool = False
+) -> _Plan | None:
     plan = _Plan()
     for part in sorted(waiter.parts, key=lambda part: -_asked(part)[1]):
         for site, room in rooms.items():
-            if lacking(room, part):
+            if room.insufficient(part):
                 continue
             chosen = all(selects(each, site.suits.labels) for _, each in _rule(part).selectors)
-            if chosen and (despite_taints or not site.suits.objection(part)):
-                rooms[site] = adjusted(room, Spot("", (), part), -1)
+            if chosen and (despite_taints or not site.suits.filter(part)):
+                rooms[site] = room.sub(Binding("", (), part))
                 plan.append((site, part))
                 break
         else:
@@ -116,7 +118,7 @@ class Queue:
 
     def _take(self, plan: _Plan) -> None:
         for site, part in plan:
-            site.room = adjusted(site.room, Spot("", (), part), -1)
+            site.room = site.room.sub(Binding("", (), part))
         self._with_free = [site for site in self._with_free if site.free]
 
     def _held_by_quota(self, waiter: Waiter, plan: _Plan) -> Finding | None:
@@ -142,7 +144,7 @@ class Queue:
     def _reserved(self, waiter: Waiter) -> Finding | None:
         if not (plan := self._plan(waiter, despite_taints=True)):
             return None
-        barred = [(site, why) for site, part in plan if (why := site.suits.objection(part))]
+        barred = [(site, why) for site, part in plan if (why := site.suits.filter(part))]
         if not barred:
             return None
         sites = list(dict.fromkeys(site for site, _ in barred))
@@ -165,16 +167,16 @@ class Queue:
         wanted = sum(count for name, count in map(_asked, waiter.parts) if name == resource)
         pools: dict[tuple[str, int], list[Site]] = {}
         for site in self._of_its_models(waiter, self._with_free):
-            if site.room.extras.get(resource, 0) > 0 and not site.suits.objection(largest):
+            if site.room.extended.get(resource, 0) > 0 and not site.suits.filter(largest):
                 pools.setdefault((site.model, site.sizes[resource]), []).append(site)
         for kind, sites in pools.items():
-            free = sum(site.room.extras[resource] for site in sites)
+            free = sum(site.room.extended[resource] for site in sites)
             if free >= wanted and _fitted(waiter, self._emptied(resource, kind)):
                 break
         else:
             return None
-        sites.sort(key=lambda site: -site.room.extras[resource])
-        most, lack = sites[0].room.extras[resource], lacking(sites[0].room, largest)
+        sites.sort(key=lambda site: -site.room.extended[resource])
+        most, lack = sites[0].room.extended[resource], sites[0].room.insufficient(largest)
         why = (
             f"at most {most} on any one"
             if most < at_once
@@ -185,16 +187,16 @@ class Queue:
         )
         plan = _Plan()
         for site in sites:
-            if count := min(wanted, site.room.extras[resource]):
-                plan.append((site, Part(count, extras=((resource, count),))))
+            if count := min(wanted, site.room.extended[resource]):
+                plan.append((site, Task(count, extended=((resource, count),))))
                 wanted -= count
         self._take(plan)
         mend = "Pack small jobs together, and move some to clear a node, as Giveway does."
         return Finding(Kind.FRAGMENTED, waiter.id, waiter.team, _size(plan), evidence, mend)
 
-    def _emptied(self, resource: str, kind: tuple[str, int]) -> dict[Site, Room]:
+    def _emptied(self, resource: str, kind: tuple[str, int]) -> dict[Site, Resources]:
         alike = (s for s in self._sites.values() if (s.model, s.sizes.get(resource)) == kind)
-        return {site: capacity_of(site.node) for site in alike}
+        return {site: Resources.of(site.node) for site in alike}
 
     def _inverted(self, waiter: Waiter) -> Finding | None:
         if waiter.importance >= self._least_important:
@@ -216,22 +218,24 @@ class Queue:
         return Finding(Kind.INVERTED, waiter.id, waiter.team, gpus, evidence, mend)
 
     def _in_its_way(
-        self, waiter: Waiter, part: Part, taken: Counter[int]
+        self, waiter: Waiter, part: Task, taken: Counter[int]
     ) -> list[tuple[Holder, Seat, int]]:
         """The less important holders on the first node where their going would be enough."""
         resource, count = _asked(part)
-        others = replace(part, extras=tuple(pair for pair in part.extras if not is_gpu(pair[0])))
+        others = replace(
+            part, extended=tuple(pair for pair in part.extended if not is_gpu(pair[0]))
+        )
         for site in self._of_its_models(waiter, self._sites.values()):
             room, found = site.room, []
-            short = count - max(0, room.extras.get(resource, 0))
+            short = count - max(0, room.extended.get(resource, 0))
             for holder, seat in self._seats.get(site.node.name, ()):
                 if holder.importance <= waiter.importance:
                     break
-                room = adjusted(room, Spot("", (), seat.part), +1)
+                room = room.add(Binding("", (), seat.part))
                 left = seat.devices - self._passed[id(seat)] - taken[id(seat)]
                 if seat.resource == resource and min(short, left) > 0:
                     found.append((holder, seat, min(short, left)))
                     short -= left
-            if found and short <= 0 and not (lacking(room, others) or site.suits.objection(part)):
+            if found and short <= 0 and not (room.insufficient(others) or site.suits.filter(part)):
                 return found
         return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
-    from giveway._sources.kubernetes.kubeconfig import Target
+    from giveway._kube.client.kubeconfig import ClusterConfig
 
 
 def _namespace(text: str) -> str:
@@ -35,10 +35,10 @@ def names_a_cluster(arguments: Namespace) -> bool:
     return False
 
 
-def cluster_of(arguments: Namespace) -> "tuple[Target, str]":
+def cluster_of(arguments: Namespace) -> "tuple[ClusterConfig, str]":
     """The cluster, and Giveway's namespace in it."""
-    from giveway._kubernetes.shelf import DEFAULT_NAMESPACE
-    from giveway._sources.kubernetes.kubeconfig import find_target
+    from giveway._kube.client.kubeconfig import find_target
+    from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 
     target = find_target(arguments.kubeconfig, arguments.context)
     return target, arguments.namespace or DEFAULT_NAMESPACE

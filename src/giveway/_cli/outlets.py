@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from giveway._cli.arguments import web_address, whole_number
-from giveway._service.overseer import Outlets, Overseer
+from giveway._service.monitoring import Monitoring, Sinks
 from giveway._store.ledger.connection import Ledger
 
 OPTIONS = ("database", "webhook", "dashboard", "dashboard_host", "metrics")
@@ -48,24 +48,24 @@ def stated_outlets(arguments: Namespace) -> dict[str, Any]:
     return stated
 
 
-def outlets_of(stated: Mapping[str, Any], ledger_file: Path) -> Outlets:
+def outlets_of(stated: Mapping[str, Any], ledger_file: Path) -> Sinks:
     """The two that listen import their libraries only when they start."""
     database = stated.get("database") or os.environ.get("GIVEWAY_DATABASE") or str(ledger_file)
     Ledger(database)
     webhook = web_address("--webhook", stated.get("webhook") or os.environ.get("GIVEWAY_WEBHOOK"))
 
-    def dashboard(overseer: Overseer, token: str) -> AbstractAsyncContextManager[str]:
+    def dashboard(overseer: Monitoring, token: str) -> AbstractAsyncContextManager[str]:
         from giveway._web.dashboard import serving_dashboard
 
         host, port = stated.get("dashboard") or ("", 0)
         names = stated.get("dashboard_host") or []
         return serving_dashboard((host or _LOOPBACK, port), names, overseer, token)
 
-    def metrics(leader: Callable[[], Overseer | None]) -> AbstractAsyncContextManager[object]:
+    def metrics(leader: Callable[[], Monitoring | None]) -> AbstractAsyncContextManager[object]:
         if not stated.get("metrics"):
             return contextlib.nullcontext()
         from giveway._web.metrics import serving_metrics
 
         return serving_metrics(tuple(stated["metrics"]), leader)
 
-    return Outlets(database, webhook, dashboard, metrics)
+    return Sinks(database, webhook, dashboard, metrics)

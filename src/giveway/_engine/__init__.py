@@ -1,1 +1,56 @@
-"""Every scheduling rule. Events go in and decisions come out: no I/O, clock or randomness."""
+"""The engine decides who runs, who waits and who is preempted.
+
+Events and the time go in, and decisions come out. It has no I/O, no clock and no randomness, so
+the same events always give the same decisions. docs/cycle.md explains how it works.
+
+This module is the engine's facade: code outside the engine imports these names, and no others.
+"""
+
+from giveway._engine.baselines import BaselineName, baseline, nodes_to_hold
+from giveway._engine.eligibility import NodeFilter
+from giveway._engine.engine import Engine, Scheduler
+from giveway._engine.entry import ALLOCATED, Phase
+from giveway._engine.forecast import Forecast, make_forecast, take_snapshot
+from giveway._engine.mig_plan import (
+    MigCard,
+    MigNeed,
+    MigNode,
+    MigState,
+    MigStrategy,
+    NodePlan,
+    plan_mig_layouts,
+    profiles_for,
+)
+from giveway._engine.room import Resources
+from giveway._engine.spending import spend_limits_used
+from giveway._engine.stopping import STUCK_AFTER
+from giveway._engine.timers import Timers, earliest
+from giveway._engine.views import JobView
+
+__all__ = [
+    "ALLOCATED",
+    "STUCK_AFTER",
+    "BaselineName",
+    "Engine",
+    "Forecast",
+    "JobView",
+    "MigCard",
+    "MigNeed",
+    "MigNode",
+    "MigState",
+    "MigStrategy",
+    "NodeFilter",
+    "NodePlan",
+    "Phase",
+    "Resources",
+    "Scheduler",
+    "Timers",
+    "baseline",
+    "earliest",
+    "make_forecast",
+    "nodes_to_hold",
+    "plan_mig_layouts",
+    "profiles_for",
+    "spend_limits_used",
+    "take_snapshot",
+]

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from giveway._engine.costs import Judge, Verdict, price_by_age
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.room import Room, adjusted, capacity_of, largest_first, pick_cards
+from giveway._engine.room import Resources, adjusted, capacity_of, largest_first, pick_cards
 from giveway._model import events
-from giveway._model.decisions import Close, Decision, Start
-from giveway._model.job import Job, Outcome, Standing
+from giveway._model.decisions import Decision, Finish, Start
+from giveway._model.job import Job, Outcome, QuotaClass
 from giveway._model.reasons import Admitted, Exited
-from giveway._model.resources import Demand, Node, Placement, Spot
+from giveway._model.resources import Binding, Node, Placement, Request
 from giveway._policy.schema import Policy
 
 
@@ -34,7 +34,7 @@ def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> S
     return Engine(replace(policy, preemption=rules), at_once)
 
 
-def nodes_to_hold(nodes: Iterable[Node], demands: Iterable[Demand]) -> set[str]:
+def nodes_to_hold(nodes: Iterable[Node], demands: Iterable[Request]) -> set[str]:
     """A few of the nodes, on which each of the demands fits when it is alone."""
     pool = _Pool()
     for node in nodes:
@@ -47,25 +47,25 @@ class _Pool:
 
     def __init__(self) -> None:
         self.nodes: dict[str, tuple[Node, list[str]]] = {}
-        self.rooms: dict[str, Room] = {}
+        self.rooms: dict[str, Resources] = {}
         self.free: dict[str, int] = {}
-        self.waiting: dict[Demand, deque[tuple[int, Job]]] = {}
-        self.no_room_for: set[Demand] = set()
-        self._possible: dict[Demand, bool] = {}
+        self.waiting: dict[Request, deque[tuple[int, Job]]] = {}
+        self.no_room_for: set[Request] = set()
+        self._possible: dict[Request, bool] = {}
 
     def add(self, node: Node) -> None:
-        self.nodes[node.name] = (node, [card.model for card in node.cards])
+        self.nodes[node.name] = (node, [card.model for card in node.devices])
         self.rooms[node.name] = capacity_of(node)
-        self.free[node.name] = sum(self.rooms[node.name].cards)
+        self.free[node.name] = sum(self.rooms[node.name].devices)
 
     def book(self, placement: Placement, sign: int) -> None:
         for spot in placement:
             self.rooms[spot.node] = adjusted(self.rooms[spot.node], spot, -sign)
-            self.free[spot.node] -= sign * spot.part.gpus
+            self.free[spot.node] -= sign * spot.task.gpus
         if sign < 0:
             self.no_room_for.clear()
 
-    def could_ever_run(self, demand: Demand) -> bool:
+    def could_ever_run(self, demand: Request) -> bool:
         if demand not in self._possible:
             empty = _Pool()
             for node, _ in self.nodes.values():
@@ -73,7 +73,7 @@ class _Pool:
             self._possible[demand] = empty.place(demand) is not None
         return self._possible[demand]
 
-    def place(self, demand: Demand) -> Placement | None:
+    def place(self, demand: Request) -> Placement | None:
         """A required topology is met in the first domain that can. A preference is ignored."""
         label = demand.topology and demand.topology.required
         if not label:
@@ -84,22 +84,22 @@ class _Pool:
                 domains.setdefault(domain, {})[name] = self.free[name]
         return next(filter(None, (self._place_among(d, demand) for d in domains.values())), None)
 
-    def _place_among(self, free: Mapping[str, int], demand: Demand) -> Placement | None:
+    def _place_among(self, free: Mapping[str, int], demand: Request) -> Placement | None:
         """One part takes the fullest node that fits; a gang's parts take the emptiest."""
         parts = largest_first(demand)
         names = [name for name, left in free.items() if left >= parts[-1].gpus]
-        if len(names) < len(parts) and demand.parts_apart:
+        if len(names) < len(parts) and demand.one_per_node:
             return None
         names.sort(key=free.__getitem__, reverse=len(parts) > 1)
-        spots: list[Spot] = []
-        rooms: dict[str, Room] = {}
+        spots: list[Binding] = []
+        rooms: dict[str, Resources] = {}
         for part in parts:
             for name in names:
                 room, (_, models) = rooms.get(name) or self.rooms[name], self.nodes[name]
                 cards = pick_cards(room, models, part, demand.models or models)
                 if cards is not None:
-                    spots.append(Spot(name, cards, part))
-                    if demand.parts_apart:
+                    spots.append(Binding(name, cards, part))
+                    if demand.one_per_node:
                         names.remove(name)
                     else:
                         rooms[name] = adjusted(room, spots[-1], -1)
@@ -131,17 +131,17 @@ class Baseline:
         for event in batch:
             if isinstance(event, events.NodeChanged):
                 self._pools[self._owners.get(event.node.name)].add(event.node)
-            elif isinstance(event, events.Gone):
+            elif isinstance(event, events.RunEnded):
                 pool, placement = self._running.pop(event.job_id)
                 pool.book(placement, -1)
                 changed[pool] = None
-                decisions.append(Close(event.job_id, Exited(), Outcome.FINISHED))
+                decisions.append(Finish(event.job_id, Exited(), Outcome.FINISHED))
             elif isinstance(event, events.Submitted):
                 job = event.job
                 pool = self._pools.get(job.team) or self._pools[None]
                 # A job that its team's nodes can never hold is left out, so that it blocks nobody.
-                if pool.could_ever_run(job.demand):
-                    pool.waiting.setdefault(job.demand, deque()).append((next(self._serials), job))
+                if pool.could_ever_run(job.request):
+                    pool.waiting.setdefault(job.request, deque()).append((next(self._serials), job))
                     changed[pool] = None
         for pool in changed:
             decisions += self._start_what_fits(pool)
@@ -153,19 +153,19 @@ class Baseline:
         heapq.heapify(heads)
         while heads:
             _, job = heapq.heappop(heads)
-            placement = None if job.demand in pool.no_room_for else pool.place(job.demand)
+            placement = None if job.request in pool.no_room_for else pool.place(job.request)
             if placement is None:
-                pool.no_room_for.add(job.demand)
+                pool.no_room_for.add(job.request)
                 if self._head_blocks:
                     break
                 continue
             pool.book(placement, +1)
             self._running[job.id] = (pool, placement)
-            decisions.append(Start(job.id, Admitted(Standing.BORROWING), 1, placement))
-            alike = pool.waiting[job.demand]
+            decisions.append(Start(job.id, Admitted(QuotaClass.BORROWING), 1, placement))
+            alike = pool.waiting[job.request]
             alike.popleft()
             if alike:
                 heapq.heappush(heads, alike[0])
             else:
-                del pool.waiting[job.demand]
+                del pool.waiting[job.request]
         return decisions

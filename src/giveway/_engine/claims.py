@@ -5,7 +5,7 @@ from collections.abc import Container
 from giveway._engine import elastic, overtaking, stopping
 from giveway._engine.company import Company, placing_order
 from giveway._engine.costs import grace_cap_of, grace_for
-from giveway._engine.entry import Entry, Phase
+from giveway._engine.entry import JobInfo, Phase
 from giveway._engine.offers import Offer
 from giveway._engine.order import Bid
 from giveway._engine.planner import Plan, Planner
@@ -13,7 +13,7 @@ from giveway._engine.room import adjusted, holds
 from giveway._engine.standby import keep_place
 from giveway._engine.state import State
 from giveway._model.decisions import Start
-from giveway._model.reasons import Ground, Preempted, Resized
+from giveway._model.reasons import Preempted, PreemptionReason, Resized
 from giveway._model.resources import ALL_MODELS
 
 
@@ -21,15 +21,15 @@ def commit(state: State, plan: Plan) -> None:
     bid, policy = plan.bid, state.policy
     claimant = bid.entry
     longest_grace = grace_cap_of(claimant, policy)
-    shrinking: dict[Entry, None] = {}
+    shrinking: dict[JobInfo, None] = {}
     for victim, price in plan.victims.items():
         assert price.ground is not None
-        if victim.job.spare_of and victim.phase is not Phase.CLAIMING:
-            state.calm.note_shrink(victim.job.spare_of, state.now, policy.preemption)
+        if victim.job.replica_of and victim.phase is not Phase.NOMINATED:
+            state.calm.note_shrink(victim.job.replica_of, state.now, policy.preemption)
         if victim.core:
             shrinking[victim.core] = None
             continue
-        if victim.phase is Phase.CLAIMING:
+        if victim.phase is Phase.NOMINATED:
             state.move(victim, Phase.WAITING)
             continue
         grace = grace_for(victim, longest_grace, policy.preemption)
@@ -37,7 +37,7 @@ def commit(state: State, plan: Plan) -> None:
         stopping.give_notice(state, victim, reason, grace)
         if price.destination:
             keep_place(state, victim, (price.destination,))
-        if price.ground is Ground.OVERDUE:
+        if price.ground is PreemptionReason.STARVATION:
             claimant.overdue_epoch = state.epoch
     for core in shrinking:
         if core.phase is Phase.RUNNING:
@@ -47,7 +47,7 @@ def commit(state: State, plan: Plan) -> None:
         claimant.evicted_others = True
         state.just_evicted_for.add(claimant)
     state.assign(claimant, plan.placement, bid.protected, bid.overdue)
-    state.move(claimant, Phase.CLAIMING)
+    state.move(claimant, Phase.NOMINATED)
     for core in shrinking:
         standby = state.standbys.get(core.job.id)
         if standby and not _is_intact(state, standby):
@@ -56,9 +56,9 @@ def commit(state: State, plan: Plan) -> None:
         stopping.shorten_grace(state, leaving.core or leaving, longest_grace)
 
 
-def awaited_by(state: State, claimant: Entry) -> list[Entry]:
+def awaited_by(state: State, claimant: JobInfo) -> list[JobInfo]:
     """The stopping jobs that keep a claimant from starting."""
-    awaited: dict[Entry, None] = {}
+    awaited: dict[JobInfo, None] = {}
     for spot in claimant.placement:
         host = state.cluster.hosts[spot.node]
         if holds(host.now, spot):
@@ -67,7 +67,7 @@ def awaited_by(state: State, claimant: Entry) -> list[Entry]:
         on_its_cards = [
             entry
             for entry in leaving
-            if any(card in spot.cards for held in host.holders[entry] for card in held.cards)
+            if any(card in spot.devices for held in host.holders[entry] for card in held.devices)
         ]
         room = host.now
         for entry in on_its_cards:
@@ -86,7 +86,7 @@ def awaited_by(state: State, claimant: Entry) -> list[Entry]:
     return list(awaited)
 
 
-def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
+def _has_room(state: State, entry: JobInfo, *, held: bool) -> bool:
     cluster, placement = state.cluster, entry.placement
     if not (cluster.has_room_for(placement, held=held) and cluster.is_open(placement)):
         return False
@@ -96,48 +96,48 @@ def _has_room(state: State, entry: Entry, *, held: bool) -> bool:
     return within_quota and _is_welcome(state, entry, held=held)
 
 
-def _is_welcome(state: State, entry: Entry, *, held: bool) -> bool:
+def _is_welcome(state: State, entry: JobInfo, *, held: bool) -> bool:
     """Among the held, only a clash counts: the rest is judged by how things will be."""
     cluster = state.cluster
     company = Company(cluster, entry.demand, (cluster.held if held else cluster.on_paper,))
     order = {part: place for place, part in enumerate(placing_order(entry.demand))}
-    for spot in sorted(entry.placement, key=lambda spot: order[spot.part]):
+    for spot in sorted(entry.placement, key=lambda spot: order[spot.task]):
         host = cluster.hosts[spot.node]
-        if company.clash(host, spot.part):
+        if company.clash(host, spot.task):
             return False
-        if not held and (host.suits.objection(spot.part) or company.loneliness(host, spot.part)):
+        if not held and (host.suits.filter(spot.task) or company.loneliness(host, spot.task)):
             return False
-        company.shift(host, spot.part, +1)
+        company.shift(host, spot.task, +1)
     return True
 
 
-def needs_company(entry: Entry) -> bool:
-    return any(spot.part.terms and spot.part.terms.near for spot in entry.placement)
+def needs_company(entry: JobInfo) -> bool:
+    return any(spot.task.constraints and spot.task.constraints.affinity for spot in entry.placement)
 
 
-def can_start(state: State, claimant: Entry) -> bool:
+def can_start(state: State, claimant: JobInfo) -> bool:
     return not claimant.standby and _has_room(state, claimant, held=True)
 
 
-def start(state: State, entry: Entry) -> None:
+def start(state: State, entry: JobInfo) -> None:
     entry.attempts += 1
     entry.started_at = state.now
     entry.passed_since = entry.announced = None
     state.move(entry, Phase.RUNNING)
     stopping.watch_time_limit(state, entry)
-    if entry.job.most_cards and (larger := elastic.largest_spot(state, entry)):
+    if entry.job.max_devices and (larger := elastic.largest_spot(state, entry)):
         elastic.seat(state, entry, larger)
     placement = elastic.whole_placement(entry)
     state.decisions.append(Start(entry.job.id, state.admitted(entry), entry.attempts, placement))
 
 
-def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
+def move_to_free_gpus(state: State, planner: Planner, claimant: JobInfo) -> None:
     """A claimant need not wait for its victims if GPUs of the same kind come free elsewhere."""
     if claimant.standby or not state.cluster.might_fit(claimant.demand, claimant.gpus):
         return
     if can_start(state, claimant):
         return
-    if claimant.demand.seeks_company:
+    if claimant.demand.has_pod_affinity:
         return  # Its own claim would count as company.
     offer = Offer(claimant.demand, frozenset(claimant.usage) - {ALL_MODELS}, claimant.usage)
     bid = Bid(claimant, offer, claimant.protected, claimant.guarantor, claimant.rank, overdue=False)
@@ -150,7 +150,7 @@ def move_to_free_gpus(state: State, planner: Planner, claimant: Entry) -> None:
         state.touch(freed=True)
 
 
-def _is_intact(state: State, claimant: Entry) -> bool:
+def _is_intact(state: State, claimant: JobInfo) -> bool:
     state.book(claimant, -1)
     over_cap = claimant.protected and claimant.team.cap_in_the_way(claimant.gpus)
     intact = _has_room(state, claimant, held=False) and not over_cap

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from giveway._engine.budgets import BudgetTrial
 from giveway._engine.company import Company, in_some_domain
 from giveway._engine.costs import BUDGET_PENALTY, Price
-from giveway._engine.entry import Entry
-from giveway._engine.host import Host
+from giveway._engine.entry import JobInfo
+from giveway._engine.host import NodeInfo
 from giveway._engine.order import Bid
 from giveway._engine.pacing import is_large
 from giveway._engine.placement import LessKeeps
@@ -75,9 +75,9 @@ def _first_to_come_of_age(state: State, trials: list[Trial]) -> float | None:
 def _likeliest_regions(state: State, bid: Bid, market: Market) -> list[Region]:
     """Those in which enough could be freed, with those that lack the least first."""
 
-    def could_be_freed(host: Host) -> int:
+    def could_be_freed(host: NodeInfo) -> int:
         return host.gpus_soon + sum(
-            spot.part.gpus
+            spot.task.gpus
             for entry, spots in host.tenants.items()
             if market.price(entry) or (market.moves and market.moves.price(entry))
             for spot in spots
@@ -94,7 +94,7 @@ def search_despite_budgets(
     """Each victim beyond a budget is marked with it."""
     budgets = BudgetTrial(state.budgets, state.stopping)
 
-    def price(entry: Entry) -> Price | None:
+    def price(entry: JobInfo) -> Price | None:
         found = market.price(entry)
         if found and budgets.exceeded(entry):
             return replace(found, cost=found.cost + BUDGET_PENALTY)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from giveway._engine.entry import RUNNING, Entry, Exposure
+from giveway._engine.entry import RUNNING, Exposure, JobInfo
 from giveway._engine.order import AMONG_EQUALS, Bid
 from giveway._engine.timers import earliest
-from giveway._model.reasons import Ground
-from giveway._model.resources import ALL_MODELS, WHOLE, Spot
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import ALL_MODELS, WHOLE, Binding
 from giveway._policy.schema import Policy, Preemption
 
 # Each penalty dwarfs every sum of those before it, so they act as further sort keys.
@@ -31,7 +31,7 @@ _TIER_STEP = 4
 _TIER_BITS = 72
 _HIGHEST_TIER_STEPS = 8
 _TIER_WEIGHTS: list[int] = [_TIER_STEP**steps for steps in range(_HIGHEST_TIER_STEPS + 1)]
-_LAST_RESORT = Ground.LAST_RESORT
+_LAST_RESORT = PreemptionReason.LAST_RESORT
 _HITS_THAT_DOUBLE, _MOST_HIT_DOUBLINGS = 4, 24
 _CPU_ONLY_COUNTS_AS = WHOLE // 10
 _GRACE_IN_SAVES = 2  # It has a step to finish first, and saves vary.
@@ -43,18 +43,18 @@ class Price(Struct, frozen=True, gc=False):
     """`ground` is None for a job that is only waited for. `load` counts against fair share."""
 
     cost: int
-    ground: Ground | None
+    ground: PreemptionReason | None
     safe_until: float | None = None
     load: float = 0.0
     despite_budget: str | None = None
-    destination: Spot | None = None
+    destination: Binding | None = None
 
 
-def _size(entry: Entry) -> int:
+def _size(entry: JobInfo) -> int:
     return entry.gpus or _CPU_ONLY_COUNTS_AS
 
 
-def saves_in_time(entry: Entry, cap: float, rules: Preemption) -> bool:
+def saves_in_time(entry: JobInfo, cap: float, rules: Preemption) -> bool:
     """Whether it can be counted on to save on notice, with a grace of `cap` at most."""
     saving = entry.saving
     if not entry.job.checkpointing.on_notice or (saving.at_notice and saving.failed_at_notice):
@@ -62,7 +62,7 @@ def saves_in_time(entry: Entry, cap: float, rules: Preemption) -> bool:
     return saving.took is None or saving.took <= grace_for(entry, cap, rules)
 
 
-def _unsaved_work(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
+def _unsaved_work(entry: JobInfo, now: float, cap: float, rules: Preemption) -> float:
     job, ran = entry.job, now - entry.started_at
     if not job.comes_back:
         return ran
@@ -74,14 +74,14 @@ def _unsaved_work(entry: Entry, now: float, cap: float, rules: Preemption) -> fl
     return progress % job.checkpointing.interval if job.checkpointing.interval else progress
 
 
-def loss(entry: Entry, now: float, cap: float, rules: Preemption) -> float:
+def loss(entry: JobInfo, now: float, cap: float, rules: Preemption) -> float:
     """In thousandths of a GPU times seconds. A job that has not started loses nothing."""
     if entry.phase is not RUNNING or entry.spare:
         return 0.0
     return _size(entry) * (_unsaved_work(entry, now, cap, rules) + _overhead(entry, cap, rules))
 
 
-def _overhead(entry: Entry, cap: float, rules: Preemption) -> float:
+def _overhead(entry: JobInfo, cap: float, rules: Preemption) -> float:
     """The seconds that it takes to save and to come back."""
     if (took := entry.saving.took) is None:
         saving = min(rules.save_time, rules.grace if entry.job.grace is None else entry.job.grace)
@@ -90,7 +90,7 @@ def _overhead(entry: Entry, cap: float, rules: Preemption) -> float:
     return saving + rules.restart_time + entry.job.return_delay
 
 
-def _dearness(victim: Entry, policy: Policy) -> int:
+def _dearness(victim: JobInfo, policy: Policy) -> int:
     hits, steps = victim.preemptions, len(policy.tiers) - 1 - victim.tier
     weight = _TIER_WEIGHTS[steps if steps < _HIGHEST_TIER_STEPS else _HIGHEST_TIER_STEPS]
     if hits:
@@ -98,7 +98,7 @@ def _dearness(victim: Entry, policy: Policy) -> int:
     return weight
 
 
-def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
+def price_of(bid: Bid, victim: JobInfo, why: PreemptionReason, now: float, policy: Policy) -> Price:
     # By GPUs, or the fewest and so the largest jobs would go, whatever they lost.
     cost = LAST_RESORT_PENALTY * _size(victim) if why is _LAST_RESORT else 0
     if victim.phase is not RUNNING:
@@ -117,7 +117,7 @@ def price_of(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -
     return Price(cost, why)
 
 
-def exposure_of(entry: Entry, policy: Policy) -> Exposure:
+def exposure_of(entry: JobInfo, policy: Policy) -> Exposure:
     """No claimant gets a lower price from `price_of`. The entry keeps it until it changes."""
     if entry.phase is not RUNNING or entry.spare:
         return _NOTHING_EXPOSED
@@ -144,7 +144,7 @@ class Verdict(NamedTuple):
     at_the_latest: float | None = None
 
 
-def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, policy: Policy) -> Verdict:
+def weigh(bid: Bid, victims: Mapping[JobInfo, Price], now: float, policy: Policy) -> Verdict:
     """Whether the claimant's GPUs times its wait have reached what the victims would lose."""
     claimant = bid.entry
     if bid.protected or bid.overdue:
@@ -177,16 +177,20 @@ def weigh(bid: Bid, victims: Mapping[Entry, Price], now: float, policy: Policy) 
 class Judge(NamedTuple):
     """How victims are chosen, and when they are stopped. A baseline has its own."""
 
-    price_of: Callable[[Bid, Entry, Ground, float, Policy], Price] = price_of
-    weigh: Callable[[Bid, Mapping[Entry, Price], float, Policy], Verdict] = weigh
+    price_of: Callable[[Bid, JobInfo, PreemptionReason, float, Policy], Price] = price_of
+    weigh: Callable[[Bid, Mapping[JobInfo, Price], float, Policy], Verdict] = weigh
 
 
-def price_by_age(bid: Bid, victim: Entry, why: Ground, now: float, policy: Policy) -> Price:
+def price_by_age(
+    bid: Bid, victim: JobInfo, why: PreemptionReason, now: float, policy: Policy
+) -> Price:
     """The lowest tier first, and in it the latest to start."""
     ran = round(now - victim.started_at) if victim.phase is RUNNING else 0
     lower_tiers = len(policy.tiers) - 1 - victim.tier
     cost = (1 + ran) * _size(victim) << _TIER_BITS * lower_tiers // len(policy.tiers)
-    return Price(cost + LAST_RESORT_PENALTY * _size(victim) * (why is Ground.LAST_RESORT), why)
+    return Price(
+        cost + LAST_RESORT_PENALTY * _size(victim) * (why is PreemptionReason.LAST_RESORT), why
+    )
 
 
 def _has_its_guarantee(bid: Bid) -> bool:
@@ -202,19 +206,19 @@ def _has_its_guarantee(bid: Bid) -> bool:
     return used + bid.offer.gpus > team.guarantee[ALL_MODELS]
 
 
-def _weight(bid: Bid, victim: Entry, price: Price) -> int:
+def _weight(bid: Bid, victim: JobInfo, price: Price) -> int:
     """Only a guarantee is as quick to hit a job again. A move counts more in a higher tier."""
-    moved = price.ground is Ground.CONSOLIDATION
+    moved = price.ground is PreemptionReason.CONSOLIDATION
     steps = min(max(bid.entry.tier - victim.tier, 0), _HIGHEST_TIER_STEPS) if moved else 0
     again = 1 + victim.preemptions if moved or bid.guarantor is None else 1
     return _TIER_WEIGHTS[steps] * again
 
 
-def _loss_grows(entry: Entry, cap: float, rules: Preemption) -> bool:
+def _loss_grows(entry: JobInfo, cap: float, rules: Preemption) -> bool:
     return not (entry.job.comes_back and saves_in_time(entry, cap, rules))
 
 
-def _next_checkpoint(entry: Entry, now: float, cap: float, rules: Preemption) -> float | None:
+def _next_checkpoint(entry: JobInfo, now: float, cap: float, rules: Preemption) -> float | None:
     """None also for a job that reports its checkpoints, since the report is an event."""
     interval = entry.job.checkpointing.interval
     if not interval or not entry.job.comes_back or entry.saved_at is not None:
@@ -223,28 +227,28 @@ def _next_checkpoint(entry: Entry, now: float, cap: float, rules: Preemption) ->
     return max(math.ceil(due), math.floor(now) + 1)
 
 
-def may_displace_from(entry: Entry) -> float:
+def may_displace_from(entry: JobInfo) -> float:
     """A job that evicts for places that it then loses would otherwise empty the cluster."""
     if not entry.losses:
         return -math.inf
     return entry.lost_at + _FIRST_PAUSE * (1 << min(entry.losses - 1, _MOST_DOUBLINGS))
 
 
-def grace_cap_of(claimant: Entry, policy: Policy) -> float:
+def grace_cap_of(claimant: JobInfo, policy: Policy) -> float:
     return policy.grace_cap(policy.tiers[claimant.tier])
 
 
-def grace_for(victim: Entry, cap: float, rules: Preemption) -> float:
+def grace_for(victim: JobInfo, cap: float, rules: Preemption) -> float:
     if victim.job.grace is not None:
         return min(victim.job.grace, cap)
     took = victim.saving.took if victim.job.checkpointing.on_notice else None
     return min(max(rules.grace, _GRACE_IN_SAVES * (took or 0)), cap)
 
 
-def limit_reached_at(entry: Entry, started_at: float) -> float | None:
+def limit_reached_at(entry: JobInfo, started_at: float) -> float | None:
     limit = entry.job.time_limit
     return None if limit is None else started_at + max(0, limit - entry.time_used)
 
 
-def grace_at_limit(entry: Entry, rules: Preemption) -> float:
+def grace_at_limit(entry: JobInfo, rules: Preemption) -> float:
     return grace_for(entry, rules.longest_grace, rules)

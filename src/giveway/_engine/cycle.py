@@ -4,7 +4,7 @@ import heapq
 import itertools
 
 from giveway._engine import claims, elastic, overtaking, stopping
-from giveway._engine.entry import Entry, Phase
+from giveway._engine.entry import JobInfo, Phase
 from giveway._engine.order import Bid
 from giveway._engine.pacing import Pacing
 from giveway._engine.planner import Plan, Planner, Refusal
@@ -16,7 +16,7 @@ from giveway._engine.turns import Turn, Turns
 from giveway._engine.views import reason_for
 from giveway._model.decisions import Protect, Wait
 from giveway._model.reasons import JustShrunk, Reason
-from giveway._model.resources import Demand
+from giveway._model.resources import Request
 
 _Heap = list[tuple[Turn, int, int, list[Bid] | Reason, Bucket | Line]]
 
@@ -82,7 +82,7 @@ class Cycle:
 
     def _protect_within_caps(self) -> None:
         state = self._state
-        waiting: list[Entry] = []
+        waiting: list[JobInfo] = []
         for team in state.teams.with_unprotected:
             if team.caps_checked_at != team.root.changes:
                 team.caps_checked_at = team.root.changes
@@ -120,7 +120,7 @@ class Cycle:
                     state.queue.make_due(bucket)
         state.teams.relieved.clear()
 
-    def _take_turns(self, due: list[Bucket], fitting: set[Demand]) -> None:
+    def _take_turns(self, due: list[Bucket], fitting: set[Request]) -> None:
         """A line's other buckets enter only if its turn comes while they might still fit."""
         state, serials, entered = self._state, itertools.count(), set(due)
         lines = state.queue.lines.values() if fitting else ()
@@ -153,11 +153,11 @@ class Cycle:
                 if self._attempt(each, bids):
                     heapq.heappush(heap, (turn, next(serials), -1, bids, each))
 
-    def _fitting(self) -> set[Demand]:
+    def _fitting(self) -> set[Request]:
         state = self._state
         return {each for each in state.queue.by_demand if state.cluster.might_fit(each, each.gpus)}
 
-    def line(self) -> list[Entry]:
+    def line(self) -> list[JobInfo]:
         """The waiting jobs, in the order of their turns as things are."""
         state = self._state
         turns = {
@@ -241,14 +241,14 @@ class Cycle:
                 started = True
         return started
 
-    def _bids_if_any(self, entry: Entry) -> list[Bid]:
+    def _bids_if_any(self, entry: JobInfo) -> list[Bid]:
         bids = self.planner.bids(entry)
         return [] if isinstance(bids, Reason) else bids
 
     def _announce_waits(self) -> None:
         state = self._state
         for entry in state.unannounced:
-            if entry.phase in (Phase.WAITING, Phase.CLAIMING):
+            if entry.phase in (Phase.WAITING, Phase.NOMINATED):
                 reason = reason_for(state, entry)
                 if reason.kind != entry.announced:
                     entry.announced = reason.kind
@@ -256,7 +256,7 @@ class Cycle:
         state.unannounced.clear()
 
 
-def _claimants(state: State) -> list[Entry]:
+def _claimants(state: State) -> list[JobInfo]:
     return sorted(state.claims, key=lambda entry: (entry.rank, entry.age))
 
 

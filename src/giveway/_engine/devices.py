@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from giveway._engine.host import Kind
-from giveway._model.resources import UNCUT, WHOLE, Demand, Part, Slice, Way
+from giveway._model.resources import UNPARTITIONED, WHOLE, Request, SharingMode, Slice, Task
 from giveway._protocol.units import show_memory
 
 Catalogue = Mapping[Kind, int]
@@ -23,51 +23,60 @@ def catalogue_of(fitted: Mapping[tuple[Kind, int], int]) -> Catalogue:
     return catalogue
 
 
-def variants(demand: Demand, models: Collection[str], catalogue: Catalogue) -> list[Demand]:
+def variants(demand: Request, models: Collection[str], catalogue: Catalogue) -> list[Request]:
     """The demand with its wishes met in each way that these models allow, smallest first."""
-    asked = list(dict.fromkeys(part for part in demand.parts if part.wish))
+    asked = list(dict.fromkeys(part for part in demand.tasks if part.device_request))
     if not asked:
         return [demand]
     choices = [list(dict.fromkeys(ways_to_meet(part, models, catalogue))) for part in asked]
     found = []
     for chosen in itertools.islice(itertools.product(*choices), _MOST_VARIANTS):
         met = dict(zip(asked, chosen, strict=True))
-        found.append(replace(demand, parts=tuple(met.get(part, part) for part in demand.parts)))
+        found.append(replace(demand, tasks=tuple(met.get(part, part) for part in demand.tasks)))
     return sorted(found, key=lambda variant: variant.gpus)
 
 
-def ways_to_meet(part: Part, models: Collection[str], catalogue: Catalogue) -> Iterator[Part]:
-    wish = part.wish
+def ways_to_meet(part: Task, models: Collection[str], catalogue: Catalogue) -> Iterator[Task]:
+    wish = part.device_request
     assert wish is not None
     kinds = [(cut, memory) for (model, cut), memory in catalogue.items() if model in models]
-    least_whole = min((memory for cut, memory in kinds if cut == UNCUT), default=None)
+    least_whole = min((memory for cut, memory in kinds if cut == UNPARTITIONED), default=None)
     for cut, memory in sorted(kinds, key=lambda kind: (kind[0].size, kind[1])):
-        if cut == UNCUT or (cut.one_each and part.cards > 1):
+        if cut == UNPARTITIONED or (cut.one_each and part.devices > 1):
             continue
-        named = not cut.resource or cut.resource in dict(part.extras)
+        named = not cut.resource or cut.resource in dict(part.extended)
         enough = memory >= wish.memory and cut.size >= wish.size
         if (
             named
             and enough
-            and _ways_of(cut) <= set(wish.ways)
+            and _ways_of(cut) <= set(wish.modes)
             and wish.profile in ("", cut.profile)
         ):
             yield replace(part, share=cut.size, slice=cut)
     if least_whole is None or least_whole < wish.memory:
         return
-    if Way.SHARE in wish.ways:
+    if SharingMode.SHARE in wish.modes:
         by_memory = -(-wish.memory * WHOLE // least_whole) if wish.memory else 0
         yield replace(part, share=max(by_memory, wish.size, 1))
-    elif Way.WHOLE in wish.ways:
+    elif SharingMode.WHOLE in wish.modes:
         yield replace(part, share=WHOLE)
 
 
-def _ways_of(cut: Slice) -> set[Way]:
-    return {Way.MIG} if cut.replicas == 1 else {Way.REPLICA, *[Way.MIG] * bool(cut.profile)}
+def _ways_of(cut: Slice) -> set[SharingMode]:
+    return (
+        {SharingMode.MIG}
+        if cut.replicas == 1
+        else {SharingMode.REPLICA, *[SharingMode.MIG] * bool(cut.profile)}
+    )
 
 
-def falls_back_to_whole(demand: Demand) -> bool:
-    return any(p.wish and Way.WHOLE in p.wish.ways and p.slice == UNCUT for p in demand.parts)
+def falls_back_to_whole(demand: Request) -> bool:
+    return any(
+        p.device_request
+        and SharingMode.WHOLE in p.device_request.modes
+        and p.slice == UNPARTITIONED
+        for p in demand.tasks
+    )
 
 
 def describe(catalogue: Catalogue) -> tuple[str, ...]:

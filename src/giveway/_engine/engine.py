@@ -8,16 +8,17 @@ from msgspec.structs import replace
 from giveway._engine import claims, elastic, idle, spending, stopping, views
 from giveway._engine.costs import Judge
 from giveway._engine.cycle import Cycle
-from giveway._engine.entry import HELD, Entry, Phase
+from giveway._engine.entry import ALLOCATED, JobInfo, Phase
 from giveway._engine.reprieve import reprieve
 from giveway._engine.standby import keep_place, take_kept_place
 from giveway._engine.state import State
 from giveway._engine.timers import earliest
 from giveway._model import events
 from giveway._model.decisions import Decision
-from giveway._model.job import History, Job
-from giveway._model.reasons import Cancelled, CardsClosed, Reason, Resized
-from giveway._model.resources import ALL_MODELS, Amounts, Node, Slice
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
+from giveway._model.reasons import HELD_BY_POLICY, Cancelled, DevicesUnavailable, Reason, Resized
+from giveway._model.resources import ALL_MODELS, Amounts, Node, Request, Slice
 from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import Policy
 
@@ -39,7 +40,7 @@ class Engine:
         self._claims_in_doubt = False
         self._fleet_changed = False
         self._taken_by_others: set[str] = set()
-        self._measured: dict[Entry, None] = {}
+        self._measured: dict[JobInfo, None] = {}
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         """Apply events that happened together, then schedule. Time never runs backwards."""
@@ -82,7 +83,7 @@ class Engine:
     def _fit_policy(self) -> None:
         state, policy = self.state, with_full_model_names(self._stated_policy, self._models)
         if policy != state.policy:
-            memory = self.memory(state.now)
+            memory = self.persistent_state(state.now)
             state.replace_policy(policy)
             self._remember(memory)
             self._claims_in_doubt = True
@@ -95,9 +96,11 @@ class Engine:
 
     def why_never(self, job: Job) -> Reason | None:
         """Why the job could not run even on an idle fleet with every card open."""
-        offers = self.state.offers.of(job.demand, self.state.teams.get(job.team))
+        offers = self.state.offers.of(job.request, self.state.teams.get(job.team))
         return (
-            offers if isinstance(offers, Reason) and not isinstance(offers, CardsClosed) else None
+            offers
+            if isinstance(offers, Reason) and not isinstance(offers, DevicesUnavailable)
+            else None
         )
 
     @property
@@ -122,12 +125,12 @@ class Engine:
         found = {**self.state.placed, **self.state.stopping}
         return [views.view_job(self.state, e) for e in found if not (e.standby or e.core)]
 
-    def borrowed_part(self, job_id: str) -> float | None:
+    def borrowed_fraction(self, job_id: str) -> float | None:
         entry = self.state.entries.get(job_id)
         return views.borrowed_part(entry) if entry else None
 
-    def budgets_used(self) -> dict[str, float]:
-        return spending.budgets_used(self.policy, self.state.spending.hours)
+    def spend_limits_used(self) -> dict[str, float]:
+        return spending.spend_limits_used(self.policy, self.state.spending.hours)
 
     def spent_since(self, moment: float) -> events.Hours:
         """As it was last told, unless that was earlier."""
@@ -137,10 +140,10 @@ class Engine:
     def over_budget(self) -> set[str]:
         return self.state.spending.exhausted
 
-    def free_of(self, model: str, cut: Slice) -> int:
+    def free_gpus(self, model: str, cut: Slice) -> int:
         return self.state.cluster.gpus_free_of([model], [cut])
 
-    def line(self, *, everyone: bool = False) -> list[str]:
+    def queue_order(self, *, everyone: bool = False) -> list[str]:
         """The ids of the waiting jobs, in turn. With `everyone`, those that have none follow."""
         aside = (b.entries for b in self.state.queue.buckets() if everyone and b.aside)
         entries = [*self._cycle.line(), *(entry for alike in aside for entry in alike)]
@@ -158,6 +161,25 @@ class Engine:
             (views.view_job(state, e), len(alike)) for e, alike in zip(longest, kinds, strict=True)
         ]
 
+    def is_marked_idle(self, job_id: str) -> bool:
+        entry = self.state.entries.get(job_id)
+        return bool(entry and entry.quiet and entry.quiet.flagged)
+
+    def unmet_requests(self) -> dict[Request, int]:
+        """Count the waiting jobs by their request, leaving out those that only the policy holds."""
+        counts = {
+            request: sum(
+                len(b.entries) for b in buckets if not isinstance(b.reason, HELD_BY_POLICY)
+            )
+            for request, buckets in self.state.queue.by_demand.items()
+        }
+        return {request: count for request, count in counts.items() if count}
+
+    def urgent_state(self) -> object:
+        """Return the part of the persistent state whose changes should be stored at once."""
+        state = self.state
+        return dict(state.calm.shrinks), list(state.reclaims), state.spending.exhausted
+
     def nodes(self) -> list[Node]:
         return [host.node for host in self.state.cluster.hosts.values()]
 
@@ -165,7 +187,7 @@ class Engine:
         """The waiting jobs that more nodes would let start."""
         return views.short_of_nodes(self.state)
 
-    def kept_nodes(self) -> dict[str, bool]:
+    def reserved_nodes(self) -> dict[str, bool]:
         """Nodes on which room is kept for a job, and whether it only waits for victims to go."""
         state = self.state
         claimed = {spot.node: True for entry in state.claims for spot in entry.placement}
@@ -174,14 +196,14 @@ class Engine:
     def teams(self) -> list[views.TeamView]:
         return views.view_teams(self.state)
 
-    def memory(self, now: float) -> events.Memory:
+    def persistent_state(self, now: float) -> events.PersistentState:
         state, now = self.state, max(now, self.state.now)
         teams = state.teams.by_name.values()
-        return events.Memory(
+        return events.PersistentState(
             at=now,
             past_surplus={t.name: past for t in teams if (past := t.surplus.remembered(now))},
             past_use={t.name: past for t in teams if (past := t.use_by_user.remembered(now))},
-            passed_since={
+            overtaken_since={
                 job_id: entry.passed_since
                 for job_id, entry in state.entries.items()
                 if entry.passed_since is not None
@@ -207,34 +229,34 @@ class Engine:
                 state.remove_node(name)
                 state.offers.forget()
                 self._fleet_changed = True
-            case events.BudgetChanged(name, allowed):
+            case events.DisruptionBudgetChanged(name, allowed):
                 state.budgets.pop(name, None)
                 if allowed is not None:
                     state.budgets[name] = allowed
                 state.touch()
             case events.Spent(hours):
                 self._note_spending(hours, state.now)
-            case events.Memory():
+            case events.PersistentState():
                 self._remember(event)
             case _:
                 # A driver may learn late that a job has gone, so news of unknown jobs is harmless.
                 if entry := state.entries.get(event.job_id):
                     self._apply_to(entry, event)
 
-    def _apply_to(self, entry: Entry, event: events.JobEvent) -> None:
+    def _apply_to(self, entry: JobInfo, event: events.JobEvent) -> None:
         state = self.state
         match event:
-            case events.Gone(_, interrupted):
-                if entry.phase in HELD:
+            case events.RunEnded(_, interrupted):
+                if entry.phase in ALLOCATED:
                     stopping.finish(state, entry, interrupted)
-            case events.Withdrawn():
+            case events.JobRemoved():
                 state.withdraw(entry)
                 self._claims_in_doubt |= any(map(claims.needs_company, state.claims))
             case events.StopRequested(_, reason):
                 stopping.request_stop(state, entry, reason)
             case events.Saved(_, at, since_notice):
                 stopping.note_save(state, entry, at, since_notice)
-            case events.SavingSeen(_, saving):
+            case events.CheckpointStatsChanged(_, saving):
                 entry.saving, entry.exposure = saving, None
                 state.touch()
             case events.Measured():
@@ -245,12 +267,12 @@ class Engine:
             case events.CancelRequested(_, by):
                 if not entry.outside:
                     stopping.cancel(state, entry, Cancelled(by))
-            case events.Amended(_, tier, time_limit):
+            case events.JobUpdated(_, tier, time_limit):
                 self._amend(entry, tier, time_limit)
             case _:
                 assert_never(event)
 
-    def _amend(self, entry: Entry, tier: str, time_limit: float | None) -> None:
+    def _amend(self, entry: JobInfo, tier: str, time_limit: float | None) -> None:
         state = self.state
         if tier != entry.job.tier:
             entry.passed_since = None
@@ -271,11 +293,11 @@ class Engine:
             for bucket in state.queue.buckets():
                 state.queue.make_due(bucket)
 
-    def _submit(self, job: Job, history: History) -> None:
+    def _submit(self, job: Job, history: JobProgress) -> None:
         state = self.state
         entry = state.register(job, history)
-        wishes = any(part.wish for part in job.demand.parts)
-        offers = state.offers.of(job.demand, entry.team) if wishes else None
+        wishes = any(part.device_request for part in job.request.tasks)
+        offers = state.offers.of(job.request, entry.team) if wishes else None
         if isinstance(offers, list):
             entry.size_as(offers[0].demand)
         state.packing.observe(entry.demand)
@@ -284,15 +306,15 @@ class Engine:
 
     def _adopt(self, event: events.Adopted) -> None:
         state = self.state
-        entry = state.register(event.job, event.history)
-        entry.outside, entry.started_at = event.outside, event.started_at
+        entry = state.register(event.job, event.progress)
+        entry.outside, entry.started_at = event.external, event.started_at
         protected = event.protected and state.policy.tiers[entry.tier].protected
         placement = state.cluster.with_cards(event.placement, leaving=bool(event.stopping))
-        state.assign(entry, placement, protected, event.overdue)
-        if event.outside and entry.gpus and not event.stopping:
+        state.assign(entry, placement, protected, event.starving)
+        if event.external and entry.gpus and not event.stopping:
             self._taken_by_others.update(spot.node for spot in placement)
         state.move(entry, Phase.RUNNING)
-        if entry.job.most_cards:
+        if entry.job.max_devices:
             elastic.seat(state, entry, placement[0])
         stopping.watch_time_limit(state, entry)
         if event.stopping:
@@ -301,7 +323,7 @@ class Engine:
                 keep_place(state, entry, entry.placement)
         self._claims_in_doubt = True
 
-    def _remember(self, memory: events.Memory) -> None:
+    def _remember(self, memory: events.PersistentState) -> None:
         state = self.state
         state.calm.shrinks.update(memory.shrinks)
         state.reclaims = list(memory.reclaims)
@@ -310,8 +332,8 @@ class Engine:
             state.teams.get(name).surplus.remember(past, memory.at, state.now)
         for name, past in memory.past_use.items():
             state.teams.get(name).use_by_user.remember(past, memory.at, state.now)
-        for job_id, since in memory.passed_since.items():
-            if (entry := state.entries.get(job_id)) and entry.phase not in HELD:
+        for job_id, since in memory.overtaken_since.items():
+            if (entry := state.entries.get(job_id)) and entry.phase not in ALLOCATED:
                 entry.passed_since = since
         for line in state.queue.lines.values():
             line.reorder()

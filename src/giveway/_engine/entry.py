@@ -25,10 +25,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from giveway._model.job import History, Job, Standing
+from giveway._model.job import Job, QuotaClass
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
-from giveway._model.resources import Amounts, Demand, Placement
-from giveway._model.saving import NOTHING_SEEN
+from giveway._model.resources import Amounts, Placement, Request
 
 if TYPE_CHECKING:
     from giveway._engine.teams import Group, TeamBooks
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 class Phase(StrEnum):
     NEW = "new"
     WAITING = "waiting"
-    CLAIMING = "claiming"
+    NOMINATED = "nominated"
     RUNNING = "running"
     STOPPING = "stopping"
     STUCK = "stuck"
@@ -45,24 +45,24 @@ class Phase(StrEnum):
 
 
 NEXT_PHASES = {
-    Phase.NEW: {Phase.WAITING, Phase.CLAIMING, Phase.RUNNING},
-    Phase.WAITING: {Phase.CLAIMING, Phase.CLOSED},
-    Phase.CLAIMING: {Phase.RUNNING, Phase.WAITING, Phase.CLOSED},
+    Phase.NEW: {Phase.WAITING, Phase.NOMINATED, Phase.RUNNING},
+    Phase.WAITING: {Phase.NOMINATED, Phase.CLOSED},
+    Phase.NOMINATED: {Phase.RUNNING, Phase.WAITING, Phase.CLOSED},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.CLOSED},
     Phase.STOPPING: {Phase.RUNNING, Phase.STUCK, Phase.WAITING, Phase.CLOSED},
     Phase.STUCK: {Phase.WAITING, Phase.CLOSED},
 }
 # For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
 RUNNING, STUCK = Phase.RUNNING, Phase.STUCK
-ON_PAPER = frozenset({Phase.CLAIMING, Phase.RUNNING, Phase.STUCK})
-HELD = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
+PLANNED = frozenset({Phase.NOMINATED, Phase.RUNNING, Phase.STUCK})
+ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 
 Rank = tuple[int, int, int]
 """Lower goes first: standing, then distance to the guarantee, then tier."""
 
 SPARE_RANK: Rank = (3, 0, 0)
 _MOST_EXTRA_TURNS = 8
-_STANDINGS = tuple(Standing)
+_STANDINGS = tuple(QuotaClass)
 
 
 def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | None) -> Rank:
@@ -73,7 +73,7 @@ def rank_of(team: TeamBooks, tier: int, protected: bool, guarantor: TeamBooks | 
     return (2, 0, tier)
 
 
-def standing_of(rank: Rank) -> Standing:
+def standing_of(rank: Rank) -> QuotaClass:
     return _STANDINGS[rank[0]]
 
 
@@ -104,7 +104,7 @@ class Exposure(Struct, frozen=True, gc=False):
     safe_until: float
 
 
-class Entry:
+class JobInfo:
     """A job with all that the engine knows of it. `tier` counts from 0, the highest."""
 
     __slots__ = (
@@ -147,13 +147,15 @@ class Entry:
         "workers",
     )
 
-    def __init__(self, job: Job, serial: int, team: TeamBooks, tier: int, history: History) -> None:
+    def __init__(
+        self, job: Job, serial: int, team: TeamBooks, tier: int, history: JobProgress
+    ) -> None:
         self.job = job
         self.age = (job.submitted_at, serial)
-        self.size_as(job.demand)
-        self.spare, self.standby = job.spare_of is not None, False
-        self.core: Entry | None = None
-        self.workers: Sequence[Entry] = ()
+        self.size_as(job.request)
+        self.spare, self.standby = job.replica_of is not None, False
+        self.core: JobInfo | None = None
+        self.workers: Sequence[JobInfo] = ()
         self.team = team
         self.tier = tier
         self.phase = Phase.NEW
@@ -167,7 +169,7 @@ class Entry:
         self.passed_since: float | None = None
         self.overdue_epoch = -1
         self.evicted_others = False
-        self.losses, self.lost_at = history.losses, history.lost_at
+        self.losses, self.lost_at = history.failed_nominations, history.nomination_failed_at
         self.announced: str | None = None
 
         self.placement: Placement = ()
@@ -179,7 +181,7 @@ class Entry:
         self.started_at = 0.0
         self.started_overdue = False
         self.saved_at: float | None = None
-        self.saving = NOTHING_SEEN
+        self.saving = history.checkpoints
         self.quiet: Quiet | None = None
         self.snoozed_until = 0.0
 
@@ -187,15 +189,27 @@ class Entry:
         self.deadline = 0.0
         self.stop_sent = False
 
-    def size_as(self, demand: Demand) -> None:
+    @property
+    def progress(self) -> JobProgress:
+        return JobProgress(
+            attempts=self.attempts,
+            preemptions=self.preemptions,
+            waiting_since=self.waiting_since,
+            failed_nominations=self.losses,
+            nomination_failed_at=self.lost_at,
+            time_used=self.time_used,
+            checkpoints=self.saving,
+        )
+
+    def size_as(self, demand: Request) -> None:
         """The job's demand with its wishes worked out: as placed, or as least it could be."""
         self.demand, self.gpus = demand, demand.gpus
 
-    def succeed(self, old: Entry) -> None:
+    def succeed(self, old: JobInfo) -> None:
         """Take over what the engine had learned of an earlier description of the job."""
         if old.age[0] == self.age[0]:
             self.age = old.age
-        if old.phase not in HELD:
+        if old.phase not in ALLOCATED:
             self.passed_since = old.passed_since
         self.quiet = old.quiet
         if old.losses > self.losses:
@@ -219,12 +233,12 @@ class Entry:
     @property
     def immovable(self) -> bool:
         fixed = self.protected or self.outside or self.phase is STUCK
-        return fixed or not self.job.displaceable
+        return fixed or not self.job.preemptible
 
     def __repr__(self) -> str:
         return f"<{self.job.id} {self.phase}>"
 
 
-def job_ids(entries: list[Entry]) -> tuple[str, ...]:
+def job_ids(entries: list[JobInfo]) -> tuple[str, ...]:
     in_order = sorted(entries, key=lambda entry: entry.age)
     return tuple(dict.fromkeys((entry.core or entry).job.id for entry in in_order))

@@ -6,8 +6,8 @@ A floor may count on a job that cannot go, or put its cost too low, but never th
 from collections.abc import Container, Mapping
 
 from giveway._engine.costs import LAST_RESORT_PENALTY, YOUNG_PENALTY, exposure_of
-from giveway._engine.entry import Entry
-from giveway._engine.host import Host
+from giveway._engine.entry import JobInfo
+from giveway._engine.host import NodeInfo
 from giveway._engine.order import Bid
 from giveway._engine.teams import Group
 from giveway._policy.schema import Policy
@@ -29,7 +29,7 @@ class Floors:
         self._now, self._policy = now, policy
         self._protected, self._claimant = bid.protected, bid.entry
 
-    def on(self, host: Host, parts_left: int) -> dict[Entry, int]:
+    def on(self, host: NodeInfo, parts_left: int) -> dict[JobInfo, int]:
         """The least cost of each job that might go. This is the engine's hottest loop."""
         costs, now = {}, self._now
         for entry in host.tenants:

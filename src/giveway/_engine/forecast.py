@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from giveway._engine.elastic import whole_placement
 from giveway._engine.engine import Engine
-from giveway._engine.entry import HELD, Entry, Phase
+from giveway._engine.entry import ALLOCATED, JobInfo, Phase
 from giveway._engine.packing import Packing
 from giveway._engine.timers import Timers, earliest
 from giveway._model import decisions, events
-from giveway._model.job import History, Job
+from giveway._model.checkpoints import NO_CHECKPOINTS
+from giveway._model.job import Job
 from giveway._model.reasons import Preempted, Reason, Resized, StopReason
-from giveway._model.saving import NOTHING_SEEN
 from giveway._policy.schema import Policy
 
 _MOST_STEPS = 200_000
@@ -33,13 +33,13 @@ class Snapshot(NamedTuple):
 
 
 @dataclass
-class Outlook:
+class StartEstimate:
     """One waiting job's future. With no `start`, it depends on when other jobs end."""
 
     reason: Reason | None = None
     start: decisions.Start | None = None
     start_at: float | None = None
-    giving_way: dict[str, StopReason] = field(default_factory=dict)
+    victims: dict[str, StopReason] = field(default_factory=dict)
 
 
 class Forecast(NamedTuple):
@@ -47,31 +47,24 @@ class Forecast(NamedTuple):
 
     at: float
     places: dict[str, int]
-    outlooks: dict[str, Outlook]
+    estimates: dict[str, StartEstimate]
 
 
-def snapshot(engine: Engine, now: float) -> Snapshot:
+def take_snapshot(engine: Engine, now: float) -> Snapshot:
     state = engine.state
     told: list[events.Event] = [events.NodeChanged(h.node) for h in state.cluster.hosts.values()]
-    told += (events.BudgetChanged(*budget) for budget in state.budgets.items())
+    told += (events.DisruptionBudgetChanged(*budget) for budget in state.budgets.items())
     for entry in sorted(state.entries.values(), key=lambda entry: entry.age):
         told += _as_events(entry)
-        if entry.saving != NOTHING_SEEN:
-            told.append(events.SavingSeen(entry.job.id, entry.saving))
-    told.append(engine.memory(now))
+        if entry.saving != NO_CHECKPOINTS:
+            told.append(events.CheckpointStatsChanged(entry.job.id, entry.saving))
+    told.append(engine.persistent_state(now))
     return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), told)
 
 
-def _as_events(entry: Entry) -> Iterable[events.Event]:
-    history = History(
-        entry.attempts,
-        entry.preemptions,
-        entry.waiting_since,
-        entry.losses,
-        entry.lost_at,
-        entry.time_used,
-    )
-    if entry.phase not in HELD:
+def _as_events(entry: JobInfo) -> Iterable[events.Event]:
+    history = entry.progress
+    if entry.phase not in ALLOCATED:
         yield events.Submitted(entry.job, history)
         return
     stuck, reason = entry.phase is Phase.STUCK, entry.stop_reason
@@ -89,11 +82,13 @@ def _as_events(entry: Entry) -> Iterable[events.Event]:
         yield events.Saved(entry.job.id, entry.saved_at)
 
 
-def forecast(taken: Snapshot, job_ids: Collection[str], newcomer: Job | None = None) -> Forecast:
+def make_forecast(
+    taken: Snapshot, job_ids: Collection[str], newcomer: Job | None = None
+) -> Forecast:
     """Every job that is given notice is taken to use all of its grace."""
     engine, now = Engine(taken.policy), taken.now
     engine.state.packing = taken.packing
-    outlooks = {job_id: Outlook() for job_id in job_ids}
+    outlooks = {job_id: StartEstimate() for job_id in job_ids}
     leaving: Timers[str] = Timers()
     for event in taken.events:
         if isinstance(event, events.Adopted) and event.stopping:
@@ -107,12 +102,12 @@ def forecast(taken: Snapshot, job_ids: Collection[str], newcomer: Job | None = N
             job_id, reason = decision.job_id, decision.reason
             if isinstance(decision, decisions.GiveNotice):
                 leaving.set(job_id, decision.deadline)
-                if isinstance(reason, Preempted | Resized) and reason.claimant in unstarted:
-                    outlooks[reason.claimant].giving_way[job_id] = reason
-            elif isinstance(decision, decisions.Reprieve):
+                if isinstance(reason, Preempted | Resized) and reason.preemptor in unstarted:
+                    outlooks[reason.preemptor].victims[job_id] = reason
+            elif isinstance(decision, decisions.CancelEviction):
                 leaving.set(job_id, None)
                 for waiting in unstarted:
-                    outlooks[waiting].giving_way.pop(job_id, None)
+                    outlooks[waiting].victims.pop(job_id, None)
             elif job_id in unstarted and isinstance(decision, decisions.Start):
                 outlooks[job_id].start, outlooks[job_id].start_at = decision, now
                 unstarted.remove(job_id)
@@ -120,10 +115,10 @@ def forecast(taken: Snapshot, job_ids: Collection[str], newcomer: Job | None = N
                 outlooks[job_id].reason = outlooks[job_id].reason or reason
         steps += _STEPS_OF_A_CYCLE + engine.steps
         if places is None:
-            places = {job_id: place for place, job_id in enumerate(engine.line(), start=1)}
+            places = {job_id: place for place, job_id in enumerate(engine.queue_order(), start=1)}
         moment = earliest(engine.next_wake(), leaving.earliest())
         if moment is None or not unstarted:
             break
         now = moment
-        batch = [events.Gone(job_id, interrupted=True) for job_id in leaving.pop_due(now)]
+        batch = [events.RunEnded(job_id, interrupted=True) for job_id in leaving.pop_due(now)]
     return Forecast(taken.now, places or {}, outlooks)

@@ -6,13 +6,13 @@ import heapq
 from bisect import bisect_left, insort
 from collections.abc import Callable
 
-from giveway._engine.entry import Entry
+from giveway._engine.entry import JobInfo
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, quota_total, sum_amounts
 
 ClaimOrder = tuple[bool, int, tuple[float, int]]
 
 
-def claim_order(entry: Entry) -> ClaimOrder:
+def claim_order(entry: JobInfo) -> ClaimOrder:
     """By tier, then age. Jobs that cannot be displaced use the guarantee up first."""
     return (not (entry.protected or entry.outside), entry.tier, entry.age)
 
@@ -45,12 +45,12 @@ class Grants:
         guarantee: Amounts,
         lending_limit: Amounts,
         parent: Grants | None,
-        on_change: Callable[[Entry, bool], None],
+        on_change: Callable[[JobInfo, bool], None],
     ) -> None:
         self._lending_limit, self._parent, self._on_change = lending_limit, parent, on_change
         self.left = dict(guarantee)
-        self._granted: list[Entry] = []
-        self._passed_on: list[Entry] = []
+        self._granted: list[JobInfo] = []
+        self._passed_on: list[JobInfo] = []
         self._used: Amounts = {}
         self._spent_below: Amounts = {}
         self._reported: Amounts = {}
@@ -66,7 +66,7 @@ class Grants:
                 left[model] += later.usage.get(model, 0)
         return covers(left, usage)
 
-    def offer(self, entry: Entry) -> None:
+    def offer(self, entry: JobInfo) -> None:
         if self.would_cover(claim_order(entry), entry.usage):
             insort(self._granted, entry, key=claim_order)
             self._count(entry, +1)
@@ -76,7 +76,7 @@ class Grants:
         else:
             self._pass_on(entry)
 
-    def retract(self, entry: Entry) -> None:
+    def retract(self, entry: JobInfo) -> None:
         if _remove(self._granted, entry):
             self._count(entry, -1)
             self._reconsider(bisect_left(self._passed_on, claim_order(entry), key=claim_order))
@@ -84,26 +84,26 @@ class Grants:
         else:
             self._take_back(entry)
 
-    def _count(self, entry: Entry, sign: int) -> None:
+    def _count(self, entry: JobInfo, sign: int) -> None:
         add_amounts(self._used, entry.usage, sign)
         for model in self.left:
             self.left[model] -= sign * entry.usage.get(model, 0)
 
-    def _pass_on(self, entry: Entry) -> None:
+    def _pass_on(self, entry: JobInfo) -> None:
         insort(self._passed_on, entry, key=claim_order)
         if self._parent:
             self._parent.offer(entry)
         else:
             self._on_change(entry, False)
 
-    def _take_back(self, entry: Entry) -> None:
+    def _take_back(self, entry: JobInfo) -> None:
         _remove(self._passed_on, entry)
         if self._parent:
             self._parent.retract(entry)
 
     def _shed(self) -> None:
         """Take grants back from the last, until what is granted fits."""
-        undone: list[Entry] = []
+        undone: list[JobInfo] = []
         while any(left < 0 and self._used.get(model) for model, left in self.left.items()):
             undone.append(self._granted.pop())
             self._count(undone[-1], -1)
@@ -121,7 +121,7 @@ class Grants:
                 self._count(entry, -1)
             self._redo(undone, start)
 
-    def _redo(self, undone: list[Entry], start: ClaimOrder) -> None:
+    def _redo(self, undone: list[JobInfo], start: ClaimOrder) -> None:
         passed = self._passed_on
         later = map(
             passed.__getitem__, range(bisect_left(passed, start, key=claim_order), len(passed))
@@ -167,7 +167,7 @@ class Grants:
         self._report()
 
 
-def _remove(entries: list[Entry], entry: Entry) -> bool:
+def _remove(entries: list[JobInfo], entry: JobInfo) -> bool:
     at = bisect_left(entries, claim_order(entry), key=claim_order)
     found = at < len(entries) and entries[at] is entry
     if found:

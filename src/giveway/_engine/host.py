@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from giveway._engine.eligibility import Eligibility
-from giveway._engine.entry import Entry
+from giveway._engine.eligibility import NodeFilter
+from giveway._engine.entry import JobInfo
 from giveway._engine.links import best_connected
-from giveway._engine.room import CardModels, Room, adjusted, capacity_of, least, pick_cards
+from giveway._engine.room import CardModels, Resources, adjusted, capacity_of, least, pick_cards
 from giveway._model.job import Job
-from giveway._model.resources import WHOLE, CardState, Node, Part, Slice, Spot
+from giveway._model.resources import WHOLE, Binding, DeviceState, Node, Slice, Task
 
 if TYPE_CHECKING:
     from giveway._engine.overtaking import Keep
@@ -35,9 +35,9 @@ _MOST_PROFILES_KEPT = 2048
 
 
 def grip_of(job: Job, protected: bool) -> Grip:
-    if protected or not job.displaceable or not job.comes_back:
+    if protected or not job.preemptible or not job.comes_back:
         return Grip.FIXED
-    return Grip.LOOSE if job.checkpointing.on_notice or job.spare_of else Grip.COSTLY
+    return Grip.LOOSE if job.checkpointing.on_notice or job.replica_of else Grip.COSTLY
 
 
 class Profile(Struct, frozen=True, cache_hash=True, gc=False):
@@ -55,14 +55,14 @@ class Profile(Struct, frozen=True, cache_hash=True, gc=False):
     empty: bool
 
 
-class Host:
+class NodeInfo:
     """`soon` is the room on paper, `now` the room that is not held, `free` what is in both."""
 
     def __init__(self, node: Node, serial: int) -> None:
         self.serial = serial
-        self.tenants: dict[Entry, list[Spot]] = {}
-        self.holders: dict[Entry, list[Spot]] = {}
-        self.keeps: dict[Keep, list[Spot]] = {}
+        self.tenants: dict[JobInfo, list[Binding]] = {}
+        self.holders: dict[JobInfo, list[Binding]] = {}
+        self.keeps: dict[Keep, list[Binding]] = {}
         self.grips = [0] * len(Grip)
         self.profile: Profile | None = None
         self.whole_free = self.gpus_free = self.gpus_soon = 0
@@ -71,28 +71,28 @@ class Host:
 
     def describe(self, node: Node) -> None:
         self.node = node
-        self.suits = Eligibility(node)
+        self.suits = NodeFilter(node)
         self.open_kinds = tuple(
-            (card.model, card.slice) if card.state is CardState.OPEN else None
-            for card in node.cards
+            (card.model, card.slice) if card.state is DeviceState.OPEN else None
+            for card in node.devices
         )
-        self.models = frozenset(card.model for card in node.cards)
+        self.models = frozenset(card.model for card in node.devices)
         self._models: dict[Slice, CardModels] = {}
         self.capacity = capacity_of(node)
-        self.size = sum(self.capacity.cards)
-        self._profiles = _profiles_of_hosts_with(self.open_kinds, self.capacity.cards)
+        self.size = sum(self.capacity.devices)
+        self._profiles = _profiles_of_hosts_with(self.open_kinds, self.capacity.devices)
         self.soon = self._less(self.tenants)
         self.now = self._less(self.holders)
         self.free = least(self.now, self.soon)
 
-    def _less(self, entries: dict[Entry, list[Spot]]) -> Room:
+    def _less(self, entries: dict[JobInfo, list[Binding]]) -> Resources:
         room = self.capacity
         for spots in entries.values():
             for spot in spots:
                 room = adjusted(room, spot, -1)
         return room
 
-    def models_for(self, part: Part) -> CardModels:
+    def models_for(self, part: Task) -> CardModels:
         models = self._models.get(part.slice)
         if models is None:
             models = self._models[part.slice] = tuple(
@@ -101,38 +101,38 @@ class Host:
         return models
 
     def spot_for(
-        self, room: Room, part: Part, wanted: frozenset[str], sooner: Room | None = None
-    ) -> Spot | None:
+        self, room: Resources, part: Task, wanted: frozenset[str], sooner: Resources | None = None
+    ) -> Binding | None:
         """On the best-connected cards, where it is known how they are connected."""
         models = self.models_for(part)
         cards = pick_cards(room, models, part, wanted, sooner)
         if cards and self.node.links:
             # Links decide only among cards that are otherwise as good as those picked.
             def likeness(card: int) -> object:
-                return room.cards[card], sooner and sooner.cards[card] < part.share
+                return room.devices[card], sooner and sooner.devices[card] < part.share
 
             picked = set(map(likeness, cards))
             alike = [
                 c for c, model in enumerate(models) if model in wanted and likeness(c) in picked
             ]
             if len(picked) == 1 or part.share == WHOLE:
-                cards = best_connected(self.node.links, alike, part.cards)
-        return None if cards is None else Spot(self.node.name, cards, part)
+                cards = best_connected(self.node.links, alike, part.devices)
+        return None if cards is None else Binding(self.node.name, cards, part)
 
-    def open_cards(self, room: Room) -> list[tuple[Kind, int]]:
-        pairs = zip(self.open_kinds, room.cards, strict=True)
+    def open_cards(self, room: Resources) -> list[tuple[Kind, int]]:
+        pairs = zip(self.open_kinds, room.devices, strict=True)
         return [(kind, left) for kind, left in pairs if left > 0 and kind is not None]
 
-    def profile_of(self, room: Room) -> Profile:
+    def profile_of(self, room: Resources) -> Profile:
         grips = self.grips
         grip = _GRIPS[2 if grips[2] else 1 if grips[1] else 0]
-        key = (room.cards, room.cpu, room.memory, grip)
+        key = (room.devices, room.cpu, room.memory, grip)
         if (profile := self._profiles.get(key)) is None:
             if len(self._profiles) > _MOST_PROFILES_KEPT:
                 self._profiles.clear()
             cards = tuple(sorted(self.open_cards(room)))
             roomiest = max([left for _, left in cards], default=0)
-            empty = self.size > 0 and room.cards == self.capacity.cards
+            empty = self.size > 0 and room.devices == self.capacity.devices
             profile = Profile(cards, room.cpu, room.memory, self.size, grip, roomiest, empty)
             self._profiles[key] = profile
         return profile

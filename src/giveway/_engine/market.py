@@ -5,16 +5,16 @@ from collections.abc import Reversible
 from giveway._engine import fair_share
 from giveway._engine.borrowers import borrowers_of
 from giveway._engine.costs import Price, price_of
-from giveway._engine.entry import Entry
+from giveway._engine.entry import JobInfo
 from giveway._engine.floors import Floors
 from giveway._engine.moves import Moves
 from giveway._engine.order import AMONG_EQUALS, Bid, ground
 from giveway._engine.state import State
 from giveway._engine.teams import Group, TeamBooks
 from giveway._engine.trial import Market
-from giveway._model.reasons import Ground
+from giveway._model.reasons import PreemptionReason
 
-_FAIR_SHARE = Ground.FAIR_SHARE
+_FAIR_SHARE = PreemptionReason.FAIR_SHARE
 
 
 def open_market(state: State, bid: Bid, *, with_equals: bool = True) -> Market | None:
@@ -22,8 +22,8 @@ def open_market(state: State, bid: Bid, *, with_equals: bool = True) -> Market |
     claimant, cluster = bid.entry, state.cluster
     undo_overtaking = bid.overdue and claimant.overdue_epoch != state.epoch
     gain = fair_share.weighed(claimant.team, bid.offer.usage)
-    with_equals &= claimant.job.displaces
-    outranked, supply = _outranked(state, bid) if claimant.job.displaces else ({}, 0)
+    with_equals &= claimant.job.may_preempt
+    outranked, supply = _outranked(state, bid) if claimant.job.may_preempt else ({}, 0)
     equals: dict[Group, int] = {}
     if with_equals and not bid.protected:
         if undo_overtaking:
@@ -40,7 +40,7 @@ def open_market(state: State, bid: Bid, *, with_equals: bool = True) -> Market |
     def spare(team: TeamBooks) -> float:
         return fair_share.spare(fair_share.present_use(team, claimant.tier), own_use, gain)
 
-    def price(victim: Entry) -> Price | None:
+    def price(victim: JobInfo) -> Price | None:
         why = ground(bid, victim, undo_overtaking)
         if why is None or (why in AMONG_EQUALS and not with_equals):
             return None
@@ -56,7 +56,7 @@ def open_market(state: State, bid: Bid, *, with_equals: bool = True) -> Market |
     if state.judge.price_of is price_of:
         movable = moves.most_gpus if moves else -1
         floors = Floors(bid, outranked, equals, movable, state.now, state.policy)
-    suspects: list[Reversible[Entry]] = [group.entries for group in (*outranked, *equals)]
+    suspects: list[Reversible[JobInfo]] = [group.entries for group in (*outranked, *equals)]
     return Market(suspects, price, spare, moves, floors)
 
 

@@ -7,26 +7,26 @@ from functools import cache
 
 from msgspec import Struct
 
-from giveway._model.mig import Family, Profile, family_of
-from giveway._model.models import models_named
+from giveway._model.gpu_models import models_named
+from giveway._model.mig import Family, MigProfile, family_of
 
-Layout = tuple[Profile, ...]
+Layout = tuple[MigProfile, ...]
 
 
-class Strategy(StrEnum):
+class MigStrategy(StrEnum):
     """How Kubernetes offers a node's slices: all alike as `nvidia.com/gpu`, or each by name."""
 
     SINGLE = "single"
     MIXED = "mixed"
 
 
-class Need(Struct, frozen=True, omit_defaults=True):
+class MigNeed(Struct, frozen=True, omit_defaults=True):
     """One slice, by profile or by memory. With a `strategy`, only such a node can serve it."""
 
     profile: str = ""
     memory: int = 0
     models: tuple[str, ...] = ()
-    strategy: Strategy | None = None
+    strategy: MigStrategy | None = None
     not_on: tuple[str, ...] = ()
 
 
@@ -36,20 +36,20 @@ class MigCard(Struct, frozen=True):
     model: str
     slices: tuple[str, ...] | None = None
     busy: bool = False
-    running: tuple[Need, ...] = ()
+    running: tuple[MigNeed, ...] = ()
 
 
 class MigNode(Struct, frozen=True):
     name: str
     cards: tuple[MigCard, ...]
-    strategy: Strategy | None = None
+    strategy: MigStrategy | None = None
 
 
 class MigState(Struct, frozen=True):
     """What a scheduler publishes for the planner."""
 
     nodes: tuple[MigNode, ...] = ()
-    waiting: tuple[tuple[Need, int], ...] = ()
+    waiting: tuple[tuple[MigNeed, int], ...] = ()
 
 
 class NodePlan(Struct, frozen=True):
@@ -61,7 +61,7 @@ class NodePlan(Struct, frozen=True):
     serves: int
 
 
-def is_legal(layout: Sequence[Profile], taken: int = 0) -> bool:
+def is_legal(layout: Sequence[MigProfile], taken: int = 0) -> bool:
     """Whether the slices can be given memory ranges that do not overlap."""
     if not layout:
         return True
@@ -85,7 +85,7 @@ def layouts_of(family: Family) -> list[Layout]:
     return found[1:]
 
 
-def profiles_for(need: Need, card: MigCard, node: MigNode) -> list[Profile]:
+def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile]:
     """Those that would serve, smallest first."""
     family = family_of(card.model)
     if family is None or not models_named(need.models, [card.model]):
@@ -100,9 +100,11 @@ def profiles_for(need: Need, card: MigCard, node: MigNode) -> list[Profile]:
     ]
 
 
-def plan(state: MigState, *, busy_too: bool = False) -> tuple[list[NodePlan], Counter[Need]]:
+def plan_mig_layouts(
+    state: MigState, *, busy_too: bool = False
+) -> tuple[list[NodePlan], Counter[MigNeed]]:
     """The nodes to change, and what would still wait. Cards that are cut already go first."""
-    left: Counter[Need] = Counter()
+    left: Counter[MigNeed] = Counter()
     for need, count in state.waiting:
         left[need] += count
 
@@ -116,7 +118,7 @@ def plan(state: MigState, *, busy_too: bool = False) -> tuple[list[NodePlan], Co
         # A card whose slices are unknown cannot be left as it is, so it is made whole.
         slices = [card.slices or None for card in node.cards]
         after = left + Counter(need for n in numbers for need in node.cards[n].running)
-        cut = _cut_alike if node.strategy is Strategy.SINGLE else _cut_each
+        cut = _cut_alike if node.strategy is MigStrategy.SINGLE else _cut_each
         for number, layout in cut(node, numbers, after).items():
             slices[number] = tuple(profile.name for profile in layout)
         changed = tuple(
@@ -131,19 +133,19 @@ def plan(state: MigState, *, busy_too: bool = False) -> tuple[list[NodePlan], Co
     return plans, left
 
 
-def _cut_each(node: MigNode, numbers: list[int], needs: Counter[Need]) -> dict[int, Layout]:
+def _cut_each(node: MigNode, numbers: list[int], needs: Counter[MigNeed]) -> dict[int, Layout]:
     """Card by card, the layout of which most goes to jobs for which nothing smaller would do."""
     layouts = {}
     for number in numbers:
         card = node.cards[number]
         if (family := family_of(card.model)) is None:
             continue
-        takers: dict[Profile, list[Need]] = {profile: [] for profile in family.profiles}
+        takers: dict[MigProfile, list[MigNeed]] = {profile: [] for profile in family.profiles}
         for need, count in needs.items():
             for smallest in profiles_for(need, card, node)[:1]:
                 takers[smallest] += [need] * min(count, family.compute)
 
-        def served(layout: Layout, takers: dict[Profile, list[Need]] = takers) -> Layout:
+        def served(layout: Layout, takers: dict[MigProfile, list[MigNeed]] = takers) -> Layout:
             return tuple(p for p, n in Counter(layout).items() for _ in takers[p][:n])
 
         def merit(layout: Layout) -> tuple[int, ...]:
@@ -161,13 +163,13 @@ def _cut_each(node: MigNode, numbers: list[int], needs: Counter[Need]) -> dict[i
     return layouts
 
 
-def _cut_alike(node: MigNode, numbers: list[int], needs: Counter[Need]) -> dict[int, Layout]:
+def _cut_alike(node: MigNode, numbers: list[int], needs: Counter[MigNeed]) -> dict[int, Layout]:
     """The single strategy takes one profile for all of a node."""
     card, family = node.cards[0], family_of(node.cards[0].model)
     if family is None or len(numbers) < len(node.cards):
         return {}
 
-    def served(layout: Layout) -> list[Need]:
+    def served(layout: Layout) -> list[MigNeed]:
         able = [n for n in +needs if layout[0] in profiles_for(n, card, node)]
         able.sort(key=lambda need: (not need.profile, -need.memory))
         return [need for need in able for _ in range(needs[need])][: len(layout) * len(numbers)]

@@ -5,14 +5,14 @@ from itertools import islice
 
 from giveway._engine import overtaking
 from giveway._engine.costs import Price, grace_cap_of, saves_in_time
-from giveway._engine.entry import Entry, Phase
-from giveway._engine.host import Grip, Host, grip_of
+from giveway._engine.entry import JobInfo, Phase
+from giveway._engine.host import Grip, NodeInfo, grip_of
 from giveway._engine.order import Bid, may_move
-from giveway._engine.placement import Request, place_on_free
-from giveway._engine.room import Room
+from giveway._engine.placement import PlacementRequest, place_on_free
+from giveway._engine.room import Resources
 from giveway._engine.state import State
-from giveway._model.reasons import Ground
-from giveway._model.resources import ALL_MODELS, Spot
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import ALL_MODELS, Binding
 
 _HOSTS_CONSIDERED = 256
 
@@ -23,8 +23,8 @@ class Moves:
     def __init__(self, state: State, bid: Bid) -> None:
         self._state, self._bid = state, bid
         demand = bid.offer.demand
-        self._largest = max(part.gpus for part in demand.parts)
-        terms = demand.parts[0].terms
+        self._largest = max(part.gpus for part in demand.tasks)
+        terms = demand.tasks[0].constraints
         # Where a job as large as its own parts could go, only a choosy claimant could not.
         self.choosy = bool(
             demand.models
@@ -40,12 +40,12 @@ class Moves:
 
     @staticmethod
     def are_possible(state: State, bid: Bid) -> bool:
-        allowed = state.policy.preemption.consolidate and bid.entry.job.displaces
+        allowed = state.policy.preemption.consolidate and bid.entry.job.may_preempt
         return (
             allowed and min(state.cluster.gpus_free, state.cluster.loose_spots, bid.offer.gpus) > 0
         )
 
-    def hosts(self) -> Iterator[Host]:
+    def hosts(self) -> Iterator[NodeInfo]:
         """Those that moves alone might clear, emptiest first."""
         cluster = self._state.cluster
         hosts = (
@@ -57,7 +57,7 @@ class Moves:
         )
         return islice(hosts, _HOSTS_CONSIDERED)
 
-    def price(self, entry: Entry) -> Price | None:
+    def price(self, entry: JobInfo) -> Price | None:
         state, job, policy = self._state, entry.job, self._state.policy
         if (
             not (job.checkpointing.on_notice and job.movable and job.comes_back)
@@ -66,18 +66,20 @@ class Moves:
             or entry.phase is not Phase.RUNNING
             or entry.immovable
             or entry.spare
-            or job.most_cards
+            or job.max_devices
             or not may_move(self._bid, entry)
             or not saves_in_time(entry, grace_cap_of(self._bid.entry, policy), policy.preemption)
             or not state.cluster.might_fit(entry.demand, entry.gpus)
         ):
             return None
-        terms = entry.placement[0].part.terms
-        if terms and (terms.near or terms.apart or terms.spread):
+        terms = entry.placement[0].task.constraints
+        if terms and (terms.affinity or terms.anti_affinity or terms.spread):
             return None
-        return state.judge.price_of(self._bid, entry, Ground.CONSOLIDATION, state.now, state.policy)
+        return state.judge.price_of(
+            self._bid, entry, PreemptionReason.CONSOLIDATION, state.now, state.policy
+        )
 
-    def destination(self, entry: Entry, rooms: Mapping[Host, Room]) -> Spot | None:
+    def destination(self, entry: JobInfo, rooms: Mapping[NodeInfo, Resources]) -> Binding | None:
         """On the same model, so that no quota or standing changes."""
         state = self._state
         quota = state.quota_trial(entry, entry.usage)
@@ -86,7 +88,7 @@ class Moves:
             return None  # Its team's limit has been lowered, so it could not start again.
         others = [keep for keep in state.keeps.values() if keep.entry is not self._bid.entry]
         less_keeps = overtaking.less(others)
-        request = Request(
+        request = PlacementRequest(
             entry.demand,
             frozenset(entry.usage) - {ALL_MODELS},
             grip_of(entry.job, entry.protected),

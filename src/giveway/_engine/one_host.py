@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from giveway._engine.entry import Entry
-from giveway._engine.host import Host
-from giveway._engine.room import Room, adjusted
+from giveway._engine.entry import JobInfo
+from giveway._engine.host import NodeInfo
+from giveway._engine.room import Resources, adjusted
 from giveway._model.resources import WHOLE
 
-Suffices = Callable[[Room, Iterable[Entry]], bool]
+Suffices = Callable[[Resources, Iterable[JobInfo]], bool]
 """Whether the claimant fits a room, from which these jobs are gone."""
-MayGo = Callable[[Entry, Sequence[Entry]], bool]
+MayGo = Callable[[JobInfo, Sequence[JobInfo]], bool]
 """Whether a job may be a victim beside these others."""
 
 
@@ -22,15 +22,15 @@ class Option:
     left_over: int
     newest: int
     serial: int
-    host: Host = field(compare=False)
-    victims: Sequence[Entry] | None = field(compare=False)
+    host: NodeInfo = field(compare=False)
+    victims: Sequence[JobInfo] | None = field(compare=False)
 
 
-Bound = tuple[int, int, int, int, Host]
+Bound = tuple[int, int, int, int, NodeInfo]
 """No option on a host is less in its first four fields."""
 
 
-def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Bound | None:
+def at_best(host: NodeInfo, gpus: int, short: int, costs: dict[JobInfo, int]) -> Bound | None:
     """A quick bound, as if only GPUs mattered and a job could go in part."""
     if len(costs) == 1:
         [(entry, cost)] = costs.items()
@@ -54,13 +54,13 @@ def at_best(host: Host, gpus: int, short: int, costs: dict[Entry, int]) -> Bound
 
 
 def cheapest(
-    host: Host, room: Room, costs: dict[Entry, int], suffices: Suffices, may_go: MayGo
+    host: NodeInfo, room: Resources, costs: dict[JobInfo, int], suffices: Suffices, may_go: MayGo
 ) -> Option | None:
     if not suffices(without(host, room, costs), costs):
         return None
 
-    def greedy(key: Callable[[Entry], int]) -> Option | None:
-        left, victims = room, list[Entry]()
+    def greedy(key: Callable[[JobInfo], int]) -> Option | None:
+        left, victims = room, list[JobInfo]()
         for entry in sorted(costs, key=lambda entry: (key(entry), -entry.age[1])):
             if may_go(entry, victims):
                 victims.append(entry)
@@ -75,7 +75,7 @@ def cheapest(
                 victims.remove(entry)
                 left = with_it
         cost, oldest = sum(map(costs.__getitem__, victims)), min(v.age[1] for v in victims)
-        return Option(cost, sum(left.cards), -oldest, host.serial, host, victims)
+        return Option(cost, sum(left.devices), -oldest, host.serial, host, victims)
 
     options = [greedy(lambda entry: costs[entry] * WHOLE // max(_gpus_on(host, entry), 1))]
     if len(costs) > 1 and (options[0] is None or len({entry.gpus for entry in costs}) > 1):
@@ -83,13 +83,15 @@ def cheapest(
     return min(filter(None, options), default=None)
 
 
-def _gpus_on(host: Host, entry: Entry) -> int:
+def _gpus_on(host: NodeInfo, entry: JobInfo) -> int:
     if len(entry.placement) == 1:
         return entry.gpus
-    return sum([spot.part.gpus for spot in host.tenants[entry]])
+    return sum([spot.task.gpus for spot in host.tenants[entry]])
 
 
-def without(host: Host, room: Room, entries: Iterable[Entry], sign: int = 1) -> Room:
+def without(
+    host: NodeInfo, room: Resources, entries: Iterable[JobInfo], sign: int = 1
+) -> Resources:
     for entry in entries:
         for spot in host.tenants[entry]:
             room = adjusted(room, spot, sign)

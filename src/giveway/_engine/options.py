@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from heapq import heappop, heappush
 
-from giveway._engine.host import Host
+from giveway._engine.host import NodeInfo
 from giveway._engine.one_host import Bound, Option
 
 
 class Options:
-    def __init__(self, price: Callable[[Host], Option | None]) -> None:
+    def __init__(self, price: Callable[[NodeInfo], Option | None]) -> None:
         self._price = price
         self._priced: list[Option] = []
         self._floors: list[Bound] = []

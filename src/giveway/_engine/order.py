@@ -12,20 +12,24 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from giveway._engine.entry import RUNNING, SPARE_RANK, Entry, Rank, rank_of
+from giveway._engine.entry import RUNNING, SPARE_RANK, JobInfo, Rank, rank_of
 from giveway._engine.guarantees import covers
 from giveway._engine.offers import Offer
 from giveway._engine.teams import TeamBooks
-from giveway._model.reasons import Ground
-from giveway._model.resources import Demand
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import Request
 
-AMONG_EQUALS = (Ground.FAIR_SHARE, Ground.OVERDUE, Ground.CONSOLIDATION)
+AMONG_EQUALS = (
+    PreemptionReason.FAIR_SHARE,
+    PreemptionReason.STARVATION,
+    PreemptionReason.CONSOLIDATION,
+)
 
 
 class Bid(Struct, frozen=True):
     """A waiting job, with the standing that it would have if it ran on the GPUs offered."""
 
-    entry: Entry
+    entry: JobInfo
     offer: Offer
     protected: bool
     guarantor: TeamBooks | None
@@ -33,7 +37,7 @@ class Bid(Struct, frozen=True):
     overdue: bool
 
 
-def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
+def make_bid(entry: JobInfo, offer: Offer, protected: bool, overdue: bool) -> Bid:
     if entry.spare:
         return Bid(entry, offer, False, None, SPARE_RANK, overdue=False)
     order = (not protected, entry.tier, entry.age)
@@ -46,16 +50,16 @@ def make_bid(entry: Entry, offer: Offer, protected: bool, overdue: bool) -> Bid:
     return Bid(entry, offer, protected, guarantor, rank, overdue)
 
 
-def ground(bid: Bid, victim: Entry, may_undo_overtaking: bool) -> Ground | None:
+def ground(bid: Bid, victim: JobInfo, may_undo_overtaking: bool) -> PreemptionReason | None:
     """The rule by which the bid may displace a job. Fair share has to be checked in sum."""
     claimant = bid.entry
-    if victim.immovable or not claimant.job.displaces or claimant.spare:
+    if victim.immovable or not claimant.job.may_preempt or claimant.spare:
         return None
     if victim.spare:
-        return Ground.SPARE
+        return PreemptionReason.ELASTIC
     if bid.protected:
         others_guarantee = victim.guarantor is not None and victim.team is not claimant.team
-        return Ground.LAST_RESORT if others_guarantee else Ground.PROTECTED
+        return PreemptionReason.LAST_RESORT if others_guarantee else PreemptionReason.PROTECTED
     if victim.started_overdue and yields_within_team(claimant, victim):
         return None
     if outranking := _ground_by_rank(bid, victim):
@@ -63,27 +67,29 @@ def ground(bid: Bid, victim: Entry, may_undo_overtaking: bool) -> Ground | None:
     if victim.rank != bid.rank or victim.started_overdue or victim.phase is not RUNNING:
         return None
     if may_undo_overtaking and overtook(victim, claimant):
-        return Ground.OVERDUE
+        return PreemptionReason.STARVATION
     if bid.guarantor is None and victim.team is not claimant.team and claimant.gpus and victim.gpus:
-        return Ground.FAIR_SHARE
+        return PreemptionReason.FAIR_SHARE
     return None
 
 
-def _ground_by_rank(bid: Bid, victim: Entry) -> Ground | None:
+def _ground_by_rank(bid: Bid, victim: JobInfo) -> PreemptionReason | None:
     lower_tier = victim.tier > bid.entry.tier
     if bid.guarantor is None:
-        return Ground.TIER if victim.guarantor is None and lower_tier else None
+        return PreemptionReason.TIER if victim.guarantor is None and lower_tier else None
     if victim.guarantor is None:
-        return Ground.GUARANTEE
+        return PreemptionReason.GUARANTEE
     if victim.guarantor is not bid.guarantor:
         # Not even the team's own lower tiers give way from under a nearer guarantee: that
         # guarantee would let them take the place straight back.
-        return Ground.GUARANTEE if victim.guarantor in bid.guarantor.lineage else None
+        return PreemptionReason.GUARANTEE if victim.guarantor in bid.guarantor.lineage else None
     crowded = not covers(bid.guarantor.grants.left, bid.offer.usage)
-    return Ground.TIER if lower_tier and (victim.team is bid.entry.team or crowded) else None
+    return (
+        PreemptionReason.TIER if lower_tier and (victim.team is bid.entry.team or crowded) else None
+    )
 
 
-def may_move(bid: Bid, job: Entry) -> bool:
+def may_move(bid: Bid, job: JobInfo) -> bool:
     """Consolidation moves no job for one that could displace it, or of a lower standing."""
     if bid.protected or job.guarantor is None:
         return bid.protected or bid.guarantor is not None or job.tier >= bid.entry.tier
@@ -91,23 +97,23 @@ def may_move(bid: Bid, job: Entry) -> bool:
     return bid.guarantor is not None and not own_higher_tier
 
 
-def yields_within_team(job: Entry, overdue: Entry) -> bool:
+def yields_within_team(job: JobInfo, overdue: JobInfo) -> bool:
     """Whether a job is one of an overdue job's "team's later jobs of no higher tier"."""
     return job.team is overdue.team and job.age > overdue.age and job.tier >= overdue.tier
 
 
-def is_smaller(job: Entry, than: Entry) -> bool:
+def is_smaller(job: JobInfo, than: JobInfo) -> bool:
     """Whether a job can fill a gap that the other cannot."""
     return job.gpus < than.gpus or any(map(operator.lt, _extent(job.demand), _extent(than.demand)))
 
 
 @lru_cache(maxsize=4096)
-def _extent(demand: Demand) -> tuple[int, int, int]:
-    parts = demand.parts
+def _extent(demand: Request) -> tuple[int, int, int]:
+    parts = demand.tasks
     return max(p.gpus for p in parts), max(p.cpu for p in parts), max(p.memory for p in parts)
 
 
-def overtook(job: Entry, waiting: Entry) -> bool:
+def overtook(job: JobInfo, waiting: JobInfo) -> bool:
     since = waiting.passed_since
     if since is None or job.started_at < since:
         return False

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from giveway._engine.clearing import search
 from giveway._engine.costs import Price, grace_at_limit, limit_reached_at
-from giveway._engine.entry import Entry, Phase, Rank, job_ids
-from giveway._engine.host import Host
+from giveway._engine.entry import JobInfo, Phase, Rank, job_ids
+from giveway._engine.host import NodeInfo
 from giveway._engine.order import Bid, ground, is_smaller, yields_within_team
 from giveway._engine.placement import LessKeeps
-from giveway._engine.room import Room, adjusted
+from giveway._engine.room import Resources, adjusted
 from giveway._engine.trial import Market
-from giveway._model.reasons import Ground, Overdue, OverdueBlocked, Reason
-from giveway._model.resources import Demand, Placement
+from giveway._model.reasons import PreemptionReason, Reason, Starving, StarvingBlocked
+from giveway._model.resources import Placement, Request
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -33,7 +33,7 @@ _BLOCKERS_NAMED = 16
 class Keep:
     """Room kept for an overdue job. One that its team's limit stops only holds its team back."""
 
-    entry: Entry
+    entry: JobInfo
     rank: Rank
     models: frozenset[str]
     placement: Placement
@@ -44,7 +44,7 @@ class Keep:
         return (self.rank, self.models, frozenset(self.placement), self.ready_by)
 
 
-def overdue_at(state: State, entry: Entry) -> float | None:
+def overdue_at(state: State, entry: JobInfo) -> float | None:
     return entry.overdue_at(state.policy.preemption.max_overtake)
 
 
@@ -54,7 +54,7 @@ def update_overdue(state: State, line: Line) -> None:
     line.overdue = first if moment is not None and moment <= state.now else None
 
 
-def is_overdue(state: State, entry: Entry) -> bool:
+def is_overdue(state: State, entry: JobInfo) -> bool:
     return state.queue.line_of(entry).overdue is entry
 
 
@@ -62,12 +62,12 @@ class Passing:
     """Starts the clock of each waiting job that one of a round of starting jobs goes past."""
 
     def __init__(
-        self, state: State, bids_of: Callable[[Entry], list[Bid]], best_of: Callable[[Line], Rank]
+        self, state: State, bids_of: Callable[[JobInfo], list[Bid]], best_of: Callable[[Line], Rank]
     ) -> None:
         self._state, self._bids_of, self._best_of = state, bids_of, best_of
         self._first_teams: dict[tuple[object, ...], TeamBooks] = {}
 
-    def note(self, started: Entry) -> None:
+    def note(self, started: JobInfo) -> None:
         queue, rank = self._state.queue, started.rank
         larger = [a for a in queue.unpassed.values() if is_smaller(started, next(iter(a)).head)]
         if started.spare or not larger:
@@ -94,7 +94,7 @@ class Passing:
             if not bucket.aside:
                 self._note_in(bucket, started)
 
-    def _note_in(self, bucket: Bucket, started: Entry) -> None:
+    def _note_in(self, bucket: Bucket, started: JobInfo) -> None:
         state, head = self._state, bucket.head
         if not (
             is_smaller(started, head) and any(_goes_past(started, b) for b in self._bids_of(head))
@@ -111,23 +111,23 @@ class Passing:
             state.queue.mark_passed(bucket)
 
 
-def _goes_past(started: Entry, bid: Bid) -> bool:
+def _goes_past(started: JobInfo, bid: Bid) -> bool:
     models = bid.offer.models
     competes = not (models and started.gpus) or any(model in models for model in started.usage)
     return competes and (started.rank >= bid.rank or yields_within_team(started, bid.entry))
 
 
-def _gone_by(state: State, entry: Entry, started_at: float) -> float | None:
+def _gone_by(state: State, entry: JobInfo, started_at: float) -> float | None:
     reached = limit_reached_at(entry, started_at)
     return None if reached is None else reached + grace_at_limit(entry, state.policy.preemption)
 
 
-def _gone_in_time(state: State, entry: Entry, keep: Keep) -> bool:
+def _gone_in_time(state: State, entry: JobInfo, keep: Keep) -> bool:
     gone = _gone_by(state, entry, state.now)
     return gone is not None and keep.ready_by is not None and gone <= keep.ready_by
 
 
-def held_back_for(state: State, bid: Bid) -> Entry | None:
+def held_back_for(state: State, bid: Bid) -> JobInfo | None:
     if bid.protected:
         return None
     for overdue, keep in state.keeps.items():
@@ -156,7 +156,7 @@ def _binds(state: State, keep: Keep, bid: Bid) -> bool:
 
 
 def less(keeps: list[Keep]) -> LessKeeps:
-    def less_keeps(host: Host, room: Room) -> Room:
+    def less_keeps(host: NodeInfo, room: Resources) -> Resources:
         for keep, spots in host.keeps.items():
             if keep in keeps:
                 for spot in spots:
@@ -181,31 +181,31 @@ def plan_keep(state: State, bid: Bid) -> tuple[Keep | None, Reason | None, int]:
         models = bid.offer.models
         rivals = (each for each in blockers if not (models and models.isdisjoint(each.usage)))
         named = list(islice(rivals, _BLOCKERS_NAMED))
-        return None, OverdueBlocked(job_ids(named)) if named else None, steps
+        return None, StarvingBlocked(job_ids(named)) if named else None, steps
     awaited = [other for other, its in clearance.victims.items() if its.ground is None]
     ends = [_gone_by(state, o, o.started_at) for o in awaited if o.phase is Phase.RUNNING]
     known = [end for end in ends if end is not None]
     ready_by = max(known) if known and len(known) == len(awaited) else None
     placement = clearance.placement if within_quota else ()
     keep = Keep(entry, bid.rank, bid.offer.models, placement, ready_by)
-    reason = Overdue(job_ids(awaited)) if awaited and within_quota else None
+    reason = Starving(job_ids(awaited)) if awaited and within_quota else None
     return keep, reason, steps
 
 
-def _enough_hosts_beside(state: State, staying: list[Entry], demand: Demand) -> bool:
+def _enough_hosts_beside(state: State, staying: list[JobInfo], demand: Request) -> bool:
     """A quick test that every job which could fit beside them passes."""
     left = {name: host.size for name, host in state.cluster.hosts.items()}
     for spot in (spot for entry in staying for spot in entry.placement):
-        left[spot.node] -= spot.part.gpus
-    least = min(part.gpus for part in demand.parts)
+        left[spot.node] -= spot.task.gpus
+    least = min(part.gpus for part in demand.tasks)
     roomy = sum(gpus >= least for gpus in left.values())
-    return not least or roomy >= (len(demand.parts) if demand.parts_apart else 1)
+    return not least or roomy >= (len(demand.tasks) if demand.one_per_node else 1)
 
 
-def _price_of_outwaiting(state: State, bid: Bid, other: Entry) -> Price | None:
+def _price_of_outwaiting(state: State, bid: Bid, other: JobInfo) -> Price | None:
     """None for a job that the overdue one can neither displace nor count on outlasting."""
     why = ground(bid, other, may_undo_overtaking=True)
-    if why is not None and why is not Ground.FAIR_SHARE:
+    if why is not None and why is not PreemptionReason.FAIR_SHARE:
         return Price(1, why)
     if other.outside or other.phase is Phase.STUCK or other.job.serving:
         return None

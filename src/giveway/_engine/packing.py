@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from giveway._engine.host import Grip, Kind, Profile
-from giveway._engine.room import Room, pick_cards
-from giveway._model.resources import WHOLE, Demand, Part, Slice
+from giveway._engine.room import Resources, pick_cards
+from giveway._model.resources import WHOLE, Request, Slice, Task
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,7 +23,7 @@ _FORGOTTEN_BELOW = 0.05
 _COST_OF_A_FREE_CARD = 0.025
 _LARGEST_MEMO = 500_000
 
-Shape = tuple[Part, tuple[str, ...]]
+Shape = tuple[Task, tuple[str, ...]]
 Cards = tuple[tuple[Kind, int], ...]
 _Taker = tuple[int, int, int, float, float]
 """A shape's CPUs and memory, the copies that some cards could take, and its two worths."""
@@ -52,9 +52,9 @@ class Packing:
         twin._arrivals, twin._refresh_at = self._arrivals, self._refresh_at
         return twin
 
-    def observe(self, demand: Demand) -> None:
-        for part in demand.parts:
-            if part.cards:
+    def observe(self, demand: Request) -> None:
+        for part in demand.tasks:
+            if part.devices:
                 shape = (part.shape(), demand.models)
                 self._seen[shape] = self._seen.get(shape, 0) + 1
         self._arrivals += 1
@@ -69,7 +69,7 @@ class Packing:
             }
             self._forget_scores()
 
-    def losses(self, part: Part, wanted: frozenset[str], grip: Grip) -> dict[Profile, float | None]:
+    def losses(self, part: Task, wanted: frozenset[str], grip: Grip) -> dict[Profile, float | None]:
         """What placing the part costs on each profile, or None where it does not fit."""
         if self._worked_out > _LARGEST_MEMO:
             self._forget_scores()
@@ -83,9 +83,9 @@ class Packing:
         self._worth = _Memo(self._worth_of)
         self._worth_if_cleared = _Memo(self._worth_to_large_jobs)
 
-    def _losses_of(self, key: tuple[Part, frozenset[str], Grip]) -> dict[Profile, float | None]:
+    def _losses_of(self, key: tuple[Task, frozenset[str], Grip]) -> dict[Profile, float | None]:
         part, wanted, grip = key
-        size = Part(part.cards, part.share, slice=part.slice)
+        size = Task(part.devices, part.share, slice=part.slice)
 
         def loss(profile: Profile) -> float | None:
             self._worked_out += 1
@@ -96,9 +96,9 @@ class Packing:
                 return None
             lost = self._worth[profile.cards, profile.cpu, profile.memory]
             lost -= self._worth[cards, cpu, memory]
-            if part.cards:
+            if part.devices:
                 lost += self._per_free_card * sum(left == WHOLE for _, left in profile.cards)
-            if part.cards and grip > profile.grip:
+            if part.devices and grip > profile.grip:
                 tightening = (grip - profile.grip) / Grip.FIXED
                 lost += tightening * self._worth_if_cleared[profile.size]
             return round(lost, 6)
@@ -111,7 +111,7 @@ class Packing:
         for (part, wanted), count in self._mix:
             if part.share > roomiest:
                 continue
-            choice, copies = _room_for(cards, part.cards, part.share, part.slice, wanted)
+            choice, copies = _room_for(cards, part.devices, part.share, part.slice, wanted)
             if copies:
                 takers.append((part.cpu, part.memory, copies, count * choice, count))
         return takers
@@ -134,9 +134,9 @@ class Packing:
 
 
 @lru_cache(maxsize=1 << 16)
-def _less(cards: Cards, part: Part, wanted: frozenset[str]) -> Cards | None:
+def _less(cards: Cards, part: Task, wanted: frozenset[str]) -> Cards | None:
     models = [model if cut == part.slice else None for (model, cut), _ in cards]
-    room = Room(tuple(left for _, left in cards), 0, 0)
+    room = Resources(tuple(left for _, left in cards), 0, 0)
     picked = pick_cards(room, models, part, wanted)
     if picked is None:
         return None

@@ -9,17 +9,17 @@ from giveway._engine.clearing import search, search_despite_budgets
 from giveway._engine.company import Company
 from giveway._engine.costs import Price, may_displace_from
 from giveway._engine.diagnosis import tally
-from giveway._engine.entry import Entry, job_ids, standing_of
+from giveway._engine.entry import JobInfo, job_ids, standing_of
 from giveway._engine.host import grip_of
 from giveway._engine.market import open_market
 from giveway._engine.order import AMONG_EQUALS, Bid, make_bid
-from giveway._engine.placement import Fit, Request, place_on_free
+from giveway._engine.placement import Fit, PlacementRequest, place_on_free
 from giveway._engine.state import State
 from giveway._engine.timers import earliest
 from giveway._engine.victims import Clearance
 from giveway._model import reasons
 from giveway._model.reasons import Reason
-from giveway._model.resources import UNCUT, Demand, Placement, Way
+from giveway._model.resources import UNPARTITIONED, Placement, Request, SharingMode
 
 _HOSTS_TALLIED_IN_A_STEP = 4
 _MANY_TEAMS = 32
@@ -28,7 +28,7 @@ _MANY_TEAMS = 32
 class Plan(NamedTuple):
     bid: Bid
     placement: Placement
-    victims: dict[Entry, Price]
+    victims: dict[JobInfo, Price]
 
 
 class Refusal(NamedTuple):
@@ -43,16 +43,16 @@ class Planner:
         self._state = state
         self.steps = 0
 
-    def bids(self, entry: Entry) -> list[Bid] | Reason:
+    def bids(self, entry: JobInfo) -> list[Bid] | Reason:
         """The job's standing on each kind of GPU that it could use, best first."""
         state = self._state
-        offers = state.offers.of(entry.job.demand, entry.team)
+        offers = state.offers.of(entry.job.request, entry.team)
         if isinstance(offers, Reason):
             return offers
         if entry.demand is not offers[0].demand:
             entry.size_as(offers[0].demand)
-        if entry.job.spare_of:
-            until = state.calm.ends_at(entry.job.spare_of, state.policy.preemption)
+        if entry.job.replica_of:
+            until = state.calm.ends_at(entry.job.replica_of, state.policy.preemption)
             if until is not None and state.now < until:
                 return reasons.JustShrunk(until)
         protects = state.policy.tiers[entry.tier].protected and not entry.spare
@@ -91,10 +91,10 @@ class Planner:
         if not state.cluster.might_fit(offer.demand, offer.gpus):
             return None
         grip = grip_of(bid.entry.job, bid.protected)
-        request = Request(offer.demand, offer.models, grip, overtaking.less(keeps))
+        request = PlacementRequest(offer.demand, offer.models, grip, overtaking.less(keeps))
         return place_on_free(state.cluster, state.packing, request)
 
-    def _would_fit(self, bid: Bid, demand: Demand) -> bool:
+    def _would_fit(self, bid: Bid, demand: Request) -> bool:
         changed = replace(bid, offer=bid.offer._replace(demand=demand))
         return demand != bid.offer.demand and self.fit(changed, []) is not None
 
@@ -109,7 +109,7 @@ class Planner:
         if not bids:
             return Refusal(reasons.HeldBack(next(filter(None, holders)).job.id))
         if state.now < (until := may_displace_from(bids[0].entry)):
-            return Refusal(reasons.LostItsPlace(until), until)
+            return Refusal(reasons.NominationFailed(until), until)
         plans: list[tuple[int, int, Plan]] = []
         refusals = []
         for bid in bids:
@@ -138,7 +138,7 @@ class Planner:
             found = search_despite_budgets(state, bid, market, less_keeps)
             overrides = bid.protected and state.policy.tiers[bid.entry.tier].overrides_budgets
             if found.clearance and not overrides:
-                return Refusal(reasons.BudgetForbids(budget))
+                return Refusal(reasons.DisruptionBudgetForbids(budget))
         self.steps += found.steps
         if (clearance := found.clearance) is None:
             return None
@@ -158,7 +158,7 @@ class Planner:
         young = {v: p.safe_until for v, p in victims.items() if p.safe_until is not None}
         if young:
             until = max(young.values())
-            reason = reasons.VictimsTooYoung(job_ids(list(young)), until)
+            reason = reasons.WithinMinRuntime(job_ids(list(young)), until)
             return Refusal(reason, earliest(of_age_at, until))
         verdict = state.judge.weigh(bid, victims, state.now, state.policy)
         if verdict.pays:
@@ -188,26 +188,28 @@ class Planner:
             nodes = {spot.node for spot in fit.placement}
             for keep in keeps:
                 if any(spot.node in nodes for spot in keep.placement):
-                    return reasons.KeptForAnother(keep.entry.job.id)
+                    return reasons.ReservedForAnother(keep.entry.job.id)
             if quota := state.quota_trial(entry, state.cluster.usage_of(fit.placement)).obstacle():
                 return quota
         demand, cluster, models = bid.offer.demand, state.cluster, bid.offer.models
-        free = cluster.gpus_free_of(models, {part.slice for part in demand.parts if part.cards})
+        free = cluster.gpus_free_of(models, {part.slice for part in demand.tasks if part.devices})
         if free < demand.gpus:
-            if wish := next((part.wish for part in demand.parts if part.slice != UNCUT), None):
-                ways = tuple(way for way in wish.ways if way is not Way.WHOLE)
-                return reasons.NoSliceFree(str(replace(wish, ways=ways)))
-            return reasons.NoRoom(demand.gpus, free, standing_of(bid.rank))
+            if wish := next(
+                (part.device_request for part in demand.tasks if part.slice != UNPARTITIONED), None
+            ):
+                ways = tuple(way for way in wish.modes if way is not SharingMode.WHOLE)
+                return reasons.NoSliceFree(str(replace(wish, modes=ways)))
+            return reasons.InsufficientGpus(demand.gpus, free, standing_of(bid.rank))
         label = demand.topology and demand.topology.required
         if label and self._would_fit(bid, replace(demand, topology=None)):
             return reasons.NoDomainFree(label)
-        if demand.parts[0].terms:
+        if demand.tasks[0].constraints:
             company = Company(cluster, demand, (cluster.on_paper, cluster.held))
             self.steps += len(cluster.hosts) // _HOSTS_TALLIED_IN_A_STEP
             return reasons.NoNodeTakesIt(tally(cluster, demand, models, lambda h: h.free, company))
-        if self._would_fit(bid, demand.cards_alone()):
+        if self._would_fit(bid, demand.devices_only()):
             return reasons.ShortOfCpuOrMemory()
-        return reasons.Scattered()
+        return reasons.Fragmented()
 
 
 def _demerit(bid: Bid, fit: Fit) -> tuple[int, int, float]:

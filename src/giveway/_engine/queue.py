@@ -6,24 +6,24 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 
-from giveway._engine.entry import Entry, Rank
+from giveway._engine.entry import JobInfo, Rank
 from giveway._engine.teams import TeamBooks
 from giveway._engine.timers import Timers
 from giveway._model.reasons import AwaitingTurn, Reason
-from giveway._model.resources import Demand
+from giveway._model.resources import Request
 
 
-def _age(entry: Entry) -> tuple[float, int]:
+def _age(entry: JobInfo) -> tuple[float, int]:
     return entry.age
 
 
 class Bucket:
     """Jobs alike in all but age. If the head cannot start, none of them can."""
 
-    def __init__(self, line: Line, demand: Demand) -> None:
+    def __init__(self, line: Line, demand: Request) -> None:
         self.line = line
         self.demand = demand
-        self.entries: list[Entry] = []
+        self.entries: list[JobInfo] = []
         self.reason: Reason = AwaitingTurn()
         self.aside = False
         """It cannot run as things are, so it does not count as first in its line."""
@@ -31,14 +31,14 @@ class Bucket:
         self.rests_long = False
 
     @property
-    def head(self) -> Entry:
+    def head(self) -> JobInfo:
         """The oldest, unless another is overdue."""
         overdue = self.line.overdue
-        if overdue and overdue.job.demand == self.demand and self.line.bucket_of(overdue) is self:
+        if overdue and overdue.job.request == self.demand and self.line.bucket_of(overdue) is self:
             return overdue
         return self.entries[0]
 
-    def contenders(self) -> Iterator[Entry]:
+    def contenders(self) -> Iterator[JobInfo]:
         """Those that may be overdue first: none after one that never ran."""
         for entry in self.entries:
             yield entry
@@ -55,15 +55,15 @@ class Line:
         """Its basis, the rank and age of its best head, and whether one completes a gang."""
         self.buckets: dict[Hashable, Bucket] = {}
         self.users: dict[str, int] = {}
-        self.keeper: Entry | None = None
+        self.keeper: JobInfo | None = None
         """The overdue job that room is kept for. It stays first, even if an older job returns."""
-        self.overdue: Entry | None = None
-        self._first: Entry | None = None
+        self.overdue: JobInfo | None = None
+        self._first: JobInfo | None = None
 
-    def bucket_of(self, entry: Entry) -> Bucket:
+    def bucket_of(self, entry: JobInfo) -> Bucket:
         return self.buckets[_likeness(entry)]
 
-    def first(self) -> Entry | None:
+    def first(self) -> JobInfo | None:
         """The job that is overdue first."""
         if self._first is None:
             buckets = (bucket for bucket in self.buckets.values() if not bucket.aside)
@@ -71,7 +71,7 @@ class Line:
             self._first = min(contenders, key=self._urgency, default=None)
         return self.keeper or self._first
 
-    def _urgency(self, entry: Entry) -> tuple[float, tuple[float, int]]:
+    def _urgency(self, entry: JobInfo) -> tuple[float, tuple[float, int]]:
         moment = entry.overdue_at(self._max_overtake)
         return math.inf if moment is None else moment, entry.age
 
@@ -79,10 +79,10 @@ class Line:
         self._first = self.best = None
 
 
-def _likeness(entry: Entry) -> Hashable:
+def _likeness(entry: JobInfo) -> Hashable:
     job = entry.job
-    habits = (job.time_limit, job.serving, job.displaces, job.completes_gang, job.spare_of)
-    return (job.user, job.demand, habits)
+    habits = (job.time_limit, job.serving, job.may_preempt, job.completes_gang, job.replica_of)
+    return (job.user, job.request, habits)
 
 
 class Queue:
@@ -91,31 +91,31 @@ class Queue:
     def __init__(self, max_overtake: float) -> None:
         self._max_overtake = max_overtake
         self.lines: dict[tuple[TeamBooks, int], Line] = {}
-        self.by_demand: dict[Demand, dict[Bucket, None]] = {}
+        self.by_demand: dict[Request, dict[Bucket, None]] = {}
         self.bucket_count = 0
-        self.unpassed: dict[Demand, dict[Bucket, None]] = {}
+        self.unpassed: dict[Request, dict[Bucket, None]] = {}
         """Buckets that may hold a job which nothing has gone past yet."""
         self.due: dict[Bucket, None] = {}
         self.watching: dict[Bucket, None] = {}
         self.rests: Timers[Bucket] = Timers()
         self.wakes: Timers[Bucket] = Timers()
 
-    def line_of(self, entry: Entry) -> Line:
+    def line_of(self, entry: JobInfo) -> Line:
         return self.lines[entry.team, entry.tier]
 
-    def bucket_of(self, entry: Entry) -> Bucket:
+    def bucket_of(self, entry: JobInfo) -> Bucket:
         return self.line_of(entry).bucket_of(entry)
 
     def buckets(self) -> Iterator[Bucket]:
         for buckets in self.by_demand.values():
             yield from buckets
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JobInfo) -> None:
         if (line := self.lines.get((entry.team, entry.tier))) is None:
             line = self.lines[entry.team, entry.tier] = Line(entry.team, self._max_overtake)
         bucket = line.buckets.get(_likeness(entry))
         if bucket is None:
-            bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.demand)
+            bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.request)
             self.by_demand.setdefault(bucket.demand, {})[bucket] = None
             self.bucket_count += 1
         insort(bucket.entries, entry, key=_age)
@@ -126,7 +126,7 @@ class Queue:
             line.reorder()
             self.make_due(bucket)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: JobInfo) -> None:
         line, user = self.line_of(entry), entry.job.user
         bucket = line.bucket_of(entry)
         del bucket.entries[bisect_left(bucket.entries, entry.age, key=_age)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from giveway._engine.entry import Entry
+from giveway._engine.entry import JobInfo
 from giveway._engine.guarantees import closed_part
 from giveway._engine.teams import TeamBooks, Teams
 from giveway._model.reasons import AtLimit, NotLent, Reason
@@ -19,7 +19,7 @@ class QuotaTrial:
         self.usage = usage
         self._released: dict[TeamBooks | None, Amounts] = {}
 
-    def release(self, entry: Entry, sign: int = 1) -> None:
+    def release(self, entry: JobInfo, sign: int = 1) -> None:
         for team in (*entry.team.lineage, None):
             add_amounts(self._released.setdefault(team, {}), entry.usage, sign)
 

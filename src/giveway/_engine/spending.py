@@ -7,13 +7,13 @@ from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
 
 
-def budgets_used(policy: Policy, hours: Hours) -> dict[str, float]:
+def spend_limits_used(policy: Policy, hours: Hours) -> dict[str, float]:
     """For each team that has a budget, the part of it that has gone."""
     prices = Prices.of_policy(policy)
     held: Counter[str] = Counter()
     cost: Counter[str] = Counter()
     for team, by_model in hours.items():
-        for above in policy.lineage(team):
+        for above in policy.ancestors(team):
             held.update({above: sum(by_model.values())})
             cost.update({above: sum(n * prices.of(m).amount for m, n in by_model.items())})
     used = {}
@@ -32,10 +32,10 @@ class Spending:
 
     def reckon(self, policy: Policy) -> bool:
         """True if another set of teams may borrow now."""
-        before, used = self.exhausted, budgets_used(policy, self.hours)
+        before, used = self.exhausted, spend_limits_used(policy, self.hours)
         self.exhausted = {team for team, part in used.items() if part >= 1}
         return self.exhausted != before
 
     def in_the_way(self, policy: Policy, team: str) -> str | None:
-        lineage = policy.lineage(team) if self.exhausted else ()
+        lineage = policy.ancestors(team) if self.exhausted else ()
         return next((above for above in lineage if above in self.exhausted), None)

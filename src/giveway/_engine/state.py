@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from giveway._engine.calm import Calm
 from giveway._engine.cluster import Cluster
 from giveway._engine.costs import Judge
-from giveway._engine.entry import HELD, ON_PAPER, Entry, Phase, standing_of
+from giveway._engine.entry import ALLOCATED, PLANNED, JobInfo, Phase, standing_of
 from giveway._engine.offers import Offers
 from giveway._engine.packing import Packing
 from giveway._engine.queue import Queue
@@ -21,7 +21,8 @@ from giveway._engine.teams import Teams
 from giveway._engine.timers import Timers
 from giveway._model.decisions import Decision
 from giveway._model.events import Event
-from giveway._model.job import History, Job
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import Admitted
 from giveway._model.resources import ALL_MODELS, Amounts, Placement
 from giveway._policy.admission import tier_at_or_below
@@ -38,26 +39,26 @@ class State:
         self.cluster = Cluster()
         self.offers = Offers(self.cluster)
         self.packing = Packing()
-        self.entries: dict[str, Entry] = {}
-        self.placed: dict[Entry, None] = {}
-        self.claims: dict[Entry, None] = {}
-        self.stopping: dict[Entry, None] = {}
-        self.standbys: dict[str, Entry] = {}
+        self.entries: dict[str, JobInfo] = {}
+        self.placed: dict[JobInfo, None] = {}
+        self.claims: dict[JobInfo, None] = {}
+        self.stopping: dict[JobInfo, None] = {}
+        self.standbys: dict[str, JobInfo] = {}
         """By the id of the stopping job that each stands for."""
-        self.elastic: dict[Entry, float | None] = {}
+        self.elastic: dict[JobInfo, float | None] = {}
         """Running jobs that the engine may grow, and since when there has been idle room."""
-        self.growths: Timers[Entry] = Timers()
+        self.growths: Timers[JobInfo] = Timers()
         self.calm = Calm()
         self.spending = Spending()
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
-        self.just_evicted_for: set[Entry] = set()
+        self.just_evicted_for: set[JobInfo] = set()
         """Claimants whose notices have not left the engine yet. Their claims must stand."""
         self.budgets: dict[str, int] = {}
-        self.keeps: dict[Entry, Keep] = {}
-        self.alarms: Timers[Entry] = Timers()
+        self.keeps: dict[JobInfo, Keep] = {}
+        self.alarms: Timers[JobInfo] = Timers()
         self.decisions: list[Decision] = []
-        self.unannounced: dict[Entry, None] = {}
+        self.unannounced: dict[JobInfo, None] = {}
         self.version = 0
         """Counts the changes that could let a waiting job displace another."""
         self.epoch = 0
@@ -85,17 +86,17 @@ class State:
         self.version += 1
         self.freed |= freed
 
-    def quota_trial(self, entry: Entry, usage: Amounts, held: bool = False) -> QuotaTrial:
+    def quota_trial(self, entry: JobInfo, usage: Amounts, held: bool = False) -> QuotaTrial:
         return QuotaTrial(self.teams, self.cluster.open_capacity, entry.team, usage, held)
 
-    def admitted(self, entry: Entry) -> Admitted:
+    def admitted(self, entry: JobInfo) -> Admitted:
         guarantor = None if entry.protected or not entry.guarantor else entry.guarantor.name
         over_cap = entry in entry.team.unprotected
         return Admitted(standing_of(entry.rank), guarantor, over_cap, entry.started_overdue)
 
-    def register(self, job: Job, history: History) -> Entry:
+    def register(self, job: Job, history: JobProgress) -> JobInfo:
         team = self.teams.get(job.team)
-        entry = Entry(job, next(self._serials), team, self._tier_of(job), history)
+        entry = JobInfo(job, next(self._serials), team, self._tier_of(job), history)
         if old := self.entries.get(job.id):
             entry.succeed(old)
             self.withdraw(old)
@@ -104,17 +105,17 @@ class State:
         self.epoch += 1
         return entry
 
-    def make_own(self, job: Job, like: Entry) -> Entry:
+    def make_own(self, job: Job, like: JobInfo) -> JobInfo:
         """A standby or a worker."""
-        history = History(like.attempts, like.preemptions)
+        history = JobProgress(attempts=like.attempts, preemptions=like.preemptions)
         self.teams.count_job(like.team, +1)
-        return Entry(job, next(self._serials), like.team, like.tier, history)
+        return JobInfo(job, next(self._serials), like.team, like.tier, history)
 
     def drop_standby(self, job_id: str) -> None:
         if standby := self.standbys.get(job_id):
             self.withdraw(standby)
 
-    def withdraw(self, entry: Entry) -> None:
+    def withdraw(self, entry: JobInfo) -> None:
         self.alarms.set(entry, None)
         self.move(entry, Phase.CLOSED)
 
@@ -122,50 +123,53 @@ class State:
         host = self.cluster.hosts.get(name)
         if host is None:
             return
-        for claimant in [entry for entry in host.tenants if entry.phase is Phase.CLAIMING]:
+        for claimant in [entry for entry in host.tenants if entry.phase is Phase.NOMINATED]:
             self.move(claimant, Phase.WAITING)
         for keep in list(host.keeps):
             self.set_keep(keep.entry, None)
         self.cluster.remove_node(name)
 
-    def assign(self, entry: Entry, placement: Placement, protected: bool, overdue: bool) -> None:
+    def assign(self, entry: JobInfo, placement: Placement, protected: bool, overdue: bool) -> None:
         """Say where a job will be, before moving it to a phase that has a place."""
         entry.placement, entry.usage = placement, self.cluster.usage_of(placement)
         entry.protected, entry.started_overdue = protected and not entry.spare, overdue
-        if any(spot.part.wish for spot in placement) or entry.usage[ALL_MODELS] != entry.gpus:
-            entry.size_as(replace(entry.job.demand, parts=tuple(s.part for s in placement)))
+        if (
+            any(spot.task.device_request for spot in placement)
+            or entry.usage[ALL_MODELS] != entry.gpus
+        ):
+            entry.size_as(replace(entry.job.request, tasks=tuple(s.task for s in placement)))
 
-    def move(self, entry: Entry, phase: Phase) -> None:
+    def move(self, entry: JobInfo, phase: Phase) -> None:
         """Change a job's phase, and with it the books that it is in."""
         before = entry.phase
         if entry.standby and phase is Phase.WAITING:
             phase = Phase.CLOSED
         self.recent_moves.append((entry.job.id, before, phase))
         for worker in entry.workers:
-            self.move(worker, phase if phase in HELD else Phase.CLOSED)
-        if phase not in HELD:
+            self.move(worker, phase if phase in ALLOCATED else Phase.CLOSED)
+        if phase not in ALLOCATED:
             entry.workers = ()
-        stays_on_paper = before is Phase.CLAIMING and phase is Phase.RUNNING
+        stays_on_paper = before is Phase.NOMINATED and phase is Phase.RUNNING
         if not stays_on_paper:
             self.book(entry, -1)
         entry.enter(phase)
         if not stays_on_paper:
             self.book(entry, +1)
-        if (before in HELD) != (phase in HELD):
-            sign = +1 if phase in HELD else -1
+        if (before in ALLOCATED) != (phase in ALLOCATED):
+            sign = +1 if phase in ALLOCATED else -1
             self.cluster.book(entry, sign, held=True)
             self.teams.book_held(entry, sign)
-        for members, of_phase in ((self.claims, Phase.CLAIMING), (self.stopping, Phase.STOPPING)):
+        for members, of_phase in ((self.claims, Phase.NOMINATED), (self.stopping, Phase.STOPPING)):
             if phase is of_phase:
                 members[entry] = None
             else:
                 members.pop(entry, None)
-        if entry.job.most_cards and phase is Phase.RUNNING:
+        if entry.job.max_devices and phase is Phase.RUNNING:
             self.elastic[entry] = None
         elif entry in self.elastic:
             del self.elastic[entry]
             self.growths.set(entry, None)
-        if phase in (Phase.WAITING, Phase.CLAIMING) and not entry.standby:
+        if phase in (Phase.WAITING, Phase.NOMINATED) and not entry.standby:
             self.unannounced[entry] = None
         if phase is Phase.CLOSED:
             self._close(entry)
@@ -173,7 +177,7 @@ class State:
             gives_up = phase in (Phase.WAITING, Phase.STOPPING, Phase.CLOSED)
             self.touch(freed=gives_up and before is not Phase.WAITING)
 
-    def _close(self, entry: Entry) -> None:
+    def _close(self, entry: JobInfo) -> None:
         self.teams.count_job(entry.team, -1)
         if entry.standby:
             self.alarms.set(entry, None)
@@ -182,10 +186,10 @@ class State:
             del self.entries[entry.job.id]
             self.epoch += 1
             # One with a lineage is kept for the job that comes in this one's stead.
-            if (standby := self.standbys.get(entry.job.id)) and not standby.job.lineage:
+            if (standby := self.standbys.get(entry.job.id)) and not standby.job.owner_key:
                 self.withdraw(standby)
 
-    def book(self, entry: Entry, sign: int) -> None:
+    def book(self, entry: JobInfo, sign: int) -> None:
         """Put a job in (+1), or take it out of (-1), the queue or the books on paper."""
         if entry.phase is Phase.WAITING:
             if sign > 0:
@@ -193,7 +197,7 @@ class State:
             else:
                 self.set_keep(entry, None)
                 self.queue.remove(entry)
-        elif entry.phase in ON_PAPER:
+        elif entry.phase in PLANNED:
             entry.exposure = None
             self.cluster.book(entry, sign, held=False)
             self.teams.book_on_paper(entry, sign, self.now)
@@ -202,7 +206,7 @@ class State:
             else:
                 del self.placed[entry]
 
-    def relocate(self, entry: Entry, placement: Placement) -> None:
+    def relocate(self, entry: JobInfo, placement: Placement) -> None:
         """Book a running job on other cards of its own."""
         for sign in (-1, +1):
             if sign > 0:
@@ -212,7 +216,7 @@ class State:
             self.teams.book_held(entry, sign)
         self.touch(freed=True)
 
-    def amend(self, entry: Entry, job: Job, protected: bool) -> None:
+    def amend(self, entry: JobInfo, job: Job, protected: bool) -> None:
         """Change what ranks a job, wherever it is."""
         self.book(entry, -1)
         entry.job, entry.tier = job, self._tier_of(job)
@@ -220,7 +224,7 @@ class State:
         self.book(entry, +1)
         self.touch(freed=True)
 
-    def set_keep(self, entry: Entry, keep: Keep | None) -> None:
+    def set_keep(self, entry: JobInfo, keep: Keep | None) -> None:
         old = self.keeps.pop(entry, None)
         if old is None and keep is None:
             return
@@ -247,6 +251,6 @@ class State:
             entry.protected &= policy.tiers[entry.tier].protected
             self.teams.count_job(entry.team, +1)
             self.book(entry, +1)
-            if entry.phase in HELD:
+            if entry.phase in ALLOCATED:
                 self.teams.book_held(entry, +1)
         self.touch(freed=True)

@@ -1,10 +1,10 @@
 """Notice, grace and stop: how a running job is brought to an end."""
 
 from giveway._engine.costs import grace_at_limit, limit_reached_at
-from giveway._engine.entry import HELD, Entry, Phase
+from giveway._engine.entry import ALLOCATED, JobInfo, Phase
 from giveway._engine.standby import take_kept_place
 from giveway._engine.state import State
-from giveway._model.decisions import Close, GiveNotice, Requeue, Stop
+from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
 from giveway._model.job import Outcome
 from giveway._model.reasons import (
     Cancelled,
@@ -21,48 +21,48 @@ STUCK_AFTER = 30.0
 """How long past its deadline a job may take to go, before plans stop counting on it."""
 
 
-def give_notice(state: State, entry: Entry, reason: StopReason, grace: float) -> None:
+def give_notice(state: State, entry: JobInfo, reason: StopReason, grace: float) -> None:
     begin_stopping(state, entry, reason, state.now + grace)
     state.decisions.append(GiveNotice(entry.job.id, reason, entry.deadline))
 
 
-def begin_stopping(state: State, entry: Entry, reason: StopReason, deadline: float) -> None:
+def begin_stopping(state: State, entry: JobInfo, reason: StopReason, deadline: float) -> None:
     entry.stop_reason, entry.deadline, entry.stop_sent = reason, deadline, entry.outside
     state.move(entry, Phase.STOPPING)
     state.alarms.set(entry, deadline + STUCK_AFTER * entry.outside)
 
 
-def request_stop(state: State, entry: Entry, reason: StopReason) -> None:
+def request_stop(state: State, entry: JobInfo, reason: StopReason) -> None:
     if entry.phase is Phase.RUNNING and not entry.outside:
         give_notice(state, entry, reason, grace_at_limit(entry, state.policy.preemption))
 
 
-def shorten_grace(state: State, entry: Entry, grace: float) -> None:
+def shorten_grace(state: State, entry: JobInfo, grace: float) -> None:
     if entry.stop_reason and not entry.stop_sent and state.now + grace < entry.deadline:
         entry.deadline = state.now + grace
         state.alarms.set(entry, entry.deadline)
         state.decisions.append(GiveNotice(entry.job.id, entry.stop_reason, entry.deadline))
 
 
-def stop_now(state: State, entry: Entry) -> None:
+def stop_now(state: State, entry: JobInfo) -> None:
     if entry.stop_reason and not entry.stop_sent:
         entry.stop_sent, entry.deadline = True, state.now
         state.alarms.set(entry, state.now + STUCK_AFTER)
         state.decisions.append(Stop(entry.job.id, entry.stop_reason))
 
 
-def note_save(state: State, entry: Entry, at: float, since_notice: bool) -> None:
-    if entry.phase in HELD:
+def note_save(state: State, entry: JobInfo, at: float, since_notice: bool) -> None:
+    if entry.phase in ALLOCATED:
         entry.saved_at, entry.exposure = min(max(at, entry.started_at), state.now), None
         state.touch()
         if since_notice:
             stop_now(state, entry)
 
 
-def cancel(state: State, entry: Entry, reason: Cancelled) -> None:
-    if entry.phase in (Phase.WAITING, Phase.CLAIMING):
+def cancel(state: State, entry: JobInfo, reason: Cancelled) -> None:
+    if entry.phase in (Phase.WAITING, Phase.NOMINATED):
         state.move(entry, Phase.CLOSED)
-        state.decisions.append(Close(entry.job.id, reason, Outcome.CANCELLED))
+        state.decisions.append(Finish(entry.job.id, reason, Outcome.CANCELLED))
     elif entry.phase is Phase.RUNNING:
         begin_stopping(state, entry, reason, state.now)
         stop_now(state, entry)
@@ -74,18 +74,18 @@ def cancel(state: State, entry: Entry, reason: Cancelled) -> None:
         stop_now(state, entry)
 
 
-def watch_time_limit(state: State, entry: Entry) -> None:
+def watch_time_limit(state: State, entry: JobInfo) -> None:
     if entry.phase is Phase.RUNNING and not entry.outside:
         state.alarms.set(entry, limit_reached_at(entry, entry.started_at))
 
 
-def has_more_time(entry: Entry) -> bool:
+def has_more_time(entry: JobInfo) -> bool:
     """Whether the time limit that the job is being stopped for has been raised since."""
     reason, limit = entry.stop_reason, entry.job.time_limit
     return isinstance(reason, TimeLimitReached) and (limit is None or limit > reason.limit)
 
 
-def ring(state: State, entry: Entry) -> None:
+def ring(state: State, entry: JobInfo) -> None:
     """A job's alarm went off."""
     if entry.standby:
         state.withdraw(entry)
@@ -98,24 +98,24 @@ def ring(state: State, entry: Entry) -> None:
         state.move(entry, Phase.STUCK)
 
 
-def finish(state: State, entry: Entry, interrupted: bool) -> None:
+def finish(state: State, entry: JobInfo, interrupted: bool) -> None:
     """Nothing of the run is left: the job queues again with its age kept, or is closed."""
     job, reason, more_time = entry.job, entry.stop_reason, has_more_time(entry)
     limit_at = limit_reached_at(entry, entry.started_at)
     entry.stop_reason = entry.saved_at = None
     state.alarms.set(entry, None)
     if not interrupted or entry.outside:
-        closing = Close(job.id, Exited(), Outcome.FINISHED)
+        closing = Finish(job.id, Exited(), Outcome.FINISHED)
     elif isinstance(reason, Cancelled):
-        closing = Close(job.id, reason, Outcome.CANCELLED)
+        closing = Finish(job.id, reason, Outcome.CANCELLED)
     elif isinstance(reason, Reclaimed):
-        closing = Close(job.id, reason, Outcome.RECLAIMED)
+        closing = Finish(job.id, reason, Outcome.RECLAIMED)
     elif isinstance(reason, Resized) and limit_at is not None and limit_at <= state.now:
-        closing = Close(job.id, TimeLimitReached(job.time_limit or 0), Outcome.TIMED_OUT)
+        closing = Finish(job.id, TimeLimitReached(job.time_limit or 0), Outcome.TIMED_OUT)
     elif isinstance(reason, TimeLimitReached) and not (more_time and job.comes_back):
-        closing = Close(job.id, reason, Outcome.TIMED_OUT)
+        closing = Finish(job.id, reason, Outcome.TIMED_OUT)
     elif not job.comes_back:
-        closing = Close(job.id, reason or RunLost(), Outcome.PREEMPTED)
+        closing = Finish(job.id, reason or RunLost(), Outcome.PREEMPTED)
     else:
         entry.preemptions += isinstance(reason, Preempted)
         ran = entry.time_used + state.now - entry.started_at

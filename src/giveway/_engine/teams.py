@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from giveway._engine.decay import Decayed
-from giveway._engine.entry import Entry
+from giveway._engine.entry import JobInfo
 from giveway._engine.guarantees import Grants
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
 from giveway._policy.schema import Policy
@@ -19,10 +19,10 @@ class Group:
     """Displaceable jobs of one standing, in the order that they joined."""
 
     def __init__(self) -> None:
-        self.entries: dict[Entry, None] = {}
+        self.entries: dict[JobInfo, None] = {}
         self.gpus = 0
 
-    def book(self, entry: Entry, sign: int) -> None:
+    def book(self, entry: JobInfo, sign: int) -> None:
         self.gpus += sign * entry.gpus
         entry.group = self if sign > 0 else None
         _set_member(self.entries, entry, sign > 0)
@@ -36,7 +36,7 @@ class TeamBooks:
         name: str,
         policy: Policy,
         parent: TeamBooks | None,
-        regranted: dict[Entry, TeamBooks | None],
+        regranted: dict[JobInfo, TeamBooks | None],
     ) -> None:
         self.name = name
         self.rules = policy.team(name)
@@ -62,7 +62,7 @@ class TeamBooks:
         )
         self.guaranteed = [Group() for _ in policy.tiers]
         self.borrowing = [Group() for _ in policy.tiers]
-        self.unprotected: dict[Entry, None] = {}
+        self.unprotected: dict[JobInfo, None] = {}
         self.surplus_by_tier: list[Amounts] = [{} for _ in policy.tiers]
         self.surplus = Decayed(policy.fair_share.half_life)
         self.use_by_user = Decayed(policy.fair_share.half_life)
@@ -96,7 +96,7 @@ class Teams:
         """By tier. They are worked out when needed, and forgotten at any change."""
         self.use: Amounts = {}
         self.held: Amounts = {}
-        self._regranted: dict[Entry, TeamBooks | None] = {}
+        self._regranted: dict[JobInfo, TeamBooks | None] = {}
         for name in policy.teams:
             self.get(name)
         lenders = [team for team in self.by_name.values() if team.rules.lending_limit]
@@ -127,12 +127,12 @@ class Teams:
                 member.weights.clear()
                 family += member.children
 
-    def book_held(self, entry: Entry, sign: int) -> None:
+    def book_held(self, entry: JobInfo, sign: int) -> None:
         add_amounts(self.held, entry.usage, sign)
         for team in entry.team.lineage:
             add_amounts(team.held, entry.usage, sign)
 
-    def book_on_paper(self, entry: Entry, sign: int, now: float) -> None:
+    def book_on_paper(self, entry: JobInfo, sign: int, now: float) -> None:
         """Enter (+1) or remove (-1) a job. Nothing that ranks it may change in between."""
         team = entry.team
         self._note_change(team)
@@ -172,12 +172,12 @@ class Teams:
         team.root.changes += 1
         self.borrowers.clear()
 
-    def _set_guarantor(self, entry: Entry, guarantor: TeamBooks | None, now: float) -> None:
+    def _set_guarantor(self, entry: JobInfo, guarantor: TeamBooks | None, now: float) -> None:
         self._book_standing(entry, -1, now)
         entry.guarantor = guarantor
         self._book_standing(entry, +1, now)
 
-    def _book_standing(self, entry: Entry, sign: int, now: float) -> None:
+    def _book_standing(self, entry: JobInfo, sign: int, now: float) -> None:
         team = entry.team
         self._note_change(team)
         if entry.guarantor is None:
@@ -191,7 +191,7 @@ class Teams:
             group.book(entry, sign)
 
 
-def _set_member(members: dict[Entry, None], entry: Entry, present: bool) -> None:
+def _set_member(members: dict[JobInfo, None], entry: JobInfo, present: bool) -> None:
     if present:
         members[entry] = None
     else:

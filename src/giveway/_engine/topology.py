@@ -3,16 +3,16 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from giveway._engine.cluster import Cluster
-from giveway._engine.host import Host
-from giveway._model.resources import Demand
+from giveway._engine.host import NodeInfo
+from giveway._model.resources import Request
 
-Region = Collection[Host] | None
+Region = Collection[NodeInfo] | None
 """The hosts that parts with GPUs may use. None is all of them."""
-Supply = Callable[[Host], int]
+Supply = Callable[[NodeInfo], int]
 
 
 def regions_to_try(
-    cluster: Cluster, demand: Demand, models: frozenset[str], supply: Supply
+    cluster: Cluster, demand: Request, models: frozenset[str], supply: Supply
 ) -> Iterator[tuple[int, Region]]:
     """Best first, each with the count of preferences that it misses."""
     topology = demand.topology
@@ -38,7 +38,7 @@ def regions_to_try(
     yield from ((len(topology.preferred), region) for region in allowed)
 
 
-def required_regions(cluster: Cluster, demand: Demand, supply: Supply) -> list[Region]:
+def required_regions(cluster: Cluster, demand: Request, supply: Supply) -> list[Region]:
     """Those whose supply is enough, tightest first."""
     label = demand.topology and demand.topology.required
     if not label:
@@ -56,14 +56,14 @@ def of_models(supply: Supply, models: Collection[str]) -> Supply:
     return lambda host: 0 if host.models.isdisjoint(models) else supply(host)
 
 
-def _home(cluster: Cluster, demand: Demand, label: str) -> str | None:
+def _home(cluster: Cluster, demand: Request, label: str) -> str | None:
     beside = cluster.hosts.get(demand.topology.beside or "") if demand.topology else None
     return beside.suits.labels.get(label) if beside else None
 
 
 def _pieces(
     cluster: Cluster, region: Region, label: str, supply: Supply
-) -> dict[str, tuple[int, dict[Host, None]]]:
+) -> dict[str, tuple[int, dict[NodeInfo, None]]]:
     """A region's domains, each with its supply."""
     domains = cluster.domains(label)
     if region is not None:
@@ -76,9 +76,9 @@ def _pieces(
     }
 
 
-def _fewest(pieces: Iterable[tuple[int, dict[Host, None]]], gpus: int) -> Iterator[Region]:
+def _fewest(pieces: Iterable[tuple[int, dict[NodeInfo, None]]], gpus: int) -> Iterator[Region]:
     """Ever more domains together, those with the most to offer first."""
-    together: dict[Host, None] = {}
+    together: dict[NodeInfo, None] = {}
     total = 0
     for supply, hosts in sorted(pieces, key=lambda piece: -piece[0]):
         together, total = together | hosts, total + supply

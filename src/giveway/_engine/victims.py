@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from giveway._engine.company import placing_order
 from giveway._engine.costs import COST_CLASSES, YOUNG_PENALTY, Price
-from giveway._engine.entry import Entry
-from giveway._engine.host import Host
+from giveway._engine.entry import JobInfo
+from giveway._engine.host import NodeInfo
 from giveway._engine.one_host import Option, at_best, cheapest
 from giveway._engine.options import Options
 from giveway._engine.trial import Trial
-from giveway._model.resources import Part, Placement, Spot
+from giveway._model.resources import Binding, Placement, Task
 
 # Once it has enough good hosts, the search stops looking for better after pricing so many jobs.
 _JOBS_COMPARED = 768
@@ -22,7 +22,7 @@ _JOBS_COMPARED = 768
 
 class Clearance(NamedTuple):
     placement: Placement
-    victims: dict[Entry, Price]
+    victims: dict[JobInfo, Price]
 
     @property
     def cost(self) -> int:
@@ -32,13 +32,13 @@ class Clearance(NamedTuple):
 class Search:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        self._order: list[tuple[Host, Part]] = []
+        self._order: list[tuple[NodeInfo, Task]] = []
 
     def run(self) -> Clearance | None:
         trial = self._trial
         if not self._get_within_quota():
             return None
-        left = len(trial.demand.parts)
+        left = len(trial.demand.tasks)
         for part, copies in itertools.groupby(placing_order(trial.demand)):
             count = len(list(copies))
             for batch in [1] * count if trial.company.reaches_past_a_host else [count]:
@@ -46,7 +46,7 @@ class Search:
                     return None
                 left -= batch
         self._put_back_unneeded()
-        placement: list[Spot] = []
+        placement: list[Binding] = []
         for host, parts in trial.parts.items():
             placement += trial.spots(host, trial.room(host), parts, host.now) or ()
         for entry, spot in trial.destinations.items():
@@ -73,13 +73,13 @@ class Search:
                 shortfall = before
         return False
 
-    def _cheapest_by_the_gpu(self, wanted: int) -> Iterator[Entry]:
+    def _cheapest_by_the_gpu(self, wanted: int) -> Iterator[JobInfo]:
         """Priced a batch at a time, as a few will do. Any that bears a penalty comes after all."""
         trial = self._trial
         suspects = itertools.chain(*map(reversed, trial.market.suspects))
-        penalised: list[tuple[int, int, Entry]] = []
+        penalised: list[tuple[int, int, JobInfo]] = []
         while batch := list(itertools.islice(suspects, _JOBS_COMPARED)):
-            plain: list[tuple[int, int, Entry]] = []
+            plain: list[tuple[int, int, JobInfo]] = []
             for entry in batch:
                 if entry.gpus and (price := trial.price(entry)):
                     kind = plain if price.cost < YOUNG_PENALTY else penalised
@@ -88,12 +88,12 @@ class Search:
         yield from (entry for *_, entry in sorted(penalised))
 
     def _candidate_hosts(
-        self, part: Part, count: int, seen: set[Host]
-    ) -> Iterator[tuple[Host, int]]:
+        self, part: Task, count: int, seen: set[NodeInfo]
+    ) -> Iterator[tuple[NodeInfo, int]]:
         """Each comes with the cost below which no later host can be of a better class."""
         trial = self._trial
         cluster = trial.cluster
-        if trial.region is not None and part.cards:
+        if trial.region is not None and part.devices:
             yield from ((host, 0) for host in trial.region)
             return
         for host in itertools.chain(list(trial.rooms), cluster.vacating_hosts, cluster.kept_hosts):
@@ -102,7 +102,7 @@ class Search:
             for host in itertools.islice((h for h in hosts if trial.is_open(h, part)), count):
                 yield host, 0
         yield from ((host, 0) for host in (trial.moves.hosts() if trial.moves else ()))
-        dearer: dict[int, list[Entry]] = {ceiling: [] for ceiling in COST_CLASSES.values()}
+        dearer: dict[int, list[JobInfo]] = {ceiling: [] for ceiling in COST_CLASSES.values()}
         cheapest_class, by_name, team = min(dearer), cluster.hosts, trial.team
         # The latest to start have the least to lose.
         for entry in itertools.chain(*map(reversed, trial.market.suspects)):
@@ -120,10 +120,10 @@ class Search:
             for entry in entries:
                 yield from ((host, ceiling) for host in trial.hosts_of(entry))
 
-    def _place(self, part: Part, count: int, parts_left: int) -> bool:
+    def _place(self, part: Task, count: int, parts_left: int) -> bool:
         trial = self._trial
         options = Options(partial(self._option, part=part, parts_left=parts_left, exact=False))
-        seen: set[Host] = set()
+        seen: set[NodeInfo] = set()
         hosts = self._candidate_hosts(part, count, seen)
         while count:
             while (known := options.pop()) is None:
@@ -156,10 +156,10 @@ class Search:
 
     def _survey(
         self,
-        hosts: Iterator[tuple[Host, int]],
-        seen: set[Host],
+        hosts: Iterator[tuple[NodeInfo, int]],
+        seen: set[NodeInfo],
         options: Options,
-        part: Part,
+        part: Task,
         count: int,
         parts_left: int,
     ) -> bool:
@@ -193,30 +193,30 @@ class Search:
                     break
         return len(seen) > seen_before
 
-    def _is_young(self, host: Host) -> bool:
+    def _is_young(self, host: NodeInfo) -> bool:
         trial = self._trial
         prices = map(trial.prices.get, host.tenants)
         return any(price and price.safe_until is not None for price in prices)
 
-    def _try(self, host: Host, part: Part, parts_left: int) -> Option | None:
+    def _try(self, host: NodeInfo, part: Task, parts_left: int) -> Option | None:
         if not self._trial.may_use(host, part):
             return None
         self._trial.tries += 1
         return self._option(host, part, parts_left, exact=True)
 
-    def _option(self, host: Host, part: Part, parts_left: int, *, exact: bool) -> Option | None:
+    def _option(self, host: NodeInfo, part: Task, parts_left: int, *, exact: bool) -> Option | None:
         trial = self._trial
         parts, room = [*trial.parts.get(host, ()), part], trial.room(host)
         gpus = part.gpus if len(parts) == 1 else sum(each.gpus for each in parts)
-        free = sum([left for left in room.cards if left > 0])
+        free = sum([left for left in room.devices if left > 0])
         if gpus <= free and trial.takes(host, room, parts, ()):
-            return Option(0, sum(room.cards), 0, host.serial, host, ())
+            return Option(0, sum(room.devices), 0, host.serial, host, ())
         costs = {}
         for entry in host.tenants:
             price = trial.price(entry)
             if not price or entry in trial.victims:
                 continue
-            if not (price.load or entry.job.budgets) or trial.may_go(entry):
+            if not (price.load or entry.job.disruption_budgets) or trial.may_go(entry):
                 # A gang's cost is spread over those of its hosts that the claimant could use.
                 hosts = len(entry.placement)
                 costs[entry] = price.cost // (hosts if hosts < parts_left else parts_left) or 1
@@ -257,9 +257,9 @@ class Search:
             company.shift(host, part, +1)
         return objected
 
-    def _rehouse(self, returning: Entry, spare: list[Host]) -> bool:
+    def _rehouse(self, returning: JobInfo, spare: list[NodeInfo]) -> bool:
         trial = self._trial
-        moved: dict[Host, list[Part]] = {}
+        moved: dict[NodeInfo, list[Task]] = {}
         for host in dict.fromkeys(trial.hosts_of(returning)):
             parts = trial.parts.get(host)
             if not parts or trial.fits(host, trial.room(host), parts):

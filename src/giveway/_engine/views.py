@@ -6,20 +6,21 @@ from msgspec import Struct
 
 from giveway._engine.claims import awaited_by
 from giveway._engine.elastic import whole_placement
-from giveway._engine.entry import ON_PAPER, Entry, Phase, job_ids, standing_of
+from giveway._engine.entry import PLANNED, JobInfo, Phase, job_ids, standing_of
 from giveway._engine.idle import verdict
 from giveway._engine.overtaking import overdue_at
 from giveway._engine.state import State
 from giveway._engine.teams import TeamBooks
 from giveway._model import reasons
-from giveway._model.job import Job, Standing
+from giveway._model.job import Job, QuotaClass
+from giveway._model.progress import JobProgress
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Placement
 
 _TRUE_OF_THE_HEAD_ALONE = (
-    reasons.VictimsTooYoung,
+    reasons.WithinMinRuntime,
     reasons.NotYetWorthIt,
-    reasons.Overdue,
-    reasons.OverdueBlocked,
+    reasons.Starving,
+    reasons.StarvingBlocked,
 )
 
 
@@ -28,14 +29,15 @@ class JobView(Struct, frozen=True):
     tier: str
     phase: Phase
     reason: reasons.Reason
-    standing: Standing | None
+    quota_class: QuotaClass | None
     placement: Placement
     gpus: int
     over_cap: bool
-    overdue_at: float | None
+    starving_at: float | None
     idle: reasons.Idle | None
-    outside: bool
+    external: bool
     waiting_since: float
+    progress: JobProgress
 
 
 class TeamView(Struct, frozen=True):
@@ -49,16 +51,16 @@ class TeamView(Struct, frozen=True):
     used: int
     protected: int
     borrowed: int
-    spare: int
+    elastic: int
     over_limit: int
 
 
-def reason_for(state: State, entry: Entry) -> reasons.Reason:
+def reason_for(state: State, entry: JobInfo) -> reasons.Reason:
     if entry.stop_reason:
         return entry.stop_reason
     if entry.phase is Phase.RUNNING:
         return state.admitted(entry)
-    if entry.phase is Phase.CLAIMING:
+    if entry.phase is Phase.NOMINATED:
         return reasons.AwaitingRelease(job_ids(awaited_by(state, entry)))
     bucket = state.queue.bucket_of(entry)
     if bucket.head is not entry and isinstance(bucket.reason, _TRUE_OF_THE_HEAD_ALONE):
@@ -66,7 +68,7 @@ def reason_for(state: State, entry: Entry) -> reasons.Reason:
     return bucket.reason
 
 
-def view_job(state: State, entry: Entry) -> JobView:
+def view_job(state: State, entry: JobInfo) -> JobView:
     waiting = entry.phase is Phase.WAITING
     if waiting:
         wants_protection = state.policy.tiers[entry.tier].protected and not entry.spare
@@ -78,29 +80,32 @@ def view_job(state: State, entry: Entry) -> JobView:
         tier=state.policy.tiers[entry.tier].name,
         phase=entry.phase,
         reason=reason_for(state, entry),
-        standing=standing_of(entry.rank) if entry.phase in ON_PAPER else None,
+        quota_class=standing_of(entry.rank) if entry.phase in PLANNED else None,
         placement=() if waiting else whole_placement(entry),
         gpus=_gpus_of(entry),
         over_cap=over_cap,
-        overdue_at=overdue_at(state, entry) if waiting else None,
+        starving_at=overdue_at(state, entry) if waiting else None,
         idle=verdict(state, entry),
-        outside=entry.outside,
+        external=entry.outside,
         waiting_since=entry.waiting_since,
+        progress=entry.progress,
     )
 
 
-def _gpus_of(entry: Entry) -> int:
+def _gpus_of(entry: JobInfo) -> int:
     """A wish that no device can meet has no size, so its devices are counted."""
-    if entry.demand is entry.job.demand and any(part.wish for part in entry.demand.parts):
-        return WHOLE * sum(part.cards for part in entry.demand.parts)
+    if entry.demand is entry.job.request and any(
+        part.device_request for part in entry.demand.tasks
+    ):
+        return WHOLE * sum(part.devices for part in entry.demand.tasks)
     return entry.gpus + sum(worker.gpus for worker in entry.workers)
 
 
-def borrowed_part(entry: Entry) -> float | None:
+def borrowed_part(entry: JobInfo) -> float | None:
     """Of its GPUs. A job that is stopping has no standing."""
-    if entry.phase not in ON_PAPER:
+    if entry.phase not in PLANNED:
         return None
-    if standing_of(entry.rank) in (Standing.BORROWING, Standing.SPARE):
+    if standing_of(entry.rank) in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
         return 1.0
     spare = sum(worker.gpus for worker in entry.workers)
     return spare / (entry.gpus + spare) if spare else 0.0
@@ -117,7 +122,7 @@ def short_of_nodes(state: State) -> set[str]:
     added: Counter[tuple[TeamBooks, str]] = Counter()
     found = set()
     for entry in sorted(waiting, key=lambda entry: (entry.tier, entry.age)):
-        offers = state.offers.of(entry.job.demand, entry.team)
+        offers = state.offers.of(entry.job.request, entry.team)
         usages = (
             [{ALL_MODELS: entry.gpus}]
             if isinstance(offers, reasons.Reason)
@@ -148,7 +153,7 @@ def view_teams(state: State) -> list[TeamView]:
             used=team.held.get(ALL_MODELS, 0),
             protected=team.protected,
             borrowed=sum(team.surplus.present.values()),
-            spare=team.spare,
+            elastic=team.spare,
             over_limit=sum(max(0, team.held.get(m, 0) - n) for m, n in team.rules.limit.items()),
         )
         for team in state.teams.by_name.values()

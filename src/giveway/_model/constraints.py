@@ -1,9 +1,12 @@
-"""Where one part of a job may run: on which nodes, and beside which others."""
+"""Constraints say on which nodes a task may run, and beside which other tasks.
+
+They follow Kubernetes' node selectors, taints, pod affinity and topology spread, without its types.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -13,6 +16,8 @@ WHOLE_CLUSTER = ":cluster"
 
 
 class Op(StrEnum):
+    """An operator compares a label with a requirement's values, as in Kubernetes."""
+
     IN = "In"
     NOT_IN = "NotIn"
     EXISTS = "Exists"
@@ -26,33 +31,44 @@ def _integer(text: str) -> int | None:
     return int(text) if digits.isascii() and digits.isdecimal() and len(digits) < 20 else None
 
 
-class Check(Struct, frozen=True):
-    """A test of one label."""
+class Requirement(Struct, frozen=True):
+    """A requirement tests one label, as in `zone In (a, b)`."""
 
     key: str
     op: Op
     values: tuple[str, ...] = ()
 
-    def passes(self, value: str | None) -> bool:
-        if self.op in (Op.IN, Op.NOT_IN):
-            return (value in self.values) == (self.op is Op.IN)
-        if self.op in (Op.EXISTS, Op.ABSENT):
-            return (value is not None) == (self.op is Op.EXISTS)
-        number, bound = _integer(value or ""), _integer("".join(self.values[:1]))
+    def matches(self, value: str | None) -> bool:
+        """Test the label's value, which is None if the label is absent."""
+        if self.op is Op.IN:
+            return value in self.values
+        if self.op is Op.NOT_IN:
+            return value not in self.values
+        if self.op is Op.EXISTS:
+            return value is not None
+        if self.op is Op.ABSENT:
+            return value is None
+        number = _integer(value or "")
+        bound = _integer(self.values[0]) if self.values else None
         if number is None or bound is None:
             return False
         return number > bound if self.op is Op.ABOVE else number < bound
 
 
-Selector = tuple[tuple[Check, ...], ...]
-"""Alternatives, in one of which every check must pass. With none, it selects nothing."""
+Selector = tuple[tuple[Requirement, ...], ...]
+"""A list of alternatives, in one of which every requirement must match. Empty, it selects none."""
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
-    return any(all(c.passes(labels.get(c.key)) for c in checks) for checks in selector)
+    return any(
+        all(requirement.matches(labels.get(requirement.key)) for requirement in alternative)
+        for alternative in selector
+    )
 
 
 class Taint(Struct, frozen=True):
+    """A taint keeps tasks off a node unless they tolerate it."""
+
     key: str
     value: str = ""
     effect: str = "NoSchedule"
@@ -63,51 +79,61 @@ class Taint(Struct, frozen=True):
 
 
 class Toleration(Struct, frozen=True):
-    """An empty key or effect stands for any."""
+    """A toleration lets a task ignore some taints. An empty key or effect stands for any."""
 
-    check: Check
+    requirement: Requirement = field(name="check")
     effect: str = ""
 
     def covers(self, taint: Taint) -> bool:
-        alike = self.check.key in ("", taint.key) and self.effect in ("", taint.effect)
-        return alike and self.check.passes(taint.value)
+        return (
+            self.requirement.key in ("", taint.key)
+            and self.effect in ("", taint.effect)
+            and self.requirement.matches(taint.value)
+        )
 
 
-class NodeRule(Struct, frozen=True, cache_hash=True):
-    """Each selector comes with words for the nodes that fail it."""
+class NodeRequirements(Struct, frozen=True, cache_hash=True):
+    """A node suits a task if it passes every selector and has only taints that are tolerated."""
 
     selectors: tuple[tuple[str, Selector], ...] = ()
+    """Each comes with the words that explain why a node failed it."""
     tolerations: tuple[Toleration, ...] = ()
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
 
-class Peers(Struct, frozen=True, cache_hash=True):
-    """The parts whose labels pass the checks, counted by the node label `domain`."""
+class PodAffinityTerm(Struct, frozen=True, cache_hash=True):
+    """A term selects other tasks by their labels, and says what counts as being beside them."""
 
-    checks: tuple[Check, ...]
-    domain: str
-    what: str
+    requirements: tuple[Requirement, ...] = field(name="checks")
+    topology_key: str = field(name="domain")
+    """Tasks are beside each other if their nodes have the same value of this label."""
+    description: str = field(name="what")
+    """The words that explain why a node failed the term."""
 
 
-class Spread(Struct, frozen=True, cache_hash=True):
-    """Peers are counted on the nodes that `among` allows."""
+class TopologySpread(Struct, frozen=True, cache_hash=True):
+    """This rule keeps the tasks that `term` selects evenly spread over the term's domains."""
 
-    peers: Peers
+    term: PodAffinityTerm = field(name="peers")
     max_skew: int
-    among: NodeRule
+    nodes: NodeRequirements = field(name="among")
+    """Only the nodes that meet these are counted."""
     min_domains: int = 1
     required: bool = True
 
 
-class Terms(Struct, frozen=True, cache_hash=True):
-    """`apart` binds both ways. A liking is a weight, which is negative for a dislike."""
+class Constraints(Struct, frozen=True, cache_hash=True):
+    """These are all the rules on where one task runs, with the labels that others' rules see."""
 
     labels: Labels = ()
-    nodes: NodeRule = NodeRule()
-    near: tuple[Peers, ...] = ()
-    apart: tuple[Peers, ...] = ()
-    spread: tuple[Spread, ...] = ()
-    liked_nodes: tuple[tuple[int, Selector], ...] = ()
-    liked_peers: tuple[tuple[int, Peers], ...] = ()
+    nodes: NodeRequirements = NodeRequirements()
+    affinity: tuple[PodAffinityTerm, ...] = field(default=(), name="near")
+    anti_affinity: tuple[PodAffinityTerm, ...] = field(default=(), name="apart")
+    """It binds both ways: later tasks that match a term must also keep away from this one."""
+    spread: tuple[TopologySpread, ...] = ()
+    preferred_nodes: tuple[tuple[int, Selector], ...] = field(default=(), name="liked_nodes")
+    """Each selector comes with its weight."""
+    preferred_pods: tuple[tuple[int, PodAffinityTerm], ...] = field(default=(), name="liked_peers")
+    """Each term comes with its weight, which is negative for anti-affinity."""

@@ -1,4 +1,4 @@
-"""What the engine tells a driver. Every decision names its reason."""
+"""Decisions are what the engine tells a driver to do. Every decision names its reason."""
 
 from msgspec import Struct
 
@@ -8,6 +8,8 @@ from giveway._model.resources import Placement
 
 
 class Start(Struct, frozen=True):
+    """The job is to start now, on this placement. Attempts count from 1."""
+
     job_id: str
     reason: Admitted
     attempt: int
@@ -15,35 +17,38 @@ class Start(Struct, frozen=True):
 
 
 class Protect(Struct, frozen=True):
-    """A running job has come within its team's cap."""
+    """A running job is protected from now on, since its team's cap has room for it."""
 
     job_id: str
     reason: Admitted
 
 
 class Wait(Struct, frozen=True):
-    """Sent when a job joins the queue, and when the first of its like waits for a new cause."""
+    """The job waits. This is sent when it joins the queue, and when the kind of reason changes.
+
+    Of several jobs that are alike, only the first is told of a change.
+    """
 
     job_id: str
     reason: Reason
 
 
-class Flag(Struct, frozen=True):
-    """A running job is idle. Sent again when that turns into a warning that it will be stopped."""
+class MarkIdle(Struct, frozen=True):
+    """A running job is idle. This is sent again when that becomes a warning that it will stop."""
 
     job_id: str
     reason: Idle
 
 
 class GiveNotice(Struct, frozen=True):
-    """Sent again if the deadline is brought forward."""
+    """The job is to save and exit by the deadline. This is sent again if that comes forward."""
 
     job_id: str
     reason: StopReason
     deadline: float
 
 
-class Reprieve(Struct, frozen=True):
+class CancelEviction(Struct, frozen=True):
     """The notice is withdrawn, and the job runs on."""
 
     job_id: str
@@ -51,31 +56,38 @@ class Reprieve(Struct, frozen=True):
 
 
 class Stop(Struct, frozen=True):
+    """The job is to be stopped now. The driver sends RunEnded once nothing of it is left."""
+
     job_id: str
     reason: StopReason
 
 
 class Requeue(Struct, frozen=True):
+    """The job's run has ended, and the job is back in the queue."""
+
     job_id: str
     reason: Reason
 
 
-class Close(Struct, frozen=True):
+class Finish(Struct, frozen=True):
+    """The job has left the scheduler for good."""
+
     job_id: str
     reason: Reason
     outcome: Outcome
 
 
-Decision = Start | Protect | Wait | Flag | GiveNotice | Reprieve | Stop | Requeue | Close
+Decision = Start | Protect | Wait | MarkIdle | GiveNotice | CancelEviction | Stop | Requeue | Finish
 
 ACTIONS: dict[type, str] = {
     Start: "start",
     Protect: "protect",
     Wait: "wait",
-    Flag: "flag",
+    MarkIdle: "flag",
     GiveNotice: "notice",
-    Reprieve: "reprieve",
+    CancelEviction: "reprieve",
     Stop: "stop",
     Requeue: "requeue",
-    Close: "close",
+    Finish: "close",
 }
+"""The name under which each decision is stored and shown. These are public."""

@@ -1,106 +1,118 @@
-"""What a driver tells the engine."""
+"""Events are what a driver tells the engine."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from giveway._model.job import History, Job
+from giveway._model.checkpoints import CheckpointStats
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
 from giveway._model.resources import Node, Placement
-from giveway._model.saving import Saving
 
 
 class NodeChanged(Struct, frozen=True):
-    """A node appeared, or its cards, CPUs, memory or labels changed."""
+    """A node appeared, or its devices, CPUs, memory or labels changed."""
 
     node: Node
 
 
 class NodeRemoved(Struct, frozen=True):
-    """No job may be holding any of it."""
+    """A node has left the fleet. The driver must have removed the jobs on it first."""
 
     name: str
 
 
-class BudgetChanged(Struct, frozen=True):
-    """How many more disruptions a budget allows. None removes it."""
+class DisruptionBudgetChanged(Struct, frozen=True):
+    """A disruption budget now allows so many more disruptions. None removes the budget."""
 
     name: str
     allowed: int | None
 
 
 class Submitted(Struct, frozen=True):
-    """This, like Adopted, replaces whatever the engine knew of a job with the same id."""
+    """A job joins the queue. This replaces what the engine knew of a job with the same id."""
 
     job: Job
-    history: History = History()
+    progress: JobProgress = JobProgress()
 
 
 class Stopping(Struct, frozen=True):
+    """This says why a run is under notice, and when its grace ends."""
+
     reason: StopReason
     deadline: float
 
 
 class Adopted(Struct, frozen=True):
-    """A job is running already. An `outside` one counts, but is not ours to stop.
-
-    The engine numbers the cards of a spot that names none.
-    """
+    """A job is running already. This replaces what the engine knew of a job with the same id."""
 
     job: Job
     placement: Placement
+    """The engine chooses device numbers for a binding that names none."""
     started_at: float
-    history: History = History()
+    progress: JobProgress = JobProgress()
     protected: bool = False
-    overdue: bool = False
+    starving: bool = False
+    """Whether the job was starving when it started."""
     stopping: Stopping | None = None
-    outside: bool = False
+    external: bool = False
+    """An external job was started by someone else. It counts, but is not ours to stop."""
 
 
-class Amended(Struct, frozen=True):
+class JobUpdated(Struct, frozen=True):
+    """A job's tier or time limit was changed."""
+
     job_id: str
     tier: str
     time_limit: float | None
 
 
 class CancelRequested(Struct, frozen=True):
+    """The user `by` has cancelled a job."""
+
     job_id: str
     by: str
 
 
 class StopRequested(Struct, frozen=True):
-    """A running job is to be given notice for a reason of the driver's."""
+    """A running job is to be given notice, for a reason of the driver's."""
 
     job_id: str
     reason: StopReason
 
 
-class Withdrawn(Struct, frozen=True):
-    """The job has left, in whatever phase, and the driver needs no decision on that."""
+class JobRemoved(Struct, frozen=True):
+    """A job has left, in whatever phase, and the driver needs no decision on that."""
 
     job_id: str
 
 
 class Saved(Struct, frozen=True):
+    """A running job has finished a checkpoint. One begun `since_notice` lets it be stopped."""
+
     job_id: str
     at: float
     since_notice: bool = False
 
 
-class SavingSeen(Struct, frozen=True):
-    """It holds until the job is Submitted or Adopted again."""
+class CheckpointStatsChanged(Struct, frozen=True):
+    """There is news of how a job saves."""
 
     job_id: str
-    saving: Saving
+    stats: CheckpointStats
 
 
-class Gone(Struct, frozen=True):
-    """Nothing of a run is left. It was `interrupted` unless it ended by itself."""
+class RunEnded(Struct, frozen=True):
+    """Nothing of a job's run is left. It was `interrupted` unless it exited of its own accord."""
 
     job_id: str
     interrupted: bool = False
 
 
 class Measured(Struct, frozen=True):
-    """The busiest that any of a job's GPUs was in a span, in per cent. Unknown is no event."""
+    """In this span, the busiest of a job's GPUs reached `peak` per cent.
+
+    Nothing is sent for a span in which the job's use is unknown.
+    """
 
     job_id: str
     since: float
@@ -109,6 +121,8 @@ class Measured(Struct, frozen=True):
 
 
 class Snoozed(Struct, frozen=True):
+    """A job's owner asks that it not be reclaimed as idle before this moment."""
+
     job_id: str
     until: float
 
@@ -118,32 +132,47 @@ Hours = dict[str, dict[str, float]]
 
 
 class Spent(Struct, frozen=True):
-    """What teams have held in this month."""
+    """Teams have held these GPU-hours so far in this month."""
 
     hours: Hours
 
 
-class Memory(Struct, frozen=True):
-    """What the engine has learned over time, for a driver to store and to hand back."""
+class PersistentState(Struct, frozen=True):
+    """This is what the engine has learned over time. A driver stores it, and hands it back."""
 
     at: float
+    """When it was taken. Past use fades from then on."""
     past_surplus: dict[str, dict[str, float]] = {}
+    """Each team's recent mean of borrowed GPUs, by model."""
     past_use: dict[str, dict[str, float]] = {}
-    passed_since: dict[str, float] = {}
+    """Each team's recent mean of GPUs, by user."""
+    overtaken_since: dict[str, float] = field(default={}, name="passed_since")
+    """When each waiting job was first overtaken."""
     shrinks: dict[str, tuple[float, int]] = {}
+    """When each elastic job last shrank, and how often it has."""
     reclaims: list[float] = []
+    """When idle jobs were reclaimed, in the last hour."""
     spent: Hours = {}
 
 
 JobEvent = (
-    Amended
+    JobUpdated
     | CancelRequested
     | StopRequested
-    | Withdrawn
+    | JobRemoved
     | Saved
-    | SavingSeen
+    | CheckpointStatsChanged
     | Measured
     | Snoozed
-    | Gone
+    | RunEnded
 )
-Event = NodeChanged | NodeRemoved | BudgetChanged | Submitted | Adopted | Spent | Memory | JobEvent
+Event = (
+    NodeChanged
+    | NodeRemoved
+    | DisruptionBudgetChanged
+    | Submitted
+    | Adopted
+    | Spent
+    | PersistentState
+    | JobEvent
+)

@@ -1,15 +1,15 @@
-"""A job as its owner describes it, and how it stands against others."""
+"""This module describes a job as its owner submitted it."""
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from giveway._model.resources import Demand
+from giveway._model.resources import Request
 from giveway._protocol.units import parse_duration
 
 
 class Checkpointing(Struct, frozen=True):
-    """How a job says that it saves. With neither field set, it never does."""
+    """This is how a job says that it saves. With neither field set, it never does."""
 
     on_notice: bool = False
     interval: float | None = None
@@ -37,76 +37,66 @@ class Checkpointing(Struct, frozen=True):
 
 
 class Relabelled(Struct, frozen=True):
-    """What its owner has called a job since it started. That can only keep it from a reclaim."""
+    """An owner gave a job these labels after it started. They can only keep it from a reclaim."""
 
     tier: str
     serving: bool
 
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """`budgets` says how much stopping it would take from each disruption budget.
-
-    `return_delay` is how long its owner would take to bring it back. A job that `completes_gang`
-    is the missing part of one that is running. If a stopped job comes back under another id, the
-    two share a `lineage`. If it `fails_others`, its owner may end its other jobs when it stops.
-
-    An elastic job has either `most_cards`, to which the engine grows its one part, or a job for
-    each further worker, which is a `spare_of` it.
-    """
+    """A job is the unit of scheduling: all of its tasks start together, and stop together."""
 
     id: str
     team: str
     user: str
     tier: str
-    demand: Demand
+    request: Request = field(name="demand")
     submitted_at: float
     checkpointing: Checkpointing = Checkpointing()
     grace: float | None = None
+    """The seconds that it asks for between notice and stop."""
     time_limit: float | None = None
     interactive: bool = False
     requeue: bool = True
+    """Whether it queues again after it has been preempted."""
     serving: bool = False
-    displaces: bool = True
-    displaceable: bool = True
+    """Whether it is a service, which is not expected to end."""
+    may_preempt: bool = field(default=True, name="displaces")
+    preemptible: bool = field(default=True, name="displaceable")
     completes_gang: bool = False
-    budgets: tuple[tuple[str, int], ...] = ()
+    """Whether it is the missing part of a gang that is running."""
+    disruption_budgets: tuple[tuple[str, int], ...] = field(default=(), name="budgets")
+    """How many disruptions stopping it would take from each budget."""
     return_delay: float = 0
-    lineage: str | None = None
+    """How long its owner would take to bring it back after an eviction."""
+    owner_key: str | None = field(default=None, name="lineage")
+    """If a stopped job comes back under another id, as a pod does, the two share this key."""
     movable: bool = True
+    """Whether consolidation may move it to another node."""
     fails_others: bool = False
+    """Whether its owner may end its other jobs when this one is stopped."""
     relabelled: Relabelled | None = None
-    most_cards: int | None = None
-    spare_of: str | None = None
+    max_devices: int | None = field(default=None, name="most_cards")
+    """An elastic job on one node may be grown by the engine to this many devices."""
+    replica_of: str | None = field(default=None, name="spare_of")
+    """An elastic gang has a job for each worker above its minimum. This is the gang's id."""
 
     @property
     def comes_back(self) -> bool:
         return self.requeue and not self.interactive
 
 
-class History(Struct, frozen=True):
-    """What has happened to a job that an engine meets in mid-life.
+class QuotaClass(StrEnum):
+    """A job's quota class says by what right it holds its GPUs. Users know it as its standing."""
 
-    `losses` counts the times that it won a place and could not take it; `lost_at` is the last.
-    `time_used` is how much of its time limit went before a resize.
-    """
-
-    attempts: int = 0
-    preemptions: int = 0
-    waiting_since: float | None = None
-    losses: int = 0
-    lost_at: float = 0
-    time_used: float = 0
-
-
-class Standing(StrEnum):
     PROTECTED = "protected"
     GUARANTEED = "guaranteed"
     BORROWING = "borrowing"
-    SPARE = "spare"
+    ELASTIC = "spare"
 
 
 class Outcome(StrEnum):
-    """How a job left the scheduler for good."""
+    """An outcome says how a job left the scheduler for good."""
 
     FINISHED = "finished"
     CANCELLED = "cancelled"

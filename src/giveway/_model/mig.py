@@ -1,4 +1,4 @@
-"""NVIDIA's MIG profiles: what each takes of its card, and where on the card it can go."""
+"""This module lists NVIDIA's MIG profiles: what each takes of its GPU, and where it can go."""
 
 import re
 from typing import NamedTuple
@@ -10,29 +10,35 @@ _PROFILE = re.compile(r"(?:(\d)c\.)?(\d)g\.(\d{1,4})gb(?:[+.-][a-z.]+)?")
 _USABLE_EIGHTHS = 7
 
 
-class Profile(NamedTuple):
-    """It takes `width` of the card's memory slices, from one of `starts`. `memory` is usable."""
+class MigProfile(NamedTuple):
+    """A profile is one size of MIG slice, such as 1g.10gb."""
 
     name: str
     compute: int
+    """How many of the GPU's compute slices it takes."""
     width: int
+    """How many of the GPU's memory slices it takes, in a row."""
     starts: tuple[int, ...]
+    """The memory slices at which it may begin."""
     memory: int
+    """Its usable memory."""
 
     @property
     def has_media_engines(self) -> bool:
-        """A card has one set of them."""
+        """Whether it takes the GPU's media engines, of which there is one set."""
         return self.name.endswith("+me")
 
 
 class Family(NamedTuple):
+    """A family is the GPU models that have the same profiles."""
+
     name: str
     compute: int
-    profiles: tuple[Profile, ...]
+    profiles: tuple[MigProfile, ...]
 
 
 def _of_seven(name: str, gb: tuple[int, ...], mib: tuple[int, ...]) -> Family:
-    """Sizes are for one, two, four and eight memory slices."""
+    """Make a family of seven compute slices. The sizes are of 1, 2, 4 and 8 memory slices."""
     one, two, four, eight = zip(gb, mib, strict=True)
     shapes = (
         (1, 1, tuple(range(7)), one, ""),
@@ -44,7 +50,7 @@ def _of_seven(name: str, gb: tuple[int, ...], mib: tuple[int, ...]) -> Family:
         (7, 8, (0,), eight, ""),
     )
     profiles = (
-        Profile(f"{compute}g.{size}gb{suffix}", compute, width, starts, memory)
+        MigProfile(f"{compute}g.{size}gb{suffix}", compute, width, starts, memory)
         for compute, width, starts, (size, memory), suffix in shapes
     )
     return Family(name, 7, tuple(profiles))
@@ -54,11 +60,11 @@ _A30 = Family(
     "A30",
     4,
     (
-        Profile("1g.6gb", 1, 1, (0, 1, 2, 3), 5888),
-        Profile("1g.6gb+me", 1, 1, (0, 1, 2, 3), 5888),
-        Profile("2g.12gb", 2, 2, (0, 2), 11904),
-        Profile("2g.12gb+me", 2, 2, (0, 2), 11904),
-        Profile("4g.24gb", 4, 4, (0,), 23936),
+        MigProfile("1g.6gb", 1, 1, (0, 1, 2, 3), 5888),
+        MigProfile("1g.6gb+me", 1, 1, (0, 1, 2, 3), 5888),
+        MigProfile("2g.12gb", 2, 2, (0, 2), 11904),
+        MigProfile("2g.12gb+me", 2, 2, (0, 2), 11904),
+        MigProfile("4g.24gb", 4, 4, (0,), 23936),
     ),
 )
 _A100_40 = _of_seven("A100 40GB", (5, 10, 20, 40), (4864, 9856, 19968, 40192))
@@ -81,7 +87,7 @@ def family_of(model: str) -> Family | None:
 
 
 def parse_profile(text: str) -> str:
-    """As `nvidia-smi` spells it. Kubernetes' names have `.me` for `+me`."""
+    """Return the name as `nvidia-smi` spells it. Kubernetes' names have `.me` for `+me`."""
     name = text.strip().lower().removeprefix("mig").lstrip(" -")
     if not _PROFILE.fullmatch(name):
         raise ValueError(f"'{text}' is not a MIG profile. Write it like 1g.10gb.")
@@ -89,15 +95,21 @@ def parse_profile(text: str) -> str:
 
 
 def slice_of(model: str, profile: str, replicas: int = 1, resource: str = "") -> Slice:
-    """It is charged as its part of the card's compute."""
-    match, family = _PROFILE.fullmatch(profile), family_of(model)
-    parts = family.compute if family else 4 if "RTX" in model.upper() else 7
+    """Describe a MIG slice, which is charged as its part of the GPU's compute."""
+    match = _PROFILE.fullmatch(profile)
+    if family := family_of(model):
+        parts = family.compute
+    elif "RTX" in model.upper():
+        parts = 4
+    else:
+        parts = 7
     compute = min(int(match[1] or match[2]), parts) if match else parts
     return Slice(max(1, WHOLE * compute // (parts * replicas)), profile, replicas, resource)
 
 
 def memory_of(model: str, profile: str) -> int:
-    """The least that a slice is known to have, for when it does not say."""
-    family, match = family_of(model), _PROFILE.fullmatch(profile)
+    """Return the memory that a slice has at least, for when the slice itself does not say."""
+    family = family_of(model)
+    match = _PROFILE.fullmatch(profile)
     known = {each.name: each.memory for each in family.profiles} if family else {}
     return known.get(profile) or (int(match[3]) * 1024 * _USABLE_EIGHTHS // 8 if match else 0)

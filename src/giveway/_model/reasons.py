@@ -1,33 +1,39 @@
-"""Why a job starts, waits or stops. Each reason is data, and can say itself in a sentence.
+"""A reason says why a job starts, waits or stops, both as data and in words.
 
-Reasons are stored under their tags, so a tag or field is never renamed.
+The words are a clause that can follow "job 7 waits:". Reasons are stored under their tags, so a
+tag or a field's stored name never changes.
 """
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from giveway._model.job import Standing
-from giveway._model.resources import ALL_MODELS, UNCUT, WHOLE, Part, show_gpus
+from giveway._model.job import QuotaClass
+from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, Task, show_gpus
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 _JOBS_NAMED = 4
 
 
 def _jobs(ids: tuple[str, ...]) -> str:
-    more = f" and {len(ids) - _JOBS_NAMED} more" if len(ids) > _JOBS_NAMED else ""
-    return f"job{'s' if len(ids) > 1 else ''} {', '.join(ids[:_JOBS_NAMED])}{more}"
+    text = "jobs " if len(ids) > 1 else "job "
+    text += ", ".join(ids[:_JOBS_NAMED])
+    if len(ids) > _JOBS_NAMED:
+        text += f" and {len(ids) - _JOBS_NAMED} more"
+    return text
 
 
-Tally = tuple[tuple[str, int], ...]
+NodeCounts = tuple[tuple[str, int], ...]
 """How many nodes each objection rules out."""
 
 
-def _nodes(tally: Tally) -> str:
-    return "; ".join(f"{count_of(count, 'node')}: {objection}" for objection, count in tally)
+def _nodes(counts: NodeCounts) -> str:
+    return "; ".join(f"{count_of(count, 'node')}: {objection}" for objection, count in counts)
 
 
 class Reason(Struct, frozen=True, tag_field="kind"):
+    """This is the base of all reasons. A reason's `kind` is its tag, which is public."""
+
     @property
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
@@ -40,27 +46,35 @@ class Reason(Struct, frozen=True, tag_field="kind"):
 
 
 class Admitted(Reason, frozen=True, tag="admitted"):
-    standing: Standing
+    """The job runs, in this quota class."""
+
+    quota_class: QuotaClass = field(name="standing")
     guarantor: str | None = None
+    """The team whose guarantee covers it."""
     over_cap: bool = False
-    overdue: bool = False
+    """Whether its tier is protected, but its team's cap has no room for it."""
+    starving: bool = field(default=False, name="overdue")
 
     def describe(self, now: float) -> str:
         text = {
-            Standing.PROTECTED: "protected: it is never preempted",
-            Standing.GUARANTEED: f"within the guarantee of team {self.guarantor}",
-            Standing.BORROWING: "on borrowed capacity",
-            Standing.SPARE: "a worker above its job's least, on GPUs that no other job wants",
-        }[self.standing]
+            QuotaClass.PROTECTED: "protected: it is never preempted",
+            QuotaClass.GUARANTEED: f"within the guarantee of team {self.guarantor}",
+            QuotaClass.BORROWING: "on borrowed capacity",
+            QuotaClass.ELASTIC: "an extra worker of an elastic job, on GPUs that nobody else wants",
+        }[self.quota_class]
         if self.over_cap:
             text += "; unprotected, because it is beyond its team's cap on protected GPUs"
-        return text + ("; it was overdue" if self.overdue else "")
+        if self.starving:
+            text += "; it was overdue"
+        return text
 
 
 # Why a job can never run as things are.
 
 
 class TooLarge(Reason, frozen=True, tag="too-large"):
+    """The job needs more GPUs than the fleet has."""
+
     needed: int
     total: int
 
@@ -69,17 +83,24 @@ class TooLarge(Reason, frozen=True, tag="too-large"):
 
 
 class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
-    part: Part
+    """Even on an empty fleet, too few nodes fit the job's `count` tasks. `task` is the largest."""
+
+    task: Task = field(name="part")
     count: int
     models: tuple[str, ...] = ()
-    nodes: Tally = ()
+    nodes: NodeCounts = ()
 
     def describe(self, now: float) -> str:
-        needs = [show_gpus(self.part.gpus, " or ".join(self.models))] if self.part.cards else []
-        if self.part.slice != UNCUT:
-            needs = [f"{count_of(self.part.cards, 'slice')} ({self.part.slice})"]
-        needs += [count_of(self.part.cpu / WHOLE, "CPU")] if self.part.cpu else []
-        needs += [f"{show_memory(self.part.memory)} of memory"] if self.part.memory else []
+        task = self.task
+        needs = []
+        if task.slice != UNPARTITIONED:
+            needs.append(f"{count_of(task.devices, 'slice')} ({task.slice})")
+        elif task.devices:
+            needs.append(show_gpus(task.gpus, " or ".join(self.models)))
+        if task.cpu:
+            needs.append(count_of(task.cpu / WHOLE, "CPU"))
+        if task.memory:
+            needs.append(f"{show_memory(task.memory)} of memory")
         wanted = " with ".join(needs) or "a node"
         detail = f" ({_nodes(self.nodes)})" if self.nodes else ""
         if self.count > 1:
@@ -88,27 +109,30 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
 
 
 class NoSuchDevice(Reason, frozen=True, tag="no-such-device"):
-    """`profiles` are those that the cards could be cut into, if it named one that is not there."""
+    """The fleet has no device of the kind that the job asks for."""
 
     wanted: str
     there_are: tuple[str, ...]
     profile: str = ""
     profiles: tuple[str, ...] = ()
+    """If it named a MIG profile that is not there, those that the GPUs could be partitioned in."""
 
     def describe(self, now: float) -> str:
         text = f"needs {self.wanted}, and there is none (there are: {'; '.join(self.there_are)})"
         if self.profile in self.profiles:
-            return f"{text}. An administrator can cut some: giveway mig-plan --want {self.profile}"
-        known = f". These cards' profiles are: {', '.join(self.profiles)}"
-        return text + known * bool(self.profiles)
+            return f"{text}. An administrator can make some: giveway mig-plan --want {self.profile}"
+        if self.profiles:
+            return f"{text}. These cards' profiles are: {', '.join(self.profiles)}"
+        return text
 
 
 class DomainTooSmall(Reason, frozen=True, tag="domain-too-small"):
-    """`largest` is None if no node has the label."""
+    """No rack, or other domain that the job must stay within, could hold it."""
 
     label: str
     needed: int
     largest: int | None
+    """None if no node has the label."""
 
     def describe(self, now: float) -> str:
         needs = f"needs {show_gpus(self.needed)} within one {self.label}"
@@ -120,6 +144,8 @@ class DomainTooSmall(Reason, frozen=True, tag="domain-too-small"):
 
 
 class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
+    """The job alone is larger than a team's limit."""
+
     team: str
     limit: int
     needed: int
@@ -134,6 +160,8 @@ class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
 
 
 class AtLimit(Reason, frozen=True, tag="at-limit"):
+    """The job would take a team past its limit."""
+
     team: str
     limit: int
     used: int
@@ -145,13 +173,17 @@ class AtLimit(Reason, frozen=True, tag="at-limit"):
 
 
 class NotLent(Reason, frozen=True, tag="not-lent"):
-    closed: int
+    """The job would need GPUs that other teams' lending limits withhold."""
+
+    withheld: int = field(name="closed")
 
     def describe(self, now: float) -> str:
-        return f"other teams' lending limits close {show_gpus(self.closed)} to it"
+        return f"other teams' lending limits keep it from {show_gpus(self.withheld)}"
 
 
 class AtProtectedCap(Reason, frozen=True, tag="at-protected-cap"):
+    """A serving job waits for room under its team's cap on protected GPUs."""
+
     team: str
     cap: int
 
@@ -163,37 +195,48 @@ class AtProtectedCap(Reason, frozen=True, tag="at-protected-cap"):
 
 
 class OverBudget(Reason, frozen=True, tag="over-budget"):
+    """The job would have to borrow, and a team has reached its spend limit for the month."""
+
     team: str
 
     def describe(self, now: float) -> str:
         return f"team {self.team} has spent this month's budget, and may not borrow"
 
 
-class CardsClosed(Reason, frozen=True, tag="cards-closed"):
-    closed: int
+class DevicesUnavailable(Reason, frozen=True, tag="cards-closed"):
+    """The job would fit only with devices that are drained or have failed."""
+
+    unavailable: int = field(name="closed")
 
     def describe(self, now: float) -> str:
-        return f"it does not fit with {show_gpus(self.closed)} drained or failed"
+        return f"it does not fit with {show_gpus(self.unavailable)} drained or failed"
 
 
-class NoRoom(Reason, frozen=True, tag="no-room"):
+class InsufficientGpus(Reason, frozen=True, tag="no-room"):
+    """Too few GPUs are free, and the job may not preempt enough of the jobs that hold the rest."""
+
     needed: int
     free: int
-    standing: Standing
+    quota_class: QuotaClass = field(name="standing")
 
     def describe(self, now: float) -> str:
-        return (
-            f"needs {show_gpus(self.needed)} with {self.free / WHOLE:g} free, "
-            f"and as a {self.standing} job it may not displace enough of the rest"
-        )
+        needs = f"it needs {show_gpus(self.needed)}"
+        if not self.free:
+            return f"{needs}, and all are busy with jobs that it may not preempt"
+        free = f"{self.free / WHOLE:g} {'are' if self.free > WHOLE else 'is'} free"
+        return f"{needs}, only {free}, and it may not preempt enough running jobs"
 
 
-class Scattered(Reason, frozen=True, tag="scattered"):
+class Fragmented(Reason, frozen=True, tag="scattered"):
+    """Enough GPUs are free, but they are spread over too many nodes."""
+
     def describe(self, now: float) -> str:
         return "enough GPUs are free, but not together where it can use them"
 
 
 class NoDomainFree(Reason, frozen=True, tag="no-domain-free"):
+    """The job would fit now, but for the domain that it must stay within."""
+
     label: str
 
     def describe(self, now: float) -> str:
@@ -201,113 +244,150 @@ class NoDomainFree(Reason, frozen=True, tag="no-domain-free"):
 
 
 class AwaitingIdleGpus(Reason, frozen=True, tag="awaiting-idle-gpus"):
+    """An elastic replica preempts nobody, so it waits for free GPUs."""
+
     def describe(self, now: float) -> str:
-        return "it is a worker above its job's least, so it only takes GPUs that no other job wants"
+        return (
+            "it is an extra worker of an elastic job, so it waits for GPUs that nobody else wants"
+        )
 
 
 class JustShrunk(Reason, frozen=True, tag="just-shrunk"):
+    """An elastic replica waits for its job's growth cooldown to end."""
+
     until: float
 
     def describe(self, now: float) -> str:
         left = show_duration(self.until - now)
         return (
-            f"it is a worker above its job's least, and that has just shrunk; it may grow in {left}"
+            f"it is an extra worker of an elastic job that has just shrunk, and may grow in {left}"
         )
 
 
 class NoSliceFree(Reason, frozen=True, tag="no-slice-free"):
+    """Every slice that would serve the job is in use."""
+
     wanted: str
 
     def describe(self, now: float) -> str:
-        return f"needs {self.wanted}, and jobs that it may not displace hold the slices that fit"
+        return f"needs {self.wanted}, and all are busy with jobs that it may not preempt"
 
 
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
+    """The job would fit now, but for the CPUs or memory that it needs."""
+
     def describe(self, now: float) -> str:
-        return "the CPUs or memory that it needs are held by jobs that it may not displace"
+        return "the CPUs or memory that it needs are held by jobs that it may not preempt"
 
 
 class NoNodeTakesIt(Reason, frozen=True, tag="no-node-takes-it"):
-    nodes: Tally
+    """A job with constraints fits no node for now."""
+
+    nodes: NodeCounts
 
     def describe(self, now: float) -> str:
         return f"it fits nowhere for now, even by preempting ({_nodes(self.nodes)})"
 
 
-class BudgetForbids(Reason, frozen=True, tag="disruption-budget"):
+class DisruptionBudgetForbids(Reason, frozen=True, tag="disruption-budget"):
+    """The job could make room only by breaking a disruption budget."""
+
     budget: str
 
     def describe(self, now: float) -> str:
-        return f"it would displace more than disruption budget {self.budget} allows"
+        return f"it would have to evict more pods than disruption budget {self.budget} allows"
 
 
-class LostItsPlace(Reason, frozen=True, tag="lost-its-place"):
+class NominationFailed(Reason, frozen=True, tag="lost-its-place"):
+    """The job could not take the last place that it won, and backs off from preempting."""
+
     until: float
 
     def describe(self, now: float) -> str:
         left = show_duration(self.until - now)
-        return f"it could not take the last place that it won, so it displaces nobody for {left}"
+        return f"it could not start in the last place that it won, so it preempts nobody for {left}"
 
 
-class VictimsTooYoung(Reason, frozen=True, tag="min-runtime"):
+class WithinMinRuntime(Reason, frozen=True, tag="min-runtime"):
+    """The job's cheapest victims have not yet run for `min_runtime`."""
+
     victims: tuple[str, ...]
     until: float
 
     def describe(self, now: float) -> str:
         left = show_duration(self.until - now)
-        return f"it would displace {_jobs(self.victims)}, safe for {left} more by min_runtime"
+        return f"it will be able to preempt {_jobs(self.victims)} in {left}, after min_runtime"
 
 
 class NotYetWorthIt(Reason, frozen=True, tag="not-yet-worth-it"):
+    """Preempting would cost the victims more than waiting has cost the job."""
+
     victims: tuple[str, ...]
     until: float | None
+    """The latest that it will go ahead, if that is known."""
 
     def describe(self, now: float) -> str:
-        text = f"stopping {_jobs(self.victims)} would lose more GPU time than it has waited"
+        text = (
+            f"preempting {_jobs(self.victims)} would waste more GPU time than this job has waited"
+        )
         if self.until is None:
             return text
         return f"{text}; it goes ahead in {show_duration(self.until - now)} at most"
 
 
 class AwaitingRelease(Reason, frozen=True, tag="awaiting-release"):
+    """The job is nominated for a place, and starts once the jobs that are leaving it have gone."""
+
     leaving: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return f"its place is kept, and it waits for {_jobs(self.leaving)} to stop"
+        return f"its GPUs are reserved, and it waits for {_jobs(self.leaving)} to stop"
 
 
 class HeldBack(Reason, frozen=True, tag="held-back"):
-    overdue: str
+    """An earlier job of the same team is starving, and goes first."""
+
+    starving_job: str = field(name="overdue")
 
     def describe(self, now: float) -> str:
-        return f"held back for its team's overdue job {self.overdue}"
+        return f"its team's job {self.starving_job} has waited too long, and goes first"
 
 
-class KeptForAnother(Reason, frozen=True, tag="kept-for-another"):
-    overdue: str
+class ReservedForAnother(Reason, frozen=True, tag="kept-for-another"):
+    """The GPUs that the job would take are reserved for a starving job."""
+
+    starving_job: str = field(name="overdue")
 
     def describe(self, now: float) -> str:
-        return f"the free GPUs are kept for overdue job {self.overdue}"
+        return f"the free GPUs are reserved for job {self.starving_job}, which has waited too long"
 
 
-class Overdue(Reason, frozen=True, tag="overdue"):
+class Starving(Reason, frozen=True, tag="overdue"):
+    """The job is starving, and has a reservation on GPUs that other jobs still use."""
+
     awaited: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return f"overdue: room is kept for it, and it waits for {_jobs(self.awaited)} to end"
+        return (
+            f"it is overdue, so GPUs are reserved for it; it waits for {_jobs(self.awaited)} to end"
+        )
 
 
-class OverdueBlocked(Reason, frozen=True, tag="overdue-blocked"):
+class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
+    """The job is starving, but no reservation would let it start."""
+
     blockers: tuple[str, ...]
 
     def describe(self, now: float) -> str:
         return (
-            f"overdue, but blocked by {_jobs(self.blockers)}, "
-            "which it cannot outrank or expect to end; nothing is kept for it"
+            f"it is overdue, but blocked by {_jobs(self.blockers)}, "
+            "which it may not preempt and which may never end; no GPUs are reserved for it"
         )
 
 
 class Behind(Reason, frozen=True, tag="behind"):
+    """A job that is just like this one is ahead of it."""
+
     ahead: str
 
     def describe(self, now: float) -> str:
@@ -315,6 +395,8 @@ class Behind(Reason, frozen=True, tag="behind"):
 
 
 class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
+    """The engine has not yet searched for victims for this job."""
+
     def describe(self, now: float) -> str:
         return "no free GPUs fit it, and jobs ahead of it are being planned first"
 
@@ -327,19 +409,20 @@ HELD_BY_POLICY = (AtLimit, LargerThanLimit, AtProtectedCap, OverBudget, HeldBack
 
 
 class Idle(Reason, frozen=True, tag="idle"):
-    """With no `stop_at`, it is kept. With `if_wanted`, it is stopped only for a job that waits.
-
-    A disruption `budget`, or the hour's `cap`, may be in the way for now.
-    """
+    """The job's GPUs have been less than `below` per cent busy for too long."""
 
     since: float
     below: float
     stop_at: float | None = None
+    """When it may be reclaimed. With None, it will not be."""
     if_wanted: bool = False
+    """Whether it is reclaimed only if another job waits for its GPUs."""
     snoozed_until: float | None = None
     fails_others: bool = False
     budget: str | None = None
+    """A disruption budget that forbids the reclaim for now."""
     cap: int | None = None
+    """The most reclaims in an hour, if that has been reached."""
 
     def describe(self, now: float) -> str:
         text = (
@@ -358,58 +441,68 @@ class Idle(Reason, frozen=True, tag="idle"):
             when = f"once disruption budget {self.budget} allows"
         elif self.cap is not None:
             when = f"once the cap of {self.cap} an hour allows"
-        wanted = ", if another job wants them" * self.if_wanted
+        wanted = ", if another job wants them" if self.if_wanted else ""
         return f"{text}; unless it uses them, it may be stopped {when}{wanted}"
 
 
 # Why a job stops.
 
 
-class Ground(StrEnum):
-    """The rule that lets one job displace another."""
+class PreemptionReason(StrEnum):
+    """This names the rule that lets one job preempt another. Users know it as the ground."""
 
     PROTECTED = "protected"
     LAST_RESORT = "last-resort"
     GUARANTEE = "guarantee"
     TIER = "tier"
     FAIR_SHARE = "fair-share"
-    OVERDUE = "overdue"
+    STARVATION = "overdue"
     CONSOLIDATION = "consolidation"
-    SPARE = "spare"
+    ELASTIC = "spare"
+
+
+_PREEMPTION_WORDS = {
+    PreemptionReason.PROTECTED: "which is protected",
+    PreemptionReason.LAST_RESORT: (
+        "which is protected, as a last resort despite this job's guarantee"
+    ),
+    PreemptionReason.GUARANTEE: "which is within its team's guarantee",
+    PreemptionReason.TIER: "which is of a higher tier",
+    PreemptionReason.FAIR_SHARE: "whose team had less than its fair share",
+    PreemptionReason.STARVATION: "which it overtook and which has waited too long",
+    PreemptionReason.CONSOLIDATION: "which needs GPUs together; this job moves to other GPUs",
+    PreemptionReason.ELASTIC: "since it is only an extra worker of an elastic job",
+}
 
 
 class Preempted(Reason, frozen=True, tag="preempted"):
-    claimant: str
-    ground: Ground
+    """The job gives way to another."""
+
+    preemptor: str = field(name="claimant")
+    cause: PreemptionReason = field(name="ground")
     despite_budget: str | None = None
 
     def describe(self, now: float) -> str:
-        because = {
-            Ground.PROTECTED: "which is protected",
-            Ground.LAST_RESORT: "which is protected, as a last resort despite this job's guarantee",
-            Ground.GUARANTEE: "which is within its team's guarantee",
-            Ground.TIER: "which is of a higher tier",
-            Ground.FAIR_SHARE: "whose team had less than its fair share",
-            Ground.OVERDUE: "which it overtook and which is overdue",
-            Ground.CONSOLIDATION: "which needs GPUs together; others are kept for this job",
-            Ground.SPARE: "as a worker above its own job's least",
-        }[self.ground]
-        despite = self.despite_budget and f", overriding disruption budget {self.despite_budget}"
-        return f"giving way to job {self.claimant}, {because}{despite or ''}"
+        text = f"giving way to job {self.preemptor}, {_PREEMPTION_WORDS[self.cause]}"
+        if self.despite_budget:
+            text += f", overriding disruption budget {self.despite_budget}"
+        return text
 
 
 class Resized(Reason, frozen=True, tag="resized"):
-    """A job grows, unless it shrinks for a `claimant`."""
+    """An elastic job restarts in order to grow, or to shrink for a `preemptor`."""
 
-    claimant: str | None = None
+    preemptor: str | None = field(default=None, name="claimant")
 
     def describe(self, now: float) -> str:
-        if self.claimant is None:
+        if self.preemptor is None:
             return "restarting on more GPUs, which have been idle"
-        return f"restarting on fewer GPUs, to make room for job {self.claimant}"
+        return f"restarting on fewer GPUs, to make room for job {self.preemptor}"
 
 
 class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
+    """The job has run for its time limit."""
+
     limit: float
 
     def describe(self, now: float) -> str:
@@ -417,6 +510,8 @@ class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
 
 
 class Reclaimed(Reason, frozen=True, tag="reclaimed"):
+    """The job is stopped because it left its GPUs idle."""
+
     idle_for: float
 
     def describe(self, now: float) -> str:
@@ -424,6 +519,8 @@ class Reclaimed(Reason, frozen=True, tag="reclaimed"):
 
 
 class Cancelled(Reason, frozen=True, tag="cancelled"):
+    """A user cancelled the job."""
+
     by: str
 
     def describe(self, now: float) -> str:
@@ -431,23 +528,31 @@ class Cancelled(Reason, frozen=True, tag="cancelled"):
 
 
 class BrokenGang(Reason, frozen=True, tag="broken-gang"):
+    """Only a part of the job's gang is running, and that can do no work."""
+
     def describe(self, now: float) -> str:
         return "the rest of its gang is not running"
 
 
 class Deleted(Reason, frozen=True, tag="deleted"):
+    """The job's pod has been deleted, and still holds its GPUs."""
+
     def describe(self, now: float) -> str:
         return "it has been deleted, and is shutting down"
 
 
 class RunLost(Reason, frozen=True, tag="run-lost"):
+    """The run was interrupted, as by a reboot, though the engine had not asked for that."""
+
     def describe(self, now: float) -> str:
         return "its run was cut off from outside the scheduler"
 
 
 class Exited(Reason, frozen=True, tag="exited"):
+    """The job's command ended without being asked to. Only the driver knows its exit status."""
+
     def describe(self, now: float) -> str:
-        return "it ended by itself"
+        return "its command ended"
 
 
 StopReason = Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | BrokenGang | Deleted
@@ -464,24 +569,24 @@ AnyReason = (
     | AtProtectedCap
     | OverBudget
     | Idle
-    | CardsClosed
-    | NoRoom
-    | Scattered
+    | DevicesUnavailable
+    | InsufficientGpus
+    | Fragmented
     | NoDomainFree
     | AwaitingIdleGpus
     | JustShrunk
     | NoSliceFree
     | ShortOfCpuOrMemory
     | NoNodeTakesIt
-    | BudgetForbids
-    | LostItsPlace
-    | VictimsTooYoung
+    | DisruptionBudgetForbids
+    | NominationFailed
+    | WithinMinRuntime
     | NotYetWorthIt
     | AwaitingRelease
     | HeldBack
-    | KeptForAnother
-    | Overdue
-    | OverdueBlocked
+    | ReservedForAnother
+    | Starving
+    | StarvingBlocked
     | Behind
     | AwaitingTurn
     | StopReason

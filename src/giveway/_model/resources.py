@@ -1,4 +1,4 @@
-"""What a fleet has and what a job asks of it.
+"""This module describes what a fleet has, what a job requests, and where a job is placed.
 
 Amounts are integers: thousandths of a GPU, thousandths of a CPU, and MiB.
 """
@@ -6,10 +6,10 @@ Amounts are integers: thousandths of a GPU, thousandths of a CPU, and MiB.
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from giveway._model.constraints import Labels, Taint, Terms
+from giveway._model.constraints import Constraints, Labels, Taint
 from giveway._protocol.units import count_of, show_memory
 
 WHOLE = 1000
@@ -21,66 +21,74 @@ LEVELS = ("clique", "rack", "block")
 Amounts = dict[str, int]
 """Thousandths of a GPU by model. The key ALL_MODELS holds an amount over all of them."""
 
-Extras = tuple[tuple[str, int], ...]
+ExtendedResources = tuple[tuple[str, int], ...]
 """Any other resources that a node counts, by name. A node has none of one that it omits."""
 
 
-class CardState(StrEnum):
+class DeviceState(StrEnum):
+    """Only an open device takes new work."""
+
     OPEN = "open"
     DRAINED = "drained"
     FAILED = "failed"
 
 
 class Slice(Struct, frozen=True, cache_hash=True, order=True, omit_defaults=True):
-    """How much of a GPU a device is: all, a MIG instance, or one of some time-sliced replicas.
-
-    `size` is what it is charged as. `resource` names the extra by which a job has to ask for it.
-    With `one_each`, a part may have only one.
-    """
+    """A slice says how much of a GPU a device is: all, a MIG instance, or a time-sliced replica."""
 
     size: int = WHOLE
+    """The thousandths of a GPU that it is charged as."""
     profile: str = ""
+    """Its MIG profile, if it has one."""
     replicas: int = 1
     resource: str = ""
+    """The extended resource by which a job has to ask for it, if there is one."""
     one_each: bool = False
+    """Whether a task may have only one."""
 
     def __str__(self) -> str:
-        words = [f"MIG {self.profile}"] * bool(self.profile)
-        return ", ".join(words + [f"1 of {self.replicas} time-slices"] * (self.replicas > 1))
+        words = []
+        if self.profile:
+            words.append(f"MIG {self.profile}")
+        if self.replicas > 1:
+            words.append(f"1 of {self.replicas} time-slices")
+        return ", ".join(words)
 
 
-UNCUT = Slice()
+UNPARTITIONED = Slice()
 
 
-class Card(Struct, frozen=True):
-    """Anything that can be handed to a job as one device. A `memory` of 0 is unknown."""
+class Device(Struct, frozen=True):
+    """A device is anything that is handed to a job as one unit: a whole GPU, or a slice of one."""
 
     model: str = ""
-    state: CardState = CardState.OPEN
+    state: DeviceState = DeviceState.OPEN
     memory: int = 0
-    slice: Slice = UNCUT
+    """0 means that it is unknown."""
+    slice: Slice = UNPARTITIONED
 
 
 Links = tuple[tuple[int, ...], ...]
-"""How well each of a node's cards is connected to each other. More is better."""
+"""How well each of a node's devices is connected to each other. More is better."""
 
 
 class Node(Struct, frozen=True):
-    """A node that takes no new work has words for why in `closed`."""
+    """A node is one machine. Its devices are known by their index."""
 
     name: str
-    cards: tuple[Card, ...]
+    devices: tuple[Device, ...]
     cpu: int = UNLIMITED
     memory: int = UNLIMITED
-    extras: Extras = ()
+    extended: ExtendedResources = ()
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
-    closed: str | None = None
+    unschedulable: str | None = None
+    """If the node takes no new work, the words that say why."""
     links: Links = ()
 
 
-class Way(StrEnum):
-    """A way to give a job a device."""
+class SharingMode(StrEnum):
+    """A sharing mode is one way to give a job a device."""
 
     SHARE = "share"
     REPLICA = "replica"
@@ -88,94 +96,108 @@ class Way(StrEnum):
     WHOLE = "whole"
 
 
-class Wish(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """What each device must offer, where the share that this comes to depends on the card.
+_MODE_NAMES = {
+    SharingMode.SHARE: "shared card",
+    SharingMode.REPLICA: "time-slice",
+    SharingMode.MIG: "MIG slice",
+    SharingMode.WHOLE: "whole card",
+}
 
-    It gets a whole card only if no slice of the fleet could ever serve.
+
+class DeviceRequest(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """This says what each device must offer, for a task whose share depends on the GPU it gets.
+
+    For example, 20 GiB is a quarter of one GPU and half of another. The task gets a whole GPU only
+    if no slice in the fleet could ever serve it.
     """
 
-    ways: tuple[Way, ...]
+    modes: tuple[SharingMode, ...] = field(name="ways")
     memory: int = 0
     size: int = 0
     profile: str = ""
 
     def __str__(self) -> str:
-        names = {Way.SHARE: "shared card", Way.REPLICA: "time-slice", Way.MIG: "MIG slice"}
-        what = " or ".join(names.get(way, "whole card") for way in self.ways)
-        memory = f" with {show_memory(self.memory)} of GPU memory" if self.memory else ""
-        return f"a {what}{f' {self.profile}' if self.profile else ''}{memory}"
+        text = "a " + " or ".join(_MODE_NAMES[mode] for mode in self.modes)
+        if self.profile:
+            text += f" {self.profile}"
+        if self.memory:
+            text += f" with {show_memory(self.memory)} of GPU memory"
+        return text
 
 
-class Part(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """What a job needs on one node: `share` of each of `cards` cards, with CPU and memory.
+class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """A task is what a job needs on one node. On Kubernetes, that is one pod."""
 
-    For a part with a `wish`, the engine works out `share` and `slice` when it places it.
-    """
-
-    cards: int
+    devices: int = field(name="cards")
     share: int = WHOLE
+    """How much of each device it takes."""
     cpu: int = 0
     memory: int = 0
-    extras: Extras = ()
-    terms: Terms | None = None
-    slice: Slice = UNCUT
-    wish: Wish | None = None
+    extended: ExtendedResources = field(default=(), name="extras")
+    constraints: Constraints | None = field(default=None, name="terms")
+    slice: Slice = UNPARTITIONED
+    device_request: DeviceRequest | None = field(default=None, name="wish")
+    """If this is set, the engine works out `share` and `slice` when it places the task."""
 
     @property
     def gpus(self) -> int:
-        return self.cards * self.share
+        return self.devices * self.share
 
-    def as_asked(self) -> "Part":
-        """The part as its job states it. An open wish counts as the least share that there is."""
-        return replace(self, share=1, slice=UNCUT) if self.wish else self
+    def as_requested(self) -> "Task":
+        """Return the task as its job states it. An unresolved request has the smallest share."""
+        return replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
 
-    def shape(self) -> "Part":
-        """Its size alone, which is all that packing looks at."""
-        return Part(self.cards, self.share, self.cpu, self.memory, slice=self.slice)
+    def shape(self) -> "Task":
+        """Return its size alone, which is all that packing looks at."""
+        return Task(self.devices, self.share, self.cpu, self.memory, slice=self.slice)
 
 
 class Topology(Struct, frozen=True, cache_hash=True, omit_defaults=True):
-    """Node labels of which all of a job's GPUs must, or had better, share one value.
-
-    `preferred` runs from the narrowest. `beside` is a node on which the job's gang runs already.
-    """
+    """A topology names node labels of which all of a job's GPUs must or should share one value."""
 
     required: str | None = None
     preferred: tuple[str, ...] = ()
+    """The narrowest comes first."""
     beside: str | None = None
+    """A node on which the job's gang runs already."""
 
 
-class Demand(Struct, frozen=True, cache_hash=True):
-    """All that a job needs at once. More than one part makes it a gang."""
+class Request(Struct, frozen=True, cache_hash=True):
+    """A request is all that a job needs at once. More than one task makes the job a gang."""
 
-    parts: tuple[Part, ...]
+    tasks: tuple[Task, ...] = field(name="parts")
     models: tuple[str, ...] = ()
-    parts_apart: bool = True
+    """The GPU models that would do. With none, any would."""
+    one_per_node: bool = field(default=True, name="parts_apart")
     topology: Topology | None = None
 
     @property
     def gpus(self) -> int:
-        return sum([part.cards * part.share for part in self.parts])
+        return sum([task.devices * task.share for task in self.tasks])
 
     @property
-    def seeks_company(self) -> bool:
-        """Whether another job's arrival could make a node suit it."""
-        return any(part.terms and (part.terms.near or part.terms.spread) for part in self.parts)
+    def has_pod_affinity(self) -> bool:
+        """Whether another job's arrival could make a node suit it, by affinity or spread."""
+        return any(
+            task.constraints and (task.constraints.affinity or task.constraints.spread)
+            for task in self.tasks
+        )
 
-    def cards_alone(self) -> "Demand":
-        parts = (Part(part.cards, part.share, slice=part.slice) for part in self.parts)
-        return replace(self, parts=tuple(parts))
+    def devices_only(self) -> "Request":
+        tasks = (Task(task.devices, task.share, slice=task.slice) for task in self.tasks)
+        return replace(self, tasks=tuple(tasks))
 
 
-class Spot(Struct, frozen=True):
-    """Where one part runs."""
+class Binding(Struct, frozen=True):
+    """A binding says on which node, and on which of its devices, one task runs."""
 
     node: str
-    cards: tuple[int, ...]
-    part: Part
+    devices: tuple[int, ...] = field(name="cards")
+    task: Task = field(name="part")
 
 
-Placement = tuple[Spot, ...]
+Placement = tuple[Binding, ...]
+"""Where each task of one job runs."""
 
 
 def sum_amounts(many: Iterable[Amounts]) -> Amounts:
@@ -191,7 +213,7 @@ def add_amounts(total: Amounts, amounts: Amounts, sign: int = 1) -> None:
 
 
 def quota_total(quota: Amounts) -> int:
-    """The size of a quota, which is stated either in all or by model."""
+    """Return the size of a quota, which is stated either in all or by model."""
     return sum(quota.values())
 
 

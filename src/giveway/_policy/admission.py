@@ -40,7 +40,7 @@ def tier_of_priority(policy: Policy, class_name: str, priority: int) -> str | No
 
 
 def may_use(policy: Policy, team: str, tier: Tier) -> bool:
-    return tier.teams is None or any(name in tier.teams for name in policy.lineage(team))
+    return tier.teams is None or any(name in tier.teams for name in policy.ancestors(team))
 
 
 def tier_at_or_below(policy: Policy, team: str, name: str) -> Tier | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
-from giveway._model.models import models_named
+from giveway._model.gpu_models import models_named
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
 from giveway._policy.prices import ASSUMED_PRICE
 from giveway._policy.schema import DEFAULT_TIERS, Policy
@@ -95,12 +95,12 @@ def _open_caps(policy: Policy) -> list[str]:
             name
             for name in dict.fromkeys([*policy.teams, *(tier.teams or ())])
             if name not in parents
-            and (tier.teams is None or not granted.isdisjoint(policy.lineage(name)))
+            and (tier.teams is None or not granted.isdisjoint(policy.ancestors(name)))
         ]
         uncapped = [
             name
             for name in allowed
-            if all(policy.team(above).protected is None for above in policy.lineage(name))
+            if all(policy.team(above).protected is None for above in policy.ancestors(name))
         ]
         if tier.teams is None and policy.team_defaults.protected is None:
             uncapped.append("any team that the policy does not name")

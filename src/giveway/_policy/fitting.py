@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from giveway._model.models import models_named
+from giveway._model.gpu_models import models_named
 from giveway._model.resources import ALL_MODELS
 from giveway._policy.schema import Policy, Team
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from giveway._model.models import models_named
+from giveway._model.gpu_models import models_named
 from giveway._policy.schema import Policy
 
 ASSUMED_PRICE = 2.5

@@ -116,7 +116,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     def team(self, name: str) -> Team:
         return self.teams.get(name, self.team_defaults)
 
-    def lineage(self, name: str) -> list[str]:
+    def ancestors(self, name: str) -> list[str]:
         """A team and its ancestors, nearest first."""
         names = [name]
         while (parent := self.team(names[-1]).parent) is not None:

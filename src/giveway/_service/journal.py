@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import assert_never, cast
 
 from giveway._model import decisions
-from giveway._model.events import SavingSeen, Stopping
-from giveway._model.job import Outcome, Standing
+from giveway._model.checkpoints import CheckpointStats
+from giveway._model.events import CheckpointStatsChanged, Stopping
+from giveway._model.job import Outcome, QuotaClass
 from giveway._model.reasons import AnyReason, Preempted
 from giveway._model.resources import Placement
-from giveway._model.saving import Saving
 from giveway._store.job_store import JobStore
-from giveway._store.records import DecisionRecord, Fact, JobRecord, JobState, Record, RunRecord
+from giveway._store.records import DecisionRecord, JobRecord, JobState, KeyValue, Record, RunRecord
 
 
 class Journal:
@@ -40,7 +40,7 @@ class Journal:
 
     def changed(self, *records: Record) -> None:
         for record in records:
-            self._unwritten[record.name if isinstance(record, Fact) else id(record)] = record
+            self._unwritten[record.name if isinstance(record, KeyValue) else id(record)] = record
 
     def flush(self) -> None:
         if not self._unwritten:
@@ -59,14 +59,14 @@ class Journal:
         job.exit_code = None if interrupted else exit_code
         self.changed(job, run)
 
-    def saw(self, job_id: str, saving: Saving) -> list[SavingSeen]:
+    def saw(self, job_id: str, saving: CheckpointStats) -> list[CheckpointStatsChanged]:
         """The event for the engine, if this is news."""
         job = self.jobs[job_id]
         if job.saving == saving:
             return []
         job.saving = saving
         self.changed(job)
-        return [SavingSeen(job_id, saving)]
+        return [CheckpointStatsChanged(job_id, saving)]
 
     def note(self, decision: decisions.Decision, now: float) -> None:
         job = self.jobs[decision.job_id]
@@ -81,8 +81,8 @@ class Journal:
                     attempt=attempt,
                     placement=placement,
                     devices=self._devices_of(placement),
-                    protected=reason.standing is Standing.PROTECTED,
-                    overdue=reason.overdue,
+                    protected=reason.quota_class is QuotaClass.PROTECTED,
+                    overdue=reason.starving,
                     started_at=now,
                 )
             case decisions.Protect():
@@ -92,7 +92,7 @@ class Journal:
                     JobState.STOPPING,
                     Stopping(reason, deadline),
                 )
-            case decisions.Reprieve():
+            case decisions.CancelEviction():
                 job.state, self.runs[job.id].stopping = JobState.RUNNING, None
                 self.runs[job.id].protected = False
             case decisions.Stop(_, reason):
@@ -100,11 +100,11 @@ class Journal:
             case decisions.Requeue(_, reason):
                 job.state, job.waiting_since = JobState.WAITING, now
                 job.preemptions += isinstance(reason, Preempted)
-            case decisions.Close(_, reason, outcome):
+            case decisions.Finish(_, reason, outcome):
                 job.preemptions += isinstance(reason, Preempted)
                 job.state, job.ended_at = _final_state(outcome, job.exit_code), now
                 job.environment = None
-            case decisions.Wait() | decisions.Flag():
+            case decisions.Wait() | decisions.MarkIdle():
                 pass
             case _:
                 assert_never(decision)

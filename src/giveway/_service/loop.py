@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from giveway._engine.engine import Engine
+from giveway._engine import Engine
 from giveway._model.decisions import Decision
-from giveway._model.events import Event, Memory
+from giveway._model.events import Event, PersistentState
 from giveway._policy.advice import dropped_tier, fleet_warnings, policy_warnings
 from giveway._policy.schema import Policy
 from giveway._service.clock import Clock
 from giveway._service.journal import Journal
 from giveway._service.policy_file import PolicyFile
 from giveway._store.job_store import StoreError
-from giveway._store.records import Fact
+from giveway._store.records import KeyValue
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class LiveLoop:
 
     def stored_memory(self) -> list[Event]:
         stored = self.journal.store.fact(_MEMORY)
-        return [msgspec.convert(stored, Memory)] if stored else []
+        return [msgspec.convert(stored, PersistentState)] if stored else []
 
     def step(self, events: Iterable[Event] = ()) -> None:
         if self._closed:
@@ -85,7 +85,7 @@ class LiveLoop:
 
     def remember(self) -> None:
         if not self.store_problem:
-            self.journal.changed(Fact(_MEMORY, self.engine.memory(self.clock.now())))
+            self.journal.changed(KeyValue(_MEMORY, self.engine.persistent_state(self.clock.now())))
         self.flush()
 
     def flush(self) -> None:

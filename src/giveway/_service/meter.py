@@ -6,22 +6,24 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from giveway._model.checkpoints import CheckpointStats, NoticeOutcome
 from giveway._model.events import Hours
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import BrokenGang, Preempted, Reason, Reclaimed, Resized, RunLost
 from giveway._model.resources import WHOLE
-from giveway._model.saving import AtNotice, Saving
-from giveway._store.ledger.rows import Batch, Decided, Ending, Run, Stretch
+from giveway._store.ledger.rows import Batch, Decided, Ending, Run, UsageInterval
 
 _MOST_WAITING = 200_000
 
 
 def ending_of(
-    reason: Reason, started_at: float, at: float, declared: Checkpointing, saving: Saving
+    reason: Reason, started_at: float, at: float, declared: Checkpointing, saving: CheckpointStats
 ) -> Ending:
     idle = reason.idle_for if isinstance(reason, Reclaimed) else 0.0
     cut_off = isinstance(reason, Preempted | Resized | BrokenGang | RunLost)
-    saved = saving.at_notice in (AtNotice.SAVED, AtNotice.UNREPORTED) and declared.on_notice
+    saved = (
+        saving.at_notice in (NoticeOutcome.SAVED, NoticeOutcome.UNREPORTED) and declared.on_notice
+    )
     if not cut_off or (saved and not isinstance(reason, RunLost)):
         redone = 0.0
     elif saving.at is not None and saving.at >= started_at:
@@ -33,7 +35,7 @@ def ending_of(
 
 @dataclass(slots=True)
 class _Watched:
-    stretch: Stretch
+    stretch: UsageInterval
     borrowed_part: float
     is_new: bool = True
 
@@ -47,7 +49,7 @@ class Meter:
     def __init__(self, began: float, borrowed_part: Callable[[str], float | None]) -> None:
         self._began, self._borrowed_part = began, borrowed_part
         self._running: dict[str, _Watched] = {}
-        self._ended: deque[Stretch] = deque(maxlen=_MOST_WAITING)
+        self._ended: deque[UsageInterval] = deque(maxlen=_MOST_WAITING)
         self._decisions: deque[Decided] = deque(maxlen=_MOST_WAITING)
         self._has_new_runs = False
 
@@ -70,7 +72,7 @@ class Meter:
 
     def began(self, run: Run, *, borrows: bool = False) -> None:
         """`borrows` serves for a run that the engine does not know."""
-        stretch = Stretch(run, run.started_at, run.started_at)
+        stretch = UsageInterval(run, run.started_at, run.started_at)
         part = self._borrowed_part(run.job)
         self._running[run.key] = _Watched(stretch, float(borrows) if part is None else part)
         self._has_new_runs = True
@@ -111,7 +113,7 @@ class Meter:
             kept = min(1.0, max(0.0, room) / whole.measured) if whole.measured else 1.0
             taken = replace(whole, measured=whole.measured * kept, used=whole.used * kept)
             left = (whole.measured - taken.measured, whole.used - taken.used)
-            watched.stretch = Stretch(whole.run, whole.until, whole.until, 0, *left)
+            watched.stretch = UsageInterval(whole.run, whole.until, whole.until, 0, *left)
             batch.stretches.append(taken)
         return batch
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from giveway._engine.engine import Engine
-from giveway._engine.views import JobView
+from giveway._engine import Engine, JobView
+from giveway._model.checkpoints import CheckpointStats
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
-from giveway._model.saving import Saving
 
 Report = dict[str, Any]
 
@@ -27,11 +26,11 @@ def reason_report(reason: Reason | None, at: float) -> Report | None:
         return None
     report = {"kind": reason.kind, "text": reason.describe(at)}
     if isinstance(reason, Preempted):
-        report |= {"claimant": reason.claimant, "ground": reason.ground}
+        report |= {"claimant": reason.preemptor, "ground": reason.cause}
     return report
 
 
-def saving_report(checkpointing: Checkpointing, saving: Saving) -> Report:
+def saving_report(checkpointing: Checkpointing, saving: CheckpointStats) -> Report:
     return {
         "checkpoint": str(checkpointing),
         "saved_at": saving.at,
@@ -48,7 +47,7 @@ def idle_report(view: JobView | None, now: float) -> Report | None:
 
 
 def team_reports(engine: Engine) -> list[Report]:
-    budgets = engine.budgets_used()
+    budgets = engine.spend_limits_used()
     return [
         {
             "name": team.name,
@@ -59,7 +58,7 @@ def team_reports(engine: Engine) -> list[Report]:
             "used": in_gpus(team.used),
             "protected": in_gpus(team.protected),
             "borrowed": in_gpus(team.borrowed),
-            "spare": in_gpus(team.spare),
+            "spare": in_gpus(team.elastic),
             "over_limit": in_gpus(team.over_limit),
             "budget_used": round(budgets[team.name], 3) if team.name in budgets else None,
         }

@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn, TypeVar
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.left_out import LeftOut
 from giveway._sources.notation import DateOrder, Notation
+from giveway._sources.skipped_rows import SkippedRows
 from giveway._sources.text_file import TextFile
 
 T = TypeVar("T")
@@ -132,7 +132,7 @@ class Table:
         self.places: dict[str, int] = {}
         self.day_places: dict[str, int] = {}
         self.units: dict[str, float] = {}
-        self.left_out = LeftOut()
+        self.left_out = SkippedRows()
         self.has_dates = self.has_offsets = False
         self._header_line, self._separator, self._headings = self._find_header()
         self.notation = Notation(self._amounts, self._separator, dates)

@@ -12,8 +12,15 @@ from sqlalchemy.dialects import sqlite
 from giveway._model.reasons import Reason
 from giveway._store import tables
 from giveway._store.database import open_database
-from giveway._store.horizon import horizon
-from giveway._store.records import LIVE_STATES, DecisionRecord, Fact, JobRecord, Record, RunRecord
+from giveway._store.records import (
+    LIVE_STATES,
+    DecisionRecord,
+    JobRecord,
+    KeyValue,
+    Record,
+    RunRecord,
+)
+from giveway._store.retention import retention_cutoff
 
 R = TypeVar("R", bound=Record)
 
@@ -28,7 +35,7 @@ _WRITES: dict[type, sa.Insert] = {
     JobRecord: _add_or_replace(tables.jobs),
     RunRecord: _add_or_replace(tables.runs),
     DecisionRecord: tables.decisions.insert(),
-    Fact: _add_or_replace(tables.facts),
+    KeyValue: _add_or_replace(tables.facts),
 }
 
 
@@ -80,7 +87,7 @@ class JobStore:
         """The last to be submitted is never among them, so that no id is given twice."""
         jobs = tables.jobs.c
         with self._database.connect() as connection:
-            before = min(ended_before, horizon(connection, jobs.ended_at, days))
+            before = min(ended_before, retention_cutoff(connection, jobs.ended_at, days))
             last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
             query = sa.select(jobs.id).where(jobs.ended_at < before, jobs.serial < last)
             return list(connection.scalars(query.limit(most)))
@@ -129,5 +136,5 @@ class JobStore:
         return self._read(RunRecord, runs), self._read(DecisionRecord, made)
 
     def fact(self, name: str) -> Any:
-        found = self._read(Fact, tables.facts.select().where(tables.facts.c.name == name))
+        found = self._read(KeyValue, tables.facts.select().where(tables.facts.c.name == name))
         return found[0].value if found else None

@@ -5,11 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
 from giveway._model.events import Stopping
-from giveway._model.job import History, Job
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import AnyReason
 from giveway._model.resources import Placement
-from giveway._model.saving import NOTHING_SEEN, Saving
 
 
 class JobState(StrEnum):
@@ -45,14 +46,16 @@ class JobRecord(Struct, kw_only=True):
     reason: AnyReason | None = None
     attempts: int = 0
     preemptions: int = 0
-    saving: Saving = NOTHING_SEEN
+    saving: CheckpointStats = NO_CHECKPOINTS
     waiting_since: float
     ended_at: float | None = None
     exit_code: int | None = None
 
     @property
-    def history(self) -> History:
-        return History(self.attempts, self.preemptions, self.waiting_since)
+    def history(self) -> JobProgress:
+        return JobProgress(
+            attempts=self.attempts, preemptions=self.preemptions, waiting_since=self.waiting_since
+        )
 
 
 class RunRecord(Struct, kw_only=True):
@@ -78,11 +81,11 @@ class DecisionRecord(Struct, kw_only=True):
     reason: AnyReason
 
 
-class Fact(Struct):
+class KeyValue(Struct):
     """Something about the server as a whole, such as its drained cards."""
 
     name: str
     value: Any
 
 
-Record = JobRecord | RunRecord | DecisionRecord | Fact
+Record = JobRecord | RunRecord | DecisionRecord | KeyValue

@@ -16,10 +16,10 @@ from aiohttp.typedefs import Handler
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
-from giveway._service.overseer import Overseer
+from giveway._service.monitoring import Monitoring
 from giveway._web.history import history_of
 from giveway._web.pages import ASSETS
-from giveway._web.scene import scene_of
+from giveway._web.view_model import scene_of
 
 _FILES = {
     "/": ("dashboard.html", "text/html"),
@@ -108,7 +108,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 @contextlib.asynccontextmanager
 async def serving_dashboard(
-    address: Address, names: Collection[str], overseer: Overseer, token: str
+    address: Address, names: Collection[str], overseer: Monitoring, token: str
 ) -> AsyncIterator[str]:
     """Gives its URL."""
 
@@ -116,7 +116,7 @@ async def serving_dashboard(
         return scene_of(overseer)
 
     async def history() -> object:
-        books, now = overseer.books, overseer.clock.now()
+        books, now = overseer.ledger_writer, overseer.clock.now()
         if books.problem or books.written_at is None:
             raise UserError(books.problem or "The ledger is being opened.")
         prices = Prices.of_policy(overseer.engine.policy)

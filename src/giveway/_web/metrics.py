@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from giveway._engine.entry import HELD
+from giveway._engine import ALLOCATED
 from giveway._model.resources import ALL_MODELS, WHOLE, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
-from giveway._service.overseer import OUTSIDE, Overseer
+from giveway._service.monitoring import EXTERNAL, Monitoring
 
 OTHER_TEAMS = "(other)"
 
@@ -31,7 +31,7 @@ def _gauge(name: str, meaning: str, values: _Values, labels: Iterable[str] = ())
 
 
 class _Metrics(Collector):
-    def __init__(self, leader: Callable[[], Overseer | None]) -> None:
+    def __init__(self, leader: Callable[[], Monitoring | None]) -> None:
         self._leader = leader
         self._named: set[str] = set()
 
@@ -50,34 +50,34 @@ class _Metrics(Collector):
             yield from self._of_the_queue(overseer)
             yield from _of_the_server(overseer)
 
-    def _of_teams(self, overseer: Overseer) -> Iterator[Metric]:
+    def _of_teams(self, overseer: Monitoring) -> Iterator[Metric]:
         engine = overseer.engine
         own = [team for team in engine.policy.teams if self._label(team) == team]
         guarantees: _Values = {(t,): quota_total(engine.policy.guarantee(t)) / WHOLE for t in own}
         yield _gauge("guaranteed_gpus", "A team's guarantee.", guarantees, ["team"])
         budgets: _Values = {
-            (t,): part for t, part in engine.budgets_used().items() if self._label(t) == t
+            (t,): part for t, part in engine.spend_limits_used().items() if self._label(t) == t
         }
         yield _gauge(
             "budget_used_ratio", "The part of this month's budget that has gone.", budgets, ["team"]
         )
 
-    def _of_holders(self, overseer: Overseer) -> Iterator[Metric]:
+    def _of_holders(self, overseer: Monitoring) -> Iterator[Metric]:
         engine, uses = overseer.engine, overseer.uses
         prices = Prices.of_policy(engine.policy)
-        models = {node.name: node.cards[0].model for node in engine.nodes() if node.cards}
+        models = {node.name: node.devices[0].model for node in engine.nodes() if node.devices}
         sums = {name: defaultdict[tuple[str, ...], float](float) for name in _OF_HOLDERS}
         for view in engine.jobs():
-            if view.phase not in HELD or not view.gpus:
+            if view.phase not in ALLOCATED or not view.gpus:
                 continue
             job, gpus = view.job, view.gpus / WHOLE
-            key = (self._label(job.team), OUTSIDE if view.outside else view.tier)
+            key = (self._label(job.team), EXTERNAL if view.external else view.tier)
             cost = sum(
-                s.part.gpus * prices.of(models.get(s.node, "")).amount for s in view.placement
+                s.task.gpus * prices.of(models.get(s.node, "")).amount for s in view.placement
             )
             amounts = (
                 gpus,
-                gpus * (engine.borrowed_part(job.id) or 0),
+                gpus * (engine.borrowed_fraction(job.id) or 0),
                 gpus * (job.id in uses),
                 gpus * uses.get(job.id, 0) / 100,
                 gpus * (view.idle is not None),
@@ -88,7 +88,7 @@ class _Metrics(Collector):
         for name, meaning in _OF_HOLDERS.items():
             yield _gauge(name, meaning, sums[name], ["team", "tier"])
 
-    def _of_the_queue(self, overseer: Overseer) -> Iterator[Metric]:
+    def _of_the_queue(self, overseer: Monitoring) -> Iterator[Metric]:
         jobs, gpus = Counter[tuple[str, ...]](), defaultdict[tuple[str, ...], float](float)
         longest, now = defaultdict[tuple[str, ...], float](float), overseer.clock.now()
         for view, count in overseer.engine.waiting():
@@ -114,7 +114,7 @@ _OF_HOLDERS = {
 }
 
 
-def _of_the_server(overseer: Overseer) -> Iterator[Metric]:
+def _of_the_server(overseer: Monitoring) -> Iterator[Metric]:
     capacity: _Values = {
         (m,): n / WHOLE for m, n in overseer.engine.capacity.items() if m != ALL_MODELS
     }
@@ -129,7 +129,7 @@ def _of_the_server(overseer: Overseer) -> Iterator[Metric]:
         decisions.add_metric(key, count)
     yield decisions
     parts = {
-        ("ledger",): overseer.books.problem,
+        ("ledger",): overseer.ledger_writer.problem,
         ("telemetry",): overseer.telemetry_problem,
         ("webhook",): overseer.webhook and overseer.webhook.problem,
     }
@@ -140,7 +140,7 @@ def _of_the_server(overseer: Overseer) -> Iterator[Metric]:
 
 
 def serving_metrics(
-    address: Address, leader: Callable[[], Overseer | None]
+    address: Address, leader: Callable[[], Monitoring | None]
 ) -> AbstractAsyncContextManager[object]:
     registry = CollectorRegistry()
     registry.register(_Metrics(leader))

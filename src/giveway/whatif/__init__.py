@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from giveway._drivers.replay.defaults import Assumed
 from giveway._protocol.errors import UserError as InputError
-from giveway._replay.assuming import Assumed
 from giveway._sources.notation import DateOrder
 from giveway.whatif._comparison import Comparison, Question
 from giveway.whatif._inputs import fleet_for, read_history, read_policies

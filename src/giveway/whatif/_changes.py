@@ -3,10 +3,10 @@
 import numpy as np
 from msgspec import Struct
 
+from giveway._drivers.replay.metrics import Groups, spread_of
+from giveway._drivers.replay.scenario import TraceJob
+from giveway._drivers.replay.step_function import Numbers
 from giveway._model.resources import WHOLE
-from giveway._replay.figures import Groups, spread_of
-from giveway._replay.levels import Numbers
-from giveway._replay.scenario import TraceJob
 
 NOTICED_S = 60
 _WORST_LISTED = 5
@@ -59,7 +59,7 @@ def changes_of(
 
     def loser(at: int) -> Loser:
         job, delays = jobs[at].job, (round(float(each[at]), 1) for each in (before, after))
-        return Loser(job.id, job.team, jobs[at].tier, job.demand.gpus / WHOLE, *delays)
+        return Loser(job.id, job.team, jobs[at].tier, job.request.gpus / WHOLE, *delays)
 
     lost = np.nan_to_num(after - before)
     worst = [

@@ -8,20 +8,19 @@ from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
-from giveway._engine.baselines import BaselineName, baseline
-from giveway._engine.engine import Engine, Scheduler
-from giveway._model.models import models_named
+from giveway._drivers.replay.defaults import Assumed
+from giveway._drivers.replay.metrics import Figures, Yardstick, hourly_cost
+from giveway._drivers.replay.outcome import Course, course_in_fact, course_of_replay, period_of
+from giveway._drivers.replay.run_log import write_run_log
+from giveway._drivers.replay.scenario import Scenario, scenario_of
+from giveway._drivers.replay.shapes import fitted
+from giveway._drivers.replay.simulation import Simulation
+from giveway._engine import BaselineName, Engine, Scheduler, baseline
+from giveway._model.gpu_models import models_named
 from giveway._policy.prices import HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
-from giveway._replay.assuming import Assumed
-from giveway._replay.course import Course, course_in_fact, course_of_replay, period_of
-from giveway._replay.figures import Figures, Yardstick, hourly_cost
-from giveway._replay.run_log import write_run_log
-from giveway._replay.scenario import Scenario, scenario_of
-from giveway._replay.shapes import fitted
-from giveway._replay.simulation import Simulation
 from giveway._sources.history.record import Fleet, History
 from giveway.whatif import _wording as wording
 from giveway.whatif._changes import Changes, changes_of
@@ -145,7 +144,7 @@ class Comparison:
             self._smallest[name] = SmallestFleet(
                 spare_gpus=spare.gpus,
                 spare_nodes=len(nodes),
-                spare_by_model=dict(Counter(card.model for node in nodes for card in node.cards)),
+                spare_by_model=dict(Counter(card.model for node in nodes for card in node.devices)),
                 spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus
                 if pooled.tried[0].matches
                 else None,

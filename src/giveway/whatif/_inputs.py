@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from giveway._drivers.replay.outcome import real_runs
+from giveway._drivers.replay.step_function import StepFunction
 from giveway._policy.load import load_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
-from giveway._replay.course import real_runs
-from giveway._replay.levels import Level
 from giveway._sources.history.fleets import read_fleet, within_limits
 from giveway._sources.history.formats import history_in
 from giveway._sources.history.record import Fleet, History
@@ -76,7 +76,7 @@ def fleet_for(history: History, nodes: str | None) -> Fleet:
 
 def most_held(history: History) -> float:
     spans = ((*run, each.need.gpus) for each in history.records for run in real_runs(each))
-    return float(Level.of_spans(spans).values.max())
+    return float(StepFunction.of_spans(spans).values.max())
 
 
 def read_policies(files: Sequence[str]) -> dict[str, Policy]:

@@ -6,7 +6,7 @@ from typing import Any
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE
 from giveway._protocol.units import count_of
-from giveway._service.overseer import OUTSIDE
+from giveway._service.monitoring import EXTERNAL
 from giveway._sources.history.pods import as_share_or_whole
 from giveway._sources.history.record import NO_GPU, History, Marks, Need, Record
 from giveway._store.ledger.connection import Ledger
@@ -55,7 +55,7 @@ def read_ledger(ledger: Ledger, since: float) -> History:
             continue
         key = (run.source, run.job, run.submitted_at, run.attempt)
         if key not in attempts:
-            is_outside, habit = run.tier == OUTSIDE, Checkpointing.parse(run.checkpoint)
+            is_outside, habit = run.tier == EXTERNAL, Checkpointing.parse(run.checkpoint)
             tier = "" if is_outside else run.tier
             marks = Marks(run.team, run.user, tier, checkpointing=habit, stays=is_outside)
             kin, arrival = (

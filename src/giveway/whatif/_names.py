@@ -1,6 +1,6 @@
 """The schedulers of a comparison."""
 
-from giveway._engine.baselines import BaselineName
+from giveway._engine import BaselineName
 
 ACTUAL = "actual"
 ONLY_POLICY = "giveway"

@@ -4,11 +4,11 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from giveway._engine.baselines import nodes_to_hold
+from giveway._drivers.replay.scenario import Scenario, capacity_of
+from giveway._engine import nodes_to_hold
 from giveway._model.resources import WHOLE, Amounts, Node
 from giveway._policy.advice import guaranteed_in_all
 from giveway._policy.schema import Policy
-from giveway._replay.scenario import Scenario, capacity_of
 
 
 def order_of_removal(scenario: Scenario) -> list[Node]:
@@ -17,15 +17,15 @@ def order_of_removal(scenario: Scenario) -> list[Node]:
     The nodes that the largest jobs need are never removed.
     """
     fleet, work = scenario.fleet, Counter[str]()
-    left = Counter(card.model for node in fleet.nodes for card in node.cards)
+    left = Counter(card.model for node in fleet.nodes for card in node.devices)
     for job, record, _ in scenario.jobs:
-        for model in (models := job.demand.models):
+        for model in (models := job.request.models):
             part = left[model] / sum(left[each] for each in models)
-            work.update({model: job.demand.gpus * record.duration * part})
-    needed = nodes_to_hold(fleet.nodes, {traced.job.demand for traced in scenario.jobs})
+            work.update({model: job.request.gpus * record.duration * part})
+    needed = nodes_to_hold(fleet.nodes, {traced.job.request for traced in scenario.jobs})
     kinds: dict[tuple[str, int, str], list[Node]] = {}
-    for node in (node for node in fleet.nodes if node.cards):
-        kind = (node.cards[0].model, len(node.cards), fleet.owners.get(node.name, ""))
+    for node in (node for node in fleet.nodes if node.devices):
+        kind = (node.devices[0].model, len(node.devices), fleet.owners.get(node.name, ""))
         kinds.setdefault(kind, []).append(node)
     spare = {kind: [n for n in nodes if n.name not in needed] for kind, nodes in kinds.items()}
     gone, order = Counter[tuple[str, int, str]](), []
@@ -38,7 +38,7 @@ def order_of_removal(scenario: Scenario) -> list[Node]:
         kind = min(choices, key=pinch)
         order.append(spare[kind].pop())
         gone[kind] += 1
-        left.subtract(card.model for card in order[-1].cards)
+        left.subtract(card.model for card in order[-1].devices)
     return order
 
 

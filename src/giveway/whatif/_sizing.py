@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from giveway._drivers.replay.metrics import spread_of
+from giveway._drivers.replay.outcome import Course
+from giveway._drivers.replay.scenario import Scenario
+from giveway._drivers.replay.step_function import Numbers, StepFunction
 from giveway._model.resources import WHOLE, Node
-from giveway._replay.course import Course
-from giveway._replay.figures import spread_of
-from giveway._replay.levels import Level, Numbers
-from giveway._replay.scenario import Scenario
 from giveway._sources.history.record import Fleet
 from giveway.whatif._shrinking import order_of_removal, without
 
@@ -41,9 +41,9 @@ class Sized(NamedTuple):
 
 def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
     """On fewer GPUs a queue grows without end. Jobs that come all at once set no such bound."""
-    spans = ((r.submit, r.submit + r.duration, j.demand.gpus / WHOLE) for j, r, _ in scenario.jobs)
+    spans = ((r.submit, r.submit + r.duration, j.request.gpus / WHOLE) for j, r, _ in scenario.jobs)
     keeps_coming = scenario.jobs[-1].record.submit >= period[1]
-    return Level.of_spans(spans).mean(*period) if keeps_coming else 0
+    return StepFunction.of_spans(spans).mean(*period) if keeps_coming else 0
 
 
 def smallest_fleet(
@@ -52,7 +52,7 @@ def smallest_fleet(
     """By halving, which takes it that fewer GPUs never help."""
     best = Sized([_judged(scenario.fleet, on_all, today)], [], scenario.fleet, on_all)
     order = order_of_removal(scenario) if best.tried[0].matches else []
-    gone = itertools.accumulate(len(node.cards) for node in order)
+    gone = itertools.accumulate(len(node.devices) for node in order)
     enough, too_many = 0, 1 + sum(scenario.fleet.gpus - gpus >= least_gpus for gpus in gone)
     all_finish = not np.isnan(today + on_all.delays).any()
     allowed = float(today.sum()) + len(today) if all_finish else math.inf

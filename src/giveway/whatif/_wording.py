@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from giveway._engine.baselines import BaselineName
+from giveway._engine import BaselineName
 from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
 from giveway._sources.history.record import NEVER_STARTED

@@ -15,10 +15,10 @@ def main(arguments: Namespace) -> int:
     if not names_a_cluster(arguments):
         print(ask(find_home(), "dashboard")["link"])
         return 0
-    from giveway._kubernetes import queries
+    from giveway._backends import kubernetes
 
     target, namespace = cluster_of(arguments)
-    found = queries.dashboard(target, namespace)
+    found = kubernetes.dashboard(target, namespace)
     url, leader = urlsplit(found["address"]), found["leader"].rpartition("_")[0]
     if url.hostname == "127.0.0.1":
         forward = f"kubectl port-forward --namespace {namespace} pod/{leader} {url.port}"

@@ -13,7 +13,15 @@ from ruamel.yaml import YAML
 from giveway._cli.arguments import add_json, whole_number
 from giveway._cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway._cli.output import print_json, ranges, remark
-from giveway._engine.mig_plan import MigCard, MigNode, MigState, Need, NodePlan, plan, profiles_for
+from giveway._engine import (
+    MigCard,
+    MigNeed,
+    MigNode,
+    MigState,
+    NodePlan,
+    plan_mig_layouts,
+    profiles_for,
+)
 from giveway._model.mig import FAMILIES, family_of, parse_profile
 from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError, suggest
@@ -43,11 +51,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_cluster(parser)
 
 
-def _want(text: str) -> tuple[Need, int]:
+def _want(text: str) -> tuple[MigNeed, int]:
     what, equals, count = text.partition("=")
     try:
         by_profile = re.search(r"[cg]\.", what.lower())
-        need = Need(parse_profile(what)) if by_profile else Need(memory=parse_memory(what))
+        need = MigNeed(parse_profile(what)) if by_profile else MigNeed(memory=parse_memory(what))
     except ValueError as error:
         raise ArgumentTypeError(str(error)) from None
     return need, whole_number(1, 10_000)(count) if equals else 1
@@ -61,7 +69,9 @@ def main(arguments: Namespace) -> int:
     if unknown := next((name for name in arguments.node if name not in known), None):
         raise UserError(f"no node '{unknown}' has cards that take MIG. {suggest(unknown, known)}")
     nodes = tuple(node for node in state.nodes if node.name in (arguments.node or known))
-    plans, left = plan(MigState(nodes, (*state.waiting, *arguments.want)), busy_too=arguments.busy)
+    plans, left = plan_mig_layouts(
+        MigState(nodes, (*state.waiting, *arguments.want)), busy_too=arguments.busy
+    )
     names = _config_names(plans)
     configs = {name: list(_entries(slices)) for slices, name in names.items()}
     document = {"version": "v1", "mig-configs": configs}
@@ -103,9 +113,9 @@ def _state(arguments: Namespace) -> MigState:
     if arguments.gpus:
         raise UserError("--gpus counts the cards of --model. Add that, or leave it out.")
     if names_a_cluster(arguments):
-        from giveway._kubernetes import queries
+        from giveway._backends import kubernetes
 
-        status = queries.status(*cluster_of(arguments))
+        status = kubernetes.status(*cluster_of(arguments))
     else:
         status = ask(find_home(), "status")
     return msgspec.convert(status.get("mig", {}), MigState)
@@ -148,13 +158,13 @@ def _print_plans(
         yaml.dump(document, sys.stdout)
 
 
-def _show(need: Need) -> str:
+def _show(need: MigNeed) -> str:
     what = need.profile or (show_memory(need.memory) if need.memory else "any size")
     return f"{what} on {' or '.join(need.models)}" if need.models else what
 
 
-def _why_not(need: Need, nodes: Sequence[MigNode], busy_too: bool) -> str:
-    def able(need: Need) -> list[MigCard]:
+def _why_not(need: MigNeed, nodes: Sequence[MigNode], busy_too: bool) -> str:
+    def able(need: MigNeed) -> list[MigCard]:
         return [card for node in nodes for card in node.cards if profiles_for(need, card, node)]
 
     if cards := able(need):

@@ -15,7 +15,7 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
 from giveway._service.reports import Report
-from giveway._service.statement import GROUPINGS, SAVING_RULE, month_of, statement
+from giveway._service.usage_report import GROUPINGS, SAVING_RULE, month_of, usage_report
 from giveway._store.ledger.connection import Ledger
 
 _HOURS = ("held", "used", "borrowed", "redone", "reclaimed")
@@ -105,7 +105,7 @@ def _statement(arguments: Namespace, since: float, until: float, prices: Prices 
             return ask(home, "statement", since=since, until=until, by=arguments.by, prices=stated)
     address = address or own_ledger(of_cluster=arguments.kubernetes)
     with contextlib.closing(Ledger(address)) as ledger:
-        return statement(ledger, since, until, time.time(), arguments.by, prices)
+        return usage_report(ledger, since, until, time.time(), arguments.by, prices)
 
 
 def _print(report: Report, by: list[str]) -> None:

@@ -10,7 +10,7 @@ from giveway._cli.cluster import add_cluster, cluster_of, names_a_cluster
 from giveway._cli.outlets import OPTIONS, add_outlets, address, outlets_of, stated_outlets
 from giveway._cli.server_log import log_to_file, log_to_standard_error
 from giveway._cli.telemetry import add_prometheus, prometheus_of
-from giveway._local.tenancy import AlreadyServing
+from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
@@ -58,7 +58,7 @@ def main(arguments: Namespace) -> int:
     for option in ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus"):
         if getattr(arguments, option):
             raise UserError(f"--{option.replace('_', '-')} is for a cluster. Add --kubernetes.")
-    from giveway._local.server import Options, serve
+    from giveway._drivers.local.server import Options, serve
 
     shared = os.geteuid() == 0
     home = find_home(to_share=shared)
@@ -73,7 +73,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _serve_a_cluster(arguments: Namespace) -> int:
-    from giveway._kubernetes.server import Options, serve
+    from giveway._drivers.kubernetes.server import Options, serve
 
     if arguments.virtual_gpus:
         raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
@@ -99,7 +99,7 @@ def _serve_a_cluster(arguments: Namespace) -> int:
 
 def serve_automatically() -> None:
     """What `giveway run` starts: a server with the options that `giveway serve` last had."""
-    from giveway._local.server import Options, serve
+    from giveway._drivers.local.server import Options, serve
 
     home = find_home()
     try:

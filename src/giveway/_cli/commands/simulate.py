@@ -13,9 +13,9 @@ from giveway._cli.comparing import print_comparison, print_conclusion
 from giveway._cli.histories import add_history, history_of, nodes_of
 from giveway._cli.output import new_file, plain, print_json, protect_inputs, remark
 from giveway._cli.pricing import add_price
-from giveway._engine.baselines import BaselineName
+from giveway._drivers.replay.defaults import Assumed
+from giveway._engine import BaselineName
 from giveway._protocol.errors import UserError, suggest
-from giveway._replay.assuming import Assumed
 from giveway.whatif._comparison import SIZED_UNASKED, Comparison, Question
 from giveway.whatif._inputs import fleet_for, read_policies
 

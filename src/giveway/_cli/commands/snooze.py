@@ -29,11 +29,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     seconds, capped = arguments.time, ", or as long as the policy allows"
     if names_a_cluster(arguments):
-        from giveway._kubernetes import queries
+        from giveway._backends import kubernetes
 
-        name = (
-            f"pod {queries.snooze(cluster_of(arguments)[0], arguments.job, time.time() + seconds)}"
-        )
+        pod = kubernetes.snooze(cluster_of(arguments)[0], arguments.job, time.time() + seconds)
+        name = f"pod {pod}"
     else:
         reply = ask(find_home(), "snooze", job=arguments.job, seconds=seconds)
         warn(reply["warnings"])

@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     if names_a_cluster(arguments):
-        from giveway._kubernetes import queries
+        from giveway._backends import kubernetes
 
-        status, show = queries.status(*cluster_of(arguments)), _print_cluster
+        status, show = kubernetes.status(*cluster_of(arguments)), _print_cluster
     else:
         status, show = ask(find_home(), "status", all=arguments.all), _print_machine
     status.pop("mig", None)  # It is for mig-plan, and not public.

@@ -20,9 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     if names_a_cluster(arguments):
-        from giveway._kubernetes import queries
+        from giveway._backends import kubernetes
 
-        job, show = queries.why(*cluster_of(arguments), arguments.job), _print_pod
+        job, show = kubernetes.why(*cluster_of(arguments), arguments.job), _print_pod
     else:
         job, show = ask(find_home(), "why", job=arguments.job), _print_job
     (print_json if arguments.json else show)(job)

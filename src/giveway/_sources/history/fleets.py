@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from giveway._model.constraints import Labels
-from giveway._model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Card, Node
+from giveway._model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
 from giveway._sources.documents import has_key, is_json
@@ -71,7 +71,7 @@ def _of_words(text: str) -> Fleet:
                 f"--nodes {one_line(text)} is neither a file nor a fleet of up to "
                 f"{MOST_NODES:,} nodes. Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
             )
-        own, first = (Card(match[3] or ""),) * cards, len(nodes) + 1
+        own, first = (Device(match[3] or ""),) * cards, len(nodes) + 1
         nodes += (Node(f"node-{number}", own) for number in range(first, first + count))
     return Fleet(nodes, {}, [])
 
@@ -88,7 +88,7 @@ def _of_csv(file: TextFile) -> Fleet:
             row.fail("model", f"'{ALL_MODELS}' is not a model. Name one, or leave it empty.")
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
-        own, place = (Card(row.text("model")),) * int(cards), _place_of(row)
+        own, place = (Device(row.text("model")),) * int(cards), _place_of(row)
         for name in row.read("node", partial(_names, count=int(row.number("count", 1)))):
             if name in lines:
                 row.fail("node", f"'{name}' is also on line {lines[name]}. Give each its own name.")

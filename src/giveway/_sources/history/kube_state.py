@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from giveway._kube.translate.attributes import QUEUE_KEYS
+from giveway._kube.translate.devices import MOST_DEVICES, PRODUCT, model_of
+from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.owners import GANG_LABELS
+from giveway._kube.translate.workloads.plain import SERVING
 from giveway._model.job import Checkpointing
-from giveway._model.resources import UNLIMITED, WHOLE, Card, Node
+from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
 from giveway._sources.history.pods import FLEET_CHANGED, Life, add_lives, as_share_or_whole, gpus_of
 from giveway._sources.history.record import NEVER_STARTED, Fleet, History, Marks, Need
-from giveway._sources.kubernetes.belonging import GANG_LABELS
-from giveway._sources.kubernetes.devices import MOST_DEVICES, PRODUCT, model_of
-from giveway._sources.kubernetes.keys import PREFIX
-from giveway._sources.kubernetes.traits import QUEUE_KEYS
-from giveway._sources.kubernetes.workloads.plain import SERVING
 from giveway._sources.telemetry.prometheus import Access, Prometheus
 
 _STEP = 60
@@ -143,7 +143,7 @@ class _Reader:
         nodes = [
             Node(
                 name,
-                (Card(self._models.get(name, "")),) * min(count, MOST_DEVICES),
+                (Device(self._models.get(name, "")),) * min(count, MOST_DEVICES),
                 round(own["cpu"] * WHOLE) if "cpu" in own else UNLIMITED,
                 int(own["memory"]) >> 20 if "memory" in own else UNLIMITED,
             )

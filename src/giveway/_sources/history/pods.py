@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
-from giveway._model.resources import WHOLE, Card, Node
+from giveway._model.resources import WHOLE, Device, Node
 from giveway._protocol.units import count_of
 from giveway._sources.history.record import NO_GPU, History, Marks, Need, Record
-from giveway._sources.kubernetes.devices import profile_in
 
 FLEET_CHANGED = (
     "The fleet changed in size. Unless --nodes is given, it is taken at its largest throughout. So "
@@ -28,8 +28,8 @@ class Life(NamedTuple):
 
 def whole_cards(node: Node) -> Node:
     """A replay knows shares of cards, but not slices. Nor does it know taints or labels."""
-    count = math.ceil(sum(card.slice.size for card in node.cards) / WHOLE - 0.01)
-    cards = (Card(node.cards[0].model),) * count if count else ()
+    count = math.ceil(sum(card.slice.size for card in node.devices) / WHOLE - 0.01)
+    cards = (Device(node.devices[0].model),) * count if count else ()
     return Node(node.name, cards, node.cpu, node.memory)
 
 

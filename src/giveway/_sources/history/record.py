@@ -9,7 +9,7 @@ from msgspec import Struct
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Node, Topology
 from giveway._protocol.errors import UserError
-from giveway._sources.left_out import LeftOut
+from giveway._sources.skipped_rows import SkippedRows
 
 T = TypeVar("T")
 
@@ -69,11 +69,11 @@ class Fleet(NamedTuple):
 
     @property
     def gpus(self) -> int:
-        return sum(len(node.cards) for node in self.nodes)
+        return sum(len(node.devices) for node in self.nodes)
 
     @property
     def models(self) -> set[str]:
-        return {card.model for node in self.nodes for card in node.cards}
+        return {card.model for node in self.nodes for card in node.devices}
 
 
 class History:
@@ -82,7 +82,7 @@ class History:
     def __init__(self, source: str, format: str) -> None:
         self.source, self.format = source, format
         self.records: list[Record] = []
-        self.left_out = LeftOut()
+        self.left_out = SkippedRows()
         self.assumptions: list[str] = []
         self.notes: list[str] = []
         self.fleet: Fleet | None = None

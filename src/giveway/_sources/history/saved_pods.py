@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from giveway._model.constraints import Terms
+from giveway._kube.client.informer import InformerCache, Lister
+from giveway._kube.objects.core import KubeNode, Pod
+from giveway._kube.translate.attributes import QUEUE_KEYS
+from giveway._kube.translate.devices import as_bound
+from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.owners import ownership_of
+from giveway._kube.translate.resources import gpus_in, node_of, requests_of, task_of
+from giveway._kube.translate.workloads import find
+from giveway._model.constraints import Constraints
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE, Node
 from giveway._sources.documents import dig, documents_of, items_of, list_at
@@ -20,15 +28,7 @@ from giveway._sources.history.pods import (
     whole_cards,
 )
 from giveway._sources.history.record import NEVER_STARTED, NO_GPU, Fleet, History, Marks, Need
-from giveway._sources.kubernetes.belonging import belonging_of
-from giveway._sources.kubernetes.devices import as_bound
-from giveway._sources.kubernetes.keys import PREFIX
-from giveway._sources.kubernetes.mirror import Lookup, Mirror
-from giveway._sources.kubernetes.objects import KubeNode, Pod
-from giveway._sources.kubernetes.resources import gpus_in, node_of, part_of, requests_of
-from giveway._sources.kubernetes.saved import converted, kind_of
-from giveway._sources.kubernetes.traits import QUEUE_KEYS
-from giveway._sources.kubernetes.workloads import find
+from giveway._sources.kubectl import converted, kind_of
 from giveway._sources.text_file import TextFile
 
 _HOW = "Save it with: kubectl get nodes,pods,jobs -A -o json"
@@ -51,7 +51,7 @@ class SavedCluster:
         self._nodes: dict[str, Node] = {}
         self._with_gpus: dict[int, dict[str, None]] = {}
         self._pods: dict[tuple[str, object], _Seen] = {}
-        self._owners = Mirror(None, find.KINDS)
+        self._owners = InformerCache(None, find.KINDS)
         self._saved_at: dict[int, float] = defaultdict(float)
         for save, document in documents_of(file, _HOW):
             for raw in items_of(document):
@@ -72,7 +72,7 @@ class SavedCluster:
         return fleet
 
     def history(self) -> History:
-        history, lookup = self._history, Lookup(self._owners)
+        history, lookup = self._history, Lister(self._owners)
         lives = (self._life(seen, lookup) for seen in self._pods.values())
         add_lives(history, filter(None, lives))
         history.assumptions.append(_DELETED)
@@ -85,7 +85,7 @@ class SavedCluster:
             self._saved_at[save] = max([self._saved_at[save], *_times_in(raw)])
         if kind == "nodes":
             node = node_of(converted(raw, KubeNode, source, kind), {})
-            if node.cards:
+            if node.devices:
                 self._nodes[node.name] = node
                 self._with_gpus.setdefault(save, {})[node.name] = None
         elif kind == "pods":
@@ -100,13 +100,13 @@ class SavedCluster:
         elif owner := _OWNERS.get(kind):
             self._owners.store(owner, converted(raw, owner.type, source, kind), gone=False)
 
-    def _life(self, seen: _Seen, lookup: Lookup) -> Life | None:
+    def _life(self, seen: _Seen, lookup: Lister) -> Life | None:
         pod, made = seen.pod, seen.pod.metadata.creation_timestamp
         if not (pod.spec.node_name and made and pod.bound_at):
             untimed = "it does not say when it was made and bound"
             self._history.left_out.add(untimed if pod.spec.node_name else NEVER_STARTED, pod.id)
             return None
-        job, _, keys, interactive, serving = belonging_of(pod, lookup)
+        job, _, keys, interactive, serving = ownership_of(pod, lookup)
         habit = None
         with contextlib.suppress(KeyError, ValueError):
             habit = Checkpointing.parse(keys[f"{PREFIX}checkpoint"])
@@ -126,11 +126,11 @@ class SavedCluster:
 
     def _need(self, pod: Pod) -> Need:
         requests, node = requests_of(pod), self._nodes.get(pod.spec.node_name)
-        part = part_of(requests, Terms(), {}, None)
+        part = task_of(requests, Constraints(), {}, None)
         gpus = sum(gpus_of(name, count) for name, count in gpus_in(requests).items())
         models: tuple[str, ...] = ()
-        if node and node.cards:
-            gpus, model = as_bound(part, node).gpus / WHOLE, node.cards[0].model
+        if node and node.devices:
+            gpus, model = as_bound(part, node).gpus / WHOLE, node.devices[0].model
             models = (model,) if model else ()
         return Need(
             as_share_or_whole(gpus) or _fraction(pod),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from giveway._model.resources import UNLIMITED, WHOLE, Card, Node
+from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import count_of
 from giveway._sources.documents import dig, documents_of, is_json, list_at
@@ -96,8 +96,8 @@ def _span(text: str) -> tuple[range, int]:
 
 
 @lru_cache(maxsize=256)
-def _cards(gres: str) -> tuple[Card, ...]:
-    cards: list[Card] = []
+def _cards(gres: str) -> tuple[Device, ...]:
+    cards: list[Device] = []
     for each in re.sub(r"\([^)]*(\)|$)", "", gres).split(","):
         if each.partition(":")[0] != "gpu":
             continue
@@ -106,7 +106,7 @@ def _cards(gres: str) -> tuple[Card, ...]:
             raise ValueError(f"'{each[:60]}' has no count of GPUs, and may be cut short.")
         if len(cards) + int(match[2] or 1) > MOST_CARDS_ON_A_NODE:
             raise ValueError(f"'{gres[:60]}' is more than {MOST_CARDS_ON_A_NODE:,} GPUs.")
-        cards += [Card(match[1] or "")] * int(match[2] or 1)
+        cards += [Device(match[1] or "")] * int(match[2] or 1)
     return tuple(cards)
 
 

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from giveway._model.resources import Node, Part
-from giveway._sources.telemetry.series import Cell, Device, Telemetry, Track
+from giveway._model.resources import Node, Task
+from giveway._sources.telemetry.series import Cell, MeasuredDevice, Telemetry, Track
 
 
 class Holding(NamedTuple):
@@ -32,13 +32,13 @@ class Step(NamedTuple):
     mean: float | None
     memory: int | None
     samples: int
-    cards: Mapping[Device, float]
+    cards: Mapping[MeasuredDevice, float]
 
 
-def holding_of(pod: str, node: Node, part: Part) -> Holding:
+def holding_of(pod: str, node: Node, part: Task) -> Holding:
     cut = part.slice
-    alike = sum(card.slice == cut for card in node.cards) // cut.replicas
-    return Holding(pod, node.name, part.cards, max(alike, 1), cut.replicas > 1, cut.profile)
+    alike = sum(card.slice == cut for card in node.devices) // cut.replicas
+    return Holding(pod, node.name, part.devices, max(alike, 1), cut.replicas > 1, cut.profile)
 
 
 def together(steps: Sequence[Step | None]) -> Step | None:
@@ -66,9 +66,9 @@ class Attribution:
         """`node_of_pod` has every bound pod, the exporters' too."""
         self.spans = telemetry.spans
         self._by_pod: dict[str | None, list[Track]] = {}
-        self._by_device: dict[Device, list[Track]] = {}
-        self._on_node: dict[str, set[Device]] = {}
-        self._node_of_device: dict[Device, str] = {}
+        self._by_device: dict[MeasuredDevice, list[Track]] = {}
+        self._on_node: dict[str, set[MeasuredDevice]] = {}
+        self._node_of_device: dict[MeasuredDevice, str] = {}
         self._strangers: set[str] = set()
         hosts = _unambiguous((pod.partition("/")[2], node) for pod, node in node_of_pod.items())
         hosts |= _unambiguous((node.partition(".")[0], node) for node in nodes)
@@ -121,12 +121,14 @@ class Attribution:
                 steps.append(self._step({*might_be_on, *devices}, span, holding.alike, own=own))
         return steps
 
-    def steps_of(self, devices: Collection[Device]) -> list[Step | None]:
+    def steps_of(self, devices: Collection[MeasuredDevice]) -> list[Step | None]:
         return [self._step(devices, n, len(devices), own=True) for n in range(len(self.spans))]
 
-    def _step(self, devices: Iterable[Device], span: int, least: int, own: bool) -> Step | None:
+    def _step(
+        self, devices: Iterable[MeasuredDevice], span: int, least: int, own: bool
+    ) -> Step | None:
         """A device has several series in a span if its pod changed, or with one for each sharer."""
-        cells: dict[Device, list[Cell]] = {}
+        cells: dict[MeasuredDevice, list[Cell]] = {}
         for device in devices:
             tracks = self._by_device.get(device, ())
             if found := [t.cells[span] for t in tracks if span in t.cells and t.cells[span].peaks]:

@@ -15,7 +15,8 @@ from yarl import URL
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
-from giveway._sources.bounded import body_of, secret_in
+from giveway._protocol.secret_files import secret_in
+from giveway._sources.bounded import body_of
 from giveway._sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNALS, Telemetry
 
 _ANSWER_WITHIN = 130.0

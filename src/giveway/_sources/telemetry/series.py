@@ -34,7 +34,7 @@ _CLEARLY_BUSY = 50
 Span = tuple[float, float]
 
 
-class Device(NamedTuple):
+class MeasuredDevice(NamedTuple):
     """A card, or with an `instance`, one of its MIG slices."""
 
     card: str
@@ -66,7 +66,7 @@ class Cell:
 class Track:
     """`pod` may be the exporter's own. `hosts` are names of its node, or of the exporter's pod."""
 
-    device: Device
+    device: MeasuredDevice
     pod: str | None
     hosts: set[str] = field(default_factory=set)
     model: str = ""
@@ -98,7 +98,7 @@ class Telemetry:
     def __init__(self, spans: list[Span]) -> None:
         self.spans = spans
         self.warnings: list[str] = []
-        self._tracks: dict[tuple[Device, str | None], Track] = {}
+        self._tracks: dict[tuple[MeasuredDevice, str | None], Track] = {}
 
     @property
     def is_snapshot(self) -> bool:
@@ -110,7 +110,7 @@ class Telemetry:
         if not card and not (hosts and labels.get("gpu")):
             return None
         card = card or f"{hosts[0]}/{labels['gpu']}"
-        device = Device(card, labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", ""))
+        device = MeasuredDevice(card, labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", ""))
         pods = [f"{labels.get(space, '')}/{labels[n]}" for space, n in _POD_LABELS if labels.get(n)]
         key = (device, pods[0] if pods else None)
         track = self._tracks.get(key) or self._tracks.setdefault(key, Track(*key))

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from giveway._store.horizon import horizon
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.tables import decisions, runs, usage
+from giveway._store.retention import retention_cutoff
 
 _ROWS_AT_A_TIME = 20_000
 
@@ -15,7 +15,7 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
     more = False
     with ledger.writing() as connection:
         for moment, for_days in kept:
-            is_old = moment < horizon(connection, moment, for_days)
+            is_old = moment < retention_cutoff(connection, moment, for_days)
             oldest = sa.select(moment).where(is_old).order_by(moment)
             last = connection.scalar(oldest.offset(_ROWS_AT_A_TIME).limit(1))
             part = sa.true() if last is None else moment <= last

@@ -36,7 +36,7 @@ class Ending(Struct, frozen=True):
     idle: float = 0
 
 
-class Stretch(Struct):
+class UsageInterval(Struct):
     """A part of a run that one scheduler has watched. The amounts are seconds of it."""
 
     run: Run
@@ -65,7 +65,7 @@ class Batch(Struct):
 
     source: str
     began: float
-    stretches: list[Stretch] = []
+    stretches: list[UsageInterval] = []
     decisions: list[Decided] = []
     facts: dict[str, object] = {}
     is_complete: bool = False

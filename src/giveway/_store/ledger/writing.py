@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import UNSEEN, Batch, Stretch
+from giveway._store.ledger.rows import UNSEEN, Batch, UsageInterval
 from giveway._store.ledger.tables import QUARTER, decisions, facts, runs, usage
 
 _AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
@@ -116,7 +116,7 @@ def _write_runs(connection: sa.Connection, batch: Batch) -> None:
             connection.execute(runs.update().where(runs.c.key == key).values(closing))
 
 
-def _row_of(stretch: Stretch, counted: float) -> dict[str, Any]:
+def _row_of(stretch: UsageInterval, counted: float) -> dict[str, Any]:
     ending = stretch.ending
     return msgspec.structs.asdict(stretch.run) | {
         "counted_until": max(counted, stretch.until),
@@ -128,7 +128,7 @@ def _row_of(stretch: Stretch, counted: float) -> dict[str, Any]:
     }
 
 
-def _add(sums: _Sums, stretch: Stretch, counted: float) -> None:
+def _add(sums: _Sums, stretch: UsageInterval, counted: float) -> None:
     """Time that no scheduler watched was held all the same, but is not measured."""
     run, watched = stretch.run, stretch.until - stretch.since
     borrowed, measured, used = (

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from giveway._kube.objects.quantity import thousandths
 from giveway._model.resources import WHOLE
 from giveway._sources.documents import dig
-from giveway._sources.kubernetes.quantity import thousandths
 
 Object = dict[str, Any]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from giveway._kube.translate.devices import WHOLE_CARDS
 from giveway._sources.documents import dig
-from giveway._sources.kubernetes.devices import WHOLE_CARDS
 from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif._quotas.draft import Draft
 

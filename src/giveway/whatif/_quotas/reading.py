@@ -9,7 +9,7 @@ from giveway._sources.documents import dig, documents_of, has_key, items_of
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.formats import history_in
 from giveway._sources.history.record import History
-from giveway._sources.kubernetes.saved import kind_of
+from giveway._sources.kubectl import kind_of
 from giveway._sources.notation import DateOrder
 from giveway._sources.text_file import TextFile
 from giveway.whatif._inputs import is_ledger, read_history

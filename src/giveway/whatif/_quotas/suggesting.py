@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 
-from giveway._replay.course import period_of, real_runs
-from giveway._replay.levels import Level
+from giveway._drivers.replay.outcome import period_of, real_runs
+from giveway._drivers.replay.step_function import StepFunction
 from giveway._sources.history.record import Fleet, History
 from giveway.whatif._inputs import most_held
 from giveway.whatif._quotas.draft import Draft, check_size
@@ -19,7 +19,7 @@ def suggested(history: History, fleet: Fleet | None) -> Draft:
     check_size(teams=len(spans))
     period = period_of(history)
     wanted = {
-        team: math.ceil(Level.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
+        team: math.ceil(StepFunction.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
         for team, own in spans.items()
     }
     gpus = fleet.gpus if fleet else math.ceil(most_held(history))

@@ -1,0 +1,1 @@
+"""These modules receive pods' reports of their checkpoints."""

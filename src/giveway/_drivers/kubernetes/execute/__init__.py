@@ -1,0 +1,1 @@
+"""These modules carry decisions out, by binding and evicting pods."""

@@ -1,0 +1,1 @@
+"""These modules record what pods hold, and how busy they keep it."""

@@ -1,0 +1,1 @@
+"""These modules publish what the scheduler knows, for users and commands."""

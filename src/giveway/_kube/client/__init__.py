@@ -1,0 +1,1 @@
+"""The client connects to an API server, and keeps a cache of its objects."""

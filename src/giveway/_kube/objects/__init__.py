@@ -1,0 +1,1 @@
+"""These structs hold the fields of Kubernetes objects that Giveway reads."""

@@ -1,0 +1,28 @@
+"""This module names what the leader publishes in a cluster, and commands read back."""
+
+from msgspec import Struct
+
+LEASE = "giveway"
+# Keys of the status ConfigMap.
+REPORT = "status.json"
+START_ESTIMATES = "outlooks.json"
+
+_UID_DIGITS = 13
+
+
+class StartEstimates(Struct):
+    """This holds each waiting job's place in the queue and its estimated start.
+
+    `of` is keyed by a job's id, or by the start of a pod's uid.
+    """
+
+    waiting: int = 0
+    of: dict[str, tuple[int, int | None]] = {}
+
+
+def key_of(pod_uid: str) -> str:
+    return pod_uid[:_UID_DIGITS]
+
+
+def lease_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"

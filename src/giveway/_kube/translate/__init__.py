@@ -1,0 +1,1 @@
+"""These modules translate pods and nodes into Giveway's model."""

@@ -1,0 +1,60 @@
+"""A job's progress is all that it carries from one attempt to the next."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
+from giveway._model.reasons import Preempted, Reason, Resized
+
+
+class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This is what has happened to a job so far, over all of its attempts.
+
+    The engine keeps one for each job. A driver stores it, and hands it back with Submitted or
+    Adopted. Both change it only through the methods here, so that they count alike.
+    """
+
+    attempts: int = 0
+    """How many times the job has started."""
+    preemptions: int = 0
+    waiting_since: float | None = None
+    """When it last joined the queue. None means when it was submitted."""
+    failed_nominations: int = field(default=0, name="losses")
+    """How many times it won a place and then could not take it."""
+    nomination_failed_at: float = field(default=0, name="lost_at")
+    time_used: float = 0
+    """How much of its time limit went on runs that ended in a resize."""
+    checkpoints: CheckpointStats = field(default=NO_CHECKPOINTS, name="saving")
+
+    def after_start(self) -> "JobProgress":
+        return replace(self, attempts=self.attempts + 1)
+
+    def after_stop(self, reason: Reason | None, now: float, ran: float) -> "JobProgress":
+        """Count a run that was stopped after `ran` seconds.
+
+        A resized job carries on within the same time limit. Any other gets its whole limit again.
+        """
+        return replace(
+            self,
+            preemptions=self.preemptions + (1 if isinstance(reason, Preempted) else 0),
+            waiting_since=now,
+            time_used=self.time_used + ran if isinstance(reason, Resized) else 0,
+        )
+
+    def after_failed_nomination(self, now: float) -> "JobProgress":
+        return replace(
+            self, failed_nominations=self.failed_nominations + 1, nomination_failed_at=now
+        )
+
+    def with_checkpoints(self, checkpoints: CheckpointStats) -> "JobProgress":
+        return replace(self, checkpoints=checkpoints)
+
+    def with_failed_nominations_of(self, other: "JobProgress") -> "JobProgress":
+        """Keep whichever of two accounts knows of more failed nominations."""
+        if other.failed_nominations <= self.failed_nominations:
+            return self
+        return replace(
+            self,
+            failed_nominations=other.failed_nominations,
+            nomination_failed_at=other.nomination_failed_at,
+        )

@@ -1,0 +1,66 @@
+import contextlib
+
+import pytest
+
+from tests.drivers.kubernetes.harness.cluster import Cluster
+from tests.drivers.kubernetes.harness.control_plane import BINARIES, ControlPlane, missing_programs
+from tests.drivers.kubernetes.harness.proxy import Proxy
+from tests.drivers.kubernetes.harness.webhook import Webhook
+from tests.support import lacking
+
+
+@pytest.fixture(scope="session")
+def programs():
+    if missing := missing_programs():
+        lacking(f"Kubernetes: {BINARIES} has no {', '.join(missing)}. See 'make kubernetes'")
+
+
+@pytest.fixture(scope="session")
+def plane(programs, tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        yield plane
+
+
+@contextlib.contextmanager
+def _checked(cluster):
+    try:
+        yield cluster
+    finally:
+        logs = "\n".join(scheduler.log for scheduler in cluster.schedulers)
+        print(logs[-6000:])
+        cluster.clear_away()
+    assert not cluster.kubelets.over_commits
+    assert "Traceback" not in logs
+    assert cluster.expects_refusals or not ("is forbidden" in logs or "write was refused" in logs)
+
+
+@pytest.fixture
+def cluster(plane, tmp_path):
+    with _checked(Cluster(plane, tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def own_cluster(programs, tmp_path):
+    """For a test that changes the control plane itself."""
+    with ControlPlane(tmp_path) as plane, _checked(Cluster(plane, tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def kube_scheduler(plane):
+    plane.start_kube_scheduler()
+    yield
+    plane.end("kube-scheduler")
+
+
+@pytest.fixture
+def proxy(plane):
+    with Proxy(plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def webhook(cluster):
+    with Webhook(cluster) as webhook:
+        yield webhook

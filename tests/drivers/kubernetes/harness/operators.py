@@ -1,0 +1,109 @@
+"""Stand-ins for the operators of custom workloads, whose programs cannot be installed here.
+
+Each makes the children that its operator would, with the same labels. Jobs and StatefulSets are
+then run by the real controllers.
+"""
+
+from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness.client import path_of
+
+JOBSET, LWS = "jobset.sigs.k8s.io", "leaderworkerset.sigs.k8s.io"
+
+
+def replicated_job(name, pods=1, replicas=1, depends_on=None, **fields):
+    job = {"name": name, "replicas": replicas, "template": manifests.job(name, pods, **fields)}
+    after = [{"name": other, "status": status} for other, status in (depends_on or {}).items()]
+    return job | ({"dependsOn": after} if after else {})
+
+
+class JobSet:
+    def __init__(self, cluster, name, *jobs, in_order=False, **metadata):
+        self._cluster, self._name, self._jobs = cluster, name, {job["name"]: job for job in jobs}
+        order = {"startupPolicyOrder": "InOrder" if in_order else "AnyOrder"}
+        spec = {"replicatedJobs": list(jobs), "startupPolicy": order}
+        self._object = cluster.custom(
+            "jobset.x-k8s.io/v1alpha2/jobsets", "JobSet", name, spec, **metadata
+        )
+
+    def make(self, part):
+        job = self._jobs[part]
+        labels = {f"{JOBSET}/jobset-name": self._name, f"{JOBSET}/replicatedjob-name": part}
+        job["template"]["spec"]["template"]["metadata"]["labels"] |= labels
+        for index in range(job["replicas"]):
+            meta = {
+                "name": f"{self._name}-{part}-{index}",
+                "ownerReferences": manifests.owned_by(self._object),
+            }
+            self._cluster.create("jobs", {"metadata": meta, "spec": job["template"]["spec"]})
+        return self._cluster.pods(
+            job["replicas"] * job["template"]["spec"]["parallelism"], **labels
+        )
+
+
+def train_job(cluster, name, *jobs, **labels):
+    owner = cluster.custom(
+        "trainer.kubeflow.org/v1alpha1/trainjobs", "TrainJob", name, {}, labels=labels
+    )
+    return JobSet(cluster, name, *jobs, ownerReferences=manifests.owned_by(owner))
+
+
+class LeaderWorkerSet:
+    def __init__(self, cluster, name, size, startup="LeaderCreated", **fields):
+        self._cluster, self._name, self._size, self._fields = cluster, name, size, fields
+        group = {"size": size, "workerTemplate": manifests.template(**fields)}
+        spec = {"startupPolicy": startup, "leaderWorkerTemplate": group}
+        resource = "leaderworkerset.x-k8s.io/v1/leaderworkersets"
+        self._object = cluster.custom(resource, "LeaderWorkerSet", name, spec)
+
+    def make(self, role, group=0):
+        name, count = f"{self._name}-{group}-{role}", 1 if role == "leader" else self._size - 1
+        labels = {
+            f"{LWS}/name": self._name,
+            f"{LWS}/group-index": str(group),
+            f"{LWS}/worker-index": "0" if role == "leader" else "1",
+        }
+        fields = self._fields | {"labels": labels | self._fields.get("labels", {})}
+        body = manifests.replicated(name, count, owner=self._object, **fields)
+        body["spec"]["podManagementPolicy"] = "Parallel"
+        self._cluster.create("statefulsets", body)
+        return self._cluster.pods(count, app=name)
+
+
+class PodKeeper:
+    """Keeps named pods in being, as Kubeflow's and KubeRay's operators do."""
+
+    def __init__(self, cluster, owner, pods):
+        self._cluster, self._owner, self._pods = cluster, owner, pods
+
+    def make(self):
+        cluster = self._cluster
+        for name, fields in self._pods.items():
+            if not cluster.api.get(path_of("pods", cluster.namespace(), name)):
+                cluster.submit(name, owner=self._owner, **fields)
+        return True
+
+
+def pytorch_job(cluster, name, workers, labels=None, elastic=None, **fields):
+    replicas = {"Master": {"replicas": 1}, "Worker": {"replicas": workers}}
+    spec = {"pytorchReplicaSpecs": replicas} | ({"elasticPolicy": elastic} if elastic else {})
+    owner = cluster.custom("kubeflow.org/v1/pytorchjobs", "PyTorchJob", name, spec)
+    pods = {
+        f"{name}-{role}-{index}": fields
+        | {"labels": {"training.kubeflow.org/replica-type": role} | (labels or {})}
+        for role, count in (("master", 1), ("worker", workers))
+        for index in range(count)
+    }
+    return PodKeeper(cluster, owner, pods)
+
+
+def ray_cluster(cluster, name, workers, least=None, labels=None, **fields):
+    group = {"groupName": "gpu", "replicas": workers, "minReplicas": least or 0}
+    spec = {"workerGroupSpecs": [group], "enableInTreeAutoscaling": least is not None}
+    owner = cluster.custom("ray.io/v1/rayclusters", "RayCluster", name, spec)
+
+    def of(kind, group):
+        return {"labels": {"ray.io/node-type": kind, "ray.io/group": group} | (labels or {})}
+
+    pods = {f"{name}-head": fields | of("head", "headgroup") | {"gpus": 0}}
+    pods |= {f"{name}-worker-{n}": fields | of("worker", "gpu") for n in range(workers)}
+    return PodKeeper(cluster, owner, pods)

@@ -1,0 +1,103 @@
+import pytest
+from ruamel.yaml import YAML
+
+import giveway
+from giveway._policy.advice import policy_warnings
+from giveway._policy.load import parse_policy
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.control_plane import CHART, HOME
+from tests.support import eventually
+
+
+def rendered(plane, *words):
+    return list(filter(None, YAML(typ="safe").load_all(plane.helm("template", CHART, *words))))
+
+
+def rights(objects):
+    bound = (
+        each
+        for each in objects
+        if each["kind"].endswith("Role") and each["metadata"]["name"] == "giveway"
+    )
+    return {
+        (resource, verb)
+        for role in bound
+        for rule in role["rules"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def test_chart_is_sound_and_ships_a_closed_cap(plane):
+    plane.helm("lint", "--strict", CHART)
+    objects = rendered(plane)
+
+    [policy] = (each for each in objects if each["metadata"]["name"] == "giveway-policy")
+    assert policy_warnings(parse_policy(policy["data"]["policy.yaml"])) == []
+    assert f'appVersion: "{giveway.__version__}"' in (CHART / "Chart.yaml").read_text()
+
+
+def test_rights_follow_the_values(plane):
+    usual, shadow = rights(rendered(plane)), rights(rendered(plane, "--set=shadow=true"))
+
+    assert {verb for _, verb in shadow} == {"list", "watch"}
+    assert {resource for resource, verb in usual if verb == "create"} == {
+        "pods/binding",
+        "pods/eviction",
+        "events",
+        "tokenreviews",
+    }
+    assert not {verb for _, verb in usual} & {"delete", "update", "*"}
+
+
+def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):
+    def with_policy(overrides, *words):
+        gold = f"gold: {{protected: true, overrides_budgets: {overrides}}}"
+        (tmp_path / "policy").write_text(f"tiers:\n  {gold}\n  lead:\ndefault_tier: lead")
+        return rendered(plane, f"--set-file=policy={tmp_path / 'policy'}", *words)
+
+    assert ("pods", "delete") in rights(with_policy("true"))
+    assert ("pods", "delete") not in rights(with_policy("false"))
+    by_name = {each["metadata"]["name"]: each for each in with_policy("no", "--set=shadow=true")}
+    assert [by_name[f"giveway-{tier}"]["value"] for tier in ("gold", "lead")] == [10**9, 1000]
+    assert "giveway-seal" in by_name
+
+
+def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
+    values = "--set=secret=own,prometheus.url=https://p,prometheus.caKey=ca,prometheus.labels.a=b"
+
+    [deployment] = (each for each in rendered(plane, values) if each["kind"] == "Deployment")
+
+    [main] = deployment["spec"]["template"]["spec"]["containers"]
+    assert main["args"][-3:] == [
+        "--prometheus=https://p",
+        "--prometheus-label=a=b",
+        "--prometheus-ca=/etc/giveway-secret/ca",
+    ]
+    names = [each["name"].removeprefix("GIVEWAY_") for each in main["env"]]
+    assert names == ["HOME", "DATABASE", "WEBHOOK", "PROMETHEUS"]
+    for values in ("replicas=2,secret=s,ledgerClaim=mine", "replicas=2"):
+        with pytest.raises(AssertionError, match="cannot share an SQLite ledger"):
+            rendered(plane, f"--set={values}")
+
+
+def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
+    cluster, api = own_cluster, own_cluster.api
+    cluster.serve().stop()
+    key = api.get(path_of("secrets", HOME, "giveway-seal"))["data"]
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.patch(path_of("namespaces", name=HOME), {"metadata": {"labels": restricted}})
+
+    cluster.plane.install_chart(replicas=2, secret="mine")
+
+    pods = eventually(lambda: len(found := api.items("pods", HOME)) == 2 and found)
+    assert api.get(path_of("secrets", HOME, "giveway-seal"))["data"] == key
+    [container] = pods[0]["spec"]["containers"]
+    assert not container["env"][1]["valueFrom"]["secretKeyRef"]["optional"]
+    words = [
+        word
+        for word in container["args"][2:]
+        if not word.startswith(("--policy", "--health", "--reports", "--dashboard", "--metrics"))
+    ]
+    assert container["args"][:2] == ["serve", "--kubernetes"]
+    cluster.serve(*words)

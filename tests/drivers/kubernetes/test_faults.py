@@ -1,0 +1,159 @@
+import itertools
+import signal
+
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.control_plane import HOME
+from tests.drivers.kubernetes.harness.manifests import gang
+from tests.support import eventually
+
+BRIEF_LEASE = "--lease-seconds=3"
+EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
+
+
+def test_claimant_is_bound_only_once_a_terminating_pod_is_gone_across_a_restart(cluster):
+    cluster.add_nodes(1, gpus=1).serve()
+    first = cluster.submit("a").runs()
+    cluster.kubelets.lingering.add("a")
+    first.delete()
+
+    cluster.restart()
+    second = cluster.submit("b").waits("WaitingForVictims", first.id)
+
+    cluster.kubelets.let_go("a")
+    second.runs()
+
+
+def test_preemption_under_way_is_finished_by_the_next_leader(cluster):
+    cluster.add_nodes(2).set_policy(preemption={"grace": 5}).serve()
+    low = [cluster.submit(f"low-{n}", 8).runs() for n in range(2)]
+    urgent = cluster.submit("urgent", 8, "critical")
+    [victim] = eventually(lambda: [pod for pod in low if pod.notice])
+
+    cluster.restart()
+
+    urgent.runs()
+    victim.goes()
+    assert [pod for pod in low if pod is not victim and pod.is_untouched]
+
+
+def test_new_leader_lists_before_it_binds(cluster, proxy):
+    leader = cluster.add_nodes(1, gpus=1).serve(BRIEF_LEASE)
+    proxy.on_event = lambda event: None
+    standby = cluster.start(BRIEF_LEASE, kubeconfig=proxy.kubeconfig).says("standing by")
+    first = cluster.submit("a").runs()
+    assert "leading" not in standby.log
+
+    leader.kill()
+    second = cluster.submit("b")
+
+    second.waits("Unschedulable")
+    assert first.is_untouched
+
+
+def test_leader_that_was_frozen_writes_nothing_when_it_wakes(cluster, proxy):
+    frozen = cluster.add_nodes(1, gpus=2).serve(BRIEF_LEASE, kubeconfig=proxy.kubeconfig)
+    eventually(cluster.status)
+    frozen.process.send_signal(signal.SIGSTOP)
+    pods = [cluster.submit(f"p{n}", tier="experiment") for n in range(2)]
+    successor = cluster.serve(BRIEF_LEASE)
+    [pod.runs() for pod in pods]
+    proxy.requests.clear()
+
+    frozen.process.send_signal(signal.SIGCONT)
+
+    frozen.says("another has taken the lease")
+    assert proxy.writes() == []
+    successor.stop()
+    cluster.submit("later", 2, "critical").runs()
+
+
+def test_missed_deletion_is_mended_by_the_next_list(cluster, proxy):
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+    first = cluster.submit("a", 8).runs()
+    cluster.settle()
+    proxy.on_event = lambda e: None if e["object"]["metadata"].get("name") == "a" else e
+    first.delete().goes()
+    second = cluster.submit("b", 8).waits("Unschedulable")
+
+    once = iter([EXPIRED])
+    proxy.on_event = lambda event: next(once, event)
+    second.patch(labels={"touched": "yes"})
+
+    second.runs()
+
+
+def test_bookmark_is_not_taken_for_a_pod(cluster, proxy):
+    scheduler = cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+
+    def as_bookmark(event):
+        meta = event["object"]["metadata"]
+        empty = {
+            "metadata": {"resourceVersion": meta["resourceVersion"]},
+            "spec": {"containers": None},
+        }
+        return {"type": "BOOKMARK", "object": empty} if meta.get("name") == "hidden" else event
+
+    proxy.on_event = as_bookmark
+    cluster.submit("hidden")
+
+    cluster.submit("seen").runs()
+    assert "cannot read" not in scheduler.log
+
+
+def test_throttling_and_errors_of_the_server_only_delay_things(cluster, proxy):
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+    faults = itertools.cycle([429, None, 429, 429, 503, None, 504, 401, None])
+    proxy.fault = lambda method, path: None if "leases" in path else next(faults)
+
+    members = [cluster.submit(f"m{n}", 2, labels=gang("g", 4)) for n in range(4)]
+    [pod.runs() for pod in members]
+    urgent = cluster.submit("urgent", 8, "critical").runs()
+
+    [pod.goes() for pod in members]
+    urgent.is_told("Scheduled")
+
+
+def test_notice_survives_the_denials_of_a_restarting_server(cluster, proxy):
+    cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve(kubeconfig=proxy.kubeconfig)
+    victim = cluster.submit("victim", 8).runs()
+    faults = iter([403, "hang up", *[403] * 10])
+    proxy.fault = lambda method, path: next(faults, None) if "/pods/victim" in path else None
+
+    cluster.submit("urgent", 8, "critical")
+
+    assert "urgent" in eventually(lambda: victim.notice)["message"]
+
+
+def test_bind_whose_answer_is_lost_is_not_taken_for_failed(cluster, proxy):
+    cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
+    proxy.fault = lambda method, path: "lose the answer" if "/binding" in path else None
+    proxy.on_event = lambda e: None if e["object"].get("spec", {}).get("nodeName") else e
+
+    first = cluster.submit("a").runs()
+
+    cluster.submit("b").waits("Unschedulable")
+    assert first.record["traits"]["tier"] == "standard"
+
+
+def test_policy_reloads_and_a_bad_one_never_takes_the_scheduler_down(cluster):
+    scheduler = cluster.add_nodes(1).set_policy({"a": {"limit": 1}}).serve()
+    pod = cluster.submit("pair", 2).waits("HeldByPolicy")
+    cluster.set_policy({"a": {"limit": 2}})
+    pod.runs()
+
+    cluster.policy_file.write_text("teams: {a: {limt: 8}}")
+    eventually(lambda: any("Did you mean 'limit'?" in p for p in cluster.status()["problems"]))
+    scheduler.stop()
+    cluster.serve()
+
+    cluster.submit("third").waits("HeldByPolicy", "limit of 2")
+
+
+def test_damaged_state_costs_only_the_history(cluster):
+    cluster.api.patch(
+        path_of("configmaps", HOME, "giveway-state"), {"data": {"histories.json": "["}}
+    )
+
+    cluster.add_nodes(1).serve().says("cannot be read")
+
+    cluster.submit("p").runs()

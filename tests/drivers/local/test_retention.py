@@ -1,0 +1,91 @@
+"""What is kept, and for how long."""
+
+import contextlib
+import sqlite3
+
+from giveway._protocol.frames import STDERR, STDOUT
+from giveway._protocol.output_log import OutputReader, OutputWriter
+from giveway._protocol.run_files import RunFiles
+from tests.drivers.local.harness import QUICK, SHORT_GRACE, giveway_after
+from tests.support import assert_refused, eventually
+
+DAY = 86400
+
+
+def test_a_run_keeps_the_end_of_its_output_and_says_what_is_left_out(machine):
+    job = machine.serve(policy=f"{QUICK}retention: {{output: 1M}}").submit("seq 1000000")
+
+    done = machine.giveway("logs", job.reaches("done").id)
+
+    kept = sum(file.stat().st_size for file in machine.home.run_folder(job.id, 1).glob("*output*"))
+    assert 2**19 - 2**17 < kept <= 2**20
+    numbers = list(map(int, done.stdout.split()[1:]))
+    assert numbers == list(range(numbers[0], 1_000_001))
+    assert "about 6 MiB of output is left out" in done.stderr
+
+
+def test_a_reader_that_keeps_up_misses_nothing(tmp_path):
+    files, gaps = RunFiles(str(tmp_path)), []
+    writer, reader = OutputWriter(files, 200, lambda _: None), OutputReader(files, gaps.append)
+    written, read = [((STDOUT, STDERR)[n % 2], b"line %d" % n) for n in range(300)], []
+
+    for number, piece in enumerate(written):
+        writer.write(*piece)
+        read += reader.read() if number % 5 == 4 else ()
+
+    assert (read, gaps) == (written, [])
+
+
+def test_an_attempt_stopped_in_mid_line_is_not_joined_to_the_next(machine):
+    script = "[ $GIVEWAY_ATTEMPT = 2 ] && echo second || { printf first; exec sleep 1000; }"
+    job = machine.serve(gpus=1, policy=SHORT_GRACE).submit(script).prints("first")
+
+    machine.submit("true", "--tier critical")
+
+    assert job.reaches("done").output() == "first\nsecond\n"
+
+
+def test_old_jobs_go_but_not_their_checkpoints_and_no_id_is_given_again(machine):
+    machine.serve(policy=f"{QUICK}retention: {{jobs: 2d}}")
+    scripts = ["echo weights > $GIVEWAY_CHECKPOINT_DIR/last", *["echo printed"] * 5]
+    jobs = [machine.submit(script).reaches("done") for script in scripts]
+    machine.giveway("stop")
+    machine.server.wait()
+    with contextlib.closing(sqlite3.connect(machine.home.database)) as database, database:
+        for job, days in zip(jobs, (900, 800, 700, 50, 0, 1000), strict=True):
+            database.execute(
+                f"UPDATE jobs SET ended_at = ended_at - {days * DAY} WHERE id = {job.id}"
+            )
+
+    machine.start_again()
+
+    eventually(lambda: [job["id"] for job in machine.status()["jobs"]] == ["3", "4", "5", "6"])
+    assert [path.name for path in machine.home.job_folder("1").rglob("*")] == ["checkpoint", "last"]
+    assert not machine.home.job_folder("2").exists()
+    assert jobs[2].output() == "printed\n"
+    assert_refused(machine.attempt("logs", "2"), "ended too long ago", "retention.jobs")
+    assert machine.submit("true").id == "7"
+
+
+def test_the_log_of_a_server_in_the_background_is_bounded(machine):
+    log = machine.home.log
+    log.parent.mkdir(mode=0o700)
+    log.write_bytes(b"\n" * (10 << 20))
+
+    machine.giveway("run", "true", environment={"GIVEWAY_VIRTUAL_GPUS": "1"})
+
+    assert "job 1: start" in log.read_text()
+    assert log.stat().st_size < 10_000
+    assert log.with_suffix(".log.1").stat().st_size == 10 << 20
+
+
+def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
+    machine.server_program = giveway_after(
+        "from giveway._drivers.local import commands; commands._MOST_JOBS_OF_A_USER = 2"
+    )
+    first, _ = machine.serve(gpus=1).hold(), machine.hold()
+
+    assert_refused(machine.attempt("run", "true"), "2 jobs waiting or running", exit_code=75)
+    machine.giveway("cancel", first.id)
+    first.reaches("cancelled")
+    assert machine.submit("true").id == "3"

@@ -1,0 +1,59 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from giveway._model.job import Job
+from giveway._model.reasons import Preempted, PreemptionReason
+from giveway._model.resources import Request, Task
+from giveway._protocol.errors import UserError
+from giveway._store import tables
+from giveway._store.database import open_database
+from giveway._store.job_store import JobStore, StoreError
+from giveway._store.records import DecisionRecord, JobRecord
+
+REASON = Preempted("2", PreemptionReason.FAIR_SHARE)
+
+
+def record(serial):
+    demand = Request((Task(2, cpu=1500),))
+    job = Job(id=str(serial), team="a", user="u", tier="standard", request=demand, submitted_at=5)
+    return JobRecord(id=job.id, serial=serial, spec=job, waiting_since=5, reason=REASON)
+
+
+def test_migrations_build_exactly_the_declared_tables(tmp_path):
+    database = open_database(tmp_path / "db")
+
+    with database.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+    database.dispose()
+
+
+def test_records_come_back_as_they_were_written(tmp_path):
+    decision = DecisionRecord(at=9, job_id="1", action="notice", reason=REASON)
+    with closing(JobStore(tmp_path / "db")) as store:
+        store.write([record(1), decision])
+
+    with closing(JobStore(tmp_path / "db")) as store:
+        assert store.live_jobs() == [record(1)]
+        assert store.decisions_on("1", 10) == [decision]
+
+
+def test_failed_write_keeps_none_of_its_records(tmp_path):
+    of_no_job = DecisionRecord(at=9, job_id="7", action="notice", reason=REASON)
+    with closing(JobStore(tmp_path / "db")) as store:
+        with pytest.raises(StoreError):
+            store.write([record(1), of_no_job])
+
+        assert store.live_jobs() == []
+
+
+def test_database_of_a_newer_version_is_refused(tmp_path):
+    JobStore(tmp_path / "db").close()
+    with closing(sqlite3.connect(tmp_path / "db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'from-the-future'")
+
+    with pytest.raises(UserError, match="written by a newer Giveway"):
+        JobStore(tmp_path / "db")
