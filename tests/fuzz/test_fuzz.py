@@ -23,8 +23,8 @@ from giveway._protocol.units import parse_duration, parse_memory
 from giveway._sources.slurm.nodes import expanded
 from giveway._sources.slurm.tres import resources_in
 from giveway.checkpoint import _manifest as manifest
+from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._ranks import ALONE
-from giveway.checkpoint._trouble import CheckpointError
 from tests.audit.test_input import as_yaml
 from tests.drivers.kubernetes.harness import manifests
 from tests.fuzz import readers, samples

@@ -7,7 +7,7 @@ import pytest
 
 from giveway._drivers.kubernetes.checkpoints.token_reviews import TokenReviewCache
 from giveway._protocol.errors import UserError
-from giveway._protocol.secret_files import secret_in
+from giveway._protocol.secret_files import read_secret
 from tests.fuzz import readers, samples
 from tests.fuzz.test_fuzz import check_the_words_of
 
@@ -121,7 +121,7 @@ def test_a_file_with_no_end_is_no_policy_kubeconfig_or_token():
     assert "4 MiB" in refusal(readers.policy, "/dev/zero")
     assert "16 MiB" in refusal(readers.kubeconfig, "/dev/zero")
     with pytest.raises(OSError, match="1 MiB"):
-        secret_in("/dev/zero")
+        read_secret("/dev/zero")
 
 
 def test_bad_tokens_use_up_an_allowance_and_good_ones_do_not():

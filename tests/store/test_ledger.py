@@ -22,7 +22,7 @@ from giveway._service.meter import Meter, ending_of
 from giveway._service.usage_report import usage_report
 from giveway._store.ledger import pruning, tables
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Batch, Decided, Ending, Run, UsageInterval
+from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 from giveway._store.ledger.writing import write
 from giveway.whatif._inputs import read_history
 from tests.support import assert_refused, free_port, giveway
@@ -83,7 +83,7 @@ def total(ledger, since=0, until=1000):
 def test_a_name_that_a_database_would_refuse_stops_nothing(ledger):
     meter = meter_from()
     meter.began(run("odd", user="a\0b\udc80"))
-    meter.decided(Decided(T0, "odd", "a", "start", "admitted", "by a\0b"))
+    meter.decided(DecisionRow(T0, "odd", "a", "start", "admitted", "by a\0b"))
 
     flush(ledger, meter, 1)
 
@@ -171,7 +171,7 @@ def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):
             leaders[-1].began(run("borrower", gpus=3))
         meter, since, hour = chance.choice(leaders), hour, hour + chance.random()
         meter.measured("borrower", T0 + since * HOUR, T0 + hour * HOUR, 50)
-        meter.decided(Decided(T0 + hour, "job", "a", "wait", "no-room", ""))
+        meter.decided(DecisionRow(T0 + hour, "job", "a", "wait", "no-room", ""))
         batch = meter.take("here", T0 + hour * HOUR, everything=True)
         is_written, is_answered = chance.choice([(True, True), (True, False), (False, False)])
         if is_written:
@@ -261,7 +261,7 @@ def test_old_rows_go_by_the_days_that_have_any(ledger, monkeypatch):
     for day in days:
         meter.began(run(str(day), hour=24 * day))
         meter.ended(str(day), T0 + (24 * day + 1) * HOUR, DONE)
-        meter.decided(Decided(T0 + 24 * day * HOUR, str(day), "a", "start", "admitted", ""))
+        meter.decided(DecisionRow(T0 + 24 * day * HOUR, str(day), "a", "start", "admitted", ""))
     flush(ledger, meter, hour=24 * 36501)
 
     passes = 1

@@ -21,7 +21,7 @@ from giveway._model.resources import Device, Node, Request, Task
 from giveway._policy.load import parse_policy
 from giveway._service.clock import Clock
 from giveway._service.monitoring import DriverInfo, Monitoring
-from giveway._store.ledger.rows import Batch, Decided, Ending, Run, UsageInterval
+from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 from giveway._store.ledger.writing import write
 
 HOUR, MODEL = 3600, "NVIDIA-H100-80GB-HBM3"
@@ -85,7 +85,7 @@ def past_week(gpus, now, chance):
             until = min(since + 900, now)
             busy = (until - since) * chance.uniform(0.66, 0.8)
             redone = 20.0 * (team == "research")
-            batch.stretches.append(
+            batch.intervals.append(
                 UsageInterval(
                     run, since, until, 0, until - since, busy, Ending("exited", "", redone)
                 )
@@ -98,13 +98,13 @@ def past_week(gpus, now, chance):
             if quarter % 21 == 10:
                 job, reason = job.replace("sweep", "notebook"), Reclaimed(2.5 * HOUR)
                 small = replace(run, key=job, kin=job, gpus={MODEL: gpus // 64 * 1000})
-                batch.stretches.append(
+                batch.intervals.append(
                     UsageInterval(
                         small, since, since, ending=Ending("reclaimed", "", idle=reason.idle_for)
                     )
                 )
             batch.decisions.append(
-                Decided(since, job, "research", "notice", reason.kind, reason.describe(since))
+                DecisionRow(since, job, "research", "notice", reason.kind, reason.describe(since))
             )
     return batch
 

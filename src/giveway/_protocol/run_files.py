@@ -37,7 +37,7 @@ class RunFiles:
         self.saved = f"{self.reports}/saved"
 
 
-def write_whole(path: str, record: object, mode: int = 0o600) -> None:
+def write_json(path: str, record: object, mode: int = 0o600) -> None:
     """Write JSON so that a reader, even after a power cut, finds all of it or none."""
     partial = f"{path}.partial"
     with open(partial, "w", encoding="ascii") as file:
@@ -48,7 +48,7 @@ def write_whole(path: str, record: object, mode: int = 0o600) -> None:
     os.replace(partial, path)
 
 
-def read_whole(path: str) -> dict[str, object] | None:
+def read_json(path: str) -> dict[str, object] | None:
     try:
         with open(path, "rb") as file:
             record = json.load(file)

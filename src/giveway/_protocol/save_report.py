@@ -4,7 +4,7 @@ import json
 import os
 import stat
 
-LONGEST = 1024
+MAX_REPORT_BYTES = 1024
 _LONGEST_SPAN = 30 * 86400
 
 
@@ -49,7 +49,7 @@ def read_save_report(path: str) -> tuple[float, SaveReport] | None:
         text = b""
         if found.st_size and stat.S_ISREG(found.st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                text = file.read(LONGEST) or b""
+                text = file.read(MAX_REPORT_BYTES) or b""
     except OSError:
         return None
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 _LARGEST_SECRET = 1 << 20
 
 
-def secret_in(path: Path | str) -> bytes:
+def read_secret(path: Path | str) -> bytes:
     """A token, key or certificate. Raises OSError."""
     with open(path, "rb") as file:
         content = file.read(_LARGEST_SECRET + 1)

@@ -13,7 +13,7 @@ from giveway._model.events import Event, Hours, Spent
 from giveway._protocol.errors import UserError
 from giveway._service.clock import Clock
 from giveway._service.meter import Meter
-from giveway._service.usage_report import PRICES, month_of
+from giveway._service.usage_report import PRICES, month_start
 from giveway._service.worker_thread import WorkerThread
 from giveway._store.ledger import pruning, reading, writing
 from giveway._store.ledger.connection import Ledger
@@ -94,7 +94,7 @@ class LedgerWriter:
             batch.is_complete = everything and self.written_at is None
             prices: dict[str, object] = {PRICES: [policy.prices, policy.currency]}
             batch.facts = prices
-            is_news = batch.stretches or batch.decisions or prices != self._prices
+            is_news = batch.intervals or batch.decisions or prices != self._prices
             try:
                 if is_news or self.problem or batch.is_complete:
                     await self.ask(partial(writing.write, batch=batch))
@@ -130,7 +130,7 @@ class LedgerWriter:
         policy, now = self._engine.policy, self._clock.now()
         if not any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
             return
-        month = month_of(now)
+        month = month_start(now)
         if not self.problem:
             with contextlib.suppress(UserError):
                 self._month = (month, await self.ask(partial(reading.hours_held, since=month)))

@@ -11,7 +11,7 @@ from giveway._model.events import Hours
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import BrokenGang, Preempted, Reason, Reclaimed, Resized, RunLost
 from giveway._model.resources import WHOLE
-from giveway._store.ledger.rows import Batch, Decided, Ending, Run, UsageInterval
+from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 
 _MOST_WAITING = 200_000
 
@@ -50,7 +50,7 @@ class Meter:
         self._began, self._borrowed_part = began, borrowed_part
         self._running: dict[str, _Watched] = {}
         self._ended: deque[UsageInterval] = deque(maxlen=_MOST_WAITING)
-        self._decisions: deque[Decided] = deque(maxlen=_MOST_WAITING)
+        self._decisions: deque[DecisionRow] = deque(maxlen=_MOST_WAITING)
         self._has_new_runs = False
 
     def __contains__(self, key: str) -> bool:
@@ -67,7 +67,7 @@ class Meter:
     def is_overflowing(self) -> bool:
         return _MOST_WAITING in (len(self._ended), len(self._decisions))
 
-    def decided(self, decision: Decided) -> None:
+    def decided(self, decision: DecisionRow) -> None:
         self._decisions.append(decision)
 
     def began(self, run: Run, *, borrows: bool = False) -> None:
@@ -114,15 +114,15 @@ class Meter:
             taken = replace(whole, measured=whole.measured * kept, used=whole.used * kept)
             left = (whole.measured - taken.measured, whole.used - taken.used)
             watched.stretch = UsageInterval(whole.run, whole.until, whole.until, 0, *left)
-            batch.stretches.append(taken)
+            batch.intervals.append(taken)
         return batch
 
     def put_back(self, batch: Batch) -> None:
         """Each stretch is joined to what has followed it, so an outage takes no more room."""
         followers = {stretch.run.key: stretch for stretch in self._ended}
         followers |= {key: watched.stretch for key, watched in self._running.items()}
-        ended = [stretch for stretch in batch.stretches if stretch.ending]
-        for stretch in batch.stretches:
+        ended = [stretch for stretch in batch.intervals if stretch.ending]
+        for stretch in batch.intervals:
             if not stretch.ending and (rest := followers.get(stretch.run.key)):
                 rest.since = stretch.since
                 rest.borrowed += stretch.borrowed

@@ -17,7 +17,7 @@ from giveway._service.clock import Clock
 from giveway._service.ledger_writer import WARN_AT, LedgerWriter, budget_warning
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Decided
+from giveway._store.ledger.rows import DecisionRow
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,9 @@ class Monitoring:
         action, reason = ACTIONS[type(decision)], decision.reason
         said = reason.describe(now)
         self.counts[action, reason.kind] += 1
-        self.ledger_writer.meter.decided(Decided(now, job.id, job.team, action, reason.kind, said))
+        self.ledger_writer.meter.decided(
+            DecisionRow(now, job.id, job.team, action, reason.kind, said)
+        )
         if isinstance(decision, MarkIdle):
             snooze = f" To keep it: {self.driver_info.snooze.format(handle or job.id)}"
             self._announce(f"{self._call(job)}: {said}.{snooze if decision.reason.stop_at else ''}")

@@ -20,7 +20,7 @@ SAVING_RULE = (
 )
 
 
-def month_of(moment: float) -> float:
+def month_start(moment: float) -> float:
     """When its month began, in UTC."""
     day = datetime.fromtimestamp(moment, UTC)
     return datetime(day.year, day.month, 1, tzinfo=UTC).timestamp()

@@ -9,7 +9,7 @@ import sys
 import time
 
 from giveway._protocol import run_files
-from giveway._protocol.run_files import KILL_AFTER, RunFiles, read_whole, write_whole
+from giveway._protocol.run_files import KILL_AFTER, RunFiles, read_json, write_json
 from giveway._protocol.save_report import read_save_report
 from giveway._supervisor import launch as launcher
 from giveway._supervisor import tree
@@ -108,12 +108,12 @@ class Supervisor:
                 self._withdraw_notice()
             elif command == run_files.STOP:
                 self._stop()
-            elif command == run_files.REMARK and (remark := read_whole(self._files.remark)):
+            elif command == run_files.REMARK and (remark := read_json(self._files.remark)):
                 self._streams.announce(str(remark.get("message")))
 
     def _withdraw_notice(self) -> None:
         # The job may have seen the notice, and yet save and exit for it.
-        deadline = (read_whole(self._files.notice) or {}).get("deadline")
+        deadline = (read_json(self._files.notice) or {}).get("deadline")
         self._noticed, self._may_obey_until = False, deadline if isinstance(deadline, float) else 0
         with contextlib.suppress(OSError):
             os.unlink(self._files.notice)
@@ -128,7 +128,7 @@ class Supervisor:
             self._noticed = True
         with contextlib.suppress(OSError):
             os.replace(files.pending_notice, files.notice)
-            self._streams.announce(str((read_whole(files.notice) or {}).get("message")))
+            self._streams.announce(str((read_json(files.notice) or {}).get("message")))
         number = self._launch.notice_signal
         if first and number and self._exit_code is None and not os.path.lexists(files.watching):
             self._signalled, self._had_no_handler = True, not tree.can_any_survive(number)
@@ -177,12 +177,12 @@ def main() -> None:
     launch = Launch(**json.load(sys.stdin))
     tree.adopt_orphans()
     supervisor = Supervisor(files, launch, control)
-    write_whole(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
+    write_json(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
     ending = supervisor.run()
     while os.path.isdir(files.folder):
         try:
             # Dated at each try: the run holds its cards, and is counted, until this is written.
-            write_whole(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
+            write_json(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
             break
         except OSError:  # The disk is full, and the exit code must not be lost.
             time.sleep(1)

@@ -2,7 +2,7 @@
 
 from giveway._policy.prices import Prices
 from giveway._service.reports import Report
-from giveway._service.usage_report import SAVING_RULE, month_of, usage_report
+from giveway._service.usage_report import SAVING_RULE, month_start, usage_report
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.tables import QUARTER
@@ -24,6 +24,6 @@ def history_of(ledger: Ledger, now: float, written_at: float, prices: Prices) ->
         "notices": [
             {"at": n.at, "job": n.job, "team": n.team, "reason": n.reason} for n in notices
         ],
-        "month": usage_report(ledger, month_of(now), now, now, ["team"], prices),
+        "month": usage_report(ledger, month_start(now), now, now, ["team"], prices),
         "saving_rule": SAVING_RULE,
     }

@@ -4,8 +4,8 @@ This needs the standard library alone. `pytorch`, `lightning`, `transformers` an
 each import their framework.
 """
 
+from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._folders import Checkpoint, Checkpoints
 from giveway.checkpoint._notice import give_way, has_notice
-from giveway.checkpoint._trouble import CheckpointError
 
 __all__ = ["Checkpoint", "CheckpointError", "Checkpoints", "give_way", "has_notice"]

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway.checkpoint import _manifest as manifest
+from giveway.checkpoint._errors import CheckpointError, cause_of, warn
 from giveway.checkpoint._links import find_link
 from giveway.checkpoint._notice import report_save
 from giveway.checkpoint._ranks import ALONE, FailedTogether, Ranks
-from giveway.checkpoint._trouble import CheckpointError, cause_of, warn
 
 Folder = str | os.PathLike[str]
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._links import find_link
 from giveway.checkpoint._ranks import ALONE, Ranks
-from giveway.checkpoint._trouble import CheckpointError
 
 T = TypeVar("T")
 

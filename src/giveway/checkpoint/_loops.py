@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import torch
 
+from giveway.checkpoint._errors import CheckpointError, cause_of, warn
 from giveway.checkpoint._folders import Folder, SharedCheckpoints
 from giveway.checkpoint._gloo import current_ranks
 from giveway.checkpoint._position import Position
 from giveway.checkpoint._stepping import Stepper, check_counts
-from giveway.checkpoint._trouble import CheckpointError, cause_of, warn
 
 T = TypeVar("T")
 

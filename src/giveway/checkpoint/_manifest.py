@@ -8,8 +8,8 @@ import zlib
 from typing import Any
 
 from giveway._protocol.quoting import one_line
+from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._ranks import FailedTogether, Ranks
-from giveway.checkpoint._trouble import CheckpointError
 
 NAME = "giveway-checkpoint.json"
 NOT_SHARED = "the ranks do not all see the same files there. Give them one shared folder"

@@ -8,9 +8,9 @@ import time
 from types import FrameType
 
 from giveway._protocol.save_report import SaveReport
+from giveway.checkpoint._errors import warn
 from giveway.checkpoint._links import find_link
 from giveway.checkpoint._ranks import ALONE, Ranks
-from giveway.checkpoint._trouble import warn
 
 GAVE_WAY = 75
 """The exit code of a run that stopped on notice. It is not 0, or the run would look finished."""

@@ -10,8 +10,8 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from giveway._protocol.save_report import SaveReport
+from giveway.checkpoint._errors import warn
 from giveway.checkpoint._links import Link
-from giveway.checkpoint._trouble import warn
 
 _ANSWER_WITHIN = 3.0
 _AGAIN_AFTER = 2.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from giveway.checkpoint._trouble import CheckpointError, cause_of
+from giveway.checkpoint._errors import CheckpointError, cause_of
 
 T = TypeVar("T")
 

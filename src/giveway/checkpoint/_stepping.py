@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from giveway.checkpoint import _notice as notice
+from giveway.checkpoint._errors import CheckpointError, os_error_beneath, warn
 from giveway.checkpoint._folders import Checkpoints, Folder
 from giveway.checkpoint._links import find_link
 from giveway.checkpoint._ranks import FailedTogether, Ranks
-from giveway.checkpoint._trouble import CheckpointError, os_error_beneath, warn
 
 _MOST_PUT_OFF = 2
 

@@ -12,11 +12,11 @@ from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
+from giveway.checkpoint._errors import cause_of, os_error_beneath
 from giveway.checkpoint._folders import Folder
 from giveway.checkpoint._keepers import keeper_of
 from giveway.checkpoint._loops import Loop
 from giveway.checkpoint._ranks import FailedTogether
-from giveway.checkpoint._trouble import cause_of, os_error_beneath
 
 __all__ = ["Training"]
 

@@ -11,11 +11,11 @@ from transformers import TrainerCallback
 
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint import _notice as notice
+from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._folders import Folder, set_aside
 from giveway.checkpoint._gloo import current_ranks
 from giveway.checkpoint._ranks import FailedTogether, Ranks
 from giveway.checkpoint._stepping import Stepper, check_counts, refuse_to_start_over
-from giveway.checkpoint._trouble import CheckpointError
 
 __all__ = ["GiveWay"]
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from giveway._protocol.client import ask
-from giveway._protocol.run_files import RunFiles, read_whole, write_whole
+from giveway._protocol.run_files import RunFiles, read_json, write_json
 from tests.drivers.local.harness import is_alive, until
 from tests.support import eventually
 
@@ -102,7 +102,7 @@ def test_run_that_vanished_is_repeated_only_if_it_cannot_have_finished(machine, 
     went_down_at = time.time()
     if rebooted:
         started = files_of(job).started
-        write_whole(started, read_whole(started) | {"boot": "an earlier one"})
+        write_json(started, read_json(started) | {"boot": "an earlier one"})
 
     machine.start_again()
 

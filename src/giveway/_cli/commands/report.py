@@ -15,7 +15,7 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
 from giveway._service.reports import Report
-from giveway._service.usage_report import GROUPINGS, SAVING_RULE, month_of, usage_report
+from giveway._service.usage_report import GROUPINGS, SAVING_RULE, month_start, usage_report
 from giveway._store.ledger.connection import Ledger
 
 _HOURS = ("held", "used", "borrowed", "redone", "reclaimed")
@@ -74,7 +74,7 @@ def main(arguments: Namespace) -> int:
     if arguments.csv and arguments.json:
         raise UserError("--csv and --json are two formats. Give one.")
     until = time.time() if arguments.until is None else arguments.until
-    since = month_of(max(0, until - 1)) if arguments.since is None else arguments.since
+    since = month_start(max(0, until - 1)) if arguments.since is None else arguments.since
     if since >= until:
         raise UserError("--since is not before --until, so the period is empty. Mend one of them.")
     stated = arguments.policy or arguments.price

@@ -14,7 +14,7 @@ from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
-from giveway._protocol.run_files import read_whole
+from giveway._protocol.run_files import read_json
 
 _LEASE_SECONDS = 15
 _virtual_gpus = whole_number(1, 1024)
@@ -106,7 +106,7 @@ def serve_automatically() -> None:
         log_to_standard_error()
         last = {}
         with contextlib.suppress(OSError):
-            last = read_whole(str(home.options)) or {}
+            last = read_json(str(home.options)) or {}
         outlets, fixed = outlets_of(last, home.ledger), bool(last.get("dashboard"))
         options = Options(*_gpus_and_policy(last), home.is_shared, True, outlets, fixed, last)
         serve(home, options, after=lambda: log_to_file(home.log))

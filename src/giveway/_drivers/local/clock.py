@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from giveway._protocol.run_files import RunFiles, boot_id, read_whole
+from giveway._protocol.run_files import RunFiles, boot_id, read_json
 from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
 from giveway._store.job_store import JobStore
@@ -35,8 +35,8 @@ class Timekeeper:
 
     def end_of(self, files: RunFiles) -> float:
         """When a run that is gone ended. Time for which the machine was off is not its own."""
-        now, ended = self.clock.now(), read_whole(files.ended) or {}
-        if (read_whole(files.started) or {}).get("boot", self._boot) == self._boot:
+        now, ended = self.clock.now(), read_json(files.ended) or {}
+        if (read_json(files.started) or {}).get("boot", self._boot) == self._boot:
             since_boot = ended.get("uptime")
             at = self.clock.booted_at + since_boot if isinstance(since_boot, float) else now
             # While a server watches, a run holds its cards, and is counted, until it is heard of.

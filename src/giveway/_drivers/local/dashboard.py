@@ -5,7 +5,7 @@ import contextlib
 import secrets
 
 from giveway._protocol.home import Home
-from giveway._protocol.run_files import read_whole, write_whole
+from giveway._protocol.run_files import read_json, write_json
 from giveway._service.monitoring import Monitoring, Sinks
 
 
@@ -27,9 +27,9 @@ class Dashboard:
 
     def _token(self) -> str:
         path = str(self._home.dashboard_token)
-        token = (read_whole(path) or {}).get("token")
+        token = (read_json(path) or {}).get("token")
         if not isinstance(token, str) or not token:
             token = secrets.token_urlsafe(24)
             with contextlib.suppress(OSError):
-                write_whole(path, {"token": token})
+                write_json(path, {"token": token})
         return token

@@ -21,7 +21,7 @@ from giveway._model.progress import JobProgress
 from giveway._model.reasons import Cancelled, Resized
 from giveway._model.resources import Binding
 from giveway._protocol.home import Home
-from giveway._protocol.run_files import write_whole
+from giveway._protocol.run_files import write_json
 from giveway._protocol.units import show_duration
 from giveway._service.journal import Journal
 from giveway._service.loop import LiveLoop
@@ -144,7 +144,7 @@ class Driver:
         file = self.loop.policy_file
         with contextlib.suppress(OSError):
             accepted = {str(file.path): file.text} if file.in_use else {}
-            write_whole(str(self.home.accepted_policy), accepted)
+            write_json(str(self.home.accepted_policy), accepted)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._tasks.create_task(work)

@@ -10,7 +10,7 @@ from giveway._model.reasons import Admitted, Exited, Reason, RunLost
 from giveway._service.journal import Journal
 from giveway._service.meter import ending_of
 from giveway._service.monitoring import Monitoring
-from giveway._store.ledger.rows import Decided, Run
+from giveway._store.ledger.rows import DecisionRow, Run
 from giveway._store.records import JobRecord, KeyValue, RunRecord
 
 _WRITTEN_AT = "ledger-written-at"
@@ -44,7 +44,7 @@ class Accounts:
                 made.reason.kind,
                 made.reason.describe(made.at),
             )
-            self._meter.decided(Decided(made.at, made.job_id, team, made.action, kind, said))
+            self._meter.decided(DecisionRow(made.at, made.job_id, team, made.action, kind, said))
 
     def note_progress(self) -> None:
         if written_at := self._overseer.ledger_writer.written_at:

@@ -14,7 +14,7 @@ from giveway._drivers.local.spawn import files_of, spawn
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._protocol import run_files
 from giveway._protocol.home import Home
-from giveway._protocol.run_files import read_whole, write_whole
+from giveway._protocol.run_files import read_json, write_json
 from giveway._protocol.save_report import read_save_report
 from giveway._store.records import JobRecord, RunRecord
 
@@ -54,11 +54,11 @@ class Run:
 
     @property
     def supervisor_pid(self) -> int | None:
-        pid = self._child.pid if self._child else (read_whole(self.files.started) or {}).get("pid")
+        pid = self._child.pid if self._child else (read_json(self.files.started) or {}).get("pid")
         return pid if isinstance(pid, int) else None
 
     def recorded_ending(self) -> Ending | None:
-        match ended := read_whole(self.files.ended) or {}:
+        match ended := read_json(self.files.ended) or {}:
             case {"exit_code": int(code), "interrupted": bool(interrupted)}:
                 did = next((each for each in NoticeOutcome if each == ended.get("at_notice")), None)
                 return Ending(code, interrupted, did)
@@ -103,7 +103,7 @@ class Run:
 
     async def _ending_unrecorded(self) -> Ending:
         """The job is queued again only if it is known not to have finished."""
-        restarted = (read_whole(self.files.started) or {}).get("boot") != run_files.boot_id()
+        restarted = (read_json(self.files.started) or {}).get("boot") != run_files.boot_id()
         log.warning("job %s lost its supervisor", self._record.id)
         cut_off = restarted or await end_orphans(self.files, self._record.uid)
         return Ending(None, cut_off or self._called_off)
@@ -117,7 +117,7 @@ class Run:
         self.noticed = True
         notice = {"deadline": deadline, "message": message}
         try:
-            write_whole(self.files.pending_notice, notice, mode=0o644)
+            write_json(self.files.pending_notice, notice, mode=0o644)
         except OSError as error:
             log.error("cannot write the notice for job %s: %s", self._record.id, error)
         self._send(run_files.NOTICE)
@@ -126,7 +126,7 @@ class Run:
         """For whoever is at its terminal."""
         if self._control is not None:
             with contextlib.suppress(OSError):
-                write_whole(self.files.remark, {"message": message})
+                write_json(self.files.remark, {"message": message})
                 self._send(run_files.REMARK)
 
     def withdraw_notice(self) -> None:

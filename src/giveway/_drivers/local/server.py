@@ -17,7 +17,7 @@ from giveway._protocol import sockets
 from giveway._protocol.client import LARGEST_REQUEST
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
-from giveway._protocol.run_files import read_whole, write_whole
+from giveway._protocol.run_files import read_json, write_json
 from giveway._protocol.units import count_of
 from giveway._service.monitoring import Sinks
 from giveway._service.policy_file import PolicyFile
@@ -62,7 +62,7 @@ def serve(
 
 def _last_good(home: Home, path: Path) -> str | None:
     with contextlib.suppress(OSError):
-        text = (read_whole(str(home.accepted_policy)) or {}).get(str(path))
+        text = (read_json(str(home.accepted_policy)) or {}).get(str(path))
         return text if isinstance(text, str) else None
     return None
 
@@ -88,7 +88,7 @@ async def _serve(
         after()
         if not options.automatic:
             with contextlib.suppress(OSError):
-                write_whole(str(home.options), options.remembered)
+                write_json(str(home.options), options.remembered)
 
         stopping = stop_on_signals()
         tasks = asyncio.TaskGroup()

@@ -19,7 +19,7 @@ import msgspec
 from giveway._kube.client.kubeconfig import ClusterConfig, Plugin
 from giveway._kube.objects.core import ApiStruct
 from giveway._protocol.memfd import memory_file
-from giveway._protocol.secret_files import secret_in
+from giveway._protocol.secret_files import read_secret
 
 _READ_FILES_EVERY = 60.0
 _RENEW_BEFORE = 60.0
@@ -79,7 +79,7 @@ class Credentials:
 
     def _make(self) -> AuthInfo:
         user, lasts = self.target.user, _READ_FILES_EVERY
-        token = secret_in(user.token_file).decode().strip() if user.token_file else user.token
+        token = read_secret(user.token_file).decode().strip() if user.token_file else user.token
         certificate = user.client_certificate_data or _content(user.client_certificate)
         key = user.client_key_data or _content(user.client_key)
         if user.exec and not token:
@@ -147,4 +147,4 @@ class Credentials:
 
 
 def _content(path: str | None) -> bytes:
-    return secret_in(path) if path else b""
+    return read_secret(path) if path else b""

@@ -15,7 +15,7 @@ from yarl import URL
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
-from giveway._protocol.secret_files import secret_in
+from giveway._protocol.secret_files import read_secret
 from giveway._sources.bounded import body_of
 from giveway._sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNALS, Telemetry
 
@@ -103,7 +103,7 @@ def check_access(access: Access) -> ssl.SSLContext:
 def _token(path: Path) -> str:
     """Read for each query, since a projected token is renewed."""
     try:
-        token = secret_in(path).decode("ascii", errors="replace").strip()
+        token = read_secret(path).decode("ascii", errors="replace").strip()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a file that holds the token.") from None
     if not (token and token.isascii() and token.isprintable()):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Decided
+from giveway._store.ledger.rows import DecisionRow
 from giveway._store.ledger.tables import decisions, facts, runs, usage
 
 LONGEST_SAVING = 86400
@@ -112,12 +112,12 @@ def seconds_by_quarter(ledger: Ledger, since: float) -> list[tuple[int, float, f
         return [tuple(row) for row in connection.execute(query.order_by(usage.c.at))]
 
 
-def latest_notices(ledger: Ledger, since: float, most: int) -> list[Decided]:
-    query = sa.select(*(decisions.c[name] for name in Decided.__struct_fields__))
+def latest_notices(ledger: Ledger, since: float, most: int) -> list[DecisionRow]:
+    query = sa.select(*(decisions.c[name] for name in DecisionRow.__struct_fields__))
     query = query.where(decisions.c.at >= since, decisions.c.action == "notice")
     with ledger.reading() as connection:
         rows = connection.execute(query.order_by(decisions.c.at.desc()).limit(most))
-        return [Decided(*row) for row in rows]
+        return [DecisionRow(*row) for row in rows]
 
 
 def fact(ledger: Ledger, name: str) -> Any:

@@ -48,7 +48,7 @@ class UsageInterval(Struct):
     ending: Ending | None = None
 
 
-class Decided(Struct, frozen=True):
+class DecisionRow(Struct, frozen=True):
     at: float
     job: str
     team: str
@@ -65,7 +65,7 @@ class Batch(Struct):
 
     source: str
     began: float
-    stretches: list[UsageInterval] = []
-    decisions: list[Decided] = []
+    intervals: list[UsageInterval] = []
+    decisions: list[DecisionRow] = []
     facts: dict[str, object] = {}
     is_complete: bool = False

@@ -45,9 +45,9 @@ def _storable(row: _Row) -> _Row:
 def write(ledger: Ledger, batch: Batch) -> None:
     stretches = [
         replace(each, run=_storable(each.run), ending=each.ending and _storable(each.ending))
-        for each in batch.stretches
+        for each in batch.intervals
     ]
-    batch = replace(batch, stretches=stretches, decisions=[*map(_storable, batch.decisions)])
+    batch = replace(batch, intervals=stretches, decisions=[*map(_storable, batch.decisions)])
     with ledger.writing() as connection:
         _write_runs(connection, batch)
         if batch.decisions:
@@ -85,7 +85,7 @@ def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     # The first is later only if the date was wrong then.
     began = min(_first_value(connection, f"began {batch.source}", batch.began), batch.began)
     # Keys leave the source out, so a machine that is renamed does not count its last runs again.
-    stretches = {stretch.run.key: stretch for stretch in batch.stretches}
+    stretches = {stretch.run.key: stretch for stretch in batch.intervals}
     keys, known = list(stretches), dict[str, Any]()
     for first in range(0, len(keys), _KEYS_IN_A_QUERY):
         query = sa.select(runs.c.key, runs.c.counted_until, runs.c.ending)

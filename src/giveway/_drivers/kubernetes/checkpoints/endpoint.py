@@ -15,7 +15,7 @@ from giveway._drivers.kubernetes.driver import Driver
 from giveway._drivers.kubernetes.sync import checkpoint_stats
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.api import Api, ApiError
-from giveway._protocol.save_report import LONGEST, SaveReport
+from giveway._protocol.save_report import MAX_REPORT_BYTES, SaveReport
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class CheckpointEndpoint:
         self._trouble: str | None = None
 
     def application(self) -> web.Application:
-        application = web.Application(client_max_size=LONGEST)
+        application = web.Application(client_max_size=MAX_REPORT_BYTES)
         application.router.add_post("/v1/watching", self._watching)
         application.router.add_post("/v1/saved", self._saved)
         return application
