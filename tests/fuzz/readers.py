@@ -17,7 +17,7 @@ from giveway._drivers.kubernetes.status.report import status_of
 from giveway._drivers.kubernetes.sync import pod_parser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._kube.client import informer
-from giveway._kube.client.kubeconfig import find_target
+from giveway._kube.client.kubeconfig import load_config
 from giveway._kube.stored.binding_record import Signer
 from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy
@@ -47,7 +47,7 @@ def policy(name):
 
 def kubeconfig(name):
     """It is only read. Nothing connects to its server, or runs its plugin."""
-    return printable(find_target(Path(name)))
+    return printable(load_config(Path(name)))
 
 
 def history(name):

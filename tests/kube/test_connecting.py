@@ -160,7 +160,7 @@ def test_in_a_pod_the_service_account_is_used(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
 
-    target = kubeconfig.find_target(None)
+    target = kubeconfig.load_config(None)
 
     assert target.server.server == "https://[::1]:6443"
     assert target.user.token_file == str(tmp_path / "token")

@@ -12,7 +12,7 @@ from giveway._cli.main import COMMANDS, module_of
 from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
 from giveway._kube.stored.binding_record import ATTEMPT, NOTICE, REPORT_TO
 from giveway._kube.translate import keys
-from giveway._kube.translate.not_schedulable import Cause
+from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.decisions import ACTIONS
 from giveway._model.job import QuotaClass
@@ -69,7 +69,7 @@ def names():
         "standing": QuotaClass,
         "at_notice": NoticeOutcome,
         "action": ACTIONS.values(),
-        "condition": Cause,
+        "condition": PendingReason,
         "pod key": [*(keys.PREFIX + key for key in keys._USERS_KEYS), NOTICE, ATTEMPT, REPORT_TO],
         "chart value": paths_in(values),
         "policy key": policy_keys(schema),

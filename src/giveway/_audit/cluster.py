@@ -12,11 +12,12 @@ from giveway._audit.pods import Nature, nature_of, trouble_of
 from giveway._engine import Resources
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects import kinds
-from giveway._kube.objects.core import Meta, Pod
-from giveway._kube.translate.constraints import terms_of
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.meta import ObjectMeta
+from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import (
     AMD_GPU,
-    MOST_DEVICES,
+    MAX_DEVICES,
     NVIDIA_GPU,
     as_bound,
     is_gpu,
@@ -65,7 +66,7 @@ class Cluster:
         for pod in self._pods:
             held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
         for node in nodes:
-            if (lost := min(held[node.name], MOST_DEVICES) - len(node.devices)) > 0:
+            if (lost := min(held[node.name], MAX_DEVICES) - len(node.devices)) > 0:
                 card = node.devices[0] if node.devices else Device(model_of(dict(node.labels)))
                 node = replace(node, devices=(*node.devices, *[card] * lost))
                 short.append(node.name)
@@ -117,7 +118,9 @@ class Cluster:
             requests[NVIDIA_GPU] = self._claimed[pod.id] * WHOLE
         waits = not pod.spec.node_name and gpus_in(requests)
         terms = (
-            Constraints(nodes=terms_of(pod, self._lookup, (), ()).nodes) if waits else Constraints()
+            Constraints(nodes=constraints_of(pod, self._lookup, (), ()).nodes)
+            if waits
+            else Constraints()
         )
         return task_of(requests, terms, {}, None)
 
@@ -241,7 +244,7 @@ class Cluster:
         notes += telemetry.doubts() if telemetry else ()
 
 
-def _made_at(meta: Meta, otherwise: float) -> float:
+def _made_at(meta: ObjectMeta, otherwise: float) -> float:
     return meta.creation_timestamp.timestamp() if meta.creation_timestamp else otherwise
 
 

@@ -15,7 +15,7 @@ from giveway._audit.fleet import Fleet
 from giveway._audit.machine import ThisMachine, read_cards
 from giveway._kube.client.api import Api
 from giveway._kube.client.credentials import Credentials
-from giveway._kube.client.kubeconfig import ClusterConfig, find_target
+from giveway._kube.client.kubeconfig import ClusterConfig, load_config
 from giveway._kube.objects import kinds
 from giveway._policy.schema import Policy
 from giveway._protocol.client import ask
@@ -114,7 +114,7 @@ async def _without_a_cluster(telemetry: Telemetry | None, at: float) -> Fleet | 
 
 def _usual_cluster() -> ClusterConfig:
     try:
-        return find_target(None)
+        return load_config(None)
     except UserError:
         raise UserError(
             "this machine has no NVIDIA GPU, and kubectl has no cluster. Give --kubeconfig, "

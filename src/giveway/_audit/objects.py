@@ -7,10 +7,11 @@ import msgspec
 from msgspec import field
 
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.client.informer import InformerCache, pages_of
+from giveway._kube.client.informer import InformerCache, list_pages
 from giveway._kube.objects import kinds
-from giveway._kube.objects.core import ApiStruct, Object, Pod, Quantities
+from giveway._kube.objects.core import Pod, Quantities
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.objects.quantity import Quantity
 from giveway._kube.translate.workloads import find, job
 from giveway._sources.kubectl import converted, kind_of
@@ -166,7 +167,7 @@ class Objects:
         self.notes: list[str] = []
 
     def all(self, kind: Kind[T]) -> Iterable[T]:
-        return self.mirror.everywhere(kind)
+        return self.mirror.all(kind)
 
     def add(self, raw: dict[str, Any], source: str, name: str | None = None) -> None:
         """Any other kind of object is passed over."""
@@ -179,7 +180,7 @@ class Objects:
         for name, (kind, *_) in _BY_NAME.items():
             for path in kind.paths():
                 try:
-                    async for page in pages_of(api, path):
+                    async for page in list_pages(api, path):
                         for raw in page.items or ():
                             self.add(msgspec.json.decode(raw), api.address, name)
                 except ApiError as error:

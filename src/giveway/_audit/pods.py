@@ -7,7 +7,7 @@ from giveway._audit.fleet import SETTLES_WITHIN, Importance
 from giveway._audit.objects import HEALTHS, Objects
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
-from giveway._kube.translate.attributes import plain_attributes
+from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.gpu_request import models_of
 from giveway._kube.translate.keys import PREFIX
@@ -49,7 +49,7 @@ def nature_of(pod: Pod, lookup: Lister, policy: Policy) -> Nature:
     return Nature(
         job,
         least,
-        team=plain_attributes(pod, policy).team,
+        team=default_attributes(pod, policy).team,
         tier=tier or spec.priority_class_name or f"priority {spec.priority}",
         importance=(names.index(tier or policy.default_tier), 0 if tier else -spec.priority),
         interactive=interactive,

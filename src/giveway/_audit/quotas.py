@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from giveway._audit.fleet import Holder, Quota
 from giveway._audit.objects import CLUSTER_QUEUES, QUOTAS, Flavor, Objects
 from giveway._kube.objects.quantity import units
-from giveway._kube.translate.devices import WHOLE_CARDS
+from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
 from giveway._model.resources import WHOLE, quota_total
 from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy
@@ -16,7 +16,7 @@ def _of_namespaces(objects: Objects) -> dict[str, tuple[int, int]]:
     """The tightest of each: what it has, and what it uses."""
     found: dict[str, tuple[int, int]] = {}
     for quota in objects.all(QUOTAS):
-        for key in (f"requests.{name}" for name in WHOLE_CARDS):
+        for key in (f"requests.{name}" for name in WHOLE_GPU_RESOURCES):
             if key in quota.status.hard:
                 has, uses = (
                     units(each.get(key, 0)) * WHOLE
@@ -35,7 +35,10 @@ def namespaces_with_quota(objects: Objects) -> dict[str, int]:
 def _of_kueue(objects: Objects) -> Iterator[Quota]:
     def gpus(flavors: Iterable[Flavor]) -> int:
         amounts = (
-            each for flavor in flavors for each in flavor.resources if each.name in WHOLE_CARDS
+            each
+            for flavor in flavors
+            for each in flavor.resources
+            if each.name in WHOLE_GPU_RESOURCES
         )
         return sum(units(each.nominal_quota or each.total) for each in amounts) * WHOLE
 

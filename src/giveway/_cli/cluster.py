@@ -37,8 +37,8 @@ def names_a_cluster(arguments: Namespace) -> bool:
 
 def cluster_of(arguments: Namespace) -> "tuple[ClusterConfig, str]":
     """The cluster, and Giveway's namespace in it."""
-    from giveway._kube.client.kubeconfig import find_target
+    from giveway._kube.client.kubeconfig import load_config
     from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 
-    target = find_target(arguments.kubeconfig, arguments.context)
+    target = load_config(arguments.kubeconfig, arguments.context)
     return target, arguments.namespace or DEFAULT_NAMESPACE

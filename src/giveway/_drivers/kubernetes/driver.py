@@ -20,8 +20,8 @@ from giveway._engine import Engine, earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import kinds, storage
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
-from giveway._kube.translate import disruption_budgets
 from giveway._kube.translate.workloads import find
 from giveway._model import decisions
 from giveway._model.events import Event, Stopping
@@ -39,7 +39,7 @@ WATCHED = (
     kinds.PODS,
     kinds.NODES,
     kinds.NAMESPACES,
-    disruption_budgets.BUDGETS,
+    DISRUPTION_BUDGETS,
     *storage.KINDS,
     *find.KINDS,
 )
@@ -92,11 +92,11 @@ class Driver:
 
     def tell(self, events: Sequence[Event]) -> None:
         self._for_the_next_step += events
-        self.mirror.news.set()
+        self.mirror.changed.set()
 
     def set_policy(self, policy: Policy) -> None:
         self._new_policy = policy
-        self.mirror.news.set()
+        self.mirror.changed.set()
 
     def objection(self, policy: Policy) -> str | None:
         members = self.roster.members.values()
@@ -105,12 +105,12 @@ class Driver:
 
     async def run(self, actor: Actor) -> None:
         """Nothing is decided while any watch that matters is behind."""
-        news, loop = self.mirror.news, asyncio.get_running_loop()
+        news, loop = self.mirror.changed, asyncio.get_running_loop()
         timer: asyncio.TimerHandle | None = None
         while True:
             await news.wait()
             news.clear()
-            if not self.mirror.is_current:
+            if not self.mirror.has_synced:
                 continue
             self._step(actor)
             if not self.roster.has_news:

@@ -62,7 +62,7 @@ async def lead(api: Api, office: ReplicaContext, stopping: asyncio.Event) -> boo
         async with asyncio.TaskGroup() as tasks:
             enforcer = Executor(api, driver, sealer, publisher, tasks, office.desk.url)
             deciding = tasks.create_task(driver.run(Together(Accounts(driver, overseer), enforcer)))
-            work = (driver.mirror.follow(), publisher.run(), policy.follow(driver))
+            work = (driver.mirror.run(), publisher.run(), policy.follow(driver))
             rest = [tasks.create_task(w) for w in (*work, _oversee(office, driver, overseer))]
             with office.desk.open_for(api, driver):
                 await stopping.wait()
@@ -110,6 +110,6 @@ async def _open(api: Api, shelf: StateStore) -> tuple[Signer, str, dict[str, str
         try:
             return await shelf.signer(), await shelf.dashboard_token(), await shelf.read(STATE)
         except ApiError as error:
-            if not error.is_passing and error.status not in (409, 500):
+            if not error.is_transient and error.status not in (409, 500):
                 raise api.explain(error) from None
         await asyncio.sleep(_TRY_AGAIN_AFTER)

@@ -9,7 +9,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from giveway._kube.client.api import Api, ApiError, Guard
+from giveway._kube.client.api import Api, ApiError, WriteGuard
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.stored.status import LEASE, lease_path
 
@@ -34,7 +34,7 @@ class Lease(threading.Thread):
         self._seen: tuple[object, float] = (None, 0.0)
         self._ending, self._release = threading.Event(), False
 
-    def guard(self, term: int) -> Guard:
+    def guard(self, term: int) -> WriteGuard:
         async def until_it_is_safe() -> float:
             while True:
                 age = time.monotonic() - self._renewed_at

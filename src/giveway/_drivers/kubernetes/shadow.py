@@ -139,7 +139,7 @@ async def watch_in_shadow(
     driver = Driver(mirror, policy.current, None, RestartHistory())
     shadow = Shadow(driver)
     async with asyncio.TaskGroup() as tasks:
-        work = [mirror.follow(), driver.run(shadow), policy.follow(driver)]
+        work = [mirror.run(), driver.run(shadow), policy.follow(driver)]
         work += [Measuring(prometheus, driver, None).run()] if prometheus else []
         running = [tasks.create_task(each) for each in work]
         await stopping.wait()

@@ -26,7 +26,7 @@ _RESTARTS_WITHIN = 30.0
 _NO_ANSWER = 0
 _LACKS_THE_RIGHT = re.compile(r"cannot \w+ resource")
 
-Guard = Callable[[], Awaitable[float]]
+WriteGuard = Callable[[], Awaitable[float]]
 """Waits until a write is allowed, and returns the seconds within which it must end."""
 
 
@@ -41,21 +41,23 @@ class ApiError(Exception):
         return self.status in (_NO_ANSWER, 502, 504)
 
     @property
-    def is_budget(self) -> bool:
+    def is_disruption_budget(self) -> bool:
         return self.status == 429 and "disruption budget" in str(self)
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         """The server's trouble, and no verdict on the request."""
-        return self.is_unanswered or (self.status in (401, 429, 503) and not self.is_budget)
+        return self.is_unanswered or (
+            self.status in (401, 429, 503) and not self.is_disruption_budget
+        )
 
 
 class Api:
-    def __init__(self, credentials: Credentials, guard: Guard | None = None) -> None:
+    def __init__(self, credentials: Credentials, guard: WriteGuard | None = None) -> None:
         """With no guard, it cannot write."""
         self._credentials, self._guard = credentials, guard
         self._unreachable_at = -math.inf
-        self.address = credentials.target.server.server.rstrip("/")
+        self.address = credentials.config.server.server.rstrip("/")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": f"giveway/{giveway.__version__}"},
@@ -139,9 +141,9 @@ class Api:
         headers: dict[str, str],
         within: float | None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        server = self._credentials.target.server
+        server = self._credentials.config.server
         try:
-            proof = await self._credentials.proof()
+            proof = await self._credentials.auth_info()
             if within is None:
                 assert self._guard, "this connection is for reading"
                 within = await self._guard()
@@ -159,7 +161,7 @@ class Api:
                 timeout=aiohttp.ClientTimeout(total=within + 1, sock_connect=_CONNECT_WITHIN),
             ) as response:
                 if response.status == 401:
-                    self._credentials.refused(proof)
+                    self._credentials.invalidate(proof)
                 if response.status >= 300:
                     restarting = time.monotonic() - self._unreachable_at < _RESTARTS_WITHIN
                     raise await _failure(response, restarting)
@@ -182,7 +184,7 @@ async def _failure(response: aiohttp.ClientResponse, restarting: bool) -> ApiErr
     error = ApiError(response.status, message)
     # A server that is starting denies every right until it has read the roles.
     denied = response.status == 403 and _LACKS_THE_RIGHT.search(message)
-    if not denied and (response.status not in (401, 429) or error.is_budget):
+    if not denied and (response.status not in (401, 429) or error.is_disruption_budget):
         return error
     again = _TryAgain(503 if denied and restarting else response.status, message)
     asked = response.headers.get("Retry-After", "")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from giveway._kube.client.kubeconfig import ClusterConfig, Plugin
-from giveway._kube.objects.core import ApiStruct
+from giveway._kube.objects.meta import ApiStruct
 from giveway._protocol.memfd import memory_file
 from giveway._protocol.secret_files import read_secret
 
@@ -53,15 +53,15 @@ class Credentials:
     """One of these may serve several threads."""
 
     def __init__(self, target: ClusterConfig) -> None:
-        self.target = target
+        self.config = target
         self._lock = threading.Lock()
         self._proof: AuthInfo | None = None
         self._tls: tuple[object, ssl.SSLContext] | None = None
 
-    async def proof(self) -> AuthInfo:
+    async def auth_info(self) -> AuthInfo:
         return self._usable() or await asyncio.to_thread(self._renew)
 
-    def refused(self, proof: AuthInfo) -> None:
+    def invalidate(self, proof: AuthInfo) -> None:
         if self._proof is proof:
             self._proof = proof._replace(good_until=proof.made_at + _RENEW_AT_MOST_EVERY)
 
@@ -78,7 +78,7 @@ class Credentials:
             return self._proof
 
     def _make(self) -> AuthInfo:
-        user, lasts = self.target.user, _READ_FILES_EVERY
+        user, lasts = self.config.user, _READ_FILES_EVERY
         token = read_secret(user.token_file).decode().strip() if user.token_file else user.token
         certificate = user.client_certificate_data or _content(user.client_certificate)
         key = user.client_key_data or _content(user.client_key)
@@ -101,7 +101,7 @@ class Credentials:
 
     def _context(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
         """The same context while its inputs are the same, so that connections are kept."""
-        server = self.target.server
+        server = self.config.server
         authority = server.certificate_authority_data or _content(server.certificate_authority)
         inputs = (authority, certificate, key)
         if self._tls and self._tls[0] == inputs:
@@ -120,7 +120,7 @@ class Credentials:
     def _run(self, plugin: Plugin) -> _Issued:
         spec: dict[str, object] = {"interactive": False}
         if plugin.provide_cluster_info:
-            spec["cluster"] = self.target.server.for_plugins()
+            spec["cluster"] = self.config.server.for_plugins()
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         extra = {each.get("name", ""): each.get("value", "") for each in plugin.env or ()}
         name = f"the kubeconfig's plugin '{plugin.command}'"

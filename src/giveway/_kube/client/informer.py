@@ -12,16 +12,16 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.objects.core import Object
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import Object
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
-Key = tuple[Kind[Any], str, str]
+ObjectKey = tuple[Kind[Any], str, str]
 """A kind, a namespace and a name. The name EVERY stands for all in the namespace."""
 
-EVERY = "*"
+WILDCARD = "*"
 _PAGE = "500"
 _WATCH_FOR = (120, 240)
 _WATCH_OVERRUN = 15
@@ -40,7 +40,7 @@ class _Event(Struct):
     object: Raw = field(default_factory=Raw)
 
 
-async def pages_of(api: Api, path: str) -> AsyncIterator[Page]:
+async def list_pages(api: Api, path: str) -> AsyncIterator[Page]:
     query = {"limit": _PAGE}
     while True:
         yield (page := msgspec.json.decode(await api.get(path, query), type=Page))
@@ -56,10 +56,10 @@ class InformerCache:
         self._objects: dict[Kind[Any], dict[str, dict[str, Object]]] = {kind: {} for kind in kinds}
         self._behind = set(self._objects)
         self._wanted = {kind: asyncio.Event() for kind in self._objects}
-        self._changes: dict[Key, Object | None] = {}
-        self.troubles: dict[Kind[Any], str] = {}
+        self._changes: dict[ObjectKey, Object | None] = {}
+        self.errors: dict[Kind[Any], str] = {}
         self.unserved: set[Kind[Any]] = set()
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
 
     @property
     def _api(self) -> Api:
@@ -67,7 +67,7 @@ class InformerCache:
         return self._source
 
     @property
-    def is_current(self) -> bool:
+    def has_synced(self) -> bool:
         return not self._behind
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
@@ -76,22 +76,22 @@ class InformerCache:
             self._wanted[kind].set()
         return cast(T | None, found)
 
-    def named(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
+    def by_name(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
         return cast(Mapping[str, T], self._objects[kind].get(namespace, {}))
 
-    def everywhere(self, kind: Kind[T]) -> Iterable[T]:
+    def all(self, kind: Kind[T]) -> Iterable[T]:
         return (
             each
             for namespace in self._objects[kind]
-            for each in self.named(kind, namespace).values()
+            for each in self.by_name(kind, namespace).values()
         )
 
-    def take_changes(self) -> dict[Key, Object | None]:
+    def take_changes(self) -> dict[ObjectKey, Object | None]:
         """Each object that has changed since the last call, as it was then."""
         changes, self._changes = self._changes, {}
         return changes
 
-    async def follow(self) -> None:
+    async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for kind in self._objects:
                 tasks.create_task(self._follow(kind))
@@ -113,24 +113,24 @@ class InformerCache:
             pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _caught_up(self, kind: Kind[Any]) -> None:
-        if self.troubles.pop(kind, None):
+        if self.errors.pop(kind, None):
             log.info("reading %s again", kind)
         self._behind.discard(kind)
         self.unserved.discard(kind)
-        self.news.set()
+        self.changed.set()
 
     async def _fell_behind(self, kind: Kind[Any], error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
         if kind.optional and status == 404:
             self._replace(kind, [])
-        elif status != 410 and kind not in self.troubles:
-            self.troubles[kind] = f"cannot read {kind}: {error}"
-            log.warning("%s", self.troubles[kind])
+        elif status != 410 and kind not in self.errors:
+            self.errors[kind] = f"cannot read {kind}: {error}"
+            log.warning("%s", self.errors[kind])
         if not kind.optional:
             self._behind.add(kind)
             return
         self._behind.discard(kind)
-        self.news.set()
+        self.changed.set()
         if status in (403, 404):
             self.unserved.add(kind)
             with contextlib.suppress(TimeoutError):
@@ -149,14 +149,14 @@ class InformerCache:
 
     async def _list_at(self, kind: Kind[Any], path: str) -> str:
         found: list[Object] = []
-        async for page in pages_of(self._api, path):
+        async for page in list_pages(self._api, path):
             found += (_decode(kind, raw) for raw in page.items or ())
         self._replace(kind, found)
         return str(page.metadata["resourceVersion"])
 
     def _replace(self, kind: Kind[Any], found: list[Object]) -> None:
         present = {(each.metadata.namespace, each.metadata.name) for each in found}
-        for old in list(self.everywhere(kind)):
+        for old in list(self.all(kind)):
             if (old.metadata.namespace, old.metadata.name) not in present:
                 self.store(kind, old, gone=True)
         for each in found:
@@ -202,7 +202,7 @@ class InformerCache:
                     return
             space[meta.name] = new
         self._changes.setdefault((kind, meta.namespace, meta.name), old)
-        self.news.set()
+        self.changed.set()
 
 
 def _decode(kind: Kind[Any], raw: Raw) -> Object:
@@ -221,19 +221,19 @@ class Lister:
 
     def __init__(self, mirror: InformerCache) -> None:
         self._mirror = mirror
-        self.read: set[Key] = set()
+        self.keys_read: set[ObjectKey] = set()
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
-        self.read.add((kind, namespace, name))
+        self.keys_read.add((kind, namespace, name))
         return self._mirror.get(kind, namespace, name)
 
-    def named(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
-        self.read.add((kind, namespace, EVERY))
-        return self._mirror.named(kind, namespace)
+    def by_name(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
+        self.keys_read.add((kind, namespace, WILDCARD))
+        return self._mirror.by_name(kind, namespace)
 
-    def everywhere(self, kind: Kind[T]) -> Iterable[T]:
-        self.read.add((kind, EVERY, EVERY))
-        return self._mirror.everywhere(kind)
+    def all(self, kind: Kind[T]) -> Iterable[T]:
+        self.keys_read.add((kind, WILDCARD, WILDCARD))
+        return self._mirror.all(kind)
 
-    def trouble(self, kind: Kind[Any]) -> str | None:
-        return self._mirror.troubles.get(kind)
+    def error(self, kind: Kind[Any]) -> str | None:
+        return self._mirror.errors.get(kind)

@@ -76,7 +76,7 @@ def in_a_pod() -> bool:
     return "KUBERNETES_SERVICE_HOST" in os.environ and (SERVICE_ACCOUNT / "token").exists()
 
 
-def find_target(kubeconfig: Path | None, context: str | None = None) -> ClusterConfig:
+def load_config(kubeconfig: Path | None, context: str | None = None) -> ClusterConfig:
     """The named file; else KUBECONFIG; else this pod's account; else ~/.kube/config."""
     if kubeconfig:
         return _from_files([kubeconfig], context)

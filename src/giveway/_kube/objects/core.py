@@ -6,61 +6,12 @@ Other fields are dropped on the way in, so these must never be written back whol
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
+from giveway._kube.objects.meta import ApiStruct, Expression, LabelSelector, Object
 from giveway._kube.objects.quantity import Quantity
-from giveway._model.constraints import Op
 
 Quantities = dict[str, Quantity]
-
-
-class ApiStruct(Struct, rename="camel", gc=False):
-    pass
-
-
-class Owner(ApiStruct):
-    kind: str
-    name: str
-    uid: str
-    api_version: str = ""
-    controller: bool = False
-
-
-class Meta(ApiStruct):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
-
-    @property
-    def controller(self) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
-
-    @property
-    def keys(self) -> dict[str, str]:
-        """Labels and annotations together, since users put a key in either."""
-        return self.annotations | self.labels
-
-
-class Object(ApiStruct):
-    metadata: Meta = field(default_factory=Meta)
-
-
-class Expression(ApiStruct):
-    key: str
-    operator: Op
-    values: tuple[str, ...] = ()
-
-
-class LabelSelector(ApiStruct):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Expression, ...] = ()
 
 
 class NodeTerm(ApiStruct):

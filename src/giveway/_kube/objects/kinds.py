@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from giveway._kube.objects.core import KubeNode, Object, Pod
+from giveway._kube.objects.core import KubeNode, Pod
+from giveway._kube.objects.meta import Object
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 

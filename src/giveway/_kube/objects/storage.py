@@ -2,15 +2,9 @@
 
 from msgspec import field
 
-from giveway._kube.objects.core import (
-    ApiStruct,
-    LabelSelector,
-    NodeSelector,
-    Object,
-    Quantities,
-    ResourceRequirements,
-)
+from giveway._kube.objects.core import NodeSelector, Quantities, ResourceRequirements
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, LabelSelector, Object
 from giveway._kube.objects.quantity import Quantity, units
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -30,7 +24,7 @@ class ClaimSpec(ApiStruct):
     volume_name: str = ""
 
 
-class Claim(Object):
+class PersistentVolumeClaim(Object):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: Phase = field(default_factory=Phase)
 
@@ -135,7 +129,7 @@ class StorageCapacity(Object):
 
 
 _GROUP = "storage.k8s.io"
-CLAIMS = Kind("persistentvolumeclaims", Claim)
+CLAIMS = Kind("persistentvolumeclaims", PersistentVolumeClaim)
 VOLUMES = Kind("persistentvolumes", PersistentVolume)
 CLASSES = Kind("storageclasses", StorageClass, _GROUP)
 CSI_NODES = Kind("csinodes", CsiNode, _GROUP)

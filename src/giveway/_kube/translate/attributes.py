@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.gpu_request import models_of, topology_of
-from giveway._kube.translate.keys import LONGEST_VALUE, PREFIX, flag, misspelt, read_key
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.keys import LONGEST_VALUE, PREFIX, misspelt, parse_bool, read_key
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.workload import Workload
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Topology
@@ -36,31 +36,31 @@ class JobAttributes(Struct, frozen=True, kw_only=True, omit_defaults=True):
     team: str
     tier: str
     user: str
-    names_tier: bool = False
+    has_explicit_tier: bool = field(default=False, name="names_tier")
     checkpointing: Checkpointing = Checkpointing()
     grace: float | None = None
     time_limit: float | None = None
     interactive: bool = False
     serving: bool = False
-    sheltered: bool = False
+    untiered_service: bool = field(default=False, name="sheltered")
     """It is a server's pod that names no tier, so nobody has said that it may be stopped."""
-    returns: bool = False
+    requeue: bool = field(default=False, name="returns")
     backs_off: bool = False
-    displaces: bool = True
+    may_preempt: bool = field(default=True, name="displaces")
     movable: bool = True
     """False if an eviction may count against its owner's retries."""
     models: tuple[str, ...] = ()
     topology: Topology | None = None
 
 
-def plain_attributes(pod: Pod, policy: Policy) -> JobAttributes:
+def default_attributes(pod: Pod, policy: Policy) -> JobAttributes:
     """For a pod whose own words are not taken: the lowest tier of its namespace's team."""
     namespace = pod.metadata.namespace
     teams = teams_of_namespace(policy, namespace)
     asked = pod.metadata.labels.get(f"{PREFIX}team", "")
     team = asked if asked in teams else teams[0]
     returns = pod.metadata.controller is not None
-    return JobAttributes(team=team, tier=policy.tiers[-1].name, user=namespace, returns=returns)
+    return JobAttributes(team=team, tier=policy.tiers[-1].name, user=namespace, requeue=returns)
 
 
 def attributes_of(
@@ -71,7 +71,7 @@ def attributes_of(
     _refuse_unsupported(pod, keys)
     team = _team(pod, keys, workload, policy, warnings)
     tier, names_tier = _tier(pod, keys, team, policy, warnings)
-    serving = read_key(keys, "serving", flag, workload.serving)
+    serving = read_key(keys, "serving", parse_bool, workload.serving)
     sheltered = serving and workload.serving and not names_tier
     asked = read_key(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
     notebook_user = "".join(filter(str.isprintable, keys.get(_HUB_USER, "")[:LONGEST_VALUE]))
@@ -81,16 +81,16 @@ def attributes_of(
         team=team,
         tier=tier.name,
         user=read_key(keys, "user", str, notebook_user or pod.metadata.namespace),
-        names_tier=names_tier,
+        has_explicit_tier=names_tier,
         checkpointing=read_key(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
         grace=read_key(keys, "grace", parse_duration, None),
         time_limit=asked or (None if sheltered else time_limit_for(tier, None)),
-        interactive=read_key(keys, "interactive", flag, is_notebook(keys)),
+        interactive=read_key(keys, "interactive", parse_bool, is_notebook(keys)),
         serving=serving,
-        sheltered=sheltered,
-        returns=workload.lineage is not None,
+        untiered_service=sheltered,
+        requeue=workload.owner_key is not None,
         backs_off=workload.backs_off,
-        displaces=pod.spec.preemption_policy != "Never",
+        may_preempt=pod.spec.preemption_policy != "Never",
         movable=not workload.warning,
         models=models_of(keys),
         topology=topology_of(keys, policy),
@@ -116,7 +116,7 @@ def _refuse_unsupported(pod: Pod, keys: Mapping[str, str]) -> None:
         problem = f"the annotation {key}. Ask for nvidia.com/gpu instead"
     else:
         return
-    raise NotSchedulable(Cause.UNSUPPORTED, f"Giveway does not support {problem}.")
+    raise NotSchedulable(PendingReason.UNSUPPORTED, f"Giveway does not support {problem}.")
 
 
 def _team(
@@ -157,7 +157,7 @@ def _tier(
         tier = tier_at_or_below(policy, team, wanted)
         if tier is None:
             raise NotSchedulable(
-                Cause.INVALID, f"team {team} may use neither tier '{wanted}' nor a lower."
+                PendingReason.INVALID, f"team {team} may use neither tier '{wanted}' nor a lower."
             )
         if tier.name != wanted:
             warnings.append(f"team {team} may not use tier '{wanted}', so it is in '{tier.name}'.")

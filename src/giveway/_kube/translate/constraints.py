@@ -7,8 +7,6 @@ from msgspec.structs import replace
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import (
     Affinity,
-    Expression,
-    LabelSelector,
     NodeTerm,
     Pod,
     PodTerm,
@@ -16,6 +14,7 @@ from giveway._kube.objects.core import (
     SpreadConstraint,
 )
 from giveway._kube.objects.kinds import NAMESPACES
+from giveway._kube.objects.meta import Expression, LabelSelector
 from giveway._model.constraints import (
     NODE_NAME,
     WHOLE_CLUSTER,
@@ -44,7 +43,7 @@ def _equal_to(labels: Mapping[str, str]) -> Iterator[Requirement]:
     return (Requirement(key, Op.IN, (value,)) for key, value in sorted(labels.items()))
 
 
-def checks_of(selector: LabelSelector | None) -> tuple[Requirement, ...]:
+def requirements_of(selector: LabelSelector | None) -> tuple[Requirement, ...]:
     """An absent selector selects nothing, and an empty one everything."""
     if selector is None:
         return _NOBODY
@@ -78,11 +77,11 @@ def _node_rule(pod: Pod, affinity: Affinity) -> NodeRequirements:
 
 
 def _peers(term: PodTerm, pod: Pod, lookup: Lister, what: str) -> PodAffinityTerm:
-    checks, names = checks_of(term.label_selector), set(term.namespaces)
+    checks, names = requirements_of(term.label_selector), set(term.namespaces)
     if term.namespace_selector is None:
         names = names or {pod.metadata.namespace}
-    elif wanted := checks_of(term.namespace_selector):
-        spaces = lookup.named(NAMESPACES).items()
+    elif wanted := requirements_of(term.namespace_selector):
+        spaces = lookup.by_name(NAMESPACES).items()
         names.update(name for name, space in spaces if selects((wanted,), space.metadata.labels))
     else:
         return PodAffinityTerm(checks, term.topology_key, what)
@@ -95,7 +94,7 @@ def _spread(given: SpreadConstraint, pod: Pod, nodes: NodeRequirements) -> Topol
     labels = pod.metadata.labels
     alike = {key: labels[key] for key in given.match_label_keys if key in labels}
     # Here alone, an empty selector counts no pod.
-    checks = (*checks_of(given.label_selector), *_equal_to(alike)) or _NOBODY
+    checks = (*requirements_of(given.label_selector), *_equal_to(alike)) or _NOBODY
     keys = tuple(
         Requirement(other.topology_key, Op.EXISTS)
         for other in pod.spec.topology_spread_constraints
@@ -137,7 +136,7 @@ def _exclusions(
         yield label, PodAffinityTerm((Requirement(label, Op.EXISTS),), WHOLE_CLUSTER, what)
 
 
-def terms_of(
+def constraints_of(
     pod: Pod,
     lookup: Lister,
     volume_selectors: Iterable[tuple[str, Selector]],

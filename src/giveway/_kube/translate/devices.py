@@ -14,33 +14,35 @@ from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, 
 
 NVIDIA_GPU = "nvidia.com/gpu"
 AMD_GPU = "amd.com/gpu"
-WHOLE_CARDS = (NVIDIA_GPU, AMD_GPU)
-PRODUCT = "nvidia.com/gpu.product"
+WHOLE_GPU_RESOURCES = (NVIDIA_GPU, AMD_GPU)
+PRODUCT_LABEL = "nvidia.com/gpu.product"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
-RENAMED = ".shared"
+SHARED_SUFFIX = ".shared"
 
 _MIG_RESOURCE = "nvidia.com/mig-"
 _GKE_REPLICAS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _MODEL_LABELS = (
-    PRODUCT,
+    PRODUCT_LABEL,
     "amd.com/gpu.product-name",
     "cloud.google.com/gke-accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
 )
-MOST_DEVICES = 1024
+MAX_DEVICES = 1024
 _MOST_MIB = 1 << 24
 
 
 def is_gpu(resource: str) -> bool:
-    return resource in (NVIDIA_GPU, NVIDIA_GPU + RENAMED, AMD_GPU) or bool(profile_in(resource))
+    return resource in (NVIDIA_GPU, NVIDIA_GPU + SHARED_SUFFIX, AMD_GPU) or bool(
+        profile_in(resource)
+    )
 
 
 def profile_in(resource: str) -> str:
     """The MIG profile that a resource of the mixed strategy names."""
     if not resource.startswith(_MIG_RESOURCE):
         return ""
-    return _profile(resource.removeprefix(_MIG_RESOURCE).removesuffix(RENAMED))
+    return _profile(resource.removeprefix(_MIG_RESOURCE).removesuffix(SHARED_SUFFIX))
 
 
 def _profile(text: str) -> str:
@@ -61,13 +63,13 @@ def model_of(labels: Mapping[str, str]) -> str:
     return product.removesuffix("-SHARED").partition("-MIG-")[0]
 
 
-def cards_of(node: KubeNode) -> tuple[Device, ...]:
+def devices_of(node: KubeNode) -> tuple[Device, ...]:
     status = node.status
     cards: list[Device] = []
     for resource in sorted(filter(is_gpu, status.allocatable)):
         card = _card(node, resource)
         usable, fitted = (
-            max(0, min(units(amounts.get(resource, 0)), MOST_DEVICES))
+            max(0, min(units(amounts.get(resource, 0)), MAX_DEVICES))
             for amounts in (status.allocatable, status.capacity)
         )
         cards += [card] * usable + [replace(card, state=DeviceState.FAILED)] * (fitted - usable)
@@ -75,8 +77,8 @@ def cards_of(node: KubeNode) -> tuple[Device, ...]:
 
 
 def _card(node: KubeNode, resource: str) -> Device:
-    labels, stem = node.metadata.labels, resource.removesuffix(RENAMED)
-    model, product = model_of(labels), labels.get(PRODUCT, "")
+    labels, stem = node.metadata.labels, resource.removesuffix(SHARED_SUFFIX)
+    model, product = model_of(labels), labels.get(PRODUCT_LABEL, "")
     if resource == AMD_GPU:
         return Device(model)
     memory = count_in(labels, f"{stem}.memory")
@@ -102,8 +104,8 @@ def _card(node: KubeNode, resource: str) -> Device:
 
 def _replicas(node: KubeNode, resource: str) -> int:
     labels, allocatable = node.metadata.labels, node.status.allocatable
-    stem = resource.removesuffix(RENAMED)
-    if resource == stem and units(allocatable.get(stem + RENAMED, 0)):
+    stem = resource.removesuffix(SHARED_SUFFIX)
+    if resource == stem and units(allocatable.get(stem + SHARED_SUFFIX, 0)):
         return 1  # The replicas go by the other name, so these are the devices left whole.
     stated = count_in(labels, f"{stem}.replicas") or count_in(labels, _GKE_REPLICAS)
     marked = labels.get(f"{stem}.product", "").endswith("-SHARED") or GKE_SHARING in labels
@@ -123,8 +125,8 @@ def _slices_by_resource(node: Node) -> Iterator[tuple[str, Slice]]:
 
 def as_bound(part: Task, node: Node) -> Task:
     """What a pod holds of its node, whatever it wished for. Of several kinds, the most counts."""
-    if part.devices > MOST_DEVICES:
-        part = replace(part, devices=MOST_DEVICES)  # It has named its own node, which has no more.
+    if part.devices > MAX_DEVICES:
+        part = replace(part, devices=MAX_DEVICES)  # It has named its own node, which has no more.
     if not part.devices or (
         not part.device_request and all(card.slice is UNPARTITIONED for card in node.devices)
     ):
@@ -138,4 +140,4 @@ def as_bound(part: Task, node: Node) -> Task:
     if not held:
         return replace(part, share=WHOLE) if part.device_request else part
     _, count, cut = max(held)
-    return replace(part, devices=min(count, MOST_DEVICES), share=cut.size, slice=cut)
+    return replace(part, devices=min(count, MAX_DEVICES), share=cut.size, slice=cut)

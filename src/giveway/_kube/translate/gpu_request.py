@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 from giveway._kube.translate import devices
-from giveway._kube.translate.keys import PREFIX, flag, read_key
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.keys import PREFIX, parse_bool, read_key
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model import mig
 from giveway._model.constraints import NodeRequirements, Op
 from giveway._model.resources import LEVELS, DeviceRequest, SharingMode, Topology
@@ -21,34 +21,34 @@ _KUEUE = "kueue.x-k8s.io/podset-{}-topology"
 _SHARING_STRATEGY = "nvidia.com/gpu.sharing-strategy"
 
 
-def wish_of(
+def device_request_of(
     gpus: Mapping[str, int], keys: Keys, nodes: NodeRequirements, tier_share: int | None
 ) -> DeviceRequest | None:
     """`gpus` are the pod's requests of GPU resources."""
-    shared = read_key(keys, "shared-gpus", flag, None)
-    isolated = read_key(keys, "isolated", flag, False)
+    shared = read_key(keys, "shared-gpus", parse_bool, None)
+    isolated = read_key(keys, "isolated", parse_bool, False)
     memory = read_key(keys, "gpu-memory", parse_memory, 0)
     profile = read_key(keys, "mig", mig.parse_profile, "")
     if len(gpus) > 1:
         kinds = " and ".join(sorted(gpus))
         raise NotSchedulable(
-            Cause.UNSUPPORTED, f"the pod asks for {kinds}. Ask for one kind of GPU."
+            PendingReason.UNSUPPORTED, f"the pod asks for {kinds}. Ask for one kind of GPU."
         )
     if shared and isolated:
         raise NotSchedulable(
-            Cause.INVALID, f"{PREFIX}shared-gpus and {PREFIX}isolated clash. Drop one."
+            PendingReason.INVALID, f"{PREFIX}shared-gpus and {PREFIX}isolated clash. Drop one."
         )
     if not gpus:
         return None
     [resource] = gpus
-    named, renamed = devices.profile_in(resource), resource.endswith(devices.RENAMED)
+    named, renamed = devices.profile_in(resource), resource.endswith(devices.SHARED_SUFFIX)
     if named and profile not in ("", named):
         raise NotSchedulable(
-            Cause.INVALID, f"{PREFIX}mig names another profile than {resource}. Drop it."
+            PendingReason.INVALID, f"{PREFIX}mig names another profile than {resource}. Drop it."
         )
     if renamed and isolated:
         raise NotSchedulable(
-            Cause.INVALID, f"{resource} is time-sliced, so it cannot be {PREFIX}isolated."
+            PendingReason.INVALID, f"{resource} is time-sliced, so it cannot be {PREFIX}isolated."
         )
     ways = (
         {SharingMode.REPLICA, SharingMode.MIG} if shared or renamed else set(_ways_selected(nodes))
@@ -73,7 +73,7 @@ def _ways_selected(nodes: NodeRequirements) -> Iterator[SharingMode]:
     for check in checks:
         if check.op not in (Op.IN, Op.EXISTS):
             continue
-        products = check.values if check.key == devices.PRODUCT else ()
+        products = check.values if check.key == devices.PRODUCT_LABEL else ()
         strategies = set(check.values) - {"none"} if check.key == _SHARING_STRATEGY else ()
         if strategies or check.key == devices.GKE_SHARING or any("-SHARED" in p for p in products):
             yield SharingMode.REPLICA

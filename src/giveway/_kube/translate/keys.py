@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
 
@@ -30,16 +30,16 @@ def read_key(keys: Mapping[str, str], name: str, parse: Callable[[str], T], defa
             raise ValueError(f"{quoted(text)} is too long, or not printable.")
         return parse(text)
     except (ValueError, UserError) as error:
-        raise NotSchedulable(Cause.INVALID, f"{PREFIX}{name}: {error}") from None
+        raise NotSchedulable(PendingReason.INVALID, f"{PREFIX}{name}: {error}") from None
 
 
-def flag(text: str) -> bool:
+def parse_bool(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(f"{quoted(text)} is neither true nor false.")
     return text.lower() == "true"
 
 
-def moment(text: str) -> float:
+def parse_time(text: str) -> float:
     try:
         parsed = datetime.fromisoformat(text)
         return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

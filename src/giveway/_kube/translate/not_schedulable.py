@@ -3,19 +3,19 @@
 from enum import StrEnum
 
 
-class Cause(StrEnum):
+class PendingReason(StrEnum):
     """Each is the reason of a pod's PodScheduled condition."""
 
     INVALID = "InvalidRequest"
     UNSUPPORTED = "Unsupported"
-    OWNER = "WaitingForOwner"
-    GANG = "WaitingForGang"
-    VOLUME = "WaitingForVolume"
-    REFUSED = "BindRefused"
+    WAITING_FOR_OWNER = "WaitingForOwner"
+    WAITING_FOR_GANG = "WaitingForGang"
+    WAITING_FOR_VOLUME = "WaitingForVolume"
+    BIND_REFUSED = "BindRefused"
     RECLAIMED = "Reclaimed"
 
 
 class NotSchedulable(Exception):
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: PendingReason, message: str) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.reason = cause

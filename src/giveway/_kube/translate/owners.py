@@ -29,7 +29,7 @@ class Ownership(NamedTuple):
     """`job` is its gang's name, or its own. A gang's `least` is None if it is not known."""
 
     job: str
-    least: int | None
+    min_size: int | None
     keys: dict[str, str]
     interactive: bool
     serving: bool
@@ -51,7 +51,10 @@ def ownership_of(pod: Pod, lookup: Lister) -> Ownership:
             gang = gang or gang_keys.others_gang(pod, keys, lookup).gang
     owner = pod.metadata.controller
     if gang:
-        job, least = gang.id, sum(role.count for role in gang.roles.values() if not role.late)
+        job, least = (
+            gang.id,
+            sum(role.count for role in gang.roles.values() if not role.deferred_template),
+        )
     elif not is_read and (key := next((key for key in GANG_LABELS if keys.get(key)), None)):
         job = gang_id(pod, GANG_LABELS[key], keys[key])
     elif owner and keys.get(gang_keys.GANG) == "true":

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 
 from giveway._model.constraints import Constraints, Labels, Op
 
-Word = tuple[str, str | None]
+LabelRef = tuple[str, str | None]
 """A label's key, with a value or for any value."""
 
 _ANOTHER_VALUE = ":other"
 
 
-def words_of(terms: Constraints) -> Iterator[Word]:
+def label_refs_of(terms: Constraints) -> Iterator[LabelRef]:
     liked = (peers for _, peers in terms.preferred_pods)
     for peers in (
         *terms.affinity,
@@ -33,10 +33,10 @@ def words_of(terms: Constraints) -> Iterator[Word]:
 
 class ReferencedLabels:
     def __init__(self) -> None:
-        self._uses: Counter[Word] = Counter()
-        self._new: set[Word] = set()
+        self._uses: Counter[LabelRef] = Counter()
+        self._new: set[LabelRef] = set()
 
-    def exchange(self, old: frozenset[Word], new: frozenset[Word]) -> None:
+    def update(self, old: frozenset[LabelRef], new: frozenset[LabelRef]) -> None:
         self._new.update(word for word in new if word not in self._uses)
         self._uses.update(new)
         for word in old:
@@ -44,11 +44,11 @@ class ReferencedLabels:
             if not self._uses[word]:
                 del self._uses[word]
 
-    def take_new(self) -> set[Word]:
+    def take_new(self) -> set[LabelRef]:
         new, self._new = self._new, set()
         return new
 
-    def of(self, labels: Mapping[str, str]) -> Labels:
+    def filter(self, labels: Mapping[str, str]) -> Labels:
         uses = self._uses
         return tuple(
             (key, value if (key, value) in uses else _ANOTHER_VALUE)
@@ -57,5 +57,5 @@ class ReferencedLabels:
         )
 
 
-def uses_any(labels: Mapping[str, str], words: set[Word]) -> bool:
+def matches_any(labels: Mapping[str, str], words: set[LabelRef]) -> bool:
     return any(pair in words or (pair[0], None) in words for pair in labels.items())

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from giveway._kube.objects.core import Container, KubeNode, Pod, Quantities, ResourceRequirements
 from giveway._kube.objects.quantity import thousandths, units, whole
-from giveway._kube.translate.devices import cards_of, is_gpu
+from giveway._kube.translate.devices import devices_of, is_gpu
 from giveway._model.constraints import Constraints, Taint
 from giveway._model.resources import DeviceRequest, Node, Task
 
-KEPT = "giveway.dev/kept"
+RESERVATION_TAINT = "giveway.dev/kept"
 """Our own taint, which binds other schedulers alone."""
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
@@ -79,10 +79,12 @@ def task_of(
 def node_of(node: KubeNode, more: Mapping[str, int], closed: str | None = None) -> Node:
     labels, status = node.metadata.labels, node.status
     extras = {name: units(amount) for name, amount in status.allocatable.items() if name != "cpu"}
-    taints = [Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.key != KEPT]
+    taints = [
+        Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.key != RESERVATION_TAINT
+    ]
     return Node(
         node.metadata.name,
-        devices=cards_of(node),
+        devices=devices_of(node),
         cpu=thousandths(status.allocatable.get("cpu", 0)),
         memory=extras.get("memory", 0) >> 20,
         extended=tuple(sorted({**extras, **more}.items())),

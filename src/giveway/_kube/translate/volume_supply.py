@@ -38,11 +38,11 @@ class VolumeSupply:
                 for driver in node.spec.drivers or ()
                 if driver.allocatable and driver.allocatable.count is not None
             }
-            for name, node in mirror.named(storage.CSI_NODES).items()
+            for name, node in mirror.by_name(storage.CSI_NODES).items()
         }
         self.limited_drivers = {driver for limits in self.limits.values() for driver in limits}
         self.spare: dict[str, Counter[str]] = {}
-        for volume in mirror.named(storage.VOLUMES).values():
+        for volume in mirror.by_name(storage.VOLUMES).values():
             if volume.is_free and (home := home_of(volume)):
                 self.spare.setdefault(home, Counter())[spares(volume.spec.storage_class_name)] += 1
 

@@ -9,9 +9,14 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects import storage
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.quantity import units
-from giveway._kube.objects.storage import SELECTED_NODE, Claim, PersistentVolume, StorageClass
-from giveway._kube.translate.constraints import checks_of, selector_of
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.objects.storage import (
+    SELECTED_NODE,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from giveway._kube.translate.constraints import requirements_of, selector_of
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.volume_supply import VolumeSupply, attachments, home_of, spares
 from giveway._model.constraints import NODE_NAME, Op, Requirement, Selector, selects
 
@@ -35,9 +40,9 @@ _ZONE_LABELS = {
 @dataclass
 class VolumeNeeds:
     selectors: list[tuple[str, Selector]] = field(default_factory=list)
-    extras: Counter[str] = field(default_factory=Counter)
-    sole_claims: list[str] = field(default_factory=list)
-    hold: NotSchedulable | None = None
+    extended: Counter[str] = field(default_factory=Counter)
+    exclusive_claims: list[str] = field(default_factory=list)
+    not_schedulable: NotSchedulable | None = None
 
 
 def claim_names(pod: Pod) -> dict[str, bool]:
@@ -56,20 +61,20 @@ def volume_needs(pod: Pod, lookup: Lister, supply: VolumeSupply) -> VolumeNeeds:
     for volume in pod.spec.volumes:
         if any(getattr(volume, kind) for kind in _INLINE_DISKS):
             problem = f"volume {volume.name} is an inline disk. Use a PersistentVolumeClaim."
-            needs.hold = NotSchedulable(Cause.UNSUPPORTED, problem)
+            needs.not_schedulable = NotSchedulable(PendingReason.UNSUPPORTED, problem)
     for name, ephemeral in claim_names(pod).items():
         try:
             _add_claim(needs, usable_claim(pod, name, ephemeral, lookup), lookup, supply)
         except NotSchedulable as hold:
-            needs.hold = needs.hold or hold
+            needs.not_schedulable = needs.not_schedulable or hold
     return needs
 
 
 def _wait(claim_name: str, state: str) -> NotSchedulable:
-    return NotSchedulable(Cause.VOLUME, f"volume claim {claim_name} {state}.")
+    return NotSchedulable(PendingReason.WAITING_FOR_VOLUME, f"volume claim {claim_name} {state}.")
 
 
-def usable_claim(pod: Pod, name: str, ephemeral: bool, lookup: Lister) -> Claim:
+def usable_claim(pod: Pod, name: str, ephemeral: bool, lookup: Lister) -> PersistentVolumeClaim:
     claim = lookup.get(storage.CLAIMS, pod.metadata.namespace, name)
     if claim is None:
         raise _wait(name, "does not exist")
@@ -83,37 +88,42 @@ def usable_claim(pod: Pod, name: str, ephemeral: bool, lookup: Lister) -> Claim:
     return claim
 
 
-def _add_claim(needs: VolumeNeeds, claim: Claim, lookup: Lister, supply: VolumeSupply) -> None:
+def _add_claim(
+    needs: VolumeNeeds, claim: PersistentVolumeClaim, lookup: Lister, supply: VolumeSupply
+) -> None:
     name = claim.metadata.name
     if "ReadWriteOncePod" in claim.spec.access_modes:
-        needs.sole_claims.append(name)
+        needs.exclusive_claims.append(name)
     if claim.is_bound:
         volume = lookup.get(storage.VOLUMES, "", claim.spec.volume_name)
         if volume is None:
             raise _wait(name, f"is bound to {claim.spec.volume_name}, which does not exist")
-        reach, driver = reach_of(volume), volume.spec.csi.driver if volume.spec.csi else ""
+        reach, driver = node_selector_of(volume), volume.spec.csi.driver if volume.spec.csi else ""
     else:
         kind = lookup.get(storage.CLASSES, "", claim.spec.storage_class_name)
         if not kind or kind.volume_binding_mode == "Immediate" or claim.spec.volume_name:
             raise _wait(name, "is not bound yet")
-        offered = volumes_for(claim, lookup)
+        offered = matching_volumes(claim, lookup)
         reach, driver = _reach_when_bound(claim, kind, offered, lookup), kind.provisioner
         # Or the members of a gang would all count on a node's one spare disk.
         local = bool(offered) and all(each.is_free and home_of(each) for each in offered)
         if local and not kind.provisions:
-            needs.extras[spares(kind.metadata.name)] += 1
+            needs.extended[spares(kind.metadata.name)] += 1
     if reach != _ANYWHERE:
         needs.selectors.append((f"no volume there for claim {name}", reach))
     if driver in supply.limited_drivers:
-        needs.extras[attachments(driver)] += 1
+        needs.extended[attachments(driver)] += 1
 
 
 def _reach_when_bound(
-    claim: Claim, kind: StorageClass, offered: list[PersistentVolume], lookup: Lister
+    claim: PersistentVolumeClaim,
+    kind: StorageClass,
+    offered: list[PersistentVolume],
+    lookup: Lister,
 ) -> Selector:
     if chosen := claim.metadata.annotations.get(SELECTED_NODE):
         return ((Requirement(NODE_NAME, Op.IN, (chosen,)),),)
-    alternatives = [checks for volume in offered for checks in reach_of(volume)]
+    alternatives = [checks for volume in offered for checks in node_selector_of(volume)]
     if kind.provisions and all(volume.is_free for volume in offered):
         alternatives += _provisioned_within(claim, kind, lookup)
     if not alternatives:
@@ -122,7 +132,7 @@ def _reach_when_bound(
 
 
 def _provisioned_within(
-    claim: Claim, kind: StorageClass, lookup: Lister
+    claim: PersistentVolumeClaim, kind: StorageClass, lookup: Lister
 ) -> Iterator[tuple[Requirement, ...]]:
     allowed: Selector = tuple(
         tuple(
@@ -134,15 +144,15 @@ def _provisioned_within(
     driver = lookup.get(storage.CSI_DRIVERS, "", kind.provisioner)
     if driver and driver.spec.storage_capacity:
         with_room = tuple(
-            checks_of(pool.node_topology)
-            for pool in lookup.everywhere(storage.CAPACITIES)
+            requirements_of(pool.node_topology)
+            for pool in lookup.all(storage.CAPACITIES)
             if pool.storage_class_name == kind.metadata.name
             and units(pool.maximum_volume_size or pool.capacity or 0) >= claim.size
         )
     return (one + other for one, other in itertools.product(allowed or _ANYWHERE, with_room))
 
 
-def reach_of(volume: PersistentVolume) -> Selector:
+def node_selector_of(volume: PersistentVolume) -> Selector:
     """The nodes from which a volume can be used."""
     required = volume.spec.node_affinity and volume.spec.node_affinity.required
     reach = selector_of(required.node_selector_terms) if required else _ANYWHERE
@@ -158,11 +168,11 @@ def reach_of(volume: PersistentVolume) -> Selector:
     return tuple(checks + place for checks in reach for place in (zones, in_no_zone))
 
 
-def volumes_for(claim: Claim, lookup: Lister) -> list[PersistentVolume]:
+def matching_volumes(claim: PersistentVolumeClaim, lookup: Lister) -> list[PersistentVolume]:
     """The volume set aside for an unbound claim; else those that suit it, smallest first."""
     meta, spec, found = claim.metadata, claim.spec, []
-    wanted = (checks_of(spec.selector),) if spec.selector else _ANYWHERE
-    for volume in lookup.named(storage.VOLUMES).values():
+    wanted = (requirements_of(spec.selector),) if spec.selector else _ANYWHERE
+    for volume in lookup.by_name(storage.VOLUMES).values():
         has, reference = volume.spec, volume.spec.claim_ref
         if volume.size < claim.size or has.volume_mode != spec.volume_mode:
             continue

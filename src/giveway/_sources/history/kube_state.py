@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from giveway._kube.translate.attributes import QUEUE_KEYS
-from giveway._kube.translate.devices import MOST_DEVICES, PRODUCT, model_of
+from giveway._kube.translate.devices import MAX_DEVICES, PRODUCT_LABEL, model_of
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.owners import GANG_LABELS
-from giveway._kube.translate.workloads.plain import SERVING
+from giveway._kube.translate.workloads.plain import SERVING_KINDS
 from giveway._model.job import Checkpointing
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
@@ -133,7 +133,7 @@ class _Reader:
             lambda n: f"max_over_time({selector('kube_node_labels')}[{n}s])", *hours
         ):
             self._models[_own(labels, "node")] = model_of(
-                {PRODUCT: labels.get(_label(PRODUCT), "")}
+                {PRODUCT_LABEL: labels.get(_label(PRODUCT_LABEL), "")}
             )
         has: dict[str, dict[str, float]] = defaultdict(dict)
         for labels, amount in await ask(
@@ -143,7 +143,7 @@ class _Reader:
         nodes = [
             Node(
                 name,
-                (Device(self._models.get(name, "")),) * min(count, MOST_DEVICES),
+                (Device(self._models.get(name, "")),) * min(count, MAX_DEVICES),
                 round(own["cpu"] * WHOLE) if "cpu" in own else UNLIMITED,
                 int(own["memory"]) >> 20 if "memory" in own else UNLIMITED,
             )
@@ -203,5 +203,5 @@ def _marks(namespace: str, pod: _Pod) -> Marks:
         classes=(class_name,) if class_name else (),
         checkpointing=habit,
         queue=next(filter(None, map(pod.label, (f"{PREFIX}team", *QUEUE_KEYS))), ""),
-        stays=pod.labels.get("created_by_kind") in SERVING,
+        stays=pod.labels.get("created_by_kind") in SERVING_KINDS,
     )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from giveway._kube.translate.devices import WHOLE_CARDS, model_of
+from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES, model_of
 from giveway._sources.documents import dig, list_at
 from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif._quotas.draft import Draft, by_model, check_size
@@ -65,7 +65,7 @@ def _gpu_quotas(raw: Object, draft: Draft) -> list[tuple[str, Object]]:
     for group in list_at(raw, "spec", "resourceGroups"):
         for flavor in list_at(group, "flavors"):
             for resource in list_at(flavor, "resources"):
-                if dig(resource, "name") in WHOLE_CARDS:
+                if dig(resource, "name") in WHOLE_GPU_RESOURCES:
                     found.append((str(dig(flavor, "name")), resource))
                 else:
                     draft.drop(f"the quota of {dig(resource, 'name')}", name_of(raw))

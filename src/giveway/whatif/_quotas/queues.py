@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from giveway._kube.translate.devices import WHOLE_CARDS
+from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
 from giveway._sources.documents import dig
 from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif._quotas.draft import Draft
@@ -22,8 +22,10 @@ def _of_volcano(queue: Object, draft: Draft) -> dict[str, Any]:
 
     def gpus(*keys: str) -> float | None:
         stated = dig(spec, *keys)
-        draft.drop_others(stated, WHOLE_CARDS, name, f"spec.{'.'.join(keys)}.")
-        found = [amount(each) for card in WHOLE_CARDS if (each := dig(stated, card)) is not None]
+        draft.drop_others(stated, WHOLE_GPU_RESOURCES, name, f"spec.{'.'.join(keys)}.")
+        found = [
+            amount(each) for card in WHOLE_GPU_RESOURCES if (each := dig(stated, card)) is not None
+        ]
         return sum(found) if found else None
 
     # What Volcano calls a guarantee is never lent. What it calls deserved is lent and taken back.

@@ -143,7 +143,7 @@ class CheckpointEndpoint:
                 body = {"spec": {"token": token, "audiences": [AUDIENCE]}}
                 return msgspec.json.decode(await api.create(_REVIEWS, body), type=_Review).status
         except ApiError as error:
-            if not error.is_passing and self._trouble != str(error):
+            if not error.is_transient and self._trouble != str(error):
                 self._trouble = str(error)
                 log.warning("cannot check a pod's token, so its report is not taken: %s", error)
             raise web.HTTPServiceUnavailable(text="the token cannot be checked now.\n") from None

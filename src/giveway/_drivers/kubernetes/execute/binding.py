@@ -10,7 +10,7 @@ from giveway._drivers.kubernetes.execute.writer import Writer
 from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.binding_record import REPORT_TO, Signer, annotations_for
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +75,10 @@ class Binder:
                 return True
             except ApiError as error:
                 in_doubt |= error.is_unanswered and not dry_run
-                if not error.is_passing and (bound := await self._is_bound(member)) is not None:
+                if not error.is_transient and (bound := await self._is_bound(member)) is not None:
                     if not bound:
                         refusal = f"the bind to {member.node} was refused: {error}"
-                        self._set_back(member, NotSchedulable(Cause.REFUSED, refusal))
+                        self._set_back(member, NotSchedulable(PendingReason.BIND_REFUSED, refusal))
                     return bound
             await asyncio.sleep(_TRY_AGAIN_AFTER)
 

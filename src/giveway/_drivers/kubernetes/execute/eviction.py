@@ -10,8 +10,8 @@ from giveway._drivers.kubernetes.execute.writer import Writer, timestamp
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo, charges_of
 from giveway._engine import STUCK_AFTER
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
-from giveway._kube.translate.disruption_budgets import BUDGETS
 from giveway._model.reasons import Preempted, Reclaimed, StopReason
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Evictor:
                         await self.write_record(member)
                 break
             except ApiError as error:
-                if not error.is_passing:
+                if not error.is_transient:
                     log.warning("cannot give notice to pod %s: %s", member.pod.id, error)
                     return
             await asyncio.sleep(_TRY_AGAIN_AFTER)
@@ -85,7 +85,9 @@ class Evictor:
                 if not left:
                     return
                 whole &= all(error and not error.is_unanswered for error in errors)
-                refusal = next((error for error in errors if error and not error.is_passing), None)
+                refusal = next(
+                    (error for error in errors if error and not error.is_transient), None
+                )
             if refusal and whole and self._driver.clock.now() > give_up_at:
                 self._give_up(left, refusal)
                 break
@@ -100,7 +102,7 @@ class Evictor:
     def _budget_in_the_way(self, members: Sequence[PodInfo]) -> ApiError | None:
         """The API would let part of a gang go, and stop at the rest."""
         for name, count in charges_of(members).items():
-            budget = self._driver.mirror.get(BUDGETS, *name.partition("/")[::2])
+            budget = self._driver.mirror.get(DISRUPTION_BUDGETS, *name.partition("/")[::2])
             if budget is None or count > budget.allowed:
                 return ApiError(429, f"disruption budget {name} does not allow it")
         return None
@@ -109,7 +111,7 @@ class Evictor:
         """The engine knows of budgets. Any other refusal it would only run into again."""
         for member in members:
             member.spared_until = self._driver.clock.now() + _SPARED_FOR
-            member.refuses_eviction = not why.is_budget
+            member.refuses_eviction = not why.is_disruption_budget
             if member.group:
                 member.group.broken_since = None
             self._writer.event(member.pod, "NoticeWithdrawn", f"It cannot be evicted: {why}")
@@ -134,7 +136,9 @@ class Evictor:
                     try:
                         await self._api.send("POST", f"{pod.path}/eviction", body)
                     except ApiError as error:
-                        by_budget = error.is_budget or "PodDisruptionBudget" in str(error)
+                        by_budget = error.is_disruption_budget or "PodDisruptionBudget" in str(
+                            error
+                        )
                         if not (by_budget and _overrides(reason)):
                             raise
                         await self._delete(member, options, said)

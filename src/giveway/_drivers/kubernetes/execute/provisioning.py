@@ -8,9 +8,14 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects import storage
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.objects.storage import SELECTED_NODE, Claim
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
-from giveway._kube.translate.volumes import claim_names, reach_of, usable_claim, volumes_for
+from giveway._kube.objects.storage import SELECTED_NODE, PersistentVolumeClaim
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.volumes import (
+    claim_names,
+    matching_volumes,
+    node_selector_of,
+    usable_claim,
+)
 from giveway._model.constraints import NODE_NAME, selects
 
 _LOOK_EVERY = 0.1
@@ -35,7 +40,9 @@ class Provisioner:
             lookup = Lister(self._mirror)
             node = self._mirror.get(NODES, "", member.assumed_on)
             if node is None:
-                raise NotSchedulable(Cause.VOLUME, f"node {member.assumed_on} has gone.")
+                raise NotSchedulable(
+                    PendingReason.WAITING_FOR_VOLUME, f"node {member.assumed_on} has gone."
+                )
             labels = node.metadata.labels | {NODE_NAME: member.assumed_on}
             names = claim_names(member.pod).items()
             claims = [usable_claim(member.pod, name, own, lookup) for name, own in names]
@@ -48,19 +55,21 @@ class Provisioner:
                 try:
                     await self._advance(claim, labels, selected)
                 except ApiError as error:
-                    if not error.is_passing and error.status != 409:
+                    if not error.is_transient and error.status != 409:
                         raise _failed(claim, f"cannot be bound: {error}") from None
             await asyncio.sleep(_LOOK_EVERY)
 
-    def _is_ready(self, claim: Claim, labels: dict[str, str]) -> bool:
+    def _is_ready(self, claim: PersistentVolumeClaim, labels: dict[str, str]) -> bool:
         volume = self._mirror.get(storage.VOLUMES, "", claim.spec.volume_name)
         if not claim.is_bound or volume is None:
             return False
-        if not selects(reach_of(volume), labels):
+        if not selects(node_selector_of(volume), labels):
             raise _failed(claim, f"got a volume that node {labels[NODE_NAME]} cannot reach")
         return True
 
-    async def _advance(self, claim: Claim, labels: dict[str, str], selected: set[str]) -> None:
+    async def _advance(
+        self, claim: PersistentVolumeClaim, labels: dict[str, str], selected: set[str]
+    ) -> None:
         meta = claim.metadata
         if SELECTED_NODE in meta.annotations:
             selected.add(meta.uid)
@@ -68,10 +77,10 @@ class Provisioner:
             raise _failed(claim, f"could not be provisioned for node {labels[NODE_NAME]}")
         if meta.uid in selected or claim.spec.volume_name:
             return
-        offered = volumes_for(claim, Lister(self._mirror))
+        offered = matching_volumes(claim, Lister(self._mirror))
         if not all(volume.is_free for volume in offered):
             return  # One is set aside for it, and the volume controller will finish the binding.
-        volume = next((each for each in offered if selects(reach_of(each), labels)), None)
+        volume = next((each for each in offered if selects(node_selector_of(each), labels)), None)
         kind = self._mirror.get(storage.CLASSES, "", claim.spec.storage_class_name)
         # Each write names the version that it rests on, so two claims never get one volume.
         if volume:
@@ -96,5 +105,7 @@ class Provisioner:
             raise _failed(claim, f"has no free volume on node {labels[NODE_NAME]}")
 
 
-def _failed(claim: Claim, how: str) -> NotSchedulable:
-    return NotSchedulable(Cause.VOLUME, f"volume claim {claim.metadata.name} {how}.")
+def _failed(claim: PersistentVolumeClaim, how: str) -> NotSchedulable:
+    return NotSchedulable(
+        PendingReason.WAITING_FOR_VOLUME, f"volume claim {claim.metadata.name} {how}."
+    )

@@ -101,7 +101,7 @@ class Writer:
             try:
                 await write()
             except ApiError as error:
-                if error.is_passing:
+                if error.is_transient:
                     queue.setdefault(key, write)
                     self._work.set()
                     await asyncio.sleep(_TRY_AGAIN_AFTER)

@@ -7,7 +7,7 @@ from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.objects.core import Pod
-from giveway._kube.translate.attributes import plain_attributes
+from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.devices import as_bound
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.decisions import Decision, Stop
@@ -53,7 +53,7 @@ class Accounts:
         node = self._driver.fleet.nodes.get(pod.spec.node_name)
         if not node or pod.metadata.uid in self._meter or not (record or member.part.devices):
             return
-        traits = record.traits if record else plain_attributes(pod, self._driver.engine.policy)
+        traits = record.traits if record else default_attributes(pod, self._driver.engine.policy)
         started_at = record.started_at if record else pod.bound_at or member.born_at
         gpus = as_bound(member.part, node).gpus
         self._meter.began(

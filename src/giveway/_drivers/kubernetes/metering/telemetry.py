@@ -43,7 +43,7 @@ class Measuring:
                 length = min(max(pace, (until - since) // _MOST_SPANS), _LONGEST_SPAN)
                 steps = Steps(since, length, min((until - since) // length, _MOST_SPANS))
                 try:
-                    if steps.spans > 0 and self._driver.steps and self._driver.mirror.is_current:
+                    if steps.spans > 0 and self._driver.steps and self._driver.mirror.has_synced:
                         await self._take(await prometheus.read(steps))
                         read_until = steps.until
                         if until - read_until >= pace:

@@ -9,7 +9,7 @@ from giveway._drivers.kubernetes.execute.writer import Writer, timestamp
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
-from giveway._kube.translate.not_schedulable import Cause
+from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, InsufficientGpus
 
 # Autoscalers buy nodes for a pod with exactly this reason.
@@ -32,14 +32,14 @@ def verdicts(driver: Driver) -> dict[PodInfo, Verdict]:
     by_job: dict[str, Verdict] = {}
     nominations: dict[PodInfo, str] = {}
     sheltered = bool(driver.roster.pending) and any(
-        picture.traits.sheltered and picture.event.job.request.gpus
+        picture.traits.untiered_service and picture.event.job.request.gpus
         for picture in driver.briefing.told.values()
         if not picture.event.job.preemptible
     )
     for member in driver.roster.pending:
         job_id = member.job_id
         if hold := member.own_hold(now) or (None if job_id else member.gang_hold):
-            found[member] = Verdict(hold.cause, str(hold), str(hold))
+            found[member] = Verdict(hold.reason, str(hold), str(hold))
         elif job_id:
             if job_id not in by_job and (view := driver.engine.job(job_id)):
                 by_job[job_id] = _of_job(view, job_id in short_of_nodes, sheltered, now)
@@ -134,7 +134,7 @@ class Conditions:
                 self._shown.pop(member, None)
                 self.unsettled = True
             raise
-        usual = verdict.reason in ("WaitingForVictims", Cause.GANG)
+        usual = verdict.reason in ("WaitingForVictims", PendingReason.WAITING_FOR_GANG)
         name = "Waiting" if usual else "FailedScheduling"
         self._writer.event(pod, name, verdict.message, warning=not usual)
 

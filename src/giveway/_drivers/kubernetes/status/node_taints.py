@@ -8,7 +8,7 @@ from giveway._drivers.kubernetes.driver import Driver
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import KubeNode
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.translate.resources import KEPT
+from giveway._kube.translate.resources import RESERVATION_TAINT
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _IN_FLIGHT = 16
 
 
 def _is_tainted(node: KubeNode) -> bool:
-    return any(taint.key == KEPT for taint in node.spec.taints)
+    return any(taint.key == RESERVATION_TAINT for taint in node.spec.taints)
 
 
 class NodeMarks:
@@ -42,11 +42,11 @@ class NodeMarks:
     async def settle(self, *, clear: bool = False) -> None:
         async with self._lock:
             if self._marked is None:
-                nodes = self._driver.mirror.named(NODES).items()
+                nodes = self._driver.mirror.by_name(NODES).items()
                 self._marked = {
                     name: _is_tainted(node)
                     for name, node in nodes
-                    if KEPT in node.metadata.annotations or _is_tainted(node)
+                    if RESERVATION_TAINT in node.metadata.annotations or _is_tainted(node)
                 }
             marked, wanted = self._marked, {} if clear else self._wanted(self._marked)
             differing = [n for n in marked.keys() | wanted.keys() if marked.get(n) != wanted.get(n)]
@@ -76,7 +76,7 @@ class NodeMarks:
             except ApiError as error:
                 if error.status == 409:
                     continue
-                if error.is_passing:
+                if error.is_transient:
                     return
                 if self.problem is None:
                     log.warning("cannot mark node %s: %s", name, error)
@@ -91,16 +91,22 @@ class NodeMarks:
 def _patch(node: dict[str, Any], tainted: bool | None) -> dict[str, Any]:
     present = node["metadata"].get("annotations", {})
     ours = [
-        k for k in _AGAINST_SCALE_DOWN if k not in present or k in present.get(KEPT, "").split()
+        k
+        for k in _AGAINST_SCALE_DOWN
+        if k not in present or k in present.get(RESERVATION_TAINT, "").split()
     ]
-    annotations: dict[str, str | None] = dict.fromkeys([*ours, KEPT])
+    annotations: dict[str, str | None] = dict.fromkeys([*ours, RESERVATION_TAINT])
     if tainted is not None:
-        annotations = {**dict.fromkeys(ours, "true"), KEPT: " ".join(ours)}
-    taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != KEPT]
+        annotations = {**dict.fromkeys(ours, "true"), RESERVATION_TAINT: " ".join(ours)}
+    taints = [
+        taint for taint in node["spec"].get("taints", ()) if taint["key"] != RESERVATION_TAINT
+    ]
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "annotations": annotations,
         },
-        "spec": {"taints": taints + [{"key": KEPT, "effect": "NoSchedule"}] * bool(tainted)},
+        "spec": {
+            "taints": taints + [{"key": RESERVATION_TAINT, "effect": "NoSchedule"}] * bool(tainted)
+        },
     }

@@ -86,7 +86,7 @@ class Publisher:
         try:
             await self._shelf.write(name, data)
         except ApiError as error:
-            if not error.is_passing and self._shelf_problem is None:
+            if not error.is_transient and self._shelf_problem is None:
                 self._shelf_problem = f"cannot write ConfigMap {name}: {error}"
                 log.warning("%s", self._shelf_problem)
             return False
@@ -125,7 +125,7 @@ class Publisher:
         while True:
             began, driver = time.monotonic(), self._driver
             problems = self._own_problems()
-            news = (driver.steps, problems, dict(driver.mirror.troubles))
+            news = (driver.steps, problems, dict(driver.mirror.errors))
             report = published
             if news != seen:
                 status = status_of(driver, verdicts(driver), problems)

@@ -37,7 +37,7 @@ def problems_of(driver: Driver, others: list[str]) -> list[str]:
         for name in driver.fleet.set_aside
     ]
     advice = fleet_warnings(driver.engine.policy, driver.engine.capacity)
-    return [*others, *driver.mirror.troubles.values(), *advice, *aside[:10]]
+    return [*others, *driver.mirror.errors.values(), *advice, *aside[:10]]
 
 
 def status_of(driver: Driver, verdicts: dict[PodInfo, Verdict], problems: list[str]) -> Report:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from giveway._drivers.kubernetes.sync.checkpoint_stats import last_save, saving_of
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo, charges_of
 from giveway._drivers.kubernetes.sync.restart_history import Past
-from giveway._kube.translate.attributes import JobAttributes, plain_attributes
+from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.devices import as_bound
 from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
 from giveway._model.events import Adopted, Saved, Stopping, Submitted
@@ -62,9 +62,9 @@ def _job(
         grace=traits.grace,
         time_limit=traits.time_limit,
         interactive=traits.interactive,
-        requeue=traits.returns,
+        requeue=traits.requeue,
         serving=traits.serving,
-        may_preempt=traits.displaces,
+        may_preempt=traits.may_preempt,
         owner_key=lineage,
         movable=traits.movable,
     )
@@ -122,7 +122,7 @@ def _relabelled(at_start: JobAttributes, members: Sequence[PodInfo]) -> Relabell
     served = at_start.serving and not at_start.interactive
     for now in (member.traits for member in members if member.traits):
         serves = now.serving and not now.interactive
-        if (serves and not served) or (now.names_tier and now.tier != at_start.tier):
+        if (serves and not served) or (now.has_explicit_tier and now.tier != at_start.tier):
             return Relabelled(now.tier, serves)
     return None
 
@@ -143,7 +143,7 @@ class Running:
         records = [member.sealed for member in members]
         first = min(records, key=lambda record: record.started_at)
         traits = first.traits
-        sheltered = traits.sheltered and not self._policy.kubernetes.preempt_serving
+        sheltered = traits.untiered_service and not self._policy.kubernetes.preempt_serving
         spared = [member for member in members if member.spared_until > self._now]
         job = replace(
             _job(job_id, traits, [spot.task for spot in spots], first.submitted_at, first.lineage),
@@ -182,7 +182,7 @@ class Running:
         if not member.node or member.node not in self._nodes:
             return []
         pod = member.pod
-        traits = member.record.traits if member.record else plain_attributes(pod, self._policy)
+        traits = member.record.traits if member.record else default_attributes(pod, self._policy)
         due = pod.metadata.deletion_timestamp
         adopted = Adopted(
             _job(pod.id, traits, [member.part], member.born_at, None),

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
-from giveway._kube.client.informer import InformerCache, Key
+from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.objects import storage
-from giveway._kube.objects.core import Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.translate.disruption_budgets import BUDGETS, SEVERAL
+from giveway._kube.objects.meta import Object
+from giveway._kube.objects.policy import DISRUPTION_BUDGETS
+from giveway._kube.translate.disruption_budgets import OVERLAP
 from giveway._kube.translate.resources import node_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._model.events import DisruptionBudgetChanged, Event, NodeChanged, NodeRemoved
@@ -49,7 +51,7 @@ class Fleet:
         self.set_aside: dict[str, float] = {}
         self._rejections: dict[str, list[float]] = {}
         self._stale: set[str] = set()
-        self._unsent: list[Event] = [DisruptionBudgetChanged(SEVERAL, 0)]
+        self._unsent: list[Event] = [DisruptionBudgetChanged(OVERLAP, 0)]
 
     def note_rejection(self, node: str, now: float) -> None:
         recent = [at for at in self._rejections.get(node, ()) if now - at < _REJECTIONS_COUNT_FOR]
@@ -59,15 +61,15 @@ class Fleet:
             self.set_aside[node] = now + _SET_ASIDE_FOR
             self._stale.add(node)
 
-    def take(self, changes: Mapping[Key, Object | None], now: float) -> FleetNews:
+    def take(self, changes: Mapping[ObjectKey, Object | None], now: float) -> FleetNews:
         first, self._unsent = self._unsent, []
         storage_changed = False
         for kind, namespace, name in changes:
             storage_changed |= kind in (storage.VOLUMES, storage.CSI_NODES)
             if kind is NODES:
                 self._stale.add(name)
-            elif kind is BUDGETS:
-                budget = self._mirror.get(BUDGETS, namespace, name)
+            elif kind is DISRUPTION_BUDGETS:
+                budget = self._mirror.get(DISRUPTION_BUDGETS, namespace, name)
                 first.append(
                     DisruptionBudgetChanged(
                         f"{namespace}/{name}", budget.allowed if budget else None
@@ -85,7 +87,7 @@ class Fleet:
     def _take_storage(self) -> bool:
         old, new = self._describer.supply, VolumeSupply(self._mirror)
         self._describer.supply = new
-        nodes = self._mirror.named(NODES).items()
+        nodes = self._mirror.by_name(NODES).items()
         self._stale.update(name for name, node in nodes if old.on(node) != new.on(node))
         return old.limited_drivers != new.limited_drivers
 

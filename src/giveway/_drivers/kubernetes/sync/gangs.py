@@ -24,7 +24,7 @@ from giveway._drivers.kubernetes.sync.desired_jobs import (
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, lineage_of
 from giveway._drivers.kubernetes.sync.restart_history import Past, RestartHistory
 from giveway._kube.translate.attributes import JobAttributes
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.events import Submitted
 from giveway._model.resources import Task, Topology
 from giveway._policy.schema import Policy
@@ -66,7 +66,11 @@ class Divider:
             except Exception as error:
                 # Whatever one gang says, its pods must count and the others must be scheduled.
                 log.exception("cannot make sense of gang %s", group.id)
-                _hold(list(group.members), f"Giveway cannot read it: {error}", Cause.UNSUPPORTED)
+                _hold(
+                    list(group.members),
+                    f"Giveway cannot read it: {error}",
+                    PendingReason.UNSUPPORTED,
+                )
                 live = filter(lambda member: member.is_live, group.members)
                 division = Division([p for m in live for p in self._running.not_ours_to_stop(m)])
         else:
@@ -91,7 +95,7 @@ class Divider:
             return []
         past = self._histories.inherit(member)
         if past and past.holds([member]):
-            _hold([member], _RECLAIMED.format(member.pod.id), Cause.RECLAIMED)
+            _hold([member], _RECLAIMED.format(member.pod.id), PendingReason.RECLAIMED)
             return []
         return [waiting(member.pod.id, [member], member.traits, past)]
 
@@ -173,9 +177,9 @@ class Divider:
         if not core and (not chosen or any(role not in late for role in +lacking)):
             _hold(pending, _incomplete(missing.total(), pending, self._now))
         elif problem := _disagreement(chosen):
-            _hold(pending, problem, Cause.INVALID)
+            _hold(pending, problem, PendingReason.INVALID)
         elif not core and (past := self._past_of(chosen)) and past.holds(pending):
-            _hold(pending, _RECLAIMED.format(pending[0].pod.id), Cause.RECLAIMED)
+            _hold(pending, _RECLAIMED.format(pending[0].pod.id), PendingReason.RECLAIMED)
         elif not core:
             absent = [(role, late[role]) for role in lacking.elements()]
             division.pictures.append(
@@ -211,11 +215,11 @@ class Divider:
         )
         # A pod that asks for another tier or team gets it, and so will the gang once all have.
         own = _traits(chosen) if chosen else first.traits
-        alike = own.team == first.traits.team and not own.names_tier
+        alike = own.team == first.traits.team and not own.has_explicit_tier
         traits = _with_wishes_of([own, first.traits], first.traits if alike else own)
         picture = waiting(group.id + REST, chosen, traits, past, absent, needs)
         # Nobody is evicted for a pod that may never come.
-        displaces = traits.displaces and not absent
+        displaces = traits.may_preempt and not absent
         job = replace(picture.event.job, completes_gang=True, may_preempt=displaces)
         picture = picture._replace(event=Submitted(job, picture.event.progress))
         beside = next((member.node for member in core if member.part.devices), None)
@@ -249,7 +253,7 @@ def _needs(group: PodGroup, core: list[PodInfo], live: list[PodInfo]) -> dict[st
     stated = {name: role.count for name, role in gang.roles.items()} if gang else {}
     done = Counter(member.role for member in group.members if _succeeded_with(member, live))
     if not core:
-        return stated if gang and gang.net else dict(Counter(stated) - done)
+        return stated if gang and gang.excludes_succeeded else dict(Counter(stated) - done)
     # Once a pod of a role has succeeded, the others are left to finish.
     needs = {
         role: 0 if done[role] else min(member.sealed.needs.get(role, 0) for member in core)
@@ -293,7 +297,9 @@ def _amend(members: list[PodInfo], **fields: object) -> None:
         member.record = replace(member.sealed, **fields)
 
 
-def _hold(members: list[PodInfo], why: str, cause: Cause = Cause.GANG) -> None:
+def _hold(
+    members: list[PodInfo], why: str, cause: PendingReason = PendingReason.WAITING_FOR_GANG
+) -> None:
     hold = NotSchedulable(cause, why)
     for member in members:
         member.gang_hold = hold
@@ -310,7 +316,7 @@ def _incomplete(need: int, pending: list[PodInfo], now: float) -> str:
 
 def _disagreement(members: list[PodInfo]) -> str | None:
     traits = [member.traits for member in members if member.traits]
-    tiers = {each.tier for each in traits if each.names_tier}
+    tiers = {each.tier for each in traits if each.has_explicit_tier}
     for what, names in (("teams", {each.team for each in traits}), ("tiers", tiers)):
         if len(names) > 1:
             return f"the gang's pods are in {what} {' and '.join(sorted(names))}. Give them one."
@@ -324,10 +330,12 @@ def _disagreement(members: list[PodInfo]) -> str | None:
 
 def _traits(members: list[PodInfo]) -> JobAttributes:
     """Those of a pod that names its tier, and has the most GPUs."""
-    ranked = [(m.traits.names_tier, m.part.gpus, m.traits) for m in members if m.traits]
+    ranked = [(m.traits.has_explicit_tier, m.part.gpus, m.traits) for m in members if m.traits]
     lead = max(ranked, key=lambda each: each[:2])[2]
     everyone = [traits for *_, traits in ranked]
-    return _with_wishes_of(everyone, replace(lead, displaces=all(t.displaces for t in everyone)))
+    return _with_wishes_of(
+        everyone, replace(lead, may_preempt=all(t.may_preempt for t in everyone))
+    )
 
 
 def _with_wishes_of(everyone: list[JobAttributes], traits: JobAttributes) -> JobAttributes:

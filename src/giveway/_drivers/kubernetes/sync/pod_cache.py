@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser, wants_gpus
-from giveway._kube.client.informer import EVERY, InformerCache, Key
-from giveway._kube.objects.core import Object, Pod
+from giveway._kube.client.informer import WILDCARD, InformerCache, ObjectKey
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import PODS
-from giveway._kube.translate.disruption_budgets import BUDGETS, PodDisruptionBudget
-from giveway._kube.translate.referenced_labels import uses_any
+from giveway._kube.objects.meta import Object
+from giveway._kube.objects.policy import DISRUPTION_BUDGETS, PodDisruptionBudget
+from giveway._kube.translate.referenced_labels import matches_any
 
 # The API server states times to the second, so for a new pod our own clock is the better one.
 # An older one is dated late in its second, so that it never passes a pod that came before it.
@@ -23,7 +24,7 @@ class PodCache:
         self.rivals: set[PodInfo] = set()
         """Other schedulers' pods that wait for GPUs."""
         self._groups: dict[str, PodGroup] = {}
-        self._readers: dict[Key, set[PodInfo]] = {}
+        self._readers: dict[ObjectKey, set[PodInfo]] = {}
         self._stale: dict[PodInfo, None] = {}
         self._dirty: dict[PodGroup, None] = {}
 
@@ -34,13 +35,13 @@ class PodCache:
     def review(self, members: Iterable[PodInfo]) -> None:
         """Have these described again at the next step."""
         self._stale.update(dict.fromkeys(members))
-        self._mirror.news.set()
+        self._mirror.changed.set()
 
     def touch(self, group: PodGroup | None) -> None:
         """Have a group pictured again at the next step."""
         if group:
             self._dirty[group] = None
-            self._mirror.news.set()
+            self._mirror.changed.set()
 
     def review_those_on(self, nodes: Collection[str]) -> list[PodInfo]:
         found = [m for m in self.members.values() if m.node in nodes] if nodes else []
@@ -53,7 +54,7 @@ class PodCache:
 
     def take(
         self,
-        changes: Mapping[Key, Object | None],
+        changes: Mapping[ObjectKey, Object | None],
         now: float,
         on_change: Callable[[PodInfo, Pod | None], None],
     ) -> None:
@@ -62,11 +63,11 @@ class PodCache:
             new = self._mirror.get(kind, namespace, name)
             if kind is PODS:
                 self._take_pod(f"{namespace}/{name}", new, now, on_change)
-            elif not (kind is BUDGETS and _selects_alike(old, new)):
+            elif not (kind is DISRUPTION_BUDGETS and _selects_alike(old, new)):
                 for key in (
                     (kind, namespace, name),
-                    (kind, namespace, EVERY),
-                    (kind, EVERY, EVERY),
+                    (kind, namespace, WILDCARD),
+                    (kind, WILDCARD, WILDCARD),
                 ):
                     self._stale.update(dict.fromkeys(self._readers.get(key, ())))
 
@@ -109,7 +110,7 @@ class PodCache:
                 self._stale = {
                     member: None
                     for member in self.members.values()
-                    if member.late_parts or uses_any(member.pod.metadata.labels, words)
+                    if member.late_parts or matches_any(member.pod.metadata.labels, words)
                 }
         return list(described)
 
@@ -161,10 +162,10 @@ class PodCache:
         self.pending.pop(member, None)
         self.rivals.discard(member)
         self._forget_reads(member, member.read)
-        self.describer.vocabulary.exchange(member.words, frozenset())
+        self.describer.vocabulary.update(member.words, frozenset())
         self._leave_group(member)
 
-    def _forget_reads(self, member: PodInfo, keys: Iterable[Key]) -> None:
+    def _forget_reads(self, member: PodInfo, keys: Iterable[ObjectKey]) -> None:
         for key in keys:
             self._readers[key].discard(member)
             if not self._readers[key]:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from giveway._kube.client.informer import Key
+from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.not_schedulable import NotSchedulable
-from giveway._kube.translate.referenced_labels import Word
+from giveway._kube.translate.referenced_labels import LabelRef
 from giveway._kube.translate.workloads.workload import Gang, Workload
 from giveway._model.resources import Binding, Task
 
@@ -41,8 +41,8 @@ class PodInfo:
     snoozed_until: float = 0.0
     charge: tuple[str, int] | None = None
     late_parts: dict[str, Task] | None = None
-    read: frozenset[Key] = frozenset()
-    words: frozenset[Word] = frozenset()
+    read: frozenset[ObjectKey] = frozenset()
+    words: frozenset[LabelRef] = frozenset()
 
     # Worked out with its group.
     group: "PodGroup | None" = None
@@ -100,7 +100,7 @@ class PodInfo:
         """What it has in common with its replacement: its gang, if it is of that one's core."""
         if self.gang and core:
             return lineage_of(self.gang)
-        return self.workload.lineage if self.workload else None
+        return self.workload.owner_key if self.workload else None
 
     def own_hold(self, now: float) -> NotSchedulable | None:
         backing_off = self.setback and now < self.setback.retry_at

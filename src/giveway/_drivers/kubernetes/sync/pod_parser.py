@@ -8,16 +8,17 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo, lineage_of
 from giveway._kube.client.informer import InformerCache, Lister
-from giveway._kube.objects.core import Meta, Pod
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, Signer
-from giveway._kube.translate.attributes import attributes_of, plain_attributes
-from giveway._kube.translate.constraints import terms_of
+from giveway._kube.translate.attributes import attributes_of, default_attributes
+from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import is_gpu
-from giveway._kube.translate.disruption_budgets import charge_of
-from giveway._kube.translate.gpu_request import Keys, wish_of
-from giveway._kube.translate.keys import SCHEDULER_NAME, moment, read_key
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
-from giveway._kube.translate.referenced_labels import ReferencedLabels, Word, words_of
+from giveway._kube.translate.disruption_budgets import disruption_of
+from giveway._kube.translate.gpu_request import Keys, device_request_of
+from giveway._kube.translate.keys import SCHEDULER_NAME, parse_time, read_key
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.referenced_labels import LabelRef, ReferencedLabels, label_refs_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._kube.translate.volumes import volume_needs
@@ -42,25 +43,25 @@ class PodParser:
         self._parts: dict[Task, Task] = {}
 
     def describe(self, member: PodInfo) -> None:
-        lookup, words = Lister(self._mirror), set[Word]()
+        lookup, words = Lister(self._mirror), set[LabelRef]()
         member.hold, member.warnings, member.charge = None, (), None
         member.ours = self._is_ours(member.pod, lookup)
         try:
             if member.ours and member.is_live:
                 self._read_workload(member, lookup)
-                member.charge = charge_of(member.pod, lookup)
+                member.charge = disruption_of(member.pod, lookup)
             if not member.pod.has_ended and (member.ours or member.node):
                 self._read_needs(member, lookup, words)
         except Exception as error:
             # Whatever one pod says, the others must still be scheduled.
             log.exception("cannot read pod %s", member.pod.id)
             member.hold = NotSchedulable(
-                Cause.UNSUPPORTED, f"Giveway cannot read this pod: {error}"
+                PendingReason.UNSUPPORTED, f"Giveway cannot read this pod: {error}"
             )
         if member.ours and member.node and member.record is None:
             member.record = self._record_found_on(member)
-        self.vocabulary.exchange(member.words, frozenset(words))
-        member.read, member.words = frozenset(lookup.read), frozenset(words)
+        self.vocabulary.update(member.words, frozenset(words))
+        member.read, member.words = frozenset(lookup.keys_read), frozenset(words)
 
     def _is_ours(self, pod: Pod, lookup: Lister) -> bool:
         if self._sealer:
@@ -75,18 +76,18 @@ class PodParser:
         try:
             member.workload = workload_of(member.pod, lookup)
             keys = member.workload.keys | member.pod.metadata.keys
-            member.snoozed_until = read_key(keys, "snooze-until", moment, 0.0)
+            member.snoozed_until = read_key(keys, "snooze-until", parse_time, 0.0)
             member.traits = attributes_of(member.pod, member.workload, self.policy, warnings)
         except NotSchedulable as hold:
             member.hold = hold.with_traceback(None)
         member.warnings = tuple(warnings)
 
-    def _read_needs(self, member: PodInfo, lookup: Lister, words: set[Word]) -> None:
+    def _read_needs(self, member: PodInfo, lookup: Lister, words: set[LabelRef]) -> None:
         pod, gang = member.pod, member.gang
         volumes = volume_needs(pod, lookup, self.supply)
-        member.hold = member.hold or volumes.hold
+        member.hold = member.hold or volumes.not_schedulable
         keys = (member.workload.keys if member.workload else {}) | pod.metadata.keys
-        terms = terms_of(pod, lookup, volumes.selectors, volumes.sole_claims)
+        terms = constraints_of(pod, lookup, volumes.selectors, volumes.exclusive_claims)
         if not member.ours:
             terms = Constraints(terms.labels, anti_affinity=terms.anti_affinity)
         elif member.setback:
@@ -94,15 +95,17 @@ class PodParser:
             terms = replace(
                 terms, preferred_nodes=(*terms.preferred_nodes, (_REFUSED_NODE_WEIGHT, elsewhere))
             )
-        member.part = self._part(member, pod, keys, terms, volumes.extras, words)
+        member.part = self._part(member, pod, keys, terms, volumes.extended, words)
         member.late_parts = None
         for name, role in gang.roles.items() if gang else ():
-            if role.late:
-                meta = Meta(namespace=pod.metadata.namespace, labels=role.late.metadata.labels)
-                template = Pod(meta, role.late.spec)
+            if role.deferred_template:
+                meta = ObjectMeta(
+                    namespace=pod.metadata.namespace, labels=role.deferred_template.metadata.labels
+                )
+                template = Pod(meta, role.deferred_template.spec)
                 its_keys, its_terms = (
-                    keys | role.late.metadata.keys,
-                    terms_of(template, lookup, (), ()),
+                    keys | role.deferred_template.metadata.keys,
+                    constraints_of(template, lookup, (), ()),
                 )
                 part = self._part(member, template, its_keys, its_terms, {}, words)
                 member.late_parts = (member.late_parts or {}) | {name: part}
@@ -114,16 +117,18 @@ class PodParser:
         keys: Keys,
         terms: Constraints,
         more: Mapping[str, int],
-        words: set[Word],
+        words: set[LabelRef],
     ) -> Task:
-        words.update(words_of(terms))
-        if labels := self.vocabulary.of(pod.metadata.labels):
+        words.update(label_refs_of(terms))
+        if labels := self.vocabulary.filter(pod.metadata.labels):
             terms = replace(terms, labels=terms.labels + labels)
         requests, wish = requests_of(pod), None
         if member.ours and member.traits:
             tier = self.policy.tier(member.traits.tier)
             try:
-                wish = wish_of(gpus_in(requests), keys, terms.nodes, tier.share if tier else None)
+                wish = device_request_of(
+                    gpus_in(requests), keys, terms.nodes, tier.share if tier else None
+                )
             except NotSchedulable as hold:
                 member.hold = member.hold or hold.with_traceback(None)
         part = task_of(requests, terms, more, wish)
@@ -138,7 +143,7 @@ class PodParser:
         if sealer and (record := sealer.verify(pod.metadata.uid, sealed)):
             return record
         record = BindingRecord(
-            traits=plain_attributes(pod, self.policy),
+            traits=default_attributes(pod, self.policy),
             submitted_at=member.born_at,
             started_at=pod.bound_at or member.born_at,
         )
@@ -156,7 +161,7 @@ class PodParser:
                 core=True,
                 needs=needs,
             )
-        return replace(record, lineage=member.workload.lineage if member.workload else None)
+        return replace(record, lineage=member.workload.owner_key if member.workload else None)
 
 
 def wants_gpus(pod: Pod) -> bool:

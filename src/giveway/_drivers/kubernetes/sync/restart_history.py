@@ -67,7 +67,7 @@ class RestartHistory:
     def leave(self, member: PodInfo, now: float, *, rejected: bool = False) -> None:
         """A pod has been given notice, or its kubelet has `rejected` it."""
         record = member.sealed
-        if record.lineage is None or not record.traits.returns or not member.pod.spec.node_name:
+        if record.lineage is None or not record.traits.requeue or not member.pod.spec.node_name:
             return
         reason = record.stopping.reason if record.stopping else None
         if isinstance(reason, TimeLimitReached):
@@ -105,7 +105,7 @@ class RestartHistory:
         return self._pasts.get(lineage)
 
     def inherit(self, member: PodInfo) -> Past | None:
-        lineage = member.workload.lineage if member.workload else None
+        lineage = member.workload.owner_key if member.workload else None
         if member not in self._heirs:
             left = self._by_lineage.get(lineage or "", {})
             for source, heir in left.items():

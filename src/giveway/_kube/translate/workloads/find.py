@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads import (
     gang_keys,
     job,
@@ -49,5 +49,7 @@ def workload_of(pod: Pod, lookup: Lister) -> Workload:
     gang = gang or declared.gang
     counts = [role.count for role in gang.roles.values()] if gang else [0]
     if sum(counts) > LARGEST_GANG or min(counts) < 0:
-        raise NotSchedulable(Cause.UNSUPPORTED, f"a gang may have 1 to {LARGEST_GANG} pods.")
+        raise NotSchedulable(
+            PendingReason.UNSUPPORTED, f"a gang may have 1 to {LARGEST_GANG} pods."
+        )
     return replace(workload, gang=gang, queue=workload.queue or declared.queue)

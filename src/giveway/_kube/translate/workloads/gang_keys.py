@@ -6,9 +6,10 @@ from typing import NamedTuple
 from msgspec import field
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.job import job_of
 from giveway._kube.translate.workloads.workload import LARGEST_GANG, Gang, Role, gang_id, needed
 from giveway._protocol.quoting import quoted
@@ -70,7 +71,7 @@ def _size(keys: Mapping[str, str], key: str) -> dict[str, Role]:
     if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= LARGEST_GANG):
         found = f"is {quoted(text)}" if text else "is missing"
         raise NotSchedulable(
-            Cause.INVALID, f"{key} {found}. Give the number of pods, up to {LARGEST_GANG}."
+            PendingReason.INVALID, f"{key} {found}. Give the number of pods, up to {LARGEST_GANG}."
         )
     return {"": Role(int(text))}
 
@@ -78,14 +79,18 @@ def _size(keys: Mapping[str, str], key: str) -> dict[str, Role]:
 def _named(pod: Pod, keys: Mapping[str, str], key: str, roles: dict[str, Role]) -> Gang:
     name = keys[key]
     if not (0 < len(name) <= 253 and name.isprintable()):
-        raise NotSchedulable(Cause.INVALID, f"{key} is {quoted(name)}, which is not a usable name.")
+        raise NotSchedulable(
+            PendingReason.INVALID, f"{key} is {quoted(name)}, which is not a usable name."
+        )
     return Gang(gang_id(pod, "gang", name), roles)
 
 
 def _of_owner(pod: Pod, roles: dict[str, Role], key: str, *, net: bool = False) -> Gang:
     owner = pod.metadata.controller
     if owner is None:
-        raise NotSchedulable(Cause.INVALID, f"{key} needs a gang to apply to. Name one in {GANG}.")
+        raise NotSchedulable(
+            PendingReason.INVALID, f"{key} needs a gang to apply to. Name one in {GANG}."
+        )
     revision = pod.metadata.labels.get("pod-template-hash")
     if owner.kind == "ReplicaSet" and revision:
         # In a rolling update, neither of a Deployment's ReplicaSets has a whole gang.

@@ -3,8 +3,9 @@
 from msgspec import field
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads.workload import Workload, needed
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -74,7 +75,7 @@ def adapt(pod: Pod, lookup: Lister) -> Workload | None:
     at_once = spec.parallelism if spec.completions is None else spec.at_once(done)
     return Workload(
         keys=job.metadata.keys,
-        lineage=f"{job.metadata.uid}/{pod.metadata.annotations.get(INDEX, '')}",
+        owner_key=f"{job.metadata.uid}/{pod.metadata.annotations.get(INDEX, '')}",
         backs_off=True,
         fails_others=not forgives and at_once > 1,
         warning=None if forgives else _COUNTS_PREEMPTIONS,

@@ -4,8 +4,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads import job
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
 

@@ -3,8 +3,9 @@
 from msgspec import field
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -50,6 +51,6 @@ def adapt(pod: Pod, lookup: Lister) -> Workload | None:
     return Workload(
         gang=Gang(gang_id(pod, "leaderworkerset", f"{name}/{group}"), roles, role, uid),
         keys=found.metadata.keys,
-        lineage=f"{uid}/{pod.metadata.name}",
+        owner_key=f"{uid}/{pod.metadata.name}",
         serving=True,
     )

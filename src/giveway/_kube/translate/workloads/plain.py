@@ -4,7 +4,7 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.workloads.workload import Workload
 
-SERVING = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+SERVING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 
 
 def adapt(pod: Pod, lookup: Lister) -> Workload:
@@ -13,6 +13,6 @@ def adapt(pod: Pod, lookup: Lister) -> Workload:
         return Workload()
     keeps_its_name = owner.kind == "StatefulSet"
     return Workload(
-        lineage=f"{owner.uid}/{pod.metadata.name if keeps_its_name else ''}",
-        serving=owner.kind in SERVING,
+        owner_key=f"{owner.uid}/{pod.metadata.name if keeps_its_name else ''}",
+        serving=owner.kind in SERVING_KINDS,
     )

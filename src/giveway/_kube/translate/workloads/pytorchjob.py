@@ -3,8 +3,9 @@
 from msgspec import field
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
 
 _ROLE = "training.kubeflow.org/replica-type"
@@ -63,7 +64,7 @@ def adapt(pod: Pod, lookup: Lister) -> Workload | None:
     return Workload(
         gang=Gang(gang_id(pod, "pytorchjob", owner.name), roles, role, owner.uid),
         keys=found.metadata.keys,
-        lineage=f"{owner.uid}/{pod.metadata.name}",
+        owner_key=f"{owner.uid}/{pod.metadata.name}",
         queue=policy.queue,
         warning=_FAILS_WHEN_PREEMPTED if fragile else None,
     )

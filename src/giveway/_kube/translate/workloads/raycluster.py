@@ -3,8 +3,9 @@
 from msgspec import field
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import ApiStruct, Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
 
 _HEAD = ":head"
@@ -49,8 +50,10 @@ def adapt(pod: Pod, lookup: Lister) -> Workload | None:
     role = _HEAD if labels.get("ray.io/node-type") == "head" else labels.get("ray.io/group", "")
     above = found.metadata.controller
     return Workload(
-        gang=Gang(gang_id(pod, "raycluster", owner.name), roles, role, owner.uid, net=True),
+        gang=Gang(
+            gang_id(pod, "raycluster", owner.name), roles, role, owner.uid, excludes_succeeded=True
+        ),
         keys=found.metadata.keys,
-        lineage=f"{owner.uid}/{role}",
+        owner_key=f"{owner.uid}/{role}",
         serving=above is not None and above.kind == "RayService",
     )

@@ -6,9 +6,10 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import Object, Pod
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
-from giveway._kube.translate.not_schedulable import Cause, NotSchedulable
+from giveway._kube.objects.meta import Object
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 
 T = TypeVar("T", bound=Object)
 
@@ -19,7 +20,7 @@ class Role(Struct, frozen=True):
     """Pods of a role with a `late` template are made only once others of the gang are running."""
 
     count: int
-    late: Pod | None = None
+    deferred_template: Pod | None = None
 
 
 class Gang(Struct, frozen=True):
@@ -29,7 +30,7 @@ class Gang(Struct, frozen=True):
     roles: dict[str, Role]
     role: str = ""
     owner_uid: str = ""
-    net: bool = False
+    excludes_succeeded: bool = False
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -41,7 +42,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     gang: Gang | None = None
     keys: dict[str, str] = {}
-    lineage: str | None = None
+    owner_key: str | None = None
     serving: bool = False
     backs_off: bool = False
     fails_others: bool = False
@@ -57,8 +58,9 @@ def gang_id(pod: Pod, kind: str, name: str) -> str:
 def needed(lookup: Lister, kind: Kind[T], pod: Pod, name: str) -> T:
     found = lookup.get(kind, pod.metadata.namespace, name)
     if found is None:
-        cause = lookup.trouble(kind) or "it does not exist, or cannot be read"
+        cause = lookup.error(kind) or "it does not exist, or cannot be read"
         raise NotSchedulable(
-            Cause.OWNER, f"the pod belongs to {name} of {kind}, but {cause.rstrip('.')}."
+            PendingReason.WAITING_FOR_OWNER,
+            f"the pod belongs to {name} of {kind}, but {cause.rstrip('.')}.",
         )
     return found
