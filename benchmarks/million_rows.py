@@ -20,7 +20,7 @@ OURS = """
 from giveway._policy.schema import Policy
 from giveway._drivers.replay.defaults import Assumed
 from giveway._drivers.replay.scenario import scenario_of
-from giveway._drivers.replay.shapes import fitted
+from giveway._drivers.replay.fitting import fitted
 from giveway.whatif._inputs import fleet_for, read_history
 history = read_history(sys.argv[1])
 fleet = fleet_for(history, "100x8")

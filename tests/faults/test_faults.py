@@ -200,7 +200,7 @@ def test_a_card_that_disappears_and_returns(machine, set_cards, load, left):
 def test_a_call_to_nvml_that_hangs(machine, set_cards, load):
     set_cards(*cards(*["ok"] * GPUS))
     machine.server_program = giveway_after(
-        "from giveway._sources import nvml; nvml.ANSWER_WITHIN = 1"
+        "from giveway._sources.nvml import reader; reader.ANSWER_WITHIN = 1"
     )
     machine.serve(None, POLICY)
 

@@ -23,9 +23,9 @@ from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
+from giveway._sources.files.kubectl import kind_of
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.kube_state import read_kube_state
-from giveway._sources.kubectl import kind_of
 from giveway._sources.telemetry import prometheus
 from giveway._sources.telemetry.snapshots import snapshot_of
 from tests.fuzz.samples import NOW
@@ -75,14 +75,14 @@ def audited(name):
 
 def from_prometheus(answer):
     """Every query gets this answer, and none is sent."""
-    access = prometheus.Access("http://127.0.0.1:1")
+    access = prometheus.PrometheusAccess("http://127.0.0.1:1")
 
     async def post(*_):
         return 200, answer
 
     async def read():
         async with prometheus.Prometheus(access) as source:
-            telemetry = await source.read(prometheus.Steps(NOW - 60, 60, 1), in_full=True)
+            telemetry = await source.read(prometheus.QueryRange(NOW - 60, 60, 1), in_full=True)
         printable(
             audit(fleet_of_exporter(telemetry, NOW), Policy().idle, Prices.of_policy(Policy()))
         )

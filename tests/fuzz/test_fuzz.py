@@ -20,8 +20,8 @@ from giveway._model.job import Checkpointing
 from giveway._protocol.errors import UserError
 from giveway._protocol.save_report import SaveReport
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.slurm.nodes import expanded
-from giveway._sources.slurm.tres import resources_in
+from giveway._sources.slurm.nodes import expand_hostlist
+from giveway._sources.slurm.tres import parse_tres
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._ranks import ALONE
@@ -75,8 +75,8 @@ WORDS = {
     "quantity": (thousandths, ["500m", "1.5Gi", "12e3"]),
     "MIG profile": (lambda t: mig.slice_of("H100", mig.parse_profile(t)), ["1c.3g.40gb+me"]),
     "slice wanted": (mig_plan._want, ["3g.40gb=2", "16G=4"]),
-    "host list": (expanded, ["a[01-03,7]b[1-2],c"]),
-    "resources": (resources_in, ["cpu=4,mem=8.5G,gres/gpu:a100=2,gres/gpu=2"]),
+    "host list": (expand_hostlist, ["a[01-03,7]b[1-2],c"]),
+    "resources": (parse_tres, ["cpu=4,mem=8.5G,gres/gpu:a100=2,gres/gpu=2"]),
     "save report": (
         lambda text: vars(SaveReport.decode(text.encode(errors="surrogatepass"))),
         ['{"seconds": 12.5, "continues": true, "ago": 3}'],

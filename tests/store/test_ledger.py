@@ -324,7 +324,9 @@ def test_as_a_history_it_joins_runs_and_gangs_less_the_work_redone(ledger, addre
 
     report = whatif.simulate(address, nodes="2x8", sizing=False)
 
-    jobs = [(r.id, r.need.gpus, r.duration, r.preemptions) for r in read_history(address).records]
+    jobs = [
+        (r.id, r.request.gpus, r.duration, r.preemptions) for r in read_history(address).records
+    ]
     assert jobs == [("first", 2, 160, 1), ("beside", 2, 480, 0), ("gang", 6, 50, 0)]
     [really] = [each for each in report["results"] if each["scheduler"] == "actual"]
     assert really["delay_s"]["max"] == 10 + 90 + 40

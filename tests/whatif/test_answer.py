@@ -72,7 +72,7 @@ def test_no_fleet_is_smaller_than_the_mean_demand_and_pooling_gets_its_credit(fi
 
 
 def test_a_long_history_is_sized_only_on_request_and_says_so(file, monkeypatch):
-    monkeypatch.setattr(comparison, "SIZED_UNASKED", 1)
+    monkeypatch.setattr(comparison, "MAX_JOBS_SIZED_BY_DEFAULT", 1)
 
     unasked, asked = (whatif.simulate(file(BLOCKED), nodes="2x8", sizing=s) for s in (None, True))
 

@@ -10,9 +10,9 @@ import pytest
 from giveway._policy.load import load_policy, parse_policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import parse_duration
-from giveway._sources import text_file
+from giveway._sources.files import text_file
+from giveway._sources.files.notation import DateOrder
 from giveway._sources.history.fleets import read_fleet
-from giveway._sources.notation import DateOrder
 from giveway.whatif._inputs import read_history
 from tests.support import giveway
 
@@ -22,7 +22,7 @@ JOBS = [("a", "x", 0, 5400, 0.5), ("b", "é", 86400, 93784, 2)]
 
 def jobs_in(name, **options):
     records = read_history(name, **options).records
-    return [(r.id, r.marks.team, r.submit, r.duration, r.need.gpus) for r in records]
+    return [(r.id, r.metadata.team, r.submit, r.duration, r.request.gpus) for r in records]
 
 
 def dated(first, second, separator=","):
@@ -106,7 +106,7 @@ def test_a_start_of_zero_is_no_start_and_rows_above_the_header_are_counted(file)
 
     history = read_history(file("\n".join(rows)))
 
-    assert (history.work, [each.count for each in history.left_out.all()]) == (1, [2, 1])
+    assert (history.work, [each.count for each in history.skipped.all()]) == (1, [2, 1])
 
 
 def test_what_is_not_used_is_counted_and_explained(file):
@@ -115,7 +115,7 @@ def test_what_is_not_used_is_counted_and_explained(file):
     history = read_history(file("\n".join(["submit,start,end,gpus,teir", *rows])))
 
     assert [(each.start, each.duration) for each in history.records] == [(10, 60), (20, 50)]
-    assert str(history.left_out) == (
+    assert str(history.skipped) == (
         "it never started, so its length is unknown (2, first at line 3); "
         "it is a row of totals (1, first at line 6); it is a remark (1, first at line 7)"
     )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from giveway import whatif
-from giveway._sources.telemetry.prometheus import Access
+from giveway._sources.telemetry.prometheus import PrometheusAccess
 from giveway.whatif._inputs import read_history
 from tests.audit.dumps import H100
 from tests.audit.test_input import as_yaml
@@ -43,7 +43,7 @@ def saved(*pods, when=0):
 
 
 def lives(history):
-    return [(r.id, r.need.gpus, r.submit, r.start, r.duration) for r in history.records]
+    return [(r.id, r.request.gpus, r.submit, r.start, r.duration) for r in history.records]
 
 
 @pytest.mark.parametrize("encode", [json.dumps, as_yaml])
@@ -140,7 +140,7 @@ def test_kube_state_metrics_in_prometheus(tmp_path):
     # So low a limit that a day is too much for some queries.
     limit = "--query.max-samples=2500"
     with Prometheus(tmp_path, limit, history=kube_state(int(time.time()))) as prometheus:
-        history = read_history(Access(prometheus.url), window=3 * 86400)
+        history = read_history(PrometheusAccess(prometheus.url), window=3 * 86400)
         done = giveway(
             "simulate", *prometheus.flags, "--window=3d", "--tier-of=urgent=critical", "--json"
         )
@@ -149,7 +149,7 @@ def test_kube_state_metrics_in_prometheus(tmp_path):
     *exact, estimated = lives(history)
     assert exact == [("a/days", 8, 0, 1000, 200_000), ("a/pytorchjob/t", 4, 210_000, 210_007, 9993)]
     assert estimated == pytest.approx(("a/trimmed", 1, 230_000, 233_000, 10_000), abs=90)
-    assert history.records[0].need[1:4] == (2, 0, ("H100",))
+    assert history.records[0].request[1:4] == (2, 0, ("H100",))
     report = json.loads(done.stdout)
     assert (report["fleet"]["gpus"], report["today"]) == (16, "actual")
     assert [each["first"] for each in report["history"]["left_out"]] == ["a/waiting"]

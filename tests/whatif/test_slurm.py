@@ -8,7 +8,7 @@ import pytest
 
 from giveway import whatif
 from giveway._protocol.errors import UserError
-from giveway._sources import text_file
+from giveway._sources.files import text_file
 from giveway._sources.history.fleets import read_fleet
 from giveway.whatif._inputs import read_history
 from tests.support import ROOT
@@ -24,7 +24,9 @@ def runs_in(name):
     """But for the job that still ran, and so grew between two exports."""
     records = read_history(str(name)).records
     return {
-        r.id: (r.marks, r.need, r.submit, r.start, r.duration) for r in records if "@" not in r.id
+        r.id: (r.metadata, r.request, r.submit, r.start, r.duration)
+        for r in records
+        if "@" not in r.id
     }
 
 
@@ -42,12 +44,16 @@ def test_steps_arrays_requeues_and_dependencies():
         "8+0",
         "8+1",
     ]
-    assert (jobs["1"].need.gpus, jobs["1"].need.models, jobs["1"].duration) == (2, ("a100",), 6)
-    assert (jobs["1"].marks.team, jobs["1"].marks.classes) == ("vision", ("high", "gpu"))
-    assert (jobs["2"].need.gpus, jobs["2"].need.nodes) == (4, 2)
+    assert (jobs["1"].request.gpus, jobs["1"].request.models, jobs["1"].duration) == (
+        2,
+        ("a100",),
+        6,
+    )
+    assert (jobs["1"].metadata.team, jobs["1"].metadata.classes) == ("vision", ("high", "gpu"))
+    assert (jobs["2"].request.gpus, jobs["2"].request.nodes) == (4, 2)
     assert (jobs["5"].submit, jobs["5"].start) == (8, 12)
     assert (jobs["7"].duration, jobs["7'"].submit, jobs["7'"].duration) == (12, 14, 15)
-    assert [each.count for each in history.left_out.all()] == [14, 1]
+    assert [each.count for each in history.skipped.all()] == [14, 1]
 
 
 def delimited(mark, order=lambda cells: cells, end=""):
@@ -91,9 +97,9 @@ def test_jobs_that_never_started_or_never_ended(file):
 
     history = read_history(file("\n".join([HEADER, *rows])))
 
-    found = [(r.id, r.need.gpus, r.duration, r.preemptions) for r in history.records]
+    found = [(r.id, r.request.gpus, r.duration, r.preemptions) for r in history.records]
     assert found == [("3", 2, 86400, 0), ("4", 3, 300, 1)]
-    assert [each.count for each in history.left_out.all()] == [96, 1]
+    assert [each.count for each in history.skipped.all()] == [96, 1]
     assert "removed 19,152 GPU-hours" in history.notes[0]
 
 

@@ -29,7 +29,7 @@ from giveway._model.constraints import Constraints
 from giveway._model.resources import UNPARTITIONED, WHOLE, Binding, Device, Node, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
-from giveway._sources.telemetry.attribution import Attribution, holding_of, together
+from giveway._sources.telemetry.attribution import Attribution, devices_of_pod, gang_usage
 from giveway._sources.telemetry.series import Telemetry
 
 # Taints by which Kubernetes or an autoscaler says that a node is unwell, unready or on its way out.
@@ -99,7 +99,7 @@ class Cluster:
         for site in self._sites.values():
             gpus[site.model] += sum(card.slice.size for card in site.node.devices)
         self._note_what_is_unseen(telemetry)
-        self._notes += attribution.doubts()
+        self._notes += attribution.warnings()
         return Fleet(
             title=title,
             at=self._at,
@@ -140,7 +140,7 @@ class Cluster:
                 )
                 times.append(pod.bound_at or _made_at(pod.metadata, 0))
                 since = 0 if all(a == b for a, b in attribution.spans) else times[-1]
-                steps.append(attribution.steps(holding_of(pod.id, node, bound), since))
+                steps.append(attribution.usage_of_pod(devices_of_pod(pod.id, node, bound), since))
                 troubles.append(trouble_of(pod, self._objects, self._at))
         if not seats:
             return None
@@ -150,7 +150,7 @@ class Cluster:
             id=nature.job,
             team=nature.team,
             seats=seats,
-            steps=[together(each) for each in zip(*steps, strict=True)],
+            steps=[gang_usage(each) for each in zip(*steps, strict=True)],
             since=max(times),
             tier=nature.tier,
             importance=nature.importance,
@@ -241,7 +241,7 @@ class Cluster:
             notes.append(
                 "no quota is listed. To find idle quota, save resourcequotas and jobs too."
             )
-        notes += telemetry.doubts() if telemetry else ()
+        notes += telemetry.all_warnings() if telemetry else ()
 
 
 def _made_at(meta: ObjectMeta, otherwise: float) -> float:

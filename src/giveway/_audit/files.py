@@ -1,10 +1,10 @@
 """Saved files, each known by what is in it: Kubernetes objects, or DCGM's values."""
 
 from giveway._audit.objects import Objects
-from giveway._sources.documents import dig, documents_of, is_json, items_of
+from giveway._sources.files.documents import dig, is_json, items_of, read_documents
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.telemetry import snapshots
 from giveway._sources.telemetry.snapshots import Sample
-from giveway._sources.text_file import TextFile
 
 _HOW = "Save it with: kubectl get nodes,pods -A -o json"
 
@@ -31,11 +31,11 @@ class Saved:
         if not file.head:
             file.fail(f"it is empty. {_HOW}")
         if not is_json(file) and snapshots.is_scrape(file.head) and "apiVersion" not in file.head:
-            text = file.whole(snapshots.LARGEST_SCRAPE_MIB, "Save each node's scrape by itself.")
+            text = file.whole(snapshots.MAX_SCRAPE_MIB, "Save each node's scrape by itself.")
             self.samples += snapshots.samples_of_scrape(text.strip(), file.name)
             self.has_telemetry = True
             return
-        for _, document in documents_of(file, _HOW):
+        for _, document in read_documents(file, _HOW):
             if isinstance(document, dict) and "items" in document:
                 self.objects.seen.add("a list")
             for each in items_of(document):

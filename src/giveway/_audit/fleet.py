@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from giveway._engine import NodeFilter, Resources
 from giveway._model.resources import Node, Task
-from giveway._sources.telemetry.attribution import Step
+from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Span
 
 SETTLES_WITHIN = 300
@@ -37,7 +37,7 @@ class Holder:
     id: str
     team: str
     seats: list[Seat]
-    steps: list[Step | None]
+    steps: list[SpanUsage | None]
     since: float
     tier: str = ""
     importance: Importance = (0, 0)

@@ -21,10 +21,10 @@ from giveway._policy.schema import Policy
 from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
-from giveway._sources.bounded import body_of
-from giveway._sources.telemetry.prometheus import Access, Prometheus, Steps
+from giveway._sources.files.http_body import read_body
+from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
 from giveway._sources.telemetry.series import Telemetry
-from giveway._sources.telemetry.snapshots import LARGEST_SCRAPE_MIB, snapshot_of
+from giveway._sources.telemetry.snapshots import MAX_SCRAPE_MIB, snapshot_of
 
 _FINE_SPANS, _COARSE_SPANS = 24, 96
 _SHORTEST_SPAN = 120
@@ -35,19 +35,19 @@ class Sources(NamedTuple):
     files: list[str]
     target: ClusterConfig | None
     scrapes: list[str]
-    prometheus: Access | None
+    prometheus: PrometheusAccess | None
     window: float
 
 
-def history_of(now: float, window: float, after: float) -> list[Steps]:
+def history_of(now: float, window: float, after: float) -> list[QueryRange]:
     """In fine steps for the span that decides idleness, and before it in coarse ones."""
     length = max(math.ceil(after / _FINE_SPANS), min(_SHORTEST_SPAN, math.ceil(after)))
     spans = math.ceil(after / length)
-    fine = Steps(int(now) - length * spans, length, spans)
+    fine = QueryRange(int(now) - length * spans, length, spans)
     rest = window - length * spans
     length = max(length, math.ceil(rest / _COARSE_SPANS))
     spans = max(0, round(rest / length))
-    return [Steps(fine.since - length * spans, length, spans), fine]
+    return [QueryRange(fine.since - length * spans, length, spans), fine]
 
 
 async def gather(sources: Sources, policy: Policy) -> Fleet:
@@ -70,7 +70,7 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
         async with Prometheus(sources.prometheus) as prometheus:
             steps = history_of(at, sources.window, policy.idle.after)
             telemetry = await prometheus.read(*steps, in_full=True)
-    if telemetry and not telemetry.tracks():
+    if telemetry and not telemetry.all_series():
         telemetry.warnings.append("there is no series of dcgm-exporter's for that time.")
     if not (objects.seen or target):
         if fleet := await _without_a_cluster(telemetry, at):
@@ -99,7 +99,7 @@ async def _without_a_cluster(telemetry: Telemetry | None, at: float) -> Fleet | 
         status = ask(find_home(), "status")
     machine = ThisMachine(readings, status)
     if telemetry and not machine.is_in(telemetry):
-        if not telemetry.tracks():
+        if not telemetry.all_series():
             raise UserError(
                 "there is no series of dcgm-exporter's there. Check the file or address."
             )
@@ -128,8 +128,8 @@ async def _scrape(url: str) -> bytes:
         async with aiohttp.ClientSession(timeout=timeout) as session, session.get(url) as answer:
             if answer.status != 200:
                 cause = f"it answers {answer.status}"
-            elif (body := await body_of(answer, LARGEST_SCRAPE_MIB << 20)) is None:
-                cause = f"its answer is larger than {LARGEST_SCRAPE_MIB} MiB"
+            elif (body := await read_body(answer, MAX_SCRAPE_MIB << 20)) is None:
+                cause = f"its answer is larger than {MAX_SCRAPE_MIB} MiB"
             else:
                 return body
     except (aiohttp.ClientError, OSError, ValueError) as error:

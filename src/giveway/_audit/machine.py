@@ -12,17 +12,17 @@ import psutil
 from giveway._audit.fleet import Fleet, Holder, Seat
 from giveway._drivers.local.machine import Machine, Slot
 from giveway._service.reports import Report
-from giveway._sources.nvml import Nvml, Reading
-from giveway._sources.telemetry.attribution import Attribution, Step
+from giveway._sources.nvml.reader import Nvml, NvmlReading
+from giveway._sources.telemetry.attribution import Attribution, SpanUsage
 from giveway._sources.telemetry.series import MeasuredDevice, Telemetry
 
 _READINGS, _PAUSE = 8, 0.25
 _NOTEBOOKS = ("ipykernel", "jupyter")
 
 
-async def read_cards() -> list[Reading]:
+async def read_cards() -> list[NvmlReading]:
     """Several, so that the pause between two batches is not taken for idleness."""
-    nvml, readings = Nvml(), list[Reading]()
+    nvml, readings = Nvml(), list[NvmlReading]()
     try:
         while len(readings) < _READINGS and (reading := await nvml.read()).cards:
             readings.append(reading)
@@ -33,7 +33,7 @@ async def read_cards() -> list[Reading]:
 
 
 class ThisMachine:
-    def __init__(self, readings: list[Reading], status: Report | None) -> None:
+    def __init__(self, readings: list[NvmlReading], status: Report | None) -> None:
         self._readings, self._status, self._now = readings, status, time.time()
         virtual = status["server"]["gpus"] if status and status["server"]["virtual"] else None
         self._machine = Machine(virtual, [])
@@ -43,7 +43,7 @@ class ThisMachine:
 
     def is_in(self, telemetry: Telemetry) -> bool:
         return bool(
-            {slot.device for slot in self._slots} & {t.device.card for t in telemetry.tracks()}
+            {slot.device for slot in self._slots} & {t.device.card for t in telemetry.all_series()}
         )
 
     def fleet(self, telemetry: Telemetry | None) -> Fleet:
@@ -56,9 +56,11 @@ class ThisMachine:
         for holder, slots in found:
             holder.seats = [Seat("", s.model, 1, s.cut.size // sharers[s], s.memory) for s in slots]
             devices = [MeasuredDevice(slot.device) for slot in slots]
-            holder.steps = attribution.steps_of(devices) if attribution else [self._step(slots)]
+            holder.steps = (
+                attribution.usage_of_devices(devices) if attribution else [self._step(slots)]
+            )
             if any(sharers[slot] > 1 for slot in slots):
-                holder.steps = [step and step._replace(own=False) for step in holder.steps]
+                holder.steps = [step and step._replace(is_exclusive=False) for step in holder.steps]
         server = self._status and self._status["server"]
         return Fleet(
             title=os.uname().nodename + " (virtual GPUs)" * self._machine.virtual,
@@ -66,7 +68,7 @@ class ThisMachine:
             gpus=dict(gpus),
             holders=[holder for holder, slots in found if slots],
             spans=telemetry.spans if telemetry else [(self._now, self._now)],
-            notes=telemetry.doubts() if telemetry else [],
+            notes=telemetry.all_warnings() if telemetry else [],
             prices=(server["prices"], server["currency"]) if server else None,
         )
 
@@ -104,7 +106,7 @@ class ThisMachine:
                 holder.interactive = any(word in " ".join(process.cmdline()) for word in _NOTEBOOKS)
             yield holder, slots
 
-    def _step(self, slots: list[Slot]) -> Step | None:
+    def _step(self, slots: list[Slot]) -> SpanUsage | None:
         own = {slot.device for slot in slots}
         seen = [
             c
@@ -118,12 +120,12 @@ class ThisMachine:
             MeasuredDevice(c.uuid): float(c.busiest_unit or 0)
             for c in sorted(seen, key=lambda c: c.busiest_unit or 0)
         }
-        return Step(
+        return SpanUsage(
             peak=max(cards.values()),
-            whole=len(cards) == len(slots),
-            own=True,
+            is_complete=len(cards) == len(slots),
+            is_exclusive=True,
             mean=sum(card.utilisation or 0 for card in seen) / len(seen),
             memory=max(card.memory_used_mib or 0 for card in seen) or None,
             samples=0,
-            cards=cards,
+            peak_by_device=cards,
         )

@@ -14,7 +14,7 @@ from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.objects.quantity import Quantity
 from giveway._kube.translate.workloads import find, job
-from giveway._sources.kubectl import converted, kind_of
+from giveway._sources.files.kubectl import convert_object, kind_of
 
 T = TypeVar("T", bound=Object)
 
@@ -174,7 +174,7 @@ class Objects:
         name = name or kind_of(raw)
         self.seen.add(name)
         for kind in _BY_NAME.get(name, ()):
-            self.mirror.store(kind, converted(raw, kind.type, source, name), gone=False)
+            self.mirror.store(kind, convert_object(raw, kind.type, source, name), gone=False)
 
     async def read(self, api: Api) -> None:
         for name, (kind, *_) in _BY_NAME.items():

@@ -4,7 +4,7 @@ import statistics
 from typing import NamedTuple
 
 from giveway._audit.fleet import Holder
-from giveway._sources.telemetry.attribution import Step
+from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import MeasuredDevice, Span
 
 _WELL_COVERED = 0.8
@@ -28,7 +28,7 @@ class Use(NamedTuple):
 def use_of(holder: Holder, spans: list[Span], below: float) -> Use | None:
     """None unless it is known whether the holder is busy now."""
     last = holder.steps[-1] if holder.steps else None
-    if last is None or not (last.whole if last.peak < below else last.own):
+    if last is None or not (last.is_complete if last.peak < below else last.is_exclusive):
         return None
     lived = [
         (step, until - since, until - max(since, holder.since))
@@ -38,26 +38,30 @@ def use_of(holder: Holder, spans: list[Span], below: float) -> Use | None:
     rates = [step.samples / length for step, length, _ in lived if step and length]
     rate = statistics.median_high(rates or [0])
 
-    def covered(step: Step | None, alive: float) -> float:
-        return max(0, min(alive, (step.samples + 1) / rate)) if step and step.whole and rate else 0
+    def covered(step: SpanUsage | None, alive: float) -> float:
+        return (
+            max(0, min(alive, (step.samples + 1) / rate))
+            if step and step.is_complete and rate
+            else 0
+        )
 
     quiet_for = 0.0
     for step, _, alive in reversed(lived):
-        if not step or not step.whole or step.peak >= below:
+        if not step or not step.is_complete or step.peak >= below:
             break
         is_covered = covered(step, alive) >= alive * _WELL_COVERED
         quiet_for += alive if is_covered else covered(step, alive)
         if not is_covered:
             break
-    known = [(step, covered(step, alive)) for step, _, alive in lived if step and step.own]
+    known = [(step, covered(step, alive)) for step, _, alive in lived if step and step.is_exclusive]
     seconds = sum(weight for _, weight in known)
     weighed = [(s.mean, weight if rate else 1) for s, weight in known if s.mean is not None]
     total = sum(weight for _, weight in weighed)
     memories = [step.memory for step, _ in known if step.memory is not None]
     peaks: dict[MeasuredDevice, float] = {}
     for step, _ in known:
-        peaks |= {card: max(peak, peaks.get(card, 0)) for card, peak in step.cards.items()}
-    is_known = last.own and last.whole
+        peaks |= {card: max(peak, peaks.get(card, 0)) for card, peak in step.peak_by_device.items()}
+    is_known = last.is_exclusive and last.is_complete
     return Use(
         is_quiet=last.peak < below,
         quiet_for=quiet_for,
@@ -65,5 +69,7 @@ def use_of(holder: Holder, spans: list[Span], below: float) -> Use | None:
         peak=max([last.peak, *peaks.values()]),
         mean=sum(mean * weight for mean, weight in weighed) / total if total else None,
         memory=max(memories) if is_known and memories else None,
-        quiet_cards=sum(peaks.get(card, 100) < below for card in last.cards) if is_known else 0,
+        quiet_cards=sum(peaks.get(card, 100) < below for card in last.peak_by_device)
+        if is_known
+        else 0,
     )

@@ -10,25 +10,25 @@ _TEAMS_AT_EACH_END = 5
 
 def print_comparison(report: Report, *, is_cut: bool) -> None:
     results = report["results"]
-    say(f"Read as {report['history']['format']}: {wording.about(report)}")
-    for said in wording.left_out(report):
+    say(f"Read as {report['history']['format']}: {wording.describe_history(report)}")
+    for said in wording.describe_skipped(report):
         say(f"Left out: {said}.")
-    say(f"{wording.DELAY} {wording.today_is(report) if report['today'] else ''}")
+    say(f"{wording.DELAY_DEFINITION} {wording.describe_today(report) if report['today'] else ''}")
     print()
-    lines = wording.lines(results, report["currency"], is_cut=is_cut)
+    lines = wording.table_rows(results, report["currency"], is_cut=is_cut)
     headers = ["", *(f"{plain(each['scheduler'])}>" for each in results)]
     print_table(headers, ([line.title, *line.cells] for line in lines))
     for name, changes in report["changes"].items():
         print()
         _print_changes(name, changes)
         print()
-        say(wording.what_changes(name, changes))
+        say(wording.describe_changes(name, changes))
     for said in wording.cautions(report):
         say(said)
 
 
 def _print_changes(name: str, changes: Report) -> None:
-    teams, ends = wording.by_loss(changes["by_team"]), _TEAMS_AT_EACH_END
+    teams, ends = wording.worst_first(changes["by_team"]), _TEAMS_AT_EACH_END
     shown = teams[:ends] + teams[max(ends, len(teams) - ends) :]
     groups = [(f"tier {tier}", each) for tier, each in changes["by_tier"].items()]
     groups += [*changes["by_size"].items(), *((f"team {team}", each) for team, each in shown)]
@@ -38,7 +38,7 @@ def _print_changes(name: str, changes: Report) -> None:
             f"{each['jobs']:,}",
             *(show_duration(each[key]) for key in ("mean_before_s", "mean_after_s")),
             *(f"{each[key]:,}" for key in ("sooner", "later")),
-            "worse off" * wording.loses(each),
+            "worse off" * wording.is_worse_off(each),
         ]
         for title, each in groups
     )
@@ -50,9 +50,9 @@ def _print_changes(name: str, changes: Report) -> None:
 def print_conclusion(report: Report) -> None:
     for name in report["smallest_fleet"]:
         print()
-        say(wording.what_is_spare(name, report))
-    if wording.UNSIZED in report["summary"]:
-        say(wording.UNSIZED)
+        say(wording.describe_savings(name, report))
+    if wording.SIZING_HINT in report["summary"]:
+        say(wording.SIZING_HINT)
     print("\nAssumed:")
     for said in report["assumptions"]:
         say(said, "- ", "  ")

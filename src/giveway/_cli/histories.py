@@ -6,8 +6,8 @@ from giveway._cli.arguments import span
 from giveway._cli.ledgers import own_ledger
 from giveway._cli.telemetry import add_prometheus, prometheus_of
 from giveway._protocol.errors import UserError
-from giveway._sources.history.record import History
-from giveway._sources.notation import DateOrder
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.records import History
 from giveway.whatif._inputs import read_history
 
 

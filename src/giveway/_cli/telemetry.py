@@ -10,7 +10,7 @@ from giveway._cli.arguments import web_address
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
-    from giveway._sources.telemetry.prometheus import Access
+    from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 _OPTIONS = ("prometheus_token_file", "prometheus_ca", "prometheus_label")
 
@@ -42,15 +42,15 @@ def add_prometheus(parser: ArgumentParser, scrapes: str = "dcgm-exporter") -> No
     )
 
 
-def prometheus_of(arguments: Namespace) -> "Access | None":
+def prometheus_of(arguments: Namespace) -> "PrometheusAccess | None":
     url = web_address("--prometheus", arguments.prometheus or os.environ.get("GIVEWAY_PROMETHEUS"))
     if not url:
         for option in (option for option in _OPTIONS if getattr(arguments, option)):
             raise UserError(f"--{option.replace('_', '-')} needs --prometheus URL. Add that.")
         return None
-    from giveway._sources.telemetry.prometheus import Access, check_access
+    from giveway._sources.telemetry.prometheus import PrometheusAccess, check_access
 
     labels = tuple(arguments.prometheus_label or ())
-    access = Access(url, arguments.prometheus_token_file, arguments.prometheus_ca, labels)
+    access = PrometheusAccess(url, arguments.prometheus_token_file, arguments.prometheus_ca, labels)
     check_access(access)
     return access

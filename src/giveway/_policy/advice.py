@@ -21,10 +21,10 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     """Warnings that depend on the GPUs that there really are."""
-    return [*overdrawn_fleet(policy, capacity), *_unknown_models(policy, capacity)]
+    return [*overcommit_warnings(policy, capacity), *_unknown_models(policy, capacity)]
 
 
-def dropped_tier(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
+def dropped_tier_problem(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
     """Why a running server cannot take the new policy yet."""
     for job_id, tier in tiers_of_jobs.items():
         if old.tier(tier) and not new.tier(tier):
@@ -34,15 +34,15 @@ def dropped_tier(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> 
     return None
 
 
-def guaranteed_in_all(policy: Policy, model: str) -> int:
+def total_guarantee(policy: Policy, model: str) -> int:
     roots = (policy.guarantee(name) for name, team in policy.teams.items() if not team.parent)
     return sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
 
 
-def overdrawn_fleet(policy: Policy, capacity: Amounts) -> list[str]:
+def overcommit_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     warnings = []
     for model, has in capacity.items():
-        promised = guaranteed_in_all(policy, model)
+        promised = total_guarantee(policy, model)
         if promised > has:
             warnings.append(
                 f"guarantees add up to {show_gpus(promised, model)}, which passes the capacity "

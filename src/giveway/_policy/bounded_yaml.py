@@ -14,7 +14,7 @@ _MOST_VALUES = 200_000
 _DEEPEST = 50
 
 
-class PastALimit(Exception):
+class YamlLimitError(Exception):
     """Its words quote nothing of the file, which may hold secrets."""
 
     def __init__(self, problem: str, event: events.Event) -> None:
@@ -37,7 +37,7 @@ def load_yaml(text: str, loader: YAML, longest_value: int) -> Any:
                 # The quick parser refuses some of YAML 1.2, which the loader takes.
                 _measure(YAML(typ="safe", pure=True).parse(text), longest_value)
             return loader.load(text)
-    except (PastALimit, YAMLError):
+    except (YamlLimitError, YAMLError):
         raise
     except Exception as error:
         # On a wrong tag, date or directive, the loader fails in whatever way Python does.
@@ -52,12 +52,14 @@ def _measure(stream: Iterable[events.Event], longest_value: int) -> None:
     for event in stream:
         if isinstance(event, events.AliasEvent):
             if any(each.anchor == event.anchor for each in open_ones):
-                raise PastALimit("an alias stands for something that holds it. Remove it.", event)
+                raise YamlLimitError(
+                    "an alias stands for something that holds it. Remove it.", event
+                )
             values += sizes.get(event.anchor, 1)
         elif isinstance(event, events.ScalarEvent):
             if len(event.value) > longest_value:
                 said = f"a value is longer than {longest_value:,} characters. Check the quotes."
-                raise PastALimit(said, event)
+                raise YamlLimitError(said, event)
             values, sizes[event.anchor] = values + 1, 1
         elif isinstance(event, events.CollectionStartEvent):
             open_ones.append(_Open(event.anchor, values))
@@ -66,7 +68,7 @@ def _measure(stream: Iterable[events.Event], longest_value: int) -> None:
             anchor, values_before = open_ones.pop()
             sizes[anchor] = values - values_before
         if len(open_ones) > _DEEPEST:
-            raise PastALimit(f"it nests more than {_DEEPEST} deep. Check the brackets.", event)
+            raise YamlLimitError(f"it nests more than {_DEEPEST} deep. Check the brackets.", event)
         if values > _MOST_VALUES:
             said = f"it has more than {_MOST_VALUES:,} keys and values, with aliases written out."
-            raise PastALimit(f"{said} Shorten it.", event)
+            raise YamlLimitError(f"{said} Shorten it.", event)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from giveway._policy.bounded_yaml import PastALimit, load_yaml
+from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import parse_duration
@@ -31,7 +31,7 @@ class Value:
     def parse(cls, text: str, source: str) -> "Value":
         try:
             return cls(load_yaml(text, YAML(), _LONGEST_VALUE), source)
-        except PastALimit as error:
+        except YamlLimitError as error:
             cls(None, source, error.line).fail(str(error))
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark

@@ -29,22 +29,22 @@ from giveway._protocol.units import parse_memory
 
 T = TypeVar("T")
 
-LARGEST_POLICY_BYTES = 4 << 20
-MOST_TEAMS, MOST_TIERS = 5_000, 100
+MAX_POLICY_BYTES = 4 << 20
+MAX_TEAMS, MAX_TIERS = 5_000, 100
 _DEEPEST_TREE = 32
 
 
 def read_policy_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(LARGEST_POLICY_BYTES + 1)
+            content = file.read(MAX_POLICY_BYTES + 1)
         if content.startswith(GZIP):
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(LARGEST_POLICY_BYTES + 1)
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_POLICY_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(f"{path}: this gzip file is damaged or cut short. Copy it again.") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a policy file to read.") from None
-    if len(content) > LARGEST_POLICY_BYTES:
+    if len(content) > MAX_POLICY_BYTES:
         raise UserError(f"{path}: larger than 4 MiB. Is this the policy file?")
     return content
 
@@ -238,7 +238,7 @@ def _at_most(most: int, value: Value) -> list[tuple[str, Value]]:
 
 
 def _teams(value: Value) -> dict[str, dict[str, Any]]:
-    return {name: team.fields(_TEAM) for name, team in _at_most(MOST_TEAMS, value)}
+    return {name: team.fields(_TEAM) for name, team in _at_most(MAX_TEAMS, value)}
 
 
 def _tiers(value: Value) -> tuple[Tier, ...]:
@@ -246,7 +246,7 @@ def _tiers(value: Value) -> tuple[Tier, ...]:
     built_in = {tier.name: tier for tier in DEFAULT_TIERS}
     stated = {
         name: replace(built_in.get(name) or Tier(name), **tier.fields(_TIER))
-        for name, tier in _at_most(MOST_TIERS, value)
+        for name, tier in _at_most(MAX_TIERS, value)
     }
     tiers = tuple((built_in | stated if stated.keys() <= built_in.keys() else stated).values())
     for above, tier in zip((tiers[0], *tiers), tiers, strict=False):

@@ -9,7 +9,7 @@ import msgspec
 from giveway._engine import Engine
 from giveway._model.decisions import Decision
 from giveway._model.events import Event, PersistentState
-from giveway._policy.advice import dropped_tier, fleet_warnings, policy_warnings
+from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
 from giveway._policy.schema import Policy
 from giveway._service.clock import Clock
 from giveway._service.journal import Journal
@@ -144,4 +144,4 @@ class LiveLoop:
 
     def _objection(self, policy: Policy) -> str | None:
         tiers = {record.id: record.spec.tier for record in self.journal.jobs.values()}
-        return dropped_tier(self.engine.policy, policy, tiers)
+        return dropped_tier_problem(self.engine.policy, policy, tiers)

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from giveway._drivers.replay.defaults import Assumed
+from giveway._drivers.replay.defaults import JobOverrides
 from giveway._protocol.errors import UserError as InputError
-from giveway._sources.notation import DateOrder
-from giveway.whatif._comparison import Comparison, Question
+from giveway._sources.files.notation import DateOrder
+from giveway.whatif._comparison import Comparison, ComparisonOptions
 from giveway.whatif._inputs import fleet_for, read_history, read_policies
 
 __all__ = ["InputError", "policy_from", "simulate", "to_html"]
@@ -41,17 +41,17 @@ def simulate(
     if bool(history) == bool(prometheus):
         raise InputError("give either a history or the URL of a Prometheus.")
     prices = {"default": price} if isinstance(price, int | float) else price
-    assumed = Assumed(
+    assumed = JobOverrides(
         _checked("tier_of", tier_of, str),
         _checked("tiers", tiers, _Amount),
         _checked("checkpoints", checkpoints, _Amount),
         seed,
     )
-    question = Question(assumed, _checked("price", prices, _Amount), today)
+    question = ComparisonOptions(assumed, _checked("price", prices, _Amount), today)
     if prometheus:
-        from giveway._sources.telemetry.prometheus import Access
+        from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-        read = read_history(Access(prometheus), window=window)
+        read = read_history(PrometheusAccess(prometheus), window=window)
     else:
         read = read_history(os.fspath(history or ""), _order(dates), window)
     comparison = Comparison(
@@ -61,16 +61,16 @@ def simulate(
         question,
     )
     for name in comparison.names:
-        comparison.play(name)
+        comparison.run(name)
     comparison.find_smallest_fleets(sizing)
     return comparison.report()
 
 
 def to_html(report: dict[str, Any]) -> str:
     """One self-contained page, of what `simulate` returned."""
-    from giveway.whatif._page import page_of
+    from giveway.whatif._page import render_page
 
-    return page_of(report)
+    return render_page(report)
 
 
 def policy_from(

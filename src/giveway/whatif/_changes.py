@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from giveway._drivers.replay.metrics import Groups, spread_of
+from giveway._drivers.replay.metrics import Groups, delay_stats
 from giveway._drivers.replay.scenario import TraceJob
 from giveway._drivers.replay.step_function import Numbers
 from giveway._model.resources import WHOLE
@@ -41,7 +41,7 @@ class Changes(Struct):
 
 
 def _change(before: Numbers, after: Numbers) -> Change:
-    means = (spread.mean if spread else 0.0 for spread in map(spread_of, (before, after)))
+    means = (spread.mean if spread else 0.0 for spread in map(delay_stats, (before, after)))
     return Change(
         len(before),
         int(np.count_nonzero(before - after > NOTICED_S)),

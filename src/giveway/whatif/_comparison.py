@@ -8,12 +8,17 @@ from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
-from giveway._drivers.replay.defaults import Assumed
-from giveway._drivers.replay.metrics import Figures, Yardstick, hourly_cost
-from giveway._drivers.replay.outcome import Course, course_in_fact, course_of_replay, period_of
+from giveway._drivers.replay.defaults import JobOverrides
+from giveway._drivers.replay.fitting import fit_to_fleet
+from giveway._drivers.replay.metrics import Evaluator, SchedulerMetrics, hourly_cost
+from giveway._drivers.replay.outcome import (
+    ScheduleOutcome,
+    actual_outcome,
+    measured_period,
+    outcome_of_replay,
+)
 from giveway._drivers.replay.run_log import write_run_log
-from giveway._drivers.replay.scenario import Scenario, scenario_of
-from giveway._drivers.replay.shapes import fitted
+from giveway._drivers.replay.scenario import Scenario, build_scenario
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import BaselineName, Engine, Scheduler, baseline
 from giveway._model.gpu_models import models_named
@@ -21,7 +26,7 @@ from giveway._policy.prices import HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
-from giveway._sources.history.record import Fleet, History
+from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
 from giveway.whatif._changes import Changes, changes_of
 from giveway.whatif._names import ACTUAL, RESERVED
@@ -31,15 +36,15 @@ Watcher = Callable[[str, int], Callable[[], object]]
 """Told of a replay's name and its number of jobs. What it returns is called as each finishes."""
 
 
-SIZED_UNASKED = 5000
+MAX_JOBS_SIZED_BY_DEFAULT = 5000
 _POOLED = BaselineName.POOLED
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
 
 
-class Question(NamedTuple):
+class ComparisonOptions(NamedTuple):
     """`prices` override the first policy's. `today` names the scheduler that stands for today."""
 
-    assumed: Assumed = Assumed()
+    assumed: JobOverrides = JobOverrides()
     prices: Mapping[str, float] = {}
     today: str | None = None
     until: float = math.inf
@@ -58,7 +63,7 @@ class SmallestFleet(msgspec.Struct):
     mean_demand: float
     yearly_saving: float
     tried: list[Try]
-    result: Figures | None
+    result: SchedulerMetrics | None
     changes: Changes | None
 
 
@@ -66,32 +71,32 @@ class Comparison:
     def __init__(
         self,
         history: History,
-        fleet: Fleet,
+        fleet: FleetSpec,
         policies: Mapping[str, Policy],
-        question: Question,
+        question: ComparisonOptions,
         watch: Watcher = lambda *_: lambda: None,
     ) -> None:
         self._history, self._fleet, self._question, self._watch = history, fleet, question, watch
-        jobs = fitted(history, fleet)
+        jobs = fit_to_fleet(history, fleet)
         if question.until < jobs[0][0].submit:
             raise UserError(
                 f"--until is before the first job, at {jobs[0][0].submit:.0f}. Raise it."
             )
         self._scenarios = {
-            name: scenario_of(jobs, fleet, policy, question.assumed, history.source)
+            name: build_scenario(jobs, fleet, policy, question.assumed, history.source)
             for name, policy in policies.items()
         }
         self._first = next(iter(self._scenarios.values()))
         policy = self._first.policy
         prices = Prices(policy.prices | dict(question.prices), policy.currency)
-        self._yardstick = Yardstick(self._first, prices, period_of(history, question.until))
+        self._yardstick = Evaluator(self._first, prices, measured_period(history, question.until))
         absent = {ACTUAL: not history.has_starts, BaselineName.PARTITIONED: not fleet.owners}
         self.names = [*policies, *(name for name in RESERVED if not absent.get(name))]
         if question.today and question.today not in self.names:
             raise UserError(
                 f"--today: there is no '{question.today}'. {suggest(question.today, self.names)}"
             )
-        self._courses: dict[str, Course] = {}
+        self._courses: dict[str, ScheduleOutcome] = {}
         self._is_too_long_to_size = False
         self._smallest: dict[str, SmallestFleet] = {}
 
@@ -102,16 +107,16 @@ class Comparison:
         usual = BaselineName.PARTITIONED if course and not course.never_started else _POOLED
         return self._question.today or (ACTUAL if ACTUAL in self.names else str(usual))
 
-    def play(self, name: str, log: TextIO | None = None) -> None:
+    def run(self, name: str, log: TextIO | None = None) -> None:
         scenario = self._scenarios.get(name, self._first)
         if name == ACTUAL:
-            self._courses[name] = course_in_fact(scenario, self._history, self._question.until)
+            self._courses[name] = actual_outcome(scenario, self._history, self._question.until)
         else:
             self._courses[name] = self._replay(name, scenario, math.inf, log)
 
     def _replay(
         self, name: str, scenario: Scenario, most_waiting: float, log: TextIO | None = None
-    ) -> Course:
+    ) -> ScheduleOutcome:
         scheduler: Scheduler = (
             Engine(scenario.policy)
             if name in self._scenarios
@@ -123,11 +128,13 @@ class Comparison:
         )
         if log:
             write_run_log(log, played)
-        return course_of_replay(played, scenario.fleet)
+        return outcome_of_replay(played, scenario.fleet)
 
     def find_smallest_fleets(self, is_wanted: bool | None) -> None:
         """Once every scheduler has been played. With None, only if that will not take long."""
-        self._is_too_long_to_size = is_wanted is None and len(self._first.jobs) > SIZED_UNASKED
+        self._is_too_long_to_size = (
+            is_wanted is None and len(self._first.jobs) > MAX_JOBS_SIZED_BY_DEFAULT
+        )
         if is_wanted is False or self._is_too_long_to_size:
             return
         yardstick, today = self._yardstick, self._courses[self._today].delays
@@ -140,7 +147,7 @@ class Comparison:
         pooled = sized(_POOLED)
         for name in self._scenarios:
             tried, nodes, fleet, course = sized(name)
-            spare, matches = Fleet(nodes, {}, []), tried[0].matches
+            spare, matches = FleetSpec(nodes, {}, []), tried[0].matches
             self._smallest[name] = SmallestFleet(
                 spare_gpus=spare.gpus,
                 spare_nodes=len(nodes),
@@ -155,7 +162,7 @@ class Comparison:
                 changes=self._changes(course) if matches else None,
             )
 
-    def _changes(self, course: Course) -> Changes:
+    def _changes(self, course: ScheduleOutcome) -> Changes:
         before = self._courses[self._today].delays
         return changes_of(before, course.delays, self._yardstick.groups, self._first.jobs)
 
@@ -175,7 +182,7 @@ class Comparison:
                     or 0,
                     "origin": history.origin,
                     "period_s": list(yardstick.period),
-                    "left_out": history.left_out.all(),
+                    "left_out": history.skipped.all(),
                 },
                 "fleet": {
                     "gpus": fleet.gpus,
@@ -200,10 +207,10 @@ class Comparison:
         stated = [*self._first.assumptions, *history.assumptions]
         report["assumptions"] = wording.assumptions(report, stated, self._first.policy.preemption)
         return {
-            "summary": wording.summary(report) + [wording.UNSIZED] * self._is_too_long_to_size
+            "summary": wording.summary(report) + [wording.SIZING_HINT] * self._is_too_long_to_size
         } | report
 
-    def _notes(self, results: list[Figures]) -> list[str]:
+    def _notes(self, results: list[SchedulerMetrics]) -> list[str]:
         notes = [*self._history.notes, *self._fleet.notes]
         for name, scenario in self._scenarios.items():
             notes += (f"{name}: " * (len(self._scenarios) > 1) + note for note in scenario.notes)

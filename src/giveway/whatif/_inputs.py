@@ -10,34 +10,34 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from giveway._drivers.replay.outcome import real_runs
+from giveway._drivers.replay.outcome import actual_runs
 from giveway._drivers.replay.step_function import StepFunction
 from giveway._policy.load import load_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import read_fleet, within_limits
-from giveway._sources.history.formats import history_in
-from giveway._sources.history.record import Fleet, History
-from giveway._sources.notation import DateOrder
-from giveway._sources.text_file import TextFile
+from giveway._sources.history.formats import parse_history
+from giveway._sources.records import FleetSpec, History
 from giveway.whatif._names import DEFAULT_POLICY, ONLY_POLICY, RESERVED
 
 if TYPE_CHECKING:
-    from giveway._sources.telemetry.prometheus import Access
+    from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 _MONTH, _LONGEST_WINDOW = 30 * 86400, 400 * 86400
 _SQLITE = b"SQLite format 3\0"
 
 
 def read_history(
-    source: "str | Access", dates: DateOrder | None = None, window: float | None = None
+    source: "str | PrometheusAccess", dates: DateOrder | None = None, window: float | None = None
 ) -> History:
     """`source` is a file, a ledger or a Prometheus."""
     if isinstance(source, str) and not is_ledger(source):
         if window:
             raise UserError("--window is for Prometheus or a ledger, and a file is read whole.")
         with TextFile(source) as file:
-            return history_in(file, dates)
+            return parse_history(file, dates)
     if isinstance(source, str):
         from giveway._store.ledger.connection import Ledger
         from giveway.whatif._ledger import read_ledger
@@ -64,18 +64,18 @@ def is_ledger(source: str) -> bool:
     return "://" in source
 
 
-def fleet_for(history: History, nodes: str | None) -> Fleet:
+def fleet_for(history: History, nodes: str | None) -> FleetSpec:
     if fleet := read_fleet(nodes) if nodes else history.fleet:
         return within_limits(fleet, history.source)
-    peak = math.ceil(most_held(history))
+    peak = math.ceil(peak_gpus(history))
     raise UserError(
         f"{history.source} lists no nodes. Give --nodes with a file of them, or as nodes x GPUs. "
         f"Its jobs take up to {peak:,} GPUs at once, as in --nodes {-(-peak // 8) or 1}x8."
     )
 
 
-def most_held(history: History) -> float:
-    spans = ((*run, each.need.gpus) for each in history.records for run in real_runs(each))
+def peak_gpus(history: History) -> float:
+    spans = ((*run, each.request.gpus) for each in history.records for run in actual_runs(each))
     return float(StepFunction.of_spans(spans).values.max())
 
 

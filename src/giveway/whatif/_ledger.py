@@ -8,7 +8,7 @@ from giveway._model.resources import WHOLE
 from giveway._protocol.units import count_of
 from giveway._service.monitoring import EXTERNAL
 from giveway._sources.history.pods import as_share_or_whole
-from giveway._sources.history.record import NO_GPU, History, Marks, Need, Record
+from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import runs_since
 
@@ -20,7 +20,7 @@ class _Attempt:
     job: str
     kin: tuple[str, str, float]
     number: int
-    marks: Marks
+    marks: JobMetadata
     arrival: float
     start: float
     end: float = 0
@@ -28,7 +28,7 @@ class _Attempt:
     redone: float = 0
     was_preempted: bool = False
     is_running: bool = False
-    pods: list[Need] = field(default_factory=list)
+    pods: list[RecordedRequest] = field(default_factory=list)
 
     @property
     def gpus(self) -> float:
@@ -37,7 +37,9 @@ class _Attempt:
     def take(self, run: Any) -> None:
         gpus = sum(run.gpus.values()) / WHOLE
         end = max(run.started_at, run.ended_at or run.counted_until)
-        self.pods.append(Need(as_share_or_whole(gpus), models=tuple(filter(None, run.gpus))))
+        self.pods.append(
+            RecordedRequest(as_share_or_whole(gpus), models=tuple(filter(None, run.gpus)))
+        )
         self.end, self.held = max(self.end, end), self.held + gpus * (end - run.started_at)
         self.redone += gpus * min(run.redone, end - run.started_at)
         self.was_preempted |= run.ending == "preempted"
@@ -48,16 +50,16 @@ def read_ledger(ledger: Ledger, since: float) -> History:
     history = History(ledger.name, "Giveway's ledger")
     history.knows_preemptions = history.knows_redone = True
     attempts: dict[tuple[object, ...], _Attempt] = {}
-    shared: dict[Marks, Marks] = {}
+    shared: dict[JobMetadata, JobMetadata] = {}
     for run in runs_since(ledger, since):
         if not sum(run.gpus.values()):
-            history.left_out.add(NO_GPU, run.job)
+            history.skipped.add(NO_GPU, run.job)
             continue
         key = (run.source, run.job, run.submitted_at, run.attempt)
         if key not in attempts:
             is_outside, habit = run.tier == EXTERNAL, Checkpointing.parse(run.checkpoint)
             tier = "" if is_outside else run.tier
-            marks = Marks(run.team, run.user, tier, checkpointing=habit, stays=is_outside)
+            marks = JobMetadata(run.team, run.user, tier, checkpointing=habit, stays=is_outside)
             kin, arrival = (
                 (run.source, run.kin, run.submitted_at),
                 run.started_at - (run.waited or 0),
@@ -97,16 +99,22 @@ def _joined(attempts: list[_Attempt]) -> list[list[_Attempt]]:
     return jobs
 
 
-def _record(attempts: list[_Attempt]) -> Record:
+def _record(attempts: list[_Attempt]) -> HistoryRecord:
     first = attempts[0]
     need = first.pods[0]
     if len(first.pods) > 1:
         models = tuple(sorted({model for pod in first.pods for model in pod.models}))
-        need = Need(first.gpus, models=models, pods=tuple(sorted(Need(p.gpus) for p in first.pods)))
+        need = RecordedRequest(
+            first.gpus,
+            models=models,
+            pods=tuple(sorted(RecordedRequest(p.gpus) for p in first.pods)),
+        )
     # What the last run lost was never done again.
     redone = sum(each.redone for each in attempts[:-1]) / first.gpus
     duration = sum(each.held for each in attempts) / first.gpus - redone
-    record = Record(first.job, 0, attempts[-1].marks, need, first.arrival, duration, first.start)
+    record = HistoryRecord(
+        first.job, 0, attempts[-1].marks, need, first.arrival, duration, first.start
+    )
     record.preemptions, record.redone = sum(each.was_preempted for each in attempts), redone
     if len(attempts) > 1:
         record.spans = tuple(

@@ -50,7 +50,7 @@ def _ticks(history: Report) -> list[str]:
     return [datetime.fromtimestamp(at, UTC).strftime(form).lstrip("0") for at in moments]
 
 
-def page_of(report: Report) -> str:
+def render_page(report: Report) -> str:
     results, today = report["results"], report["today"]
     by_name = {each["scheduler"]: each for each in results}
     drawn = [by_name[name] for name in (today, *report["changes"]) if name] or results
@@ -59,7 +59,7 @@ def page_of(report: Report) -> str:
         report,
         title=PurePath(report["history"]["source"]).name,
         wording=wording,
-        lines=list(wording.lines(results, report["currency"])),
+        lines=list(wording.table_rows(results, report["currency"])),
         charts=[
             _chart("GPUs in use", "gpus_held", drawn, report["fleet"]["gpus"]),
             _chart("GPUs that waiting jobs asked for", "gpus_waited_for", drawn),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from giveway._drivers.replay.scenario import Scenario, capacity_of
 from giveway._engine import nodes_to_hold
 from giveway._model.resources import WHOLE, Amounts, Node
-from giveway._policy.advice import guaranteed_in_all
+from giveway._policy.advice import total_guarantee
 from giveway._policy.schema import Policy
 
 
@@ -54,7 +54,7 @@ def _scaled(policy: Policy, before: Amounts, after: Amounts) -> Policy:
     """Guarantees that no longer fit shrink together, to whole GPUs."""
     factors = {}
     for model, had in before.items():
-        promised = guaranteed_in_all(policy, model)
+        promised = total_guarantee(policy, model)
         factors[model] = min(1, after.get(model, 0) / (min(promised, had) or 1))
 
     def scaled(guarantee: Amounts) -> Amounts:

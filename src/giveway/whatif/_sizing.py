@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from giveway._drivers.replay.metrics import spread_of
-from giveway._drivers.replay.outcome import Course
+from giveway._drivers.replay.metrics import delay_stats
+from giveway._drivers.replay.outcome import ScheduleOutcome
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.step_function import Numbers, StepFunction
 from giveway._model.resources import WHOLE, Node
-from giveway._sources.history.record import Fleet
+from giveway._sources.records import FleetSpec
 from giveway.whatif._shrinking import order_of_removal, without
 
 _FINEST_STEP = 0.005
 
-Replay = Callable[[Scenario, float], Course]
+Replay = Callable[[Scenario, float], ScheduleOutcome]
 """It gives up once the jobs have waited for so many seconds in all."""
 
 
@@ -35,8 +35,8 @@ class Try(Struct):
 class Sized(NamedTuple):
     tried: list[Try]
     spare: list[Node]
-    fleet: Fleet
-    course: Course
+    fleet: FleetSpec
+    course: ScheduleOutcome
 
 
 def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
@@ -47,7 +47,7 @@ def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
 
 
 def smallest_fleet(
-    scenario: Scenario, on_all: Course, today: Numbers, least_gpus: float, replay: Replay
+    scenario: Scenario, on_all: ScheduleOutcome, today: Numbers, least_gpus: float, replay: Replay
 ) -> Sized:
     """By halving, which takes it that fewer GPUs never help."""
     best = Sized([_judged(scenario.fleet, on_all, today)], [], scenario.fleet, on_all)
@@ -71,10 +71,10 @@ def smallest_fleet(
     return best
 
 
-def _judged(fleet: Fleet, course: Course, today: Numbers) -> Try:
+def _judged(fleet: FleetSpec, course: ScheduleOutcome, today: Numbers) -> Try:
     """By the jobs that finish today."""
     delays = course.delays[~np.isnan(today)]
-    before, after, stranded = spread_of(today), spread_of(delays), int(np.isnan(delays).sum())
+    before, after, stranded = delay_stats(today), delay_stats(delays), int(np.isnan(delays).sum())
     if not (before and after):
         return Try(fleet.gpus, False, stranded=stranded)
     no_worse = after.mean < before.mean + 0.5 and after.p99 < before.p99 + 0.5

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 from giveway._engine import BaselineName
 from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
-from giveway._sources.history.record import NEVER_STARTED
+from giveway._sources.records import NEVER_STARTED
 from giveway.whatif._changes import NOTICED_S
 from giveway.whatif._names import ACTUAL, MEANINGS, ONLY_POLICY
 
 Report = dict[str, Any]
 
-DELAY = "A job's delay is all the time that it lost: waiting, restarting and redoing work."
-UNSIZED = (
+DELAY_DEFINITION = (
+    "A job's delay is all the time that it lost: waiting, restarting and redoing work."
+)
+SIZING_HINT = (
     "To learn how many GPUs you could do without, add --sizing. That takes several more replays, "
     "each slower than the first."
 )
@@ -24,7 +26,7 @@ _NOTABLE_PART = 0.01
 _SHORT_PERIOD = 7 * 86400
 
 
-class Line(NamedTuple):
+class TableRow(NamedTuple):
     """A row of the table of schedulers. `seconds` are the exact values, of delays."""
 
     title: str
@@ -40,7 +42,7 @@ def meaning_of(name: str) -> str:
     return MEANINGS.get(name) or f"Giveway, with {'the' if name == ONLY_POLICY else 'that'} policy"
 
 
-def about(report: Report) -> str:
+def describe_history(report: Report) -> str:
     history, fleet = report["history"], report["fleet"]
     since, until = history["period_s"]
     began = ""
@@ -56,13 +58,13 @@ def about(report: Report) -> str:
     )
 
 
-def today_is(report: Report) -> str:
+def describe_today(report: Report) -> str:
     if report["today"] == ACTUAL:
         return '"Today" is what really happened.'
     return f'"Today" is a replay of {report["today"]}: {meaning_of(report["today"])}.'
 
 
-def loses(change: Report) -> bool:
+def is_worse_off(change: Report) -> bool:
     return bool(change["stranded"] or (change["later"] and _loss(change) > 0))
 
 
@@ -70,14 +72,14 @@ def _loss(change: Report) -> float:
     return float(change["mean_after_s"] - change["mean_before_s"])
 
 
-def by_loss(groups: Report) -> list[tuple[str, Report]]:
-    return sorted(groups.items(), key=lambda each: (not loses(each[1]), -_loss(each[1])))
+def worst_first(groups: Report) -> list[tuple[str, Report]]:
+    return sorted(groups.items(), key=lambda each: (not is_worse_off(each[1]), -_loss(each[1])))
 
 
-def who_loses(changes: Report) -> str:
-    named = [f"the {name} tier" for name, each in changes["by_tier"].items() if loses(each)]
-    named += [f"jobs of {name}" for name, each in changes["by_size"].items() if loses(each)]
-    teams = [name for name, each in by_loss(changes["by_team"]) if loses(each)]
+def describe_losers(changes: Report) -> str:
+    named = [f"the {name} tier" for name, each in changes["by_tier"].items() if is_worse_off(each)]
+    named += [f"jobs of {name}" for name, each in changes["by_size"].items() if is_worse_off(each)]
+    teams = [name for name, each in worst_first(changes["by_team"]) if is_worse_off(each)]
     named += [f"team {name}" for name in teams[:_TEAMS_NAMED]]
     named += [count_of(len(teams) - _TEAMS_NAMED, "more team")] * (len(teams) > _TEAMS_NAMED)
     if not named:
@@ -85,7 +87,7 @@ def who_loses(changes: Report) -> str:
     return f"Worse off on average: {', '.join(named)}."
 
 
-def what_changes(name: str, changes: Report) -> str:
+def describe_changes(name: str, changes: Report) -> str:
     whole = changes["all"]
     after, before = (show_duration(whole[key]) for key in ("mean_after_s", "mean_before_s"))
     stranded = (
@@ -95,11 +97,11 @@ def what_changes(name: str, changes: Report) -> str:
     return (
         f"Under {policy_name(name)} the mean delay would be {after}, against {before} today. "
         f"{count_of(whole['sooner'], 'job')} would finish sooner and {whole['later']:,} later, by "
-        f"more than a minute.{stranded} {who_loses(changes)}"
+        f"more than a minute.{stranded} {describe_losers(changes)}"
     )
 
 
-def what_is_spare(name: str, report: Report) -> str:
+def describe_savings(name: str, report: Report) -> str:
     smallest, fleet, name = report["smallest_fleet"][name], report["fleet"], policy_name(name)
     if not smallest["result"]:
         return f"{name} does not match today's delays even with all the GPUs, so it frees none."
@@ -110,7 +112,7 @@ def what_is_spare(name: str, report: Report) -> str:
     by_model = smallest["spare_by_model"]
     models = ", ".join(f"{n:,} {model}" for model, n in by_model.items() if len(by_model) > 1)
     price = "an assumed price" if fleet["price_assumed"] else "the stated price"
-    saving, losers = smallest["yearly_saving"], who_loses(smallest["changes"])
+    saving, losers = smallest["yearly_saving"], describe_losers(smallest["changes"])
     return (
         f"{name} would match today's delays with {smallest['result']['gpus']:,} of the "
         f"{fleet['gpus']:,} GPUs. Doing without the other {smallest['spare_gpus']:,}"
@@ -156,9 +158,11 @@ def cautions(report: Report) -> list[str]:
 
 
 def summary(report: Report) -> list[str]:
-    said = [what_changes(name, changes) for name, changes in report["changes"].items()]
+    said = [describe_changes(name, changes) for name, changes in report["changes"].items()]
     return (
-        said + cautions(report) + [what_is_spare(name, report) for name in report["smallest_fleet"]]
+        said
+        + cautions(report)
+        + [describe_savings(name, report) for name in report["smallest_fleet"]]
     )
 
 
@@ -182,7 +186,7 @@ def assumptions(report: Report, of_history: list[str], rules: Preemption) -> lis
             "baselines show what is gained by leaving those out; --today pooled compares with one."
         )
     elif report["today"]:
-        said.append(f"{today_is(report)} Choose another with --today.")
+        said.append(f"{describe_today(report)} Choose another with --today.")
     if report["smallest_fleet"]:
         short = f" {show_duration(until - since)} is little to judge a year by."
         said.append(
@@ -194,24 +198,24 @@ def assumptions(report: Report, of_history: list[str], rules: Preemption) -> lis
     return said
 
 
-def left_out(report: Report) -> list[str]:
+def describe_skipped(report: Report) -> list[str]:
     return [
         f"{each['count']:,} because {each['reason']} (the first is {each['first']})"
         for each in report["history"]["left_out"]
     ]
 
 
-def lines(results: list[Report], currency: str, *, is_cut: bool = False) -> Iterator[Line]:
-    def delays(title: str, pick: Callable[[Report], Report | None], figure: str) -> Line:
+def table_rows(results: list[Report], currency: str, *, is_cut: bool = False) -> Iterator[TableRow]:
+    def delays(title: str, pick: Callable[[Report], Report | None], figure: str) -> TableRow:
         seconds = [spread[figure] if (spread := pick(each)) else None for each in results]
-        return Line(title, [None if s is None else show_duration(s) for s in seconds], seconds)
+        return TableRow(title, [None if s is None else show_duration(s) for s in seconds], seconds)
 
-    def figure(title: str, key: str, form: str) -> Line:
-        return Line(title, [None if r[key] is None else form.format(r[key]) for r in results])
+    def figure(title: str, key: str, form: str) -> TableRow:
+        return TableRow(title, [None if r[key] is None else form.format(r[key]) for r in results])
 
-    def cost(title: str, key: str) -> Line:
+    def cost(title: str, key: str) -> TableRow:
         amounts = (each["cost"][key] for each in results)
-        return Line(title, [None if n is None else show_money(n, currency) for n in amounts])
+        return TableRow(title, [None if n is None else show_money(n, currency) for n in amounts])
 
     yield figure("Jobs finished", "finished", "{:,}")
     for title, key in (("Mean delay", "mean"), ("99th percentile", "p99"), ("Longest", "max")):

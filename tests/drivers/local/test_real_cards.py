@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from giveway._sources import nvml
+from giveway._sources.nvml import reader as nvml
 from tests.drivers.local.harness import QUICK, until
 from tests.support import assert_refused, eventually
 

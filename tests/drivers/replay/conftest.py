@@ -1,8 +1,8 @@
 import pytest
 
-from giveway._drivers.replay.defaults import Assumed
-from giveway._drivers.replay.scenario import scenario_of
-from giveway._drivers.replay.shapes import fitted
+from giveway._drivers.replay.defaults import JobOverrides
+from giveway._drivers.replay.fitting import fit_to_fleet
+from giveway._drivers.replay.scenario import build_scenario
 from giveway._policy.load import parse_policy
 from giveway.whatif._inputs import fleet_for, read_history
 
@@ -17,7 +17,9 @@ def scenario(tmp_path):
             (tmp_path / name).write_bytes(raw)
         history = read_history(str(tmp_path / "jobs.csv"))
         fleet = fleet_for(history, str(tmp_path / "nodes.csv"))
-        jobs = fitted(history, fleet)
-        return scenario_of(jobs, fleet, parse_policy(policy), Assumed(**assumed), history.source)
+        jobs = fit_to_fleet(history, fleet)
+        return build_scenario(
+            jobs, fleet, parse_policy(policy), JobOverrides(**assumed), history.source
+        )
 
     return build

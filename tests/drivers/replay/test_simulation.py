@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from giveway._drivers.replay.metrics import Yardstick
-from giveway._drivers.replay.outcome import course_of_replay
+from giveway._drivers.replay.metrics import Evaluator
+from giveway._drivers.replay.outcome import outcome_of_replay
 from giveway._drivers.replay.run_log import write_run_log
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine.baselines import Baseline, BaselineName, baseline
@@ -19,8 +19,8 @@ def delays(played):
 
 
 def figures_of(loaded, played):
-    yardstick = Yardstick(loaded, Prices({"default": 3600}, "$"), (0, 200))
-    return yardstick.figures("", course_of_replay(played, loaded.fleet), loaded.fleet)
+    yardstick = Evaluator(loaded, Prices({"default": 3600}, "$"), (0, 200))
+    return yardstick.figures("", outcome_of_replay(played, loaded.fleet), loaded.fleet)
 
 
 def run_log(played):

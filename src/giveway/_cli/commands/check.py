@@ -4,7 +4,7 @@ from pathlib import Path
 from giveway._cli.arguments import add_json, whole_number
 from giveway._cli.output import print_json
 from giveway._model.resources import ALL_MODELS, WHOLE
-from giveway._policy.advice import overdrawn_fleet, policy_warnings
+from giveway._policy.advice import overcommit_warnings, policy_warnings
 from giveway._policy.load import load_policy
 from giveway._protocol.units import count_of
 
@@ -22,7 +22,7 @@ def main(arguments: Namespace) -> int:
     policy = load_policy(arguments.policy)
     warnings = policy_warnings(policy)
     if arguments.gpus is not None:
-        warnings += overdrawn_fleet(policy, {ALL_MODELS: arguments.gpus * WHOLE})
+        warnings += overcommit_warnings(policy, {ALL_MODELS: arguments.gpus * WHOLE})
     tiers = [tier.name for tier in policy.tiers]
     if arguments.json:
         print_json({"tiers": tiers, "teams": list(policy.teams), "warnings": warnings})

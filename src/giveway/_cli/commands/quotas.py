@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 
 from giveway._cli.histories import add_history, history_of, nodes_of
 from giveway._cli.output import plain, remark
-from giveway._sources.notation import DateOrder
+from giveway._sources.files.notation import DateOrder
 from giveway.whatif._quotas.reading import draft_from, draft_from_history
 
 

@@ -13,10 +13,10 @@ from giveway._cli.comparing import print_comparison, print_conclusion
 from giveway._cli.histories import add_history, history_of, nodes_of
 from giveway._cli.output import new_file, plain, print_json, protect_inputs, remark
 from giveway._cli.pricing import add_price
-from giveway._drivers.replay.defaults import Assumed
+from giveway._drivers.replay.defaults import JobOverrides
 from giveway._engine import BaselineName
 from giveway._protocol.errors import UserError, suggest
-from giveway.whatif._comparison import SIZED_UNASKED, Comparison, Question
+from giveway.whatif._comparison import MAX_JOBS_SIZED_BY_DEFAULT, Comparison, ComparisonOptions
 from giveway.whatif._inputs import fleet_for, read_policies
 
 
@@ -57,7 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--sizing",
         action=BooleanOptionalAction,
-        help=f"search for the smallest fleet; default: up to {SIZED_UNASKED:,} jobs",
+        help=f"search for the smallest fleet; default: up to {MAX_JOBS_SIZED_BY_DEFAULT:,} jobs",
     )
     add("--baseline", type=_baseline, metavar="NAME", help=f"only {', '.join(BaselineName)}")
     add(
@@ -102,8 +102,8 @@ def main(arguments: Namespace) -> int:
         raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
     if arguments.sizing and (only_one or arguments.until is not None):
         raise UserError("--sizing cannot go with --runs, --baseline or --until. Drop one.")
-    question = Question(
-        Assumed(
+    question = ComparisonOptions(
+        JobOverrides(
             dict(arguments.tier_of or ()),
             dict(arguments.tiers or ()),
             dict(arguments.checkpoints or ()),
@@ -127,7 +127,7 @@ def main(arguments: Namespace) -> int:
             for name in (
                 [arguments.baseline or comparison.names[0]] if only_one else comparison.names
             ):
-                comparison.play(name, log)
+                comparison.run(name, log)
         if not arguments.json:
             print_comparison(comparison.report(), is_cut=arguments.until is not None)
             sys.stdout.flush()
@@ -138,9 +138,9 @@ def main(arguments: Namespace) -> int:
                 comparison.find_smallest_fleets(arguments.sizing)
         report = comparison.report()
         if page:
-            from giveway.whatif._page import page_of
+            from giveway.whatif._page import render_page
 
-            page.write(page_of(report))
+            page.write(render_page(report))
     (print_json if arguments.json else print_conclusion)(report)
     if arguments.html:
         remark(f"wrote {arguments.html}")

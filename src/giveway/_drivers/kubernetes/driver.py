@@ -28,7 +28,7 @@ from giveway._model.events import Event, Stopping
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import Preempted
 from giveway._model.resources import Binding, Task
-from giveway._policy.advice import dropped_tier
+from giveway._policy.advice import dropped_tier_problem
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
 from giveway._service.clock import Clock
@@ -101,7 +101,7 @@ class Driver:
     def objection(self, policy: Policy) -> str | None:
         members = self.roster.members.values()
         tiers = {m.pod.id: m.record.traits.tier for m in members if m.record and m.is_live}
-        return dropped_tier(self.engine.policy, policy, tiers)
+        return dropped_tier_problem(self.engine.policy, policy, tiers)
 
     async def run(self, actor: Actor) -> None:
         """Nothing is decided while any watch that matters is behind."""

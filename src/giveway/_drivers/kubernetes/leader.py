@@ -22,7 +22,7 @@ from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.state_store import STATE, StateStore
 from giveway._model.events import PersistentState
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
-from giveway._sources.telemetry.prometheus import Access
+from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class ReplicaContext:
     policy_path: Path | None
     desk: CheckpointEndpoint
     outlets: Sinks
-    prometheus: Access | None
+    prometheus: PrometheusAccess | None
     overseer: Monitoring | None = None
 
 

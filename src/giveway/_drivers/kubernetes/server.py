@@ -22,7 +22,7 @@ from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Sinks
 from giveway._service.signals import stop_on_signals
-from giveway._sources.telemetry.prometheus import Access
+from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Options(NamedTuple):
     reports: Address | None
     reports_url: str | None
     outlets: Sinks
-    prometheus: Access | None
+    prometheus: PrometheusAccess | None
 
 
 def serve(options: Options) -> None:

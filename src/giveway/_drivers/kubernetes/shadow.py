@@ -25,7 +25,7 @@ from giveway._model import decisions
 from giveway._model.events import Stopping
 from giveway._model.reasons import Preempted
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
-from giveway._sources.telemetry.prometheus import Access
+from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ class Shadow:
 
 
 async def watch_in_shadow(
-    api: Api, policy: PolicySource, prometheus: Access | None, stopping: asyncio.Event
+    api: Api, policy: PolicySource, prometheus: PrometheusAccess | None, stopping: asyncio.Event
 ) -> None:
     mirror = InformerCache(api, WATCHED)
     driver = Driver(mirror, policy.current, None, RestartHistory())

@@ -27,7 +27,7 @@ from giveway._service.journal import Journal
 from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
-from giveway._sources.nvml import Nvml, Reading
+from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore
 from giveway._store.records import JobRecord, KeyValue
 
@@ -70,7 +70,7 @@ class Driver:
         self._tasks = tasks
         self._own_tasks: set[asyncio.Task[None]] = set()
 
-    def start(self, nvml: Nvml | None, reading: Reading) -> None:
+    def start(self, nvml: Nvml | None, reading: NvmlReading) -> None:
         """Take up the stored jobs, all in one step, so that nothing is decided on half of them."""
         if nvml:
             self.machine.take(reading)

@@ -16,7 +16,7 @@ from giveway._model.resources import (
     Placement,
     Slice,
 )
-from giveway._sources.nvml import CardReading, Reading
+from giveway._sources.nvml.reader import GpuReading, NvmlReading
 
 NODE = "local"
 VIRTUAL_MODEL = "virtual"
@@ -41,7 +41,7 @@ class Slot:
     memory: int = 0
     cut: Slice = UNPARTITIONED
     parent: "Slot | None" = None
-    reading: CardReading | None = None
+    reading: GpuReading | None = None
     fault: str | None = None
 
 
@@ -84,7 +84,7 @@ class Machine:
         drained = (slot.parent or slot).device in self.drained or slot.device in self.drained
         return DeviceState.DRAINED if drained else DeviceState.OPEN
 
-    def take(self, reading: Reading) -> None:
+    def take(self, reading: NvmlReading) -> None:
         """When NVML as a whole fails, the last good reading stands."""
         if reading.error:
             self.problem = None if reading.absent else f"GPUs cannot be read: {reading.error}."
@@ -153,7 +153,7 @@ class Machine:
         return ",".join(map(str, sorted(slot.position or 0 for slot in slots)))
 
 
-def _usable(reading: CardReading) -> int:
+def _usable(reading: GpuReading) -> int:
     return max(0, (reading.memory_mib or 0) - reading.memory_reserved_mib)
 
 

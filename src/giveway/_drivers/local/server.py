@@ -22,7 +22,7 @@ from giveway._protocol.units import count_of
 from giveway._service.monitoring import Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._service.signals import stop_on_signals
-from giveway._sources.nvml import Nvml, Reading
+from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ async def _serve(
     home: Home, options: Options, policy_file: PolicyFile, before: Hook, after: Hook
 ) -> None:
     async with contextlib.AsyncExitStack() as cleanup:
-        nvml, reading = None, Reading()
+        nvml, reading = None, NvmlReading()
         if options.virtual_gpus is None:
             nvml = Nvml()
             cleanup.push_async_callback(nvml.aclose)

@@ -10,7 +10,7 @@ from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of, show_duration
-from giveway._sources.history.record import Marks, Record
+from giveway._sources.records import HistoryRecord, JobMetadata
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ _NEVER = Checkpointing()
 _CLASSES_NAMED = 8
 
 
-class Assumed(NamedTuple):
+class JobOverrides(NamedTuple):
     """`tiers` and `checkpoints` are per cents of the jobs, and replace the history's own."""
 
     tier_of: Mapping[str, str] = {}
@@ -47,8 +47,8 @@ class _Mix(Generic[T]):
         return self._rest
 
 
-class Assuming:
-    def __init__(self, assumed: Assumed, policy: Policy, source: str) -> None:
+class Imputer:
+    def __init__(self, assumed: JobOverrides, policy: Policy, source: str) -> None:
         self._assumed, self._policy, self._source = assumed, policy, source
         self._names = {tier.name.lower(): tier.name for tier in policy.tiers}
         self._names |= {tier.name: tier.name for tier in policy.tiers}
@@ -64,11 +64,11 @@ class Assuming:
         self._habit_mix = _Mix("--checkpoints", habits, _NEVER, assumed.seed)
         self._spellings = {name.casefold(): name for name in policy.teams}
         self._respelt: dict[str, str] = {}
-        self._known: dict[Marks, tuple[str | None, str]] = {}
+        self._known: dict[JobMetadata, tuple[str | None, str]] = {}
         self._tiers: dict[str, Counter[str]] = {}
         self._habits: dict[str, Counter[Checkpointing]] = {}
 
-    def team(self, marks: Marks) -> str:
+    def team(self, marks: JobMetadata) -> str:
         if marks.queue is None:
             # A spreadsheet has one team as Vision and as vision.
             team = self._spellings.setdefault(marks.team.casefold(), marks.team)
@@ -78,16 +78,16 @@ class Assuming:
         is_team = marks.queue in self._policy.teams and not self._policy.children(marks.queue)
         return marks.queue if is_team else teams_of_namespace(self._policy, marks.team)[0]
 
-    def tier(self, record: Record) -> str:
-        if record.marks not in self._known:
-            self._known[record.marks] = self._tier_by_marks(record)
-        tier, how = self._known[record.marks]
+    def tier(self, record: HistoryRecord) -> str:
+        if record.metadata not in self._known:
+            self._known[record.metadata] = self._tier_by_marks(record)
+        tier, how = self._known[record.metadata]
         tier = tier or self._tier_mix.draw(record.id)
         self._tiers.setdefault(how, Counter())[tier] += 1
         return tier
 
-    def habit(self, record: Record) -> Checkpointing:
-        habit, how = record.marks.checkpointing, "as the history has it"
+    def habit(self, record: HistoryRecord) -> Checkpointing:
+        habit, how = record.metadata.checkpointing, "as the history has it"
         if self._assumed.checkpoints:
             habit, how = self._habit_mix.draw(record.id), "drawn at random, as asked"
         elif habit is None:
@@ -122,8 +122,8 @@ class Assuming:
         respelt = [f"team {a} is taken to be {b}." for a, b in self._respelt.items()]
         return [f"{said} {mend}"] * bool(unused) + respelt[:_CLASSES_NAMED]
 
-    def _tier_by_marks(self, record: Record) -> tuple[str | None, str]:
-        marks, tiers = record.marks, self._policy.tiers
+    def _tier_by_marks(self, record: HistoryRecord) -> tuple[str | None, str]:
+        marks, tiers = record.metadata, self._policy.tiers
         if mapped := next(filter(None, map(self._mapped.get, _names_of(marks))), None):
             return mapped, "mapped as asked"
         if self._assumed.tiers:
@@ -158,7 +158,7 @@ class Assuming:
         raise UserError(f"{place}: the policy has no tier {name[:40]!r}. {mend}{more}")
 
 
-def _names_of(marks: Marks) -> list[str]:
+def _names_of(marks: JobMetadata) -> list[str]:
     return [name.casefold() for name in (marks.tier, *marks.classes, marks.team) if name]
 
 

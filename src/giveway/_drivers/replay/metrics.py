@@ -8,12 +8,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from giveway._drivers.replay.outcome import Course
+from giveway._drivers.replay.outcome import ScheduleOutcome
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.step_function import Numbers, StepFunction
 from giveway._model.resources import WHOLE
 from giveway._policy.prices import Prices
-from giveway._sources.history.record import Fleet
+from giveway._sources.records import FleetSpec
 
 _HOUR = 3600
 _POINTS_IN_TIME = 120
@@ -23,7 +23,7 @@ _LARGEST_SIZE = "32 GPUs or more"
 Groups = dict[str, NDArray[np.intp]]
 
 
-class Spread(Struct):
+class DelayStats(Struct):
     jobs: int
     mean: float
     median: float
@@ -40,7 +40,7 @@ class Cost(Struct):
     redone: float | None
 
 
-class Figures(Struct):
+class SchedulerMetrics(Struct):
     """Delays are of the jobs that finished. The last two are means of equal parts of the period."""
 
     scheduler: str
@@ -48,10 +48,10 @@ class Figures(Struct):
     jobs: int
     finished: int
     never_started: int
-    delay_s: Spread | None
-    delay_s_by_tier: dict[str, Spread]
-    delay_s_by_team: dict[str, Spread]
-    delay_s_by_size: dict[str, Spread]
+    delay_s: DelayStats | None
+    delay_s_by_tier: dict[str, DelayStats]
+    delay_s_by_team: dict[str, DelayStats]
+    delay_s_by_size: dict[str, DelayStats]
     preemptions: int | None
     most_preemptions_of_one_job: int | None
     redone_work_pct: float | None
@@ -64,19 +64,19 @@ class Figures(Struct):
     gpus_waited_for: list[float]
 
 
-def spread_of(delays: Numbers) -> Spread | None:
+def delay_stats(delays: Numbers) -> DelayStats | None:
     done = np.sort(delays[~np.isnan(delays)])
     if not len(done):
         return None
     median, p99, most = (round(float(done[int(p * (len(done) - 1))]), 3) for p in (0.5, 0.99, 1))
-    return Spread(len(done), round(float(done.mean()), 1), median, p99, most)
+    return DelayStats(len(done), round(float(done.mean()), 1), median, p99, most)
 
 
-def hourly_cost(fleet: Fleet, prices: Prices) -> float:
+def hourly_cost(fleet: FleetSpec, prices: Prices) -> float:
     return sum(prices.of(card.model).amount for node in fleet.nodes for card in node.devices)
 
 
-class Yardstick:
+class Evaluator:
     """One period and one grouping of the jobs for every scheduler, so that the figures compare."""
 
     def __init__(self, scenario: Scenario, prices: Prices, period: tuple[float, float]) -> None:
@@ -92,9 +92,9 @@ class Yardstick:
             "team": _groups((t.job.team for t in jobs), sorted({t.job.team for t in jobs})),
         }
 
-    def figures(self, name: str, course: Course, fleet: Fleet) -> Figures:
-        def by(kind: str) -> dict[str, Spread]:
-            found = {key: spread_of(course.delays[own]) for key, own in self.groups[kind].items()}
+    def figures(self, name: str, course: ScheduleOutcome, fleet: FleetSpec) -> SchedulerMetrics:
+        def by(kind: str) -> dict[str, DelayStats]:
+            found = {key: delay_stats(course.delays[own]) for key, own in self.groups[kind].items()}
             return {key: spread for key, spread in found.items() if spread}
 
         def per_cent(gpus: float) -> float:
@@ -109,13 +109,13 @@ class Yardstick:
         free = np.maximum(0, fleet.gpus - course.held.at(times))
         idle = StepFunction(times, np.minimum(free, course.waiting.at(times))).mean(since, until)
         held, edges = course.held.mean(since, until), np.linspace(since, until, _POINTS_IN_TIME + 1)
-        return Figures(
+        return SchedulerMetrics(
             scheduler=name,
             gpus=fleet.gpus,
             jobs=len(course.delays),
             finished=int(np.count_nonzero(~np.isnan(course.delays))),
             never_started=course.never_started,
-            delay_s=spread_of(course.delays),
+            delay_s=delay_stats(course.delays),
             delay_s_by_tier=by("tier"),
             delay_s_by_team=by("team"),
             delay_s_by_size=by("size"),

@@ -11,14 +11,14 @@ from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.simulation import RunOutcome, SimJob
 from giveway._drivers.replay.step_function import Numbers, StepFunction
 from giveway._model.resources import WHOLE
-from giveway._sources.history.record import Fleet, History, Record
+from giveway._sources.records import FleetSpec, History, HistoryRecord
 
 _SLIGHT_LEAD = 0.05
 
 _Span = tuple[float, float, float]
 
 
-class Course(NamedTuple):
+class ScheduleOutcome(NamedTuple):
     """Levels are in GPUs, and `redone` in GPU-seconds. What is None is not known.
 
     A job that did not finish has a delay of NaN. `scattered` are free GPUs on nodes in use.
@@ -40,14 +40,14 @@ def _waits(submit: float, runs: Iterable[tuple[float, float]], gpus: float) -> I
         submit = end
 
 
-def course_of_replay(jobs: Sequence[SimJob], fleet: Fleet) -> Course:
+def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutcome:
     sized = [(played, played.job.request.gpus / WHOLE) for played in jobs]
 
     def runs(played: SimJob) -> list[tuple[float, float]]:
         still_waits = not played.runs or played.runs[-1].outcome is RunOutcome.PREEMPTED
         return [(run.start, run.end) for run in played.runs] + [(math.inf,) * 2] * still_waits
 
-    return Course(
+    return ScheduleOutcome(
         delays=np.array([math.nan if (delay := p.delay) is None else delay for p in jobs]),
         never_started=sum(not played.runs for played in jobs),
         held=StepFunction.of_spans(
@@ -65,7 +65,7 @@ def course_of_replay(jobs: Sequence[SimJob], fleet: Fleet) -> Course:
     )
 
 
-def _scattered(jobs: Sequence[SimJob], fleet: Fleet) -> Iterator[_Span]:
+def _scattered(jobs: Sequence[SimJob], fleet: FleetSpec) -> Iterator[_Span]:
     by_node: dict[str, list[_Span]] = defaultdict(list)
     for run in (run for played in jobs for run in played.runs):
         for spot in run.placement:
@@ -76,31 +76,31 @@ def _scattered(jobs: Sequence[SimJob], fleet: Fleet) -> Iterator[_Span]:
         yield from zip(*(each[free > 0] for each in (times[:-1], times[1:], free)), strict=True)
 
 
-def real_runs(record: Record) -> list[tuple[float, float]]:
+def actual_runs(record: HistoryRecord) -> list[tuple[float, float]]:
     """As it ran, or else as it would have with no wait."""
     start = record.submit if record.start is None else record.start
     return [(start + a, start + b) for a, b in record.spans or [(0, record.duration)]]
 
 
-def course_in_fact(scenario: Scenario, history: History, until: float) -> Course:
+def actual_outcome(scenario: Scenario, history: History, until: float) -> ScheduleOutcome:
     sized = [(record, job.request.gpus / WHOLE) for job, record, _ in scenario.jobs]
 
-    def delay(record: Record) -> float:
-        runs = real_runs(record)
+    def delay(record: HistoryRecord) -> float:
+        runs = actual_runs(record)
         waited = sum(max(0, end - start) for start, end, _ in _waits(record.submit, runs, 0))
         return waited + record.redone if runs[-1][1] <= until else math.nan
 
     held = StepFunction.of_spans(
-        (*run, gpus) for record, gpus in sized for run in real_runs(record)
+        (*run, gpus) for record, gpus in sized for run in actual_runs(record)
     )
-    return Course(
+    return ScheduleOutcome(
         delays=np.array([delay(record) for record, _ in sized]),
         never_started=sum((record.start or 0) > until for record, _ in sized),
         held=held,
         waiting=StepFunction.of_spans(
             span
             for record, gpus in sized
-            for span in _waits(record.submit, real_runs(record), gpus)
+            for span in _waits(record.submit, actual_runs(record), gpus)
         ),
         held_at_end=float(held.at(np.array([until]))[0]),
         scattered=None,
@@ -109,14 +109,14 @@ def course_in_fact(scenario: Scenario, history: History, until: float) -> Course
     )
 
 
-def period_of(history: History, until: float = math.inf) -> tuple[float, float]:
+def measured_period(history: History, until: float = math.inf) -> tuple[float, float]:
     """While jobs arrive, since afterwards any cluster drains; or until half could have ended."""
     records = history.records
     half_done = float(np.median([record.submit + record.duration for record in records]))
     since, end = records[0].submit, min(until, max(records[-1].submit, half_done))
     if history.is_excerpt:
         # Of the time before its first end, an excerpt has only a few long jobs.
-        first_end = min(real_runs(record)[-1][1] for record in records)
+        first_end = min(actual_runs(record)[-1][1] for record in records)
         whole_from = min(first_end, records[(len(records) - 1) // 2].submit)
         since = (
             whole_from if (end - since) * _SLIGHT_LEAD < whole_from - since < end - since else since

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._drivers.replay.defaults import Assumed, Assuming
+from giveway._drivers.replay.defaults import Imputer, JobOverrides
 from giveway._model.gpu_models import models_like
 from giveway._model.job import Job
 from giveway._model.resources import ALL_MODELS, WHOLE, Request
@@ -15,7 +15,7 @@ from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of, show_duration
-from giveway._sources.history.record import Fleet, Record
+from giveway._sources.records import FleetSpec, HistoryRecord
 
 _TEAMS_NAMED = 10
 
@@ -24,7 +24,7 @@ class TraceJob(NamedTuple):
     """The record has the duration, so that no scheduler can see it. `tier` is the one asked for."""
 
     job: Job
-    record: Record
+    record: HistoryRecord
     tier: str
 
 
@@ -32,7 +32,7 @@ class Scenario(NamedTuple):
     """The policy's save_time and restart_time are the replay's cost model."""
 
     jobs: list[TraceJob]
-    fleet: Fleet
+    fleet: FleetSpec
     stated_policy: Policy
     assumptions: list[str]
     notes: list[str]
@@ -51,22 +51,26 @@ class Scenario(NamedTuple):
         return replace(policy, teams=owners | policy.teams)
 
 
-def capacity_of(fleet: Fleet) -> dict[str, int]:
+def capacity_of(fleet: FleetSpec) -> dict[str, int]:
     cards = Counter(card.model for node in fleet.nodes for card in node.devices)
     return {ALL_MODELS: fleet.gpus * WHOLE} | {model: n * WHOLE for model, n in cards.items()}
 
 
-def scenario_of(
-    jobs: list[tuple[Record, Request]], fleet: Fleet, policy: Policy, assumed: Assumed, source: str
+def build_scenario(
+    jobs: list[tuple[HistoryRecord, Request]],
+    fleet: FleetSpec,
+    policy: Policy,
+    assumed: JobOverrides,
+    source: str,
 ) -> Scenario:
     notes: list[str] = []
     capacity = capacity_of(fleet)
     policy = with_full_model_names(policy, capacity.keys() - {ALL_MODELS}, models_like)
     scenario = Scenario([], fleet, _with_time_to_save(policy, notes), [], notes)
     policy = scenario.policy
-    assuming = Assuming(assumed, policy, source)
+    assuming = Imputer(assumed, policy, source)
     for record, demand in jobs:
-        team, asked = assuming.team(record.marks), assuming.tier(record)
+        team, asked = assuming.team(record.metadata), assuming.tier(record)
         if (tier := tier_at_or_below(policy, team, asked)) is None:
             raise UserError(
                 f"{source}: team {team} of job {record.id} may use neither tier '{asked}' nor a "
@@ -75,12 +79,12 @@ def scenario_of(
         job = Job(
             id=record.id,
             team=team,
-            user=record.marks.user,
+            user=record.metadata.user,
             tier=tier.name,
             request=demand,
             submitted_at=record.submit,
             checkpointing=assuming.habit(record),
-            preemptible=not record.marks.stays,
+            preemptible=not record.metadata.stays,
         )
         scenario.jobs.append(TraceJob(job, record, asked))
     scenario.assumptions.extend(assuming.assumptions())

@@ -21,7 +21,7 @@ class RunOutcome(StrEnum):
 
 
 @dataclass(slots=True)
-class Run:
+class SimRun:
     placement: Placement
     start: float
     end: float = math.inf
@@ -37,7 +37,7 @@ class SimJob:
     work_left: float
     redone: float = 0.0
     under_notice: bool = False
-    runs: list[Run] = field(default_factory=list)
+    runs: list[SimRun] = field(default_factory=list)
 
     @property
     def delay(self) -> float | None:
@@ -104,7 +104,7 @@ class Simulation:
         played = self._played[decision.job_id]
         if isinstance(decision, Start):
             self._waiting -= 1
-            played.runs.append(Run(decision.placement, now))
+            played.runs.append(SimRun(decision.placement, now))
             self._ends.set(played, now + self._restart_time(played) + played.work_left)
         elif isinstance(decision, GiveNotice) and not played.under_notice:
             played.under_notice = True

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from giveway._policy.bounded_yaml import PastALimit, load_yaml
+from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.text import decode_text
@@ -101,7 +101,7 @@ def _read(path: Path) -> dict[str, Any]:
         if len(content) > _LARGEST_FILE:
             raise UserError(f"{path}: larger than {_LARGEST_FILE >> 20} MiB. Is this a kubeconfig?")
         document = load_yaml(decode_text(content), YAML(typ="safe", pure=True), _LONGEST_VALUE)
-    except PastALimit as error:
+    except YamlLimitError as error:
         raise UserError(f"{path}, line {error.line}: {error}") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name one with --kubeconfig.") from None

@@ -4,10 +4,16 @@ from giveway._model.job import Checkpointing
 from giveway._model.resources import LEVELS, Topology
 from giveway._protocol.errors import suggest
 from giveway._protocol.units import count_of
-from giveway._sources.history.record import NEVER_STARTED, History, Marks, Need, Record
-from giveway._sources.notation import DateOrder
-from giveway._sources.table import MIB, SECONDS, Column, Row, Table
-from giveway._sources.text_file import TextFile
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.table import MIB, SECONDS, Column, Row, Table
+from giveway._sources.files.text_file import TextFile
+from giveway._sources.records import (
+    NEVER_STARTED,
+    History,
+    HistoryRecord,
+    JobMetadata,
+    RecordedRequest,
+)
 
 _NOBODY = "default"
 _SPREADSHEET_DAYS = range(36526, 55000)
@@ -71,14 +77,14 @@ def read_csv_jobs(file: TextFile, dates: DateOrder | None) -> History:
 class _Reader:
     def __init__(self, table: Table) -> None:
         self._table, self._history = table, History(table.file.name, "CSV")
-        self._history.left_out, self._history.is_excerpt = table.left_out, False
+        self._history.skipped, self._history.is_excerpt = table.left_out, False
         self._checked_durations = self._odd_durations = 0
         self._has_starts = bool({"start", "wait"} & table.places.keys())
         self._of_need = [name for name in _OF_NEED if name in table.places]
         self._of_marks = [name for name in _OF_MARKS if name in table.places]
-        self._needs: dict[tuple[str, ...], Need] = {}
-        self._marks: dict[tuple[str, ...], Marks] = {}
-        self._running: list[Record] = []
+        self._needs: dict[tuple[str, ...], RecordedRequest] = {}
+        self._marks: dict[tuple[str, ...], JobMetadata] = {}
+        self._running: list[HistoryRecord] = []
         self._latest = 0.0
 
     def read(self) -> History:
@@ -99,15 +105,17 @@ class _Reader:
         history.notes += table.unused_note() + self._doubts()
         return history.close(is_dated=table.has_dates, if_empty="Add a row for each.")
 
-    def _record(self, row: Row) -> Record | None:
+    def _record(self, row: Row) -> HistoryRecord | None:
         submit, start = row.moment("submit"), None
         if self._has_starts:
             start = self._start(row, submit)
             if start is None and not (row.has("duration") and row.seconds("duration")):
-                self._history.left_out.add(NEVER_STARTED, row.line)
+                self._history.skipped.add(NEVER_STARTED, row.line)
                 return None
         name = row.text("job") or f"line-{row.line}"
-        record = Record(name, row.line, self._marks_of(row), self._need_of(row), submit, 0, start)
+        record = HistoryRecord(
+            name, row.line, self._marks_of(row), self._need_of(row), submit, 0, start
+        )
         if start is None or row.has("duration") or "end" not in self._table.places:
             record.duration = row.seconds("duration")
             if start is not None and self._checked_durations < _MOST_CHECKED and row.has("end"):
@@ -139,7 +147,7 @@ class _Reader:
             self._checked_durations += 1
             self._odd_durations += not span / _FAR_APART < duration < span * _FAR_APART
 
-    def _need_of(self, row: Row) -> Need:
+    def _need_of(self, row: Row) -> RecordedRequest:
         key = tuple(map(row.text, self._of_need))
         if need := self._needs.get(key):
             return need
@@ -147,7 +155,7 @@ class _Reader:
         if gpus > 1 and not gpus.is_integer():
             row.fail("gpus", f"{gpus:g} is neither whole nor a share below 1. Round it.")
         models = {model.strip() for model in row.text("gpu_model").split("|")} - {""}
-        need = Need(
+        need = RecordedRequest(
             gpus,
             row.number("cpus", 0),
             row.mib("memory"),
@@ -159,14 +167,14 @@ class _Reader:
             self._needs[key] = need
         return need
 
-    def _marks_of(self, row: Row) -> Marks:
+    def _marks_of(self, row: Row) -> JobMetadata:
         key = tuple(map(row.text, self._of_marks))
         if marks := self._marks.get(key):
             return marks
         team = row.text("team") or row.text("user") or _NOBODY
         habit = row.read("checkpoint", Checkpointing.parse) if row.text("checkpoint") else None
         classes = tuple(filter(None, (row.text("qos"), row.text("partition"))))
-        marks = Marks(team, row.text("user") or team, row.text("tier"), classes, habit)
+        marks = JobMetadata(team, row.text("user") or team, row.text("tier"), classes, habit)
         if len(self._marks) < _MOST_REMEMBERED:
             self._marks[key] = marks
         return marks

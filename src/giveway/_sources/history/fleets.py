@@ -8,20 +8,20 @@ from giveway._model.constraints import Labels
 from giveway._model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
-from giveway._sources.documents import has_key, is_json
+from giveway._sources.files.documents import has_key, is_json
+from giveway._sources.files.table import Column, Row, Table
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import CPUS, GPUS, MEMORY
-from giveway._sources.history.record import Fleet
 from giveway._sources.history.saved_pods import SavedCluster
+from giveway._sources.records import FleetSpec
 from giveway._sources.slurm.nodes import (
     LONGEST_NAME,
     MOST_CARDS_ON_A_NODE,
     MOST_NODES,
-    expanded,
+    expand_hostlist,
     is_slurm_text,
     read_slurm_nodes,
 )
-from giveway._sources.table import Column, Row, Table
-from giveway._sources.text_file import TextFile
 
 _MOST_GPUS = 1_000_000
 _GROUP = re.compile(r"\s*([0-9]{1,9}) ?[x\u00d7*] ?([0-9]{1,9})(?:[: ]\s*([^,+*]+?))?\s*", re.I)
@@ -37,11 +37,11 @@ _COLUMNS = {
 }
 
 
-def read_fleet(name: str) -> Fleet:
+def read_fleet(name: str) -> FleetSpec:
     return within_limits(_read(name), name)
 
 
-def within_limits(fleet: Fleet, source: str) -> Fleet:
+def within_limits(fleet: FleetSpec, source: str) -> FleetSpec:
     if len(fleet.nodes) > MOST_NODES or fleet.gpus > _MOST_GPUS:
         raise UserError(
             f"{source}: the fleet has more than {MOST_NODES:,} nodes or {_MOST_GPUS:,} GPUs. "
@@ -50,7 +50,7 @@ def within_limits(fleet: Fleet, source: str) -> Fleet:
     return fleet
 
 
-def _read(name: str) -> Fleet:
+def _read(name: str) -> FleetSpec:
     if re.match(r"\s*[0-9]+ ?([xX\u00d7*]|$)", name) and not os.path.exists(name):
         return _of_words(name)
     with TextFile(name) as file:
@@ -60,7 +60,7 @@ def _read(name: str) -> Fleet:
         return read_slurm_nodes(file) if is_json(file) or is_slurm_text(file) else _of_csv(file)
 
 
-def _of_words(text: str) -> Fleet:
+def _of_words(text: str) -> FleetSpec:
     nodes: list[Node] = []
     for match in map(_GROUP.fullmatch, re.split("[,+]", text)):
         count, cards = (int(match[1]), int(match[2])) if match else (0, 0)
@@ -73,12 +73,12 @@ def _of_words(text: str) -> Fleet:
             )
         own, first = (Device(match[3] or ""),) * cards, len(nodes) + 1
         nodes += (Node(f"node-{number}", own) for number in range(first, first + count))
-    return Fleet(nodes, {}, [])
+    return FleetSpec(nodes, {}, [])
 
 
-def _of_csv(file: TextFile) -> Fleet:
+def _of_csv(file: TextFile) -> FleetSpec:
     table = Table(file, _COLUMNS, [["node"], ["gpus"]])
-    fleet = Fleet([], {}, table.unused_note())
+    fleet = FleetSpec([], {}, table.unused_note())
     lines: dict[str, int] = {}
     for row in table.rows():
         cards = row.number("gpus")
@@ -107,7 +107,7 @@ def _of_csv(file: TextFile) -> Fleet:
 def _names(text: str, count: int) -> list[str]:
     """A row may stand for several, by a range in its name or by a count."""
     if "[" in text:
-        return expanded(text)
+        return expand_hostlist(text)
     if len(text) > LONGEST_NAME:
         raise ValueError(f"{quoted(text)} is longer than {LONGEST_NAME} characters.")
     numbers = range(1, min(count, MOST_NODES + 1) + 1)

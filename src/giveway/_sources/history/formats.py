@@ -1,15 +1,15 @@
 """Telling a history's format by what is in it."""
 
-from giveway._sources.documents import has_key, is_json
+from giveway._sources.files.documents import has_key, is_json
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import read_csv_jobs
-from giveway._sources.history.record import History
 from giveway._sources.history.saved_pods import SavedCluster
-from giveway._sources.notation import DateOrder
+from giveway._sources.records import History
 from giveway._sources.slurm.jobs import COMMAND, is_sacct, read_sacct, read_sacct_json
-from giveway._sources.text_file import TextFile
 
 
-def history_in(file: TextFile, dates: DateOrder | None = None) -> History:
+def parse_history(file: TextFile, dates: DateOrder | None = None) -> History:
     if not file.head:
         file.fail("it is empty. Name a history of jobs: CSV, sacct's output or saved pods.")
     if has_key(file, ["apiVersion"]):

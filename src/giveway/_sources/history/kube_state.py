@@ -15,8 +15,8 @@ from giveway._model.job import Checkpointing
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
 from giveway._sources.history.pods import FLEET_CHANGED, Life, add_lives, as_share_or_whole, gpus_of
-from giveway._sources.history.record import NEVER_STARTED, Fleet, History, Marks, Need
-from giveway._sources.telemetry.prometheus import Access, Prometheus
+from giveway._sources.records import NEVER_STARTED, FleetSpec, History, JobMetadata, RecordedRequest
+from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess
 
 _STEP = 60
 _GPUS = "nvidia_com_gpu|amd_com_gpu|nvidia_com_mig_.*"
@@ -56,7 +56,7 @@ def _own(labels: dict[str, str], name: str) -> str:
     return labels.get(f"exported_{name}") or labels.get(name, "")
 
 
-async def read_kube_state(access: Access, since: int, until: int) -> History:
+async def read_kube_state(access: PrometheusAccess, since: int, until: int) -> History:
     async with Prometheus(access) as prometheus:
         return await _Reader(prometheus, since, until).read()
 
@@ -120,7 +120,7 @@ class _Reader:
 
         return await self._prometheus.over(query, self._since, self._until)
 
-    async def _fleet(self) -> Fleet | None:
+    async def _fleet(self) -> FleetSpec | None:
         """Nodes come and go, so it is that of the hour with most GPUs."""
         ask, selector = self._prometheus.over, self._prometheus.selector
         gpus = selector("kube_node_status_allocatable", f'resource=~"{_GPUS}"')
@@ -152,7 +152,7 @@ class _Reader:
         ]
         if min(sizes.values()) < sizes[at]:
             self._history.assumptions.append(FLEET_CHANGED)
-        return Fleet(nodes, {}, []) if nodes else None
+        return FleetSpec(nodes, {}, []) if nodes else None
 
     def _life(self, key: tuple[str, ...], pod: _Pod) -> Life | None:
         (namespace, name, _), times = key, pod.times
@@ -161,9 +161,7 @@ class _Reader:
         if not (start and end) or end < self._since:
             unseen = "it ended before the period, or between two scrapes"
             was_bound = start or _own(pod.labels, "node")
-            self._history.left_out.add(
-                unseen if was_bound else NEVER_STARTED, f"{namespace}/{name}"
-            )
+            self._history.skipped.add(unseen if was_bound else NEVER_STARTED, f"{namespace}/{name}")
             return None
         self._estimated += not {"made", "ended"} <= times.keys()
         asked: Counter[str] = Counter()
@@ -171,7 +169,7 @@ class _Reader:
             asked.update({resource: amount})
         model = self._models.get(_own(pod.labels, "node"))
         gpus, memory = as_share_or_whole(_gpus_in(asked)), int(asked["memory"]) >> 20
-        need = Need(gpus, asked["cpu"], memory, (model,) if model else (), nodes=1)
+        need = RecordedRequest(gpus, asked["cpu"], memory, (model,) if model else (), nodes=1)
         made = min(times.get("made") or times.get("first_seen") or start, start)
         has_ended = "ended" in times or end < self._until - 2 * _STEP
         job = f"{namespace}/{_gang_of(pod) or name}"
@@ -192,11 +190,11 @@ def _gang_of(pod: _Pod) -> str | None:
     return f"{kind.lower()}/{owner}" if kind in _GANG_OWNERS else next(named, None)
 
 
-def _marks(namespace: str, pod: _Pod) -> Marks:
+def _marks(namespace: str, pod: _Pod) -> JobMetadata:
     habit, class_name = None, pod.labels.get("priority_class")
     with contextlib.suppress(ValueError):
         habit = Checkpointing.parse(pod.label(f"{PREFIX}checkpoint"))
-    return Marks(
+    return JobMetadata(
         team=namespace,
         user=namespace,
         tier=pod.label(f"{PREFIX}tier"),

@@ -8,7 +8,7 @@ from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
 from giveway._protocol.units import count_of
-from giveway._sources.history.record import NO_GPU, History, Marks, Need, Record
+from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 
 FLEET_CHANGED = (
     "The fleet changed in size. Unless --nodes is given, it is taken at its largest throughout. So "
@@ -18,8 +18,8 @@ FLEET_CHANGED = (
 
 class Life(NamedTuple):
     job: str
-    marks: Marks
-    need: Need
+    marks: JobMetadata
+    need: RecordedRequest
     made: float
     start: float
     end: float
@@ -49,7 +49,7 @@ def add_lives(history: History, lives: Iterable[Life]) -> None:
         if life.need.gpus > 0:
             jobs.setdefault(life.job, []).append(life)
         else:
-            history.left_out.add(NO_GPU, life.job)
+            history.skipped.add(NO_GPU, life.job)
     running = staying = 0
     for pods in (wave for own in jobs.values() for wave in _waves(own)):
         first, gpus = pods[0], sum(pod.need.gpus for pod in pods)
@@ -57,10 +57,10 @@ def add_lives(history: History, lives: Iterable[Life]) -> None:
         if len(pods) > 1:
             models = {model for pod in pods for model in pod.need.models}
             each = tuple(sorted(pod.need._replace(models=()) for pod in pods))
-            need = Need(gpus, models=tuple(sorted(models)), pods=each)
+            need = RecordedRequest(gpus, models=tuple(sorted(models)), pods=each)
         held = sum(pod.need.gpus * max(0, pod.end - pod.start) for pod in pods)
         start = sum(pod.need.gpus * (pod.start - first.made) for pod in pods) / gpus + first.made
-        history.add(Record(first.job, 0, first.marks, need, first.made, held / gpus, start))
+        history.add(HistoryRecord(first.job, 0, first.marks, need, first.made, held / gpus, start))
         running += not all(pod.has_ended for pod in pods)
         staying += first.marks.stays
     say = history.assumptions.append

@@ -18,7 +18,9 @@ from giveway._kube.translate.workloads import find
 from giveway._model.constraints import Constraints
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE, Node
-from giveway._sources.documents import dig, documents_of, items_of, list_at
+from giveway._sources.files.documents import dig, items_of, list_at, read_documents
+from giveway._sources.files.kubectl import convert_object, kind_of
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.pods import (
     FLEET_CHANGED,
     Life,
@@ -27,9 +29,14 @@ from giveway._sources.history.pods import (
     gpus_of,
     whole_cards,
 )
-from giveway._sources.history.record import NEVER_STARTED, NO_GPU, Fleet, History, Marks, Need
-from giveway._sources.kubectl import converted, kind_of
-from giveway._sources.text_file import TextFile
+from giveway._sources.records import (
+    NEVER_STARTED,
+    NO_GPU,
+    FleetSpec,
+    History,
+    JobMetadata,
+    RecordedRequest,
+)
 
 _HOW = "Save it with: kubectl get nodes,pods,jobs -A -o json"
 _OWNERS = {str(kind): kind for kind in find.KINDS}
@@ -53,17 +60,17 @@ class SavedCluster:
         self._pods: dict[tuple[str, object], _Seen] = {}
         self._owners = InformerCache(None, find.KINDS)
         self._saved_at: dict[int, float] = defaultdict(float)
-        for save, document in documents_of(file, _HOW):
+        for save, document in read_documents(file, _HOW):
             for raw in items_of(document):
                 if not dig(raw, "kind"):
                     file.fail(f"it holds something other than Kubernetes objects. {_HOW}")
                 # Objects that are each a document are all of one save.
                 self._take(raw, -1 if raw is document else save)
 
-    def fleet(self) -> Fleet | None:
+    def fleet(self) -> FleetSpec | None:
         """Nodes come and go, so it is that of the save with most GPUs."""
         saves = (
-            Fleet([whole_cards(self._nodes[name]) for name in names], {}, [])
+            FleetSpec([whole_cards(self._nodes[name]) for name in names], {}, [])
             for names in reversed(self._with_gpus.values())
         )
         fleet = max(saves, key=lambda each: each.gpus, default=None)
@@ -84,34 +91,34 @@ class SavedCluster:
         if kind in ("pods", "nodes"):
             self._saved_at[save] = max([self._saved_at[save], *_times_in(raw)])
         if kind == "nodes":
-            node = node_of(converted(raw, KubeNode, source, kind), {})
+            node = node_of(convert_object(raw, KubeNode, source, kind), {})
             if node.devices:
                 self._nodes[node.name] = node
                 self._with_gpus.setdefault(save, {})[node.name] = None
         elif kind == "pods":
-            pod = converted(raw, Pod, source, kind)
+            pod = convert_object(raw, Pod, source, kind)
             if gpus_in(requests_of(pod)) or _fraction(pod):
                 key = (pod.id, pod.metadata.uid or pod.metadata.creation_timestamp)
                 self._pods[key] = _Seen(pod, save, _ended_at(raw) if pod.has_ended else None)
             else:
                 is_unread = pod.spec.resource_claims or "gpu-memory" in pod.metadata.annotations
                 unread = "it asks by a DRA claim or by gpu-memory, which are not read"
-                self._history.left_out.add(unread if is_unread else NO_GPU, pod.id)
+                self._history.skipped.add(unread if is_unread else NO_GPU, pod.id)
         elif owner := _OWNERS.get(kind):
-            self._owners.store(owner, converted(raw, owner.type, source, kind), gone=False)
+            self._owners.store(owner, convert_object(raw, owner.type, source, kind), gone=False)
 
     def _life(self, seen: _Seen, lookup: Lister) -> Life | None:
         pod, made = seen.pod, seen.pod.metadata.creation_timestamp
         if not (pod.spec.node_name and made and pod.bound_at):
             untimed = "it does not say when it was made and bound"
-            self._history.left_out.add(untimed if pod.spec.node_name else NEVER_STARTED, pod.id)
+            self._history.skipped.add(untimed if pod.spec.node_name else NEVER_STARTED, pod.id)
             return None
         job, _, keys, interactive, serving = ownership_of(pod, lookup)
         habit = None
         with contextlib.suppress(KeyError, ValueError):
             habit = Checkpointing.parse(keys[f"{PREFIX}checkpoint"])
         namespace, class_name = pod.metadata.namespace or "default", pod.spec.priority_class_name
-        marks = Marks(
+        marks = JobMetadata(
             team=namespace,
             user=keys.get(f"{PREFIX}user", namespace),
             tier=keys.get(f"{PREFIX}tier", ""),
@@ -124,7 +131,7 @@ class SavedCluster:
         end = seen.ended_at or self._saved_at[seen.save]
         return Life(job, marks, self._need(pod), made.timestamp(), pod.bound_at, end, pod.has_ended)
 
-    def _need(self, pod: Pod) -> Need:
+    def _need(self, pod: Pod) -> RecordedRequest:
         requests, node = requests_of(pod), self._nodes.get(pod.spec.node_name)
         part = task_of(requests, Constraints(), {}, None)
         gpus = sum(gpus_of(name, count) for name, count in gpus_in(requests).items())
@@ -132,7 +139,7 @@ class SavedCluster:
         if node and node.devices:
             gpus, model = as_bound(part, node).gpus / WHOLE, node.devices[0].model
             models = (model,) if model else ()
-        return Need(
+        return RecordedRequest(
             as_share_or_whole(gpus) or _fraction(pod),
             part.cpu / WHOLE,
             part.memory,

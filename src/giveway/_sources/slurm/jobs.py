@@ -6,13 +6,20 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from giveway._protocol.units import count_of
-from giveway._sources.documents import dig, documents_of
-from giveway._sources.history.record import NEVER_STARTED, NO_GPU, History, Marks, Need, Record
-from giveway._sources.notation import DateOrder
+from giveway._sources.files.documents import dig, read_documents
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.table import LINES_SEARCHED_FOR_HEADER, SECONDS, Column, Row
+from giveway._sources.files.text_file import TextFile
+from giveway._sources.records import (
+    NEVER_STARTED,
+    NO_GPU,
+    History,
+    HistoryRecord,
+    JobMetadata,
+    RecordedRequest,
+)
 from giveway._sources.slurm.parsable import Parsable
-from giveway._sources.slurm.tres import Resources, resources_in, resources_of
-from giveway._sources.table import LINES_SEARCHED_FOR_HEADER, SECONDS, Column, Row
-from giveway._sources.text_file import TextFile
+from giveway._sources.slurm.tres import Tres, parse_tres, tres_from_amounts
 
 COMMAND = (
     "sacct -a -X -D -P -S now-30days -o JobID,User,Account,Partition,QOS,State,"
@@ -44,7 +51,7 @@ class _Entry(NamedTuple):
     id: str
     line: int
     cluster: str
-    marks: Marks
+    marks: JobMetadata
     state: str
     submit: float
     eligible: float
@@ -52,7 +59,7 @@ class _Entry(NamedTuple):
     elapsed: float | None
     has_ended: bool
     limit: float | None
-    got: Resources
+    got: Tres
 
 
 def is_sacct(file: TextFile) -> bool:
@@ -66,14 +73,14 @@ def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
         file.fail(f"sacct cut its cells to a fixed width, for want of -P. {_HOW}")
     table = _Sacct(file, _COLUMNS, _REQUIRED, dates)
     history = History(file.name, "sacct")
-    history.left_out = table.left_out
+    history.skipped = table.left_out
     entries = (_of_row(row, table, history) for row in table.rows())
     return _gathered(history, filter(None, entries), knows_eligible="Eligible" in table.places)
 
 
 def read_sacct_json(file: TextFile) -> History:
     history = History(file.name, "sacct --json")
-    documents = (document for _, document in documents_of(file, _HOW))
+    documents = (document for _, document in read_documents(file, _HOW))
     jobs = itertools.chain.from_iterable(_jobs_in(each, file) for each in documents)
     entries = (_of_json(job, file, history) for job in jobs)
     return _gathered(history, filter(None, entries), knows_eligible=True)
@@ -87,13 +94,13 @@ class _Sacct(Parsable):
 def _of_row(row: Row, table: Parsable, history: History) -> _Entry | None:
     name, state = row.text("JobID"), row.text("State").partition(" ")[0].upper()
     if "." in name:
-        history.left_out.add("it is a step, which repeats its job's GPUs", row.line)
+        history.skipped.add("it is a step, which repeats its job's GPUs", row.line)
         return None
     tres = next((column for column in ("AllocTRES", "ReqTRES") if row.has(column)), None)
-    got = row.read(tres, resources_in) if tres else None
+    got = row.read(tres, parse_tres) if tres else None
     was_given = tres == "AllocTRES" or "AllocTRES" not in table.places
     if not (got and got.gpus and was_given and row.has("Start")) or state == "PENDING":
-        history.left_out.add(_why_left_out(got), row.line, _tasks_in(name.partition("[")[2]))
+        history.skipped.add(_why_left_out(got), row.line, _tasks_in(name.partition("[")[2]))
         return None
     start, has_ended = row.moment("Start"), row.has("End")
     elapsed = max(0, row.moment("End") - start) if has_ended else None
@@ -115,7 +122,7 @@ def _of_row(row: Row, table: Parsable, history: History) -> _Entry | None:
     return _Entry(name, row.line, row.text("Cluster"), marks, state, *times, got)
 
 
-def _why_left_out(asked: Resources | None) -> str:
+def _why_left_out(asked: Tres | None) -> str:
     if asked and not asked.gpus:
         return "it had shards of a GPU, whose size is not known" if asked.has_shards else NO_GPU
     return NEVER_STARTED
@@ -132,9 +139,9 @@ def _span(row: Row, column: str) -> float:
     return int(short[1]) * 60 + int(short[2]) if short else row.seconds(column)
 
 
-def _marks(account: str, user: str, qos: str, partition: str) -> Marks:
+def _marks(account: str, user: str, qos: str, partition: str) -> JobMetadata:
     team = account or user or "default"
-    return Marks(team, user or team, classes=tuple(filter(None, (qos, partition))))
+    return JobMetadata(team, user or team, classes=tuple(filter(None, (qos, partition))))
 
 
 def _jobs_in(document: Any, file: TextFile) -> list[Any]:
@@ -152,12 +159,12 @@ def _figure(raw: Any) -> float | None:
     return raw if isinstance(raw, int | float) and 0 <= raw < _NO_VALUE else None
 
 
-def _resources(raw: Any) -> Resources:
+def _resources(raw: Any) -> Tres:
     amounts = {}
     for each in raw if isinstance(raw, list) else ():
         name = "/".join(str(part) for key in ("type", "name") if (part := dig(each, key)))
         amounts[name] = _figure(dig(each, "count")) or 0
-    return resources_of(amounts)
+    return tres_from_amounts(amounts)
 
 
 def _of_json(job: Any, file: TextFile, history: History) -> _Entry | None:
@@ -180,7 +187,7 @@ def _of_json(job: Any, file: TextFile, history: History) -> _Entry | None:
     state = str(states[0] if states and isinstance(states, list) else states)
     if not (got.gpus and start) or state == "PENDING":
         why = _why_left_out(got if got.gpus else asked)
-        history.left_out.add(why, f"job {name}", _tasks_in(text("array", "task")))
+        history.skipped.add(why, f"job {name}", _tasks_in(text("array", "task")))
         return None
     if elapsed is None and end:
         elapsed = max(0, end - start)
@@ -194,9 +201,9 @@ def _gathered(history: History, entries: Iterator[_Entry], *, knows_eligible: bo
     running, latest, requeues, parts, held = [], 0.0, 0, 0, 0
     for entry in entries:
         got = entry.got
-        need = Need(got.gpus, got.cpus, got.memory, got.models, got.nodes)
+        need = RecordedRequest(got.gpus, got.cpus, got.memory, got.models, got.nodes)
         arrival = max(entry.submit, min(entry.eligible, entry.start))
-        record = Record(entry.id, entry.line, entry.marks, need, arrival, entry.elapsed or 0)
+        record = HistoryRecord(entry.id, entry.line, entry.marks, need, arrival, entry.elapsed or 0)
         record.start, record.preemptions = entry.start, int(entry.state == "PREEMPTED")
         if clusters.setdefault(entry.cluster, len(clusters)):
             record.id = f"{entry.cluster}/{entry.id}"
@@ -231,14 +238,14 @@ def _gathered(history: History, entries: Iterator[_Entry], *, knows_eligible: bo
     return history.close(is_dated=True, if_empty=_NO_GPUS)
 
 
-def _settle(history: History, running: list[tuple[Record, _Entry]], latest: float) -> None:
+def _settle(history: History, running: list[tuple[HistoryRecord, _Entry]], latest: float) -> None:
     """A record that Slurm never closed would otherwise hold its GPUs for years."""
     stale, cut = [], 0.0
     for record, entry in running:
         record.duration = latest - entry.start if entry.elapsed is None else entry.elapsed
         if entry.limit and record.duration > entry.limit + _STALE_AFTER:
             stale.append(record.id)
-            cut += (record.duration - entry.limit) * record.need.gpus / 3600
+            cut += (record.duration - entry.limit) * record.request.gpus / 3600
             record.duration = entry.limit
     if still := len(running) - len(stale):
         history.assumptions.append(

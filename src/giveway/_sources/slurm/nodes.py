@@ -10,9 +10,9 @@ from typing import NamedTuple
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import count_of
-from giveway._sources.documents import dig, documents_of, is_json, list_at
-from giveway._sources.history.record import Fleet
-from giveway._sources.text_file import TextFile
+from giveway._sources.files.documents import dig, is_json, list_at, read_documents
+from giveway._sources.files.text_file import TextFile
+from giveway._sources.records import FleetSpec
 
 MOST_NODES = 100_000
 MOST_CARDS_ON_A_NODE = 1024
@@ -39,7 +39,7 @@ def is_slurm_text(file: TextFile) -> bool:
     return re.search(r"(?m)^NodeName=|\b(NODELIST|HOSTNAMES)\b", file.head[:5000]) is not None
 
 
-def read_slurm_nodes(file: TextFile) -> Fleet:
+def read_slurm_nodes(file: TextFile) -> FleetSpec:
     reader = _of_json if is_json(file) else _of_scontrol if "NodeName=" in file.head else _of_sinfo
     nodes: dict[str, Node] = {}
     down: set[str] = set()
@@ -49,7 +49,7 @@ def read_slurm_nodes(file: TextFile) -> Fleet:
             cards = _cards(listed.gres) if "future" not in listed.state.lower() else ()
             if not cards:
                 continue
-            names = expanded(listed.names)
+            names = expand_hostlist(listed.names)
             cpu, memory = _size(listed.cpus, WHOLE), _size(listed.memory, 1)
             nodes |= {name: Node(name, cards, cpu, memory) for name in names}
             down.update(names if re.search("(?i)down|drain|fail", listed.state) else ())
@@ -62,10 +62,10 @@ def read_slurm_nodes(file: TextFile) -> Fleet:
     if not nodes:
         file.fail(f"no node has a GPU among its generic resources. {_HOW}")
     notes = [f"{count_of(len(down), 'node')} down or drained now counted as in service."]
-    return Fleet(list(nodes.values()), {}, notes * bool(down))
+    return FleetSpec(list(nodes.values()), {}, notes * bool(down))
 
 
-def expanded(names: str) -> list[str]:
+def expand_hostlist(names: str) -> list[str]:
     """Of a list such as `a[01-03,7],b`. They are counted before any is made."""
     found: list[str] = []
     for name in re.findall(r"(?:[^,[]+|\[[^]]*\]?)+", names):
@@ -152,7 +152,7 @@ def _of_sinfo(file: TextFile) -> Iterator[_Listed]:
 
 
 def _of_json(file: TextFile) -> Iterator[_Listed]:
-    for _, document in documents_of(file, _HOW):
+    for _, document in read_documents(file, _HOW):
         for node in list_at(document, "nodes"):
             state = f"{dig(node, 'state')} {dig(node, 'state_flags')}"
             name, *rest = (str(dig(node, k)) for k in ("name", "gres", "cpus", "real_memory"))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from giveway._sources.table import Row, Table
+from giveway._sources.files.table import Row, Table
 
 _MOST_SURPLUS = 400
 _MOST_TRIES = 50_000

@@ -12,7 +12,7 @@ _MIB = {"": 1, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)([KMGTP]?)")
 
 
-class Resources(NamedTuple):
+class Tres(NamedTuple):
     gpus: int
     models: tuple[str, ...]
     cpus: float
@@ -21,7 +21,7 @@ class Resources(NamedTuple):
     has_shards: bool
 
 
-def amounts_in(text: str) -> dict[str, float]:
+def parse_amounts(text: str) -> dict[str, float]:
     """Of `cpu=4,mem=8G`. Memory is in MiB. Raises ValueError."""
     found = {}
     for pair in filter(None, text.split(",")):
@@ -40,16 +40,16 @@ def gpus_by_model(amounts: Mapping[str, float]) -> dict[str, float]:
     return {model: amount for (name, _, model), amount in named.items() if name == _GPU}
 
 
-def resources_of(amounts: Mapping[str, float]) -> Resources:
+def tres_from_amounts(amounts: Mapping[str, float]) -> Tres:
     """Typed and untyped GPUs are the same ones."""
     typed = {model: count for model, count in gpus_by_model(amounts).items() if count > 0}
     gpus = typed.pop("", 0) or sum(typed.values())
     cpus, memory, nodes = (max(0, amounts.get(name, 0)) for name in ("cpu", "mem", "node"))
     models = tuple(sorted(typed)) if sum(typed.values()) >= gpus else ()
     has_shards = any(name.startswith(("gres/shard", "gres/mps")) for name in amounts)
-    return Resources(int(gpus), models, cpus, memory, int(nodes), has_shards)
+    return Tres(int(gpus), models, cpus, memory, int(nodes), has_shards)
 
 
 @lru_cache(maxsize=10_000)
-def resources_in(text: str) -> Resources:
-    return resources_of(amounts_in(text))
+def parse_tres(text: str) -> Tres:
+    return tres_from_amounts(parse_amounts(text))

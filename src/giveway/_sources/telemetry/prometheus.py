@@ -16,7 +16,7 @@ from yarl import URL
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.secret_files import read_secret
-from giveway._sources.bounded import body_of
+from giveway._sources.files.http_body import read_body
 from giveway._sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNALS, Telemetry
 
 _ANSWER_WITHIN = 130.0
@@ -29,7 +29,7 @@ _LARGEST_AMOUNT = 1e18
 _TOO_HEAVY = ("too many samples", "timed out", "deadline exceeded")
 
 
-class Access(NamedTuple):
+class PrometheusAccess(NamedTuple):
     """`url` may hold a user and a password. `labels` pick one cluster of several."""
 
     url: str
@@ -38,7 +38,7 @@ class Access(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-class Steps(NamedTuple):
+class QueryRange(NamedTuple):
     """So many spans of `length` seconds each, from `since`."""
 
     since: int
@@ -86,7 +86,7 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def check_access(access: Access) -> ssl.SSLContext:
+def check_access(access: PrometheusAccess) -> ssl.SSLContext:
     """So that a wrong file is an error at the start."""
     if access.token_file:
         _token(access.token_file)
@@ -112,7 +112,7 @@ def _token(path: Path) -> str:
 
 
 class Prometheus:
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: PrometheusAccess) -> None:
         self._access, self._tls = access, check_access(access)
         self._url = URL(access.url)
         self.address = str(self._url.with_user(None).with_query(None))
@@ -127,7 +127,7 @@ class Prometheus:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def read(self, *stretches: Steps, in_full: bool = False) -> Telemetry:
+    async def read(self, *stretches: QueryRange, in_full: bool = False) -> Telemetry:
         """All of it or an error, since the missing signal could be the busy one."""
         telemetry = Telemetry([])
         wanted = [(name, "max") for name in SIGNALS] + [(name, "avg") for name in MAIN_SIGNALS]
@@ -153,7 +153,7 @@ class Prometheus:
         found: list[tuple[dict[str, str], float]] = []
         length = _LONGEST_PIECE
         while since < until:
-            piece = Steps(since, min(length, until - since), 1)
+            piece = QueryRange(since, min(length, until - since), 1)
             try:
                 answer = await self._ask(query(piece.length), piece)
             except _TooHeavy:
@@ -167,7 +167,7 @@ class Prometheus:
     async def each_hour(self, query: str, since: int, until: int) -> dict[float, float]:
         """The one series of a query, by time. The last hour ends at `until`."""
         hours = max(1, (until - since) // 3600)
-        answer = await self._ask(query, Steps(until - hours * 3600, 3600, hours))
+        answer = await self._ask(query, QueryRange(until - hours * 3600, 3600, hours))
         return dict(pair for series in answer.data.result for pair in series.amounts)
 
     def selector(self, name: str, *matchers: str) -> str:
@@ -175,7 +175,7 @@ class Prometheus:
         return f"{name}{{{','.join([*matchers, *picked])}}}"
 
     async def _fill(
-        self, telemetry: Telemetry, first: int, steps: Steps, name: str, summary: str
+        self, telemetry: Telemetry, first: int, steps: QueryRange, name: str, summary: str
     ) -> None:
         # A function of a range sees only real samples, where a plain query would repeat old ones.
         over_time = f"{summary}_over_time({self.selector(name)}[{steps.length}s])"
@@ -183,7 +183,7 @@ class Prometheus:
         done, at_once = 0, min(max(1, _LONGEST_PIECE // steps.length), _MOST_POINTS)
         while done < steps.spans:
             count = min(at_once, steps.spans - done)
-            piece = Steps(steps.since + done * steps.length, steps.length, count)
+            piece = QueryRange(steps.since + done * steps.length, steps.length, count)
             try:
                 answer = await self._ask(query, piece)
             except _TooHeavy:
@@ -197,14 +197,14 @@ class Prometheus:
                 ) not in telemetry.warnings:
                     telemetry.warnings.append(said)
             for series in answer.data.result:
-                track = telemetry.track(series.metric)
+                track = telemetry.series_for(series.metric)
                 for at, value in series.points:
                     span = round((at - steps.since) / steps.length) - 1
                     if track and 0 <= span < steps.spans:
-                        track.take(first + span, name, summary, value)
+                        track.add(first + span, name, summary, value)
             done += count
 
-    async def _post(self, query: str, piece: Steps) -> tuple[int, bytes | None]:
+    async def _post(self, query: str, piece: QueryRange) -> tuple[int, bytes | None]:
         form = {"start": piece.since + piece.length, "end": piece.until, "step": piece.length}
         token_file = self._access.token_file
         try:
@@ -218,7 +218,7 @@ class Prometheus:
                     allow_redirects=False,
                 ) as response,
             ):
-                return response.status, await body_of(response, _LARGEST_ANSWER_MIB << 20)
+                return response.status, await read_body(response, _LARGEST_ANSWER_MIB << 20)
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise self._error(f"its certificate fails: {cause}", "Give --prometheus-ca.") from None
@@ -226,7 +226,7 @@ class Prometheus:
             cause = str(error) if isinstance(error, OSError) else type(error).__name__
             raise self._error(cause or "no answer came in time", "Check the address.") from None
 
-    async def _ask(self, query: str, piece: Steps) -> _Answer:
+    async def _ask(self, query: str, piece: QueryRange) -> _Answer:
         status, content = await self._post(query, piece)
         if content is None:
             cause = f"its answer is larger than {_LARGEST_ANSWER_MIB} MiB"

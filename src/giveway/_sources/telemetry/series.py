@@ -43,7 +43,7 @@ class MeasuredDevice(NamedTuple):
 
 
 @dataclass(slots=True)
-class Cell:
+class SpanStats:
     """One series in one span. It is `spoilt` if a blank may be hiding a busy moment."""
 
     peaks: dict[str, float] = field(default_factory=dict)
@@ -63,19 +63,19 @@ class Cell:
 
 
 @dataclass(slots=True, eq=False)
-class Track:
+class DeviceSeries:
     """`pod` may be the exporter's own. `hosts` are names of its node, or of the exporter's pod."""
 
     device: MeasuredDevice
     pod: str | None
     hosts: set[str] = field(default_factory=set)
     model: str = ""
-    cells: dict[int, Cell] = field(default_factory=dict)
+    stats: dict[int, SpanStats] = field(default_factory=dict)
     """By the number of the span."""
 
-    def take(self, span: int, name: str, summary: str, value: float) -> None:
+    def add(self, span: int, name: str, summary: str, value: float) -> None:
         """`summary` is max, avg or count. DCGM's blanks are huge numbers."""
-        cell = self.cells.get(span) or self.cells.setdefault(span, Cell())
+        cell = self.stats.get(span) or self.stats.setdefault(span, SpanStats())
         if summary == "count":
             cell.samples = max(cell.samples, int(value) if 0 <= value < _MOST_MIB else 0)
         elif name == MEMORY:
@@ -98,13 +98,13 @@ class Telemetry:
     def __init__(self, spans: list[Span]) -> None:
         self.spans = spans
         self.warnings: list[str] = []
-        self._tracks: dict[tuple[MeasuredDevice, str | None], Track] = {}
+        self._tracks: dict[tuple[MeasuredDevice, str | None], DeviceSeries] = {}
 
     @property
     def is_snapshot(self) -> bool:
         return all(since == until for since, until in self.spans)
 
-    def track(self, labels: Mapping[str, str]) -> Track | None:
+    def series_for(self, labels: Mapping[str, str]) -> DeviceSeries | None:
         hosts = [labels[name] for name in _HOST_LABELS if labels.get(name)]
         card = labels.get("UUID") or labels.get("uuid")
         if not card and not (hosts and labels.get("gpu")):
@@ -113,28 +113,30 @@ class Telemetry:
         device = MeasuredDevice(card, labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", ""))
         pods = [f"{labels.get(space, '')}/{labels[n]}" for space, n in _POD_LABELS if labels.get(n)]
         key = (device, pods[0] if pods else None)
-        track = self._tracks.get(key) or self._tracks.setdefault(key, Track(*key))
+        track = self._tracks.get(key) or self._tracks.setdefault(key, DeviceSeries(*key))
         track.hosts.update(hosts)
         track.model = labels.get("modelName") or track.model
         return track
 
-    def tracks(self) -> list[Track]:
+    def all_series(self) -> list[DeviceSeries]:
         """Old exporters list a card beside its slices. While it is cut, it is no device."""
         cut: dict[str, set[int]] = {}
         for track in self._tracks.values():
             if track.device.instance:
-                cut.setdefault(track.device.card, set()).update(track.cells or [0])
+                cut.setdefault(track.device.card, set()).update(track.stats or [0])
         found = []
         for track in self._tracks.values():
             if track.device.instance or not (spans := cut.get(track.device.card)):
                 found.append(track)
-            elif cells := {n: cell for n, cell in track.cells.items() if n not in spans}:
-                found.append(replace(track, cells=cells))
+            elif cells := {n: cell for n, cell in track.stats.items() if n not in spans}:
+                found.append(replace(track, stats=cells))
         return found
 
-    def doubts(self) -> list[str]:
+    def all_warnings(self) -> list[str]:
         odd = {
-            t.device for t in self.tracks() if any(c.contradicts_itself for c in t.cells.values())
+            t.device
+            for t in self.all_series()
+            if any(c.contradicts_itself for c in t.stats.values())
         }
         said = (
             f"on {len(odd)} of the GPUs, one of {GPU_UTIL} and {ENGINE} stays at 0 while the other "

@@ -12,7 +12,7 @@ from giveway._sources.telemetry.series import MEMORY, SIGNALS, Telemetry
 
 Sample = tuple[str, Mapping[str, str], float]
 
-LARGEST_SCRAPE_MIB = 64
+MAX_SCRAPE_MIB = 64
 _LONGEST_SAMPLE = 1 << 16
 _A_DCGM_LINE = re.compile(r"^[ \t]*DCGM_FI_\w+[ \t]*[{ ]", re.MULTILINE)
 
@@ -61,8 +61,8 @@ def samples_of_answer(data: object, source: str) -> list[Sample]:
 def snapshot_of(samples: Iterable[Sample], at: float) -> Telemetry:
     telemetry = Telemetry([(at, at)])
     for name, labels, value in samples:
-        track = telemetry.track(labels) if name.startswith("DCGM_FI_") else None
+        track = telemetry.series_for(labels) if name.startswith("DCGM_FI_") else None
         if track and (name in SIGNALS or name == MEMORY):
-            track.take(0, name, "max", value)
-            track.take(0, name, "avg", value)
+            track.add(0, name, "max", value)
+            track.add(0, name, "avg", value)
     return telemetry

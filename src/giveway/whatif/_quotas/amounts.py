@@ -4,7 +4,7 @@ from typing import Any
 
 from giveway._kube.objects.quantity import thousandths
 from giveway._model.resources import WHOLE
-from giveway._sources.documents import dig
+from giveway._sources.files.documents import dig
 
 Object = dict[str, Any]
 

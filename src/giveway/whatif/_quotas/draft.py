@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from giveway._policy.load import MOST_TEAMS, MOST_TIERS, parse_policy
+from giveway._policy.load import MAX_TEAMS, MAX_TIERS, parse_policy
 from giveway._protocol.errors import UserError
 
 
@@ -55,7 +55,7 @@ class Draft:
 
 def check_size(teams: int = 0, tiers: int = 0) -> None:
     """Before any work that is done for each."""
-    for count, most, what in ((teams, MOST_TEAMS, "teams"), (tiers, MOST_TIERS, "tiers")):
+    for count, most, what in ((teams, MAX_TEAMS, "teams"), (tiers, MAX_TIERS, "tiers")):
         if count > most:
             raise UserError(
                 f"that would make {count:,} {what}, and a policy may have {most:,}. Give a part."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES, model_of
-from giveway._sources.documents import dig, list_at
+from giveway._sources.files.documents import dig, list_at
 from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif._quotas.draft import Draft, by_model, check_size
 

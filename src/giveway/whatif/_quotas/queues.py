@@ -3,7 +3,7 @@
 from typing import Any
 
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
-from giveway._sources.documents import dig
+from giveway._sources.files.documents import dig
 from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
 from giveway.whatif._quotas.draft import Draft
 

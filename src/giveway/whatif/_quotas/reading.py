@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
-from giveway._sources.documents import dig, documents_of, has_key, items_of
+from giveway._sources.files.documents import dig, has_key, items_of, read_documents
+from giveway._sources.files.kubectl import kind_of
+from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import read_fleet
-from giveway._sources.history.formats import history_in
-from giveway._sources.history.record import History
-from giveway._sources.kubectl import kind_of
-from giveway._sources.notation import DateOrder
-from giveway._sources.text_file import TextFile
+from giveway._sources.history.formats import parse_history
+from giveway._sources.records import History
 from giveway.whatif._inputs import is_ledger, read_history
 from giveway.whatif._quotas.amounts import Object, name_of
 from giveway.whatif._quotas.draft import Draft
@@ -41,7 +41,7 @@ def draft_from(
                 slurm.read(file)
             elif not (has_key(file, ["apiVersion"]) and _take_objects(file, objects)):
                 if len(files) == 1:
-                    return draft_from_history(history_in(file, dates), nodes)
+                    return draft_from_history(parse_history(file, dates), nodes)
                 file.fail("it holds no quotas. Give a history alone, to have some suggested.")
     try:
         for take in (take_kueue, take_volcano, take_kai):
@@ -62,7 +62,7 @@ def draft_from(
 def _take_objects(file: TextFile, objects: dict[str, list[Object]]) -> bool:
     """False if it has pods and no queues, and so is a history."""
     kinds = set()
-    for _, document in documents_of(file, _HOW):
+    for _, document in read_documents(file, _HOW):
         for raw in items_of(document):
             if not (dig(raw, "kind") and dig(raw, "metadata", "name")):
                 file.fail(f"it holds something other than named Kubernetes objects. {_HOW}")

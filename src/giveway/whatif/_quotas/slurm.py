@@ -6,8 +6,8 @@ from typing import Any
 
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import parse_duration
-from giveway._sources.slurm.tres import amounts_in, gpus_by_model
-from giveway._sources.text_file import TextFile
+from giveway._sources.files.text_file import TextFile
+from giveway._sources.slurm.tres import gpus_by_model, parse_amounts
 from giveway.whatif._quotas.draft import Draft, by_model, check_size
 
 _HOW = (
@@ -133,7 +133,11 @@ class SlurmLimits:
 
 
 def _team(row: _Row, draft: Draft) -> dict[str, Any]:
-    name, amounts, share = row["Account"], amounts_in(row.get("GrpTRES", "")), row.get("Share", "")
+    name, amounts, share = (
+        row["Account"],
+        parse_amounts(row.get("GrpTRES", "")),
+        row.get("Share", ""),
+    )
     gpus = gpus_by_model(amounts)
     for resource in amounts:
         if resource.partition(":")[0] != "gres/gpu" or ("" in gpus and ":" in resource):

@@ -3,26 +3,26 @@
 import math
 from collections import defaultdict
 
-from giveway._drivers.replay.outcome import period_of, real_runs
+from giveway._drivers.replay.outcome import actual_runs, measured_period
 from giveway._drivers.replay.step_function import StepFunction
-from giveway._sources.history.record import Fleet, History
-from giveway.whatif._inputs import most_held
+from giveway._sources.records import FleetSpec, History
+from giveway.whatif._inputs import peak_gpus
 from giveway.whatif._quotas.draft import Draft, check_size
 
 _PART_OF_THE_TIME = 0.75
 
 
-def suggested(history: History, fleet: Fleet | None) -> Draft:
+def suggested(history: History, fleet: FleetSpec | None) -> Draft:
     spans: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
     for record in history.records:
-        spans[record.marks.team] += [(*run, record.need.gpus) for run in real_runs(record)]
+        spans[record.metadata.team] += [(*run, record.request.gpus) for run in actual_runs(record)]
     check_size(teams=len(spans))
-    period = period_of(history)
+    period = measured_period(history)
     wanted = {
         team: math.ceil(StepFunction.of_spans(own).quantile(_PART_OF_THE_TIME, *period))
         for team, own in spans.items()
     }
-    gpus = fleet.gpus if fleet else math.ceil(most_held(history))
+    gpus = fleet.gpus if fleet else math.ceil(peak_gpus(history))
     draft, total = Draft(), sum(wanted.values())
     draft.sources.append(f"a history of {len(history.records):,} jobs")
     draft.remarks.append("Each guarantee covers what the team held for three quarters of the time.")
@@ -34,8 +34,8 @@ def suggested(history: History, fleet: Fleet | None) -> Draft:
         wanted = _apportioned(wanted, gpus)
     for team in sorted(wanted, key=lambda team: (-wanted[team], team)):
         draft.teams[team] = {"guarantee": wanted[team]}
-    if history.left_out.all():
-        draft.remarks.append(f"Left out: {history.left_out}.")
+    if history.skipped.all():
+        draft.remarks.append(f"Left out: {history.skipped}.")
     return draft
 
 

@@ -10,8 +10,13 @@ from giveway._kube.translate.devices import as_bound
 from giveway._model.events import Event, Measured
 from giveway._protocol.errors import UserError
 from giveway._service.monitoring import Monitoring
-from giveway._sources.telemetry.attribution import Attribution, Step, holding_of, together
-from giveway._sources.telemetry.prometheus import Access, Prometheus, Steps
+from giveway._sources.telemetry.attribution import (
+    Attribution,
+    SpanUsage,
+    devices_of_pod,
+    gang_usage,
+)
+from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
 from giveway._sources.telemetry.series import Span, Telemetry
 
 log = logging.getLogger(__name__)
@@ -27,7 +32,9 @@ _SILENT = "Prometheus has no recent series of dcgm-exporter, so no job's use is 
 
 
 class Measuring:
-    def __init__(self, access: Access, driver: Driver, overseer: Monitoring | None) -> None:
+    def __init__(
+        self, access: PrometheusAccess, driver: Driver, overseer: Monitoring | None
+    ) -> None:
         self._access, self._driver, self._overseer = access, driver, overseer
         self._problem: str | None = None
 
@@ -41,7 +48,7 @@ class Measuring:
                 until = int(self._driver.clock.now()) - min(pace, _SCRAPES_ARRIVE_WITHIN)
                 since = max(read_until, until - math.ceil(after * _LOOKS_BACK) - pace)
                 length = min(max(pace, (until - since) // _MOST_SPANS), _LONGEST_SPAN)
-                steps = Steps(since, length, min((until - since) // length, _MOST_SPANS))
+                steps = QueryRange(since, length, min((until - since) // length, _MOST_SPANS))
                 try:
                     if steps.spans > 0 and self._driver.steps and self._driver.mirror.has_synced:
                         await self._take(await prometheus.read(steps))
@@ -74,38 +81,46 @@ class Measuring:
         uses: dict[str, float] = {}
         for number, members in enumerate(groups.values(), 1):
             each = [self._steps_of(member, attribution) for member in members]
-            whole = [together(steps) for steps in zip(*each, strict=True)]
+            whole = [gang_usage(steps) for steps in zip(*each, strict=True)]
             for job_id in filter(None, dict.fromkeys(member.job_id for member in members)):
                 events += self._events(job_id, telemetry.spans, whole)
-                if (last := whole[-1]) and last.mean is not None and last.own:
+                if (last := whole[-1]) and last.mean is not None and last.is_exclusive:
                     uses[job_id] = last.mean
             if number % _GROUPS_BETWEEN_BREATHS == 0:
                 await asyncio.sleep(0)
         driver.tell(events)
         if self._overseer:
             self._overseer.set_uses(uses)
-        silent = groups and not telemetry.tracks()
+        silent = groups and not telemetry.all_series()
         self._note(
-            " ".join(telemetry.doubts() + attribution.doubts()) or (_SILENT if silent else None)
+            " ".join(telemetry.all_warnings() + attribution.warnings())
+            or (_SILENT if silent else None)
         )
 
-    def _steps_of(self, member: PodInfo, attribution: Attribution) -> list[Step | None]:
+    def _steps_of(self, member: PodInfo, attribution: Attribution) -> list[SpanUsage | None]:
         pod, node = member.pod, self._driver.fleet.nodes.get(member.pod.spec.node_name)
         if node is None:
             return [None] * len(attribution.spans)
-        holding = holding_of(pod.id, node, as_bound(member.part, node))
-        steps = attribution.steps(holding, member.record.started_at if member.record else 0)
+        holding = devices_of_pod(pod.id, node, as_bound(member.part, node))
+        steps = attribution.usage_of_pod(holding, member.record.started_at if member.record else 0)
         for (since, until), step in zip(attribution.spans, steps, strict=True):
-            if self._overseer and step and step.mean is not None and (step.own or holding.shared):
+            if (
+                self._overseer
+                and step
+                and step.mean is not None
+                and (step.is_exclusive or holding.shared)
+            ):
                 self._overseer.ledger_writer.meter.measured(
                     pod.metadata.uid, since, until, step.mean
                 )
         return steps
 
-    def _events(self, job_id: str, spans: list[Span], steps: list[Step | None]) -> list[Measured]:
+    def _events(
+        self, job_id: str, spans: list[Span], steps: list[SpanUsage | None]
+    ) -> list[Measured]:
         below = self._driver.engine.policy.idle.below
         return [
             Measured(job_id, since, until, step.peak)
             for (since, until), step in zip(spans, steps, strict=True)
-            if step and (step.whole or step.peak >= below)
+            if step and (step.is_complete or step.peak >= below)
         ]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Node, Topology
 from giveway._protocol.errors import UserError
-from giveway._sources.skipped_rows import SkippedRows
+from giveway._sources.files.skipped_rows import SkippedRows
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ NEVER_STARTED = "it never started, so its length is unknown"
 _LISTED_TWICE = "it is listed again"
 
 
-class Need(NamedTuple):
+class RecordedRequest(NamedTuple):
     """For the whole job. It spread over `nodes`, or else over as few as can be, or was `pods`."""
 
     gpus: float
@@ -27,10 +27,10 @@ class Need(NamedTuple):
     models: tuple[str, ...] = ()
     nodes: int = 0
     topology: Topology | None = None
-    pods: "tuple[Need, ...]" = ()
+    pods: "tuple[RecordedRequest, ...]" = ()
 
 
-class Marks(NamedTuple):
+class JobMetadata(NamedTuple):
     """Whose a job was, and what it was called.
 
     `classes` are its QOS, partition or PriorityClass. On Kubernetes, `team` is its namespace, and
@@ -47,13 +47,13 @@ class Marks(NamedTuple):
     stays: bool = False
 
 
-class Record(Struct, gc=False):
+class HistoryRecord(Struct, gc=False):
     """`start` is when it really started. `spans` are its runs, from then, if it had several."""
 
     id: str
     line: int
-    marks: Marks
-    need: Need
+    metadata: JobMetadata
+    request: RecordedRequest
     submit: float
     duration: float
     start: float | None = None
@@ -62,7 +62,7 @@ class Record(Struct, gc=False):
     spans: tuple[tuple[float, float], ...] = ()
 
 
-class Fleet(NamedTuple):
+class FleetSpec(NamedTuple):
     nodes: list[Node]
     owners: dict[str, str]
     notes: list[str]
@@ -81,11 +81,11 @@ class History:
 
     def __init__(self, source: str, format: str) -> None:
         self.source, self.format = source, format
-        self.records: list[Record] = []
-        self.left_out = SkippedRows()
+        self.records: list[HistoryRecord] = []
+        self.skipped = SkippedRows()
         self.assumptions: list[str] = []
         self.notes: list[str] = []
-        self.fleet: Fleet | None = None
+        self.fleet: FleetSpec | None = None
         self.origin: float | None = None
         self.knows_preemptions = self.knows_redone = False
         self.is_excerpt = True
@@ -100,26 +100,26 @@ class History:
     @property
     def work(self) -> float:
         """In GPU-seconds."""
-        return sum(record.need.gpus * record.duration for record in self.records)
+        return sum(record.request.gpus * record.duration for record in self.records)
 
-    def named(self, name: str) -> Record | None:
+    def named(self, name: str) -> HistoryRecord | None:
         return self.records[self._places[name]] if name in self._places else None
 
-    def add(self, record: Record, *, may_repeat: bool = False) -> None:
+    def add(self, record: HistoryRecord, *, may_repeat: bool = False) -> None:
         """Exports that overlap list a run twice, and the later knows more. Names are reused."""
-        record.marks, record.need = self._share(record.marks), self._share(record.need)
+        record.metadata, record.request = self._share(record.metadata), self._share(record.request)
         for name in self._names_for(record):
             if (other := self.named(name)) is None:
                 record.id, self._places[name] = name, len(self.records)
                 self.records.append(record)
                 return
             if may_repeat and (other.submit, other.start) == (record.submit, record.start):
-                self.left_out.add(_LISTED_TWICE, record.line or name)
+                self.skipped.add(_LISTED_TWICE, record.line or name)
                 if record.duration >= other.duration:
                     record.id, self.records[self._places[name]] = name, record
                 return
 
-    def _names_for(self, record: Record) -> Iterator[str]:
+    def _names_for(self, record: HistoryRecord) -> Iterator[str]:
         yield record.id
         yield f"{record.id}@{record.submit:.0f}"
         yield from (f"{record.id}#{number}" for number in itertools.count(len(self.records)))
@@ -127,7 +127,7 @@ class History:
     def close(self, *, is_dated: bool, if_empty: str) -> "History":
         self._places, self._shared = {}, {}
         if not self.records:
-            causes = f" Left out: {self.left_out}." if self.left_out.all() else ""
+            causes = f" Left out: {self.skipped}." if self.skipped.all() else ""
             raise UserError(f"{self.source}: there are no jobs to replay.{causes} {if_empty}")
         self.records.sort(key=lambda record: record.submit)
         self.origin = self.records[0].submit if is_dated else None

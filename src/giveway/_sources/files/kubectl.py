@@ -7,7 +7,7 @@ import msgspec
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
-from giveway._sources.documents import dig
+from giveway._sources.files.documents import dig
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def kind_of(raw: dict[str, Any]) -> str:
     return f"{str(raw.get('kind')).lower()}s.{group}".rstrip(".")
 
 
-def converted(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:
+def convert_object(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:
     try:
         return msgspec.convert(_without_nulls(raw), to)
     except msgspec.ValidationError as error:

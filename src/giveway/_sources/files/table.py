@@ -9,9 +9,9 @@ from typing import NamedTuple, NoReturn, TypeVar
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.notation import DateOrder, Notation
-from giveway._sources.skipped_rows import SkippedRows
-from giveway._sources.text_file import TextFile
+from giveway._sources.files.notation import DateOrder, Notation
+from giveway._sources.files.skipped_rows import SkippedRows
+from giveway._sources.files.text_file import TextFile
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import aiohttp
 
 
-async def body_of(response: aiohttp.ClientResponse, most: int) -> bytes | None:
+async def read_body(response: aiohttp.ClientResponse, most: int) -> bytes | None:
     """None once it passes `most` bytes, counted after any unpacking."""
     pieces, size = [], 0
     async for piece in response.content.iter_any():

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from ruamel.yaml.error import YAMLError
 
-from giveway._sources import plain_yaml
-from giveway._sources.text_file import TextFile
+from giveway._sources.files import plain_yaml
+from giveway._sources.files.text_file import TextFile
 
 _SPACE = re.compile(r"\s*")
 _LONGEST_TOKEN = 64
@@ -24,7 +24,7 @@ def is_json(file: TextFile) -> bool:
     return re.match(r'\{\s*["}]|\[\s*[][{]|[{[]\s*$', file.head) is not None
 
 
-def documents_of(file: TextFile, how: str) -> Iterator[tuple[int, Any]]:
+def read_documents(file: TextFile, how: str) -> Iterator[tuple[int, Any]]:
     """Each with its number. `how` says how to make a right file.
 
     One with a long list comes many times, with a part of the list and the fields before it.

@@ -14,7 +14,7 @@ from giveway._model.resources import WHOLE, Request, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
-from giveway._sources.history.record import Fleet, History, Need, Record
+from giveway._sources.records import FleetSpec, History, HistoryRecord, RecordedRequest
 
 _TOO_LARGE = "it is larger than these nodes can hold"
 _ANY_MODEL = "No node has the GPU model that {} had, so any model serves, at the same speed."
@@ -34,19 +34,19 @@ class _Shape(NamedTuple):
     said: tuple[str, ...] = ()
 
 
-def fitted(history: History, fleet: Fleet) -> list[tuple[Record, Request]]:
+def fit_to_fleet(history: History, fleet: FleetSpec) -> list[tuple[HistoryRecord, Request]]:
     """A job that fits no node is an error, unless it really ran: then the fleet has changed."""
     shapes, found = _Shapes(fleet), []
     bent: Counter[str] = Counter()
     for record in history.records:
-        demand, said = shapes.of(record.need, really_ran=record.start is not None)
+        demand, said = shapes.of(record.request, really_ran=record.start is not None)
         if demand:
             found.append((record, demand))
             bent.update(said)
         elif record.start is None:
             raise UserError(f"{history.source}, line {record.line}: job {record.id} {said[0]}")
         else:
-            history.left_out.add(_TOO_LARGE, record.line or record.id)
+            history.skipped.add(_TOO_LARGE, record.line or record.id)
     if not found:
         raise UserError(f"{history.source}: no job fits these nodes. Give others with --nodes.")
     history.assumptions += [form.format(count_of(n, "job")) for form, n in bent.items()]
@@ -54,21 +54,21 @@ def fitted(history: History, fleet: Fleet) -> list[tuple[Record, Request]]:
 
 
 class _Shapes:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: FleetSpec) -> None:
         self._gpus, self._engine = fleet.gpus, Engine(Policy())
         self._engine.handle(0, map(NodeChanged, fleet.nodes))
         self._sizes: dict[str, set[_Size]] = {}
         for node in fleet.nodes:
             for model, cards in Counter(card.model for card in node.devices).items():
                 self._sizes.setdefault(model, set()).add(_Size(cards, node.memory, node.cpu))
-        self._known: dict[tuple[Need, bool], _Shape] = {}
+        self._known: dict[tuple[RecordedRequest, bool], _Shape] = {}
 
-    def of(self, need: Need, *, really_ran: bool) -> _Shape:
+    def of(self, need: RecordedRequest, *, really_ran: bool) -> _Shape:
         if (shape := self._known.get((need, really_ran))) is None:
             shape = self._known[need, really_ran] = self._find(need, really_ran)
         return shape
 
-    def _find(self, need: Need, really_ran: bool) -> _Shape:
+    def _find(self, need: RecordedRequest, really_ran: bool) -> _Shape:
         if need.gpus > self._gpus:
             said = f"needs {need.gpus:g} GPUs, and the nodes have {self._gpus} in all."
             return _Shape(None, (f"{said} Remove the row, or add nodes.",))
@@ -91,7 +91,7 @@ class _Shapes:
         return _Shape(demand, tuple(bends))
 
 
-def _parts(need: Need, width: int) -> list[Task]:
+def _parts(need: RecordedRequest, width: int) -> list[Task]:
     """Evenly over the nodes that it had; else whole nodes, and one more for any remainder."""
     cpu, cards = round(need.cpus * WHOLE), math.ceil(need.gpus)
     if not cards:

@@ -14,7 +14,7 @@ _FIRST_ANSWER_WITHIN = 60.0
 _MOST_UNKILLABLE = 3
 
 
-class CardReading(Struct, frozen=True):
+class GpuReading(Struct, frozen=True):
     """A card with a `fault` gave no other answer.
 
     `slices` is None with MIG off. `processes` has the MiB that each process uses, by its id.
@@ -29,24 +29,24 @@ class CardReading(Struct, frozen=True):
     utilisation: int | None = None
     busiest_unit: int | None = None
     memory_reserved_mib: int = 0
-    slices: "tuple[CardReading, ...] | None" = None
+    slices: "tuple[GpuReading, ...] | None" = None
     processes: dict[int, int] = {}
     fault: str | None = None
 
 
-class Reading(Struct, frozen=True):
+class NvmlReading(Struct, frozen=True):
     """`absent` means that NVIDIA's driver is not installed.
 
     `links` has, for each two cards, the count of NVLinks and NVML's PCIe distance, from 0 to 50.
     """
 
-    cards: tuple[CardReading, ...] = ()
+    cards: tuple[GpuReading, ...] = ()
     links: dict[str, dict[str, tuple[int, int]]] = {}
     error: str | None = None
     absent: bool = False
 
 
-def in_pci_order(cards: tuple[CardReading, ...]) -> tuple[CardReading, ...]:
+def in_pci_order(cards: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
     """A card whose address cannot be read keeps the place that NVML gave it."""
     readable = iter(sorted((card for card in cards if not card.fault), key=lambda card: card.pci))
     return tuple(card if card.fault else next(readable) for card in cards)
@@ -59,29 +59,29 @@ class Nvml:
         # Without persistence mode, the first call wakes every card in turn.
         self._patience = _FIRST_ANSWER_WITHIN
 
-    async def read(self) -> Reading:
+    async def read(self) -> NvmlReading:
         self._killed = [child for child in self._killed if child.returncode is None]
         if len(self._killed) >= _MOST_UNKILLABLE:
-            return Reading(error="NVML is stuck in the driver")
+            return NvmlReading(error="NVML is stuck in the driver")
         try:
             line = await asyncio.wait_for(self._ask(), self._patience)
-            reading = msgspec.json.decode(line, type=Reading)
+            reading = msgspec.json.decode(line, type=NvmlReading)
             self._patience = ANSWER_WITHIN
         except TimeoutError:
-            reading = Reading(error=f"NVML did not answer within {self._patience:g} s")
+            reading = NvmlReading(error=f"NVML did not answer within {self._patience:g} s")
             self._patience = _FIRST_ANSWER_WITHIN
         except (OSError, ValueError, msgspec.MsgspecError):
-            reading = Reading(error="the process that reads NVML died")
+            reading = NvmlReading(error="the process that reads NVML died")
         if reading.error:
             self.close()
             return reading
-        return Reading(in_pci_order(reading.cards), reading.links)
+        return NvmlReading(in_pci_order(reading.cards), reading.links)
 
     async def _ask(self) -> bytes:
         if self._child is None:
             pipe = asyncio.subprocess.PIPE
             self._child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "giveway._sources.nvml_probe"),
+                *(sys.executable, "-P", "-m", "giveway._sources.nvml.probe"),
                 stdin=pipe,
                 stdout=pipe,
                 start_new_session=True,

@@ -1,0 +1,1 @@
+"""This package reads the GPUs of this machine through NVML, in a child process."""
