@@ -1,6 +1,8 @@
 FROM python:3.11-slim AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
+COPY examples /source/examples
+COPY deploy /source/deploy
 RUN python -m venv /opt/giveway \
  && /opt/giveway/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]'
 

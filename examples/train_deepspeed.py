@@ -1,7 +1,7 @@
 """A DeepSpeed loop that gives way, with ZeRO stage 2. Argument: epochs.
 
 giveway run --gpus 2 --checkpoint on-notice -- \\
-    torchrun --standalone --nproc-per-node 2 examples/train_deepspeed.py 500
+    torchrun --standalone --nproc-per-node 2 train_deepspeed.py 500
 """
 
 import sys

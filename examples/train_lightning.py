@@ -1,6 +1,6 @@
 """A Lightning run that gives way. Arguments: epochs, and optionally devices.
 
-giveway run --checkpoint on-notice -- python examples/train_lightning.py 500
+giveway run --checkpoint on-notice -- python train_lightning.py 500
 """
 
 import sys

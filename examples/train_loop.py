@@ -1,6 +1,6 @@
 """Any Python loop that gives way, and resumes where it was.
 
-giveway run --checkpoint on-notice -- python examples/train_loop.py 1000
+giveway run --checkpoint on-notice -- python train_loop.py 1000
 """
 
 import sys

@@ -1,8 +1,8 @@
 """A PyTorch loop that gives way, in one process or under torchrun. Argument: epochs.
 
-giveway run --checkpoint on-notice -- python examples/train_pytorch.py 500
+giveway run --checkpoint on-notice -- python train_pytorch.py 500
 giveway run --gpus 2 --checkpoint on-notice -- \\
-    torchrun --standalone --nproc-per-node 2 examples/train_pytorch.py 500
+    torchrun --standalone --nproc-per-node 2 train_pytorch.py 500
 """
 
 import os

@@ -1,6 +1,6 @@
 """A Transformers run that gives way, on a tiny GPT-2 with no download. Argument: epochs.
 
-giveway run --checkpoint on-notice -- python examples/train_transformers.py 500
+giveway run --checkpoint on-notice -- python train_transformers.py 500
 """
 
 import os

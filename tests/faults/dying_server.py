@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-import giveway._cli.commands.serve
+import giveway._cli.commands.admin.serve
 import giveway._drivers.local.server
 import giveway._web.dashboard
 from giveway._cli.main import main

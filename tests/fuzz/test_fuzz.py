@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from giveway._cli.commands import mig_plan
+from giveway._cli.commands.admin import mig_plan
 from giveway._kube.objects.quantity import thousandths
 from giveway._model import mig
 from giveway._model.job import Checkpointing

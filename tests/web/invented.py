@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from giveway._cli.outlets import outlets_of
+from giveway._cli.options.sinks import sinks_of
 from giveway._engine import Engine
 from giveway._model import decisions, events
 from giveway._model.job import Checkpointing, Job
@@ -113,7 +113,7 @@ async def serve(nodes, folder):
     clock, chance, gpus = Clock(), random.Random(4), nodes * 8
     now, engine = clock.now(), Engine(policy_for(gpus))
     outlets, voice = (
-        outlets_of({}, Path(folder, "ledger.db")),
+        sinks_of({}, Path(folder, "ledger.db")),
         DriverInfo("an invented cluster", "", list),
     )
     overseer = Monitoring(

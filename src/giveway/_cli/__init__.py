@@ -1,1 +1,1 @@
-"""The command line: one small module for each command."""
+"""The command line parses its arguments, calls a backend or an analysis, and prints."""

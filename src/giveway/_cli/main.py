@@ -1,4 +1,7 @@
-"""The `giveway` command. Only the module of the command asked for is imported, for a fast start."""
+"""This module is the `giveway` program, which finds the command that was asked for and runs it.
+
+Only that command's module is imported, so that the program starts fast.
+"""
 
 import argparse
 import atexit
@@ -7,6 +10,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -15,85 +19,138 @@ from giveway._protocol.errors import UserError, suggest
 
 # Nearly all objects here live long, and the default pace would walk them over and over.
 _COLLECT_EVERY = 50_000
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+_HEADINGS = {
+    "jobs": "Running jobs",
+    "admin": "Running a scheduler",
+    "planning": "Planning and policy",
+    "setup": "Getting started",
+}
 
 COMMANDS = {
-    "audit": "find GPUs that are wasted, and what they cost; it only reads",
-    "run": "run a command on GPUs",
-    "status": "show the GPUs, the teams and the queue",
-    "why": "explain why a job waits, runs or stopped",
-    "logs": "print a job's output",
-    "wait": "wait for a job to end, and exit with its exit code",
-    "cancel": "cancel jobs",
-    "update": "change a job's tier or time limit",
-    "snooze": "keep an idle job from being reclaimed, for a time",
-    "report": "show GPU-hours, waits, cost and savings, by team, user or tier",
-    "dashboard": "print the link to the live dashboard",
-    "serve": "schedule this machine's GPUs, or a Kubernetes cluster's",
-    "drain": "keep new jobs off GPUs",
-    "mig-plan": "propose MIG layouts for the jobs that wait, for mig-manager",
-    "stop": "stop the server, leaving its jobs running",
-    "check": "check a policy file",
-    "schema": "print the policy's JSON Schema, for editors",
-    "simulate": "replay your history under a policy: who gains, who loses, and the GPUs to spare",
-    "quotas": "write a policy from Kueue's, Volcano's, KAI's or Slurm's quotas, or a history",
-    "demo": "watch an experiment give way to critical work, on virtual GPUs",
-    "completion": "print a script by which a shell completes commands and options",
+    "run": ("jobs", "run a command on GPUs"),
+    "status": ("jobs", "show the GPUs, the teams and the queue"),
+    "why": ("jobs", "explain why a job is waiting, is running or has stopped"),
+    "logs": ("jobs", "print a job's output"),
+    "wait": ("jobs", "wait for a job to end, and exit with its exit code"),
+    "cancel": ("jobs", "cancel jobs"),
+    "update": ("jobs", "change a job's tier or time limit"),
+    "snooze": ("jobs", "keep an idle job from being reclaimed for a while"),
+    "serve": ("admin", "schedule this machine's GPUs, or a Kubernetes cluster's"),
+    "stop": ("admin", "stop the server, and leave its jobs running"),
+    "drain": ("admin", "keep new jobs off some GPUs"),
+    "dashboard": ("admin", "print the link to the live dashboard"),
+    "report": ("admin", "show GPU-hours, waits, cost and savings, by team, user or tier"),
+    "mig-plan": ("admin", "propose MIG layouts for the waiting jobs, in mig-manager's format"),
+    "audit": ("planning", "find wasted GPUs and what they cost, without changing anything"),
+    "simulate": ("planning", "replay past jobs under a policy, to see who gains and who loses"),
+    "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
+    "check": ("planning", "check a policy file"),
+    "schema": ("planning", "print the policy's JSON Schema, for editors"),
+    "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
+    "examples": ("setup", "write out the examples, starter policies and deployment files"),
+    "completion": ("setup", "print a shell script that completes commands and options"),
 }
+"""Each command's topic, which is its folder in `commands`, and its summary."""
 
 
 class _Parser(argparse.ArgumentParser):
+    """This parser gives errors as one line, and ends its help with examples."""
+
+    examples: Sequence[str] = ()
+
     def error(self, message: str) -> NoReturn:
-        stop = "" if message.endswith((".", "?")) else "."
-        raise UserError(f"{message.removeprefix('argument ')}{stop} See '{self.prog} --help'.")
+        message = message.removeprefix("argument ")
+        if not message.endswith((".", "?")):
+            message += "."
+        raise UserError(f"{message} See '{self.prog} --help'.")
 
-
-def _overview() -> str:
-    lines = [f"  {name:<12}{summary}" for name, summary in COMMANDS.items()]
-    return "\n".join(
-        [
-            "usage: giveway COMMAND [OPTIONS]\n",
-            "Giveway runs the GPU work that matters most first, and has other work give way.\n",
-            *lines,
-            "\n'giveway COMMAND --help' lists a command's options; --version prints the version.",
-        ]
-    )
+    def format_help(self) -> str:
+        # They are not in the epilog, which is wrapped, so that each can be copied as one line.
+        examples = "".join(f"  {example}\n" for example in self.examples)
+        return f"{super().format_help()}\nexamples:\n{examples}"
 
 
 def module_of(command: str) -> ModuleType:
-    return importlib.import_module(f"giveway._cli.commands.{command.replace('-', '_')}")
+    """Import and return a command's module."""
+    topic, _ = COMMANDS[command]
+    return importlib.import_module(f"giveway._cli.commands.{topic}.{command.replace('-', '_')}")
 
 
-def _dispatch(words: list[str]) -> int:
-    name = words[0] if words else "help"
-    if name in ("help", "-h", "--help", "--version"):
-        print(f"giveway {giveway.__version__}" if name == "--version" else _overview())
+def parser_of(command: str) -> argparse.ArgumentParser:
+    """Return the parser of a command's arguments."""
+    module = module_of(command)
+    _, summary = COMMANDS[command]
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = _Parser(prog=f"giveway {command}", description=description, allow_abbrev=False)
+    parser.examples = getattr(module, "EXAMPLES", ())
+    module.add_arguments(parser)
+    return parser
+
+
+def _overview() -> str:
+    lines = [
+        "usage: giveway COMMAND [OPTIONS]\n",
+        "Giveway runs the GPU work that matters most first, and makes other work give way.",
+    ]
+    for topic, heading in _HEADINGS.items():
+        lines.append(f"\n{heading}:")
+        for command, (command_topic, summary) in COMMANDS.items():
+            if command_topic == topic:
+                lines.append(f"  {command:<12}{summary}")
+    lines.append("\n'giveway COMMAND --help' shows a command's options, with examples.")
+    lines.append("'giveway --version' prints the version.")
+    return "\n".join(lines)
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    if not argv or argv[0] in ("help", "-h", "--help"):
+        print(_overview())
         return 0
-    if name not in COMMANDS:
-        raise UserError(f"there is no command '{name}'. {suggest(name, COMMANDS)}")
-    command = module_of(name)
-    summary = COMMANDS[name][0].upper() + COMMANDS[name][1:] + "."
-    parser = _Parser(prog=f"giveway {name}", description=summary, allow_abbrev=False)
-    command.add_arguments(parser)
-    exit_code: int = command.main(parser.parse_args(words[1:]))
-    sys.stdout.flush()
+    command, *words = argv
+    if command == "--version":
+        print(f"giveway {giveway.__version__}")
+        return 0
+    if command not in COMMANDS:
+        raise UserError(f"there is no command '{command}'. {suggest(command, COMMANDS)}")
+    try:
+        arguments = parser_of(command).parse_args(words)
+    except SystemExit:
+        return 0  # It has printed its help. Its errors are raised as UserError.
+    exit_code: int = module_of(command).main(arguments)
     return exit_code
 
 
-def main() -> int:
+def _set_up_process() -> None:
     gc.set_threshold(_COLLECT_EVERY)
-    atexit.register(gc.freeze)  # Or all that was imported is walked once more, on the way out.
+    atexit.register(gc.freeze)  # Otherwise all that was imported is walked again on the way out.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names come from users' files, and a plain locale must not make one an error.
-        encoding = "utf-8" if sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968") else None
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+        is_ascii = sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968")
+        sys.stdout.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code.
+
+    `argv` is the words after `giveway`. Without it, this process is the program: the words come
+    from `sys.argv`, and the garbage collector and standard output are set up to suit.
+    """
+    if argv is None:
+        _set_up_process()
+        argv = sys.argv[1:]
     try:
-        return _dispatch(sys.argv[1:])
+        exit_code = _dispatch(argv)
+        sys.stdout.flush()
     except UserError as error:
         print(f"giveway: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:
-        # Or Python would complain again as it flushes on exit.
+        # Otherwise Python would complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
+    return exit_code

@@ -246,7 +246,7 @@ def test_serve_takes_over_from_a_server_that_run_started(machine):
 
 def test_client_imports_no_library():
     code = (
-        "import sys, json; before = set(sys.modules); import giveway._cli.commands.run;"
+        "import sys, json; before = set(sys.modules); import giveway._cli.commands.jobs.run;"
         "print(json.dumps(sorted({m.split('.')[0] for m in set(sys.modules) - before})))"
     )
 

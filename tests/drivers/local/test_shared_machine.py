@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from giveway._cli import autostart
+from giveway._backends import autostart
 from giveway._protocol import home
 from giveway._protocol.client import NoServer
 from giveway._protocol.errors import UserError

@@ -1,0 +1,1 @@
+"""These commands run a scheduler, and look after its GPUs and its costs."""

@@ -1,0 +1,1 @@
+"""These commands submit jobs, look at them and change them."""

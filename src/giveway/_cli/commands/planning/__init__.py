@@ -1,0 +1,1 @@
+"""These commands study a cluster or a policy, and change nothing."""

@@ -1,0 +1,34 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from giveway._cli.options.values import add_json, whole_number
+from giveway._cli.printing.output import print_json
+from giveway._model.resources import ALL_MODELS, WHOLE
+from giveway._policy.advice import overcommit_warnings, policy_warnings
+from giveway._policy.load import load_policy
+from giveway._protocol.units import count_of
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("policy", type=Path, metavar="POLICY", help="the policy file")
+    gpus = whole_number(0, 10**9)
+    parser.add_argument(
+        "--gpus", type=gpus, metavar="N", help="check the guarantees against N GPUs"
+    )
+    add_json(parser)
+
+
+def main(arguments: Namespace) -> int:
+    policy = load_policy(arguments.policy)
+    warnings = policy_warnings(policy)
+    if arguments.gpus is not None:
+        warnings += overcommit_warnings(policy, {ALL_MODELS: arguments.gpus * WHOLE})
+    tiers = [tier.name for tier in policy.tiers]
+    if arguments.json:
+        print_json({"tiers": tiers, "teams": list(policy.teams), "warnings": warnings})
+        return 0
+    teams = count_of(len(policy.teams), "team")
+    print(f"{arguments.policy} is valid: {teams}, and tiers {' > '.join(tiers)}.")
+    for warning in warnings:
+        print(f"Warning: {warning}")
+    return 0

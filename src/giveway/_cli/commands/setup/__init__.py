@@ -1,0 +1,1 @@
+"""These commands help someone who has just installed Giveway."""

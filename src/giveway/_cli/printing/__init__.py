@@ -1,0 +1,1 @@
+"""This package turns what backends and analyses return into text for a terminal."""

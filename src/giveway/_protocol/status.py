@@ -1,0 +1,251 @@
+"""These are the shapes of the JSON that schedulers report, and that commands print.
+
+Drivers produce them, and backends return them. Their keys are public, and docs/reference.md lists
+them. Moments are Unix times, spans are seconds, and amounts of GPU are in whole GPUs.
+
+One shape serves every kind of scheduler. Each leaves out the keys that mean nothing for it, so a
+printer shows what is there and need not ask where it came from.
+"""
+
+from typing import Any, NotRequired, Required, TypedDict
+
+Quota = float | dict[str, float] | None
+"""An amount of GPUs, or an amount for each model. None means that the policy sets none."""
+
+
+class ReasonStatus(TypedDict):
+    """This says why a job waits, runs or stopped. `kind` is for programs, and `text` for people."""
+
+    kind: str
+    text: str
+    claimant: NotRequired[str]
+    """For a preemption, the id of the preemptor."""
+    ground: NotRequired[str]
+    """For a preemption, the rule that allowed it."""
+
+
+class IdleStatus(TypedDict):
+    """This describes a running job whose GPUs are idle."""
+
+    since: float
+    stop_at: float | None
+    """When it may be reclaimed. With None, it will not be."""
+    snoozed_until: float | None
+    text: str
+
+
+class CheckpointStatus(TypedDict, total=False):
+    """This is how a job says that it saves, and how it has been seen to."""
+
+    checkpoint: str
+    saved_at: float | None
+    save_seconds: float | None
+    at_notice: str | None
+    """What it did at its last notice."""
+
+
+class JobStatus(CheckpointStatus, total=False):
+    """This is one job, as `giveway status` lists it."""
+
+    id: Required[str]
+    state: Required[str]
+    reason: Required[ReasonStatus | None]
+
+    # Every scheduler reports these. Only `why` on a pod may lack them.
+    user: str | None
+    team: str | None
+    tier: str | None
+    standing: str | None
+    """Its quota class, while it runs."""
+    over_cap: bool
+    """Whether its tier is protected, but its team's cap has no room for it."""
+    gpus: float
+    idle: IdleStatus | None
+    preemptions: int
+    submitted_at: float
+    waiting_since: float | None
+    started_at: float | None
+
+    # One machine reports these.
+    name: str | None
+    command: list[str] | None
+    """It is shown only to the job's owner."""
+    cards: list[int]
+    """The numbers of the GPUs that it holds now."""
+    virtual: bool
+    elastic: list[int] | None
+    """The minimum and the maximum size of an elastic job."""
+    gpu_memory_mib: int | None
+    utilisation: float | None
+    time_limit: float | None
+    attempts: int
+    overdue_at: float | None
+    """When it will count as starving, since smaller jobs have overtaken it."""
+    stop_at: float | None
+    """When its grace ends, if it has been given notice."""
+    ended_at: float | None
+    exit_code: int | None
+
+    # Kubernetes reports this.
+    pods: int
+
+
+class VictimStatus(TypedDict):
+    """This is a job that would give way to a waiting one. A dry run also says whose it is."""
+
+    id: str
+    reason: ReasonStatus
+    name: NotRequired[str | None]
+    user: NotRequired[str]
+    tier: NotRequired[str]
+
+
+class StartEstimateStatus(TypedDict):
+    """This is a job's `place` among so many `waiting`, and when it is expected to start."""
+
+    place: int | None
+    waiting: int
+    start_at: float | None
+    giving_way: NotRequired[list[VictimStatus]]
+
+
+class RunStatus(TypedDict):
+    """This is one attempt of a job."""
+
+    attempt: int
+    cards: list[int]
+    started_at: float
+    ended_at: float | None
+    exit_code: int | None
+
+
+class DecisionStatus(TypedDict):
+    """This is one decision that the scheduler made about a job."""
+
+    at: float
+    action: str
+    reason: ReasonStatus
+
+
+class JobStory(JobStatus, total=False):
+    """This is a job with its past and its estimated start, as `giveway why` shows it."""
+
+    decisions: Required[list[DecisionStatus]]
+    outlook: StartEstimateStatus | None
+    now: float
+    runs: list[RunStatus]
+
+
+class DryRunStatus(TypedDict):
+    """This is what would happen to a job if it were submitted now."""
+
+    now: float
+    team: str
+    tier: str
+    virtual: bool
+    reason: ReasonStatus | None
+    """Why it would wait."""
+    standing: ReasonStatus | None
+    """The reason that it would start with, if its start can be foreseen."""
+    cards: list[int] | None
+    portion: str | None
+    """Its share or slice in words, if it would have less than whole GPUs."""
+    outlook: StartEstimateStatus
+
+
+class TeamStatus(TypedDict):
+    """This is a team's quotas, and how much of them it uses."""
+
+    name: str
+    parent: str | None
+    guarantee: Quota
+    limit: Quota
+    protected_cap: float | None
+    used: float
+    protected: float
+    borrowed: float
+    spare: float
+    """What its elastic jobs hold above their minimum."""
+    over_limit: float
+    budget_used: float | None
+    """The fraction of this month's spend limit that it has used."""
+
+
+class ExternalUseStatus(TypedDict):
+    """This is a user's processes that use a GPU, and that Giveway did not start."""
+
+    user: str
+    team: str
+    pids: list[int]
+
+
+class GpuStatus(TypedDict):
+    """This is one GPU of a machine, or one MIG slice."""
+
+    index: int
+    uuid: str | None
+    model: str
+    virtual: bool
+    mig_on: bool
+    mig_profile: str | None
+    slice_of: int | None
+    """For a slice, the index of its GPU."""
+    state: str
+    fault: str | None
+    jobs: list[str]
+    share_given: float
+    outside: list[ExternalUseStatus]
+    utilisation: float | None
+    memory_used_mib: int | None
+    memory_mib: int | None
+
+
+class ModelStatus(TypedDict):
+    """This counts a cluster's devices of one model and one kind of slice."""
+
+    model: str | None
+    slice: str | None
+    devices: int
+    cordoned: int
+    failed: int
+    gpus: float
+    free: float
+
+
+class ServerStatus(TypedDict, total=False):
+    """This describes the scheduler itself."""
+
+    version: Required[str]
+    now: float
+
+    # One machine reports these.
+    pid: int
+    home: str
+    shared: bool
+    virtual: bool
+    gpus: int
+    policy: str | None
+    prices: dict[str, float]
+    currency: str
+
+    # Kubernetes reports these.
+    nodes: int
+    leader: str | None
+    dashboard: str
+
+
+class SchedulerStatus(TypedDict):
+    """This is all that `giveway status` shows."""
+
+    server: ServerStatus
+    problems: list[str]
+    teams: list[TeamStatus]
+    jobs: list[JobStatus]
+    gpus: NotRequired[list[GpuStatus]]
+    """One machine lists each of its GPUs."""
+    models: NotRequired[list[ModelStatus]]
+    """A cluster counts its GPUs by model."""
+    job_counts: NotRequired[dict[str, int]]
+    """How many jobs are in each state, where the list of jobs may be cut short."""
+    mig: NotRequired[dict[str, Any]]
+    """The engine's MigState, for `giveway mig-plan`. It is not public."""
