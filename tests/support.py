@@ -1,29 +1,31 @@
-"""What tests of real processes share."""
+"""These are the helpers that tests of real processes share."""
 
 import os
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.processes import finish, start_giveway
+
 ROOT = Path(__file__).parent.parent
-GIVEWAY = [sys.executable, "-P", "-m", "giveway"]
 _PATIENCE = float(os.environ.get("GIVEWAY_TEST_PATIENCE", 120))
 
 
 def eventually(condition, what="", patience=_PATIENCE):
     """The first true value of `condition`. The patience only ends a test that would hang."""
     give_up = time.monotonic() + patience
+    pause = 0.005
     while True:
         asked_at = time.monotonic()
         if found := condition():
             return found
         assert time.monotonic() < give_up, f"gave up on {what() if callable(what) else what}"
         # A costly question must not starve the process that it waits for.
-        time.sleep(min(max(0.05, 2 * (time.monotonic() - asked_at)), 0.5))
+        pause = min(2 * pause, 0.1)
+        time.sleep(min(max(pause, 2 * (time.monotonic() - asked_at)), 0.5))
 
 
 def lacking(what):
@@ -33,8 +35,11 @@ def lacking(what):
     pytest.skip(f"needs {what}", allow_module_level=True)
 
 
-def giveway(*words, **options):
-    return subprocess.run([*GIVEWAY, *map(str, words)], capture_output=True, text=True, **options)
+def giveway(*words, input=None, **options):
+    """Run the command to its end, and return what `subprocess.run` would."""
+    pipe = subprocess.PIPE
+    streams = {"stdin": None if input is None else pipe, "stdout": pipe, "stderr": pipe}
+    return finish(start_giveway(map(str, words), **streams | options), input)
 
 
 def assert_refused(done, *phrases, exit_code=2):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pwd
 import shlex
 import subprocess
 import sys
@@ -16,21 +15,12 @@ from giveway._protocol.frames import STDOUT
 from giveway._protocol.home import Home
 from giveway._protocol.output_log import OutputReader
 from giveway._protocol.run_files import RunFiles
-from tests.support import GIVEWAY, eventually
+from tests.processes import finish, start_giveway, start_program
+from tests.support import eventually
 
 QUICK = "preemption: {grace: 5m, min_runtime: 0, save_time: 0, restart_time: 0}\n"
 """A grace longer than any test's patience, so a test that waits it out fails."""
 SHORT_GRACE = QUICK.replace("5m", "1s")
-
-# Other users may be unable to read this Python's files, so all is imported before root is dropped.
-_AS_USER = """
-import difflib, encodings.ascii, importlib, locale, os, shutil, subprocess, sys
-import giveway._cli.autostart, giveway._cli.main, giveway._cli.terminal
-importlib.import_module("giveway._cli.commands." + sys.argv[3])
-uid, gid = int(sys.argv.pop(1)), int(sys.argv.pop(1))
-os.setgroups([]); os.setgid(gid); os.setuid(uid)
-sys.exit(giveway._cli.main.main())
-"""
 
 
 class Job:
@@ -84,7 +74,7 @@ class Machine:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIVEWAY_")}
         self.environment = inherited | {"GIVEWAY_HOME": str(self.home.path)}
         self.server = None
-        self.server_program = GIVEWAY
+        self.server_program = None
         self._serve = []
         self._children = []
 
@@ -117,26 +107,20 @@ class Machine:
     def log(self):
         return (self.folder / "server.log").read_text()
 
-    def start(self, *words, user=None, environment=None, program=GIVEWAY, **options):
-        if user:
-            account = pwd.getpwnam(user)
-            program = [sys.executable, "-c", _AS_USER, str(account.pw_uid), str(account.pw_gid)]
+    def start(self, *words, environment=None, program=None, **options):
+        """Start `giveway`, as `user` if one is named, or another `program` in its place."""
         pipe = subprocess.PIPE
         defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "cwd": self.work}
-        child = subprocess.Popen(
-            [*program, *words],
-            env=self.environment | (environment or {}),
-            text=True,
-            errors="surrogateescape",
-            **defaults | options,
-        )
+        options = defaults | options | {"env": self.environment | (environment or {})}
+        if program:
+            child = start_program([*program, *words], **options)
+        else:
+            child = start_giveway(words, **options)
         self._children.append(child)
         return child
 
     def attempt(self, *words, **options):
-        child = self.start(*words, **options)
-        out, err = child.communicate()
-        return subprocess.CompletedProcess(words, child.returncode, out, err)
+        return finish(self.start(*words, **options))
 
     def giveway(self, *words, **options):
         done = self.attempt(*words, **options)

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.support import GIVEWAY, ROOT, assert_refused, giveway
+from tests.processes import GIVEWAY
+from tests.support import ROOT, assert_refused, giveway
 
 EXAMPLES = ROOT / "examples"
 EXAMPLE = ["simulate", EXAMPLES / "jobs.csv", "--nodes", EXAMPLES / "nodes.csv", "--no-sizing"]

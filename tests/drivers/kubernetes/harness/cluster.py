@@ -4,13 +4,13 @@ import contextlib
 import itertools
 import json
 import os
-import subprocess
 
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.client import Refused, path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.kubelets import Kubelets, holds_a_place
-from tests.support import GIVEWAY, eventually, giveway
+from tests.processes import start_giveway
+from tests.support import eventually, giveway
 
 AT_ONCE = {"grace": 0, "min_runtime": 0, "patience": 0}
 _serials = itertools.count()
@@ -100,9 +100,9 @@ class Pod:
 class Scheduler:
     def __init__(self, cluster, *words, kubeconfig=None):
         self._log = cluster.folder / f"giveway-{next(_serials)}.log"
-        command = [*GIVEWAY, "serve", "--kubernetes", f"--policy={cluster.policy_file}", *words]
+        command = ["serve", "--kubernetes", f"--policy={cluster.policy_file}", *words]
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
+            self.process = start_giveway(
                 [*command, f"--kubeconfig={kubeconfig or cluster.own_kubeconfig}"],
                 stderr=log,
                 env=os.environ | {"GIVEWAY_HOME": str(cluster.folder)},
