@@ -12,7 +12,7 @@ from giveway._audit.cluster import Cluster
 from giveway._audit.exporter import fleet_of_exporter
 from giveway._audit.files import Saved
 from giveway._audit.report import audit
-from giveway._drivers.kubernetes.driver import WATCHED, Driver, Together
+from giveway._drivers.kubernetes.driver import WATCHED, Driver
 from giveway._drivers.kubernetes.status.report import status_of
 from giveway._drivers.kubernetes.sync import pod_parser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -23,6 +23,7 @@ from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
+from giveway._service.policy_file import PolicyFile
 from giveway._sources.files.kubectl import kind_of
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.kube_state import read_kube_state
@@ -102,11 +103,19 @@ def scheduled(objects):
     for raw in objects:
         kind = _KINDS[kind_of(raw)]
         cluster.store(kind, informer._decode(kind, _as_sent(raw)), gone=False)
-    driver = Driver(cluster, Policy(), Signer(b"key", 0), RestartHistory())
+    driver = Driver(cluster, PolicyFile(None), Signer(b"key", 0), RestartHistory())
+
+    async def step_twice():
+        driver.loop.step()
+        driver.loop.step()
+
     # The last resort would hide a fault in reading a pod.
-    with mock.patch.object(pod_parser.log, "exception", _raise_it):
-        for _ in range(2):
-            driver._step(Together())
+    with (
+        mock.patch.object(pod_parser.log, "exception", _raise_it),
+        mock.patch.object(driver, "is_ready", return_value=True),
+    ):
+        asyncio.run(step_twice())
+    assert driver.loop.steps == 2
     return printable(status_of(driver, {}, [])), driver.roster.members
 
 

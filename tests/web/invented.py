@@ -132,7 +132,7 @@ async def serve(nodes, folder):
     engine.handle(
         now, [events.Measured(job, now - 2.3 * HOUR, now, use) for job, use in uses.items()]
     )
-    overseer.set_uses(uses)
+    overseer.set_utilisation(uses)
     await overseer.ledger_writer.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
     async with outlets.dashboard(overseer, "invented") as address:
         print(f"{address}/?token=invented", flush=True)

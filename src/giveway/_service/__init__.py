@@ -1,1 +1,1 @@
-"""The live loop that drivers share."""
+"""This package holds what every live driver shares: the loop, the ledger's writer and reports."""

@@ -1,4 +1,4 @@
-"""The live loop's time."""
+"""A server's clock tells the time of day, but never jumps when the date is set."""
 
 import time
 
@@ -6,13 +6,11 @@ from giveway._protocol.run_files import uptime
 
 
 class Clock:
-    """The time of day when the server started, running on steadily however the date is set.
-
-    `booted_at` is what it would have shown when the machine started.
-    """
+    """A clock starts at the time of day, and runs on steadily however the date is set."""
 
     def __init__(self) -> None:
         self.booted_at = time.time() - uptime()
+        """What this clock would have shown when the machine started."""
 
     def now(self) -> float:
         return self.booted_at + uptime()

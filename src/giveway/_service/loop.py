@@ -1,147 +1,197 @@
-"""The live loop: events to the engine, decisions to the job store, and only then to the driver."""
+"""The live loop runs the engine in real time, for any driver.
+
+A driver connects the engine to one kind of system, such as a machine or a Kubernetes cluster. The
+loop decides when the engine runs, and calls the driver in this order at each step:
+
+1. `take_events`, for what has happened since the last step;
+2. `apply_decisions`, with what the engine made of that;
+3. `set_policy`, if the policy file has changed;
+4. `save_state`, if the engine has learned something that a crash must not lose;
+5. `finish_step`, and then `next_wake`.
+
+A driver can start a step in two ways. `LiveLoop.step` runs one at once, which suits a command that
+waits for its answer. Setting `LiveLoop.wakeup` runs one soon, so that changes which arrive
+together are decided together.
+"""
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
-import msgspec
-
-from giveway._engine import Engine
+from giveway._engine import Engine, earliest
 from giveway._model.decisions import Decision
 from giveway._model.events import Event, PersistentState
 from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
 from giveway._policy.schema import Policy
 from giveway._service.clock import Clock
-from giveway._service.journal import Journal
 from giveway._service.policy_file import PolicyFile
-from giveway._store.job_store import StoreError
-from giveway._store.records import KeyValue
 
 log = logging.getLogger(__name__)
 
-_POLICY_POLL = 0.25
-_REMEMBER_EVERY = 60.0
-_MEMORY = "engine-memory"
+_POLL_POLICY_EVERY = 0.25
+_SAVE_STATE_EVERY = 60.0
+
+
+class Driver(Protocol):
+    """A driver is the loop's link to the system that runs the jobs. No method may wait."""
+
+    def is_ready(self) -> bool:
+        """Say whether the driver's view of its system is current. No step runs unless it is."""
+
+    def take_events(self, now: float) -> Iterable[Event]:
+        """Return the events that the driver has gathered since the last step."""
+
+    def apply_decisions(self, decisions: Sequence[Decision], now: float) -> None:
+        """Record decisions, and carry them out now or in `finish_step`."""
+
+    def finish_step(self) -> None:
+        """Complete a step. All of its decisions have been given to `apply_decisions`."""
+
+    def next_wake(self) -> float | None:
+        """Return when the driver needs a step even if nothing happens. The past means at once."""
+
+    def tiers_in_use(self) -> Mapping[str, str]:
+        """Return jobs' tiers by job id. A policy that drops one of these is refused."""
+
+    def set_policy(self, policy: Policy) -> None:
+        """Take up a changed policy, which the engine has already."""
+
+    def save_policy(self, policy_file: PolicyFile) -> None:
+        """Store the file's accepted text, for the next server to pass as `last_good`."""
+
+    def save_state(self, state: PersistentState) -> None:
+        """Store the engine's persistent state, for the next server to send as an event."""
 
 
 class LiveLoop:
+    """The loop owns the engine, and runs it when there are events or when a timer is due."""
+
     def __init__(
         self,
+        driver: Driver,
         policy_file: PolicyFile,
-        journal: Journal,
         clock: Clock,
-        carry_out: Callable[[Decision], None],
-        on_new_policy: Callable[[], None],
-        on_decision: Callable[[Decision, float], None],
+        wakeup: asyncio.Event | None = None,
     ) -> None:
-        self.policy_file, self.journal, self.clock = policy_file, journal, clock
         self.engine = Engine(policy_file.policy)
-        self.store_problem: str | None = None
-        self._carry_out, self._on_new_policy = carry_out, on_new_policy
-        self._on_decision = on_decision
-        self._closed = False
-        self._over_budget: set[str] = set()
-        self._failure: Exception | None = None
-        self._unperformed: list[Decision] = []
+        self.policy_file = policy_file
+        self.clock = clock
+        self.wakeup = wakeup or asyncio.Event()
+        """Setting this asks for a step."""
+        self.steps = 0
+        """How many steps have run. Before the first, the engine knows nothing."""
+        self._driver = driver
+        self._events: list[Event] = []
+        self._new_policy: Policy | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._urgent_state = self.engine.urgent_state()
+        self._state_saved_at = clock.now()
+        self._closed = False
+        self._failure: Exception | None = None
 
-    def stored_memory(self) -> list[Event]:
-        stored = self.journal.store.fact(_MEMORY)
-        return [msgspec.convert(stored, PersistentState)] if stored else []
+    async def run(self) -> None:
+        """Run until cancelled. If any step fails, raise its error, so that the server stops."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._step_when_woken())
+            tasks.create_task(self._poll())
+
+    def post(self, events: Iterable[Event]) -> None:
+        """Queue events for the next step, and ask for one."""
+        self._events += events
+        self.wakeup.set()
 
     def step(self, events: Iterable[Event] = ()) -> None:
+        """Run a step now. If the driver is not ready, the events wait until it is."""
         if self._closed:
             return
-        now = self.clock.now()
+        self._events += events
+        if not self._driver.is_ready():
+            return
         try:
-            self._take(self.engine.handle(now, events), now)
+            self._step(self.clock.now())
         except Exception as error:
-            # The engine's state can no longer be trusted, and the job store's can: start again.
-            self._closed, self._failure = True, error
+            # The engine can no longer be trusted, but what the driver has stored can. The caller
+            # may swallow the error, so `run` raises it too, and the next server starts afresh.
+            self._closed = True
+            self._failure = error
+            self.wakeup.set()
             raise
 
     def close(self) -> None:
-        self.remember()
+        """Save the engine's state, and decide nothing more."""
+        self._save_state()
         self._closed = True
 
-    async def keep_house(self) -> None:
-        remembered_at = self.clock.now()
-        while True:
-            await asyncio.sleep(_POLICY_POLL)
-            if self._failure:
-                raise self._failure
-            now = self.clock.now()
-            if policy := self.policy_file.poll(self._objection):
-                self._take(self.engine.set_policy(now, policy), now)
-                self._on_new_policy()
-                for warning in self.policy_advice():
-                    log.warning("%s", warning)
-            if now - remembered_at >= _REMEMBER_EVERY:
-                remembered_at = now
-                self.remember()
-            elif self.store_problem:
-                self.flush()
-
-    def remember(self) -> None:
-        if not self.store_problem:
-            self.journal.changed(KeyValue(_MEMORY, self.engine.persistent_state(self.clock.now())))
-        self.flush()
-
-    def flush(self) -> None:
-        """Nothing is done until it is on record, so a crash can neither lose nor repeat it."""
-        try:
-            self.journal.flush()
-        except StoreError as error:
-            if not self.store_problem:
-                log.error("cannot write to the database: %s", error)
-            self.store_problem = (
-                f"the database cannot be written ({error}). No job starts or stops until it can."
-            )
-            return
-        self.store_problem = None
-        decisions, self._unperformed = self._unperformed, []
-        for decision in decisions:
-            self._carry_out(decision)
-            for watcher in self._watchers.get(decision.job_id, ()):
-                watcher.set()
-
-    async def next_decision_on(self, job_id: str, within: float) -> None:
-        watcher = asyncio.Event()
-        watchers = self._watchers.setdefault(job_id, set())
-        watchers.add(watcher)
-        try:
-            await asyncio.wait_for(watcher.wait(), within)
-        except TimeoutError:
-            pass
-        finally:
-            watchers.remove(watcher)
-            if not watchers:
-                del self._watchers[job_id]
-
-    def policy_advice(self) -> list[str]:
+    def log_policy_warnings(self) -> None:
+        """Log what looks wrong in the policy, by itself or for this fleet."""
         policy = self.engine.policy
-        own = policy_warnings(policy) if self.policy_file.in_use else []
-        return [*own, *fleet_warnings(policy, self.engine.capacity)]
+        warnings: list[str] = []
+        # Someone who has needed no policy file is not warned of the defaults.
+        if self.policy_file.in_use or not self.policy_file.optional:
+            warnings += policy_warnings(policy)
+        warnings += fleet_warnings(policy, self.engine.capacity)
+        for warning in warnings:
+            log.warning("%s", warning)
 
-    def problems(self) -> list[str]:
-        found = [problem for problem in (self.store_problem, self.policy_file.problem) if problem]
-        return found + fleet_warnings(self.engine.policy, self.engine.capacity)
+    def _step(self, now: float) -> None:
+        driver = self._driver
+        events = [*driver.take_events(now), *self._events]
+        self._events = []
+        driver.apply_decisions(self.engine.handle(now, events), now)
+        if self._new_policy is not None:
+            self._apply_policy(self._new_policy, now)
+        elif not self.steps:
+            driver.save_policy(self.policy_file)
+        self.steps += 1
+        if self.engine.urgent_state() != self._urgent_state:
+            self._save_state()
+        driver.finish_step()
+        self._schedule_next_step()
 
-    def _take(self, decisions: list[Decision], now: float) -> None:
-        for decision in decisions:
-            self.journal.note(decision, now)
-            self._on_decision(decision, now)
-        self._unperformed += decisions
+    def _apply_policy(self, policy: Policy, now: float) -> None:
+        self._new_policy = None
+        self._driver.apply_decisions(self.engine.set_policy(now, policy), now)
+        self._driver.set_policy(policy)
+        self._driver.save_policy(self.policy_file)
+        self.log_policy_warnings()
+
+    def _save_state(self) -> None:
+        # Before its first step the engine has not had the stored state, and would overwrite it.
+        if self._closed or not self.steps:
+            return
+        self._urgent_state = self.engine.urgent_state()
+        self._state_saved_at = self.clock.now()
+        self._driver.save_state(self.engine.persistent_state(self._state_saved_at))
+
+    def _schedule_next_step(self) -> None:
+        if not self._events:
+            self.wakeup.clear()  # This step has dealt with whatever set it.
         if self._timer:
             self._timer.cancel()
-        if (wake := self.engine.next_wake()) is not None:
-            self._timer = asyncio.get_running_loop().call_later(wake - now, self.step)
-        if self.engine.over_budget != self._over_budget:
-            self._over_budget = self.engine.over_budget
-            self.remember()  # The ledger may be out of reach after a crash.
-        self.flush()
+        wake_at = earliest(self.engine.next_wake(), self._driver.next_wake())
+        if wake_at is not None:
+            delay = wake_at - self.clock.now()
+            self._timer = asyncio.get_running_loop().call_later(delay, self.wakeup.set)
 
-    def _objection(self, policy: Policy) -> str | None:
-        tiers = {record.id: record.spec.tier for record in self.journal.jobs.values()}
-        return dropped_tier_problem(self.engine.policy, policy, tiers)
+    async def _step_when_woken(self) -> None:
+        while True:
+            await self.wakeup.wait()
+            self.wakeup.clear()
+            if self._failure:
+                raise self._failure
+            self.step()
+            await asyncio.sleep(0)  # Other tasks get a turn, even if the next step is due.
+
+    async def _poll(self) -> None:
+        """Follow the policy file, and save the engine's state from time to time."""
+        while True:
+            await asyncio.sleep(_POLL_POLICY_EVERY)
+            if policy := self.policy_file.poll(self._objection_to):
+                self._new_policy = policy
+                self.step()
+            if self.clock.now() - self._state_saved_at >= _SAVE_STATE_EVERY:
+                self._save_state()
+
+    def _objection_to(self, policy: Policy) -> str | None:
+        return dropped_tier_problem(self.engine.policy, policy, self._driver.tiers_in_use())

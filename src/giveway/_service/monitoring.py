@@ -1,4 +1,4 @@
-"""What goes on beside scheduling in every live driver: the ledger, warnings, and counts."""
+"""Monitoring is what a live server does beside scheduling: the ledger, warnings and counts."""
 
 import asyncio
 import logging
@@ -22,106 +22,131 @@ from giveway._store.ledger.rows import DecisionRow
 log = logging.getLogger(__name__)
 
 EXTERNAL = "(outside)"
-"""In place of the tier of work that Giveway did not start."""
+"""This stands in for the tier of work that Giveway did not start."""
 
-_USE_IS_CURRENT_FOR = 300.0
-_BUDGETS_NAMED = 10
-_BLIND = "the policy reclaims idle GPUs, and none is measured. Give 'serve' --prometheus."
+_UTILISATION_IS_CURRENT_FOR = 300.0
+_MAX_BUDGET_WARNINGS = 10
+_NO_TELEMETRY = "the policy reclaims idle GPUs, and none is measured. Give 'serve' --prometheus."
 
 
 class Sinks(NamedTuple):
-    """Where a server's news goes. The two that listen are made by a layer above the drivers.
+    """These are the places where a server's output goes.
 
-    `dashboard` takes the token, and gives its address. `metrics` asks for the overseer each time,
-    since a replica that stands by has none.
+    The two that listen for HTTP are made by a layer above the drivers.
     """
 
     database: str
+    """The ledger's file or URL."""
     webhook: str | None
     dashboard: "Callable[[Monitoring, str], AbstractAsyncContextManager[str]]"
+    """Serves the dashboard with the given token, and yields its address."""
     metrics: "Callable[[Callable[[], Monitoring | None]], AbstractAsyncContextManager[object]]"
+    """Serves the metrics. It asks for the Monitoring each time, as a standby replica has none."""
 
 
 class DriverInfo(NamedTuple):
-    """What only a driver can say. `snooze` has a place for the job's id."""
+    """This is what messages and pages need to know from a driver."""
 
     title: str
-    snooze: str
+    """What the server schedules, such as a machine's name."""
+    snooze_command: str
+    """The command that keeps an idle job, with {} for the job's id."""
     problems: Callable[[], list[str]]
-    name_of: Callable[[str], str | None] = lambda _: None
+    job_name: Callable[[str], str | None] = lambda job_id: None
 
 
 class Monitoring:
+    """This records a server's decisions, sends its warnings, and is read by pages and metrics."""
+
     def __init__(
         self,
-        outlets: Sinks,
+        sinks: Sinks,
         source: str,
         engine: Engine,
         clock: Clock,
-        tell: Callable[[list[Event]], None],
-        voice: DriverInfo,
+        send_events: Callable[[list[Event]], None],
+        driver_info: DriverInfo,
     ) -> None:
-        self.engine, self.clock, self.driver_info = engine, clock, voice
-        ledger = Ledger(outlets.database)
-        self.ledger_writer = LedgerWriter(ledger, source, engine, clock, tell, self._announce)
-        self.counts: Counter[tuple[str, str]] = Counter()
-        """Decisions, by action and kind of reason."""
-        self.webhook = Webhook(outlets.webhook) if outlets.webhook else None
+        """`source` names this machine or cluster in a ledger that several may share."""
+        self.engine = engine
+        self.clock = clock
+        self.driver_info = driver_info
+        self.ledger_writer = LedgerWriter(
+            Ledger(sinks.database), source, engine, clock, send_events, self._announce
+        )
+        self.webhook = Webhook(sinks.webhook) if sinks.webhook else None
+        self.decision_counts: Counter[tuple[str, str]] = Counter()
+        """How many decisions there have been, by action and kind of reason."""
+        self.has_telemetry = True
+        """Whether anything measures how busy the GPUs are."""
         self.telemetry_problem: str | None = None
-        self.is_blind = False
-        self._uses: dict[str, float] = {}
+        self._utilisation: dict[str, float] = {}
         self._measured_at = 0.0
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self.ledger_writer.run(), *([self.webhook.run()] if self.webhook else [])
-        )
+        work = [self.ledger_writer.run()]
+        if self.webhook:
+            work.append(self.webhook.run())
+        await asyncio.gather(*work)
 
-    def decided(self, decision: Decision, job: Job, now: float, handle: str = "") -> None:
-        """`handle` is what commands know the job by, if not by its id."""
-        action, reason = ACTIONS[type(decision)], decision.reason
-        said = reason.describe(now)
-        self.counts[action, reason.kind] += 1
-        self.ledger_writer.meter.decided(
-            DecisionRow(now, job.id, job.team, action, reason.kind, said)
-        )
+    def record_decision(self, decision: Decision, job: Job, now: float, handle: str = "") -> None:
+        """Count a decision, put it in the ledger, and announce it if it is about idleness.
+
+        `handle` is what commands know the job by, if not by its id.
+        """
+        action = ACTIONS[type(decision)]
+        reason = decision.reason
+        why = reason.describe(now)
+        self.decision_counts[action, reason.kind] += 1
+        row = DecisionRow(now, job.id, job.team, action, reason.kind, why)
+        self.ledger_writer.meter.decided(row)
         if isinstance(decision, MarkIdle):
-            snooze = f" To keep it: {self.driver_info.snooze.format(handle or job.id)}"
-            self._announce(f"{self._call(job)}: {said}.{snooze if decision.reason.stop_at else ''}")
+            text = f"{self._describe(job)}: {why}."
+            if decision.reason.stop_at:
+                text += f" To keep it: {self.driver_info.snooze_command.format(handle or job.id)}"
+            self._announce(text)
         elif isinstance(decision, GiveNotice) and isinstance(reason, Reclaimed):
-            left = show_duration(decision.deadline - now)
-            self._announce(f"{self._call(job)} is being stopped in {left}: {said}.")
+            time_left = show_duration(decision.deadline - now)
+            self._announce(f"{self._describe(job)} is being stopped in {time_left}: {why}.")
 
-    def _call(self, job: Job) -> str:
-        name = self.driver_info.name_of(job.id)
-        return f"job {job.id}{f' ({name})' if name else ''} of {job.user}, team {job.team}"
+    def set_utilisation(self, by_job: dict[str, float]) -> None:
+        self._utilisation = by_job
+        self._measured_at = self.clock.now()
+
+    @property
+    def utilisation(self) -> dict[str, float]:
+        """How busy each job that could be measured has just been, in per cent."""
+        if self.clock.now() - self._measured_at < _UTILISATION_IS_CURRENT_FOR:
+            return self._utilisation
+        return {}
+
+    def problems(self) -> list[str]:
+        problems = [self.ledger_writer.problem, self.telemetry_problem]
+        if self.webhook:
+            problems.append(self.webhook.problem)
+        if not self.has_telemetry and self._policy_reclaims_idle_gpus():
+            problems.append(_NO_TELEMETRY)
+        return [*filter(None, problems), *self._budget_warnings()]
+
+    def _policy_reclaims_idle_gpus(self) -> bool:
+        policy = self.engine.policy
+        teams = [*policy.teams.values(), policy.team_defaults]
+        return any(team.reclaim_idle for team in teams) or any(
+            tier.reclaim_idle for tier in policy.tiers
+        )
+
+    def _budget_warnings(self) -> list[str]:
+        """Return warnings for the teams that have used the largest part of their budgets."""
+        used = self.engine.spend_limits_used()
+        ranked = sorted((fraction, team) for team, fraction in used.items() if fraction >= WARN_AT)
+        return [budget_warning(team, fraction) for fraction, team in ranked[-_MAX_BUDGET_WARNINGS:]]
+
+    def _describe(self, job: Job) -> str:
+        name = self.driver_info.job_name(job.id)
+        label = f"{job.id} ({name})" if name else job.id
+        return f"job {label} of {job.user}, team {job.team}"
 
     def _announce(self, text: str) -> None:
         log.warning("%s", text)
         if self.webhook:
             self.webhook.post(f"Giveway on {self.driver_info.title}: {text}")
-
-    def set_uses(self, by_job: dict[str, float]) -> None:
-        self._uses, self._measured_at = by_job, self.clock.now()
-
-    @property
-    def uses(self) -> dict[str, float]:
-        """How busy each job that could be measured has just been, in per cent."""
-        return self._uses if self.clock.now() - self._measured_at < _USE_IS_CURRENT_FOR else {}
-
-    def problems(self) -> list[str]:
-        found = (
-            self.ledger_writer.problem,
-            self.telemetry_problem,
-            self.webhook.problem if self.webhook else None,
-        )
-        nearly = [
-            (part, team)
-            for team, part in self.engine.spend_limits_used().items()
-            if part >= WARN_AT
-        ]
-        budgets = (budget_warning(team, part) for part, team in sorted(nearly)[-_BUDGETS_NAMED:])
-        policy = self.engine.policy
-        opted = [team.reclaim_idle for team in (*policy.teams.values(), policy.team_defaults)]
-        blind = self.is_blind and any([*opted, *(tier.reclaim_idle for tier in policy.tiers)])
-        return [*filter(None, found), *[_BLIND] * blind, *budgets]

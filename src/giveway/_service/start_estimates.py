@@ -1,4 +1,4 @@
-"""Forecasts, made without holding up the scheduler."""
+"""This module estimates when jobs will start, without holding up the scheduler."""
 
 import asyncio
 from collections.abc import Collection
@@ -8,22 +8,22 @@ from giveway._model.job import Job
 from giveway._service.reports import Report, reason_report
 
 
-async def look_ahead(
-    engine: Engine, now: float, job_ids: Collection[str], newcomer: Job | None = None
+async def estimate_starts(
+    engine: Engine, now: float, job_ids: Collection[str], new_job: Job | None = None
 ) -> Forecast:
-    return await asyncio.to_thread(make_forecast, take_snapshot(engine, now), job_ids, newcomer)
+    """Run a copy of the engine forward on another thread, as if `new_job` had been submitted."""
+    return await asyncio.to_thread(make_forecast, take_snapshot(engine, now), job_ids, new_job)
 
 
-def start_estimate_report(made: Forecast, job_id: str) -> Report:
-    outlook = made.estimates[job_id]
+def start_estimate_report(forecast: Forecast, job_id: str) -> Report:
+    estimate = forecast.estimates[job_id]
+    victims = estimate.victims if estimate.start else {}
     return {
-        "place": made.places.get(job_id),
-        "waiting": len(made.places),
-        "start_at": outlook.start_at,
+        "place": forecast.places.get(job_id),
+        "waiting": len(forecast.places),
+        "start_at": estimate.start_at,
         "giving_way": [
-            {"id": victim, "reason": reason_report(reason, made.at)}
-            for victim, reason in outlook.victims.items()
-        ]
-        if outlook.start
-        else [],
+            {"id": victim, "reason": reason_report(reason, forecast.at)}
+            for victim, reason in victims.items()
+        ],
     }

@@ -63,7 +63,7 @@ class _Metrics(Collector):
         )
 
     def _of_holders(self, overseer: Monitoring) -> Iterator[Metric]:
-        engine, uses = overseer.engine, overseer.uses
+        engine, uses = overseer.engine, overseer.utilisation
         prices = Prices.of_policy(engine.policy)
         models = {node.name: node.devices[0].model for node in engine.nodes() if node.devices}
         sums = {name: defaultdict[tuple[str, ...], float](float) for name in _OF_HOLDERS}
@@ -124,7 +124,7 @@ def _of_the_server(overseer: Monitoring) -> Iterator[Metric]:
     )
     # From 0, or Prometheus would not see the first as an increase.
     for key, count in (
-        {("notice", "preempted"): 0, ("notice", "reclaimed"): 0} | dict(overseer.counts)
+        {("notice", "preempted"): 0, ("notice", "reclaimed"): 0} | dict(overseer.decision_counts)
     ).items():
         decisions.add_metric(key, count)
     yield decisions

@@ -12,7 +12,7 @@ _WAITING_SHOWN = 100
 
 def scene_of(overseer: Monitoring) -> Report:
     """Each device is the number of its job in `jobs`, a list of such, FREE or CLOSED."""
-    engine, now, uses = overseer.engine, overseer.clock.now(), overseer.uses
+    engine, now, uses = overseer.engine, overseer.clock.now(), overseer.utilisation
     holders = [view for view in engine.jobs() if view.phase in ALLOCATED and view.gpus]
     tenants: dict[tuple[str, int], list[int]] = {}
     for number, view in enumerate(holders):
@@ -54,7 +54,7 @@ def scene_of(overseer: Monitoring) -> Report:
 
 
 def _job(overseer: Monitoring, view: JobView) -> Report:
-    job, name = view.job, overseer.driver_info.name_of(view.job.id)
+    job, name = view.job, overseer.driver_info.job_name(view.job.id)
     return {
         "name": f"{job.id} {name}" if name else job.id,
         "team": job.team,

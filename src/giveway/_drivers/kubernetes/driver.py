@@ -1,6 +1,5 @@
 """The loop: changes in the cluster to the engine, and its decisions to the pods."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from typing import Protocol
@@ -16,7 +15,7 @@ from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
-from giveway._engine import Engine, earliest
+from giveway._engine import earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import kinds, storage
 from giveway._kube.objects.core import Pod
@@ -24,14 +23,15 @@ from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
 from giveway._kube.translate.workloads import find
 from giveway._model import decisions
-from giveway._model.events import Event, Stopping
+from giveway._model.events import Event, PersistentState, Stopping
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import Preempted
 from giveway._model.resources import Binding, Task
-from giveway._policy.advice import dropped_tier_problem
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
 from giveway._service.clock import Clock
+from giveway._service.loop import LiveLoop
+from giveway._service.policy_file import PolicyFile
 
 log = logging.getLogger(__name__)
 
@@ -76,60 +76,30 @@ class Driver:
     def __init__(
         self,
         mirror: InformerCache,
-        policy: Policy,
+        policy_file: PolicyFile,
         sealer: Signer | None,
         histories: RestartHistory,
     ) -> None:
         self.mirror, self.histories, self.clock = mirror, histories, Clock()
-        self.engine = Engine(policy)
-        describer = PodParser(mirror, policy, sealer)
+        self.loop = LiveLoop(self, policy_file, self.clock, wakeup=mirror.changed)
+        self.engine = self.loop.engine
+        describer = PodParser(mirror, policy_file.policy, sealer)
         self.roster, self.fleet = PodCache(mirror, describer), Fleet(mirror, describer)
         self.briefing = JobSync()
-        self.steps = 0
+        self.actor: Actor = Together()
+        self.policy_text = policy_file.text
+        self.engine_state: PersistentState | None = None
         self._enforcing = sealer is not None
-        self._new_policy: Policy | None = None
-        self._for_the_next_step: list[Event] = []
+        self._groups: list[PodGroup] = []
 
-    def tell(self, events: Sequence[Event]) -> None:
-        self._for_the_next_step += events
-        self.mirror.changed.set()
-
-    def set_policy(self, policy: Policy) -> None:
-        self._new_policy = policy
-        self.mirror.changed.set()
-
-    def objection(self, policy: Policy) -> str | None:
-        members = self.roster.members.values()
-        tiers = {m.pod.id: m.record.traits.tier for m in members if m.record and m.is_live}
-        return dropped_tier_problem(self.engine.policy, policy, tiers)
-
-    async def run(self, actor: Actor) -> None:
+    def is_ready(self) -> bool:
         """Nothing is decided while any watch that matters is behind."""
-        news, loop = self.mirror.changed, asyncio.get_running_loop()
-        timer: asyncio.TimerHandle | None = None
-        while True:
-            await news.wait()
-            news.clear()
-            if not self.mirror.has_synced:
-                continue
-            self._step(actor)
-            if not self.roster.has_news:
-                news.clear()
-            wake = earliest(
-                self.engine.next_wake(),
-                self.briefing.timers.earliest(),
-                *self.fleet.set_aside.values(),
-            )
-            if timer:
-                timer.cancel()
-            if wake is not None:
-                timer = loop.call_later(wake - self.clock.now(), news.set)
-            await asyncio.sleep(0)
+        return self.mirror.has_synced
 
-    def _step(self, actor: Actor) -> None:
-        roster, now = self.roster, self.clock.now()
+    def take_events(self, now: float) -> list[Event]:
+        roster = self.roster
         changes = self.mirror.take_changes()
-        roster.take(changes, now, lambda member, before: self._pod_changed(member, before, actor))
+        roster.take(changes, now, self._pod_changed)
         fleet = self.fleet.take(changes, now)
         self.briefing.repeat_for(roster.review_those_on(fleet.remade))
         if fleet.all_stale:
@@ -137,28 +107,42 @@ class Driver:
         for group in self.briefing.timers.pop_due(now):
             roster.touch(group)
         roster.describe_stale()
-        groups = roster.take_dirty()
-        jobs = self.briefing.news(groups, self._divider(now), stop_broken=self._enforcing)
-        batch, self._for_the_next_step = (
-            [*fleet.first, *jobs, *fleet.last, *self._for_the_next_step],
-            [],
-        )
-        self._carry_out(self.engine.handle(now, batch), actor)
-        if policy := self._new_policy:
-            self._new_policy, roster.describer.policy = None, policy
-            self._carry_out(self.engine.set_policy(now, policy), actor)
-            roster.review(roster.members.values())
-        if not self.steps:
-            counts = count_of(len(self.fleet.nodes), "node"), count_of(len(roster.members), "pod")
-            log.info("scheduling, with %s and %s in view", *counts)
-        self.steps += 1
-        actor.stepped(groups)
+        self._groups = roster.take_dirty()
+        jobs = self.briefing.news(self._groups, self._divider(now), stop_broken=self._enforcing)
+        return [*fleet.first, *jobs, *fleet.last]
+
+    def finish_step(self) -> None:
+        if self.loop.steps == 1:
+            nodes = count_of(len(self.fleet.nodes), "node")
+            pods = count_of(len(self.roster.members), "pod")
+            log.info("scheduling, with %s and %s in view", nodes, pods)
+            self.loop.log_policy_warnings()
+        self.actor.stepped(self._groups)
+
+    def next_wake(self) -> float | None:
+        if self.roster.has_news:
+            return self.clock.now()
+        return earliest(self.briefing.timers.earliest(), *self.fleet.set_aside.values())
+
+    def tiers_in_use(self) -> dict[str, str]:
+        members = self.roster.members.values()
+        return {m.pod.id: m.record.traits.tier for m in members if m.record and m.is_live}
+
+    def set_policy(self, policy: Policy) -> None:
+        self.roster.describer.policy = policy
+        self.roster.review(self.roster.members.values())
+
+    def save_policy(self, policy_file: PolicyFile) -> None:
+        self.policy_text = policy_file.text
+
+    def save_state(self, state: PersistentState) -> None:
+        self.engine_state = state
 
     def _divider(self, now: float) -> Divider:
         policy = self.engine.policy
         return Divider(policy, Running(policy, self.fleet.nodes, now), self.histories, now)
 
-    def _pod_changed(self, member: PodInfo, before: Pod | None, actor: Actor) -> None:
+    def _pod_changed(self, member: PodInfo, before: Pod | None) -> None:
         pod, now = member.pod, self.clock.now()
         if at_notice := outcome_of_notice(member, before):
             self.histories.note_outcome(member, at_notice)
@@ -173,9 +157,9 @@ class Driver:
             if member.record and was_rejected(pod) and not before.has_ended:
                 self.fleet.note_rejection(pod.spec.node_name, now)
                 self.histories.leave(member, now, rejected=True)
-        actor.pod_changed(member, before)
+        self.actor.pod_changed(member, before)
 
-    def _carry_out(self, made: list[decisions.Decision], actor: Actor) -> None:
+    def apply_decisions(self, made: Sequence[decisions.Decision], now: float) -> None:
         for decision in made:
             picture = self.briefing.told.get(decision.job_id)
             if picture is None:
@@ -189,7 +173,7 @@ class Driver:
                     self._give_notice(decision, picture.members)
                 case decisions.CancelEviction():
                     self.reprieve(picture.members)
-            actor.decided(decision, picture)
+            self.actor.decided(decision, picture)
 
     def amend(self, members: Sequence[PodInfo], **fields: object) -> None:
         for member in members:

@@ -13,7 +13,6 @@ from giveway._drivers.kubernetes.driver import WATCHED, Driver, Together
 from giveway._drivers.kubernetes.execute.executor import SNOOZE, Executor
 from giveway._drivers.kubernetes.metering.runs import Accounts
 from giveway._drivers.kubernetes.metering.telemetry import Measuring
-from giveway._drivers.kubernetes.policy_source import PolicySource
 from giveway._drivers.kubernetes.status.publisher import HISTORIES, MEMORY, POLICY, Publisher
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._kube.client.api import Api, ApiError
@@ -22,6 +21,7 @@ from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.state_store import STATE, StateStore
 from giveway._model.events import PersistentState
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
+from giveway._service.policy_file import PolicyFile
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
@@ -47,12 +47,14 @@ async def lead(api: Api, office: ReplicaContext, stopping: asyncio.Event) -> boo
     """Until it is cancelled or `stopping` is set. True if it left no bind in flight."""
     shelf = StateStore(api, office.namespace)
     sealer, token, stored = await _open(api, shelf)
-    policy = PolicySource(office.policy_path, stored.get(POLICY) or None)
+    policy = PolicyFile(office.policy_path, last_good=stored.get(POLICY) or None)
     driver = _driver(api, sealer, policy, stored)
-    publisher = Publisher(api, driver, shelf, stored, policy)
+    publisher = Publisher(api, driver, shelf, stored)
     voice = DriverInfo("Kubernetes", SNOOZE, publisher.all_problems)
     source = f"cluster {sealer.cluster_id}"
-    overseer = Monitoring(office.outlets, source, driver.engine, driver.clock, driver.tell, voice)
+    overseer = Monitoring(
+        office.outlets, source, driver.engine, driver.clock, driver.loop.post, voice
+    )
     publisher.overseer = overseer
     async with contextlib.AsyncExitStack() as cleanup:
         cleanup.callback(overseer.ledger_writer.close)
@@ -61,40 +63,40 @@ async def lead(api: Api, office: ReplicaContext, stopping: asyncio.Event) -> boo
         publisher.dashboard = await cleanup.enter_async_context(dashboard)
         async with asyncio.TaskGroup() as tasks:
             enforcer = Executor(api, driver, sealer, publisher, tasks, office.desk.url)
-            deciding = tasks.create_task(driver.run(Together(Accounts(driver, overseer), enforcer)))
-            work = (driver.mirror.run(), publisher.run(), policy.follow(driver))
+            driver.actor = Together(Accounts(driver, overseer), enforcer)
+            work = (driver.mirror.run(), publisher.run(), driver.loop.run())
             rest = [tasks.create_task(w) for w in (*work, _oversee(office, driver, overseer))]
             with office.desk.open_for(api, driver):
                 await stopping.wait()
-            deciding.cancel()
+            driver.loop.close()
             if enforcer.binds:
                 await asyncio.wait(enforcer.binds, timeout=_FINISH_WITHIN)
             finished = not enforcer.binds
             for task in (*rest, *enforcer.binds, *enforcer.others):
                 task.cancel()
-        if driver.steps:
+        if driver.loop.steps:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_FINISH_WITHIN / 2):
                     await publisher.marks.settle(clear=True)
-                    await publisher.store(with_memory=True)
+                    await publisher.store()
             await overseer.ledger_writer.write_the_last()
     return finished
 
 
-def _driver(api: Api, sealer: Signer, policy: PolicySource, stored: dict[str, str]) -> Driver:
+def _driver(api: Api, sealer: Signer, policy: PolicyFile, stored: dict[str, str]) -> Driver:
     try:
         histories = RestartHistory(stored.get(HISTORIES, ""))
         memory = msgspec.json.decode(stored.get(MEMORY) or "null", type=PersistentState | None)
     except msgspec.MsgspecError as error:
         log.warning("ConfigMap %s cannot be read, so past use is forgotten: %s", STATE, error)
         histories, memory = RestartHistory(), None
-    driver = Driver(InformerCache(api, WATCHED), policy.current, sealer, histories)
-    driver.tell([memory] if memory else [])
+    driver = Driver(InformerCache(api, WATCHED), policy, sealer, histories)
+    driver.loop.post([memory] if memory else [])
     return driver
 
 
 async def _oversee(office: ReplicaContext, driver: Driver, overseer: Monitoring) -> None:
-    while not driver.steps:
+    while not driver.loop.steps:
         await asyncio.sleep(_LOOK_EVERY)
     office.overseer = overseer
     async with asyncio.TaskGroup() as tasks:
@@ -102,7 +104,7 @@ async def _oversee(office: ReplicaContext, driver: Driver, overseer: Monitoring)
         if office.prometheus:
             tasks.create_task(Measuring(office.prometheus, driver, overseer).run())
         else:
-            overseer.is_blind = True
+            overseer.has_telemetry = False
 
 
 async def _open(api: Api, shelf: StateStore) -> tuple[Signer, str, dict[str, str]]:

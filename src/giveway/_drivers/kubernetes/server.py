@@ -11,7 +11,6 @@ from giveway._drivers.kubernetes.driver import WATCHED
 from giveway._drivers.kubernetes.health import answering_probes
 from giveway._drivers.kubernetes.leader import ReplicaContext, lead
 from giveway._drivers.kubernetes.lease import Lease
-from giveway._drivers.kubernetes.policy_source import PolicySource
 from giveway._drivers.kubernetes.shadow import watch_in_shadow
 from giveway._drivers.kubernetes.status.publisher import POLICY
 from giveway._kube.client.api import Api, ApiError
@@ -21,6 +20,7 @@ from giveway._kube.stored.state_store import STATE, StateStore
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Sinks
+from giveway._service.policy_file import PolicyFile
 from giveway._service.signals import stop_on_signals
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 
@@ -80,10 +80,10 @@ async def _serve(options: Options) -> None:
     log.info("stopped")
 
 
-async def _check_before_starting(api: Api, options: Options) -> PolicySource:
+async def _check_before_starting(api: Api, options: Options) -> PolicyFile:
     """So that a wrong address, right or policy is an error now, and not a server that idles."""
     try:
-        policy, fault = PolicySource(options.policy), None
+        policy, fault = PolicyFile(options.policy), None
     except UserError as error:
         if options.shadow:
             raise
@@ -92,7 +92,7 @@ async def _check_before_starting(api: Api, options: Options) -> PolicySource:
         stored = {}
         with contextlib.suppress(ApiError):
             stored = await StateStore(api, options.namespace).read(STATE)
-        policy = PolicySource(options.policy, stored.get(POLICY) or None)
+        policy = PolicyFile(options.policy, last_good=stored.get(POLICY) or None)
     for kind in WATCHED:
         if not kind.optional:
             await api.get(kind.paths()[0], {"limit": "1"}, _FIRST_ANSWER_WITHIN)

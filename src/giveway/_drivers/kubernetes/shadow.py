@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.driver import WATCHED, Driver
 from giveway._drivers.kubernetes.metering.telemetry import Measuring
-from giveway._drivers.kubernetes.policy_source import PolicySource
 from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -25,6 +24,7 @@ from giveway._model import decisions
 from giveway._model.events import Stopping
 from giveway._model.reasons import Preempted
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
+from giveway._service.policy_file import PolicyFile
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Shadow:
         if member.gone:
             self._ready_at.pop(member, None)
             self._holds_said.pop(member, None)
-        elif pod.spec.node_name and was_waiting and self._driver.steps:
+        elif pod.spec.node_name and was_waiting and self._driver.loop.steps:
             # Its scheduler may have been quicker than our watch, so it is judged first.
             member.seen_as_pending = member not in self._ready_at
             self._just_bound.append(member)
@@ -133,13 +133,13 @@ class Shadow:
 
 
 async def watch_in_shadow(
-    api: Api, policy: PolicySource, prometheus: PrometheusAccess | None, stopping: asyncio.Event
+    api: Api, policy: PolicyFile, prometheus: PrometheusAccess | None, stopping: asyncio.Event
 ) -> None:
     mirror = InformerCache(api, WATCHED)
-    driver = Driver(mirror, policy.current, None, RestartHistory())
-    shadow = Shadow(driver)
+    driver = Driver(mirror, policy, None, RestartHistory())
+    driver.actor = shadow = Shadow(driver)
     async with asyncio.TaskGroup() as tasks:
-        work = [mirror.run(), driver.run(shadow), policy.follow(driver)]
+        work = [mirror.run(), driver.loop.run()]
         work += [Measuring(prometheus, driver, None).run()] if prometheus else []
         running = [tasks.create_task(each) for each in work]
         await stopping.wait()

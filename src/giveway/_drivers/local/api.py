@@ -109,7 +109,7 @@ class Api:
 
     def _changed(self, caller: Caller, record: JobRecord, *warnings: str) -> Report:
         loop = self._driver.loop
-        problems = filter(None, (loop.store_problem, loop.policy_file.problem))
+        problems = filter(None, (self._driver.store_problem, loop.policy_file.problem))
         job = reports.job_report(self._driver, caller, record)
         return {"job": job, "warnings": [*warnings, *problems]}
 
@@ -118,7 +118,7 @@ class Api:
         if request.for_output:
             caller.must_own(record, "read its output")
         if request.revision == _revision(record) and record.ended_at is None:
-            await self._driver.loop.next_decision_on(record.id, request.within)
+            await self._driver.next_decision_on(record.id, request.within)
         return {
             "job": reports.job_report(self._driver, caller, record),
             "revision": _revision(record),

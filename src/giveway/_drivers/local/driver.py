@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from giveway._drivers.local.clock import Timekeeper
 from giveway._drivers.local.external import OutsideUse
+from giveway._drivers.local.journal import Journal
 from giveway._drivers.local.machine import NODE, Machine
 from giveway._drivers.local.memory_overuse import overdrafts
 from giveway._drivers.local.metering import Accounts
@@ -20,15 +22,16 @@ from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import Cancelled, Resized
 from giveway._model.resources import Binding
+from giveway._policy.advice import fleet_warnings
+from giveway._policy.schema import Policy
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import write_json
 from giveway._protocol.units import show_duration
-from giveway._service.journal import Journal
 from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._sources.nvml.reader import Nvml, NvmlReading
-from giveway._store.job_store import JobStore
+from giveway._store.job_store import JobStore, StoreError
 from giveway._store.records import JobRecord, KeyValue
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,9 @@ _READ_CARDS_EVERY = 1.0
 _READ_REPORTS_EVERY = 0.1
 _NOTE_PROGRESS_EVERY = 60.0
 _MOST_LOST_RUNS = 3
+_RETRY_WRITE_EVERY = 0.25
 _DRAINED = "drained-cards"
+_ENGINE_STATE = "engine-memory"
 
 
 class Driver:
@@ -55,20 +60,22 @@ class Driver:
         self.machine = Machine(virtual_gpus, store.fact(_DRAINED) or [])
         self.outside = OutsideUse(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
-        self.loop = LiveLoop(
-            policy_file, self.journal, self.clock, self._carry_out, self._keep_policy, self._decided
-        )
+        self.loop = LiveLoop(self, policy_file, self.clock)
+        self.store_problem: str | None = None
         host = os.uname().nodename
         voice = DriverInfo(host, "giveway snooze {} 8h", self.problems, self._name_of)
         source = f"machine {host} {home.path}"
         self.overseer = Monitoring(
             outlets, source, self.loop.engine, self.clock, self.loop.step, voice
         )
-        self.overseer.ledger_writer.must_wait = lambda: bool(self.loop.store_problem)
+        self.overseer.ledger_writer.must_wait = lambda: bool(self.store_problem)
         self.accounts = Accounts(self.journal, self.machine, self.overseer)
         self.runs: dict[str, Run] = {}
         self._tasks = tasks
         self._own_tasks: set[asyncio.Task[None]] = set()
+        self._unperformed: list[decisions.Decision] = []
+        """Decisions that wait to be stored before they are carried out."""
+        self._watchers: dict[str, set[asyncio.Event]] = {}
 
     def start(self, nvml: Nvml | None, reading: NvmlReading) -> None:
         """Take up the stored jobs, all in one step, so that nothing is decided on half of them."""
@@ -85,9 +92,11 @@ class Driver:
             batch.append(events.CheckpointStatsChanged(record.id, record.saving))
             batch.append(events.Snoozed(record.id, record.launch.get("snoozed_until", 0)))
         batch += self._outside_changes(list(self.runs.values()))
-        self.loop.step([*batch, *self.loop.stored_memory()])
-        self._keep_policy()
-        self._spawn(self.loop.keep_house())
+        if state := self.journal.store.fact(_ENGINE_STATE):
+            batch.append(msgspec.convert(state, events.PersistentState))
+        self.loop.step(batch)
+        self._spawn(self.loop.run())
+        self._spawn(self._retry_failed_writes())
         self._spawn(self._read_reports())
         self._spawn(self.overseer.run())
         self._spawn(self._keep_noting_progress())
@@ -104,10 +113,90 @@ class Driver:
         self.overseer.ledger_writer.close()
         self._note_progress()
 
+    # The live loop calls these. Every event comes through `loop.step`, so none is gathered here.
+
+    def is_ready(self) -> bool:
+        return True
+
+    def take_events(self, now: float) -> list[events.Event]:
+        return []
+
+    def next_wake(self) -> float | None:
+        return None
+
+    def apply_decisions(self, batch: Sequence[decisions.Decision], now: float) -> None:
+        for decision in batch:
+            self.journal.note(decision, now)
+            record = self.journal.jobs[decision.job_id]
+            self.overseer.record_decision(decision, record.spec, now)
+            if isinstance(decision, decisions.Start):
+                self.accounts.began(record, self.journal.runs[record.id])
+        self._unperformed += batch
+
+    def finish_step(self) -> None:
+        self._commit()
+
+    def tiers_in_use(self) -> dict[str, str]:
+        return {record.id: record.spec.tier for record in self.journal.jobs.values()}
+
+    def set_policy(self, policy: Policy) -> None:
+        """Do nothing, as this driver reads the policy from the engine whenever it needs it."""
+
+    def save_policy(self, policy_file: PolicyFile) -> None:
+        accepted = {str(policy_file.path): policy_file.text} if policy_file.in_use else {}
+        with contextlib.suppress(OSError):
+            write_json(str(self.home.accepted_policy), accepted)
+
+    def save_state(self, state: events.PersistentState) -> None:
+        if not self.store_problem:
+            self.journal.changed(KeyValue(_ENGINE_STATE, state))
+        self._commit()
+
+    def _commit(self) -> None:
+        """Store what has changed, and only then carry out the decisions among it.
+
+        So a crash can neither lose a decision nor repeat it.
+        """
+        try:
+            self.journal.flush()
+        except StoreError as error:
+            if not self.store_problem:
+                log.error("cannot write to the database: %s", error)
+            self.store_problem = (
+                f"the database cannot be written ({error}). No job starts or stops until it can."
+            )
+            return
+        self.store_problem = None
+        stored = self._unperformed
+        self._unperformed = []
+        for decision in stored:
+            self._carry_out(decision)
+            for watcher in self._watchers.get(decision.job_id, ()):
+                watcher.set()
+
+    async def _retry_failed_writes(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_WRITE_EVERY)
+            if self.store_problem:
+                self._commit()
+
+    async def next_decision_on(self, job_id: str, within: float) -> None:
+        """Wait until a decision about the job has been carried out, or `within` seconds."""
+        watcher = asyncio.Event()
+        watchers = self._watchers.setdefault(job_id, set())
+        watchers.add(watcher)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(watcher.wait(), within)
+        finally:
+            watchers.remove(watcher)
+            if not watchers:
+                del self._watchers[job_id]
+
     def _note_progress(self) -> None:
         self.accounts.note_progress()
         self.journal.changed(self._timekeeper.fact())
-        self.loop.flush()
+        self._commit()
 
     async def _keep_noting_progress(self) -> None:
         while True:
@@ -116,12 +205,6 @@ class Driver:
 
     def _name_of(self, job_id: str) -> str | None:
         return record.name if (record := self.journal.jobs.get(job_id)) else None
-
-    def _decided(self, decision: decisions.Decision, now: float) -> None:
-        record = self.journal.jobs[decision.job_id]
-        self.overseer.decided(decision, record.spec, now)
-        if isinstance(decision, decisions.Start):
-            self.accounts.began(record, self.journal.runs[record.id])
 
     def set_drained(self, devices: list[str], drained: bool) -> None:
         kept = [device for device in self.machine.drained if device not in devices]
@@ -138,13 +221,9 @@ class Driver:
         ]
         found += overdrafts(self.machine, self.runs)
         found += self._timekeeper.problems()
-        return [*found, *self.loop.problems(), *self.overseer.problems()]
-
-    def _keep_policy(self) -> None:
-        file = self.loop.policy_file
-        with contextlib.suppress(OSError):
-            accepted = {str(file.path): file.text} if file.in_use else {}
-            write_json(str(self.home.accepted_policy), accepted)
+        found += filter(None, (self.store_problem, self.loop.policy_file.problem))
+        found += fleet_warnings(self.loop.engine.policy, self.loop.engine.capacity)
+        return [*found, *self.overseer.problems()]
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._tasks.create_task(work)
@@ -195,7 +274,9 @@ class Driver:
             self._give_notice(run, events.Stopping(decision.reason, decision.deadline))
         elif run and isinstance(decision, decisions.MarkIdle) and decision.reason.stop_at:
             said = decision.reason.describe(self.clock.now())
-            run.remark(f"{said}. To keep it: {self.overseer.driver_info.snooze.format(job_id)}")
+            run.remark(
+                f"{said}. To keep it: {self.overseer.driver_info.snooze_command.format(job_id)}"
+            )
         elif run and isinstance(decision, decisions.CancelEviction):
             run.withdraw_notice()
         elif run and isinstance(decision, decisions.Stop):

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import cast
 
+from giveway._drivers.local.journal import Journal
 from giveway._drivers.local.machine import Machine
 from giveway._model.events import Measured
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import Admitted, Exited, Reason, RunLost
-from giveway._service.journal import Journal
 from giveway._service.meter import ending_of
 from giveway._service.monitoring import Monitoring
 from giveway._store.ledger.rows import DecisionRow, Run
@@ -120,5 +120,5 @@ class Accounts:
                 self._meter.measured(_key(run), since, now, uses[job_id])
             if len(known) == len(own) or peak >= self._overseer.engine.policy.idle.below:
                 found.append(Measured(job_id, since, now, peak))
-        self._overseer.set_uses(uses)
+        self._overseer.set_utilisation(uses)
         return found

@@ -66,7 +66,7 @@ def job_report(driver: Driver, caller: Caller, record: JobRecord) -> Report:
         "virtual": driver.machine.virtual,
         **saving_report(job.checkpointing, record.saving),
         "idle": idle_report(view, now),
-        "utilisation": driver.overseer.uses.get(record.id),
+        "utilisation": driver.overseer.utilisation.get(record.id),
         "time_limit": job.time_limit,
         "attempts": record.attempts,
         "preemptions": record.preemptions,

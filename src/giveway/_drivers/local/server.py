@@ -117,5 +117,4 @@ def _announce(driver: Driver) -> None:
     gpus = count_of(len(machine.cards), "virtual GPU" if machine.virtual else "GPU")
     audience = "every user of this machine" if home.is_shared else "you alone"
     log.info("serving %s to %s, on %s", gpus, audience, home.socket)
-    for warning in driver.loop.policy_advice():
-        log.warning("%s", warning)
+    driver.loop.log_policy_warnings()

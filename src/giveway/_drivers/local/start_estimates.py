@@ -6,20 +6,20 @@ from giveway._model.job import Job
 from giveway._model.resources import WHOLE, Binding
 from giveway._protocol.units import show_memory
 from giveway._service.reports import Report, in_gpus, reason_report
-from giveway._service.start_estimates import look_ahead, start_estimate_report
+from giveway._service.start_estimates import estimate_starts, start_estimate_report
 
 
 async def of_waiting(driver: Driver, job_id: str) -> Report | None:
     view = driver.loop.engine.job(job_id)
     if view is None or view.phase in ALLOCATED:
         return None
-    made = await look_ahead(driver.loop.engine, driver.clock.now(), [job_id])
+    made = await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id])
     return start_estimate_report(made, job_id)
 
 
 async def of_newcomer(driver: Driver, job: Job) -> Report:
     others = dict(driver.journal.jobs)
-    made = await look_ahead(driver.loop.engine, driver.clock.now(), [job.id], job)
+    made = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], job)
     outlook, report = made.estimates[job.id], start_estimate_report(made, job.id)
     for each in report["giving_way"]:
         record = others[each["id"]]

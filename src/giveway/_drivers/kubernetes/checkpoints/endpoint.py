@@ -104,7 +104,7 @@ class CheckpointEndpoint:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip() or not token.isascii():
             raise web.HTTPUnauthorized(text="send the pod's token: Authorization: Bearer TOKEN\n")
-        if (leader := self._leader) is None or not leader[1].steps:
+        if (leader := self._leader) is None or not leader[1].loop.steps:
             raise web.HTTPServiceUnavailable(text="this replica does not lead. Try another.\n")
         api, driver = leader
         verdict = await self._verdict(api, token.strip(), request.remote or "")

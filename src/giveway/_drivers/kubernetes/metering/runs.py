@@ -26,7 +26,9 @@ class Accounts:
         # The engine says it again each time that a stopping job is described anew.
         if not (isinstance(decision, Stop) and any(m.being_evicted for m in picture.members)):
             pod = next((member.pod.id for member in picture.members), "")
-            self._overseer.decided(decision, picture.event.job, self._driver.clock.now(), pod)
+            self._overseer.record_decision(
+                decision, picture.event.job, self._driver.clock.now(), pod
+            )
 
     def stepped(self, groups: Sequence[PodGroup]) -> None:
         for member in (member for group in groups for member in group.members):

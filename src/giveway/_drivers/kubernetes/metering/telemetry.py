@@ -50,13 +50,17 @@ class Measuring:
                 length = min(max(pace, (until - since) // _MOST_SPANS), _LONGEST_SPAN)
                 steps = QueryRange(since, length, min((until - since) // length, _MOST_SPANS))
                 try:
-                    if steps.spans > 0 and self._driver.steps and self._driver.mirror.has_synced:
+                    if (
+                        steps.spans > 0
+                        and self._driver.loop.steps
+                        and self._driver.mirror.has_synced
+                    ):
                         await self._take(await prometheus.read(steps))
                         read_until = steps.until
                         if until - read_until >= pace:
                             continue
                 except UserError as error:
-                    self._driver.tell([])  # So that what was measured grows stale.
+                    self._driver.loop.post([])  # So that what was measured grows stale.
                     self._note(f"{error} Meanwhile nothing is reclaimed.")
                 await asyncio.sleep(pace)
 
@@ -88,9 +92,9 @@ class Measuring:
                     uses[job_id] = last.mean
             if number % _GROUPS_BETWEEN_BREATHS == 0:
                 await asyncio.sleep(0)
-        driver.tell(events)
+        driver.loop.post(events)
         if self._overseer:
-            self._overseer.set_uses(uses)
+            self._overseer.set_utilisation(uses)
         silent = groups and not telemetry.all_series()
         self._note(
             " ".join(telemetry.all_warnings() + attribution.warnings())

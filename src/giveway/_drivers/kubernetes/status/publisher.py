@@ -8,7 +8,6 @@ import msgspec
 
 from giveway._drivers.kubernetes.driver import Driver
 from giveway._drivers.kubernetes.execute.writer import Writer
-from giveway._drivers.kubernetes.policy_source import PolicySource
 from giveway._drivers.kubernetes.status.conditions import Conditions, verdicts
 from giveway._drivers.kubernetes.status.node_taints import NodeMarks
 from giveway._drivers.kubernetes.status.report import problems_of, status_of
@@ -22,7 +21,7 @@ log = logging.getLogger(__name__)
 
 HISTORIES, MEMORY, POLICY = "histories.json", "memory.json", "policy.yaml"
 
-_SHOW_EVERY, _MARK_EVERY, _PUBLISH_EVERY, _REMEMBER_EVERY = 0.25, 0.5, 1.0, 60.0
+_SHOW_EVERY, _MARK_EVERY, _PUBLISH_EVERY = 0.25, 0.5, 1.0
 _LOOK_AHEAD_EVERY = 2.0
 _REST_FOR_EACH_SECOND_OF_WORK = 20
 _LARGEST_ITEM = 100_000
@@ -35,9 +34,8 @@ class Publisher:
         driver: Driver,
         shelf: StateStore,
         stored: dict[str, str],
-        policy: PolicySource,
     ) -> None:
-        self._driver, self._shelf, self._stored, self._policy = driver, shelf, stored, policy
+        self._driver, self._shelf, self._stored = driver, shelf, stored
         self.writer, self.marks = Writer(api), NodeMarks(api, driver)
         self.conditions = Conditions(api, driver, self.writer)
         self._shelf_problem: str | None = None
@@ -47,14 +45,16 @@ class Publisher:
         self.dashboard: str | None = None
 
     def _own_problems(self) -> list[str]:
-        found = filter(None, (self._policy.problem, self._shelf_problem, self.marks.problem))
+        found = filter(
+            None, (self._driver.loop.policy_file.problem, self._shelf_problem, self.marks.problem)
+        )
         return [*found, *(self.overseer.problems() if self.overseer else ())]
 
     def all_problems(self) -> list[str]:
         return problems_of(self._driver, self._own_problems())
 
     async def run(self) -> None:
-        while not self._driver.steps:
+        while not self._driver.loop.steps:
             await asyncio.sleep(_SHOW_EVERY)
         await asyncio.gather(
             self.writer.run(), self._show(), self._mark(), self._publish(), self._look_ahead()
@@ -65,17 +65,15 @@ class Publisher:
             await self.store()
         await self.marks.fence()
 
-    async def store(self, *, with_memory: bool = False) -> None:
+    async def store(self) -> None:
         """A failure costs victims their age at a change of leader, and must stop nothing."""
         async with self._lock:
             driver, version = self._driver, self._driver.histories.version
-            state = {POLICY: text if len(text := self._policy.text) <= _LARGEST_ITEM else ""}
+            state = {POLICY: text if len(text := driver.policy_text) <= _LARGEST_ITEM else ""}
             if version != self._histories_stored:
                 state[HISTORIES] = driver.histories.encode(driver.clock.now())
-            if with_memory:
-                memory = msgspec.json.encode(
-                    driver.engine.persistent_state(driver.clock.now())
-                ).decode()
+            if driver.engine_state:
+                memory = msgspec.json.encode(driver.engine_state).decode()
                 state[MEMORY] = memory if len(memory) <= _LARGEST_ITEM else ""
             changed = {key: text for key, text in state.items() if self._stored.get(key) != text}
             if not changed or await self._write(STATE, changed):
@@ -96,8 +94,8 @@ class Publisher:
         steps = 0
         while True:
             began = time.monotonic()
-            if steps != self._driver.steps or self.conditions.unsettled:
-                steps = self._driver.steps
+            if steps != self._driver.loop.steps or self.conditions.unsettled:
+                steps = self._driver.loop.steps
                 self.conditions.show(verdicts(self._driver))
             await _rest(began, _SHOW_EVERY)
 
@@ -111,7 +109,7 @@ class Publisher:
         while True:
             await _rest(began, _LOOK_AHEAD_EVERY)
             began = time.monotonic()
-            if (seen := self._driver.steps) != steps and not is_too_soon(self._driver):
+            if (seen := self._driver.loop.steps) != steps and not is_too_soon(self._driver):
                 text = await outlooks_of(self._driver)
                 worked = time.monotonic() - began
                 if text == published or await self._write(STATUS, {START_ESTIMATES: text}):
@@ -120,12 +118,11 @@ class Publisher:
 
     async def _publish(self) -> None:
         seen: object = None
-        weighty: object = ({}, [], set())
-        published, remembered_at = b"", time.monotonic()
+        published = b""
         while True:
             began, driver = time.monotonic(), self._driver
             problems = self._own_problems()
-            news = (driver.steps, problems, dict(driver.mirror.errors))
+            news = (driver.loop.steps, problems, dict(driver.mirror.errors))
             report = published
             if news != seen:
                 status = status_of(driver, verdicts(driver), problems)
@@ -134,10 +131,7 @@ class Publisher:
             await _rest(began, 0)
             if report == published or await self._write(STATUS, {REPORT: report.decode()}):
                 seen, published = news, report
-            before, weighty = weighty, driver.engine.urgent_state()
-            due = weighty != before or began - remembered_at > _REMEMBER_EVERY
-            remembered_at = began if due else remembered_at
-            await self.store(with_memory=due)
+            await self.store()
             await asyncio.sleep(_PUBLISH_EVERY)
 
 

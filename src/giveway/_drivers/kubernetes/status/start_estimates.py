@@ -5,7 +5,7 @@ import msgspec
 from giveway._drivers.kubernetes.driver import Driver
 from giveway._kube.stored.status import StartEstimates, key_of
 from giveway._model.events import Submitted
-from giveway._service.start_estimates import look_ahead
+from giveway._service.start_estimates import estimate_starts
 
 # They share a ConfigMap with the status.
 _MOST_ENTRIES = 4000
@@ -28,7 +28,7 @@ async def outlooks_of(driver: Driver) -> str:
     }
     outlooks = StartEstimates()
     if keys:
-        made = await look_ahead(driver.engine, driver.clock.now(), keys)
+        made = await estimate_starts(driver.engine, driver.clock.now(), keys)
         outlooks.waiting = len(made.places)
         for job_id, place in made.places.items():
             start = made.estimates[job_id].start_at if job_id in keys else None
