@@ -226,7 +226,8 @@ def every_feature(cluster):
 def on_a_fresh_cluster(scheduler):
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        cluster = Cluster(cleanup.enter_context(ControlPlane(folder)), folder)
+        plane = cleanup.enter_context(ControlPlane(folder, frugal=False))
+        cluster = Cluster(plane, folder, cold=True)
         cluster.kubelets.stop()  # With no grace, none is needed.
         cleanup.callback(lambda: [each.kill() for each in cluster.schedulers])
         flags = cleanup.enter_context(every_feature(cluster))

@@ -1,7 +1,7 @@
 """This module starts `giveway` as a real process, without the second that its imports take.
 
 Each process is forked by `tests.warm_parent`, and has its own arguments, environment, folder,
-user, streams and signals. A test of start-up itself gives `GIVEWAY` to `subprocess`.
+user, streams and signals. A test of start-up itself asks for a `cold` start.
 """
 
 import contextlib
@@ -25,11 +25,11 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "SSL_")
 _PARENT_ENVIRONMENT = dict(os.environ)
 
 
-def start_giveway(words, *, env=None, user=None, **options):
+def start_giveway(words, *, env=None, user=None, cold=False, **options):
     """Return a running `giveway`. The options are those of `Popen`, and its pipes are of text."""
     words = [os.fsdecode(word) for word in words]
     env = dict(os.environ if env is None else env)
-    if _read_at_start(env) == _read_at_start(_PARENT_ENVIRONMENT):
+    if not cold and _read_at_start(env) == _read_at_start(_PARENT_ENVIRONMENT):
         return ForkedProcess(words, env, user, **options)
     assert not user, "another user may be unable to read this Python's files"
     return start_program([*GIVEWAY, *words], env=env, **options)

@@ -104,6 +104,7 @@ class Scheduler:
         with self._log.open("w") as log:
             self.process = start_giveway(
                 [*command, f"--kubeconfig={kubeconfig or cluster.own_kubeconfig}"],
+                cold=cluster.cold,
                 stderr=log,
                 env=os.environ | {"GIVEWAY_HOME": str(cluster.folder)},
             )
@@ -130,7 +131,13 @@ class Scheduler:
 
 
 class Cluster:
-    def __init__(self, plane, folder):
+    """A Cluster is one test's nodes, namespaces and schedulers, on a control plane.
+
+    With `cold`, a scheduler is no fork of the warm parent, so its start and memory can be measured.
+    """
+
+    def __init__(self, plane, folder, *, cold=False):
+        self.cold = cold
         self.plane, self.api, self.folder = plane, plane.api, folder
         self.kubelets = Kubelets(self.api)
         self.own_kubeconfig = plane.write_kubeconfig("giveway", {"token": plane.token_of()})

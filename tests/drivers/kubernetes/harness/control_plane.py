@@ -17,6 +17,8 @@ CHART = ROOT / "deploy/helm/giveway"
 HOME = "giveway-system"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "helm")
 BINARIES = Path(os.environ.get("KUBEBUILDER_ASSETS") or ROOT / ".venv/kubernetes/bin")
+# The programs share the tests' few cores, so they trade memory for CPU time, and do not spin.
+_FRUGAL = {"GOGC": "400", "GOMAXPROCS": "1"}
 
 
 def missing_programs():
@@ -24,7 +26,14 @@ def missing_programs():
 
 
 class ControlPlane:
-    def __init__(self, folder):
+    """A ControlPlane runs the programs, with their files and logs in a folder.
+
+    A benchmark turns `frugal` off, to run them as they are run in a real cluster.
+    """
+
+    def __init__(self, folder, *, frugal=True):
+        self._frugal = frugal
+        self._environment = os.environ | (_FRUGAL if frugal else {})
         self.folder, self.port, self._etcd = folder, free_port(), f"http://127.0.0.1:{free_port()}"
         self._processes = {}
         self.authority = trustme.CA()
@@ -62,7 +71,11 @@ class ControlPlane:
     def run(self, program, *words):
         with (self.folder / f"{Path(program).name}.log").open("a") as log:
             self._processes[program] = subprocess.Popen(
-                [BINARIES / program, *words], stdout=log, stderr=log, cwd=self.folder
+                [BINARIES / program, *words],
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=self._environment,
             )
         return self._processes[program]
 
@@ -93,6 +106,7 @@ class ControlPlane:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
+            f"--unsafe-no-fsync={self._frugal}",
         )
         self.start_api_server()
         self.run(
@@ -104,6 +118,7 @@ class ControlPlane:
             "--service-account-private-key-file=tls.key",
             "--root-ca-file=ca.crt",
             "--flex-volume-plugin-dir=flex",
+            "--pvclaimbinder-sync-period=1s",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             "--controllers=*,-node-lifecycle-controller",
@@ -128,6 +143,7 @@ class ControlPlane:
             "--service-account-signing-key-file=tls.key",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--kubelet-preferred-address-types=Hostname",
+            f"--enable-priority-and-fairness={not self._frugal}",
         )
 
         def is_ready():
@@ -153,7 +169,7 @@ class ControlPlane:
         places = {f"HELM_{what}_HOME": str(self.folder) for what in ("CACHE", "CONFIG", "DATA")}
         command = [BINARIES / "helm", f"--kubeconfig={self.kubeconfig}", f"--namespace={HOME}"]
         done = subprocess.run(
-            [*command, *words], env=os.environ | places, capture_output=True, text=True
+            [*command, *words], env=self._environment | places, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
         return done.stdout

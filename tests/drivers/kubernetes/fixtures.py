@@ -1,3 +1,5 @@
+"""These fixtures give a test a real control plane, and a cluster of its own on it."""
+
 import contextlib
 
 import pytest

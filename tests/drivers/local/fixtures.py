@@ -1,3 +1,5 @@
+"""These fixtures give a test one machine, and a stand-in for its NVIDIA driver."""
+
 import os
 import shutil
 import subprocess
@@ -22,8 +24,8 @@ def machine():
             assert "Traceback" not in machine.log(), machine.log()
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
     compiler = shutil.which("cc") or lacking("a C compiler")
     folder = tmp_path_factory.mktemp("nvml")
     source = Path(__file__).with_name("stand_in_nvml.c")
@@ -34,9 +36,10 @@ def library(tmp_path_factory):
 
 
 @pytest.fixture
-def set_cards(machine, library, monkeypatch):
+def set_cards(machine, nvml_library, monkeypatch):
+    """Return a function that sets what NVML reports, a line for each card."""
     path = machine.folder / "cards"
-    search = os.pathsep.join(filter(None, [str(library), os.environ.get("LD_LIBRARY_PATH")]))
+    search = os.pathsep.join(filter(None, [str(nvml_library), os.environ.get("LD_LIBRARY_PATH")]))
     for name, value in {"LD_LIBRARY_PATH": search, "STAND_IN_CARDS": str(path)}.items():
         machine.environment[name] = value
         monkeypatch.setenv(name, value)

@@ -1,3 +1,0 @@
-from tests.drivers.local.conftest import machine
-
-__all__ = ["machine"]
