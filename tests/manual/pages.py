@@ -1,4 +1,4 @@
-"""The manual's blocks of commands, and a shell to type them into."""
+"""These helpers find the manual's blocks of commands, and type them into a shell."""
 
 import os
 import re
@@ -8,31 +8,39 @@ import sysconfig
 from tests.drivers.kubernetes.harness.control_plane import BINARIES
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+
+# What a newcomer who follows the manual should never be shown.
+SCOLDING = re.compile(r"warning|error|traceback|failed|did not", re.IGNORECASE)
 
 
-def blocks_of(page):
-    found = re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [text.replace("\\\n", "") for text in found]
+def page_named(name):
+    """Return the README, or a page by its path under docs, as in "admin/cost"."""
+    return README if name == "README" else DOCS / f"{name}.md"
 
 
-def block(name, having=""):
-    [page] = (page for page in PAGES if page.stem == name)
-    [text] = (text for text in blocks_of(page) if having in text)
+def blocks_of(page, language="sh"):
+    texts = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [text.replace("\\\n", "") for text in texts]
+
+
+def block(name, having="", language="sh"):
+    """Return the one block of a page that has this text in it."""
+    [text] = (text for text in blocks_of(page_named(name), language) if having in text)
     return text
 
 
 class Reader:
-    """Someone who follows the manual, in a folder that has the examples and no cluster."""
+    """A Reader follows the manual, in an empty folder and with no cluster."""
 
     def __init__(self, machine):
         self.machine = machine
-        (machine.work / "examples").symlink_to(ROOT / "examples")
         path = os.pathsep.join([sysconfig.get_path("scripts"), str(BINARIES), os.environ["PATH"]])
         machine.environment |= {"PATH": path, "HOME": str(machine.folder), "KUBECONFIG": os.devnull}
 
     def start(self, script, **options):
-        """Standard error is part of the output."""
+        """Start a script, whose output includes its standard error."""
         shell = ["bash", "-euo", "pipefail", "-c"]
         # The shell passes over a failure on the left of &&.
         script = script.replace(" && ", "; ")
@@ -43,6 +51,10 @@ class Reader:
         output, _ = shell.communicate()
         assert shell.returncode == 0, output
         return output
+
+    def with_examples(self):
+        self.machine.giveway("examples")
+        return self
 
     def file(self, name):
         return self.machine.work / name

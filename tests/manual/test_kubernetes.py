@@ -1,4 +1,4 @@
-"""The blocks that need a cluster, typed as they stand but for its addresses and names."""
+"""The blocks that need a cluster work as written, but for its addresses and names."""
 
 import time
 
@@ -8,7 +8,7 @@ from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.manual.pages import block
 from tests.prometheus import Prometheus
-from tests.support import ROOT, eventually
+from tests.support import eventually
 from tests.whatif.test_kubernetes import kube_state
 
 EXAMPLE = "https://prometheus.example"
@@ -30,12 +30,14 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
         def types(text):
             return reader.types(text.replace(".com", "").replace(EXAMPLE, prometheus.url))
 
-        assert types(block("audit")).count("No waste was found") == 3
-        assert types(block("histories", "kubectl")).count("Jobs finished") == 2
+        assert types(block("kubernetes/audit")).count("No waste was found") == 3
+        assert types(block("evaluating/histories", "kubectl")).count("Jobs finished") == 2
     assert "<html" in reader.file("audit.html").read_text()
 
 
-@pytest.mark.parametrize("page", [pytest.param("README", marks=pytest.mark.slow), "kubernetes"])
+@pytest.mark.parametrize(
+    "page", [pytest.param("README", marks=pytest.mark.slow), "kubernetes/shadow-mode"]
+)
 def test_shadow_mode(reader, pod, cluster, page):
     reader.file("policy.yaml").write_text("")
     waiting = cluster.submit("waiting", schedulerName="other")
@@ -51,7 +53,7 @@ def test_seeing_what_it_does(reader, pod, cluster):
     waiting = cluster.submit("large", 8)
     eventually(lambda: waiting.id in str(cluster.status()))
 
-    output = reader.types(block("kubernetes", "why").replace("NAMESPACE/POD", waiting.id))
+    output = reader.types(block("kubernetes/operating", "why").replace("NAMESPACE/POD", waiting.id))
 
     assert output.count(waiting.id) >= 2
 
@@ -62,18 +64,18 @@ def test_from_shadow_mode_to_enforcement(reader, own_cluster):
     cluster, plane = own_cluster.add_nodes(1), own_cluster.plane
     plane.helm("uninstall", "giveway")
     reader.machine.environment["KUBECONFIG"] = str(plane.kubeconfig)
-    reader.file("deploy").symlink_to(ROOT / "deploy")
-    reader.file("policy.yaml").symlink_to(ROOT / "examples/policy.yaml")
+    reader.with_examples()
+    reader.file("policy.yaml").symlink_to("giveway-examples/policy.yaml")
     may_bind = "kubectl auth can-i create pods --subresource=binding --as "
     may_bind += f"system:serviceaccount:{HOME}:giveway || true"
 
-    reader.types(block("kubernetes", "helm install").splitlines()[-1] + " --set replicas=0")
+    reader.types(block("kubernetes/install", "helm install").splitlines()[-1] + " --set replicas=0")
     assert reader.types(may_bind).startswith("no")
-    reader.types(block("kubernetes", "helm upgrade"))
+    reader.types(block("kubernetes/install", "helm upgrade"))
 
     cluster.serve(kubeconfig=plane.write_kubeconfig("anew", {"token": plane.token_of()}))
     eventually(lambda: any("nodeName" in p["spec"] for p in cluster.api.items("pods", "default")))
     assert "research" in reader.types(
         "kubectl get validatingadmissionpolicybindings,validatingadmissionpolicies -o yaml"
     )
-    reader.types("kubectl delete -f examples/kubernetes/first.yaml")
+    reader.types("kubectl delete -f giveway-examples/kubernetes/first.yaml")

@@ -1,4 +1,4 @@
-"""The blocks that need one machine, typed as they stand."""
+"""The blocks that need one machine work as they are written."""
 
 import csv
 import pty
@@ -8,22 +8,26 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.checkpoint.runs import ON_THE_CPU, need
-from tests.manual.pages import block
+from tests.manual.pages import SCOLDING, block, blocks_of, page_named
 from tests.support import ROOT, eventually
 
 
 def test_first_steps_and_then_the_reports(reader):
-    output = reader.types(block("README", "giveway why 1"))
+    first_steps = block("README", "giveway why 1")
+    assert "sleep 3" in first_steps
+    until_it_trains = 'until [ "$(giveway logs 1)" ]; do sleep 0.1; done'
+    output = reader.types(first_steps.replace("sleep 3", until_it_trains))
+    assert not SCOLDING.search(output), output
     assert re.search(r"^\d,\d$", output, re.MULTILINE)
-    assert "gave way" in output or "preempted" in output
+    assert "giving way to job 2" in output
     assert "http://127.0.0.1:" in output
 
-    assert "critical" in reader.types(block("cost", "--by"))
+    assert "critical" in reader.types(block("admin/cost", "--by"))
     assert "held_hours" in csv.DictReader(reader.file("quarter.csv").open()).fieldnames
 
     for name in ("current.yaml", "proposed.yaml"):
         reader.file(name).write_text("")
-    assert "proposed" in reader.types(block("histories", "--ledger"))
+    assert "proposed" in reader.types(block("evaluating/histories", "--ledger"))
 
 
 def test_ways_to_run(reader):
@@ -34,7 +38,7 @@ def test_ways_to_run(reader):
     keyboard, terminal = pty.openpty()
     with open(keyboard, "w") as keys, open(terminal) as stdin:
         print("touch typed; exit", file=keys, flush=True)
-        reader.types(block("one-machine", "-it"), stdin=stdin)
+        reader.types(block("researcher/running-jobs", "-it"), stdin=stdin)
 
     assert all(reader.file(name).exists() for name in ("rank0", "rank1", "typed"))
     eventually(reader.file("swept").exists)
@@ -44,22 +48,43 @@ def test_ways_to_run(reader):
 def test_training(reader):
     need("torch")
     reader.machine.serve().environment |= ON_THE_CPU
-    reader.types(block("checkpoints"))
+    reader.with_examples().types(block("researcher/checkpoints"))
     assert [job["state"] for job in reader.machine.status()["jobs"]] == ["done", "done"]
 
 
 def test_a_plan_for_cards_that_are_not_here(reader):
-    plan = reader.types(block("sharing").splitlines()[-1] + " 2>/dev/null")
+    plan = reader.types(block("admin/mig").splitlines()[-1] + " 2>/dev/null")
     assert "mig-configs" in YAML(typ="safe").load(plan)
 
 
 def test_a_replay_of_the_example(reader):
-    reader.types(block("what-if", "--html"))
-    assert "<html" in reader.file("report.html").read_text()
+    reader.with_examples().types(block("evaluating/what-if", "--html"))
+    assert "<html" in reader.file("giveway-examples/report.html").read_text()
+
+
+def test_the_worked_preemption_and_its_variations(reader):
+    jobs, runs = blocks_of(page_named("concepts"), "csv")
+    reader.file("policy.yaml").write_text(block("concepts", language="yaml"))
+
+    def replay(history):
+        """Return how long `retrain` waits, and how many minutes `ablation` redoes."""
+        reader.file("jobs.csv").write_text(history)
+        reader.types(block("concepts"))
+        rows = list(csv.DictReader(reader.file("runs.csv").read_text().splitlines()))
+        [start] = (int(row["start"]) for row in rows if row["job"] == "retrain")
+        held = sum(int(row["end"]) - int(row["start"]) for row in rows if row["job"] == "ablation")
+        one_minute_to_stop_and_restart = 1
+        return start - 40 * 60, held / 60 - 4 * 60 - one_minute_to_stop_and_restart
+
+    assert replay(jobs) == (1230, 0)
+    assert reader.file("runs.csv").read_text() == runs
+    assert replay(jobs.replace("30m", "on-notice")) == (90, 0)
+    assert replay(jobs.replace("30m", "never")) == (3630, 100)
+    assert replay(jobs.replace("fraud,standard", "fraud,critical")) == (30, 10)
 
 
 def test_a_replay_of_what_slurm_printed(reader):
     saved = ROOT / "tests/whatif/slurm"
     reader.file("jobs.txt").symlink_to(saved / "sacct.txt")
     reader.file("nodes.txt").symlink_to(saved / "scontrol.txt")
-    assert "Mean delay" in reader.types(block("histories", "sacct").splitlines()[-1])
+    assert "Mean delay" in reader.types(block("evaluating/histories", "sacct").splitlines()[-1])

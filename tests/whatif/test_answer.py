@@ -139,8 +139,8 @@ def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp
 
 
 def test_the_manuals_python_runs(tmp_path, monkeypatch, capsys):
-    manual = (EXAMPLES.parent / "docs/what-if.md").read_text()
-    (tmp_path / "examples").symlink_to(EXAMPLES)
+    manual = (EXAMPLES.parent / "docs/evaluating/what-if.md").read_text()
+    (tmp_path / "giveway-examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
 
     exec(manual.partition("```python")[2].partition("```")[0], {})

@@ -1,0 +1,68 @@
+"""The tutorial works from start to end, and shows its follower no warning or error."""
+
+import re
+
+from tests.drivers.local.harness import Job
+from tests.manual.pages import SCOLDING, blocks_of, page_named
+
+
+class Terminal:
+    """A Terminal keeps its variables and its folder from one block to the next."""
+
+    def __init__(self, reader):
+        self.reader = reader
+        self.session = reader.machine.folder / "session"
+        # The tutorial's state folder is then the machine's, whose processes are cleared away.
+        self.session.write_text(f"PWD={reader.machine.folder}")
+        self.blocks = iter(blocks_of(page_named("tutorial")))
+
+    def skips(self, having):
+        assert having in next(self.blocks)
+
+    def types(self, having):
+        """Type the tutorial's next block, which has this text in it."""
+        script = next(self.blocks)
+        assert having in script
+        restore = f'set -a; source {self.session}; cd "$PWD"'
+        output = self.reader.types(f"{restore}\n{script}\nexport -p > {self.session}")
+        assert not SCOLDING.search(output), output
+        return output
+
+
+def test_the_tutorial(reader):
+    """It waits where a person would be reading."""
+    terminal = Terminal(reader)
+    training, retraining = Job(reader.machine, "1"), Job(reader.machine, "2")
+
+    terminal.skips("pip install")
+    terminal.types("giveway examples")
+    assert "is valid" in terminal.types("giveway check")
+    assert terminal.types("train_loop.py").endswith("\n1\n")
+    training.prints("step 3")
+    assert "borrowing" in terminal.types("giveway status")
+
+    assert terminal.types("--tier critical") == "2\n"
+    retraining.reaches("running")
+    assert "giving way to job 2" in terminal.types("giveway why 1")
+    assert (training["state"], training["at_notice"]) == ("waiting", "saved")
+    last = int(terminal.types("last=").removeprefix("step "))
+
+    terminal.types("giveway cancel 2")
+    training.prints(f"step {last + 2}\n")
+    steps = re.findall(r"\d+", terminal.types("grep"))
+    assert list(map(int, steps)) == list(range(last - 2, last + 3))
+
+    report = terminal.types("giveway report")
+    assert "fraud" in report
+    assert "research" in report
+    assert "http://127.0.0.1:" in terminal.types("giveway dashboard")
+    replay = terminal.types("giveway simulate")
+    training.reaches("cancelled")
+    terminal.types("giveway stop")
+    assert next(terminal.blocks, None) is None
+
+    # A replay is the same every time, so its figures are exactly those that the page shows.
+    shown = blocks_of(page_named("tutorial"), "text")[-1]
+    assert "Mean delay" in shown
+    assert set(shown.splitlines()) <= set(replay.splitlines())
+    assert "WARNING" not in reader.machine.home.log.read_text()
