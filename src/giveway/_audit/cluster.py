@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from giveway._audit import dra, quotas
 from giveway._audit.fleet import Fleet, Holder, Seat, Site, Waiter
-from giveway._audit.objects import CLAIMS, JOB_DEMANDS, Objects
+from giveway._audit.objects import Objects
 from giveway._audit.pods import Nature, nature_of, trouble_of
 from giveway._engine import Resources
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects import kinds
+from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.dra import RESOURCE_CLAIMS
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import (
@@ -194,14 +196,14 @@ class Cluster:
     def _jobs_without_pods(self) -> Iterator[Waiter]:
         """A quota keeps a Job's pods from being made at all."""
         full = quotas.namespaces_with_quota(self._objects)
-        for job in self._objects.all(JOB_DEMANDS):
+        for job in self._objects.all(JOBS_WITH_TEMPLATES):
             meta, spec, status = job.metadata, job.spec, job.status
             queued = spec.suspend and f"{_KUEUE}queue-name" in meta.labels
             over = any(
                 c.get("type") in ("Complete", "Failed") and c.get("status") == "True"
                 for c in status.conditions
             )
-            lacks = min(spec.at_once(status.succeeded) - status.active, _MOST_PODS_OF_A_JOB)
+            lacks = min(spec.wanted_pods(status.succeeded) - status.active, _MOST_PODS_OF_A_JOB)
             if over or lacks <= 0 or not (queued or (meta.namespace in full and not spec.suspend)):
                 continue
             own = replace(spec.template.metadata, name=meta.name, namespace=meta.namespace)
@@ -218,7 +220,7 @@ class Cluster:
     def _note_what_is_unseen(self, telemetry: Telemetry | None) -> None:
         seen, notes = self._objects.seen, self._notes
         claiming = {pod.spec.node_name for pod in self._pods if pod.spec.resource_claims}
-        if claiming and str(CLAIMS) not in seen:
+        if claiming and str(RESOURCE_CLAIMS) not in seen:
             notes.append(
                 "some pods have DRA claims, which are not counted. Save resourceclaims too."
             )

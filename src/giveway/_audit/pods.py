@@ -4,8 +4,9 @@ import contextlib
 from typing import NamedTuple
 
 from giveway._audit.fleet import SETTLES_WITHIN, Importance
-from giveway._audit.objects import HEALTHS, Objects
+from giveway._audit.objects import Objects
 from giveway._kube.client.informer import Lister
+from giveway._kube.objects.container_states import PODS_WITH_CONTAINER_STATES
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.devices import is_gpu
@@ -64,7 +65,9 @@ def trouble_of(pod: Pod, objects: Objects, now: float) -> str | None:
         late = now - due.timestamp()
         said_of_it = f"It was deleted, and should have gone {show_duration(late)} ago"
         return said_of_it if late >= SETTLES_WITHIN else None
-    health = objects.mirror.get(HEALTHS, pod.metadata.namespace, pod.metadata.name)
+    health = objects.mirror.get(
+        PODS_WITH_CONTAINER_STATES, pod.metadata.namespace, pod.metadata.name
+    )
     if health is None:
         return None
     with_gpus = {

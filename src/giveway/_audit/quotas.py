@@ -1,11 +1,13 @@
 """Teams' GPU quotas, from ResourceQuotas, Kueue's ClusterQueues or the policy."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from giveway._audit.fleet import Holder, Quota
-from giveway._audit.objects import CLUSTER_QUEUES, QUOTAS, Flavor, Objects
+from giveway._audit.objects import Objects
+from giveway._kube.objects.kueue import CLUSTER_QUEUES
 from giveway._kube.objects.quantity import units
+from giveway._kube.objects.quotas import RESOURCE_QUOTAS
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
 from giveway._model.resources import WHOLE, quota_total
 from giveway._policy.admission import teams_of_namespace
@@ -15,7 +17,7 @@ from giveway._policy.schema import Policy
 def _of_namespaces(objects: Objects) -> dict[str, tuple[int, int]]:
     """The tightest of each: what it has, and what it uses."""
     found: dict[str, tuple[int, int]] = {}
-    for quota in objects.all(QUOTAS):
+    for quota in objects.all(RESOURCE_QUOTAS):
         for key in (f"requests.{name}" for name in WHOLE_GPU_RESOURCES):
             if key in quota.status.hard:
                 has, uses = (
@@ -33,21 +35,21 @@ def namespaces_with_quota(objects: Objects) -> dict[str, int]:
 
 
 def _of_kueue(objects: Objects) -> Iterator[Quota]:
-    def gpus(flavors: Iterable[Flavor]) -> int:
-        amounts = (
-            each
-            for flavor in flavors
-            for each in flavor.resources
-            if each.name in WHOLE_GPU_RESOURCES
-        )
-        return sum(units(each.nominal_quota or each.total) for each in amounts) * WHOLE
-
     for queue in objects.all(CLUSTER_QUEUES):
-        if not queue.status.pending_workloads:
-            has = gpus(flavor for group in queue.spec.resource_groups for flavor in group.flavors)
-            yield Quota(
-                f"ClusterQueue {queue.metadata.name}", has, gpus(queue.status.flavors_usage)
-            )
+        if queue.status.pending_workloads:
+            continue
+        nominal = sum(
+            units(quota.nominal_quota)
+            for _, quota in queue.spec.quotas()
+            if quota.name in WHOLE_GPU_RESOURCES
+        )
+        used = sum(
+            units(usage.total)
+            for flavor in queue.status.flavors_usage
+            for usage in flavor.resources
+            if usage.name in WHOLE_GPU_RESOURCES
+        )
+        yield Quota(f"ClusterQueue {queue.metadata.name}", nominal * WHOLE, used * WHOLE)
 
 
 def quotas_of(objects: Objects, policy: Policy, holders: list[Holder]) -> list[Quota]:

@@ -1,4 +1,4 @@
-"""Requests to the API server."""
+"""This module sends requests to the API server, and sorts its errors by what they mean."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import math
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
@@ -17,27 +17,33 @@ from giveway._protocol.errors import UserError
 
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+_JSON = "application/json"
 
-_ANSWER_WITHIN = 65.0
-_CONNECT_WITHIN = 10.0
-_MOST_TRIES = 4
-_LONGEST_PAUSE = 10.0
-_RESTARTS_WITHIN = 30.0
+_READ_TIMEOUT = 65.0
+_CONNECT_TIMEOUT = 10.0
+_MAX_TRIES = 4
+_DEFAULT_RETRY_DELAY = 0.5
+_MAX_RETRY_DELAY = 10.0
+_RESTART_WINDOW = 30.0
+"""For this long after a server was unreachable, it is taken to be starting."""
 _NO_ANSWER = 0
-_LACKS_THE_RIGHT = re.compile(r"cannot \w+ resource")
+"""The status of an error for which no response came."""
+_RBAC_DENIAL = re.compile(r"cannot \w+ resource")
 
 WriteGuard = Callable[[], Awaitable[float]]
-"""Waits until a write is allowed, and returns the seconds within which it must end."""
+"""A guard waits until a write is allowed, and returns the seconds within which it must end."""
 
 
 class ApiError(Exception):
+    """The API server refused a request, or did not answer it."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
     @property
     def is_unanswered(self) -> bool:
-        """The request may have taken effect, or may yet."""
+        """Whether the outcome is unknown: the request may have taken effect, or may yet."""
         return self.status in (_NO_ANSWER, 502, 504)
 
     @property
@@ -46,18 +52,40 @@ class ApiError(Exception):
 
     @property
     def is_transient(self) -> bool:
-        """The server's trouble, and no verdict on the request."""
+        """Whether the fault is the server's, so that the same request may succeed later."""
         return self.is_unanswered or (
             self.status in (401, 429, 503) and not self.is_disruption_budget
         )
 
 
+class _RetryableError(ApiError):
+    """This error is worth another try, after `delay` seconds."""
+
+    def __init__(self, status: int, message: str, delay: float) -> None:
+        super().__init__(status, message)
+        self.delay = delay
+
+
+class _Request(NamedTuple):
+    """This is one request, which may be sent several times."""
+
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: dict[str, str]
+    body: bytes | None = None
+    timeout: float | None = None
+    """None for a write, whose timeout comes from the guard."""
+
+
 class Api:
+    """An Api is a connection to one API server. Without a guard, it can only read."""
+
     def __init__(self, credentials: Credentials, guard: WriteGuard | None = None) -> None:
-        """With no guard, it cannot write."""
-        self._credentials, self._guard = credentials, guard
-        self._unreachable_at = -math.inf
         self.address = credentials.config.server.server.rstrip("/")
+        self._credentials = credentials
+        self._guard = guard
+        self._unreachable_at = -math.inf
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": f"giveway/{giveway.__version__}"},
@@ -71,122 +99,120 @@ class Api:
         await self._session.close()
 
     def explain(self, error: ApiError) -> UserError:
-        mend = {
+        """Return the error as a message that tells the user what to do."""
+        advice = {
             _NO_ANSWER: "Check the kubeconfig, and that kubectl reaches the cluster.",
             401: "Check the kubeconfig's credentials.",
             403: "Grant that right, or use another account.",
         }.get(error.status, "")
-        return UserError(f"{self.address}: {str(error).rstrip('.')}. {mend}".strip(), 69)
+        return UserError(f"{self.address}: {str(error).rstrip('.')}. {advice}".strip(), 69)
 
     async def get(
-        self, path: str, query: dict[str, str] | None = None, within: float = _ANSWER_WITHIN
+        self, path: str, query: dict[str, str] | None = None, timeout: float = _READ_TIMEOUT
     ) -> bytes:
-        return await self._call("GET", path, query or {}, None, {}, within)
+        return await self._call(_Request("GET", path, query or {}, headers={}, timeout=timeout))
 
-    async def find(self, path: str, within: float = _ANSWER_WITHIN) -> dict[str, Any] | None:
+    async def find(self, path: str, timeout: float = _READ_TIMEOUT) -> dict[str, Any] | None:
+        """Return the object at a path, or None if there is none."""
         try:
-            return msgspec.json.decode(await self.get(path, None, within), type=dict[str, Any])
+            return msgspec.json.decode(await self.get(path, None, timeout), type=dict[str, Any])
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
     async def send(self, method: str, path: str, body: object, **query: str) -> None:
-        headers = {"Content-Type": "application/json"}
-        await self._call(method, path, query, msgspec.json.encode(body), headers, None)
+        await self._write(method, path, query, body, _JSON)
 
     async def create(self, path: str, body: object) -> bytes:
-        headers = {"Content-Type": "application/json"}
-        return await self._call("POST", path, {}, msgspec.json.encode(body), headers, None)
+        """Post an object, and return the server's version of it."""
+        return await self._write("POST", path, {}, body, _JSON)
 
-    async def patch(self, path: str, body: object, how: str = MERGE) -> None:
-        await self._call("PATCH", path, {}, msgspec.json.encode(body), {"Content-Type": how}, None)
+    async def patch(self, path: str, body: object, patch_type: str = MERGE) -> None:
+        await self._write("PATCH", path, {}, body, patch_type)
 
     async def stream(
-        self, path: str, within: float, **query: str
+        self, path: str, timeout: float, **query: str
     ) -> AsyncGenerator[list[bytes], None]:
-        """The lines of a long response, as they come."""
-        async with self._request("GET", path, query, None, {}, within) as response:
-            rest = b""
+        """Yield the lines of a long response in batches, as they arrive."""
+        request = _Request("GET", path, query, headers={}, timeout=timeout)
+        async with self._open(request) as response:
+            partial_line = b""
             async for chunk in response.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
+                *lines, partial_line = (partial_line + chunk).split(b"\n")
                 yield lines
 
-    async def _call(
-        self,
-        method: str,
-        path: str,
-        query: dict[str, str],
-        body: bytes | None,
-        headers: dict[str, str],
-        within: float | None,
+    async def _write(
+        self, method: str, path: str, query: dict[str, str], body: object, content_type: str
     ) -> bytes:
+        headers = {"Content-Type": content_type}
+        return await self._call(_Request(method, path, query, headers, msgspec.json.encode(body)))
+
+    async def _call(self, request: _Request) -> bytes:
+        """Send a request, again if its error is worth that, and return the response's body."""
         tries = 0
         while True:
             try:
-                async with self._request(method, path, query, body, headers, within) as response:
+                async with self._open(request) as response:
                     return await response.read()
-            except _TryAgain as error:
-                if (tries := tries + 1) == _MOST_TRIES:
+            except _RetryableError as error:
+                tries += 1
+                if tries == _MAX_TRIES:
                     raise
-                await asyncio.sleep(error.after)
+                await asyncio.sleep(error.delay)
 
     @contextlib.asynccontextmanager
-    async def _request(
-        self,
-        method: str,
-        path: str,
-        query: dict[str, str],
-        body: bytes | None,
-        headers: dict[str, str],
-        within: float | None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request once. Any failure is an ApiError, even while the body is being read."""
         server = self._credentials.config.server
+        query = request.query
+        timeout = request.timeout
         try:
-            proof = await self._credentials.auth_info()
-            if within is None:
+            auth = await self._credentials.auth_info()
+            if timeout is None:
                 assert self._guard, "this connection is for reading"
-                within = await self._guard()
-                query = query | {"timeout": f"{within:.1f}s"}
+                timeout = await self._guard()
+                query = query | {"timeout": f"{timeout:.1f}s"}
             async with self._session.request(
-                method,
-                self.address + path,
+                request.method,
+                self.address + request.path,
                 params=query,
-                data=body,
-                headers=headers | proof.headers,
-                ssl=proof.tls,
+                data=request.body,
+                headers=request.headers | auth.headers,
+                ssl=auth.tls,
                 server_hostname=server.tls_server_name,
                 proxy=server.proxy_url,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=within + 1, sock_connect=_CONNECT_WITHIN),
+                timeout=aiohttp.ClientTimeout(total=timeout + 1, sock_connect=_CONNECT_TIMEOUT),
             ) as response:
                 if response.status == 401:
-                    self._credentials.invalidate(proof)
+                    self._credentials.invalidate(auth)
                 if response.status >= 300:
-                    restarting = time.monotonic() - self._unreachable_at < _RESTARTS_WITHIN
-                    raise await _failure(response, restarting)
+                    is_starting = time.monotonic() - self._unreachable_at < _RESTART_WINDOW
+                    raise await _error_of(response, is_starting=is_starting)
                 yield response
         except (aiohttp.ClientError, OSError, ValueError, CredentialError) as error:
             self._unreachable_at = time.monotonic()
             raise ApiError(_NO_ANSWER, str(error) or "no answer came in time") from None
 
 
-class _TryAgain(ApiError):
-    after = 0.0
-
-
-async def _failure(response: aiohttp.ClientResponse, restarting: bool) -> ApiError:
+async def _error_of(response: aiohttp.ClientResponse, *, is_starting: bool) -> ApiError:
+    status = response.status
     content = await response.read()
     try:
         message = str(msgspec.json.decode(content, type=dict[str, Any])["message"])
     except (msgspec.MsgspecError, KeyError):
         message = " ".join(content.decode(errors="replace").split())[:300] or str(response.reason)
-    error = ApiError(response.status, message)
+
+    retry_after = response.headers.get("Retry-After", "")
+    delay = _DEFAULT_RETRY_DELAY
+    if retry_after.isdecimal():
+        delay = min(float(retry_after), _MAX_RETRY_DELAY)
+
     # A server that is starting denies every right until it has read the roles.
-    denied = response.status == 403 and _LACKS_THE_RIGHT.search(message)
-    if not denied and (response.status not in (401, 429) or error.is_disruption_budget):
-        return error
-    again = _TryAgain(503 if denied and restarting else response.status, message)
-    asked = response.headers.get("Retry-After", "")
-    again.after = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0.5
-    return again
+    if status == 403 and _RBAC_DENIAL.search(message):
+        return _RetryableError(503 if is_starting else status, message, delay)
+    error = ApiError(status, message)
+    if status in (401, 429) and not error.is_disruption_budget:
+        return _RetryableError(status, message, delay)
+    return error

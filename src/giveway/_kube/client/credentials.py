@@ -1,4 +1,4 @@
-"""Tokens and certificates, renewed as they expire or are refused.
+"""This module supplies tokens and certificates, and renews them as they expire or are refused.
 
 The official client's loader is not used: it does not read a rotated token file again, and goes
 on with no credentials when a plugin fails.
@@ -6,6 +6,7 @@ on with no credentials when a plugin fails.
 
 import asyncio
 import json
+import math
 import os
 import ssl
 import subprocess
@@ -16,135 +17,151 @@ from typing import NamedTuple
 
 import msgspec
 
-from giveway._kube.client.kubeconfig import ClusterConfig, Plugin
+from giveway._kube.client.kubeconfig import ClusterConfig, ExecPlugin
 from giveway._kube.objects.meta import ApiStruct
 from giveway._protocol.memfd import memory_file
 from giveway._protocol.secret_files import read_secret
 
-_READ_FILES_EVERY = 60.0
-_RENEW_BEFORE = 60.0
-_RENEW_AT_MOST_EVERY = 1.0
-_PLUGIN_WITHIN = 60.0
+_REREAD_INTERVAL = 60.0
+_RENEW_BEFORE_EXPIRY = 60.0
+_MIN_RENEW_INTERVAL = 1.0
+_PLUGIN_TIMEOUT = 60.0
 
 
 class CredentialError(Exception):
-    pass
+    """The credentials could not be read, or their plugin failed."""
 
 
 class AuthInfo(NamedTuple):
+    """This is what authenticates a request. Its times are on the monotonic clock."""
+
     headers: dict[str, str]
     tls: ssl.SSLContext
     made_at: float
-    good_until: float
+    expires_at: float
 
 
-class _Issued(ApiStruct):
+class _ExecCredentialStatus(ApiStruct):
+    """These are the credentials that a plugin has issued."""
+
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: datetime | None = None
 
+    def seconds_until_renewal(self) -> float:
+        if self.expiration_timestamp is None:
+            return math.inf
+        left = self.expiration_timestamp.timestamp() - time.time()
+        return max(left - _RENEW_BEFORE_EXPIRY, left / 2, _MIN_RENEW_INTERVAL)
 
-class _PluginOutput(ApiStruct):
-    status: _Issued
+
+class _ExecCredential(ApiStruct):
+    """This is what a plugin prints."""
+
+    status: _ExecCredentialStatus
 
 
 class Credentials:
-    """One of these may serve several threads."""
+    """This keeps the current AuthInfo for one cluster. Several threads may share it."""
 
-    def __init__(self, target: ClusterConfig) -> None:
-        self.config = target
+    def __init__(self, config: ClusterConfig) -> None:
+        self.config = config
         self._lock = threading.Lock()
-        self._proof: AuthInfo | None = None
-        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._auth: AuthInfo | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._tls_inputs: tuple[bytes, ...] = ()
 
     async def auth_info(self) -> AuthInfo:
-        return self._usable() or await asyncio.to_thread(self._renew)
+        return self._unexpired() or await asyncio.to_thread(self._renew)
 
-    def invalidate(self, proof: AuthInfo) -> None:
-        if self._proof is proof:
-            self._proof = proof._replace(good_until=proof.made_at + _RENEW_AT_MOST_EVERY)
+    def invalidate(self, auth: AuthInfo) -> None:
+        """Have credentials that the server has refused renewed, unless they have been already."""
+        if self._auth is auth:
+            self._auth = auth._replace(expires_at=auth.made_at + _MIN_RENEW_INTERVAL)
 
-    def _usable(self) -> AuthInfo | None:
-        proof = self._proof
-        return proof if proof and time.monotonic() < proof.good_until else None
+    def _unexpired(self) -> AuthInfo | None:
+        auth = self._auth
+        return auth if auth and time.monotonic() < auth.expires_at else None
 
     def _renew(self) -> AuthInfo:
         with self._lock:
             try:
-                self._proof = self._usable() or self._make()
+                self._auth = self._unexpired() or self._load()
             except (OSError, ValueError) as error:
                 raise CredentialError(f"cannot read the credentials: {error}") from None
-            return self._proof
+            return self._auth
 
-    def _make(self) -> AuthInfo:
-        user, lasts = self.config.user, _READ_FILES_EVERY
+    def _load(self) -> AuthInfo:
+        user = self.config.user
         token = read_secret(user.token_file).decode().strip() if user.token_file else user.token
-        certificate = user.client_certificate_data or _content(user.client_certificate)
-        key = user.client_key_data or _content(user.client_key)
+        certificate = user.client_certificate_data or _read_file(user.client_certificate)
+        key = user.client_key_data or _read_file(user.client_key)
+        lifetime = _REREAD_INTERVAL
         if user.exec and not token:
-            issued = self._run(user.exec)
+            issued = self._run_plugin(user.exec)
             token = issued.token
             if issued.client_certificate_data:
                 certificate = issued.client_certificate_data.encode()
                 key = issued.client_key_data.encode()
-            expiry = issued.expiration_timestamp
-            left = expiry.timestamp() - time.time() if expiry else float("inf")
-            lasts = max(left - _RENEW_BEFORE, left / 2, _RENEW_AT_MOST_EVERY)
+            lifetime = issued.seconds_until_renewal()
+
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         if user.impersonate:
             headers["Impersonate-User"] = user.impersonate
         if not all(value.isprintable() for value in headers.values()):
             raise ValueError("the token, or the user to act as, is not one line of text")
         now = time.monotonic()
-        return AuthInfo(headers, self._context(certificate, key), now, now + lasts)
+        return AuthInfo(headers, self._tls_context(certificate, key), now, now + lifetime)
 
-    def _context(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
-        """The same context while its inputs are the same, so that connections are kept."""
+    def _tls_context(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
+        """Return the same context while its inputs are the same, so that connections are kept."""
         server = self.config.server
-        authority = server.certificate_authority_data or _content(server.certificate_authority)
+        authority = server.certificate_authority_data or _read_file(server.certificate_authority)
         inputs = (authority, certificate, key)
-        if self._tls and self._tls[0] == inputs:
-            return self._tls[1]
+        if self._tls and self._tls_inputs == inputs:
+            return self._tls
         context = ssl.create_default_context(cadata=authority.decode() or None)
         # Older clusters' authorities lack an extension that Python 3.13 began to require.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if server.insecure_skip_tls_verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
         if certificate:
             with memory_file(certificate + b"\n" + key) as file:
                 context.load_cert_chain(f"/dev/fd/{file.fileno()}")
-        self._tls = (inputs, context)
+        self._tls = context
+        self._tls_inputs = inputs
         return context
 
-    def _run(self, plugin: Plugin) -> _Issued:
+    def _run_plugin(self, plugin: ExecPlugin) -> _ExecCredentialStatus:
         spec: dict[str, object] = {"interactive": False}
         if plugin.provide_cluster_info:
-            spec["cluster"] = self.config.server.for_plugins()
+            spec["cluster"] = self.config.server.cluster_info()
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-        extra = {each.get("name", ""): each.get("value", "") for each in plugin.env or ()}
+        variables = {entry.get("name", ""): entry.get("value", "") for entry in plugin.env or ()}
         name = f"the kubeconfig's plugin '{plugin.command}'"
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 [plugin.command, *(plugin.args or ())],
-                env=os.environ | extra | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_PLUGIN_WITHIN,
+                timeout=_PLUGIN_TIMEOUT,
             )
         except (FileNotFoundError, PermissionError):
             hint = " ".join((plugin.install_hint or "Install it").split()).rstrip(".")
             raise CredentialError(f"{name} cannot be run. {hint}") from None
         except subprocess.TimeoutExpired:
-            raise CredentialError(f"{name} did not answer in {_PLUGIN_WITHIN:g} s") from None
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
-            raise CredentialError(f"{name} failed: {said or f'exit code {done.returncode}'}")
+            raise CredentialError(f"{name} did not answer in {_PLUGIN_TIMEOUT:g} s") from None
+        if process.returncode:
+            output = " ".join(process.stderr.decode(errors="replace").split())[-300:]
+            raise CredentialError(f"{name} failed: {output or f'exit code {process.returncode}'}")
         try:
-            return msgspec.json.decode(done.stdout, type=_PluginOutput).status
+            return msgspec.json.decode(process.stdout, type=_ExecCredential).status
         except msgspec.MsgspecError:
             raise CredentialError(f"{name} printed no ExecCredential") from None
 
 
-def _content(path: str | None) -> bytes:
+def _read_file(path: str | None) -> bytes:
     return read_secret(path) if path else b""

@@ -1,4 +1,4 @@
-"""A copy of the cluster's objects, kept up to date by listing and then watching."""
+"""This module keeps a copy of a cluster's objects up to date, by listing and then watching."""
 
 import asyncio
 import contextlib
@@ -19,221 +19,261 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 ObjectKey = tuple[Kind[Any], str, str]
-"""A kind, a namespace and a name. The name EVERY stands for all in the namespace."""
+"""A kind, a namespace and a name. Either of the last two may be WILDCARD, which stands for all."""
 
 WILDCARD = "*"
-_PAGE = "500"
-_WATCH_FOR = (120, 240)
+
+_PAGE_SIZE = 500
+_MIN_WATCH_SECONDS = 120
+_MAX_WATCH_SECONDS = 240
 _WATCH_OVERRUN = 15
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-_LOOK_FOR_KINDS_EVERY = 60.0
-_BULKY = "kubectl.kubernetes.io/last-applied-configuration"
+"""How long past its own timeout a watch may stay open before it is taken for dead."""
+_MIN_BACKOFF = 0.1
+_MAX_BACKOFF = 3.0
+_REDISCOVERY_INTERVAL = 60.0
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class Page(Struct):
+class ListPage(Struct):
+    """This is one page of a list, whose items are not decoded yet."""
+
     metadata: dict[str, Any] = {}
     items: list[Raw] | None = None
 
 
-class _Event(Struct):
+class _WatchEvent(Struct):
+    """This is one line of a watch."""
+
     type: str
     object: Raw = field(default_factory=Raw)
 
 
-async def list_pages(api: Api, path: str) -> AsyncIterator[Page]:
-    query = {"limit": _PAGE}
+async def list_pages(api: Api, path: str) -> AsyncIterator[ListPage]:
+    query = {"limit": str(_PAGE_SIZE)}
     while True:
-        yield (page := msgspec.json.decode(await api.get(path, query), type=Page))
+        page = msgspec.json.decode(await api.get(path, query), type=ListPage)
+        yield page
         if not page.metadata.get("continue"):
             return
         query["continue"] = page.metadata["continue"]
 
 
 class InformerCache:
+    """An informer cache holds every object of some kinds, and notes which of them change.
+
+    With no `api`, it follows no cluster, and holds only what is given to `store`.
+    """
+
     def __init__(self, api: Api | None, kinds: Iterable[Kind[Any]]) -> None:
-        """With no `api`, it holds only what is stored in it."""
-        self._source = api
-        self._objects: dict[Kind[Any], dict[str, dict[str, Object]]] = {kind: {} for kind in kinds}
-        self._behind = set(self._objects)
-        self._wanted = {kind: asyncio.Event() for kind in self._objects}
-        self._changes: dict[ObjectKey, Object | None] = {}
-        self.errors: dict[Kind[Any], str] = {}
-        self.unserved: set[Kind[Any]] = set()
         self.changed = asyncio.Event()
+        """This is set when an object changes or a kind catches up. The reader clears it."""
+        self.errors: dict[Kind[Any], str] = {}
+        """Why each kind that is failing cannot be read."""
+
+        self._optional_api = api
+        # By kind, then namespace, then name.
+        self._objects: dict[Kind[Any], dict[str, dict[str, Object]]] = {kind: {} for kind in kinds}
+        # The previous state of each object that has changed since `take_changes`.
+        self._changes: dict[ObjectKey, Object | None] = {}
+        self._unsynced = set(self._objects)
+        # Optional kinds that the cluster lacks, or that we may not list. Each is looked for
+        # again from time to time, and at once when someone asks for one of its objects.
+        self._unavailable: set[Kind[Any]] = set()
+        self._requested = {kind: asyncio.Event() for kind in self._objects}
 
     @property
     def _api(self) -> Api:
-        assert self._source, "this mirror follows no cluster"
-        return self._source
+        assert self._optional_api, "this cache follows no cluster"
+        return self._optional_api
 
     @property
     def has_synced(self) -> bool:
-        return not self._behind
+        """Whether every kind is up to date, but for optional ones that cannot be read."""
+        return not self._unsynced
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
-        found = self._objects[kind].get(namespace, {}).get(name)
-        if found is None and kind in self.unserved:
-            self._wanted[kind].set()
-        return cast(T | None, found)
+        cached = self._objects[kind].get(namespace, {}).get(name)
+        if cached is None and kind in self._unavailable:
+            self._requested[kind].set()
+        return cast(T | None, cached)
 
     def by_name(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
+        """Return the objects of one namespace, or those of a kind that has no namespaces."""
         return cast(Mapping[str, T], self._objects[kind].get(namespace, {}))
 
     def all(self, kind: Kind[T]) -> Iterable[T]:
+        """Return the objects of all namespaces."""
         return (
-            each
+            cached
             for namespace in self._objects[kind]
-            for each in self.by_name(kind, namespace).values()
+            for cached in self.by_name(kind, namespace).values()
         )
 
     def take_changes(self) -> dict[ObjectKey, Object | None]:
-        """Each object that has changed since the last call, as it was then."""
-        changes, self._changes = self._changes, {}
+        """Return each object that has changed since the last call, as it was at that call."""
+        changes = self._changes
+        self._changes = {}
         return changes
 
+    def store(self, kind: Kind[Any], new: Object, *, gone: bool) -> None:
+        """Add, replace or remove one object. One that could not be decoded counts as gone."""
+        meta = new.metadata
+        namespaces = self._objects[kind]
+        by_name = namespaces.setdefault(meta.namespace, {})
+        old = by_name.get(meta.name)
+        if gone or not isinstance(new, kind.type):
+            by_name.pop(meta.name, None)
+            if not by_name:
+                del namespaces[meta.namespace]
+        else:
+            meta.annotations.pop(_LAST_APPLIED, None)  # It is as large as the whole manifest.
+            if old is not None:
+                # A write to a field that is not decoded is no change.
+                old.metadata.resource_version = meta.resource_version
+                if old == new:
+                    return
+            by_name[meta.name] = new
+        self._changes.setdefault((kind, meta.namespace, meta.name), old)
+        self.changed.set()
+
     async def run(self) -> None:
+        """Follow the cluster until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for kind in self._objects:
-                tasks.create_task(self._follow(kind))
+                tasks.create_task(self._list_and_watch(kind))
 
-    async def _follow(self, kind: Kind[Any]) -> None:
-        """After any break it lists again, so that nothing is decided on a watch that lags."""
-        pause = _FIRST_PAUSE
+    async def _list_and_watch(self, kind: Kind[Any]) -> None:
+        """List again after any break, so that nothing is decided on a watch that lags."""
+        backoff = _MIN_BACKOFF
         while True:
-            began = time.monotonic()
+            started = time.monotonic()
             try:
                 path, version = await self._list(kind)
-                self._caught_up(kind)
+                self._mark_synced(kind)
                 while True:
                     version = await self._watch(kind, path, version)
             except (ApiError, msgspec.MsgspecError) as error:
-                pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else pause
-                await self._fell_behind(kind, error)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _LONGEST_PAUSE)
+                if time.monotonic() - started > _MAX_BACKOFF:
+                    backoff = _MIN_BACKOFF
+                await self._handle_failure(kind, error)
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            backoff = min(backoff * 2, _MAX_BACKOFF)
 
-    def _caught_up(self, kind: Kind[Any]) -> None:
+    def _mark_synced(self, kind: Kind[Any]) -> None:
         if self.errors.pop(kind, None):
             log.info("reading %s again", kind)
-        self._behind.discard(kind)
-        self.unserved.discard(kind)
+        self._unsynced.discard(kind)
+        self._unavailable.discard(kind)
         self.changed.set()
 
-    async def _fell_behind(self, kind: Kind[Any], error: Exception) -> None:
+    async def _handle_failure(self, kind: Kind[Any], error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
+        is_expired = status == 410  # This is routine, and only calls for a new list.
         if kind.optional and status == 404:
-            self._replace(kind, [])
-        elif status != 410 and kind not in self.errors:
+            self._replace_all(kind, [])
+        elif not is_expired and kind not in self.errors:
             self.errors[kind] = f"cannot read {kind}: {error}"
             log.warning("%s", self.errors[kind])
         if not kind.optional:
-            self._behind.add(kind)
+            self._unsynced.add(kind)
             return
-        self._behind.discard(kind)
+        self._unsynced.discard(kind)
         self.changed.set()
         if status in (403, 404):
-            self.unserved.add(kind)
+            self._unavailable.add(kind)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted[kind].wait(), _LOOK_FOR_KINDS_EVERY)
-            self._wanted[kind].clear()
+                await asyncio.wait_for(self._requested[kind].wait(), _REDISCOVERY_INTERVAL)
+            self._requested[kind].clear()
 
     async def _list(self, kind: Kind[Any]) -> tuple[str, str]:
-        *others, last = kind.paths()
-        for path in others:
+        """List a kind in its first served version. Return that path, and the resource version."""
+        *preferred_paths, last_path = kind.paths()
+        for path in preferred_paths:
             try:
                 return path, await self._list_at(kind, path)
             except ApiError as error:
                 if error.status != 404:
                     raise
-        return last, await self._list_at(kind, last)
+        return last_path, await self._list_at(kind, last_path)
 
     async def _list_at(self, kind: Kind[Any], path: str) -> str:
-        found: list[Object] = []
+        listed: list[Object] = []
         async for page in list_pages(self._api, path):
-            found += (_decode(kind, raw) for raw in page.items or ())
-        self._replace(kind, found)
+            listed.extend(_decode(kind, raw) for raw in page.items or ())
+        self._replace_all(kind, listed)
         return str(page.metadata["resourceVersion"])
 
-    def _replace(self, kind: Kind[Any], found: list[Object]) -> None:
-        present = {(each.metadata.namespace, each.metadata.name) for each in found}
+    def _replace_all(self, kind: Kind[Any], listed: list[Object]) -> None:
+        present = {(new.metadata.namespace, new.metadata.name) for new in listed}
         for old in list(self.all(kind)):
             if (old.metadata.namespace, old.metadata.name) not in present:
                 self.store(kind, old, gone=True)
-        for each in found:
-            self.store(kind, each, gone=False)
+        for new in listed:
+            self.store(kind, new, gone=False)
 
     async def _watch(self, kind: Kind[Any], path: str, version: str) -> str:
-        seconds = random.randint(*_WATCH_FOR)
-        query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version}
+        """Apply events until the server ends the watch. Return the version to resume from."""
+        seconds = random.randint(_MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS)
         stream = self._api.stream(
-            path, seconds + _WATCH_OVERRUN, timeoutSeconds=str(seconds), **query
+            path,
+            seconds + _WATCH_OVERRUN,
+            timeoutSeconds=str(seconds),
+            watch="1",
+            allowWatchBookmarks="true",
+            resourceVersion=version,
         )
-        began = time.monotonic()
+        started = time.monotonic()
         async with contextlib.aclosing(stream):
             async for lines in stream:
-                for line in filter(None, lines):
-                    event = msgspec.json.decode(line, type=_Event)
-                    if event.type == "ERROR":
-                        status = msgspec.json.decode(event.object, type=dict[str, Any])
-                        raise ApiError(status.get("code", 500), status.get("message", ""))
-                    if event.type == "BOOKMARK":
-                        found = msgspec.json.decode(event.object, type=Object)
-                    else:
-                        found = _decode(kind, event.object)
-                        self.store(kind, found, gone=event.type == "DELETED")
-                    version = found.metadata.resource_version
-        if time.monotonic() - began < _LONGEST_PAUSE:
+                for line in lines:
+                    if line:
+                        version = self._apply(kind, msgspec.json.decode(line, type=_WatchEvent))
+        if time.monotonic() - started < _MAX_BACKOFF:
             raise ApiError(410, "the watch was closed at once")
         return version
 
-    def store(self, kind: Kind[Any], new: Object, *, gone: bool) -> None:
-        meta, spaces = new.metadata, self._objects[kind]
-        space = spaces.setdefault(meta.namespace, {})
-        old = space.get(meta.name)
-        if gone or not isinstance(new, kind.type):
-            space.pop(meta.name, None)
-            if not space:
-                del spaces[meta.namespace]
-        else:
-            meta.annotations.pop(_BULKY, None)
-            if old is not None:
-                old.metadata.resource_version = meta.resource_version
-                if old == new:
-                    return
-            space[meta.name] = new
-        self._changes.setdefault((kind, meta.namespace, meta.name), old)
-        self.changed.set()
+    def _apply(self, kind: Kind[Any], event: _WatchEvent) -> str:
+        """Apply one event, and return its resource version."""
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=dict[str, Any])
+            raise ApiError(status.get("code", 500), status.get("message", ""))
+        if event.type == "BOOKMARK":
+            return msgspec.json.decode(event.object, type=Object).metadata.resource_version
+        new = _decode(kind, event.object)
+        self.store(kind, new, gone=event.type == "DELETED")
+        return new.metadata.resource_version
 
 
 def _decode(kind: Kind[Any], raw: Raw) -> Object:
-    """An object of a shape that we cannot read is taken for absent, and harms no other."""
+    """Decode an object. One of an unexpected shape yields only its metadata, and harms no other."""
     try:
-        found: Object = msgspec.json.decode(raw, type=kind.type)
+        decoded: Object = msgspec.json.decode(raw, type=kind.type)
     except msgspec.ValidationError as error:
-        found = msgspec.json.decode(raw, type=Object)
-        meta = found.metadata
+        decoded = msgspec.json.decode(raw, type=Object)
+        meta = decoded.metadata
         log.warning("cannot read %s %s/%s: %s", kind, meta.namespace, meta.name, error)
-    return found
+    return decoded
 
 
 class Lister:
-    """Reads a mirror and notes what it read, so that the reader can be told of a change."""
+    """A lister reads a cache and records what was read, so that a result can be kept up to date."""
 
-    def __init__(self, mirror: InformerCache) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: InformerCache) -> None:
+        self._cache = cache
         self.keys_read: set[ObjectKey] = set()
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         self.keys_read.add((kind, namespace, name))
-        return self._mirror.get(kind, namespace, name)
+        return self._cache.get(kind, namespace, name)
 
     def by_name(self, kind: Kind[T], namespace: str = "") -> Mapping[str, T]:
         self.keys_read.add((kind, namespace, WILDCARD))
-        return self._mirror.by_name(kind, namespace)
+        return self._cache.by_name(kind, namespace)
 
     def all(self, kind: Kind[T]) -> Iterable[T]:
         self.keys_read.add((kind, WILDCARD, WILDCARD))
-        return self._mirror.all(kind)
+        return self._cache.all(kind)
 
     def error(self, kind: Kind[Any]) -> str | None:
-        return self._mirror.errors.get(kind)
+        """Return why a kind cannot be read, if it cannot."""
+        return self._cache.errors.get(kind)

@@ -1,9 +1,9 @@
-"""Where the cluster is, and how to prove who we are: from a kubeconfig, or from inside a pod."""
+"""This module finds a cluster's address and credentials, in a kubeconfig or from inside a pod."""
 
 import base64
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -16,15 +16,14 @@ from giveway._protocol.quoting import one_line
 from giveway._protocol.text import decode_text
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_LARGEST_FILE, _LONGEST_VALUE = 16 << 20, 1 << 20
-_LONGEST_NAME = 253
+_MAX_FILE_BYTES = 16 << 20
+_MAX_VALUE_LENGTH = 1 << 20
+_MAX_NAME_LENGTH = 253
 
 
-class _Kebab(Struct, rename="kebab"):
-    pass
+class ClusterEndpoint(Struct, rename="kebab"):
+    """This is a kubeconfig's `cluster`: the API server's address, and how to trust it."""
 
-
-class Server(_Kebab):
     server: str
     certificate_authority: str | None = None
     certificate_authority_data: bytes | None = None
@@ -32,7 +31,8 @@ class Server(_Kebab):
     tls_server_name: str | None = None
     proxy_url: str | None = None
 
-    def for_plugins(self) -> dict[str, Any]:
+    def cluster_info(self) -> dict[str, Any]:
+        """Return what a plugin with `provideClusterInfo` is told."""
         authority = self.certificate_authority_data
         if self.certificate_authority and not authority:
             authority = Path(self.certificate_authority).read_bytes()
@@ -43,7 +43,9 @@ class Server(_Kebab):
         }
 
 
-class Plugin(Struct, rename="camel"):
+class ExecPlugin(Struct, rename="camel"):
+    """An exec plugin is a program that prints credentials, as clouds' kubeconfigs use."""
+
     api_version: str
     command: str
     args: list[str] | None = None
@@ -52,55 +54,98 @@ class Plugin(Struct, rename="camel"):
     provide_cluster_info: bool = False
 
 
-class User(_Kebab):
+class User(Struct, rename="kebab"):
+    """This is a kubeconfig's `user`: a token, a client certificate or a plugin."""
+
     token: str | None = None
     token_file: str | None = msgspec.field(default=None, name="tokenFile")
     client_certificate: str | None = None
     client_certificate_data: bytes | None = None
     client_key: str | None = None
     client_key_data: bytes | None = None
-    exec: Plugin | None = None
+    exec: ExecPlugin | None = None
     auth_provider: dict[str, Any] | None = None
     impersonate: str | None = msgspec.field(default=None, name="as")
 
 
 class ClusterConfig(Struct):
-    """`namespace` is the one that kubectl would use."""
+    """This is all that is needed to connect to one cluster."""
 
-    server: Server
+    server: ClusterEndpoint
     user: User
     namespace: str
-
-
-def in_a_pod() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and (SERVICE_ACCOUNT / "token").exists()
+    """The one that kubectl would use."""
 
 
 def load_config(kubeconfig: Path | None, context: str | None = None) -> ClusterConfig:
-    """The named file; else KUBECONFIG; else this pod's account; else ~/.kube/config."""
+    """Read the named file; else those in KUBECONFIG; else this pod's account; else the default."""
     if kubeconfig:
         return _from_files([kubeconfig], context)
-    if listed := [Path(p) for p in os.environ.get("KUBECONFIG", "").split(os.pathsep) if p]:
-        return _from_files([path for path in listed if path.exists()] or listed, context)
-    if in_a_pod():
-        host = os.environ["KUBERNETES_SERVICE_HOST"]
-        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-        address = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-        return ClusterConfig(
-            Server(address, str(SERVICE_ACCOUNT / "ca.crt")),
-            User(token_file=str(SERVICE_ACCOUNT / "token")),
-            (SERVICE_ACCOUNT / "namespace").read_text().strip(),
-        )
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    if listed:
+        existing = [path for path in listed if path.exists()]
+        return _from_files(existing or listed, context)
+    if "KUBERNETES_SERVICE_HOST" in os.environ and (SERVICE_ACCOUNT / "token").exists():
+        return _from_service_account()
     return _from_files([Path.home() / ".kube" / "config"], context)
+
+
+def _from_service_account() -> ClusterConfig:
+    address = os.environ["KUBERNETES_SERVICE_HOST"]
+    if ":" in address:
+        address = f"[{address}]"
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    return ClusterConfig(
+        ClusterEndpoint(f"https://{address}:{port}", str(SERVICE_ACCOUNT / "ca.crt")),
+        User(token_file=str(SERVICE_ACCOUNT / "token")),
+        (SERVICE_ACCOUNT / "namespace").read_text().strip(),
+    )
+
+
+class _Section(NamedTuple):
+    """This is a whole kubeconfig, or one context, cluster or user in it, with its file."""
+
+    path: Path
+    fields: dict[str, Any]
+
+
+def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
+    files = [_Section(path, _read(path)) for path in paths]
+    for file in files:
+        context_name = context_name or file.fields.get("current-context")
+    if not context_name:
+        raise UserError(f"{paths[0]}: it has no current-context. Name one with --context.")
+
+    path, context = _look_up(files, "context", context_name)
+    try:
+        path, fields = _look_up(files, "cluster", context.get("cluster"))
+        server = msgspec.convert(fields, ClusterEndpoint)
+        _make_absolute(server, path, "certificate_authority")
+        user = User()
+        if context.get("user"):
+            path, fields = _look_up(files, "user", context["user"])
+            user = msgspec.convert(fields, User)
+    except ValueError as error:
+        message = f"in context '{context_name}': {error}. Fix it."
+        raise UserError(f"{path}: {one_line(message)}") from None
+
+    _make_absolute(user, path, "token_file", "client_certificate", "client_key")
+    if user.exec and "/" in user.exec.command:
+        _make_absolute(user.exec, path, "command")
+    if user.auth_provider:
+        raise UserError(f"{path}: auth-provider is not supported. Use an exec plugin, or a token.")
+    return ClusterConfig(server, user, _as_name(context.get("namespace")) or "default")
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-        if len(content) > _LARGEST_FILE:
-            raise UserError(f"{path}: larger than {_LARGEST_FILE >> 20} MiB. Is this a kubeconfig?")
-        document = load_yaml(decode_text(content), YAML(typ="safe", pure=True), _LONGEST_VALUE)
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise UserError(
+                f"{path}: larger than {_MAX_FILE_BYTES >> 20} MiB. Is this a kubeconfig?"
+            )
+        document = load_yaml(decode_text(content), YAML(typ="safe", pure=True), _MAX_VALUE_LENGTH)
     except YamlLimitError as error:
         raise UserError(f"{path}, line {error.line}: {error}") from None
     except OSError as error:
@@ -109,60 +154,38 @@ def _read(path: Path) -> dict[str, Any]:
         # The parser's own message would quote the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        raise UserError(f"{path}{place}: this is not valid YAML. Mend it.") from None
+        raise UserError(f"{path}{place}: this is not valid YAML. Fix it.") from None
     if not isinstance(document, dict):
         raise UserError(f"{path}: this is not a kubeconfig. Name one with --kubeconfig.")
     return document
 
 
-def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
-    documents = [(path, _read(path)) for path in paths]
-
-    def named(what: str, name: object) -> tuple[Path, dict[str, Any]]:
-        """Of several files, the first to define a name wins."""
-        known = {
-            _name(item.get("name")): (path, item.get(what))
-            for path, document in reversed(documents)
-            if isinstance(items := document.get(f"{what}s"), list)
-            for item in items
-            if isinstance(item, dict)
-        }
-        if _name(name) not in known:
-            wanted = _name(name)[:_LONGEST_NAME]
-            said = f"there is no {what} '{wanted}'. {suggest(wanted, known)}"
-            raise UserError(f"{paths[0]}: {one_line(said)}")
-        path, found = known[_name(name)]
-        return path, found if isinstance(found, dict) else {}
-
-    current = (document.get("current-context") for _, document in documents)
-    context_name = context_name or next(filter(None, current), None)
-    if not context_name:
-        raise UserError(f"{paths[0]}: it has no current-context. Name one with --context.")
-    path, context = named("context", context_name)
-    try:
-        path, raw = named("cluster", context.get("cluster"))
-        server = msgspec.convert(raw, Server)
-        _resolve(server, path, "certificate_authority")
-        path, raw = named("user", context["user"]) if context.get("user") else (path, {})
-        user = msgspec.convert(raw, User)
-    except ValueError as error:
-        said = f"in context '{context_name}': {error}. Mend it."
-        raise UserError(f"{path}: {one_line(said)}") from None
-    _resolve(user, path, "token_file", "client_certificate", "client_key")
-    if user.exec and "/" in user.exec.command:
-        _resolve(user.exec, path, "command")
-    if user.auth_provider:
-        raise UserError(f"{path}: auth-provider is not supported. Use an exec plugin, or a token.")
-    return ClusterConfig(server, user, _name(context.get("namespace")) or "default")
+def _look_up(files: list[_Section], kind: str, raw_name: object) -> _Section:
+    """Return a context, cluster or user. Of several files, the first to define its name wins."""
+    by_name: dict[str, _Section] = {}
+    for file in reversed(files):
+        items = file.fields.get(f"{kind}s")
+        if not isinstance(items, list):
+            continue
+        for item in items:
+            if isinstance(item, dict):
+                fields = item[kind] if isinstance(item.get(kind), dict) else {}
+                by_name[_as_name(item.get("name"))] = _Section(file.path, fields)
+    name = _as_name(raw_name)
+    if name not in by_name:
+        name = name[:_MAX_NAME_LENGTH]
+        message = f"there is no {kind} '{name}'. {suggest(name, by_name)}"
+        raise UserError(f"{files[0].path}: {one_line(message)}")
+    return by_name[name]
 
 
-def _name(raw: object) -> str:
-    """A list is no name, and by aliases, its text could be far longer than the file."""
+def _as_name(raw: object) -> str:
+    # A collection is no name, and through YAML aliases its text could be far longer than the file.
     return "" if raw is None or isinstance(raw, dict | list | tuple | set) else str(raw)
 
 
-def _resolve(struct: Struct, kubeconfig: Path, *fields: str) -> None:
-    """Paths are relative to the file that states them."""
+def _make_absolute(struct: Struct, kubeconfig: Path, *fields: str) -> None:
+    """Resolve the paths in some fields, which are relative to the file that states them."""
     for name in fields:
         if value := getattr(struct, name):
             setattr(struct, name, str(kubeconfig.absolute().parent / value))

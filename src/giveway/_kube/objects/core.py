@@ -1,153 +1,113 @@
-"""The fields of pods and nodes that scheduling reads.
+"""These structs are pods and nodes, with the fields that scheduling reads.
 
-Other fields are dropped on the way in, so these must never be written back whole.
+The scheduler holds every pod of the cluster in memory, and reacts when any of these fields changes.
+A field that only an audit needs belongs in `container_states`.
 """
 
 from datetime import datetime
-from typing import Literal
 
 from msgspec import field
 
-from giveway._kube.objects.meta import ApiStruct, Expression, LabelSelector, Object
-from giveway._kube.objects.quantity import Quantity
-
-Quantities = dict[str, Quantity]
-
-
-class NodeTerm(ApiStruct):
-    match_expressions: tuple[Expression, ...] = ()
-    match_fields: tuple[Expression, ...] = ()
-
-
-class NodeSelector(ApiStruct):
-    node_selector_terms: tuple[NodeTerm, ...] = ()
-
-
-class WeightedNodeTerm(ApiStruct):
-    weight: int
-    preference: NodeTerm
-
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-class NodeAffinity(ApiStruct):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=_PREFERRED)
-
-
-class PodTerm(ApiStruct):
-    topology_key: str
-    label_selector: LabelSelector | None = None
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: LabelSelector | None = None
-
-
-class WeightedPodTerm(ApiStruct):
-    weight: int
-    pod_affinity_term: PodTerm
-
-
-class PodAffinity(ApiStruct):
-    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=_PREFERRED)
-
-
-class Affinity(ApiStruct):
-    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
-    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
-    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
-
-
-class SpreadConstraint(ApiStruct):
-    max_skew: int
-    topology_key: str
-    when_unsatisfiable: str
-    label_selector: LabelSelector | None = None
-    min_domains: int = 1
-    node_affinity_policy: str = "Honor"
-    node_taints_policy: str = "Ignore"
-    match_label_keys: tuple[str, ...] = ()
-
-
-class PodToleration(ApiStruct):
-    key: str = ""
-    operator: Literal["", "Equal", "Exists", "Lt", "Gt"] = ""
-    value: str = ""
-    effect: str = ""
+from giveway._kube.objects.affinity import Affinity, KubeToleration, TopologySpreadConstraint
+from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.objects.quantity import ResourceList
 
 
 class ResourceRequirements(ApiStruct):
-    requests: Quantities = {}
-    limits: Quantities = {}
+    """These are the resources that a container, a pod or a volume claim asks for."""
+
+    requests: ResourceList = {}
+    limits: ResourceList = {}
 
 
-class Port(ApiStruct):
+class ContainerPort(ApiStruct):
+    """A container's port matters to scheduling only if it takes a port of the node."""
+
     host_port: int = 0
     protocol: str = "TCP"
     host_ip: str = field(default="", name="hostIP")
 
 
 class Container(ApiStruct):
+    """This is one of a pod's containers or init containers."""
+
     name: str = ""
     resources: ResourceRequirements | None = None
-    ports: tuple[Port, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    """`Always` makes an init container a sidecar, which runs for as long as the pod does."""
 
 
-class Present(ApiStruct):
-    """A field of which it only matters that it is there."""
+class Opaque(ApiStruct):
+    """This stands for a struct of which it only matters whether it is present."""
 
 
-class ClaimName(ApiStruct):
+class PersistentVolumeClaimVolumeSource(ApiStruct):
+    """This names the claim that a pod's volume comes from."""
+
     claim_name: str
 
 
 class Volume(ApiStruct):
+    """This is one of a pod's volumes: a claim, an ephemeral claim or an inline disk."""
+
     name: str
-    persistent_volume_claim: ClaimName | None = None
-    ephemeral: Present | None = None
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    cinder: Present | None = None
-    gce_persistent_disk: Present | None = None
-    iscsi: Present | None = None
-    rbd: Present | None = None
-    vsphere_volume: Present | None = None
+    persistent_volume_claim: PersistentVolumeClaimVolumeSource | None = None
+    ephemeral: Opaque | None = None
+    aws_elastic_block_store: Opaque | None = None
+    azure_disk: Opaque | None = None
+    cinder: Opaque | None = None
+    gce_persistent_disk: Opaque | None = None
+    iscsi: Opaque | None = None
+    rbd: Opaque | None = None
+    vsphere_volume: Opaque | None = None
 
 
-class Named(ApiStruct):
+class PodResourceClaim(ApiStruct):
+    """This is a pod's claim to devices, by Dynamic Resource Allocation."""
+
     name: str = ""
 
 
-class SchedulingGroup(ApiStruct):
+class PodSchedulingGate(ApiStruct):
+    """A gate keeps a pod from being scheduled until its controller removes the gate."""
+
+    name: str = ""
+
+
+class PodSchedulingGroup(ApiStruct):
+    """This names the PodGroup, of Kubernetes' own API, that a pod belongs to."""
+
     pod_group_name: str = ""
 
 
 class PodSpec(ApiStruct):
+    """This is what a pod asks for, and the node that it is bound to."""
+
     scheduler_name: str = ""
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements | None = None
-    overhead: Quantities | None = None
+    overhead: ResourceList | None = None
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
-    tolerations: tuple[PodToleration, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    tolerations: tuple[KubeToleration, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
-    scheduling_gates: tuple[Named, ...] = ()
-    scheduling_group: SchedulingGroup | None = None
-    workload_ref: Present | None = None
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    scheduling_gates: tuple[PodSchedulingGate, ...] = ()
+    scheduling_group: PodSchedulingGroup | None = None
+    workload_ref: Opaque | None = None
     priority_class_name: str = ""
     priority: int = 0
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
 
 
-class Condition(ApiStruct):
+class PodCondition(ApiStruct):
+    """A condition is one fact about a pod, such as PodScheduled or Ready."""
+
     type: str
     status: str
     reason: str = ""
@@ -156,23 +116,27 @@ class Condition(ApiStruct):
 
 
 class ContainerStatus(ApiStruct):
+    """This says what a container has been given, which differs from its spec during a resize."""
+
     name: str
     resources: ResourceRequirements | None = None
-    allocated_resources: Quantities | None = None
+    allocated_resources: ResourceList | None = None
 
 
 class PodStatus(ApiStruct):
+    """This is a pod's state, as its kubelet and its scheduler report it."""
+
     phase: str = ""
     reason: str = ""
     message: str = ""
     nominated_node_name: str = ""
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object):
-    """Also a pod template, which has no status."""
+    """This is a pod, or a pod template, which has no status."""
 
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
@@ -192,29 +156,41 @@ class Pod(Object):
     @property
     def bound_at(self) -> float | None:
         scheduled = self.condition("PodScheduled")
-        moment = scheduled and scheduled.last_transition_time
-        return moment.timestamp() if moment else None
+        if scheduled is None or scheduled.last_transition_time is None:
+            return None
+        return scheduled.last_transition_time.timestamp()
 
-    def condition(self, kind: str) -> Condition | None:
-        return next((each for each in self.status.conditions if each.type == kind), None)
+    def condition(self, condition_type: str) -> PodCondition | None:
+        for condition in self.status.conditions:
+            if condition.type == condition_type:
+                return condition
+        return None
 
 
-class NodeTaint(ApiStruct):
+class KubeTaint(ApiStruct):
+    """A taint keeps pods off a node unless they tolerate it."""
+
     key: str
     effect: str
     value: str = ""
 
 
 class NodeSpec(ApiStruct):
+    """This says whether a node is cordoned, and which taints it has."""
+
     unschedulable: bool = False
-    taints: tuple[NodeTaint, ...] = ()
+    taints: tuple[KubeTaint, ...] = ()
 
 
 class NodeStatus(ApiStruct):
-    capacity: Quantities = {}
-    allocatable: Quantities = {}
+    """This holds the resources that a node has, and the part of them that pods may use."""
+
+    capacity: ResourceList = {}
+    allocatable: ResourceList = {}
 
 
 class KubeNode(Object):
+    """This is a node of the cluster."""
+
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)

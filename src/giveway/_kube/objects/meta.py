@@ -1,4 +1,4 @@
-"""These structs are common to all Kubernetes objects."""
+"""These structs are common to all Kubernetes objects: metadata, owners and label selectors."""
 
 from datetime import datetime
 
@@ -8,10 +8,12 @@ from giveway._model.constraints import Op
 
 
 class ApiStruct(Struct, rename="camel", gc=False):
-    pass
+    """This is the base of the API's structs, whose keys are in camel case."""
 
 
-class Owner(ApiStruct):
+class OwnerReference(ApiStruct):
+    """An owner reference names an object that this one belongs to."""
+
     kind: str
     name: str
     uid: str
@@ -20,6 +22,8 @@ class Owner(ApiStruct):
 
 
 class ObjectMeta(ApiStruct):
+    """This is the metadata that every object has."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -29,28 +33,34 @@ class ObjectMeta(ApiStruct):
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
     @property
-    def controller(self) -> Owner | None:
+    def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 
     @property
     def keys(self) -> dict[str, str]:
-        """Labels and annotations together, since users put a key in either."""
+        """The labels and annotations together, since users put a key in either."""
         return self.annotations | self.labels
 
 
 class Object(ApiStruct):
+    """This is an object of any kind, of which only the metadata is read."""
+
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
 
 
-class Expression(ApiStruct):
+class SelectorRequirement(ApiStruct):
+    """This is one expression of a label selector or a node selector, as in `zone In (a, b)`."""
+
     key: str
     operator: Op
     values: tuple[str, ...] = ()
 
 
 class LabelSelector(ApiStruct):
+    """A label selector selects the objects that match all of its labels and expressions."""
+
     match_labels: dict[str, str] = {}
-    match_expressions: tuple[Expression, ...] = ()
+    match_expressions: tuple[SelectorRequirement, ...] = ()

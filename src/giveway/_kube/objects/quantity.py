@@ -1,4 +1,4 @@
-"""Kubernetes' way of writing amounts."""
+"""This module parses Kubernetes quantities, such as `500m`, `16Gi` and `1e3`."""
 
 import math
 import re
@@ -10,38 +10,46 @@ from msgspec import Meta
 
 from giveway._protocol.quoting import quoted
 
-_FORM = re.compile(
+_PATTERN = re.compile(
     r"\A\s*([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))"
     r"(?:[eE]([+-]?[0-9]{1,19})|([numkMGTPE]|[KMGTPE]i))?\s*\Z"
 )
+_DECIMAL_POWERS = {"n": -3, "u": -2, "m": -1, "k": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
+_BINARY_POWERS = {"Ki": 1, "Mi": 2, "Gi": 3, "Ti": 4, "Pi": 5, "Ei": 6}
 _SCALES = {
-    **{suffix: Decimal(1000) ** (at - 3) for at, suffix in enumerate("num kMGTPE")},
-    **{f"{suffix}i": Decimal(1024) ** at for at, suffix in enumerate("KMGTPE", start=1)},
+    **{suffix: Decimal(1000) ** power for suffix, power in _DECIMAL_POWERS.items()},
+    **{suffix: Decimal(1024) ** power for suffix, power in _BINARY_POWERS.items()},
 }
-_MOST = Decimal((2**63 - 1) * 1000)
+_MAX_THOUSANDTHS = Decimal((2**63 - 1) * 1000)
 # With no traps, a number that is too large becomes infinite instead of taking time.
-_UPWARD = Context(prec=60, rounding=ROUND_CEILING, Emin=-99, Emax=99, traps=[])
+_ROUND_UP = Context(prec=60, rounding=ROUND_CEILING, Emin=-99, Emax=99, traps=[])
 
 Quantity = (
-    Annotated[str, Meta(pattern=_FORM.pattern)] | int | Annotated[float, Meta(ge=0, le=1e300)]
+    Annotated[str, Meta(pattern=_PATTERN.pattern)] | int | Annotated[float, Meta(ge=0, le=1e300)]
 )
-"""A field of this type is checked as it is decoded, so `thousandths` takes it."""
+"""A field of this type is checked as it is decoded, so `thousandths` accepts its value."""
+
+ResourceList = dict[str, Quantity]
+"""Quantities by the name of their resource."""
 
 
 @lru_cache(maxsize=4096)
 def thousandths(quantity: str | int | float) -> int:
-    """Rounded up, and held to 63 bits of whole units, as Kubernetes counts them."""
-    match = _FORM.match(str(quantity))
+    """Parse a quantity as Kubernetes does: rounded up, and capped at 63 bits of whole units."""
+    match = _PATTERN.match(str(quantity))
     if not match:
         raise ValueError(f"{quoted(str(quantity))} is not a quantity")
-    number = _UPWARD.create_decimal(f"{match[1]}e{int(match[2] or 0) + 3}")
-    return math.ceil(max(-_MOST, min(_UPWARD.multiply(number, _SCALES.get(match[3], 1)), _MOST)))
+    digits, exponent, suffix = match.groups()
+    number = _ROUND_UP.create_decimal(f"{digits}e{int(exponent or 0) + 3}")
+    scaled = _ROUND_UP.multiply(number, _SCALES.get(suffix, 1))
+    return math.ceil(max(-_MAX_THOUSANDTHS, min(scaled, _MAX_THOUSANDTHS)))
 
 
-def whole(amount: int) -> int:
-    """Thousandths as units, rounded up."""
+def whole_units(amount: int) -> int:
+    """Convert thousandths to units, rounding up."""
     return -(-amount // 1000)
 
 
 def units(quantity: str | int | float) -> int:
-    return whole(thousandths(quantity))
+    """Parse a quantity as whole units, rounding up."""
+    return whole_units(thousandths(quantity))

@@ -1,12 +1,20 @@
-"""A pod's team, tier and habits. All of it is users' input, held to the policy."""
+"""This module works out a pod's team, tier and other attributes.
 
-from collections.abc import Mapping
+All of them come from users' input, so each is checked against the policy.
+"""
 
 from msgspec import Struct, field
 
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.gpu_request import models_of, topology_of
-from giveway._kube.translate.keys import LONGEST_VALUE, PREFIX, misspelt, parse_bool, read_key
+from giveway._kube.translate.keys import (
+    MAX_VALUE_LENGTH,
+    PREFIX,
+    Keys,
+    parse_bool,
+    read_key,
+    unknown_key_warnings,
+)
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.workload import Workload
 from giveway._model.job import Checkpointing
@@ -28,24 +36,35 @@ QUEUE_KEYS = (
     "kai.scheduler/queue",
     "runai/queue",
 )
+"""The keys by which other schedulers' pods name a queue, which Giveway takes as a team."""
+
 _FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
-_HUB_USER, _KUBEFLOW_NOTEBOOK = "hub.jupyter.org/username", "notebook-name"
+_JUPYTERHUB_USER = "hub.jupyter.org/username"
+_KUBEFLOW_NOTEBOOK = "notebook-name"
 
 
 class JobAttributes(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """These are what a pod and its owners say about its job, other than the resources it needs.
+
+    They are stored in a bound pod's record. Most become the field of `Job` with the same name.
+    """
+
     team: str
     tier: str
     user: str
     has_explicit_tier: bool = field(default=False, name="names_tier")
+    """Whether the tier comes from a key or a priority class, and not from the policy's default."""
     checkpointing: Checkpointing = Checkpointing()
     grace: float | None = None
     time_limit: float | None = None
     interactive: bool = False
     serving: bool = False
     untiered_service: bool = field(default=False, name="sheltered")
-    """It is a server's pod that names no tier, so nobody has said that it may be stopped."""
+    """Whether it is a service's pod that names no tier, so nobody has said it may be stopped."""
     requeue: bool = field(default=False, name="returns")
+    """Whether it has an owner that replaces it after an eviction."""
     backs_off: bool = False
+    """Whether that owner waits longer after each failed pod, as a Job does."""
     may_preempt: bool = field(default=True, name="displaces")
     movable: bool = True
     """False if an eviction may count against its owner's retries."""
@@ -54,74 +73,85 @@ class JobAttributes(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def default_attributes(pod: Pod, policy: Policy) -> JobAttributes:
-    """For a pod whose own words are not taken: the lowest tier of its namespace's team."""
+    """Return the attributes of a pod whose keys are not trusted: its team's, in the lowest tier."""
     namespace = pod.metadata.namespace
-    teams = teams_of_namespace(policy, namespace)
-    asked = pod.metadata.labels.get(f"{PREFIX}team", "")
-    team = asked if asked in teams else teams[0]
-    returns = pod.metadata.controller is not None
-    return JobAttributes(team=team, tier=policy.tiers[-1].name, user=namespace, requeue=returns)
+    granted = teams_of_namespace(policy, namespace)
+    team = pod.metadata.labels.get(f"{PREFIX}team", "")
+    return JobAttributes(
+        team=team if team in granted else granted[0],
+        tier=policy.tiers[-1].name,
+        user=namespace,
+        requeue=pod.metadata.controller is not None,
+    )
 
 
 def attributes_of(
     pod: Pod, workload: Workload, policy: Policy, warnings: list[str]
 ) -> JobAttributes:
+    """Read a pod's attributes, and add to `warnings`. Raise NotSchedulable if one is refused."""
     keys = workload.keys | pod.metadata.keys
-    warnings += misspelt(keys)
+    warnings.extend(unknown_key_warnings(keys))
     _refuse_unsupported(pod, keys)
-    team = _team(pod, keys, workload, policy, warnings)
-    tier, names_tier = _tier(pod, keys, team, policy, warnings)
-    serving = read_key(keys, "serving", parse_bool, workload.serving)
-    sheltered = serving and workload.serving and not names_tier
-    asked = read_key(keys, "time-limit", lambda text: time_limit_for(tier, _span(text)), None)
-    notebook_user = "".join(filter(str.isprintable, keys.get(_HUB_USER, "")[:LONGEST_VALUE]))
-    if workload.warning and not tier.protected:
-        warnings.append(workload.warning)
+    team = _team_of(pod, keys, workload, policy, warnings)
+    tier, has_explicit_tier = _tier_of(pod, keys, team, policy, warnings)
+    serving = read_key(keys, "serving", parse_bool, default=workload.serving)
+    untiered_service = serving and workload.serving and not has_explicit_tier
+    time_limit = read_key(keys, "time-limit", lambda text: _parse_time_limit(text, tier), None)
+    if workload.eviction_warning and not tier.protected:
+        warnings.append(workload.eviction_warning)
+    if not time_limit and not untiered_service:
+        time_limit = time_limit_for(tier, None)
     return JobAttributes(
         team=team,
         tier=tier.name,
-        user=read_key(keys, "user", str, notebook_user or pod.metadata.namespace),
-        has_explicit_tier=names_tier,
+        user=read_key(keys, "user", str, _notebook_user(keys) or pod.metadata.namespace),
+        has_explicit_tier=has_explicit_tier,
         checkpointing=read_key(keys, "checkpoint", Checkpointing.parse, Checkpointing()),
         grace=read_key(keys, "grace", parse_duration, None),
-        time_limit=asked or (None if sheltered else time_limit_for(tier, None)),
-        interactive=read_key(keys, "interactive", parse_bool, is_notebook(keys)),
+        time_limit=time_limit,
+        interactive=read_key(keys, "interactive", parse_bool, default=is_notebook(keys)),
         serving=serving,
-        untiered_service=sheltered,
+        untiered_service=untiered_service,
         requeue=workload.owner_key is not None,
         backs_off=workload.backs_off,
         may_preempt=pod.spec.preemption_policy != "Never",
-        movable=not workload.warning,
+        movable=not workload.eviction_warning,
         models=models_of(keys),
         topology=topology_of(keys, policy),
     )
 
 
-def is_notebook(keys: Mapping[str, str]) -> bool:
-    return _HUB_USER in keys or _KUBEFLOW_NOTEBOOK in keys
+def is_notebook(keys: Keys) -> bool:
+    return _JUPYTERHUB_USER in keys or _KUBEFLOW_NOTEBOOK in keys
 
 
-def _span(text: str) -> float:
-    if not parse_duration(text):
+def _notebook_user(keys: Keys) -> str:
+    name = keys.get(_JUPYTERHUB_USER, "")[:MAX_VALUE_LENGTH]
+    return "".join(filter(str.isprintable, name))
+
+
+def _parse_time_limit(text: str, tier: Tier) -> float | None:
+    seconds = parse_duration(text)
+    if not seconds:
         raise ValueError("it must be longer than 0.")
-    return parse_duration(text)
+    return time_limit_for(tier, seconds)
 
 
-def _refuse_unsupported(pod: Pod, keys: Mapping[str, str]) -> None:
+def _refuse_unsupported(pod: Pod, keys: Keys) -> None:
+    fraction_keys = [key for key in _FRACTION_KEYS if key in keys]
     if pod.spec.resource_claims:
         problem = "resourceClaims (DRA). Ask for nvidia.com/gpu instead"
     elif pod.spec.workload_ref:
         problem = f"spec.workloadRef. Use {PREFIX}gang instead"
-    elif key := next((key for key in _FRACTION_KEYS if key in keys), None):
-        problem = f"the annotation {key}. Ask for nvidia.com/gpu instead"
+    elif fraction_keys:
+        problem = f"the annotation {fraction_keys[0]}. Ask for nvidia.com/gpu instead"
     else:
         return
     raise NotSchedulable(PendingReason.UNSUPPORTED, f"Giveway does not support {problem}.")
 
 
-def _team(
-    pod: Pod, keys: Mapping[str, str], workload: Workload, policy: Policy, warnings: list[str]
-) -> str:
+def _team_of(pod: Pod, keys: Keys, workload: Workload, policy: Policy, warnings: list[str]) -> str:
+    """Return the team that the pod names; else its queue; else its namespace's first team."""
     namespace = pod.metadata.namespace
     granted = teams_of_namespace(policy, namespace)
 
@@ -131,7 +161,7 @@ def _team(
             f"{', '.join(granted)}. An administrator can add it to the team's namespaces."
         )
 
-    def if_granted(name: str) -> str:
+    def parse_team(name: str) -> str:
         if name not in granted:
             raise ValueError(refusal(name))
         return name
@@ -140,30 +170,33 @@ def _team(
     queue = next((keys[key] for key in QUEUE_KEYS if key in keys), workload.queue)
     if queue in policy.teams and queue not in granted:
         warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
-    return read_key(keys, "team", if_granted, queue if queue in granted else granted[0])
+    return read_key(keys, "team", parse_team, queue if queue in granted else granted[0])
 
 
-def _tier(
-    pod: Pod, keys: Mapping[str, str], team: str, policy: Policy, warnings: list[str]
+def _tier_of(
+    pod: Pod, keys: Keys, team: str, policy: Policy, warnings: list[str]
 ) -> tuple[Tier, bool]:
+    """Return the pod's tier, and whether the pod chose it by a key or a priority class."""
     spec = pod.spec
-    by_class = None
+    tier_of_class = None
     if spec.priority_class_name:
-        by_class = tier_of_priority(policy, spec.priority_class_name, spec.priority)
+        tier_of_class = tier_of_priority(policy, spec.priority_class_name, spec.priority)
     tier = read_key(keys, "tier", lambda name: tier_for(policy, team, name), None)
-    named = tier is not None or by_class is not None
+    is_explicit = tier is not None or tier_of_class is not None
     if tier is None:
-        wanted = by_class or policy.default_tier
+        wanted = tier_of_class or policy.default_tier
         tier = tier_at_or_below(policy, team, wanted)
         if tier is None:
             raise NotSchedulable(
-                PendingReason.INVALID, f"team {team} may use neither tier '{wanted}' nor a lower."
+                PendingReason.INVALID, f"team {team} may not use tier '{wanted}' or any lower tier."
             )
         if tier.name != wanted:
-            warnings.append(f"team {team} may not use tier '{wanted}', so it is in '{tier.name}'.")
+            warnings.append(
+                f"team {team} may not use tier '{wanted}', so the pod is in '{tier.name}'."
+            )
     if tier.protected and spec.priority <= 0:
         warnings.append(
             "kube-scheduler may preempt this pod, whatever its tier. "
             f"Set priorityClassName: giveway-{tier.name}."
         )
-    return tier, named
+    return tier, is_explicit

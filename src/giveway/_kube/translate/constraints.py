@@ -1,20 +1,25 @@
-"""A pod's selectors, tolerations, affinities, spread and host ports, as the engine's terms."""
+"""This module translates a pod's selectors, tolerations, affinity, spread and host ports.
+
+The model knows nothing of namespaces, host ports or volume claims. Each becomes a made-up label
+that starts with a colon, which no real label can.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
-from giveway._kube.objects.core import (
+from giveway._kube.objects.affinity import (
     Affinity,
-    NodeTerm,
-    Pod,
-    PodTerm,
-    PodToleration,
-    SpreadConstraint,
+    KubePodAffinityTerm,
+    KubeToleration,
+    NodeSelectorTerm,
+    TopologySpreadConstraint,
 )
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import NAMESPACES
-from giveway._kube.objects.meta import Expression, LabelSelector
+from giveway._kube.objects.meta import LabelSelector, SelectorRequirement
 from giveway._model.constraints import (
     NODE_NAME,
     WHOLE_CLUSTER,
@@ -30,44 +35,77 @@ from giveway._model.constraints import (
 )
 
 _NAMESPACE = ":namespace"
-_NOBODY = (Requirement(_NAMESPACE, Op.IN),)
-_ANY_TAINT = (Toleration(Requirement("", Op.EXISTS)),)
+_MATCHES_NOTHING = (Requirement(_NAMESPACE, Op.IN),)
+_TOLERATES_ALL = (Toleration(Requirement("", Op.EXISTS)),)
 _NO_AFFINITY = Affinity()
 
 
-def _checks(expressions: Iterable[Expression]) -> Iterator[Requirement]:
-    return (Requirement(each.key, each.operator, each.values) for each in expressions)
+def constraints_of(
+    pod: Pod,
+    lister: Lister,
+    volume_selectors: Iterable[tuple[str, Selector]],
+    exclusive_claims: Iterable[str],
+) -> Constraints:
+    """Return a pod's constraints, with only made-up labels. The caller adds the real ones."""
+    affinity = pod.spec.affinity or _NO_AFFINITY
+    nodes = _node_requirements(pod, affinity)
+    exclusions = [*_port_exclusions(pod), *_claim_exclusions(pod, exclusive_claims)]
 
+    labels = [(_NAMESPACE, pod.metadata.namespace)]
+    anti_affinity = [
+        _pod_affinity_term(term, pod, lister, "pod anti-affinity")
+        for term in affinity.pod_anti_affinity.required
+    ]
+    for exclusion in exclusions:
+        labels.append((exclusion.label, ""))
+        if exclusion.term:
+            anti_affinity.append(exclusion.term)
 
-def _equal_to(labels: Mapping[str, str]) -> Iterator[Requirement]:
-    return (Requirement(key, Op.IN, (value,)) for key, value in sorted(labels.items()))
+    return Constraints(
+        labels=tuple(labels),
+        nodes=replace(nodes, selectors=(*nodes.selectors, *volume_selectors)),
+        affinity=_required_affinity(pod, affinity, lister),
+        anti_affinity=tuple(anti_affinity),
+        spread=tuple(_spread(rule, pod, nodes) for rule in pod.spec.topology_spread_constraints),
+        preferred_nodes=tuple(
+            (term.weight, selector_of([term.preference]))
+            for term in affinity.node_affinity.preferred
+        ),
+        preferred_pods=_preferred_pods(pod, affinity, lister),
+    )
 
 
 def requirements_of(selector: LabelSelector | None) -> tuple[Requirement, ...]:
-    """An absent selector selects nothing, and an empty one everything."""
+    """Translate a label selector. An absent one selects nothing, and an empty one everything."""
     if selector is None:
-        return _NOBODY
-    return (*_equal_to(selector.match_labels), *_checks(selector.match_expressions))
+        return _MATCHES_NOTHING
+    return (*_equal_to(selector.match_labels), *_requirements(selector.match_expressions))
 
 
-def selector_of(terms: Iterable[NodeTerm]) -> Selector:
-    """An empty term selects no node."""
-    alternatives = (
-        (
-            *_checks(term.match_expressions),
-            *(Requirement(NODE_NAME, field.operator, field.values) for field in term.match_fields),
-        )
-        for term in terms
-    )
-    return tuple(filter(None, alternatives))
+def selector_of(terms: Iterable[NodeSelectorTerm]) -> Selector:
+    """Translate the terms of a node selector. An empty term selects no node."""
+    alternatives = []
+    for term in terms:
+        requirements = list(_requirements(term.match_expressions))
+        # The only field that a node can be selected by is its name.
+        for field in term.match_fields:
+            requirements.append(Requirement(NODE_NAME, field.operator, field.values))
+        if requirements:
+            alternatives.append(tuple(requirements))
+    return tuple(alternatives)
 
 
-def _toleration(given: PodToleration) -> Toleration:
-    op = Op.IN if given.operator in ("", "Equal") else Op(given.operator)
-    return Toleration(Requirement(given.key, op, (given.value,)), given.effect)
+def _requirements(expressions: Iterable[SelectorRequirement]) -> Iterator[Requirement]:
+    for expression in expressions:
+        yield Requirement(expression.key, expression.operator, expression.values)
 
 
-def _node_rule(pod: Pod, affinity: Affinity) -> NodeRequirements:
+def _equal_to(labels: Mapping[str, str]) -> Iterator[Requirement]:
+    for key, value in sorted(labels.items()):
+        yield Requirement(key, Op.IN, (value,))
+
+
+def _node_requirements(pod: Pod, affinity: Affinity) -> NodeRequirements:
     selectors: list[tuple[str, Selector]] = []
     if pod.spec.node_selector:
         selectors.append(("nodeSelector", (tuple(_equal_to(pod.spec.node_selector)),)))
@@ -76,96 +114,117 @@ def _node_rule(pod: Pod, affinity: Affinity) -> NodeRequirements:
     return NodeRequirements(tuple(selectors), tuple(map(_toleration, pod.spec.tolerations)))
 
 
-def _peers(term: PodTerm, pod: Pod, lookup: Lister, what: str) -> PodAffinityTerm:
-    checks, names = requirements_of(term.label_selector), set(term.namespaces)
-    if term.namespace_selector is None:
-        names = names or {pod.metadata.namespace}
-    elif wanted := requirements_of(term.namespace_selector):
-        spaces = lookup.by_name(NAMESPACES).items()
-        names.update(name for name, space in spaces if selects((wanted,), space.metadata.labels))
-    else:
-        return PodAffinityTerm(checks, term.topology_key, what)
-    return PodAffinityTerm(
-        (Requirement(_NAMESPACE, Op.IN, tuple(sorted(names))), *checks), term.topology_key, what
+def _toleration(toleration: KubeToleration) -> Toleration:
+    op = Op.IN if toleration.operator in ("", "Equal") else Op(toleration.operator)
+    return Toleration(Requirement(toleration.key, op, (toleration.value,)), toleration.effect)
+
+
+def _required_affinity(pod: Pod, affinity: Affinity, lister: Lister) -> tuple[PodAffinityTerm, ...]:
+    terms = [
+        _pod_affinity_term(term, pod, lister, "pod affinity")
+        for term in affinity.pod_affinity.required
+    ]
+    # As in kube-scheduler, another pod satisfies a term only if it matches all of the terms.
+    of_all_terms = tuple(requirement for term in terms for requirement in term.requirements)
+    return tuple(replace(term, requirements=of_all_terms) for term in terms)
+
+
+def _preferred_pods(
+    pod: Pod, affinity: Affinity, lister: Lister
+) -> tuple[tuple[int, PodAffinityTerm], ...]:
+    return tuple(
+        (sign * weighted.weight, _pod_affinity_term(weighted.pod_affinity_term, pod, lister, ""))
+        for sign, rules in ((+1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
+        for weighted in rules.preferred
     )
 
 
-def _spread(given: SpreadConstraint, pod: Pod, nodes: NodeRequirements) -> TopologySpread:
+def _pod_affinity_term(
+    term: KubePodAffinityTerm, pod: Pod, lister: Lister, description: str
+) -> PodAffinityTerm:
+    requirements = requirements_of(term.label_selector)
+    namespaces = _namespaces_of(term, pod, lister)
+    if namespaces is not None:
+        requirements = (Requirement(_NAMESPACE, Op.IN, tuple(sorted(namespaces))), *requirements)
+    return PodAffinityTerm(requirements, term.topology_key, description)
+
+
+def _namespaces_of(term: KubePodAffinityTerm, pod: Pod, lister: Lister) -> set[str] | None:
+    """Return the namespaces in which a term selects pods, or None for all of them."""
+    names = set(term.namespaces)
+    if term.namespace_selector is None:
+        return names or {pod.metadata.namespace}
+    requirements = requirements_of(term.namespace_selector)
+    if not requirements:
+        return None
+    for name, namespace in lister.by_name(NAMESPACES).items():
+        if selects((requirements,), namespace.metadata.labels):
+            names.add(name)
+    return names
+
+
+def _spread(rule: TopologySpreadConstraint, pod: Pod, nodes: NodeRequirements) -> TopologySpread:
     labels = pod.metadata.labels
-    alike = {key: labels[key] for key in given.match_label_keys if key in labels}
+    own_values = {key: labels[key] for key in rule.match_label_keys if key in labels}
     # Here alone, an empty selector counts no pod.
-    checks = (*requirements_of(given.label_selector), *_equal_to(alike)) or _NOBODY
-    keys = tuple(
+    requirements = (*requirements_of(rule.label_selector), *_equal_to(own_values))
+    requirements = requirements or _MATCHES_NOTHING
+    in_own_namespace = Requirement(_NAMESPACE, Op.IN, (pod.metadata.namespace,))
+    term = PodAffinityTerm(
+        (in_own_namespace, *requirements), rule.topology_key, f"spread by {rule.topology_key}"
+    )
+    return TopologySpread(
+        term,
+        rule.max_skew,
+        _nodes_counted(rule, pod, nodes),
+        rule.min_domains,
+        required=rule.when_unsatisfiable == "DoNotSchedule",
+    )
+
+
+def _nodes_counted(
+    rule: TopologySpreadConstraint, pod: Pod, nodes: NodeRequirements
+) -> NodeRequirements:
+    """Return what a node must meet for its pods to count towards a spread constraint."""
+    has_every_key = tuple(
         Requirement(other.topology_key, Op.EXISTS)
         for other in pod.spec.topology_spread_constraints
-        if other.when_unsatisfiable == given.when_unsatisfiable
+        if other.when_unsatisfiable == rule.when_unsatisfiable
     )
-    among = NodeRequirements(
-        (("", (keys,)), *(nodes.selectors if given.node_affinity_policy == "Honor" else ())),
-        nodes.tolerations if given.node_taints_policy == "Honor" else _ANY_TAINT,
-    )
-    own_namespace = Requirement(_NAMESPACE, Op.IN, (pod.metadata.namespace,))
-    return TopologySpread(
-        PodAffinityTerm(
-            (own_namespace, *checks), given.topology_key, f"spread by {given.topology_key}"
-        ),
-        given.max_skew,
-        among,
-        given.min_domains,
-        required=given.when_unsatisfiable == "DoNotSchedule",
-    )
+    selectors: list[tuple[str, Selector]] = [("", (has_every_key,))]
+    if rule.node_affinity_policy == "Honor":
+        selectors.extend(nodes.selectors)
+    tolerations = nodes.tolerations if rule.node_taints_policy == "Honor" else _TOLERATES_ALL
+    return NodeRequirements(tuple(selectors), tolerations)
 
 
-def _exclusions(
-    pod: Pod, sole_claims: Iterable[str]
-) -> Iterator[tuple[str, PodAffinityTerm | None]]:
-    """Host ports and single-pod volumes are labels that their holders keep others away from."""
-    sidecars = (each for each in pod.spec.init_containers if each.restart_policy == "Always")
+class _Exclusion(NamedTuple):
+    """This stands for a thing that only one pod may have: a label, and anti-affinity to it."""
+
+    label: str
+    term: PodAffinityTerm | None
+
+
+def _exclusion(label: str, topology_key: str, description: str) -> _Exclusion:
+    term = PodAffinityTerm((Requirement(label, Op.EXISTS),), topology_key, description)
+    return _Exclusion(label, term)
+
+
+def _port_exclusions(pod: Pod) -> Iterator[_Exclusion]:
+    sidecars = (init for init in pod.spec.init_containers if init.restart_policy == "Always")
     for container in (*pod.spec.containers, *sidecars):
         for port in container.ports:
-            if port.host_port > 0:
-                label = f":port/{port.protocol}/{port.host_port}"
-                if port.host_ip not in ("", "0.0.0.0"):
-                    yield label, None
-                    label += f"/{port.host_ip}"
-                what = f"host port {port.host_port} in use"
-                yield label, PodAffinityTerm((Requirement(label, Op.EXISTS),), NODE_NAME, what)
-    for claim in sole_claims:
+            if port.host_port <= 0:
+                continue
+            label = f":port/{port.protocol}/{port.host_port}"
+            if port.host_ip not in ("", "0.0.0.0"):
+                # It conflicts with a pod that takes the port on all addresses, but not on another.
+                yield _Exclusion(label, term=None)
+                label += f"/{port.host_ip}"
+            yield _exclusion(label, NODE_NAME, f"host port {port.host_port} in use")
+
+
+def _claim_exclusions(pod: Pod, claims: Iterable[str]) -> Iterator[_Exclusion]:
+    for claim in claims:
         label = f":claim/{pod.metadata.namespace}/{claim}"
-        what = f"volume claim {claim} in use by another pod"
-        yield label, PodAffinityTerm((Requirement(label, Op.EXISTS),), WHOLE_CLUSTER, what)
-
-
-def constraints_of(
-    pod: Pod,
-    lookup: Lister,
-    volume_selectors: Iterable[tuple[str, Selector]],
-    sole_claims: Iterable[str],
-) -> Constraints:
-    """The labels are only those made up here. The caller adds those of the pod's that matter."""
-    affinity = pod.spec.affinity or _NO_AFFINITY
-    nodes = _node_rule(pod, affinity)
-    exclusions = list(_exclusions(pod, sole_claims))
-    pull, push = affinity.pod_affinity, affinity.pod_anti_affinity
-    near = [_peers(term, pod, lookup, "pod affinity") for term in pull.required]
-    # Only a pod that matches every one of the terms counts as company.
-    of_all = tuple(check for peers in near for check in peers.requirements)
-    return Constraints(
-        labels=((_NAMESPACE, pod.metadata.namespace), *((label, "") for label, _ in exclusions)),
-        nodes=replace(nodes, selectors=(*nodes.selectors, *volume_selectors)),
-        affinity=tuple(replace(peers, requirements=of_all) for peers in near),
-        anti_affinity=(
-            *(_peers(term, pod, lookup, "pod anti-affinity") for term in push.required),
-            *(peers for _, peers in exclusions if peers),
-        ),
-        spread=tuple(_spread(each, pod, nodes) for each in pod.spec.topology_spread_constraints),
-        preferred_nodes=tuple(
-            (each.weight, selector_of([each.preference]))
-            for each in affinity.node_affinity.preferred
-        ),
-        preferred_pods=tuple(
-            (sign * each.weight, _peers(each.pod_affinity_term, pod, lookup, ""))
-            for sign, side in ((+1, pull), (-1, push))
-            for each in side.preferred
-        ),
-    )
+        yield _exclusion(label, WHOLE_CLUSTER, f"volume claim {claim} in use by another pod")

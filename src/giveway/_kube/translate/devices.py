@@ -1,6 +1,6 @@
-"""A node's GPUs, as NVIDIA's labels and resource names describe them.
+"""This module reads a node's GPUs from its labels and the names of its resources.
 
-One `nvidia.com/gpu` can be a card, a MIG slice or a time-sliced replica of either.
+One `nvidia.com/gpu` can be a whole GPU, a MIG slice, or a time-sliced replica of either.
 """
 
 from collections.abc import Iterator, Mapping
@@ -8,44 +8,48 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from giveway._kube.objects.core import KubeNode
-from giveway._kube.objects.quantity import units
+from giveway._kube.objects.quantity import ResourceList, units
 from giveway._model import mig
 from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, Node, Slice, Task
 
 NVIDIA_GPU = "nvidia.com/gpu"
 AMD_GPU = "amd.com/gpu"
 WHOLE_GPU_RESOURCES = (NVIDIA_GPU, AMD_GPU)
-PRODUCT_LABEL = "nvidia.com/gpu.product"
-GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
-GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 SHARED_SUFFIX = ".shared"
+"""NVIDIA's device plugin can add this to the name of a resource that it time-slices."""
 
-_MIG_RESOURCE = "nvidia.com/mig-"
-_GKE_REPLICAS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+PRODUCT_LABEL = "nvidia.com/gpu.product"
+GKE_SHARING_LABEL = "cloud.google.com/gke-gpu-sharing-strategy"
+GKE_PARTITION_LABEL = "cloud.google.com/gke-gpu-partition-size"
+
+MAX_DEVICES = 1024
+"""No node is believed to have more than this of one resource."""
+
+_MIG_RESOURCE_PREFIX = "nvidia.com/mig-"
+_GKE_REPLICAS_LABEL = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _MODEL_LABELS = (
     PRODUCT_LABEL,
     "amd.com/gpu.product-name",
     "cloud.google.com/gke-accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
 )
-MAX_DEVICES = 1024
-_MOST_MIB = 1 << 24
+_MAX_MEMORY_MIB = 1 << 24
 
 
 def is_gpu(resource: str) -> bool:
-    return resource in (NVIDIA_GPU, NVIDIA_GPU + SHARED_SUFFIX, AMD_GPU) or bool(
-        profile_in(resource)
-    )
+    if resource in (NVIDIA_GPU, NVIDIA_GPU + SHARED_SUFFIX, AMD_GPU):
+        return True
+    return bool(profile_in(resource))
 
 
 def profile_in(resource: str) -> str:
-    """The MIG profile that a resource of the mixed strategy names."""
-    if not resource.startswith(_MIG_RESOURCE):
+    """Return the MIG profile that a resource of the mixed strategy names, or else nothing."""
+    if not resource.startswith(_MIG_RESOURCE_PREFIX):
         return ""
-    return _profile(resource.removeprefix(_MIG_RESOURCE).removesuffix(SHARED_SUFFIX))
+    return _parse_profile(resource.removeprefix(_MIG_RESOURCE_PREFIX).removesuffix(SHARED_SUFFIX))
 
 
-def _profile(text: str) -> str:
+def _parse_profile(text: str) -> str:
     try:
         return mig.parse_profile(text)
     except ValueError:
@@ -53,91 +57,117 @@ def _profile(text: str) -> str:
 
 
 def count_in(labels: Mapping[str, str], key: str) -> int:
+    """Return the number in a label, or 0 if it is absent or is not a number."""
     text = labels.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0
 
 
 def model_of(labels: Mapping[str, str]) -> str:
-    """The card's own name, so that its slices count against the same quota."""
+    """Return the name of the physical GPU, so that its slices count against the same quota."""
     product = next((labels[key] for key in _MODEL_LABELS if key in labels), "")
     return product.removesuffix("-SHARED").partition("-MIG-")[0]
 
 
 def devices_of(node: KubeNode) -> tuple[Device, ...]:
-    status = node.status
-    cards: list[Device] = []
-    for resource in sorted(filter(is_gpu, status.allocatable)):
-        card = _card(node, resource)
-        usable, fitted = (
-            max(0, min(units(amounts.get(resource, 0)), MAX_DEVICES))
-            for amounts in (status.allocatable, status.capacity)
-        )
-        cards += [card] * usable + [replace(card, state=DeviceState.FAILED)] * (fitted - usable)
-    return tuple(cards)
+    """Return a node's devices. Those that it has but does not offer have failed."""
+    devices: list[Device] = []
+    for resource in sorted(filter(is_gpu, node.status.allocatable)):
+        device = _device_of(node, resource)
+        usable = _device_count(node.status.allocatable, resource)
+        installed = _device_count(node.status.capacity, resource)
+        devices += [device] * usable
+        devices += [replace(device, state=DeviceState.FAILED)] * (installed - usable)
+    return tuple(devices)
 
 
-def _card(node: KubeNode, resource: str) -> Device:
-    labels, stem = node.metadata.labels, resource.removesuffix(SHARED_SUFFIX)
-    model, product = model_of(labels), labels.get(PRODUCT_LABEL, "")
+def _device_count(amounts: ResourceList, resource: str) -> int:
+    return max(0, min(units(amounts.get(resource, 0)), MAX_DEVICES))
+
+
+def _device_of(node: KubeNode, resource: str) -> Device:
+    """Return what one unit of a GPU resource is on a node."""
+    labels = node.metadata.labels
+    model = model_of(labels)
     if resource == AMD_GPU:
         return Device(model)
-    memory = count_in(labels, f"{stem}.memory")
-    memory >>= 20 * (memory > _MOST_MIB)  # Some releases label it in bytes.
-    profile = profile_in(resource)
-    if stem == NVIDIA_GPU and ("-MIG-" in product or GKE_PARTITION in labels):
-        named = product.removesuffix("-SHARED").partition("-MIG-")[2]
-        profile = _profile(named or labels.get(GKE_PARTITION, "")) or "unknown"
-    replicas = _replicas(node, resource)
+
+    base_name = resource.removesuffix(SHARED_SUFFIX)
+    memory = count_in(labels, f"{base_name}.memory")
+    if memory > _MAX_MEMORY_MIB:
+        memory >>= 20  # Some releases label it in bytes.
+    profile = _profile_in_labels(labels) if base_name == NVIDIA_GPU else profile_in(resource)
+    replicas = _replicas_of(node, resource)
     if profile:
-        cut, memory = (
-            mig.slice_of(model, profile, replicas),
-            memory or mig.memory_of(model, profile),
-        )
+        gpu_slice = mig.slice_of(model, profile, replicas)
+        memory = memory or mig.memory_of(model, profile)
     elif replicas > 1:
-        cut = Slice(max(1, WHOLE // replicas), replicas=replicas)
+        gpu_slice = Slice(max(1, WHOLE // replicas), replicas=replicas)
     else:
         return Device(model, memory=memory)
+
     # Under MPS the device plugin refuses a request for several.
-    cut = replace(cut, resource=resource, one_each=labels.get(f"{stem}.sharing-strategy") == "mps")
-    return Device(model, memory=memory // replicas, slice=cut)
+    is_mps = labels.get(f"{base_name}.sharing-strategy") == "mps"
+    gpu_slice = replace(gpu_slice, resource=resource, one_each=is_mps)
+    return Device(model, memory=memory // replicas, slice=gpu_slice)
 
 
-def _replicas(node: KubeNode, resource: str) -> int:
-    labels, allocatable = node.metadata.labels, node.status.allocatable
-    stem = resource.removesuffix(SHARED_SUFFIX)
-    if resource == stem and units(allocatable.get(stem + SHARED_SUFFIX, 0)):
+def _profile_in_labels(labels: Mapping[str, str]) -> str:
+    """Return the MIG profile of a node under the single strategy, or else nothing."""
+    product = labels.get(PRODUCT_LABEL, "")
+    if "-MIG-" not in product and GKE_PARTITION_LABEL not in labels:
+        return ""
+    in_product = product.removesuffix("-SHARED").partition("-MIG-")[2]
+    return _parse_profile(in_product or labels.get(GKE_PARTITION_LABEL, "")) or "unknown"
+
+
+def _replicas_of(node: KubeNode, resource: str) -> int:
+    """Return into how many time-slices each device behind a resource is divided."""
+    labels = node.metadata.labels
+    allocatable = node.status.allocatable
+    base_name = resource.removesuffix(SHARED_SUFFIX)
+    if resource == base_name and units(allocatable.get(base_name + SHARED_SUFFIX, 0)):
         return 1  # The replicas go by the other name, so these are the devices left whole.
-    stated = count_in(labels, f"{stem}.replicas") or count_in(labels, _GKE_REPLICAS)
-    marked = labels.get(f"{stem}.product", "").endswith("-SHARED") or GKE_SHARING in labels
-    if stated > 1 or not (marked or resource != stem):
-        return max(stated, 1)
-    devices = count_in(labels, f"{stem}.count")
-    return max(2, units(allocatable[resource]) // devices if devices else 0)
+
+    stated = count_in(labels, f"{base_name}.replicas") or count_in(labels, _GKE_REPLICAS_LABEL)
+    if stated > 1:
+        return stated
+    is_shared = (
+        resource != base_name
+        or labels.get(f"{base_name}.product", "").endswith("-SHARED")
+        or GKE_SHARING_LABEL in labels
+    )
+    if not is_shared:
+        return 1
+    physical = count_in(labels, f"{base_name}.count")
+    return max(2, units(allocatable[resource]) // physical) if physical else 2
+
+
+def as_bound(task: Task, node: Node) -> Task:
+    """Return what a bound pod holds of its node, whatever its device request was.
+
+    If it has several kinds of device, only the largest amount counts.
+    """
+    if task.devices > MAX_DEVICES:
+        task = replace(task, devices=MAX_DEVICES)  # It has named its own node, which has no more.
+    if not task.devices:
+        return task
+    if not task.device_request and all(device.slice is UNPARTITIONED for device in node.devices):
+        return task
+    requested = dict(task.extended)
+    held = [
+        (requested[resource] * gpu_slice.size, requested[resource], gpu_slice)
+        for resource, gpu_slice in _slices_by_resource(node)
+        if resource in requested
+    ]
+    if not held:
+        return replace(task, share=WHOLE) if task.device_request else task
+    _, count, gpu_slice = max(held)
+    return replace(task, devices=min(count, MAX_DEVICES), share=gpu_slice.size, slice=gpu_slice)
 
 
 def _slices_by_resource(node: Node) -> Iterator[tuple[str, Slice]]:
-    for cut in dict.fromkeys(card.slice for card in node.devices):
-        yield from (
-            (name, cut)
-            for name in ([cut.resource] if cut != UNPARTITIONED else [NVIDIA_GPU, AMD_GPU])
-        )
-
-
-def as_bound(part: Task, node: Node) -> Task:
-    """What a pod holds of its node, whatever it wished for. Of several kinds, the most counts."""
-    if part.devices > MAX_DEVICES:
-        part = replace(part, devices=MAX_DEVICES)  # It has named its own node, which has no more.
-    if not part.devices or (
-        not part.device_request and all(card.slice is UNPARTITIONED for card in node.devices)
-    ):
-        return part
-    asked = dict(part.extended)
-    held = [
-        (asked[name] * cut.size, asked[name], cut)
-        for name, cut in _slices_by_resource(node)
-        if name in asked
-    ]
-    if not held:
-        return replace(part, share=WHOLE) if part.device_request else part
-    _, count, cut = max(held)
-    return replace(part, devices=min(count, MAX_DEVICES), share=cut.size, slice=cut)
+    for gpu_slice in dict.fromkeys(device.slice for device in node.devices):
+        if gpu_slice == UNPARTITIONED:
+            yield from ((resource, gpu_slice) for resource in WHOLE_GPU_RESOURCES)
+        else:
+            yield gpu_slice.resource, gpu_slice

@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets, counted as the Eviction API counts them."""
+"""This module counts a pod against its PodDisruptionBudget, as the Eviction API does."""
 
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
@@ -7,23 +7,28 @@ from giveway._kube.translate.constraints import requirements_of
 from giveway._model.constraints import selects
 
 OVERLAP = "overlap"
-"""Kubernetes evicts no pod that two budgets select, so their overlap allows nothing."""
+"""A made-up budget that allows nothing, since Kubernetes evicts no pod that two budgets select."""
 
 
-def disruption_of(pod: Pod, lookup: Lister) -> tuple[str, int] | None:
-    """The budget that evicting a pod would draw on, and by how much."""
-    meta = pod.metadata
+def disruption_of(pod: Pod, lister: Lister) -> tuple[str, int] | None:
+    """Return the budget that evicting a pod would draw on, and how many disruptions it takes."""
     if pod.status.phase != "Running":
         return None
-    covering = [
+    meta = pod.metadata
+    budgets = [
         budget
-        for budget in lookup.by_name(DISRUPTION_BUDGETS, meta.namespace).values()
+        for budget in lister.by_name(DISRUPTION_BUDGETS, meta.namespace).values()
         if selects((requirements_of(budget.spec.selector),), meta.labels)
     ]
-    if len(covering) != 1:
-        return (OVERLAP, 1) if covering else None
-    condition = pod.condition("Ready")
-    ready = condition is not None and condition.status == "True"
-    if not ready and covering[0].spec.unhealthy_pod_eviction_policy == "AlwaysAllow":
+    if not budgets:
         return None
-    return f"{meta.namespace}/{covering[0].metadata.name}", int(ready)
+    if len(budgets) > 1:
+        return OVERLAP, 1
+    [budget] = budgets
+    name = f"{meta.namespace}/{budget.metadata.name}"
+    ready = pod.condition("Ready")
+    if ready and ready.status == "True":
+        return name, 1
+    if budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow":
+        return None
+    return name, 0

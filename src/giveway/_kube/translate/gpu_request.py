@@ -1,34 +1,66 @@
-"""What a pod asks of its GPUs, beyond how many: sharing, memory, models and topology."""
+"""This module reads what a pod asks of its GPUs: sharing, memory, models and topology."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 from giveway._kube.translate import devices
-from giveway._kube.translate.keys import PREFIX, parse_bool, read_key
+from giveway._kube.translate.keys import PREFIX, Keys, parse_bool, read_key
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model import mig
-from giveway._model.constraints import NodeRequirements, Op
+from giveway._model.constraints import NodeRequirements, Op, Requirement
 from giveway._model.resources import LEVELS, DeviceRequest, SharingMode, Topology
 from giveway._policy.schema import Policy
 from giveway._protocol.units import parse_memory
 
-Keys = Mapping[str, str]
-
-_LEVEL_LABELS = {level: f"{PREFIX}{level}" for level in LEVELS} | {
-    "clique": "nvidia.com/gpu.clique"
-}
-_KUEUE = "kueue.x-k8s.io/podset-{}-topology"
-_SHARING_STRATEGY = "nvidia.com/gpu.sharing-strategy"
+_LEVEL_LABELS = {level: f"{PREFIX}{level}" for level in LEVELS}
+_LEVEL_LABELS["clique"] = "nvidia.com/gpu.clique"
+_SHARING_STRATEGY_LABEL = "nvidia.com/gpu.sharing-strategy"
+_ANY_SLICE = frozenset({SharingMode.REPLICA, SharingMode.MIG})
 
 
 def device_request_of(
     gpus: Mapping[str, int], keys: Keys, nodes: NodeRequirements, tier_share: int | None
 ) -> DeviceRequest | None:
-    """`gpus` are the pod's requests of GPU resources."""
-    shared = read_key(keys, "shared-gpus", parse_bool, None)
-    isolated = read_key(keys, "isolated", parse_bool, False)
-    memory = read_key(keys, "gpu-memory", parse_memory, 0)
-    profile = read_key(keys, "mig", mig.parse_profile, "")
+    """Return which slices would serve a pod, or None if it simply wants whole GPUs.
+
+    `gpus` are the pod's requests of GPU resources. `tier_share` is the share of a GPU that its
+    tier gives by default, to a pod that asks for one GPU and says nothing of sharing.
+    """
+    shared = read_key(keys, "shared-gpus", parse_bool, default=None)
+    isolated = read_key(keys, "isolated", parse_bool, default=False)
+    memory = read_key(keys, "gpu-memory", parse_memory, default=0)
+    profile = read_key(keys, "mig", mig.parse_profile, default="")
+    _refuse_conflicts(gpus, profile, shared=bool(shared), isolated=isolated)
+    if not gpus:
+        return None
+
+    [resource] = gpus
+    profile = devices.profile_in(resource) or profile
+    is_time_sliced = resource.endswith(devices.SHARED_SUFFIX)
+    if isolated:
+        modes = frozenset({SharingMode.MIG})
+    elif shared or is_time_sliced:
+        modes = _ANY_SLICE
+    else:
+        modes = frozenset(_modes_selected(nodes))
+    if profile:
+        return DeviceRequest(tuple(sorted({*modes, SharingMode.MIG})), memory, profile=profile)
+
+    size = 0
+    if not modes and shared is None and tier_share and gpus[resource] == 1:
+        modes = _ANY_SLICE
+        size = tier_share
+    if not modes and not memory:
+        return None
+    in_order = sorted(modes)
+    if not is_time_sliced:
+        in_order.append(SharingMode.WHOLE)
+    return DeviceRequest(tuple(in_order), memory, size)
+
+
+def _refuse_conflicts(
+    gpus: Mapping[str, int], profile: str, *, shared: bool, isolated: bool
+) -> None:
     if len(gpus) > 1:
         kinds = " and ".join(sorted(gpus))
         raise NotSchedulable(
@@ -38,78 +70,82 @@ def device_request_of(
         raise NotSchedulable(
             PendingReason.INVALID, f"{PREFIX}shared-gpus and {PREFIX}isolated clash. Drop one."
         )
-    if not gpus:
-        return None
-    [resource] = gpus
-    named, renamed = devices.profile_in(resource), resource.endswith(devices.SHARED_SUFFIX)
-    if named and profile not in ("", named):
-        raise NotSchedulable(
-            PendingReason.INVALID, f"{PREFIX}mig names another profile than {resource}. Drop it."
-        )
-    if renamed and isolated:
-        raise NotSchedulable(
-            PendingReason.INVALID, f"{resource} is time-sliced, so it cannot be {PREFIX}isolated."
-        )
-    ways = (
-        {SharingMode.REPLICA, SharingMode.MIG} if shared or renamed else set(_ways_selected(nodes))
-    )
-    if isolated:
-        ways = {SharingMode.MIG}
-    if named or profile:
-        return DeviceRequest(
-            tuple(sorted({*ways, SharingMode.MIG})), memory, profile=named or profile
-        )
-    size = 0
-    if not ways and shared is None and tier_share and gpus[resource] == 1:
-        ways, size = {SharingMode.REPLICA, SharingMode.MIG}, tier_share
-    if not ways and not memory:
-        return None
-    return DeviceRequest((*sorted(ways), *[SharingMode.WHOLE] * (not renamed)), memory, size)
+    for resource in gpus:
+        if profile and devices.profile_in(resource) not in ("", profile):
+            raise NotSchedulable(
+                PendingReason.INVALID,
+                f"{PREFIX}mig names another profile than {resource}. Drop it.",
+            )
+        if isolated and resource.endswith(devices.SHARED_SUFFIX):
+            raise NotSchedulable(
+                PendingReason.INVALID,
+                f"{resource} is time-sliced, so it cannot be {PREFIX}isolated.",
+            )
 
 
-def _ways_selected(nodes: NodeRequirements) -> Iterator[SharingMode]:
-    """To select nodes by a label that says that they share is to ask for that."""
-    checks = (check for _, selector in nodes.selectors for each in selector for check in each)
-    for check in checks:
-        if check.op not in (Op.IN, Op.EXISTS):
-            continue
-        products = check.values if check.key == devices.PRODUCT_LABEL else ()
-        strategies = set(check.values) - {"none"} if check.key == _SHARING_STRATEGY else ()
-        if strategies or check.key == devices.GKE_SHARING or any("-SHARED" in p for p in products):
+def _modes_selected(nodes: NodeRequirements) -> Iterator[SharingMode]:
+    """Yield the sharing that a pod accepts by selecting nodes whose labels say that they share."""
+    for _, selector in nodes.selectors:
+        for alternative in selector:
+            for requirement in alternative:
+                if requirement.op in (Op.IN, Op.EXISTS):
+                    yield from _modes_implied(requirement)
+
+
+def _modes_implied(requirement: Requirement) -> Iterator[SharingMode]:
+    if requirement.key == devices.PRODUCT_LABEL:
+        if any("-SHARED" in product for product in requirement.values):
             yield SharingMode.REPLICA
-        if check.key == devices.GKE_PARTITION or any("-MIG-" in p for p in products):
+        if any("-MIG-" in product for product in requirement.values):
             yield SharingMode.MIG
+    elif requirement.key == _SHARING_STRATEGY_LABEL:
+        if any(strategy != "none" for strategy in requirement.values):
+            yield SharingMode.REPLICA
+    elif requirement.key == devices.GKE_SHARING_LABEL:
+        yield SharingMode.REPLICA
+    elif requirement.key == devices.GKE_PARTITION_LABEL:
+        yield SharingMode.MIG
 
 
 def models_of(keys: Keys) -> tuple[str, ...]:
-    return read_key(keys, "gpu-model", _names, ())
+    """Return the GPU models that a pod accepts. With none, it accepts any."""
+    return read_key(keys, "gpu-model", _parse_models, ())
 
 
-def topology_of(keys: Keys, policy: Policy) -> Topology | None:
-    """To prefer a level that has a name is to prefer each wider one next."""
-    labels = _LEVEL_LABELS | policy.kubernetes.topology
-
-    def level(how: str) -> str | None:
-        return read_key(keys, f"topology-{how}", _level, keys.get(_KUEUE.format(how)) or None)
-
-    required, preferred = level("required"), level("preferred")
-    if not required and not preferred:
-        return None
-    levels = LEVELS[LEVELS.index(preferred) :] if preferred in LEVELS else filter(None, [preferred])
-    return Topology(
-        required and labels.get(required, required), tuple(labels.get(n, n) for n in levels)
-    )
-
-
-def _names(text: str) -> tuple[str, ...]:
+def _parse_models(text: str) -> tuple[str, ...]:
     names = [name.strip() for name in text.replace("|", ",").split(",")]
     if not all(names):
         raise ValueError("a name is empty. Write it like H100 or H100,A100.")
     return tuple(sorted(set(names)))
 
 
-def _level(text: str) -> str:
-    misspelt = text not in LEVELS and get_close_matches(text.lower(), LEVELS, cutoff=0.75)
-    if not text or " " in text or misspelt:
+def topology_of(keys: Keys, policy: Policy) -> Topology | None:
+    """Return the topology that a pod asks for, by Giveway's keys or by Kueue's."""
+    required = _read_level(keys, "required")
+    preferred = _read_level(keys, "preferred")
+    if not required and not preferred:
+        return None
+
+    preferred_levels: tuple[str, ...] = ()
+    if preferred in LEVELS:
+        # To prefer a level that has a name is to prefer each wider one next.
+        preferred_levels = LEVELS[LEVELS.index(preferred) :]
+    elif preferred:
+        preferred_levels = (preferred,)
+    labels = _LEVEL_LABELS | policy.kubernetes.topology
+    return Topology(
+        required=labels.get(required, required) if required else None,
+        preferred=tuple(labels.get(level, level) for level in preferred_levels),
+    )
+
+
+def _read_level(keys: Keys, strictness: str) -> str | None:
+    from_kueue = keys.get(f"kueue.x-k8s.io/podset-{strictness}-topology") or None
+    return read_key(keys, f"topology-{strictness}", _parse_level, from_kueue)
+
+
+def _parse_level(text: str) -> str:
+    is_misspelt = text not in LEVELS and get_close_matches(text.lower(), LEVELS, cutoff=0.75)
+    if not text or " " in text or is_misspelt:
         raise ValueError(f"write {', '.join(LEVELS)}, or the key of a node label.")
     return text

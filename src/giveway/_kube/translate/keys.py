@@ -1,4 +1,4 @@
-"""The labels and annotations by which users speak to Giveway."""
+"""This module reads the `giveway.dev/` keys, which users set as labels or as annotations."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -10,23 +10,44 @@ from giveway._protocol.quoting import quoted
 
 T = TypeVar("T")
 
+Keys = Mapping[str, str]
+"""The labels and annotations of a pod together, usually with those of its owners."""
+
 SCHEDULER_NAME = "giveway"
 PREFIX = "giveway.dev/"
-LONGEST_VALUE = 100
+MAX_VALUE_LENGTH = 100
+
 _USERS_KEYS = (
-    *("tier", "team", "user", "checkpoint", "grace", "time-limit", "interactive", "serving"),
-    *("gang", "gang-size", "shared-gpus", "isolated", "gpu-memory", "gpu-model", "mig"),
-    *("topology-required", "topology-preferred", "snooze-until"),
+    "tier",
+    "team",
+    "user",
+    "checkpoint",
+    "grace",
+    "time-limit",
+    "interactive",
+    "serving",
+    "gang",
+    "gang-size",
+    "shared-gpus",
+    "isolated",
+    "gpu-memory",
+    "gpu-model",
+    "mig",
+    "topology-required",
+    "topology-preferred",
+    "snooze-until",
 )
-_OUR_KEYS = ("record", "notice", "attempt", "report-to")
+_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to")
+_MAX_WARNINGS = 3
 
 
-def read_key(keys: Mapping[str, str], name: str, parse: Callable[[str], T], default: T) -> T:
+def read_key(keys: Keys, name: str, parse: Callable[[str], T], default: T) -> T:
+    """Parse the key `giveway.dev/NAME`. A bad value raises NotSchedulable."""
     text = keys.get(PREFIX + name)
     if text is None:
         return default
     try:
-        if len(text) > LONGEST_VALUE or not text.isprintable():
+        if len(text) > MAX_VALUE_LENGTH or not text.isprintable():
             raise ValueError(f"{quoted(text)} is too long, or not printable.")
         return parse(text)
     except (ValueError, UserError) as error:
@@ -40,19 +61,22 @@ def parse_bool(text: str) -> bool:
 
 
 def parse_time(text: str) -> float:
+    """Parse a time in ISO 8601. One with no zone is in UTC."""
     try:
-        parsed = datetime.fromisoformat(text)
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+        time = datetime.fromisoformat(text)
+        if not time.tzinfo:
+            time = time.replace(tzinfo=UTC)
+        return time.timestamp()
     except (ValueError, OverflowError):
         raise ValueError(
             f"{quoted(text)} is not a time. Write it like 2030-01-31T09:00:00Z."
         ) from None
 
 
-def misspelt(keys: Mapping[str, str]) -> list[str]:
+def unknown_key_warnings(keys: Keys) -> list[str]:
     names = (key.removeprefix(PREFIX) for key in keys if key.startswith(PREFIX))
+    unknown = [name for name in names if name not in _USERS_KEYS and name not in _SCHEDULERS_KEYS]
     return [
         f"{PREFIX}{name} means nothing to Giveway. {suggest(name, _USERS_KEYS)}"
-        for name in names
-        if name not in _USERS_KEYS and name not in _OUR_KEYS
-    ][:3]
+        for name in unknown[:_MAX_WARNINGS]
+    ]

@@ -1,10 +1,10 @@
-"""Why a pod cannot be offered to the engine at all."""
+"""This module says why a pod cannot be given to the engine at all."""
 
 from enum import StrEnum
 
 
 class PendingReason(StrEnum):
-    """Each is the reason of a pod's PodScheduled condition."""
+    """Each of these is a reason that users see in a pod's PodScheduled condition."""
 
     INVALID = "InvalidRequest"
     UNSUPPORTED = "Unsupported"
@@ -16,6 +16,8 @@ class PendingReason(StrEnum):
 
 
 class NotSchedulable(Exception):
-    def __init__(self, cause: PendingReason, message: str) -> None:
+    """A pod has to stay out of the queue until it, or an object that it depends on, changes."""
+
+    def __init__(self, reason: PendingReason, message: str) -> None:
         super().__init__(message)
-        self.reason = cause
+        self.reason = reason

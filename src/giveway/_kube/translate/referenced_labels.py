@@ -1,6 +1,6 @@
-"""The pod labels that some pod's rules ask about.
+"""This module tracks which pod labels some pod's affinity or spread refers to.
 
-The engine is told of no others, so that pods which differ only in name count as alike.
+The engine is told of no other labels, so that pods which differ only in those count as alike.
 """
 
 from collections import Counter
@@ -9,53 +9,64 @@ from collections.abc import Iterator, Mapping
 from giveway._model.constraints import Constraints, Labels, Op
 
 LabelRef = tuple[str, str | None]
-"""A label's key, with a value or for any value."""
+"""A label's key, with one value, or with None for any value."""
 
-_ANOTHER_VALUE = ":other"
+_OTHER_VALUE = ":other"
+"""This stands for all the values of a key that no rule tells apart."""
 
 
-def label_refs_of(terms: Constraints) -> Iterator[LabelRef]:
-    liked = (peers for _, peers in terms.preferred_pods)
-    for peers in (
-        *terms.affinity,
-        *terms.anti_affinity,
-        *(rule.term for rule in terms.spread),
-        *liked,
-    ):
-        for check in peers.requirements:
-            if check.key.startswith(":"):
+def label_refs_of(constraints: Constraints) -> Iterator[LabelRef]:
+    """Yield the real labels that a pod's rules refer to."""
+    terms = (
+        *constraints.affinity,
+        *constraints.anti_affinity,
+        *(rule.term for rule in constraints.spread),
+        *(term for _, term in constraints.preferred_pods),
+    )
+    for term in terms:
+        for requirement in term.requirements:
+            if requirement.key.startswith(":"):
                 continue
-            if check.op in (Op.IN, Op.NOT_IN):
-                yield from ((check.key, value) for value in check.values)
+            if requirement.op in (Op.IN, Op.NOT_IN):
+                yield from ((requirement.key, value) for value in requirement.values)
             else:
-                yield check.key, None
+                yield requirement.key, None
 
 
 class ReferencedLabels:
+    """This counts, for each label, the pods whose rules refer to it."""
+
     def __init__(self) -> None:
-        self._uses: Counter[LabelRef] = Counter()
+        self._counts: Counter[LabelRef] = Counter()
         self._new: set[LabelRef] = set()
 
     def update(self, old: frozenset[LabelRef], new: frozenset[LabelRef]) -> None:
-        self._new.update(word for word in new if word not in self._uses)
-        self._uses.update(new)
-        for word in old:
-            self._uses[word] -= 1
-            if not self._uses[word]:
-                del self._uses[word]
+        """Replace the references of one pod."""
+        self._new.update(ref for ref in new if ref not in self._counts)
+        self._counts.update(new)
+        for ref in old:
+            self._counts[ref] -= 1
+            if not self._counts[ref]:
+                del self._counts[ref]
 
     def take_new(self) -> set[LabelRef]:
-        new, self._new = self._new, set()
+        """Return the labels that have come to be referred to since the last call."""
+        new = self._new
+        self._new = set()
         return new
 
     def filter(self, labels: Mapping[str, str]) -> Labels:
-        uses = self._uses
-        return tuple(
-            (key, value if (key, value) in uses else _ANOTHER_VALUE)
-            for key, value in (sorted(labels.items()) if uses else ())
-            if (key, value) in uses or (key, None) in uses
-        )
+        """Return those of a pod's labels that the engine has to know."""
+        if not self._counts:
+            return ()
+        referenced = []
+        for key, value in sorted(labels.items()):
+            if (key, value) in self._counts:
+                referenced.append((key, value))
+            elif (key, None) in self._counts:
+                referenced.append((key, _OTHER_VALUE))
+        return tuple(referenced)
 
 
-def matches_any(labels: Mapping[str, str], words: set[LabelRef]) -> bool:
-    return any(pair in words or (pair[0], None) in words for pair in labels.items())
+def matches_any(labels: Mapping[str, str], refs: set[LabelRef]) -> bool:
+    return any((key, value) in refs or (key, None) in refs for key, value in labels.items())

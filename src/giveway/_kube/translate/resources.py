@@ -1,94 +1,132 @@
-"""What a pod asks for, and what a node has."""
+"""This module translates what a pod requests into a Task, and what a node has into a Node."""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from giveway._kube.objects.core import Container, KubeNode, Pod, Quantities, ResourceRequirements
-from giveway._kube.objects.quantity import thousandths, units, whole
+from giveway._kube.objects.core import (
+    Container,
+    ContainerStatus,
+    KubeNode,
+    Pod,
+    ResourceRequirements,
+)
+from giveway._kube.objects.quantity import ResourceList, thousandths, units, whole_units
 from giveway._kube.translate.devices import devices_of, is_gpu
 from giveway._model.constraints import Constraints, Taint
 from giveway._model.resources import DeviceRequest, Node, Task
 
 RESERVATION_TAINT = "giveway.dev/kept"
-"""Our own taint, which binds other schedulers alone."""
+"""The key of Giveway's own taint, which keeps only other schedulers off a node."""
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
-def _amounts(quantities: Quantities | None) -> Counter[str]:
-    return Counter({name: thousandths(amount) for name, amount in (quantities or {}).items()})
-
-
-def _asked(resources: ResourceRequirements | None) -> Counter[str]:
-    # The API server fills requests in from limits for a pod, but not for a template.
-    return _amounts(resources.limits | resources.requests if resources else None)
-
-
 def requests_of(pod: Pod) -> Counter[str]:
-    """The effective request, in thousandths. `|` takes the larger of each amount."""
-    spec, status = pod.spec, pod.status
-    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
+    """Return a pod's effective request in thousandths, as kube-scheduler computes it.
+
+    On Counters, `|` takes the larger of each amount.
+    """
+    spec = pod.spec
+    statuses = {
+        status.name: status
+        for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    }
     resize = pod.condition("PodResizePending")
+    resize_is_infeasible = resize is not None and resize.reason == "Infeasible"
 
     def held_by(container: Container) -> Counter[str]:
-        asked, now = _asked(container.resources), statuses.get(container.name)
-        if now is None or now.resources is None:
-            return asked
-        has = _amounts(now.resources.requests) | _amounts(now.allocated_resources)
-        if resize and resize.reason == "Infeasible":
-            return Counter({**asked, **has})
-        return asked | has
+        status = statuses.get(container.name)
+        return _held(container, status, resize_is_infeasible=resize_is_infeasible)
 
+    # Init containers run one at a time, each beside the sidecars that started before it.
     sidecars: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
+    peak_while_starting: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
             sidecars += held_by(container)
         else:
-            starting |= sidecars + _asked(container.resources)
-    total = sum(map(held_by, spec.containers), sidecars) | starting
-    for name, amount in _amounts(spec.resources.requests if spec.resources else None).items():
-        if name in ("cpu", "memory") or name.startswith("hugepages-"):
-            total[name] = amount
-    return total + _amounts(spec.overhead)
+            peak_while_starting |= sidecars + _requested(container.resources)
+    total = sum(map(held_by, spec.containers), sidecars) | peak_while_starting
+
+    # The pod's own requests replace the sum of its containers', for the resources that allow them.
+    if spec.resources:
+        for name, amount in _in_thousandths(spec.resources.requests).items():
+            if name in ("cpu", "memory") or name.startswith("hugepages-"):
+                total[name] = amount
+    return total + _in_thousandths(spec.overhead)
+
+
+def _held(
+    container: Container, status: ContainerStatus | None, *, resize_is_infeasible: bool
+) -> Counter[str]:
+    """Return what a container holds. During a resize, that is the larger of old and new."""
+    requested = _requested(container.resources)
+    if status is None or status.resources is None:
+        return requested
+    given = _in_thousandths(status.resources.requests) | _in_thousandths(status.allocated_resources)
+    if resize_is_infeasible:
+        return Counter({**requested, **given})
+    return requested | given
+
+
+def _requested(resources: ResourceRequirements | None) -> Counter[str]:
+    if resources is None:
+        return Counter()
+    # The API server fills requests in from limits for a pod, but not for a template.
+    return _in_thousandths(resources.limits | resources.requests)
+
+
+def _in_thousandths(quantities: ResourceList | None) -> Counter[str]:
+    return Counter({name: thousandths(amount) for name, amount in (quantities or {}).items()})
 
 
 def gpus_in(requests: Mapping[str, int]) -> dict[str, int]:
-    return {name: whole(amount) for name, amount in requests.items() if amount and is_gpu(name)}
+    """Return how many devices are requested of each GPU resource."""
+    return {
+        name: whole_units(amount) for name, amount in requests.items() if amount and is_gpu(name)
+    }
 
 
 def task_of(
     requests: Mapping[str, int],
-    terms: Constraints,
-    more: Mapping[str, int],
-    wish: DeviceRequest | None,
+    constraints: Constraints,
+    storage: Mapping[str, int],
+    device_request: DeviceRequest | None,
 ) -> Task:
-    """Memory and GPUs are counted among the extras too, exactly as the kubelet counts them."""
-    extras = {name: whole(amount) for name, amount in requests.items() if name != "cpu"}
-    part = Task(
+    """Return a pod's task. `storage` has the extended resources that its volumes need.
+
+    Memory and GPUs are among the extended resources too, exactly as the kubelet counts them.
+    """
+    extended = {name: whole_units(amount) for name, amount in requests.items() if name != "cpu"}
+    task = Task(
         devices=sum(gpus_in(requests).values()),
         cpu=requests.get("cpu", 0),
-        memory=extras.get("memory", 0) >> 20,
-        extended=tuple(sorted({**extras, **more, "pods": 1}.items())),
-        constraints=terms,
-        device_request=wish,
+        memory=extended.get("memory", 0) >> 20,
+        extended=tuple(sorted({**extended, **storage, "pods": 1}.items())),
+        constraints=constraints,
+        device_request=device_request,
     )
-    return part.as_requested()
+    return task.as_requested()
 
 
-def node_of(node: KubeNode, more: Mapping[str, int], closed: str | None = None) -> Node:
-    labels, status = node.metadata.labels, node.status
-    extras = {name: units(amount) for name, amount in status.allocatable.items() if name != "cpu"}
+def node_of(node: KubeNode, storage: Mapping[str, int], unschedulable: str | None = None) -> Node:
+    """Return a node of the model. `storage` has the extended resources that it has for volumes."""
+    allocatable = node.status.allocatable
+    extended = {name: units(amount) for name, amount in allocatable.items() if name != "cpu"}
     taints = [
-        Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.key != RESERVATION_TAINT
+        Taint(taint.key, taint.value, taint.effect)
+        for taint in node.spec.taints
+        if taint.key != RESERVATION_TAINT
     ]
+    if node.spec.unschedulable:
+        taints.append(CORDON)
     return Node(
         node.metadata.name,
         devices=devices_of(node),
-        cpu=thousandths(status.allocatable.get("cpu", 0)),
-        memory=extras.get("memory", 0) >> 20,
-        extended=tuple(sorted({**extras, **more}.items())),
-        labels=tuple(sorted(labels.items())),
-        taints=(*taints, CORDON) if node.spec.unschedulable else tuple(taints),
-        unschedulable=closed,
+        cpu=thousandths(allocatable.get("cpu", 0)),
+        memory=extended.get("memory", 0) >> 20,
+        extended=tuple(sorted({**extended, **storage}.items())),
+        labels=tuple(sorted(node.metadata.labels.items())),
+        taints=tuple(taints),
+        unschedulable=unschedulable,
     )

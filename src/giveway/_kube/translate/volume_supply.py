@@ -1,4 +1,7 @@
-"""Storage that a node has only so much of: attachment slots, and spare local volumes."""
+"""This module counts the storage that limits a node: attachment slots, and free local volumes.
+
+Each becomes an extended resource, whose name is what users read when a node is short of it.
+"""
 
 from collections import Counter
 
@@ -9,44 +12,58 @@ from giveway._kube.objects.storage import PersistentVolume
 from giveway._model.constraints import Op
 from giveway._model.resources import UNLIMITED
 
-_HOSTNAME = "kubernetes.io/hostname"
+_HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 
-def attachments(driver: str) -> str:
+def attachments_resource(driver: str) -> str:
     return f"attachments of {driver}"
 
 
-def spares(storage_class: str) -> str:
+def free_volumes_resource(storage_class: str) -> str:
     return f"free volumes of class {storage_class}"
 
 
-def home_of(volume: PersistentVolume) -> str | None:
-    """The hostname of the one node that a local volume is on."""
-    required = volume.spec.node_affinity and volume.spec.node_affinity.required
-    terms = required.node_selector_terms if required else ()
-    for each in terms[0].match_expressions if len(terms) == 1 else ():
-        if (each.key, each.operator, len(each.values)) == (_HOSTNAME, Op.IN, 1):
-            return each.values[0]
+def hostname_of(volume: PersistentVolume) -> str | None:
+    """Return the hostname of the one node that a volume is on, or None if it is not local."""
+    selector = volume.required_nodes
+    if selector is None or len(selector.node_selector_terms) != 1:
+        return None
+    for expression in selector.node_selector_terms[0].match_expressions:
+        is_one_value = expression.operator == Op.IN and len(expression.values) == 1
+        if expression.key == _HOSTNAME_LABEL and is_one_value:
+            return expression.values[0]
     return None
 
 
 class VolumeSupply:
-    def __init__(self, mirror: InformerCache) -> None:
-        self.limits = {
+    """This is a snapshot of the attachment slots and free local volumes of every node."""
+
+    def __init__(self, cache: InformerCache) -> None:
+        # By node name, then by driver.
+        self._attach_limits = {
             name: {
                 driver.name: driver.allocatable.count
                 for driver in node.spec.drivers or ()
                 if driver.allocatable and driver.allocatable.count is not None
             }
-            for name, node in mirror.by_name(storage.CSI_NODES).items()
+            for name, node in cache.by_name(storage.CSI_NODES).items()
         }
-        self.limited_drivers = {driver for limits in self.limits.values() for driver in limits}
-        self.spare: dict[str, Counter[str]] = {}
-        for volume in mirror.by_name(storage.VOLUMES).values():
-            if volume.is_free and (home := home_of(volume)):
-                self.spare.setdefault(home, Counter())[spares(volume.spec.storage_class_name)] += 1
+        self.limited_drivers = {name for limits in self._attach_limits.values() for name in limits}
+        """The CSI drivers that have a limit on any node. Others' attachments are not counted."""
+
+        # By hostname, then by resource.
+        self._free_volumes: dict[str, Counter[str]] = {}
+        for volume in cache.by_name(storage.VOLUMES).values():
+            if volume.is_free and (hostname := hostname_of(volume)):
+                resource = free_volumes_resource(volume.spec.storage_class_name)
+                self._free_volumes.setdefault(hostname, Counter())[resource] += 1
 
     def on(self, node: KubeNode) -> dict[str, int]:
-        limits = self.limits.get(node.metadata.name, {})
-        slots = {attachments(name): limits.get(name, UNLIMITED) for name in self.limited_drivers}
-        return {**slots, **self.spare.get(node.metadata.labels.get(_HOSTNAME, ""), {})}
+        """Return the extended resources that a node has for volumes."""
+        limits = self._attach_limits.get(node.metadata.name, {})
+        slots = {
+            attachments_resource(driver): limits.get(driver, UNLIMITED)
+            for driver in self.limited_drivers
+        }
+        hostname = node.metadata.labels.get(_HOSTNAME_LABEL, "")
+        return {**slots, **self._free_volumes.get(hostname, {})}

@@ -15,8 +15,8 @@ from giveway._kube.translate.attributes import attributes_of, default_attributes
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.disruption_budgets import disruption_of
-from giveway._kube.translate.gpu_request import Keys, device_request_of
-from giveway._kube.translate.keys import SCHEDULER_NAME, parse_time, read_key
+from giveway._kube.translate.gpu_request import device_request_of
+from giveway._kube.translate.keys import SCHEDULER_NAME, Keys, parse_time, read_key
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.referenced_labels import LabelRef, ReferencedLabels, label_refs_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of

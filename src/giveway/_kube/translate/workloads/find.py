@@ -1,10 +1,9 @@
-"""Choosing a pod's adapter, and its gang from those that are declared."""
-
-import contextlib
+"""This module chooses a pod's adapter, and its gang from among those that are declared."""
 
 from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
+from giveway._kube.objects import batch, pod_groups
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads import (
@@ -16,40 +15,60 @@ from giveway._kube.translate.workloads import (
     pytorchjob,
     raycluster,
 )
-from giveway._kube.translate.workloads.gang_keys import GANG, GANG_SIZE, Declared
-from giveway._kube.translate.workloads.workload import LARGEST_GANG, Workload
+from giveway._kube.translate.workloads.gang_keys import GANG, GANG_SIZE, ForeignDeclaration
+from giveway._kube.translate.workloads.workload import MAX_GANG_SIZE, Gang, Workload
 
 KINDS = (
-    job.JOBS,
+    batch.JOBS,
     jobset.JOBSETS,
     jobset.TRAINJOBS,
     leaderworkerset.LEADERWORKERSETS,
     pytorchjob.PYTORCHJOBS,
     raycluster.RAYCLUSTERS,
-    *gang_keys.KINDS,
+    *pod_groups.KINDS,
 )
+"""The kinds that `workload_of` looks up."""
+
+# JobSet comes before Job, since its pods belong to Jobs too.
 _ADAPTERS = (jobset.adapt, job.adapt, leaderworkerset.adapt, pytorchjob.adapt, raycluster.adapt)
 
 
-def workload_of(pod: Pod, lookup: Lister) -> Workload:
-    """Our keys first; then the owner, which alone knows the order of its pods; then others'."""
-    found = (adapt(pod, lookup) for adapt in _ADAPTERS)
-    workload = next(filter(None, found), None) or plain.adapt(pod, lookup)
+def workload_of(pod: Pod, lister: Lister) -> Workload:
+    """Return a pod's workload, or raise NotSchedulable.
+
+    A gang's size in Giveway's keys wins. Next comes the owner, which alone knows in what order it
+    makes its pods. Other schedulers' keys come last.
+    """
+    workload = _adapt(pod, lister)
     keys = workload.keys | pod.metadata.keys
     if keys.get(GANG) == "false":
         return replace(workload, gang=None)
-    gang, declared = workload.gang, Declared()
+
+    gang = workload.gang
     if gang is None or GANG_SIZE in keys:
-        gang = gang_keys.own_gang(pod, keys, lookup)
-    if gang is None:
-        declared = gang_keys.others_gang(pod, keys, lookup)
-    else:
-        with contextlib.suppress(NotSchedulable):
-            declared = gang_keys.others_gang(pod, keys, lookup)
-    gang = gang or declared.gang
-    counts = [role.count for role in gang.roles.values()] if gang else [0]
-    if sum(counts) > LARGEST_GANG or min(counts) < 0:
+        gang = gang_keys.giveway_gang(pod, keys, lister)
+    try:
+        foreign = gang_keys.foreign_declaration(pod, keys, lister)
+    except NotSchedulable:
+        if gang is None:
+            raise
+        foreign = ForeignDeclaration()  # Only its queue was wanted.
+    gang = gang or foreign.gang
+    if gang:
+        _check_size(gang)
+    return replace(workload, gang=gang, queue=workload.queue or foreign.queue)
+
+
+def _adapt(pod: Pod, lister: Lister) -> Workload:
+    for adapt in _ADAPTERS:
+        if workload := adapt(pod, lister):
+            return workload
+    return plain.adapt(pod, lister)
+
+
+def _check_size(gang: Gang) -> None:
+    counts = [role.count for role in gang.roles.values()]
+    if sum(counts) > MAX_GANG_SIZE or min(counts) < 0:
         raise NotSchedulable(
-            PendingReason.UNSUPPORTED, f"a gang may have 1 to {LARGEST_GANG} pods."
+            PendingReason.UNSUPPORTED, f"a gang may have 1 to {MAX_GANG_SIZE} pods."
         )
-    return replace(workload, gang=gang, queue=workload.queue or declared.queue)

@@ -1,91 +1,134 @@
-"""Gangs that are declared on pods: in our keys, or in those of other schedulers."""
+"""This module reads the gangs that pods declare, in Giveway's keys or in other schedulers'."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec import field
-
 from giveway._kube.client.informer import Lister
+from giveway._kube.objects import pod_groups
 from giveway._kube.objects.core import Pod
-from giveway._kube.objects.kinds import Kind
-from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.objects.pod_groups import KubePodGroup
+from giveway._kube.translate.keys import PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.job import job_of
-from giveway._kube.translate.workloads.workload import LARGEST_GANG, Gang, Role, gang_id, needed
+from giveway._kube.translate.workloads.workload import (
+    MAX_GANG_SIZE,
+    Gang,
+    Role,
+    gang_id,
+    require_owner,
+)
 from giveway._protocol.quoting import quoted
 
-GANG, GANG_SIZE = "giveway.dev/gang", "giveway.dev/gang-size"
+GANG = f"{PREFIX}gang"
+GANG_SIZE = f"{PREFIX}gang-size"
 
-
-class NativeGang(ApiStruct):
-    min_count: int = 1
-
-
-class NativePolicy(ApiStruct):
-    gang: NativeGang = field(default_factory=NativeGang)
-
-
-class PodGroupSpec(ApiStruct):
-    """The fields of every project's PodGroup."""
-
-    min_member: int = 0
-    min_task_member: dict[str, int] = {}
-    queue: str = ""
-    scheduling_policy: NativePolicy = field(default_factory=NativePolicy)
-
-
-class PodGroup(Object):
-    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
-
-
-def _pod_groups(group: str, *versions: str) -> Kind[PodGroup]:
-    return Kind("podgroups", PodGroup, group, versions, optional=True)
-
-
-_VOLCANO = _pod_groups("scheduling.volcano.sh", "v1beta1")
-_KAI = _pod_groups("scheduling.run.ai", "v2alpha2")
-_COSCHEDULING = _pod_groups("scheduling.x-k8s.io", "v1alpha1")
-_NATIVE = _pod_groups("scheduling.k8s.io", "v1", "v1beta1", "v1alpha3", "v1alpha2")
-KINDS = (_VOLCANO, _KAI, _COSCHEDULING, _NATIVE)
-
-_GROUP_KEYS = {
-    "scheduling.k8s.io/group-name": _VOLCANO,
-    "scheduling.volcano.sh/group-name": _VOLCANO,
-    "pod-group-name": _KAI,
-    "scheduling.x-k8s.io/pod-group": _COSCHEDULING,
+# Keys that name a PodGroup, with its kind.
+_POD_GROUP_KEYS = {
+    "scheduling.k8s.io/group-name": pod_groups.VOLCANO,
+    "scheduling.volcano.sh/group-name": pod_groups.VOLCANO,
+    "pod-group-name": pod_groups.KAI,
+    "scheduling.x-k8s.io/pod-group": pod_groups.COSCHEDULING,
 }
+# Keys that name a gang which has no object, with the key of its size.
 _SIZE_KEYS = {
     "kueue.x-k8s.io/pod-group-name": "kueue.x-k8s.io/pod-group-total-count",
     "pod-group.scheduling.sigs.k8s.io/name": "pod-group.scheduling.sigs.k8s.io/min-available",
 }
-_VOLCANO_SIZE, _VOLCANO_TASK = "scheduling.volcano.sh/group-min-member", "volcano.sh/task-spec"
+_VOLCANO_SIZE = "scheduling.volcano.sh/group-min-member"
+_VOLCANO_TASK = "volcano.sh/task-spec"
+_MAX_NAME_LENGTH = 253
 
 
-class Declared(NamedTuple):
+class ForeignDeclaration(NamedTuple):
+    """This is the gang and the queue that a pod declares for another scheduler."""
+
     gang: Gang | None = None
     queue: str = ""
 
 
-def _size(keys: Mapping[str, str], key: str) -> dict[str, Role]:
+def giveway_gang(pod: Pod, keys: Keys, lister: Lister) -> Gang | None:
+    """Return the gang that Giveway's keys declare. The name `true` stands for the pod's owner."""
+    if GANG_SIZE in keys:
+        roles = _roles_from_size(keys, GANG_SIZE)
+        if keys.get(GANG, "true") == "true":
+            return _gang_of_owner(pod, roles, GANG_SIZE)
+        return _named_gang(pod, keys, GANG, roles)
+    if GANG not in keys:
+        return None
+    job = job_of(pod, lister)
+    if job is None:
+        raise _bad_size(GANG_SIZE, "is missing")  # Only a Job says how many pods it has.
+    roles = {"": Role(job.spec.wanted_pods(job.status.succeeded))}
+    return _gang_of_owner(pod, roles, GANG, excludes_succeeded=True)
+
+
+def foreign_declaration(pod: Pod, keys: Keys, lister: Lister) -> ForeignDeclaration:
+    """Return what a pod declares for Kueue, Volcano, KAI, coscheduling or kube-scheduler."""
+    for name_key, size_key in _SIZE_KEYS.items():
+        if name_key in keys:
+            roles = _roles_from_size(keys, size_key)
+            return ForeignDeclaration(_named_gang(pod, keys, name_key, roles))
+    if _VOLCANO_SIZE in keys:
+        roles = _roles_from_size(keys, _VOLCANO_SIZE)
+        return ForeignDeclaration(_gang_of_owner(pod, roles, _VOLCANO_SIZE))
+    if group := _pod_group_of(pod, keys, lister):
+        return ForeignDeclaration(_gang_of_pod_group(pod, keys, group), group.spec.queue)
+    return ForeignDeclaration()
+
+
+def _pod_group_of(pod: Pod, keys: Keys, lister: Lister) -> KubePodGroup | None:
+    for key, kind in _POD_GROUP_KEYS.items():
+        if name := keys.get(key):
+            return require_owner(lister, kind, pod, name[:_MAX_NAME_LENGTH])
+    if pod.spec.scheduling_group:
+        name = pod.spec.scheduling_group.pod_group_name
+        return require_owner(lister, pod_groups.NATIVE, pod, name[:_MAX_NAME_LENGTH])
+    return None
+
+
+def _gang_of_pod_group(pod: Pod, keys: Keys, group: KubePodGroup) -> Gang | None:
+    spec = group.spec
+    min_size = spec.min_member or spec.scheduling_policy.gang.min_count
+    if min_size <= 1:
+        return None
+    # As in Volcano, tasks' own minimums count only if the gang's covers them.
+    if spec.min_task_member and sum(spec.min_task_member.values()) == min_size:
+        roles = {task: Role(count) for task, count in spec.min_task_member.items()}
+        role = keys.get(_VOLCANO_TASK, "")
+    else:
+        roles = {"": Role(min_size)}
+        role = ""
+    return Gang(gang_id(pod, "podgroup", group.metadata.name), roles, role, group.metadata.uid)
+
+
+def _roles_from_size(keys: Keys, key: str) -> dict[str, Role]:
+    """Return the one role of a gang whose size is in a key."""
     text = keys.get(key, "").strip()
-    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= LARGEST_GANG):
-        found = f"is {quoted(text)}" if text else "is missing"
-        raise NotSchedulable(
-            PendingReason.INVALID, f"{key} {found}. Give the number of pods, up to {LARGEST_GANG}."
-        )
+    if not text:
+        raise _bad_size(key, "is missing")
+    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= MAX_GANG_SIZE):
+        raise _bad_size(key, f"is {quoted(text)}")
     return {"": Role(int(text))}
 
 
-def _named(pod: Pod, keys: Mapping[str, str], key: str, roles: dict[str, Role]) -> Gang:
+def _bad_size(key: str, problem: str) -> NotSchedulable:
+    return NotSchedulable(
+        PendingReason.INVALID, f"{key} {problem}. Give the number of pods, up to {MAX_GANG_SIZE}."
+    )
+
+
+def _named_gang(pod: Pod, keys: Keys, key: str, roles: dict[str, Role]) -> Gang:
     name = keys[key]
-    if not (0 < len(name) <= 253 and name.isprintable()):
+    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
         raise NotSchedulable(
             PendingReason.INVALID, f"{key} is {quoted(name)}, which is not a usable name."
         )
     return Gang(gang_id(pod, "gang", name), roles)
 
 
-def _of_owner(pod: Pod, roles: dict[str, Role], key: str, *, net: bool = False) -> Gang:
+def _gang_of_owner(
+    pod: Pod, roles: dict[str, Role], key: str, *, excludes_succeeded: bool = False
+) -> Gang:
+    """Return the gang of all the pods of a pod's controller, as `key` has asked for."""
     owner = pod.metadata.controller
     if owner is None:
         raise NotSchedulable(
@@ -95,39 +138,9 @@ def _of_owner(pod: Pod, roles: dict[str, Role], key: str, *, net: bool = False) 
     if owner.kind == "ReplicaSet" and revision:
         # In a rolling update, neither of a Deployment's ReplicaSets has a whole gang.
         return Gang(gang_id(pod, "deployment", owner.name.removesuffix(f"-{revision}")), roles)
-    return Gang(gang_id(pod, owner.kind.lower(), owner.name), roles, "", owner.uid, net)
-
-
-def own_gang(pod: Pod, keys: Mapping[str, str], lookup: Lister) -> Gang | None:
-    if GANG_SIZE in keys and keys.get(GANG, "true") != "true":
-        return _named(pod, keys, GANG, _size(keys, GANG_SIZE))
-    if GANG_SIZE in keys:
-        return _of_owner(pod, _size(keys, GANG_SIZE), GANG_SIZE)
-    if GANG not in keys:
-        return None
-    job = job_of(pod, lookup)
-    roles = {"": Role(job.spec.at_once(job.status.succeeded))} if job else _size(keys, GANG_SIZE)
-    return _of_owner(pod, roles, GANG, net=True)
-
-
-def others_gang(pod: Pod, keys: Mapping[str, str], lookup: Lister) -> Declared:
-    for name_key, size_key in _SIZE_KEYS.items():
-        if name_key in keys:
-            return Declared(_named(pod, keys, name_key, _size(keys, size_key)))
-    if _VOLCANO_SIZE in keys:
-        return Declared(_of_owner(pod, _size(keys, _VOLCANO_SIZE), _VOLCANO_SIZE))
-    named = [(kind, keys[key]) for key, kind in _GROUP_KEYS.items() if keys.get(key)]
-    if pod.spec.scheduling_group:
-        named.append((_NATIVE, pod.spec.scheduling_group.pod_group_name))
-    if not named:
-        return Declared()
-    group = needed(lookup, named[0][0], pod, named[0][1][:253])
-    spec, meta = group.spec, group.metadata
-    least = spec.min_member or spec.scheduling_policy.gang.min_count
-    roles, role = {"": Role(least)}, ""
-    # As in Volcano, tasks' own minimums count only if the gang's covers them.
-    if spec.min_task_member and sum(spec.min_task_member.values()) == least:
-        roles = {task: Role(count) for task, count in spec.min_task_member.items()}
-        role = keys.get(_VOLCANO_TASK, "")
-    gang = Gang(gang_id(pod, "podgroup", meta.name), roles, role, meta.uid)
-    return Declared(gang if least > 1 else None, spec.queue)
+    return Gang(
+        gang_id(pod, owner.kind.lower(), owner.name),
+        roles,
+        owner_uid=owner.uid,
+        excludes_succeeded=excludes_succeeded,
+    )

@@ -1,14 +1,9 @@
-"""Job. It is no gang unless it says so."""
-
-from msgspec import field
+"""This is the adapter for Jobs. A Job is a gang only if its keys say so."""
 
 from giveway._kube.client.informer import Lister
+from giveway._kube.objects.batch import COMPLETION_INDEX, JOBS, BatchJob
 from giveway._kube.objects.core import Pod
-from giveway._kube.objects.kinds import Kind
-from giveway._kube.objects.meta import ApiStruct, Object
-from giveway._kube.translate.workloads.workload import Workload, needed
-
-INDEX = "batch.kubernetes.io/job-completion-index"
+from giveway._kube.translate.workloads.workload import Workload, require_owner
 
 _COUNTS_PREEMPTIONS = (
     "each preemption counts against this Job's backoffLimit. Add a podFailurePolicy rule with "
@@ -16,67 +11,29 @@ _COUNTS_PREEMPTIONS = (
 )
 
 
-class OnCondition(ApiStruct):
-    type: str
-
-
-class FailureRule(ApiStruct):
-    action: str
-    on_pod_conditions: tuple[OnCondition, ...] | None = None
-
-
-class FailurePolicy(ApiStruct):
-    rules: tuple[FailureRule, ...] = ()
-
-
-class JobSize(ApiStruct):
-    parallelism: int = 1
-    completions: int | None = None
-
-    def at_once(self, succeeded: int = 0) -> int:
-        if self.completions is None:
-            return 0 if succeeded else self.parallelism
-        return max(0, min(self.parallelism, self.completions - succeeded))
-
-
-class JobSpec(JobSize):
-    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
-
-
-class JobStatus(ApiStruct):
-    succeeded: int = 0
-
-
-class BatchJob(Object):
-    spec: JobSpec = field(default_factory=JobSpec)
-    status: JobStatus = field(default_factory=JobStatus)
-
-
-JOBS = Kind("jobs", BatchJob, "batch")
-
-
-def job_of(pod: Pod, lookup: Lister) -> BatchJob | None:
+def job_of(pod: Pod, lister: Lister) -> BatchJob | None:
+    """Return the Job that controls a pod, if one does."""
     owner = pod.metadata.controller
     if owner is None or (owner.kind, owner.api_version) != ("Job", "batch/v1"):
         return None
-    return needed(lookup, JOBS, pod, owner.name)
+    return require_owner(lister, JOBS, pod, owner.name)
 
 
-def adapt(pod: Pod, lookup: Lister) -> Workload | None:
-    job = job_of(pod, lookup)
+def adapt(pod: Pod, lister: Lister) -> Workload | None:
+    job = job_of(pod, lister)
     if job is None:
         return None
-    forgives = any(
-        rule.action == "Ignore" and condition.type == "DisruptionTarget"
-        for rule in job.spec.pod_failure_policy.rules
-        for condition in rule.on_pod_conditions or ()
-    )
-    spec, done = job.spec, job.status.succeeded
-    at_once = spec.parallelism if spec.completions is None else spec.at_once(done)
+    spec = job.spec
+    if spec.completions is None:
+        # It makes no new pod once one has succeeded, but the others go on running.
+        running = spec.parallelism
+    else:
+        running = spec.wanted_pods(job.status.succeeded)
+    counts_evictions = not spec.pod_failure_policy.ignores_disruptions
     return Workload(
         keys=job.metadata.keys,
-        owner_key=f"{job.metadata.uid}/{pod.metadata.annotations.get(INDEX, '')}",
+        owner_key=f"{job.metadata.uid}/{pod.metadata.annotations.get(COMPLETION_INDEX, '')}",
         backs_off=True,
-        fails_others=not forgives and at_once > 1,
-        warning=None if forgives else _COUNTS_PREEMPTIONS,
+        fails_others=counts_evictions and running > 1,
+        eviction_warning=_COUNTS_PREEMPTIONS if counts_evictions else None,
     )

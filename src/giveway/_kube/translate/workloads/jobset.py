@@ -1,51 +1,57 @@
-"""JobSet, and TrainJob, which runs as one. The Jobs that run at the same time form a gang."""
+"""This is the adapter for JobSets, and for TrainJobs, which run as JobSets.
+
+The Jobs of a JobSet that run at the same time form one gang.
+"""
 
 from msgspec import field
 from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
+from giveway._kube.objects.batch import COMPLETION_INDEX, JobTemplateSpec
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
 from giveway._kube.translate.workloads import job
-from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
+from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, require_owner
 
-_NAME = "jobset.sigs.k8s.io/jobset-name"
-_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
-_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
-_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
-
-
-class JobTemplateSpec(job.JobSize):
-    template: Pod = field(default_factory=Pod)
+_JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
+_REPLICATED_JOB_NAME = "jobset.sigs.k8s.io/replicatedjob-name"
+_EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_NODE_SELECTOR_STRATEGY = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
-class JobTemplate(Object):
-    spec: JobTemplateSpec = field(default_factory=JobTemplateSpec)
+class DependsOn(ApiStruct):
+    """This names an earlier replicated job that must be Ready or Complete before one starts."""
 
-
-class Dependency(ApiStruct):
     name: str
     status: str
 
 
 class ReplicatedJob(ApiStruct):
+    """A replicated job is a number of Jobs that are made from one template."""
+
     name: str
-    template: JobTemplate
+    template: JobTemplateSpec
     replicas: int = 1
-    depends_on: tuple[Dependency, ...] = ()
+    depends_on: tuple[DependsOn, ...] = ()
 
 
 class StartupPolicy(ApiStruct):
+    """This says whether the replicated jobs start in order, or all at once."""
+
     startup_policy_order: str = "AnyOrder"
 
 
 class JobSetSpec(ApiStruct):
+    """This lists a JobSet's replicated jobs, and says in what order they start."""
+
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = field(default_factory=StartupPolicy)
 
 
 class JobSet(Object):
+    """A JobSet is a group of Jobs that are managed as one."""
+
     spec: JobSetSpec = field(default_factory=JobSetSpec)
 
 
@@ -53,47 +59,75 @@ JOBSETS = Kind("jobsets", JobSet, "jobset.x-k8s.io", ("v1alpha2",), optional=Tru
 TRAINJOBS = Kind("trainjobs", Object, "trainer.kubeflow.org", ("v1alpha1",), optional=True)
 
 
-def adapt(pod: Pod, lookup: Lister) -> Workload | None:
-    labels = pod.metadata.labels
-    if _NAME not in labels or (workload := job.adapt(pod, lookup)) is None:
+def adapt(pod: Pod, lister: Lister) -> Workload | None:
+    name = pod.metadata.labels.get(_JOBSET_NAME)
+    if name is None:
         return None
-    jobset = needed(lookup, JOBSETS, pod, labels[_NAME])
-    keys, owner = jobset.metadata.keys, jobset.metadata.controller
+    workload = job.adapt(pod, lister)
+    if workload is None:
+        return None
+    jobset = require_owner(lister, JOBSETS, pod, name)
+    keys = jobset.metadata.keys
+    owner = jobset.metadata.controller
     if owner and owner.kind == "TrainJob":
-        keys = needed(lookup, TRAINJOBS, pod, owner.name).metadata.keys | keys
-    return replace(workload, gang=_gang(pod, jobset), keys=keys | workload.keys)
+        keys = require_owner(lister, TRAINJOBS, pod, owner.name).metadata.keys | keys
+    return replace(workload, gang=_gang_of(pod, jobset), keys=keys | workload.keys)
 
 
-def _gang(pod: Pod, jobset: JobSet) -> Gang | None:
-    own, spec = pod.metadata.labels.get(_REPLICATED_JOB, ""), jobset.spec
-    after = _completed_first(spec)
-    if own not in after:
+def _gang_of(pod: Pod, jobset: JobSet) -> Gang | None:
+    spec = jobset.spec
+    own_job = pod.metadata.labels.get(_REPLICATED_JOB_NAME, "")
+    prerequisites = _prerequisites(spec)
+    if own_job not in prerequisites:
         return None
-    together = [each for each in spec.replicated_jobs if after[each.name] == after[own]]
-    names = {each.name for each in together}
-    in_order = spec.startup_policy.startup_policy_order == "InOrder"
-    roles, role = {}, own
-    for place, each in enumerate(together):
-        template, pods = each.template.spec.template, each.template.spec.at_once()
-        waits = any(other.name in names for other in each.depends_on) or (in_order and place > 0)
-        late = template if waits else None
-        annotations = jobset.metadata.annotations | each.template.metadata.annotations
-        if _EXCLUSIVE in annotations and _BY_NODE_SELECTOR not in annotations and pods > 1:
-            # A Job's other pods are not made until its first has a node.
-            roles[each.name] = Role(each.replicas, late)
-            roles[f"{each.name}/followers"] = Role(each.replicas * (pods - 1), template)
-            if each.name == own and pod.metadata.annotations.get(job.INDEX) != "0":
-                role = f"{own}/followers"
+    # Jobs that wait for the same others to complete run at the same time.
+    stage = [
+        replicated
+        for replicated in spec.replicated_jobs
+        if prerequisites[replicated.name] == prerequisites[own_job]
+    ]
+    names_in_stage = {replicated.name for replicated in stage}
+    starts_in_order = spec.startup_policy.startup_policy_order == "InOrder"
+
+    roles = {}
+    own_role = own_job
+    for position, replicated in enumerate(stage):
+        template = replicated.template.spec.template
+        pods_per_job = replicated.template.spec.wanted_pods()
+        is_deferred = (starts_in_order and position > 0) or any(
+            dependency.name in names_in_stage for dependency in replicated.depends_on
+        )
+        deferred_template = template if is_deferred else None
+        if pods_per_job > 1 and _places_leaders_first(jobset, replicated):
+            followers = f"{replicated.name}/followers"
+            roles[replicated.name] = Role(replicated.replicas, deferred_template)
+            roles[followers] = Role(replicated.replicas * (pods_per_job - 1), template)
+            if replicated.name == own_job and pod.metadata.annotations.get(COMPLETION_INDEX) != "0":
+                own_role = followers
         else:
-            roles[each.name] = Role(each.replicas * pods, late)
-    name = jobset.metadata.name + (f"/{together[0].name}" if after[own] else "")
-    return Gang(gang_id(pod, "jobset", name), roles, role, jobset.metadata.uid)
+            roles[replicated.name] = Role(replicated.replicas * pods_per_job, deferred_template)
+
+    name = jobset.metadata.name
+    if prerequisites[own_job]:
+        name += f"/{stage[0].name}"
+    return Gang(gang_id(pod, "jobset", name), roles, own_role, jobset.metadata.uid)
 
 
-def _completed_first(spec: JobSetSpec) -> dict[str, set[str]]:
-    """For each Job, those that must complete before it starts. One depends on earlier ones only."""
-    after: dict[str, set[str]] = {}
-    for each in spec.replicated_jobs:
-        after[each.name] = {other.name for other in each.depends_on if other.status == "Complete"}
-        after[each.name].update(*(after.get(other.name, ()) for other in each.depends_on))
-    return after
+def _places_leaders_first(jobset: JobSet, replicated: ReplicatedJob) -> bool:
+    """Return whether a Job's other pods are not made until its first pod has a node."""
+    annotations = jobset.metadata.annotations | replicated.template.metadata.annotations
+    return _EXCLUSIVE_TOPOLOGY in annotations and _NODE_SELECTOR_STRATEGY not in annotations
+
+
+def _prerequisites(spec: JobSetSpec) -> dict[str, set[str]]:
+    """Return, for each replicated job, all those that must complete before it starts."""
+    prerequisites: dict[str, set[str]] = {}
+    # One pass is enough, since a job can depend only on earlier ones.
+    for replicated in spec.replicated_jobs:
+        names: set[str] = set()
+        prerequisites[replicated.name] = names
+        for dependency in replicated.depends_on:
+            if dependency.status == "Complete":
+                names.add(dependency.name)
+            names.update(prerequisites.get(dependency.name, ()))
+    return prerequisites

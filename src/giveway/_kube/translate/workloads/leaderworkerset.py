@@ -1,4 +1,4 @@
-"""LeaderWorkerSet. Each leader and its workers are a gang."""
+"""This is the adapter for LeaderWorkerSets. Each leader and its workers are a gang."""
 
 from msgspec import field
 
@@ -6,23 +6,34 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
-from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, needed
+from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, require_owner
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 
 
-class GroupTemplate(ApiStruct):
+class LeaderWorkerTemplate(ApiStruct):
+    """This describes one group. Its size includes the leader."""
+
     size: int = 1
     worker_template: Pod = field(default_factory=Pod)
 
 
 class LeaderWorkerSetSpec(ApiStruct):
-    leader_worker_template: GroupTemplate = field(default_factory=GroupTemplate)
+    """This says what each group consists of, and when its workers are made."""
+
+    leader_worker_template: LeaderWorkerTemplate = field(default_factory=LeaderWorkerTemplate)
     startup_policy: str = "LeaderCreated"
 
 
 class LeaderWorkerSet(Object):
+    """A LeaderWorkerSet is a service whose replicas are each a group of pods."""
+
     spec: LeaderWorkerSetSpec = field(default_factory=LeaderWorkerSetSpec)
+
+    @property
+    def starts_leader_first(self) -> bool:
+        is_exclusive = f"{_PREFIX}exclusive-topology" in self.metadata.annotations
+        return is_exclusive or self.spec.startup_policy == "LeaderReady"
 
 
 LEADERWORKERSETS = Kind(
@@ -30,27 +41,27 @@ LEADERWORKERSETS = Kind(
 )
 
 
-def adapt(pod: Pod, lookup: Lister) -> Workload | None:
+def adapt(pod: Pod, lister: Lister) -> Workload | None:
     keys = pod.metadata.keys
-    name, group = keys.get(f"{_PREFIX}name"), keys.get(f"{_PREFIX}group-index")
-    if name is None or group is None:
+    name = keys.get(f"{_PREFIX}name")
+    group_index = keys.get(f"{_PREFIX}group-index")
+    if name is None or group_index is None:
         return None
-    found = needed(lookup, LEADERWORKERSETS, pod, name)
-    template, uid = found.spec.leader_worker_template, found.metadata.uid
+    owner = require_owner(lister, LEADERWORKERSETS, pod, name)
+    template = owner.spec.leader_worker_template
     # In a rolling update, a group keeps the size that it was made with.
-    stated = keys.get(f"{_PREFIX}size", "")
-    size = int(stated) if stated.isdecimal() and len(stated) < 10 else template.size
-    leader_first = found.spec.startup_policy == "LeaderReady" or f"{_PREFIX}exclusive-topology" in (
-        found.metadata.annotations
+    stated_size = keys.get(f"{_PREFIX}size", "")
+    size = int(stated_size) if stated_size.isdecimal() and len(stated_size) < 10 else template.size
+    deferred_template = template.worker_template if owner.starts_leader_first else None
+    gang = Gang(
+        gang_id(pod, "leaderworkerset", f"{name}/{group_index}"),
+        roles={"leader": Role(1), "worker": Role(size - 1, deferred_template)},
+        role="leader" if keys.get(f"{_PREFIX}worker-index") == "0" else "worker",
+        owner_uid=owner.metadata.uid,
     )
-    roles = {
-        "leader": Role(1),
-        "worker": Role(size - 1, template.worker_template if leader_first else None),
-    }
-    role = "leader" if keys.get(f"{_PREFIX}worker-index") == "0" else "worker"
     return Workload(
-        gang=Gang(gang_id(pod, "leaderworkerset", f"{name}/{group}"), roles, role, uid),
-        keys=found.metadata.keys,
-        owner_key=f"{uid}/{pod.metadata.name}",
+        gang=gang,
+        keys=owner.metadata.keys,
+        owner_key=f"{owner.metadata.uid}/{pod.metadata.name}",
         serving=True,
     )

@@ -1,4 +1,4 @@
-"""What an adapter finds out."""
+"""This module defines what an adapter finds out about a pod's owners."""
 
 from typing import TypeVar
 from urllib.parse import quote
@@ -13,54 +13,61 @@ from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReaso
 
 T = TypeVar("T", bound=Object)
 
-LARGEST_GANG = 10_000
+MAX_GANG_SIZE = 10_000
 
 
 class Role(Struct, frozen=True):
-    """Pods of a role with a `late` template are made only once others of the gang are running."""
+    """A role is the pods of a gang that come from one template, such as its workers."""
 
     count: int
+    """How many of them the gang needs."""
     deferred_template: Pod | None = None
+    """Their template, if their owner makes them only once other pods of the gang are running."""
 
 
 class Gang(Struct, frozen=True):
-    """`role` is the pod's own. Unless `net`, the counts include pods that have succeeded."""
+    """A gang is pods that have to start together, as one of those pods sees it."""
 
     id: str
     roles: dict[str, Role]
     role: str = ""
+    """The role of this pod."""
     owner_uid: str = ""
     excludes_succeeded: bool = False
+    """Whether the roles' counts already leave out the pods that have succeeded."""
 
 
 class Workload(Struct, frozen=True, kw_only=True):
-    """`keys` are its owners' labels and annotations, which the pod's own override.
-
-    A pod has its `lineage` in common with the pod that would replace it. With none, nothing will.
-    If it `fails_others`, its eviction can fail an owner that has other pods running.
-    """
+    """A workload is what a pod's owners mean for how it is scheduled."""
 
     gang: Gang | None = None
     keys: dict[str, str] = {}
+    """The owners' labels and annotations, which the pod's own override."""
     owner_key: str | None = None
+    """The pod shares this with the pod that would replace it. With None, nothing will."""
     serving: bool = False
     backs_off: bool = False
+    """Whether the owner waits longer after each failed pod before it makes the next."""
     fails_others: bool = False
+    """Whether the pod's eviction can fail an owner that has other pods running."""
     queue: str = ""
-    warning: str | None = None
+    """The queue that the owner names, for another scheduler."""
+    eviction_warning: str | None = None
+    """What to tell the user, if an eviction can fail the owner or use up its retries."""
 
 
 def gang_id(pod: Pod, kind: str, name: str) -> str:
-    """Quoted, so that no name that a user picks can be taken for another job's id."""
+    """Return a gang's id. It is quoted, so that no name can be taken for another job's id."""
     return quote(f"{pod.metadata.namespace}/{kind}/{name}")
 
 
-def needed(lookup: Lister, kind: Kind[T], pod: Pod, name: str) -> T:
-    found = lookup.get(kind, pod.metadata.namespace, name)
-    if found is None:
-        cause = lookup.error(kind) or "it does not exist, or cannot be read"
+def require_owner(lister: Lister, kind: Kind[T], pod: Pod, name: str) -> T:
+    """Return an object that a pod belongs to, or raise NotSchedulable until it can be read."""
+    owner = lister.get(kind, pod.metadata.namespace, name)
+    if owner is None:
+        problem = lister.error(kind) or "it does not exist, or cannot be read"
         raise NotSchedulable(
             PendingReason.WAITING_FOR_OWNER,
-            f"the pod belongs to {name} of {kind}, but {cause.rstrip('.')}.",
+            f"the pod belongs to {name} of {kind}, but {problem.rstrip('.')}.",
         )
-    return found
+    return owner

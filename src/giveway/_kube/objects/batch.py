@@ -1,0 +1,117 @@
+"""These structs are the Jobs of the API group `batch`.
+
+The scheduler reads `BatchJob`, which has no pod template. An audit also reads `JobWithTemplate`,
+to size the Jobs whose pods do not exist yet.
+"""
+
+from typing import Any
+
+from msgspec import field
+
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class OnPodCondition(ApiStruct):
+    """This names a pod condition that a rule of a failure policy applies to."""
+
+    type: str
+
+
+class PodFailurePolicyRule(ApiStruct):
+    """A rule says what a Job does about failed pods that have certain conditions."""
+
+    action: str
+    on_pod_conditions: tuple[OnPodCondition, ...] | None = None
+
+
+class PodFailurePolicy(ApiStruct):
+    """A failure policy says which failures of its pods count against a Job's backoffLimit."""
+
+    rules: tuple[PodFailurePolicyRule, ...] = ()
+
+    @property
+    def ignores_disruptions(self) -> bool:
+        return any(
+            rule.action == "Ignore" and condition.type == "DisruptionTarget"
+            for rule in self.rules
+            for condition in rule.on_pod_conditions or ()
+        )
+
+
+class JobSize(ApiStruct):
+    """These are the fields of a Job's spec that say how many pods it runs."""
+
+    parallelism: int = 1
+    completions: int | None = None
+
+    def wanted_pods(self, succeeded: int = 0) -> int:
+        """Return how many pods the Job wants to have running, once so many have succeeded."""
+        if self.completions is None:
+            return 0 if succeeded else self.parallelism
+        return max(0, min(self.parallelism, self.completions - succeeded))
+
+
+class BatchJobSpec(JobSize):
+    """This is the part of a Job's spec that the scheduler reads."""
+
+    pod_failure_policy: PodFailurePolicy = field(default_factory=PodFailurePolicy)
+
+
+class BatchJobStatus(ApiStruct):
+    """This is the part of a Job's status that the scheduler reads."""
+
+    succeeded: int = 0
+
+
+class BatchJob(Object):
+    """This is a Job, as the scheduler reads it."""
+
+    spec: BatchJobSpec = field(default_factory=BatchJobSpec)
+    status: BatchJobStatus = field(default_factory=BatchJobStatus)
+
+
+class JobSpecWithTemplate(JobSize):
+    """This is a Job's size, with the template of its pods."""
+
+    template: Pod = field(default_factory=Pod)
+
+
+class JobTemplateSpec(Object):
+    """This is the template from which a controller, such as JobSet's, makes Jobs."""
+
+    spec: JobSpecWithTemplate = field(default_factory=JobSpecWithTemplate)
+
+
+class SuspendableJobSpec(JobSpecWithTemplate):
+    """This adds whether the Job is suspended, as Kueue keeps it until it is admitted."""
+
+    suspend: bool = False
+
+
+class JobStatusWithConditions(BatchJobStatus):
+    """This adds how many pods a Job has, and whether it has finished."""
+
+    active: int = 0
+    conditions: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def has_finished(self) -> bool:
+        return any(
+            condition.get("type") in ("Complete", "Failed") and condition.get("status") == "True"
+            for condition in self.conditions
+        )
+
+
+class JobWithTemplate(Object):
+    """This is a Job, with enough to tell which pods it still has to make."""
+
+    spec: SuspendableJobSpec = field(default_factory=SuspendableJobSpec)
+    status: JobStatusWithConditions = field(default_factory=JobStatusWithConditions)
+
+
+JOBS = Kind("jobs", BatchJob, "batch")
+JOBS_WITH_TEMPLATES = Kind("jobs", JobWithTemplate, "batch")
