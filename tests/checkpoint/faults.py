@@ -1,4 +1,7 @@
-"""Two ranks whose disk fills, and then that share no folder. Argument: a small disk."""
+"""This script saves on two ranks whose disk fills, and then on two that share no folder.
+
+Its argument is a small disk.
+"""
 
 import ctypes
 import sys
@@ -13,8 +16,10 @@ from giveway.checkpoint.pytorch import Training
 CLONE_NEWNS = 0x20000
 
 dist.init_process_group("gloo")
-rank, disk = dist.get_rank(), Path(sys.argv[1])
-notes, model = {}, torch.nn.Linear(2, 2)
+rank = dist.get_rank()
+disk = Path(sys.argv[1])
+notes = {}
+model = torch.nn.Linear(2, 2)
 training = Training({"model": model, "notes": notes}, folder=disk, save_every=1)
 training.end_step()
 
@@ -22,7 +27,8 @@ training.end_step()
 notes["large"] = torch.zeros(1 << 20 if rank else 1)
 training.end_step()
 notes.clear()
-small, model.bias = model.bias, torch.nn.Parameter(torch.zeros(1 << 20))
+small = model.bias
+model.bias = torch.nn.Parameter(torch.zeros(1 << 20))
 training.end_step()
 model.bias = small
 resumed = Training({"model": model, "notes": notes}, folder=disk)

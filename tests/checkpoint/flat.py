@@ -1,4 +1,4 @@
-"""Two ranks under the older FSDP, with a layer that has fewer rows than there are ranks."""
+"""This script trains two ranks under the older FSDP. One layer has fewer rows than ranks."""
 
 import torch
 import torch.distributed as dist
@@ -23,6 +23,8 @@ def train(folder, until):
 
 
 dist.init_process_group("gloo")
-after_two, resumed, whole = train("cut", 2), train("cut", 5), train("whole", 5)
+after_two = train("cut", 2)
+resumed = train("cut", 5)
+whole = train("whole", 5)
 assert after_two != resumed == whole
 dist.destroy_process_group()

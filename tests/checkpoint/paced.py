@@ -1,4 +1,4 @@
-"""Runs a script, and holds it at some steps until its notice comes.
+"""This program runs a script, and holds it at some steps until its notice comes.
 
 Arguments: those steps, as in 3,9; the script; the script's own. Where there are several ranks,
 only rank 1 can see the notice.

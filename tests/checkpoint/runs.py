@@ -1,4 +1,4 @@
-"""Training scripts, run alone and under a real server."""
+"""These helpers run training scripts, alone and under a real server."""
 
 import importlib.util
 import os
@@ -12,7 +12,7 @@ from tests.support import ROOT, eventually, lacking
 HERE = Path(__file__).parent
 EXAMPLES = ROOT / "examples"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
-_TOLD = ("step ", "validation ", "epoch ", "finished ")
+_PROGRESS_LINES = ("step ", "validation ", "epoch ", "finished ")
 
 
 def need(*packages):
@@ -22,13 +22,15 @@ def need(*packages):
 
 
 def python(ranks=0):
-    """With no ranks, there is no launcher."""
+    """Return the command that starts a script: under torchrun, or with no ranks directly."""
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    return ["env", *map("=".join, ON_THE_CPU.items()), sys.executable, *(launcher if ranks else [])]
+    settings = ON_THE_CPU | {"PYTHONPATH": str(HERE / "startup")}
+    return ["env", *map("=".join, settings.items()), sys.executable, *(launcher if ranks else [])]
 
 
 def story(output):
-    return [line for line in output.splitlines() if line.startswith(_TOLD)]
+    """Return the lines in which a script reports its progress."""
+    return [line for line in output.splitlines() if line.startswith(_PROGRESS_LINES)]
 
 
 def outside_giveway(folder, *words, ranks=0, check=True):
@@ -55,13 +57,13 @@ def holds_at(job, step):
     def is_there():
         assert job["ended_at"] is None, job.output()
         outputs = job.machine.home.job_folder(job.id).glob("*/output")
-        return any(f"holding at {step}.".encode() in each.read_bytes() for each in outputs)
+        return any(f"holding at {step}.".encode() in path.read_bytes() for path in outputs)
 
     eventually(is_there, job.output)
 
 
 def preempted_at(machine, holds, *words, ranks=0, **how):
-    """The job, once it has finished. The grace is too long for a test to wait out."""
+    """Preempt a script at each of these steps, and return its job once it has finished."""
     job = submit_paced(machine.serve(gpus=1), holds, *words, ranks=ranks, **how)
     for step in holds:
         holds_at(job, step)

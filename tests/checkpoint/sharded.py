@@ -1,4 +1,4 @@
-"""Training that is sharded when it has several ranks. Its saves take longer than torchrun waits."""
+"""This script trains a model that is sharded when it has several ranks."""
 
 import os
 import time
@@ -13,6 +13,8 @@ from giveway.checkpoint.pytorch import Training
 
 
 class Slow:
+    """This state takes longer to save than torchrun waits for a rank that it has told to stop."""
+
     def state_dict(self):
         time.sleep(3 * int(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 0)))
         return {}
@@ -21,7 +23,8 @@ class Slow:
         pass
 
 
-rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+rank = int(os.environ.get("RANK", 0))
+size = int(os.environ.get("WORLD_SIZE", 1))
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 7), nn.Tanh(), nn.Linear(7, 2)).double()
 data = torch.randn(48, 4, dtype=torch.float64)

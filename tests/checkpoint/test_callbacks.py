@@ -1,4 +1,4 @@
-"""The callbacks in one process. Files stand in for the server, which test_frameworks.py has."""
+"""These tests run the frameworks' callbacks in one process, with files in place of a server."""
 
 import importlib
 import os
@@ -11,6 +11,8 @@ from giveway.checkpoint import CheckpointError
 from giveway.checkpoint import _links as links
 from giveway.checkpoint import _notice as notice
 from tests.checkpoint.runs import need
+
+pytestmark = pytest.mark.xdist_group("frameworks")
 
 
 @pytest.fixture
@@ -58,6 +60,8 @@ def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **opt
     lightning = importlib.import_module(package)
 
     class Model(lightning.LightningModule):
+        """This model logs each batch that it is given."""
+
         def __init__(self):
             super().__init__()
             self.net = torch.nn.Linear(1, 1)
@@ -112,7 +116,8 @@ def fit(package, log, at_batch=None, then=None, resume=True, loading=None, **opt
     ],
 )
 def test_lightning_repeats_and_skips_nothing(give_notice, package, how, at_batch, options):
-    whole, cut = [], []
+    whole = []
+    cut = []
     fit(package, whole, **options)
     shutil.rmtree("checkpoints")
 
@@ -158,10 +163,14 @@ def train(
     from giveway.checkpoint.transformers import GiveWay
 
     class Model(torch.nn.Linear):
+        """This model returns its loss, as a Trainer expects."""
+
         def forward(self, inputs):
             return {"loss": super().forward(inputs).sum()}
 
     class Progress(TrainerCallback):
+        """This callback logs each step, and acts at one of them."""
+
         def on_step_end(self, args, state, control, **_):
             log.append(state.global_step)
             if state.global_step == at_step:

@@ -1,3 +1,5 @@
+"""These tests save checkpoints as folders of files, with no framework."""
+
 import json
 import signal
 import subprocess

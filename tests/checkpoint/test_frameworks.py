@@ -2,13 +2,15 @@
 
 import pytest
 
-from tests.checkpoint.runs import EXAMPLES, need, outside_giveway, preempted_at, story
+from tests.checkpoint.runs import EXAMPLES, HERE, need, outside_giveway, preempted_at, story
+
+pytestmark = pytest.mark.long
 
 EPOCHS = 3
 
 
-def check(machine, example, holds, steps, ranks, *more):
-    words = [EXAMPLES / f"train_{example}.py", EPOCHS, *more]
+def check(machine, script, holds, steps, ranks, *more):
+    words = [script, EPOCHS, *more]
     undisturbed = story(outside_giveway(machine.folder / "alone", *words, ranks=ranks).stdout)
 
     output = preempted_at(machine, holds, *words, ranks=ranks).standard_output()
@@ -26,7 +28,7 @@ def check(machine, example, holds, steps, ranks, *more):
 )
 def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks, holds, steps):
     need("torch")
-    check(machine, "pytorch", holds, steps, ranks)
+    check(machine, EXAMPLES / "train_pytorch.py", holds, steps, ranks)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def test_pytorch_is_preempted_three_times_and_ends_bit_identical(machine, ranks,
 )
 def test_transformers(machine, ranks, holds, steps):
     need("transformers")
-    check(machine, "transformers", holds, steps, ranks)
+    check(machine, EXAMPLES / "train_transformers.py", holds, steps, ranks)
 
 
 @pytest.mark.parametrize(
@@ -44,9 +46,9 @@ def test_transformers(machine, ranks, holds, steps):
 )
 def test_lightning(machine, ranks, holds, steps):
     need("lightning")
-    check(machine, "lightning", holds, steps, ranks, max(ranks, 1))
+    check(machine, EXAMPLES / "train_lightning.py", holds, steps, ranks, max(ranks, 1))
 
 
 def test_deepspeed(machine):
     need("deepspeed")
-    check(machine, "deepspeed", [2, 11], 18, ranks=2)
+    check(machine, HERE / "deepspeed_on_gloo.py", [2, 11], 18, ranks=2)

@@ -1,4 +1,4 @@
-"""Several ranks: another size, a slow save, and a disk that fails them."""
+"""These tests give several ranks another size, a slow save, and a disk that fails them."""
 
 import shlex
 import subprocess
@@ -9,6 +9,7 @@ from tests.checkpoint.runs import HERE, holds_at, need, outside_giveway, python,
 from tests.support import lacking
 
 
+@pytest.mark.long
 def test_an_elastic_job_saves_slowly_on_two_ranks_and_resumes_on_one_and_on_two(machine):
     need("torch")
     *steps, expected = story(outside_giveway(machine.folder / "alone", HERE / "sharded.py").stdout)
