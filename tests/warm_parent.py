@@ -34,8 +34,22 @@ _IMPORTED_LATE = (
     "locale",
     "shutil",
     "sqlalchemy.dialects.sqlite",
+    "sqlite3",
     "subprocess",
 )
+
+
+def import_giveway():
+    """Import all that a `giveway` process may need, and return the command's entry point."""
+    gc.disable()
+    import_all(giveway)
+    for name in _IMPORTED_LATE:
+        importlib.import_module(name)
+    [script] = entry_points(group="console_scripts", name="giveway")
+    command = script.load()
+    gc.freeze()  # Or each child's collector would walk, and so copy, all of it.
+    gc.enable()
+    return command
 
 
 def import_all(package):
@@ -89,9 +103,10 @@ def become(channel, *streams):
         os.close(stream)
     with open(channel, "rb") as file:
         words, environment, folder, umask, account = pickle.load(file)
-    sys.stdin = sys.__stdin__ = reopened(sys.stdin, "rb")
-    sys.stdout = sys.__stdout__ = reopened(sys.stdout, "wb")
-    sys.stderr = sys.__stderr__ = reopened(sys.stderr, "wb")
+    for name, mode in (("stdin", "rb"), ("stdout", "wb"), ("stderr", "wb")):
+        stream = reopened(getattr(sys, name), mode)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
     sys.argv = ["giveway", *words]
     os.environ.clear()
     os.environ.update(environment)
@@ -119,15 +134,7 @@ def reopened(stream, mode):
 
 
 def main():
-    gc.disable()
-    import_all(giveway)
-    for name in _IMPORTED_LATE:
-        importlib.import_module(name)
-    [script] = entry_points(group="console_scripts", name="giveway")
-    command = script.load()
-    gc.freeze()
-    gc.enable()
-
+    command = import_giveway()
     become(*fork_on_request())
     exit_code = 1
 

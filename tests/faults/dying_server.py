@@ -1,4 +1,4 @@
-"""Serves, and is killed with SIGKILL at a seeded point of its own code, again and again.
+"""This program serves, and is killed with SIGKILL at a seeded point of its own code, many times.
 
 Arguments: the seed, the number of deaths, a file that lists them, and the command's own.
 Each server is forked with its imports done, or a hundred starts would take minutes.
@@ -10,60 +10,78 @@ import signal
 import sys
 import threading
 
-import giveway._cli.commands.admin.serve
-import giveway._drivers.local.server
-import giveway._web.dashboard
-from giveway._cli.main import main
+from giveway import _service, _store
+from giveway._drivers import local
 from giveway._protocol import sockets
+from tests.warm_parent import import_giveway
 
-seed, deaths, listing, *sys.argv[1:] = sys.argv[1:]
-WATCHED = tuple(
-    os.path.join(giveway.__path__[0], folder) for folder in ("_local", "_service", "_store")
-)
+WATCHED = tuple(package.__path__[0] for package in (local, _service, _store))
+# Building reports and cleaning text take most of the calls, and change nothing.
+READ_ONLY_FILES = ("reports.py", "machine.py", "clock.py")
+READ_ONLY_FUNCTION = "_storable"
 
 
-class Fuse:
-    """It burns by one at each call and return, those of built-in functions too.
+class Countdown:
+    """A Countdown kills this process after so many calls and returns, built-in ones included.
 
-    Burnt down, it waits for a line at which no server has died, or one hot loop would get them all.
+    At zero it waits for a line at which no server has died, or one hot loop would get them all.
     """
 
-    def __init__(self, length):
-        self.left, self.is_lit = length, False
+    def __init__(self, length, listing):
+        self.left = length
+        self.is_running = False
+        self.listing = listing
         with open(listing) as file:
             self.tried = set(file.read().split())
-        threading.setprofile(self.burn)
+        threading.setprofile(self.count)
 
-    def light(self):
-        self.is_lit = True
-        sys.setprofile(self.burn)
+    def start(self):
+        self.is_running = True
+        sys.setprofile(self.count)
 
-    def burn(self, frame, event, _):
-        if self.is_lit and (path := frame.f_code.co_filename).startswith(WATCHED):
-            # Building reports and cleaning text take most of the calls, and change nothing.
-            self.left -= not (
-                path.endswith(("reports.py", "machine.py", "clock.py"))
-                or frame.f_code.co_qualname.startswith("_storable")
-            )
-            place = f"{os.path.basename(path)}:{frame.f_lineno}"
-            if self.left <= 0 and place not in self.tried:
-                with open(listing, "a") as file:
-                    print(place, file=file)
-                os.kill(os.getpid(), signal.SIGKILL)
+    def count(self, frame, event, _):
+        path = frame.f_code.co_filename
+        if not (self.is_running and path.startswith(WATCHED)):
+            return
+        function = frame.f_code.co_qualname
+        if not (path.endswith(READ_ONLY_FILES) or function.startswith(READ_ONLY_FUNCTION)):
+            self.left -= 1
+        if self.left > 0:
+            return
+        place = f"{os.path.basename(path)}:{frame.f_lineno}"
+        if place not in self.tried:
+            with open(self.listing, "a") as file:
+                print(place, file=file)
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
-def serve_until(fuse, from_the_start):
+def start_on_listening(countdown):
     listen = sockets.listen
-    sockets.listen = lambda *where: fuse.light() or listen(*where)
-    if from_the_start:
-        fuse.light()
-    os._exit(main())
+
+    def start_and_listen(*where):
+        countdown.start()
+        return listen(*where)
+
+    sockets.listen = start_and_listen
 
 
-chance = random.Random(seed)
-for _ in range(int(deaths)):
-    length, from_the_start = chance.randrange(1, 4000), chance.random() < 0.15
-    if not (child := os.fork()):
-        serve_until(Fuse(length), from_the_start)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-sys.exit(main())
+def main():
+    seed, deaths, listing, *sys.argv[1:] = sys.argv[1:]
+    command = import_giveway()
+    chance = random.Random(seed)
+    for _ in range(int(deaths)):
+        length = chance.randrange(1, 4000)
+        from_the_start = chance.random() < 0.15
+        child = os.fork()
+        if child == 0:
+            countdown = Countdown(length, listing)
+            start_on_listening(countdown)
+            if from_the_start:
+                countdown.start()
+            os._exit(command())
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+    sys.exit(command())
+
+
+if __name__ == "__main__":
+    main()

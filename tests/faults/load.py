@@ -1,6 +1,7 @@
-"""A seeded mix of jobs that check on the scheduler themselves, and what must hold afterwards."""
+"""This module submits a seeded mix of jobs, and checks what must hold once they have ended."""
 
 import contextlib
+import itertools
 import random
 import sqlite3
 import time
@@ -23,10 +24,10 @@ for card in $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do
     flock -n $LOCK $((4 + card)) || echo "job $NUMBER got card $card, which was taken" >> faults
 done
 echo "$NUMBER $GIVEWAY_ATTEMPT $CUDA_VISIBLE_DEVICES" >> starts
-{habit}
+{behaviour}
 sleep $SECONDS_OF_WORK; echo some output; exit $((NUMBER % 100))
 """
-HABITS = {
+BEHAVIOURS = {
     "plain": "",
     "saves": "trap 'touch $GIVEWAY_SAVED_FILE; exit 0' TERM",
     "deaf": "trap '' TERM INT HUP",
@@ -40,10 +41,17 @@ _MOST_LIVE = 10
 
 
 class Load:
+    """A Load submits jobs that each record their start, and notice if their GPUs are taken."""
+
     def __init__(self, machine, seed):
-        self.machine, self._chance = machine, random.Random(seed)
-        self.accepted, self.refusals = {}, []
-        self._cancelled, self._numbers, self._began = set(), iter(range(10**6)), time.monotonic()
+        self.machine = machine
+        self.accepted = {}
+        """The number and the seconds of work of each job that was accepted, by its id."""
+        self.refusals = []
+        self._chance = random.Random(seed)
+        self._cancelled = set()
+        self._numbers = itertools.count()
+        self._began = time.monotonic()
 
     def ask(self, operation, **arguments):
         def answer():
@@ -52,19 +60,23 @@ class Load:
 
         return eventually(answer, lambda: self.machine.log()[-2000:])
 
-    def submit(self, habit=None, seconds=None, **more):
-        chance, number = self._chance, next(self._numbers)
-        habit, size = habit or chance.choice(_USUAL), chance.choice(_SIZES)
-        size = {} if "gpus" in more else size
+    def submit(self, behaviour=None, seconds=None, **more):
+        """Return the job's id, or None if it is refused. What is not given is drawn by chance."""
+        chance = self._chance
+        number = next(self._numbers)
+        behaviour = behaviour or chance.choice(_USUAL)
+        size = chance.choice(_SIZES)
+        if "gpus" in more:
+            size = {}
         seconds = seconds or chance.choice([0.01, 0.05, 0.1, 0.4])
         lock = "-s" if "gpu_share" in size else "-x"
         request = size | {
             "token": str(number),
-            "command": ["sh", "-c", _SCRIPT.format(habit=HABITS[habit])],
+            "command": ["sh", "-c", _SCRIPT.format(behaviour=BEHAVIOURS[behaviour])],
             "folder": str(self.machine.work),
             "environment": {"NUMBER": str(number), "LOCK": lock, "SECONDS_OF_WORK": str(seconds)},
             "tier": chance.choice(["critical", "standard", "standard", "experiment"]),
-            "checkpoint": "on-notice" if habit in ("saves", "deaf") else "never",
+            "checkpoint": "on-notice" if behaviour in ("saves", "deaf") else "never",
         }
         try:
             job = self.ask("submit", **request | more)["job"]
@@ -95,7 +107,7 @@ class Load:
             self.submit()
 
     def starts(self):
-        """Each job's number, attempt and cards."""
+        """Return the job's number, the attempt and the cards of each start."""
         path = self.machine.work / "starts"
         return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 

@@ -1,17 +1,16 @@
-"""Each fault under a mixed load. `GIVEWAY_TEST_SEED` gives another load, and other deaths."""
+"""These tests cause each fault under a mixed load. `GIVEWAY_TEST_SEED` gives another load."""
 
 import contextlib
 import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.drivers.local.harness import giveway_after
-from tests.faults.load import GPUS, HABITS, POLICY, Load
-from tests.support import eventually, lacking
+from tests.faults.load import BEHAVIOURS, GPUS, POLICY, Load
+from tests.support import ROOT, eventually, lacking
 
 SEED = os.environ.get("GIVEWAY_TEST_SEED", "1")
 YEAR = 365 * 86400
@@ -27,13 +26,24 @@ def problems(load):
     return " ".join(load.ask("status")["problems"])
 
 
+@pytest.mark.long
 def test_a_hundred_kills_of_the_server(machine, load):
     deaths = machine.folder / "deaths"
     deaths.touch()
-    dying = Path(__file__).with_name("dying_server.py")
-    machine.server_program = [sys.executable, dying, SEED, "100", deaths]
+    machine.environment["PYTHONPATH"] = str(ROOT)
+    machine.server_program = [
+        sys.executable,
+        "-m",
+        "tests.faults.dying_server",
+        SEED,
+        "100",
+        deaths,
+    ]
     machine.serve(GPUS, POLICY)
-    victims = [load.submit(h, seconds=1000, gpus=1, tier="experiment") for h in ("plain", "saves")]
+    victims = [
+        load.submit(behaviour, seconds=1000, gpus=1, tier="experiment")
+        for behaviour in ("plain", "saves")
+    ]
 
     while len(deaths.read_text().split()) < 100:
         load.step(sparing=victims)
@@ -158,12 +168,13 @@ def test_a_date_that_leaps(machine, load, leap):
 def test_jobs_that_ignore_signals_and_fork_away(machine, load):
     machine.serve(GPUS, POLICY)
     stubborn = [
-        load.submit(habit, seconds=1000, gpus=1, tier="experiment") for habit in list(HABITS)[1:]
+        load.submit(behaviour, seconds=1000, gpus=1, tier="experiment")
+        for behaviour in list(BEHAVIOURS)[1:]
     ]
     eventually(lambda: len(load.starts()) == GPUS)
 
-    claimant = load.submit("plain", gpus=GPUS, tier="critical")
-    eventually(lambda: load.ask("why", job=claimant)["ended_at"])
+    preemptor = load.submit("plain", gpus=GPUS, tier="critical")
+    eventually(lambda: load.ask("why", job=preemptor)["ended_at"])
     eventually(lambda: len(load.starts()) == 2 * GPUS + 1)
     for job_id in stubborn:
         load.cancel(job_id)
