@@ -1,6 +1,8 @@
 """These are the helpers that tests of real processes share."""
 
+import contextlib
 import os
+import random
 import socket
 import subprocess
 import time
@@ -12,10 +14,13 @@ from tests.processes import finish, start_giveway
 
 ROOT = Path(__file__).parent.parent
 _PATIENCE = float(os.environ.get("GIVEWAY_TEST_PATIENCE", 120))
+_PORTS = range(20_000, 32_000)
+"""These lie below the ports that the kernel hands out by itself."""
+_reservations = []
 
 
 def eventually(condition, what="", patience=_PATIENCE):
-    """The first true value of `condition`. The patience only ends a test that would hang."""
+    """Return the first true value of `condition`. The patience only ends a hang."""
     give_up = time.monotonic() + patience
     pause = 0.005
     while True:
@@ -43,7 +48,7 @@ def giveway(*words, input=None, **options):
 
 
 def assert_refused(done, *phrases, exit_code=2):
-    """One line that has all the phrases, and no traceback."""
+    """Check that the command printed one line that has all the phrases, and no traceback."""
     assert done.returncode == exit_code, done
     line, *more = [line for line in done.stderr.splitlines() if "started a server" not in line]
     assert not more, done.stderr
@@ -53,6 +58,18 @@ def assert_refused(done, *phrases, exit_code=2):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a TCP port that stays free, even while a server that has it restarts.
+
+    A port of the kernel's choice could go to any new connection meanwhile. To keep other workers
+    off this one, the UDP port of the same number is held until this process ends.
+    """
+    while True:
+        port = random.SystemRandom().choice(_PORTS)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            reservation = on_failure.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            reservation.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+            on_failure.pop_all()
+            _reservations.append(reservation)
+            return port
