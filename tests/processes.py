@@ -141,8 +141,12 @@ def _connect(number, target, child_ends):
     ours = None
     if target == subprocess.PIPE:
         reading, writing = os.pipe()
-        kept, mode, theirs = (writing, "w", reading) if number == 0 else (reading, "r", writing)
-        ours = os.fdopen(kept, mode, errors="surrogateescape")
+        if number == 0:
+            ours = os.fdopen(writing, "w", errors="surrogateescape")
+            theirs = reading
+        else:
+            ours = os.fdopen(reading, "r", errors="surrogateescape")
+            theirs = writing
     elif target == subprocess.DEVNULL:
         theirs = os.open(os.devnull, os.O_RDWR)
     else:

@@ -1,4 +1,4 @@
-"""A real Prometheus, and a stand-in for dcgm-exporter that gives values of its shape."""
+"""This module runs a real Prometheus, and a stand-in for dcgm-exporter."""
 
 import base64
 import contextlib
@@ -15,18 +15,18 @@ import trustme
 
 from tests.support import eventually, free_port, lacking
 
-UTIL, ENGINE, MEMORY = (
-    "DCGM_FI_DEV_GPU_UTIL",
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
-    "DCGM_FI_DEV_FB_USED",
-)
-PASSWORD, _ITS_HASH = "p@ss word", "$2b$04$nzhX7eRQGCvkufqEBA2ocu5lwz3nnByZDdBgA4SpDtsD9EpmovsjG"
+UTIL = "DCGM_FI_DEV_GPU_UTIL"
+ENGINE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+MEMORY = "DCGM_FI_DEV_FB_USED"
+PASSWORD = "p@ss word"
+_ITS_HASH = "$2b$04$nzhX7eRQGCvkufqEBA2ocu5lwz3nnByZDdBgA4SpDtsD9EpmovsjG"
 
 
 def series(name, node, gpu, pod=None, /, **more):
-    """`pod` is NAMESPACE/NAME."""
+    """Return a series' name with dcgm-exporter's labels. `pod` is NAMESPACE/NAME."""
     labels = {"gpu": gpu, "UUID": f"GPU-{node}-{gpu}", "Hostname": node, "modelName": "NVIDIA H100"}
-    labels |= dict(zip(("namespace", "pod"), pod.split("/", 1), strict=True)) if pod else {}
+    if pod:
+        labels["namespace"], labels["pod"] = pod.split("/", 1)
     quoted = (f"{k}={json.dumps(str(v), ensure_ascii=False)}" for k, v in (labels | more).items())
     return f"{name}{{{','.join(quoted)}}}"
 
@@ -36,10 +36,12 @@ def program(name):
 
 
 class Server(ThreadingHTTPServer):
-    """`answer` takes the request, and gives a status and a body."""
+    """A Server answers each request with the status and the body that `answer` returns for it."""
 
     def __init__(self, answer):
         class Handler(BaseHTTPRequestHandler):
+            """A Handler answers one request, and logs nothing."""
+
             def do_GET(self):
                 status, body = answer(self)
                 self.send_response(status)
@@ -62,6 +64,8 @@ class Server(ThreadingHTTPServer):
 
 
 class Exporter(Server):
+    """An Exporter serves the series that a test puts in `values`."""
+
     def __init__(self):
         self.values = {}
         super().__init__(
@@ -70,7 +74,7 @@ class Exporter(Server):
 
 
 class Prometheus(contextlib.AbstractContextManager):
-    """It relabels as the GPU Operator's does, so a workload's pod is in `exported_pod`."""
+    """This Prometheus relabels as the GPU Operator's does: a job's pod is in `exported_pod`."""
 
     def __init__(self, folder, *flags, scrapes=(), every="250ms", history=None, is_private=False):
         folder.mkdir(exist_ok=True)
@@ -79,7 +83,9 @@ class Prometheus(contextlib.AbstractContextManager):
         config = {"global": {"scrape_interval": every}, "scrape_configs": [job]}
         (folder / "config.yml").write_text(json.dumps(config))
         address = f"127.0.0.1:{free_port()}"
-        self.url, self._tls, self._headers = f"http://{address}", None, {}
+        self.url = f"http://{address}"
+        self._tls = None
+        self._headers = {}
         self.flags = [f"--prometheus={self.url}"]
         if history:
             _backfill(folder, history)
@@ -106,10 +112,8 @@ class Prometheus(contextlib.AbstractContextManager):
         tls = {"cert_file": "own.pem", "key_file": "own.pem"}
         web = {"tls_server_config": tls, "basic_auth_users": {"reader": _ITS_HASH}}
         (folder / "web.yml").write_text(json.dumps(web))
-        self.url, self._tls = (
-            f"https://{address}",
-            ssl.create_default_context(cafile=folder / "ca.pem"),
-        )
+        self.url = f"https://{address}"
+        self._tls = ssl.create_default_context(cafile=folder / "ca.pem")
         self._headers = {
             "Authorization": f"Basic {base64.b64encode(f'reader:{PASSWORD}'.encode()).decode()}"
         }

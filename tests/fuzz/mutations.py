@@ -1,4 +1,4 @@
-"""Strategies that damage a valid sample in a few places, as text or as a tree.
+"""These strategies damage a valid sample in a few places, as text or as a tree.
 
 Hypothesis draws only a seed for each. Left to choose each place, it keeps to a few.
 """
@@ -78,7 +78,10 @@ def _damaged_text(text, dice):
 
 
 def _places(tree):
-    keys = tree if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list) else ()
+    """Yield each container in the tree with each of its keys."""
+    if not isinstance(tree, dict | list):
+        return
+    keys = tree if isinstance(tree, dict) else range(len(tree))
     for key in keys:
         yield tree, key
         yield from _places(tree[key])
@@ -105,7 +108,7 @@ def _damaged_tree(sample, dice):
 
 
 def _saved(text, dice):
-    """Most are plain, so that the damage reaches the parser."""
+    """Return the text as a file's bytes. Most are plain, so that the damage reaches the parser."""
     how = dice.choice(["plain"] * 16 + ["utf-16", "gzip", "torn", "torn gzip"])
     content = text.encode("utf-16" if how == "utf-16" else "utf-8", "surrogatepass")
     content = gzip.compress(content, mtime=0) if "gzip" in how else content

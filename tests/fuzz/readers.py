@@ -1,4 +1,4 @@
-"""Each way in for outside input, taken as far as the command that uses what was read."""
+"""Each function here reads one kind of outside input, and uses it as its command would."""
 
 import asyncio
 import json
@@ -64,7 +64,8 @@ def quotas(name):
 
 
 def audited(name):
-    saved, usual = Saved(), Policy()
+    saved = Saved()
+    usual = Policy()
     saved.read(name)
     telemetry = snapshot_of(saved.samples, NOW) if saved.has_telemetry else None
     if telemetry and not saved.objects.seen:

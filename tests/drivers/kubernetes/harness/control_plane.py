@@ -1,4 +1,4 @@
-"""Real etcd, kube-apiserver and kube-controller-manager, on loopback, with our chart installed."""
+"""This module runs etcd, kube-apiserver and kube-controller-manager, with our chart installed."""
 
 import contextlib
 import http.client
@@ -34,7 +34,9 @@ class ControlPlane:
     def __init__(self, folder, *, frugal=True):
         self._frugal = frugal
         self._environment = os.environ | (_FRUGAL if frugal else {})
-        self.folder, self.port, self._etcd = folder, free_port(), f"http://127.0.0.1:{free_port()}"
+        self.folder = folder
+        self.port = free_port()
+        self._etcd = f"http://127.0.0.1:{free_port()}"
         self._processes = {}
         self.authority = trustme.CA()
         self.authority.cert_pem.write_to_path(folder / "ca.crt")
