@@ -1,4 +1,4 @@
-"""Keeping the ledger written, and the engine told what teams have spent. It holds nothing up."""
+"""This module keeps the ledger written, and tells the engine what teams have spent."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from giveway._engine import Engine, spend_limits_used
 from giveway._model.events import Event, Hours, Spent
@@ -23,139 +23,188 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 WARN_AT = 0.8
+"""The fraction of its monthly budget at which a team is warned."""
 
-_NEWS_EVERY = 1.0
-_RUNS_WRITTEN_EACH_SECOND = 100
-_SOONEST, _LATEST = 3.0, 60.0
-_REST_FOR_EACH_SECOND_OF_WORK = 10
-_LAST_WRITE_WITHIN = 4.0
-_PRUNE_EVERY = 3600.0
+_POLL_INTERVAL = 1.0
+_RUNS_WRITTEN_PER_SECOND = 100
+_MIN_FULL_WRITE_INTERVAL = 3.0
+_MAX_FULL_WRITE_INTERVAL = 60.0
+_PAUSE_PER_SECOND_OF_WORK = 10
+_LAST_WRITE_TIMEOUT = 4.0
+_PRUNE_INTERVAL = 3600.0
+
+
+class _MonthTotals(NamedTuple):
+    """These are the GPU-hours of one month, as they were last read."""
+
+    start: float
+    hours: Hours
 
 
 class LedgerWriter:
+    """A LedgerWriter moves what its meter gathers into the ledger, without delaying scheduling.
+
+    Starts, endings and decisions are written within a second. A full write, which also has the
+    usage of every running job, is made less often.
+    """
+
     def __init__(
         self,
         ledger: Ledger,
         source: str,
         engine: Engine,
         clock: Clock,
-        tell: Callable[[list[Event]], None],
+        send_events: Callable[[list[Event]], None],
         announce: Callable[[str], None],
     ) -> None:
-        self._ledger, self._source, self._engine, self._clock = ledger, source, engine, clock
-        self._tell, self._announce = tell, announce
+        self._ledger = ledger
+        self._source = source
+        self._engine = engine
+        self._clock = clock
+        self._send_events = send_events
+        self._announce = announce
         self.meter = Meter(clock.now(), engine.borrowed_fraction)
         self.problem: str | None = None
+        """Why the last write failed, if it did."""
         self.written_at: float | None = None
-        """All decisions and endings from before this are in the ledger."""
+        """All decisions and endings from before this time are in the ledger."""
         self.all_written_at = 0.0
-        """So is what running jobs had held by this time."""
+        """The usage of running jobs up to this time is in the ledger too."""
         self.must_wait: Callable[[], bool] = lambda: False
-        """Whether the meter has news that a crash could still undo."""
-        self._aside, self._one_write = WorkerThread("ledger"), asyncio.Lock()
-        self._month: tuple[float, Hours] | None = None
-        self._prices: object = None
+        """Whether the meter holds something that a crash could still undo."""
+        self._worker = WorkerThread("ledger")
+        self._write_lock = asyncio.Lock()
+        self._month: _MonthTotals | None = None
+        self._written_prices: object = None
         self._prune_at = 0.0
-        self._warned: set[str] = set()
-        self._over_at_start: set[str] = set()
+        self._warnings_given: set[str] = set()
+        self._over_budget_at_start: set[str] = set()
 
-    async def ask(self, question: Callable[[Ledger], T]) -> T:
-        return await self._aside.do(partial(question, self._ledger))
+    async def ask(self, query: Callable[[Ledger], T]) -> T:
+        """Call a function of the ledger on the ledger's thread."""
+        return await self._worker.call(partial(query, self._ledger))
 
     async def run(self) -> None:
-        """From when the meter knows every run that there is."""
-        all_due, self._over_at_start = 0.0, self._engine.over_budget
+        """Write until cancelled. The meter must already know of every run."""
+        self._over_budget_at_start = self._engine.over_budget
+        full_write_at = 0.0
         while True:
             began = time.monotonic()
-            everything = began >= all_due
-            if everything or (self.meter.has_news and not self.problem):
-                await self.write(everything=everything)
-            if everything:
-                await self._reckon()
+            if began >= full_write_at:
+                await self.write(everything=True)
+                await self._update_spending()
                 await self._prune()
-                pause = min(max(len(self.meter) / _RUNS_WRITTEN_EACH_SECOND, _SOONEST), _LATEST)
-                worked = 0 if self.problem else time.monotonic() - began
-                all_due = began + max(pause, worked * _REST_FOR_EACH_SECOND_OF_WORK)
-            await asyncio.sleep(_NEWS_EVERY)
+                full_write_at = began + self._full_write_interval(time.monotonic() - began)
+            elif self.meter.has_news and not self.problem:
+                await self.write(everything=False)
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    def _full_write_interval(self, last_took: float) -> float:
+        interval = len(self.meter) / _RUNS_WRITTEN_PER_SECOND
+        interval = min(max(interval, _MIN_FULL_WRITE_INTERVAL), _MAX_FULL_WRITE_INTERVAL)
+        if self.problem:
+            return interval  # The time went on waiting for the database, not on work.
+        return max(interval, last_took * _PAUSE_PER_SECOND_OF_WORK)
 
     async def write_the_last(self) -> None:
+        """Make a full write before exiting, unless that takes too long."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.write(everything=True), _LAST_WRITE_WITHIN)
+            await asyncio.wait_for(self.write(everything=True), _LAST_WRITE_TIMEOUT)
 
     def close(self) -> None:
-        self._aside.end_with(self._ledger.close)
+        self._worker.close(self._ledger.close)
 
     async def write(self, *, everything: bool) -> None:
-        async with self._one_write:
+        """Write one batch. If that fails, the meter keeps the batch and `problem` says why."""
+        async with self._write_lock:
             if self.must_wait():
                 return
-            now, policy = self._clock.now(), self._engine.policy
+            now = self._clock.now()
+            policy = self._engine.policy
+            prices = [policy.prices, policy.currency]
             batch = self.meter.take(self._source, now, everything=everything)
             batch.is_complete = everything and self.written_at is None
-            prices: dict[str, object] = {PRICES: [policy.prices, policy.currency]}
-            batch.facts = prices
-            is_news = batch.intervals or batch.decisions or prices != self._prices
+            batch.key_values = {PRICES: prices}
+            has_changes = batch.intervals or batch.decisions or prices != self._written_prices
             try:
-                if is_news or self.problem or batch.is_complete:
+                if has_changes or self.problem or batch.is_complete:
                     await self.ask(partial(writing.write, batch=batch))
-            except (UserError, asyncio.CancelledError) as error:
+            except asyncio.CancelledError:
                 self.meter.put_back(batch)
-                if not isinstance(error, UserError):
-                    raise
-                self._failed(error)
+                raise
+            except UserError as error:
+                self.meter.put_back(batch)
+                self._record_failure(error)
                 return
             if self.problem:
                 log.info("the ledger is being written again")
-            self.problem, self.written_at, self._prices = None, now, prices
-            self.all_written_at = now if everything else self.all_written_at
+            self.problem = None
+            self._written_prices = prices
+            self.written_at = now
+            if everything:
+                self.all_written_at = now
 
-    def _failed(self, error: UserError) -> None:
+    def _record_failure(self, error: UserError) -> None:
         if not self.problem:
             log.warning("%s", error)
-        kept = "is losing its oldest part" if self.meter.is_overflowing else "is kept meanwhile"
-        self.problem = f"{str(error).rstrip('.')}. Scheduling goes on, and the record {kept}."
+        fate = "is losing its oldest part" if self.meter.is_overflowing else "is kept meanwhile"
+        self.problem = f"{str(error).rstrip('.')}. Scheduling goes on, and the record {fate}."
 
     async def _prune(self) -> None:
         if self.problem or time.monotonic() < self._prune_at:
             return
-        kept, more = self._engine.policy.retention, False
+        days = self._engine.policy.retention
         try:
-            more = await self.ask(lambda ledger: pruning.prune(ledger, kept.ledger, kept.decisions))
+            has_more = await self.ask(
+                lambda ledger: pruning.prune(ledger, days.ledger, days.decisions)
+            )
         except UserError as error:
             log.warning("old records stay for now: %s", error)
-        self._prune_at = time.monotonic() + (0 if more else _PRUNE_EVERY)
+            has_more = False
+        self._prune_at = time.monotonic() + (0 if has_more else _PRUNE_INTERVAL)
 
-    async def _reckon(self) -> None:
-        """Through an outage, budgets go by the last sums and what has been held since."""
-        policy, now = self._engine.policy, self._clock.now()
+    async def _update_spending(self) -> None:
+        """Tell the engine this month's GPU-hours, and warn the teams that near their budgets."""
+        policy = self._engine.policy
         if not any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
             return
+        now = self._clock.now()
         month = month_start(now)
+        hours = await self._hours_this_month(month, now)
+        self._send_events([Spent(hours)])
+        for team, fraction in spend_limits_used(policy, hours).items():
+            if fraction >= WARN_AT:
+                await self._warn_once(team, fraction, f"{month:.0f} {policy.team(team).budget}")
+
+    async def _hours_this_month(self, month: float, now: float) -> Hours:
+        """Add what the meter holds to the ledger's totals. In an outage, the last totals serve."""
         if not self.problem:
             with contextlib.suppress(UserError):
-                self._month = (month, await self.ask(partial(reading.hours_held, since=month)))
-        self._month = self._month or (month, self._engine.spent_since(month))
+                written = await self.ask(partial(reading.hours_held, since=month))
+                self._month = _MonthTotals(month, written)
+        if self._month is None:
+            self._month = _MonthTotals(month, self._engine.spent_since(month))
         hours = self.meter.unwritten_hours(month, now)
-        for team, by_model in self._month[1].items() if self._month[0] == month else ():
-            own = hours.setdefault(team, {})
-            own.update({model: own.get(model, 0) + held for model, held in by_model.items()})
-        self._tell([Spent(hours)])
-        for team, part in spend_limits_used(policy, hours).items():
-            if part >= WARN_AT:
-                await self._warn(team, part, f"{month:.0f} {policy.team(team).budget}")
+        if self._month.start == month:
+            for team, written_by_model in self._month.hours.items():
+                by_model = hours.setdefault(team, {})
+                for model, held in written_by_model.items():
+                    by_model[model] = by_model.get(model, 0) + held
+        return hours
 
-    async def _warn(self, team: str, part: float, terms: str) -> None:
-        """Once in a month for each level, across restarts too."""
-        name = f"budget {team} {terms} {'spent' if part >= 1 else 'nearly'}"
-        if name in self._warned or (self.problem and team in self._over_at_start):
+    async def _warn_once(self, team: str, fraction: float, month_and_budget: str) -> None:
+        """Warn once a month at each level. A mark in the ledger makes that hold across restarts."""
+        level = "spent" if fraction >= 1 else "nearly"
+        name = f"budget {team} {month_and_budget} {level}"
+        if name in self._warnings_given or (self.problem and team in self._over_budget_at_start):
             return
-        self._warned.add(name)
+        self._warnings_given.add(name)
         with contextlib.suppress(UserError):
-            if not self.problem and not await self.ask(partial(writing.is_first_to_say, name=name)):
+            if not self.problem and not await self.ask(partial(writing.mark_once, name=name)):
                 return
-        self._announce(budget_warning(team, part))
+        self._announce(budget_warning(team, fraction))
 
 
-def budget_warning(team: str, part: float) -> str:
-    then = "and may not borrow" if part >= 1 else "past which it may not borrow"
-    return f"team {team} has used {int(part * 100)}% of this month's budget, {then}."
+def budget_warning(team: str, fraction: float) -> str:
+    consequence = "and may not borrow" if fraction >= 1 else "past which it may not borrow"
+    return f"team {team} has used {int(fraction * 100)}% of this month's budget, {consequence}."

@@ -1,4 +1,4 @@
-"""Watching runs go by, for the ledger. What cannot be written yet waits here, in bounded room."""
+"""The meter gathers runs, their usage and decisions in memory, until the ledger has them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,44 +13,65 @@ from giveway._model.reasons import BrokenGang, Preempted, Reason, Reclaimed, Res
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 
-_MOST_WAITING = 200_000
+_MAX_BUFFERED = 200_000
 
 
 def ending_of(
-    reason: Reason, started_at: float, at: float, declared: Checkpointing, saving: CheckpointStats
+    reason: Reason, started_at: float, at: float, declared: Checkpointing, stats: CheckpointStats
 ) -> Ending:
+    """Return the ledger's account of a run that ended at the time `at`."""
     idle = reason.idle_for if isinstance(reason, Reclaimed) else 0.0
-    cut_off = isinstance(reason, Preempted | Resized | BrokenGang | RunLost)
-    saved = (
-        saving.at_notice in (NoticeOutcome.SAVED, NoticeOutcome.UNREPORTED) and declared.on_notice
-    )
-    if not cut_off or (saved and not isinstance(reason, RunLost)):
-        redone = 0.0
-    elif saving.at is not None and saving.at >= started_at:
-        redone = at - saving.at
-    else:
-        redone = (at - started_at) % declared.interval if declared.interval else at - started_at
-    return Ending(reason.kind, reason.describe(at), max(0.0, redone), idle)
+    redone = 0.0
+    if _loses_work(reason, declared, stats):
+        redone = max(0.0, _seconds_since_checkpoint(started_at, at, declared, stats))
+    return Ending(reason.kind, reason.describe(at), redone, idle)
+
+
+def _loses_work(reason: Reason, declared: Checkpointing, stats: CheckpointStats) -> bool:
+    if isinstance(reason, RunLost):
+        return True
+    if not isinstance(reason, Preempted | Resized | BrokenGang):
+        return False
+    may_have_saved = stats.at_notice in (NoticeOutcome.SAVED, NoticeOutcome.UNREPORTED)
+    return not (declared.on_notice and may_have_saved)
+
+
+def _seconds_since_checkpoint(
+    started_at: float, at: float, declared: Checkpointing, stats: CheckpointStats
+) -> float:
+    if stats.at is not None and stats.at >= started_at:
+        return at - stats.at
+    if declared.interval:
+        return (at - started_at) % declared.interval
+    return at - started_at
 
 
 @dataclass(slots=True)
-class _Watched:
-    stretch: UsageInterval
-    borrowed_part: float
+class _OpenRun:
+    """This is a run that has not ended, with the interval that is not yet in any batch."""
+
+    interval: UsageInterval
+    borrowed_fraction: float
     is_new: bool = True
+    """Whether it has yet to be in a batch."""
 
     def advance(self, now: float) -> None:
-        stretch = self.stretch
-        stretch.borrowed += (max(now, stretch.since) - stretch.until) * self.borrowed_part
-        stretch.until = max(now, stretch.since)
+        interval = self.interval
+        until = max(now, interval.since)
+        interval.borrowed += (until - interval.until) * self.borrowed_fraction
+        interval.until = until
 
 
 class Meter:
-    def __init__(self, began: float, borrowed_part: Callable[[str], float | None]) -> None:
-        self._began, self._borrowed_part = began, borrowed_part
-        self._running: dict[str, _Watched] = {}
-        self._ended: deque[UsageInterval] = deque(maxlen=_MOST_WAITING)
-        self._decisions: deque[DecisionRow] = deque(maxlen=_MOST_WAITING)
+    """A Meter is the ledger's write buffer. When it is full, its oldest entries are dropped."""
+
+    def __init__(self, began: float, borrowed_fraction: Callable[[str], float | None]) -> None:
+        """`borrowed_fraction` takes a job's id, and returns None if the engine does not know it."""
+        self._began = began
+        self._borrowed_fraction = borrowed_fraction
+        self._running: dict[str, _OpenRun] = {}
+        self._ended: deque[UsageInterval] = deque(maxlen=_MAX_BUFFERED)
+        self._decisions: deque[DecisionRow] = deque(maxlen=_MAX_BUFFERED)
         self._has_new_runs = False
 
     def __contains__(self, key: str) -> bool:
@@ -61,82 +82,103 @@ class Meter:
 
     @property
     def has_news(self) -> bool:
+        """Whether a start, an ending or a decision is waiting to be written."""
         return bool(self._ended or self._decisions or self._has_new_runs)
 
     @property
     def is_overflowing(self) -> bool:
-        return _MOST_WAITING in (len(self._ended), len(self._decisions))
+        return _MAX_BUFFERED in (len(self._ended), len(self._decisions))
 
     def decided(self, decision: DecisionRow) -> None:
         self._decisions.append(decision)
 
     def began(self, run: Run, *, borrows: bool = False) -> None:
-        """`borrows` serves for a run that the engine does not know."""
-        stretch = UsageInterval(run, run.started_at, run.started_at)
-        part = self._borrowed_part(run.job)
-        self._running[run.key] = _Watched(stretch, float(borrows) if part is None else part)
+        """Start metering a run. `borrows` is used only if the engine does not know its job."""
+        fraction = self._borrowed_fraction(run.job)
+        if fraction is None:
+            fraction = 1.0 if borrows else 0.0
+        interval = UsageInterval(run, run.started_at, run.started_at)
+        self._running[run.key] = _OpenRun(interval, fraction)
         self._has_new_runs = True
 
     def ended(self, key: str, at: float, ending: Ending) -> None:
-        if watched := self._running.pop(key, None):
-            watched.advance(at)
-            self._ended.append(replace(watched.stretch, ending=ending))
+        if open_run := self._running.pop(key, None):
+            open_run.advance(at)
+            self._ended.append(replace(open_run.interval, ending=ending))
 
     def set_tier(self, key: str, tier: str) -> None:
-        if watched := self._running.get(key):
-            watched.stretch.run.tier = tier
+        if open_run := self._running.get(key):
+            open_run.interval.run.tier = tier
 
     def measured(self, key: str, since: float, until: float, mean: float) -> None:
-        """`mean` is in per cent. Time from before this meter may have been counted by another."""
-        if watched := self._running.get(key):
-            stretch = watched.stretch
-            seconds = max(0.0, until - max(since, stretch.run.started_at, self._began))
-            stretch.measured += seconds
-            stretch.used += seconds * mean / 100
+        """Record a run's mean utilisation over a span, in per cent."""
+        if open_run := self._running.get(key):
+            interval = open_run.interval
+            # Time from before this meter began may have been counted by another.
+            seconds = max(0.0, until - max(since, interval.run.started_at, self._began))
+            interval.measured += seconds
+            interval.used += seconds * mean / 100
 
     def take(self, source: str, now: float, *, everything: bool) -> Batch:
-        """Hand over the news, or `everything`. If it cannot be written, `put_back` must follow."""
+        """Remove and return the starts, endings and decisions, or with `everything` all usage too.
+
+        If the batch cannot be written, the caller must pass it to `put_back`.
+        """
         batch = Batch(source, self._began, list(self._ended), list(self._decisions))
         self._ended.clear()
         self._decisions.clear()
         self._has_new_runs = False
-        for watched in self._running.values():
-            if not (everything or watched.is_new):
-                continue
-            whole = watched.stretch
-            if (part := self._borrowed_part(whole.run.job)) is not None:
-                watched.borrowed_part = part
-            watched.advance(now)
-            watched.is_new = False
-            # Measurements come late and in lumps, so any excess waits for the next stretch.
-            room = whole.until - max(whole.since, self._began)
-            kept = min(1.0, max(0.0, room) / whole.measured) if whole.measured else 1.0
-            taken = replace(whole, measured=whole.measured * kept, used=whole.used * kept)
-            left = (whole.measured - taken.measured, whole.used - taken.used)
-            watched.stretch = UsageInterval(whole.run, whole.until, whole.until, 0, *left)
-            batch.intervals.append(taken)
+        for open_run in self._running.values():
+            if everything or open_run.is_new:
+                batch.intervals.append(self._close_interval(open_run, now))
         return batch
 
+    def _close_interval(self, open_run: _OpenRun, now: float) -> UsageInterval:
+        """Return a run's interval up to now, and begin its next."""
+        interval = open_run.interval
+        fraction = self._borrowed_fraction(interval.run.job)
+        if fraction is not None:
+            open_run.borrowed_fraction = fraction
+        open_run.advance(now)
+        open_run.is_new = False
+
+        # Measurements come late and in lumps, so any excess waits for the next interval.
+        length = max(0.0, interval.until - max(interval.since, self._began))
+        scale = min(1.0, length / interval.measured) if interval.measured else 1.0
+        closed = replace(interval, measured=interval.measured * scale, used=interval.used * scale)
+        open_run.interval = UsageInterval(
+            interval.run,
+            since=interval.until,
+            until=interval.until,
+            measured=interval.measured - closed.measured,
+            used=interval.used - closed.used,
+        )
+        return closed
+
     def put_back(self, batch: Batch) -> None:
-        """Each stretch is joined to what has followed it, so an outage takes no more room."""
-        followers = {stretch.run.key: stretch for stretch in self._ended}
-        followers |= {key: watched.stretch for key, watched in self._running.items()}
-        ended = [stretch for stretch in batch.intervals if stretch.ending]
-        for stretch in batch.intervals:
-            if not stretch.ending and (rest := followers.get(stretch.run.key)):
-                rest.since = stretch.since
-                rest.borrowed += stretch.borrowed
-                rest.measured += stretch.measured
-                rest.used += stretch.used
-        self._ended = deque([*ended, *self._ended], _MOST_WAITING)
-        self._decisions = deque([*batch.decisions, *self._decisions], _MOST_WAITING)
+        """Undo `take`. Each interval is merged into its successor, so an outage costs no memory."""
+        successors = {interval.run.key: interval for interval in self._ended}
+        successors |= {key: open_run.interval for key, open_run in self._running.items()}
+        ended = []
+        for interval in batch.intervals:
+            if interval.ending:
+                ended.append(interval)
+            elif successor := successors.get(interval.run.key):
+                successor.since = interval.since
+                successor.borrowed += interval.borrowed
+                successor.measured += interval.measured
+                successor.used += interval.used
+        self._ended = deque([*ended, *self._ended], _MAX_BUFFERED)
+        self._decisions = deque([*batch.decisions, *self._decisions], _MAX_BUFFERED)
 
     def unwritten_hours(self, since: float, now: float) -> Hours:
+        """Return the GPU-hours held after `since` that are in no batch yet."""
         hours = Hours()
-        for stretch in (*self._ended, *(watched.stretch for watched in self._running.values())):
-            end = stretch.until if stretch.ending else now
-            seconds = max(0.0, end - max(stretch.since, since, self._began))
-            own = hours.setdefault(stretch.run.team, {})
-            for model, gpus in stretch.run.gpus.items():
-                own[model] = own.get(model, 0) + seconds * gpus / WHOLE / 3600
+        open_intervals = [open_run.interval for open_run in self._running.values()]
+        for interval in (*self._ended, *open_intervals):
+            end = interval.until if interval.ending else now
+            seconds = max(0.0, end - max(interval.since, since, self._began))
+            by_model = hours.setdefault(interval.run.team, {})
+            for model, gpus in interval.run.gpus.items():
+                by_model[model] = by_model.get(model, 0) + seconds * gpus / WHOLE / 3600
         return hours

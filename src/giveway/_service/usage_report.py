@@ -1,4 +1,4 @@
-"""What the ledger comes to for a period, in GPU-hours and in money."""
+"""A usage report totals the ledger over a period, in GPU-hours and in money."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,10 +9,12 @@ from giveway._policy.schema import Policy
 from giveway._service.reports import Report
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.reading import Sums
+from giveway._store.ledger.reading import Totals
 from giveway._store.ledger.tables import QUARTER
 
 PRICES = "prices"
+"""The key under which the ledger has the last server's prices and currency."""
+
 GROUPINGS = ("team", "user", "tier")
 SAVING_RULE = (
     "A reclaimed job is taken to have stayed idle for as long again, a day at most, "
@@ -21,7 +23,7 @@ SAVING_RULE = (
 
 
 def month_start(moment: float) -> float:
-    """When its month began, in UTC."""
+    """Return the start of the month that a moment is in, in UTC."""
     day = datetime.fromtimestamp(moment, UTC)
     return datetime(day.year, day.month, 1, tzinfo=UTC).timestamp()
 
@@ -34,17 +36,28 @@ def usage_report(
     by: Sequence[str],
     prices: Prices | None = None,
 ) -> Report:
-    """The period is widened to whole quarters of an hour. Prices default to the server's last."""
-    since, until = since // QUARTER * QUARTER, math.ceil(until / QUARTER) * QUARTER
+    """Return the report, with one line for each value of the GROUPINGS that are named in `by`.
+
+    The period is widened to whole quarters of an hour. Prices default to the server's last.
+    """
+    since = since // QUARTER * QUARTER
+    until = math.ceil(until / QUARTER) * QUARTER
     if prices is None:
-        stored = reading.fact(ledger, PRICES)
+        stored = reading.get_value(ledger, PRICES)
         prices = Prices(*stored) if stored else Prices.of_policy(Policy())
-    found = reading.sums(ledger, since, until, now)
-    groups: dict[tuple[str, ...], list[Sums]] = {}
-    for owner, sums in found.items():
-        groups.setdefault(tuple(owner[GROUPINGS.index(key)] for key in by), []).append(sums)
-    lines = [dict(zip(by, key, strict=True)) | _line(each, prices) for key, each in groups.items()]
-    models = {model for sums in found.values() for hours in sums.hours.values() for model in hours}
+
+    by_account = reading.totals_by_account(ledger, since, until, now)
+    groups: dict[tuple[str, ...], list[Totals]] = {}
+    models: set[str] = set()
+    for account, totals in by_account.items():
+        key = tuple(getattr(account, grouping) for grouping in by)
+        groups.setdefault(key, []).append(totals)
+        for by_model in totals.hours.values():
+            models.update(by_model)
+    lines = [
+        dict(zip(by, key, strict=True)) | _report_line(group, prices)
+        for key, group in groups.items()
+    ]
     assumed = sorted(model for model in models if prices.of(model).assumed)
     return {
         "since": since,
@@ -53,21 +66,26 @@ def usage_report(
         "assumed_price": ASSUMED_PRICE if assumed else None,
         "assumed_for": assumed,
         "lines": sorted(lines, key=lambda line: (-line["cost"], [line[key] for key in by])),
-        "total": _line(list(found.values()), prices),
+        "total": _report_line(list(by_account.values()), prices),
     }
 
 
-def _line(many: list[Sums], prices: Prices) -> Report:
-    def each(name: str) -> Iterable[tuple[str, float]]:
-        return (pair for sums in many for pair in sums.hours.get(name, {}).items())
+def _report_line(group: list[Totals], prices: Prices) -> Report:
+    def models_and_hours(kind: str) -> Iterable[tuple[str, float]]:
+        for totals in group:
+            yield from totals.hours.get(kind, {}).items()
 
-    def hours(name: str) -> float:
-        return round(sum(amount for _, amount in each(name)), 6)
+    def hours(kind: str) -> float:
+        return round(sum(amount for _, amount in models_and_hours(kind)), 6)
 
-    def money(name: str) -> float:
-        return round(sum(amount * prices.of(model).amount for model, amount in each(name)), 4)
+    def money(kind: str) -> float:
+        costs = (amount * prices.of(model).amount for model, amount in models_and_hours(kind))
+        return round(sum(costs), 4)
 
-    waits = sum(sums.waits for sums in many)
+    def has_assumed_price(kind: str) -> bool:
+        return any(prices.of(model).assumed for model, _ in models_and_hours(kind))
+
+    waits = sum(totals.waits for totals in group)
     return {
         "held_hours": hours("held"),
         "measured_hours": hours("measured"),
@@ -75,15 +93,13 @@ def _line(many: list[Sums], prices: Prices) -> Report:
         "borrowed_hours": hours("borrowed"),
         "redone_hours": hours("redone"),
         "reclaimed_hours": hours("reclaimed"),
-        "runs": sum(sums.runs for sums in many),
-        "preemptions": sum(sums.preemptions for sums in many),
-        "reclaims": sum(sums.reclaims for sums in many),
-        "mean_wait": round(sum(sums.waited for sums in many) / waits, 3) if waits else None,
-        "longest_wait": round(max(sums.longest_wait for sums in many), 3) if waits else None,
+        "runs": sum(totals.runs for totals in group),
+        "preemptions": sum(totals.preemptions for totals in group),
+        "reclaims": sum(totals.reclaims for totals in group),
+        "mean_wait": round(sum(totals.waited for totals in group) / waits, 3) if waits else None,
+        "longest_wait": round(max(totals.longest_wait for totals in group), 3) if waits else None,
         "cost": money("held"),
         "unused_cost": round(money("measured") - money("used"), 4) if hours("measured") else None,
         "saving": money("reclaimed"),
-        "price_assumed": any(
-            prices.of(m).assumed for n in ("held", "reclaimed") for m, _ in each(n)
-        ),
+        "price_assumed": has_assumed_price("held") or has_assumed_price("reclaimed"),
     }

@@ -1,57 +1,82 @@
-"""Posting warnings to a webhook, in the form that Slack takes."""
+"""This module posts warnings to a webhook, in the form that Slack takes."""
 
 import asyncio
 import html
 import logging
 from collections import deque
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING, _LINES_IN_A_POST = 500, 20
-_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
-_ANSWER_WITHIN = 10.0
+_MAX_QUEUED_LINES = 500
+_MAX_LINES_PER_POST = 20
+_MIN_PAUSE = 1.0
+_MAX_PAUSE = 300.0
+_TIMEOUT = 10.0
+
+
+class _Failure(NamedTuple):
+    """This says why a post failed, in words that follow "the webhook"."""
+
+    description: str
+    is_transient: bool
 
 
 class Webhook:
+    """A Webhook queues lines of text, and posts them in batches. It backs off while posts fail."""
+
     def __init__(self, url: str) -> None:
         self._url = url
-        self._lines: deque[str] = deque(maxlen=_MOST_WAITING)
-        self._news = asyncio.Event()
+        self._lines: deque[str] = deque(maxlen=_MAX_QUEUED_LINES)
+        self._has_lines = asyncio.Event()
         self.problem: str | None = None
+        """Why the last post failed, if it did."""
 
     def post(self, text: str) -> None:
         # In Slack, a job named <!channel> would call everyone.
         self._lines.append(html.escape(text, quote=False))
-        self._news.set()
+        self._has_lines.set()
 
     async def run(self) -> None:
-        pause = _PAUSE
-        while await self._news.wait():
-            lines = [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_IN_A_POST))]
-            failure, may_pass = await self._send("\n".join(lines))
-            # The rest of the URL is a secret.
-            problem = failure and f"the webhook at {urlsplit(self._url).hostname} {failure}."
-            if problem and problem != self.problem:
-                log.warning("%s", problem)
-            self.problem = problem
-            if may_pass:
-                self._lines = deque([*lines, *self._lines], _MOST_WAITING)
+        pause = _MIN_PAUSE
+        while True:
+            await self._has_lines.wait()
+            count = min(len(self._lines), _MAX_LINES_PER_POST)
+            lines = [self._lines.popleft() for _ in range(count)]
+            failure = await self._send("\n".join(lines))
+            self._update_problem(failure)
+            if failure and failure.is_transient:
+                self._lines = deque([*lines, *self._lines], _MAX_QUEUED_LINES)
+                pause = min(pause * 2, _MAX_PAUSE)
+            else:
+                pause = _MIN_PAUSE
             if not self._lines:
-                self._news.clear()
-            pause = min(pause * 2, _LONGEST_PAUSE) if may_pass else _PAUSE
+                self._has_lines.clear()
             await asyncio.sleep(pause)
 
-    async def _send(self, text: str) -> tuple[str | None, bool]:
-        import aiohttp
+    def _update_problem(self, failure: _Failure | None) -> None:
+        if failure is None:
+            self.problem = None
+            return
+        # The rest of the URL is a secret.
+        problem = f"the webhook at {urlsplit(self._url).hostname} {failure.description}."
+        if problem != self.problem:
+            log.warning("%s", problem)
+        self.problem = problem
 
-        timeout = aiohttp.ClientTimeout(total=_ANSWER_WITHIN)
+    async def _send(self, text: str) -> _Failure | None:
+        import aiohttp  # Slow to import, and most servers have no webhook.
+
+        timeout = aiohttp.ClientTimeout(total=_TIMEOUT)
         try:
             async with (
                 aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
-                session.post(self._url, json={"text": text}, allow_redirects=False) as answer,
+                session.post(self._url, json={"text": text}, allow_redirects=False) as response,
             ):
-                failure = f"answers {answer.status}" if answer.status >= 300 else None
-                return failure, answer.status == 429 or answer.status >= 500
+                status = response.status
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return f"cannot be reached ({type(error).__name__})", True
+            return _Failure(f"cannot be reached ({type(error).__name__})", is_transient=True)
+        if status < 300:
+            return None
+        return _Failure(f"answers {status}", is_transient=status == 429 or status >= 500)

@@ -1,1 +1,1 @@
-"""What is kept: the job store of one machine, and the ledger."""
+"""This package holds the two databases: one machine's job store, and the ledger of usage."""

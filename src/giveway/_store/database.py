@@ -1,4 +1,4 @@
-"""Opening the database, and bringing it up to this version's schema."""
+"""This module opens a database, and migrates it to this version's schema."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def sqlite_engine(path: Path) -> sa.Engine:
+    """Return an engine whose commits are durable, on a file that only its owner can read."""
     # It may hold jobs' environments. SQLite gives its side files the same mode.
     with contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
@@ -41,6 +42,7 @@ def sqlite_engine(path: Path) -> sa.Engine:
 
 
 def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
+    """Apply the migrations that the database lacks. An error calls the database `name`."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(migrations).replace("%", "%%"))
     try:
@@ -50,6 +52,7 @@ def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
 
 
 def open_database(path: Path) -> sa.Engine:
+    """Open the job store's database, creating or migrating it as needed."""
     engine = sqlite_engine(path)
     try:
         with engine.begin() as connection:

@@ -1,4 +1,7 @@
-"""The job store's tables. Changing them takes a migration; a test holds the two together."""
+"""These are the job store's tables. A change needs a migration, and a test checks that it has one.
+
+`records` says what the columns hold.
+"""
 
 from sqlalchemy import (
     JSON,

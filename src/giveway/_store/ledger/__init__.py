@@ -1,1 +1,1 @@
-"""The ledger: every run and decision, and what they came to. In SQLite or PostgreSQL."""
+"""The ledger records every run, decision and GPU-second, in SQLite or PostgreSQL."""

@@ -1,4 +1,4 @@
-"""Dropping the ledger's oldest rows."""
+"""This module deletes the ledger's oldest rows."""
 
 import sqlalchemy as sa
 
@@ -10,15 +10,20 @@ _ROWS_AT_A_TIME = 20_000
 
 
 def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
-    """A part at a time, so that other writers get their turn. Says whether more may be left."""
-    kept = ((runs.c.ended_at, days), (usage.c.at, days), (decisions.c.at, days_of_decisions))
-    more = False
+    """Delete one batch of old rows from each table, and return whether more may be left.
+
+    Batches are bounded so that other writers get their turn.
+    """
+    retentions = ((runs.c.ended_at, days), (usage.c.at, days), (decisions.c.at, days_of_decisions))
+    has_more = False
     with ledger.writing() as connection:
-        for moment, for_days in kept:
-            is_old = moment < retention_cutoff(connection, moment, for_days)
-            oldest = sa.select(moment).where(is_old).order_by(moment)
-            last = connection.scalar(oldest.offset(_ROWS_AT_A_TIME).limit(1))
-            part = sa.true() if last is None else moment <= last
-            connection.execute(moment.table.delete().where(is_old, part))
-            more |= last is not None
-    return more
+        for time_column, days_to_keep in retentions:
+            is_old = time_column < retention_cutoff(connection, time_column, days_to_keep)
+            oldest_first = sa.select(time_column).where(is_old).order_by(time_column)
+            batch_end = connection.scalar(oldest_first.offset(_ROWS_AT_A_TIME).limit(1))
+            delete = time_column.table.delete().where(is_old)
+            if batch_end is not None:
+                delete = delete.where(time_column <= batch_end)
+                has_more = True
+            connection.execute(delete)
+    return has_more

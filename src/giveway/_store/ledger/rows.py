@@ -1,4 +1,4 @@
-"""What is written to the ledger."""
+"""These structs are what a scheduler writes to the ledger. Fields are named as their columns."""
 
 from msgspec import Struct
 
@@ -7,48 +7,56 @@ UNSEEN = "unseen"
 
 
 class Run(Struct, kw_only=True):
-    """One attempt of a job on one machine, or one pod. `gpus` are thousandths, by model.
-
-    A run has its `kin` in common with whatever would take its place.
-    """
+    """A run is one attempt of a job on one machine, or one pod."""
 
     key: str
     job: str
     kin: str
+    """The owner's key, which it shares with any run that would replace it."""
     team: str
     user: str
     tier: str
     gpus: dict[str, int]
+    """Thousandths of a GPU, by model."""
     node: str
     attempt: int
     checkpoint: str
+    """How the job says that it saves, as `Checkpointing` prints it."""
     submitted_at: float
     waited: float | None
+    """The seconds that it queued for, or None if it is left out of the statistics on waits."""
     started_at: float
 
 
 class Ending(Struct, frozen=True):
-    """`redone` and `idle` are seconds: of work that was lost, and before a reclaim."""
+    """An ending says why a run ended, and what was lost."""
 
     kind: str
     reason: str
     redone: float = 0
+    """The seconds of work that were lost."""
     idle: float = 0
+    """The seconds for which it had been idle, if it was reclaimed."""
 
 
 class UsageInterval(Struct):
-    """A part of a run that one scheduler has watched. The amounts are seconds of it."""
+    """A usage interval is a span of a run that one scheduler has watched."""
 
     run: Run
     since: float
     until: float
     borrowed: float = 0
+    """The seconds of the span, weighted by the fraction of its GPUs that was borrowed."""
     measured: float = 0
+    """The seconds for which its GPUs' utilisation is known."""
     used: float = 0
+    """The measured seconds, weighted by utilisation."""
     ending: Ending | None = None
 
 
 class DecisionRow(Struct, frozen=True):
+    """This is one of the engine's decisions, with its reason's kind and its reason in words."""
+
     at: float
     job: str
     team: str
@@ -58,14 +66,14 @@ class DecisionRow(Struct, frozen=True):
 
 
 class Batch(Struct):
-    """`source` names the machine or cluster, which has been watched from `began`.
-
-    With `is_complete`, the source has no other run than those of `stretches`.
-    """
+    """A batch is what one scheduler writes in one transaction."""
 
     source: str
+    """The name of the machine or cluster."""
     began: float
+    """When this scheduler began to watch it."""
     intervals: list[UsageInterval] = []
     decisions: list[DecisionRow] = []
-    facts: dict[str, object] = {}
+    key_values: dict[str, object] = {}
     is_complete: bool = False
+    """Whether `intervals` covers every run that the source has, so that any other has ended."""

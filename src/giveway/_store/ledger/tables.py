@@ -1,12 +1,17 @@
-"""The ledger's tables. Changing them takes a migration; a test holds the two together.
+"""These are the ledger's tables. A change needs a migration, and a test checks that it has one.
 
+`runs` and `decisions` hold the structs of `rows`, and `facts` holds keys with their values.
 `usage` has GPU-seconds for each quarter of an hour. A run's `counted_until` says how much of it is
-in there, so whoever writes, and however often, no second is counted twice.
+in there, so no second is counted twice, whoever writes and however often.
 """
 
 from sqlalchemy import JSON, BigInteger, Column, Double, Integer, MetaData, Table, Text
 
 QUARTER = 900
+"""The seconds that one row of `usage` covers."""
+
+USAGE_AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
+"""The columns of `usage` that hold GPU-seconds."""
 
 metadata = MetaData()
 

@@ -1,162 +1,221 @@
-"""Writing to the ledger. To write a batch again, or one that overlaps it, changes nothing."""
+"""This module writes to the ledger. A batch that repeats or overlaps another is counted once."""
 
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy.dialects import postgresql, sqlite
 
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import UNSEEN, Batch, UsageInterval
-from giveway._store.ledger.tables import QUARTER, decisions, facts, runs, usage
+from giveway._store.ledger.rows import UNSEEN, Batch, DecisionRow, UsageInterval
+from giveway._store.ledger.tables import QUARTER, USAGE_AMOUNTS, decisions, facts, runs, usage
 
-_AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
-_CHANGING = ("source", "tier", "counted_until", "ended_at", "ending", "reason", "redone", "idle")
-_KEYS_IN_A_QUERY = 500
+_MUTABLE_RUN_COLUMNS = (
+    "source",
+    "tier",
+    "counted_until",
+    "ended_at",
+    "ending",
+    "reason",
+    "redone",
+    "idle",
+)
+_MAX_KEYS_PER_QUERY = 500
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)
-_Sums = dict[tuple[int, str, str, str, str], list[float]]
+
+_UsageRows = dict[tuple[int, str, str, str, str], list[float]]
+"""The USAGE_AMOUNTS to add, by the primary key of `usage`: quarter, team, user, tier and model."""
 
 
-def _insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    return (
-        postgresql.insert(table)
-        if connection.dialect.name == "postgresql"
-        else sqlite.insert(table)
-    )
+class _StoredRun(NamedTuple):
+    """This is how far the ledger has counted a run, and the kind of its ending if it has one."""
 
-
-def _storable(row: _Row) -> _Row:
-    """Text that a database refuses would fail its batch at every try, and so all that follows."""
-    odd = {
-        name: "".join(c if c.isprintable() else "?" for c in value)
-        for name, value in msgspec.structs.asdict(row).items()
-        if isinstance(value, str) and not value.isprintable()
-    }
-    return replace(row, **odd) if odd else row
+    counted_until: float
+    ending: str | None
 
 
 def write(ledger: Ledger, batch: Batch) -> None:
-    stretches = [
-        replace(each, run=_storable(each.run), ending=each.ending and _storable(each.ending))
-        for each in batch.intervals
-    ]
-    batch = replace(batch, intervals=stretches, decisions=[*map(_storable, batch.decisions)])
+    """Write a whole batch, or none of it."""
+    intervals = [_printable_interval(interval) for interval in batch.intervals]
+    decision_rows = [_decision_row(_printable(row), batch.source) for row in batch.decisions]
     with ledger.writing() as connection:
-        _write_runs(connection, batch)
-        if batch.decisions:
-            rows = [msgspec.structs.asdict(each) for each in batch.decisions]
-            for row in rows:
-                named = f"{row['job']} {row['at']!r} {row['action']} {row['kind']}"
-                row |= {
-                    "key": hashlib.sha256(named.encode()).hexdigest()[:24],
-                    "source": batch.source,
-                }
-            connection.execute(_insert(connection, decisions).on_conflict_do_nothing(), rows)
-        for name, value in batch.facts.items():
-            insert = _insert(connection, facts).values(name=name, value=value)
-            connection.execute(
-                insert.on_conflict_do_update(
-                    index_elements=["name"], set_={"value": insert.excluded.value}
-                )
-            )
+        _write_runs(connection, replace(batch, intervals=intervals))
+        if decision_rows:
+            insert = _insert(connection, decisions)
+            connection.execute(insert.on_conflict_do_nothing(), decision_rows)
+        for name, value in batch.key_values.items():
+            _set_value(connection, name, value)
 
 
-def is_first_to_say(ledger: Ledger, name: str) -> bool:
-    """True once for each name, whichever scheduler asks."""
+def mark_once(ledger: Ledger, name: str) -> bool:
+    """Set a mark, and return True only to the first caller that does, on whichever scheduler."""
     with ledger.writing() as connection:
-        mark = os.urandom(8).hex()
-        return bool(_first_value(connection, name, mark) == mark)
+        nonce = os.urandom(8).hex()
+        return bool(_set_default(connection, name, nonce) == nonce)
 
 
-def _first_value(connection: sa.Connection, name: str, value: object) -> Any:
+def _insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    if connection.dialect.name == "postgresql":
+        return postgresql.insert(table)
+    return sqlite.insert(table)
+
+
+def _set_value(connection: sa.Connection, name: str, value: object) -> None:
+    insert = _insert(connection, facts).values(name=name, value=value)
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=["name"], set_={"value": insert.excluded.value})
+    )
+
+
+def _set_default(connection: sa.Connection, name: str, value: object) -> Any:
+    """Store a value unless its key has one, and return whichever is stored."""
     insert = _insert(connection, facts).values(name=name, value=value)
     connection.execute(insert.on_conflict_do_nothing())
     return connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
 
 
+def _printable(row: _Row) -> _Row:
+    """Replace unprintable characters. Text that a database refuses would block all later rows."""
+    changes = {
+        name: "".join(char if char.isprintable() else "?" for char in value)
+        for name, value in asdict(row).items()
+        if isinstance(value, str) and not value.isprintable()
+    }
+    return replace(row, **changes) if changes else row
+
+
+def _printable_interval(interval: UsageInterval) -> UsageInterval:
+    ending = _printable(interval.ending) if interval.ending else None
+    return replace(interval, run=_printable(interval.run), ending=ending)
+
+
+def _decision_row(decision: DecisionRow, source: str) -> dict[str, Any]:
+    identity = f"{decision.job} {decision.at!r} {decision.action} {decision.kind}"
+    key = hashlib.sha256(identity.encode()).hexdigest()[:24]
+    return asdict(decision) | {"key": key, "source": source}
+
+
 def _write_runs(connection: sa.Connection, batch: Batch) -> None:
-    # The first is later only if the date was wrong then.
-    began = min(_first_value(connection, f"began {batch.source}", batch.began), batch.began)
+    """Bring the batch's runs up to date, and add to `usage` the time that is not counted yet."""
+    # The stored time is the later one only if the date was wrong then.
+    first_began = _set_default(connection, f"began {batch.source}", batch.began)
+    began = min(first_began, batch.began)
     # Keys leave the source out, so a machine that is renamed does not count its last runs again.
-    stretches = {stretch.run.key: stretch for stretch in batch.intervals}
-    keys, known = list(stretches), dict[str, Any]()
-    for first in range(0, len(keys), _KEYS_IN_A_QUERY):
-        query = sa.select(runs.c.key, runs.c.counted_until, runs.c.ending)
-        query = query.where(runs.c.key.in_(keys[first : first + _KEYS_IN_A_QUERY]))
-        known |= {row[0]: row[1:] for row in connection.execute(query)}
-    rows, sums = [], defaultdict[Any, list[float]](lambda: [0.0] * len(_AMOUNTS))
-    for key, stretch in stretches.items():
-        counted, ended = known.get(key) or (max(stretch.run.started_at, began), None)
-        if ended in (None, UNSEEN):
-            _add(sums, stretch, counted)
-            rows.append(_row_of(stretch, counted) | {"key": key, "source": batch.source})
-    if rows:
-        insert = _insert(connection, runs)
-        changes = {name: insert.excluded[name] for name in _CHANGING}
-        connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes), rows)
-    if sums:
-        insert, names = _insert(connection, usage), [column.name for column in usage.primary_key]
-        more = {name: usage.c[name] + insert.excluded[name] for name in _AMOUNTS}
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=names, set_=more),
-            [dict(zip((*names, *_AMOUNTS), (*k, *v), strict=True)) for k, v in sums.items()],
-        )
+    intervals = {interval.run.key: interval for interval in batch.intervals}
+    stored_runs = _read_stored_runs(connection, list(intervals))
+
+    run_rows = []
+    usage_rows: _UsageRows = defaultdict(lambda: [0.0] * len(USAGE_AMOUNTS))
+    for key, interval in intervals.items():
+        stored = stored_runs.get(key) or _StoredRun(max(interval.run.started_at, began), None)
+        if stored.ending in (None, UNSEEN):
+            _count_usage(usage_rows, interval, stored.counted_until)
+            run_rows.append(_run_row(interval, stored.counted_until, batch.source))
+
+    if run_rows:
+        _upsert_runs(connection, run_rows)
+    if usage_rows:
+        _increase_usage(connection, usage_rows)
     if batch.is_complete:
-        is_open = (runs.c.source == batch.source) & runs.c.ended_at.is_(None)
-        gone = set(connection.scalars(sa.select(runs.c.key).where(is_open))) - stretches.keys()
-        closing = {"ended_at": runs.c.counted_until, "ending": UNSEEN}
-        for key in gone:
-            connection.execute(runs.update().where(runs.c.key == key).values(closing))
+        _end_unseen_runs(connection, batch.source, intervals.keys())
 
 
-def _row_of(stretch: UsageInterval, counted: float) -> dict[str, Any]:
-    ending = stretch.ending
-    return msgspec.structs.asdict(stretch.run) | {
-        "counted_until": max(counted, stretch.until),
-        "ended_at": ending and stretch.until,
-        "ending": ending and ending.kind,
-        "reason": ending and ending.reason,
+def _read_stored_runs(connection: sa.Connection, keys: list[str]) -> dict[str, _StoredRun]:
+    query = sa.select(runs.c.key, runs.c.counted_until, runs.c.ending)
+    stored = {}
+    for first in range(0, len(keys), _MAX_KEYS_PER_QUERY):
+        in_chunk = runs.c.key.in_(keys[first : first + _MAX_KEYS_PER_QUERY])
+        for key, counted_until, ending in connection.execute(query.where(in_chunk)):
+            stored[key] = _StoredRun(counted_until, ending)
+    return stored
+
+
+def _upsert_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    insert = _insert(connection, runs)
+    changes = {name: insert.excluded[name] for name in _MUTABLE_RUN_COLUMNS}
+    connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes), rows)
+
+
+def _increase_usage(connection: sa.Connection, usage_rows: _UsageRows) -> None:
+    key_columns = [column.name for column in usage.primary_key]
+    columns = (*key_columns, *USAGE_AMOUNTS)
+    rows = [
+        dict(zip(columns, (*key, *amounts), strict=True)) for key, amounts in usage_rows.items()
+    ]
+    insert = _insert(connection, usage)
+    sums = {name: usage.c[name] + insert.excluded[name] for name in USAGE_AMOUNTS}
+    connection.execute(insert.on_conflict_do_update(index_elements=key_columns, set_=sums), rows)
+
+
+def _end_unseen_runs(connection: sa.Connection, source: str, seen_keys: Collection[str]) -> None:
+    open_runs = sa.select(runs.c.key).where(runs.c.source == source, runs.c.ended_at.is_(None))
+    changes = {"ended_at": runs.c.counted_until, "ending": UNSEEN}
+    for key in set(connection.scalars(open_runs)).difference(seen_keys):
+        connection.execute(runs.update().where(runs.c.key == key).values(changes))
+
+
+def _run_row(interval: UsageInterval, counted_until: float, source: str) -> dict[str, Any]:
+    ending = interval.ending
+    return asdict(interval.run) | {
+        "source": source,
+        "counted_until": max(counted_until, interval.until),
+        "ended_at": interval.until if ending else None,
+        "ending": ending.kind if ending else None,
+        "reason": ending.reason if ending else None,
         "redone": ending.redone if ending else 0,
         "idle": ending.idle if ending else 0,
     }
 
 
-def _add(sums: _Sums, stretch: UsageInterval, counted: float) -> None:
-    """Time that no scheduler watched was held all the same, but is not measured."""
-    run, watched = stretch.run, stretch.until - stretch.since
-    borrowed, measured, used = (
-        seconds / watched if watched > 0 else 0.0
-        for seconds in (stretch.borrowed, stretch.measured, stretch.used)
-    )
-    measured, used = (part / max(measured, 1) for part in (measured, used))
+def _count_usage(usage_rows: _UsageRows, interval: UsageInterval, counted_until: float) -> None:
+    """Add a run's GPU-seconds from `counted_until` to the interval's end, quarter by quarter.
+
+    Time that no scheduler watched counts as held, but not as measured.
+    """
+    borrowed = measured = used = 0.0  # Each is a fraction of the interval.
+    length = interval.until - interval.since
+    if length > 0:
+        borrowed = interval.borrowed / length
+        # Late measurements can cover more time than the interval does.
+        excess = max(interval.measured / length, 1)
+        measured = interval.measured / length / excess
+        used = interval.used / length / excess
+
+    # Each piece is a quarter, and its seconds in the order of USAGE_AMOUNTS.
     pieces = [
-        (at, (held, held * borrowed, seen * measured, seen * used, 0.0))
-        for at, held, seen in _quarters(counted, stretch.since, stretch.until)
+        (quarter, (held, held * borrowed, watched * measured, watched * used, 0.0))
+        for quarter, held, watched in _quarters(counted_until, interval.since, interval.until)
     ]
-    if stretch.ending and stretch.ending.redone:
-        pieces.append((_quarter_of(stretch.until), (0, 0, 0, 0, stretch.ending.redone)))
+    if interval.ending and interval.ending.redone:
+        pieces.append((_quarter_start(interval.until), (0, 0, 0, 0, interval.ending.redone)))
+
+    run = interval.run
     for model, gpus in run.gpus.items():
-        for at, seconds in pieces if gpus else ():
-            total = sums[at, run.team, run.user, run.tier, model]
-            for number, amount in enumerate(seconds):
-                total[number] += amount * gpus / WHOLE
+        if not gpus:
+            continue
+        for quarter, amounts in pieces:
+            totals = usage_rows[quarter, run.team, run.user, run.tier, model]
+            for index, seconds in enumerate(amounts):
+                totals[index] += seconds * gpus / WHOLE
 
 
-def _quarter_of(moment: float) -> int:
+def _quarter_start(moment: float) -> int:
     return int(moment // QUARTER) * QUARTER
 
 
-def _quarters(since: float, seen_from: float, until: float) -> Iterator[tuple[int, float, float]]:
-    """Each with its seconds between the two, and those of them that were seen."""
+def _quarters(
+    since: float, watched_since: float, until: float
+) -> Iterator[tuple[int, float, float]]:
+    """Yield each quarter's start, its seconds within the span, and how many were watched."""
     while since < until:
-        at = _quarter_of(since)
-        end = min(at + QUARTER, until)
-        yield at, end - since, max(0.0, end - max(since, seen_from))
+        quarter = _quarter_start(since)
+        end = min(quarter + QUARTER, until)
+        yield quarter, end - since, max(0.0, end - max(since, watched_since))
         since = end

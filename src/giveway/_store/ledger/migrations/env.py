@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection and inside the transaction that `database` opened."""
+"""Alembic runs this script, inside the transaction that `database.migrate` was given."""
 
 from alembic import context
 
