@@ -1,1 +1,4 @@
-"""What the client, the server and a job's supervisor agree on. Standard library only."""
+"""This package is what the client, the server and a job's supervisor agree on.
+
+It uses the standard library only, and little of that, because `giveway run` imports it.
+"""

@@ -1,4 +1,4 @@
-"""Asking the server: one line of JSON out, one line back."""
+"""This is the client of a machine's server. It sends one line of JSON, and reads one back."""
 
 import contextlib
 import json
@@ -15,21 +15,23 @@ Reply = dict[str, Any]
 
 
 class NoServer(UserError):
-    """`crashed` tells a server that died, and left its socket, from one that was stopped."""
+    """No server answers on the socket."""
 
     def __init__(self, home: Home, crashed: bool) -> None:
         if home.is_shared or unit_installed():
-            how = "systemctl start giveway" if unit_installed() else "giveway serve"
+            command = "systemctl start giveway" if unit_installed() else "giveway serve"
             message = (
-                f"this machine's shared server is not running. Root can start it with '{how}'."
+                f"this machine's shared server is not running. Root can start it with '{command}'."
             )
         else:
             message = f"no server is running in {home.path}. Start one with 'giveway serve'."
         super().__init__(message, exit_code=69)
         self.crashed = crashed
+        """Whether a server died and left its socket behind, as opposed to being stopped."""
 
 
 def ask(home: Home, operation: str, **arguments: object) -> Reply:
+    """Send one request and return the reply. The server's refusal is raised as a UserError."""
     try:
         connection = sockets.connect(str(home.socket))
     except (FileNotFoundError, NotADirectoryError, ConnectionError) as error:

@@ -1,13 +1,14 @@
-"""The one error that users see without a traceback."""
+"""This module defines the one error that users see without a traceback."""
 
 from collections.abc import Iterable
 
+# These exit codes are EX_TEMPFAIL and EX_NOPERM of sysexits.h.
 TRY_AGAIN = 75
 NOT_ALLOWED = 77
 
 
 class UserError(Exception):
-    """Something that the user can mend. The message names the place and the mend."""
+    """This is an error that the user can fix. Its message says where it is, and what to do."""
 
     def __init__(self, message: str, exit_code: int = 2) -> None:
         super().__init__(message)
@@ -15,7 +16,7 @@ class UserError(Exception):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that offers the nearest known word, or else all of them."""
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}

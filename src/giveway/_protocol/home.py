@@ -1,4 +1,4 @@
-"""Where a server keeps its state, and how a client finds the one that serves it."""
+"""This module says where a server keeps its state, and how a client finds its server."""
 
 import os
 from pathlib import Path
@@ -11,6 +11,8 @@ SYSTEM_UNITS = (
 
 
 class Home:
+    """A home is the folder that holds all of one server's files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.socket = path / "server.sock"
@@ -49,11 +51,14 @@ def shared_server_installed() -> bool:
 
 
 def find_home(*, to_share: bool = False) -> Home:
-    """GIVEWAY_HOME; else the machine's, if it has one or is about to; else the user's own."""
+    """Return GIVEWAY_HOME if it is set, else the machine's shared home, else the user's own.
+
+    The shared home is chosen if the machine has one, or is about to have one (`to_share`).
+    """
     if chosen := os.environ.get("GIVEWAY_HOME"):
         return Home(Path(chosen).expanduser().absolute())
     if to_share or shared_server_installed():
         return Home(SYSTEM_HOME)
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    # Each host has its own cards, but the machines of a lab often share their home folders.
+    # Each machine has its own GPUs, but the machines of a lab often share their home folders.
     return Home(Path(state, "giveway", os.uname().nodename))

@@ -1,4 +1,4 @@
-"""A file for a secret that has to be handed over by descriptor or by path."""
+"""This module makes a file for a secret that has to be handed over by descriptor or by path."""
 
 import contextlib
 import tempfile
@@ -8,14 +8,15 @@ _IN_MEMORY = "/dev/shm"
 
 
 def memory_file(content: bytes) -> IO[bytes]:
-    """It has no name, and is in memory if it can be. conda's Pythons lack os.memfd_create."""
+    """Return an open file that has no name, and is in memory if possible."""
+    # conda's Pythons lack os.memfd_create.
     try:
-        return _filled(content, _IN_MEMORY)
+        return _temporary_file(content, _IN_MEMORY)
     except OSError:  # It is missing, or data loaders have filled it.
-        return _filled(content, None)
+        return _temporary_file(content, None)
 
 
-def _filled(content: bytes, folder: str | None) -> IO[bytes]:
+def _temporary_file(content: bytes, folder: str | None) -> IO[bytes]:
     with contextlib.ExitStack() as on_failure:
         file = on_failure.enter_context(tempfile.TemporaryFile(dir=folder))
         file.write(content)

@@ -1,6 +1,6 @@
-"""A run's output on disk: frames in two files, of which the older is dropped to make room.
+"""A run's output is stored as frames in two files, of which the older is dropped to make room.
 
-Each file after the first opens with its place in the whole, so that a reader knows what it missed.
+Each file after the first opens with its offset in the whole log, so a reader knows what it missed.
 """
 
 import contextlib
@@ -11,75 +11,95 @@ from collections.abc import Callable, Iterator
 from giveway._protocol import frames
 from giveway._protocol.run_files import RunFiles
 
-_PLACE = struct.Struct("!Q")
-_OPENING = len(frames.frame(frames.PLACE, _PLACE.pack(0)))
+_OFFSET = struct.Struct("!Q")
+_OFFSET_FRAME_SIZE = len(frames.frame(frames.OFFSET, _OFFSET.pack(0)))
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 class OutputWriter:
-    def __init__(self, files: RunFiles, most_bytes: int, hand_over: Callable[[str], None]) -> None:
-        self._files, self._room, self._hand_over = files, most_bytes // 2, hand_over
-        self._log = os.open(files.output, _APPEND, 0o600)
-        self._place = self._size = 0
-        hand_over(files.output)
+    """An OutputWriter appends to a run's log, and rotates it to keep it within `max_bytes`."""
+
+    def __init__(self, files: RunFiles, max_bytes: int, chown: Callable[[str], None]) -> None:
+        """`chown` gives each new file to the job's user."""
+        self._files = files
+        self._max_file_size = max_bytes // 2
+        self._chown = chown
+        self._fd = os.open(files.output, _APPEND, 0o600)
+        self._file_offset = 0
+        self._file_size = 0
+        chown(files.output)
 
     def write(self, channel: int, data: bytes) -> None:
-        """A full disk costs the job some output, but not its life, nor the rest of its log."""
+        """Append one frame. On a full disk it is dropped, and the job and the log carry on."""
         framed = frames.frame(channel, data)
         with contextlib.suppress(OSError):
-            if self._size + len(framed) > self._room:
-                self._begin_another_file()
-            if os.write(self._log, framed) == len(framed):
-                self._size += len(framed)
+            if self._file_size + len(framed) > self._max_file_size:
+                self._rotate()
+            if os.write(self._fd, framed) == len(framed):
+                self._file_size += len(framed)
             else:
-                os.ftruncate(self._log, self._size)
+                os.ftruncate(self._fd, self._file_size)
 
-    def _begin_another_file(self) -> None:
-        files, place = self._files, self._place + self._size
+    def _rotate(self) -> None:
+        files = self._files
+        offset = self._file_offset + self._file_size
         with contextlib.suppress(FileNotFoundError):
             os.unlink(files.older_output)
         partial = f"{files.output}.partial"
-        log = os.open(partial, _APPEND | os.O_TRUNC, 0o600)
+        new_fd = os.open(partial, _APPEND | os.O_TRUNC, 0o600)
         try:
-            os.write(log, frames.frame(frames.PLACE, _PLACE.pack(place)))
-            self._hand_over(partial)
+            os.write(new_fd, frames.frame(frames.OFFSET, _OFFSET.pack(offset)))
+            self._chown(partial)
             os.replace(files.output, files.older_output)
             os.replace(partial, files.output)
-            log, self._log, self._place, self._size = self._log, log, place, _OPENING
-        finally:
-            os.close(log)
+        except BaseException:
+            os.close(new_fd)
+            raise
+        old_fd = self._fd
+        self._fd = new_fd
+        self._file_offset = offset
+        self._file_size = _OFFSET_FRAME_SIZE
+        os.close(old_fd)
 
 
 class OutputReader:
+    """An OutputReader follows a run's log across its rotations."""
+
     def __init__(self, files: RunFiles, on_gap: Callable[[int], None]) -> None:
         """`on_gap` is given the number of bytes that were dropped before they were read."""
-        self._files, self._on_gap = files, on_gap
-        self._place, self._frames = 0, frames.FrameReader()
+        self._files = files
+        self._on_gap = on_gap
+        self._offset = 0
+        self._frames = frames.FrameReader()
 
     def read(self) -> Iterator[tuple[int, bytes]]:
-        """What has been added since the last call, by channel."""
+        """Yield the channel and payload of each frame that was added since the last call."""
         with contextlib.ExitStack() as cleanup:
-            logs = []
-            # The newer first: if the writer moves on meanwhile, it is only opened twice.
+            fds = []
+            # The newer comes first, so a rotation meanwhile only makes us open one file twice.
             for path in (self._files.output, self._files.older_output):
-                # Its supervisor may not have handed it over yet.
+                # The supervisor may not have given it to this user yet.
                 with contextlib.suppress(FileNotFoundError, PermissionError):
-                    logs.append(os.open(path, os.O_RDONLY))
-                    cleanup.callback(os.close, logs[-1])
-            for place, log in sorted((_place_of(log), log) for log in logs):
-                yield from self._read_file(place, log)
+                    fd = os.open(path, os.O_RDONLY)
+                    cleanup.callback(os.close, fd)
+                    fds.append(fd)
+            for file_offset, fd in sorted((_read_offset(fd), fd) for fd in fds):
+                yield from self._read_file(file_offset, fd)
 
-    def _read_file(self, place: int, log: int) -> Iterator[tuple[int, bytes]]:
-        if place > self._place:
-            self._on_gap(place - self._place)
-            self._place, self._frames = place, frames.FrameReader()
-        while data := os.pread(log, 1 << 20, self._place - place):
-            self._place += len(data)
-            yield from (each for each in self._frames.feed(data) if each[0] != frames.PLACE)
+    def _read_file(self, file_offset: int, fd: int) -> Iterator[tuple[int, bytes]]:
+        if file_offset > self._offset:
+            self._on_gap(file_offset - self._offset)
+            self._offset = file_offset
+            self._frames = frames.FrameReader()
+        while data := os.pread(fd, 1 << 20, self._offset - file_offset):
+            self._offset += len(data)
+            for channel, payload in self._frames.feed(data):
+                if channel != frames.OFFSET:
+                    yield channel, payload
 
 
-def _place_of(log: int) -> int:
-    for channel, payload in frames.FrameReader().feed(os.pread(log, _OPENING, 0)):
-        if channel == frames.PLACE:
-            return int(_PLACE.unpack(payload)[0])
+def _read_offset(fd: int) -> int:
+    for channel, payload in frames.FrameReader().feed(os.pread(fd, _OFFSET_FRAME_SIZE, 0)):
+        if channel == frames.OFFSET:
+            return int(_OFFSET.unpack(payload)[0])
     return 0

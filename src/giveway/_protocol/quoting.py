@@ -1,19 +1,22 @@
-"""Outside text in a message, which has to stay one short line that a terminal only shows."""
+"""This module makes untrusted text safe to show: one short line, with no control characters."""
 
-_LONGEST_LINE = 600
+_MAX_LINE_LENGTH = 600
 
 
 def quoted(text: str) -> str:
-    """A user's value, fit to show to others."""
+    """Return a user's value in quotes, escaped and shortened."""
     return repr(text if len(text) <= 63 else f"{text[:60]}...")
 
 
 def one_line(message: str) -> str:
-    """A long one loses its middle, since the place is at the start and the mend at the end."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in _cut(message))
-    return _cut(shown)
+    """Return a message as one printable line.
+
+    A long one loses its middle, since the start says where the fault is and the end what to do.
+    """
+    escaped = "".join(char if char.isprintable() else repr(char)[1:-1] for char in _elide(message))
+    return _elide(escaped)
 
 
-def _cut(text: str) -> str:
-    half = _LONGEST_LINE // 2 - 2
-    return text if len(text) <= _LONGEST_LINE else f"{text[:half]}...{text[-half:]}"
+def _elide(text: str) -> str:
+    half = _MAX_LINE_LENGTH // 2 - 2
+    return text if len(text) <= _MAX_LINE_LENGTH else f"{text[:half]}...{text[-half:]}"

@@ -1,14 +1,14 @@
-"""The folder of one run, through which the server, the supervisor and the job talk.
+"""The server, the supervisor and the job communicate through the files in one run's folder.
 
 Nothing here needs the server to be alive, which is how a run outlives it. The folder belongs to
-the server's user. Only `reports` is the job's to write in.
+the server's user. The job can write only in `reports`.
 """
 
 import json
 import os
 import time
 
-# Commands on the control pipe. Each is safe to repeat.
+# These are the commands on the control pipe. Each is safe to repeat.
 NOTICE = b"n"
 WITHDRAW = b"w"
 STOP = b"s"
@@ -19,22 +19,30 @@ KILL_AFTER = 3.0
 
 
 class RunFiles:
+    """These are the paths in one run's folder."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.control = f"{folder}/control"
-        """A pipe that only the supervisor reads, so it has a reader just while that one lives."""
+        """A pipe that only the supervisor reads, so it has a reader while the supervisor lives."""
         self.started = f"{folder}/started"
         """Written before the job is started. Without it, the job has not run."""
         self.ended = f"{folder}/ended"
+        """Written when nothing of the job is left. It has the exit code."""
         self.output = f"{folder}/output"
         self.older_output = f"{folder}/older-output"
         self.terminal = f"{folder}/terminal"
+        """The socket through which a client attaches to an interactive job."""
         self.pending_notice = f"{folder}/pending-notice"
+        """The server writes a notice here. On NOTICE, the supervisor renames it to `notice`."""
         self.notice = f"{folder}/notice"
         self.remark = f"{folder}/remark"
+        """A message that the supervisor shows on the job's terminal, on REMARK."""
         self.reports = f"{folder}/reports"
         self.watching = f"{self.reports}/watching"
+        """The job creates this to say that it polls for notice, and needs no signal."""
         self.saved = f"{self.reports}/saved"
+        """The job writes a SaveReport here after each checkpoint."""
 
 
 def write_json(path: str, record: object, mode: int = 0o600) -> None:
@@ -49,6 +57,7 @@ def write_json(path: str, record: object, mode: int = 0o600) -> None:
 
 
 def read_json(path: str) -> dict[str, object] | None:
+    """Return the JSON object in a file, or None if the file is missing or holds anything else."""
     try:
         with open(path, "rb") as file:
             record = json.load(file)
@@ -58,16 +67,18 @@ def read_json(path: str) -> dict[str, object] | None:
 
 
 def uptime() -> float:
-    """The same in every process, whatever the date is set to. On Linux, it counts sleep too."""
+    """Return a time that all processes share, whatever the date. On Linux it counts sleep too."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def boot_id() -> str:
-    """Changes when the machine restarts, or the container that we run in."""
+    """Return an id that changes when the machine restarts, or the container that we run in does."""
     with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
         machine = file.read().strip()
     try:
         with open("/proc/1/stat", "rb") as stat:
-            return f"{machine}/{int(stat.read().rpartition(b')')[2].split()[19])}"
+            _, _, fields_after_name = stat.read().rpartition(b")")
     except OSError:
         return machine
+    init_start_time = int(fields_after_name.split()[19])
+    return f"{machine}/{init_start_time}"

@@ -3,13 +3,13 @@
 import errno
 from pathlib import Path
 
-_LARGEST_SECRET = 1 << 20
+_MAX_SECRET_BYTES = 1 << 20
 
 
 def read_secret(path: Path | str) -> bytes:
-    """A token, key or certificate. Raises OSError."""
+    """Return the file's content. Raise OSError if it is unreadable or too large."""
     with open(path, "rb") as file:
-        content = file.read(_LARGEST_SECRET + 1)
-    if len(content) > _LARGEST_SECRET:
+        content = file.read(_MAX_SECRET_BYTES + 1)
+    if len(content) > _MAX_SECRET_BYTES:
         raise OSError(errno.EFBIG, "larger than 1 MiB", str(path))
     return content

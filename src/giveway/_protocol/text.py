@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets save them."""
+"""This module decodes text files in the encodings that editors and spreadsheets save."""
 
 import codecs
 import unicodedata
@@ -26,7 +26,7 @@ def encoding_of(start: bytes) -> str:
 
 
 def composed(text: str) -> str:
-    """So that a name with accents is one name, however its file was typed."""
+    """Normalise text, so that a name with accents is one name however it was typed."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 

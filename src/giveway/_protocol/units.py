@@ -1,4 +1,4 @@
-"""Durations, sizes and amounts, as people write and read them."""
+"""This module parses and prints durations, sizes and amounts, as people write them."""
 
 import re
 
@@ -13,14 +13,16 @@ _CLOCK = (
     r"(?P<h>[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)"
 )
 _DAYS_AND_HOURS = "(?P<d>[0-9]{1,3})-(?P<h>[01]?[0-9]|2[0-3])(?::(?P<m>[0-5][0-9]))?"
-_LONGEST_TEXT = 100
+_MAX_TEXT_LENGTH = 100
 LONGEST_DURATION = 100 * 365 * 86400
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90`, `90s`, `1h30m`, `2 hours`, `1-02:03:04` or `PT5M`."""
-    compact = text.strip().lower() if len(text) <= _LONGEST_TEXT else ""
+    """Return the seconds in `90`, `90s`, `1h30m`, `2 hours`, `1-02:03:04` or `PT5M`."""
+    compact = text.strip().lower() if len(text) <= _MAX_TEXT_LENGTH else ""
+    # A comma before one or two digits is a decimal mark.
     compact = re.sub(r"(?<=[0-9]),(?=[0-9]{1,2}(?![0-9]))", ".", compact)
+    # This is ISO 8601's form, in which an M before the T would mean months.
     if compact.startswith("p") and "m" not in compact.partition("t")[0]:
         compact = compact[1:].replace("t", "")
     if re.fullmatch(_NUMBER, compact):
@@ -42,15 +44,17 @@ def parse_duration(text: str) -> float:
 
 
 def parse_memory(text: str) -> int:
-    """MiB in `512M`, `16G` or `16GiB`. Units are powers of 1,024, as in Slurm and Docker."""
+    """Return the MiB in `512M`, `16G` or `16GiB`. Units are powers of 1,024, as in Slurm."""
     match = re.fullmatch(rf"({_NUMBER}) ?([mgt])i?b?", text.strip().lower())
     if not match or len(match[1]) > 12:
         raise ValueError(f"{quoted(text)} is not an amount of memory. Write it like 512M or 16G.")
-    return -int(-float(match[1]) * _MIB[match[2]] // 1)
+    number, unit = match.groups()
+    mib, remainder = divmod(float(number) * _MIB[unit], 1)
+    return int(mib) + 1 if remainder else int(mib)
 
 
 def show_duration(seconds: float) -> str:
-    """The two largest units, as in `2h 5m`."""
+    """Return a duration in its two largest units, as in `2h 5m`."""
     if 0 < seconds < 1:
         return f"{seconds:.1f}s"
     left = max(0, round(seconds))

@@ -1,1 +1,4 @@
-"""The parent of one run of one local job. Standard library only."""
+"""The supervisor is the parent process of one run of one local job.
+
+It outlives the server, and uses the standard library only so that it starts fast.
+"""

@@ -1,4 +1,4 @@
-"""Starting the job's first process, as its submitter."""
+"""This module starts the job's first process, as its submitter."""
 
 import errno
 import fcntl
@@ -6,30 +6,36 @@ import os
 import signal
 import termios
 
-NOT_FOUND, NOT_RUNNABLE = 127, 126
+# These exit codes are the shell's.
+NOT_RUNNABLE = 126
+NOT_FOUND = 127
 
 
 class Launch:
-    """What to run, as the server sends it. `identity` is None to stay the same user."""
+    """A Launch is what to run. The server sends it as JSON, with these names as its keys."""
 
     command: list[str]
     folder: str
     environment: dict[str, str]
     umask: int
     identity: tuple[int, int, list[int]] | None
+    """The user id, group id and other groups to run as. None means the supervisor's own."""
     notice_signal: int | None
     interactive: bool
     most_output: int
+    """The limit on the size of the run's log, in bytes."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
 
-    def hand_over(self, path: str) -> None:
+    def give_to_submitter(self, path: str) -> None:
         if self.identity:
-            os.chown(path, self.identity[0], self.identity[1], follow_symlinks=False)
+            uid, gid, _ = self.identity
+            os.chown(path, uid, gid, follow_symlinks=False)
 
 
 def start(launch: Launch, streams: tuple[int, int, int]) -> int:
+    """Start the job with `streams` as its stdin, stdout and stderr, and return its process id."""
     # subprocess cannot serve here: it enters the folder before it changes user.
     pid = os.fork()
     if pid:
@@ -53,37 +59,38 @@ def start(launch: Launch, streams: tuple[int, int, int]) -> int:
         # Only from here on is anything of the submitter's used.
         code = _execute(launch)
     except BaseException as error:
-        _complain(f"cannot start the job: {error}")
+        _print_error(f"cannot start the job: {error}")
     finally:
         os._exit(code)
 
 
 def _execute(launch: Launch) -> int:
+    """Replace this process with the job's command. If that fails, say why and return a code."""
     os.umask(launch.umask)
     try:
         os.chdir(launch.folder)
     except OSError as error:
-        _complain(f"cannot enter {launch.folder}: {error.strerror}. Submit from another folder.")
+        _print_error(f"cannot enter {launch.folder}: {error.strerror}. Submit from another folder.")
         return NOT_RUNNABLE
     # The search is written out because execvpe imports a module, which this user may not read.
     name = launch.command[0]
     folders = [""] if "/" in name else launch.environment.get("PATH", os.defpath).split(":")
-    refusal = None
+    first_error = None
     for path in (os.path.join(folder, name) for folder in folders):
         try:
             os.execve(path, launch.command, launch.environment)
         except OSError as error:
             if os.path.exists(path):
-                refusal = refusal or error
-    if refusal is None:
-        _complain(f"command not found: {name}. Check its spelling and your PATH.")
+                first_error = first_error or error
+    if first_error is None:
+        _print_error(f"command not found: {name}. Check its spelling and your PATH.")
         return NOT_FOUND
-    mend = "Check that it is an executable file."
-    if refusal.errno in (errno.ENOEXEC, errno.ENOENT):
-        mend = "Check that its first line names an interpreter that exists, as in #!/bin/sh."
-    _complain(f"cannot run {name}: {refusal.strerror}. {mend}")
+    advice = "Check that it is an executable file."
+    if first_error.errno in (errno.ENOEXEC, errno.ENOENT):
+        advice = "Check that its first line names an interpreter that exists, as in #!/bin/sh."
+    _print_error(f"cannot run {name}: {first_error.strerror}. {advice}")
     return NOT_RUNNABLE
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     os.write(2, os.fsencode(f"giveway: {message}\n"))

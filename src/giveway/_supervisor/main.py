@@ -1,4 +1,7 @@
-"""Watching over one run: start it, pass on notice, end its whole tree, and record how it ended."""
+"""This is the supervisor's main loop, which lasts for one run.
+
+It starts the job, passes on notice, ends the job's whole process tree, and records how it ended.
+"""
 
 import contextlib
 import json
@@ -16,66 +19,82 @@ from giveway._supervisor import tree
 from giveway._supervisor.launch import Launch
 from giveway._supervisor.streams import Pipes, Terminal
 
-_KILL_AGAIN_EVERY = 0.1
+_KILL_INTERVAL = 0.1
 
 
 class Supervisor:
+    """A Supervisor runs one job, and obeys the commands that the server writes to `control`."""
+
     def __init__(self, files: RunFiles, launch: Launch, control: int) -> None:
-        self._files, self._launch, self._control = files, launch, control
-        self._streams = (Terminal if launch.interactive else Pipes)(files, launch)
-        self._leader = 0
+        self._files = files
+        self._launch = launch
+        self._control = control
+        self._streams = Terminal(files, launch) if launch.interactive else Pipes(files, launch)
+        self._main_pid = 0
         self._exit_code: int | None = None
-        self._noticed = False
-        self._may_obey_until = 0.0
-        self._signalled = False
+        """The exit code of the job's first process, once that has exited."""
+        self._under_notice = False
+        self._withdrawn_notice_deadline = 0.0
+        """Until this time, the job may still save and exit for a notice that was withdrawn."""
+        self._was_signalled = False
+        """Whether the job was signalled to stop, so that its exit is not its own."""
         self._had_no_handler = False
-        self._stayed_to_the_end = False
-        self._told: set[int] = set()
+        """Whether no process could survive the notice signal when it was sent."""
+        self._ran_until_stopped = False
+        """Whether the first process was still alive when the job was stopped."""
+        self._notified_pids: set[int] = set()
         self._kill_at: float | None = None
+        """When to send the next SIGKILL. It is set once the process tree is being ended."""
 
     def run(self) -> dict[str, object]:
-        alarm = self._listen_for_signals()
+        """Run the job until nothing of it is left, and return the content of the `ended` file."""
+        wakeup = self._listen_for_signals()
         self._streams.await_client(self._control)
         if self._streams.hung_up:
             return {"exit_code": 128 + signal.SIGHUP, "interrupted": False}
-        self._leader = launcher.start(self._launch, self._streams.child_ends)
+        self._main_pid = launcher.start(self._launch, self._streams.child_ends)
         for fd in set(self._streams.child_ends):
             os.close(fd)
+
         while self._reap():
-            self._act()
-            readers = [alarm, self._control, *self._streams.readers()]
-            readable, writable, _ = select.select(readers, self._streams.writers(), [], self._nap())
+            self._end_tree_if_due()
+            readers = [wakeup, self._control, *self._streams.readers()]
+            writers = self._streams.writers()
+            readable, writable, _ = select.select(readers, writers, [], self._select_timeout())
             self._streams.pump(readable, writable)
-            if alarm in readable:
-                self._hear_signals(os.read(alarm, 4096))
+            if wakeup in readable:
+                self._handle_signals(os.read(wakeup, 4096))
             # Reaping first means that a job which has just finished is not taken for stopped.
             if self._control in readable and self._reap():
-                self._obey(os.read(self._control, 4096))
+                self._handle_commands(os.read(self._control, 4096))
+
         self._streams.finish()
         return {
             "exit_code": self._exit_code,
             "interrupted": self._was_interrupted(),
-            "at_notice": self._what_it_did_with_notice(),
+            "at_notice": self._notice_outcome(),
         }
 
     def _listen_for_signals(self) -> int:
-        alarm, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, lambda *_: None)
-        return alarm
+        """Return a descriptor from which the number of each signal can be read."""
+        read_end, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(signum, lambda *_: None)
+        return read_end
 
-    def _hear_signals(self, numbers: bytes) -> None:
-        if signal.SIGTERM in numbers:
+    def _handle_signals(self, signums: bytes) -> None:
+        if signal.SIGTERM in signums and self._kill_at is None:
             # The machine is going down, and the job may have had the same signal a moment ago.
-            self._signalled = self._signalled or self._kill_at is None
+            self._was_signalled = True
             self._stop()
-        if signal.SIGCHLD in numbers and self._told and self._kill_at is None and self._reap():
+        is_saving = bool(self._notified_pids) and self._kill_at is None
+        if signal.SIGCHLD in signums and is_saving and self._reap():
             # A wrapper may have died of the notice, and left us the process that does the work.
-            tree.signal_leaders(self._launch.notice_signal or 0, self._told)
+            tree.signal_leaders(self._launch.notice_signal or 0, self._notified_pids)
 
     def _reap(self) -> bool:
-        """Collect the dead. False once nothing of the job is left."""
+        """Collect the children that have exited, and return whether any is still alive."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -83,97 +102,120 @@ class Supervisor:
                 return False
             if not pid:
                 return True
-            if pid == self._leader:
+            if pid == self._main_pid:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_code = code if code >= 0 else 128 - code
 
-    def _act(self) -> None:
+    def _end_tree_if_due(self) -> None:
         if self._kill_at is not None:
             if time.monotonic() >= self._kill_at:
                 tree.signal_all(signal.SIGKILL)
-                self._kill_at = time.monotonic() + _KILL_AGAIN_EVERY
+                self._kill_at = time.monotonic() + _KILL_INTERVAL
         elif self._streams.hung_up:
             self._end_tree(signal.SIGHUP)
-        elif self._exit_code is not None and not self._signalled:
+        elif self._exit_code is not None and not self._was_signalled:
             self._end_tree(signal.SIGTERM)
 
-    def _nap(self) -> float | None:
+    def _select_timeout(self) -> float | None:
         return None if self._kill_at is None else max(0.0, self._kill_at - time.monotonic())
 
-    def _obey(self, commands: bytes) -> None:
-        for command in (bytes([byte]) for byte in commands):
+    def _handle_commands(self, commands: bytes) -> None:
+        for byte in commands:
+            command = bytes([byte])
             if command == run_files.NOTICE and self._kill_at is None:
                 self._give_notice()
-            elif command == run_files.WITHDRAW and self._noticed:
+            elif command == run_files.WITHDRAW and self._under_notice:
                 self._withdraw_notice()
             elif command == run_files.STOP:
                 self._stop()
             elif command == run_files.REMARK and (remark := read_json(self._files.remark)):
                 self._streams.announce(str(remark.get("message")))
 
+    def _give_notice(self) -> None:
+        files = self._files
+        is_new = not self._under_notice
+        if is_new:
+            # From here on, a `saved` file means "saved since notice".
+            with contextlib.suppress(OSError):
+                os.unlink(files.saved)
+            self._under_notice = True
+        with contextlib.suppress(OSError):
+            os.replace(files.pending_notice, files.notice)
+            notice = read_json(files.notice) or {}
+            self._streams.announce(str(notice.get("message")))
+        signum = self._launch.notice_signal
+        if is_new and signum and self._exit_code is None and not self._polls_for_notice():
+            self._was_signalled = True
+            self._had_no_handler = not tree.can_any_survive(signum)
+            tree.signal_leaders(signum, self._notified_pids)
+
     def _withdraw_notice(self) -> None:
-        # The job may have seen the notice, and yet save and exit for it.
-        deadline = (read_json(self._files.notice) or {}).get("deadline")
-        self._noticed, self._may_obey_until = False, deadline if isinstance(deadline, float) else 0
+        notice = read_json(self._files.notice) or {}
+        deadline = notice.get("deadline")
+        self._under_notice = False
+        self._withdrawn_notice_deadline = deadline if isinstance(deadline, float) else 0
         with contextlib.suppress(OSError):
             os.unlink(self._files.notice)
         self._streams.announce("the notice is withdrawn, and this job runs on")
 
-    def _give_notice(self) -> None:
-        files, first = self._files, not self._noticed
-        if first:
-            # From here on, a `saved` file means "saved since notice".
-            with contextlib.suppress(OSError):
-                os.unlink(files.saved)
-            self._noticed = True
-        with contextlib.suppress(OSError):
-            os.replace(files.pending_notice, files.notice)
-            self._streams.announce(str((read_json(files.notice) or {}).get("message")))
-        number = self._launch.notice_signal
-        if first and number and self._exit_code is None and not os.path.lexists(files.watching):
-            self._signalled, self._had_no_handler = True, not tree.can_any_survive(number)
-            tree.signal_leaders(number, self._told)
-
     def _stop(self) -> None:
-        if self._kill_at is None:
-            self._stayed_to_the_end = self._exit_code is None
-            self._signalled |= self._stayed_to_the_end
-            self._end_tree(signal.SIGTERM)
-            if self._launch.interactive:
-                tree.signal_all(signal.SIGHUP)  # Interactive shells ignore SIGTERM.
+        if self._kill_at is not None:
+            return
+        if self._exit_code is None:
+            self._ran_until_stopped = True
+            self._was_signalled = True
+        self._end_tree(signal.SIGTERM)
+        if self._launch.interactive:
+            tree.signal_all(signal.SIGHUP)  # Interactive shells ignore SIGTERM.
 
-    def _end_tree(self, number: int) -> None:
-        tree.signal_all(number)
+    def _end_tree(self, signum: int) -> None:
+        tree.signal_all(signum)
         self._kill_at = time.monotonic() + KILL_AFTER
 
+    def _polls_for_notice(self) -> bool:
+        return os.path.lexists(self._files.watching)
+
     def _has_saved_to_stop(self) -> bool:
-        report = read_save_report(self._files.saved)
-        return report is not None and not report[1].continues
+        dated_report = read_save_report(self._files.saved)
+        if dated_report is None:
+            return False
+        _, report = dated_report
+        return not report.continues
 
     def _was_interrupted(self) -> bool:
-        noticed = self._noticed or time.time() < self._may_obey_until
+        """Return whether the job ended because of Giveway, and not of its own accord."""
+        if self._was_signalled:
+            return True
+        if not (self._under_notice or time.time() < self._withdrawn_notice_deadline):
+            return False
         # It may have failed in the save that the notice asked for, which is no fault of its work.
-        failed = bool(self._exit_code) and os.path.lexists(self._files.watching)
-        return self._signalled or (noticed and (failed or self._has_saved_to_stop()))
+        failed_to_save = bool(self._exit_code) and self._polls_for_notice()
+        return failed_to_save or self._has_saved_to_stop()
 
-    def _what_it_did_with_notice(self) -> str | None:
-        """A value of `AtNotice`."""
-        if not self._noticed or not self._was_interrupted():
+    def _notice_outcome(self) -> str | None:
+        """Return what the job did with its notice, as a value of the model's NoticeOutcome."""
+        if not self._under_notice or not self._was_interrupted():
             return None
         if self._has_saved_to_stop():
             return "saved"
         if self._had_no_handler:
             return "unhandled"
-        killed = self._exit_code in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
-        unsaved = os.path.lexists(self._files.watching) or (self._stayed_to_the_end and killed)
-        return "unsaved" if unsaved else "unreported"
+        was_killed = self._exit_code in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+        if self._polls_for_notice() or (self._ran_until_stopped and was_killed):
+            return "unsaved"
+        return "unreported"
 
 
 def main() -> None:
-    """Arguments: the run's folder, and the descriptor of its control pipe. Input: a `Launch`."""
+    """Supervise one run.
+
+    The arguments are the run's folder and the descriptor of its control pipe. Stdin has a Launch.
+    """
+    files = RunFiles(sys.argv[1])
+    inherited_control = int(sys.argv[2])
     # The copy has a number low enough for select, and is not inherited by the job.
-    files, control = RunFiles(sys.argv[1]), os.dup(int(sys.argv[2]))
-    os.close(int(sys.argv[2]))
+    control = os.dup(inherited_control)
+    os.close(inherited_control)
     launch = Launch(**json.load(sys.stdin))
     tree.adopt_orphans()
     supervisor = Supervisor(files, launch, control)
@@ -181,7 +223,7 @@ def main() -> None:
     ending = supervisor.run()
     while os.path.isdir(files.folder):
         try:
-            # Dated at each try: the run holds its cards, and is counted, until this is written.
+            # Each try has a new date: the run holds its GPUs, and is counted, until it is written.
             write_json(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
             break
         except OSError:  # The disk is full, and the exit code must not be lost.

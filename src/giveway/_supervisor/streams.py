@@ -1,4 +1,4 @@
-"""A job's output: pipes for a batch job, a terminal for an interactive one."""
+"""This module carries a job's input and output: pipes for a batch job, or else a terminal."""
 
 import contextlib
 import fcntl
@@ -13,30 +13,37 @@ from giveway._protocol.run_files import RunFiles
 from giveway._supervisor.launch import Launch
 
 _CHUNK = 1 << 16
-_ATTACH_WITHIN = 30.0
-_SLOWEST_LAST_WORDS = 5.0
+_ATTACH_TIMEOUT = 30.0
+_FLUSH_TIMEOUT = 5.0
 
 
 class Pipes:
+    """These are a batch job's stdout and stderr, which are copied to the run's log."""
+
     def __init__(self, files: RunFiles, launch: Launch) -> None:
-        self._log = OutputWriter(files, launch.most_output, launch.hand_over)
+        self._log = OutputWriter(files, launch.most_output, launch.give_to_submitter)
         self._channels: dict[int, int] = {}
+        """The log's channel for each descriptor that is still open."""
         self.hung_up = False
+        """Whether an interactive job's client has left, or never came."""
         self.child_ends = self._open_ends(launch)
+        """The job's stdin, stdout and stderr."""
         for fd in self._channels:
             os.set_blocking(fd, False)
 
     def _open_ends(self, launch: Launch) -> tuple[int, int, int]:
-        (out, child_out), (err, child_err) = os.pipe(), os.pipe()
+        out, child_out = os.pipe()
+        err, child_err = os.pipe()
         self._channels = {out: frames.STDOUT, err: frames.STDERR}
         if launch.identity:
-            # Or the job could not open /dev/stdout.
+            # Otherwise the job could not open /dev/stdout.
+            uid, gid, _ = launch.identity
             for fd in (child_out, child_err):
-                os.fchown(fd, launch.identity[0], launch.identity[1])
+                os.fchown(fd, uid, gid)
         return os.open(os.devnull, os.O_RDONLY), child_out, child_err
 
     def await_client(self, control: int) -> None:
-        """A batch job needs none."""
+        """Do nothing, since a batch job has no client."""
 
     def readers(self) -> list[int]:
         return list(self._channels)
@@ -45,15 +52,17 @@ class Pipes:
         return []
 
     def pump(self, readable: list[int], writable: list[int]) -> None:
+        """Move data through the descriptors that select has found ready."""
         for fd in readable:
             if fd in self._channels:
                 self._read(fd)
 
     def announce(self, text: str) -> None:
-        """Only a person at a terminal needs telling."""
+        """Do nothing, since only a person at a terminal needs telling."""
 
     def finish(self) -> None:
-        # Bounded, since a process outside the job may have been handed a pipe.
+        """Copy what is left in the pipes."""
+        # This is bounded, since a process outside the job may have been handed a pipe.
         for fd in list(self._channels):
             for _ in range(1024):
                 if not self._read(fd):
@@ -64,7 +73,7 @@ class Pipes:
             data = os.read(fd, _CHUNK)
         except BlockingIOError:
             return b""
-        except OSError:  # How a terminal says that its other end has closed.
+        except OSError:  # This is how a terminal says that its other end has closed.
             data = b""
         if data:
             self._log.write(self._channels[fd], data)
@@ -74,55 +83,73 @@ class Pipes:
 
 
 class Terminal(Pipes):
-    """The supervisor holds the terminal, so that a shell outlives a restart of the server."""
+    """This is an interactive job's terminal, which is relayed to one client over a socket.
+
+    The supervisor holds it, so that a shell outlives a restart of the server.
+    """
 
     def __init__(self, files: RunFiles, launch: Launch) -> None:
         from giveway._protocol import sockets  # Slow to import, and batch jobs never need it.
 
         super().__init__(files, launch)
         self._listener = sockets.listen(files.terminal, 0o600)
-        launch.hand_over(files.terminal)
+        launch.give_to_submitter(files.terminal)
         self._client = -1
-        self._typed = frames.FrameReader()
-        self._to_job = self._to_client = b""
+        """The descriptor of the client's connection, or -1 while there is none."""
+        self._client_frames = frames.FrameReader()
+        self._to_job = b""
+        self._to_client = b""
 
     def _open_ends(self, launch: Launch) -> tuple[int, int, int]:
         self._master, child = os.openpty()
         self._channels = {self._master: frames.STDOUT}
         if launch.identity:
-            os.fchown(child, launch.identity[0], -1)
+            uid, _, _ = launch.identity
+            os.fchown(child, uid, -1)
         return child, child, child
 
     def await_client(self, control: int) -> None:
         """Wait for the client and its window size, unless the job is told to stop first."""
         with self._listener as listener:
-            ready = select.select([listener.fileno(), control], [], [], _ATTACH_WITHIN)[0]
+            ready, _, _ = select.select([listener.fileno(), control], [], [], _ATTACH_TIMEOUT)
             if listener.fileno() not in ready:
                 self.hung_up = not ready
                 return
-            self._client = listener.accept()[0].detach()
+            connection, _ = listener.accept()
+            self._client = connection.detach()
         os.set_blocking(self._client, False)
-        self.pump(select.select([self._client], [], [], 1.0)[0], [])
+        readable, _, _ = select.select([self._client], [], [], 1.0)
+        self.pump(readable, [])
 
     def readers(self) -> list[int]:
-        """Neither side is read while the other is behind, so neither can stall the supervisor."""
-        job = super().readers() if len(self._to_client) < _CHUNK else []
-        return job + [self._client] * (self._client >= 0 and len(self._to_job) < _CHUNK)
+        # Neither side is read while the other is behind, so neither can stall the supervisor.
+        fds = []
+        if len(self._to_client) < _CHUNK:
+            fds += super().readers()
+        if self._client >= 0 and len(self._to_job) < _CHUNK:
+            fds.append(self._client)
+        return fds
 
     def writers(self) -> list[int]:
-        job = [self._master] * bool(self._to_job and self._channels)
-        return job + [self._client] * bool(self._to_client)
+        fds = []
+        if self._to_job and self._channels:
+            fds.append(self._master)
+        if self._to_client:
+            fds.append(self._client)
+        return fds
 
     def pump(self, readable: list[int], writable: list[int]) -> None:
         super().pump(readable, writable)
         if self._master in writable:
             with contextlib.suppress(OSError):
-                self._to_job = self._to_job[os.write(self._master, self._to_job) :]
+                written = os.write(self._master, self._to_job)
+                self._to_job = self._to_job[written:]
         try:
             if self._client in writable:
-                self._to_client = self._to_client[os.write(self._client, self._to_client) :]
+                written = os.write(self._client, self._to_client)
+                self._to_client = self._to_client[written:]
             if self._client in readable:
-                self._take_keys(os.read(self._client, _CHUNK))
+                self._handle_client_input(os.read(self._client, _CHUNK))
         except BlockingIOError:
             pass
         except OSError:
@@ -134,9 +161,13 @@ class Terminal(Pipes):
 
     def finish(self) -> None:
         super().finish()
-        give_up = time.monotonic() + _SLOWEST_LAST_WORDS
-        while self._to_client and (left := give_up - time.monotonic()) > 0:
-            self.pump([], select.select([], [self._client], [], left)[1])
+        deadline = time.monotonic() + _FLUSH_TIMEOUT
+        while self._to_client:
+            timeout = deadline - time.monotonic()
+            if timeout <= 0:
+                break
+            _, writable, _ = select.select([], [self._client], [], timeout)
+            self.pump([], writable)
 
     def _read(self, fd: int) -> bytes:
         data = super()._read(fd)
@@ -144,10 +175,10 @@ class Terminal(Pipes):
             self._to_client += data
         return data
 
-    def _take_keys(self, data: bytes) -> None:
+    def _handle_client_input(self, data: bytes) -> None:
         if not data:
             self._hang_up()
-        for channel, payload in self._typed.feed(data):
+        for channel, payload in self._client_frames.feed(data):
             if channel == frames.WINDOW_SIZE:
                 fcntl.ioctl(self._master, termios.TIOCSWINSZ, payload[:8].ljust(8, b"\0"))
             else:
@@ -155,4 +186,6 @@ class Terminal(Pipes):
 
     def _hang_up(self) -> None:
         os.close(self._client)
-        self._client, self._to_client, self.hung_up = -1, b"", True
+        self._client = -1
+        self._to_client = b""
+        self.hung_up = True
