@@ -1,1 +1,1 @@
-"""What a browser or Prometheus is served."""
+"""This package serves the dashboard and Prometheus' metrics, and renders reports as web pages."""

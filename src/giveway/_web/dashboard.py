@@ -1,4 +1,4 @@
-"""The dashboard's routes, and who is let in. Every route only reads."""
+"""This module has the dashboard's routes and its access control. Every route only reads."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,9 @@ from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Monitoring
-from giveway._web.history import history_of
+from giveway._web.history import build_history
 from giveway._web.pages import ASSETS
-from giveway._web.view_model import scene_of
+from giveway._web.view_model import build_scene
 
 _FILES = {
     "/": ("dashboard.html", "text/html"),
@@ -38,68 +38,78 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_SCENE_LASTS, _HISTORY_LASTS = 1.0, 3.0
-_REST_FOR_EACH_SECOND_OF_WORK = 20
+_SCENE_TTL = 1.0
+_HISTORY_TTL = 3.0
+_TTL_PER_SECOND_OF_WORK = 20
 
 
-class _Shared:
-    """One answer for all who ask within a while, so that no crowd takes the scheduler's time."""
+class _CachedJson:
+    """This is a response that is cached, so that many viewers cost the scheduler as much as one."""
 
-    def __init__(self, make: Callable[[], Awaitable[object]], lasts: float) -> None:
-        self._make, self._lasts = make, lasts
-        self._body, self._stale_at, self._making = b"", 0.0, asyncio.Lock()
+    def __init__(self, build: Callable[[], Awaitable[object]], ttl: float) -> None:
+        self._build = build
+        self._ttl = ttl
+        self._body = b""
+        self._stale_at = 0.0
+        self._lock = asyncio.Lock()
 
-    async def answer(self, request: web.Request) -> web.Response:
-        async with self._making:
-            if (began := time.monotonic()) >= self._stale_at:
+    async def respond(self, request: web.Request) -> web.Response:
+        async with self._lock:
+            began = time.monotonic()
+            if began >= self._stale_at:
                 try:
-                    self._body = msgspec.json.encode(await self._make())
+                    self._body = msgspec.json.encode(await self._build())
                 except UserError as error:
                     raise web.HTTPServiceUnavailable(text=str(error)) from None
-                rest = (time.monotonic() - began) * _REST_FOR_EACH_SECOND_OF_WORK
-                self._stale_at = began + max(self._lasts, rest)
+                took = time.monotonic() - began
+                self._stale_at = began + max(self._ttl, took * _TTL_PER_SECOND_OF_WORK)
         response = web.Response(body=self._body, content_type="application/json")
         response.enable_compression()
         return response
 
 
-class _Door:
+class _AccessControl:
+    """This middleware admits a request only if it names a known host and has the token."""
+
     def __init__(self, token: str, names: Collection[str]) -> None:
-        self._token, self._names = token, {"localhost", *(name.lower() for name in names)}
+        self._token = token
+        self._names = {"localhost", *(name.lower() for name in names)}
         # Cookies do not tell ports apart, and two dashboards may be open on one host.
         self._cookie = f"giveway-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
 
-    def _is_ours(self, request: web.Request) -> bool:
-        """Another site can point its own name at this address, but cannot pass for an address."""
+    def _is_known_host(self, request: web.Request) -> bool:
+        """Guard against DNS rebinding. Another site can point its name here, but not be an IP."""
+        if "Host" not in request.headers:
+            return False
         try:
-            host = (request.url.host or "") if "Host" in request.headers else ""
+            host = request.url.host or ""
             return host in self._names or ipaddress.ip_address(host) is not None
         except ValueError:
             return False
 
-    def _fits(self, given: str) -> bool:
+    def _is_token(self, given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), self._token.encode())
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not self._is_ours(request):
+        if not self._is_known_host(request):
             raise web.HTTPMisdirectedRequest(text="Unknown host. Name it with --dashboard-host.\n")
-        if request.path == "/" and self._fits(request.query.get("token", "")):
-            # So that the token does not stay in the address bar.
+        if request.path == "/" and self._is_token(request.query.get("token", "")):
+            # The redirect takes the token out of the address bar.
             response = web.Response(status=303, headers={"Location": "./"})
             response.set_cookie(self._cookie, self._token, httponly=True, samesite="Lax")
             return response
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not (self._fits(bearer) or self._fits(request.cookies.get(self._cookie, ""))):
+        if not (self._is_token(bearer) or self._is_token(request.cookies.get(self._cookie, ""))):
             raise web.HTTPUnauthorized(
                 text="This needs its token. 'giveway dashboard' prints the link.\n"
             )
         return await handler(request)
 
 
-async def _file(request: web.Request) -> web.Response:
-    name, kind = _FILES[request.path]
-    return web.Response(text=(ASSETS / name).read_text(encoding="utf-8"), content_type=kind)
+async def _serve_file(request: web.Request) -> web.Response:
+    name, content_type = _FILES[request.path]
+    return web.Response(text=(ASSETS / name).read_text(encoding="utf-8"), content_type=content_type)
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -108,28 +118,38 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 @contextlib.asynccontextmanager
 async def serving_dashboard(
-    address: Address, names: Collection[str], overseer: Monitoring, token: str
+    address: Address, names: Collection[str], monitoring: Monitoring, token: str
 ) -> AsyncIterator[str]:
-    """Gives its URL."""
+    """Serve the dashboard while the context lasts, and yield its URL."""
 
     async def scene() -> object:
-        return scene_of(overseer)
+        return build_scene(monitoring)
 
     async def history() -> object:
-        books, now = overseer.ledger_writer, overseer.clock.now()
-        if books.problem or books.written_at is None:
-            raise UserError(books.problem or "The ledger is being opened.")
-        prices = Prices.of_policy(overseer.engine.policy)
-        return await books.ask(
-            partial(history_of, now=now, written_at=books.all_written_at, prices=prices)
+        writer = monitoring.ledger_writer
+        now = monitoring.clock.now()
+        if writer.problem or writer.written_at is None:
+            raise UserError(writer.problem or "The ledger is being opened.")
+        prices = Prices.of_policy(monitoring.engine.policy)
+        return await writer.ask(
+            partial(build_history, now=now, written_at=writer.all_written_at, prices=prices)
         )
 
-    host = address[0]
-    application = web.Application(middlewares=[_Door(token, [host, *names]).guard])
+    host, _ = address
+    application = web.Application(middlewares=[_AccessControl(token, [host, *names]).guard])
     application.on_response_prepare.append(_add_headers)
-    application.add_routes([web.get(path, _file) for path in _FILES])
-    application.router.add_get("/scene.json", _Shared(scene, _SCENE_LASTS).answer)
-    application.router.add_get("/history.json", _Shared(history, _HISTORY_LASTS).answer)
+    application.add_routes([web.get(path, _serve_file) for path in _FILES])
+    application.router.add_get("/scene.json", _CachedJson(scene, _SCENE_TTL).respond)
+    application.router.add_get("/history.json", _CachedJson(history, _HISTORY_TTL).respond)
     async with listening("--dashboard", address, application) as port:
-        shown = next(iter(names), "127.0.0.1" if host in ("0.0.0.0", "::") else host)
-        yield f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
+        yield f"http://{_host_in_url(host, names)}:{port}"
+
+
+def _host_in_url(listening_on: str, names: Collection[str]) -> str:
+    if names:
+        host = next(iter(names))
+    elif listening_on in ("0.0.0.0", "::"):
+        host = "127.0.0.1"
+    else:
+        host = listening_on
+    return f"[{host}]" if ":" in host else host

@@ -1,4 +1,4 @@
-"""What the dashboard shows from the ledger."""
+"""This module builds history.json, which is what the dashboard shows from the ledger."""
 
 from giveway._policy.prices import Prices
 from giveway._service.reports import Report
@@ -11,18 +11,22 @@ _WEEK = 7 * 86400
 _NOTICES_SHOWN = 30
 
 
-def history_of(ledger: Ledger, now: float, written_at: float, prices: Prices) -> Report:
-    """Each point of `series` is a time, and the mean GPUs held, measured and used."""
+def build_history(ledger: Ledger, now: float, written_at: float, prices: Prices) -> Report:
+    """Return the last week's usage and notices, and this month's costs.
+
+    Each point of `series` is a time, and the mean GPUs held, measured and used.
+    """
     points = []
     for at, *seconds in reading.seconds_by_quarter(ledger, now - _WEEK):
-        length = min(max(written_at - at, 1), QUARTER)
+        length = min(max(written_at - at, 1), QUARTER)  # The latest quarter is not complete.
         points.append([at, *(round(amount / length, 3) for amount in seconds)])
     notices = reading.latest_notices(ledger, now - _WEEK, _NOTICES_SHOWN)
     return {
         "series": points,
         "step": QUARTER,
         "notices": [
-            {"at": n.at, "job": n.job, "team": n.team, "reason": n.reason} for n in notices
+            {"at": row.at, "job": row.job, "team": row.team, "reason": row.reason}
+            for row in notices
         ],
         "month": usage_report(ledger, month_start(now), now, now, ["team"], prices),
         "saving_rule": SAVING_RULE,

@@ -1,6 +1,6 @@
-"""Prometheus' /metrics. No label names a job or a user, and teams are bounded."""
+"""This module serves Prometheus' /metrics. No label names a job or a user, and teams are capped."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 
@@ -17,137 +17,147 @@ from giveway._service.monitoring import EXTERNAL, Monitoring
 
 OTHER_TEAMS = "(other)"
 
-_MOST_TEAMS = 200
-_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_MAX_TEAM_LABELS = 200
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_RUNNING_JOB_GAUGES = {
+    "held_gpus": "GPUs that jobs hold.",
+    "borrowed_gpus": "Held GPUs that are beyond any guarantee.",
+    "measured_gpus": "Held GPUs whose utilisation is known.",
+    "used_gpus": "Measured GPUs times their utilisation.",
+    "idle_gpus": "GPUs of jobs that are flagged as idle.",
+    "hourly_cost": "What the held GPUs cost in an hour, at the policy's prices.",
+}
 
-_Values = Mapping[tuple[str, ...], float]
+_Labels = tuple[str, ...]
+_Samples = Mapping[_Labels, float]
 
 
-def _gauge(name: str, meaning: str, values: _Values, labels: Iterable[str] = ()) -> Metric:
-    family = GaugeMetricFamily(f"giveway_{name}", meaning, labels=list(labels))
-    for key, value in values.items():
-        family.add_metric(key, value)
+def _gauge(name: str, help_text: str, samples: _Samples, labels: Iterable[str] = ()) -> Metric:
+    family = GaugeMetricFamily(f"giveway_{name}", help_text, labels=list(labels))
+    for label_values, value in samples.items():
+        family.add_metric(label_values, value)
     return family
 
 
 class _Metrics(Collector):
-    def __init__(self, leader: Callable[[], Monitoring | None]) -> None:
-        self._leader = leader
-        self._named: set[str] = set()
+    """This collector reads the engine at each scrape. A replica on standby has only `leader`."""
 
-    def _label(self, team: str) -> str:
-        """The first to be seen keep their names, and those of the policy are seen first."""
-        if len(self._named) < _MOST_TEAMS:
-            self._named.add(team)
-        return team if team in self._named else OTHER_TEAMS
+    def __init__(self, get_monitoring: Callable[[], Monitoring | None]) -> None:
+        self._get_monitoring = get_monitoring
+        self._named_teams: set[str] = set()
+
+    def _team_label(self, team: str) -> str:
+        """Return a team's label. The first teams seen keep their names, the policy's before all."""
+        if len(self._named_teams) < _MAX_TEAM_LABELS:
+            self._named_teams.add(team)
+        return team if team in self._named_teams else OTHER_TEAMS
 
     def collect(self) -> Iterator[Metric]:
-        overseer = self._leader()
-        yield _gauge("leader", "1 if this server is scheduling.", {(): overseer is not None})
-        if overseer:
-            yield from self._of_teams(overseer)
-            yield from self._of_holders(overseer)
-            yield from self._of_the_queue(overseer)
-            yield from _of_the_server(overseer)
+        monitoring = self._get_monitoring()
+        yield _gauge("leader", "1 if this server is scheduling.", {(): monitoring is not None})
+        if monitoring:
+            yield from self._team_metrics(monitoring)
+            yield from self._running_job_metrics(monitoring)
+            yield from self._queue_metrics(monitoring)
+            yield from _server_metrics(monitoring)
 
-    def _of_teams(self, overseer: Monitoring) -> Iterator[Metric]:
-        engine = overseer.engine
-        own = [team for team in engine.policy.teams if self._label(team) == team]
-        guarantees: _Values = {(t,): quota_total(engine.policy.guarantee(t)) / WHOLE for t in own}
+    def _team_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
+        engine = monitoring.engine
+        guarantees: _Samples = {
+            (team,): quota_total(engine.policy.guarantee(team)) / WHOLE
+            for team in engine.policy.teams
+            if self._team_label(team) == team
+        }
         yield _gauge("guaranteed_gpus", "A team's guarantee.", guarantees, ["team"])
-        budgets: _Values = {
-            (t,): part for t, part in engine.spend_limits_used().items() if self._label(t) == t
+        budgets: _Samples = {
+            (team,): fraction
+            for team, fraction in engine.spend_limits_used().items()
+            if self._team_label(team) == team
         }
         yield _gauge(
-            "budget_used_ratio", "The part of this month's budget that has gone.", budgets, ["team"]
+            "budget_used_ratio", "The fraction of this month's budget spent.", budgets, ["team"]
         )
 
-    def _of_holders(self, overseer: Monitoring) -> Iterator[Metric]:
-        engine, uses = overseer.engine, overseer.utilisation
+    def _running_job_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
+        engine = monitoring.engine
+        uses = monitoring.utilisation
         prices = Prices.of_policy(engine.policy)
         models = {node.name: node.devices[0].model for node in engine.nodes() if node.devices}
-        sums = {name: defaultdict[tuple[str, ...], float](float) for name in _OF_HOLDERS}
+        totals = {name: defaultdict[_Labels, float](float) for name in _RUNNING_JOB_GAUGES}
         for view in engine.jobs():
             if view.phase not in ALLOCATED or not view.gpus:
                 continue
-            job, gpus = view.job, view.gpus / WHOLE
-            key = (self._label(job.team), EXTERNAL if view.external else view.tier)
+            job = view.job
+            gpus = view.gpus / WHOLE
+            key = (self._team_label(job.team), EXTERNAL if view.external else view.tier)
             cost = sum(
-                s.task.gpus * prices.of(models.get(s.node, "")).amount for s in view.placement
+                binding.task.gpus * prices.of(models.get(binding.node, "")).amount
+                for binding in view.placement
             )
-            amounts = (
-                gpus,
-                gpus * (engine.borrowed_fraction(job.id) or 0),
-                gpus * (job.id in uses),
-                gpus * uses.get(job.id, 0) / 100,
-                gpus * (view.idle is not None),
-                cost / WHOLE,
-            )
-            for name, amount in zip(_OF_HOLDERS, amounts, strict=True):
-                sums[name][key] += amount
-        for name, meaning in _OF_HOLDERS.items():
-            yield _gauge(name, meaning, sums[name], ["team", "tier"])
+            totals["held_gpus"][key] += gpus
+            totals["borrowed_gpus"][key] += gpus * (engine.borrowed_fraction(job.id) or 0)
+            totals["measured_gpus"][key] += gpus if job.id in uses else 0
+            totals["used_gpus"][key] += gpus * uses.get(job.id, 0) / 100
+            totals["idle_gpus"][key] += 0 if view.idle is None else gpus
+            totals["hourly_cost"][key] += cost / WHOLE
+        for name, help_text in _RUNNING_JOB_GAUGES.items():
+            yield _gauge(name, help_text, totals[name], ["team", "tier"])
 
-    def _of_the_queue(self, overseer: Monitoring) -> Iterator[Metric]:
-        jobs, gpus = Counter[tuple[str, ...]](), defaultdict[tuple[str, ...], float](float)
-        longest, now = defaultdict[tuple[str, ...], float](float), overseer.clock.now()
-        for view, count in overseer.engine.waiting():
-            key = (self._label(view.job.team), view.tier)
+    def _queue_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
+        now = monitoring.clock.now()
+        jobs = defaultdict[_Labels, float](float)
+        gpus = defaultdict[_Labels, float](float)
+        longest_wait = defaultdict[_Labels, float](float)
+        for view, count in monitoring.engine.waiting():
+            key = (self._team_label(view.job.team), view.tier)
             jobs[key] += count
             gpus[key] += count * view.gpus / WHOLE
-            longest[key] = max(longest[key], now - view.waiting_since)
+            longest_wait[key] = max(longest_wait[key], now - view.waiting_since)
         labels = ["team", "tier"]
         yield _gauge("waiting_jobs", "Jobs that wait.", jobs, labels)
-        yield _gauge("waiting_gpus", "GPUs that they ask for.", gpus, labels)
-        yield _gauge(
-            "longest_wait_seconds", "The wait of the one that has waited longest.", longest, labels
-        )
+        yield _gauge("waiting_gpus", "GPUs that waiting jobs ask for.", gpus, labels)
+        yield _gauge("longest_wait_seconds", "The longest wait of any job.", longest_wait, labels)
 
 
-_OF_HOLDERS = {
-    "held_gpus": "GPUs that jobs hold.",
-    "borrowed_gpus": "Those of them beyond any guarantee.",
-    "measured_gpus": "Those whose use is known.",
-    "used_gpus": "Measured GPUs times their utilisation.",
-    "idle_gpus": "Those of jobs that are flagged as idle.",
-    "hourly_cost": "What the held GPUs cost in an hour, at the policy's prices.",
-}
-
-
-def _of_the_server(overseer: Monitoring) -> Iterator[Metric]:
-    capacity: _Values = {
-        (m,): n / WHOLE for m, n in overseer.engine.capacity.items() if m != ALL_MODELS
+def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
+    capacity: _Samples = {
+        (model,): amount / WHOLE
+        for model, amount in monitoring.engine.capacity.items()
+        if model != ALL_MODELS
     }
     yield _gauge("gpus", "GPUs in the fleet.", capacity, ["model"])
+
     decisions = CounterMetricFamily(
         "giveway_decisions", "Decisions made.", labels=["action", "reason"]
     )
-    # From 0, or Prometheus would not see the first as an increase.
-    for key, count in (
-        {("notice", "preempted"): 0, ("notice", "reclaimed"): 0} | dict(overseer.decision_counts)
-    ).items():
-        decisions.add_metric(key, count)
+    # These start from 0, or Prometheus would not see the first as an increase.
+    counts = {("notice", "preempted"): 0, ("notice", "reclaimed"): 0} | dict(
+        monitoring.decision_counts
+    )
+    for label_values, count in counts.items():
+        decisions.add_metric(label_values, count)
     yield decisions
-    parts = {
-        ("ledger",): overseer.ledger_writer.problem,
-        ("telemetry",): overseer.telemetry_problem,
-        ("webhook",): overseer.webhook and overseer.webhook.problem,
+
+    failing: _Samples = {
+        ("ledger",): bool(monitoring.ledger_writer.problem),
+        ("telemetry",): bool(monitoring.telemetry_problem),
+        ("webhook",): bool(monitoring.webhook and monitoring.webhook.problem),
     }
-    failing: _Values = {part: bool(problem) for part, problem in parts.items()}
     yield _gauge(
         "failing", "1 if that part has a problem, which 'giveway status' names.", failing, ["part"]
     )
 
 
 def serving_metrics(
-    address: Address, leader: Callable[[], Monitoring | None]
+    address: Address, get_monitoring: Callable[[], Monitoring | None]
 ) -> AbstractAsyncContextManager[object]:
+    """Return a context in which /metrics is served. `get_monitoring` gives None on a standby."""
     registry = CollectorRegistry()
-    registry.register(_Metrics(leader))
+    registry.register(_Metrics(get_monitoring))
 
-    async def answer(request: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": _TEXT})
+    async def respond(request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": _CONTENT_TYPE})
 
     application = web.Application()
-    application.router.add_get("/metrics", answer)
+    application.router.add_get("/metrics", respond)
     return listening("--metrics", address, application)

@@ -1,4 +1,4 @@
-"""Pages that hold all that they need, to be sent as one file."""
+"""This module renders a report as a web page that is whole in one file."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -12,22 +12,22 @@ from giveway._service.reports import Report
 
 ASSETS = Path(__file__).with_name("assets")
 
-_SHOWN_OF_A_KIND = 8
+_FINDINGS_SHOWN_PER_KIND = 8
 
 
-def page(template: str, report: Report, **more: object) -> str:
-    pages = jinja2.Environment(
+def page(template: str, report: Report, **variables: object) -> str:
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["money"] = partial(show_money, currency=report["currency"])
-    pages.filters["figure"] = lambda amount: f"{round(amount, 2):,g}"
-    pages.filters["duration"] = show_duration
-    pages.filters["count"] = "{:,.0f}".format
-    return pages.get_template(template).render(report, **more)
+    templates.filters["money"] = partial(show_money, currency=report["currency"])
+    templates.filters["figure"] = lambda amount: f"{round(amount, 2):,g}"
+    templates.filters["duration"] = show_duration
+    templates.filters["count"] = "{:,.0f}".format
+    return templates.get_template(template).render(report, **variables)
 
 
 def audit_page(report: Report) -> str:
@@ -37,5 +37,5 @@ def audit_page(report: Report) -> str:
         made=f"{datetime.fromtimestamp(report['at'], UTC):%d %B %Y, %H:%M} UTC".lstrip("0"),
         headline=wording.headline(report),
         caveats=wording.caveats(report),
-        shown=_SHOWN_OF_A_KIND,
+        shown=_FINDINGS_SHOWN_PER_KIND,
     )

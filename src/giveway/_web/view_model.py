@@ -1,60 +1,73 @@
-"""The fleet as the dashboard draws it. It is made from the engine, which knows no command line."""
+"""This module builds scene.json, which is the fleet as the dashboard draws it.
 
-from giveway._engine import ALLOCATED, JobView, Phase
+It reads only the engine, so no job's command line can reach a viewer.
+"""
+
+from giveway._engine import ALLOCATED, Engine, JobView, Phase
 from giveway._model.resources import ALL_MODELS, DeviceState
 from giveway._service.monitoring import EXTERNAL, Monitoring
 from giveway._service.reports import Report, in_gpus, team_reports
 
-FREE, CLOSED = -1, -2
+# These stand in the map for a device that has no job.
+FREE = -1
+CLOSED = -2
 
 _WAITING_SHOWN = 100
 
 
-def scene_of(overseer: Monitoring) -> Report:
-    """Each device is the number of its job in `jobs`, a list of such, FREE or CLOSED."""
-    engine, now, uses = overseer.engine, overseer.clock.now(), overseer.utilisation
-    holders = [view for view in engine.jobs() if view.phase in ALLOCATED and view.gpus]
-    tenants: dict[tuple[str, int], list[int]] = {}
-    for number, view in enumerate(holders):
-        for spot in view.placement:
-            for card in spot.devices:
-                tenants.setdefault((spot.node, card), []).append(number)
-    nodes = []
-    for node in sorted(engine.nodes(), key=lambda node: (len(node.name), node.name)):
-        cells = [
-            tenants.get((node.name, number)) or (FREE if card.state is DeviceState.OPEN else CLOSED)
-            for number, card in enumerate(node.devices)
-            if card.slice.size
-        ]
-        if cells:
-            nodes.append([node.name, node.devices[0].model, cells])
-    line = engine.queue_order(everyone=True)
-    waiting = filter(None, map(engine.job, line[:_WAITING_SHOWN]))
-    measured = [(view.gpus, uses[view.job.id]) for view in holders if view.job.id in uses]
+def build_scene(monitoring: Monitoring) -> Report:
+    engine = monitoring.engine
+    now = monitoring.clock.now()
+    uses = monitoring.utilisation
+    running = [view for view in engine.jobs() if view.phase in ALLOCATED and view.gpus]
+    measured = [view for view in running if view.job.id in uses]
+    queue = engine.queue_order(everyone=True)
+    waiting = filter(None, map(engine.job, queue[:_WAITING_SHOWN]))
     return {
-        "title": overseer.driver_info.title,
+        "title": monitoring.driver_info.title,
         "now": now,
-        "problems": overseer.driver_info.problems(),
+        "problems": monitoring.driver_info.problems(),
         "tiers": [tier.name for tier in engine.policy.tiers],
         "gpus": in_gpus(engine.capacity.get(ALL_MODELS, 0)),
-        "held": in_gpus(sum(view.gpus for view in holders)),
-        "measured": in_gpus(sum(gpus for gpus, _ in measured)),
-        "used": in_gpus(round(sum(gpus * use for gpus, use in measured) / 100)),
-        "idle": in_gpus(sum(view.gpus for view in holders if view.idle)),
-        "nodes": nodes,
-        "jobs": [_holder(overseer, view, uses.get(view.job.id), now) for view in holders],
-        "waiting": len(line),
-        "queue": [
-            _job(overseer, view)
-            | {"since": view.waiting_since, "reason": view.reason.describe(now)}
-            for view in waiting
-        ],
+        "held": in_gpus(sum(view.gpus for view in running)),
+        "measured": in_gpus(sum(view.gpus for view in measured)),
+        "used": in_gpus(round(sum(view.gpus * uses[view.job.id] for view in measured) / 100)),
+        "idle": in_gpus(sum(view.gpus for view in running if view.idle)),
+        "nodes": _map_of_nodes(engine, running),
+        "jobs": [_running_job(monitoring, view, uses.get(view.job.id), now) for view in running],
+        "waiting": len(queue),
+        "queue": [_waiting_job(monitoring, view, now) for view in waiting],
         "teams": team_reports(engine),
     }
 
 
-def _job(overseer: Monitoring, view: JobView) -> Report:
-    job, name = view.job, overseer.driver_info.job_name(view.job.id)
+def _map_of_nodes(engine: Engine, running: list[JobView]) -> list[list[object]]:
+    """Return each node's name, GPU model and cells.
+
+    A cell is one device. It is a list of indexes into `running`, or FREE, or CLOSED.
+    """
+    jobs_on_device: dict[tuple[str, int], list[int]] = {}
+    for job_index, view in enumerate(running):
+        for binding in view.placement:
+            for device_index in binding.devices:
+                jobs_on_device.setdefault((binding.node, device_index), []).append(job_index)
+
+    nodes: list[list[object]] = []
+    # Shorter names come first, so that node-9 is before node-10.
+    for node in sorted(engine.nodes(), key=lambda node: (len(node.name), node.name)):
+        cells = []
+        for index, device in enumerate(node.devices):
+            if device.slice.size:
+                empty = FREE if device.state is DeviceState.OPEN else CLOSED
+                cells.append(jobs_on_device.get((node.name, index), empty))
+        if cells:
+            nodes.append([node.name, node.devices[0].model, cells])
+    return nodes
+
+
+def _job(monitoring: Monitoring, view: JobView) -> Report:
+    job = view.job
+    name = monitoring.driver_info.job_name(job.id)
     return {
         "name": f"{job.id} {name}" if name else job.id,
         "team": job.team,
@@ -64,10 +77,17 @@ def _job(overseer: Monitoring, view: JobView) -> Report:
     }
 
 
-def _holder(overseer: Monitoring, view: JobView, use: float | None, now: float) -> Report:
-    stopping = view.phase is not Phase.RUNNING
-    return _job(overseer, view) | {
+def _waiting_job(monitoring: Monitoring, view: JobView, now: float) -> Report:
+    return _job(monitoring, view) | {
+        "since": view.waiting_since,
+        "reason": view.reason.describe(now),
+    }
+
+
+def _running_job(monitoring: Monitoring, view: JobView, use: float | None, now: float) -> Report:
+    is_stopping = view.phase is not Phase.RUNNING
+    return _job(monitoring, view) | {
         "use": None if use is None else round(use),
-        "note": view.reason.describe(now) if stopping else view.quota_class,
-        "idle": view.idle and view.idle.describe(now),
+        "note": view.reason.describe(now) if is_stopping else view.quota_class,
+        "idle": view.idle.describe(now) if view.idle else None,
     }
