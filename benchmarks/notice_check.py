@@ -24,7 +24,7 @@ def after_a_long_step(call):
     """Within 10 ms of one look, the next is left out."""
 
     def look():
-        notice.lookout.next_look = 0.0
+        notice.watcher.next_poll = 0.0
         call()
 
     return look

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from giveway.checkpoint import CheckpointError
-from giveway.checkpoint import _links as links
+from giveway.checkpoint import _discovery as discovery
 from giveway.checkpoint import _notice as notice
 from tests.checkpoint.runs import need
 
@@ -19,15 +19,15 @@ pytestmark = pytest.mark.xdist_group("frameworks")
 def give_notice(tmp_path, monkeypatch):
     for name in ("notice", "saved", "watching"):
         monkeypatch.setenv(f"GIVEWAY_{name.upper()}_FILE", str(tmp_path / name))
-    monkeypatch.setattr(notice, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(notice, "_POLL_INTERVAL", 0)
     monkeypatch.chdir(tmp_path)
     handler = signal.getsignal(signal.SIGTERM)
 
     def as_a_new_process():
         (tmp_path / "notice").unlink(missing_ok=True)
         signal.signal(signal.SIGTERM, handler)
-        links.find_link.cache_clear()
-        notice.lookout.__init__()
+        discovery.find_client.cache_clear()
+        notice.watcher.__init__()
 
     def give_notice(how="file"):
         if how == "file":

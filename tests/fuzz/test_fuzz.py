@@ -24,7 +24,7 @@ from giveway._sources.slurm.nodes import expand_hostlist
 from giveway._sources.slurm.tres import parse_tres
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._errors import CheckpointError
-from giveway.checkpoint._ranks import ALONE
+from giveway.checkpoint._ranks import SINGLE_PROCESS
 from tests.audit.test_input import as_yaml
 from tests.drivers.kubernetes.harness import manifests
 from tests.fuzz import readers, samples
@@ -177,7 +177,7 @@ def test_checkpoint_manifests(data, tmp_path):
     (tmp_path / manifest.NAME).write_bytes(data.draw(files_of(documents_like(valid))))
 
     try:
-        found = manifest.damage(str(tmp_path), ALONE)
+        found = manifest.find_damage(str(tmp_path), SINGLE_PROCESS)
     except CheckpointError as error:
         found = str(error)
         assert "a later release" in found

@@ -1,7 +1,24 @@
-"""What a training script imports, to give way without losing its progress.
+"""A training script imports this package, to be preempted without losing its progress.
 
-This needs the standard library alone. `pytorch`, `lightning`, `transformers` and `deepspeed`
-each import their framework.
+A script resumes from its latest checkpoint, polls for notice, and saves before it gives way:
+
+    from giveway.checkpoint import Checkpoints, give_way, has_notice
+
+    checkpoints = Checkpoints()
+    last = checkpoints.latest()
+    if last:
+        load(last.folder)
+    for step in range(last.step + 1 if last else 1, 1001):
+        train_one_step()
+        if has_notice():
+            with checkpoints.save(step) as folder:
+                save(folder)
+            give_way()
+
+Outside Giveway there is never a notice, so the same script runs anywhere.
+
+This package needs only the standard library. Its modules `pytorch`, `lightning`, `transformers`
+and `deepspeed` do all of the above for their framework, on one rank or on many.
 """
 
 from giveway.checkpoint._errors import CheckpointError

@@ -1,6 +1,6 @@
-"""The ranks of torch.distributed.
+"""This module implements Ranks on torch.distributed.
 
-They agree over a group of their own, on the CPU. That never waits for a GPU, and fails at once
+The ranks agree over a group of their own, on the CPU. That never waits for a GPU, and fails at once
 when a peer has gone, where NCCL would hang.
 """
 
@@ -11,21 +11,25 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+from giveway.checkpoint._discovery import find_client
 from giveway.checkpoint._errors import CheckpointError
-from giveway.checkpoint._links import find_link
-from giveway.checkpoint._ranks import ALONE, Ranks
+from giveway.checkpoint._ranks import SINGLE_PROCESS, Ranks
 
 T = TypeVar("T")
 
-_SLOWEST_RANK = timedelta(hours=2)
+_TIMEOUT = timedelta(hours=2)
 
 
 class GlooRanks(Ranks):
+    """These are the ranks of the default process group, joined in a new Gloo group."""
+
     def __init__(self) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self.group = dist.new_group(backend="gloo", timeout=_SLOWEST_RANK)
-        places = self.gather(find_link().place())
-        self.reports = places.index(places[self.rank]) == self.rank
+        self.world = dist.group.WORLD
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self.group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+        identities = self.gather(find_client().identity())
+        self.is_reporter = identities.index(identities[self.rank]) == self.rank
 
     def any(self, flag: bool) -> bool:
         flags = torch.tensor([flag], dtype=torch.int32, device="cpu")
@@ -39,20 +43,21 @@ class GlooRanks(Ranks):
         return values
 
 
-_known: tuple[object, GlooRanks] | None = None
+_cached: GlooRanks | None = None
 
 
 def current_ranks() -> Ranks:
-    global _known
+    """Return the ranks of this job. The first call for a process group is a collective one."""
+    global _cached
     if not (dist.is_available() and dist.is_initialized()):
         if int(os.environ.get("WORLD_SIZE") or 1) > 1:
             raise CheckpointError(
                 "this is one of several ranks, and they cannot agree yet. "
                 "Call torch.distributed.init_process_group() first."
             )
-        return ALONE
+        return SINGLE_PROCESS
     if dist.get_world_size() == 1:
-        return ALONE
-    if _known is None or _known[0] is not dist.group.WORLD:
-        _known = (dist.group.WORLD, GlooRanks())
-    return _known[1]
+        return SINGLE_PROCESS
+    if _cached is None or _cached.world is not dist.group.WORLD:
+        _cached = GlooRanks()
+    return _cached

@@ -1,4 +1,4 @@
-"""Hearing that the job is to stop, and stopping."""
+"""This module detects that the job has been given notice, and makes it exit."""
 
 import contextlib
 import os
@@ -8,114 +8,134 @@ import time
 from types import FrameType
 
 from giveway._protocol.save_report import SaveReport
+from giveway.checkpoint._discovery import find_client
 from giveway.checkpoint._errors import warn
-from giveway.checkpoint._links import find_link
-from giveway.checkpoint._ranks import ALONE, Ranks
+from giveway.checkpoint._ranks import SINGLE_PROCESS, Ranks
 
 GAVE_WAY = 75
 """The exit code of a run that stopped on notice. It is not 0, or the run would look finished."""
 
-_LOOK_EVERY = 0.01
-_WAIT_IN_STEPS_OF = 0.1
-_OWN_NOTICE_COMES_WITHIN = 10.0
+_POLL_INTERVAL = 0.01
+_EVICTION_POLL_INTERVAL = 0.1
+_OWN_NOTICE_TIMEOUT = 10.0
 
 
-class _Lookout:
-    """What this process has heard."""
+class _NoticeWatcher:
+    """This is what the process knows of notice. It also takes SIGTERM as a notice."""
 
     def __init__(self) -> None:
-        self.watching = self.terminated = False
-        self.next_look = 0.0
+        self.watching = False
+        """Whether the script has begun to poll for notice."""
+        self.terminated = False
+        """Whether a SIGTERM has come."""
+        self.next_poll = 0.0
         self.last_save_took: float | None = None
-        self._earlier_handler: object = None
+        self._previous_handler: object = None
 
     def watch(self, ranks: Ranks) -> None:
+        """On the first call, handle SIGTERM and tell the scheduler that the job polls."""
         if self.watching:
             return
-        self.watching, link = True, find_link()
-        if link.scheduled:
-            self._earlier_handler = signal.getsignal(signal.SIGTERM)
-            self.take_sigterm()
-            os.register_at_fork(after_in_child=self._give_sigterm_back)
-            if ranks.reports:
-                link.watching()
+        self.watching = True
+        client = find_client()
+        if client.scheduled:
+            self._previous_handler = signal.getsignal(signal.SIGTERM)
+            self.install_sigterm_handler()
+            os.register_at_fork(after_in_child=self._restore_sigterm_handler)
+            if ranks.is_reporter:
+                client.report_watching()
 
-    def take_sigterm(self) -> None:
-        if find_link().scheduled:
+    def install_sigterm_handler(self) -> None:
+        if find_client().scheduled:
             with contextlib.suppress(ValueError):  # Only the main thread may.
                 signal.signal(signal.SIGTERM, self._on_sigterm)
 
-    def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
-        self.terminated, self.next_look = True, 0.0
-        if callable(self._earlier_handler):
-            self._earlier_handler(number, frame)
+    def _on_sigterm(self, signum: int, frame: FrameType | None) -> None:
+        self.terminated = True
+        self.next_poll = 0.0
+        if callable(self._previous_handler):
+            self._previous_handler(signum, frame)
 
-    def _give_sigterm_back(self) -> None:
-        """A pool ends its workers with it."""
+    def _restore_sigterm_handler(self) -> None:
+        """Let SIGTERM end a forked child, since that is how a pool ends its workers."""
         if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
-            earlier = self._earlier_handler
-            signal.signal(signal.SIGTERM, earlier if callable(earlier) else signal.SIG_DFL)
+            previous = self._previous_handler
+            signal.signal(signal.SIGTERM, previous if callable(previous) else signal.SIG_DFL)
 
 
-lookout = _Lookout()
+watcher = _NoticeWatcher()
 
 
 def has_notice() -> bool:
-    """Whether the job has been asked to save and stop. Cheap enough to call at every step."""
-    if (now := time.monotonic()) < lookout.next_look:
+    """Return whether the job has been asked to save and stop.
+
+    It is cheap enough to call at every step, and is always false outside Giveway. Under Giveway,
+    the first call installs a handler that makes SIGTERM count as notice.
+    """
+    now = time.monotonic()
+    if now < watcher.next_poll:
         return False
-    lookout.watch(ALONE)
-    lookout.next_look = now + _LOOK_EVERY
-    if noticed := lookout.terminated or find_link().has_notice():
-        lookout.next_look = 0.0
-    return noticed
+    watcher.watch(SINGLE_PROCESS)
+    watcher.next_poll = now + _POLL_INTERVAL
+    if watcher.terminated or find_client().has_notice():
+        watcher.next_poll = 0.0
+        return True
+    return False
 
 
 def give_way() -> None:
-    """Say that all is saved, so that the GPUs go at once, and exit with code 75.
+    """Report that all is saved, so that the GPUs are freed at once, and exit with code 75.
 
-    In a pod it first waits to be evicted, and returns if the notice is withdrawn instead.
+    Call it after the save that `has_notice()` asked for. In a pod it first waits to be evicted,
+    and returns if the notice is withdrawn instead.
     """
-    give_way_together(ALONE)
+    give_way_together(SINGLE_PROCESS)
 
 
 def give_way_together(ranks: Ranks) -> None:
-    link = find_link()
-    lookout.watch(ranks)
+    client = find_client()
+    watcher.watch(ranks)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    if ranks.reports:
-        link.saved(SaveReport(lookout.last_save_took))
-        if lookout.terminated:
-            link.flush()
+    if ranks.is_reporter:
+        client.report_save(SaveReport(watcher.last_save_took))
+        if watcher.terminated:
+            client.flush()
     # A launcher kills the other ranks when one exits, so none may before the report is out.
-    ranks.any(False)
-    if link.in_a_pod and _is_spared(ranks):
-        link.take_back()
-        if not ranks.rank:
+    ranks.barrier()
+    # A pod that exited before its eviction would count as its Job's own failure.
+    if client.in_pod and not _wait_for_eviction(ranks):
+        client.retract_report()
+        if ranks.rank == 0:
             warn("the notice is withdrawn, and this job runs on.")
         return
     sys.exit(GAVE_WAY)
 
 
-def _is_spared(ranks: Ranks) -> bool:
-    """A pod that exited before its eviction would count as its Job's own failure."""
+def _wait_for_eviction(ranks: Ranks) -> bool:
+    """Return True when this rank should exit, or False if the notice is withdrawn."""
     try:
-        while not lookout.terminated:
+        while not watcher.terminated:
             if not ranks.any(has_notice()):
-                return True
-            time.sleep(_WAIT_IN_STEPS_OF)
+                return False
+            time.sleep(_EVICTION_POLL_INTERVAL)
     except RuntimeError:
         # Another rank has been evicted. If this one is not to be, its launcher starts it again.
-        give_up_at = time.monotonic() + _OWN_NOTICE_COMES_WITHIN
-        while not lookout.terminated and (has_notice() or time.monotonic() < give_up_at):
-            time.sleep(_WAIT_IN_STEPS_OF)
-    return False
+        give_up_at = time.monotonic() + _OWN_NOTICE_TIMEOUT
+        while not watcher.terminated and (has_notice() or time.monotonic() < give_up_at):
+            time.sleep(_EVICTION_POLL_INTERVAL)
+    return True
 
 
 def report_save(ranks: Ranks, took: float) -> None:
-    """A job that watches will say when it has stopped. Any other is stopped for this save."""
-    lookout.last_save_took, link = took, find_link()
-    if ranks.reports:
-        link.saved(SaveReport(took, continues=lookout.watching or not link.has_notice()))
+    """Report a checkpoint.
+
+    A job that polls for notice says for itself when it has stopped. Any other job that is under
+    notice is stopped because of this save.
+    """
+    watcher.last_save_took = took
+    client = find_client()
+    if ranks.is_reporter:
+        continues = watcher.watching or not client.has_notice()
+        client.report_save(SaveReport(took, continues=continues))

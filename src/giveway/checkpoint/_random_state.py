@@ -1,4 +1,4 @@
-"""The state of Python's, NumPy's and PyTorch's random numbers, in one rank."""
+"""This module saves and restores one rank's random state, in Python, NumPy and PyTorch."""
 
 import random
 import sys
@@ -13,7 +13,7 @@ def random_state() -> RandomState:
     state: RandomState = {"python": random.getstate(), "torch": torch.get_rng_state()}
     if numpy := sys.modules.get("numpy"):
         state["numpy"] = numpy.random.get_state()
-    # Of its own card alone, since to touch another would take memory there.
+    # Only this rank's GPU is read, since to touch another would take memory there.
     if torch.cuda.is_initialized():
         state["cuda"] = torch.cuda.get_rng_state()
     return state

@@ -1,18 +1,37 @@
-"""Giving way from a DeepSpeed loop, through the engine's own checkpoints."""
+"""This module makes a DeepSpeed training loop preemptible, through the engine's own checkpoints."""
 
 from pathlib import Path
 from typing import Any
 
 from giveway.checkpoint._folders import Folder
-from giveway.checkpoint._loops import Loop
+from giveway.checkpoint._training_loop import TrainingLoop
 
 __all__ = ["Training"]
 
 _TAG = "engine"
 
 
-class Training(Loop):
-    """Making one puts `engine` back as the newest checkpoint has it."""
+class Training(TrainingLoop):
+    """A Training resumes a loop from its newest checkpoint, and saves and exits on notice.
+
+        training = Training(engine)
+        for epoch in range(training.epoch, epochs):
+            for batch in training.batches(loader):
+                engine.backward(engine(batch))
+                engine.step()
+                training.end_step()
+
+    Creating it loads the checkpoint into `engine`. Create it on every rank. The attribute `step`
+    counts the optimizer steps of all runs so far.
+
+    Args:
+        engine: The first value that `deepspeed.initialize()` returns.
+        folder: Where checkpoints are kept, with the same default as in `Checkpoints`. Every rank
+            must see the same folder.
+        keep: How many checkpoints to keep.
+        save_every: Also save after every so many optimizer steps.
+        look_every: Check for notice after every so many optimizer steps.
+    """
 
     def __init__(
         self,
@@ -32,14 +51,18 @@ class Training(Loop):
         self.step = engine.global_steps
 
     def end_step(self) -> None:
-        """Call this after each `engine.step()`, on every rank. On notice it saves and exits."""
-        if self.step != self._engine.global_steps:  # Or gradients are still accumulating.
+        """Save if that is due. On notice, save and exit.
+
+        Call this after each `engine.step()`, on every rank.
+        """
+        if self.step != self._engine.global_steps:  # Otherwise gradients are still accumulating.
             self.step = self._engine.global_steps
             self._end_step()
 
     def _save_state(self, folder: Path) -> None:
         self._engine.save_checkpoint(str(folder), _TAG)
 
-    def _load_state(self, folder: Path, own: Any) -> None:
-        if self._engine.load_checkpoint(str(folder), _TAG)[0] is None:
+    def _load_state(self, folder: Path, local: Any) -> None:
+        loaded_path, _ = self._engine.load_checkpoint(str(folder), _TAG)
+        if loaded_path is None:
             raise ValueError("DeepSpeed found no checkpoint of its own there")

@@ -1,4 +1,4 @@
-"""Giving way from a PyTorch loop, in one process or under torchrun."""
+"""This module makes a PyTorch training loop preemptible, in one process or under torchrun."""
 
 import contextlib
 import warnings
@@ -12,28 +12,45 @@ from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
-from giveway.checkpoint._errors import cause_of, os_error_beneath
+from giveway.checkpoint._errors import describe_cause, underlying_os_error
 from giveway.checkpoint._folders import Folder
-from giveway.checkpoint._keepers import keeper_of
-from giveway.checkpoint._loops import Loop
-from giveway.checkpoint._ranks import FailedTogether
+from giveway.checkpoint._ranks import CollectiveError
+from giveway.checkpoint._state_adapters import adapter_for
+from giveway.checkpoint._training_loop import TrainingLoop
 
 __all__ = ["Training"]
 
 
 class _Writer(FileSystemWriter):  # type: ignore[misc]
+    """This writer raises an error's root cause, as its chain is lost on the way to other ranks."""
+
     def write_data(self, plan: Any, planner: Any) -> Any:
-        """An error loses its causes on the way to the other ranks, so the first is sent."""
         try:
             return super().write_data(plan, planner)
         except RuntimeError as error:
-            raise os_error_beneath(error) or error from None
+            raise underlying_os_error(error) or error from None
 
 
-class Training(Loop):
-    """Making one puts `state` back as the newest checkpoint has it, so make it last.
+class Training(TrainingLoop):
+    """A Training resumes a loop from its newest checkpoint, and saves and exits on notice.
 
-    `state` has, by name, the models, optimizers and all else that has a `state_dict()`.
+        training = Training({"model": model, "optimizer": optimizer})
+        for epoch in range(training.epoch, epochs):
+            for batch in training.batches(loader):
+                train_one_step(batch)
+                training.end_step()
+
+    Creating it loads the checkpoint into the objects of `state`, so create it after them, on every
+    rank. The attribute `step` counts the optimizer steps of all runs so far.
+
+    Args:
+        state: The objects to save, by name: models, optimizers, tensors, generators, dicts of
+            plain values, and anything else with `state_dict()` and `load_state_dict()`.
+        folder: Where checkpoints are kept, with the same default as in `Checkpoints`. Every rank
+            must see the same folder.
+        keep: How many checkpoints to keep.
+        save_every: Also save after every so many steps.
+        look_every: Check for notice after every so many steps.
     """
 
     def __init__(
@@ -47,43 +64,49 @@ class Training(Loop):
     ) -> None:
         if not isinstance(state, Mapping):
             raise TypeError('name what is to be saved: Training({"model": model, ...})')
-        present = {name: thing for name, thing in state.items() if thing is not None}
-        self._keepers = {name: keeper_of(name, thing, present) for name, thing in present.items()}
+        present = {name: value for name, value in state.items() if value is not None}
+        self._adapters = {
+            name: adapter_for(name, value, present) for name, value in present.items()
+        }
         super().__init__(folder, keep, save_every, look_every)
 
     def end_step(self) -> None:
-        """Call this last in each optimizer step, on every rank. On notice it saves and exits."""
+        """Count a step, and save if that is due. On notice, save and exit.
+
+        Call this last in each optimizer step, on every rank.
+        """
         self.step += 1
         self._end_step()
 
     def _save_state(self, folder: Path) -> Any:
-        taken = {name: keeper.take() for name, keeper in self._keepers.items()}
+        shared_states = {}
+        local_states = {}
+        for name, adapter in self._adapters.items():
+            shared, local_states[name] = adapter.get_state()
+            if shared:
+                shared_states[name] = shared
         # DDP lets buffers drift between steps, and rank 0's are those that count.
         planner = DefaultSavePlanner(dedup_save_to_lowest_rank=True)
-        with self._sharing() as how:
-            shared = {name: shared for name, (shared, _) in taken.items() if shared}
-            save(shared, storage_writer=_Writer(folder), planner=planner, **how)
-        return {name: own for name, (_, own) in taken.items()}
+        with self._distributed_options() as options:
+            save(shared_states, storage_writer=_Writer(folder), planner=planner, **options)
+        return local_states
 
-    def _load_state(self, folder: Path, own: Any) -> None:
-        if own is None or own.keys() != self._keepers.keys():
-            held = ", ".join(own or ["a DeepSpeed engine"])
-            raise ValueError(f"it holds {held}, and this run has {', '.join(self._keepers)}")
-        room = {name: keeper.room_for(own[name]) for name, keeper in self._keepers.items()}
-        # Or a rank with no piece of some tensor would take the checkpoint for an older format.
+    def _load_state(self, folder: Path, local: Any) -> None:
+        if local is None or local.keys() != self._adapters.keys():
+            saved = ", ".join(local or ["a DeepSpeed engine"])
+            raise ValueError(f"it holds {saved}, and this run has {', '.join(self._adapters)}")
+        shared = {name: adapter.allocate(local[name]) for name, adapter in self._adapters.items()}
+        # Otherwise a rank with no piece of some tensor would take this for an older format.
         planner = DefaultLoadPlanner(flatten_sharded_tensors=False)
-        with self._sharing() as how:
-            load(
-                {name: each for name, each in room.items() if each},
-                checkpoint_id=folder,
-                planner=planner,
-                **how,
-            )
-        for name, keeper in self._keepers.items():
-            keeper.put(room[name], own[name])
+        with self._distributed_options() as options:
+            to_read = {name: tensors for name, tensors in shared.items() if tensors}
+            load(to_read, checkpoint_id=folder, planner=planner, **options)
+        for name, adapter in self._adapters.items():
+            adapter.set_state(shared[name], local[name])
 
     @contextlib.contextmanager
-    def _sharing(self) -> Iterator[dict[str, Any]]:
+    def _distributed_options(self) -> Iterator[dict[str, Any]]:
+        """Yield the arguments for a collective save or load, and translate its errors."""
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
@@ -92,4 +115,4 @@ class Training(Loop):
         except CheckpointException as failures:
             # Every rank gets this. It is no Exception, and has a traceback for each that failed.
             error, _ = next(iter(failures.failures.values()))
-            raise FailedTogether(cause_of(error)) from error
+            raise CollectiveError(describe_cause(error)) from error
