@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from giveway._demo.stage import stage_with
+from giveway._demo.server import temporary_server
 
 ROUNDS = 50
 GIVEWAY = str(Path(sys.executable).with_name("giveway"))
@@ -19,11 +19,11 @@ COMMANDS = {
 
 def main():
     times = {name: [] for name in COMMANDS}
-    with stage_with(virtual_gpus=8, policy="") as stage:
+    with temporary_server(virtual_gpus=8, policy="") as server:
         for _ in range(ROUNDS):
             for name, command in COMMANDS.items():
                 began = time.perf_counter()
-                subprocess.run(command, env=stage.environment, check=True, capture_output=True)
+                subprocess.run(command, env=server.environment, check=True, capture_output=True)
                 times[name].append(time.perf_counter() - began)
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     for name, seconds in medians.items():

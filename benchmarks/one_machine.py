@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import slurm
-from giveway._demo.stage import stage_with
+from giveway._demo.server import temporary_server
 from giveway._protocol.client import ask
 from tests.support import eventually
 
@@ -64,12 +64,12 @@ def measure(*cases):
 
 
 def of_giveway():
-    with stage_with(virtual_gpus=GPUS, policy="") as stage:
-        detached = by_command(stage.environment, GIVEWAY, "run", "-d", "sh", "-c")
+    with temporary_server(virtual_gpus=GPUS, policy="") as server:
+        detached = by_command(server.environment, GIVEWAY, "run", "-d", "sh", "-c")
         return measure(
             (milliseconds_to_start, detached),
-            (milliseconds_to_start, by_command(stage.environment, GIVEWAY, "run", "sh", "-c")),
-            (jobs_a_second, partial(by_socket, stage.home)),
+            (milliseconds_to_start, by_command(server.environment, GIVEWAY, "run", "sh", "-c")),
+            (jobs_a_second, partial(by_socket, server.home)),
             (jobs_a_second, detached),
         )
 

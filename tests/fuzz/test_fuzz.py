@@ -74,7 +74,7 @@ WORDS = {
     "checkpoint": (Checkpointing.parse, ["on-notice", "30m"]),
     "quantity": (thousandths, ["500m", "1.5Gi", "12e3"]),
     "MIG profile": (lambda t: mig.slice_of("H100", mig.parse_profile(t)), ["1c.3g.40gb+me"]),
-    "slice wanted": (mig_plan._want, ["3g.40gb=2", "16G=4"]),
+    "slice wanted": (mig_plan._wanted_slices, ["3g.40gb=2", "16G=4"]),
     "host list": (expand_hostlist, ["a[01-03,7]b[1-2],c"]),
     "resources": (parse_tres, ["cpu=4,mem=8.5G,gres/gpu:a100=2,gres/gpu=2"]),
     "save report": (

@@ -1,22 +1,29 @@
-"""What commands read from a cluster, and `snooze` writes. They need no route to the scheduler."""
+"""The Kubernetes backend reads what the scheduler has written in a cluster.
+
+It uses the API server alone, with the user's own rights, and needs no route to the scheduler.
+"""
 
 import asyncio
 import json
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import quote
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from giveway._backends.job_spec import JobSpec
+from giveway._backends.protocol import AttemptOutput, Remark, SnoozeResult, StopResult, UsageQuery
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
-from giveway._kube.client.kubeconfig import ClusterConfig
+from giveway._kube.client.kubeconfig import ClusterConfig, load_config
 from giveway._kube.objects.core import Pod
-from giveway._kube.stored.binding_record import RECORD, peek
-from giveway._kube.stored.state_store import STATUS, TOKEN, StateStore
+from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
+from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, STATUS, TOKEN, StateStore
 from giveway._kube.stored.status import (
     LEASE,
     REPORT,
@@ -27,179 +34,310 @@ from giveway._kube.stored.status import (
 )
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
 from giveway._kube.translate.resources import gpus_in, requests_of
+from giveway._model.status import checkpoint_status
 from giveway._protocol.errors import UserError
-from giveway._service.reports import Report, saving_report
+from giveway._protocol.home import find_home
+from giveway._protocol.status import (
+    DecisionStatus,
+    DryRunStatus,
+    GpuStatus,
+    JobStatus,
+    JobStory,
+    ReasonStatus,
+    SchedulerStatus,
+    StartEstimateStatus,
+)
 
-_CLOCKS_DIFFER_BY = 30
+T = TypeVar("T")
+
+_MAX_CLOCK_SKEW = 30
 _WRITE_WITHIN = 30.0
+_NO_SCHEDULER = 69
 
 
-def _ask(
-    target: ClusterConfig, question: Callable[[Api], Awaitable[Report]], *, may_write: bool = False
-) -> Report:
-    async def at_once() -> float:
-        return _WRITE_WITHIN
+class _PodName(NamedTuple):
+    """This is a pod's namespace and name. A gang's id parses to a name with a slash in it."""
 
-    async def ask() -> Report:
-        async with Api(Credentials(target), at_once if may_write else None) as api:
-            try:
-                return await question(api)
-            except ApiError as error:
-                raise api.explain(error) from None
+    namespace: str
+    name: str
 
-    return asyncio.run(ask())
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_gang(self) -> bool:
+        return "/" in self.name
+
+    @property
+    def namespace_path(self) -> str:
+        return f"/api/v1/namespaces/{quote(self.namespace, safe='')}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace_path}/pods/{quote(self.name, safe='')}"
 
 
-async def _published(api: Api, namespace: str) -> Report | None:
-    text = (await StateStore(api, namespace).read(STATUS)).get(REPORT)
-    return json.loads(text) if text else None
+class KubernetesBackend:
+    """This is the Backend for a Giveway that runs in `namespace` of a cluster.
 
+    A job's id is POD, NAMESPACE/POD, or a gang's id as `status` shows it.
+    """
 
-def status(target: ClusterConfig, namespace: str) -> Report:
-    async def question(api: Api) -> Report:
-        report = await _published(api, namespace)
-        if report is None:
-            raise UserError(
-                f"Giveway has published no status in namespace {namespace} of {api.address}. "
-                "Check that it runs, or name its namespace with --namespace.",
-                exit_code=69,
-            )
-        lease = ((await api.find(f"{lease_path(namespace)}/{LEASE}")) or {}).get("spec", {})
-        leader = lease.get("holderIdentity")
-        if leader:
-            silent = time.time() - datetime.fromisoformat(lease["renewTime"]).timestamp()
-            leader = leader if silent < lease["leaseDurationSeconds"] + _CLOCKS_DIFFER_BY else None
+    how_to_submit = f"A pod opts in with: schedulerName: {SCHEDULER_NAME}"
+
+    def __init__(
+        self, kubeconfig: Path | None, context: str | None, namespace: str | None, remark: Remark
+    ) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._namespace = namespace or DEFAULT_NAMESPACE
+        self._remark = remark
+
+    def status(self, *, all_jobs: bool = False) -> SchedulerStatus:
+        """The scheduler publishes no job that has ended, so `all_jobs` adds none."""
+        return self._call(self._read_status)
+
+    def why(self, job_id: str) -> JobStory:
+        pod_name = self._parse_id(job_id)
+        if pod_name.is_gang:
+            return self._call(lambda api: self._gang_story(api, job_id))
+        return self._call(lambda api: self._pod_story(api, pod_name))
+
+    def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
+        """Annotate the pod. The scheduler then caps the time by its policy."""
+        pod_name = self._parse_id(job_id)
+        if pod_name.is_gang:
+            raise UserError(f"{job_id} is a gang. Name one of its pods, which snoozes all of them.")
+        until = datetime.fromtimestamp(math.ceil(time.time() + seconds), UTC)
+        annotations = {f"{PREFIX}snooze-until": until.strftime("%Y-%m-%dT%H:%M:%SZ")}
+
+        async def annotate(api: Api) -> None:
+            if await api.find(pod_name.path) is None:
+                raise _no_such_pod(pod_name)
+            await api.patch(pod_name.path, {"metadata": {"annotations": annotations}})
+
+        self._call(annotate, may_write=True)
+        return {"subject": f"pod {pod_name}", "seconds": seconds, "is_confirmed": False}
+
+    def dashboard_link(self) -> str:
+        server = self.status()["server"]
+        leader = server["leader"]
         if not leader:
-            report["problems"].insert(
-                0, "no scheduler is leading, so this is how things last were."
+            raise UserError("no scheduler is leading, so there is no dashboard.", _NO_SCHEDULER)
+        secret = self._call(lambda api: StateStore(api, self._namespace).secret())
+        url = urlsplit(server["dashboard"])
+        if url.hostname == "127.0.0.1":
+            pod, _, _ = leader.rpartition("_")
+            forward = f"kubectl port-forward --namespace {self._namespace} pod/{pod} {url.port}"
+            self._remark(f"if the scheduler is in a pod, first run: {forward}")
+        return f"{server['dashboard']}/?token={secret.get(TOKEN, b'').decode()}"
+
+    def usage_report(self, query: UsageQuery) -> dict[str, Any] | None:
+        return None
+
+    def ledger_address(self) -> str:
+        """Return the file that `serve --kubernetes` keeps, if it runs on this host."""
+        return str(find_home().cluster_ledger)
+
+    def mig_apply_command(self, node: str, config: str) -> str:
+        return f"kubectl label node {node} nvidia.com/mig.config={config} --overwrite"
+
+    # In a cluster, the rest is done with kubectl.
+
+    def submit(self, spec: JobSpec) -> JobStatus:
+        _refuse("submit a job", f"Create a pod with schedulerName: {SCHEDULER_NAME}")
+
+    def dry_run(self, spec: JobSpec) -> DryRunStatus:
+        _refuse("make a dry run", "Create the pod, and ask 'giveway why'")
+
+    def watch(
+        self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
+    ) -> Iterator[JobStatus]:
+        _refuse("follow a job", "Use 'kubectl wait' or 'kubectl logs'")
+
+    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
+        _refuse("read a job's output", "Use 'kubectl logs'")
+
+    def attach(self, job_id: str) -> bool:
+        _refuse("attach to a job", "Use 'kubectl attach'")
+
+    def cancel(self, job_id: str) -> JobStatus:
+        _refuse("cancel a job", "Use 'kubectl delete'")
+
+    def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
+        _refuse("change a job", "Change its workload with kubectl")
+
+    def drain(self, gpus: Sequence[int], *, drained: bool) -> list[GpuStatus]:
+        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
+
+    def stop(self) -> StopResult:
+        _refuse("stop the scheduler", "Scale its Deployment to 0")
+
+    @cached_property
+    def _config(self) -> ClusterConfig:
+        return load_config(self._kubeconfig, self._context)
+
+    def _call(self, request: Callable[[Api], Awaitable[T]], *, may_write: bool = False) -> T:
+        """Run `request` with a new connection, and turn the API server's errors into UserError."""
+        credentials = Credentials(self._config)
+
+        async def permit_write() -> float:
+            return _WRITE_WITHIN
+
+        async def connect_and_request() -> T:
+            async with Api(credentials, permit_write if may_write else None) as api:
+                try:
+                    return await request(api)
+                except ApiError as error:
+                    raise api.explain(error) from None
+
+        return asyncio.run(connect_and_request())
+
+    def _parse_id(self, job_id: str) -> _PodName:
+        if "/" in job_id:
+            pod_name = _PodName(*job_id.split("/", 1))
+        else:
+            pod_name = _PodName(self._config.namespace, job_id)
+        # An empty name, or one of dots, would lead to another path of the API.
+        if not pod_name.is_gang and not all(word.strip(".") for word in pod_name):
+            raise UserError(f"'{job_id}' names no pod. Write POD or NAMESPACE/POD.")
+        return pod_name
+
+    async def _read_published(self, api: Api) -> SchedulerStatus | None:
+        text = (await StateStore(api, self._namespace).read(STATUS)).get(REPORT)
+        return json.loads(text) if text else None
+
+    async def _read_status(self, api: Api) -> SchedulerStatus:
+        status = await self._read_published(api)
+        if status is None:
+            raise UserError(
+                f"Giveway has published no status in namespace {self._namespace} of "
+                f"{api.address}. Check that it runs, or name its namespace with --namespace.",
+                _NO_SCHEDULER,
             )
-        report["server"] |= {"leader": leader, "now": time.time()}
-        return report
+        leader = await self._read_leader(api)
+        if not leader:
+            status["problems"].insert(0, "no scheduler is leading, so this may be out of date.")
+        status["server"]["leader"] = leader
+        status["server"]["now"] = time.time()
+        return status
 
-    return _ask(target, question)
+    async def _read_leader(self, api: Api) -> str | None:
+        """Return who holds the lease, unless it has expired."""
+        lease = await api.find(f"{lease_path(self._namespace)}/{LEASE}") or {}
+        spec = lease.get("spec", {})
+        holder: str | None = spec.get("holderIdentity")
+        if not holder:
+            return holder
+        age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
+        return holder if age < spec["leaseDurationSeconds"] + _MAX_CLOCK_SKEW else None
+
+    async def _read_start_estimate(self, api: Api, key: str) -> StartEstimateStatus | None:
+        try:
+            published = await StateStore(api, self._namespace).read(STATUS)
+        except ApiError:
+            return None  # This user may read pods, but not the status.
+        estimates = msgspec.json.decode(published.get(START_ESTIMATES, "{}"), type=StartEstimates)
+        if key not in estimates.of:
+            return None
+        place, start_at = estimates.of[key]
+        return {"place": place, "waiting": estimates.waiting, "start_at": start_at}
+
+    async def _gang_story(self, api: Api, job_id: str) -> JobStory:
+        status = await self._read_published(api)
+        if status:
+            for job in status["jobs"]:
+                if job["id"] == job_id:
+                    story = cast(JobStory, {**job, "decisions": []})
+                    story["outlook"] = await self._read_start_estimate(api, job_id)
+                    return story
+        raise UserError(f"'giveway status' lists no job {job_id}. Name one of its pods instead.")
+
+    async def _pod_story(self, api: Api, pod_name: _PodName) -> JobStory:
+        document = await api.find(pod_name.path)
+        pod = msgspec.convert(document, Pod) if document else None
+        decisions = await _read_decisions(api, pod_name, pod)
+        if pod is None:
+            if not decisions:
+                raise _no_such_pod(pod_name)
+            reason = decisions[-1]["reason"]
+            return {"id": str(pod_name), "state": "gone", "reason": reason, "decisions": decisions}
+        story = _story_from_pod(str(pod_name), pod, decisions)
+        if story["state"] == "waiting":
+            story["outlook"] = await self._read_start_estimate(api, key_of(pod.metadata.uid))
+        return story
 
 
-def why(target: ClusterConfig, namespace: str, name: str) -> Report:
-    """`name` is a pod's, with or without its namespace, or a gang's as `status` shows it."""
-    pod_namespace, _, pod_name = (
-        name.partition("/") if "/" in name else (target.namespace, "", name)
+def _refuse(action: str, advice: str) -> NoReturn:
+    raise UserError(f"this command cannot {action} on Kubernetes. {advice}.")
+
+
+def _no_such_pod(pod_name: _PodName) -> UserError:
+    return UserError(f"there is no pod {pod_name}. Write NAMESPACE/POD.")
+
+
+async def _read_decisions(api: Api, pod_name: _PodName, pod: Pod | None) -> list[DecisionStatus]:
+    """Return Giveway's Events on a pod, oldest first. They outlast the pod."""
+    selector = f"involvedObject.kind=Pod,involvedObject.name={pod_name.name}"
+    if pod:
+        selector += f",involvedObject.uid={pod.metadata.uid}"
+    listing = await api.get(f"{pod_name.namespace_path}/events", {"fieldSelector": selector})
+    events = [
+        event
+        for event in json.loads(listing)["items"]
+        if event.get("source", {}).get("component") == SCHEDULER_NAME
+    ]
+    events.sort(
+        key=lambda event: (event["lastTimestamp"], int(event["metadata"]["resourceVersion"]))
     )
-
-    async def question(api: Api) -> Report:
-        root = f"/api/v1/namespaces/{quote(pod_namespace, safe='')}"
-        if "/" in pod_name:
-            return await _why_gang(api, namespace, name)
-        if not pod_namespace.strip(".") or not pod_name.strip("."):
-            raise UserError(f"'{name}' names no pod. Write POD or NAMESPACE/POD.")
-        found = await api.find(f"{root}/pods/{quote(pod_name, safe='')}")
-        pod = msgspec.convert(found, Pod) if found else None
-        fields = f"involvedObject.kind=Pod,involvedObject.name={pod_name}"
-        fields += f",involvedObject.uid={pod.metadata.uid}" if pod else ""
-        events = json.loads(await api.get(f"{root}/events", {"fieldSelector": fields}))["items"]
-        decisions = _decisions(events)
-        if pod is None and not decisions:
-            raise UserError(f"there is no pod {pod_namespace}/{pod_name}. Write NAMESPACE/POD.")
-        story = _story(pod) if pod else {"state": "gone", "reason": decisions[-1]["reason"]}
-        if pod and story["state"] == "waiting":
-            story["outlook"] = await _outlook(api, namespace, key_of(pod.metadata.uid))
-        return {"id": f"{pod_namespace}/{pod_name}", **story, "decisions": decisions}
-
-    return _ask(target, question)
-
-
-def snooze(target: ClusterConfig, name: str, until: float) -> str:
-    """With the user's own right to patch the pod. Returns its id."""
-    space, _, pod = name.partition("/") if "/" in name else (target.namespace, "", name)
-    if "/" in pod:
-        raise UserError(f"{name} is a gang. Name one of its pods, which snoozes all of them.")
-    if not space.strip(".") or not pod.strip("."):
-        raise UserError(f"'{name}' names no pod. Write POD or NAMESPACE/POD.")
-    path = f"/api/v1/namespaces/{quote(space, safe='')}/pods/{quote(pod, safe='')}"
-    moment = datetime.fromtimestamp(math.ceil(until), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-    async def request(api: Api) -> Report:
-        if await api.find(path) is None:
-            raise UserError(f"there is no pod {space}/{pod}. Write NAMESPACE/POD.")
-        await api.patch(path, {"metadata": {"annotations": {f"{PREFIX}snooze-until": moment}}})
-        return {}
-
-    _ask(target, request, may_write=True)
-    return f"{space}/{pod}"
-
-
-def dashboard(target: ClusterConfig, namespace: str) -> Report:
-    server = status(target, namespace)["server"]
-
-    async def question(api: Api) -> Report:
-        return {"token": (await StateStore(api, namespace).secret()).get(TOKEN, b"").decode()}
-
-    if not server["leader"]:
-        raise UserError("no scheduler is leading, so there is no dashboard.", exit_code=69)
-    return {"address": server["dashboard"], "leader": server["leader"], **_ask(target, question)}
-
-
-async def _outlook(api: Api, namespace: str, key: str) -> Report | None:
-    """None also for a user who may read pods, but not the status."""
-    try:
-        text = (await StateStore(api, namespace).read(STATUS)).get(START_ESTIMATES, "{}")
-    except ApiError:
-        return None
-    outlooks = msgspec.json.decode(text, type=StartEstimates)
-    if key not in outlooks.of:
-        return None
-    place, start_at = outlooks.of[key]
-    return {"place": place, "waiting": outlooks.waiting, "start_at": start_at}
-
-
-async def _why_gang(api: Api, namespace: str, name: str) -> Report:
-    for job in ((await _published(api, namespace)) or {}).get("jobs", ()):
-        if job["id"] == name:
-            return {**job, "outlook": await _outlook(api, namespace, name), "decisions": []}
-    raise UserError(f"'giveway status' lists no job {name}. Name one of its pods instead.")
-
-
-def _decisions(events: list[dict[str, Any]]) -> list[Report]:
-    ours = [e for e in events if e.get("source", {}).get("component") == SCHEDULER_NAME]
-    ours.sort(key=lambda event: (event["lastTimestamp"], int(event["metadata"]["resourceVersion"])))
     return [
         {
             "at": datetime.fromisoformat(event["lastTimestamp"]).timestamp(),
             "action": event["reason"],
             "reason": {"kind": event["reason"], "text": event["message"]},
         }
-        for event in ours
+        for event in events
     ]
 
 
-def _story(pod: Pod) -> Report:
-    record, condition = (
-        peek(pod.metadata.annotations.get(RECORD, "")),
-        pod.condition("PodScheduled"),
-    )
-    story: Report = {"gpus": sum(gpus_in(requests_of(pod)).values())}
+def _story_from_pod(job_id: str, pod: Pod, decisions: list[DecisionStatus]) -> JobStory:
+    record = peek(pod.metadata.annotations.get(RECORD, ""))
+    state, reason = _state_and_reason(pod, record)
+    story: JobStory = {
+        "id": job_id,
+        "gpus": sum(gpus_in(requests_of(pod)).values()),
+        "state": state,
+        "reason": reason,
+        "decisions": decisions,
+    }
     if record:
-        traits = record.traits
-        story |= {"team": traits.team, "tier": traits.tier, "preemptions": record.preemptions}
-        story |= saving_report(traits.checkpointing, record.saving)
-    state, kind, text = "waiting", "unseen", "Giveway has not looked at it yet. Is it running?"
-    if pod.spec.scheduler_name != SCHEDULER_NAME:
-        state, kind = "not ours", "other-scheduler"
-        text = f"its scheduler is {pod.spec.scheduler_name}. Set schedulerName: {SCHEDULER_NAME}"
-    elif pod.has_ended:
-        state, kind, text = (
-            "done",
-            "exited",
-            pod.status.message or f"its phase is {pod.status.phase}",
-        )
-    elif record and record.stopping and pod.spec.node_name:
+        story["team"] = record.traits.team
+        story["tier"] = record.traits.tier
+        story["preemptions"] = record.preemptions
+        story.update(cast(JobStory, checkpoint_status(record.traits.checkpointing, record.saving)))
+    return story
+
+
+def _state_and_reason(pod: Pod, record: BindingRecord | None) -> tuple[str, ReasonStatus]:
+    spec = pod.spec
+    if spec.scheduler_name != SCHEDULER_NAME:
+        text = f"its scheduler is {spec.scheduler_name}. Set schedulerName: {SCHEDULER_NAME}"
+        return "not ours", {"kind": "other-scheduler", "text": text}
+    if pod.has_ended:
+        text = pod.status.message or f"its phase is {pod.status.phase}"
+        return "done", {"kind": "exited", "text": text}
+    if spec.node_name and record and record.stopping:
         reason = record.stopping.reason
-        state, kind, text = "stopping", reason.kind, reason.describe(time.time())
-    elif pod.spec.node_name:
-        state, kind = "running", "admitted"
+        return "stopping", {"kind": reason.kind, "text": reason.describe(time.time())}
+    if spec.node_name:
         protection = "protected" if record and record.protected else "unprotected"
-        text = f"it is on node {pod.spec.node_name}, {protection}"
-    elif gates := pod.spec.scheduling_gates:
-        kind, text = "SchedulingGated", f"it has gates: {', '.join(gate.name for gate in gates)}"
-    elif condition and condition.reason != "SchedulingGated":
-        kind, text = condition.reason, condition.message
-    return {**story, "state": state, "reason": {"kind": kind, "text": text}}
+        text = f"it is on node {spec.node_name}, {protection}"
+        return "running", {"kind": "admitted", "text": text}
+    if spec.scheduling_gates:
+        text = f"it has gates: {', '.join(gate.name for gate in spec.scheduling_gates)}"
+        return "waiting", {"kind": "SchedulingGated", "text": text}
+    condition = pod.condition("PodScheduled")
+    if condition and condition.reason != "SchedulingGated":
+        return "waiting", {"kind": condition.reason, "text": condition.message}
+    text = "Giveway has not looked at it yet. Is it running?"
+    return "waiting", {"kind": "unseen", "text": text}

@@ -1,4 +1,4 @@
-"""Joining this terminal to an interactive job's."""
+"""This module joins this process's terminal to that of an interactive job on this machine."""
 
 import contextlib
 import fcntl
@@ -12,13 +12,14 @@ from collections.abc import Iterator
 
 from giveway._protocol import frames, sockets
 
-_STDIN, _STDOUT = 0, 1
+_STDIN = 0
+_STDOUT = 1
 _END_OF_INPUT = b"\x04"
 _CHUNK = 1 << 16
 
 
 def attach(path: str) -> bool:
-    """Relay until the job ends. False if its terminal is not there."""
+    """Relay to the socket at `path` until the job ends. Return False if nothing listens there."""
     try:
         connection = sockets.connect(path)
     except OSError:
@@ -30,30 +31,45 @@ def attach(path: str) -> bool:
 
 
 def _relay(connection: socket.socket, resized: int) -> None:
-    outgoing, typing = _window_size(), True
+    """Send keys and window sizes to the job, and show its output, until it hangs up."""
+    outgoing = _window_size_frame()
+    is_input_open = True
     while True:
-        readers = [connection.fileno(), resized] + [_STDIN] * (typing and len(outgoing) < _CHUNK)
-        readable, writable, _ = select.select(readers, [connection] * bool(outgoing), [])
+        readers = [connection.fileno(), resized]
+        if is_input_open and len(outgoing) < _CHUNK:
+            readers.append(_STDIN)
+        writers = [connection] if outgoing else []
+        readable, writable, _ = select.select(readers, writers, [])
         if resized in readable:
             os.read(resized, _CHUNK)
-            outgoing += _window_size()
+            outgoing += _window_size_frame()
         if _STDIN in readable:
-            typing = bool(keys := _read_keys())
+            keys = _read_keys()
+            is_input_open = bool(keys)
             outgoing += frames.frame(frames.STDIN, keys or _END_OF_INPUT)
         if writable:
             try:
-                outgoing = outgoing[connection.send(outgoing) :]
+                sent = connection.send(outgoing)
+                outgoing = outgoing[sent:]
             except ConnectionError:
-                outgoing, typing = b"", False
-        if connection.fileno() in readable:
-            try:
-                shown = connection.recv(_CHUNK)
-            except ConnectionError:
-                return
-            if not shown:
-                return
-            while shown:
-                shown = shown[os.write(_STDOUT, shown) :]
+                outgoing = b""
+                is_input_open = False
+        if connection.fileno() in readable and not _show_output(connection):
+            return
+
+
+def _show_output(connection: socket.socket) -> bool:
+    """Copy some of the job's output to this terminal. Return False if the job has hung up."""
+    try:
+        output = connection.recv(_CHUNK)
+    except ConnectionError:
+        return False
+    if not output:
+        return False
+    while output:
+        written = os.write(_STDOUT, output)
+        output = output[written:]
+    return True
 
 
 def _read_keys() -> bytes:
@@ -63,7 +79,7 @@ def _read_keys() -> bytes:
         return b""
 
 
-def _window_size() -> bytes:
+def _window_size_frame() -> bytes:
     size = fcntl.ioctl(_STDIN, termios.TIOCGWINSZ, bytes(8)) if os.isatty(_STDIN) else bytes(8)
     return frames.frame(frames.WINDOW_SIZE, size)
 
@@ -84,7 +100,7 @@ def _raw_mode() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _resizes() -> Iterator[int]:
-    """A descriptor that is readable once the window has changed size."""
+    """Yield a descriptor that is readable once the window has changed size."""
     reader, writer = os.pipe()
     before = signal.signal(signal.SIGWINCH, lambda *_: os.write(writer, b"!"))
     try:

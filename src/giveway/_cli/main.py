@@ -6,54 +6,20 @@ Only that command's module is imported, so that the program starts fast.
 import argparse
 import atexit
 import gc
-import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NoReturn
 
 import giveway
+from giveway._cli.commands import COMMANDS, TOPICS, module_of
 from giveway._protocol.errors import UserError, suggest
 
 # Nearly all objects here live long, and the default pace would walk them over and over.
 _COLLECT_EVERY = 50_000
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
-
-_HEADINGS = {
-    "jobs": "Running jobs",
-    "admin": "Running a scheduler",
-    "planning": "Planning and policy",
-    "setup": "Getting started",
-}
-
-COMMANDS = {
-    "run": ("jobs", "run a command on GPUs"),
-    "status": ("jobs", "show the GPUs, the teams and the queue"),
-    "why": ("jobs", "explain why a job is waiting, is running or has stopped"),
-    "logs": ("jobs", "print a job's output"),
-    "wait": ("jobs", "wait for a job to end, and exit with its exit code"),
-    "cancel": ("jobs", "cancel jobs"),
-    "update": ("jobs", "change a job's tier or time limit"),
-    "snooze": ("jobs", "keep an idle job from being reclaimed for a while"),
-    "serve": ("admin", "schedule this machine's GPUs, or a Kubernetes cluster's"),
-    "stop": ("admin", "stop the server, and leave its jobs running"),
-    "drain": ("admin", "keep new jobs off some GPUs"),
-    "dashboard": ("admin", "print the link to the live dashboard"),
-    "report": ("admin", "show GPU-hours, waits, cost and savings, by team, user or tier"),
-    "mig-plan": ("admin", "propose MIG layouts for the waiting jobs, in mig-manager's format"),
-    "audit": ("planning", "find wasted GPUs and what they cost, without changing anything"),
-    "simulate": ("planning", "replay past jobs under a policy, to see who gains and who loses"),
-    "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
-    "check": ("planning", "check a policy file"),
-    "schema": ("planning", "print the policy's JSON Schema, for editors"),
-    "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
-    "examples": ("setup", "write out the examples, starter policies and deployment files"),
-    "completion": ("setup", "print a shell script that completes commands and options"),
-}
-"""Each command's topic, which is its folder in `commands`, and its summary."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,19 +39,13 @@ class _Parser(argparse.ArgumentParser):
         return f"{super().format_help()}\nexamples:\n{examples}"
 
 
-def module_of(command: str) -> ModuleType:
-    """Import and return a command's module."""
-    topic, _ = COMMANDS[command]
-    return importlib.import_module(f"giveway._cli.commands.{topic}.{command.replace('-', '_')}")
-
-
 def parser_of(command: str) -> argparse.ArgumentParser:
     """Return the parser of a command's arguments."""
     module = module_of(command)
     _, summary = COMMANDS[command]
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = _Parser(prog=f"giveway {command}", description=description, allow_abbrev=False)
-    parser.examples = getattr(module, "EXAMPLES", ())
+    parser.examples = module.EXAMPLES
     module.add_arguments(parser)
     return parser
 
@@ -95,7 +55,7 @@ def _overview() -> str:
         "usage: giveway COMMAND [OPTIONS]\n",
         "Giveway runs the GPU work that matters most first, and makes other work give way.",
     ]
-    for topic, heading in _HEADINGS.items():
+    for topic, heading in TOPICS.items():
         lines.append(f"\n{heading}:")
         for command, (command_topic, summary) in COMMANDS.items():
             if command_topic == topic:

@@ -1,1 +1,1 @@
-"""`giveway demo`: a real server and real processes, on virtual GPUs."""
+"""This package is `giveway demo`, which runs a real server and real processes on virtual GPUs."""

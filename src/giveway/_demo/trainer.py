@@ -1,4 +1,7 @@
-"""A pretend training run that saves on SIGTERM and resumes. Arguments: steps, seconds for each."""
+"""This script pretends to train. It saves on SIGTERM, and resumes from what it saved.
+
+Its arguments are the number of steps and the seconds that each takes.
+"""
 
 import os
 import signal
@@ -7,21 +10,27 @@ import time
 from pathlib import Path
 
 
+def log(event: str, step: int) -> None:
+    print(f"{time.time()} {event} {step}", flush=True)
+
+
 def main() -> None:
-    steps, step_time = int(sys.argv[1]), float(sys.argv[2])
+    steps = int(sys.argv[1])
+    seconds_per_step = float(sys.argv[2])
     checkpoint = Path(os.environ["GIVEWAY_CHECKPOINT_DIR"], "step")
     notices: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: notices.append(number))
-    done = int(checkpoint.read_text()) if checkpoint.exists() else 0
-    print(f"{time.time()} start {done}", flush=True)
-    while done < steps and not notices:
-        time.sleep(step_time)
-        done += 1
-        print(f"{time.time()} step {done}", flush=True)
-    if done < steps:
-        checkpoint.write_text(str(done))
-        print(f"{time.time()} saved {done}", flush=True)
-        Path(os.environ["GIVEWAY_SAVED_FILE"]).touch()  # Last, since it may be stopped at once.
+    step = int(checkpoint.read_text()) if checkpoint.exists() else 0
+    log("start", step)
+    while step < steps and not notices:
+        time.sleep(seconds_per_step)
+        step += 1
+        log("step", step)
+    if step < steps:
+        checkpoint.write_text(str(step))
+        log("saved", step)
+        # This comes last, since the job may be stopped as soon as it reports its save.
+        Path(os.environ["GIVEWAY_SAVED_FILE"]).touch()
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def test_why_gives_a_pods_place_and_estimated_start(cluster):
 
     assert eventually(lambda: outlook(last)) == {"place": 2, "waiting": 2, "start_at": None}
     assert outlook(gang[1])["start_at"] == round(running.record["started_at"] + 7200)
-    assert "Place in line: 1 of 2. Estimated start: in about" in cluster.giveway("why", gang[0].id)
+    assert "It is 1st of 2 in line. Estimated start: in about" in cluster.giveway("why", gang[0].id)
 
 
 def test_what_one_pod_of_a_gang_asks_holds_for_all_and_for_its_workers(cluster):

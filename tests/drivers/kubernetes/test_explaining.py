@@ -125,7 +125,7 @@ def test_status_and_why_work_against_the_cluster(cluster):
     assert [gang_id, "2", "a", "standard", "8", "running"] in [row[:6] for row in rows]
     assert (report["state"], report["decisions"][0]["action"]) == ("waiting", "FailedScheduling")
     assert "needs 2 GPUs, and all are busy" in cluster.giveway("why", waiting.id)
-    assert "is running: it is on node n0" in cluster.giveway("why", members[0])
+    assert "is running. It is on node n0" in cluster.giveway("why", members[0])
     assert "on borrowed capacity" in cluster.giveway("why", gang_id)
     cluster.schedulers[0].stop()
     assert "no scheduler is leading" in cluster.giveway("status")

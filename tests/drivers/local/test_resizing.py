@@ -39,9 +39,9 @@ def test_why_gives_the_place_in_line_and_a_start_or_says_that_it_cannot(machine)
     first, second = machine.submit("true"), machine.submit("true")
 
     assert first["outlook"]["start_at"] == running["started_at"] + 7200
-    assert "Place in line: 1 of 2. Estimated start: in about" in machine.giveway("why", "2").stdout
+    assert "It is 1st of 2 in line. Estimated start: in about" in machine.giveway("why", "2").stdout
     said = machine.giveway("why", second.id).stdout
-    assert "Place in line: 2 of 2. Its start cannot be told" in said
+    assert "It is 2nd of 2 in line. There is no estimate of its start" in said
 
 
 def test_a_dry_run_says_who_would_give_way_and_submits_nothing(machine):
@@ -53,7 +53,7 @@ def test_a_dry_run_says_who_would_give_way_and_submits_nothing(machine):
 
     assert dry_run().startswith("It would start at once on virtual GPU 2, on borrowed capacity.")
     assert "GPU 2 (a share of 0.25, 20 GiB)" in dry_run("--gpu-memory=20G")
-    assert "cannot be told" in dry_run("--gpus=2", "--tier=experiment")
+    assert "no estimate" in dry_run("--gpus=2", "--tier=experiment")
     urgent = dry_run("--gpus=2", "--tier=critical")
     assert "Estimated start: in about 5m" in urgent
     assert "Job 1 (sweep, " in urgent

@@ -6,3 +6,46 @@ A command's module has three names:
 - `add_arguments(parser)`, which declares its options;
 - `main(arguments)`, which does the work and returns the exit code.
 """
+
+import importlib
+from types import ModuleType
+
+TOPICS = {
+    "jobs": "Running jobs",
+    "admin": "Running a scheduler",
+    "planning": "Planning and policy",
+    "setup": "Getting started",
+}
+"""Each topic's folder, and its heading in `giveway --help`."""
+
+COMMANDS = {
+    "run": ("jobs", "run a command on GPUs"),
+    "status": ("jobs", "show the GPUs, the teams and the queue"),
+    "why": ("jobs", "explain why a job is waiting, is running or has stopped"),
+    "logs": ("jobs", "print a job's output"),
+    "wait": ("jobs", "wait for a job to end, and exit with its exit code"),
+    "cancel": ("jobs", "cancel jobs"),
+    "update": ("jobs", "change a job's tier or time limit"),
+    "snooze": ("jobs", "keep an idle job from being reclaimed for a while"),
+    "serve": ("admin", "schedule this machine's GPUs, or a Kubernetes cluster's"),
+    "stop": ("admin", "stop the server, and leave its jobs running"),
+    "drain": ("admin", "keep new jobs off some GPUs"),
+    "dashboard": ("admin", "print the link to the live dashboard"),
+    "report": ("admin", "show GPU-hours, waits, cost and savings, by team, user or tier"),
+    "mig-plan": ("admin", "propose MIG layouts for the waiting jobs, in mig-manager's format"),
+    "audit": ("planning", "find wasted GPUs and what they cost, without changing anything"),
+    "simulate": ("planning", "replay past jobs under a policy, to see who gains and who loses"),
+    "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
+    "check": ("planning", "check a policy file"),
+    "schema": ("planning", "print the policy's JSON Schema, for editors"),
+    "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
+    "examples": ("setup", "write out the examples, starter policies and deployment files"),
+    "completion": ("setup", "print a shell script that completes commands and options"),
+}
+"""Each command's topic and its summary."""
+
+
+def module_of(command: str) -> ModuleType:
+    """Import and return a command's module."""
+    topic, _ = COMMANDS[command]
+    return importlib.import_module(f"giveway._cli.commands.{topic}.{command.replace('-', '_')}")

@@ -1,44 +1,69 @@
-"""The options by which a command is pointed at a Kubernetes cluster."""
+"""These options say where the scheduler runs, and `backend_of` turns them into a Backend."""
+
+from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from giveway._backends.local import LocalBackend
+from giveway._cli.printing.output import remark
 from giveway._protocol.errors import UserError
+from giveway._protocol.home import find_home
 
 if TYPE_CHECKING:
+    from giveway._backends.protocol import Backend
     from giveway._kube.client.kubeconfig import ClusterConfig
+
+_OPTIONS = ("kubernetes", "kubeconfig", "context")
+
+
+def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
+    add = parser.add_argument
+    add("--kubernetes", action="store_true", help="use a Kubernetes cluster, not this machine")
+    add("--kubeconfig", type=Path, metavar="FILE", help="the kubeconfig (default: kubectl's)")
+    add("--context", metavar="NAME", help="the kubeconfig's context (default: its current one)")
+    if namespace:
+        add("--namespace", type=_namespace, help="where Giveway runs (default: giveway-system)")
+
+
+def backend_of(arguments: Namespace) -> Backend:
+    """Return the backend that a command's options name. By default it is this machine's."""
+    if not names_a_cluster(arguments):
+        return LocalBackend(find_home(), remark)
+    from giveway._backends.kubernetes import KubernetesBackend
+
+    # Not every command has every option.
+    given = vars(arguments)
+    return KubernetesBackend(
+        given.get("kubeconfig"), given.get("context"), given.get("namespace"), remark
+    )
+
+
+def cluster_of(arguments: Namespace) -> ClusterConfig | None:
+    """Return the cluster that the options name, if any.
+
+    This is for `audit`, which reads the cluster itself and not through a scheduler.
+    """
+    if not names_a_cluster(arguments):
+        return None
+    from giveway._kube.client.kubeconfig import load_config
+
+    return load_config(arguments.kubeconfig, arguments.context)
+
+
+def names_a_cluster(arguments: Namespace) -> bool:
+    """Return whether the options name a cluster. Of the commands, only `serve` needs to know."""
+    given = vars(arguments)
+    if any(given.get(option) for option in _OPTIONS):
+        return True
+    if given.get("namespace"):
+        raise UserError("--namespace is for a cluster. Add --kubernetes.")
+    return False
 
 
 def _namespace(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
         raise ArgumentTypeError(f"'{text}' is not the name of a namespace")
     return text
-
-
-def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
-    add = parser.add_argument
-    add("--kubernetes", action="store_true", help="a Kubernetes cluster, and not this machine")
-    add("--kubeconfig", type=Path, metavar="FILE", help="default: as kubectl finds it")
-    add("--context", metavar="NAME", help="default: the kubeconfig's current one")
-    if namespace:
-        add("--namespace", type=_namespace, help="where Giveway runs; default: giveway-system")
-    parser.set_defaults(namespace=None)
-
-
-def names_a_cluster(arguments: Namespace) -> bool:
-    if arguments.kubernetes or arguments.kubeconfig or arguments.context:
-        return True
-    if arguments.namespace:
-        raise UserError("--namespace is for a cluster. Add --kubernetes.")
-    return False
-
-
-def cluster_of(arguments: Namespace) -> "tuple[ClusterConfig, str]":
-    """The cluster, and Giveway's namespace in it."""
-    from giveway._kube.client.kubeconfig import load_config
-    from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
-
-    target = load_config(arguments.kubeconfig, arguments.context)
-    return target, arguments.namespace or DEFAULT_NAMESPACE

@@ -1,4 +1,4 @@
-"""The options that say how to reach Prometheus."""
+"""These options say how to reach Prometheus."""
 
 import os
 import re
@@ -6,47 +6,39 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from giveway._cli.options.values import web_address
+from giveway._cli.options.values import checked_url, flag_of
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
     from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-_OPTIONS = ("prometheus_token_file", "prometheus_ca", "prometheus_label")
+_OPTIONS_THAT_NEED_A_URL = ("prometheus_token_file", "prometheus_ca", "prometheus_label")
 
 
-def _label(text: str) -> tuple[str, str]:
-    if (
-        not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.+)", text, re.ASCII))
-        or not text.isprintable()
-    ):
-        raise ArgumentTypeError(f"'{text}' is not of the form NAME=VALUE")
-    return match[1], match[2]
-
-
-def add_prometheus(parser: ArgumentParser, scrapes: str = "dcgm-exporter") -> None:
+def add_prometheus(parser: ArgumentParser, exporter: str = "dcgm-exporter") -> None:
     add = parser.add_argument
     add(
         "--prometheus",
         metavar="URL",
-        help=f"one that scrapes {scrapes}; default: $GIVEWAY_PROMETHEUS",
+        help=f"a Prometheus that scrapes {exporter} (default: $GIVEWAY_PROMETHEUS)",
     )
-    add("--prometheus-token-file", type=Path, metavar="FILE", help="holds its bearer token")
-    add("--prometheus-ca", type=Path, metavar="FILE", help="its private authority's certificate")
+    add("--prometheus-token-file", type=Path, metavar="FILE", help="a file with its bearer token")
+    add("--prometheus-ca", type=Path, metavar="FILE", help="the certificate of its private CA")
     add(
         "--prometheus-label",
         type=_label,
         action="append",
         metavar="NAME=VALUE",
-        help="picks one cluster of several",
+        help="a label that picks one cluster, if it holds several",
     )
 
 
 def prometheus_of(arguments: Namespace) -> "PrometheusAccess | None":
-    url = web_address("--prometheus", arguments.prometheus or os.environ.get("GIVEWAY_PROMETHEUS"))
+    url = checked_url("--prometheus", arguments.prometheus or os.environ.get("GIVEWAY_PROMETHEUS"))
     if not url:
-        for option in (option for option in _OPTIONS if getattr(arguments, option)):
-            raise UserError(f"--{option.replace('_', '-')} needs --prometheus URL. Add that.")
+        for option in _OPTIONS_THAT_NEED_A_URL:
+            if getattr(arguments, option):
+                raise UserError(f"{flag_of(option)} needs --prometheus URL. Add that.")
         return None
     from giveway._sources.telemetry.prometheus import PrometheusAccess, check_access
 
@@ -54,3 +46,10 @@ def prometheus_of(arguments: Namespace) -> "PrometheusAccess | None":
     access = PrometheusAccess(url, arguments.prometheus_token_file, arguments.prometheus_ca, labels)
     check_access(access)
     return access
+
+
+def _label(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"([A-Za-z_]\w*)=(.+)", text, re.ASCII)
+    if not match or not text.isprintable():
+        raise ArgumentTypeError(f"'{text}' is not of the form NAME=VALUE")
+    return match[1], match[2]

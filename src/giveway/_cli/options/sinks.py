@@ -1,4 +1,4 @@
-"""The options of `serve` that say where its news goes."""
+"""These options of `serve` say where the ledger, webhook, dashboard and metrics are."""
 
 import contextlib
 import os
@@ -8,18 +8,13 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-from giveway._cli.options.values import web_address, whole_number
+from giveway._cli.options.values import checked_url, listen_address
 from giveway._service.monitoring import Monitoring, Sinks
 from giveway._store.ledger.connection import Ledger
 
-OPTIONS = ("database", "webhook", "dashboard", "dashboard_host", "metrics")
+SINK_OPTIONS = ("database", "webhook", "dashboard", "dashboard_host", "metrics")
 
 _LOOPBACK = "127.0.0.1"
-
-
-def address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    return host.strip("[]"), whole_number(1, 65535)(port)
 
 
 def add_sinks(parser: ArgumentParser) -> None:
@@ -27,45 +22,54 @@ def add_sinks(parser: ArgumentParser) -> None:
     add(
         "--database",
         metavar="URL",
-        help="PostgreSQL, or a file, for the ledger; or $GIVEWAY_DATABASE",
+        help="keep the ledger in this PostgreSQL database or file (default: $GIVEWAY_DATABASE)",
     )
     add(
         "--webhook",
         metavar="URL",
-        help="gets warnings of idleness and budgets; or $GIVEWAY_WEBHOOK",
+        help="post warnings about idle jobs and budgets here (default: $GIVEWAY_WEBHOOK)",
     )
     add(
-        "--dashboard", type=address, metavar="[HOST]:PORT", help="default: a free port of 127.0.0.1"
+        "--dashboard",
+        type=listen_address,
+        metavar="[HOST]:PORT",
+        help="serve the dashboard here (default: a free port of 127.0.0.1)",
     )
-    add("--dashboard-host", action="append", metavar="NAME", help="a name that it is reached by")
-    add("--metrics", type=address, metavar="[HOST]:PORT", help="serve /metrics there")
+    add(
+        "--dashboard-host",
+        action="append",
+        metavar="NAME",
+        help="a host name by which people reach the dashboard",
+    )
+    add("--metrics", type=listen_address, metavar="[HOST]:PORT", help="serve /metrics here")
 
 
 def sink_options(arguments: Namespace) -> dict[str, Any]:
-    stated = {name: getattr(arguments, name) for name in OPTIONS}
-    if stated["database"] and "://" not in stated["database"]:
-        stated["database"] = str(Path(stated["database"]).absolute())
-    return stated
+    """Return these options in a form that can be stored, and used from another folder."""
+    options = {name: getattr(arguments, name) for name in SINK_OPTIONS}
+    if options["database"] and "://" not in options["database"]:
+        options["database"] = str(Path(options["database"]).absolute())
+    return options
 
 
-def sinks_of(stated: Mapping[str, Any], ledger_file: Path) -> Sinks:
-    """The two that listen import their libraries only when they start."""
-    database = stated.get("database") or os.environ.get("GIVEWAY_DATABASE") or str(ledger_file)
-    Ledger(database)
-    webhook = web_address("--webhook", stated.get("webhook") or os.environ.get("GIVEWAY_WEBHOOK"))
+def sinks_of(options: Mapping[str, Any], ledger_file: Path) -> Sinks:
+    """Return the sinks that the options name. The two listeners are imported when they start."""
+    database = options.get("database") or os.environ.get("GIVEWAY_DATABASE") or str(ledger_file)
+    Ledger(database)  # It refuses a bad address, before the server has begun anything.
+    webhook = checked_url("--webhook", options.get("webhook") or os.environ.get("GIVEWAY_WEBHOOK"))
 
-    def dashboard(overseer: Monitoring, token: str) -> AbstractAsyncContextManager[str]:
+    def dashboard(monitoring: Monitoring, token: str) -> AbstractAsyncContextManager[str]:
         from giveway._web.dashboard import serving_dashboard
 
-        host, port = stated.get("dashboard") or ("", 0)
-        names = stated.get("dashboard_host") or []
-        return serving_dashboard((host or _LOOPBACK, port), names, overseer, token)
+        host, port = options.get("dashboard") or ("", 0)
+        host_names = options.get("dashboard_host") or []
+        return serving_dashboard((host or _LOOPBACK, port), host_names, monitoring, token)
 
     def metrics(leader: Callable[[], Monitoring | None]) -> AbstractAsyncContextManager[object]:
-        if not stated.get("metrics"):
+        if not options.get("metrics"):
             return contextlib.nullcontext()
         from giveway._web.metrics import serving_metrics
 
-        return serving_metrics(tuple(stated["metrics"]), leader)
+        return serving_metrics(tuple(options["metrics"]), leader)
 
     return Sinks(database, webhook, dashboard, metrics)

@@ -1,143 +1,233 @@
-"""Following a job to its end, through restarts of the job and of the server."""
+"""This module follows a job for `run`, `logs` and `wait`: its output, its changes and its end."""
+
+from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import TYPE_CHECKING
 
-from giveway._cli.printing.output import ranges, remark
-from giveway._protocol import frames
-from giveway._protocol.client import NoServer, ask
+from giveway._cli.printing.output import remark
+from giveway._cli.printing.phrases import (
+    describe_cards,
+    describe_reason,
+    killing_signal,
+    with_reason,
+)
 from giveway._protocol.errors import UserError
-from giveway._protocol.home import Home
-from giveway._protocol.output_log import OutputReader
-from giveway._protocol.run_files import RunFiles
-from giveway._protocol.units import show_duration, show_memory
+from giveway._protocol.units import show_duration
 
-JobReport = dict[str, Any]
+if TYPE_CHECKING:
+    from giveway._backends.protocol import Backend
+    from giveway._protocol.status import JobStatus, JobStory
 
-EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75, "reclaimed": 75}
-_UNKNOWN_EXIT = 125
-_LONGEST_POLL = 30.0
-_OUTPUT_POLL = 0.1
-_RECONNECT_EVERY = 0.2
-_REVIVE_AFTER = 10.0
+_STDERR = 2
+_EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75, "reclaimed": 75}
+_UNKNOWN_EXIT_CODE = 125
 
 
-def watch(
-    home: Home, job_id: str, *, for_output: bool = False, known: JobReport | None = None
-) -> Iterator[JobReport]:
-    """The job at each change, and often while there may be output. `known` was just submitted."""
-    revision = ""
-    lost_at = None
-    while True:
-        printing = for_output and known is not None and known["state"] != "waiting"
-        within = _OUTPUT_POLL if printing else _LONGEST_POLL
-        try:
-            reply = ask(
-                home, "watch", job=job_id, revision=revision, within=within, for_output=for_output
-            )
-            known, revision, lost_at = reply["job"], reply["revision"], None
-        except NoServer as missing:
-            if known is None:
-                raise
-            lost_at = _await_server(home, missing, lost_at)
-        assert known is not None
-        yield known
-        if known["ended_at"] is not None:
-            return
+class OutputCopier:
+    """This copies what a job has printed, attempt after attempt, from where it last left off."""
 
-
-def _await_server(home: Home, missing: NoServer, lost_at: float | None) -> float:
-    if lost_at is None:
-        remark("the server has gone; the job is kept, and this waits for the server to return")
-        return time.monotonic()
-    if not home.path.is_dir():
-        raise UserError(f"{home.path} has been removed, and the job's record with it.")
-    time.sleep(_RECONNECT_EVERY)
-    if missing.crashed and time.monotonic() - lost_at > _REVIVE_AFTER:
-        from giveway._backends.autostart import start_server
-
-        try:
-            start_server(home, missing)
-        except UserError:
-            return time.monotonic()
-    return lost_at
-
-
-class Output:
-    """Copies what a job has printed, attempt after attempt, from where it last left off."""
-
-    def __init__(self, home: Home, job_id: str, *, merged: bool) -> None:
-        self._home, self._job_id, self._merged = home, job_id, merged
+    def __init__(self, backend: Backend, job_id: str, *, merged: bool) -> None:
+        """With `merged`, the job's standard error goes to standard output too."""
+        self._backend = backend
+        self._job_id = job_id
+        self._merged = merged
         self._is_mid_line = False
-        self._turn_to(1)
+        self._attempt = 1
+        self._reader = backend.open_output(job_id, self._attempt)
 
-    def copy(self, attempts: int) -> None:
-        while self._attempt <= attempts:
-            for channel, text in self._reader.read():
-                self._write(sys.stderr if channel == frames.STDERR else sys.stdout, text)
-            if self._attempt == attempts:
+    def copy_up_to(self, last_attempt: int) -> None:
+        while self._attempt <= last_attempt:
+            for stream, data in self._reader.read():
+                self._write(data, is_error=stream == _STDERR)
+            if self._attempt == last_attempt:
                 return
             if self._merged and self._is_mid_line:
-                self._write(sys.stdout, b"\n")  # It was stopped in the middle of a line.
-            self._turn_to(self._attempt + 1)
+                self._write(b"\n")  # The attempt was stopped in the middle of a line.
+            self._attempt += 1
+            self._reader = self._backend.open_output(self._job_id, self._attempt)
 
-    def _turn_to(self, attempt: int) -> None:
-        files = RunFiles(str(self._home.run_folder(self._job_id, attempt)))
-        self._attempt, self._reader = attempt, OutputReader(files, _remark_on_gap)
-
-    def _write(self, stream: TextIO, text: bytes) -> None:
-        buffer = (sys.stdout if self._merged else stream).buffer
-        buffer.write(text)
-        buffer.flush()
-        self._is_mid_line = not text.endswith(b"\n")
+    def _write(self, data: bytes, *, is_error: bool = False) -> None:
+        stream = sys.stderr if is_error and not self._merged else sys.stdout
+        stream.buffer.write(data)
+        stream.buffer.flush()
+        self._is_mid_line = not data.endswith(b"\n")
 
 
-def _remark_on_gap(size: int) -> None:
-    lost = show_memory(max(1, round(size / 2**20)))
-    remark(f"about {lost} of output is left out here, being past the policy's retention.output")
+class _Stage(IntEnum):
+    """These are the stages of one attempt, in order. Before its first, a job is in attempt 0."""
+
+    RUNNING = 0
+    IDLE = 1
+    """It has been warned that it will be reclaimed."""
+    STOPPING = 2
+    WAITING = 3
+    ENDED = 4
 
 
-def narrator() -> Callable[[JobReport], None]:
-    """Remarks on each change in a job that its owner would wonder about."""
-    last: tuple[object, ...] = ()
+class _Step:
+    """A _Step is one stage of one attempt, with the remark to make on it, if any."""
 
-    def narrate(job: JobReport) -> None:
-        nonlocal last
-        state, reason = job["state"], job["reason"] or {"kind": "", "text": "just submitted"}
-        warned = job["idle"] and job["idle"]["stop_at"] and state == "running"
-        now = (state, job["attempts"], reason["kind"], bool(warned))
-        if now == last:
-            return
-        waited, last = bool(last), now
-        name = f"job {job['id']}"
-        if state == "waiting":
-            remark(f"{name} is waiting: {reason['text']}")
-        elif warned:
-            remark(
-                f"{name} is idle: {job['idle']['text']}. To keep it: giveway snooze {job['id']} 8h"
-            )
-        elif state == "running" and (waited or job["virtual"]):
-            again = f" again (attempt {job['attempts']})" if job["attempts"] > 1 else ""
-            remark(f"{name} is running{again} on {where(job)}")
-        elif state == "stopping" and reason["kind"] != "cancelled":
-            left = show_duration(job["stop_at"] - time.time())
-            remark(f"{name} has {left} to stop: {reason['text']}")
+    def __init__(self, attempt: int, stage: _Stage, reason_kind: str, message: str | None) -> None:
+        self.attempt = attempt
+        self.stage = stage
+        self.reason_kind = reason_kind
+        self.message = message
 
-    return narrate
+    @property
+    def position(self) -> tuple[int, _Stage]:
+        return self.attempt, self.stage
 
 
-def where(job: JobReport) -> str:
-    if not job["cards"]:
-        return "no GPU"
-    kind = "virtual GPU" if job["virtual"] else "GPU"
-    return f"{kind}{'s' if len(job['cards']) > 1 else ''} {ranges(job['cards'])}"
+_SUBMITTED = _Step(0, _Stage.WAITING, "", None)
 
 
-def exit_code_of(job: JobReport) -> int:
-    """The job's own exit code, or one that says why it has none."""
-    if job["exit_code"] is not None:
-        return int(job["exit_code"])
-    remark(f"job {job['id']} did not finish ({job['state']}): {job['reason']['text']}")
-    return EXIT_CODES.get(job["state"], _UNKNOWN_EXIT)
+class Follower:
+    """A Follower remarks on each change in a job that its owner would wonder about.
+
+    It is shown the job from time to time, so a short stage can pass unseen: a job may start and
+    end, or be preempted and start again, between two looks. It then reads the scheduler's
+    decisions on the job, and makes the remarks that it missed, in their place among the output.
+    """
+
+    def __init__(self, backend: Backend, output: OutputCopier | None) -> None:
+        self._backend = backend
+        self._output = output
+        self._last: _Step | None = None
+
+    def show(self, job: JobStatus) -> None:
+        """Print whatever is new, up to this state of the job."""
+        step = self._present_step(job)
+        last = self._last or _SUBMITTED
+        if _may_have_missed_steps(last, step):
+            self._catch_up(job["id"], last, step)
+        self._take(step)
+
+    def _present_step(self, job: JobStatus) -> _Step:
+        attempt = job["attempts"]
+        kind = job["reason"]["kind"] if job["reason"] else ""
+        idle = job["idle"]
+        if job["ended_at"] is not None:
+            return _Step(attempt, _Stage.ENDED, kind, None)
+        if job["state"] == "waiting":
+            return _waiting_step(job, attempt, kind, describe_reason(job))
+        if job["state"] == "stopping":
+            return _stopping_step(job, attempt, kind, describe_reason(job), job["stop_at"])
+        if idle and idle["stop_at"]:
+            return _idle_step(job, attempt, idle["text"])
+        step = _running_step(job, attempt, job["cards"])
+        if self._last is None and not job["virtual"]:
+            step.message = None  # A job that starts at once on real GPUs needs no remark.
+        return step
+
+    def _catch_up(self, job_id: str, last: _Step, present: _Step) -> None:
+        try:
+            story = self._backend.why(job_id)
+        except UserError:
+            return  # The server has gone. That must not cost the job's output or its exit code.
+        position = last.position
+        for step in _past_steps(story):
+            if position < step.position < present.position:
+                self._take(step)
+                position = step.position
+
+    def _take(self, step: _Step) -> None:
+        last = self._last
+        is_new = not last or (last.position, last.reason_kind) != (step.position, step.reason_kind)
+        self._last = step
+        # A start is announced before its attempt's output, and all else after the output so far.
+        self._copy_output(step.attempt - 1 if step.stage is _Stage.RUNNING else step.attempt)
+        if is_new and step.message:
+            remark(step.message)
+        if step.stage is _Stage.RUNNING:
+            self._copy_output(step.attempt)
+
+    def _copy_output(self, last_attempt: int) -> None:
+        if self._output:
+            self._output.copy_up_to(last_attempt)
+
+
+def _may_have_missed_steps(last: _Step, present: _Step) -> bool:
+    """Return whether something worth a remark may have happened between two steps."""
+    if present.attempt > last.attempt:
+        next_start = (last.attempt + 1, _Stage.RUNNING)
+        return last.stage is not _Stage.WAITING or present.position != next_start
+    if last.stage >= _Stage.STOPPING:
+        return False
+    if present.stage is _Stage.STOPPING:
+        return present.reason_kind == "reclaimed" and last.stage is not _Stage.IDLE
+    return present.stage > _Stage.STOPPING and present.reason_kind not in ("exited", "cancelled")
+
+
+def _past_steps(story: JobStory) -> list[_Step]:
+    """Return the steps that the decisions on a job show, oldest first."""
+    decisions = story["decisions"]
+    cards = {run["attempt"]: run["cards"] for run in story["runs"]}
+    # Only the latest decisions are listed, so the attempts are counted back from the last.
+    starts = [decision for decision in decisions if decision["action"] == "start"]
+    attempt = story["attempts"] - len(starts)
+    idle_warning = None
+    steps = []
+    for decision in decisions:
+        action = decision["action"]
+        kind = decision["reason"]["kind"]
+        text = decision["reason"]["text"]
+        if action == "start":
+            attempt += 1
+            steps.append(_running_step(story, attempt, cards.get(attempt, [])))
+        elif action == "flag":
+            idle_warning = text  # Only the last flag before a reclaim is known to be a warning.
+        elif action in ("notice", "stop"):
+            if kind == "reclaimed" and idle_warning:
+                steps.append(_idle_step(story, attempt, idle_warning))
+            steps.append(_stopping_step(story, attempt, kind, text, stop_at=None))
+        elif action == "reprieve":
+            # The notice was withdrawn, and came to nothing.
+            steps = [step for step in steps if step.position <= (attempt, _Stage.RUNNING)]
+        elif action == "wait":
+            steps.append(_waiting_step(story, attempt, kind, text))
+    return steps
+
+
+def _running_step(job: JobStatus, attempt: int, cards: Sequence[int]) -> _Step:
+    again = f" again (attempt {attempt})" if attempt > 1 else ""
+    where = describe_cards(cards, virtual=job["virtual"])
+    return _Step(attempt, _Stage.RUNNING, "", f"job {job['id']} is running{again} on {where}")
+
+
+def _idle_step(job: JobStatus, attempt: int, text: str) -> _Step:
+    advice = f"To keep it: giveway snooze {job['id']} 8h"
+    return _Step(attempt, _Stage.IDLE, "", f"job {job['id']} is idle: {text}. {advice}")
+
+
+def _stopping_step(
+    job: JobStatus, attempt: int, kind: str, text: str, stop_at: float | None
+) -> _Step:
+    if kind == "cancelled":
+        return _Step(attempt, _Stage.STOPPING, kind, None)
+    left = stop_at - time.time() if stop_at else 0
+    grace = f", with {show_duration(left)} left" if left > 0 else ""
+    return _Step(attempt, _Stage.STOPPING, kind, f"job {job['id']} is stopping{grace}: {text}")
+
+
+def _waiting_step(job: JobStatus, attempt: int, kind: str, text: str) -> _Step:
+    return _Step(attempt, _Stage.WAITING, kind, f"job {job['id']} is waiting: {text}")
+
+
+def report_end(job: JobStatus) -> int:
+    """Return an ended job's exit code, or one that says why it has none.
+
+    A command that exits by itself has had its say. Any other end is explained.
+    """
+    exit_code = job["exit_code"]
+    if exit_code is None:
+        remark(
+            with_reason(f"job {job['id']} did not finish ({job['state']})", describe_reason(job))
+        )
+        return _EXIT_CODES.get(job["state"], _UNKNOWN_EXIT_CODE)
+    if killing_signal(exit_code):
+        remark(with_reason(f"job {job['id']} failed", describe_reason(job)))
+    return exit_code

@@ -1,49 +1,182 @@
-"""Putting a forecast into words."""
+"""This module prints one job: its story for `why`, or what would become of it for a dry run.
+
+A line is printed only if the scheduler has reported what it needs.
+"""
+
+from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
-from giveway._cli.printing.follower import JobReport, where
-from giveway._cli.printing.output import plain
-from giveway._protocol.units import show_duration
+from giveway._cli.printing.output import plain, print_table
+from giveway._cli.printing.phrases import describe_cards, describe_reason, gpu_noun, with_reason
+from giveway._protocol.units import count_of, show_duration, show_memory
+
+if TYPE_CHECKING:
+    from giveway._protocol.status import (
+        DecisionStatus,
+        DryRunStatus,
+        JobStatus,
+        JobStory,
+        StartEstimateStatus,
+        VictimStatus,
+    )
 
 _AT_ONCE = 1.0
 _FATES = {"resized": "shrink", "consolidation": "move to other GPUs"}
+_AT_NOTICE = {
+    "saved": "It saved at its last notice.",
+    "unreported": "At its last notice it reported no save, so Giveway assumes that it saved.",
+    "unhandled": "It claims to save on notice, and did not: it had no handler for the signal.",
+    "unsaved": "It claims to save on notice, and did not: it was stopped with no save reported.",
+}
 
 
-def _when(start_at: float, now: float) -> str:
-    clock = time.strftime("%b %d %H:%M", time.localtime(start_at))
-    return f"in about {show_duration(max(start_at - now, 1))} ({clock})"
+def print_story(story: JobStory) -> None:
+    now = story.get("now") or time.time()
+    lines = [
+        with_reason(f"Job {story['id']} {_describe_state(story, now)}", describe_reason(story)),
+        _describe_estimate(story.get("outlook"), now),
+        _describe_idleness(story),
+        _describe_overtaking(story, now),
+        _describe_request(story),
+        _describe_last_checkpoint(story, now),
+        _AT_NOTICE.get(story.get("at_notice") or ""),
+    ]
+    for line in lines:
+        if line:
+            print(plain(line))
+    if story["decisions"]:
+        print()
+        _print_decisions(story["decisions"])
 
 
-def print_outlook(outlook: JobReport | None, now: float) -> None:
-    if not outlook:
-        return
-    place = f"Place in line: {outlook['place']} of {outlook['waiting']}. " * bool(outlook["place"])
-    if outlook["start_at"] is None:
-        print(f"{place}Its start cannot be told: that depends on when other jobs end.")
-        return
-    print(
-        f"{place}Estimated start: {_when(outlook['start_at'], now)}, "
-        "if no job arrives or ends early."
-    )
-
-
-def _seat(reply: JobReport) -> str:
-    return where(reply) + (f" ({reply['portion']})" if reply["portion"] else "")
-
-
-def print_dry_run(reply: JobReport) -> None:
-    outlook, now = reply["outlook"], reply["now"]
-    if outlook["start_at"] is not None and outlook["start_at"] - now < _AT_ONCE:
-        print(f"It would start at once on {_seat(reply)}, {reply['standing']['text']}.")
+def print_dry_run(dry_run: DryRunStatus) -> None:
+    estimate = dry_run["outlook"]
+    start_at = estimate["start_at"]
+    if start_at is not None and start_at - dry_run["now"] < _AT_ONCE:
+        print(plain(f"It would start at once {_describe_start(dry_run)}."))
     else:
-        print(plain(f"It would wait: {reply['reason']['text']}."))
-        print_outlook(outlook, now)
-        if reply["standing"]:
-            print(plain(f"It would run on {_seat(reply)}, {reply['standing']['text']}."))
-    for job in outlook["giving_way"]:
-        reason = job["reason"]
-        fate = _FATES.get(reason.get("ground") or reason["kind"], "give way")
-        name = f"{job['name']}, " if job["name"] else ""
-        print(plain(f"Job {job['id']} ({name}{job['user']}, {job['tier']}) would {fate}."))
+        reason = dry_run["reason"]
+        print(plain(with_reason("It would wait", reason["text"])) if reason else "It would wait.")
+        print(_describe_estimate(estimate, dry_run["now"], verb="would be"))
+        if dry_run["standing"]:
+            print(plain(f"It would run {_describe_start(dry_run)}."))
+    for victim in estimate["giving_way"]:
+        print(plain(_describe_victim(victim)))
     print("Nothing was submitted.")
+
+
+def _describe_state(job: JobStatus, now: float) -> str:
+    state = job["state"]
+    waiting_since = job.get("waiting_since")
+    started_at = job.get("started_at")
+    stop_at = job.get("stop_at")
+    if job.get("ended_at") is not None:
+        return f"has ended ({state})"
+    if state == "waiting" and waiting_since is not None:
+        return f"has been waiting for {show_duration(now - waiting_since)}"
+    if state == "running" and started_at is not None:
+        where = ""
+        if "cards" in job:
+            where = f" on {describe_cards(job['cards'], virtual=job['virtual'])}"
+        return f"has been running{where} for {show_duration(now - started_at)}"
+    if state == "stopping" and stop_at is not None:
+        return f"is stopping, with {show_duration(stop_at - now)} of grace left"
+    return f"is {state}"
+
+
+def _describe_estimate(
+    estimate: StartEstimateStatus | None, now: float, verb: str = "is"
+) -> str | None:
+    if not estimate:
+        return None
+    if not estimate["place"]:
+        place = ""
+    elif estimate["waiting"] == 1:
+        place = f"It {verb} the only job in line. "
+    else:
+        place = f"It {verb} {_ordinal(estimate['place'])} of {estimate['waiting']:,} in line. "
+    start_at = estimate["start_at"]
+    if start_at is None:
+        return f"{place}There is no estimate of its start, which depends on when other jobs end."
+    wait = show_duration(max(start_at - now, 1))
+    clock = time.strftime("%b %d %H:%M", time.localtime(start_at))
+    return f"{place}Estimated start: in about {wait} ({clock}), if no job arrives or ends early."
+
+
+def _ordinal(number: int) -> str:
+    if number % 100 in (11, 12, 13):
+        return f"{number:,}th"
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{suffix}"
+
+
+def _describe_idleness(job: JobStatus) -> str | None:
+    idle = job.get("idle")
+    return f"It is idle: {idle['text']}." if idle else None
+
+
+def _describe_overtaking(job: JobStatus, now: float) -> str | None:
+    overdue_at = job.get("overdue_at")
+    if not overdue_at or overdue_at <= now:
+        return None
+    left = show_duration(overdue_at - now)
+    return f"Smaller jobs have gone past it. It becomes overdue in {left}."
+
+
+def _describe_request(job: JobStatus) -> str | None:
+    if not job.get("team"):
+        return None
+    gpus = count_of(job["gpus"], gpu_noun(virtual=job.get("virtual", False)))
+    if size_range := job.get("elastic"):
+        minimum, maximum = size_range
+        gpus += f" (elastic, {minimum} to {maximum})"
+    if gpu_memory := job.get("gpu_memory_mib"):
+        gpus += f" (allowed {show_memory(gpu_memory)} of GPU memory)"
+    user = f"{job['user']}, " if job.get("user") else ""
+    facts = [
+        f"{gpus} for {user}team {job['team']}, tier {job['tier']}",
+        f"checkpoint {job['checkpoint']}",
+    ]
+    if time_limit := job.get("time_limit"):
+        facts.append(f"time limit {show_duration(time_limit)}")
+    facts.append(f"preempted {count_of(job['preemptions'], 'time')}")
+    return "; ".join(facts) + "."
+
+
+def _describe_last_checkpoint(job: JobStatus, now: float) -> str | None:
+    saved_at = job.get("saved_at")
+    if saved_at is None:
+        return None
+    seconds = job["save_seconds"]
+    took = "" if seconds is None else f", and took {show_duration(max(seconds, 0.1))}"
+    return f"Its last checkpoint was {show_duration(now - saved_at)} ago{took}."
+
+
+def _print_decisions(decisions: list[DecisionStatus]) -> None:
+    rows = (
+        (
+            time.strftime("%b %d %H:%M:%S", time.localtime(decision["at"])),
+            decision["action"],
+            decision["reason"]["text"],
+        )
+        for decision in decisions
+    )
+    print_table(["WHEN", "DECISION", "REASON"], rows, wrap_last=True)
+
+
+def _describe_start(dry_run: DryRunStatus) -> str:
+    text = f"on {describe_cards(dry_run['cards'] or [], virtual=dry_run['virtual'])}"
+    if dry_run["portion"]:
+        text += f" ({dry_run['portion']})"
+    if dry_run["standing"]:
+        text += f", {dry_run['standing']['text']}"
+    return text
+
+
+def _describe_victim(victim: VictimStatus) -> str:
+    reason = victim["reason"]
+    fate = _FATES.get(reason.get("ground") or reason["kind"], "give way")
+    name = f"{victim['name']}, " if victim["name"] else ""
+    return f"Job {victim['id']} ({name}{victim['user']}, {victim['tier']}) would {fate}."

@@ -1,4 +1,7 @@
-"""Printing. Standard output carries results; Giveway's own remarks go to standard error."""
+"""These are the ways that commands print: lines, tables, JSON, CSV and files.
+
+Standard output carries results. Giveway's own remarks go to standard error.
+"""
 
 import contextlib
 import json
@@ -10,24 +13,110 @@ from typing import TextIO
 
 from giveway._protocol.errors import UserError
 
+_MAX_LINE_WIDTH = 200
+_MIN_WRAPPED_COLUMN_WIDTH = 24
+_UNBOUNDED_WIDTH = 10_000
+
+
+def plain(value: object) -> str:
+    """Return a value as text that a terminal only shows, and does not act on."""
+    text = "-" if value is None else str(value)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """Return numbers in the form `0-3,6`."""
+    spans: list[tuple[int, int]] = []
+    for number in numbers:
+        first = number
+        if spans and number - 1 == spans[-1][1]:
+            first, _ = spans.pop()
+        spans.append((first, number))
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
 
 def remark(text: str) -> None:
     print(f"giveway: {text}", file=sys.stderr, flush=True)
 
 
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        remark(f"warning: {warning}")
+def warn(text: str) -> None:
+    remark(f"warning: {text}")
+
+
+def print_wrapped(text: str, indent: str = "", hanging: str = "") -> None:
+    """Print a paragraph. Its first line starts with `indent`, and the others with `hanging`."""
+    import shutil
+    import textwrap
+
+    width = min(shutil.get_terminal_size((_MAX_LINE_WIDTH, 0)).columns, _MAX_LINE_WIDTH)
+    wrapper = textwrap.TextWrapper(width, indent, hanging or indent, break_on_hyphens=False)
+    print(wrapper.fill(plain(text)))
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    import csv
+
+    # Text is quoted, so that a semicolon in a name starts no new cell where that is the separator.
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(headers)
+    writer.writerows([_escape_formula(cell) for cell in row] for row in rows)
+
+
+def _escape_formula(cell: object) -> object:
+    """Keep a spreadsheet from running a name that starts like a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, wrap_last: bool = False
+) -> None:
+    """Print a table. A column whose header ends in `>` is aligned to the right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(
+            Text(header.removesuffix(">")),
+            justify="right" if header.endswith(">") else "left",
+            no_wrap=True,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+
+    console = Console(highlight=False)
+    last_column = table.columns[-1]
+    last_column.no_wrap = not wrap_last
+    width = console.measure(table, options=console.options.update(width=_UNBOUNDED_WIDTH)).maximum
+    if console.is_terminal:
+        if wrap_last:
+            longest = max((len(str(cell)) for cell in last_column.cells), default=0)
+            width -= max(0, longest - _MIN_WRAPPED_COLUMN_WIDTH)
+        # A table that still does not fit is better left for the terminal to wrap than cut short.
+        width = max(width, console.width)
+    console.width = width
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
 def protect_inputs(output: Path | None, inputs: Iterable[Path | str | None]) -> None:
-    for each in filter(None, inputs) if output else ():
+    """Refuse to write to a file that the command also reads."""
+    if output is None:
+        return
+    for path in inputs:
         with contextlib.suppress(OSError):
-            if output and output.samefile(each):
+            if path and output.samefile(path):
                 raise UserError(f"{output} is read, and would be overwritten. Name another file.")
 
 
@@ -36,66 +125,12 @@ def write_file(path: Path, text: str) -> None:
         print(text, end="", file=file)
 
 
-def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A spreadsheet would run a name that starts like a formula."""
-    import csv
-
-    def as_text(cell: object) -> object:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky else cell
-
-    # Quoted, so that a semicolon in a name starts no new cell where that is the separator.
-    out = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    out.writerows([headers, *([as_text(cell) for cell in row] for row in rows)])
-
-
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: int = 0) -> None:
-    """A header that ends in `>` is set right. Only the last `wrap` columns are ever wrapped."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for number, header in enumerate(headers):
-        table.add_column(
-            Text(header.removesuffix(">")),
-            justify="right" if header.endswith(">") else "left",
-            no_wrap=number < len(headers) - wrap,
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    console = Console(highlight=False)
-    unbounded = console.options.update(width=10_000)
-    natural = console.measure(table, options=unbounded).maximum
-    # A table that does not fit is better left for the terminal to wrap than cut short.
-    columns = table.columns[len(headers) - wrap :]
-    slack = sum(max(0, max((len(str(c)) for c in col.cells), default=0) - 24) for col in columns)
-    console.width = max(console.width, natural - slack) if console.is_terminal else natural
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def plain(cell: object) -> str:
-    text = "-" if cell is None else str(cell)
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
-
-
-def ranges(numbers: Sequence[int]) -> str:
-    """As in `0-3,6`."""
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
-
-
 @contextlib.contextmanager
 def new_file(path: Path | None) -> Iterator[TextIO | None]:
-    """Opened first, so that a bad path costs no work. An older file stays until this is whole."""
+    """Open a file to write, if there is a path. An older file stays until the new one is whole.
+
+    Open it before the work, so that a bad path wastes none.
+    """
     if path is None:
         yield None
         return
@@ -114,12 +149,3 @@ def new_file(path: Path | None) -> Iterator[TextIO | None]:
         if not in_place:
             with contextlib.suppress(OSError):
                 target.unlink()
-
-
-def say(text: str, indent: str = "", hanging: str = "") -> None:
-    import shutil
-    import textwrap
-
-    width = min(shutil.get_terminal_size((200, 0)).columns, 200)
-    wrapper = textwrap.TextWrapper(width, indent, hanging or indent, break_on_hyphens=False)
-    print(wrapper.fill(plain(text)))

@@ -1,4 +1,4 @@
-"""Where a server's log goes."""
+"""This module sends a server's log to standard error, or to a file."""
 
 import io
 import logging
@@ -8,12 +8,13 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 _FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-_LARGEST_FILE = 10 << 20
+_MAX_FILE_BYTES = 10 << 20
 
 
 class _LogFile(RotatingFileHandler):
+    """This log file also takes standard error, so that a crash's traceback is in it."""
+
     def _open(self) -> io.TextIOWrapper:
-        """A crash writes to standard error, and that belongs in the same file."""
         stream = super()._open()
         os.dup2(stream.fileno(), sys.stderr.fileno())
         return stream
@@ -24,7 +25,15 @@ def log_to_standard_error() -> None:
 
 
 def log_to_file(path: Path) -> None:
-    _log_to(_LogFile(path, "a", _LARGEST_FILE, 1, "utf-8", errors="backslashreplace"))
+    _log_to(
+        _LogFile(
+            path,
+            maxBytes=_MAX_FILE_BYTES,
+            backupCount=1,
+            encoding="utf-8",
+            errors="backslashreplace",
+        )
+    )
 
 
 def _log_to(handler: logging.Handler) -> None:

@@ -1,26 +1,35 @@
+"""`giveway drain` closes GPUs to new jobs, or opens them again."""
+
 from argparse import ArgumentParser, Namespace
 
+from giveway._cli.options.backend import backend_of
 from giveway._cli.options.values import whole_number
-from giveway._protocol.client import ask
-from giveway._protocol.home import find_home
+from giveway._cli.printing.phrases import gpu_noun
+
+EXAMPLES = ["giveway drain 2-3", "giveway drain --undo 2-3"]
+
+_gpu_number = whole_number(0, 9999)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("gpus", nargs="+", type=_cards, metavar="GPU", help="as in 2, or 0-3,6")
-    parser.add_argument("--undo", action="store_true", help="let jobs onto them again")
-
-
-def _cards(text: str) -> list[int]:
-    spans = [sorted(map(whole_number(0, 9999), span.split("-", 1))) for span in text.split(",")]
-    return [number for span in spans for number in range(span[0], span[-1] + 1)]
+    add = parser.add_argument
+    add("gpus", nargs="+", type=_gpu_numbers, metavar="GPU", help="their numbers, as in 2 or 0-3,6")
+    add("--undo", action="store_true", help="let jobs onto them again")
 
 
 def main(arguments: Namespace) -> int:
-    numbers = sorted(set().union(*arguments.gpus))
-    reply = ask(find_home(), "drain", gpus=numbers, drained=not arguments.undo)
-    for number in numbers:
-        gpu = reply["gpus"][number]
-        busy = gpu["jobs"] and not arguments.undo
-        rest = f"; job {', '.join(gpu['jobs'])} runs on until it ends" if busy else ""
-        print(f"{'virtual ' if gpu['virtual'] else ''}GPU {number} is {gpu['state']}{rest}")
+    numbers = sorted({number for group in arguments.gpus for number in group})
+    for gpu in backend_of(arguments).drain(numbers, drained=not arguments.undo):
+        line = f"{gpu_noun(virtual=gpu['virtual'])} {gpu['index']} is {gpu['state']}"
+        if gpu["jobs"] and not arguments.undo:
+            line += f"; job {', '.join(gpu['jobs'])} runs on until it ends"
+        print(line)
     return 0
+
+
+def _gpu_numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for span in text.split(","):
+        ends = [_gpu_number(end) for end in span.split("-", 1)]
+        numbers += range(min(ends), max(ends) + 1)
+    return numbers

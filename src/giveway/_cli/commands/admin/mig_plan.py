@@ -1,16 +1,19 @@
+"""`giveway mig-plan` proposes MIG layouts for the waiting jobs. It changes no GPU itself."""
+
 import itertools
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 
 import msgspec
 from msgspec.structs import replace
 from ruamel.yaml import YAML
 
-from giveway._cli.options.backend import add_cluster, cluster_of, names_a_cluster
+from giveway._backends.protocol import Backend
+from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_json, whole_number
 from giveway._cli.printing.output import print_json, ranges, remark
 from giveway._engine import (
@@ -23,157 +26,198 @@ from giveway._engine import (
     profiles_for,
 )
 from giveway._model.mig import FAMILIES, family_of, parse_profile
-from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError, suggest
-from giveway._protocol.home import find_home
 from giveway._protocol.units import count_of, parse_memory, show_memory
 
-Slices = tuple[tuple[str, ...] | None, ...]
+EXAMPLES = [
+    "giveway mig-plan --kubernetes > mig-config.yaml",
+    "giveway mig-plan --model H100 --gpus 2 --want 3g.40gb=2 --want 10G=4",
+]
 
-_KNOWN = ", ".join(family.name for family in FAMILIES)
+_KNOWN_MODELS = ", ".join(family.name for family in FAMILIES)
+_slice_count = whole_number(1, 10_000)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--want",
-        type=_want,
+        type=_wanted_slices,
         action="append",
         default=[],
         metavar="SLICE[=N]",
         help="plan for these too: a profile or an amount of memory, as in 3g.40gb=2 or 16G=4",
     )
-    add("--busy", action="store_true", help="also cut cards that are in use, once drained")
+    add("--busy", action="store_true", help="also change GPUs that must be drained first")
     add("--node", action="append", default=[], metavar="NAME", help="change only these nodes")
-    add("--model", help=f"plan for idle cards of this model, and ask no scheduler: {_KNOWN}")
-    add("--gpus", type=whole_number(1, 64), metavar="N", help="how many, with --model; default: 1")
+    add("--model", help=f"plan for idle GPUs of this model, and ask no scheduler: {_KNOWN_MODELS}")
+    add("--gpus", type=whole_number(1, 64), metavar="N", help="how many of --model (default: 1)")
     add_json(parser)
     add_cluster(parser)
 
 
-def _want(text: str) -> tuple[MigNeed, int]:
-    what, equals, count = text.partition("=")
-    try:
-        by_profile = re.search(r"[cg]\.", what.lower())
-        need = MigNeed(parse_profile(what)) if by_profile else MigNeed(memory=parse_memory(what))
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
-    return need, whole_number(1, 10_000)(count) if equals else 1
-
-
 def main(arguments: Namespace) -> int:
-    state = _state(arguments)
-    known = [node.name for node in state.nodes]
-    if not known:
-        raise UserError(f"no card is of a model that Giveway can plan for: {_KNOWN}.")
-    if unknown := next((name for name in arguments.node if name not in known), None):
-        raise UserError(f"no node '{unknown}' has cards that take MIG. {suggest(unknown, known)}")
-    nodes = tuple(node for node in state.nodes if node.name in (arguments.node or known))
-    plans, left = plan_mig_layouts(
-        MigState(nodes, (*state.waiting, *arguments.want)), busy_too=arguments.busy
-    )
-    names = _config_names(plans)
-    configs = {name: list(_entries(slices)) for slices, name in names.items()}
-    document = {"version": "v1", "mig-configs": configs}
+    backend = backend_of(arguments)
+    state = _read_state(arguments, backend)
+    nodes = _chosen_nodes(state, arguments.node)
+    needs = (*state.waiting, *arguments.want)
+    plans, unmet = plan_mig_layouts(MigState(nodes, needs), busy_too=arguments.busy)
     unserved = [
-        {"slice": _show(need), "count": count, "why": _why_not(need, nodes, arguments.busy)}
-        for need, count in left.items()
+        {
+            "slice": _describe(need),
+            "count": count,
+            "why": _why_unserved(need, nodes, arguments.busy),
+        }
+        for need, count in unmet.items()
     ]
     if arguments.json:
-        changes = [
-            {
-                "node": each.node.name,
-                "config": names[each.slices],
-                "cards": each.changed,
-                "serves": each.serves,
-                "busy": _is_busy(each),
-            }
-            for each in plans
-        ]
-        print_json({"config": document, "nodes": changes, "unserved": unserved})
+        changes = [_plan_as_json(plan) for plan in plans]
+        print_json({"config": _config_file(plans), "nodes": changes, "unserved": unserved})
     else:
-        _print_plans(plans, names, document, names_a_cluster(arguments))
-        for each in unserved:
-            remark(f"no slice for {each['count']} of {each['slice']}: {each['why']}.")
+        _print_plans(plans, backend)
+        for entry in unserved:
+            remark(f"no slice for {entry['count']} of {entry['slice']}: {entry['why']}.")
         if not plans and not unserved:
             remark("no job waits for a MIG slice. Name some with --want.")
     return 1 if unserved and not plans else 0
 
 
-def _state(arguments: Namespace) -> MigState:
-    if arguments.model is not None:
-        family = family_of(arguments.model)
-        if family is None:
-            raise UserError(f"'{arguments.model}' is not a model that takes MIG here: {_KNOWN}.")
-        if family.name.startswith("A100") and family.name[-4:] not in arguments.model.upper():
-            raise UserError(
-                "the A100's profiles depend on its memory. Write A100-40GB or A100-80GB."
-            )
-        return MigState((MigNode("local", (MigCard(arguments.model),) * (arguments.gpus or 1)),))
-    if arguments.gpus:
-        raise UserError("--gpus counts the cards of --model. Add that, or leave it out.")
-    if names_a_cluster(arguments):
-        from giveway._backends import kubernetes
-
-        status = kubernetes.status(*cluster_of(arguments))
-    else:
-        status = ask(find_home(), "status")
-    return msgspec.convert(status.get("mig", {}), MigState)
+# What to plan for.
 
 
-def _config_names(plans: list[NodePlan]) -> dict[Slices, str]:
-    """By content, as mig-manager acts only when a node's label changes."""
-    return {p.slices: f"giveway-{sha256(repr(p.slices).encode()).hexdigest()[:8]}" for p in plans}
-
-
-def _entries(cards: Slices) -> Iterator[dict[str, object]]:
-    for slices in dict.fromkeys(cards):
-        numbers = [number for number, its in enumerate(cards) if its == slices]
-        entry: dict[str, object] = {"devices": numbers, "mig-enabled": slices is not None}
-        yield entry if slices is None else entry | {"mig-devices": dict(Counter(slices))}
-
-
-def _is_busy(each: NodePlan) -> bool:
-    return any(each.node.cards[number].busy for number in each.changed)
-
-
-def _print_plans(
-    plans: list[NodePlan], names: dict[Slices, str], document: object, cluster: bool
-) -> None:
-    for each in plans:
-        node, name = each.node.name, names[each.slices]
-        print(f"# {node}: room for {count_of(each.serves, 'more slice')} that jobs wait for.")
-        for slices, numbers in itertools.groupby(each.changed, key=each.slices.__getitem__):
-            cuts = ", ".join(f"{count} x {cut}" for cut, count in Counter(slices).items())
-            print(f"#   GPU {ranges(list(numbers))}: {cuts or 'whole'}")
-        if _is_busy(each):
-            print("#   Jobs are running there. Drain them first: cutting a card ends its work.")
-        if cluster:
-            print(f"#   kubectl label node {node} nvidia.com/mig.config={name} --overwrite")
+def _wanted_slices(text: str) -> tuple[MigNeed, int]:
+    size, has_count, count = text.partition("=")
+    try:
+        if re.search(r"[cg]\.", size.lower()):
+            need = MigNeed(parse_profile(size))
         else:
-            print(f"#   nvidia-mig-parted apply -f THIS_FILE -c {name}")
-    if plans:
-        yaml = YAML()
-        yaml.default_flow_style = None
-        yaml.dump(document, sys.stdout)
+            need = MigNeed(memory=parse_memory(size))
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return need, (_slice_count(count) if has_count else 1)
 
 
-def _show(need: MigNeed) -> str:
-    what = need.profile or (show_memory(need.memory) if need.memory else "any size")
-    return f"{what} on {' or '.join(need.models)}" if need.models else what
+def _read_state(arguments: Namespace, backend: Backend) -> MigState:
+    """Return the scheduler's GPUs and waiting jobs, or the idle GPUs that `--model` describes."""
+    model = arguments.model
+    if model is None:
+        if arguments.gpus:
+            raise UserError("--gpus counts the cards of --model. Add that, or leave it out.")
+        return msgspec.convert(backend.status().get("mig", {}), MigState)
+    family = family_of(model)
+    if family is None:
+        raise UserError(f"'{model}' is not a model that takes MIG here: {_KNOWN_MODELS}.")
+    if family.name.startswith("A100 ") and family.name.removeprefix("A100 ") not in model.upper():
+        raise UserError("the A100's profiles depend on its memory. Write A100-40GB or A100-80GB.")
+    cards = (MigCard(model),) * (arguments.gpus or 1)
+    return MigState((MigNode("local", cards),))
 
 
-def _why_not(need: MigNeed, nodes: Sequence[MigNode], busy_too: bool) -> str:
-    def able(need: MigNeed) -> list[MigCard]:
-        return [card for node in nodes for card in node.cards if profiles_for(need, card, node)]
+def _chosen_nodes(state: MigState, names: Sequence[str]) -> tuple[MigNode, ...]:
+    """Return the nodes with these names, or all of them if there are no names."""
+    known = [node.name for node in state.nodes]
+    if not known:
+        raise UserError(f"no card is of a model that Giveway can plan for: {_KNOWN_MODELS}.")
+    for name in names:
+        if name not in known:
+            raise UserError(f"no node '{name}' has cards that take MIG. {suggest(name, known)}")
+    return tuple(node for node in state.nodes if not names or node.name in names)
 
-    if cards := able(need):
-        some_busy = not busy_too and any(card.busy for card in cards)
-        return "too few cards are idle; try --busy" if some_busy else "there are too few cards"
-    if able(replace(need, not_on=())):
-        return "taints or its node selector keep it off the nodes that could be cut"
-    if able(replace(need, not_on=(), strategy=None)):
+
+# The plan, in the format of NVIDIA's mig-manager.
+
+
+def _config_name(plan: NodePlan) -> str:
+    """Name a layout by its content, since mig-manager acts only when a node's label changes."""
+    digest = sha256(repr(plan.slices).encode()).hexdigest()
+    return f"giveway-{digest[:8]}"
+
+
+def _config_file(plans: list[NodePlan]) -> dict[str, object]:
+    configs = {_config_name(plan): _config_entries(plan) for plan in plans}
+    return {"version": "v1", "mig-configs": configs}
+
+
+def _config_entries(plan: NodePlan) -> list[dict[str, object]]:
+    """Return an entry for each distinct layout of a node's GPUs. None is a GPU with MIG off."""
+    entries = []
+    for layout in dict.fromkeys(plan.slices):
+        numbers = [number for number, slices in enumerate(plan.slices) if slices == layout]
+        entry: dict[str, object] = {"devices": numbers, "mig-enabled": layout is not None}
+        if layout is not None:
+            entry["mig-devices"] = dict(Counter(layout))
+        entries.append(entry)
+    return entries
+
+
+def _changes_a_busy_gpu(plan: NodePlan) -> bool:
+    return any(plan.node.cards[number].busy for number in plan.changed)
+
+
+def _plan_as_json(plan: NodePlan) -> dict[str, object]:
+    return {
+        "node": plan.node.name,
+        "config": _config_name(plan),
+        "cards": plan.changed,
+        "serves": plan.serves,
+        "busy": _changes_a_busy_gpu(plan),
+    }
+
+
+def _print_plans(plans: list[NodePlan], backend: Backend) -> None:
+    """Print the configuration file, headed by comments that say how to apply it."""
+    if not plans:
+        return
+    for plan in plans:
+        node = plan.node.name
+        print(f"# {node}: room for {count_of(plan.serves, 'more slice')} that jobs wait for.")
+        for layout, numbers in itertools.groupby(plan.changed, key=plan.slices.__getitem__):
+            slices = ", ".join(f"{count} x {profile}" for profile, count in Counter(layout).items())
+            print(f"#   GPU {ranges(list(numbers))}: {slices or 'whole'}")
+        if _changes_a_busy_gpu(plan):
+            print("#   Jobs are running there. Drain them first: a new layout ends a GPU's work.")
+        print(f"#   {backend.mig_apply_command(node, _config_name(plan))}")
+    yaml = YAML()
+    yaml.default_flow_style = None
+    yaml.dump(_config_file(plans), sys.stdout)
+
+
+# The slices that the plan cannot provide.
+
+
+def _describe(need: MigNeed) -> str:
+    if need.profile:
+        size = need.profile
+    elif need.memory:
+        size = show_memory(need.memory)
+    else:
+        size = "any size"
+    return f"{size} on {' or '.join(need.models)}" if need.models else size
+
+
+def _why_unserved(need: MigNeed, nodes: Sequence[MigNode], may_change_busy: bool) -> str:
+    """Drop the need's constraints one by one, to find the one that is in the way."""
+    if cards := _cards_for(need, nodes):
+        if not may_change_busy and any(card.busy for card in cards):
+            return "too few cards are idle; try --busy"
+        return "there are too few cards"
+    if _cards_for(replace(need, not_on=()), nodes):
+        return "taints or its node selector keep it off the nodes that could be partitioned"
+    if _cards_for(replace(need, not_on=(), strategy=None), nodes):
         return f"it needs a node whose MIG strategy is {need.strategy}"
-    families = dict.fromkeys(family_of(card.model) for node in nodes for card in node.cards)
-    has = (f"{f.name} has {', '.join(p.name for p in f.profiles)}" for f in families if f)
-    return f"no card has {'such a profile' if need.profile else 'so much'} ({'; '.join(has)})"
+    lacking = "such a profile" if need.profile else "so much memory"
+    return f"no card has {lacking} ({_list_profiles(nodes)})"
+
+
+def _cards_for(need: MigNeed, nodes: Sequence[MigNode]) -> list[MigCard]:
+    return [card for node in nodes for card in node.cards if profiles_for(need, card, node)]
+
+
+def _list_profiles(nodes: Sequence[MigNode]) -> str:
+    """Return the profiles of each model on these nodes, as in "A30 has 1g.6gb, 2g.12gb"."""
+    clauses = []
+    for family in dict.fromkeys(family_of(card.model) for node in nodes for card in node.cards):
+        if family:
+            profiles = ", ".join(profile.name for profile in family.profiles)
+            clauses.append(f"{family.name} has {profiles}")
+    return "; ".join(clauses)

@@ -1,14 +1,20 @@
+"""`giveway serve` runs a scheduler, with the driver for this machine or for a cluster.
+
+Each driver is imported only if it is chosen.
+"""
+
 import contextlib
 import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from giveway._cli.options.backend import add_cluster, cluster_of, names_a_cluster
+from giveway._cli.options.backend import add_cluster, names_a_cluster
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
-from giveway._cli.options.sinks import OPTIONS, add_sinks, address, sink_options, sinks_of
-from giveway._cli.options.values import whole_number
+from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
+from giveway._cli.options.values import flag_of, listen_address, whole_number
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
 from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
@@ -16,99 +22,93 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
 from giveway._protocol.run_files import read_json
 
+if TYPE_CHECKING:
+    from giveway._drivers.local.server import Options
+
+EXAMPLES = [
+    "giveway serve --virtual-gpus 8 --policy policy.yaml",
+    "giveway serve --kubernetes --shadow",
+]
+
 _LEASE_SECONDS = 15
+_CLUSTER_OPTIONS = ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus")
 _virtual_gpus = whole_number(1, 1024)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "Run by root, it serves every user of the machine; otherwise, you alone."
+    parser.epilog = "If root runs it, it serves every user of the machine. If not, only you."
     add = parser.add_argument
     add("--virtual-gpus", type=_virtual_gpus, metavar="N", help="pretend to have N GPUs")
-    add("--policy", type=Path, metavar="FILE", help="default: policy.yaml in the state folder")
+    add(
+        "--policy",
+        type=Path,
+        metavar="FILE",
+        help="the policy (default: policy.yaml in the state folder)",
+    )
     add_cluster(parser)
-    add("--shadow", action="store_true", help="say what it would do in a cluster, and do nothing")
-    add("--health", type=address, metavar="[HOST]:PORT", help="answer probes at /healthz there")
-    add("--reports", type=address, metavar="[HOST]:PORT", help="hear pods' checkpoints there")
-    add("--reports-url", type=_url, metavar="URL", help="how pods reach it, if by another name")
-    add("--lease-seconds", type=whole_number(2, 3600), metavar="N", help="default: 15")
+    add("--shadow", action="store_true", help="log what it would do in a cluster, and do nothing")
+    add("--health", type=listen_address, metavar="[HOST]:PORT", help="serve /healthz here")
+    add(
+        "--reports",
+        type=listen_address,
+        metavar="[HOST]:PORT",
+        help="listen here for pods' reports of their checkpoints",
+    )
+    add("--reports-url", type=_url, metavar="URL", help="the URL by which pods reach --reports")
+    add(
+        "--lease-seconds",
+        type=whole_number(2, 3600),
+        metavar="N",
+        help=f"how long a silent leader keeps its lease (default: {_LEASE_SECONDS})",
+    )
     add_sinks(parser)
     add_prometheus(parser)
 
 
-def _url(text: str) -> str:
-    if not re.fullmatch(r"http://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", text, re.ASCII):
-        raise ArgumentTypeError(f"'{text}' is not of the form http://HOST:PORT")
-    return text.rstrip("/")
-
-
-def _reports_url(arguments: Namespace) -> str | None:
-    if not arguments.reports:
-        if arguments.reports_url:
-            raise UserError("--reports-url needs --reports, the address to listen on.")
-        return None
-    host, port = arguments.reports
-    if not arguments.reports_url and host in ("", "0.0.0.0", "::"):
-        raise UserError("--reports names no host that pods could reach. Add --reports-url.")
-    return arguments.reports_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
-
-
 def main(arguments: Namespace) -> int:
     if names_a_cluster(arguments):
-        return _serve_a_cluster(arguments)
-    for option in ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus"):
+        _serve_a_cluster(arguments)
+    else:
+        _serve_this_machine(arguments)
+    return 0
+
+
+# This machine.
+
+
+def _serve_this_machine(arguments: Namespace) -> None:
+    for option in _CLUSTER_OPTIONS:
         if getattr(arguments, option):
-            raise UserError(f"--{option.replace('_', '-')} is for a cluster. Add --kubernetes.")
-    from giveway._drivers.local.server import Options, serve
+            raise UserError(f"{flag_of(option)} is for a cluster. Add --kubernetes.")
+    from giveway._drivers.local.server import serve
 
     shared = os.geteuid() == 0
     home = find_home(to_share=shared)
-    policy = arguments.policy and arguments.policy.absolute()
-    stated = sink_options(arguments)
-    stated |= {"virtual_gpus": arguments.virtual_gpus, "policy": policy and str(policy)}
-    outlets, fixed = sinks_of(stated, home.ledger), bool(stated["dashboard"])
-    options = Options(arguments.virtual_gpus, policy, shared, False, outlets, fixed, stated)
+    remembered = sink_options(arguments) | {
+        "virtual_gpus": arguments.virtual_gpus,
+        "policy": str(arguments.policy.absolute()) if arguments.policy else None,
+    }
+    options = _local_options(
+        home, remembered, arguments.virtual_gpus, shared=shared, automatic=False
+    )
     log_to_standard_error()
     serve(home, options, before=lambda: _replace_automatic_server(home))
-    return 0
-
-
-def _serve_a_cluster(arguments: Namespace) -> int:
-    from giveway._drivers.kubernetes.server import Options, serve
-
-    if arguments.virtual_gpus:
-        raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
-    for option in (option for option in OPTIONS if arguments.shadow and getattr(arguments, option)):
-        raise UserError(f"shadow mode only logs. Leave --{option.replace('_', '-')} out.")
-    lease_seconds = arguments.lease_seconds or _LEASE_SECONDS
-    log_to_standard_error()
-    serve(
-        Options(
-            *cluster_of(arguments),
-            arguments.policy,
-            arguments.shadow,
-            lease_seconds,
-            arguments.health,
-            arguments.reports,
-            _reports_url(arguments),
-            sinks_of(sink_options(arguments), find_home().cluster_ledger),
-            prometheus_of(arguments),
-        )
-    )
-    return 0
 
 
 def serve_automatically() -> None:
-    """What `giveway run` starts: a server with the options that `giveway serve` last had."""
-    from giveway._drivers.local.server import Options, serve
+    """Be the server that `giveway run` starts, with the options that `giveway serve` last had."""
+    from giveway._drivers.local.server import serve
 
     home = find_home()
     try:
         log_to_standard_error()
-        last = {}
+        remembered = {}
         with contextlib.suppress(OSError):
-            last = read_json(str(home.options)) or {}
-        outlets, fixed = sinks_of(last, home.ledger), bool(last.get("dashboard"))
-        options = Options(*_gpus_and_policy(last), home.is_shared, True, outlets, fixed, last)
+            remembered = read_json(str(home.options)) or {}
+        virtual_gpus = _automatic_virtual_gpus(remembered)
+        options = _local_options(
+            home, remembered, virtual_gpus, shared=home.is_shared, automatic=True
+        )
         serve(home, options, after=lambda: log_to_file(home.log))
     except AlreadyServing:
         pass
@@ -116,21 +116,93 @@ def serve_automatically() -> None:
         sys.exit(str(error))
 
 
-def _gpus_and_policy(last: dict[str, object]) -> tuple[int | None, Path | None]:
-    virtual, policy = last.get("virtual_gpus"), last.get("policy")
-    if stated := os.environ.get("GIVEWAY_VIRTUAL_GPUS"):
-        try:
-            virtual = _virtual_gpus(stated)
-        except ArgumentTypeError as error:
-            raise UserError(f"GIVEWAY_VIRTUAL_GPUS: {error}.") from None
-    return (
-        virtual if isinstance(virtual, int) else None,
-        Path(policy) if isinstance(policy, str) else None,
+def _local_options(
+    home: Home,
+    remembered: dict[str, Any],
+    virtual_gpus: int | None,
+    *,
+    shared: bool,
+    automatic: bool,
+) -> "Options":
+    from giveway._drivers.local.server import Options
+
+    policy = remembered.get("policy")
+    return Options(
+        virtual_gpus=virtual_gpus,
+        policy=Path(policy) if isinstance(policy, str) else None,
+        shared=shared,
+        automatic=automatic,
+        outlets=sinks_of(remembered, home.ledger),
+        has_dashboard=bool(remembered.get("dashboard")),
+        remembered=remembered,
     )
 
 
+def _automatic_virtual_gpus(remembered: dict[str, Any]) -> int | None:
+    if text := os.environ.get("GIVEWAY_VIRTUAL_GPUS"):
+        try:
+            return _virtual_gpus(text)
+        except ArgumentTypeError as error:
+            raise UserError(f"GIVEWAY_VIRTUAL_GPUS: {error}.") from None
+    count = remembered.get("virtual_gpus")
+    return count if isinstance(count, int) else None
+
+
 def _replace_automatic_server(home: Home) -> None:
+    """Stop a server that `giveway run` started. One that a person started is left alone."""
     with contextlib.suppress(NoServer):
         if not ask(home, "hello")["automatic"]:
             raise AlreadyServing(home)
         ask(home, "shutdown")
+
+
+# A cluster.
+
+
+def _serve_a_cluster(arguments: Namespace) -> None:
+    from giveway._drivers.kubernetes.server import Options, serve
+    from giveway._kube.client.kubeconfig import load_config
+    from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
+
+    if arguments.virtual_gpus:
+        raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
+    for option in SINK_OPTIONS:
+        if arguments.shadow and getattr(arguments, option):
+            raise UserError(f"shadow mode only logs. Leave {flag_of(option)} out.")
+    log_to_standard_error()
+    serve(
+        Options(
+            load_config(arguments.kubeconfig, arguments.context),
+            arguments.namespace or DEFAULT_NAMESPACE,
+            arguments.policy,
+            arguments.shadow,
+            arguments.lease_seconds or _LEASE_SECONDS,
+            arguments.health,
+            arguments.reports,
+            _reports_url(arguments),
+            sinks_of(sink_options(arguments), find_home().cluster_ledger),
+            prometheus_of(arguments),
+        )
+    )
+
+
+def _reports_url(arguments: Namespace) -> str | None:
+    """Return the URL to which pods are told to report their checkpoints."""
+    if not arguments.reports:
+        if arguments.reports_url:
+            raise UserError("--reports-url needs --reports, the address to listen on.")
+        return None
+    if arguments.reports_url:
+        return str(arguments.reports_url)
+    host, port = arguments.reports
+    if host in ("", "0.0.0.0", "::"):
+        raise UserError("--reports names no host that pods could reach. Add --reports-url.")
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"http://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", text, re.ASCII):
+        raise ArgumentTypeError(f"'{text}' is not of the form http://HOST:PORT")
+    return text.rstrip("/")

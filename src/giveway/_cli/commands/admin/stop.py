@@ -1,9 +1,12 @@
-import fcntl
+"""`giveway stop` stops the server, and leaves its jobs for the next one."""
+
 from argparse import ArgumentParser, Namespace
 
-from giveway._protocol.client import NoServer, ask
-from giveway._protocol.home import find_home
+from giveway._cli.options.backend import backend_of
+from giveway._protocol.client import NoServer
 from giveway._protocol.units import count_of
+
+EXAMPLES = ["giveway stop"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,15 +14,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    home = find_home()
     try:
-        reply = ask(home, "shutdown")
+        left = backend_of(arguments).stop()
     except NoServer:
         print("no server is running")
         return 0
-    with home.lock.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)  # Granted once the server has exited.
-    running, waiting = reply["running"], reply["live"] - reply["running"]
-    left = f"; the next takes up {count_of(running, 'running job')} and {waiting} waiting"
-    print(f"the server has stopped{left if reply['live'] else ''}")
+    if left["running"] or left["waiting"]:
+        jobs = f"{count_of(left['running'], 'running job')} and {left['waiting']} waiting"
+        print(f"the server has stopped; the next takes up {jobs}")
+    else:
+        print("the server has stopped")
     return 0

@@ -1,9 +1,13 @@
+"""`giveway cancel` cancels jobs, whether they are waiting or running."""
+
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.printing.output import remark, warn
-from giveway._protocol.client import NoServer, ask
+from giveway._cli.options.backend import backend_of
+from giveway._cli.printing.output import remark
+from giveway._protocol.client import NoServer
 from giveway._protocol.errors import UserError
-from giveway._protocol.home import find_home
+
+EXAMPLES = ["giveway cancel 7", "giveway cancel 7 8 12"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,18 +15,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    backend = backend_of(arguments)
     exit_code = 0
     for job_id in arguments.jobs:
         try:
-            reply = ask(find_home(), "cancel", job=job_id)
+            state = backend.cancel(job_id)["state"]
         except NoServer:
             raise
         except UserError as error:
+            # One bad id must not keep the other jobs from being cancelled.
             remark(str(error))
             exit_code = error.exit_code
             continue
-        warn(reply["warnings"])
-        state = reply["job"]["state"]
-        news = {"cancelled": "is cancelled", "stopping": "is cancelled, and is stopping"}
-        print(f"job {job_id} {news.get(state, f'had already ended ({state})')}")
+        if state == "cancelled":
+            print(f"job {job_id} is cancelled")
+        elif state == "stopping":
+            print(f"job {job_id} is cancelled, and is stopping")
+        else:
+            print(f"job {job_id} had already ended ({state})")
     return exit_code

@@ -1,9 +1,14 @@
+"""`giveway logs` prints a job's output, from all of its attempts."""
+
 from argparse import ArgumentParser, Namespace
 
+from giveway._cli.options.backend import backend_of
 from giveway._cli.options.values import add_job
-from giveway._cli.printing.follower import Output, watch
+from giveway._cli.printing.follower import OutputCopier
 from giveway._cli.printing.output import remark
-from giveway._protocol.home import find_home
+from giveway._cli.printing.phrases import describe_reason
+
+EXAMPLES = ["giveway logs 7", "giveway logs -f 7"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,12 +17,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    home = find_home()
-    output = Output(home, arguments.job, merged=True)
-    for number, job in enumerate(watch(home, arguments.job, for_output=True)):
-        if not number and not job["attempts"]:
-            remark(f"job {job['id']} has not run: {job['reason']['text']}")
-        output.copy(job["attempts"])
-        if not arguments.follow:
-            break
+    backend = backend_of(arguments)
+    updates = backend.watch(arguments.job, for_output=True)
+    job = next(updates)
+    if not job["attempts"]:
+        remark(f"job {job['id']} has not run: {describe_reason(job)}")
+    output = OutputCopier(backend, job["id"], merged=True)
+    output.copy_up_to(job["attempts"])
+    if arguments.follow:
+        for job in updates:
+            output.copy_up_to(job["attempts"])
     return 0

@@ -1,12 +1,16 @@
-from argparse import ArgumentParser, Namespace
-from collections import deque
+"""`giveway wait` waits for a job to end, and exits as the job did."""
 
+from argparse import ArgumentParser, Namespace
+
+from giveway._cli.options.backend import backend_of
 from giveway._cli.options.values import add_job
-from giveway._cli.printing.follower import exit_code_of, watch
+from giveway._cli.printing.follower import report_end
 from giveway._cli.printing.output import remark
-from giveway._protocol.home import find_home
+
+EXAMPLES = ["giveway wait 7"]
 
 _COULD_NOT_RUN = (126, 127)
+"""A shell's exit codes for a command that is not executable, or not found."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,7 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    [ended] = deque(watch(find_home(), arguments.job), maxlen=1)
-    if ended["exit_code"] in _COULD_NOT_RUN:
-        remark(f"job {ended['id']} could not run a command; 'giveway logs {ended['id']}' says why")
-    return exit_code_of(ended)
+    updates = backend_of(arguments).watch(arguments.job)
+    job = next(update for update in updates if update["ended_at"] is not None)
+    if job["exit_code"] in _COULD_NOT_RUN:
+        remark(f"job {job['id']} could not run a command; 'giveway logs {job['id']}' says why")
+    return report_end(job)

@@ -1,31 +1,30 @@
+"""`giveway audit` finds the GPUs that a cluster or this machine wastes, and what they cost."""
+
 import asyncio
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from giveway._audit import wording
 from giveway._audit.gather import Sources, gather
 from giveway._audit.report import audit
-from giveway._cli.options.backend import add_cluster, cluster_of, names_a_cluster
-from giveway._cli.options.prices import add_prices, priced_policy
+from giveway._cli.options.backend import add_cluster, cluster_of
+from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
-from giveway._cli.options.values import add_json, span
-from giveway._cli.printing.output import (
-    print_json,
-    print_table,
-    protect_inputs,
-    remark,
-    say,
-    write_file,
-)
+from giveway._cli.options.values import add_json, positive_duration
+from giveway._cli.printing.audit import print_audit
+from giveway._cli.printing.output import print_json, protect_inputs, remark, write_file
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
-from giveway._protocol.units import show_money
-from giveway._service.reports import Report
 
-_WEEK, _LONGEST_WINDOW = 7 * 86400, 400 * 86400
-_SHOWN_OF_A_KIND = 5
+EXAMPLES = [
+    "giveway audit --kubernetes --price 2.50",
+    "giveway audit --kubernetes --prometheus http://localhost:9090 --html audit.html",
+]
+
+_DAY = 86400
+_DEFAULT_WINDOW = 7 * _DAY
+_MAX_WINDOW = 400 * _DAY
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,36 +34,41 @@ def add_arguments(parser: ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="saved 'kubectl get nodes,pods -A -o json' or YAML; - for standard input",
+        help="what 'kubectl get nodes,pods -A' printed, as JSON or YAML; - for standard input",
     )
     add_cluster(parser, namespace=False)
     add_prometheus(parser)
-    add("--window", type=span, metavar="TIME", help="how far back Prometheus is read; default: 7d")
+    add(
+        "--window",
+        type=positive_duration,
+        metavar="TIME",
+        help="how far back to read Prometheus (default: 7d)",
+    )
     add(
         "--dcgm",
         action="append",
         metavar="FILE|URL",
-        help="a scrape of dcgm-exporter, for each node",
+        help="a scrape of dcgm-exporter; may be repeated for each node",
     )
-    add_prices(parser, "prices, teams, tiers and idle thresholds")
-    add("--html", type=Path, metavar="FILE", help="also write one self-contained page")
+    add_price_and_policy(parser, "take prices, teams, tiers and idle thresholds from this policy")
+    add("--html", type=Path, metavar="FILE", help="also write the audit as one web page")
     add_json(parser)
 
 
 def main(arguments: Namespace) -> int:
-    policy, prometheus = priced_policy(arguments), prometheus_of(arguments)
-    if arguments.window and not prometheus:
-        raise UserError("--window needs --prometheus, which has the history. Add that.")
-    if (window := arguments.window or _WEEK) > _LONGEST_WINDOW:
-        raise UserError("--window may be 400d at most. Shorten it.")
-    target = cluster_of(arguments)[0] if names_a_cluster(arguments) else None
-    sources = Sources(arguments.files, target, arguments.dcgm or [], prometheus, window)
+    policy = priced_policy(arguments)
+    sources = _sources_of(arguments)
     protect_inputs(arguments.html, [*sources.files, *sources.scrapes, arguments.policy])
     fleet = asyncio.run(gather(sources, policy))
     if fleet.prices and not arguments.policy:
-        policy = replace(policy, prices=fleet.prices[0] | policy.prices, currency=fleet.prices[1])
+        # A running server's prices apply wherever --price gives none.
+        server_prices, currency = fleet.prices
+        policy = replace(policy, prices=server_prices | policy.prices, currency=currency)
     report = audit(fleet, policy.idle, Prices.of_policy(policy))
-    (print_json if arguments.json else _print)(report)
+    if arguments.json:
+        print_json(report)
+    else:
+        print_audit(report)
     if arguments.html:
         from giveway._web.pages import audit_page
 
@@ -73,27 +77,11 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _print(report: Report) -> None:
-    def money(of: Report) -> str:
-        return show_money(of["monthly_cost"], report["currency"]) + (
-            "*" if of["price_assumed"] else ""
-        )
-
-    say(f"Audit of {report['title']}. {wording.headline(report)}")
-    kinds = [kind for kind in report["kinds"] if kind["findings"]]
-    if kinds:
-        print()
-        rows = ((k["title"], k["findings"], f"{round(k['gpus'], 2):g}", money(k)) for k in kinds)
-        print_table(["FINDING", "COUNT>", "GPUS>", "A MONTH>"], rows)
-    for kind in kinds:
-        print(f"\n{kind['title']}")
-        found = [each for each in report["findings"] if each["kind"] == kind["kind"]]
-        for each in found[:_SHOWN_OF_A_KIND]:
-            size = f"{wording.gpus(each['gpus'])}, {money(each)} a month"
-            say(f"{each['subject']}, team {each['team']}: {size} ({each['basis']})", "  ")
-            say(f"{each['evidence']} {each['mend']}", "    ")
-        if len(found) > _SHOWN_OF_A_KIND:
-            print(f"  ... and {len(found) - _SHOWN_OF_A_KIND} more, which --json and --html list.")
-    print()
-    for caveat in wording.caveats(report):
-        say(f"* {caveat}" if caveat.startswith("The price") and kinds else caveat)
+def _sources_of(arguments: Namespace) -> Sources:
+    prometheus = prometheus_of(arguments)
+    if arguments.window and not prometheus:
+        raise UserError("--window needs --prometheus, which has the history. Add that.")
+    window = arguments.window or _DEFAULT_WINDOW
+    if window > _MAX_WINDOW:
+        raise UserError("--window may be 400d at most. Shorten it.")
+    return Sources(arguments.files, cluster_of(arguments), arguments.dcgm or [], prometheus, window)

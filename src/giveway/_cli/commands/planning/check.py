@@ -1,3 +1,5 @@
+"""`giveway check` reads a policy file, and reports its errors and its likely mistakes."""
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -8,12 +10,16 @@ from giveway._policy.advice import overcommit_warnings, policy_warnings
 from giveway._policy.load import load_policy
 from giveway._protocol.units import count_of
 
+EXAMPLES = ["giveway check policy.yaml", "giveway check policy.yaml --gpus 64"]
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("policy", type=Path, metavar="POLICY", help="the policy file")
-    gpus = whole_number(0, 10**9)
     parser.add_argument(
-        "--gpus", type=gpus, metavar="N", help="check the guarantees against N GPUs"
+        "--gpus",
+        type=whole_number(0, 10**9),
+        metavar="N",
+        help="also check that the guarantees fit in N GPUs",
     )
     add_json(parser)
 

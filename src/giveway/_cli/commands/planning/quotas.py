@@ -1,9 +1,15 @@
+"""`giveway quotas` drafts a policy from another scheduler's quotas, or from past jobs."""
+
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.history import add_history, history_of, nodes_of
+from giveway._cli.options.history import add_history, date_order_of, history_of, nodes_of
 from giveway._cli.printing.output import plain, remark
-from giveway._sources.files.notation import DateOrder
 from giveway.whatif._quotas.reading import draft_from, draft_from_history
+
+EXAMPLES = [
+    "kubectl get clusterqueues -o yaml | giveway quotas - > policy.yaml",
+    "giveway quotas jobs.csv --nodes nodes.csv",
+]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="saved queues, sacctmgr's listings, or else one history; - for standard input",
+        help="saved queues, sacctmgr's listings, or one history of jobs; - for standard input",
     )
     add_history(parser)
 
@@ -20,13 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     files = arguments.files
     if files and not (arguments.ledger or arguments.prometheus):
-        dates = arguments.dates and DateOrder(arguments.dates)
-        draft = draft_from(files, nodes_of(arguments), dates, arguments.window)
+        draft = draft_from(files, nodes_of(arguments), date_order_of(arguments), arguments.window)
     else:
-        draft = draft_from_history(
-            history_of(next(iter(files), None), arguments), nodes_of(arguments)
-        )
+        history = history_of(files[0] if files else None, arguments)
+        draft = draft_from_history(history, nodes_of(arguments))
     print(draft.text(), end="")
-    for said in draft.not_carried():
-        remark(f"not carried over: {plain(said)}")
+    for omission in draft.not_carried():
+        remark(f"not carried over: {plain(omission)}")
     return 0

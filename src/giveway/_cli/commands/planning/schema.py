@@ -1,5 +1,9 @@
+"""`giveway schema` prints the JSON Schema of a policy file."""
+
 from argparse import ArgumentParser, Namespace
 from importlib.resources import files
+
+EXAMPLES = ["giveway schema > policy.schema.json"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import shtab
 
-from giveway._cli.main import COMMANDS, module_of
+from giveway._cli.commands import COMMANDS, module_of
 
 EXAMPLES = ["giveway completion fish > ~/.config/fish/completions/giveway.fish"]
 

@@ -1,6 +1,10 @@
+"""`giveway demo` shows an experiment giving way to critical work, on virtual GPUs."""
+
 from argparse import ArgumentParser, Namespace
 
-from giveway._demo.story import tell
+from giveway._demo.scenario import run_demo
+
+EXAMPLES = ["giveway demo"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -8,4 +12,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    return tell()
+    return run_demo()

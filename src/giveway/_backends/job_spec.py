@@ -1,0 +1,50 @@
+"""A JobSpec is what a user asks for when submitting a job, to any backend."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+DEFAULT_SIGNAL = 15
+"""SIGTERM."""
+
+
+class JobSpec(NamedTuple):
+    """A JobSpec is a command and what it needs. The scheduler checks the values.
+
+    It is not a dataclass, because importing that module would slow `giveway run` down.
+    """
+
+    command: Sequence[str]
+    folder: str | None = None
+    """Where the command runs. On one machine, None means the current folder."""
+    environment: Mapping[str, str] | None = None
+    """On one machine, None means this process's."""
+    name: str | None = None
+    team: str | None = None
+    tier: str | None = None
+
+    gpus: int | None = None
+    """How many GPUs it needs, or an elastic job's minimum. None means one."""
+    max_gpus: int | None = None
+    """An elastic job's maximum."""
+    gpu_share: int | None = None
+    """The thousandths of each GPU that it needs, if it does not need them whole."""
+    gpu_memory: int = 0
+    """The MiB of GPU memory that it needs, if it asks for a share in that way."""
+    gpu_models: Sequence[str] = ()
+    isolated: bool = False
+    """Whether `gpu_memory` is to be a MIG slice, and not a time-slice."""
+    mig: str | None = None
+    """The profile of the MIG slice that it needs."""
+    cpu: int = 0
+    """In thousandths of a CPU."""
+    memory: int = 0
+    """In MiB."""
+
+    checkpoint: str = "never"
+    signal: int | None = DEFAULT_SIGNAL
+    """What a job that saves on notice is sent with its notice. With None, it is sent nothing."""
+    grace: float | None = None
+    time_limit: float | None = None
+    interactive: bool = False
+    requeue: bool = True
+    serving: bool = False

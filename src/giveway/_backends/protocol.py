@@ -1,0 +1,118 @@
+"""This module states what every backend does.
+
+It holds only types, so code that has to start fast imports it under TYPE_CHECKING.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypedDict
+
+from giveway._backends.job_spec import JobSpec
+from giveway._protocol.status import DryRunStatus, GpuStatus, JobStatus, JobStory, SchedulerStatus
+
+Remark = Callable[[str], None]
+"""A backend prints nothing. It is given one of these, for its warnings and asides to the user."""
+
+
+class AttemptOutput(Protocol):
+    """This reads what one attempt of a job prints."""
+
+    def read(self) -> Iterator[tuple[int, bytes]]:
+        """Yield what has been printed since the last call, with its stream's number: 1 or 2."""
+
+
+class SnoozeResult(TypedDict):
+    """This says what was snoozed, and for how long."""
+
+    subject: str
+    """As in "job 7" or "pod default/train"."""
+    seconds: float
+    is_confirmed: bool
+    """Whether the scheduler has granted that long. If not, its policy may yet cut it short."""
+
+
+class StopResult(TypedDict):
+    """This counts the jobs that a scheduler left for the next one."""
+
+    running: int
+    waiting: int
+
+
+class UsageQuery(TypedDict):
+    """This asks for a usage report on a period."""
+
+    since: float
+    until: float
+    by: list[str]
+    prices: tuple[dict[str, float], str] | None
+    """Prices by model and their currency, to use in place of the scheduler's."""
+
+
+class Backend(Protocol):
+    """A Backend is the client of one scheduler. Making one does no I/O.
+
+    A method raises UserError if it fails, or if this kind of scheduler cannot do it. The error is
+    a NoServer if the scheduler is not there at all.
+    """
+
+    how_to_submit: str
+    """A sentence that tells a newcomer how to give this scheduler a job."""
+
+    # These are for a job's owner.
+
+    def submit(self, spec: JobSpec) -> JobStatus:
+        """Queue a job, and return it as it is just afterwards."""
+
+    def dry_run(self, spec: JobSpec) -> DryRunStatus:
+        """Say what would happen to a job, and submit nothing."""
+
+    def status(self, *, all_jobs: bool = False) -> SchedulerStatus:
+        """Return the GPUs, teams and jobs. Without `all_jobs`, old jobs may be left out."""
+
+    def why(self, job_id: str) -> JobStory:
+        """Return a job, with the decisions on it and its estimated start."""
+
+    def watch(
+        self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
+    ) -> Iterator[JobStatus]:
+        """Yield the job now and whenever it is seen to change, until it has ended.
+
+        A state that is soon over may be skipped, and `why` has what happened in between.
+        With `for_output`, the caller must be allowed to read the job's output, and the job is also
+        yielded often while it may be printing. `known` is the job as `submit` or `cancel` has
+        just returned it, and is yielded first.
+        """
+
+    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
+        """Return a reader of an attempt's output. The attempt need not have started."""
+
+    def attach(self, job_id: str) -> bool:
+        """Join this terminal to an interactive job's until it ends. False means not yet."""
+
+    def cancel(self, job_id: str) -> JobStatus:
+        """Cancel a job, and return it. It may still be stopping, or have ended before."""
+
+    def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
+        """Change whichever of the two is not None, and return the job."""
+
+    def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
+        """Keep a job from being reclaimed while it is idle. With 0 seconds, end that."""
+
+    # These are for whoever looks after the scheduler.
+
+    def drain(self, gpus: Sequence[int], *, drained: bool) -> list[GpuStatus]:
+        """Close GPUs to new jobs, or open them again, and return those GPUs."""
+
+    def stop(self) -> StopResult:
+        """Stop the scheduler, and return once it has exited. Its jobs run on."""
+
+    def dashboard_link(self) -> str:
+        """Return the dashboard's URL, with its token."""
+
+    def usage_report(self, query: UsageQuery) -> dict[str, Any] | None:
+        """Return the scheduler's own report, or None if the caller must read its ledger."""
+
+    def ledger_address(self) -> str:
+        """Return the file or URL of the scheduler's ledger, as far as it is known from here."""
+
+    def mig_apply_command(self, node: str, config: str) -> str:
+        """Return the shell command that gives a node one of `giveway mig-plan`'s layouts."""
