@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from giveway._engine.engine import Engine
-from giveway._engine.entry import Phase
+from giveway._engine import Engine, Phase
 from giveway._model import decisions, events
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.job import Checkpointing, Job
@@ -92,10 +91,10 @@ class StoryJob:
 
 
 class Cluster:
-    def __init__(self, auditor=Auditor):
+    def __init__(self, auditor=Auditor, limits=None):
         self.now = 1_000_000.0
         self.document = {}
-        self.engine = Engine(parse_policy(""))
+        self.engine = Engine(parse_policy(""), limits=limits)
         self.auditor = auditor(self.engine)
         self.nodes = {}
         self.jobs = {}

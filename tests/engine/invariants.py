@@ -8,18 +8,17 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from giveway._engine.engine import Engine
-from giveway._engine.entry import Phase
+from giveway._engine import Engine, Phase
 from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
 from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
-from tests.engine.twin import forget_sums
+from tests.engine.twin import forget_caches
 
 
 class Auditor:
     def __init__(self, engine):
         self.engine = engine
-        self.twin = Engine(engine.policy)
+        self.twin = Engine(engine.policy, limits=engine._state.limits)
         self.nodes = {}
         self.jobs = {}
         self.held = {}
@@ -35,7 +34,7 @@ class Auditor:
 
     def handle(self, now, batch):
         made = self.engine.handle(now, batch)
-        forget_sums(self.twin)
+        forget_caches(self.twin)
         assert made == self.twin.handle(now, batch), "the same events gave other decisions"
         for event in batch:
             self._note(event)
@@ -195,7 +194,9 @@ class Auditor:
                 assert notice.reason.preemptor in staying, "evicted for a job that has no place"
                 if notice.reason.cause is reasons.PreemptionReason.CONSOLIDATION:
                     assert self.jobs[notice.job_id].checkpointing.on_notice
-                    assert notice.job_id in self.engine.state.standbys, "moved, with nowhere to go"
+                    assert notice.job_id in self.engine._state.restart_reservations, (
+                        "moved, with nowhere to go"
+                    )
         self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
 
     def _check_standings(self, views):
@@ -204,7 +205,7 @@ class Auditor:
             return
         tiers = [tier.name for tier in policy.tiers]
         placed = [view for view in views.values() if view.quota_class not in (None, "spare")]
-        if self.engine.state.standbys:
+        if self.engine._state.restart_reservations:
             return  # A place that is kept for a job counts against its guarantee.
 
         def order(view):
@@ -231,7 +232,7 @@ class Auditor:
     def _check_nothing_waits_needlessly(self, views):
         """A job that says it has no room must really have none."""
         no_room = (reasons.InsufficientGpus, reasons.Fragmented, reasons.ShortOfCpuOrMemory)
-        everyone = [*views.values(), *self.engine.state.standbys.values()]
+        everyone = [*views.values(), *self.engine._state.restart_reservations.values()]
         taken = [spot for each in everyone for spot in each.placement]
         for view in views.values():
             demand = view.job.request
@@ -242,7 +243,7 @@ class Auditor:
                 or demand.topology
             ):
                 continue
-            if self.engine.state.keeps or self.engine.state.queue.rests.earliest():
+            if self.engine._state.reservations or self.engine._state.queue.backoffs.earliest():
                 continue
             if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
                 continue

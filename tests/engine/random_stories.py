@@ -8,8 +8,8 @@ import random
 from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.resources import Device, DeviceState, Topology
+from tests.engine.constraints import in_zone, peers, terms
 from tests.engine.devices import GIB, isolated, memory, mig_slices
-from tests.engine.terms import in_zone, peers, terms
 
 TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
 TIERS = ["standard", "standard", "standard", "experiment", "experiment", "experiment", "critical"]

@@ -2,9 +2,11 @@
 
 import pytest
 
-from giveway._engine import market
-from giveway._engine.cycle import Cycle, EngineLoop
-from giveway._engine.engine import Engine
+from giveway._engine import Engine
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.cycle import Cycle
+from giveway._engine.loop_guard import EngineLoop
+from giveway._engine.preemption import candidates
 from giveway._model import events
 from giveway._model.reasons import PreemptionReason
 from tests.engine.harness import Cluster
@@ -14,8 +16,8 @@ def test_jobs_that_take_each_others_place_for_ever_are_an_error(monkeypatch):
     cluster = Cluster().add_nodes(1, gpus=8).guarantee(a=8, b=8)
     engine = Engine(cluster.engine.policy)
     jobs = [cluster.make(team, 8, tier="critical").job for team in "ab"]
-    monkeypatch.setattr(market, "ground", lambda *_: PreemptionReason.TIER)
-    monkeypatch.setattr("giveway._engine.entry.JobInfo.immovable", False)
+    monkeypatch.setattr(candidates, "preemption_reason", lambda *_: PreemptionReason.TIER)
+    monkeypatch.setattr(JobInfo, "never_a_victim", False)
 
     with pytest.raises(EngineLoop) as raised:
         engine.handle(0, [events.NodeChanged(cluster.nodes["n0"]), *map(events.Submitted, jobs)])
@@ -26,7 +28,7 @@ def test_jobs_that_take_each_others_place_for_ever_are_an_error(monkeypatch):
 
 def test_rounds_that_change_nothing_for_ever_are_an_error(monkeypatch):
     engine = Engine(Cluster().engine.policy)
-    monkeypatch.setattr(Cycle, "_start_claimants", lambda _: True)
+    monkeypatch.setattr(Cycle, "_start_nominated_jobs", lambda _: True)
 
     with pytest.raises(EngineLoop, match="did not come to an end"):
         engine.handle(0)

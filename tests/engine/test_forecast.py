@@ -1,9 +1,9 @@
-from giveway._engine.forecast import make_forecast, take_snapshot
+from giveway._engine import make_forecast
 from giveway._model.reasons import PreemptionReason
 
 
 def look(cluster, *jobs, newcomer=None):
-    taken = take_snapshot(cluster.engine, cluster.now)
+    taken = cluster.engine.snapshot(cluster.now)
     return make_forecast(taken, [job.id for job in jobs], newcomer and newcomer.job)
 
 

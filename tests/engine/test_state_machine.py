@@ -18,10 +18,10 @@ from hypothesis.stateful import (
 from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.resources import DeviceState
+from tests.engine.constraints import in_zone
 from tests.engine.devices import GIB
 from tests.engine.harness import Cluster
 from tests.engine.random_stories import PARTITIONED, TEAMS, UNUSUAL_TRAITS
-from tests.engine.terms import in_zone
 
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
 SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])

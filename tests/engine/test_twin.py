@@ -5,12 +5,12 @@ import hashlib
 import msgspec
 import pytest
 
-from giveway._engine.floors import Floors
+from giveway._engine.preemption.bounds import LowerBounds
 from giveway._engine.state import State
 from giveway._model.decisions import ACTIONS
 from tests.engine.harness import Cluster
 from tests.engine.random_stories import play
-from tests.engine.twin import TwinCheck
+from tests.engine.twin import NO_BACKOFF, TwinCheck
 
 QUICK_SEEDS = range(12)
 KNOWN_FAULTS = {
@@ -29,7 +29,7 @@ MORE_SEEDS = [slow_case(seed) for seed in range(len(QUICK_SEEDS), 80)]
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *MORE_SEEDS])
 def test_no_shortcut_changes_a_decision(seed):
-    cluster = Cluster(TwinCheck)
+    cluster = Cluster(TwinCheck, NO_BACKOFF)
 
     play(cluster, seed)
 
@@ -38,29 +38,29 @@ def test_no_shortcut_changes_a_decision(seed):
 
 def play_quick_seeds():
     for seed in QUICK_SEEDS:
-        play(Cluster(TwinCheck), seed)
+        play(Cluster(TwinCheck, NO_BACKOFF), seed)
 
 
 def test_the_twin_notices_a_bound_that_is_too_high(monkeypatch):
-    true_bounds = Floors.on
+    true_bounds = LowerBounds.costs_on
 
     def tripled(*arguments):
         return {job: 3 * cost for job, cost in true_bounds(*arguments).items()}
 
-    monkeypatch.setattr(Floors, "on", tripled)
+    monkeypatch.setattr(LowerBounds, "costs_on", tripled)
 
     with pytest.raises(AssertionError, match="a shortcut changed"):
         play_quick_seeds()
 
 
 def test_the_twin_notices_a_missed_wake_up(monkeypatch):
-    true_touch = State.touch
+    note_change = State.note_change
 
     def only_when_freed(state, *, freed=False):
         if freed:
-            true_touch(state, freed=True)
+            note_change(state, freed=True)
 
-    monkeypatch.setattr(State, "touch", only_when_freed)
+    monkeypatch.setattr(State, "note_change", only_when_freed)
 
     with pytest.raises(AssertionError, match="a missed wake-up"):
         play_quick_seeds()

@@ -6,11 +6,14 @@ the same events always give the same decisions. docs/cycle.md explains how it wo
 This module is the engine's facade: code outside the engine imports these names, and no others.
 """
 
+from giveway._engine.base.job_info import ALLOCATED, Phase
+from giveway._engine.base.timers import Timers, earliest
 from giveway._engine.baselines import BaselineName, baseline, nodes_to_hold
-from giveway._engine.eligibility import NodeFilter
+from giveway._engine.cluster.node_filter import NodeFilter
+from giveway._engine.cluster.resources import Resources
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.entry import ALLOCATED, Phase
-from giveway._engine.forecast import Forecast, make_forecast, take_snapshot
+from giveway._engine.forecast import Forecast, make_forecast
+from giveway._engine.lifecycle.stopping import STUCK_AFTER
 from giveway._engine.mig_plan import (
     MigCard,
     MigNeed,
@@ -21,10 +24,7 @@ from giveway._engine.mig_plan import (
     plan_mig_layouts,
     profiles_for,
 )
-from giveway._engine.room import Resources
-from giveway._engine.spending import spend_limits_used
-from giveway._engine.stopping import STUCK_AFTER
-from giveway._engine.timers import Timers, earliest
+from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.views import JobView
 
 __all__ = [
@@ -52,5 +52,4 @@ __all__ = [
     "plan_mig_layouts",
     "profiles_for",
     "spend_limits_used",
-    "take_snapshot",
 ]

@@ -1,4 +1,4 @@
-"""The plain schedulers that a policy is compared with."""
+"""This module holds the plain schedulers that a replay compares a policy with."""
 
 import heapq
 import itertools
@@ -8,164 +8,206 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from giveway._engine.costs import Judge, Verdict, price_by_age
+from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.cluster.resources import Resources, largest_first
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.room import Resources, adjusted, capacity_of, largest_first, pick_cards
+from giveway._engine.rules.cost import LAST_RESORT_PENALTY, VictimCost, size_of
+from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.preemption_policy import PreemptionPolicy, Verdict
 from giveway._model import events
 from giveway._model.decisions import Decision, Finish, Start
 from giveway._model.job import Job, Outcome, QuotaClass
-from giveway._model.reasons import Admitted, Exited
+from giveway._model.reasons import Admitted, Exited, PreemptionReason
 from giveway._model.resources import Binding, Node, Placement, Request
 from giveway._policy.schema import Policy
 
+_BITS_FOR_ALL_TIERS = 72
+
 
 class BaselineName(StrEnum):
+    """A BaselineName is one of the ways in which clusters are commonly run."""
+
     FIFO = "fifo"
+    """Each team has its own nodes, and a job that does not fit blocks those behind it."""
     PARTITIONED = "partitioned"
+    """Each team has its own nodes, and any job that fits starts."""
     POOLED = "pooled"
+    """All teams share all nodes, and any job that fits starts."""
     PRIORITY = "priority"
+    """The policy's tiers and quotas apply, but a job preempts at once, whatever is lost."""
 
 
 def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> Scheduler:
+    """Make a baseline. `owners` gives the team that owns each node, for those that have one."""
     if name is not BaselineName.PRIORITY:
-        return Baseline(name, owners)
+        return ArrivalOrderScheduler(name, owners)
+    at_once = PreemptionPolicy(
+        victim_cost=_cost_by_tier_and_age,
+        weigh=lambda state, attempt, victims: Verdict(is_worthwhile=True),
+        has_lower_bounds=False,
+    )
     rules = replace(policy.preemption, consolidate=False)
-    at_once = Judge(price_by_age, lambda *_: Verdict(pays=True))
-    return Engine(replace(policy, preemption=rules), at_once)
+    return Engine(replace(policy, preemption=rules), preemption_policy=at_once)
 
 
-def nodes_to_hold(nodes: Iterable[Node], demands: Iterable[Request]) -> set[str]:
-    """A few of the nodes, on which each of the demands fits when it is alone."""
-    pool = _Pool()
-    for node in nodes:
-        pool.add(node)
-    return {spot.node for demand in demands for spot in pool.place(demand) or ()}
+def _cost_by_tier_and_age(
+    attempt: Attempt, victim: JobInfo, reason: PreemptionReason, now: float, policy: Policy
+) -> VictimCost:
+    """Make the lowest tier the cheapest, and in it the latest to start."""
+    ran = round(now - victim.started_at) if victim.phase is Phase.RUNNING else 0
+    tiers_below = len(policy.tiers) - 1 - victim.tier
+    tier_factor = 1 << (_BITS_FOR_ALL_TIERS * tiers_below // len(policy.tiers))
+    cost = (1 + ran) * size_of(victim) * tier_factor
+    if reason is PreemptionReason.LAST_RESORT:
+        cost += LAST_RESORT_PENALTY * size_of(victim)
+    return VictimCost(cost, reason)
 
 
-class _Pool:
-    """Some nodes, and the jobs that wait for them in order of arrival."""
+def nodes_to_hold(nodes: Iterable[Node], requests: Iterable[Request]) -> set[str]:
+    """Return a few of the nodes, on which each of the requests fits when it is alone."""
+    partition = _Partition(nodes)
+    return {binding.node for request in requests for binding in partition.place(request) or ()}
 
-    def __init__(self) -> None:
-        self.nodes: dict[str, tuple[Node, list[str]]] = {}
-        self.rooms: dict[str, Resources] = {}
-        self.free: dict[str, int] = {}
+
+class _Partition:
+    """A _Partition is some nodes, with the jobs that wait for them in order of arrival."""
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._models: dict[str, list[str]] = {}
+        """The model of each device, by node."""
+        self._free: dict[str, Resources] = {}
+        self._gpus_free: dict[str, int] = {}
+        self._fits_when_empty: dict[Request, bool] = {}
         self.waiting: dict[Request, deque[tuple[int, Job]]] = {}
-        self.no_room_for: set[Request] = set()
-        self._possible: dict[Request, bool] = {}
+        """The jobs with each request, each after the number of its arrival."""
+        self.known_not_to_fit: set[Request] = set()
+        for node in nodes:
+            self.add_node(node)
 
-    def add(self, node: Node) -> None:
-        self.nodes[node.name] = (node, [card.model for card in node.devices])
-        self.rooms[node.name] = capacity_of(node)
-        self.free[node.name] = sum(self.rooms[node.name].devices)
+    def add_node(self, node: Node) -> None:
+        self._nodes[node.name] = node
+        self._models[node.name] = [device.model for device in node.devices]
+        self._free[node.name] = Resources.of(node)
+        self._gpus_free[node.name] = sum(self._free[node.name].devices)
 
-    def book(self, placement: Placement, sign: int) -> None:
-        for spot in placement:
-            self.rooms[spot.node] = adjusted(self.rooms[spot.node], spot, -sign)
-            self.free[spot.node] -= sign * spot.task.gpus
-        if sign < 0:
-            self.no_room_for.clear()
+    def allocate(self, placement: Placement) -> None:
+        for binding in placement:
+            self._free[binding.node] = self._free[binding.node].sub(binding)
+            self._gpus_free[binding.node] -= binding.task.gpus
 
-    def could_ever_run(self, demand: Request) -> bool:
-        if demand not in self._possible:
-            empty = _Pool()
-            for node, _ in self.nodes.values():
-                empty.add(node)
-            self._possible[demand] = empty.place(demand) is not None
-        return self._possible[demand]
+    def release(self, placement: Placement) -> None:
+        for binding in placement:
+            self._free[binding.node] = self._free[binding.node].add(binding)
+            self._gpus_free[binding.node] += binding.task.gpus
+        self.known_not_to_fit.clear()
 
-    def place(self, demand: Request) -> Placement | None:
-        """A required topology is met in the first domain that can. A preference is ignored."""
-        label = demand.topology and demand.topology.required
+    def could_ever_run(self, request: Request) -> bool:
+        if request not in self._fits_when_empty:
+            empty = _Partition(self._nodes.values())
+            self._fits_when_empty[request] = empty.place(request) is not None
+        return self._fits_when_empty[request]
+
+    def place(self, request: Request) -> Placement | None:
+        """Meet a required topology in the first domain that can. A preferred one is ignored."""
+        label = request.topology.required if request.topology else None
         if not label:
-            return self._place_among(self.free, demand)
+            return self._place_among(self._gpus_free, request)
         domains: dict[str, dict[str, int]] = {}
-        for name, (node, _) in self.nodes.items():
+        for name, node in self._nodes.items():
             if domain := dict(node.labels).get(label):
-                domains.setdefault(domain, {})[name] = self.free[name]
-        return next(filter(None, (self._place_among(d, demand) for d in domains.values())), None)
+                domains.setdefault(domain, {})[name] = self._gpus_free[name]
+        for gpus_free in domains.values():
+            if placement := self._place_among(gpus_free, request):
+                return placement
+        return None
 
-    def _place_among(self, free: Mapping[str, int], demand: Request) -> Placement | None:
-        """One part takes the fullest node that fits; a gang's parts take the emptiest."""
-        parts = largest_first(demand)
-        names = [name for name, left in free.items() if left >= parts[-1].gpus]
-        if len(names) < len(parts) and demand.one_per_node:
+    def _place_among(self, gpus_free: Mapping[str, int], request: Request) -> Placement | None:
+        """Give a lone task the fullest node that fits it, and a gang's tasks the emptiest."""
+        tasks = largest_first(request)
+        smallest = tasks[-1].gpus
+        names = [name for name, gpus in gpus_free.items() if gpus >= smallest]
+        if request.one_per_node and len(names) < len(tasks):
             return None
-        names.sort(key=free.__getitem__, reverse=len(parts) > 1)
-        spots: list[Binding] = []
-        rooms: dict[str, Resources] = {}
-        for part in parts:
+        names.sort(key=gpus_free.__getitem__, reverse=len(tasks) > 1)
+        bindings: list[Binding] = []
+        left: dict[str, Resources] = {}
+        for task in tasks:
             for name in names:
-                room, (_, models) = rooms.get(name) or self.rooms[name], self.nodes[name]
-                cards = pick_cards(room, models, part, demand.models or models)
-                if cards is not None:
-                    spots.append(Binding(name, cards, part))
-                    if demand.one_per_node:
-                        names.remove(name)
-                    else:
-                        rooms[name] = adjusted(room, spots[-1], -1)
+                free = left.get(name) or self._free[name]
+                models = self._models[name]
+                devices = free.pick_devices(models, task, request.models or models)
+                if devices is not None:
                     break
             else:
                 return None
-        return tuple(spots)
+            bindings.append(Binding(name, devices, task))
+            if request.one_per_node:
+                names.remove(name)
+            else:
+                left[name] = free.sub(bindings[-1])
+        return tuple(bindings)
 
 
-class Baseline:
-    """It takes no notice of tiers.
+class ArrivalOrderScheduler:
+    """An ArrivalOrderScheduler starts jobs as they came. It knows no tiers, and preempts nobody.
 
-    `owners` maps nodes to teams. Teams that own no node share those that have no owner.
+    Teams that own no node share the nodes that have no owner.
     """
 
     def __init__(self, name: BaselineName, owners: Mapping[str, str]) -> None:
         self._head_blocks = name is BaselineName.FIFO
         self._owners = {} if name is BaselineName.POOLED else owners
-        self._pools = {owner: _Pool() for owner in (*self._owners.values(), None)}
-        self._running: dict[str, tuple[_Pool, Placement]] = {}
-        self._serials = itertools.count()
+        self._partitions = {owner: _Partition() for owner in (*self._owners.values(), None)}
+        self._running: dict[str, tuple[_Partition, Placement]] = {}
+        self._arrivals = itertools.count()
 
     def next_wake(self) -> None:
         return None
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         decisions: list[Decision] = []
-        changed: dict[_Pool, None] = {}
+        changed: dict[_Partition, None] = {}
         for event in batch:
             if isinstance(event, events.NodeChanged):
-                self._pools[self._owners.get(event.node.name)].add(event.node)
+                self._partitions[self._owners.get(event.node.name)].add_node(event.node)
             elif isinstance(event, events.RunEnded):
-                pool, placement = self._running.pop(event.job_id)
-                pool.book(placement, -1)
-                changed[pool] = None
+                partition, placement = self._running.pop(event.job_id)
+                partition.release(placement)
+                changed[partition] = None
                 decisions.append(Finish(event.job_id, Exited(), Outcome.FINISHED))
             elif isinstance(event, events.Submitted):
                 job = event.job
-                pool = self._pools.get(job.team) or self._pools[None]
+                partition = self._partitions.get(job.team) or self._partitions[None]
                 # A job that its team's nodes can never hold is left out, so that it blocks nobody.
-                if pool.could_ever_run(job.request):
-                    pool.waiting.setdefault(job.request, deque()).append((next(self._serials), job))
-                    changed[pool] = None
-        for pool in changed:
-            decisions += self._start_what_fits(pool)
+                if partition.could_ever_run(job.request):
+                    alike = partition.waiting.setdefault(job.request, deque())
+                    alike.append((next(self._arrivals), job))
+                    changed[partition] = None
+        for partition in changed:
+            decisions += self._start_what_fits(partition)
         return decisions
 
-    def _start_what_fits(self, pool: _Pool) -> list[Decision]:
+    def _start_what_fits(self, partition: _Partition) -> list[Decision]:
         decisions: list[Decision] = []
-        heads = [alike[0] for alike in pool.waiting.values()]
+        heads = [alike[0] for alike in partition.waiting.values()]
         heapq.heapify(heads)
         while heads:
             _, job = heapq.heappop(heads)
-            placement = None if job.request in pool.no_room_for else pool.place(job.request)
+            request = job.request
+            placement = None if request in partition.known_not_to_fit else partition.place(request)
             if placement is None:
-                pool.no_room_for.add(job.request)
+                partition.known_not_to_fit.add(request)
                 if self._head_blocks:
                     break
                 continue
-            pool.book(placement, +1)
-            self._running[job.id] = (pool, placement)
+            partition.allocate(placement)
+            self._running[job.id] = (partition, placement)
             decisions.append(Start(job.id, Admitted(QuotaClass.BORROWING), 1, placement))
-            alike = pool.waiting[job.request]
+            alike = partition.waiting[request]
             alike.popleft()
             if alike:
                 heapq.heappush(heads, alike[0])
             else:
-                del pool.waiting[job.request]
+                del partition.waiting[request]
         return decisions

@@ -1,7 +1,7 @@
-"""Proposing how to cut cards into MIG slices, for the jobs that wait."""
+"""This module proposes how to partition GPUs into MIG slices, so that waiting jobs could run."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import cache
 
@@ -11,172 +11,228 @@ from giveway._model.gpu_models import models_named
 from giveway._model.mig import Family, MigProfile, family_of
 
 Layout = tuple[MigProfile, ...]
+"""The slices of one GPU."""
 
 
 class MigStrategy(StrEnum):
-    """How Kubernetes offers a node's slices: all alike as `nvidia.com/gpu`, or each by name."""
+    """A MigStrategy is how Kubernetes offers a node's slices."""
 
     SINGLE = "single"
+    """All are alike, and are offered as `nvidia.com/gpu`."""
     MIXED = "mixed"
+    """Each is offered under its profile's name."""
 
 
 class MigNeed(Struct, frozen=True, omit_defaults=True):
-    """One slice, by profile or by memory. With a `strategy`, only such a node can serve it."""
+    """A MigNeed is a job's need for one slice, stated by profile or by memory."""
 
     profile: str = ""
     memory: int = 0
     models: tuple[str, ...] = ()
     strategy: MigStrategy | None = None
+    """If this is set, only a node with this strategy can serve it."""
     not_on: tuple[str, ...] = ()
+    """The nodes that the job may not use."""
 
 
 class MigCard(Struct, frozen=True):
-    """`slices` is None with MIG off, and empty if unknown. Cutting it anew stops `running`."""
+    """A MigCard is one GPU, as it is partitioned now."""
 
     model: str
     slices: tuple[str, ...] | None = None
+    """Their profiles. This is None with MIG off, and empty if they are unknown."""
     busy: bool = False
     running: tuple[MigNeed, ...] = ()
+    """The needs of the jobs that partitioning it again would stop."""
 
 
 class MigNode(Struct, frozen=True):
+    """A MigNode is a node with GPUs that could be partitioned."""
+
     name: str
     cards: tuple[MigCard, ...]
     strategy: MigStrategy | None = None
 
 
 class MigState(Struct, frozen=True):
-    """What a scheduler publishes for the planner."""
+    """A MigState is what a scheduler publishes for this planner."""
 
     nodes: tuple[MigNode, ...] = ()
     waiting: tuple[tuple[MigNeed, int], ...] = ()
+    """Each need, with how many slices of it are waited for."""
 
 
 class NodePlan(Struct, frozen=True):
-    """The slices of every card, changed or not. None is a whole card."""
+    """A NodePlan is a proposal for one node."""
 
     node: MigNode
     slices: tuple[tuple[str, ...] | None, ...]
+    """The profiles for every GPU, changed or not. None leaves a GPU whole."""
     changed: tuple[int, ...]
+    """The numbers of the GPUs that change."""
     serves: int
+    """How many more needs are met."""
 
 
-def is_legal(layout: Sequence[MigProfile], taken: int = 0) -> bool:
-    """Whether the slices can be given memory ranges that do not overlap."""
-    if not layout:
-        return True
-    first, *rest = layout
-    if first.has_media_engines and any(other.has_media_engines for other in rest):
-        return False
-    ranges = (((1 << first.width) - 1) << start for start in first.starts)
-    return any(not taken & its and is_legal(rest, taken | its) for its in ranges)
+def plan_mig_layouts(
+    state: MigState, *, busy_too: bool = False
+) -> tuple[list[NodePlan], Counter[MigNeed]]:
+    """Return the nodes to change, and the needs that would still wait."""
+    waiting: Counter[MigNeed] = Counter()
+    for need, count in state.waiting:
+        waiting[need] += count
+
+    plans = []
+    for node in sorted(state.nodes, key=lambda node: min(map(_reluctance, node.cards))):
+        numbers = [number for number, card in enumerate(node.cards) if busy_too or not card.busy]
+        numbers.sort(key=lambda number: _reluctance(node.cards[number]))
+        needs = waiting + Counter(need for number in numbers for need in node.cards[number].running)
+        if node.strategy is MigStrategy.SINGLE:
+            layouts = _partition_alike(node, numbers, needs)
+        else:
+            layouts = _partition_each(node, numbers, needs)
+        unmet = +needs
+
+        # Running jobs may be stopped only if there is a slice for each, and more besides.
+        if unmet < waiting:
+            plan = _node_plan(node, layouts, serves=waiting.total() - unmet.total())
+            if plan.changed:
+                plans.append(plan)
+                waiting = unmet
+    return plans, waiting
+
+
+def _reluctance(card: MigCard) -> tuple[bool, bool]:
+    """Sort idle GPUs before busy ones, and then those that are partitioned already."""
+    return card.busy, card.slices is None
+
+
+def _node_plan(node: MigNode, layouts: dict[int, Layout], serves: int) -> NodePlan:
+    # A GPU whose slices are unknown cannot be left as it is, so it is made whole.
+    slices = [card.slices or None for card in node.cards]
+    for number, layout in layouts.items():
+        slices[number] = tuple(profile.name for profile in layout)
+    changed = tuple(
+        number
+        for number, card in enumerate(node.cards)
+        if card.slices == () or Counter(card.slices) != Counter(slices[number])
+    )
+    return NodePlan(node, tuple(slices), changed, serves)
+
+
+# Choosing layouts. Both functions take the needs that they meet out of `needs`.
+
+
+def _partition_each(
+    node: MigNode, numbers: list[int], needs: Counter[MigNeed]
+) -> dict[int, Layout]:
+    """Give each GPU the layout of which most goes to jobs for which nothing smaller would do."""
+    layouts = {}
+    for number in numbers:
+        card = node.cards[number]
+        family = family_of(card.model)
+        if family is None:
+            continue
+        wanted: dict[MigProfile, list[MigNeed]] = {profile: [] for profile in family.profiles}
+        for need, count in needs.items():
+            if profiles := profiles_for(need, card, node):
+                wanted[profiles[0]] += [need] * min(count, family.compute)
+
+        merits = {layout: _merit(layout, wanted) for layout in layouts_of(family)}
+        best = max(merits, key=merits.__getitem__)
+        if used := _slices_used(best, wanted):
+            layouts[number] = best
+            needs.subtract(wanted[profile].pop(0) for profile in used)
+    return layouts
+
+
+def _slices_used(layout: Layout, wanted: dict[MigProfile, list[MigNeed]]) -> list[MigProfile]:
+    used = []
+    for profile, count in Counter(layout).items():
+        used += [profile] * min(count, len(wanted[profile]))
+    return used
+
+
+def _merit(layout: Layout, wanted: dict[MigProfile, list[MigNeed]]) -> tuple[int, ...]:
+    """Score a layout by what is used of it, then by how useful the rest is. More is better."""
+    used = _slices_used(layout, wanted)
+    size_used = sum(profile.width + profile.compute for profile in used)
+    media_engines = sum(profile.has_media_engines for profile in layout)
+    media_engines_used = sum(profile.has_media_engines for profile in used)
+    compute = sum(profile.compute for profile in layout)
+    return size_used, len(used), media_engines_used - media_engines, compute, len(layout)
+
+
+def _partition_alike(
+    node: MigNode, numbers: list[int], needs: Counter[MigNeed]
+) -> dict[int, Layout]:
+    """Give all of a node's GPUs slices of one profile, as the single strategy requires."""
+    card = node.cards[0]
+    family = family_of(card.model)
+    if family is None or len(numbers) < len(node.cards):
+        return {}
+
+    def needs_met(layout: Layout) -> list[MigNeed]:
+        suited = [need for need in +needs if layout[0] in profiles_for(need, card, node)]
+        suited.sort(key=lambda need: (not need.profile, -need.memory))
+        one_for_each_slice = [need for need in suited for _ in range(needs[need])]
+        return one_for_each_slice[: len(layout) * len(numbers)]
+
+    uniform = (layout for layout in layouts_of(family) if len(set(layout)) == 1)
+    best = max(uniform, key=lambda layout: (len(needs_met(layout)), len(layout), -layout[0].width))
+    met = needs_met(best)
+    if not met:
+        return {}
+    needs.subtract(met)
+    return dict.fromkeys(numbers, best)
+
+
+# What the hardware allows.
+
+
+def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile]:
+    """Return the profiles of this GPU that would meet the need, smallest first."""
+    family = family_of(card.model)
+    if family is None or not models_named(need.models, [card.model]):
+        return []
+    if need.strategy not in (None, node.strategy) or node.name in need.not_on:
+        return []
+    large_enough = [profile for profile in family.profiles if profile.memory >= need.memory]
+    if need.profile:
+        return [profile for profile in large_enough if profile.name == need.profile]
+    return [profile for profile in large_enough if not profile.has_media_engines]
 
 
 @cache
 def layouts_of(family: Family) -> list[Layout]:
-    """Every legal one, each with its largest slices first."""
-    profiles = sorted(family.profiles, key=lambda p: (-p.width, -p.compute, p.has_media_engines))
+    """Return every legal layout, each with its largest slices first."""
+    profiles = sorted(
+        family.profiles,
+        key=lambda profile: (-profile.width, -profile.compute, profile.has_media_engines),
+    )
+    # The list grows as it is read: each layout is extended by every slice no larger than its last.
     found: list[Layout] = [()]
     for layout in found:
-        for profile in profiles[profiles.index(layout[-1]) if layout else 0 :]:
+        first_allowed = profiles.index(layout[-1]) if layout else 0
+        for profile in profiles[first_allowed:]:
             longer = (*layout, profile)
             if sum(each.compute for each in longer) <= family.compute and is_legal(longer):
                 found.append(longer)
     return found[1:]
 
 
-def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile]:
-    """Those that would serve, smallest first."""
-    family = family_of(card.model)
-    if family is None or not models_named(need.models, [card.model]):
-        return []
-    if need.strategy not in (None, node.strategy) or node.name in need.not_on:
-        return []
-    return [
-        profile
-        for profile in family.profiles
-        if profile.memory >= need.memory
-        and (profile.name == need.profile if need.profile else not profile.has_media_engines)
-    ]
+def is_legal(layout: Sequence[MigProfile], taken: int = 0) -> bool:
+    """Say whether the slices can be given ranges of memory that do not overlap.
 
-
-def plan_mig_layouts(
-    state: MigState, *, busy_too: bool = False
-) -> tuple[list[NodePlan], Counter[MigNeed]]:
-    """The nodes to change, and what would still wait. Cards that are cut already go first."""
-    left: Counter[MigNeed] = Counter()
-    for need, count in state.waiting:
-        left[need] += count
-
-    def reluctance(cards: Iterable[MigCard]) -> tuple[bool, bool]:
-        return min((card.busy, card.slices is None) for card in cards)
-
-    plans = []
-    for node in sorted(state.nodes, key=lambda node: reluctance(node.cards)):
-        numbers = [n for n, card in enumerate(node.cards) if busy_too or not card.busy]
-        numbers.sort(key=lambda number: reluctance([node.cards[number]]))
-        # A card whose slices are unknown cannot be left as it is, so it is made whole.
-        slices = [card.slices or None for card in node.cards]
-        after = left + Counter(need for n in numbers for need in node.cards[n].running)
-        cut = _cut_alike if node.strategy is MigStrategy.SINGLE else _cut_each
-        for number, layout in cut(node, numbers, after).items():
-            slices[number] = tuple(profile.name for profile in layout)
-        changed = tuple(
-            number
-            for number, (card, its) in enumerate(zip(node.cards, slices, strict=True))
-            if Counter(card.slices) != Counter(its) or card.slices == ()
-        )
-        # Running jobs may be stopped only if there is a slice for each, and more besides.
-        if changed and +after != left and not after - left:
-            plans.append(NodePlan(node, tuple(slices), changed, left.total() - after.total()))
-            left = +after
-    return plans, left
-
-
-def _cut_each(node: MigNode, numbers: list[int], needs: Counter[MigNeed]) -> dict[int, Layout]:
-    """Card by card, the layout of which most goes to jobs for which nothing smaller would do."""
-    layouts = {}
-    for number in numbers:
-        card = node.cards[number]
-        if (family := family_of(card.model)) is None:
-            continue
-        takers: dict[MigProfile, list[MigNeed]] = {profile: [] for profile in family.profiles}
-        for need, count in needs.items():
-            for smallest in profiles_for(need, card, node)[:1]:
-                takers[smallest] += [need] * min(count, family.compute)
-
-        def served(layout: Layout, takers: dict[MigProfile, list[MigNeed]] = takers) -> Layout:
-            return tuple(p for p, n in Counter(layout).items() for _ in takers[p][:n])
-
-        def merit(layout: Layout) -> tuple[int, ...]:
-            used = served(layout)
-            spare_media = sum(p.has_media_engines for p in layout) - sum(
-                p.has_media_engines for p in used
-            )
-            filled = sum(profile.width + profile.compute for profile in used)
-            return filled, len(used), -spare_media, sum(p.compute for p in layout), len(layout)
-
-        best = max(layouts_of(family), key=merit)
-        if served(best):
-            layouts[number] = best
-            needs.subtract(takers[profile].pop(0) for profile in served(best))
-    return layouts
-
-
-def _cut_alike(node: MigNode, numbers: list[int], needs: Counter[MigNeed]) -> dict[int, Layout]:
-    """The single strategy takes one profile for all of a node."""
-    card, family = node.cards[0], family_of(node.cards[0].model)
-    if family is None or len(numbers) < len(node.cards):
-        return {}
-
-    def served(layout: Layout) -> list[MigNeed]:
-        able = [n for n in +needs if layout[0] in profiles_for(n, card, node)]
-        able.sort(key=lambda need: (not need.profile, -need.memory))
-        return [need for need in able for _ in range(needs[need])][: len(layout) * len(numbers)]
-
-    alike = (layout for layout in layouts_of(family) if len(set(layout)) == 1)
-    best = max(alike, key=lambda layout: (len(served(layout)), len(layout), -layout[0].width))
-    if not (serves := served(best)):
-        return {}
-    needs.subtract(serves)
-    return dict.fromkeys(numbers, best)
+    `taken` has a bit set for each unit of memory that is given out already.
+    """
+    if not layout:
+        return True
+    first, *rest = layout
+    if first.has_media_engines and any(other.has_media_engines for other in rest):
+        return False
+    for start in first.starts:
+        bits = ((1 << first.width) - 1) << start
+        if not taken & bits and is_legal(rest, taken | bits):
+            return True
+    return False

@@ -1,186 +1,268 @@
-"""Waiting jobs, grouped so that a cycle looks at each kind of job once and only when it must."""
+"""This module holds the waiting jobs, grouped so that a cycle tries only those that it must.
+
+Jobs that are alike form a JobClass, and only the first of a class is tried. As in kube-scheduler,
+a class is in one of three states:
+
+    active          It will be tried in the next pass.
+    unschedulable   Its last try failed. Any change to the cluster makes it active.
+    backing off     Its last try failed and was costly. When the back-off ends, it is unschedulable.
+
+A class that is not active may also have a wake-up: a moment at which time alone could help it.
+Whatever its state, it is offered GPUs that come free.
+"""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Hashable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
 
-from giveway._engine.entry import JobInfo, Rank
-from giveway._engine.teams import TeamBooks
-from giveway._engine.timers import Timers
+from giveway._engine.base.job_info import Age, JobInfo
+from giveway._engine.base.rank import Rank
+from giveway._engine.base.team import Team
+from giveway._engine.base.timers import Timers
 from giveway._model.reasons import AwaitingTurn, Reason
 from giveway._model.resources import Request
 
+NEVER_TRIED = -1
+"""A version that State never has, so a class that was tried at it is due another try."""
 
-def _age(entry: JobInfo) -> tuple[float, int]:
-    return entry.age
+_age = attrgetter("age")
 
 
-class Bucket:
-    """Jobs alike in all but age. If the head cannot start, none of them can."""
+def _signature(job: JobInfo) -> Hashable:
+    """Return all that decides whether a job can start, besides its team, tier and age."""
+    spec = job.spec
+    return (
+        spec.user,
+        spec.request,
+        spec.time_limit,
+        spec.serving,
+        spec.may_preempt,
+        spec.completes_gang,
+        spec.replica_of,
+    )
 
-    def __init__(self, line: Line, demand: Request) -> None:
-        self.line = line
-        self.demand = demand
-        self.entries: list[JobInfo] = []
+
+class JobClass:
+    """A JobClass holds waiting jobs that differ only in age. If its head cannot start, none can."""
+
+    def __init__(self, team_queue: TeamQueue, request: Request) -> None:
+        self.team_queue = team_queue
+        self.request = request
+        self.jobs: list[JobInfo] = []
+        """The oldest comes first."""
         self.reason: Reason = AwaitingTurn()
-        self.aside = False
-        """It cannot run as things are, so it does not count as first in its line."""
-        self.tried_at_version = -1
-        self.rests_long = False
+        """Why its last try failed."""
+        self.inadmissible = False
+        """It cannot run as things are, so it is ahead of nobody and cannot starve."""
+        self.tried_at_version = NEVER_TRIED
+        """State's version when its last try failed."""
+        self.in_long_backoff = False
+        """It backs off as a borrower in a long queue. Coming under a guarantee ends that."""
 
     @property
     def head(self) -> JobInfo:
-        """The oldest, unless another is overdue."""
-        overdue = self.line.overdue
-        if overdue and overdue.job.request == self.demand and self.line.bucket_of(overdue) is self:
-            return overdue
-        return self.entries[0]
+        """The job that is tried for the class: the oldest, unless another is starving."""
+        starving = self.team_queue.starving
+        if (
+            starving
+            and starving.spec.request == self.request
+            and self.team_queue.class_of(starving) is self
+        ):
+            return starving
+        return self.jobs[0]
 
-    def contenders(self) -> Iterator[JobInfo]:
-        """Those that may be overdue first: none after one that never ran."""
-        for entry in self.entries:
-            yield entry
-            if not entry.attempts:
+    def may_starve_first(self) -> Iterator[JobInfo]:
+        """Yield its jobs up to the first that never ran. No later one can starve before that."""
+        for job in self.jobs:
+            yield job
+            if not job.progress.attempts:
                 return
 
 
-class Line:
-    """One team's waiting jobs of one tier."""
+class BestHead(NamedTuple):
+    """A BestHead sums up the heads of a TeamQueue's classes. `best_head` works it out."""
 
-    def __init__(self, team: TeamBooks, max_overtake: float) -> None:
-        self.team, self._max_overtake = team, max_overtake
-        self.best: tuple[object, Rank, tuple[float, int], bool] | None = None
-        """Its basis, the rank and age of its best head, and whether one completes a gang."""
-        self.buckets: dict[Hashable, Bucket] = {}
-        self.users: dict[str, int] = {}
-        self.keeper: JobInfo | None = None
-        """The overdue job that room is kept for. It stays first, even if an older job returns."""
-        self.overdue: JobInfo | None = None
-        self._first: JobInfo | None = None
-
-    def bucket_of(self, entry: JobInfo) -> Bucket:
-        return self.buckets[_likeness(entry)]
-
-    def first(self) -> JobInfo | None:
-        """The job that is overdue first."""
-        if self._first is None:
-            buckets = (bucket for bucket in self.buckets.values() if not bucket.aside)
-            contenders = (entry for bucket in buckets for entry in bucket.contenders())
-            self._first = min(contenders, key=self._urgency, default=None)
-        return self.keeper or self._first
-
-    def _urgency(self, entry: JobInfo) -> tuple[float, tuple[float, int]]:
-        moment = entry.overdue_at(self._max_overtake)
-        return math.inf if moment is None else moment, entry.age
-
-    def reorder(self) -> None:
-        self._first = self.best = None
+    valid_for: object
+    """What it was worked out from."""
+    rank: Rank
+    age: Age
+    completes_gang: bool
 
 
-def _likeness(entry: JobInfo) -> Hashable:
-    job = entry.job
-    habits = (job.time_limit, job.serving, job.may_preempt, job.completes_gang, job.replica_of)
-    return (job.user, job.request, habits)
+class TeamQueue:
+    """A TeamQueue holds one team's waiting jobs of one tier. At most one of them is starving."""
+
+    def __init__(self, team: Team, max_overtake: float) -> None:
+        self.team = team
+        self._max_overtake = max_overtake
+        self.classes: dict[Hashable, JobClass] = {}
+        """By signature."""
+        self.users: Counter[str] = Counter()
+        """How many jobs each user has here."""
+        self.starving: JobInfo | None = None
+        """As of the last call of `update_starving`."""
+        self.reserving: JobInfo | None = None
+        """The job that has a reservation. It stays the first to starve if an older job returns."""
+        self.cached_best: BestHead | None = None
+        self._cached_first: JobInfo | None = None
+
+    def class_of(self, job: JobInfo) -> JobClass:
+        return self.classes[_signature(job)]
+
+    def first_to_starve(self) -> JobInfo | None:
+        if self._cached_first is None:
+            jobs = (
+                job
+                for job_class in self.classes.values()
+                if not job_class.inadmissible
+                for job in job_class.may_starve_first()
+            )
+            self._cached_first = min(jobs, key=self._starvation_order, default=None)
+        return self.reserving or self._cached_first
+
+    def _starvation_order(self, job: JobInfo) -> tuple[float, Age]:
+        moment = job.starving_at(self._max_overtake)
+        return math.inf if moment is None else moment, job.age
+
+    def update_starving(self, now: float) -> None:
+        first = self.first_to_starve()
+        moment = first.starving_at(self._max_overtake) if first else None
+        self.starving = first if moment is not None and moment <= now else None
+
+    def forget_order(self) -> None:
+        """Call this when a head, or the moment at which a job will starve, has changed."""
+        self._cached_first = None
+        self.cached_best = None
 
 
 class Queue:
-    """A bucket is `due` for a full attempt, `watching` for any change, or resting."""
+    """The Queue holds every waiting job, and the state of each JobClass."""
 
     def __init__(self, max_overtake: float) -> None:
         self._max_overtake = max_overtake
-        self.lines: dict[tuple[TeamBooks, int], Line] = {}
-        self.by_demand: dict[Request, dict[Bucket, None]] = {}
-        self.bucket_count = 0
-        self.unpassed: dict[Request, dict[Bucket, None]] = {}
-        """Buckets that may hold a job which nothing has gone past yet."""
-        self.due: dict[Bucket, None] = {}
-        self.watching: dict[Bucket, None] = {}
-        self.rests: Timers[Bucket] = Timers()
-        self.wakes: Timers[Bucket] = Timers()
+        self.team_queues: dict[tuple[Team, int], TeamQueue] = {}
+        """By team and tier."""
+        self.by_request: dict[Request, dict[JobClass, None]] = {}
+        self.class_count = 0
+        self.not_overtaken: dict[Request, dict[JobClass, None]] = {}
+        """The classes that may hold a job which nothing has overtaken yet."""
+        self.active: dict[JobClass, None] = {}
+        self.unschedulable: dict[JobClass, None] = {}
+        self.backoffs: Timers[JobClass] = Timers()
+        self.wake_ups: Timers[JobClass] = Timers()
 
-    def line_of(self, entry: JobInfo) -> Line:
-        return self.lines[entry.team, entry.tier]
+    def team_queue_of(self, job: JobInfo) -> TeamQueue:
+        return self.team_queues[job.team, job.tier]
 
-    def bucket_of(self, entry: JobInfo) -> Bucket:
-        return self.line_of(entry).bucket_of(entry)
+    def class_of(self, job: JobInfo) -> JobClass:
+        return self.team_queue_of(job).class_of(job)
 
-    def buckets(self) -> Iterator[Bucket]:
-        for buckets in self.by_demand.values():
-            yield from buckets
+    def classes(self) -> Iterator[JobClass]:
+        for classes in self.by_request.values():
+            yield from classes
 
-    def add(self, entry: JobInfo) -> None:
-        if (line := self.lines.get((entry.team, entry.tier))) is None:
-            line = self.lines[entry.team, entry.tier] = Line(entry.team, self._max_overtake)
-        bucket = line.buckets.get(_likeness(entry))
-        if bucket is None:
-            bucket = line.buckets[_likeness(entry)] = Bucket(line, entry.job.request)
-            self.by_demand.setdefault(bucket.demand, {})[bucket] = None
-            self.bucket_count += 1
-        insort(bucket.entries, entry, key=_age)
-        if not entry.spare:
-            self.unpassed.setdefault(bucket.demand, {})[bucket] = None
-        line.users[entry.job.user] = line.users.get(entry.job.user, 0) + 1
-        if bucket.entries[0] is entry:
-            line.reorder()
-            self.make_due(bucket)
+    def classes_in(self, team: Team, tier: int) -> list[JobClass]:
+        team_queue = self.team_queues.get((team, tier))
+        return list(team_queue.classes.values()) if team_queue else []
 
-    def remove(self, entry: JobInfo) -> None:
-        line, user = self.line_of(entry), entry.job.user
-        bucket = line.bucket_of(entry)
-        del bucket.entries[bisect_left(bucket.entries, entry.age, key=_age)]
-        line.reorder()
-        if line.overdue is entry:
-            line.overdue = None
-        line.users[user] -= 1
-        if not line.users[user]:
-            del line.users[user]
-        if bucket.entries:
-            self.make_due(bucket)
+    # Jobs.
+
+    def add(self, job: JobInfo) -> None:
+        team_queue = self.team_queues.get((job.team, job.tier))
+        if team_queue is None:
+            team_queue = TeamQueue(job.team, self._max_overtake)
+            self.team_queues[job.team, job.tier] = team_queue
+        signature = _signature(job)
+        job_class = team_queue.classes.get(signature)
+        if job_class is None:
+            job_class = team_queue.classes[signature] = JobClass(team_queue, job.spec.request)
+            self.by_request.setdefault(job_class.request, {})[job_class] = None
+            self.class_count += 1
+
+        insort(job_class.jobs, job, key=_age)
+        team_queue.users[job.spec.user] += 1
+        if not job.is_replica:
+            self.not_overtaken.setdefault(job_class.request, {})[job_class] = None
+        if job_class.jobs[0] is job:
+            team_queue.forget_order()
+            self.activate(job_class)
+
+    def remove(self, job: JobInfo) -> None:
+        team_queue = self.team_queue_of(job)
+        job_class = team_queue.class_of(job)
+        del job_class.jobs[bisect_left(job_class.jobs, job.age, key=_age)]
+        team_queue.forget_order()
+        if team_queue.starving is job:
+            team_queue.starving = None
+        team_queue.users[job.spec.user] -= 1
+        if not team_queue.users[job.spec.user]:
+            del team_queue.users[job.spec.user]
+        if job_class.jobs:
+            self.activate(job_class)
             return
-        self._forget(bucket)
-        self.mark_passed(bucket)
-        self.due.pop(bucket, None)
-        self.bucket_count -= 1
-        del line.buckets[_likeness(entry)]
-        del self.by_demand[bucket.demand][bucket]
-        if not self.by_demand[bucket.demand]:
-            del self.by_demand[bucket.demand]
-        if not line.buckets:
-            del self.lines[entry.team, entry.tier]
 
-    def mark_passed(self, bucket: Bucket) -> None:
-        alike = self.unpassed.get(bucket.demand, {})
-        alike.pop(bucket, None)
-        if not alike:
-            self.unpassed.pop(bucket.demand, None)
+        # It was the last of its class.
+        self._clear_state(job_class)
+        self.active.pop(job_class, None)
+        self.mark_overtaken(job_class)
+        _discard(self.by_request, job_class)
+        self.class_count -= 1
+        del team_queue.classes[_signature(job)]
+        if not team_queue.classes:
+            del self.team_queues[job.team, job.tier]
 
-    def make_due(self, bucket: Bucket) -> None:
-        self._forget(bucket)
-        self.due[bucket] = None
+    def mark_overtaken(self, job_class: JobClass) -> None:
+        _discard(self.not_overtaken, job_class)
 
-    def put_off(
-        self, bucket: Bucket, version: int, rest_until: float | None, wake_at: float | None
+    # The states of classes.
+
+    def activate(self, job_class: JobClass) -> None:
+        self._clear_state(job_class)
+        self.active[job_class] = None
+
+    def activate_all(self) -> None:
+        for job_class in self.classes():
+            self.activate(job_class)
+
+    def activate_due(self, now: float, version: int) -> None:
+        """Activate the classes whose wake-up has come, and those that a change may have helped."""
+        for job_class in list(self.wake_ups.pop_due(now)):
+            self.activate(job_class)
+        self.unschedulable.update(dict.fromkeys(self.backoffs.pop_due(now)))
+        changed = [other for other in self.unschedulable if other.tried_at_version != version]
+        for job_class in changed:
+            self.activate(job_class)
+
+    def requeue(
+        self,
+        job_class: JobClass,
+        tried_at_version: int,
+        backoff_until: float | None,
+        wake_at: float | None,
     ) -> None:
-        """Try again at `wake_at`, or when anything has changed; but not while it rests."""
-        self.due.pop(bucket, None)
-        bucket.tried_at_version = version
-        if rest_until is None:
-            self.watching[bucket] = None
+        """Put back a class whose try has failed."""
+        self.active.pop(job_class, None)
+        job_class.tried_at_version = tried_at_version
+        if backoff_until is None:
+            self.unschedulable[job_class] = None
         else:
-            self.rests.set(bucket, rest_until)
-        self.wakes.set(bucket, wake_at)
+            self.backoffs.set(job_class, backoff_until)
+        self.wake_ups.set(job_class, wake_at)
 
-    def rouse(self, now: float, version: int) -> None:
-        for bucket in list(self.wakes.pop_due(now)):
-            self.make_due(bucket)
-        self.watching.update(dict.fromkeys(self.rests.pop_due(now)))
-        for bucket in [b for b in self.watching if b.tried_at_version != version]:
-            self.make_due(bucket)
+    def _clear_state(self, job_class: JobClass) -> None:
+        job_class.in_long_backoff = False
+        self.unschedulable.pop(job_class, None)
+        self.backoffs.set(job_class, None)
+        self.wake_ups.set(job_class, None)
 
-    def _forget(self, bucket: Bucket) -> None:
-        bucket.rests_long = False
-        self.watching.pop(bucket, None)
-        self.rests.set(bucket, None)
-        self.wakes.set(bucket, None)
+
+def _discard(index: dict[Request, dict[JobClass, None]], job_class: JobClass) -> None:
+    classes = index.get(job_class.request, {})
+    classes.pop(job_class, None)
+    if not classes:
+        index.pop(job_class.request, None)

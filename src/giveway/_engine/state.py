@@ -1,256 +1,386 @@
-"""The engine's whole state, and the only code that moves a job between phases."""
-
-from __future__ import annotations
+"""This module holds the engine's whole state, and the only code that changes a job's phase."""
 
 import itertools
 from collections import deque
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from giveway._engine.calm import Calm
-from giveway._engine.cluster import Cluster
-from giveway._engine.costs import Judge
-from giveway._engine.entry import ALLOCATED, PLANNED, JobInfo, Phase, standing_of
-from giveway._engine.offers import Offers
-from giveway._engine.packing import Packing
+from giveway._engine.base.growth_cooldown import GrowthCooldown
+from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, Age, JobInfo, Phase
+from giveway._engine.base.limits import EffortLimits
+from giveway._engine.base.reservation import Reservation
+from giveway._engine.base.timers import Timers
+from giveway._engine.cluster.cluster import Cluster
+from giveway._engine.placement.flavors import Flavors
+from giveway._engine.placement.packing import Packing
 from giveway._engine.queue import Queue
-from giveway._engine.quota import QuotaTrial
-from giveway._engine.spending import Spending
-from giveway._engine.teams import Teams
-from giveway._engine.timers import Timers
+from giveway._engine.quota.limits import QuotaScenario
+from giveway._engine.quota.quotas import Quotas
+from giveway._engine.quota.spend_limits import SpendLimits
 from giveway._model.decisions import Decision
-from giveway._model.events import Event
+from giveway._model.events import Event, Hours
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import Admitted
-from giveway._model.resources import ALL_MODELS, Amounts, Placement
+from giveway._model.resources import ALL_MODELS, Amounts, Node, Placement
 from giveway._policy.admission import tier_at_or_below
 from giveway._policy.schema import Policy
 
-if TYPE_CHECKING:
-    from giveway._engine.overtaking import Keep
+_HISTORY_KEPT = 20
+_GIVES_UP_ITS_PLACE = frozenset({Phase.WAITING, Phase.STOPPING, Phase.FINISHED})
 
 
 class State:
-    def __init__(self, policy: Policy, judge: Judge) -> None:
-        self.judge = judge
+    """State is all that the engine knows. Its methods keep the queue and the accounts in step.
+
+    A dict whose values are None is a set that keeps its order, which decisions depend on.
+    """
+
+    def __init__(self, policy: Policy, limits: EffortLimits, packing: Packing) -> None:
         self.now = float("-inf")
+        """The latest time that a driver has given."""
+        self.limits = limits
+        """How much searching one event may cause."""
+
+        # What a new policy replaces.
+        self.policy = policy
+        """The policy in force, with its short names of GPU models spelled out."""
+        self.quotas = Quotas(policy)
+        """The teams, and what each uses."""
+        self.queue = Queue(policy.preemption.max_overtake)
+        """The WAITING jobs."""
+        self._tier_numbers = _tier_numbers(policy)
+
+        # The fleet.
         self.cluster = Cluster()
-        self.offers = Offers(self.cluster)
-        self.packing = Packing()
-        self.entries: dict[str, JobInfo] = {}
-        self.placed: dict[JobInfo, None] = {}
-        self.claims: dict[JobInfo, None] = {}
+        """The nodes, and what is free on each."""
+        self.flavors = Flavors(self.cluster)
+        """The GPU models and slices that could serve each request."""
+        self.packing = packing
+        """The mix of jobs that have been arriving, by which nodes are scored."""
+
+        # Jobs.
+        self.jobs: dict[str, JobInfo] = {}
+        """Every job that drivers know of, by id."""
+        self.planned: dict[JobInfo, None] = {}
+        """The NOMINATED, RUNNING and STUCK jobs, with those that the engine made for itself."""
+        self.nominated: dict[JobInfo, None] = {}
+        """The NOMINATED jobs, with the restart reservations."""
         self.stopping: dict[JobInfo, None] = {}
-        self.standbys: dict[str, JobInfo] = {}
-        """By the id of the stopping job that each stands for."""
-        self.elastic: dict[JobInfo, float | None] = {}
-        """Running jobs that the engine may grow, and since when there has been idle room."""
-        self.growths: Timers[JobInfo] = Timers()
-        self.calm = Calm()
-        self.spending = Spending()
+        """The STOPPING jobs."""
+        self.restart_reservations: dict[str, JobInfo] = {}
+        """The places in which stopping jobs will start again, by the id of the job."""
+        self.reservations: dict[JobInfo, Reservation] = {}
+        """The GPUs that are set aside for starving jobs."""
+        self.timers: Timers[JobInfo] = Timers()
+        """Each job's next deadline: its time limit, the end of its grace, or when it is stuck."""
+
+        # Elastic jobs.
+        self.growable: dict[JobInfo, float | None] = {}
+        """The running jobs that the engine may grow, and since when there has been room to."""
+        self.growth_timers: Timers[JobInfo] = Timers()
+        """When each of those will have waited long enough to grow."""
+        self.growth_cooldown = GrowthCooldown()
+        """Which jobs have shrunk of late."""
+
+        # Other bounds on what may be done.
+        self.disruption_budgets: dict[str, int] = {}
+        """How many more disruptions each budget allows."""
+        self.spend_limits = SpendLimits()
+        """What teams have spent this month."""
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
-        self.just_evicted_for: set[JobInfo] = set()
-        """Claimants whose notices have not left the engine yet. Their claims must stand."""
-        self.budgets: dict[str, int] = {}
-        self.keeps: dict[JobInfo, Keep] = {}
-        self.alarms: Timers[JobInfo] = Timers()
-        self.decisions: list[Decision] = []
-        self.unannounced: dict[JobInfo, None] = {}
+
+        # What has changed.
         self.version = 0
-        """Counts the changes that could let a waiting job displace another."""
+        """A count of the changes that could let a waiting job preempt another."""
         self.epoch = 0
-        """Counts arrivals and departures."""
+        """A count of jobs' arrivals and departures."""
         self.freed = False
-        """Whether something has come free since waiting jobs were last offered it."""
-        self.recent_events: deque[Event] = deque(maxlen=20)
-        self.recent_moves: deque[tuple[str, Phase, Phase]] = deque(maxlen=20)
+        """Whether something has come free since the waiting jobs were last offered it."""
+
+        # The present cycle.
+        self.decisions: list[Decision] = []
+        """What has been decided, and not yet handed to the driver."""
+        self.pinned: set[JobInfo] = set()
+        """Nominated jobs for which this cycle gave notice. Nobody may take their place in it."""
+        self.unannounced: dict[JobInfo, None] = {}
+        """Jobs that may wait for another reason than the driver was last told."""
+
+        # For the report of an endless cycle.
+        self.recent_events: deque[Event] = deque(maxlen=_HISTORY_KEPT)
+        self.recent_moves: deque[tuple[str, Phase, Phase]] = deque(maxlen=_HISTORY_KEPT)
+
         self._serials = itertools.count()
-        self._open_books(policy)
 
-    def _open_books(self, policy: Policy) -> None:
-        self.policy = policy
-        self.teams = Teams(policy)
-        self.queue = Queue(policy.preemption.max_overtake)
-        self._tiers = {tier.name: number for number, tier in enumerate(policy.tiers)}
-
-    def _tier_of(self, job: Job) -> int:
-        """A new policy may have dropped the job's tier, or closed it to the job's team."""
-        policy = self.policy
-        name = job.tier if job.tier in self._tiers else policy.default_tier
-        return self._tiers[(tier_at_or_below(policy, job.team, name) or policy.tiers[-1]).name]
-
-    def touch(self, *, freed: bool = False) -> None:
+    def note_change(self, *, freed: bool = False) -> None:
+        """Have the waiting jobs tried again. Without this call, one could wait for ever."""
         self.version += 1
-        self.freed |= freed
+        if freed:
+            self.freed = True
 
-    def quota_trial(self, entry: JobInfo, usage: Amounts, held: bool = False) -> QuotaTrial:
-        return QuotaTrial(self.teams, self.cluster.open_capacity, entry.team, usage, held)
+    # Questions.
 
-    def admitted(self, entry: JobInfo) -> Admitted:
-        guarantor = None if entry.protected or not entry.guarantor else entry.guarantor.name
-        over_cap = entry in entry.team.unprotected
-        return Admitted(standing_of(entry.rank), guarantor, over_cap, entry.started_overdue)
+    @property
+    def is_large(self) -> bool:
+        """Whether there are so many jobs that something changes every second."""
+        return len(self.planned) > self.limits.large_cluster
 
-    def register(self, job: Job, history: JobProgress) -> JobInfo:
-        team = self.teams.get(job.team)
-        entry = JobInfo(job, next(self._serials), team, self._tier_of(job), history)
-        if old := self.entries.get(job.id):
-            entry.succeed(old)
-            self.withdraw(old)
-        self.entries[job.id] = entry
-        self.teams.count_job(team, +1)
+    def wants_protection(self, job: JobInfo) -> bool:
+        """Say whether a job is to be protected, if its team's cap has room for it."""
+        return self.policy.tiers[job.tier].protected and not job.is_replica
+
+    def quota_scenario(
+        self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False
+    ) -> QuotaScenario:
+        capacity = self.cluster.open_capacity
+        return QuotaScenario(self.quotas, capacity, job.team, usage, as_allocated)
+
+    def admitted(self, job: JobInfo) -> Admitted:
+        """Return the reason for which a job runs."""
+        guarantor = job.guarantor.name if job.guarantor and not job.protected else None
+        over_cap = self.quotas.is_over_cap(job)
+        return Admitted(job.rank.quota_class, guarantor, over_cap, job.started_starving)
+
+    def starving_at(self, job: JobInfo) -> float | None:
+        return job.starving_at(self.policy.preemption.max_overtake)
+
+    def _tier_of(self, spec: Job) -> int:
+        """Return the job's tier, which a new policy may have dropped, or closed to its team."""
+        policy = self.policy
+        name = spec.tier if spec.tier in self._tier_numbers else policy.default_tier
+        tier = tier_at_or_below(policy, spec.team, name) or policy.tiers[-1]
+        return self._tier_numbers[tier.name]
+
+    # Jobs' arrivals and departures.
+
+    def register(self, spec: Job, progress: JobProgress) -> JobInfo:
+        """Make a NEW job, in place of any that has the same id."""
+        age = Age(spec.submitted_at, next(self._serials))
+        job = JobInfo(spec, age, self.quotas.team(spec.team), self._tier_of(spec), progress)
+        if old := self.jobs.get(spec.id):
+            job.take_over_from(old)
+            self.remove(old)
+        self.jobs[spec.id] = job
+        self.quotas.add_job(job.team)
         self.epoch += 1
-        return entry
+        return job
 
-    def make_own(self, job: Job, like: JobInfo) -> JobInfo:
-        """A standby or a worker."""
-        history = JobProgress(attempts=like.attempts, preemptions=like.preemptions)
-        self.teams.count_job(like.team, +1)
-        return JobInfo(job, next(self._serials), like.team, like.tier, history)
+    def register_internal(self, spec: Job, owner: JobInfo) -> JobInfo:
+        """Make a NEW job to serve as a restart reservation, or as a replica, of `owner`."""
+        self.quotas.add_job(owner.team)
+        age = Age(spec.submitted_at, next(self._serials))
+        progress = JobProgress(
+            attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
+        )
+        return JobInfo(spec, age, owner.team, owner.tier, progress)
 
-    def drop_standby(self, job_id: str) -> None:
-        if standby := self.standbys.get(job_id):
-            self.withdraw(standby)
+    def remove(self, job: JobInfo) -> None:
+        self.timers.set(job, None)
+        self.move(job, Phase.FINISHED)
 
-    def withdraw(self, entry: JobInfo) -> None:
-        self.alarms.set(entry, None)
-        self.move(entry, Phase.CLOSED)
+    def drop_restart_reservation(self, job_id: str) -> None:
+        if reservation := self.restart_reservations.get(job_id):
+            self.remove(reservation)
+
+    def _forget(self, job: JobInfo) -> None:
+        self.quotas.remove_job(job.team)
+        if job.is_restart_reservation:
+            self.timers.set(job, None)
+            del self.restart_reservations[job.id]
+        elif not job.replica_owner:
+            del self.jobs[job.id]
+            self.epoch += 1
+            # A reservation with an owner key stays, for the job that comes in this one's stead.
+            reservation = self.restart_reservations.get(job.id)
+            if reservation and not reservation.spec.owner_key:
+                self.remove(reservation)
+
+    # Phases.
+
+    def assign(
+        self, job: JobInfo, placement: Placement, *, protected: bool, starving: bool
+    ) -> None:
+        """Say where a job will be, before moving it to a phase that has a place."""
+        job.placement = placement
+        job.usage = self.cluster.usage_of(placement)
+        job.protected = protected and not job.is_replica
+        job.started_starving = starving
+        was_resolved = any(binding.task.device_request for binding in placement)
+        if was_resolved or job.usage[ALL_MODELS] != job.gpus:
+            tasks = tuple(binding.task for binding in placement)
+            job.set_request(replace(job.spec.request, tasks=tasks))
+
+    def move(self, job: JobInfo, phase: Phase) -> None:
+        """Change a job's phase, and with it the queue, accounts and sets that the job is in."""
+        before = job.phase
+        if job.is_restart_reservation and phase is Phase.WAITING:
+            phase = Phase.FINISHED  # It has lost its place, and is nothing without one.
+        self.recent_moves.append((job.spec.id, before, phase))
+
+        # Replicas last for one run.
+        for replica in job.replicas:
+            self.move(replica, phase if phase in ALLOCATED else Phase.FINISHED)
+        if phase not in ALLOCATED:
+            job.replicas = ()
+
+        if before is Phase.NOMINATED and phase is Phase.RUNNING:
+            job.set_phase(phase)  # The plan stays as it is.
+        else:
+            self.leave_plan(job)
+            job.set_phase(phase)
+            self.enter_plan(job)
+        if phase in ALLOCATED and before not in ALLOCATED:
+            self._add_allocated(job)
+        elif before in ALLOCATED and phase not in ALLOCATED:
+            self._remove_allocated(job)
+
+        self._update_sets(job)
+        if phase is Phase.FINISHED:
+            self._forget(job)
+
+        # A job that only joins the queue changes nothing for the others.
+        if not (before is Phase.NEW and phase is Phase.WAITING):
+            self.note_change(freed=phase in _GIVES_UP_ITS_PLACE and before is not Phase.WAITING)
+
+    def _update_sets(self, job: JobInfo) -> None:
+        phase = job.phase
+        self.nominated.pop(job, None)
+        self.stopping.pop(job, None)
+        if phase is Phase.NOMINATED:
+            self.nominated[job] = None
+        elif phase is Phase.STOPPING:
+            self.stopping[job] = None
+        if job.spec.max_devices and phase is Phase.RUNNING:
+            self.growable[job] = None
+        elif job in self.growable:
+            del self.growable[job]
+            self.growth_timers.set(job, None)
+        if phase in PENDING and not job.is_restart_reservation:
+            self.unannounced[job] = None
+
+    def enter_plan(self, job: JobInfo) -> None:
+        """Put a job in the queue, or in the planned accounts, as its phase requires."""
+        if job.phase is Phase.WAITING:
+            self.queue.add(job)
+        elif job.phase in PLANNED:
+            self.cluster.add_planned(job)
+            self.quotas.add_planned(job, self.now)
+            self.planned[job] = None
+
+    def leave_plan(self, job: JobInfo) -> None:
+        """Undo `enter_plan`. What ranks or places a job may change only between the two."""
+        if job.phase is Phase.WAITING:
+            self.set_reservation(job, None)
+            self.queue.remove(job)
+        elif job.phase in PLANNED:
+            self.cluster.remove_planned(job)
+            self.quotas.remove_planned(job, self.now)
+            del self.planned[job]
+
+    def _add_allocated(self, job: JobInfo) -> None:
+        self.cluster.add_allocated(job)
+        self.quotas.add_allocated(job)
+
+    def _remove_allocated(self, job: JobInfo) -> None:
+        self.cluster.remove_allocated(job)
+        self.quotas.remove_allocated(job)
+
+    # Changes within a phase.
+
+    def relocate(self, job: JobInfo, placement: Placement) -> None:
+        """Account for a running job on other devices, out of those that it holds."""
+        self.leave_plan(job)
+        self._remove_allocated(job)
+        self.assign(job, placement, protected=job.protected, starving=job.started_starving)
+        self.enter_plan(job)
+        self._add_allocated(job)
+        self.note_change(freed=True)
+
+    def update(self, job: JobInfo, spec: Job, *, protected: bool) -> None:
+        """Change what ranks a job, in whatever phase it is."""
+        self.leave_plan(job)
+        job.spec = spec
+        job.tier = self._tier_of(spec)
+        job.protected = protected and self.policy.tiers[job.tier].protected
+        self.enter_plan(job)
+        self.note_change(freed=True)
+
+    def note_cost_changed(self, job: JobInfo) -> None:
+        """Call this when preempting a job would lose more work, or less, than it would have."""
+        self.quotas.candidates.forget_cost(job)
+        self.note_change()
+
+    def set_reservation(self, job: JobInfo, new: Reservation | None) -> None:
+        """Give a starving job a reservation in place of any that it had. None takes it away."""
+        old = self.reservations.pop(job, None)
+        if old is None and new is None:
+            return
+        self.queue.team_queue_of(job).reserving = job if new else None
+        if old:
+            self.cluster.remove_reservation(old)
+        if new:
+            self.reservations[job] = new
+            self.cluster.add_reservation(new)
+        if not (old and new and new.has_same_effect(old)):
+            self.note_change(freed=old is not None)
+
+    # Changes to the fleet and the policy.
+
+    def set_node(self, node: Node) -> None:
+        self.cluster.set_node(node)
+        self.flavors.forget()
+        self.note_change(freed=True)
 
     def remove_node(self, name: str) -> None:
-        host = self.cluster.hosts.get(name)
-        if host is None:
+        self.flavors.forget()
+        node = self.cluster.nodes.get(name)
+        if node is None:
             return
-        for claimant in [entry for entry in host.tenants if entry.phase is Phase.NOMINATED]:
-            self.move(claimant, Phase.WAITING)
-        for keep in list(host.keeps):
-            self.set_keep(keep.entry, None)
+        for job in [job for job in node.planned_jobs if job.phase is Phase.NOMINATED]:
+            self.move(job, Phase.WAITING)
+        for reservation in list(node.reservations):
+            self.set_reservation(reservation.job, None)
         self.cluster.remove_node(name)
 
-    def assign(self, entry: JobInfo, placement: Placement, protected: bool, overdue: bool) -> None:
-        """Say where a job will be, before moving it to a phase that has a place."""
-        entry.placement, entry.usage = placement, self.cluster.usage_of(placement)
-        entry.protected, entry.started_overdue = protected and not entry.spare, overdue
-        if (
-            any(spot.task.device_request for spot in placement)
-            or entry.usage[ALL_MODELS] != entry.gpus
-        ):
-            entry.size_as(replace(entry.job.request, tasks=tuple(s.task for s in placement)))
+    def set_disruption_budget(self, name: str, allowed: int | None) -> None:
+        if allowed is None:
+            self.disruption_budgets.pop(name, None)
+        else:
+            self.disruption_budgets[name] = allowed
+        self.note_change()
 
-    def move(self, entry: JobInfo, phase: Phase) -> None:
-        """Change a job's phase, and with it the books that it is in."""
-        before = entry.phase
-        if entry.standby and phase is Phase.WAITING:
-            phase = Phase.CLOSED
-        self.recent_moves.append((entry.job.id, before, phase))
-        for worker in entry.workers:
-            self.move(worker, phase if phase in ALLOCATED else Phase.CLOSED)
-        if phase not in ALLOCATED:
-            entry.workers = ()
-        stays_on_paper = before is Phase.NOMINATED and phase is Phase.RUNNING
-        if not stays_on_paper:
-            self.book(entry, -1)
-        entry.enter(phase)
-        if not stays_on_paper:
-            self.book(entry, +1)
-        if (before in ALLOCATED) != (phase in ALLOCATED):
-            sign = +1 if phase in ALLOCATED else -1
-            self.cluster.book(entry, sign, held=True)
-            self.teams.book_held(entry, sign)
-        for members, of_phase in ((self.claims, Phase.NOMINATED), (self.stopping, Phase.STOPPING)):
-            if phase is of_phase:
-                members[entry] = None
-            else:
-                members.pop(entry, None)
-        if entry.job.max_devices and phase is Phase.RUNNING:
-            self.elastic[entry] = None
-        elif entry in self.elastic:
-            del self.elastic[entry]
-            self.growths.set(entry, None)
-        if phase in (Phase.WAITING, Phase.NOMINATED) and not entry.standby:
-            self.unannounced[entry] = None
-        if phase is Phase.CLOSED:
-            self._close(entry)
-        if before is not Phase.NEW or phase is not Phase.WAITING:
-            gives_up = phase in (Phase.WAITING, Phase.STOPPING, Phase.CLOSED)
-            self.touch(freed=gives_up and before is not Phase.WAITING)
-
-    def _close(self, entry: JobInfo) -> None:
-        self.teams.count_job(entry.team, -1)
-        if entry.standby:
-            self.alarms.set(entry, None)
-            del self.standbys[entry.job.id]
-        elif not entry.core:
-            del self.entries[entry.job.id]
-            self.epoch += 1
-            # One with a lineage is kept for the job that comes in this one's stead.
-            if (standby := self.standbys.get(entry.job.id)) and not standby.job.owner_key:
-                self.withdraw(standby)
-
-    def book(self, entry: JobInfo, sign: int) -> None:
-        """Put a job in (+1), or take it out of (-1), the queue or the books on paper."""
-        if entry.phase is Phase.WAITING:
-            if sign > 0:
-                self.queue.add(entry)
-            else:
-                self.set_keep(entry, None)
-                self.queue.remove(entry)
-        elif entry.phase in PLANNED:
-            entry.exposure = None
-            self.cluster.book(entry, sign, held=False)
-            self.teams.book_on_paper(entry, sign, self.now)
-            if sign > 0:
-                self.placed[entry] = None
-            else:
-                del self.placed[entry]
-
-    def relocate(self, entry: JobInfo, placement: Placement) -> None:
-        """Book a running job on other cards of its own."""
-        for sign in (-1, +1):
-            if sign > 0:
-                self.assign(entry, placement, entry.protected, entry.started_overdue)
-            self.book(entry, sign)
-            self.cluster.book(entry, sign, held=True)
-            self.teams.book_held(entry, sign)
-        self.touch(freed=True)
-
-    def amend(self, entry: JobInfo, job: Job, protected: bool) -> None:
-        """Change what ranks a job, wherever it is."""
-        self.book(entry, -1)
-        entry.job, entry.tier = job, self._tier_of(job)
-        entry.protected = protected and self.policy.tiers[entry.tier].protected
-        self.book(entry, +1)
-        self.touch(freed=True)
-
-    def set_keep(self, entry: JobInfo, keep: Keep | None) -> None:
-        old = self.keeps.pop(entry, None)
-        if old is None and keep is None:
-            return
-        self.queue.line_of(entry).keeper = entry if keep else None
-        if old:
-            self.cluster.book_keep(old, -1)
-        if keep:
-            self.keeps[entry] = keep
-            self.cluster.book_keep(keep, +1)
-        if keep is None or old is None or keep.terms != old.terms:
-            self.touch(freed=old is not None)
+    def set_spending(self, hours: Hours, known_at: float) -> None:
+        self.spend_limits.hours = hours
+        self.spend_limits.known_at = known_at
+        if self.spend_limits.update_exhausted(self.policy):
+            self.note_change(freed=True)
+            self.queue.activate_all()
 
     def replace_policy(self, policy: Policy) -> None:
-        """Open new books under a new policy, and enter every job in them again."""
-        workers = (worker for entry in self.entries.values() for worker in entry.workers)
-        everyone = [*self.entries.values(), *self.standbys.values(), *workers]
-        for entry in everyone:
-            self.book(entry, -1)
-        self._open_books(policy)
-        self.spending.reckon(policy)
-        for entry in everyone:
-            entry.team, entry.guarantor = self.teams.get(entry.job.team), None
-            entry.tier = self._tier_of(entry.job)
-            entry.protected &= policy.tiers[entry.tier].protected
-            self.teams.count_job(entry.team, +1)
-            self.book(entry, +1)
-            if entry.phase in ALLOCATED:
-                self.teams.book_held(entry, +1)
-        self.touch(freed=True)
+        """Make a new queue and new accounts of the teams, and enter every job in them again."""
+        replicas = [replica for job in self.jobs.values() for replica in job.replicas]
+        everyone = [*self.jobs.values(), *self.restart_reservations.values(), *replicas]
+        for job in everyone:
+            self.leave_plan(job)
+
+        self.policy = policy
+        self.quotas = Quotas(policy)
+        self.queue = Queue(policy.preemption.max_overtake)
+        self._tier_numbers = _tier_numbers(policy)
+        self.spend_limits.update_exhausted(policy)
+
+        for job in everyone:
+            job.team = self.quotas.team(job.spec.team)
+            job.guarantor = None
+            job.tier = self._tier_of(job.spec)
+            job.protected = job.protected and policy.tiers[job.tier].protected
+            self.quotas.add_job(job.team)
+            self.enter_plan(job)
+            if job.phase in ALLOCATED:
+                self.quotas.add_allocated(job)
+        self.note_change(freed=True)
+
+
+def _tier_numbers(policy: Policy) -> dict[str, int]:
+    return {tier.name: number for number, tier in enumerate(policy.tiers)}

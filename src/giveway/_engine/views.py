@@ -1,21 +1,21 @@
-"""What the engine shows of its state."""
+"""This module describes the engine's state to drivers, in values that do not change with it."""
 
 from collections import Counter
 
 from msgspec import Struct
 
-from giveway._engine.claims import awaited_by
-from giveway._engine.elastic import whole_placement
-from giveway._engine.entry import PLANNED, JobInfo, Phase, job_ids, standing_of
-from giveway._engine.idle import verdict
-from giveway._engine.overtaking import overdue_at
+from giveway._engine.base.job_info import PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.team import Team
+from giveway._engine.lifecycle.elastic import whole_placement
+from giveway._engine.lifecycle.idle import idle_status
+from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.state import State
-from giveway._engine.teams import TeamBooks
 from giveway._model import reasons
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Placement
+from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Placement, Request
 
+# These reasons are true of the first job of a class, but not of the jobs behind it.
 _TRUE_OF_THE_HEAD_ALONE = (
     reasons.WithinMinRuntime,
     reasons.NotYetWorthIt,
@@ -25,14 +25,20 @@ _TRUE_OF_THE_HEAD_ALONE = (
 
 
 class JobView(Struct, frozen=True):
+    """A JobView says how one job stands."""
+
     job: Job
     tier: str
+    """The tier that it counts as, which a new policy may have lowered."""
     phase: Phase
     reason: reasons.Reason
+    """Why it runs, waits or stops."""
     quota_class: QuotaClass | None
+    """None while it waits or stops."""
     placement: Placement
     gpus: int
     over_cap: bool
+    """Whether its team's cap keeps it from being protected."""
     starving_at: float | None
     idle: reasons.Idle | None
     external: bool
@@ -41,7 +47,7 @@ class JobView(Struct, frozen=True):
 
 
 class TeamView(Struct, frozen=True):
-    """Use covers the team's whole subtree; `borrowed` and `spare` are of its own jobs."""
+    """A TeamView says what one team may use, and what it does, in thousandths of a GPU."""
 
     name: str
     parent: str | None
@@ -49,113 +55,155 @@ class TeamView(Struct, frozen=True):
     limit: Amounts
     protected_cap: int | None
     used: int
+    """What its whole subtree holds."""
     protected: int
+    """What the protected jobs of its whole subtree use."""
     borrowed: int
+    """What its own jobs borrow."""
     elastic: int
+    """What its own elastic replicas use."""
     over_limit: int
 
 
-def reason_for(state: State, entry: JobInfo) -> reasons.Reason:
-    if entry.stop_reason:
-        return entry.stop_reason
-    if entry.phase is Phase.RUNNING:
-        return state.admitted(entry)
-    if entry.phase is Phase.NOMINATED:
-        return reasons.AwaitingRelease(job_ids(awaited_by(state, entry)))
-    bucket = state.queue.bucket_of(entry)
-    if bucket.head is not entry and isinstance(bucket.reason, _TRUE_OF_THE_HEAD_ALONE):
-        return reasons.Behind(bucket.head.job.id)
-    return bucket.reason
+# Jobs.
 
 
-def view_job(state: State, entry: JobInfo) -> JobView:
-    waiting = entry.phase is Phase.WAITING
+def reason_for(state: State, job: JobInfo) -> reasons.Reason:
+    if job.stop_reason:
+        return job.stop_reason
+    if job.phase is Phase.RUNNING:
+        return state.admitted(job)
+    if job.phase is Phase.NOMINATED:
+        return reasons.AwaitingRelease(job_ids(awaited_by(state, job)))
+    job_class = state.queue.class_of(job)
+    if job_class.head is not job and isinstance(job_class.reason, _TRUE_OF_THE_HEAD_ALONE):
+        return reasons.Behind(job_class.head.id)
+    return job_class.reason
+
+
+def view_job(state: State, job: JobInfo) -> JobView:
+    waiting = job.phase is Phase.WAITING
     if waiting:
-        wants_protection = state.policy.tiers[entry.tier].protected and not entry.spare
-        over_cap = wants_protection and entry.team.cap_in_the_way(entry.gpus) is not None
+        capped = state.quotas.cap_in_the_way(job.team, job.gpus)
+        over_cap = state.wants_protection(job) and capped is not None
     else:
-        over_cap = entry in entry.team.unprotected
+        over_cap = state.quotas.is_over_cap(job)
     return JobView(
-        job=entry.job,
-        tier=state.policy.tiers[entry.tier].name,
-        phase=entry.phase,
-        reason=reason_for(state, entry),
-        quota_class=standing_of(entry.rank) if entry.phase in PLANNED else None,
-        placement=() if waiting else whole_placement(entry),
-        gpus=_gpus_of(entry),
+        job=job.spec,
+        tier=state.policy.tiers[job.tier].name,
+        phase=job.phase,
+        reason=reason_for(state, job),
+        quota_class=job.rank.quota_class if job.phase in PLANNED else None,
+        placement=() if waiting else whole_placement(job),
+        gpus=_gpus_of(job),
         over_cap=over_cap,
-        starving_at=overdue_at(state, entry) if waiting else None,
-        idle=verdict(state, entry),
-        external=entry.outside,
-        waiting_since=entry.waiting_since,
-        progress=entry.progress,
+        starving_at=state.starving_at(job) if waiting else None,
+        idle=idle_status(state, job),
+        external=job.external,
+        waiting_since=job.waiting_since,
+        progress=job.progress,
     )
 
 
-def _gpus_of(entry: JobInfo) -> int:
-    """A wish that no device can meet has no size, so its devices are counted."""
-    if entry.demand is entry.job.request and any(
-        part.device_request for part in entry.demand.tasks
-    ):
-        return WHOLE * sum(part.devices for part in entry.demand.tasks)
-    return entry.gpus + sum(worker.gpus for worker in entry.workers)
+def _gpus_of(job: JobInfo) -> int:
+    tasks = job.request.tasks
+    if job.request is job.spec.request and any(task.device_request for task in tasks):
+        # No device can serve it, so it has no size. Count each device as a whole GPU.
+        return WHOLE * sum(task.devices for task in tasks)
+    return job.gpus + sum(replica.gpus for replica in job.replicas)
 
 
-def borrowed_part(entry: JobInfo) -> float | None:
-    """Of its GPUs. A job that is stopping has no standing."""
-    if entry.phase not in PLANNED:
+def borrowed_fraction(job: JobInfo) -> float | None:
+    """Return how much of its GPUs a job borrows, or None while it has no quota class."""
+    if job.phase not in PLANNED:
         return None
-    if standing_of(entry.rank) in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
+    if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
         return 1.0
-    spare = sum(worker.gpus for worker in entry.workers)
-    return spare / (entry.gpus + spare) if spare else 0.0
+    elastic = sum(replica.gpus for replica in job.replicas)
+    return elastic / (job.gpus + elastic) if elastic else 0.0
+
+
+# The queue.
+
+
+def view_waiting(state: State) -> list[tuple[JobView, int]]:
+    groups = [job_class.jobs for job_class in state.queue.classes()]
+    groups += [[job] for job in state.nominated if not job.is_restart_reservation]
+    return [
+        (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
+        for jobs in groups
+    ]
+
+
+def _waiting_for_room(state: State) -> list[JobInfo]:
+    """Return the waiting jobs, but for those that more GPUs would not help."""
+    return [
+        job
+        for job_class in state.queue.classes()
+        if not isinstance(job_class.reason, reasons.HELD_BY_POLICY)
+        for job in job_class.jobs
+    ]
+
+
+def unmet_requests(state: State) -> dict[Request, int]:
+    counts: Counter[Request] = Counter()
+    for job_class in state.queue.classes():
+        if not isinstance(job_class.reason, reasons.HELD_BY_POLICY):
+            counts[job_class.request] += len(job_class.jobs)
+    return dict(counts)
 
 
 def short_of_nodes(state: State) -> set[str]:
-    """Those that wait for room, as far as their teams' limits would admit them in turn."""
-    waiting = [
-        entry
-        for bucket in state.queue.buckets()
-        if not isinstance(bucket.reason, reasons.HELD_BY_POLICY)
-        for entry in bucket.entries
-    ]
-    added: Counter[tuple[TeamBooks, str]] = Counter()
+    """Return the jobs that wait for room, as far as their limits would admit them in turn."""
+    admitted: Counter[tuple[Team, str]] = Counter()
+
+    def admit(job: JobInfo, usage: Amounts) -> bool:
+        charges = {}
+        for team in job.team.limited_by:
+            for model, limit in team.rules.limit.items():
+                wanted = usage.get(model, 0)
+                used = state.quotas.usage[team].planned.get(model, 0) + admitted[team, model]
+                if wanted and used + wanted > limit:
+                    return False
+                charges[team, model] = wanted
+        admitted.update(charges)
+        return True
+
     found = set()
-    for entry in sorted(waiting, key=lambda entry: (entry.tier, entry.age)):
-        offers = state.offers.of(entry.job.request, entry.team)
-        usages = (
-            [{ALL_MODELS: entry.gpus}]
-            if isinstance(offers, reasons.Reason)
-            else [offer.usage for offer in offers]
-        )
-        for usage in usages:
-            charges = [
-                (team, model, limit)
-                for team in entry.team.limited_by
-                for model, limit in team.rules.limit.items()
-                if usage.get(model)
-            ]
-            if all(t.use.get(m, 0) + added[t, m] + usage[m] <= limit for t, m, limit in charges):
-                added.update({(team, model): usage[model] for team, model, _ in charges})
-                found.add(entry.job.id)
-                break
+    for job in sorted(_waiting_for_room(state), key=lambda job: (job.tier, job.age)):
+        flavors = state.flavors.of(job.spec.request, job.team)
+        if isinstance(flavors, reasons.Reason):
+            usages = [{ALL_MODELS: job.gpus}]
+        else:
+            usages = [flavor.usage for flavor in flavors]
+        if any(admit(job, usage) for usage in usages):
+            found.add(job.id)
     return found
 
 
+# Teams.
+
+
 def view_teams(state: State) -> list[TeamView]:
-    return [
-        TeamView(
+    """Return the teams that the policy names, and any others that have jobs."""
+    views = []
+    for team, usage in state.quotas.usage.items():
+        if not usage.subtree_jobs and team.name not in state.policy.teams:
+            continue
+        limits = team.rules.limit.items()
+        view = TeamView(
             name=team.name,
             parent=team.rules.parent,
             guarantee=team.guarantee,
             limit=team.rules.limit,
             protected_cap=team.rules.protected,
-            used=team.held.get(ALL_MODELS, 0),
-            protected=team.protected,
-            borrowed=sum(team.surplus.present.values()),
-            elastic=team.spare,
-            over_limit=sum(max(0, team.held.get(m, 0) - n) for m, n in team.rules.limit.items()),
+            used=usage.allocated.get(ALL_MODELS, 0),
+            protected=usage.protected,
+            borrowed=sum(usage.borrowed.present.values()),
+            elastic=usage.elastic,
+            over_limit=sum(
+                max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits
+            ),
         )
-        for team in state.teams.by_name.values()
-        if team.subtree_jobs or team.name in state.policy.teams
-    ]
+        views.append(view)
+    return views

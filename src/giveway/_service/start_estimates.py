@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from giveway._engine import Engine, Forecast, make_forecast, take_snapshot
+from giveway._engine import Engine, Forecast, make_forecast
 from giveway._model.job import Job
 from giveway._service.reports import Report, reason_report
 
@@ -12,7 +12,7 @@ async def estimate_starts(
     engine: Engine, now: float, job_ids: Collection[str], new_job: Job | None = None
 ) -> Forecast:
     """Run a copy of the engine forward on another thread, as if `new_job` had been submitted."""
-    return await asyncio.to_thread(make_forecast, take_snapshot(engine, now), job_ids, new_job)
+    return await asyncio.to_thread(make_forecast, engine.snapshot(now), job_ids, new_job)
 
 
 def start_estimate_report(forecast: Forecast, job_id: str) -> Report:

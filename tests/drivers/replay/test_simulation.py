@@ -6,8 +6,8 @@ from giveway._drivers.replay.metrics import Evaluator
 from giveway._drivers.replay.outcome import outcome_of_replay
 from giveway._drivers.replay.run_log import write_run_log
 from giveway._drivers.replay.simulation import Simulation
-from giveway._engine.baselines import Baseline, BaselineName, baseline
-from giveway._engine.engine import Engine
+from giveway._engine import Engine
+from giveway._engine.baselines import ArrivalOrderScheduler, BaselineName, baseline
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
 
@@ -90,7 +90,9 @@ def test_baselines_differ_in_overtaking_and_pooling(scenario, name, expected):
         nodes="node,gpus,owner x,8,a y,8,b",
     )
 
-    played = Simulation(loaded, Baseline(BaselineName(name), loaded.fleet.owners)).run()
+    played = Simulation(
+        loaded, ArrivalOrderScheduler(BaselineName(name), loaded.fleet.owners)
+    ).run()
 
     assert delays(played) == expected
 
@@ -111,7 +113,9 @@ RACKS = "node,gpus,rack,block a,8,r1,x b,8,r1,y c,8,r2,x d,8,r2,x"
 def test_a_required_rack_is_honoured_and_racks_of_two_blocks_are_two(scenario, name):
     loaded = scenario(f"{HEADER},topology_required j,0,10,16,rack k,0,10,16,Rack", RACKS)
 
-    played = Simulation(loaded, Baseline(name, {}) if name else Engine(loaded.policy)).run()
+    played = Simulation(
+        loaded, ArrivalOrderScheduler(name, {}) if name else Engine(loaded.policy)
+    ).run()
 
     assert run_log(played)[2:] == [f"k,1,{node},0 1 2 3 4 5 6 7,10,20,finished" for node in "cd"]
 
@@ -151,7 +155,9 @@ def test_allocation_idleness_and_fragmentation_by_hand(scenario):
     # For 100 s, 5 + 5 of 16 GPUs are held while 4 are waited for. Then 4 are held, for 100 s.
     loaded = scenario(f"{HEADER} a,0,100,5 b,0,100,5 c,0,100,4 d,200,1,1", "node,gpus x,8 y,8")
 
-    figures = figures_of(loaded, Simulation(loaded, Baseline(BaselineName.FIFO, {})).run())
+    figures = figures_of(
+        loaded, Simulation(loaded, ArrivalOrderScheduler(BaselineName.FIFO, {})).run()
+    )
 
     assert figures.allocated_pct == 100 * (10 + 4) / 2 / 16
     assert figures.idle_while_waiting_pct == 100 * 4 / 2 / 16

@@ -1,0 +1,80 @@
+"""This module works out how a waiting job would rank on each flavor that could serve it."""
+
+from collections.abc import Container
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.reservation import Reservation
+from giveway._engine.cluster.node_info import preemptibility_of
+from giveway._engine.placement.flavors import Flavor
+from giveway._engine.placement.free_gpus import Fit, PlacementRequest, place_on_free_gpus
+from giveway._engine.rules.order import Attempt, make_attempt
+from giveway._engine.state import State
+from giveway._model.reasons import AtProtectedCap, JustShrunk, OverBudget, Reason
+
+
+def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
+    """Return a waiting job's attempts, best rank first, or the reason that it is inadmissible."""
+    flavors = state.flavors.of(job.spec.request, job.team)
+    if isinstance(flavors, Reason):
+        return flavors
+    # A waiting job counts as its smallest flavor, which changes with the fleet.
+    if job.request is not flavors[0].request:
+        job.set_request(flavors[0].request)
+
+    if job.spec.replica_of:
+        until = state.growth_cooldown.ends_at(job.spec.replica_of, state.policy.preemption)
+        if until is not None and state.now < until:
+            return JustShrunk(until)
+
+    attempts = _ranked(state, job, flavors)
+    if isinstance(attempts, Reason):
+        return attempts
+
+    # A gang that is partly running holds its GPUs already, so its last part is not held back.
+    team_over_budget = state.spend_limits.in_the_way(state.policy, job.spec.team)
+    if team_over_budget and not job.spec.completes_gang:
+        attempts = [attempt for attempt in attempts if not _borrows_gpus(attempt)]
+        if not attempts:
+            return OverBudget(team_over_budget)
+    if len(attempts) > 1:
+        attempts.sort(key=lambda attempt: attempt.rank)
+    return attempts
+
+
+def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
+    attempts = attempts_for(state, job)
+    return [] if isinstance(attempts, Reason) else attempts
+
+
+def _ranked(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] | Reason:
+    """Make an attempt for each flavor. Past its team's cap a job is unprotected, or else waits."""
+    wants_protection = state.wants_protection(job)
+    starving = state.queue.team_queue_of(job).starving is job
+    attempts = []
+    capped = None
+    for flavor in flavors:
+        if wants_protection:
+            capped = state.quotas.cap_in_the_way(job.team, flavor.gpus)
+        if capped and job.spec.serving:
+            continue
+        protected = wants_protection and not capped
+        attempts.append(make_attempt(state.quotas, job, flavor, protected, starving))
+    if capped and not attempts:
+        return AtProtectedCap(capped.name, capped.rules.protected or 0)
+    return attempts
+
+
+def _borrows_gpus(attempt: Attempt) -> bool:
+    return attempt.flavor.gpus > 0 and not attempt.protected and attempt.guarantor is None
+
+
+def fit_on_free_gpus(
+    state: State, attempt: Attempt, reservations: Container[Reservation] = ()
+) -> Fit | None:
+    """Find the attempt a place that needs no victim, and leaves these reservations alone."""
+    flavor = attempt.flavor
+    if not state.cluster.free.might_fit(flavor.request, flavor.gpus):
+        return None
+    preemptibility = preemptibility_of(attempt.job.spec, attempt.protected)
+    wanted = PlacementRequest(flavor.request, flavor.models, preemptibility, reservations)
+    return place_on_free_gpus(state.cluster, state.packing, wanted)

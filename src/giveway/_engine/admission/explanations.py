@@ -1,0 +1,72 @@
+"""This module finds the reason to give for a job that has neither free GPUs nor victims."""
+
+from msgspec.structs import replace
+
+from giveway._engine.admission.attempts import fit_on_free_gpus
+from giveway._engine.placement.affinity import InterPodAffinity
+from giveway._engine.placement.diagnosis import count_objections
+from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.reservations import reservations_against
+from giveway._engine.state import State
+from giveway._model import reasons
+from giveway._model.reasons import Reason
+from giveway._model.resources import UNPARTITIONED, Request, SharingMode
+
+
+def explain_wait(state: State, attempt: Attempt) -> Reason:
+    """Return the first obstacle that applies, going from the broadest to the most particular."""
+    return (
+        state.quota_scenario(attempt.job, attempt.flavor.usage).obstacle()
+        or _why_a_free_place_is_denied(state, attempt)
+        or _why_too_few_gpus(state, attempt)
+        or _why_free_gpus_do_not_suit(state, attempt)
+    )
+
+
+def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None:
+    fit = fit_on_free_gpus(state, attempt)
+    if fit is None:
+        return None
+    nodes = {binding.node for binding in fit.placement}
+    for reservation in reservations_against(state, attempt):
+        if any(binding.node in nodes for binding in reservation.placement):
+            return reasons.ReservedForAnother(reservation.job.id)
+    return state.quota_scenario(attempt.job, state.cluster.usage_of(fit.placement)).obstacle()
+
+
+def _why_too_few_gpus(state: State, attempt: Attempt) -> Reason | None:
+    request = attempt.flavor.request
+    slices = {task.slice for task in request.tasks if task.devices}
+    free = state.cluster.free.gpus_of(attempt.flavor.models, slices)
+    if free >= request.gpus:
+        return None
+    sliced = next((task for task in request.tasks if task.slice != UNPARTITIONED), None)
+    if sliced and (wanted := sliced.device_request):
+        modes = tuple(mode for mode in wanted.modes if mode is not SharingMode.WHOLE)
+        return reasons.NoSliceFree(str(replace(wanted, modes=modes)))
+    return reasons.InsufficientGpus(request.gpus, free, attempt.rank.quota_class)
+
+
+def _why_free_gpus_do_not_suit(state: State, attempt: Attempt) -> Reason:
+    cluster = state.cluster
+    request = attempt.flavor.request
+    label = request.topology.required if request.topology else None
+    if label and _would_fit_as(state, attempt, replace(request, topology=None)):
+        return reasons.NoDomainFree(label)
+    if request.tasks[0].constraints:
+        indexes = (cluster.planned_tasks, cluster.allocated_tasks)
+        affinity = InterPodAffinity(cluster, request, indexes)
+        models = attempt.flavor.models
+        counts = count_objections(cluster, request, models, lambda node: node.free, affinity)
+        return reasons.NoNodeTakesIt(counts)
+    if _would_fit_as(state, attempt, request.devices_only()):
+        return reasons.ShortOfCpuOrMemory()
+    return reasons.Fragmented()
+
+
+def _would_fit_as(state: State, attempt: Attempt, easier: Request) -> bool:
+    """Say whether the job would fit on free GPUs if it asked for less."""
+    if easier == attempt.flavor.request:
+        return False
+    flavor = attempt.flavor._replace(request=easier)
+    return fit_on_free_gpus(state, replace(attempt, flavor=flavor)) is not None

@@ -1,0 +1,213 @@
+"""This module holds what the engine knows of one job, and the phases of a job's life.
+
+The engine keeps two accounts of the cluster. *Planned* is how things will be once every job under
+notice has gone and every nominated job has started. All ranking and planning is done there, so a
+decision that is still being carried out is never made twice. *Allocated* is what is really
+occupied now, and it only says when a nominated job can start.
+
+    phase       planned   allocated
+    WAITING     no        no         in the queue
+    NOMINATED   yes       no         has a place, and waits for its victims to leave it
+    RUNNING     yes       yes
+    STOPPING    no        yes        under notice, or told to stop
+    STUCK       yes       yes        outlived its stop, so no plan counts on its going
+
+The engine makes two kinds of job for itself, of which no driver hears. A *restart reservation* is
+nominated for the place in which a stopping job is to start again. An *elastic replica* is one
+device that an elastic job has above its minimum, and it follows the phases of that job.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
+from giveway._engine.base.team import Team
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
+from giveway._model.reasons import StopReason
+from giveway._model.resources import ALL_MODELS, Amounts, Placement, Request
+
+
+class Phase(StrEnum):
+    """A Phase is one stage of a job's life. The table at the top of this module explains them."""
+
+    NEW = "new"
+    WAITING = "waiting"
+    NOMINATED = "nominated"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STUCK = "stuck"
+    FINISHED = "finished"
+
+
+NEXT_PHASES = {
+    Phase.NEW: {Phase.WAITING, Phase.NOMINATED, Phase.RUNNING},
+    Phase.WAITING: {Phase.NOMINATED, Phase.FINISHED},
+    Phase.NOMINATED: {Phase.RUNNING, Phase.WAITING, Phase.FINISHED},
+    Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.FINISHED},
+    Phase.STOPPING: {Phase.RUNNING, Phase.STUCK, Phase.WAITING, Phase.FINISHED},
+    Phase.STUCK: {Phase.WAITING, Phase.FINISHED},
+}
+PENDING = frozenset({Phase.WAITING, Phase.NOMINATED})
+PLANNED = frozenset({Phase.NOMINATED, Phase.RUNNING, Phase.STUCK})
+ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
+
+# For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
+RUNNING = Phase.RUNNING
+_STUCK = Phase.STUCK
+
+_MOST_STARVATION_EXTENSIONS = 8
+
+
+class Age(NamedTuple):
+    """An Age orders jobs by submission. The lesser of two is the older job."""
+
+    submitted_at: float
+    serial: int
+    """The order in which the engine met the jobs, which breaks ties."""
+
+
+@dataclass(slots=True)
+class IdleSpan:
+    """An IdleSpan is a time in which one run has been measured as idle, without a break."""
+
+    run_started_at: float
+    since: float
+    until: float
+    marked: bool = False
+    """Whether the driver has been told that the job is idle."""
+    warned_at: float | None = None
+    """When the driver was told that the job will be reclaimed."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class JobInfo:
+    """A JobInfo is a job with all of its scheduling state.
+
+    Only State changes a field that the queue or the accounts depend on, such as the phase.
+    """
+
+    spec: Job
+    """The job as it was submitted."""
+    age: Age
+    team: Team
+    tier: int
+    """Its place among the policy's tiers. 0 is the highest."""
+    progress: JobProgress
+    """What it carries from attempt to attempt."""
+    phase: Phase = Phase.NEW
+    request: Request = field(init=False)
+    """Its request with device requests resolved: as placed, or else the smallest it could be."""
+    gpus: int = field(init=False)
+    """The size of `request`, in thousandths of a GPU."""
+
+    # What kind of job it is.
+    external: bool = False
+    """Someone else started it. It counts against its team, and is never stopped."""
+    is_restart_reservation: bool = False
+    is_replica: bool = field(init=False)
+    """It is an elastic replica: the engine's own, or a worker that a driver submitted."""
+    replica_owner: JobInfo | None = None
+    """For one of the engine's own replicas, the job that it belongs to."""
+    replicas: Sequence[JobInfo] = ()
+    """The engine's own replicas of this job."""
+
+    # While it waits.
+    overtaken_since: float | None = None
+    """When a smaller job first started ahead of it."""
+    preempted_overtakers_in_epoch: int = -1
+    """The last of State's epochs in which it preempted jobs for having overtaken it."""
+    evicted_others: bool = False
+    """Whether jobs were given notice for it."""
+    announced_kind: str | None = None
+    """The kind of reason in the last Wait decision, so that it is not repeated."""
+
+    # While it has a place.
+    placement: Placement = ()
+    usage: Amounts = field(default_factory=dict)
+    """What `placement` is charged as, by model and in all."""
+    protected: bool = False
+    guarantor: Team | None = None
+    """The team whose guarantee covers it. With None, it borrows."""
+    started_at: float = 0.0
+    started_starving: bool = False
+    """Whether it was starving when it got its place, which shields it from its equals."""
+    saved_at: float | None = None
+    """When this run last reported a checkpoint."""
+    idle_span: IdleSpan | None = None
+    snoozed_until: float = 0.0
+
+    # While it stops.
+    stop_reason: StopReason | None = None
+    deadline: float = 0.0
+    """When its grace ends."""
+    stop_sent: bool = False
+
+    def __post_init__(self) -> None:
+        self.set_request(self.spec.request)
+        self.is_replica = self.spec.replica_of is not None
+
+    def __repr__(self) -> str:
+        return f"<{self.id} {self.phase}>"
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def rank(self) -> Rank:
+        """The rank of a job that has a place. A waiting job's is in its Attempt."""
+        if self.is_replica:
+            return ELASTIC_RANK
+        return rank_of(self.team, self.tier, self.protected, self.guarantor)
+
+    @property
+    def models(self) -> frozenset[str]:
+        """The GPU models that its placement is on."""
+        return frozenset(self.usage) - {ALL_MODELS}
+
+    @property
+    def never_a_victim(self) -> bool:
+        return self.protected or self.external or self.phase is _STUCK or not self.spec.preemptible
+
+    @property
+    def waiting_since(self) -> float:
+        since = self.progress.waiting_since
+        return self.spec.submitted_at if since is None else since
+
+    def starving_at(self, max_overtake: float) -> float | None:
+        """Return when the job will have been overtaken for too long, if it has been at all.
+
+        Each preemption puts that off, since a job that cannot keep its place evicts others in vain.
+        """
+        if self.overtaken_since is None:
+            return None
+        periods = 1 + min(self.progress.preemptions, _MOST_STARVATION_EXTENSIONS)
+        return self.overtaken_since + max_overtake * periods
+
+    def set_request(self, request: Request) -> None:
+        self.request = request
+        self.gpus = request.gpus
+
+    def set_phase(self, phase: Phase) -> None:
+        assert phase in NEXT_PHASES[self.phase], f"{self.id}: {self.phase} -> {phase}"
+        self.phase = phase
+
+    def take_over_from(self, old: JobInfo) -> None:
+        """Keep what only the engine knew of a job that its driver has described again."""
+        if old.age.submitted_at == self.age.submitted_at:
+            self.age = old.age
+        if old.phase not in ALLOCATED:
+            self.overtaken_since = old.overtaken_since
+        self.idle_span = old.idle_span
+        self.progress = self.progress.with_failed_nominations_of(old.progress)
+
+
+def job_ids(jobs: Iterable[JobInfo]) -> tuple[str, ...]:
+    """Return the ids that drivers know these jobs by, oldest first."""
+    by_age = sorted(jobs, key=lambda job: job.age)
+    return tuple(dict.fromkeys((job.replica_owner or job).id for job in by_age))

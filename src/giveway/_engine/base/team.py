@@ -1,0 +1,27 @@
+"""This module holds a team's fixed place in the policy's tree."""
+
+from __future__ import annotations
+
+from giveway._policy.schema import Policy
+
+
+class Team:
+    """A Team is one node of the team tree, with its rules. What it uses is kept in TeamUsage."""
+
+    def __init__(self, name: str, policy: Policy, parent: Team | None) -> None:
+        self.name = name
+        self.rules = policy.team(name)
+        """What the policy says of it."""
+        self.guarantee = policy.guarantee(name) if name in policy.teams else {}
+        """Its stated guarantee, or else the sum of its children's."""
+        self.parent = parent
+        self.children: list[Team] = []
+        self.ancestors: list[Team] = [self, *parent.ancestors] if parent else [self]
+        """The team itself, then its parent, and so on up to the root."""
+        self.root = self.ancestors[-1]
+        self.depth = len(self.ancestors) - 1
+        self.under_a_guarantee = any(team.guarantee for team in self.ancestors)
+        self.limited_by = [team for team in self.ancestors if team.rules.limit]
+        """The teams whose limits its jobs count against."""
+        if parent:
+            parent.children.append(self)

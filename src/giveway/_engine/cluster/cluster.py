@@ -1,0 +1,219 @@
+"""This module keeps the account of the whole fleet."""
+
+import itertools
+from collections import Counter
+
+from msgspec.structs import replace
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.reservation import Reservation
+from giveway._engine.cluster.affinity_index import AffinityIndex
+from giveway._engine.cluster.free_index import FreeIndex
+from giveway._engine.cluster.node_info import (
+    DeviceType,
+    NodeInfo,
+    Preemptibility,
+    preemptibility_of,
+)
+from giveway._engine.cluster.resources import Resources
+from giveway._model.resources import (
+    ALL_MODELS,
+    Amounts,
+    Binding,
+    DeviceState,
+    Node,
+    Placement,
+    Request,
+    add_amounts,
+)
+
+
+class Cluster:
+    """The Cluster holds every node, and which jobs are planned and allocated on each."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeInfo] = {}
+        self.free = FreeIndex()
+        self.planned_tasks = AffinityIndex()
+        self.allocated_tasks = AffinityIndex()
+        self.capacity: Amounts = {ALL_MODELS: 0}
+        self.open_capacity: Amounts = {}
+        """The capacity without the devices that are drained or have failed."""
+        self.device_counts: Counter[tuple[DeviceType, int]] = Counter()
+        """How many devices there are, by type and memory."""
+        self.cheap_tasks = 0
+        """How many planned tasks with GPUs could be preempted without losing work."""
+        self.known_not_to_fit: set[tuple[Request, frozenset[str]]] = set()
+        """The requests that have failed to fit on these models since anything last came free."""
+        self._domains: dict[str, dict[str, list[NodeInfo]]] = {}
+        self._serials = itertools.count()
+
+    # Nodes.
+
+    def set_node(self, spec: Node) -> None:
+        self._domains.clear()
+        self.known_not_to_fit.clear()
+        node = self.nodes.get(spec.name)
+        if node is None:
+            node = self.nodes[spec.name] = NodeInfo(spec, next(self._serials))
+        else:
+            self._count_devices(node, -1)
+            self.free.remove(node)
+            # Running jobs may still hold devices that have vanished, so their numbers stay.
+            vanished = node.spec.devices[len(spec.devices) :]
+            failed = [replace(device, state=DeviceState.FAILED) for device in vanished]
+            node.set_spec(replace(spec, devices=(*spec.devices, *failed)))
+        self._count_devices(node, +1)
+        self.free.make_room_for(len(node.spec.devices))
+        self.free.add(node)
+
+    def remove_node(self, name: str) -> None:
+        self._domains.clear()
+        node = self.nodes.pop(name)
+        assert not node.allocated_jobs, f"{name} still has jobs"
+        self._count_devices(node, -1)
+        self.free.remove(node)
+
+    def _count_devices(self, node: NodeInfo, change: int) -> None:
+        for device in node.spec.devices:
+            self.device_counts[DeviceType(device.model, device.slice), device.memory] += change
+            amounts = {ALL_MODELS: device.slice.size, device.model: device.slice.size}
+            add_amounts(self.capacity, amounts, change)
+            if device.state is DeviceState.OPEN:
+                add_amounts(self.open_capacity, amounts, change)
+
+    def domains(self, label: str) -> dict[str, list[NodeInfo]]:
+        """Return the nodes that have a label, by its value."""
+        if label not in self._domains:
+            by_value = self._domains[label] = {}
+            for node in self.nodes.values():
+                if label in node.labels:
+                    by_value.setdefault(node.labels[label], []).append(node)
+        return self._domains[label]
+
+    # Jobs and reservations.
+
+    def add_planned(self, job: JobInfo) -> None:
+        for binding in job.placement:
+            node = self.nodes[binding.node]
+            node.planned_jobs.setdefault(job, []).append(binding)
+            self._count_planned(job, node, binding, +1)
+
+    def remove_planned(self, job: JobInfo) -> None:
+        self.known_not_to_fit.clear()
+        for binding in job.placement:
+            node = self.nodes[binding.node]
+            node.planned_jobs.pop(job, None)
+            self._count_planned(job, node, binding, -1)
+
+    def _count_planned(self, job: JobInfo, node: NodeInfo, binding: Binding, change: int) -> None:
+        self.free.remove(node)
+        node.free_as_planned = node.free_as_planned.add(binding, -change)
+        if binding.devices:
+            preemptibility = preemptibility_of(job.spec, job.protected or job.external)
+            node.tasks_by_preemptibility[preemptibility] += change
+            if preemptibility is Preemptibility.CHEAP:
+                self.cheap_tasks += change
+        if binding.task.constraints:
+            self.planned_tasks.count(node, binding.task.constraints, change)
+        self.free.add(node)
+
+    def add_allocated(self, job: JobInfo) -> None:
+        for binding in job.placement:
+            node = self.nodes[binding.node]
+            node.allocated_jobs.setdefault(job, []).append(binding)
+            self._count_allocated(node, binding, +1)
+
+    def remove_allocated(self, job: JobInfo) -> None:
+        self.known_not_to_fit.clear()
+        for binding in job.placement:
+            node = self.nodes[binding.node]
+            node.allocated_jobs.pop(job, None)
+            self._count_allocated(node, binding, -1)
+
+    def _count_allocated(self, node: NodeInfo, binding: Binding, change: int) -> None:
+        self.free.remove(node)
+        node.free_as_allocated = node.free_as_allocated.add(binding, -change)
+        if binding.task.constraints:
+            self.allocated_tasks.count(node, binding.task.constraints, change)
+        self.free.add(node)
+
+    def add_reservation(self, reservation: Reservation) -> None:
+        for binding in reservation.placement:
+            node = self.nodes[binding.node]
+            self.free.remove(node)
+            node.reservations.setdefault(reservation, []).append(binding)
+            self.free.add(node)
+
+    def remove_reservation(self, reservation: Reservation) -> None:
+        for binding in reservation.placement:
+            node = self.nodes[binding.node]
+            self.free.remove(node)
+            node.reservations.pop(reservation, None)
+            self.free.add(node)
+
+    # Questions about a placement.
+
+    def usage_of(self, placement: Placement) -> Amounts:
+        """Return what a placement is charged as, by model and in all."""
+        usage = {ALL_MODELS: 0}
+        for binding in placement:
+            devices = self.nodes[binding.node].spec.devices
+            usage[ALL_MODELS] += binding.task.gpus
+            for number in binding.devices:
+                model = devices[number].model
+                usage[model] = usage.get(model, 0) + binding.task.share
+        return usage
+
+    def has_room_for(self, placement: Placement, *, as_allocated: bool) -> bool:
+        """Say whether it fits in one of the two accounts, even on devices that are not open."""
+        left: dict[NodeInfo, Resources] = {}
+        for binding in placement:
+            node = self.nodes[binding.node]
+            free = left.get(node, node.free_as_allocated if as_allocated else node.free_as_planned)
+            if not free.can_hold(binding):
+                return False
+            left[node] = free.sub(binding)
+        return True
+
+    def is_open(self, placement: Placement) -> bool:
+        """Say whether all of its devices take new work."""
+        return all(
+            self.nodes[binding.node].open_types[device]
+            for binding in placement
+            for device in binding.devices
+        )
+
+    def with_device_numbers(self, placement: Placement, *, stopping: bool) -> Placement:
+        """Guess the devices of a running job whose driver knows only its nodes."""
+        bindings = []
+        taken: dict[NodeInfo, set[int]] = {}
+        for binding in placement:
+            if binding.task.devices and not binding.devices:
+                node = self.nodes[binding.node]
+                own = taken.setdefault(node, set())
+                binding = replace(binding, devices=_likeliest_devices(node, binding, own, stopping))
+                own.update(binding.devices)
+            bindings.append(binding)
+        return tuple(bindings)
+
+
+def _likeliest_devices(
+    node: NodeInfo, binding: Binding, taken: set[int], stopping: bool
+) -> tuple[int, ...]:
+    """Choose the devices that disturb nominated jobs the least."""
+    task = binding.task
+    models = node.models_for(task)
+
+    def unlikeliness(device: int) -> tuple[bool, int, int, bool]:
+        # A stopping job is most likely a victim, so its devices are those promised to another.
+        free_as_planned = node.free_as_planned.devices[device]
+        return (
+            device in taken,
+            -node.free_as_allocated.devices[device],
+            free_as_planned if stopping else -free_as_planned,
+            not models[device],
+        )
+
+    alike = [n for n, device in enumerate(node.spec.devices) if device.slice == task.slice]
+    return tuple(sorted(sorted(alike, key=unlikeliness)[: task.devices]))

@@ -1,0 +1,211 @@
+"""This module keeps the account of one node: who is on it, and what is left."""
+
+from collections.abc import Container, Iterable
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.reservation import Reservation
+from giveway._engine.cluster.links import best_connected
+from giveway._engine.cluster.node_filter import NodeFilter
+from giveway._engine.cluster.resources import DeviceModels, Resources
+from giveway._model.job import Job
+from giveway._model.resources import WHOLE, Binding, DeviceState, Node, Slice, Task
+
+_MOST_CLASSES_CACHED = 2048
+
+
+class DeviceType(NamedTuple):
+    """A DeviceType is a GPU model, and how much of such a GPU the device is."""
+
+    model: str
+    slice: Slice
+
+
+FreeDevices = tuple[tuple[DeviceType, int], ...]
+"""Devices, or types of device, each with the thousandths of a GPU that are free on it."""
+
+
+class Preemptibility(IntEnum):
+    """Preemptibility says how hard it would be to get a job off its node."""
+
+    CHEAP = 0
+    """It loses no work."""
+    COSTLY = 1
+    NEVER = 2
+    """It may not be preempted, or it would not come back."""
+
+
+# Before Python 3.12, naming a member of an enum takes as long as a call.
+_CHEAP, _COSTLY, _NEVER = Preemptibility
+
+
+def preemptibility_of(job: Job, protected: bool) -> Preemptibility:
+    if protected or not job.preemptible or not job.comes_back:
+        return _NEVER
+    return _CHEAP if job.checkpointing.on_notice or job.replica_of else _COSTLY
+
+
+class NodeClass(Struct, frozen=True, cache_hash=True, gc=False):
+    """A NodeClass is all that packing sees of a node, so it scores only one node of each class."""
+
+    devices: FreeDevices
+    """The open devices that have something free."""
+    cpu: int
+    memory: int
+    size: int
+    """The thousandths of a GPU that the node has in all."""
+    preemptibility: Preemptibility
+    """That of the job on it that is the hardest to preempt."""
+    most_free_on_a_device: int
+    empty: bool
+
+
+class NodeInfo:
+    """A NodeInfo is a node with its accounts. Only Cluster and its FreeIndex change one."""
+
+    def __init__(self, spec: Node, serial: int) -> None:
+        self.serial = serial
+        """The order in which the engine met the nodes, which breaks ties."""
+        self.planned_jobs: dict[JobInfo, list[Binding]] = {}
+        self.allocated_jobs: dict[JobInfo, list[Binding]] = {}
+        self.reservations: dict[Reservation, list[Binding]] = {}
+        self.tasks_by_preemptibility = [0] * len(Preemptibility)
+        """How many planned tasks with GPUs are CHEAP, COSTLY and NEVER."""
+
+        # FreeIndex works these out, and files the node under them.
+        self.node_class: NodeClass | None = None
+        """None while it has a reservation, since what is free then depends on who asks."""
+        self.whole_devices_free = 0
+        self.gpus_free = 0
+        self.gpus_free_as_planned = 0
+        self.gpus_free_by_type: FreeDevices = ()
+
+        self.set_spec(spec)
+
+    def set_spec(self, spec: Node) -> None:
+        self.spec = spec
+        self.node_filter = NodeFilter(spec)
+        self.labels = self.node_filter.labels
+        self.models = frozenset(device.model for device in spec.devices)
+        self.open_types = tuple(
+            DeviceType(device.model, device.slice) if device.state is DeviceState.OPEN else None
+            for device in spec.devices
+        )
+        """The type of each device, or None for one that takes no new work."""
+        self.capacity = Resources.of(spec)
+        self.size = sum(self.capacity.devices)
+        self.free_as_planned = self._capacity_less(self.planned_jobs)
+        self.free_as_allocated = self._capacity_less(self.allocated_jobs)
+        self.free = self.free_as_allocated.min(self.free_as_planned)
+        """What a job could take and start on at once: free now, and promised to nobody."""
+        self._models_by_slice: dict[Slice, DeviceModels] = {}
+        self._classes = _class_cache_for(self.open_types, self.capacity.devices)
+
+    def _capacity_less(self, jobs: dict[JobInfo, list[Binding]]) -> Resources:
+        free = self.capacity
+        for bindings in jobs.values():
+            for binding in bindings:
+                free = free.sub(binding)
+        return free
+
+    def without_jobs(self, free: Resources, jobs: Iterable[JobInfo], times: int = 1) -> Resources:
+        """Return what would be free if these planned jobs left. With -1, they come back."""
+        for job in jobs:
+            for binding in self.planned_jobs[job]:
+                free = free.add(binding, times)
+        return free
+
+    def less_reservations(self, free: Resources, honoured: Container[Reservation]) -> Resources:
+        """Return what is left of `free` for a job that has to honour these reservations."""
+        for reservation, bindings in self.reservations.items():
+            if reservation in honoured:
+                for binding in bindings:
+                    free = free.sub(binding)
+        return free
+
+    def gpus_of(self, job: JobInfo) -> int:
+        """Return how much of a planned job is on this node."""
+        if len(job.placement) == 1:
+            return job.gpus
+        return sum([binding.task.gpus for binding in self.planned_jobs[job]])
+
+    def models_for(self, task: Task) -> DeviceModels:
+        """Return the model of each device that is open and is the slice that the task needs."""
+        models = self._models_by_slice.get(task.slice)
+        if models is None:
+            models = self._models_by_slice[task.slice] = tuple(
+                kind.model if kind and kind.slice == task.slice else None
+                for kind in self.open_types
+            )
+        return models
+
+    def binding_for(
+        self,
+        free: Resources,
+        task: Task,
+        wanted: frozenset[str],
+        free_sooner: Resources | None = None,
+    ) -> Binding | None:
+        """Choose devices as Resources.pick_devices does, and the best connected among equals."""
+        models = self.models_for(task)
+        devices = free.pick_devices(models, task, wanted, free_sooner)
+        if devices is None:
+            return None
+        if devices and self.spec.links:
+
+            def merit(device: int) -> tuple[int, bool]:
+                busy_now = free_sooner is not None and free_sooner.devices[device] < task.share
+                return free.devices[device], busy_now
+
+            # Links decide only among devices that are otherwise as good as those picked.
+            picked = set(map(merit, devices))
+            if len(picked) == 1 or task.share == WHOLE:
+                as_good = [
+                    device
+                    for device, model in enumerate(models)
+                    if model in wanted and merit(device) in picked
+                ]
+                devices = best_connected(self.spec.links, as_good, task.devices)
+        return Binding(self.spec.name, devices, task)
+
+    def open_devices(self, free: Resources) -> list[tuple[DeviceType, int]]:
+        """Return the type of each open device that has something free, and how much."""
+        pairs = zip(self.open_types, free.devices, strict=True)
+        return [(kind, amount) for kind, amount in pairs if amount > 0 and kind is not None]
+
+    def class_with(self, free: Resources) -> NodeClass:
+        """Return the class that the node would be in with these resources free."""
+        if self.tasks_by_preemptibility[_NEVER]:
+            hardest = _NEVER
+        elif self.tasks_by_preemptibility[_COSTLY]:
+            hardest = _COSTLY
+        else:
+            hardest = _CHEAP
+        key = (free.devices, free.cpu, free.memory, hardest)
+        node_class = self._classes.get(key)
+        if node_class is None:
+            if len(self._classes) > _MOST_CLASSES_CACHED:
+                self._classes.clear()
+            devices = tuple(sorted(self.open_devices(free)))
+            node_class = self._classes[key] = NodeClass(
+                devices=devices,
+                cpu=free.cpu,
+                memory=free.memory,
+                size=self.size,
+                preemptibility=hardest,
+                most_free_on_a_device=max([amount for _, amount in devices], default=0),
+                empty=self.size > 0 and free.devices == self.capacity.devices,
+            )
+        return node_class
+
+
+@lru_cache(maxsize=64)
+def _class_cache_for(
+    open_types: tuple[DeviceType | None, ...], sizes: tuple[int, ...]
+) -> dict[tuple[object, ...], NodeClass]:
+    """Return a cache that all nodes with the same devices share."""
+    return {}

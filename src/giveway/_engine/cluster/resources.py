@@ -1,0 +1,110 @@
+"""This module does the arithmetic of fitting tasks on one node."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from types import MappingProxyType
+
+from msgspec import Struct
+
+from giveway._model.resources import WHOLE, Binding, Node, Request, Task
+
+DeviceModels = Sequence[str | None]
+"""The model of each of a node's devices, or None for one that the task in hand cannot use."""
+
+
+class Resources(Struct, frozen=True, gc=False):
+    """Resources are what is free on one node.
+
+    An amount is negative where external jobs, or reservations, have over-committed it.
+    """
+
+    devices: tuple[int, ...]
+    """The thousandths of a GPU that are free on each device."""
+    cpu: int
+    memory: int
+    extended: Mapping[str, int] = MappingProxyType({})
+
+    @classmethod
+    def of(cls, node: Node) -> Resources:
+        """Return what is free on the node when it is empty."""
+        sizes = tuple(device.slice.size for device in node.devices)
+        return cls(sizes, node.cpu, node.memory, dict(node.extended))
+
+    def add(self, binding: Binding, times: int = 1) -> Resources:
+        """Return what is free once the binding has been released."""
+        task = binding.task
+        devices = list(self.devices)
+        for device in binding.devices:
+            devices[device] += times * task.share
+        extended = self.extended
+        if task.extended:
+            extended = dict(extended)
+            for name, amount in task.extended:
+                extended[name] = extended.get(name, 0) + times * amount
+        cpu = self.cpu + times * task.cpu
+        return Resources(tuple(devices), cpu, self.memory + times * task.memory, extended)
+
+    def sub(self, binding: Binding) -> Resources:
+        """Return what is free once the binding has been made."""
+        return self.add(binding, -1)
+
+    def min(self, other: Resources) -> Resources:
+        """Return what is free in both."""
+        if self == other:
+            return self
+        devices = tuple(map(min, self.devices, other.devices))
+        extended = {
+            name: min(free, other.extended.get(name, 0)) for name, free in self.extended.items()
+        }
+        return Resources(
+            devices, min(self.cpu, other.cpu), min(self.memory, other.memory), extended
+        )
+
+    def insufficient(self, task: Task) -> str | None:
+        """Name a resource, other than devices, of which there is too little for the task."""
+        if task.cpu and task.cpu > self.cpu:
+            return "cpu"
+        if task.memory and task.memory > self.memory:
+            return "memory"
+        for name, amount in task.extended:
+            if amount > self.extended.get(name, 0):
+                return name
+        return None
+
+    def can_hold(self, binding: Binding) -> bool:
+        task = binding.task
+        if self.insufficient(task):
+            return False
+        return all(self.devices[device] >= task.share for device in binding.devices)
+
+    def pick_devices(
+        self,
+        models: DeviceModels,
+        task: Task,
+        wanted: Container[str],
+        free_sooner: Resources | None = None,
+    ) -> tuple[int, ...] | None:
+        """Choose devices of the wanted models for the task, or return None if it does not fit.
+
+        Those that are also free in `free_sooner` come first, and then the fullest.
+        """
+        if self.insufficient(task):
+            return None
+        share = task.share
+        usable = [
+            device
+            for device, free in enumerate(self.devices)
+            if free >= share and models[device] in wanted
+        ]
+        if len(usable) < task.devices:
+            return None
+        if share < WHOLE:
+            usable.sort(key=self.devices.__getitem__)
+        if free_sooner is not None:
+            usable.sort(key=lambda device: free_sooner.devices[device] < share)
+        return tuple(sorted(usable[: task.devices]))
+
+
+def largest_first(request: Request) -> list[Task]:
+    return sorted(request.tasks, key=lambda task: (task.gpus, task.cpu, task.memory), reverse=True)

@@ -1,0 +1,174 @@
+"""This module enters a driver's events in the engine's state. It schedules nothing."""
+
+from collections.abc import Iterable
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
+from giveway._engine.lifecycle import elastic, idle, nominations, persistence, stopping
+from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
+from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
+from giveway._engine.state import State
+from giveway._model import events
+from giveway._model.reasons import Cancelled, Resized
+from giveway._model.resources import ALL_MODELS
+from giveway._policy.fitting import with_full_model_names
+from giveway._policy.schema import Policy
+
+
+class EventHandler:
+    """The EventHandler applies a batch of events, and then repairs what they have made untrue."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._stated_policy = state.policy
+        """The policy as it was given, whose short names of GPU models depend on the fleet."""
+        self._models: list[str] = []
+        """The fleet's GPU models, as of the last time that those names were spelled out."""
+
+        # What the batch in hand has done. The checks that this calls for are made once, at its end.
+        self._fleet_changed = False
+        self._nominations_in_doubt = False
+        self._nodes_taken_by_others: set[str] = set()
+        self._measured: dict[JobInfo, None] = {}
+
+    def apply(self, batch: Iterable[events.Event]) -> list[JobInfo]:
+        """Apply the events, and return the jobs whose use of their GPUs they have measured."""
+        state = self._state
+        for event in batch:
+            state.recent_events.append(event)
+            self._apply(event)
+        if self._fleet_changed:
+            self._adapt_to_fleet()
+        if self._fleet_changed or self._nominations_in_doubt:
+            nominations.drop_broken_nominations(state, self._nodes_taken_by_others)
+
+        measured = list(self._measured)
+        self._fleet_changed = False
+        self._nominations_in_doubt = False
+        self._nodes_taken_by_others.clear()
+        self._measured.clear()
+        return measured
+
+    def set_policy(self, stated_policy: Policy) -> None:
+        state = self._state
+        self._stated_policy = stated_policy
+        policy = with_full_model_names(stated_policy, self._models)
+        if policy != state.policy:
+            learned = persistence.persistent_state(state, state.now)
+            state.replace_policy(policy)
+            persistence.restore(state, learned)
+            self._nominations_in_doubt = True
+
+    def _adapt_to_fleet(self) -> None:
+        state = self._state
+        capacity = state.cluster.capacity
+        models = [model for model, gpus in capacity.items() if gpus and model != ALL_MODELS]
+        if models != self._models:
+            self._models = models
+            self.set_policy(self._stated_policy)
+        for job in state.growable:
+            elastic.divide_into_replicas(state, job, elastic.whole_placement(job)[0])
+        state.queue.activate_all()
+
+    def _apply(self, event: events.Event) -> None:
+        state = self._state
+        match event:
+            case events.Submitted():
+                self._submit(event)
+            case events.Adopted():
+                self._adopt(event)
+            case events.NodeChanged(node):
+                state.set_node(node)
+                self._fleet_changed = True
+            case events.NodeRemoved(name):
+                state.remove_node(name)
+                self._fleet_changed = True
+            case events.DisruptionBudgetChanged(name, allowed):
+                state.set_disruption_budget(name, allowed)
+            case events.Spent(hours):
+                state.set_spending(hours, state.now)
+            case events.PersistentState():
+                persistence.restore(state, event)
+            case _:
+                # A driver may learn late that a job has gone, so news of unknown jobs is harmless.
+                if job := state.jobs.get(event.job_id):
+                    self._apply_to_job(job, event)
+
+    def _apply_to_job(self, job: JobInfo, event: events.JobEvent) -> None:
+        state = self._state
+        match event:
+            case events.RunEnded(interrupted=interrupted):
+                if job.phase in ALLOCATED:
+                    stopping.end_run(state, job, interrupted)
+            case events.JobRemoved():
+                state.remove(job)
+                if any(map(nominations.has_required_affinity, state.nominated)):
+                    self._nominations_in_doubt = True
+            case events.StopRequested(reason=reason):
+                stopping.request_stop(state, job, reason)
+            case events.Saved(at=at, since_notice=since_notice):
+                stopping.note_save(state, job, at, since_notice)
+            case events.CheckpointStatsChanged(stats=stats):
+                job.progress = job.progress.with_checkpoints(stats)
+                state.note_cost_changed(job)
+            case events.Measured():
+                idle.note_measurement(state, job, event)
+                self._measured[job] = None
+            case events.Snoozed(until=until):
+                idle.snooze(state, job, until)
+            case events.CancelRequested(by=user):
+                if not job.external:
+                    stopping.cancel(state, job, Cancelled(user))
+            case events.JobUpdated():
+                self._update(job, event)
+            case _:
+                assert_never(event)
+
+    def _submit(self, event: events.Submitted) -> None:
+        state = self._state
+        job = state.register(event.job, event.progress)
+        # Packing has to learn the size that the job will really have.
+        if any(task.device_request for task in job.request.tasks):
+            flavors = state.flavors.of(job.request, job.team)
+            if isinstance(flavors, list):
+                job.set_request(flavors[0].request)
+        state.packing.observe(job.request)
+        state.move(job, Phase.WAITING)
+        take_restart_reservation(state, job)
+
+    def _adopt(self, event: events.Adopted) -> None:
+        state = self._state
+        job = state.register(event.job, event.progress)
+        job.external = event.external
+        job.started_at = event.started_at
+        notice = event.stopping
+        placement = state.cluster.with_device_numbers(event.placement, stopping=notice is not None)
+        protected = event.protected and state.policy.tiers[job.tier].protected
+        state.assign(job, placement, protected=protected, starving=event.starving)
+        state.move(job, Phase.RUNNING)
+        if job.external and job.gpus and notice is None:
+            self._nodes_taken_by_others.update(binding.node for binding in placement)
+        self._nominations_in_doubt = True
+
+        if job.spec.max_devices:
+            elastic.divide_into_replicas(state, job, placement[0])
+        stopping.watch_time_limit(state, job)
+        if notice:
+            stopping.begin_stopping(state, job, notice.reason, notice.deadline)
+            if isinstance(notice.reason, Resized):
+                reserve_for_restart(state, job, job.placement)
+
+    def _update(self, job: JobInfo, event: events.JobUpdated) -> None:
+        state = self._state
+        if event.tier != job.spec.tier:
+            job.overtaken_since = None
+        spec = replace(job.spec, tier=event.tier, time_limit=event.time_limit)
+        state.update(job, spec, protected=job.protected)
+        if reservation := state.restart_reservations.get(job.id):
+            state.update(reservation, spec, protected=reservation.protected)
+        if stopping.has_more_time(job):
+            cancel_eviction(state, job)
+        stopping.watch_time_limit(state, job)
+        self._nominations_in_doubt = True

@@ -1,0 +1,200 @@
+"""This module deals with jobs that hold GPUs and do not use them.
+
+Such a job is marked as idle, then warned, and then reclaimed where the policy says so. No timer is
+involved. Only a fresh measurement moves a job on, so stale telemetry stops nothing.
+"""
+
+from giveway._engine.base.job_info import ALLOCATED, IdleSpan, JobInfo, Phase
+from giveway._engine.lifecycle import stopping
+from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
+from giveway._engine.queue import JobClass
+from giveway._engine.rules.disruption_budgets import BudgetScenario
+from giveway._engine.state import State
+from giveway._model.decisions import MarkIdle
+from giveway._model.events import Measured
+from giveway._model.reasons import HELD_BY_POLICY, AtLimit, Idle, Reason, Reclaimed
+from giveway._policy.schema import IdleRules, Policy
+
+_HOUR = 3600
+_GAPS_IN_THE_IDLE_TIME = 10
+_SHORTEST_GAP = 5.0
+_LONGEST_GAP = 300.0
+
+
+# Keeping track of how long a job has been idle.
+
+
+def note_measurement(state: State, job: JobInfo, measured: Measured) -> None:
+    rules = state.policy.idle
+    span = _present_span(job)
+    known_until = span.until if span else job.started_at
+    if job.phase not in ALLOCATED or measured.until <= known_until:
+        return
+    if measured.peak >= rules.below:
+        job.idle_span = None
+        _cancel_reclaim(state, job)
+    elif span and measured.since - span.until <= _longest_gap(rules):
+        span.until = measured.until
+    else:
+        since = max(measured.since, job.started_at)
+        job.idle_span = IdleSpan(job.started_at, since, measured.until)
+
+
+def snooze(state: State, job: JobInfo, until: float) -> None:
+    job.snoozed_until = until
+    if _snooze_ends(state, job) > state.now:
+        _cancel_reclaim(state, job)
+
+
+def _present_span(job: JobInfo) -> IdleSpan | None:
+    """Return the job's idle span, unless it is from an earlier run."""
+    span = job.idle_span
+    if span and job.phase in ALLOCATED and span.run_started_at == job.started_at:
+        return span
+    return None
+
+
+def _longest_gap(rules: IdleRules) -> float:
+    """Return how long telemetry may be missing before a job's idle time starts again."""
+    return min(max(rules.after / _GAPS_IN_THE_IDLE_TIME, _SHORTEST_GAP), _LONGEST_GAP)
+
+
+def _snooze_ends(state: State, job: JobInfo) -> float:
+    """Return when the snooze ends. Snoozing again and again does not keep a job for ever."""
+    rules = state.policy.idle
+    span = _present_span(job)
+    idle_since = span.since if span else state.now
+    return min(job.snoozed_until, idle_since + rules.after + rules.longest_snooze)
+
+
+def _cancel_reclaim(state: State, job: JobInfo) -> None:
+    if isinstance(job.stop_reason, Reclaimed):
+        cancel_eviction(state, job)
+
+
+# Saying what will become of an idle job.
+
+
+def idle_status(state: State, job: JobInfo) -> Idle | None:
+    """Return None unless the job has been idle for long enough to be marked, as far as is known."""
+    rules = state.policy.idle
+    span = _present_span(job)
+    if span is None or span.until - span.since < rules.after:
+        return None
+    if state.now - span.until > _longest_gap(rules):
+        return None
+    if not _may_reclaim(state.policy, job):
+        return Idle(span.since, rules.below)
+    if job.spec.fails_others:
+        return Idle(span.since, rules.below, fails_others=True)
+    snooze_ends = _snooze_ends(state, job)
+    if snooze_ends > state.now:
+        return Idle(span.since, rules.below, snoozed_until=snooze_ends)
+    warned_at = state.now if span.warned_at is None else span.warned_at
+    return Idle(
+        span.since,
+        rules.below,
+        stop_at=warned_at + rules.warning,
+        if_wanted=rules.only_when_waiting,
+        budget=_budget_in_the_way(state, job),
+        cap=rules.most_per_hour if _hourly_cap_is_reached(state) else None,
+    )
+
+
+def _may_reclaim(policy: Policy, job: JobInfo) -> bool:
+    spec = job.spec
+    tier = policy.tiers[job.tier]
+    serving = spec.serving and not spec.interactive
+    protected = tier.protected
+    if spec.relabelled:
+        serving = serving or spec.relabelled.serving
+        protected = protected or (policy.tier(spec.relabelled.tier) or tier).protected
+    if job.external or (protected and not policy.idle.reclaim_protected):
+        return False
+    if serving and not policy.idle.reclaim_serving:
+        return False
+    # The nearest team that says anything decides, and failing that the tier does.
+    for team in (*map(policy.team, policy.ancestors(spec.team)), policy.team_defaults):
+        if team.reclaim_idle is not None:
+            return team.reclaim_idle
+    return tier.reclaim_idle
+
+
+def _budget_in_the_way(state: State, job: JobInfo) -> str | None:
+    if not job.spec.disruption_budgets:
+        return None
+    others = (other for other in state.stopping if other is not job)
+    return BudgetScenario(state.disruption_budgets, others).exceeded(job)
+
+
+def _hourly_cap_is_reached(state: State) -> bool:
+    return len(state.reclaims) >= state.policy.idle.most_per_hour
+
+
+# Acting on it.
+
+
+def evaluate(state: State, measured: list[JobInfo]) -> None:
+    """Mark, warn or reclaim each of the jobs that have just been measured."""
+    state.reclaims = [at for at in state.reclaims if state.now - at < _HOUR]
+    for job in measured:
+        if job.stop_reason and not _may_reclaim(state.policy, job):
+            _cancel_reclaim(state, job)
+
+    idle = {}
+    for job in measured:
+        is_ours_to_stop = job.phase is Phase.RUNNING and not (job.is_replica or job.external)
+        if is_ours_to_stop and (status := idle_status(state, job)):
+            idle[job] = status
+    # The longest idle go first, since the hourly cap may not reach to all.
+    for job in sorted(idle, key=lambda job: (idle[job].since, job.age)):
+        _act_on(state, job, idle[job])
+
+
+def _act_on(state: State, job: JobInfo, status: Idle) -> None:
+    span = job.idle_span
+    assert span is not None
+    is_first_warning = status.stop_at is not None and span.warned_at is None
+    if is_first_warning or not span.marked:
+        state.decisions.append(MarkIdle(job.id, status))
+    span.marked = True
+    if status.stop_at is None:
+        span.warned_at = None
+        return
+    if is_first_warning:
+        span.warned_at = state.now
+
+    if state.now < status.stop_at or _hourly_cap_is_reached(state):
+        return
+    if _budget_in_the_way(state, job) or (status.if_wanted and not _is_wanted(state, job)):
+        return
+    state.reclaims.append(state.now)
+    span.warned_at = None
+    stopping.request_stop(state, job, Reclaimed(span.until - span.since))
+
+
+def _is_wanted(state: State, job: JobInfo) -> bool:
+    """Say whether waiting jobs could use its GPUs, beyond those being reclaimed already."""
+    reclaimed = (other for other in state.stopping if isinstance(other.stop_reason, Reclaimed))
+    wanted = sum(_gpus_wanted(state, job_class, job) for job_class in state.queue.classes())
+    return wanted > sum(other.gpus for other in reclaimed)
+
+
+def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:
+    """Return what a class of waiting jobs needs in all, or 0 if the idle job's GPUs are no use."""
+    reason = waiting.reason
+    teams = (team.name for team in idle_job.team.ancestors)
+    shares_its_limit = isinstance(reason, AtLimit) and reason.team in teams
+    if waiting.inadmissible or (isinstance(reason, HELD_BY_POLICY) and not shares_its_limit):
+        return 0
+    flavors = state.flavors.of(waiting.request, waiting.head.team)
+    if isinstance(flavors, Reason):
+        return 0
+    nodes = [state.cluster.nodes[binding.node] for binding in idle_job.placement if binding.devices]
+    for flavor in flavors:
+        task = next((task for task in flavor.request.tasks if task.devices), None)
+        if task is None or flavor.models.isdisjoint(idle_job.usage):
+            continue
+        if any(node.node_filter.filter(task) is None for node in nodes):
+            return flavor.gpus * len(waiting.jobs)
+    return 0

@@ -1,0 +1,224 @@
+"""This module carries out a plan: it nominates the job, and starts it once its place is free.
+
+Every job is nominated before it starts. One that needs no victim starts in the same cycle.
+"""
+
+from collections.abc import Container
+
+from giveway._engine.admission.attempts import fit_on_free_gpus
+from giveway._engine.admission.planner import Plan
+from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.lifecycle import elastic, stopping
+from giveway._engine.lifecycle.restarts import reserve_for_restart
+from giveway._engine.placement.affinity import InterPodAffinity, placing_order
+from giveway._engine.placement.flavors import Flavor
+from giveway._engine.rules.cost import VictimCost
+from giveway._engine.rules.grace import grace_cap_of, grace_for
+from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.reservations import reservations_against
+from giveway._engine.state import State
+from giveway._model.decisions import Start
+from giveway._model.reasons import Preempted, PreemptionReason, Resized
+from giveway._model.resources import Binding
+
+# Nominating.
+
+
+def nominate(state: State, plan: Plan) -> None:
+    job = plan.attempt.job
+    rules = state.policy.preemption
+    grace_cap = grace_cap_of(job, state.policy)
+
+    # 1. Give the victims notice. An elastic job that loses replicas restarts without them.
+    shrinking: dict[JobInfo, None] = {}
+    for victim, cost in plan.victims.items():
+        if victim.spec.replica_of and victim.phase is not Phase.NOMINATED:
+            state.growth_cooldown.note_shrink(victim.spec.replica_of, state.now, rules)
+        if victim.replica_owner:
+            shrinking[victim.replica_owner] = None
+        else:
+            _preempt(state, job, victim, cost, grace_cap)
+    for owner in shrinking:
+        if owner.phase is Phase.RUNNING:
+            elastic.resize(state, owner, Resized(job.id), grace_for(owner, grace_cap, rules))
+    if any(victim.phase is Phase.STOPPING for victim in plan.victims):
+        job.evicted_others = True
+        state.pinned.add(job)
+
+    # 2. Give the job its place in the plan.
+    attempt = plan.attempt
+    state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
+    state.move(job, Phase.NOMINATED)
+
+    # 3. It may have taken what a shrinking job needs to start again.
+    for owner in shrinking:
+        reservation = state.restart_reservations.get(owner.id)
+        if reservation and not _still_holds(state, reservation):
+            state.remove(reservation)
+
+    # 4. A job that was stopping already gets no more grace than this one allows.
+    for leaving in awaited_by(state, job):
+        stopping.shorten_grace(state, leaving.replica_owner or leaving, grace_cap)
+
+
+def _preempt(
+    state: State, preemptor: JobInfo, victim: JobInfo, cost: VictimCost, grace_cap: float
+) -> None:
+    if victim.phase is Phase.NOMINATED:
+        state.move(victim, Phase.WAITING)
+        return
+    assert cost.reason is not None
+    reason = Preempted(preemptor.id, cost.reason, cost.despite_budget)
+    grace = grace_for(victim, grace_cap, state.policy.preemption)
+    stopping.give_notice(state, victim, reason, grace)
+    if cost.destination:
+        reserve_for_restart(state, victim, (cost.destination,))
+    if cost.reason is PreemptionReason.STARVATION:
+        preemptor.preempted_overtakers_in_epoch = state.epoch
+
+
+# Waiting for the place.
+
+
+def awaited_by(state: State, job: JobInfo) -> list[JobInfo]:
+    """Return the stopping jobs that keep a nominated one from starting."""
+    awaited: dict[JobInfo, None] = {}
+    for binding in job.placement:
+        node = state.cluster.nodes[binding.node]
+        if not node.free_as_allocated.can_hold(binding):
+            awaited.update(dict.fromkeys(_in_the_way_on(node, binding)))
+    if awaited or can_start(state, job):
+        return list(awaited)
+
+    # It has room, so it waits for a limit or for anti-affinity. These are the likeliest causes.
+    limited_by = job.team.limited_by
+    nodes = {binding.node for binding in job.placement}
+    under_same_limit = [
+        other
+        for other in state.stopping
+        if any(team in other.team.ancestors for team in limited_by)
+    ]
+    on_same_node = [
+        other
+        for other in state.stopping
+        if any(binding.node in nodes for binding in other.placement)
+    ]
+    return under_same_limit or on_same_node or list(state.stopping)
+
+
+def _in_the_way_on(node: NodeInfo, binding: Binding) -> list[JobInfo]:
+    """Return the stopping jobs on a binding's devices, or all on the node if it needs more."""
+    leaving = [job for job in node.allocated_jobs if job.phase is Phase.STOPPING]
+    wanted = set(binding.devices)
+    on_its_devices = []
+    free = node.free_as_allocated
+    for job in leaving:
+        held = node.allocated_jobs[job]
+        if any(wanted.intersection(other.devices) for other in held):
+            on_its_devices.append(job)
+            for other in held:
+                free = free.add(other)
+    return on_its_devices if free.can_hold(binding) else leaving
+
+
+def move_to_free_gpus(state: State, job: JobInfo) -> None:
+    """Spare a nominated job the wait for its victims, if the same GPUs have come free elsewhere."""
+    cluster = state.cluster
+    if job.is_restart_reservation or not cluster.free.might_fit(job.request, job.gpus):
+        return
+    if can_start(state, job):
+        return
+    if job.request.has_pod_affinity:
+        return  # Its own nomination would count as the pods that it wants to join.
+    flavor = Flavor(job.request, job.models, job.usage)
+    attempt = Attempt(job, flavor, job.rank, job.protected)
+    fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
+    if fit is None or cluster.usage_of(fit.placement) != job.usage:
+        return
+    if state.quota_scenario(job, job.usage, as_allocated=True).obstacle():
+        return
+    state.leave_plan(job)
+    job.placement = fit.placement
+    state.enter_plan(job)
+    state.note_change(freed=True)
+
+
+def drop_broken_nominations(state: State, nodes_taken_by_others: Container[str] = ()) -> None:
+    """Queue again each nominated job that has lost its place to a change from outside."""
+    for job in sorted(state.nominated, key=lambda job: job.rank, reverse=True):
+        if _still_holds(state, job):
+            continue
+        was_taken = any(binding.node in nodes_taken_by_others for binding in job.placement)
+        if job.evicted_others and was_taken:
+            job.progress = job.progress.after_failed_nomination(state.now)
+        job.evicted_others = False
+        state.move(job, Phase.WAITING)
+
+
+def _still_holds(state: State, job: JobInfo) -> bool:
+    """Say whether a nominated job could be given its place again, as the plan now stands."""
+    state.leave_plan(job)
+    over_cap = job.protected and state.quotas.cap_in_the_way(job.team, job.gpus)
+    holds = not over_cap and _fits(state, job, as_allocated=False)
+    state.enter_plan(job)
+    return holds
+
+
+def has_required_affinity(job: JobInfo) -> bool:
+    """Say whether another job's leaving could break this one's nomination."""
+    constraints = (binding.task.constraints for binding in job.placement)
+    return any(each and each.affinity for each in constraints)
+
+
+# Starting.
+
+
+def can_start(state: State, job: JobInfo) -> bool:
+    return not job.is_restart_reservation and _fits(state, job, as_allocated=True)
+
+
+def start(state: State, job: JobInfo) -> None:
+    job.progress = job.progress.after_start()
+    job.started_at = state.now
+    job.overtaken_since = None
+    job.announced_kind = None
+    state.move(job, Phase.RUNNING)
+    stopping.watch_time_limit(state, job)
+    if job.spec.max_devices and (larger := elastic.larger_binding(state, job)):
+        elastic.divide_into_replicas(state, job, larger)
+    placement = elastic.whole_placement(job)
+    state.decisions.append(Start(job.id, state.admitted(job), job.progress.attempts, placement))
+
+
+def _fits(state: State, job: JobInfo, *, as_allocated: bool) -> bool:
+    """Say whether a job's placement is allowed in one of the two accounts, which it is not in."""
+    cluster = state.cluster
+    if not cluster.has_room_for(job.placement, as_allocated=as_allocated):
+        return False
+    if not cluster.is_open(job.placement):
+        return False
+    if as_allocated and not state.stopping:
+        return True  # The rest was checked as planned, and nothing more is allocated than that.
+    if state.quota_scenario(job, job.usage, as_allocated=as_allocated).obstacle():
+        return False
+    return _passes_filters(state, job, as_allocated=as_allocated)
+
+
+def _passes_filters(state: State, job: JobInfo, *, as_allocated: bool) -> bool:
+    """As allocated, only anti-affinity counts. The rest is judged by how things will be."""
+    cluster = state.cluster
+    index = cluster.allocated_tasks if as_allocated else cluster.planned_tasks
+    affinity = InterPodAffinity(cluster, job.request, (index,))
+    position = {task: number for number, task in enumerate(placing_order(job.request))}
+    for binding in sorted(job.placement, key=lambda binding: position[binding.task]):
+        node = cluster.nodes[binding.node]
+        task = binding.task
+        if affinity.filter_anti_affinity(node, task):
+            return False
+        if not as_allocated and (
+            node.node_filter.filter(task) or affinity.filter_affinity(node, task)
+        ):
+            return False
+        affinity.add_task(node, task)
+    return True

@@ -1,0 +1,52 @@
+"""This module hands a driver what the engine has learned over time, and takes it back.
+
+Jobs and nodes are not part of that. After a restart, the driver describes those again.
+"""
+
+from giveway._engine.base.job_info import ALLOCATED
+from giveway._engine.state import State
+from giveway._model.events import PersistentState
+
+
+def persistent_state(state: State, now: float) -> PersistentState:
+    now = max(now, state.now)
+    past_borrowing = {}
+    past_use_by_user = {}
+    for team, usage in state.quotas.usage.items():
+        if means := usage.borrowed.means(now):
+            past_borrowing[team.name] = means
+        if means := usage.by_user.means(now):
+            past_use_by_user[team.name] = means
+    overtaken_since = {
+        job_id: job.overtaken_since
+        for job_id, job in state.jobs.items()
+        if job.overtaken_since is not None
+    }
+    return PersistentState(
+        at=now,
+        past_surplus=past_borrowing,
+        past_use=past_use_by_user,
+        overtaken_since=overtaken_since,
+        shrinks=dict(state.growth_cooldown.shrinks),
+        reclaims=list(state.reclaims),
+        spent=state.spend_limits.hours,
+    )
+
+
+def restore(state: State, stored: PersistentState) -> None:
+    quotas = state.quotas
+    state.growth_cooldown.shrinks.update(stored.shrinks)
+    state.reclaims = list(stored.reclaims)
+    state.set_spending(stored.spent, stored.at)
+    for name, means in stored.past_surplus.items():
+        team = quotas.team(name)
+        quotas.usage[team].borrowed.restore(means, stored.at, state.now)
+    for name, means in stored.past_use.items():
+        team = quotas.team(name)
+        quotas.usage[team].by_user.restore(means, stored.at, state.now)
+    for job_id, since in stored.overtaken_since.items():
+        job = state.jobs.get(job_id)
+        if job and job.phase not in ALLOCATED:
+            job.overtaken_since = since
+    for team_queue in state.queue.team_queues.values():
+        team_queue.forget_order()

@@ -1,0 +1,156 @@
+"""This module brings a run to its end: notice, then grace, then a stop."""
+
+from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
+from giveway._engine.lifecycle.restarts import take_restart_reservation
+from giveway._engine.rules.grace import full_grace_for, time_limit_at
+from giveway._engine.state import State
+from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
+from giveway._model.job import Outcome
+from giveway._model.reasons import (
+    Cancelled,
+    Exited,
+    Reclaimed,
+    Resized,
+    RunLost,
+    StopReason,
+    TimeLimitReached,
+)
+
+STUCK_AFTER = 30.0
+"""How long past its deadline a job may take to go, before plans stop counting on it."""
+
+
+# Notice and stop.
+
+
+def give_notice(state: State, job: JobInfo, reason: StopReason, grace: float) -> None:
+    begin_stopping(state, job, reason, state.now + grace)
+    state.decisions.append(GiveNotice(job.id, reason, job.deadline))
+
+
+def begin_stopping(state: State, job: JobInfo, reason: StopReason, deadline: float) -> None:
+    """Move a job to STOPPING, without telling the driver."""
+    job.stop_reason = reason
+    job.deadline = deadline
+    # Whoever started an external job stops it too, so the engine only waits for it to go.
+    job.stop_sent = job.external
+    time_to_go = STUCK_AFTER if job.external else 0.0
+    state.move(job, Phase.STOPPING)
+    state.timers.set(job, deadline + time_to_go)
+
+
+def request_stop(state: State, job: JobInfo, reason: StopReason) -> None:
+    """Give notice for a reason other than preemption, and so with the job's full grace."""
+    if job.phase is Phase.RUNNING and not job.external:
+        give_notice(state, job, reason, full_grace_for(job, state.policy.preemption))
+
+
+def shorten_grace(state: State, job: JobInfo, grace: float) -> None:
+    if job.stop_reason and not job.stop_sent and state.now + grace < job.deadline:
+        job.deadline = state.now + grace
+        state.timers.set(job, job.deadline)
+        state.decisions.append(GiveNotice(job.id, job.stop_reason, job.deadline))
+
+
+def stop_now(state: State, job: JobInfo) -> None:
+    """End the grace of a job that is under notice."""
+    if job.stop_reason and not job.stop_sent:
+        job.stop_sent = True
+        job.deadline = state.now
+        state.timers.set(job, state.now + STUCK_AFTER)
+        state.decisions.append(Stop(job.id, job.stop_reason))
+
+
+def note_save(state: State, job: JobInfo, at: float, since_notice: bool) -> None:
+    if job.phase not in ALLOCATED:
+        return
+    job.saved_at = min(max(at, job.started_at), state.now)
+    state.note_cost_changed(job)
+    if since_notice:
+        stop_now(state, job)
+
+
+def cancel(state: State, job: JobInfo, reason: Cancelled) -> None:
+    if job.phase in PENDING:
+        state.move(job, Phase.FINISHED)
+        state.decisions.append(Finish(job.id, reason, Outcome.CANCELLED))
+    elif job.phase is Phase.RUNNING:
+        begin_stopping(state, job, reason, state.now)
+        stop_now(state, job)
+    elif job.stop_sent:
+        # The driver has to learn that the job will not come back.
+        job.stop_reason = reason
+        state.decisions.append(Stop(job.id, reason))
+    else:
+        job.stop_reason = reason
+        stop_now(state, job)
+
+
+# Timers.
+
+
+def watch_time_limit(state: State, job: JobInfo) -> None:
+    if job.phase is Phase.RUNNING and not job.external:
+        state.timers.set(job, time_limit_at(job, job.started_at))
+
+
+def has_more_time(job: JobInfo) -> bool:
+    """Say whether the time limit for which the job is being stopped has since been raised."""
+    if not isinstance(job.stop_reason, TimeLimitReached):
+        return False
+    return job.spec.time_limit is None or job.spec.time_limit > job.stop_reason.limit
+
+
+def fire_timer(state: State, job: JobInfo) -> None:
+    """Act on a job's timer, whose meaning depends on the job's phase."""
+    if job.is_restart_reservation:
+        state.remove(job)  # The job that it was for has not come back.
+    elif job.phase is Phase.RUNNING:
+        request_stop(state, job, TimeLimitReached(job.spec.time_limit or 0))
+    elif not job.stop_sent:
+        stop_now(state, job)
+    else:
+        state.drop_restart_reservation(job.id)
+        state.move(job, Phase.STUCK)
+
+
+# The end of a run.
+
+
+def end_run(state: State, job: JobInfo, interrupted: bool) -> None:
+    """Finish a job of whose run nothing is left, or queue it again with its age kept."""
+    finish = _finish_of(state, job, interrupted)
+    reason = job.stop_reason
+    job.stop_reason = None
+    job.saved_at = None
+    state.timers.set(job, None)
+    if finish:
+        state.move(job, Phase.FINISHED)
+        if not job.external:
+            state.decisions.append(finish)
+    else:
+        job.progress = job.progress.after_stop(reason, state.now, state.now - job.started_at)
+        state.move(job, Phase.WAITING)
+        state.decisions.append(Requeue(job.id, reason or RunLost()))
+        take_restart_reservation(state, job)
+
+
+def _finish_of(state: State, job: JobInfo, interrupted: bool) -> Finish | None:
+    """Return how the job leaves for good, or None if it is to run again."""
+    reason = job.stop_reason
+    comes_back = job.spec.comes_back
+    if not interrupted or job.external:
+        return Finish(job.id, Exited(), Outcome.FINISHED)
+    if isinstance(reason, Cancelled):
+        return Finish(job.id, reason, Outcome.CANCELLED)
+    if isinstance(reason, Reclaimed):
+        return Finish(job.id, reason, Outcome.RECLAIMED)
+    if isinstance(reason, Resized):
+        limit_at = time_limit_at(job, job.started_at)
+        if limit_at is not None and limit_at <= state.now:
+            return Finish(job.id, TimeLimitReached(job.spec.time_limit or 0), Outcome.TIMED_OUT)
+    if isinstance(reason, TimeLimitReached) and not (has_more_time(job) and comes_back):
+        return Finish(job.id, reason, Outcome.TIMED_OUT)
+    if not comes_back:
+        return Finish(job.id, reason or RunLost(), Outcome.PREEMPTED)
+    return None

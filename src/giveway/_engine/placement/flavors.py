@@ -1,0 +1,250 @@
+"""This module finds the GPU models and slices on which a job could run, were the fleet empty."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from giveway._engine.base.team import Team
+from giveway._engine.cluster.cluster import Cluster
+from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.cluster.resources import DeviceModels, largest_first
+from giveway._engine.placement import device_requests
+from giveway._engine.placement.device_requests import Inventory
+from giveway._engine.placement.diagnosis import count_objections
+from giveway._engine.placement.topology import Region, of_models, required_regions
+from giveway._model.gpu_models import models_named
+from giveway._model.mig import family_of
+from giveway._model.reasons import (
+    DevicesUnavailable,
+    DomainTooSmall,
+    FitsNoNode,
+    LargerThanLimit,
+    NoSuchDevice,
+    Reason,
+    TooLarge,
+)
+from giveway._model.resources import (
+    ALL_MODELS,
+    UNPARTITIONED,
+    WHOLE,
+    Amounts,
+    Binding,
+    Request,
+    Task,
+)
+
+_MOST_REQUESTS_CACHED = 50_000
+_DEVICE_TYPES_NAMED = 8
+
+_UsableDevices = Callable[[NodeInfo, Task], DeviceModels]
+
+
+class Flavor(NamedTuple):
+    """A Flavor is one way to serve a request: on one GPU model, with one size of slice."""
+
+    request: Request
+    """The job's request, with every device request resolved."""
+    models: frozenset[str]
+    """More than one only if no single model could hold the job."""
+    usage: Amounts
+    """What it would be charged as. For a mix of models, only the total is known."""
+
+    @property
+    def gpus(self) -> int:
+        return self.usage[ALL_MODELS]
+
+
+class Flavors:
+    """Flavors finds the flavors of each request, and caches them until the fleet changes."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._cache: dict[Request, list[Flavor] | Reason] = {}
+        self.version = 0
+        """A count of the times that the cache was dropped."""
+
+    def forget(self) -> None:
+        self.version += 1
+        self._cache.clear()
+
+    def of(self, request: Request, team: Team) -> list[Flavor] | Reason:
+        """Return the flavors that the team's limits allow, smallest first, or why there is none."""
+        if request not in self._cache:
+            if len(self._cache) > _MOST_REQUESTS_CACHED:
+                self.forget()
+            self._cache[request] = self._find(request)
+        flavors = self._cache[request]
+        if isinstance(flavors, Reason) or not team.limited_by:
+            return flavors
+        allowed = [flavor for flavor in flavors if not _past_limit(flavor, team)]
+        if allowed:
+            return allowed
+        refusal = _past_limit(flavors[0], team)
+        assert refusal is not None
+        return refusal
+
+    def _find(self, request: Request) -> list[Flavor] | Reason:
+        inventory = device_requests.inventory_of(self._cluster.device_counts)
+        known_models = dict.fromkeys(kind.model for kind in inventory if request.gpus)
+        models = models_named(request.models, known_models)
+        if inventory and (missing := _missing_device(request, models, inventory)):
+            return missing
+        if request.gpus > (total := self._gpus_in_all(request)):
+            return TooLarge(request.gpus, total)
+
+        # A job's slowest GPU sets its pace, so it mixes models only if no one model can hold it.
+        each_alone = [[model] for model in models]
+        for choices in (each_alone, [models]):
+            flavors = [
+                _flavor(variant, choice)
+                for choice in choices
+                for variant in device_requests.variants(request, choice, inventory)
+            ]
+            if feasible := [flavor for flavor in flavors if self._fits(flavor, _even_if_closed)]:
+                return self._usable_now(feasible)
+        return self._why_none(request, models, inventory)
+
+    def _gpus_in_all(self, request: Request) -> int:
+        """Return the fleet's size. Slices count only for a request that could use them."""
+        if any(task.device_request for task in request.tasks):
+            return self._cluster.capacity[ALL_MODELS]
+        counts = self._cluster.device_counts.items()
+        return WHOLE * sum(count for (kind, _), count in counts if kind.slice == UNPARTITIONED)
+
+    def _usable_now(self, feasible: list[Flavor]) -> list[Flavor] | Reason:
+        """Drop whole GPUs if a slice would do, and flavors that need a device that is not open."""
+        sliced = [f for f in feasible if not device_requests.falls_back_to_whole(f.request)]
+        flavors = sorted(sliced or feasible, key=lambda flavor: flavor.gpus)
+        cluster = self._cluster
+        unavailable = cluster.capacity[ALL_MODELS] - cluster.open_capacity.get(ALL_MODELS, 0)
+        if unavailable:
+            flavors = [flavor for flavor in flavors if self._fits(flavor, NodeInfo.models_for)]
+        return flavors or DevicesUnavailable(unavailable)
+
+    def _why_none(self, request: Request, models: list[str], inventory: Inventory) -> Reason:
+        cluster = self._cluster
+        resolved = (
+            variant
+            for model in models
+            for variant in device_requests.variants(request, [model], inventory)
+        )
+        request = next(resolved, request)
+        if request.topology and (label := request.topology.required):
+            supply = of_models(lambda node: node.size, models)
+            sizes = [sum(map(supply, nodes)) for nodes in cluster.domains(label).values()]
+            largest = max(sizes, default=0)
+            anywhere = _flavor(replace(request, topology=None), models)
+            if largest < request.gpus or self._fits(anywhere, _even_if_closed):
+                return DomainTooSmall(label, request.gpus, largest or None)
+        task = largest_first(request)[0]
+        objections = (
+            count_objections(cluster, request, models, lambda node: node.capacity)
+            if task.constraints
+            else ()
+        )
+        return FitsNoNode(task.shape(), len(request.tasks), request.models, objections)
+
+    def _fits(self, flavor: Flavor, usable: _UsableDevices) -> bool:
+        """Say whether the flavor fits the empty fleet."""
+        regions = required_regions(self._cluster, flavor.request, lambda node: node.size)
+        return any(self._fits_in(region, flavor, usable) for region in regions)
+
+    def _fits_in(self, region: Region, flavor: Flavor, usable: _UsableDevices) -> bool:
+        unplaced = Counter(largest_first(flavor.request))
+        nodes: Iterable[NodeInfo] = self._cluster.nodes.values()
+        if region is not None:
+            # A task with no GPUs may go outside the region.
+            all_need_gpus = all(task.devices for task in unplaced)
+            nodes = region if all_need_gpus else dict.fromkeys([*region, *nodes])
+        for node in nodes:
+            in_region = region is None or node in region
+            allowed = [
+                task
+                for task in unplaced
+                if (in_region or not task.devices) and not node.node_filter.filter(task)
+            ]
+            _fill_empty_node(node, allowed, unplaced, flavor, usable)
+            unplaced = +unplaced
+            if not unplaced:
+                return True
+        return False
+
+
+def _fill_empty_node(
+    node: NodeInfo,
+    tasks: list[Task],
+    unplaced: Counter[Task],
+    flavor: Flavor,
+    usable: _UsableDevices,
+) -> None:
+    """Take from `unplaced` as many copies of these tasks as the node holds."""
+    free = node.capacity
+    for task in tasks:
+        models = usable(node, task)
+        while unplaced[task]:
+            devices = free.pick_devices(models, task, flavor.models)
+            if devices is None:
+                break
+            unplaced[task] -= 1
+            if flavor.request.one_per_node:
+                return
+            free = free.sub(Binding(node.spec.name, devices, task))
+
+
+def _even_if_closed(node: NodeInfo, task: Task) -> DeviceModels:
+    return [device.model if device.slice == task.slice else None for device in node.spec.devices]
+
+
+def _flavor(request: Request, models: list[str]) -> Flavor:
+    usage = {ALL_MODELS: request.gpus}
+    if len(models) == 1:
+        usage[models[0]] = request.gpus
+    return Flavor(request, frozenset(models), usage)
+
+
+def _past_limit(flavor: Flavor, team: Team) -> LargerThanLimit | None:
+    for ancestor in team.limited_by:
+        for model, limit in ancestor.rules.limit.items():
+            if flavor.usage.get(model, 0) > limit:
+                return LargerThanLimit(ancestor.name, limit, flavor.usage[model], model)
+    return None
+
+
+def _missing_device(
+    request: Request, models: list[str], inventory: Inventory
+) -> NoSuchDevice | None:
+    """Return a reason if some task asks for a kind of device that the fleet does not have."""
+    for task in dict.fromkeys(request.tasks):
+        if task.devices and not any(_model_serves(model, task, inventory) for model in models):
+            return _no_such_device(request, task, models, inventory)
+    return None
+
+
+def _model_serves(model: str, task: Task, inventory: Inventory) -> bool:
+    if task.device_request:
+        return any(device_requests.resolutions(task, [model], inventory))
+    return (model, task.slice) in inventory
+
+
+def _no_such_device(
+    request: Request, task: Task, models: list[str], inventory: Inventory
+) -> NoSuchDevice:
+    profile = ""
+    if task.device_request:
+        wanted = str(task.device_request)
+        profile = task.device_request.profile
+    elif task.share == WHOLE:
+        wanted = "a whole card"
+    else:
+        wanted = "a card that it can share"
+    if request.models:
+        wanted += f" of model {' or '.join(request.models)}"
+
+    possible_profiles: list[str] = []
+    if profile and all(kind.slice.profile != profile for kind in inventory):
+        for family in filter(None, map(family_of, models)):
+            possible_profiles += (possible.name for possible in family.profiles)
+    there_are = device_requests.describe(inventory)[:_DEVICE_TYPES_NAMED]
+    return NoSuchDevice(wanted, there_are, profile, tuple(dict.fromkeys(possible_profiles)))

@@ -1,0 +1,120 @@
+"""This module moves small jobs to other nodes, so that a larger job's GPUs come together.
+
+A move is a preemption whose victim loses no work, and has another place reserved for it.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from giveway._engine.base.job_info import RUNNING, JobInfo
+from giveway._engine.cluster.node_info import NodeInfo, Preemptibility, preemptibility_of
+from giveway._engine.cluster.resources import Resources
+from giveway._engine.placement.free_gpus import PlacementRequest, place_on_free_gpus
+from giveway._engine.rules.cost import VictimCost
+from giveway._engine.rules.grace import grace_cap_of, saves_in_time
+from giveway._engine.rules.order import Attempt, may_move
+from giveway._engine.rules.preemption_policy import PreemptionPolicy
+from giveway._engine.state import State
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import Binding
+
+_NODES_CONSIDERED = 256
+
+
+class Consolidation:
+    """A Consolidation says which jobs could be moved out of one attempt's way, and where to."""
+
+    def __init__(self, state: State, attempt: Attempt, preemption_policy: PreemptionPolicy) -> None:
+        self._state = state
+        self._attempt = attempt
+        self._victim_cost = preemption_policy.victim_cost
+        request = attempt.flavor.request
+        self._largest_task = max(task.gpus for task in request.tasks)
+        constraints = request.tasks[0].constraints
+        self._needs_certain_nodes = bool(
+            request.models
+            or (request.topology and request.topology.required)
+            or (constraints and constraints.nodes.selectors)
+        )
+        """If not, moving a job as large as its own tasks is pointless: it could go there itself."""
+
+    @staticmethod
+    def is_possible(state: State, attempt: Attempt) -> bool:
+        cluster = state.cluster
+        allowed = state.policy.preemption.consolidate and attempt.job.spec.may_preempt
+        return allowed and min(cluster.free.gpus, cluster.cheap_tasks, attempt.flavor.gpus) > 0
+
+    @property
+    def largest_movable(self) -> int:
+        """The size of the largest job that could be moved."""
+        free = self._state.cluster.free.gpus
+        return free if self._needs_certain_nodes else min(free, self._largest_task - 1)
+
+    def nodes(self) -> Iterator[NodeInfo]:
+        """Yield the nodes that moves alone might clear, emptiest first."""
+        nodes = (
+            node
+            for node_class, members in self._state.cluster.free.classes_emptiest_first()
+            if node_class.devices or self._needs_certain_nodes
+            for node in members
+            if node.tasks_by_preemptibility[Preemptibility.CHEAP]
+        )
+        return islice(nodes, _NODES_CONSIDERED)
+
+    def cost_of(self, job: JobInfo) -> VictimCost | None:
+        """Return the cost of moving a job, or None if it cannot be moved."""
+        state = self._state
+        is_worth_moving = job.gpus and (job.gpus < self._largest_task or self._needs_certain_nodes)
+        if not (is_worth_moving and _is_movable(job) and may_move(self._attempt, job)):
+            return None
+        grace_cap = grace_cap_of(self._attempt.job, state.policy)
+        if not saves_in_time(job, grace_cap, state.policy.preemption):
+            return None
+        if not state.cluster.free.might_fit(job.request, job.gpus):
+            return None
+        reason = PreemptionReason.CONSOLIDATION
+        return self._victim_cost(self._attempt, job, reason, state.now, state.policy)
+
+    def destination_of(
+        self, job: JobInfo, free_instead: Mapping[NodeInfo, Resources]
+    ) -> Binding | None:
+        """Find the job another place on the same GPU model, so that no quota changes."""
+        state = self._state
+        quota = state.quota_scenario(job, job.usage)
+        quota.release(job)
+        if quota.obstacle():
+            return None  # Its team's limit has been lowered, so it could not start again.
+        reservations = [
+            reservation
+            for reservation in state.reservations.values()
+            if reservation.job is not self._attempt.job
+        ]
+        wanted = PlacementRequest(
+            job.request,
+            job.models,
+            preemptibility_of(job.spec, job.protected),
+            reservations,
+            {
+                node: node.less_reservations(free, reservations)
+                for node, free in free_instead.items()
+            },
+        )
+        fit = place_on_free_gpus(state.cluster, state.packing, wanted)
+        if fit and state.cluster.usage_of(fit.placement) == job.usage:
+            return fit.placement[0]
+        return None
+
+
+def _is_movable(job: JobInfo) -> bool:
+    """Say whether a job is of a kind that could start on another node, and lose nothing by it."""
+    spec = job.spec
+    if not (spec.checkpointing.on_notice and spec.movable and spec.comes_back):
+        return False
+    if job.phase is not RUNNING or job.never_a_victim or len(job.placement) > 1:
+        return False
+    if job.is_replica or spec.max_devices:
+        return False
+    constraints = job.placement[0].task.constraints
+    if constraints is None:
+        return True
+    return not (constraints.affinity or constraints.anti_affinity or constraints.spread)

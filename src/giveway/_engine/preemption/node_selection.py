@@ -1,0 +1,228 @@
+"""This module finds the cheapest nodes for a preemptor's tasks, by branch and bound.
+
+A node is known in up to three degrees of precision, each more costly than the last:
+
+    bounded      From LowerBounds alone.
+    estimated    From its jobs' true costs, as if a job could be preempted in part.
+    evaluated    With its victims chosen.
+
+A node moves on to the next degree only while it could still be the best.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.preemption.bounds import bound_for_node
+from giveway._engine.preemption.node_candidates import (
+    CandidateHeap,
+    NodeCandidate,
+    select_victims_on_node,
+)
+from giveway._engine.preemption.scenario import Scenario
+from giveway._engine.rules.cost import (
+    DISRUPTION_BUDGET_PENALTY,
+    LAST_RESORT_PENALTY,
+    NO_RETURN_PENALTY,
+)
+from giveway._model.resources import Task
+
+_NO_CEILING = 0
+
+
+class NodeSelection:
+    """A NodeSelection places copies of one task in a scenario, with the victims that they need."""
+
+    def __init__(self, scenario: Scenario, task: Task, copies: int, tasks_left: int) -> None:
+        """`tasks_left` counts all of the preemptor's tasks that have no node yet."""
+        self._scenario = scenario
+        self._task = task
+        self._copies_left = copies
+        self._tasks_left = tasks_left
+        self._heap = CandidateHeap(partial(self._look_at, tasks_left=tasks_left, evaluate=False))
+        self._seen: set[NodeInfo] = set()
+        self._unseen = self._likeliest_nodes(copies)
+
+    def run(self) -> bool:
+        """Place every copy, and say whether that could be done."""
+        while self._copies_left:
+            best = self._heap.pop()
+            if best is None:
+                if not self._add_more_nodes():
+                    return False
+            elif confirmed := self._confirm(best):
+                self._take(confirmed)
+        return True
+
+    def _confirm(self, best: NodeCandidate) -> NodeCandidate | None:
+        """Choose the victims on the node that looks best. Return None if it is not after all."""
+        scenario = self._scenario
+        node = best.node
+        # Earlier picks may have used the node up, or the share that a victim's team can lose.
+        is_current = best.victims is not None and not (scenario.tasks_on or scenario.consolidation)
+        exact = best if is_current else self._evaluate(node)
+        if exact is None:
+            return None
+        may_have_got_worse = best.victims is None or exact.cost > best.cost
+        if may_have_got_worse and self._heap.has_better_than(exact):
+            self._heap.add(exact)
+            return None
+        if not scenario.find_destinations(node, self._task, exact.victims or ()):
+            self._heap.add(self._evaluate(node))
+            return None
+        return exact
+
+    def _take(self, chosen: NodeCandidate) -> None:
+        scenario = self._scenario
+        victims = chosen.victims or ()
+        scenario.place(chosen.node, self._task, victims)
+        self._copies_left -= 1
+        self._tasks_left -= 1
+        if self._copies_left:
+            # A victim that is a gang has freed its other nodes too.
+            freed = itertools.chain(*map(scenario.nodes_of, victims))
+            for node in dict.fromkeys([chosen.node, *freed]):
+                self._heap.add(self._evaluate(node))
+
+    # Which nodes to look at.
+
+    def _add_more_nodes(self) -> bool:
+        """Put a batch of unseen nodes in the heap. Return False if there were none.
+
+        The batch ends once it has more good nodes than are needed, and enough jobs have been
+        compared. A good node is one that is within its ceiling, and free of `min_runtime`.
+        """
+        scenario = self._scenario
+        seen = self._seen
+        needed = self._copies_left
+        tasks_left = self._tasks_left
+        gpus = self._task.gpus
+        lower_bounds = scenario.candidates.lower_bounds
+        compared = scenario.jobs_compared
+        enough_compared = len(compared) + scenario.limits.jobs_compared
+        seen_before = len(seen)
+        good = 0
+        for node, ceiling in self._unseen:
+            if node in seen:
+                continue
+            seen.add(node)
+            if not scenario.may_use(node, self._task):
+                continue
+            scenario.nodes_tried += 1
+
+            # The bounds know nothing of what the scenario has changed.
+            if lower_bounds and node.gpus_free_as_planned < gpus and node not in scenario.free:
+                compared.update(node.planned_jobs)
+                costs = lower_bounds.costs_on(node, tasks_left)
+                bound = costs and bound_for_node(node, gpus, node.gpus_free_as_planned, costs)
+                if not bound:
+                    continue
+                if good > needed or bound[0] >= ceiling // tasks_left:
+                    self._heap.add_bound(bound)
+                    if good > needed and len(compared) >= enough_compared:
+                        break
+                    continue
+
+            if estimate := self._look_at(node, tasks_left, evaluate=False):
+                self._heap.add(estimate)
+                is_within_ceiling = 0 < estimate.cost < ceiling // tasks_left
+                if good <= needed and is_within_ceiling and not self._has_shielded_job(node):
+                    good += 1
+                if good > needed and len(compared) >= enough_compared:
+                    break
+        return len(seen) > seen_before
+
+    def _has_shielded_job(self, node: NodeInfo) -> bool:
+        costs = map(self._scenario.costs.get, node.planned_jobs)
+        return any(cost and cost.min_runtime_ends is not None for cost in costs)
+
+    def _likeliest_nodes(self, copies: int) -> Iterator[tuple[NodeInfo, int]]:
+        """Yield nodes in the order in which they are likely to be cheap. A node may come again.
+
+        Each comes with a ceiling. If it costs less than that, no later node has a lesser penalty.
+        """
+        scenario = self._scenario
+        if scenario.region is not None and self._task.devices:
+            yield from zip(scenario.region, itertools.repeat(_NO_CEILING))
+        else:
+            yield from zip(self._nodes_with_room(copies), itertools.repeat(_NO_CEILING))
+            yield from self._nodes_of_candidates()
+
+    def _nodes_with_room(self, copies: int) -> Iterator[NodeInfo]:
+        """Yield the nodes that may need no victim, or only moves."""
+        scenario = self._scenario
+        free = scenario.cluster.free
+        yield from list(scenario.free)
+        yield from free.vacating_nodes
+        yield from free.reserved_nodes
+        for _, nodes in free.classes_for(self._task):
+            usable = (node for node in nodes if scenario.may_use_as_it_is(node, self._task))
+            yield from itertools.islice(usable, copies)
+        if scenario.consolidation:
+            yield from scenario.consolidation.nodes()
+
+    def _nodes_of_candidates(self) -> Iterator[tuple[NodeInfo, int]]:
+        """Yield the candidates' nodes with their ceilings. Those that bear a penalty come last."""
+        scenario = self._scenario
+        nodes = scenario.cluster.nodes
+        own_team = scenario.preemptor.team
+        would_not_return = []
+        last_resorts = []
+        # The latest to start have the least to lose.
+        for job in itertools.chain(*map(reversed, scenario.candidates.pools)):
+            placement = job.placement
+            if len(placement) == 1 and nodes[placement[0].node] in self._seen:
+                continue
+            if job.guarantor is not None and job.team is not own_team:
+                last_resorts.append(job)
+            elif not job.spec.comes_back:
+                would_not_return.append(job)
+            else:
+                for binding in placement:
+                    yield nodes[binding.node], NO_RETURN_PENALTY
+        for job in would_not_return:
+            yield from zip(scenario.nodes_of(job), itertools.repeat(LAST_RESORT_PENALTY))
+        for job in last_resorts:
+            yield from zip(scenario.nodes_of(job), itertools.repeat(DISRUPTION_BUDGET_PENALTY))
+
+    # What one node would cost.
+
+    def _evaluate(self, node: NodeInfo) -> NodeCandidate | None:
+        if not self._scenario.may_use(node, self._task):
+            return None
+        self._scenario.nodes_tried += 1
+        return self._look_at(node, self._tasks_left, evaluate=True)
+
+    def _look_at(self, node: NodeInfo, tasks_left: int, *, evaluate: bool) -> NodeCandidate | None:
+        """Estimate or evaluate a node for one more task. Return None if it cannot be cleared."""
+        scenario = self._scenario
+        tasks = [*scenario.tasks_on.get(node, ()), self._task]
+        free = scenario.free_on(node)
+        gpus_needed = sum([task.gpus for task in tasks])
+        gpus_free = sum([amount for amount in free.devices if amount > 0])
+        if gpus_needed <= gpus_free and scenario.accepts(node, tasks, free, ()):
+            return NodeCandidate(0, sum(free.devices), 0, node.serial, node, victims=())
+
+        costs = self._costs_on(node, tasks_left)
+        if not costs:
+            return None
+        if evaluate:
+            return select_victims_on_node(scenario, node, tasks, costs)
+        bound = bound_for_node(node, gpus_needed, gpus_free, costs)
+        return NodeCandidate(*bound, victims=None) if bound else None
+
+    def _costs_on(self, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
+        """Return the cost of each job on the node that could still become a victim."""
+        scenario = self._scenario
+        costs = {}
+        for job in node.planned_jobs:
+            cost = scenario.cost_of(job)
+            if cost is None or job in scenario.victims:
+                continue
+            if (cost.share_lost or job.spec.disruption_budgets) and not scenario.may_evict(job):
+                continue
+            # A gang's cost is spread over as many of its nodes as the preemptor could use.
+            costs[job] = cost.cost // min(len(job.placement), tasks_left) or 1
+        return costs

@@ -1,0 +1,178 @@
+"""This module is the search for victims: it finds where a job would fit at the least cost.
+
+`find_victims` is its entry point, and `_search_scenario` lists its steps.
+"""
+
+import itertools
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.timers import earliest
+from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.placement.affinity import InterPodAffinity, placing_order, try_domains
+from giveway._engine.placement.topology import Region, of_models, required_regions
+from giveway._engine.preemption.node_selection import NodeSelection
+from giveway._engine.preemption.quota_victims import evict_until_within_quota
+from giveway._engine.preemption.reprieve import reprieve_unneeded_victims
+from giveway._engine.preemption.scenario import Scenario, SearchRequest
+from giveway._engine.rules.cost import DISRUPTION_BUDGET_PENALTY, VictimCost
+from giveway._engine.rules.disruption_budgets import BudgetScenario
+from giveway._engine.state import State
+from giveway._model.resources import Placement
+
+_REGIONS_COMPARED = 16
+
+
+class PreemptionPlan(NamedTuple):
+    """A PreemptionPlan is a place for a job, with the victims that must leave it."""
+
+    placement: Placement
+    victims: dict[JobInfo, VictimCost]
+
+    @property
+    def cost(self) -> int:
+        return sum(victim.cost for victim in self.victims.values())
+
+
+class SearchResult(NamedTuple):
+    """A SearchResult holds the best plan that a search found, and what else it learned."""
+
+    plan: PreemptionPlan | None
+    steps: int
+    next_min_runtime_end: float | None
+    """When a job that `min_runtime` shields could next be part of a cheaper plan."""
+    budget_in_the_way: str | None
+    """A disruption budget that ruled a victim out."""
+
+
+def find_victims(state: State, search: SearchRequest) -> SearchResult:
+    """Search each rack or other region that the job may use, and keep the cheapest plan."""
+    cluster = state.cluster
+    request = search.attempt.flavor.request
+    scenarios: list[Scenario] = []
+
+    def search_region(region: Region, affinity: InterPodAffinity) -> PreemptionPlan | None:
+        scenario = Scenario(state, search, region, affinity)
+        scenarios.append(scenario)
+        return _search_scenario(scenario)
+
+    indexes = (cluster.planned_tasks,)
+    plans = (
+        try_domains(cluster, request, indexes, _size_of_node, partial(search_region, region))
+        for region in _likeliest_regions(state, search)
+    )
+    compared = itertools.islice(filter(None, plans), _REGIONS_COMPARED)
+    best = min(compared, key=lambda plan: plan.cost, default=None)
+
+    steps = sum(scenario.steps for scenario in scenarios)
+    min_runtime_end = None
+    if best and not search.attempt.protected:
+        min_runtime_end = _next_min_runtime_end(state, scenarios)
+    budgets = filter(None, (scenario.budgets.in_the_way for scenario in scenarios))
+    return SearchResult(best, steps, min_runtime_end, next(budgets, None))
+
+
+def _search_scenario(scenario: Scenario) -> PreemptionPlan | None:
+    # 1. If a team's limit stops the job, evict jobs that count against that limit.
+    if not evict_until_within_quota(scenario):
+        return None
+
+    # 2. Give each task, the largest first, the node on which its victims cost the least.
+    if not _place_tasks(scenario):
+        return None
+
+    # 3. Put back the victims that later choices have made needless.
+    reprieve_unneeded_victims(scenario)
+
+    # 4. Choose devices. Only then is it known how a job that mixes GPU models counts in quotas.
+    plan = _plan_of(scenario)
+    scenario.quota.usage = scenario.cluster.usage_of(plan.placement)
+    return None if scenario.quota.shortfall() else plan
+
+
+def _place_tasks(scenario: Scenario) -> bool:
+    tasks = placing_order(scenario.request)
+    # Equal tasks share one selection, unless placing one changes which nodes suit the next.
+    if scenario.affinity.reaches_other_nodes:
+        batches = [(task, 1) for task in tasks]
+    else:
+        batches = [(task, len(list(copies))) for task, copies in itertools.groupby(tasks)]
+    tasks_left = len(tasks)
+    for task, copies in batches:
+        if not NodeSelection(scenario, task, copies, tasks_left).run():
+            return False
+        tasks_left -= copies
+    return True
+
+
+def _plan_of(scenario: Scenario) -> PreemptionPlan:
+    placement = tuple(
+        binding
+        for node, tasks in scenario.tasks_on.items()
+        for binding in scenario.bindings(node, scenario.free_on(node), tasks)
+    )
+    victims = scenario.victims
+    for job, destination in scenario.destinations.items():
+        if job in victims:
+            victims[job] = replace(victims[job], destination=destination)
+    return PreemptionPlan(placement, victims)
+
+
+def _size_of_node(node: NodeInfo) -> int:
+    return node.size
+
+
+def _likeliest_regions(state: State, search: SearchRequest) -> list[Region]:
+    """Return the regions in which enough could be freed. Those with the most free come first."""
+    flavor = search.attempt.flavor
+    cost_of = search.candidates.cost_of
+    consolidation = search.candidates.consolidation
+
+    def could_be_freed(node: NodeInfo) -> int:
+        return node.gpus_free_as_planned + sum(
+            binding.task.gpus
+            for job, bindings in node.planned_jobs.items()
+            if cost_of(job) or (consolidation and consolidation.cost_of(job))
+            for binding in bindings
+        )
+
+    def gpus_free(region: Region) -> int:
+        return sum(node.gpus_free_as_planned for node in region or ())
+
+    supply = of_models(could_be_freed, flavor.models)
+    regions = required_regions(state.cluster, flavor.request, supply)
+    return sorted(regions, key=gpus_free, reverse=True)
+
+
+def _next_min_runtime_end(state: State, scenarios: list[Scenario]) -> float | None:
+    min_runtime = state.policy.preemption.min_runtime
+    started_since = state.now - min_runtime - 1
+    if not state.is_large:
+        return earliest(*(scenario.first_min_runtime_end(started_since) for scenario in scenarios))
+    # In a large cluster one ends every second, so wait until all of them have.
+    compared = itertools.chain(*(scenario.jobs_compared for scenario in scenarios))
+    if min_runtime and any(job.started_at >= started_since for job in compared):
+        return state.now + min_runtime
+    return None
+
+
+def find_victims_despite_budgets(state: State, search: SearchRequest) -> SearchResult:
+    """Search again, breaking as few disruption budgets as possible, and mark who breaks which."""
+    budgets = BudgetScenario(state.disruption_budgets, state.stopping)
+
+    def cost_with_penalty(job: JobInfo) -> VictimCost | None:
+        cost = search.candidates.cost_of(job)
+        if cost and budgets.exceeded(job):
+            return replace(cost, cost=cost.cost + DISRUPTION_BUDGET_PENALTY)
+        return cost
+
+    candidates = search.candidates._replace(cost_of=cost_with_penalty, consolidation=None)
+    result = find_victims(state, search._replace(candidates=candidates, disruption_budgets={}))
+    victims = result.plan.victims if result.plan else {}
+    for job in sorted(victims, key=lambda job: victims[job].cost):
+        victims[job] = replace(victims[job], despite_budget=budgets.exceeded(job))
+        budgets.spend(job)
+    return result

@@ -1,0 +1,108 @@
+"""This module measures teams' weighted use of borrowed GPUs.
+
+A team's weighted use is what it borrows, divided by its weight. Fair share tries to make that
+equal among the teams that want more.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from giveway._engine.base.team import Team
+from giveway._engine.quota.usage import TeamUsage
+from giveway._model.resources import ALL_MODELS, Amounts
+
+_ROUNDING_TOLERANCE = 1e-6
+
+
+class WeightedUse(Struct, frozen=True, gc=False):
+    """A WeightedUse is a team's present weighted use, as a job of one tier sees it."""
+
+    total: float
+    """In all tiers."""
+    from_tier_up: float
+    """In that tier and those above it."""
+    gpus_per_unit: float
+    """The most thousandths of a GPU that one unit of it can stand for."""
+
+    def lead_over(self, other: "WeightedUse", gain: float) -> float:
+        """Return how much this team can lose, without the other ending up ahead after its gain.
+
+        Both measures must allow it. By the total alone, a team could lose a job on account of its
+        lower tiers, take their place with it, and so be ahead and behind by turns.
+        """
+        lead = min(self.total - other.total, self.from_tier_up - other.from_tier_up)
+        return lead - gain + _ROUNDING_TOLERANCE
+
+
+class FairShare:
+    """FairShare works out teams' weights and weighted use, and caches both by tree."""
+
+    def __init__(self, usage: Mapping[Team, TeamUsage]) -> None:
+        self._usage = usage
+        self._weights: dict[Team, dict[tuple[Team, str], float]] = {}
+        self._uses: dict[Team, dict[tuple[Team, int], WeightedUse]] = {}
+
+    def forget_weights(self, team: Team) -> None:
+        """Call this when a team gets its first job or loses its last."""
+        self._weights.pop(team.root, None)
+
+    def forget_uses(self, team: Team) -> None:
+        """Call this at any change to a team's account."""
+        self._uses.pop(team.root, None)
+
+    def weight(self, team: Team, model: str) -> float:
+        """Return the team's part of its root's weight.
+
+        A parent's weight is split over its children that have jobs, and its own jobs.
+        """
+        try:
+            return self._weights[team.root][team, model]
+        except KeyError:
+            pass
+        weight = 1.0
+        if team.children:
+            weight = team.rules.weight_for(model) / self._weight_below(team, model)
+        for ancestor in team.ancestors:
+            weight *= ancestor.rules.weight_for(model)
+            if ancestor.parent:
+                weight /= self._weight_below(ancestor.parent, model)
+        self._weights.setdefault(team.root, {})[team, model] = weight
+        return weight
+
+    def _weight_below(self, team: Team, model: str) -> float:
+        members = [child for child in team.children if self._usage[child].subtree_jobs]
+        if self._usage[team].own_jobs:
+            members.append(team)
+        return sum(member.rules.weight_for(model) for member in members) or 1.0
+
+    def weighted(self, team: Team, usage: Amounts) -> float:
+        total = 0.0
+        for model, amount in usage.items():
+            if model != ALL_MODELS:
+                total += amount / self.weight(team, model)
+        # The usage of a waiting job that has to mix models names none of them.
+        return total or usage.get(ALL_MODELS, 0) / self.weight(team, ALL_MODELS)
+
+    def use_with_past(self, team: Team, now: float) -> float:
+        """Return what borrowers queue by. The team with the least goes first."""
+        borrowed = self._usage[team].borrowed
+        return sum(
+            borrowed.present_and_past(model, now) / self.weight(team, model)
+            for model in borrowed.present
+        )
+
+    def present_use(self, team: Team, tier: int) -> WeightedUse:
+        """Return what borrowers preempt by. The past does not count, or teams would take turns."""
+        uses = self._uses.setdefault(team.root, {})
+        use = uses.get((team, tier))
+        if use is None:
+            usage = self._usage[team]
+            borrowed = usage.borrowed.present
+            upper_tiers = usage.borrowed_by_tier[: tier + 1]
+            use = uses[team, tier] = WeightedUse(
+                total=self.weighted(team, borrowed),
+                from_tier_up=sum([self.weighted(team, part) for part in upper_tiers if part]),
+                gpus_per_unit=max([self.weight(team, model) for model in borrowed], default=0.0),
+            )
+        return use

@@ -1,0 +1,198 @@
+"""This module decides which running jobs each guarantee covers.
+
+A team's jobs are taken by tier and then by age, and each is granted if it fits what is left of the
+guarantee. Those that do not fit are passed on to the parent's guarantee, and so on up the tree. A
+job that no guarantee covers is borrowing. When a job comes or goes, only the grants that this can
+affect are made again.
+"""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Callable
+
+from giveway._engine.base.job_info import Age, JobInfo
+from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, quota_total, sum_amounts
+
+GrantOrder = tuple[bool, int, Age]
+"""Whether a job can be preempted, its tier, and its age. The least is granted first."""
+
+
+def grant_order(job: JobInfo) -> GrantOrder:
+    return (not (job.protected or job.external), job.tier, job.age)
+
+
+def covers(left: Amounts, usage: Amounts) -> bool:
+    """Say whether a job fits what is left of a guarantee.
+
+    A job with no GPUs is covered by no guarantee, since it would otherwise be by every one.
+    """
+    gpus = usage[ALL_MODELS]
+    if ALL_MODELS in left:
+        return 0 < gpus <= left[ALL_MODELS]
+    covered = sum(min(usage.get(model, 0), max(0, amount)) for model, amount in left.items())
+    return 0 < gpus == covered
+
+
+def withheld_part(unused: Amounts, lending_limit: Amounts) -> Amounts:
+    """Return how much of an unused guarantee is above the lending limit, and so is not lent."""
+    return {
+        model: max(0, (quota_total(unused) if model == ALL_MODELS else unused[model]) - lendable)
+        for model, lendable in lending_limit.items()
+    }
+
+
+class GuaranteeAllocator:
+    """A GuaranteeAllocator shares out one team's guarantee over the jobs of its subtree."""
+
+    def __init__(
+        self,
+        guarantee: Amounts,
+        lending_limit: Amounts,
+        parent: GuaranteeAllocator | None,
+        on_granted: Callable[[JobInfo], None],
+        on_borrowing: Callable[[JobInfo], None],
+    ) -> None:
+        self._lending_limit = lending_limit
+        self._parent = parent
+        self._on_granted = on_granted
+        self._on_borrowing = on_borrowing
+        self.left = dict(guarantee)
+        """What is neither granted here nor spent below. It is only ever changed in place."""
+        # Both lists are kept in grant order.
+        self._granted: list[JobInfo] = []
+        self._passed_on: list[JobInfo] = []
+        self._used: Amounts = {}
+        """The usage of the jobs that are granted here."""
+        self._spent_below: Amounts = {}
+        """What the descendants' own guarantees have granted, or withhold from lending."""
+        self._reported: Amounts = {}
+        """What the parent was last told that this subtree has spent."""
+        self._report_to_parent()
+
+    def would_cover(self, order: GrantOrder, usage: Amounts) -> bool:
+        """Say whether a job would be granted, if it ran and took its place in the order."""
+        left = dict(self.left)
+        for later in reversed(self._granted):
+            if covers(left, usage) or grant_order(later) < order:
+                break
+            for model in left:
+                left[model] += later.usage.get(model, 0)
+        return covers(left, usage)
+
+    def add(self, job: JobInfo) -> None:
+        if self.would_cover(grant_order(job), job.usage):
+            insort(self._granted, job, key=grant_order)
+            self._count(job, +1)
+            self._on_granted(job)
+            self._revoke_excess()
+            self._report_to_parent()
+        else:
+            self._pass_on(job)
+
+    def remove(self, job: JobInfo) -> None:
+        if _remove_from(self._granted, job):
+            self._count(job, -1)
+            self._reconsider_from(_position(self._passed_on, grant_order(job)))
+            self._report_to_parent()
+        else:
+            self._take_back(job)
+
+    def _count(self, job: JobInfo, change: int) -> None:
+        add_amounts(self._used, job.usage, change)
+        for model in self.left:
+            self.left[model] -= change * job.usage.get(model, 0)
+
+    def _pass_on(self, job: JobInfo) -> None:
+        insort(self._passed_on, job, key=grant_order)
+        if self._parent:
+            self._parent.add(job)
+        else:
+            self._on_borrowing(job)
+
+    def _take_back(self, job: JobInfo) -> None:
+        _remove_from(self._passed_on, job)
+        if self._parent:
+            self._parent.remove(job)
+
+    def _revoke_excess(self) -> None:
+        """Revoke grants from the last, until those that remain fit."""
+        revoked: list[JobInfo] = []
+        while any(left < 0 and self._used.get(model) for model, left in self.left.items()):
+            job = self._granted.pop()
+            self._count(job, -1)
+            revoked.append(job)
+        if revoked:
+            revoked.reverse()
+            self._grant_again(revoked, grant_order(revoked[0]))
+
+    def _reconsider_from(self, position: int) -> None:
+        """Grant again from this passed-on job onwards, now that more is left."""
+        if position >= len(self._passed_on):
+            return
+        start = grant_order(self._passed_on[position])
+        first_revoked = _position(self._granted, start)
+        revoked = self._granted[first_revoked:]
+        del self._granted[first_revoked:]
+        for job in revoked:
+            self._count(job, -1)
+        self._grant_again(revoked, start)
+
+    def _grant_again(self, revoked: list[JobInfo], start: GrantOrder) -> None:
+        """Give the revoked jobs, and those passed on from `start` onwards, another turn."""
+        passed_on = self._passed_on
+        # The loop mostly ends early, so the list is not copied.
+        later = map(passed_on.__getitem__, range(_position(passed_on, start), len(passed_on)))
+        losers = dict.fromkeys(revoked)
+        winners = []
+        for job in heapq.merge(revoked, later, key=grant_order):
+            if all(left <= 0 for left in self.left.values()):
+                break
+            if covers(self.left, job.usage):
+                self._granted.append(job)
+                self._count(job, +1)
+                if job in losers:
+                    del losers[job]
+                else:
+                    winners.append(job)
+        for job in winners:
+            self._take_back(job)
+            self._on_granted(job)
+        for job in losers:
+            self._pass_on(job)
+
+    def _report_to_parent(self) -> None:
+        """Tell the parent what it cannot grant to others: what this subtree uses or withholds."""
+        if self._parent is None:
+            return
+        withheld = withheld_part(self.left, self._lending_limit)
+        withheld = {**withheld, ALL_MODELS: quota_total(withheld)}
+        spent = sum_amounts([self._spent_below, self._used, withheld])
+        change = dict(spent)
+        add_amounts(change, self._reported, -1)
+        self._reported = spent
+        if any(change.values()):
+            self._parent._note_spent_below(change)
+
+    def _note_spent_below(self, change: Amounts) -> None:
+        add_amounts(self._spent_below, change)
+        for model in self.left:
+            self.left[model] -= change.get(model, 0)
+        self._revoke_excess()
+        if any(amount < 0 for amount in change.values()):
+            self._reconsider_from(0)
+        self._report_to_parent()
+
+
+def _position(jobs: list[JobInfo], order: GrantOrder) -> int:
+    return bisect_left(jobs, order, key=grant_order)
+
+
+def _remove_from(jobs: list[JobInfo], job: JobInfo) -> bool:
+    """Remove a job from a list that is in grant order, and say whether it was there."""
+    position = _position(jobs, grant_order(job))
+    if position == len(jobs) or jobs[position] is not job:
+        return False
+    del jobs[position]
+    return True

@@ -1,0 +1,74 @@
+"""This module checks limits and lending limits, which hold however many GPUs are free."""
+
+from collections.abc import Iterator
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.team import Team
+from giveway._engine.quota.guarantees import withheld_part
+from giveway._engine.quota.quotas import Quotas
+from giveway._model.reasons import AtLimit, NotLent, Reason
+from giveway._model.resources import Amounts, add_amounts
+
+
+class QuotaScenario:
+    """A QuotaScenario asks whether a team may take more GPUs, supposing that some jobs had gone."""
+
+    def __init__(
+        self, quotas: Quotas, capacity: Amounts, team: Team, usage: Amounts, as_allocated: bool
+    ) -> None:
+        self._quotas = quotas
+        self._capacity = capacity
+        self._team = team
+        self.usage = usage
+        """What the team wants to take."""
+        self._as_allocated = as_allocated
+        self._released: dict[Team | None, Amounts] = {}
+        """What the jobs that are supposed gone used, by team. None stands for all teams."""
+
+    def release(self, job: JobInfo, times: int = 1) -> None:
+        """Suppose that a job has gone. With -1, it is back."""
+        for team in (*job.team.ancestors, None):
+            add_amounts(self._released.setdefault(team, {}), job.usage, times)
+
+    def shortfall(self) -> int:
+        """Return by how much all ceilings together would be passed. 0 means that none would."""
+        return sum(excess for excess, _ in self._breaches())
+
+    def obstacle(self) -> Reason | None:
+        return next((reason for _, reason in self._breaches()), None)
+
+    def _breaches(self) -> Iterator[tuple[int, Reason]]:
+        for team in self._team.limited_by:
+            for model, limit in team.rules.limit.items():
+                wanted = self.usage.get(model, 0)
+                used = self._used(team, model)
+                if wanted and used + wanted > limit:
+                    yield used + wanted - limit, AtLimit(team.name, limit, used, model)
+
+        withheld: Amounts = {}
+        for root in self._quotas.roots_with_lending_limits:
+            add_amounts(withheld, self._withheld_under(root))
+        for model, amount in withheld.items():
+            wanted = self.usage.get(model, 0)
+            excess = self._used(None, model) + wanted + amount - self._capacity.get(model, 0)
+            if wanted and amount and excess > 0:
+                yield excess, NotLent(amount)
+
+    def _used(self, team: Team | None, model: str) -> int:
+        account = self._quotas if team is None else self._quotas.usage[team]
+        used = account.allocated if self._as_allocated else account.planned
+        return used.get(model, 0) - self._released.get(team, {}).get(model, 0)
+
+    def _withheld_under(self, team: Team) -> Amounts:
+        """Return what the lending limits in a subtree keep from the asking team."""
+        withheld: Amounts = {}
+        for child in team.children:
+            add_amounts(withheld, self._withheld_under(child))
+        if team.rules.lending_limit and team not in self._team.ancestors:
+            unused = {
+                model: max(0, amount - self._used(team, model))
+                for model, amount in team.guarantee.items()
+            }
+            for model, amount in withheld_part(unused, team.rules.lending_limit).items():
+                withheld[model] = max(amount, withheld.get(model, 0))
+        return withheld

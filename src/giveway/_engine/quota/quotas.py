@@ -1,0 +1,185 @@
+"""This module keeps the accounts of all teams, as jobs come and go."""
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.team import Team
+from giveway._engine.quota.candidate_index import CandidateIndex
+from giveway._engine.quota.fair_share import FairShare
+from giveway._engine.quota.guarantees import GuaranteeAllocator
+from giveway._engine.quota.usage import DecayedUsage, TeamUsage
+from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
+from giveway._policy.schema import Policy
+
+
+class Quotas:
+    """Quotas holds the team tree of one policy, and each team's usage."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.teams: dict[str, Team] = {}
+        self.usage: dict[Team, TeamUsage] = {}
+        self.planned: Amounts = {}
+        """What all teams use together, as planned."""
+        self.allocated: Amounts = {}
+        self.active_teams: dict[Team, None] = {}
+        """The teams that have jobs of their own."""
+        self.teams_over_cap: dict[Team, None] = {}
+        """The teams that have a job which waits for room under a cap, to be protected."""
+        self.teams_with_guarantee_freed: dict[Team, None] = {}
+        """The teams that may have more of a guarantee left than when the cycle last looked."""
+        self.fair_share = FairShare(self.usage)
+        self.candidates = CandidateIndex(len(policy.tiers), self.active_teams, self.fair_share)
+        self._new_guarantors: dict[JobInfo, Team | None] = {}
+        """What the allocators have decided since `refresh_quota_classes` last ran."""
+        for name in policy.teams:
+            self.team(name)
+        lenders = [team for team in self.teams.values() if team.rules.lending_limit]
+        self.roots_with_lending_limits = list(dict.fromkeys(team.root for team in lenders))
+
+    def team(self, name: str) -> Team:
+        """Return a team, which is made when it is first named."""
+        return self.teams.get(name) or self._add_team(name)
+
+    def _add_team(self, name: str) -> Team:
+        policy = self._policy
+        parent_name = policy.team(name).parent
+        parent = None if parent_name is None else self.team(parent_name)
+        team = self.teams[name] = Team(name, policy, parent)
+        self.usage[team] = TeamUsage(
+            guarantee=GuaranteeAllocator(
+                team.guarantee,
+                team.rules.lending_limit,
+                self.usage[parent].guarantee if parent else None,
+                on_granted=lambda job: self._new_guarantors.update({job: team}),
+                on_borrowing=lambda job: self._new_guarantors.update({job: None}),
+            ),
+            borrowed=DecayedUsage(policy.fair_share.half_life),
+            borrowed_by_tier=[{} for _ in policy.tiers],
+            by_user=DecayedUsage(policy.fair_share.half_life),
+        )
+        self.candidates.add_team(team)
+        return team
+
+    def cap_in_the_way(self, team: Team, gpus: int) -> Team | None:
+        """Return the nearest team whose cap stops so many more GPUs from being protected."""
+        for ancestor in team.ancestors:
+            cap = ancestor.rules.protected
+            # A job with no GPUs counts a little, or a cap of 0 would let it be protected.
+            if cap is not None and self.usage[ancestor].protected + max(gpus, 1) > cap:
+                return ancestor
+        return None
+
+    def is_over_cap(self, job: JobInfo) -> bool:
+        return job in self.usage[job.team].over_cap
+
+    def tree_version(self, team: Team) -> int:
+        return self.usage[team.root].tree_version
+
+    # Jobs in any phase.
+
+    def add_job(self, team: Team) -> None:
+        self._count_job(team, +1)
+        if self.usage[team].own_jobs == 1:
+            self.active_teams[team] = None
+            self._note_activity_changed(team)
+
+    def remove_job(self, team: Team) -> None:
+        self._count_job(team, -1)
+        if self.usage[team].own_jobs == 0:
+            del self.active_teams[team]
+            self._note_activity_changed(team)
+
+    def _count_job(self, team: Team, change: int) -> None:
+        self.usage[team].own_jobs += change
+        for ancestor in team.ancestors:
+            self.usage[ancestor].subtree_jobs += change
+
+    def _note_activity_changed(self, team: Team) -> None:
+        self.fair_share.forget_weights(team)
+        self._note_change(team)
+
+    def _note_change(self, team: Team) -> None:
+        self.usage[team.root].tree_version += 1
+        self.fair_share.forget_uses(team)
+        self.candidates.forget_borrowers()
+
+    # Allocated jobs.
+
+    def add_allocated(self, job: JobInfo) -> None:
+        self._count_allocated(job, +1)
+
+    def remove_allocated(self, job: JobInfo) -> None:
+        self._count_allocated(job, -1)
+
+    def _count_allocated(self, job: JobInfo, change: int) -> None:
+        add_amounts(self.allocated, job.usage, change)
+        for ancestor in job.team.ancestors:
+            add_amounts(self.usage[ancestor].allocated, job.usage, change)
+
+    # Planned jobs. Nothing that ranks a job may change between its addition and its removal.
+
+    def add_planned(self, job: JobInfo, now: float) -> None:
+        usage = self.usage[job.team]
+        self._count_planned(job, +1, now)
+        self.candidates.add(job)
+        if job.is_replica:
+            return
+        if job.gpus and job.team.under_a_guarantee:
+            usage.guarantee.add(job)
+        if self._policy.tiers[job.tier].protected and not job.never_a_victim:
+            usage.over_cap[job] = None
+            self.teams_over_cap[job.team] = None
+
+    def remove_planned(self, job: JobInfo, now: float) -> None:
+        usage = self.usage[job.team]
+        self._count_planned(job, -1, now)
+        self.candidates.remove(job)
+        if job.is_replica:
+            return
+        if job.gpus and job.team.under_a_guarantee:
+            usage.guarantee.remove(job)
+            self.teams_with_guarantee_freed[job.team] = None
+            self._new_guarantors.pop(job, None)
+        if job in usage.over_cap:
+            del usage.over_cap[job]
+            if not usage.over_cap:
+                del self.teams_over_cap[job.team]
+
+    def _count_planned(self, job: JobInfo, change: int, now: float) -> None:
+        self._note_change(job.team)
+        add_amounts(self.planned, job.usage, change)
+        for ancestor in job.team.ancestors:
+            usage = self.usage[ancestor]
+            add_amounts(usage.planned, job.usage, change)
+            if job.protected:
+                usage.protected += change * job.gpus
+        own = self.usage[job.team]
+        if job.is_replica:
+            own.elastic += change * job.gpus
+        else:
+            own.by_user.add(job.spec.user, change * job.gpus, now)
+            self._count_borrowed(job, change, now)
+
+    def _count_borrowed(self, job: JobInfo, change: int, now: float) -> None:
+        if job.guarantor is not None:
+            return
+        usage = self.usage[job.team]
+        in_tier = usage.borrowed_by_tier[job.tier]
+        for model, amount in job.usage.items():
+            if model != ALL_MODELS:
+                in_tier[model] = in_tier.get(model, 0) + change * amount
+                usage.borrowed.add(model, change * amount, now)
+
+    def refresh_quota_classes(self, now: float) -> None:
+        """Give each planned job the guarantor that the allocators have found for it.
+
+        A guarantor changes only here, so that it holds still while a job is removed and added.
+        """
+        for job, guarantor in self._new_guarantors.items():
+            if job.guarantor is not guarantor:
+                self._note_change(job.team)
+                self._count_borrowed(job, -1, now)
+                self.candidates.remove(job)
+                job.guarantor = guarantor
+                self._count_borrowed(job, +1, now)
+                self.candidates.add(job)
+        self._new_guarantors.clear()

@@ -1,0 +1,155 @@
+"""This module says who may preempt whom, by the same order that says who starts first.
+
+Two orders would let jobs evict each other for ever. With one, each preemption makes the set of
+running jobs strictly better in one fixed sense: it has more protected work; or else a better set
+under some guarantee, the nearest first; or else more borrowers of a higher tier; or else more even
+shares. So evictions come to an end.
+
+A starving job is the one exception, and so it may preempt its equals only once between two
+arrivals or departures. A move or a resize stops no job for good, and lets one more run.
+"""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from giveway._engine.base.job_info import RUNNING, JobInfo
+from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
+from giveway._engine.base.team import Team
+from giveway._engine.placement.flavors import Flavor
+from giveway._engine.quota.guarantees import covers
+from giveway._engine.quota.quotas import Quotas
+from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import Amounts, Request
+
+AMONG_EQUALS = (
+    PreemptionReason.FAIR_SHARE,
+    PreemptionReason.STARVATION,
+    PreemptionReason.CONSOLIDATION,
+)
+"""The reasons for which a job is stopped though the preemptor does not outrank it."""
+
+
+class Attempt(Struct, frozen=True):
+    """An Attempt is a try at scheduling a waiting job on one flavor.
+
+    A guarantee may be for one GPU model, so the rank that the job would have depends on the flavor.
+    """
+
+    job: JobInfo
+    flavor: Flavor
+    rank: Rank
+    protected: bool = False
+    starving: bool = False
+    guarantor: Team | None = None
+    """The nearest team whose guarantee would cover the job."""
+    guarantee_left: Amounts = {}
+    """What is left of that team's guarantee."""
+
+
+def make_attempt(
+    quotas: Quotas, job: JobInfo, flavor: Flavor, protected: bool, starving: bool
+) -> Attempt:
+    if job.is_replica:
+        return Attempt(job, flavor, ELASTIC_RANK)
+    grant_order = (not protected, job.tier, job.age)
+    for team in job.team.ancestors:
+        if team.guarantee:
+            guarantee = quotas.usage[team].guarantee
+            if guarantee.would_cover(grant_order, flavor.usage):
+                rank = rank_of(job.team, job.tier, protected, team)
+                return Attempt(job, flavor, rank, protected, starving, team, guarantee.left)
+    return Attempt(job, flavor, rank_of(job.team, job.tier, protected, None), protected, starving)
+
+
+def preemption_reason(
+    attempt: Attempt, victim: JobInfo, may_preempt_overtakers: bool
+) -> PreemptionReason | None:
+    """Return the rule by which the attempt may preempt a job, or None if there is none.
+
+    FAIR_SHARE holds only while the victims' team stays ahead, which the search checks in sum.
+    """
+    preemptor = attempt.job
+    if victim.never_a_victim or not preemptor.spec.may_preempt or preemptor.is_replica:
+        return None
+    if victim.is_replica:
+        return PreemptionReason.ELASTIC
+    if attempt.protected:
+        if victim.guarantor is not None and victim.team is not preemptor.team:
+            return PreemptionReason.LAST_RESORT
+        return PreemptionReason.PROTECTED
+    if victim.started_starving and yields_within_team(preemptor, victim):
+        return None
+    if reason := _reason_by_rank(attempt, victim):
+        return reason
+
+    # What remains are the rules among equals.
+    if victim.rank != attempt.rank or victim.started_starving or victim.phase is not RUNNING:
+        return None
+    if may_preempt_overtakers and overtook(victim, preemptor):
+        return PreemptionReason.STARVATION
+    both_have_gpus = preemptor.gpus and victim.gpus
+    if attempt.guarantor is None and victim.team is not preemptor.team and both_have_gpus:
+        return PreemptionReason.FAIR_SHARE
+    return None
+
+
+def _reason_by_rank(attempt: Attempt, victim: JobInfo) -> PreemptionReason | None:
+    lower_tier = victim.tier > attempt.job.tier
+    if attempt.guarantor is None:
+        return PreemptionReason.TIER if victim.guarantor is None and lower_tier else None
+    if victim.guarantor is None:
+        return PreemptionReason.GUARANTEE
+    if victim.guarantor is not attempt.guarantor:
+        # Not even the team's own lower tiers give way from under a nearer guarantee: that
+        # guarantee would let them take the place straight back.
+        is_farther = victim.guarantor in attempt.guarantor.ancestors
+        return PreemptionReason.GUARANTEE if is_farther else None
+    if not lower_tier:
+        return None
+    if victim.team is attempt.job.team:
+        return PreemptionReason.TIER
+    # A sibling's job gives way only if the guarantee that they share is full.
+    return None if covers(attempt.guarantee_left, attempt.flavor.usage) else PreemptionReason.TIER
+
+
+def may_move(attempt: Attempt, job: JobInfo) -> bool:
+    """Say whether consolidation may move a job, which it never does for one that it outranks."""
+    if attempt.protected:
+        return True
+    if job.guarantor is None:
+        return attempt.guarantor is not None or job.tier >= attempt.job.tier
+    own_higher_tier = job.team is attempt.job.team and job.tier < attempt.job.tier
+    return attempt.guarantor is not None and not own_higher_tier
+
+
+def yields_within_team(job: JobInfo, starving: JobInfo) -> bool:
+    """Say whether a job is of a starving job's team, came later, and is of no higher tier."""
+    return job.team is starving.team and job.age > starving.age and job.tier >= starving.tier
+
+
+def is_smaller(job: JobInfo, than: JobInfo) -> bool:
+    """Say whether a job could fill some gap that the other could not."""
+    if job.gpus < than.gpus:
+        return True
+    gpus, cpu, memory = _largest_needs(job.request)
+    other_gpus, other_cpu, other_memory = _largest_needs(than.request)
+    return gpus < other_gpus or cpu < other_cpu or memory < other_memory
+
+
+@lru_cache(maxsize=4096)
+def _largest_needs(request: Request) -> tuple[int, int, int]:
+    """Return the most GPUs, CPUs and memory that any one task needs."""
+    return (
+        max(task.gpus for task in request.tasks),
+        max(task.cpu for task in request.tasks),
+        max(task.memory for task in request.tasks),
+    )
+
+
+def overtook(job: JobInfo, waiting: JobInfo) -> bool:
+    """Say whether a running job is one of those that were backfilled past a waiting one."""
+    if waiting.overtaken_since is None or job.started_at < waiting.overtaken_since:
+        return False
+    came_after = job.started_at > waiting.waiting_since or job.age > waiting.age
+    return came_after and is_smaller(job, waiting)
