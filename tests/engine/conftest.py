@@ -1,3 +1,5 @@
+"""This fixture gives each story a cluster."""
+
 import pytest
 
 from tests.engine.harness import Cluster

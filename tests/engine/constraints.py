@@ -1,4 +1,4 @@
-"""Short ways to state a part's terms."""
+"""These helpers state a task's constraints briefly."""
 
 from giveway._model.constraints import (
     NODE_NAME,
@@ -11,16 +11,16 @@ from giveway._model.constraints import (
 )
 
 
-def peers(app, domain=NODE_NAME):
+def pods_of(app, domain=NODE_NAME):
     return PodAffinityTerm((Requirement("app", Op.IN, (app,)),), domain, f"{app} by {domain}")
 
 
-def terms(app="", *, near=(), apart=(), spread=None, zone=None):
+def constraints(app="", *, affinity=(), apart=(), spread=None, zone=None):
     selectors = [("zone", ((Requirement("zone", Op.IN, (zone,)),),))] if zone else []
     return Constraints(
         labels=(("app", app),),
         nodes=NodeRequirements(tuple(selectors)),
-        affinity=tuple(near),
+        affinity=tuple(affinity),
         anti_affinity=tuple(apart),
         spread=(TopologySpread(spread, 1, NodeRequirements()),) if spread else (),
     )

@@ -1,4 +1,4 @@
-"""Cards that are cut up, and wishes for them."""
+"""These helpers make partitioned GPUs, and requests for their slices."""
 
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, DeviceRequest, SharingMode, Slice
@@ -14,8 +14,8 @@ def mig_slices(*profiles, model="H100"):
 
 
 def replicas(cards, each, model="T4"):
-    cut = Slice(WHOLE // each, replicas=each)
-    return [Device(model, memory=16 * GIB // each, slice=cut)] * (cards * each)
+    device_slice = Slice(WHOLE // each, replicas=each)
+    return [Device(model, memory=16 * GIB // each, slice=device_slice)] * (cards * each)
 
 
 def memory(mib):

@@ -1,4 +1,4 @@
-"""A cluster for tests that read like their story. Every step is checked against the invariants."""
+"""This harness lets a test read like a story. Every step is checked against the invariants."""
 
 import itertools
 import json
@@ -35,6 +35,8 @@ def seconds(span):
 
 @dataclass(eq=False)
 class StoryJob:
+    """A StoryJob is one job of a story, with all that has happened to it."""
+
     cluster: "Cluster" = field(repr=False)
     job: Job
     work_left: float | None
@@ -74,11 +76,11 @@ class StoryJob:
 
     @property
     def nodes(self):
-        return sorted(spot.node for spot in self.placement)
+        return sorted(binding.node for binding in self.placement)
 
     @property
     def devices(self):
-        return [card for spot in self.placement for card in spot.devices]
+        return [card for binding in self.placement for card in binding.devices]
 
     @property
     def preempted_for(self):
@@ -91,6 +93,8 @@ class StoryJob:
 
 
 class Cluster:
+    """A Cluster drives an engine on a simulated clock, and plays the part of its jobs."""
+
     def __init__(self, auditor=Auditor, limits=None):
         self.now = 1_000_000.0
         self.document = {}
@@ -168,7 +172,7 @@ class Cluster:
         exits=True,
         **traits,
     ):
-        part = Task(
+        task = Task(
             gpus,
             round(share * WHOLE),
             cpus * WHOLE,
@@ -182,7 +186,7 @@ class Cluster:
             team=team,
             user=user or team,
             tier=tier,
-            request=Request((part.as_requested(),) * tasks, tuple(models), apart, topology),
+            request=Request((task.as_requested(),) * tasks, tuple(models), apart, topology),
             submitted_at=self.now,
             checkpointing=Checkpointing.parse(checkpoint),
             **{key: seconds(value) if key in SPANS else value for key, value in traits.items()},
@@ -225,13 +229,13 @@ class Cluster:
             self.send(*(events.Measured(s.id, since, self.now, peak) for s, peak in peaks.items()))
         return self
 
-    def see(self, story, **saving):
-        self.send(events.CheckpointStatsChanged(story.id, CheckpointStats(**saving)))
+    def report_saves(self, story, **stats):
+        self.send(events.CheckpointStatsChanged(story.id, CheckpointStats(**stats)))
 
     def cancel(self, story):
         self.send(events.CancelRequested(story.id, "owner"))
 
-    def amend(self, story, tier=None, time_limit=None):
+    def update(self, story, tier=None, time_limit=None):
         self.send(events.JobUpdated(story.id, tier or story.job.tier, seconds(time_limit)))
 
     def next_moment(self):

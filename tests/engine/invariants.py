@@ -1,7 +1,7 @@
-"""The invariants, checked from the outside.
+"""This module checks the invariants from outside the engine.
 
-The auditor keeps its own books from events and decisions alone, and works out standings by the
-plain reading of the rules, so that it shares no arithmetic with the engine.
+The auditor keeps its own accounts from events and decisions alone, and works out quota classes by
+the plain reading of the rules, so that it shares no arithmetic with the engine.
 """
 
 from collections import Counter
@@ -16,6 +16,8 @@ from tests.engine.twin import forget_caches
 
 
 class Auditor:
+    """An Auditor passes events on to an engine, and checks the decisions that come back."""
+
     def __init__(self, engine):
         self.engine = engine
         self.twin = Engine(engine.policy, limits=engine._state.limits)
@@ -23,7 +25,7 @@ class Auditor:
         self.jobs = {}
         self.held = {}
         self.protected = set()
-        self.outside = set()
+        self.external = set()
         self._told = set()
 
     def set_policy(self, now, policy):
@@ -55,7 +57,7 @@ class Auditor:
             case events.Adopted(job, placement):
                 self.jobs[job.id], self.held[job.id] = job, placement
                 if event.external:
-                    self.outside.add(job.id)
+                    self.external.add(job.id)
                 if event.protected:
                     self.protected.add(job.id)
             case events.JobUpdated(job_id, tier) if not self._tier_protects(tier):
@@ -78,82 +80,84 @@ class Auditor:
         wake = self.engine.next_wake()
         assert wake is None or wake > now, "a wake-up in the past would spin the driver"
         views = {job_id: view for job_id in self.jobs if (view := self.engine.job(job_id))}
-        self._check_claimants_fit(made, views)
-        self._check_standings(views)
+        self._check_preemptors_fit(made, views)
+        self._check_quota_classes(views)
         self._check_nothing_waits_needlessly(views)
         return made
 
     def _usage(self, placement):
         usage = Counter()
-        for spot in placement:
-            for card in spot.devices:
-                usage[ALL_MODELS] += spot.task.share
-                usage[self.nodes[spot.node].devices[card].model] += spot.task.share
+        for binding in placement:
+            for card in binding.devices:
+                usage[ALL_MODELS] += binding.task.share
+                usage[self.nodes[binding.node].devices[card].model] += binding.task.share
         return usage
 
     def _check_fits(self, placement, beside):
-        for spot in placement:
-            node = self.nodes[spot.node]
-            here = [s for other in [placement, *beside] for s in other if s.node == spot.node]
-            for card in spot.devices:
+        for binding in placement:
+            node = self.nodes[binding.node]
+            here = [s for other in [placement, *beside] for s in other if s.node == binding.node]
+            for card in binding.devices:
                 assert node.devices[card].state is DeviceState.OPEN, "placed on a closed card"
-                assert node.devices[card].slice == spot.task.slice, (
+                assert node.devices[card].slice == binding.task.slice, (
                     "placed on another kind of device"
                 )
                 shares = sum(s.task.share for s in here if card in s.devices)
                 assert shares <= node.devices[card].slice.size, "card full"
-            assert not spot.task.cpu or sum(s.task.cpu for s in here) <= node.cpu
-            assert not spot.task.memory or sum(s.task.memory for s in here) <= node.memory
-            for name, _ in spot.task.extended:
+            assert not binding.task.cpu or sum(s.task.cpu for s in here) <= node.cpu
+            assert not binding.task.memory or sum(s.task.memory for s in here) <= node.memory
+            for name, _ in binding.task.extended:
                 used = sum(dict(s.task.extended).get(name, 0) for s in here)
                 assert used <= dict(node.extended).get(name, 0), f"too little {name}"
-            self._check_apart(spot, [s for other in [placement, *beside] for s in other])
+            self._check_apart(binding, [s for other in [placement, *beside] for s in other])
 
-    def _check_apart(self, spot, everyone):
+    def _check_apart(self, binding, everyone):
         def domain(of, key):
             return {**dict(self.nodes[of.node].labels), NODE_NAME: of.node}.get(key)
 
         others = list(everyone)
-        others.remove(spot)
-        for other in others if spot.task.constraints else ():
-            for one, two in ((spot, other), (other, spot)) if other.task.constraints else ():
-                for peers in one.task.constraints.anti_affinity:
-                    named = dict(two.task.constraints.labels)["app"] in peers.requirements[0].values
+        others.remove(binding)
+        for other in others if binding.task.constraints else ():
+            for one, two in ((binding, other), (other, binding)) if other.task.constraints else ():
+                for term in one.task.constraints.anti_affinity:
+                    named = dict(two.task.constraints.labels)["app"] in term.requirements[0].values
                     together = (
-                        domain(one, peers.topology_key)
-                        == domain(two, peers.topology_key)
-                        is not None
+                        domain(one, term.topology_key) == domain(two, term.topology_key) is not None
                     )
                     assert not (named and together), "placed beside a job that it must avoid"
 
-    def _check_wish(self, spot):
-        wish, cut = spot.task.device_request, spot.task.slice
-        if cut != UNPARTITIONED:
-            assert SharingMode.MIG in wish.modes or not cut.profile, "on a MIG slice, unasked"
-            assert SharingMode.REPLICA in wish.modes or cut.replicas == 1, (
+    def _check_device_request(self, binding):
+        wanted, device_slice = binding.task.device_request, binding.task.slice
+        if device_slice != UNPARTITIONED:
+            assert SharingMode.MIG in wanted.modes or not device_slice.profile, (
+                "on a MIG slice, unasked"
+            )
+            assert SharingMode.REPLICA in wanted.modes or device_slice.replicas == 1, (
                 "on a time-slice, unasked"
             )
-        for card in spot.devices if wish else ():
-            memory = self.nodes[spot.node].devices[card].memory
-            assert memory * spot.task.share >= wish.memory * cut.size, "too little GPU memory"
+        for card in binding.devices if wanted else ():
+            memory = self.nodes[binding.node].devices[card].memory
+            assert memory * binding.task.share >= wanted.memory * device_slice.size, (
+                "too little GPU memory"
+            )
 
     def _check_start(self, start):
         job, placement, policy = self.jobs[start.job_id], start.placement, self.engine.policy
-        demand = job.request
+        request = job.request
         assert job.id not in self.held, "started twice"
-        parts = Counter(spot.task.as_requested() for spot in _least_of(job, placement))
-        assert parts == Counter(demand.tasks), "half a gang"
+        tasks = Counter(binding.task.as_requested() for binding in _minimum_of(job, placement))
+        assert tasks == Counter(request.tasks), "half a gang"
         assert not job.max_devices or len(placement[0].devices) <= job.max_devices
-        for spot in placement:
-            self._check_wish(spot)
-        if label := demand.topology and demand.topology.required:
+        for binding in placement:
+            self._check_device_request(binding)
+        if label := request.topology and request.topology.required:
             domains = {dict(self.nodes[s.node].labels).get(label) for s in placement if s.devices}
             assert len(domains) <= 1, "spread over several domains"
             assert None not in domains
-        assert all(len(set(spot.devices)) == spot.task.devices for spot in placement)
-        assert not demand.one_per_node or len({s.node for s in placement}) == len(placement)
+        assert all(len(set(binding.devices)) == binding.task.devices for binding in placement)
+        assert not request.one_per_node or len({s.node for s in placement}) == len(placement)
         usage = self._usage(placement)
-        assert not demand.models or usage.keys() <= {ALL_MODELS, *demand.models}
+        assert not request.models or usage.keys() <= {ALL_MODELS, *request.models}
         self._check_fits(placement, self.held.values())
         self.held[job.id] = placement
         for team in policy.ancestors(job.team):
@@ -165,20 +169,20 @@ class Auditor:
             if start.reason.quota_class == "protected" and cap is not None:
                 staying = [j for j in members if self.engine.job(j).phase is Phase.RUNNING]
                 protected = [j for j in staying if j in self.protected] + [job.id]
-                least = (_least_of(self.jobs[j], self.held[j]) for j in protected)
+                least = (_minimum_of(self.jobs[j], self.held[j]) for j in protected)
                 assert sum(self._usage(each)[ALL_MODELS] for each in least) <= cap, "past its cap"
         if start.reason.quota_class == "protected":
             self.protected.add(job.id)
 
     def _check_eviction(self, decision):
         assert decision.job_id in self.held
-        assert decision.job_id not in self.outside, "stopped a job that is not ours"
+        assert decision.job_id not in self.external, "stopped a job that is not ours"
         if isinstance(decision.reason, reasons.Preempted):
             assert decision.job_id not in self.protected, "preempted a protected job"
             assert self.jobs[decision.job_id].preemptible
             assert self.jobs[decision.reason.preemptor].may_preempt
 
-    def _check_claimants_fit(self, made, views):
+    def _check_preemptors_fit(self, made, views):
         staying = {
             job_id: view.placement
             for job_id, view in views.items()
@@ -187,7 +191,7 @@ class Auditor:
         for job_id, placement in staying.items():
             if views[job_id].phase is Phase.NOMINATED:
                 self._check_fits(placement, [p for j, p in staying.items() if j != job_id])
-                assert views[job_id].reason.leaving, "a claimant waits for nobody"
+                assert views[job_id].reason.leaving, "a preemptor waits for nobody"
         noticed = [d for d in made if isinstance(d, decisions.GiveNotice)]
         for notice in noticed:
             if isinstance(notice.reason, reasons.Preempted) and notice.job_id not in self._told:
@@ -199,7 +203,7 @@ class Auditor:
                     )
         self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
 
-    def _check_standings(self, views):
+    def _check_quota_classes(self, views):
         policy = self.engine.policy
         if any(team.lending_limit and team.parent for team in policy.teams.values()):
             return
@@ -209,7 +213,7 @@ class Auditor:
             return  # A place that is kept for a job counts against its guarantee.
 
         def order(view):
-            first = view.quota_class == "protected" or view.job.id in self.outside
+            first = view.quota_class == "protected" or view.job.id in self.external
             tier = view.job.tier if view.job.tier in tiers else policy.default_tier
             return (not first, tiers.index(tier), view.job.submitted_at)
 
@@ -219,7 +223,7 @@ class Auditor:
             spent = sum((guaranteed.get(view.job.id, Counter()) for view in members), Counter())
             guarantee = policy.guarantee(team)
             for view in sorted(members, key=order):
-                usage = self._usage(_least_of(view.job, view.placement))
+                usage = self._usage(_minimum_of(view.job, view.placement))
                 keys = {ALL_MODELS} if ALL_MODELS in guarantee else usage.keys() - {ALL_MODELS}
                 fits = all(spent[key] + usage[key] <= guarantee.get(key, 0) for key in keys)
                 if usage and fits and view.job.id not in guaranteed:
@@ -233,14 +237,14 @@ class Auditor:
         """A job that says it has no room must really have none."""
         no_room = (reasons.InsufficientGpus, reasons.Fragmented, reasons.ShortOfCpuOrMemory)
         everyone = [*views.values(), *self.engine._state.restart_reservations.values()]
-        taken = [spot for each in everyone for spot in each.placement]
+        taken = [binding for each in everyone for binding in each.placement]
         for view in views.values():
-            demand = view.job.request
+            request = view.job.request
             if (
                 not isinstance(view.reason, no_room)
-                or len(demand.tasks) > 1
-                or demand.tasks[0] != demand.tasks[0].shape()
-                or demand.topology
+                or len(request.tasks) > 1
+                or request.tasks[0] != request.tasks[0].shape()
+                or request.topology
             ):
                 continue
             if self.engine._state.reservations or self.engine._state.queue.backoffs.earliest():
@@ -248,29 +252,35 @@ class Auditor:
             if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
                 continue
             for node in self.nodes.values():
-                here = [spot for spot in taken if spot.node == node.name]
-                assert not _has_room(node, here, demand), f"{view.job.id} fits {node.name}"
+                here = [binding for binding in taken if binding.node == node.name]
+                assert not _has_room(node, here, request), f"{view.job.id} fits {node.name}"
 
 
-def _least_of(job, placement):
+def _minimum_of(job, placement):
     if not job.max_devices:
         return placement
-    [spot], least = placement, job.request.tasks[0].devices
-    return (replace(spot, devices=spot.devices[:least], task=replace(spot.task, devices=least)),)
+    [binding], least = placement, job.request.tasks[0].devices
+    return (
+        replace(
+            binding, devices=binding.devices[:least], task=replace(binding.task, devices=least)
+        ),
+    )
 
 
-def _has_room(node, spots, demand):
-    part = demand.tasks[0]
+def _has_room(node, bindings, request):
+    task = request.tasks[0]
     free = Counter(
         card.model
         for number, card in enumerate(node.devices)
         if card.state is DeviceState.OPEN
         and card.slice == UNPARTITIONED
-        and (not demand.models or card.model in demand.models)
-        and sum(spot.task.share for spot in spots if number in spot.devices) + part.share <= WHOLE
+        and (not request.models or card.model in request.models)
+        and sum(binding.task.share for binding in bindings if number in binding.devices)
+        + task.share
+        <= WHOLE
     )
     return (
-        max(free.values(), default=0) >= part.devices
-        and sum(spot.task.cpu for spot in spots) + part.cpu <= node.cpu
-        and sum(spot.task.memory for spot in spots) + part.memory <= node.memory
+        max(free.values(), default=0) >= task.devices
+        and sum(binding.task.cpu for binding in bindings) + task.cpu <= node.cpu
+        and sum(binding.task.memory for binding in bindings) + task.memory <= node.memory
     )

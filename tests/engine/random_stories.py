@@ -8,7 +8,7 @@ import random
 from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.resources import Device, DeviceState, Topology
-from tests.engine.constraints import in_zone, peers, terms
+from tests.engine.constraints import constraints, in_zone, pods_of
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 
 TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
@@ -43,13 +43,13 @@ UNUSUAL_TRAITS = [
     {"preemptible": False},
     {"disruption_budgets": (("b", 1),)},
     {"extended": (("nic", 1),)},
-    {"constraints": terms("x")},
-    {"constraints": terms("x", zone="p")},
-    {"constraints": terms("x", apart=[peers("x")]), "apart": False},
-    {"constraints": terms("y", apart=[peers("x", "zone")])},
-    {"constraints": terms("y", near=[peers("x")])},
-    {"constraints": terms("y", near=[peers("y", "zone")]), "apart": False},
-    {"constraints": terms("x", spread=peers("x")), "apart": False},
+    {"constraints": constraints("x")},
+    {"constraints": constraints("x", zone="p")},
+    {"constraints": constraints("x", apart=[pods_of("x")]), "apart": False},
+    {"constraints": constraints("y", apart=[pods_of("x", "zone")])},
+    {"constraints": constraints("y", affinity=[pods_of("x")])},
+    {"constraints": constraints("y", affinity=[pods_of("y", "zone")]), "apart": False},
+    {"constraints": constraints("x", spread=pods_of("x")), "apart": False},
 ]
 
 
@@ -134,7 +134,7 @@ def _finish(cluster, chance):
 def _save(cluster, chance):
     for job in _some_job(cluster, chance, placed=True):
         took, outcome = chance.choice([None, 1, 200, 5000]), chance.choice(list(NoticeOutcome))
-        cluster.see(job, took=took, at_notice=outcome)
+        cluster.report_saves(job, took=took, at_notice=outcome)
         cluster.advance(chance.choice(SPANS))
         cluster.send(events.Saved(job.id, cluster.now, job.interrupted))
 
@@ -142,7 +142,7 @@ def _save(cluster, chance):
 def _change_a_job(cluster, chance):
     for job in _some_job(cluster, chance, placed=False):
         if chance.random() < 0.5:
-            cluster.amend(job, chance.choice(TIERS))
+            cluster.update(job, chance.choice(TIERS))
         else:
             cluster.cancel(job)
 

@@ -1,3 +1,5 @@
+"""A forecast says when a waiting job will start, and who will give way."""
+
 from giveway._engine import make_forecast
 from giveway._model.reasons import PreemptionReason
 

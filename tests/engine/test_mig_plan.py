@@ -1,3 +1,5 @@
+"""MIG layouts are proposed for the jobs that wait."""
+
 from collections import Counter
 
 import pytest
@@ -22,7 +24,7 @@ def legal(model, *names):
     return is_legal([profiles[name] for name in names])
 
 
-def cut(cards, *waiting, strategy=None, **options):
+def planned_for(cards, *waiting, strategy=None, **options):
     plans, left = plan_mig_layouts(
         MigState((MigNode("n", tuple(cards), strategy),), waiting), **options
     )
@@ -57,7 +59,7 @@ def test_each_profile_fits_as_often_as_nvidia_says(family):
 def test_mixed_demand_is_packed_and_other_cards_stay_whole():
     waiting = (MigNeed("3g.40gb"), 1), (MigNeed(memory=16 * GIB), 1), (MigNeed(memory=GIB), 2)
 
-    assert cut([MigCard("H100")] * 2, *waiting) == (
+    assert planned_for([MigCard("H100")] * 2, *waiting) == (
         [{"3g.40gb": 1, "1g.20gb": 1, "1g.10gb": 2}, None],
         0,
     )
@@ -66,23 +68,23 @@ def test_mixed_demand_is_packed_and_other_cards_stay_whole():
 def test_a_busy_card_is_left_unless_its_jobs_get_slices_too():
     card = MigCard("H100", ("3g.40gb", "3g.40gb"), busy=True, running=(MigNeed("3g.40gb"),))
 
-    assert cut([card], (MigNeed("2g.20gb"), 2)) == (None, 2)
-    assert cut([card], (MigNeed("2g.20gb"), 2), busy_too=True) == (
+    assert planned_for([card], (MigNeed("2g.20gb"), 2)) == (None, 2)
+    assert planned_for([card], (MigNeed("2g.20gb"), 2), busy_too=True) == (
         [{"3g.40gb": 1, "2g.20gb": 2}],
         0,
     )
-    assert cut([card], (MigNeed("7g.80gb"), 1), busy_too=True) == (None, 1)
+    assert planned_for([card], (MigNeed("7g.80gb"), 1), busy_too=True) == (None, 1)
 
 
 def test_the_single_strategy_cuts_a_node_all_alike():
     needs = [(MigNeed(memory=gib * GIB, strategy=MigStrategy.SINGLE), 3) for gib in (4, 16)]
 
-    assert cut([MigCard("H100")] * 2, *needs, strategy=MigStrategy.SINGLE) == (
+    assert planned_for([MigCard("H100")] * 2, *needs, strategy=MigStrategy.SINGLE) == (
         [{"1g.20gb": 4}] * 2,
         0,
     )
-    assert cut([MigCard("H100")] * 2, *needs, strategy=MigStrategy.MIXED) == (None, 6)
+    assert planned_for([MigCard("H100")] * 2, *needs, strategy=MigStrategy.MIXED) == (None, 6)
 
 
 def test_a_profile_that_the_card_lacks_is_left_over():
-    assert cut([MigCard("A30")], (MigNeed("3g.40gb"), 1)) == (None, 1)
+    assert planned_for([MigCard("A30")], (MigNeed("3g.40gb"), 1)) == (None, 1)

@@ -87,6 +87,8 @@ def team_trees(draw):
 
 
 class Stories(RuleBasedStateMachine):
+    """Hypothesis makes up stories out of these rules, and the auditor checks each step."""
+
     def __init__(self):
         super().__init__()
         self.cluster = Cluster()
@@ -125,7 +127,9 @@ class Stories(RuleBasedStateMachine):
             self.cluster.finish(story)
         else:
             took = data.draw(st.sampled_from([None, 1, 200, 5000]))
-            self.cluster.see(story, took=took, at_notice=data.draw(st.sampled_from(NoticeOutcome)))
+            self.cluster.report_saves(
+                story, took=took, at_notice=data.draw(st.sampled_from(NoticeOutcome))
+            )
             self.cluster.send(events.Saved(story.id, self.cluster.now, story.interrupted))
 
     @precondition(live)
@@ -133,7 +137,7 @@ class Stories(RuleBasedStateMachine):
     def cancel_or_change_tier(self, data, tier):
         story = data.draw(st.sampled_from(self.live()))
         if tier:
-            self.cluster.amend(story, tier)
+            self.cluster.update(story, tier)
         else:
             self.cluster.cancel(story)
 

@@ -1,3 +1,5 @@
+"""Small jobs may overtake a large one, but only until it is starving."""
+
 import pytest
 
 from giveway._model import reasons
@@ -50,7 +52,7 @@ def overdue(cluster):
     return big, earlier, overtaker
 
 
-def test_gpus_are_kept_and_nobody_is_evicted_until_it_can_be_placed(cluster, overdue):
+def test_gpus_are_reserved_and_nobody_is_evicted_until_it_can_be_placed(cluster, overdue):
     big, earlier, overtaker = overdue
     assert big.reason == reasons.Starving((earlier.id,))
     assert cluster.submit("d", 1).reason == reasons.ReservedForAnother(big.id)
@@ -64,18 +66,18 @@ def test_gpus_are_kept_and_nobody_is_evicted_until_it_can_be_placed(cluster, ove
     assert big.running
 
 
-def test_kept_gpus_are_lent_to_work_that_will_be_gone_in_time(cluster, overdue):
+def test_reserved_gpus_are_lent_to_work_that_will_be_gone_in_time(cluster, overdue):
     assert cluster.submit("d", 1, time_limit="5h").waiting
     assert cluster.submit("d", 1, time_limit="3h").running
 
 
-def test_nothing_is_kept_against_a_higher_rank(cluster, overdue):
+def test_nothing_is_reserved_against_a_higher_rank(cluster, overdue):
     cluster.guarantee(owner=1)
 
     assert cluster.submit("owner", 1, tier="experiment").running
 
 
-def test_cancelling_an_overdue_job_releases_what_was_kept(cluster, overdue):
+def test_cancelling_an_overdue_job_releases_what_was_reserved(cluster, overdue):
     kept_out, held_back = cluster.submit("d", 1), cluster.submit("a", 1)
 
     cluster.cancel(overdue[0])
@@ -136,7 +138,7 @@ def test_large_jobs_that_were_passed_over_together_go_one_after_another(cluster)
     assert [job.outcome for job in large] == ["finished"] * 3
 
 
-def test_the_room_kept_is_that_which_time_limits_free_first(cluster):
+def test_the_room_reserved_is_that_which_time_limits_free_first(cluster):
     cluster.add_nodes(3, gpus=4)
     limits = [None, "9h", "20h"]
     earlier = [
@@ -153,7 +155,7 @@ def test_the_room_kept_is_that_which_time_limits_free_first(cluster):
     assert big.starts == [big.job.submitted_at + 9 * 3600 + 120]
 
 
-def test_an_older_job_that_returns_does_not_keep_a_passed_one_from_being_overdue(cluster):
+def test_an_older_job_that_returns_does_not_keep_an_overtaken_one_from_being_overdue(cluster):
     cluster.add_nodes(1, gpus=4)
     older = cluster.run("a", 4)
     cluster.add_nodes(1, gpus=2)

@@ -1,7 +1,9 @@
+"""A notice is withdrawn when its cause has gone."""
+
 from giveway._model.resources import DeviceState
 
 
-def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):
+def test_notice_is_withdrawn_when_its_preemptor_is_cancelled(cluster):
     cluster.add_nodes(1, gpus=4)
     victim = cluster.run(gpus=4, checkpoint="never")
     mistake = cluster.submit(gpus=4, tier="critical")
@@ -13,7 +15,7 @@ def test_notice_is_withdrawn_when_its_claimant_is_cancelled(cluster):
     assert len(victim.starts) == 1
 
 
-def test_notice_stands_if_another_claimant_counts_on_the_room(cluster):
+def test_notice_stands_if_another_preemptor_counts_on_the_room(cluster):
     cluster.add_nodes(1, gpus=4)
     victim = cluster.run(gpus=4, checkpoint="never")
     first, second = (cluster.submit(gpus=2, tier="critical") for _ in range(2))
@@ -42,7 +44,7 @@ def test_raising_a_time_limit_in_the_grace_saves_the_job(cluster):
     cluster.advance("1h")
 
     for job in (plain, saving):
-        cluster.amend(job, time_limit="5h")
+        cluster.update(job, time_limit="5h")
     cluster.advance("1h")
 
     assert plain.running
@@ -50,7 +52,7 @@ def test_raising_a_time_limit_in_the_grace_saves_the_job(cluster):
     assert (len(plain.starts), len(saving.starts)) == (1, 2)
 
 
-def test_notice_is_withdrawn_when_its_claimant_starts_elsewhere(cluster):
+def test_notice_is_withdrawn_when_its_preemptor_starts_elsewhere(cluster):
     cluster.add_nodes(2, gpus=4)
     victim = cluster.run(gpus=4, tier="experiment", checkpoint="never")
     other = cluster.run(gpus=4, tier="critical")
@@ -65,7 +67,7 @@ def test_notice_is_withdrawn_when_its_claimant_starts_elsewhere(cluster):
     assert len(victim.starts) == 1
 
 
-def test_only_one_victim_goes_when_the_claimed_cards_are_drained(cluster):
+def test_only_one_victim_goes_when_the_nominated_cards_are_drained(cluster):
     cluster.add_nodes(2, gpus=1)
     low = [cluster.run(checkpoint="never") for _ in range(2)]
     urgent = cluster.submit(tier="critical")
@@ -78,7 +80,7 @@ def test_only_one_victim_goes_when_the_claimed_cards_are_drained(cluster):
     assert [job for job in low if job.running] == [first]
 
 
-def test_notice_is_withdrawn_when_a_new_limit_holds_its_claimant(cluster):
+def test_notice_is_withdrawn_when_a_new_limit_holds_its_preemptor(cluster):
     cluster.add_nodes(1, gpus=1)
     victim = cluster.run("b", checkpoint="never")
     cluster.submit("a", tier="critical")

@@ -22,8 +22,8 @@ def victim_of(cluster, **traits):
 
 def test_the_job_that_saves_faster_gives_way(cluster, pair):
     quick, slow = pair
-    cluster.see(quick, took=40)
-    cluster.see(slow, took=90)
+    cluster.report_saves(quick, took=40)
+    cluster.report_saves(slow, took=90)
 
     assert victim_of(cluster) == quick
 
@@ -31,24 +31,24 @@ def test_the_job_that_saves_faster_gives_way(cluster, pair):
 @pytest.mark.parametrize("lapse", [NoticeOutcome.UNHANDLED, NoticeOutcome.UNSAVED])
 def test_a_job_that_did_not_save_on_notice_is_taken_to_lose_its_work(cluster, pair, lapse):
     honest, other = pair
-    cluster.see(honest, took=100, at_notice=NoticeOutcome.SAVED)
-    cluster.see(other, took=1, at_notice=lapse)
+    cluster.report_saves(honest, took=100, at_notice=NoticeOutcome.SAVED)
+    cluster.report_saves(other, took=1, at_notice=lapse)
 
     assert victim_of(cluster) == honest
 
 
 def test_a_job_that_reports_nothing_is_taken_at_its_word(cluster, pair):
     silent, slow = pair
-    cluster.see(silent, at_notice=NoticeOutcome.UNREPORTED)
-    cluster.see(slow, took=40)
+    cluster.report_saves(silent, at_notice=NoticeOutcome.UNREPORTED)
+    cluster.report_saves(slow, took=40)
 
     assert victim_of(cluster) == silent
 
 
 def test_a_save_that_would_not_fit_the_grace_counts_from_the_last_checkpoint(cluster, pair):
     recent, stale = pair
-    cluster.see(recent, took=400)
-    cluster.see(stale, took=130)
+    cluster.report_saves(recent, took=400)
+    cluster.report_saves(stale, took=130)
     cluster.send(events.Saved(recent.id, cluster.now - 60))
 
     assert victim_of(cluster) == recent
@@ -64,11 +64,11 @@ def test_a_save_that_would_not_fit_the_grace_counts_from_the_last_checkpoint(clu
         (200, 250, "standard", 250),
     ],
 )
-def test_a_slow_saver_gets_a_longer_grace_within_the_claimants_cap(
+def test_a_slow_saver_gets_a_longer_grace_within_the_preemptors_cap(
     cluster, took, stated, tier, grace
 ):
     victim = cluster.add_nodes(1, gpus=1).run(tier="experiment", grace=stated)
-    cluster.see(victim, took=took)
+    cluster.report_saves(victim, took=took)
 
     cluster.submit(tier=tier)
     while not victim.notices:
@@ -81,11 +81,11 @@ def test_an_elastic_job_that_does_not_save_is_not_restarted_to_grow(cluster):
     cluster.add_nodes(1, gpus=2)
     other = cluster.run()
     elastic = cluster.run(max_devices=2)
-    cluster.see(elastic, at_notice=NoticeOutcome.UNSAVED)
+    cluster.report_saves(elastic, at_notice=NoticeOutcome.UNSAVED)
 
     cluster.finish(other)
     cluster.settle()
 
     assert not elastic.notices
-    cluster.see(elastic, at_notice=NoticeOutcome.SAVED)
+    cluster.report_saves(elastic, at_notice=NoticeOutcome.SAVED)
     assert len(cluster.settle().jobs[elastic.id].devices) == 2

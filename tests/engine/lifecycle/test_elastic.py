@@ -1,3 +1,5 @@
+"""An elastic job grows into idle GPUs, and gives them back first."""
+
 import pytest
 
 from giveway._model import events, reasons
@@ -6,7 +8,7 @@ from giveway._model.resources import DeviceState
 from tests.engine.devices import memory
 
 
-def test_it_starts_on_all_that_is_free_up_to_its_most(cluster):
+def test_it_starts_on_all_that_is_free_up_to_its_maximum(cluster):
     cluster.add_nodes(1, gpus=8)
 
     job = cluster.submit("a", 2, max_devices=6)
@@ -27,7 +29,7 @@ def test_exactly_one_worker_goes(cluster):
     assert cluster.evictions == []
 
 
-def test_it_displaces_only_for_its_least(cluster):
+def test_it_preempts_only_for_its_minimum(cluster):
     cluster.add_nodes(1, gpus=4)
     cluster.run("a", 2, tier="critical")
     low = cluster.run("a", 2, tier="experiment")
@@ -82,7 +84,7 @@ def test_a_shrink_and_a_preemption_make_room_together(cluster):
     assert (urgent.running, low.preempted_for, len(job.devices)) == (True, urgent, 2)
 
 
-def test_its_least_keeps_its_place_through_a_resize(cluster):
+def test_its_minimum_keeps_its_place_through_a_resize(cluster):
     cluster.add_nodes(1, gpus=4)
     job = cluster.run("a", 2, max_devices=4)
 
@@ -144,7 +146,7 @@ def test_it_grows_no_further_than_its_teams_limit_and_shrinks_for_its_team(clust
     assert (mate.running, len(job.devices)) == (True, 2)
 
 
-def test_only_its_least_counts_against_the_guarantee(cluster):
+def test_only_its_minimum_counts_against_the_guarantee(cluster):
     cluster.add_nodes(1, gpus=8).guarantee(a=4)
     job = cluster.run("a", 2, max_devices=6)
 
@@ -162,7 +164,7 @@ def test_a_new_engine_takes_it_up_at_the_size_that_it_has(cluster):
     assert (other.running, len(job.devices)) == (True, 1)
 
 
-def test_spare_workers_take_only_idle_gpus_and_go_singly(cluster):
+def test_replicas_take_only_idle_gpus_and_go_singly(cluster):
     cluster.add_nodes(3, gpus=1)
     core = cluster.run("a", 1, tier="critical")
     spares = [cluster.submit("a", 1, tier="critical", replica_of=core.id) for _ in range(3)]
@@ -191,7 +193,7 @@ def test_it_does_not_start_again_on_a_card_that_has_been_drained(cluster):
 
 
 @pytest.mark.parametrize(("drained", "runs"), [({0}, True), ({0, 1}, False)])
-def test_a_shrink_never_costs_a_job_on_drained_cards_its_least(cluster, drained, runs):
+def test_a_shrink_never_costs_a_job_on_drained_cards_its_minimum(cluster, drained, runs):
     cluster.add_nodes(1, gpus=5)
     job = cluster.run("a", 3, max_devices=5, tier="critical")
     cluster.set_cards("n0", drained, DeviceState.DRAINED)

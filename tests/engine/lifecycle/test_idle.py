@@ -33,7 +33,7 @@ def test_a_notebook_that_works_and_then_idles_is_warned_then_reclaimed(cluster, 
     assert notebook.ended_at == notebook.notices[0].deadline
 
 
-def test_by_default_an_idle_job_is_flagged_once_and_kept(cluster):
+def test_by_default_an_idle_job_is_marked_once_and_kept(cluster):
     job = cluster.add_nodes(1, gpus=1).run(since=0)
 
     cluster.measure("9h", {job: 0}, every=600)

@@ -1,32 +1,34 @@
+"""Node filters, pod affinity and spread hold, on free GPUs and when preempting."""
+
 from giveway._model import events
 from giveway._model.reasons import DisruptionBudgetForbids, NominationFailed
-from tests.engine.constraints import in_zone, peers, terms
+from tests.engine.constraints import constraints, in_zone, pods_of
 
 
 def test_node_rule_constrains_placement_and_victims(cluster):
     cluster.add_nodes(1, gpus=1).add_nodes(1, gpus=1, labels=in_zone("z"))
-    there = cluster.run("b", constraints=terms(zone="z"))
+    there = cluster.run("b", constraints=constraints(zone="z"))
     cluster.run("b", tier="experiment")
 
-    cluster.submit("a", tier="critical", constraints=terms(zone="z"))
+    cluster.submit("a", tier="critical", constraints=constraints(zone="z"))
 
     assert cluster.evictions == [there]
 
 
-def test_gang_members_placed_earlier_count_as_company(cluster):
+def test_gang_members_placed_earlier_count_for_affinity(cluster):
     cluster.add_nodes(3, gpus=4)
 
-    gang = cluster.run(tasks=3, apart=False, constraints=terms("x", apart=[peers("x")]))
+    gang = cluster.run(tasks=3, apart=False, constraints=constraints("x", apart=[pods_of("x")]))
 
     assert gang.nodes == ["n0", "n1", "n2"]
 
 
 def test_gang_that_keeps_together_preempts_in_a_zone_that_can_hold_it(cluster):
     cluster.add_nodes(2, gpus=2, labels=in_zone("p")).add_nodes(2, gpus=2, labels=in_zone("q"))
-    cluster.run(gpus=2, tier="critical", constraints=terms(zone="p"))
-    low = [cluster.run(gpus=2, constraints=terms(zone="q")) for _ in range(2)]
+    cluster.run(gpus=2, tier="critical", constraints=constraints(zone="p"))
+    low = [cluster.run(gpus=2, constraints=constraints(zone="q")) for _ in range(2)]
 
-    together = terms("x", near=[peers("x", "zone")])
+    together = constraints("x", affinity=[pods_of("x", "zone")])
     gang = cluster.submit(gpus=2, tasks=2, tier="critical", constraints=together)
     cluster.settle()
 
@@ -34,21 +36,21 @@ def test_gang_that_keeps_together_preempts_in_a_zone_that_can_hold_it(cluster):
     assert set(cluster.evictions) == set(low)
 
 
-def test_company_that_the_claimant_needs_is_never_its_victim(cluster):
+def test_a_job_that_the_preemptor_has_affinity_for_is_never_its_victim(cluster):
     cluster.add_nodes(1, gpus=2)
-    cluster.run(tier="experiment", constraints=terms("db"))
-    other = cluster.run(constraints=terms("other"))
+    cluster.run(tier="experiment", constraints=constraints("db"))
+    other = cluster.run(constraints=constraints("other"))
 
-    cluster.submit(tier="critical", constraints=terms(near=[peers("db")]))
+    cluster.submit(tier="critical", constraints=constraints(affinity=[pods_of("db")]))
 
     assert cluster.evictions == [other]
 
 
-def test_claimant_waits_until_the_job_that_it_clashes_with_has_gone(cluster):
+def test_preemptor_waits_until_the_job_that_it_clashes_with_has_gone(cluster):
     cluster.add_nodes(1, gpus=8)
-    low = cluster.run(tier="experiment", constraints=terms("x"))
+    low = cluster.run(tier="experiment", constraints=constraints("x"))
 
-    urgent = cluster.submit(tier="critical", constraints=terms(apart=[peers("x")]))
+    urgent = cluster.submit(tier="critical", constraints=constraints(apart=[pods_of("x")]))
 
     assert urgent.reason.leaving == (low.id,)
     cluster.settle()
@@ -80,7 +82,7 @@ def test_override_is_a_last_resort_and_names_the_budget(cluster):
     assert [job.notices[0].reason.despite_budget for job in cluster.evictions] == [None, "b"]
 
 
-def test_claimant_that_loses_its_place_pauses_for_longer_each_time(cluster):
+def test_preemptor_that_loses_its_place_pauses_for_longer_each_time(cluster):
     cluster.add_nodes(4, gpus=1)
     for _ in range(4):
         cluster.run(checkpoint="never")
@@ -95,7 +97,7 @@ def test_claimant_that_loses_its_place_pauses_for_longer_each_time(cluster):
     assert len(cluster.evictions) == 3
 
 
-def test_claim_on_a_node_that_goes_is_planned_again(cluster):
+def test_a_nomination_on_a_node_that_goes_is_planned_again(cluster):
     cluster.add_nodes(2, gpus=1)
     for _ in range(2):
         cluster.run(checkpoint="never")

@@ -1,3 +1,5 @@
+"""Jobs get shares, time-slices and MIG slices as they ask."""
+
 import pytest
 
 from giveway._model import reasons

@@ -1,3 +1,5 @@
+"""A job goes where it leaves the most room for later ones."""
+
 from giveway._model import reasons
 from giveway._model.resources import DeviceState
 
@@ -10,7 +12,7 @@ def test_small_jobs_pack_and_leave_whole_nodes_whole(cluster):
     assert len({job.nodes[0] for job in jobs}) == 1
 
 
-def test_a_spot_is_chosen_to_leave_room_for_the_shapes_that_keep_coming(cluster):
+def test_a_node_is_chosen_to_leave_room_for_the_shapes_that_keep_coming(cluster):
     cluster.add_nodes(2, gpus=4)
     for _ in range(15):
         cluster.finish(cluster.submit("a", 2))
@@ -39,7 +41,7 @@ def test_a_gang_starts_whole_or_not_at_all(cluster):
     assert gang.nodes == ["n0", "n1", "n2"]
 
 
-def test_parts_that_may_share_a_node_do(cluster):
+def test_tasks_that_may_share_a_node_do(cluster):
     cluster.add_nodes(2, gpus=4)
     low = cluster.run("b", 4, tasks=2)
 

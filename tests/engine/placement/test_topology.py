@@ -1,3 +1,5 @@
+"""A gang stays within a rack or block, and a task gets well-connected GPUs."""
+
 import pytest
 
 from giveway._engine.cluster.links import best_connected
@@ -62,17 +64,17 @@ def test_victims_are_those_of_the_cheapest_rack(cluster):
 
 
 @pytest.mark.parametrize(
-    ("parts", "expected"),
+    ("tasks", "expected"),
     [
         (3, ["b1"] * 3),
         (4, ["a1", "a1", "a2", "a2"]),
         (7, ["a1", "a1", "a2", "a2", "b1", "b1", "b1"]),
     ],
 )
-def test_a_preference_widens_to_the_block_and_then_to_the_fewest(cluster, parts, expected):
+def test_a_preference_widens_to_the_block_and_then_to_the_fewest(cluster, tasks, expected):
     racks(cluster, c1=1, a1=2, b1=3, a2=2)
 
-    gang = cluster.submit("a", 4, tasks=parts, topology=CLOSE_TOGETHER)
+    gang = cluster.submit("a", 4, tasks=tasks, topology=CLOSE_TOGETHER)
 
     assert racks_of(cluster, gang) == expected
 
@@ -83,12 +85,12 @@ def test_a_preference_never_keeps_a_job_waiting(cluster):
     assert cluster.submit("a", 4, tasks=2, topology=CLOSE_TOGETHER).running
 
 
-def test_a_late_part_joins_the_rack_of_its_gang(cluster):
+def test_a_late_task_joins_the_rack_of_its_gang(cluster):
     racks(cluster, a1=1, a2=3)
 
-    part = cluster.submit("a", 4, topology=Topology("rack", beside="n2"))
+    task = cluster.submit("a", 4, topology=Topology("rack", beside="n2"))
 
-    assert racks_of(cluster, part) == ["a2"]
+    assert racks_of(cluster, task) == ["a2"]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,7 @@ def test_a_job_gets_the_best_connected_cards(cluster):
     assert sizes == [[0], [1, 3], [2], [4, 5, 6, 7]], "single cards break up no further pair"
 
 
-def test_a_claimant_gets_the_best_connected_of_the_cards_that_are_freed(cluster):
+def test_a_preemptor_gets_the_best_connected_of_the_cards_that_are_freed(cluster):
     cluster.add_nodes(1, gpus=4, links=paired(4))
     cluster.run("b", 4, tier="experiment")
 

@@ -1,3 +1,5 @@
+"""Small jobs are moved so that free GPUs come together."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -75,7 +77,7 @@ def test_a_move_waits_until_it_pays(cluster):
     assert cluster.advance(1).evictions == [mover]
 
 
-def test_the_destination_is_kept_against_newcomers(cluster):
+def test_the_destination_is_reserved_against_newcomers(cluster):
     mover, _ = scatter(cluster, {"gpus": 2}, {"gpus": 2, "checkpoint": "never"})
     big = cluster.submit("a", 4)
     cluster.advance(31)
@@ -98,7 +100,7 @@ def test_the_destination_is_freed_if_the_job_ends_instead(cluster):
 
 
 @pytest.mark.parametrize("comes", [True, False])
-def test_the_destination_is_kept_for_a_replacement_for_a_while(cluster, comes):
+def test_the_destination_is_reserved_for_a_replacement_for_a_while(cluster, comes):
     mover, _ = scatter(cluster, {"gpus": 2, "owner_key": "x"}, {"gpus": 2, "checkpoint": "never"})
     cluster.submit("a", 4)
     cluster.advance(31)
@@ -109,9 +111,9 @@ def test_the_destination_is_kept_for_a_replacement_for_a_while(cluster, comes):
     assert newcomer.waiting
 
     if comes:
-        heir = cluster.make("a", 2, owner_key="x")
-        cluster.send(events.Submitted(heir.job, JobProgress(attempts=1, preemptions=1)))
-        assert heir.nodes == ["n1"]
+        replacement = cluster.make("a", 2, owner_key="x")
+        cluster.send(events.Submitted(replacement.job, JobProgress(attempts=1, preemptions=1)))
+        assert replacement.nodes == ["n1"]
     cluster.settle()
 
     assert newcomer.running != comes

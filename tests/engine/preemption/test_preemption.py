@@ -1,3 +1,5 @@
+"""The cheapest victims are preempted, once that is worthwhile."""
+
 import pytest
 
 from giveway._model import decisions, events, reasons
@@ -5,19 +7,19 @@ from giveway._model import decisions, events, reasons
 
 def test_nobody_is_evicted_until_the_whole_gang_can_be_placed(cluster):
     cluster.add_nodes(2, gpus=4).guarantee(a=8)
-    old, young = cluster.run("b", 4), cluster.run("b", 4, since="1m")
+    old, recent = cluster.run("b", 4), cluster.run("b", 4, since="1m")
 
     gang = cluster.submit("a", 4, tasks=2)
     cluster.advance("3m59s")
     assert cluster.evictions == []
-    assert gang.reason == reasons.WithinMinRuntime((young.id,), young.starts[0] + 300)
+    assert gang.reason == reasons.WithinMinRuntime((recent.id,), recent.starts[0] + 300)
 
     cluster.advance("31s")
-    assert set(cluster.evictions) == {old, young}
+    assert set(cluster.evictions) == {old, recent}
     assert gang.running
 
 
-def test_a_stream_of_young_jobs_does_not_keep_an_owner_out(cluster):
+def test_a_stream_of_new_jobs_does_not_keep_an_owner_out(cluster):
     cluster.add_nodes(1, gpus=8).guarantee(a=8)
     cluster.run("b", 4, tier="experiment", duration="6m", since="1m")
     owner = cluster.submit("a", 8)
@@ -78,7 +80,7 @@ def test_failed_gpus_under_a_running_job_crash_nothing(cluster):
     assert b.placement[0].devices == (0, 1, 3, 4, 6, 7)
 
 
-def test_a_claim_on_a_card_that_fails_is_planned_again(cluster):
+def test_a_nomination_on_a_card_that_fails_is_planned_again(cluster):
     cluster.add_nodes(2, gpus=2)
     cheap, dear = cluster.run("b", 2, tier="experiment"), cluster.run("b", 2)
     critical = cluster.submit("a", 2, tier="critical")
@@ -121,7 +123,7 @@ def test_a_reported_checkpoint_makes_a_victim_cheap(cluster):
     assert cluster.evictions == [older]
 
 
-def test_a_job_that_was_hit_is_spared_the_next_time(cluster):
+def test_a_job_that_was_preempted_is_spared_the_next_time(cluster):
     cluster.add_nodes(1, gpus=2)
     jobs = [cluster.run("b"), cluster.run("b")]
 
@@ -152,7 +154,7 @@ def test_one_gang_goes_in_place_of_a_gang_and_a_single_job(cluster):
     assert cluster.evictions == [gang]
 
 
-def test_a_large_claimant_evicts_no_more_than_it_needs(cluster):
+def test_a_large_preemptor_evicts_no_more_than_it_needs(cluster):
     cluster.add_nodes(12, gpus=4)
     cluster.send(*(events.Submitted(cluster.make("b").job) for _ in range(48)))
 
@@ -174,7 +176,7 @@ def test_cpu_and_memory_are_reclaimed_like_gpus(cluster, need):
     assert cluster.evictions == [hog]
 
 
-def test_a_claimant_waits_until_its_wait_pays_for_the_loss(cluster):
+def test_a_preemptor_waits_until_its_wait_pays_for_the_loss(cluster):
     cluster.add_nodes(1, gpus=8)
     low = cluster.run("b", 8, tier="experiment")
 
@@ -211,7 +213,7 @@ def test_not_checkpointing_buys_no_more_than_patience(cluster):
     assert cluster.evictions == [low]
 
 
-def test_freed_gpus_are_kept_for_the_claimant(cluster):
+def test_freed_gpus_are_reserved_for_the_preemptor(cluster):
     cluster.add_nodes(1, gpus=4)
     quick, slow = cluster.run("b", 2), cluster.run("b", 2, checkpoint="never")
     critical = cluster.submit("a", 4, tier="critical")
@@ -226,7 +228,7 @@ def test_freed_gpus_are_kept_for_the_claimant(cluster):
     assert critical.running
 
 
-def test_a_claimant_takes_gpus_that_come_free_elsewhere(cluster):
+def test_a_preemptor_takes_gpus_that_come_free_elsewhere(cluster):
     cluster.add_nodes(2, gpus=4)
     other, _ = cluster.run("b", 4, tier="critical"), cluster.run("b", 4, checkpoint="never")
     critical = cluster.submit("a", 4, tier="critical")
@@ -236,7 +238,7 @@ def test_a_claimant_takes_gpus_that_come_free_elsewhere(cluster):
     assert critical.running
 
 
-def test_a_higher_rank_takes_over_a_claim_and_shortens_the_grace(cluster):
+def test_a_higher_rank_takes_over_a_nomination_and_shortens_the_grace(cluster):
     cluster.add_nodes(1, gpus=4).policy(preemption={"patience": 0})
     victim = cluster.run("b", 4, tier="experiment", checkpoint="never", grace="10m")
     standard = cluster.submit("c", 4)
@@ -251,7 +253,7 @@ def test_a_higher_rank_takes_over_a_claim_and_shortens_the_grace(cluster):
 
 
 @pytest.mark.parametrize(("asked", "given"), [(None, 120), ("10s", 10), ("4m", 240), ("1h", 300)])
-def test_the_claimants_tier_caps_the_grace(cluster, asked, given):
+def test_the_preemptors_tier_caps_the_grace(cluster, asked, given):
     cluster.add_nodes(1, gpus=1).policy(tiers={"critical": {"max_grace": "5m"}})
     victim = cluster.run("b", grace=asked)
 
@@ -317,7 +319,7 @@ def test_a_victim_cancelled_in_its_grace_does_not_come_back(cluster):
 def test_a_time_limit_gives_notice_and_ends_the_job(cluster):
     cluster.add_nodes(1, gpus=1)
     job = cluster.run("a", tier="critical", time_limit="1h", since="30m")
-    cluster.amend(job, time_limit="2h")
+    cluster.update(job, time_limit="2h")
 
     cluster.settle()
 
@@ -343,9 +345,9 @@ def test_a_borrower_waits_longer_to_hit_a_job_again(cluster):
 
     waits = []
     for _ in range(3):
-        claimant = cluster.submit("a", duration="1m")
+        preemptor = cluster.submit("a", duration="1m")
         cluster.advance("30m")
-        waits.append(claimant.starts[0] - claimant.job.submitted_at - 30)
+        waits.append(preemptor.starts[0] - preemptor.job.submitted_at - 30)
 
     assert (waits, len(low.notices)) == ([60, 120, 180], 3)
 

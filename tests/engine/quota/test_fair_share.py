@@ -1,3 +1,5 @@
+"""Teams share borrowed GPUs by their weights."""
+
 import pytest
 
 from giveway._engine import Engine
@@ -34,7 +36,7 @@ def test_two_whole_machine_jobs_do_not_take_turns(cluster):
 
 
 @pytest.mark.parametrize(("weight", "share"), [(1, 4), (3, 6)])
-def test_borrowers_are_displaced_until_shares_are_even(cluster, weight, share):
+def test_borrowers_are_preempted_until_shares_are_even(cluster, weight, share):
     cluster.add_nodes(1, gpus=8).team("b", weight=weight)
     first = [cluster.submit("a") for _ in range(8)]
     second = [cluster.submit("b") for _ in range(8)]

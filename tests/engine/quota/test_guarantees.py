@@ -1,3 +1,5 @@
+"""A team can always get its guarantee back."""
+
 from giveway._model import reasons
 from giveway._model.reasons import PreemptionReason
 from giveway._policy.advice import fleet_warnings
@@ -103,7 +105,7 @@ def test_a_higher_tier_takes_a_parents_remainder_from_a_sibling(cluster):
 
 
 def test_own_lower_tier_under_a_nearer_guarantee_stays(cluster):
-    """Were it displaced as a lower tier, it would come straight back as the nearer guarantee."""
+    """Were it preempted as a lower tier, it would come straight back as the nearer guarantee."""
     cluster.add_nodes(1, gpus=4).guarantee(dept=8).team("x", parent="dept", guarantee=1)
     low = cluster.run("x", 1, tier="experiment")
 
@@ -115,7 +117,7 @@ def test_own_lower_tier_under_a_nearer_guarantee_stays(cluster):
     assert high.waiting
 
 
-def test_a_guaranteed_job_displaces_its_own_teams_lower_tier(cluster):
+def test_a_guaranteed_job_preempts_its_own_teams_lower_tier(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=4)
     low = cluster.run("a", 4, tier="experiment")
 

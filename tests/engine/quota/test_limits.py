@@ -1,3 +1,5 @@
+"""Limits and lending limits hold, however many GPUs are free."""
+
 from giveway._model import reasons
 
 

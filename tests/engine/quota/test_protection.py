@@ -1,3 +1,5 @@
+"""A protected job is never preempted, within its team's cap."""
+
 from giveway._model import decisions, reasons
 from giveway._model.reasons import PreemptionReason
 
@@ -13,7 +15,7 @@ def test_a_protected_job_waits_for_nothing_but_the_save(cluster):
     assert critical.running
 
 
-def test_protected_jobs_do_not_displace_each_other(cluster):
+def test_protected_jobs_do_not_preempt_each_other(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(b=4)
     first = cluster.run("a", 4, tier="critical")
 
@@ -98,11 +100,11 @@ def test_a_parents_cap_covers_its_children_together(cluster):
     assert [job.quota_class for job in jobs] == ["protected", "borrowing"]
 
 
-def test_raising_a_waiting_jobs_tier_lets_it_displace(cluster):
+def test_raising_a_waiting_jobs_tier_lets_it_preempt(cluster):
     cluster.add_nodes(1, gpus=4)
     running, waiting = cluster.run("a", 4), cluster.submit("b", 4)
 
-    cluster.amend(waiting, tier="critical")
+    cluster.update(waiting, tier="critical")
 
     assert running.preempted_for == waiting
 
@@ -111,7 +113,7 @@ def test_lowering_a_running_jobs_tier_ends_its_protection(cluster):
     cluster.add_nodes(1, gpus=4)
     first, second = cluster.run("a", 4, tier="critical"), cluster.submit("b", 4, tier="critical")
 
-    cluster.amend(first, tier="standard")
+    cluster.update(first, tier="standard")
 
     assert first.preempted_for == second
 
