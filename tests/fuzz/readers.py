@@ -12,7 +12,7 @@ from giveway._audit.cluster import Cluster
 from giveway._audit.exporter import fleet_of_exporter
 from giveway._audit.files import Saved
 from giveway._audit.report import audit
-from giveway._drivers.kubernetes.driver import WATCHED, Driver
+from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.status.report import status_of
 from giveway._drivers.kubernetes.sync import pod_parser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -104,7 +104,7 @@ def scheduled(objects):
     for raw in objects:
         kind = _KINDS[kind_of(raw)]
         cluster.store(kind, informer._decode(kind, _as_sent(raw)), gone=False)
-    driver = Driver(cluster, PolicyFile(None), Signer(b"key", 0), RestartHistory())
+    driver = KubernetesDriver(cluster, PolicyFile(None), Signer(b"key", 0), RestartHistory())
 
     async def step_twice():
         driver.loop.step()
@@ -117,7 +117,7 @@ def scheduled(objects):
     ):
         asyncio.run(step_twice())
     assert driver.loop.steps == 2
-    return printable(status_of(driver, {}, [])), driver.roster.members
+    return printable(status_of(driver, {}, [])), driver.pods.by_id
 
 
 def _as_sent(raw):

@@ -128,9 +128,9 @@ def test_bad_tokens_use_up_an_allowance_and_good_ones_do_not():
     guard = TokenReviewCache()
     for number in range(1000):
         assert guard.charge("busy node", 0)
-        guard.passed(f"token {number}", "a pod", "busy node", 0)
+        guard.accept(f"token {number}", "a pod", "busy node", 0)
 
     assert sum(guard.charge("flood", 0) for _ in range(1000)) == 200
     assert sum(guard.charge("flood", 1) for _ in range(1000)) == 5
     assert guard.charge("another", 1)
-    assert [guard.known("token 0", at) for at in (59, 60)] == ["a pod", None]
+    assert [guard.get("token 0", at) for at in (59, 60)] == ["a pod", None]

@@ -15,7 +15,7 @@ import msgspec
 import torch
 
 import giveway
-from giveway._kube.stored.binding_record import BindingRecord
+from giveway._kube.stored.binding_record import StoredBindingRecord
 from giveway._policy.load import load_policy
 from giveway._protocol.run_files import boot_id
 from giveway.checkpoint import Checkpoints
@@ -55,7 +55,8 @@ def keep_the_surface():
 
 def keep_records():
     records = {name: stored.filled(kind) for name, kind in stored.RECORDS.items()}
-    sealed = stored.SEALER.sign(stored.POD, msgspec.convert(records["pod"], BindingRecord))
+    record = msgspec.convert(records["pod"], StoredBindingRecord).to_record()
+    sealed = stored.SEALER.sign(stored.POD, record)
     write("records.json", records | {"sealed": sealed})
     write("policy.json", stored.as_json(load_policy(KEPT / "policy.yaml")))
 

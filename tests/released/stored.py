@@ -5,16 +5,19 @@ import json
 import msgspec
 from msgspec import inspect
 
-from giveway._drivers.kubernetes.sync.restart_history import Past
-from giveway._kube.stored.binding_record import BindingRecord, Signer
+from giveway._kube.stored.binding_record import Signer, StoredBindingRecord
+from giveway._kube.stored.restart_record import StoredRestartRecord
 from giveway._model.events import PersistentState
 from giveway._model.job import Job
 from tests.released.surface import REASONS
 
 SEALER, POD = Signer(b"the key of the tests", 0), "a-pods-uid"
-RECORDS = {"job": Job, "pod": BindingRecord, "past": Past, "memory": PersistentState} | {
-    f"reason {tag}": kind for tag, kind in REASONS.items()
-}
+RECORDS = {
+    "job": Job,
+    "pod": StoredBindingRecord,
+    "past": StoredRestartRecord,
+    "memory": PersistentState,
+} | {f"reason {tag}": kind for tag, kind in REASONS.items()}
 _PLAIN = {inspect.BoolType: True, inspect.IntType: 7, inspect.FloatType: 7.5, inspect.StrType: "x"}
 
 

@@ -12,6 +12,7 @@ import msgspec
 import pytest
 
 from giveway._cli.main import COMMANDS
+from giveway._kube.stored.restart_record import decode_records, encode_records
 from giveway._policy.load import load_policy
 from giveway.checkpoint import Checkpoints
 from tests.checkpoint.runs import need
@@ -89,6 +90,15 @@ def test_stored_records_keep_every_field(release):
         fields = msgspec.structs.fields(kind)
         assert set(old) - {"kind"} <= {field.encode_name for field in fields}, name
         assert _in_full(old, msgspec.convert(old, kind)) == old, name
+
+
+def test_kubernetes_records_are_written_back_as_they_were_read(release):
+    records = kept(release, "records.json")
+    signed = records["sealed"]
+
+    assert stored.SEALER.sign(stored.POD, stored.SEALER.verify(stored.POD, signed)) == signed
+    restarts = decode_records(json.dumps({"a key": records["past"]}))
+    assert json.loads(encode_records(restarts)) == {"a key": records["past"]}
 
 
 def _in_full(old, record):

@@ -311,10 +311,11 @@ def _story_from_pod(job_id: str, pod: Pod, decisions: list[DecisionStatus]) -> J
         "decisions": decisions,
     }
     if record:
-        story["team"] = record.traits.team
-        story["tier"] = record.traits.tier
-        story["preemptions"] = record.preemptions
-        story.update(cast(JobStory, checkpoint_status(record.traits.checkpointing, record.saving)))
+        story["team"] = record.attributes.team
+        story["tier"] = record.attributes.tier
+        story["preemptions"] = record.progress.preemptions
+        saves = checkpoint_status(record.attributes.checkpointing, record.progress.checkpoints)
+        story.update(cast(JobStory, saves))
     return story
 
 

@@ -1,4 +1,4 @@
-"""Answering HTTP on an address that a flag has named."""
+"""This module serves HTTP on an address that a flag has named."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -14,15 +14,16 @@ Address = tuple[str, int]
 async def listening(
     flag: str, address: Address | None, application: web.Application
 ) -> AsyncIterator[int]:
-    """Gives the port, which the system picks if that is 0. With no address, nothing listens."""
+    """Yield the port, which the system picks if that is 0. With no address, nothing listens."""
     if address is None:
         yield 0
         return
+    host, port = address
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address[0] or None, address[1]).start()
+            await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise UserError(f"{flag}: {error.strerror}. Name another address.") from None
         yield runner.addresses[0][1]

@@ -1,4 +1,4 @@
-"""The MIG slices that jobs ask for, as the planner takes them."""
+"""This module lists the MIG slices that waiting jobs ask for, for the layout planner."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,17 +6,22 @@ from collections.abc import Callable
 from giveway._engine import Engine, MigNeed
 from giveway._model.resources import SharingMode, Task
 
-_MOST_KINDS = 50
+_MAX_DISTINCT_NEEDS = 50
 
 
 def waiting_needs(
-    engine: Engine, limit: Callable[[MigNeed, Task], MigNeed] = lambda need, part: need
+    engine: Engine, restrict: Callable[[MigNeed, Task], MigNeed] = lambda need, task: need
 ) -> tuple[tuple[MigNeed, int], ...]:
-    """`limit` says which nodes could serve. More slices would not help a job held by policy."""
+    """Return the most wanted kinds of slice, each with how many are wanted.
+
+    `restrict` adds which nodes could serve a task. Jobs that the policy keeps waiting are left
+    out, as more slices would not help them.
+    """
     needs: Counter[MigNeed] = Counter()
-    for demand, jobs in engine.unmet_requests().items():
-        for part, copies in Counter(demand.tasks).items():
-            if (wish := part.device_request) and SharingMode.MIG in wish.modes:
-                need = limit(MigNeed(wish.profile, wish.memory, demand.models), part)
-                needs[need] += jobs * copies * part.devices
-    return tuple(needs.most_common(_MOST_KINDS))
+    for request, jobs in engine.unmet_requests().items():
+        for task, copies in Counter(request.tasks).items():
+            wanted = task.device_request
+            if wanted and SharingMode.MIG in wanted.modes:
+                need = restrict(MigNeed(wanted.profile, wanted.memory, request.models), task)
+                needs[need] += jobs * copies * task.devices
+    return tuple(needs.most_common(_MAX_DISTINCT_NEEDS))

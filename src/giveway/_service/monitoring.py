@@ -26,7 +26,9 @@ EXTERNAL = "(outside)"
 
 _UTILISATION_IS_CURRENT_FOR = 300.0
 _MAX_BUDGET_WARNINGS = 10
-_NO_TELEMETRY = "the policy reclaims idle GPUs, and none is measured. Give 'serve' --prometheus."
+_NO_TELEMETRY = (
+    "the policy reclaims idle GPUs, but nothing measures their use. Give 'serve' --prometheus."
+)
 
 
 class Sinks(NamedTuple):

@@ -69,7 +69,8 @@ class PolicyFile:
         try:
             return read_policy_bytes(path)
         except UserError:
-            self._last_parsed = self._last_read = None
+            self._last_read = None
+            self._last_parsed = None
             raise
 
     def _parse_if_settled(self, content: bytes) -> None:

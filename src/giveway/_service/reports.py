@@ -1,4 +1,4 @@
-"""The parts of a status report that every live driver shows alike."""
+"""This module makes the parts of a status report that all live drivers share. Keys are public."""
 
 from typing import Any
 
@@ -12,10 +12,12 @@ Report = dict[str, Any]
 
 
 def in_gpus(amount: int) -> float:
+    """Convert thousandths of a GPU to GPUs. A whole number is shown without a decimal point."""
     return amount // WHOLE if amount % WHOLE == 0 else amount / WHOLE
 
 
 def _quota(quota: Amounts) -> float | dict[str, float] | None:
+    """Return one number for all models, or one for each model, or None if there is no quota."""
     if ALL_MODELS in quota:
         return in_gpus(quota[ALL_MODELS])
     return {model: in_gpus(amount) for model, amount in quota.items()} or None
@@ -30,20 +32,24 @@ def reason_report(reason: Reason | None, at: float) -> Report | None:
     return report
 
 
-def saving_report(checkpointing: Checkpointing, saving: CheckpointStats) -> Report:
+def saving_report(checkpointing: Checkpointing, stats: CheckpointStats) -> Report:
     return {
         "checkpoint": str(checkpointing),
-        "saved_at": saving.at,
-        "save_seconds": saving.took,
-        "at_notice": saving.at_notice if checkpointing.on_notice else None,
+        "saved_at": stats.at,
+        "save_seconds": stats.took,
+        "at_notice": stats.at_notice if checkpointing.on_notice else None,
     }
 
 
 def idle_report(view: JobView | None, now: float) -> Report | None:
-    if view is None or (idle := view.idle) is None:
+    if view is None or view.idle is None:
         return None
-    times = {"since": idle.since, "stop_at": idle.stop_at, "snoozed_until": idle.snoozed_until}
-    return times | {"text": idle.describe(now)}
+    return {
+        "since": view.idle.since,
+        "stop_at": view.idle.stop_at,
+        "snoozed_until": view.idle.snoozed_until,
+        "text": view.idle.describe(now),
+    }
 
 
 def team_reports(engine: Engine) -> list[Report]:

@@ -158,7 +158,9 @@ def test_shadow_mode_reports_with_read_rights_alone(own_cluster):
     shadow = cluster.serve("--shadow")
 
     greedy = cluster.submit("greedy", 8, team="c", **OTHER).runs()
-    shadow.says(f"default-scheduler bound {greedy.id}, which we would have kept waiting: needs 8")
+    shadow.says(
+        f"default-scheduler bound {greedy.id}, which Giveway would have kept waiting: needs 8"
+    )
     urgent = cluster.submit("urgent", 8, "critical", team="b", **OTHER)
     shadow.says(f"would stop {sweep.id}: giving way to job {urgent.id}")
 

@@ -61,7 +61,7 @@ def test_leader_that_was_frozen_writes_nothing_when_it_wakes(cluster, proxy):
 
     frozen.process.send_signal(signal.SIGCONT)
 
-    frozen.says("another has taken the lease")
+    frozen.says("another replica has taken the lease")
     assert proxy.writes() == []
     successor.stop()
     cluster.submit("later", 2, "critical").runs()

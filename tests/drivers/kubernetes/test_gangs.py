@@ -216,7 +216,7 @@ def test_survivor_is_released_when_its_gang_stays_broken(cluster):
     lost.delete()
 
     survivor.goes().is_told("Stopped", "the rest of its gang")
-    survivor.is_told("GangBroken", "unless whole in 2s")
+    survivor.is_told("GangBroken", "unless the pod is replaced within 2s")
     waiting.runs()
 
 
@@ -241,7 +241,7 @@ def test_no_member_is_bound_if_one_fails_the_dry_run(cluster, webhook):
     first, refused = submit_gang(cluster, 2)
 
     refused.waits("BindRefused", "not today")
-    first.waits("WaitingForGang", "m1 is held")
+    first.waits("WaitingForGang", "m1 cannot be scheduled")
     assert all(dry_run for *_, dry_run in webhook.asked)
 
 

@@ -186,7 +186,7 @@ def test_a_replica_that_stands_by_turns_reports_away(cluster):
 
     status, said = standby.post(token_for(cluster, cluster.submit("ours").runs()))
 
-    assert (status, "does not lead" in said) == (503, True)
+    assert (status, "is not the leader" in said) == (503, True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The loop: changes in the cluster to the engine, and its decisions to the pods."""
+"""The driver brings the cluster's changes to the live loop, and its decisions to the pods."""
 
 import logging
 from collections.abc import Sequence
@@ -7,29 +7,29 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
-from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob, Running
-from giveway._drivers.kubernetes.sync.fleet import Fleet, was_rejected
-from giveway._drivers.kubernetes.sync.gangs import Divider
-from giveway._drivers.kubernetes.sync.job_sync import JobSync
+from giveway._drivers.kubernetes.sync.desired_jobs import JobBuilder, PodJob
+from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
+from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, ReservedSlot
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
-from giveway._engine import earliest
+from giveway._engine import Timers, earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import kinds, storage
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
 from giveway._kube.translate.workloads import find
-from giveway._model import decisions
-from giveway._model.events import Event, PersistentState, Stopping
+from giveway._model.decisions import CancelEviction, Decision, GiveNotice, Protect, Start
+from giveway._model.events import Event, PersistentState, Stopping, StopRequested
 from giveway._model.job import QuotaClass
-from giveway._model.reasons import Preempted
+from giveway._model.reasons import BrokenGang, Preempted
 from giveway._model.resources import Binding, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
 from giveway._service.clock import Clock
+from giveway._service.job_sync import JobSync
 from giveway._service.loop import LiveLoop
 from giveway._service.policy_file import PolicyFile
 
@@ -45,196 +45,246 @@ WATCHED = (
 )
 
 
-class Actor(Protocol):
-    """Carries decisions out, or only reports them. Records are up to date when it is called."""
+class Listener(Protocol):
+    """A listener carries out or reports what the driver does. The pods' records are up to date."""
 
-    def pod_changed(self, member: PodInfo, before: Pod | None) -> None: ...
+    def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
+        """Hear that a pod has appeared, changed or gone."""
 
-    def decided(self, decision: decisions.Decision, picture: DesiredJob) -> None: ...
+    def on_decision(self, decision: Decision, desired: PodJob) -> None:
+        """Hear of a decision about a job."""
 
-    def stepped(self, groups: Sequence[PodGroup]) -> None: ...
-
-
-class Together:
-    def __init__(self, *actors: Actor) -> None:
-        self._actors = actors
-
-    def pod_changed(self, member: PodInfo, before: Pod | None) -> None:
-        for actor in self._actors:
-            actor.pod_changed(member, before)
-
-    def decided(self, decision: decisions.Decision, picture: DesiredJob) -> None:
-        for actor in self._actors:
-            actor.decided(decision, picture)
-
-    def stepped(self, groups: Sequence[PodGroup]) -> None:
-        for actor in self._actors:
-            actor.stepped(groups)
+    def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
+        """Hear that a step is over, and which groups it looked at."""
 
 
-class Driver:
+class KubernetesDriver:
+    """This is the live loop's driver for a cluster. It only keeps state: its listeners write.
+
+    With no `signer` it is in shadow mode.
+    """
+
     def __init__(
         self,
-        mirror: InformerCache,
+        informers: InformerCache,
         policy_file: PolicyFile,
-        sealer: Signer | None,
-        histories: RestartHistory,
+        signer: Signer | None,
+        restarts: RestartHistory,
     ) -> None:
-        self.mirror, self.histories, self.clock = mirror, histories, Clock()
-        self.loop = LiveLoop(self, policy_file, self.clock, wakeup=mirror.changed)
+        self.clock = Clock()
+        self.loop = LiveLoop(self, policy_file, self.clock, wakeup=informers.changed)
         self.engine = self.loop.engine
-        describer = PodParser(mirror, policy_file.policy, sealer)
-        self.roster, self.fleet = PodCache(mirror, describer), Fleet(mirror, describer)
-        self.briefing = JobSync()
-        self.actor: Actor = Together()
-        self.policy_text = policy_file.text
-        self.engine_state: PersistentState | None = None
-        self._enforcing = sealer is not None
-        self._groups: list[PodGroup] = []
+        self.informers = informers
+        self._parser = PodParser(informers, policy_file.policy, signer)
+        self.pods = PodCache(informers, self._parser)
+        self.nodes = NodeCache(informers, self._parser)
+        self.jobs: JobSync[PodJob] = JobSync()
+        self.restarts = restarts
+        self.listeners: list[Listener] = []
+        self.policy_to_save = policy_file.text
+        self.state_to_save: PersistentState | None = None
+        """A step cannot wait for the API server, so StateSaver writes these two later."""
+        self._is_shadow = signer is None
+        self._rechecks: Timers[PodGroup] = Timers()
+        self._groups_in_step: list[PodGroup] = []
+
+    # The live loop calls these.
 
     def is_ready(self) -> bool:
-        """Nothing is decided while any watch that matters is behind."""
-        return self.mirror.has_synced
+        """Say whether every watch that matters is current."""
+        return self.informers.has_synced
 
     def take_events(self, now: float) -> list[Event]:
-        roster = self.roster
-        changes = self.mirror.take_changes()
-        roster.take(changes, now, self._pod_changed)
-        fleet = self.fleet.take(changes, now)
-        self.briefing.repeat_for(roster.review_those_on(fleet.remade))
-        if fleet.all_stale:
-            roster.review(roster.members.values())
-        for group in self.briefing.timers.pop_due(now):
-            roster.touch(group)
-        roster.describe_stale()
-        self._groups = roster.take_dirty()
-        jobs = self.briefing.news(self._groups, self._divider(now), stop_broken=self._enforcing)
-        return [*fleet.first, *jobs, *fleet.last]
+        # 1. Take in what the watches have seen.
+        changes = self.informers.take_changes()
+        self.pods.apply_changes(changes, now, self._on_pod_changed)
+        node_changes = self.nodes.apply_changes(changes, now)
+
+        # 2. Find the other pods and groups that nodes or timers have put out of date.
+        affected = self.pods.invalidate_nodes(node_changes.rebuilt_nodes)
+        self.jobs.resend(info.job_id for info in affected if info.job_id)
+        if node_changes.all_pods_stale:
+            self.pods.mark_all_stale()
+        for group in self._rechecks.pop_due(now):
+            self.pods.mark_dirty(group)
+
+        # 3. Turn those groups into jobs, and send the engine what differs.
+        self.pods.parse_stale()
+        self._groups_in_step = self.pods.take_dirty()
+        job_events = self._reconcile(self._groups_in_step, now)
+        return [*node_changes.before_jobs, *job_events, *node_changes.after_jobs]
+
+    def apply_decisions(self, decisions: Sequence[Decision], now: float) -> None:
+        for decision in decisions:
+            desired = self.jobs.known.get(decision.job_id)
+            if desired is None:
+                continue
+            match decision:
+                case Start():
+                    self._start(decision, desired)
+                case Protect():
+                    self.update_records(desired.pods, protected=True)
+                case GiveNotice() if desired.pods:
+                    self._give_notice(decision, desired.pods)
+                case CancelEviction():
+                    self.cancel_eviction(desired.pods)
+            for listener in self.listeners:
+                listener.on_decision(decision, desired)
 
     def finish_step(self) -> None:
         if self.loop.steps == 1:
-            nodes = count_of(len(self.fleet.nodes), "node")
-            pods = count_of(len(self.roster.members), "pod")
+            nodes = count_of(len(self.nodes.by_name), "node")
+            pods = count_of(len(self.pods.by_id), "pod")
             log.info("scheduling, with %s and %s in view", nodes, pods)
             self.loop.log_policy_warnings()
-        self.actor.stepped(self._groups)
+        for listener in self.listeners:
+            listener.on_step_finished(self._groups_in_step)
 
     def next_wake(self) -> float | None:
-        if self.roster.has_news:
+        if self.pods.has_work:
             return self.clock.now()
-        return earliest(self.briefing.timers.earliest(), *self.fleet.set_aside.values())
+        return earliest(self._rechecks.earliest(), *self.nodes.set_aside.values())
 
     def tiers_in_use(self) -> dict[str, str]:
-        members = self.roster.members.values()
-        return {m.pod.id: m.record.traits.tier for m in members if m.record and m.is_live}
+        return {
+            pod_id: info.record.attributes.tier
+            for pod_id, info in self.pods.by_id.items()
+            if info.record and info.is_live
+        }
 
     def set_policy(self, policy: Policy) -> None:
-        self.roster.describer.policy = policy
-        self.roster.review(self.roster.members.values())
+        self._parser.policy = policy
+        self.pods.mark_all_stale()
 
     def save_policy(self, policy_file: PolicyFile) -> None:
-        self.policy_text = policy_file.text
+        self.policy_to_save = policy_file.text
 
     def save_state(self, state: PersistentState) -> None:
-        self.engine_state = state
+        self.state_to_save = state
 
-    def _divider(self, now: float) -> Divider:
-        policy = self.engine.policy
-        return Divider(policy, Running(policy, self.fleet.nodes, now), self.histories, now)
+    # The driver's other parts call these.
 
-    def _pod_changed(self, member: PodInfo, before: Pod | None) -> None:
-        pod, now = member.pod, self.clock.now()
-        if at_notice := outcome_of_notice(member, before):
-            self.histories.note_outcome(member, at_notice)
-            # Its replacement may be waiting already.
-            self.roster.review(self.histories.heirs_of(member))
-            self.roster.touch(self.briefing.groups.get(member.sealed.gang or ""))
-        if member.gone:
-            self.histories.release(member)
-        elif before and member.ours:
-            if pod.spec.node_name and not before.spec.node_name:
-                self.histories.settle(member)
-            if member.record and was_rejected(pod) and not before.has_ended:
-                self.fleet.note_rejection(pod.spec.node_name, now)
-                self.histories.leave(member, now, rejected=True)
-        self.actor.pod_changed(member, before)
+    def update_records(self, pods: Sequence[PodInfo], **fields: object) -> None:
+        """Change fields of the pods' records. The next step tells the engine and the cluster."""
+        for info in pods:
+            if info.record:
+                info.record = replace(info.record, **fields)
+                self.pods.mark_dirty(info.group)
 
-    def apply_decisions(self, made: Sequence[decisions.Decision], now: float) -> None:
-        for decision in made:
-            picture = self.briefing.told.get(decision.job_id)
-            if picture is None:
-                continue
-            match decision:
-                case decisions.Start():
-                    self._start(decision, picture)
-                case decisions.Protect():
-                    self.amend(picture.members, protected=True)
-                case decisions.GiveNotice() if picture.members:
-                    self._give_notice(decision, picture.members)
-                case decisions.CancelEviction():
-                    self.reprieve(picture.members)
-            self.actor.decided(decision, picture)
-
-    def amend(self, members: Sequence[PodInfo], **fields: object) -> None:
-        for member in members:
-            if member.record:
-                member.record = replace(member.record, **fields)
-                self.roster.touch(member.group)
-
-    def reprieve(self, members: Sequence[PodInfo]) -> None:
-        for member in members:
-            if member.record and member.record.stopping:
-                self.histories.take_back(member)
-        self.amend(members, stopping=None, exit_within=None, protected=False, saved_on_notice=False)
-
-    def _give_notice(self, notice: decisions.GiveNotice, members: Sequence[PodInfo]) -> None:
-        policy, reason = self.engine.policy, notice.reason
-        claimant = self.engine.job(reason.preemptor) if isinstance(reason, Preempted) else None
-        tier = policy.tier(claimant.tier) if claimant else None
-        first = not members[0].sealed.stopping
-        exit_within = policy.grace_cap(tier) if tier else members[0].sealed.exit_within
-        if exit_within is None:
-            exit_within = policy.preemption.longest_grace
-        self.amend(members, stopping=Stopping(reason, notice.deadline), exit_within=exit_within)
-        for member in members if first else ():
-            member.noticed_at = self.clock.now()
-            self.histories.leave(member, member.noticed_at)
-
-    def _start(self, start: decisions.Start, picture: DesiredJob) -> None:
-        job, history, now = picture.event.job, picture.event.progress, self.clock.now()
-        view = self.engine.job(job.id)
-        spots: dict[Task, list[Binding]] = {}
-        for spot in reversed(start.placement):
-            spots.setdefault(spot.task.as_requested(), []).append(spot)
-        record = BindingRecord(
-            traits=replace(picture.traits, tier=view.tier) if view else picture.traits,
-            submitted_at=job.submitted_at,
-            started_at=now,
-            attempt=start.attempt,
-            preemptions=history.preemptions,
-            losses=history.failed_nominations,
-            protected=start.reason.quota_class is QuotaClass.PROTECTED,
-            overdue=start.reason.starving,
-            core=picture.needs is not None,
-            needs=picture.needs or {},
-            saving=picture.saving,
+    def cancel_eviction(self, pods: Sequence[PodInfo]) -> None:
+        for info in pods:
+            if info.record and info.record.stopping:
+                self.restarts.note_stop_cancelled(info)
+        self.update_records(
+            pods, stopping=None, exit_within=None, protected=False, saved_on_notice=False
         )
-        for member in picture.members:
-            gang, lineage = member.gang, member.lineage(core=record.core)
-            if gang:
-                member.record = replace(record, lineage=lineage, gang=gang.id, role=gang.role)
-            else:
-                member.record = replace(record, lineage=lineage)
-            member.assumed_on = spots[member.part].pop().node
-            self.roster.pending.pop(member, None)
-        group = self.briefing.groups[job.id]
-        if group.is_gang:
-            for role, part in picture.absent:
-                group.vacancies.append((role, Binding(spots[part].pop().node, (), part)))
-            self.roster.touch(group)
-        else:
-            [running] = self._divider(now).divide(group).pictures
-            if running.event.job == job:
-                self.briefing.told[job.id] = running  # The engine need not be told it again.
-            else:
-                self.roster.touch(group)
+
+    # From the cluster to the engine.
+
+    def _on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
+        pod = info.pod
+        if outcome := outcome_of_notice(info, before):
+            self.restarts.note_outcome(info, outcome)
+            # Its replacement may be waiting already.
+            if replacement := self.restarts.replacement_of(info):
+                self.pods.mark_stale([replacement])
+            if gang := self.jobs.known.get(info.bound_record.gang or ""):
+                self.pods.mark_dirty(gang.group)
+        if info.deleted:
+            self.restarts.note_deleted(info)
+        elif before and info.managed:
+            if pod.spec.node_name and not before.spec.node_name:
+                self.restarts.note_bound(info)
+            if info.record and was_rejected(pod) and not before.has_ended:
+                now = self.clock.now()
+                self.nodes.note_rejection(pod.spec.node_name, now)
+                self.restarts.note_stop(info, now, rejected=True)
+        for listener in self.listeners:
+            listener.on_pod_changed(info, before)
+
+    def _reconcile(self, groups: Sequence[PodGroup], now: float) -> list[Event]:
+        old_ids: list[str] = []
+        desired: dict[str, PodJob] = {}
+        broken_ids: list[str] = []
+        for group in groups:
+            result = jobs_from_pods(self._job_builder(group, now))
+            old_ids += group.job_ids
+            group.job_ids = tuple(new.job.id for new in result.jobs)
+            desired.update(zip(group.job_ids, result.jobs, strict=True))
+            broken_ids += result.broken_job_ids
+            self._rechecks.set(group, min(result.recheck_at, default=None))
+        events = self.jobs.reconcile(old_ids, desired)
+        if not self._is_shadow:
+            events += [StopRequested(job_id, BrokenGang()) for job_id in broken_ids]
+        return events
+
+    def _job_builder(self, group: PodGroup, now: float) -> JobBuilder:
+        return JobBuilder(group, self.engine.policy, self.nodes.by_name, self.restarts, now)
+
+    # From the engine to the pods' records.
+
+    def _start(self, start: Start, desired: PodJob) -> None:
+        """Give each pod its record and its node. It counts as running before it is bound."""
+        now = self.clock.now()
+        # Pods that ask for the same can take each other's places.
+        nodes_for: dict[Task, list[str]] = {}
+        for binding in reversed(start.placement):
+            nodes_for.setdefault(binding.task.as_requested(), []).append(binding.node)
+        shared = self._new_record(start, desired, now)
+        for info in desired.pods:
+            info.record = replace(shared, owner_key=info.owner_key(in_core=shared.in_core))
+            if info.gang:
+                info.record = replace(info.record, gang=info.gang.id, role=info.gang.role)
+            info.assumed_node = nodes_for[info.task].pop()
+            self.pods.pending.pop(info, None)
+        group = desired.group
+        for role, task in desired.absent_pods:
+            binding = Binding(nodes_for[task].pop(), (), task)
+            group.reserved_slots.append(ReservedSlot(role, binding))
+        if not group.is_gang:
+            # The usual case is spared a second step: the engine knows that it started this job.
+            [running] = jobs_from_pods(self._job_builder(group, now)).jobs
+            if running.job == desired.job:
+                self.jobs.assume_known(running)
+                return
+        self.pods.mark_dirty(group)
+
+    def _new_record(self, start: Start, desired: PodJob, now: float) -> BindingRecord:
+        """Return the part of a record that all of a starting job's pods share."""
+        view = self.engine.job(start.job_id)
+        # The stored record has no times of past waits, and a new leader must decide as this one.
+        progress = replace(
+            desired.progress, attempts=start.attempt, waiting_since=None, nomination_failed_at=0
+        )
+        return BindingRecord(
+            attributes=replace(desired.attributes, tier=view.tier) if view else desired.attributes,
+            submitted_at=desired.job.submitted_at,
+            started_at=now,
+            progress=progress,
+            protected=start.reason.quota_class is QuotaClass.PROTECTED,
+            starving=start.reason.starving,
+            in_core=desired.core_size is not None,
+            core_size=desired.core_size or {},
+        )
+
+    def _give_notice(self, notice: GiveNotice, pods: Sequence[PodInfo]) -> None:
+        record = pods[0].bound_record
+        self.update_records(
+            pods,
+            stopping=Stopping(notice.reason, notice.deadline),
+            exit_within=self._exit_within(notice, record),
+        )
+        if not record.stopping:  # A later notice only changes the reason or the deadline.
+            for info in pods:
+                info.noticed_at = self.clock.now()
+                self.restarts.note_stop(info, info.noticed_at)
+
+    def _exit_within(self, notice: GiveNotice, record: BindingRecord) -> float:
+        """Return the longest that an evicted pod may take to exit: what its preemptor allows."""
+        policy = self.engine.policy
+        exit_within = record.exit_within
+        if isinstance(notice.reason, Preempted):
+            preemptor = self.engine.job(notice.reason.preemptor)
+            if preemptor and (tier := policy.tier(preemptor.tier)):
+                exit_within = policy.grace_cap(tier)
+        return policy.preemption.longest_grace if exit_within is None else exit_within

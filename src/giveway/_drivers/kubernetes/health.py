@@ -1,4 +1,4 @@
-"""Answering the kubelet's probes."""
+"""This module answers the kubelet's liveness probe."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,13 +11,15 @@ from giveway._service.listening import Address, listening
 def answering_probes(
     address: Address | None, is_alive: Callable[[], bool]
 ) -> contextlib.AbstractAsyncContextManager[object]:
-    """The answer comes from the loop that schedules, so a stuck one fails the probe.
+    """Serve /healthz from the event loop that schedules, so that a stuck loop fails the probe.
 
-    It does not rest on the API server: a restart would not mend that.
+    The answer does not depend on the API server, as a restart would not bring that back.
     """
 
     async def answer(request: web.Request) -> web.Response:
-        return web.Response(text="ok") if is_alive() else web.Response(status=503, text="failing")
+        if is_alive():
+            return web.Response(text="ok")
+        return web.Response(status=503, text="failing")
 
     application = web.Application()
     application.router.add_get("/healthz", answer)

@@ -1,117 +1,171 @@
-"""One term as leader, from an empty mind: all that it knows, it reads from the API server."""
+"""This module runs one term as leader. Each term starts from what the API server holds."""
 
 import asyncio
 import contextlib
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
-from giveway._drivers.kubernetes.driver import WATCHED, Driver, Together
-from giveway._drivers.kubernetes.execute.executor import SNOOZE, Executor
-from giveway._drivers.kubernetes.metering.runs import Accounts
-from giveway._drivers.kubernetes.metering.telemetry import Measuring
-from giveway._drivers.kubernetes.status.publisher import HISTORIES, MEMORY, POLICY, Publisher
-from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
+from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
+from giveway._drivers.kubernetes.execute.executor import Executor
+from giveway._drivers.kubernetes.metering.runs import RunRecorder
+from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
+from giveway._drivers.kubernetes.state_saver import StateSaver, load_state
+from giveway._drivers.kubernetes.status.node_taints import NodeMarker
+from giveway._drivers.kubernetes.status.publisher import Publisher
+from giveway._drivers.kubernetes.status.report import problems_of
+from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.stored.binding_record import Signer
-from giveway._kube.stored.state_store import STATE, StateStore
-from giveway._model.events import PersistentState
+from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-log = logging.getLogger(__name__)
-
-_TRY_AGAIN_AFTER = 1.0
-_FINISH_WITHIN = 10.0
-_LOOK_EVERY = 0.05
+_RETRY_AFTER = 1.0
+_POLL_EVERY = 0.05
+_BINDS_FINISH_WITHIN = 10.0
+_HAND_OVER_WITHIN = 5.0
 
 
 @dataclass
 class ReplicaContext:
-    """What a replica has, whether or not it leads. It has an `overseer` while it does."""
+    """This is what a replica keeps from one term to the next."""
 
     namespace: str
     policy_path: Path | None
-    desk: CheckpointEndpoint
-    outlets: Sinks
+    checkpoint_endpoint: CheckpointEndpoint
+    sinks: Sinks
     prometheus: PrometheusAccess | None
-    overseer: Monitoring | None = None
+    monitoring: Monitoring | None = None
+    """This is set only while the replica leads."""
 
 
-async def lead(api: Api, office: ReplicaContext, stopping: asyncio.Event) -> bool:
-    """Until it is cancelled or `stopping` is set. True if it left no bind in flight."""
-    shelf = StateStore(api, office.namespace)
-    sealer, token, stored = await _open(api, shelf)
-    policy = PolicyFile(office.policy_path, last_good=stored.get(POLICY) or None)
-    driver = _driver(api, sealer, policy, stored)
-    publisher = Publisher(api, driver, shelf, stored)
-    voice = DriverInfo("Kubernetes", SNOOZE, publisher.all_problems)
-    source = f"cluster {sealer.cluster_id}"
-    overseer = Monitoring(
-        office.outlets, source, driver.engine, driver.clock, driver.loop.post, voice
-    )
-    publisher.overseer = overseer
-    async with contextlib.AsyncExitStack() as cleanup:
-        cleanup.callback(overseer.ledger_writer.close)
-        cleanup.callback(setattr, office, "overseer", None)
-        dashboard = office.outlets.dashboard(overseer, token)
-        publisher.dashboard = await cleanup.enter_async_context(dashboard)
-        async with asyncio.TaskGroup() as tasks:
-            enforcer = Executor(api, driver, sealer, publisher, tasks, office.desk.url)
-            driver.actor = Together(Accounts(driver, overseer), enforcer)
-            work = (driver.mirror.run(), publisher.run(), driver.loop.run())
-            rest = [tasks.create_task(w) for w in (*work, _oversee(office, driver, overseer))]
-            with office.desk.open_for(api, driver):
-                await stopping.wait()
-            driver.loop.close()
-            if enforcer.binds:
-                await asyncio.wait(enforcer.binds, timeout=_FINISH_WITHIN)
-            finished = not enforcer.binds
-            for task in (*rest, *enforcer.binds, *enforcer.others):
-                task.cancel()
-        if driver.loop.steps:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_FINISH_WITHIN / 2):
-                    await publisher.marks.settle(clear=True)
-                    await publisher.store()
-            await overseer.ledger_writer.write_the_last()
-    return finished
-
-
-def _driver(api: Api, sealer: Signer, policy: PolicyFile, stored: dict[str, str]) -> Driver:
-    try:
-        histories = RestartHistory(stored.get(HISTORIES, ""))
-        memory = msgspec.json.decode(stored.get(MEMORY) or "null", type=PersistentState | None)
-    except msgspec.MsgspecError as error:
-        log.warning("ConfigMap %s cannot be read, so past use is forgotten: %s", STATE, error)
-        histories, memory = RestartHistory(), None
-    driver = Driver(InformerCache(api, WATCHED), policy, sealer, histories)
-    driver.loop.post([memory] if memory else [])
-    return driver
-
-
-async def _oversee(office: ReplicaContext, driver: Driver, overseer: Monitoring) -> None:
-    while not driver.loop.steps:
-        await asyncio.sleep(_LOOK_EVERY)
-    office.overseer = overseer
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(overseer.run())
-        if office.prometheus:
-            tasks.create_task(Measuring(office.prometheus, driver, overseer).run())
-        else:
-            overseer.has_telemetry = False
-
-
-async def _open(api: Api, shelf: StateStore) -> tuple[Signer, str, dict[str, str]]:
+async def lead(api: Api, replica: ReplicaContext, stopping: asyncio.Event) -> bool:
+    """Schedule until cancelled, or until `stopping` is set. Say whether every bind has ended."""
+    store = StateStore(api, replica.namespace)
     while True:
         try:
-            return await shelf.signer(), await shelf.dashboard_token(), await shelf.read(STATE)
+            signer = await store.signer()
+            dashboard_token = await store.dashboard_token()
+            stored = await store.read(STATE)
+            break
         except ApiError as error:
             if not error.is_transient and error.status not in (409, 500):
                 raise api.explain(error) from None
-        await asyncio.sleep(_TRY_AGAIN_AFTER)
+        await asyncio.sleep(_RETRY_AFTER)
+    return await _Term(api, replica, store, signer, stored).run(dashboard_token, stopping)
+
+
+class _Term:
+    """A term holds the parts that a replica has only while it leads."""
+
+    def __init__(
+        self,
+        api: Api,
+        replica: ReplicaContext,
+        store: StateStore,
+        signer: Signer,
+        stored: dict[str, str],
+    ) -> None:
+        self._api = api
+        self._replica = replica
+        self._store = store
+        self._signer = signer
+        last_good_policy = stored.get(LAST_GOOD_POLICY) or None
+        policy_file = PolicyFile(replica.policy_path, last_good=last_good_policy)
+        restarts, engine_state = load_state(stored)
+        driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, signer, restarts)
+        driver.loop.post([engine_state] if engine_state else [])
+        self._driver = driver
+        self._writer = BackgroundWriter(api)
+        self._saver = StateSaver(driver, store, stored)
+        self._marker = NodeMarker(api, driver)
+        self._publisher = Publisher(
+            api, driver, store, self._writer, self._saver, self._marker, self._problems
+        )
+        driver_info = DriverInfo(
+            "Kubernetes", SNOOZE_COMMAND, lambda: problems_of(driver, self._problems())
+        )
+        source = f"cluster {signer.cluster_id}"
+        self._monitoring = Monitoring(
+            replica.sinks, source, driver.engine, driver.clock, driver.loop.post, driver_info
+        )
+
+    async def run(self, dashboard_token: str, stopping: asyncio.Event) -> bool:
+        monitoring = self._monitoring
+        try:
+            async with self._replica.sinks.dashboard(monitoring, dashboard_token) as address:
+                self._publisher.dashboard_address = address
+                binds_ended = await self._schedule_until(stopping)
+                if self._driver.loop.steps:
+                    await self._hand_over()
+                return binds_ended
+        finally:
+            self._replica.monitoring = None
+            monitoring.ledger_writer.close()
+
+    async def _schedule_until(self, stopping: asyncio.Event) -> bool:
+        driver = self._driver
+        endpoint = self._replica.checkpoint_endpoint
+        async with asyncio.TaskGroup() as tasks:
+            executor = Executor(
+                self._api,
+                driver,
+                self._signer,
+                self._writer,
+                tasks,
+                before_eviction=self._before_eviction,
+                report_url=endpoint.url,
+            )
+            # The recorder goes first, as it has to see a pod before its eviction begins.
+            driver.listeners += [RunRecorder(driver, self._monitoring), executor]
+            services = [
+                tasks.create_task(driver.informers.run()),
+                tasks.create_task(self._publisher.run()),
+                tasks.create_task(driver.loop.run()),
+                tasks.create_task(self._monitor()),
+            ]
+            with endpoint.serving(self._api, driver):
+                await stopping.wait()
+            driver.loop.close()
+            binds_ended = await executor.close(_BINDS_FINISH_WITHIN)
+            for service in services:
+                service.cancel()
+        return binds_ended
+
+    async def _hand_over(self) -> None:
+        """Take our marks off the nodes, and save what the next leader needs."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_WITHIN):
+                await self._marker.remove_all()
+                await self._saver.save()
+        await self._monitoring.ledger_writer.write_the_last()
+
+    async def _before_eviction(self) -> None:
+        """Store what the victim leaves to its replacement, and keep others off its GPUs."""
+        await self._saver.save_if_restarts_changed()
+        await self._marker.sync_if_contended()
+
+    async def _monitor(self) -> None:
+        monitoring = self._monitoring
+        while not self._driver.loop.steps:
+            await asyncio.sleep(_POLL_EVERY)
+        self._replica.monitoring = monitoring
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(monitoring.run())
+            if prometheus := self._replica.prometheus:
+                tasks.create_task(TelemetryPoller(prometheus, self._driver, monitoring).run())
+            else:
+                monitoring.has_telemetry = False
+
+    def _problems(self) -> list[str]:
+        """Return the problems of the term's own parts. `problems_of` adds the cluster's."""
+        problems = [
+            self._driver.loop.policy_file.problem,
+            self._store.write_problem,
+            self._marker.problem,
+        ]
+        return [*filter(None, problems), *self._monitoring.problems()]

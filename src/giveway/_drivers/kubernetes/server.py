@@ -1,4 +1,4 @@
-"""The Kubernetes server's life: campaign, lead while the lease is ours, and stop."""
+"""This module runs one replica: it stands by, leads while it has the lease, and then stops."""
 
 import asyncio
 import contextlib
@@ -10,13 +10,12 @@ from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
 from giveway._drivers.kubernetes.driver import WATCHED
 from giveway._drivers.kubernetes.health import answering_probes
 from giveway._drivers.kubernetes.leader import ReplicaContext, lead
-from giveway._drivers.kubernetes.lease import Lease
-from giveway._drivers.kubernetes.shadow import watch_in_shadow
-from giveway._drivers.kubernetes.status.publisher import POLICY
+from giveway._drivers.kubernetes.lease import LeaderElector
+from giveway._drivers.kubernetes.shadow import run_in_shadow
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig
-from giveway._kube.stored.state_store import STATE, StateStore
+from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Sinks
@@ -26,20 +25,24 @@ from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 0.05
+_POLL_EVERY = 0.05
 _FIRST_ANSWER_WITHIN = 30.0
 
 
 class Options(NamedTuple):
-    target: ClusterConfig
+    """These are the flags of `giveway serve --kubernetes`."""
+
+    cluster: ClusterConfig
     namespace: str
     policy: Path | None
     shadow: bool
     lease_seconds: int
     health: Address | None
     reports: Address | None
+    """Where to listen for pods' reports of their checkpoints."""
     reports_url: str | None
-    outlets: Sinks
+    """How pods reach that address."""
+    sinks: Sinks
     prometheus: PrometheusAccess | None
 
 
@@ -48,81 +51,92 @@ def serve(options: Options) -> None:
 
 
 async def _serve(options: Options) -> None:
-    credentials = Credentials(options.target)
+    credentials = Credentials(options.cluster)
     async with Api(credentials) as reader:
-        try:
-            policy = await _check_before_starting(reader, options)
-        except ApiError as error:
-            raise reader.explain(error) from None
+        # A wrong policy, address or right should be an error now, and not a server that idles.
+        policy_file = await _load_policy(reader, options)
+        await _check_access(reader)
         stopping = stop_on_signals()
         if options.shadow:
             log.info("in shadow mode on %s: nothing will be changed", reader.address)
             async with answering_probes(options.health, lambda: True):
-                await watch_in_shadow(reader, policy, options.prometheus, stopping)
+                await run_in_shadow(reader, policy_file, options.prometheus, stopping)
             return
-        lease = Lease(credentials, options.namespace, options.lease_seconds)
-        desk = CheckpointEndpoint(options.reports_url)
-        office = ReplicaContext(
-            options.namespace, options.policy, desk, options.outlets, options.prometheus
-        )
-        async with (
-            answering_probes(options.health, lease.is_alive),
-            listening("--reports", options.reports, desk.application()),
-            options.outlets.metrics(lambda: office.overseer),
-        ):
-            lease.start()
-            log.info("standing by on %s, as %s", reader.address, lease.identity)
-            release = False
-            try:
-                release = await _campaign(reader, credentials, lease, office, stopping)
-            finally:
-                await lease.end(release=release)
+        await _run_replica(reader, credentials, options, stopping)
     log.info("stopped")
 
 
-async def _check_before_starting(api: Api, options: Options) -> PolicyFile:
-    """So that a wrong address, right or policy is an error now, and not a server that idles."""
+async def _load_policy(reader: Api, options: Options) -> PolicyFile:
+    """Load the policy file, or else the last good policy that a leader has stored."""
     try:
-        policy, fault = PolicyFile(options.policy), None
-    except UserError as error:
+        return PolicyFile(options.policy)
+    except UserError:
         if options.shadow:
             raise
-        fault = error
-    if fault:
-        stored = {}
-        with contextlib.suppress(ApiError):
-            stored = await StateStore(api, options.namespace).read(STATE)
-        policy = PolicyFile(options.policy, last_good=stored.get(POLICY) or None)
-    for kind in WATCHED:
-        if not kind.optional:
-            await api.get(kind.paths()[0], {"limit": "1"}, _FIRST_ANSWER_WITHIN)
-    return policy
+    stored = {}
+    with contextlib.suppress(ApiError):
+        stored = await StateStore(reader, options.namespace).read(STATE)
+    return PolicyFile(options.policy, last_good=stored.get(LAST_GOOD_POLICY) or None)
 
 
-async def _campaign(
+async def _check_access(reader: Api) -> None:
+    """Raise a UserError unless every kind that the scheduler needs can be listed."""
+    try:
+        for kind in WATCHED:
+            if not kind.optional:
+                await reader.get(kind.paths()[0], {"limit": "1"}, _FIRST_ANSWER_WITHIN)
+    except ApiError as error:
+        raise reader.explain(error) from None
+
+
+async def _run_replica(
+    reader: Api, credentials: Credentials, options: Options, stopping: asyncio.Event
+) -> None:
+    elector = LeaderElector(credentials, options.namespace, options.lease_seconds)
+    endpoint = CheckpointEndpoint(options.reports_url)
+    replica = ReplicaContext(
+        options.namespace, options.policy, endpoint, options.sinks, options.prometheus
+    )
+    async with (
+        answering_probes(options.health, elector.is_alive),
+        listening("--reports", options.reports, endpoint.application()),
+        options.sinks.metrics(lambda: replica.monitoring),
+    ):
+        elector.start()
+        log.info("standing by on %s, as %s", reader.address, elector.identity)
+        can_release = False
+        try:
+            can_release = await _lead_when_elected(reader, credentials, elector, replica, stopping)
+        finally:
+            await elector.stop(release=can_release)
+
+
+async def _lead_when_elected(
     reader: Api,
     credentials: Credentials,
-    lease: Lease,
-    office: ReplicaContext,
+    elector: LeaderElector,
+    replica: ReplicaContext,
     stopping: asyncio.Event,
 ) -> bool:
-    """True if the lease can be handed over at once."""
+    """Lead for each term that is ours until `stopping`. Say whether the lease can be released."""
     while not stopping.is_set():
-        if not lease.is_alive():
+        if not elector.is_alive():
             raise RuntimeError("the thread that renews the lease has died")
-        if not lease.has_answered and lease.refusal and lease.refusal.status == 403:
-            raise reader.explain(lease.refusal)
-        if (term := lease.term) is None:
-            await asyncio.sleep(_LOOK_EVERY)
+        error = elector.error
+        if not elector.has_reached_lease and error and error.status == 403:
+            raise reader.explain(error)
+        term = elector.term
+        if term is None:
+            await asyncio.sleep(_POLL_EVERY)
             continue
         log.info("leading")
-        async with Api(credentials, lease.guard(term)) as api:
-            leading = asyncio.create_task(lead(api, office, stopping))
-            while lease.term == term and lease.is_alive() and not leading.done():
-                await asyncio.wait([leading], timeout=_LOOK_EVERY)
+        async with Api(credentials, elector.write_guard(term)) as api:
+            leading = asyncio.create_task(lead(api, replica, stopping))
+            while elector.term == term and elector.is_alive() and not leading.done():
+                await asyncio.wait([leading], timeout=_POLL_EVERY)
             if leading.done():
                 return leading.result()
             leading.cancel()
             await asyncio.wait([leading])
-        log.warning("another has taken the lease; standing by")
+        log.warning("another replica has taken the lease; standing by")
     return True

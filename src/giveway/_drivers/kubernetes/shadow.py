@@ -1,26 +1,27 @@
-"""Shadow mode: saying what Giveway would do with any scheduler's GPU pods, and writing nothing.
+"""Shadow mode logs what Giveway would do with any scheduler's GPU pods, and writes nothing.
 
-The real cluster stays the ground truth. A would-be start or preemption stands only until the pod
-that it is for is really bound or goes, so the picture does not drift.
+The real cluster stays the source of truth. A start or a preemption is only pretended until the pod
+that it is for is really bound or deleted, so the engine's view does not drift away.
 """
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.driver import WATCHED, Driver
-from giveway._drivers.kubernetes.metering.telemetry import Measuring
-from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob
+from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
+from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
+from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._engine import Phase
 from giveway._kube.client.api import Api
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.core import Pod
-from giveway._model import decisions
+from giveway._model.decisions import Decision, GiveNotice, MarkIdle, Start, Wait
 from giveway._model.events import Stopping
 from giveway._model.reasons import Preempted
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
@@ -32,117 +33,167 @@ log = logging.getLogger(__name__)
 _COUNTS_AS_SOONER = 5.0
 
 
-class Shadow:
-    def __init__(self, driver: Driver) -> None:
+async def run_in_shadow(
+    api: Api, policy_file: PolicyFile, prometheus: PrometheusAccess | None, stopping: asyncio.Event
+) -> None:
+    """Run until `stopping` is set, and then log a summary."""
+    driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, None, RestartHistory())
+    reporter = ShadowReporter(driver)
+    driver.listeners.append(reporter)
+    async with asyncio.TaskGroup() as tasks:
+        services = [tasks.create_task(driver.informers.run()), tasks.create_task(driver.loop.run())]
+        if prometheus:
+            services.append(tasks.create_task(TelemetryPoller(prometheus, driver, None).run()))
+        await stopping.wait()
+        for service in services:
+            service.cancel()
+    log.info("%s", reporter.summary())
+
+
+class _Victim(NamedTuple):
+    """This is a job that is treated as stopping for as long as its preemptor waits."""
+
+    preemptor_id: str
+    pods: Sequence[PodInfo]
+
+
+@dataclass
+class _Totals:
+    """These count what Giveway would have done."""
+
+    jobs_started: int = 0
+    jobs_stopped: int = 0
+    pods_kept_waiting: int = 0
+    pods_started_sooner: int = 0
+    seconds_sooner: float = 0.0
+
+
+class ShadowReporter:
+    """This listener logs each decision, and compares it with what the real scheduler does."""
+
+    def __init__(self, driver: KubernetesDriver) -> None:
         self._driver = driver
-        self._ready_at: dict[PodInfo, float] = {}
-        """When each pod that really waits would have had its place."""
-        self._victims: dict[str, tuple[str, Sequence[PodInfo]]] = {}
+        self._would_start_at: dict[PodInfo, float] = {}
+        """For each pod that really waits, when Giveway would have started it."""
+        self._victims: dict[str, _Victim] = {}
         self._just_bound: list[PodInfo] = []
-        self._holds_said: dict[PodInfo, str] = {}
-        self._counts: Counter[str] = Counter()
-        self._seconds_sooner = 0.0
+        """The pods that their real schedulers have bound since the last step."""
+        self._logged_problems: dict[PodInfo, str] = {}
+        self._totals = _Totals()
 
-    def pod_changed(self, member: PodInfo, before: Pod | None) -> None:
-        pod = member.pod
+    def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
         was_waiting = before is None or not before.spec.node_name
-        if member.gone:
-            self._ready_at.pop(member, None)
-            self._holds_said.pop(member, None)
-        elif pod.spec.node_name and was_waiting and self._driver.loop.steps:
-            # Its scheduler may have been quicker than our watch, so it is judged first.
-            member.seen_as_pending = member not in self._ready_at
-            self._just_bound.append(member)
+        if info.deleted:
+            self._would_start_at.pop(info, None)
+            self._logged_problems.pop(info, None)
+        elif info.pod.spec.node_name and was_waiting and self._driver.loop.steps:
+            # Its scheduler may have been quicker than our watch, so it is first judged as waiting.
+            info.treat_as_pending = info not in self._would_start_at
+            self._just_bound.append(info)
 
-    def decided(self, decision: decisions.Decision, picture: DesiredJob) -> None:
-        driver, job_id, members = self._driver, decision.job_id, picture.members
-        now = driver.clock.now()
-        why, of_interest = decision.reason.describe(now), picture.event.job.request.gpus > 0
+    def on_decision(self, decision: Decision, desired: PodJob) -> None:
+        job_id = decision.job_id
+        now = self._driver.clock.now()
+        why = decision.reason.describe(now)
+        wants_gpus = desired.job.request.gpus > 0
         match decision:
-            case decisions.Start(placement=placement) if of_interest:
-                nodes = ", ".join(sorted({spot.node for spot in placement}))
-                self._say("start", f"would start {job_id} on {nodes}: {why}")
-                for member in members:
-                    self._ready_at.setdefault(member, now)
-            case decisions.Wait() if of_interest:
-                self._say("wait", f"would have {job_id} wait: {why}")
-            case decisions.MarkIdle():
-                self._say("flag", f"would warn {job_id}: {why}")
-            case decisions.GiveNotice(_, reason, deadline):
+            case Start() if wants_gpus:
+                nodes = ", ".join(sorted({binding.node for binding in decision.placement}))
+                log.info("would start %s on %s: %s", job_id, nodes, why)
+                self._totals.jobs_started += 1
+                for info in desired.pods:
+                    self._would_start_at.setdefault(info, now)
+            case Wait() if wants_gpus:
+                log.info("would keep %s waiting: %s", job_id, why)
+            case MarkIdle():
+                log.info("would warn %s: %s", job_id, why)
+            case GiveNotice():
                 if job_id not in self._victims:
-                    self._say("stop", f"would stop {job_id}: {why}")
-                if isinstance(reason, Preempted):
-                    self._victims[job_id] = (reason.preemptor, members)
-                    driver.amend(members, stopping=Stopping(reason, now + LONGEST_DURATION))
-                    for member in driver.briefing.told[reason.preemptor].members:
-                        self._ready_at[member] = deadline
-                else:
-                    driver.reprieve(members)
-                    driver.amend(members, traits=replace(picture.traits, time_limit=None))
+                    log.info("would stop %s: %s", job_id, why)
+                    self._totals.jobs_stopped += 1
+                self._pretend_notice(decision, desired, now)
 
-    def stepped(self, groups: Sequence[PodGroup]) -> None:
-        driver, now = self._driver, self._driver.clock.now()
-        for member in (member for group in groups for member in group.members):
-            if (
-                member.is_pending
-                and member.hold
-                and self._holds_said.get(member) != str(member.hold)
-            ):
-                self._holds_said[member] = str(member.hold)
-                self._say("wait", f"would hold {member.pod.id}: {member.hold}")
-        for member in self._just_bound:
-            if member.ours and member.part.gpus:
-                self._compare(member, now)
-            member.seen_as_pending, member.assumed_on = False, None
-        if self._just_bound:
-            driver.roster.review(self._just_bound)
-            self._just_bound = []
-        for job_id, (claimant, members) in list(self._victims.items()):
-            view = driver.engine.job(claimant)
-            if view is None or view.phase is not Phase.NOMINATED:
-                del self._victims[job_id]
-                driver.reprieve(members)
-
-    def _compare(self, member: PodInfo, now: float) -> None:
-        pod, ready_at = member.pod, self._ready_at.pop(member, None)
-        bound = f"{pod.spec.scheduler_name} bound {pod.id}"
-        view = self._driver.engine.job(member.job_id or "")
-        if ready_at is not None:
-            if now - ready_at >= _COUNTS_AS_SOONER:
-                self._seconds_sooner += now - ready_at
-                self._say(
-                    "sooner", f"{bound} {show_duration(now - ready_at)} later than we would have"
-                )
-        elif hold := member.hold or (view and view.reason.describe(now)):
-            self._say("held", f"{bound}, which we would have kept waiting: {hold}")
-
-    def _say(self, what: str, text: str) -> None:
-        self._counts[what] += 1
-        log.info("%s", text)
+    def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
+        for group in groups:
+            for info in group.pods:
+                self._log_if_not_schedulable(info)
+        self._accept_real_binds()
+        self._release_victims()
 
     def summary(self) -> str:
-        counts, now = self._counts, self._driver.clock.now()
-        overdue = [now - at for at in self._ready_at.values() if now - at >= _COUNTS_AS_SOONER]
-        sooner, saved = counts["sooner"] + len(overdue), self._seconds_sooner + sum(overdue)
-        gain = f"{sooner} sooner, by {show_duration(saved)} together" if sooner else "none sooner"
+        totals = self._totals
+        now = self._driver.clock.now()
+        delays = [now - at for at in self._would_start_at.values() if now - at >= _COUNTS_AS_SOONER]
+        pods_sooner = totals.pods_started_sooner + len(delays)
+        if pods_sooner:
+            time_saved = show_duration(totals.seconds_sooner + sum(delays))
+            gain = f"{pods_sooner} sooner, by {time_saved} in total"
+        else:
+            gain = "none sooner"
         return (
-            f"in all, Giveway would have started {count_of(counts['start'], 'job')} and stopped "
-            f"{counts['stop']}. It would have kept {count_of(counts['held'], 'pod')} waiting that "
-            f"ran, and started {gain}."
+            f"in all, Giveway would have started {count_of(totals.jobs_started, 'job')} and "
+            f"stopped {totals.jobs_stopped}. It would have kept "
+            f"{count_of(totals.pods_kept_waiting, 'pod')} waiting that ran, and started {gain}."
         )
 
+    def _pretend_notice(self, notice: GiveNotice, desired: PodJob, now: float) -> None:
+        driver = self._driver
+        reason = notice.reason
+        if isinstance(reason, Preempted):
+            # The victim will never really go, so it gets a grace that does not end.
+            self._victims[notice.job_id] = _Victim(reason.preemptor, desired.pods)
+            driver.update_records(desired.pods, stopping=Stopping(reason, now + LONGEST_DURATION))
+            for info in driver.jobs.known[reason.preemptor].pods:
+                self._would_start_at[info] = notice.deadline
+        else:
+            # The job runs on, and must not reach its time limit again at every step.
+            driver.cancel_eviction(desired.pods)
+            unlimited = replace(desired.attributes, time_limit=None)
+            driver.update_records(desired.pods, attributes=unlimited)
 
-async def watch_in_shadow(
-    api: Api, policy: PolicyFile, prometheus: PrometheusAccess | None, stopping: asyncio.Event
-) -> None:
-    mirror = InformerCache(api, WATCHED)
-    driver = Driver(mirror, policy, None, RestartHistory())
-    driver.actor = shadow = Shadow(driver)
-    async with asyncio.TaskGroup() as tasks:
-        work = [mirror.run(), driver.loop.run()]
-        work += [Measuring(prometheus, driver, None).run()] if prometheus else []
-        running = [tasks.create_task(each) for each in work]
-        await stopping.wait()
-        for task in running:
-            task.cancel()
-    log.info("%s", shadow.summary())
+    def _log_if_not_schedulable(self, info: PodInfo) -> None:
+        if not info.is_pending or not info.not_schedulable:
+            return
+        problem = str(info.not_schedulable)
+        if self._logged_problems.get(info) != problem:
+            self._logged_problems[info] = problem
+            log.info("would keep %s waiting: %s", info.pod.id, problem)
+
+    def _accept_real_binds(self) -> None:
+        """Put each pod that was just bound on its real node, now that it has been judged."""
+        if not self._just_bound:
+            return
+        now = self._driver.clock.now()
+        for info in self._just_bound:
+            if info.managed and info.task.gpus:
+                self._compare_with_real_bind(info, now)
+            info.treat_as_pending = False
+            info.assumed_node = None
+        self._driver.pods.mark_stale(self._just_bound)
+        self._just_bound = []
+
+    def _compare_with_real_bind(self, info: PodInfo, now: float) -> None:
+        bind = f"{info.pod.spec.scheduler_name} bound {info.pod.id}"
+        if info in self._would_start_at:
+            delay = now - self._would_start_at.pop(info)
+            if delay >= _COUNTS_AS_SOONER:
+                log.info("%s %s later than Giveway would have", bind, show_duration(delay))
+                self._totals.pods_started_sooner += 1
+                self._totals.seconds_sooner += delay
+            return
+        if info.not_schedulable:
+            why = str(info.not_schedulable)
+        elif view := self._driver.engine.job(info.job_id or ""):
+            why = view.reason.describe(now)
+        else:
+            return
+        log.info("%s, which Giveway would have kept waiting: %s", bind, why)
+        self._totals.pods_kept_waiting += 1
+
+    def _release_victims(self) -> None:
+        """Let the victims run on whose preemptors have been bound or deleted."""
+        for job_id, victim in list(self._victims.items()):
+            preemptor = self._driver.engine.job(victim.preemptor_id)
+            if preemptor is None or preemptor.phase is not Phase.NOMINATED:
+                del self._victims[job_id]
+                self._driver.cancel_eviction(victim.pods)

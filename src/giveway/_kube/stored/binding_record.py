@@ -1,6 +1,6 @@
-"""What was decided about a bound pod, kept on the pod and sealed against its owner.
+"""The scheduler keeps what it decided about a bound pod in an annotation on that pod.
 
-A record is read by later versions, so its fields are only ever added to, with defaults.
+The pod's owner can edit annotations, so the record is signed.
 """
 
 import hmac
@@ -13,8 +13,12 @@ from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.keys import PREFIX
 from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
 from giveway._model.events import Stopping
+from giveway._model.progress import JobProgress
 
-RECORD, NOTICE, ATTEMPT = (f"{PREFIX}{name}" for name in ("record", "notice", "attempt"))
+# The annotations that the scheduler writes on a pod.
+RECORD = f"{PREFIX}record"
+NOTICE = f"{PREFIX}notice"
+ATTEMPT = f"{PREFIX}attempt"
 REPORT_TO = f"{PREFIX}report-to"
 
 _AGAINST_SCALE_DOWN = {
@@ -23,11 +27,37 @@ _AGAINST_SCALE_DOWN = {
 }
 
 
-class BindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The `core` of a gang is what has to run together; `needs` is its size by role.
+class BindingRecord(Struct, frozen=True, kw_only=True):
+    """This is all that a new leader needs to know of a running pod to adopt it."""
 
-    `exit_within` caps the pod's termination grace period, if it is evicted. A pod that `reports`
-    has been heard from, so its silence after notice means that it has not saved.
+    attributes: JobAttributes
+    """As they were when it started. Later changes to its labels cannot raise it."""
+    submitted_at: float
+    started_at: float
+    progress: JobProgress = JobProgress(attempts=1)
+    """Its job's history, which counts this attempt. The times of past waits are not stored."""
+    protected: bool = False
+    starving: bool = False
+    owner_key: str | None = None
+    """What it has in common with the pod that would replace it."""
+    gang: str | None = None
+    role: str = ""
+    in_core: bool = False
+    """Whether it is one of the pods of its gang that have to run together."""
+    core_size: dict[str, int] = {}
+    """How many pods of each role those are."""
+    stopping: Stopping | None = None
+    exit_within: float | None = None
+    """This caps the pod's termination grace period, if it is evicted."""
+    has_reported: bool = False
+    """Whether it has been heard from. If so, silence after notice means that it has not saved."""
+    saved_on_notice: bool = False
+
+
+class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This is the JSON form of a BindingRecord.
+
+    Later versions read it, so its fields are never renamed, and are only added with defaults.
     """
 
     traits: JobAttributes
@@ -49,15 +79,62 @@ class BindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reports: bool = False
     saved_on_notice: bool = False
 
+    @classmethod
+    def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
+        return cls(
+            traits=record.attributes,
+            submitted_at=record.submitted_at,
+            started_at=record.started_at,
+            attempt=record.progress.attempts,
+            preemptions=record.progress.preemptions,
+            losses=record.progress.failed_nominations,
+            protected=record.protected,
+            overdue=record.starving,
+            lineage=record.owner_key,
+            gang=record.gang,
+            role=record.role,
+            core=record.in_core,
+            needs=record.core_size,
+            stopping=record.stopping,
+            exit_within=record.exit_within,
+            saving=record.progress.checkpoints,
+            reports=record.has_reported,
+            saved_on_notice=record.saved_on_notice,
+        )
+
+    def to_record(self) -> BindingRecord:
+        progress = JobProgress(
+            attempts=self.attempt,
+            preemptions=self.preemptions,
+            failed_nominations=self.losses,
+            checkpoints=self.saving,
+        )
+        return BindingRecord(
+            attributes=self.traits,
+            submitted_at=self.submitted_at,
+            started_at=self.started_at,
+            progress=progress,
+            protected=self.protected,
+            starving=self.overdue,
+            owner_key=self.lineage,
+            gang=self.gang,
+            role=self.role,
+            in_core=self.core,
+            core_size=self.needs,
+            stopping=self.stopping,
+            exit_within=self.exit_within,
+            has_reported=self.reports,
+            saved_on_notice=self.saved_on_notice,
+        )
+
 
 class Signer:
-    """A pod that is older than the key, `made_at`, cannot be blamed for having no seal."""
+    """A signer signs records with the cluster's secret key, each for one pod's uid."""
 
     def __init__(self, key: bytes, made_at: float) -> None:
-        self._key, self.made_at = key, made_at
-
-    def _signature(self, uid: str, body: str) -> str:
-        return hmac.digest(self._key, f"{uid} {body}".encode(), "sha256")[:16].hex()
+        self._key = key
+        self.made_at = made_at
+        """When the key was made. An older pod cannot be blamed for having no signed record."""
 
     @property
     def cluster_id(self) -> str:
@@ -65,26 +142,32 @@ class Signer:
         return self._signature("", "cluster")[:12]
 
     def sign(self, uid: str, record: BindingRecord) -> str:
-        body = msgspec.json.encode(record).decode()
+        body = msgspec.json.encode(StoredBindingRecord.from_record(record)).decode()
         return f"{body} {self._signature(uid, body)}"
 
-    def verify(self, uid: str, sealed: str) -> BindingRecord | None:
-        body, _, signature = sealed.rpartition(" ")
+    def verify(self, uid: str, signed: str) -> BindingRecord | None:
+        """Return the record, or None unless it was signed with this key for this pod."""
+        body, _, signature = signed.rpartition(" ")
         genuine = hmac.compare_digest(signature.encode(), self._signature(uid, body).encode())
-        return peek(sealed) if genuine else None
+        return peek(signed) if genuine else None
+
+    def _signature(self, uid: str, body: str) -> str:
+        return hmac.digest(self._key, f"{uid} {body}".encode(), "sha256")[:16].hex()
 
 
-def peek(sealed: str) -> BindingRecord | None:
-    """What a record says, whether or not it is genuine."""
+def peek(signed: str) -> BindingRecord | None:
+    """Return what a record says, whether or not it is genuine."""
+    body, _, _ = signed.rpartition(" ")
     try:
-        return msgspec.json.decode(sealed.rpartition(" ")[0], type=BindingRecord)
+        return msgspec.json.decode(body, type=StoredBindingRecord).to_record()
     except (msgspec.MsgspecError, RecursionError):
         return None
 
 
-def annotations_for(record: BindingRecord, sealed: str) -> dict[str, str]:
-    annotations = {RECORD: sealed, ATTEMPT: str(record.attempt)}
-    if record.protected or (record.core and sum(record.needs.values()) > 1):
+def annotations_for(record: BindingRecord, signed: str) -> dict[str, str]:
+    """Return the annotations that a pod with this record should have."""
+    annotations = {RECORD: signed, ATTEMPT: str(record.progress.attempts)}
+    if record.protected or (record.in_core and sum(record.core_size.values()) > 1):
         annotations |= _AGAINST_SCALE_DOWN
     if stopping := record.stopping:
         message = stopping.reason.describe(stopping.deadline)

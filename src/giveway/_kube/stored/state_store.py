@@ -1,4 +1,4 @@
-"""What the scheduler keeps in its own namespace, where tenants cannot reach it."""
+"""The scheduler keeps its state in its own namespace, where teams cannot reach it."""
 
 import base64
 import logging
@@ -12,21 +12,61 @@ from giveway._kube.stored.binding_record import Signer
 log = logging.getLogger(__name__)
 
 DEFAULT_NAMESPACE = "giveway-system"
-STATE, STATUS, SEAL = "giveway-state", "giveway-status", "giveway-seal"
+
+STATE = "giveway-state"
+"""This ConfigMap is what a leader leaves to the next. Its keys follow."""
+RESTART_RECORDS = "histories.json"
+ENGINE_STATE = "memory.json"
+LAST_GOOD_POLICY = "policy.yaml"
+
+STATUS = "giveway-status"
+"""This ConfigMap is what commands read."""
+
+SECRET = "giveway-seal"
+"""This Secret holds the key that signs pods' records, and the dashboard's TOKEN."""
 TOKEN = "dashboard-token"
 
 
 class StateStore:
-    """The chart makes these objects. With wider rights, any that is missing is made here."""
+    """This reads and writes the scheduler's two ConfigMaps and its Secret.
+
+    The chart makes these objects. With wider rights, any that is missing is made here.
+    """
 
     def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._root = api, f"/api/v1/namespaces/{namespace}"
+        self._api = api
+        self._root = f"/api/v1/namespaces/{namespace}"
+        self.write_problem: str | None = None
+        """The first lasting error that `try_write` met."""
 
     async def read(self, name: str) -> dict[str, str]:
-        found = await self._api.find(f"{self._root}/configmaps/{name}")
-        return dict((found or {}).get("data") or {})
+        config_map = await self._api.find(f"{self._root}/configmaps/{name}") or {}
+        return dict(config_map.get("data") or {})
 
-    async def write(self, name: str, data: dict[str, str]) -> None:
+    async def try_write(self, name: str, data: dict[str, str]) -> bool:
+        """Set some keys of a ConfigMap, and say whether that worked."""
+        try:
+            await self._write(name, data)
+        except ApiError as error:
+            if not error.is_transient and self.write_problem is None:
+                self.write_problem = f"cannot write ConfigMap {name}: {error}"
+                log.warning("%s", self.write_problem)
+            return False
+        return True
+
+    async def signer(self) -> Signer:
+        defaults = {"key": os.urandom(32).hex(), "made-at": str(int(time.time()))}
+        data = await self._secret_with(defaults)
+        return Signer(data["key"], float(data["made-at"]))
+
+    async def dashboard_token(self) -> str:
+        data = await self._secret_with({TOKEN: os.urandom(24).hex()})
+        return data[TOKEN].decode()
+
+    async def secret(self) -> dict[str, bytes]:
+        return _data_of(await self._api.find(f"{self._root}/secrets/{SECRET}"))
+
+    async def _write(self, name: str, data: dict[str, str]) -> None:
         try:
             await self._api.patch(f"{self._root}/configmaps/{name}", {"data": data})
         except ApiError as error:
@@ -35,30 +75,23 @@ class StateStore:
             body = {"metadata": {"name": name}, "data": data}
             await self._api.send("POST", f"{self._root}/configmaps", body)
 
-    async def signer(self) -> Signer:
-        data = await self._secret({"key": os.urandom(32).hex(), "made-at": str(int(time.time()))})
-        return Signer(data["key"], float(data["made-at"]))
-
-    async def dashboard_token(self) -> str:
-        return (await self._secret({TOKEN: os.urandom(24).hex()}))[TOKEN].decode()
-
-    async def secret(self) -> dict[str, bytes]:
-        return _data(await self._api.find(f"{self._root}/secrets/{SEAL}"))
-
-    async def _secret(self, made: dict[str, str]) -> dict[str, bytes]:
-        """With these put in, unless it has them."""
-        path = f"{self._root}/secrets/{SEAL}"
-        while not made.keys() <= (data := _data(found := await self._api.find(path))).keys():
-            if found is None:
-                body = {"metadata": {"name": SEAL}, "stringData": made}
+    async def _secret_with(self, defaults: dict[str, str]) -> dict[str, bytes]:
+        """Return the Secret's data, having first put in `defaults` unless it has those keys."""
+        path = f"{self._root}/secrets/{SECRET}"
+        while True:
+            secret = await self._api.find(path)
+            data = _data_of(secret)
+            if defaults.keys() <= data.keys():
+                return data
+            if secret is None:
+                body = {"metadata": {"name": SECRET}, "stringData": defaults}
                 await self._api.send("POST", f"{self._root}/secrets", body)
             else:
-                version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-                await self._api.patch(path, {"metadata": version, "stringData": made})
-            log.info("made a new %s, in Secret %s", next(iter(made)), SEAL)
-        return data
+                version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+                await self._api.patch(path, {"metadata": version, "stringData": defaults})
+            log.info("made a new %s, in Secret %s", next(iter(defaults)), SECRET)
 
 
-def _data(secret: dict[str, Any] | None) -> dict[str, bytes]:
+def _data_of(secret: dict[str, Any] | None) -> dict[str, bytes]:
     encoded = (secret or {}).get("data") or {}
     return {name: base64.b64decode(value) for name, value in encoded.items()}

@@ -1,12 +1,12 @@
-"""Binding pods. A bind cannot be undone, so a gang's are tried without effect first."""
+"""This module binds pods. A bind cannot be undone, so a gang's binds get a dry run first."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.execute.provisioning import Provisioner, has_unbound_claims
-from giveway._drivers.kubernetes.execute.writer import Writer
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, has_unbound_claims
 from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.binding_record import REPORT_TO, Signer, annotations_for
@@ -14,113 +14,146 @@ from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReaso
 
 log = logging.getLogger(__name__)
 
-_IN_FLIGHT = 96
-_TRY_AGAIN_AFTER = 0.5
+_MAX_IN_FLIGHT = 96
+_RETRY_AFTER = 0.5
 _LONGEST_BACKOFF = 300
+_MAX_DOUBLINGS = 16
 
 
 class Binder:
+    """A binder binds pods to their assumed nodes. A pod that it cannot bind is queued again."""
+
     def __init__(
-        self, api: Api, driver: Driver, sealer: Signer, writer: Writer, report_to: str | None
+        self,
+        api: Api,
+        driver: KubernetesDriver,
+        signer: Signer,
+        writer: BackgroundWriter,
+        report_url: str | None,
     ) -> None:
-        self._for_every_pod = {REPORT_TO: report_to} if report_to else {}
-        self._api, self._driver, self._sealer, self._writer = api, driver, sealer, writer
-        self._provisioner = Provisioner(api, driver.mirror)
-        # Protected work has a lane of its own, so that it never queues behind a sweep.
-        self._lanes = {protected: asyncio.Semaphore(_IN_FLIGHT) for protected in (True, False)}
+        self._api = api
+        self._driver = driver
+        self._signer = signer
+        self._writer = writer
+        self._report_url = report_url
+        self._volume_binder = VolumeBinder(api, driver.informers)
+        # Protected pods have a limit of their own, so that they never queue behind a large sweep.
+        self._protected_limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._other_limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
 
-    async def bind(self, members: Sequence[PodInfo], why: str) -> None:
-        unprovided = [m for m in members if has_unbound_claims(m, self._driver.mirror)]
-        if len(members) > 1 or unprovided:
-            ready = await self._all([self._send(m, dry_run=True) for m in members])
-            ready = ready and await self._all([self._provide(member) for member in unprovided])
-            if not ready or not all(map(_is_wanted, members)):
-                self._call_off(members)
-                return
-        if len(members) == 1:
-            await self._bind_one(members[0], why)
+    async def bind(self, pods: Sequence[PodInfo], why: str) -> None:
+        """Bind the pods of one job. `why` is the reason for its start, for the pods' Events."""
+        need_volumes = [info for info in pods if has_unbound_claims(info, self._driver.informers)]
+        if (len(pods) > 1 or need_volumes) and not await self._prepare(pods, need_volumes):
+            self._unassume(pods)
+        elif len(pods) == 1:
+            await self._bind_pod(pods[0], why)  # The usual case is spared a task.
         else:
-            await asyncio.gather(*(self._bind_one(member, why) for member in members))
+            await asyncio.gather(*(self._bind_pod(info, why) for info in pods))
 
-    async def _all(self, steps: list[Awaitable[bool]]) -> bool:
-        return all(await asyncio.gather(*steps))
+    async def _prepare(self, pods: Sequence[PodInfo], need_volumes: Sequence[PodInfo]) -> bool:
+        """Try every bind in a dry run, and then bind the volumes. Say whether to go on."""
+        if not await _all_succeed(self._send(info, dry_run=True) for info in pods):
+            return False
+        if not await _all_succeed(self._bind_volumes(info) for info in need_volumes):
+            return False
+        return all(_should_start(info) for info in pods)
 
-    async def _provide(self, member: PodInfo) -> bool:
+    async def _bind_volumes(self, info: PodInfo) -> bool:
         try:
-            await self._provisioner.provide(member)
-        except NotSchedulable as hold:
-            self._set_back(member, hold)
+            await self._volume_binder.bind_volumes(info)
+        except NotSchedulable as why:
+            self._back_off(info, why)
             return False
         return True
 
-    async def _bind_one(self, member: PodInfo, why: str) -> None:
-        node = member.node
-        if await self._send(member, dry_run=False):
-            self._writer.event(member.pod, "Scheduled", f"Bound to {node}: {why}.")
+    async def _bind_pod(self, info: PodInfo, why: str) -> None:
+        node = info.node
+        if await self._send(info, dry_run=False):
+            self._writer.event(info.pod, "Scheduled", f"Bound to {node}: {why}.")
         else:
-            self._call_off([member])
+            self._unassume([info])
 
-    async def _send(self, member: PodInfo, *, dry_run: bool) -> bool:
-        """False only once it is certain that the pod has not been bound, and will not be."""
-        in_doubt = False
+    async def _send(self, info: PodInfo, *, dry_run: bool) -> bool:
+        """Send a bind. Return False only once it is certain that the pod will not be bound."""
+        may_have_landed = False
         while True:
+            limit = self._protected_limit if info.bound_record.protected else self._other_limit
             try:
-                with self._writer.giving_way():
-                    async with self._lanes[member.sealed.protected]:
-                        if member.gone or member.pod.spec.node_name:
-                            return not member.gone
-                        if not in_doubt and not _is_wanted(member):
+                with self._writer.urgent_write():
+                    async with limit:
+                        if info.deleted:
                             return False
-                        await self._post(member, dry_run)
+                        if info.pod.spec.node_name:
+                            return True
+                        if not may_have_landed and not _should_start(info):
+                            return False
+                        await self._post(info, dry_run=dry_run)
                 return True
             except ApiError as error:
-                in_doubt |= error.is_unanswered and not dry_run
-                if not error.is_transient and (bound := await self._is_bound(member)) is not None:
-                    if not bound:
-                        refusal = f"the bind to {member.node} was refused: {error}"
-                        self._set_back(member, NotSchedulable(PendingReason.BIND_REFUSED, refusal))
-                    return bound
-            await asyncio.sleep(_TRY_AGAIN_AFTER)
+                if error.is_unanswered and not dry_run:
+                    may_have_landed = True
+                # An earlier try that did land is also a reason for a refusal.
+                is_bound = None if error.is_transient else await self._ask_if_bound(info)
+                if is_bound:
+                    return True
+                if is_bound is False:
+                    refusal = f"the API server refused to bind it to {info.node}: {error}"
+                    self._back_off(info, NotSchedulable(PendingReason.BIND_REFUSED, refusal))
+                    return False
+            await asyncio.sleep(_RETRY_AFTER)
 
-    async def _post(self, member: PodInfo, dry_run: bool) -> None:
-        pod, record = member.pod, member.sealed
-        member.record_sent = self._sealer.sign(pod.metadata.uid, record)
+    async def _post(self, info: PodInfo, *, dry_run: bool) -> None:
+        """Post a Binding, whose annotations the API server copies to the pod in the same write."""
+        metadata = info.pod.metadata
+        info.record_sent = self._signer.sign(metadata.uid, info.bound_record)
+        annotations = annotations_for(info.bound_record, info.record_sent)
+        if self._report_url:
+            annotations[REPORT_TO] = self._report_url
         body = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {
-                "name": pod.metadata.name,
-                "uid": pod.metadata.uid,
-                "annotations": annotations_for(record, member.record_sent) | self._for_every_pod,
-            },
-            "target": {"kind": "Node", "name": member.node},
+            "metadata": {"name": metadata.name, "uid": metadata.uid, "annotations": annotations},
+            "target": {"kind": "Node", "name": info.node},
         }
-        await self._api.send(
-            "POST", f"{pod.path}/binding", body, **({"dryRun": "All"} if dry_run else {})
-        )
+        query = {"dryRun": "All"} if dry_run else {}
+        await self._api.send("POST", f"{info.pod.path}/binding", body, **query)
 
-    async def _is_bound(self, member: PodInfo) -> bool | None:
-        """None if the server cannot say just now."""
+    async def _ask_if_bound(self, info: PodInfo) -> bool | None:
+        """Ask the API server whether the pod is bound. Return None if it does not answer."""
         try:
-            found = await self._api.find(member.pod.path)
+            pod = await self._api.find(info.pod.path)
         except ApiError:
             return None
-        same = found is not None and found["metadata"]["uid"] == member.pod.metadata.uid
-        return bool(found and same and found["spec"].get("nodeName"))
+        if pod is None or pod["metadata"]["uid"] != info.pod.metadata.uid:
+            return False
+        return bool(pod["spec"].get("nodeName"))
 
-    def _set_back(self, member: PodInfo, why: NotSchedulable) -> None:
-        now, count = self._driver.clock.now(), member.setback.count + 1 if member.setback else 1
-        pause = min(1 << min(count - 1, 16), _LONGEST_BACKOFF)
-        member.setback = BindFailure(why, member.node or "", count, now, now + pause)
-        log.info("pod %s: %s", member.pod.id, why)
+    def _back_off(self, info: PodInfo, why: NotSchedulable) -> None:
+        """Keep a pod out of the queue for a second, and twice as long after each new failure."""
+        now = self._driver.clock.now()
+        earlier_failures = info.bind_failure.count if info.bind_failure else 0
+        delay = min(2.0 ** min(earlier_failures, _MAX_DOUBLINGS), _LONGEST_BACKOFF)
+        info.bind_failure = BindFailure(
+            why, node=info.node or "", count=earlier_failures + 1, at=now, retry_at=now + delay
+        )
+        log.info("pod %s: %s", info.pod.id, why)
 
-    def _call_off(self, members: Sequence[PodInfo]) -> None:
-        for member in members:
-            if not member.pod.spec.node_name:
-                member.assumed_on = member.record = member.record_sent = None
-                member.being_evicted = False
-        self._driver.roster.review(members)
+    def _unassume(self, pods: Sequence[PodInfo]) -> None:
+        """Make pending again those of the pods that were not bound."""
+        for info in pods:
+            if not info.pod.spec.node_name:
+                info.assumed_node = None
+                info.record = None
+                info.record_sent = None
+                info.being_evicted = False
+        self._driver.pods.mark_stale(pods)
 
 
-def _is_wanted(member: PodInfo) -> bool:
-    return member.is_live and not member.sealed.stopping
+async def _all_succeed(steps: Iterable[Awaitable[bool]]) -> bool:
+    return all(await asyncio.gather(*steps))
+
+
+def _should_start(info: PodInfo) -> bool:
+    """Say whether a pod has been neither deleted nor preempted since its start was decided."""
+    return info.is_live and not info.bound_record.stopping

@@ -1,169 +1,224 @@
-"""Giving notice to pods, and evicting them."""
+"""This module gives notice to pods, and evicts them."""
 
 import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.execute.writer import Writer, timestamp
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo, charges_of
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo, disruptions_of
 from giveway._engine import STUCK_AFTER
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
 from giveway._model.reasons import Preempted, Reclaimed, StopReason
 
 log = logging.getLogger(__name__)
 
-_IN_FLIGHT = 96
-_TRY_AGAIN_AFTER = 1.0
-_LATE_AFTER = 2.0
-_SLOWEST_RETRY = 30.0
+_MAX_IN_FLIGHT = 96
+_RETRY_AFTER = 1.0
+_RETRY_GROWTH = 1.3
+_LONGEST_RETRY_DELAY = 30.0
+_NOTICE_IS_LATE_AFTER = 2.0
 _GIVE_UP_AFTER = STUCK_AFTER / 2
-_SPARED_FOR = 300.0
+_NO_EVICTION_FOR = 300.0
 
 
 class Evictor:
+    """An evictor writes a notice to a pod's annotations, and later calls the Eviction API."""
+
     def __init__(
         self,
         api: Api,
-        driver: Driver,
-        sealer: Signer,
-        writer: Writer,
-        prepare: Callable[[], Awaitable[None]],
+        driver: KubernetesDriver,
+        signer: Signer,
+        writer: BackgroundWriter,
+        before_eviction: Callable[[], Awaitable[None]],
     ) -> None:
-        """`prepare` writes whatever has to be in place before a pod goes."""
-        self._api, self._driver, self._sealer, self._writer = api, driver, sealer, writer
-        self._prepare = prepare
-        self._lane = asyncio.Semaphore(_IN_FLIGHT)
+        """`before_eviction` writes whatever has to be in place before a pod goes."""
+        self._api = api
+        self._driver = driver
+        self._signer = signer
+        self._writer = writer
+        self._before_eviction = before_eviction
+        self._limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
 
-    async def write_record(self, member: PodInfo) -> None:
-        pod, record = member.pod, member.record
-        if record is None or not member.is_live:
+    async def write_record(self, info: PodInfo) -> None:
+        """Write a pod's record to its annotations, which also adds or removes its notice."""
+        if info.record is None or not info.is_live:
             return
-        member.record_sent = self._sealer.sign(pod.metadata.uid, record)
-        annotations = {NOTICE: None, **annotations_for(record, member.record_sent)}
-        await self._api.patch(
-            pod.path, {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}
-        )
-        member.record_sent = None
+        uid = info.pod.metadata.uid
+        info.record_sent = self._signer.sign(uid, info.record)
+        annotations = {NOTICE: None, **annotations_for(info.record, info.record_sent)}
+        await self._api.patch(info.pod.path, {"metadata": {"uid": uid, "annotations": annotations}})
+        info.record_sent = None
 
-    async def give_notice(self, member: PodInfo, grace: float) -> None:
-        """A notice that could not be written at once still brings its whole grace."""
-        if member.binding:
-            await asyncio.wait([member.binding])
-        began = self._driver.clock.now()
+    async def give_notice(self, info: PodInfo, grace: float) -> None:
+        """Write a notice. `evict` waits for this, so a late notice still brings its whole grace."""
+        if info.bind_in_flight:
+            await asyncio.wait([info.bind_in_flight])
+        began_at = self._driver.clock.now()
         while True:
             try:
-                with self._writer.giving_way():
-                    async with self._lane:
-                        await self.write_record(member)
+                with self._writer.urgent_write():
+                    async with self._limit:
+                        await self.write_record(info)
                 break
             except ApiError as error:
                 if not error.is_transient:
-                    log.warning("cannot give notice to pod %s: %s", member.pod.id, error)
+                    log.warning("cannot give notice to pod %s: %s", info.pod.id, error)
                     return
-            await asyncio.sleep(_TRY_AGAIN_AFTER)
-        if self._driver.clock.now() - began > _LATE_AFTER:
+            await asyncio.sleep(_RETRY_AFTER)
+        if self._driver.clock.now() - began_at > _NOTICE_IS_LATE_AFTER:
             await asyncio.sleep(grace)
 
-    async def evict(self, members: Sequence[PodInfo], reason: StopReason) -> None:
-        """It gives up only while no pod has gone. After that, the rest are of no use."""
-        under_way = [task for m in members for task in (m.binding, m.noticing) if task]
-        if under_way:
-            await asyncio.wait(under_way)
-        await self._prepare()
-        # An idle pod may be in use again by a later try, and nothing waits for it.
-        give_up_at = self._driver.clock.now() + _GIVE_UP_AFTER * (not isinstance(reason, Reclaimed))
-        left, pause, whole = list(members), _TRY_AGAIN_AFTER, True
-        while left := [m for m in left if m.is_live and m.record and m.record.stopping]:
-            refusal = self._budget_in_the_way(left) if whole and not _overrides(reason) else None
+    async def evict(self, pods: Sequence[PodInfo], reason: StopReason) -> None:
+        """Evict the pods of one job, and try again for as long as any is refused.
+
+        This gives up only if no pod has gone yet. After that, the others are of no use.
+        """
+        await _wait_for_binds_and_notices(pods)
+        await self._before_eviction()
+        give_up_at = self._driver.clock.now()
+        # An idle pod may be in use again by a second try, and no job waits for its GPUs.
+        if not isinstance(reason, Reclaimed):
+            give_up_at += _GIVE_UP_AFTER
+        remaining = _still_stopping(pods)
+        all_still_run = True
+        delay = _RETRY_AFTER
+        while remaining:
+            refusal = None
+            if all_still_run and not _overrides_budgets(reason):
+                refusal = self._check_budgets(remaining)
             if refusal is None:
-                errors = await asyncio.gather(*(self._evict(member, reason) for member in left))
-                left = [member for member, error in zip(left, errors, strict=True) if error]
-                if not left:
+                errors = await self._evict_each(remaining, reason)
+                if not errors:
                     return
-                whole &= all(error and not error.is_unanswered for error in errors)
-                refusal = next(
-                    (error for error in errors if error and not error.is_transient), None
-                )
-            if refusal and whole and self._driver.clock.now() > give_up_at:
-                self._give_up(left, refusal)
+                may_have_landed = any(error.is_unanswered for error in errors.values())
+                if len(errors) < len(remaining) or may_have_landed:
+                    all_still_run = False
+                remaining = list(errors)
+                refusal = next((error for error in errors.values() if not error.is_transient), None)
+            if refusal and all_still_run and self._driver.clock.now() > give_up_at:
+                self._give_up(remaining, refusal)
                 break
             if refusal:
-                said = str(refusal)
-                self._writer.event(left[0].pod, "EvictionRefused", said, warning=True, once=True)
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.3, _SLOWEST_RETRY)
-        for member in members:
-            member.being_evicted = False
+                pod = remaining[0].pod
+                self._writer.event(pod, "EvictionRefused", str(refusal), warning=True, once=True)
+            await asyncio.sleep(delay)
+            delay = min(delay * _RETRY_GROWTH, _LONGEST_RETRY_DELAY)
+            remaining = _still_stopping(remaining)
+        for info in pods:
+            info.being_evicted = False
 
-    def _budget_in_the_way(self, members: Sequence[PodInfo]) -> ApiError | None:
-        """The API would let part of a gang go, and stop at the rest."""
-        for name, count in charges_of(members).items():
-            budget = self._driver.mirror.get(DISRUPTION_BUDGETS, *name.partition("/")[::2])
+    def _check_budgets(self, pods: Sequence[PodInfo]) -> ApiError | None:
+        """Return a refusal unless all can go, as the API server would evict only part of a gang."""
+        for budget_id, count in disruptions_of(pods).items():
+            namespace, _, name = budget_id.partition("/")
+            budget = self._driver.informers.get(DISRUPTION_BUDGETS, namespace, name)
             if budget is None or count > budget.allowed:
-                return ApiError(429, f"disruption budget {name} does not allow it")
+                return ApiError(429, f"disruption budget {budget_id} does not allow it")
         return None
 
-    def _give_up(self, members: Sequence[PodInfo], why: ApiError) -> None:
-        """The engine knows of budgets. Any other refusal it would only run into again."""
-        for member in members:
-            member.spared_until = self._driver.clock.now() + _SPARED_FOR
-            member.refuses_eviction = not why.is_disruption_budget
-            if member.group:
-                member.group.broken_since = None
-            self._writer.event(member.pod, "NoticeWithdrawn", f"It cannot be evicted: {why}")
-        log.warning("pod %s cannot be evicted, and runs on: %s", members[0].pod.id, why)
-        self._driver.reprieve(members)
+    def _give_up(self, pods: Sequence[PodInfo], refusal: ApiError) -> None:
+        """Withdraw the notice, and keep the engine from choosing the same victims at once."""
+        for info in pods:
+            info.no_eviction_until = self._driver.clock.now() + _NO_EVICTION_FOR
+            # The engine follows budgets by itself. It would run into any other refusal again.
+            info.refuses_eviction = not refusal.is_disruption_budget
+            if info.group:
+                info.group.broken_since = None
+            message = f"It keeps running, because it cannot be evicted: {refusal}"
+            self._writer.event(info.pod, "NoticeWithdrawn", message)
+        log.warning("pod %s cannot be evicted, and keeps running: %s", pods[0].pod.id, refusal)
+        self._driver.cancel_eviction(pods)
 
-    async def _evict(self, member: PodInfo, reason: StopReason) -> ApiError | None:
-        pod, cap = member.pod, member.sealed.exit_within or 0
-        # With 0, the pod would vanish while its processes still held the GPUs.
-        seconds = min(pod.spec.termination_grace_period_seconds, max(1, math.ceil(cap)))
-        options = {"gracePeriodSeconds": seconds, "preconditions": {"uid": pod.metadata.uid}}
+    async def _evict_each(
+        self, pods: Sequence[PodInfo], reason: StopReason
+    ) -> dict[PodInfo, ApiError]:
+        """Try each pod once, and return the errors of those that were not evicted."""
+        errors = await asyncio.gather(*(self._evict_pod(info, reason) for info in pods))
+        return {info: error for info, error in zip(pods, errors, strict=True) if error}
+
+    async def _evict_pod(self, info: PodInfo, reason: StopReason) -> ApiError | None:
+        pod = info.pod
+        options = _delete_options(info)
+        message = f"Evicted: {reason.describe(0)}."
+        try:
+            with self._writer.urgent_write():
+                async with self._limit:
+                    try:
+                        await self._post_eviction(pod, options)
+                    except ApiError as error:
+                        if not (_is_due_to_budgets(error) and _overrides_budgets(reason)):
+                            raise
+                        await self._delete(pod, options, message)
+        except ApiError as error:
+            is_gone = error.status == 404 or (error.status == 409 and "UID" in str(error))
+            return None if is_gone else error
+        self._writer.event(pod, _event_reason(reason), message)
+        return None
+
+    async def _post_eviction(self, pod: Pod, options: dict[str, object]) -> None:
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.metadata.name},
             "deleteOptions": options,
         }
-        said = f"Evicted: {reason.describe(0)}."
-        try:
-            with self._writer.giving_way():
-                async with self._lane:
-                    try:
-                        await self._api.send("POST", f"{pod.path}/eviction", body)
-                    except ApiError as error:
-                        by_budget = error.is_disruption_budget or "PodDisruptionBudget" in str(
-                            error
-                        )
-                        if not (by_budget and _overrides(reason)):
-                            raise
-                        await self._delete(member, options, said)
-        except ApiError as error:
-            gone = error.status == 404 or (error.status == 409 and "UID" in str(error))
-            return None if gone else error
-        named = isinstance(reason, Preempted | Reclaimed)
-        self._writer.event(pod, type(reason).__name__ if named else "Stopped", said)
-        return None
+        await self._api.send("POST", f"{pod.path}/eviction", body)
 
-    async def _delete(self, member: PodInfo, options: dict[str, object], said: str) -> None:
-        """An eviction would set the condition, by which a Job knows that its pod did not fail."""
-        pod = member.pod
+    async def _delete(self, pod: Pod, options: dict[str, object], message: str) -> None:
+        """Delete a pod that its disruption budget protects."""
+        # An eviction would set this condition, by which a Job knows that its pod did not fail.
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "PreemptionByScheduler",
-            "message": said,
+            "message": message,
             "lastTransitionTime": timestamp(),
         }
         body = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
         await self._api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE)
         await self._api.send("DELETE", pod.path, options)
-        log.warning("pod %s was deleted despite its disruption budget. %s", pod.id, said)
+        log.warning("pod %s was deleted despite its disruption budget. %s", pod.id, message)
 
 
-def _overrides(reason: StopReason) -> bool:
+async def _wait_for_binds_and_notices(pods: Sequence[PodInfo]) -> None:
+    tasks = [task for info in pods for task in (info.bind_in_flight, info.notice_in_flight) if task]
+    if tasks:
+        await asyncio.wait(tasks)
+
+
+def _still_stopping(pods: Sequence[PodInfo]) -> list[PodInfo]:
+    return [info for info in pods if info.is_live and info.record and info.record.stopping]
+
+
+def _delete_options(info: PodInfo) -> dict[str, object]:
+    # With a grace period of 0, the pod would vanish while its processes still held the GPUs.
+    longest = max(1, math.ceil(info.bound_record.exit_within or 0))
+    return {
+        "gracePeriodSeconds": min(info.pod.spec.termination_grace_period_seconds, longest),
+        "preconditions": {"uid": info.pod.metadata.uid},
+    }
+
+
+def _is_due_to_budgets(error: ApiError) -> bool:
+    """Say whether an eviction was refused by a budget, or because several cover the pod."""
+    return error.is_disruption_budget or "PodDisruptionBudget" in str(error)
+
+
+def _overrides_budgets(reason: StopReason) -> bool:
     return isinstance(reason, Preempted) and reason.despite_budget is not None
+
+
+def _event_reason(reason: StopReason) -> str:
+    match reason:
+        case Preempted():
+            return "Preempted"
+        case Reclaimed():
+            return "Reclaimed"
+        case _:
+            return "Stopped"

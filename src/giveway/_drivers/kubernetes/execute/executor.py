@@ -1,134 +1,179 @@
-"""Carrying the driver's decisions out in the cluster."""
+"""This module carries out the driver's decisions in the cluster."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 
-from giveway._drivers.kubernetes.driver import Driver
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
+from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.binding import Binder
 from giveway._drivers.kubernetes.execute.eviction import Evictor
-from giveway._drivers.kubernetes.status.publisher import Publisher
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
-from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob
+from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND, PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.client.api import Api
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import RECORD, Signer
-from giveway._model import decisions
 from giveway._model.checkpoints import NoticeOutcome
+from giveway._model.decisions import CancelEviction, Decision, GiveNotice, MarkIdle, Start, Stop
 from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
 
-SNOOZE = "giveway snooze --kubernetes {} 8h"
+_DID_NOT_SAVE = "It declares that it saves on notice, but it stopped without reporting a save."
+_NO_SAVE_REPORTED = "It reported no save after its notice, so it was given its whole grace period."
+_NOTICE_WITHDRAWN = "It keeps running, because the eviction is not needed any more."
 
 
 class Executor:
+    """This listener starts a task for each bind, notice and eviction, and tells pods by Events."""
+
     def __init__(
         self,
         api: Api,
-        driver: Driver,
-        sealer: Signer,
-        publisher: Publisher,
+        driver: KubernetesDriver,
+        signer: Signer,
+        writer: BackgroundWriter,
         tasks: asyncio.TaskGroup,
-        report_to: str | None,
+        *,
+        before_eviction: Callable[[], Awaitable[None]],
+        report_url: str | None,
     ) -> None:
-        self._driver, self._sealer, self._tasks = driver, sealer, tasks
-        self._publisher, self._writer = publisher, publisher.writer
-        self._binder = Binder(api, driver, sealer, self._writer, report_to)
-        self._evictor = Evictor(api, driver, sealer, self._writer, publisher.before_eviction)
-        self.binds: set[asyncio.Task[None]] = set()
-        self.others: set[asyncio.Task[None]] = set()
+        self._driver = driver
+        self._signer = signer
+        self._writer = writer
+        self._tasks = tasks
+        self._binder = Binder(api, driver, signer, writer, report_url)
+        self._evictor = Evictor(api, driver, signer, writer, before_eviction)
+        self._binds: set[asyncio.Task[None]] = set()
+        self._stops: set[asyncio.Task[None]] = set()
+        """The notices and evictions that are under way."""
 
-    def pod_changed(self, member: PodInfo, before: Pod | None) -> None:
-        """Any other change shows in the pod's group, at the end of the step."""
-        match outcome_of_notice(member, before):
+    async def close(self, timeout: float) -> bool:
+        """Give the binds some time to end, and cancel every task. Say whether they did end."""
+        if self._binds:
+            await asyncio.wait(self._binds, timeout=timeout)
+        binds_ended = not self._binds
+        for task in (*self._binds, *self._stops):
+            task.cancel()
+        return binds_ended
+
+    def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
+        match outcome_of_notice(info, before):
             case NoticeOutcome.UNSAVED:
-                said = "It claims to save on notice, and was stopped with no save reported."
-                self._writer.event(member.pod, "DidNotSave", said, warning=True)
+                self._writer.event(info.pod, "DidNotSave", _DID_NOT_SAVE, warning=True)
             case NoticeOutcome.UNREPORTED:
-                said = "It reported no save after its notice, so it was given its whole grace."
-                self._writer.event(member.pod, "NoSaveReported", said)
+                self._writer.event(info.pod, "NoSaveReported", _NO_SAVE_REPORTED)
 
-    def decided(self, decision: decisions.Decision, picture: DesiredJob) -> None:
-        members, now = picture.members, self._driver.clock.now()
-        if isinstance(decision, decisions.Wait) or not members:
+    def on_decision(self, decision: Decision, desired: PodJob) -> None:
+        pods = desired.pods
+        if not pods:
             return
-        why = decision.reason.describe(now)
         match decision:
-            case decisions.Start():
-                log.info("%s starts: %s", decision.job_id, why)
-                binding = self._spawn(self.binds, self._bind(members, why))
-                for member in members:
-                    member.binding = binding
-            case decisions.GiveNotice(_, _, deadline):
-                left = show_duration(deadline - now)
-                log.info("%s has %s to stop: %s", decision.job_id, left, why)
-                for member in members if deadline > now else ():
-                    self._writer.event(
-                        member.pod, "Notice", f"It will be evicted in {left}: {why}."
-                    )
-                    member.record_sent = self._sealer.sign(member.pod.metadata.uid, member.sealed)
-                    if member.noticing:
-                        member.noticing.cancel()
-                    notice = self._evictor.give_notice(member, deadline - now)
-                    member.noticing = self._spawn(self.others, notice)
-            case decisions.MarkIdle(_, idle):
-                for member in members:
-                    keep = f" To keep it: {SNOOZE.format(member.pod.id)}" if idle.stop_at else ""
-                    self._writer.event(
-                        member.pod, "Idle", f"It is idle: {why}.{keep}", warning=True
-                    )
-            case decisions.CancelEviction():
-                for member in members:
-                    self._writer.event(member.pod, "NoticeWithdrawn", "Its cause has gone.")
-            case decisions.Stop(_, reason):
-                if fresh := [member for member in members if not member.being_evicted]:
-                    for member in fresh:
-                        member.being_evicted = True
-                    self._spawn(self.others, self._evictor.evict(fresh, reason))
+            case Start():
+                self._start(decision, pods)
+            case GiveNotice():
+                self._give_notice(decision, pods)
+            case MarkIdle():
+                self._warn_of_idleness(decision, pods)
+            case CancelEviction():
+                for info in pods:
+                    self._writer.event(info.pod, "NoticeWithdrawn", _NOTICE_WITHDRAWN)
+            case Stop():
+                self._stop(decision, pods)
 
-    async def _bind(self, members: Sequence[PodInfo], why: str) -> None:
-        await self._binder.bind(members, why)
-        for member in members:
-            if member.binding is asyncio.current_task():
-                member.binding = None
-            self._publisher.conditions.warn(member)
-
-    def stepped(self, groups: Sequence[PodGroup]) -> None:
-        """Put right each record that differs from ours, whether we changed it or its owner did."""
+    def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
         now = self._driver.clock.now()
         for group in groups:
-            self._announce_break(group)
-        for member in (member for group in groups for member in group.members):
-            pod, record = member.pod, member.record
-            if not record or not pod.spec.node_name or not member.is_live:
-                continue
-            if member.hold and "snooze-until" in str(member.hold):
-                self._writer.event(pod, "Advice", str(member.hold), warning=True, once=True)
-            if record.stopping and record.stopping.deadline <= now:
-                continue
-            sealed = self._sealer.sign(pod.metadata.uid, record)
-            if pod.metadata.annotations.get(RECORD) == sealed:
-                member.record_sent = None
-            elif member.record_sent != sealed:
-                self._writer.soon((member, "record"), partial(self._evictor.write_record, member))
+            self._warn_if_broken(group)
+            for info in group.pods:
+                if info.record and info.pod.spec.node_name and info.is_live:
+                    self._warn_of_bad_snooze(info)
+                    self._sync_record(info, now)
 
-    def _announce_break(self, group: PodGroup) -> None:
-        broken = group.broken_since is not None and bool(group.parts_lost)
-        if broken and not group.break_announced:
-            patience = self._driver.engine.policy.kubernetes.gang_timeout + group.extra_time
-            said = f"Its gang lost a pod, and goes unless whole in {show_duration(patience)}."
-            for member in group.members:
-                if member.is_live and member.node:
-                    self._writer.event(member.pod, "GangBroken", said, warning=True)
-        group.break_announced = broken
+    def _start(self, start: Start, pods: Sequence[PodInfo]) -> None:
+        why = start.reason.describe(self._driver.clock.now())
+        log.info("%s starts: %s", start.job_id, why)
+        task = self._spawn(self._binds, self._bind(pods, why))
+        for info in pods:
+            info.bind_in_flight = task
+
+    async def _bind(self, pods: Sequence[PodInfo], why: str) -> None:
+        await self._binder.bind(pods, why)
+        for info in pods:
+            if info.bind_in_flight is asyncio.current_task():
+                info.bind_in_flight = None
+            self._writer.advise(info.pod, *info.warnings)
+
+    def _give_notice(self, notice: GiveNotice, pods: Sequence[PodInfo]) -> None:
+        now = self._driver.clock.now()
+        why = notice.reason.describe(now)
+        grace = notice.deadline - now
+        time_left = show_duration(grace)
+        log.info("%s has %s to stop: %s", notice.job_id, time_left, why)
+        if grace <= 0:
+            return
+        for info in pods:
+            self._writer.event(info.pod, "Notice", f"It will be evicted in {time_left}: {why}.")
+            # This keeps the end of the step from queueing the same write.
+            info.record_sent = self._signer.sign(info.pod.metadata.uid, info.bound_record)
+            if info.notice_in_flight:
+                info.notice_in_flight.cancel()
+            info.notice_in_flight = self._spawn(self._stops, self._evictor.give_notice(info, grace))
+
+    def _stop(self, stop: Stop, pods: Sequence[PodInfo]) -> None:
+        to_evict = [info for info in pods if not info.being_evicted]
+        if not to_evict:
+            return
+        for info in to_evict:
+            info.being_evicted = True
+        self._spawn(self._stops, self._evictor.evict(to_evict, stop.reason))
+
+    def _warn_of_idleness(self, decision: MarkIdle, pods: Sequence[PodInfo]) -> None:
+        why = decision.reason.describe(self._driver.clock.now())
+        for info in pods:
+            message = f"It is idle: {why}."
+            if decision.reason.stop_at:
+                message += f" To keep it: {SNOOZE_COMMAND.format(info.pod.id)}"
+            self._writer.event(info.pod, "Idle", message, warning=True)
+
+    def _warn_if_broken(self, group: PodGroup) -> None:
+        """Tell a gang's running pods, once, that it has lost one."""
+        is_broken = group.broken_since is not None and bool(group.lost_tasks)
+        if is_broken and not group.break_announced:
+            timeout = self._driver.engine.policy.kubernetes.gang_timeout + group.extra_time
+            message = (
+                "Its gang has lost a pod, and will be stopped "
+                f"unless the pod is replaced within {show_duration(timeout)}."
+            )
+            for info in group.pods:
+                if info.is_live and info.node:
+                    self._writer.event(info.pod, "GangBroken", message, warning=True)
+        group.break_announced = is_broken
+
+    def _warn_of_bad_snooze(self, info: PodInfo) -> None:
+        """Report an invalid snooze. A running pod has no condition that could show it."""
+        if info.not_schedulable and "snooze-until" in str(info.not_schedulable):
+            self._writer.advise(info.pod, str(info.not_schedulable))
+
+    def _sync_record(self, info: PodInfo, now: float) -> None:
+        """Rewrite a pod's annotation if it differs from our record, whoever has changed either."""
+        record = info.bound_record
+        if record.stopping and record.stopping.deadline <= now:
+            return
+        metadata = info.pod.metadata
+        signed = self._signer.sign(metadata.uid, record)
+        if metadata.annotations.get(RECORD) == signed:
+            info.record_sent = None
+        elif info.record_sent != signed:
+            self._writer.enqueue((info, "record"), partial(self._evictor.write_record, info))
 
     def _spawn(
-        self, among: set[asyncio.Task[None]], work: Coroutine[None, None, None]
+        self, running: set[asyncio.Task[None]], work: Coroutine[None, None, None]
     ) -> asyncio.Task[None]:
+        """Start a task, which stays in `running` until it ends."""
         task = self._tasks.create_task(work)
-        among.add(task)
-        task.add_done_callback(among.discard)
+        running.add(task)
+        task.add_done_callback(running.discard)
         return task

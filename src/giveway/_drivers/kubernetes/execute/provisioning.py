@@ -1,4 +1,4 @@
-"""Getting volumes for claims that wait for their first consumer."""
+"""This module gets volumes for the claims that wait for their first consumer."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects import storage
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.objects.storage import SELECTED_NODE, PersistentVolumeClaim
+from giveway._kube.objects.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.volumes import (
     claim_names,
@@ -18,94 +18,121 @@ from giveway._kube.translate.volumes import (
 )
 from giveway._model.constraints import NODE_NAME, selects
 
-_LOOK_EVERY = 0.1
-_BOUND_WITHIN = 600.0
+_POLL_EVERY = 0.1
+_BIND_TIMEOUT = 600.0
 
 
-def has_unbound_claims(member: PodInfo, mirror: InformerCache) -> bool:
-    namespace = member.pod.metadata.namespace
-    claims = (mirror.get(storage.CLAIMS, namespace, name) for name in claim_names(member.pod))
+def has_unbound_claims(info: PodInfo, informers: InformerCache) -> bool:
+    namespace = info.pod.metadata.namespace
+    claims = (informers.get(storage.CLAIMS, namespace, name) for name in claim_names(info.pod))
     return not all(claim and claim.is_bound for claim in claims)
 
 
-class Provisioner:
-    def __init__(self, api: Api, mirror: InformerCache) -> None:
-        self._api, self._mirror = api, mirror
+class VolumeBinder:
+    """This gives each claim a free volume, or has one provisioned, as kube-scheduler does."""
 
-    async def provide(self, member: PodInfo) -> None:
-        """Returns when the pod's claims are bound within reach of its node, or it is called off."""
-        give_up = time.monotonic() + _BOUND_WITHIN
-        selected: set[str] = set()
-        while member.is_live and member.assumed_on and not member.sealed.stopping:
-            lookup = Lister(self._mirror)
-            node = self._mirror.get(NODES, "", member.assumed_on)
-            if node is None:
-                raise NotSchedulable(
-                    PendingReason.WAITING_FOR_VOLUME, f"node {member.assumed_on} has gone."
-                )
-            labels = node.metadata.labels | {NODE_NAME: member.assumed_on}
-            names = claim_names(member.pod).items()
-            claims = [usable_claim(member.pod, name, own, lookup) for name, own in names]
-            waiting = [claim for claim in claims if not self._is_ready(claim, labels)]
+    def __init__(self, api: Api, informers: InformerCache) -> None:
+        self._api = api
+        self._informers = informers
+
+    async def bind_volumes(self, info: PodInfo) -> None:
+        """Wait until the pod's claims have volumes that its node can reach, or it is not to start.
+
+        Raise NotSchedulable if that cannot be done.
+        """
+        give_up_at = time.monotonic() + _BIND_TIMEOUT
+        provisioning: set[str] = set()
+        while info.is_live and info.assumed_node and not info.bound_record.stopping:
+            node_labels = self._labels_of(info.assumed_node)
+            lister = Lister(self._informers)
+            claims = [
+                usable_claim(info.pod, name, is_ephemeral, lister)
+                for name, is_ephemeral in claim_names(info.pod).items()
+            ]
+            waiting = [claim for claim in claims if not self._is_ready(claim, node_labels)]
             if not waiting:
                 return
-            if time.monotonic() > give_up:
-                raise _failed(waiting[0], "was not bound in time")
+            if time.monotonic() > give_up_at:
+                raise _failure(waiting[0], "was not bound in time")
             for claim in waiting:
                 try:
-                    await self._advance(claim, labels, selected)
+                    await self._request_volume(claim, node_labels, provisioning)
                 except ApiError as error:
                     if not error.is_transient and error.status != 409:
-                        raise _failed(claim, f"cannot be bound: {error}") from None
-            await asyncio.sleep(_LOOK_EVERY)
+                        raise _failure(claim, f"cannot be bound: {error}") from None
+            await asyncio.sleep(_POLL_EVERY)
 
-    def _is_ready(self, claim: PersistentVolumeClaim, labels: dict[str, str]) -> bool:
-        volume = self._mirror.get(storage.VOLUMES, "", claim.spec.volume_name)
+    def _labels_of(self, node_name: str) -> dict[str, str]:
+        node = self._informers.get(NODES, "", node_name)
+        if node is None:
+            raise NotSchedulable(PendingReason.WAITING_FOR_VOLUME, f"node {node_name} has gone.")
+        return node.metadata.labels | {NODE_NAME: node_name}
+
+    def _is_ready(self, claim: PersistentVolumeClaim, node_labels: dict[str, str]) -> bool:
+        volume = self._informers.get(storage.VOLUMES, "", claim.spec.volume_name)
         if not claim.is_bound or volume is None:
             return False
-        if not selects(node_selector_of(volume), labels):
-            raise _failed(claim, f"got a volume that node {labels[NODE_NAME]} cannot reach")
+        if not selects(node_selector_of(volume), node_labels):
+            raise _failure(claim, f"got a volume that node {node_labels[NODE_NAME]} cannot reach")
         return True
 
-    async def _advance(
-        self, claim: PersistentVolumeClaim, labels: dict[str, str], selected: set[str]
+    async def _request_volume(
+        self, claim: PersistentVolumeClaim, node_labels: dict[str, str], provisioning: set[str]
     ) -> None:
-        meta = claim.metadata
-        if SELECTED_NODE in meta.annotations:
-            selected.add(meta.uid)
-        elif meta.uid in selected:
-            raise _failed(claim, f"could not be provisioned for node {labels[NODE_NAME]}")
-        if meta.uid in selected or claim.spec.volume_name:
+        """Take the next step for a claim. `provisioning` has the uids of those seen with a node."""
+        node_name = node_labels[NODE_NAME]
+        if SELECTED_NODE in claim.metadata.annotations:
+            provisioning.add(claim.metadata.uid)
             return
-        offered = matching_volumes(claim, Lister(self._mirror))
-        if not all(volume.is_free for volume in offered):
-            return  # One is set aside for it, and the volume controller will finish the binding.
-        volume = next((each for each in offered if selects(node_selector_of(each), labels)), None)
-        kind = self._mirror.get(storage.CLASSES, "", claim.spec.storage_class_name)
-        # Each write names the version that it rests on, so two claims never get one volume.
-        if volume:
-            reference = {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}
-            body = {
-                "metadata": {
-                    "resourceVersion": volume.metadata.resource_version,
-                    "annotations": {"pv.kubernetes.io/bound-by-controller": "yes"},
-                },
-                "spec": {
-                    "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **reference}
-                },
-            }
-            await self._api.patch(f"/api/v1/persistentvolumes/{volume.metadata.name}", body)
-        elif kind and kind.provisions:
-            choice = {SELECTED_NODE: labels[NODE_NAME]}
-            await self._api.patch(
-                f"/api/v1/namespaces/{meta.namespace}/persistentvolumeclaims/{meta.name}",
-                {"metadata": {"resourceVersion": meta.resource_version, "annotations": choice}},
-            )
-        else:
-            raise _failed(claim, f"has no free volume on node {labels[NODE_NAME]}")
+        if claim.metadata.uid in provisioning:
+            # A provisioner removes the annotation to say that it has failed.
+            raise _failure(claim, f"could not be provisioned for node {node_name}")
+        if claim.spec.volume_name:
+            return
+        volumes = matching_volumes(claim, Lister(self._informers))
+        if not all(volume.is_free for volume in volumes):
+            return  # One is reserved for it, and the volume controller will finish the binding.
+        for volume in volumes:
+            if selects(node_selector_of(volume), node_labels):
+                await self._reserve(volume, claim)
+                return
+        storage_class = self._informers.get(storage.CLASSES, "", claim.spec.storage_class_name)
+        if not storage_class or not storage_class.provisions:
+            raise _failure(claim, f"has no free volume on node {node_name}")
+        await self._select_node(claim, node_name)
+
+    async def _reserve(self, volume: PersistentVolume, claim: PersistentVolumeClaim) -> None:
+        claim_ref = {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "namespace": claim.metadata.namespace,
+            "name": claim.metadata.name,
+            "uid": claim.metadata.uid,
+        }
+        metadata = {
+            # With the version named, two claims can never get one volume.
+            "resourceVersion": volume.metadata.resource_version,
+            "annotations": {"pv.kubernetes.io/bound-by-controller": "yes"},
+        }
+        await self._api.patch(
+            f"/api/v1/persistentvolumes/{volume.metadata.name}",
+            {"metadata": metadata, "spec": {"claimRef": claim_ref}},
+        )
+
+    async def _select_node(self, claim: PersistentVolumeClaim, node_name: str) -> None:
+        """Ask the claim's provisioner for a volume that this node can reach."""
+        namespace = claim.metadata.namespace
+        metadata = {
+            "resourceVersion": claim.metadata.resource_version,
+            "annotations": {SELECTED_NODE: node_name},
+        }
+        await self._api.patch(
+            f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim.metadata.name}",
+            {"metadata": metadata},
+        )
 
 
-def _failed(claim: PersistentVolumeClaim, how: str) -> NotSchedulable:
+def _failure(claim: PersistentVolumeClaim, what_happened: str) -> NotSchedulable:
     return NotSchedulable(
-        PendingReason.WAITING_FOR_VOLUME, f"volume claim {claim.metadata.name} {how}."
+        PendingReason.WAITING_FOR_VOLUME, f"volume claim {claim.metadata.name} {what_happened}."
     )

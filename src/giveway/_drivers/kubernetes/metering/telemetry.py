@@ -1,11 +1,11 @@
-"""Following how busy each job is, from Prometheus."""
+"""This module reads how busy each job's GPUs are from Prometheus."""
 
 import asyncio
 import logging
 import math
 
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.translate.devices import as_bound
 from giveway._model.events import Event, Measured
 from giveway._protocol.errors import UserError
@@ -21,110 +21,130 @@ from giveway._sources.telemetry.series import Span, Telemetry
 
 log = logging.getLogger(__name__)
 
-_LOOKS_IN_AN_IDLE_SPAN = 20
-_SLOWEST_LOOK = 60
+_POLLS_PER_IDLE_PERIOD = 20
+_LONGEST_POLL_INTERVAL = 60
 _SCRAPES_ARRIVE_WITHIN = 10
-_LOOKS_BACK = 1.05
-_MOST_SPANS = 30
+_IDLE_PERIODS_TO_LOOK_BACK = 1.05
+_MAX_SPANS_PER_QUERY = 30
 _LONGEST_SPAN = 240
-_GROUPS_BETWEEN_BREATHS = 200
-_SILENT = "Prometheus has no recent series of dcgm-exporter, so no job's use is known."
+_GROUPS_BETWEEN_YIELDS = 200
+_NO_SERIES = "Prometheus has no recent series from dcgm-exporter, so no job's GPU use is known."
 
 
-class Measuring:
+class TelemetryPoller:
+    """This polls Prometheus, and passes each job's GPU use to the engine and the ledger.
+
+    It begins by reading a whole idle period of the past, so a new leader knows what the last did.
+    Shadow mode has no `monitoring`.
+    """
+
     def __init__(
-        self, access: PrometheusAccess, driver: Driver, overseer: Monitoring | None
+        self, access: PrometheusAccess, driver: KubernetesDriver, monitoring: Monitoring | None
     ) -> None:
-        self._access, self._driver, self._overseer = access, driver, overseer
+        self._access = access
+        self._driver = driver
+        self._monitoring = monitoring
+        self._read_until = 0
+        """The end of the last span that has been read."""
         self._problem: str | None = None
 
     async def run(self) -> None:
-        """It first looks back over a whole idle span, so a new leader knows what the last did."""
-        read_until = 0
         async with Prometheus(self._access) as prometheus:
             while True:
-                after = self._driver.engine.policy.idle.after
-                pace = int(min(max(after / _LOOKS_IN_AN_IDLE_SPAN, 1), _SLOWEST_LOOK))
-                until = int(self._driver.clock.now()) - min(pace, _SCRAPES_ARRIVE_WITHIN)
-                since = max(read_until, until - math.ceil(after * _LOOKS_BACK) - pace)
-                length = min(max(pace, (until - since) // _MOST_SPANS), _LONGEST_SPAN)
-                steps = QueryRange(since, length, min((until - since) // length, _MOST_SPANS))
-                try:
-                    if (
-                        steps.spans > 0
-                        and self._driver.loop.steps
-                        and self._driver.mirror.has_synced
-                    ):
-                        await self._take(await prometheus.read(steps))
-                        read_until = steps.until
-                        if until - read_until >= pace:
-                            continue
-                except UserError as error:
-                    self._driver.loop.post([])  # So that what was measured grows stale.
-                    self._note(f"{error} Meanwhile nothing is reclaimed.")
-                await asyncio.sleep(pace)
+                idle_period = self._driver.engine.policy.idle.after
+                interval = max(idle_period / _POLLS_PER_IDLE_PERIOD, 1)
+                interval = int(min(interval, _LONGEST_POLL_INTERVAL))
+                is_behind = await self._poll(prometheus, idle_period, interval)
+                if not is_behind:
+                    await asyncio.sleep(interval)
 
-    def _note(self, problem: str | None) -> None:
+    async def _poll(self, prometheus: Prometheus, idle_period: float, interval: int) -> bool:
+        """Read the next spans, and say whether there are more to read at once."""
+        driver = self._driver
+        until = int(driver.clock.now()) - min(interval, _SCRAPES_ARRIVE_WITHIN)
+        look_back = math.ceil(idle_period * _IDLE_PERIODS_TO_LOOK_BACK) + interval
+        since = max(self._read_until, until - look_back)
+        span_length = min(max(interval, (until - since) // _MAX_SPANS_PER_QUERY), _LONGEST_SPAN)
+        spans = min((until - since) // span_length, _MAX_SPANS_PER_QUERY)
+        if spans <= 0 or not driver.loop.steps or not driver.informers.has_synced:
+            return False
+        query = QueryRange(since, span_length, spans)
+        try:
+            await self._apply(await prometheus.read(query))
+        except UserError as error:
+            driver.loop.post([])  # A step lets the engine see that its measurements are stale.
+            self._set_problem(f"{error} Meanwhile nothing is reclaimed.")
+            return False
+        self._read_until = query.until
+        return until - self._read_until >= interval
+
+    async def _apply(self, telemetry: Telemetry) -> None:
+        driver = self._driver
+        nodes = driver.nodes.by_name
+        bound = [info for info in driver.pods.by_id.values() if info.pod.spec.node_name in nodes]
+        pod_nodes = {info.pod.id: info.pod.spec.node_name for info in bound}
+        attribution = Attribution(telemetry, nodes, pod_nodes)
+        gpu_pods = _gpu_pods_by_group(bound)
+        events: list[Event] = []
+        utilisation: dict[str, float] = {}
+        for number, pods in enumerate(gpu_pods.values(), 1):
+            # A gang is measured as a whole, as it is idle only if all of its pods are.
+            usage_by_pod = [self._measure_pod(info, attribution) for info in pods]
+            usage = [gang_usage(in_span) for in_span in zip(*usage_by_pod, strict=True)]
+            latest = usage[-1]
+            for job_id in dict.fromkeys(info.job_id for info in pods if info.job_id):
+                events += self._events_for(job_id, telemetry.spans, usage)
+                if latest and latest.mean is not None and latest.is_exclusive:
+                    utilisation[job_id] = latest.mean
+            if number % _GROUPS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
+        driver.loop.post(events)
+        if self._monitoring:
+            self._monitoring.set_utilisation(utilisation)
+        problem = " ".join(telemetry.all_warnings() + attribution.warnings())
+        if not problem and gpu_pods and not telemetry.all_series():
+            problem = _NO_SERIES
+        self._set_problem(problem or None)
+
+    def _measure_pod(self, info: PodInfo, attribution: Attribution) -> list[SpanUsage | None]:
+        """Return a pod's use in each span, and add it to the ledger."""
+        pod = info.pod
+        node = self._driver.nodes.by_name.get(pod.spec.node_name)
+        if node is None:
+            return [None] * len(attribution.spans)
+        devices = devices_of_pod(pod.id, node, as_bound(info.task, node))
+        started_at = info.record.started_at if info.record else 0
+        usage = attribution.usage_of_pod(devices, started_at)
+        if self._monitoring:
+            meter = self._monitoring.ledger_writer.meter
+            for (since, until), used in zip(attribution.spans, usage, strict=True):
+                if used and used.mean is not None and (used.is_exclusive or devices.shared):
+                    meter.measured(pod.metadata.uid, since, until, used.mean)
+        return usage
+
+    def _events_for(
+        self, job_id: str, spans: list[Span], usage: list[SpanUsage | None]
+    ) -> list[Measured]:
+        """Return an event for each span. One with gaps can show work, but never idleness."""
+        idle_below = self._driver.engine.policy.idle.below
+        return [
+            Measured(job_id, since, until, used.peak)
+            for (since, until), used in zip(spans, usage, strict=True)
+            if used and (used.is_complete or used.peak >= idle_below)
+        ]
+
+    def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self._problem:
             log.warning("%s", problem)
         self._problem = problem
-        if self._overseer:
-            self._overseer.telemetry_problem = problem
+        if self._monitoring:
+            self._monitoring.telemetry_problem = problem
 
-    async def _take(self, telemetry: Telemetry) -> None:
-        driver, nodes = self._driver, self._driver.fleet.nodes
-        bound = [m for m in driver.roster.members.values() if m.pod.spec.node_name in nodes]
-        places = {member.pod.id: member.pod.spec.node_name for member in bound}
-        attribution = Attribution(telemetry, nodes, places)
-        groups: dict[object, list[PodInfo]] = {}
-        for member in bound:
-            if member.part.devices and not member.pod.has_ended:
-                # Another scheduler's gang is not known as one, and is never stopped.
-                groups.setdefault(member.group, []).append(member)
-        events: list[Event] = []
-        uses: dict[str, float] = {}
-        for number, members in enumerate(groups.values(), 1):
-            each = [self._steps_of(member, attribution) for member in members]
-            whole = [gang_usage(steps) for steps in zip(*each, strict=True)]
-            for job_id in filter(None, dict.fromkeys(member.job_id for member in members)):
-                events += self._events(job_id, telemetry.spans, whole)
-                if (last := whole[-1]) and last.mean is not None and last.is_exclusive:
-                    uses[job_id] = last.mean
-            if number % _GROUPS_BETWEEN_BREATHS == 0:
-                await asyncio.sleep(0)
-        driver.loop.post(events)
-        if self._overseer:
-            self._overseer.set_utilisation(uses)
-        silent = groups and not telemetry.all_series()
-        self._note(
-            " ".join(telemetry.all_warnings() + attribution.warnings())
-            or (_SILENT if silent else None)
-        )
 
-    def _steps_of(self, member: PodInfo, attribution: Attribution) -> list[SpanUsage | None]:
-        pod, node = member.pod, self._driver.fleet.nodes.get(member.pod.spec.node_name)
-        if node is None:
-            return [None] * len(attribution.spans)
-        holding = devices_of_pod(pod.id, node, as_bound(member.part, node))
-        steps = attribution.usage_of_pod(holding, member.record.started_at if member.record else 0)
-        for (since, until), step in zip(attribution.spans, steps, strict=True):
-            if (
-                self._overseer
-                and step
-                and step.mean is not None
-                and (step.is_exclusive or holding.shared)
-            ):
-                self._overseer.ledger_writer.meter.measured(
-                    pod.metadata.uid, since, until, step.mean
-                )
-        return steps
-
-    def _events(
-        self, job_id: str, spans: list[Span], steps: list[SpanUsage | None]
-    ) -> list[Measured]:
-        below = self._driver.engine.policy.idle.below
-        return [
-            Measured(job_id, since, until, step.peak)
-            for (since, until), step in zip(spans, steps, strict=True)
-            if step and (step.is_complete or step.peak >= below)
-        ]
+def _gpu_pods_by_group(pods: list[PodInfo]) -> dict[PodGroup | None, list[PodInfo]]:
+    """Group the running GPU pods. Another scheduler's pod stands alone, and is never stopped."""
+    by_group: dict[PodGroup | None, list[PodInfo]] = {}
+    for info in pods:
+        if info.task.devices and not info.pod.has_ended:
+            by_group.setdefault(info.group, []).append(info)
+    return by_group

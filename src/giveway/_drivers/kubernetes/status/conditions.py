@@ -1,158 +1,206 @@
-"""Showing on each waiting pod why it waits."""
+"""This module shows why each pending pod waits, in its PodScheduled condition and in an Event."""
 
 import re
 from functools import partial
 from typing import NamedTuple
 
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.execute.writer import Writer, timestamp
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
+from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, InsufficientGpus
 
-# Autoscalers buy nodes for a pod with exactly this reason.
-_MORE_NODES_WOULD_HELP = "Unschedulable"
+# These are reasons of the condition. Autoscalers add nodes for a pod with exactly the first.
+_UNSCHEDULABLE = "Unschedulable"
+_WAITING_FOR_VICTIMS = "WaitingForVictims"
+_HELD_BY_POLICY = "HeldByPolicy"
+
 _SAME_REASON_AT_MOST_EVERY = 20.0
 
+_SERVICES_ARE_EXEMPT = (
+    "; serving pods that name no tier are not preempted unless the policy sets preempt_serving"
+)
+_NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"
 
-class Verdict(NamedTuple):
-    """Its `gist` leaves out the counts and countdowns, which change all the time."""
+
+class PendingStatus(NamedTuple):
+    """This is what a pending pod's status should say."""
 
     reason: str
-    gist: str
+    kind: str
+    """What sort of message it is. This leaves out counts and countdowns, which always change."""
     message: str
-    nominated: str = ""
+    nominated_node: str = ""
+
+    def has_reason_of(self, other: "PendingStatus") -> bool:
+        return self.reason == other.reason and self.nominated_node == other.nominated_node
 
 
-def verdicts(driver: Driver) -> dict[PodInfo, Verdict]:
-    now, short_of_nodes = driver.clock.now(), driver.engine.short_of_nodes()
-    found: dict[PodInfo, Verdict] = {}
-    by_job: dict[str, Verdict] = {}
-    nominations: dict[PodInfo, str] = {}
-    sheltered = bool(driver.roster.pending) and any(
-        picture.traits.untiered_service and picture.event.job.request.gpus
-        for picture in driver.briefing.told.values()
-        if not picture.event.job.preemptible
+def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
+    """Return why each pending pod waits, in the words of the driver or else of the engine."""
+    if not driver.pods.pending:
+        return {}
+    now = driver.clock.now()
+    short_of_nodes = driver.engine.short_of_nodes()
+    has_exempt_services = _has_exempt_services(driver)
+    statuses: dict[PodInfo, PendingStatus] = {}
+    by_job: dict[str, PendingStatus] = {}
+    nominated_nodes: dict[PodInfo, str] = {}
+    for info in driver.pods.pending:
+        job_id = info.job_id
+        problem = info.why_not_schedulable(now)
+        if not problem and not job_id:
+            problem = info.group_not_schedulable
+        if problem:
+            statuses[info] = PendingStatus(problem.reason, str(problem), str(problem))
+            continue
+        if not job_id:
+            continue
+        if job_id not in by_job:
+            view = driver.engine.job(job_id)
+            if view is None:
+                continue
+            by_job[job_id] = _job_status(view, job_id in short_of_nodes, has_exempt_services, now)
+            nominated_nodes |= _nominated_nodes(driver, view)
+        statuses[info] = by_job[job_id]._replace(nominated_node=nominated_nodes.get(info, ""))
+    return statuses
+
+
+def _has_exempt_services(driver: KubernetesDriver) -> bool:
+    """Say whether any GPUs are held by a service that is not preempted because it names no tier."""
+    return any(
+        desired.attributes.untiered_service and desired.job.request.gpus
+        for desired in driver.jobs.known.values()
+        if not desired.job.preemptible
     )
-    for member in driver.roster.pending:
-        job_id = member.job_id
-        if hold := member.own_hold(now) or (None if job_id else member.gang_hold):
-            found[member] = Verdict(hold.reason, str(hold), str(hold))
-        elif job_id:
-            if job_id not in by_job and (view := driver.engine.job(job_id)):
-                by_job[job_id] = _of_job(view, job_id in short_of_nodes, sheltered, now)
-                nominations |= _nominations(driver, view)
-            if job_id in by_job:
-                found[member] = by_job[job_id]._replace(nominated=nominations.get(member, ""))
-    return found
 
 
-def _of_job(view: JobView, short_of_nodes: bool, any_sheltered: bool, now: float) -> Verdict:
-    reason, text = view.reason, view.reason.describe(now)
-    if any_sheltered and isinstance(reason, InsufficientGpus):
-        text += "; serving pods that name no tier are spared unless the policy has preempt_serving"
-    if short_of_nodes:
-        name = _MORE_NODES_WOULD_HELP
+def _job_status(
+    view: JobView, is_short_of_nodes: bool, has_exempt_services: bool, now: float
+) -> PendingStatus:
+    reason = view.reason
+    message = reason.describe(now)
+    if has_exempt_services and isinstance(reason, InsufficientGpus):
+        message += _SERVICES_ARE_EXEMPT
+    if is_short_of_nodes:
+        condition_reason = _UNSCHEDULABLE
     elif isinstance(reason, AwaitingRelease):
-        name = "WaitingForVictims"
+        condition_reason = _WAITING_FOR_VICTIMS
     else:
-        name = "HeldByPolicy"
+        condition_reason = _HELD_BY_POLICY
         if not isinstance(reason, HELD_BY_POLICY):
-            text += "; with more nodes, its team's limit would still hold it"
-    return Verdict(name, reason.kind, f"{text}.")
+            message += _NODES_WOULD_NOT_HELP
+    return PendingStatus(condition_reason, reason.kind, f"{message}.")
 
 
-def _nominations(driver: Driver, view: JobView) -> dict[PodInfo, str]:
-    spots, found = list(view.placement), {}
-    for member in driver.briefing.told[view.job.id].members if spots else ():
-        spot = next(spot for spot in spots if spot.task.as_requested() == member.part)
-        spots.remove(spot)
-        found[member] = spot.node
-    return found
+def _nominated_nodes(driver: KubernetesDriver, view: JobView) -> dict[PodInfo, str]:
+    """Match the pods of a job that waits for its victims with the nodes that it will get."""
+    if not view.placement:
+        return {}
+    unmatched = list(view.placement)
+    nodes = {}
+    for info in driver.jobs.known[view.job.id].pods:
+        binding = next(each for each in unmatched if each.task.as_requested() == info.task)
+        unmatched.remove(binding)
+        nodes[info] = binding.node
+    return nodes
 
 
-class Conditions:
-    def __init__(self, api: Api, driver: Driver, writer: Writer) -> None:
-        self._api, self._driver, self._writer = api, driver, writer
-        self._shown: dict[PodInfo, tuple[Verdict, float]] = {}
-        self._warned: dict[PodInfo, tuple[str, ...]] = {}
-        self.unsettled = False
-        """Whether something is left to show, even if nothing more changes."""
+class _Written(NamedTuple):
+    """This is a status that a pod has been given, and when."""
 
-    def warn(self, member: PodInfo) -> None:
-        for warning in member.warnings:
-            self._writer.event(member.pod, "Advice", warning, warning=True, once=True)
+    status: PendingStatus
+    at: float
 
-    def show(self, found: dict[PodInfo, Verdict]) -> None:
-        now, shown, self.unsettled = self._driver.clock.now(), self._shown, False
-        for member in shown.keys() - found.keys():
-            if not member.assumed_on or member.gone:
-                del shown[member]
-        self._warned = {member: self._warned.get(member, ()) for member in found}
-        for member, verdict in found.items():
-            if member.warnings != self._warned[member]:
-                self._warned[member] = member.warnings
-                self.warn(member)
-            last, at = shown.get(member) or (_left_by_last_leader(member, verdict), 0.0)
-            same_reason = last and (last.reason, last.nominated) == (
-                verdict.reason,
-                verdict.nominated,
-            )
-            if last and same_reason and last.gist == verdict.gist:
-                shown[member] = (last, at)
-            elif same_reason and now - at < _SAME_REASON_AT_MOST_EVERY:
-                self.unsettled = True
-            else:
-                shown[member] = (verdict, now)
-                self._writer.soon((member, "condition"), partial(self._write, member, verdict))
 
-    async def _write(self, member: PodInfo, verdict: Verdict) -> None:
-        if not member.is_pending:
-            self._shown.pop(member, None)
+class ConditionWriter:
+    """This writes a pod's condition when the reason changes, and not whenever a number does."""
+
+    def __init__(self, api: Api, driver: KubernetesDriver, writer: BackgroundWriter) -> None:
+        self._api = api
+        self._driver = driver
+        self._writer = writer
+        self._written: dict[PodInfo, _Written] = {}
+        self._advised: dict[PodInfo, tuple[str, ...]] = {}
+        """The warnings that each pending pod has been sent."""
+        self.has_backlog = False
+        """Whether something is left to write, even if nothing more changes."""
+
+    def update(self, statuses: dict[PodInfo, PendingStatus]) -> None:
+        """Queue a write for each pod whose condition is out of date."""
+        now = self._driver.clock.now()
+        self.has_backlog = False
+        for info in self._written.keys() - statuses.keys():
+            # A pod that is being bound is remembered, as it comes back if the bind fails.
+            if not info.assumed_node or info.deleted:
+                del self._written[info]
+        for info, status in statuses.items():
+            if info.warnings != self._advised.get(info, ()):
+                self._writer.advise(info.pod, *info.warnings)
+            self._update_pod(info, status, now)
+        self._advised = {info: info.warnings for info in statuses}
+
+    def _update_pod(self, info: PodInfo, status: PendingStatus, now: float) -> None:
+        last = self._written.get(info)
+        if last is None and _shows_already(info, status):
+            self._written[info] = _Written(status, at=0.0)
             return
-        pod = member.pod
+        if last and last.status.has_reason_of(status):
+            if last.status.kind == status.kind:
+                return
+            if now - last.at < _SAME_REASON_AT_MOST_EVERY:
+                self.has_backlog = True
+                return
+        self._written[info] = _Written(status, now)
+        self._writer.enqueue((info, "condition"), partial(self._write, info, status))
+
+    async def _write(self, info: PodInfo, status: PendingStatus) -> None:
+        if not info.is_pending:
+            self._written.pop(info, None)
+            return
+        pod = info.pod
         condition = {
             "type": "PodScheduled",
             "status": "False",
-            "reason": verdict.reason,
-            "message": verdict.message,
+            "reason": status.reason,
+            "message": status.message,
             "lastProbeTime": timestamp(),
         }
         if not pod.condition("PodScheduled"):
             condition["lastTransitionTime"] = timestamp()
         body = {
-            # Or this could land after the bind, and call a bound pod unscheduled.
+            # Without the version, this could land after the bind and call a bound pod unscheduled.
             "metadata": {"resourceVersion": pod.metadata.resource_version},
-            "status": {"conditions": [condition], "nominatedNodeName": verdict.nominated or None},
+            "status": {
+                "conditions": [condition],
+                "nominatedNodeName": status.nominated_node or None,
+            },
         }
         try:
             await self._api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE)
         except ApiError as error:
             if error.status == 409:
-                self._shown.pop(member, None)
-                self.unsettled = True
+                self._written.pop(info, None)
+                self.has_backlog = True
             raise
-        usual = verdict.reason in ("WaitingForVictims", PendingReason.WAITING_FOR_GANG)
-        name = "Waiting" if usual else "FailedScheduling"
-        self._writer.event(pod, name, verdict.message, warning=not usual)
+        if status.reason in (_WAITING_FOR_VICTIMS, PendingReason.WAITING_FOR_GANG):
+            self._writer.event(pod, "Waiting", status.message)
+        else:
+            self._writer.event(pod, "FailedScheduling", status.message, warning=True)
 
 
-def _left_by_last_leader(member: PodInfo, verdict: Verdict) -> Verdict | None:
-    """The verdict, if the pod's condition says as much already."""
-    condition, nominated = (
-        member.pod.condition("PodScheduled"),
-        member.pod.status.nominated_node_name,
-    )
-    if condition is None or (condition.reason, nominated) != (verdict.reason, verdict.nominated):
-        return None
+def _shows_already(info: PodInfo, status: PendingStatus) -> bool:
+    """Say whether the pod's condition says as much, as it will if the last leader wrote it."""
+    condition = info.pod.condition("PodScheduled")
     return (
-        verdict
-        if _without_figures(condition.message) == _without_figures(verdict.message)
-        else None
+        condition is not None
+        and condition.reason == status.reason
+        and info.pod.status.nominated_node_name == status.nominated_node
+        and _without_numbers(condition.message) == _without_numbers(status.message)
     )
 
 
-def _without_figures(message: str) -> str:
+def _without_numbers(message: str) -> str:
     return re.sub(r"\b[\d.,]+[dhms]?\b ?", "", message)

@@ -1,8 +1,11 @@
-"""The nodes that could be cut into MIG slices, and the pods that wait for some."""
+"""This module lists the nodes that can be partitioned with MIG, and the slices that pods wait for.
+
+`giveway mig-plan` plans layouts from this, which it reads in the status.
+"""
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.driver import Driver
+from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._engine import MigCard, MigNeed, MigNode, MigState, MigStrategy, NodeFilter
 from giveway._kube.translate import devices
 from giveway._kube.translate.resources import CORDON
@@ -12,85 +15,100 @@ from giveway._model.mig import family_of
 from giveway._model.resources import WHOLE, Node, Task
 from giveway._service.mig_needs import waiting_needs
 
-# Their description has to fit in the status, beside the jobs.
-_MOST_NODES = 100
-_MOST_CARDS = 64
-_STRATEGY = "nvidia.com/mig.strategy"
+# The description has to fit in the status ConfigMap, beside the jobs.
+_MAX_NODES = 100
+_MAX_CARDS = 64
+
+_STRATEGY_LABEL = "nvidia.com/mig.strategy"
+_COUNT_LABEL = "nvidia.com/gpu.count"
 
 
-def mig_state(driver: Driver) -> MigState:
-    """Nobody says which card a pod was given, so one pod makes all of its node's cards busy."""
-    capable = {name: node for name, node in driver.fleet.nodes.items() if _strategy(node)}
-    held: dict[str, list[Task]] = {}
-    for picture in driver.briefing.told.values() if capable else ():
-        for spot in picture.event.placement if isinstance(picture.event, Adopted) else ():
-            if spot.task.devices:
-                held.setdefault(spot.node, []).append(spot.task)
-    names = sorted(capable, key=lambda name: (name in held, _is_whole(capable[name]), name))
-    shown = {name: NodeFilter(capable[name]) for name in names[:_MOST_NODES]}
+def mig_state(driver: KubernetesDriver) -> MigState:
+    capable = {name: node for name, node in driver.nodes.by_name.items() if _node_strategy(node)}
+    running = _gpu_tasks_by_node(driver) if capable else {}
+    # If some must be left out, idle and partitioned nodes are the most useful to a plan.
+    names = sorted(capable, key=lambda name: (name in running, _is_whole(capable[name]), name))
+    filters = {name: NodeFilter(capable[name]) for name in names[:_MAX_NODES]}
 
-    def limit(need: MigNeed, part: Task) -> MigNeed:
-        rule = _once_cut(part.constraints.nodes if part.constraints else NodeRequirements())
-        not_on = tuple(name for name, node in shown.items() if node.objection_by(rule))
-        return replace(need, strategy=_strategy_of(part), not_on=not_on)
+    def restrict(need: MigNeed, task: Task) -> MigNeed:
+        stated = task.constraints.nodes if task.constraints else NodeRequirements()
+        requirements = _after_partitioning(stated)
+        excluded = [name for name, node in filters.items() if node.objection_by(requirements)]
+        return replace(need, strategy=_task_strategy(task), not_on=tuple(excluded))
 
-    nodes = tuple(_describe(capable[name], held.get(name, [])) for name in shown)
-    return MigState(nodes, waiting_needs(driver.engine, limit))
+    nodes = tuple(_describe(capable[name], running.get(name, [])) for name in filters)
+    return MigState(nodes, waiting_needs(driver.engine, restrict))
 
 
-def _once_cut(rule: NodeRequirements) -> NodeRequirements:
-    """Cutting a node changes its MIG labels, and it is cordoned meanwhile."""
-
-    def lasts(check: Requirement) -> bool:
-        return "/mig" not in check.key and not any("-MIG-" in value for value in check.values)
-
-    selectors = tuple(
-        (what, tuple(tuple(filter(lasts, checks)) for checks in selector))
-        for what, selector in rule.selectors
-    )
-    return NodeRequirements(
-        selectors, (*rule.tolerations, Toleration(Requirement(CORDON.key, Op.EXISTS)))
-    )
+def _gpu_tasks_by_node(driver: KubernetesDriver) -> dict[str, list[Task]]:
+    tasks: dict[str, list[Task]] = {}
+    for desired in driver.jobs.known.values():
+        if not isinstance(desired.event, Adopted):
+            continue
+        for binding in desired.event.placement:
+            if binding.task.devices:
+                tasks.setdefault(binding.node, []).append(binding.task)
+    return tasks
 
 
-def _strategy(node: Node) -> MigStrategy | None:
+def _after_partitioning(requirements: NodeRequirements) -> NodeRequirements:
+    """Ignore what partitioning changes: a node's MIG labels, and its cordon in the meantime."""
+    selectors = []
+    for description, selector in requirements.selectors:
+        terms = [tuple(each for each in term if not _is_about_mig(each)) for term in selector]
+        selectors.append((description, tuple(terms)))
+    tolerates_cordon = Toleration(Requirement(CORDON.key, Op.EXISTS))
+    return NodeRequirements(tuple(selectors), (*requirements.tolerations, tolerates_cordon))
+
+
+def _is_about_mig(requirement: Requirement) -> bool:
+    return "/mig" in requirement.key or any("-MIG-" in value for value in requirement.values)
+
+
+def _node_strategy(node: Node) -> MigStrategy | None:
+    """Return how the node would offer MIG slices, or None if it cannot."""
     if not node.devices or family_of(node.devices[0].model) is None:
         return None
-    stated = dict(node.labels).get(_STRATEGY)
+    stated = dict(node.labels).get(_STRATEGY_LABEL)
     return next((strategy for strategy in MigStrategy if strategy == stated), None)
 
 
+def _task_strategy(task: Task) -> MigStrategy:
+    names_a_profile = any(devices.profile_in(resource) for resource, _ in task.extended)
+    return MigStrategy.MIXED if names_a_profile else MigStrategy.SINGLE
+
+
 def _is_whole(node: Node) -> bool:
-    return not any(card.slice.profile for card in node.devices)
+    return not any(device.slice.profile for device in node.devices)
 
 
-def _strategy_of(part: Task) -> MigStrategy:
-    named = any(devices.profile_in(name) for name, _ in part.extended)
-    return MigStrategy.MIXED if named else MigStrategy.SINGLE
+def _describe(node: Node, running: list[Task]) -> MigNode:
+    """Describe a node's cards.
 
-
-def _describe(node: Node, held: list[Task]) -> MigNode:
-    model, strategy = node.devices[0].model, _strategy(node)
-    count = devices.count_in(dict(node.labels), "nvidia.com/gpu.count")
+    Kubernetes says neither which card a pod was given nor how each card is partitioned. So one pod
+    makes all of the cards busy, and the first card stands for the slices in use.
+    """
+    model = node.devices[0].model
+    strategy = _node_strategy(node)
+    count = devices.count_in(dict(node.labels), _COUNT_LABEL)
     if not count or (strategy is MigStrategy.SINGLE and not _is_whole(node)):
-        count = _cards_behind(node)
-    running = [
-        MigNeed(part.slice.profile, strategy=strategy)
-        for part in held
-        for _ in range(part.devices)
-        if part.slice.profile
-    ]
-    # Nor is it known how each card is cut.
-    card = MigCard(model, None if _is_whole(node) else (), bool(held))
-    first = MigCard(model, card.slices, card.busy, tuple(running))
-    return MigNode(node.name, (first, *[card] * (min(count, _MOST_CARDS) - 1)), strategy)
+        count = _count_cards(node)
+    in_use = []
+    for task in running:
+        if task.slice.profile:
+            in_use += [MigNeed(task.slice.profile, strategy=strategy)] * task.devices
+    slices = None if _is_whole(node) else ()
+    first = MigCard(model, slices, bool(running), tuple(in_use))
+    others = [MigCard(model, slices, bool(running))] * (min(count, _MAX_CARDS) - 1)
+    return MigNode(node.name, (first, *others), strategy)
 
 
-def _cards_behind(node: Node) -> int:
-    """Where the label counts slices, each card has as many of their one profile as fit."""
-    cut, family = node.devices[0].slice, family_of(node.devices[0].model)
-    for profile in family.profiles if family else ():
-        if profile.name == cut.profile:
-            each = 1 if profile.has_media_engines else len(profile.starts)
-            return max(1, len(node.devices) // (each * cut.replicas))
-    return max(1, round(sum(card.slice.size for card in node.devices) / WHOLE))
+def _count_cards(node: Node) -> int:
+    """Count the cards behind a node's devices, assuming that each has as many slices as fit."""
+    device = node.devices[0]
+    if family := family_of(device.model):
+        for profile in family.profiles:
+            if profile.name == device.slice.profile:
+                slices_per_card = 1 if profile.has_media_engines else len(profile.starts)
+                return max(1, len(node.devices) // (slices_per_card * device.slice.replicas))
+    return max(1, round(sum(each.slice.size for each in node.devices) / WHOLE))

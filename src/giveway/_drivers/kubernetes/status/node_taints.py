@@ -1,12 +1,16 @@
-"""Marking nodes on which room is kept: against scale-down, and against other schedulers."""
+"""This module marks the nodes on which room is reserved for a job.
+
+Such a node looks empty, so it is annotated to keep autoscalers from removing it. If the job only
+waits for its victims to go, and other schedulers have pods that want GPUs, it is tainted too.
+"""
 
 import asyncio
 import logging
+from enum import Enum, auto
 from typing import Any
 
-from giveway._drivers.kubernetes.driver import Driver
+from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.objects.core import KubeNode
 from giveway._kube.objects.kinds import NODES
 from giveway._kube.translate.resources import RESERVATION_TAINT
 
@@ -16,62 +20,86 @@ _AGAINST_SCALE_DOWN = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 )
-_TRIES = 3
-_IN_FLIGHT = 16
+# This annotation lists those of the above that we added, so that nobody else's are removed.
+_ADDED_BY_US = RESERVATION_TAINT
+
+_MAX_TRIES = 3
+_MAX_IN_FLIGHT = 16
 
 
-def _is_tainted(node: KubeNode) -> bool:
-    return any(taint.key == RESERVATION_TAINT for taint in node.spec.taints)
+class _Mark(Enum):
+    """This is how a reserved node is marked. A tainted node is annotated as well."""
+
+    ANNOTATED = auto()
+    TAINTED = auto()
 
 
-class NodeMarks:
-    """The annotation KEPT lists the others that we added, so that nobody else's are removed."""
+class NodeMarker:
+    """This keeps the nodes' annotations and taints in line with the engine's reservations."""
 
-    def __init__(self, api: Api, driver: Driver) -> None:
-        self._api, self._driver = api, driver
-        self._marked: dict[str, bool] | None = None
-        """Each marked node, and whether it is tainted too."""
-        self._lock, self._lane = asyncio.Lock(), asyncio.Semaphore(_IN_FLIGHT)
+    def __init__(self, api: Api, driver: KubernetesDriver) -> None:
+        self._api = api
+        self._driver = driver
+        self._marks: dict[str, _Mark] = {}
+        """The marks that the nodes have, by name."""
+        self._has_read_marks = False
+        self._lock = asyncio.Lock()
+        self._limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self.problem: str | None = None
 
-    async def fence(self) -> None:
-        """Before an eviction: keep other schedulers' waiting pods off the GPUs that it frees."""
-        if self._driver.roster.rivals:
-            await self.settle()
-
-    async def settle(self, *, clear: bool = False) -> None:
+    async def sync(self) -> None:
         async with self._lock:
-            if self._marked is None:
-                nodes = self._driver.mirror.by_name(NODES).items()
-                self._marked = {
-                    name: _is_tainted(node)
-                    for name, node in nodes
-                    if RESERVATION_TAINT in node.metadata.annotations or _is_tainted(node)
-                }
-            marked, wanted = self._marked, {} if clear else self._wanted(self._marked)
-            differing = [n for n in marked.keys() | wanted.keys() if marked.get(n) != wanted.get(n)]
-            await asyncio.gather(
-                *(self._mark(marked, name, wanted.get(name)) for name in differing)
-            )
+            self._read_marks_once()
+            await self._apply(self._wanted_marks())
 
-    def _wanted(self, marked: dict[str, bool]) -> dict[str, bool]:
-        driver = self._driver
-        wanted = {
-            name: claimed and (bool(driver.roster.rivals) or marked.get(name, False))
-            for name, claimed in driver.engine.reserved_nodes().items()
-        }
+    async def sync_if_contended(self) -> None:
+        """Sync now if other schedulers' pods could take the GPUs that an eviction will free."""
+        if self._driver.pods.foreign_pending:
+            await self.sync()
+
+    async def remove_all(self) -> None:
+        async with self._lock:
+            self._read_marks_once()
+            await self._apply({})
+
+    def _read_marks_once(self) -> None:
+        """Take over the marks that an earlier leader has left."""
+        if self._has_read_marks:
+            return
+        self._has_read_marks = True
+        for name, node in self._driver.informers.by_name(NODES).items():
+            if any(taint.key == RESERVATION_TAINT for taint in node.spec.taints):
+                self._marks[name] = _Mark.TAINTED
+            elif _ADDED_BY_US in node.metadata.annotations:
+                self._marks[name] = _Mark.ANNOTATED
+
+    def _wanted_marks(self) -> dict[str, _Mark]:
+        pods = self._driver.pods
+        tainted = {name for name, mark in self._marks.items() if mark is _Mark.TAINTED}
+        wanted = {}
+        for name, is_nominated in self._driver.engine.reserved_nodes().items():
+            needs_taint = is_nominated and (bool(pods.foreign_pending) or name in tainted)
+            wanted[name] = _Mark.TAINTED if needs_taint else _Mark.ANNOTATED
         # A taint stays until the pod that it was for has been bound.
-        tainted = {name for name, is_tainted in marked.items() if is_tainted}
-        members = driver.roster.members.values() if tainted - wanted.keys() else ()
-        return wanted | {m.assumed_on: True for m in members if m.assumed_on in tainted}
+        if tainted - wanted.keys():
+            for info in pods.by_id.values():
+                if info.assumed_node and info.assumed_node in tainted:
+                    wanted[info.assumed_node] = _Mark.TAINTED
+        return wanted
 
-    async def _mark(self, marked: dict[str, bool], name: str, tainted: bool | None) -> None:
+    async def _apply(self, wanted: dict[str, _Mark]) -> None:
+        names = self._marks.keys() | wanted.keys()
+        differing = [name for name in names if self._marks.get(name) != wanted.get(name)]
+        await asyncio.gather(*(self._set_mark(name, wanted.get(name)) for name in differing))
+
+    async def _set_mark(self, name: str, mark: _Mark | None) -> None:
+        """Mark a node. After a transient error the next sync tries again, but not after others."""
         path = f"/api/v1/nodes/{name}"
-        for _ in range(_TRIES):
+        for _ in range(_MAX_TRIES):
             try:
-                async with self._lane:
+                async with self._limit:
                     if node := await self._api.find(path):
-                        await self._api.patch(path, _patch(node, tainted))
+                        await self._api.patch(path, _patch_for(node, mark))
                 self.problem = None
             except ApiError as error:
                 if error.status == 409:
@@ -80,33 +108,32 @@ class NodeMarks:
                     return
                 if self.problem is None:
                     log.warning("cannot mark node %s: %s", name, error)
-                self.problem = f"kept nodes cannot be marked: {error}"
-            if tainted is None:
-                del marked[name]
+                self.problem = f"reserved nodes cannot be marked: {error}"
+            if mark is None:
+                del self._marks[name]
             else:
-                marked[name] = tainted
+                self._marks[name] = mark
             return
 
 
-def _patch(node: dict[str, Any], tainted: bool | None) -> dict[str, Any]:
+def _patch_for(node: dict[str, Any], mark: _Mark | None) -> dict[str, Any]:
+    """Return the merge patch that gives a node this mark, or takes ours away."""
     present = node["metadata"].get("annotations", {})
-    ours = [
-        k
-        for k in _AGAINST_SCALE_DOWN
-        if k not in present or k in present.get(RESERVATION_TAINT, "").split()
-    ]
-    annotations: dict[str, str | None] = dict.fromkeys([*ours, RESERVATION_TAINT])
-    if tainted is not None:
-        annotations = {**dict.fromkeys(ours, "true"), RESERVATION_TAINT: " ".join(ours)}
-    taints = [
-        taint for taint in node["spec"].get("taints", ()) if taint["key"] != RESERVATION_TAINT
-    ]
+    added_before = present.get(_ADDED_BY_US, "").split()
+    ours = [key for key in _AGAINST_SCALE_DOWN if key not in present or key in added_before]
+    annotations: dict[str, str | None]
+    if mark is None:
+        annotations = dict.fromkeys([*ours, _ADDED_BY_US], None)
+    else:
+        annotations = dict.fromkeys(ours, "true")
+        annotations[_ADDED_BY_US] = " ".join(ours)
+    taints = [each for each in node["spec"].get("taints", ()) if each["key"] != RESERVATION_TAINT]
+    if mark is _Mark.TAINTED:
+        taints.append({"key": RESERVATION_TAINT, "effect": "NoSchedule"})
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "annotations": annotations,
         },
-        "spec": {
-            "taints": taints + [{"key": RESERVATION_TAINT, "effect": "NoSchedule"}] * bool(tainted)
-        },
+        "spec": {"taints": taints},
     }

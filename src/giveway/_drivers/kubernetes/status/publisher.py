@@ -1,140 +1,117 @@
-"""Keeping the cluster told: conditions, node marks, the status, and state for the next leader."""
+"""This module runs the loops that write the scheduler's view to the cluster between steps."""
 
 import asyncio
-import logging
 import time
+from collections.abc import Callable
 
 import msgspec
 
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.execute.writer import Writer
-from giveway._drivers.kubernetes.status.conditions import Conditions, verdicts
-from giveway._drivers.kubernetes.status.node_taints import NodeMarks
-from giveway._drivers.kubernetes.status.report import problems_of, status_of
-from giveway._drivers.kubernetes.status.start_estimates import is_too_soon, outlooks_of
-from giveway._kube.client.api import Api, ApiError
-from giveway._kube.stored.state_store import STATE, STATUS, StateStore
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.state_saver import StateSaver
+from giveway._drivers.kubernetes.status.conditions import ConditionWriter, pending_statuses
+from giveway._drivers.kubernetes.status.node_taints import NodeMarker
+from giveway._drivers.kubernetes.status.report import status_of
+from giveway._drivers.kubernetes.status.start_estimates import encoded_estimates, is_too_soon
+from giveway._kube.client.api import Api
+from giveway._kube.stored.state_store import STATUS, StateStore
 from giveway._kube.stored.status import REPORT, START_ESTIMATES
-from giveway._service.monitoring import Monitoring
 
-log = logging.getLogger(__name__)
-
-HISTORIES, MEMORY, POLICY = "histories.json", "memory.json", "policy.yaml"
-
-_SHOW_EVERY, _MARK_EVERY, _PUBLISH_EVERY = 0.25, 0.5, 1.0
-_LOOK_AHEAD_EVERY = 2.0
-_REST_FOR_EACH_SECOND_OF_WORK = 20
-_LARGEST_ITEM = 100_000
+_CONDITIONS_EVERY = 0.25
+_NODE_MARKS_EVERY = 0.5
+_STATUS_EVERY = 1.0
+_ESTIMATES_EVERY = 2.0
+_PAUSE_PER_SECOND_OF_WORK = 20
 
 
 class Publisher:
+    """This keeps pods' conditions, nodes' marks and the scheduler's ConfigMaps up to date."""
+
     def __init__(
         self,
         api: Api,
-        driver: Driver,
-        shelf: StateStore,
-        stored: dict[str, str],
+        driver: KubernetesDriver,
+        store: StateStore,
+        writer: BackgroundWriter,
+        saver: StateSaver,
+        marker: NodeMarker,
+        problems: Callable[[], list[str]],
     ) -> None:
-        self._driver, self._shelf, self._stored = driver, shelf, stored
-        self.writer, self.marks = Writer(api), NodeMarks(api, driver)
-        self.conditions = Conditions(api, driver, self.writer)
-        self._shelf_problem: str | None = None
-        self._histories_stored = driver.histories.version
-        self._lock = asyncio.Lock()
-        self.overseer: Monitoring | None = None
-        self.dashboard: str | None = None
-
-    def _own_problems(self) -> list[str]:
-        found = filter(
-            None, (self._driver.loop.policy_file.problem, self._shelf_problem, self.marks.problem)
-        )
-        return [*found, *(self.overseer.problems() if self.overseer else ())]
-
-    def all_problems(self) -> list[str]:
-        return problems_of(self._driver, self._own_problems())
+        self._driver = driver
+        self._store = store
+        self._writer = writer
+        self._saver = saver
+        self._marker = marker
+        self._problems = problems
+        self._conditions = ConditionWriter(api, driver, writer)
+        self.dashboard_address: str | None = None
 
     async def run(self) -> None:
         while not self._driver.loop.steps:
-            await asyncio.sleep(_SHOW_EVERY)
+            await asyncio.sleep(_CONDITIONS_EVERY)
         await asyncio.gather(
-            self.writer.run(), self._show(), self._mark(), self._publish(), self._look_ahead()
+            self._writer.run(),
+            self._publish_conditions(),
+            self._publish_node_marks(),
+            self._publish_status_and_state(),
+            self._publish_start_estimates(),
         )
 
-    async def before_eviction(self) -> None:
-        if self._histories_stored != self._driver.histories.version:
-            await self.store()
-        await self.marks.fence()
-
-    async def store(self) -> None:
-        """A failure costs victims their age at a change of leader, and must stop nothing."""
-        async with self._lock:
-            driver, version = self._driver, self._driver.histories.version
-            state = {POLICY: text if len(text := driver.policy_text) <= _LARGEST_ITEM else ""}
-            if version != self._histories_stored:
-                state[HISTORIES] = driver.histories.encode(driver.clock.now())
-            if driver.engine_state:
-                memory = msgspec.json.encode(driver.engine_state).decode()
-                state[MEMORY] = memory if len(memory) <= _LARGEST_ITEM else ""
-            changed = {key: text for key, text in state.items() if self._stored.get(key) != text}
-            if not changed or await self._write(STATE, changed):
-                self._stored |= changed
-                self._histories_stored = version
-
-    async def _write(self, name: str, data: dict[str, str]) -> bool:
-        try:
-            await self._shelf.write(name, data)
-        except ApiError as error:
-            if not error.is_transient and self._shelf_problem is None:
-                self._shelf_problem = f"cannot write ConfigMap {name}: {error}"
-                log.warning("%s", self._shelf_problem)
-            return False
-        return True
-
-    async def _show(self) -> None:
-        steps = 0
+    async def _publish_conditions(self) -> None:
+        loop = self._driver.loop
+        published_step = 0
         while True:
-            began = time.monotonic()
-            if steps != self._driver.loop.steps or self.conditions.unsettled:
-                steps = self._driver.loop.steps
-                self.conditions.show(verdicts(self._driver))
-            await _rest(began, _SHOW_EVERY)
+            began_at = time.monotonic()
+            if published_step != loop.steps or self._conditions.has_backlog:
+                published_step = loop.steps
+                self._conditions.update(pending_statuses(self._driver))
+            await _pause(worked=time.monotonic() - began_at, at_least=_CONDITIONS_EVERY)
 
-    async def _mark(self) -> None:
+    async def _publish_node_marks(self) -> None:
         while True:
-            await asyncio.sleep(_MARK_EVERY)
-            await self.marks.settle()
+            await asyncio.sleep(_NODE_MARKS_EVERY)
+            await self._marker.sync()
 
-    async def _look_ahead(self) -> None:
-        steps, published, began = 0, "", time.monotonic()
+    async def _publish_status_and_state(self) -> None:
+        driver = self._driver
+        published = ""
+        published_inputs: object = None
         while True:
-            await _rest(began, _LOOK_AHEAD_EVERY)
-            began = time.monotonic()
-            if (seen := self._driver.loop.steps) != steps and not is_too_soon(self._driver):
-                text = await outlooks_of(self._driver)
-                worked = time.monotonic() - began
-                if text == published or await self._write(STATUS, {START_ESTIMATES: text}):
-                    steps, published = seen, text
-                began = time.monotonic() - worked
+            began_at = time.monotonic()
+            problems = self._problems()
+            # The status can have changed only if one of these has.
+            inputs = (driver.loop.steps, problems, dict(driver.informers.errors))
+            text = published if inputs == published_inputs else self._encoded_status(problems)
+            await _pause(worked=time.monotonic() - began_at, at_least=0)
+            if text == published or await self._store.try_write(STATUS, {REPORT: text}):
+                published = text
+                published_inputs = inputs
+            await self._saver.save()
+            await asyncio.sleep(_STATUS_EVERY)
 
-    async def _publish(self) -> None:
-        seen: object = None
-        published = b""
+    def _encoded_status(self, problems: list[str]) -> str:
+        status = status_of(self._driver, pending_statuses(self._driver), problems)
+        status["server"]["dashboard"] = self.dashboard_address
+        return msgspec.json.encode(status).decode()
+
+    async def _publish_start_estimates(self) -> None:
+        published = ""
+        published_step = 0
+        worked = 0.0
         while True:
-            began, driver = time.monotonic(), self._driver
-            problems = self._own_problems()
-            news = (driver.loop.steps, problems, dict(driver.mirror.errors))
-            report = published
-            if news != seen:
-                status = status_of(driver, verdicts(driver), problems)
-                status["server"]["dashboard"] = self.dashboard
-                report = msgspec.json.encode(status)
-            await _rest(began, 0)
-            if report == published or await self._write(STATUS, {REPORT: report.decode()}):
-                seen, published = news, report
-            await self.store()
-            await asyncio.sleep(_PUBLISH_EVERY)
+            await _pause(worked, at_least=_ESTIMATES_EVERY)
+            worked = 0.0
+            step = self._driver.loop.steps
+            if step == published_step or is_too_soon(self._driver):
+                continue
+            began_at = time.monotonic()
+            text = await encoded_estimates(self._driver)
+            worked = time.monotonic() - began_at
+            if text == published or await self._store.try_write(STATUS, {START_ESTIMATES: text}):
+                published = text
+                published_step = step
 
 
-async def _rest(began: float, least: float) -> None:
-    """So that a long queue takes a bounded share of the time from scheduling."""
-    await asyncio.sleep(max(least, (time.monotonic() - began) * _REST_FOR_EACH_SECOND_OF_WORK))
+async def _pause(worked: float, at_least: float) -> None:
+    """Sleep in proportion to the work done, so that a long queue takes little from scheduling."""
+    await asyncio.sleep(max(at_least, worked * _PAUSE_PER_SECOND_OF_WORK))

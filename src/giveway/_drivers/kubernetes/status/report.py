@@ -1,14 +1,15 @@
-"""The status that the leader publishes, for `giveway status`."""
+"""This module makes the status that the leader publishes for `giveway status`. Keys are public."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import msgspec
 
 import giveway
-from giveway._drivers.kubernetes.driver import Driver
-from giveway._drivers.kubernetes.status.conditions import Verdict
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.status.conditions import PendingStatus
 from giveway._drivers.kubernetes.status.mig_state import mig_state
-from giveway._drivers.kubernetes.sync.desired_jobs import DesiredJob
+from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import Phase
 from giveway._kube.objects.kinds import NODES
@@ -27,118 +28,157 @@ from giveway._service.reports import (
 )
 
 # A ConfigMap holds 1 MiB.
-_JOBS_OF_EACH_STATE = 250
-_LONGEST_TEXT = 400
+_MAX_JOBS_PER_STATE = 250
+_MAX_TEAMS = 1000
+_MAX_NODE_PROBLEMS = 10
+_MAX_REASON_LENGTH = 400
 
 
-def problems_of(driver: Driver, others: list[str]) -> list[str]:
-    aside = [
+@dataclass
+class _DeviceCounts:
+    """These count the devices of one model and slice."""
+
+    total: int = 0
+    cordoned: int = 0
+    failed: int = 0
+
+
+def problems_of(driver: KubernetesDriver, others: list[str]) -> list[str]:
+    """Return `others`, followed by the problems with watches, the policy and nodes."""
+    policy_problems = fleet_warnings(driver.engine.policy, driver.engine.capacity)
+    node_problems = [
         f"node {name} is set aside: its kubelet keeps rejecting pods."
-        for name in driver.fleet.set_aside
+        for name in list(driver.nodes.set_aside)[:_MAX_NODE_PROBLEMS]
     ]
-    advice = fleet_warnings(driver.engine.policy, driver.engine.capacity)
-    return [*others, *driver.mirror.errors.values(), *advice, *aside[:10]]
+    return [*others, *driver.informers.errors.values(), *policy_problems, *node_problems]
 
 
-def status_of(driver: Driver, verdicts: dict[PodInfo, Verdict], problems: list[str]) -> Report:
+def status_of(
+    driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus], problems: list[str]
+) -> Report:
     engine = driver.engine
-    by_state: dict[str, list[DesiredJob | PodInfo]] = {"running": [], "stopping": [], "waiting": []}
-    for picture in driver.briefing.told.values():
-        event = picture.event
-        if not isinstance(event, Adopted):
-            by_state["waiting"].append(picture)
-        elif not event.external:
-            by_state["stopping" if event.stopping else "running"].append(picture)
-    by_state["running"].sort(key=lambda each: not _is_idle(driver, each))
-    held = {m.group: m for m in verdicts if not m.job_id}
-    by_state["waiting"] += held.values()
+    teams = [
+        team for team in team_reports(engine) if team["used"] or team["name"] in engine.policy.teams
+    ]
+    job_counts, jobs = _job_reports(driver, pending)
     return {
-        "server": {"version": giveway.__version__, "nodes": len(driver.fleet.nodes)},
+        "server": {"version": giveway.__version__, "nodes": len(driver.nodes.by_name)},
         "problems": problems_of(driver, problems),
-        "models": _models(driver),
+        "models": _model_reports(driver),
         "mig": msgspec.to_builtins(mig_state(driver)),
-        "teams": [
-            team
-            for team in team_reports(engine)
-            if team["used"] or team["name"] in engine.policy.teams
-        ][:1000],
-        "job_counts": {state: len(jobs) for state, jobs in by_state.items()},
-        "jobs": [
-            _job(driver, each, state)
-            if isinstance(each, DesiredJob)
-            else _held(each, verdicts[each])
-            for state, jobs in by_state.items()
-            for each in jobs[:_JOBS_OF_EACH_STATE]
-        ],
+        "teams": teams[:_MAX_TEAMS],
+        "job_counts": job_counts,
+        "jobs": jobs,
     }
 
 
-def _is_idle(driver: Driver, picture: DesiredJob | PodInfo) -> bool:
-    return isinstance(picture, DesiredJob) and driver.engine.is_marked_idle(picture.event.job.id)
-
-
-def _models(driver: Driver) -> list[Report]:
-    counts: dict[tuple[str, Slice], Counter[str]] = {}
-    for name, node in driver.fleet.nodes.items():
-        found = driver.mirror.get(NODES, "", name)
-        for card, devices in Counter(node.devices).items():
-            count = counts.setdefault((card.model, card.slice), Counter())
-            count["devices"] += devices
-            count["cordoned"] += devices * bool(found and found.spec.unschedulable)
-            count["failed"] += devices * (card.state is not DeviceState.OPEN)
+def _model_reports(driver: KubernetesDriver) -> list[Report]:
+    by_type: dict[tuple[str, Slice], _DeviceCounts] = {}
+    for name, node in driver.nodes.by_name.items():
+        kube_node = driver.informers.get(NODES, "", name)
+        for device, copies in Counter(node.devices).items():
+            counts = by_type.setdefault((device.model, device.slice), _DeviceCounts())
+            counts.total += copies
+            if kube_node and kube_node.spec.unschedulable:
+                counts.cordoned += copies
+            if device.state is not DeviceState.OPEN:
+                counts.failed += copies
     return [
         {
             "model": model or None,
-            "slice": str(cut) or None,
-            **{key: count[key] for key in ("devices", "cordoned", "failed")},
-            "gpus": in_gpus(count["devices"] * cut.size),
-            "free": in_gpus(driver.engine.free_gpus(model, cut)),
+            "slice": str(gpu_slice) or None,
+            "devices": counts.total,
+            "cordoned": counts.cordoned,
+            "failed": counts.failed,
+            "gpus": in_gpus(counts.total * gpu_slice.size),
+            "free": in_gpus(driver.engine.free_gpus(model, gpu_slice)),
         }
-        for (model, cut), count in sorted(counts.items())
+        for (model, gpu_slice), counts in sorted(by_type.items())
     ]
 
 
-def _job(driver: Driver, picture: DesiredJob, state: str) -> Report:
-    event, job = picture.event, picture.event.job
+def _job_reports(
+    driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus]
+) -> tuple[dict[str, int], list[Report]]:
+    """Return how many jobs are in each state, and reports of the first jobs in each."""
+    by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
+    for desired in driver.jobs.known.values():
+        event = desired.event
+        if not isinstance(event, Adopted):
+            by_state["waiting"].append(desired)
+        elif not event.external:
+            by_state["stopping" if event.stopping else "running"].append(desired)
+    # Idle jobs go first, so that they are not cut from the list.
+    by_state["running"].sort(key=lambda desired: not driver.engine.is_marked_idle(desired.job.id))
+    counts = {state: len(jobs) for state, jobs in by_state.items()}
+    reports = [
+        _job_report(driver, desired, state)
+        for state, jobs in by_state.items()
+        for desired in jobs[:_MAX_JOBS_PER_STATE]
+    ]
+
+    # Pods that cannot be queued are shown as waiting too. One pod stands for its group.
+    unqueued = list({info.group: info for info in pending if not info.job_id}.values())
+    room = max(0, _MAX_JOBS_PER_STATE - counts["waiting"])
+    reports += [_unqueued_report(info, pending[info]) for info in unqueued[:room]]
+    counts["waiting"] += len(unqueued)
+    return counts, reports
+
+
+def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> Report:
+    job = desired.job
+    now = driver.clock.now()
     view = driver.engine.job(job.id)
-    reason = reason_report(view.reason, driver.clock.now()) if view else None
-    running = isinstance(event, Adopted)
+    reason = reason_report(view.reason, now) if view else None
+    if reason:
+        reason["text"] = reason["text"][:_MAX_REASON_LENGTH]
+    waiting_since = None
+    started_at = None
+    if isinstance(desired.event, Adopted):
+        started_at = desired.event.started_at
+    else:
+        waiting_since = desired.progress.waiting_since or job.submitted_at
     return {
         "id": job.id,
-        "pods": len(picture.members),
+        "pods": len(desired.pods),
         "user": job.user,
         "team": job.team,
         "tier": view.tier if view else job.tier,
         "state": state,
         "standing": view.quota_class if view and view.phase is Phase.RUNNING else None,
         "over_cap": bool(view and view.over_cap),
-        "reason": reason and reason | {"text": reason["text"][:_LONGEST_TEXT]},
+        "reason": reason,
         "gpus": in_gpus(view.gpus if view else job.request.gpus),
-        **saving_report(job.checkpointing, picture.saving),
-        "idle": idle_report(view, driver.clock.now()),
-        "preemptions": event.progress.preemptions,
+        **saving_report(job.checkpointing, desired.progress.checkpoints),
+        "idle": idle_report(view, now),
+        "preemptions": desired.progress.preemptions,
         "submitted_at": job.submitted_at,
-        "waiting_since": None if running else event.progress.waiting_since or job.submitted_at,
-        "started_at": event.started_at if isinstance(event, Adopted) else None,
+        "waiting_since": waiting_since,
+        "started_at": started_at,
     }
 
 
-def _held(member: PodInfo, verdict: Verdict) -> Report:
-    traits, group = member.traits, member.group
-    pods = [each for each in group.members if each.is_pending and not each.job_id] if group else []
+def _unqueued_report(info: PodInfo, status: PendingStatus) -> Report:
+    """Report the pods of this one's group that are in no job, as if they were one."""
+    attributes = info.attributes
+    group = info.group
+    pods = [each for each in group.pods if each.is_pending and not each.job_id] if group else []
+    checkpointing = attributes.checkpointing if attributes else Checkpointing()
     return {
-        "id": group.id if group and len(pods) > 1 else member.pod.id,
+        "id": group.id if group and len(pods) > 1 else info.pod.id,
         "pods": len(pods),
-        **{key: traits and getattr(traits, key) for key in ("user", "team", "tier")},
+        "user": attributes.user if attributes else None,
+        "team": attributes.team if attributes else None,
+        "tier": attributes.tier if attributes else None,
         "state": "waiting",
         "standing": None,
         "over_cap": False,
-        "reason": {"kind": verdict.reason, "text": verdict.message[:_LONGEST_TEXT]},
-        "gpus": sum(each.part.devices for each in pods),
-        **saving_report(traits.checkpointing if traits else Checkpointing(), NO_CHECKPOINTS),
+        "reason": {"kind": status.reason, "text": status.message[:_MAX_REASON_LENGTH]},
+        "gpus": sum(each.task.devices for each in pods),
+        **saving_report(checkpointing, NO_CHECKPOINTS),
         "idle": None,
         "preemptions": 0,
-        "submitted_at": member.born_at,
-        "waiting_since": member.born_at,
+        "submitted_at": info.created_at,
+        "waiting_since": info.created_at,
         "started_at": None,
     }

@@ -1,37 +1,48 @@
-"""Each waiting pod's place in line and estimated start, for `why` to read."""
+"""This module estimates each waiting pod's place in the queue and its start, for `giveway why`."""
 
 import msgspec
 
-from giveway._drivers.kubernetes.driver import Driver
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._kube.stored.status import StartEstimates, key_of
 from giveway._model.events import Submitted
 from giveway._service.start_estimates import estimate_starts
 
-# They share a ConfigMap with the status.
-_MOST_ENTRIES = 4000
-_WORTH_TELLING_AFTER = 5.0
+# The estimates share a ConfigMap with the status.
+_MAX_ENTRIES = 4000
+_WORTH_ESTIMATING_AFTER = 5.0
 
 
-def is_too_soon(driver: Driver) -> bool:
-    """A forecast slows the scheduler, and pods that have only just come may be bound by then."""
-    births = [member.born_at for member in driver.roster.pending]
-    return bool(births) and driver.clock.now() - min(births) < _WORTH_TELLING_AFTER
+def is_too_soon(driver: KubernetesDriver) -> bool:
+    """Say whether every pending pod is new. It may soon be bound, and a forecast is costly."""
+    oldest = min((info.created_at for info in driver.pods.pending), default=None)
+    return oldest is not None and driver.clock.now() - oldest < _WORTH_ESTIMATING_AFTER
 
 
-async def outlooks_of(driver: Driver) -> str:
-    told = driver.briefing.told.items()
-    keys = {
-        job_id: [key_of(member.pod.metadata.uid) for member in picture.members]
-        + [job_id] * (picture.needs is not None)
-        for job_id, picture in told
-        if isinstance(picture.event, Submitted)
+async def encoded_estimates(driver: KubernetesDriver) -> str:
+    """Run a forecast, and return the JSON to publish."""
+    keys_by_job = {
+        job_id: _keys_of(desired)
+        for job_id, desired in driver.jobs.known.items()
+        if isinstance(desired.event, Submitted)
     }
-    outlooks = StartEstimates()
-    if keys:
-        made = await estimate_starts(driver.engine, driver.clock.now(), keys)
-        outlooks.waiting = len(made.places)
-        for job_id, place in made.places.items():
-            start = made.estimates[job_id].start_at if job_id in keys else None
-            for key in keys.get(job_id, [])[: _MOST_ENTRIES - len(outlooks.of)]:
-                outlooks.of[key] = (place, None if start is None else round(start))
-    return msgspec.json.encode(outlooks).decode()
+    estimates = StartEstimates()
+    if keys_by_job:
+        forecast = await estimate_starts(driver.engine, driver.clock.now(), keys_by_job)
+        estimates.waiting = len(forecast.places)
+        for job_id, place in forecast.places.items():
+            if job_id not in keys_by_job:
+                continue
+            start_at = forecast.estimates[job_id].start_at
+            room = _MAX_ENTRIES - len(estimates.of)
+            for key in keys_by_job[job_id][:room]:
+                estimates.of[key] = (place, None if start_at is None else round(start_at))
+    return msgspec.json.encode(estimates).decode()
+
+
+def _keys_of(desired: PodJob) -> list[str]:
+    """Return the keys by which a job can be looked up: one for each pod, and a gang's id."""
+    keys = [key_of(info.pod.metadata.uid) for info in desired.pods]
+    if desired.core_size is not None:
+        keys.append(desired.job.id)
+    return keys

@@ -1,4 +1,4 @@
-"""What pods report of their checkpoints, and what that comes to for a job."""
+"""This module turns what pods report of their checkpoints into the statistics of a job."""
 
 from collections.abc import Sequence
 
@@ -12,58 +12,64 @@ from giveway._model.events import Saved
 from giveway._protocol.save_report import SaveReport
 
 
-def with_report(member: PodInfo, report: SaveReport, now: float) -> BindingRecord:
-    record = member.sealed
-    at = max(now - report.ago, record.started_at)
+def record_with_report(info: PodInfo, report: SaveReport, now: float) -> BindingRecord:
+    """Return the pod's record, brought up to date with a checkpoint that it has reported."""
+    record = info.bound_record
+    saved_at = max(now - report.ago, record.started_at)
+    checkpoints = record.progress.checkpoints.with_save(saved_at, report.seconds)
     return replace(
         record,
-        reports=True,
-        saving=record.saving.with_save(at, report.seconds),
-        saved_on_notice=record.saved_on_notice or ends_its_grace(member, report, now),
+        has_reported=True,
+        progress=record.progress.with_checkpoints(checkpoints),
+        saved_on_notice=record.saved_on_notice or ends_grace(info, report, now),
     )
 
 
-def ends_its_grace(member: PodInfo, report: SaveReport, now: float) -> bool:
-    since_notice = member.sealed.stopping is not None and now - report.ago >= member.noticed_at
+def ends_grace(info: PodInfo, report: SaveReport, now: float) -> bool:
+    """Say whether a pod has saved since its notice, and is ready to be stopped."""
+    since_notice = info.bound_record.stopping is not None and now - report.ago >= info.noticed_at
     return since_notice and not report.continues
 
 
-def _savers(members: Sequence[PodInfo]) -> list[BindingRecord]:
-    """The pods that have to have saved for the job to have. A launcher need not."""
-    savers = [member for member in members if member.part.devices or member.sealed.reports]
-    return [member.sealed for member in savers or members]
-
-
-def saving_of(members: Sequence[PodInfo]) -> CheckpointStats:
-    savings = [record.saving for record in _savers(members)]
-    if len(savings) == 1:
-        return savings[0]
-    times = [saving.at for saving in savings if saving.at is not None]
+def checkpoints_of(pods: Sequence[PodInfo]) -> CheckpointStats:
+    """Return a job's statistics, which are those of its oldest, slowest and worst pods."""
+    stats = [record.progress.checkpoints for record in _records_that_must_save(pods)]
+    if len(stats) == 1:
+        return stats[0]
+    times = [pod_stats.at for pod_stats in stats if pod_stats.at is not None]
+    durations = [pod_stats.took for pod_stats in stats if pod_stats.took is not None]
     return CheckpointStats(
-        min(times) if len(times) == len(savings) else None,
-        max((saving.took for saving in savings if saving.took is not None), default=None),
-        worst(saving.at_notice for saving in savings),
+        at=min(times) if len(times) == len(stats) else None,
+        took=max(durations, default=None),
+        at_notice=worst(pod_stats.at_notice for pod_stats in stats),
     )
 
 
-def last_save(job_id: str, members: Sequence[PodInfo], saving: CheckpointStats) -> Saved | None:
-    """Of this run."""
-    if saving.at is None or saving.at < min(member.sealed.started_at for member in members):
+def last_save(job_id: str, pods: Sequence[PodInfo], stats: CheckpointStats) -> Saved | None:
+    """Return a job's last checkpoint, unless that is from an earlier run."""
+    if stats.at is None or stats.at < min(info.bound_record.started_at for info in pods):
         return None
-    return Saved(job_id, saving.at, all(record.saved_on_notice for record in _savers(members)))
+    since_notice = all(record.saved_on_notice for record in _records_that_must_save(pods))
+    return Saved(job_id, stats.at, since_notice)
 
 
-def outcome_of_notice(member: PodInfo, before: Pod | None) -> NoticeOutcome | None:
-    """None unless a pod that claims to save on notice has just been stopped."""
-    record, pod = member.record, member.pod
-    if not record or not record.stopping or not record.traits.checkpointing.on_notice:
+def outcome_of_notice(info: PodInfo, before: Pod | None) -> NoticeOutcome | None:
+    """Return None unless a pod that says that it saves on notice has just been stopped."""
+    record = info.record
+    if not record or not record.stopping or not record.attributes.checkpointing.on_notice:
         return None
-    if not before or before.has_ended or not (member.gone or pod.has_ended):
+    if not before or before.has_ended or not (info.deleted or info.pod.has_ended):
         return None
     if record.saved_on_notice:
         return NoticeOutcome.SAVED
-    if pod.status.phase == "Succeeded" and not member.is_leaving:
+    if info.pod.status.phase == "Succeeded" and not info.is_terminating:
         return None
-    if record.reports:
+    if record.has_reported:
         return NoticeOutcome.UNSAVED
-    return NoticeOutcome.UNREPORTED if member.part.devices or not record.core else None
+    return NoticeOutcome.UNREPORTED if info.task.devices or not record.in_core else None
+
+
+def _records_that_must_save(pods: Sequence[PodInfo]) -> list[BindingRecord]:
+    """Return the records of the pods that save a job's work. A launcher is not one."""
+    savers = [info for info in pods if info.task.devices or info.bound_record.has_reported]
+    return [info.bound_record for info in savers or pods]

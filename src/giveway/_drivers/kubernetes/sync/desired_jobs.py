@@ -1,194 +1,262 @@
-"""Pods as the jobs that the engine is to believe in."""
+"""This module describes pods as the jobs that the engine should know."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.sync.checkpoint_stats import last_save, saving_of
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo, charges_of
-from giveway._drivers.kubernetes.sync.restart_history import Past
+from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, disruptions_of
+from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
+from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.devices import as_bound
-from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
-from giveway._model.events import Adopted, Saved, Stopping, Submitted
+from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._model.events import Adopted, Stopping, Submitted
 from giveway._model.job import Job, Relabelled
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import Deleted
-from giveway._model.resources import Binding, Node, Request, Task, Topology
+from giveway._model.resources import Binding, Node, Request, Task
 from giveway._policy.schema import Policy
+from giveway._service.job_sync import DesiredJob
+
+SNOOZE_COMMAND = "giveway snooze --kubernetes {} 8h"
 
 # The Job controller waits before it replaces a pod, twice as long after each that has failed.
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 10.0, 600.0
+_FIRST_BACKOFF = 10.0
+_LONGEST_BACKOFF = 600.0
+_MAX_DOUBLINGS = 16
 
 
-class DesiredJob(NamedTuple):
-    """A waiting job also has what its pods' records will need.
+class AbsentPod(NamedTuple):
+    """This is a pod that a gang asks a place for, though the pod does not exist."""
 
-    `absent` are the roles and sizes of pods that it asks room for, though they do not exist.
-    `needs` is None unless it is the core of a gang.
-    """
-
-    event: Submitted | Adopted
-    members: Sequence[PodInfo]
-    traits: JobAttributes
-    absent: Sequence[tuple[str, Task]] = ()
-    needs: dict[str, int] | None = None
-    saving: CheckpointStats = NO_CHECKPOINTS
-    saved: Saved | None = None
-    snoozed_until: float = 0.0
+    role: str
+    task: Task
 
 
-def return_delay(traits: JobAttributes, pods: int, attempt: int) -> float:
-    failed = min(pods * attempt, 16)
-    return min(_FIRST_BACKOFF * (1 << failed) / 2, _LONGEST_BACKOFF) if traits.backs_off else 0.0
+class PodJob(DesiredJob, frozen=True, kw_only=True):
+    """This is a job that is made of pods. A waiting one has all that their records will need."""
+
+    group: PodGroup
+    pods: Sequence[PodInfo]
+    attributes: JobAttributes
+    absent_pods: Sequence[AbsentPod] = ()
+    core_size: dict[str, int] | None = None
+    """If its pods wait to be the core of a gang, how many pods of each role that core has."""
+
+    def with_job(self, job: Job) -> "PodJob":
+        return replace(self, event=replace(self.event, job=job))
+
+
+@dataclass
+class GroupJobs:
+    """This is what a group of pods amounts to at one moment."""
+
+    jobs: list[PodJob] = field(default_factory=list)
+    broken_job_ids: list[str] = field(default_factory=list)
+    """The jobs that have to stop, since the rest of their gang is gone."""
+    recheck_at: list[float] = field(default_factory=list)
+    """The moments at which the answer may change, though no pod does."""
+
+
+@dataclass
+class JobBuilder:
+    """A builder makes the jobs of one group. A pod on a node that does not exist is in no job."""
+
+    group: PodGroup
+    policy: Policy
+    nodes: Mapping[str, Node]
+    restarts: RestartHistory
+    now: float
+
+    def single_pod_job(self, info: PodInfo) -> PodJob | None:
+        """Return the job of a pod that is scheduled by itself, if it runs or can be queued."""
+        if info.pod.has_ended:
+            return None
+        if not info.managed or info.is_terminating:
+            return self.external_job(info)
+        if info.node:
+            return self.running_job(info.pod.id, [info])
+        if not info.is_pending or info.why_not_schedulable(self.now) or not info.attributes:
+            return None
+        restart = self.restarts.for_pod(info)
+        if would_idle_again(restart, [info]):
+            keep_waiting_as_reclaimed([info])
+            return None
+        return self.waiting_job(info.pod.id, [info], info.attributes, restart)
+
+    def waiting_job(
+        self,
+        job_id: str,
+        pods: Sequence[PodInfo],
+        attributes: JobAttributes,
+        restart: RestartRecord | None,
+        absent_pods: Sequence[AbsentPod] = (),
+        core_size: dict[str, int] | None = None,
+    ) -> PodJob:
+        """Return a job that is as old as its first pod, or as the job that it restarts."""
+        progress = _waiting_progress(restart.progress if restart else JobProgress(), pods)
+        submitted_at = restart.submitted_at if restart else min(info.created_at for info in pods)
+        owner_key = pods[0].owner_key(in_core=core_size is not None) if pods else None
+        tasks = [info.task for info in pods] + [absent.task for absent in absent_pods]
+        job = _job(job_id, attributes, tasks, submitted_at, owner_key)
+        if attributes.backs_off:
+            delay = return_delay(attributes, len(pods), progress.after_start().attempts)
+            job = replace(job, return_delay=delay)
+        return PodJob(
+            event=Submitted(job, progress),
+            group=self.group,
+            pods=pods,
+            attributes=attributes,
+            absent_pods=absent_pods,
+            core_size=core_size,
+        )
+
+    def running_job(
+        self, job_id: str, pods: Sequence[PodInfo], reserved: Sequence[Binding] = ()
+    ) -> PodJob | None:
+        """Return the job of managed pods that have nodes. It holds the `reserved` places too."""
+        bindings = [
+            Binding(info.node, (), info.task)
+            for info in pods
+            if info.node and info.node in self.nodes
+        ]
+        if not bindings:
+            return None
+        bindings += reserved
+        records = [info.bound_record for info in pods]
+        first = min(records, key=lambda record: record.started_at)
+        attributes = first.attributes
+        tasks = [binding.task for binding in bindings]
+        exempt = attributes.untiered_service and not self.policy.kubernetes.preempt_serving
+        unevictable = [info for info in pods if info.no_eviction_until > self.now]
+        job = replace(
+            _job(job_id, attributes, tasks, first.submitted_at, first.owner_key),
+            preemptible=not exempt and not any(info.refuses_eviction for info in unevictable),
+            time_limit=None if unevictable else attributes.time_limit,
+            disruption_budgets=tuple(sorted(disruptions_of(pods).items())),
+            return_delay=return_delay(attributes, len(pods), first.progress.attempts),
+            fails_others=any(_fails_others(info) for info in pods),
+            relabelled=_relabelled(attributes, pods),
+        )
+        # A record counts failed nominations only in case its kubelet rejects the pod.
+        progress = replace(first.progress, failed_nominations=0, checkpoints=checkpoints_of(pods))
+        adopted = Adopted(
+            job,
+            tuple(map(self._as_bound, bindings)),
+            first.started_at,
+            progress,
+            protected=all(record.protected for record in records),
+            starving=first.starving,
+            stopping=next((record.stopping for record in records if record.stopping), None),
+        )
+        saved = last_save(job_id, pods, progress.checkpoints)
+        return PodJob(
+            event=adopted, saved=saved, group=self.group, pods=pods, attributes=attributes
+        )
+
+    def external_job(self, info: PodInfo) -> PodJob | None:
+        """Return the job of a pod that is not ours to stop: another's, or one that is going."""
+        if not info.node or info.node not in self.nodes:
+            return None
+        pod = info.pod
+        attributes = info.record.attributes if info.record else default_attributes(pod, self.policy)
+        gone_by = pod.metadata.deletion_timestamp
+        adopted = Adopted(
+            _job(pod.id, attributes, [info.task], info.created_at, None),
+            (self._as_bound(Binding(info.node, (), info.task)),),
+            info.created_at,
+            stopping=Stopping(Deleted(), gone_by.timestamp()) if gone_by else None,
+            external=True,
+        )
+        return PodJob(event=adopted, group=self.group, pods=[info], attributes=attributes)
+
+    def _as_bound(self, binding: Binding) -> Binding:
+        node = self.nodes.get(binding.node)
+        return replace(binding, task=as_bound(binding.task, node)) if node else binding
+
+
+def keep_waiting(
+    pods: Iterable[PodInfo], why: str, reason: PendingReason = PendingReason.WAITING_FOR_GANG
+) -> None:
+    """Note on pods why their group puts them in no job."""
+    not_schedulable = NotSchedulable(reason, why)
+    for info in pods:
+        info.group_not_schedulable = not_schedulable
+
+
+def keep_waiting_as_reclaimed(pods: Sequence[PodInfo]) -> None:
+    why = (
+        "it replaces a pod that was stopped for being idle, and would only idle again. "
+        f"To let it start, delete it or run: {SNOOZE_COMMAND.format(pods[0].pod.id)}"
+    )
+    keep_waiting(pods, why, PendingReason.RECLAIMED)
+
+
+def return_delay(attributes: JobAttributes, pods: int, attempt: int) -> float:
+    """Return how long a job's controller would wait to replace so many pods of this attempt."""
+    if not attributes.backs_off:
+        return 0.0
+    failed_pods = min(pods * attempt, _MAX_DOUBLINGS)
+    return min(_FIRST_BACKOFF * 2.0 ** (failed_pods - 1), _LONGEST_BACKOFF)
 
 
 def _job(
     job_id: str,
-    traits: JobAttributes,
-    parts: Sequence[Task],
+    attributes: JobAttributes,
+    tasks: Sequence[Task],
     submitted_at: float,
-    lineage: str | None,
+    owner_key: str | None,
 ) -> Job:
+    request = Request(
+        tuple(tasks), attributes.models, one_per_node=False, topology=attributes.topology
+    )
     return Job(
         id=job_id,
-        team=traits.team,
-        user=traits.user,
-        tier=traits.tier,
-        request=Request(tuple(parts), traits.models, one_per_node=False, topology=traits.topology),
+        team=attributes.team,
+        user=attributes.user,
+        tier=attributes.tier,
+        request=request,
         submitted_at=submitted_at,
-        checkpointing=traits.checkpointing,
-        grace=traits.grace,
-        time_limit=traits.time_limit,
-        interactive=traits.interactive,
-        requeue=traits.requeue,
-        serving=traits.serving,
-        may_preempt=traits.may_preempt,
-        owner_key=lineage,
-        movable=traits.movable,
+        checkpointing=attributes.checkpointing,
+        grace=attributes.grace,
+        time_limit=attributes.time_limit,
+        interactive=attributes.interactive,
+        requeue=attributes.requeue,
+        serving=attributes.serving,
+        may_preempt=attributes.may_preempt,
+        owner_key=owner_key,
+        movable=attributes.movable,
     )
 
 
-def with_defaults(
-    picture: DesiredJob, models: tuple[str, ...], topology: Topology | None
-) -> DesiredJob:
-    job = picture.event.job
-    demand = replace(
-        job.request, models=job.request.models or models, topology=job.request.topology or topology
-    )
-    return picture._replace(event=replace(picture.event, job=replace(job, request=demand)))
-
-
-def joining(picture: DesiredJob, gang_id: str, beside: str | None, *, spare: bool) -> DesiredJob:
-    """For pods that run with a gang's core, which is on the node `beside`."""
-    job = picture.event.job
-    if topology := job.request.topology:
-        job = replace(job, request=replace(job.request, topology=replace(topology, beside=beside)))
-    job = replace(job, replica_of=gang_id) if spare else job
-    return picture._replace(event=replace(picture.event, job=job))
-
-
-def waiting(
-    job_id: str,
-    members: Sequence[PodInfo],
-    traits: JobAttributes,
-    past: Past | None,
-    absent: Sequence[tuple[str, Task]] = (),
-    needs: dict[str, int] | None = None,
-) -> DesiredJob:
-    """It is as old as its first pod, and has waited since its last one came."""
-    births = [member.born_at for member in members]
-    parts = [*(member.part for member in members), *(part for _, part in absent)]
-    losses = [(m.setback.count, m.setback.at) for m in members if m.setback]
-    failures, failed_at = max([*losses, (past.losses, past.lost_at) if past else (0, 0.0)])
-    history = JobProgress(
-        attempts=past.attempts if past else 0,
-        preemptions=past.preemptions if past else 0,
-        waiting_since=max(births, default=None),
-        failed_nominations=failures,
+def _waiting_progress(inherited: JobProgress, pods: Sequence[PodInfo]) -> JobProgress:
+    """Add what pending pods show: it has waited since the last came, and binds may have failed."""
+    failures = [(inherited.failed_nominations, inherited.nomination_failed_at)]
+    for info in pods:
+        if info.bind_failure:
+            failures.append((info.bind_failure.count, info.bind_failure.at))
+    count, failed_at = max(failures)
+    return replace(
+        inherited,
+        waiting_since=max((info.created_at for info in pods), default=None),
+        failed_nominations=count,
         nomination_failed_at=failed_at,
     )
-    submitted_at = past.submitted_at if past else min(births)
-    lineage = members[0].lineage(core=needs is not None) if members else None
-    job = _job(job_id, traits, parts, submitted_at, lineage)
-    if traits.backs_off:
-        job = replace(job, return_delay=return_delay(traits, len(members), history.attempts + 1))
-    saving = past.saving if past else NO_CHECKPOINTS
-    return DesiredJob(Submitted(job, history), members, traits, absent, needs, saving)
 
 
-def _relabelled(at_start: JobAttributes, members: Sequence[PodInfo]) -> Relabelled | None:
-    served = at_start.serving and not at_start.interactive
-    for now in (member.traits for member in members if member.traits):
-        serves = now.serving and not now.interactive
-        if (serves and not served) or (now.has_explicit_tier and now.tier != at_start.tier):
-            return Relabelled(now.tier, serves)
+def _fails_others(info: PodInfo) -> bool:
+    return info.workload is not None and info.workload.fails_others and not info.gang
+
+
+def _relabelled(at_start: JobAttributes, pods: Sequence[PodInfo]) -> Relabelled | None:
+    """Return the new labels of a job that has been made a service, or given another tier."""
+    was_service = at_start.serving and not at_start.interactive
+    for current in (info.attributes for info in pods if info.attributes):
+        is_service = current.serving and not current.interactive
+        has_new_tier = current.has_explicit_tier and current.tier != at_start.tier
+        if (is_service and not was_service) or has_new_tier:
+            return Relabelled(current.tier, is_service)
     return None
-
-
-class Running:
-    """Pictures of what is bound. Pods on nodes that do not exist hold nothing."""
-
-    def __init__(self, policy: Policy, nodes: Mapping[str, Node], now: float) -> None:
-        self._policy, self._nodes, self._now = policy, nodes, now
-
-    def ours(
-        self, job_id: str, members: Sequence[PodInfo], vacancies: Sequence[Binding] = ()
-    ) -> list[DesiredJob]:
-        spots = [Binding(m.node, (), m.part) for m in members if m.node and m.node in self._nodes]
-        if not spots:
-            return []
-        spots += vacancies
-        records = [member.sealed for member in members]
-        first = min(records, key=lambda record: record.started_at)
-        traits = first.traits
-        sheltered = traits.untiered_service and not self._policy.kubernetes.preempt_serving
-        spared = [member for member in members if member.spared_until > self._now]
-        job = replace(
-            _job(job_id, traits, [spot.task for spot in spots], first.submitted_at, first.lineage),
-            preemptible=not sheltered and not any(member.refuses_eviction for member in spared),
-            time_limit=None if spared else traits.time_limit,
-            disruption_budgets=tuple(sorted(charges_of(members).items())),
-            return_delay=return_delay(traits, len(members), first.attempt),
-            fails_others=any(m.workload.fails_others for m in members if m.workload and not m.gang),
-            relabelled=_relabelled(traits, members),
-        )
-        adopted = Adopted(
-            job,
-            tuple(map(self._as_bound, spots)),
-            first.started_at,
-            JobProgress(attempts=first.attempt, preemptions=first.preemptions),
-            protected=all(record.protected for record in records),
-            starving=first.overdue,
-            stopping=next((record.stopping for record in records if record.stopping), None),
-        )
-        saving = saving_of(members)
-        saved = last_save(job_id, members, saving)
-        return [DesiredJob(adopted, members, traits, saving=saving, saved=saved)]
-
-    def models_under(self, members: Sequence[PodInfo]) -> tuple[str, ...]:
-        nodes = (self._nodes.get(member.node or "") for member in members if member.part.devices)
-        return tuple(
-            sorted({node.devices[0].model for node in nodes if node and node.devices} - {""})
-        )
-
-    def _as_bound(self, spot: Binding) -> Binding:
-        node = self._nodes.get(spot.node)
-        return replace(spot, task=as_bound(spot.task, node)) if node else spot
-
-    def not_ours_to_stop(self, member: PodInfo) -> list[DesiredJob]:
-        """Another scheduler's pod, or any pod that is shutting down."""
-        if not member.node or member.node not in self._nodes:
-            return []
-        pod = member.pod
-        traits = member.record.traits if member.record else default_attributes(pod, self._policy)
-        due = pod.metadata.deletion_timestamp
-        adopted = Adopted(
-            _job(pod.id, traits, [member.part], member.born_at, None),
-            (self._as_bound(Binding(member.node, (), member.part)),),
-            member.born_at,
-            stopping=Stopping(Deleted(), due.timestamp()) if due else None,
-            external=True,
-        )
-        return [DesiredJob(adopted, [member], traits)]

@@ -1,350 +1,352 @@
-"""Dividing a group's pods into jobs.
+"""This module turns the pods of a gang into jobs.
 
-A gang's *core* is the least that is of use, and is one job. While it runs short of pods, the *rest*
-is a second job that joins it once bound. Room is held for pods that do not exist yet, so a leader
-never starts where its workers could not follow. Pods beyond the core are *extras*, a job each,
-which take idle GPUs and give way to any other job.
+A gang's pods can be in three kinds of job:
+
+- The *core* is the gang at its minimum size. It is one job, so it starts whole or not at all. It
+  also reserves slots for pods that do not exist yet, so that a leader never starts where its
+  workers could not follow.
+- The *remainder* is the pods that a running core lacks, since they were lost or are made late. It
+  is a second job, whose pods join the core once they are bound. A core that stays short of pods
+  for the policy's gang timeout is *broken*, and is stopped.
+- Each *extra* pod beyond the minimum is a job of its own. It takes idle GPUs, and gives way to any
+  other job. If the core loses a pod, a running extra of the same role is promoted to replace it.
+
+For example, take a gang with a minimum of 4 pods that has 6. The oldest 4 start as the core, and
+then the other 2 as extras. If 3 of the core's pods are deleted, both extras are promoted, and the
+first replacement that the controller makes is the remainder.
 """
 
-import logging
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.desired_jobs import (
-    DesiredJob,
-    Running,
-    joining,
+    AbsentPod,
+    GroupJobs,
+    JobBuilder,
+    PodJob,
+    keep_waiting,
+    keep_waiting_as_reclaimed,
     return_delay,
-    waiting,
-    with_defaults,
 )
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, lineage_of
-from giveway._drivers.kubernetes.sync.restart_history import Past, RestartHistory
-from giveway._kube.translate.attributes import JobAttributes
-from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
-from giveway._model.events import Submitted
+from giveway._drivers.kubernetes.sync.gang_attributes import (
+    conflict_among,
+    gang_attributes,
+    remainder_attributes,
+)
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo, owner_key_of
+from giveway._drivers.kubernetes.sync.restart_history import would_idle_again
+from giveway._kube.stored.binding_record import BindingRecord
+from giveway._kube.stored.restart_record import RestartRecord
+from giveway._kube.translate.not_schedulable import PendingReason
+from giveway._model.progress import JobProgress
 from giveway._model.resources import Task, Topology
-from giveway._policy.schema import Policy
 
-log = logging.getLogger(__name__)
-
-REST = ":rest"
-
-_RECLAIMED = (
-    "it replaces a pod that was reclaimed as idle, and would only idle again. "
-    "To start it, delete it or run: giveway snooze --kubernetes {} 8h"
-)
+_REMAINDER_SUFFIX = ":rest"
+_NO_RESTART = RestartRecord(owner_key="", stopped_at=0, submitted_at=0, progress=JobProgress())
+_BEYOND_THE_MINIMUM = "the gang has its minimum size without it, so it starts after the others."
 
 
-@dataclass
-class Division:
-    """`broken` are the jobs to stop for want of the rest of their gang."""
+class GangBuilder:
+    """This makes the jobs of one gang, once. What lasts is kept in the group and in the records."""
 
-    pictures: list[DesiredJob] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-    look_again: list[float] = field(default_factory=list)
+    def __init__(self, builder: JobBuilder) -> None:
+        self._builder = builder
+        self._group = builder.group
+        self._now = builder.now
+        self._result = GroupJobs()
+        self._pending = [info for info in self._group.pods if info.is_pending]
+        self._bound = [info for info in self._group.pods if info.node and info.is_live]
+        self._core = [info for info in self._bound if info.bound_record.in_core]
+        """The bound pods of the core. There are none unless the gang is running."""
 
-
-class Divider:
-    def __init__(
-        self, policy: Policy, running: Running, histories: RestartHistory, now: float
-    ) -> None:
-        self._policy, self._running, self._histories, self._now = policy, running, histories, now
-
-    def divide(self, group: PodGroup) -> Division:
-        division = Division()
-        for member in group.members:
-            member.job_id = member.gang_hold = None
-            retry_at = member.setback.retry_at if member.setback else 0.0
-            division.look_again += (retry_at, member.spared_until)
-        if group.is_gang:
-            try:
-                self._divide_gang(group, division)
-            except Exception as error:
-                # Whatever one gang says, its pods must count and the others must be scheduled.
-                log.exception("cannot make sense of gang %s", group.id)
-                _hold(
-                    list(group.members),
-                    f"Giveway cannot read it: {error}",
-                    PendingReason.UNSUPPORTED,
-                )
-                live = filter(lambda member: member.is_live, group.members)
-                division = Division([p for m in live for p in self._running.not_ours_to_stop(m)])
+    def build(self) -> GroupJobs:
+        # 1. If any pod of the core is stopping, the whole gang is. Otherwise make the core whole.
+        stopping = next((info for info in self._core if info.bound_record.stopping), None)
+        if stopping:
+            self._stop_with(stopping.bound_record)
+            is_whole = False
         else:
-            for member in group.members:
-                division.pictures += self._alone(member)
-        division.look_again = [moment for moment in division.look_again if moment > self._now]
-        for picture in division.pictures:
-            for member in picture.members:
-                member.job_id = picture.event.job.id
-        if until := max((member.snoozed_until for member in group.members), default=0):
-            division.pictures = [each._replace(snoozed_until=until) for each in division.pictures]
-        return division
+            is_whole = self._complete_core()
 
-    def _alone(self, member: PodInfo) -> list[DesiredJob]:
-        if member.pod.has_ended:
-            return []
-        if not member.ours or member.is_leaving:
-            return self._running.not_ours_to_stop(member)
-        if member.node:
-            return self._running.ours(member.pod.id, [member])
-        if not member.is_pending or member.own_hold(self._now) or not member.traits:
-            return []
-        past = self._histories.inherit(member)
-        if past and past.holds([member]):
-            _hold([member], _RECLAIMED.format(member.pod.id), PendingReason.RECLAIMED)
-            return []
-        return [waiting(member.pod.id, [member], member.traits, past)]
-
-    def _divide_gang(self, group: PodGroup, division: Division) -> None:
-        bound = [member for member in group.members if member.node and member.is_live]
-        pending = [member for member in group.members if member.is_pending]
-        core = [member for member in bound if member.sealed.core]
-        extras: list[PodInfo] = []
-        stopped = next((member.sealed for member in core if member.sealed.stopping), None)
-        if stopped:
-            _amend(core, stopping=stopped.stopping, exit_within=stopped.exit_within)
-            _hold(pending, "the gang's earlier pods are still stopping.")
-            division.broken += [member.pod.id for member in bound if member not in core]
-            group.vacancies.clear()
+        # 2. The core's bound pods are one running job.
+        if self._core:
+            reserved = [slot.binding for slot in self._group.reserved_slots]
+            if core := self._builder.running_job(self._group.id, self._core, reserved):
+                self._result.jobs.append(core)
         else:
-            needs = _needs(group, core, [*pending, *bound])
-            core = _with_extras_promoted(core, bound, needs)
-            missing = Counter(needs) - Counter(member.role for member in core)
-            if not core or sorted(missing.elements()) != sorted(r for r, _ in group.vacancies):
-                group.vacancies.clear()
-            if self._is_past_mending(group, core, pending, missing):
-                division.broken.append(group.id)
-            elif missing:
-                self._fill(group, core, pending, missing, needs, division)
-            else:
-                extras = pending
-            if group.broken_since is not None:
-                division.look_again.append(self._deadline(group, group.broken_since))
-        if core:
-            vacancies = [spot for _, spot in group.vacancies]
-            division.pictures += self._running.ours(group.id, core, vacancies)
-        else:
-            group.parts_lost.clear()
-        extras = [*(member for member in bound if not member.sealed.core), *extras]
-        division.pictures += self._extras(group, core, extras)
+            self._group.lost_tasks.clear()
 
-    def _extras(
-        self, group: PodGroup, core: list[PodInfo], extras: list[PodInfo]
-    ) -> list[DesiredJob]:
-        """One is spare only while its role has its least without it: others may have succeeded."""
-        there = Counter(member.role for member in core)
-        beside = next((member.node for member in (*core, *extras) if member.part.devices), None)
-        topology = core[0].sealed.traits.topology if core else None
+        # 3. Every other pod is an extra. Those that wait are queued only once the core is whole.
+        extras = [info for info in self._bound if not info.bound_record.in_core]
+        if is_whole:
+            extras += self._pending
+        self._add_extras(extras)
+        return self._result
 
-        @cache
-        def models_of(role: str) -> tuple[str, ...]:
-            return self._running.models_under([member for member in core if member.role == role])
-
-        pictures = []
-        for member in sorted(extras, key=lambda member: (not member.node, member.born_at)):
-            role = member.gang.roles.get(member.role) if member.gang else None
-            spare = member.gang is not None and there[member.role] >= (role.count if role else 0)
-            there[member.role] += 1
-            models = models_of(member.role) if spare and not member.node else ()
-            for picture in self._alone(member):
-                picture = with_defaults(picture, models, topology)
-                pictures.append(joining(picture, group.id, beside, spare=spare))
-        return pictures
-
-    def _fill(
-        self,
-        group: PodGroup,
-        core: list[PodInfo],
-        pending: list[PodInfo],
-        missing: Counter[str],
-        needs: dict[str, int],
-        division: Division,
-    ) -> None:
-        """Ask room for the missing pods, whether that is the whole gang or the rest of it."""
-        chosen, lacking = [], missing.copy()
-        for member in sorted(pending, key=lambda member: member.born_at):
-            if lacking[member.role] and not member.own_hold(self._now):
-                chosen.append(member)
-                lacking[member.role] -= 1
-        _hold(
-            [m for m in pending if m not in chosen], "it is beyond the gang's least, and goes next."
-        )
-        late = next((m.late_parts for m in (*pending, *core) if m.late_parts), {})
-        if not core and (not chosen or any(role not in late for role in +lacking)):
-            _hold(pending, _incomplete(missing.total(), pending, self._now))
-        elif problem := _disagreement(chosen):
-            _hold(pending, problem, PendingReason.INVALID)
-        elif not core and (past := self._past_of(chosen)) and past.holds(pending):
-            _hold(pending, _RECLAIMED.format(pending[0].pod.id), PendingReason.RECLAIMED)
-        elif not core:
-            absent = [(role, late[role]) for role in lacking.elements()]
-            division.pictures.append(
-                waiting(group.id, chosen, _traits(chosen), past, absent, needs)
+    def _stop_with(self, stopped: BindingRecord) -> None:
+        for info in self._core:
+            info.record = replace(
+                info.bound_record, stopping=stopped.stopping, exit_within=stopped.exit_within
             )
-        elif chosen or not group.vacancies:
-            group.vacancies.clear()
-            sizes = {m.role: m.part for m in core} | late | group.parts_lost
-            sizes |= {member.role: member.part for member in pending if not member.hold}
-            absent = [(role, sizes[role]) for role in lacking.elements() if role in sizes]
-            if chosen or absent:
-                division.pictures.append(self._rest(group, core, chosen, absent, needs))
+        self._result.broken_job_ids += [
+            info.pod.id for info in self._bound if not info.bound_record.in_core
+        ]
+        keep_waiting(self._pending, "the gang's earlier pods are still stopping.")
+        self._group.reserved_slots.clear()
 
-    def _past_of(self, members: list[PodInfo]) -> Past | None:
-        gang = members[0].gang if members else None
-        return self._histories.of_gang(lineage_of(gang)) if gang else None
+    def _complete_core(self) -> bool:
+        """Fill the core from extras, or queue a job that will. Say whether it is whole already."""
+        group = self._group
+        core_size = self._core_size()
+        self._promote_extras(core_size)
+        missing = self._missing_from(core_size)
+        if not self._core or missing != Counter(slot.role for slot in group.reserved_slots):
+            group.reserved_slots.clear()
+        deadline = self._update_deadline(missing)
+        if deadline is not None:
+            self._result.recheck_at.append(deadline)
+        if self._is_short_of_due_pods(missing) and deadline is not None and self._now >= deadline:
+            self._result.broken_job_ids.append(group.id)
+        elif missing and self._core:
+            self._queue_remainder(missing, core_size)
+        elif missing:
+            self._queue_core(missing, core_size)
+        return not missing
 
-    def _rest(
-        self,
-        group: PodGroup,
-        core: list[PodInfo],
-        chosen: list[PodInfo],
-        absent: list[tuple[str, Task]],
-        needs: dict[str, int],
-    ) -> DesiredJob:
-        first = min((member.sealed for member in core), key=lambda record: record.started_at)
-        past = self._past_of(chosen) or Past("", 0, 0, 0)
-        past = replace(
-            past,
-            submitted_at=first.submitted_at,
-            attempts=first.attempt - 1,
-            preemptions=first.preemptions,
+    # The size of the core.
+
+    def _core_size(self) -> dict[str, int]:
+        """Return how many pods of each role make the core whole. While it runs, this only falls."""
+        live = [*self._pending, *self._bound]
+        gangs = (info.gang for info in live if info.gang)
+        gang = next((gang for gang in gangs if gang.id == self._group.id), None)
+        stated = {name: role.count for name, role in gang.roles.items()} if gang else {}
+        succeeded = Counter(
+            info.role for info in self._group.pods if _succeeded_in_this_run(info, live)
         )
-        # A pod that asks for another tier or team gets it, and so will the gang once all have.
-        own = _traits(chosen) if chosen else first.traits
-        alike = own.team == first.traits.team and not own.has_explicit_tier
-        traits = _with_wishes_of([own, first.traits], first.traits if alike else own)
-        picture = waiting(group.id + REST, chosen, traits, past, absent, needs)
-        # Nobody is evicted for a pod that may never come.
-        displaces = traits.may_preempt and not absent
-        job = replace(picture.event.job, completes_gang=True, may_preempt=displaces)
-        picture = picture._replace(event=Submitted(job, picture.event.progress))
-        beside = next((member.node for member in core if member.part.devices), None)
-        return joining(picture, group.id, beside, spare=False)
+        if not self._core:
+            if gang and gang.excludes_succeeded:
+                return stated
+            return dict(Counter(stated) - succeeded)
+        records = [info.bound_record for info in self._core]
+        recorded = {}
+        for role in records[0].core_size:
+            if succeeded[role]:
+                recorded[role] = 0  # The role's other pods are left to finish.
+            else:
+                recorded[role] = min(record.core_size.get(role, 0) for record in records)
+        for info in self._core:
+            info.record = replace(info.bound_record, core_size=recorded)
+        if gang is None:
+            return recorded
+        return {role: min(count, stated.get(role, 0)) for role, count in recorded.items()}
 
-    def _is_past_mending(
-        self, group: PodGroup, core: list[PodInfo], pending: list[PodInfo], missing: Counter[str]
-    ) -> bool:
-        begun = {member.role for member in (*core, *pending)} | group.parts_lost.keys()
-        not_due = {role for member in core for role in member.late_parts or ()} - begun
-        if not core or missing.keys() <= not_due:
-            # A bind that is under way may fail again, so it does not stop the clock.
-            if not any(member.assumed_on for member in core):
-                group.broken_since, group.extra_time = None, 0.0
+    def _missing_from(self, core_size: dict[str, int]) -> Counter[str]:
+        return Counter(core_size) - Counter(info.role for info in self._core)
+
+    def _promote_extras(self, core_size: dict[str, int]) -> None:
+        missing = self._missing_from(core_size)
+        if not missing:
+            return
+        for info in self._bound:
+            record = info.bound_record
+            if missing[info.role] > 0 and not record.in_core and not record.stopping:
+                missing[info.role] -= 1
+                owner_key = owner_key_of(info.gang) if info.gang else None
+                info.record = replace(
+                    record, in_core=True, core_size=core_size, owner_key=owner_key
+                )
+        self._core = [info for info in self._bound if info.bound_record.in_core]
+
+    # The gang timeout.
+
+    def _is_short_of_due_pods(self, missing: Counter[str]) -> bool:
+        """Say whether a running core lacks pods, other than of a deferred role yet to begin."""
+        if not self._core or not missing:
             return False
+        begun = {info.role for info in (*self._core, *self._pending)} | set(self._group.lost_tasks)
+        deferred = {role for info in self._core for role in info.deferred_tasks or ()}
+        return not missing.keys() <= deferred - begun
+
+    def _update_deadline(self, missing: Counter[str]) -> float | None:
+        """Start, extend or end the gang timeout, and return when it runs out."""
+        group = self._group
+        if self._is_short_of_due_pods(missing):
+            if group.broken_since is None:
+                group.broken_since = self._now
+            if missing.total() > len(self._pending):
+                record = self._core[0].bound_record
+                delay = return_delay(record.attributes, missing.total(), record.progress.attempts)
+                group.extra_time = max(group.extra_time, delay)
+        elif not any(info.assumed_node for info in self._core):
+            # A bind that is under way may fail again, so it does not stop the clock.
+            group.broken_since = None
+            group.extra_time = 0.0
         if group.broken_since is None:
-            group.broken_since = self._now
-        if missing.total() > len(pending):
-            record = core[0].sealed
-            delay = return_delay(record.traits, missing.total(), record.attempt)
-            group.extra_time = max(group.extra_time, delay)
-        return self._now >= self._deadline(group, group.broken_since)
+            return None
+        return group.broken_since + self._builder.policy.kubernetes.gang_timeout + group.extra_time
 
-    def _deadline(self, group: PodGroup, broken_since: float) -> float:
-        return broken_since + self._policy.kubernetes.gang_timeout + group.extra_time
+    # The jobs that wait.
+
+    def _queue_core(self, missing: Counter[str], core_size: dict[str, int]) -> None:
+        """Queue a gang that is not running, if all of its core exists or is deferred."""
+        chosen, unfilled = self._choose_pods(missing)
+        deferred = self._deferred_tasks()
+        if not chosen or not unfilled.keys() <= deferred.keys():
+            keep_waiting(self._pending, self._why_incomplete(missing.total()))
+            return
+        if conflict := conflict_among(chosen):
+            keep_waiting(self._pending, conflict, PendingReason.INVALID)
+            return
+        restart = self._restart_record(chosen)
+        if would_idle_again(restart, self._pending):
+            keep_waiting_as_reclaimed(self._pending)
+            return
+        absent = [AbsentPod(role, deferred[role]) for role in unfilled.elements()]
+        self._result.jobs.append(
+            self._builder.waiting_job(
+                self._group.id, chosen, gang_attributes(chosen), restart, absent, core_size
+            )
+        )
+
+    def _queue_remainder(self, missing: Counter[str], core_size: dict[str, int]) -> None:
+        """Queue what a running core lacks, including the pods that have yet to be made."""
+        group = self._group
+        chosen, unfilled = self._choose_pods(missing)
+        if conflict := conflict_among(chosen):
+            keep_waiting(self._pending, conflict, PendingReason.INVALID)
+            return
+        if group.reserved_slots and not chosen:
+            return  # Their places are reserved already.
+        group.reserved_slots.clear()
+        # Each of these knows better than the last how large a role's next pod will be.
+        tasks = {info.role: info.task for info in self._core}
+        tasks |= self._deferred_tasks()
+        tasks |= group.lost_tasks
+        tasks |= {info.role: info.task for info in self._pending if not info.not_schedulable}
+        absent = [AbsentPod(role, tasks[role]) for role in unfilled.elements() if role in tasks]
+        if chosen or absent:
+            self._result.jobs.append(self._remainder_job(chosen, absent, core_size))
+
+    def _remainder_job(
+        self, pods: list[PodInfo], absent: list[AbsentPod], core_size: dict[str, int]
+    ) -> PodJob:
+        records = [info.bound_record for info in self._core]
+        first = min(records, key=lambda record: record.started_at)
+        attributes = remainder_attributes(pods, first.attributes)
+        # It is as old as the core, and its start is part of the core's present attempt.
+        restart = self._restart_record(pods) or _NO_RESTART
+        progress = replace(
+            restart.progress,
+            attempts=first.progress.attempts - 1,
+            preemptions=first.progress.preemptions,
+        )
+        restart = replace(restart, submitted_at=first.submitted_at, progress=progress)
+        remainder = self._builder.waiting_job(
+            self._group.id + _REMAINDER_SUFFIX, pods, attributes, restart, absent, core_size
+        )
+        job = replace(
+            remainder.job,
+            completes_gang=True,
+            # Nobody is evicted for a pod that may never come.
+            may_preempt=attributes.may_preempt and not absent,
+        )
+        topology = _beside(job.request.topology, _first_gpu_node(self._core))
+        return remainder.with_job(replace(job, request=replace(job.request, topology=topology)))
+
+    def _choose_pods(self, missing: Counter[str]) -> tuple[list[PodInfo], Counter[str]]:
+        """Return the oldest pending pods for the missing roles, and the roles still unfilled."""
+        chosen = []
+        unfilled = missing.copy()
+        for info in sorted(self._pending, key=lambda info: info.created_at):
+            if unfilled[info.role] and not info.why_not_schedulable(self._now):
+                chosen.append(info)
+                unfilled[info.role] -= 1
+        keep_waiting(set(self._pending).difference(chosen), _BEYOND_THE_MINIMUM)
+        return chosen, +unfilled
+
+    def _deferred_tasks(self) -> dict[str, Task]:
+        pods = (*self._pending, *self._core)
+        return next((info.deferred_tasks for info in pods if info.deferred_tasks), {})
+
+    def _restart_record(self, pods: list[PodInfo]) -> RestartRecord | None:
+        gang = pods[0].gang if pods else None
+        return self._builder.restarts.for_gang(owner_key_of(gang)) if gang else None
+
+    def _why_incomplete(self, size: int) -> str:
+        why = f"the gang starts once all {size} of its pods exist, are valid, and have no gates."
+        for info in self._pending:
+            if problem := info.why_not_schedulable(self._now):
+                return f"{why} Pod {info.pod.metadata.name} cannot be scheduled: {problem}"
+        owner = self._pending[0].pod.metadata.controller if self._pending else None
+        if owner and owner.kind == "StatefulSet":
+            why += " A StatefulSet makes them together only with podManagementPolicy: Parallel."
+        return why
+
+    # The extras.
+
+    def _add_extras(self, extras: list[PodInfo]) -> None:
+        """Add a job for each extra, which takes the core's models and topology by default."""
+        if not extras:
+            return
+        core = self._core
+        core_node = _first_gpu_node([*core, *extras])
+        core_topology = core[0].bound_record.attributes.topology if core else None
+        core_models = {role: self._core_models(role) for role in {info.role for info in extras}}
+        counts = Counter(info.role for info in core)
+        for info in sorted(extras, key=lambda info: (not info.node, info.created_at)):
+            is_elastic = _is_above_minimum(info, counts[info.role])
+            counts[info.role] += 1
+            extra = self._builder.single_pod_job(info)
+            if extra is None:
+                continue
+            request = extra.job.request
+            topology = _beside(request.topology or core_topology, core_node)
+            request = replace(request, topology=topology)
+            if is_elastic and not info.node and not request.models:
+                request = replace(request, models=core_models[info.role])
+            replica_of = self._group.id if is_elastic else None
+            job = replace(extra.job, request=request, replica_of=replica_of)
+            self._result.jobs.append(extra.with_job(job))
+
+    def _core_models(self, role: str) -> tuple[str, ...]:
+        """Return the GPU models that the core's pods of this role run on."""
+        models = set()
+        for info in self._core:
+            node = self._builder.nodes.get(info.node or "")
+            if info.role == role and info.task.devices and node and node.devices:
+                models.add(node.devices[0].model)
+        return tuple(sorted(models - {""}))
 
 
-def _needs(group: PodGroup, core: list[PodInfo], live: list[PodInfo]) -> dict[str, int]:
-    """How many pods of each role make the gang whole. For one that runs, this only ever falls."""
-    gang = next((m.gang for m in live if m.gang and m.gang.id == group.id), None)
-    stated = {name: role.count for name, role in gang.roles.items()} if gang else {}
-    done = Counter(member.role for member in group.members if _succeeded_with(member, live))
-    if not core:
-        return stated if gang and gang.excludes_succeeded else dict(Counter(stated) - done)
-    # Once a pod of a role has succeeded, the others are left to finish.
-    needs = {
-        role: 0 if done[role] else min(member.sealed.needs.get(role, 0) for member in core)
-        for role in core[0].sealed.needs
-    }
-    _amend(core, needs=needs)
-    return (
-        {role: min(count, stated.get(role, 0)) for role, count in needs.items()} if gang else needs
-    )
-
-
-def _succeeded_with(member: PodInfo, live: list[PodInfo]) -> bool:
-    """Whether a pod succeeded in this run of the gang, and not in an earlier one of that name."""
-    record = member.record
-    if member.pod.status.phase != "Succeeded" or record is None or record.stopping:
+def _is_above_minimum(info: PodInfo, others: int) -> bool:
+    """Say whether a pod's role has its minimum without it. It may not, if some have succeeded."""
+    if info.gang is None:
         return False
-    owner = member.pod.metadata.controller
+    role = info.gang.roles.get(info.role)
+    return role is None or others >= role.count
+
+
+def _succeeded_in_this_run(info: PodInfo, live: list[PodInfo]) -> bool:
+    """Say whether a pod succeeded with these live ones, and not in an earlier gang of that name."""
+    record = info.record
+    if info.pod.status.phase != "Succeeded" or record is None or record.stopping:
+        return False
+    controller = info.pod.metadata.controller
     return any(
         (other.record and other.record.submitted_at == record.submitted_at)
-        or (other.gang and other.gang.owner_uid and lineage_of(other.gang) == record.lineage)
-        or (owner and other.pod.metadata.controller == owner)
+        or (other.gang and other.gang.owner_uid and owner_key_of(other.gang) == record.owner_key)
+        or (controller and other.pod.metadata.controller == controller)
         for other in live
     )
 
 
-def _with_extras_promoted(
-    core: list[PodInfo], bound: list[PodInfo], needs: dict[str, int]
-) -> list[PodInfo]:
-    missing = Counter(needs) - Counter(member.role for member in core)
-    for member in bound if missing else ():
-        record = member.sealed
-        if missing[member.role] > 0 and not record.core and not record.stopping:
-            missing[member.role] -= 1
-            lineage = lineage_of(member.gang) if member.gang else None
-            member.record = replace(record, core=True, needs=needs, lineage=lineage)
-    return [member for member in bound if member.sealed.core]
+def _first_gpu_node(pods: Sequence[PodInfo]) -> str | None:
+    return next((info.node for info in pods if info.task.devices), None)
 
 
-def _amend(members: list[PodInfo], **fields: object) -> None:
-    for member in members:
-        member.record = replace(member.sealed, **fields)
-
-
-def _hold(
-    members: list[PodInfo], why: str, cause: PendingReason = PendingReason.WAITING_FOR_GANG
-) -> None:
-    hold = NotSchedulable(cause, why)
-    for member in members:
-        member.gang_hold = hold
-
-
-def _incomplete(need: int, pending: list[PodInfo], now: float) -> str:
-    held = next((member for member in pending if member.own_hold(now)), None)
-    detail = f" Pod {held.pod.metadata.name} is held: {held.own_hold(now)}" if held else ""
-    owner = pending[0].pod.metadata.controller if pending else None
-    if not held and owner and owner.kind == "StatefulSet":
-        detail = " A StatefulSet makes them together only with podManagementPolicy: Parallel."
-    return f"the gang starts once all {need} of its pods exist, ungated and valid.{detail}"
-
-
-def _disagreement(members: list[PodInfo]) -> str | None:
-    traits = [member.traits for member in members if member.traits]
-    tiers = {each.tier for each in traits if each.has_explicit_tier}
-    for what, names in (("teams", {each.team for each in traits}), ("tiers", tiers)):
-        if len(names) > 1:
-            return f"the gang's pods are in {what} {' and '.join(sorted(names))}. Give them one."
-    models = {each.models for each in traits if each.models}
-    racks = {each.topology.required for each in traits if each.topology} - {None}
-    for what, stated in (("gpu-model", models), ("topology-required", racks)):
-        if len(stated) > 1:
-            return f"the gang's pods differ in {what}, which holds for all of them. Give them one."
-    return None
-
-
-def _traits(members: list[PodInfo]) -> JobAttributes:
-    """Those of a pod that names its tier, and has the most GPUs."""
-    ranked = [(m.traits.has_explicit_tier, m.part.gpus, m.traits) for m in members if m.traits]
-    lead = max(ranked, key=lambda each: each[:2])[2]
-    everyone = [traits for *_, traits in ranked]
-    return _with_wishes_of(
-        everyone, replace(lead, may_preempt=all(t.may_preempt for t in everyone))
-    )
-
-
-def _with_wishes_of(everyone: list[JobAttributes], traits: JobAttributes) -> JobAttributes:
-    """The models or topology that any pod states hold for its whole gang."""
-    topologies = [each.topology for each in everyone if each.topology]
-    required = next((each.required for each in topologies if each.required), None)
-    preferred = next((each.preferred for each in topologies if each.preferred), ())
-    return replace(
-        traits,
-        models=next((each.models for each in everyone if each.models), ()),
-        topology=Topology(required, preferred) if topologies else None,
-    )
+def _beside(topology: Topology | None, node: str | None) -> Topology | None:
+    """Tie a topology to the domain that the gang already runs in."""
+    return replace(topology, beside=node) if topology else None

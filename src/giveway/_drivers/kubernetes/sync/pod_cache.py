@@ -1,4 +1,4 @@
-"""Every pod that matters, in its group, described again when anything that it rests on changes."""
+"""The pod cache holds every pod in its group, and knows which of them a change affects."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -11,59 +11,70 @@ from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS, PodDisruptionBudget
 from giveway._kube.translate.referenced_labels import matches_any
 
-# The API server states times to the second, so for a new pod our own clock is the better one.
-# An older one is dated late in its second, so that it never passes a pod that came before it.
-_JUST_MADE, _REST_OF_THE_SECOND = 1.0, 0.999
+OnPodChange = Callable[[PodInfo, Pod | None], None]
+"""This is called with each pod that changed or went, and with the pod as it was before."""
+
+_JUST_CREATED = 1.0
+_REST_OF_THE_SECOND = 0.999
 
 
 class PodCache:
-    def __init__(self, mirror: InformerCache, describer: PodParser) -> None:
-        self._mirror, self.describer = mirror, describer
-        self.members: dict[str, PodInfo] = {}
+    """This holds a PodInfo for each of the cluster's pods.
+
+    Work is put off until the next step. A *stale* pod has to be parsed again, which makes its
+    group *dirty*. A dirty group has to be turned into jobs again.
+    """
+
+    def __init__(self, informers: InformerCache, parser: PodParser) -> None:
+        self._informers = informers
+        self._parser = parser
+        self.by_id: dict[str, PodInfo] = {}
         self.pending: dict[PodInfo, None] = {}
-        self.rivals: set[PodInfo] = set()
+        self.foreign_pending: set[PodInfo] = set()
         """Other schedulers' pods that wait for GPUs."""
         self._groups: dict[str, PodGroup] = {}
         self._readers: dict[ObjectKey, set[PodInfo]] = {}
+        """For each object, the pods whose parsing read it."""
         self._stale: dict[PodInfo, None] = {}
         self._dirty: dict[PodGroup, None] = {}
 
     @property
-    def has_news(self) -> bool:
+    def has_work(self) -> bool:
         return bool(self._stale or self._dirty)
 
-    def review(self, members: Iterable[PodInfo]) -> None:
-        """Have these described again at the next step."""
-        self._stale.update(dict.fromkeys(members))
-        self._mirror.changed.set()
+    def mark_stale(self, pods: Iterable[PodInfo]) -> None:
+        self._stale.update(dict.fromkeys(pods))
+        self._informers.changed.set()
 
-    def touch(self, group: PodGroup | None) -> None:
-        """Have a group pictured again at the next step."""
+    def mark_all_stale(self) -> None:
+        self.mark_stale(self.by_id.values())
+
+    def mark_dirty(self, group: PodGroup | None) -> None:
         if group:
             self._dirty[group] = None
-            self._mirror.changed.set()
+            self._informers.changed.set()
 
-    def review_those_on(self, nodes: Collection[str]) -> list[PodInfo]:
-        found = [m for m in self.members.values() if m.node in nodes] if nodes else []
-        self.review(found)
-        for group in self._groups.values() if nodes else ():
-            if any(spot.node in nodes for _, spot in group.vacancies):
-                group.vacancies.clear()
-                self.touch(group)
-        return found
+    def invalidate_nodes(self, nodes: Collection[str]) -> list[PodInfo]:
+        """Make the pods on these nodes stale and return them. Drop the slots reserved there."""
+        if not nodes:
+            return []
+        affected = [info for info in self.by_id.values() if info.node in nodes]
+        self.mark_stale(affected)
+        for group in self._groups.values():
+            if any(slot.binding.node in nodes for slot in group.reserved_slots):
+                group.reserved_slots.clear()
+                self.mark_dirty(group)
+        return affected
 
-    def take(
-        self,
-        changes: Mapping[ObjectKey, Object | None],
-        now: float,
-        on_change: Callable[[PodInfo, Pod | None], None],
+    def apply_changes(
+        self, changes: Mapping[ObjectKey, Object | None], now: float, on_change: OnPodChange
     ) -> None:
-        """`on_change` gets each member whose pod changed or went, and the pod as it was."""
+        """Take in the informers' changes, which give each changed object as it was before."""
         for (kind, namespace, name), old in changes.items():
-            new = self._mirror.get(kind, namespace, name)
+            new = self._informers.get(kind, namespace, name)
             if kind is PODS:
-                self._take_pod(f"{namespace}/{name}", new, now, on_change)
-            elif not (kind is DISRUPTION_BUDGETS and _selects_alike(old, new)):
+                self._update_pod(f"{namespace}/{name}", new, now, on_change)
+            elif not (kind is DISRUPTION_BUDGETS and _has_same_spec(old, new)):
                 for key in (
                     (kind, namespace, name),
                     (kind, namespace, WILDCARD),
@@ -71,117 +82,134 @@ class PodCache:
                 ):
                     self._stale.update(dict.fromkeys(self._readers.get(key, ())))
 
-    def _take_pod(
-        self,
-        pod_id: str,
-        pod: Pod | None,
-        now: float,
-        on_change: Callable[[PodInfo, Pod | None], None],
-    ) -> None:
-        member = self.members.get(pod_id)
-        if member and (pod is None or pod.metadata.uid != member.pod.metadata.uid):
-            self._remove(member)
-            on_change(member, member.pod)
-            member = None
-        if pod is None:
-            return
-        before = member.pod if member else None
-        if member is None:
-            created = pod.metadata.creation_timestamp
-            born_at = created.timestamp() + _REST_OF_THE_SECOND if created else now
-            member = self.members[pod_id] = PodInfo(
-                pod, now if now - born_at < _JUST_MADE else born_at
-            )
-        member.pod = pod
-        if pod.spec.node_name:
-            member.assumed_on = None
-        self._stale[member] = None
-        on_change(member, before)
-
-    def describe_stale(self) -> list[PodInfo]:
-        """A rule that asks about a new label makes every pod that has the label stale in turn."""
-        described: dict[PodInfo, None] = {}
+    def parse_stale(self) -> None:
+        """Parse every stale pod, the oldest first."""
         while self._stale:
-            stale, self._stale = [m for m in self._stale if not m.gone], {}
-            for member in sorted(stale, key=lambda member: member.born_at):
-                self._describe(member)
-                described[member] = None
-            if words := self.describer.vocabulary.take_new():
+            stale = [info for info in self._stale if not info.deleted]
+            self._stale = {}
+            for info in sorted(stale, key=lambda info: info.created_at):
+                self._parse(info)
+            # A rule that asks about a new label makes every pod that has the label stale in turn.
+            if new_refs := self._parser.referenced_labels.take_new():
                 self._stale = {
-                    member: None
-                    for member in self.members.values()
-                    if member.late_parts or matches_any(member.pod.metadata.labels, words)
+                    info: None
+                    for info in self.by_id.values()
+                    if info.deferred_tasks or matches_any(info.pod.metadata.labels, new_refs)
                 }
-        return list(described)
 
     def take_dirty(self) -> list[PodGroup]:
-        dirty, self._dirty = list(self._dirty), {}
+        """Return the dirty groups. One that is empty is returned for the last time."""
+        dirty = list(self._dirty)
+        self._dirty = {}
         for group in dirty:
-            if not group.members and self._groups.get(group.id) is group:
+            if not group.pods and self._groups.get(group.id) is group:
                 del self._groups[group.id]
         return dirty
 
-    def _describe(self, member: PodInfo) -> None:
-        before = member.read
-        self.describer.describe(member)
-        if member.read != before:
-            self._forget_reads(member, before)
-            for key in member.read:
-                self._readers.setdefault(key, set()).add(member)
-        self.pending.pop(member, None)
-        if member.is_pending:
-            self.pending[member] = None
-        self.rivals.discard(member)
-        waits = not member.node and member.is_live and not member.pod.spec.scheduling_gates
-        if not member.ours and waits and wants_gpus(member.pod):
-            self.rivals.add(member)
-        self._regroup(member, _gang_of(member))
+    def _update_pod(self, pod_id: str, pod: Pod | None, now: float, on_change: OnPodChange) -> None:
+        info = self.by_id.get(pod_id)
+        if info and (pod is None or pod.metadata.uid != info.pod.metadata.uid):
+            self._remove(info)
+            on_change(info, info.pod)
+            info = None
+        if pod is None:
+            return
+        before = info.pod if info else None
+        if info is None:
+            info = PodInfo(pod, _creation_time(pod, now))
+            self.by_id[pod_id] = info
+        info.pod = pod
+        if pod.spec.node_name:
+            info.assumed_node = None
+        self._stale[info] = None
+        on_change(info, before)
 
-    def _regroup(self, member: PodInfo, gang_id: str | None) -> None:
-        group_id = gang_id or member.pod.id
-        if member.group and member.group.id != group_id:
-            self._leave_group(member)
+    def _parse(self, info: PodInfo) -> None:
+        read_before = info.keys_read
+        self._parser.parse(info)
+        if info.keys_read != read_before:
+            self._forget_reads(info, read_before)
+            for key in info.keys_read:
+                self._readers.setdefault(key, set()).add(info)
+        self.pending.pop(info, None)
+        if info.is_pending:
+            self.pending[info] = None
+        self.foreign_pending.discard(info)
+        if _is_foreign_pending(info):
+            self.foreign_pending.add(info)
+        self._join_group(info)
+
+    def _join_group(self, info: PodInfo) -> None:
+        gang_id = _gang_id_of(info)
+        group_id = gang_id or info.pod.id
+        if info.group and info.group.id != group_id:
+            self._leave_group(info)
         group = self._groups.get(group_id)
         if group is None:
-            group = self._groups[group_id] = PodGroup(group_id, is_gang=gang_id is not None)
-        if member.record and member.record.core and member.pod.has_ended:
-            group.parts_lost[member.role] = member.part
-        member.group = group
-        group.members[member] = self._dirty[group] = None
+            group = PodGroup(group_id, is_gang=gang_id is not None)
+            self._groups[group_id] = group
+        if info.record and info.record.in_core and info.pod.has_ended:
+            group.lost_tasks[info.role] = info.task
+        info.group = group
+        group.pods[info] = None
+        self._dirty[group] = None
 
-    def _leave_group(self, member: PodInfo) -> None:
-        if group := member.group:
-            if member.record and member.record.core and not member.pod.has_ended:
-                group.parts_lost[member.role] = member.part
-            del group.members[member]
-            self._dirty[group], member.group = None, None
+    def _leave_group(self, info: PodInfo) -> None:
+        group = info.group
+        if group is None:
+            return
+        if info.record and info.record.in_core and not info.pod.has_ended:
+            group.lost_tasks[info.role] = info.task
+        info.group = None
+        del group.pods[info]
+        self._dirty[group] = None
 
-    def _remove(self, member: PodInfo) -> None:
-        member.gone = True
-        del self.members[member.pod.id]
-        self.pending.pop(member, None)
-        self.rivals.discard(member)
-        self._forget_reads(member, member.read)
-        self.describer.vocabulary.update(member.words, frozenset())
-        self._leave_group(member)
+    def _remove(self, info: PodInfo) -> None:
+        info.deleted = True
+        del self.by_id[info.pod.id]
+        self.pending.pop(info, None)
+        self.foreign_pending.discard(info)
+        self._forget_reads(info, info.keys_read)
+        self._parser.referenced_labels.update(info.label_refs, frozenset())
+        self._leave_group(info)
 
-    def _forget_reads(self, member: PodInfo, keys: Iterable[ObjectKey]) -> None:
+    def _forget_reads(self, info: PodInfo, keys: Iterable[ObjectKey]) -> None:
         for key in keys:
-            self._readers[key].discard(member)
+            self._readers[key].discard(info)
             if not self._readers[key]:
                 del self._readers[key]
 
 
-def _gang_of(member: PodInfo) -> str | None:
-    """A pod that is shutting down stands alone, so that its gang can go on without it."""
-    if not member.ours or member.is_leaving:
+def _creation_time(pod: Pod, now: float) -> float:
+    """Return when a pod was made, more finely than the API server's whole seconds.
+
+    For a new pod our own clock is the better one. An older pod is dated late in its second, so
+    that it never passes a pod that came before it.
+    """
+    timestamp = pod.metadata.creation_timestamp
+    if timestamp is None:
+        return now
+    created_at = timestamp.timestamp() + _REST_OF_THE_SECOND
+    return now if now - created_at < _JUST_CREATED else created_at
+
+
+def _is_foreign_pending(info: PodInfo) -> bool:
+    if info.managed or info.node or not info.is_live or info.pod.spec.scheduling_gates:
+        return False
+    return wants_gpus(info.pod)
+
+
+def _gang_id_of(info: PodInfo) -> str | None:
+    # A pod that is shutting down stands alone, so that its gang can go on without it.
+    if not info.managed or info.is_terminating:
         return None
-    if member.record:
-        return member.record.gang
-    return member.gang.id if member.gang else None
+    if info.record:
+        return info.record.gang
+    return info.gang.id if info.gang else None
 
 
-def _selects_alike(old: Object | None, new: Object | None) -> bool:
+def _has_same_spec(old: Object | None, new: Object | None) -> bool:
+    """Say whether only a budget's status has changed, so that it covers the same pods."""
     return (
         isinstance(old, PodDisruptionBudget)
         and isinstance(new, PodDisruptionBudget)

@@ -1,9 +1,10 @@
-"""A pod, and a group of pods, with all that the driver knows of them."""
+"""This module holds all that the driver knows of a pod, and of a group of pods."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
@@ -17,71 +18,89 @@ from giveway._model.resources import Binding, Task
 
 @dataclass(slots=True)
 class BindFailure:
-    """A bind that failed."""
+    """This describes the last time that a pod could not be bound."""
 
     why: NotSchedulable
     node: str
     count: int
+    """How many of the pod's binds have failed."""
     at: float
     retry_at: float
 
 
 @dataclass(slots=True, eq=False)
 class PodInfo:
-    pod: Pod
-    born_at: float
+    """This is a pod with its scheduling state. It lasts as long as the pod's uid does."""
 
-    # Worked out from the pod, and again whenever it or something that was `read` changes.
-    ours: bool = False
-    part: Task = field(default_factory=lambda: Task(0))
+    pod: Pod
+    created_at: float
+
+    # PodParser works these out, and again whenever the pod or one of `keys_read` changes.
+    managed: bool = False
+    """Whether Giveway schedules it."""
+    task: Task = field(default_factory=lambda: Task(0))
     workload: Workload | None = None
-    traits: JobAttributes | None = None
-    hold: NotSchedulable | None = None
+    attributes: JobAttributes | None = None
+    not_schedulable: NotSchedulable | None = None
+    """Why it cannot be queued, as far as the pod itself shows."""
     warnings: tuple[str, ...] = ()
     snoozed_until: float = 0.0
-    charge: tuple[str, int] | None = None
-    late_parts: dict[str, Task] | None = None
-    read: frozenset[ObjectKey] = frozenset()
-    words: frozenset[LabelRef] = frozenset()
+    disruption: tuple[str, int] | None = None
+    """The disruption budget that its eviction would draw on, and by how much."""
+    deferred_tasks: dict[str, Task] | None = None
+    """By role, the size of those of its gang's pods that are made only once the others run."""
+    keys_read: frozenset[ObjectKey] = frozenset()
+    label_refs: frozenset[LabelRef] = frozenset()
+    """The labels of other pods that its affinity and spread rules ask about."""
 
-    # Worked out with its group.
+    # These are worked out with its group.
     group: "PodGroup | None" = None
     job_id: str | None = None
-    gang_hold: NotSchedulable | None = None
+    group_not_schedulable: NotSchedulable | None = None
+    """Why it cannot be queued, for a reason that lies in its gang or in the pod it replaces."""
 
-    # What has been decided, and how far it has been carried out.
+    # These say what has been decided, and how far that has been carried out.
     record: BindingRecord | None = None
-    assumed_on: str | None = None
+    assumed_node: str | None = None
     """The node that it is being bound to."""
     record_sent: str | None = None
-    setback: BindFailure | None = None
-    binding: asyncio.Task[None] | None = None
-    noticing: asyncio.Task[None] | None = None
+    """The signed record that is on its way to the API server."""
+    bind_failure: BindFailure | None = None
+    bind_in_flight: asyncio.Task[None] | None = None
+    notice_in_flight: asyncio.Task[None] | None = None
     being_evicted: bool = False
-    spared_until: float = 0.0
-    """An eviction was refused: by a budget, or if it `refuses_eviction`, by something else."""
+    no_eviction_until: float = 0.0
+    """An eviction was refused, and is not tried again before this."""
     refuses_eviction: bool = False
+    """Whether that refusal came from something other than a disruption budget."""
     noticed_at: float = 0.0
     reported_at: float = 0.0
-    gone: bool = False
-    seen_as_pending: bool = False
-    """In shadow mode: judged as if waiting, though another scheduler has just bound it."""
+    """When its last report of a checkpoint was accepted."""
+    deleted: bool = False
+    treat_as_pending: bool = False
+    """In shadow mode, it is judged as if waiting, though another scheduler has just bound it."""
 
     @property
     def node(self) -> str | None:
-        return (not self.seen_as_pending and self.pod.spec.node_name) or self.assumed_on
+        """The node that it is bound to, or is being bound to."""
+        if self.treat_as_pending:
+            return self.assumed_node
+        return self.pod.spec.node_name or self.assumed_node
 
     @property
-    def is_leaving(self) -> bool:
+    def is_terminating(self) -> bool:
         return self.pod.metadata.deletion_timestamp is not None
 
     @property
     def is_live(self) -> bool:
-        return not (self.gone or self.is_leaving or self.pod.has_ended)
+        return not (self.deleted or self.is_terminating or self.pod.has_ended)
 
     @property
     def is_pending(self) -> bool:
-        return self.ours and self.is_live and not self.node and not self.pod.spec.scheduling_gates
+        """Whether it waits for Giveway to bind it."""
+        return (
+            self.managed and self.is_live and not self.node and not self.pod.spec.scheduling_gates
+        )
 
     @property
     def gang(self) -> Gang | None:
@@ -89,49 +108,66 @@ class PodInfo:
 
     @property
     def role(self) -> str:
-        return self.record.role if self.record else self.gang.role if self.gang else ""
+        if self.record:
+            return self.record.role
+        return self.gang.role if self.gang else ""
 
     @property
-    def sealed(self) -> BindingRecord:
+    def bound_record(self) -> BindingRecord:
+        """The record of a managed pod that has a node. Every such pod has one."""
         assert self.record, f"{self.pod.id} has no record"
         return self.record
 
-    def lineage(self, *, core: bool) -> str | None:
-        """What it has in common with its replacement: its gang, if it is of that one's core."""
-        if self.gang and core:
-            return lineage_of(self.gang)
+    def owner_key(self, *, in_core: bool) -> str | None:
+        """Return what it has in common with its replacement. A gang's core is replaced as one."""
+        if self.gang and in_core:
+            return owner_key_of(self.gang)
         return self.workload.owner_key if self.workload else None
 
-    def own_hold(self, now: float) -> NotSchedulable | None:
-        backing_off = self.setback and now < self.setback.retry_at
-        return self.hold or (self.setback.why if self.setback and backing_off else None)
+    def why_not_schedulable(self, now: float) -> NotSchedulable | None:
+        """Return why this pod cannot be queued now, whatever the state of its group."""
+        if self.not_schedulable:
+            return self.not_schedulable
+        if self.bind_failure and now < self.bind_failure.retry_at:
+            return self.bind_failure.why
+        return None
+
+
+class ReservedSlot(NamedTuple):
+    """This is a place on a node that is kept for a pod of a gang that does not exist yet."""
+
+    role: str
+    binding: Binding
 
 
 @dataclass(slots=True, eq=False)
 class PodGroup:
-    """One gang's pods, or one pod that is in none."""
+    """A group is the pods that are turned into jobs together: one gang, or one pod in none."""
 
     id: str
     is_gang: bool
-    members: dict[PodInfo, None] = field(default_factory=dict)
+    pods: dict[PodInfo, None] = field(default_factory=dict)
     job_ids: tuple[str, ...] = ()
-    vacancies: list[tuple[str, Binding]] = field(default_factory=list)
-    """Places that are held for missing pods, by role."""
-    parts_lost: dict[str, Task] = field(default_factory=dict)
-    """By role, the size of the last bound pod to have left."""
+    """The jobs that the engine knows for it."""
+    reserved_slots: list[ReservedSlot] = field(default_factory=list)
+    lost_tasks: dict[str, Task] = field(default_factory=dict)
+    """By role, the size of the last pod to have left the gang's core."""
     broken_since: float | None = None
+    """Since when the gang has been running with too few pods."""
     break_announced: bool = False
     extra_time: float = 0.0
-    """Allowed for a controller that waits before it replaces a pod."""
+    """What is added to the gang timeout for a controller that waits before it replaces a pod."""
 
 
-def charges_of(members: Iterable[PodInfo]) -> Counter[str]:
-    """What evicting them all would take from each disruption budget."""
-    charges: Counter[str] = Counter()
-    for name, count in filter(None, (member.charge for member in members)):
-        charges[name] += count
-    return charges
+def disruptions_of(pods: Iterable[PodInfo]) -> Counter[str]:
+    """Return what evicting all of these pods would take from each disruption budget."""
+    disruptions: Counter[str] = Counter()
+    for info in pods:
+        if info.disruption:
+            budget, count = info.disruption
+            disruptions[budget] += count
+    return disruptions
 
 
-def lineage_of(gang: Gang) -> str:
+def owner_key_of(gang: Gang) -> str:
     return f"{gang.id}@{gang.owner_uid}"

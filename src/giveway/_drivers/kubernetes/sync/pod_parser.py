@@ -1,4 +1,4 @@
-"""Working out what one pod is and what it needs."""
+"""This module works out what one pod is, and what it needs."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo, lineage_of
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import ObjectMeta
@@ -23,145 +23,157 @@ from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._kube.translate.volumes import volume_needs
 from giveway._kube.translate.workloads.find import workload_of
+from giveway._kube.translate.workloads.workload import Gang
 from giveway._model.constraints import NODE_NAME, Constraints, Op, Requirement
 from giveway._model.resources import Task
 from giveway._policy.schema import Policy
 
 log = logging.getLogger(__name__)
 
-_MOST_PARTS_SHARED = 20_000
-_REFUSED_NODE_WEIGHT = 1000
+_MAX_INTERNED_TASKS = 20_000
+_AVOID_NODE_WEIGHT = 1000
 
 
 class PodParser:
-    def __init__(self, mirror: InformerCache, policy: Policy, sealer: Signer | None) -> None:
-        """With no sealer, it is shadow mode, in which every scheduler's GPU pods are ours."""
-        self._mirror, self._sealer = mirror, sealer
-        self.policy = policy
-        self.supply = VolumeSupply(mirror)
-        self.vocabulary = ReferencedLabels()
-        self._parts: dict[Task, Task] = {}
+    """A parser fills in a PodInfo from its pod, the pod's owners and its volumes.
 
-    def describe(self, member: PodInfo) -> None:
-        lookup, words = Lister(self._mirror), set[LabelRef]()
-        member.hold, member.warnings, member.charge = None, (), None
-        member.ours = self._is_ours(member.pod, lookup)
+    With no `signer` it is in shadow mode, where every scheduler's GPU pods count as managed.
+    """
+
+    def __init__(self, informers: InformerCache, policy: Policy, signer: Signer | None) -> None:
+        self._informers = informers
+        self._signer = signer
+        self.policy = policy
+        self.volume_supply = VolumeSupply(informers)
+        self.referenced_labels = ReferencedLabels()
+        self._interned_tasks: dict[Task, Task] = {}
+
+    def parse(self, info: PodInfo) -> None:
+        lister = Lister(self._informers)
+        label_refs: set[LabelRef] = set()
+        info.not_schedulable = None
+        info.warnings = ()
+        info.disruption = None
+        info.managed = self._is_managed(info.pod, lister)
         try:
-            if member.ours and member.is_live:
-                self._read_workload(member, lookup)
-                member.charge = disruption_of(member.pod, lookup)
-            if not member.pod.has_ended and (member.ours or member.node):
-                self._read_needs(member, lookup, words)
+            if info.managed and info.is_live:
+                self._parse_workload(info, lister)
+                info.disruption = disruption_of(info.pod, lister)
+            if not info.pod.has_ended and (info.managed or info.node):
+                self._parse_tasks(info, lister, label_refs)
         except Exception as error:
             # Whatever one pod says, the others must still be scheduled.
-            log.exception("cannot read pod %s", member.pod.id)
-            member.hold = NotSchedulable(
+            log.exception("cannot read pod %s", info.pod.id)
+            info.not_schedulable = NotSchedulable(
                 PendingReason.UNSUPPORTED, f"Giveway cannot read this pod: {error}"
             )
-        if member.ours and member.node and member.record is None:
-            member.record = self._record_found_on(member)
-        self.vocabulary.update(member.words, frozenset(words))
-        member.read, member.words = frozenset(lookup.keys_read), frozenset(words)
+        if info.managed and info.node and info.record is None:
+            info.record = self._recover_record(info)
+        self.referenced_labels.update(info.label_refs, frozenset(label_refs))
+        info.label_refs = frozenset(label_refs)
+        info.keys_read = frozenset(lister.keys_read)
 
-    def _is_ours(self, pod: Pod, lookup: Lister) -> bool:
-        if self._sealer:
+    def _is_managed(self, pod: Pod, lister: Lister) -> bool:
+        if self._signer:
             return pod.spec.scheduler_name == SCHEDULER_NAME
         with contextlib.suppress(NotSchedulable):
-            return wants_gpus(pod) or workload_of(pod, lookup).gang is not None
+            return wants_gpus(pod) or workload_of(pod, lister).gang is not None
         return False
 
-    def _read_workload(self, member: PodInfo, lookup: Lister) -> None:
+    def _parse_workload(self, info: PodInfo, lister: Lister) -> None:
         warnings: list[str] = []
-        member.workload = member.traits = None
+        info.workload = None
+        info.attributes = None
         try:
-            member.workload = workload_of(member.pod, lookup)
-            keys = member.workload.keys | member.pod.metadata.keys
-            member.snoozed_until = read_key(keys, "snooze-until", parse_time, 0.0)
-            member.traits = attributes_of(member.pod, member.workload, self.policy, warnings)
-        except NotSchedulable as hold:
-            member.hold = hold.with_traceback(None)
-        member.warnings = tuple(warnings)
+            info.workload = workload_of(info.pod, lister)
+            info.snoozed_until = read_key(_keys_of(info), "snooze-until", parse_time, 0.0)
+            info.attributes = attributes_of(info.pod, info.workload, self.policy, warnings)
+        except NotSchedulable as error:
+            info.not_schedulable = error.with_traceback(None)
+        info.warnings = tuple(warnings)
 
-    def _read_needs(self, member: PodInfo, lookup: Lister, words: set[LabelRef]) -> None:
-        pod, gang = member.pod, member.gang
-        volumes = volume_needs(pod, lookup, self.supply)
-        member.hold = member.hold or volumes.not_schedulable
-        keys = (member.workload.keys if member.workload else {}) | pod.metadata.keys
-        terms = constraints_of(pod, lookup, volumes.selectors, volumes.exclusive_claims)
-        if not member.ours:
-            terms = Constraints(terms.labels, anti_affinity=terms.anti_affinity)
-        elif member.setback:
-            elsewhere = ((Requirement(NODE_NAME, Op.NOT_IN, (member.setback.node,)),),)
-            terms = replace(
-                terms, preferred_nodes=(*terms.preferred_nodes, (_REFUSED_NODE_WEIGHT, elsewhere))
-            )
-        member.part = self._part(member, pod, keys, terms, volumes.extended, words)
-        member.late_parts = None
-        for name, role in gang.roles.items() if gang else ():
-            if role.deferred_template:
-                meta = ObjectMeta(
-                    namespace=pod.metadata.namespace, labels=role.deferred_template.metadata.labels
-                )
-                template = Pod(meta, role.deferred_template.spec)
-                its_keys, its_terms = (
-                    keys | role.deferred_template.metadata.keys,
-                    constraints_of(template, lookup, (), ()),
-                )
-                part = self._part(member, template, its_keys, its_terms, {}, words)
-                member.late_parts = (member.late_parts or {}) | {name: part}
+    def _parse_tasks(self, info: PodInfo, lister: Lister, label_refs: set[LabelRef]) -> None:
+        pod = info.pod
+        volumes = volume_needs(pod, lister, self.volume_supply)
+        info.not_schedulable = info.not_schedulable or volumes.not_schedulable
+        constraints = constraints_of(pod, lister, volumes.selectors, volumes.exclusive_claims)
+        if not info.managed:
+            # Its other rules no longer matter, but it still repels pods.
+            constraints = Constraints(constraints.labels, anti_affinity=constraints.anti_affinity)
+        elif info.bind_failure:
+            constraints = _avoiding(info.bind_failure.node, constraints)
+        info.task = self._task(info, pod, _keys_of(info), constraints, volumes.extended, label_refs)
+        info.deferred_tasks = None
+        if info.gang:
+            info.deferred_tasks = self._deferred_tasks(info, info.gang, lister, label_refs) or None
 
-    def _part(
+    def _deferred_tasks(
+        self, info: PodInfo, gang: Gang, lister: Lister, label_refs: set[LabelRef]
+    ) -> dict[str, Task]:
+        """Size the pods that the gang's controller has yet to make, from their templates."""
+        namespace = info.pod.metadata.namespace
+        tasks = {}
+        for name, role in gang.roles.items():
+            if template := role.deferred_template:
+                metadata = ObjectMeta(namespace=namespace, labels=template.metadata.labels)
+                pod = Pod(metadata, template.spec)
+                keys = _keys_of(info) | template.metadata.keys
+                constraints = constraints_of(pod, lister, (), ())
+                tasks[name] = self._task(info, pod, keys, constraints, {}, label_refs)
+        return tasks
+
+    def _task(
         self,
-        member: PodInfo,
+        info: PodInfo,
         pod: Pod,
         keys: Keys,
-        terms: Constraints,
-        more: Mapping[str, int],
-        words: set[LabelRef],
+        constraints: Constraints,
+        extended: Mapping[str, int],
+        label_refs: set[LabelRef],
     ) -> Task:
-        words.update(label_refs_of(terms))
-        if labels := self.vocabulary.filter(pod.metadata.labels):
-            terms = replace(terms, labels=terms.labels + labels)
-        requests, wish = requests_of(pod), None
-        if member.ours and member.traits:
-            tier = self.policy.tier(member.traits.tier)
+        """Return the task for `pod`, which is `info`'s own or a template of its gang."""
+        label_refs.update(label_refs_of(constraints))
+        if labels := self.referenced_labels.filter(pod.metadata.labels):
+            constraints = replace(constraints, labels=constraints.labels + labels)
+        requests = requests_of(pod)
+        device_request = None
+        if info.managed and info.attributes:
+            tier = self.policy.tier(info.attributes.tier)
+            sharing = tier.share if tier else None
             try:
-                wish = device_request_of(
-                    gpus_in(requests), keys, terms.nodes, tier.share if tier else None
+                device_request = device_request_of(
+                    gpus_in(requests), keys, constraints.nodes, sharing
                 )
-            except NotSchedulable as hold:
-                member.hold = member.hold or hold.with_traceback(None)
-        part = task_of(requests, terms, more, wish)
-        # Pods that are alike share one part, which saves memory and makes comparing them quick.
-        if len(self._parts) >= _MOST_PARTS_SHARED:
-            self._parts.clear()
-        return self._parts.setdefault(part, part)
+            except NotSchedulable as error:
+                info.not_schedulable = info.not_schedulable or error.with_traceback(None)
+        return self._intern(task_of(requests, constraints, extended, device_request))
 
-    def _record_found_on(self, member: PodInfo) -> BindingRecord:
-        pod, sealer = member.pod, self._sealer
-        sealed = pod.metadata.annotations.get(RECORD, "")
-        if sealer and (record := sealer.verify(pod.metadata.uid, sealed)):
+    def _intern(self, task: Task) -> Task:
+        """Let pods that are alike share one task, which saves memory and is quick to compare."""
+        if len(self._interned_tasks) >= _MAX_INTERNED_TASKS:
+            self._interned_tasks.clear()
+        return self._interned_tasks.setdefault(task, task)
+
+    def _recover_record(self, info: PodInfo) -> BindingRecord:
+        """Return the record of a pod that was found bound: its own if genuine, else a new one."""
+        pod = info.pod
+        signer = self._signer
+        signed = pod.metadata.annotations.get(RECORD, "")
+        if signer and (record := signer.verify(pod.metadata.uid, signed)):
             return record
         record = BindingRecord(
-            traits=default_attributes(pod, self.policy),
-            submitted_at=member.born_at,
-            started_at=pod.bound_at or member.born_at,
+            attributes=default_attributes(pod, self.policy),
+            submitted_at=info.created_at,
+            started_at=pod.bound_at or info.created_at,
         )
-        # Breaking its seal, or naming its own node, must never raise a pod.
-        if not member.traits or (sealer and member.born_at >= sealer.made_at):
+        # A pod must never gain by spoiling its record, or by naming its own node.
+        if not info.attributes or (signer and info.created_at >= signer.made_at):
             return record
-        record = replace(record, traits=member.traits)
-        if gang := member.gang:
-            needs = {name: role.count for name, role in gang.roles.items()}
-            return replace(
-                record,
-                lineage=lineage_of(gang),
-                gang=gang.id,
-                role=gang.role,
-                core=True,
-                needs=needs,
-            )
-        return replace(record, lineage=member.workload.owner_key if member.workload else None)
+        record = replace(record, attributes=info.attributes, owner_key=info.owner_key(in_core=True))
+        if gang := info.gang:
+            core_size = {name: role.count for name, role in gang.roles.items()}
+            return replace(record, gang=gang.id, role=gang.role, in_core=True, core_size=core_size)
+        return record
 
 
 def wants_gpus(pod: Pod) -> bool:
@@ -171,3 +183,16 @@ def wants_gpus(pod: Pod) -> bool:
         if container.resources
         for name in container.resources.limits
     )
+
+
+def _keys_of(info: PodInfo) -> dict[str, str]:
+    """Return the labels and annotations of a pod's owners, overridden by its own."""
+    inherited = info.workload.keys if info.workload else {}
+    return inherited | info.pod.metadata.keys
+
+
+def _avoiding(node: str, constraints: Constraints) -> Constraints:
+    """Add a strong preference for any other node."""
+    elsewhere = ((Requirement(NODE_NAME, Op.NOT_IN, (node,)),),)
+    preferred = (*constraints.preferred_nodes, (_AVOID_NODE_WEIGHT, elsewhere))
+    return replace(constraints, preferred_nodes=preferred)

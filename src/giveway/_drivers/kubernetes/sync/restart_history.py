@@ -1,148 +1,163 @@
-"""The age and history that a stopped pod leaves to the pod that replaces it."""
+"""A stopped pod leaves its age and its progress to the pod that replaces it.
+
+Kubernetes does not restart an evicted pod: its controller makes a new one. Without this, a
+preempted job would go to the back of the queue, and its preemptions would never add up.
+"""
 
 from collections.abc import Sequence
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
-from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats, NoticeOutcome, worst
-from giveway._model.reasons import Preempted, Reclaimed, TimeLimitReached
+from giveway._kube.stored.restart_record import RestartRecord, decode_records, encode_records
+from giveway._model.checkpoints import NoticeOutcome, worst
+from giveway._model.reasons import Reclaimed, TimeLimitReached
 
 _KEPT_FOR = 14 * 86400
 _REPLACED_WITHIN = 3600
-_MOST_BYTES = 800_000
-_CLOCKS_DIFFER_BY = 2.0
-
-
-class Past(Struct, frozen=True, omit_defaults=True):
-    """Stored in a ConfigMap, so its fields are only ever added to, with defaults."""
-
-    lineage: str
-    at: float
-    submitted_at: float
-    attempts: int
-    preemptions: int = 0
-    losses: int = 0
-    lost_at: float = 0
-    saving: CheckpointStats = NO_CHECKPOINTS
-    reclaimed: bool = False
-
-    def holds(self, members: Sequence[PodInfo]) -> bool:
-        """Whether these are a controller's replacements for idle pods, which nobody has woken."""
-        return (
-            self.reclaimed
-            and min(member.born_at for member in members) < self.at + _REPLACED_WITHIN
-            and not any(member.snoozed_until > self.at for member in members)
-        )
-
-
-def _source(member: PodInfo) -> str:
-    """A gang leaves one past, and any other pod its own."""
-    record = member.sealed
-    return record.lineage if record.core and record.lineage else member.pod.metadata.uid
+_MAX_BYTES = 800_000
+_CLOCK_SKEW = 2.0
 
 
 class RestartHistory:
+    """This holds the restart records, and matches each with one replacement pod.
+
+    A gang's core leaves one record, whose key is its owner key. Any other pod leaves its own, whose
+    key is its uid.
+    """
+
     def __init__(self, stored: str = "") -> None:
-        self._pasts: dict[str, Past] = {}
-        self._by_lineage: dict[str, dict[str, PodInfo | None]] = {}
-        self._heirs: dict[PodInfo, str] = {}
+        self._records: dict[str, RestartRecord] = {}
+        self._by_owner: dict[str, dict[str, PodInfo | None]] = {}
+        """For each owner key, the keys of its records, each with the pod that has taken it."""
+        self._key_taken_by: dict[PodInfo, str] = {}
         self.version = 0
-        for source, past in msgspec.json.decode(stored or "{}", type=dict[str, Past]).items():
-            self._put(source, past)
+        """This rises whenever there is something new to store."""
+        for key, record in decode_records(stored).items():
+            self._put(key, record)
 
     def encode(self, now: float) -> str:
-        """The oldest are dropped, so that the whole fits in one object."""
-        for source, past in list(self._pasts.items()):
-            held = past.reclaimed and self._by_lineage[past.lineage][source]
-            if now - past.at > _KEPT_FOR and not held:
-                self._drop(source)
-        while len(encoded := msgspec.json.encode(self._pasts)) > _MOST_BYTES:
-            for source in list(self._pasts)[: len(self._pasts) // 10 + 1]:
-                self._drop(source)
+        """Return the text to store. The oldest records are dropped, so that it fits one object."""
+        for key, record in list(self._records.items()):
+            keeps_a_pod_waiting = record.reclaimed and self._by_owner[record.owner_key][key]
+            if now - record.stopped_at > _KEPT_FOR and not keeps_a_pod_waiting:
+                self._drop(key)
+        while len(encoded := encode_records(self._records)) > _MAX_BYTES:
+            oldest_tenth = list(self._records)[: len(self._records) // 10 + 1]
+            for key in oldest_tenth:
+                self._drop(key)
         return encoded.decode()
 
-    def leave(self, member: PodInfo, now: float, *, rejected: bool = False) -> None:
-        """A pod has been given notice, or its kubelet has `rejected` it."""
-        record = member.sealed
-        if record.lineage is None or not record.traits.requeue or not member.pod.spec.node_name:
+    def for_gang(self, owner_key: str) -> RestartRecord | None:
+        return self._records.get(owner_key)
+
+    def for_pod(self, info: PodInfo) -> RestartRecord | None:
+        """Return the record of the pod that this one replaces, taking a free one if need be."""
+        if info not in self._key_taken_by:
+            takers = self._by_owner.get(info.owner_key(in_core=False) or "", {})
+            for key, taker in takers.items():
+                if taker is None and info.created_at >= self._records[key].stopped_at - _CLOCK_SKEW:
+                    takers[key] = info
+                    self._key_taken_by[info] = key
+                    break
+        return self._records[self._key_taken_by[info]] if info in self._key_taken_by else None
+
+    def replacement_of(self, info: PodInfo) -> PodInfo | None:
+        return self._by_owner.get(info.bound_record.owner_key or "", {}).get(_key_of(info))
+
+    def note_stop(self, info: PodInfo, now: float, *, rejected: bool = False) -> None:
+        """Leave a record for a pod that has been given notice, or that its kubelet `rejected`."""
+        record = info.bound_record
+        if record.owner_key is None or not record.attributes.requeue or not info.pod.spec.node_name:
             return
         reason = record.stopping.reason if record.stopping else None
         if isinstance(reason, TimeLimitReached):
             return  # It has had its turn, so its replacement joins the back of the queue.
-        past = Past(
-            record.lineage,
-            at=record.started_at if rejected else now,
-            submitted_at=now if isinstance(reason, Reclaimed) else record.submitted_at,
-            reclaimed=isinstance(reason, Reclaimed),
-            attempts=record.attempt,
-            preemptions=record.preemptions + isinstance(reason, Preempted),
-            losses=record.losses + 1 if rejected else 0,
-            lost_at=now if rejected else 0,
-            saving=record.saving if rejected else record.saving.with_outcome(None),
+        # Each pod has a time limit of its own, so the time that this one ran is not passed on.
+        progress = record.progress.after_stop(reason, now, ran=0)
+        if rejected:
+            progress = progress.after_failed_nomination(now)
+        else:
+            # It did get its place, and what it does with this notice is not yet known.
+            checkpoints = progress.checkpoints.with_outcome(None)
+            progress = replace(progress, failed_nominations=0, checkpoints=checkpoints)
+        reclaimed = isinstance(reason, Reclaimed)
+        restart = RestartRecord(
+            owner_key=record.owner_key,
+            stopped_at=record.started_at if rejected else now,
+            submitted_at=now if reclaimed else record.submitted_at,
+            progress=progress,
+            reclaimed=reclaimed,
         )
-        self._put(_source(member), past)
+        self._put(_key_of(info), restart)
 
-    def note_outcome(self, member: PodInfo, at_notice: NoticeOutcome) -> None:
-        """A pod that was given notice has ended. A gang has done as well as its worst pod."""
-        if past := self._pasts.get(source := _source(member)):
-            own, so_far = member.sealed.saving, past.saving
-            saving = own if (own.at or 0) >= (so_far.at or 0) else so_far
-            saving = saving.with_outcome(worst([at_notice, so_far.at_notice]))
-            self._pasts[source] = replace(past, saving=saving)
-            self.version += 1
+    def note_stop_cancelled(self, info: PodInfo) -> None:
+        self._drop(_key_of(info))
 
-    def heirs_of(self, member: PodInfo) -> list[PodInfo]:
-        heir = self._by_lineage.get(member.sealed.lineage or "", {}).get(_source(member))
-        return [heir] if heir else []
-
-    def take_back(self, member: PodInfo) -> None:
-        self._drop(_source(member))
-
-    def of_gang(self, lineage: str) -> Past | None:
-        return self._pasts.get(lineage)
-
-    def inherit(self, member: PodInfo) -> Past | None:
-        lineage = member.workload.owner_key if member.workload else None
-        if member not in self._heirs:
-            left = self._by_lineage.get(lineage or "", {})
-            for source, heir in left.items():
-                if heir is None and member.born_at >= self._pasts[source].at - _CLOCKS_DIFFER_BY:
-                    left[source], self._heirs[member] = member, source
-                    break
-        return self._pasts[self._heirs[member]] if member in self._heirs else None
-
-    def release(self, member: PodInfo) -> None:
-        """An heir has gone without running."""
-        lineage = member.lineage(core=True) if not member.pod.spec.node_name else None
-        left = self._pasts.get(source := self._heirs.get(member) or lineage or "")
-        if left and left.reclaimed:
-            self._drop(source)  # Its owner has deleted it, so the next pod is meant to run.
-        elif source := self._heirs.pop(member, ""):
-            self._by_lineage[self._pasts[source].lineage][source] = None
-
-    def settle(self, member: PodInfo) -> None:
-        """A pod has been bound, and its own record carries on the past."""
-        record = member.record
-        past = self._pasts.get(record.lineage or "") if record and record.core else None
-        if member in self._heirs:
-            self._drop(self._heirs[member])
-        elif record and past and past.at < record.started_at:
-            self._drop(past.lineage)
-
-    def _put(self, source: str, past: Past) -> None:
-        self._drop(source)
-        self._pasts[source] = past
-        self._by_lineage.setdefault(past.lineage, {})[source] = None
+    def note_outcome(self, info: PodInfo, outcome: NoticeOutcome) -> None:
+        """Add what a pod did with its notice. A gang has done as well as its worst pod."""
+        key = _key_of(info)
+        restart = self._records.get(key)
+        if restart is None:
+            return
+        own = info.bound_record.progress.checkpoints
+        so_far = restart.progress.checkpoints
+        latest = own if (own.at or 0) >= (so_far.at or 0) else so_far
+        checkpoints = latest.with_outcome(worst([outcome, so_far.at_notice]))
+        self._records[key] = replace(
+            restart, progress=restart.progress.with_checkpoints(checkpoints)
+        )
         self.version += 1
 
-    def _drop(self, source: str) -> None:
-        if past := self._pasts.pop(source, None):
-            left = self._by_lineage[past.lineage]
-            if heir := left.pop(source):
-                del self._heirs[heir]
-            if not left:
-                del self._by_lineage[past.lineage]
-            self.version += 1
+    def note_bound(self, info: PodInfo) -> None:
+        """Drop the record that a pod took, as its binding record carries the same from now on."""
+        if info in self._key_taken_by:
+            self._drop(self._key_taken_by[info])
+        elif info.record and info.record.in_core:
+            restart = self._records.get(info.record.owner_key or "")
+            if restart and restart.stopped_at < info.record.started_at:
+                self._drop(restart.owner_key)
+
+    def note_deleted(self, info: PodInfo) -> None:
+        """Free the record of a replacement that has gone without running, for the next one."""
+        taken = self._key_taken_by.get(info)
+        gang_key = None if info.pod.spec.node_name else info.owner_key(in_core=True)
+        key = taken or gang_key or ""
+        restart = self._records.get(key)
+        if restart and restart.reclaimed:
+            self._drop(key)  # Its owner has deleted it, so the next pod is meant to run.
+        elif restart and taken:
+            del self._key_taken_by[info]
+            self._by_owner[restart.owner_key][taken] = None
+
+    def _put(self, key: str, record: RestartRecord) -> None:
+        self._drop(key)
+        self._records[key] = record
+        self._by_owner.setdefault(record.owner_key, {})[key] = None
+        self.version += 1
+
+    def _drop(self, key: str) -> None:
+        record = self._records.pop(key, None)
+        if record is None:
+            return
+        takers = self._by_owner[record.owner_key]
+        if taker := takers.pop(key):
+            del self._key_taken_by[taker]
+        if not takers:
+            del self._by_owner[record.owner_key]
+        self.version += 1
+
+
+def would_idle_again(restart: RestartRecord | None, pods: Sequence[PodInfo]) -> bool:
+    """Say whether these are a controller's replacements for idle pods, which nobody has woken."""
+    return (
+        restart is not None
+        and restart.reclaimed
+        and min(info.created_at for info in pods) < restart.stopped_at + _REPLACED_WITHIN
+        and not any(info.snoozed_until > restart.stopped_at for info in pods)
+    )
+
+
+def _key_of(info: PodInfo) -> str:
+    record = info.bound_record
+    return record.owner_key if record.in_core and record.owner_key else info.pod.metadata.uid

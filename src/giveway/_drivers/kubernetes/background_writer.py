@@ -1,0 +1,135 @@
+"""This module makes the writes that can wait: pods' conditions, Events and updated records."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from datetime import UTC, datetime
+
+from giveway._kube.client.api import Api, ApiError
+from giveway._kube.objects.core import Pod
+from giveway._kube.translate.keys import SCHEDULER_NAME
+
+log = logging.getLogger(__name__)
+
+Write = Callable[[], Awaitable[None]]
+
+_WORKERS = 4
+_YIELD_FOR = 0.5
+_RETRY_AFTER = 1.0
+_MAX_QUEUED_EVENTS = 20_000
+_MAX_MESSAGE_LENGTH = 1000
+_MAX_NAME_PREFIX = 230
+_OBJECT_GONE_OR_CHANGED = (404, 409, 422)
+
+
+def timestamp() -> str:
+    """Return the present time as the API server writes it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class BackgroundWriter:
+    """This is a queue of writes that yields to binds and evictions. Events are written last."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._updates: dict[Hashable, Write] = {}
+        self._events: dict[Hashable, Write] = {}
+        self._has_work = asyncio.Event()
+        self._urgent_writes = 0
+        self._nothing_urgent = asyncio.Event()
+        self._nothing_urgent.set()
+        self._last_refusal: str | None = None
+
+    @contextlib.contextmanager
+    def urgent_write(self) -> Iterator[None]:
+        """Slow the queue to a trickle while the caller makes a write of its own."""
+        self._urgent_writes += 1
+        self._nothing_urgent.clear()
+        try:
+            yield
+        finally:
+            self._urgent_writes -= 1
+            if not self._urgent_writes:
+                self._nothing_urgent.set()
+
+    def enqueue(self, key: Hashable, write: Write) -> None:
+        """Queue a write. It replaces any write with the same key that is still waiting."""
+        self._updates[key] = write
+        self._has_work.set()
+
+    def event(
+        self, pod: Pod, reason: str, message: str, *, warning: bool = False, once: bool = False
+    ) -> None:
+        """Queue an Event about a pod. With `once`, not even the next leader repeats it."""
+        if len(self._events) >= _MAX_QUEUED_EVENTS:
+            return
+        metadata = pod.metadata
+        happened_at = timestamp()
+        # The API server refuses a second Event with the same name.
+        identity = f"{metadata.uid} {reason} {message}".encode() if once else os.urandom(8)
+        prefix = metadata.name[:_MAX_NAME_PREFIX].rstrip(".-")
+        name = f"{prefix}.{hashlib.sha256(identity).hexdigest()[:16]}"
+
+        def write() -> Awaitable[None]:
+            body = {
+                "metadata": {"name": name},
+                "involvedObject": {
+                    "apiVersion": "v1",
+                    "kind": "Pod",
+                    "namespace": metadata.namespace,
+                    "name": metadata.name,
+                    "uid": metadata.uid,
+                },
+                "type": "Warning" if warning else "Normal",
+                "reason": reason,
+                "message": message[:_MAX_MESSAGE_LENGTH],
+                "source": {"component": SCHEDULER_NAME},
+                "firstTimestamp": happened_at,
+                "lastTimestamp": happened_at,
+                "count": 1,
+            }
+            return self._api.send("POST", f"/api/v1/namespaces/{metadata.namespace}/events", body)
+
+        self._events[name] = write
+        self._has_work.set()
+
+    def advise(self, pod: Pod, *messages: str) -> None:
+        """Tell a pod's owner, once, what looks wrong in its manifest."""
+        for message in messages:
+            self.event(pod, "Advice", message, warning=True, once=True)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._work() for _ in range(_WORKERS)))
+
+    async def _work(self) -> None:
+        while True:
+            await self._has_work.wait()
+            if not self._nothing_urgent.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._nothing_urgent.wait(), _YIELD_FOR)
+            if queue := self._updates or self._events:
+                await self._write_oldest(queue)
+            else:
+                self._has_work.clear()
+
+    async def _write_oldest(self, queue: dict[Hashable, Write]) -> None:
+        key = next(iter(queue))
+        write = queue.pop(key)
+        try:
+            await write()
+        except ApiError as error:
+            if error.is_transient:
+                queue.setdefault(key, write)
+                self._has_work.set()
+                await asyncio.sleep(_RETRY_AFTER)
+            elif not _is_obsolete(error) and str(error) != self._last_refusal:
+                log.warning("a write was refused: %s", error)
+                self._last_refusal = str(error)
+
+
+def _is_obsolete(error: ApiError) -> bool:
+    """Say whether a write failed only because its object or its namespace has changed or gone."""
+    return error.status in _OBJECT_GONE_OR_CHANGED or "being terminated" in str(error)

@@ -1,0 +1,122 @@
+"""The node cache turns changes to nodes and disruption budgets into events for the engine."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from giveway._drivers.kubernetes.sync.pod_parser import PodParser
+from giveway._kube.client.informer import InformerCache, ObjectKey
+from giveway._kube.objects import storage
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.kinds import NODES
+from giveway._kube.objects.meta import Object
+from giveway._kube.objects.policy import DISRUPTION_BUDGETS
+from giveway._kube.translate.disruption_budgets import OVERLAP
+from giveway._kube.translate.resources import node_of
+from giveway._kube.translate.volume_supply import VolumeSupply
+from giveway._model.events import DisruptionBudgetChanged, Event, NodeChanged, NodeRemoved
+from giveway._model.resources import Node
+from giveway._protocol.units import show_duration
+
+log = logging.getLogger(__name__)
+
+_MAX_REJECTIONS = 3
+_REJECTIONS_COUNT_FOR = 600.0
+_SET_ASIDE_FOR = 600.0
+_SET_ASIDE = "set aside, as its kubelet keeps rejecting pods"
+
+
+@dataclass
+class NodeChanges:
+    """This is what one step has to do about nodes and disruption budgets."""
+
+    before_jobs: list[Event]
+    """The events to send before those about jobs."""
+    after_jobs: list[Event] = field(default_factory=list)
+    rebuilt_nodes: set[str] = field(default_factory=set)
+    """The nodes that came, went or got other devices. Their jobs have to be sent again."""
+    all_pods_stale: bool = False
+
+
+class NodeCache:
+    """This holds each node as the engine knows it."""
+
+    def __init__(self, informers: InformerCache, parser: PodParser) -> None:
+        self._informers = informers
+        self._parser = parser
+        self.by_name: dict[str, Node] = {}
+        self.set_aside: dict[str, float] = {}
+        """The nodes that get no pods since their kubelets keep rejecting them, and until when."""
+        self._rejections: dict[str, list[float]] = {}
+        self._stale: set[str] = set()
+        # The API server evicts no pod that several budgets cover.
+        self._unsent: list[Event] = [DisruptionBudgetChanged(OVERLAP, 0)]
+
+    def note_rejection(self, node: str, now: float) -> None:
+        recent = [at for at in self._rejections.get(node, ()) if now - at < _REJECTIONS_COUNT_FOR]
+        recent.append(now)
+        self._rejections[node] = recent
+        if len(recent) >= _MAX_REJECTIONS:
+            log.warning("node %s is %s, for %s", node, _SET_ASIDE, show_duration(_SET_ASIDE_FOR))
+            self.set_aside[node] = now + _SET_ASIDE_FOR
+            self._stale.add(node)
+
+    def apply_changes(self, changes: Mapping[ObjectKey, Object | None], now: float) -> NodeChanges:
+        result = NodeChanges(before_jobs=self._unsent)
+        self._unsent = []
+        storage_changed = False
+        for kind, namespace, name in changes:
+            if kind is NODES:
+                self._stale.add(name)
+            elif kind is DISRUPTION_BUDGETS:
+                budget = self._informers.get(DISRUPTION_BUDGETS, namespace, name)
+                allowed = budget.allowed if budget else None
+                result.before_jobs.append(DisruptionBudgetChanged(f"{namespace}/{name}", allowed))
+            elif kind in (storage.VOLUMES, storage.CSI_NODES):
+                storage_changed = True
+        for name, until in list(self.set_aside.items()):
+            if until <= now:
+                del self.set_aside[name]
+                self._stale.add(name)
+        if storage_changed:
+            self._update_volume_supply(result)
+        for name in sorted(self._stale):
+            self._update_node(name, result)
+        self._stale.clear()
+        return result
+
+    def _update_volume_supply(self, result: NodeChanges) -> None:
+        old = self._parser.volume_supply
+        new = VolumeSupply(self._informers)
+        self._parser.volume_supply = new
+        for name, node in self._informers.by_name(NODES).items():
+            if old.on(node) != new.on(node):
+                self._stale.add(name)
+        result.all_pods_stale = old.limited_drivers != new.limited_drivers
+
+    def _update_node(self, name: str, result: NodeChanges) -> None:
+        kube_node = self._informers.get(NODES, "", name)
+        if kube_node is None:
+            self._rejections.pop(name, None)
+            if self.by_name.pop(name, None):
+                result.after_jobs.append(NodeRemoved(name))
+                result.rebuilt_nodes.add(name)
+            return
+        why_closed = _SET_ASIDE if name in self.set_aside else None
+        old = self.by_name.get(name)
+        new = node_of(kube_node, self._parser.volume_supply.on(kube_node), why_closed)
+        self.by_name[name] = new
+        if new != old:
+            result.before_jobs.append(NodeChanged(new))
+        if old is None or old.devices != new.devices:
+            result.rebuilt_nodes.add(name)
+
+
+def was_rejected(pod: Pod) -> bool:
+    """Say whether a kubelet refused to admit the pod."""
+    status = pod.status
+    return status.phase == "Failed" and (
+        status.reason.startswith("OutOf")
+        or status.reason == "UnexpectedAdmissionError"
+        or status.message.startswith("Pod was rejected")
+    )
