@@ -156,7 +156,7 @@ def test_a_date_that_leaps(machine, load, leap):
     machine.start_again()
     load.add(4)
 
-    assert f"the date was set 365d {'on' if leap > 0 else 'back'}" in problems(load)
+    assert f"the date was set 365d {'forward' if leap > 0 else 'back'}" in problems(load)
     assert load.ask("why", job=limited)["state"] == "running"
     load.cancel(limited)
     load.check(server_died=True)

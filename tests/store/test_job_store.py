@@ -6,6 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from giveway._model.job import Job
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import Preempted, PreemptionReason
 from giveway._model.resources import Request, Task
 from giveway._protocol.errors import UserError
@@ -18,9 +19,10 @@ REASON = Preempted("2", PreemptionReason.FAIR_SHARE)
 
 
 def record(serial):
-    demand = Request((Task(2, cpu=1500),))
-    job = Job(id=str(serial), team="a", user="u", tier="standard", request=demand, submitted_at=5)
-    return JobRecord(id=job.id, serial=serial, spec=job, waiting_since=5, reason=REASON)
+    request = Request((Task(2, cpu=1500),))
+    job = Job(id=str(serial), team="a", user="u", tier="standard", request=request, submitted_at=5)
+    progress = JobProgress(waiting_since=5)
+    return JobRecord(id=job.id, serial=serial, spec=job, progress=progress, reason=REASON)
 
 
 def test_migrations_build_exactly_the_declared_tables(tmp_path):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import psutil
 
 from giveway._audit.fleet import Fleet, Holder, Seat
-from giveway._drivers.local.machine import Machine, Slot
+from giveway._drivers.local.host.machine import Machine, Slot
 from giveway._service.reports import Report
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._sources.telemetry.attribution import Attribution, SpanUsage
@@ -38,8 +38,8 @@ class ThisMachine:
         virtual = status["server"]["gpus"] if status and status["server"]["virtual"] else None
         self._machine = Machine(virtual, [])
         if virtual is None:
-            self._machine.take(readings[-1])
-        self._slots = [slot for slot in self._machine.slots if slot.cut.size]
+            self._machine.update(readings[-1])
+        self._slots = [slot for slot in self._machine.slots if slot.slice.size]
 
     def is_in(self, telemetry: Telemetry) -> bool:
         return bool(
@@ -49,12 +49,14 @@ class ThisMachine:
     def fleet(self, telemetry: Telemetry | None) -> Fleet:
         gpus = Counter[str]()
         for slot in self._slots:
-            gpus[slot.model] += slot.cut.size
+            gpus[slot.model] += slot.slice.size
         found = [*self._jobs(), *self._processes()]
         sharers = Counter(slot for _, slots in found for slot in slots)
         attribution = telemetry and Attribution(telemetry, (), {})
         for holder, slots in found:
-            holder.seats = [Seat("", s.model, 1, s.cut.size // sharers[s], s.memory) for s in slots]
+            holder.seats = [
+                Seat("", s.model, 1, s.slice.size // sharers[s], s.memory) for s in slots
+            ]
             devices = [MeasuredDevice(slot.device) for slot in slots]
             holder.steps = (
                 attribution.usage_of_devices(devices) if attribution else [self._step(slots)]

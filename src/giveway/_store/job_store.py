@@ -1,4 +1,4 @@
-"""Writing and reading the job store."""
+"""This module reads and writes the job store, which is one machine's SQLite database of jobs."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from sqlalchemy.dialects import sqlite
 from giveway._model.reasons import Reason
 from giveway._store import tables
 from giveway._store.database import open_database
+from giveway._store.job_rows import job_from_row, job_to_row, with_time_used
 from giveway._store.records import (
     LIVE_STATES,
     DecisionRecord,
@@ -22,20 +23,22 @@ from giveway._store.records import (
 )
 from giveway._store.retention import retention_cutoff
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", RunRecord, DecisionRecord, KeyValue)
 
 
-def _add_or_replace(table: sa.Table) -> sa.Insert:
-    insert, keys = sqlite.insert(table), list(table.primary_key)
-    rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
-    return insert.on_conflict_do_update(index_elements=keys, set_=rest)
+def _upsert(table: sa.Table) -> sa.Insert:
+    insert = sqlite.insert(table)
+    updates = {
+        column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
+    }
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=updates)
 
 
-_WRITES: dict[type, sa.Insert] = {
-    JobRecord: _add_or_replace(tables.jobs),
-    RunRecord: _add_or_replace(tables.runs),
+_WRITE_STATEMENTS: dict[type, sa.Insert] = {
+    JobRecord: _upsert(tables.jobs),
+    RunRecord: _upsert(tables.runs),
     DecisionRecord: tables.decisions.insert(),
-    KeyValue: _add_or_replace(tables.facts),
+    KeyValue: _upsert(tables.facts),
 }
 
 
@@ -44,70 +47,59 @@ class StoreError(Exception):
 
 
 class JobStore:
+    """The job store holds jobs, their runs, the decisions about them, and the server's state."""
+
     def __init__(self, path: Path) -> None:
         self._database = open_database(path)
 
     def close(self) -> None:
         self._database.dispose()
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[sa.Connection]:
-        try:
-            with self._database.begin() as connection:
-                yield connection
-        except sa.exc.DBAPIError as error:
-            raise StoreError(str(error.orig)) from None
-
     def write(self, records: Iterable[Record]) -> None:
         """Add or replace all of the records, or none."""
-        with self._writing() as connection:
+        with self._transaction() as connection:
             for record in records:
-                connection.execute(_WRITES[type(record)], msgspec.to_builtins(record))
+                connection.execute(_WRITE_STATEMENTS[type(record)], _to_row(record))
 
-    def _read(self, kind: type[R], query: sa.Select[Any]) -> list[R]:
-        with self._database.connect() as connection:
-            return [
-                msgspec.convert(row, kind, from_attributes=True)
-                for row in connection.execute(query)
-            ]
+    def delete_jobs(self, job_ids: list[str]) -> None:
+        """Delete jobs, with their runs and decisions."""
+        with self._transaction() as connection:
+            for column in (tables.decisions.c.job_id, tables.runs.c.job_id, tables.jobs.c.id):
+                connection.execute(column.table.delete().where(column.in_(job_ids)))
 
-    def _jobs(self, *where: sa.ColumnElement[bool]) -> list[JobRecord]:
-        query = tables.jobs.select().where(*where).order_by(tables.jobs.c.serial)
-        return self._read(JobRecord, query)
+    def job(self, job_id: str) -> JobRecord | None:
+        return self._read_one_job(tables.jobs.c.id == job_id)
+
+    def job_with_token(self, token: str) -> JobRecord | None:
+        return self._read_one_job(tables.jobs.c.token == token)
 
     def live_jobs(self) -> list[JobRecord]:
-        return self._jobs(tables.jobs.c.state.in_(LIVE_STATES))
+        """Return the jobs that have not ended, in the order of submission."""
+        query = tables.jobs.select().where(tables.jobs.c.state.in_(LIVE_STATES))
+        return self._read_jobs(query.order_by(tables.jobs.c.serial))
 
     def has_live_jobs(self) -> bool:
         live = sa.exists().where(tables.jobs.c.state.in_(LIVE_STATES))
         with self._database.connect() as connection:
             return bool(connection.scalar(sa.select(live)))
 
-    def expired_jobs(self, days: int, ended_before: float, most: int) -> list[str]:
-        """The last to be submitted is never among them, so that no id is given twice."""
-        jobs = tables.jobs.c
-        with self._database.connect() as connection:
-            before = min(ended_before, retention_cutoff(connection, jobs.ended_at, days))
-            last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
-            query = sa.select(jobs.id).where(jobs.ended_at < before, jobs.serial < last)
-            return list(connection.scalars(query.limit(most)))
-
-    def forget(self, job_ids: list[str]) -> None:
-        with self._writing() as connection:
-            for job_id in (tables.decisions.c.job_id, tables.runs.c.job_id, tables.jobs.c.id):
-                connection.execute(job_id.table.delete().where(job_id.in_(job_ids)))
-
-    def job(self, job_id: str) -> JobRecord | None:
-        return next(iter(self._jobs(tables.jobs.c.id == job_id)), None)
-
-    def job_with_token(self, token: str) -> JobRecord | None:
-        return next(iter(self._jobs(tables.jobs.c.token == token)), None)
-
-    def ended_jobs(self, most: int | None) -> list[JobRecord]:
-        """The latest to end, in the order that they did."""
+    def ended_jobs(self, limit: int | None) -> list[JobRecord]:
+        """Return the latest jobs to end, in the order in which they did."""
         ended_at = tables.jobs.c.ended_at
         query = tables.jobs.select().where(ended_at.is_not(None)).order_by(ended_at.desc())
-        return self._read(JobRecord, query.limit(most))[::-1]
+        return self._read_jobs(query.limit(limit))[::-1]
+
+    def expired_jobs(self, days: int, ended_before: float, limit: int) -> list[str]:
+        """Return the ids of jobs that are past retention.
+
+        The last job to be submitted is never among them, so that no id is given out twice.
+        """
+        jobs = tables.jobs.c
+        with self._database.connect() as connection:
+            cutoff = min(ended_before, retention_cutoff(connection, jobs.ended_at, days))
+            last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
+            query = sa.select(jobs.id).where(jobs.ended_at < cutoff, jobs.serial < last)
+            return list(connection.scalars(query.limit(limit)))
 
     def last_serial(self) -> int:
         with self._database.connect() as connection:
@@ -117,24 +109,67 @@ class JobStore:
         query = tables.runs.select().where(tables.runs.c.job_id == job_id)
         return self._read(RunRecord, query.order_by(tables.runs.c.attempt))
 
-    def decisions_on(self, job_id: str, most: int) -> list[DecisionRecord]:
-        """The latest, oldest first."""
+    def runs_ended_since(self, moment: float) -> list[RunRecord]:
+        return self._read(RunRecord, tables.runs.select().where(tables.runs.c.ended_at >= moment))
+
+    def decisions_on(self, job_id: str, limit: int) -> list[DecisionRecord]:
+        """Return the latest decisions about a job, oldest first."""
         query = tables.decisions.select().where(tables.decisions.c.job_id == job_id)
-        query = query.order_by(tables.decisions.c.id.desc()).limit(most)
+        query = query.order_by(tables.decisions.c.id.desc()).limit(limit)
         return self._read(DecisionRecord, query)[::-1]
 
+    def decisions_since(self, moment: float) -> list[DecisionRecord]:
+        query = tables.decisions.select().where(tables.decisions.c.at >= moment)
+        return self._read(DecisionRecord, query)
+
     def reason_for_start(self, run: RunRecord) -> Reason | None:
-        made = tables.decisions.c
-        its = (made.job_id == run.job_id, made.action == "start", made.at == run.started_at)
-        found = self._read(DecisionRecord, tables.decisions.select().where(*its))
+        decisions = tables.decisions.c
+        query = tables.decisions.select().where(
+            decisions.job_id == run.job_id,
+            decisions.action == "start",
+            decisions.at == run.started_at,
+        )
+        found = self._read(DecisionRecord, query)
         return found[0].reason if found else None
 
-    def since(self, moment: float) -> tuple[list[RunRecord], list[DecisionRecord]]:
-        """The runs that have ended, and the decisions that have been made."""
-        runs = tables.runs.select().where(tables.runs.c.ended_at >= moment)
-        made = tables.decisions.select().where(tables.decisions.c.at >= moment)
-        return self._read(RunRecord, runs), self._read(DecisionRecord, made)
-
-    def fact(self, name: str) -> Any:
+    def value_of(self, name: str) -> Any:
+        """Return the value of a KeyValue, or None if there is none of that name."""
         found = self._read(KeyValue, tables.facts.select().where(tables.facts.c.name == name))
         return found[0].value if found else None
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self._database.begin() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise StoreError(str(error.orig)) from None
+
+    def _read_rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
+        with self._database.connect() as connection:
+            result = connection.execute(query)
+            # SQLAlchemy's names are of a subclass of str, which msgspec does not take as keys.
+            names = list(map(str, result.keys()))
+            return [dict(zip(names, row, strict=True)) for row in result]
+
+    def _read(self, kind: type[R], query: sa.Select[Any]) -> list[R]:
+        return [msgspec.convert(row, kind) for row in self._read_rows(query)]
+
+    def _read_jobs(self, query: sa.Select[Any]) -> list[JobRecord]:
+        jobs = [job_from_row(row) for row in self._read_rows(query)]
+        for job in jobs:
+            # Only an elastic job carries time over to its next attempt.
+            if job.spec.max_devices and job.state in LIVE_STATES:
+                job.progress = with_time_used(job.progress, self.runs_of(job.id))
+        return jobs
+
+    def _read_one_job(self, condition: sa.ColumnElement[bool]) -> JobRecord | None:
+        found = self._read_jobs(tables.jobs.select().where(condition))
+        return found[0] if found else None
+
+
+def _to_row(record: Record) -> dict[str, Any]:
+    if isinstance(record, JobRecord):
+        return job_to_row(record)
+    row: dict[str, Any] = msgspec.to_builtins(record)
+    return row

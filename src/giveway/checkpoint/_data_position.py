@@ -94,7 +94,8 @@ class DataPosition:
         old_batch_size = saved["batch_size"]
         new_batch_size = _batch_size(loader)
         if not (old_batch_size and new_batch_size):
-            old_batch_size = new_batch_size = 1
+            old_batch_size = 1
+            new_batch_size = 1
         # A DistributedSampler deals samples out in turn, so those taken are the first of its order.
         samples_taken = saved["batches"] * saved["ranks"] * old_batch_size
         self.taken = samples_taken // (self._world_size * new_batch_size)

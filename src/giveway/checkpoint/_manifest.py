@@ -139,7 +139,8 @@ def _sync_and_checksum(path: str) -> list[int]:
 
 def _checksum(path: str) -> list[int]:
     """Return a file's size and CRC-32."""
-    size = crc = 0
+    size = 0
+    crc = 0
     with open(path, "rb") as file:
         while chunk := file.read(_CHUNK):
             size += len(chunk)

@@ -1,1 +1,11 @@
-"""The driver for one machine: real processes behind a Unix socket."""
+"""The local driver schedules real processes on one machine, and is reached by a Unix socket.
+
+Imports point down this list:
+
+- `server` starts and stops everything, once `lock` has made the state folder its own.
+- `api` answers clients' requests.
+- `driver` connects the engine to the machine, and stores each decision before it is carried out.
+- `executor` carries decisions out, and reports what becomes of each run.
+- `runs` starts and follows supervisors. `state` keeps the records that outlast a server.
+- `host` knows the machine's GPUs and users.
+"""

@@ -1,4 +1,4 @@
-"""Taking sole charge of a state folder."""
+"""This module checks that a state folder is safe, and locks it so that only one server uses it."""
 
 import fcntl
 import os
@@ -8,26 +8,30 @@ import time
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 
-_LOOK_AGAIN_EVERY = 0.02
+_RETRY_EVERY = 0.02
 
 
 class AlreadyServing(UserError):
+    """Another server holds the lock on the state folder."""
+
     def __init__(self, home: Home) -> None:
         super().__init__(f"a server is already running in {home.path}. 'giveway stop' stops it.")
 
 
-def occupy(home: Home, *, shared: bool, patience: float) -> None:
-    """Make the folder safe and lock it, for as long as this process lives."""
+def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> None:
+    """Create or check the folder, and lock it for as long as this process lives."""
     try:
-        os.umask(0o022)
+        os.umask(0o022)  # Any parent folders that are created must let other users through.
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.umask(0o077)
-        mode = _safe_mode(home)
-        _lock(home, patience)
-        home.path.chmod(mode | 0o011 if shared else mode)
+        _check_ownership(home)
+        mode = stat.S_IMODE(home.path.stat().st_mode) & ~(stat.S_IWGRP | stat.S_IWOTH)
+        _acquire_lock(home, timeout)
         if shared:
+            home.path.chmod(mode | stat.S_IXGRP | stat.S_IXOTH)
             home.shared_marker.touch()
         else:
+            home.path.chmod(mode)
             home.shared_marker.unlink(missing_ok=True)
         home.socket.unlink(missing_ok=True)
     except OSError as error:
@@ -37,28 +41,31 @@ def occupy(home: Home, *, shared: bool, patience: float) -> None:
         ) from None
 
 
-def _safe_mode(home: Home) -> int:
-    """Whoever can write to the folder can have the server run anything as anyone."""
-    found = home.path.stat()
-    if found.st_uid != os.geteuid() and home.is_shared:
+def _check_ownership(home: Home) -> None:
+    """Refuse another's folder, since whoever can write to it can run anything as anyone."""
+    folder = home.path.stat()
+    is_ours = folder.st_uid == os.geteuid()
+    if not is_ours and home.is_shared:
         raise UserError("this machine has a shared server, which root runs. Use 'giveway run'.")
-    if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+    # The sticky bit marks a folder that is meant for everyone, such as /tmp.
+    if not is_ours or folder.st_mode & stat.S_ISVTX:
         raise UserError(
-            f"{home.path} is not yours alone. Set GIVEWAY_HOME to a new folder, or one of your own."
+            f"{home.path} belongs to another user, or is shared with others. "
+            "Set GIVEWAY_HOME to a new folder, or one of your own."
         )
     for path in (home.database, home.jobs, home.lock, home.options, home.accepted_policy):
         if os.path.lexists(path) and path.lstat().st_uid != os.geteuid():
             raise UserError(f"{path} belongs to another user. Remove it, or move GIVEWAY_HOME.")
-    return stat.S_IMODE(found.st_mode) & ~0o022
 
 
-def _lock(home: Home, patience: float) -> None:
+def _acquire_lock(home: Home, timeout: float) -> None:
     lock = os.open(home.lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-    give_up = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
         except BlockingIOError:
-            if time.monotonic() > give_up:
+            if time.monotonic() > deadline:
                 raise AlreadyServing(home) from None
-            time.sleep(_LOOK_AGAIN_EVERY)
+            time.sleep(_RETRY_EVERY)

@@ -1,4 +1,4 @@
-"""The local server's life: start, serve, and stop with the jobs left running."""
+"""This module starts the local server, and stops it with its jobs left running."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from giveway._drivers.local.api import Api
-from giveway._drivers.local.dashboard import Dashboard
-from giveway._drivers.local.driver import Driver
-from giveway._drivers.local.lock import occupy
+from giveway._drivers.local.api.dashboard import LazyDashboard
+from giveway._drivers.local.api.handler import RequestHandler
+from giveway._drivers.local.driver import LocalDriver
+from giveway._drivers.local.lock import lock_state_folder
 from giveway._protocol import sockets
 from giveway._protocol.client import LARGEST_REQUEST
 from giveway._protocol.errors import UserError
@@ -27,23 +27,27 @@ from giveway._store.job_store import JobStore
 
 log = logging.getLogger(__name__)
 
-_WAIT_FOR_LAST_SERVER = 3.0
+_LOCK_TIMEOUT = 3.0
+"""How long to wait for a server that is still stopping."""
 _OPEN_FILES = 65536
 
 
 class Options(NamedTuple):
-    """An `automatic` server is one that `giveway run` started, with what the last `remembered`.
-
-    Without `has_dashboard`, that listens only once its link has been asked for.
-    """
+    """These are the settings of a local server."""
 
     virtual_gpus: int | None
+    """How many GPUs to pretend to have. With None, NVML is asked for the real ones."""
     policy: Path | None
+    """With None, the state folder's policy is used, if it has one."""
     shared: bool
+    """Whether it serves every user of the machine."""
     automatic: bool
-    outlets: Sinks
+    """Whether `giveway run` started it, and not `giveway serve`."""
+    sinks: Sinks
     has_dashboard: bool
+    """Whether the dashboard listens from the start, and not only once its link is asked for."""
     remembered: dict[str, object]
+    """The options that are saved for later automatic servers."""
 
 
 Hook = Callable[[], None]
@@ -52,26 +56,40 @@ Hook = Callable[[], None]
 def serve(
     home: Home, options: Options, before: Hook = lambda: None, after: Hook = lambda: None
 ) -> None:
-    """The hooks run before and after it takes over the state folder, if the options are sound."""
+    """Run a server until it is stopped.
+
+    If the options are sound, the hooks are called before and after it locks the state folder.
+    """
     path = options.policy or home.default_policy
-    policy_file = PolicyFile(path, optional=not options.policy, last_good=_last_good(home, path))
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    last_good = _last_accepted_policy(home, path)
+    policy_file = PolicyFile(path, optional=not options.policy, last_good=last_good)
+    _raise_open_file_limit()
     asyncio.run(_serve(home, options, policy_file, before, after))
 
 
-def _last_good(home: Home, path: Path) -> str | None:
-    with contextlib.suppress(OSError):
-        text = (read_json(str(home.accepted_policy)) or {}).get(str(path))
-        return text if isinstance(text, str) else None
-    return None
+def _last_accepted_policy(home: Home, path: Path) -> str | None:
+    """Return the text that the policy file had when a server last accepted it."""
+    try:
+        accepted = read_json(str(home.accepted_policy)) or {}
+    except OSError:
+        return None
+    text = accepted.get(str(path))
+    return text if isinstance(text, str) else None
+
+
+def _raise_open_file_limit() -> None:
+    # Each running job, and each client that follows one, takes a descriptor.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 async def _serve(
     home: Home, options: Options, policy_file: PolicyFile, before: Hook, after: Hook
 ) -> None:
     async with contextlib.AsyncExitStack() as cleanup:
-        nvml, reading = None, NvmlReading()
+        # 1. Find the GPUs.
+        nvml = None
+        reading = NvmlReading()
         if options.virtual_gpus is None:
             nvml = Nvml()
             cleanup.push_async_callback(nvml.aclose)
@@ -81,8 +99,10 @@ async def _serve(
                     f"no NVIDIA GPU was found ({reading.error or 'NVML lists none'}). Check that "
                     "nvidia-smi works, or serve without any: giveway serve --virtual-gpus 4"
                 )
+
+        # 2. Take over the state folder.
         before()
-        occupy(home, shared=options.shared, patience=_WAIT_FOR_LAST_SERVER)
+        lock_state_folder(home, shared=options.shared, timeout=_LOCK_TIMEOUT)
         store = JobStore(home.database)
         cleanup.callback(store.close)
         after()
@@ -90,31 +110,33 @@ async def _serve(
             with contextlib.suppress(OSError):
                 write_json(str(home.options), options.remembered)
 
+        # 3. Open the HTTP ports, so that one which is taken is an error before any job starts.
         stopping = stop_on_signals()
         tasks = asyncio.TaskGroup()
-        driver = Driver(home, store, policy_file, options.virtual_gpus, options.outlets, tasks)
-        await cleanup.enter_async_context(options.outlets.metrics(lambda: driver.overseer))
-        dashboard = Dashboard(home, options.outlets, driver.overseer, cleanup)
+        driver = LocalDriver(home, store, policy_file, options.virtual_gpus, options.sinks, tasks)
+        await cleanup.enter_async_context(options.sinks.metrics(lambda: driver.monitoring))
+        dashboard = LazyDashboard(home, options.sinks, driver.monitoring, cleanup)
         if options.has_dashboard:
             await dashboard.link()
+
+        # 4. Schedule jobs and answer clients, until told to stop.
         async with tasks:
             driver.start(nvml, reading)
-            api = Api(driver, dashboard, options.automatic, stopping.set)
+            handler = RequestHandler(driver, dashboard, options.automatic, stopping.set)
             listener = sockets.listen(str(home.socket), 0o666 if options.shared else 0o600)
             server = await asyncio.start_unix_server(
-                api.serve, sock=listener, limit=LARGEST_REQUEST, backlog=socket.SOMAXCONN
+                handler.serve, sock=listener, limit=LARGEST_REQUEST, backlog=socket.SOMAXCONN
             )
-            _announce(driver)
+            _log_start(driver)
             await stopping.wait()
             home.socket.unlink(missing_ok=True)
             server.close()
             await driver.stop()
-            log.info("stopped, leaving %s running", count_of(len(driver.runs), "job"))
+            log.info("stopped, leaving %s running", count_of(len(driver.executor.runs), "job"))
 
 
-def _announce(driver: Driver) -> None:
-    machine, home = driver.machine, driver.home
-    gpus = count_of(len(machine.cards), "virtual GPU" if machine.virtual else "GPU")
-    audience = "every user of this machine" if home.is_shared else "you alone"
-    log.info("serving %s to %s, on %s", gpus, audience, home.socket)
+def _log_start(driver: LocalDriver) -> None:
+    gpus = count_of(len(driver.machine.gpus), "virtual GPU" if driver.machine.virtual else "GPU")
+    audience = "every user of this machine" if driver.home.is_shared else "you alone"
+    log.info("serving %s to %s, on %s", gpus, audience, driver.home.socket)
     driver.loop.log_policy_warnings()

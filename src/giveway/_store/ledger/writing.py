@@ -179,7 +179,10 @@ def _count_usage(usage_rows: _UsageRows, interval: UsageInterval, counted_until:
 
     Time that no scheduler watched counts as held, but not as measured.
     """
-    borrowed = measured = used = 0.0  # Each is a fraction of the interval.
+    # Each of these three is a fraction of the interval.
+    borrowed = 0.0
+    measured = 0.0
+    used = 0.0
     length = interval.until - interval.since
     if length > 0:
         borrowed = interval.borrowed / length

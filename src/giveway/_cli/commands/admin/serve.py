@@ -132,7 +132,7 @@ def _local_options(
         policy=Path(policy) if isinstance(policy, str) else None,
         shared=shared,
         automatic=automatic,
-        outlets=sinks_of(remembered, home.ledger),
+        sinks=sinks_of(remembered, home.ledger),
         has_dashboard=bool(remembered.get("dashboard")),
         remembered=remembered,
     )

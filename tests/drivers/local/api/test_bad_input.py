@@ -12,7 +12,7 @@ MISTAKES = [
     ("run --gpus 1.5 true", 2, "for a share of each of two, 2x0.25"),
     ("run --gpus 0.0001 true", 2, "from 0.001 up"),
     ("run --gpus 1-2 true", 2, "--checkpoint on-notice"),
-    ("run --gpus 2-1 --checkpoint on-notice true", 2, "the least must be from 1 to the most"),
+    ("run --gpus 2-1 --checkpoint on-notice true", 2, "at least 1, and below the maximum"),
     ("run --gpus 0.5 --gpu-memory 1G true", 2, "Drop one"),
     ("run --gpus 0 --isolated true", 2, "asks for no GPU"),
     ("run --gpu-memory 81G true", 2, "Lower --gpu-memory"),

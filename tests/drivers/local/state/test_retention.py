@@ -3,9 +3,6 @@
 import contextlib
 import sqlite3
 
-from giveway._protocol.frames import STDERR, STDOUT
-from giveway._protocol.output_log import OutputReader, OutputWriter
-from giveway._protocol.run_files import RunFiles
 from tests.drivers.local.harness import QUICK, SHORT_GRACE, giveway_after
 from tests.support import assert_refused, eventually
 
@@ -22,18 +19,6 @@ def test_a_run_keeps_the_end_of_its_output_and_says_what_is_left_out(machine):
     numbers = list(map(int, done.stdout.split()[1:]))
     assert numbers == list(range(numbers[0], 1_000_001))
     assert "about 6 MiB of output is left out" in done.stderr
-
-
-def test_a_reader_that_keeps_up_misses_nothing(tmp_path):
-    files, gaps = RunFiles(str(tmp_path)), []
-    writer, reader = OutputWriter(files, 200, lambda _: None), OutputReader(files, gaps.append)
-    written, read = [((STDOUT, STDERR)[n % 2], b"line %d" % n) for n in range(300)], []
-
-    for number, piece in enumerate(written):
-        writer.write(*piece)
-        read += reader.read() if number % 5 == 4 else ()
-
-    assert (read, gaps) == (written, [])
 
 
 def test_an_attempt_stopped_in_mid_line_is_not_joined_to_the_next(machine):
@@ -81,7 +66,7 @@ def test_the_log_of_a_server_in_the_background_is_bounded(machine):
 
 def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
     machine.server_program = giveway_after(
-        "from giveway._drivers.local import commands; commands._MOST_JOBS_OF_A_USER = 2"
+        "from giveway._drivers.local.api import commands; commands._MAX_JOBS_PER_USER = 2"
     )
     first, _ = machine.serve(gpus=1).hold(), machine.hold()
 

@@ -1,4 +1,4 @@
-"""Removing the records and output of jobs that ended long ago. Their checkpoints stay."""
+"""This module removes the records and output of jobs that ended long ago. Checkpoints stay."""
 
 import asyncio
 import contextlib
@@ -8,25 +8,24 @@ from giveway._protocol.home import Home
 from giveway._service.monitoring import Monitoring
 from giveway._store.job_store import JobStore, StoreError
 
-_AWAIT_LEDGER_EVERY = 1.0
-_EVERY = 3600.0
-_JOBS_AT_A_TIME = 200
+_POLL_LEDGER_EVERY = 1.0
+_CLEAN_UP_EVERY = 3600.0
+_BATCH_SIZE = 200
 
 
-async def keep_swept(home: Home, store: JobStore, overseer: Monitoring) -> None:
-    while overseer.ledger_writer.written_at is None:
-        await asyncio.sleep(_AWAIT_LEDGER_EVERY)
+async def enforce_retention(home: Home, store: JobStore, monitoring: Monitoring) -> None:
+    """Remove expired jobs from time to time, until cancelled."""
+    # What the ledger lacks can be recovered only from these records, so they wait for it.
+    while monitoring.ledger_writer.written_at is None:
+        await asyncio.sleep(_POLL_LEDGER_EVERY)
     while True:
-        # What the ledger has not taken yet can be recovered only from these records.
-        days, written_at = (
-            overseer.engine.policy.retention.jobs,
-            overseer.ledger_writer.written_at or 0,
-        )
+        days = monitoring.engine.policy.retention.jobs
+        written_at = monitoring.ledger_writer.written_at or 0
         with contextlib.suppress(StoreError):
-            while expired := store.expired_jobs(days, written_at, _JOBS_AT_A_TIME):
+            while expired := store.expired_jobs(days, written_at, _BATCH_SIZE):
                 await asyncio.to_thread(_remove_folders, home, expired)
-                store.forget(expired)
-        await asyncio.sleep(_EVERY)
+                store.delete_jobs(expired)
+        await asyncio.sleep(_CLEAN_UP_EVERY)
 
 
 def _remove_folders(home: Home, job_ids: list[str]) -> None:

@@ -1,46 +1,59 @@
-"""What a client may send. On a shared machine, none of it can be trusted."""
+"""These are the requests that a client may send. On a shared machine, none can be trusted."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import LONGEST_DURATION
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_DURATION)]
-Span = Annotated[float, Meta(gt=0, le=LONGEST_DURATION)]
+PositiveSeconds = Annotated[float, Meta(gt=0, le=LONGEST_DURATION)]
 Amount = Annotated[int, Meta(ge=0, le=10**12)]
 
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
+_NAME_FIELDS = ("job", "name", "team", "tier", "token", "mig")
 
 
 class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
+    """This is the base of all requests. The JSON key `operation` says which one is meant."""
+
     def __post_init__(self) -> None:
-        # Names are shown on other people's terminals.
-        fields = ("job", "name", "team", "tier", "token", "mig")
-        texts = [(field, getattr(self, field, None)) for field in fields]
-        for field, text in texts + [("model", name) for name in getattr(self, "gpu_models", ())]:
-            if text is not None and not (text.isprintable() and 0 < len(text) <= _LONGEST_NAME):
-                raise UserError(
-                    f"{text[:_LONGEST_NAME]!r} is not a usable {field}. "
-                    f"Use 1 to {_LONGEST_NAME} printable characters."
-                )
+        for name in _NAME_FIELDS:
+            _check_name(name, getattr(self, name, None))
+        for model in getattr(self, "gpu_models", ()):
+            _check_name("model", model)
+
+
+def _check_name(kind: str, text: str | None) -> None:
+    """Refuse a name that would be unsafe to show on other people's terminals."""
+    if text is None:
+        return
+    if not (text.isprintable() and 0 < len(text) <= _MAX_NAME_LENGTH):
+        raise UserError(
+            f"{text[:_MAX_NAME_LENGTH]!r} is not a usable {kind}. "
+            f"Use 1 to {_MAX_NAME_LENGTH} printable characters."
+        )
 
 
 class Hello(ApiRequest, tag="hello"):
-    pass
+    """This asks the server to describe itself."""
 
 
 class Submit(ApiRequest, tag="submit", kw_only=True):
+    """This submits a job. Most fields are the options of `giveway run`."""
+
     token: str
+    """The client makes this up, so that it can safely send the request again."""
     command: Annotated[list[str], Meta(min_length=1)]
     folder: str
     environment: dict[str, str]
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     gpus: Amount | None = None
-    most_gpus: Amount | None = None
+    max_gpus: Amount | None = field(default=None, name="most_gpus")
     gpu_share: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    """Thousandths of each GPU."""
     gpu_memory: Amount = 0
     gpu_models: Annotated[list[str], Meta(max_length=32)] = []
     isolated: bool = False
@@ -54,45 +67,58 @@ class Submit(ApiRequest, tag="submit", kw_only=True):
     checkpoint: str = "never"
     signal: Annotated[int, Meta(ge=1, le=64)] | None = 15
     grace: Seconds | None = None
-    time_limit: Span | None = None
+    time_limit: PositiveSeconds | None = None
     interactive: bool = False
     requeue: bool = True
     serving: bool = False
 
 
 class Status(ApiRequest, tag="status"):
+    """This asks for the GPUs, teams and jobs. With `all`, every ended job is listed too."""
+
     all: bool = False
 
 
 class Why(ApiRequest, tag="why"):
+    """This asks for one job, with its history and its estimated start."""
+
     job: str
 
 
 class Watch(ApiRequest, tag="watch"):
-    """Answered once the job differs from the `revision` seen, or after `within` seconds."""
+    """This is answered once the job differs from `revision`, or after `within` seconds."""
 
     job: str
     revision: str = ""
     within: Annotated[float, Meta(ge=0, le=60)] = 0
     for_output: bool = False
+    """Whether the client means to read the job's output, which only its owner may do."""
 
 
 class Cancel(ApiRequest, tag="cancel"):
+    """This cancels a job, whether it waits or runs."""
+
     job: str
 
 
 class Update(ApiRequest, tag="update"):
+    """This changes a job's tier or time limit."""
+
     job: str
     tier: str | None = None
-    time_limit: Span | None = None
+    time_limit: PositiveSeconds | None = None
 
 
 class Snooze(ApiRequest, tag="snooze"):
+    """This keeps a job from being reclaimed as idle for so many seconds."""
+
     job: str
     seconds: Seconds
 
 
-class Statement(ApiRequest, tag="statement"):
+class UsageReport(ApiRequest, tag="statement"):
+    """This asks for the ledger's totals over a period, grouped by the columns in `by`."""
+
     since: Annotated[float, Meta(ge=0, le=1e11)]
     until: Annotated[float, Meta(ge=0, le=1e11)]
     by: list[Literal["team", "user", "tier"]]
@@ -100,16 +126,18 @@ class Statement(ApiRequest, tag="statement"):
 
 
 class DashboardLink(ApiRequest, tag="dashboard"):
-    pass
+    """This asks for the dashboard's address, and starts it if need be."""
 
 
 class Drain(ApiRequest, tag="drain"):
+    """This closes GPUs to new jobs, or opens them again."""
+
     gpus: list[int]
     drained: bool
 
 
 class Shutdown(ApiRequest, tag="shutdown"):
-    pass
+    """This stops the server, and leaves its jobs running."""
 
 
 AnyRequest = (
@@ -121,7 +149,7 @@ AnyRequest = (
     | Cancel
     | Update
     | Snooze
-    | Statement
+    | UsageReport
     | DashboardLink
     | Drain
     | Shutdown

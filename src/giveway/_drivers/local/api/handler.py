@@ -1,0 +1,167 @@
+"""This module serves the Unix socket. A connection carries one line of JSON each way."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import assert_never
+
+from giveway._drivers.local.api import reports, requests, start_estimates
+from giveway._drivers.local.api.commands import Commands
+from giveway._drivers.local.api.dashboard import LazyDashboard
+from giveway._drivers.local.driver import LocalDriver
+from giveway._drivers.local.host.users import User
+from giveway._policy.prices import Prices
+from giveway._protocol import sockets
+from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
+from giveway._service.reports import Report
+from giveway._service.usage_report import usage_report
+from giveway._store.records import JobRecord
+
+log = logging.getLogger(__name__)
+
+_IO_TIMEOUT = 30.0
+_MAX_CONNECTIONS_PER_USER = 2000
+
+
+class RequestHandler:
+    """This identifies each caller, and passes the request to the code that answers it."""
+
+    def __init__(
+        self,
+        driver: LocalDriver,
+        dashboard: LazyDashboard,
+        automatic: bool,
+        shut_down: Callable[[], None],
+    ) -> None:
+        self._driver = driver
+        self._dashboard = dashboard
+        self._automatic = automatic
+        self._shut_down = shut_down
+        self._commands = Commands(driver)
+        self._connections: Counter[int] = Counter()
+        """How many connections each uid has open."""
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer one connection. The kernel says who the caller is."""
+        _, uid, gid = sockets.peer_of(writer.get_extra_info("socket"))
+        self._connections[uid] += 1
+        try:
+            with contextlib.suppress(ConnectionError, TimeoutError, asyncio.CancelledError):
+                reply = await self._reply(User.look_up(uid, gid), reader)
+                writer.write(json.dumps(reply).encode() + b"\n")
+                await asyncio.wait_for(writer.drain(), _IO_TIMEOUT)
+        finally:
+            self._connections[uid] -= 1
+            writer.close()
+
+    async def _reply(self, caller: User, reader: asyncio.StreamReader) -> Report:
+        """Return the answer to a request, or the error to show in its place."""
+        try:
+            self._check_access(caller)
+            return await self._dispatch(caller, await _read_request(reader))
+        except UserError as error:
+            return {"error": str(error), "exit_code": error.exit_code}
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception:
+            log.exception("failed to answer %s", caller.name)
+            message = "the server failed to answer. Its log has the cause."
+            return {"error": message, "exit_code": os.EX_SOFTWARE}
+
+    def _check_access(self, caller: User) -> None:
+        if not caller.is_admin and not self._driver.home.is_shared:
+            raise UserError("this server is private to the user who started it.", NOT_ALLOWED)
+        if self._connections[caller.uid] > _MAX_CONNECTIONS_PER_USER:
+            raise UserError(
+                "you have too many giveway commands running at once. "
+                "Submit with 'giveway run -d', which does not stay connected.",
+                TRY_AGAIN,
+            )
+
+    async def _dispatch(self, caller: User, request: requests.AnyRequest) -> Report:
+        driver = self._driver
+        commands = self._commands
+        match request:
+            case requests.Hello():
+                return reports.server_report(driver) | {"automatic": self._automatic}
+            case requests.Status():
+                return reports.status_report(driver, caller, request.all)
+            case requests.Why():
+                record = commands.find(request.job)
+                report = reports.why_report(driver, caller, record)
+                return report | {"outlook": await start_estimates.estimate(driver, record.id)}
+            case requests.Watch():
+                return await self._watch(caller, request)
+            case requests.Submit(dry_run=True):
+                job, warnings = commands.build_job(caller, request)
+                return await start_estimates.dry_run(driver, job) | {"warnings": warnings}
+            case requests.Submit():
+                record, warnings = commands.submit(caller, request)
+                return self._job_reply(caller, record, warnings)
+            case requests.Cancel():
+                return self._job_reply(caller, commands.cancel(caller, request))
+            case requests.Update():
+                return self._job_reply(caller, commands.update(caller, request))
+            case requests.Snooze():
+                return self._job_reply(caller, commands.snooze(caller, request))
+            case requests.UsageReport():
+                return await self._usage_report(request)
+            case requests.DashboardLink():
+                return {"link": await self._dashboard.link()}
+            case requests.Drain():
+                commands.drain(caller, request)
+                return {"gpus": reports.gpu_reports(driver)}
+            case requests.Shutdown():
+                caller.must_be_admin("stop the server")
+                self._shut_down()
+                return {"running": len(driver.executor.runs), "live": len(driver.journal.jobs)}
+            case _:
+                assert_never(request)
+
+    async def _usage_report(self, request: requests.UsageReport) -> Report:
+        writer = self._driver.monitoring.ledger_writer
+        now = self._driver.clock.now()
+        await writer.write(everything=True)
+        prices = Prices(*request.prices) if request.prices else None
+        return await writer.ask(
+            lambda ledger: usage_report(
+                ledger, request.since, request.until, now, request.by, prices
+            )
+        )
+
+    def _job_reply(self, caller: User, record: JobRecord, warnings: Sequence[str] = ()) -> Report:
+        """Report a job that was just changed, with any problem that may hold the change up."""
+        problems = (self._driver.store_problem, self._driver.loop.policy_file.problem)
+        return {
+            "job": reports.job_report(self._driver, caller, record),
+            "warnings": [*warnings, *filter(None, problems)],
+        }
+
+    async def _watch(self, caller: User, request: requests.Watch) -> Report:
+        record = self._commands.find(request.job)
+        if request.for_output:
+            caller.must_own(record, "read its output")
+        if request.revision == _revision(record) and record.ended_at is None:
+            await self._driver.wait_for_decision(record.id, request.within)
+        return {
+            "job": reports.job_report(self._driver, caller, record),
+            "revision": _revision(record),
+        }
+
+
+async def _read_request(reader: asyncio.StreamReader) -> requests.AnyRequest:
+    try:
+        raw = json.loads(await asyncio.wait_for(reader.readline(), _IO_TIMEOUT))
+    except (ValueError, RecursionError):
+        raise UserError("a request must be one line of JSON, of up to 16 MiB.") from None
+    return requests.parse_request(raw)
+
+
+def _revision(record: JobRecord) -> str:
+    """Return a string that changes whenever a client that follows the job has something to show."""
+    reason_kind = record.reason.kind if record.reason else None
+    return f"{record.state} {record.progress.attempts} {reason_kind}"

@@ -1,0 +1,187 @@
+"""This module carries out the engine's decisions on processes, and reports what becomes of them."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Coroutine
+
+from msgspec.structs import replace
+
+from giveway._drivers.local.host.machine import NODE, Machine
+from giveway._drivers.local.runs.run import RunResult, SupervisedRun
+from giveway._drivers.local.state.clock import PersistentClock
+from giveway._drivers.local.state.journal import Journal
+from giveway._drivers.local.state.metering import Metering
+from giveway._model import decisions, events
+from giveway._model.checkpoints import NoticeOutcome
+from giveway._model.reasons import Cancelled
+from giveway._model.resources import Binding
+from giveway._protocol.home import Home
+from giveway._protocol.units import show_duration
+from giveway._service.loop import LiveLoop
+from giveway._store.records import JobRecord, RunRecord
+
+log = logging.getLogger(__name__)
+
+SNOOZE_COMMAND = "giveway snooze {} 8h"
+
+_POLL_SAVES_EVERY = 0.1
+_MAX_LOST_RUNS = 3
+
+
+class Executor:
+    """The executor starts, notifies and stops runs, and tells the engine when they save or end."""
+
+    def __init__(
+        self,
+        home: Home,
+        machine: Machine,
+        clock: PersistentClock,
+        journal: Journal,
+        metering: Metering,
+        loop: LiveLoop,
+        start_task: Callable[[Coroutine[None, None, None]], None],
+    ) -> None:
+        self._home = home
+        self._machine = machine
+        self._clock = clock
+        self._journal = journal
+        self._metering = metering
+        self._loop = loop
+        self._start_task = start_task
+        self.runs: dict[str, SupervisedRun] = {}
+        """The runs that are being followed, by job id."""
+
+    def execute(self, decision: decisions.Decision) -> None:
+        """Carry out a decision that has been stored."""
+        job_id = decision.job_id
+        why = decision.reason.describe(self._clock.now())
+        log.info("job %s: %s: %s", job_id, decisions.ACTIONS[type(decision)], why)
+        if isinstance(decision, decisions.Start):
+            self._follow(job_id, self._open_run(job_id))
+            return
+        run = self.runs.get(job_id)
+        if run is None:
+            return
+        match decision:
+            case decisions.GiveNotice(reason=reason, deadline=deadline):
+                self._give_notice(run, events.Stopping(reason, deadline))
+            case decisions.MarkIdle() if decision.reason.stop_at:
+                run.show_on_terminal(f"{why}. To keep it: {SNOOZE_COMMAND.format(job_id)}")
+            case decisions.CancelEviction():
+                run.withdraw_notice()
+            case decisions.Stop():
+                run.stop()
+
+    def adopt(self, job: JobRecord) -> list[events.Event]:
+        """Take over a run that an earlier server started. Return the events for the engine."""
+        stored = self._journal.runs[job.id]
+        adopted = self._adopted_event(job, stored)
+        self._metering.run_adopted(job, stored)
+        run = self._open_run(job.id)
+        if result := run.recorded_result():
+            run.close()
+            return [adopted, *self._record_end(job.id, run, result)]
+
+        self._follow(job.id, run)
+        # The last server may have stored a decision, and died before carrying it out.
+        if stored.stopping is None:
+            if os.path.exists(run.files.notice):
+                run.withdraw_notice()
+        elif not isinstance(stored.stopping.reason, Cancelled):
+            self._give_notice(run, stored.stopping)
+        return [adopted]
+
+    def _adopted_event(self, job: JobRecord, stored: RunRecord) -> events.Adopted:
+        # The devices may have been renumbered or removed since the run started.
+        numbers = tuple(self._machine.slot_numbers(stored.devices))
+        task = replace(stored.task, devices=len(numbers))
+        return events.Adopted(
+            job.spec,
+            placement=(Binding(NODE, numbers, task),),
+            started_at=stored.started_at,
+            progress=job.progress,
+            protected=stored.protected,
+            starving=stored.starving,
+            stopping=stored.stopping,
+        )
+
+    def problems(self) -> list[str]:
+        return [
+            f"job {job_id} cannot be launched, and is being retried: {run.launch_problem}"
+            for job_id, run in self.runs.items()
+            if run.launch_problem
+        ]
+
+    def _open_run(self, job_id: str) -> SupervisedRun:
+        job = self._journal.jobs[job_id]
+        return SupervisedRun(self._home, self._machine, job, self._journal.runs[job_id])
+
+    def _give_notice(self, run: SupervisedRun, stopping: events.Stopping) -> None:
+        now = self._clock.now()
+        time_left = show_duration(stopping.deadline - now)
+        message = f"this job will be stopped in {time_left}: {stopping.reason.describe(now)}"
+        run.give_notice(self._clock.to_wall(stopping.deadline), message)
+
+    def _follow(self, job_id: str, run: SupervisedRun) -> None:
+        self.runs[job_id] = run
+        self._start_task(self._run_to_end(job_id, run))
+
+    async def _run_to_end(self, job_id: str, run: SupervisedRun) -> None:
+        result = await run.run_to_end(self._loop.engine.policy.retention.output)
+        del self.runs[job_id]
+        self._loop.step(self._record_end(job_id, run, result))
+
+    def _record_end(self, job_id: str, run: SupervisedRun, result: RunResult) -> list[events.Event]:
+        """Record how a run ended. Return the events for the engine."""
+        job = self._journal.jobs[job_id]
+        stop_reason = self._journal.runs[job_id].stop_reason
+
+        self._record_saves(job_id, run)  # It may have saved since the last poll.
+        if result.notice_outcome and not isinstance(stop_reason, Cancelled):
+            stats = job.progress.checkpoints.with_outcome(result.notice_outcome)
+            self._journal.set_checkpoint_stats(job, stats)
+
+        # A job that kills its own supervisor, or the machine, must not do so for ever.
+        was_lost = result.interrupted and stop_reason is None
+        if was_lost and self._count_lost_runs(job_id) >= _MAX_LOST_RUNS:
+            result = RunResult(exit_code=None, interrupted=False)
+
+        ended_at = self._clock.end_of_run(run.files)
+        stored = self._journal.end_run(job_id, ended_at, result.exit_code, result.interrupted)
+        self._metering.run_ended(job, stored)
+        return [
+            events.CheckpointStatsChanged(job_id, job.progress.checkpoints),
+            events.RunEnded(job_id, result.interrupted),
+        ]
+
+    def _count_lost_runs(self, job_id: str) -> int:
+        """Count a job's earlier runs that were interrupted without the engine asking for it."""
+        runs = self._journal.store.runs_of(job_id)
+        return sum(1 for run in runs if run.interrupted and run.stopping is None)
+
+    async def poll_saves(self) -> None:
+        """Tell the engine of the checkpoints that jobs report, until cancelled."""
+        while True:
+            await asyncio.sleep(_POLL_SAVES_EVERY)
+            batch: list[events.Event] = []
+            for job_id, run in self.runs.items():
+                batch += self._record_saves(job_id, run)
+            if batch:
+                self._loop.step(batch)
+
+    def _record_saves(self, job_id: str, run: SupervisedRun) -> list[events.Event]:
+        """Update a job's checkpoint statistics from its run. Return the events for the engine."""
+        job = self._journal.jobs[job_id]
+        stats = job.progress.checkpoints
+        if stats.at_notice is NoticeOutcome.UNHANDLED and run.polls_for_notice:
+            stats = stats.with_outcome(None)  # That notice came before the job was ready for one.
+        saves: list[events.Event] = []
+        if save := run.take_new_save():
+            saved_at = min(self._clock.from_wall(save.at), self._clock.now())
+            stats = stats.with_save(saved_at, save.took)
+            saves.append(events.Saved(job_id, saved_at, save.since_notice))
+        if stats == job.progress.checkpoints:
+            return saves
+        self._journal.set_checkpoint_stats(job, stats)
+        return [events.CheckpointStatsChanged(job_id, stats), *saves]

@@ -1,0 +1,1 @@
+"""This package describes the machine: its GPUs, its users, and others' use of the GPUs."""

@@ -1,0 +1,95 @@
+"""This module finds processes that use a GPU which Giveway did not give them."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import psutil
+
+from giveway._drivers.local.host.machine import NODE, Machine, Slot
+from giveway._drivers.local.host.users import User
+from giveway._model.events import Adopted, Event, RunEnded
+from giveway._model.job import Job
+from giveway._model.resources import Binding, Request, Slice, Task
+from giveway._policy.schema import Policy
+
+_UNKNOWN_USER = User(-1, -1, "unknown")
+
+
+class ExternalUse(NamedTuple):
+    """This is one user's use of one device. Several users are charged equal shares of it."""
+
+    slot_number: int
+    user: str
+    team: str
+    share: int
+    slice: Slice
+
+    @property
+    def job_id(self) -> str:
+        return f"outside:{self.user}@gpu{self.slot_number}"
+
+
+class ExternalProcesses:
+    """This tells the engine of each external use of a device, as a job that it cannot stop."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.pids: dict[ExternalUse, list[int]] = {}
+        """The processes behind each use, at the last update."""
+
+    def update(
+        self, supervisors: Mapping[int, set[int]], policy: Policy, now: float
+    ) -> list[Event]:
+        """Return events for the uses that have begun or ended since the last update.
+
+        `supervisors` has a key for each slot that a job held while NVML was read. Its value is the
+        process ids of those jobs' supervisors.
+        """
+        found: dict[ExternalUse, list[int]] = {}
+        for number, slot in enumerate(self._machine.slots):
+            pids_by_user = _external_pids(slot, supervisors.get(number))
+            for user, pids in pids_by_user.items():
+                team = user.name if user is _UNKNOWN_USER else user.teams(policy)[0]
+                share = math.ceil(slot.slice.size / len(pids_by_user))
+                found[ExternalUse(number, user.name, team, share, slot.slice)] = pids
+        events: list[Event] = [RunEnded(use.job_id) for use in self.pids if use not in found]
+        events += [_as_job(use, policy, now) for use in found if use not in self.pids]
+        self.pids = found
+        return events
+
+
+def _external_pids(slot: Slot, supervisors: set[int] | None) -> dict[User, list[int]]:
+    # A GPU with MIG on lists its slices' processes, which are counted on the slices.
+    if slot.reading is None or not slot.slice.size:
+        return {}
+    pids_by_user: dict[User, list[int]] = {}
+    for pid in slot.reading.processes:
+        if user := _external_user(pid, supervisors):
+            pids_by_user.setdefault(user, []).append(pid)
+    return pids_by_user
+
+
+def _external_user(pid: int, supervisors: set[int] | None) -> User | None:
+    """Return the user of a process, or None if it belongs to a job that holds the device."""
+    try:
+        process = psutil.Process(pid)
+        if supervisors and any(parent.pid in supervisors for parent in process.parents()):
+            return None
+        return User.look_up(process.uids().real, process.gids().real)
+    except (psutil.Error, ValueError):
+        # It has just ended, or is in another PID namespace. If a job holds the device, it is that.
+        return _UNKNOWN_USER if supervisors is None else None
+
+
+def _as_job(use: ExternalUse, policy: Policy, now: float) -> Adopted:
+    task = Task(1, use.share, slice=use.slice)
+    job = Job(
+        id=use.job_id,
+        team=use.team,
+        user=use.user,
+        tier=policy.default_tier,
+        request=Request((task,)),
+        submitted_at=now,
+    )
+    return Adopted(job, (Binding(NODE, (use.slot_number,), task),), now, external=True)

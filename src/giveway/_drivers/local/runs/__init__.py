@@ -1,0 +1,1 @@
+"""This package starts jobs' runs under their supervisors, and follows them to their end."""

@@ -1,0 +1,138 @@
+"""This module reports the machine's runs to the ledger, and measures how busy their GPUs are."""
+
+from collections import Counter
+from typing import cast
+
+from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.state.journal import Journal
+from giveway._model.events import Measured
+from giveway._model.job import QuotaClass
+from giveway._model.reasons import Admitted, Exited, Reason, RunLost
+from giveway._service.meter import ending_of
+from giveway._service.monitoring import Monitoring
+from giveway._sources.nvml.reader import GpuReading
+from giveway._store.ledger.rows import DecisionRow, Run
+from giveway._store.records import JobRecord, KeyValue, RunRecord
+
+_WRITTEN_AT_KEY = "ledger-written-at"
+_CATCH_UP_MARGIN = 120.0
+_MAX_SAMPLE_SECONDS = 5.0
+
+
+class Metering:
+    """This translates the job store's records, and NVML's readings, for the ledger's meter."""
+
+    def __init__(self, journal: Journal, machine: Machine, monitoring: Monitoring) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._machine = machine
+        self._monitoring = monitoring
+        self._meter = monitoring.ledger_writer.meter
+        self._measured_at = monitoring.clock.now()
+
+    def catch_up(self) -> None:
+        """Report what the last server may not have written. To write it twice does no harm."""
+        since = (self._store.value_of(_WRITTEN_AT_KEY) or 0) - _CATCH_UP_MARGIN
+        runs = self._store.runs_ended_since(since)
+        decisions = self._store.decisions_since(since)
+        job_ids = {run.job_id for run in runs} | {decision.job_id for decision in decisions}
+        jobs = {job_id: cast(JobRecord, self._store.job(job_id)) for job_id in job_ids}
+        for run in runs:
+            self.run_adopted(jobs[run.job_id], run)
+            self.run_ended(jobs[run.job_id], run)
+        for decision in decisions:
+            team = jobs[decision.job_id].spec.team
+            kind = decision.reason.kind
+            text = decision.reason.describe(decision.at)
+            row = DecisionRow(decision.at, decision.job_id, team, decision.action, kind, text)
+            self._meter.decided(row)
+
+    def save_position(self) -> None:
+        """Record how far the ledger has been written, so that `catch_up` can start from there."""
+        if written_at := self._monitoring.ledger_writer.written_at:
+            self._journal.mark_changed(KeyValue(_WRITTEN_AT_KEY, written_at))
+
+    def run_started(self, record: JobRecord, run: RunRecord) -> None:
+        self._meter.began(self._ledger_run(record, run))
+
+    def run_adopted(self, record: JobRecord, run: RunRecord) -> None:
+        """Meter a run that an earlier server started."""
+        reason = self._store.reason_for_start(run)
+        borrows = isinstance(reason, Admitted) and reason.quota_class is QuotaClass.BORROWING
+        self._meter.began(self._ledger_run(record, run), borrows=borrows)
+
+    def _ledger_run(self, record: JobRecord, run: RunRecord) -> Run:
+        job = record.spec
+        models = {slot.device: slot.model for slot in self._machine.slots}
+        gpus = Counter[str]()
+        for device in run.devices:
+            gpus[models.get(device, "")] += run.task.share
+        return Run(
+            key=_ledger_key(run),
+            job=job.id,
+            kin=job.user if gpus else job.id,
+            team=job.team,
+            user=job.user,
+            tier=job.tier,
+            gpus=dict(gpus),
+            node=self._monitoring.driver_info.title,
+            attempt=run.attempt,
+            checkpoint=str(job.checkpointing),
+            submitted_at=job.submitted_at,
+            waited=run.started_at - self._queued_at(record, run),
+            started_at=run.started_at,
+        )
+
+    def _queued_at(self, record: JobRecord, run: RunRecord) -> float:
+        """Return when the job began to wait for this run."""
+        if run.attempt > 1:
+            earlier = self._store.runs_of(record.id)[: run.attempt - 1]
+            if earlier and earlier[-1].ended_at:
+                return earlier[-1].ended_at
+        return record.spec.submitted_at
+
+    def run_ended(self, record: JobRecord, run: RunRecord) -> None:
+        reason: Reason = Exited()
+        if run.interrupted:
+            reason = run.stop_reason or RunLost()
+        ended_at = run.ended_at or run.started_at
+        stats = record.progress.checkpoints
+        ending = ending_of(reason, run.started_at, ended_at, record.spec.checkpointing, stats)
+        self._meter.ended(_ledger_key(run), ended_at, ending)
+
+    def tier_changed(self, record: JobRecord) -> None:
+        if run := self._journal.runs.get(record.id):
+            self._meter.set_tier(_ledger_key(run), record.spec.tier)
+
+    def measure(self, now: float) -> list[Measured]:
+        """Attribute the latest reading to the runs. A job on a shared GPU is as busy as the GPU."""
+        since = max(self._measured_at, now - _MAX_SAMPLE_SECONDS)
+        self._measured_at = now
+        idle_below = self._monitoring.engine.policy.idle.below
+        measured: dict[str, GpuReading] = {
+            slot.device: slot.reading
+            for slot in self._machine.slots
+            if slot.reading and slot.reading.busiest_unit is not None
+        }
+        events = []
+        utilisation = {}
+        for job_id, run in self._journal.runs.items():
+            readings = [measured[device] for device in run.devices if device in measured]
+            if not readings:
+                continue
+            is_complete = len(readings) == len(run.devices)
+            if is_complete:
+                mean = sum(reading.utilisation or 0 for reading in readings) / len(readings)
+                utilisation[job_id] = mean
+                self._meter.measured(_ledger_key(run), since, now, mean)
+            # One busy GPU shows that a job is busy, but it takes all of them to show it idle.
+            peak = max(reading.busiest_unit or 0 for reading in readings)
+            if is_complete or peak >= idle_below:
+                events.append(Measured(job_id, since, now, peak))
+        self._monitoring.set_utilisation(utilisation)
+        return events
+
+
+def _ledger_key(run: RunRecord) -> str:
+    # The time is in it because other machines, and new state folders, give out the same ids.
+    return f"{run.job_id} {run.attempt} {run.started_at:.6f}"
