@@ -8,7 +8,7 @@ from tests.prometheus import ENGINE, MEMORY, UTIL, series
 from tests.support import ROOT
 from tests.whatif.test_quotas import GPU, kueue, thing
 
-_SLURM = ROOT / "tests/whatif/slurm"
+_SLURM = ROOT / "tests/sources/slurm"
 _NOON = "2030-01-31T12:00:00Z"
 NOW = 1_896_100_000
 

@@ -20,7 +20,7 @@ from giveway._model.job import Checkpointing
 from giveway._protocol.errors import UserError
 from giveway._protocol.save_report import SaveReport
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.slurm.nodes import expand_hostlist
+from giveway._sources.slurm.hostlist import expand_hostlist
 from giveway._sources.slurm.tres import parse_tres
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._errors import CheckpointError

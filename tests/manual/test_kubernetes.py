@@ -8,8 +8,8 @@ from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.manual.pages import block
 from tests.prometheus import Prometheus
+from tests.sources.test_kubernetes import kube_state
 from tests.support import eventually
-from tests.whatif.test_kubernetes import kube_state
 
 EXAMPLE = "https://prometheus.example"
 

@@ -84,7 +84,7 @@ def test_the_worked_preemption_and_its_variations(reader):
 
 
 def test_a_replay_of_what_slurm_printed(reader):
-    saved = ROOT / "tests/whatif/slurm"
+    saved = ROOT / "tests/sources/slurm"
     reader.file("jobs.txt").symlink_to(saved / "sacct.txt")
     reader.file("nodes.txt").symlink_to(saved / "scontrol.txt")
     assert "Mean delay" in reader.types(block("evaluating/histories", "sacct").splitlines()[-1])

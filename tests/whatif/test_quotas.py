@@ -5,8 +5,8 @@ from ruamel.yaml import YAML
 
 from giveway import whatif
 from tests.audit.test_input import as_yaml
+from tests.sources.test_slurm import SLURM
 from tests.support import giveway
-from tests.whatif.test_slurm import SLURM
 
 GPU, KUEUE = "nvidia.com/gpu", "kueue.x-k8s.io/v1beta2"
 

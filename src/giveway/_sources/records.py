@@ -1,4 +1,7 @@
-"""A history, whatever it was read from, and before any policy or fleet is applied to it."""
+"""This module describes a history of jobs and a fleet, whatever they were read from.
+
+No policy has been applied to these yet, and the jobs have not been fitted to any nodes.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -13,59 +16,79 @@ from giveway._sources.files.skipped_rows import SkippedRows
 
 T = TypeVar("T")
 
+MAX_NODES = 100_000
+MAX_GPUS_PER_NODE = 1024
+MAX_NODE_NAME_LENGTH = 253
+
+# Reasons to skip a job, which reports print after "because".
 NO_GPU = "it asked for no GPU"
 NEVER_STARTED = "it never started, so its length is unknown"
 _LISTED_TWICE = "it is listed again"
 
 
 class RecordedRequest(NamedTuple):
-    """For the whole job. It spread over `nodes`, or else over as few as can be, or was `pods`."""
+    """This is what a past job asked for, in all, as its history states it."""
 
     gpus: float
+    """A number below 1 is a share of one GPU."""
     cpus: float = 0
     memory: float = 0
+    """In MiB."""
     models: tuple[str, ...] = ()
     nodes: int = 0
+    """How many nodes it ran on. If that is unknown, a replay uses as few as it can."""
     topology: Topology | None = None
     pods: "tuple[RecordedRequest, ...]" = ()
+    """What each pod asked for, if the job was a gang of pods."""
 
 
 class JobMetadata(NamedTuple):
-    """Whose a job was, and what it was called.
-
-    `classes` are its QOS, partition or PriorityClass. On Kubernetes, `team` is its namespace, and
-    `queue` is the team that it asked for. One that `stays` cannot be stopped and started again.
-    """
+    """This says who owned a past job, and how it was labelled."""
 
     team: str
+    """On Kubernetes, this is the namespace."""
     user: str
     tier: str = ""
     classes: tuple[str, ...] = ()
+    """Its QOS, partition or PriorityClass, which a policy may map to a tier."""
     checkpointing: Checkpointing | None = None
     queue: str | None = None
+    """On Kubernetes, the team that it asked for, or "" if it named none. Elsewhere, None."""
     priority: int | None = None
-    stays: bool = False
+    """The value of its PriorityClass."""
+    preemptible: bool = True
+    """False if it cannot be stopped and started again, as a server or a notebook cannot."""
 
 
 class HistoryRecord(Struct, gc=False):
-    """`start` is when it really started. `spans` are its runs, from then, if it had several."""
+    """A record is one past job. Times are in seconds, on the history's clock."""
 
     id: str
     line: int
+    """Its line in the file, or 0 if the format has no lines to name."""
     metadata: JobMetadata
     request: RecordedRequest
     submit: float
     duration: float
+    """How long it runs if nothing interrupts it."""
     start: float | None = None
+    """When it really started, if that is known."""
     preemptions: int = 0
+    """How many times it was really preempted."""
     redone: float = 0
+    """The seconds of work that it really had to do again."""
     spans: tuple[tuple[float, float], ...] = ()
+    """If it had several runs, when each began and ended, in seconds after `start`."""
 
 
 class FleetSpec(NamedTuple):
+    """A FleetSpec is the nodes that a history is replayed on."""
+
     nodes: list[Node]
     owners: dict[str, str]
+    """The team that owns a node, by the node's name. Most nodes have none."""
     notes: list[str]
+    """What the user should know about how it was read."""
 
     @property
     def gpus(self) -> int:
@@ -73,71 +96,105 @@ class FleetSpec(NamedTuple):
 
     @property
     def models(self) -> set[str]:
-        return {card.model for node in self.nodes for card in node.devices}
+        return {device.model for node in self.nodes for device in node.devices}
 
 
 class History:
-    """`assumptions` are what reading it took for granted. `origin` is the date of second 0."""
+    """A History is a list of past jobs. A reader adds the records, and then calls `finish`."""
+
+    source: str
+    """The file, ledger or address that it was read from."""
+    format: str
+    records: list[HistoryRecord]
+    """Once finished, these are in order of submission."""
+    skipped: SkippedRows
+    assumptions: list[str]
+    """What the reader had to take for granted, in sentences for the report."""
+    notes: list[str]
+    """What looked wrong, or was not used."""
+    fleet: FleetSpec | None
+    """The nodes, if the source lists them too."""
+    origin: float | None
+    """The Unix time of second 0, if the source has dates."""
+    knows_preemptions: bool
+    knows_redone: bool
+    is_excerpt: bool
+    """Whether it lacks the jobs that ended before some moment, as an export does."""
 
     def __init__(self, source: str, format: str) -> None:
-        self.source, self.format = source, format
-        self.records: list[HistoryRecord] = []
+        self.source = source
+        self.format = format
+        self.records = []
         self.skipped = SkippedRows()
-        self.assumptions: list[str] = []
-        self.notes: list[str] = []
-        self.fleet: FleetSpec | None = None
-        self.origin: float | None = None
-        self.knows_preemptions = self.knows_redone = False
+        self.assumptions = []
+        self.notes = []
+        self.fleet = None
+        self.origin = None
+        self.knows_preemptions = False
+        self.knows_redone = False
         self.is_excerpt = True
-        """Whether it lacks the jobs that ended before some moment, as an export does."""
-        self._places: dict[str, int] = {}
-        self._shared: dict[Any, Any] = {}
+        self._index_by_id: dict[str, int] = {}
+        self._interned: dict[Any, Any] = {}
 
     @property
     def has_starts(self) -> bool:
         return all(record.start is not None for record in self.records)
 
     @property
-    def work(self) -> float:
-        """In GPU-seconds."""
+    def gpu_seconds(self) -> float:
         return sum(record.request.gpus * record.duration for record in self.records)
 
-    def named(self, name: str) -> HistoryRecord | None:
-        return self.records[self._places[name]] if name in self._places else None
+    def get(self, job_id: str) -> HistoryRecord | None:
+        """Return the record with an id. This works only until `finish`."""
+        return self.records[self._index_by_id[job_id]] if job_id in self._index_by_id else None
 
     def add(self, record: HistoryRecord, *, may_repeat: bool = False) -> None:
-        """Exports that overlap list a run twice, and the later knows more. Names are reused."""
-        record.metadata, record.request = self._share(record.metadata), self._share(record.request)
-        for name in self._names_for(record):
-            if (other := self.named(name)) is None:
-                record.id, self._places[name] = name, len(self.records)
+        """Add a record, under another id if its own is taken, since clusters reuse ids.
+
+        Exports that overlap list one run twice. With `may_repeat`, only the longer is kept.
+        """
+        record.metadata = self._intern(record.metadata)
+        record.request = self._intern(record.request)
+        for job_id in self._candidate_ids(record):
+            other = self.get(job_id)
+            if other is None:
+                record.id = job_id
+                self._index_by_id[job_id] = len(self.records)
                 self.records.append(record)
                 return
             if may_repeat and (other.submit, other.start) == (record.submit, record.start):
-                self.skipped.add(_LISTED_TWICE, record.line or name)
+                self.skipped.add(_LISTED_TWICE, record.line or job_id)
                 if record.duration >= other.duration:
-                    record.id, self.records[self._places[name]] = name, record
+                    record.id = job_id
+                    self.records[self._index_by_id[job_id]] = record
                 return
 
-    def _names_for(self, record: HistoryRecord) -> Iterator[str]:
-        yield record.id
-        yield f"{record.id}@{record.submit:.0f}"
-        yield from (f"{record.id}#{number}" for number in itertools.count(len(self.records)))
-
-    def close(self, *, is_dated: bool, if_empty: str) -> "History":
-        self._places, self._shared = {}, {}
+    def finish(self, *, is_dated: bool, advice_if_empty: str) -> "History":
+        """Sort the records. If they have dates, start the clock at the first submission."""
+        self._index_by_id = {}
+        self._interned = {}
         if not self.records:
-            causes = f" Left out: {self.skipped}." if self.skipped.all() else ""
-            raise UserError(f"{self.source}: there are no jobs to replay.{causes} {if_empty}")
+            skipped = f" Left out: {self.skipped}." if self.skipped.all() else ""
+            raise UserError(
+                f"{self.source}: there are no jobs to replay.{skipped} {advice_if_empty}"
+            )
         self.records.sort(key=lambda record: record.submit)
         self.origin = self.records[0].submit if is_dated else None
+        offset = self.origin or 0
         for record in self.records:
-            record.submit -= self.origin or 0
+            record.submit -= offset
             if record.start is not None:
                 # Clocks go back, and differ between machines.
-                record.start = max(record.start - (self.origin or 0), record.submit)
+                record.start = max(record.start - offset, record.submit)
         return self
 
-    def _share(self, value: T) -> T:
-        found: T = self._shared.setdefault(value, value)
-        return found
+    def _candidate_ids(self, record: HistoryRecord) -> Iterator[str]:
+        yield record.id
+        yield f"{record.id}@{record.submit:.0f}"
+        for number in itertools.count(len(self.records)):
+            yield f"{record.id}#{number}"
+
+    def _intern(self, value: T) -> T:
+        """Return one shared copy of equal values, which saves memory over a million records."""
+        shared: T = self._interned.setdefault(value, value)
+        return shared

@@ -178,7 +178,9 @@ class Comparison:
                     "jobs": len(self._first.jobs),
                     "teams": len(yardstick.groups["team"]),
                     "gpu_hours": round(yardstick.work / 3600, 4),
-                    "gpu_hours_too_large": round(history.work / 3600 - yardstick.work / 3600, 2)
+                    "gpu_hours_too_large": round(
+                        history.gpu_seconds / 3600 - yardstick.work / 3600, 2
+                    )
                     or 0,
                     "origin": history.origin,
                     "period_s": list(yardstick.period),

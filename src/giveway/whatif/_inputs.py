@@ -17,7 +17,7 @@ from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.history.fleets import read_fleet, within_limits
+from giveway._sources.history.fleets import check_fleet_size, read_fleet
 from giveway._sources.history.formats import parse_history
 from giveway._sources.records import FleetSpec, History
 from giveway.whatif._names import DEFAULT_POLICY, ONLY_POLICY, RESERVED
@@ -66,7 +66,8 @@ def is_ledger(source: str) -> bool:
 
 def fleet_for(history: History, nodes: str | None) -> FleetSpec:
     if fleet := read_fleet(nodes) if nodes else history.fleet:
-        return within_limits(fleet, history.source)
+        check_fleet_size(fleet, history.source)
+        return fleet
     peak = math.ceil(peak_gpus(history))
     raise UserError(
         f"{history.source} lists no nodes. Give --nodes with a file of them, or as nodes x GPUs. "

@@ -59,7 +59,9 @@ def read_ledger(ledger: Ledger, since: float) -> History:
         if key not in attempts:
             is_outside, habit = run.tier == EXTERNAL, Checkpointing.parse(run.checkpoint)
             tier = "" if is_outside else run.tier
-            marks = JobMetadata(run.team, run.user, tier, checkpointing=habit, stays=is_outside)
+            marks = JobMetadata(
+                run.team, run.user, tier, checkpointing=habit, preemptible=not is_outside
+            )
             kin, arrival = (
                 (run.source, run.kin, run.submitted_at),
                 run.started_at - (run.waited or 0),
@@ -79,7 +81,7 @@ def read_ledger(ledger: Ledger, since: float) -> History:
         "of its first run, and its real saves and restarts count as work. No other scheduler's "
         "pod is preempted."
     )
-    return history.close(is_dated=True, if_empty="Run some under 'giveway serve' first.")
+    return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
 
 
 def _joined(attempts: list[_Attempt]) -> list[list[_Attempt]]:

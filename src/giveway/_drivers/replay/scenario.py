@@ -84,7 +84,7 @@ def build_scenario(
             request=demand,
             submitted_at=record.submit,
             checkpointing=assuming.habit(record),
-            preemptible=not record.metadata.stays,
+            preemptible=record.metadata.preemptible,
         )
         scenario.jobs.append(TraceJob(job, record, asked))
     scenario.assumptions.extend(assuming.assumptions())

@@ -1,4 +1,7 @@
-"""The JSON or YAML documents of a file. A long list in JSON is never in memory whole."""
+"""This module reads the JSON or YAML documents in a file.
+
+JSON is streamed, so a long list of objects is never in memory whole.
+"""
 
 import gc
 import json
@@ -12,171 +15,202 @@ from giveway._sources.files import plain_yaml
 from giveway._sources.files.text_file import TextFile
 
 _SPACE = re.compile(r"\s*")
-_LONGEST_TOKEN = 64
-_LARGEST_ITEM = 64 << 20
-_LARGEST_YAML_MIB = 256
-_MOST_FIELDS = 1000
-_LONG_LISTS = ("items", "jobs", "nodes", "sinfo")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_MAX_TOKEN_LENGTH = 64
+"""What the parser reports this near to the end of the buffer may be due to a token cut in two."""
+_MAX_ITEM_BYTES = 64 << 20
+_MAX_YAML_MIB = 256
+_MAX_FIELDS = 1000
+_STREAMED_LISTS = ("items", "jobs", "nodes", "sinfo")
+"""The keys under which Kubernetes and Slurm put their long lists."""
 
 
 def is_json(file: TextFile) -> bool:
     return re.match(r'\{\s*["}]|\[\s*[][{]|[{[]\s*$', file.head) is not None
 
 
-def read_documents(file: TextFile, how: str) -> Iterator[tuple[int, Any]]:
-    """Each with its number. `how` says how to make a right file.
+def has_key(file: TextFile, keys: Collection[str]) -> bool:
+    """Return whether the start of a file has any of these keys, in JSON or in YAML."""
+    return any(re.search(rf'(?m)(^[ -]*|"){key}"?\s*:', file.head) for key in keys)
 
-    One with a long list comes many times, with a part of the list and the fields before it.
+
+def read_documents(file: TextFile, advice: str) -> Iterator[tuple[int, Any]]:
+    """Yield each document with its number. Errors end with `advice` on how to make a valid file.
+
+    A JSON document with a long list is yielded many times under one number, each time with a part
+    of the list and the fields that come before it.
     """
     try:
         if is_json(file):
-            yield from _Json(file, how).documents()
+            yield from _JsonStream(file, advice).documents()
         else:
-            text = file.whole(_LARGEST_YAML_MIB, "Save it as JSON, which is read in pieces.")
-            yield from enumerate(filter(None, plain_yaml.documents_of(text)))
+            text = file.whole(_MAX_YAML_MIB, "Save it as JSON, which is read in pieces.")
+            yield from enumerate(filter(None, plain_yaml.parse_documents(text)))
     except RecursionError:
-        file.fail(f"it is nested too deeply, past {plain_yaml.DEEPEST} levels. {how}")
+        file.fail(f"it is nested more than {plain_yaml.MAX_DEPTH} levels deep. {advice}")
     except plain_yaml.AliasError:
-        file.fail(f"it has YAML aliases. {how}")
+        file.fail(f"it has YAML aliases. {advice}")
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        file.fail(f"this is neither JSON nor YAML. {how}", mark.line + 1 if mark else None)
+        file.fail(f"this is neither JSON nor YAML. {advice}", mark.line + 1 if mark else None)
 
 
 def items_of(document: Any) -> Iterator[Any]:
-    """What is in Kubernetes' lists. In the API server's own, only the list names the kind."""
+    """Yield the objects in a Kubernetes list, or else the document itself."""
     if isinstance(document, list):
-        for each in document:
-            yield from items_of(each)
+        for element in document:
+            yield from items_of(element)
     elif isinstance(document, dict) and "items" in document:
+        # In the API server's own lists, such as a PodList, the items do not state their kind.
         kind = str(document.get("kind", "")).removesuffix("List")
-        typed = {"kind": kind, "apiVersion": document.get("apiVersion", "")} if kind else {}
-        for each in items_of(document["items"] or []):
-            yield typed | each if isinstance(each, dict) else each
+        type_meta = {"kind": kind, "apiVersion": document.get("apiVersion", "")} if kind else {}
+        for item in items_of(document["items"] or []):
+            yield type_meta | item if isinstance(item, dict) else item
     else:
         yield document
 
 
 def dig(raw: Any, *keys: str) -> Any:
+    """Return the value at a path of keys, or None if there is none."""
     for key in keys:
         raw = raw.get(key) if isinstance(raw, dict) else None
     return raw
 
 
 def list_at(raw: Any, *keys: str) -> list[Any]:
-    return found if isinstance(found := dig(raw, *keys), list) else []
+    """Return the list at a path of keys, or an empty one if there is none."""
+    value = dig(raw, *keys)
+    return value if isinstance(value, list) else []
 
 
-def has_key(file: TextFile, keys: Collection[str]) -> bool:
-    return any(re.search(rf'(?m)(^[ -]*|"){key}"?\s*:', file.head) for key in keys)
+class _JsonStream:
+    """This parses the outer levels of JSON documents itself, and hands each item to `json`."""
 
-
-class _Json:
-    def __init__(self, file: TextFile, how: str) -> None:
-        self._file, self._how, self._pieces = file, how, file.pieces()
-        self._text, self._at, self._lines_gone = "", 0, 0
+    def __init__(self, file: TextFile, advice: str) -> None:
+        self._file = file
+        self._advice = advice
+        self._chunks = file.chunks()
         self._decoder = json.JSONDecoder()
+        self._buffer = ""
+        self._position = 0
+        self._lines_before_buffer = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         number = 0
-        while first := self._peek():
-            if first == "[":
-                yield from ((number, self._value()) for _ in self._members("[]"))
+        while opening := self._peek():
+            if opening == "[":
+                for _ in self._elements("[", "]"):
+                    yield number, self._read_value()
             else:
-                yield from ((number, part) for part in self._parts())
+                for part in self._read_object_in_parts():
+                    yield number, part
             number += 1
 
-    def _parts(self) -> Iterator[dict[str, Any]]:
+    def _read_object_in_parts(self) -> Iterator[dict[str, Any]]:
+        """Yield an object once for each item of its long lists, and once more at its end."""
         fields: dict[str, Any] = {}
-        for _ in self._members("{}"):
-            key = str(self._value())
+        for _ in self._elements("{", "}"):
+            key = str(self._read_value())
             self._expect(":")
-            if len(fields) >= _MOST_FIELDS:
-                self._refuse(f"a document has more than {_MOST_FIELDS:,} keys", self._at)
-            if key not in _LONG_LISTS or self._peek() != "[":
-                fields[key] = self._value()
+            if len(fields) >= _MAX_FIELDS:
+                self._fail(f"a document has more than {_MAX_FIELDS:,} keys", self._position)
+            if key not in _STREAMED_LISTS or self._peek() != "[":
+                fields[key] = self._read_value()
                 continue
             fields[key] = []
-            for _ in self._members("[]"):
-                item = self._value()
+            for _ in self._elements("[", "]"):
+                item = self._read_value()
                 if key != "items" or "kind" in fields or dig(item, "kind"):
                     yield fields | {key: [item]}
                 else:
+                    # The item's kind is unknown until the list's own has been read.
                     fields[key].append(item)
         yield fields
 
-    def _members(self, brackets: str) -> Iterator[None]:
-        self._expect(brackets[0])
+    def _elements(self, opening: str, closing: str) -> Iterator[None]:
+        """Stop before each element between two brackets, for the caller to read it."""
+        self._expect(opening)
         is_first = True
-        while self._peek() != brackets[1]:
+        while self._peek() != closing:
             if not is_first:
                 self._expect(",")
             is_first = False
             yield
-        self._at += 1
+        self._position += 1
 
-    def _expect(self, mark: str) -> None:
-        if self._peek() != mark:
-            self._fail(f"Expecting '{mark}'", self._at)
-        self._at += 1
+    def _expect(self, character: str) -> None:
+        if self._peek() != character:
+            self._fail_on_syntax(f"Expecting '{character}'", self._position)
+        self._position += 1
 
     def _peek(self) -> str:
+        """Skip white space, and return the next character, or "" at the end of the file."""
         while True:
-            self._at = space.end() if (space := _SPACE.match(self._text, self._at)) else self._at
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+            if space := _SPACE.match(self._buffer, self._position):
+                self._position = space.end()
+            if self._position < len(self._buffer) or not self._read_more():
+                return self._buffer[self._position : self._position + 1]
 
-    def _value(self) -> Any:
+    def _read_value(self) -> Any:
         self._peek()
         while True:
             try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
+                value, end = self._decoder.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                is_cut = error.pos > len(self._text) - _LONGEST_TOKEN or "Unterm" in error.msg
-                if not (is_cut and self._read_more()):
-                    self._fail(error.msg, error.pos)
+                is_near_end = error.pos > len(self._buffer) - _MAX_TOKEN_LENGTH
+                may_be_cut = is_near_end or "Unterm" in error.msg
+                if not (may_be_cut and self._read_more()):
+                    self._fail_on_syntax(error.msg, error.pos)
                 continue
-            if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
+            if end < len(self._buffer) - _MAX_TOKEN_LENGTH or not self._read_more():
                 self._check(value, end)
-                self._at = end
+                self._position = end
                 return value
 
     def _check(self, value: Any, end: int) -> None:
-        """For what the parser lets by, and whoever walks or prints the value would fail on."""
+        """Refuse what `json` accepts, but code that walks or prints the value would fail on."""
         if _is_too_deep(value):
             raise RecursionError
-        if _SURROGATE.search(self._text, self._at, end):
+        if _SURROGATE.search(self._buffer, self._position, end):
             try:
                 json.dumps(value, ensure_ascii=False).encode()
             except UnicodeEncodeError:
-                self._fail("an escape stands for half of a character", self._at)
+                self._fail_on_syntax("an escape stands for half of a character", self._position)
 
     def _read_more(self) -> bool:
-        """As much again, so that a large item is parsed only a few times."""
-        left, more = len(self._text) - self._at, ""
-        if left > _LARGEST_ITEM:
-            self._refuse(f"one item is larger than {_LARGEST_ITEM >> 20} MiB", self._at)
-        while len(more) <= min(left, _LARGEST_ITEM - left) and (piece := next(self._pieces, "")):
-            more += piece
-        if more:
-            self._lines_gone += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+        """Add text to the buffer, and return whether there was any.
 
-    def _fail(self, cause: str, at: int) -> NoReturn:
-        self._refuse(f"not whole JSON ({cause})", at)
+        What is unparsed doubles in size, so that a large item is parsed only a few times.
+        """
+        unparsed = len(self._buffer) - self._position
+        if unparsed > _MAX_ITEM_BYTES:
+            self._fail(f"one item is larger than {_MAX_ITEM_BYTES >> 20} MiB", self._position)
+        wanted = min(unparsed, _MAX_ITEM_BYTES - unparsed)
+        more = ""
+        for chunk in self._chunks:
+            more += chunk
+            if len(more) > wanted:
+                break
+        if not more:
+            return False
+        self._lines_before_buffer += self._buffer.count("\n", 0, self._position)
+        self._buffer = self._buffer[self._position :] + more
+        self._position = 0
+        return True
 
-    def _refuse(self, problem: str, at: int) -> NoReturn:
-        line = self._lines_gone + self._text.count("\n", 0, at) + 1
-        self._file.fail(f"{problem}. {self._how}", line)
+    def _fail_on_syntax(self, cause: str, position: int) -> NoReturn:
+        self._fail(f"the JSON is damaged or cut short ({cause})", position)
+
+    def _fail(self, problem: str, position: int) -> NoReturn:
+        line = self._lines_before_buffer + self._buffer.count("\n", 0, position) + 1
+        self._file.fail(f"{problem}. {self._advice}", line)
 
 
 def _is_too_deep(value: Any) -> bool:
-    """The collector lists what is in dicts and lists many times faster than a loop would."""
+    # The garbage collector lists what is in dicts and lists many times faster than a loop would.
     level = [value]
-    for _ in range(plain_yaml.DEEPEST):
+    for _ in range(plain_yaml.MAX_DEPTH):
         level = gc.get_referents(*level)
         if not level:
-            break
-    return bool(level)
+            return False
+    return True

@@ -1,13 +1,15 @@
-"""Reading the whole of something that may have no end."""
+"""This module reads the body of an HTTP response, which may have no end."""
 
 import aiohttp
 
 
-async def read_body(response: aiohttp.ClientResponse, most: int) -> bytes | None:
-    """None once it passes `most` bytes, counted after any unpacking."""
-    pieces, size = [], 0
-    async for piece in response.content.iter_any():
-        if (size := size + len(piece)) > most:
+async def read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes | None:
+    """Return the body, or None once it exceeds `max_bytes`, counted after decompression."""
+    chunks = []
+    size = 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > max_bytes:
             return None
-        pieces.append(piece)
-    return b"".join(pieces)
+        chunks.append(chunk)
+    return b"".join(chunks)

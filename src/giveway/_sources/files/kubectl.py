@@ -1,4 +1,4 @@
-"""Objects as kubectl saves them."""
+"""This module turns objects that kubectl saved into typed structs."""
 
 import re
 from typing import Any, TypeVar
@@ -13,25 +13,30 @@ T = TypeVar("T")
 
 
 def kind_of(raw: dict[str, Any]) -> str:
-    """As in `jobs.batch`."""
+    """Return an object's plural name with its API group, as in `jobs.batch`."""
     group = str(raw.get("apiVersion", "")).rpartition("/")[0]
     return f"{str(raw.get('kind')).lower()}s.{group}".rstrip(".")
 
 
 def convert_object(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:
+    """Return the object as a struct. An error names the file `source`, and the object."""
     try:
         return msgspec.convert(_without_nulls(raw), to)
     except msgspec.ValidationError as error:
         name = quoted(str(dig(raw, "metadata", "name")))
         cause = re.sub(r"`str` matching regex '.*'(?= - at )", "a quantity", str(error))
-        said = f"{source}: {name} of {kind} cannot be read: {cause}. Save it again with kubectl."
-        raise UserError(one_line(said)) from None
+        message = f"{source}: {name} of {kind} cannot be read: {cause}. Save it again with kubectl."
+        raise UserError(one_line(message)) from None
 
 
 def _without_nulls(raw: Any) -> Any:
-    """kubectl prints some absent fields as null."""
+    """Drop the nulls that kubectl prints for some absent fields, and the bulky managedFields."""
     if isinstance(raw, dict):
         return {
-            k: _without_nulls(v) for k, v in raw.items() if v is not None and k != "managedFields"
+            key: _without_nulls(value)
+            for key, value in raw.items()
+            if value is not None and key != "managedFields"
         }
-    return list(map(_without_nulls, raw)) if isinstance(raw, list) else raw
+    if isinstance(raw, list):
+        return list(map(_without_nulls, raw))
+    return raw

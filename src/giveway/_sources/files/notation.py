@@ -1,7 +1,7 @@
-"""Numbers and dates as one table writes them.
+"""This module parses numbers and dates in the way that one table writes them.
 
-`1,500` and `03/04/2030` can each be read in two ways. The table's other cells decide, and where
-none does, that is an error.
+`1,500` and `03/04/2030` can each be read in two ways. The table's other cells decide which is
+meant. If they do not, that is an error.
 """
 
 import re
@@ -10,130 +10,166 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
 
-_LARGEST_NUMBER = 1e13
-_PLAIN = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_IN_DOUBT = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_GAPS = re.compile(r"(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))")
-_BY_DECIMAL_MARK = {
+_MAX_NUMBER = 1e13
+_PLAIN_NUMBER = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_AMBIGUOUS_NUMBER = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_THOUSANDS_GAP = re.compile(r"(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))")
+_NUMBER_BY_DECIMAL_MARK = {
     ".": re.compile(r"([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?"),
     ",": re.compile(r"([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]+)?([eE][+-]?[0-9]+)?"),
 }
+# A weekday, then the day, month and year in any order, then a time and a zone.
 _DATE = re.compile(
-    r"(?:[a-z]{3,9},? )??([0-9]{1,4}|[a-z]{3,9})([-/. ]) ?([0-9]{1,2}|[a-z]{3,9})(?:[-/. ]|, ) ?"
-    r"([0-9]{1,4})(?:(?:,? +|t)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?"
+    r"(?:[a-z]{3,9},? )??"
+    r"(?P<first>[0-9]{1,4}|[a-z]{3,9})(?P<separator>[-/. ]) ?"
+    r"(?P<middle>[0-9]{1,2}|[a-z]{3,9})(?:[-/. ]|, ) ?"
+    r"(?P<last>[0-9]{1,4})"
+    r"(?:(?:,? +|t)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?"
     r"\s?([ap]m)? ?(?:z|utc|gmt)?(?:([+-][0-9]{2}):?([0-9]{2})?)?(?: utc)?)?"
 )
-_COMPACT = re.compile("(20[0-9]{2})([01][0-9])([0-3][0-9])[T_]?([0-9]{2})([0-9]{2})([0-9]{2})?")
+_COMPACT_DATE = re.compile(
+    "(20[0-9]{2})([01][0-9])([0-3][0-9])[T_]?([0-9]{2})([0-9]{2})([0-9]{2})?"
+)
+_MONTH_NAMES = (
+    "jan january",
+    "feb february",
+    "mar march",
+    "apr april",
+    "may",
+    "jun june",
+    "jul july",
+    "aug august",
+    "sep sept september",
+    "oct october",
+    "nov november",
+    "dec december",
+)
 _MONTHS = {
-    name: number
-    for number, names in enumerate(
-        [
-            *("jan january", "feb february", "mar march", "apr april", "may", "jun june"),
-            *("jul july", "aug august", "sep sept september", "oct october", "nov november"),
-            "dec december",
-        ],
-        start=1,
-    )
-    for name in names.split()
+    name: number for number, names in enumerate(_MONTH_NAMES, start=1) for name in names.split()
 }
 
 
 class DateOrder(StrEnum):
+    """This says whether 03/04/2030 has the day or the month first."""
+
     DAY_FIRST = "dmy"
     MONTH_FIRST = "mdy"
 
 
 class Notation:
-    """`cells` goes through the table again. Every method raises ValueError with the mend."""
+    """A Notation is one table's way of writing numbers and dates.
+
+    `cells` makes another pass over the table, which only an ambiguous cell needs. Each method
+    raises ValueError with a message for the user.
+    """
 
     def __init__(
         self, cells: Callable[[], Iterator[str]], separator: str, dates: DateOrder | None
     ) -> None:
-        self._cells, self._separator, self._stated_order = cells, separator, dates
+        self._cells = cells
+        self._separator = separator
+        self._stated_order = dates
 
     def number(self, text: str) -> float:
-        plain = text if text.isascii() and text.isdecimal() else self._plain(_GAPS.sub("", text))
-        if not (_PLAIN.fullmatch(plain) and float(plain) <= _LARGEST_NUMBER):
+        if text.isascii() and text.isdecimal():
+            plain = text
+        else:
+            plain = self._with_decimal_point(_THOUSANDS_GAP.sub("", text))
+        if not (_PLAIN_NUMBER.fullmatch(plain) and float(plain) <= _MAX_NUMBER):
             raise ValueError(f"'{text[:40]}' is not a number from 0 to 10^13. Write digits alone.")
         return float(plain)
 
-    def _plain(self, text: str) -> str:
-        marks = _marks_that_fit(text)
-        if _IN_DOUBT.fullmatch(text):
-            marks = ["."] if self._separator == "," and "." in text else self._decimal_marks
+    def _with_decimal_point(self, text: str) -> str:
+        """Rewrite a number with a point for decimals, and no marks for thousands."""
+        marks = _possible_decimal_marks(text)
+        if _AMBIGUOUS_NUMBER.fullmatch(text):
+            marks = ["."] if self._separator == "," and "." in text else self._decimal_marks_seen
             if len(marks) != 1:
                 raise ValueError(
-                    f"the mark in '{text}' could be for thousands or for decimals, and the other "
-                    "cells do not tell. Save the file with no thousands marks or trailing zeros."
+                    f"the mark in '{text}' could be for thousands or for decimals, and no other "
+                    "cell shows which. Save the file with no thousands marks or trailing zeros."
                 )
         if marks == [","]:
             return text.replace(".", "").replace(",", ".")
         return text.replace(",", "") if marks else text
 
     @cached_property
-    def _decimal_marks(self) -> list[str]:
-        fits = (_marks_that_fit(cell) for cell in self._cells() if not cell.isdecimal())
-        return list({marks[0] for marks in fits if len(marks) == 1})
+    def _decimal_marks_seen(self) -> list[str]:
+        """The decimal marks of the cells that can be read in only one way."""
+        possible = (_possible_decimal_marks(cell) for cell in self._cells() if not cell.isdecimal())
+        return list({marks[0] for marks in possible if len(marks) == 1})
 
     def date(self, text: str) -> float | None:
-        """None if it does not look like one. With no zone, it is in UTC."""
-        if compact := _COMPACT.fullmatch(text):
+        """Return a Unix time, or None if the text does not look like a date. No zone means UTC."""
+        if compact := _COMPACT_DATE.fullmatch(text):
             text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
+        # ISO 8601 is by far the commonest form, and the standard library reads it fastest.
         if text[4:5] == "-" and text[7:8] == "-":
             try:
                 moment = datetime.fromisoformat(text)
                 return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
             except ValueError:
                 pass
-        if not (match := _DATE.fullmatch(text.lower())):
+        match = _DATE.fullmatch(text.lower())
+        if not match:
             return None
-        day = self._day(match)
-        *_, hour, minute, second, half, zone, zone_minutes = match.groups("")
-        hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-        ahead = int(zone or 0) * 3600 + int(zone[:1] + (zone_minutes or "0")) * 60
+        year, month, day = self._year_month_day(match)
+        *_, hour, minute, second, am_or_pm, zone_hours, zone_minutes = match.groups("")
+        hours = int(hour or 0)
+        if am_or_pm:
+            hours = hours % 12 + (12 if am_or_pm == "pm" else 0)
+        zone_sign = zone_hours[:1]
+        utc_offset = int(zone_hours or 0) * 3600 + int(zone_sign + (zone_minutes or "0")) * 60
         try:
-            moment = datetime(*day, hours, int(minute or 0), tzinfo=UTC)
+            moment = datetime(year, month, day, hours, int(minute or 0), tzinfo=UTC)
         except ValueError as error:
-            raise ValueError(f"'{text}' is no real date: {error}. Mend it.") from None
-        return moment.timestamp() + float(second.replace(",", ".") or 0) - ahead
+            raise ValueError(f"'{text}' is not a real date: {error}. Correct it.") from None
+        return moment.timestamp() + float(second.replace(",", ".") or 0) - utc_offset
 
-    def _day(self, match: re.Match[str]) -> tuple[int, int, int]:
-        first, second, last = match.group(1, 3, 4)
+    def _year_month_day(self, match: re.Match[str]) -> tuple[int, int, int]:
+        """Return a date's numbers. A month or a day that is an unknown word is 0."""
+        parts = match.group("first", "middle", "last")
+        first, middle, _ = parts
         if len(first) == 4 and first.isdecimal():
-            year, month, day = first, second, last
+            year, month, day = parts
         elif first.isalpha() or (
-            second.isdecimal() and self._order(match) is DateOrder.MONTH_FIRST
+            middle.isdecimal() and self._order_of(match) is DateOrder.MONTH_FIRST
         ):
-            month, day, year = first, second, last
+            month, day, year = parts
         else:
-            day, month, year = first, second, last
-        number = int(month) if month.isdecimal() else _MONTHS.get(month, 0)
-        return int(year) + 2000 * (len(year) <= 2), number, int(day) if day.isdecimal() else 0
+            day, month, year = parts
+        return (
+            int(year) + 2000 if len(year) <= 2 else int(year),
+            int(month) if month.isdecimal() else _MONTHS.get(month, 0),
+            int(day) if day.isdecimal() else 0,
+        )
 
-    def _order(self, match: re.Match[str]) -> DateOrder:
+    def _order_of(self, match: re.Match[str]) -> DateOrder:
         orders = {self._stated_order} if self._stated_order else self._orders_seen
-        if not orders and match[2] == ".":
+        if not orders and match["separator"] == ".":
             return DateOrder.DAY_FIRST
         if len(orders) != 1:
-            others = "have it both ways" if orders else "do not tell"
+            evidence = "have it both ways" if orders else "do not show which"
             raise ValueError(
                 f"'{match[0]}' could have the day or the month first, and the other dates "
-                f"{others}. Give --dates dmy or --dates mdy."
+                f"{evidence}. Give --dates dmy or --dates mdy."
             )
         return next(iter(orders))
 
     @cached_property
     def _orders_seen(self) -> set[DateOrder]:
-        found = set()
-        for match in filter(None, (_DATE.fullmatch(cell.lower()) for cell in self._cells())):
-            if (
-                len(match[1]) <= 2
-                and match[3].isdecimal()
-                and max(int(match[1]), int(match[3])) > 12
-            ):
-                found.add(DateOrder.DAY_FIRST if int(match[1]) > 12 else DateOrder.MONTH_FIRST)
-        return found
+        """The orders of the dates whose day is above 12, and so cannot be a month."""
+        orders = set()
+        for cell in self._cells():
+            match = _DATE.fullmatch(cell.lower())
+            if not match or len(match["first"]) > 2 or not match["middle"].isdecimal():
+                continue
+            if int(match["first"]) > 12:
+                orders.add(DateOrder.DAY_FIRST)
+            elif int(match["middle"]) > 12:
+                orders.add(DateOrder.MONTH_FIRST)
+        return orders
 
 
-def _marks_that_fit(text: str) -> list[str]:
-    return [mark for mark, pattern in _BY_DECIMAL_MARK.items() if pattern.fullmatch(text)]
+def _possible_decimal_marks(text: str) -> list[str]:
+    return [mark for mark, pattern in _NUMBER_BY_DECIMAL_MARK.items() if pattern.fullmatch(text)]

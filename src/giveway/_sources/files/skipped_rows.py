@@ -1,29 +1,35 @@
-"""Rows that are not used, counted by cause."""
+"""This module counts the rows that a reader skips, so that none is dropped in silence."""
 
 from msgspec import Struct
 
 
-class Omission(Struct):
+class SkippedGroup(Struct):
+    """A group is the rows that were skipped for one reason. Reports list it under `left_out`."""
+
     reason: str
     count: int
     first: str
+    """Where the first of them is, as in "line 7"."""
 
 
 class SkippedRows:
+    """This counts the rows that were not used, by reason."""
+
     def __init__(self) -> None:
-        self._by_reason: dict[str, Omission] = {}
+        self._by_reason: dict[str, SkippedGroup] = {}
 
     def add(self, reason: str, place: int | str, count: int = 1) -> None:
-        """`place` is a line's number, or a name."""
+        """Count rows as skipped. `place` is a line number, or the name of a job."""
         if reason not in self._by_reason:
             first = f"line {place}" if isinstance(place, int) else place
-            self._by_reason[reason] = Omission(reason, 0, first)
+            self._by_reason[reason] = SkippedGroup(reason, 0, first)
         self._by_reason[reason].count += count
 
-    def all(self) -> list[Omission]:
-        return sorted(self._by_reason.values(), key=lambda each: -each.count)
+    def all(self) -> list[SkippedGroup]:
+        """Return the groups, largest first."""
+        return sorted(self._by_reason.values(), key=lambda group: -group.count)
 
     def __str__(self) -> str:
         return "; ".join(
-            f"{each.reason} ({each.count:,}, first at {each.first})" for each in self.all()
+            f"{group.reason} ({group.count:,}, first at {group.first})" for group in self.all()
         )

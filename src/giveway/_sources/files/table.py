@@ -1,4 +1,8 @@
-"""Tables as people and spreadsheets save them. A cell knows its place, so an error can name it."""
+"""This module reads tables as people and spreadsheets save them.
+
+It finds the header and the separator, matches headings to the columns that a reader wants, and
+skips titles, remarks and totals. An error names the line and the column.
+"""
 
 import csv
 import itertools
@@ -16,19 +20,22 @@ from giveway._sources.files.text_file import TextFile
 T = TypeVar("T")
 
 LINES_SEARCHED_FOR_HEADER = 50
-_LONGEST_HEADER = 20_000
+_MAX_HEADER_LENGTH = 20_000
 _SEPARATORS = ",;\t|"
-_A_SUM = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
-_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
-_LATEST_SECOND = 1e11
-_EPOCH_AT_LEAST = 1e8
-_COMPACT_DATE_DIGITS = 12
-_CLOCK = re.compile(r"[0-9]{1,2}(:[0-9.]{2,9}){1,2}(\s?[AaPp][Mm])?")
+_TOTAL = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
+_BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
+_TIME_OF_DAY = re.compile(r"[0-9]{1,2}(:[0-9.]{2,9}){1,2}(\s?[AaPp][Mm])?")
 _HOUR = 3600
+_MIN_UNIX_TIME = 1e8
+"""A time below this is seconds from the start of a trace."""
+_MAX_UNIX_TIME = 1e11
+"""A time above this is in milliseconds."""
+_COMPACT_DATE_DIGITS = 12
+"""A number of this length may be a date, as 203001310900 is."""
 
 
-def _units(by_names: Mapping[str, float]) -> dict[str, float]:
-    return {name: size for names, size in by_names.items() for name in names.split()}
+def _units(sizes: Mapping[str, float]) -> dict[str, float]:
+    return {name: size for names, size in sizes.items() for name in names.split()}
 
 
 SECONDS = _units(
@@ -44,35 +51,64 @@ MIB = _units({"bytes": 2**-20, "mb mib": 1, "gb gib": 1024, "tb tib": 2**20})
 
 
 class Column(NamedTuple):
-    """`names` are the headings that it goes by, best first. One of `units` may follow."""
+    """A Column says how to recognise one column that a reader wants."""
 
-    names: str
+    headings: str
+    """The headings that it may have, with spaces between them and the best first."""
     units: Mapping[str, float] = {}
+    """The units that may follow its heading, as in "duration (h)", and the size of each."""
     is_amount: bool = False
-    day_in: str = ""
-    """The headings of a column that has the day, if this one has only the time of day."""
+    """Whether it holds numbers though it has no units. Such cells show the decimal mark."""
+    date_headings: str = ""
+    """The headings of a column that has the date, in case this one has only the time of day."""
+
+
+class _Header(NamedTuple):
+    """This is a table's header line, split into headings."""
+
+    line: int
+    separator: str
+    headings: list[str]
+
+
+class _Match(NamedTuple):
+    """This says which heading is a column's, and the size of the unit that it names."""
+
+    position: int
+    unit: float | None
 
 
 class Row:
+    """A Row is one line of data. Each method takes the reader's own name for a column."""
+
     __slots__ = ("_cells", "_table", "line")
 
     def __init__(self, table: "Table", line: int, cells: list[str]) -> None:
-        self._table, self.line, self._cells = table, line, cells
+        self._table = table
+        self.line = line
+        self._cells = cells
 
     def fail(self, column: str, problem: str) -> NoReturn:
+        """Raise a UserError that names the file, the line and the column."""
         place = f"{self._table.file.name}, line {self.line}, column '{self._table.heading(column)}'"
         raise UserError(one_line(f"{place}: {problem}")) from None
 
     def text(self, column: str) -> str:
-        at = self._table.places.get(column)
-        return "" if at is None else self._cells[at].strip()
+        """Return a cell's text, or "" if the table has no such column."""
+        position = self._table.positions.get(column)
+        return "" if position is None else self._cells[position].strip()
 
     def has(self, column: str) -> bool:
-        return self.text(column).lower() not in _NOTHING
+        """Return whether a cell holds a value, and not a blank such as N/A."""
+        return self.text(column).lower() not in _BLANKS
 
     def read(self, column: str, parse: Callable[[str], T]) -> T:
+        """Parse a cell that must not be empty, and give any ValueError its place."""
+        text = self.text(column)
+        if not text:
+            self.fail(column, "it is empty. Fill it in.")
         try:
-            return parse(self.text(column) or self.fail(column, "it is empty. Fill it in."))
+            return parse(text)
         except ValueError as error:
             self.fail(column, str(error))
 
@@ -82,17 +118,24 @@ class Row:
         return self.read(column, self._table.notation.number)
 
     def seconds(self, column: str) -> float:
-        text, unit = self.text(column), self._table.units.get(column)
+        """Return a duration, written as a number in the column's unit or as in 1h30m."""
+        text = self.text(column)
+        unit = self._table.units.get(column) or 1
+        # 1:30 is ambiguous, unless the heading says minutes or hours.
         if unit in (60, _HOUR) and (clock := re.fullmatch("([0-9]{1,9}):([0-5][0-9])", text)):
-            return (int(clock[1]) + int(clock[2]) / 60) * (unit or 1)
+            return (int(clock[1]) + int(clock[2]) / 60) * unit
         if not text.isdecimal() and re.search(r"[0-9][-:]|[a-df-z]", text.lower()):
             return self.read(column, parse_duration)
-        return self.number(column) * (unit or 1)
+        return self.number(column) * unit
 
-    def moment(self, column: str) -> float:
-        table, text = self._table, self.text(column)
-        if (day := table.day_places.get(column)) is not None and _CLOCK.fullmatch(text):
-            self._cells[table.places[column]] = text = f"{self._cells[day].strip()} {text}"
+    def timestamp(self, column: str) -> float:
+        """Return a time in seconds. It is written as a date, a Unix time or an offset."""
+        table = self._table
+        text = self.text(column)
+        date_position = table.date_positions.get(column)
+        if date_position is not None and _TIME_OF_DAY.fullmatch(text):
+            text = f"{self._cells[date_position].strip()} {text}"
+            self._cells[table.positions[column]] = text
         is_seconds = text.isdecimal() and len(text) < _COMPACT_DATE_DIGITS
         moment = None if is_seconds else self.read(column, table.notation.date)
         if moment is not None:
@@ -101,25 +144,43 @@ class Row:
             self.fail(column, f"'{text[:40]}' is not a time. Write it like 2030-01-31 09:00:00.")
         else:
             moment = self.seconds(column)
-            moment /= 1000 if moment > _LATEST_SECOND else 1
-            table.has_offsets |= moment < _EPOCH_AT_LEAST
+            if moment > _MAX_UNIX_TIME:
+                moment /= 1000
+            if moment < _MIN_UNIX_TIME:
+                table.has_offsets = True
         if table.has_dates and table.has_offsets:
             self.fail(column, "some times are dates and some are seconds. Write all in one way.")
         return moment
 
     def mib(self, column: str) -> float:
+        """Return an amount of memory, or 0 for a blank. The cell or the heading has the unit."""
         if not self.has(column):
             return 0
         if self.text(column)[-1].isalpha():
             return self.read(column, lambda text: parse_memory(text.replace(",", ".")))
-        amount, unit = self.number(column), self._table.units.get(column)
+        amount = self.number(column)
+        unit = self._table.units.get(column)
         if amount and not unit:
             self.fail(column, "the unit is not stated. Call the column memory_mib or memory_gib.")
         return amount * (unit or 1)
 
 
 class Table:
-    """Of each group in `required`, one column has to be there."""
+    """A Table is a delimited file whose header has been matched to the columns of a reader.
+
+    `required` lists groups of columns. The table must have at least one column of each group.
+    """
+
+    positions: dict[str, int]
+    """Where each column is, if the table has it."""
+    date_positions: dict[str, int]
+    """Where the date is, for a column that may hold only the time of day."""
+    units: dict[str, float]
+    """The size of the unit that a column's heading names, if it names one."""
+    has_dates: bool
+    """Whether any time so far was written as a date."""
+    has_offsets: bool
+    """Whether any time so far was written as seconds from the start of the trace."""
 
     def __init__(
         self,
@@ -128,35 +189,42 @@ class Table:
         required: Sequence[Sequence[str]],
         dates: DateOrder | None = None,
     ) -> None:
-        self.file, self._columns, self._required = file, columns, required
-        self.places: dict[str, int] = {}
-        self.day_places: dict[str, int] = {}
-        self.units: dict[str, float] = {}
-        self.left_out = SkippedRows()
-        self.has_dates = self.has_offsets = False
+        self.file = file
+        self._columns = columns
+        self._required = required
+        self.positions = {}
+        self.date_positions = {}
+        self.units = {}
+        self.has_dates = False
+        self.has_offsets = False
+        self.skipped = SkippedRows()
         self._header_line, self._separator, self._headings = self._find_header()
-        self.notation = Notation(self._amounts, self._separator, dates)
+        self._count_rows_above_header()
+        self._locate_columns()
+        self._check_required_columns()
+        self.notation = Notation(self._numeric_cells, self._separator, dates)
 
     def heading(self, column: str) -> str:
-        return self._headings[self.places[column]] if column in self.places else column
+        """Return what the file calls a column."""
+        return self._headings[self.positions[column]] if column in self.positions else column
 
-    def unused_note(self) -> list[str]:
-        used = {*self.places.values(), *self.day_places.values()}
-        unused = ", ".join(
-            name for at, name in enumerate(self._headings) if name and at not in used
-        )
-        return [f"{self.file.name}: these columns are not used: {unused}."] if unused else []
+    def notes(self) -> list[str]:
+        """Return a note that lists the unused columns, if there are any."""
+        unused = self._headings_except({*self.positions.values(), *self.date_positions.values()})
+        if not unused:
+            return []
+        return [f"{self.file.name}: these columns are not used: {', '.join(unused)}."]
 
     def rows(self) -> Iterator[Row]:
+        """Yield the rows that hold data. The others are counted in `skipped`."""
         headings = self._headings
-        width = max(at for at, heading in enumerate(headings) if heading) + 1
-        for line, cells in self._split():
-            row, first = Row(self, line, cells), cells[0].strip() if cells else ""
-            is_plain = (
-                first and len(cells) == len(headings) and cells[-1].strip() and first != headings[0]
-            )
-            if is_plain and not _A_SUM.fullmatch(first):
-                yield row
+        width = max(position for position, heading in enumerate(headings) if heading) + 1
+        for line, cells in self._split_lines():
+            first = cells[0].strip() if cells else ""
+            # Nearly every row passes this quick test, and is spared the slower ones.
+            is_full = first and len(cells) == len(headings) and cells[-1].strip()
+            if is_full and first != headings[0] and not _TOTAL.fullmatch(first):
+                yield Row(self, line, cells)
             elif self._is_data(line, [cell.strip() for cell in cells]):
                 if len(cells) < width or "".join(cells[len(headings) :]).strip():
                     self.file.fail(
@@ -164,28 +232,33 @@ class Table:
                         "Give each column one cell, and quote any that holds the separator.",
                         line,
                     )
-                yield row
+                yield Row(self, line, cells)
 
     def _is_data(self, line: int, cells: list[str]) -> bool:
+        """Return False for an empty row, a repeated header, a row of totals or a remark."""
         filled = [cell for cell in cells if cell]
         if not filled or cells == self._headings:
             return False
-        at = self.places[self._required[0][0]]
-        lacks_a_value = cells[at : at + 1] in ([], [""], filled[:1])
-        is_sum = _A_SUM.fullmatch(filled[0])
-        if is_sum and lacks_a_value:
-            self.left_out.add("it is a row of totals", line)
-        elif is_sum and " " not in filled[0]:
+        first = filled[0]
+        is_only_cell = len(filled) == 1
+        # In a row of totals, the first required column is empty or holds the word "total".
+        position = self.positions[self._required[0][0]]
+        lacks_value = position >= len(cells) or cells[position] in ("", first)
+        is_total = _TOTAL.fullmatch(first)
+        if is_total and lacks_value:
+            self.skipped.add("it is a row of totals", line)
+        elif is_total and " " not in first:
             self.file.fail("this looks like a row of totals. Remove or rename it.", line)
-        elif len(filled) == 1 and len(re.findall(f"[{_SEPARATORS}]", filled[0])) > 1:
-            self.file.fail("the row has another separator than the header. Use one.", line)
-        elif filled[0].startswith("# ") or (len(filled) == 1 and " " in filled[0]):
-            self.left_out.add("it is a remark", line)
+        elif is_only_cell and len(re.findall(f"[{_SEPARATORS}]", first)) > 1:
+            self.file.fail("the row has another separator than the header. Use only one.", line)
+        elif first.startswith("# ") or (is_only_cell and " " in first):
+            self.skipped.add("it is a remark", line)
         else:
             return True
         return False
 
-    def _split(self) -> Iterator[tuple[int, list[str]]]:
+    def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield the number and the cells of each line below the header."""
         body = itertools.islice(self.file.lines(), self._header_line, None)
         reader = csv.reader(body, delimiter=self._separator, skipinitialspace=True, strict=True)
         try:
@@ -194,85 +267,123 @@ class Table:
         except csv.Error as error:
             self.file.fail(f"{error}. Check the quotes.", self._header_line + reader.line_num)
 
-    def _amounts(self) -> Iterator[str]:
-        columns = self._columns
-        places = [at for n, at in self.places.items() if columns[n].units or columns[n].is_amount]
-        places += self.day_places.values()
-        return (cells[at].strip() for _, cells in self._split() for at in places if at < len(cells))
+    def _numeric_cells(self) -> Iterator[str]:
+        """Yield every cell that should hold a number or a date."""
+        positions = [
+            position
+            for name, position in self.positions.items()
+            if self._columns[name].units or self._columns[name].is_amount
+        ]
+        positions += self.date_positions.values()
+        for _, cells in self._split_lines():
+            for position in positions:
+                if position < len(cells):
+                    yield cells[position].strip()
 
-    def _ways_to_split(self, line: str) -> Iterator[tuple[str, list[str]]]:
+    def _possible_splits(self, line: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield each separator that a header may use, with the headings that it would give."""
         for separator in _SEPARATORS:
             yield separator, [cell.strip().strip('"').strip() for cell in line.split(separator)]
 
-    def _find_header(self) -> tuple[int, str, list[str]]:
-        """The first line with most of the columns. Titles may stand above it."""
-        best: tuple[int, str, list[str]] = (1, ",", [])
-        most = (0, 0)
+    def _find_header(self) -> _Header:
+        """Return the first line with all the required columns, or else the one with most."""
+        best = _Header(1, ",", [])
+        best_required = 0
+        best_matched = 0
         lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
         for number, line in enumerate(lines, start=1):
-            for separator, headings in self._ways_to_split(line[:_LONGEST_HEADER].strip("\r\n")):
-                found = self._match(headings)
-                needed = sum(any(name in found for name in group) for group in self._required)
-                if (needed, len(found)) > most and most[0] < len(self._required):
-                    best, most = (number, separator, headings), (needed, len(found))
-                    if len(line) > _LONGEST_HEADER:
-                        said = f"the header is longer than {_LONGEST_HEADER:,} characters."
-                        self.file.fail(f"{said} Export fewer columns.", number)
-                    if separator in _SEPARATORS and '"' in line:
-                        quoted = csv.reader([line], delimiter=separator, skipinitialspace=True)
-                        best = (number, separator, [cell.strip() for cell in next(quoted)])
-        number, separator, headings = best
-        bare = list(map(_bare, headings))
-        for above, line in enumerate(itertools.islice(self.file.lines(), number - 1), start=1):
-            if sum(bool(cell.strip()) for cell in line.split(separator)) >= len(self._required):
-                self.left_out.add("it is above the header", above)
-        for name, (at, unit) in self._match(headings).items():
-            self.places[name] = at
-            self.units |= {name: unit} if unit else {}
-            days = (
-                bare.index(h) for h in map(_bare, self._columns[name].day_in.split()) if h in bare
-            )
-            if (day := next(days, at)) != at:
-                self.day_places[name] = day
-            if bare.count(_bare(headings[at])) > 1:
-                self._on_twins(headings[at], number)
-        for group in self._required:
-            if not any(name in self.places for name in group):
-                others = [
-                    h for at, h in enumerate(headings) if h and at not in self.places.values()
-                ]
-                mend = self._mend_for_missing(group[0], others)
-                self.file.fail(f"no column '{group[0]}'. {mend}", number)
+            start_of_line = line[:_MAX_HEADER_LENGTH].strip("\r\n")
+            for separator, headings in self._possible_splits(start_of_line):
+                matched = self._match_columns(headings)
+                required = sum(any(name in matched for name in group) for group in self._required)
+                is_better = (required, len(matched)) > (best_required, best_matched)
+                if is_better and best_required < len(self._required):
+                    best = self._as_header(number, line, separator, headings)
+                    best_required = required
+                    best_matched = len(matched)
         return best
 
-    def _on_twins(self, heading: str, line: int) -> None:
-        self.file.fail(f"there are two columns '{heading}'. Remove one.", line)
+    def _as_header(self, number: int, line: str, separator: str, headings: list[str]) -> _Header:
+        if len(line) > _MAX_HEADER_LENGTH:
+            problem = f"the header is longer than {_MAX_HEADER_LENGTH:,} characters."
+            self.file.fail(f"{problem} Export fewer columns.", number)
+        if separator in _SEPARATORS and '"' in line:
+            # A quoted heading may hold the separator, which a plain split would cut at.
+            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            headings = [cell.strip() for cell in next(reader)]
+        return _Header(number, separator, headings)
 
-    def _mend_for_missing(self, column: str, others: list[str]) -> str:
-        near = suggest(column, others)
-        hint = f" Rename the column, if {near[13:-1]} is it." if "mean" in near else ""
-        hint = hint or (
-            f" Rename one of these if it is that: {', '.join(others)[:200]}." * bool(others)
-        )
-        return f"The header needs {', '.join(map(' or '.join, self._required))}.{hint}"
+    def _count_rows_above_header(self) -> None:
+        """Count the lines above the header that have enough cells to be data, and not a title."""
+        above = itertools.islice(self.file.lines(), self._header_line - 1)
+        for number, line in enumerate(above, start=1):
+            filled = [cell for cell in line.split(self._separator) if cell.strip()]
+            if len(filled) >= len(self._required):
+                self.skipped.add("it is above the header", number)
 
-    def _match(self, headings: list[str]) -> dict[str, tuple[int, float | None]]:
-        first_at = {_bare(heading): at for at, heading in reversed(list(enumerate(headings)))}
-        found = {}
+    def _locate_columns(self) -> None:
+        headings = list(map(_normalise, self._headings))
+        for name, (position, unit) in self._match_columns(self._headings).items():
+            self.positions[name] = position
+            if unit:
+                self.units[name] = unit
+            date_headings = map(_normalise, self._columns[name].date_headings.split())
+            date_heading = next((heading for heading in date_headings if heading in headings), None)
+            if date_heading and headings.index(date_heading) != position:
+                self.date_positions[name] = headings.index(date_heading)
+            if headings.count(headings[position]) > 1:
+                self._on_duplicate_heading(self._headings[position])
+
+    def _on_duplicate_heading(self, heading: str) -> None:
+        self.file.fail(f"there are two columns '{heading}'. Remove one.", self._header_line)
+
+    def _check_required_columns(self) -> None:
+        for group in self._required:
+            if not any(name in self.positions for name in group):
+                advice = self._advice_on_missing_column(group[0])
+                self.file.fail(f"no column '{group[0]}'. {advice}", self._header_line)
+
+    def _advice_on_missing_column(self, column: str) -> str:
+        advice = f"The header needs {', '.join(map(' or '.join, self._required))}."
+        unmatched = self._headings_except(set(self.positions.values()))
+        suggestion = suggest(column, unmatched)
+        if suggestion.startswith("Did you mean "):
+            nearest = suggestion.removeprefix("Did you mean ").removesuffix("?")
+            return f"{advice} If {nearest} is that column, rename it."
+        if unmatched:
+            listed = ", ".join(unmatched)[:200]
+            return f"{advice} If one of these is that column, rename it: {listed}."
+        return advice
+
+    def _headings_except(self, positions: set[int]) -> list[str]:
+        return [
+            heading
+            for position, heading in enumerate(self._headings)
+            if heading and position not in positions
+        ]
+
+    def _match_columns(self, headings: list[str]) -> dict[str, _Match]:
+        """Match each column to its best heading, and to the leftmost if several are as good."""
+        positions: dict[str, int] = {}
+        for position, heading in enumerate(headings):
+            positions.setdefault(_normalise(heading), position)
+        matched = {}
         for name, column in self._columns.items():
+            # As in "duration", "duration (h)" and "duration in hours".
             endings: dict[str, float | None] = {"": None, **column.units}
             endings |= {f"in{unit}": size for unit, size in column.units.items()}
-            for stem in map(_bare, column.names.split()):
-                fits = (
-                    (first_at[stem + ending], unit)
+            for stem in map(_normalise, column.headings.split()):
+                matches = [
+                    _Match(positions[stem + ending], unit)
                     for ending, unit in endings.items()
-                    if stem + ending in first_at
-                )
-                if fit := min(fits, default=None):
-                    found[name] = fit
+                    if stem + ending in positions
+                ]
+                if matches:
+                    matched[name] = min(matches)
                     break
-        return found
+        return matched
 
 
-def _bare(heading: str) -> str:
+def _normalise(heading: str) -> str:
+    """Drop case and punctuation, so that "Job ID" and "job_id" are the same."""
     return re.sub(r"[\W_]", "", heading.lower())

@@ -1,1 +1,4 @@
-"""Readers of past jobs, and of the nodes that they ran on."""
+"""This package reads histories of jobs and fleets of nodes, in any format that Giveway knows.
+
+`formats` and `fleets` tell a file's format by its content, and call the reader for it.
+"""

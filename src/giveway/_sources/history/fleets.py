@@ -1,4 +1,4 @@
-"""A fleet, from a few words or from a file of any format that lists nodes."""
+"""This module reads a fleet, from a shorthand such as `16x8` or from any file that lists nodes."""
 
 import os
 import re
@@ -11,23 +11,21 @@ from giveway._protocol.quoting import one_line, quoted
 from giveway._sources.files.documents import has_key, is_json
 from giveway._sources.files.table import Column, Row, Table
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.history.csv_jobs import CPUS, GPUS, MEMORY
+from giveway._sources.history.csv_jobs import CPUS, GPU_HEADINGS, MEMORY
 from giveway._sources.history.saved_pods import SavedCluster
-from giveway._sources.records import FleetSpec
-from giveway._sources.slurm.nodes import (
-    LONGEST_NAME,
-    MOST_CARDS_ON_A_NODE,
-    MOST_NODES,
-    expand_hostlist,
-    is_slurm_text,
-    read_slurm_nodes,
-)
+from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES, FleetSpec
+from giveway._sources.slurm.hostlist import expand_hostlist
+from giveway._sources.slurm.nodes import is_slurm_text, read_slurm_nodes
 
-_MOST_GPUS = 1_000_000
-_GROUP = re.compile(r"\s*([0-9]{1,9}) ?[x\u00d7*] ?([0-9]{1,9})(?:[: ]\s*([^,+*]+?))?\s*", re.I)
+_MAX_GPUS = 1_000_000
+_SHORTHAND_START = re.compile(r"\s*[0-9]+ ?([xX\u00d7*]|$)")
+_SHORTHAND_GROUP = re.compile(
+    r"\s*(?P<nodes>[0-9]{1,9}) ?[x\u00d7*] ?(?P<gpus>[0-9]{1,9})(?:[: ]\s*(?P<model>[^,+*]+?))?\s*",
+    re.IGNORECASE,
+)
 _COLUMNS = {
     "node": Column("node node_name host host_name name machine server node_id sn"),
-    "gpus": Column(f"{GPUS} gpus_per_node gpu cards", is_amount=True),
+    "gpus": Column(f"{GPU_HEADINGS} gpus_per_node gpu cards", is_amount=True),
     "model": Column("model gpu_model gpu_type accelerator"),
     "cpus": CPUS,
     "memory": MEMORY,
@@ -38,86 +36,110 @@ _COLUMNS = {
 
 
 def read_fleet(name: str) -> FleetSpec:
-    return within_limits(_read(name), name)
-
-
-def within_limits(fleet: FleetSpec, source: str) -> FleetSpec:
-    if len(fleet.nodes) > MOST_NODES or fleet.gpus > _MOST_GPUS:
-        raise UserError(
-            f"{source}: the fleet has more than {MOST_NODES:,} nodes or {_MOST_GPUS:,} GPUs. "
-            "Replay a part of it."
-        )
+    """Return the fleet that a value of `--nodes` names."""
+    if _SHORTHAND_START.match(name) and not os.path.exists(name):
+        fleet = _parse_shorthand(name)
+    else:
+        with TextFile(name) as file:
+            fleet = _parse_file(file)
+    check_fleet_size(fleet, name)
     return fleet
 
 
-def _read(name: str) -> FleetSpec:
-    if re.match(r"\s*[0-9]+ ?([xX\u00d7*]|$)", name) and not os.path.exists(name):
-        return _of_words(name)
-    with TextFile(name) as file:
-        if has_key(file, ["apiVersion"]):
-            fleet = SavedCluster(file).fleet()
-            return fleet or file.fail("no node in it has a GPU. Save: kubectl get nodes -o json")
-        return read_slurm_nodes(file) if is_json(file) or is_slurm_text(file) else _of_csv(file)
+def check_fleet_size(fleet: FleetSpec, source: str) -> None:
+    if len(fleet.nodes) > MAX_NODES or fleet.gpus > _MAX_GPUS:
+        raise UserError(
+            f"{source}: the fleet has more than {MAX_NODES:,} nodes or {_MAX_GPUS:,} GPUs. "
+            "Replay a part of it."
+        )
 
 
-def _of_words(text: str) -> FleetSpec:
+def _parse_file(file: TextFile) -> FleetSpec:
+    if has_key(file, ["apiVersion"]):
+        fleet = SavedCluster(file).fleet()
+        if fleet is None:
+            file.fail("no node in it has a GPU. Save them with: kubectl get nodes -o json")
+        return fleet
+    if is_json(file) or is_slurm_text(file):
+        return read_slurm_nodes(file)
+    return _parse_csv(file)
+
+
+def _parse_shorthand(text: str) -> FleetSpec:
+    """Parse groups of nodes, as in `4x8:H100,12x4:A100`."""
+    invalid = UserError(
+        f"--nodes {one_line(text)} is neither a file nor a fleet of up to "
+        f"{MAX_NODES:,} nodes. Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
+    )
     nodes: list[Node] = []
-    for match in map(_GROUP.fullmatch, re.split("[,+]", text)):
-        count, cards = (int(match[1]), int(match[2])) if match else (0, 0)
-        if not (
-            match and 0 < count <= MOST_NODES - len(nodes) and 0 < cards <= MOST_CARDS_ON_A_NODE
-        ):
-            raise UserError(
-                f"--nodes {one_line(text)} is neither a file nor a fleet of up to "
-                f"{MOST_NODES:,} nodes. Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
-            )
-        own, first = (Device(match[3] or ""),) * cards, len(nodes) + 1
-        nodes += (Node(f"node-{number}", own) for number in range(first, first + count))
+    for group in re.split("[,+]", text):
+        match = _SHORTHAND_GROUP.fullmatch(group)
+        if not match:
+            raise invalid
+        count = int(match["nodes"])
+        gpus = int(match["gpus"])
+        if not (0 < count <= MAX_NODES - len(nodes) and 0 < gpus <= MAX_GPUS_PER_NODE):
+            raise invalid
+        devices = (Device(match["model"] or ""),) * gpus
+        first = len(nodes) + 1
+        nodes += (Node(f"node-{number}", devices) for number in range(first, first + count))
     return FleetSpec(nodes, {}, [])
 
 
-def _of_csv(file: TextFile) -> FleetSpec:
-    table = Table(file, _COLUMNS, [["node"], ["gpus"]])
-    fleet = FleetSpec([], {}, table.unused_note())
-    lines: dict[str, int] = {}
+def _parse_csv(file: TextFile) -> FleetSpec:
+    table = Table(file, _COLUMNS, required=[["node"], ["gpus"]])
+    fleet = FleetSpec([], {}, table.notes())
+    line_by_name: dict[str, int] = {}
     for row in table.rows():
-        cards = row.number("gpus")
-        if not cards.is_integer() or cards > MOST_CARDS_ON_A_NODE:
-            row.fail("gpus", f"'{row.text('gpus')}' is not a whole number of cards up to 1,024.")
-        if row.text("model") == ALL_MODELS:
-            row.fail("model", f"'{ALL_MODELS}' is not a model. Name one, or leave it empty.")
+        devices = _parse_devices(row)
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
-        own, place = (Device(row.text("model")),) * int(cards), _place_of(row)
-        for name in row.read("node", partial(_names, count=int(row.number("count", 1)))):
-            if name in lines:
-                row.fail("node", f"'{name}' is also on line {lines[name]}. Give each its own name.")
-            lines[name] = row.line
-            if len(lines) > MOST_NODES:
-                file.fail(f"there are more than {MOST_NODES:,} nodes. Is this the list of nodes?")
-            fleet.nodes.append(Node(name, own, cpu, memory, labels=place))
-            fleet.owners.update({name: row.text("owner")} if row.text("owner") else {})
+        labels = _topology_labels(row)
+        count = int(row.number("count", default=1))
+        for name in row.read("node", partial(_expand_names, count=count)):
+            if name in line_by_name:
+                line = line_by_name[name]
+                row.fail("node", f"'{name}' is also on line {line}. Give each its own name.")
+            line_by_name[name] = row.line
+            if len(line_by_name) > MAX_NODES:
+                file.fail(f"there are more than {MAX_NODES:,} nodes. Is this the list of nodes?")
+            fleet.nodes.append(Node(name, devices, cpu, memory, labels=labels))
+            if owner := row.text("owner"):
+                fleet.owners[name] = owner
     if not fleet.nodes:
         file.fail("there are no nodes under the header. Add a row for each.")
-    if table.left_out.all():
-        fleet.notes.append(f"{file.name}: left out: {table.left_out}.")
+    if table.skipped.all():
+        fleet.notes.append(f"{file.name}: left out: {table.skipped}.")
     return fleet
 
 
-def _names(text: str, count: int) -> list[str]:
-    """A row may stand for several, by a range in its name or by a count."""
-    if "[" in text:
-        return expand_hostlist(text)
-    if len(text) > LONGEST_NAME:
-        raise ValueError(f"{quoted(text)} is longer than {LONGEST_NAME} characters.")
-    numbers = range(1, min(count, MOST_NODES + 1) + 1)
-    return [text] if count == 1 else [f"{text}-{number}" for number in numbers]
+def _parse_devices(row: Row) -> tuple[Device, ...]:
+    gpus = row.number("gpus")
+    if not gpus.is_integer() or gpus > MAX_GPUS_PER_NODE:
+        problem = f"is not a whole number of cards up to {MAX_GPUS_PER_NODE:,}."
+        row.fail("gpus", f"'{row.text('gpus')}' {problem}")
+    if row.text("model") == ALL_MODELS:
+        row.fail("model", f"'{ALL_MODELS}' is not a model. Name one, or leave it empty.")
+    return (Device(row.text("model")),) * int(gpus)
 
 
-def _place_of(row: Row) -> Labels:
-    """Racks of one name in two blocks are two racks."""
-    return tuple(
-        (level, repr((row.text(level), row.text("block") if level == "rack" else "")))
-        for level in LEVELS
-        if row.text(level)
-    )
+def _expand_names(name: str, count: int) -> list[str]:
+    """Return a row's nodes. It may stand for several, by a range in its name or by a count."""
+    if "[" in name:
+        return expand_hostlist(name)
+    if len(name) > MAX_NODE_NAME_LENGTH:
+        raise ValueError(f"{quoted(name)} is longer than {MAX_NODE_NAME_LENGTH} characters.")
+    if count == 1:
+        return [name]
+    # One more than the limit is enough for the caller to refuse them.
+    return [f"{name}-{number}" for number in range(1, min(count, MAX_NODES + 1) + 1)]
+
+
+def _topology_labels(row: Row) -> Labels:
+    labels = []
+    for level in LEVELS:
+        if name := row.text(level):
+            # Racks with one name in two blocks are two racks.
+            within = row.text("block") if level == "rack" else ""
+            labels.append((level, repr((name, within))))
+    return tuple(labels)

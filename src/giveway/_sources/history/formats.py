@@ -1,4 +1,4 @@
-"""Telling a history's format by what is in it."""
+"""This module tells a history's format by its content, and calls the reader for it."""
 
 from giveway._sources.files.documents import has_key, is_json
 from giveway._sources.files.notation import DateOrder
@@ -6,7 +6,7 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import read_csv_jobs
 from giveway._sources.history.saved_pods import SavedCluster
 from giveway._sources.records import History
-from giveway._sources.slurm.jobs import COMMAND, is_sacct, read_sacct, read_sacct_json
+from giveway._sources.slurm.jobs import SACCT_COMMAND, is_sacct, read_sacct, read_sacct_json
 
 
 def parse_history(file: TextFile, dates: DateOrder | None = None) -> History:
@@ -19,5 +19,5 @@ def parse_history(file: TextFile, dates: DateOrder | None = None) -> History:
     if is_sacct(file):
         return read_sacct(file, dates)
     if "gres/gpu=" in file.head.partition("\n")[0]:
-        file.fail(f"sacct's header is missing. Export it without -n: {COMMAND}")
+        file.fail(f"sacct's header is missing. Export it without -n: {SACCT_COMMAND}")
     return read_csv_jobs(file, dates)

@@ -1,10 +1,11 @@
-"""A history from what kube-state-metrics left in Prometheus."""
+"""This module reads a history and a fleet from kube-state-metrics' series in Prometheus."""
 
 import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from giveway._kube.translate.attributes import QUEUE_KEYS
 from giveway._kube.translate.devices import MAX_DEVICES, PRODUCT_LABEL, model_of
@@ -14,21 +15,30 @@ from giveway._kube.translate.workloads.plain import SERVING_KINDS
 from giveway._model.job import Checkpointing
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
-from giveway._sources.history.pods import FLEET_CHANGED, Life, add_lives, as_share_or_whole, gpus_of
+from giveway._sources.history.pods import (
+    FLEET_CHANGED,
+    PodRun,
+    add_pod_runs,
+    as_share_or_whole,
+    resource_as_gpus,
+)
 from giveway._sources.records import NEVER_STARTED, FleetSpec, History, JobMetadata, RecordedRequest
-from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess
+from giveway._sources.telemetry.prometheus import LabelledValue, Prometheus, PrometheusAccess
 
 _STEP = 60
-_GPUS = "nvidia_com_gpu|amd_com_gpu|nvidia_com_mig_.*"
+"""A pod's phase is sampled once in so many seconds."""
+_GPU_RESOURCES = "nvidia_com_gpu|amd_com_gpu|nvidia_com_mig_.*"
 _REQUESTS = "kube_pod_container_resource_requests"
-# Without honorLabels, Prometheus renames a pod's own namespace and name.
-_POD = "namespace,pod,uid,exported_namespace,exported_pod"
-_TIMES = {
-    "made": "kube_pod_created",
+_ALLOCATABLE = "kube_node_status_allocatable"
+# Without honorLabels, Prometheus puts "exported_" before a pod's own namespace and name.
+_POD_LABELS = "namespace,pod,uid,exported_namespace,exported_pod"
+_TIME_METRICS = {
+    "created": "kube_pod_created",
     "bound": "kube_pod_status_scheduled_time",
     "started": "kube_pod_start_time",
     "ended": "kube_pod_completion_time",
 }
+# kube-prometheus drops those metrics, so a pod's times are also estimated from its phase.
 _SIGHTINGS = {
     "first_seen": ("min", "Pending|Running"),
     "last_seen": ("max", "Pending|Running"),
@@ -38,168 +48,228 @@ _GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "RayClu
 _IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}?"
 
 
+class _PodKey(NamedTuple):
+    """This identifies a pod, even among pods that had the same name."""
+
+    namespace: str
+    name: str
+    uid: str
+
+
 @dataclass
-class _Pod:
+class _PodSeries:
+    """This is what the series say of one pod."""
+
     requests: dict[tuple[str, str], float] = field(default_factory=dict)
+    """By container and resource."""
     labels: dict[str, str] = field(default_factory=dict)
+    """The labels of its series, in Prometheus' spelling."""
     times: dict[str, float] = field(default_factory=dict)
+    """By the keys of _TIME_METRICS and _SIGHTINGS."""
 
     def label(self, key: str) -> str:
-        return self.labels.get(_label(key), "")
-
-
-def _label(key: str) -> str:
-    return "label_" + re.sub(r"\W", "_", key)
-
-
-def _own(labels: dict[str, str], name: str) -> str:
-    return labels.get(f"exported_{name}") or labels.get(name, "")
+        """Return the value of one of the pod's Kubernetes labels."""
+        return self.labels.get(_as_prometheus_label(key), "")
 
 
 async def read_kube_state(access: PrometheusAccess, since: int, until: int) -> History:
     async with Prometheus(access) as prometheus:
-        return await _Reader(prometheus, since, until).read()
+        return await _KubeStateReader(prometheus, since, until).read()
 
 
-class _Reader:
+class _KubeStateReader:
+    """This queries one period, and turns the pods with GPUs into a history."""
+
     def __init__(self, prometheus: Prometheus, since: int, until: int) -> None:
-        self._prometheus, self._since, self._until = prometheus, since, until
+        self._prometheus = prometheus
+        self._since = since
+        self._until = until
         self._history = History(prometheus.address, "kube-state-metrics")
-        self._pods: dict[tuple[str, ...], _Pod] = defaultdict(_Pod)
-        self._models: dict[str, str] = {}
-        self._estimated = 0
+        self._pods: dict[_PodKey, _PodSeries] = defaultdict(_PodSeries)
+        self._model_by_node: dict[str, str] = {}
+        self._pods_with_estimated_times = 0
 
     async def read(self) -> History:
         history = self._history
-        for labels, amount in await self._of_gpu_pods(_REQUESTS, f'resource=~"cpu|memory|{_GPUS}"'):
-            container, resource = _own(labels, "container"), labels.get("resource", "")
-            self._pod(labels).requests[container, resource] = amount
-        for metric in ("kube_pod_info", "kube_pod_labels") if self._pods else ():
-            for labels, _ in await self._of_gpu_pods(metric):
+        await self._read_requests()
+        if self._pods:
+            await self._read_labels()
+            await self._read_times()
+        history.fleet = await self._read_fleet()
+        runs = (self._run_of(key, pod) for key, pod in self._pods.items())
+        add_pod_runs(history, filter(None, runs))
+        if self._pods_with_estimated_times:
+            history.assumptions.append(
+                f"For {count_of(self._pods_with_estimated_times, 'pod')}, some times are estimated "
+                "from when Prometheus saw the pod, to about a minute. A shorter wait may not show."
+            )
+        return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
+
+    async def _read_requests(self) -> None:
+        resources = f'resource=~"cpu|memory|{_GPU_RESOURCES}"'
+        for labels, amount in await self._query_gpu_pods(_REQUESTS, resources):
+            key = (_own_label(labels, "container"), labels.get("resource", ""))
+            self._pod(labels).requests[key] = amount
+
+    async def _read_labels(self) -> None:
+        for metric in ("kube_pod_info", "kube_pod_labels"):
+            for labels, _ in await self._query_gpu_pods(metric):
                 self._pod(labels).labels |= labels
-        for name, metric in _TIMES.items() if self._pods else ():
-            for labels, moment in await self._of_gpu_pods(metric):
+
+    async def _read_times(self) -> None:
+        for name, metric in _TIME_METRICS.items():
+            for labels, moment in await self._query_gpu_pods(metric):
                 times = self._pod(labels).times
                 times[name] = max(moment, times.get(name, 0))
-        for name, (summary, phases) in _SIGHTINGS.items() if self._pods else ():
-            for labels, moment in await self._sightings(summary, phases):
+        for name, (aggregate, phases) in _SIGHTINGS.items():
+            # The answers come oldest first.
+            for labels, moment in await self._query_sightings(aggregate, phases):
                 times = self._pod(labels).times
-                times[name] = times.get(name, moment) if summary == "min" else moment
-        history.fleet = await self._fleet()
-        lives = [self._life(key, pod) for key, pod in self._pods.items()]
-        add_lives(history, filter(None, lives))
-        if self._estimated:
-            history.assumptions.append(
-                f"For {count_of(self._estimated, 'pod')}, a time is known only from when the pod "
-                "was seen, to about a minute. A shorter wait may not show."
-            )
-        return history.close(is_dated=True, if_empty=_IF_EMPTY)
+                if aggregate == "max" or name not in times:
+                    times[name] = moment
 
-    def _pod(self, labels: dict[str, str]) -> _Pod:
-        return self._pods[_own(labels, "namespace"), _own(labels, "pod"), labels.get("uid", "")]
+    def _pod(self, labels: dict[str, str]) -> _PodSeries:
+        namespace = _own_label(labels, "namespace")
+        return self._pods[_PodKey(namespace, _own_label(labels, "pod"), labels.get("uid", ""))]
 
-    def _has_gpus(self, length: int) -> str:
-        asked = self._prometheus.selector(_REQUESTS, f'resource=~"{_GPUS}"')
-        return f"on ({_POD}) max_over_time({asked}[{length}s]) > 0"
+    def _only_gpu_pods(self, query: str, length: int) -> str:
+        requests = self._prometheus.selector(_REQUESTS, f'resource=~"{_GPU_RESOURCES}"')
+        return f"{query} and on ({_POD_LABELS}) max_over_time({requests}[{length}s]) > 0"
 
-    async def _of_gpu_pods(self, metric: str, *matchers: str) -> list[tuple[dict[str, str], float]]:
+    async def _query_gpu_pods(self, metric: str, *matchers: str) -> list[LabelledValue]:
         series = self._prometheus.selector(metric, *matchers)
-        return await self._prometheus.over(
-            lambda length: f"max_over_time({series}[{length}s]) and {self._has_gpus(length)}",
-            self._since,
-            self._until,
-        )
-
-    async def _sightings(self, summary: str, phases: str) -> list[tuple[dict[str, str], float]]:
-        phase = self._prometheus.selector("kube_pod_status_phase", f'phase=~"{phases}"')
-        seen = f"max by ({_POD}) (max_over_time({phase}[{_STEP}s])) == 1"
 
         def query(length: int) -> str:
-            moments = f"{summary}_over_time(timestamp({seen})[{length}s:{_STEP}s])"
-            return f"{moments} and {self._has_gpus(length)}"
+            return self._only_gpu_pods(f"max_over_time({series}[{length}s])", length)
 
-        return await self._prometheus.over(query, self._since, self._until)
+        return await self._prometheus.query_in_chunks(query, self._since, self._until)
 
-    async def _fleet(self) -> FleetSpec | None:
-        """Nodes come and go, so it is that of the hour with most GPUs."""
-        ask, selector = self._prometheus.over, self._prometheus.selector
-        gpus = selector("kube_node_status_allocatable", f'resource=~"{_GPUS}"')
-        hours = (self._since, self._until)
-        sizes = await self._prometheus.each_hour(f"sum(max by (node, resource) ({gpus}))", *hours)
-        if not any(sizes.values()):
+    async def _query_sightings(self, aggregate: str, phases: str) -> list[LabelledValue]:
+        """Return the first or the last time at which each pod was seen in one of the phases."""
+        phase = self._prometheus.selector("kube_pod_status_phase", f'phase=~"{phases}"')
+        seen = f"max by ({_POD_LABELS}) (max_over_time({phase}[{_STEP}s])) == 1"
+
+        def query(length: int) -> str:
+            times = f"{aggregate}_over_time(timestamp({seen})[{length}s:{_STEP}s])"
+            return self._only_gpu_pods(times, length)
+
+        return await self._prometheus.query_in_chunks(query, self._since, self._until)
+
+    async def _read_fleet(self) -> FleetSpec | None:
+        """Return the nodes of the hour with most GPUs, since nodes come and go."""
+        gpus = self._prometheus.selector(_ALLOCATABLE, f'resource=~"{_GPU_RESOURCES}"')
+        gpus_by_hour = await self._prometheus.query_hourly(
+            f"sum(max by (node, resource) ({gpus}))", self._since, self._until
+        )
+        if not any(gpus_by_hour.values()):
             return None
-        at = round(max(sizes, key=lambda at: (sizes[at], at)))
-        for labels, _ in await ask(
-            lambda n: f"max_over_time({selector('kube_node_labels')}[{n}s])", *hours
-        ):
-            self._models[_own(labels, "node")] = model_of(
-                {PRODUCT_LABEL: labels.get(_label(PRODUCT_LABEL), "")}
-            )
-        has: dict[str, dict[str, float]] = defaultdict(dict)
-        for labels, amount in await ask(
-            lambda _: selector("kube_node_status_allocatable"), at - 1, at
-        ):
-            has[_own(labels, "node")][labels.get("resource", "")] = amount
-        nodes = [
-            Node(
-                name,
-                (Device(self._models.get(name, "")),) * min(count, MAX_DEVICES),
-                round(own["cpu"] * WHOLE) if "cpu" in own else UNLIMITED,
-                int(own["memory"]) >> 20 if "memory" in own else UNLIMITED,
-            )
-            for name, own in sorted(has.items())
-            if (count := round(_gpus_in(own)))
-        ]
-        if min(sizes.values()) < sizes[at]:
+        peak_hour = round(max(gpus_by_hour, key=lambda hour: (gpus_by_hour[hour], hour)))
+        await self._read_models()
+        nodes = await self._read_nodes(peak_hour)
+        if min(gpus_by_hour.values()) < gpus_by_hour[peak_hour]:
             self._history.assumptions.append(FLEET_CHANGED)
         return FleetSpec(nodes, {}, []) if nodes else None
 
-    def _life(self, key: tuple[str, ...], pod: _Pod) -> Life | None:
-        (namespace, name, _), times = key, pod.times
+    async def _read_models(self) -> None:
+        series = self._prometheus.selector("kube_node_labels")
+        answers = await self._prometheus.query_in_chunks(
+            lambda length: f"max_over_time({series}[{length}s])", self._since, self._until
+        )
+        for labels, _ in answers:
+            product = labels.get(_as_prometheus_label(PRODUCT_LABEL), "")
+            self._model_by_node[_own_label(labels, "node")] = model_of({PRODUCT_LABEL: product})
+
+    async def _read_nodes(self, at: int) -> list[Node]:
+        """Return the nodes that had GPUs at one moment."""
+        series = self._prometheus.selector(_ALLOCATABLE)
+        allocatable: dict[str, dict[str, float]] = defaultdict(dict)
+        for labels, amount in await self._prometheus.query_in_chunks(lambda _: series, at - 1, at):
+            allocatable[_own_label(labels, "node")][labels.get("resource", "")] = amount
+        nodes = []
+        for name, amounts in sorted(allocatable.items()):
+            if gpus := round(_count_gpus(amounts)):
+                devices = (Device(self._model_by_node.get(name, "")),) * min(gpus, MAX_DEVICES)
+                cpu = round(amounts["cpu"] * WHOLE) if "cpu" in amounts else UNLIMITED
+                memory = int(amounts["memory"]) >> 20 if "memory" in amounts else UNLIMITED
+                nodes.append(Node(name, devices, cpu, memory))
+        return nodes
+
+    def _run_of(self, key: _PodKey, pod: _PodSeries) -> PodRun | None:
+        """Return a pod's run, or count the pod as skipped."""
+        times = pod.times
         start = times.get("bound") or times.get("started") or times.get("first_running")
         end = times.get("ended") or times.get("last_seen")
         if not (start and end) or end < self._since:
-            unseen = "it ended before the period, or between two scrapes"
-            was_bound = start or _own(pod.labels, "node")
-            self._history.skipped.add(unseen if was_bound else NEVER_STARTED, f"{namespace}/{name}")
+            reason = NEVER_STARTED
+            if start or _own_label(pod.labels, "node"):
+                reason = "it ended before the period, or between two scrapes"
+            self._history.skipped.add(reason, f"{key.namespace}/{key.name}")
             return None
-        self._estimated += not {"made", "ended"} <= times.keys()
-        asked: Counter[str] = Counter()
+        if "created" not in times or "ended" not in times:
+            self._pods_with_estimated_times += 1
+        return PodRun(
+            job=f"{key.namespace}/{_gang_of(pod) or key.name}",
+            metadata=_metadata_of(pod, key.namespace),
+            request=self._request_of(pod),
+            created=min(times.get("created") or times.get("first_seen") or start, start),
+            start=start,
+            end=end,
+            has_ended="ended" in times or end < self._until - 2 * _STEP,
+        )
+
+    def _request_of(self, pod: _PodSeries) -> RecordedRequest:
+        totals: Counter[str] = Counter()
         for (_, resource), amount in pod.requests.items():
-            asked.update({resource: amount})
-        model = self._models.get(_own(pod.labels, "node"))
-        gpus, memory = as_share_or_whole(_gpus_in(asked)), int(asked["memory"]) >> 20
-        need = RecordedRequest(gpus, asked["cpu"], memory, (model,) if model else (), nodes=1)
-        made = min(times.get("made") or times.get("first_seen") or start, start)
-        has_ended = "ended" in times or end < self._until - 2 * _STEP
-        job = f"{namespace}/{_gang_of(pod) or name}"
-        return Life(job, _marks(namespace, pod), need, made, start, end, has_ended)
+            totals.update({resource: amount})
+        model = self._model_by_node.get(_own_label(pod.labels, "node"))
+        return RecordedRequest(
+            gpus=as_share_or_whole(_count_gpus(totals)),
+            cpus=totals["cpu"],
+            memory=int(totals["memory"]) >> 20,
+            models=(model,) if model else (),
+            nodes=1,
+        )
 
 
-def _gpus_in(amounts: Mapping[str, float]) -> float:
+def _as_prometheus_label(key: str) -> str:
+    return "label_" + re.sub(r"\W", "_", key)
+
+
+def _own_label(labels: dict[str, str], name: str) -> str:
+    """Return the label of the object that a series describes, and not that of the exporter."""
+    return labels.get(f"exported_{name}") or labels.get(name, "")
+
+
+def _count_gpus(amounts: Mapping[str, float]) -> float:
+    """Return the GPUs among resources whose names are in Prometheus' spelling."""
     return sum(
-        gpus_of(name.replace("nvidia_com_mig_", "nvidia.com/mig-").replace("_", "."), count)
-        for name, count in amounts.items()
-        if re.fullmatch(_GPUS, name)
+        resource_as_gpus(name.replace("nvidia_com_mig_", "nvidia.com/mig-").replace("_", "."), n)
+        for name, n in amounts.items()
+        if re.fullmatch(_GPU_RESOURCES, name)
     )
 
 
-def _gang_of(pod: _Pod) -> str | None:
-    kind, owner = pod.labels.get("created_by_kind", ""), pod.labels.get("created_by_name")
-    named = (f"{what}/{pod.label(key)}" for key, what in GANG_LABELS.items() if pod.label(key))
-    return f"{kind.lower()}/{owner}" if kind in _GANG_OWNERS else next(named, None)
+def _gang_of(pod: _PodSeries) -> str | None:
+    owner_kind = pod.labels.get("created_by_kind", "")
+    if owner_kind in _GANG_OWNERS:
+        return f"{owner_kind.lower()}/{pod.labels.get('created_by_name')}"
+    for key, gang_kind in GANG_LABELS.items():
+        if name := pod.label(key):
+            return f"{gang_kind}/{name}"
+    return None
 
 
-def _marks(namespace: str, pod: _Pod) -> JobMetadata:
-    habit, class_name = None, pod.labels.get("priority_class")
+def _metadata_of(pod: _PodSeries, namespace: str) -> JobMetadata:
+    checkpointing = None
     with contextlib.suppress(ValueError):
-        habit = Checkpointing.parse(pod.label(f"{PREFIX}checkpoint"))
+        checkpointing = Checkpointing.parse(pod.label(f"{PREFIX}checkpoint"))
+    priority_class = pod.labels.get("priority_class")
     return JobMetadata(
         team=namespace,
         user=namespace,
         tier=pod.label(f"{PREFIX}tier"),
-        classes=(class_name,) if class_name else (),
-        checkpointing=habit,
+        classes=(priority_class,) if priority_class else (),
+        checkpointing=checkpointing,
         queue=next(filter(None, map(pod.label, (f"{PREFIX}team", *QUEUE_KEYS))), ""),
-        stays=pod.labels.get("created_by_kind") in SERVING_KINDS,
+        preemptible=pod.labels.get("created_by_kind") not in SERVING_KINDS,
     )

@@ -1,4 +1,7 @@
-"""Pods' lives as jobs. A gang's pods make one job, and each time that it came back, another."""
+"""This module turns the runs of pods into the jobs of a history.
+
+A gang's pods make one job. If the gang came back later under the same name, that is another job.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,81 +10,116 @@ from typing import NamedTuple
 from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
-from giveway._protocol.units import count_of
 from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 
 FLEET_CHANGED = (
-    "The fleet changed in size. Unless --nodes is given, it is taken at its largest throughout. So "
-    "waits for a new node are not replayed, and the costs and savings may be too high."
+    "The fleet changed in size. Unless --nodes is given, the replay uses its largest size "
+    "throughout. So waits for a new node are not replayed, and the costs and savings may be too "
+    "high."
 )
+_ROUNDING = 0.01
+"""Slices that add up to this little above a whole number of GPUs count as that number."""
 
 
-class Life(NamedTuple):
+class PodRun(NamedTuple):
+    """This is one pod that was bound to a node. Its times are Unix times."""
+
     job: str
-    marks: JobMetadata
-    need: RecordedRequest
-    made: float
+    """The name of its gang, or else its own."""
+    metadata: JobMetadata
+    request: RecordedRequest
+    created: float
     start: float
     end: float
+    """If it has not ended, this is when it was last seen."""
     has_ended: bool
 
 
-def whole_cards(node: Node) -> Node:
-    """A replay knows shares of cards, but not slices. Nor does it know taints or labels."""
-    count = math.ceil(sum(card.slice.size for card in node.devices) / WHOLE - 0.01)
-    cards = (Device(node.devices[0].model),) * count if count else ()
-    return Node(node.name, cards, node.cpu, node.memory)
+def with_whole_gpus(node: Node) -> Node:
+    """Return a node as a replay needs it: with whole GPUs, and no slices, taints or labels."""
+    count = math.ceil(sum(device.slice.size for device in node.devices) / WHOLE - _ROUNDING)
+    devices = (Device(node.devices[0].model),) * count if count else ()
+    return Node(node.name, devices, node.cpu, node.memory)
 
 
-def gpus_of(resource: str, count: float) -> float:
-    """For a pod whose node is not known."""
+def resource_as_gpus(resource: str, count: float) -> float:
+    """Return how many GPUs a request for a resource is, where the pod's node is not known."""
     profile = profile_in(resource)
     return count * mig.slice_of("", profile).size / WHOLE if profile else count
 
 
 def as_share_or_whole(gpus: float) -> float:
-    return gpus if gpus < 1 else math.ceil(gpus - 0.01)
+    """Round up to whole GPUs, unless this is a share of one."""
+    return gpus if gpus < 1 else math.ceil(gpus - _ROUNDING)
 
 
-def add_lives(history: History, lives: Iterable[Life]) -> None:
-    jobs: dict[str, list[Life]] = {}
-    for life in sorted(lives, key=lambda life: (life.made, life.job)):
-        if life.need.gpus > 0:
-            jobs.setdefault(life.job, []).append(life)
+def add_pod_runs(history: History, runs: Iterable[PodRun]) -> None:
+    """Add a record for each job that these pods made up, and say what had to be assumed."""
+    runs_by_job: dict[str, list[PodRun]] = {}
+    for run in sorted(runs, key=lambda run: (run.created, run.job)):
+        if run.request.gpus > 0:
+            runs_by_job.setdefault(run.job, []).append(run)
         else:
-            history.skipped.add(NO_GPU, life.job)
-    running = staying = 0
-    for pods in (wave for own in jobs.values() for wave in _waves(own)):
-        first, gpus = pods[0], sum(pod.need.gpus for pod in pods)
-        need = first.need
-        if len(pods) > 1:
-            models = {model for pod in pods for model in pod.need.models}
-            each = tuple(sorted(pod.need._replace(models=()) for pod in pods))
-            need = RecordedRequest(gpus, models=tuple(sorted(models)), pods=each)
-        held = sum(pod.need.gpus * max(0, pod.end - pod.start) for pod in pods)
-        start = sum(pod.need.gpus * (pod.start - first.made) for pod in pods) / gpus + first.made
-        history.add(HistoryRecord(first.job, 0, first.marks, need, first.made, held / gpus, start))
-        running += not all(pod.has_ended for pod in pods)
-        staying += first.marks.stays
-    say = history.assumptions.append
+            history.skipped.add(NO_GPU, run.job)
+
+    running = 0
+    not_preemptible = 0
+    for job_runs in runs_by_job.values():
+        for pods in _split_into_attempts(job_runs):
+            history.add(_record_of(pods))
+            if not all(pod.has_ended for pod in pods):
+                running += 1
+            if not pods[0].metadata.preemptible:
+                not_preemptible += 1
+
     if running:
-        say(f"{count_of(running, 'job')} still ran at the end, and counted as ending then.")
-    if staying:
-        say(f"No server or notebook is preempted. There are {staying:,}.")
-    say(
-        "A job's real wait is from when its first pod was made, so a wait before that, as in Kueue "
-        "or for a ResourceQuota, is not seen. A job may use any node with the GPU model that it "
-        "had: taints and affinity are not replayed."
+        history.assumptions.append(
+            f"Jobs that were still running at the end ({running:,}) are taken to end then."
+        )
+    if not_preemptible:
+        history.assumptions.append(
+            f"Servers and notebooks ({not_preemptible:,}) are never preempted."
+        )
+    history.assumptions.append(
+        "A job's real wait counts from when its first pod was created. An earlier wait, as in "
+        "Kueue or for a ResourceQuota, is not seen. A job may use any node with the GPU model that "
+        "it had: taints and affinity are not replayed."
     )
 
 
-def _waves(pods: list[Life]) -> Iterator[list[Life]]:
-    wave: list[Life] = []
+def _split_into_attempts(pods: list[PodRun]) -> Iterator[list[PodRun]]:
+    """Group a gang's pods. A pod that was created after another had ended begins a new group."""
+    attempt: list[PodRun] = []
     first_end = math.inf
     for pod in pods:
-        if pod.made >= first_end:
-            yield wave
-            wave, first_end = [], math.inf
-        wave.append(pod)
-        first_end = min(first_end, max(pod.end, pod.made + 1))
-    yield wave
+        if pod.created >= first_end:
+            yield attempt
+            attempt = []
+            first_end = math.inf
+        attempt.append(pod)
+        first_end = min(first_end, max(pod.end, pod.created + 1))
+    yield attempt
+
+
+def _record_of(pods: list[PodRun]) -> HistoryRecord:
+    """Return one job for pods that ran together. Its start and duration are means by GPU."""
+    first = pods[0]
+    gpus = sum(pod.request.gpus for pod in pods)
+    request = first.request
+    if len(pods) > 1:
+        request = RecordedRequest(
+            gpus,
+            models=tuple(sorted({model for pod in pods for model in pod.request.models})),
+            pods=tuple(sorted(pod.request._replace(models=()) for pod in pods)),
+        )
+    gpu_seconds = sum(pod.request.gpus * max(0, pod.end - pod.start) for pod in pods)
+    mean_wait = sum(pod.request.gpus * (pod.start - first.created) for pod in pods) / gpus
+    return HistoryRecord(
+        id=first.job,
+        line=0,
+        metadata=first.metadata,
+        request=request,
+        submit=first.created,
+        duration=gpu_seconds / gpus,
+        start=first.created + mean_wait,
+    )

@@ -1,9 +1,12 @@
-"""A history from saved pods and nodes. Saves of several days may follow each other in one file."""
+"""This module reads a history and a fleet from pods and nodes that kubectl saved.
+
+One file may hold several snapshots of a cluster, such as one for each day, one after another.
+"""
 
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,7 +15,7 @@ from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.translate.attributes import QUEUE_KEYS
 from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.keys import PREFIX
-from giveway._kube.translate.owners import ownership_of
+from giveway._kube.translate.owners import Ownership, ownership_of
 from giveway._kube.translate.resources import gpus_in, node_of, requests_of, task_of
 from giveway._kube.translate.workloads import find
 from giveway._model.constraints import Constraints
@@ -23,11 +26,11 @@ from giveway._sources.files.kubectl import convert_object, kind_of
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.pods import (
     FLEET_CHANGED,
-    Life,
-    add_lives,
+    PodRun,
+    add_pod_runs,
     as_share_or_whole,
-    gpus_of,
-    whole_cards,
+    resource_as_gpus,
+    with_whole_gpus,
 )
 from giveway._sources.records import (
     NEVER_STARTED,
@@ -38,139 +41,175 @@ from giveway._sources.records import (
     RecordedRequest,
 )
 
-_HOW = "Save it with: kubectl get nodes,pods,jobs -A -o json"
-_OWNERS = {str(kind): kind for kind in find.KINDS}
-_DELETED = (
-    "Only pods that had not been deleted are in a saved list, so the cluster may have been busier. "
+_HOW_TO_SAVE = "Save it with: kubectl get nodes,pods,jobs -A -o json"
+_OWNER_KINDS = {str(kind): kind for kind in find.KINDS}
+_LOOSE_OBJECTS = -1
+"""Objects that are each a document, and not in a list, make up the snapshot of this number."""
+_DELETED_PODS_ARE_MISSING = (
+    "A saved list lacks the pods that had been deleted, so the cluster may have been busier. "
     "kube-state-metrics, through --prometheus, has them all."
 )
 
 
-class _Seen(NamedTuple):
+class _SavedPod(NamedTuple):
+    """This is a pod as the last snapshot that lists it shows it."""
+
     pod: Pod
-    save: int
+    snapshot: int
     ended_at: float | None
 
 
 class SavedCluster:
+    """A SavedCluster is the pods, their owners and the GPU nodes in one file."""
+
     def __init__(self, file: TextFile) -> None:
-        self._file, self._history = file, History(file.name, "Kubernetes pods")
+        self._file = file
+        self._history = History(file.name, "Kubernetes pods")
         self._nodes: dict[str, Node] = {}
-        self._with_gpus: dict[int, dict[str, None]] = {}
-        self._pods: dict[tuple[str, object], _Seen] = {}
+        # Each inner dict is a set of names that keeps its order.
+        self._node_names_by_snapshot: dict[int, dict[str, None]] = {}
+        # A snapshot does not say when it was taken, so the latest time in it stands for that.
+        self._snapshot_times: dict[int, float] = defaultdict(float)
+        self._pods: dict[tuple[str, object], _SavedPod] = {}
         self._owners = InformerCache(None, find.KINDS)
-        self._saved_at: dict[int, float] = defaultdict(float)
-        for save, document in read_documents(file, _HOW):
+        for number, document in read_documents(file, _HOW_TO_SAVE):
             for raw in items_of(document):
                 if not dig(raw, "kind"):
-                    file.fail(f"it holds something other than Kubernetes objects. {_HOW}")
-                # Objects that are each a document are all of one save.
-                self._take(raw, -1 if raw is document else save)
+                    file.fail(f"it holds something other than Kubernetes objects. {_HOW_TO_SAVE}")
+                self._add_object(raw, _LOOSE_OBJECTS if raw is document else number)
 
     def fleet(self) -> FleetSpec | None:
-        """Nodes come and go, so it is that of the save with most GPUs."""
-        saves = (
-            FleetSpec([whole_cards(self._nodes[name]) for name in names], {}, [])
-            for names in reversed(self._with_gpus.values())
+        """Return the nodes of the snapshot with most GPUs, and of those the latest."""
+        fleets = (
+            FleetSpec([with_whole_gpus(self._nodes[name]) for name in names], {}, [])
+            for names in reversed(self._node_names_by_snapshot.values())
         )
-        fleet = max(saves, key=lambda each: each.gpus, default=None)
-        if fleet and any(len(names) != len(fleet.nodes) for names in self._with_gpus.values()):
-            self._history.assumptions.append(FLEET_CHANGED)
-        return fleet
+        return max(fleets, key=lambda fleet: fleet.gpus, default=None)
 
     def history(self) -> History:
-        history, lookup = self._history, Lister(self._owners)
-        lives = (self._life(seen, lookup) for seen in self._pods.values())
-        add_lives(history, filter(None, lives))
-        history.assumptions.append(_DELETED)
+        history = self._history
+        lister = Lister(self._owners)
+        runs = (self._run_of(saved, lister) for saved in self._pods.values())
+        add_pod_runs(history, filter(None, runs))
+        history.assumptions.append(_DELETED_PODS_ARE_MISSING)
         history.fleet = self.fleet()
-        return history.close(is_dated=True, if_empty=_HOW)
+        if len({len(names) for names in self._node_names_by_snapshot.values()}) > 1:
+            history.assumptions.append(FLEET_CHANGED)
+        return history.finish(is_dated=True, advice_if_empty=_HOW_TO_SAVE)
 
-    def _take(self, raw: dict[str, Any], save: int) -> None:
-        kind, source = kind_of(raw), self._file.name
+    def _add_object(self, raw: dict[str, Any], snapshot: int) -> None:
+        kind = kind_of(raw)
         if kind in ("pods", "nodes"):
-            self._saved_at[save] = max([self._saved_at[save], *_times_in(raw)])
+            self._snapshot_times[snapshot] = max([self._snapshot_times[snapshot], *_times_in(raw)])
         if kind == "nodes":
-            node = node_of(convert_object(raw, KubeNode, source, kind), {})
-            if node.devices:
-                self._nodes[node.name] = node
-                self._with_gpus.setdefault(save, {})[node.name] = None
+            self._add_node(raw, snapshot)
         elif kind == "pods":
-            pod = convert_object(raw, Pod, source, kind)
-            if gpus_in(requests_of(pod)) or _fraction(pod):
-                key = (pod.id, pod.metadata.uid or pod.metadata.creation_timestamp)
-                self._pods[key] = _Seen(pod, save, _ended_at(raw) if pod.has_ended else None)
-            else:
-                is_unread = pod.spec.resource_claims or "gpu-memory" in pod.metadata.annotations
-                unread = "it asks by a DRA claim or by gpu-memory, which are not read"
-                self._history.skipped.add(unread if is_unread else NO_GPU, pod.id)
-        elif owner := _OWNERS.get(kind):
-            self._owners.store(owner, convert_object(raw, owner.type, source, kind), gone=False)
+            self._add_pod(raw, snapshot)
+        elif owner_kind := _OWNER_KINDS.get(kind):
+            owner = convert_object(raw, owner_kind.type, self._file.name, kind)
+            self._owners.store(owner_kind, owner, gone=False)
 
-    def _life(self, seen: _Seen, lookup: Lister) -> Life | None:
-        pod, made = seen.pod, seen.pod.metadata.creation_timestamp
-        if not (pod.spec.node_name and made and pod.bound_at):
-            untimed = "it does not say when it was made and bound"
-            self._history.skipped.add(untimed if pod.spec.node_name else NEVER_STARTED, pod.id)
+    def _add_node(self, raw: dict[str, Any], snapshot: int) -> None:
+        node = node_of(convert_object(raw, KubeNode, self._file.name, "nodes"), {})
+        if node.devices:
+            self._nodes[node.name] = node
+            self._node_names_by_snapshot.setdefault(snapshot, {})[node.name] = None
+
+    def _add_pod(self, raw: dict[str, Any], snapshot: int) -> None:
+        pod = convert_object(raw, Pod, self._file.name, "pods")
+        if gpus_in(requests_of(pod)) or _gpu_fraction(pod):
+            key = (pod.id, pod.metadata.uid or pod.metadata.creation_timestamp)
+            self._pods[key] = _SavedPod(pod, snapshot, _ended_at(raw) if pod.has_ended else None)
+        elif pod.spec.resource_claims or "gpu-memory" in pod.metadata.annotations:
+            reason = "it asks by a DRA claim or by gpu-memory, which are not read"
+            self._history.skipped.add(reason, pod.id)
+        else:
+            self._history.skipped.add(NO_GPU, pod.id)
+
+    def _run_of(self, saved: _SavedPod, lister: Lister) -> PodRun | None:
+        """Return a pod's run, or count the pod as skipped."""
+        pod = saved.pod
+        created = pod.metadata.creation_timestamp
+        if not pod.spec.node_name:
+            self._history.skipped.add(NEVER_STARTED, pod.id)
             return None
-        job, _, keys, interactive, serving = ownership_of(pod, lookup)
-        habit = None
-        with contextlib.suppress(KeyError, ValueError):
-            habit = Checkpointing.parse(keys[f"{PREFIX}checkpoint"])
-        namespace, class_name = pod.metadata.namespace or "default", pod.spec.priority_class_name
-        marks = JobMetadata(
-            team=namespace,
-            user=keys.get(f"{PREFIX}user", namespace),
-            tier=keys.get(f"{PREFIX}tier", ""),
-            classes=(class_name,) if class_name else (),
-            checkpointing=habit,
-            queue=next((keys[k] for k in (f"{PREFIX}team", *QUEUE_KEYS) if k in keys), ""),
-            priority=pod.spec.priority if class_name else None,
-            stays=serving or interactive,
+        if not (created and pod.bound_at):
+            self._history.skipped.add("it does not say when it was created and bound", pod.id)
+            return None
+        ownership = ownership_of(pod, lister)
+        return PodRun(
+            job=ownership.job,
+            metadata=_metadata_of(pod, ownership),
+            request=self._request_of(pod),
+            created=created.timestamp(),
+            start=pod.bound_at,
+            end=saved.ended_at or self._snapshot_times[saved.snapshot],
+            has_ended=pod.has_ended,
         )
-        end = seen.ended_at or self._saved_at[seen.save]
-        return Life(job, marks, self._need(pod), made.timestamp(), pod.bound_at, end, pod.has_ended)
 
-    def _need(self, pod: Pod) -> RecordedRequest:
-        requests, node = requests_of(pod), self._nodes.get(pod.spec.node_name)
-        part = task_of(requests, Constraints(), {}, None)
-        gpus = sum(gpus_of(name, count) for name, count in gpus_in(requests).items())
-        models: tuple[str, ...] = ()
-        if node and node.devices:
-            gpus, model = as_bound(part, node).gpus / WHOLE, node.devices[0].model
-            models = (model,) if model else ()
+    def _request_of(self, pod: Pod) -> RecordedRequest:
+        requests = requests_of(pod)
+        task = task_of(requests, Constraints(), {}, None)
+        if node := self._nodes.get(pod.spec.node_name):
+            gpus = as_bound(task, node).gpus / WHOLE
+            model = node.devices[0].model
+        else:
+            gpus = sum(resource_as_gpus(name, count) for name, count in gpus_in(requests).items())
+            model = ""
         return RecordedRequest(
-            as_share_or_whole(gpus) or _fraction(pod),
-            part.cpu / WHOLE,
-            part.memory,
-            models,
+            gpus=as_share_or_whole(gpus) or _gpu_fraction(pod),
+            cpus=task.cpu / WHOLE,
+            memory=task.memory,
+            models=(model,) if model else (),
             nodes=1,
         )
 
 
-def _fraction(pod: Pod) -> float:
-    """As KAI's pods ask for a share."""
+def _metadata_of(pod: Pod, ownership: Ownership) -> JobMetadata:
+    keys = ownership.keys
+    checkpointing = None
+    with contextlib.suppress(KeyError, ValueError):
+        checkpointing = Checkpointing.parse(keys[f"{PREFIX}checkpoint"])
+    namespace = pod.metadata.namespace or "default"
+    priority_class = pod.spec.priority_class_name
+    return JobMetadata(
+        team=namespace,
+        user=keys.get(f"{PREFIX}user", namespace),
+        tier=keys.get(f"{PREFIX}tier", ""),
+        classes=(priority_class,) if priority_class else (),
+        checkpointing=checkpointing,
+        queue=next((keys[key] for key in (f"{PREFIX}team", *QUEUE_KEYS) if key in keys), ""),
+        priority=pod.spec.priority if priority_class else None,
+        preemptible=not (ownership.serving or ownership.interactive),
+    )
+
+
+def _gpu_fraction(pod: Pod) -> float:
+    """Return the share of a GPU that a pod asks for by KAI's annotation, or 0."""
     text = pod.metadata.annotations.get("gpu-fraction", "")
     return float(text) if re.fullmatch(r"0?\.[0-9]+", text) else 0
 
 
 def _ended_at(raw: dict[str, Any]) -> float | None:
-    """A pod that the kubelet turned away has no container that finished."""
+    # A pod that the kubelet rejected has no container that finished.
+    return max(_finish_times(raw), default=0) or max(_times_in(raw), default=None)
+
+
+def _finish_times(raw: dict[str, Any]) -> Iterator[float]:
     containers = list_at(raw, "status", "containerStatuses")
-    finished = _moments(dig(each, "state", "terminated", "finishedAt") for each in containers)
-    return max(finished, default=0) or max(_times_in(raw), default=None)
+    return _parse_times(dig(status, "state", "terminated", "finishedAt") for status in containers)
 
 
-def _times_in(raw: dict[str, Any]) -> Iterator[float]:
+def _times_in(raw: dict[str, Any]) -> list[float]:
+    """Return the times at which anything is known to have happened to a pod or a node."""
     texts = [dig(raw, "metadata", "creationTimestamp")]
-    for each in list_at(raw, "status", "conditions"):
-        texts += [dig(each, "lastTransitionTime"), dig(each, "lastHeartbeatTime")]
-    for each in list_at(raw, "status", "containerStatuses"):
-        texts.append(dig(each, "state", "terminated", "finishedAt"))
-    return _moments(iter(texts))
+    for condition in list_at(raw, "status", "conditions"):
+        texts += [dig(condition, "lastTransitionTime"), dig(condition, "lastHeartbeatTime")]
+    return [*_parse_times(texts), *_finish_times(raw)]
 
 
-def _moments(texts: Iterator[Any]) -> Iterator[float]:
+def _parse_times(texts: Iterable[Any]) -> Iterator[float]:
+    """Yield the Unix time of each text that is a valid timestamp."""
     for text in texts:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             yield datetime.fromisoformat(text).timestamp()

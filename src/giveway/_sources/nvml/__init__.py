@@ -1,1 +1,5 @@
-"""This package reads the GPUs of this machine through NVML, in a child process."""
+"""This package reads this machine's GPUs through NVML.
+
+A faulty driver can hang or crash any call. So `probe` makes the calls in a child process, which
+`reader` starts, asks, and kills if it does not answer.
+"""

@@ -1,4 +1,4 @@
-"""Reading this machine's GPUs. A sick driver can hang or crash any call, so a child makes them."""
+"""This module asks a child process for readings of this machine's GPUs."""
 
 import asyncio
 import contextlib
@@ -10,66 +10,72 @@ import msgspec
 from msgspec import Struct
 
 ANSWER_WITHIN = 10.0
+# Without persistence mode, a child's first call wakes every GPU in turn.
 _FIRST_ANSWER_WITHIN = 60.0
-_MOST_UNKILLABLE = 3
+_MAX_STUCK_CHILDREN = 3
+_MAX_ANSWER_BYTES = 1 << 22
 
 
 class GpuReading(Struct, frozen=True):
-    """A card with a `fault` gave no other answer.
-
-    `slices` is None with MIG off. `processes` has the MiB that each process uses, by its id.
-    `busiest_unit` is the per cent of its cores, its memory, or its video encoder or decoder.
-    """
+    """This is what NVML says of one GPU or MIG instance. None means that it would not say."""
 
     uuid: str = ""
     name: str = ""
     pci: tuple[int, int, int] = (0, 0, 0)
+    """Its domain, bus and device."""
     memory_mib: int | None = None
     memory_used_mib: int | None = None
     utilisation: int | None = None
+    """In per cent."""
     busiest_unit: int | None = None
+    """The highest utilisation among its cores, its memory, and its video encoder and decoder."""
     memory_reserved_mib: int = 0
     slices: "tuple[GpuReading, ...] | None" = None
+    """Its MIG instances, or None if MIG is off."""
     processes: dict[int, int] = {}
+    """The MiB that each process uses, by its id."""
     fault: str | None = None
+    """The error that reading it gave. If there is one, no other field is set."""
 
 
 class NvmlReading(Struct, frozen=True):
-    """`absent` means that NVIDIA's driver is not installed.
-
-    `links` has, for each two cards, the count of NVLinks and NVML's PCIe distance, from 0 to 50.
-    """
+    """This is what NVML says of the whole machine at one moment."""
 
     cards: tuple[GpuReading, ...] = ()
     links: dict[str, dict[str, tuple[int, int]]] = {}
+    """For each two UUIDs, the number of NVLinks, and NVML's PCIe distance from 0 to 50."""
     error: str | None = None
     absent: bool = False
+    """Whether the error is that NVIDIA's driver is not installed."""
 
 
-def in_pci_order(cards: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
-    """A card whose address cannot be read keeps the place that NVML gave it."""
-    readable = iter(sorted((card for card in cards if not card.fault), key=lambda card: card.pci))
-    return tuple(card if card.fault else next(readable) for card in cards)
+def in_pci_order(gpus: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
+    """Sort GPUs by address. One whose address cannot be read keeps the place that NVML gave it."""
+    readable = iter(sorted((gpu for gpu in gpus if not gpu.fault), key=lambda gpu: gpu.pci))
+    return tuple(gpu if gpu.fault else next(readable) for gpu in gpus)
 
 
 class Nvml:
+    """This keeps one probe process running, and replaces it after any error."""
+
     def __init__(self) -> None:
         self._child: asyncio.subprocess.Process | None = None
+        # Children that were killed and have not exited, since a call into the driver hangs.
         self._killed: list[asyncio.subprocess.Process] = []
-        # Without persistence mode, the first call wakes every card in turn.
-        self._patience = _FIRST_ANSWER_WITHIN
+        self._timeout = _FIRST_ANSWER_WITHIN
 
     async def read(self) -> NvmlReading:
+        """Return a reading. A failure is reported in its `error`, and never raised."""
         self._killed = [child for child in self._killed if child.returncode is None]
-        if len(self._killed) >= _MOST_UNKILLABLE:
+        if len(self._killed) >= _MAX_STUCK_CHILDREN:
             return NvmlReading(error="NVML is stuck in the driver")
         try:
-            line = await asyncio.wait_for(self._ask(), self._patience)
+            line = await asyncio.wait_for(self._ask_child(), self._timeout)
             reading = msgspec.json.decode(line, type=NvmlReading)
-            self._patience = ANSWER_WITHIN
+            self._timeout = ANSWER_WITHIN
         except TimeoutError:
-            reading = NvmlReading(error=f"NVML did not answer within {self._patience:g} s")
-            self._patience = _FIRST_ANSWER_WITHIN
+            reading = NvmlReading(error=f"NVML did not answer within {self._timeout:g} s")
+            self._timeout = _FIRST_ANSWER_WITHIN
         except (OSError, ValueError, msgspec.MsgspecError):
             reading = NvmlReading(error="the process that reads NVML died")
         if reading.error:
@@ -77,15 +83,15 @@ class Nvml:
             return reading
         return NvmlReading(in_pci_order(reading.cards), reading.links)
 
-    async def _ask(self) -> bytes:
+    async def _ask_child(self) -> bytes:
         if self._child is None:
-            pipe = asyncio.subprocess.PIPE
+            command = (sys.executable, "-P", "-m", "giveway._sources.nvml.probe")
             self._child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "giveway._sources.nvml.probe"),
-                stdin=pipe,
-                stdout=pipe,
+                *command,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
                 start_new_session=True,
-                limit=1 << 22,
+                limit=_MAX_ANSWER_BYTES,
             )
         assert self._child.stdin
         assert self._child.stdout
@@ -103,6 +109,7 @@ class Nvml:
             self._child = None
 
     async def aclose(self) -> None:
+        """Kill the child, and wait up to a second for every child to exit."""
         self.close()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(child.wait() for child in self._killed)), 1)

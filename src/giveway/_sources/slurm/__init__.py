@@ -1,1 +1,1 @@
-"""Readers of what Slurm's commands print."""
+"""This package reads what Slurm prints: jobs from sacct, and nodes from sinfo or scontrol."""

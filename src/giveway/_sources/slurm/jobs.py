@@ -1,13 +1,16 @@
-"""Jobs from sacct, as `--parsable2`, `--parsable` or `--json`."""
+"""This module reads a history from sacct, as `--parsable2`, `--parsable` or `--json`.
 
-import itertools
+Either format is first read into _Allocations, and one builder makes the history from those.
+"""
+
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from giveway._protocol.units import count_of
-from giveway._sources.files.documents import dig, read_documents
+from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.notation import DateOrder
+from giveway._sources.files.skipped_rows import SkippedRows
 from giveway._sources.files.table import LINES_SEARCHED_FOR_HEADER, SECONDS, Column, Row
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import (
@@ -18,242 +21,349 @@ from giveway._sources.records import (
     JobMetadata,
     RecordedRequest,
 )
-from giveway._sources.slurm.parsable import Parsable
+from giveway._sources.slurm.parsable import ParsableTable
 from giveway._sources.slurm.tres import Tres, parse_tres, tres_from_amounts
 
-COMMAND = (
+SACCT_COMMAND = (
     "sacct -a -X -D -P -S now-30days -o JobID,User,Account,Partition,QOS,State,"
     "Submit,Eligible,Start,End,ElapsedRaw,Timelimit,ReqTRES,AllocTRES"
 )
-_HOW = f"Export it with: {COMMAND}"
-_NO_GPUS = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
-_STALE_AFTER = 86400
+_HOW_TO_EXPORT = f"Export it with: {SACCT_COMMAND}"
+_IF_EMPTY = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
+_RUNAWAY_AFTER = 86400
+"""A job that seems to run this long past its time limit is a record that Slurm never closed."""
 _NO_VALUE = 0xFFFFFFFE
+"""Slurm's NO_VAL, which stands for a number that is not set."""
+_INTERRUPTED_STATES = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
+_SACCT_HEADER = re.compile(
+    r"(?i)(alloc|req)tres|^(?!.*gpu)(?=.*jobid)(?=.*(exitcode|alloccpus|nodelist|state))"
+)
 _COLUMNS = {
     "JobID": Column("JobID JobIDRaw"),
     "AllocTRES": Column("AllocTRES"),
     "Elapsed": Column("ElapsedRaw Elapsed", SECONDS),
     **{name: Column(name, SECONDS) for name in ("Submit", "Eligible", "Start", "End")},
-    **{
-        name: Column(name)
-        for name in (
-            *("User", "Account", "Partition", "QOS", "State", "Cluster"),
-            *("ReqTRES", "Timelimit", "TimelimitRaw"),
-        )
-    },
+    **{name: Column(name) for name in ("User", "Account", "Partition", "QOS", "State", "Cluster")},
+    **{name: Column(name) for name in ("ReqTRES", "Timelimit", "TimelimitRaw")},
 }
 _REQUIRED = [["Submit"], ["JobID"], ["Start"], ["Elapsed", "End"], ["AllocTRES", "ReqTRES"]]
 
 
-class _Entry(NamedTuple):
-    """One record of a job that started. `elapsed` is None if only its start is known."""
+class _Allocation(NamedTuple):
+    """An allocation is one run of a job with GPUs. A requeued job has several."""
 
     id: str
     line: int
     cluster: str
-    marks: JobMetadata
+    metadata: JobMetadata
     state: str
     submit: float
     eligible: float
     start: float
     elapsed: float | None
+    """None if only its start is known."""
     has_ended: bool
-    limit: float | None
-    got: Tres
+    time_limit: float | None
+    tres: Tres
+
+
+class _SacctTable(ParsableTable):
+    """This is sacct's table. If a column is missing, the advice is to export it again."""
+
+    def _advice_on_missing_column(self, column: str) -> str:
+        return _HOW_TO_EXPORT
 
 
 def is_sacct(file: TextFile) -> bool:
     lines = file.head.split("\n", LINES_SEARCHED_FOR_HEADER)[:-1] or [file.head]
-    own = r"(?i)(alloc|req)tres|^(?!.*gpu)(?=.*jobid)(?=.*(exitcode|alloccpus|nodelist|state))"
-    return any(re.search(own, line[:5000]) for line in lines)
+    return any(_SACCT_HEADER.search(line[:5000]) for line in lines)
 
 
 def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
     if re.search(r"(?m)^-{3,}( -{3,})+ *\r?$", file.head):
-        file.fail(f"sacct cut its cells to a fixed width, for want of -P. {_HOW}")
-    table = _Sacct(file, _COLUMNS, _REQUIRED, dates)
+        file.fail(f"sacct was run without -P, so it cut its cells short. {_HOW_TO_EXPORT}")
+    table = _SacctTable(file, _COLUMNS, _REQUIRED, dates)
     history = History(file.name, "sacct")
-    history.skipped = table.left_out
-    entries = (_of_row(row, table, history) for row in table.rows())
-    return _gathered(history, filter(None, entries), knows_eligible="Eligible" in table.places)
+    history.skipped = table.skipped
+    allocations = (_parse_row(row, table) for row in table.rows())
+    return _build(history, filter(None, allocations), has_eligible="Eligible" in table.positions)
 
 
 def read_sacct_json(file: TextFile) -> History:
     history = History(file.name, "sacct --json")
-    documents = (document for _, document in read_documents(file, _HOW))
-    jobs = itertools.chain.from_iterable(_jobs_in(each, file) for each in documents)
-    entries = (_of_json(job, file, history) for job in jobs)
-    return _gathered(history, filter(None, entries), knows_eligible=True)
+    allocations = (_parse_json_job(job, file, history.skipped) for job in _json_jobs(file))
+    return _build(history, filter(None, allocations), has_eligible=True)
 
 
-class _Sacct(Parsable):
-    def _mend_for_missing(self, column: str, others: list[str]) -> str:
-        return _HOW
-
-
-def _of_row(row: Row, table: Parsable, history: History) -> _Entry | None:
-    name, state = row.text("JobID"), row.text("State").partition(" ")[0].upper()
-    if "." in name:
-        history.skipped.add("it is a step, which repeats its job's GPUs", row.line)
+def _parse_row(row: Row, table: ParsableTable) -> _Allocation | None:
+    """Return a row's allocation, or count the row as skipped."""
+    job_id = row.text("JobID")
+    if "." in job_id:
+        table.skipped.add("it is a step, which repeats its job's GPUs", row.line)
         return None
-    tres = next((column for column in ("AllocTRES", "ReqTRES") if row.has(column)), None)
-    got = row.read(tres, parse_tres) if tres else None
-    was_given = tres == "AllocTRES" or "AllocTRES" not in table.places
-    if not (got and got.gpus and was_given and row.has("Start")) or state == "PENDING":
-        history.skipped.add(_why_left_out(got), row.line, _tasks_in(name.partition("[")[2]))
+
+    state = row.text("State").partition(" ")[0].upper()
+    tres = None
+    was_allocated = row.has("AllocTRES")
+    if was_allocated:
+        tres = row.read("AllocTRES", parse_tres)
+    elif row.has("ReqTRES"):
+        tres = row.read("ReqTRES", parse_tres)
+        was_allocated = "AllocTRES" not in table.positions
+    if not (tres and tres.gpus and was_allocated and row.has("Start")) or state == "PENDING":
+        tasks = _count_array_tasks(job_id.partition("[")[2])
+        table.skipped.add(_reason_to_skip(tres), row.line, tasks)
         return None
-    start, has_ended = row.moment("Start"), row.has("End")
-    elapsed = max(0, row.moment("End") - start) if has_ended else None
-    # Only a spreadsheet writes it as 2:30, and in hours or in minutes.
-    if row.text("Elapsed")[:1].isdecimal() and not (
-        has_ended and row.text("Elapsed").count(":") == 1
-    ):
-        elapsed = _span(row, "Elapsed")
-    has_ended = has_ended if "End" in table.places else state != "RUNNING"
-    limit = None
-    if not has_ended and row.text("TimelimitRaw").isdecimal():
-        limit = row.number("TimelimitRaw") * 60
-    elif not has_ended and row.text("Timelimit")[:1].isdecimal():
-        limit = _span(row, "Timelimit")
-    submit = row.moment("Submit")
-    eligible = row.moment("Eligible") if row.has("Eligible") else submit
-    marks = _marks(*map(row.text, ("Account", "User", "QOS", "Partition")))
-    times = (submit, eligible, start, elapsed, has_ended, limit)
-    return _Entry(name, row.line, row.text("Cluster"), marks, state, *times, got)
+
+    start = row.timestamp("Start")
+    has_end = row.has("End")
+    elapsed = max(0, row.timestamp("End") - start) if has_end else None
+    elapsed_text = row.text("Elapsed")
+    # Only a spreadsheet writes it as 2:30, which may be hours or minutes. The end is surer.
+    if elapsed_text[:1].isdecimal() and not (has_end and elapsed_text.count(":") == 1):
+        elapsed = _parse_duration(row, "Elapsed")
+    has_ended = has_end if "End" in table.positions else state != "RUNNING"
+    time_limit = None if has_ended else _parse_time_limit(row)
+    submit = row.timestamp("Submit")
+    eligible = row.timestamp("Eligible") if row.has("Eligible") else submit
+    cluster = row.text("Cluster")
+    metadata = _metadata(
+        row.text("Account"), row.text("User"), row.text("QOS"), row.text("Partition")
+    )
+    return _Allocation(
+        job_id,
+        row.line,
+        cluster,
+        metadata,
+        state,
+        submit,
+        eligible,
+        start,
+        elapsed,
+        has_ended,
+        time_limit,
+        tres,
+    )
 
 
-def _why_left_out(asked: Tres | None) -> str:
-    if asked and not asked.gpus:
-        return "it had shards of a GPU, whose size is not known" if asked.has_shards else NO_GPU
-    return NEVER_STARTED
+def _parse_time_limit(row: Row) -> float | None:
+    if row.text("TimelimitRaw").isdecimal():
+        return row.number("TimelimitRaw") * 60
+    if row.text("Timelimit")[:1].isdecimal():
+        return _parse_duration(row, "Timelimit")
+    return None
 
 
-def _tasks_in(ranges: str) -> int:
-    """Of an array's tasks that wait, as in `5-99%10`."""
-    spans = re.findall(r"(?:^|,)([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", ranges)
-    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in spans) or 1
-
-
-def _span(row: Row, column: str) -> float:
+def _parse_duration(row: Row, column: str) -> float:
+    """Parse a duration as Slurm writes it, where 2:30 is minutes and seconds."""
     short = re.fullmatch("([0-9]{1,9}):([0-9]{2})", row.text(column))
     return int(short[1]) * 60 + int(short[2]) if short else row.seconds(column)
 
 
-def _marks(account: str, user: str, qos: str, partition: str) -> JobMetadata:
+def _reason_to_skip(tres: Tres | None) -> str:
+    if tres is None or tres.gpus:
+        return NEVER_STARTED
+    return "it had shards of a GPU, whose size is not known" if tres.has_shards else NO_GPU
+
+
+def _count_array_tasks(ranges: str) -> int:
+    """Return how many pending tasks one row of an array stands for, as in `5-99%10`."""
+    spans = re.findall(r"(?:^|,)([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", ranges)
+    counts = (
+        len(range(int(first), int(last or first) + 1, int(step or 1)))
+        for first, last, step in spans
+    )
+    return sum(counts) or 1
+
+
+def _metadata(account: str, user: str, qos: str, partition: str) -> JobMetadata:
     team = account or user or "default"
     return JobMetadata(team, user or team, classes=tuple(filter(None, (qos, partition))))
 
 
-def _jobs_in(document: Any, file: TextFile) -> list[Any]:
-    if dig(document, "job_id"):
-        return [document]
-    if not isinstance(jobs := dig(document, "jobs"), list):
-        file.fail(f"it has no list of jobs. {_HOW}")
-    return jobs
+def _json_jobs(file: TextFile) -> Iterator[Any]:
+    for _, document in read_documents(file, _HOW_TO_EXPORT):
+        jobs = [document] if dig(document, "job_id") else dig(document, "jobs")
+        if not isinstance(jobs, list):
+            file.fail(f"it has no list of jobs. {_HOW_TO_EXPORT}")
+        yield from jobs
 
 
-def _figure(raw: Any) -> float | None:
-    """Plain until Slurm 22.05, and then wrapped."""
-    if isinstance(raw, dict):
-        raw = raw.get("number") if raw.get("set") and not raw.get("infinite") else None
-    return raw if isinstance(raw, int | float) and 0 <= raw < _NO_VALUE else None
+def _parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> _Allocation | None:
+    """Return a job's allocation, or count the job as skipped."""
+    job_id = _json_job_id(job)
+    submit = _json_number(job, "time", "submission")
+    if not job_id or submit is None:
+        file.fail(
+            f"job {job_id or 'with no job_id'} has no time.submission, so this is not sacct's "
+            f"JSON. {_HOW_TO_EXPORT}"
+        )
+
+    tres = _json_tres(job, "allocated")
+    start = _json_number(job, "time", "start")
+    states = dig(job, "state", "current")
+    state = str(states[0] if states and isinstance(states, list) else states)
+    if not (tres.gpus and start) or state == "PENDING":
+        reason = _reason_to_skip(tres if tres.gpus else _json_tres(job, "requested"))
+        skipped.add(reason, f"job {job_id}", _count_array_tasks(_json_text(job, "array", "task")))
+        return None
+
+    end = _json_number(job, "time", "end")
+    elapsed = _json_number(job, "time", "elapsed")
+    if elapsed is None and end:
+        elapsed = max(0, end - start)
+    limit_in_minutes = _json_number(job, "time", "limit")
+    metadata = _metadata(
+        account=_json_text(job, "account"),
+        user=_json_text(job, "user"),
+        qos=_json_text(job, "qos"),
+        partition=_json_text(job, "partition"),
+    )
+    return _Allocation(
+        id=job_id,
+        line=0,
+        cluster=_json_text(job, "cluster"),
+        metadata=metadata,
+        state=state,
+        submit=submit,
+        eligible=_json_number(job, "time", "eligible") or submit,
+        start=start,
+        elapsed=elapsed,
+        has_ended=bool(end),
+        time_limit=limit_in_minutes * 60 if limit_in_minutes else None,
+        tres=tres,
+    )
 
 
-def _resources(raw: Any) -> Tres:
+def _json_job_id(job: Any) -> str:
+    """Return the id as the table has it: 7_2 in an array, and 7+2 in a heterogeneous job."""
+    array_id = _json_number(job, "array", "job_id")
+    task_id = _json_number(job, "array", "task_id")
+    if array_id and task_id is not None:
+        return f"{array_id}_{task_id}"
+    job_id = _json_text(job, "job_id")
+    leader_id = _json_number(job, "het", "job_id")
+    if leader_id and job_id:
+        return f"{leader_id}+{_json_number(job, 'het', 'job_offset') or 0}"
+    return job_id
+
+
+def _json_text(raw: Any, *keys: str) -> str:
+    return str(dig(raw, *keys) or "")
+
+
+def _json_number(raw: Any, *keys: str) -> float | None:
+    """Return a number, or None if it is not set. Slurm after 22.05 wraps each in an object."""
+    value = dig(raw, *keys)
+    if isinstance(value, dict):
+        value = value.get("number") if value.get("set") and not value.get("infinite") else None
+    return value if isinstance(value, int | float) and 0 <= value < _NO_VALUE else None
+
+
+def _json_tres(job: Any, key: str) -> Tres:
     amounts = {}
-    for each in raw if isinstance(raw, list) else ():
-        name = "/".join(str(part) for key in ("type", "name") if (part := dig(each, key)))
-        amounts[name] = _figure(dig(each, "count")) or 0
+    for resource in list_at(job, "tres", key):
+        parts = (dig(resource, "type"), dig(resource, "name"))
+        amounts["/".join(map(str, filter(None, parts)))] = _json_number(resource, "count") or 0
     return tres_from_amounts(amounts)
 
 
-def _of_json(job: Any, file: TextFile, history: History) -> _Entry | None:
-    def text(*keys: str) -> str:
-        return str(dig(job, *keys) or "")
-
-    name, task = text("job_id"), _figure(dig(job, "array", "task_id"))
-    if task is not None and (array := _figure(dig(job, "array", "job_id"))):
-        name = f"{array}_{task}"
-    elif (whole := _figure(dig(job, "het", "job_id"))) and name:
-        name = f"{whole}+{_figure(dig(job, 'het', 'job_offset')) or 0}"
-    submit, eligible, start, end, elapsed, limit = (
-        _figure(dig(job, "time", key))
-        for key in ("submission", "eligible", "start", "end", "elapsed", "limit")
-    )
-    if not name or submit is None:
-        file.fail(f"job {name or 'with no job_id'} has no time.submission, as sacct's do. {_HOW}")
-    got, asked = (_resources(dig(job, "tres", key)) for key in ("allocated", "requested"))
-    states = dig(job, "state", "current")
-    state = str(states[0] if states and isinstance(states, list) else states)
-    if not (got.gpus and start) or state == "PENDING":
-        why = _why_left_out(got if got.gpus else asked)
-        history.skipped.add(why, f"job {name}", _tasks_in(text("array", "task")))
-        return None
-    if elapsed is None and end:
-        elapsed = max(0, end - start)
-    marks = _marks(*map(text, ("account", "user", "qos", "partition")))
-    times = (submit, eligible or submit, start, elapsed, bool(end), limit * 60 if limit else None)
-    return _Entry(name, 0, text("cluster"), marks, state, *times, got)
-
-
-def _gathered(history: History, entries: Iterator[_Entry], *, knows_eligible: bool) -> History:
+def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible: bool) -> History:
+    """Add a record for each allocation, and say what had to be assumed."""
     clusters: dict[str, int] = {}
-    running, latest, requeues, parts, held = [], 0.0, 0, 0, 0
-    for entry in entries:
-        got = entry.got
-        need = RecordedRequest(got.gpus, got.cpus, got.memory, got.models, got.nodes)
-        arrival = max(entry.submit, min(entry.eligible, entry.start))
-        record = HistoryRecord(entry.id, entry.line, entry.marks, need, arrival, entry.elapsed or 0)
-        record.start, record.preemptions = entry.start, int(entry.state == "PREEMPTED")
-        if clusters.setdefault(entry.cluster, len(clusters)):
-            record.id = f"{entry.cluster}/{entry.id}"
+    unfinished: list[tuple[HistoryRecord, _Allocation]] = []
+    latest = 0.0
+    held = 0
+    interrupted = 0
+    has_heterogeneous_jobs = False
+    for run in allocations:
+        tres = run.tres
+        request = RecordedRequest(tres.gpus, tres.cpus, tres.memory, tres.models, tres.nodes)
+        arrival = max(run.submit, min(run.eligible, run.start))
+        record = HistoryRecord(
+            run.id, run.line, run.metadata, request, arrival, run.elapsed or 0, run.start
+        )
+        if run.state == "PREEMPTED":
+            record.preemptions = 1
+        if clusters.setdefault(run.cluster, len(clusters)) > 0:
+            # Only the first cluster's jobs keep their bare ids.
+            record.id = f"{run.cluster}/{run.id}"
         history.add(record, may_repeat=True)
-        running += [] if entry.has_ended else [(record, entry)]
-        latest = max(latest, entry.start + record.duration)
-        requeues += entry.state in ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
-        parts, held = parts + ("+" in entry.id), held + (arrival > entry.submit)
-        history.knows_preemptions |= bool(entry.state)
-    _settle(history, [(r, e) for r, e in running if history.named(r.id) is r], latest)
-    say = history.assumptions.append
+
+        latest = max(latest, run.start + record.duration)
+        if not run.has_ended:
+            unfinished.append((record, run))
+        if arrival > run.submit:
+            held += 1
+        if run.state in _INTERRUPTED_STATES:
+            interrupted += 1
+        if "+" in run.id:
+            has_heterogeneous_jobs = True
+        if run.state:
+            history.knows_preemptions = True
+
+    _end_unfinished(history, unfinished, latest)
+    history.assumptions += _assumptions(
+        held=held,
+        interrupted=interrupted,
+        has_eligible=has_eligible,
+        has_heterogeneous_jobs=has_heterogeneous_jobs,
+    )
+    if len(clusters) > 1:
+        history.notes.append("the jobs come from several clusters, and are replayed on one.")
+    return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
+
+
+def _assumptions(
+    *, held: int, interrupted: int, has_eligible: bool, has_heterogeneous_jobs: bool
+) -> Iterator[str]:
     if held:
-        say(
-            f"A hold, a dependency or an array's throttle is no wait, so {count_of(held, 'job')} "
-            "arrived on becoming eligible."
+        yield (
+            "Time spent on a hold, a dependency or an array's throttle does not count as waiting. "
+            f"For {count_of(held, 'job')}, the replay uses the eligible time as the arrival."
         )
-    if not knows_eligible:
-        say("With no column Eligible, time spent on a hold or a dependency counts as a real wait.")
-    if requeues:
-        say(
-            f"{count_of(requeues, 'run')} ended in a requeue, a preemption or a failed node. Each "
-            "run is replayed as a job of its own, so the work that they lost is replayed too."
+    if not has_eligible:
+        yield "With no column Eligible, time spent on a hold or a dependency counts as a real wait."
+    if interrupted:
+        yield (
+            f"{count_of(interrupted, 'run')} ended in a requeue, a preemption or a failed node. "
+            "Each run is replayed as a job of its own, so the work that they lost is replayed too."
         )
-    if parts:
-        say("The components of a heterogeneous job are replayed apart.")
-    say(
+    if has_heterogeneous_jobs:
+        yield "The components of a heterogeneous job are replayed as separate jobs."
+    yield (
         "A job may use any node with the GPU model that it had. Partitions, reservations, "
         "features and limits per user are not replayed."
     )
-    if len(clusters) > 1:
-        history.notes.append("the jobs are of several clusters, and are replayed as of one.")
-    return history.close(is_dated=True, if_empty=_NO_GPUS)
 
 
-def _settle(history: History, running: list[tuple[HistoryRecord, _Entry]], latest: float) -> None:
-    """A record that Slurm never closed would otherwise hold its GPUs for years."""
-    stale, cut = [], 0.0
-    for record, entry in running:
-        record.duration = latest - entry.start if entry.elapsed is None else entry.elapsed
-        if entry.limit and record.duration > entry.limit + _STALE_AFTER:
-            stale.append(record.id)
-            cut += (record.duration - entry.limit) * record.request.gpus / 3600
-            record.duration = entry.limit
-    if still := len(running) - len(stale):
+def _end_unfinished(
+    history: History, unfinished: list[tuple[HistoryRecord, _Allocation]], latest: float
+) -> None:
+    """End the jobs that were still running at `latest`, the last time in the export.
+
+    A record that Slurm never closed would hold its GPUs for years, so it ends at its time limit.
+    """
+    running = 0
+    runaways = []
+    gpu_hours_cut = 0.0
+    for record, run in unfinished:
+        if history.get(record.id) is not record:
+            continue  # An overlapping export has a longer record of the same run.
+        record.duration = latest - run.start if run.elapsed is None else run.elapsed
+        if run.time_limit and record.duration > run.time_limit + _RUNAWAY_AFTER:
+            runaways.append(record.id)
+            gpu_hours_cut += (record.duration - run.time_limit) * record.request.gpus / 3600
+            record.duration = run.time_limit
+        else:
+            running += 1
+    if running:
         history.assumptions.append(
-            f"{count_of(still, 'job')} still ran at the export, and counted as ending then."
+            f"Jobs that were still running at the export ({running:,}) are taken to end then."
         )
-    if stale:
+    if runaways:
         history.notes.append(
-            f"{count_of(len(stale), 'record')}, such as job {stale[0]}, 'ran' on for days past the "
-            f"time limit. Cutting each to its limit removed {cut:,.0f} GPU-hours. "
-            "'sacctmgr show runawayjobs' mends them."
+            f"Slurm shows {count_of(len(runaways), 'job')}, such as job {runaways[0]}, as running "
+            f"for days past the time limit. Cutting each to its limit removed {gpu_hours_cut:,.0f} "
+            "GPU-hours. 'sacctmgr show runawayjobs' fixes such records."
         )

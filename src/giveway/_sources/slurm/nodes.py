@@ -1,33 +1,29 @@
-"""Nodes from sinfo or `scontrol show nodes`, as text or JSON."""
+"""This module reads a fleet from sinfo or `scontrol show nodes`, as text or as JSON."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
-from giveway._protocol.quoting import quoted
 from giveway._protocol.units import count_of
 from giveway._sources.files.documents import dig, is_json, list_at, read_documents
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.records import FleetSpec
+from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODES, FleetSpec
+from giveway._sources.slurm.hostlist import TOO_MANY_NODES, expand_hostlist
 
-MOST_NODES = 100_000
-MOST_CARDS_ON_A_NODE = 1024
-LONGEST_NAME = 253
 # sinfo lists a node again for each of its partitions.
-_MOST_LISTED = 10 * MOST_NODES
-_TOO_MANY = f"there are more than {MOST_NODES:,} nodes."
-_SPAN = re.compile("([0-9]{1,18})(?:-([0-9]{1,18}))?")
-_HOW = "Export them with: scontrol show nodes"
+_MAX_MENTIONS = 10 * MAX_NODES
+_HOW_TO_EXPORT = "Export them with: scontrol show nodes"
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
-_GRES = re.compile(r"gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
+_GPU_GRES = re.compile(r"gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
 
 
-class _Listed(NamedTuple):
-    names: str
+class _NodeGroup(NamedTuple):
+    """A group is one or more nodes that Slurm lists together. Its fields are Slurm's own text."""
+
+    hostlist: str
     gres: str
     cpus: str
     memory: str
@@ -40,125 +36,144 @@ def is_slurm_text(file: TextFile) -> bool:
 
 
 def read_slurm_nodes(file: TextFile) -> FleetSpec:
-    reader = _of_json if is_json(file) else _of_scontrol if "NodeName=" in file.head else _of_sinfo
+    """Return the nodes that have GPUs."""
     nodes: dict[str, Node] = {}
     down: set[str] = set()
-    count = 0
-    for listed in reader(file):
+    mentions = 0
+    for group in _read_groups(file):
+        if "future" in group.state.lower():
+            continue
         try:
-            cards = _cards(listed.gres) if "future" not in listed.state.lower() else ()
-            if not cards:
+            devices = _parse_gres(group.gres)
+            if not devices:
                 continue
-            names = expand_hostlist(listed.names)
-            cpu, memory = _size(listed.cpus, WHOLE), _size(listed.memory, 1)
-            nodes |= {name: Node(name, cards, cpu, memory) for name in names}
-            down.update(names if re.search("(?i)down|drain|fail", listed.state) else ())
-            if len(nodes) > MOST_NODES:
-                raise ValueError(_TOO_MANY)
-            if (count := count + len(names)) > _MOST_LISTED:
-                raise ValueError(f"nodes are listed more than {_MOST_LISTED:,} times.")
+            names = expand_hostlist(group.hostlist)
+            cpu = _parse_capacity(group.cpus, scale=WHOLE)
+            memory = _parse_capacity(group.memory, scale=1)
         except ValueError as error:
-            file.fail(f"{error} {_HOW}", listed.line)
+            file.fail(f"{error} {_HOW_TO_EXPORT}", group.line)
+        nodes |= {name: Node(name, devices, cpu, memory) for name in names}
+        if re.search("(?i)down|drain|fail", group.state):
+            down.update(names)
+        mentions += len(names)
+        if len(nodes) > MAX_NODES:
+            file.fail(f"{TOO_MANY_NODES} {_HOW_TO_EXPORT}", group.line)
+        if mentions > _MAX_MENTIONS:
+            problem = f"nodes are listed more than {_MAX_MENTIONS:,} times."
+            file.fail(f"{problem} {_HOW_TO_EXPORT}", group.line)
     if not nodes:
-        file.fail(f"no node has a GPU among its generic resources. {_HOW}")
-    notes = [f"{count_of(len(down), 'node')} down or drained now counted as in service."]
-    return FleetSpec(list(nodes.values()), {}, notes * bool(down))
-
-
-def expand_hostlist(names: str) -> list[str]:
-    """Of a list such as `a[01-03,7],b`. They are counted before any is made."""
-    found: list[str] = []
-    for name in re.findall(r"(?:[^,[]+|\[[^]]*\]?)+", names):
-        pieces = re.split(r"\[([0-9,-]+)\]", name)
-        if "[" in "".join(pieces):
-            raise ValueError(f"the list of nodes {quoted(name)} is cut short.")
-        brackets = [list(map(_span, ranges.split(","))) for ranges in pieces[1::2]]
-        widths = (max(max(width, len(str(s[-1]))) for s, width in spans) for spans in brackets)
-        if sum(map(len, pieces[::2])) + sum(widths) > LONGEST_NAME:
-            raise ValueError(f"{quoted(name)} is longer than {LONGEST_NAME} characters.")
-        if len(found) + math.prod(sum(len(s) for s, _ in spans) for spans in brackets) > MOST_NODES:
-            raise ValueError(_TOO_MANY)
-        choices = [[piece] for piece in pieces]
-        choices[1::2] = (
-            [str(number).zfill(width) for span, width in spans for number in span]
-            for spans in brackets
+        file.fail(f"no node has a GPU among its generic resources. {_HOW_TO_EXPORT}")
+    notes = []
+    if down:
+        notes.append(
+            f"the replay uses {count_of(len(down), 'node')} that Slurm lists as down or drained."
         )
-        found += map("".join, itertools.product(*choices))
-    return found
-
-
-def _span(text: str) -> tuple[range, int]:
-    """Its numbers, and the digits that each is filled to."""
-    match = _SPAN.fullmatch(text)
-    if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
-        raise ValueError(f"{quoted(text)} is not a range of nodes, as 01-08 is.")
-    return span, len(match[1])
+    return FleetSpec(list(nodes.values()), {}, notes)
 
 
 @lru_cache(maxsize=256)
-def _cards(gres: str) -> tuple[Device, ...]:
-    cards: list[Device] = []
-    for each in re.sub(r"\([^)]*(\)|$)", "", gres).split(","):
-        if each.partition(":")[0] != "gpu":
+def _parse_gres(gres: str) -> tuple[Device, ...]:
+    """Return the GPUs among generic resources, as in `gpu:a100:4(S:0-1),tmp:7T`."""
+    devices: list[Device] = []
+    without_sockets = re.sub(r"\([^)]*(\)|$)", "", gres)
+    for resource in without_sockets.split(","):
+        if resource.partition(":")[0] != "gpu":
             continue
-        match = _GRES.fullmatch(each)
+        match = _GPU_GRES.fullmatch(resource)
         if not match or (match[1] and not match[2]):
-            raise ValueError(f"'{each[:60]}' has no count of GPUs, and may be cut short.")
-        if len(cards) + int(match[2] or 1) > MOST_CARDS_ON_A_NODE:
-            raise ValueError(f"'{gres[:60]}' is more than {MOST_CARDS_ON_A_NODE:,} GPUs.")
-        cards += [Device(match[1] or "")] * int(match[2] or 1)
-    return tuple(cards)
+            raise ValueError(f"'{resource[:60]}' has no count of GPUs, and may be cut short.")
+        model = match[1] or ""
+        count = int(match[2] or 1)
+        if len(devices) + count > MAX_GPUS_PER_NODE:
+            raise ValueError(f"'{gres[:60]}' is more than {MAX_GPUS_PER_NODE:,} GPUs.")
+        devices += itertools.repeat(Device(model), count)
+    return tuple(devices)
 
 
-def _size(text: str, scale: int) -> int:
-    """With a + it is only the least of several nodes', and would keep jobs off the others."""
+def _parse_capacity(text: str, scale: int) -> int:
+    """Return a node's CPUs or memory, or UNLIMITED if Slurm does not tell.
+
+    "32+" is only the smallest of several nodes, and would keep jobs off the larger ones.
+    """
     if not re.fullmatch(r"[0-9]{1,11}\+?|None|N/A|", text):
         raise ValueError(f"'{text[:40]}' is not a number as Slurm writes them.")
     return int(text) * scale if text.isdecimal() and int(text) > 1 else UNLIMITED
 
 
-def _of_scontrol(file: TextFile) -> Iterator[_Listed]:
+def _read_groups(file: TextFile) -> Iterator[_NodeGroup]:
+    if is_json(file):
+        return _read_json(file)
+    if "NodeName=" in file.head:
+        return _read_scontrol(file)
+    return _read_sinfo(file)
+
+
+def _read_scontrol(file: TextFile) -> Iterator[_NodeGroup]:
     fields: dict[str, str] = {}
-    began = 0
+    first_line = 0
+    # A node ends where the next begins, so an extra beginning ends the last.
     for number, line in enumerate(itertools.chain(file.lines(), ["NodeName="]), start=1):
         if line.startswith("NodeName="):
             if fields:
-                cpus = fields.get("CPUEfctv") or fields.get("CPUTot") or fields.get("CPUs", "")
-                gres, memory, state = (fields.get(k, "") for k in ("Gres", "RealMemory", "State"))
-                yield _Listed(fields["NodeName"], gres, cpus, memory, state, began)
-            fields, began = {}, number
-        if began and not line.lstrip().startswith("#"):
-            for key, _, value in (word.partition("=") for word in line.split()):
+                yield _NodeGroup(
+                    hostlist=fields["NodeName"],
+                    gres=fields.get("Gres", ""),
+                    cpus=fields.get("CPUEfctv") or fields.get("CPUTot") or fields.get("CPUs", ""),
+                    memory=fields.get("RealMemory", ""),
+                    state=fields.get("State", ""),
+                    line=first_line,
+                )
+            fields = {}
+            first_line = number
+        if first_line and not line.lstrip().startswith("#"):
+            for word in line.split():
+                key, _, value = word.partition("=")
                 fields.setdefault(key, value)
 
 
-def _of_sinfo(file: TextFile) -> Iterator[_Listed]:
+def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
     lines = enumerate((line.rstrip("\r\n") for line in file.lines()), start=1)
-    at, header = next((n, line) for n, line in lines if any(c in line for c in _NAME_COLUMNS))
-    mark = next((mark for mark in "|;\t," if mark in header), None)
-    columns = [column.strip() for column in header.split(mark)]
+    header_line, header = next(
+        (number, line) for number, line in lines if any(name in line for name in _NAME_COLUMNS)
+    )
+    # With none of these, the columns are split at white space.
+    separator = next((mark for mark in "|;\t," if mark in header), None)
+    columns = [column.strip() for column in header.split(separator)]
     name_column = next((column for column in _NAME_COLUMNS if column in columns), None)
     if "GRES" not in columns or not name_column:
-        file.fail(f"sinfo did not list each node's GPUs. {_HOW}", at)
+        file.fail(f"sinfo did not list each node's GPUs. {_HOW_TO_EXPORT}", header_line)
     for number, line in lines:
         if not line.strip() or line == header:
             continue
-        cells = [cell.strip() for cell in line.split(mark)]
+        cells = [cell.strip() for cell in line.split(separator)]
         if len(cells) != len(columns):
-            file.fail(f"its cells are cut short or run together. {_HOW}", number)
+            file.fail(f"its cells are cut short or run together. {_HOW_TO_EXPORT}", number)
         row = dict(zip(columns, cells, strict=True))
-        gres, cpus, memory, state = (row.get(k, "") for k in ("GRES", "CPUS", "MEMORY", "STATE"))
-        yield _Listed(row[name_column], gres, cpus, memory, state, number)
+        yield _NodeGroup(
+            hostlist=row[name_column],
+            gres=row["GRES"],
+            cpus=row.get("CPUS", ""),
+            memory=row.get("MEMORY", ""),
+            state=row.get("STATE", ""),
+            line=number,
+        )
 
 
-def _of_json(file: TextFile) -> Iterator[_Listed]:
-    for _, document in read_documents(file, _HOW):
+def _read_json(file: TextFile) -> Iterator[_NodeGroup]:
+    for _, document in read_documents(file, _HOW_TO_EXPORT):
         for node in list_at(document, "nodes"):
-            state = f"{dig(node, 'state')} {dig(node, 'state_flags')}"
-            name, *rest = (str(dig(node, k)) for k in ("name", "gres", "cpus", "real_memory"))
-            yield _Listed(name, rest[0], rest[1], rest[2], state)
+            yield _NodeGroup(
+                hostlist=str(dig(node, "name")),
+                gres=str(dig(node, "gres")),
+                cpus=str(dig(node, "cpus")),
+                memory=str(dig(node, "real_memory")),
+                state=f"{dig(node, 'state')} {dig(node, 'state_flags')}",
+            )
         for group in list_at(document, "sinfo"):
-            cpus, memory = (str(dig(group, key, "maximum")) for key in ("cpus", "memory"))
-            names = ",".join(map(str, list_at(group, "nodes", "nodes")))
-            gres, state = str(dig(group, "gres", "total")), str(dig(group, "node", "state"))
-            yield _Listed(names, gres, cpus, memory, state)
+            yield _NodeGroup(
+                hostlist=",".join(map(str, list_at(group, "nodes", "nodes"))),
+                gres=str(dig(group, "gres", "total")),
+                cpus=str(dig(group, "cpus", "maximum")),
+                memory=str(dig(group, "memory", "maximum")),
+                state=str(dig(group, "node", "state")),
+            )

@@ -1,4 +1,8 @@
-"""Slurm's parsable output. It quotes nothing, so a cell may hold the delimiter."""
+"""This module reads the tables that Slurm prints with `--parsable` or `--parsable2`.
+
+Slurm quotes nothing, so a cell may hold the delimiter. A row with too many pieces is put together
+again by what each column's values look like.
+"""
 
 import contextlib
 import csv
@@ -9,108 +13,123 @@ from functools import cached_property
 
 from giveway._sources.files.table import Row, Table
 
-_MOST_SURPLUS = 400
-_MOST_TRIES = 50_000
+_MAX_EXTRA_PIECES = 400
+_MAX_COLUMNS = 399
+_MAX_TRIES = 50_000
+_SECOND_HEADER = "a second header has other columns. Export every part with the same options."
+
 _TIME = r"Unknown|None|[0-9]+|[0-9]{4}-[0-9-]{5}T[0-9:]{8}|"
-_SPAN = r"([0-9]+-)?[0-9]+(:[0-9]{2}){1,2}(\.[0-9]+)?|[A-Za-z_]*"
-_PATTERNS = {
+_DURATION = r"([0-9]+-)?[0-9]+(:[0-9]{2}){1,2}(\.[0-9]+)?|[A-Za-z_]*"
+_VALUES_BY_HEADING = {
     "submit|eligible|start|end": _TIME,
-    "elapsed|timelimit|suspended|cputime|(ave|min|total|user|system|resv|planned)cpu": _SPAN,
-    "reserved|planned": _SPAN,
+    "elapsed|timelimit|suspended|cputime|(ave|min|total|user|system|resv|planned)cpu": _DURATION,
+    "reserved|planned": _DURATION,
     "elapsedraw|[gu]id|n(cpus|nodes)|(alloc|req)(cpus|nodes)|priority": r"[0-9.]*[KM]?",
     "jobid|jobidraw": r"[0-9]+(_([0-9]+|\[[-0-9,:%.]+\]?))?(\+[0-9]+)?(\.[\w+]+)?",
     "state": r"[A-Z_]+( by [0-9]+)?",
     "(derived)?exitcode": r"([0-9]+:[0-9]+)?",
+    "partition|qosreq|licenses": r"([\w.:@-]+(,[\w.:@-]+)*)?",
 }
-_FREE = "jobname|.*comment|workdir|submitline|constraints|extra|nodelist|flags|std(in|out|err)"
-_LISTS = "partition|qosreq|licenses"
+_FREE_TEXT_HEADINGS = (
+    "jobname|.*comment|workdir|submitline|constraints|extra|nodelist|flags|std(in|out|err)"
+)
+
+_CellTest = Callable[[str], object]
+"""It returns something true if the text could be one cell of its column."""
 
 
-def _is_tres(text: str) -> bool:
-    pairs = [pair.partition("=") for pair in text.split(",") if text]
-    is_whole = all(re.fullmatch(r"[\w/:.+-]+", name) and amount for name, _, amount in pairs)
-    return is_whole and len({name for name, _, _ in pairs}) == len(pairs)
+class ParsableTable(Table):
+    """This is a table with any delimiter and no quoting, as Slurm's commands print it."""
 
+    def rows(self) -> Iterator[Row]:
+        headings = self._headings
+        for line, cells in self._split_lines():
+            is_header = cells[0] and cells[0] in headings and cells[1] in headings
+            if not is_header:
+                yield Row(self, line, cells)
+            elif cells != headings:
+                self.file.fail(_SECOND_HEADER, line)
 
-class Parsable(Table):
-    def _ways_to_split(self, line: str) -> Iterator[tuple[str, list[str]]]:
-        yield from super()._ways_to_split(line)
+    def _possible_splits(self, line: str) -> Iterator[tuple[str, list[str]]]:
+        yield from super()._possible_splits(line)
+        # With --delimiter, it is whatever follows the first heading.
         if gap := re.search(r"(?<=[A-Za-z])[^A-Za-z]+", line):
             yield gap[0], line.split(gap[0])
 
-    def _on_twins(self, heading: str, line: int) -> None:
-        """A field that is asked for twice has one value."""
+    def _on_duplicate_heading(self, heading: str) -> None:
+        """Allow it: a field that was asked for twice has the same value both times."""
 
-    def rows(self) -> Iterator[Row]:
-        for line, cells in self._split():
-            if not cells[0] or cells[0] not in self._headings or cells[1] not in self._headings:
-                yield Row(self, line, cells)
-            elif cells != self._headings:
-                self.file.fail("a second header has other columns. Export all alike.", line)
-
-    def _split(self) -> Iterator[tuple[int, list[str]]]:
+    def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
         body = itertools.islice(self.file.lines(), self._header_line, None)
         for number, line in enumerate(body, start=self._header_line + 1):
-            cells: list[str] | None = line.rstrip("\r\n").split(self._separator)
-            if cells and (len(cells) != len(self._headings) or line.startswith('"')):
-                cells = self._quoted(line) or self._regrouped(cells)
-            if cells and any(cells):
+            cells = line.rstrip("\r\n").split(self._separator)
+            if len(cells) != len(self._headings) or line.startswith('"'):
+                cells = self._split_quoted(line) or self._regroup(cells) or []
+            if any(cells):
                 yield number, cells
             elif "JobID" in line and "Submit" in line:
-                self.file.fail("a second header has other columns. Export all alike.", number)
+                self.file.fail(_SECOND_HEADER, number)
             elif line.replace(self._separator, "").strip():
-                self.left_out.add("its cells do not match the header", number)
+                self.skipped.add("its cells do not match the header", number)
 
-    def _quoted(self, line: str) -> list[str] | None:
-        """As a spreadsheet saves it again."""
+    def _split_quoted(self, line: str) -> list[str] | None:
+        """Split a line that a spreadsheet has saved again, with quotes."""
         if '"' in line and len(self._separator) == 1:
             with contextlib.suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=self._separator, strict=True))
                 return cells if len(cells) == len(self._headings) else None
         return None
 
-    @cached_property
-    def _tests(self) -> list[Callable[[str], object]]:
-        def test_for(heading: str) -> Callable[[str], object]:
-            if "tres" in heading:
-                return _is_tres
-            if re.fullmatch(_FREE, heading):
-                return lambda text: True
-            if re.fullmatch(_LISTS, heading):
-                return re.compile(r"([\w.:@-]+(,[\w.:@-]+)*)?").fullmatch
-            pattern = next(
-                (p for names, p in _PATTERNS.items() if re.fullmatch(names, heading)), ""
-            )
-            return re.compile(pattern).fullmatch if pattern else lambda t: self._separator not in t
-
-        return [test_for(heading.lower()) for heading in self._headings]
-
-    def _regrouped(self, pieces: list[str]) -> list[str] | None:
-        """Joins pieces until each cell looks right for its column."""
-        tests, join = self._tests, self._separator.join
+    def _regroup(self, pieces: list[str]) -> list[str] | None:
+        """Join neighbouring pieces until each cell looks right for its column, by backtracking."""
+        tests = self._cell_tests
+        if not 0 < len(pieces) - len(tests) <= _MAX_EXTRA_PIECES or len(tests) > _MAX_COLUMNS:
+            return None
         dead_ends: set[tuple[int, int]] = set()
         tries = itertools.count()
 
-        def rest(column: int, at: int) -> list[str] | None:
-            surplus = len(pieces) - at - (len(tests) - column)
-            if column == len(tests) or (column, at) in dead_ends:
-                return [] if column == len(tests) and not surplus else None
-            widths = range(1, surplus + 2)
-            if tests[column] is _is_tres:
-                # All that it can take, or the next list would be read from its middle.
-                pairs = itertools.takewhile(
-                    lambda piece: "=" in piece, pieces[at : at + surplus + 1]
-                )
-                widths = (
-                    range(max(1, len(list(pairs))), 0, -1) if self._separator == "," else widths
-                )
+        def cells_from(column: int, start: int) -> list[str] | None:
+            extra = (len(pieces) - start) - (len(tests) - column)
+            if column == len(tests):
+                return None if extra else []
+            if (column, start) in dead_ends:
+                return None
+            widths = range(1, extra + 2)
+            if tests[column] is _is_tres and self._separator == ",":
+                # Try the longest list first, or the next one would be read from its middle.
+                available = pieces[start : start + extra + 1]
+                pairs = list(itertools.takewhile(lambda piece: "=" in piece, available))
+                widths = range(max(1, len(pairs)), 0, -1)
             for width in widths:
-                if next(tries) > _MOST_TRIES:
+                if next(tries) > _MAX_TRIES:
                     break
-                cell = join(pieces[at : at + width])
-                if tests[column](cell) and (more := rest(column + 1, at + width)) is not None:
-                    return [cell, *more]
-            dead_ends.add((column, at))
+                cell = self._separator.join(pieces[start : start + width])
+                if tests[column](cell):
+                    rest = cells_from(column + 1, start + width)
+                    if rest is not None:
+                        return [cell, *rest]
+            dead_ends.add((column, start))
             return None
 
-        return rest(0, 0) if 0 < len(pieces) - len(tests) <= _MOST_SURPLUS > len(tests) else None
+        return cells_from(0, 0)
+
+    @cached_property
+    def _cell_tests(self) -> list[_CellTest]:
+        return [self._cell_test_for(heading.lower()) for heading in self._headings]
+
+    def _cell_test_for(self, heading: str) -> _CellTest:
+        if "tres" in heading:
+            return _is_tres
+        if re.fullmatch(_FREE_TEXT_HEADINGS, heading):
+            return lambda text: True
+        for headings, values in _VALUES_BY_HEADING.items():
+            if re.fullmatch(headings, heading):
+                return re.compile(values).fullmatch
+        return lambda text: self._separator not in text
+
+
+def _is_tres(text: str) -> bool:
+    """Return whether this is one list of NAME=AMOUNT, which names no resource twice."""
+    pairs = [pair.partition("=") for pair in text.split(",") if text]
+    is_valid = all(re.fullmatch(r"[\w/:.+-]+", name) and amount for name, _, amount in pairs)
+    return is_valid and len({name for name, _, _ in pairs}) == len(pairs)

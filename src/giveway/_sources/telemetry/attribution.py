@@ -1,4 +1,8 @@
-"""Whose use a series shows. The exporter's labels are believed only as far as they can be true."""
+"""This module works out which pod's use each series shows.
+
+An exporter may name the wrong pod, or none. So a series that names a pod is believed only if its
+device can be on that pod's node. Failing that, a pod is judged by all the devices it might be on.
+"""
 
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,167 +11,230 @@ from typing import NamedTuple
 from giveway._model.resources import Node, Task
 from giveway._sources.telemetry.series import DeviceSeries, MeasuredDevice, SpanStats, Telemetry
 
+_OTHER_CLUSTER = ""
+"""This stands for the node of a device whose host is not in this cluster."""
+
 
 class PodDevices(NamedTuple):
-    """A pod's devices. Its node has `alike` of that kind. A `shared` one is a time-slice."""
+    """This says how many devices a pod holds, and of what kind. Kubernetes does not say which."""
 
     pod: str
     node: str
     devices: int
     devices_on_node: int
+    """How many devices of that kind its node has, not counting time-sliced replicas apart."""
     shared: bool = False
+    """Whether it holds time-slices, so that other pods may use the same devices."""
     profile: str = ""
+    """The MIG profile, if it holds MIG instances."""
 
 
 class SpanUsage(NamedTuple):
-    """What a holder did in one span, in per cent. `cards` has each device's peak.
-
-    Unless it is `whole`, it can show that the holder was busy, but not that it was idle. Unless it
-    is the holder's `own`, it is of all the devices that the holder might be on.
-    """
+    """This is how much a pod or a job used its devices in one span. Activity is in per cent."""
 
     peak: float
     is_complete: bool
+    """Whether every device was measured. If not, this can show it to be busy, but not idle."""
     is_exclusive: bool
+    """Whether the devices are its own alone. If not, they are all those that it might be on."""
     mean: float | None
     memory: int | None
+    """The most MiB in use on any one device."""
     samples: int
+    """The number of samples of the device that has fewest."""
     peak_by_device: Mapping[MeasuredDevice, float]
 
 
-def devices_of_pod(pod: str, node: Node, part: Task) -> PodDevices:
-    cut = part.slice
-    alike = sum(card.slice == cut for card in node.devices) // cut.replicas
-    return PodDevices(pod, node.name, part.devices, max(alike, 1), cut.replicas > 1, cut.profile)
+def devices_of_pod(pod: str, node: Node, task: Task) -> PodDevices:
+    replicas = task.slice.replicas
+    same_kind = [device for device in node.devices if device.slice == task.slice]
+    return PodDevices(
+        pod=pod,
+        node=node.name,
+        devices=task.devices,
+        devices_on_node=max(len(same_kind) // replicas, 1),
+        shared=replicas > 1,
+        profile=task.slice.profile,
+    )
 
 
-def gang_usage(steps: Sequence[SpanUsage | None]) -> SpanUsage | None:
-    """Of a gang, which is as busy as its busiest rank."""
-    known = [step for step in steps if step]
+def gang_usage(pods: Sequence[SpanUsage | None]) -> SpanUsage | None:
+    """Combine the usage of a gang's pods in one span. A gang is as busy as its busiest pod."""
+    known = [usage for usage in pods if usage]
     if not known:
         return None
-    means = [step.mean for step in known if step.mean is not None]
-    memories = [step.memory for step in known if step.memory is not None]
+    means = [usage.mean for usage in known if usage.mean is not None]
+    memories = [usage.memory for usage in known if usage.memory is not None]
     return SpanUsage(
-        peak=max(step.peak for step in known),
-        is_complete=len(known) == len(steps) and all(step.is_complete for step in known),
-        is_exclusive=all(step.is_exclusive for step in known),
-        mean=statistics.fmean(means) if len(means) == len(steps) else None,
-        memory=max(memories) if len(memories) == len(steps) else None,
-        samples=min(step.samples for step in known),
+        peak=max(usage.peak for usage in known),
+        is_complete=len(known) == len(pods) and all(usage.is_complete for usage in known),
+        is_exclusive=all(usage.is_exclusive for usage in known),
+        mean=statistics.fmean(means) if len(means) == len(pods) else None,
+        memory=max(memories) if len(memories) == len(pods) else None,
+        samples=min(usage.samples for usage in known),
         peak_by_device={
-            device: peak for step in known for device, peak in step.peak_by_device.items()
+            device: peak for usage in known for device, peak in usage.peak_by_device.items()
         },
     )
 
 
 class Attribution:
+    """An Attribution matches a Telemetry's devices to a cluster's nodes, and so to its pods.
+
+    `node_of_pod` must have every bound pod, the exporters' too.
+    """
+
     def __init__(
         self, telemetry: Telemetry, nodes: Collection[str], node_of_pod: Mapping[str, str]
     ) -> None:
-        """`node_of_pod` has every bound pod, the exporters' too."""
         self.spans = telemetry.spans
-        self._by_pod: dict[str | None, list[DeviceSeries]] = {}
-        self._by_device: dict[MeasuredDevice, list[DeviceSeries]] = {}
-        self._on_node: dict[str, set[MeasuredDevice]] = {}
+        self._series_by_pod: dict[str | None, list[DeviceSeries]] = {}
+        self._series_by_device: dict[MeasuredDevice, list[DeviceSeries]] = {}
+        self._devices_by_node: dict[str, set[MeasuredDevice]] = {}
         self._node_of_device: dict[MeasuredDevice, str] = {}
-        self._strangers: set[str] = set()
-        hosts = _unambiguous((pod.partition("/")[2], node) for pod, node in node_of_pod.items())
-        hosts |= _unambiguous((node.partition(".")[0], node) for node in nodes)
-        hosts |= {node: node for node in nodes}
-        for track in telemetry.all_series():
-            self._by_pod.setdefault(track.pod, []).append(track)
-            self._by_device.setdefault(track.device, []).append(track)
-        for device, tracks in self._by_device.items():
-            names = [name for track in tracks for name in track.hosts]
-            found = {hosts.get(name) or hosts.get(name.partition(".")[0]) for name in names}
-            found = found - {None} if names else {node_of_pod.get(t.pod or "") for t in tracks}
-            if names and not found:
-                # Another cluster may have pods of the same names.
-                self._node_of_device[device] = ""
-                self._strangers.update(names * any(t.pod in node_of_pod for t in tracks))
-            if len(known := [node for node in found if node]) == 1:
-                self._node_of_device[device] = known[0]
-                self._on_node.setdefault(known[0], set()).add(device)
+        self._unknown_hosts: set[str] = set()
+        for series in telemetry.all_series():
+            self._series_by_pod.setdefault(series.pod, []).append(series)
+            self._series_by_device.setdefault(series.device, []).append(series)
+        node_of_host = _node_of_host(nodes, node_of_pod)
+        for device in self._series_by_device:
+            self._locate(device, node_of_host, node_of_pod)
+
+    def _locate(
+        self,
+        device: MeasuredDevice,
+        node_of_host: Mapping[str, str],
+        node_of_pod: Mapping[str, str],
+    ) -> None:
+        """Find a device's node by the hosts that its series name, or else by their pods."""
+        all_series = self._series_by_device[device]
+        hosts = [host for series in all_series for host in series.hosts]
+        if hosts:
+            candidates = {
+                node_of_host.get(host) or node_of_host.get(host.partition(".")[0]) for host in hosts
+            }
+        else:
+            candidates = {node_of_pod.get(series.pod or "") for series in all_series}
+        nodes = [node for node in candidates if node]
+        if len(nodes) == 1:
+            self._node_of_device[device] = nodes[0]
+            self._devices_by_node.setdefault(nodes[0], set()).add(device)
+        elif hosts and candidates == {None}:
+            # Another cluster may have pods of the same names.
+            self._node_of_device[device] = _OTHER_CLUSTER
+            if any(series.pod in node_of_pod for series in all_series):
+                self._unknown_hosts.update(hosts)
 
     def warnings(self) -> list[str]:
+        if not self._unknown_hosts:
+            return []
+        example = min(self._unknown_hosts)[:80]
         return [
-            f"series that name pods of this cluster are ignored, since their host, such as "
-            f"{host[:80]!r}, is none of its nodes. If it is another cluster's, give "
-            "--prometheus-label. Else set NODE_NAME for the exporter."
-            for host in sorted(self._strangers)[:1]
+            "series that name pods of this cluster are ignored, since their host, such as "
+            f"{example!r}, is none of its nodes. If it is another cluster's, give "
+            "--prometheus-label. Otherwise, set NODE_NAME for the exporter."
         ]
 
-    def usage_of_pod(self, holding: PodDevices, since: float = 0) -> list[SpanUsage | None]:
-        """One for each span. None is unknown, as is any span that was over by `since`."""
-        named = [
-            track
-            for track in self._by_pod.get(holding.pod, ())
-            if self._node_of_device.get(track.device, holding.node) == holding.node
+    def usage_of_pod(self, held: PodDevices, since: float = 0) -> list[SpanUsage | None]:
+        """Return a pod's usage in each span. It is None if unknown, or if over before `since`."""
+        naming_the_pod = [
+            series
+            for series in self._series_by_pod.get(held.pod, ())
+            if self._node_of_device.get(series.device, held.node) == held.node
         ]
-        might_be_on = [
+        possible = [
             device
-            for device in self._on_node.get(holding.node, ())
-            if bool(device.instance) == bool(holding.profile)
-            and (holding.profile in ("", "unknown") or _same_size(device.profile, holding.profile))
+            for device in self._devices_by_node.get(held.node, ())
+            if _is_of_kind(device, held.profile)
         ]
-        steps: list[SpanUsage | None] = []
+        holds_all = not held.shared and held.devices == held.devices_on_node
+        usages: list[SpanUsage | None] = []
         for span, (_, until) in enumerate(self.spans):
-            devices = {track.device for track in named if span in track.stats}
+            named = {series.device for series in naming_the_pod if span in series.stats}
             if until < since:
-                steps.append(None)
-            elif devices and not holding.shared:
-                steps.append(self._step(devices, span, holding.devices, own=True))
+                usage = None
+            elif named and not held.shared:
+                usage = self._usage(named, span, held.devices, is_exclusive=True)
             else:
-                own = not holding.shared and holding.devices == holding.devices_on_node
-                steps.append(
-                    self._step({*might_be_on, *devices}, span, holding.devices_on_node, own=own)
-                )
-        return steps
+                devices = {*possible, *named}
+                usage = self._usage(devices, span, held.devices_on_node, is_exclusive=holds_all)
+            usages.append(usage)
+        return usages
 
     def usage_of_devices(self, devices: Collection[MeasuredDevice]) -> list[SpanUsage | None]:
-        return [self._step(devices, n, len(devices), own=True) for n in range(len(self.spans))]
+        """Return the usage of known devices in each span."""
+        return [
+            self._usage(devices, span, len(devices), is_exclusive=True)
+            for span in range(len(self.spans))
+        ]
 
-    def _step(
-        self, devices: Iterable[MeasuredDevice], span: int, least: int, own: bool
+    def _usage(
+        self, devices: Iterable[MeasuredDevice], span: int, expected: int, *, is_exclusive: bool
     ) -> SpanUsage | None:
-        """A device has several series in a span if its pod changed, or with one for each sharer."""
-        cells: dict[MeasuredDevice, list[SpanStats]] = {}
+        """Sum up devices in one span. The result is complete if `expected` have measurements."""
+        # A device has several series in a span if its pod changed, or if pods share it.
+        measured: dict[MeasuredDevice, list[SpanStats]] = {}
         for device in devices:
-            tracks = self._by_device.get(device, ())
-            if found := [t.stats[span] for t in tracks if span in t.stats and t.stats[span].peaks]:
-                cells[device] = found
-        if not cells:
+            group = [
+                series.stats[span]
+                for series in self._series_by_device.get(device, ())
+                if span in series.stats and series.stats[span].peaks
+            ]
+            if group:
+                measured[device] = group
+        if not measured:
             return None
-        cards = {d: max(max(cell.peaks.values()) for cell in found) for d, found in cells.items()}
-        means = [_most(cell.mean for cell in found) for found in cells.values()]
-        memories = [_most(cell.memory for cell in found) for found in cells.values()]
-        whole = len(cells) >= least and all(
-            cell.can_show_idleness for found in cells.values() for cell in found
+
+        groups = measured.values()
+        peak_by_device = {
+            device: max(max(stats.peaks.values()) for stats in group)
+            for device, group in measured.items()
+        }
+        is_complete = len(measured) >= expected and all(
+            stats.can_show_idleness for group in groups for stats in group
         )
+        means = [_max_known(stats.mean for stats in group) for group in groups]
+        memories = [_max_known(stats.memory for stats in group) for group in groups]
+        has_mean = is_complete and None not in means
         return SpanUsage(
-            peak=max(cards.values()),
-            is_complete=whole,
-            is_exclusive=own,
-            mean=None if not whole or None in means else sum(filter(None, means)) / len(means),
-            memory=None if None in memories else int(_most(memories) or 0),
-            samples=min(max(cell.samples for cell in found) for found in cells.values()),
-            peak_by_device=cards,
+            peak=max(peak_by_device.values()),
+            is_complete=is_complete,
+            is_exclusive=is_exclusive,
+            mean=sum(filter(None, means)) / len(means) if has_mean else None,
+            memory=None if None in memories else int(_max_known(memories) or 0),
+            samples=min(max(stats.samples for stats in group) for group in groups),
+            peak_by_device=peak_by_device,
         )
 
 
-def _most(values: Iterable[float | None]) -> float | None:
+def _max_known(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _same_size(one: str, other: str) -> bool:
-    return (
-        one.partition("gb")[0].rpartition("c.")[2] == other.partition("gb")[0].rpartition("c.")[2]
-    )
+def _is_of_kind(device: MeasuredDevice, profile: str) -> bool:
+    """Return whether a device could be one with this MIG profile, or with "" a whole GPU."""
+    if not profile:
+        return not device.instance
+    if not device.instance:
+        return False
+    return profile == "unknown" or _instance_size(device.profile) == _instance_size(profile)
+
+
+def _instance_size(profile: str) -> str:
+    """Return the part of a profile that sizes the GPU instance: 3g.40 of 1c.3g.40gb+me."""
+    return profile.partition("gb")[0].rpartition("c.")[2]
+
+
+def _node_of_host(nodes: Collection[str], node_of_pod: Mapping[str, str]) -> dict[str, str]:
+    """Map what an exporter may call its host: its pod's name, or its node's, short or in full."""
+    by_pod_name = _unambiguous((pod.partition("/")[2], node) for pod, node in node_of_pod.items())
+    by_short_name = _unambiguous((node.partition(".")[0], node) for node in nodes)
+    return by_pod_name | by_short_name | {node: node for node in nodes}
 
 
 def _unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    found: dict[str, str] = {}
+    """Map each name to its node, leaving out names that go with several."""
+    nodes: dict[str, str] = {}
     for name, node in pairs:
-        found[name] = node if found.get(name, node) == node else ""
-    return {name: node for name, node in found.items() if node}
+        nodes[name] = node if nodes.get(name, node) == node else ""
+    return {name: node for name, node in nodes.items() if node}

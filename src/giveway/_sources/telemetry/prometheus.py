@@ -1,4 +1,4 @@
-"""Asking Prometheus, in pieces that stay within its limits."""
+"""This module is a client of Prometheus, which splits its queries to stay within the limits."""
 
 import asyncio
 import json
@@ -19,27 +19,33 @@ from giveway._protocol.secret_files import read_secret
 from giveway._sources.files.http_body import read_body
 from giveway._sources.telemetry.series import LABELS, MAIN_SIGNALS, MEMORY, SIGNALS, Telemetry
 
-_ANSWER_WITHIN = 130.0
-_AT_ONCE = 2
-_LONGEST_PIECE = 86400
-_SHORTEST_PIECE = 600
-_MOST_POINTS = 1000
-_LARGEST_ANSWER_MIB = 256
-_LARGEST_AMOUNT = 1e18
-_TOO_HEAVY = ("too many samples", "timed out", "deadline exceeded")
+_TIMEOUT = 130.0
+_MAX_CONCURRENT_QUERIES = 2
+_MAX_CHUNK_SECONDS = 86400
+_MIN_CHUNK_SECONDS = 600
+_MAX_POINTS_PER_QUERY = 1000
+_MAX_ANSWER_MIB = 256
+_MAX_AMOUNT = 1e18
+_TOO_HEAVY_ERRORS = ("too many samples", "timed out", "deadline exceeded")
+_UNAVAILABLE = 69
+"""The exit code for a service that cannot be used."""
+
+LabelledValue = tuple[dict[str, str], float]
 
 
 class PrometheusAccess(NamedTuple):
-    """`url` may hold a user and a password. `labels` pick one cluster of several."""
+    """This says where a Prometheus is, and how to connect to it."""
 
     url: str
+    """It may hold a user and a password."""
     token_file: Path | None = None
-    authority: Path | None = None
+    ca_file: Path | None = None
     labels: tuple[tuple[str, str], ...] = ()
+    """Every query matches these, to pick one cluster of several."""
 
 
 class QueryRange(NamedTuple):
-    """So many spans of `length` seconds each, from `since`."""
+    """A QueryRange is a row of `spans` spans, each `length` seconds long, that starts `since`."""
 
     since: int
     length: int
@@ -50,75 +56,69 @@ class QueryRange(NamedTuple):
         return self.since + self.length * self.spans
 
 
-class _Series(Struct):
+class _RangeSeries(Struct):
+    """This is one series in the answer to a range query."""
+
     metric: dict[str, str]
     values: list[tuple[Annotated[float, Meta(ge=0, le=1e11)], str]]
 
     @property
     def points(self) -> list[tuple[float, float]]:
-        return [(at, _number(text)) for at, text in self.values]
+        return [(at, _parse_value(text)) for at, text in self.values]
 
     @property
-    def amounts(self) -> list[tuple[float, float]]:
-        """Without what no time or size can be, such as the NaN of a division by 0."""
-        return [(at, value) for at, value in self.points if 0 <= value <= _LARGEST_AMOUNT]
+    def valid_points(self) -> list[tuple[float, float]]:
+        """The points whose value could be a time or a size, which a NaN could not."""
+        return [(at, value) for at, value in self.points if 0 <= value <= _MAX_AMOUNT]
 
 
 class _Matrix(Struct):
-    result: list[_Series] = []
+    """This is the `data` of the answer to a range query."""
+
+    result: list[_RangeSeries] = []
 
 
 class _Answer(Struct):
+    """This is the body of an answer from Prometheus' HTTP API."""
+
     status: str
     data: _Matrix = field(default_factory=_Matrix)
     error: str = ""
     warnings: list[str] = []
 
 
-class _TooHeavy(UserError):
-    pass
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+class _QueryTooHeavy(UserError):
+    """A query exceeded a limit, and may succeed over a shorter period."""
 
 
 def check_access(access: PrometheusAccess) -> ssl.SSLContext:
-    """So that a wrong file is an error at the start."""
+    """Read the token and the certificates, so that a wrong file is an error at the start."""
     if access.token_file:
-        _token(access.token_file)
+        _read_token(access.token_file)
         if URL(access.url).user:
             raise UserError("Prometheus takes a token or a password, not both. Leave one out.")
     try:
-        return ssl.create_default_context(cafile=access.authority)
+        return ssl.create_default_context(cafile=access.ca_file)
     except OSError as error:
         raise UserError(
-            f"{access.authority}: {error.strerror}. Name a PEM file of certificates."
+            f"{access.ca_file}: {error.strerror}. Name a PEM file of certificates."
         ) from None
 
 
-def _token(path: Path) -> str:
-    """Read for each query, since a projected token is renewed."""
-    try:
-        token = read_secret(path).decode("ascii", errors="replace").strip()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}. Name a file that holds the token.") from None
-    if not (token and token.isascii() and token.isprintable()):
-        raise UserError(f"{path} does not hold a token on one line. Name a file that does.")
-    return token
-
-
 class Prometheus:
+    """This is a session with one Prometheus. Use it in `async with`."""
+
+    address: str
+    """The URL without its credentials or query, fit to be shown."""
+
     def __init__(self, access: PrometheusAccess) -> None:
-        self._access, self._tls = access, check_access(access)
+        self._access = access
+        self._tls = check_access(access)
         self._url = URL(access.url)
         self.address = str(self._url.with_user(None).with_query(None))
-        self._lane = asyncio.Semaphore(_AT_ONCE)
+        self._query_slots = asyncio.Semaphore(_MAX_CONCURRENT_QUERIES)
         self._session = aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(total=_ANSWER_WITHIN, sock_connect=10)
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT, sock_connect=10)
         )
 
     async def __aenter__(self) -> "Prometheus":
@@ -127,98 +127,141 @@ class Prometheus:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def read(self, *stretches: QueryRange, in_full: bool = False) -> Telemetry:
-        """All of it or an error, since the missing signal could be the busy one."""
+    async def read(self, *ranges: QueryRange, in_full: bool = False) -> Telemetry:
+        """Read DCGM's signals, and with `in_full` the memory and the number of samples too.
+
+        If any query fails, so does this, since the missing signal could be the busy one.
+        """
+        queries = [(metric, "max") for metric in SIGNALS]
+        queries += [(metric, "avg") for metric in MAIN_SIGNALS]
+        if in_full:
+            queries.append((MEMORY, "max"))
+            queries += [(metric, "count") for metric in MAIN_SIGNALS]
         telemetry = Telemetry([])
-        wanted = [(name, "max") for name in SIGNALS] + [(name, "avg") for name in MAIN_SIGNALS]
-        wanted += [(MEMORY, "max"), *((name, "count") for name in MAIN_SIGNALS)] * in_full
         try:
             async with asyncio.TaskGroup() as tasks:
-                for steps in stretches:
-                    first, starts = (
-                        len(telemetry.spans),
-                        range(steps.since, steps.until, steps.length),
-                    )
-                    telemetry.spans += [(start, start + steps.length) for start in starts]
-                    for name, summary in wanted:
-                        tasks.create_task(self._fill(telemetry, first, steps, name, summary))
+                for period in ranges:
+                    first_span = len(telemetry.spans)
+                    starts = range(period.since, period.until, period.length)
+                    telemetry.spans += [(start, start + period.length) for start in starts]
+                    for metric, aggregate in queries:
+                        reading = self._read_into(telemetry, first_span, period, metric, aggregate)
+                        tasks.create_task(reading)
         except* UserError as errors:
             raise errors.exceptions[0] from None
         return telemetry
 
-    async def over(
+    async def query_in_chunks(
         self, query: Callable[[int], str], since: int, until: int
-    ) -> list[tuple[dict[str, str], float]]:
-        """The values of a query for each piece of a period, oldest first. It is told the length."""
-        found: list[tuple[dict[str, str], float]] = []
-        length = _LONGEST_PIECE
+    ) -> list[LabelledValue]:
+        """Evaluate a query at the end of each chunk of a period, and return all, oldest first.
+
+        `query` is given the chunk's length in seconds. A chunk that is too heavy is halved.
+        """
+        results: list[LabelledValue] = []
+        length = _MAX_CHUNK_SECONDS
         while since < until:
-            piece = QueryRange(since, min(length, until - since), 1)
+            chunk = QueryRange(since, min(length, until - since), 1)
             try:
-                answer = await self._ask(query(piece.length), piece)
-            except _TooHeavy:
-                if (length := piece.length // 2) < _SHORTEST_PIECE:
+                answer = await self._query(query(chunk.length), chunk)
+            except _QueryTooHeavy:
+                length = chunk.length // 2
+                if length < _MIN_CHUNK_SECONDS:
                     raise
                 continue
-            found += ((s.metric, last) for s in answer.data.result for _, last in s.amounts[-1:])
-            since = piece.until
-        return found
+            for series in answer.data.result:
+                if points := series.valid_points:
+                    _, value = points[-1]
+                    results.append((series.metric, value))
+            since = chunk.until
+        return results
 
-    async def each_hour(self, query: str, since: int, until: int) -> dict[float, float]:
-        """The one series of a query, by time. The last hour ends at `until`."""
+    async def query_hourly(self, query: str, since: int, until: int) -> dict[float, float]:
+        """Return the value of a query with one series, by time. The last hour ends at `until`."""
         hours = max(1, (until - since) // 3600)
-        answer = await self._ask(query, QueryRange(until - hours * 3600, 3600, hours))
-        return dict(pair for series in answer.data.result for pair in series.amounts)
+        answer = await self._query(query, QueryRange(until - hours * 3600, 3600, hours))
+        return dict(point for series in answer.data.result for point in series.valid_points)
 
-    def selector(self, name: str, *matchers: str) -> str:
-        picked = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self._access.labels)
-        return f"{name}{{{','.join([*matchers, *picked])}}}"
+    def selector(self, metric: str, *matchers: str) -> str:
+        """Return PromQL that selects a metric, in this cluster only."""
+        in_cluster = [
+            f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in self._access.labels
+        ]
+        return f"{metric}{{{','.join([*matchers, *in_cluster])}}}"
 
-    async def _fill(
-        self, telemetry: Telemetry, first: int, steps: QueryRange, name: str, summary: str
+    async def _read_into(
+        self, telemetry: Telemetry, first_span: int, period: QueryRange, metric: str, aggregate: str
     ) -> None:
+        """Add the max, avg or count of one metric to each of a period's spans."""
         # A function of a range sees only real samples, where a plain query would repeat old ones.
-        over_time = f"{summary}_over_time({self.selector(name)}[{steps.length}s])"
+        over_time = f"{aggregate}_over_time({self.selector(metric)}[{period.length}s])"
         query = f"max by ({','.join(LABELS)}) ({over_time})"
-        done, at_once = 0, min(max(1, _LONGEST_PIECE // steps.length), _MOST_POINTS)
-        while done < steps.spans:
-            count = min(at_once, steps.spans - done)
-            piece = QueryRange(steps.since + done * steps.length, steps.length, count)
+        spans_per_query = min(max(1, _MAX_CHUNK_SECONDS // period.length), _MAX_POINTS_PER_QUERY)
+        done = 0
+        while done < period.spans:
+            count = min(spans_per_query, period.spans - done)
+            chunk = QueryRange(period.since + done * period.length, period.length, count)
             try:
-                answer = await self._ask(query, piece)
-            except _TooHeavy:
+                answer = await self._query(query, chunk)
+            except _QueryTooHeavy:
                 if count == 1:
                     raise
-                at_once = count // 2
+                spans_per_query = count // 2
                 continue
-            for warning in answer.warnings:
-                if (
-                    said := f"Prometheus warns: {one_line(warning[:200])}"
-                ) not in telemetry.warnings:
-                    telemetry.warnings.append(said)
-            for series in answer.data.result:
-                track = telemetry.series_for(series.metric)
-                for at, value in series.points:
-                    span = round((at - steps.since) / steps.length) - 1
-                    if track and 0 <= span < steps.spans:
-                        track.add(first + span, name, summary, value)
+            for text in answer.warnings:
+                warning = f"Prometheus warns: {one_line(text[:200])}"
+                if warning not in telemetry.warnings:
+                    telemetry.warnings.append(warning)
+            for result in answer.data.result:
+                series = telemetry.series_for(result.metric)
+                if series is None:
+                    continue
+                for at, value in result.points:
+                    # A point is at the end of the span that it sums up.
+                    span = round((at - period.since) / period.length) - 1
+                    if 0 <= span < period.spans:
+                        series.add(first_span + span, metric, aggregate, value)
             done += count
 
-    async def _post(self, query: str, piece: QueryRange) -> tuple[int, bytes | None]:
-        form = {"start": piece.since + piece.length, "end": piece.until, "step": piece.length}
-        token_file = self._access.token_file
+    async def _query(self, query: str, period: QueryRange) -> _Answer:
+        status, body = await self._post(query, period)
+        if body is None:
+            cause = f"its answer is larger than {_MAX_ANSWER_MIB} MiB"
+            raise self._error(cause, "Narrow it with --prometheus-label.", _QueryTooHeavy)
+        if status in (401, 403):
+            advice = "Give --prometheus-token-file, or USER:PASSWORD@ in the URL."
+            raise self._error(f"it refuses these credentials ({status})", advice)
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            advice = "Give the URL under which /api/v1 is found."
+            raise self._error(f"its answer ({status}) is not Prometheus' own", advice) from None
+        if answer.status != "success":
+            is_too_heavy = any(words in answer.error for words in _TOO_HEAVY_ERRORS)
+            kind = _QueryTooHeavy if is_too_heavy else UserError
+            raise self._error(answer.error[:300], "Check Prometheus' log and limits.", kind)
+        return answer
+
+    async def _post(self, query: str, period: QueryRange) -> tuple[int, bytes | None]:
+        """Return the status and the body, which is None if it is too large."""
+        form = {
+            "query": query,
+            "start": str(period.since + period.length),
+            "end": str(period.until),
+            "step": str(period.length),
+        }
         try:
             async with (
-                self._lane,
+                self._query_slots,
                 self._session.post(
                     (self._url / "api/v1/query_range").with_query(self._url.query),
-                    data={"query": query} | {key: str(value) for key, value in form.items()},
-                    headers={"Authorization": f"Bearer {_token(token_file)}"} if token_file else {},
+                    data=form,
+                    headers=self._headers(),
                     ssl=self._tls,
                     allow_redirects=False,
                 ) as response,
             ):
-                return response.status, await read_body(response, _LARGEST_ANSWER_MIB << 20)
+                return response.status, await read_body(response, _MAX_ANSWER_MIB << 20)
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise self._error(f"its certificate fails: {cause}", "Give --prometheus-ca.") from None
@@ -226,24 +269,28 @@ class Prometheus:
             cause = str(error) if isinstance(error, OSError) else type(error).__name__
             raise self._error(cause or "no answer came in time", "Check the address.") from None
 
-    async def _ask(self, query: str, piece: QueryRange) -> _Answer:
-        status, content = await self._post(query, piece)
-        if content is None:
-            cause = f"its answer is larger than {_LARGEST_ANSWER_MIB} MiB"
-            raise _TooHeavy(str(self._error(cause, "Narrow it with --prometheus-label.")), 69)
-        if status in (401, 403):
-            mend = "Give --prometheus-token-file, or USER:PASSWORD@ in the URL."
-            raise self._error(f"it refuses these credentials ({status})", mend)
-        try:
-            answer = msgspec.json.decode(content, type=_Answer)
-        except (msgspec.MsgspecError, UnicodeError, RecursionError):
-            mend = "Give the URL under which /api/v1 is found."
-            raise self._error(f"its answer ({status}) is not Prometheus' own", mend) from None
-        if answer.status != "success":
-            failure = self._error(answer.error[:300], "Check Prometheus' log and limits.")
-            heavy = any(words in answer.error for words in _TOO_HEAVY)
-            raise _TooHeavy(str(failure), failure.exit_code) if heavy else failure
-        return answer
+    def _headers(self) -> dict[str, str]:
+        # The token is read for each query, since Kubernetes renews a projected one.
+        token_file = self._access.token_file
+        return {"Authorization": f"Bearer {_read_token(token_file)}"} if token_file else {}
 
-    def _error(self, cause: str, mend: str) -> UserError:
-        return UserError(f"cannot read Prometheus at {self.address}: {one_line(cause)}. {mend}", 69)
+    def _error(self, cause: str, advice: str, kind: type[UserError] = UserError) -> UserError:
+        message = f"cannot read Prometheus at {self.address}: {one_line(cause)}. {advice}"
+        return kind(message, _UNAVAILABLE)
+
+
+def _parse_value(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _read_token(path: Path) -> str:
+    try:
+        token = read_secret(path).decode("ascii", errors="replace").strip()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Name a file that holds the token.") from None
+    if not (token and token.isascii() and token.isprintable()):
+        raise UserError(f"{path} does not hold a token on one line. Name a file that does.")
+    return token

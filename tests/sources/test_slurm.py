@@ -81,7 +81,7 @@ def test_any_delimiter_order_or_format_gives_the_same_jobs(file, text):
 def test_json_is_the_same_wherever_its_pieces_are_cut(monkeypatch):
     whole = runs_in(SLURM / "sacct.json")
     for size in (7, 100, 1001):
-        monkeypatch.setattr(text_file, "_PIECE", size)
+        monkeypatch.setattr(text_file, "_CHUNK", size)
         assert runs_in(SLURM / "sacct.json") == whole
 
 
@@ -107,14 +107,14 @@ def test_jobs_that_never_started_or_never_ended(file):
     ("text", "said"),
     [
         (re.sub(r"gres/gpu[^,]*,", "", TEXT), "AccountingStorageTRES"),
-        ("JobID  State  AllocTRES\n----- ------ ---------\n1 RUNNING billing=1+", "for want of -P"),
+        ("JobID  State  AllocTRES\n----- ------ ---------\n1 RUNNING billing=1+", "run without -P"),
         (
             "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n",
             "no column 'Submit'.*sacct -a",
         ),
         (TEXT.partition("\n")[2], "header is missing"),
         (TEXT + delimited("|", reversed), "a second header has other columns"),
-        ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: not whole JSON"),
+        ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: the JSON is damaged or cut short"),
         ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
     ],
     ids=range(7),

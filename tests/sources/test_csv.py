@@ -69,7 +69,7 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
     [
         (dated("03/04/2030", "04/04/2030"), "line 2, column 'submit': .* Give --dates dmy"),
         (dated("13/04/2030", "04/13/2030"), "have it both ways"),
-        (dated("2030-02-30", "2030-03-01"), "no real date"),
+        (dated("2030-02-30", "2030-03-01"), "not a real date"),
         (dated("2030-01-01", "5"), "line 3.*some times are dates and some are seconds"),
         (dated("45352.5", "45353.25"), "dates that were written as days"),
         (dated("20300101", "20300102"), "dates that were written as days"),
@@ -82,7 +82,7 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
         ('submit,duration,gpus\n0,"3,600",1', "for thousands or for decimals"),
         ("submit,duration,gpus\n0,1:30,1", "hours or minutes"),
         ("submit,duration,gpus,memory\n0,1,1,16", "the unit is not stated"),
-        ("submit,end,gpus\n0,1,1", "only beside its start"),
+        ("submit,end,gpus\n0,1,1", "does not say how long a job ran"),
         ("submit,start,end,gpus\n0,5,1,1", "ends before it starts"),
         (b"PK\x03\x04\x14\x00", "a workbook"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
@@ -106,7 +106,7 @@ def test_a_start_of_zero_is_no_start_and_rows_above_the_header_are_counted(file)
 
     history = read_history(file("\n".join(rows)))
 
-    assert (history.work, [each.count for each in history.skipped.all()]) == (1, [2, 1])
+    assert (history.gpu_seconds, [each.count for each in history.skipped.all()]) == (1, [2, 1])
 
 
 def test_what_is_not_used_is_counted_and_explained(file):
@@ -173,7 +173,7 @@ def test_a_history_may_come_through_a_pipe_in_any_locale():
 def test_a_file_past_a_limit_is_refused_before_any_row_is_read(file, tmp_path, monkeypatch):
     header = b"submit,duration,gpus\nnot,a,job\n"
     with (tmp_path / "large").open("wb") as sparse:
-        sparse.truncate(text_file.LARGEST_FILE + 1)
+        sparse.truncate(text_file.MAX_FILE_BYTES + 1)
     cases = {
         str(tmp_path / "large"): "more than 4 GiB",
         file(gzip.compress(header + b"\n" * 5_000_000), "long"): "more than 5,000,000 lines",
@@ -182,7 +182,7 @@ def test_a_file_past_a_limit_is_refused_before_any_row_is_read(file, tmp_path, m
     for name, said in cases.items():
         with pytest.raises(UserError, match=re.escape(said)):
             read_history(name)
-    monkeypatch.setattr(text_file, "LARGEST_FILE", 1 << 20)
+    monkeypatch.setattr(text_file, "MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(UserError, match="it holds more than"):
         read_history(file(gzip.compress(header + b" " * (2 << 20))))
 
