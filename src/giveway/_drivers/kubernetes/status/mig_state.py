@@ -33,7 +33,7 @@ def mig_state(driver: KubernetesDriver) -> MigState:
     def restrict(need: MigNeed, task: Task) -> MigNeed:
         stated = task.constraints.nodes if task.constraints else NodeRequirements()
         requirements = _after_partitioning(stated)
-        excluded = [name for name, node in filters.items() if node.objection_by(requirements)]
+        excluded = [name for name, node in filters.items() if node.filter_by(requirements)]
         return replace(need, strategy=_task_strategy(task), not_on=tuple(excluded))
 
     nodes = tuple(_describe(capable[name], running.get(name, [])) for name in filters)
