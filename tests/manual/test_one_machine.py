@@ -62,25 +62,42 @@ def test_a_replay_of_the_example(reader):
     assert "<html" in reader.file("giveway-examples/report.html").read_text()
 
 
-def test_the_worked_preemption_and_its_variations(reader):
-    jobs, runs = blocks_of(page_named("concepts"), "csv")
+def test_every_figure_of_the_worked_preemption(reader):
+    page = page_named("concepts")
+    jobs, runs = blocks_of(page, "csv")
     reader.file("policy.yaml").write_text(block("concepts", language="yaml"))
 
     def replay(history):
-        """Return how long `retrain` waits, and how many minutes `ablation` redoes."""
         reader.file("jobs.csv").write_text(history)
         reader.types(block("concepts"))
-        rows = list(csv.DictReader(reader.file("runs.csv").read_text().splitlines()))
-        [start] = (int(row["start"]) for row in rows if row["job"] == "retrain")
-        held = sum(int(row["end"]) - int(row["start"]) for row in rows if row["job"] == "ablation")
-        one_minute_to_stop_and_restart = 1
-        return start - 40 * 60, held / 60 - 4 * 60 - one_minute_to_stop_and_restart
+        return list(csv.DictReader(reader.file("runs.csv").read_text().splitlines()))
 
-    assert replay(jobs) == (1230, 0)
+    def minutes_lost(job, rows):
+        """Return how much longer than its four hours the job held its GPUs."""
+        held = sum(int(row["end"]) - int(row["start"]) for row in rows if row["job"] == job)
+        return held / 60 - 4 * 60
+
+    def outcome(history):
+        """Return how long `retrain` waits and what `ablation` redoes, as cells of the table."""
+        rows = replay(history)
+        [start] = (int(row["start"]) for row in rows if row["job"] == "retrain")
+        one_minute_to_stop_and_restart = 1
+        redone = minutes_lost("ablation", rows) - one_minute_to_stop_and_restart
+        redone_cell = f"{redone:g} min" if redone else "Nothing"
+        return f"| {start - 40 * 60:,} s | {redone_cell} |"
+
+    text = page.read_text()
+    assert f"| None {outcome(jobs)}" in text
     assert reader.file("runs.csv").read_text() == runs
-    assert replay(jobs.replace("30m", "on-notice")) == (90, 0)
-    assert replay(jobs.replace("30m", "never")) == (3630, 100)
-    assert replay(jobs.replace("fraud,standard", "fraud,critical")) == (30, 10)
+    assert f"`on-notice` {outcome(jobs.replace('30m', 'on-notice'))}" in text
+    assert f"`never` {outcome(jobs.replace('30m', 'never'))}" in text
+    critical = jobs.replace("fraud,standard", "fraud,critical")
+    assert f"`critical` {outcome(critical)}" in text
+
+    # A critical job of four GPUs preempts both candidates at 0:40, which shows what each loses.
+    rows = replay(critical.replace("1h,2", "1h,4"))
+    for job in ("sweep", "ablation"):
+        assert re.search(rf"`{job}` .* = {2 * minutes_lost(job, rows):g} GPU-minutes", text)
 
 
 def test_a_replay_of_what_slurm_printed(reader):

@@ -7,14 +7,20 @@ import pytest
 from giveway._cli.main import COMMANDS, parser_of
 from giveway._policy.advice import policy_warnings
 from giveway._policy.load import parse_policy
-from tests.manual.pages import DOCS, PAGES, README, blocks_of, page_named
+from tests.manual.pages import PAGES, README, blocks_of, page_named
 from tests.support import ROOT
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
+# A path from the repository's root, such as docs/rules.md#standing or examples/jobs.csv.
+PATH = re.compile(
+    r"(?<![\w./-])((?:docs|src|tests|benchmarks|examples|deploy)/[\w./-]*\w)(?:#([\w-]+))?"
+)
+
 
 def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -24,18 +30,50 @@ def links_of(page):
     return [((page.parent / (path or page.name)).resolve(), anchor) for path, anchor in links]
 
 
+def paths_named_in(file):
+    """Return the file and the anchor of each path that a text, comment or message names."""
+    paths = PATH.findall(file.read_text(errors="replace"))
+    kubectls_deployment = "deploy/giveway"
+    return [(ROOT / path, anchor) for path, anchor in paths if path != kubectls_deployment]
+
+
+def broken(links):
+    return [
+        f"{target}#{anchor}"
+        for target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+
+
 @every_page
 def test_links_lead_somewhere(page):
-    for target, anchor in links_of(page):
-        assert target.exists(), target
-        assert not anchor or anchor in anchors_of(target), f"{target}#{anchor}"
+    assert broken(links_of(page) + paths_named_in(page)) == []
 
 
-def test_the_readme_leads_to_the_index_and_that_to_every_page():
-    index = DOCS / "README.md"
+@pytest.mark.parametrize("folder", ["src/giveway", "deploy", "examples", "benchmarks"])
+def test_paths_in_messages_comments_and_the_charts_notes_lead_somewhere(folder):
+    files = [
+        path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"
+    ]
 
-    assert index in dict(links_of(README))
-    assert set(dict(links_of(index))) == set(PAGES) - {README, index}
+    assert files
+    for file in files:
+        assert broken(paths_named_in(file)) == [], file
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - set(dict(links_of(README))) == {README}
+
+
+def test_the_readmes_figures_are_those_of_the_benchmarks():
+    """Those that the README derives, by division or by rounding, are left out."""
+    number = re.compile(r"\d+(?:[,.]\d+)*")
+    figures = README.read_text().partition("## Figures")[2].partition("\n## ")[0]
+    derived = {"11", "0.3", "1.0"}
+    measured = set(number.findall(page_named("benchmarks").read_text()))
+
+    assert number.search(figures)
+    assert set(number.findall(figures)) - derived <= measured
 
 
 @every_page

@@ -1,9 +1,23 @@
-"""The tutorial works from start to end, and shows its follower no warning or error."""
+"""The tutorial works from start to end, prints what it quotes, and shows no warning or error."""
 
+import getpass
 import re
 
 from tests.drivers.local.harness import Job
 from tests.manual.pages import SCOLDING, blocks_of, page_named
+
+# A block of commands, and the next block if that quotes their output.
+STEP = re.compile(r"^```sh\n([^`]*)```\n(?:(?:(?!```).*\n)*```text\n([^`]*)```)?", re.MULTILINE)
+
+
+def wording_of(output):
+    """Return the lines of an output, without what differs from one run or reader to the next."""
+    output = re.sub(r"/\S+/policy.yaml", "PATH", output)
+    output = re.sub(r"\b[A-Z][a-z]{2} +\d+ [\d:]+", "DATE", output)
+    output = re.sub(r"\b\d+m( \d+s)?\b", "0s", output)
+    output = re.sub(r"\d+(\.\d+)?", "0", output)
+    output = re.sub(rf"\b{re.escape(getpass.getuser())}\b", "user", output)
+    return [" ".join(line.split()) for line in output.splitlines()]
 
 
 class Terminal:
@@ -14,18 +28,21 @@ class Terminal:
         self.session = reader.machine.folder / "session"
         # The tutorial's state folder is then the machine's, whose processes are cleared away.
         self.session.write_text(f"PWD={reader.machine.folder}")
-        self.blocks = iter(blocks_of(page_named("tutorial")))
+        self.steps = iter(STEP.findall(page_named("tutorial").read_text()))
 
     def skips(self, having):
-        assert having in next(self.blocks)
+        script, _ = next(self.steps)
+        assert having in script
 
     def types(self, having):
         """Type the tutorial's next block, which has this text in it."""
-        script = next(self.blocks)
+        script, quoted = next(self.steps)
         assert having in script
         restore = f'set -a; source {self.session}; cd "$PWD"'
         output = self.reader.types(f"{restore}\n{script}\nexport -p > {self.session}")
         assert not SCOLDING.search(output), output
+        printed = wording_of(output)
+        assert [line for line in wording_of(quoted) if line not in printed] == [], output
         return output
 
 
@@ -59,7 +76,7 @@ def test_the_tutorial(reader):
     replay = terminal.types("giveway simulate")
     training.reaches("cancelled")
     terminal.types("giveway stop")
-    assert next(terminal.blocks, None) is None
+    assert next(terminal.steps, None) is None
 
     # A replay is the same every time, so its figures are exactly those that the page shows.
     shown = blocks_of(page_named("tutorial"), "text")[-1]
