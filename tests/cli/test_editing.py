@@ -1,4 +1,4 @@
-"""What helps with typing: the policy's schema, and a shell's completion."""
+"""The policy's schema serves editors, and the completion scripts serve shells."""
 
 import json
 import re

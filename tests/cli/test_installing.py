@@ -1,4 +1,4 @@
-"""What a user installs: the wheel, and the systemd unit."""
+"""The wheel is whole, with no checkout beside it, and systemd accepts the unit."""
 
 import json
 import os
@@ -12,13 +12,13 @@ from functools import partial
 import pytest
 
 from tests.drivers.kubernetes.harness.manifests import node
-from tests.drivers.local.harness import Machine
+from tests.manual.pages import SCOLDING, Reader, block
 from tests.support import ROOT, lacking
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """The command, from a wheel."""
+    """Build the wheel, install it in a new environment, and return its `giveway` program."""
     tmp_path = tmp_path_factory.mktemp("wheel")
     elsewhere = tmp_path / "elsewhere"
     python = elsewhere / "bin/python"
@@ -34,7 +34,47 @@ def installed(tmp_path_factory):
     return elsewhere / "bin/giveway"
 
 
-def test_the_wheel_runs_the_demo_and_a_job_an_audit_and_a_replay(installed, tmp_path):
+@pytest.fixture
+def newcomer(installed, machine):
+    """Return a reader of the manual whose `giveway` and `python` are those of the wheel."""
+    reader = Reader(machine)
+    machine.environment["PATH"] = os.pathsep.join([str(installed.parent), os.defpath])
+    machine.environment.pop("PYTHONPATH", None)
+    return reader
+
+
+def test_the_first_steps_of_the_readme_need_no_checkout(newcomer, installed):
+    package = newcomer.types("python -c 'import giveway; print(giveway.__file__)'")
+    assert package.startswith(str(installed.parent.parent))
+    first_steps = block("README", "giveway why 1")
+    until_it_trains = 'until [ "$(giveway logs 1)" ]; do sleep 0.1; done'
+
+    output = newcomer.types(first_steps.replace("sleep 3", until_it_trains))
+
+    assert not SCOLDING.search(output), output
+    for phrase in ("giving way to job 2", "GPU-hours", "http://127.0.0.1:", "Mean delay"):
+        assert phrase in output
+
+
+def test_the_wheel_writes_out_the_examples_the_unit_and_the_starter_policies(newcomer):
+    newcomer.types("giveway examples")
+
+    folder = newcomer.file("giveway-examples")
+    written = files_in(folder)
+    assert written == files_in(ROOT / "examples") | files_in(ROOT / "deploy")
+    assert {"systemd/giveway.service", "helm/giveway/templates/_helpers.tpl"} <= set(written)
+    for policy in ("policy.yaml", "systemd/policy.yaml"):
+        assert "is valid" in newcomer.types(f"giveway check {folder / policy}")
+    assert json.loads(newcomer.types("giveway schema"))["properties"]
+
+
+def files_in(folder):
+    """Return the content of each file under a folder, by its relative path."""
+    paths = [path for path in folder.rglob("*") if "__pycache__" not in path.parts]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
+
+
+def test_the_wheel_runs_the_demo(installed, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
 
@@ -53,13 +93,11 @@ def test_the_wheel_runs_the_demo_and_a_job_an_audit_and_a_replay(installed, tmp_
     assert "no save" not in " ".join(demo.stdout.split())
     assert not list(scratch.iterdir())
 
-    machine = Machine(tmp_path)
+
+def test_the_wheel_runs_a_job_and_writes_its_pages(installed, machine):
     machine.environment["GIVEWAY_VIRTUAL_GPUS"] = "2"
     giveway = partial(machine.giveway, program=[installed])
-    try:
-        assert giveway("run", "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "0\n"
-    finally:
-        machine.clear_away()
+    assert giveway("run", "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "0\n"
     nodes = {"kind": "List", "items": [node("n0") | {"kind": "Node"}]}
     (machine.work / "cluster.json").write_text(json.dumps(nodes))
     giveway("audit", "cluster.json", "--html=audit.html")

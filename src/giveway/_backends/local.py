@@ -162,7 +162,7 @@ class LocalBackend:
     def _change(self, operation: str, **arguments: object) -> Reply:
         """Ask for a change to a job, and pass on the server's warnings."""
         reply = ask(self._home, operation, **arguments)
-        for warning in reply["warnings"]:
+        for warning in reply.pop("warnings"):
             self._remark(f"warning: {warning}")
         return reply
 
