@@ -3,18 +3,23 @@ BIN := .venv/bin
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
+# See tests/ordering.py.
+IN_OUR_ORDER := --dist loadgroup --no-loadscope-reorder
 
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow bench lint install frameworks kubernetes
+.PHONY: demo test test-fast test-slow bench lint install frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
 
-# More workers than two cores, since many tests spend their time waiting.
+# There are more workers than two cores, since many tests spend their time waiting.
 test: install frameworks kubernetes
-	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 8 $(IN_OUR_ORDER) -m "not slow"
+
+test-fast: install
+	$(BIN)/pytest -n 4 $(IN_OUR_ORDER) -m fast
 
 test-slow: install frameworks kubernetes
 	$(BIN)/pytest -n 2 -m slow

@@ -1,6 +1,7 @@
-"""This module lists the fixtures that any test may use."""
+"""This module lists the plugins that order the tests, and give them their fixtures."""
 
 pytest_plugins = [
+    "tests.ordering",
     "tests.fixtures",
     "tests.drivers.local.fixtures",
     "tests.drivers.kubernetes.fixtures",

@@ -12,7 +12,7 @@ from giveway.checkpoint import _discovery as discovery
 from giveway.checkpoint import _notice as notice
 from tests.checkpoint.runs import need
 
-pytestmark = pytest.mark.xdist_group("frameworks")
+pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture

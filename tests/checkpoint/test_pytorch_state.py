@@ -9,7 +9,7 @@ import pytest
 from giveway.checkpoint import CheckpointError
 from tests.checkpoint.runs import need
 
-pytestmark = pytest.mark.xdist_group("frameworks")
+pytestmark = pytest.mark.frameworks
 
 LOADERS = [
     "shuffled",

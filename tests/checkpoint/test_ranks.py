@@ -8,8 +8,9 @@ import pytest
 from tests.checkpoint.runs import HERE, holds_at, need, outside_giveway, python, story
 from tests.support import lacking
 
+pytestmark = pytest.mark.long
 
-@pytest.mark.long
+
 def test_an_elastic_job_saves_slowly_on_two_ranks_and_resumes_on_one_and_on_two(machine):
     need("torch")
     *steps, expected = story(outside_giveway(machine.folder / "alone", HERE / "sharded.py").stdout)

@@ -5,6 +5,7 @@ The seed is fixed. Set GIVEWAY_TEST_SEED and GIVEWAY_TEST_STORIES to search furt
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -163,6 +164,7 @@ class Stories(RuleBasedStateMachine):
         self.cluster.settle()
 
 
+@pytest.mark.long
 def test_invariants_hold_and_evictions_come_to_an_end():
     run_state_machine_as_test(
         seed(int(os.environ.get("GIVEWAY_TEST_SEED", "1")))(Stories),

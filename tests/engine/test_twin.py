@@ -53,6 +53,7 @@ def test_the_twin_notices_a_bound_that_is_too_high(monkeypatch):
         play_quick_seeds()
 
 
+@pytest.mark.long
 def test_the_twin_notices_a_missed_wake_up(monkeypatch):
     note_change = State.note_change
 

@@ -30,6 +30,8 @@ from tests.drivers.kubernetes.harness import manifests
 from tests.fuzz import readers, samples
 from tests.fuzz.mutations import NUMBERS, files_of, texts_like, trees_like, words
 
+pytestmark = pytest.mark.long
+
 _EXAMPLES = os.environ.get("GIVEWAY_FUZZ_EXAMPLES")
 _LONGEST_MESSAGE = 1000
 

@@ -89,6 +89,7 @@ def test_past_a_limit_is_refused_with_its_name(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", INSIDE)
+@pytest.mark.long
 def test_at_a_limit_is_read(case, tmp_path):
     read, content, is_whole = INSIDE[case]
 

@@ -54,6 +54,7 @@ def _is_listed(name):
     return re.search(rf"`{name}(\[\])?`", REFERENCE)
 
 
+@pytest.mark.frameworks
 def test_python_names_are_still_there():
     today = {line for name in surface.MODULES for line in surface.python(name)}
 
@@ -136,6 +137,7 @@ def test_a_state_folder_opens_whole_and_its_jobs_go_on(release, machine):
     assert sum(line["runs"] for line in stored.statement(machine)) == runs_before + 3
 
 
+@pytest.mark.frameworks
 def test_checkpoints_resume(release, tmp_path):
     need("torch")
     folder = shutil.copytree(release / "checkpoints", tmp_path / "checkpoints")

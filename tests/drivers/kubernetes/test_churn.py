@@ -4,6 +4,8 @@ import random
 import time
 from collections import Counter
 
+import pytest
+
 from tests.drivers.kubernetes.harness.kubelets import holds_a_place
 from tests.drivers.kubernetes.harness.manifests import gang, replicated
 from tests.support import eventually
@@ -32,6 +34,7 @@ def leader_of(cluster):
     )
 
 
+@pytest.mark.long
 def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     cluster, chance = own_cluster.add_nodes(NODES), random.Random(7)
     teams = {team: {"guarantee": 24, "protected": 16} for team in "abc"}

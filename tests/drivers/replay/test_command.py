@@ -84,6 +84,7 @@ def test_bad_input_loses_nothing(tmp_path):
 
 
 @needs_venus
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("baseline", "nodes", "published"),
     [
@@ -102,6 +103,7 @@ def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published
 
 
 @needs_venus
+@pytest.mark.long
 @pytest.mark.parametrize(
     "nodes", ["nodes.csv", pytest.param("nodes-tight.csv", marks=pytest.mark.slow)]
 )

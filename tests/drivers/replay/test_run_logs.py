@@ -89,6 +89,7 @@ def test_a_contended_history(tmp_path):
 
 
 @needs_venus
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("nodes", "pinned"),
     [

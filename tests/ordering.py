@@ -1,0 +1,66 @@
+"""This plugin orders the tests, shares them among workers, and marks the fast ones.
+
+Tests on Kubernetes mostly wait, and the long ones mostly compute, so both start at once. The short
+tests come last, and keep every core busy until the end. It takes xdist's `--dist loadgroup`.
+"""
+
+import gc
+import itertools
+
+import pytest
+
+_SHARED_CONTROL_PLANES = 4
+"""Each worker that runs a test on Kubernetes starts a control plane, so only this many do."""
+_COSTLY_MARKS = {"slow", "long", "frameworks"}
+_COSTLY_FIXTURES = {
+    "programs",  # Kubernetes
+    "chromium",
+    "postgres",
+    "nvml_library",  # A C compiler, and waits for telemetry
+    "installed",  # The wheel
+    "reader",  # The manual's commands
+    "load",  # The fault tests
+}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking what is imported, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+# It runs first, since xdist and `-m` read the marks in the same hook.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    planes = itertools.cycle(range(_SHARED_CONTROL_PLANES))
+    for test in items:
+        if "plane" in test.fixturenames:
+            test.add_marker(pytest.mark.xdist_group(f"plane-{next(planes)}"))
+        elif test.get_closest_marker("frameworks"):
+            test.add_marker(pytest.mark.xdist_group("frameworks"))
+        if _is_fast(test):
+            test.add_marker(pytest.mark.fast)
+    if config.getoption("loadgroup", default=False):
+        items.sort(key=_rank)
+
+
+def _is_fast(test):
+    marks = {mark.name for mark in test.iter_markers()}
+    return marks.isdisjoint(_COSTLY_MARKS) and _COSTLY_FIXTURES.isdisjoint(test.fixturenames)
+
+
+def _rank(test):
+    if test.get_closest_marker("xdist_group"):
+        return 0
+    if test.get_closest_marker("long"):
+        return 1
+    if not _is_fast(test):
+        return 2
+    if "machine" in test.fixturenames:
+        return 3
+    return 4
