@@ -1,26 +1,42 @@
-"""Clusters as kubectl would save them."""
+"""These helpers build clusters as kubectl would save them, and audit them."""
 
+import io
 import json
 import time
+from collections import Counter
 from datetime import UTC, datetime
+
+from ruamel.yaml import YAML
 
 from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import MEMORY, UTIL, series
 from tests.support import giveway
 
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.memory": "81559"}
+TIME_SLICED = {"nvidia.com/gpu.product": "Tesla-T4-SHARED", "nvidia.com/gpu.replicas": "4"}
 A_MONTH = 730 * 4
-"""Of one GPU, at the price that these tests state."""
+"""The monthly cost of one GPU, at the price that these tests state."""
 
 
 def ago(hours):
     return datetime.fromtimestamp(time.time() - hours * 3600, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def as_yaml(*documents):
+    text = io.StringIO()
+    # The copy through JSON shares no objects, so the YAML has no aliases.
+    YAML(typ="safe").dump_all(json.loads(json.dumps(documents)), text)
+    return text.getvalue()
+
+
 class Dump:
+    """This is a saved cluster that a test adds to, with a scrape of its GPUs."""
+
     def __init__(self, folder):
-        self.folder, self.items, self.values = folder, [], {}
-        self._next_card = {}
+        self.folder = folder
+        self.items = []
+        self.values = {}
+        self._cards_used = Counter()
 
     def add(self, kind, body, version="v1"):
         self.items.append({"apiVersion": version, "kind": kind, **body})
@@ -36,14 +52,17 @@ class Dump:
     ):
         """`busy` has a per cent for each card. A waiting pod's `on` is a pool, after a ?."""
         waits = not on or on.startswith("?")
-        where = {"nodeSelector": {"pool": on[1:]} if on else {}} if waits else {"nodeName": on}
+        where = {"nodeName": on}
+        if waits:
+            where = {"nodeSelector": {"pool": on[1:]} if on else {}}
         body = manifests.pod(name, gpus, schedulerName="default-scheduler", **where, **spec)
         body["metadata"] |= {"namespace": team, "creationTimestamp": ago(age)}
         bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": ago(age)}
         state = {"phase": "Pending"} if waits else {"phase": "Running", "conditions": [bound]}
         self.add("Pod", body | {"status": state | dict(status)})
         for value in busy:
-            card = self._next_card[on] = self._next_card.get(on, -1) + 1
+            card = self._cards_used[on]
+            self._cards_used[on] += 1
             self.values[series(UTIL, on, card, f"{team}/{name}")] = value
             self.values[series(MEMORY, on, card, f"{team}/{name}")] = memory
         return self
@@ -57,7 +76,9 @@ class Dump:
         return f"--dcgm={self.folder / 'dcgm.txt'}"
 
     def audit(self, *words):
-        return audit(self.save(), *([self.scrape()] if self.values and not words else []), *words)
+        if self.values and not words:
+            words = [self.scrape()]
+        return audit(self.save(), *words)
 
 
 def audit(*words, **options):
@@ -81,7 +102,7 @@ def quota(team, has, uses):
 
 
 def wasteful(dump):
-    """One of each kind, in pools of their own. Returns what an audit has to find."""
+    """Add each kind of waste, in a pool of its own. Return what an audit has to find."""
     crashing = {
         "name": "main",
         "restartCount": 41,

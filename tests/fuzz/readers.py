@@ -8,9 +8,9 @@ from unittest import mock
 import msgspec
 
 from giveway import whatif
-from giveway._audit.cluster import Cluster
-from giveway._audit.exporter import fleet_of_exporter
-from giveway._audit.files import Saved
+from giveway._audit.readers.cluster import fleet_of_cluster
+from giveway._audit.readers.exporter import fleet_of_exporter
+from giveway._audit.readers.files import SavedFiles
 from giveway._audit.report import audit
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.status.report import status_of
@@ -64,14 +64,14 @@ def quotas(name):
 
 
 def audited(name):
-    saved = Saved()
+    saved = SavedFiles()
     usual = Policy()
     saved.read(name)
     telemetry = snapshot_of(saved.samples, NOW) if saved.has_telemetry else None
-    if telemetry and not saved.objects.seen:
+    if telemetry and not saved.has_cluster:
         found = fleet_of_exporter(telemetry, NOW)
     else:
-        found = Cluster(saved.objects, usual, NOW).fleet(name, telemetry)
+        found = fleet_of_cluster(saved.objects, usual, telemetry, title=name, at=NOW)
     return printable(audit(found, usual.idle, Prices.of_policy(usual)))
 
 

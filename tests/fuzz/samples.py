@@ -6,7 +6,7 @@ from tests.audit.dumps import H100, quota
 from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import ENGINE, MEMORY, UTIL, series
 from tests.support import ROOT
-from tests.whatif.test_quotas import GPU, kueue, thing
+from tests.whatif.quotas.manifests import GPU, kueue, thing
 
 _SLURM = ROOT / "tests/sources/slurm"
 _NOON = "2030-01-31T12:00:00Z"

@@ -25,7 +25,7 @@ from giveway._sources.slurm.tres import parse_tres
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._ranks import SINGLE_PROCESS
-from tests.audit.test_input import as_yaml
+from tests.audit.dumps import as_yaml
 from tests.drivers.kubernetes.harness import manifests
 from tests.fuzz import readers, samples
 from tests.fuzz.mutations import NUMBERS, files_of, texts_like, trees_like, words

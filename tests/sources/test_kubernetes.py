@@ -9,8 +9,7 @@ import pytest
 from giveway import whatif
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 from giveway.whatif._inputs import read_history
-from tests.audit.dumps import H100
-from tests.audit.test_input import as_yaml
+from tests.audit.dumps import H100, as_yaml
 from tests.drivers.kubernetes.harness import manifests
 from tests.prometheus import Prometheus
 from tests.support import assert_refused, giveway

@@ -1,119 +1,171 @@
-"""A fleet at one moment, whatever it was read from."""
+"""This module describes a fleet at one moment, whatever it was read from.
+
+Throughout the audit, an amount called `gpus` is in thousandths of a GPU, and one called `devices`
+counts whole GPUs and slices alike.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._engine import NodeFilter, Resources
-from giveway._model.resources import Node, Task
+from giveway._model.resources import Binding, Node, Task
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Span
 
-SETTLES_WITHIN = 300
-"""Seconds for which a pod that is coming or going is no waste."""
-
-Importance = tuple[int, int]
-"""Lower matters more: the tier's place, and then the priority, negated."""
+SETTLING_TIME = 300
+"""The seconds for which a pod may be starting or terminating before it counts as waste."""
 
 
-class Seat(NamedTuple):
-    """What one pod, or one job on this machine, holds. `memory` is each device's, in MiB."""
+class Rank(NamedTuple):
+    """A rank says how important a job is. A lower rank is more important."""
 
-    node: str
+    tier_index: int = 0
+    negated_priority: int = 0
+    """This orders only the pods that have no tier."""
+
+
+class Allocation(NamedTuple):
+    """An allocation is the GPUs of one pod, or one device of a job on this machine."""
+
     model: str
     devices: int
     gpus: int
     memory: int = 0
+    """The memory of each device in MiB, or 0 if it is not known."""
+    node: str = ""
     resource: str = ""
-    part: Task = Task(0)
+    """The Kubernetes resource by which the pod has its devices."""
+    task: Task = Task(0)
+    """Everything that the pod requests."""
 
 
 @dataclass(eq=False, kw_only=True)
-class Holder:
-    """A gang is one holder. `steps` go with the fleet's spans.
-
-    `trouble` says why none of its work can be running. `idle_for` is what a scheduler has seen.
-    """
+class RunningJob:
+    """A running job holds GPUs. It is a pod, a whole gang, or a job or process on this machine."""
 
     id: str
     team: str
-    seats: list[Seat]
-    steps: list[SpanUsage | None]
-    since: float
+    started_at: float
+    allocations: list[Allocation] = field(default_factory=list)
+    usage: list[SpanUsage | None] = field(default_factory=list)
+    """What was measured in each of the fleet's spans."""
     tier: str = ""
-    importance: Importance = (0, 0)
+    rank: Rank = field(default_factory=Rank)
     interactive: bool = False
     serving: bool = False
-    trouble: str | None = None
+    not_running_reason: str | None = None
+    """Why none of its containers can be using its GPUs, if none can."""
     missing_pods: int = 0
+    """How many more of its pods must be bound before it can work."""
     idle_for: float = 0
+    """The seconds for which a Giveway server has seen it idle."""
 
     @property
     def gpus(self) -> int:
-        return sum(seat.gpus for seat in self.seats)
+        return sum(allocation.gpus for allocation in self.allocations)
 
 
 @dataclass(eq=False, kw_only=True)
-class Waiter:
-    """Each part names its GPUs among its extras. `held_by` says what keeps it from a scheduler.
-
-    Unless it `needs_all`, each part is of use by itself.
-    """
+class PendingJob:
+    """A pending job is a pod, a gang or a Job that waits for GPUs."""
 
     id: str
     team: str
-    parts: list[Task]
-    since: float
-    tier: str = ""
-    importance: Importance = (0, 0)
-    held_by: str | None = None
-    models: tuple[str, ...] = ()
-    needs_all: bool = True
+    submitted_at: float
+    tasks: list[Task]
+    """One for each waiting pod. Each names its GPU resource among its extended resources."""
+    tier: str
+    rank: Rank
+    models: tuple[str, ...]
+    """The GPU models that it accepts. With none, it accepts any."""
+    blocked_by: str | None
+    """The quota that keeps it from being scheduled, in words, if one does."""
+    is_gang: bool = True
+    """Whether its tasks must all start together. If not, each is of use by itself."""
 
 
 @dataclass(eq=False)
-class Site:
-    """A node. `sizes` has what one of each GPU resource is, in thousandths of a card."""
+class FleetNode:
+    """This is a node, with what is free on it."""
 
     node: Node
-    room: Resources
-    sizes: dict[str, int]
+    free: Resources
+    device_sizes: dict[str, int]
+    """The size of one device of each GPU resource, in thousandths of a GPU."""
     is_down: bool = False
-    suits: NodeFilter = field(init=False)
+    """Whether its free GPUs cannot be counted on, as when it is not ready."""
+    node_filter: NodeFilter = field(init=False)
 
     def __post_init__(self) -> None:
-        self.suits = NodeFilter(self.node)
+        self.node_filter = NodeFilter(self.node)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
 
     @property
     def model(self) -> str:
         return self.node.devices[0].model if self.node.devices else ""
 
     @property
-    def free(self) -> int:
-        return sum(
-            max(0, self.room.extended.get(name, 0)) * size for name, size in self.sizes.items()
-        )
+    def free_gpus(self) -> int:
+        return sum(self.free_devices(name) * size for name, size in self.device_sizes.items())
+
+    def free_devices(self, resource: str) -> int:
+        return max(0, self.free.extended.get(resource, 0))
+
+    def refusal(self, task: Task) -> str | None:
+        """Return which of a task's selectors or of the node's taints keeps them apart, if any."""
+        return self.node_filter.filter(task)
+
+    def allocate(self, task: Task) -> None:
+        self.free = self.free.sub(binding_of(task))
+
+
+def binding_of(task: Task) -> Binding:
+    """Return a binding to no particular devices, which an audit only counts."""
+    return Binding("", (), task)
 
 
 class Quota(NamedTuple):
-    """In thousandths of a GPU."""
+    """This is a team's quota of GPUs, and how much of it is in use."""
 
     team: str
-    has: int
-    uses: int
+    limit: int
+    used: int
+
+    @property
+    def unused(self) -> int:
+        return self.limit - self.used
+
+
+class ServerPrices(NamedTuple):
+    """These are the prices in the policy of a Giveway server on this machine."""
+
+    by_model: dict[str, float]
+    currency: str
 
 
 @dataclass(kw_only=True)
 class Fleet:
-    """`gpus` are thousandths by model. `notes` say what could not be seen."""
+    """A fleet is everything that an audit knows about some GPUs and the jobs that want them."""
 
     title: str
     at: float
+    """The time that it describes."""
     gpus: dict[str, int]
-    holders: list[Holder]
+    """Its size, by model."""
+    running: list[RunningJob]
+    pending: list[PendingJob] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    waiters: list[Waiter] = field(default_factory=list)
-    sites: list[Site] = field(default_factory=list)
+    """The spans of time that telemetry covers, oldest first. A snapshot's has no length."""
+    nodes: list[FleetNode] = field(default_factory=list)
     quotas: list[Quota] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    prices: tuple[dict[str, float], str] | None = None
-    """Those of a running server, and their currency."""
+    """Warnings about what could not be seen."""
+    prices: ServerPrices | None = None
+
+
+def is_snapshot(spans: list[Span]) -> bool:
+    """Return whether telemetry has no history."""
+    return all(since == until for since, until in spans)

@@ -1,6 +1,5 @@
-"""Reading whatever an audit has been pointed at."""
+"""This module reads whatever an audit has been pointed at, and builds a Fleet from it."""
 
-import contextlib
 import math
 import time
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from giveway._audit.cluster import Cluster
-from giveway._audit.exporter import fleet_of_exporter
-from giveway._audit.files import Saved
 from giveway._audit.fleet import Fleet
-from giveway._audit.machine import ThisMachine, read_cards
+from giveway._audit.readers.cluster import fleet_of_cluster
+from giveway._audit.readers.exporter import fleet_of_exporter
+from giveway._audit.readers.files import SAVE_COMMAND, SavedFiles
+from giveway._audit.readers.machine import ThisMachine, sample_gpus
 from giveway._kube.client.api import Api
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
@@ -21,117 +20,155 @@ from giveway._policy.schema import Policy
 from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
+from giveway._service.reports import Report
 from giveway._sources.files.http_body import read_body
 from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
 from giveway._sources.telemetry.series import Telemetry
 from giveway._sources.telemetry.snapshots import MAX_SCRAPE_MIB, snapshot_of
 
-_FINE_SPANS, _COARSE_SPANS = 24, 96
-_SHORTEST_SPAN = 120
-_SCRAPE_WITHIN = 30
+_FINE_SPANS = 24
+_COARSE_SPANS = 96
+_MIN_SPAN_SECONDS = 120
+_SCRAPE_TIMEOUT = 30
 
 
 class Sources(NamedTuple):
+    """These are the things that the user has named for an audit to read."""
+
     files: list[str]
-    target: ClusterConfig | None
+    cluster: ClusterConfig | None
     scrapes: list[str]
+    """The files or URLs of dcgm-exporter's output."""
     prometheus: PrometheusAccess | None
     window: float
-
-
-def history_of(now: float, window: float, after: float) -> list[QueryRange]:
-    """In fine steps for the span that decides idleness, and before it in coarse ones."""
-    length = max(math.ceil(after / _FINE_SPANS), min(_SHORTEST_SPAN, math.ceil(after)))
-    spans = math.ceil(after / length)
-    fine = QueryRange(int(now) - length * spans, length, spans)
-    rest = window - length * spans
-    length = max(length, math.ceil(rest / _COARSE_SPANS))
-    spans = max(0, round(rest / length))
-    return [QueryRange(fine.since - length * spans, length, spans), fine]
+    """How many seconds of history to read from Prometheus."""
 
 
 async def gather(sources: Sources, policy: Policy) -> Fleet:
-    saved, target = Saved(), sources.target
+    """Read the named cluster; else this machine, or an exporter's GPUs; else kubectl's cluster."""
+    saved = await _read_files(sources)
+    if saved.has_cluster and sources.cluster:
+        raise UserError("both a saved cluster and a live one were given. Audit one at a time.")
+    if saved.has_telemetry and sources.prometheus:
+        raise UserError("both a scrape and --prometheus were given. Give only one of them.")
+    at = min(saved.written_at, time.time()) if saved.has_cluster else time.time()
+    telemetry = await _read_telemetry(sources, saved, at, policy)
+
+    config = sources.cluster
+    if not saved.has_cluster and not config:
+        if fleet := await _fleet_without_cluster(telemetry, at):
+            return fleet
+        config = _default_cluster()
+
+    file_names = [name.rpartition("/")[2] for name in sources.files if name != "-"]
+    title = ", ".join(file_names) or "a saved cluster"
+    if config:
+        async with Api(Credentials(config)) as api:
+            await saved.objects.list_from(api)
+            title = f"the cluster at {api.address}"
+    fleet = fleet_of_cluster(saved.objects, policy, telemetry, title=title, at=at)
+    if fleet.gpus:
+        return fleet
+    if any(saved.objects.all(kinds.NODES)):
+        raise UserError(f"{title}: none of its nodes has a GPU. Check the device plugin.")
+    raise UserError(f"{title}: no node is listed. Save the cluster with: {SAVE_COMMAND}")
+
+
+async def _read_files(sources: Sources) -> SavedFiles:
+    saved = SavedFiles()
     for name in sources.files:
         saved.read(name)
     for name in sources.scrapes:
         if name.startswith(("http://", "https://")):
-            saved.take(await _scrape(name), str(URL(name).with_user(None)))
+            content = await _scrape(name)
+            saved.read_bytes(content, source=str(URL(name).with_user(None)))
         else:
             saved.read(name)
-    objects = saved.objects
-    if objects.seen and target:
-        raise UserError("there is both a saved cluster and a live one. Audit one at a time.")
-    if saved.has_telemetry and sources.prometheus:
-        raise UserError("there is both a scrape and --prometheus. Give one of them.")
-    at = min(saved.at, time.time()) if objects.seen else time.time()
-    telemetry = snapshot_of(saved.samples, at) if saved.has_telemetry else None
-    if sources.prometheus:
-        async with Prometheus(sources.prometheus) as prometheus:
-            steps = history_of(at, sources.window, policy.idle.after)
-            telemetry = await prometheus.read(*steps, in_full=True)
-    if telemetry and not telemetry.all_series():
-        telemetry.warnings.append("there is no series of dcgm-exporter's for that time.")
-    if not (objects.seen or target):
-        if fleet := await _without_a_cluster(telemetry, at):
-            return fleet
-        target = _usual_cluster()
-    title = (
-        ", ".join(name.rpartition("/")[2] for name in sources.files if name != "-")
-        or "a saved cluster"
+    return saved
+
+
+async def _scrape(url: str) -> bytes:
+    timeout = aiohttp.ClientTimeout(total=_SCRAPE_TIMEOUT)
+    try:
+        async with aiohttp.ClientSession(timeout=timeout) as session, session.get(url) as response:
+            if response.status != 200:
+                raise _scrape_error(f"it answers {response.status}")
+            body = await read_body(response, MAX_SCRAPE_MIB << 20)
+    except OSError as error:
+        raise _scrape_error(str(error) or type(error).__name__) from None
+    except (aiohttp.ClientError, ValueError) as error:
+        # The text of these can quote the URL, with its password.
+        raise _scrape_error(type(error).__name__) from None
+    if body is None:
+        raise _scrape_error(f"its answer is larger than {MAX_SCRAPE_MIB} MiB")
+    return body
+
+
+def _scrape_error(cause: str) -> UserError:
+    return UserError(
+        f"--dcgm: {cause}. Give an exporter's URL, as in http://HOST:9400/metrics.", 69
     )
-    if target:
-        async with Api(Credentials(target)) as api:
-            await objects.read(api)
-            title = f"the cluster at {api.address}"
-    fleet = Cluster(objects, policy, at).fleet(title, telemetry)
-    if not fleet.gpus:
-        listed = any(objects.all(kinds.NODES))
-        cause = "none of its nodes has a GPU" if listed else "no node is listed"
-        mend = "Check the device plugin." if listed else "Save: kubectl get nodes,pods -A -o json"
-        raise UserError(f"{title}: {cause}. {mend}")
-    return fleet
 
 
-async def _without_a_cluster(telemetry: Telemetry | None, at: float) -> Fleet | None:
-    readings, status = await read_cards(), None
-    with contextlib.suppress(UserError):
-        status = ask(find_home(), "status")
+async def _read_telemetry(
+    sources: Sources, saved: SavedFiles, at: float, policy: Policy
+) -> Telemetry | None:
+    if sources.prometheus:
+        ranges = _query_ranges(at, sources.window, policy.idle.after)
+        async with Prometheus(sources.prometheus) as prometheus:
+            telemetry = await prometheus.read(*ranges, in_full=True)
+    elif saved.has_telemetry:
+        telemetry = snapshot_of(saved.samples, at)
+    else:
+        return None
+    if not telemetry.all_series():
+        telemetry.warnings.append("no dcgm-exporter series was found for that time.")
+    return telemetry
+
+
+def _query_ranges(now: float, window: float, idle_after: float) -> list[QueryRange]:
+    """Divide the window: finely for the recent time that decides idleness, and coarsely before."""
+    shortest = min(_MIN_SPAN_SECONDS, math.ceil(idle_after))
+    fine_length = max(math.ceil(idle_after / _FINE_SPANS), shortest)
+    fine_count = math.ceil(idle_after / fine_length)
+    fine = QueryRange(int(now) - fine_length * fine_count, fine_length, fine_count)
+
+    rest = window - fine_length * fine_count
+    coarse_length = max(fine_length, math.ceil(rest / _COARSE_SPANS))
+    coarse_count = max(0, round(rest / coarse_length))
+    coarse = QueryRange(fine.since - coarse_length * coarse_count, coarse_length, coarse_count)
+    return [coarse, fine]
+
+
+async def _fleet_without_cluster(telemetry: Telemetry | None, at: float) -> Fleet | None:
+    """Return this machine's fleet, unless the telemetry is of other GPUs. None if it has no GPU."""
+    readings = await sample_gpus()
+    status = _server_status()
     machine = ThisMachine(readings, status)
-    if telemetry and not machine.is_in(telemetry):
+    if telemetry and not machine.appears_in(telemetry):
         if not telemetry.all_series():
-            raise UserError(
-                "there is no series of dcgm-exporter's there. Check the file or address."
-            )
+            raise UserError("no dcgm-exporter series was found there. Check the file or address.")
         return fleet_of_exporter(telemetry, at)
-    if readings[-1].error and not readings[-1].absent and not status:
-        raise UserError(
-            f"this machine's GPUs cannot be read: {readings[-1].error}. Check nvidia-smi."
-        )
+    latest = readings[-1]
+    if latest.error and not latest.absent and not status:
+        raise UserError(f"this machine's GPUs cannot be read: {latest.error}. Check nvidia-smi.")
     fleet = machine.fleet(telemetry)
     return fleet if fleet.gpus else None
 
 
-def _usual_cluster() -> ClusterConfig:
+def _server_status() -> Report | None:
+    """Return the status of this machine's Giveway server, if one is running."""
+    try:
+        return ask(find_home(), "status")
+    except UserError:
+        return None
+
+
+def _default_cluster() -> ClusterConfig:
     try:
         return load_config(None)
     except UserError:
         raise UserError(
             "this machine has no NVIDIA GPU, and kubectl has no cluster. Give --kubeconfig, "
-            "or a file saved with: kubectl get nodes,pods -A -o json"
+            f"or a file saved with: {SAVE_COMMAND}"
         ) from None
-
-
-async def _scrape(url: str) -> bytes:
-    try:
-        timeout = aiohttp.ClientTimeout(total=_SCRAPE_WITHIN)
-        async with aiohttp.ClientSession(timeout=timeout) as session, session.get(url) as answer:
-            if answer.status != 200:
-                cause = f"it answers {answer.status}"
-            elif (body := await read_body(answer, MAX_SCRAPE_MIB << 20)) is None:
-                cause = f"its answer is larger than {MAX_SCRAPE_MIB} MiB"
-            else:
-                return body
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        cause = (isinstance(error, OSError) and str(error)) or type(error).__name__
-    raise UserError(f"--dcgm: {cause}. Give an exporter's URL, as in http://HOST:9400/metrics.", 69)

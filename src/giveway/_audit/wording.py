@@ -1,4 +1,6 @@
-"""What the terminal and the page both say of an audit."""
+"""This module sums up an audit's report in words, for both the terminal and the page."""
+
+from collections.abc import Iterator
 
 from giveway._policy.prices import HOURS_IN_A_MONTH
 from giveway._protocol.units import count_of, show_duration, show_money
@@ -6,53 +8,62 @@ from giveway._service.reports import Report
 
 
 def gpus(amount: float) -> str:
+    """Show an amount from a report, as in `2.86 GPUs`."""
     return count_of(round(amount, 2), "GPU")
 
 
 def headline(report: Report) -> str:
-    wasted, fleet = report["wasted"], report["fleet"]
+    """Return the audit's result in one sentence."""
+    wasted = report["wasted"]
+    fleet_size = gpus(report["fleet"]["gpus"])
     if not wasted["findings"]:
         unknown = report["use_unknown"]["gpus"]
-        but = f", but the use of {unknown:,g} is unknown" if unknown else ""
-        return f"No waste was found among {gpus(fleet['gpus'])}{but}."
+        reservation = f", but the use of {unknown:,g} is unknown" if unknown else ""
+        return f"No waste was found among {fleet_size}{reservation}."
     cost = show_money(wasted["monthly_cost"], report["currency"])
-    assumed = ", at an assumed price" * wasted["price_assumed"]
+    assumption = ", at an assumed price" if wasted["price_assumed"] else ""
     return (
-        f"{round(wasted['gpus'], 2):,g} of {gpus(fleet['gpus'])} are wasted: "
-        f"{cost} a month if that lasts{assumed}."
+        f"{round(wasted['gpus'], 2):,g} of {fleet_size} are wasted: "
+        f"{cost} a month if that lasts{assumption}."
     )
 
 
 def caveats(report: Report) -> list[str]:
-    """What a reader has to know before trusting the sums."""
-    said, currency = [], report["currency"]
+    """Return what a reader has to know before trusting the sums."""
+    notes = [note[0].upper() + note[1:] for note in report["notes"]]
+    return [*_about_telemetry(report), *_about_sums(report), *notes]
+
+
+def _about_telemetry(report: Report) -> Iterator[str]:
     if report["telemetry"] == "history":
-        firm = report["wasted_by_history"]
-        said.append(
-            f"Running jobs were measured over up to {show_duration(report['window'])}. "
-            f"{gpus(firm['gpus'])} of the waste rest on that. The rest is a snapshot of one moment."
+        yield (
+            f"Running jobs were measured over up to {show_duration(report['window'])}. That "
+            f"history accounts for {gpus(report['wasted_by_history']['gpus'])} of the waste. "
+            "The rest is from a snapshot of one moment."
         )
     elif report["telemetry"] == "snapshot":
-        said.append(
+        yield (
             "This is a snapshot, not an average: a job that is idle now may be busy in a minute. "
             "Give --prometheus for history."
         )
     if unknown := report["use_unknown"]["gpus"]:
-        mend = " Give --prometheus or --dcgm." * (report["telemetry"] == "none")
-        said.append(
+        advice = " Give --prometheus or --dcgm." if report["telemetry"] == "none" else ""
+        yield (
             f"The use of {unknown:,g} of the {gpus(report['held']['gpus'])} held is unknown, "
-            f"so idleness among them is not counted.{mend}"
+            f"so idleness among them is not counted.{advice}"
         )
+
+
+def _about_sums(report: Report) -> Iterator[str]:
     if report["assumed_price"]:
+        price = show_money(report["assumed_price"], report["currency"])
         models = ", ".join(model or "GPUs of unknown model" for model in report["assumed_for"])
-        said.append(
-            f"The price of {show_money(report['assumed_price'], currency)} a GPU-hour is "
-            f"assumed, for {models}. Give yours with --price or --policy."
+        # The terminal and the page know this footnote by its first two words.
+        yield (
+            f"The price of {price} a GPU-hour is assumed for {models}. "
+            "Give yours with --price or --policy."
         )
     if report["findings"]:
-        said.append(f"A month is {HOURS_IN_A_MONTH} hours. No GPU is counted twice.")
+        yield f"A month is {HOURS_IN_A_MONTH} hours. No GPU is counted twice."
     if report["misdirected"]["findings"]:
-        said.append(
-            "GPUs that do less important work are not wasted, and are left out of the total."
-        )
-    return [*said, *(note[0].upper() + note[1:] for note in report["notes"])]
+        yield "GPUs that run lower-priority jobs are not wasted, so they are left out of the total."

@@ -1,18 +1,15 @@
 """These structs are Kueue's ClusterQueues and Cohorts, in the group `kueue.x-k8s.io`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import field
 
 from giveway._kube.objects.kinds import Kind
-from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.objects.meta import ApiStruct, LabelSelector, Object
 from giveway._kube.objects.quantity import Quantity
 
 GROUP = "kueue.x-k8s.io"
-
-Unchecked = Any
-"""A value that is checked where it is used, so that it cannot fail a reader that ignores it."""
+QUEUE_NAME_LABEL = f"{GROUP}/queue-name"
 
 
 class KueueResourceQuota(ApiStruct):
@@ -20,14 +17,14 @@ class KueueResourceQuota(ApiStruct):
 
     name: str
     nominal_quota: Quantity = 0
-    borrowing_limit: Unchecked = None
-    lending_limit: Unchecked = None
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
 
 
 class FlavorQuotas(ApiStruct):
     """These are a queue's quotas in one ResourceFlavor."""
 
-    name: Unchecked = None
+    name: str = ""
     resources: tuple[KueueResourceQuota, ...] = ()
 
 
@@ -37,24 +34,34 @@ class ResourceGroup(ApiStruct):
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
+class FairSharing(ApiStruct):
+    """This holds the weight that counts when queues compete to borrow."""
+
+    weight: Quantity = 1
+
+
 class QuotaSpec(ApiStruct):
     """This is the spec of a ClusterQueue or a Cohort: its quotas, and the cohort that it is in."""
 
     resource_groups: tuple[ResourceGroup, ...] = ()
-    fair_sharing: Unchecked = None
-    """Its `weight` counts when queues compete to borrow."""
+    fair_sharing: FairSharing = field(default_factory=FairSharing)
+    namespace_selector: LabelSelector = field(default_factory=LabelSelector)
     # A ClusterQueue names its cohort, and a Cohort its parent. Newer versions add "Name" to each.
-    cohort: Unchecked = None
-    cohort_name: Unchecked = None
-    parent: Unchecked = None
-    parent_name: Unchecked = None
+    cohort: str = ""
+    cohort_name: str = ""
+    parent: str = ""
+    parent_name: str = ""
+
+    @property
+    def parent_cohort(self) -> str | None:
+        return self.cohort or self.cohort_name or self.parent or self.parent_name or None
 
     def quotas(self) -> Iterator[tuple[str, KueueResourceQuota]]:
         """Yield each quota, with the name of its flavor."""
         for group in self.resource_groups:
             for flavor in group.flavors:
                 for quota in flavor.resources:
-                    yield str(flavor.name), quota
+                    yield flavor.name, quota
 
 
 class ResourceUsage(ApiStruct):
@@ -82,6 +89,12 @@ class ClusterQueue(Object):
 
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: ClusterQueueStatus = field(default_factory=ClusterQueueStatus)
+
+
+class Cohort(Object):
+    """A Cohort is a group of ClusterQueues that lend to each other. It may add quota of its own."""
+
+    spec: QuotaSpec = field(default_factory=QuotaSpec)
 
 
 CLUSTER_QUEUES = Kind("clusterqueues", ClusterQueue, GROUP, ("v1beta2", "v1beta1"))

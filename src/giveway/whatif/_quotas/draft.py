@@ -1,4 +1,4 @@
-"""A policy in the making, with a list of what could not be put in it."""
+"""This module collects a policy's teams and tiers, and writes them out as commented YAML."""
 
 import io
 import textwrap
@@ -11,66 +11,110 @@ from ruamel.yaml import YAML
 from giveway._policy.load import MAX_TEAMS, MAX_TIERS, parse_policy
 from giveway._protocol.errors import UserError
 
+NO_NAMESPACES = "Queues name no namespaces. Give each team the namespaces whose pods may use it."
+_LINE_WIDTH = 100
+
+Settings = dict[str, Any]
+"""A team or a tier, by the policy's own keys. Amounts are in GPUs, and None is left out."""
+
 
 class Draft:
-    """`teams` and `tiers` hold the policy's own keys, with amounts in GPUs."""
+    """A draft is a policy that is being written, with a list of what it cannot express."""
 
     def __init__(self) -> None:
-        self.sources: list[str] = []
-        self.teams: dict[str, dict[str, Any]] = {}
-        self.tiers: dict[str, dict[str, Any]] = {}
+        self.teams: dict[str, Settings] = {}
+        self.tiers: dict[str, Settings] = {}
         self.default_tier: str | None = None
-        self.remarks: list[str] = []
+        self.sources: list[str] = []
+        """What it is made from, as in `Slurm's accounts`."""
+        self.comments: list[str] = []
+        # Each setting that is not carried over, with those that had it as an ordered set.
         self._dropped: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def drop(self, what: str, whose: str) -> None:
-        self._dropped[what][whose] = None
+    def drop(self, setting: str, owner: str) -> None:
+        """Note that a setting of some queue, account or QOS is not carried over."""
+        self._dropped[setting][owner] = None
 
-    def drop_others(self, stated: Any, carried: Collection[str], whose: str, path: str) -> None:
-        for key, value in stated.items() if isinstance(stated, dict) else ():
+    def drop_other_keys(
+        self, fields: Any, carried: Collection[str], owner: str, prefix: str = ""
+    ) -> None:
+        """Drop every key of a mapping that has a value, and is not among those `carried`."""
+        if not isinstance(fields, dict):
+            return
+        for key, value in fields.items():
             if key not in carried and value not in (None, "", {}, []):
-                self.drop(f"{path}{key}", whose)
+                self.drop(f"{prefix}{key}", owner)
 
     def not_carried(self) -> list[str]:
-        return [f"{what}, of {', '.join(whose)}" for what, whose in self._dropped.items()]
+        """Return a line for each dropped setting, as in `the quota of cpu (ads, search)`."""
+        return [f"{setting} ({', '.join(owners)})" for setting, owners in self._dropped.items()]
 
     def text(self) -> str:
-        check_size(len(self.teams), len(self.tiers))
+        """Return the policy's file. Raise UserError if it would not be a valid policy."""
+        check_size(teams=len(self.teams), tiers=len(self.tiers))
+        self._drop_missing_parents()
+        body = self._yaml()
+        parse_policy(body, "the generated policy")
+        return self._header() + body
+
+    def _drop_missing_parents(self) -> None:
         for name, team in self.teams.items():
-            if team.get("parent") and team["parent"] not in self.teams:
-                self.drop(f"the parent {team.pop('parent')}, which is not in the files", name)
-        stated = {"tiers": self.tiers, "default_tier": self.default_tier, "teams": self.teams}
-        yaml, body = YAML(typ="safe", pure=True), io.StringIO()
-        yaml.default_flow_style, yaml.width = None, 100
+            parent = team.get("parent")
+            if parent and parent not in self.teams:
+                del team["parent"]
+                self.drop(f"the parent {parent}, which is not in the files", name)
+
+    def _yaml(self) -> str:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.default_flow_style = None
+        yaml.width = _LINE_WIDTH
         yaml.representer.sort_base_mapping_type_on_output = False
-        yaml.dump({key: _tidy(value) for key, value in stated.items() if value}, body)
-        parse_policy(body.getvalue(), "the policy made from them")
-        comments = [f"Made from {' and '.join(self.sources)}.", *self.remarks]
+        sections = {"tiers": self.tiers, "default_tier": self.default_tier, "teams": self.teams}
+        output = io.StringIO()
+        yaml.dump({key: _tidied(value) for key, value in sections.items() if value}, output)
+        return output.getvalue()
+
+    def _header(self) -> str:
+        comments = [f"Made from {' and '.join(self.sources)}.", *self.comments]
         if self._dropped:
-            comments += ["Not carried over:", *(f"- {said}" for said in self.not_carried())]
-        printable = ("".join(filter(str.isprintable, said)) for said in comments)
-        lines = (f"# {line}\n" for said in printable for line in textwrap.wrap(said, 98))
-        return "".join(lines) + body.getvalue()
+            comments.append("Not carried over:")
+            comments += (f"- {line}" for line in self.not_carried())
+        lines = []
+        for comment in comments:
+            printable = "".join(filter(str.isprintable, comment))
+            lines += textwrap.wrap(printable, _LINE_WIDTH - len("# "))
+        return "".join(f"# {line}\n" for line in lines)
 
 
-def check_size(teams: int = 0, tiers: int = 0) -> None:
-    """Before any work that is done for each."""
-    for count, most, what in ((teams, MAX_TEAMS, "teams"), (tiers, MAX_TIERS, "tiers")):
-        if count > most:
+def check_size(*, teams: int = 0, tiers: int = 0) -> None:
+    """Refuse more teams or tiers than a policy may have. Call it before any slow work for each."""
+    for count, limit, noun in ((teams, MAX_TEAMS, "teams"), (tiers, MAX_TIERS, "tiers")):
+        if count > limit:
             raise UserError(
-                f"that would make {count:,} {what}, and a policy may have {most:,}. Give a part."
+                f"that would make {count:,} {noun}, and a policy may have {limit:,}. "
+                "Give only a part of the input."
             )
 
 
 def by_model(amounts: Mapping[str, float]) -> float | dict[str, float]:
-    """One number, unless every amount is of a named model."""
-    return sum(amounts.values()) if "" in amounts or not amounts else dict(amounts)
+    """Return GPUs as a policy states them: by model if every model is named, or else one sum."""
+    if not amounts or "" in amounts:
+        return sum(amounts.values())
+    return dict(amounts)
 
 
-def _tidy(value: Any) -> Any:
-    """A copy, so that the YAML has no aliases."""
+def cap_guarantee(guarantee: float, limit: float | None, team: str, draft: Draft) -> float:
+    """Return a guarantee that is no more than the limit, as a policy requires."""
+    if limit is not None and guarantee > limit:
+        draft.drop("the part of the guarantee that is above the limit", team)
+        return limit
+    return guarantee
+
+
+def _tidied(value: Any) -> Any:
+    """Return a value without Nones or needless decimals. It is a copy, so YAML makes no alias."""
     if isinstance(value, dict):
-        return {key: _tidy(each) for key, each in value.items() if each is not None}
+        return {key: _tidied(item) for key, item in value.items() if item is not None}
     if isinstance(value, float):
         return int(value) if value.is_integer() else round(value, 3)
     return list(value) if isinstance(value, list) else value

@@ -1,137 +1,228 @@
-"""Kueue's ClusterQueues as teams, and its cohorts as their parents."""
+"""This module turns Kueue's ClusterQueues into teams, and its cohorts into their parents."""
 
+import math
 from collections import defaultdict
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from giveway._kube.objects.kueue import GROUP, ClusterQueue, Cohort, KueueResourceQuota, QuotaSpec
+from giveway._kube.objects.quantity import Quantity
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES, model_of
-from giveway._sources.files.documents import dig, list_at
-from giveway.whatif._quotas.amounts import Object, amount, name_of, word_at
-from giveway.whatif._quotas.draft import Draft, by_model, check_size
+from giveway._model.constraints import Op
+from giveway._sources.files.documents import dig
+from giveway.whatif._quotas.draft import Draft, Settings, by_model, check_size
+from giveway.whatif._quotas.manifests import Manifest, Manifests, name_at, parse_amount
 
-_GROUP = "kueue.x-k8s.io"
-_CARRIED = ("cohort", "cohortName", "parent", "parentName", "resourceGroups", "fairSharing")
-_NAME_LABEL = "kubernetes.io/metadata.name"
+_CARRIED_KEYS = (
+    "cohort",
+    "cohortName",
+    "parent",
+    "parentName",
+    "resourceGroups",
+    "fairSharing",
+    "namespaceSelector",
+)
+_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+_MIN_WEIGHT = 0.001
+
+_Amounts = dict[str, float]
+"""GPUs by model. The model is empty if the flavors do not all name one."""
 
 
-def take_kueue(objects: dict[str, list[Object]], draft: Draft) -> None:
-    if not (queues := objects[f"clusterqueues.{_GROUP}"]):
+class _QuotaOwner(NamedTuple):
+    """This is a ClusterQueue or a Cohort, with its quotas of GPUs by the name of their flavor."""
+
+    manifest: Manifest
+    spec: QuotaSpec
+    gpu_quotas: list[tuple[str, KueueResourceQuota]]
+
+
+@dataclass
+class _Team:
+    """This is the team for a ClusterQueue or a cohort, while its limits are being worked out."""
+
+    parent: str | None = None
+    guarantee: _Amounts = field(default_factory=dict)
+    borrowing_limit: _Amounts = field(default_factory=dict)
+    limit: _Amounts | None = None
+    """This is set for a root. Any other team's follows from its borrowing limit."""
+    lending_limit: _Amounts | float | None = None
+    weight: float = 1
+    namespaces: list[str] = field(default_factory=list)
+
+    def settings(self) -> Settings:
+        limit = self.limit
+        if limit is None:
+            limit = self._limit_from_borrowing()
+        return {
+            "parent": self.parent,
+            "guarantee": by_model(self.guarantee),
+            "lending_limit": self.lending_limit,
+            "weight": None if self.weight == 1 else self.weight,
+            "namespaces": self.namespaces or None,
+            "limit": None if limit is None else by_model(limit),
+        }
+
+    def _limit_from_borrowing(self) -> _Amounts | None:
+        limit = {
+            model: self.guarantee.get(model, 0) + borrowed
+            for model, borrowed in self.borrowing_limit.items()
+            if borrowed < math.inf
+        }
+        return limit or None
+
+
+def add_kueue(manifests: Manifests, draft: Draft) -> None:
+    queue_manifests = manifests.of_kind("ClusterQueue", GROUP)
+    cohort_manifests = manifests.of_kind("Cohort", GROUP)
+    if not queue_manifests:
         return
     draft.sources.append("Kueue's ClusterQueues")
-    check_size(teams=len(queues) + len(objects[f"cohorts.{_GROUP}"]))
-    flavors = objects[f"resourceflavors.{_GROUP}"]
-    models = {name_of(each): _model_of(each) for each in flavors}
-    cohorts = objects[f"cohorts.{_GROUP}"]
-    used = {flavor for each in (*queues, *cohorts) for flavor, _ in _gpu_quotas(each, draft)}
-    if not all(map(models.get, used)):
-        models = {}
-        if len(used) > 1:
-            what = "quota by flavor, since not every ResourceFlavor here names a GPU model; summed"
-            draft.drop(what, ", ".join(sorted(used)))
-    models = {flavor: model for flavor, model in models.items() if flavor in used}
-    teams = {name_of(queue): _team(queue, models, draft) for queue in queues}
+    check_size(teams=len(queue_manifests) + len(cohort_manifests))
+    queues = [_read(manifest, ClusterQueue, draft) for manifest in queue_manifests]
+    cohorts = [_read(manifest, Cohort, draft) for manifest in cohort_manifests]
+    models = _models_by_flavor([*queues, *cohorts], manifests, draft)
+
+    queue_teams = {queue.manifest.name: _team_of(queue, models, draft) for queue in queues}
     for queue in queues:
-        teams[name_of(queue)]["namespaces"] = _namespaces(queue, objects, draft) or None
-    parents = {name_of(cohort): _team(cohort, models, draft) for cohort in cohorts}
-    for name in filter(None, [team["parent"] for team in (*teams.values(), *parents.values())]):
-        parents.setdefault(name, {"parent": None})
-    # A cohort may have the name of a queue.
-    names = {name: f"{name}-cohort" if name in teams else name for name in parents}
-    for team in (*teams.values(), *parents.values()):
-        team["parent"] = names.get(team["parent"])
-    everyone = {names[name]: team for name, team in parents.items()} | teams
-    roots = [name for name, team in everyone.items() if not team["parent"]]
-    for root in roots:
-        _settle(root, everyone)
-        team = everyone[root]
-        team["limit"] = dict.fromkeys(models.values(), 0.0) | team["guarantee"]
-        team["lending_limit"] = 0 if len(roots) > 1 else None
-    draft.teams |= {name: _finished(team) for name, team in everyone.items()}
-    draft.remarks.append(
+        team = queue_teams[queue.manifest.name]
+        team.namespaces = _namespaces_of(queue, manifests, draft)
+        # A queue may use only the flavors that it lists.
+        team.borrowing_limit = dict.fromkeys(models.values() or [""], 0.0) | team.borrowing_limit
+    cohort_teams = {cohort.manifest.name: _team_of(cohort, models, draft) for cohort in cohorts}
+
+    teams = _join_into_tree(queue_teams, cohort_teams)
+    _isolate_roots(teams, list(models.values()))
+    draft.teams |= {name: team.settings() for name, team in teams.items()}
+    draft.comments.append(
         "As in Kueue, nothing is borrowed or lent outside a cohort. To share more, remove limit "
         "and lending_limit from the teams that have no parent."
     )
-    for each in objects[f"workloadpriorityclasss.{_GROUP}"]:
-        draft.drop("a WorkloadPriorityClass, for which pods need a tier", name_of(each))
+    for priority_class in manifests.of_kind("WorkloadPriorityClass", GROUP):
+        draft.drop("a WorkloadPriorityClass, whose pods need a tier instead", priority_class.name)
 
 
-def _model_of(flavor: Object) -> str:
-    labels = dig(flavor, "spec", "nodeLabels")
-    keys = labels if isinstance(labels, dict) else ()
-    return model_of({key: word_at(labels, key) or "" for key in keys})
+def _read(manifest: Manifest, struct: type[ClusterQueue | Cohort], draft: Draft) -> _QuotaOwner:
+    decoded: ClusterQueue | Cohort = manifest.decode(struct)
+    gpu_quotas = []
+    for flavor, quota in decoded.spec.quotas():
+        if quota.name in WHOLE_GPU_RESOURCES:
+            gpu_quotas.append((flavor, quota))
+        else:
+            draft.drop(f"the quota of {quota.name}", manifest.name)
+    return _QuotaOwner(manifest, decoded.spec, gpu_quotas)
 
 
-def _gpu_quotas(raw: Object, draft: Draft) -> list[tuple[str, Object]]:
-    found = []
-    for group in list_at(raw, "spec", "resourceGroups"):
-        for flavor in list_at(group, "flavors"):
-            for resource in list_at(flavor, "resources"):
-                if dig(resource, "name") in WHOLE_GPU_RESOURCES:
-                    found.append((str(dig(flavor, "name")), resource))
-                else:
-                    draft.drop(f"the quota of {dig(resource, 'name')}", name_of(raw))
-    return found
+def _models_by_flavor(
+    owners: list[_QuotaOwner], manifests: Manifests, draft: Draft
+) -> dict[str, str]:
+    """Return the GPU model of each flavor that has a quota, or nothing if any is unknown."""
+    used = {flavor for owner in owners for flavor, _ in owner.gpu_quotas}
+    models = {
+        flavor.name: _model_of(flavor) for flavor in manifests.of_kind("ResourceFlavor", GROUP)
+    }
+    if all(models.get(flavor) for flavor in used):
+        return {flavor: model for flavor, model in models.items() if flavor in used}
+    if len(used) > 1:
+        draft.drop(
+            "quotas by flavor, which are summed because not every ResourceFlavor names a GPU model",
+            ", ".join(sorted(used)),
+        )
+    return {}
 
 
-def _team(raw: Object, models: dict[str, str], draft: Draft) -> dict[str, Any]:
-    spec, quotas = raw.get("spec"), _gpu_quotas(raw, draft)
-    draft.drop_others(spec, (*_CARRIED, "namespaceSelector"), name_of(raw), "spec.")
-    amounts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for flavor, quota in quotas:
-        model, nominal = models.get(flavor, ""), amount(quota.get("nominalQuota", 0))
-        amounts["guarantee"][model] += nominal
-        amounts["borrows"][model] += _or(quota.get("borrowingLimit"), float("inf"))
-        amounts["lending_limit"][model] += _or(quota.get("lendingLimit"), nominal)
-    if raw["kind"] == "ClusterQueue":
-        # A queue may use only the flavors that it lists.
-        amounts["borrows"] = dict.fromkeys(models.values() or [""], 0.0) | amounts["borrows"]
-    lends_less = any(quota.get("lendingLimit") is not None for _, quota in quotas)
-    weight = _or(dig(spec, "fairSharing", "weight"), 1)
+def _model_of(flavor: Manifest) -> str:
+    labels = dig(flavor.spec, "nodeLabels")
+    if not isinstance(labels, dict):
+        return ""
+    return model_of({key: name_at(labels, key) or "" for key in labels})
+
+
+def _team_of(owner: _QuotaOwner, models: dict[str, str], draft: Draft) -> _Team:
+    name = owner.manifest.name
+    draft.drop_other_keys(owner.manifest.spec, _CARRIED_KEYS, name, prefix="spec.")
+    guarantee: _Amounts = defaultdict(float)
+    borrowing_limit: _Amounts = defaultdict(float)
+    lending_limit: _Amounts = defaultdict(float)
+    for flavor, quota in owner.gpu_quotas:
+        model = models.get(flavor, "")
+        nominal = parse_amount(quota.nominal_quota)
+        guarantee[model] += nominal
+        borrowing_limit[model] += _amount_or(quota.borrowing_limit, math.inf)
+        lending_limit[model] += _amount_or(quota.lending_limit, nominal)
+    limits_lending = any(quota.lending_limit is not None for _, quota in owner.gpu_quotas)
+
+    weight = parse_amount(owner.spec.fair_sharing.weight)
     if not weight:
-        draft.drop("a fair-sharing weight of 0, which is 0.001 here", name_of(raw))
-    return {
-        "parent": next(filter(None, (word_at(spec, key) for key in _CARRIED[:4])), None),
-        "guarantee": amounts["guarantee"],
-        "borrows": amounts["borrows"],
-        "lending_limit": by_model(amounts["lending_limit"]) if lends_less else None,
-        "weight": None if weight == 1 else weight or 0.001,
-    }
+        draft.drop(f"a fair-sharing weight of 0, which becomes {_MIN_WEIGHT}", name)
+        weight = _MIN_WEIGHT
+    return _Team(
+        parent=owner.spec.parent_cohort,
+        guarantee=dict(guarantee),
+        borrowing_limit=dict(borrowing_limit),
+        lending_limit=by_model(lending_limit) if limits_lending else None,
+        weight=weight,
+    )
 
 
-def _or(raw: Any, otherwise: float) -> float:
-    return otherwise if raw is None else amount(raw)
+def _amount_or(quantity: Quantity | None, default: float) -> float:
+    return default if quantity is None else parse_amount(quantity)
 
 
-def _settle(name: str, teams: dict[str, dict[str, Any]]) -> dict[str, float]:
-    """A cohort's own quota comes on top of its members'."""
-    total = defaultdict(float, teams[name].get("guarantee", {}))
-    for child in [child for child, team in teams.items() if team["parent"] == name]:
-        for model, gpus in _settle(child, teams).items():
-            total[model] += gpus
-    teams[name]["guarantee"] = dict(total)
-    return total
+def _namespaces_of(queue: _QuotaOwner, manifests: Manifests, draft: Draft) -> list[str]:
+    """Return the namespaces of a queue's LocalQueues, or else those that its selector names."""
+    name = queue.manifest.name
+    namespaces = set()
+    for local_queue in manifests.of_kind("LocalQueue", GROUP):
+        namespace = dig(local_queue.raw, "metadata", "namespace")
+        if namespace and dig(local_queue.spec, "clusterQueue") == name:
+            namespaces.add(str(namespace))
+    namespaces = namespaces or _namespaces_in_selector(queue.spec)
+    if not namespaces:
+        draft.drop(
+            "who may use a queue that no LocalQueue points to; set the team's namespaces", name
+        )
+    return sorted(namespaces)
 
 
-def _finished(team: dict[str, Any]) -> dict[str, Any]:
-    guarantee, borrows = team.get("guarantee", {}), team.pop("borrows", {})
-    most = {m: guarantee.get(m, 0) + more for m, more in borrows.items() if more < float("inf")}
-    limit = team.get("limit", most or None)
-    return team | {
-        "guarantee": by_model(guarantee),
-        "limit": None if limit is None else by_model(limit),
-    }
+def _namespaces_in_selector(spec: QuotaSpec) -> set[str]:
+    selector = spec.namespace_selector
+    names = {selector.match_labels.get(_NAMESPACE_NAME_LABEL, "")}
+    for expression in selector.match_expressions:
+        if expression.key == _NAMESPACE_NAME_LABEL and expression.operator == Op.IN:
+            names.update(expression.values)
+    return names - {""}
 
 
-def _namespaces(queue: Object, objects: dict[str, list[Object]], draft: Draft) -> list[str]:
-    name, selector = name_of(queue), dig(queue, "spec", "namespaceSelector")
-    local = objects[f"localqueues.{_GROUP}"]
-    spaces = [
-        dig(q, "metadata", "namespace") for q in local if dig(q, "spec", "clusterQueue") == name
-    ]
-    if not any(spaces):
-        spaces = [dig(selector, "matchLabels", _NAME_LABEL)]
-        for each in list_at(selector, "matchExpressions"):
-            if (dig(each, "key"), dig(each, "operator")) == (_NAME_LABEL, "In"):
-                spaces += list_at(each, "values")
-    if not any(spaces):
-        draft.drop("who may use it, since no LocalQueue here points to it; set namespaces", name)
-    return sorted(set(map(str, filter(None, spaces))))
+def _join_into_tree(queues: dict[str, _Team], cohorts: dict[str, _Team]) -> dict[str, _Team]:
+    """Return the cohorts and then the queues, each under a name of its own."""
+    # A cohort exists as soon as something names it, even if it has no object.
+    for team in [*queues.values(), *cohorts.values()]:
+        if team.parent:
+            cohorts.setdefault(team.parent, _Team())
+    # A cohort may have the same name as a queue, which two teams may not.
+    team_names = {name: f"{name}-cohort" if name in queues else name for name in cohorts}
+    for team in [*queues.values(), *cohorts.values()]:
+        if team.parent:
+            team.parent = team_names[team.parent]
+    return {team_names[name]: team for name, team in cohorts.items()} | queues
+
+
+def _isolate_roots(teams: dict[str, _Team], models: list[str]) -> None:
+    """Limit each root to the sum of the quotas below it, and have it lend to no other root."""
+    roots = [name for name, team in teams.items() if not team.parent]
+    for name in roots:
+        _add_guarantees_of_children(name, teams)
+        root = teams[name]
+        root.limit = dict.fromkeys(models, 0.0) | root.guarantee
+        root.lending_limit = 0 if len(roots) > 1 else None
+
+
+def _add_guarantees_of_children(name: str, teams: dict[str, _Team]) -> None:
+    """A cohort's own quota is on top of its members', whereas a team's guarantee includes them."""
+    guarantee = teams[name].guarantee
+    for child_name, child in teams.items():
+        if child.parent == name:
+            _add_guarantees_of_children(child_name, teams)
+            for model, gpus in child.guarantee.items():
+                guarantee[model] = guarantee.get(model, 0.0) + gpus

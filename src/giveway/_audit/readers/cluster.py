@@ -1,0 +1,288 @@
+"""This module builds a Fleet from a Kubernetes cluster's objects."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from giveway._audit.fleet import Allocation, Fleet, FleetNode, PendingJob, RunningJob, is_snapshot
+from giveway._audit.readers import dra
+from giveway._audit.readers.cluster_objects import ClusterObjects
+from giveway._audit.readers.nodes import read_nodes
+from giveway._audit.readers.pods import PodDescription, describe_pod, not_running_reason
+from giveway._audit.readers.quotas import quotas_by_namespace, quotas_of
+from giveway._kube.client.informer import Lister
+from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES, JobWithTemplate
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.dra import RESOURCE_CLAIMS
+from giveway._kube.objects.kinds import PODS
+from giveway._kube.objects.kueue import CLUSTER_QUEUES, GROUP, QUEUE_NAME_LABEL
+from giveway._kube.objects.meta import ObjectMeta
+from giveway._kube.objects.quotas import RESOURCE_QUOTAS
+from giveway._kube.translate.constraints import constraints_of
+from giveway._kube.translate.devices import NVIDIA_GPU, as_bound, is_gpu
+from giveway._kube.translate.resources import gpus_in, requests_of, task_of
+from giveway._kube.translate.workloads.gang_keys import GANG
+from giveway._model.constraints import Constraints
+from giveway._model.resources import WHOLE, Task
+from giveway._policy.schema import Policy
+from giveway._protocol.units import count_of
+from giveway._sources.telemetry.attribution import Attribution, devices_of_pod, gang_usage
+from giveway._sources.telemetry.series import Telemetry
+
+_MAX_PODS_PER_JOB = 10_000
+_BLOCKED_BY_KUEUE = "its queue in Kueue"
+
+
+class _JobPod(NamedTuple):
+    """This is one of a job's pods, with what it requests."""
+
+    pod: Pod
+    task: Task
+    description: PodDescription
+
+
+def fleet_of_cluster(
+    objects: ClusterObjects, policy: Policy, telemetry: Telemetry | None, *, title: str, at: float
+) -> Fleet:
+    return _ClusterReader(objects, policy, at).read(title, telemetry)
+
+
+class _ClusterReader:
+    """This turns a cluster's pods into running and pending jobs. It is used once."""
+
+    def __init__(self, objects: ClusterObjects, policy: Policy, at: float) -> None:
+        self._objects = objects
+        self._policy = policy
+        self._at = at
+        self._lister = Lister(objects.cache)
+        self._pods = [pod for pod in objects.all(PODS) if not pod.has_ended]
+        self._dra_device_counts = dra.device_counts_by_pod(objects)
+        self._notes = list(objects.denial_notes)
+        self._nodes = read_nodes(objects, self._pods, self._notes)
+
+    def read(self, title: str, telemetry: Telemetry | None) -> Fleet:
+        node_of_pod = {pod.id: pod.spec.node_name for pod in self._pods if pod.spec.node_name}
+        attribution = Attribution(telemetry or Telemetry([]), self._nodes, node_of_pod)
+
+        # A gang that is partly bound is both a running job and a pending one.
+        running = []
+        pending = []
+        for pods in self._allocate_and_group_pods():
+            if running_job := self._running_job(pods, attribution):
+                running.append(running_job)
+            if pending_job := self._pending_job(pods):
+                pending.append(pending_job)
+        pending += self._jobs_without_pods()
+
+        self._exclude_nodes_with_unlisted_claims()
+        self._notes += self._notes_on_missing_objects()
+        if telemetry:
+            self._notes += telemetry.all_warnings()
+        self._notes += attribution.warnings()
+        return Fleet(
+            title=title,
+            at=self._at,
+            gpus=self._gpus_by_model(),
+            running=running,
+            pending=pending,
+            spans=attribution.spans,
+            nodes=[node for node in self._nodes.values() if node.device_sizes],
+            quotas=quotas_of(self._objects, self._policy, running),
+            notes=self._notes,
+        )
+
+    def _gpus_by_model(self) -> dict[str, int]:
+        gpus = Counter[str]()
+        for node in self._nodes.values():
+            gpus[node.model] += sum(device.slice.size for device in node.node.devices)
+        return {model: amount for model, amount in gpus.items() if amount > 0}
+
+    def _allocate_and_group_pods(self) -> list[list[_JobPod]]:
+        """Take each bound pod's requests from its node, and return the pods of each job."""
+        jobs: dict[str, list[_JobPod]] = {}
+        for pod in self._pods:
+            task = self._task_of(pod)
+            node = self._nodes.get(pod.spec.node_name)
+            if node:
+                node.allocate(task)
+
+            is_terminating = pod.metadata.deletion_timestamp is not None
+            if is_terminating:
+                is_relevant = bool(node and task.devices)
+            else:
+                # A pod with no GPU may be a gang's launcher, if it has any label or annotation.
+                is_relevant = bool(task.devices or not pod.spec.node_name or pod.metadata.keys)
+            if not is_relevant:
+                continue
+            description = describe_pod(pod, self._lister, self._policy)
+            if is_terminating:
+                description = description._replace(
+                    job_id=pod.id, min_size=None
+                )  # It left its gang.
+            jobs.setdefault(description.job_id, []).append(_JobPod(pod, task, description))
+        return list(jobs.values())
+
+    def _task_of(self, pod: Pod) -> Task:
+        requests = requests_of(pod)
+        if self._dra_device_counts[pod.id] and not gpus_in(requests):
+            requests[NVIDIA_GPU] = self._dra_device_counts[pod.id] * WHOLE
+        constraints = Constraints()
+        if not pod.spec.node_name and gpus_in(requests):
+            # Of a pending pod's constraints, an audit considers only selectors and tolerations.
+            constraints = Constraints(nodes=constraints_of(pod, self._lister, (), ()).nodes)
+        return task_of(requests, constraints, {}, None)
+
+    def _running_job(self, pods: list[_JobPod], attribution: Attribution) -> RunningJob | None:
+        """Return the part of a job that holds GPUs, if any does."""
+        allocations = []
+        start_times = []
+        usage_by_pod = []
+        reasons = []
+        for pod, task, _ in pods:
+            node = self._nodes.get(pod.spec.node_name)
+            if not node or not node.device_sizes or not task.devices:
+                continue
+            bound = as_bound(task, node.node)
+            allocations.append(_allocation_of(task, bound, node))
+            started_at = pod.bound_at or _created_at(pod.metadata, default=0)
+            start_times.append(started_at)
+            since = 0 if is_snapshot(attribution.spans) else started_at
+            devices = devices_of_pod(pod.id, node.node, bound)
+            usage_by_pod.append(attribution.usage_of_pod(devices, since))
+            reasons.append(not_running_reason(pod, self._objects, self._at))
+        if not allocations:
+            return None
+
+        description = _most_important(pods)
+        needed = min(description.min_size or len(pods), len(pods))
+        bound_pods = sum(1 for member in pods if member.pod.spec.node_name)
+        return RunningJob(
+            id=description.job_id,
+            team=description.team,
+            started_at=max(start_times),
+            allocations=allocations,
+            usage=[gang_usage(in_span) for in_span in zip(*usage_by_pod, strict=True)],
+            tier=description.tier,
+            rank=description.rank,
+            interactive=description.interactive,
+            serving=description.serving,
+            not_running_reason=reasons[0] if all(reasons) else None,
+            missing_pods=max(0, needed - bound_pods),
+        )
+
+    def _pending_job(self, pods: list[_JobPod]) -> PendingJob | None:
+        """Return the part of a job that waits for GPUs or for quota, if any does."""
+        waiting = [
+            member for member in pods if member.task.devices and not member.pod.spec.node_name
+        ]
+        if not waiting:
+            return None
+        first = waiting[0].pod
+        gates = first.spec.scheduling_gates
+        scheduled = first.condition("PodScheduled")
+        reason = scheduled.reason if scheduled else ""
+
+        blocked_by = None
+        if any(gate.name.startswith(f"{GROUP}/") for gate in gates):
+            blocked_by = _BLOCKED_BY_KUEUE
+        elif gates or reason == "Reclaimed":
+            return None  # Free GPUs would not start it.
+        elif reason == "HeldByPolicy":
+            blocked_by = "its team's limit"
+        description = _most_important(pods)
+        return PendingJob(
+            id=description.job_id,
+            team=description.team,
+            submitted_at=_created_at(first.metadata, default=self._at),
+            tasks=[member.task for member in waiting],
+            tier=description.tier,
+            rank=description.rank,
+            models=description.models,
+            blocked_by=blocked_by,
+        )
+
+    def _jobs_without_pods(self) -> Iterator[PendingJob]:
+        """Yield the Jobs whose pods do not exist, because Kueue or a ResourceQuota blocks them."""
+        quotas = quotas_by_namespace(self._objects, self._policy)
+        for job in self._objects.all(JOBS_WITH_TEMPLATES):
+            meta = job.metadata
+            missing_pods = job.spec.wanted_pods(job.status.succeeded) - job.status.active
+            if job.status.has_finished or missing_pods <= 0:
+                continue
+            is_in_kueue = job.spec.suspend and QUEUE_NAME_LABEL in meta.labels
+            is_under_quota = not job.spec.suspend and meta.namespace in quotas
+            if not is_in_kueue and not is_under_quota:
+                continue
+            pod = _pod_from_template(job)
+            task = self._task_of(pod)
+            if not task.devices or (is_under_quota and task.gpus <= quotas[meta.namespace].unused):
+                continue
+
+            description = describe_pod(pod, self._lister, self._policy)
+            keys = meta.keys | pod.metadata.keys
+            declares_gang = description.job_id != pod.id or keys.get(GANG) == "true"
+            yield PendingJob(
+                id=f"{meta.namespace}/job/{meta.name}",
+                team=description.team,
+                submitted_at=_created_at(meta, default=self._at),
+                tasks=[task] * min(missing_pods, _MAX_PODS_PER_JOB),
+                tier=description.tier,
+                rank=description.rank,
+                models=description.models,
+                blocked_by=_BLOCKED_BY_KUEUE if is_in_kueue else "its namespace's ResourceQuota",
+                is_gang=is_in_kueue or declares_gang,  # Kueue admits a Job whole.
+            )
+
+    def _exclude_nodes_with_unlisted_claims(self) -> None:
+        """Count on no GPU of a node where pods hold an unknown number of them."""
+        node_names = {pod.spec.node_name for pod in self._pods if pod.spec.resource_claims}
+        if not node_names or self._objects.has_listed(RESOURCE_CLAIMS):
+            return
+        self._notes.append(
+            "some pods have DRA claims, which are not counted. Save resourceclaims too."
+        )
+        for name in node_names & self._nodes.keys():
+            self._nodes[name].is_down = True
+
+    def _notes_on_missing_objects(self) -> Iterator[str]:
+        objects = self._objects
+        nodes_in_use = {pod.spec.node_name for pod in self._pods if gpus_in(requests_of(pod))}
+        unlisted = [name for name in nodes_in_use if name and name not in self._nodes]
+        if unlisted:
+            yield f"the GPU pods on {count_of(len(unlisted), 'unlisted node')} are left out."
+        has_quotas = objects.has_listed(RESOURCE_QUOTAS) or objects.has_listed(CLUSTER_QUEUES)
+        if not objects.has_listed(PODS):
+            yield "no pod is listed, so every GPU is counted as free."
+        elif not has_quotas and not objects.denial_notes:
+            yield "no quota is listed. To find idle quota, save resourcequotas and jobs too."
+
+
+def _allocation_of(task: Task, bound: Task, node: FleetNode) -> Allocation:
+    """Return a pod's allocation, from its task as requested and as bound."""
+    memories = (device.memory for device in node.node.devices if device.slice == bound.slice)
+    requested_resources = (name for name, _ in task.extended if is_gpu(name))
+    return Allocation(
+        model=node.model,
+        devices=bound.devices,
+        gpus=bound.gpus,
+        memory=next(memories, 0),
+        node=node.name,
+        resource=bound.slice.resource or next(requested_resources),
+        task=task,
+    )
+
+
+def _most_important(pods: list[_JobPod]) -> PodDescription:
+    return min(pods, key=lambda member: member.description.rank).description
+
+
+def _pod_from_template(job: JobWithTemplate) -> Pod:
+    template = job.spec.template
+    meta = replace(template.metadata, name=job.metadata.name, namespace=job.metadata.namespace)
+    return Pod(meta, template.spec)
+
+
+def _created_at(meta: ObjectMeta, default: float) -> float:
+    return meta.creation_timestamp.timestamp() if meta.creation_timestamp else default

@@ -1,0 +1,60 @@
+"""This module suggests guarantees from what each team has used."""
+
+import math
+from collections import defaultdict
+
+from giveway._drivers.replay.outcome import actual_runs, measured_period
+from giveway._drivers.replay.step_function import StepFunction
+from giveway._sources.records import FleetSpec, History
+from giveway.whatif._inputs import peak_gpus
+from giveway.whatif._quotas.draft import Draft, check_size
+
+_QUANTILE = 0.75
+
+
+def suggest_guarantees(history: History, fleet: FleetSpec | None) -> Draft:
+    """Guarantee each team its usual use. With no fleet, they must fit the history's peak."""
+    draft = Draft()
+    draft.sources.append(f"a history of {len(history.records):,} jobs")
+    draft.comments.append("Each guarantee covers the team's use for three quarters of the time.")
+
+    guarantees = _usual_use(history)
+    total = sum(guarantees.values())
+    capacity = fleet.gpus if fleet else math.ceil(peak_gpus(history))
+    if total > capacity:
+        which = "of the fleet" if fleet else "that were in use at the peak"
+        draft.comments.append(
+            f"They added up to {total:,}, and were scaled down to the {capacity:,} GPUs {which}."
+        )
+        guarantees = _scale_down(guarantees, capacity)
+
+    for team in sorted(guarantees, key=lambda team: (-guarantees[team], team)):
+        draft.teams[team] = {"guarantee": guarantees[team]}
+    if history.skipped.all():
+        draft.comments.append(f"Left out: {history.skipped}.")
+    return draft
+
+
+def _usual_use(history: History) -> dict[str, int]:
+    """Return the GPUs that each team stayed within for `_QUANTILE` of the time."""
+    spans_by_team: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    for record in history.records:
+        spans = [(start, end, record.request.gpus) for start, end in actual_runs(record)]
+        spans_by_team[record.metadata.team] += spans
+    check_size(teams=len(spans_by_team))
+    period = measured_period(history)
+    return {
+        team: math.ceil(StepFunction.of_spans(spans).quantile(_QUANTILE, *period))
+        for team, spans in spans_by_team.items()
+    }
+
+
+def _scale_down(guarantees: dict[str, int], capacity: int) -> dict[str, int]:
+    """Scale in proportion to whole GPUs, by the method of largest remainders."""
+    total = sum(guarantees.values())
+    scaled = {team: gpus * capacity // total for team, gpus in guarantees.items()}
+    remainders = {team: gpus * capacity % total for team, gpus in guarantees.items()}
+    left_over = capacity - sum(scaled.values())
+    for team in sorted(remainders, key=lambda team: -remainders[team])[:left_over]:
+        scaled[team] += 1
+    return scaled

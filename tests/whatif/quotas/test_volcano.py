@@ -1,0 +1,30 @@
+"""These tests convert Volcano's queues."""
+
+from tests.audit.dumps import as_yaml
+from tests.whatif.quotas.manifests import GPU, converted, thing
+
+
+def test_volcano(file):
+    def queue(name, **spec):
+        return thing("scheduling.volcano.sh/v1beta1", "Queue", name, **spec)
+
+    amounts = {
+        "deserved": {GPU: "8", "cpu": 4},
+        "capability": {GPU: 16},
+        "guarantee": {"resource": {GPU: 2}},
+    }
+    queues = [
+        queue("root"),
+        queue("ml", parent="root", **amounts),
+        queue("x", parent="ml", weight=3, reclaimable=False, priority=5),
+    ]
+
+    policy, said = converted(file(as_yaml(*queues)))
+
+    assert policy["teams"] == {
+        "ml": {"guarantee": 8, "limit": 16, "lending_limit": 6},
+        "x": {"parent": "ml", "weight": 3},
+    }
+    assert all(
+        lost in said for lost in ("spec.deserved.cpu", "reclaimable: false", "spec.priority")
+    )
