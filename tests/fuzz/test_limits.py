@@ -42,7 +42,7 @@ PAST = {
     "a large policy": (readers.policy, lambda: "#" * (4 * MIB + 1), "4 MiB"),
     "a packed policy": (readers.policy, lambda: gzip.compress(b"#" * 5 * MIB), "4 MiB"),
     "aliases in a policy": (readers.policy, laughs, "200,000"),
-    "an alias in itself": (readers.policy, lambda: "teams: &a {b: *a}", "holds it"),
+    "an alias in itself": (readers.policy, lambda: "teams: &a {b: *a}", "contains it"),
     "a deep policy": (readers.policy, lambda: "teams: " + "[" * 100_000, "50 deep"),
     "a long value": (readers.policy, lambda: "currency: " + "x" * 1001, "1,000"),
     "many teams": (readers.policy, lambda: teams(5001), "5,000"),

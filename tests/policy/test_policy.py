@@ -1,3 +1,6 @@
+"""These tests check how a policy is read, refused and warned about."""
+
+import gzip
 import json
 import re
 
@@ -72,7 +75,7 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("idle: {most_per_hour: -1}", 1, "0 or more"),
         ("teams: {a: {budget: 500}}", 1, "{gpu_hours: N} or {money: N}"),
         ("teams: {a: {budget: {money: 0}}}", 1, "must be above 0"),
-        ("currency: dollars", 1, "a sign, or a code"),
+        ("currency: dollars", 1, "a symbol such as $, or a code"),
         ("teams: {a: {guarantee: -1}}", 1, "a number from 0"),
         ("teams: {a: {guarantee: .nan}}", 1, "a number from 0"),
         ("teams: {a: {guarantee: true}}", 1, "a number from 0"),
@@ -80,15 +83,15 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("teams: {a: {weight: 0}}", 1, "above 0"),
         ("teams: {a: {users: u1}}", 1, "as in [one, two]"),
         ("teams: {org: , a: {parent: ogr}}", 1, "Did you mean 'org'?"),
-        ("teams: {a: {parent: b}, b: {parent: a}}", 1, "a -> b -> a is a circle"),
+        ("teams: {a: {parent: b}, b: {parent: a}}", 1, "a -> b -> a is a cycle"),
         ("preemption: {grace: soon}", 1, "like 90s, 30m"),
         ("default_tier: standrad", 1, "Did you mean 'standard'?"),
-        ("tiers: {experimnet: {}}", 1, "Mend a misspelt name"),
+        ("tiers: {experimnet: {}}", 1, "Correct a misspelt name"),
         ("tiers: {standard: , top: {protected: yes}}", 1, "highest to the lowest"),
         ("tiers: {standard: {default_time_limit: 2h, max_time_limit: 1h}}", 1, "Lower it"),
     ],
 )
-def test_error_names_the_line_and_the_mend(text, line, phrase):
+def test_error_names_the_line_and_the_fix(text, line, phrase):
     with pytest.raises(UserError, match=f"^p.yaml, line {line}: .*{re.escape(phrase)}"):
         parse_policy(text, "p.yaml")
 
@@ -99,6 +102,17 @@ def test_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     path.write_bytes("teams:\r\n  équipe: {guarantee: 2}\r\n".encode(encoding))
 
     assert load_policy(path).guarantee("équipe") == {"*": 2000}
+
+
+def test_other_spellings_and_a_gzipped_file_read_the_same(file, tmp_path):
+    text = "Prices:\n  default: 2,50\nPREEMPTION: {maxOvertake: 1-00:00:00, min-runtime: 5 min}"
+    clean = parse_policy("prices: {default: 2.5}\npreemption: {max_overtake: 1d}")
+
+    file(gzip.compress(text.encode("utf-16")), "policy")
+
+    assert load_policy(tmp_path / "policy") == clean
+    with pytest.raises(UserError, match="a comma splits a number here"):
+        parse_policy("prices: {default: 2,50}")
 
 
 def test_check_warns_of_an_open_cap_and_of_promises_beyond_the_fleet(tmp_path):

@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets save it."""
+"""These tests read CSV as people and spreadsheets save it."""
 
 import gzip
 import os
@@ -7,7 +7,6 @@ import tracemalloc
 
 import pytest
 
-from giveway._policy.load import load_policy, parse_policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import parse_duration
 from giveway._sources.files import text_file
@@ -146,17 +145,6 @@ def test_nodes_in_few_words_or_from_a_spreadsheet(file):
     for wrong in ("64", "0x8", "4x", "999999x8"):
         with pytest.raises(UserError, match="Write 16x8"):
             read_fleet(wrong)
-
-
-def test_a_policy_gets_the_same_care(file, tmp_path):
-    text = "Prices:\n  default: 2,50\nPREEMPTION: {maxOvertake: 1-00:00:00, min-runtime: 5 min}"
-    clean = parse_policy("prices: {default: 2.5}\npreemption: {max_overtake: 1d}")
-
-    file(gzip.compress(text.encode("utf-16")), "policy")
-
-    assert load_policy(tmp_path / "policy") == clean
-    with pytest.raises(UserError, match="a comma cuts a number here"):
-        parse_policy("prices: {default: 2,50}")
 
 
 def test_a_history_may_come_through_a_pipe_in_any_locale():

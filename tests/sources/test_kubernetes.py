@@ -1,4 +1,4 @@
-"""Histories from saved pods, and from a real Prometheus with kube-state-metrics' series."""
+"""These tests read histories from saved pods, and from kube-state-metrics in a real Prometheus."""
 
 import json
 import time
@@ -24,7 +24,7 @@ def at(second):
 def pod(name, gpus, made, bound=None, ended=None, team="a", **fields):
     body = manifests.pod(name, gpus, **fields) | {"apiVersion": "v1", "kind": "Pod"}
     body["metadata"] |= {"namespace": team, "creationTimestamp": at(made), "uid": name}
-    body["status"] = status = {"phase": "Pending"}
+    status = {"phase": "Pending"}
     if bound is not None:
         body["spec"]["nodeName"] = "n"
         condition = {"type": "PodScheduled", "status": "True", "lastTransitionTime": at(bound)}
@@ -32,7 +32,7 @@ def pod(name, gpus, made, bound=None, ended=None, team="a", **fields):
     if ended is not None:
         state = {"terminated": {"finishedAt": at(ended)}}
         status |= {"phase": "Succeeded", "containerStatuses": [{"name": "main", "state": state}]}
-    return body
+    return body | {"status": status}
 
 
 def saved(*pods, when=0):

@@ -21,7 +21,7 @@ HEADER = "JobID|Account|State|Submit|Start|End|Elapsed|Timelimit|AllocTRES"
 
 
 def runs_in(name):
-    """But for the job that still ran, and so grew between two exports."""
+    """Leave out the job that was still running, and so grew between two exports."""
     records = read_history(str(name)).records
     return {
         r.id: (r.metadata, r.request, r.submit, r.start, r.duration)
@@ -33,7 +33,8 @@ def runs_in(name):
 def test_steps_arrays_requeues_and_dependencies():
     history = read_history(str(SLURM / "sacct.txt"))
 
-    jobs = {r.id.partition("@")[0] + "'" * ("@" in r.id): r for r in history.records}
+    # A requeued job's second run has an id such as 7@1900000014, and is called 7' here.
+    jobs = {re.sub("@.*", "'", record.id): record for record in history.records}
     assert sorted(jobs) == [
         "1",
         "2",
@@ -124,7 +125,7 @@ def test_a_wrong_export_is_told_how_to_be_right(file, text, said):
         read_history(file(text))
 
 
-def test_a_job_from_long_before_the_export_does_not_stretch_its_period(file):
+def test_a_job_from_long_before_the_export_does_not_lengthen_its_period(file):
     def row(name, submit, start):
         return f"{name}|a|COMPLETED|{T0 + submit}|{T0 + start}|{T0 + start + 1000}|1000||gres/gpu=8"
 

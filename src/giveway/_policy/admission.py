@@ -1,4 +1,4 @@
-"""What a policy lets a user ask for: a team, a tier and a time limit."""
+"""This module says which teams, tiers and time limits a policy lets a user ask for."""
 
 import itertools
 from collections.abc import Collection
@@ -9,34 +9,45 @@ from giveway._protocol.units import show_duration
 
 
 def teams_of(policy: Policy, user: str, groups: Collection[str]) -> list[str]:
-    """The teams that a user belongs to. The first is theirs unless they name another."""
-    teams = [name for name, team in policy.teams.items() if user in team.users]
-    teams += [name for name, team in policy.teams.items() if set(team.groups) & set(groups)]
-    if teams:
-        return list(dict.fromkeys(teams))
-    namesake = policy.teams.get(user)
-    # A user must not come into a team's rights by sharing its name.
-    taken = namesake and (namesake.users or namesake.groups or policy.children(user))
-    return [f"user:{user}" if taken else user]
+    """Return the teams that a user belongs to, with the default first.
+
+    A user in no team is a team of their own.
+    """
+    by_user = [name for name, team in policy.teams.items() if user in team.users]
+    by_group = [name for name, team in policy.teams.items() if set(team.groups) & set(groups)]
+    if by_user or by_group:
+        return list(dict.fromkeys(by_user + by_group))
+    # A user must not gain another team's rights by having the same name.
+    same_name = policy.teams.get(user)
+    if same_name and (same_name.users or same_name.groups or policy.children(user)):
+        return [f"user:{user}"]
+    return [user]
 
 
 def teams_of_namespace(policy: Policy, namespace: str) -> list[str]:
-    """The teams that a namespace is granted. The first is its pods' unless they name another."""
-    teams = [name for name, team in policy.teams.items() if namespace in team.namespaces]
-    namesake = policy.teams.get(namespace)
-    taken = namesake and (namesake.namespaces or policy.children(namespace))
-    if namesake and not taken:
-        return [namespace, *teams]
-    return teams or [f"namespace:{namespace}" if taken else namespace]
+    """Return the teams that a namespace's pods may use, with the default first.
+
+    A namespace in no team is a team of its own.
+    """
+    granted = [name for name, team in policy.teams.items() if namespace in team.namespaces]
+    same_name = policy.teams.get(namespace)
+    if same_name is None:
+        return granted or [namespace]
+    # A namespace must not gain another team's rights by having the same name.
+    if same_name.namespaces or policy.children(namespace):
+        return granted or [f"namespace:{namespace}"]
+    return [namespace, *granted]
 
 
 def tier_of_priority(policy: Policy, class_name: str, priority: int) -> str | None:
-    """By the name of a PriorityClass, else by its value."""
-    by_name = (t for t in policy.tiers if class_name in (*t.priority_classes, f"giveway-{t.name}"))
-    by_value = (
-        t for t in policy.tiers if t.min_priority is not None and priority >= t.min_priority
-    )
-    return next((tier.name for tier in itertools.chain(by_name, by_value)), None)
+    """Return the tier that a PriorityClass selects by its name, or else by its value."""
+    for tier in policy.tiers:
+        if class_name in tier.priority_classes or class_name == f"giveway-{tier.name}":
+            return tier.name
+    for tier in policy.tiers:
+        if tier.min_priority is not None and priority >= tier.min_priority:
+            return tier.name
+    return None
 
 
 def may_use(policy: Policy, team: str, tier: Tier) -> bool:
@@ -44,18 +55,21 @@ def may_use(policy: Policy, team: str, tier: Tier) -> bool:
 
 
 def tier_at_or_below(policy: Policy, team: str, name: str) -> Tier | None:
-    """The highest tier that a team may use, from the named one down."""
-    from_there = itertools.dropwhile(lambda tier: tier.name != name, policy.tiers)
-    return next((tier for tier in from_there if may_use(policy, team, tier)), None)
+    """Return the highest tier that a team may use, from the named one down."""
+    for tier in itertools.dropwhile(lambda tier: tier.name != name, policy.tiers):
+        if may_use(policy, team, tier):
+            return tier
+    return None
 
 
 def tier_for(policy: Policy, team: str, name: str | None) -> Tier:
-    name = policy.default_tier if name is None else name
+    """Return the named tier or the default one. Raises UserError if the team may not use it."""
+    if name is None:
+        name = policy.default_tier
     tier = policy.tier(name)
     if tier is None:
-        raise UserError(
-            f"there is no tier '{name}'. {suggest(name, (t.name for t in policy.tiers))}"
-        )
+        suggestion = suggest(name, (known.name for known in policy.tiers))
+        raise UserError(f"there is no tier '{name}'. {suggestion}")
     if not may_use(policy, team, tier):
         allowed = ", ".join(other.name for other in policy.tiers if may_use(policy, team, other))
         raise UserError(
@@ -67,6 +81,7 @@ def tier_for(policy: Policy, team: str, name: str | None) -> Tier:
 
 
 def time_limit_for(tier: Tier, asked: float | None) -> float | None:
+    """Return a job's time limit. Raises UserError if it asked for more than the tier allows."""
     if asked is None:
         return tier.default_time_limit or tier.max_time_limit
     if tier.max_time_limit is not None and asked > tier.max_time_limit:

@@ -1,4 +1,4 @@
-"""Things in a valid policy that its author probably did not mean."""
+"""This module warns of things in a valid policy that its author probably did not mean."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -10,139 +10,147 @@ from giveway._policy.prices import ASSUMED_PRICE
 from giveway._policy.schema import DEFAULT_TIERS, Policy
 from giveway._protocol.errors import suggest
 
-# Each of some kinds searches all the teams for a near name.
-_MOST_OF_A_KIND = 20
+# Some warnings search all the teams for a similar name, which is slow in a large policy.
+_MAX_WARNINGS_PER_CHECK = 20
 
 
 def policy_warnings(policy: Policy) -> list[str]:
-    checks = (_misspelt_tiers, _open_caps, _overdrawn_parents, _unknown_teams, _unpriced_budgets)
-    return [warning for check in checks for warning in islice(check(policy), _MOST_OF_A_KIND)]
+    """Return the warnings that do not depend on the fleet."""
+    checks = (
+        _misspelt_tiers,
+        _uncapped_protected_tiers,
+        _overcommitted_parents,
+        _unknown_teams,
+        _unpriced_budgets,
+    )
+    warnings: list[str] = []
+    for check in checks:
+        warnings += islice(check(policy), _MAX_WARNINGS_PER_CHECK)
+    return warnings
 
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
-    """Warnings that depend on the GPUs that there really are."""
+    """Return the warnings that depend on which GPUs there are."""
     return [*overcommit_warnings(policy, capacity), *_unknown_models(policy, capacity)]
-
-
-def dropped_tier_problem(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
-    """Why a running server cannot take the new policy yet."""
-    for job_id, tier in tiers_of_jobs.items():
-        if old.tier(tier) and not new.tier(tier):
-            return (
-                f"it drops tier '{tier}', which job {job_id} is in. It will apply once no job is."
-            )
-    return None
-
-
-def total_guarantee(policy: Policy, model: str) -> int:
-    roots = (policy.guarantee(name) for name, team in policy.teams.items() if not team.parent)
-    return sum(quota_total(g) if model == ALL_MODELS else g.get(model, 0) for g in roots)
 
 
 def overcommit_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     warnings = []
-    for model, has in capacity.items():
-        promised = total_guarantee(policy, model)
-        if promised > has:
+    for model, available in capacity.items():
+        guaranteed = total_guarantee(policy, model)
+        if guaranteed > available:
             warnings.append(
-                f"guarantees add up to {show_gpus(promised, model)}, which passes the capacity "
-                f"of {has / WHOLE:g}, so they cannot all be met at once."
+                f"guarantees add up to {show_gpus(guaranteed, model)}, which exceeds the capacity "
+                f"of {available / WHOLE:g}, so they cannot all be met at once."
             )
     return warnings
 
 
-def _unknown_models(policy: Policy, capacity: Amounts) -> list[str]:
-    warnings = []
+def total_guarantee(policy: Policy, model: str) -> int:
+    """Return the sum of the top-level teams' guarantees, for one model or for ALL_MODELS."""
+    guarantees = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
+    if model == ALL_MODELS:
+        return sum(map(quota_total, guarantees))
+    return sum(guarantee.get(model, 0) for guarantee in guarantees)
+
+
+def dropped_tier_problem(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
+    """Say why a running server cannot take the new policy yet, or return None if it can."""
+    for job_id, tier in tiers_of_jobs.items():
+        if old.tier(tier) and not new.tier(tier):
+            return (
+                f"it drops tier '{tier}', which job {job_id} is in. "
+                "It will apply once that tier has no jobs."
+            )
+    return None
+
+
+def _unknown_models(policy: Policy, capacity: Amounts) -> Iterator[str]:
     models = [model for model in capacity if model not in (ALL_MODELS, "")]
     for name, team in policy.teams.items():
         named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
-        warnings += [
-            f"teams.{name}: {_unknown_model(model, models)}"
-            for model in sorted(named - capacity.keys() - {ALL_MODELS})
-        ]
-    return warnings
+        for model in sorted(named - capacity.keys() - {ALL_MODELS}):
+            yield f"teams.{name}: {_describe_unknown_model(model, models)}"
 
 
-def _unknown_model(name: str, models: list[str]) -> str:
-    if len(named := models_named([name], models)) > 1:
-        return (
-            f"'{name}' fits several models, so it counts for none. Name each: {', '.join(named)}."
-        )
-    return f"no GPU is of model '{name}', so this counts for none. {suggest(name, models)}"
+def _describe_unknown_model(name: str, models: list[str]) -> str:
+    matches = models_named([name], models)
+    if len(matches) > 1:
+        listed = ", ".join(matches)
+        return f"'{name}' matches several models, so it applies to none. Name each: {listed}."
+    return f"no GPU is of model '{name}', so this has no effect. {suggest(name, models)}"
 
 
-def _misspelt_tiers(policy: Policy) -> list[str]:
+def _misspelt_tiers(policy: Policy) -> Iterator[str]:
     dropped = [tier.name for tier in DEFAULT_TIERS if not policy.tier(tier.name)]
-    return [
-        f"tier '{tier.name}' is not built in, so this list drops {' and '.join(dropped)}. "
-        f"Did you mean '{close}'?"
-        for tier in policy.tiers
-        for close in get_close_matches(tier.name.lower(), dropped, n=1, cutoff=0.8)
-    ]
+    for tier in policy.tiers:
+        if similar := get_close_matches(tier.name.lower(), dropped, n=1, cutoff=0.8):
+            yield (
+                f"tier '{tier.name}' is not built in, so this list drops {' and '.join(dropped)}. "
+                f"Did you mean '{similar[0]}'?"
+            )
 
 
-def _parents(policy: Policy) -> set[str | None]:
-    return {team.parent for team in policy.teams.values()}
-
-
-def _open_caps(policy: Policy) -> list[str]:
-    warnings, parents = [], _parents(policy)
+def _uncapped_protected_tiers(policy: Policy) -> Iterator[str]:
+    parents = _parents(policy)
     for tier in policy.tiers:
         if not tier.protected:
             continue
         granted = set(tier.teams or ())
-        allowed = [
-            name
-            for name in dict.fromkeys([*policy.teams, *(tier.teams or ())])
-            if name not in parents
-            and (tier.teams is None or not granted.isdisjoint(policy.ancestors(name)))
-        ]
-        uncapped = [
-            name
-            for name in allowed
-            if all(policy.team(above).protected is None for above in policy.ancestors(name))
-        ]
+        uncapped = []
+        for name in dict.fromkeys([*policy.teams, *(tier.teams or ())]):
+            if name in parents:
+                continue
+            ancestors = policy.ancestors(name)
+            if tier.teams is not None and granted.isdisjoint(ancestors):
+                continue  # It may not use the tier.
+            if all(policy.team(ancestor).protected is None for ancestor in ancestors):
+                uncapped.append(name)
         if tier.teams is None and policy.team_defaults.protected is None:
             uncapped.append("any team that the policy does not name")
         if uncapped:
-            warnings.append(
+            yield (
                 f"tier '{tier.name}' is protected, with no cap for {' or '.join(uncapped)}: "
-                "all their jobs could be marked so. Set 'protected' for each team, "
+                "they could protect all their jobs. Set 'protected' for each team, "
                 "or 'team_defaults: {protected: 0}'."
             )
-    return warnings
 
 
-def _overdrawn_parents(policy: Policy) -> list[str]:
-    warnings, parents = [], _parents(policy)
+def _overcommitted_parents(policy: Policy) -> Iterator[str]:
+    parents = _parents(policy)
     for name, team in policy.teams.items():
         if name not in parents or team.guarantee is None:
             continue
-        own = quota_total(policy.guarantee(name))
-        below = sum(quota_total(policy.guarantee(child)) for child in policy.children(name))
-        if below > own:
-            warnings.append(
-                f"teams.{name}: its children are guaranteed {show_gpus(below)}, "
+        own = quota_total(team.guarantee)
+        of_children = sum(quota_total(policy.guarantee(child)) for child in policy.children(name))
+        if of_children > own:
+            yield (
+                f"teams.{name}: its children are guaranteed {show_gpus(of_children)}, "
                 f"more than its own {own / WHOLE:g}."
             )
-    return warnings
 
 
 def _unknown_teams(policy: Policy) -> Iterator[str]:
-    return (
-        f"tiers.{tier.name}.teams: '{name}' is not under teams, so it can only be a user's own "
-        f"team. {suggest(name, policy.teams)}"
-        for tier in policy.tiers
-        for name in tier.teams or ()
-        if policy.teams and name not in policy.teams
-    )
+    if not policy.teams:
+        return
+    for tier in policy.tiers:
+        for name in tier.teams or ():
+            if name not in policy.teams:
+                yield (
+                    f"tiers.{tier.name}.teams: '{name}' is not under teams, so it can only be a "
+                    f"user's own team. {suggest(name, policy.teams)}"
+                )
 
 
-def _unpriced_budgets(policy: Policy) -> list[str]:
-    budgets = (team.budget for team in (policy.team_defaults, *policy.teams.values()))
-    if "default" in policy.prices or not any(budget and budget.money for budget in budgets):
-        return []
-    return [
-        f"a budget is in money, and a GPU with no price is assumed to cost {ASSUMED_PRICE:.2f} an "
-        "hour. Set prices.default."
-    ]
+def _unpriced_budgets(policy: Policy) -> Iterator[str]:
+    teams = (policy.team_defaults, *policy.teams.values())
+    has_budget_in_money = any(team.budget and team.budget.money for team in teams)
+    if has_budget_in_money and "default" not in policy.prices:
+        yield (
+            f"a budget is in money, and a GPU with no price is assumed to cost {ASSUMED_PRICE:.2f} "
+            "an hour. Set prices.default."
+        )
+
+
+def _parents(policy: Policy) -> set[str | None]:
+    return {team.parent for team in policy.teams.values()}

@@ -1,4 +1,4 @@
-"""A YAML document whose values know their place, so that every error can name it."""
+"""This module wraps the values of a YAML document, so that an error can name the line and key."""
 
 import math
 import re
@@ -13,85 +13,99 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import parse_duration
 
-_LARGEST_NUMBER = 1e9
-_LARGEST_INTEGER = 2**31
-_LONGEST_VALUE = 1000
+_MAX_NUMBER = 1e9
+_INT32_LIMIT = 2**31
+_MAX_VALUE_LENGTH = 1000
+_TRUE_WORDS = ("true", "yes", "1")
+_FALSE_WORDS = ("false", "no", "0")
 
-
-def _as_key(written: str) -> str:
-    """`maxGrace`, `Max-Grace` and `MAX_GRACE` are all `max_grace`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", written).lower()
+Readers = Mapping[str, Callable[["Value"], Any]]
+"""The keys that a mapping may have, each with the function that reads its value."""
 
 
 class Value:
+    """A Value is a part of a document. Its methods convert it to a type, or raise a UserError."""
+
+    raw: Any
+    """What the YAML loader made of it. This is None if it is empty or absent."""
+    source: str
+    """What messages call the file."""
+    line: int
+    path: str
+    """The keys that lead to it, as in teams.fraud.limit."""
+
     def __init__(self, raw: Any, source: str, line: int = 1, path: str = "") -> None:
-        self.raw, self.source, self.line, self.path = raw, source, line, path
+        self.raw = raw
+        self.source = source
+        self.line = line
+        self.path = path
 
     @classmethod
     def parse(cls, text: str, source: str) -> "Value":
+        """Return a whole document."""
         try:
-            return cls(load_yaml(text, YAML(), _LONGEST_VALUE), source)
+            return cls(load_yaml(text, YAML(), _MAX_VALUE_LENGTH), source)
         except YamlLimitError as error:
             cls(None, source, error.line).fail(str(error))
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = str(error.problem).split(" with value ")[0]
-            mend = "Keep one of them." if "duplicate" in problem else "Mend the YAML there."
-            if "'\\t'" in problem:
-                mend = "Indent with spaces, not tabs."
-            cls(None, source, mark.line + 1).fail(f"{problem}. {mend}")
+            cls(None, source, mark.line + 1).fail(f"{problem}. {_advice_on_syntax(problem)}")
         except YAMLError as error:
             cause = str(error).splitlines()[0]
-            raise UserError(f"{source}: not valid YAML ({cause}). Mend it.") from None
+            raise UserError(f"{source}: this is not valid YAML ({cause}). Correct it.") from None
 
     def fail(self, problem: str) -> NoReturn:
+        """Raise a UserError that names this value's place."""
         path = f"{self.path}: " if self.path else ""
         raise UserError(f"{self.source}, line {self.line}: {one_line(path + problem)}") from None
 
-    def _expected(self, what: str) -> NoReturn:
-        if isinstance(self.raw, Mapping | list):
-            found = "a list" if isinstance(self.raw, list) else "keys and values"
-        else:
-            found = f"'{str(self.raw)[:60]}'"
-        self.fail(f"expected {what}, but found {found}.")
+    def with_raw(self, raw: Any) -> "Value":
+        """Return another value at the same place."""
+        return Value(raw, self.source, self.line, self.path)
 
     @property
     def is_mapping(self) -> bool:
         return isinstance(self.raw, Mapping)
 
     def items(self) -> Iterator[tuple[str, "Value"]]:
+        """Yield a mapping's keys, as they are written, and their values."""
         if self.raw is None:
             return
         if not self.is_mapping:
             self._expected("keys and values, as in 'key: value'")
         # Keys that came from a YAML merge have no line of their own.
-        lines = self.raw.lc.data or {}
+        positions = self.raw.lc.data or {}
         for key, raw in self.raw.items():
-            line = lines[key][0] + 1 if key in lines else self.line
+            line = positions[key][0] + 1 if key in positions else self.line
+            # YAML reads {default: 2,50} as a price of 2, and a key 50 with no value.
             if raw is None and isinstance(key, int | float) and self.raw.fa.flow_style():
-                self.fail(f"a comma cuts a number here, before {key}. Write it with a point.")
+                self.fail(f"a comma splits a number here, before {key}. Write it with a point.")
             name = Value(key, self.source, line, self.path).name()
             yield name, Value(raw, self.source, line, f"{self.path}.{name}".lstrip("."))
 
     def get(self, key: str) -> "Value":
-        """The value under a key. An absent one is empty, and has this value's place."""
-        found = dict(self.items())
-        value = found.get(key) or {_as_key(name): each for name, each in found.items()}.get(key)
-        return value or Value(None, self.source, self.line, self.path)
+        """Return the value under a key. An absent one is empty, and has this value's place."""
+        by_written_key = dict(self.items())
+        if key in by_written_key:
+            return by_written_key[key]
+        by_key = {_normalise_key(written): value for written, value in by_written_key.items()}
+        return by_key.get(key) or self.with_raw(None)
 
-    def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
-        """Each key's value through its reader. Keys left empty count as absent."""
-        found = {}
+    def fields(self, readers: Readers) -> dict[str, Any]:
+        """Read each key's value with its reader. A key with no value counts as absent."""
+        fields = {}
         for written, value in self.items():
-            key, here = _as_key(written), Value(None, self.source, value.line, self.path)
+            key = _normalise_key(written)
+            at_key = Value(None, self.source, value.line, self.path)
             if key not in readers:
-                mend = "Put a space after the colon." if ":" in key else suggest(key, readers)
-                here.fail(f"unknown key '{written}'. {mend}")
-            if key in found:
-                here.fail(f"the key '{key}' is there twice. Keep one of them.")
+                advice = "Put a space after the colon." if ":" in key else suggest(key, readers)
+                at_key.fail(f"unknown key '{written}'. {advice}")
+            if key in fields:
+                at_key.fail(f"the key '{key}' is there twice. Keep one of them.")
             if value.raw is not None:
-                found[key] = readers[key](value)
-        return found
+                fields[key] = readers[key](value)
+        return fields
 
     def name(self) -> str:
         if isinstance(self.raw, bool) or not isinstance(self.raw, str | int):
@@ -104,15 +118,16 @@ class Value:
     def names(self) -> tuple[str, ...]:
         if not isinstance(self.raw, list):
             self._expected("a list, as in [one, two]")
-        return tuple(Value(raw, self.source, self.line, self.path).name() for raw in self.raw)
+        return tuple(self.with_raw(raw).name() for raw in self.raw)
 
     def flag(self) -> bool:
         word = str(self.raw).lower() if isinstance(self.raw, str | int) else ""
-        if word not in ("true", "yes", "1", "false", "no", "0"):
+        if word not in _TRUE_WORDS + _FALSE_WORDS:
             self._expected("true or false")
-        return word in ("true", "yes", "1")
+        return word in _TRUE_WORDS
 
     def number(self) -> float:
+        """Return a number that is not negative. It may have a decimal comma, as in 2,50."""
         raw = self.raw
         if isinstance(raw, str) and re.fullmatch(r"[0-9]+,[0-9]{1,2}", raw):
             raw = raw.replace(",", ".")
@@ -120,21 +135,44 @@ class Value:
             number = math.nan if isinstance(raw, bool) else float(raw)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if not 0 <= number <= _LARGEST_NUMBER:
+        if not 0 <= number <= _MAX_NUMBER:
             self._expected("a number from 0 to 1,000,000,000")
         return number
 
     def integer(self) -> int:
         if isinstance(self.raw, bool) or not isinstance(self.raw, int):
             self._expected("a whole number")
-        if not -_LARGEST_INTEGER <= self.raw < _LARGEST_INTEGER:
-            self._expected("a whole number of 32 bits")
+        if not -_INT32_LIMIT <= self.raw < _INT32_LIMIT:
+            self._expected("a whole number that fits in 32 bits")
         return int(self.raw)
 
     def duration(self) -> float:
+        """Return a duration in seconds."""
         if isinstance(self.raw, Mapping | list):
             self._expected("a duration such as 30m")
         try:
             return parse_duration(str(self.raw))
         except ValueError as error:
             self.fail(str(error))
+
+    def _expected(self, what: str) -> NoReturn:
+        if isinstance(self.raw, list):
+            found = "a list"
+        elif self.is_mapping:
+            found = "keys and values"
+        else:
+            found = f"'{str(self.raw)[:60]}'"
+        self.fail(f"expected {what}, but found {found}.")
+
+
+def _normalise_key(written: str) -> str:
+    """Turn `maxGrace`, `Max-Grace` and `MAX_GRACE` all into `max_grace`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", written).lower()
+
+
+def _advice_on_syntax(problem: str) -> str:
+    if "'\\t'" in problem:
+        return "Indent with spaces, not tabs."
+    if "duplicate" in problem:
+        return "Keep one of them."
+    return "Correct the YAML there."

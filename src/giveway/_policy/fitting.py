@@ -1,4 +1,7 @@
-"""Fitting a policy's names of GPU models to a fleet's."""
+"""This module matches the GPU models that a policy names to those of a fleet.
+
+A policy may say H100 where the nodes say NVIDIA H100 80GB HBM3.
+"""
 
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -10,30 +13,35 @@ from giveway._model.resources import ALL_MODELS
 from giveway._policy.schema import Policy, Team
 
 T = TypeVar("T")
-_Match = Callable[[Collection[str], Collection[str]], list[str]]
+
+_Matcher = Callable[[Collection[str], Collection[str]], list[str]]
+"""It is given some names and the fleet's models, and returns the models that the names match."""
 
 
 def with_full_model_names(
-    policy: Policy, models: Collection[str], match: _Match = models_named
+    policy: Policy, models: Collection[str], match: _Matcher = models_named
 ) -> Policy:
-    """A short name stands for a model only if it fits no other."""
+    """Return the policy with each short name replaced by the model, if it matches only one."""
 
-    def renamed(by_model: dict[str, T]) -> dict[str, T]:
-        found: dict[str, T] = {}
-        for name, amount in by_model.items():
-            named = [] if name == ALL_MODELS else match([name], models)
-            unique = len(named) == 1 and named[0] not in by_model and named[0] not in found
-            found[named[0] if unique else name] = amount
-        return found
+    def rename(by_name: dict[str, T]) -> dict[str, T]:
+        renamed: dict[str, T] = {}
+        for name, amount in by_name.items():
+            matches = [] if name == ALL_MODELS else match([name], models)
+            # A model that already has an amount of its own keeps it.
+            if len(matches) == 1 and matches[0] not in by_name and matches[0] not in renamed:
+                renamed[matches[0]] = amount
+            else:
+                renamed[name] = amount
+        return renamed
 
-    def fitted(team: Team) -> Team:
+    def rename_in_team(team: Team) -> Team:
         return replace(
             team,
-            guarantee=team.guarantee and renamed(team.guarantee),
-            limit=renamed(team.limit),
-            lending_limit=renamed(team.lending_limit),
-            weight=renamed(team.weight),
+            guarantee=None if team.guarantee is None else rename(team.guarantee),
+            limit=rename(team.limit),
+            lending_limit=rename(team.lending_limit),
+            weight=rename(team.weight),
         )
 
-    teams = {name: fitted(team) for name, team in policy.teams.items()}
-    return replace(policy, teams=teams, team_defaults=fitted(policy.team_defaults))
+    teams = {name: rename_in_team(team) for name, team in policy.teams.items()}
+    return replace(policy, teams=teams, team_defaults=rename_in_team(policy.team_defaults))

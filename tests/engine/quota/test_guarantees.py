@@ -62,7 +62,7 @@ def test_guarantees_past_capacity_warn_and_change_nothing(cluster):
     assert cluster.evictions == [x2]
     assert p.running
     [warning] = fleet_warnings(cluster.engine.policy, cluster.engine.capacity)
-    assert "8 GPUs, which passes the capacity of 6" in warning
+    assert "8 GPUs, which exceeds the capacity of 6" in warning
 
 
 def test_a_parents_guarantee_is_not_counted_twice(cluster):
