@@ -18,13 +18,13 @@ print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_m
 """
 OURS = """
 from giveway._policy.schema import Policy
-from giveway._drivers.replay.defaults import Assumed
-from giveway._drivers.replay.scenario import scenario_of
-from giveway._drivers.replay.fitting import fitted
+from giveway._drivers.replay.defaults import JobOverrides
+from giveway._drivers.replay.scenario import build_scenario
+from giveway._drivers.replay.fitting import fit_to_fleet
 from giveway.whatif._inputs import fleet_for, read_history
 history = read_history(sys.argv[1])
 fleet = fleet_for(history, "100x8")
-scenario = scenario_of(fitted(history, fleet), fleet, Policy(), Assumed(), "")
+scenario = build_scenario(fit_to_fleet(history, fleet), fleet, Policy(), JobOverrides(), "")
 assert len(scenario.jobs) == int(sys.argv[3])
 """
 PEER = "import csv; rows = list(csv.DictReader(open(sys.argv[1]), delimiter=sys.argv[2]))"

@@ -1,6 +1,7 @@
-"""What would a policy do for us? `giveway simulate` and `giveway quotas`, from Python.
+"""This package is `giveway simulate` and `giveway quotas`, for use from Python.
 
-Only the names in `__all__` are public.
+It replays a history of jobs to show what a policy would have done. Only the names in `__all__` are
+public.
 """
 
 import os
@@ -20,6 +21,8 @@ __all__ = ["InputError", "policy_from", "simulate", "to_html"]
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Path = str | os.PathLike[str]
 
+# Some modules are imported only when they are needed, since their libraries are slow to load.
+
 
 def simulate(
     history: _Path | None = None,
@@ -37,29 +40,31 @@ def simulate(
     prometheus: str | None = None,
     window: float | None = None,
 ) -> dict[str, Any]:
-    """What `giveway simulate --json` prints. Each argument is as the option of its name."""
+    """Replay a history, and return the report that `giveway simulate --json` prints.
+
+    Each argument means what the command's option of the same name does. Bad input raises
+    InputError.
+    """
     if bool(history) == bool(prometheus):
         raise InputError("give either a history or the URL of a Prometheus.")
-    prices = {"default": price} if isinstance(price, int | float) else price
-    assumed = JobOverrides(
-        _checked("tier_of", tier_of, str),
-        _checked("tiers", tiers, _Amount),
-        _checked("checkpoints", checkpoints, _Amount),
-        seed,
+    overrides = JobOverrides(
+        tier_of=_checked_dict("tier_of", tier_of, str),
+        tiers=_checked_dict("tiers", tiers, _Amount),
+        checkpoints=_checked_dict("checkpoints", checkpoints, _Amount),
+        seed=seed,
     )
-    question = ComparisonOptions(assumed, _checked("price", prices, _Amount), today)
+    prices = {"default": price} if isinstance(price, int | float) else price
+    options = ComparisonOptions(overrides, _checked_dict("price", prices, _Amount), today)
+
     if prometheus:
         from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-        read = read_history(PrometheusAccess(prometheus), window=window)
+        past_jobs = read_history(PrometheusAccess(prometheus), window=window)
     else:
-        read = read_history(os.fspath(history or ""), _order(dates), window)
-    comparison = Comparison(
-        read,
-        fleet_for(read, os.fspath(nodes) if nodes else None),
-        read_policies(_names(policies)),
-        question,
-    )
+        past_jobs = read_history(os.fspath(history or ""), _date_order(dates), window)
+    fleet = fleet_for(past_jobs, _optional_name(nodes))
+
+    comparison = Comparison(past_jobs, fleet, read_policies(_file_names(policies)), options)
     for name in comparison.names:
         comparison.run(name)
     comparison.find_smallest_fleets(sizing)
@@ -67,7 +72,7 @@ def simulate(
 
 
 def to_html(report: dict[str, Any]) -> str:
-    """One self-contained page, of what `simulate` returned."""
+    """Return a report from `simulate` as one self-contained web page."""
     from giveway.whatif._page import render_page
 
     return render_page(report)
@@ -79,27 +84,35 @@ def policy_from(
     nodes: _Path | None = None,
     dates: Literal["dmy", "mdy"] | None = None,
 ) -> str:
-    """What `giveway quotas` prints: a policy, whose comments list what did not carry over."""
+    """Turn another scheduler's quotas, or a history, into a policy, as `giveway quotas` does.
+
+    The result is YAML, whose comments list what could not be carried over.
+    """
     from giveway.whatif._quotas.reading import draft_from
 
-    return draft_from(
-        _names(files), os.fspath(nodes) if nodes else None, _order(dates), None
-    ).text()
+    draft = draft_from(_file_names(files), _optional_name(nodes), _date_order(dates), None)
+    return draft.text()
 
 
-def _checked(argument: str, given: object, values: Any) -> dict[str, Any]:
+def _checked_dict(argument: str, given: object, value_type: Any) -> dict[str, Any]:
     try:
-        found: dict[str, Any] = msgspec.convert(given or {}, dict[str, values])
+        checked: dict[str, Any] = msgspec.convert(given or {}, dict[str, value_type])
     except msgspec.ValidationError as error:
-        raise InputError(f"{argument} takes a dict by names: {error}.") from None
-    return found
+        raise InputError(f"{argument} must be a dict whose keys are names: {error}.") from None
+    return checked
 
 
-def _names(paths: _Path | Sequence[_Path]) -> list[str]:
-    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+def _file_names(paths: _Path | Sequence[_Path]) -> list[str]:
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths]
 
 
-def _order(dates: str | None) -> DateOrder | None:
+def _optional_name(path: _Path | None) -> str | None:
+    return os.fspath(path) if path else None
+
+
+def _date_order(dates: str | None) -> DateOrder | None:
     if dates not in (None, *DateOrder):
-        raise InputError(f"dates is 'dmy' or 'mdy', and not {dates!r}.")
+        raise InputError(f"dates must be 'dmy' or 'mdy', not {dates!r}.")
     return DateOrder(dates) if dates else None

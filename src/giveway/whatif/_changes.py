@@ -1,29 +1,36 @@
-"""Who gains and who loses, between two courses of the same jobs."""
+"""This module works out who gains and who loses, between two schedulers' delays for the same jobs.
+
+The fields of its structs are keys in the output of `giveway simulate --json`.
+"""
 
 import numpy as np
 from msgspec import Struct
 
-from giveway._drivers.replay.metrics import Groups, delay_stats
+from giveway._drivers.replay.metrics import Groups, JobGroups, delay_stats
 from giveway._drivers.replay.scenario import TraceJob
 from giveway._drivers.replay.step_function import Numbers
 from giveway._model.resources import WHOLE
 
-NOTICED_S = 60
-_WORST_LISTED = 5
+NOTICEABLE_SECONDS = 60
+"""A job counts as finishing sooner or later only if its delay changes by more than this."""
+_MAX_JOBS_LISTED = 5
 
 
-class Change(Struct):
-    """Means are of the jobs that finish. `stranded` ones finished only before."""
+class GroupChange(Struct):
+    """This is how the delays of a group of jobs change. Means are of the jobs that finish."""
 
     jobs: int
     sooner: int
     later: int
     stranded: int
+    """How many jobs finished before, and do not finish after."""
     mean_before_s: float
     mean_after_s: float
 
 
-class Loser(Struct):
+class JobChange(Struct):
+    """This is one job, with its delay before and after."""
+
     job: str
     team: str
     tier: str
@@ -33,36 +40,63 @@ class Loser(Struct):
 
 
 class Changes(Struct):
-    all: Change
-    by_tier: dict[str, Change]
-    by_size: dict[str, Change]
-    by_team: dict[str, Change]
-    worst: list[Loser]
+    """This is how the delays change, for all of the jobs and for each group."""
+
+    all: GroupChange
+    by_tier: dict[str, GroupChange]
+    by_size: dict[str, GroupChange]
+    by_team: dict[str, GroupChange]
+    worst: list[JobChange]
+    """The jobs whose delay grows most."""
 
 
-def _change(before: Numbers, after: Numbers) -> Change:
-    means = (spread.mean if spread else 0.0 for spread in map(delay_stats, (before, after)))
-    return Change(
-        len(before),
-        int(np.count_nonzero(before - after > NOTICED_S)),
-        int(np.count_nonzero(after - before > NOTICED_S)),
-        int(np.count_nonzero(np.isnan(after) & ~np.isnan(before))),
-        *means,
+def compare_delays(
+    before: Numbers, after: Numbers, groups: JobGroups, jobs: list[TraceJob]
+) -> Changes:
+    return Changes(
+        all=_group_change(before, after),
+        by_tier=_change_by_group(before, after, groups.by_tier),
+        by_size=_change_by_group(before, after, groups.by_size),
+        by_team=_change_by_group(before, after, groups.by_team),
+        worst=_worst_jobs(before, after, jobs),
     )
 
 
-def changes_of(
-    before: Numbers, after: Numbers, groups: dict[str, Groups], jobs: list[TraceJob]
-) -> Changes:
-    def by(kind: str) -> dict[str, Change]:
-        return {name: _change(before[own], after[own]) for name, own in groups[kind].items()}
+def _change_by_group(before: Numbers, after: Numbers, groups: Groups) -> dict[str, GroupChange]:
+    return {
+        name: _group_change(before[positions], after[positions])
+        for name, positions in groups.items()
+    }
 
-    def loser(at: int) -> Loser:
-        job, delays = jobs[at].job, (round(float(each[at]), 1) for each in (before, after))
-        return Loser(job.id, job.team, jobs[at].tier, job.request.gpus / WHOLE, *delays)
 
-    lost = np.nan_to_num(after - before)
-    worst = [
-        loser(at) for at in np.argsort(-lost, kind="stable")[:_WORST_LISTED] if lost[at] > NOTICED_S
+def _group_change(before: Numbers, after: Numbers) -> GroupChange:
+    return GroupChange(
+        jobs=len(before),
+        sooner=int(np.count_nonzero(before - after > NOTICEABLE_SECONDS)),
+        later=int(np.count_nonzero(after - before > NOTICEABLE_SECONDS)),
+        stranded=int(np.count_nonzero(np.isnan(after) & ~np.isnan(before))),
+        mean_before_s=_mean_delay(before),
+        mean_after_s=_mean_delay(after),
+    )
+
+
+def _mean_delay(delays: Numbers) -> float:
+    stats = delay_stats(delays)
+    return stats.mean if stats else 0.0
+
+
+def _worst_jobs(before: Numbers, after: Numbers, jobs: list[TraceJob]) -> list[JobChange]:
+    growth = np.nan_to_num(after - before)
+    largest_first = np.argsort(-growth, kind="stable")
+    return [
+        JobChange(
+            job=jobs[position].job.id,
+            team=jobs[position].job.team,
+            tier=jobs[position].tier,
+            gpus=jobs[position].job.request.gpus / WHOLE,
+            before_s=round(float(before[position]), 1),
+            after_s=round(float(after[position]), 1),
+        )
+        for position in largest_first[:_MAX_JOBS_LISTED]
+        if growth[position] > NOTICEABLE_SECONDS
     ]
-    return Changes(_change(before, after), by("tier"), by("size"), by("team"), worst)

@@ -1,8 +1,8 @@
-"""One history under several schedulers, and on smaller fleets."""
+"""This module replays one history under several schedulers, and builds the report."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TextIO
 
@@ -10,7 +10,7 @@ import msgspec
 
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._drivers.replay.fitting import fit_to_fleet
-from giveway._drivers.replay.metrics import Evaluator, SchedulerMetrics, hourly_cost
+from giveway._drivers.replay.metrics import Evaluator, SchedulerMetrics, hourly_cost, mean_price
 from giveway._drivers.replay.outcome import (
     ScheduleOutcome,
     actual_outcome,
@@ -28,212 +28,286 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
-from giveway.whatif._changes import Changes, changes_of
-from giveway.whatif._names import ACTUAL, RESERVED
-from giveway.whatif._sizing import Sized, Try, mean_demand, smallest_fleet
-
-Watcher = Callable[[str, int], Callable[[], object]]
-"""Told of a replay's name and its number of jobs. What it returns is called as each finishes."""
-
+from giveway.whatif._changes import Changes, compare_delays
+from giveway.whatif._schedulers import ACTUAL, BUILT_IN
+from giveway.whatif._sizing import FleetTrial, Sizing, mean_demand, smallest_fleet
 
 MAX_JOBS_SIZED_BY_DEFAULT = 5000
-_POOLED = BaselineName.POOLED
+_HOUR = 3600
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
+
+StartProgress = Callable[[str, int], Callable[[], object]]
+"""It is given a replay's title and number of jobs, and returns what to call as each finishes."""
+
+
+def _no_progress(title: str, jobs: int) -> Callable[[], None]:
+    return lambda: None
 
 
 class ComparisonOptions(NamedTuple):
-    """`prices` override the first policy's. `today` names the scheduler that stands for today."""
+    """These are the user's choices for a comparison."""
 
-    assumed: JobOverrides = JobOverrides()
+    overrides: JobOverrides = JobOverrides()
     prices: Mapping[str, float] = {}
+    """By GPU model. They override the first policy's."""
     today: str | None = None
+    """The scheduler that the policies are compared with."""
     until: float = math.inf
+    """When replays stop, on the history's clock."""
 
 
 class SmallestFleet(msgspec.Struct):
-    """With no `result`, the policy does not match today's delays even on the whole fleet.
-
-    `spare_when_pooled` is what one plain queue could do without, if that matches at all.
-    """
+    """This is the smallest fleet on which a policy matches today. Its fields are report keys."""
 
     spare_gpus: int
     spare_nodes: int
     spare_by_model: dict[str, int]
     spare_when_pooled: int | None
+    """The GPUs that the pooled baseline could spare, or None if it does not match today."""
     mean_demand: float
     yearly_saving: float
-    tried: list[Try]
+    tried: list[FleetTrial]
     result: SchedulerMetrics | None
+    """None if the policy does not match today even on the whole fleet."""
     changes: Changes | None
 
 
 class Comparison:
+    """A Comparison sets one or more policies beside the baselines and what really happened.
+
+    Call `run` for some of its `names`, then `find_smallest_fleets` if all were run, then `report`.
+    """
+
+    names: list[str]
+    """The schedulers that can be run. The policies come first."""
+
     def __init__(
         self,
         history: History,
         fleet: FleetSpec,
         policies: Mapping[str, Policy],
-        question: ComparisonOptions,
-        watch: Watcher = lambda *_: lambda: None,
+        options: ComparisonOptions,
+        start_progress: StartProgress = _no_progress,
     ) -> None:
-        self._history, self._fleet, self._question, self._watch = history, fleet, question, watch
-        jobs = fit_to_fleet(history, fleet)
-        if question.until < jobs[0][0].submit:
+        self._history = history
+        self._fleet = fleet
+        self._options = options
+        self._start_progress = start_progress
+
+        requests = fit_to_fleet(history, fleet)
+        first_job, _ = requests[0]
+        if options.until < first_job.submit:
             raise UserError(
-                f"--until is before the first job, at {jobs[0][0].submit:.0f}. Raise it."
+                f"--until is before the first job, at {first_job.submit:.0f}. Raise it."
             )
         self._scenarios = {
-            name: build_scenario(jobs, fleet, policy, question.assumed, history.source)
+            name: build_scenario(requests, fleet, policy, options.overrides, history.source)
             for name, policy in policies.items()
         }
-        self._first = next(iter(self._scenarios.values()))
-        policy = self._first.policy
-        prices = Prices(policy.prices | dict(question.prices), policy.currency)
-        self._yardstick = Evaluator(self._first, prices, measured_period(history, question.until))
-        absent = {ACTUAL: not history.has_starts, BaselineName.PARTITIONED: not fleet.owners}
-        self.names = [*policies, *(name for name in RESERVED if not absent.get(name))]
-        if question.today and question.today not in self.names:
-            raise UserError(
-                f"--today: there is no '{question.today}'. {suggest(question.today, self.names)}"
-            )
-        self._courses: dict[str, ScheduleOutcome] = {}
-        self._is_too_long_to_size = False
-        self._smallest: dict[str, SmallestFleet] = {}
+        # The first policy supplies the prices, the groups of jobs and the baselines' scenario.
+        self._first_scenario = next(iter(self._scenarios.values()))
+        first_policy = self._first_scenario.policy
+        prices = Prices(first_policy.prices | dict(options.prices), first_policy.currency)
+        period = measured_period(history, options.until)
+        self._evaluator = Evaluator(self._first_scenario, prices, period)
 
-    @property
-    def _today(self) -> str:
-        """Owners stand for today only if every job fits its team's nodes."""
-        course = self._courses.get(BaselineName.PARTITIONED)
-        usual = BaselineName.PARTITIONED if course and not course.never_started else _POOLED
-        return self._question.today or (ACTUAL if ACTUAL in self.names else str(usual))
+        self.names = [*policies, *filter(self._applies, BUILT_IN)]
+        if options.today and options.today not in self.names:
+            suggestion = suggest(options.today, self.names)
+            raise UserError(f"--today: there is no '{options.today}'. {suggestion}")
+
+        self._outcomes: dict[str, ScheduleOutcome] = {}
+        self._smallest_fleets: dict[str, SmallestFleet] = {}
+        self._is_too_long_to_size = False
 
     def run(self, name: str, log: TextIO | None = None) -> None:
-        scenario = self._scenarios.get(name, self._first)
+        """Replay one scheduler on the whole fleet, and write its run log if a file is given."""
+        scenario = self._scenario_for(name)
         if name == ACTUAL:
-            self._courses[name] = actual_outcome(scenario, self._history, self._question.until)
+            self._outcomes[name] = actual_outcome(scenario, self._history, self._options.until)
         else:
-            self._courses[name] = self._replay(name, scenario, math.inf, log)
-
-    def _replay(
-        self, name: str, scenario: Scenario, most_waiting: float, log: TextIO | None = None
-    ) -> ScheduleOutcome:
-        scheduler: Scheduler = (
-            Engine(scenario.policy)
-            if name in self._scenarios
-            else baseline(BaselineName(name), scenario.policy, self._fleet.owners)
-        )
-        on_finished = self._watch(f"{name} on {scenario.fleet.gpus:,} GPUs", len(scenario.jobs))
-        played = Simulation(scenario, scheduler).run(
-            self._question.until, on_finished, most_waiting
-        )
-        if log:
-            write_run_log(log, played)
-        return outcome_of_replay(played, scenario.fleet)
+            self._outcomes[name] = self._replay(name, scenario, math.inf, log)
 
     def find_smallest_fleets(self, is_wanted: bool | None) -> None:
-        """Once every scheduler has been played. With None, only if that will not take long."""
-        self._is_too_long_to_size = (
-            is_wanted is None and len(self._first.jobs) > MAX_JOBS_SIZED_BY_DEFAULT
-        )
+        """Find each policy's smallest fleet. With None, do so only if the history is short."""
+        is_long = len(self._first_scenario.jobs) > MAX_JOBS_SIZED_BY_DEFAULT
+        self._is_too_long_to_size = is_wanted is None and is_long
         if is_wanted is False or self._is_too_long_to_size:
             return
-        yardstick, today = self._yardstick, self._courses[self._today].delays
-        demand = mean_demand(self._first, yardstick.period)
-
-        def sized(name: str) -> Sized:
-            scenario, replay = self._scenarios.get(name, self._first), partial(self._replay, name)
-            return smallest_fleet(scenario, self._courses[name], today, demand, replay)
-
-        pooled = sized(_POOLED)
+        demand = mean_demand(self._first_scenario, self._evaluator.period)
+        pooled = self._size_fleet(BaselineName.POOLED, demand)
         for name in self._scenarios:
-            tried, nodes, fleet, course = sized(name)
-            spare, matches = FleetSpec(nodes, {}, []), tried[0].matches
-            self._smallest[name] = SmallestFleet(
-                spare_gpus=spare.gpus,
-                spare_nodes=len(nodes),
-                spare_by_model=dict(Counter(card.model for node in nodes for card in node.devices)),
-                spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus
-                if pooled.tried[0].matches
-                else None,
-                mean_demand=round(demand, 1),
-                yearly_saving=round(hourly_cost(spare, yardstick.prices) * _HOURS_IN_A_YEAR, 2),
-                tried=sorted(tried, key=lambda each: -each.gpus),
-                result=yardstick.figures(name, course, fleet) if matches else None,
-                changes=self._changes(course) if matches else None,
-            )
-
-    def _changes(self, course: ScheduleOutcome) -> Changes:
-        before = self._courses[self._today].delays
-        return changes_of(before, course.delays, self._yardstick.groups, self._first.jobs)
+            sizing = self._size_fleet(name, demand)
+            self._smallest_fleets[name] = self._summarise_sizing(name, sizing, pooled, demand)
 
     def report(self) -> dict[str, Any]:
-        history, fleet, yardstick = self._history, self._fleet, self._yardstick
-        compares = len(self._courses) > 1
-        results = [yardstick.figures(name, course, fleet) for name, course in self._courses.items()]
+        """Return the results so far, as plain data that can be written as JSON."""
+        results = [
+            self._evaluator.metrics(name, outcome, self._fleet)
+            for name, outcome in self._outcomes.items()
+        ]
+        today = None
+        changes = {}
+        if len(results) > 1:
+            today = self._today()
+            policies = [name for name in self._scenarios if name != today]
+            changes = {name: self._changes_from_today(self._outcomes[name]) for name in policies}
         report: dict[str, Any] = msgspec.to_builtins(
             {
-                "history": {
-                    "source": history.source,
-                    "format": history.format,
-                    "jobs": len(self._first.jobs),
-                    "teams": len(yardstick.groups["team"]),
-                    "gpu_hours": round(yardstick.work / 3600, 4),
-                    "gpu_hours_too_large": round(
-                        history.gpu_seconds / 3600 - yardstick.work / 3600, 2
-                    )
-                    or 0,
-                    "origin": history.origin,
-                    "period_s": list(yardstick.period),
-                    "left_out": history.skipped.all(),
-                },
-                "fleet": {
-                    "gpus": fleet.gpus,
-                    "nodes": len(fleet.nodes),
-                    "price": round(hourly_cost(fleet, yardstick.prices) / (fleet.gpus or 1), 4),
-                    "price_assumed": any(
-                        yardstick.prices.of(model).assumed for model in fleet.models
-                    ),
-                },
-                "currency": yardstick.prices.currency,
-                "today": self._today if compares else None,
+                "history": self._history_section(),
+                "fleet": self._fleet_section(),
+                "currency": self._evaluator.prices.currency,
+                "today": today,
                 "results": results,
-                "changes": {
-                    name: self._changes(self._courses[name])
-                    for name in self._scenarios
-                    if compares and name != self._today
-                },
-                "smallest_fleet": self._smallest,
-                "notes": self._notes(results),
+                "changes": changes,
+                "smallest_fleet": self._smallest_fleets,
+                "notes": [*self._notes_on_inputs(), *self._notes_on_results(results)],
             }
         )
-        stated = [*self._first.assumptions, *history.assumptions]
-        report["assumptions"] = wording.assumptions(report, stated, self._first.policy.preemption)
-        return {
-            "summary": wording.summary(report) + [wording.SIZING_HINT] * self._is_too_long_to_size
-        } | report
 
-    def _notes(self, results: list[SchedulerMetrics]) -> list[str]:
-        notes = [*self._history.notes, *self._fleet.notes]
+        about_jobs = [*self._first_scenario.assumptions, *self._history.assumptions]
+        preemption = self._first_scenario.policy.preemption
+        report["assumptions"] = about_jobs + wording.assumptions(report, preemption)
+        summary = wording.summary(report)
+        if self._is_too_long_to_size:
+            summary.append(wording.SIZING_HINT)
+        return {"summary": summary, **report}
+
+    def _applies(self, name: str) -> bool:
+        """Return whether the inputs have what a built-in scheduler needs."""
+        if name == ACTUAL:
+            return self._history.has_starts
+        if name == BaselineName.PARTITIONED:
+            return bool(self._fleet.owners)
+        return True
+
+    def _scenario_for(self, name: str) -> Scenario:
+        return self._scenarios.get(name, self._first_scenario)
+
+    def _today(self) -> str:
+        """Return the name of the scheduler that the policies are compared with."""
+        if self._options.today:
+            return self._options.today
+        if ACTUAL in self.names:
+            return ACTUAL
+        # If a job does not fit on its team's own nodes, the real cluster was not partitioned.
+        partitioned = self._outcomes.get(BaselineName.PARTITIONED)
+        if partitioned and not partitioned.never_started:
+            return str(BaselineName.PARTITIONED)
+        return str(BaselineName.POOLED)
+
+    def _replay(
+        self, name: str, scenario: Scenario, max_total_wait: float, log: TextIO | None = None
+    ) -> ScheduleOutcome:
+        scheduler: Scheduler
+        if name in self._scenarios:
+            scheduler = Engine(scenario.policy)
+        else:
+            scheduler = baseline(BaselineName(name), scenario.policy, self._fleet.owners)
+        title = f"{name} on {scenario.fleet.gpus:,} GPUs"
+        on_finished = self._start_progress(title, len(scenario.jobs))
+        jobs = Simulation(scenario, scheduler).run(self._options.until, on_finished, max_total_wait)
+        if log:
+            write_run_log(log, jobs)
+        return outcome_of_replay(jobs, scenario.fleet)
+
+    def _size_fleet(self, name: str, min_gpus: float) -> Sizing:
+        return smallest_fleet(
+            self._scenario_for(name),
+            on_whole_fleet=self._outcomes[name],
+            delays_today=self._outcomes[self._today()].delays,
+            min_gpus=min_gpus,
+            replay=partial(self._replay, name),
+        )
+
+    def _summarise_sizing(
+        self, name: str, sizing: Sizing, pooled: Sizing, demand: float
+    ) -> SmallestFleet:
+        spare = FleetSpec(sizing.removed, {}, [])
+        by_model = Counter(device.model for node in spare.nodes for device in node.devices)
+        result = None
+        changes = None
+        if sizing.matches:
+            result = self._evaluator.metrics(name, sizing.outcome, sizing.fleet)
+            changes = self._changes_from_today(sizing.outcome)
+        return SmallestFleet(
+            spare_gpus=spare.gpus,
+            spare_nodes=len(spare.nodes),
+            spare_by_model=dict(by_model),
+            spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus if pooled.matches else None,
+            mean_demand=round(demand, 1),
+            yearly_saving=round(hourly_cost(spare, self._evaluator.prices) * _HOURS_IN_A_YEAR, 2),
+            tried=sorted(sizing.trials, key=lambda trial: -trial.gpus),
+            result=result,
+            changes=changes,
+        )
+
+    def _changes_from_today(self, outcome: ScheduleOutcome) -> Changes:
+        before = self._outcomes[self._today()].delays
+        jobs = self._first_scenario.jobs
+        return compare_delays(before, outcome.delays, self._evaluator.groups, jobs)
+
+    def _history_section(self) -> dict[str, Any]:
+        history = self._history
+        hours_replayed = self._evaluator.gpu_seconds / _HOUR
+        hours_too_large = round(history.gpu_seconds / _HOUR - hours_replayed, 2)
+        return {
+            "source": history.source,
+            "format": history.format,
+            "jobs": len(self._first_scenario.jobs),
+            "teams": len(self._evaluator.groups.by_team),
+            "gpu_hours": round(hours_replayed, 4),
+            "gpu_hours_too_large": hours_too_large or 0,  # Rounding may leave -0.0.
+            "origin": history.origin,
+            "period_s": list(self._evaluator.period),
+            "left_out": history.skipped.all(),
+        }
+
+    def _fleet_section(self) -> dict[str, Any]:
+        fleet = self._fleet
+        prices = self._evaluator.prices
+        return {
+            "gpus": fleet.gpus,
+            "nodes": len(fleet.nodes),
+            "price": round(mean_price(fleet, prices), 4),
+            "price_assumed": any(prices.of(model).assumed for model in fleet.models),
+        }
+
+    def _notes_on_inputs(self) -> Iterator[str]:
+        yield from self._history.notes
+        yield from self._fleet.notes
         for name, scenario in self._scenarios.items():
-            notes += (f"{name}: " * (len(self._scenarios) > 1) + note for note in scenario.notes)
-        for each in results if self._question.until == math.inf else ():
-            by_owner = each.scheduler in (BaselineName.FIFO, BaselineName.PARTITIONED)
-            if each.finished < each.jobs:
-                jobs = count_of(each.jobs - each.finished, "job")
-                notes.append(
-                    f"under {each.scheduler}, {jobs} never ran, being larger than "
-                    f"{'the nodes open to the team' if by_owner else 'a quota allows'}. "
-                    "The delays omit them."
+            prefix = f"{name}: " if len(self._scenarios) > 1 else ""
+            for note in scenario.notes:
+                yield prefix + note
+
+    def _notes_on_results(self, results: list[SchedulerMetrics]) -> Iterator[str]:
+        # A replay that is stopped early is expected to leave jobs unfinished.
+        if self._options.until == math.inf:
+            for result in results:
+                if result.finished < result.jobs:
+                    yield _note_on_unfinished_jobs(result)
+        for model in self._options.prices:
+            if model != "default" and not models_named([model], self._fleet.models):
+                yield f"no GPU is of model '{model}', so its price is not used."
+        if BaselineName.PARTITIONED in self._outcomes and not self._fleet.owners:
+            yield "no node has an owner, so partitioned is the same as pooled."
+        if actual := self._outcomes.get(ACTUAL):
+            peak = actual.held.values.max()
+            if peak > self._fleet.gpus + 0.01:
+                yield (
+                    f"the jobs really held up to {peak:,.0f} GPUs at once, and these nodes have "
+                    f"{self._fleet.gpus:,}. So the replays have fewer than the real cluster had."
                 )
-        for name in self._question.prices:
-            if name != "default" and not models_named([name], self._fleet.models):
-                notes.append(f"no GPU is of model '{name}', so its price is not used.")
-        if BaselineName.PARTITIONED in self._courses and not self._fleet.owners:
-            notes.append("no node has an owner, so partitioned is the same as pooled.")
-        really = self._courses.get(ACTUAL)
-        if really and (most := really.held.values.max()) > self._fleet.gpus + 0.01:
-            notes.append(
-                f"the jobs really held up to {most:,.0f} GPUs at once, and these nodes have "
-                f"{self._fleet.gpus:,}. So the replays have less than the real cluster had."
-            )
-        return notes
+
+
+def _note_on_unfinished_jobs(result: SchedulerMetrics) -> str:
+    if result.scheduler in (BaselineName.FIFO, BaselineName.PARTITIONED):
+        limit = "the nodes that its team may use"
+    else:
+        limit = "a quota allows"
+    jobs = count_of(result.jobs - result.finished, "job")
+    return (
+        f"under {result.scheduler}, {jobs} never ran. Such a job is larger than {limit}, and is "
+        "left out of the delays."
+    )

@@ -1,4 +1,4 @@
-"""Finding and reading what a comparison is made from."""
+"""This module reads what a comparison needs: a history, a fleet and some policies."""
 
 import asyncio
 import contextlib
@@ -20,74 +20,102 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import check_fleet_size, read_fleet
 from giveway._sources.history.formats import parse_history
 from giveway._sources.records import FleetSpec, History
-from giveway.whatif._names import DEFAULT_POLICY, ONLY_POLICY, RESERVED
+from giveway.whatif._schedulers import BUILT_IN, DEFAULT_POLICY, ONLY_POLICY
 
+# SQLAlchemy and aiohttp are slow to load, so only the readers that need them import them.
 if TYPE_CHECKING:
     from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-_MONTH, _LONGEST_WINDOW = 30 * 86400, 400 * 86400
-_SQLITE = b"SQLite format 3\0"
+_DEFAULT_WINDOW = 30 * 86400
+_MAX_WINDOW = 400 * 86400
+_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def read_history(
     source: "str | PrometheusAccess", dates: DateOrder | None = None, window: float | None = None
 ) -> History:
-    """`source` is a file, a ledger or a Prometheus."""
-    if isinstance(source, str) and not is_ledger(source):
-        if window:
-            raise UserError("--window is for Prometheus or a ledger, and a file is read whole.")
-        with TextFile(source) as file:
-            return parse_history(file, dates)
-    if isinstance(source, str):
-        from giveway._store.ledger.connection import Ledger
-        from giveway.whatif._ledger import read_ledger
-
-        with contextlib.closing(Ledger(source)) as ledger:
-            return read_ledger(ledger, time.time() - window if window else 0)
-    from giveway._sources.history.kube_state import read_kube_state
-
-    if (window := window or _MONTH) > _LONGEST_WINDOW:
-        raise UserError("--window may be 400d at most. Shorten it.")
-    reading = read_kube_state(source, int(time.time() - window), int(time.time()))
-    # In a thread, since a notebook has an event loop running already.
-    with ThreadPoolExecutor(1) as aside:
-        return aside.submit(asyncio.run, reading).result()
+    """Read a file, a ledger or a Prometheus. `window` is how many seconds to look back."""
+    if not isinstance(source, str):
+        return _read_from_prometheus(source, window or _DEFAULT_WINDOW)
+    if is_ledger(source):
+        return _read_from_ledger(source, window)
+    if window:
+        raise UserError("--window is only for Prometheus or a ledger. A file is read whole.")
+    with TextFile(source) as file:
+        return parse_history(file, dates)
 
 
 def is_ledger(source: str) -> bool:
+    """Return whether this is an SQLite file or a database's URL. A web address is an error."""
     if source.lower().startswith(("http://", "https://")):
         raise UserError("the history is a web address. Save it, or give it as --prometheus URL.")
     with contextlib.suppress(OSError, ValueError):
         if Path(source).is_file():
             with Path(source).open("rb") as file:
-                return file.read(len(_SQLITE)) == _SQLITE
+                return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
     return "://" in source
 
 
+def _read_from_ledger(source: str, window: float | None) -> History:
+    from giveway._store.ledger.connection import Ledger
+    from giveway.whatif._ledger import read_ledger
+
+    with contextlib.closing(Ledger(source)) as ledger:
+        return read_ledger(ledger, since=time.time() - window if window else 0)
+
+
+def _read_from_prometheus(access: "PrometheusAccess", window: float) -> History:
+    from giveway._sources.history.kube_state import read_kube_state
+
+    if window > _MAX_WINDOW:
+        raise UserError("--window may be 400d at most. Shorten it.")
+    now = time.time()
+    reading = read_kube_state(access, int(now - window), int(now))
+    # This runs in a thread of its own, since a notebook has an event loop running already.
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(asyncio.run, reading).result()
+
+
 def fleet_for(history: History, nodes: str | None) -> FleetSpec:
-    if fleet := read_fleet(nodes) if nodes else history.fleet:
-        check_fleet_size(fleet, history.source)
-        return fleet
+    """Return the fleet that `--nodes` names, or else the history's own."""
+    if nodes:
+        return read_fleet(nodes)
+    if history.fleet:
+        check_fleet_size(history.fleet, history.source)
+        return history.fleet
     peak = math.ceil(peak_gpus(history))
+    nodes_needed = max(1, math.ceil(peak / 8))
     raise UserError(
         f"{history.source} lists no nodes. Give --nodes with a file of them, or as nodes x GPUs. "
-        f"Its jobs take up to {peak:,} GPUs at once, as in --nodes {-(-peak // 8) or 1}x8."
+        f"Its jobs take up to {peak:,} GPUs at once, so try --nodes {nodes_needed}x8."
     )
 
 
 def peak_gpus(history: History) -> float:
-    spans = ((*run, each.request.gpus) for each in history.records for run in actual_runs(each))
-    return float(StepFunction.of_spans(spans).values.max())
+    """Return the most GPUs that the history's jobs held at once."""
+    held = StepFunction.of_spans(
+        (start, end, record.request.gpus)
+        for record in history.records
+        for start, end in actual_runs(record)
+    )
+    return float(held.values.max())
 
 
 def read_policies(files: Sequence[str]) -> dict[str, Policy]:
-    """By the names that they are shown under."""
+    """Return each policy by its name in the report, which is its file's stem if that is unique."""
     files = list(dict.fromkeys(files)) or [DEFAULT_POLICY]
-    stems = Counter([*RESERVED, *(Path(file).stem for file in files)])
+    if len(files) == 1:
+        return {ONLY_POLICY: _read_policy(files[0])}
+    uses = Counter([*BUILT_IN, *(Path(file).stem for file in files)])
     policies = {}
     for file in files:
-        name = Path(file).stem if stems[Path(file).stem] == 1 else f"policy {file}"
-        is_default = file == DEFAULT_POLICY and not Path(file).is_file()
-        policy = Policy() if is_default else load_policy(Path(file))
-        policies[name if len(files) > 1 else ONLY_POLICY] = policy
+        stem = Path(file).stem
+        name = stem if uses[stem] == 1 else f"policy {file}"
+        policies[name] = _read_policy(file)
     return policies
+
+
+def _read_policy(file: str) -> Policy:
+    if file == DEFAULT_POLICY and not Path(file).is_file():
+        return Policy()
+    return load_policy(Path(file))

@@ -1,31 +1,50 @@
-"""Giveway's own ledger as a history. A job's runs are joined, less the work that was redone."""
+"""This module reads Giveway's own ledger as a history.
+
+The ledger has a row for each run of a job or pod. Rows are grouped into attempts, and attempts into
+jobs. A job's duration is the length of all its attempts, less the work that was redone.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE
-from giveway._protocol.units import count_of
 from giveway._service.monitoring import EXTERNAL
 from giveway._sources.history.pods import as_share_or_whole
 from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import runs_since
 
+_LIMITS_OF_THE_LEDGER = (
+    "The ledger has only the jobs that started, and does not have their CPUs or memory. A job "
+    "keeps the size of its first run, and its real saves and restarts count as work. Other "
+    "schedulers' pods are never preempted."
+)
+
+
+class _Owner(NamedTuple):
+    """This identifies a job across its attempts, though its pods come back under other names."""
+
+    source: str
+    key: str
+    submitted_at: float
+
 
 @dataclass(slots=True)
 class _Attempt:
-    """The runs of a gang's pods, or one run."""
+    """An attempt is one run of a job, or the runs of a gang's pods that started together."""
 
     job: str
-    kin: tuple[str, str, float]
+    owner: _Owner
     number: int
-    marks: JobMetadata
+    metadata: JobMetadata
     arrival: float
     start: float
     end: float = 0
     held: float = 0
-    redone: float = 0
+    """The GPU-seconds that it held."""
+    lost: float = 0
+    """The GPU-seconds of its work that were not saved."""
     was_preempted: bool = False
     is_running: bool = False
     pods: list[RecordedRequest] = field(default_factory=list)
@@ -34,92 +53,122 @@ class _Attempt:
     def gpus(self) -> float:
         return sum(pod.gpus for pod in self.pods)
 
-    def take(self, run: Any) -> None:
+    def add_run(self, run: Any) -> None:
         gpus = sum(run.gpus.values()) / WHOLE
+        models = tuple(filter(None, run.gpus))
+        self.pods.append(RecordedRequest(as_share_or_whole(gpus), models=models))
         end = max(run.started_at, run.ended_at or run.counted_until)
-        self.pods.append(
-            RecordedRequest(as_share_or_whole(gpus), models=tuple(filter(None, run.gpus)))
-        )
-        self.end, self.held = max(self.end, end), self.held + gpus * (end - run.started_at)
-        self.redone += gpus * min(run.redone, end - run.started_at)
-        self.was_preempted |= run.ending == "preempted"
-        self.is_running |= run.ended_at is None
+        seconds = end - run.started_at
+        self.end = max(self.end, end)
+        self.held += gpus * seconds
+        self.lost += gpus * min(run.redone, seconds)
+        if run.ending == "preempted":
+            self.was_preempted = True
+        if run.ended_at is None:
+            self.is_running = True
 
 
 def read_ledger(ledger: Ledger, since: float) -> History:
+    """Return the jobs that ran at or after the Unix time `since`."""
     history = History(ledger.name, "Giveway's ledger")
-    history.knows_preemptions = history.knows_redone = True
+    history.knows_preemptions = True
+    history.knows_redone = True
+    jobs = _group_into_jobs(_read_attempts(ledger, since, history))
+    for attempts in jobs:
+        history.add(_record_of(attempts))
+    if running := sum(attempts[-1].is_running for attempts in jobs):
+        history.assumptions.append(
+            f"Jobs that are still running ({running:,}) are taken to end now."
+        )
+    history.assumptions.append(_LIMITS_OF_THE_LEDGER)
+    return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
+
+
+def _read_attempts(ledger: Ledger, since: float, history: History) -> list[_Attempt]:
+    """Return the attempts in order of their start. Runs with no GPU are counted as skipped."""
     attempts: dict[tuple[object, ...], _Attempt] = {}
-    shared: dict[JobMetadata, JobMetadata] = {}
+    # Equal metadata is kept once, which saves memory over a long ledger.
+    interned: dict[JobMetadata, JobMetadata] = {}
     for run in runs_since(ledger, since):
         if not sum(run.gpus.values()):
             history.skipped.add(NO_GPU, run.job)
             continue
         key = (run.source, run.job, run.submitted_at, run.attempt)
         if key not in attempts:
-            is_outside, habit = run.tier == EXTERNAL, Checkpointing.parse(run.checkpoint)
-            tier = "" if is_outside else run.tier
-            marks = JobMetadata(
-                run.team, run.user, tier, checkpointing=habit, preemptible=not is_outside
+            metadata = _metadata_of(run)
+            attempts[key] = _Attempt(
+                job=run.job,
+                owner=_Owner(run.source, run.kin, run.submitted_at),
+                number=run.attempt,
+                metadata=interned.setdefault(metadata, metadata),
+                arrival=run.started_at - (run.waited or 0),
+                start=run.started_at,
             )
-            kin, arrival = (
-                (run.source, run.kin, run.submitted_at),
-                run.started_at - (run.waited or 0),
-            )
-            marks = shared.setdefault(marks, marks)
-            attempts[key] = _Attempt(run.job, kin, run.attempt, marks, arrival, run.started_at)
-        attempts[key].take(run)
-    jobs = _joined(list(attempts.values()))
-    for own in jobs:
-        history.add(_record(own))
-    if running := sum(own[-1].is_running for own in jobs):
-        history.assumptions.append(
-            f"{count_of(running, 'job')} still ran, and counted as ending now."
-        )
-    history.assumptions.append(
-        "The ledger has only jobs that started, and not their CPUs or memory. A job keeps the size "
-        "of its first run, and its real saves and restarts count as work. No other scheduler's "
-        "pod is preempted."
+        attempts[key].add_run(run)
+    return list(attempts.values())
+
+
+def _metadata_of(run: Any) -> JobMetadata:
+    is_external = run.tier == EXTERNAL
+    return JobMetadata(
+        team=run.team,
+        user=run.user,
+        tier="" if is_external else run.tier,
+        checkpointing=Checkpointing.parse(run.checkpoint),
+        preemptible=not is_external,
     )
-    return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
 
 
-def _joined(attempts: list[_Attempt]) -> list[list[_Attempt]]:
-    """A pod comes back under another name, but with its kin and its first submission."""
+def _group_into_jobs(attempts: list[_Attempt]) -> list[list[_Attempt]]:
+    """Return each job as its attempts.
+
+    An attempt continues a job of the same owner whose previous attempt has ended. If there are
+    several such jobs, one that was preempted is preferred.
+    """
     jobs: list[list[_Attempt]] = []
-    may_go_on: dict[tuple[object, ...], list[list[_Attempt]]] = {}
+    # The jobs so far, by their owner and the number that their next attempt would have.
+    continuable: dict[tuple[_Owner, int], list[list[_Attempt]]] = {}
     for attempt in attempts:
-        before = may_go_on.get((attempt.kin, attempt.number), [])
-        before = [own for own in before if own[-1].end <= attempt.start + 1]
-        own = min(before, key=lambda own: not own[-1].was_preempted, default=[])
-        if own:
-            may_go_on[attempt.kin, attempt.number].remove(own)
+        candidates = continuable.get((attempt.owner, attempt.number), [])
+        ended = [job for job in candidates if job[-1].end <= attempt.start + 1]
+        if ended:
+            job = next((job for job in ended if job[-1].was_preempted), ended[0])
+            candidates.remove(job)
+            job.append(attempt)
         else:
-            jobs.append(own)
-        own.append(attempt)
-        may_go_on.setdefault((attempt.kin, attempt.number + 1), []).append(own)
+            job = [attempt]
+            jobs.append(job)
+        continuable.setdefault((attempt.owner, attempt.number + 1), []).append(job)
     return jobs
 
 
-def _record(attempts: list[_Attempt]) -> HistoryRecord:
+def _record_of(attempts: list[_Attempt]) -> HistoryRecord:
     first = attempts[0]
-    need = first.pods[0]
-    if len(first.pods) > 1:
-        models = tuple(sorted({model for pod in first.pods for model in pod.models}))
-        need = RecordedRequest(
-            first.gpus,
-            models=models,
-            pods=tuple(sorted(RecordedRequest(p.gpus) for p in first.pods)),
-        )
-    # What the last run lost was never done again.
-    redone = sum(each.redone for each in attempts[:-1]) / first.gpus
-    duration = sum(each.held for each in attempts) / first.gpus - redone
+    # What the last attempt lost was never done again.
+    redone = sum(attempt.lost for attempt in attempts[:-1]) / first.gpus
     record = HistoryRecord(
-        first.job, 0, attempts[-1].marks, need, first.arrival, duration, first.start
+        id=first.job,
+        line=0,
+        metadata=attempts[-1].metadata,
+        request=_request_of(first),
+        submit=first.arrival,
+        duration=sum(attempt.held for attempt in attempts) / first.gpus - redone,
+        start=first.start,
+        preemptions=sum(attempt.was_preempted for attempt in attempts),
+        redone=redone,
     )
-    record.preemptions, record.redone = sum(each.was_preempted for each in attempts), redone
     if len(attempts) > 1:
         record.spans = tuple(
-            (each.start - first.start, each.end - first.start) for each in attempts
+            (attempt.start - first.start, attempt.end - first.start) for attempt in attempts
         )
     return record
+
+
+def _request_of(attempt: _Attempt) -> RecordedRequest:
+    if len(attempt.pods) == 1:
+        return attempt.pods[0]
+    return RecordedRequest(
+        attempt.gpus,
+        models=tuple(sorted({model for pod in attempt.pods for model in pod.models})),
+        pods=tuple(sorted(RecordedRequest(pod.gpus) for pod in attempt.pods)),
+    )

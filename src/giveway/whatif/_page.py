@@ -1,7 +1,6 @@
-"""A comparison as one page that holds all that it needs."""
+"""This module renders a report as one self-contained web page."""
 
 import math
-from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -10,59 +9,79 @@ from giveway._web.pages import page
 from giveway.whatif import _wording as wording
 from giveway.whatif._wording import Report
 
-_WIDTH, _HEIGHT = 1000, 200
-_TICKS = 4
+# The size of a chart's SVG viewBox, as in the template.
+_WIDTH = 1000
+_HEIGHT = 200
+_TICK_INTERVALS = 4
+_SHOW_HOURS_UP_TO = 5 * 86400
 
 
 class Chart(NamedTuple):
-    """`lines` are SVG points, in a box of 1,000 by 200 whose upper edge is `top`."""
+    """A Chart shows one time series for each of several schedulers."""
 
     title: str
     top: float
+    """The value at its upper edge."""
     lines: dict[str, str]
-
-
-def _round_above(amount: float) -> float:
-    step = 10.0 ** math.floor(math.log10(max(amount, 1))) / 5
-    return max(1, math.ceil(amount / step) * step)
-
-
-def _chart(title: str, key: str, results: list[Report], top: float = 0) -> Chart:
-    most = max(max(each[key]) for each in results)
-    top = top if most <= top else _round_above(most)
-
-    def points(values: list[float]) -> str:
-        return " ".join(
-            f"{_WIDTH * (at + 0.5) / len(values):.0f},{_HEIGHT * (1 - value / (top or 1)):.1f}"
-            for at, value in enumerate(values)
-        )
-
-    return Chart(title, top or 1, {each["scheduler"]: points(each[key]) for each in results})
-
-
-def _ticks(history: Report) -> list[str]:
-    since, until = history["period_s"]
-    offsets = [(until - since) * tick / _TICKS for tick in range(_TICKS + 1)]
-    if history["origin"] is None:
-        return list(map(show_duration, offsets))
-    form = "%d %b" if until - since > 5 * 86400 else "%d %b %H:%M"
-    moments = (min(history["origin"] + since + offset, 1e11) for offset in offsets)
-    return [datetime.fromtimestamp(at, UTC).strftime(form).lstrip("0") for at in moments]
+    """The points of an SVG polyline, by scheduler."""
 
 
 def render_page(report: Report) -> str:
-    results, today = report["results"], report["today"]
-    by_name = {each["scheduler"]: each for each in results}
-    drawn = [by_name[name] for name in (today, *report["changes"]) if name] or results
+    charted = _charted_results(report)
     return page(
         "whatif.html",
         report,
         title=PurePath(report["history"]["source"]).name,
         wording=wording,
-        lines=list(wording.table_rows(results, report["currency"])),
+        lines=list(wording.table_rows(report["results"], report["currency"])),
         charts=[
-            _chart("GPUs in use", "gpus_held", drawn, report["fleet"]["gpus"]),
-            _chart("GPUs that waiting jobs asked for", "gpus_waited_for", drawn),
+            _chart("GPUs in use", "gpus_held", charted, top=report["fleet"]["gpus"]),
+            _chart("GPUs that waiting jobs asked for", "gpus_waited_for", charted),
         ],
-        ticks=_ticks(report["history"]),
+        ticks=_time_labels(report["history"]),
     )
+
+
+def _charted_results(report: Report) -> list[Report]:
+    """Return today's result and each policy's. If nothing is compared, return the one result."""
+    results: list[Report] = report["results"]
+    if not report["today"]:
+        return results
+    by_name = {result["scheduler"]: result for result in results}
+    return [by_name[name] for name in (report["today"], *report["changes"])]
+
+
+def _chart(title: str, key: str, results: list[Report], top: float = 0) -> Chart:
+    """Chart one series of each result. The upper edge is `top`, unless a value is higher."""
+    highest = max(max(result[key]) for result in results)
+    if highest > top:
+        top = _round_up(highest)
+    top = top or 1
+    lines = {result["scheduler"]: _polyline(result[key], top) for result in results}
+    return Chart(title, top, lines)
+
+
+def _round_up(amount: float) -> float:
+    """Round up to a number that reads well on an axis, such as 140 for 123."""
+    step = 10.0 ** math.floor(math.log10(max(amount, 1))) / 5
+    return max(1, math.ceil(amount / step) * step)
+
+
+def _polyline(values: list[float], top: float) -> str:
+    points = []
+    for index, value in enumerate(values):
+        across = _WIDTH * (index + 0.5) / len(values)
+        down = _HEIGHT * (1 - value / top)
+        points.append(f"{across:.0f},{down:.1f}")
+    return " ".join(points)
+
+
+def _time_labels(history: Report) -> list[str]:
+    """Label the time axis with dates if the history has them, or else with durations."""
+    since, until = history["period_s"]
+    offsets = [(until - since) * tick / _TICK_INTERVALS for tick in range(_TICK_INTERVALS + 1)]
+    if history["origin"] is None:
+        return list(map(show_duration, offsets))
+    pattern = "%d %b" if until - since > _SHOW_HOURS_UP_TO else "%d %b %H:%M"
+    dates = (wording.date_of(history["origin"] + since + offset) for offset in offsets)
+    return [date.strftime(pattern).lstrip("0") for date in dates]

@@ -1,81 +1,209 @@
-"""The smallest fleet on which a scheduler still matches today's delays."""
+"""This module searches for the smallest fleet on which a scheduler still matches today's delays."""
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from giveway._drivers.replay.metrics import delay_stats
 from giveway._drivers.replay.outcome import ScheduleOutcome
-from giveway._drivers.replay.scenario import Scenario
+from giveway._drivers.replay.scenario import Scenario, capacity_of
 from giveway._drivers.replay.step_function import Numbers, StepFunction
-from giveway._model.resources import WHOLE, Node
+from giveway._engine import nodes_to_hold
+from giveway._model.resources import WHOLE, Amounts, Node
+from giveway._policy.advice import total_guarantee
+from giveway._policy.schema import Policy
 from giveway._sources.records import FleetSpec
-from giveway.whatif._shrinking import order_of_removal, without
 
-_FINEST_STEP = 0.005
+_PRECISION = 0.005
+"""The search ends when it is within one node, or within this fraction of the removable nodes."""
+_TOLERANCE = 0.5
+"""A delay that is less than so many seconds longer than today's still matches."""
 
 Replay = Callable[[Scenario, float], ScheduleOutcome]
-"""It gives up once the jobs have waited for so many seconds in all."""
+"""It replays a scenario, but gives up once the jobs' waits add up to the given seconds."""
 
 
-class Try(Struct):
-    """The delays are None where the replay was given up, as hopeless."""
+class FleetTrial(Struct):
+    """This is one size of fleet that the search tried. Its fields are keys in the report."""
 
     gpus: int
     matches: bool
     mean_delay_s: float | None = None
+    """None if the replay was given up, since it could not match."""
     p99_delay_s: float | None = None
     stranded: int = 0
+    """How many jobs finish today, but not on this fleet."""
 
 
-class Sized(NamedTuple):
-    tried: list[Try]
-    spare: list[Node]
+class Sizing(NamedTuple):
+    """This is the result of the search. If nothing matches, it has the whole fleet."""
+
+    trials: list[FleetTrial]
+    """In the order in which they were made. The first is of the whole fleet."""
+    removed: list[Node]
     fleet: FleetSpec
-    course: ScheduleOutcome
+    outcome: ScheduleOutcome
+
+    @property
+    def matches(self) -> bool:
+        return self.trials[0].matches
+
+
+class _NodeKind(NamedTuple):
+    """Nodes of one kind are interchangeable, for choosing which to remove."""
+
+    model: str
+    gpus: int
+    owner: str
 
 
 def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
-    """On fewer GPUs a queue grows without end. Jobs that come all at once set no such bound."""
-    spans = ((r.submit, r.submit + r.duration, j.request.gpus / WHOLE) for j, r, _ in scenario.jobs)
-    keeps_coming = scenario.jobs[-1].record.submit >= period[1]
-    return StepFunction.of_spans(spans).mean(*period) if keeps_coming else 0
+    """Return the GPUs that the jobs need on average. With fewer, the queue grows without end.
+
+    Jobs that all arrive early in the period set no such bound, so the result is then 0.
+    """
+    since, until = period
+    if scenario.jobs[-1].record.submit < until:
+        return 0
+    demand = StepFunction.of_spans(
+        (record.submit, record.submit + record.duration, job.request.gpus / WHOLE)
+        for job, record, _ in scenario.jobs
+    )
+    return demand.mean(since, until)
 
 
 def smallest_fleet(
-    scenario: Scenario, on_all: ScheduleOutcome, today: Numbers, least_gpus: float, replay: Replay
-) -> Sized:
-    """By halving, which takes it that fewer GPUs never help."""
-    best = Sized([_judged(scenario.fleet, on_all, today)], [], scenario.fleet, on_all)
-    order = order_of_removal(scenario) if best.tried[0].matches else []
-    gone = itertools.accumulate(len(node.devices) for node in order)
-    enough, too_many = 0, 1 + sum(scenario.fleet.gpus - gpus >= least_gpus for gpus in gone)
-    all_finish = not np.isnan(today + on_all.delays).any()
-    allowed = float(today.sum()) + len(today) if all_finish else math.inf
-    while too_many - enough > max(1, _FINEST_STEP * len(order)):
-        smaller = without(scenario, order[: (middle := (enough + too_many) // 2)])
-        course = replay(smaller, allowed)
-        gave_up = all_finish and np.isnan(course.delays).any()
-        verdict = (
-            Try(smaller.fleet.gpus, False) if gave_up else _judged(smaller.fleet, course, today)
-        )
-        best.tried.append(verdict)
-        if verdict.matches:
-            enough, best = middle, Sized(best.tried, order[:middle], smaller.fleet, course)
+    scenario: Scenario,
+    on_whole_fleet: ScheduleOutcome,
+    delays_today: Numbers,
+    min_gpus: float,
+    replay: Replay,
+) -> Sizing:
+    """Bisect on the number of nodes removed. This assumes that fewer GPUs never help."""
+    trials = [_compare_with_today(scenario.fleet, on_whole_fleet, delays_today)]
+    best = Sizing(trials, [], scenario.fleet, on_whole_fleet)
+    if not best.matches:
+        return best
+
+    # A replay whose jobs have waited longer in all than today's cannot match, and may stop early.
+    # That holds only if both count the same jobs.
+    all_finish = not np.isnan(delays_today + on_whole_fleet.delays).any()
+    max_total_wait = float(delays_today.sum()) + len(delays_today) if all_finish else math.inf
+
+    order = _order_of_removal(scenario)
+    gpus_removed = itertools.accumulate(len(node.devices) for node in order)
+    removable = sum(scenario.fleet.gpus - gpus >= min_gpus for gpus in gpus_removed)
+    can_remove = 0
+    cannot_remove = removable + 1
+    while cannot_remove - can_remove > max(1, _PRECISION * len(order)):
+        middle = (can_remove + cannot_remove) // 2
+        smaller = _without_nodes(scenario, order[:middle])
+        outcome = replay(smaller, max_total_wait)
+        if all_finish and np.isnan(outcome.delays).any():
+            trial = FleetTrial(smaller.fleet.gpus, matches=False)
         else:
-            too_many = middle
+            trial = _compare_with_today(smaller.fleet, outcome, delays_today)
+        trials.append(trial)
+        if trial.matches:
+            can_remove = middle
+            best = Sizing(trials, order[:middle], smaller.fleet, outcome)
+        else:
+            cannot_remove = middle
     return best
 
 
-def _judged(fleet: FleetSpec, course: ScheduleOutcome, today: Numbers) -> Try:
-    """By the jobs that finish today."""
-    delays = course.delays[~np.isnan(today)]
-    before, after, stranded = delay_stats(today), delay_stats(delays), int(np.isnan(delays).sum())
-    if not (before and after):
-        return Try(fleet.gpus, False, stranded=stranded)
-    no_worse = after.mean < before.mean + 0.5 and after.p99 < before.p99 + 0.5
-    return Try(fleet.gpus, no_worse and not stranded, after.mean, after.p99, stranded)
+def _compare_with_today(
+    fleet: FleetSpec, outcome: ScheduleOutcome, delays_today: Numbers
+) -> FleetTrial:
+    """Compare the delays of the jobs that finish today."""
+    delays = outcome.delays[~np.isnan(delays_today)]
+    stranded = int(np.isnan(delays).sum())
+    before = delay_stats(delays_today)
+    after = delay_stats(delays)
+    if before is None or after is None:
+        return FleetTrial(fleet.gpus, matches=False, stranded=stranded)
+    is_no_worse = after.mean < before.mean + _TOLERANCE and after.p99 < before.p99 + _TOLERANCE
+    return FleetTrial(fleet.gpus, is_no_worse and not stranded, after.mean, after.p99, stranded)
+
+
+def _order_of_removal(scenario: Scenario) -> list[Node]:
+    """List the GPU nodes in the order in which they can best be spared.
+
+    Each comes from the model that will have least work per GPU, and evenly from its sizes and
+    owners. The nodes that the largest jobs need are left out.
+    """
+    fleet = scenario.fleet
+    gpus_left = Counter(device.model for node in fleet.nodes for device in node.devices)
+    work = _work_by_model(scenario, gpus_left)
+    needed = nodes_to_hold(fleet.nodes, {traced.job.request for traced in scenario.jobs})
+    total_nodes = Counter[_NodeKind]()
+    removable: dict[_NodeKind, list[Node]] = {}
+    for node in fleet.nodes:
+        if not node.devices:
+            continue
+        kind = _NodeKind(node.devices[0].model, len(node.devices), fleet.owners.get(node.name, ""))
+        total_nodes[kind] += 1
+        removable.setdefault(kind, [])
+        if node.name not in needed:
+            removable[kind].append(node)
+    nodes_removed = Counter[_NodeKind]()
+
+    def cost_of_removing(kind: _NodeKind) -> tuple[float, float]:
+        work_per_gpu = work.get(kind.model, 0) / max(0.5, gpus_left[kind.model] - kind.gpus)
+        fraction_removed = (nodes_removed[kind] + 0.5) / total_nodes[kind]
+        return work_per_gpu, fraction_removed
+
+    order = []
+    while kinds := [kind for kind, nodes in removable.items() if nodes]:
+        kind = min(kinds, key=cost_of_removing)
+        node = removable[kind].pop()
+        order.append(node)
+        nodes_removed[kind] += 1
+        gpus_left.subtract(device.model for device in node.devices)
+    return order
+
+
+def _work_by_model(scenario: Scenario, gpus: Counter[str]) -> dict[str, float]:
+    """Return the work of the jobs that name models, shared among those by their numbers of GPUs."""
+    work: dict[str, float] = {}
+    for job, record, _ in scenario.jobs:
+        usable_gpus = sum(gpus[model] for model in job.request.models)
+        for model in job.request.models:
+            fraction = gpus[model] / usable_gpus
+            work[model] = work.get(model, 0) + job.request.gpus * record.duration * fraction
+    return work
+
+
+def _without_nodes(scenario: Scenario, nodes: list[Node]) -> Scenario:
+    removed = {node.name for node in nodes}
+    kept = [node for node in scenario.fleet.nodes if node.name not in removed]
+    fleet = scenario.fleet._replace(nodes=kept)
+    policy = _shrink_guarantees(
+        scenario.stated_policy, before=capacity_of(scenario.fleet), after=capacity_of(fleet)
+    )
+    return scenario._replace(fleet=fleet, stated_policy=policy)
+
+
+def _shrink_guarantees(policy: Policy, before: Amounts, after: Amounts) -> Policy:
+    """Shrink the guarantees that exceed the new capacity, in proportion and to whole GPUs."""
+    factors = {}
+    for model, capacity in before.items():
+        guaranteed = min(total_guarantee(policy, model), capacity)
+        factors[model] = min(1, after.get(model, 0) / (guaranteed or 1))
+
+    def shrink(model: str, gpus: int) -> int:
+        factor = factors.get(model, 1)
+        return gpus if factor == 1 else int(gpus * factor / WHOLE) * WHOLE
+
+    teams = dict(policy.teams)
+    for name, team in policy.teams.items():
+        if team.guarantee:
+            guarantee = {model: shrink(model, gpus) for model, gpus in team.guarantee.items()}
+            teams[name] = replace(team, guarantee=guarantee)
+    return replace(policy, teams=teams)

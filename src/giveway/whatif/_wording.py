@@ -1,6 +1,9 @@
-"""A comparison in words and tables, the same for the terminal and the page."""
+"""This module puts a report into sentences and table rows, for the terminal and the web page.
 
-from collections.abc import Callable, Iterator
+It works from the report's plain data, so a report that was saved as JSON can be shown again.
+"""
+
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -8,10 +11,11 @@ from giveway._engine import BaselineName
 from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
 from giveway._sources.records import NEVER_STARTED
-from giveway.whatif._changes import NOTICED_S
-from giveway.whatif._names import ACTUAL, MEANINGS, ONLY_POLICY
+from giveway.whatif._changes import NOTICEABLE_SECONDS
+from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY
 
 Report = dict[str, Any]
+"""A report, or any dict within one."""
 
 DELAY_DEFINITION = (
     "A job's delay is all the time that it lost: waiting, restarting and redoing work."
@@ -20,223 +24,318 @@ SIZING_HINT = (
     "To learn how many GPUs you could do without, add --sizing. That takes several more replays, "
     "each slower than the first."
 )
-_TEAMS_NAMED = 3
-_UNEXPLAINED = _MANY_MISSING = 0.1
-_NOTABLE_PART = 0.01
+
+_MAX_TEAMS_LISTED = 3
+_MAX_UNIX_TIME = 1e11
 _SHORT_PERIOD = 7 * 86400
+_UNEXPLAINED_BELOW = 0.1
+"""If pooling leaves less than this fraction of the real delay, the replay is not like reality."""
+_MANY_TOO_LARGE = 0.01
+"""A caution is given if the jobs that fit no nodes have this fraction of the work."""
+_MANY_NEVER_STARTED = 0.1
+"""A caution is given if the jobs that never started are this fraction of those replayed."""
 
 
 class TableRow(NamedTuple):
-    """A row of the table of schedulers. `seconds` are the exact values, of delays."""
+    """This is one row in the table of schedulers, with a cell for each. None means unknown."""
 
     title: str
     cells: list[str | None]
     seconds: list[float | None] | None = None
+    """The exact values, if the row shows delays."""
+
+
+def date_of(unix_time: float) -> datetime:
+    """Return a time in UTC. A history may reach past the last year that Python can show."""
+    return datetime.fromtimestamp(min(unix_time, _MAX_UNIX_TIME), UTC)
 
 
 def policy_name(name: str) -> str:
     return "Giveway" if name == ONLY_POLICY else name
 
 
-def meaning_of(name: str) -> str:
-    return MEANINGS.get(name) or f"Giveway, with {'the' if name == ONLY_POLICY else 'that'} policy"
+def describe_scheduler(name: str) -> str:
+    if name == ONLY_POLICY:
+        return "Giveway, with the policy"
+    return DESCRIPTIONS.get(name, "Giveway, with that policy")
 
 
 def describe_history(report: Report) -> str:
-    history, fleet = report["history"], report["fleet"]
+    history = report["history"]
+    fleet = report["fleet"]
     since, until = history["period_s"]
-    began = ""
+    period = show_duration(until - since)
     if history["origin"] is not None:
-        began = (
-            f" from {datetime.fromtimestamp(min(history['origin'] + since, 1e11), UTC):%Y-%m-%d}"
-        )
+        period += f" from {date_of(history['origin'] + since):%Y-%m-%d}"
+    decimals = 0 if history["gpu_hours"] > 99 else 2
     return (
         f"{count_of(history['jobs'], 'job')} of {count_of(history['teams'], 'team')}, "
-        f"{history['gpu_hours']:,.{0 if history['gpu_hours'] > 99 else 2}f} GPU-hours, over "
-        f"{show_duration(until - since)}{began}, on {count_of(fleet['gpus'], 'GPU')} in "
-        f"{count_of(fleet['nodes'], 'node')}."
+        f"{history['gpu_hours']:,.{decimals}f} GPU-hours, over {period}, on "
+        f"{count_of(fleet['gpus'], 'GPU')} in {count_of(fleet['nodes'], 'node')}."
     )
-
-
-def describe_today(report: Report) -> str:
-    if report["today"] == ACTUAL:
-        return '"Today" is what really happened.'
-    return f'"Today" is a replay of {report["today"]}: {meaning_of(report["today"])}.'
-
-
-def is_worse_off(change: Report) -> bool:
-    return bool(change["stranded"] or (change["later"] and _loss(change) > 0))
-
-
-def _loss(change: Report) -> float:
-    return float(change["mean_after_s"] - change["mean_before_s"])
-
-
-def worst_first(groups: Report) -> list[tuple[str, Report]]:
-    return sorted(groups.items(), key=lambda each: (not is_worse_off(each[1]), -_loss(each[1])))
-
-
-def describe_losers(changes: Report) -> str:
-    named = [f"the {name} tier" for name, each in changes["by_tier"].items() if is_worse_off(each)]
-    named += [f"jobs of {name}" for name, each in changes["by_size"].items() if is_worse_off(each)]
-    teams = [name for name, each in worst_first(changes["by_team"]) if is_worse_off(each)]
-    named += [f"team {name}" for name in teams[:_TEAMS_NAMED]]
-    named += [count_of(len(teams) - _TEAMS_NAMED, "more team")] * (len(teams) > _TEAMS_NAMED)
-    if not named:
-        return "No tier, size of job or team is worse off on average."
-    return f"Worse off on average: {', '.join(named)}."
-
-
-def describe_changes(name: str, changes: Report) -> str:
-    whole = changes["all"]
-    after, before = (show_duration(whole[key]) for key in ("mean_after_s", "mean_before_s"))
-    stranded = (
-        f" {count_of(whole['stranded'], 'job')} would not finish, and that mean omits them."
-        * bool(whole["stranded"])
-    )
-    return (
-        f"Under {policy_name(name)} the mean delay would be {after}, against {before} today. "
-        f"{count_of(whole['sooner'], 'job')} would finish sooner and {whole['later']:,} later, by "
-        f"more than a minute.{stranded} {describe_losers(changes)}"
-    )
-
-
-def describe_savings(name: str, report: Report) -> str:
-    smallest, fleet, name = report["smallest_fleet"][name], report["fleet"], policy_name(name)
-    if not smallest["result"]:
-        return f"{name} does not match today's delays even with all the GPUs, so it frees none."
-    if smallest["mean_demand"] > fleet["gpus"]:
-        return f"The jobs ask for {smallest['mean_demand']:,.0f} GPUs on average, so none is spare."
-    if not smallest["spare_gpus"]:
-        return f"{name} needs all {count_of(fleet['gpus'], 'GPU')} to match today's delays."
-    by_model = smallest["spare_by_model"]
-    models = ", ".join(f"{n:,} {model}" for model, n in by_model.items() if len(by_model) > 1)
-    price = "an assumed price" if fleet["price_assumed"] else "the stated price"
-    saving, losers = smallest["yearly_saving"], describe_losers(smallest["changes"])
-    return (
-        f"{name} would match today's delays with {smallest['result']['gpus']:,} of the "
-        f"{fleet['gpus']:,} GPUs. Doing without the other {smallest['spare_gpus']:,}"
-        f"{f' ({models})' * bool(models)} would save {show_money(saving, report['currency'])} a "
-        f"year, at {price}. {_without_a_policy(smallest)} On that fleet, "
-        f"{losers[0].lower()}{losers[1:]}"
-    )
-
-
-def _without_a_policy(smallest: Report) -> str:
-    if not (spare := smallest["spare_when_pooled"]):
-        return "One plain queue could spare none."
-    if spare < smallest["spare_gpus"]:
-        return f"One plain queue could spare {spare:,} of them."
-    return f"That saving needs no Giveway: one plain queue could spare {spare:,}."
-
-
-def cautions(report: Report) -> list[str]:
-    """What a plain scheduler gains as well, or a history fails to explain, is not the policy's."""
-    means = {r["scheduler"]: r["delay_s"]["mean"] for r in report["results"] if r["delay_s"]}
-    today, pooled, said = means.get(report["today"]), means.get(BaselineName.POOLED), []
-    if today is not None and pooled is not None and pooled < today - NOTICED_S:
-        said.append(
-            f"Some of the gain needs no priorities: one plain queue for all GPUs would have a mean "
-            f"delay of {show_duration(pooled)}."
-        )
-        if report["today"] == ACTUAL and pooled < today * _UNEXPLAINED:
-            said[0] += (
-                " So these jobs and nodes hardly explain the real waits. Unless quotas or "
-                "partitions caused those, the replay differs from the real cluster, and the "
-                "gains and savings here are too high."
-            )
-    history = report["history"]
-    if (lost := history["gpu_hours_too_large"]) > history["gpu_hours"] * _NOTABLE_PART:
-        said.append(
-            f"Jobs of {lost:,.0f} GPU-hours are too large for these nodes, and are left out. So "
-            "the gains and savings here are too high."
-        )
-    omitted = {each["reason"]: each["count"] for each in report["history"]["left_out"]}
-    if (missing := omitted.get(NEVER_STARTED, 0)) > report["history"]["jobs"] * _MANY_MISSING:
-        said.append(f"Demand was higher than is replayed: {missing:,} more never started.")
-    return said
-
-
-def summary(report: Report) -> list[str]:
-    said = [describe_changes(name, changes) for name, changes in report["changes"].items()]
-    return (
-        said
-        + cautions(report)
-        + [describe_savings(name, report) for name in report["smallest_fleet"]]
-    )
-
-
-def assumptions(report: Report, of_history: list[str], rules: Preemption) -> list[str]:
-    fleet, (since, until) = report["fleet"], report["history"]["period_s"]
-    price = f"A GPU-hour costs {show_money(fleet['price'], report['currency'])}"
-    said = [
-        *of_history,
-        "Each job arrives when it did and runs as long as it did, wherever it is placed. No node "
-        "fails, and nobody submits more because waits are shorter.",
-        f"A preempted job takes {show_duration(rules.save_time)} to save and "
-        f"{show_duration(rules.restart_time)} to restart, and redoes what it had not saved. Vary "
-        "that with save_time and restart_time in the policy.",
-        f"{price}, which is assumed for some GPUs or all. State it with --price."
-        if fleet["price_assumed"]
-        else f"{price} on average, as stated.",
-    ]
-    if report["today"] == ACTUAL:
-        said.append(
-            "Real waits also had causes that no replay has, such as outages and limits. The "
-            "baselines show what is gained by leaving those out; --today pooled compares with one."
-        )
-    elif report["today"]:
-        said.append(f"{describe_today(report)} Choose another with --today.")
-    if report["smallest_fleet"]:
-        short = f" {show_duration(until - since)} is little to judge a year by."
-        said.append(
-            "A fleet matches today if every job still runs, and neither the mean delay nor its "
-            "99th percentile is longer. It is never below the mean demand. Guarantees shrink with "
-            "it. The saving takes the whole year "
-            f"to be like this period, with no reserve.{short * (until - since < _SHORT_PERIOD)}"
-        )
-    return said
 
 
 def describe_skipped(report: Report) -> list[str]:
     return [
-        f"{each['count']:,} because {each['reason']} (the first is {each['first']})"
-        for each in report["history"]["left_out"]
+        f"{group['count']:,} because {group['reason']} (the first is {group['first']})"
+        for group in report["history"]["left_out"]
     ]
 
 
+def describe_today(report: Report) -> str:
+    today = report["today"]
+    if today == ACTUAL:
+        return '"Today" is what really happened.'
+    return f'"Today" is a replay of {today}: {describe_scheduler(today)}.'
+
+
+def summary(report: Report) -> list[str]:
+    """Return the report's main findings, one paragraph each."""
+    changes = [describe_changes(name, changes) for name, changes in report["changes"].items()]
+    savings = [describe_savings(name, report) for name in report["smallest_fleet"]]
+    return changes + cautions(report) + savings
+
+
+# Who gains and who loses
+
+
+def is_worse_off(change: Report) -> bool:
+    """Return whether a group has a job that does not finish, or a noticeably longer mean delay."""
+    return bool(change["stranded"] or (change["later"] and _added_delay(change) > 0))
+
+
+def worst_first(groups: Report) -> list[tuple[str, Report]]:
+    """Return each group's name and change, with those that lose most first."""
+
+    def rank(group: tuple[str, Report]) -> tuple[bool, float]:
+        _, change = group
+        return not is_worse_off(change), -_added_delay(change)
+
+    return sorted(groups.items(), key=rank)
+
+
+def describe_changes(name: str, changes: Report) -> str:
+    overall = changes["all"]
+    before = show_duration(overall["mean_before_s"])
+    after = show_duration(overall["mean_after_s"])
+    sentences = [
+        f"Under {policy_name(name)} the mean delay would be {after}, against {before} today.",
+        f"{count_of(overall['sooner'], 'job')} would finish sooner and {overall['later']:,} later, "
+        "by more than a minute.",
+    ]
+    if overall["stranded"]:
+        stranded = count_of(overall["stranded"], "job")
+        sentences.append(f"{stranded} would not finish, and the mean counts only those that would.")
+    if losers := _list_losers(changes):
+        sentences.append(f"Worse off on average: {losers}.")
+    else:
+        sentences.append("No tier, size of job or team is worse off on average.")
+    return " ".join(sentences)
+
+
+def _added_delay(change: Report) -> float:
+    return float(change["mean_after_s"] - change["mean_before_s"])
+
+
+def _list_losers(changes: Report) -> str:
+    """List the tiers, sizes and teams that are worse off, or return "" if none is."""
+    tiers = [name for name, change in changes["by_tier"].items() if is_worse_off(change)]
+    sizes = [name for name, change in changes["by_size"].items() if is_worse_off(change)]
+    teams = [name for name, change in worst_first(changes["by_team"]) if is_worse_off(change)]
+    losers = [f"the {name} tier" for name in tiers]
+    losers += [f"jobs of {name}" for name in sizes]
+    losers += [f"team {name}" for name in teams[:_MAX_TEAMS_LISTED]]
+    if len(teams) > _MAX_TEAMS_LISTED:
+        losers.append(count_of(len(teams) - _MAX_TEAMS_LISTED, "more team"))
+    return ", ".join(losers)
+
+
+# The smallest fleet
+
+
+def describe_savings(name: str, report: Report) -> str:
+    smallest = report["smallest_fleet"][name]
+    fleet = report["fleet"]
+    policy = policy_name(name)
+    if not smallest["result"]:
+        return f"{policy} does not match today's delays even with all the GPUs, so it frees none."
+    if smallest["mean_demand"] > fleet["gpus"]:
+        return f"The jobs ask for {smallest['mean_demand']:,.0f} GPUs on average, so none is spare."
+    if not smallest["spare_gpus"]:
+        return f"{policy} needs all {count_of(fleet['gpus'], 'GPU')} to match today's delays."
+
+    spare = f"{smallest['spare_gpus']:,}"
+    by_model = smallest["spare_by_model"]
+    if len(by_model) > 1:
+        listed = ", ".join(f"{count:,} {model}" for model, count in by_model.items())
+        spare += f" ({listed})"
+    saving = show_money(smallest["yearly_saving"], report["currency"])
+    price = "an assumed price" if fleet["price_assumed"] else "the stated price"
+    sentences = [
+        f"{policy} would match today's delays with {smallest['result']['gpus']:,} of the "
+        f"{fleet['gpus']:,} GPUs.",
+        f"Doing without the other {spare} would save {saving} a year, at {price}.",
+        _describe_pooled_savings(smallest),
+    ]
+    if losers := _list_losers(smallest["changes"]):
+        sentences.append(f"On that fleet, these are worse off on average: {losers}.")
+    else:
+        sentences.append("On that fleet, no tier, size of job or team is worse off on average.")
+    return " ".join(sentences)
+
+
+def _describe_pooled_savings(smallest: Report) -> str:
+    spare = smallest["spare_when_pooled"]
+    if not spare:
+        return "One plain queue could spare none."
+    if spare < smallest["spare_gpus"]:
+        return f"One plain queue could spare {spare:,} of them."
+    return f"You do not need Giveway for that saving: one plain queue could spare {spare:,}."
+
+
+# Cautions and assumptions
+
+
+def cautions(report: Report) -> list[str]:
+    """Return the reasons to think that the gains are overstated, or not due to the policy.
+
+    The web page highlights those that say "too high".
+    """
+    history = report["history"]
+    paragraphs = []
+    if about_pooling := _caution_about_pooling(report):
+        paragraphs.append(about_pooling)
+    too_large = history["gpu_hours_too_large"]
+    if too_large > history["gpu_hours"] * _MANY_TOO_LARGE:
+        paragraphs.append(
+            f"Jobs of {too_large:,.0f} GPU-hours are too large for these nodes, and are left out. "
+            "So the gains and savings here are too high."
+        )
+    skipped = {group["reason"]: group["count"] for group in history["left_out"]}
+    never_started = skipped.get(NEVER_STARTED, 0)
+    if never_started > history["jobs"] * _MANY_NEVER_STARTED:
+        paragraphs.append(
+            f"Real demand was higher than in the replay: {count_of(never_started, 'more job')} "
+            "never started."
+        )
+    return paragraphs
+
+
+def _caution_about_pooling(report: Report) -> str | None:
+    mean_delays = {
+        result["scheduler"]: result["delay_s"]["mean"]
+        for result in report["results"]
+        if result["delay_s"]
+    }
+    today = mean_delays.get(report["today"])
+    pooled = mean_delays.get(BaselineName.POOLED)
+    if today is None or pooled is None or pooled >= today - NOTICEABLE_SECONDS:
+        return None
+    caution = (
+        "Some of the gain needs no priorities: one plain queue for all GPUs would have a mean "
+        f"delay of {show_duration(pooled)}."
+    )
+    if report["today"] == ACTUAL and pooled < today * _UNEXPLAINED_BELOW:
+        caution += (
+            " So these jobs and nodes hardly explain the real waits. Unless quotas or partitions "
+            "caused them, the replay differs from the real cluster, and the gains and savings "
+            "here are too high."
+        )
+    return caution
+
+
+def assumptions(report: Report, preemption: Preemption) -> list[str]:
+    """Return what the replays, the prices and the comparison take for granted."""
+    paragraphs = [
+        "Each job arrives when it did and runs as long as it did, wherever it is placed. No node "
+        "fails, and nobody submits more because waits are shorter.",
+        f"A preempted job takes {show_duration(preemption.save_time)} to save and "
+        f"{show_duration(preemption.restart_time)} to restart, and redoes what it had not saved. "
+        "Change that with save_time and restart_time in the policy.",
+        _assumption_about_price(report),
+    ]
+    if report["today"] == ACTUAL:
+        paragraphs.append(
+            "Real waits also had causes that no replay includes, such as outages and limits. The "
+            "baselines show the gain from leaving those out. To compare with one, give "
+            "--today pooled."
+        )
+    elif report["today"]:
+        paragraphs.append(f"{describe_today(report)} Choose another with --today.")
+    if report["smallest_fleet"]:
+        paragraphs.append(_assumption_about_sizing(report))
+    return paragraphs
+
+
+def _assumption_about_price(report: Report) -> str:
+    price = show_money(report["fleet"]["price"], report["currency"])
+    if report["fleet"]["price_assumed"]:
+        return f"A GPU-hour costs {price}. Some or all prices are assumed. Give yours with --price."
+    return f"A GPU-hour costs {price} on average, as stated."
+
+
+def _assumption_about_sizing(report: Report) -> str:
+    paragraph = (
+        "A fleet matches today if every job still runs, and neither the mean delay nor its 99th "
+        "percentile is longer. No fleet below the mean demand is tried. Guarantees shrink with the "
+        "fleet. The saving assumes that the whole year is like this period, and leaves no reserve."
+    )
+    since, until = report["history"]["period_s"]
+    if until - since < _SHORT_PERIOD:
+        paragraph += f" A period of {show_duration(until - since)} is too short to judge a year by."
+    return paragraph
+
+
+# The table of schedulers
+
+
 def table_rows(results: list[Report], currency: str, *, is_cut: bool = False) -> Iterator[TableRow]:
-    def delays(title: str, pick: Callable[[Report], Report | None], figure: str) -> TableRow:
-        seconds = [spread[figure] if (spread := pick(each)) else None for each in results]
-        return TableRow(title, [None if s is None else show_duration(s) for s in seconds], seconds)
-
-    def figure(title: str, key: str, form: str) -> TableRow:
-        return TableRow(title, [None if r[key] is None else form.format(r[key]) for r in results])
-
-    def cost(title: str, key: str) -> TableRow:
-        amounts = (each["cost"][key] for each in results)
-        return TableRow(title, [None if n is None else show_money(n, currency) for n in amounts])
-
-    yield figure("Jobs finished", "finished", "{:,}")
-    for title, key in (("Mean delay", "mean"), ("99th percentile", "p99"), ("Longest", "max")):
-        yield delays(title, lambda each: each["delay_s"], key)
-    tiers = dict.fromkeys(tier for each in results for tier in each["delay_s_by_tier"])
-    for tier in tiers if len(tiers) > 1 else ():
-        for word, key in (("mean", "mean"), ("longest", "max")):
-            yield delays(f"{tier}: {word}", _picker("delay_s_by_tier", tier), key)
-    for size in dict.fromkeys(size for each in results for size in each["delay_s_by_size"]):
-        yield delays(f"{size}: mean", _picker("delay_s_by_size", size), "mean")
-    yield figure("GPUs allocated", "allocated_pct", "{:.1f}%")
+    """Yield the table's rows. `is_cut` says that the replays were stopped by --until."""
+    yield _figure_row("Jobs finished", results, "finished", "{:,}")
+    yield from _delay_rows(results)
+    yield _figure_row("GPUs allocated", results, "allocated_pct", "{:.1f}%")
     if is_cut:
-        yield figure("Allocated at the end", "allocated_at_end_pct", "{:.2f}%")
-    yield figure("Idle while jobs waited", "idle_while_waiting_pct", "{:.1f}%")
-    yield figure("Free on nodes in use", "fragmented_pct", "{:.1f}%")
-    yield figure("Preemptions", "preemptions", "{:,}")
-    yield figure("Work redone", "redone_work_pct", "{:.2f}%")
-    yield cost("Cost of the fleet", "fleet")
-    yield cost("Cost of that idle time", "idle_while_waiting")
-    yield cost("Cost of work redone", "redone")
+        yield _figure_row("Allocated at the end", results, "allocated_at_end_pct", "{:.2f}%")
+    yield _figure_row("Idle while jobs waited", results, "idle_while_waiting_pct", "{:.1f}%")
+    yield _figure_row("Free on nodes in use", results, "fragmented_pct", "{:.1f}%")
+    yield _figure_row("Preemptions", results, "preemptions", "{:,}")
+    yield _figure_row("Work redone", results, "redone_work_pct", "{:.2f}%")
+    yield _cost_row("Cost of the fleet", results, "fleet", currency)
+    yield _cost_row("Cost of that idle time", results, "idle_while_waiting", currency)
+    yield _cost_row("Cost of work redone", results, "redone", currency)
 
 
-def _picker(kind: str, name: str) -> Callable[[Report], Report | None]:
-    return lambda result: result[kind].get(name)
+def _delay_rows(results: list[Report]) -> Iterator[TableRow]:
+    overall = [result["delay_s"] for result in results]
+    yield _delay_row("Mean delay", overall, "mean")
+    yield _delay_row("99th percentile", overall, "p99")
+    yield _delay_row("Longest", overall, "max")
+    tiers = _stats_by_group(results, "delay_s_by_tier")
+    if len(tiers) > 1:
+        for tier, stats in tiers.items():
+            yield _delay_row(f"{tier}: mean", stats, "mean")
+            yield _delay_row(f"{tier}: longest", stats, "max")
+    for size, stats in _stats_by_group(results, "delay_s_by_size").items():
+        yield _delay_row(f"{size}: mean", stats, "mean")
+
+
+def _stats_by_group(results: list[Report], key: str) -> dict[str, list[Report | None]]:
+    """Return each group's delays under each scheduler, with None where no job of it finished."""
+    groups = dict.fromkeys(group for result in results for group in result[key])
+    return {group: [result[key].get(group) for result in results] for group in groups}
+
+
+def _delay_row(title: str, stats_by_scheduler: list[Report | None], key: str) -> TableRow:
+    seconds = [stats[key] if stats else None for stats in stats_by_scheduler]
+    cells = [None if delay is None else show_duration(delay) for delay in seconds]
+    return TableRow(title, cells, seconds)
+
+
+def _figure_row(title: str, results: list[Report], key: str, template: str) -> TableRow:
+    values = [result[key] for result in results]
+    return TableRow(title, [None if value is None else template.format(value) for value in values])
+
+
+def _cost_row(title: str, results: list[Report], key: str, currency: str) -> TableRow:
+    costs = [result["cost"][key] for result in results]
+    return TableRow(title, [None if cost is None else show_money(cost, currency) for cost in costs])

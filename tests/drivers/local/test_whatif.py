@@ -13,8 +13,8 @@ def test_the_servers_own_ledger_is_replayed_with_its_preemption(machine):
 
     def really():
         done = machine.attempt("simulate", "--ledger", "--nodes=1x4", "--no-sizing", "--json")
-        report = json.loads(done.stdout or '{"assumptions": ["still ran"]}')
-        return "still ran" not in str(report["assumptions"]) and report["results"][1]
+        report = json.loads(done.stdout or '{"assumptions": ["still running"]}')
+        return "still running" not in str(report["assumptions"]) and report["results"][1]
 
     actual = eventually(really)
 

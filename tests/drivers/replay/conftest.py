@@ -1,3 +1,5 @@
+"""This fixture builds scenarios for the tests of replays."""
+
 import pytest
 
 from giveway._drivers.replay.defaults import JobOverrides

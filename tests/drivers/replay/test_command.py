@@ -1,3 +1,5 @@
+"""These tests run `giveway simulate` on the example, and on the Venus trace if it is there."""
+
 import contextlib
 import json
 import os
@@ -62,7 +64,8 @@ def test_example_trace_is_what_its_generator_writes(tmp_path):
 
 
 def test_bad_input_loses_nothing(tmp_path):
-    jobs, runs = tmp_path / "jobs.csv", tmp_path / "runs.csv"
+    jobs = tmp_path / "jobs.csv"
+    runs = tmp_path / "runs.csv"
     jobs.write_text("submit,duration,gpus\n0,1,1\n")
     runs.write_text("an earlier log")
     simulate = ["simulate", jobs, *EXAMPLE[2:]]
@@ -108,7 +111,9 @@ def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published
     "nodes", ["nodes.csv", pytest.param("nodes-tight.csv", marks=pytest.mark.slow)]
 )
 def test_the_report_on_venus_agrees_with_the_checker_to_the_second(tmp_path, page, nodes):
-    jobs, runs, html = VENUS / "jobs.csv", tmp_path / "runs.csv", tmp_path / "venus.html"
+    jobs = VENUS / "jobs.csv"
+    runs = tmp_path / "runs.csv"
+    html = tmp_path / "venus.html"
 
     ours = results("simulate", jobs, "--nodes", VENUS / nodes, "--runs", runs, "--html", html)[
         "giveway"

@@ -1,3 +1,5 @@
+"""These tests replay histories so small that the results can be worked out by hand."""
+
 import io
 
 import pytest
@@ -18,9 +20,9 @@ def delays(played):
     return {each.job.id: each.delay for each in played}
 
 
-def figures_of(loaded, played):
-    yardstick = Evaluator(loaded, Prices({"default": 3600}, "$"), (0, 200))
-    return yardstick.figures("", outcome_of_replay(played, loaded.fleet), loaded.fleet)
+def metrics_of(loaded, played):
+    evaluator = Evaluator(loaded, Prices({"default": 3600}, "$"), (0, 200))
+    return evaluator.metrics("", outcome_of_replay(played, loaded.fleet), loaded.fleet)
 
 
 def run_log(played):
@@ -39,9 +41,9 @@ def test_victim_loses_the_save_the_wait_the_restart_and_unsaved_work(scenario, c
     played = Simulation(loaded, Engine(loaded.policy)).run()
 
     assert delays(played) == {"a": 30 + 100 + 30 + redone, "b": 30}
-    figures = figures_of(loaded, played)
-    assert figures.redone_work_pct == pytest.approx(100 * redone / 5100, abs=0.001)
-    assert figures.preemptions == 1
+    metrics = metrics_of(loaded, played)
+    assert metrics.redone_work_pct == pytest.approx(100 * redone / 5100, abs=0.001)
+    assert metrics.preemptions == 1
 
 
 def test_notice_that_is_withdrawn_costs_nothing(scenario):
@@ -125,7 +127,7 @@ def test_a_preferred_rack_widens_to_its_block(scenario):
 
     [played] = Simulation(loaded, Engine(loaded.policy)).run()
 
-    assert sorted(spot.node for spot in played.runs[0].placement) == ["a", "c", "d"]
+    assert sorted(binding.node for binding in played.runs[0].placement) == ["a", "c", "d"]
 
 
 @pytest.mark.parametrize(
@@ -155,17 +157,17 @@ def test_allocation_idleness_and_fragmentation_by_hand(scenario):
     # For 100 s, 5 + 5 of 16 GPUs are held while 4 are waited for. Then 4 are held, for 100 s.
     loaded = scenario(f"{HEADER} a,0,100,5 b,0,100,5 c,0,100,4 d,200,1,1", "node,gpus x,8 y,8")
 
-    figures = figures_of(
+    metrics = metrics_of(
         loaded, Simulation(loaded, ArrivalOrderScheduler(BaselineName.FIFO, {})).run()
     )
 
-    assert figures.allocated_pct == 100 * (10 + 4) / 2 / 16
-    assert figures.idle_while_waiting_pct == 100 * 4 / 2 / 16
-    assert figures.fragmented_pct == 100 * (6 + 4) / 2 / 16
-    assert (figures.cost.fleet, figures.cost.held, figures.cost.idle_while_waiting) == (
+    assert metrics.allocated_pct == 100 * (10 + 4) / 2 / 16
+    assert metrics.idle_while_waiting_pct == 100 * 4 / 2 / 16
+    assert metrics.fragmented_pct == 100 * (6 + 4) / 2 / 16
+    assert (metrics.cost.fleet, metrics.cost.held, metrics.cost.idle_while_waiting) == (
         3200,
         1400,
         400,
     )
-    assert figures.gpus_held == [10] * 60 + [4] * 60
-    assert figures.gpus_waited_for == [4] * 60 + [0] * 60
+    assert metrics.gpus_held == [10] * 60 + [4] * 60
+    assert metrics.gpus_waited_for == [4] * 60 + [0] * 60

@@ -1,1 +1,12 @@
-"""The driver for a trace: a simulated clock."""
+"""This driver replays a history of jobs through a scheduler, on a simulated clock.
+
+A replay goes through the modules in this order:
+
+    fitting       turns what each past job had into a request that the fleet can hold
+    defaults      fills in the teams, tiers and checkpoint modes that the history lacks
+    scenario      puts the jobs, the fleet and the policy together
+    simulation    runs a scheduler over the scenario
+    run_log       writes every run as CSV
+    outcome       sums up what happened to the jobs, in a replay or in reality
+    metrics       turns an outcome into the figures of a report
+"""

@@ -1,7 +1,10 @@
-"""Giving jobs the teams, tiers and checkpoint habits that a history lacks, and saying so."""
+"""This module fills in what a history does not say of its jobs: teams, tiers and checkpoint modes.
+
+It counts where each value came from, so that a report can list its assumptions.
+"""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
@@ -14,155 +17,219 @@ from giveway._sources.records import HistoryRecord, JobMetadata
 
 T = TypeVar("T")
 
-_NEVER = Checkpointing()
-_CLASSES_NAMED = 8
+_NEVER_SAVES = Checkpointing()
+_MAX_NAMES_LISTED = 8
+_MAX_MODES_LISTED = 5
+
+# Where a value came from, in the words of the report.
+_FROM_HISTORY = "from the history"
+_FROM_POLICY = "from their QOS, partition or priority class, by the policy"
+_MAPPED = "mapped as you asked"
+_DRAWN = "assigned at random, as you asked"
+_ASSUMED = "assumed, since the history does not say"
 
 
 class JobOverrides(NamedTuple):
-    """`tiers` and `checkpoints` are per cents of the jobs, and replace the history's own."""
+    """These are the user's choices of tiers and checkpoint modes, which replace the history's."""
 
     tier_of: Mapping[str, str] = {}
+    """The tier for a QOS, partition, priority class or team."""
     tiers: Mapping[str, float] = {}
+    """The percentage of the jobs to put in each tier, at random."""
     checkpoints: Mapping[str, float] = {}
+    """The percentage of the jobs to give each checkpoint mode, at random."""
     seed: int = 0
 
 
-class _Mix(Generic[T]):
-    """A job's lot depends on its name alone, so that it is the same in every replay."""
+class _RandomMix(Generic[T]):
+    """This assigns values to jobs in given percentages, and `default` to the rest.
 
-    def __init__(self, flag: str, shares: list[tuple[T, float]], rest: T, seed: int) -> None:
+    A job's value depends only on its id and the seed, so it is the same in every replay.
+    """
+
+    def __init__(self, flag: str, shares: list[tuple[T, float]], default: T, seed: int) -> None:
         total = sum(share for _, share in shares)
         if not total <= 100.001 or any(share < 0 for _, share in shares):
-            raise UserError(f"{flag} adds up to {total:g}%. Give per cents that make 100 at most.")
+            raise UserError(f"{flag} adds up to {total:g}%. Give percentages of up to 100 in all.")
         if shares and total <= 1 and all(0 < share < 1 for _, share in shares):
             raise UserError(f"{flag} is in per cent, and adds up to {total:g}. Write 40, not 0.4.")
-        self._salt, self._shares, self._rest = f"{flag}:{seed}:", shares, rest
+        self._salt = f"{flag}:{seed}:"
+        self._shares = shares
+        self._default = default
 
     def draw(self, job_id: str) -> T:
         digest = hashlib.sha256((self._salt + job_id).encode(errors="replace")).digest()
-        lot = 100 * int.from_bytes(digest[:6]) / (1 << 48)
+        percentile = 100 * int.from_bytes(digest[:6]) / (1 << 48)
         for value, share in self._shares:
-            if (lot := lot - share) < 0:
+            percentile -= share
+            if percentile < 0:
                 return value
-        return self._rest
+        return self._default
 
 
 class Imputer:
-    def __init__(self, assumed: JobOverrides, policy: Policy, source: str) -> None:
-        self._assumed, self._policy, self._source = assumed, policy, source
-        self._names = {tier.name.lower(): tier.name for tier in policy.tiers}
-        self._names |= {tier.name: tier.name for tier in policy.tiers}
-        self._mapped = {
-            k.casefold(): self._tier_named(v, "--tier-of") for k, v in assumed.tier_of.items()
-        }
-        tiers = [(self._tier_named(name, "--tiers"), n) for name, n in assumed.tiers.items()]
-        try:
-            habits = [(Checkpointing.parse(text), n) for text, n in assumed.checkpoints.items()]
-        except ValueError as error:
-            raise UserError(f"--checkpoints: {error}") from None
-        self._tier_mix = _Mix("--tiers", tiers, policy.default_tier, assumed.seed)
-        self._habit_mix = _Mix("--checkpoints", habits, _NEVER, assumed.seed)
-        self._spellings = {name.casefold(): name for name in policy.teams}
-        self._respelt: dict[str, str] = {}
-        self._known: dict[JobMetadata, tuple[str | None, str]] = {}
-        self._tiers: dict[str, Counter[str]] = {}
-        self._habits: dict[str, Counter[Checkpointing]] = {}
+    """An Imputer chooses each job's team, tier and checkpoint mode, under one policy."""
 
-    def team(self, marks: JobMetadata) -> str:
-        if marks.queue is None:
-            # A spreadsheet has one team as Vision and as vision.
-            team = self._spellings.setdefault(marks.team.casefold(), marks.team)
-            team = marks.team if marks.team in self._policy.teams else team
-            self._respelt |= {marks.team: team} if team != marks.team else {}
-            return team
-        is_team = marks.queue in self._policy.teams and not self._policy.children(marks.queue)
-        return marks.queue if is_team else teams_of_namespace(self._policy, marks.team)[0]
+    def __init__(self, overrides: JobOverrides, policy: Policy, source: str) -> None:
+        self._overrides = overrides
+        self._policy = policy
+        self._source = source
+
+        self._tier_by_spelling = {tier.name.lower(): tier.name for tier in policy.tiers}
+        self._tier_by_spelling |= {tier.name: tier.name for tier in policy.tiers}
+        self._mapped_tiers = {
+            name.casefold(): self._tier_named(tier, "--tier-of")
+            for name, tier in overrides.tier_of.items()
+        }
+        tiers = [
+            (self._tier_named(name, "--tiers"), share) for name, share in overrides.tiers.items()
+        ]
+        modes = [(_parse_mode(text), share) for text, share in overrides.checkpoints.items()]
+        self._tier_mix = _RandomMix("--tiers", tiers, policy.default_tier, overrides.seed)
+        self._mode_mix = _RandomMix("--checkpoints", modes, _NEVER_SAVES, overrides.seed)
+
+        self._team_by_spelling = {name.casefold(): name for name in policy.teams}
+        self._respelt_teams: dict[str, str] = {}
+        self._tier_cache: dict[JobMetadata, tuple[str | None, str]] = {}
+        # How many jobs were given each value, by where the value came from.
+        self._tier_counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._mode_counts: dict[str, Counter[Checkpointing]] = defaultdict(Counter)
+
+    def team(self, metadata: JobMetadata) -> str:
+        if metadata.queue is not None:
+            return self._team_on_kubernetes(namespace=metadata.team, queue=metadata.queue)
+        # A spreadsheet may have one team as both Vision and vision.
+        written = metadata.team
+        team = self._team_by_spelling.setdefault(written.casefold(), written)
+        if team == written or written in self._policy.teams:
+            return written
+        self._respelt_teams[written] = team
+        return team
 
     def tier(self, record: HistoryRecord) -> str:
-        if record.metadata not in self._known:
-            self._known[record.metadata] = self._tier_by_marks(record)
-        tier, how = self._known[record.metadata]
-        tier = tier or self._tier_mix.draw(record.id)
-        self._tiers.setdefault(how, Counter())[tier] += 1
+        if record.metadata not in self._tier_cache:
+            self._tier_cache[record.metadata] = self._tier_from_metadata(record)
+        tier, origin = self._tier_cache[record.metadata]
+        if tier is None:
+            tier = self._tier_mix.draw(record.id)
+        self._tier_counts[origin][tier] += 1
         return tier
 
-    def habit(self, record: HistoryRecord) -> Checkpointing:
-        habit, how = record.metadata.checkpointing, "as the history has it"
-        if self._assumed.checkpoints:
-            habit, how = self._habit_mix.draw(record.id), "drawn at random, as asked"
-        elif habit is None:
-            habit, how = _NEVER, "assumed, since the history does not say"
-        self._habits.setdefault(how, Counter())[habit] += 1
-        return habit
+    def checkpointing(self, record: HistoryRecord) -> Checkpointing:
+        if self._overrides.checkpoints:
+            mode = self._mode_mix.draw(record.id)
+            origin = _DRAWN
+        elif record.metadata.checkpointing is None:
+            mode = _NEVER_SAVES
+            origin = _ASSUMED
+        else:
+            mode = record.metadata.checkpointing
+            origin = _FROM_HISTORY
+        self._mode_counts[origin][mode] += 1
+        return mode
 
     def assumptions(self) -> list[str]:
-        """Of the jobs that have been asked about."""
-        order = [tier.name for tier in self._policy.tiers]
-        tiers = "; ".join(
-            ", ".join(f"{counts[name]:,} {name}" for name in order if counts[name]) + f" ({how})"
-            for how, counts in self._tiers.items()
-        )
-        habits = "; ".join(
-            ", ".join(f"{n:,} {_saves(habit)}" for habit, n in counts.most_common(5)) + f" ({how})"
-            for how, counts in self._habits.items()
-        )
-        seen = sorted({name for marks in self._known for name in marks.classes})
-        more = f" and {len(seen) - _CLASSES_NAMED} more" * (len(seen) > _CLASSES_NAMED)
-        by_class = f", or --tier-of for {', '.join(seen[:_CLASSES_NAMED])}{more}" * bool(seen)
-        return [
-            f"Tiers of the jobs: {tiers}. Vary them with --tiers{by_class}.",
-            f"When the jobs save their work: {habits}. Vary that with --checkpoints.",
-        ]
+        """Say which tiers and checkpoint modes the jobs so far were given, and why."""
+        return [self._describe_tiers(), self._describe_modes()]
 
     def notes(self) -> list[str]:
-        seen = {name for marks in self._known for name in _names_of(marks)}
-        unused = [name for name in self._mapped if name not in seen]
-        mend = suggest(unused[0], sorted(seen)[:200]) if unused else ""
-        said = f"--tier-of has {count_of(len(unused), 'name')} of no job: {', '.join(unused)}."
-        respelt = [f"team {a} is taken to be {b}." for a, b in self._respelt.items()]
-        return [f"{said} {mend}"] * bool(unused) + respelt[:_CLASSES_NAMED]
+        """Point out the names in --tier-of that match no job, and the teams that were merged."""
+        notes = []
+        names = {name for metadata in self._tier_cache for name in _mappable_names(metadata)}
+        unused = [name for name in self._mapped_tiers if name not in names]
+        if unused:
+            notes.append(
+                f"--tier-of has {count_of(len(unused), 'name')} that no job has: "
+                f"{', '.join(unused)}. {suggest(unused[0], sorted(names)[:200])}"
+            )
+        for written, team in list(self._respelt_teams.items())[:_MAX_NAMES_LISTED]:
+            notes.append(f"team {written} is taken to be {team}.")
+        return notes
 
-    def _tier_by_marks(self, record: HistoryRecord) -> tuple[str | None, str]:
-        marks, tiers = record.metadata, self._policy.tiers
-        if mapped := next(filter(None, map(self._mapped.get, _names_of(marks))), None):
-            return mapped, "mapped as asked"
-        if self._assumed.tiers:
-            return None, "drawn at random, as asked"
-        if marks.tier:
+    def _team_on_kubernetes(self, namespace: str, queue: str) -> str:
+        if queue in self._policy.teams and not self._policy.children(queue):
+            return queue
+        return teams_of_namespace(self._policy, namespace)[0]
+
+    def _tier_from_metadata(self, record: HistoryRecord) -> tuple[str | None, str]:
+        """Return a job's tier and where it came from. The tier is None if it is to be drawn."""
+        metadata = record.metadata
+        for name in _mappable_names(metadata):
+            if name in self._mapped_tiers:
+                return self._mapped_tiers[name], _MAPPED
+        if self._overrides.tiers:
+            return None, _DRAWN
+        if metadata.tier:
             place = f"line {record.line}" if record.line else f"job {record.id}"
-            more = f" Or give --tier-of {marks.tier[:40]!r}=TIER."
-            tier = self._tier_named(marks.tier, f"{self._source}, {place}", more)
-            return tier, "as the history has it"
-        by_name = (
-            tier.name
-            for name in marks.classes
-            for tier in tiers
-            for own in (tier.name, f"giveway-{tier.name}", *tier.priority_classes)
-            if name.casefold() == own.casefold()
-        )
-        by_value = (
-            tier.name
-            for tier in tiers
-            if marks.priority is not None
-            and tier.min_priority is not None
-            and marks.priority >= tier.min_priority
-        )
-        if found := next(by_name, None) or next(by_value, None):
-            return found, "by the policy, from their QOS, partition or priority class"
-        return self._policy.default_tier, "assumed, since the history does not say"
+            advice = f" Or give --tier-of {metadata.tier[:40]!r}=TIER."
+            tier = self._tier_named(metadata.tier, f"{self._source}, {place}", advice)
+            return tier, _FROM_HISTORY
+        if by_policy := _tier_by_policy(self._policy, metadata):
+            return by_policy, _FROM_POLICY
+        return self._policy.default_tier, _ASSUMED
 
-    def _tier_named(self, name: str, place: str, more: str = "") -> str:
-        if found := self._names.get(name) or self._names.get(name.lower()):
-            return found
-        mend = suggest(name, (tier.name for tier in self._policy.tiers))
-        raise UserError(f"{place}: the policy has no tier {name[:40]!r}. {mend}{more}")
+    def _tier_named(self, name: str, place: str, advice: str = "") -> str:
+        """Return the policy's spelling of a tier. An error begins with `place`."""
+        if tier := self._tier_by_spelling.get(name) or self._tier_by_spelling.get(name.lower()):
+            return tier
+        suggestion = suggest(name, (tier.name for tier in self._policy.tiers))
+        raise UserError(f"{place}: the policy has no tier {name[:40]!r}. {suggestion}{advice}")
+
+    def _describe_tiers(self) -> str:
+        groups = []
+        for origin, counts in self._tier_counts.items():
+            used = [tier.name for tier in self._policy.tiers if counts[tier.name]]
+            listed = ", ".join(f"{counts[name]:,} {name}" for name in used)
+            groups.append(f"{listed} ({origin})")
+        advice = "Change them with --tiers"
+        classes = sorted({name for metadata in self._tier_cache for name in metadata.classes})
+        if classes:
+            advice += f", or with --tier-of for {list_some(classes, _MAX_NAMES_LISTED)}"
+        return f"Tiers of the jobs: {'; '.join(groups)}. {advice}."
+
+    def _describe_modes(self) -> str:
+        groups = []
+        for origin, counts in self._mode_counts.items():
+            commonest = counts.most_common(_MAX_MODES_LISTED)
+            listed = ", ".join(f"{count:,} {_when_it_saves(mode)}" for mode, count in commonest)
+            groups.append(f"{listed} ({origin})")
+        listed = "; ".join(groups)
+        return f"When the jobs save their work: {listed}. Change that with --checkpoints."
 
 
-def _names_of(marks: JobMetadata) -> list[str]:
-    return [name.casefold() for name in (marks.tier, *marks.classes, marks.team) if name]
+def list_some(names: list[str], limit: int) -> str:
+    """Join up to `limit` names, as in "a, b and 3 more"."""
+    listed = ", ".join(names[:limit])
+    return f"{listed} and {len(names) - limit} more" if len(names) > limit else listed
 
 
-def _saves(habit: Checkpointing) -> str:
-    if habit.interval:
-        return f"every {show_duration(habit.interval)}"
-    return "when told to stop" if habit.on_notice else "never"
+def _tier_by_policy(policy: Policy, metadata: JobMetadata) -> str | None:
+    """Return the tier that the policy gives a job's class, by its name or else by its priority."""
+    for name in metadata.classes:
+        for tier in policy.tiers:
+            aliases = (tier.name, f"giveway-{tier.name}", *tier.priority_classes)
+            if name.casefold() in map(str.casefold, aliases):
+                return tier.name
+    if metadata.priority is not None:
+        for tier in policy.tiers:
+            if tier.min_priority is not None and metadata.priority >= tier.min_priority:
+                return tier.name
+    return None
+
+
+def _mappable_names(metadata: JobMetadata) -> list[str]:
+    """Return the names by which --tier-of can select a job, in the order that they are tried."""
+    return [name.casefold() for name in (metadata.tier, *metadata.classes, metadata.team) if name]
+
+
+def _parse_mode(text: str) -> Checkpointing:
+    try:
+        return Checkpointing.parse(text)
+    except ValueError as error:
+        raise UserError(f"--checkpoints: {error}") from None
+
+
+def _when_it_saves(mode: Checkpointing) -> str:
+    if mode.interval:
+        return f"every {show_duration(mode.interval)}"
+    return "when told to stop" if mode.on_notice else "never"

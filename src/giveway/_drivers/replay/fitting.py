@@ -1,4 +1,4 @@
-"""Fitting what a history's jobs needed to the nodes of a fleet."""
+"""This module turns what each past job had into a request that a fleet's nodes can hold."""
 
 import math
 from collections import Counter
@@ -17,99 +17,154 @@ from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History, HistoryRecord, RecordedRequest
 
 _TOO_LARGE = "it is larger than these nodes can hold"
-_ANY_MODEL = "No node has the GPU model that {} had, so any model serves, at the same speed."
+
+# The ways in which a request may be adjusted. The report fills in the number of jobs.
+_ANY_MODEL = "No node has the GPU model that {} had. Any model is used instead, at the same speed."
 _CUT_DOWN = "The CPUs or memory of {} were cut to what the largest node has."
 
 
-class _Size(NamedTuple):
-    cards: int
+class _NodeSize(NamedTuple):
+    """This is what a node has: its GPUs of one model, its memory and its CPUs."""
+
+    gpus: int
     memory: int
     cpu: int
 
 
-class _Shape(NamedTuple):
-    """With no demand, `said` is why."""
+class _Fit(NamedTuple):
+    """This is the result of fitting one recorded request to the fleet."""
 
-    demand: Request | None
-    said: tuple[str, ...] = ()
+    request: Request | None
+    """None if no nodes can hold it."""
+    adjustments: tuple[str, ...] = ()
+    problem: str = ""
+    """If no nodes can hold it, the rest of a sentence that begins with the job's name."""
 
 
 def fit_to_fleet(history: History, fleet: FleetSpec) -> list[tuple[HistoryRecord, Request]]:
-    """A job that fits no node is an error, unless it really ran: then the fleet has changed."""
-    shapes, found = _Shapes(fleet), []
-    bent: Counter[str] = Counter()
+    """Return each job with its request, and note any adjustments in the history's assumptions.
+
+    A job that fits no nodes is an error, unless it really ran. Then the fleet must have changed
+    since, and the job is skipped.
+    """
+    fitter = _Fitter(fleet)
+    requests = []
+    jobs_adjusted: Counter[str] = Counter()
     for record in history.records:
-        demand, said = shapes.of(record.request, really_ran=record.start is not None)
-        if demand:
-            found.append((record, demand))
-            bent.update(said)
-        elif record.start is None:
-            raise UserError(f"{history.source}, line {record.line}: job {record.id} {said[0]}")
-        else:
+        really_ran = record.start is not None
+        fit = fitter.fit(record.request, really_ran=really_ran)
+        if fit.request:
+            requests.append((record, fit.request))
+            for adjustment in fit.adjustments:
+                jobs_adjusted[adjustment] += 1
+        elif really_ran:
             history.skipped.add(_TOO_LARGE, record.line or record.id)
-    if not found:
+        else:
+            raise UserError(f"{history.source}, line {record.line}: job {record.id} {fit.problem}")
+    if not requests:
         raise UserError(f"{history.source}: no job fits these nodes. Give others with --nodes.")
-    history.assumptions += [form.format(count_of(n, "job")) for form, n in bent.items()]
-    return found
+    for adjustment, count in jobs_adjusted.items():
+        history.assumptions.append(adjustment.format(count_of(count, "job")))
+    return requests
 
 
-class _Shapes:
+class _Fitter:
+    """This fits requests to one fleet. It caches the results, since many jobs are alike."""
+
     def __init__(self, fleet: FleetSpec) -> None:
-        self._gpus, self._engine = fleet.gpus, Engine(Policy())
+        self._total_gpus = fleet.gpus
+        # An engine with no jobs can tell whether a request could ever be placed.
+        self._engine = Engine(Policy())
         self._engine.handle(0, map(NodeChanged, fleet.nodes))
-        self._sizes: dict[str, set[_Size]] = {}
+        self._sizes_by_model: dict[str, set[_NodeSize]] = {}
         for node in fleet.nodes:
-            for model, cards in Counter(card.model for card in node.devices).items():
-                self._sizes.setdefault(model, set()).add(_Size(cards, node.memory, node.cpu))
-        self._known: dict[tuple[RecordedRequest, bool], _Shape] = {}
+            for model, gpus in Counter(device.model for device in node.devices).items():
+                size = _NodeSize(gpus, node.memory, node.cpu)
+                self._sizes_by_model.setdefault(model, set()).add(size)
+        self._cache: dict[tuple[RecordedRequest, bool], _Fit] = {}
 
-    def of(self, need: RecordedRequest, *, really_ran: bool) -> _Shape:
-        if (shape := self._known.get((need, really_ran))) is None:
-            shape = self._known[need, really_ran] = self._find(need, really_ran)
-        return shape
+    def fit(self, recorded: RecordedRequest, *, really_ran: bool) -> _Fit:
+        key = (recorded, really_ran)
+        fit = self._cache.get(key)
+        if fit is None:
+            fit = self._fit(recorded, really_ran=really_ran)
+            self._cache[key] = fit
+        return fit
 
-    def _find(self, need: RecordedRequest, really_ran: bool) -> _Shape:
-        if need.gpus > self._gpus:
-            said = f"needs {need.gpus:g} GPUs, and the nodes have {self._gpus} in all."
-            return _Shape(None, (f"{said} Remove the row, or add nodes.",))
-        models = models_like(need.models, self._sizes) if need.models and need.gpus else []
-        bends = [_ANY_MODEL] * bool(need.models and need.gpus and not models)
-        if bends and not really_ran and any(self._sizes):
-            mend = suggest(need.models[0], filter(None, self._sizes))
-            return _Shape(None, (f"needs model '{need.models[0]}', which no node has. {mend}",))
-        sizes = [size for model in models or self._sizes for size in self._sizes[model]]
-        width = max((size.cards for size in sizes), default=1)
-        parts = [part for each in need.pods or [need] for part in _parts(each, width)]
-        if really_ran and (smaller := [_within(part, sizes) for part in parts]) != parts:
-            parts, bends = smaller, [*bends, _CUT_DOWN]
-        topology = need.topology if need.gpus else None
-        demand = Request(tuple(parts), tuple(sorted(models)), not need.pods, topology)
-        job = Job(id="", team="", user="", tier="", request=demand, submitted_at=0)
+    def _fit(self, recorded: RecordedRequest, *, really_ran: bool) -> _Fit:
+        if recorded.gpus > self._total_gpus:
+            problem = f"needs {recorded.gpus:g} GPUs, and the nodes have {self._total_gpus} in all."
+            return _Fit(None, problem=f"{problem} Remove the row, or add nodes.")
+        adjustments = []
+
+        # 1. Find the fleet's names for its GPU models. With none, it may use any model.
+        models = []
+        if recorded.models and recorded.gpus:
+            models = models_like(recorded.models, self._sizes_by_model)
+            if not models:
+                named_models = [model for model in self._sizes_by_model if model]
+                if named_models and not really_ran:
+                    wanted = recorded.models[0]
+                    problem = f"needs model '{wanted}', which no node has."
+                    return _Fit(None, problem=f"{problem} {suggest(wanted, named_models)}")
+                adjustments.append(_ANY_MODEL)
+
+        # 2. Split it into tasks, each of which fits on one node.
+        usable_models = models or self._sizes_by_model
+        sizes = [size for model in usable_models for size in self._sizes_by_model[model]]
+        gpus_per_node = max((size.gpus for size in sizes), default=1)
+        tasks = []
+        for pod in recorded.pods or [recorded]:
+            tasks += _split_into_tasks(pod, gpus_per_node)
+        if really_ran:
+            trimmed = [_trim_to_nodes(task, sizes) for task in tasks]
+            if trimmed != tasks:
+                tasks = trimmed
+                adjustments.append(_CUT_DOWN)
+
+        # 3. Check that the whole job could be placed. A gang's pods may share a node.
+        request = Request(
+            tasks=tuple(tasks),
+            models=tuple(sorted(models)),
+            one_per_node=not recorded.pods,
+            topology=recorded.topology if recorded.gpus else None,
+        )
+        job = Job(id="", team="", user="", tier="", request=request, submitted_at=0)
         if reason := self._engine.why_never(job):
-            said = f"{reason.describe(0)}. Remove the row, or add nodes that can hold it."
-            return _Shape(None, (said,))
-        return _Shape(demand, tuple(bends))
+            advice = "Remove the row, or add nodes that can hold it."
+            return _Fit(None, problem=f"{reason.describe(0)}. {advice}")
+        return _Fit(request, tuple(adjustments))
 
 
-def _parts(need: RecordedRequest, width: int) -> list[Task]:
-    """Evenly over the nodes that it had; else whole nodes, and one more for any remainder."""
-    cpu, cards = round(need.cpus * WHOLE), math.ceil(need.gpus)
-    if not cards:
-        return [Task(0, WHOLE, cpu, math.ceil(need.memory))]
-    nodes, share = min(need.nodes, cards), max(1, round(min(need.gpus, 1) * WHOLE))
-    if cards <= nodes * width:
-        counts = [cards // nodes + (at < cards % nodes) for at in range(nodes)]
-    else:
-        counts = [width] * (cards // width) + [cards % width] * bool(cards % width)
+def _split_into_tasks(recorded: RecordedRequest, gpus_per_node: int) -> list[Task]:
+    """Return a task for each node, with CPUs and memory in proportion to its GPUs."""
+    cpu = round(recorded.cpus * WHOLE)
+    gpus = math.ceil(recorded.gpus)
+    if not gpus:
+        return [Task(0, WHOLE, cpu, math.ceil(recorded.memory))]
+    share = max(1, round(min(recorded.gpus, 1) * WHOLE))
     return [
-        Task(count, share, math.ceil(cpu * count / cards), math.ceil(need.memory * count / cards))
-        for count in counts
+        Task(count, share, math.ceil(cpu * count / gpus), math.ceil(recorded.memory * count / gpus))
+        for count in _gpus_on_each_node(gpus, min(recorded.nodes, gpus), gpus_per_node)
     ]
 
 
-def _within(part: Task, sizes: list[_Size]) -> Task:
-    wide = [size for size in sizes if size.cards >= part.devices]
-    if not wide or any(part.cpu <= size.cpu and part.memory <= size.memory for size in wide):
-        return part
-    largest = max(wide, key=lambda size: size[1:])
-    return replace(part, cpu=min(part.cpu, largest.cpu), memory=min(part.memory, largest.memory))
+def _gpus_on_each_node(gpus: int, nodes: int, gpus_per_node: int) -> list[int]:
+    """Spread GPUs evenly over the nodes that a job had, if they fit. Otherwise fill whole nodes."""
+    if gpus <= nodes * gpus_per_node:
+        each, extra = divmod(gpus, nodes)
+        return [each + 1] * extra + [each] * (nodes - extra)
+    whole_nodes, remainder = divmod(gpus, gpus_per_node)
+    counts = [gpus_per_node] * whole_nodes
+    if remainder:
+        counts.append(remainder)
+    return counts
+
+
+def _trim_to_nodes(task: Task, sizes: list[_NodeSize]) -> Task:
+    """Cut a task's CPUs and memory to the largest node's, if no node has enough of both."""
+    usable = [size for size in sizes if size.gpus >= task.devices]
+    if not usable or any(task.cpu <= size.cpu and task.memory <= size.memory for size in usable):
+        return task
+    largest = max(usable, key=lambda size: (size.memory, size.cpu))
+    return replace(task, cpu=min(task.cpu, largest.cpu), memory=min(task.memory, largest.memory))

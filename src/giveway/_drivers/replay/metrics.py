@@ -1,8 +1,12 @@
-"""The figures by which a course of events is judged."""
+"""This module computes the figures by which schedulers are compared.
+
+The fields of its structs are keys in the output of `giveway simulate --json`.
+"""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -16,14 +20,26 @@ from giveway._policy.prices import Prices
 from giveway._sources.records import FleetSpec
 
 _HOUR = 3600
-_POINTS_IN_TIME = 120
-_SIZES = {0: "no GPU", 1: "up to 1 GPU", 7: "2 to 7 GPUs", 31: "8 to 31 GPUs"}
-_LARGEST_SIZE = "32 GPUs or more"
+_POINTS_PER_SERIES = 120
+_SIZE_NAMES = ["no GPU", "up to 1 GPU", "2 to 7 GPUs", "8 to 31 GPUs", "32 GPUs or more"]
+_SIZE_LIMITS = [0, 1 * WHOLE, 7 * WHOLE, 31 * WHOLE]
+"""The most that a job of each size asks for. The last size has no limit."""
 
 Groups = dict[str, NDArray[np.intp]]
+"""The positions of each group's jobs in the scenario, by the group's name."""
+
+
+class JobGroups(NamedTuple):
+    """These are the three ways in which a report groups the jobs."""
+
+    by_tier: Groups
+    by_size: Groups
+    by_team: Groups
 
 
 class DelayStats(Struct):
+    """This sums up the delays of some finished jobs, in seconds."""
+
     jobs: int
     mean: float
     median: float
@@ -32,7 +48,7 @@ class DelayStats(Struct):
 
 
 class Cost(Struct):
-    """Money, over the period."""
+    """This is what GPU time cost over the period, at the fleet's mean price."""
 
     fleet: float
     held: float
@@ -41,7 +57,7 @@ class Cost(Struct):
 
 
 class SchedulerMetrics(Struct):
-    """Delays are of the jobs that finished. The last two are means of equal parts of the period."""
+    """This is how one scheduler did. None means that the history does not tell."""
 
     scheduler: str
     gpus: int
@@ -61,86 +77,134 @@ class SchedulerMetrics(Struct):
     fragmented_pct: float | None
     cost: Cost
     gpus_held: list[float]
+    """The mean in each of several equal parts of the period."""
     gpus_waited_for: list[float]
+    """Likewise, the GPUs that waiting jobs asked for."""
 
 
 def delay_stats(delays: Numbers) -> DelayStats | None:
-    done = np.sort(delays[~np.isnan(delays)])
-    if not len(done):
+    """Sum up the delays of the jobs that finished, or return None if none did."""
+    finished = np.sort(delays[~np.isnan(delays)])
+    if not len(finished):
         return None
-    median, p99, most = (round(float(done[int(p * (len(done) - 1))]), 3) for p in (0.5, 0.99, 1))
-    return DelayStats(len(done), round(float(done.mean()), 1), median, p99, most)
+
+    def quantile(fraction: float) -> float:
+        return round(float(finished[int(fraction * (len(finished) - 1))]), 3)
+
+    return DelayStats(
+        jobs=len(finished),
+        mean=round(float(finished.mean()), 1),
+        median=quantile(0.5),
+        p99=quantile(0.99),
+        max=quantile(1),
+    )
 
 
 def hourly_cost(fleet: FleetSpec, prices: Prices) -> float:
-    return sum(prices.of(card.model).amount for node in fleet.nodes for card in node.devices)
+    return sum(prices.of(device.model).amount for node in fleet.nodes for device in node.devices)
+
+
+def mean_price(fleet: FleetSpec, prices: Prices) -> float:
+    """Return the price of a GPU-hour, averaged over the fleet's GPUs."""
+    return hourly_cost(fleet, prices) / (fleet.gpus or 1)
 
 
 class Evaluator:
-    """One period and one grouping of the jobs for every scheduler, so that the figures compare."""
+    """An Evaluator measures every scheduler over the same period and the same groups of jobs."""
+
+    gpu_seconds: float
+    """The work of all the jobs."""
 
     def __init__(self, scenario: Scenario, prices: Prices, period: tuple[float, float]) -> None:
-        jobs, self.prices = scenario.jobs, prices
+        self.prices = prices
         self.period = period
-        self.work = sum(job.request.gpus / WHOLE * record.duration for job, record, _ in jobs)
-        sizes, bounds = [*_SIZES.values(), _LARGEST_SIZE], [gpus * WHOLE for gpus in _SIZES]
-        self.groups = {
-            "tier": _groups((t.tier for t in jobs), [tier.name for tier in scenario.policy.tiers]),
-            "size": _groups(
-                (sizes[bisect.bisect_left(bounds, t.job.request.gpus)] for t in jobs), sizes
-            ),
-            "team": _groups((t.job.team for t in jobs), sorted({t.job.team for t in jobs})),
-        }
+        self.gpu_seconds = sum(
+            job.request.gpus / WHOLE * record.duration for job, record, _ in scenario.jobs
+        )
+        self.groups = _group_jobs(scenario)
 
-    def figures(self, name: str, course: ScheduleOutcome, fleet: FleetSpec) -> SchedulerMetrics:
-        def by(kind: str) -> dict[str, DelayStats]:
-            found = {key: delay_stats(course.delays[own]) for key, own in self.groups[kind].items()}
-            return {key: spread for key, spread in found.items() if spread}
+    def metrics(self, name: str, outcome: ScheduleOutcome, fleet: FleetSpec) -> SchedulerMetrics:
+        since, until = self.period
+        seconds = until - since
+        price = mean_price(fleet, self.prices)
 
-        def per_cent(gpus: float) -> float:
+        def per_cent_of_fleet(gpus: float) -> float:
             return round(100 * gpus / (fleet.gpus or 1), 3)
 
-        def money(gpu_seconds: float) -> float:
-            mean_price = hourly_cost(fleet, self.prices) / (fleet.gpus or 1)
-            return round(gpu_seconds / _HOUR * mean_price, 2)
+        def cost_of(gpu_seconds: float) -> float:
+            return round(gpu_seconds / _HOUR * price, 2)
 
-        (since, until), hits, redone = self.period, course.preemptions, course.redone
-        times = np.union1d(course.held.times, course.waiting.times)
-        free = np.maximum(0, fleet.gpus - course.held.at(times))
-        idle = StepFunction(times, np.minimum(free, course.waiting.at(times))).mean(since, until)
-        held, edges = course.held.mean(since, until), np.linspace(since, until, _POINTS_IN_TIME + 1)
+        held = outcome.held.mean(since, until)
+        idle = _idle_while_waiting(outcome, fleet).mean(since, until)
+        fragmented_pct = None
+        if outcome.fragmented is not None:
+            fragmented_pct = per_cent_of_fleet(outcome.fragmented.mean(since, until))
+        redone_pct = None
+        redone_cost = None
+        if outcome.redone is not None:
+            redone_pct = round(100 * outcome.redone / (self.gpu_seconds or 1), 3)
+            redone_cost = cost_of(outcome.redone)
+        preemptions = outcome.preemptions
+        edges = np.linspace(since, until, _POINTS_PER_SERIES + 1)
+
         return SchedulerMetrics(
             scheduler=name,
             gpus=fleet.gpus,
-            jobs=len(course.delays),
-            finished=int(np.count_nonzero(~np.isnan(course.delays))),
-            never_started=course.never_started,
-            delay_s=delay_stats(course.delays),
-            delay_s_by_tier=by("tier"),
-            delay_s_by_team=by("team"),
-            delay_s_by_size=by("size"),
-            preemptions=None if hits is None else sum(hits),
-            most_preemptions_of_one_job=None if hits is None else max(hits),
-            redone_work_pct=None if redone is None else round(100 * redone / (self.work or 1), 3),
-            allocated_pct=per_cent(held),
-            allocated_at_end_pct=per_cent(course.held_at_end),
-            idle_while_waiting_pct=per_cent(idle),
-            fragmented_pct=per_cent(course.scattered.mean(since, until))
-            if course.scattered
-            else None,
+            jobs=len(outcome.delays),
+            finished=int(np.count_nonzero(~np.isnan(outcome.delays))),
+            never_started=outcome.never_started,
+            delay_s=delay_stats(outcome.delays),
+            delay_s_by_tier=_stats_by_group(outcome.delays, self.groups.by_tier),
+            delay_s_by_team=_stats_by_group(outcome.delays, self.groups.by_team),
+            delay_s_by_size=_stats_by_group(outcome.delays, self.groups.by_size),
+            preemptions=None if preemptions is None else sum(preemptions),
+            most_preemptions_of_one_job=None if preemptions is None else max(preemptions),
+            redone_work_pct=redone_pct,
+            allocated_pct=per_cent_of_fleet(held),
+            allocated_at_end_pct=per_cent_of_fleet(outcome.held_at_end),
+            idle_while_waiting_pct=per_cent_of_fleet(idle),
+            fragmented_pct=fragmented_pct,
             cost=Cost(
-                fleet=money(fleet.gpus * (until - since)),
-                held=money(held * (until - since)),
-                idle_while_waiting=money(idle * (until - since)),
-                redone=None if redone is None else money(redone),
+                fleet=cost_of(fleet.gpus * seconds),
+                held=cost_of(held * seconds),
+                idle_while_waiting=cost_of(idle * seconds),
+                redone=redone_cost,
             ),
-            gpus_held=course.held.means(edges).round(2).tolist(),
-            gpus_waited_for=course.waiting.means(edges).round(2).tolist(),
+            gpus_held=outcome.held.means(edges).round(2).tolist(),
+            gpus_waited_for=outcome.waiting.means(edges).round(2).tolist(),
         )
 
 
-def _groups(names: Iterable[str], order: list[str]) -> Groups:
-    places = defaultdict(list)
-    for at, name in enumerate(names):
-        places[name].append(at)
-    return {name: np.array(places[name]) for name in order if name in places}
+def _idle_while_waiting(outcome: ScheduleOutcome, fleet: FleetSpec) -> StepFunction:
+    """Return the free GPUs over time, up to the number that waiting jobs asked for."""
+    times = np.union1d(outcome.held.times, outcome.waiting.times)
+    free = np.maximum(0, fleet.gpus - outcome.held.at(times))
+    return StepFunction(times, np.minimum(free, outcome.waiting.at(times)))
+
+
+def _stats_by_group(delays: Numbers, groups: Groups) -> dict[str, DelayStats]:
+    """Return the delays of each group in which any job finished."""
+    by_group = {}
+    for name, positions in groups.items():
+        if stats := delay_stats(delays[positions]):
+            by_group[name] = stats
+    return by_group
+
+
+def _group_jobs(scenario: Scenario) -> JobGroups:
+    jobs = scenario.jobs
+    tiers = (traced.tier for traced in jobs)
+    sizes = (_SIZE_NAMES[bisect.bisect_left(_SIZE_LIMITS, job.request.gpus)] for job, _, _ in jobs)
+    teams = [traced.job.team for traced in jobs]
+    return JobGroups(
+        by_tier=_group(tiers, order=[tier.name for tier in scenario.policy.tiers]),
+        by_size=_group(sizes, order=_SIZE_NAMES),
+        by_team=_group(teams, order=sorted(set(teams))),
+    )
+
+
+def _group(name_of_each_job: Iterable[str], order: list[str]) -> Groups:
+    positions = defaultdict(list)
+    for position, name in enumerate(name_of_each_job):
+        positions[name].append(position)
+    return {name: np.array(positions[name]) for name in order if name in positions}

@@ -1,4 +1,4 @@
-"""What became of a history's jobs, in a replay or in fact."""
+"""This module sums up what happened to a history's jobs, in a replay or in reality."""
 
 import math
 from collections import defaultdict
@@ -9,116 +9,147 @@ import numpy as np
 
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.simulation import RunOutcome, SimJob
-from giveway._drivers.replay.step_function import Numbers, StepFunction
+from giveway._drivers.replay.step_function import Numbers, Span, StepFunction
 from giveway._model.resources import WHOLE
 from giveway._sources.records import FleetSpec, History, HistoryRecord
 
-_SLIGHT_LEAD = 0.05
+_NEGLIGIBLE_LEAD = 0.05
+"""The incomplete start of an export is kept if it is at most this fraction of the period."""
 
-_Span = tuple[float, float, float]
+_Run = tuple[float, float]
+"""When a run starts and ends."""
 
 
 class ScheduleOutcome(NamedTuple):
-    """Levels are in GPUs, and `redone` in GPU-seconds. What is None is not known.
-
-    A job that did not finish has a delay of NaN. `scattered` are free GPUs on nodes in use.
-    """
+    """This is what happened to the jobs under one scheduler. None means that it is not known."""
 
     delays: Numbers
+    """Each job's delay in seconds, in the scenario's order. It is NaN if it did not finish."""
     never_started: int
     held: StepFunction
+    """The GPUs that running jobs held."""
     waiting: StepFunction
+    """The GPUs that waiting jobs asked for."""
     held_at_end: float
-    scattered: StepFunction | None
+    fragmented: StepFunction | None
+    """The free GPUs on nodes that were partly in use."""
     preemptions: list[int] | None
+    """How often each job was preempted."""
     redone: float | None
-
-
-def _waits(submit: float, runs: Iterable[tuple[float, float]], gpus: float) -> Iterator[_Span]:
-    for start, end in runs:
-        yield submit, start, gpus
-        submit = end
+    """The GPU-seconds of work that had to be done again."""
 
 
 def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutcome:
-    sized = [(played, played.job.request.gpus / WHOLE) for played in jobs]
-
-    def runs(played: SimJob) -> list[tuple[float, float]]:
-        still_waits = not played.runs or played.runs[-1].outcome is RunOutcome.PREEMPTED
-        return [(run.start, run.end) for run in played.runs] + [(math.inf,) * 2] * still_waits
-
+    with_gpus = [(sim, sim.job.request.gpus / WHOLE) for sim in jobs]
+    delays = (sim.delay for sim in jobs)
+    held = ((run.start, run.end, gpus) for sim, gpus in with_gpus for run in sim.runs)
+    waiting = (span for sim, gpus in with_gpus for span in _waits_in_replay(sim, gpus))
     return ScheduleOutcome(
-        delays=np.array([math.nan if (delay := p.delay) is None else delay for p in jobs]),
-        never_started=sum(not played.runs for played in jobs),
-        held=StepFunction.of_spans(
-            (run.start, run.end, gpus) for p, gpus in sized for run in p.runs
-        ),
-        waiting=StepFunction.of_spans(
-            span for p, gpus in sized for span in _waits(p.job.submitted_at, runs(p), gpus)
-        ),
-        held_at_end=sum(
-            gpus for p, gpus in sized if p.runs and p.runs[-1].outcome is RunOutcome.RUNNING
-        ),
-        scattered=StepFunction.of_spans(_scattered(jobs, fleet)),
-        preemptions=[sum(run.outcome is RunOutcome.PREEMPTED for run in p.runs) for p in jobs],
-        redone=sum(gpus * played.redone for played, gpus in sized),
+        delays=np.array([math.nan if delay is None else delay for delay in delays]),
+        never_started=sum(not sim.runs for sim in jobs),
+        held=StepFunction.of_spans(held),
+        waiting=StepFunction.of_spans(waiting),
+        held_at_end=sum(gpus for sim, gpus in with_gpus if sim.last_outcome is RunOutcome.RUNNING),
+        fragmented=StepFunction.of_spans(_free_on_nodes_in_use(jobs, fleet)),
+        preemptions=[sum(run.outcome is RunOutcome.PREEMPTED for run in sim.runs) for sim in jobs],
+        redone=sum(gpus * sim.redone for sim, gpus in with_gpus),
     )
-
-
-def _scattered(jobs: Sequence[SimJob], fleet: FleetSpec) -> Iterator[_Span]:
-    by_node: dict[str, list[_Span]] = defaultdict(list)
-    for run in (run for played in jobs for run in played.runs):
-        for spot in run.placement:
-            by_node[spot.node].append((run.start, run.end, spot.task.gpus / WHOLE))
-    for node in (node for node in fleet.nodes if node.name in by_node):
-        times, held = StepFunction.of_spans(by_node[node.name])
-        free = np.where(held > 0, len(node.devices) - held, 0)[:-1]
-        yield from zip(*(each[free > 0] for each in (times[:-1], times[1:], free)), strict=True)
-
-
-def actual_runs(record: HistoryRecord) -> list[tuple[float, float]]:
-    """As it ran, or else as it would have with no wait."""
-    start = record.submit if record.start is None else record.start
-    return [(start + a, start + b) for a, b in record.spans or [(0, record.duration)]]
 
 
 def actual_outcome(scenario: Scenario, history: History, until: float) -> ScheduleOutcome:
-    sized = [(record, job.request.gpus / WHOLE) for job, record, _ in scenario.jobs]
-
-    def delay(record: HistoryRecord) -> float:
-        runs = actual_runs(record)
-        waited = sum(max(0, end - start) for start, end, _ in _waits(record.submit, runs, 0))
-        return waited + record.redone if runs[-1][1] <= until else math.nan
-
+    """Return what really happened up to `until`, as the history records it."""
+    records = [traced.record for traced in scenario.jobs]
+    with_gpus = [(record, job.request.gpus / WHOLE) for job, record, _ in scenario.jobs]
     held = StepFunction.of_spans(
-        (*run, gpus) for record, gpus in sized for run in actual_runs(record)
+        (start, end, gpus) for record, gpus in with_gpus for start, end in actual_runs(record)
     )
+    waiting = StepFunction.of_spans(
+        span
+        for record, gpus in with_gpus
+        for span in _waits(record.submit, actual_runs(record), gpus)
+    )
+    preemptions = None
+    if history.knows_preemptions:
+        preemptions = [record.preemptions for record in records]
+    redone = None
+    if history.knows_redone:
+        redone = sum(gpus * record.redone for record, gpus in with_gpus)
     return ScheduleOutcome(
-        delays=np.array([delay(record) for record, _ in sized]),
-        never_started=sum((record.start or 0) > until for record, _ in sized),
+        delays=np.array([_actual_delay(record, until) for record in records]),
+        never_started=sum((record.start or 0) > until for record in records),
         held=held,
-        waiting=StepFunction.of_spans(
-            span
-            for record, gpus in sized
-            for span in _waits(record.submit, actual_runs(record), gpus)
-        ),
+        waiting=waiting,
         held_at_end=float(held.at(np.array([until]))[0]),
-        scattered=None,
-        preemptions=[r.preemptions for r, _ in sized] if history.knows_preemptions else None,
-        redone=sum(gpus * r.redone for r, gpus in sized) if history.knows_redone else None,
+        fragmented=None,
+        preemptions=preemptions,
+        redone=redone,
     )
+
+
+def actual_runs(record: HistoryRecord) -> list[_Run]:
+    """Return when a job really ran. If its start is unknown, it is taken not to have waited."""
+    start = record.submit if record.start is None else record.start
+    offsets = record.spans or [(0, record.duration)]
+    return [(start + begin, start + end) for begin, end in offsets]
 
 
 def measured_period(history: History, until: float = math.inf) -> tuple[float, float]:
-    """While jobs arrive, since afterwards any cluster drains; or until half could have ended."""
+    """Return the period over which the use of GPUs is averaged.
+
+    It ends at the last arrival, since any cluster empties after that. In case the jobs all arrive
+    at once, it lasts at least until half of them could have ended.
+    """
     records = history.records
-    half_done = float(np.median([record.submit + record.duration for record in records]))
-    since, end = records[0].submit, min(until, max(records[-1].submit, half_done))
+    half_could_end = float(np.median([record.submit + record.duration for record in records]))
+    start = records[0].submit
+    end = min(until, max(records[-1].submit, half_could_end))
     if history.is_excerpt:
-        # Of the time before its first end, an excerpt has only a few long jobs.
+        # Before its first job ends, an export has only the few long jobs that reach into it.
         first_end = min(actual_runs(record)[-1][1] for record in records)
-        whole_from = min(first_end, records[(len(records) - 1) // 2].submit)
-        since = (
-            whole_from if (end - since) * _SLIGHT_LEAD < whole_from - since < end - since else since
-        )
-    return since, max(since + 1, end)
+        median_arrival = records[(len(records) - 1) // 2].submit
+        complete_from = min(first_end, median_arrival)
+        length = end - start
+        if length * _NEGLIGIBLE_LEAD < complete_from - start < length:
+            start = complete_from
+    return start, max(start + 1, end)
+
+
+def _waits(submit: float, runs: Iterable[_Run], gpus: float) -> Iterator[Span]:
+    """Yield the wait before each of a job's runs."""
+    waiting_since = submit
+    for start, end in runs:
+        yield waiting_since, start, gpus
+        waiting_since = end
+
+
+def _waits_in_replay(sim: SimJob, gpus: float) -> Iterator[Span]:
+    runs = [(run.start, run.end) for run in sim.runs]
+    if sim.last_outcome in (None, RunOutcome.PREEMPTED):
+        # It was still waiting when the replay stopped, for a run that never comes.
+        runs.append((math.inf, math.inf))
+    return _waits(sim.job.submitted_at, runs, gpus)
+
+
+def _actual_delay(record: HistoryRecord, until: float) -> float:
+    runs = actual_runs(record)
+    _, finished_at = runs[-1]
+    if finished_at > until:
+        return math.nan
+    waited = sum(max(0, end - start) for start, end, _ in _waits(record.submit, runs, 0))
+    return waited + record.redone
+
+
+def _free_on_nodes_in_use(jobs: Sequence[SimJob], fleet: FleetSpec) -> Iterator[Span]:
+    """Yield a node's free GPUs for each span of time in which it was partly used."""
+    spans_by_node: dict[str, list[Span]] = defaultdict(list)
+    for sim in jobs:
+        for run in sim.runs:
+            for binding in run.placement:
+                spans_by_node[binding.node].append((run.start, run.end, binding.task.gpus / WHOLE))
+    for node in fleet.nodes:
+        if node.name not in spans_by_node:
+            continue
+        times, held = StepFunction.of_spans(spans_by_node[node.name])
+        free = np.where(held > 0, len(node.devices) - held, 0)[:-1]
+        has_free = free > 0
+        yield from zip(times[:-1][has_free], times[1:][has_free], free[has_free], strict=True)

@@ -1,4 +1,4 @@
-"""The run log: one row for each node of each attempt."""
+"""This module writes the run log, a CSV file with one row for each node of each run."""
 
 import csv
 from collections.abc import Iterable
@@ -6,17 +6,21 @@ from typing import TextIO
 
 from giveway._drivers.replay.simulation import SimJob
 
-
-def _seconds(moment: float) -> str:
-    return repr(float(moment)).removesuffix(".0")
+_HEADER = ("job", "attempt", "node", "cards", "start", "end", "outcome")
 
 
 def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
-    out = csv.writer(file, lineterminator="\n")
-    out.writerow(["job", "attempt", "node", "cards", "start", "end", "outcome"])
-    for played in jobs:
-        for attempt, run in enumerate(played.runs, start=1):
-            span = (_seconds(run.start), _seconds(run.end), run.outcome)
-            for spot in run.placement:
-                cards = " ".join(map(str, spot.devices))
-                out.writerow([played.job.id, attempt, spot.node, cards, *span])
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_HEADER)
+    for sim in jobs:
+        for attempt, run in enumerate(sim.runs, start=1):
+            start = _format_time(run.start)
+            end = _format_time(run.end)
+            for binding in run.placement:
+                cards = " ".join(map(str, binding.devices))
+                writer.writerow([sim.job.id, attempt, binding.node, cards, start, end, run.outcome])
+
+
+def _format_time(seconds: float) -> str:
+    """Write a time exactly, with no decimals if it is whole."""
+    return repr(float(seconds)).removesuffix(".0")

@@ -1,11 +1,11 @@
-"""A history, a fleet and a policy, checked against each other and ready to replay."""
+"""This module puts a history's jobs, a fleet and a policy together, ready to be replayed."""
 
 from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._drivers.replay.defaults import Imputer, JobOverrides
+from giveway._drivers.replay.defaults import Imputer, JobOverrides, list_some
 from giveway._model.gpu_models import models_like
 from giveway._model.job import Job
 from giveway._model.resources import ALL_MODELS, WHOLE, Request
@@ -17,104 +17,132 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of, show_duration
 from giveway._sources.records import FleetSpec, HistoryRecord
 
-_TEAMS_NAMED = 10
+_MAX_TEAMS_LISTED = 10
 
 
 class TraceJob(NamedTuple):
-    """The record has the duration, so that no scheduler can see it. `tier` is the one asked for."""
+    """A TraceJob is one job of a scenario."""
 
     job: Job
+    """What the scheduler is told. It does not include the duration."""
     record: HistoryRecord
     tier: str
+    """The tier that it asked for. `job.tier` is lower if its team may not use this one."""
 
 
 class Scenario(NamedTuple):
-    """The policy's save_time and restart_time are the replay's cost model."""
+    """A Scenario is everything that a replay needs, but for the scheduler."""
 
     jobs: list[TraceJob]
+    """In order of submission."""
     fleet: FleetSpec
     stated_policy: Policy
+    """The policy without the guarantees that come from owning nodes."""
     assumptions: list[str]
+    """What was filled in for the jobs, in sentences for the report."""
     notes: list[str]
+    """What looks wrong in the policy, or is not replayed."""
 
     @property
     def policy(self) -> Policy:
-        """A team that the policy does not name is guaranteed the GPUs that it owns."""
-        policy, owned = self.stated_policy, Counter[str]()
-        for node in self.fleet.nodes:
-            if node.name in self.fleet.owners:
-                owned[self.fleet.owners[node.name]] += len(node.devices) * WHOLE
-        owners = {
-            name: replace(policy.team_defaults, guarantee={ALL_MODELS: gpus})
-            for name, gpus in owned.items()
-        }
-        return replace(policy, teams=owners | policy.teams)
+        """The policy to replay under. Its save_time and restart_time set a preemption's cost."""
+        return _with_owners_guarantees(self.stated_policy, self.fleet)
 
 
 def capacity_of(fleet: FleetSpec) -> dict[str, int]:
-    cards = Counter(card.model for node in fleet.nodes for card in node.devices)
-    return {ALL_MODELS: fleet.gpus * WHOLE} | {model: n * WHOLE for model, n in cards.items()}
+    """Return the fleet's thousandths of a GPU, in all and by model."""
+    gpus = Counter(device.model for node in fleet.nodes for device in node.devices)
+    by_model = {model: count * WHOLE for model, count in gpus.items()}
+    return {ALL_MODELS: fleet.gpus * WHOLE} | by_model
 
 
 def build_scenario(
-    jobs: list[tuple[HistoryRecord, Request]],
+    requests: list[tuple[HistoryRecord, Request]],
     fleet: FleetSpec,
-    policy: Policy,
-    assumed: JobOverrides,
+    stated_policy: Policy,
+    overrides: JobOverrides,
     source: str,
 ) -> Scenario:
-    notes: list[str] = []
+    """Build a scenario from what `fit_to_fleet` returned. Errors call the history `source`."""
+    notes = []
     capacity = capacity_of(fleet)
-    policy = with_full_model_names(policy, capacity.keys() - {ALL_MODELS}, models_like)
-    scenario = Scenario([], fleet, _with_time_to_save(policy, notes), [], notes)
-    policy = scenario.policy
-    assuming = Imputer(assumed, policy, source)
-    for record, demand in jobs:
-        team, asked = assuming.team(record.metadata), assuming.tier(record)
-        if (tier := tier_at_or_below(policy, team, asked)) is None:
+    models = capacity.keys() - {ALL_MODELS}
+    stated_policy = with_full_model_names(stated_policy, models, models_like)
+    if _has_grace_below_save_time(stated_policy):
+        stated_policy = _with_time_to_save(stated_policy)
+        save_time = show_duration(stated_policy.preemption.save_time)
+        notes.append(
+            f"a grace is shorter than save_time, but every victim gets {save_time} to save."
+        )
+    policy = _with_owners_guarantees(stated_policy, fleet)
+
+    imputer = Imputer(overrides, policy, source)
+    jobs = []
+    for record, request in requests:
+        team = imputer.team(record.metadata)
+        wanted = imputer.tier(record)
+        tier = tier_at_or_below(policy, team, wanted)
+        if tier is None:
             raise UserError(
-                f"{source}: team {team} of job {record.id} may use neither tier '{asked}' nor a "
-                f"lower one. Add it to tiers.{asked}.teams in the policy."
+                f"{source}: team {team} of job {record.id} may use neither tier '{wanted}' nor a "
+                f"lower one. Add it to tiers.{wanted}.teams in the policy."
             )
         job = Job(
             id=record.id,
             team=team,
             user=record.metadata.user,
             tier=tier.name,
-            request=demand,
+            request=request,
             submitted_at=record.submit,
-            checkpointing=assuming.habit(record),
+            checkpointing=imputer.checkpointing(record),
             preemptible=record.metadata.preemptible,
         )
-        scenario.jobs.append(TraceJob(job, record, asked))
-    scenario.assumptions.extend(assuming.assumptions())
-    notes += [*assuming.notes(), *fleet_warnings(policy, capacity), *_remarks(scenario)]
-    return scenario
+        jobs.append(TraceJob(job, record, wanted))
+
+    notes += imputer.notes()
+    notes += fleet_warnings(policy, capacity)
+    notes += _notes_on_policy(policy, jobs)
+    return Scenario(jobs, fleet, stated_policy, imputer.assumptions(), notes)
 
 
-def _remarks(scenario: Scenario) -> list[str]:
-    policy, remarks = scenario.policy, []
-    if lowered := sum(traced.job.tier != traced.tier for traced in scenario.jobs):
-        remarks.append(f"{count_of(lowered, 'job')} ran in a lower tier, as the policy requires.")
-    if any(tier.default_time_limit or tier.max_time_limit for tier in policy.tiers):
-        remarks.append("time limits are not applied: each job runs for its recorded duration.")
-    if any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
-        remarks.append("budgets are not applied.")
-    teams = {traced.job.team for traced in scenario.jobs}
-    if idle := [n for n in policy.teams if n not in teams and not policy.children(n)]:
-        more = f" and {len(idle) - _TEAMS_NAMED} more" * (len(idle) > _TEAMS_NAMED)
-        remarks.append(f"no job belongs to these teams: {', '.join(idle[:_TEAMS_NAMED])}{more}.")
-    return remarks
+def _with_owners_guarantees(policy: Policy, fleet: FleetSpec) -> Policy:
+    """Guarantee each team the GPUs that it owns, unless the policy names the team."""
+    owned = Counter[str]()
+    for node in fleet.nodes:
+        if node.name in fleet.owners:
+            owned[fleet.owners[node.name]] += len(node.devices) * WHOLE
+    owners = {
+        name: replace(policy.team_defaults, guarantee={ALL_MODELS: gpus})
+        for name, gpus in owned.items()
+    }
+    return replace(policy, teams=owners | policy.teams)
 
 
-def _with_time_to_save(policy: Policy, notes: list[str]) -> Policy:
-    """The cost model has every victim hold its GPUs for save_time, so no grace is shorter."""
-    rules = policy.preemption
-    save = rules.save_time
-    if min(rules.grace, *map(policy.grace_cap, policy.tiers)) >= save:
-        return policy
-    notes.append(
-        f"a grace is shorter than save_time, but every victim gets {show_duration(save)} to save."
+def _has_grace_below_save_time(policy: Policy) -> bool:
+    shortest = min(policy.preemption.grace, *map(policy.grace_cap, policy.tiers))
+    return shortest < policy.preemption.save_time
+
+
+def _with_time_to_save(policy: Policy) -> Policy:
+    """Raise every grace to save_time, since in a replay a victim keeps its GPUs for that long."""
+    save_time = policy.preemption.save_time
+    tiers = tuple(
+        replace(tier, max_grace=max(save_time, policy.grace_cap(tier))) for tier in policy.tiers
     )
-    tiers = tuple(replace(t, max_grace=max(save, policy.grace_cap(t))) for t in policy.tiers)
-    return replace(policy, tiers=tiers, preemption=replace(rules, grace=max(save, rules.grace)))
+    preemption = replace(policy.preemption, grace=max(save_time, policy.preemption.grace))
+    return replace(policy, tiers=tiers, preemption=preemption)
+
+
+def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
+    notes = []
+    if lowered := sum(traced.job.tier != traced.tier for traced in jobs):
+        notes.append(f"{count_of(lowered, 'job')} ran in a lower tier, as the policy requires.")
+    if any(tier.default_time_limit or tier.max_time_limit for tier in policy.tiers):
+        notes.append("time limits are not applied: each job runs for its recorded duration.")
+    if any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
+        notes.append("budgets are not applied.")
+    active = {traced.job.team for traced in jobs}
+    unused = [name for name in policy.teams if name not in active and not policy.children(name)]
+    if unused:
+        notes.append(f"no job belongs to these teams: {list_some(unused, _MAX_TEAMS_LISTED)}.")
+    return notes

@@ -1,4 +1,4 @@
-"""An amount that changes in steps over time."""
+"""This module models an amount that changes in steps over time, such as the GPUs in use."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -9,38 +9,46 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
 
+Span = tuple[float, float, float]
+"""A start, an end, and an amount that holds between them."""
+
 
 class StepFunction(NamedTuple):
-    """Each value holds from its time until the next. Before the first, it is 0."""
+    """A StepFunction has each value from its time until the next. Before the first, it is 0."""
 
     times: Numbers
     values: Numbers
 
     @classmethod
-    def of_spans(cls, spans: Iterable[tuple[float, float, float]]) -> "StepFunction":
-        """The sum of amounts that each hold from a start to an end."""
-        starts, ends, amounts = np.fromiter(chain.from_iterable(spans), np.float64).reshape(-1, 3).T
-        times, places = np.unique(np.concatenate([starts, ends]), return_inverse=True)
-        steps = np.bincount(places, np.concatenate([amounts, -amounts]), len(times))
+    def of_spans(cls, spans: Iterable[Span]) -> "StepFunction":
+        """Return the sum of the spans' amounts at each time."""
+        table = np.fromiter(chain.from_iterable(spans), np.float64).reshape(-1, 3)
+        starts, ends, amounts = table.T
+        times, indices = np.unique(np.concatenate([starts, ends]), return_inverse=True)
+        steps = np.bincount(indices, np.concatenate([amounts, -amounts]), len(times))
+        # Without rounding, shares of a GPU that come and go would not add up to exactly 0.
         return cls(times, np.cumsum(steps, dtype=np.float64).round(6))
 
     def at(self, times: Numbers) -> Numbers:
         return np.append(0.0, self.values)[np.searchsorted(self.times, times, side="right")]
 
     def means(self, edges: Numbers) -> Numbers:
-        """Between each two neighbours."""
-        inside = self.times[(self.times > edges[0]) & (self.times < edges[-1])]
-        times = np.union1d(inside, edges)
-        sums = np.append(0.0, np.cumsum(self.at(times[:-1]) * np.diff(times)))
-        return np.diff(sums[np.searchsorted(times, edges)]) / np.diff(edges)
+        """Return the mean between each edge and the next."""
+        times = np.union1d(self._times_between(edges[0], edges[-1]), edges)
+        integral = np.append(0.0, np.cumsum(self.at(times[:-1]) * np.diff(times)))
+        return np.diff(integral[np.searchsorted(times, edges)]) / np.diff(edges)
 
     def mean(self, since: float, until: float) -> float:
         return float(self.means(np.array([since, until]))[0])
 
-    def quantile(self, part: float, since: float, until: float) -> float:
-        """The value that it does not pass for that part of the time."""
-        times = np.union1d(self.times[(self.times > since) & (self.times < until)], [since, until])
+    def quantile(self, fraction: float, since: float, until: float) -> float:
+        """Return the value that it stays at or below for a fraction of the period."""
+        times = np.union1d(self._times_between(since, until), [since, until])
         values = self.at(times[:-1])
         order = np.argsort(values)
-        spent = np.cumsum(np.diff(times)[order])
-        return float(values[order][np.searchsorted(spent, part * spent[-1])])
+        time_at_or_below = np.cumsum(np.diff(times)[order])
+        index = np.searchsorted(time_at_or_below, fraction * time_at_or_below[-1])
+        return float(values[order][index])
+
+    def _times_between(self, since: float, until: float) -> Numbers:
+        return self.times[(self.times > since) & (self.times < until)]

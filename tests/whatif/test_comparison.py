@@ -1,4 +1,4 @@
-"""The comparison, the smallest fleet and the page."""
+"""These tests check the comparison of schedulers, the smallest fleet and the web page."""
 
 import json
 
@@ -67,7 +67,7 @@ def test_no_fleet_is_smaller_than_the_mean_demand_and_pooling_gets_its_credit(fi
         "partitioned",
         56,
     )
-    assert "That saving needs no Giveway" in report["summary"][-1]
+    assert "You do not need Giveway for that saving" in report["summary"][-1]
     assert "team a is taken to be A." in report["notes"]
 
 

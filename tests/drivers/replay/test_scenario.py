@@ -1,3 +1,5 @@
+"""These tests check how a history's rows become jobs, and how broken files are refused."""
+
 import re
 from collections import Counter
 
@@ -113,7 +115,7 @@ def test_a_job_that_really_ran_is_fitted_to_todays_nodes(scenario):
 
 def test_tiers_come_from_the_flag_then_the_history_then_the_policy(scenario):
     jobs = f"{HEADER},tier,qos,partition " + " ".join(
-        f"0,1,1,{marks}" for marks in ("critical,a,", "critical,b,", ",b,p", ",c,p", ",c,q")
+        f"0,1,1,{cells}" for cells in ("critical,a,", "critical,b,", ",b,p", ",c,p", ",c,q")
     )
     policy = "tiers: {critical: {priority_classes: [p]}, experiment: {priority_classes: [b]}}"
 
@@ -122,10 +124,10 @@ def test_tiers_come_from_the_flag_then_the_history_then_the_policy(scenario):
     tiers = [traced.job.tier for traced in loaded.jobs]
     assert tiers == ["experiment", "critical", "experiment", "critical", "standard"]
     assert "1 standard (assumed, since the history does not say)" in loaded.assumptions[0]
-    assert "1 name of no job: typo" in loaded.notes[0]
+    assert "1 name that no job has: typo" in loaded.notes[0]
 
 
-def test_drawn_tiers_and_habits_follow_the_mix_and_the_seed(scenario):
+def test_drawn_tiers_and_checkpoint_modes_follow_the_mix_and_the_seed(scenario):
     def drawn(seed):
         mixes = {"tiers": {"critical": 20}, "checkpoints": {"on-notice": 50, "30m": 50}}
         loaded = scenario(HEADER + " 0,1,1" * 2000, seed=seed, **mixes)
