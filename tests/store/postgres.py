@@ -14,10 +14,13 @@ from tests.support import free_port, lacking
 
 
 class Postgres(contextlib.AbstractContextManager):
+    """This server lives in a scratch folder, which is removed on exit."""
+
     def __init__(self):
         debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         found = shutil.which("initdb") or (debians and debians[-1]) or lacking("PostgreSQL")
-        self._programs, self._port = Path(found).resolve().parent, free_port()
+        self._programs = Path(found).resolve().parent
+        self._port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="giveway-postgres-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         if self._user:
@@ -43,7 +46,8 @@ class Postgres(contextlib.AbstractContextManager):
         self._run("pg_ctl", "-m", "immediate", "stop")
 
     def new_database(self):
-        server, name = f"postgresql://giveway:hush@127.0.0.1:{self._port}", f"d{next(self._names)}"
+        server = f"postgresql://giveway:hush@127.0.0.1:{self._port}"
+        name = f"d{next(self._names)}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"

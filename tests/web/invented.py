@@ -24,7 +24,8 @@ from giveway._service.monitoring import DriverInfo, Monitoring
 from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 from giveway._store.ledger.writing import write
 
-HOUR, MODEL = 3600, "NVIDIA-H100-80GB-HBM3"
+HOUR = 3600
+MODEL = "NVIDIA-H100-80GB-HBM3"
 # Each team's part of the fleet, by guarantee and by what it asks for.
 TEAMS = {
     "fraud": (0.25, 0.2),
@@ -47,7 +48,8 @@ def jobs_for(gpus, now, chance):
         while left > 0:
             size = chance.choice([1, 1, 2, 4, 4, 8, 8] if team != "fraud" else [4, 8])
             tier = {"fraud": "critical", "research": "experiment"}.get(team, "standard")
-            word = chance.choice(["notebook"] * (size == 1) * 3 + ["sweep", "finetune", "train"])
+            notebooks = ["notebook"] * 3 if size == 1 else []
+            word = chance.choice([*notebooks, "sweep", "finetune", "train"])
             left -= size
             yield Job(
                 id=f"{team}/{word}-{chance.randrange(16**5):05x}",
@@ -84,19 +86,19 @@ def past_week(gpus, now, chance):
             )
             until = min(since + 900, now)
             busy = (until - since) * chance.uniform(0.66, 0.8)
-            redone = 20.0 * (team == "research")
+            redone = 20.0 if team == "research" else 0.0
             batch.intervals.append(
                 UsageInterval(
                     run, since, until, 0, until - since, busy, Ending("exited", "", redone)
                 )
             )
         if quarter % 7 == 3:
-            job, reason = (
-                f"research/sweep-{chance.randrange(16**5):05x}",
-                Preempted(f"fraud/train-{chance.randrange(16**5):05x}", PreemptionReason.PROTECTED),
-            )
+            job = f"research/sweep-{chance.randrange(16**5):05x}"
+            preemptor = f"fraud/train-{chance.randrange(16**5):05x}"
+            reason = Preempted(preemptor, PreemptionReason.PROTECTED)
             if quarter % 21 == 10:
-                job, reason = job.replace("sweep", "notebook"), Reclaimed(2.5 * HOUR)
+                job = job.replace("sweep", "notebook")
+                reason = Reclaimed(2.5 * HOUR)
                 small = replace(run, key=job, kin=job, gpus={MODEL: gpus // 64 * 1000})
                 batch.intervals.append(
                     UsageInterval(
@@ -110,14 +112,15 @@ def past_week(gpus, now, chance):
 
 
 async def serve(nodes, folder):
-    clock, chance, gpus = Clock(), random.Random(4), nodes * 8
-    now, engine = clock.now(), Engine(policy_for(gpus))
-    outlets, voice = (
-        sinks_of({}, Path(folder, "ledger.db")),
-        DriverInfo("an invented cluster", "", list),
-    )
-    overseer = Monitoring(
-        outlets, "invented", engine, clock, lambda told: engine.handle(now, told), voice
+    clock = Clock()
+    chance = random.Random(4)
+    gpus = nodes * 8
+    now = clock.now()
+    engine = Engine(policy_for(gpus))
+    sinks = sinks_of({}, Path(folder, "ledger.db"))
+    info = DriverInfo("an invented cluster", "", list)
+    monitoring = Monitoring(
+        sinks, "invented", engine, clock, lambda batch: engine.handle(now, batch), info
     )
     batch = [
         events.NodeChanged(Node(f"gpu-{n + 1:02}", (Device(MODEL),) * 8)) for n in range(nodes)
@@ -132,11 +135,11 @@ async def serve(nodes, folder):
     engine.handle(
         now, [events.Measured(job, now - 2.3 * HOUR, now, use) for job, use in uses.items()]
     )
-    overseer.set_utilisation(uses)
-    await overseer.ledger_writer.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
-    async with outlets.dashboard(overseer, "invented") as address:
+    monitoring.set_utilisation(uses)
+    await monitoring.ledger_writer.ask(lambda ledger: write(ledger, past_week(gpus, now, chance)))
+    async with sinks.dashboard(monitoring, "invented") as address:
         print(f"{address}/?token=invented", flush=True)
-        await overseer.run()
+        await monitoring.run()
 
 
 if __name__ == "__main__":

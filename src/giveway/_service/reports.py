@@ -1,12 +1,13 @@
 """This module makes the parts of a status report that all live drivers share. Keys are public."""
 
-from typing import Any
+from typing import Any, overload
 
 from giveway._engine import Engine, JobView
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway._protocol.status import IdleStatus, ReasonStatus, TeamStatus
 
 Report = dict[str, Any]
 
@@ -23,12 +24,17 @@ def _quota(quota: Amounts) -> float | dict[str, float] | None:
     return {model: in_gpus(amount) for model, amount in quota.items()} or None
 
 
-def reason_report(reason: Reason | None, at: float) -> Report | None:
+@overload
+def reason_report(reason: Reason, at: float) -> ReasonStatus: ...
+@overload
+def reason_report(reason: None, at: float) -> None: ...
+def reason_report(reason: Reason | None, at: float) -> ReasonStatus | None:
     if reason is None:
         return None
-    report = {"kind": reason.kind, "text": reason.describe(at)}
+    report: ReasonStatus = {"kind": reason.kind, "text": reason.describe(at)}
     if isinstance(reason, Preempted):
-        report |= {"claimant": reason.preemptor, "ground": reason.cause}
+        report["claimant"] = reason.preemptor
+        report["ground"] = reason.cause
     return report
 
 
@@ -41,7 +47,7 @@ def saving_report(checkpointing: Checkpointing, stats: CheckpointStats) -> Repor
     }
 
 
-def idle_report(view: JobView | None, now: float) -> Report | None:
+def idle_report(view: JobView | None, now: float) -> IdleStatus | None:
     if view is None or view.idle is None:
         return None
     return {
@@ -52,7 +58,7 @@ def idle_report(view: JobView | None, now: float) -> Report | None:
     }
 
 
-def team_reports(engine: Engine) -> list[Report]:
+def team_reports(engine: Engine) -> list[TeamStatus]:
     budgets = engine.spend_limits_used()
     return [
         {

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from giveway._engine import Engine, Forecast, make_forecast
 from giveway._model.job import Job
-from giveway._service.reports import Report, reason_report
+from giveway._protocol.status import StartEstimateStatus
+from giveway._service.reports import reason_report
 
 
 async def estimate_starts(
@@ -15,7 +16,7 @@ async def estimate_starts(
     return await asyncio.to_thread(make_forecast, engine.snapshot(now), job_ids, new_job)
 
 
-def start_estimate_report(forecast: Forecast, job_id: str) -> Report:
+def start_estimate_report(forecast: Forecast, job_id: str) -> StartEstimateStatus:
     estimate = forecast.estimates[job_id]
     victims = estimate.victims if estimate.start else {}
     return {

@@ -21,7 +21,8 @@ def test_an_idle_job_is_warned_and_reclaimed_and_a_busy_and_a_snoozed_one_are_ke
     machine, set_cards, slack
 ):
     set_cards("1 ok 0", "2 ok 0", "3 ok 0", "4 ok 0", "5 mig 0")
-    machine.environment["GIVEWAY_WEBHOOK"], slack.refusals = slack.url, 1
+    machine.environment["GIVEWAY_WEBHOOK"] = slack.url
+    slack.refusals = 1
     machine.serve(gpus=None, policy=SHORT_GRACE + IDLE.replace("2s", "1h"))
     busy = machine.submit("echo $$ > pid; exec sleep 1000")
     pids = {busy["cards"][0]: machine.pid_in("pid")}

@@ -36,7 +36,8 @@ def test_a_share_is_moved_to_free_a_card(machine):
 def test_why_gives_the_place_in_line_and_a_start_or_says_that_it_cannot(machine):
     machine.serve(gpus=1, policy="preemption: {grace: 0}")
     running = machine.hold("--time-limit 2h")
-    first, second = machine.submit("true"), machine.submit("true")
+    first = machine.submit("true")
+    second = machine.submit("true")
 
     assert first["outlook"]["start_at"] == running["started_at"] + 7200
     assert "It is 1st of 2 in line. Estimated start: in about" in machine.giveway("why", "2").stdout

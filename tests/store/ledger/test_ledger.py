@@ -29,7 +29,8 @@ from tests.support import assert_refused, free_port, giveway
 
 HOUR = 3600
 T0 = datetime(2024, 3, 1, tzinfo=UTC).timestamp()
-DONE, PREEMPTED = Ending("exited", ""), Preempted("other", PreemptionReason.TIER)
+DONE = Ending("exited", "")
+PREEMPTED = Preempted("other", PreemptionReason.TIER)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -152,10 +153,8 @@ def test_the_table_states_what_is_assumed_and_csv_runs_no_formula(tmp_path):
         fill(ledger)
     words = ["report", "--database", tmp_path / "db", "--since=2024-03-01", "--by=team,user"]
 
-    table, rows = (
-        giveway(*words).stdout,
-        csv.DictReader(io.StringIO(giveway(*words, "--csv").stdout)),
-    )
+    table = giveway(*words).stdout
+    rows = csv.DictReader(io.StringIO(giveway(*words, "--csv").stdout))
 
     assert [(row["team"], row["held_hours"]) for row in rows] == [("a", "41.0"), ("'=1+1", "6.0")]
     for said in ("unknown", "$2.50 a GPU-hour is assumed", "a day at most", "measured in 17%"):
@@ -164,12 +163,16 @@ def test_the_table_states_what_is_assumed_and_csv_runs_no_formula(tmp_path):
 
 def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):
     """Writes fail, or succeed unanswered; leaders die, or wake and write beside the next."""
-    chance, leaders, hour = random.Random(1), [], 0.0
+    chance = random.Random(1)
+    leaders = []
+    hour = 0.0
     for _ in range(120):
         if not leaders or chance.random() < 0.15:
             leaders = [*leaders[-1:], meter_from(hour)]
             leaders[-1].began(run("borrower", gpus=3))
-        meter, since, hour = chance.choice(leaders), hour, hour + chance.random()
+        meter = chance.choice(leaders)
+        since = hour
+        hour += chance.random()
         meter.measured("borrower", T0 + since * HOUR, T0 + hour * HOUR, 50)
         meter.decided(DecisionRow(T0 + hour, "job", "a", "wait", "no-room", ""))
         batch = meter.take("here", T0 + hour * HOUR, everything=True)
@@ -209,7 +212,8 @@ def test_writers_at_the_same_moment_count_an_hour_once(postgres):
 
 
 def test_a_run_that_went_while_nobody_led_ends_where_it_was_last_seen(ledger):
-    first, second = meter_from(), meter_from(5)
+    first = meter_from()
+    second = meter_from(5)
     for key in ("goes", "stays"):
         first.began(run(key, hour=-100))
     flush(ledger, first, 2)
@@ -257,7 +261,8 @@ def test_work_redone(reason, declared, saving, redone):
 
 def test_old_rows_go_by_the_days_that_have_any(ledger, monkeypatch):
     monkeypatch.setattr(pruning, "_ROWS_AT_A_TIME", 2)
-    meter, days = meter_from(), [0, 1, 2, 10, 11, 36500]
+    meter = meter_from()
+    days = [0, 1, 2, 10, 11, 36500]
     for day in days:
         meter.began(run(str(day), hour=24 * day))
         meter.ended(str(day), T0 + (24 * day + 1) * HOUR, DONE)
@@ -309,18 +314,18 @@ def test_bad_input_is_named_and_no_password_is_shown(tmp_path, words, said, code
 
 
 def test_as_a_history_it_joins_runs_and_gangs_less_the_work_redone(ledger, address):
-    def stretch(key, since, until, ending=DONE, **fields):
+    def interval(key, since, until, ending=DONE, **fields):
         own = replace(run(key, gpus=2), submitted_at=T0, started_at=T0 + since, **fields)
         return UsageInterval(own, T0 + since, T0 + until, ending=ending)
 
-    stretches = [
-        stretch("first", 10, 110, Ending("preempted", "", redone=40), kin="job", waited=10),
-        stretch("beside", 20, 500, kin="job", waited=20),
-        stretch("second", 200, 300, kin="job", attempt=2),
-        *(stretch(f"rank-{n}", 30, 80, job="gang", waited=0) for n in range(3)),
-        stretch("cpu", 0, 5, gpus={}),
+    intervals = [
+        interval("first", 10, 110, Ending("preempted", "", redone=40), kin="job", waited=10),
+        interval("beside", 20, 500, kin="job", waited=20),
+        interval("second", 200, 300, kin="job", attempt=2),
+        *(interval(f"rank-{n}", 30, 80, job="gang", waited=0) for n in range(3)),
+        interval("cpu", 0, 5, gpus={}),
     ]
-    write(ledger, Batch("here", T0, stretches))
+    write(ledger, Batch("here", T0, intervals))
 
     report = whatif.simulate(address, nodes="2x8", sizing=False)
 

@@ -13,7 +13,8 @@ from giveway._protocol.client import NoServer
 from giveway._protocol.errors import UserError
 from tests.support import assert_refused, lacking
 
-ANALYST, STUDENT = "daemon", "nobody"
+ANALYST = "daemon"
+STUDENT = "nobody"
 POLICY = f"""
 tiers: {{critical: {{teams: [fraud]}}}}
 teams:

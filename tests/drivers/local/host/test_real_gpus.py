@@ -102,7 +102,8 @@ def test_child_that_hangs_is_killed_and_replaced(set_cards, monkeypatch):
     monkeypatch.setattr(nvml, "ANSWER_WITHIN", 0.5)
 
     async def readings():
-        reader, found = nvml.Nvml(), []
+        reader = nvml.Nvml()
+        found = []
         for state in ("ok", "hang", "ok"):
             set_cards(f"1 {state} 0")
             found.append(await reader.read())

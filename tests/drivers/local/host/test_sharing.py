@@ -17,7 +17,8 @@ def test_shares_fill_a_card_and_each_is_told_its_allowance(machine):
 
     machine.submit(TELL_AND_HOLD, "--gpus 0.5").prints("0 0.5 40960.")
     machine.submit(TELL_AND_HOLD, "--gpu-memory 20G").prints("0 0.25 20480.")
-    whole, too_much = machine.submit(TELL), machine.submit(TELL, "--gpus .3")
+    whole = machine.submit(TELL)
+    too_much = machine.submit(TELL, "--gpus .3")
 
     assert (whole["state"], too_much["state"]) == ("waiting", "waiting")
     assert "job 1, job 2, 0.25 free to share" in machine.giveway("status").stdout
@@ -92,12 +93,12 @@ def test_a_profile_that_is_not_there_is_refused_at_once(machine, set_cards):
     set_cards("1 mig 0")
     machine.serve(gpus=None)
 
-    for profile, mend in [
+    for profile, advice in [
         ("4g.40gb", "giveway mig-plan --want 4g.40gb"),
         ("1g.5gb", "profiles are: 1g.10gb, 1g.10gb+me, 1g.20gb"),
         ("small", "is not a MIG profile"),
     ]:
-        assert_refused(machine.attempt("run", "--mig", profile, "true"), mend)
+        assert_refused(machine.attempt("run", "--mig", profile, "true"), advice)
 
 
 def test_the_planner_cuts_an_idle_card_for_the_jobs_that_wait(machine, set_cards):

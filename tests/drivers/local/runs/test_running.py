@@ -30,6 +30,15 @@ def test_run_keeps_folder_environment_streams_and_exit_code(machine):
     assert Job(machine, "1")["state"] == "failed"
 
 
+def test_why_names_the_signal_that_killed_a_job(machine):
+    job = machine.serve().submit("kill -KILL $$").reaches("failed")
+
+    said = machine.giveway("why", job.id).stdout
+
+    assert "was killed by SIGKILL, perhaps for lack of memory." in said
+    assert (job["reason"]["kind"], job["exit_code"]) == ("exited", 137)
+
+
 def test_bytes_that_are_not_utf8_survive_the_queue_and_a_restart(machine):
     machine.serve(gpus=1).hold()
     odd = os.fsdecode(b"caf\xe9")

@@ -68,7 +68,8 @@ def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
     machine.server_program = giveway_after(
         "from giveway._drivers.local.api import commands; commands._MAX_JOBS_PER_USER = 2"
     )
-    first, _ = machine.serve(gpus=1).hold(), machine.hold()
+    first = machine.serve(gpus=1).hold()
+    machine.hold()
 
     assert_refused(machine.attempt("run", "true"), "2 jobs waiting or running", exit_code=75)
     machine.giveway("cancel", first.id)

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
 
 from giveway._drivers.local.api import reports, requests, start_estimates
@@ -17,11 +17,12 @@ from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
 from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
-from giveway._service.reports import Report
 from giveway._service.usage_report import usage_report
 from giveway._store.records import JobRecord
 
 log = logging.getLogger(__name__)
+
+Reply = Mapping[str, object]
 
 _IO_TIMEOUT = 30.0
 _MAX_CONNECTIONS_PER_USER = 2000
@@ -58,7 +59,7 @@ class RequestHandler:
             self._connections[uid] -= 1
             writer.close()
 
-    async def _reply(self, caller: User, reader: asyncio.StreamReader) -> Report:
+    async def _reply(self, caller: User, reader: asyncio.StreamReader) -> Reply:
         """Return the answer to a request, or the error to show in its place."""
         try:
             self._check_access(caller)
@@ -82,23 +83,23 @@ class RequestHandler:
                 TRY_AGAIN,
             )
 
-    async def _dispatch(self, caller: User, request: requests.AnyRequest) -> Report:
+    async def _dispatch(self, caller: User, request: requests.AnyRequest) -> Reply:
         driver = self._driver
         commands = self._commands
         match request:
             case requests.Hello():
-                return reports.server_report(driver) | {"automatic": self._automatic}
+                return {**reports.server_report(driver), "automatic": self._automatic}
             case requests.Status():
                 return reports.status_report(driver, caller, request.all)
             case requests.Why():
                 record = commands.find(request.job)
                 report = reports.why_report(driver, caller, record)
-                return report | {"outlook": await start_estimates.estimate(driver, record.id)}
+                return {**report, "outlook": await start_estimates.estimate(driver, record.id)}
             case requests.Watch():
                 return await self._watch(caller, request)
             case requests.Submit(dry_run=True):
                 job, warnings = commands.build_job(caller, request)
-                return await start_estimates.dry_run(driver, job) | {"warnings": warnings}
+                return {**await start_estimates.dry_run(driver, job), "warnings": warnings}
             case requests.Submit():
                 record, warnings = commands.submit(caller, request)
                 return self._job_reply(caller, record, warnings)
@@ -122,7 +123,7 @@ class RequestHandler:
             case _:
                 assert_never(request)
 
-    async def _usage_report(self, request: requests.UsageReport) -> Report:
+    async def _usage_report(self, request: requests.UsageReport) -> Reply:
         writer = self._driver.monitoring.ledger_writer
         now = self._driver.clock.now()
         await writer.write(everything=True)
@@ -133,7 +134,7 @@ class RequestHandler:
             )
         )
 
-    def _job_reply(self, caller: User, record: JobRecord, warnings: Sequence[str] = ()) -> Report:
+    def _job_reply(self, caller: User, record: JobRecord, warnings: Sequence[str] = ()) -> Reply:
         """Report a job that was just changed, with any problem that may hold the change up."""
         problems = (self._driver.store_problem, self._driver.loop.policy_file.problem)
         return {
@@ -141,7 +142,7 @@ class RequestHandler:
             "warnings": [*warnings, *filter(None, problems)],
         }
 
-    async def _watch(self, caller: User, request: requests.Watch) -> Report:
+    async def _watch(self, caller: User, request: requests.Watch) -> Reply:
         record = self._commands.find(request.job)
         if request.for_output:
             caller.must_own(record, "read its output")

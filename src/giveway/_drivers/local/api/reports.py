@@ -1,6 +1,7 @@
 """This module builds the server's JSON reports. `_protocol.status` describes their keys."""
 
 import os
+from typing import cast
 
 import msgspec
 
@@ -11,15 +12,19 @@ from giveway._drivers.local.host.users import User
 from giveway._engine import JobView, MigCard, MigNeed, MigNode, MigState
 from giveway._model.mig import family_of
 from giveway._model.resources import WHOLE
-from giveway._service.mig_needs import waiting_needs
-from giveway._service.reports import (
-    Report,
-    idle_report,
-    in_gpus,
-    reason_report,
-    saving_report,
-    team_reports,
+from giveway._model.status import checkpoint_status
+from giveway._protocol.status import (
+    DecisionStatus,
+    GpuStatus,
+    JobStatus,
+    JobStory,
+    ReasonStatus,
+    RunStatus,
+    SchedulerStatus,
+    ServerStatus,
 )
+from giveway._service.mig_needs import waiting_needs
+from giveway._service.reports import idle_report, in_gpus, reason_report, team_reports
 from giveway._store.records import JobRecord, JobState, RunRecord
 
 _ENDED_JOBS_SHOWN = 10
@@ -27,7 +32,7 @@ _DECISIONS_SHOWN = 50
 _EXIT_UNKNOWN = "the process that supervised it was killed, so its exit code is unknown"
 
 
-def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> Report:
+def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> SchedulerStatus:
     """Report the whole scheduler. Without `all_jobs`, only the latest ended jobs are listed."""
     journal = driver.journal
     ended = journal.store.ended_jobs(None if all_jobs else _ENDED_JOBS_SHOWN)
@@ -42,7 +47,7 @@ def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> Report:
     }
 
 
-def server_report(driver: LocalDriver) -> Report:
+def server_report(driver: LocalDriver) -> ServerStatus:
     policy_file = driver.loop.policy_file
     return {
         "version": giveway.__version__,
@@ -58,7 +63,7 @@ def server_report(driver: LocalDriver) -> Report:
     }
 
 
-def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
+def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStatus:
     """Report one job. Its command may hold secrets, so only its owner is shown that."""
     job = record.spec
     progress = record.progress
@@ -80,7 +85,7 @@ def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
         "gpu_memory_mib": _memory_allowance(driver, run) if run else None,
         "cards": driver.machine.slot_numbers(run.devices) if run else [],
         "virtual": driver.machine.virtual,
-        **saving_report(job.checkpointing, progress.checkpoints),
+        **cast(JobStatus, checkpoint_status(job.checkpointing, progress.checkpoints)),
         "idle": idle_report(view, now),
         "utilisation": driver.monitoring.utilisation.get(record.id),
         "time_limit": job.time_limit,
@@ -97,7 +102,7 @@ def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
     }
 
 
-def _job_reason(record: JobRecord, view: JobView | None, now: float) -> Report | None:
+def _job_reason(record: JobRecord, view: JobView | None, now: float) -> ReasonStatus | None:
     if record.state is JobState.FAILED and record.exit_code is None:
         return {"kind": "exit-unknown", "text": _EXIT_UNKNOWN}
     return reason_report(view.reason if view else record.reason, now)
@@ -118,10 +123,10 @@ def _memory_allowance(driver: LocalDriver, run: RunRecord) -> int | None:
     return driver.machine.min_memory_allowance(run.devices, run.task.share)
 
 
-def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
+def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStory:
     """Report one job, with its runs and the latest decisions about it."""
     store = driver.journal.store
-    runs = [
+    runs: list[RunStatus] = [
         {
             "attempt": run.attempt,
             "cards": driver.machine.slot_numbers(run.devices),
@@ -131,7 +136,7 @@ def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
         }
         for run in store.runs_of(record.id)
     ]
-    decisions = [
+    decisions: list[DecisionStatus] = [
         {
             "at": decision.at,
             "action": decision.action,
@@ -139,11 +144,11 @@ def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> Report:
         }
         for decision in store.decisions_on(record.id, _DECISIONS_SHOWN)
     ]
-    report = job_report(driver, caller, record)
-    return report | {"now": driver.clock.now(), "runs": runs, "decisions": decisions}
+    report = cast(JobStory, job_report(driver, caller, record))
+    return {**report, "now": driver.clock.now(), "runs": runs, "decisions": decisions}
 
 
-def gpu_reports(driver: LocalDriver) -> list[Report]:
+def gpu_reports(driver: LocalDriver) -> list[GpuStatus]:
     """Report each GPU, and each MIG slice that has not been deleted."""
     return [
         _gpu_report(driver, number, slot)
@@ -152,7 +157,7 @@ def gpu_reports(driver: LocalDriver) -> list[Report]:
     ]
 
 
-def _gpu_report(driver: LocalDriver, number: int, slot: Slot) -> Report:
+def _gpu_report(driver: LocalDriver, number: int, slot: Slot) -> GpuStatus:
     machine = driver.machine
     reading = slot.reading
     runs = _runs_on(driver, slot)

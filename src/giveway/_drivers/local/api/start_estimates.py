@@ -5,12 +5,13 @@ from giveway._drivers.local.host.machine import Machine
 from giveway._engine import ALLOCATED
 from giveway._model.job import Job
 from giveway._model.resources import WHOLE, Binding
+from giveway._protocol.status import DryRunStatus, StartEstimateStatus
 from giveway._protocol.units import show_memory
-from giveway._service.reports import Report, in_gpus, reason_report
+from giveway._service.reports import in_gpus, reason_report
 from giveway._service.start_estimates import estimate_starts, start_estimate_report
 
 
-async def estimate(driver: LocalDriver, job_id: str) -> Report | None:
+async def estimate(driver: LocalDriver, job_id: str) -> StartEstimateStatus | None:
     """Return a job's place in the queue and its likely start, or None if it is not waiting."""
     view = driver.loop.engine.job(job_id)
     if view is None or view.phase in ALLOCATED:
@@ -19,14 +20,16 @@ async def estimate(driver: LocalDriver, job_id: str) -> Report | None:
     return start_estimate_report(forecast, job_id)
 
 
-async def dry_run(driver: LocalDriver, job: Job) -> Report:
+async def dry_run(driver: LocalDriver, job: Job) -> DryRunStatus:
     """Return what would happen to a job if it were submitted now."""
     live_jobs = dict(driver.journal.jobs)  # Some may end while the forecast is being made.
     forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], job)
     outlook = start_estimate_report(forecast, job.id)
     for victim in outlook["giving_way"]:
         record = live_jobs[victim["id"]]
-        victim.update(name=record.name, user=record.spec.user, tier=record.spec.tier)
+        victim["name"] = record.name
+        victim["user"] = record.spec.user
+        victim["tier"] = record.spec.tier
     expected = forecast.estimates[job.id]
     start = expected.start
     return {
@@ -36,7 +39,7 @@ async def dry_run(driver: LocalDriver, job: Job) -> Report:
         "virtual": driver.machine.virtual,
         "reason": reason_report(expected.reason, forecast.at),
         "standing": reason_report(start.reason, forecast.at) if start else None,
-        "cards": start.placement[0].devices if start else None,
+        "cards": list(start.placement[0].devices) if start else None,
         "portion": _describe_portion(driver.machine, start.placement[0]) if start else None,
         "outlook": outlook,
     }
