@@ -37,10 +37,13 @@ def pytest_collection():
 # It runs first, since xdist and `-m` read the marks in the same hook.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    """Give one worker the tests that share something costly, and put the tests in order."""
     planes = itertools.cycle(range(_SHARED_CONTROL_PLANES))
     for test in items:
         if "plane" in test.fixturenames:
             test.add_marker(pytest.mark.xdist_group(f"plane-{next(planes)}"))
+        elif "venus_on" in test.fixturenames:
+            test.add_marker(pytest.mark.xdist_group("venus"))
         elif test.get_closest_marker("frameworks"):
             test.add_marker(pytest.mark.xdist_group("frameworks"))
         if _is_fast(test):

@@ -1,4 +1,6 @@
-"""This fixture builds scenarios for the tests of replays."""
+"""These fixtures build scenarios for the tests of replays, and replay the Venus trace."""
+
+import functools
 
 import pytest
 
@@ -7,6 +9,18 @@ from giveway._drivers.replay.fitting import fit_to_fleet
 from giveway._drivers.replay.scenario import build_scenario
 from giveway._policy.load import parse_policy
 from giveway.whatif._inputs import fleet_for, read_history
+from tests.drivers.replay.venus import replay_venus
+
+
+@pytest.fixture(scope="session")
+def venus_on(tmp_path_factory):
+    """Return a function that replays Venus on a file of nodes, unless this worker already has."""
+
+    @functools.cache
+    def replay(nodes):
+        return replay_venus(nodes, tmp_path_factory.mktemp("venus"))
+
+    return replay
 
 
 @pytest.fixture

@@ -9,15 +9,12 @@ import sys
 
 import pytest
 
+from tests.drivers.replay.venus import SHARED, VENUS, needs_venus
 from tests.processes import GIVEWAY
 from tests.support import ROOT, assert_refused, giveway
 
 EXAMPLES = ROOT / "examples"
 EXAMPLE = ["simulate", EXAMPLES / "jobs.csv", "--nodes", EXAMPLES / "nodes.csv", "--no-sizing"]
-SHARED = ROOT.parent / "shared"
-VENUS = SHARED / "traces" / "venus"
-
-needs_venus = pytest.mark.skipif(not VENUS.is_dir(), reason=f"needs the Venus trace in {VENUS}")
 
 
 def results(*words):
@@ -110,14 +107,10 @@ def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published
 @pytest.mark.parametrize(
     "nodes", ["nodes.csv", pytest.param("nodes-tight.csv", marks=pytest.mark.slow)]
 )
-def test_the_report_on_venus_agrees_with_the_checker_to_the_second(tmp_path, page, nodes):
+def test_the_report_on_venus_agrees_with_the_checker_to_the_second(venus_on, page, nodes):
     jobs = VENUS / "jobs.csv"
-    runs = tmp_path / "runs.csv"
-    html = tmp_path / "venus.html"
 
-    ours = results("simulate", jobs, "--nodes", VENUS / nodes, "--runs", runs, "--html", html)[
-        "giveway"
-    ]
+    ours, runs, html = venus_on(nodes)
 
     checker = [sys.executable, SHARED / "tools/check_runs.py", jobs, VENUS / nodes, runs]
     checked = json.loads(subprocess.check_output(checker))

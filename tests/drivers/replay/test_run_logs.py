@@ -8,7 +8,8 @@ import random
 
 import pytest
 
-from tests.drivers.replay.test_command import EXAMPLES, VENUS, needs_venus
+from tests.drivers.replay.test_command import EXAMPLES
+from tests.drivers.replay.venus import needs_venus
 from tests.support import giveway
 
 CONTENDED_NODES = """\
@@ -97,5 +98,5 @@ def test_a_contended_history(tmp_path):
         pytest.param("nodes-tight.csv", "80e6d6837a30ffe5dd64421fb1d214c4", marks=pytest.mark.slow),
     ],
 )
-def test_venus(tmp_path, nodes, pinned):
-    assert digest(run_log(tmp_path, VENUS / "jobs.csv", "--nodes", VENUS / nodes)) == pinned
+def test_venus(venus_on, nodes, pinned):
+    assert digest(venus_on(nodes).runs.read_bytes()) == pinned
