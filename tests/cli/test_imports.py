@@ -11,7 +11,16 @@ from tests.support import giveway
 TRACE_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 
 # Each of these would add milliseconds to a start that takes a few dozen.
-SLOW_TO_IMPORT = {"asyncio", "dataclasses", "email", "http", "inspect", "logging", "subprocess"}
+SLOW_TO_IMPORT = {
+    "asyncio",
+    "dataclasses",
+    "email",
+    "http",
+    "inspect",
+    "logging",
+    "shutil",
+    "subprocess",
+}
 PARTS_OF_A_CLIENT = {"giveway._cli", "giveway._backends", "giveway._protocol"}
 PARTS_OF_A_SCHEDULER = {"giveway._engine", "giveway._drivers", "giveway._service", "giveway._store"}
 

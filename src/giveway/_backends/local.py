@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -237,9 +236,15 @@ def _current_umask() -> int:
     return umask
 
 
+def _is_runnable(name: str) -> bool:
+    """This does what `shutil.which` does, without the milliseconds of importing shutil."""
+    paths = [name] if "/" in name else [os.path.join(each, name) for each in os.get_exec_path()]
+    return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
+
+
 def _check_runnable(name: str) -> None:
     """Refuse a misspelt command now, and not after hours in the queue."""
-    if shutil.which(name):
+    if _is_runnable(name):
         return
     if "/" in name and os.path.exists(name):
         raise UserError(

@@ -10,6 +10,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 import giveway
@@ -25,7 +26,14 @@ _BROKEN_PIPE = 141
 class _Parser(argparse.ArgumentParser):
     """This parser gives errors as one line, and ends its help with examples."""
 
-    examples: Sequence[str] = ()
+    def __init__(self, prog: str, description: str, examples: Sequence[str]) -> None:
+        # argparse makes a formatter for each option that is added. Given no width, that would
+        # import shutil, and with it three compression libraries.
+        formatter = partial(argparse.HelpFormatter, width=80)
+        super().__init__(
+            prog, description=description, formatter_class=formatter, allow_abbrev=False
+        )
+        self._examples = examples
 
     def error(self, message: str) -> NoReturn:
         message = message.removeprefix("argument ")
@@ -34,8 +42,9 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message} See '{self.prog} --help'.")
 
     def format_help(self) -> str:
-        # They are not in the epilog, which is wrapped, so that each can be copied as one line.
-        examples = "".join(f"  {example}\n" for example in self.examples)
+        self.formatter_class = argparse.HelpFormatter  # This one fits the terminal.
+        # The examples are not in the epilog, which is wrapped, so that each stays one line.
+        examples = "".join(f"  {example}\n" for example in self._examples)
         return f"{super().format_help()}\nexamples:\n{examples}"
 
 
@@ -44,8 +53,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
     module = module_of(command)
     _, summary = COMMANDS[command]
     description = f"{summary[0].upper()}{summary[1:]}."
-    parser = _Parser(prog=f"giveway {command}", description=description, allow_abbrev=False)
-    parser.examples = module.EXAMPLES
+    parser = _Parser(f"giveway {command}", description, module.EXAMPLES)
     module.add_arguments(parser)
     return parser
 
