@@ -89,7 +89,7 @@ def test_a_job_that_a_signal_killed_says_so(machine, name, exit_code, clause):
     assert f"it {clause}" in machine.giveway("status").stdout
 
 
-def test_a_job_that_exits_by_itself_has_the_last_word(machine):
+def test_a_job_that_exits_by_itself_draws_no_remark(machine):
     machine.serve()
 
     done = machine.attempt("run", "sh", "-c", "echo no such file >&2; exit 3")

@@ -28,7 +28,7 @@ def test_an_idle_job_is_warned_and_reclaimed_and_a_busy_and_a_snoozed_one_are_ke
     pids = {busy["cards"][0]: machine.pid_in("pid")}
     set_cards(*(f"{n + 1} ok {pids.get(n, 0)}" for n in range(4)), "5 mig 0")
     snoozed, serving, unmeasured = map(machine.hold, ("", "--serving", "--mig 1g.10gb"))
-    assert "kept while idle for 1h" in machine.giveway("snooze", snoozed.id, "1h").stdout
+    assert "not be reclaimed as idle for 1h" in machine.giveway("snooze", snoozed.id, "1h").stdout
     machine.kill_server()
     machine.serve(gpus=None, policy=SHORT_GRACE + IDLE)
 

@@ -220,7 +220,7 @@ def _waiting_step(job: JobStatus, attempt: int, kind: str, text: str) -> _Step:
 def report_end(job: JobStatus) -> int:
     """Return an ended job's exit code, or one that says why it has none.
 
-    A command that exits by itself has had its say. Any other end is explained.
+    It remarks on how the job ended, unless its command exited by itself.
     """
     exit_code = job["exit_code"]
     if exit_code is None:

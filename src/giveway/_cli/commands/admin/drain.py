@@ -22,9 +22,15 @@ def main(arguments: Namespace) -> int:
     for gpu in backend_of(arguments).drain(numbers, drained=not arguments.undo):
         line = f"{gpu_noun(virtual=gpu['virtual'])} {gpu['index']} is {gpu['state']}"
         if gpu["jobs"] and not arguments.undo:
-            line += f"; job {', '.join(gpu['jobs'])} runs on until it ends"
+            line += f"; {_describe_remaining(gpu['jobs'])}"
         print(line)
     return 0
+
+
+def _describe_remaining(job_ids: list[str]) -> str:
+    if len(job_ids) == 1:
+        return f"job {job_ids[0]} runs on until it ends"
+    return f"jobs {', '.join(job_ids)} run on until they end"
 
 
 def _gpu_numbers(text: str) -> list[int]:

@@ -20,8 +20,9 @@ def main(arguments: Namespace) -> int:
         print("no server is running")
         return 0
     if left["running"] or left["waiting"]:
-        jobs = f"{count_of(left['running'], 'running job')} and {left['waiting']} waiting"
-        print(f"the server has stopped; the next takes up {jobs}")
+        running = count_of(left["running"], "running job")
+        waiting = count_of(left["waiting"], "waiting job")
+        print(f"the server has stopped, and leaves {running} and {waiting} for the next one")
     else:
         print("the server has stopped")
     return 0

@@ -30,5 +30,6 @@ def main(arguments: Namespace) -> int:
         print(f"{snooze['subject']} is not snoozed")
         return 0
     caveat = "" if snooze["is_confirmed"] else ", or as long as the policy allows"
-    print(f"{snooze['subject']} is kept while idle for {show_duration(snooze['seconds'])}{caveat}")
+    period = show_duration(snooze["seconds"])
+    print(f"{snooze['subject']} will not be reclaimed as idle for {period}{caveat}")
     return 0

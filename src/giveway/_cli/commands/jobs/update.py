@@ -27,7 +27,8 @@ def main(arguments: Namespace) -> int:
         raise UserError("there is nothing to change. Give --tier or --time-limit.")
     backend = backend_of(arguments)
     job = backend.update(arguments.job, tier=arguments.tier, time_limit=arguments.time_limit)
-    limit = f", limited to {show_duration(job['time_limit'])}" if job["time_limit"] else ""
-    state = f"{job['state']}: {describe_reason(job)}"
-    print(f"job {job['id']} is in tier {job['tier']}{limit}; {state}")
+    settings = f"tier {job['tier']}"
+    if job["time_limit"]:
+        settings += f", limited to {show_duration(job['time_limit'])}"
+    print(f"job {job['id']} is in {settings}. It is {job['state']}: {describe_reason(job)}")
     return 0
