@@ -231,7 +231,7 @@ class ServerStatus(TypedDict, total=False):
     # Kubernetes reports these.
     nodes: int
     leader: str | None
-    dashboard: str
+    dashboard: str | None
 
 
 class SchedulerStatus(TypedDict):

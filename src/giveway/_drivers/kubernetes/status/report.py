@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import cast
 
 import msgspec
 
@@ -17,13 +18,13 @@ from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
 from giveway._model.resources import DeviceState, Slice
+from giveway._model.status import checkpoint_status
 from giveway._policy.advice import fleet_warnings
+from giveway._protocol.status import JobStatus, ModelStatus, SchedulerStatus
 from giveway._service.reports import (
-    Report,
     idle_report,
     in_gpus,
     reason_report,
-    saving_report,
     team_reports,
 )
 
@@ -55,7 +56,7 @@ def problems_of(driver: KubernetesDriver, others: list[str]) -> list[str]:
 
 def status_of(
     driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus], problems: list[str]
-) -> Report:
+) -> SchedulerStatus:
     engine = driver.engine
     teams = [
         team for team in team_reports(engine) if team["used"] or team["name"] in engine.policy.teams
@@ -72,7 +73,7 @@ def status_of(
     }
 
 
-def _model_reports(driver: KubernetesDriver) -> list[Report]:
+def _model_reports(driver: KubernetesDriver) -> list[ModelStatus]:
     by_type: dict[tuple[str, Slice], _DeviceCounts] = {}
     for name, node in driver.nodes.by_name.items():
         kube_node = driver.informers.get(NODES, "", name)
@@ -99,7 +100,7 @@ def _model_reports(driver: KubernetesDriver) -> list[Report]:
 
 def _job_reports(
     driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus]
-) -> tuple[dict[str, int], list[Report]]:
+) -> tuple[dict[str, int], list[JobStatus]]:
     """Return how many jobs are in each state, and reports of the first jobs in each."""
     by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
     for desired in driver.jobs.known.values():
@@ -125,7 +126,7 @@ def _job_reports(
     return counts, reports
 
 
-def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> Report:
+def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobStatus:
     job = desired.job
     now = driver.clock.now()
     view = driver.engine.job(job.id)
@@ -149,7 +150,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> Report
         "over_cap": bool(view and view.over_cap),
         "reason": reason,
         "gpus": in_gpus(view.gpus if view else job.request.gpus),
-        **saving_report(job.checkpointing, desired.progress.checkpoints),
+        **cast(JobStatus, checkpoint_status(job.checkpointing, desired.progress.checkpoints)),
         "idle": idle_report(view, now),
         "preemptions": desired.progress.preemptions,
         "submitted_at": job.submitted_at,
@@ -158,7 +159,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> Report
     }
 
 
-def _unqueued_report(info: PodInfo, status: PendingStatus) -> Report:
+def _unqueued_report(info: PodInfo, status: PendingStatus) -> JobStatus:
     """Report the pods of this one's group that are in no job, as if they were one."""
     attributes = info.attributes
     group = info.group
@@ -175,7 +176,7 @@ def _unqueued_report(info: PodInfo, status: PendingStatus) -> Report:
         "over_cap": False,
         "reason": {"kind": status.reason, "text": status.message[:_MAX_REASON_LENGTH]},
         "gpus": sum(each.task.devices for each in pods),
-        **saving_report(checkpointing, NO_CHECKPOINTS),
+        **cast(JobStatus, checkpoint_status(checkpointing, NO_CHECKPOINTS)),
         "idle": None,
         "preemptions": 0,
         "submitted_at": info.created_at,
