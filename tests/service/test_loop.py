@@ -19,6 +19,8 @@ ONE_TIER = "tiers: {high: {}}\ndefault_tier: high\n"
 
 
 class ManualClock:
+    """This clock moves only when a test sets it."""
+
     time = 1000.0
 
     def now(self):
@@ -26,6 +28,8 @@ class ManualClock:
 
 
 class TinyDriver:
+    """This is the smallest driver that the loop can run."""
+
     def __init__(self, policy_file=None):
         self.clock = ManualClock()
         self.loop = LiveLoop(self, policy_file or PolicyFile(None), self.clock)

@@ -1,3 +1,5 @@
+"""The Helm chart installs, and grants only the rights that its values need."""
+
 import pytest
 from ruamel.yaml import YAML
 
@@ -82,7 +84,8 @@ def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
 
 
 def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(own_cluster):
-    cluster, api = own_cluster, own_cluster.api
+    cluster = own_cluster
+    api = own_cluster.api
     cluster.serve().stop()
     key = api.get(path_of("secrets", HOME, "giveway-seal"))["data"]
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}

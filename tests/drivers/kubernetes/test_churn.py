@@ -10,7 +10,8 @@ from tests.drivers.kubernetes.harness.kubelets import holds_a_place
 from tests.drivers.kubernetes.harness.manifests import gang, replicated
 from tests.support import eventually
 
-NODES, ROUNDS = 12, 150
+NODES = 12
+ROUNDS = 150
 TIERS = ["critical", "standard", "standard", "experiment", "experiment"]
 LEASE = "--lease-seconds=3"
 
@@ -36,7 +37,8 @@ def leader_of(cluster):
 
 @pytest.mark.long
 def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
-    cluster, chance = own_cluster.add_nodes(NODES), random.Random(7)
+    cluster = own_cluster.add_nodes(NODES)
+    chance = random.Random(7)
     teams = {team: {"guarantee": 24, "protected": 16} for team in "abc"}
     cluster.set_policy(teams, preemption={"grace": 1}, kubernetes={"gang_timeout": 5})
     cluster.serve(LEASE)
@@ -45,8 +47,11 @@ def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     live = []
 
     for number in range(ROUNDS):
-        name, team, tier = f"w{number}", chance.choice("abc"), chance.choice(TIERS)
-        gpus, size = chance.choice([1, 1, 2, 4, 8]), chance.choice([1, 1, 2, 3, 4])
+        name = f"w{number}"
+        team = chance.choice("abc")
+        tier = chance.choice(TIERS)
+        gpus = chance.choice([1, 1, 2, 4, 8])
+        size = chance.choice([1, 1, 2, 3, 4])
         labels = gang(name, size) if size > 1 else {}
         if chance.random() < 0.4:
             body = replicated(name, size, labels, gpus=gpus, tier=tier)

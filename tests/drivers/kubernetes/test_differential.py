@@ -14,7 +14,8 @@ from tests.drivers.kubernetes.harness.manifests import ZONE, claim, volume
 from tests.support import eventually
 
 FIRST_SEED = int(os.environ.get("GIVEWAY_TEST_SEED", 0))
-WORLDS, CASES_IN_EACH = int(os.environ.get("GIVEWAY_TEST_WORLDS", 2)), 50
+WORLDS = int(os.environ.get("GIVEWAY_TEST_WORLDS", 2))
+CASES_IN_EACH = 50
 TEAMS = "ab"
 
 

@@ -1,3 +1,5 @@
+"""Scheduling survives changes of leader, a failing API server and damaged state."""
+
 import itertools
 import signal
 
@@ -10,7 +12,7 @@ BRIEF_LEASE = "--lease-seconds=3"
 EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
 
 
-def test_claimant_is_bound_only_once_a_terminating_pod_is_gone_across_a_restart(cluster):
+def test_preemptor_is_bound_only_once_a_terminating_pod_is_gone_across_a_restart(cluster):
     cluster.add_nodes(1, gpus=1).serve()
     first = cluster.submit("a").runs()
     cluster.kubelets.lingering.add("a")
@@ -67,7 +69,7 @@ def test_leader_that_was_frozen_writes_nothing_when_it_wakes(cluster, proxy):
     cluster.submit("later", 2, "critical").runs()
 
 
-def test_missed_deletion_is_mended_by_the_next_list(cluster, proxy):
+def test_missed_deletion_is_caught_by_the_next_list(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     first = cluster.submit("a", 8).runs()
     cluster.settle()

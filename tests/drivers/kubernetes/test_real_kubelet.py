@@ -1,4 +1,4 @@
-"""The shipped example Jobs, in real containers. The GPU is a number patched into the node."""
+"""The shipped example Jobs run in real containers. The GPU is a number patched into the node."""
 
 import os
 import shlex
@@ -75,13 +75,12 @@ def story_of_the_library(cluster, work):
     script = f"exec {shlex.join(map(str, words))} >> /checkpoints/train.log 2>&1"
     main |= {"image": real_node.IMAGE, "command": ["sh", "-c", script]}
     # The checkout may be under the example's mount.
-    main["volumeMounts"][0]["mountPath"], main["env"][0]["value"] = "/checkpoints", "/checkpoints/t"
+    main["volumeMounts"][0]["mountPath"] = "/checkpoints"
+    main["env"][0]["value"] = "/checkpoints/t"
     settings = ON_THE_CPU | {"PYTHONUNBUFFERED": "1", "USER": "test"}
     main["env"] += [{"name": name, "value": value} for name, value in settings.items()]
-    spec["hostNetwork"], spec["volumes"][0] = (
-        True,
-        {"name": "work", "hostPath": {"path": str(work)}},
-    )
+    spec["hostNetwork"] = True
+    spec["volumes"][0] = {"name": "work", "hostPath": {"path": str(work)}}
     borrowed = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, str(ROOT)}
     for number, path in enumerate(filter(os.path.exists, sorted(borrowed))):
         spec["volumes"].append({"name": f"v{number}", "hostPath": {"path": path}})
@@ -101,7 +100,8 @@ def story_of_the_shell(cluster, work):
 
     job = YAML(typ="safe").load(ROOT / "examples/kubernetes/job.yaml")
     spec = job["spec"]["template"]["spec"]
-    spec["containers"][0]["image"], spec["hostNetwork"] = real_node.IMAGE, True
+    spec["containers"][0]["image"] = real_node.IMAGE
+    spec["hostNetwork"] = True
     spec["volumes"][1] = {"name": "work", "hostPath": {"path": str(work)}}
     cluster.create("jobs", job)
     eventually(lambda: "step 2" in log(), "the first steps")

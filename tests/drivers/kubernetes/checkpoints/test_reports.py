@@ -1,4 +1,4 @@
-"""Pods that report their checkpoints, with tokens that the API server has made and checks."""
+"""Pods report their checkpoints, with tokens that the API server has made and checks."""
 
 import http.client
 import json
@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from tests.checkpoint.runs import EXAMPLES, need, python, story
+from tests.drivers.kubernetes.harness.budgets import budget
 from tests.drivers.kubernetes.harness.containers import Container, token_for
 from tests.drivers.kubernetes.harness.manifests import gang, replicated
-from tests.drivers.kubernetes.test_preemption import budget
 from tests.support import assert_refused, eventually, free_port, giveway
 
 ON_NOTICE = {"giveway.dev/checkpoint": "on-notice"}
@@ -17,9 +17,12 @@ LONG_GRACE = {"grace": "1h"}
 LOOP = [sys.executable, EXAMPLES / "train_loop.py", "100000"]
 
 
-class Desk:
+class Endpoint:
+    """This is a client for the scheduler's checkpoint endpoint, on a port that it picks."""
+
     def __init__(self, cluster, preemption=LONG_GRACE):
-        self._cluster, self._port = cluster.set_policy(preemption=preemption), free_port()
+        self._cluster = cluster.set_policy(preemption=preemption)
+        self._port = free_port()
         self.flag = f"--reports=127.0.0.1:{self._port}"
 
     def post(self, token, what="saved", body=""):
@@ -37,9 +40,9 @@ class Desk:
 
 
 def serve(cluster, nodes=1, gpus=1, **how):
-    desk = Desk(cluster.add_nodes(nodes, gpus), **how)
-    cluster.serve(desk.flag)
-    return desk
+    endpoint = Endpoint(cluster.add_nodes(nodes, gpus), **how)
+    cluster.serve(endpoint.flag)
+    return endpoint
 
 
 def shown(cluster, pod):
@@ -64,7 +67,7 @@ def test_a_pod_is_evicted_once_it_has_saved_and_waits_for_that(cluster):
 
 
 def test_a_pod_that_has_saved_waits_for_its_gang_and_goes_on_if_that_is_spared(cluster):
-    desk = serve(cluster, gpus=2)
+    endpoint = serve(cluster, gpus=2)
     pods = [
         cluster.submit(n, labels=gang("g", 2) | {"x": "1"}, annotations=ON_NOTICE) for n in "ab"
     ]
@@ -79,7 +82,7 @@ def test_a_pod_that_has_saved_waits_for_its_gang_and_goes_on_if_that_is_spared(c
         assert not any("deletionTimestamp" in pod.read()["metadata"] for pod in pods)
 
         allow(0)
-        desk.hears(pods[1])
+        endpoint.hears(pods[1])
 
         container.prints("the notice is withdrawn").prints(f"step {stopped_at + 1}\n")
 
@@ -107,10 +110,10 @@ def test_two_pods_agree_though_one_alone_has_notice(cluster):
 
 
 def test_the_victim_is_the_pod_that_saves_faster_also_for_a_new_leader(cluster):
-    desk = serve(cluster, gpus=2)
+    endpoint = serve(cluster, gpus=2)
     older, newer = (cluster.submit(name, annotations=ON_NOTICE).runs() for name in "ab")
-    desk.hears(older, seconds=1)
-    desk.hears(newer, seconds=500)
+    endpoint.hears(older, seconds=1)
+    endpoint.hears(newer, seconds=500)
     eventually(lambda: all(pod.record.get("saving") for pod in (older, newer)))
     cluster.restart()
 
@@ -122,17 +125,17 @@ def test_the_victim_is_the_pod_that_saves_faster_also_for_a_new_leader(cluster):
 
 
 def test_a_save_that_is_not_to_stop_on_does_not_end_the_grace(cluster):
-    desk = serve(cluster)
+    endpoint = serve(cluster)
     victim = cluster.submit("victim", annotations=ON_NOTICE).runs()
     urgent = cluster.submit("urgent", 1, "critical")
     eventually(lambda: victim.notice)
 
-    desk.hears(victim, continues=True)
-    desk.hears(victim, ago=600)
+    endpoint.hears(victim, continues=True)
+    endpoint.hears(victim, ago=600)
     cluster.settle()
 
     assert "deletionTimestamp" not in victim.read()["metadata"]
-    desk.hears(victim)
+    endpoint.hears(victim)
     urgent.runs()
 
 
@@ -144,11 +147,11 @@ def test_a_save_that_is_not_to_stop_on_does_not_end_the_grace(cluster):
     ],
 )
 def test_a_pod_that_claims_to_save_and_does_not_is_shown(cluster, reports, event, outcome, remark):
-    desk = serve(cluster, preemption={"grace": 1})
+    endpoint = serve(cluster, preemption={"grace": 1})
     cluster.create("deployments", replicated("train", tier="standard", annotations=ON_NOTICE))
     [first] = cluster.pods(1, app="train")
     if first.runs() and reports:
-        desk.hears(first, "watching")
+        endpoint.hears(first, "watching")
 
     cluster.submit("urgent", 1, "critical").runs().ends()
 
@@ -159,29 +162,30 @@ def test_a_pod_that_claims_to_save_and_does_not_is_shown(cluster, reports, event
 
 
 def test_only_a_pods_own_token_for_giveway_is_taken(cluster):
-    desk = serve(cluster)
+    endpoint = serve(cluster)
     pod = cluster.submit("ours").runs()
     foreign = cluster.submit("foreign", 0, schedulerName="another")
     gone = cluster.submit("gone", 0).runs()
-    stale, good = token_for(cluster, gone), token_for(cluster, pod)
+    stale = token_for(cluster, gone)
+    good = token_for(cluster, pod)
     gone.delete().goes()
     cluster.submit("gone", 0).runs()
     of_no_pod = cluster.plane.token_of("default", pod.namespace, audiences=["giveway"])
 
     for token in (None, "nonsense", token_for(cluster, pod, audience=None), of_no_pod, stale):
-        assert desk.post(token)[0] == 401
-    assert desk.post(token_for(cluster, foreign))[0] == 404
+        assert endpoint.post(token)[0] == 401
+    assert endpoint.post(token_for(cluster, foreign))[0] == 404
     for body in ("{", "[]", '{"seconds": -1}', '{"seconds": NaN}', '{"continues": "no"}'):
-        assert desk.post(good, body=body)[0] == 400
-    assert desk.post(good, body=" " * 5000)[0] == 413
+        assert endpoint.post(good, body=body)[0] == 400
+    assert endpoint.post(good, body=" " * 5000)[0] == 413
     assert "saving" not in pod.record
-    assert desk.post(good) == (204, "")
+    assert endpoint.post(good) == (204, "")
     eventually(lambda: "saving" in pod.record)
 
 
 def test_a_replica_that_stands_by_turns_reports_away(cluster):
     serve(cluster)
-    standby = Desk(cluster)
+    standby = Endpoint(cluster)
     cluster.start(standby.flag).says("standing by")
 
     status, said = standby.post(token_for(cluster, cluster.submit("ours").runs()))

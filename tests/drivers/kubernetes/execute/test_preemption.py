@@ -1,29 +1,15 @@
+"""Victims get notice and are evicted, within their disruption budgets."""
+
 import time
 
 import pytest
 
-from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.budgets import budget
 from tests.drivers.kubernetes.harness.manifests import gang, job, replicated, required, term
 from tests.support import eventually
 
 
-def budget(cluster, allowed, name="budget", **labels):
-    body = {"spec": {"minAvailable": 0, "selector": {"matchLabels": labels}}}
-    cluster.create("poddisruptionbudgets", body | {"metadata": {"name": name}})
-    path = path_of("poddisruptionbudgets", cluster.namespace(), name)
-    healthy = eventually(lambda: cluster.api.get(path)["status"]["currentHealthy"])
-
-    def allow(count):
-        meta = cluster.api.patch(path, {"spec": {"minAvailable": healthy - count}})["metadata"]
-        eventually(
-            lambda: cluster.api.get(path)["status"]["observedGeneration"] == meta["generation"]
-        )
-
-    allow(allowed)
-    return allow
-
-
-def test_whole_gang_gets_notice_then_is_evicted_before_the_claimant_is_bound(cluster):
+def test_whole_gang_gets_notice_then_is_evicted_before_the_preemptor_is_bound(cluster):
     cluster.add_nodes(2).set_policy(preemption={"grace": 3}).serve()
     slow = {"terminationGracePeriodSeconds": 900}
     victims = [cluster.submit(f"v{n}", 8, labels=gang("v", 2), **slow) for n in range(2)]
@@ -119,7 +105,7 @@ def test_pod_cannot_shelter_itself_by_claiming_to_serve(cluster):
     pretender.goes()
 
 
-def test_next_leader_withdraws_a_notice_whose_claimant_went_meanwhile(cluster):
+def test_next_leader_withdraws_a_notice_whose_preemptor_went_meanwhile(cluster):
     scheduler = cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve()
     victim = cluster.submit("victim", 8).runs()
     mistake = cluster.submit("mistake", 8, "critical")
@@ -158,7 +144,7 @@ def test_pod_that_is_already_leaving_is_waited_for(cluster):
     assert staying.is_untouched
 
 
-def test_notice_is_withdrawn_when_its_claimant_is_deleted(cluster):
+def test_notice_is_withdrawn_when_its_preemptor_is_deleted(cluster):
     cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve()
     victim = cluster.submit("victim", 8).runs()
     mistake = cluster.submit("mistake", 8, "critical")
@@ -206,16 +192,16 @@ def test_budget_is_honoured_for_the_gang_as_a_whole(cluster):
     [member.goes() for member in members]
 
 
-def test_dearer_victim_goes_where_a_budget_covers_the_cheaper(cluster):
+def test_costlier_victim_goes_where_a_budget_covers_the_cheaper(cluster):
     cluster.add_nodes(1).serve()
     covered = cluster.submit("covered", 4, "experiment", labels={"app": "x"}).runs()
-    dearer = cluster.submit("dearer", 4, "standard").runs()
+    costlier = cluster.submit("costlier", 4, "standard").runs()
     budget(cluster, allowed=0, app="x")
     cluster.settle()
 
     cluster.submit("urgent", 4, "critical").runs()
 
-    dearer.goes()
+    costlier.goes()
     assert covered.is_untouched
 
 
@@ -234,7 +220,7 @@ def test_budget_that_tightens_in_the_grace_stops_no_part_of_the_gang(cluster):
     urgent.waits("Unschedulable", "disruption budget")
 
 
-def test_protected_claimant_may_override_a_budget_on_record(own_cluster):
+def test_protected_preemptor_may_override_a_budget_on_record(own_cluster):
     cluster = own_cluster.add_nodes(1).set_policy(tiers={"critical": {"overrides_budgets": True}})
     cluster.plane.install_chart(policy=cluster.policy_file.read_text())
     cluster.serve()
@@ -273,11 +259,11 @@ def test_replacement_keeps_the_victims_age_and_history_across_a_restart(cluster)
     urgent = cluster.submit("urgent", 8, "critical").runs()
 
     cluster.restart()
-    [heir] = cluster.pods(1, app="old")
-    heir.waits("Unschedulable")
+    [replacement] = cluster.pods(1, app="old")
+    replacement.waits("Unschedulable")
     urgent.delete()
 
-    record = heir.runs().record
+    record = replacement.runs().record
     assert (record["submitted_at"], record["preemptions"], record["attempt"]) == (born, 1, 2)
     assert younger.node is None
 

@@ -1,4 +1,4 @@
-"""The volume controller is real. A test plays the part of a provisioner."""
+"""Claims are bound before their pods, by the real volume controller and a mock provisioner."""
 
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.manifests import HOSTNAME, ZONE, claim, gang, mounting, volume

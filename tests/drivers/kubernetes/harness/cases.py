@@ -1,4 +1,4 @@
-"""Seeded, generated nodes and pods that exercise every filter."""
+"""This module generates seeded nodes and pods that exercise every filter."""
 
 from tests.drivers.kubernetes.harness.manifests import HOSTNAME, ZONE, container, mounting
 
@@ -15,8 +15,12 @@ def pin(index):
 
 
 class Generator:
+    """This makes random nodes and pods from one seeded source."""
+
     def __init__(self, chance, namespaces, claims):
-        self._chance, self._namespaces, self._claims = chance, namespaces, claims
+        self._chance = chance
+        self._namespaces = namespaces
+        self._claims = claims
 
     def _maybe(self, likelihood):
         return self._chance.random() < likelihood
@@ -68,7 +72,8 @@ class Generator:
         return container(name, self._pick(0, 0, 1, 1, 2), asks, **fields)
 
     def _port(self):
-        number, address = self._pick(80, 81), self._pick("", "0.0.0.0", "10.0.0.1", "10.0.0.2")
+        number = self._pick(80, 81)
+        address = self._pick("", "0.0.0.0", "10.0.0.1", "10.0.0.2")
         protocol = self._pick("TCP", "TCP", "UDP")
         return {
             "containerPort": number,

@@ -1,4 +1,4 @@
-"""A small blocking client for the tests' own API server. It shares no code with the product."""
+"""This is a blocking client for the tests' API server. It shares no code with the product."""
 
 import http.client
 import json
@@ -19,6 +19,8 @@ _GROUPS = {
 
 
 class Refused(Exception):
+    """The API server answered a request with an error."""
+
     def __init__(self, status, body):
         super().__init__(f"{status}: {body[:600]}")
         self.status = status
@@ -34,8 +36,11 @@ def path_of(plural, namespace=None, name=None):
 
 
 class Client:
+    """A client sends requests to the API server with one account's token."""
+
     def __init__(self, port, authority, token):
-        self.port, self._token = port, token
+        self.port = port
+        self._token = token
         self._tls = ssl.create_default_context(cafile=authority)
         self._local = threading.local()
 

@@ -1,4 +1,4 @@
-"""A cluster for one test: its nodes, its namespaces, and Giveway with the chart's rights alone."""
+"""This module gives one test its nodes, its namespaces, and Giveway with the chart's rights."""
 
 import contextlib
 import itertools
@@ -17,9 +17,14 @@ _serials = itertools.count()
 
 
 class Pod:
+    """This is a test's handle on one pod, with methods that wait for what happens to it."""
+
     def __init__(self, cluster, created):
-        self._cluster, meta = cluster, created["metadata"]
-        self.name, self.namespace, self.uid = meta["name"], meta["namespace"], meta["uid"]
+        self._cluster = cluster
+        meta = created["metadata"]
+        self.name = meta["name"]
+        self.namespace = meta["namespace"]
+        self.uid = meta["uid"]
         self.id = f"{self.namespace}/{self.name}"
         self.path = path_of("pods", self.namespace, self.name)
 
@@ -98,6 +103,8 @@ class Pod:
 
 
 class Scheduler:
+    """This is one `giveway serve --kubernetes` process, with its log."""
+
     def __init__(self, cluster, *words, kubeconfig=None):
         self._log = cluster.folder / f"giveway-{next(_serials)}.log"
         command = ["serve", "--kubernetes", f"--policy={cluster.policy_file}", *words]
@@ -138,7 +145,9 @@ class Cluster:
 
     def __init__(self, plane, folder, *, cold=False):
         self.cold = cold
-        self.plane, self.api, self.folder = plane, plane.api, folder
+        self.plane = plane
+        self.api = plane.api
+        self.folder = folder
         self.kubelets = Kubelets(self.api)
         self.own_kubeconfig = plane.write_kubeconfig("giveway", {"token": plane.token_of()})
         self.policy_file = folder / "policy.yaml"

@@ -1,4 +1,4 @@
-"""A process as a pod's container, with a stand-in for the kubelet that tends it."""
+"""This module runs a process as a pod's container, with a stand-in for its kubelet."""
 
 import contextlib
 import os
@@ -18,8 +18,11 @@ def token_for(cluster, pod, audience="giveway"):
 
 
 class Container(contextlib.AbstractContextManager):
+    """This runs a command as if it were the pod's container."""
+
     def __init__(self, cluster, pod, command, **environment):
-        self._cluster, self.pod = cluster, pod.runs()
+        self._cluster = cluster
+        self.pod = pod.runs()
         self.exited_before_its_eviction = False
         self._folder = cluster.folder / pod.name
         self._folder.mkdir()

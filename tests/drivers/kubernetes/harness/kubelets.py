@@ -1,4 +1,4 @@
-"""A stand-in for many kubelets, and a check that no node is ever over-committed."""
+"""This module stands in for many kubelets, and checks that no node is over-committed."""
 
 import contextlib
 import http.client
@@ -24,7 +24,7 @@ def holds_a_place(pod):
 
 
 class Kubelets:
-    """Starts bound pods and ends deleted ones. `history` has every version of every pod."""
+    """This starts bound pods and ends deleted ones. `history` has every version of every pod."""
 
     def __init__(self, api):
         self._api = api
@@ -74,7 +74,8 @@ class Kubelets:
             time.sleep(0.05)
 
     def _see(self, change, pod):
-        uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
+        uid = pod["metadata"]["uid"]
+        node = pod["spec"].get("nodeName")
         pod["metadata"].pop("managedFields", None)
         self.history.append((change, pod))
         if change == "DELETED":
@@ -102,7 +103,8 @@ class Kubelets:
                     self._work.put(uid)
 
     def _tend(self, pod):
-        meta, node = pod["metadata"], pod["spec"].get("nodeName")
+        meta = pod["metadata"]
+        node = pod["spec"].get("nodeName")
         path = path_of("pods", meta["namespace"], meta["name"])
 
         def report(**status):

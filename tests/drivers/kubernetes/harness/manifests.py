@@ -1,4 +1,4 @@
-"""Objects for tests to create."""
+"""This module builds the objects that tests create."""
 
 from tests.drivers.kubernetes.harness.kubelets import GPU
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the operators of custom workloads, whose programs cannot be installed here.
+"""These stand in for the operators of custom workloads, which the tests cannot install.
 
 Each makes the children that its operator would, with the same labels. Jobs and StatefulSets are
 then run by the real controllers.
@@ -7,7 +7,8 @@ then run by the real controllers.
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.client import path_of
 
-JOBSET, LWS = "jobset.sigs.k8s.io", "leaderworkerset.sigs.k8s.io"
+JOBSET = "jobset.sigs.k8s.io"
+LWS = "leaderworkerset.sigs.k8s.io"
 
 
 def replicated_job(name, pods=1, replicas=1, depends_on=None, **fields):
@@ -17,8 +18,12 @@ def replicated_job(name, pods=1, replicas=1, depends_on=None, **fields):
 
 
 class JobSet:
+    """This is a JobSet, whose Jobs and pods are made when the test says so."""
+
     def __init__(self, cluster, name, *jobs, in_order=False, **metadata):
-        self._cluster, self._name, self._jobs = cluster, name, {job["name"]: job for job in jobs}
+        self._cluster = cluster
+        self._name = name
+        self._jobs = {job["name"]: job for job in jobs}
         order = {"startupPolicyOrder": "InOrder" if in_order else "AnyOrder"}
         spec = {"replicatedJobs": list(jobs), "startupPolicy": order}
         self._object = cluster.custom(
@@ -48,15 +53,21 @@ def train_job(cluster, name, *jobs, **labels):
 
 
 class LeaderWorkerSet:
+    """This is a LeaderWorkerSet, whose pods are made when the test says so."""
+
     def __init__(self, cluster, name, size, startup="LeaderCreated", **fields):
-        self._cluster, self._name, self._size, self._fields = cluster, name, size, fields
+        self._cluster = cluster
+        self._name = name
+        self._size = size
+        self._fields = fields
         group = {"size": size, "workerTemplate": manifests.template(**fields)}
         spec = {"startupPolicy": startup, "leaderWorkerTemplate": group}
         resource = "leaderworkerset.x-k8s.io/v1/leaderworkersets"
         self._object = cluster.custom(resource, "LeaderWorkerSet", name, spec)
 
     def make(self, role, group=0):
-        name, count = f"{self._name}-{group}-{role}", 1 if role == "leader" else self._size - 1
+        name = f"{self._name}-{group}-{role}"
+        count = 1 if role == "leader" else self._size - 1
         labels = {
             f"{LWS}/name": self._name,
             f"{LWS}/group-index": str(group),
@@ -69,11 +80,13 @@ class LeaderWorkerSet:
         return self._cluster.pods(count, app=name)
 
 
-class PodKeeper:
-    """Keeps named pods in being, as Kubeflow's and KubeRay's operators do."""
+class PodOperator:
+    """This keeps named pods in existence, as Kubeflow's and KubeRay's operators do."""
 
     def __init__(self, cluster, owner, pods):
-        self._cluster, self._owner, self._pods = cluster, owner, pods
+        self._cluster = cluster
+        self._owner = owner
+        self._pods = pods
 
     def make(self):
         cluster = self._cluster
@@ -93,7 +106,7 @@ def pytorch_job(cluster, name, workers, labels=None, elastic=None, **fields):
         for role, count in (("master", 1), ("worker", workers))
         for index in range(count)
     }
-    return PodKeeper(cluster, owner, pods)
+    return PodOperator(cluster, owner, pods)
 
 
 def ray_cluster(cluster, name, workers, least=None, labels=None, **fields):
@@ -106,4 +119,4 @@ def ray_cluster(cluster, name, workers, least=None, labels=None, **fields):
 
     pods = {f"{name}-head": fields | of("head", "headgroup") | {"gpus": 0}}
     pods |= {f"{name}-worker-{n}": fields | of("worker", "gpu") for n in range(workers)}
-    return PodKeeper(cluster, owner, pods)
+    return PodOperator(cluster, owner, pods)

@@ -1,4 +1,4 @@
-"""A proxy to the tests' API server, through which faults are injected."""
+"""This is a proxy to the tests' API server, through which faults are injected."""
 
 import contextlib
 import http.client
@@ -8,7 +8,7 @@ import threading
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """On loopback, in a thread of its own."""
+    """This HTTP server listens on loopback, in a thread of its own."""
 
     request_queue_size = 256
 
@@ -28,6 +28,8 @@ class Server(http.server.ThreadingHTTPServer):
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
+    """This is the base of the request handlers of the proxy and the webhook."""
+
     def body(self):
         return self.rfile.read(int(self.headers.get("Content-Length", 0)))
 
@@ -67,8 +69,11 @@ class Proxy(Server):
 
 
 class _Relay(Handler):
+    """This passes one request on to the API server, unless a fault is set for it."""
+
     def relay(self):
-        proxy, body = self.server, self.body()
+        proxy = self.server
+        body = self.body()
         proxy.requests.append((self.command, self.path))
         fault = proxy.fault(self.command, self.path)
         if fault == "hang up":

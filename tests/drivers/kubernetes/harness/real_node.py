@@ -1,4 +1,4 @@
-"""A real kubelet and containerd. Run as the first process of private namespaces only."""
+"""This runs a real kubelet and containerd, only as the first process of private namespaces."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,8 @@ from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.kubelets import GPU
 from tests.support import eventually, free_port
 
-IMAGE, NODE = "test.invalid/busybox:1", "localhost"
+IMAGE = "test.invalid/busybox:1"
+NODE = "localhost"
 UNSHARE = "unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc"
 _SOCKET = "/run/containerd/containerd.sock"
 _ADDRESS = "192.0.2.1"
@@ -51,7 +52,8 @@ def _archive(files):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755
+            entry.size = len(content)
+            entry.mode = 0o755
             archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 

@@ -1,4 +1,4 @@
-"""A real admission webhook, which refuses the binds and evictions that a test tells it to."""
+"""This is a real admission webhook, which refuses the binds and evictions that a test names."""
 
 import base64
 import json
@@ -10,10 +10,10 @@ from tests.support import eventually
 
 
 class Webhook(Server):
-    """`refuses(pod name, "binding" or "eviction", dry run)`."""
+    """This webhook asks `refuses(pod name, "binding" or "eviction", dry run)` for its answer."""
 
     def __init__(self, cluster):
-        super().__init__(_Judge)
+        super().__init__(_ReviewHandler)
         self._cluster = cluster
         self.refuses = lambda name, what, dry_run: True
         self.asked = []
@@ -61,7 +61,9 @@ class Webhook(Server):
             return self.asked
 
 
-class _Judge(Handler):
+class _ReviewHandler(Handler):
+    """This answers one AdmissionReview."""
+
     def do_POST(self):
         review = json.loads(self.body())
         request = review.pop("request")

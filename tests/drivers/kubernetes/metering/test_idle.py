@@ -1,4 +1,4 @@
-"""Idle reclaim, the ledger and the audit, with a real Prometheus and PostgreSQL."""
+"""Idle pods are reclaimed and use is recorded, with a real Prometheus and PostgreSQL."""
 
 import json
 import time
@@ -53,10 +53,8 @@ def test_an_idle_pod_is_warned_then_reclaimed_and_the_others_are_kept(
         *prometheus.flags, f"--webhook={slack.url}"
     )
     idle, busy, unmeasured, snoozed = map(cluster.submit, ("idle", "busy", "unmeasured", "snoozed"))
-    protected, foreign = (
-        cluster.submit("protected", 1, "critical"),
-        cluster.submit("foreign", nodeName="n0", schedulerName="other"),
-    )
+    protected = cluster.submit("protected", 1, "critical")
+    foreign = cluster.submit("foreign", nodeName="n0", schedulerName="other")
     ranks = [cluster.submit(f"rank{n}", labels=gang("g", 2)) for n in (0, 1)]
     cluster.create("deployments", replicated("server", tier="standard"))
     [serving] = cluster.pods(1, app="server")
@@ -209,7 +207,8 @@ def test_a_team_past_its_budget_is_held_and_the_dashboard_and_metrics_are_served
 
 
 def test_a_live_cluster_is_audited_with_the_right_to_list_alone(own_cluster, tmp_path):
-    cluster, dump = own_cluster, Dump(tmp_path)
+    cluster = own_cluster
+    dump = Dump(tmp_path)
     planted = wasteful(dump)
     cluster.kubelets.stop()
     for team in {each["metadata"].get("namespace") for each in dump.items} - {None}:
@@ -218,7 +217,8 @@ def test_a_live_cluster_is_audited_with_the_right_to_list_alone(own_cluster, tmp
     for each in sorted(
         dump.items, key=lambda each: ("Node", "Pod", "ResourceQuota", "Job").index(each["kind"])
     ):
-        plural, meta = f"{each['kind'].lower()}s", each["metadata"]
+        plural = f"{each['kind'].lower()}s"
+        meta = each["metadata"]
         path = path_of(plural, meta.get("namespace"), meta["name"])
         cluster.api.create(plural, each, meta.get("namespace"))
         if plural == "nodes":

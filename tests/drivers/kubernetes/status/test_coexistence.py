@@ -1,4 +1,4 @@
-"""Beside kube-scheduler, autoscalers and kubelets that say no."""
+"""Giveway shares a cluster with kube-scheduler, autoscalers and kubelets that reject pods."""
 
 import pytest
 
@@ -83,7 +83,7 @@ def test_protected_pods_and_gangs_are_marked_against_scale_down(cluster):
     assert SAFE_TO_EVICT not in ordinary.runs().annotations
 
 
-def test_kept_node_is_marked_for_as_long_as_it_is_kept(cluster):
+def test_node_is_marked_for_as_long_as_it_is_reserved(cluster):
     cluster.add_nodes(1).serve()
     cluster.api.patch(
         path_of("nodes", name="n0"), {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}

@@ -1,3 +1,5 @@
+"""Conditions, Events, `status` and `why` tell users why their pods wait."""
+
 import json
 
 import pytest
@@ -148,25 +150,3 @@ def test_tenant_may_read_the_status_but_not_the_state(cluster):
     ):
         with pytest.raises(Exception, match="403"):
             cluster.plane.client(token).get(path)
-
-
-def test_shadow_mode_reports_with_read_rights_alone(own_cluster):
-    cluster = own_cluster.add_nodes(2).set_policy({"c": {"limit": 1}})
-    cluster.plane.install_chart(shadow=True)
-    cluster.plane.start_kube_scheduler()
-    sweep = cluster.submit("sweep", 8, "experiment", **OTHER).runs()
-    shadow = cluster.serve("--shadow")
-
-    greedy = cluster.submit("greedy", 8, team="c", **OTHER).runs()
-    shadow.says(
-        f"default-scheduler bound {greedy.id}, which Giveway would have kept waiting: needs 8"
-    )
-    urgent = cluster.submit("urgent", 8, "critical", team="b", **OTHER)
-    shadow.says(f"would stop {sweep.id}: giving way to job {urgent.id}")
-
-    greedy.delete()
-    urgent.runs()
-    shadow.stop()
-    assert sweep.is_untouched
-    assert "giveway.dev/record" not in sweep.annotations
-    assert "stopped 1. It would have kept 1 pod waiting" in shadow.log

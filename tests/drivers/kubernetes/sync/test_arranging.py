@@ -1,4 +1,4 @@
-"""Racks, moves, elastic workers and start estimates."""
+"""Gangs keep to their topology, pods are moved, and elastic workers come and go."""
 
 import json
 
@@ -62,7 +62,7 @@ def test_a_jobs_pod_is_moved_and_its_place_is_kept_until_it_is_replaced(cluster)
     newcomer.waits("Unschedulable")
 
 
-def test_workers_above_the_least_give_way_to_any_pod_and_return(cluster):
+def test_workers_above_the_minimum_give_way_to_any_pod_and_return(cluster):
     cluster.add_nodes(1, 3).set_policy(preemption=FREE_MOVES).serve()
     pods = [pod.runs() for pod in submit_gang(cluster, "m", 2, 3, gpus=1, tier="critical")]
 
@@ -77,7 +77,7 @@ def test_workers_above_the_least_give_way_to_any_pod_and_return(cluster):
     again.runs()
 
 
-def test_a_pod_that_follows_one_that_succeeded_is_no_spare_worker(cluster):
+def test_a_pod_that_follows_one_that_succeeded_is_no_elastic_worker(cluster):
     cluster.add_nodes(1, 2).serve()
     first, _ = (pod.runs() for pod in submit_gang(cluster, "m", 2, gpus=1))
     first.ends()

@@ -1,3 +1,5 @@
+"""A gang starts whole, is refilled when it loses a pod, and stops if it stays broken."""
+
 import pytest
 
 from tests.drivers.kubernetes.harness.client import path_of
@@ -83,7 +85,7 @@ def test_other_schedulers_gang_and_queue_keys_work_as_they_are(cluster, schedule
     assert first.record["traits"]["team"] == "rich"
 
 
-def test_pods_beyond_the_least_come_and_go_singly_but_not_without_the_rest(cluster):
+def test_pods_beyond_the_minimum_come_and_go_singly_but_not_without_the_rest(cluster):
     cluster.add_nodes(1, gpus=4).serve()
     pods = [pod.runs() for pod in submit_gang(cluster, 2, count=4, tier="experiment")]
 
@@ -157,7 +159,7 @@ def test_gang_takes_its_new_tier_as_its_pods_are_replaced(cluster):
     eventually(lambda: all(pod.record.get("protected") for pod in new))
 
 
-def test_stateful_set_that_makes_its_pods_in_order_is_told_the_mend(cluster):
+def test_stateful_set_that_makes_its_pods_in_order_is_told_the_fix(cluster):
     cluster.add_nodes(1).serve()
 
     cluster.create("statefulsets", replicated("g", 2, gang("g", 2)))
@@ -223,7 +225,8 @@ def test_survivor_is_released_when_its_gang_stays_broken(cluster):
 def test_pod_whose_bind_is_refused_backs_off_and_the_next_starts(cluster, webhook):
     webhook.refuses = lambda name, what, dry_run: name == "j1"
     cluster.add_nodes(1, gpus=1)
-    first, second = cluster.submit("j1"), cluster.submit("j2")
+    first = cluster.submit("j1")
+    second = cluster.submit("j2")
     cluster.serve()
 
     second.runs()

@@ -1,3 +1,5 @@
+"""A pod is bound to a node that fits it, or is told why none does."""
+
 import pytest
 
 from tests.drivers.kubernetes.harness.client import path_of
@@ -105,8 +107,8 @@ def test_preferences_outweigh_packing(cluster):
     fast = {"matchExpressions": [{"key": "disk", "operator": "Exists"}]}
     apart = {"weight": 1, "podAffinityTerm": term(app="x")}
 
-    def prefer(kind, wish):
-        return {kind: {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    def prefer(kind, preference):
+        return {kind: {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}}
 
     likes_fast = prefer("nodeAffinity", {"weight": 1, "preference": fast})
     cluster.submit("x1", labels={"app": "x"}, affinity=likes_fast).runs(on="n2")

@@ -1,4 +1,4 @@
-"""Time-slices and MIG, on nodes labelled as NVIDIA's GPU Operator labels them."""
+"""Pods get time-slices and MIG slices, on nodes labelled as NVIDIA's GPU Operator does it."""
 
 import json
 

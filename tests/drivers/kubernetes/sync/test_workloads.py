@@ -1,3 +1,5 @@
+"""JobSets, LeaderWorkerSets, PyTorchJobs and RayClusters are scheduled as gangs."""
+
 import pytest
 
 from tests.drivers.kubernetes.harness.client import path_of
@@ -79,7 +81,7 @@ def test_leaders_that_start_alone_do_not_deadlock(cluster):
     assert second.node is None
 
 
-def test_elastic_pytorch_job_and_autoscaling_ray_cluster_start_at_their_least(cluster):
+def test_elastic_pytorch_job_and_autoscaling_ray_cluster_start_at_their_minimum(cluster):
     cluster.add_nodes(1, gpus=3, labels={"for": "torch"}).add_nodes(
         1, gpus=2, labels={"for": "ray"}
     )
@@ -124,13 +126,13 @@ def test_each_restartable_kind_survives_three_preemptions(cluster):
     train_job(cluster, "train", replicated_job("node", **of("trainjob"))).make("node")
     served = LeaderWorkerSet(cluster, "lws", size=2, **of("lws"))
     served.make("leader"), served.make("worker")
-    keepers = [
+    operators = [
         pytorch_job(cluster, "torch", workers=1, **of("pytorchjob")),
         ray_cluster(cluster, "ray", workers=1, **of("ray")),
     ]
 
     def running():
-        [keeper.make() for keeper in keepers]
+        [operator.make() for operator in operators]
         return [pod.runs() for kind, size in sizes.items() for pod in cluster.pods(size, kind=kind)]
 
     ages = [pod.record["submitted_at"] for pod in running()]
