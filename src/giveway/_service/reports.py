@@ -3,8 +3,6 @@
 from typing import Any, overload
 
 from giveway._engine import Engine, JobView
-from giveway._model.checkpoints import CheckpointStats
-from giveway._model.job import Checkpointing
 from giveway._model.reasons import Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
 from giveway._protocol.status import IdleStatus, ReasonStatus, TeamStatus
@@ -36,15 +34,6 @@ def reason_report(reason: Reason | None, at: float) -> ReasonStatus | None:
         report["claimant"] = reason.preemptor
         report["ground"] = reason.cause
     return report
-
-
-def saving_report(checkpointing: Checkpointing, stats: CheckpointStats) -> Report:
-    return {
-        "checkpoint": str(checkpointing),
-        "saved_at": stats.at,
-        "save_seconds": stats.took,
-        "at_notice": stats.at_notice if checkpointing.on_notice else None,
-    }
 
 
 def idle_report(view: JobView | None, now: float) -> IdleStatus | None:
