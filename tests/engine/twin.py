@@ -13,7 +13,7 @@ from giveway._engine.admission.attempts import attempts_if_any
 from giveway._engine.admission.planner import Plan
 from giveway._engine.base.limits import EffortLimits
 from giveway._engine.cluster.free_index import FreeIndex
-from giveway._engine.preemption import node_selection
+from giveway._engine.preemption import node_candidates
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._model.reasons import NotYetWorthIt, WithinMinRuntime
 
@@ -62,7 +62,7 @@ class PlainTwin(Engine):
     def handle(self, now, batch=()):
         forget_caches(self)
         with (
-            replaced(node_selection, "bound_for_node", _lowest_bound),
+            replaced(node_candidates, "bound_for_node", _lowest_bound),
             replaced(FreeIndex, "might_fit", lambda *_: True),
         ):
             decisions = super().handle(now, batch)

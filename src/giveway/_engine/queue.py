@@ -222,8 +222,9 @@ class Queue:
     # The states of classes.
 
     def activate(self, job_class: JobClass) -> None:
-        self._clear_state(job_class)
-        self.active[job_class] = None
+        if job_class not in self.active:
+            self._clear_state(job_class)
+            self.active[job_class] = None
 
     def activate_all(self) -> None:
         for job_class in self.classes():
@@ -233,7 +234,8 @@ class Queue:
         """Activate the classes whose wake-up has come, and those that a change may have helped."""
         for job_class in list(self.wake_ups.pop_due(now)):
             self.activate(job_class)
-        self.unschedulable.update(dict.fromkeys(self.backoffs.pop_due(now)))
+        for job_class in self.backoffs.pop_due(now):
+            self.unschedulable[job_class] = None
         changed = [other for other in self.unschedulable if other.tried_at_version != version]
         for job_class in changed:
             self.activate(job_class)

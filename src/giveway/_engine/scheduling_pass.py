@@ -5,7 +5,8 @@ Each gets free GPUs, or else victims, or else a reason to wait.
 
 import heapq
 import itertools
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from giveway._engine.admission.backoff import CycleBudget, start_backoff
 from giveway._engine.admission.planner import Plan, Planner, Refusal
@@ -20,7 +21,7 @@ from giveway._model.reasons import JustShrunk, Reason
 from giveway._model.resources import Request
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct, frozen=True, order=True):
     """An _Entry is a class of jobs in the heap of a pass, or a team queue not yet opened."""
 
     order: QueueOrder

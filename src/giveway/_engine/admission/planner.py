@@ -92,10 +92,10 @@ class Planner:
         if job.is_replica:
             obstacle = state.quota_scenario(job, attempts[0].flavor.usage).obstacle()
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
-        starving_teammate = held_back_for(state, attempts[0])
-        attempts = [attempt for attempt in attempts if not held_back_for(state, attempt)]
-        if starving_teammate and not attempts:
+        allowed = [attempt for attempt in attempts if not held_back_for(state, attempt)]
+        if not allowed and (starving_teammate := held_back_for(state, attempts[0])):
             return Refusal(reasons.HeldBack(starving_teammate.id))
+        attempts = allowed
         backoff_ends = may_preempt_from(job)
         if state.now < backoff_ends:
             return Refusal(reasons.NominationFailed(backoff_ends), backoff_ends)

@@ -1,7 +1,9 @@
 """This module puts the waiting jobs in the order in which they are tried."""
 
 import math
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from giveway._engine.admission.attempts import attempts_for, attempts_if_any
 from giveway._engine.base.job_info import Age, JobInfo
@@ -15,7 +17,7 @@ _COMPLETES_A_GANG, _STARVING, _NOT_URGENT = range(3)
 _OLDER_THAN_ALL = Age(-math.inf, 0)
 
 
-class QueueOrder(NamedTuple):
+class QueueOrder(Struct, frozen=True, order=True, gc=False):
     """A QueueOrder is a waiting job's place in the queue. The least is tried first."""
 
     rank: Rank
@@ -102,6 +104,6 @@ def pending_in_order(state: State) -> list[JobInfo]:
     for job_class in state.queue.classes():
         if not job_class.inadmissible or job_class.head.is_replica:
             order, _ = order_of(state, job_class)
-            places.update({job: order._replace(age=job.age) for job in job_class.jobs})
+            places.update({job: replace(order, age=job.age) for job in job_class.jobs})
     nominated = [job for job in nominated_in_order(state) if not job.is_restart_reservation]
     return [*nominated, *sorted(places, key=places.__getitem__)]

@@ -178,11 +178,11 @@ class Cluster:
 
     def is_open(self, placement: Placement) -> bool:
         """Say whether all of its devices take new work."""
-        return all(
-            self.nodes[binding.node].open_types[device]
-            for binding in placement
-            for device in binding.devices
-        )
+        for binding in placement:
+            open_types = self.nodes[binding.node].open_types
+            if not all(map(open_types.__getitem__, binding.devices)):
+                return False
+        return True
 
     def with_device_numbers(self, placement: Placement, *, stopping: bool) -> Placement:
         """Guess the devices of a running job whose driver knows only its nodes."""

@@ -103,10 +103,15 @@ class FreeIndex:
         """Make a quick test, which every request that fits the free GPUs passes."""
         if gpus > self.gpus:
             return False
-        tasks = request.tasks
-        whole_devices = min([task.devices if task.share == WHOLE else 0 for task in tasks])
-        nodes_needed = len(tasks) if request.one_per_node else 1
-        return sum(self._node_counts[whole_devices:]) >= nodes_needed
+        nodes, whole_devices = _least_needs(request)
+        return sum(self._node_counts[whole_devices:]) >= nodes
+
+
+@lru_cache(maxsize=1 << 14)
+def _least_needs(request: Request) -> tuple[int, int]:
+    """Return the fewest nodes that a request needs, and the fewest whole devices on each."""
+    nodes = len(request.tasks) if request.one_per_node else 1
+    return nodes, min(task.devices if task.share == WHOLE else 0 for task in request.tasks)
 
 
 @lru_cache(maxsize=1 << 14)

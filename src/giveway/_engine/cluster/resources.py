@@ -76,7 +76,8 @@ class Resources(Struct, frozen=True, gc=False):
         task = binding.task
         if self.insufficient(task):
             return False
-        return all(self.devices[device] >= task.share for device in binding.devices)
+        free = [self.devices[device] for device in binding.devices]
+        return not free or min(free) >= task.share
 
     def pick_devices(
         self,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from giveway._engine.base.job_info import JobInfo
@@ -228,9 +229,10 @@ def _count_in_domain(
             del counts[domain]
 
 
-def placing_order(request: Request) -> list[Task]:
+@lru_cache(maxsize=1 << 12)
+def placing_order(request: Request) -> tuple[Task, ...]:
     """Return the tasks largest first, but with one that must join other tasks after those."""
-    return sorted(largest_first(request), key=_must_join_others)
+    return tuple(sorted(largest_first(request), key=_must_join_others))
 
 
 def _must_join_others(task: Task) -> bool:

@@ -38,7 +38,9 @@ class LowerBounds:
         largest_movable: int | None,
     ) -> None:
         """`equals` holds the most GPUs that may be taken from each pool of the attempt's rank."""
-        self._state = state
+        self._now = state.now
+        self._policy = state.policy
+        self._index = state.quotas.candidates
         self._attempt = attempt
         self._outranked = outranked
         self._equals = equals
@@ -50,25 +52,24 @@ class LowerBounds:
 
         This is the engine's hottest loop, so it calls nothing that it can do without.
         """
-        now = self._state.now
-        index = self._state.quotas.candidates
-        protected = self._attempt.protected
+        now = self._now
+        pool_of = self._index.pool_of
         costs = {}
         for job in node.planned_jobs:
-            pool = index.pool_of.get(job)
-            if pool is None:
+            if job not in pool_of:
                 continue
+            pool = pool_of[job]
             outranked = pool in self._outranked
             movable = job.gpus <= self._largest_movable and job.spec.checkpointing.on_notice
             if not (outranked or movable or job.gpus <= self._equals.get(pool, -1)):
                 continue
 
-            terms = index.cost_coefficients.get(job) or self._coefficients_of(job)
+            terms = self._index.cost_coefficients.get(job) or self._coefficients_of(job)
             cost = terms.fixed
             if terms.rate and (worked := now - terms.since - terms.lag) > 0:
                 cost += int(terms.rate * (worked % terms.interval)) * terms.weight
 
-            if protected:
+            if self._attempt.protected:
                 if job.guarantor and not movable and job.team is not self._attempt.job.team:
                     cost += LAST_RESORT_PENALTY * job.gpus
             elif now < terms.min_runtime_ends:
@@ -85,8 +86,8 @@ class LowerBounds:
     def _coefficients_of(self, job: JobInfo) -> CostCoefficients:
         if job.phase is not RUNNING or job.is_replica:
             return NOTHING_TO_LOSE
-        terms = cost_coefficients(job, self._state.policy)
-        self._state.quotas.candidates.cost_coefficients[job] = terms
+        terms = cost_coefficients(job, self._policy)
+        self._index.cost_coefficients[job] = terms
         return terms
 
 

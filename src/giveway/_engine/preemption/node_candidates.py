@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.preemption.bounds import NodeBound
+from giveway._engine.preemption.bounds import NodeBound, bound_for_node
 from giveway._engine.preemption.scenario import Scenario
 from giveway._model.resources import WHOLE, Task
 
@@ -26,7 +26,53 @@ class NodeCandidate:
     """None until they have been chosen. Until then, the fields above are lower bounds."""
 
 
-def select_victims_on_node(
+def estimate_node(
+    scenario: Scenario, task: Task, tasks_left: int, node: NodeInfo
+) -> NodeCandidate | None:
+    """Return the least that one more task could cost on a node, or None if it cannot be cleared."""
+    tasks = [*scenario.tasks_on.get(node, ()), task]
+    gpus_needed = sum([each.gpus for each in tasks])
+    gpus_free = sum([amount for amount in scenario.free_on(node).devices if amount > 0])
+    if gpus_needed <= gpus_free and (as_it_is := _without_victims(scenario, node, tasks)):
+        return as_it_is
+    costs = _costs_on(scenario, node, tasks_left)
+    bound = bound_for_node(node, gpus_needed, gpus_free, costs) if costs else None
+    return NodeCandidate(*bound, victims=None) if bound else None
+
+
+def evaluate_node(
+    scenario: Scenario, task: Task, tasks_left: int, node: NodeInfo
+) -> NodeCandidate | None:
+    """Choose the victims for one more task on a node, or return None if it cannot be cleared."""
+    tasks = [*scenario.tasks_on.get(node, ()), task]
+    if as_it_is := _without_victims(scenario, node, tasks):
+        return as_it_is
+    costs = _costs_on(scenario, node, tasks_left)
+    return _select_victims(scenario, node, tasks, costs) if costs else None
+
+
+def _without_victims(scenario: Scenario, node: NodeInfo, tasks: list[Task]) -> NodeCandidate | None:
+    free = scenario.free_on(node)
+    if not scenario.accepts(node, tasks, free, gone=()):
+        return None
+    return NodeCandidate(0, sum(free.devices), 0, node.serial, node, victims=())
+
+
+def _costs_on(scenario: Scenario, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
+    """Return the cost of each job on the node that could still become a victim."""
+    costs = {}
+    for job in node.planned_jobs:
+        cost = scenario.cost_of(job)
+        if cost is None or job in scenario.victims:
+            continue
+        if (cost.share_lost or job.spec.disruption_budgets) and not scenario.may_evict(job):
+            continue
+        # A gang's cost is spread over as many of its nodes as the preemptor could use.
+        costs[job] = cost.cost // min(len(job.placement), tasks_left) or 1
+    return costs
+
+
+def _select_victims(
     scenario: Scenario, node: NodeInfo, tasks: list[Task], costs: dict[JobInfo, int]
 ) -> NodeCandidate | None:
     """Choose cheap victims out of `costs`, so that the node takes all of these tasks.

@@ -10,16 +10,16 @@ A node moves on to the next degree only while it could still be the best.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 
-from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.preemption.bounds import bound_for_node
 from giveway._engine.preemption.node_candidates import (
     CandidateHeap,
     NodeCandidate,
-    select_victims_on_node,
+    estimate_node,
+    evaluate_node,
 )
 from giveway._engine.preemption.scenario import Scenario
 from giveway._engine.rules.cost import (
@@ -41,9 +41,9 @@ class NodeSelection:
         self._task = task
         self._copies_left = copies
         self._tasks_left = tasks_left
-        self._heap = CandidateHeap(partial(self._look_at, tasks_left=tasks_left, evaluate=False))
+        self._heap = CandidateHeap(partial(estimate_node, scenario, task, tasks_left))
         self._seen: set[NodeInfo] = set()
-        self._unseen = self._likeliest_nodes(copies)
+        self._unseen = _likeliest_nodes(scenario, task, copies, self._seen)
 
     def run(self) -> bool:
         """Place every copy, and say whether that could be done."""
@@ -86,8 +86,6 @@ class NodeSelection:
             for node in dict.fromkeys([chosen.node, *freed]):
                 self._heap.add(self._evaluate(node))
 
-    # Which nodes to look at.
-
     def _add_more_nodes(self) -> bool:
         """Put a batch of unseen nodes in the heap. Return False if there were none.
 
@@ -125,7 +123,7 @@ class NodeSelection:
                         break
                     continue
 
-            if estimate := self._look_at(node, tasks_left, evaluate=False):
+            if estimate := estimate_node(scenario, self._task, tasks_left, node):
                 self._heap.add(estimate)
                 is_within_ceiling = 0 < estimate.cost < ceiling // tasks_left
                 if good <= needed and is_within_ceiling and not self._has_shielded_job(node):
@@ -138,91 +136,61 @@ class NodeSelection:
         costs = map(self._scenario.costs.get, node.planned_jobs)
         return any(cost and cost.min_runtime_ends is not None for cost in costs)
 
-    def _likeliest_nodes(self, copies: int) -> Iterator[tuple[NodeInfo, int]]:
-        """Yield nodes in the order in which they are likely to be cheap. A node may come again.
-
-        Each comes with a ceiling. If it costs less than that, no later node has a lesser penalty.
-        """
-        scenario = self._scenario
-        if scenario.region is not None and self._task.devices:
-            yield from zip(scenario.region, itertools.repeat(_NO_CEILING))
-        else:
-            yield from zip(self._nodes_with_room(copies), itertools.repeat(_NO_CEILING))
-            yield from self._nodes_of_candidates()
-
-    def _nodes_with_room(self, copies: int) -> Iterator[NodeInfo]:
-        """Yield the nodes that may need no victim, or only moves."""
-        scenario = self._scenario
-        free = scenario.cluster.free
-        yield from list(scenario.free)
-        yield from free.vacating_nodes
-        yield from free.reserved_nodes
-        for _, nodes in free.classes_for(self._task):
-            usable = (node for node in nodes if scenario.may_use_as_it_is(node, self._task))
-            yield from itertools.islice(usable, copies)
-        if scenario.consolidation:
-            yield from scenario.consolidation.nodes()
-
-    def _nodes_of_candidates(self) -> Iterator[tuple[NodeInfo, int]]:
-        """Yield the candidates' nodes with their ceilings. Those that bear a penalty come last."""
-        scenario = self._scenario
-        nodes = scenario.cluster.nodes
-        own_team = scenario.preemptor.team
-        would_not_return = []
-        last_resorts = []
-        # The latest to start have the least to lose.
-        for job in itertools.chain(*map(reversed, scenario.candidates.pools)):
-            placement = job.placement
-            if len(placement) == 1 and nodes[placement[0].node] in self._seen:
-                continue
-            if job.guarantor is not None and job.team is not own_team:
-                last_resorts.append(job)
-            elif not job.spec.comes_back:
-                would_not_return.append(job)
-            else:
-                for binding in placement:
-                    yield nodes[binding.node], NO_RETURN_PENALTY
-        for job in would_not_return:
-            yield from zip(scenario.nodes_of(job), itertools.repeat(LAST_RESORT_PENALTY))
-        for job in last_resorts:
-            yield from zip(scenario.nodes_of(job), itertools.repeat(DISRUPTION_BUDGET_PENALTY))
-
-    # What one node would cost.
-
     def _evaluate(self, node: NodeInfo) -> NodeCandidate | None:
-        if not self._scenario.may_use(node, self._task):
-            return None
-        self._scenario.nodes_tried += 1
-        return self._look_at(node, self._tasks_left, evaluate=True)
-
-    def _look_at(self, node: NodeInfo, tasks_left: int, *, evaluate: bool) -> NodeCandidate | None:
-        """Estimate or evaluate a node for one more task. Return None if it cannot be cleared."""
         scenario = self._scenario
-        tasks = [*scenario.tasks_on.get(node, ()), self._task]
-        free = scenario.free_on(node)
-        gpus_needed = sum([task.gpus for task in tasks])
-        gpus_free = sum([amount for amount in free.devices if amount > 0])
-        if gpus_needed <= gpus_free and scenario.accepts(node, tasks, free, ()):
-            return NodeCandidate(0, sum(free.devices), 0, node.serial, node, victims=())
-
-        costs = self._costs_on(node, tasks_left)
-        if not costs:
+        if not scenario.may_use(node, self._task):
             return None
-        if evaluate:
-            return select_victims_on_node(scenario, node, tasks, costs)
-        bound = bound_for_node(node, gpus_needed, gpus_free, costs)
-        return NodeCandidate(*bound, victims=None) if bound else None
+        scenario.nodes_tried += 1
+        return evaluate_node(scenario, self._task, self._tasks_left, node)
 
-    def _costs_on(self, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
-        """Return the cost of each job on the node that could still become a victim."""
-        scenario = self._scenario
-        costs = {}
-        for job in node.planned_jobs:
-            cost = scenario.cost_of(job)
-            if cost is None or job in scenario.victims:
-                continue
-            if (cost.share_lost or job.spec.disruption_budgets) and not scenario.may_evict(job):
-                continue
-            # A gang's cost is spread over as many of its nodes as the preemptor could use.
-            costs[job] = cost.cost // min(len(job.placement), tasks_left) or 1
-        return costs
+
+def _likeliest_nodes(
+    scenario: Scenario, task: Task, copies: int, seen: Container[NodeInfo]
+) -> Iterator[tuple[NodeInfo, int]]:
+    """Return nodes in the order in which they are likely to be cheap. A node may come again.
+
+    Each comes with a ceiling. If it costs less than that, no later node has a lesser penalty.
+    """
+    if scenario.region is not None and task.devices:
+        return zip(scenario.region, itertools.repeat(_NO_CEILING))
+    with_room = zip(_nodes_with_room(scenario, task, copies), itertools.repeat(_NO_CEILING))
+    return itertools.chain(with_room, _nodes_of_candidates(scenario, seen))
+
+
+def _nodes_with_room(scenario: Scenario, task: Task, copies: int) -> Iterator[NodeInfo]:
+    """Yield the nodes that may need no victim, or only moves."""
+    free = scenario.cluster.free
+    yield from list(scenario.free)
+    yield from free.vacating_nodes
+    yield from free.reserved_nodes
+    for _, nodes in free.classes_for(task):
+        usable = (node for node in nodes if scenario.may_use_as_it_is(node, task))
+        yield from itertools.islice(usable, copies)
+    if scenario.consolidation:
+        yield from scenario.consolidation.nodes()
+
+
+def _nodes_of_candidates(
+    scenario: Scenario, seen: Container[NodeInfo]
+) -> Iterator[tuple[NodeInfo, int]]:
+    """Yield the candidates' nodes with their ceilings. Those that bear a penalty come last."""
+    nodes = scenario.cluster.nodes
+    own_team = scenario.preemptor.team
+    would_not_return = []
+    last_resorts = []
+    # The latest to start have the least to lose.
+    for job in itertools.chain(*map(reversed, scenario.candidates.pools)):
+        placement = job.placement
+        if len(placement) == 1 and nodes[placement[0].node] in seen:
+            continue
+        if job.guarantor is not None and job.team is not own_team:
+            last_resorts.append(job)
+        elif not job.spec.comes_back:
+            would_not_return.append(job)
+        else:
+            for binding in placement:
+                yield nodes[binding.node], NO_RETURN_PENALTY
+    for job in would_not_return:
+        yield from zip(scenario.nodes_of(job), itertools.repeat(LAST_RESORT_PENALTY))
+    for job in last_resorts:
+        yield from zip(scenario.nodes_of(job), itertools.repeat(DISRUPTION_BUDGET_PENALTY))

@@ -1,6 +1,6 @@
 """This module applies disruption budgets, which bound how much of some work is stopped at once."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from giveway._engine.base.job_info import JobInfo
@@ -12,7 +12,7 @@ class BudgetScenario:
     def __init__(self, allowed: Mapping[str, int], stopping: Iterable[JobInfo]) -> None:
         """A budget that is not in `allowed` binds nobody. The `stopping` jobs count already."""
         self._allowed = allowed
-        self._spent: Counter[str] = Counter()
+        self._spent: defaultdict[str, int] = defaultdict(int)
         self.in_the_way: str | None = None
         """The last budget that ruled a victim out."""
         if allowed:
