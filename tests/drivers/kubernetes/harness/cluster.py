@@ -214,11 +214,15 @@ class Cluster:
         self._made.append(path_of(plural, namespace, created["metadata"]["name"]))
         return created
 
-    def custom(self, resource, kind, name, spec, team="a", **metadata):
+    def define(self, resource, kind):
+        """Install a custom kind, unless an earlier test has."""
         group, _, plural = resource.split("/")
         if not self.api.get(path_of("customresourcedefinitions", name=f"{plural}.{group}")):
             self.api.create("customresourcedefinitions", manifests.definition(resource, kind))
             eventually(lambda: self.api.get(path_of(resource)))
+
+    def custom(self, resource, kind, name, spec, team="a", **metadata):
+        self.define(resource, kind)
         body = {"apiVersion": resource.rpartition("/")[0], "kind": kind, "spec": spec}
         return self.create(resource, body | {"metadata": {"name": name, **metadata}}, team)
 

@@ -72,6 +72,9 @@ OTHERS_KEYS = {
 def test_other_schedulers_gang_and_queue_keys_work_as_they_are(cluster, scheduler):
     version, labels, annotations = OTHERS_KEYS[scheduler]
     cluster.add_nodes(1).set_policy({"a": {}, "rich": {"namespaces": ["a"]}}).serve()
+    if version:
+        # A pod has Giveway look for its kind at once. If that fails, the next look takes a minute.
+        cluster.define(f"{version}/podgroups", "PodGroup")
     first = cluster.submit("m0", labels=labels, annotations=annotations)
     if version:
         first.waits("WaitingForOwner")
