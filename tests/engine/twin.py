@@ -11,7 +11,7 @@ import math
 from giveway._engine import Engine
 from giveway._engine.admission.attempts import attempts_if_any
 from giveway._engine.admission.planner import Plan
-from giveway._engine.base.limits import EffortLimits
+from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.cluster.free_index import FreeIndex
 from giveway._engine.preemption import node_candidates
 from giveway._engine.rules.preemption_policy import PreemptionPolicy

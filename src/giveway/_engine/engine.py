@@ -5,7 +5,7 @@ from typing import Protocol
 
 from giveway._engine import views
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.limits import EffortLimits
+from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.base.timers import earliest
 from giveway._engine.cycle import Cycle
 from giveway._engine.event_handler import EventHandler

@@ -5,7 +5,8 @@ a class is in one of three states:
 
     active          It will be tried in the next pass.
     unschedulable   Its last try failed. Any change to the cluster makes it active.
-    backing off     Its last try failed and was costly. When the back-off ends, it is unschedulable.
+    backing off     Its last try failed, and was costly or the queue is long. When the back-off
+                    ends, it is unschedulable.
 
 A class that is not active may also have a wake-up: a moment at which time alone could help it.
 Whatever its state, it is offered GPUs that come free.
@@ -48,7 +49,7 @@ def _signature(job: JobInfo) -> Hashable:
 
 
 class JobClass:
-    """A JobClass holds waiting jobs that differ only in age. If its head cannot start, none can."""
+    """A JobClass holds waiting jobs that ask for the same thing. Only its head is tried."""
 
     def __init__(self, team_queue: TeamQueue, request: Request) -> None:
         self.team_queue = team_queue
@@ -148,13 +149,19 @@ class Queue:
         self.team_queues: dict[tuple[Team, int], TeamQueue] = {}
         """By team and tier."""
         self.by_request: dict[Request, dict[JobClass, None]] = {}
+        """Every class, by what its jobs ask for."""
         self.class_count = 0
+        """How many classes there are, which is the measure of a long queue."""
         self.not_overtaken: dict[Request, dict[JobClass, None]] = {}
         """The classes that may hold a job which nothing has overtaken yet."""
         self.active: dict[JobClass, None] = {}
+        """The classes that the next pass will try."""
         self.unschedulable: dict[JobClass, None] = {}
+        """The classes that wait for any change."""
         self.backoffs: Timers[JobClass] = Timers()
+        """When each class that is backing off will stop."""
         self.wake_ups: Timers[JobClass] = Timers()
+        """When time alone could help each class, which then becomes active whatever its state."""
 
     def team_queue_of(self, job: JobInfo) -> TeamQueue:
         return self.team_queues[job.team, job.tier]
@@ -209,7 +216,7 @@ class Queue:
         # It was the last of its class.
         self._clear_state(job_class)
         self.active.pop(job_class, None)
-        self.mark_overtaken(job_class)
+        _discard(self.not_overtaken, job_class)
         _discard(self.by_request, job_class)
         self.class_count -= 1
         del team_queue.classes[_signature(job)]

@@ -5,9 +5,9 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.base.growth_cooldown import GrowthCooldown
 from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, Age, JobInfo, Phase
-from giveway._engine.base.limits import EffortLimits
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
@@ -114,7 +114,10 @@ class State:
         self._serials = itertools.count()
 
     def note_change(self, *, freed: bool = False) -> None:
-        """Have the waiting jobs tried again. Without this call, one could wait for ever."""
+        """Have the waiting jobs tried again. Without this call, one could wait for ever.
+
+        Pass `freed` if GPUs or quota have come free. Jobs that are backing off get only those.
+        """
         self.version += 1
         if freed:
             self.freed = True

@@ -11,7 +11,7 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """This is what has happened to a job so far, over all of its attempts.
 
     The engine keeps one for each job. A driver stores it, and hands it back with Submitted or
-    Adopted. Both change it only through the methods here, so that they count alike.
+    Adopted. Both count with the methods here, so that they count alike.
     """
 
     attempts: int = 0

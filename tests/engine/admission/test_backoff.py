@@ -5,7 +5,7 @@ These tests lower the limits, to reach with a few jobs what would take thousands
 
 import pytest
 
-from giveway._engine.base.limits import EffortLimits
+from giveway._engine.base.effort_limits import EffortLimits
 from giveway._model.events import Submitted
 from tests.engine.harness import Cluster
 

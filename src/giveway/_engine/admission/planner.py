@@ -92,10 +92,12 @@ class Planner:
         if job.is_replica:
             obstacle = state.quota_scenario(job, attempts[0].flavor.usage).obstacle()
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
-        allowed = [attempt for attempt in attempts if not held_back_for(state, attempt)]
-        if not allowed and (starving_teammate := held_back_for(state, attempts[0])):
-            return Refusal(reasons.HeldBack(starving_teammate.id))
-        attempts = allowed
+        holders = [held_back_for(state, attempt) for attempt in attempts]
+        if holders[0] and all(holders):
+            return Refusal(reasons.HeldBack(holders[0].id))
+        attempts = [
+            attempt for attempt, holder in zip(attempts, holders, strict=True) if not holder
+        ]
         backoff_ends = may_preempt_from(job)
         if state.now < backoff_ends:
             return Refusal(reasons.NominationFailed(backoff_ends), backoff_ends)

@@ -3,7 +3,7 @@
 The engine keeps two accounts of the cluster. *Planned* is how things will be once every job under
 notice has gone and every nominated job has started. All ranking and planning is done there, so a
 decision that is still being carried out is never made twice. *Allocated* is what is really
-occupied now, and it only says when a nominated job can start.
+occupied now. It says when a nominated job can start, and which free GPUs need no wait.
 
     phase       planned   allocated
     WAITING     no        no         in the queue
@@ -88,7 +88,8 @@ class IdleSpan:
 class JobInfo:
     """A JobInfo is a job with all of its scheduling state.
 
-    Only State changes a field that the queue or the accounts depend on, such as the phase.
+    Its phase is changed by `State.move` alone. What ranks or places it may be changed only while it
+    is out of the plan: see `State.leave_plan`.
     """
 
     spec: Job
@@ -109,6 +110,7 @@ class JobInfo:
     external: bool = False
     """Someone else started it. It counts against its team, and is never stopped."""
     is_restart_reservation: bool = False
+    """It only holds the place in which a stopping job will start again."""
     is_replica: bool = field(init=False)
     """It is an elastic replica: the engine's own, or a worker that a driver submitted."""
     replica_owner: JobInfo | None = None
@@ -128,24 +130,31 @@ class JobInfo:
 
     # While it has a place.
     placement: Placement = ()
+    """The node and devices of each of its tasks."""
     usage: Amounts = field(default_factory=dict)
     """What `placement` is charged as, by model and in all."""
     protected: bool = False
+    """Its tier is protected, and its team's cap had room for it."""
     guarantor: Team | None = None
     """The team whose guarantee covers it. With None, it borrows."""
     started_at: float = 0.0
+    """When its present run began."""
     started_starving: bool = False
     """Whether it was starving when it got its place, which shields it from its equals."""
     saved_at: float | None = None
     """When this run last reported a checkpoint."""
     idle_span: IdleSpan | None = None
+    """Since when its GPUs have been measured as idle, if they are."""
     snoozed_until: float = 0.0
+    """Until when its owner has asked that it not be reclaimed."""
 
     # While it stops.
     stop_reason: StopReason | None = None
+    """Why it was given notice."""
     deadline: float = 0.0
     """When its grace ends."""
     stop_sent: bool = False
+    """Whether the driver has been told to stop it."""
 
     def __post_init__(self) -> None:
         self.set_request(self.spec.request)

@@ -33,10 +33,15 @@ class Cluster:
 
     def __init__(self) -> None:
         self.nodes: dict[str, NodeInfo] = {}
+        """By name."""
         self.free = FreeIndex()
+        """The same nodes, by what is free on them."""
         self.planned_tasks = AffinityIndex()
+        """The planned tasks that have constraints, by their labels."""
         self.allocated_tasks = AffinityIndex()
+        """The same for the allocated tasks."""
         self.capacity: Amounts = {ALL_MODELS: 0}
+        """The thousandths of a GPU that the fleet has, by model and in all."""
         self.open_capacity: Amounts = {}
         """The capacity without the devices that are drained or have failed."""
         self.device_counts: Counter[tuple[DeviceType, int]] = Counter()
@@ -46,6 +51,7 @@ class Cluster:
         self.known_not_to_fit: set[tuple[Request, frozenset[str]]] = set()
         """The requests that have failed to fit on these models since anything last came free."""
         self._domains: dict[str, dict[str, list[NodeInfo]]] = {}
+        """A cache of `domains`."""
         self._serials = itertools.count()
 
     # Nodes.

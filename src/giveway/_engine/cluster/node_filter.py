@@ -42,7 +42,7 @@ class NodeFilter:
                 return f"taint {taint.key}"
         return None
 
-    def score(self, task: Task) -> int:
+    def penalty(self, task: Task) -> int:
         """Return a penalty for the task's preferences that the node misses. 0 is the best."""
         constraints = task.constraints
         if constraints is None or (self._takes_anything and not constraints.preferred_nodes):

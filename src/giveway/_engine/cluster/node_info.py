@@ -71,8 +71,11 @@ class NodeInfo:
         self.serial = serial
         """The order in which the engine met the nodes, which breaks ties."""
         self.planned_jobs: dict[JobInfo, list[Binding]] = {}
+        """The jobs that will be here once all decisions have been carried out."""
         self.allocated_jobs: dict[JobInfo, list[Binding]] = {}
+        """The jobs that are here now."""
         self.reservations: dict[Reservation, list[Binding]] = {}
+        """What is set aside here for starving jobs."""
         self.tasks_by_preemptibility = [0] * len(Preemptibility)
         """How many planned tasks with GPUs are CHEAP, COSTLY and NEVER."""
 
@@ -80,9 +83,13 @@ class NodeInfo:
         self.node_class: NodeClass | None = None
         """None while it has a reservation, since what is free then depends on who asks."""
         self.whole_devices_free = 0
+        """How many open devices have nothing on them."""
         self.gpus_free = 0
+        """The thousandths of a GPU that a job could start on at once."""
         self.gpus_free_as_planned = 0
+        """Those that will be free once every stopping job has gone."""
         self.gpus_free_by_type: FreeDevices = ()
+        """`gpus_free`, by type of device."""
 
         self.set_spec(spec)
 
@@ -97,9 +104,13 @@ class NodeInfo:
         )
         """The type of each device, or None for one that takes no new work."""
         self.capacity = Resources.of(spec)
+        """What is free on it when it is empty."""
         self.size = sum(self.capacity.devices)
+        """Its GPUs, in thousandths."""
         self.free_as_planned = self._capacity_less(self.planned_jobs)
+        """What the planned jobs leave."""
         self.free_as_allocated = self._capacity_less(self.allocated_jobs)
+        """What the allocated jobs leave."""
         self.free = self.free_as_allocated.min(self.free_as_planned)
         """What a job could take and start on at once: free now, and promised to nobody."""
         self._models_by_slice: dict[Slice, DeviceModels] = {}
@@ -112,11 +123,17 @@ class NodeInfo:
                 free = free.sub(binding)
         return free
 
-    def without_jobs(self, free: Resources, jobs: Iterable[JobInfo], times: int = 1) -> Resources:
-        """Return what would be free if these planned jobs left. With -1, they come back."""
+    def without_jobs(self, free: Resources, jobs: Iterable[JobInfo]) -> Resources:
+        """Return what would be free if these planned jobs left."""
         for job in jobs:
             for binding in self.planned_jobs[job]:
-                free = free.add(binding, times)
+                free = free.add(binding)
+        return free
+
+    def with_job(self, free: Resources, job: JobInfo) -> Resources:
+        """Undo `without_jobs` for one job."""
+        for binding in self.planned_jobs[job]:
+            free = free.sub(binding)
         return free
 
     def less_reservations(self, free: Resources, honoured: Container[Reservation]) -> Resources:

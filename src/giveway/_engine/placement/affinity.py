@@ -194,7 +194,7 @@ class InterPodAffinity:
                 return term.description
         return None
 
-    def score(self, node: NodeInfo, task: Task) -> int:
+    def penalty(self, node: NodeInfo, task: Task) -> int:
         """Return a penalty for the task's preferences that the node misses. 0 is the best."""
         constraints = task.constraints
         if constraints is None or not self.applies:

@@ -173,7 +173,7 @@ class _Placer:
                 or self._affinity.filter(node, task)
             ):
                 continue
-            penalty = node.node_filter.score(task) + self._affinity.score(node, task)
+            penalty = node.node_filter.penalty(task) + self._affinity.penalty(node, task)
             if not penalty:
                 return node, 0
             if best_node is None or penalty < best_penalty:

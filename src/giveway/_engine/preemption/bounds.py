@@ -1,7 +1,8 @@
 """This module gives lower bounds on what a node would cost, so that a search can pass most by.
 
 A bound may count on a job that cannot go, or put a cost too low. It must never do the reverse, or
-the search would miss the best victims. The plain twin in the tests checks that it does not.
+the search would miss the best victims. The plain twin in the tests checks that. Its one known
+exception is in breaking a tie between equal costs, on a node that is over-committed.
 """
 
 from collections.abc import Container, Mapping

@@ -113,7 +113,7 @@ def _greedy_victims(
 
     # 2. Add back each that is not needed after all, the most costly first.
     for job in sorted(victims[:-1], key=costs.__getitem__, reverse=True):
-        free_with_it = node.without_jobs(free, [job], -1)
+        free_with_it = node.with_job(free, job)
         others = [victim for victim in victims if victim is not job]
         if scenario.accepts(node, tasks, free_with_it, others):
             victims = others

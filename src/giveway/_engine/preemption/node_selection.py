@@ -29,7 +29,8 @@ from giveway._engine.rules.cost import (
 )
 from giveway._model.resources import Task
 
-_NO_CEILING = 0
+_NEVER_GOOD = 0
+"""Nodes that come with this are always looked at, since they never end a batch."""
 
 
 class NodeSelection:
@@ -89,20 +90,22 @@ class NodeSelection:
     def _add_more_nodes(self) -> bool:
         """Put a batch of unseen nodes in the heap. Return False if there were none.
 
-        The batch ends once it has more good nodes than are needed, and enough jobs have been
-        compared. A good node is one that is within its ceiling, and free of `min_runtime`.
+        In a small cluster the batch is every node. In a large one it is cut short, but only once
+        it has *good* nodes: ones whose victims bear no penalty that a later node could avoid. For
+        example, if the first thousand jobs are all within `min_runtime`, it looks on past them.
         """
         scenario = self._scenario
         seen = self._seen
-        needed = self._copies_left
         tasks_left = self._tasks_left
         gpus = self._task.gpus
         lower_bounds = scenario.candidates.lower_bounds
         compared = scenario.jobs_compared
         enough_compared = len(compared) + scenario.limits.jobs_compared
         seen_before = len(seen)
-        good = 0
-        for node, ceiling in self._unseen:
+        # One spare is wanted, in case a node fails when its victims are chosen.
+        good_nodes_wanted = self._copies_left + 1
+        for node, good_below in self._unseen:
+            # 1. Pass over a node that has been seen, or that the task may not use.
             if node in seen:
                 continue
             seen.add(node)
@@ -110,26 +113,30 @@ class NodeSelection:
                 continue
             scenario.nodes_tried += 1
 
-            # The bounds know nothing of what the scenario has changed.
+            # 2. Bound it, if it needs victims. Bounds know nothing of what the scenario changed.
+            bound = None
             if lower_bounds and node.gpus_free_as_planned < gpus and node not in scenario.free:
                 compared.update(node.planned_jobs)
-                costs = lower_bounds.costs_on(node, tasks_left)
-                bound = costs and bound_for_node(node, gpus, node.gpus_free_as_planned, costs)
-                if not bound:
-                    continue
-                if good > needed or bound[0] >= ceiling // tasks_left:
-                    self._heap.add_bound(bound)
-                    if good > needed and len(compared) >= enough_compared:
-                        break
+                if costs := lower_bounds.costs_on(node, tasks_left):
+                    bound = bound_for_node(node, gpus, node.gpus_free_as_planned, costs)
+                if bound is None:
                     continue
 
-            if estimate := estimate_node(scenario, self._task, tasks_left, node):
+            # 3. Put it in the heap. It takes an estimate to tell whether it is good.
+            good_below //= tasks_left
+            if bound and (not good_nodes_wanted or bound[0] >= good_below):
+                self._heap.add_bound(bound)
+            elif estimate := estimate_node(scenario, self._task, tasks_left, node):
                 self._heap.add(estimate)
-                is_within_ceiling = 0 < estimate.cost < ceiling // tasks_left
-                if good <= needed and is_within_ceiling and not self._has_shielded_job(node):
-                    good += 1
-                if good > needed and len(compared) >= enough_compared:
-                    break
+                could_be_good = good_nodes_wanted and 0 < estimate.cost < good_below
+                if could_be_good and not self._has_shielded_job(node):
+                    good_nodes_wanted -= 1
+            else:
+                continue
+
+            # 4. Stop when there is enough to choose from.
+            if not good_nodes_wanted and len(compared) >= enough_compared:
+                break
         return len(seen) > seen_before
 
     def _has_shielded_job(self, node: NodeInfo) -> bool:
@@ -149,11 +156,12 @@ def _likeliest_nodes(
 ) -> Iterator[tuple[NodeInfo, int]]:
     """Return nodes in the order in which they are likely to be cheap. A node may come again.
 
-    Each comes with a ceiling. If it costs less than that, no later node has a lesser penalty.
+    Each comes with the cost below which it is good. That is the next penalty up from those that
+    its kind of victim has to bear.
     """
     if scenario.region is not None and task.devices:
-        return zip(scenario.region, itertools.repeat(_NO_CEILING))
-    with_room = zip(_nodes_with_room(scenario, task, copies), itertools.repeat(_NO_CEILING))
+        return zip(scenario.region, itertools.repeat(_NEVER_GOOD))
+    with_room = zip(_nodes_with_room(scenario, task, copies), itertools.repeat(_NEVER_GOOD))
     return itertools.chain(with_room, _nodes_of_candidates(scenario, seen))
 
 
@@ -173,7 +181,7 @@ def _nodes_with_room(scenario: Scenario, task: Task, copies: int) -> Iterator[No
 def _nodes_of_candidates(
     scenario: Scenario, seen: Container[NodeInfo]
 ) -> Iterator[tuple[NodeInfo, int]]:
-    """Yield the candidates' nodes with their ceilings. Those that bear a penalty come last."""
+    """Yield the nodes that candidates run on. Those of jobs that bear a penalty come last."""
     nodes = scenario.cluster.nodes
     own_team = scenario.preemptor.team
     would_not_return = []

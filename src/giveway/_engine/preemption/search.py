@@ -1,6 +1,7 @@
 """This module is the search for victims: it finds where a job would fit at the least cost.
 
-`find_victims` is its entry point, and `_search_scenario` lists its steps.
+`find_victims` is its entry point, and `_search_scenario` lists its steps. Together they are step 2
+of `Planner._search`.
 """
 
 import itertools
@@ -76,18 +77,18 @@ def find_victims(state: State, search: SearchRequest) -> SearchResult:
 
 
 def _search_scenario(scenario: Scenario) -> PreemptionPlan | None:
-    # 1. If a team's limit stops the job, evict jobs that count against that limit.
+    # a. If a team's limit stops the job, evict jobs that count against that limit.
     if not evict_until_within_quota(scenario):
         return None
 
-    # 2. Give each task, the largest first, the node on which its victims cost the least.
+    # b. Give each task, the largest first, the node on which its victims cost the least.
     if not _place_tasks(scenario):
         return None
 
-    # 3. Put back the victims that later choices have made needless.
+    # c. Put back the victims that later choices have made needless.
     reprieve_unneeded_victims(scenario)
 
-    # 4. Choose devices. Only then is it known how a job that mixes GPU models counts in quotas.
+    # d. Choose devices. Only then is it known how a job that mixes GPU models counts in quotas.
     plan = _plan_of(scenario)
     scenario.quota.usage = scenario.cluster.usage_of(plan.placement)
     return None if scenario.quota.shortfall() else plan

@@ -44,7 +44,7 @@ class DecayedUsage:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class TeamUsage:
-    """A TeamUsage is the account of one team. Only Quotas changes one.
+    """A TeamUsage is the account of one team. Quotas keeps its amounts up to date.
 
     Amounts are thousandths of a GPU, and are as planned unless their name says otherwise.
     """
