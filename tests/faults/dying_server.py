@@ -13,12 +13,13 @@ import threading
 from giveway import _service, _store
 from giveway._drivers import local
 from giveway._protocol import sockets
+from giveway._store.ledger import writing
 from tests.warm_parent import import_giveway
 
 WATCHED = tuple(package.__path__[0] for package in (local, _service, _store))
 # Building reports and cleaning text take most of the calls, and change nothing.
 READ_ONLY_FILES = ("reports.py", "machine.py", "clock.py")
-READ_ONLY_FUNCTION = "_storable"
+READ_ONLY_FUNCTION = writing._printable.__name__
 
 
 class Countdown:
