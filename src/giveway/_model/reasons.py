@@ -222,9 +222,9 @@ class InsufficientGpus(Reason, frozen=True, tag="no-room"):
     def describe(self, now: float) -> str:
         needs = f"it needs {show_gpus(self.needed)}"
         if not self.free:
-            return f"{needs}, and all are busy with jobs that it may not preempt"
+            return f"{needs}, and all are busy with jobs that it is not allowed to preempt"
         free = f"{self.free / WHOLE:g} {'are' if self.free > WHOLE else 'is'} free"
-        return f"{needs}, only {free}, and it may not preempt enough running jobs"
+        return f"{needs}, only {free}, and it is not allowed to preempt enough jobs"
 
 
 class Fragmented(Reason, frozen=True, tag="scattered"):
@@ -270,14 +270,14 @@ class NoSliceFree(Reason, frozen=True, tag="no-slice-free"):
     wanted: str
 
     def describe(self, now: float) -> str:
-        return f"needs {self.wanted}, and all are busy with jobs that it may not preempt"
+        return f"needs {self.wanted}, and all are busy with jobs that it is not allowed to preempt"
 
 
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
     """The job would fit now, but for the CPUs or memory that it needs."""
 
     def describe(self, now: float) -> str:
-        return "the CPUs or memory that it needs are held by jobs that it may not preempt"
+        return "the CPUs or memory that it needs are held by jobs that it is not allowed to preempt"
 
 
 class NoNodeTakesIt(Reason, frozen=True, tag="no-node-takes-it"):
@@ -327,12 +327,10 @@ class NotYetWorthIt(Reason, frozen=True, tag="not-yet-worth-it"):
     """The latest that it will go ahead, if that is known."""
 
     def describe(self, now: float) -> str:
-        text = (
-            f"preempting {_jobs(self.victims)} would waste more GPU time than this job has waited"
-        )
+        text = f"preempting {_jobs(self.victims)} now would lose more work than waiting has cost"
         if self.until is None:
             return text
-        return f"{text}; it goes ahead in {show_duration(self.until - now)} at most"
+        return f"{text}; notice will be given within {show_duration(self.until - now)}"
 
 
 class AwaitingRelease(Reason, frozen=True, tag="awaiting-release"):

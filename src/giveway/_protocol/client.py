@@ -24,7 +24,10 @@ class NoServer(UserError):
                 f"this machine's shared server is not running. Root can start it with '{command}'."
             )
         else:
-            message = f"no server is running in {home.path}. Start one with 'giveway serve'."
+            message = (
+                f"no server is running in {home.path}. Submitting a job starts one, "
+                "as in: giveway run --gpus 0 true"
+            )
         super().__init__(message, exit_code=69)
         self.crashed = crashed
         """Whether a server died and left its socket behind, as opposed to being stopped."""

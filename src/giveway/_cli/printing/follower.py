@@ -224,9 +224,7 @@ def report_end(job: JobStatus) -> int:
     """
     exit_code = job["exit_code"]
     if exit_code is None:
-        remark(
-            with_reason(f"job {job['id']} did not finish ({job['state']})", describe_reason(job))
-        )
+        remark(with_reason(f"job {job['id']} did not finish", describe_reason(job)))
         return _EXIT_CODES.get(job["state"], _UNKNOWN_EXIT_CODE)
     if killing_signal(exit_code):
         remark(with_reason(f"job {job['id']} failed", describe_reason(job)))

@@ -37,6 +37,7 @@ def print_story(story: JobStory) -> None:
     lines = [
         with_reason(f"Job {story['id']} {_describe_state(story, now)}", describe_reason(story)),
         _describe_estimate(story.get("outlook"), now),
+        _describe_cap(story),
         _describe_idleness(story),
         _describe_overtaking(story, now),
         _describe_request(story),
@@ -98,6 +99,8 @@ def _describe_estimate(
     else:
         place = f"It {verb} {_ordinal(estimate['place'])} of {estimate['waiting']:,} in line. "
     start_at = estimate["start_at"]
+    if start_at is None and not place:
+        return "There is no estimate of its start."
     if start_at is None:
         return f"{place}There is no estimate of its start, which depends on when other jobs end."
     wait = show_duration(max(start_at - now, 1))
@@ -110,6 +113,12 @@ def _ordinal(number: int) -> str:
         return f"{number:,}th"
     suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number:,}{suffix}"
+
+
+def _describe_cap(job: JobStatus) -> str | None:
+    if job["state"] != "waiting" or not job.get("over_cap"):
+        return None
+    return "It is not protected, since it is beyond its team's cap on protected GPUs."
 
 
 def _describe_idleness(job: JobStatus) -> str | None:

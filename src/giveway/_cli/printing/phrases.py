@@ -27,6 +27,14 @@ def describe_cards(cards: Sequence[int], *, virtual: bool) -> str:
     return f"{gpu_noun(virtual=virtual)}{plural} {ranges(cards)}"
 
 
+def describe_over_cap(job: JobStatus) -> str:
+    """Return the warning for a job that its team's cap keeps from being protected."""
+    return (
+        f"job {job['id']} is beyond team {job['team']}'s cap on protected GPUs. Until that has "
+        "room, a serving job waits, and any other runs unprotected."
+    )
+
+
 def killing_signal(exit_code: int) -> signal.Signals | None:
     """Return the signal that an exit code stands for, if any."""
     try:

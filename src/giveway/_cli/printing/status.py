@@ -221,6 +221,8 @@ def _detail(job: JobStatus) -> str:
             detail += f"; idle: {job['idle']['text']}"
     else:
         detail = describe_reason(job)
+        if job["state"] == "waiting" and job["over_cap"]:
+            detail += "; unprotected: beyond the cap"
     if at_notice := _AT_NOTICE.get(job["at_notice"] or ""):
         detail += f"; {at_notice}"
     return detail

@@ -121,6 +121,17 @@ def test_nobody_uses_a_tier_or_team_that_is_not_theirs(shared):
     assert "runs unprotected" in beyond_cap.stderr
 
 
+def test_a_job_that_waits_beyond_the_cap_says_so(shared):
+    shared.hold("--tier critical", user=ANALYST)
+    waiting = shared.hold(f"--gpus {len(shared.status()['gpus'])}", user=ANALYST)
+
+    raised = shared.giveway("update", waiting.id, "--tier", "critical", user=ANALYST)
+
+    assert "beyond team fraud's cap" in raised.stderr
+    assert "beyond its team's cap" in shared.giveway("why", waiting.id).stdout
+    assert "unprotected: beyond the cap" in " ".join(shared.giveway("status").stdout.split())
+
+
 def test_root_may_cancel_any_job(shared):
     job = shared.hold(user=STUDENT)
 

@@ -152,7 +152,7 @@ def _print_notes(report: Report) -> None:
         models = ", ".join(model or "GPUs of unknown model" for model in report["assumed_for"])
         price = show_money(report["assumed_price"], report["currency"])
         print(
-            f"The price of {price} a GPU-hour is assumed, for {plain(models)}. "
+            f"The price of {price} a GPU-hour is assumed for these GPU models: {plain(models)}. "
             "Set 'prices' in the policy."
         )
 

@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> int:
         if state == "cancelled":
             print(f"job {job_id} is cancelled")
         elif state == "stopping":
-            print(f"job {job_id} is cancelled, and is stopping")
+            print(f"job {job_id} is cancelled; its processes are being stopped")
         else:
             print(f"job {job_id} had already ended ({state})")
     return exit_code

@@ -19,6 +19,7 @@ from giveway._cli.options import values
 from giveway._cli.options.backend import backend_of
 from giveway._cli.printing.follower import Follower, OutputCopier, report_end
 from giveway._cli.printing.output import remark, warn
+from giveway._cli.printing.phrases import describe_over_cap
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
@@ -110,8 +111,7 @@ def main(arguments: Namespace) -> int:
 
     job = backend.submit(spec)
     if job["over_cap"]:
-        fate = "waits" if spec.serving else "runs unprotected"
-        warn(f"job {job['id']} is beyond team {job['team']}'s cap, so it {fate}.")
+        warn(describe_over_cap(job))
     if not spec.interactive and _has_input():
         warn("a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'")
     if arguments.detach:

@@ -79,7 +79,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--sizing",
         action=BooleanOptionalAction,
-        help=f"search for the smallest fleet (default: up to {MAX_JOBS_SIZED_BY_DEFAULT:,} jobs)",
+        help=f"search for the smallest fleet (by default, only for {MAX_JOBS_SIZED_BY_DEFAULT:,} "
+        "jobs or fewer)",
     )
     add(
         "--baseline",
@@ -88,7 +89,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"replay only this baseline: {', '.join(BaselineName)}",
     )
     add("--runs", type=Path, metavar="FILE", help="replay one scheduler, and log its runs here")
-    add("--until", type=duration, metavar="SECONDS", help="stop at this time on the trace's clock")
+    add("--until", type=duration, metavar="SECONDS", help="stop when the history reaches this time")
     add("--html", type=Path, metavar="FILE", help="also write the results as one web page")
     add_json(parser)
 
