@@ -224,7 +224,9 @@ def report_end(job: JobStatus) -> int:
     """
     exit_code = job["exit_code"]
     if exit_code is None:
-        remark(with_reason(f"job {job['id']} did not finish", describe_reason(job)))
+        # The reason for a cancelled job names its state already.
+        state = "" if job["state"] == "cancelled" else f" ({job['state']})"
+        remark(with_reason(f"job {job['id']} did not finish{state}", describe_reason(job)))
         return _EXIT_CODES.get(job["state"], _UNKNOWN_EXIT_CODE)
     if killing_signal(exit_code):
         remark(with_reason(f"job {job['id']} failed", describe_reason(job)))

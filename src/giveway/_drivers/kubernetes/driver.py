@@ -121,7 +121,7 @@ class KubernetesDriver:
                 continue
             match decision:
                 case Start():
-                    self._start(decision, desired)
+                    self._start(decision, desired, now)
                 case Protect():
                     self.update_records(desired.pods, protected=True)
                 case GiveNotice() if desired.pods:
@@ -223,9 +223,8 @@ class KubernetesDriver:
 
     # From the engine to the pods' records.
 
-    def _start(self, start: Start, desired: PodJob) -> None:
+    def _start(self, start: Start, desired: PodJob, now: float) -> None:
         """Give each pod its record and its node. It counts as running before it is bound."""
-        now = self.clock.now()
         # Pods that ask for the same can take each other's places.
         nodes_for: dict[Task, list[str]] = {}
         for binding in reversed(start.placement):
