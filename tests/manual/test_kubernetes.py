@@ -6,7 +6,7 @@ import pytest
 
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
-from tests.manual.pages import block
+from tests.manual.pages import block, blocks_of, page_named
 from tests.prometheus import Prometheus
 from tests.sources.test_kubernetes import kube_state
 from tests.support import eventually
@@ -71,7 +71,8 @@ def test_from_shadow_mode_to_enforcement(reader, own_cluster):
 
     reader.types(block("kubernetes/install", "helm install").splitlines()[-1] + " --set replicas=0")
     assert reader.types(may_bind).startswith("no")
-    reader.types(block("kubernetes/install", "helm upgrade"))
+    _build, _install, *moving_teams_over = blocks_of(page_named("kubernetes/install"))
+    reader.types("".join(moving_teams_over))
 
     cluster.serve(kubeconfig=plane.write_kubeconfig("anew", {"token": plane.token_of()}))
     eventually(lambda: any("nodeName" in p["spec"] for p in cluster.api.items("pods", "default")))
