@@ -62,6 +62,15 @@ def test_a_replay_of_the_example(reader):
     assert "<html" in reader.file("giveway-examples/report.html").read_text()
 
 
+def test_an_audit_of_the_example(reader):
+    said = reader.with_examples().types(block("kubernetes/audit", "giveway-examples"))
+
+    # A notebook's 2, 2 that a job leaves unused, 4 that are scattered, and all but a slice of 1.
+    assert "8.86 of 12 GPUs are wasted" in said
+    assert "It has waited 6h for 4 GPUs" in said
+    assert "In doubt" not in said
+
+
 def test_every_figure_of_the_worked_preemption(reader):
     page = page_named("concepts")
     jobs, runs = blocks_of(page, "csv")

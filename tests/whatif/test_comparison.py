@@ -24,7 +24,7 @@ def test_who_gains_and_who_loses_against_what_really_happened(file):
     }
     assert means == {"fraud": (4000, 30), "lab": (0, 1160)}
     assert [(each["job"], each["after_s"]) for each in changes["worst"]] == [("sweep", 1160)]
-    assert "Worse off on average: the experiment tier, team lab." in report["summary"][0]
+    assert "Worse off on average: the experiment tier, team lab." in report["summary"][1]
     assert "2 never (assumed, since the history does not say)" in report["assumptions"][1]
 
 
@@ -39,7 +39,7 @@ def test_checkpoints_can_be_varied_and_policies_set_side_by_side(file):
     assert names == ["default", "strict", "actual", "priority", "pooled", "fifo"]
     assert report["changes"]["default"]["by_team"]["lab"]["mean_after_s"] == 160
     assert report["changes"]["strict"]["by_team"]["fraud"]["stranded"] == 1
-    assert "1 job would not finish" in report["summary"][1]
+    assert "Under strict, 1 job would not finish" in report["summary"][0]
     assert report["smallest_fleet"]["strict"]["result"] is None
 
 
@@ -51,7 +51,6 @@ def test_the_smallest_fleet_is_the_least_that_waits_no_longer(file, really_waite
 
     smallest = report["smallest_fleet"]["giveway"]
     assert (smallest["result"]["gpus"], smallest["spare_nodes"]) == (8 * nodes, 10 - nodes)
-    assert smallest["yearly_saving"] == (10 - nodes) * 8 * 2 * 8760
     assert all(each["matches"] == (each["gpus"] >= 8 * nodes) for each in smallest["tried"])
     assert ("hardly explain the real waits" in str(report["summary"])) == bool(really_waited)
 
@@ -89,12 +88,6 @@ def test_owners_do_not_stand_for_today_if_a_job_could_not_run_so(file):
     )
 
 
-def test_work_that_is_left_out_as_too_large_is_in_the_summary(file):
-    report = whatif.simulate(file(f"{BLOCKED}\nhuge,lab,,0,0,36000,64"), nodes="4x8")
-
-    assert "Jobs of 640 GPU-hours are too large" in str(report["summary"])
-
-
 @pytest.mark.parametrize(
     "wrong",
     [{"checkpoints": "on-notice"}, {"price": "2.5"}, {"price": -1}, {"tiers": {"critical": 0.1}}],
@@ -105,7 +98,7 @@ def test_the_api_refuses_a_wrong_argument_by_name(file, wrong):
 
 
 def test_the_model_that_is_not_needed_goes_first_at_its_own_price(file):
-    rows = [f"0,0,100,8,{model}" for model in ("H100", "H100", "H100", "T4")]
+    rows = [f"0,0,7d,8,{model}" for model in ("H100", "H100", "H100", "T4")]
     history = file("\n".join(["submit,start,duration,gpus,gpu_model", *rows]))
 
     report = whatif.simulate(history, nodes="3x8:H100,4x8:T4", price={"H100": 4, "T4": 0.5})

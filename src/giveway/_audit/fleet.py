@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._engine import NodeFilter, Resources
+from giveway._model.doubts import Doubt
 from giveway._model.resources import Binding, Node, Task
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Span
@@ -162,7 +163,9 @@ class Fleet:
     nodes: list[FleetNode] = field(default_factory=list)
     quotas: list[Quota] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """Warnings about what could not be seen."""
+    """Warnings about what it was read from."""
+    doubts: list[Doubt] = field(default_factory=list)
+    """What could not be seen, so that sums may be wrong."""
     prices: ServerPrices | None = None
 
 

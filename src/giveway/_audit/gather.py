@@ -51,12 +51,12 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
         raise UserError("both a saved cluster and a live one were given. Audit one at a time.")
     if saved.has_telemetry and sources.prometheus:
         raise UserError("both a scrape and --prometheus were given. Give only one of them.")
-    at = min(saved.written_at, time.time()) if saved.has_cluster else time.time()
+    at = min(saved.saved_at, time.time()) if saved.has_cluster else time.time()
     telemetry = await _read_telemetry(sources, saved, at, policy)
 
     config = sources.cluster
     if not saved.has_cluster and not config:
-        if fleet := await _fleet_without_cluster(telemetry, at):
+        if fleet := await _fleet_without_cluster(telemetry, at, policy):
             return fleet
         config = _default_cluster()
 
@@ -140,7 +140,9 @@ def _query_ranges(now: float, window: float, idle_after: float) -> list[QueryRan
     return [coarse, fine]
 
 
-async def _fleet_without_cluster(telemetry: Telemetry | None, at: float) -> Fleet | None:
+async def _fleet_without_cluster(
+    telemetry: Telemetry | None, at: float, policy: Policy
+) -> Fleet | None:
     """Return this machine's fleet, unless the telemetry is of other GPUs. None if it has no GPU."""
     readings = await sample_gpus()
     status = _server_status()
@@ -148,7 +150,7 @@ async def _fleet_without_cluster(telemetry: Telemetry | None, at: float) -> Flee
     if telemetry and not machine.appears_in(telemetry):
         if not telemetry.all_series():
             raise UserError("no dcgm-exporter series was found there. Check the file or address.")
-        return fleet_of_exporter(telemetry, at)
+        return fleet_of_exporter(telemetry, at, policy.idle.below)
     latest = readings[-1]
     if latest.error and not latest.absent and not status:
         raise UserError(f"this machine's GPUs cannot be read: {latest.error}. Check nvidia-smi.")

@@ -1,17 +1,44 @@
 """This module audits a fleet, and returns the JSON from which the table and the page are made."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
 
 from giveway._audit.findings.finding import TITLES, Basis, Finding, FindingKind, UncountedGpus
 from giveway._audit.findings.pending import PendingJobAudit
 from giveway._audit.findings.running import find_in_running_jobs
 from giveway._audit.findings.utilization import Utilization, utilization_of
 from giveway._audit.fleet import Fleet, RunningJob
+from giveway._model.doubts import Doubt, DoubtKind, Figure, is_doubted
+from giveway._model.gpu_models import models_named
 from giveway._model.resources import WHOLE
 from giveway._policy.prices import ASSUMED_PRICE, HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import IdleRules
+from giveway._protocol.units import count_of
 from giveway._service.reports import Report, in_gpus
+
+_MOSTLY = 0.5
+"""The mean use is in doubt if more than this fraction of the GPUs held was not measured."""
+
+
+class _Pricing(NamedTuple):
+    """This puts a monthly cost on GPUs, unless costs are in doubt."""
+
+    prices: Prices
+    is_in_doubt: bool
+
+    def is_assumed(self, model: str) -> bool:
+        return not self.is_in_doubt and self.prices.of(model).assumed
+
+    def sum_of(self, gpus: Mapping[str, int]) -> Report:
+        hourly = sum(size / WHOLE * self.prices.of(model).amount for model, size in gpus.items())
+        return {
+            "gpus": in_gpus(sum(gpus.values())),
+            "monthly_cost": None if self.is_in_doubt else round(hourly * HOURS_IN_A_MONTH, 2),
+            "price_assumed": any(map(self.is_assumed, gpus)),
+        }
 
 
 def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
@@ -24,61 +51,83 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
     by_kind = {kind: [finding for finding in findings if finding.kind is kind] for kind in TITLES}
     wasted = [finding for finding in findings if finding.kind is not FindingKind.INVERTED]
     wasted_by_history = [finding for finding in wasted if finding.basis is Basis.HISTORY]
-    rows = [_row(finding, prices) for finding in findings]
 
     held = _gpus_of(fleet.running)
     unmeasured = _gpus_of([job for job in fleet.running if utilizations[job] is None])
-    unpriced_models = sorted(model for model in fleet.gpus | held if prices.of(model).assumed)
+    doubts = [*fleet.doubts, *_doubt_about_use(fleet, held.total(), unmeasured.total())]
+    pricing = _Pricing(prices, is_in_doubt=is_doubted(doubts, Figure.COST))
+    rows = [_row(finding, pricing) for finding in findings]
+    unpriced_models = sorted(model for model in fleet.gpus | held if pricing.is_assumed(model))
+    # A program that looks for warnings in the notes alone is told of what was not seen, too.
+    notes = [*fleet.notes, *_notes_on_prices(fleet, prices), *(each.text for each in fleet.doubts)]
     window = fleet.spans[-1][1] - fleet.spans[0][0] if fleet.spans else None
     return {
         "title": fleet.title,
         "at": fleet.at,
+        "doubts": msgspec.to_builtins(doubts),
         "currency": prices.currency,
         "assumed_price": ASSUMED_PRICE if unpriced_models else None,
         "assumed_for": unpriced_models,
         "telemetry": _telemetry_kind(window),
         "window": window or None,
-        "fleet": _priced(fleet.gpus, prices),
-        "held": _priced(held, prices),
-        "use_unknown": _priced(+unmeasured, prices),
+        "fleet": pricing.sum_of(fleet.gpus),
+        "held": pricing.sum_of(held),
+        "use_unknown": pricing.sum_of(+unmeasured),
         "mean_use": _mean_utilization(utilizations),
         "waiting_jobs": len(fleet.pending),
-        "wasted": _total(wasted, prices),
-        "wasted_by_history": _total(wasted_by_history, prices),
-        "misdirected": _total(by_kind[FindingKind.INVERTED], prices),
+        "wasted": _total(wasted, pricing),
+        "wasted_by_history": _total(wasted_by_history, pricing),
+        "misdirected": _total(by_kind[FindingKind.INVERTED], pricing),
         "kinds": [
-            {"kind": kind, "title": title, **_total(by_kind[kind], prices)}
+            {"kind": kind, "title": title, **_total(by_kind[kind], pricing)}
             for kind, title in TITLES.items()
         ],
-        "findings": sorted(rows, key=lambda row: (-row["monthly_cost"], row["subject"])),
-        "notes": fleet.notes,
+        "findings": sorted(rows, key=_dearest_first),
+        "notes": notes,
     }
 
 
-def _row(finding: Finding, prices: Prices) -> Report:
+def _doubt_about_use(fleet: Fleet, held: int, unmeasured: int) -> Iterator[Doubt]:
+    if not unmeasured or is_doubted(fleet.doubts, Figure.USE):
+        return
+    text = (
+        f"The use of {round(in_gpus(unmeasured), 2):,g} of the "
+        f"{count_of(round(in_gpus(held), 2), 'GPU')} held is unknown, so idleness among them is "
+        "not counted."
+    )
+    if not fleet.spans:
+        text += " Give --prometheus or --dcgm."
+    figures = [Figure.WASTE]
+    if unmeasured > held * _MOSTLY:
+        figures.append(Figure.USE)
+    yield Doubt(DoubtKind.UNMEASURED, figures, text)
+
+
+def _notes_on_prices(fleet: Fleet, prices: Prices) -> Iterator[str]:
+    for model in prices.stated:
+        if model != "default" and not models_named([model], fleet.gpus):
+            yield f"no GPU is of model '{model}', so its price is not used."
+
+
+def _dearest_first(row: Report) -> tuple[float, float, str]:
+    return -(row["monthly_cost"] or 0), -row["gpus"], row["subject"]
+
+
+def _row(finding: Finding, pricing: _Pricing) -> Report:
     return {
         "kind": finding.kind,
         "subject": finding.job_id,
         "team": finding.team,
-        **_priced(finding.gpus, prices),
+        **pricing.sum_of(finding.gpus),
         "basis": finding.basis,
         "evidence": finding.evidence,
         "mend": finding.advice,
     }
 
 
-def _total(findings: list[Finding], prices: Prices) -> Report:
+def _total(findings: list[Finding], pricing: _Pricing) -> Report:
     gpus = sum((finding.gpus for finding in findings), Counter[str]())
-    return {**_priced(gpus, prices), "findings": len(findings)}
-
-
-def _priced(gpus: Mapping[str, int], prices: Prices) -> Report:
-    hourly = sum(amount / WHOLE * prices.of(model).amount for model, amount in gpus.items())
-    return {
-        "gpus": in_gpus(sum(gpus.values())),
-        "monthly_cost": round(hourly * HOURS_IN_A_MONTH, 2),
-        "price_assumed": any(prices.of(model).assumed for model in gpus),
-    }
+    return {**pricing.sum_of(gpus), "findings": len(findings)}
 
 
 def _gpus_of(jobs: list[RunningJob]) -> Counter[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.prices import HOURS_IN_A_MONTH
 from giveway._protocol.units import count_of, show_duration, show_money
 from giveway._service.reports import Report
@@ -12,25 +13,52 @@ def gpus(amount: float) -> str:
     return count_of(round(amount, 2), "GPU")
 
 
+def cost(sum_of_gpus: Report, currency: str) -> str:
+    """Show a monthly cost. An asterisk marks one that rests on an assumed price."""
+    if sum_of_gpus["monthly_cost"] is None:
+        return "unknown"
+    amount = show_money(sum_of_gpus["monthly_cost"], currency)
+    return f"{amount}*" if sum_of_gpus["price_assumed"] else amount
+
+
 def headline(report: Report) -> str:
     """Return the audit's result in one sentence."""
+    doubts = doubts_in(report)
     wasted = report["wasted"]
     fleet_size = gpus(report["fleet"]["gpus"])
+    if is_doubted(doubts, Figure.COST):
+        return "How many GPUs there are, and so how many are wasted, cannot be told."
+    is_incomplete = is_doubted(doubts, Figure.WASTE)
     if not wasted["findings"]:
-        unknown = report["use_unknown"]["gpus"]
-        reservation = f", but the use of {unknown:,g} is unknown" if unknown else ""
-        return f"No waste was found among {fleet_size}{reservation}."
-    cost = show_money(wasted["monthly_cost"], report["currency"])
+        if is_incomplete:
+            return f"Whether any of {fleet_size} is wasted cannot be told."
+        return f"No waste was found among {fleet_size}."
+    # Each finding stands whatever else was not seen, so their sum is a lower bound.
+    bound = "At least " if is_incomplete else ""
+    amount = show_money(wasted["monthly_cost"], report["currency"])
     assumption = ", at an assumed price" if wasted["price_assumed"] else ""
     return (
-        f"{round(wasted['gpus'], 2):,g} of {fleet_size} are wasted: "
-        f"{cost} a month if that lasts{assumption}."
+        f"{bound}{round(wasted['gpus'], 2):,g} of {fleet_size} are wasted: "
+        f"{amount} a month if that lasts{assumption}."
+    )
+
+
+def price_footnote(report: Report) -> str | None:
+    """Return what the asterisk after a cost means, if any cost has one."""
+    if not report["assumed_price"]:
+        return None
+    price = show_money(report["assumed_price"], report["currency"])
+    models = ", ".join(model or "GPUs of unknown model" for model in report["assumed_for"])
+    return (
+        f"* The price of {price} a GPU-hour is assumed for {models}. "
+        "Give yours with --price or --policy."
     )
 
 
 def caveats(report: Report) -> list[str]:
-    """Return what a reader has to know before trusting the sums."""
-    notes = [note[0].upper() + note[1:] for note in report["notes"]]
+    """Return what a reader has to know before trusting the sums, besides the doubts."""
+    shown = {doubt.text for doubt in doubts_in(report)}
+    notes = [note[0].upper() + note[1:] for note in report["notes"] if note not in shown]
     return [*_about_telemetry(report), *_about_sums(report), *notes]
 
 
@@ -46,23 +74,9 @@ def _about_telemetry(report: Report) -> Iterator[str]:
             "This is a snapshot, not an average: a job that is idle now may be busy in a minute. "
             "Give --prometheus for history."
         )
-    if unknown := report["use_unknown"]["gpus"]:
-        advice = " Give --prometheus or --dcgm." if report["telemetry"] == "none" else ""
-        yield (
-            f"The use of {unknown:,g} of the {gpus(report['held']['gpus'])} held is unknown, "
-            f"so idleness among them is not counted.{advice}"
-        )
 
 
 def _about_sums(report: Report) -> Iterator[str]:
-    if report["assumed_price"]:
-        price = show_money(report["assumed_price"], report["currency"])
-        models = ", ".join(model or "GPUs of unknown model" for model in report["assumed_for"])
-        # The terminal and the page know this footnote by its first two words.
-        yield (
-            f"The price of {price} a GPU-hour is assumed for {models}. "
-            "Give yours with --price or --policy."
-        )
     if report["findings"]:
         yield f"A month is {HOURS_IN_A_MONTH} hours. No GPU is counted twice."
     if report["misdirected"]["findings"]:

@@ -1,4 +1,4 @@
-"""This module makes untrusted text safe to show: one short line, with no control characters."""
+"""This module makes untrusted text safe to show, in a message or in a spreadsheet."""
 
 _MAX_LINE_LENGTH = 600
 
@@ -15,6 +15,13 @@ def one_line(message: str) -> str:
     """
     escaped = "".join(char if char.isprintable() else repr(char)[1:-1] for char in _elide(message))
     return _elide(escaped)
+
+
+def spreadsheet_cell(cell: object) -> object:
+    """Keep a spreadsheet from running text that starts like a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
 
 
 def _elide(text: str) -> str:

@@ -1,9 +1,12 @@
 """A usage report totals the ledger over a period, in GPU-hours and in money."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+import msgspec
+
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._policy.prices import ASSUMED_PRICE, Prices
 from giveway._policy.schema import Policy
 from giveway._service.reports import Report
@@ -20,6 +23,8 @@ SAVING_RULE = (
     "A reclaimed job is taken to have stayed idle for as long again, a day at most, "
     "and only until its owner started it anew."
 )
+_WELL_MEASURED = 0.9
+"""The hours used can be set beside those held if this fraction of them was measured."""
 
 
 def month_start(moment: float) -> float:
@@ -62,12 +67,29 @@ def usage_report(
     return {
         "since": since,
         "until": max(since, min(until, now)),
+        "doubts": msgspec.to_builtins(list(_doubts(lines))),
         "currency": prices.currency,
         "assumed_price": ASSUMED_PRICE if assumed else None,
         "assumed_for": assumed,
         "lines": sorted(lines, key=lambda line: (-line["cost"], [line[key] for key in by])),
         "total": _report_line(list(by_account.values()), prices),
     }
+
+
+def is_partly_measured(line: Report) -> bool:
+    """Return whether a line's hours used are only a lower bound."""
+    return bool(0 < line["measured_hours"] < line["held_hours"] * _WELL_MEASURED)
+
+
+def _doubts(lines: list[Report]) -> Iterator[Doubt]:
+    total = {key: sum(line[key] for line in lines) for key in ("held_hours", "measured_hours")}
+    if any(map(is_partly_measured, [total, *lines])):
+        yield Doubt(
+            DoubtKind.UNMEASURED,
+            [Figure.USE],
+            "Only some of the hours held were measured. So the hours used, and the cost of those "
+            "unused, may be higher than shown.",
+        )
 
 
 def _report_line(group: list[Totals], prices: Prices) -> Report:

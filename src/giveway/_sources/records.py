@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from giveway._model.doubts import Doubt
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Node, Topology
 from giveway._protocol.errors import UserError
@@ -89,6 +90,7 @@ class FleetSpec(NamedTuple):
     """The team that owns a node, by the node's name. Most nodes have none."""
     notes: list[str]
     """What the user should know about how it was read."""
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def gpus(self) -> int:
@@ -112,8 +114,12 @@ class History:
     """What the reader had to take for granted, in sentences for the report."""
     notes: list[str]
     """What looked wrong, or was not used."""
+    doubts: list[Doubt]
+    """What the source lacks that a replay's figures depend on."""
     fleet: FleetSpec | None
     """The nodes, if the source lists them too."""
+    mean_gpus: float | None
+    """The real fleet's mean size, if the source shows how that changed."""
     origin: float | None
     """The Unix time of second 0, if the source has dates."""
     knows_preemptions: bool
@@ -128,7 +134,9 @@ class History:
         self.skipped = SkippedRows()
         self.assumptions = []
         self.notes = []
+        self.doubts = []
         self.fleet = None
+        self.mean_gpus = None
         self.origin = None
         self.knows_preemptions = False
         self.knows_redone = False

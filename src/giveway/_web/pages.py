@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 
 from giveway._audit import wording
+from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._protocol.units import show_duration, show_money
 from giveway._service.reports import Report
 
@@ -27,7 +28,11 @@ def page(template: str, report: Report, **variables: object) -> str:
     templates.filters["figure"] = lambda amount: f"{round(amount, 2):,g}"
     templates.filters["duration"] = show_duration
     templates.filters["count"] = "{:,.0f}".format
-    return templates.get_template(template).render(report, **variables)
+    doubts = doubts_in(report)
+    templates.globals.update(Figure=Figure, is_doubted=partial(is_doubted, doubts))
+    return templates.get_template(template).render(
+        report, report=report, doubts=doubts, **variables
+    )
 
 
 def audit_page(report: Report) -> str:
@@ -36,6 +41,8 @@ def audit_page(report: Report) -> str:
         report,
         made=f"{datetime.fromtimestamp(report['at'], UTC):%d %B %Y, %H:%M} UTC".lstrip("0"),
         headline=wording.headline(report),
+        cost=partial(wording.cost, currency=report["currency"]),
+        footnote=wording.price_footnote(report),
         caveats=wording.caveats(report),
         shown=_FINDINGS_SHOWN_PER_KIND,
     )

@@ -6,7 +6,7 @@ The fields of its structs are keys in the output of `giveway simulate --json`.
 import numpy as np
 from msgspec import Struct
 
-from giveway._drivers.replay.metrics import Groups, JobGroups, delay_stats
+from giveway._drivers.replay.metrics import Groups, JobGroups
 from giveway._drivers.replay.scenario import TraceJob
 from giveway._drivers.replay.step_function import Numbers
 from giveway._model.resources import WHOLE
@@ -17,15 +17,16 @@ _MAX_JOBS_LISTED = 5
 
 
 class GroupChange(Struct):
-    """This is how the delays of a group of jobs change. Means are of the jobs that finish."""
+    """This is how the delays of a group of jobs change."""
 
     jobs: int
     sooner: int
     later: int
     stranded: int
     """How many jobs finished before, and do not finish after."""
-    mean_before_s: float
-    mean_after_s: float
+    mean_before_s: float | None
+    """Both means are of the jobs that finish before and after. They are None if there is none."""
+    mean_after_s: float | None
 
 
 class JobChange(Struct):
@@ -70,19 +71,23 @@ def _change_by_group(before: Numbers, after: Numbers, groups: Groups) -> dict[st
 
 
 def _group_change(before: Numbers, after: Numbers) -> GroupChange:
+    mean_before, mean_after = mean_delays(before, after)
     return GroupChange(
         jobs=len(before),
         sooner=int(np.count_nonzero(before - after > NOTICEABLE_SECONDS)),
         later=int(np.count_nonzero(after - before > NOTICEABLE_SECONDS)),
         stranded=int(np.count_nonzero(np.isnan(after) & ~np.isnan(before))),
-        mean_before_s=_mean_delay(before),
-        mean_after_s=_mean_delay(after),
+        mean_before_s=mean_before,
+        mean_after_s=mean_after,
     )
 
 
-def _mean_delay(delays: Numbers) -> float:
-    stats = delay_stats(delays)
-    return stats.mean if stats else 0.0
+def mean_delays(before: Numbers, after: Numbers) -> tuple[float | None, float | None]:
+    """Return the mean delays under two schedulers, of the jobs that finish under both."""
+    finishes = ~np.isnan(before + after)
+    if not finishes.any():
+        return None, None
+    return round(float(before[finishes].mean()), 1), round(float(after[finishes].mean()), 1)
 
 
 def _worst_jobs(before: Numbers, after: Numbers, jobs: list[TraceJob]) -> list[JobChange]:

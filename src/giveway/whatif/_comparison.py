@@ -10,7 +10,13 @@ import msgspec
 
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._drivers.replay.fitting import fit_to_fleet
-from giveway._drivers.replay.metrics import Evaluator, SchedulerMetrics, hourly_cost, mean_price
+from giveway._drivers.replay.metrics import (
+    Cost,
+    Evaluator,
+    SchedulerMetrics,
+    hourly_cost,
+    mean_price,
+)
 from giveway._drivers.replay.outcome import (
     ScheduleOutcome,
     actual_outcome,
@@ -21,6 +27,7 @@ from giveway._drivers.replay.run_log import write_run_log
 from giveway._drivers.replay.scenario import Scenario, build_scenario
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import BaselineName, Engine, Scheduler, baseline
+from giveway._model.doubts import Doubt, Figure, is_doubted
 from giveway._model.gpu_models import models_named
 from giveway._policy.prices import HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import Policy
@@ -29,8 +36,9 @@ from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
 from giveway.whatif._changes import Changes, compare_delays
+from giveway.whatif._doubts import Evidence, find_doubts, outgrows
 from giveway.whatif._schedulers import ACTUAL, BUILT_IN
-from giveway.whatif._sizing import FleetTrial, Sizing, mean_demand, smallest_fleet
+from giveway.whatif._sizing import FleetTrial, SearchEnd, Sizing, mean_demand, smallest_fleet
 
 MAX_JOBS_SIZED_BY_DEFAULT = 5000
 _HOUR = 3600
@@ -65,8 +73,10 @@ class SmallestFleet(msgspec.Struct):
     spare_when_pooled: int | None
     """The GPUs that the pooled baseline could spare, or None if it does not match today."""
     mean_demand: float
-    yearly_saving: float
+    yearly_saving: float | None
+    """None if it is in doubt."""
     tried: list[FleetTrial]
+    ended_by: SearchEnd
     result: SchedulerMetrics | None
     """None if the policy does not match today even on the whole fleet."""
     changes: Changes | None
@@ -108,8 +118,9 @@ class Comparison:
         self._first_scenario = next(iter(self._scenarios.values()))
         first_policy = self._first_scenario.policy
         prices = Prices(first_policy.prices | dict(options.prices), first_policy.currency)
-        period = measured_period(history, options.until)
-        self._evaluator = Evaluator(self._first_scenario, prices, period)
+        records = [record for record, _ in requests]
+        period = measured_period(records, options.until, is_excerpt=history.is_excerpt)
+        self._evaluator = Evaluator(self._first_scenario, prices, period, options.until)
 
         self.names = [*policies, *filter(self._applies, BUILT_IN)]
         if options.today and options.today not in self.names:
@@ -117,7 +128,8 @@ class Comparison:
             raise UserError(f"--today: there is no '{options.today}'. {suggestion}")
 
         self._outcomes: dict[str, ScheduleOutcome] = {}
-        self._smallest_fleets: dict[str, SmallestFleet] = {}
+        self._sizings: dict[str, Sizing] = {}
+        self._mean_demand = 0.0
         self._is_too_long_to_size = False
 
     def run(self, name: str, log: TextIO | None = None) -> None:
@@ -134,33 +146,36 @@ class Comparison:
         self._is_too_long_to_size = is_wanted is None and is_long
         if is_wanted is False or self._is_too_long_to_size:
             return
-        demand = mean_demand(self._first_scenario, self._evaluator.period)
-        pooled = self._size_fleet(BaselineName.POOLED, demand)
-        for name in self._scenarios:
-            sizing = self._size_fleet(name, demand)
-            self._smallest_fleets[name] = self._summarise_sizing(name, sizing, pooled, demand)
+        self._mean_demand = mean_demand(self._first_scenario, self._evaluator.period)
+        for name in (BaselineName.POOLED, *self._scenarios):
+            self._sizings[name] = self._size_fleet(name)
 
     def report(self) -> dict[str, Any]:
         """Return the results so far, as plain data that can be written as JSON."""
+        today = self._today() if len(self._outcomes) > 1 else None
+        doubts = self._doubts(today)
         results = [
-            self._evaluator.metrics(name, outcome, self._fleet)
+            self._metrics(name, outcome, self._fleet, doubts)
             for name, outcome in self._outcomes.items()
         ]
-        today = None
         changes = {}
-        if len(results) > 1:
-            today = self._today()
+        if today:
             policies = [name for name in self._scenarios if name != today]
             changes = {name: self._changes_from_today(self._outcomes[name]) for name in policies}
         report: dict[str, Any] = msgspec.to_builtins(
             {
+                "doubts": doubts,
                 "history": self._history_section(),
                 "fleet": self._fleet_section(),
                 "currency": self._evaluator.prices.currency,
                 "today": today,
                 "results": results,
                 "changes": changes,
-                "smallest_fleet": self._smallest_fleets,
+                "smallest_fleet": {
+                    name: self._smallest_fleet(name, doubts)
+                    for name in self._scenarios
+                    if name in self._sizings
+                },
                 "notes": [*self._notes_on_inputs(), *self._notes_on_results(results)],
             }
         )
@@ -211,33 +226,71 @@ class Comparison:
             write_run_log(log, jobs)
         return outcome_of_replay(jobs, scenario.fleet)
 
-    def _size_fleet(self, name: str, min_gpus: float) -> Sizing:
+    def _doubts(self, today: str | None) -> list[Doubt]:
+        evidence = Evidence(
+            history=self._history,
+            scenario=self._first_scenario,
+            period=self._evaluator.period,
+            until=self._options.until,
+            gpu_seconds=self._evaluator.gpu_seconds,
+            prices=self._evaluator.prices,
+            outcomes=self._outcomes,
+            today=today,
+            is_sized=bool(self._sizings),
+        )
+        return find_doubts(evidence)
+
+    def _metrics(
+        self, name: str, outcome: ScheduleOutcome, fleet: FleetSpec, doubts: list[Doubt]
+    ) -> SchedulerMetrics:
+        """Return a scheduler's figures, but for those that cannot be right."""
+        metrics = self._evaluator.metrics(name, outcome, fleet)
+        if name == ACTUAL and outgrows(outcome, fleet.gpus, self._evaluator.period):
+            # These would be parts of a fleet that the jobs did not run on.
+            metrics.allocated_pct = None
+            metrics.allocated_at_end_pct = None
+            metrics.idle_while_waiting_pct = None
+            metrics.cost.fleet = None
+            metrics.cost.idle_while_waiting = None
+        if metrics.finished < metrics.jobs and self._options.until == math.inf:
+            # A job that can never run would count as waiting for every free GPU, for ever.
+            metrics.idle_while_waiting_pct = None
+            metrics.cost.idle_while_waiting = None
+        if is_doubted(doubts, Figure.COST):
+            metrics.cost = Cost()
+        return metrics
+
+    def _size_fleet(self, name: str) -> Sizing:
         return smallest_fleet(
             self._scenario_for(name),
             on_whole_fleet=self._outcomes[name],
             delays_today=self._outcomes[self._today()].delays,
-            min_gpus=min_gpus,
+            min_gpus=self._mean_demand,
             replay=partial(self._replay, name),
         )
 
-    def _summarise_sizing(
-        self, name: str, sizing: Sizing, pooled: Sizing, demand: float
-    ) -> SmallestFleet:
+    def _smallest_fleet(self, name: str, doubts: list[Doubt]) -> SmallestFleet:
+        sizing = self._sizings[name]
+        pooled = self._sizings[BaselineName.POOLED]
         spare = FleetSpec(sizing.removed, {}, [])
         by_model = Counter(device.model for node in spare.nodes for device in node.devices)
         result = None
         changes = None
         if sizing.matches:
-            result = self._evaluator.metrics(name, sizing.outcome, sizing.fleet)
+            result = self._metrics(name, sizing.outcome, sizing.fleet, doubts)
             changes = self._changes_from_today(sizing.outcome)
+        saving = None
+        if not is_doubted(doubts, Figure.SAVING, name):
+            saving = round(hourly_cost(spare, self._evaluator.prices) * _HOURS_IN_A_YEAR, 2)
         return SmallestFleet(
             spare_gpus=spare.gpus,
             spare_nodes=len(spare.nodes),
             spare_by_model=dict(by_model),
             spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus if pooled.matches else None,
-            mean_demand=round(demand, 1),
-            yearly_saving=round(hourly_cost(spare, self._evaluator.prices) * _HOURS_IN_A_YEAR, 2),
+            mean_demand=round(self._mean_demand, 1),
+            yearly_saving=saving,
             tried=sorted(sizing.trials, key=lambda trial: -trial.gpus),
+            ended_by=sizing.ended_by,
             result=result,
             changes=changes,
         )
@@ -260,6 +313,7 @@ class Comparison:
             "gpu_hours_too_large": hours_too_large or 0,  # Rounding may leave -0.0.
             "origin": history.origin,
             "period_s": list(self._evaluator.period),
+            "until_s": None if self._options.until == math.inf else self._options.until,
             "left_out": history.skipped.all(),
         }
 

@@ -15,11 +15,12 @@ from giveway._drivers.replay.step_function import StepFunction
 from giveway._policy.load import load_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
+from giveway._protocol.units import count_of
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import check_fleet_size, read_fleet
 from giveway._sources.history.formats import parse_history
-from giveway._sources.records import FleetSpec, History
+from giveway._sources.records import MAX_NODES, FleetSpec, History, RecordedRequest
 from giveway.whatif._schedulers import BUILT_IN, DEFAULT_POLICY, ONLY_POLICY
 
 # SQLAlchemy and aiohttp are slow to load, so only the readers that need them import them.
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_WINDOW = 30 * 86400
 _MAX_WINDOW = 400 * 86400
+_USUAL_NODE = 8
+"""The GPUs in each node of a fleet that is suggested."""
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
@@ -83,12 +86,35 @@ def fleet_for(history: History, nodes: str | None) -> FleetSpec:
     if history.fleet:
         check_fleet_size(history.fleet, history.source)
         return history.fleet
+    raise UserError(f"{history.source} lists no nodes. {_advice_on_nodes(history)}")
+
+
+def _advice_on_nodes(history: History) -> str:
+    """Suggest a value of --nodes that holds every job, if the shorthand has one."""
+    requests = {record.request for record in history.records}
+    if any(request.topology and request.topology.required for request in requests):
+        return "Its jobs require a topology, so give --nodes with a file that has those columns."
+    advice = "Give --nodes with a file of them, or as nodes x GPUs."
     peak = math.ceil(peak_gpus(history))
-    nodes_needed = max(1, math.ceil(peak / 8))
-    raise UserError(
-        f"{history.source} lists no nodes. Give --nodes with a file of them, or as nodes x GPUs. "
-        f"Its jobs take up to {peak:,} GPUs at once, so try --nodes {nodes_needed}x8."
-    )
+    widest = max(map(_nodes_to_hold, requests))
+    count = max(1, widest, math.ceil(peak / _USUAL_NODE))
+    if count > MAX_NODES:
+        return f"{advice} Its jobs take up to {peak:,} GPUs at once. Replay a part of them."
+    need = f"Its jobs take up to {count_of(peak, 'GPU')} at once"
+    if count == widest > 1:
+        need += f", and one needs {widest:,} nodes"
+    return f"{advice} {need}, so try --nodes {count}x{_USUAL_NODE}."
+
+
+def _nodes_to_hold(request: RecordedRequest) -> int:
+    """Return how many nodes of the usual size are enough for one job."""
+    gpus = math.ceil(request.gpus)
+    if not request.pods:
+        return max(min(request.nodes, gpus), math.ceil(gpus / _USUAL_NODE))
+    largest = max(math.ceil(pod.gpus) for pod in request.pods)
+    if largest > _USUAL_NODE:
+        return sum(map(_nodes_to_hold, request.pods))
+    return math.ceil(len(request.pods) / (_USUAL_NODE // max(1, largest)))
 
 
 def peak_gpus(history: History) -> float:

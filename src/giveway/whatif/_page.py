@@ -33,7 +33,7 @@ def render_page(report: Report) -> str:
         report,
         title=PurePath(report["history"]["source"]).name,
         wording=wording,
-        lines=list(wording.table_rows(report["results"], report["currency"])),
+        lines=list(wording.table_rows(report)),
         charts=[
             _chart("GPUs in use", "gpus_held", charted, top=report["fleet"]["gpus"]),
             _chart("GPUs that waiting jobs asked for", "gpus_waited_for", charted),

@@ -23,3 +23,7 @@ DESCRIPTIONS = {
     BaselineName.PARTITIONED: "each team on its own nodes, where a job that fits may overtake",
     BaselineName.FIFO: "strict order of arrival, with each team on its own nodes if it has any",
 }
+
+
+def policy_name(name: str) -> str:
+    return "Giveway" if name == ONLY_POLICY else name

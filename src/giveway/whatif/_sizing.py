@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +36,21 @@ class FleetTrial(Struct):
     gpus: int
     matches: bool
     mean_delay_s: float | None = None
-    """None if the replay was given up, since it could not match."""
+    """None if the replay was given up since it could not match, or if it strands jobs."""
     p99_delay_s: float | None = None
     stranded: int = 0
     """How many jobs finish today, but not on this fleet."""
+
+
+class SearchEnd(StrEnum):
+    """This says why the search found no smaller fleet. Its values are public, in the report."""
+
+    DELAYS = "delays"
+    """The next smaller fleet does not match today, or the whole fleet does not."""
+    MEAN_DEMAND = "mean-demand"
+    """The next smaller fleet has fewer GPUs than the jobs ask for on average."""
+    LARGEST_JOBS = "largest-jobs"
+    """The jobs need each node that is left, to fit at all."""
 
 
 class Sizing(NamedTuple):
@@ -49,6 +61,7 @@ class Sizing(NamedTuple):
     removed: list[Node]
     fleet: FleetSpec
     outcome: ScheduleOutcome
+    ended_by: SearchEnd = SearchEnd.DELAYS
 
     @property
     def matches(self) -> bool:
@@ -115,7 +128,10 @@ def smallest_fleet(
             best = Sizing(trials, order[:middle], smaller.fleet, outcome)
         else:
             cannot_remove = middle
-    return best
+    if cannot_remove <= removable:
+        return best
+    is_at_demand = removable < len(order)
+    return best._replace(ended_by=SearchEnd.MEAN_DEMAND if is_at_demand else SearchEnd.LARGEST_JOBS)
 
 
 def _compare_with_today(
@@ -126,10 +142,10 @@ def _compare_with_today(
     stranded = int(np.isnan(delays).sum())
     before = delay_stats(delays_today)
     after = delay_stats(delays)
-    if before is None or after is None:
+    if before is None or after is None or stranded:
         return FleetTrial(fleet.gpus, matches=False, stranded=stranded)
     is_no_worse = after.mean < before.mean + _TOLERANCE and after.p99 < before.p99 + _TOLERANCE
-    return FleetTrial(fleet.gpus, is_no_worse and not stranded, after.mean, after.p99, stranded)
+    return FleetTrial(fleet.gpus, is_no_worse, after.mean, after.p99)
 
 
 def _order_of_removal(scenario: Scenario) -> list[Node]:

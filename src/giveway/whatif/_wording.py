@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from giveway._engine import BaselineName
+from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
-from giveway._sources.records import NEVER_STARTED
 from giveway.whatif._changes import NOTICEABLE_SECONDS
-from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY
+from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY, policy_name
+from giveway.whatif._sizing import SearchEnd
 
 Report = dict[str, Any]
 """A report, or any dict within one."""
@@ -24,16 +25,13 @@ SIZING_HINT = (
     "To learn how many GPUs you could do without, add --sizing. That takes several more replays, "
     "each slower than the first."
 )
+UNFINISHED_FOOTNOTE = (
+    "* Not every job finished under this scheduler. Its delays are of those that did, so they "
+    "cannot be compared with the others'."
+)
 
 _MAX_TEAMS_LISTED = 3
 _MAX_UNIX_TIME = 1e11
-_SHORT_PERIOD = 7 * 86400
-_UNEXPLAINED_BELOW = 0.1
-"""If pooling leaves less than this fraction of the real delay, the replay is not like reality."""
-_MANY_TOO_LARGE = 0.01
-"""A caution is given if the jobs that fit no nodes have this fraction of the work."""
-_MANY_NEVER_STARTED = 0.1
-"""A caution is given if the jobs that never started are this fraction of those replayed."""
 
 
 class TableRow(NamedTuple):
@@ -50,14 +48,15 @@ def date_of(unix_time: float) -> datetime:
     return datetime.fromtimestamp(min(unix_time, _MAX_UNIX_TIME), UTC)
 
 
-def policy_name(name: str) -> str:
-    return "Giveway" if name == ONLY_POLICY else name
-
-
 def describe_scheduler(name: str) -> str:
     if name == ONLY_POLICY:
         return "Giveway, with the policy"
     return DESCRIPTIONS.get(name, "Giveway, with that policy")
+
+
+def is_cut(report: Report) -> bool:
+    """Return whether --until stopped the replays."""
+    return report["history"].get("until_s") is not None
 
 
 def describe_history(report: Report) -> str:
@@ -67,11 +66,13 @@ def describe_history(report: Report) -> str:
     period = show_duration(until - since)
     if history["origin"] is not None:
         period += f" from {date_of(history['origin'] + since):%Y-%m-%d}"
+    extent = "replayed only for" if is_cut(report) else "measured over"
     decimals = 0 if history["gpu_hours"] > 99 else 2
     return (
         f"{count_of(history['jobs'], 'job')} of {count_of(history['teams'], 'team')}, "
-        f"{history['gpu_hours']:,.{decimals}f} GPU-hours, over {period}, on "
-        f"{count_of(fleet['gpus'], 'GPU')} in {count_of(fleet['nodes'], 'node')}."
+        f"{history['gpu_hours']:,.{decimals}f} GPU-hours, on "
+        f"{count_of(fleet['gpus'], 'GPU')} in {count_of(fleet['nodes'], 'node')}, "
+        f"{extent} {period}."
     )
 
 
@@ -90,10 +91,10 @@ def describe_today(report: Report) -> str:
 
 
 def summary(report: Report) -> list[str]:
-    """Return the report's main findings, one paragraph each."""
-    changes = [describe_changes(name, changes) for name, changes in report["changes"].items()]
+    """Return the report's doubts and then its main findings, one paragraph each."""
+    doubts = [doubt.text for doubt in doubts_in(report)]
     savings = [describe_savings(name, report) for name in report["smallest_fleet"]]
-    return changes + cautions(report) + savings
+    return doubts + describe_gains(report) + savings
 
 
 # Who gains and who loses
@@ -114,7 +115,34 @@ def worst_first(groups: Report) -> list[tuple[str, Report]]:
     return sorted(groups.items(), key=rank)
 
 
-def describe_changes(name: str, changes: Report) -> str:
+def describe_gains(report: Report) -> list[str]:
+    """Describe how each policy changes the delays, unless that is in doubt."""
+    doubts = doubts_in(report)
+    trusted = {
+        name: changes
+        for name, changes in report["changes"].items()
+        if not is_doubted(doubts, Figure.GAIN, name)
+    }
+    paragraphs = [_describe_changes(name, changes) for name, changes in trusted.items()]
+    if any(_added_delay(changes["all"]) < 0 for changes in trusted.values()):
+        paragraphs += _credit_to_pooling(report)
+    return paragraphs
+
+
+def _credit_to_pooling(report: Report) -> Iterator[str]:
+    results = {result["scheduler"]: result for result in report["results"]}
+    pooled = results[BaselineName.POOLED]
+    if has_unfinished_jobs(pooled):
+        return
+    mean = pooled["delay_s"]["mean"]
+    if mean < results[report["today"]]["delay_s"]["mean"] - NOTICEABLE_SECONDS:
+        yield (
+            "Some of the gain needs no priorities: one plain queue for all GPUs would have a mean "
+            f"delay of {show_duration(mean)}."
+        )
+
+
+def _describe_changes(name: str, changes: Report) -> str:
     overall = changes["all"]
     before = show_duration(overall["mean_before_s"])
     after = show_duration(overall["mean_after_s"])
@@ -123,9 +151,6 @@ def describe_changes(name: str, changes: Report) -> str:
         f"{count_of(overall['sooner'], 'job')} would finish sooner and {overall['later']:,} later, "
         "by more than a minute.",
     ]
-    if overall["stranded"]:
-        stranded = count_of(overall["stranded"], "job")
-        sentences.append(f"{stranded} would not finish, and the mean counts only those that would.")
     if losers := _list_losers(changes):
         sentences.append(f"Worse off on average: {losers}.")
     else:
@@ -134,7 +159,14 @@ def describe_changes(name: str, changes: Report) -> str:
 
 
 def _added_delay(change: Report) -> float:
-    return float(change["mean_after_s"] - change["mean_before_s"])
+    return float((change["mean_after_s"] or 0) - (change["mean_before_s"] or 0))
+
+
+def note_on_change(change: Report, report: Report) -> str:
+    """Return what a table of changes says beside a group's means."""
+    if change["stranded"]:
+        return f"{change['stranded']:,} {'unfinished' if is_cut(report) else 'never run'}"
+    return "worse off" if is_worse_off(change) else ""
 
 
 def _list_losers(changes: Report) -> str:
@@ -157,31 +189,59 @@ def describe_savings(name: str, report: Report) -> str:
     smallest = report["smallest_fleet"][name]
     fleet = report["fleet"]
     policy = policy_name(name)
+    search = _describe_search(smallest)
+    if is_doubted(doubts_in(report), Figure.SPARE_GPUS, name):
+        return f"How many GPUs {policy} could do without is in doubt. {search}"
     if not smallest["result"]:
-        return f"{policy} does not match today's delays even with all the GPUs, so it frees none."
-    if smallest["mean_demand"] > fleet["gpus"]:
-        return f"The jobs ask for {smallest['mean_demand']:,.0f} GPUs on average, so none is spare."
+        return (
+            f"{policy} does not match today's delays even with all the GPUs, so it frees none. "
+            "No smaller fleet was tried."
+        )
     if not smallest["spare_gpus"]:
-        return f"{policy} needs all {count_of(fleet['gpus'], 'GPU')} to match today's delays."
+        return f"{policy} matches today's delays, but no GPU was found to be spare. {search}"
 
     spare = f"{smallest['spare_gpus']:,}"
     by_model = smallest["spare_by_model"]
     if len(by_model) > 1:
         listed = ", ".join(f"{count:,} {model}" for model, count in by_model.items())
         spare += f" ({listed})"
-    saving = show_money(smallest["yearly_saving"], report["currency"])
-    price = "an assumed price" if fleet["price_assumed"] else "the stated price"
     sentences = [
         f"{policy} would match today's delays with {smallest['result']['gpus']:,} of the "
-        f"{fleet['gpus']:,} GPUs.",
-        f"Doing without the other {spare} would save {saving} a year, at {price}.",
-        _describe_pooled_savings(smallest),
+        f"{fleet['gpus']:,} GPUs."
     ]
+    if smallest["yearly_saving"] is None:
+        sentences.append(f"What doing without the other {spare} would save is in doubt.")
+    else:
+        saving = show_money(smallest["yearly_saving"], report["currency"])
+        price = "an assumed price" if fleet["price_assumed"] else "the stated price"
+        sentences.append(f"Doing without the other {spare} would save {saving} a year, at {price}.")
+    sentences += [search, _describe_pooled_savings(smallest)]
     if losers := _list_losers(smallest["changes"]):
         sentences.append(f"On that fleet, these are worse off on average: {losers}.")
     else:
         sentences.append("On that fleet, no tier, size of job or team is worse off on average.")
     return " ".join(sentences)
+
+
+def _describe_search(smallest: Report) -> str:
+    """Say which smaller fleets were tried, and why the search ended."""
+    whole_fleet, *smaller = smallest["tried"]
+    if smallest["ended_by"] == SearchEnd.MEAN_DEMAND:
+        cause = (
+            "one node fewer would be below the mean demand of "
+            f"{count_of(smallest['mean_demand'], 'GPU')}"
+        )
+    elif smallest["ended_by"] == SearchEnd.LARGEST_JOBS:
+        cause = "with one node fewer, some job would not fit"
+    elif whole_fleet["matches"]:
+        largest = max(trial["gpus"] for trial in smaller if not trial["matches"])
+        cause = f"a fleet of {largest:,} does not match today"
+    else:
+        cause = "the whole fleet does not match today"
+    if not smaller:
+        return f"No smaller fleet was tried, since {cause}."
+    sizes = ", ".join(f"{trial['gpus']:,}" for trial in smaller)
+    return f"The search tried {sizes} GPUs, and stopped because {cause}."
 
 
 def _describe_pooled_savings(smallest: Report) -> str:
@@ -193,55 +253,7 @@ def _describe_pooled_savings(smallest: Report) -> str:
     return f"You do not need Giveway for that saving: one plain queue could spare {spare:,}."
 
 
-# Cautions and assumptions
-
-
-def cautions(report: Report) -> list[str]:
-    """Return the reasons to think that the gains are overstated, or not due to the policy.
-
-    The web page highlights those that say "too high".
-    """
-    history = report["history"]
-    paragraphs = []
-    if about_pooling := _caution_about_pooling(report):
-        paragraphs.append(about_pooling)
-    too_large = history["gpu_hours_too_large"]
-    if too_large > history["gpu_hours"] * _MANY_TOO_LARGE:
-        paragraphs.append(
-            f"Jobs of {too_large:,.0f} GPU-hours are too large for these nodes, and are left out. "
-            "So the gains and savings here are too high."
-        )
-    skipped = {group["reason"]: group["count"] for group in history["left_out"]}
-    never_started = skipped.get(NEVER_STARTED, 0)
-    if never_started > history["jobs"] * _MANY_NEVER_STARTED:
-        paragraphs.append(
-            f"Real demand was higher than in the replay: {count_of(never_started, 'more job')} "
-            "never started."
-        )
-    return paragraphs
-
-
-def _caution_about_pooling(report: Report) -> str | None:
-    mean_delays = {
-        result["scheduler"]: result["delay_s"]["mean"]
-        for result in report["results"]
-        if result["delay_s"]
-    }
-    today = mean_delays.get(report["today"])
-    pooled = mean_delays.get(BaselineName.POOLED)
-    if today is None or pooled is None or pooled >= today - NOTICEABLE_SECONDS:
-        return None
-    caution = (
-        "Some of the gain needs no priorities: one plain queue for all GPUs would have a mean "
-        f"delay of {show_duration(pooled)}."
-    )
-    if report["today"] == ACTUAL and pooled < today * _UNEXPLAINED_BELOW:
-        caution += (
-            " So these jobs and nodes hardly explain the real waits. Unless quotas or partitions "
-            "caused them, the replay differs from the real cluster, and the gains and savings "
-            "here are too high."
-        )
-    return caution
+# Assumptions
 
 
 def assumptions(report: Report, preemption: Preemption) -> list[str]:
@@ -263,7 +275,12 @@ def assumptions(report: Report, preemption: Preemption) -> list[str]:
     elif report["today"]:
         paragraphs.append(f"{describe_today(report)} Choose another with --today.")
     if report["smallest_fleet"]:
-        paragraphs.append(_assumption_about_sizing(report))
+        paragraphs.append(
+            "A fleet matches today if every job still runs, and neither the mean delay nor its "
+            "99th percentile is longer. No fleet below the mean demand is tried. Guarantees shrink "
+            "with the fleet. The saving assumes that the whole year is like this period, and "
+            "leaves no reserve."
+        )
     return paragraphs
 
 
@@ -274,27 +291,25 @@ def _assumption_about_price(report: Report) -> str:
     return f"A GPU-hour costs {price} on average, as stated."
 
 
-def _assumption_about_sizing(report: Report) -> str:
-    paragraph = (
-        "A fleet matches today if every job still runs, and neither the mean delay nor its 99th "
-        "percentile is longer. No fleet below the mean demand is tried. Guarantees shrink with the "
-        "fleet. The saving assumes that the whole year is like this period, and leaves no reserve."
-    )
-    since, until = report["history"]["period_s"]
-    if until - since < _SHORT_PERIOD:
-        paragraph += f" A period of {show_duration(until - since)} is too short to judge a year by."
-    return paragraph
-
-
 # The table of schedulers
 
 
-def table_rows(results: list[Report], currency: str, *, is_cut: bool = False) -> Iterator[TableRow]:
-    """Yield the table's rows. `is_cut` says that the replays were stopped by --until."""
+def column_title(result: Report) -> str:
+    """Return a scheduler's name, with an asterisk if UNFINISHED_FOOTNOTE applies."""
+    return f"{result['scheduler']}{'*' if has_unfinished_jobs(result) else ''}"
+
+
+def has_unfinished_jobs(result: Report) -> bool:
+    return bool(result["finished"] < result["jobs"])
+
+
+def table_rows(report: Report) -> Iterator[TableRow]:
+    results = report["results"]
+    currency = report["currency"]
     yield _figure_row("Jobs finished", results, "finished", "{:,}")
     yield from _delay_rows(results)
     yield _figure_row("GPUs allocated", results, "allocated_pct", "{:.1f}%")
-    if is_cut:
+    if is_cut(report):
         yield _figure_row("Allocated at the end", results, "allocated_at_end_pct", "{:.2f}%")
     yield _figure_row("Idle while jobs waited", results, "idle_while_waiting_pct", "{:.1f}%")
     yield _figure_row("Free on nodes in use", results, "fragmented_pct", "{:.1f}%")

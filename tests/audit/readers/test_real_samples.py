@@ -14,15 +14,15 @@ has_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="needs ../shared/s
 
 @has_samples
 @pytest.mark.parametrize(
-    ("pattern", "gpus", "idle"),
-    [("plain-*", 8, 1), ("prometheus-*", 16, 1), ("mig-*", 0.142, 0)],
+    ("pattern", "gpus", "held", "idle"),
+    [("plain-*", 8, 1, 1), ("prometheus-*", 16, 1, 1), ("mig-*", 0.142, 0.142, 0)],
 )
-def test_real_dcgm_samples(dump, pattern, gpus, idle):
+def test_real_dcgm_samples(dump, pattern, gpus, held, idle):
     report = audit(*SAMPLES.glob(f"dcgm/{pattern}"))
 
     assert (report["fleet"]["gpus"], report["held"]["gpus"], report["wasted"]["gpus"]) == (
         gpus,
-        idle,
+        held,
         idle,
     )
 
@@ -47,7 +47,9 @@ def facts_in(name):
 )
 def test_real_node_samples(dump, labels, has, gpus):
     amounts = has if isinstance(has, dict) else facts_in(has)
-    dump.node("n", 0, facts_in(labels), has={k: v for k, v in amounts.items() if k[0].islower()})
+    # These labels and amounts may be from different nodes.
+    stated = facts_in(labels) | {"nvidia.com/gpu.count": str(round(gpus))}
+    dump.node("n", 0, stated, has={k: v for k, v in amounts.items() if k[0].islower()})
 
     assert dump.audit()["fleet"]["gpus"] == pytest.approx(gpus, rel=0.006)
 

@@ -157,3 +157,4 @@ def test_an_audit_takes_the_running_servers_prices(machine):
     found = json.loads(machine.giveway("audit", "--json").stdout)
 
     assert (found["fleet"]["monthly_cost"], found["currency"]) == (2 * 10 * 730, "EUR")
+    assert "is wasted cannot be told" in machine.giveway("audit").stdout, "the GPUs are virtual"

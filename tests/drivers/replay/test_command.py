@@ -1,6 +1,7 @@
 """These tests run `giveway simulate` on the example, and on the Venus trace if it is there."""
 
 import contextlib
+import csv
 import json
 import os
 import shutil
@@ -58,6 +59,20 @@ def test_example_trace_is_what_its_generator_writes(tmp_path):
     subprocess.run([sys.executable, shutil.copy(EXAMPLES / "generate.py", tmp_path)], check=True)
 
     assert (tmp_path / "jobs.csv").read_text() == (EXAMPLES / "jobs.csv").read_text()
+
+
+def test_the_run_log_keeps_names_as_text(file, tmp_path):
+    jobs = file('job,submit,duration,gpus\n=1+1,0,60,1\n"a;=2+2",60,60,1')
+    runs = tmp_path / "runs.csv"
+
+    giveway("simulate", jobs, "--nodes", file("node,gpus\n@n,1", "nodes"), "--runs", runs)
+
+    lines = runs.read_text().splitlines()
+    assert [row[:3] for row in csv.reader(lines[1:])] == [
+        ["'=1+1", "1", "'@n"],
+        ["a;=2+2", "1", "'@n"],
+    ]
+    assert lines[2].startswith('"a;=2+2"')
 
 
 def test_bad_input_loses_nothing(tmp_path):

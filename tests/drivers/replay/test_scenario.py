@@ -113,6 +113,15 @@ def test_a_job_that_really_ran_is_fitted_to_todays_nodes(scenario):
     assert (traced.job.request.tasks, traced.job.request.models) == ((Task(1, cpu=64_000),), ())
 
 
+@pytest.mark.parametrize("misfit", ["9,1,", "1,65,", "1,1,K80"], ids=["GPUs", "CPUs", "model"])
+def test_a_job_that_fits_no_node_is_left_out(scenario, misfit):
+    jobs = f"job,{HEADER},cpus,gpu_model old,0,1,{misfit} new,5,1,1,1,"
+
+    loaded = scenario(jobs, "node,gpus,model,cpus n,8,H100,64")
+
+    assert [traced.job.id for traced in loaded.jobs] == ["new"]
+
+
 def test_tiers_come_from_the_flag_then_the_history_then_the_policy(scenario):
     jobs = f"{HEADER},tier,qos,partition " + " ".join(
         f"0,1,1,{cells}" for cells in ("critical,a,", "critical,b,", ",b,p", ",c,p", ",c,q")

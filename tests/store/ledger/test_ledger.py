@@ -159,6 +159,8 @@ def test_the_table_states_what_is_assumed_and_csv_runs_no_formula(tmp_path):
     assert [(row["team"], row["held_hours"]) for row in rows] == [("a", "41.0"), ("'=1+1", "6.0")]
     for said in ("unknown", "$2.50 a GPU-hour is assumed", "a day at most", "measured in 17%"):
         assert said in table
+    assert "at least 2.00" in table, "4 GPUs were a quarter busy in the 2 hours that were measured"
+    assert json.loads(giveway(*words, "--json").stdout)["doubts"][0]["figures"] == ["use"]
 
 
 def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):

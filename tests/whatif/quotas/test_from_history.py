@@ -13,3 +13,9 @@ def test_guarantees_from_a_history_cover_usual_use_and_fit_the_fleet(file):
 
     assert guarantees("2x8") == {"steady": 6, "half": 4, "'odd: name'": 0}
     assert guarantees("1x8") == {"steady": 5, "half": 3, "'odd: name'": 0}
+
+
+def test_a_team_that_is_spelt_two_ways_gets_one_guarantee_as_in_a_replay(file):
+    history = file("team,submit,duration,gpus\nVision,0,1000,4\nvision,0,1000,2")
+
+    assert converted(history)[0]["teams"] == {"Vision": {"guarantee": 6}}

@@ -16,15 +16,17 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES, JobWithTemplate
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import RESOURCE_CLAIMS
-from giveway._kube.objects.kinds import PODS
+from giveway._kube.objects.kinds import NODES, PODS
 from giveway._kube.objects.kueue import CLUSTER_QUEUES, GROUP, QUEUE_NAME_LABEL
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.objects.quotas import RESOURCE_QUOTAS
+from giveway._kube.translate.cards import card_count, cards_in, doubts_about_cards, share_under_hami
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import NVIDIA_GPU, as_bound, is_gpu
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.workloads.gang_keys import GANG
 from giveway._model.constraints import Constraints
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.resources import WHOLE, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
@@ -32,6 +34,7 @@ from giveway._sources.telemetry.attribution import Attribution, devices_of_pod, 
 from giveway._sources.telemetry.series import Telemetry
 
 _MAX_PODS_PER_JOB = 10_000
+_QUOTA_KINDS = (RESOURCE_QUOTAS, CLUSTER_QUEUES, JOBS_WITH_TEMPLATES)
 _BLOCKED_BY_KUEUE = "its queue in Kueue"
 
 
@@ -59,7 +62,7 @@ class _ClusterReader:
         self._lister = Lister(objects.cache)
         self._pods = [pod for pod in objects.all(PODS) if not pod.has_ended]
         self._dra_device_counts = dra.device_counts_by_pod(objects)
-        self._notes = list(objects.denial_notes)
+        self._notes: list[str] = []
         self._nodes = read_nodes(objects, self._pods, self._notes)
 
     def read(self, title: str, telemetry: Telemetry | None) -> Fleet:
@@ -76,7 +79,9 @@ class _ClusterReader:
                 pending.append(pending_job)
         pending += self._jobs_without_pods()
 
-        self._exclude_nodes_with_unlisted_claims()
+        # Count on no GPU of a node where pods hold an unknown number of them.
+        for name in self._nodes_with_unlisted_claims() & self._nodes.keys():
+            self._nodes[name].is_down = True
         self._notes += self._notes_on_missing_objects()
         if telemetry:
             self._notes += telemetry.all_warnings()
@@ -91,12 +96,13 @@ class _ClusterReader:
             nodes=[node for node in self._nodes.values() if node.device_sizes],
             quotas=quotas_of(self._objects, self._policy, running),
             notes=self._notes,
+            doubts=list(self._doubts()),
         )
 
     def _gpus_by_model(self) -> dict[str, int]:
         gpus = Counter[str]()
         for node in self._nodes.values():
-            gpus[node.model] += sum(device.slice.size for device in node.node.devices)
+            gpus[node.model] += round(cards_in(node.node.devices) * WHOLE)
         return {model: amount for model, amount in gpus.items() if amount > 0}
 
     def _allocate_and_group_pods(self) -> list[list[_JobPod]]:
@@ -145,7 +151,11 @@ class _ClusterReader:
             if not node or not node.device_sizes or not task.devices:
                 continue
             bound = as_bound(task, node.node)
-            allocations.append(_allocation_of(task, bound, node))
+            allocation = _allocation_of(task, bound, node)
+            kube_node = self._objects.cache.get(NODES, "", node.name)
+            if kube_node and (share := share_under_hami(pod, kube_node)):
+                allocation = allocation._replace(gpus=share)
+            allocations.append(allocation)
             started_at = pod.bound_at or _created_at(pod.metadata, default=0)
             start_times.append(started_at)
             since = 0 if is_snapshot(attribution.spans) else started_at
@@ -235,28 +245,49 @@ class _ClusterReader:
                 is_gang=is_in_kueue or declares_gang,  # Kueue admits a Job whole.
             )
 
-    def _exclude_nodes_with_unlisted_claims(self) -> None:
-        """Count on no GPU of a node where pods hold an unknown number of them."""
-        node_names = {pod.spec.node_name for pod in self._pods if pod.spec.resource_claims}
-        if not node_names or self._objects.has_listed(RESOURCE_CLAIMS):
-            return
-        self._notes.append(
-            "some pods have DRA claims, which are not counted. Save resourceclaims too."
-        )
-        for name in node_names & self._nodes.keys():
-            self._nodes[name].is_down = True
+    def _nodes_with_unlisted_claims(self) -> set[str]:
+        if self._objects.has_listed(RESOURCE_CLAIMS):
+            return set()
+        return {pod.spec.node_name for pod in self._pods if pod.spec.resource_claims}
 
     def _notes_on_missing_objects(self) -> Iterator[str]:
         objects = self._objects
-        nodes_in_use = {pod.spec.node_name for pod in self._pods if gpus_in(requests_of(pod))}
-        unlisted = [name for name in nodes_in_use if name and name not in self._nodes]
-        if unlisted:
-            yield f"the GPU pods on {count_of(len(unlisted), 'unlisted node')} are left out."
+        if objects.denied:
+            yield f"you may not list {', '.join(objects.denied)}."
         has_quotas = objects.has_listed(RESOURCE_QUOTAS) or objects.has_listed(CLUSTER_QUEUES)
-        if not objects.has_listed(PODS):
-            yield "no pod is listed, so every GPU is counted as free."
-        elif not has_quotas and not objects.denial_notes:
+        if objects.has_listed(PODS) and not has_quotas and not objects.denied:
             yield "no quota is listed. To find idle quota, save resourcequotas and jobs too."
+
+    def _doubts(self) -> Iterator[Doubt]:
+        objects = self._objects
+        yield from doubts_about_cards(node.node for node in self._nodes.values())
+        if not objects.has_listed(PODS):
+            yield _unlisted(
+                "No pod is listed, so every GPU looks free. Save the pods too, with -A."
+            )
+        if self._nodes_with_unlisted_claims():
+            yield _unlisted("Some pods have DRA claims, which are not listed. Add resourceclaims.")
+        nodes_in_use = {pod.spec.node_name for pod in self._pods if gpus_in(requests_of(pod))}
+        if unlisted := [name for name in nodes_in_use if name and name not in self._nodes]:
+            nodes = count_of(len(unlisted), "unlisted node")
+            yield _unlisted(f"The GPU pods on {nodes} are left out. Save all of the nodes.")
+        unoffered = [
+            node.metadata.name
+            for node in objects.all(NODES)
+            if card_count(node) and not self._nodes[node.metadata.name].device_sizes
+        ]
+        if unoffered:
+            yield _unlisted(
+                f"The cards of {count_of(len(unoffered), 'node')}, such as {unoffered[0]}, are "
+                f"left out, since they are not offered as {NVIDIA_GPU}. Check the device plugin."
+            )
+        if denied := [str(kind) for kind in _QUOTA_KINDS if str(kind) in objects.denied]:
+            text = f"Idle quota may be missed. Ask for the right to list {', '.join(denied)}."
+            yield Doubt(DoubtKind.UNLISTED, [Figure.WASTE], text)
+
+
+def _unlisted(text: str) -> Doubt:
+    return Doubt(DoubtKind.UNLISTED, [Figure.HELD, Figure.WASTE], text)
 
 
 def _allocation_of(task: Task, bound: Task, node: FleetNode) -> Allocation:

@@ -7,7 +7,7 @@ import msgspec
 
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache, list_pages
-from giveway._kube.objects.batch import JOBS, JOBS_WITH_TEMPLATES
+from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES
 from giveway._kube.objects.container_states import PODS_WITH_CONTAINER_STATES
 from giveway._kube.objects.dra import RESOURCE_CLAIMS, RESOURCE_SLICES
 from giveway._kube.objects.kinds import NAMESPACES, NODES, PODS, Kind
@@ -44,8 +44,8 @@ class ClusterObjects:
         self.cache = InformerCache(None, _KINDS)
         self.listed: set[str] = set()
         """The resources that were listed, as in `jobs.batch`."""
-        self.denial_notes: list[str] = []
-        """Warnings about resources that the user may not list."""
+        self.denied: list[str] = []
+        """The resources that the user may not list."""
 
     def all(self, kind: Kind[T]) -> Iterable[T]:
         return self.cache.all(kind)
@@ -75,9 +75,7 @@ class ClusterObjects:
                     raise api.explain(error) from None
                 if error.status == 404:
                     continue
-                if kind in (RESOURCE_QUOTAS, JOBS):
-                    note = f"you may not list {kind}, so idle quota may be missed."
-                    self.denial_notes.append(note)
+                self.denied.append(str(kind))
             return
 
     async def _list_at(self, api: Api, path: str, resource: str) -> None:

@@ -4,12 +4,15 @@ from typing import Any
 
 from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._sources.files.documents import dig, is_json, items_of, read_documents
+from giveway._sources.files.kubectl import heartbeats_in, times_in
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.telemetry import snapshots
 from giveway._sources.telemetry.snapshots import Sample
 
 SAVE_COMMAND = "kubectl get nodes,pods -A -o json"
 _HOW_TO_SAVE = f"Save it with: {SAVE_COMMAND}"
+_HEARTBEAT_INTERVAL = 300
+"""By default, a kubelet writes its node's status at least once in so many seconds."""
 
 
 class SavedFiles:
@@ -22,12 +25,21 @@ class SavedFiles:
         """Whether any file has a Kubernetes object or list, even an empty list."""
         self.has_telemetry = False
         """Whether any file is a scrape or an answer from Prometheus, even an empty one."""
-        self.written_at = 0.0
-        """When the newest of the files was written."""
+        self._written_at = 0.0
+        self._latest_heartbeat = 0.0
+        self._latest_time = 0.0
+
+    @property
+    def saved_at(self) -> float:
+        """When the cluster was saved. A copy of a file is newer than that, so its nodes decide."""
+        next_heartbeat = self._latest_heartbeat + _HEARTBEAT_INTERVAL
+        if self._latest_heartbeat and self._latest_time <= next_heartbeat:
+            return min(self._written_at, next_heartbeat)
+        return self._written_at
 
     def read(self, name: str) -> None:
         with TextFile(name) as file:
-            self.written_at = max(self.written_at, file.written_at)
+            self._written_at = max(self._written_at, file.written_at)
             self._parse(file)
 
     def read_bytes(self, content: bytes, source: str) -> None:
@@ -51,6 +63,8 @@ class SavedFiles:
     def _add(self, item: Any, file: TextFile) -> None:
         if dig(item, "kind"):
             self.objects.add(item, file.name)
+            self._latest_heartbeat = max([self._latest_heartbeat, *heartbeats_in(item)])
+            self._latest_time = max([self._latest_time, *times_in(item)])
             self.has_cluster = True
         elif dig(item, "status") and "data" in item:
             self.samples += snapshots.samples_of_answer(item["data"], file.name)

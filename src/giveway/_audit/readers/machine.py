@@ -11,6 +11,7 @@ import psutil
 
 from giveway._audit.fleet import Allocation, Fleet, RunningJob, ServerPrices
 from giveway._drivers.local.host.machine import Machine, Slot
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._service.reports import Report
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._sources.telemetry.attribution import Attribution, SpanUsage
@@ -19,6 +20,12 @@ from giveway._sources.telemetry.series import MeasuredDevice, Telemetry
 _SAMPLE_COUNT = 8
 _SAMPLE_INTERVAL = 0.25
 _NOTEBOOK_WORDS = ("ipykernel", "jupyter")
+_VIRTUAL = Doubt(
+    DoubtKind.VIRTUAL_GPUS,
+    [Figure.USE, Figure.WASTE],
+    "These GPUs are virtual, so their use cannot be measured. To see what an audit finds, run "
+    "'giveway examples', and then: giveway audit giveway-examples/audit/*",
+)
 
 
 async def sample_gpus() -> list[NvmlReading]:
@@ -75,13 +82,15 @@ class ThisMachine:
         if self._status:
             server = self._status["server"]
             prices = ServerPrices(server["prices"], server["currency"])
+        spans = [] if self._machine.virtual else [(self._now, self._now)]
         return Fleet(
             title=title,
             at=self._now,
             gpus=dict(gpus),
             running=self._running_jobs(telemetry),
-            spans=telemetry.spans if telemetry else [(self._now, self._now)],
+            spans=telemetry.spans if telemetry else spans,
             notes=telemetry.all_warnings() if telemetry else [],
+            doubts=[_VIRTUAL] if self._machine.virtual else [],
             prices=prices,
         )
 

@@ -8,9 +8,10 @@ from giveway._audit.fleet import FleetNode
 from giveway._audit.readers import dra
 from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._engine import Resources
-from giveway._kube.objects.core import Pod
+from giveway._kube.objects.core import KubeNode, NodeStatus, Pod
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.translate.devices import MAX_DEVICES, NVIDIA_GPU, WHOLE_GPU_RESOURCES, model_of
+from giveway._kube.translate.cards import is_under_hami, with_cards_counted
+from giveway._kube.translate.devices import NVIDIA_GPU, WHOLE_GPU_RESOURCES, devices_of
 from giveway._kube.translate.resources import CORDON, gpus_in, node_of, requests_of
 from giveway._model.resources import UNPARTITIONED, Device, Node
 from giveway._protocol.units import count_of
@@ -30,38 +31,54 @@ def read_nodes(objects: ClusterObjects, pods: list[Pod], notes: list[str]) -> di
     held = Counter[str]()
     for pod in pods:
         held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
+    dra_devices = dra.devices_by_node(objects)
 
     nodes = {}
     overcommitted = []
-    for node in _listed_nodes(objects):
+    for kube_node in objects.all(NODES):
+        name = kube_node.metadata.name
         # A pod keeps its GPUs when the device plugin stops offering them.
-        missing = min(held[node.name], MAX_DEVICES) - len(node.devices)
-        if missing > 0:
-            node = _with_more_devices(node, missing)
-            overcommitted.append(node.name)
-        nodes[node.name] = FleetNode(node, Resources.of(node), _device_sizes(node), _is_down(node))
+        if held[name] > len(devices_of(kube_node)) and name not in dra_devices:
+            kube_node = _with_capacity(kube_node, held[name])
+            overcommitted.append(name)
+        nodes[name] = node_of(with_cards_counted(kube_node), {})
+    for name, devices in dra_devices.items():
+        nodes[name] = _with_dra_devices(nodes.get(name) or Node(name, ()), devices)
     if overcommitted:
         notes.append(
             f"pods hold more GPUs than are allocatable on {count_of(len(overcommitted), 'node')}, "
             f"such as {overcommitted[0]}. Those GPUs are counted too. Check the device plugin."
         )
-    return nodes
+
+    # HAMi hands out memory, so a replica that is free there may have no room.
+    under_hami = {node.metadata.name for node in objects.all(NODES) if is_under_hami(node)}
+    if under_hami:
+        notes.append(
+            f"HAMi shares the cards of {count_of(len(under_hami), 'node')}. A pod there counts as "
+            "its part of a card's memory, and waiting pods are not tried on what is left."
+        )
+    return {
+        name: FleetNode(
+            node, Resources.of(node), _device_sizes(node), _is_down(node) or name in under_hami
+        )
+        for name, node in nodes.items()
+    }
 
 
-def _listed_nodes(objects: ClusterObjects) -> list[Node]:
-    """Return each node that has a Node object or a ResourceSlice."""
-    nodes = {node.metadata.name: node_of(node, {}) for node in objects.all(NODES)}
-    for name, devices in dra.devices_by_node(objects).items():
-        node = nodes.get(name) or Node(name, ())
-        if not node.devices:
-            extended = dict(node.extended) | {NVIDIA_GPU: len(devices)}
-            nodes[name] = replace(node, devices=tuple(devices), extended=tuple(extended.items()))
-    return list(nodes.values())
+def _with_capacity(node: KubeNode, gpus: int) -> KubeNode:
+    """Return a node that has this many of NVIDIA's GPUs, though it offers no more than it did."""
+    status = NodeStatus(
+        capacity={**node.status.capacity, NVIDIA_GPU: gpus},
+        allocatable={NVIDIA_GPU: 0, **node.status.allocatable},
+    )
+    return replace(node, status=status)
 
 
-def _with_more_devices(node: Node, count: int) -> Node:
-    device = node.devices[0] if node.devices else Device(model_of(dict(node.labels)))
-    return replace(node, devices=node.devices + (device,) * count)
+def _with_dra_devices(node: Node, devices: list[Device]) -> Node:
+    if node.devices:
+        return node
+    extended = dict(node.extended) | {NVIDIA_GPU: len(devices)}
+    return replace(node, devices=tuple(devices), extended=tuple(extended.items()))
 
 
 def _device_sizes(node: Node) -> dict[str, int]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from giveway._audit import wording
 from giveway._cli.printing.output import print_table, print_wrapped
-from giveway._protocol.units import show_money
+from giveway._model.doubts import doubts_in
 
 Report = dict[str, Any]
 
@@ -13,6 +13,8 @@ _FINDINGS_SHOWN_PER_KIND = 5
 
 def print_audit(report: Report) -> None:
     print_wrapped(f"Audit of {report['title']}. {wording.headline(report)}")
+    for doubt in doubts_in(report):
+        print_wrapped(f"In doubt: {doubt.text}")
     kinds = [kind for kind in report["kinds"] if kind["findings"]]
     if kinds:
         print()
@@ -22,14 +24,21 @@ def print_audit(report: Report) -> None:
         findings = [finding for finding in report["findings"] if finding["kind"] == kind["kind"]]
         _print_findings(findings, report["currency"])
     print()
+    footnote = wording.price_footnote(report)
+    if kinds and footnote:
+        print_wrapped(footnote)
     for caveat in wording.caveats(report):
-        is_footnote = kinds and caveat.startswith("The price")
-        print_wrapped(f"* {caveat}" if is_footnote else caveat)
+        print_wrapped(caveat)
 
 
 def _print_totals(kinds: list[Report], currency: str) -> None:
     rows = (
-        (kind["title"], kind["findings"], f"{round(kind['gpus'], 2):g}", _cost(kind, currency))
+        (
+            kind["title"],
+            kind["findings"],
+            f"{round(kind['gpus'], 2):g}",
+            wording.cost(kind, currency),
+        )
         for kind in kinds
     )
     print_table(["FINDING", "COUNT>", "GPUS>", "A MONTH>"], rows)
@@ -38,15 +47,11 @@ def _print_totals(kinds: list[Report], currency: str) -> None:
 def _print_findings(findings: list[Report], currency: str) -> None:
     for finding in findings[:_FINDINGS_SHOWN_PER_KIND]:
         subject = f"{finding['subject']}, team {finding['team']}"
-        waste = f"{wording.gpus(finding['gpus'])}, {_cost(finding, currency)} a month"
+        waste = wording.gpus(finding["gpus"])
+        if finding["monthly_cost"] is not None:
+            waste += f", {wording.cost(finding, currency)} a month"
         print_wrapped(f"{subject}: {waste} ({finding['basis']})", indent="  ")
         print_wrapped(f"{finding['evidence']} {finding['mend']}", indent="    ")
     unlisted = len(findings) - _FINDINGS_SHOWN_PER_KIND
     if unlisted > 0:
         print(f"  ... and {unlisted} more, which --json and --html list.")
-
-
-def _cost(finding_or_kind: Report, currency: str) -> str:
-    """Return a monthly cost. An asterisk marks one that rests on an assumed price."""
-    cost = show_money(finding_or_kind["monthly_cost"], currency)
-    return f"{cost}*" if finding_or_kind["price_assumed"] else cost

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from giveway._protocol.errors import UserError
+from giveway._protocol.quoting import spreadsheet_cell
 
 _MAX_LINE_WIDTH = 200
 _MIN_WRAPPED_COLUMN_WIDTH = 24
@@ -65,14 +66,7 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Text is quoted, so that a semicolon in a name starts no new cell where that is the separator.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(headers)
-    writer.writerows([_escape_formula(cell) for cell in row] for row in rows)
-
-
-def _escape_formula(cell: object) -> object:
-    """Keep a spreadsheet from running a name that starts like a formula."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{cell}"
-    return cell
+    writer.writerows(map(spreadsheet_cell, row) for row in rows)
 
 
 def print_table(

@@ -16,7 +16,9 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History, HistoryRecord, RecordedRequest
 
+# Reasons to skip a job, which reports print after "because".
 _TOO_LARGE = "it is larger than these nodes can hold"
+_NO_SUCH_MODEL = "no node has its GPU model"
 
 # The ways in which a request may be adjusted. The report fills in the number of jobs.
 _ANY_MODEL = "No node has the GPU model that {} had. Any model is used instead, at the same speed."
@@ -39,30 +41,34 @@ class _Fit(NamedTuple):
     adjustments: tuple[str, ...] = ()
     problem: str = ""
     """If no nodes can hold it, the rest of a sentence that begins with the job's name."""
+    reason_to_skip: str = _TOO_LARGE
 
 
 def fit_to_fleet(history: History, fleet: FleetSpec) -> list[tuple[HistoryRecord, Request]]:
     """Return each job with its request, and note any adjustments in the history's assumptions.
 
-    A job that fits no nodes is an error, unless it really ran. Then the fleet must have changed
-    since, and the job is skipped.
+    A job that fits no nodes is skipped, with a note, since fleets change.
     """
     fitter = _Fitter(fleet)
     requests = []
     jobs_adjusted: Counter[str] = Counter()
+    first_problem = ""
     for record in history.records:
-        really_ran = record.start is not None
-        fit = fitter.fit(record.request, really_ran=really_ran)
+        fit = fitter.fit(record.request, really_ran=record.start is not None)
         if fit.request:
             requests.append((record, fit.request))
             for adjustment in fit.adjustments:
                 jobs_adjusted[adjustment] += 1
-        elif really_ran:
-            history.skipped.add(_TOO_LARGE, record.line or record.id)
-        else:
-            raise UserError(f"{history.source}, line {record.line}: job {record.id} {fit.problem}")
+            continue
+        history.skipped.add(fit.reason_to_skip, record.line or record.id)
+        if not first_problem:
+            place = f"{history.source}, line {record.line}" if record.line else history.source
+            first_problem = f"{place}: job {record.id} {fit.problem}"
     if not requests:
-        raise UserError(f"{history.source}: no job fits these nodes. Give others with --nodes.")
+        raise UserError(f"{first_problem} No job fits these nodes. Give others with --nodes.")
+    if first_problem:
+        left_out = count_of(len(history.records) - len(requests), "job")
+        history.notes.append(f"left out {left_out} that no nodes can hold. {first_problem}")
     for adjustment, count in jobs_adjusted.items():
         history.assumptions.append(adjustment.format(count_of(count, "job")))
     return requests
@@ -94,7 +100,7 @@ class _Fitter:
     def _fit(self, recorded: RecordedRequest, *, really_ran: bool) -> _Fit:
         if recorded.gpus > self._total_gpus:
             problem = f"needs {recorded.gpus:g} GPUs, and the nodes have {self._total_gpus} in all."
-            return _Fit(None, problem=f"{problem} Remove the row, or add nodes.")
+            return _Fit(None, problem=problem)
         adjustments = []
 
         # 1. Find the fleet's names for its GPU models. With none, it may use any model.
@@ -105,8 +111,9 @@ class _Fitter:
                 named_models = [model for model in self._sizes_by_model if model]
                 if named_models and not really_ran:
                     wanted = recorded.models[0]
-                    problem = f"needs model '{wanted}', which no node has."
-                    return _Fit(None, problem=f"{problem} {suggest(wanted, named_models)}")
+                    suggestion = suggest(wanted, named_models)
+                    problem = f"needs model '{wanted}', which no node has. {suggestion}"
+                    return _Fit(None, problem=problem, reason_to_skip=_NO_SUCH_MODEL)
                 adjustments.append(_ANY_MODEL)
 
         # 2. Split it into tasks, each of which fits on one node.
@@ -131,8 +138,7 @@ class _Fitter:
         )
         job = Job(id="", team="", user="", tier="", request=request, submitted_at=0)
         if reason := self._engine.why_never(job):
-            advice = "Remove the row, or add nodes that can hold it."
-            return _Fit(None, problem=f"{reason.describe(0)}. {advice}")
+            return _Fit(None, problem=f"{reason.describe(0)}.")
         return _Fit(request, tuple(adjustments))
 
 

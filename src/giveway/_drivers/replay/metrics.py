@@ -4,6 +4,7 @@ The fields of its structs are keys in the output of `giveway simulate --json`.
 """
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -48,12 +49,12 @@ class DelayStats(Struct):
 
 
 class Cost(Struct):
-    """This is what GPU time cost over the period, at the fleet's mean price."""
+    """This is what GPU time cost over the period, at the fleet's mean price, if that is known."""
 
-    fleet: float
-    held: float
-    idle_while_waiting: float
-    redone: float | None
+    fleet: float | None = None
+    held: float | None = None
+    idle_while_waiting: float | None = None
+    redone: float | None = None
 
 
 class SchedulerMetrics(Struct):
@@ -71,9 +72,9 @@ class SchedulerMetrics(Struct):
     preemptions: int | None
     most_preemptions_of_one_job: int | None
     redone_work_pct: float | None
-    allocated_pct: float
-    allocated_at_end_pct: float
-    idle_while_waiting_pct: float
+    allocated_pct: float | None
+    allocated_at_end_pct: float | None
+    idle_while_waiting_pct: float | None
     fragmented_pct: float | None
     cost: Cost
     gpus_held: list[float]
@@ -115,11 +116,23 @@ class Evaluator:
     gpu_seconds: float
     """The work of all the jobs."""
 
-    def __init__(self, scenario: Scenario, prices: Prices, period: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        prices: Prices,
+        period: tuple[float, float],
+        stops_at: float = math.inf,
+    ) -> None:
         self.prices = prices
         self.period = period
         self.gpu_seconds = sum(
             job.request.gpus / WHOLE * record.duration for job, record, _ in scenario.jobs
+        )
+        # A replay that --until stops has not seen the later jobs.
+        self._gpu_seconds_arrived = sum(
+            job.request.gpus / WHOLE * record.duration
+            for job, record, _ in scenario.jobs
+            if record.submit <= stops_at
         )
         self.groups = _group_jobs(scenario)
 
@@ -142,7 +155,7 @@ class Evaluator:
         redone_pct = None
         redone_cost = None
         if outcome.redone is not None:
-            redone_pct = round(100 * outcome.redone / (self.gpu_seconds or 1), 3)
+            redone_pct = round(100 * outcome.redone / (self._gpu_seconds_arrived or 1), 3)
             redone_cost = cost_of(outcome.redone)
         preemptions = outcome.preemptions
         edges = np.linspace(since, until, _POINTS_PER_SERIES + 1)

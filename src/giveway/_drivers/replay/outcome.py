@@ -68,11 +68,15 @@ def actual_outcome(scenario: Scenario, history: History, until: float) -> Schedu
         for record, gpus in with_gpus
         for span in _waits(record.submit, actual_runs(record), gpus)
     )
+    # A record does not say when its job was preempted, so that may have been after `until`.
+    is_settled = not any(
+        record.preemptions and math.isnan(_actual_delay(record, until)) for record in records
+    )
     preemptions = None
-    if history.knows_preemptions:
+    if history.knows_preemptions and is_settled:
         preemptions = [record.preemptions for record in records]
     redone = None
-    if history.knows_redone:
+    if history.knows_redone and is_settled:
         redone = sum(gpus * record.redone for record, gpus in with_gpus)
     return ScheduleOutcome(
         delays=np.array([_actual_delay(record, until) for record in records]),
@@ -93,17 +97,18 @@ def actual_runs(record: HistoryRecord) -> list[_Run]:
     return [(start + begin, start + end) for begin, end in offsets]
 
 
-def measured_period(history: History, until: float = math.inf) -> tuple[float, float]:
-    """Return the period over which the use of GPUs is averaged.
+def measured_period(
+    records: Sequence[HistoryRecord], until: float = math.inf, *, is_excerpt: bool
+) -> tuple[float, float]:
+    """Return the period over which these jobs' use of GPUs is averaged.
 
     It ends at the last arrival, since any cluster empties after that. In case the jobs all arrive
     at once, it lasts at least until half of them could have ended.
     """
-    records = history.records
     half_could_end = float(np.median([record.submit + record.duration for record in records]))
     start = records[0].submit
     end = min(until, max(records[-1].submit, half_could_end))
-    if history.is_excerpt:
+    if is_excerpt:
         # Before its first job ends, an export has only the few long jobs that reach into it.
         first_end = min(actual_runs(record)[-1][1] for record in records)
         median_arrival = records[(len(records) - 1) // 2].submit

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from giveway._drivers.replay.simulation import SimJob
+from giveway._protocol.quoting import spreadsheet_cell
 
 _HEADER = ("job", "attempt", "node", "cards", "start", "end", "outcome")
+_OTHER_SEPARATORS = frozenset(";\t\r")
+"""A spreadsheet may begin a new cell at one of these, though CSV itself needs no quotes."""
 
 
 def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
     writer = csv.writer(file, lineterminator="\n")
+    quoting_writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(_HEADER)
     for sim in jobs:
         for attempt, run in enumerate(sim.runs, start=1):
@@ -18,7 +22,13 @@ def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
             end = _format_time(run.end)
             for binding in run.placement:
                 cards = " ".join(map(str, binding.devices))
-                writer.writerow([sim.job.id, attempt, binding.node, cards, start, end, run.outcome])
+                job = spreadsheet_cell(sim.job.id)
+                node = spreadsheet_cell(binding.node)
+                row = [job, attempt, node, cards, start, end, run.outcome]
+                if _OTHER_SEPARATORS.isdisjoint(sim.job.id + binding.node):
+                    writer.writerow(row)
+                else:
+                    quoting_writer.writerow(row)
 
 
 def _format_time(seconds: float) -> str:

@@ -1,13 +1,16 @@
-"""This module turns objects that kubectl saved into typed structs."""
+"""This module turns objects that kubectl saved into typed structs, and finds their times."""
 
+import contextlib
 import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
-from giveway._sources.files.documents import dig
+from giveway._sources.files.documents import dig, list_at
 
 T = TypeVar("T")
 
@@ -40,3 +43,29 @@ def _without_nulls(raw: Any) -> Any:
     if isinstance(raw, list):
         return list(map(_without_nulls, raw))
     return raw
+
+
+def finish_times(raw: dict[str, Any]) -> Iterator[float]:
+    containers = list_at(raw, "status", "containerStatuses")
+    return _parse_times(dig(status, "state", "terminated", "finishedAt") for status in containers)
+
+
+def times_in(raw: dict[str, Any]) -> list[float]:
+    """Return the times at which anything is known to have happened to a pod or a node."""
+    texts = [dig(raw, "metadata", "creationTimestamp")]
+    for condition in list_at(raw, "status", "conditions"):
+        texts += [dig(condition, "lastTransitionTime"), dig(condition, "lastHeartbeatTime")]
+    return [*_parse_times(texts), *finish_times(raw)]
+
+
+def heartbeats_in(raw: dict[str, Any]) -> Iterator[float]:
+    """Yield when a node's kubelet last reported each of its conditions."""
+    conditions = list_at(raw, "status", "conditions")
+    return _parse_times(dig(condition, "lastHeartbeatTime") for condition in conditions)
+
+
+def _parse_times(texts: Iterable[Any]) -> Iterator[float]:
+    """Yield the Unix time of each text that is a valid timestamp."""
+    for text in texts:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            yield datetime.fromisoformat(text).timestamp()

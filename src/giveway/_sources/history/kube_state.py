@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -166,9 +167,13 @@ class _KubeStateReader:
         peak_hour = round(max(gpus_by_hour, key=lambda hour: (gpus_by_hour[hour], hour)))
         await self._read_models()
         nodes = await self._read_nodes(peak_hour)
+        fleet = FleetSpec(nodes, {}, [])
         if min(gpus_by_hour.values()) < gpus_by_hour[peak_hour]:
             self._history.assumptions.append(FLEET_CHANGED)
-        return FleetSpec(nodes, {}, []) if nodes else None
+            # The hourly sums count each slice as one, so only their ratio is used.
+            of_peak = statistics.fmean(gpus_by_hour.values()) / gpus_by_hour[peak_hour]
+            self._history.mean_gpus = fleet.gpus * of_peak
+        return fleet if nodes else None
 
     async def _read_models(self) -> None:
         series = self._prometheus.selector("kube_node_labels")

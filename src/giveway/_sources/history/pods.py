@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from giveway._kube.translate.cards import cards_in
 from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
@@ -14,8 +15,7 @@ from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata
 
 FLEET_CHANGED = (
     "The fleet changed in size. Unless --nodes is given, the replay uses its largest size "
-    "throughout. So waits for a new node are not replayed, and the costs and savings may be too "
-    "high."
+    "throughout, so waits for a new node are not replayed."
 )
 _ROUNDING = 0.01
 """Slices that add up to this little above a whole number of GPUs count as that number."""
@@ -37,7 +37,7 @@ class PodRun(NamedTuple):
 
 def with_whole_gpus(node: Node) -> Node:
     """Return a node as a replay needs it: with whole GPUs, and no slices, taints or labels."""
-    count = math.ceil(sum(device.slice.size for device in node.devices) / WHOLE - _ROUNDING)
+    count = math.ceil(cards_in(node.devices) - _ROUNDING)
     devices = (Device(node.devices[0].model),) * count if count else ()
     return Node(node.name, devices, node.cpu, node.memory)
 

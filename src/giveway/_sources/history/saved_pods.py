@@ -5,24 +5,25 @@ One file may hold several snapshots of a cluster, such as one for each day, one 
 
 import contextlib
 import re
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.translate.attributes import QUEUE_KEYS
+from giveway._kube.translate.cards import doubts_about_cards, share_under_hami, with_cards_counted
 from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.owners import Ownership, ownership_of
 from giveway._kube.translate.resources import gpus_in, node_of, requests_of, task_of
 from giveway._kube.translate.workloads import find
 from giveway._model.constraints import Constraints
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE, Node
-from giveway._sources.files.documents import dig, items_of, list_at, read_documents
-from giveway._sources.files.kubectl import convert_object, kind_of
+from giveway._sources.files.documents import dig, items_of, read_documents
+from giveway._sources.files.kubectl import convert_object, finish_times, kind_of, times_in
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.pods import (
     FLEET_CHANGED,
@@ -45,9 +46,11 @@ _HOW_TO_SAVE = "Save it with: kubectl get nodes,pods,jobs -A -o json"
 _OWNER_KINDS = {str(kind): kind for kind in find.KINDS}
 _LOOSE_OBJECTS = -1
 """Objects that are each a document, and not in a list, make up the snapshot of this number."""
-_DELETED_PODS_ARE_MISSING = (
-    "A saved list lacks the pods that had been deleted, so the cluster may have been busier. "
-    "kube-state-metrics, through --prometheus, has them all."
+_DELETED_PODS_ARE_MISSING = Doubt(
+    DoubtKind.JOBS_MISSING,
+    [Figure.SPARE_GPUS, Figure.SAVING],
+    "A saved list lacks the pods that had been deleted, so the cluster may have been busier, and "
+    "it cannot show that any GPU is spare. kube-state-metrics, through --prometheus, has them all.",
 )
 
 
@@ -66,6 +69,7 @@ class SavedCluster:
         self._file = file
         self._history = History(file.name, "Kubernetes pods")
         self._nodes: dict[str, Node] = {}
+        self._kube_nodes: dict[str, KubeNode] = {}
         # Each inner dict is a set of names that keeps its order.
         self._node_names_by_snapshot: dict[int, dict[str, None]] = {}
         # A snapshot does not say when it was taken, so the latest time in it stands for that.
@@ -80,27 +84,36 @@ class SavedCluster:
 
     def fleet(self) -> FleetSpec | None:
         """Return the nodes of the snapshot with most GPUs, and of those the latest."""
-        fleets = (
-            FleetSpec([with_whole_gpus(self._nodes[name]) for name in names], {}, [])
-            for names in reversed(self._node_names_by_snapshot.values())
-        )
-        return max(fleets, key=lambda fleet: fleet.gpus, default=None)
+        return max(reversed(self._fleets()), key=lambda fleet: fleet.gpus, default=None)
 
     def history(self) -> History:
         history = self._history
         lister = Lister(self._owners)
         runs = (self._run_of(saved, lister) for saved in self._pods.values())
         add_pod_runs(history, filter(None, runs))
-        history.assumptions.append(_DELETED_PODS_ARE_MISSING)
+        history.assumptions.append(
+            "Pods that had been deleted before a list was saved are missing."
+        )
+        history.doubts.append(_DELETED_PODS_ARE_MISSING)
         history.fleet = self.fleet()
-        if len({len(names) for names in self._node_names_by_snapshot.values()}) > 1:
+        sizes = [fleet.gpus for fleet in self._fleets()]
+        if len(set(sizes)) > 1:
             history.assumptions.append(FLEET_CHANGED)
+            history.mean_gpus = statistics.fmean(sizes)
         return history.finish(is_dated=True, advice_if_empty=_HOW_TO_SAVE)
+
+    def _fleets(self) -> list[FleetSpec]:
+        """Return the nodes of each snapshot."""
+        doubts = tuple(doubts_about_cards(self._nodes.values()))
+        return [
+            FleetSpec([with_whole_gpus(self._nodes[name]) for name in names], {}, [], doubts)
+            for names in self._node_names_by_snapshot.values()
+        ]
 
     def _add_object(self, raw: dict[str, Any], snapshot: int) -> None:
         kind = kind_of(raw)
         if kind in ("pods", "nodes"):
-            self._snapshot_times[snapshot] = max([self._snapshot_times[snapshot], *_times_in(raw)])
+            self._snapshot_times[snapshot] = max([self._snapshot_times[snapshot], *times_in(raw)])
         if kind == "nodes":
             self._add_node(raw, snapshot)
         elif kind == "pods":
@@ -110,8 +123,10 @@ class SavedCluster:
             self._owners.store(owner_kind, owner, gone=False)
 
     def _add_node(self, raw: dict[str, Any], snapshot: int) -> None:
-        node = node_of(convert_object(raw, KubeNode, self._file.name, "nodes"), {})
+        kube_node = convert_object(raw, KubeNode, self._file.name, "nodes")
+        node = node_of(with_cards_counted(kube_node), {})
         if node.devices:
+            self._kube_nodes[node.name] = kube_node
             self._nodes[node.name] = node
             self._node_names_by_snapshot.setdefault(snapshot, {})[node.name] = None
 
@@ -151,7 +166,8 @@ class SavedCluster:
         requests = requests_of(pod)
         task = task_of(requests, Constraints(), {}, None)
         if node := self._nodes.get(pod.spec.node_name):
-            gpus = as_bound(task, node).gpus / WHOLE
+            share = share_under_hami(pod, self._kube_nodes[node.name])
+            gpus = (share or as_bound(task, node).gpus) / WHOLE
             model = node.devices[0].model
         else:
             gpus = sum(resource_as_gpus(name, count) for name, count in gpus_in(requests).items())
@@ -192,24 +208,4 @@ def _gpu_fraction(pod: Pod) -> float:
 
 def _ended_at(raw: dict[str, Any]) -> float | None:
     # A pod that the kubelet rejected has no container that finished.
-    return max(_finish_times(raw), default=0) or max(_times_in(raw), default=None)
-
-
-def _finish_times(raw: dict[str, Any]) -> Iterator[float]:
-    containers = list_at(raw, "status", "containerStatuses")
-    return _parse_times(dig(status, "state", "terminated", "finishedAt") for status in containers)
-
-
-def _times_in(raw: dict[str, Any]) -> list[float]:
-    """Return the times at which anything is known to have happened to a pod or a node."""
-    texts = [dig(raw, "metadata", "creationTimestamp")]
-    for condition in list_at(raw, "status", "conditions"):
-        texts += [dig(condition, "lastTransitionTime"), dig(condition, "lastHeartbeatTime")]
-    return [*_parse_times(texts), *_finish_times(raw)]
-
-
-def _parse_times(texts: Iterable[Any]) -> Iterator[float]:
-    """Yield the Unix time of each text that is a valid timestamp."""
-    for text in texts:
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            yield datetime.fromisoformat(text).timestamp()
+    return max(finish_times(raw), default=0) or max(times_in(raw), default=None)

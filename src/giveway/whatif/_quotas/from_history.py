@@ -32,17 +32,21 @@ def suggest_guarantees(history: History, fleet: FleetSpec | None) -> Draft:
         draft.teams[team] = {"guarantee": guarantees[team]}
     if history.skipped.all():
         draft.comments.append(f"Left out: {history.skipped}.")
+    draft.comments += [f"Note: {note}" for note in history.notes]
     return draft
 
 
 def _usual_use(history: History) -> dict[str, int]:
     """Return the GPUs that each team stayed within for `_QUANTILE` of the time."""
     spans_by_team: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    # As in a replay, a team may be spelt both Vision and vision.
+    spellings: dict[str, str] = {}
     for record in history.records:
+        team = spellings.setdefault(record.metadata.team.casefold(), record.metadata.team)
         spans = [(start, end, record.request.gpus) for start, end in actual_runs(record)]
-        spans_by_team[record.metadata.team] += spans
+        spans_by_team[team] += spans
     check_size(teams=len(spans_by_team))
-    period = measured_period(history)
+    period = measured_period(history.records, is_excerpt=history.is_excerpt)
     return {
         team: math.ceil(StepFunction.of_spans(spans).quantile(_QUANTILE, *period))
         for team, spans in spans_by_team.items()

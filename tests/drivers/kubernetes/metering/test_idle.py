@@ -240,4 +240,7 @@ def test_a_live_cluster_is_audited_with_the_right_to_list_alone(own_cluster, tmp
         "lister", {"token": cluster.plane.token_of("default", "ads")}
     )
 
-    assert found_in(audit(f"--kubeconfig={reader}", dump.scrape())) == planted
+    report = audit(f"--kubeconfig={reader}", dump.scrape())
+
+    assert found_in(report) == planted
+    assert "the right to list clusterqueues.kueue.x-k8s.io." in report["doubts"][0]["text"]

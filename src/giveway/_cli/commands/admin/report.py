@@ -13,10 +13,17 @@ from giveway._cli.options.backend import backend_of
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import plain, print_csv, print_json, print_table
+from giveway._model.doubts import doubts_in
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import parse_duration, show_duration, show_money
-from giveway._service.usage_report import GROUPINGS, SAVING_RULE, month_start, usage_report
+from giveway._service.usage_report import (
+    GROUPINGS,
+    SAVING_RULE,
+    is_partly_measured,
+    month_start,
+    usage_report,
+)
 from giveway._store.ledger.connection import Ledger
 
 EXAMPLES = ["giveway report", "giveway report --since 30d --by team,user --csv"]
@@ -131,7 +138,8 @@ def _figures(line: Report, report: Report) -> list[str | None]:
     cells: list[str | None] = []
     for kind in _KINDS_OF_HOURS:
         hours = line[f"{kind}_hours"]
-        cells.append("unknown" if hours is None else f"{hours:,.{decimals}f}")
+        bound = "at least " if kind == "used" and is_partly_measured(line) else ""
+        cells.append("unknown" if hours is None else f"{bound}{hours:,.{decimals}f}")
     for wait in (line["mean_wait"], line["longest_wait"]):
         cells.append(None if wait is None else show_duration(round(wait)))
     for amount in (line["cost"], line["saving"]):
@@ -141,6 +149,8 @@ def _figures(line: Report, report: Report) -> list[str | None]:
 
 def _print_notes(report: Report) -> None:
     total = report["total"]
+    for doubt in doubts_in(report):
+        print(f"In doubt: {doubt.text}")
     if total["measured_hours"]:
         held = total["held_hours"]
         share = min(1, total["measured_hours"] / held) if held else 0

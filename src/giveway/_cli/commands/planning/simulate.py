@@ -122,7 +122,7 @@ def main(arguments: Namespace) -> int:
                 comparison.run(scheduler, run_log)
         if not arguments.json:
             # Sizing can take long, so there is something to read meanwhile.
-            print_comparison(comparison.report(), is_cut=is_cut)
+            print_comparison(comparison.report())
             sys.stdout.flush()
         if can_size:
             for bar in progress.task_ids:

@@ -1,0 +1,229 @@
+"""This module finds the reasons not to trust a comparison's gains, savings and costs."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from giveway._drivers.replay.outcome import ScheduleOutcome
+from giveway._drivers.replay.scenario import Scenario
+from giveway._drivers.replay.step_function import StepFunction
+from giveway._engine import BaselineName
+from giveway._model.doubts import Doubt, DoubtKind, Figure
+from giveway._model.gpu_models import models_named
+from giveway._policy.prices import Prices
+from giveway._protocol.units import count_of, show_duration
+from giveway._sources.records import NEVER_STARTED, History
+from giveway.whatif._changes import NOTICEABLE_SECONDS, mean_delays
+from giveway.whatif._schedulers import ACTUAL, BUILT_IN, policy_name
+
+_SIZING = [Figure.SPARE_GPUS, Figure.SAVING]
+_GAIN_AND_SIZING = [Figure.GAIN, *_SIZING]
+
+_DAY = 86400
+_SHORT_PERIOD = 6 * _DAY
+"""A shorter period is not a whole week, even allowing for the hours before its first job."""
+_UNEXPLAINED_BELOW = 0.1
+"""If a baseline has less than this fraction of the real delay, the replay is not like reality."""
+_MUCH_LEFT_OUT = 0.01
+"""The jobs that fit no nodes matter if they have this fraction of the work."""
+_MANY_NEVER_STARTED = 0.1
+"""The jobs that never started matter if they are this fraction of those replayed."""
+_SAME_FLEET = 0.95
+"""Two fleets count as the same if they agree in this fraction of their GPUs, or of the time."""
+_MIG_PROFILE = re.compile(r"[0-9]g\.[0-9]+gb", re.IGNORECASE)
+
+
+class Evidence(NamedTuple):
+    """This is what a comparison's figures rest on."""
+
+    history: History
+    scenario: Scenario
+    period: tuple[float, float]
+    until: float
+    """When the replays were stopped."""
+    gpu_seconds: float
+    """The work of the jobs that were replayed."""
+    prices: Prices
+    outcomes: Mapping[str, ScheduleOutcome]
+    today: str | None
+    """None if only one scheduler was replayed."""
+    is_sized: bool
+
+
+def find_doubts(evidence: Evidence) -> list[Doubt]:
+    """Return the doubts about those figures that the report has."""
+    found = [
+        *_unexplained_waits(evidence),
+        *_unfinished_jobs(evidence),
+        *_missing_jobs(evidence),
+        *_other_fleet(evidence),
+        *_slices_as_cards(evidence),
+        *_short_period(evidence),
+        *evidence.history.doubts,
+        *evidence.scenario.fleet.doubts,
+    ]
+    in_report = {Figure.COST}
+    if evidence.today:
+        in_report.add(Figure.GAIN)
+    if evidence.is_sized:
+        in_report.update(_SIZING)
+    return [doubt for doubt in found if in_report.intersection(doubt.figures)]
+
+
+def outgrows(actual: ScheduleOutcome, gpus: int, period: tuple[float, float]) -> bool:
+    """Return whether the real cluster had more GPUs, and not just jobs whose times overlap."""
+    return actual.held.quantile(_SAME_FLEET, *period) > gpus + 0.01
+
+
+def _unexplained_waits(evidence: Evidence) -> Iterator[Doubt]:
+    if evidence.today != ACTUAL:
+        return
+    outcomes = evidence.outcomes
+
+    def fails_to_explain(baseline: ScheduleOutcome) -> bool:
+        real, replayed = mean_delays(outcomes[ACTUAL].delays, baseline.delays)
+        if real is None or replayed is None:
+            return False
+        return replayed < min(real * _UNEXPLAINED_BELOW, real - NOTICEABLE_SECONDS)
+
+    baselines = [outcomes[BaselineName.POOLED]]
+    partitioned = outcomes.get(BaselineName.PARTITIONED)
+    if partitioned and not partitioned.never_started:
+        baselines.append(partitioned)
+    if all(map(fails_to_explain, baselines)):
+        yield Doubt(
+            DoubtKind.UNEXPLAINED_WAITS,
+            _GAIN_AND_SIZING,
+            "These jobs and nodes hardly explain the real waits: one plain queue would remove "
+            "over nine tenths of them. The real cluster had other jobs, fewer GPUs, or quotas or "
+            "partitions that the replay lacks, so no gain over it can be stated. Check --nodes "
+            "and the export, or compare replays with --today pooled.",
+        )
+
+
+def _unfinished_jobs(evidence: Evidence) -> Iterator[Doubt]:
+    """Find jobs that do not finish. The others' delays say little then, since they get the room."""
+    if not evidence.today:
+        return
+    unfinished = {
+        name: int(np.isnan(outcome.delays).sum())
+        for name, outcome in evidence.outcomes.items()
+        if name == evidence.today or name not in BUILT_IN
+    }
+    if evidence.until < math.inf and any(unfinished.values()):
+        yield Doubt(
+            DoubtKind.JOBS_UNFINISHED,
+            _GAIN_AND_SIZING,
+            "--until stops the replays before every job has finished. The longest delays are "
+            "among those that have not, so no gain can be stated.",
+        )
+        return
+    for name, count in unfinished.items():
+        if not count:
+            continue
+        text = (
+            f"Under {policy_name(name)}, {count_of(count, 'job')} would not finish, being larger "
+            "than a quota or a team's nodes allow. The other jobs get those GPUs, so their delays "
+            "show no fair gain or loss."
+        )
+        policy = None if name == evidence.today else name
+        yield Doubt(DoubtKind.JOBS_UNFINISHED, _GAIN_AND_SIZING, text, policy)
+
+
+def _missing_jobs(evidence: Evidence) -> Iterator[Doubt]:
+    history = evidence.history
+    left_out = history.gpu_seconds - evidence.gpu_seconds
+    if left_out > evidence.gpu_seconds * _MUCH_LEFT_OUT:
+        yield Doubt(
+            DoubtKind.JOBS_LEFT_OUT,
+            _GAIN_AND_SIZING,
+            f"Jobs with {left_out / history.gpu_seconds:.0%} of the work fit none of these nodes, "
+            "and are left out. So any gain or saving would be too high. Give the nodes that they "
+            "ran on with --nodes.",
+        )
+    never_started = sum(
+        group.count for group in history.skipped.all() if group.reason == NEVER_STARTED
+    )
+    if never_started > len(evidence.scenario.jobs) * _MANY_NEVER_STARTED:
+        yield Doubt(
+            DoubtKind.JOBS_MISSING,
+            _SIZING,
+            f"Real demand was higher than in the replay: {count_of(never_started, 'more job')} "
+            "never started. So it cannot show that any GPU is spare.",
+        )
+
+
+def _other_fleet(evidence: Evidence) -> Iterator[Doubt]:
+    """Find signs that the replays have more or fewer GPUs than the real cluster had."""
+    history = evidence.history
+    fleet = evidence.scenario.fleet
+    is_against_actual = evidence.today == ACTUAL
+    if history.mean_gpus is not None and history.mean_gpus < fleet.gpus * _SAME_FLEET:
+        figures = list(_GAIN_AND_SIZING if is_against_actual else _SIZING)
+        if fleet is history.fleet:
+            figures.append(Figure.COST)
+        yield Doubt(
+            DoubtKind.OTHER_FLEET,
+            figures,
+            f"The real cluster had {history.mean_gpus:,.0f} GPUs on average, and the replays have "
+            f"{fleet.gpus:,} throughout. So gains over it, costs and savings would be too high. "
+            "Give a fleet of its usual size with --nodes.",
+        )
+    elif is_against_actual and outgrows(evidence.outcomes[ACTUAL], fleet.gpus, evidence.period):
+        yield Doubt(
+            DoubtKind.OTHER_FLEET,
+            _GAIN_AND_SIZING,
+            f"The real cluster had more than these {count_of(fleet.gpus, 'GPU')}, so a change from "
+            "its delays is not due to the policy. Give all of its nodes with --nodes, or compare "
+            "replays with --today pooled.",
+        )
+
+
+def _slices_as_cards(evidence: Evidence) -> Iterator[Doubt]:
+    """Find MIG slices among the fleet's GPUs, which is how Slurm lists them."""
+    priced = [name for name in evidence.prices.stated if _MIG_PROFILE.search(name)]
+    slices = [
+        model
+        for model in sorted(evidence.scenario.fleet.models)
+        if _MIG_PROFILE.search(model) and not (priced and models_named(priced, [model]))
+    ]
+    if slices:
+        yield Doubt(
+            DoubtKind.CARDS_UNKNOWN,
+            [Figure.COST, Figure.SAVING],
+            f"Some GPUs, such as {slices[0]}, are MIG slices. Each is replayed as a whole GPU, "
+            "so costs and savings would be too high. Give each kind of slice a --price.",
+        )
+
+
+def _short_period(evidence: Evidence) -> Iterator[Doubt]:
+    since, until = evidence.period
+    gap = _longest_gap(evidence)
+    if gap > max(_DAY, (until - since) / 2):
+        yield Doubt(
+            DoubtKind.SHORT_PERIOD,
+            [Figure.SAVING],
+            f"The history has a gap of {show_duration(gap)}, which is most of its period. That "
+            "lowers every percentage, and a year cannot be judged by it. Look for a stray date, "
+            "or export a period with no gap.",
+        )
+    elif until - since < _SHORT_PERIOD:
+        yield Doubt(
+            DoubtKind.SHORT_PERIOD,
+            [Figure.SAVING],
+            f"A period of {show_duration(until - since)} is too short to judge a year by. "
+            "For a yearly saving, replay a week or more.",
+        )
+
+
+def _longest_gap(evidence: Evidence) -> float:
+    """Return the longest time in the period for which no job has work, if none waits."""
+    times, jobs = StepFunction.of_spans(
+        (record.submit, record.submit + record.duration, 1)
+        for _, record, _ in evidence.scenario.jobs
+    )
+    lengths = np.diff(times.clip(*evidence.period))
+    return float(lengths[jobs[:-1] == 0].max(initial=0))
