@@ -19,25 +19,28 @@ def schema():
     return json.loads(giveway("schema").stdout)
 
 
-def sections(schema, path=()):
-    if "properties" in schema:
-        yield path, set(schema["properties"])
-    for key, inner in schema.get("properties", {}).items():
-        yield from sections(inner, (*path, key))
-    if isinstance(inner := schema.get("additionalProperties"), dict):
-        yield from sections(inner, (*path, "standard"))
+def test_the_schema_describes_keys_and_offers_no_default_in_the_wrong_unit(schema):
+    team = schema["$defs"]["Team"]["properties"]
+
+    assert team["limit"]["description"] == "The most GPUs that it may hold."
+    assert '"default":' not in json.dumps(schema)
 
 
-def test_the_schema_has_the_keys_that_the_loader_has(schema):
-    found = list(sections(schema))
-    assert len(found) == 12
-    for path, keys in found:
-        document = {"???": 1}
-        for key in reversed(path):
-            document = {key: document}
-        with pytest.raises(UserError) as refusal:
-            parse_policy(json.dumps(document))
-        assert set(str(refusal.value).partition("Choose from: ")[2].rstrip(".").split(", ")) == keys
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"team_defaults": {"guarantee": 1}},
+        {"tiers": {"standard": {"name": "gold"}}},
+        {"tiers": {"standard": {"share": 250}}},
+        {"kubernetes": {"topology": {"row": "a-label"}}},
+        {"preemption": {"grace": "soon"}},
+    ],
+)
+def test_the_schema_refuses_what_the_loader_does(schema, wrong):
+    with pytest.raises(UserError):
+        parse_policy(json.dumps(wrong))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(wrong, schema)
 
 
 def test_the_schema_takes_our_policies_and_refuses_a_wrong_one(schema):

@@ -37,6 +37,29 @@ def test_values_arrive_in_the_engines_units():
     assert (rules.grace, rules.min_runtime, rules.patience) == (90, 45, 7200)
 
 
+@pytest.mark.parametrize("form", ["{}\n---\n", "---\n---\n{}", "---\n{}\n...\n---\n# the end"])
+def test_empty_documents_around_a_policy_are_skipped(form):
+    assert parse_policy(form.format("teams: {a: {limit: 2}}")).team("a").limit == {"*": 2000}
+
+
+@pytest.mark.parametrize("name", ["no", "on", "y", "007", "2024_1", "0x10", "12:30"])
+def test_a_name_is_read_as_it_is_written(name):
+    policy = parse_policy(f"teams:\n  {name}:\n  a: {{parent: {name} , users: [{name}]}}")
+
+    assert list(policy.teams) == [name, "a"]
+    assert (policy.team("a").parent, policy.team("a").users) == (name, (name,))
+
+
+def test_a_colon_before_a_comma_is_no_part_of_a_name():
+    assert list(parse_policy("teams: {a:, b:}").teams) == ["a", "b"]
+
+
+def test_a_merge_gives_the_keys_that_a_team_leaves_out():
+    policy = parse_policy("teams:\n  a: &a {limit: 4, protected: 1}\n  b: {<<: *a, limit: 2}")
+
+    assert (policy.team("b").limit, policy.team("b").protected) == ({"*": 2000}, 1000)
+
+
 def test_built_in_tiers_are_adjusted_and_other_names_replace_them():
     adjusted = parse_policy("tiers: {experiment: {max_time_limit: 1d}}")
     replaced = parse_policy("tiers: {gold: {protected: true}, tin: }\ndefault_tier: tin")
@@ -86,6 +109,11 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("teams: {a: {parent: b}, b: {parent: a}}", 1, "a -> b -> a is a cycle"),
         ("preemption: {grace: soon}", 1, "like 90s, 30m"),
         ("default_tier: standrad", 1, "Did you mean 'standard'?"),
+        ("tiers:\n  critical:\n  standrad:", 3, "Did you mean 'standard'?"),
+        ("tiers:\n  gold:\n  experimnet:", 3, "Did you mean 'experiment'?"),
+        ("teams: {a: }\n---\nteams: {b: }", 3, "a second document starts here"),
+        ("teams:\n  1: {}\n  '1': {limit: 2}", 3, "the key '1' is there twice"),
+        ("teams:\n  a: &a {limit: 1}\n  b: {<<: *a, weight: 1, weight: 2}", 3, "Keep one"),
         ("tiers: {experimnet: {}}", 1, "Correct a misspelt name"),
         ("tiers: {standard: , top: {protected: yes}}", 1, "highest to the lowest"),
         ("tiers: {standard: {default_time_limit: 2h, max_time_limit: 1h}}", 1, "Lower it"),

@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import inspect
-import json
 import typing
 
 from ruamel.yaml import YAML
@@ -18,6 +17,7 @@ from giveway._model.decisions import ACTIONS
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import AnyReason, PreemptionReason
 from giveway._model.resources import DeviceState
+from giveway._policy.json_schema import policy_json_schema
 from giveway._store.ledger import tables
 from giveway._store.records import JobState
 from tests.checkpoint.runs import need
@@ -60,7 +60,7 @@ def paths_in(tree, path=""):
 
 def names():
     values = YAML(typ="safe").load(ROOT / "deploy/helm/giveway/values.yaml")
-    schema = json.loads((ROOT / "src/giveway/_policy/policy.schema.json").read_text())
+    schema = policy_json_schema()
     kinds = {
         "reason": REASONS,
         "card state": DeviceState,
@@ -72,7 +72,7 @@ def names():
         "condition": PendingReason,
         "pod key": [*(keys.PREFIX + key for key in keys._USERS_KEYS), NOTICE, ATTEMPT, REPORT_TO],
         "chart value": paths_in(values),
-        "policy key": policy_keys(schema),
+        "policy key": policy_keys(schema, schema["$defs"]),
         "route": (f"{r.method} {r.resource.canonical}" for r in _routes()),
         "ledger column": (*tables.runs.c, *tables.decisions.c),
     }
@@ -83,11 +83,15 @@ def _routes():
     return CheckpointEndpoint(None).application().router.routes()
 
 
-def policy_keys(schema, path=""):
+def policy_keys(schema, definitions, path=""):
+    if reference := schema.get("$ref"):
+        schema = definitions[reference.rpartition("/")[2]]
+    for option in schema.get("anyOf", ()):
+        yield from policy_keys(option, definitions, path)
     for key, inner in schema.get("properties", {}).items():
-        yield from (f"{path}.{key}", *policy_keys(inner, f"{path}.{key}"))
+        yield from (f"{path}.{key}", *policy_keys(inner, definitions, f"{path}.{key}"))
     if isinstance(inner := schema.get("additionalProperties"), dict):
-        yield from policy_keys(inner, f"{path}.*")
+        yield from policy_keys(inner, definitions, f"{path}.*")
 
 
 def python(name):

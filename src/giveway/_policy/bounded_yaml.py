@@ -5,11 +5,15 @@ parser's events are counted before anything is built from them.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
+
+from giveway._policy.document import YamlInteger, YamlMapping
 
 _MAX_VALUES = 200_000
 _MAX_DEPTH = 50
@@ -30,29 +34,39 @@ class _OpenCollection(NamedTuple):
     values_before: int
 
 
-def load_yaml(text: str, loader: YAML, max_value_length: int) -> Any:
-    """Return the document. Raises YamlLimitError or YAMLError."""
+def load_yaml(text: str, max_value_length: int) -> Any:
+    """Return the one document that is not empty, or None. Raises YamlLimitError or YAMLError."""
+    loader = YAML(typ="safe", pure=True)
+    loader.Constructor = _Constructor
     try:
         with warnings.catch_warnings(action="ignore"):
             try:
+                # The parser in C finds 200,000 values in under a second, the other in ten.
                 _check_limits(YAML(typ="safe").parse(text), max_value_length)
             except YAMLError:
-                # The C parser refuses some of YAML 1.2, which the loader accepts.
+                # But it refuses some of YAML 1.2, such as {grace: 1:30:00}.
                 _check_limits(YAML(typ="safe", pure=True).parse(text), max_value_length)
-            return loader.load(text)
+            documents = [document for document in loader.load_all(text) if document is not None]
     except (YamlLimitError, YAMLError):
         raise
     except Exception as error:
         # On a wrong tag, date or directive, the loader may raise almost any exception.
         raise YAMLError("a tag, a date or a directive is wrong") from error
+    return documents[0] if documents else None
 
 
 def _check_limits(stream: Iterable[events.Event], max_value_length: int) -> None:
-    """Count the document's values, where an alias counts as all that it stands for."""
+    """Count the file's values, where an alias counts as all that it stands for."""
     stack: list[_OpenCollection] = []
     size_by_anchor: dict[str | None, int] = {}
     values = 0
+    has_document = False
     for event in stream:
+        if not stack and isinstance(event, events.NodeEvent) and getattr(event, "value", True):
+            if has_document:
+                raise YamlLimitError("a second document starts here. Join the two.", event)
+            has_document = True
+
         if isinstance(event, events.AliasEvent):
             if any(collection.anchor == event.anchor for collection in stack):
                 problem = "an alias refers to something that contains it."
@@ -77,3 +91,29 @@ def _check_limits(stream: Iterable[events.Event], max_value_length: int) -> None
         if values > _MAX_VALUES:
             problem = f"it has more than {_MAX_VALUES:,} keys and values, with aliases written out."
             raise YamlLimitError(f"{problem} Shorten it.", event)
+
+
+class _Constructor(SafeConstructor):
+    """This is the safe constructor, which also keeps the lines of keys and the text of integers."""
+
+    def mapping(self, node: MappingNode) -> Iterator[YamlMapping]:
+        mapping = YamlMapping()
+        yield mapping
+        self.flatten_mapping(node)
+        # The library looks for duplicate keys only in a mapping that merges no other.
+        own_pairs = node.value[len(node.merge or ()) :]
+        mapping.update(self.construct_mapping(MappingNode(node.tag, own_pairs)))
+        lines = (key.start_mark.line + 1 for key, _ in own_pairs)
+        mapping.lines = dict(zip(mapping, lines, strict=True))
+        mapping.is_in_braces = bool(node.flow_style)
+        if node.merge:
+            mapping.update(self.construct_mapping(node))
+
+    def integer(self, node: ScalarNode) -> YamlInteger:
+        integer = YamlInteger(self.construct_yaml_int(node))
+        integer.written = node.value
+        return integer
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:map", _Constructor.mapping)
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.integer)

@@ -5,22 +5,31 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-
-from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import parse_duration
 
-_MAX_NUMBER = 1e9
+MAX_NUMBER = 1e9
 _INT32_LIMIT = 2**31
-_MAX_VALUE_LENGTH = 1000
 _TRUE_WORDS = ("true", "yes", "1")
 _FALSE_WORDS = ("false", "no", "0")
 
 Readers = Mapping[str, Callable[["Value"], Any]]
 """The keys that a mapping may have, each with the function that reads its value."""
+
+
+class YamlMapping(dict[Any, Any]):
+    """This is a mapping that knows how it was written."""
+
+    lines: dict[Any, int]
+    """The line of each key, but for those that came from a YAML merge."""
+    is_in_braces: bool
+
+
+class YamlInteger(int):
+    """This is an integer that knows how it was written, since 007 and 2024_1 may be names."""
+
+    written: str
 
 
 class Value:
@@ -39,21 +48,6 @@ class Value:
         self.source = source
         self.line = line
         self.path = path
-
-    @classmethod
-    def parse(cls, text: str, source: str) -> "Value":
-        """Return a whole document."""
-        try:
-            return cls(load_yaml(text, YAML(), _MAX_VALUE_LENGTH), source)
-        except YamlLimitError as error:
-            cls(None, source, error.line).fail(str(error))
-        except MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            problem = str(error.problem).split(" with value ")[0]
-            cls(None, source, mark.line + 1).fail(f"{problem}. {_advice_on_syntax(problem)}")
-        except YAMLError as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"{source}: this is not valid YAML ({cause}). Correct it.") from None
 
     def fail(self, problem: str) -> NoReturn:
         """Raise a UserError that names this value's place."""
@@ -74,15 +68,24 @@ class Value:
             return
         if not self.is_mapping:
             self._expected("keys and values, as in 'key: value'")
-        # Keys that came from a YAML merge have no line of their own.
-        positions = self.raw.lc.data or {}
+        # A mapping with a tag, such as !!omap, is of another class.
+        lines = self.raw.lines if isinstance(self.raw, YamlMapping) else {}
+        is_in_braces = isinstance(self.raw, YamlMapping) and self.raw.is_in_braces
+        names = set()
         for key, raw in self.raw.items():
-            line = positions[key][0] + 1 if key in positions else self.line
-            # YAML reads {default: 2,50} as a price of 2, and a key 50 with no value.
-            if raw is None and isinstance(key, int | float) and self.raw.fa.flow_style():
-                self.fail(f"a comma splits a number here, before {key}. Write it with a point.")
-            name = Value(key, self.source, line, self.path).name()
-            yield name, Value(raw, self.source, line, f"{self.path}.{name}".lstrip("."))
+            at_key = Value(key, self.source, lines.get(key, self.line), self.path)
+            if raw is None and is_in_braces:
+                # YAML reads {default: 2,50} as a price of 2, and a key 50 with no value.
+                if isinstance(key, int | float):
+                    problem = f"a comma splits a number here, before {key}."
+                    self.fail(f"{problem} Write it with a point.")
+                # The library takes the colons in {a:, b:} for parts of the keys.
+                at_key.raw = key.removesuffix(":") if isinstance(key, str) else key
+            name = at_key.name()
+            if name in names:
+                at_key.fail(f"the key '{name}' is there twice. Keep one of them.")
+            names.add(name)
+            yield name, Value(raw, self.source, at_key.line, f"{self.path}.{name}".lstrip("."))
 
     def get(self, key: str) -> "Value":
         """Return the value under a key. An absent one is empty, and has this value's place."""
@@ -110,7 +113,7 @@ class Value:
     def name(self) -> str:
         if isinstance(self.raw, bool) or not isinstance(self.raw, str | int):
             self._expected("a name (put it in quotes if it is one)")
-        name = str(self.raw).strip()
+        name = self.raw.written if isinstance(self.raw, YamlInteger) else str(self.raw).strip()
         if not name or not name.isprintable():
             self.fail(f"{name!r} is not a usable name. Use printable characters.")
         return name
@@ -135,7 +138,7 @@ class Value:
             number = math.nan if isinstance(raw, bool) else float(raw)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if not 0 <= number <= _MAX_NUMBER:
+        if not 0 <= number <= MAX_NUMBER:
             self._expected("a number from 0 to 1,000,000,000")
         return number
 
@@ -168,11 +171,3 @@ class Value:
 def _normalise_key(written: str) -> str:
     """Turn `maxGrace`, `Max-Grace` and `MAX_GRACE` all into `max_grace`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", written).lower()
-
-
-def _advice_on_syntax(problem: str) -> str:
-    if "'\\t'" in problem:
-        return "Indent with spaces, not tabs."
-    if "duplicate" in problem:
-        return "Keep one of them."
-    return "Correct the YAML there."

@@ -1,64 +1,104 @@
-"""This module defines a policy that has been read and validated.
+"""This module defines a policy, and with it the keys of the policy file.
 
-Durations are in seconds, and amounts of GPUs are in thousandths of a GPU. The fields have the names
-of the file's keys.
+Each field is a key. Its type, from `notations`, says how the key is read, and its docstring is what
+`giveway schema` tells editors. Once read, durations are in seconds, amounts of GPUs are in
+thousandths of a GPU, and a key that was left out has its default or None.
 """
 
-from msgspec import Struct, field
+from typing import Annotated
 
-from giveway._model.resources import ALL_MODELS, Amounts, quota_total, sum_amounts
+from msgspec import Meta, Struct, defstruct, field
+
+from giveway._model.resources import ALL_MODELS, LEVELS, Amounts, quota_total, sum_amounts
+from giveway._policy.notations import (
+    BudgetAmount,
+    Count,
+    Currency,
+    Days,
+    Duration,
+    Gpus,
+    Integer,
+    Mebibytes,
+    MonthOrMoreDays,
+    Name,
+    Names,
+    Number,
+    PerCent,
+    PositiveDuration,
+    Quota,
+    Share,
+    Weights,
+    written_as,
+)
+
+MAX_TEAMS = 5_000
+MAX_TIERS = 100
 
 
-class Tier(Struct, frozen=True):
-    """A tier is a level of priority, with the rules for the jobs in it."""
+class TierRules(Struct, frozen=True, kw_only=True):
+    """These are the rules for the jobs in a tier."""
 
-    name: str
     protected: bool = False
     """Whether its jobs are never preempted, up to their team's cap."""
-    teams: tuple[str, ...] | None = None
-    """The teams that may use it, with their children. None means all."""
-    default_time_limit: float | None = None
-    max_time_limit: float | None = None
-    max_grace: float | None = None
-    """The longest grace that its jobs give their victims. See Policy.grace_cap."""
+    teams: Names | None = None
+    """The teams that may use it, with their children. By default, all may."""
+    default_time_limit: PositiveDuration | None = None
+    """The time limit of a job that states none."""
+    max_time_limit: PositiveDuration | None = None
+    """The longest time limit that a job may ask for."""
+    max_grace: Duration | None = None
+    """The longest grace that its jobs give their victims."""
     overrides_budgets: bool = False
     """Whether its pods may break a disruption budget to preempt."""
-    priority_classes: tuple[str, ...] = ()
+    priority_classes: Names = ()
     """The PriorityClasses, QOS or partitions that select it."""
-    min_priority: int | None = None
+    min_priority: Integer | None = None
     """A PriorityClass with at least this value selects it."""
-    share: int | None = None
+    share: Share | None = None
     """The share of a GPU that its jobs get by default."""
     reclaim_idle: bool = False
+    """Whether its idle jobs are reclaimed."""
+
+
+class Tier(TierRules, frozen=True):
+    """A tier is a level of priority. In the file, its name is the key of its rules."""
+
+    name: str
 
 
 class Budget(Struct, frozen=True):
     """A budget is what a team may spend in a calendar month."""
 
-    gpu_hours: float | None = None
-    money: float | None = None
+    gpu_hours: BudgetAmount | None = None
+    money: BudgetAmount | None = None
 
 
-class Team(Struct, frozen=True, kw_only=True):
+class TeamDefaults(Struct, frozen=True, kw_only=True):
+    """These are the settings of a team that `team_defaults` may state too."""
+
+    limit: Quota = {}
+    """The most GPUs that it may hold."""
+    weight: Weights = {}
+    """Its weight in the fair share of borrowed GPUs."""
+    protected: Gpus | None = None
+    """Its cap: the most GPUs that its protected jobs may hold."""
+    budget: Budget | None = None
+    """What it may spend in a calendar month."""
+    reclaim_idle: bool | None = None
+    """Whether its idle jobs are reclaimed. By default its ancestors decide, or the job's tier."""
+
+
+class Team(TeamDefaults, frozen=True, kw_only=True):
     """A team has quotas and members. Teams form a tree, and a team's amounts cover its subtree."""
 
-    parent: str | None = None
-    guarantee: Amounts | None = None
-    """The GPUs that it can always get back. None means the sum of its children's guarantees."""
-    limit: Amounts = {}
-    """The most GPUs that it may hold."""
-    lending_limit: Amounts = {}
+    parent: Name | None = None
+    guarantee: Quota | None = None
+    """The GPUs that it can always get back. By default, the sum of its children's guarantees."""
+    lending_limit: Quota = {}
     """How much of its unused guarantee other teams may borrow."""
-    weight: dict[str, float] = {}
-    """Its weight in the fair share of borrowed GPUs, by model."""
-    protected: int | None = None
-    """Its cap: the most GPUs that its protected jobs may hold."""
-    users: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    namespaces: tuple[str, ...] = ()
-    budget: Budget | None = None
-    reclaim_idle: bool | None = None
-    """None leaves it to the team's ancestors, then the team defaults, then the job's tier."""
+    users: Names = ()
+    groups: Names = ()
+    namespaces: Names = ()
 
     def weight_for(self, model: str) -> float:
         return self.weight.get(model) or self.weight.get(ALL_MODELS, 1.0)
@@ -67,19 +107,19 @@ class Team(Struct, frozen=True, kw_only=True):
 class Preemption(Struct, frozen=True, kw_only=True):
     """These settings say when jobs are preempted, and how long they get to stop."""
 
-    grace: float = 120
+    grace: Duration = 120
     """The time from notice to stop, for a job that states none."""
-    max_grace: float = 600
+    max_grace: Duration = 600
     """The longest grace that a job may ask for."""
-    min_runtime: float = 300
+    min_runtime: Duration = 300
     """How long a new run is safe from most preemption."""
-    patience: float = 3600
+    patience: Duration = 3600
     """The longest that a job waits for preempting a lower rank to become worthwhile."""
-    max_overtake: float = 6 * 3600
+    max_overtake: Duration = 6 * 3600
     """How long smaller jobs may overtake a waiting one."""
-    save_time: float = 30
+    save_time: Duration = 30
     """How long a save is assumed to take."""
-    restart_time: float = 30
+    restart_time: Duration = 30
     """How long a restart is assumed to take."""
     consolidate: bool = True
     """Whether jobs are moved to bring free GPUs together."""
@@ -92,51 +132,59 @@ class Preemption(Struct, frozen=True, kw_only=True):
 class IdleRules(Struct, frozen=True, kw_only=True):
     """These settings say when a job counts as idle, and when its GPUs are reclaimed."""
 
-    below: float = 5
-    """A GPU is idle below this use, in per cent."""
-    after: float = 7200
+    below: PerCent = 5
+    """A GPU is idle below this use, in per cent, as in 5%."""
+    after: PositiveDuration = 7200
     """How long a job must be idle to be flagged."""
-    warning: float = 1800
+    warning: Duration = 1800
     """The time from the warning to the notice."""
-    longest_snooze: float = 3 * 86400
+    longest_snooze: Duration = 3 * 86400
     """How long after the flag snoozes can keep a job, in total."""
     only_when_waiting: bool = False
     """Whether to reclaim only as many GPUs as waiting jobs could use."""
-    most_per_hour: int = 10
+    most_per_hour: Count = 10
     """The most jobs that are reclaimed in any hour."""
     reclaim_protected: bool = False
+    """Whether jobs of a protected tier may be reclaimed."""
     reclaim_serving: bool = False
+    """Whether serving jobs may be reclaimed."""
 
 
 class FairShare(Struct, frozen=True):
     """This setting says how quickly a team's past use is forgotten."""
 
-    half_life: float = 86400
+    half_life: PositiveDuration = 86400
+    """How quickly past use is forgotten."""
+
+
+_Topology = defstruct("Topology", [(level, Name | None, None) for level in LEVELS])
 
 
 class Kubernetes(Struct, frozen=True, kw_only=True):
     """These settings apply only on Kubernetes."""
 
-    gang_timeout: float = 300
+    gang_timeout: PositiveDuration = 300
     """How long a running gang may be short of pods before the rest are evicted."""
     preempt_serving: bool = False
     """Whether serving pods that name no tier may be preempted."""
-    topology: dict[str, str] = {}
+    topology: Annotated[dict[str, str], written_as(_Topology)] = {}
     """The node label for each level, such as rack."""
 
 
 class Retention(Struct, frozen=True, kw_only=True):
     """These settings say how much output and history is kept."""
 
-    output: int = 1024
-    """The MiB of output kept for each run."""
-    jobs: int = 30
-    """The days for which ended jobs are kept."""
-    decisions: int = 90
+    output: Mebibytes = 1024
+    """The most output that one machine keeps of a run, as in 512M."""
+    jobs: Days = 30
+    """The days for which one machine keeps ended jobs and their output."""
+    decisions: Days = 90
     """The days for which the ledger keeps decisions."""
-    ledger: int = 730
-    """The days for which the ledger keeps runs and GPU-hours."""
+    ledger: MonthOrMoreDays = 730
+    """The days for which the ledger keeps runs and GPU-hours. Budgets need a whole month."""
 
+
+_TiersByName = Annotated[dict[str, TierRules], Meta(max_length=MAX_TIERS)]
 
 DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("experiment"))
 
@@ -144,20 +192,21 @@ DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("exper
 class Policy(Struct, frozen=True, kw_only=True):
     """A Policy is the whole file. `Policy()` is what applies when there is none."""
 
-    tiers: tuple[Tier, ...] = DEFAULT_TIERS
+    tiers: Annotated[tuple[Tier, ...], written_as(_TiersByName)] = DEFAULT_TIERS
     """From the highest to the lowest."""
-    default_tier: str = "standard"
-    teams: dict[str, Team] = {}
-    team_defaults: Team = field(default_factory=Team)
-    """The settings of any team that is not in `teams`."""
+    default_tier: Name = "standard"
+    """The tier of a job that names none."""
+    teams: Annotated[dict[str, Team], Meta(max_length=MAX_TEAMS)] = {}
+    team_defaults: Annotated[Team, written_as(TeamDefaults)] = field(default_factory=Team)
+    """The settings of a team that is not in `teams`, or that leaves them out."""
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()
     idle: IdleRules = IdleRules()
     retention: Retention = Retention()
-    prices: dict[str, float] = {}
+    prices: dict[str, Number] = {}
     """The price of a GPU-hour, under a model's name or "default"."""
-    currency: str = "$"
+    currency: Currency = "$"
 
     def tier(self, name: str) -> Tier | None:
         return next((tier for tier in self.tiers if tier.name == name), None)

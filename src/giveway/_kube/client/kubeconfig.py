@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
@@ -145,7 +144,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise UserError(
                 f"{path}: larger than {_MAX_FILE_BYTES >> 20} MiB. Is this a kubeconfig?"
             )
-        document = load_yaml(decode_text(content), YAML(typ="safe", pure=True), _MAX_VALUE_LENGTH)
+        document = load_yaml(decode_text(content), _MAX_VALUE_LENGTH)
     except YamlLimitError as error:
         raise UserError(f"{path}, line {error.line}: {error}") from None
     except OSError as error:

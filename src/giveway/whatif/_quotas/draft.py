@@ -8,7 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from giveway._policy.load import MAX_TEAMS, MAX_TIERS, parse_policy
+from giveway._policy.load import parse_policy
+from giveway._policy.schema import MAX_TEAMS, MAX_TIERS
 from giveway._protocol.errors import UserError
 
 NO_NAMESPACES = "Queues name no namespaces. Give each team the namespaces whose pods may use it."

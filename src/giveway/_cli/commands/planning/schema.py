@@ -1,7 +1,9 @@
 """`giveway schema` prints the JSON Schema of a policy file."""
 
+import json
 from argparse import ArgumentParser, Namespace
-from importlib.resources import files
+
+from giveway._policy.json_schema import policy_json_schema
 
 EXAMPLES = ["giveway schema > policy.schema.json"]
 
@@ -11,5 +13,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    print(files("giveway._policy").joinpath("policy.schema.json").read_text(), end="")
+    print(json.dumps(policy_json_schema(), indent=2))
     return 0

@@ -1,0 +1,68 @@
+"""This module makes the JSON Schema of a policy file, for editors, from the policy's structs."""
+
+import ast
+import inspect
+import itertools
+from functools import cache
+from types import GenericAlias
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.inspect import BoolType, DictType, StructType, Type
+
+from giveway._policy import schema
+from giveway._policy.notations import Notation, notation_of
+
+
+def policy_json_schema() -> dict[str, Any]:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Giveway policy",
+        **msgspec.json.schema(_written_type(msgspec.inspect.type_info(schema.Policy))),
+    }
+
+
+def _written_type(field_type: Type) -> Any:
+    """Return a type as the file has it, where a duration is text and a section may be empty."""
+    match notation_of(field_type):
+        case Notation(written=written):
+            return written
+        case StructType(cls=struct):
+            return _written_struct(struct) | None
+        case DictType(value_type=value_type, max_length=limit):
+            mapping = GenericAlias(dict, (str, _written_type(value_type)))
+            return Annotated[mapping, Meta(max_length=limit)] | None
+        case BoolType():
+            return bool
+    raise TypeError(f"{field_type} has no notation")
+
+
+@cache
+def _written_struct(struct: type) -> Any:
+    fields = []
+    for field in msgspec.inspect.type_info(struct).fields:  # type: ignore[attr-defined]
+        description = Meta(description=_description(struct, field.name))
+        # The struct's own defaults are left out, since they are not in the file's units.
+        fields.append(
+            (field.name, Annotated[_written_type(field.type), description], msgspec.UNSET)
+        )
+    return msgspec.defstruct(struct.__name__, fields, forbid_unknown_fields=True)
+
+
+def _description(struct: type, field: str) -> str | None:
+    found = (_field_docstrings().get((owner.__name__, field)) for owner in struct.__mro__)
+    return next(filter(None, found), None)
+
+
+@cache
+def _field_docstrings() -> dict[tuple[str, str], str]:
+    """Return the docstrings by struct and field. Python keeps them only in the source."""
+    docstrings = {}
+    for struct in ast.parse(inspect.getsource(schema)).body:
+        if isinstance(struct, ast.ClassDef):
+            for pair in itertools.pairwise(struct.body):
+                match pair:
+                    case ast.AnnAssign(ast.Name(field)), ast.Expr(ast.Constant(str(docstring))):
+                        docstrings[struct.name, field] = docstring
+    return docstrings

@@ -1,0 +1,165 @@
+"""This module defines the kinds of value in a policy, such as durations and quotas.
+
+Each kind is a type for the fields in `schema`. It carries a Notation, which says how such a value
+is written in the file, and how it is read.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from msgspec import Meta
+from msgspec.inspect import Metadata, Type, UnionType, type_info
+
+from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway._policy.document import MAX_NUMBER, Value
+from giveway._protocol.units import parse_memory
+
+T = TypeVar("T")
+
+_MAX_CURRENCY_LENGTH = 4
+_MIN_WEIGHT = 1e-6
+_DAY = 86400
+
+
+class Notation(NamedTuple):
+    """A notation is a way to write a value in the file."""
+
+    written: Any
+    """The type that editors are told to expect."""
+    read: Callable[[Value], Any]
+
+
+def _notation(written: Any, read: Callable[[Value], Any]) -> Meta:
+    return Meta(extra={"in_file": Notation(written, read)})
+
+
+def written_as(section: Any) -> Meta:
+    """Mark a field that has another shape in the file than in its struct."""
+    return Meta(extra={"in_file": type_info(section)})
+
+
+def notation_of(field_type: Type) -> Notation | Type:
+    """Return a field's notation, or else the type of the section or flag that the file has."""
+    match field_type:
+        case Metadata(extra={"in_file": Notation() | Type() as in_file}):
+            return in_file
+        case UnionType(types=(stated, _)):
+            # The other type is None, which stands for a key that is left out.
+            return notation_of(stated)
+    return field_type
+
+
+def _gpus(value: Value) -> int:
+    return round(value.number() * WHOLE)
+
+
+def _by_model(value: Value, read: Callable[[Value], T]) -> dict[str, T]:
+    """Read either one value for all GPUs, or a mapping with one for each model."""
+    if not value.is_mapping:
+        return {ALL_MODELS: read(value)}
+    for model, amount in value.items():
+        if model in (ALL_MODELS, "default"):
+            amount.fail("give either one number for all GPUs, or a number for each model.")
+    return {model: read(amount) for model, amount in value.items()}
+
+
+def _quota(value: Value) -> Amounts:
+    return _by_model(value, _gpus)
+
+
+def _weight(value: Value) -> float:
+    weight = value.number()
+    if weight < _MIN_WEIGHT:
+        value.fail("a weight must be above 0. To stop a team from borrowing, set its limit.")
+    return weight
+
+
+def _share(value: Value) -> int:
+    share = _gpus(value)
+    if not 0 < share < WHOLE:
+        value.fail("a share of a card is from 0.001 to 0.999. Leave it out for whole cards.")
+    return share
+
+
+def _positive_duration(value: Value) -> float:
+    seconds = value.duration()
+    if not seconds:
+        value.fail("this must be longer than 0. Leave it out to get the default.")
+    return seconds
+
+
+def _budget_amount(value: Value) -> float:
+    amount = value.number()
+    if not amount:
+        value.fail("this must be above 0. To stop all borrowing, set a limit.")
+    return amount
+
+
+def _per_cent(value: Value) -> float:
+    has_sign = isinstance(value.raw, str) and value.raw.endswith("%")
+    number = value.with_raw(value.raw[:-1]).number() if has_sign else value.number()
+    # Someone who writes 0.05 probably means 5%.
+    may_be_a_fraction = number < 1 and not has_sign
+    if may_be_a_fraction or not 0 < number <= 100:
+        value.fail("this is in per cent, above 0 and up to 100. Write it like 5%.")
+    return number
+
+
+def _count(value: Value) -> int:
+    count = value.integer()
+    if count < 0:
+        value.fail("this must be 0 or more.")
+    return count
+
+
+def _currency(value: Value) -> str:
+    currency = value.name()
+    if len(currency) > _MAX_CURRENCY_LENGTH:
+        value.fail("write a symbol such as $, or a code such as EUR.")
+    return currency
+
+
+def _days(value: Value, minimum: int = 1) -> int:
+    days, remainder = divmod(value.duration(), _DAY)
+    if remainder or days < minimum:
+        value.fail(f"this must be a whole number of days, at least {minimum}d. Write it like 90d.")
+    return int(days)
+
+
+def _mib(value: Value) -> int:
+    try:
+        mib = parse_memory(value.name())
+    except ValueError:
+        value.fail("this is a size. Write it like 512M or 2G.")
+    if not mib:
+        value.fail("this must be 1M or more.")
+    return mib
+
+
+_NUMBER = Annotated[float, Meta(ge=0, le=MAX_NUMBER)]
+_NAME = Annotated[str, Meta(min_length=1)] | int
+_BY_MODEL = _NUMBER | dict[str, _NUMBER]
+_DURATION = Annotated[
+    Annotated[str, Meta(pattern="^[0-9.Pp]")] | Annotated[float, Meta(ge=0)],
+    Meta(examples=["90s", "30m", "1h30m", "2d"]),
+]
+_CURRENCY = Annotated[str, Meta(min_length=1, max_length=_MAX_CURRENCY_LENGTH)]
+
+Name = Annotated[str, _notation(_NAME, Value.name)]
+Names = Annotated[tuple[str, ...], _notation(list[_NAME], Value.names)]
+Number = Annotated[float, _notation(_NUMBER, Value.number)]
+Integer = Annotated[int, _notation(int, Value.integer)]
+Count = Annotated[int, _notation(Annotated[int, Meta(ge=0)], _count)]
+PerCent = Annotated[float, _notation(float | str, _per_cent)]
+Duration = Annotated[float, _notation(_DURATION, Value.duration)]
+PositiveDuration = Annotated[float, _notation(_DURATION, _positive_duration)]
+Days = Annotated[int, _notation(_DURATION, _days)]
+MonthOrMoreDays = Annotated[int, _notation(_DURATION, partial(_days, minimum=31))]
+Mebibytes = Annotated[int, _notation(str, _mib)]
+Gpus = Annotated[int, _notation(_NUMBER, _gpus)]
+Share = Annotated[int, _notation(Annotated[float, Meta(ge=0.001, le=0.999)], _share)]
+Quota = Annotated[Amounts, _notation(_BY_MODEL, _quota)]
+Weights = Annotated[dict[str, float], _notation(_BY_MODEL, partial(_by_model, read=_weight))]
+BudgetAmount = Annotated[float, _notation(_NUMBER, _budget_amount)]
+Currency = Annotated[str, _notation(_CURRENCY, _currency)]
