@@ -21,6 +21,7 @@ policy: |
 prometheus:
   url: ""
   labels: {}  # These pick one cluster of several.
+  headers: {}  # As in {X-Scope-OrgID: ml}, for Mimir.
   tokenKey: ""  # Keys of the Secret below: a bearer token, and a private authority's certificate.
   caKey: ""
 

@@ -20,6 +20,7 @@ from giveway._policy.schema import Policy
 from giveway._protocol.client import ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
+from giveway._protocol.http_proxy import proxy_for
 from giveway._service.reports import Report
 from giveway._sources.files.http_body import read_body
 from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
@@ -90,7 +91,10 @@ async def _read_files(sources: Sources) -> SavedFiles:
 async def _scrape(url: str) -> bytes:
     timeout = aiohttp.ClientTimeout(total=_SCRAPE_TIMEOUT)
     try:
-        async with aiohttp.ClientSession(timeout=timeout) as session, session.get(url) as response:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, proxy=proxy_for(url)) as session,
+            session.get(url) as response,
+        ):
             if response.status != 200:
                 raise _scrape_error(f"it answers {response.status}")
             body = await read_body(response, MAX_SCRAPE_MIB << 20)

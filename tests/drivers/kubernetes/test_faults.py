@@ -3,6 +3,8 @@
 import itertools
 import signal
 
+import pytest
+
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.manifests import gang
@@ -126,9 +128,47 @@ def test_notice_survives_the_denials_of_a_restarting_server(cluster, proxy):
     assert "urgent" in eventually(lambda: victim.notice)["message"]
 
 
-def test_bind_whose_answer_is_lost_is_not_taken_for_failed(cluster, proxy):
+def test_writes_that_etcd_fails_are_made_again(cluster, proxy):
+    cluster.add_nodes(1).set_policy(preemption={"grace": "10m"})
+    scheduler = cluster.serve(kubeconfig=proxy.kubeconfig)
+    failed = set()
+
+    def fail_each_write_once(method, path):
+        target = path.partition("?")[0]
+        if method == "GET" or "/pods/" not in target or target in failed:
+            return None
+        failed.add(target)
+        return 500
+
+    proxy.fault = fail_each_write_once
+    victim = cluster.submit("victim", 8).runs()
+    cluster.submit("waiting", 8).waits("Unschedulable")
+    cluster.submit("urgent", 8, "critical")
+
+    assert "urgent" in eventually(lambda: victim.notice)["message"]
+    assert "refused" not in scheduler.log
+
+
+def test_throttled_watch_goes_on_without_a_new_list(cluster, proxy):
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+    first = cluster.submit("a").runs()
+    proxy.requests.clear()
+    throttled = iter([429])
+    proxy.fault = lambda method, path: next(throttled, None) if "/pods?" in path else None
+    once = iter([{"type": "ERROR", "object": {"code": 429, "message": "too many requests"}}])
+    proxy.on_event = lambda event: next(once, event) if event["object"]["kind"] == "Pod" else event
+
+    first.patch(labels={"touched": "yes"})
+    cluster.submit("b").runs()
+
+    reads = [path for method, path in proxy.requests if method == "GET" and "/pods?" in path]
+    assert ["watch=1" in path for path in reads] == [True, True]
+
+
+@pytest.mark.parametrize("fault", ["lose the answer", "etcd times out"])
+def test_bind_whose_outcome_is_unknown_is_not_taken_for_failed(cluster, proxy, fault):
     cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
-    proxy.fault = lambda method, path: "lose the answer" if "/binding" in path else None
+    proxy.fault = lambda method, path: fault if "/binding" in path else None
     proxy.on_event = lambda e: None if e["object"].get("spec", {}).get("nodeName") else e
 
     first = cluster.submit("a").runs()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import sys
 import urllib.request
 
@@ -11,6 +12,7 @@ from giveway._kube.client import kubeconfig
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.support import assert_refused, eventually, free_port, giveway
+from tests.tinyproxy import NOT_LOOPBACK, PASSWORD, Tinyproxy
 
 PLUGIN = """
 import json, os, pathlib, sys
@@ -93,6 +95,58 @@ def test_kubeconfigs_with_exec_plugins_work(cluster, tmp_path, cloud):
     assert (profile == "ml", "cluster" in request["spec"]) == (cloud == "eks", cloud == "gke")
 
 
+def asking_plugin(token, **fields):
+    script = (
+        "echo 'Your code:' >&2; read code; test x$code = x1234 || exit 3; "
+        f"echo '{json.dumps({'status': {'token': token}})}'"
+    )
+    return {"exec": {"apiVersion": "v1", "command": "sh", "args": ["-c", script], **fields}}
+
+
+def test_plugin_can_ask_its_user(cluster):
+    plane = cluster.add_nodes(1).plane
+    path = plane.write_kubeconfig("asking", asking_plugin(plane.token_of()))
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"1234\n")
+
+    answered = giveway("audit", "--kubeconfig", path, "--json", stdin=terminal)
+    unanswered = giveway("audit", "--kubeconfig", path, input="")
+
+    os.close(keyboard)
+    os.close(terminal)
+    assert answered.returncode == 0, answered.stderr
+    assert answered.stderr.startswith("Your code:")
+    assert unanswered.stderr.count("Your code:") == 1
+    assert "failed with exit code 3" in unanswered.stderr
+
+
+def test_plugin_that_must_ask_is_refused_without_a_terminal(plane):
+    path = plane.write_kubeconfig("must-ask", asking_plugin("", interactiveMode="Always"))
+
+    done = giveway("audit", "--kubeconfig", path, input="")
+
+    assert_refused(done, "'sh' needs a terminal", exit_code=69)
+
+
+def test_api_server_is_reached_through_the_environments_proxy(cluster, tmp_path):
+    plane = cluster.add_nodes(1).plane
+    elsewhere = {"server": f"https://{NOT_LOOPBACK}:{plane.port}", "tls-server-name": "127.0.0.1"}
+    path = plane.write_kubeconfig("proxied", {"token": plane.token_of()}, **elsewhere)
+
+    def audit(proxy_url):
+        environment = os.environ | {"HTTPS_PROXY": proxy_url}
+        return giveway("audit", "--kubeconfig", path, env=environment)
+
+    with Tinyproxy(tmp_path) as proxy:
+        done = audit(proxy.url)
+        assert f"CONNECT {NOT_LOOPBACK}:{plane.port}" in proxy.log
+        refused = audit(proxy.url.replace(PASSWORD, "wrong-secret"))
+
+    assert done.returncode == 0, done.stderr
+    assert_refused(refused, "through the proxy 127.0.0.1:", "the proxy answers 40", exit_code=69)
+    assert "wrong-secret" not in refused.stderr
+
+
 def test_admin_needs_no_chart_and_may_use_a_client_certificate(cluster):
     admin = cluster.plane.authority.issue_cert(
         "admin", common_name="admin", organization_name="system:masters"
@@ -123,6 +177,7 @@ def test_each_way_of_failing_to_connect_gets_one_message(cluster, tmp_path):
     (tmp_path / "list.yaml").write_text("- a list")
     tenant = {"token": plane.token_of("default", cluster.namespace())}
     absent = {"exec": {"apiVersion": "v1", "command": "no-such-plugin", "installHint": "Get it."}}
+    failing = {"exec": {"apiVersion": "v1", "command": "false"}}
     cases = [
         (tmp_path / "absent", 2, "No such file"),
         (tmp_path / "list.yaml", 2, "not a kubeconfig"),
@@ -133,7 +188,7 @@ def test_each_way_of_failing_to_connect_gets_one_message(cluster, tmp_path):
         ),
         (plane.write_kubeconfig("c2", tenant), 69, 'cannot list resource "pods"'),
         (plane.write_kubeconfig("c3", absent), 69, "'no-such-plugin' cannot be run. Get it."),
-        (plane.write_kubeconfig("c4", plugin(tmp_path / "nowhere")), 69, "failed: "),
+        (plane.write_kubeconfig("c4", failing), 69, "failed with exit code 1"),
         (
             plane.write_kubeconfig("c5", {}, server=f"https://127.0.0.1:{free_port()}"),
             69,

@@ -66,6 +66,9 @@ spec:
             {{- range $name, $value := .Values.prometheus.labels }}
             - {{ printf "--prometheus-label=%s=%v" $name $value | quote }}
             {{- end }}
+            {{- range $name, $value := .Values.prometheus.headers }}
+            - {{ printf "--prometheus-header=%s=%v" $name $value | quote }}
+            {{- end }}
             {{- with .Values.prometheus.tokenKey }}
             - --prometheus-token-file=/etc/giveway-secret/{{ . }}
             {{- end }}

@@ -12,7 +12,12 @@ from giveway._protocol.errors import UserError
 if TYPE_CHECKING:
     from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-_OPTIONS_THAT_NEED_A_URL = ("prometheus_token_file", "prometheus_ca", "prometheus_label")
+_OPTIONS_THAT_NEED_A_URL = (
+    "prometheus_token_file",
+    "prometheus_ca",
+    "prometheus_label",
+    "prometheus_header",
+)
 
 
 def add_prometheus(parser: ArgumentParser, exporter: str = "dcgm-exporter") -> None:
@@ -31,6 +36,13 @@ def add_prometheus(parser: ArgumentParser, exporter: str = "dcgm-exporter") -> N
         metavar="NAME=VALUE",
         help="a label that picks one cluster, if it holds several",
     )
+    add(
+        "--prometheus-header",
+        type=_header,
+        action="append",
+        metavar="NAME=VALUE",
+        help="an HTTP header to send, such as Mimir's X-Scope-OrgID=TENANT",
+    )
 
 
 def prometheus_of(arguments: Namespace) -> "PrometheusAccess | None":
@@ -42,8 +54,13 @@ def prometheus_of(arguments: Namespace) -> "PrometheusAccess | None":
         return None
     from giveway._sources.telemetry.prometheus import PrometheusAccess, check_access
 
-    labels = tuple(arguments.prometheus_label or ())
-    access = PrometheusAccess(url, arguments.prometheus_token_file, arguments.prometheus_ca, labels)
+    access = PrometheusAccess(
+        url,
+        arguments.prometheus_token_file,
+        arguments.prometheus_ca,
+        labels=tuple(arguments.prometheus_label or ()),
+        headers=tuple(arguments.prometheus_header or ()),
+    )
     check_access(access)
     return access
 
@@ -52,4 +69,12 @@ def _label(text: str) -> tuple[str, str]:
     match = re.fullmatch(r"([A-Za-z_]\w*)=(.+)", text, re.ASCII)
     if not match or not text.isprintable():
         raise ArgumentTypeError(f"'{text}' is not of the form NAME=VALUE")
+    return match[1], match[2]
+
+
+def _header(text: str) -> tuple[str, str]:
+    # curl's spelling, with a colon, is taken too. The value may be a secret, so it is not quoted.
+    match = re.fullmatch(r"([\w-]+) *[=:] *([ -~]+)", text, re.ASCII)
+    if not match:
+        raise ArgumentTypeError("it is not of the form NAME=VALUE, in one line of ASCII")
     return match[1], match[2]

@@ -53,7 +53,7 @@ async def lead(api: Api, replica: ReplicaContext, stopping: asyncio.Event) -> bo
             stored = await store.read(STATE)
             break
         except ApiError as error:
-            if not error.is_transient and error.status not in (409, 500):
+            if not error.is_transient and error.status != 409:
                 raise api.explain(error) from None
         await asyncio.sleep(_RETRY_AFTER)
     return await _Term(api, replica, store, signer, stored).run(dashboard_token, stopping)

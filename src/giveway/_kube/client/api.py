@@ -14,6 +14,7 @@ import msgspec
 import giveway
 from giveway._kube.client.credentials import CredentialError, Credentials
 from giveway._protocol.errors import UserError
+from giveway._protocol.http_proxy import describe_route, proxy_for
 
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
@@ -29,6 +30,9 @@ _RESTART_WINDOW = 30.0
 _NO_ANSWER = 0
 """The status of an error for which no response came."""
 _RBAC_DENIAL = re.compile(r"cannot \w+ resource")
+# The API server answers 500 to any error that it has no status for, and etcd's are among those.
+# These are the ones that come before anything is written.
+_REFUSAL_AS_500 = re.compile(r"failed calling webhook|admission webhook|PodDisruptionBudget")
 
 WriteGuard = Callable[[], Awaitable[float]]
 """A guard waits until a write is allowed, and returns the seconds within which it must end."""
@@ -44,7 +48,13 @@ class ApiError(Exception):
     @property
     def is_unanswered(self) -> bool:
         """Whether the outcome is unknown: the request may have taken effect, or may yet."""
+        if self.status == 500:
+            return not _REFUSAL_AS_500.search(str(self))
         return self.status in (_NO_ANSWER, 502, 504)
+
+    @property
+    def is_throttled(self) -> bool:
+        return self.status == 429 and not self.is_disruption_budget
 
     @property
     def is_disruption_budget(self) -> bool:
@@ -53,9 +63,7 @@ class ApiError(Exception):
     @property
     def is_transient(self) -> bool:
         """Whether the fault is the server's, so that the same request may succeed later."""
-        return self.is_unanswered or (
-            self.status in (401, 429, 503) and not self.is_disruption_budget
-        )
+        return self.is_unanswered or self.is_throttled or self.status in (401, 503)
 
 
 class _RetryableError(ApiError):
@@ -83,6 +91,7 @@ class Api:
 
     def __init__(self, credentials: Credentials, guard: WriteGuard | None = None) -> None:
         self.address = credentials.config.server.server.rstrip("/")
+        self._proxy = proxy_for(self.address, credentials.config.server.proxy_url)
         self._credentials = credentials
         self._guard = guard
         self._unreachable_at = -math.inf
@@ -105,7 +114,8 @@ class Api:
             401: "Check the kubeconfig's credentials.",
             403: "Grant that right, or use another account.",
         }.get(error.status, "")
-        return UserError(f"{self.address}: {str(error).rstrip('.')}. {advice}".strip(), 69)
+        route = self.address + describe_route(self._proxy)
+        return UserError(f"{route}: {str(error).rstrip('.')}. {advice}".strip(), 69)
 
     async def get(
         self, path: str, query: dict[str, str] | None = None, timeout: float = _READ_TIMEOUT
@@ -134,9 +144,13 @@ class Api:
     async def stream(
         self, path: str, timeout: float, **query: str
     ) -> AsyncGenerator[list[bytes], None]:
-        """Yield the lines of a long response in batches, as they arrive."""
+        """Yield the lines of a long response in batches, as they arrive.
+
+        The first batch is empty, and means that the server has accepted the request.
+        """
         request = _Request("GET", path, query, headers={}, timeout=timeout)
         async with self._open(request) as response:
+            yield []
             partial_line = b""
             async for chunk in response.content.iter_any():
                 *lines, partial_line = (partial_line + chunk).split(b"\n")
@@ -181,7 +195,7 @@ class Api:
                 headers=request.headers | auth.headers,
                 ssl=auth.tls,
                 server_hostname=server.tls_server_name,
-                proxy=server.proxy_url,
+                proxy=self._proxy,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=timeout + 1, sock_connect=_CONNECT_TIMEOUT),
             ) as response:
@@ -189,14 +203,19 @@ class Api:
                     self._credentials.invalidate(auth)
                 if response.status >= 300:
                     is_starting = time.monotonic() - self._unreachable_at < _RESTART_WINDOW
-                    raise await _error_of(response, is_starting=is_starting)
+                    raise await _error_of(response, is_starting)
                 yield response
+        except aiohttp.ClientHttpProxyError as error:
+            # Its own text would quote the proxy's URL, which may hold a password.
+            raise ApiError(
+                _NO_ANSWER, f"the proxy answers {error.status} {error.message}"
+            ) from None
         except (aiohttp.ClientError, OSError, ValueError, CredentialError) as error:
             self._unreachable_at = time.monotonic()
             raise ApiError(_NO_ANSWER, str(error) or "no answer came in time") from None
 
 
-async def _error_of(response: aiohttp.ClientResponse, *, is_starting: bool) -> ApiError:
+async def _error_of(response: aiohttp.ClientResponse, is_starting: bool) -> ApiError:
     status = response.status
     content = await response.read()
     try:
@@ -213,6 +232,7 @@ async def _error_of(response: aiohttp.ClientResponse, *, is_starting: bool) -> A
     if status == 403 and _RBAC_DENIAL.search(message):
         return _RetryableError(503 if is_starting else status, message, delay)
     error = ApiError(status, message)
-    if status in (401, 429) and not error.is_disruption_budget:
+    # Whoever sent a write has to know that it may have landed, so only reads are repeated here.
+    if status == 401 or error.is_throttled or (error.is_transient and response.method == "GET"):
         return _RetryableError(status, message, delay)
     return error

@@ -135,19 +135,24 @@ class Credentials:
         return context
 
     def _run_plugin(self, plugin: ExecPlugin) -> _ExecCredentialStatus:
-        spec: dict[str, object] = {"interactive": False}
+        """Run a plugin. As with kubectl, it may print a link to sign in at, or ask for a code."""
+        name = f"the kubeconfig's plugin '{plugin.command}'"
+        is_interactive = plugin.interactive_mode != "Never" and os.isatty(0)
+        if plugin.interactive_mode == "Always" and not is_interactive:
+            raise CredentialError(f"{name} needs a terminal")
+        spec: dict[str, object] = {"interactive": is_interactive}
         if plugin.provide_cluster_info:
             spec["cluster"] = self.config.server.cluster_info()
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         variables = {entry.get("name", ""): entry.get("value", "") for entry in plugin.env or ()}
-        name = f"the kubeconfig's plugin '{plugin.command}'"
         try:
             process = subprocess.run(
                 [plugin.command, *(plugin.args or ())],
                 env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PLUGIN_TIMEOUT,
+                stdin=None if is_interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                # Someone who can see its prompt may take as long as they need.
+                timeout=None if os.isatty(2) else _PLUGIN_TIMEOUT,
             )
         except (FileNotFoundError, PermissionError):
             hint = " ".join((plugin.install_hint or "Install it").split()).rstrip(".")
@@ -155,8 +160,7 @@ class Credentials:
         except subprocess.TimeoutExpired:
             raise CredentialError(f"{name} did not answer in {_PLUGIN_TIMEOUT:g} s") from None
         if process.returncode:
-            output = " ".join(process.stderr.decode(errors="replace").split())[-300:]
-            raise CredentialError(f"{name} failed: {output or f'exit code {process.returncode}'}")
+            raise CredentialError(f"{name} failed with exit code {process.returncode}")
         try:
             return msgspec.json.decode(process.stdout, type=_ExecCredential).status
         except msgspec.MsgspecError:

@@ -30,6 +30,7 @@ _WATCH_OVERRUN = 15
 """How long past its own timeout a watch may stay open before it is taken for dead."""
 _MIN_BACKOFF = 0.1
 _MAX_BACKOFF = 3.0
+_THROTTLED_PAUSE = 2.0
 _REDISCOVERY_INTERVAL = 60.0
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -76,6 +77,8 @@ class InformerCache:
         # The previous state of each object that has changed since `take_changes`.
         self._changes: dict[ObjectKey, Object | None] = {}
         self._unsynced = set(self._objects)
+        # The resource version from which each kind's next watch goes on.
+        self._versions: dict[Kind[Any], str] = {}
         # Optional kinds that the cluster lacks, or that we may not list. Each is looked for
         # again from time to time, and at once when someone asks for one of its objects.
         self._unavailable: set[Kind[Any]] = set()
@@ -148,16 +151,26 @@ class InformerCache:
         while True:
             started = time.monotonic()
             try:
-                path, version = await self._list(kind)
+                path, self._versions[kind] = await self._list(kind)
                 self._mark_synced(kind)
-                while True:
-                    version = await self._watch(kind, path, version)
+                await self._keep_watching(kind, path)
             except (ApiError, msgspec.MsgspecError) as error:
                 if time.monotonic() - started > _MAX_BACKOFF:
                     backoff = _MIN_BACKOFF
                 await self._handle_failure(kind, error)
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(backoff * 2, _MAX_BACKOFF)
+
+    async def _keep_watching(self, kind: Kind[Any], path: str) -> None:
+        """Watch until that fails. A server that is too busy for a watch is spared a new list."""
+        while True:
+            try:
+                await self._watch(kind, path)
+            except ApiError as error:
+                if not error.is_throttled:
+                    raise
+                await self._handle_failure(kind, error)
+                await asyncio.sleep(_THROTTLED_PAUSE * random.uniform(0.5, 1))
 
     def _mark_synced(self, kind: Kind[Any]) -> None:
         if self.errors.pop(kind, None):
@@ -211,8 +224,8 @@ class InformerCache:
         for new in listed:
             self.store(kind, new, gone=False)
 
-    async def _watch(self, kind: Kind[Any], path: str, version: str) -> str:
-        """Apply events until the server ends the watch. Return the version to resume from."""
+    async def _watch(self, kind: Kind[Any], path: str) -> None:
+        """Apply events until the server ends the watch."""
         seconds = random.randint(_MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS)
         stream = self._api.stream(
             path,
@@ -220,17 +233,19 @@ class InformerCache:
             timeoutSeconds=str(seconds),
             watch="1",
             allowWatchBookmarks="true",
-            resourceVersion=version,
+            resourceVersion=self._versions[kind],
         )
         started = time.monotonic()
         async with contextlib.aclosing(stream):
+            await anext(stream)
+            if kind in self.errors:
+                self._mark_synced(kind)
             async for lines in stream:
-                for line in lines:
-                    if line:
-                        version = self._apply(kind, msgspec.json.decode(line, type=_WatchEvent))
+                for line in filter(None, lines):
+                    event = msgspec.json.decode(line, type=_WatchEvent)
+                    self._versions[kind] = self._apply(kind, event)
         if time.monotonic() - started < _MAX_BACKOFF:
             raise ApiError(410, "the watch was closed at once")
-        return version
 
     def _apply(self, kind: Kind[Any], event: _WatchEvent) -> str:
         """Apply one event, and return its resource version."""

@@ -50,6 +50,8 @@ class ExecPlugin(Struct, rename="camel"):
     args: list[str] | None = None
     env: list[dict[str, str]] | None = None
     install_hint: str | None = None
+    interactive_mode: str = "IfAvailable"
+    """Whether it reads from the terminal: Never, IfAvailable or Always."""
     provide_cluster_info: bool = False
 
 

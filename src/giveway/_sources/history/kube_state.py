@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._kube.translate.attributes import QUEUE_KEYS
-from giveway._kube.translate.devices import MAX_DEVICES, PRODUCT_LABEL, model_of
+from giveway._kube.translate.devices import (
+    MAX_DEVICES,
+    PRODUCT_LABEL,
+    SHARED_SUFFIX,
+    count_in,
+    model_of,
+)
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.owners import GANG_LABELS
 from giveway._kube.translate.workloads.plain import SERVING_KINDS
@@ -28,7 +34,8 @@ from giveway._sources.telemetry.prometheus import LabelledValue, Prometheus, Pro
 
 _STEP = 60
 """A pod's phase is sampled once in so many seconds."""
-_GPU_RESOURCES = "nvidia_com_gpu|amd_com_gpu|nvidia_com_mig_.*"
+_GPU_RESOURCES = "nvidia_com_gpu|nvidia_com_gpu_shared|amd_com_gpu|nvidia_com_mig_.*"
+_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 _REQUESTS = "kube_pod_container_resource_requests"
 _ALLOCATABLE = "kube_node_status_allocatable"
 # Without honorLabels, Prometheus puts "exported_" before a pod's own namespace and name.
@@ -87,7 +94,9 @@ class _KubeStateReader:
         self._until = until
         self._history = History(prometheus.address, "kube-state-metrics")
         self._pods: dict[_PodKey, _PodSeries] = defaultdict(_PodSeries)
-        self._model_by_node: dict[str, str] = {}
+        self._node_labels: dict[str, dict[str, str]] = {}
+        """By node, in Prometheus' spelling."""
+        self._has_uncounted_time_slices = False
         self._pods_with_estimated_times = 0
 
     async def read(self) -> History:
@@ -96,6 +105,7 @@ class _KubeStateReader:
         if self._pods:
             await self._read_labels()
             await self._read_times()
+        await self._read_node_labels()
         history.fleet = await self._read_fleet()
         runs = (self._run_of(key, pod) for key, pod in self._pods.items())
         add_pod_runs(history, filter(None, runs))
@@ -104,6 +114,12 @@ class _KubeStateReader:
                 f"For {count_of(self._pods_with_estimated_times, 'pod')}, some times are estimated "
                 "from when Prometheus saw the pod, to about a minute. A shorter wait may not show."
             )
+        if self._has_uncounted_time_slices:
+            history.assumptions.append(
+                "Time-slices are counted as whole GPUs, since kube-state-metrics does not export "
+                f"the nodes' label {_REPLICAS_LABEL}. Add it to --metric-labels-allowlist."
+            )
+        history.assumptions += self._prometheus.warnings
         return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
 
     async def _read_requests(self) -> None:
@@ -165,7 +181,6 @@ class _KubeStateReader:
         if not any(gpus_by_hour.values()):
             return None
         peak_hour = round(max(gpus_by_hour, key=lambda hour: (gpus_by_hour[hour], hour)))
-        await self._read_models()
         nodes = await self._read_nodes(peak_hour)
         fleet = FleetSpec(nodes, {}, [])
         if min(gpus_by_hour.values()) < gpus_by_hour[peak_hour]:
@@ -175,14 +190,38 @@ class _KubeStateReader:
             self._history.mean_gpus = fleet.gpus * of_peak
         return fleet if nodes else None
 
-    async def _read_models(self) -> None:
+    async def _read_node_labels(self) -> None:
         series = self._prometheus.selector("kube_node_labels")
         answers = await self._prometheus.query_in_chunks(
             lambda length: f"max_over_time({series}[{length}s])", self._since, self._until
         )
         for labels, _ in answers:
-            product = labels.get(_as_prometheus_label(PRODUCT_LABEL), "")
-            self._model_by_node[_own_label(labels, "node")] = model_of({PRODUCT_LABEL: product})
+            self._node_labels[_own_label(labels, "node")] = labels
+
+    def _node_label(self, node: str, key: str) -> str:
+        return self._node_labels.get(node, {}).get(_as_prometheus_label(key), "")
+
+    def _model_of(self, node: str) -> str:
+        return model_of({PRODUCT_LABEL: self._node_label(node, PRODUCT_LABEL)})
+
+    def _count_gpus(self, node: str, amounts: Mapping[str, float]) -> float:
+        """Return the GPUs among a node's resources, whose names are in Prometheus' spelling."""
+        replicas = count_in(self._node_labels.get(node, {}), _as_prometheus_label(_REPLICAS_LABEL))
+        # The device plugin marks time-slices in the resource's name, or else in the product's.
+        product_is_shared = self._node_label(node, PRODUCT_LABEL).endswith("-SHARED")
+        gpus = 0.0
+        for name, count in amounts.items():
+            if not re.fullmatch(_GPU_RESOURCES, name):
+                continue
+            resource = name.replace("nvidia_com_mig_", "nvidia.com/mig-").replace("_", ".")
+            amount = resource_as_gpus(resource, count)
+            if product_is_shared or resource.endswith(SHARED_SUFFIX):
+                if replicas > 1:
+                    amount /= replicas
+                elif count:
+                    self._has_uncounted_time_slices = True
+            gpus += amount
+        return gpus
 
     async def _read_nodes(self, at: int) -> list[Node]:
         """Return the nodes that had GPUs at one moment."""
@@ -192,8 +231,8 @@ class _KubeStateReader:
             allocatable[_own_label(labels, "node")][labels.get("resource", "")] = amount
         nodes = []
         for name, amounts in sorted(allocatable.items()):
-            if gpus := round(_count_gpus(amounts)):
-                devices = (Device(self._model_by_node.get(name, "")),) * min(gpus, MAX_DEVICES)
+            if gpus := round(self._count_gpus(name, amounts)):
+                devices = (Device(self._model_of(name)),) * min(gpus, MAX_DEVICES)
                 cpu = round(amounts["cpu"] * WHOLE) if "cpu" in amounts else UNLIMITED
                 memory = int(amounts["memory"]) >> 20 if "memory" in amounts else UNLIMITED
                 nodes.append(Node(name, devices, cpu, memory))
@@ -226,9 +265,10 @@ class _KubeStateReader:
         totals: Counter[str] = Counter()
         for (_, resource), amount in pod.requests.items():
             totals.update({resource: amount})
-        model = self._model_by_node.get(_own_label(pod.labels, "node"))
+        node = _own_label(pod.labels, "node")
+        model = self._model_of(node)
         return RecordedRequest(
-            gpus=as_share_or_whole(_count_gpus(totals)),
+            gpus=as_share_or_whole(self._count_gpus(node, totals)),
             cpus=totals["cpu"],
             memory=int(totals["memory"]) >> 20,
             models=(model,) if model else (),
@@ -243,15 +283,6 @@ def _as_prometheus_label(key: str) -> str:
 def _own_label(labels: dict[str, str], name: str) -> str:
     """Return the label of the object that a series describes, and not that of the exporter."""
     return labels.get(f"exported_{name}") or labels.get(name, "")
-
-
-def _count_gpus(amounts: Mapping[str, float]) -> float:
-    """Return the GPUs among resources whose names are in Prometheus' spelling."""
-    return sum(
-        resource_as_gpus(name.replace("nvidia_com_mig_", "nvidia.com/mig-").replace("_", "."), n)
-        for name, n in amounts.items()
-        if re.fullmatch(_GPU_RESOURCES, name)
-    )
 
 
 def _gang_of(pod: _PodSeries) -> str | None:

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from yarl import URL
 
 from giveway._protocol.errors import UserError
+from giveway._protocol.http_proxy import describe_route, proxy_for
 from giveway._protocol.quoting import one_line
 from giveway._protocol.secret_files import read_secret
 from giveway._sources.files.http_body import read_body
@@ -24,9 +25,15 @@ _MAX_CONCURRENT_QUERIES = 2
 _MAX_CHUNK_SECONDS = 86400
 _MIN_CHUNK_SECONDS = 600
 _MAX_POINTS_PER_QUERY = 1000
+_MOST_SPANS_ASKED_SINGLY = 3
 _MAX_ANSWER_MIB = 256
 _MAX_AMOUNT = 1e18
-_TOO_HEAVY_ERRORS = ("too many samples", "timed out", "deadline exceeded")
+_TOO_HEAVY_ERRORS = ("too many samples", "timed out", "deadline exceeded", "err-mimir-max-")
+_DROPPED = 0
+"""This stands for the status of a query whose connection was closed under it."""
+_TRANSIENT_STATUSES = (_DROPPED, 429, 502, 503, 504)
+_RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
+_MAX_RETRY_DELAY = 30.0
 _UNAVAILABLE = 69
 """The exit code for a service that cannot be used."""
 
@@ -42,6 +49,8 @@ class PrometheusAccess(NamedTuple):
     ca_file: Path | None = None
     labels: tuple[tuple[str, str], ...] = ()
     """Every query matches these, to pick one cluster of several."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """Every request has these, as Mimir needs for its tenant."""
 
 
 class QueryRange(NamedTuple):
@@ -54,6 +63,23 @@ class QueryRange(NamedTuple):
     @property
     def until(self) -> int:
         return self.since + self.length * self.spans
+
+    def aligned(self) -> list["QueryRange"]:
+        """Cover the same time with ranges that each have one span, or start on a whole multiple.
+
+        The query frontends of Thanos and Cortex move the points of any other range back to such
+        multiples. The odd parts at the ends are joined to a whole span, so that none is too short
+        to hold a sample.
+        """
+        offset = self.since % self.length
+        if not offset or not self.spans:
+            return [self]
+        if self.spans <= _MOST_SPANS_ASKED_SINGLY:
+            starts = range(self.since, self.until, self.length)
+            return [QueryRange(start, self.length, 1) for start in starts]
+        first = QueryRange(self.since, 2 * self.length - offset, 1)
+        middle = QueryRange(first.until, self.length, self.spans - 3)
+        return [first, middle, QueryRange(middle.until, self.until - middle.until, 1)]
 
 
 class _RangeSeries(Struct):
@@ -91,6 +117,23 @@ class _QueryTooHeavy(UserError):
     """A query exceeded a limit, and may succeed over a shorter period."""
 
 
+class _Response(NamedTuple):
+    """This is what came back for a query."""
+
+    status: int
+    body: bytes | None
+    """None if it is too large."""
+    retry_after: float
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the server, or a gateway before it, is busy or restarting."""
+        # Prometheus itself answers 503 to a query that ran out of time, and would do so again.
+        return self.status in _TRANSIENT_STATUSES and b'"errorType":"timeout"' not in (
+            self.body or b""
+        )
+
+
 def check_access(access: PrometheusAccess) -> ssl.SSLContext:
     """Read the token and the certificates, so that a wrong file is an error at the start."""
     if access.token_file:
@@ -116,9 +159,14 @@ class Prometheus:
         self._tls = check_access(access)
         self._url = URL(access.url)
         self.address = str(self._url.with_user(None).with_query(None))
+        self.warnings: list[str] = []
+        """What it has warned of, such as that a part of the data could not be reached."""
+        self._proxy = proxy_for(access.url)
         self._query_slots = asyncio.Semaphore(_MAX_CONCURRENT_QUERIES)
         self._session = aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(total=_TIMEOUT, sock_connect=10)
+            # Some proxies close a connection after one request, without saying that they will.
+            connector=aiohttp.TCPConnector(force_close=self._proxy is not None),
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT, sock_connect=10),
         )
 
     async def __aenter__(self) -> "Prometheus":
@@ -138,9 +186,10 @@ class Prometheus:
             queries.append((MEMORY, "max"))
             queries += [(metric, "count") for metric in MAIN_SIGNALS]
         telemetry = Telemetry([])
+        self.warnings = telemetry.warnings
         try:
             async with asyncio.TaskGroup() as tasks:
-                for period in ranges:
+                for period in (part for whole in ranges for part in whole.aligned()):
                     first_span = len(telemetry.spans)
                     starts = range(period.since, period.until, period.length)
                     telemetry.spans += [(start, start + period.length) for start in starts]
@@ -179,8 +228,12 @@ class Prometheus:
     async def query_hourly(self, query: str, since: int, until: int) -> dict[float, float]:
         """Return the value of a query with one series, by time. The last hour ends at `until`."""
         hours = max(1, (until - since) // 3600)
-        answer = await self._query(query, QueryRange(until - hours * 3600, 3600, hours))
-        return dict(point for series in answer.data.result for point in series.valid_points)
+        values: dict[float, float] = {}
+        for period in QueryRange(until - hours * 3600, 3600, hours).aligned():
+            answer = await self._query(query, period)
+            for series in answer.data.result:
+                values.update(series.valid_points)
+        return values
 
     def selector(self, metric: str, *matchers: str) -> str:
         """Return PromQL that selects a metric, in this cluster only."""
@@ -208,10 +261,6 @@ class Prometheus:
                     raise
                 spans_per_query = count // 2
                 continue
-            for text in answer.warnings:
-                warning = f"Prometheus warns: {one_line(text[:200])}"
-                if warning not in telemetry.warnings:
-                    telemetry.warnings.append(warning)
             for result in answer.data.result:
                 series = telemetry.series_for(result.metric)
                 if series is None:
@@ -224,12 +273,34 @@ class Prometheus:
             done += count
 
     async def _query(self, query: str, period: QueryRange) -> _Answer:
-        status, body = await self._post(query, period)
+        response = await self._post(query, period)
+        for delay in _RETRY_DELAYS:
+            if not response.is_transient:
+                break
+            await asyncio.sleep(max(delay, response.retry_after))
+            response = await self._post(query, period)
+        answer = self._decode(response)
+        for text in answer.warnings:
+            warning = f"Prometheus warns: {one_line(text[:200])}"
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+        return answer
+
+    def _decode(self, response: _Response) -> _Answer:
+        status = response.status
+        body = response.body
+        if response.is_transient:
+            # A gateway that keeps timing out may pass a query over a shorter period.
+            kind = _QueryTooHeavy if status == 504 else UserError
+            fault = "closing the connection" if status == _DROPPED else f"answering {status}"
+            raise self._error(f"it keeps {fault}", "Check the address, or try again later.", kind)
         if body is None:
             cause = f"its answer is larger than {_MAX_ANSWER_MIB} MiB"
             raise self._error(cause, "Narrow it with --prometheus-label.", _QueryTooHeavy)
         if status in (401, 403):
             advice = "Give --prometheus-token-file, or USER:PASSWORD@ in the URL."
+            if b"no org id" in body:
+                advice = "Name your tenant with --prometheus-header X-Scope-OrgID=TENANT."
             raise self._error(f"it refuses these credentials ({status})", advice)
         try:
             answer = msgspec.json.decode(body, type=_Answer)
@@ -242,13 +313,13 @@ class Prometheus:
             raise self._error(answer.error[:300], "Check Prometheus' log and limits.", kind)
         return answer
 
-    async def _post(self, query: str, period: QueryRange) -> tuple[int, bytes | None]:
-        """Return the status and the body, which is None if it is too large."""
+    async def _post(self, query: str, period: QueryRange) -> _Response:
         form = {
             "query": query,
             "start": str(period.since + period.length),
             "end": str(period.until),
-            "step": str(period.length),
+            # A single point needs no step, and any time is a multiple of 1.
+            "step": str(period.length if period.spans > 1 else 1),
         }
         try:
             async with (
@@ -258,25 +329,41 @@ class Prometheus:
                     data=form,
                     headers=self._headers(),
                     ssl=self._tls,
+                    proxy=self._proxy,
                     allow_redirects=False,
                 ) as response,
             ):
-                return response.status, await read_body(response, _MAX_ANSWER_MIB << 20)
+                body = await read_body(response, _MAX_ANSWER_MIB << 20)
+                seconds = response.headers.get("Retry-After", "")
+                retry_after = min(float(seconds), _MAX_RETRY_DELAY) if seconds.isdecimal() else 0
+                return _Response(response.status, body, retry_after)
+        except aiohttp.ClientHttpProxyError as error:
+            raise self._error(f"the proxy answers {error.status}", "Check HTTPS_PROXY.") from None
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise self._error(f"its certificate fails: {cause}", "Give --prometheus-ca.") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
+            if _is_dropped_connection(error):
+                return _Response(_DROPPED, b"", retry_after=0)
             cause = str(error) if isinstance(error, OSError) else type(error).__name__
             raise self._error(cause or "no answer came in time", "Check the address.") from None
 
     def _headers(self) -> dict[str, str]:
+        headers = dict(self._access.headers)
         # The token is read for each query, since Kubernetes renews a projected one.
-        token_file = self._access.token_file
-        return {"Authorization": f"Bearer {_read_token(token_file)}"} if token_file else {}
+        if token_file := self._access.token_file:
+            headers["Authorization"] = f"Bearer {_read_token(token_file)}"
+        return headers
 
     def _error(self, cause: str, advice: str, kind: type[UserError] = UserError) -> UserError:
-        message = f"cannot read Prometheus at {self.address}: {one_line(cause)}. {advice}"
+        route = self.address + describe_route(self._proxy)
+        message = f"cannot read Prometheus at {route}: {one_line(cause)}. {advice}"
         return kind(message, _UNAVAILABLE)
+
+
+def _is_dropped_connection(error: Exception) -> bool:
+    dropped = aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | aiohttp.ClientPayloadError
+    return isinstance(error, dropped) and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 def _parse_value(text: str) -> float:

@@ -91,7 +91,8 @@ class Binder:
                         await self._post(info, dry_run=dry_run)
                 return True
             except ApiError as error:
-                if error.is_unanswered and not dry_run:
+                if error.is_unanswered and not dry_run and not may_have_landed:
+                    log.warning("pod %s may or may not be bound: %s", info.pod.id, error)
                     may_have_landed = True
                 # An earlier try that did land is also a reason for a refusal.
                 is_bound = None if error.is_transient else await self._ask_if_bound(info)

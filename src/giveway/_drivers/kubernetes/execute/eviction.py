@@ -67,7 +67,8 @@ class Evictor:
                         await self.write_record(info)
                 break
             except ApiError as error:
-                if not error.is_transient:
+                # A webhook that is down gives a 500 too. Evicting without notice would lose work.
+                if not error.is_transient and error.status != 500:
                     log.warning("cannot give notice to pod %s: %s", info.pod.id, error)
                     return
             await asyncio.sleep(_RETRY_AFTER)
