@@ -80,7 +80,7 @@ def from_prometheus(answer):
     access = prometheus.PrometheusAccess("http://127.0.0.1:1")
 
     async def post(*_):
-        return 200, answer
+        return prometheus._Response(200, answer, retry_after=0)
 
     async def read():
         async with prometheus.Prometheus(access) as source:

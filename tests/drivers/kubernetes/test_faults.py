@@ -3,8 +3,6 @@
 import itertools
 import signal
 
-import pytest
-
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.manifests import gang
@@ -165,10 +163,21 @@ def test_throttled_watch_goes_on_without_a_new_list(cluster, proxy):
     assert ["watch=1" in path for path in reads] == [True, True]
 
 
-@pytest.mark.parametrize("fault", ["lose the answer", "etcd times out"])
-def test_bind_whose_outcome_is_unknown_is_not_taken_for_failed(cluster, proxy, fault):
+def test_gpus_stay_reserved_for_a_bind_that_etcd_may_yet_commit(cluster, proxy):
     cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
-    proxy.fault = lambda method, path: fault if "/binding" in path else None
+    proxy.fault = lambda method, path: 500 if "/pods/a/binding" in path else None
+    first = cluster.submit("a")
+    eventually(lambda: proxy.writes("/pods/a/binding"))
+
+    cluster.submit("b").waits("Unschedulable")
+
+    proxy.fault = lambda method, path: None
+    first.runs()
+
+
+def test_bind_whose_answer_is_lost_is_not_taken_for_failed(cluster, proxy):
+    cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
+    proxy.fault = lambda method, path: "lose the answer" if "/binding" in path else None
     proxy.on_event = lambda e: None if e["object"].get("spec", {}).get("nodeName") else e
 
     first = cluster.submit("a").runs()

@@ -46,9 +46,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Proxy(Server):
-    """`fault(method, path)` returns None, a status to answer with, or the name of a fault.
+    """`fault(method, path)` returns None, a status to answer with, "hang up" or "lose the answer".
 
-    With "hang up" the request is not passed on. With "lose the answer" or "etcd times out" it is.
     `on_event(event)` returns the event to pass on, or None to drop it.
     """
 
@@ -89,8 +88,6 @@ class _Relay(Handler):
             response = upstream.getresponse()
             if "watch=1" in self.path and response.status == 200:
                 self.stream(response)
-            elif fault == "etcd times out":
-                self.answer(500, b'{"message": "etcdserver: request timed out"}')
             elif not fault:
                 self.answer(response.status, response.read())
 
