@@ -86,6 +86,7 @@ def test_idleness_is_judged_on_a_trailing_window_of_real_samples(dump):
     assert found_in(report) == {"a/notebook": ("idle", 1), "a/light": ("sliceable", 0.858)}
     assert "for the last 5h" in report["findings"][0]["evidence"]
     assert (report["wasted_by_history"]["gpus"], report["use_unknown"]["gpus"]) == (1.858, 1)
+    assert "the last 2h of 2 jobs, such as a/barely-measured" in report["doubts"][1]["text"]
     assert_refused(untrusted, "--prometheus-ca", exit_code=69)
     assert "word" not in untrusted.stderr
     assert_refused(stranger, "refuses these credentials", exit_code=69)

@@ -70,6 +70,7 @@ def test_the_terminal_gives_the_doubt_before_the_tables_and_no_price(file):
     assert said.index("In doubt: These jobs and nodes hardly") < said.index("Jobs finished")
     assert "mean delay would be" not in said
     assert "would save" not in said
+    assert re.search(r"Cost of that idle time +\$0.00 +- ", said), "the real waits get no price"
 
 
 def test_partitions_that_explain_the_real_waits_leave_no_doubt_about_them(file):
@@ -126,6 +127,17 @@ def test_a_cluster_that_grew_is_not_priced_at_its_largest(file, tmp_path):
     assert doubts_of(report)["other-fleet"] == [*GAIN_AND_SIZING, "cost"]
     assert doubts_of(report)["jobs-missing"] == ["spare-gpus", "saving"]
     assert {each["cost"]["fleet"] for each in report["results"]} == {None}
+
+
+def test_jobs_on_shards_are_demand_that_the_replay_lacks(file):
+    times = "2025-01-01T00:00:00|2025-01-01T00:00:00|2025-01-09T00:00:00"
+    rows = [f"1|COMPLETED|{times}|gres/gpu=1", f"2|COMPLETED|{times}|gres/shard=4"]
+
+    report = whatif.simulate(
+        file("\n".join(["JobID|State|Submit|Start|End|AllocTRES", *rows])), nodes="2x8"
+    )
+
+    assert doubts_of(report) == {"jobs-missing": ["spare-gpus", "saving"]}
 
 
 def test_slurms_mig_slices_are_priced_only_if_they_have_a_price(file):

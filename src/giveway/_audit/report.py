@@ -6,21 +6,18 @@ from typing import NamedTuple
 
 import msgspec
 
+from giveway._audit.findings.doubts import doubt_about_gaps, doubt_about_use
 from giveway._audit.findings.finding import TITLES, Basis, Finding, FindingKind, UncountedGpus
 from giveway._audit.findings.pending import PendingJobAudit
 from giveway._audit.findings.running import find_in_running_jobs
 from giveway._audit.findings.utilization import Utilization, utilization_of
 from giveway._audit.fleet import Fleet, RunningJob
-from giveway._model.doubts import Doubt, DoubtKind, Figure, is_doubted
+from giveway._model.doubts import Figure, is_doubted
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import WHOLE
 from giveway._policy.prices import ASSUMED_PRICE, HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import IdleRules
-from giveway._protocol.units import count_of
 from giveway._service.reports import Report, in_gpus
-
-_MOSTLY = 0.5
-"""The mean use is in doubt if more than this fraction of the GPUs held was not measured."""
 
 
 class _Pricing(NamedTuple):
@@ -54,7 +51,11 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
 
     held = _gpus_of(fleet.running)
     unmeasured = _gpus_of([job for job in fleet.running if utilizations[job] is None])
-    doubts = [*fleet.doubts, *_doubt_about_use(fleet, held.total(), unmeasured.total())]
+    doubts = [
+        *fleet.doubts,
+        *doubt_about_use(fleet, held.total(), unmeasured.total()),
+        *doubt_about_gaps(fleet, utilizations, findings, rules),
+    ]
     pricing = _Pricing(prices, is_in_doubt=is_doubted(doubts, Figure.COST))
     rows = [_row(finding, pricing) for finding in findings]
     unpriced_models = sorted(model for model in fleet.gpus | held if pricing.is_assumed(model))
@@ -82,25 +83,9 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
             {"kind": kind, "title": title, **_total(by_kind[kind], pricing)}
             for kind, title in TITLES.items()
         ],
-        "findings": sorted(rows, key=_dearest_first),
+        "findings": sorted(rows, key=_costliest_first),
         "notes": notes,
     }
-
-
-def _doubt_about_use(fleet: Fleet, held: int, unmeasured: int) -> Iterator[Doubt]:
-    if not unmeasured or is_doubted(fleet.doubts, Figure.USE):
-        return
-    text = (
-        f"The use of {round(in_gpus(unmeasured), 2):,g} of the "
-        f"{count_of(round(in_gpus(held), 2), 'GPU')} held is unknown, so idleness among them is "
-        "not counted."
-    )
-    if not fleet.spans:
-        text += " Give --prometheus or --dcgm."
-    figures = [Figure.WASTE]
-    if unmeasured > held * _MOSTLY:
-        figures.append(Figure.USE)
-    yield Doubt(DoubtKind.UNMEASURED, figures, text)
 
 
 def _notes_on_prices(fleet: Fleet, prices: Prices) -> Iterator[str]:
@@ -109,7 +94,7 @@ def _notes_on_prices(fleet: Fleet, prices: Prices) -> Iterator[str]:
             yield f"no GPU is of model '{model}', so its price is not used."
 
 
-def _dearest_first(row: Report) -> tuple[float, float, str]:
+def _costliest_first(row: Report) -> tuple[float, float, str]:
     return -(row["monthly_cost"] or 0), -row["gpus"], row["subject"]
 
 

@@ -24,6 +24,7 @@ MAX_NODE_NAME_LENGTH = 253
 # Reasons to skip a job, which reports print after "because".
 NO_GPU = "it asked for no GPU"
 NEVER_STARTED = "it never started, so its length is unknown"
+ONLY_SHARDS = "it had shards of a GPU, whose size is not known"
 _LISTED_TWICE = "it is listed again"
 
 

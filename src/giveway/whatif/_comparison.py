@@ -27,7 +27,7 @@ from giveway._drivers.replay.run_log import write_run_log
 from giveway._drivers.replay.scenario import Scenario, build_scenario
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import BaselineName, Engine, Scheduler, baseline
-from giveway._model.doubts import Doubt, Figure, is_doubted
+from giveway._model.doubts import Doubt, DoubtKind, Figure, is_doubted
 from giveway._model.gpu_models import models_named
 from giveway._policy.prices import HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import Policy
@@ -252,8 +252,10 @@ class Comparison:
             metrics.idle_while_waiting_pct = None
             metrics.cost.fleet = None
             metrics.cost.idle_while_waiting = None
-        if metrics.finished < metrics.jobs and self._options.until == math.inf:
-            # A job that can never run would count as waiting for every free GPU, for ever.
+        # Free GPUs are not wasted on a job that can never run, or that waited for something else.
+        strands_jobs = metrics.finished < metrics.jobs and self._options.until == math.inf
+        is_unexplained = any(doubt.kind is DoubtKind.UNEXPLAINED_WAITS for doubt in doubts)
+        if strands_jobs or (name == ACTUAL and is_unexplained):
             metrics.idle_while_waiting_pct = None
             metrics.cost.idle_while_waiting = None
         if is_doubted(doubts, Figure.COST):

@@ -15,7 +15,7 @@ from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.gpu_models import models_named
 from giveway._policy.prices import Prices
 from giveway._protocol.units import count_of, show_duration
-from giveway._sources.records import NEVER_STARTED, History
+from giveway._sources.records import NEVER_STARTED, ONLY_SHARDS, History
 from giveway.whatif._changes import NOTICEABLE_SECONDS, mean_delays
 from giveway.whatif._schedulers import ACTUAL, BUILT_IN, policy_name
 
@@ -29,8 +29,10 @@ _UNEXPLAINED_BELOW = 0.1
 """If a baseline has less than this fraction of the real delay, the replay is not like reality."""
 _MUCH_LEFT_OUT = 0.01
 """The jobs that fit no nodes matter if they have this fraction of the work."""
-_MANY_NEVER_STARTED = 0.1
-"""The jobs that never started matter if they are this fraction of those replayed."""
+_MANY_MISSING = 0.1
+"""The jobs whose work is unknown matter if they are this fraction of those replayed."""
+_WORK_UNKNOWN = {NEVER_STARTED: "never started", ONLY_SHARDS: "had shards of a GPU"}
+"""The reasons to skip such a job, each with the end of a sentence about it."""
 _SAME_FLEET = 0.95
 """Two fleets count as the same if they agree in this fraction of their GPUs, or of the time."""
 _MIG_PROFILE = re.compile(r"[0-9]g\.[0-9]+gb", re.IGNORECASE)
@@ -144,16 +146,15 @@ def _missing_jobs(evidence: Evidence) -> Iterator[Doubt]:
             "and are left out. So any gain or saving would be too high. Give the nodes that they "
             "ran on with --nodes.",
         )
-    never_started = sum(
-        group.count for group in history.skipped.all() if group.reason == NEVER_STARTED
-    )
-    if never_started > len(evidence.scenario.jobs) * _MANY_NEVER_STARTED:
-        yield Doubt(
-            DoubtKind.JOBS_MISSING,
-            _SIZING,
-            f"Real demand was higher than in the replay: {count_of(never_started, 'more job')} "
-            "never started. So it cannot show that any GPU is spare.",
-        )
+    for group in history.skipped.all():
+        is_many = group.count > len(evidence.scenario.jobs) * _MANY_MISSING
+        if is_many and group.reason in _WORK_UNKNOWN:
+            yield Doubt(
+                DoubtKind.JOBS_MISSING,
+                _SIZING,
+                f"Real demand was higher than in the replay: {count_of(group.count, 'more job')} "
+                f"{_WORK_UNKNOWN[group.reason]}. So it cannot show that any GPU is spare.",
+            )
 
 
 def _other_fleet(evidence: Evidence) -> Iterator[Doubt]:

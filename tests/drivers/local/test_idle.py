@@ -158,3 +158,10 @@ def test_an_audit_takes_the_running_servers_prices(machine):
 
     assert (found["fleet"]["monthly_cost"], found["currency"]) == (2 * 10 * 730, "EUR")
     assert "is wasted cannot be told" in machine.giveway("audit").stdout, "the GPUs are virtual"
+
+
+def test_a_price_given_to_a_report_is_in_the_servers_currency(machine):
+    machine.serve(gpus=1, policy="{currency: EUR}").submit("true").exit_code()
+    eventually(lambda: report(machine)["currency"] == "EUR")
+
+    assert json.loads(machine.giveway("report", "--price=3", "--json").stdout)["currency"] == "EUR"

@@ -19,3 +19,9 @@ def test_a_team_that_is_spelt_two_ways_gets_one_guarantee_as_in_a_replay(file):
     history = file("team,submit,duration,gpus\nVision,0,1000,4\nvision,0,1000,2")
 
     assert converted(history)[0]["teams"] == {"Vision": {"guarantee": 6}}
+
+
+def test_use_is_measured_while_jobs_ran_and_not_while_they_waited(file):
+    history = file("team,submit,start,duration,gpus\na,0,50000,1000,16")
+
+    assert converted(history)[0]["teams"] == {"a": {"guarantee": 16}}

@@ -16,6 +16,7 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import (
     NEVER_STARTED,
     NO_GPU,
+    ONLY_SHARDS,
     History,
     HistoryRecord,
     JobMetadata,
@@ -163,7 +164,7 @@ def _parse_duration(row: Row, column: str) -> float:
 def _reason_to_skip(tres: Tres | None) -> str:
     if tres is None or tres.gpus:
         return NEVER_STARTED
-    return "it had shards of a GPU, whose size is not known" if tres.has_shards else NO_GPU
+    return ONLY_SHARDS if tres.has_shards else NO_GPU
 
 
 def _count_array_tasks(ranges: str) -> int:

@@ -71,7 +71,7 @@ def main(arguments: Namespace) -> int:
         raise UserError(
             "--since is not before --until, so the period is empty. Change one of them."
         )
-    report = _read_report(arguments, since, until)
+    report = _read_report(arguments, since, until, _prices_of(arguments))
     if arguments.json:
         print_json(report)
     elif arguments.csv:
@@ -81,11 +81,18 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _read_report(arguments: Namespace, since: float, until: float) -> Report:
+def _prices_of(arguments: Namespace) -> Prices | None:
+    """Return the prices that replace the server's. --price alone is in the server's currency."""
+    if arguments.policy:
+        return Prices.of_policy(priced_policy(arguments))
+    if not arguments.price:
+        return None
+    of_one_second = _read_report(arguments, since=0, until=1, prices=None)
+    return Prices(dict(arguments.price), of_one_second["currency"])
+
+
+def _read_report(arguments: Namespace, since: float, until: float, prices: Prices | None) -> Report:
     """Ask the scheduler, which has the latest figures, or else read its ledger."""
-    prices = None
-    if arguments.policy or arguments.price:
-        prices = Prices.of_policy(priced_policy(arguments))
     address = arguments.database or os.environ.get("GIVEWAY_DATABASE")
     if not address:
         backend = backend_of(arguments)
