@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
 
 import pytest
 
-from tests.drivers.local.harness import giveway_after
+from giveway._protocol import client, sockets
+from tests.drivers.local.harness import giveway_after, is_alive, until
 from tests.faults.load import BEHAVIOURS, GPUS, POLICY, Load
-from tests.support import ROOT, eventually, lacking
+from tests.support import ROOT, assert_refused, eventually, lacking
 
 SEED = os.environ.get("GIVEWAY_TEST_SEED", "1")
 YEAR = 365 * 86400
@@ -93,6 +95,57 @@ def test_a_full_disk(machine, small_disk, load, dies_meanwhile):
     assert "was not accepted" in refusal
     assert "disk is full" in refusal
     eventually(lambda: not problems(load))
+
+
+def test_on_a_full_disk_changes_fail_aloud_and_cancel_still_ends_the_job(machine, small_disk):
+    machine.serve(gpus=1)
+    running = machine.submit(
+        f"echo $$ > pid; {until('go')}; head -c 99999 /dev/zero; echo $$ > said; exec sleep 1000"
+    )
+    waiting = machine.submit("true")
+    pid = machine.pid_in("pid")
+    fill(small_disk)
+    assert "is full" in " ".join(machine.status()["problems"])
+    machine.release()
+    machine.pid_in("said")
+
+    for words in (
+        ["update", waiting.id, "--tier", "experiment"],
+        ["snooze", running.id],
+        ["drain", "0"],
+        ["cancel", waiting.id],
+        ["cancel", waiting.id],
+        ["cancel", running.id],
+    ):
+        fill(small_disk)
+        assert_refused(machine.attempt(*words), "a restart", "disk is full", exit_code=os.EX_IOERR)
+
+    eventually(lambda: not is_alive(pid))
+    os.truncate(small_disk / "ballast", 0)
+    assert "bytes of output were lost here: No space" in running.reaches("cancelled").output()
+    assert waiting["state"] == "cancelled"
+    fill(small_disk)
+    machine.attempt("drain", "--undo", "0")
+    assert_refused(machine.attempt("stop"), "changes are lost", exit_code=os.EX_IOERR)
+
+
+def test_a_suspended_server_fails_a_command_and_does_not_obey_it_later(machine):
+    machine.serve().server.send_signal(signal.SIGSTOP)
+
+    done = machine.attempt("run", "-d", "true")
+
+    assert_refused(done, f"kill -CONT {machine.server.pid}", exit_code=69)
+    machine.server.send_signal(signal.SIGCONT)
+    assert machine.submit("true").id == "1"
+
+
+def test_a_server_that_never_answers_is_given_up(machine, monkeypatch):
+    monkeypatch.setattr(client, "_CHECK_SUSPENDED_EVERY", 0.01)
+    machine.home.path.mkdir()
+
+    deaf = sockets.listen(str(machine.home.socket), 0o600)
+    with deaf, pytest.raises(client.NoAnswer, match=f"process {os.getpid()}"):
+        client.ask(machine.home, "status", 0.05)
 
 
 def test_a_ledger_elsewhere_gets_no_start_that_a_full_disk_kept_off_the_record(

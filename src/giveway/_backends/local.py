@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from giveway._protocol.client import NoServer, Reply, ask
+from giveway._protocol.client import (
+    ANSWER_WITHIN,
+    PUT_BACK_EVERY,
+    NoAnswer,
+    NoServer,
+    Reply,
+    ask,
+    is_locked,
+)
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._protocol.home import Home
 from giveway._protocol.output_log import OutputReader
@@ -36,6 +43,8 @@ if TYPE_CHECKING:
 _SERVER_START_TRIES = 3
 _LONG_POLL = 30.0
 _OUTPUT_POLL = 0.1
+_REPORT_WITHIN = 600.0
+_POLL_EXIT_EVERY = 0.01
 _RECONNECT_EVERY = 0.2
 _RESTART_CRASHED_SERVER_AFTER = 10.0
 
@@ -72,6 +81,7 @@ class LocalBackend:
         job = known
         revision = ""
         lost_at = None
+        is_silent = False
         if job:
             yield job
         while job is None or job["ended_at"] is None:
@@ -89,7 +99,14 @@ class LocalBackend:
                 if job is None:
                     raise
                 lost_at = self._wait_for_server(no_server, lost_at)
+            except NoAnswer as no_answer:
+                if job is None:
+                    raise
+                if not is_silent:
+                    self._remark(f"still waiting for job {job_id}, but {no_answer}")
+                is_silent = True
             else:
+                is_silent = False
                 job = cast("JobStatus", reply["job"])
                 revision = reply["revision"]
                 lost_at = None
@@ -133,9 +150,20 @@ class LocalBackend:
         return [gpu for gpu in reply["gpus"] if gpu["index"] in gpus]
 
     def stop(self) -> StopResult:
+        if self._home.path.is_dir() and not self._home.lock.exists():
+            time.sleep(3 * PUT_BACK_EVERY)  # Without its files, a live server looks like none.
         reply = ask(self._home, "shutdown")
-        with self._home.lock.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)  # It is granted once the server has exited.
+        deadline = time.monotonic() + ANSWER_WITHIN
+        while is_locked(self._home) and _is_alive(reply.get("pid")):
+            if time.monotonic() > deadline:
+                raise NoAnswer(f"the server was told to stop, but has not. See {self._home.log}.")
+            time.sleep(_POLL_EXIT_EVERY)
+        if reply.get("unstored"):
+            raise UserError(
+                f"the server has stopped, but could not write to {self._home.path}, so its latest "
+                "changes are lost. Make room there. Then check them with 'giveway status'.",
+                os.EX_IOERR,
+            )
         return {"running": reply["running"], "waiting": reply["live"] - reply["running"]}
 
     def dashboard_link(self) -> str:
@@ -143,7 +171,7 @@ class LocalBackend:
 
     def usage_report(self, query: UsageQuery) -> dict[str, Any] | None:
         try:
-            return ask(self._home, "statement", **query)
+            return ask(self._home, "statement", _REPORT_WITHIN, **query)
         except NoServer:
             return None
 
@@ -203,8 +231,14 @@ class LocalBackend:
     def _remark_on_gap(self, size: int) -> None:
         lost = show_memory(max(1, round(size / 2**20)))
         self._remark(
-            f"about {lost} of output is left out here, because of the policy's retention.output"
+            f"about {lost} of output is left out here, because of the policy's retention.output, "
+            "or because its file was removed"
         )
+
+
+def _is_alive(pid: int | None) -> bool:
+    """The next server may take the lock at once. A server of version 0.1.0 tells no pid."""
+    return pid is None or os.path.exists(f"/proc/{pid}")
 
 
 def _submit_request(spec: JobSpec) -> dict[str, object]:

@@ -16,6 +16,9 @@ Remark = Callable[[str], None]
 class AttemptOutput(Protocol):
     """This reads what one attempt of a job prints."""
 
+    def was_removed(self) -> bool:
+        """Say whether the output of an attempt that has ended is no longer there."""
+
     def read(self) -> Iterator[tuple[int, bytes]]:
         """Yield what has been printed since the last call, with its stream's number: 1 or 2."""
 

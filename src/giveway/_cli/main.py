@@ -5,6 +5,7 @@ Only that command's module is imported, so that the program starts fast.
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import os
@@ -21,6 +22,7 @@ from giveway._protocol.errors import UserError, suggest
 _COLLECT_EVERY = 50_000
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -110,6 +112,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _set_up_process()
         argv = sys.argv[1:]
     try:
+        if sys.stdout is None:
+            raise UserError("standard output is closed. To discard it, write: > /dev/null")
         exit_code = _dispatch(argv)
         sys.stdout.flush()
     except UserError as error:
@@ -118,7 +122,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Otherwise Python would complain again as it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return _BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _discard_output()
+        target = error.filename or "the output"
+        print(f"giveway: cannot write {target}: {error.strerror}.", file=sys.stderr)
+        return os.EX_IOERR
     return exit_code
+
+
+def _discard_output() -> None:
+    """Keep Python from complaining again as it flushes on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

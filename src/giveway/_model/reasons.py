@@ -5,6 +5,7 @@ tag or a field's stored name never changes.
 """
 
 from enum import StrEnum
+from signal import Signals
 
 from msgspec import Struct, field
 
@@ -547,10 +548,22 @@ class RunLost(Reason, frozen=True, tag="run-lost"):
 
 
 class Exited(Reason, frozen=True, tag="exited"):
-    """The job's command ended without being asked to. Only the driver knows its exit status."""
+    """The job's command ended without being asked to. Only a driver can fill in how."""
+
+    exit_code: int | None = None
+    signal: int | None = None
+    """The signal that killed it. A command that exits with 137 by itself has none."""
 
     def describe(self, now: float) -> str:
-        return "its command ended"
+        if self.signal == Signals.SIGKILL:
+            # The kernel sends it when memory runs out, and leaves no other trace that a user sees.
+            return "it was killed by SIGKILL, perhaps for lack of memory"
+        if self.signal:
+            names = {known.value: known.name for known in Signals}
+            return f"it was killed by {names.get(self.signal, f'signal {self.signal}')}"
+        if self.exit_code is None:
+            return "its command ended"
+        return f"it exited with code {self.exit_code}"
 
 
 StopReason = Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | BrokenGang | Deleted

@@ -34,6 +34,9 @@ class Home:
     def checkpoint_folder(self, job_id: str) -> Path:
         return self.job_folder(job_id) / "checkpoint"
 
+    def final_record(self, job_id: str) -> Path:
+        return self.job_folder(job_id) / "final-record.json"
+
     def run_folder(self, job_id: str, attempt: int) -> Path:
         return self.job_folder(job_id) / f"attempt-{attempt}"
 

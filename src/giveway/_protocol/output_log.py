@@ -4,12 +4,13 @@ Each file after the first opens with its offset in the whole log, so a reader kn
 """
 
 import contextlib
+import errno
 import os
 import struct
 from collections.abc import Callable, Iterator
 
 from giveway._protocol import frames
-from giveway._protocol.run_files import RunFiles
+from giveway._protocol.run_files import RunFiles, read_json
 
 _OFFSET = struct.Struct("!Q")
 _OFFSET_FRAME_SIZE = len(frames.frame(frames.OFFSET, _OFFSET.pack(0)))
@@ -27,22 +28,45 @@ class OutputWriter:
         self._fd = os.open(files.output, _APPEND, 0o600)
         self._file_offset = 0
         self._file_size = 0
+        self._lost = 0
+        """How many bytes could not be written, and are not yet owned up to in the log."""
+        self._cause = ""
         chown(files.output)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._file_size
 
     def write(self, channel: int, data: bytes) -> None:
         """Append one frame. On a full disk it is dropped, and the job and the log carry on."""
-        framed = frames.frame(channel, data)
+        try:
+            self._append(frames.frame(channel, data))
+        except OSError as error:
+            self._lost += len(data)
+            self._cause = error.strerror or ""
+
+    def mend(self) -> None:
+        """Have the log say what it lacks, though nothing more is written to it."""
         with contextlib.suppress(OSError):
-            if self._file_size + len(framed) > self._max_file_size:
-                self._rotate()
-            if os.write(self._fd, framed) == len(framed):
-                self._file_size += len(framed)
-            else:
-                os.ftruncate(self._fd, self._file_size)
+            self._append(b"")
+
+    def _append(self, framed: bytes) -> None:
+        if self._lost:
+            note = f"\ngiveway: {self._lost:,} bytes of output were lost here: {self._cause}\n"
+            framed = frames.frame(frames.STDERR, note.encode()) + framed
+        was_removed = not os.fstat(self._fd).st_nlink
+        if was_removed or self._file_size + len(framed) > self._max_file_size:
+            self._rotate()
+        if os.write(self._fd, framed) < len(framed):
+            os.ftruncate(self._fd, self._file_size)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._file_size += len(framed)
+        self._lost = 0
 
     def _rotate(self) -> None:
         files = self._files
         offset = self._file_offset + self._file_size
+        files.restore_folder()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(files.older_output)
         partial = f"{files.output}.partial"
@@ -50,7 +74,8 @@ class OutputWriter:
         try:
             os.write(new_fd, frames.frame(frames.OFFSET, _OFFSET.pack(offset)))
             self._chown(partial)
-            os.replace(files.output, files.older_output)
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(files.output, files.older_output)
             os.replace(partial, files.output)
         except BaseException:
             os.close(new_fd)
@@ -71,6 +96,15 @@ class OutputReader:
         self._on_gap = on_gap
         self._offset = 0
         self._frames = frames.FrameReader()
+
+    def was_removed(self) -> bool:
+        """Return whether a run that has ended lacks its log, and may have printed something."""
+        if os.path.exists(self._files.output):
+            return False
+        with contextlib.suppress(PermissionError):
+            if ended := read_json(self._files.ended):
+                return bool(ended.get("printed"))
+        return True
 
     def read(self) -> Iterator[tuple[int, bytes]]:
         """Yield the channel and payload of each frame that was added since the last call."""

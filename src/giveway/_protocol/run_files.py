@@ -4,6 +4,7 @@ Nothing here needs the server to be alive, which is how a run outlives it. The f
 the server's user. The job can write only in `reports`.
 """
 
+import contextlib
 import json
 import os
 import time
@@ -25,8 +26,11 @@ class RunFiles:
         self.folder = folder
         self.control = f"{folder}/control"
         """A pipe that only the supervisor reads, so it has a reader while the supervisor lives."""
+        self.not_started = f"{folder}/not-started"
+        """The supervisor removes this before it starts the job. Only while it is there is the job
+        known not to have run, since any other file may be missing because someone removed it."""
         self.started = f"{folder}/started"
-        """Written before the job is started. Without it, the job has not run."""
+        """Written before the job is started. It says by which supervisor, and in which boot."""
         self.ended = f"{folder}/ended"
         """Written when nothing of the job is left. It has the exit code."""
         self.output = f"{folder}/output"
@@ -43,6 +47,14 @@ class RunFiles:
         """The job creates this to say that it polls for notice, and needs no signal."""
         self.saved = f"{self.reports}/saved"
         """The job writes a SaveReport here after each checkpoint."""
+
+    def restore_folder(self) -> None:
+        """Make the folder again if it has been removed, unless the whole state folder has."""
+        job_folder = os.path.dirname(self.folder)
+        for folder in (os.path.dirname(job_folder), job_folder, self.folder):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder)
+                os.chmod(folder, 0o711)  # The job's user may be another than the server's.
 
 
 def write_json(path: str, record: object, mode: int = 0o600) -> None:
@@ -61,7 +73,7 @@ def read_json(path: str) -> dict[str, object] | None:
     try:
         with open(path, "rb") as file:
             record = json.load(file)
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
     return record if isinstance(record, dict) else None
 

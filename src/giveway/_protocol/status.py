@@ -22,6 +22,8 @@ class ReasonStatus(TypedDict):
     """For a preemption, the id of the preemptor."""
     ground: NotRequired[str]
     """For a preemption, the rule that allowed it."""
+    signal: NotRequired[int]
+    """For a command that a signal killed, the signal's number."""
 
 
 class IdleStatus(TypedDict):

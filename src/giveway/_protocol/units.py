@@ -43,6 +43,17 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def unit_remark(text: str) -> str | None:
+    """Return what to say of a duration that has no unit. To Slurm's users, `30` is minutes."""
+    number = text.strip()
+    if not re.fullmatch(_NUMBER, number.replace(",", ".")) or not number.strip("0.,"):
+        return None
+    return (
+        f"{quoted(number)} has no unit, so it is read as seconds. "
+        f"Write {number}s, or {number}m for minutes, {number}h for hours, {number}d for days."
+    )
+
+
 def parse_memory(text: str) -> int:
     """Return the MiB in `512M`, `16G` or `16GiB`. Units are powers of 1,024, as in Slurm."""
     match = re.fullmatch(rf"({_NUMBER}) ?([mgt])i?b?", text.strip().lower())

@@ -1,6 +1,16 @@
-"""A server follows its policy file, and keeps the last good policy if a change is bad."""
+"""A server follows its policy file, and keeps the last good policy if a change is bad.
 
+A file that is only partly written is often a valid policy, with its limits missing. So a change is
+also checked for the signs of that.
+"""
+
+import contextlib
+import fcntl
 import logging
+import os
+import re
+import signal
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,8 +18,13 @@ from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.text import decode_text
+from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
+
+_DOUBT_LASTS = 30.0
+"""How long a change that may be unfinished must hold still before it is applied."""
+_BLANK_LINE = re.compile(r"\s*(---|\.\.\.)?\s*(#.*)?")
 
 
 class PolicyFile:
@@ -25,41 +40,62 @@ class PolicyFile:
     ) -> None:
         self.path = path
         self.optional = optional
-        self.in_use = path is not None and (not optional or path.exists())
+        self.in_use = path is not None and (
+            not optional or bool(last_good) or os.path.lexists(path)
+        )
         self.problem: str | None = None
-        """Why the file's present content was refused, if it was."""
-        content = read_policy_bytes(path) if path and self.in_use else b""
-        self._last_read: bytes | None = content
-        self._last_parsed: bytes | None = content
+        """Why the file's present content is not in force, if it is not."""
+        self.text = ""
+        self.policy = parse_policy("")
+        self._last_read: bytes | None = None
+        self._changed_at = time.monotonic()
+        self._last_parsed: bytes | None = None
         self._candidate: Policy | None = None
-        """A valid policy that waits for an objection to it to end."""
+        """A valid policy that waits for a doubt about it, or an objection to it, to end."""
+        self._is_pipe = path is not None and _is_pipe(path)
+        """Whether the file can be read only once, as with `--policy <(COMMAND)`."""
+        if path and self.in_use:
+            self._load(path, last_good)
+
+    def _load(self, path: Path, last_good: str | None) -> None:
         try:
-            self.text = decode_text(content)
-            self.policy = parse_policy(self.text, str(path))
+            content = read_policy_bytes(path)
+            text = decode_text(content)
+            policy = parse_policy(text, str(path))
+            if _is_blank(text) and _is_open_for_writing(path):
+                raise UserError(f"{path} is empty, and is still being written.")
+            if last_good is not None and text != last_good and not self._is_pipe:
+                self._check_against(last_good, text, policy, path)
         except UserError as error:
             if last_good is None:
                 raise
             self.text = last_good
             self.policy = parse_policy(last_good, str(path))
             self._refuse(str(error))
+            return
+        self.text = text
+        self.policy = policy
+        self._last_read = content
+        self._last_parsed = content
 
     def poll(self, objection: Callable[[Policy], str | None]) -> Policy | None:
         """Return a changed policy, if there is one that is valid and meets no objection."""
-        if self.path is None or not (self.in_use or self.path.exists()):
+        if self.path is None or self._is_pipe or not (self.in_use or os.path.lexists(self.path)):
             return None
         self.in_use = True
         try:
             self._parse_if_settled(self._read(self.path))
+            if self._candidate is None:
+                return None
+            text = decode_text(self._last_parsed or b"")
+            self._check_against(self.text, text, self._candidate, self.path)
+            if problem := objection(self._candidate):
+                raise UserError(f"{self.path}: {problem}")
         except UserError as error:
-            self._candidate = None
             self._refuse(str(error))
-        if self._candidate is None:
-            return None
-        if problem := objection(self._candidate):
-            self._refuse(f"{self.path}: {problem}")
             return None
         self.policy = self._candidate
-        self.text = decode_text(self._last_parsed or b"")
+        self.text = text
         self._candidate = None
         self.problem = None
         log.info("applied the changed policy in %s", self.path)
@@ -67,22 +103,77 @@ class PolicyFile:
 
     def _read(self, path: Path) -> bytes:
         try:
+            if _is_pipe(path):  # To open it would be to wait for a writer.
+                raise UserError(f"{path} is not an ordinary file.")
             return read_policy_bytes(path)
         except UserError:
             self._last_read = None
             self._last_parsed = None
+            self._candidate = None
             raise
 
     def _parse_if_settled(self, content: bytes) -> None:
-        # A file in mid-write is often a valid policy with teams missing, so it must hold still.
-        settled = content == self._last_read
-        self._last_read = content
-        if settled and content != self._last_parsed:
+        if content != self._last_read:
+            self._last_read = content
+            self._changed_at = time.monotonic()
+            self._last_parsed = None
+            self._candidate = None
+        elif self._last_parsed is None:
             self._last_parsed = content
             self._candidate = parse_policy(decode_text(content), str(self.path))
+
+    def _check_against(self, old_text: str, text: str, policy: Policy, path: Path) -> None:
+        """Raise UserError if a change from `old_text` looks unfinished."""
+        is_shortened = text != old_text and old_text.startswith(text)
+        if _is_blank(text):
+            problem = f"{path} is empty. To go back to the defaults, write {{}} in it."
+        elif is_shortened and not text.endswith("\n") and old_text[len(text)] not in "\r\n":
+            problem = f"{path} is cut off inside a line. If that is meant, end it with a newline."
+        elif time.monotonic() - self._changed_at >= _DOUBT_LASTS:
+            return
+        elif _is_open_for_writing(path):
+            problem = f"{path} is still being written. It will apply once it is closed."
+        elif is_shortened:
+            problem = (
+                f"{path} has only lost its last lines, so it may be cut short. It will apply once "
+                f"it has stayed so for {show_duration(_DOUBT_LASTS)}, or at once if you add a "
+                "comment."
+            )
+        else:
+            return
+        if not self._means_the_same(old_text, policy):
+            raise UserError(problem)
+
+    def _means_the_same(self, old_text: str, policy: Policy) -> bool:
+        return policy == (self.policy if old_text == self.text else parse_policy(old_text))
 
     def _refuse(self, problem: str) -> None:
         problem = f"the changed policy was refused, and the old one stays. {problem}"
         if problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem
+
+
+def _is_blank(text: str) -> bool:
+    """Return whether YAML has nothing in it but comments and the marks between documents."""
+    return all(_BLANK_LINE.fullmatch(line.strip()) for line in text.splitlines())
+
+
+def _is_pipe(path: Path) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def _is_open_for_writing(path: Path) -> bool:
+    """Ask the kernel for a read lease, which it refuses then. Only root or the owner may ask."""
+    with contextlib.suppress(OSError), open(path, "rb", opener=_open_at_once) as file:
+        # A writer that comes meanwhile is announced by a signal, and the default one is fatal.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        try:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)

@@ -3,7 +3,7 @@
 from typing import Any, overload
 
 from giveway._engine import Engine, JobView
-from giveway._model.reasons import Preempted, Reason
+from giveway._model.reasons import Exited, Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
 from giveway._protocol.status import IdleStatus, ReasonStatus, TeamStatus
 
@@ -33,6 +33,8 @@ def reason_report(reason: Reason | None, at: float) -> ReasonStatus | None:
     if isinstance(reason, Preempted):
         report["claimant"] = reason.preemptor
         report["ground"] = reason.cause
+    if isinstance(reason, Exited) and reason.signal:
+        report["signal"] = reason.signal
     return report
 
 

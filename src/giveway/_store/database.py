@@ -1,7 +1,10 @@
 """This module opens a database, and migrates it to this version's schema."""
 
 import contextlib
+import logging
 import os
+import sqlite3
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,18 @@ from alembic.util import CommandError
 
 from giveway._protocol.errors import UserError
 
+log = logging.getLogger(__name__)
+
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_SUFFIXES = ("", "-wal", "-shm")
+
+
+class FileState(Enum):
+    """This is what has become of the files of an SQLite database since they were opened."""
+
+    IN_PLACE = auto()
+    REMOVED = auto()
+    REPLACED = auto()
 
 
 def sqlite_engine(path: Path) -> sa.Engine:
@@ -23,7 +37,7 @@ def sqlite_engine(path: Path) -> sa.Engine:
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True)
 
     @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
+    def configure(connection: Any, pool_entry: Any) -> None:
         # The driver's own transactions leave DDL out, which would let a migration half apply.
         connection.isolation_level = None
         for pragma in (
@@ -31,14 +45,66 @@ def sqlite_engine(path: Path) -> sa.Engine:
             "synchronous=FULL",
             "foreign_keys=ON",
             "secure_delete=ON",
+            "schema_version",  # This reads, which opens the side files.
         ):
-            connection.execute(f"PRAGMA {pragma}")
+            connection.execute(f"PRAGMA {pragma}").fetchall()
+        pool_entry.info["inodes"] = _inodes(path.resolve())
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
     return engine
+
+
+def put_back(engine: sa.Engine, path: Path) -> FileState:
+    """Write an open database to `path` again if a file of it was removed. Say how it was found.
+
+    SQLite would go on writing to the removed file, and all of that would be lost on closing it.
+    If the file was replaced, it is left as it is, and the engine must be disposed of.
+    """
+    path = path.resolve()  # SQLite keeps the side files beside the target of a link.
+    copy = Path(f"{path}.partial")
+    try:
+        connection = engine.connect()
+    except sa.exc.DBAPIError as error:
+        raise OSError(f"{path}: {error.orig}") from None
+    with connection:
+        opened = connection.info["inodes"]
+        found = _inodes(path)
+        if found == opened:
+            return FileState.IN_PLACE
+        if found[""] not in (None, opened[""]):
+            # Our side files would be taken for the new file's, and would corrupt it.
+            for suffix in _SUFFIXES:
+                if found[suffix] == opened[suffix]:
+                    Path(f"{path}{suffix}").unlink(missing_ok=True)
+            return FileState.REPLACED
+        source: Any = connection.connection.driver_connection
+        try:
+            copy.unlink(missing_ok=True)
+            copy.touch(0o600)
+            with contextlib.closing(sqlite3.connect(copy)) as target:
+                source.backup(target)
+        except sqlite3.Error as error:
+            copy.unlink()
+            raise OSError(f"{path}: {error}") from None
+    engine.dispose()
+    for suffix in _SUFFIXES[1:]:
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    copy.replace(path)
+    with contextlib.suppress(sa.exc.DBAPIError):
+        engine.connect().close()  # The pool keeps it, and so could put the file back again.
+    log.warning("%s was removed, and has been put back. To be rid of it, stop the server.", path)
+    return FileState.REMOVED
+
+
+def _inodes(path: Path) -> dict[str, int | None]:
+    inodes: dict[str, int | None] = dict.fromkeys(_SUFFIXES)
+    for suffix in _SUFFIXES:
+        with contextlib.suppress(FileNotFoundError):
+            inodes[suffix] = os.stat(f"{path}{suffix}").st_ino
+    return inodes
 
 
 def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
@@ -58,8 +124,12 @@ def open_database(path: Path) -> sa.Engine:
         with engine.begin() as connection:
             migrate(connection, _MIGRATIONS, path)
     except sa.exc.DBAPIError as error:
-        raise UserError(
-            f"{path} cannot be opened: {error.orig}. It has been left as it is. "
-            "Check the disk, restore the file, or move it away to start afresh."
-        ) from None
+        raise unreadable(path, error) from None
     return engine
+
+
+def unreadable(path: Path, error: sa.exc.DBAPIError) -> UserError:
+    return UserError(
+        f"{path} cannot be opened: {error.orig}. It has been left as it is. Check the disk, "
+        f"restore the file, or move {path.name}* away, which forgets all but the running jobs."
+    )

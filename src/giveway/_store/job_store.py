@@ -11,7 +11,7 @@ from sqlalchemy.dialects import sqlite
 
 from giveway._model.reasons import Reason
 from giveway._store import tables
-from giveway._store.database import open_database
+from giveway._store.database import FileState, open_database, put_back, unreadable
 from giveway._store.job_rows import job_from_row, job_to_row, with_time_used
 from giveway._store.records import (
     LIVE_STATES,
@@ -50,10 +50,15 @@ class JobStore:
     """The job store holds jobs, their runs, the decisions about them, and the server's state."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._database = open_database(path)
 
     def close(self) -> None:
         self._database.dispose()
+
+    def put_back(self) -> FileState:
+        """Write the store's file again if it has been removed, and say how it was found."""
+        return put_back(self._database, self._path)
 
     def write(self, records: Iterable[Record]) -> None:
         """Add or replace all of the records, or none."""
@@ -78,9 +83,15 @@ class JobStore:
         query = tables.jobs.select().where(tables.jobs.c.state.in_(LIVE_STATES))
         return self._read_jobs(query.order_by(tables.jobs.c.serial))
 
+    def live_tokens(self) -> dict[str, str | None]:
+        """Return the token of each job that has not ended, by the job's id."""
+        jobs = tables.jobs.c
+        query = sa.select(jobs.id, jobs.token).where(jobs.state.in_(LIVE_STATES))
+        return {row["id"]: row["token"] for row in self._read_rows(query)}
+
     def has_live_jobs(self) -> bool:
         live = sa.exists().where(tables.jobs.c.state.in_(LIVE_STATES))
-        with self._database.connect() as connection:
+        with self._reading() as connection:
             return bool(connection.scalar(sa.select(live)))
 
     def ended_jobs(self, limit: int | None) -> list[JobRecord]:
@@ -95,14 +106,14 @@ class JobStore:
         The last job to be submitted is never among them, so that no id is given out twice.
         """
         jobs = tables.jobs.c
-        with self._database.connect() as connection:
+        with self._reading() as connection:
             cutoff = min(ended_before, retention_cutoff(connection, jobs.ended_at, days))
             last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
             query = sa.select(jobs.id).where(jobs.ended_at < cutoff, jobs.serial < last)
             return list(connection.scalars(query.limit(limit)))
 
     def last_serial(self) -> int:
-        with self._database.connect() as connection:
+        with self._reading() as connection:
             return int(connection.scalar(sa.select(sa.func.max(tables.jobs.c.serial))) or 0)
 
     def runs_of(self, job_id: str) -> list[RunRecord]:
@@ -145,8 +156,16 @@ class JobStore:
         except sa.exc.DBAPIError as error:
             raise StoreError(str(error.orig)) from None
 
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[sa.Connection]:
+        try:
+            with self._database.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise unreadable(self._path, error) from None
+
     def _read_rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
-        with self._database.connect() as connection:
+        with self._reading() as connection:
             result = connection.execute(query)
             # SQLAlchemy's names are of a subclass of str, which msgspec does not take as keys.
             names = list(map(str, result.keys()))

@@ -87,6 +87,13 @@ class RunRecord(Struct, kw_only=True):
         return 0.0 if self.ended_at is None else self.ended_at - self.started_at
 
 
+class WholeJob(Struct):
+    """This is a job with all its runs. A copy is kept outside the store, in case that is lost."""
+
+    job: JobRecord
+    runs: list[RunRecord]
+
+
 class DecisionRecord(Struct, kw_only=True):
     """This is one of the engine's decisions, as `giveway why` lists it."""
 

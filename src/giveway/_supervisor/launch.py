@@ -24,6 +24,8 @@ class Launch:
     interactive: bool
     most_output: int
     """The limit on the size of the run's log, in bytes."""
+    records: object
+    """What the job store knows of the job. A server that has lost its store reads it from here."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)

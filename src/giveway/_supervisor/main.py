@@ -33,6 +33,8 @@ class Supervisor:
         self._main_pid = 0
         self._exit_code: int | None = None
         """The exit code of the job's first process, once that has exited."""
+        self._killed_by: int | None = None
+        """The signal that killed that process. Its exit code is then 128 plus this."""
         self._under_notice = False
         self._withdrawn_notice_deadline = 0.0
         """Until this time, the job may still save and exit for a notice that was withdrawn."""
@@ -71,9 +73,26 @@ class Supervisor:
         self._streams.finish()
         return {
             "exit_code": self._exit_code,
+            "signal": self._killed_by,
+            "printed": not self._streams.log.is_empty,
             "interrupted": self._was_interrupted(),
             "at_notice": self._notice_outcome(),
         }
+
+    def record(self, ending: dict[str, object]) -> None:
+        """Write the `ended` file, however long that takes. Give up if the state folder has gone."""
+        files = self._files
+        while True:
+            try:
+                files.restore_folder()
+                self._streams.log.mend()
+                # Each try has a new date: the run holds its GPUs, and is counted, until then.
+                write_json(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
+                return
+            except (FileNotFoundError, NotADirectoryError):
+                return
+            except OSError:  # The disk is full, and the exit code must not be lost.
+                time.sleep(1)
 
     def _listen_for_signals(self) -> int:
         """Return a descriptor from which the number of each signal can be read."""
@@ -105,6 +124,7 @@ class Supervisor:
             if pid == self._main_pid:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_code = code if code >= 0 else 128 - code
+                self._killed_by = None if code >= 0 else -code
 
     def _end_tree_if_due(self) -> None:
         if self._kill_at is not None:
@@ -218,14 +238,10 @@ def main() -> None:
     os.close(inherited_control)
     launch = Launch(**json.load(sys.stdin))
     tree.adopt_orphans()
+    files.restore_folder()
     supervisor = Supervisor(files, launch, control)
     write_json(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
-    ending = supervisor.run()
-    while os.path.isdir(files.folder):
-        try:
-            # Each try has a new date: the run holds its GPUs, and is counted, until it is written.
-            write_json(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
-            break
-        except OSError:  # The disk is full, and the exit code must not be lost.
-            time.sleep(1)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(files.not_started)
+    supervisor.record(supervisor.run())
     os._exit(0)  # All is on disk, and tidying up would only keep the GPUs from the next job.

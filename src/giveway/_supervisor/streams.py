@@ -21,7 +21,7 @@ class Pipes:
     """These are a batch job's stdout and stderr, which are copied to the run's log."""
 
     def __init__(self, files: RunFiles, launch: Launch) -> None:
-        self._log = OutputWriter(files, launch.most_output, launch.give_to_submitter)
+        self.log = OutputWriter(files, launch.most_output, launch.give_to_submitter)
         self._channels: dict[int, int] = {}
         """The log's channel for each descriptor that is still open."""
         self.hung_up = False
@@ -76,7 +76,7 @@ class Pipes:
         except OSError:  # This is how a terminal says that its other end has closed.
             data = b""
         if data:
-            self._log.write(self._channels[fd], data)
+            self.log.write(self._channels[fd], data)
         else:
             del self._channels[fd]
         return data

@@ -3,25 +3,38 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 
+from giveway._cli.printing.output import warn
 from giveway._protocol.errors import UserError
-from giveway._protocol.units import parse_duration, parse_memory
+from giveway._protocol.units import parse_duration, parse_memory, unit_remark
 
 _MAX_DIGITS = 19
 
 
-def duration(text: str) -> float:
-    """Return seconds."""
+def seconds(text: str) -> float:
+    """Return a duration in seconds, for an option whose help says that those are its unit."""
     try:
         return parse_duration(text)
     except ValueError as error:
         raise ArgumentTypeError(str(error)) from None
 
 
+def duration(text: str) -> float:
+    """Return seconds, and warn if the text has no unit."""
+    length = seconds(text)
+    warn_if_no_unit(text)
+    return length
+
+
+def warn_if_no_unit(text: str) -> None:
+    if remark := unit_remark(text):
+        warn(remark)
+
+
 def positive_duration(text: str) -> float:
-    seconds = duration(text)
-    if not seconds:
+    length = duration(text)
+    if not length:
         raise ArgumentTypeError("it must be longer than 0")
-    return seconds
+    return length
 
 
 def memory(text: str) -> int:

@@ -12,7 +12,6 @@ from giveway._cli.printing.output import remark
 from giveway._cli.printing.phrases import (
     describe_cards,
     describe_reason,
-    killing_signal,
     with_reason,
 )
 from giveway._protocol.errors import UserError
@@ -228,6 +227,6 @@ def report_end(job: JobStatus) -> int:
         state = "" if job["state"] == "cancelled" else f" ({job['state']})"
         remark(with_reason(f"job {job['id']} did not finish{state}", describe_reason(job)))
         return _EXIT_CODES.get(job["state"], _UNKNOWN_EXIT_CODE)
-    if killing_signal(exit_code):
+    if "signal" in (job["reason"] or {}):
         remark(with_reason(f"job {job['id']} failed", describe_reason(job)))
     return exit_code

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,9 +9,6 @@ from giveway._cli.printing.output import ranges
 
 if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
-
-_KILLED_BY_SIGNAL = 128
-"""As in a shell, a command that a signal killed has this exit code plus the signal's number."""
 
 
 def gpu_noun(*, virtual: bool) -> str:
@@ -35,33 +31,16 @@ def describe_over_cap(job: JobStatus) -> str:
     )
 
 
-def killing_signal(exit_code: int) -> signal.Signals | None:
-    """Return the signal that an exit code stands for, if any."""
-    try:
-        return signal.Signals(exit_code - _KILLED_BY_SIGNAL)
-    except ValueError:
-        return None
-
-
-def describe_exit(exit_code: int) -> str:
-    """Return a clause that says how a command ended."""
-    killer = killing_signal(exit_code)
-    if killer is None:
-        return f"it exited with code {exit_code}"
-    # The kernel sends SIGKILL when memory runs out, and leaves no other trace that a user can see.
-    guess = ", perhaps for lack of memory" if killer is signal.SIGKILL else ""
-    return f"it was killed by {killer.name}{guess}"
-
-
 def describe_reason(job: JobStatus) -> str:
     """Return a clause that says why a job is in its state, or how its command ended."""
     reason = job["reason"]
     exit_code = job.get("exit_code")
     if exit_code is None:
         return reason["text"] if reason else "it has just been submitted"
-    if reason is None or reason["kind"] == "exited":
-        return describe_exit(exit_code)
-    return f"{reason['text']}; {describe_exit(exit_code)}"
+    exited = f"it exited with code {exit_code}"
+    if reason and reason["kind"] != "exited":
+        return f"{reason['text']}; {exited}"
+    return reason["text"] if reason and "signal" in reason else exited
 
 
 def with_reason(statement: str, clause: str) -> str:

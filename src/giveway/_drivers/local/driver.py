@@ -14,6 +14,7 @@ import msgspec
 from giveway._drivers.local.executor import SNOOZE_COMMAND, Executor
 from giveway._drivers.local.host.external import ExternalProcesses
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.recovery import Recovery, keep_final_record
 from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
 from giveway._drivers.local.state.clock import PersistentClock
@@ -21,6 +22,8 @@ from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.metering import Metering
 from giveway._drivers.local.state.retention import enforce_retention
 from giveway._model import decisions, events
+from giveway._model.reasons import Cancelled
+from giveway._policy.accounts import describe_missing, missing_members
 from giveway._policy.advice import fleet_warnings
 from giveway._policy.schema import Policy
 from giveway._protocol.home import Home
@@ -54,13 +57,16 @@ class LocalDriver:
         task_group: asyncio.TaskGroup,
     ) -> None:
         self.home = home
+        self._recovery = Recovery(home, store)
         self.clock = PersistentClock(store)
         self.machine = Machine(virtual_gpus, store.value_of(_DRAINED_KEY) or [])
         self.external = ExternalProcesses(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
         self.loop = LiveLoop(self, policy_file, self.clock)
         self.store_problem: str | None = None
-        """Why the job store cannot be written. No decision is carried out meanwhile."""
+        """Why the job store cannot be written. Only cancellations are carried out meanwhile."""
+        self.home_problem: str | None = None
+        """Why a file that was removed from the state folder cannot be put back."""
 
         hostname = os.uname().nodename
         source = f"machine {hostname} {home.path}"
@@ -74,6 +80,7 @@ class LocalDriver:
             home, self.machine, self.clock, self.journal, self.metering, self.loop, self._start_task
         )
 
+        self._missing_members = missing_members(policy_file.policy)
         self._task_group = task_group
         self._tasks: set[asyncio.Task[None]] = set()
         self._uncommitted: list[decisions.Decision] = []
@@ -104,7 +111,7 @@ class LocalDriver:
         batch: list[events.Event] = [events.NodeChanged(self.machine.node())]
         for job in self.journal.jobs.values():
             if job.id in self.journal.runs:
-                batch += self.executor.adopt(job)
+                batch += self.executor.adopt(job, self._recovery.survivors)
             else:
                 batch.append(events.Submitted(job.spec, job.progress))
             batch.append(events.Snoozed(job.id, job.launch.get("snoozed_until", 0)))
@@ -134,13 +141,14 @@ class LocalDriver:
         return None
 
     def apply_decisions(self, batch: Sequence[decisions.Decision], now: float) -> None:
-        for decision in batch:
+        for decision in map(self.journal.with_ending, batch):
             self.journal.record_decision(decision, now)
             job = self.journal.jobs[decision.job_id]
             self.monitoring.record_decision(decision, job.spec, now)
             if isinstance(decision, decisions.Start):
                 self.metering.run_started(job, self.journal.runs[job.id])
-        self._uncommitted += batch
+                self.executor.prepare(decision)
+            self._uncommitted.append(decision)
 
     def finish_step(self) -> None:
         self._commit()
@@ -149,7 +157,7 @@ class LocalDriver:
         return {job.id: job.spec.tier for job in self.journal.jobs.values()}
 
     def set_policy(self, policy: Policy) -> None:
-        """Do nothing, as this driver reads the policy from the engine whenever it needs it."""
+        self._missing_members = missing_members(policy)
 
     def save_policy(self, policy_file: PolicyFile) -> None:
         accepted = {str(policy_file.path): policy_file.text} if policy_file.in_use else {}
@@ -189,8 +197,11 @@ class LocalDriver:
             *self.executor.problems(),
             *memory_overuse_warnings(self.machine, self.executor.runs),
             *self.clock.problems(),
-            self.store_problem,
+            *self._recovery.problems(),
+            self.store_problem or _disk_problem(self.home),
+            self.home_problem,
             self.loop.policy_file.problem,
+            *describe_missing(each for each in self._missing_members if not each.exists()),
             *fleet_warnings(self.loop.engine.policy, self.loop.engine.capacity),
             *self.monitoring.problems(),
         ]
@@ -208,16 +219,26 @@ class LocalDriver:
             if not self.store_problem:
                 log.error("cannot write to the database: %s", error)
             self.store_problem = (
-                f"the database cannot be written ({error}). No job starts or stops until it can."
+                f"the database cannot be written ({error}). Until it can, no job starts, and none "
+                "is stopped unless it is cancelled."
             )
+            self._stop_cancelled_runs()
             return
         self.store_problem = None
         committed = self._uncommitted
         self._uncommitted = []
         for decision in committed:
             self.executor.execute(decision)
+            if isinstance(decision, decisions.Finish):
+                keep_final_record(self.home, self.journal.store, decision.job_id)
             for watcher in self._watchers.get(decision.job_id, ()):
                 watcher.set()
+
+    def _stop_cancelled_runs(self) -> None:
+        """A cancelled job may be what fills the disk, so its end does not wait for room."""
+        for job_id, run in self.executor.runs.items():
+            if isinstance(self.journal.runs[job_id].stop_reason, Cancelled):
+                run.stop()
 
     # These run in the background.
 
@@ -272,3 +293,19 @@ class LocalDriver:
                 if supervisor:
                     pids.add(supervisor)
         return self.external.update(supervisors, self.loop.engine.policy, self.clock.now())
+
+
+def _disk_problem(home: Home) -> str | None:
+    """Say so if the disk takes no more, which loses output even while no decision is due."""
+    try:
+        disk = os.statvfs(home.path)
+    except OSError:
+        return None
+    free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    if disk.f_flag & os.ST_RDONLY:
+        state = "read-only"
+    elif (disk.f_blocks and not free_blocks) or (disk.f_files and not disk.f_ffree):
+        state = "full"
+    else:
+        return None
+    return f"the disk of {home.path} is {state}, so jobs' output and checkpoints are being lost."

@@ -1,6 +1,7 @@
 """This module carries out the engine's decisions on processes, and reports what becomes of them."""
 
 import asyncio
+import contextlib
 import logging
 import os
 from collections.abc import Callable, Coroutine
@@ -9,17 +10,20 @@ from msgspec.structs import replace
 
 from giveway._drivers.local.host.machine import NODE, Machine
 from giveway._drivers.local.runs.run import RunResult, SupervisedRun
+from giveway._drivers.local.runs.spawn import mark_not_started
+from giveway._drivers.local.runs.survivors import Survivors
 from giveway._drivers.local.state.clock import PersistentClock
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.metering import Metering
 from giveway._model import decisions, events
 from giveway._model.checkpoints import NoticeOutcome
-from giveway._model.reasons import Cancelled
+from giveway._model.reasons import Cancelled, Exited
 from giveway._model.resources import Binding
 from giveway._protocol.home import Home
+from giveway._protocol.run_files import RunFiles
 from giveway._protocol.units import show_duration
 from giveway._service.loop import LiveLoop
-from giveway._store.records import JobRecord, RunRecord
+from giveway._store.records import JobRecord, RunRecord, WholeJob
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +56,19 @@ class Executor:
         self.runs: dict[str, SupervisedRun] = {}
         """The runs that are being followed, by job id."""
 
+    def prepare(self, start: decisions.Start) -> None:
+        """Mark a run as not begun before it is stored, so that after a crash it is launched."""
+        files = RunFiles(str(self._home.run_folder(start.job_id, start.attempt)))
+        with contextlib.suppress(OSError):  # The launch tries again, and reports the cause.
+            mark_not_started(files)
+
     def execute(self, decision: decisions.Decision) -> None:
         """Carry out a decision that has been stored."""
         job_id = decision.job_id
         why = decision.reason.describe(self._clock.now())
         log.info("job %s: %s: %s", job_id, decisions.ACTIONS[type(decision)], why)
         if isinstance(decision, decisions.Start):
-            self._follow(job_id, self._open_run(job_id))
+            self._follow(job_id, SupervisedRun(self._home, self._machine, self._whole(job_id)))
             return
         run = self.runs.get(job_id)
         if run is None:
@@ -73,12 +83,15 @@ class Executor:
             case decisions.Stop():
                 run.stop()
 
-    def adopt(self, job: JobRecord) -> list[events.Event]:
+    def adopt(self, job: JobRecord, survivors: Survivors) -> list[events.Event]:
         """Take over a run that an earlier server started. Return the events for the engine."""
         stored = self._journal.runs[job.id]
         adopted = self._adopted_event(job, stored)
         self._metering.run_adopted(job, stored)
-        run = self._open_run(job.id)
+        survivor = survivors.get((job.id, self._home.run_folder(job.id, stored.attempt).name))
+        run = SupervisedRun(
+            self._home, self._machine, self._whole(job.id), is_adopted=True, survivor=survivor
+        )
         if result := run.recorded_result():
             run.close()
             return [adopted, *self._record_end(job.id, run, result)]
@@ -113,9 +126,10 @@ class Executor:
             if run.launch_problem
         ]
 
-    def _open_run(self, job_id: str) -> SupervisedRun:
-        job = self._journal.jobs[job_id]
-        return SupervisedRun(self._home, self._machine, job, self._journal.runs[job_id])
+    def _whole(self, job_id: str) -> WholeJob:
+        run = self._journal.runs[job_id]
+        earlier = self._journal.store.runs_of(job_id)[:-1] if run.attempt > 1 else []
+        return WholeJob(self._journal.jobs[job_id], [*earlier, run])
 
     def _give_notice(self, run: SupervisedRun, stopping: events.Stopping) -> None:
         now = self._clock.now()
@@ -148,7 +162,8 @@ class Executor:
             result = RunResult(exit_code=None, interrupted=False)
 
         ended_at = self._clock.end_of_run(run.files)
-        stored = self._journal.end_run(job_id, ended_at, result.exit_code, result.interrupted)
+        ending = Exited(result.exit_code, result.signal)
+        stored = self._journal.end_run(job_id, ended_at, ending, result.interrupted)
         self._metering.run_ended(job, stored)
         return [
             events.CheckpointStatsChanged(job_id, job.progress.checkpoints),

@@ -4,11 +4,14 @@ import fcntl
 import os
 import stat
 import time
+from pathlib import Path
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 
 _RETRY_EVERY = 0.02
+_RENEW_WITHIN = 0.5
+"""A client holds the lock for a moment, to see whether a server does."""
 
 
 class AlreadyServing(UserError):
@@ -18,7 +21,35 @@ class AlreadyServing(UserError):
         super().__init__(f"a server is already running in {home.path}. 'giveway stop' stops it.")
 
 
-def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> None:
+class HomeLock:
+    """This is a server's hold on its state folder."""
+
+    def __init__(self, home: Home, timeout: float) -> None:
+        self._home = home
+        self._folder = os.open(home.path, os.O_PATH)
+        self._lock = _acquire_lock(home, timeout)
+
+    def is_intact(self) -> bool:
+        return _is_at(self._lock, self._home.lock)
+
+    def has_its_folder(self) -> bool:
+        return _is_at(self._folder, self._home.path)
+
+    def renew(self) -> None:
+        """Lock a new file in place of one that was removed. Another server may have been first."""
+        lock = _acquire_lock(self._home, _RENEW_WITHIN)
+        os.close(self._lock)
+        self._lock = lock
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> HomeLock:
     """Create or check the folder, and lock it for as long as this process lives."""
     try:
         os.umask(0o022)  # Any parent folders that are created must let other users through.
@@ -26,7 +57,7 @@ def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> None:
         os.umask(0o077)
         _check_ownership(home)
         mode = stat.S_IMODE(home.path.stat().st_mode) & ~(stat.S_IWGRP | stat.S_IWOTH)
-        _acquire_lock(home, timeout)
+        lock = HomeLock(home, timeout)
         if shared:
             home.path.chmod(mode | stat.S_IXGRP | stat.S_IXOTH)
             home.shared_marker.touch()
@@ -39,6 +70,7 @@ def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> None:
             f"cannot keep state in {home.path}: {error.strerror}. "
             "Set GIVEWAY_HOME to a folder that you can write to."
         ) from None
+    return lock
 
 
 def _check_ownership(home: Home) -> None:
@@ -58,14 +90,15 @@ def _check_ownership(home: Home) -> None:
             raise UserError(f"{path} belongs to another user. Remove it, or move GIVEWAY_HOME.")
 
 
-def _acquire_lock(home: Home, timeout: float) -> None:
+def _acquire_lock(home: Home, timeout: float) -> int:
     lock = os.open(home.lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
     deadline = time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
+            return lock
         except BlockingIOError:
             if time.monotonic() > deadline:
+                os.close(lock)
                 raise AlreadyServing(home) from None
             time.sleep(_RETRY_EVERY)

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import os
 import resource
-import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,7 @@ from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.handler import RequestHandler
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.lock import lock_state_folder
-from giveway._protocol import sockets
-from giveway._protocol.client import LARGEST_REQUEST
+from giveway._drivers.local.upkeep import Upkeep
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json, write_json
@@ -102,7 +101,7 @@ async def _serve(
 
         # 2. Take over the state folder.
         before()
-        lock_state_folder(home, shared=options.shared, timeout=_LOCK_TIMEOUT)
+        lock = lock_state_folder(home, shared=options.shared, timeout=_LOCK_TIMEOUT)
         store = JobStore(home.database)
         cleanup.callback(store.close)
         after()
@@ -123,16 +122,14 @@ async def _serve(
         async with tasks:
             driver.start(nvml, reading)
             handler = RequestHandler(driver, dashboard, options.automatic, stopping.set)
-            listener = sockets.listen(str(home.socket), 0o666 if options.shared else 0o600)
-            server = await asyncio.start_unix_server(
-                handler.serve, sock=listener, limit=LARGEST_REQUEST, backlog=socket.SOMAXCONN
-            )
+            upkeep = Upkeep(driver, lock, handler, shared=options.shared)
+            await upkeep.listen()
             _log_start(driver)
-            await stopping.wait()
-            home.socket.unlink(missing_ok=True)
-            server.close()
+            await upkeep.run(stopping)
             await driver.stop()
             log.info("stopped, leaving %s running", count_of(len(driver.executor.runs), "job"))
+        if upkeep.loss:
+            raise UserError(f"the server has stopped, because {upkeep.loss}.", os.EX_IOERR)
 
 
 def _log_start(driver: LocalDriver) -> None:

@@ -28,7 +28,7 @@ from giveway._policy.admission import (
 )
 from giveway._policy.schema import Policy, Tier
 from giveway._protocol.quoting import quoted
-from giveway._protocol.units import parse_duration
+from giveway._protocol.units import parse_duration, unit_remark
 
 QUEUE_KEYS = (
     "kueue.x-k8s.io/queue-name",
@@ -97,6 +97,9 @@ def attributes_of(
     serving = read_key(keys, "serving", parse_bool, default=workload.serving)
     untiered_service = serving and workload.serving and not has_explicit_tier
     time_limit = read_key(keys, "time-limit", lambda text: _parse_time_limit(text, tier), None)
+    for name in ("time-limit", "grace", "checkpoint"):
+        if remark := read_key(keys, name, unit_remark, None):
+            warnings.append(f"{PREFIX}{name}: {remark}")
     if workload.eviction_warning and not tier.protected:
         warnings.append(workload.eviction_warning)
     if not time_limit and not untiered_service:

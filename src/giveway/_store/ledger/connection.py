@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from giveway._protocol.errors import UserError
-from giveway._store.database import migrate, sqlite_engine
+from giveway._store.database import FileState, migrate, put_back, sqlite_engine
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _TAKE_WRITER_LOCK = sa.text("SELECT pg_advisory_xact_lock(29107348425171321)")
@@ -46,6 +46,14 @@ class Ledger:
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()
+
+    def put_back(self) -> None:
+        """Write the ledger's file again if it was removed. If it was replaced, use the new one."""
+        if self.is_shared or not (self._engine and self._is_migrated):
+            return
+        if put_back(self._engine, Path(self.name)) is FileState.REPLACED:
+            self._is_migrated = False
+            self.close()
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:

@@ -37,6 +37,13 @@ def test_why_names_the_signal_that_killed_a_job(machine):
 
     assert "was killed by SIGKILL, perhaps for lack of memory." in said
     assert (job["reason"]["kind"], job["exit_code"]) == ("exited", 137)
+    assert "killed by SIGKILL" in job["decisions"][-1]["reason"]["text"]
+
+    by_itself = machine.submit("exit 137").reaches("failed")
+
+    assert by_itself["decisions"][-1]["reason"]["text"] == "it exited with code 137"
+    assert "SIGKILL" not in machine.giveway("why", by_itself.id).stdout
+    assert machine.attempt("wait", by_itself.id).stderr == ""
 
 
 def test_bytes_that_are_not_utf8_survive_the_queue_and_a_restart(machine):

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from giveway._cli.options.backend import backend_of
 from giveway._cli.printing.output import remark
-from giveway._protocol.client import NoServer
+from giveway._protocol.client import NoAnswer, NoServer
 from giveway._protocol.errors import UserError
 
 EXAMPLES = ["giveway cancel 7", "giveway cancel 7 8 12"]
@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
     for job_id in arguments.jobs:
         try:
             state = backend.cancel(job_id)["state"]
-        except NoServer:
+        except (NoServer, NoAnswer):
             raise
         except UserError as error:
             # One bad id must not keep the other jobs from being cancelled.

@@ -1,5 +1,6 @@
 """`giveway logs` prints a job's output, from all of its attempts."""
 
+import os
 from argparse import ArgumentParser, Namespace
 
 from giveway._cli.options.backend import backend_of
@@ -7,6 +8,7 @@ from giveway._cli.options.values import add_job
 from giveway._cli.printing.follower import OutputCopier
 from giveway._cli.printing.output import remark
 from giveway._cli.printing.phrases import describe_reason
+from giveway._protocol.errors import UserError
 
 EXAMPLES = ["giveway logs 7", "giveway logs -f 7"]
 
@@ -27,4 +29,7 @@ def main(arguments: Namespace) -> int:
     if arguments.follow:
         for job in updates:
             output.copy_up_to(job["attempts"])
+    has_exited = job["exit_code"] is not None
+    if has_exited and backend.open_output(job["id"], job["attempts"]).was_removed():
+        raise UserError(f"the output of job {job['id']} has been removed.", os.EX_NOINPUT)
     return 0

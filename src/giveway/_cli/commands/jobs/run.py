@@ -115,9 +115,17 @@ def main(arguments: Namespace) -> int:
     if not spec.interactive and _has_input():
         warn("a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'")
     if arguments.detach:
-        print(job["id"])
+        _print_id(job["id"])
         return 0
     return _stay_with(backend, job, interactive=spec.interactive)
+
+
+def _print_id(job_id: str) -> None:
+    try:
+        print(job_id, flush=True)
+    except OSError:
+        remark(f"job {job_id} was submitted")  # Or whoever sees the failure would submit it again.
+        raise
 
 
 def _spec_of(arguments: Namespace) -> JobSpec:
@@ -130,6 +138,7 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         raise UserError("-d and -it cannot go together: a terminal needs you there. Drop one.")
     if "signal" in arguments and arguments.checkpoint != "on-notice":
         raise UserError("--signal is for jobs that save on notice. Add --checkpoint on-notice.")
+    values.warn_if_no_unit(arguments.checkpoint)
     return JobSpec(
         command,
         name=arguments.name,
@@ -172,7 +181,7 @@ def _stay_with(backend: Backend, job: JobStatus, *, interactive: bool) -> int:
         return report_end(_follow(backend, job, follower))
     except KeyboardInterrupt:
         return report_end(_follow(backend, backend.cancel(job_id), follower))
-    except BrokenPipeError:
+    except OSError:  # Its output has nowhere to go.
         remark(f"job {job_id} runs on; 'giveway cancel {job_id}' ends it")
         raise
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from giveway._cli.options.values import add_json, whole_number
 from giveway._cli.printing.output import print_json
 from giveway._model.resources import ALL_MODELS, WHOLE
+from giveway._policy.accounts import describe_missing, missing_members
 from giveway._policy.advice import overcommit_warnings, policy_warnings
-from giveway._policy.load import load_policy
+from giveway._policy.load import load_policy, parse_policy
 from giveway._protocol.units import count_of
 
 EXAMPLES = ["giveway check policy.yaml", "giveway check policy.yaml --gpus 64"]
@@ -27,6 +28,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     policy = load_policy(arguments.policy)
     warnings = policy_warnings(policy)
+    for warning in describe_missing(missing_members(policy)):
+        warnings.append(f"{warning} That is no fault if it is for another machine.")
+    if policy == parse_policy(""):
+        warnings.append("it sets nothing, so the defaults apply.")
     if arguments.gpus is not None:
         warnings += overcommit_warnings(policy, {ALL_MODELS: arguments.gpus * WHOLE})
     tiers = [tier.name for tier in policy.tiers]

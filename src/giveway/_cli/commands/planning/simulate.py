@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from giveway._cli.options.history import add_history, history_of, nodes_of
 from giveway._cli.options.prices import add_price
-from giveway._cli.options.values import add_json, duration, whole_number
+from giveway._cli.options.values import add_json, seconds, warn_if_no_unit, whole_number
 from giveway._cli.printing.comparison import print_comparison, print_conclusion
 from giveway._cli.printing.output import new_file, plain, print_json, protect_inputs, remark
 from giveway._drivers.replay.defaults import JobOverrides
@@ -58,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add(
         "--checkpoints",
-        type=_percentages,
+        type=_checkpoint_mix,
         action="extend",
         metavar="MIX",
         help="assign checkpoint modes at random, in per cent, as in on-notice=50,30m=30",
@@ -89,7 +89,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"replay only this baseline: {', '.join(BaselineName)}",
     )
     add("--runs", type=Path, metavar="FILE", help="replay one scheduler, and log its runs here")
-    add("--until", type=duration, metavar="SECONDS", help="stop when the history reaches this time")
+    add("--until", type=seconds, metavar="SECONDS", help="stop when the history reaches this time")
     add("--html", type=Path, metavar="FILE", help="also write the results as one web page")
     add_json(parser)
 
@@ -186,6 +186,13 @@ def _tiers_by_name(text: str) -> list[tuple[str, str]]:
             raise ArgumentTypeError(f"'{text}' is not like high=critical,debug=experiment")
         pairs.append((name.strip(), tier.strip()))
     return pairs
+
+
+def _checkpoint_mix(text: str) -> list[tuple[str, float]]:
+    mix = _percentages(text)
+    for mode, _ in mix:
+        warn_if_no_unit(mode)
+    return mix
 
 
 def _percentages(text: str) -> list[tuple[str, float]]:

@@ -40,10 +40,10 @@ class Commands:
         """Return a job, or raise an error that says why there is none."""
         if record := self._journal.find(job_id):
             return record
-        if re.fullmatch("[1-9][0-9]*", job_id) and int(job_id) < self._last_serial:
+        if re.fullmatch("[1-9][0-9]*", job_id) and int(job_id) <= self._last_serial:
             raise UserError(
-                f"job {job_id} ended too long ago, and its record has been removed. "
-                "The policy's retention.jobs says how long records are kept."
+                f"job {job_id} has no record. Either it ended too long ago for the policy's "
+                "retention.jobs, or the job store has been replaced."
             )
         raise UserError(f"there is no job '{job_id}'. 'giveway status --all' lists them.")
 
@@ -124,6 +124,8 @@ class Commands:
         caller.must_own(record, "cancel it")
         if record.ended_at is None:
             self._loop.step([events.CancelRequested(record.id, caller.name)])
+        if record.id in self._journal.jobs:
+            self._must_be_stored(f"job {record.id} is being cancelled")
         return record
 
     def snooze(self, caller: User, request: requests.Snooze) -> JobRecord:
@@ -132,6 +134,7 @@ class Commands:
         record.launch["snoozed_until"] = until
         self._journal.mark_changed(record)
         self._loop.step([events.Snoozed(record.id, until)])
+        self._must_be_stored(f"job {record.id} has the new snooze")
         return record
 
     def update(self, caller: User, request: requests.Update) -> JobRecord:
@@ -151,6 +154,7 @@ class Commands:
         self._journal.mark_changed(record)
         self._loop.step([events.JobUpdated(record.id, tier.name, limit)])
         self._driver.metering.tier_changed(record)
+        self._must_be_stored(f"job {record.id} has the new settings")
         return record
 
     def drain(self, caller: User, request: requests.Drain) -> None:
@@ -160,6 +164,16 @@ class Commands:
             if not 0 <= number < len(slots):
                 raise UserError(f"there is no GPU {number}. 'giveway status' lists their numbers.")
         self._driver.set_drained([slots[number].device for number in request.gpus], request.drained)
+        self._must_be_stored(f"the GPUs are {'drained' if request.drained else 'open'}")
+
+    def _must_be_stored(self, change: str) -> None:
+        """Fail a command whose change is only in memory."""
+        if problem := self._driver.store_problem:
+            raise UserError(
+                f"{change}, but a restart of the server would undo that, because {problem} "
+                f"Make room in {self._driver.home.path}.",
+                os.EX_IOERR,
+            )
 
     def _find_changeable(self, caller: User, job_id: str) -> JobRecord:
         record = self.find(job_id)

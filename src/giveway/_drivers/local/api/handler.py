@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import select
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
@@ -52,18 +53,24 @@ class RequestHandler:
         self._connections[uid] += 1
         try:
             with contextlib.suppress(ConnectionError, TimeoutError, asyncio.CancelledError):
-                reply = await self._reply(User.look_up(uid, gid), reader)
+                reply = await self._reply(User.look_up(uid, gid), reader, writer)
                 writer.write(json.dumps(reply).encode() + b"\n")
                 await asyncio.wait_for(writer.drain(), _IO_TIMEOUT)
         finally:
             self._connections[uid] -= 1
             writer.close()
 
-    async def _reply(self, caller: User, reader: asyncio.StreamReader) -> Reply:
+    async def _reply(
+        self, caller: User, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> Reply:
         """Return the answer to a request, or the error to show in its place."""
         try:
             self._check_access(caller)
-            return await self._dispatch(caller, await _read_request(reader))
+            request = await _read_request(reader)
+            if _has_hung_up(writer):
+                # It has told its user that the request failed, who may well have made it again.
+                raise ConnectionAbortedError
+            return await self._dispatch(caller, request)
         except UserError as error:
             return {"error": str(error), "exit_code": error.exit_code}
         except (ConnectionError, TimeoutError):
@@ -119,7 +126,12 @@ class RequestHandler:
             case requests.Shutdown():
                 caller.must_be_admin("stop the server")
                 self._shut_down()
-                return {"running": len(driver.executor.runs), "live": len(driver.journal.jobs)}
+                return {
+                    "pid": os.getpid(),
+                    "running": len(driver.executor.runs),
+                    "live": len(driver.journal.jobs),
+                    "unstored": bool(driver.store_problem or driver.home_problem),
+                }
             case _:
                 assert_never(request)
 
@@ -160,6 +172,14 @@ async def _read_request(reader: asyncio.StreamReader) -> requests.AnyRequest:
     except (ValueError, RecursionError):
         raise UserError("a request must be one line of JSON, of up to 16 MiB.") from None
     return requests.parse_request(raw)
+
+
+def _has_hung_up(writer: asyncio.StreamWriter) -> bool:
+    if writer.is_closing():
+        return True
+    poller = select.poll()
+    poller.register(writer.get_extra_info("socket"), select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 def _revision(record: JobRecord) -> str:

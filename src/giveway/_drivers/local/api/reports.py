@@ -29,7 +29,7 @@ from giveway._store.records import JobRecord, JobState, RunRecord
 
 _ENDED_JOBS_SHOWN = 10
 _DECISIONS_SHOWN = 50
-_EXIT_UNKNOWN = "the process that supervised it was killed, so its exit code is unknown"
+_EXIT_UNKNOWN = "its supervisor was killed, or its files were removed, so its exit code is unknown"
 
 
 def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> SchedulerStatus:

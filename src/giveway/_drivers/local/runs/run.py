@@ -10,13 +10,14 @@ from typing import NamedTuple
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment, job_environment
 from giveway._drivers.local.runs.orphans import kill_orphans
-from giveway._drivers.local.runs.spawn import spawn_supervisor, supervisor_log
+from giveway._drivers.local.runs.spawn import mark_not_started, spawn_supervisor, supervisor_log
+from giveway._drivers.local.runs.survivors import Survivor
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._protocol import run_files
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import RunFiles, read_json, write_json
 from giveway._protocol.save_report import read_save_report
-from giveway._store.records import JobRecord, RunRecord
+from giveway._store.records import WholeJob
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ class RunResult(NamedTuple):
     interrupted: bool
     """Whether the job was cut short, and so has work left to do."""
     notice_outcome: NoticeOutcome | None = None
+    signal: int | None = None
+    """The signal that killed the job's first process."""
 
 
 class ReportedSave(NamedTuple):
@@ -48,10 +51,23 @@ class SupervisedRun:
     """This launches one attempt of a job, sends commands to its supervisor, and awaits its end.
 
     All that it knows comes from the run's folder, so it works alike for a run that an earlier
-    server launched.
+    server launched. Such a run `is_adopted`, and its supervisor may be a `survivor`.
     """
 
-    def __init__(self, home: Home, machine: Machine, job: JobRecord, run: RunRecord) -> None:
+    def __init__(
+        self,
+        home: Home,
+        machine: Machine,
+        whole: WholeJob,
+        *,
+        is_adopted: bool = False,
+        survivor: Survivor | None = None,
+    ) -> None:
+        job = whole.job
+        run = whole.runs[-1]
+        self._whole = whole
+        self._survivor = survivor
+        self._may_have_run = is_adopted
         self._home = home
         self._machine = machine
         self._job = job
@@ -68,23 +84,25 @@ class SupervisedRun:
         self._last_save: ReportedSave | None = None
         self._control: int | None = None
         """The writing end of the control pipe, while there is a supervisor."""
+        control = survivor.control if survivor else self.files.control
         with contextlib.suppress(OSError):  # This fails unless a supervisor is reading the pipe.
-            self._control = os.open(self.files.control, os.O_WRONLY | os.O_NONBLOCK)
+            self._control = os.open(control, os.O_WRONLY | os.O_NONBLOCK)
 
     @property
     def supervisor_pid(self) -> int | None:
         if self._supervisor:
             return self._supervisor.pid
-        started = read_json(self.files.started) or {}
-        pid = started.get("pid")
-        return pid if isinstance(pid, int) else None
+        return self._survivor.process.pid if self._survivor else None
 
     def recorded_result(self) -> RunResult | None:
         """Return the result that the supervisor wrote, if the run has ended."""
         ended = read_json(self.files.ended) or {}
         match ended:
             case {"exit_code": int(exit_code), "interrupted": bool(interrupted)}:
-                return RunResult(exit_code, interrupted, _parse_outcome(ended.get("at_notice")))
+                outcome = _parse_outcome(ended.get("at_notice"))
+                signal = ended.get("signal")
+                killed_by = signal if isinstance(signal, int) else None
+                return RunResult(exit_code, interrupted, outcome, killed_by)
         return None
 
     async def run_to_end(self, max_output_mib: int) -> RunResult:
@@ -95,7 +113,7 @@ class SupervisedRun:
                 await self._wait_for_supervisor(self._control)
             if result := self.recorded_result():
                 return result
-            if os.path.exists(self.files.started):
+            if not self._is_known_not_to_have_run():
                 return await self._result_without_supervisor()
             if has_tried:
                 self.launch_problem = self.launch_problem or f"see {supervisor_log(self.files)}"
@@ -106,11 +124,17 @@ class SupervisedRun:
             self._try_to_launch(gpus, max_output_mib)
             has_tried = True
 
+    def _is_known_not_to_have_run(self) -> bool:
+        if os.path.exists(self.files.started):
+            return False
+        return not self._may_have_run or os.path.exists(self.files.not_started)
+
     def _try_to_launch(self, gpus: GpuEnvironment, max_output_mib: int) -> None:
         environment = job_environment(self._home, self._job, self.files, gpus)
         try:
+            mark_not_started(self.files)
             self._supervisor, self._control = spawn_supervisor(
-                self._home, self._job, self.files, environment, max_output_mib
+                self._home, self._whole, self.files, environment, max_output_mib
             )
         except OSError as error:
             if not self.launch_problem:
@@ -118,6 +142,7 @@ class SupervisedRun:
             self.launch_problem = str(error)
         else:
             self.launch_problem = None
+            self._may_have_run = True
 
     async def _wait_for_supervisor(self, control: int) -> None:
         loop = asyncio.get_running_loop()
@@ -136,7 +161,7 @@ class SupervisedRun:
         """Count the run as interrupted only if the job is known not to have finished."""
         log.warning("job %s lost its supervisor", self._job.id)
         started = read_json(self.files.started) or {}
-        rebooted = started.get("boot") != run_files.boot_id()
+        rebooted = "boot" in started and started["boot"] != run_files.boot_id()
         was_cut_short = rebooted or await kill_orphans(self.files, self._job.uid)
         return RunResult(exit_code=None, interrupted=was_cut_short or self._stop_requested)
 
@@ -151,6 +176,7 @@ class SupervisedRun:
         self._under_notice = True
         notice = {"deadline": deadline, "message": message}
         try:
+            self.files.restore_folder()
             write_json(self.files.pending_notice, notice, mode=0o644)
         except OSError as error:
             log.error("cannot write the notice for job %s: %s", self._job.id, error)

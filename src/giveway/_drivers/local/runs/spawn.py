@@ -7,13 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
+
 import giveway
 from giveway._drivers.local.host.users import User
 from giveway._drivers.local.runs.environment import Environment
 from giveway._protocol.home import Home
 from giveway._protocol.memfd import memory_file
 from giveway._protocol.run_files import RunFiles
-from giveway._store.records import JobRecord
+from giveway._store.records import JobRecord, WholeJob
 
 # Without site-packages, and without runpy, a supervisor starts in about half the time.
 _SUPERVISOR_COMMAND = (
@@ -27,9 +29,10 @@ _SUPERVISOR_COMMAND = (
 
 
 def spawn_supervisor(
-    home: Home, record: JobRecord, files: RunFiles, environment: Environment, max_output_mib: int
+    home: Home, whole: WholeJob, files: RunFiles, environment: Environment, max_output_mib: int
 ) -> tuple[subprocess.Popen[bytes], int]:
     """Start a job's supervisor. Return it, with the writing end of its control pipe."""
+    record = whole.job
     owner = _owner_to_switch_to(record)
     _make_folders(home, record, files, owner)
     launch = {
@@ -41,6 +44,7 @@ def spawn_supervisor(
         "notice_signal": record.launch["signal"] if record.spec.checkpointing.on_notice else None,
         "interactive": record.spec.interactive,
         "most_output": max_output_mib << 20,
+        "records": msgspec.to_builtins(whole),
     }
     with contextlib.ExitStack() as cleanup:
         # The pipe has its reader before the supervisor exists, so it never looks dead too early.
@@ -64,6 +68,14 @@ def spawn_supervisor(
             os.close(writer)
             raise
     return supervisor, writer
+
+
+def mark_not_started(files: RunFiles) -> None:
+    """Leave the proof that a run has not begun, without which none is launched a second time."""
+    job_folder = Path(files.folder).parent
+    for folder in (job_folder.parent, job_folder, Path(files.folder)):
+        folder.mkdir(exist_ok=True)
+    Path(files.not_started).touch()
 
 
 def supervisor_log(files: RunFiles) -> str:

@@ -11,7 +11,7 @@ from giveway._model.checkpoints import CheckpointStats
 from giveway._model.events import Stopping
 from giveway._model.job import Outcome, QuotaClass
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import AnyReason
+from giveway._model.reasons import AnyReason, Exited
 from giveway._model.resources import Placement
 from giveway._store.job_store import JobStore
 from giveway._store.records import DecisionRecord, JobRecord, JobState, KeyValue, Record, RunRecord
@@ -34,6 +34,8 @@ class Journal:
         self.job_count_by_user = Counter(job.spec.user for job in self.jobs.values())
         self._ended_runs: dict[str, RunRecord] = {}
         """Runs that have ended, until the engine requeues or finishes their jobs."""
+        self._endings: dict[str, Exited] = {}
+        """How the commands of those runs ended."""
         self._unwritten: dict[int | str, Record] = {}
 
     def find(self, job_id: str) -> JobRecord | None:
@@ -63,17 +65,16 @@ class Journal:
                 self.job_count_by_user[record.spec.user] -= 1
         self._unwritten.clear()
 
-    def end_run(
-        self, job_id: str, at: float, exit_code: int | None, interrupted: bool
-    ) -> RunRecord:
+    def end_run(self, job_id: str, at: float, ending: Exited, interrupted: bool) -> RunRecord:
         """Record the end of a job's current run, and return the run."""
         run = self.runs.pop(job_id)
         run.ended_at = max(at, run.started_at)
-        run.exit_code = exit_code
+        run.exit_code = ending.exit_code
         run.interrupted = interrupted
         self._ended_runs[job_id] = run
+        self._endings[job_id] = ending
         job = self.jobs[job_id]
-        job.exit_code = None if interrupted else exit_code
+        job.exit_code = None if interrupted else ending.exit_code
         self.mark_changed(job, run)
         return run
 
@@ -81,6 +82,15 @@ class Journal:
         if stats != job.progress.checkpoints:
             job.progress = job.progress.with_checkpoints(stats)
             self.mark_changed(job)
+
+    def with_ending(self, decision: decisions.Decision) -> decisions.Decision:
+        """Add how a job's command ended to the decision that follows. The engine cannot know."""
+        if not isinstance(decision, decisions.Finish | decisions.Requeue):
+            return decision
+        ending = self._endings.pop(decision.job_id, None)
+        if ending and isinstance(decision.reason, Exited):
+            return replace(decision, reason=ending)
+        return decision
 
     def record_decision(self, decision: decisions.Decision, now: float) -> None:
         job = self.jobs[decision.job_id]

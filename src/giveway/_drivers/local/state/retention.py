@@ -32,6 +32,8 @@ def _remove_folders(home: Home, job_ids: list[str]) -> None:
     for job_id in job_ids:
         for folder in home.job_folder(job_id).glob("attempt-*"):
             shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            home.final_record(job_id).unlink()
         # A checkpoint may be the only copy of what the job made, so only an empty folder goes.
         for folder in (home.checkpoint_folder(job_id), home.job_folder(job_id)):
             with contextlib.suppress(OSError):

@@ -1,0 +1,86 @@
+"""This module brings a job store up to date that is new, or was restored from an older copy.
+
+Such a store would give out GPUs that are in use, and run jobs again that have ended. So a job's
+records are also kept by its supervisor while it runs, and in its folder once it has ended.
+"""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+
+import msgspec
+
+from giveway._drivers.local.runs.survivors import Survivor, find_survivors
+from giveway._protocol.errors import UserError
+from giveway._protocol.home import Home
+from giveway._protocol.run_files import read_json
+from giveway._store.job_store import JobStore, StoreError
+from giveway._store.records import JobRecord, Record, WholeJob
+
+log = logging.getLogger(__name__)
+
+
+def keep_final_record(home: Home, store: JobStore, job_id: str) -> None:
+    """Copy the records of a job that has ended into its folder."""
+    job = store.job(job_id)
+    if job is None:
+        return
+    with contextlib.suppress(OSError):
+        for folder in (home.jobs, home.job_folder(job_id)):
+            folder.mkdir(exist_ok=True)
+        whole = WholeJob(job, store.runs_of(job_id))
+        home.final_record(job_id).write_text(json.dumps(msgspec.to_builtins(whole)))
+
+
+class Recovery:
+    """Making a Recovery writes to the store what that lacks. It then knows what to warn of."""
+
+    def __init__(self, home: Home, store: JobStore) -> None:
+        self.survivors = find_survivors(home)
+        self._unknown: dict[str, Survivor] = {}
+        """The supervisors of the runs that the store did not have, by job id."""
+        found: list[WholeJob] = []
+        for (job_id, folder_name), survivor in self.survivors.items():
+            if _lacks_run(store.job(job_id), int(folder_name.rpartition("-")[2])):
+                self._unknown[job_id] = survivor
+                found += [survivor.records] if survivor.records else []
+        for job_id, token in store.live_tokens().items():
+            whole = _final_record(home, job_id)
+            if whole and whole.job.token == token:
+                found.append(whole)
+
+        records: list[Record] = []
+        for whole in found:
+            log.warning("job %s was recovered, since the job store was behind", whole.job.id)
+            records += [whole.job, *whole.runs]
+        try:
+            store.write(records)
+        except StoreError as error:
+            raise UserError(f"{home.database} cannot be written: {error}.") from None
+
+    def problems(self) -> Iterator[str]:
+        for job_id, survivor in self._unknown.items():
+            if not survivor.process.is_running():
+                continue
+            if survivor.records:
+                yield (
+                    f"job {job_id} was found running, which the job store did not know. "
+                    "Waiting jobs that the store does not list must be submitted again."
+                )
+            else:
+                yield (
+                    f"job {job_id} still runs, but the job store does not know it, so its GPUs "
+                    f"may be given to another. To end it: kill {survivor.process.pid}"
+                )
+
+
+def _lacks_run(stored: JobRecord | None, attempt: int) -> bool:
+    return stored is None or (stored.ended_at is None and stored.progress.attempts < attempt)
+
+
+def _final_record(home: Home, job_id: str) -> WholeJob | None:
+    try:
+        return msgspec.convert(read_json(str(home.final_record(job_id))), WholeJob)
+    except (OSError, msgspec.ValidationError):
+        return None
