@@ -50,6 +50,12 @@ def test_a_name_is_read_as_it_is_written(name):
     assert (policy.team("a").parent, policy.team("a").users) == (name, (name,))
 
 
+def test_a_tab_that_indents_no_key_is_a_space():
+    policy = parse_policy("teams:\t\n\t\n\t# a team\n  a:\n    limit:\t4\t# GPUs\n")
+
+    assert policy.team("a").limit == {"*": 4000}
+
+
 def test_a_colon_before_a_comma_is_no_part_of_a_name():
     assert list(parse_policy("teams: {a:, b:}").teams) == ["a", "b"]
 
@@ -91,7 +97,7 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("team: {}", 1, "Did you mean 'teams'?"),
         ("teams:\n  a:\n    garantee: 1", 3, "teams.a: unknown key 'garantee'"),
         ("teams:\n  a: {guarantee:1}", 2, "Put a space after the colon"),
-        ("teams:\n  a: {}\n  a: {}", 3, "Keep one of them"),
+        ("teams:\n  a: {}\n  a: {}", 3, "Keep one of the two"),
         ("teams:\n\ta: {}", 2, "spaces, not tabs"),
         ("teams: [a, b]", 1, "found a list"),
         ("idle: {below: 0.05}", 1, "Write it like 5%"),

@@ -85,6 +85,7 @@ async def _read_files(sources: Sources) -> SavedFiles:
             saved.read_bytes(content, source=str(URL(name).with_user(None)))
         else:
             saved.read(name)
+    saved.lists.check_pages()
     return saved
 
 

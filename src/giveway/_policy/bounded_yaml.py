@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
@@ -53,6 +53,15 @@ def load_yaml(text: str, max_value_length: int) -> Any:
         # On a wrong tag, date or directive, the loader may raise almost any exception.
         raise YAMLError("a tag, a date or a directive is wrong") from error
     return documents[0] if documents else None
+
+
+def advice_on_syntax(error: YAMLError) -> str:
+    """Say what to do about an error, and quote nothing, since the file may hold secrets."""
+    if isinstance(error, DuplicateKeyError):
+        return "Keep one of the two keys."
+    if "'\\t'" in str(getattr(error, "problem", "")):
+        return "Indent with spaces, not tabs."
+    return "Correct the YAML there."
 
 
 def _check_limits(stream: Iterable[events.Event], max_value_length: int) -> None:

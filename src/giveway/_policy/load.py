@@ -7,6 +7,7 @@ keys come at the end.
 import gzip
 import io
 import itertools
+import re
 import zlib
 from difflib import get_close_matches
 from functools import partial
@@ -18,7 +19,7 @@ from msgspec.inspect import BoolType, DictType, StructType, Type
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from giveway._model.resources import ALL_MODELS, WHOLE
-from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
+from giveway._policy.bounded_yaml import YamlLimitError, advice_on_syntax, load_yaml
 from giveway._policy.document import Value
 from giveway._policy.notations import Notation, notation_of
 from giveway._policy.schema import DEFAULT_TIERS, Budget, Policy, Tier
@@ -28,6 +29,7 @@ from giveway._protocol.text import GZIP, decode_text
 MAX_POLICY_BYTES = 4 << 20
 _MAX_VALUE_LENGTH = 1000
 _MAX_TEAM_DEPTH = 32
+_INDENTATION_OR_TAB = re.compile(r"^([ \t]*+[^\s#])|\t", re.MULTILINE)
 _POLICY = msgspec.inspect.type_info(Policy)
 
 _Fields = dict[str, Any]
@@ -70,6 +72,8 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
 
 
 def _parse_document(text: str, source: str) -> Value:
+    # YAML allows a tab anywhere but in indentation, and the library hardly anywhere.
+    text = _INDENTATION_OR_TAB.sub(lambda found: found[1] or " ", text)
     try:
         return Value(load_yaml(text, _MAX_VALUE_LENGTH), source)
     except YamlLimitError as error:
@@ -77,18 +81,10 @@ def _parse_document(text: str, source: str) -> Value:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = str(error.problem).split(" with value ")[0]
-        Value(None, source, mark.line + 1).fail(f"{problem}. {_advice_on_syntax(problem)}")
+        Value(None, source, mark.line + 1).fail(f"{problem}. {advice_on_syntax(error)}")
     except YAMLError as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{source}: this is not valid YAML ({cause}). Correct it.") from None
-
-
-def _advice_on_syntax(problem: str) -> str:
-    if "'\\t'" in problem:
-        return "Indent with spaces, not tabs."
-    if "duplicate" in problem:
-        return "Keep one of them."
-    return "Correct the YAML there."
 
 
 def _read(value: Value, field_type: Type) -> Any:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from giveway._audit.readers.cluster_objects import ClusterObjects
-from giveway._sources.files.documents import dig, is_json, items_of, read_documents
+from giveway._sources.files.documents import dig, is_json, items_of
 from giveway._sources.files.kubectl import heartbeats_in, times_in
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.files.whole_lists import WholeLists
 from giveway._sources.telemetry import snapshots
 from giveway._sources.telemetry.snapshots import Sample
 
@@ -20,6 +21,7 @@ class SavedFiles:
 
     def __init__(self) -> None:
         self.objects = ClusterObjects()
+        self.lists = WholeLists(_HOW_TO_SAVE)
         self.samples: list[Sample] = []
         self.has_cluster = False
         """Whether any file has a Kubernetes object or list, even an empty list."""
@@ -54,7 +56,7 @@ class SavedFiles:
             self.samples += snapshots.samples_of_scrape(text.strip(), file.name)
             self.has_telemetry = True
             return
-        for _, document in read_documents(file, _HOW_TO_SAVE):
+        for _, document in self.lists.read(file):
             if isinstance(document, dict) and "items" in document:
                 self.has_cluster = True
             for item in items_of(document):

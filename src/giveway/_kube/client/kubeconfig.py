@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from ruamel.yaml.error import YAMLError
 
-from giveway._policy.bounded_yaml import YamlLimitError, load_yaml
+from giveway._policy.bounded_yaml import YamlLimitError, advice_on_syntax, load_yaml
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.text import decode_text
@@ -112,6 +112,8 @@ class _Section(NamedTuple):
 
 def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
     files = [_Section(path, _read(path)) for path in paths]
+    if not any(file.fields for file in files):
+        raise UserError(f"{paths[0]}: it is empty, not a kubeconfig. Name one with --kubeconfig.")
     for file in files:
         context_name = context_name or file.fields.get("current-context")
     if not context_name:
@@ -155,7 +157,10 @@ def _read(path: Path) -> dict[str, Any]:
         # The parser's own message would quote the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        raise UserError(f"{path}{place}: this is not valid YAML. Fix it.") from None
+        advice = advice_on_syntax(error)
+        raise UserError(f"{path}{place}: this is not valid YAML. {advice}") from None
+    if document is None:
+        return {}
     if not isinstance(document, dict):
         raise UserError(f"{path}: this is not a kubeconfig. Name one with --kubeconfig.")
     return document

@@ -18,7 +18,16 @@ T = TypeVar("T")
 def kind_of(raw: dict[str, Any]) -> str:
     """Return an object's plural name with its API group, as in `jobs.batch`."""
     group = str(raw.get("apiVersion", "")).rpartition("/")[0]
-    return f"{str(raw.get('kind')).lower()}s.{group}".rstrip(".")
+    return f"{_plural(str(raw.get('kind')).lower())}.{group}".rstrip(".")
+
+
+def _plural(kind: str) -> str:
+    """A saved object does not name its resource, which by custom is the plural of its kind."""
+    if kind == "endpoints":
+        return kind
+    if re.search("[^aeiou]y$", kind):
+        return f"{kind[:-1]}ies"
+    return f"{kind}es" if kind.endswith(("s", "x", "ch", "sh")) else f"{kind}s"
 
 
 def convert_object(raw: dict[str, Any], to: type[T], source: str, kind: str) -> T:

@@ -22,9 +22,10 @@ from giveway._model.constraints import Constraints
 from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE, Node
-from giveway._sources.files.documents import dig, items_of, read_documents
+from giveway._sources.files.documents import dig, items_of
 from giveway._sources.files.kubectl import convert_object, finish_times, kind_of, times_in
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.files.whole_lists import WholeLists
 from giveway._sources.history.pods import (
     FLEET_CHANGED,
     PodRun,
@@ -76,11 +77,13 @@ class SavedCluster:
         self._snapshot_times: dict[int, float] = defaultdict(float)
         self._pods: dict[tuple[str, object], _SavedPod] = {}
         self._owners = InformerCache(None, find.KINDS)
-        for number, document in read_documents(file, _HOW_TO_SAVE):
+        lists = WholeLists(_HOW_TO_SAVE)
+        for number, document in lists.read(file):
             for raw in items_of(document):
                 if not dig(raw, "kind"):
                     file.fail(f"it holds something other than Kubernetes objects. {_HOW_TO_SAVE}")
                 self._add_object(raw, _LOOSE_OBJECTS if raw is document else number)
+        lists.check_pages()
 
     def fleet(self) -> FleetSpec | None:
         """Return the nodes of the snapshot with most GPUs, and of those the latest."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
-from giveway._sources.files.documents import dig, has_key, items_of, read_documents
+from giveway._sources.files.documents import dig, has_key, items_of
 from giveway._sources.files.kubectl import kind_of
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.files.whole_lists import WholeLists
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.formats import parse_history
 from giveway._sources.records import History
@@ -39,17 +40,21 @@ def draft_from(
 
     manifests = Manifests()
     slurm = SlurmListings()
+    lists = WholeLists(_HOW_TO_SAVE)
     for name in files:
         with TextFile(name) as file:
-            if _read_quotas(file, manifests, slurm):
+            if _read_quotas(file, lists, manifests, slurm):
                 continue
             if not is_one_file:
                 file.fail("it holds no quotas. To get suggestions from a history, give it alone.")
             return draft_from_history(parse_history(file, dates), nodes)
+    lists.check_pages()
     return _draft_from_quotas(manifests, slurm, ", ".join(files))
 
 
-def _read_quotas(file: TextFile, manifests: Manifests, slurm: SlurmListings) -> bool:
+def _read_quotas(
+    file: TextFile, lists: WholeLists, manifests: Manifests, slurm: SlurmListings
+) -> bool:
     """Read a file of quotas. Return False if it seems to be a history instead."""
     if is_sacctmgr(file):
         slurm.read(file)
@@ -57,7 +62,7 @@ def _read_quotas(file: TextFile, manifests: Manifests, slurm: SlurmListings) -> 
     if not has_key(file, ["apiVersion"]):
         return False
     kinds = set()
-    for _, document in read_documents(file, _HOW_TO_SAVE):
+    for _, document in lists.read(file):
         for raw in items_of(document):
             if not (dig(raw, "kind") and dig(raw, "metadata", "name")):
                 file.fail(f"it holds something other than named Kubernetes objects. {_HOW_TO_SAVE}")

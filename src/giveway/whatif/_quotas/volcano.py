@@ -6,6 +6,8 @@ from giveway.whatif._quotas.draft import NO_NAMESPACES, Draft, Settings, cap_gua
 from giveway.whatif._quotas.manifests import Manifest, Manifests, name_at, parse_amount
 
 _ROOT = "root"
+_FALSE_WORDS = ("false", "no", "n", "off")
+"""kubectl reads YAML 1.1, in which each of these is false."""
 _CARRIED_KEYS = ("guarantee", "deserved", "capability", "weight", "parent", "reclaimable")
 
 
@@ -28,7 +30,7 @@ def _team_of(queue: Manifest, draft: Draft) -> Settings:
     guarantee = cap_guarantee(max(reserved or 0, deserved or 0), limit, queue.name, draft)
 
     draft.drop_other_keys(queue.spec, _CARRIED_KEYS, queue.name, prefix="spec.")
-    if dig(queue.spec, "reclaimable") is False:
+    if str(dig(queue.spec, "reclaimable")).lower() in _FALSE_WORDS:
         draft.drop("reclaimable: false, since borrowed GPUs can always be reclaimed", queue.name)
     weight = parse_amount(dig(queue.spec, "weight") or 1)
     parent = name_at(queue.spec, "parent")
