@@ -71,6 +71,13 @@ def test_an_audit_takes_pages_from_several_files_in_any_order(tmp_path):
     assert_refused(giveway("audit", nodes, first), "first", "the last page is missing")
 
 
+def test_an_error_that_was_saved_in_place_of_a_list_is_refused(tmp_path):
+    error = {"kind": "Status", "status": "Failure", "message": "pods is forbidden"}
+
+    with pytest.raises(UserError, match="error from the API server, 'pods is forbidden'"):
+        readers.audited(saved(tmp_path, json.dumps([page("Node", [NODE]), error])))
+
+
 def test_lists_that_were_joined_with_no_separator_are_refused_at_the_second(tmp_path):
     nodes = as_yaml(samples.listed(NODE))
     line = nodes.count("\n") + 2

@@ -1,5 +1,6 @@
 """These tests connect to a real API server, with each kind of credentials."""
 
+import asyncio
 import base64
 import json
 import os
@@ -9,6 +10,8 @@ import urllib.request
 import pytest
 
 from giveway._kube.client import kubeconfig
+from giveway._kube.client.api import Api
+from giveway._kube.client.credentials import Credentials
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.support import assert_refused, eventually, free_port, giveway
@@ -222,3 +225,24 @@ def test_in_a_pod_the_service_account_is_used(tmp_path, monkeypatch):
 
     assert target.server.server == "https://[::1]:6443"
     assert target.user.token_file == str(tmp_path / "token")
+
+
+def test_the_server_sees_all_of_an_impersonated_user(cluster):
+    admin = json.loads(cluster.plane.kubeconfig.read_text())["users"][0]["user"]
+    extra = {"example.com/site": ["a", "b"]}
+    other = {"as": "ann", "as-uid": "7", "as-groups": ["ml", "ops"], "as-user-extra": extra}
+    config = kubeconfig.load_config(cluster.plane.write_kubeconfig("other", admin | other))
+
+    async def guard():
+        return 60
+
+    async def who_am_i():
+        async with Api(Credentials(config), guard) as api:
+            return await api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+
+    assert json.loads(asyncio.run(who_am_i()))["status"]["userInfo"] == {
+        "username": "ann",
+        "uid": "7",
+        "groups": ["ml", "ops", "system:authenticated"],
+        "extra": extra,
+    }

@@ -1,10 +1,13 @@
 """These tests convert Volcano's queues."""
 
+import pytest
+
 from tests.audit.dumps import as_yaml
 from tests.whatif.quotas.manifests import GPU, converted, thing
 
 
-def test_volcano(file):
+@pytest.mark.parametrize("false", [False, "no"])
+def test_volcano(file, false):
     def queue(name, **spec):
         return thing("scheduling.volcano.sh/v1beta1", "Queue", name, **spec)
 
@@ -16,7 +19,7 @@ def test_volcano(file):
     queues = [
         queue("root"),
         queue("ml", parent="root", **amounts),
-        queue("x", parent="ml", weight=3, reclaimable=False, priority=5),
+        queue("x", parent="ml", weight=3, reclaimable=false, priority=5),
     ]
 
     policy, said = converted(file(as_yaml(*queues)))

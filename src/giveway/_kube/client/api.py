@@ -192,7 +192,7 @@ class Api:
                 self.address + request.path,
                 params=query,
                 data=request.body,
-                headers=request.headers | auth.headers,
+                headers=[*request.headers.items(), *auth.headers],
                 ssl=auth.tls,
                 server_hostname=server.tls_server_name,
                 proxy=self._proxy,

@@ -5,6 +5,7 @@ on with no credentials when a plugin fails.
 """
 
 import asyncio
+import base64
 import json
 import math
 import os
@@ -35,7 +36,7 @@ class CredentialError(Exception):
 class AuthInfo(NamedTuple):
     """This is what authenticates a request. Its times are on the monotonic clock."""
 
-    headers: dict[str, str]
+    headers: list[tuple[str, str]]
     tls: ssl.SSLContext
     made_at: float
     expires_at: float
@@ -106,10 +107,13 @@ class Credentials:
                 key = issued.client_key_data.encode()
             lifetime = issued.seconds_until_renewal()
 
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        if user.impersonate:
-            headers["Impersonate-User"] = user.impersonate
-        if not all(value.isprintable() for value in headers.values()):
+        headers = user.impersonation_headers()
+        if token:
+            headers.append(("Authorization", f"Bearer {token}"))
+        elif user.username:
+            pair = f"{user.username}:{user.password or ''}".encode()
+            headers.append(("Authorization", f"Basic {base64.b64encode(pair).decode()}"))
+        if not all(value.isprintable() for _, value in headers):
             raise ValueError("the token, or the user to act as, is not one line of text")
         now = time.monotonic()
         return AuthInfo(headers, self._tls_context(certificate, key), now, now + lifetime)

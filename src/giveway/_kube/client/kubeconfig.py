@@ -1,9 +1,14 @@
-"""This module finds a cluster's address and credentials, in a kubeconfig or from inside a pod."""
+"""This module finds a cluster's address and credentials, in a kubeconfig or from inside a pod.
+
+lightkube's reader is not used. It does not merge the files in KUBECONFIG, it drops `proxy-url`,
+`tls-server-name` and `as` in silence, and its errors quote lines that may hold secrets.
+"""
 
 import base64
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -56,7 +61,7 @@ class ExecPlugin(Struct, rename="camel"):
 
 
 class User(Struct, rename="kebab"):
-    """This is a kubeconfig's `user`: a token, a client certificate or a plugin."""
+    """This is a kubeconfig's `user`: a token, a client certificate, a plugin or a password."""
 
     token: str | None = None
     token_file: str | None = msgspec.field(default=None, name="tokenFile")
@@ -67,6 +72,18 @@ class User(Struct, rename="kebab"):
     exec: ExecPlugin | None = None
     auth_provider: dict[str, Any] | None = None
     impersonate: str | None = msgspec.field(default=None, name="as")
+    as_uid: str | None = None
+    as_groups: list[str] | None = None
+    as_user_extra: dict[str, list[str]] | None = None
+    username: str | None = None
+    password: str | None = None
+
+    def impersonation_headers(self) -> list[tuple[str, str]]:
+        headers = [("Impersonate-User", self.impersonate), ("Impersonate-Uid", self.as_uid)]
+        headers += [("Impersonate-Group", group) for group in self.as_groups or ()]
+        for key, values in (self.as_user_extra or {}).items():
+            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+        return [(name, value) for name, value in headers if value]
 
 
 class ClusterConfig(Struct):

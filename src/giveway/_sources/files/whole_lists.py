@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from giveway._protocol.errors import UserError
-from giveway._protocol.quoting import one_line
+from giveway._protocol.quoting import one_line, quoted
 from giveway._sources.files.documents import dig, is_json, read_documents
 from giveway._sources.files.text_file import TextFile
 
@@ -31,9 +31,13 @@ class WholeLists:
                 if is_yaml and "apiVersion" in document and not document.get("kind"):
                     file.fail(f"it is cut short: no 'kind: List' follows its items. {self._advice}")
                 self._note_page(document, file.name)
+            elif dig(document, "kind") == "Status" and document.get("status") == "Failure":
+                said = quoted(str(document.get("message")))
+                file.fail(f"it holds an error from the API server, {said}. {self._advice}")
             yield number, document
         if is_yaml and _lacks_its_end(document):
-            file.fail(f"it is cut short: its last {document['kind']} is not whole. {self._advice}")
+            kind = dig(document, "kind")
+            file.fail(f"it is cut short: its last {kind} is not whole. {self._advice}")
 
     def check_pages(self) -> None:
         for listed, name in self._file_by_continued_list.items():
