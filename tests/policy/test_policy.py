@@ -97,7 +97,7 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("team: {}", 1, "Did you mean 'teams'?"),
         ("teams:\n  a:\n    garantee: 1", 3, "teams.a: unknown key 'garantee'"),
         ("teams:\n  a: {guarantee:1}", 2, "Put a space after the colon"),
-        ("teams:\n  a: {}\n  a: {}", 3, "Keep one of the two"),
+        ("teams:\n  a: {}\n  a: {}", 3, "Keep one of them"),
         ("teams:\n\ta: {}", 2, "spaces, not tabs"),
         ("teams: [a, b]", 1, "found a list"),
         ("idle: {below: 0.05}", 1, "Write it like 5%"),

@@ -58,7 +58,7 @@ def load_yaml(text: str, max_value_length: int) -> Any:
 def advice_on_syntax(error: YAMLError) -> str:
     """Say what to do about an error, and quote nothing, since the file may hold secrets."""
     if isinstance(error, DuplicateKeyError):
-        return "Keep one of the two keys."
+        return "A key may be there only once. Keep one of them."
     if "'\\t'" in str(getattr(error, "problem", "")):
         return "Indent with spaces, not tabs."
     return "Correct the YAML there."

@@ -39,7 +39,7 @@ def test_a_password_is_sent_as_basic_authentication(tmp_path):
     ("text", "said"),
     [
         ("", "it is empty"),
-        ("token: hush\ntoken: hush-too", "line 2: .*one of the two keys"),
+        ("token: hush\ntoken: hush-too", "line 2: .*there only once"),
         ("user:\n\ttoken: hush", "line 2: .*not tabs"),
         (f"{CLUSTER}---\ntoken: hush", "line 5: a second document"),
     ],

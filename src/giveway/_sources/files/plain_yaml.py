@@ -44,8 +44,8 @@ def parse_documents(text: str) -> Iterator[Any]:
         is_at_tab = text[mark.index : mark.index + 1] == "\t"
         cause = "it is indented with a tab" if is_at_tab else error.problem
         raise YamlError(f"this is neither JSON nor YAML, or is cut short ({cause})", mark) from None
-    except YAMLError:
-        raise YamlError("this is neither JSON nor YAML (it has a control character)") from None
+    except (YAMLError, ValueError):
+        raise YamlError("this is neither JSON nor YAML (it has a forbidden character)") from None
 
 
 def _build(stream: Iterator[events.Event]) -> Iterator[Any]:
