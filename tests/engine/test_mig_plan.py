@@ -41,6 +41,8 @@ def planned_for(cards, *waiting, strategy=None, **options):
         ("NVIDIA-A100-SXM4-40GB", ["1g.10gb"] * 5, False),
         ("NVIDIA H200", ["2g.35gb"] * 3 + ["1g.35gb"], True),
         ("NVIDIA B200", ["4g.90gb", "4g.90gb"], False),
+        ("RTX PRO 6000", ["1g.24gb+me.all", "2g.48gb-me"], True),
+        ("RTX PRO 6000", ["1g.24gb+me.all", "2g.48gb"], False),
         ("NVIDIA A30", ["2g.12gb+me", "1g.6gb", "1g.6gb"], True),
     ],
 )
@@ -52,8 +54,53 @@ def test_layouts_are_legal_by_their_memory_ranges(model, names, expected):
 def test_each_profile_fits_as_often_as_nvidia_says(family):
     most = [max(layout.count(p) for layout in layouts_of(family)) for p in family.profiles]
 
-    assert most == ([4, 1, 2, 1, 1] if family.name == "A30" else [7, 1, 4, 3, 2, 1, 1])
+    of_four = {"A30": [4, 1, 2, 1, 1], "RTX PRO 6000": [4, 1, 4, 1, 4, 2, 2, 1, 2, 1, 1]}
+    assert most == of_four.get(family.name, [7, 1, 4, 3, 2, 1, 1])
     assert mig.family_of(family.name) is family
+
+
+@pytest.mark.parametrize(
+    ("model", "memory", "expected"),
+    [
+        ("NVIDIA GH200 480GB", 97871, "1g.12gb 2g.24gb 3g.48gb 7g.96gb"),
+        ("NVIDIA-GH200-120GB", 0, "1g.12gb 2g.24gb 3g.48gb 7g.96gb"),
+        ("NVIDIA GH200 144G HBM3e", 0, "1g.18gb 2g.36gb 3g.72gb 7g.144gb"),
+        ("NVIDIA GB200", 189471, "1g.23gb 2g.47gb 3g.93gb 7g.186gb"),
+        ("NVIDIA GB200", 192527, "1g.24gb 2g.47gb 3g.95gb 7g.189gb"),
+        ("NVIDIA GB300", 0, "1g.35gb 2g.70gb 3g.139gb 7g.278gb"),
+        ("NVIDIA B300 SXM6 AC", 0, "1g.34gb 2g.67gb 3g.135gb 7g.269gb"),
+        ("NVIDIA H800 PCIe", 0, "1g.10gb 2g.20gb 3g.40gb 7g.80gb"),
+        ("NVIDIA H800 NVL", 0, "1g.12gb 2g.24gb 3g.47gb 7g.94gb"),
+        ("NVIDIA A800-SXM4-80GB", 0, "1g.10gb 2g.20gb 3g.40gb 7g.80gb"),
+        ("NVIDIA A800 40GB Active", 0, "1g.5gb 2g.10gb 3g.20gb 7g.40gb"),
+        ("NVIDIA H20", 0, "1g.12gb 2g.24gb 3g.48gb 7g.96gb"),
+        ("NVIDIA H20-3e", 0, "1g.18gb 2g.35gb 3g.71gb 7g.141gb"),
+        ("NVIDIA H100 96GB", 0, "1g.12gb 2g.24gb 3g.48gb 7g.96gb"),
+        ("NVIDIA H100", 97871, "1g.12gb 2g.24gb 3g.48gb 7g.96gb"),
+        ("NVIDIA H100", 95830, "1g.12gb 2g.24gb 3g.47gb 7g.94gb"),
+        ("A100-SXM4-80GB-MIG-3g.40gb", 0, "1g.10gb 2g.20gb 3g.40gb 7g.80gb"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 0, "1g.24gb-me 2g.48gb+gfx 4g.96gb"),
+    ],
+)
+def test_each_model_has_nvidias_names_for_its_profiles(model, memory, expected):
+    names = {profile.name for profile in mig.family_of(model, memory).profiles}
+
+    assert names >= set(expected.split())
+
+
+def test_a_card_that_only_resembles_a_known_one_has_no_profiles():
+    assert mig.family_of("NVIDIA RTX 6000 Ada Generation") is None
+    assert mig.family_of("NVIDIA H100", 65247) is None
+
+
+def test_a_card_is_known_by_its_slices_and_is_filled_with_plain_ones():
+    partitioned = MigCard("NVIDIA H100", ("3g.48gb",))
+
+    assert planned_for([partitioned], (MigNeed("7g.96gb"), 1)) == ([{"7g.96gb": 1}], 0)
+    assert planned_for([MigCard("RTX PRO 6000")], (MigNeed(memory=30 * GIB), 1)) == (
+        [{"2g.48gb": 1, "1g.24gb": 2}],
+        0,
+    )
 
 
 def test_mixed_demand_is_packed_and_other_cards_stay_whole():

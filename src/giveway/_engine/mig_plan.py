@@ -44,6 +44,12 @@ class MigCard(Struct, frozen=True):
     busy: bool = False
     running: tuple[MigNeed, ...] = ()
     """The needs of the jobs that partitioning it again would stop."""
+    memory: int = 0
+    """The whole GPU's MiB, or 0 if that is unknown."""
+
+    @property
+    def family(self) -> Family | None:
+        return family_of(self.model, self.memory, self.slices or ())
 
 
 class MigNode(Struct, frozen=True):
@@ -130,7 +136,7 @@ def _partition_each(
     layouts = {}
     for number in numbers:
         card = node.cards[number]
-        family = family_of(card.model)
+        family = card.family
         if family is None:
             continue
         wanted: dict[MigProfile, list[MigNeed]] = {profile: [] for profile in family.profiles}
@@ -168,7 +174,7 @@ def _partition_alike(
 ) -> dict[int, Layout]:
     """Give all of a node's GPUs slices of one profile, as the single strategy requires."""
     card = node.cards[0]
-    family = family_of(card.model)
+    family = card.family
     if family is None or len(numbers) < len(node.cards):
         return {}
 
@@ -192,7 +198,7 @@ def _partition_alike(
 
 def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile]:
     """Return the profiles of this GPU that would meet the need, smallest first."""
-    family = family_of(card.model)
+    family = card.family
     if family is None or not models_named(need.models, [card.model]):
         return []
     if need.strategy not in (None, node.strategy) or node.name in need.not_on:
@@ -229,7 +235,7 @@ def is_legal(layout: Sequence[MigProfile], taken: int = 0) -> bool:
     if not layout:
         return True
     first, *rest = layout
-    if first.has_media_engines and any(other.has_media_engines for other in rest):
+    if any(first.excludes(other) or other.excludes(first) for other in rest):
         return False
     for start in first.starts:
         bits = ((1 << first.width) - 1) << start

@@ -136,7 +136,7 @@ def _sliceable(job: RunningJob, utilization: Utilization) -> _Waste | None:
     if utilization.peak_memory is None or utilization.mean is None:
         return None
     memory = utilization.peak_memory * _MEMORY_HEADROOM
-    option = _smallest_mig_slice(allocation.model, memory, utilization.peak)
+    option = _smallest_mig_slice(allocation, memory, utilization.peak)
     option = option or _smallest_time_slice(allocation, memory, utilization.mean)
     if option is None:
         return None
@@ -152,14 +152,15 @@ def _sliceable(job: RunningJob, utilization: Utilization) -> _Waste | None:
     return _Waste(FindingKind.SLICEABLE, WHOLE - option.size, evidence, option.advice, basis)
 
 
-def _smallest_mig_slice(model: str, memory: float, peak: float) -> _SliceOption | None:
-    family = mig.family_of(model)
+def _smallest_mig_slice(allocation: Allocation, memory: float, peak: float) -> _SliceOption | None:
+    family = mig.family_of(allocation.model, allocation.memory)
     if not family:
         return None
-    # The last profile is the whole GPU.
-    for profile in family.profiles[:-1]:
+    for profile in family.profiles:
+        if profile.compute == family.compute:
+            break
         if memory <= profile.memory and peak <= 100 * profile.compute / family.compute:
-            size = mig.slice_of(model, profile.name).size
+            size = mig.slice_of(allocation.model, profile.name).size
             return _SliceOption(size, f"Request the MIG profile {profile.name}.")
     return None
 

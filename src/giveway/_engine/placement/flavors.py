@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from giveway._engine.base.team import Team
 from giveway._engine.cluster.cluster import Cluster
-from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.cluster.node_info import DeviceType, NodeInfo
 from giveway._engine.cluster.resources import DeviceModels, largest_first
 from giveway._engine.placement import device_requests
 from giveway._engine.placement.device_requests import Inventory
@@ -244,7 +244,10 @@ def _no_such_device(
 
     possible_profiles: list[str] = []
     if profile and all(kind.slice.profile != profile for kind in inventory):
-        for family in filter(None, map(family_of, models)):
-            possible_profiles += (possible.name for possible in family.profiles)
+        for model in models:
+            memory = inventory.get(DeviceType(model, UNPARTITIONED), 0)
+            profiles = [kind.slice.profile for kind in inventory if kind.model == model]
+            if family := family_of(model, memory, profiles):
+                possible_profiles += (possible.name for possible in family.profiles)
     there_are = device_requests.describe(inventory)[:_DEVICE_TYPES_NAMED]
     return NoSuchDevice(wanted, there_are, profile, tuple(dict.fromkeys(possible_profiles)))

@@ -216,7 +216,7 @@ def _cards_for(need: MigNeed, nodes: Sequence[MigNode]) -> list[MigCard]:
 def _list_profiles(nodes: Sequence[MigNode]) -> str:
     """Return the profiles of each model on these nodes, as in "A30 has 1g.6gb, 2g.12gb"."""
     clauses = []
-    for family in dict.fromkeys(family_of(card.model) for node in nodes for card in node.cards):
+    for family in dict.fromkeys(card.family for node in nodes for card in node.cards):
         if family:
             profiles = ", ".join(profile.name for profile in family.profiles)
             clauses.append(f"{family.name} has {profiles}")

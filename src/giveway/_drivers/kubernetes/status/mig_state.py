@@ -11,8 +11,8 @@ from giveway._kube.translate import devices
 from giveway._kube.translate.resources import CORDON
 from giveway._model.constraints import NodeRequirements, Op, Requirement, Toleration
 from giveway._model.events import Adopted
-from giveway._model.mig import family_of
-from giveway._model.resources import WHOLE, Node, Task
+from giveway._model.mig import Family, family_of
+from giveway._model.resources import UNPARTITIONED, WHOLE, Node, Task
 from giveway._service.mig_needs import waiting_needs
 
 # The description has to fit in the status ConfigMap, beside the jobs.
@@ -67,7 +67,7 @@ def _is_about_mig(requirement: Requirement) -> bool:
 
 def _node_strategy(node: Node) -> MigStrategy | None:
     """Return how the node would offer MIG slices, or None if it cannot."""
-    if not node.devices or family_of(node.devices[0].model) is None:
+    if not node.devices or _family_of(node) is None:
         return None
     stated = dict(node.labels).get(_STRATEGY_LABEL)
     return next((strategy for strategy in MigStrategy if strategy == stated), None)
@@ -76,6 +76,12 @@ def _node_strategy(node: Node) -> MigStrategy | None:
 def _task_strategy(task: Task) -> MigStrategy:
     names_a_profile = any(devices.profile_in(resource) for resource, _ in task.extended)
     return MigStrategy.MIXED if names_a_profile else MigStrategy.SINGLE
+
+
+def _family_of(node: Node) -> Family | None:
+    memory = max(device.memory if device.slice == UNPARTITIONED else 0 for device in node.devices)
+    profiles = {device.slice.profile for device in node.devices}
+    return family_of(node.devices[0].model, memory, profiles)
 
 
 def _is_whole(node: Node) -> bool:
@@ -98,15 +104,17 @@ def _describe(node: Node, running: list[Task]) -> MigNode:
         if task.slice.profile:
             in_use += [MigNeed(task.slice.profile, strategy=strategy)] * task.devices
     slices = None if _is_whole(node) else ()
-    first = MigCard(model, slices, bool(running), tuple(in_use))
-    others = [MigCard(model, slices, bool(running))] * (min(count, _MAX_CARDS) - 1)
+    family = _family_of(node)
+    card = MigCard(model, slices, bool(running), memory=family.memory if family else 0)
+    first = replace(card, running=tuple(in_use))
+    others = [card] * (min(count, _MAX_CARDS) - 1)
     return MigNode(node.name, (first, *others), strategy)
 
 
 def _count_cards(node: Node) -> int:
     """Count the cards behind a node's devices, assuming that each has as many slices as fit."""
     device = node.devices[0]
-    if family := family_of(device.model):
+    if family := _family_of(node):
         for profile in family.profiles:
             if profile.name == device.slice.profile:
                 slices_per_card = 1 if profile.has_media_engines else len(profile.starts)
