@@ -9,7 +9,7 @@ IN_OUR_ORDER := --dist loadgroup --no-loadscope-reorder
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-slow bench lint install frameworks kubernetes
+.PHONY: demo test test-fast test-slow test-gpu bench lint install frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
@@ -25,6 +25,10 @@ test-slow: install frameworks kubernetes
 	$(BIN)/pytest -n 2 -m slow
 	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
 		tests/engine/test_state_machine.py tests/drivers/kubernetes/test_differential.py
+
+# These run one at a time, on a machine whose GPUs are idle.
+test-gpu: install frameworks
+	$(BIN)/pytest -m gpu tests/gpu
 
 # TRACES is a folder with the public traces and their checker. Without it, replays are left out.
 bench: install kubernetes

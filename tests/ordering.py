@@ -11,7 +11,7 @@ import pytest
 
 _SHARED_CONTROL_PLANES = 4
 """Each worker that runs a test on Kubernetes starts a control plane, so only this many do."""
-_COSTLY_MARKS = {"slow", "long", "frameworks"}
+_COSTLY_MARKS = {"slow", "long", "frameworks", "gpu"}
 _COSTLY_FIXTURES = {
     "programs",  # Kubernetes
     "chromium",
@@ -44,6 +44,8 @@ def pytest_collection_modifyitems(config, items):
             test.add_marker(pytest.mark.xdist_group(f"plane-{next(planes)}"))
         elif "venus_on" in test.fixturenames:
             test.add_marker(pytest.mark.xdist_group("venus"))
+        elif test.get_closest_marker("gpu"):
+            test.add_marker(pytest.mark.xdist_group("gpu"))  # Each needs the cards to itself.
         elif test.get_closest_marker("frameworks"):
             test.add_marker(pytest.mark.xdist_group("frameworks"))
         if _is_fast(test):

@@ -45,6 +45,8 @@ def start_server(
             continue
         if server["pid"] == child.pid:
             gpus = count_of(server["gpus"], "virtual GPU" if server["virtual"] else "GPU")
+            if server["visible_devices"] is not None:
+                gpus += f" of CUDA_VISIBLE_DEVICES={server['visible_devices']!r}"
             remark(f"started a server for {gpus}; 'giveway stop' stops it")
         return
     raise UserError(f"the server did not start in time. See {home.log}.")

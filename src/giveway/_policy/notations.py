@@ -127,11 +127,16 @@ def _days(value: Value, minimum: int = 1) -> int:
     return int(days)
 
 
-def _mib(value: Value) -> int:
+def _mib_or_zero(value: Value) -> int:
+    text = value.name()
     try:
-        mib = parse_memory(value.name())
+        return 0 if text == "0" else parse_memory(text)
     except ValueError:
         value.fail("this is a size. Write it like 512M or 2G.")
+
+
+def _mib(value: Value) -> int:
+    mib = _mib_or_zero(value)
     if not mib:
         value.fail("this must be 1M or more.")
     return mib
@@ -157,6 +162,7 @@ PositiveDuration = Annotated[float, _notation(_DURATION, _positive_duration)]
 Days = Annotated[int, _notation(_DURATION, _days)]
 MonthOrMoreDays = Annotated[int, _notation(_DURATION, partial(_days, minimum=31))]
 Mebibytes = Annotated[int, _notation(str, _mib)]
+MebibytesOrZero = Annotated[int, _notation(str | Annotated[int, Meta(ge=0, le=0)], _mib_or_zero)]
 Gpus = Annotated[int, _notation(_NUMBER, _gpus)]
 Share = Annotated[int, _notation(Annotated[float, Meta(ge=0.001, le=0.999)], _share)]
 Quota = Annotated[Amounts, _notation(_BY_MODEL, _quota)]

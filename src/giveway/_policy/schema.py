@@ -19,6 +19,7 @@ from giveway._policy.notations import (
     Gpus,
     Integer,
     Mebibytes,
+    MebibytesOrZero,
     MonthOrMoreDays,
     Name,
     Names,
@@ -150,6 +151,15 @@ class IdleRules(Struct, frozen=True, kw_only=True):
     """Whether serving jobs may be reclaimed."""
 
 
+class OutsideRules(Struct, frozen=True, kw_only=True):
+    """These settings say when a process that Giveway did not start takes a GPU of one machine."""
+
+    ignore_below: MebibytesOrZero = 1024
+    """Compute processes that together hold less memory than this leave a GPU free, as in 1G."""
+    compute_only: bool = False
+    """Whether to overlook graphics, and use by processes that cannot be seen."""
+
+
 class FairShare(Struct, frozen=True):
     """This setting says how quickly a team's past use is forgotten."""
 
@@ -203,6 +213,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()
     idle: IdleRules = IdleRules()
+    outside: OutsideRules = OutsideRules()
     retention: Retention = Retention()
     prices: dict[str, Number] = {}
     """The price of a GPU-hour, under a model's name or "default"."""

@@ -226,6 +226,8 @@ class ServerStatus(TypedDict, total=False):
     shared: bool
     virtual: bool
     gpus: int
+    visible_devices: str | None
+    """The CUDA_VISIBLE_DEVICES that it keeps to."""
     policy: str | None
     prices: dict[str, float]
     currency: str

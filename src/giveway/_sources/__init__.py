@@ -6,6 +6,7 @@ Imports point down this list:
     slurm        reads sacct, sinfo and scontrol
     telemetry    reads dcgm-exporter, directly or through Prometheus
     nvml         reads this machine's GPUs
+    cuda         asks which of them a process sees
     records      what every reader of a history or a fleet returns
     files        text, tables and documents
 """

@@ -1,5 +1,6 @@
 """A real server in a scratch folder, driven through the command line."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -15,6 +16,7 @@ from giveway._protocol.frames import STDOUT
 from giveway._protocol.home import Home
 from giveway._protocol.output_log import OutputReader
 from giveway._protocol.run_files import RunFiles
+from giveway._sources.nvml.reader import Nvml
 from tests.processes import finish, start_giveway, start_program
 from tests.support import eventually
 
@@ -166,6 +168,18 @@ class Machine:
 def _parent_of(pid):
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).ppid()
+
+
+def read_cards():
+    """Return what NVML says now."""
+
+    async def read_once():
+        nvml = Nvml()
+        reading = await nvml.read()
+        await nvml.aclose()
+        return reading
+
+    return asyncio.run(read_once())
 
 
 def giveway_after(code):

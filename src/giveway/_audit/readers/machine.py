@@ -11,7 +11,9 @@ import psutil
 
 from giveway._audit.fleet import Allocation, Fleet, RunningJob, ServerPrices
 from giveway._drivers.local.host.machine import Machine, Slot
+from giveway._drivers.local.host.occupancy import BUSY_FROM, taking_pids
 from giveway._model.doubts import Doubt, DoubtKind, Figure
+from giveway._policy.schema import OutsideRules
 from giveway._service.reports import Report
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._sources.telemetry.attribution import Attribution, SpanUsage
@@ -129,11 +131,14 @@ class ThisMachine:
             yield job, slots
 
     def _other_processes(self) -> Iterator[tuple[RunningJob, list[Slot]]]:
-        """Yield the processes on the devices where the server has no job."""
+        """Yield the processes that take a device where the server has no job."""
         slots_by_pid: dict[int, list[Slot]] = {}
         for slot in self._slots:
             if slot.reading and not self._job_ids.get(slot.device):
-                for pid in slot.reading.processes:
+                reading = slot.reading
+                is_busy = (reading.utilisation or 0) >= BUSY_FROM
+                pids = [*reading.processes, *reading.graphics]
+                for pid in taking_pids(reading, pids, OutsideRules(), is_busy=is_busy):
                     slots_by_pid.setdefault(pid, []).append(slot)
         for pid, slots in slots_by_pid.items():
             yield _job_of_process(pid), slots

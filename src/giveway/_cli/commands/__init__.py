@@ -38,6 +38,7 @@ COMMANDS = {
     "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
     "check": ("planning", "check a policy file"),
     "schema": ("planning", "print the policy's JSON Schema, for editors"),
+    "doctor": ("setup", "check that this machine's GPUs can run jobs, and say what to do if not"),
     "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
     "examples": ("setup", "write out the examples, starter policies and deployment files"),
     "completion": ("setup", "print a shell script that completes commands and options"),

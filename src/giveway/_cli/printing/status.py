@@ -95,6 +95,8 @@ def _summarise_gpus(gpus: list[GpuStatus], server: ServerStatus) -> str:
     summary = f"{total}, {_count_free(cards)} free"
     if slices:
         summary += f"; {count_of(len(slices), 'MIG slice')}, {_count_free(slices)} free"
+    if (devices := server.get("visible_devices")) is not None:
+        summary += f". It keeps to CUDA_VISIBLE_DEVICES={devices!r}"
     return f"{summary}. Policy: {server['policy'] or 'the defaults'}."
 
 
@@ -109,7 +111,8 @@ def _describe_holders(gpu: GpuStatus) -> str:
     if gpu["mig_on"]:
         holders.append("MIG is on")
     for use in gpu["outside"]:
-        holders.append(f"{use['user']} outside Giveway (pid {', '.join(map(str, use['pids']))})")
+        pids = f"pid {', '.join(map(str, use['pids']))}" if use["pids"] else "no process is listed"
+        holders.append(f"{use['user']} outside Giveway ({pids})")
     if gpu["state"] != "open":
         holders.append(f"unusable: {gpu['fault']}" if gpu["fault"] else gpu["state"])
     return ", ".join(holders) or _FREE

@@ -14,6 +14,7 @@ import msgspec
 from giveway._drivers.local.executor import SNOOZE_COMMAND, Executor
 from giveway._drivers.local.host.external import ExternalProcesses
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.host.visibility import Visibility
 from giveway._drivers.local.recovery import Recovery, keep_final_record
 from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
@@ -41,6 +42,7 @@ _POLL_GPUS_EVERY = 1.0
 _HEARTBEAT_EVERY = 60.0
 _RETRY_WRITE_EVERY = 0.25
 _DRAINED_KEY = "drained-cards"
+_VISIBILITY_KEY = "visible-devices"
 _ENGINE_STATE_KEY = "engine-memory"
 
 
@@ -87,6 +89,16 @@ class LocalDriver:
         """Decisions that wait to be stored before they are carried out."""
         self._watchers: dict[str, set[asyncio.Event]] = {}
         """The clients that wait for a decision on each job."""
+
+    async def keep_to_visible_devices(self, reading: NvmlReading, *, automatic: bool) -> None:
+        """Serve only the GPUs in this process's CUDA_VISIBLE_DEVICES. Call it before `start`."""
+        visibility = Visibility.of(os.environ, self.home)
+        # Whoever happens to restart the server must not send the last one's jobs to other GPUs.
+        if automatic and self.journal.jobs and not visibility:
+            last = self.journal.store.value_of(_VISIBILITY_KEY)
+            visibility = Visibility(*last) if last else None
+        self.journal.mark_changed(KeyValue(_VISIBILITY_KEY, list(visibility or ())))
+        await self.machine.keep_to(visibility, reading)
 
     def start(self, nvml: Nvml | None, reading: NvmlReading) -> None:
         """Restore what the last server left, and begin scheduling. Virtual GPUs have no `nvml`."""
@@ -194,6 +206,7 @@ class LocalDriver:
         """Return the warnings that `giveway status` and the dashboard show."""
         problems = [
             self.machine.problem,
+            self.machine.visible.problem if self.machine.visible else None,
             *self.executor.problems(),
             *memory_overuse_warnings(self.machine, self.executor.runs),
             *self.clock.problems(),

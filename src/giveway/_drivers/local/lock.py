@@ -55,7 +55,7 @@ def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> HomeLock:
         os.umask(0o022)  # Any parent folders that are created must let other users through.
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.umask(0o077)
-        _check_ownership(home)
+        check_ownership(home)
         mode = stat.S_IMODE(home.path.stat().st_mode) & ~(stat.S_IWGRP | stat.S_IWOTH)
         lock = HomeLock(home, timeout)
         if shared:
@@ -73,7 +73,7 @@ def lock_state_folder(home: Home, *, shared: bool, timeout: float) -> HomeLock:
     return lock
 
 
-def _check_ownership(home: Home) -> None:
+def check_ownership(home: Home) -> None:
     """Refuse another's folder, since whoever can write to it can run anything as anyone."""
     folder = home.path.stat()
     is_ours = folder.st_uid == os.geteuid()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.handler import RequestHandler
 from giveway._drivers.local.driver import LocalDriver
+from giveway._drivers.local.host.visibility import Visibility
 from giveway._drivers.local.lock import lock_state_folder
 from giveway._drivers.local.upkeep import Upkeep
 from giveway._protocol.errors import UserError
@@ -95,9 +96,11 @@ async def _serve(
             reading = await nvml.read()
             if not reading.cards and not options.automatic:
                 raise UserError(
-                    f"no NVIDIA GPU was found ({reading.error or 'NVML lists none'}). Check that "
-                    "nvidia-smi works, or serve without any: giveway serve --virtual-gpus 4"
+                    f"no NVIDIA GPU was found ({reading.error or 'NVML lists none'}). Run "
+                    "'giveway doctor', or serve without any: giveway serve --virtual-gpus 4"
                 )
+            if not options.automatic:
+                _refuse_to_serve_nothing(home, reading)
 
         # 2. Take over the state folder.
         before()
@@ -113,6 +116,8 @@ async def _serve(
         stopping = stop_on_signals()
         tasks = asyncio.TaskGroup()
         driver = LocalDriver(home, store, policy_file, options.virtual_gpus, options.sinks, tasks)
+        if nvml:
+            await driver.keep_to_visible_devices(reading, automatic=options.automatic)
         await cleanup.enter_async_context(options.sinks.metrics(lambda: driver.monitoring))
         dashboard = LazyDashboard(home, options.sinks, driver.monitoring, cleanup)
         if options.has_dashboard:
@@ -132,8 +137,21 @@ async def _serve(
             raise UserError(f"the server has stopped, because {upkeep.loss}.", os.EX_IOERR)
 
 
+def _refuse_to_serve_nothing(home: Home, reading: NvmlReading) -> None:
+    if visibility := Visibility.of(os.environ, home):
+        visible = visibility.resolve(reading.cards)
+        if not (visible.gpus or visible.slices):
+            raise UserError(
+                f"{visibility} names none of this machine's GPUs. "
+                "Unset it, or name some as 'nvidia-smi -L' lists them."
+            )
+
+
 def _log_start(driver: LocalDriver) -> None:
-    gpus = count_of(len(driver.machine.gpus), "virtual GPU" if driver.machine.virtual else "GPU")
+    machine = driver.machine
+    gpus = count_of(len(machine.served_gpus), "virtual GPU" if machine.virtual else "GPU")
+    if machine.visibility:
+        gpus += f" of {machine.visibility}"
     audience = "every user of this machine" if driver.home.is_shared else "you alone"
     log.info("serving %s to %s, on %s", gpus, audience, driver.home.socket)
     driver.loop.log_policy_warnings()

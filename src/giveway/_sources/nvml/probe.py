@@ -6,7 +6,10 @@ For each line of its input, it prints one line of JSON in the shape of `reader.N
 import functools
 import itertools
 import json
+import os
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +18,10 @@ import pynvml
 T = TypeVar("T")
 
 _SWITCH = "switch"
+_UNNAMED = "unnamed GPU"
+_FAULTS = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+# These have no memory of their own, and use the machine's.
+_INTEGRATED = re.compile(r"\b(GB10|Thor|Orin)\b")
 
 _Links = dict[str, dict[str, tuple[int, int]]]
 
@@ -24,17 +31,21 @@ def _optional(call: Callable[..., T], *arguments: Any) -> T | None:
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+        if error.value in _FAULTS:
             raise
         return None
 
 
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
+def _read_name(handle: Any) -> str:
+    try:
+        name = _optional(pynvml.nvmlDeviceGetName, handle) or ""
+    except UnicodeDecodeError as error:  # Some drivers for WSL 2 give such names.
+        name = error.object.decode(errors="ignore")
+    return " ".join("".join(filter(str.isprintable, name)).split()) or _UNNAMED
 
 
-def _pci_address(pci: Any) -> tuple[int, int, int]:
-    return pci.domain, pci.bus, pci.device
+def _pci_address(pci: Any) -> tuple[int, int, int] | None:
+    return (pci.domain, pci.bus, pci.device) if pci else None
 
 
 def _video_utilisation(handle: Any) -> int:
@@ -47,46 +58,89 @@ def _video_utilisation(handle: Any) -> int:
     return highest
 
 
-def _read_device(handle: Any) -> dict[str, object]:
-    """Read what a GPU and a MIG instance have in common."""
-    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    memory_v2 = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
-    video = _video_utilisation(handle)
+def _memory_by_pid(processes: list[Any] | None) -> dict[int, int]:
+    # Processes of another PID namespace can all be listed under one id.
+    memory = Counter[int]()
+    for process in processes or ():
+        memory[process.pid] += (process.usedGpuMemory or 0) >> 20
+    return memory
+
+
+def _read_processes(handle: Any) -> dict[str, Any]:
+    compute = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    mps_clients = _optional(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle)
+    graphics = _memory_by_pid(_optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle))
+    processes = {**_memory_by_pid(mps_clients), **_memory_by_pid(compute)}
     return {
-        "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
-        "name": _text(pynvml.nvmlDeviceGetName(handle)),
-        "memory_mib": memory.total >> 20 if memory else None,
-        "memory_used_mib": memory.used >> 20 if memory else None,
-        "memory_reserved_mib": memory_v2.reserved >> 20 if memory_v2 else 0,
-        "utilisation": rates.gpu if rates else None,
-        "busiest_unit": max(rates.gpu, rates.memory, video) if rates else None,
-        "processes": {process.pid: (process.usedGpuMemory or 0) >> 20 for process in processes},
+        "lists_processes": compute is not None,
+        "processes": processes,
+        "graphics": {pid: memory for pid, memory in graphics.items() if pid not in processes},
     }
 
 
-def _read_mig_instances(handle: Any) -> list[dict[str, object]] | None:
+def _read_memory(handle: Any) -> dict[str, Any]:
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    if not (memory and memory.total):
+        return {}
+    memory_v2 = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    return {
+        "memory_mib": memory.total >> 20,
+        "memory_used_mib": memory.used >> 20,
+        "memory_reserved_mib": memory_v2.reserved >> 20 if memory_v2 else 0,
+    }
+
+
+def _read_device(handle: Any) -> dict[str, Any]:
+    """Read what a GPU and a MIG instance have in common."""
+    rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    video = _video_utilisation(handle)
+    return {
+        "uuid": pynvml.nvmlDeviceGetUUID(handle),
+        "name": _read_name(handle),
+        "utilisation": rates.gpu if rates else None,
+        "busiest_unit": max(rates.gpu, rates.memory, video) if rates else None,
+        **_read_memory(handle),
+        **_read_processes(handle),
+    }
+
+
+def _read_mig_instance(handle: Any, index: int) -> dict[str, Any]:
+    instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+    gpu_instance = _optional(pynvml.nvmlDeviceGetGpuInstanceId, instance)
+    compute_instance = _optional(pynvml.nvmlDeviceGetComputeInstanceId, instance)
+    return _read_device(instance) | {"instance": f"{gpu_instance}/{compute_instance}"}
+
+
+def _read_mig_instances(handle: Any) -> list[dict[str, Any]] | None:
     """Read a GPU's MIG instances, or return None if MIG is off."""
     is_enabled, _pending = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (False, False)
     if not is_enabled:
         return None
-    instances = []
-    for index in range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
-        if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index):
-            instances.append(_read_device(instance))
-    return instances
+    count = _optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0
+    # An instance that is another container's, or has just been deleted, does not fail the GPU.
+    instances = (_optional(_read_mig_instance, handle, index) for index in range(count))
+    return [instance for instance in instances if instance]
 
 
-def _read_gpu(index: int) -> dict[str, object]:
+def _read_gpu(index: int) -> dict[str, Any]:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        return _read_device(handle) | {
-            "pci": _pci_address(pynvml.nvmlDeviceGetPciInfo(handle)),
+        mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
+        gpu: dict[str, Any] = _read_device(handle) | {
+            "pci": _pci_address(_optional(pynvml.nvmlDeviceGetPciInfo, handle)),
             "slices": _read_mig_instances(handle),
+            "is_exclusive": mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+            "is_prohibited": mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         }
     except pynvml.NVMLError as error:
         return {"fault": str(error)}
+    except UnicodeDecodeError:
+        return {"fault": "its UUID is not text"}
+    if _INTEGRATED.search(gpu["name"]):
+        gpu["is_integrated"] = True
+        gpu["memory_mib"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        gpu["memory_used_mib"] = sum(gpu["processes"].values()) + sum(gpu["graphics"].values())
+    return gpu
 
 
 def _nvlink_peers(handle: Any) -> list[object]:
@@ -112,7 +166,8 @@ def _read_links(gpus: tuple[tuple[int, str], ...]) -> _Links:
     peers = {uuid: _nvlink_peers(handle) for uuid, handle in handles.items()}
     links: _Links = {uuid: {} for uuid in handles}
     for one, other in itertools.combinations(handles, 2):
-        direct = peers[one].count(_pci_address(pynvml.nvmlDeviceGetPciInfo(handles[other])))
+        address = _pci_address(_optional(pynvml.nvmlDeviceGetPciInfo, handles[other]))
+        direct = peers[one].count(address)
         switched = min(peers[one].count(_SWITCH), peers[other].count(_SWITCH))
         level = _optional(pynvml.nvmlDeviceGetTopologyCommonAncestor, handles[one], handles[other])
         distance = pynvml.NVML_TOPOLOGY_SYSTEM if level is None else level
@@ -123,6 +178,7 @@ def _read_links(gpus: tuple[tuple[int, str], ...]) -> _Links:
 def _read_machine() -> dict[str, object]:
     try:
         gpus = [_read_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        driver = _optional(pynvml.nvmlSystemGetDriverVersion)
     except pynvml.NVMLError as error:
         return {"error": str(error)}
     healthy = tuple((index, gpu["uuid"]) for index, gpu in enumerate(gpus) if "uuid" in gpu)
@@ -130,7 +186,7 @@ def _read_machine() -> dict[str, object]:
         links = _read_links(healthy)
     except pynvml.NVMLError:
         links = {}
-    return {"cards": gpus, "links": links}
+    return {"cards": gpus, "links": links, "driver": driver}
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ class GpuReading(Struct, frozen=True):
 
     uuid: str = ""
     name: str = ""
-    pci: tuple[int, int, int] = (0, 0, 0)
+    pci: tuple[int, int, int] | None = None
     """Its domain, bus and device."""
     memory_mib: int | None = None
     memory_used_mib: int | None = None
@@ -32,8 +32,19 @@ class GpuReading(Struct, frozen=True):
     memory_reserved_mib: int = 0
     slices: "tuple[GpuReading, ...] | None" = None
     """Its MIG instances, or None if MIG is off."""
+    instance: str = ""
+    """For a MIG instance, the ids of its GPU instance and its compute instance, as in "1/0"."""
     processes: dict[int, int] = {}
-    """The MiB that each process uses, by its id."""
+    """The MiB that each compute process uses, by its id. It is 0 where NVML would not say."""
+    graphics: dict[int, int] = {}
+    """The same, for the processes that only draw."""
+    lists_processes: bool = True
+    is_integrated: bool = False
+    """Whether its memory is the machine's own, as on a GB10."""
+    is_exclusive: bool = False
+    """Whether its compute mode admits only one process at a time."""
+    is_prohibited: bool = False
+    """Whether its compute mode admits no process."""
     fault: str | None = None
     """The error that reading it gave. If there is one, no other field is set."""
 
@@ -44,6 +55,8 @@ class NvmlReading(Struct, frozen=True):
     cards: tuple[GpuReading, ...] = ()
     links: dict[str, dict[str, tuple[int, int]]] = {}
     """For each two UUIDs, the number of NVLinks, and NVML's PCIe distance from 0 to 50."""
+    driver: str | None = None
+    """The driver's version."""
     error: str | None = None
     absent: bool = False
     """Whether the error is that NVIDIA's driver is not installed."""
@@ -51,8 +64,8 @@ class NvmlReading(Struct, frozen=True):
 
 def in_pci_order(gpus: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
     """Sort GPUs by address. One whose address cannot be read keeps the place that NVML gave it."""
-    readable = iter(sorted((gpu for gpu in gpus if not gpu.fault), key=lambda gpu: gpu.pci))
-    return tuple(gpu if gpu.fault else next(readable) for gpu in gpus)
+    readable = iter(sorted((gpu for gpu in gpus if gpu.pci), key=lambda gpu: gpu.pci or ()))
+    return tuple(next(readable) if gpu.pci else gpu for gpu in gpus)
 
 
 class Nvml:
@@ -81,7 +94,7 @@ class Nvml:
         if reading.error:
             self.close()
             return reading
-        return NvmlReading(in_pci_order(reading.cards), reading.links)
+        return msgspec.structs.replace(reading, cards=in_pci_order(reading.cards))
 
     async def _ask_child(self) -> bytes:
         if self._child is None:

@@ -10,9 +10,13 @@ from giveway._drivers.local.api.resource_request import (
     build_request,
     explain_refusal,
     max_devices_of,
+    sharing_warning,
+    visibility_warnings,
+    without_sharing,
 )
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
+from giveway._drivers.local.host.visibility import Visibility
 from giveway._model import events
 from giveway._model.job import Checkpointing, Job
 from giveway._model.progress import JobProgress
@@ -56,12 +60,20 @@ class Commands:
             checkpointing = Checkpointing.parse(request.checkpoint)
         except ValueError as error:
             raise UserError(f"--checkpoint: {error}") from None
+        machine = self._driver.machine
+        resources = build_request(request, tier)
+        if warning := sharing_warning(resources, machine, request.environment):
+            resources = without_sharing(resources)
+            warnings.append(warning)
+        if resources.gpus:
+            own = Visibility.of(request.environment, self._driver.home)
+            warnings += visibility_warnings(own, machine)
         job = Job(
             id=str(self._last_serial + 1),
             team=team,
             user=caller.name,
             tier=tier.name,
-            request=build_request(request, tier),
+            request=resources,
             max_devices=max_devices_of(request, checkpointing),
             submitted_at=self._driver.clock.now(),
             checkpointing=checkpointing,
@@ -72,7 +84,7 @@ class Commands:
             serving=request.serving,
         )
         if reason := self._loop.engine.why_never(job):
-            raise UserError(explain_refusal(reason, job.request, self._driver.machine))
+            raise UserError(explain_refusal(reason, job.request, machine))
         max_grace = max(map(policy.grace_cap, policy.tiers))
         if (job.grace or 0) > max_grace:
             warnings.append(f"the policy allows a grace of {show_duration(max_grace)} at most.")
@@ -161,7 +173,7 @@ class Commands:
         caller.must_be_admin("drain a GPU")
         slots = self._driver.machine.slots
         for number in request.gpus:
-            if not 0 <= number < len(slots):
+            if not (0 <= number < len(slots) and slots[number].is_served):
                 raise UserError(f"there is no GPU {number}. 'giveway status' lists their numbers.")
         self._driver.set_drained([slots[number].device for number in request.gpus], request.drained)
         self._must_be_stored(f"the GPUs are {'drained' if request.drained else 'open'}")

@@ -49,13 +49,15 @@ def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> Schedule
 
 def server_report(driver: LocalDriver) -> ServerStatus:
     policy_file = driver.loop.policy_file
+    visibility = driver.machine.visibility
     return {
         "version": giveway.__version__,
         "pid": os.getpid(),
         "home": str(driver.home.path),
         "shared": driver.home.is_shared,
         "virtual": driver.machine.virtual,
-        "gpus": len(driver.machine.gpus),
+        "gpus": len(driver.machine.served_gpus),
+        "visible_devices": visibility.devices if visibility else None,
         "policy": str(policy_file.path) if policy_file.in_use else None,
         "prices": policy_file.policy.prices,
         "currency": policy_file.policy.currency,
@@ -149,11 +151,11 @@ def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStory
 
 
 def gpu_reports(driver: LocalDriver) -> list[GpuStatus]:
-    """Report each GPU, and each MIG slice that has not been deleted."""
+    """Report each GPU that is served, and each such MIG slice that has not been deleted."""
     return [
         _gpu_report(driver, number, slot)
         for number, slot in enumerate(driver.machine.slots)
-        if slot.parent is None or slot.slice.size
+        if slot.is_served and (slot.parent is None or slot.slice.size)
     ]
 
 
@@ -204,10 +206,12 @@ def _mig_card(driver: LocalDriver, gpu: Slot) -> MigCard:
     profiles = tuple(slot.slice.profile for slot in slices) if is_mig_on else None
     running = tuple(MigNeed(slot.slice.profile) for slot in slices if _is_in_use(driver, slot))
     is_busy = bool(running or gpu.fault) or _is_in_use(driver, gpu)
-    return MigCard(gpu.model, profiles, is_busy, running)
+    if not driver.machine.serves_all_of(gpu):
+        return MigCard("", profiles, busy=True)  # The planner leaves a GPU of no known model alone.
+    return MigCard(gpu.model, profiles, is_busy, running, gpu.memory)
 
 
 def _is_in_use(driver: LocalDriver, slot: Slot) -> bool:
-    if slot.reading and slot.reading.processes:
+    if slot.reading and (slot.reading.processes or slot.reading.graphics):
         return True
     return bool(_runs_on(driver, slot))

@@ -1,7 +1,13 @@
 """This module turns a submission's options into a Request, and explains one that can never fit."""
 
+import os
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
 from giveway._drivers.local.api.requests import Submit
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.host.visibility import Visibility
 from giveway._model import mig
 from giveway._model.gpu_models import models_named
 from giveway._model.job import Checkpointing
@@ -10,6 +16,11 @@ from giveway._model.resources import UNPARTITIONED, WHOLE, DeviceRequest, Reques
 from giveway._policy.schema import Tier
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of, show_memory
+
+_MPS_FOLDER = "/tmp/nvidia-mps"
+_TO_CHANGE_GPUS = (
+    "To change that, run 'giveway stop', and submit with the variable set as you want."
+)
 
 
 def build_request(submit: Submit, tier: Tier) -> Request:
@@ -29,17 +40,80 @@ def build_request(submit: Submit, tier: Tier) -> Request:
 
 
 def _device_request(submit: Submit) -> DeviceRequest | None:
+    wants_several = max(submit.gpus or 0, submit.max_gpus or 0) > 1
     if submit.mig:
+        if wants_several:
+            raise UserError(
+                "a job can have only one MIG slice, since NCCL does not work across slices. "
+                "Drop --gpus, ask for a larger profile, or drop --mig to get whole GPUs."
+            )
         try:
             profile = mig.parse_profile(submit.mig)
         except ValueError as error:
             raise UserError(f"--mig: {error}") from None
         return DeviceRequest((SharingMode.MIG,), submit.gpu_memory, profile=profile)
+    if submit.isolated and wants_several:
+        return DeviceRequest((SharingMode.WHOLE,), submit.gpu_memory)
     if submit.isolated:
         return DeviceRequest((SharingMode.MIG, SharingMode.WHOLE), submit.gpu_memory)
     if submit.gpu_memory:
         return DeviceRequest((SharingMode.SHARE,), submit.gpu_memory)
     return None
+
+
+def sharing_warning(
+    request: Request, machine: Machine, environment: Mapping[str, str]
+) -> str | None:
+    """Say why a request for a share needs whole GPUs here, if it does."""
+    task = request.tasks[0]
+    wanted = task.device_request
+    is_share = SharingMode.SHARE in wanted.modes if wanted else 0 < task.gpus < task.devices * WHOLE
+    # Under MPS, all of a GPU's processes count as one.
+    mps_pipe = os.path.join(environment.get("CUDA_MPS_PIPE_DIRECTORY", _MPS_FOLDER), "control")
+    if not is_share or os.path.exists(mps_pipe):
+        return None
+    models = models_named(request.models, [gpu.model for gpu in machine.gpus])
+    for number, slot in enumerate(machine.slots):
+        could_get_it = slot.capacity == UNPARTITIONED and slot.model in models
+        if could_get_it and slot.reading and slot.reading.is_exclusive:
+            return (
+                f"this job takes whole GPUs, since the compute mode of GPU {number} admits only "
+                f"one process. Root can allow sharing with: nvidia-smi -i {number} -c DEFAULT"
+            )
+    return None
+
+
+def without_sharing(request: Request) -> Request:
+    task = request.tasks[0]
+    if task.device_request:
+        task = replace(
+            task, device_request=replace(task.device_request, modes=(SharingMode.WHOLE,))
+        )
+    else:
+        task = replace(task, share=WHOLE)
+    return replace(request, tasks=(task,))
+
+
+def visibility_warnings(own: Visibility | None, machine: Machine) -> list[str]:
+    """Warn a submitter whose CUDA_VISIBLE_DEVICES does not mean what the server does with it."""
+    if machine.virtual or own is None:
+        return []
+    if own == machine.visibility:
+        return [machine.visible.problem] if machine.visible and machine.visible.problem else []
+    visible = own.resolve(machine.cards)
+    others = [
+        str(number)
+        for number, slot in enumerate(machine.slots)
+        if slot.capacity.size
+        and (slot.parent or slot).position not in visible.gpus
+        and slot.device not in visible.slices
+    ]
+    if not others:
+        return []
+    return [
+        f"your {own} is not kept to: the server chooses the GPUs, and this job may get GPU "
+        f"{' or '.join(others)}. A server keeps to the value that it was started with."
+    ]
 
 
 def max_devices_of(submit: Submit, checkpointing: Checkpointing) -> int | None:
@@ -62,6 +136,14 @@ def max_devices_of(submit: Submit, checkpointing: Checkpointing) -> int | None:
 
 def explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
     """Say why a job could never run on this machine, and which option to change."""
+    explanation = _explain_refusal(reason, request, machine)
+    if machine.visibility and request.gpus and len(machine.served_gpus) < len(machine.gpus):
+        return f"{explanation} The server keeps to {machine.visibility}. {_TO_CHANGE_GPUS}"
+    return explanation
+
+
+def _explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
+    gpus = machine.served_gpus
     problem = f"the job {reason.describe(0)}."
     task = request.tasks[0]
     if isinstance(reason, LargerThanLimit):
@@ -74,19 +156,27 @@ def explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
             f"{machine.problem or 'no NVIDIA GPU was found on this machine.'} Use --gpus 0, "
             "or try virtual ones: giveway stop; export GIVEWAY_VIRTUAL_GPUS=4"
         )
+    if not gpus:
+        return "the server has no GPU."
 
-    models = models_named(request.models, dict.fromkeys(gpu.model for gpu in machine.gpus))
+    models = models_named(request.models, dict.fromkeys(gpu.model for gpu in gpus))
     if not models:
         return f"{problem} Change --gpu-model."
     if isinstance(reason, NoSuchDevice) and reason.profile:
         return problem if reason.profiles else f"{problem} Change --mig or --gpu-memory."
-    if task.device_request:
+    if task.device_request and not any(slot.memory for slot in machine.slots if slot.is_served):
+        return (
+            f"{problem} These GPUs do not report their memory: ask for a share, as in --gpus 0.5."
+        )
+    if task.device_request and any(gpu.slice == UNPARTITIONED for gpu in gpus):
         option = "--gpus" if isinstance(reason, FitsNoNode) else "--gpu-memory"
         return f"{problem} Lower {option}."
+    if task.device_request and SharingMode.MIG in task.device_request.modes:
+        return f"{problem} Lower --gpu-memory."
 
-    usable = sum(1 for gpu in machine.gpus if gpu.slice == UNPARTITIONED and gpu.model in models)
+    usable = sum(1 for gpu in gpus if gpu.slice == UNPARTITIONED and gpu.model in models)
     if not usable:
-        return f"{problem} Ask for a MIG slice, with --isolated or --mig."
+        return f"{problem} Ask for one MIG slice, with --isolated or --mig."
     capacity = count_of(usable, "virtual GPU" if machine.virtual else "GPU")
     if usable < len(machine.gpus):
         capacity += " that it could use"

@@ -7,13 +7,17 @@ from typing import NamedTuple
 import psutil
 
 from giveway._drivers.local.host.machine import NODE, Machine, Slot
+from giveway._drivers.local.host.occupancy import BUSY_FROM, holds_unlisted_memory, taking_pids
 from giveway._drivers.local.host.users import User
 from giveway._model.events import Adopted, Event, RunEnded
 from giveway._model.job import Job
 from giveway._model.resources import Binding, Request, Slice, Task
-from giveway._policy.schema import Policy
+from giveway._policy.schema import OutsideRules, Policy
 
 _UNKNOWN_USER = User(-1, -1, "unknown")
+_FIGURES_LAG = 5.0
+_STAYS_BUSY_FOR = 10.0
+"""How long a device still counts as busy, so that a pause in the work frees nothing."""
 
 
 class ExternalUse(NamedTuple):
@@ -37,6 +41,10 @@ class ExternalProcesses:
         self._machine = machine
         self.pids: dict[ExternalUse, list[int]] = {}
         """The processes behind each use, at the last update."""
+        self._held_at: dict[Slot, float] = {}
+        """When a job last held each device."""
+        self._busy_at: dict[Slot, float] = {}
+        """When each device was last busy with something other than a job."""
 
     def update(
         self, supervisors: Mapping[int, set[int]], policy: Policy, now: float
@@ -48,7 +56,7 @@ class ExternalProcesses:
         """
         found: dict[ExternalUse, list[int]] = {}
         for number, slot in enumerate(self._machine.slots):
-            pids_by_user = _external_pids(slot, supervisors.get(number))
+            pids_by_user = self._takers(slot, supervisors.get(number), policy.outside, now)
             for user, pids in pids_by_user.items():
                 team = user.name if user is _UNKNOWN_USER else user.teams(policy)[0]
                 share = math.ceil(slot.slice.size / len(pids_by_user))
@@ -58,16 +66,30 @@ class ExternalProcesses:
         self.pids = found
         return events
 
+    def _takers(
+        self, slot: Slot, supervisors: set[int] | None, rules: OutsideRules, now: float
+    ) -> dict[User, list[int]]:
+        """Return the users who take a device, with their processes on it."""
+        reading = slot.reading
+        # A GPU with MIG on lists its slices' processes, which are counted on the slices.
+        if reading is None or not slot.capacity.size:
+            return {}
+        if supervisors is not None:
+            self._held_at[slot] = now
+        # A device's own figures are a job's while it runs, and for a moment afterwards.
+        is_vacant = now - self._held_at.get(slot, -math.inf) > _FIGURES_LAG
+        if is_vacant and (reading.utilisation or 0) >= BUSY_FROM:
+            self._busy_at[slot] = now
+        is_busy = now - self._busy_at.get(slot, -math.inf) < _STAYS_BUSY_FOR
 
-def _external_pids(slot: Slot, supervisors: set[int] | None) -> dict[User, list[int]]:
-    # A GPU with MIG on lists its slices' processes, which are counted on the slices.
-    if slot.reading is None or not slot.slice.size:
-        return {}
-    pids_by_user: dict[User, list[int]] = {}
-    for pid in slot.reading.processes:
-        if user := _external_user(pid, supervisors):
-            pids_by_user.setdefault(user, []).append(pid)
-    return pids_by_user
+        listed = {**reading.processes, **reading.graphics}
+        users = {pid: user for pid in listed if (user := _external_user(pid, supervisors))}
+        pids_by_user: dict[User, list[int]] = {}
+        for pid in taking_pids(reading, users, rules, is_vacant=is_vacant, is_busy=is_busy):
+            pids_by_user.setdefault(users[pid], []).append(pid)
+        if pids_by_user or rules.compute_only or slot.parent or not is_vacant:
+            return pids_by_user
+        return {_UNKNOWN_USER: []} if is_busy or holds_unlisted_memory(reading, rules) else {}
 
 
 def _external_user(pid: int, supervisors: set[int] | None) -> User | None:

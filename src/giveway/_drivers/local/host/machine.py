@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from giveway._drivers.local.host.visibility import Visibility, Visible
 from giveway._model import mig
 from giveway._model.resources import (
     UNPARTITIONED,
@@ -27,6 +28,7 @@ _NO_CAPACITY = Slice(size=0)
 _MAX_PCIE_DISTANCE = 50
 _NVLINK_SCORE = 10_000
 _UNLISTED = "it is no longer listed"
+PROHIBITED = "its compute mode is Prohibited"
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Slot:
     position: int | None
     """A GPU's number in PCI order. A slice has none, nor has a GPU that has disappeared."""
     memory: int = 0
-    """The MiB that jobs can use."""
+    """The MiB that jobs can use, or 0 if that is unknown."""
     slice: Slice = UNPARTITIONED
     """How much of a GPU it is. The size is 0 for a GPU with MIG on, and for a deleted slice."""
     parent: "Slot | None" = None
@@ -47,6 +49,12 @@ class Slot:
     reading: GpuReading | None = None
     fault: str | None = None
     """Why it cannot be used."""
+    is_served: bool = True
+    """Whether the server may give it out, or its slices. CUDA_VISIBLE_DEVICES can say no."""
+
+    @property
+    def capacity(self) -> Slice:
+        return self.slice if self.is_served else _NO_CAPACITY
 
 
 class Machine:
@@ -67,16 +75,37 @@ class Machine:
         self.memory = psutil.virtual_memory().total >> 20
         self._links: dict[str, dict[str, tuple[int, int]]] = {}
         """The number of NVLinks and the PCIe distance between each two GPUs."""
+        self.cards: tuple[GpuReading, ...] = ()
+        """The GPUs of the last good reading."""
+        self.visibility: Visibility | None = None
+        """The CUDA_VISIBLE_DEVICES that the server keeps to."""
+        self.visible: Visible | None = None
+        """What that named at the first reading, when each GPU's position became its number."""
+
+    async def keep_to(self, visibility: Visibility | None, first_reading: NvmlReading) -> None:
+        """Serve only the devices that this setting names. Call it before the first update."""
+        self.visibility = visibility
+        if visibility and first_reading.cards:
+            self.visible = await visibility.resolve_as_cuda_does(first_reading.cards)
 
     @property
     def gpus(self) -> list[Slot]:
         """The slots of the physical GPUs, without their slices."""
         return [slot for slot in self.slots if slot.parent is None]
 
+    @property
+    def served_gpus(self) -> list[Slot]:
+        return [gpu for gpu in self.gpus if gpu.is_served]
+
+    def serves_all_of(self, gpu: Slot) -> bool:
+        """Say whether the server has a whole GPU, and not just some of its slices."""
+        return self.visible is None or self.slots.index(gpu) in self.visible.gpus
+
     def node(self) -> Node:
         """Describe the machine for the engine."""
         devices = tuple(
-            Device(slot.model, self.state_of(slot), slot.memory, slot.slice) for slot in self.slots
+            Device(slot.model, self.state_of(slot), slot.memory, slot.capacity)
+            for slot in self.slots
         )
         return Node(NODE, devices, self.cpu, self.memory, links=self._link_scores())
 
@@ -106,11 +135,22 @@ class Machine:
             self.problem = None if reading.absent else f"GPUs cannot be read: {reading.error}."
             return
         self.problem = None
+        self.cards = reading.cards
         self._links = reading.links
         self._update_gpus(reading)
         # Slices come after the GPUs, whose numbers then stay those of nvidia-smi.
         for gpu in self.gpus:
             self._update_slices(gpu)
+        if self.visibility and reading.cards:
+            self.visible = self.visible or self.visibility.resolve(reading.cards)
+            self._mark_served(self.visible)
+
+    def _mark_served(self, visible: Visible) -> None:
+        for slot in self.slots:
+            slot.is_served = self.serves_all_of(slot.parent or slot)
+            if slot.parent and slot.device in visible.slices:
+                slot.is_served = True
+                slot.parent.is_served = True
 
     def _update_gpus(self, reading: NvmlReading) -> None:
         unseen = {slot.device: slot for slot in self.gpus}
@@ -124,7 +164,7 @@ class Machine:
             slot.device = device
             slot.model = found.name or slot.model
             slot.position = position
-            slot.fault = found.fault
+            slot.fault = PROHIBITED if found.is_prohibited else found.fault
             if found.fault:
                 slot.reading = None
             else:
@@ -147,7 +187,7 @@ class Machine:
             _, _, profile = found.name.rpartition("MIG ")
             slot.slice = mig.slice_of(gpu.model, profile)
             slot.reading = found
-            slot.fault = None
+            slot.fault = gpu.fault
             slot.memory = _usable_memory(found) or mig.memory_of(gpu.model, profile)
         for slot in unseen.values():
             slot.reading = None

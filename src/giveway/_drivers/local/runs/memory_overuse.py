@@ -16,9 +16,10 @@ def memory_overuse_warnings(machine: Machine, runs: Mapping[str, SupervisedRun])
     for job_id, run in runs.items():
         for number in machine.slot_numbers(run.devices):
             slot = machine.slots[number]
-            if slot.reading is None or run.task.share >= slot.slice.size:
+            if slot.reading is None or not slot.memory or run.task.share >= slot.slice.size:
                 continue
-            used = sum(slot.reading.processes.get(pid, 0) for pid in _pids_of(run))
+            memory_by_pid = slot.reading.processes | slot.reading.graphics
+            used = sum(memory_by_pid.get(pid, 0) for pid in _pids_of(run))
             allowed = machine.memory_allowance(number, run.task.share)
             if used > allowed:
                 yield (
