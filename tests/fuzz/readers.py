@@ -69,7 +69,7 @@ def audited(name):
     saved.read(name)
     telemetry = snapshot_of(saved.samples, NOW) if saved.has_telemetry else None
     if telemetry and not saved.has_cluster:
-        found = fleet_of_exporter(telemetry, NOW)
+        found = fleet_of_exporter(telemetry, NOW, 5)
     else:
         found = fleet_of_cluster(saved.objects, usual, telemetry, title=name, at=NOW)
     return printable(audit(found, usual.idle, Prices.of_policy(usual)))
@@ -86,7 +86,7 @@ def from_prometheus(answer):
         async with prometheus.Prometheus(access) as source:
             telemetry = await source.read(prometheus.QueryRange(NOW - 60, 60, 1), in_full=True)
         printable(
-            audit(fleet_of_exporter(telemetry, NOW), Policy().idle, Prices.of_policy(Policy()))
+            audit(fleet_of_exporter(telemetry, NOW, 5), Policy().idle, Prices.of_policy(Policy()))
         )
         return await read_kube_state(access, NOW - 3600, NOW)
 

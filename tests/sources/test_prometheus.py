@@ -84,7 +84,7 @@ def test_time_slices_count_as_fractions_and_a_frontend_loses_nothing(prometheus)
 
     assert lives(found) == [("a/p", 0.5, 0, 100, 2000)]
     assert [len(node.devices) for node in found.fleet.nodes] == [2]
-    assert not any("replicas" in note for note in found.assumptions)
+    assert found.doubts == []
 
 
 def test_time_slices_of_unknown_size_and_partial_answers_are_noted(prometheus):
@@ -95,8 +95,29 @@ def test_time_slices_of_unknown_size_and_partial_answers_are_noted(prometheus):
         found = read_history(frontend.access, window=3600)
 
     assert lives(found) == [("a/p", 2, 0, 100, 2000)]
-    assert any("nvidia.com/gpu.replicas" in note for note in found.assumptions)
+    assert [doubt.kind for doubt in found.doubts] == ["cards-unknown", "jobs-missing"]
     assert "Prometheus warns: a store is down" in found.assumptions
+
+
+@pytest.mark.parametrize(
+    ("labels", "cards", "share"),
+    [
+        ({"count": "2", "replicas": "1"}, 2, 0.5),
+        ({"count": "8", "product": "A30-MIG-1g.6gb"}, 2, 0.5),
+    ],
+    ids=["HAMi", "MIG single"],
+)
+def test_a_node_has_no_more_gpus_than_cards(tmp_path, labels, cards, share):
+    stated = ",".join(f'label_nvidia_com_gpu_{key}="{value}"' for key, value in labels.items())
+    samples = {
+        name.replace("_shared", "").replace('label_nvidia_com_gpu_replicas="4"', stated): values
+        for name, values in history().items()
+    }
+
+    with Prometheus(tmp_path, history=samples) as server:
+        found = read_history(PrometheusAccess(server.url), window=3600)
+
+    assert (found.fleet.gpus, found.records[0].request.gpus) == (cards, share)
 
 
 @pytest.mark.parametrize("spans", [1, 3, 4, 9])

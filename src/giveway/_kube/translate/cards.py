@@ -110,7 +110,7 @@ def doubts_about_cards(nodes: Iterable[Node]) -> list[Doubt]:
     text = (
         f"The cards of {count_of(len(suspects), 'node')} cannot be counted, so nothing is priced. "
         f"{suspects[0].name} offers {len(suspects[0].devices):,} GPUs, which are probably shares "
-        f"or slices of fewer cards. Give each such node the label {COUNT_LABELS[0]}."
+        f"or slices of fewer cards. The label {COUNT_LABELS[0]} on each such node would tell."
     )
     return [Doubt(DoubtKind.CARDS_UNKNOWN, [Figure.COST, Figure.SAVING], text)]
 

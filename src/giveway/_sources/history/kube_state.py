@@ -1,6 +1,7 @@
 """This module reads a history and a fleet from kube-state-metrics' series in Prometheus."""
 
 import contextlib
+import math
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._kube.translate.attributes import QUEUE_KEYS
+from giveway._kube.translate.cards import COUNT_LABELS, REPLICAS_LABEL, doubts_about_cards
 from giveway._kube.translate.devices import (
     MAX_DEVICES,
     PRODUCT_LABEL,
@@ -19,6 +21,8 @@ from giveway._kube.translate.devices import (
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.owners import GANG_LABELS
 from giveway._kube.translate.workloads.plain import SERVING_KINDS
+from giveway._model import mig
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
@@ -35,7 +39,6 @@ from giveway._sources.telemetry.prometheus import LabelledValue, Prometheus, Pro
 _STEP = 60
 """A pod's phase is sampled once in so many seconds."""
 _GPU_RESOURCES = "nvidia_com_gpu|nvidia_com_gpu_shared|amd_com_gpu|nvidia_com_mig_.*"
-_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 _REQUESTS = "kube_pod_container_resource_requests"
 _ALLOCATABLE = "kube_node_status_allocatable"
 # Without honorLabels, Prometheus puts "exported_" before a pod's own namespace and name.
@@ -54,6 +57,18 @@ _SIGHTINGS = {
 }
 _GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "RayCluster")
 _IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}?"
+_PARTIAL_ANSWERS = Doubt(
+    DoubtKind.JOBS_MISSING,
+    [Figure.SPARE_GPUS, Figure.SAVING],
+    "Prometheus answered with warnings, so jobs may be missing, and the replay cannot show that "
+    "any GPU is spare. The warnings are among the assumptions.",
+)
+_UNCOUNTED_TIME_SLICES = Doubt(
+    DoubtKind.CARDS_UNKNOWN,
+    [Figure.COST, Figure.SAVING],
+    "Time-slices are counted as whole GPUs, so nothing is priced. kube-state-metrics does not "
+    f"export the nodes' label {REPLICAS_LABEL}. Add it to --metric-labels-allowlist.",
+)
 
 
 class _PodKey(NamedTuple):
@@ -96,6 +111,8 @@ class _KubeStateReader:
         self._pods: dict[_PodKey, _PodSeries] = defaultdict(_PodSeries)
         self._node_labels: dict[str, dict[str, str]] = {}
         """By node, in Prometheus' spelling."""
+        self._offered: dict[str, float] = {}
+        """How many GPUs, slices or replicas of them each node of the fleet offers."""
         self._has_uncounted_time_slices = False
         self._pods_with_estimated_times = 0
 
@@ -115,11 +132,10 @@ class _KubeStateReader:
                 "from when Prometheus saw the pod, to about a minute. A shorter wait may not show."
             )
         if self._has_uncounted_time_slices:
-            history.assumptions.append(
-                "Time-slices are counted as whole GPUs, since kube-state-metrics does not export "
-                f"the nodes' label {_REPLICAS_LABEL}. Add it to --metric-labels-allowlist."
-            )
+            history.doubts.append(_UNCOUNTED_TIME_SLICES)
         history.assumptions += self._prometheus.warnings
+        if self._prometheus.warnings:
+            history.doubts.append(_PARTIAL_ANSWERS)
         return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
 
     async def _read_requests(self) -> None:
@@ -182,7 +198,8 @@ class _KubeStateReader:
             return None
         peak_hour = round(max(gpus_by_hour, key=lambda hour: (gpus_by_hour[hour], hour)))
         nodes = await self._read_nodes(peak_hour)
-        fleet = FleetSpec(nodes, {}, [])
+        uncounted = [node for node in nodes if not self._card_count(node.name)]
+        fleet = FleetSpec(nodes, {}, [], tuple(doubts_about_cards(uncounted)))
         if min(gpus_by_hour.values()) < gpus_by_hour[peak_hour]:
             self._history.assumptions.append(FLEET_CHANGED)
             # The hourly sums count each slice as one, so only their ratio is used.
@@ -204,18 +221,33 @@ class _KubeStateReader:
     def _model_of(self, node: str) -> str:
         return model_of({PRODUCT_LABEL: self._node_label(node, PRODUCT_LABEL)})
 
+    def _label_count(self, node: str, key: str) -> int:
+        return count_in(self._node_labels.get(node, {}), _as_prometheus_label(key))
+
+    def _card_count(self, node: str) -> int:
+        return next(filter(None, (self._label_count(node, key) for key in COUNT_LABELS)), 0)
+
     def _count_gpus(self, node: str, amounts: Mapping[str, float]) -> float:
         """Return the GPUs among a node's resources, whose names are in Prometheus' spelling."""
-        replicas = count_in(self._node_labels.get(node, {}), _as_prometheus_label(_REPLICAS_LABEL))
+        # A plugin such as HAMi offers more GPUs than there are cards, and marks nothing.
+        cards = self._card_count(node)
+        per_card = math.ceil(self._offered.get(node, 0) / cards) if cards else 0
+        replicas = max(per_card, self._label_count(node, REPLICAS_LABEL))
         # The device plugin marks time-slices in the resource's name, or else in the product's.
-        product_is_shared = self._node_label(node, PRODUCT_LABEL).endswith("-SHARED")
+        product = self._node_label(node, PRODUCT_LABEL)
+        is_shared = product.endswith("-SHARED") or per_card > 1
+        profile = product.removesuffix("-SHARED").partition("-MIG-")[2]
         gpus = 0.0
         for name, count in amounts.items():
             if not re.fullmatch(_GPU_RESOURCES, name):
                 continue
             resource = name.replace("nvidia_com_mig_", "nvidia.com/mig-").replace("_", ".")
-            amount = resource_as_gpus(resource, count)
-            if product_is_shared or resource.endswith(SHARED_SUFFIX):
+            # Under MIG's single strategy, only the product says that a GPU is a slice.
+            if profile and name.startswith("nvidia_com_gpu"):
+                amount = count * mig.slice_of(self._model_of(node), profile).size / WHOLE
+            else:
+                amount = resource_as_gpus(resource, count)
+            if is_shared or resource.endswith(SHARED_SUFFIX):
                 if replicas > 1:
                     amount /= replicas
                 elif count:
@@ -231,6 +263,9 @@ class _KubeStateReader:
             allocatable[_own_label(labels, "node")][labels.get("resource", "")] = amount
         nodes = []
         for name, amounts in sorted(allocatable.items()):
+            self._offered[name] = max(
+                amounts.get(resource, 0) for resource in ("nvidia_com_gpu", "nvidia_com_gpu_shared")
+            )
             if gpus := round(self._count_gpus(name, amounts)):
                 devices = (Device(self._model_of(name)),) * min(gpus, MAX_DEVICES)
                 cpu = round(amounts["cpu"] * WHOLE) if "cpu" in amounts else UNLIMITED
