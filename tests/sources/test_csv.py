@@ -1,6 +1,8 @@
 """These tests read CSV as people and spreadsheets save it."""
 
+import bz2
 import gzip
+import lzma
 import os
 import re
 import tracemalloc
@@ -92,6 +94,22 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
 def test_what_could_be_read_in_two_ways_is_refused_with_the_cause(file, content, said):
     with pytest.raises(UserError, match=said):
         read_history(file(content))
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_the_content_decides_how_a_file_is_unpacked_and_not_its_name(file, compress):
+    assert jobs_in(file(compress(CLEAN.encode()), "jobs.csv.gz")) == JOBS
+    if compress is not bytes:
+        with pytest.raises(UserError, match="damaged or cut short"):
+            read_history(file(compress(CLEAN.encode())[:30] + b"?" * 30))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_accent_may_come_late(file, encoding):
+    padding = f"0,1,1,x,{'.' * 100_000}\n" * 12
+    text = f"submit,duration,gpus,team,remark\n{padding}1,1,1,Müller,\n"
+
+    assert jobs_in(file(text.encode(encoding)))[-1][1] == "Müller"
 
 
 def test_the_order_of_dates_can_be_stated(file):

@@ -97,9 +97,8 @@ def _set_up_process() -> None:
     gc.set_threshold(_COLLECT_EVERY)
     atexit.register(gc.freeze)  # Otherwise all that was imported is walked again on the way out.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Names come from users' files, and a plain locale must not make one an error.
-        is_ascii = sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968")
-        sys.stdout.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
+        # Names come from users' files, and what is printed may be saved as a policy or a table.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,11 +4,8 @@ The structs in `schema` say which keys there are, and how each is read. Checks t
 keys come at the end.
 """
 
-import gzip
-import io
 import itertools
 import re
-import zlib
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -24,7 +21,7 @@ from giveway._policy.document import Value
 from giveway._policy.notations import Notation, notation_of
 from giveway._policy.schema import DEFAULT_TIERS, Budget, Policy, Tier
 from giveway._protocol.errors import UserError, suggest
-from giveway._protocol.text import GZIP, decode_text
+from giveway._text import DamagedError, decode_text, unpacked_chunks
 
 MAX_POLICY_BYTES = 4 << 20
 _MAX_VALUE_LENGTH = 1000
@@ -41,14 +38,16 @@ def load_policy(path: Path) -> Policy:
 
 
 def read_policy_bytes(path: Path) -> bytes:
-    """Return the file's content, unpacked if it is gzipped."""
+    """Return the file's content, unpacked if it is compressed."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_POLICY_BYTES + 1)
-        if content.startswith(GZIP):
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_POLICY_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise UserError(f"{path}: this gzip file is damaged or cut short. Copy it again.") from None
+            content = b""
+            for chunk in unpacked_chunks(file):
+                content += chunk
+                if len(content) > MAX_POLICY_BYTES:
+                    break
+    except DamagedError as error:
+        raise UserError(f"{path}: {error}") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a policy file to read.") from None
     if len(content) > MAX_POLICY_BYTES:

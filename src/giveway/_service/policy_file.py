@@ -17,8 +17,8 @@ from pathlib import Path
 from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
-from giveway._protocol.text import decode_text
 from giveway._protocol.units import show_duration
+from giveway._text import decode_text
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from ruamel.yaml.error import YAMLError
 from giveway._policy.bounded_yaml import YamlLimitError, advice_on_syntax, load_yaml
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
-from giveway._protocol.text import decode_text
+from giveway._text import decode_text
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _MAX_FILE_BYTES = 16 << 20
