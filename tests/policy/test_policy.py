@@ -56,6 +56,12 @@ def test_a_tab_that_indents_no_key_is_a_space():
     assert policy.team("a").limit == {"*": 4000}
 
 
+def test_a_no_break_space_is_a_space():
+    text = "teams:\n  a: {limit: 4}"
+
+    assert parse_policy(text.replace(" ", "\N{NO-BREAK SPACE}")) == parse_policy(text)
+
+
 def test_a_colon_before_a_comma_is_no_part_of_a_name():
     assert list(parse_policy("teams: {a:, b:}").teams) == ["a", "b"]
 

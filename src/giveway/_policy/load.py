@@ -71,6 +71,8 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
 
 
 def _parse_document(text: str, source: str) -> Value:
+    # Text that is copied from a web page often has these.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     # YAML allows a tab anywhere but in indentation, and the library hardly anywhere.
     text = _INDENTATION_OR_TAB.sub(lambda found: found[1] or " ", text)
     try:
