@@ -41,6 +41,16 @@ def test_a_bare_number_still_means_seconds(machine):
     assert (job["time_limit"], job["checkpoint"]) == (30, "5s")
 
 
+def test_check_names_each_duration_of_a_policy_that_has_no_unit(tmp_path, capsys):
+    text = "tiers: {standard: {max_time_limit: 30}}\npreemption: {grace: 30s, min_runtime: 0}"
+    (tmp_path / "policy.yaml").write_text(text)
+
+    assert main(["check", "--json", str(tmp_path / "policy.yaml")]) == 0
+
+    [warning] = json.loads(capsys.readouterr().out)["warnings"]
+    assert warning.startswith("tiers.standard.max_time_limit: '30' has no unit")
+
+
 MEMBERS = "teams: {a: {users: [root, no-such-user], groups: [root, no-such-group]}}"
 
 

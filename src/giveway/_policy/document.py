@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
-from giveway._protocol.units import parse_duration
+from giveway._protocol.units import parse_duration, unit_remark
 
 MAX_NUMBER = 1e9
 _INT32_LIMIT = 2**31
@@ -42,12 +42,17 @@ class Value:
     line: int
     path: str
     """The keys that lead to it, as in teams.fraud.limit."""
+    remarks: list[str]
+    """What may not have been meant as it is read. A document's values all add to one list."""
 
-    def __init__(self, raw: Any, source: str, line: int = 1, path: str = "") -> None:
+    def __init__(
+        self, raw: Any, source: str, line: int = 1, path: str = "", remarks: list[str] | None = None
+    ) -> None:
         self.raw = raw
         self.source = source
         self.line = line
         self.path = path
+        self.remarks = [] if remarks is None else remarks
 
     def fail(self, problem: str) -> NoReturn:
         """Raise a UserError that names this value's place."""
@@ -56,7 +61,7 @@ class Value:
 
     def with_raw(self, raw: Any) -> "Value":
         """Return another value at the same place."""
-        return Value(raw, self.source, self.line, self.path)
+        return Value(raw, self.source, self.line, self.path, self.remarks)
 
     @property
     def is_mapping(self) -> bool:
@@ -85,7 +90,8 @@ class Value:
             if name in names:
                 at_key.fail(f"the key '{name}' is there twice. Keep one of them.")
             names.add(name)
-            yield name, Value(raw, self.source, at_key.line, f"{self.path}.{name}".lstrip("."))
+            path = f"{self.path}.{name}".lstrip(".")
+            yield name, Value(raw, self.source, at_key.line, path, self.remarks)
 
     def get(self, key: str) -> "Value":
         """Return the value under a key. An absent one is empty, and has this value's place."""
@@ -153,6 +159,8 @@ class Value:
         """Return a duration in seconds."""
         if isinstance(self.raw, Mapping | list):
             self._expected("a duration such as 30m")
+        if remark := unit_remark(str(self.raw)):
+            self.remarks.append(f"{self.path}: {remark}")
         try:
             return parse_duration(str(self.raw))
         except ValueError as error:

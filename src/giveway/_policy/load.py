@@ -33,8 +33,8 @@ _Fields = dict[str, Any]
 """The keys that a section states, with their values in the policy's units."""
 
 
-def load_policy(path: Path) -> Policy:
-    return parse_policy(decode_text(read_policy_bytes(path)), str(path))
+def load_policy(path: Path, remarks: list[str] | None = None) -> Policy:
+    return parse_policy(decode_text(read_policy_bytes(path)), str(path), remarks)
 
 
 def read_policy_bytes(path: Path) -> bytes:
@@ -55,8 +55,8 @@ def read_policy_bytes(path: Path) -> bytes:
     return content
 
 
-def parse_policy(text: str, source: str = "policy") -> Policy:
-    """Return the policy in some YAML. Errors call the file `source`."""
+def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = None) -> Policy:
+    """Return the policy in some YAML. Errors call the file `source`, and doubts go in `remarks`."""
     document = _parse_document(text, source)
     fields = _read(document, _POLICY)
     fields["tiers"] = _with_built_in_tiers(fields.get("tiers", {}))
@@ -67,6 +67,8 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
     _check_teams_form_a_tree(policy, document.get("teams"))
     _check_quotas(policy, document.get("teams"))
     _check_default_tier(policy, document)
+    if remarks is not None:
+        remarks += document.remarks
     return policy
 
 

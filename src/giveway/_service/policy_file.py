@@ -61,7 +61,7 @@ class PolicyFile:
         try:
             content = read_policy_bytes(path)
             text = decode_text(content)
-            policy = parse_policy(text, str(path))
+            policy = _parse_and_remark(text, str(path))
             if _is_blank(text) and _is_open_for_writing(path):
                 raise UserError(f"{path} is empty, and is still being written.")
             if last_good is not None and text != last_good and not self._is_pipe:
@@ -120,7 +120,7 @@ class PolicyFile:
             self._candidate = None
         elif self._last_parsed is None:
             self._last_parsed = content
-            self._candidate = parse_policy(decode_text(content), str(self.path))
+            self._candidate = _parse_and_remark(decode_text(content), str(self.path))
 
     def _check_against(self, old_text: str, text: str, policy: Policy, path: Path) -> None:
         """Raise UserError if a change from `old_text` looks unfinished."""
@@ -152,6 +152,14 @@ class PolicyFile:
         if problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem
+
+
+def _parse_and_remark(text: str, source: str) -> Policy:
+    remarks: list[str] = []
+    policy = parse_policy(text, source, remarks)
+    for remark in remarks:
+        log.warning("%s: %s", source, remark)
+    return policy
 
 
 def _is_blank(text: str) -> bool:

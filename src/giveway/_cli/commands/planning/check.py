@@ -26,8 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    policy = load_policy(arguments.policy)
-    warnings = policy_warnings(policy)
+    warnings: list[str] = []
+    policy = load_policy(arguments.policy, warnings)
+    warnings += policy_warnings(policy)
     for warning in describe_missing(missing_members(policy)):
         warnings.append(f"{warning} That is no fault if it is for another machine.")
     if policy == parse_policy(""):
