@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from giveway._cli.main import main, parser_of
+from tests.processes import GIVEWAY
 from tests.support import assert_refused
 
 
@@ -47,7 +49,7 @@ def test_check_names_each_duration_of_a_policy_that_has_no_unit(tmp_path, capsys
 
     assert main(["check", "--json", str(tmp_path / "policy.yaml")]) == 0
 
-    [warning] = json.loads(capsys.readouterr().out)["warnings"]
+    [warning] = [each for each in json.loads(capsys.readouterr().out)["warnings"] if "unit" in each]
     assert warning.startswith("tiers.standard.max_time_limit: '30' has no unit")
 
 
@@ -90,3 +92,12 @@ def test_output_to_a_full_disk_is_an_error_that_names_a_submitted_job(machine):
     assert detached.returncode == followed.returncode == os.EX_IOERR
     assert "job 1 was submitted" in detached.stderr
     assert "giveway cancel 2" in followed.stderr
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", ">&-"])
+def test_an_error_keeps_its_exit_code_and_stays_out_of_the_results(redirection):
+    script = f'"$@" no-such-command {redirection}'
+
+    done = subprocess.run(["sh", "-c", script, "sh", *GIVEWAY], capture_output=True)
+
+    assert (done.returncode, done.stdout) == (2, b"")

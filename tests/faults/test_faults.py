@@ -99,6 +99,7 @@ def test_a_full_disk(machine, small_disk, load, dies_meanwhile):
 
 def test_on_a_full_disk_changes_fail_aloud_and_cancel_still_ends_the_job(machine, small_disk):
     machine.serve(gpus=1)
+    machine.giveway("report")
     running = machine.submit(
         f"echo $$ > pid; {until('go')}; head -c 99999 /dev/zero; echo $$ > said; exec sleep 1000"
     )
@@ -121,12 +122,37 @@ def test_on_a_full_disk_changes_fail_aloud_and_cancel_still_ends_the_job(machine
         assert_refused(machine.attempt(*words), "a restart", "disk is full", exit_code=os.EX_IOERR)
 
     eventually(lambda: not is_alive(pid))
+    assert "lacks the latest usage" in machine.giveway("report").stderr
     os.truncate(small_disk / "ballast", 0)
     assert "bytes of output were lost here: No space" in running.reaches("cancelled").output()
     assert waiting["state"] == "cancelled"
     fill(small_disk)
     machine.attempt("drain", "--undo", "0")
     assert_refused(machine.attempt("stop"), "changes are lost", exit_code=os.EX_IOERR)
+
+
+def test_a_follower_is_told_why_its_job_is_not_launched(machine):
+    machine.serve().home.jobs.touch()
+
+    client = machine.start("run", "echo", "once")
+
+    assert any("job 1 cannot be launched" in line for line in client.stderr)
+    machine.home.jobs.unlink()
+    assert (client.stdout.read(), client.wait()) == ("once\n", 0)
+
+
+def test_status_warns_of_a_job_that_does_not_stop(machine):
+    machine.server_program = giveway_after(
+        "from giveway._drivers.local import executor; executor.STUCK_AFTER = 0"
+    )
+    job = machine.serve().submit("echo $PPID > pid; exec sleep 1000")
+    supervisor = machine.pid_in("pid")
+    os.kill(supervisor, signal.SIGSTOP)
+
+    machine.giveway("cancel", job.id)
+
+    [problem] = machine.status()["problems"]
+    assert f"should have stopped, but its supervisor (process {supervisor})" in problem
 
 
 def test_a_suspended_server_fails_a_command_and_does_not_obey_it_later(machine):

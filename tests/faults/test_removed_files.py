@@ -1,7 +1,9 @@
 """These tests remove or replace files of the state folder under jobs and servers."""
 
+import contextlib
 import os
 import shutil
+import sqlite3
 
 import psutil
 import pytest
@@ -93,14 +95,44 @@ def test_a_live_server_puts_its_files_back(machine):
 
     home.socket.unlink()
     assert machine.status()["server"]["pid"] == machine.server.pid
-    for path in [*store_files(home.path), home.ledger, home.lock]:
+    others = [home.ledger, home.options, home.accepted_policy]
+    for path in [*store_files(home.path), home.lock, *others]:
         path.unlink()
-    eventually(lambda: is_locked(home) and home.database.exists() and home.ledger.exists())
+    eventually(lambda: is_locked(home) and all(map(os.path.exists, [home.database, *others])))
     machine.kill_server()
     machine.start_again()
 
     machine.release()
     assert (running.exit_code(), waiting.exit_code(), launches(machine)) == (0, 7, 1)
+
+
+def test_no_server_starts_by_itself_with_its_options_damaged(machine):
+    machine.home.path.mkdir()
+    machine.home.options.write_text('{"policy": "/etc/pol')
+
+    assert_refused(machine.attempt("run", "--gpus", "0", "true"), "options.json is damaged")
+
+
+def test_run_says_that_the_store_is_damaged_past_its_first_page(machine):
+    machine.serve().submit("true").reaches("done")
+    stop(machine)
+    with contextlib.closing(sqlite3.connect(machine.home.database)) as database:
+        [(size,)] = database.execute("PRAGMA page_size")
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'facts'")
+    with machine.home.database.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+
+    assert_refused(machine.attempt("run", "true"), "giveway.db cannot be opened", "malformed")
+
+
+def test_a_removed_log_is_begun_again(machine):
+    machine.giveway("run", "true", environment={"GIVEWAY_VIRTUAL_GPUS": "1"})
+    machine.home.log.unlink()
+
+    machine.giveway("run", "true")
+
+    assert "job 2" in machine.home.log.read_text()
 
 
 def test_stop_finds_a_server_that_has_neither_socket_nor_lock(machine):

@@ -61,6 +61,7 @@ class LocalBackend:
     def __init__(self, home: Home, remark: Remark) -> None:
         self._home = home
         self._remark = remark
+        self._warned_of: set[str] = set()
 
     def submit(self, spec: JobSpec) -> JobStatus:
         return cast("JobStatus", self._submit(spec, dry_run=False)["job"])
@@ -107,6 +108,7 @@ class LocalBackend:
                 is_silent = True
             else:
                 is_silent = False
+                self._pass_on_warnings(reply)
                 job = cast("JobStatus", reply["job"])
                 revision = reply["revision"]
                 lost_at = None
@@ -171,9 +173,11 @@ class LocalBackend:
 
     def usage_report(self, query: UsageQuery) -> dict[str, Any] | None:
         try:
-            return ask(self._home, "statement", _REPORT_WITHIN, **query)
+            report = ask(self._home, "statement", _REPORT_WITHIN, **query)
         except NoServer:
             return None
+        self._pass_on_warnings(report)
+        return report
 
     def ledger_address(self) -> str:
         """Return the `--database` that the server last had, or else its own file."""
@@ -189,9 +193,15 @@ class LocalBackend:
     def _change(self, operation: str, **arguments: object) -> Reply:
         """Ask for a change to a job, and pass on the server's warnings."""
         reply = ask(self._home, operation, **arguments)
-        for warning in reply.pop("warnings"):
-            self._remark(f"warning: {warning}")
+        self._pass_on_warnings(reply)
         return reply
+
+    def _pass_on_warnings(self, reply: Reply) -> None:
+        """Take the warnings out of a reply, and show those that have not been shown."""
+        for warning in reply.pop("warnings", ()):
+            if warning not in self._warned_of:
+                self._warned_of.add(warning)
+                self._remark(f"warning: {warning}")
 
     def _submit(self, spec: JobSpec, *, dry_run: bool) -> Reply:
         """Submit a job, and start a server if there is none."""

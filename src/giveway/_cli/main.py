@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import giveway
 from giveway._cli.commands import COMMANDS, TOPICS, module_of
@@ -96,6 +96,8 @@ def _dispatch(argv: Sequence[str]) -> int:
 def _set_up_process() -> None:
     gc.set_threshold(_COLLECT_EVERY)
     atexit.register(gc.freeze)  # Otherwise all that was imported is walked again on the way out.
+    if sys.stderr is None:  # It is closed, and `print` would put remarks among the results.
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names come from users' files, and what is printed may be saved as a policy or a table.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -116,23 +118,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         exit_code = _dispatch(argv)
         sys.stdout.flush()
     except UserError as error:
-        print(f"giveway: {error}", file=sys.stderr)
+        _complain(str(error))
         return error.exit_code
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        _discard_output()
+        _discard(sys.stdout)
         return _BROKEN_PIPE
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        _discard_output()
-        target = error.filename or "the output"
-        print(f"giveway: cannot write {target}: {error.strerror}.", file=sys.stderr)
+        _discard(sys.stdout)
+        _complain(f"cannot write {error.filename or 'the output'}: {error.strerror}.")
         return os.EX_IOERR
     return exit_code
 
 
-def _discard_output() -> None:
+def _complain(message: str) -> None:
+    try:
+        print(f"giveway: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)  # The exit code must still tell.
+
+
+def _discard(stream: TextIO) -> None:
     """Keep Python from complaining again as it flushes on exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -113,7 +113,7 @@ class OutputReader:
             # The newer comes first, so a rotation meanwhile only makes us open one file twice.
             for path in (self._files.output, self._files.older_output):
                 # The supervisor may not have given it to this user yet.
-                with contextlib.suppress(FileNotFoundError, PermissionError):
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     fd = os.open(path, os.O_RDONLY)
                     cleanup.callback(os.close, fd)
                     fds.append(fd)

@@ -194,6 +194,8 @@ def test_policy_reloads_and_a_bad_one_never_takes_the_scheduler_down(cluster):
 
     cluster.policy_file.write_text("teams: {a: {limt: 8}}")
     eventually(lambda: any("Did you mean 'limit'?" in p for p in cluster.status()["problems"]))
+    cluster.policy_file.write_text("")
+    eventually(lambda: any("is empty" in p for p in cluster.status()["problems"]))
     scheduler.stop()
     cluster.serve()
 

@@ -7,6 +7,8 @@ import sys
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from giveway._protocol.errors import UserError
+
 _FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
 _MAX_FILE_BYTES = 10 << 20
 
@@ -19,21 +21,31 @@ class _LogFile(RotatingFileHandler):
         os.dup2(stream.fileno(), sys.stderr.fileno())
         return stream
 
+    def shouldRollover(self, record: logging.LogRecord) -> int:
+        if self.stream and not os.fstat(self.stream.fileno()).st_nlink:
+            # It has been removed, and nobody could read what is added to it.
+            removed = self.stream
+            self.stream = self._open()
+            removed.close()
+        return super().shouldRollover(record)
+
 
 def log_to_standard_error() -> None:
     _log_to(logging.StreamHandler())
 
 
 def log_to_file(path: Path) -> None:
-    _log_to(
-        _LogFile(
+    try:
+        handler = _LogFile(
             path,
             maxBytes=_MAX_FILE_BYTES,
             backupCount=1,
             encoding="utf-8",
             errors="backslashreplace",
         )
-    )
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}.") from None
+    _log_to(handler)
 
 
 def _log_to(handler: logging.Handler) -> None:

@@ -211,7 +211,7 @@ class LocalDriver:
             *memory_overuse_warnings(self.machine, self.executor.runs),
             *self.clock.problems(),
             *self._recovery.problems(),
-            self.store_problem or _disk_problem(self.home),
+            self.writing_problem(),
             self.home_problem,
             self.loop.policy_file.problem,
             *describe_missing(each for each in self._missing_members if not each.exists()),
@@ -219,6 +219,9 @@ class LocalDriver:
             *self.monitoring.problems(),
         ]
         return [problem for problem in problems if problem]
+
+    def writing_problem(self) -> str | None:
+        return self.store_problem or _disk_problem(self.home)
 
     def _job_name(self, job_id: str) -> str | None:
         job = self.journal.jobs.get(job_id)

@@ -15,6 +15,7 @@ from giveway._drivers.local.runs.survivors import Survivors
 from giveway._drivers.local.state.clock import PersistentClock
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.metering import Metering
+from giveway._engine import STUCK_AFTER
 from giveway._model import decisions, events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.reasons import Cancelled, Exited
@@ -120,11 +121,22 @@ class Executor:
         )
 
     def problems(self) -> list[str]:
-        return [
-            f"job {job_id} cannot be launched, and is being retried: {run.launch_problem}"
-            for job_id, run in self.runs.items()
-            if run.launch_problem
-        ]
+        return [problem for job_id in self.runs if (problem := self.problem_of(job_id))]
+
+    def problem_of(self, job_id: str) -> str | None:
+        """Say why a job's run does not begin, or does not end, though its state says so."""
+        run = self.runs.get(job_id)
+        if run is None:
+            return None
+        if run.launch_problem:
+            return f"job {job_id} cannot be launched, and is being retried: {run.launch_problem}"
+        stopping = self._journal.runs[job_id].stopping
+        if stopping and self._clock.now() > stopping.deadline + STUCK_AFTER:
+            return (
+                f"job {job_id} should have stopped, but its supervisor (process "
+                f"{run.supervisor_pid}) has not reported its end, so it keeps its GPUs."
+            )
+        return None
 
     def _whole(self, job_id: str) -> WholeJob:
         run = self._journal.runs[job_id]

@@ -64,7 +64,13 @@ def serve(
     last_good = _last_accepted_policy(home, path)
     policy_file = PolicyFile(path, optional=not options.policy, last_good=last_good)
     _raise_open_file_limit()
-    asyncio.run(_serve(home, options, policy_file, before, after))
+    try:
+        asyncio.run(_serve(home, options, policy_file, before, after))
+    except ExceptionGroup as group:
+        # An error that was raised beside the server's tasks, as by a damaged store, is wrapped.
+        if isinstance(group.exceptions[0], UserError):
+            raise group.exceptions[0] from None
+        raise
 
 
 def _last_accepted_policy(home: Home, path: Path) -> str | None:
@@ -127,7 +133,7 @@ async def _serve(
         async with tasks:
             driver.start(nvml, reading)
             handler = RequestHandler(driver, dashboard, options.automatic, stopping.set)
-            upkeep = Upkeep(driver, lock, handler, shared=options.shared)
+            upkeep = Upkeep(driver, lock, handler, options.remembered, shared=options.shared)
             await upkeep.listen()
             _log_start(driver)
             await upkeep.run(stopping)

@@ -14,6 +14,7 @@ from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.lock import AlreadyServing, HomeLock
 from giveway._protocol import sockets
 from giveway._protocol.client import LARGEST_REQUEST, PUT_BACK_EVERY
+from giveway._protocol.run_files import write_json
 from giveway._store.database import FileState
 from giveway._store.ledger.connection import Ledger
 
@@ -26,12 +27,19 @@ class Upkeep:
     """This keeps the socket, the lock and the databases in place, or else ends the server."""
 
     def __init__(
-        self, driver: LocalDriver, lock: HomeLock, handler: RequestHandler, *, shared: bool
+        self,
+        driver: LocalDriver,
+        lock: HomeLock,
+        handler: RequestHandler,
+        remembered: dict[str, object],
+        *,
+        shared: bool,
     ) -> None:
         self._driver = driver
         self._home = driver.home
         self._lock = lock
         self._handler = handler
+        self._remembered = remembered
         self._shared = shared
         self._server: asyncio.Server | None = None
         self._socket_inode: int | None = None
@@ -64,7 +72,7 @@ class Upkeep:
         try:
             self.loss = await self._put_back()
         except OSError as error:
-            problem = f"a file was removed from {self._home.path}, and cannot be put back: {error}."
+            problem = f"a file is missing from {self._home.path}, and cannot be put back: {error}."
             if not self._driver.home_problem:
                 log.error("%s", problem)
             self._driver.home_problem = problem
@@ -88,6 +96,10 @@ class Upkeep:
             await self.listen()
         if self._driver.journal.store.put_back() is FileState.REPLACED:
             return f"{home.database} has been replaced by another file"
+        if self._remembered and not home.options.exists():
+            write_json(str(home.options), self._remembered)
+        if not home.accepted_policy.exists():
+            self._driver.save_policy(self._driver.loop.policy_file)
         with contextlib.suppress(TimeoutError):  # The ledger's thread may be busy with a report.
             asking = self._driver.monitoring.ledger_writer.ask(Ledger.put_back)
             await asyncio.wait_for(asking, _LEDGER_TIMEOUT)

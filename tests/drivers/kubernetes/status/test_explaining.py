@@ -79,8 +79,10 @@ def test_bad_key_holds_that_pod_alone_with_an_event(cluster):
 def test_misspelt_key_and_another_teams_queue_are_pointed_out(cluster):
     cluster.add_nodes(1).set_policy({"a": {}, "rich": {"guarantee": 8}}).serve()
 
-    pod = cluster.submit("p", labels={"giveway.dev/teir": "critical", "runai/queue": "rich"}).runs()
+    labels = {"giveway.dev/teir": "critical", "runai/queue": "rich", "giveway.dev/grace": "30"}
+    pod = cluster.submit("p", labels=labels).runs()
 
+    pod.is_told("Advice", "giveway.dev/grace: '30' has no unit")
     pod.is_told("Advice", "Did you mean 'tier'?")
     pod.is_told("Advice", "the pod's queue is ignored")
     assert pod.record["traits"]["team"] == "a"

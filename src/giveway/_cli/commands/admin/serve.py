@@ -100,11 +100,11 @@ def serve_automatically() -> None:
     from giveway._drivers.local.server import serve
 
     home = find_home()
+    # Standard error becomes the log, but the client that waits for this server must hear of errors.
+    client = os.dup(sys.stderr.fileno())
     try:
         log_to_standard_error()
-        remembered = {}
-        with contextlib.suppress(OSError):
-            remembered = read_json(str(home.options)) or {}
+        remembered = _remembered_options(home)
         virtual_gpus = _automatic_virtual_gpus(remembered)
         options = _local_options(
             home, remembered, virtual_gpus, shared=home.is_shared, automatic=True
@@ -113,7 +113,23 @@ def serve_automatically() -> None:
     except AlreadyServing:
         pass
     except UserError as error:
+        with contextlib.suppress(BrokenPipeError):
+            if not os.path.sameopenfile(client, sys.stderr.fileno()):
+                os.write(client, os.fsencode(str(error)))
         sys.exit(str(error))
+
+
+def _remembered_options(home: Home) -> dict[str, Any]:
+    try:
+        remembered = read_json(str(home.options))
+    except OSError:
+        return {}  # The folder is another user's, which is explained when it is locked.
+    if remembered is None and os.path.lexists(home.options):
+        raise UserError(
+            f"{home.options} is damaged, so the policy and other options of the last server are "
+            "unknown. Start one with 'giveway serve', or remove the file to use the defaults."
+        )
+    return remembered or {}
 
 
 def _local_options(

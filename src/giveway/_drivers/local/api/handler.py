@@ -140,15 +140,18 @@ class RequestHandler:
         now = self._driver.clock.now()
         await writer.write(everything=True)
         prices = Prices(*request.prices) if request.prices else None
-        return await writer.ask(
+        report = await writer.ask(
             lambda ledger: usage_report(
                 ledger, request.since, request.until, now, request.by, prices
             )
         )
+        if problem := writer.problem or self._driver.store_problem:
+            return {**report, "warnings": [f"this report lacks the latest usage: {problem}"]}
+        return report
 
     def _job_reply(self, caller: User, record: JobRecord, warnings: Sequence[str] = ()) -> Reply:
         """Report a job that was just changed, with any problem that may hold the change up."""
-        problems = (self._driver.store_problem, self._driver.loop.policy_file.problem)
+        problems = (self._driver.writing_problem(), self._driver.loop.policy_file.problem)
         return {
             "job": reports.job_report(self._driver, caller, record),
             "warnings": [*warnings, *filter(None, problems)],
@@ -160,9 +163,11 @@ class RequestHandler:
             caller.must_own(record, "read its output")
         if request.revision == _revision(record) and record.ended_at is None:
             await self._driver.wait_for_decision(record.id, request.within)
+        problems = (self._driver.writing_problem(), self._driver.executor.problem_of(record.id))
         return {
             "job": reports.job_report(self._driver, caller, record),
             "revision": _revision(record),
+            "warnings": list(filter(None, problems)),
         }
 
 
