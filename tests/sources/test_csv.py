@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import itertools
 import lzma
 import os
 import re
@@ -19,6 +20,21 @@ from tests.support import giveway
 
 CLEAN = "job,team,submit,duration,gpus\na,x,0,5400,0.5\nb,é,86400,93784,2\n"
 JOBS = [("a", "x", 0, 5400, 0.5), ("b", "é", 86400, 93784, 2)]
+
+# As psql, MySQL, Markdown, and SQLite in its modes box and column draw a table.
+ROWS = [
+    "job | team | submit | duration | gpus",
+    "a | x | 0 | 5400 | 0.5",
+    "b | é | 86400 | 93784 | 2",
+]
+DRAWN = [
+    " {}\n-----+------+---\n {}\n {}\n(2 rows)\n".format(*ROWS),
+    "+--+--+\n| {} |\n+--+--+\n| {} |\n| {} |\n+--+--+\n".format(*ROWS),
+    "{}\n:--|---|--:|--:|--:\n{}\n{}\n".format(*ROWS),
+    "┌──┬──┐\n| {} |\n├──┼──┤\n| {} |\n| {} |\n└──┴──┘\n".format(*ROWS).replace("|", "│"),
+    "job  team  submit  run time  gpus\n---  ----  ------  --------  ----\n"
+    "a    x     0       5400      0.5\nb    é     86400   93784     2\n",
+]
 
 
 def jobs_in(name, **options):
@@ -56,10 +72,12 @@ def dated(first, second, separator=","):
         dated("12-Jan-2030 9:00 PM", "Jan 13, 2030 21:00"),
         dated("2030/01/12 09:00:00 UTC", "2030/01/13 04:00:00 -0500"),
         dated("203001120900", "20300113090000"),
+        dated("Sat Jan 12 09:30:15 2030", "Sun, 13 Jan 2030 12:30:15 GMT+3"),
+        *DRAWN,
         "job,team,Submit Date,Submit Time,Duration (hh:mm:ss),gpus\n"
         "a,x,12/01/2030,9:00,01:30:00,0.5\nb,é,13/01/2030,09:00:00,26:03:04,2\nSumme,,,,,2.5",
     ],
-    ids=range(21),
+    ids=itertools.count(),
 )
 def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
     assert jobs_in(file(content)) == JOBS
@@ -88,8 +106,19 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
         (b"PK\x03\x04\x14\x00", "a workbook"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         ("", "it is empty"),
+        (dated("09:00 03/04/2030", "09:00 04/04/2030"), "line 2.*Give --dates"),
+        (dated("Jan 12 09:00", "Jan 13 09:00"), "line 2.*not a real date"),
+        (dated("Jan 2030", "Feb 2030"), "line 2.*not a real date"),
+        (dated("2030-01-12 09:00 CET", "2030-01-13"), r"line 2.*any zone as in \+01:00"),
+        ('submit,duration,gpus,memory\n0,1,1,"1,024 MB"', "for thousands or for decimals"),
+        ("submit,duration,gpus\n0,3300000000,1", "line 2, column 'duration'.*100 years"),
+        ("submit,duration (days),gpus\n0,40000,1", "100 years"),
+        ("submit,wait,duration,gpus\n0,3300000000,1,1", "column 'wait'.*100 years"),
+        ("submit,start,end,gpus\n2030-01-01,2030-01-01,9999-12-31,1", "column 'end'.*100 years"),
+        ("x," * 10_000 + CLEAN, "header is longer than 20,000"),
+        ("submit duration gpus\n0 1 1", "with commas, semicolons, tabs or"),
     ],
-    ids=range(20),
+    ids=itertools.count(),
 )
 def test_what_could_be_read_in_two_ways_is_refused_with_the_cause(file, content, said):
     with pytest.raises(UserError, match=said):
@@ -115,6 +144,54 @@ def test_the_first_accent_may_come_late(file, encoding):
 def test_the_order_of_dates_can_be_stated(file):
     assert jobs_in(file(dated("03/04/2030", "04/04/2030")), dates=DateOrder.DAY_FIRST) == JOBS
     assert jobs_in(file(dated("04/03/2030", "04/04/2030")), dates=DateOrder.MONTH_FIRST) == JOBS
+
+
+def test_a_date_is_not_turned_round_to_fit_the_stated_order(file):
+    with pytest.raises(UserError, match=r"line 3.*'13/04/2030' is not a real date"):
+        read_history(file(dated("12/04/2030", "13/04/2030")), dates=DateOrder.MONTH_FIRST)
+
+
+@pytest.mark.parametrize("text", DRAWN, ids=itertools.count())
+def test_the_lines_of_a_drawn_table_are_not_counted_as_rows(file, text):
+    assert read_history(file(text)).skipped.all() == []
+
+
+def test_a_cell_may_be_nearly_as_long_as_a_line(file):
+    assert len(jobs_in(file(f"submit,duration,gpus,script\n0,60,1,{'x' * 1_000_000}\n"))) == 1
+
+
+def test_a_job_with_no_start_is_left_out_unless_most_have_none(file):
+    text = "submit,start,duration,gpus\n0,5,60,1\n1,,60,64\n"
+
+    few = read_history(file(text))
+    most = read_history(file(text + "2,,60,1\n"))
+
+    assert (few.has_starts, few.gpu_seconds) == (True, 60)
+    assert str(few.skipped) == "it never started, so its length is unknown (1, first at line 3)"
+    assert "left out 1 job with a duration but no start" in few.notes[0]
+    assert (most.has_starts, len(most.records)) == (False, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "guessed", "is_doubted"),
+    [
+        ("submit,duration,gpus\n1893456000000,3600000,2", "duration", True),
+        ("submit_ms,runtime,gpus\n0,3600000,2", "runtime", True),
+        ("submit,duration_ms,gpus\n5000,3600000,2", "submit", True),
+        ("submit,wait,duration,gpus\n1893456000000,500,1h,2", "wait", True),
+        ("submit (h),duration,gpus\n1,2,2", "duration", False),
+        ("submit,duration (s),gpus\n1893456000000,3600,2", None, False),
+        ("submit,duration,gpus\n1893456000000,1:00:00,2", None, False),
+        ("submit,start,end,duration,gpus\n2e12,2e12,2000003600000,3600,2", None, False),
+    ],
+)
+def test_no_unit_is_guessed_in_silence(file, text, guessed, is_doubted):
+    history = read_history(file(text))
+
+    assert re.findall("under '(.*)' are read as seconds", str(history.notes)) == (
+        [guessed] if guessed else []
+    )
+    assert [doubt.kind for doubt in history.doubts] == ["unit-unknown"] * is_doubted
 
 
 def test_a_start_of_zero_is_no_start_and_rows_above_the_header_are_counted(file):
@@ -163,6 +240,10 @@ def test_nodes_in_few_words_or_from_a_spreadsheet(file):
     for wrong in ("64", "0x8", "4x", "999999x8"):
         with pytest.raises(UserError, match="Write 16x8"):
             read_fleet(wrong)
+    with pytest.raises(UserError, match="1 to 1,024 GPUs"):
+        read_fleet("1x1025")
+    with pytest.raises(UserError, match="not a whole number of nodes"):
+        read_fleet(file("node,gpus,count\ng,8,2.5"))
 
 
 def test_a_history_may_come_through_a_pipe_in_any_locale():

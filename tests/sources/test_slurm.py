@@ -1,10 +1,13 @@
 """The files in `slurm` were printed by Slurm 22.05, for jobs on four nodes with stand-in GPUs."""
 
+import io
+import itertools
 import json
 import re
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from giveway import whatif
 from giveway._protocol.errors import UserError
@@ -62,10 +65,31 @@ def delimited(mark, order=lambda cells: cells, end=""):
     return "".join(mark.join(cells) + end + "\n" for cells in rows)
 
 
+def in_columns(text, width):
+    """Without -P, sacct aligns each cell to the right, and ends one that is too long with +."""
+    header, *rows = (line.split("|", 16) for line in text.splitlines())
+    return "".join(
+        "".join(f"{c if len(c) <= width else c[: width - 1] + '+':>{width}} " for c in cells) + "\n"
+        for cells in [header, ["-" * width] * len(header), *rows]
+    )
+
+
+def as_yaml(document):
+    writer = YAML(typ="safe")
+    writer.default_flow_style = False
+    text = io.StringIO()
+    writer.dump(document, text)
+    return "%YAML 1.1\n---\n" + text.getvalue()
+
+
 @pytest.mark.parametrize(
     "text",
     [
-        *(delimited(mark) for mark in (",", ";", "\t", " ", ":", "@@")),
+        *(delimited(mark) for mark in (",", ";", "\t", " ", ":", "@@", "|#", "^|^", ";;", "xSEPx")),
+        delimited("|#", end="|#"),
+        in_columns(TEXT, width=100),
+        "# Saved on Monday\n" + (SLURM / "sacct.json").read_text(),
+        as_yaml(json.loads((SLURM / "sacct.json").read_text())),
         delimited("|", end="|"),
         delimited("|", reversed),
         delimited(",", reversed, end=","),
@@ -73,7 +97,7 @@ def delimited(mark, order=lambda cells: cells, end=""):
         TEXT + TEXT,
         (SLURM / "sacct.json").read_text(),
     ],
-    ids=range(12),
+    ids=itertools.count(),
 )
 def test_any_delimiter_order_or_format_gives_the_same_jobs(file, text):
     assert runs_in(file(text)) == runs_in(SLURM / "sacct.txt")
@@ -84,6 +108,23 @@ def test_json_is_the_same_wherever_its_pieces_are_cut(monkeypatch):
     for size in (7, 100, 1001):
         monkeypatch.setattr(text_file, "_CHUNK", size)
         assert runs_in(SLURM / "sacct.json") == whole
+
+
+def test_a_line_break_in_a_cell_loses_no_job(file):
+    rows = [
+        "JobID|SubmitLine|Submit|Start|ElapsedRaw|AllocTRES",
+        f"1|sbatch --wrap cd data\n\nls | wc\ntrain|{T0}|{T0}|60|gres/gpu=2",
+        "2|a row that was cut",
+        f"3|sbatch job.sh|{T0}|{T0}|30|gres/gpu=1",
+    ]
+
+    history = read_history(file("\n".join(rows)))
+
+    assert [(each.id, each.line, each.duration) for each in history.records] == [
+        ("1", 2, 60),
+        ("3", 7, 30),
+    ]
+    assert str(history.skipped) == "its cells do not match the header (1, first at line 6)"
 
 
 def test_jobs_that_never_started_or_never_ended(file):
@@ -108,7 +149,11 @@ def test_jobs_that_never_started_or_never_ended(file):
     ("text", "said"),
     [
         (re.sub(r"gres/gpu[^,]*,", "", TEXT), "AccountingStorageTRES"),
-        ("JobID  State  AllocTRES\n----- ------ ---------\n1 RUNNING billing=1+", "run without -P"),
+        (in_columns(TEXT, width=20), "line 3, column '...*TRES': sacct was run without -P"),
+        (f"{HEADER}\n1|a|RUNNING|09:00:00|09:00:05|Unknown|||gres/gpu=1", "SLURM_TIME_FORMAT"),
+        (f"{HEADER}\n1|a|RUNNING|Ystday 09:00|Ystday 09:00||||gres/gpu=1", "SLURM_TIME_FORMAT"),
+        (f"{HEADER}\n1|a|RUNNING|{T0}|{T0}||0.0625||gres/gpu=1", "could be days or seconds"),
+        (f"{HEADER}\n1|a|COMPLETED|{T0}|{T0}|{T0 * 3}|||gres/gpu=1", "more than 100 years"),
         (
             "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n",
             "no column 'Submit'.*sacct -a",
@@ -118,7 +163,7 @@ def test_jobs_that_never_started_or_never_ended(file):
         ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: the JSON is damaged or cut short"),
         ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
     ],
-    ids=range(7),
+    ids=itertools.count(),
 )
 def test_a_wrong_export_is_told_how_to_be_right(file, text, said):
     with pytest.raises(UserError, match=said):
@@ -185,8 +230,22 @@ def of_group(names, gres, cpus, memory):
                 ]
             }
         ),
+        as_yaml(
+            {
+                "sinfo": [
+                    of_group(["g01", "g02"], "gpu:a100:4", 32, 64000),
+                    of_group(["v01"], "gpu:v100:2", 16, 32000),
+                ]
+            }
+        ),
+        "NodeName=DEFAULT Gres=gpu:a100:4 CPUs=32\nNodeName=default RealMemory=64000\n"
+        "  NodeName=g[01-02]\nNodeName=v01 Gres=gpu:v100:2 CPUs=16 RealMemory=32000",
+        "# A long preface.\n" * 500 + "nodename = g01,g02 procs=32 \\ # and\n"
+        '  GRES="gpu:a100:4" realmemory=64000 # Gres=gpu:8\n#NodeName=old Gres=gpu:8\n'
+        "NodeName=cpu1\nNodeSet=all Gres=gpu:1\n"
+        "NodeName=v01 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=32000 Gres=gpu:v100:2",
     ],
-    ids=range(6),
+    ids=itertools.count(),
 )
 def test_nodes(file, text):
     nodes = read_fleet(file(text)).nodes
@@ -209,10 +268,29 @@ def test_nodes(file, text):
         ("NODELIST GRES\ng[1-3,7 gpu:4", "is cut short"),
         ("NODELIST GRES\ng[1-99999][1-99999] gpu:4", "more than 100,000 nodes"),
         ("NodeName=c1 Gres=(null)", "no node has a GPU"),
+        ("ClusterName=a\nInclude nodes.conf", "'nodes.conf' was not found"),
+        ("ClusterName=a\nInclude *", "include itself"),
         ("NODELIST GRES MEMORY\ng1 gpu:4 64,000", "'64,000' is not a number"),
     ],
-    ids=range(6),
+    ids=itertools.count(),
 )
 def test_nodes_that_cannot_be_read(file, text, said):
     with pytest.raises(UserError, match=said):
         read_fleet(file(text))
+
+
+def test_a_slurm_conf_is_read_with_the_files_that_it_includes(file):
+    file("NodeName=a[1-2]\nNodeName=DEFAULT Gres=gpu:2", "lab-nodes.conf")
+    conf = (
+        "ClusterName=Lab\nNodeName=DEFAULT Gres=gpu:4\ninclude %c-nodes.conf\nInclude gone.conf\n"
+    )
+    conf += "NodeName=b\nPartitionName=old State=DOWN"
+
+    fleet = read_fleet(file(conf, "slurm.conf"))
+
+    assert {node.name: len(node.devices) for node in fleet.nodes} == {"a1": 4, "a2": 4, "b": 2}
+    [note] = fleet.notes
+    assert "line 4: the included file 'gone.conf' was not found" in note
+    file("\nNodeName=a Gres=gpu:a100", "lab-nodes.conf")
+    with pytest.raises(UserError, match=r"lab-nodes.conf, line 2: .* no count of GPUs"):
+        read_fleet(file(conf, "slurm.conf"))

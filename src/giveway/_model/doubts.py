@@ -39,6 +39,7 @@ class DoubtKind(StrEnum):
     JOBS_UNFINISHED = "jobs-unfinished"
     OTHER_FLEET = "other-fleet"
     SHORT_PERIOD = "short-period"
+    UNIT_UNKNOWN = "unit-unknown"
     CARDS_UNKNOWN = "cards-unknown"
     VIRTUAL_GPUS = "virtual-gpus"
     UNMEASURED = "unmeasured"

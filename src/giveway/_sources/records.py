@@ -4,8 +4,9 @@ No policy has been applied to these yet, and the jobs have not been fitted to an
 """
 
 import itertools
+import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -14,8 +15,6 @@ from giveway._model.job import Checkpointing
 from giveway._model.resources import Node, Topology
 from giveway._protocol.errors import UserError
 from giveway._sources.files.skipped_rows import SkippedRows
-
-T = TypeVar("T")
 
 MAX_NODES = 100_000
 MAX_GPUS_PER_NODE = 1024
@@ -162,8 +161,13 @@ class History:
 
         Exports that overlap list one run twice. With `may_repeat`, only the longer is kept.
         """
-        record.metadata = self._intern(record.metadata)
-        record.request = self._intern(record.request)
+        # One shared copy of equal values saves memory over a million records.
+        record.metadata = self._interned.setdefault(record.metadata, record.metadata)
+        record.request = self._interned.setdefault(record.request, record.request)
+        index = len(self.records)
+        if self._index_by_id.setdefault(record.id, index) == index:
+            self.records.append(record)
+            return
         for job_id in self._candidate_ids(record):
             other = self.get(job_id)
             if other is None:
@@ -187,7 +191,7 @@ class History:
             raise UserError(
                 f"{self.source}: there are no jobs to replay.{skipped} {advice_if_empty}"
             )
-        self.records.sort(key=lambda record: record.submit)
+        self.records.sort(key=operator.attrgetter("submit"))
         self.origin = self.records[0].submit if is_dated else None
         offset = self.origin or 0
         for record in self.records:
@@ -202,8 +206,3 @@ class History:
         yield f"{record.id}@{record.submit:.0f}"
         for number in itertools.count(len(self.records)):
             yield f"{record.id}#{number}"
-
-    def _intern(self, value: T) -> T:
-        """Return one shared copy of equal values, which saves memory over a million records."""
-        shared: T = self._interned.setdefault(value, value)
-        return shared

@@ -107,9 +107,11 @@ class Imputer:
         return team
 
     def tier(self, record: HistoryRecord) -> str:
-        if record.metadata not in self._tier_cache:
-            self._tier_cache[record.metadata] = self._tier_from_metadata(record)
-        tier, origin = self._tier_cache[record.metadata]
+        found = self._tier_cache.get(record.metadata)
+        if found is None:
+            found = self._tier_from_metadata(record)
+            self._tier_cache[record.metadata] = found
+        tier, origin = found
         if tier is None:
             tier = self._tier_mix.draw(record.id)
         self._tier_counts[origin][tier] += 1

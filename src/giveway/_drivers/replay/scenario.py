@@ -1,6 +1,7 @@
 """This module puts a history's jobs, a fleet and a policy together, ready to be replayed."""
 
 from collections import Counter
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -77,11 +78,12 @@ def build_scenario(
     policy = _with_owners_guarantees(stated_policy, fleet)
 
     imputer = Imputer(overrides, policy, source)
+    allowed_tier = cache(partial(tier_at_or_below, policy))
     jobs = []
     for record, request in requests:
         team = imputer.team(record.metadata)
         wanted = imputer.tier(record)
-        tier = tier_at_or_below(policy, team, wanted)
+        tier = allowed_tier(team, wanted)
         if tier is None:
             raise UserError(
                 f"{source}: team {team} of job {record.id} may use neither tier '{wanted}' nor a "

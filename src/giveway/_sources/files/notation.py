@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+
+import dateutil.parser
 
 _MAX_NUMBER = 1e13
 _PLAIN_NUMBER = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -18,35 +20,17 @@ _NUMBER_BY_DECIMAL_MARK = {
     ".": re.compile(r"([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?"),
     ",": re.compile(r"([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]+)?([eE][+-]?[0-9]+)?"),
 }
-# A weekday, then the day, month and year in any order, then a time and a zone.
-_DATE = re.compile(
-    r"(?:[a-z]{3,9},? )??"
-    r"(?P<first>[0-9]{1,4}|[a-z]{3,9})(?P<separator>[-/. ]) ?"
-    r"(?P<middle>[0-9]{1,2}|[a-z]{3,9})(?:[-/. ]|, ) ?"
-    r"(?P<last>[0-9]{1,4})"
-    r"(?:(?:,? +|t)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?"
-    r"\s?([ap]m)? ?(?:z|utc|gmt)?(?:([+-][0-9]{2}):?([0-9]{2})?)?(?: utc)?)?"
+_EPOCH = datetime(1970, 1, 1)
+_MAX_DATE_LENGTH = 100
+# dateutil would make a date of nearly any number. One must have three numbers, or a word.
+_DATE_LIKE = re.compile(r"[0-9][-/. ] ?[0-9]{1,2}[-/., ]+[0-9]|[a-z]{3}")
+_DAY_AND_MONTH = re.compile(
+    r"(?<![0-9:./-])([0-9]{1,2})([-/. ]) ?([0-9]{1,2})[-/., ]+[0-9]+(?![0-9:])"
 )
-_COMPACT_DATE = re.compile(
-    "(20[0-9]{2})([01][0-9])([0-3][0-9])[T_]?([0-9]{2})([0-9]{2})([0-9]{2})?"
-)
-_MONTH_NAMES = (
-    "jan january",
-    "feb february",
-    "mar march",
-    "apr april",
-    "may",
-    "jun june",
-    "jul july",
-    "aug august",
-    "sep sept september",
-    "oct october",
-    "nov november",
-    "dec december",
-)
-_MONTHS = {
-    name: number for number, names in enumerate(_MONTH_NAMES, start=1) for name in names.split()
-}
+_COMPACT_DATE = re.compile("(20[0-9]{2}[01][0-9][0-3][0-9])[T_]?([0-9]{4}(?:[0-9]{2})?)")
+_MINUTES_AND_SECONDS = re.compile(r"(?<=[0-9]):([0-5][0-9])(?::([0-9]{2}(?:[.,][0-9]+)?))?")
+# These add nothing, and dateutil would read UTC+3 as three hours behind.
+_UTC = re.compile(r"(?<![a-z])(utc|gmt|z)\b")
 
 
 class DateOrder(StrEnum):
@@ -71,11 +55,8 @@ class Notation:
         self._stated_order = dates
 
     def number(self, text: str) -> float:
-        if text.isascii() and text.isdecimal():
-            plain = text
-        else:
-            plain = self._with_decimal_point(_THOUSANDS_GAP.sub("", text))
-        if not (_PLAIN_NUMBER.fullmatch(plain) and float(plain) <= _MAX_NUMBER):
+        plain = text if text.isdecimal() else self._with_decimal_point(_THOUSANDS_GAP.sub("", text))
+        if not (plain.isdecimal() or _PLAIN_NUMBER.fullmatch(plain)) or float(plain) > _MAX_NUMBER:
             raise ValueError(f"'{text[:40]}' is not a number from 0 to 10^13. Write digits alone.")
         return float(plain)
 
@@ -100,53 +81,33 @@ class Notation:
         return list({marks[0] for marks in possible if len(marks) == 1})
 
     def date(self, text: str) -> float | None:
-        """Return a Unix time, or None if the text does not look like a date. No zone means UTC."""
-        if compact := _COMPACT_DATE.fullmatch(text):
-            text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
+        """Return a Unix time, or None if the text is not a real date. No zone means UTC."""
         # ISO 8601 is by far the commonest form, and the standard library reads it fastest.
-        if text[4:5] == "-" and text[7:8] == "-":
+        if text[4:5] == "-" == text[7:8]:
             try:
                 moment = datetime.fromisoformat(text)
-                return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+                return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
             except ValueError:
                 pass
-        match = _DATE.fullmatch(text.lower())
-        if not match:
+        if compact := _COMPACT_DATE.fullmatch(text):
+            return _parse_date("t".join(compact.groups()), None)
+        text = _UTC.sub("", text.lower())
+        if len(text) > _MAX_DATE_LENGTH or not _DATE_LIKE.search(text):
             return None
-        year, month, day = self._year_month_day(match)
-        *_, hour, minute, second, am_or_pm, zone_hours, zone_minutes = match.groups("")
-        hours = int(hour or 0)
-        if am_or_pm:
-            hours = hours % 12 + (12 if am_or_pm == "pm" else 0)
-        zone_sign = zone_hours[:1]
-        utc_offset = int(zone_hours or 0) * 3600 + int(zone_sign + (zone_minutes or "0")) * 60
-        try:
-            moment = datetime(year, month, day, hours, int(minute or 0), tzinfo=UTC)
-        except ValueError as error:
-            raise ValueError(f"'{text}' is not a real date: {error}. Correct it.") from None
-        return moment.timestamp() + float(second.replace(",", ".") or 0) - utc_offset
+        day_and_month = _DAY_AND_MONTH.search(text)
+        order = self._order_of(day_and_month) if day_and_month else None
 
-    def _year_month_day(self, match: re.Match[str]) -> tuple[int, int, int]:
-        """Return a date's numbers. A month or a day that is an unknown word is 0."""
-        parts = match.group("first", "middle", "last")
-        first, middle, _ = parts
-        if len(first) == 4 and first.isdecimal():
-            year, month, day = parts
-        elif first.isalpha() or (
-            middle.isdecimal() and self._order_of(match) is DateOrder.MONTH_FIRST
-        ):
-            month, day, year = parts
-        else:
-            day, month, year = parts
-        return (
-            int(year) + 2000 if len(year) <= 2 else int(year),
-            int(month) if month.isdecimal() else _MONTHS.get(month, 0),
-            int(day) if day.isdecimal() else 0,
-        )
+        # dateutil is slow, so it is asked once for each hour, and the rest is added.
+        seconds = 0.0
+        if clock := _MINUTES_AND_SECONDS.search(text):
+            seconds = int(clock[1]) * 60 + float((clock[2] or "0").replace(",", "."))
+            text = f"{text[: clock.start()]}:00{text[clock.end() :]}"
+        hour = _parse_date(text, order)
+        return None if hour is None else hour + seconds
 
     def _order_of(self, match: re.Match[str]) -> DateOrder:
         orders = {self._stated_order} if self._stated_order else self._orders_seen
-        if not orders and match["separator"] == ".":
+        if not orders and match[2] == ".":
             return DateOrder.DAY_FIRST
         if len(orders) != 1:
             evidence = "have it both ways" if orders else "do not show which"
@@ -161,14 +122,28 @@ class Notation:
         """The orders of the dates whose day is above 12, and so cannot be a month."""
         orders = set()
         for cell in self._cells():
-            match = _DATE.fullmatch(cell.lower())
-            if not match or len(match["first"]) > 2 or not match["middle"].isdecimal():
-                continue
-            if int(match["first"]) > 12:
+            match = _DAY_AND_MONTH.search(cell[:_MAX_DATE_LENGTH])
+            if match and int(match[1]) > 12:
                 orders.add(DateOrder.DAY_FIRST)
-            elif int(match["middle"]) > 12:
+            elif match and int(match[3]) > 12:
                 orders.add(DateOrder.MONTH_FIRST)
         return orders
+
+
+@lru_cache(maxsize=20_000)
+def _parse_date(text: str, order: DateOrder | None) -> float | None:
+    """Return a Unix time, or None where dateutil fails or would have to guess."""
+    parse = partial(dateutil.parser.parse, text, dayfirst=order is DateOrder.DAY_FIRST)
+    try:
+        moment = parse(default=datetime(2000, 1, 1, tzinfo=UTC))
+        is_whole = moment == parse(default=datetime(2004, 3, 3, tzinfo=UTC))
+    except (ValueError, ArithmeticError):
+        return None
+    # dateutil swaps the day and the month if they make no date in the order that it is given.
+    if numbers := _DAY_AND_MONTH.search(text):
+        day, month = numbers.group(1, 3) if order is DateOrder.DAY_FIRST else numbers.group(3, 1)
+        is_whole = is_whole and (moment.day, moment.month) == (int(day), int(month))
+    return moment.timestamp() if is_whole else None
 
 
 def _possible_decimal_marks(text: str) -> list[str]:

@@ -6,25 +6,38 @@ skips titles, remarks and totals. An error names the line and the column.
 
 import csv
 import itertools
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, NoReturn, TypeVar
 
+from msgspec import Struct
+
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
-from giveway._protocol.units import parse_duration, parse_memory
+from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory
 from giveway._sources.files.notation import DateOrder, Notation
 from giveway._sources.files.skipped_rows import SkippedRows
-from giveway._sources.files.text_file import TextFile
+from giveway._sources.files.text_file import MAX_LINE_LENGTH, TextFile
 
 T = TypeVar("T")
 
 LINES_SEARCHED_FOR_HEADER = 50
 _MAX_HEADER_LENGTH = 20_000
-_SEPARATORS = ",;\t|"
+_MAX_CACHED = 20_000
+SEPARATORS = (",", ";", "\t", "|", "\u2502")
+"""The last is the upright line of tables that are drawn in boxes."""
+# What psql, MySQL, SQLite and Markdown draw around the cells, and psql's count of them.
+DECORATION = re.compile(r"(?=.*(--|==|[\u2500-\u257f]{2}))[-=+|:\s\u2500-\u257f]+|\(\d+ rows?\)\s*")
+_RULER = re.compile(r" *-+( +-+)+\s*")
+"""Dashes under each heading show the columns of a table that has no separator."""
 _TOTAL = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
 _TIME_OF_DAY = re.compile(r"[0-9]{1,2}(:[0-9.]{2,9}){1,2}(\s?[AaPp][Mm])?")
+_HAS_UNIT = re.compile(r"(?i)[0-9][-:]|[a-df-z]")
+_MEANT_AS_DATE = re.compile(
+    r"[0-9][-/]\w+[-/]|[0-9]\.[0-9]{1,2}\.[0-9]|^[A-Za-z]|[A-Za-z] [0-9]{4}\b"
+)
 _HOUR = 3600
 _MIN_UNIX_TIME = 1e8
 """A time below this is seconds from the start of a trace."""
@@ -69,6 +82,12 @@ class _Header(NamedTuple):
     line: int
     separator: str
     headings: list[str]
+    starts: Sequence[int] = ()
+    """Where each column starts, if they have fixed widths."""
+
+
+class MissingColumnError(UserError):
+    """A table lacks a column that its reader needs, so it may be another kind of file."""
 
 
 class _Match(NamedTuple):
@@ -78,15 +97,12 @@ class _Match(NamedTuple):
     unit: float | None
 
 
-class Row:
+class Row(Struct, gc=False):
     """A Row is one line of data. Each method takes the reader's own name for a column."""
 
-    __slots__ = ("_cells", "_table", "line")
-
-    def __init__(self, table: "Table", line: int, cells: list[str]) -> None:
-        self._table = table
-        self.line = line
-        self._cells = cells
+    _table: "Table"
+    line: int
+    cells: list[str]
 
     def fail(self, column: str, problem: str) -> NoReturn:
         """Raise a UserError that names the file, the line and the column."""
@@ -96,11 +112,12 @@ class Row:
     def text(self, column: str) -> str:
         """Return a cell's text, or "" if the table has no such column."""
         position = self._table.positions.get(column)
-        return "" if position is None else self._cells[position].strip()
+        return "" if position is None else self.cells[position].strip()
 
     def has(self, column: str) -> bool:
         """Return whether a cell holds a value, and not a blank such as N/A."""
-        return self.text(column).lower() not in _BLANKS
+        position = self._table.positions.get(column)
+        return position is not None and self.cells[position].strip().lower() not in _BLANKS
 
     def read(self, column: str, parse: Callable[[str], T]) -> T:
         """Parse a cell that must not be empty, and give any ValueError its place."""
@@ -120,49 +137,68 @@ class Row:
     def seconds(self, column: str) -> float:
         """Return a duration, written as a number in the column's unit or as in 1h30m."""
         text = self.text(column)
-        unit = self._table.units.get(column) or 1
-        # 1:30 is ambiguous, unless the heading says minutes or hours.
-        if unit in (60, _HOUR) and (clock := re.fullmatch("([0-9]{1,9}):([0-5][0-9])", text)):
-            return (int(clock[1]) + int(clock[2]) / 60) * unit
-        if not text.isdecimal() and re.search(r"[0-9][-:]|[a-df-z]", text.lower()):
-            return self.read(column, parse_duration)
-        return self.number(column) * unit
+        seconds = self._in_seconds(column, text)
+        if seconds > LONGEST_DURATION:
+            self.fail(column, f"'{text}' is more than 100 years. Check its unit.")
+        if text.isdecimal() or not _HAS_UNIT.search(text):
+            self._table.bare_columns.add(column)
+        return seconds
 
     def timestamp(self, column: str) -> float:
         """Return a time in seconds. It is written as a date, a Unix time or an offset."""
         table = self._table
         text = self.text(column)
-        date_position = table.date_positions.get(column)
-        if date_position is not None and _TIME_OF_DAY.fullmatch(text):
-            text = f"{self._cells[date_position].strip()} {text}"
-            self._cells[table.positions[column]] = text
+        if column in table.date_positions and _TIME_OF_DAY.fullmatch(text):
+            text = f"{self.cells[table.date_positions[column]].strip()} {text}"
         is_seconds = text.isdecimal() and len(text) < _COMPACT_DATE_DIGITS
-        moment = None if is_seconds else self.read(column, table.notation.date)
+        try:
+            moment = None if is_seconds else table.notation.date(text)
+        except ValueError as error:
+            self.fail(column, str(error))
         if moment is not None:
             table.has_dates = True
-        elif re.search(r"[0-9][-/][0-9]+[-/]|^[A-Za-z]", text):
-            self.fail(column, f"'{text[:40]}' is not a time. Write it like 2030-01-31 09:00:00.")
+        elif not is_seconds and _MEANT_AS_DATE.search(text):
+            self.fail(column, f"'{text[:40]}' is not a real date. {table.advice_on_dates}")
         else:
-            moment = self.seconds(column)
+            moment = self._in_seconds(column, text)
             if moment > _MAX_UNIX_TIME:
                 moment /= 1000
+                table.has_milliseconds = True
             if moment < _MIN_UNIX_TIME:
                 table.has_offsets = True
-        if table.has_dates and table.has_offsets:
+                if not _HAS_UNIT.search(text):
+                    table.bare_columns.add(column)
+        if table.has_offsets and table.has_dates:
             self.fail(column, "some times are dates and some are seconds. Write all in one way.")
         return moment
+
+    def _in_seconds(self, column: str, text: str) -> float:
+        unit = self._table.units.get(column, 1)
+        if text.isdecimal() and len(text) < _COMPACT_DATE_DIGITS:
+            return float(text) * unit
+        # 1:30 is ambiguous, unless the heading says minutes or hours.
+        if unit in (60, _HOUR) and (clock := re.fullmatch("([0-9]{1,9}):([0-5][0-9])", text)):
+            return (int(clock[1]) + int(clock[2]) / 60) * unit
+        if _HAS_UNIT.search(text):
+            return self.read(column, parse_duration)
+        return self.number(column) * unit
 
     def mib(self, column: str) -> float:
         """Return an amount of memory, or 0 for a blank. The cell or the heading has the unit."""
         if not self.has(column):
             return 0
         if self.text(column)[-1].isalpha():
-            return self.read(column, lambda text: parse_memory(text.replace(",", ".")))
+            return self.read(column, self._parse_memory)
         amount = self.number(column)
         unit = self._table.units.get(column)
         if amount and not unit:
             self.fail(column, "the unit is not stated. Call the column memory_mib or memory_gib.")
         return amount * (unit or 1)
+
+    def _parse_memory(self, text: str) -> int:
+        if match := re.fullmatch(r"([0-9][0-9., ]*[0-9]) ?([A-Za-z]+)", text):
+            text = f"{self._table.notation.number(match[1]):.10g}{match[2]}"
+        return parse_memory(text)
 
 
 class Table:
@@ -181,6 +217,11 @@ class Table:
     """Whether any time so far was written as a date."""
     has_offsets: bool
     """Whether any time so far was written as seconds from the start of the trace."""
+    has_milliseconds: bool
+    """Whether any time so far was so large that it was taken for milliseconds since 1970."""
+    bare_columns: set[str]
+    """The columns in which a duration or an offset so far was a number alone."""
+    advice_on_dates = "Write it like 2030-01-31 09:00:00, with any zone as in +01:00."
 
     def __init__(
         self,
@@ -197,8 +238,12 @@ class Table:
         self.units = {}
         self.has_dates = False
         self.has_offsets = False
+        self.has_milliseconds = False
+        self.bare_columns = set()
         self.skipped = SkippedRows()
-        self._header_line, self._separator, self._headings = self._find_header()
+        # The limit is the whole process's, and by default far less than a line may be.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+        self._header_line, self._separator, self._headings, self._starts = self._find_header()
         self._count_rows_above_header()
         self._locate_columns()
         self._check_required_columns()
@@ -215,6 +260,23 @@ class Table:
             return []
         return [f"{self.file.name}: these columns are not used: {', '.join(unused)}."]
 
+    def cached(self, parse: Callable[[Row], T], columns: Sequence[str]) -> Callable[[Row], T]:
+        """Return a function that parses only once all the rows that agree in these columns."""
+        positions = [self.positions[name] for name in columns if name in self.positions]
+        key_of = operator.itemgetter(*positions) if positions else len
+        cache: dict[object, T] = {}
+
+        def parse_once(row: Row) -> T:
+            key = key_of(row.cells)
+            value = cache.get(key)
+            if value is None:
+                value = parse(row)
+                if len(cache) < _MAX_CACHED:
+                    cache[key] = value
+            return value
+
+        return parse_once
+
     def rows(self) -> Iterator[Row]:
         """Yield the rows that hold data. The others are counted in `skipped`."""
         headings = self._headings
@@ -223,7 +285,7 @@ class Table:
             first = cells[0].strip() if cells else ""
             # Nearly every row passes this quick test, and is spared the slower ones.
             is_full = first and len(cells) == len(headings) and cells[-1].strip()
-            if is_full and first != headings[0] and not _TOTAL.fullmatch(first):
+            if is_full and first != headings[0] and (first[-1].isdecimal() or _is_plain(first)):
                 yield Row(self, line, cells)
             elif self._is_data(line, [cell.strip() for cell in cells]):
                 if len(cells) < width or "".join(cells[len(headings) :]).strip():
@@ -235,9 +297,9 @@ class Table:
                 yield Row(self, line, cells)
 
     def _is_data(self, line: int, cells: list[str]) -> bool:
-        """Return False for an empty row, a repeated header, a row of totals or a remark."""
+        """Return False for an empty row, a drawn line, a repeated header, totals or a remark."""
         filled = [cell for cell in cells if cell]
-        if not filled or cells == self._headings:
+        if not filled or cells == self._headings or DECORATION.fullmatch("".join(filled)):
             return False
         first = filled[0]
         is_only_cell = len(filled) == 1
@@ -249,7 +311,7 @@ class Table:
             self.skipped.add("it is a row of totals", line)
         elif is_total and " " not in first:
             self.file.fail("this looks like a row of totals. Remove or rename it.", line)
-        elif is_only_cell and len(re.findall(f"[{_SEPARATORS}]", first)) > 1:
+        elif is_only_cell and sum(map(first.count, SEPARATORS)) > 1:
             self.file.fail("the row has another separator than the header. Use only one.", line)
         elif first.startswith("# ") or (is_only_cell and " " in first):
             self.skipped.add("it is a remark", line)
@@ -257,15 +319,29 @@ class Table:
             return True
         return False
 
+    def _lines_below_header(self) -> Iterator[str]:
+        return itertools.islice(self.file.lines(), self._header_line, None)
+
     def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the number and the cells of each line below the header."""
-        body = itertools.islice(self.file.lines(), self._header_line, None)
-        reader = csv.reader(body, delimiter=self._separator, skipinitialspace=True, strict=True)
+        """Return the number and the cells of each line below the header."""
+        if self._starts:
+            rows = (_cut(line, self._starts) for line in self._lines_below_header())
+            return enumerate(rows, start=self._header_line + 1)
+        return self._split_at_separators()
+
+    def _split_at_separators(self) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(
+            self._lines_below_header(),
+            delimiter=self._separator,
+            skipinitialspace=True,
+            strict=True,
+        )
         try:
             for cells in reader:
                 yield self._header_line + reader.line_num, cells
         except csv.Error as error:
-            self.file.fail(f"{error}. Check the quotes.", self._header_line + reader.line_num)
+            problem = "a cell is longer than 1 MiB" if "field limit" in str(error) else error
+            self.file.fail(f"{problem}. Check the quotes.", self._header_line + reader.line_num)
 
     def _numeric_cells(self) -> Iterator[str]:
         """Yield every cell that should hold a number or a date."""
@@ -282,43 +358,51 @@ class Table:
 
     def _possible_splits(self, line: str) -> Iterator[tuple[str, list[str]]]:
         """Yield each separator that a header may use, with the headings that it would give."""
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             yield separator, [cell.strip().strip('"').strip() for cell in line.split(separator)]
 
     def _find_header(self) -> _Header:
         """Return the first line with all the required columns, or else the one with most."""
         best = _Header(1, ",", [])
-        best_required = 0
-        best_matched = 0
-        lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
-        for number, line in enumerate(lines, start=1):
-            start_of_line = line[:_MAX_HEADER_LENGTH].strip("\r\n")
-            for separator, headings in self._possible_splits(start_of_line):
-                matched = self._match_columns(headings)
-                required = sum(any(name in matched for name in group) for group in self._required)
-                is_better = (required, len(matched)) > (best_required, best_matched)
-                if is_better and best_required < len(self._required):
-                    best = self._as_header(number, line, separator, headings)
-                    best_required = required
-                    best_matched = len(matched)
-        return best
+        best_score = (0, 0)
+        for header in self._possible_headers():
+            matched = self._match_columns(header.headings)
+            required = sum(any(name in matched for name in group) for group in self._required)
+            if (required, len(matched)) > best_score:
+                best = header
+                best_score = (required, len(matched))
+            if required == len(self._required):
+                break
+        return self._checked(best)
 
-    def _as_header(self, number: int, line: str, separator: str, headings: list[str]) -> _Header:
-        if len(line) > _MAX_HEADER_LENGTH:
+    def _possible_headers(self) -> Iterator[_Header]:
+        lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
+        pairs = itertools.pairwise(itertools.chain(lines, [""]))
+        for number, (line, below) in enumerate(pairs, start=1):
+            start_of_line = line[:_MAX_HEADER_LENGTH].strip("\r\n")
+            if _RULER.fullmatch(below[:_MAX_HEADER_LENGTH]):
+                starts = [dashes.start() for dashes in re.finditer("-+", below)]
+                yield _Header(number, " ", _cut(start_of_line, starts), starts)
+            for separator, headings in self._possible_splits(start_of_line):
+                yield _Header(number, separator, headings)
+
+    def _checked(self, header: _Header) -> _Header:
+        line = next(itertools.islice(self.file.lines(), header.line - 1, None), "")
+        if len(line.rstrip("\r\n")) > _MAX_HEADER_LENGTH:
             problem = f"the header is longer than {_MAX_HEADER_LENGTH:,} characters."
-            self.file.fail(f"{problem} Export fewer columns.", number)
-        if separator in _SEPARATORS and '"' in line:
+            self.file.fail(f"{problem} Is this a table? Export fewer columns.", header.line)
+        if header.headings and header.separator in SEPARATORS and '"' in line:
             # A quoted heading may hold the separator, which a plain split would cut at.
-            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
-            headings = [cell.strip() for cell in next(reader)]
-        return _Header(number, separator, headings)
+            reader = csv.reader([line], delimiter=header.separator, skipinitialspace=True)
+            return header._replace(headings=[cell.strip() for cell in next(reader)])
+        return header
 
     def _count_rows_above_header(self) -> None:
         """Count the lines above the header that have enough cells to be data, and not a title."""
         above = itertools.islice(self.file.lines(), self._header_line - 1)
         for number, line in enumerate(above, start=1):
             filled = [cell for cell in line.split(self._separator) if cell.strip()]
-            if len(filled) >= len(self._required):
+            if len(filled) >= len(self._required) and not DECORATION.fullmatch(line):
                 self.skipped.add("it is above the header", number)
 
     def _locate_columns(self) -> None:
@@ -341,10 +425,16 @@ class Table:
         for group in self._required:
             if not any(name in self.positions for name in group):
                 advice = self._advice_on_missing_column(group[0])
-                self.file.fail(f"no column '{group[0]}'. {advice}", self._header_line)
+                place = f"{self.file.name}, line {self._header_line}"
+                raise MissingColumnError(one_line(f"{place}: no column '{group[0]}'. {advice}"))
 
     def _advice_on_missing_column(self, column: str) -> str:
         advice = f"The header needs {', '.join(map(' or '.join, self._required))}."
+        if not self._headings:
+            return (
+                f"{advice} It must be in the first {LINES_SEARCHED_FOR_HEADER} lines, with commas, "
+                "semicolons, tabs or | between its headings."
+            )
         unmatched = self._headings_except(set(self.positions.values()))
         suggestion = suggest(column, unmatched)
         if suggestion.startswith("Did you mean "):
@@ -382,6 +472,19 @@ class Table:
                     matched[name] = min(matches)
                     break
         return matched
+
+
+def _is_plain(cell: str) -> bool:
+    return not (_TOTAL.fullmatch(cell) or DECORATION.fullmatch(cell))
+
+
+def _cut(line: str, starts: Sequence[int]) -> list[str]:
+    """Cut a line into columns of fixed widths. If its text runs across them, it is one cell."""
+    if any(line[start - 1 : start].strip() for start in starts[1:]):
+        return [line.strip()]
+    return [
+        line[start:end].strip() for start, end in itertools.pairwise([0, *starts[1:], len(line)])
+    ]
 
 
 def _normalise(heading: str) -> str:

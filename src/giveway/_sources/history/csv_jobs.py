@@ -1,8 +1,11 @@
 """This module reads a history from a CSV file, with one job in each row."""
 
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import LEVELS, Topology
 from giveway._protocol.errors import suggest
+from giveway._protocol.quoting import quoted
+from giveway._protocol.units import LONGEST_DURATION, count_of
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.table import MIB, SECONDS, Column, Row, Table
 from giveway._sources.files.text_file import TextFile
@@ -15,7 +18,6 @@ from giveway._sources.records import (
 )
 
 _DEFAULT_TEAM = "default"
-_MAX_CACHED = 10_000
 _MIN_UNIX_TIME = 1e8
 _CLOCK_CHANGE = 2 * 3600
 """A job may seem to start this long before its submission, when the clocks go back."""
@@ -72,6 +74,7 @@ _COLUMNS = {
     "topology_preferred": Column("topology_preferred"),
 }
 _REQUIRED = [["submit"], ["duration", "end"], ["gpus"]]
+_TIME_COLUMNS = ("submit", "start", "end", "duration", "wait")
 _TOPOLOGY_COLUMNS = ("topology_required", "topology_preferred")
 _REQUEST_COLUMNS = ("gpus", "cpus", "memory", "nodes", "gpu_model", *_TOPOLOGY_COLUMNS)
 _METADATA_COLUMNS = ("team", "user", "tier", "qos", "partition", "checkpoint")
@@ -90,20 +93,18 @@ class _CsvReader:
         self._history.skipped = table.skipped
         self._history.is_excerpt = False
         self._has_starts = "start" in table.positions or "wait" in table.positions
-        # Many rows have the same request or owner, so each is parsed once for its cells' text.
-        self._request_columns = [name for name in _REQUEST_COLUMNS if name in table.positions]
-        self._metadata_columns = [name for name in _METADATA_COLUMNS if name in table.positions]
-        self._request_cache: dict[tuple[str, ...], RecordedRequest] = {}
-        self._metadata_cache: dict[tuple[str, ...], JobMetadata] = {}
+        self._has_durations = "duration" in table.positions
+        self._has_ends = "end" in table.positions
+        self._request_of = table.cached(_parse_request, _REQUEST_COLUMNS)
+        self._metadata_of = table.cached(_parse_metadata, _METADATA_COLUMNS)
         self._durations_checked = 0
         self._durations_mismatched = 0
         self._unfinished: list[HistoryRecord] = []
-        self._latest_time = 0.0
 
     def read(self) -> History:
         table = self._table
         history = self._history
-        if "duration" not in table.positions and not self._has_starts:
+        if not self._has_durations and not self._has_starts:
             table.file.fail(
                 "an end time does not say how long a job ran. Add a column 'start' or 'duration'."
             )
@@ -120,10 +121,9 @@ class _CsvReader:
         self._check_times_are_seconds()
         self._check_durations_are_seconds()
         history.notes += table.notes()
-        if self._has_starts and not history.has_starts:
-            history.notes.append(
-                "some jobs ran but have no start, so what really happened is not shown."
-            )
+        self._note_guessed_units()
+        if self._has_starts:
+            self._leave_out_unstarted()
         return history.finish(is_dated=table.has_dates, advice_if_empty="Add a row for each.")
 
     def _parse_row(self, row: Row) -> HistoryRecord | None:
@@ -137,14 +137,14 @@ class _CsvReader:
                 return None
 
         job_id = row.text("job") or f"line-{row.line}"
-        metadata = self._parse_metadata(row)
-        request = self._parse_request(row)
+        metadata = self._metadata_of(row)
+        request = self._request_of(row)
         record = HistoryRecord(job_id, row.line, metadata, request, submit, 0, start)
 
-        if start is None or row.has("duration") or "end" not in self._table.positions:
+        if start is None or not self._has_ends or row.has("duration"):
             record.duration = row.seconds("duration")
-            wants_check = self._durations_checked < _MAX_DURATIONS_CHECKED
-            if start is not None and wants_check and row.has("end"):
+            wants_check = self._has_ends and self._durations_checked < _MAX_DURATIONS_CHECKED
+            if wants_check and start is not None and row.has("end"):
                 self._compare_duration(record.duration, row.timestamp("end") - start)
         elif row.has("end"):
             record.duration = row.timestamp("end") - start
@@ -152,52 +152,13 @@ class _CsvReader:
                 row.fail(
                     "end", "the job ends before it starts. Correct one, or add a column 'duration'."
                 )
+            if record.duration > LONGEST_DURATION:
+                row.fail(
+                    "end", "the job runs for more than 100 years. Correct it, or leave it empty."
+                )
         else:
             self._unfinished.append(record)
-        began = start or submit
-        self._latest_time = max(self._latest_time, began + record.duration)
         return record
-
-    def _parse_request(self, row: Row) -> RecordedRequest:
-        key = tuple(map(row.text, self._request_columns))
-        if request := self._request_cache.get(key):
-            return request
-        gpus = row.number("gpus")
-        if gpus > 1 and not gpus.is_integer():
-            row.fail("gpus", f"{gpus:g} is neither whole nor a share below 1. Round it.")
-        models = {model.strip() for model in row.text("gpu_model").split("|")} - {""}
-        # A column "nodes" may hold their names, and not a count.
-        nodes = row.text("nodes")
-        request = RecordedRequest(
-            gpus=gpus,
-            cpus=row.number("cpus", default=0),
-            memory=row.mib("memory"),
-            models=tuple(sorted(models)) if row.has("gpu_model") else (),
-            nodes=int(nodes) if nodes.isdecimal() and len(nodes) < 9 else 0,
-            topology=_parse_topology(row),
-        )
-        if len(self._request_cache) < _MAX_CACHED:
-            self._request_cache[key] = request
-        return request
-
-    def _parse_metadata(self, row: Row) -> JobMetadata:
-        key = tuple(map(row.text, self._metadata_columns))
-        if metadata := self._metadata_cache.get(key):
-            return metadata
-        team = row.text("team") or row.text("user") or _DEFAULT_TEAM
-        checkpointing = None
-        if row.text("checkpoint"):
-            checkpointing = row.read("checkpoint", Checkpointing.parse)
-        metadata = JobMetadata(
-            team=team,
-            user=row.text("user") or team,
-            tier=row.text("tier"),
-            classes=tuple(filter(None, (row.text("qos"), row.text("partition")))),
-            checkpointing=checkpointing,
-        )
-        if len(self._metadata_cache) < _MAX_CACHED:
-            self._metadata_cache[key] = metadata
-        return metadata
 
     def _compare_duration(self, duration: float, start_to_end: float) -> None:
         if start_to_end >= 60:
@@ -206,13 +167,53 @@ class _CsvReader:
                 self._durations_mismatched += 1
 
     def _end_unfinished(self) -> None:
+        if not self._unfinished:
+            return
+        records = self._history.records
+        latest = max((record.start or record.submit) + record.duration for record in records)
         for record in self._unfinished:
-            record.duration = self._latest_time - (record.start or 0)
-        if self._unfinished:
-            self._history.assumptions.append(
-                f"Jobs with no end ({len(self._unfinished):,}) are taken to run until the latest "
-                "time in the file."
+            record.duration = latest - (record.start or 0)
+        self._history.assumptions.append(
+            f"Jobs with no end ({len(self._unfinished):,}) are taken to run until the latest "
+            "time in the file."
+        )
+
+    def _leave_out_unstarted(self) -> None:
+        """Drop the jobs that have a duration but no start, unless they are most of the file."""
+        history = self._history
+        unstarted = [record for record in history.records if record.start is None]
+        if len(unstarted) > len(history.records) / 2:
+            history.notes.append("most jobs have no start, so what really happened is not shown.")
+        elif unstarted:
+            history.records = [record for record in history.records if record.start is not None]
+            history.skipped.add(NEVER_STARTED, unstarted[0].line, len(unstarted))
+            history.notes.append(
+                f"left out {count_of(len(unstarted), 'job')} with a duration but no start, the "
+                f"first on line {unstarted[0].line}. Fill in the starts to have them replayed."
             )
+
+    def _note_guessed_units(self) -> None:
+        """Say so if bare numbers were read as seconds, beside times that are in another unit."""
+        table = self._table
+        if table.has_milliseconds:
+            self._history.assumptions.append("Times are taken to be milliseconds since 1970.")
+        units = {table.units[name] for name in _TIME_COLUMNS if name in table.units}
+        guessed = table.bare_columns - table.units.keys()
+        if self._durations_checked:
+            guessed -= {"duration"}  # They agree with the starts and the ends.
+        if guessed and (table.has_milliseconds or units - {1}):
+            headings = [table.heading(name) for name in _TIME_COLUMNS if name in guessed]
+            problem = (
+                f"numbers under {' and '.join(map(quoted, headings))} are read as seconds, "
+                "though other times in the file are in another unit. Put the unit in the heading, "
+                f"as in '{headings[0]} (ms)' or '{headings[0]} (s)'."
+            )
+            self._history.notes.append(f"the {problem}")
+            if table.has_milliseconds or SECONDS["ms"] in units:
+                figures = [Figure.GAIN, Figure.SPARE_GPUS, Figure.SAVING]
+                self._history.doubts.append(
+                    Doubt(DoubtKind.UNIT_UNKNOWN, figures, f"The {problem}")
+                )
 
     def _check_times_are_seconds(self) -> None:
         records = self._history.records
@@ -240,6 +241,37 @@ class _CsvReader:
                 "given the other times, the durations do not look like seconds. Put the unit in "
                 "the heading, as in 'duration (h)', 'duration (days)' or 'duration (s)'."
             )
+
+
+def _parse_request(row: Row) -> RecordedRequest:
+    gpus = row.number("gpus")
+    if gpus > 1 and not gpus.is_integer():
+        row.fail("gpus", f"{gpus:g} is neither whole nor a share below 1. Round it.")
+    models = {model.strip() for model in row.text("gpu_model").split("|")} - {""}
+    # A column "nodes" may hold their names, and not a count.
+    nodes = row.text("nodes")
+    return RecordedRequest(
+        gpus=gpus,
+        cpus=row.number("cpus", default=0),
+        memory=row.mib("memory"),
+        models=tuple(sorted(models)) if row.has("gpu_model") else (),
+        nodes=int(nodes) if nodes.isdecimal() and len(nodes) < 9 else 0,
+        topology=_parse_topology(row),
+    )
+
+
+def _parse_metadata(row: Row) -> JobMetadata:
+    team = row.text("team") or row.text("user") or _DEFAULT_TEAM
+    checkpointing = None
+    if row.text("checkpoint"):
+        checkpointing = row.read("checkpoint", Checkpointing.parse)
+    return JobMetadata(
+        team=team,
+        user=row.text("user") or team,
+        tier=row.text("tier"),
+        classes=tuple(filter(None, (row.text("qos"), row.text("partition")))),
+        checkpointing=checkpointing,
+    )
 
 
 def _parse_start(row: Row, submit: float) -> float | None:

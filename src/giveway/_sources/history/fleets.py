@@ -8,16 +8,22 @@ from giveway._model.constraints import Labels
 from giveway._model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
-from giveway._sources.files.documents import has_key, is_json
-from giveway._sources.files.table import Column, Row, Table
+from giveway._sources.files.documents import has_key
+from giveway._sources.files.table import Column, MissingColumnError, Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import CPUS, GPU_HEADINGS, MEMORY
 from giveway._sources.history.saved_pods import SavedCluster
+from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES, FleetSpec
 from giveway._sources.slurm.hostlist import expand_hostlist
-from giveway._sources.slurm.nodes import is_slurm_text, read_slurm_nodes
+from giveway._sources.slurm.jobs import is_sacct
+from giveway._sources.slurm.nodes import is_slurm_nodes, read_slurm_nodes
 
 _MAX_GPUS = 1_000_000
+_WHAT_LISTS_NODES = (
+    "Give --nodes a CSV of nodes, or what 'scontrol show nodes' or 'kubectl get nodes -o json' "
+    "prints."
+)
 _SHORTHAND_START = re.compile(r"\s*[0-9]+ ?([xX\u00d7*]|$)")
 _SHORTHAND_GROUP = re.compile(
     r"\s*(?P<nodes>[0-9]{1,9}) ?[x\u00d7*] ?(?P<gpus>[0-9]{1,9})(?:[: ]\s*(?P<model>[^,+*]+?))?\s*",
@@ -55,21 +61,30 @@ def check_fleet_size(fleet: FleetSpec, source: str) -> None:
 
 
 def _parse_file(file: TextFile) -> FleetSpec:
+    if not file.head:
+        file.fail(f"it is empty. {_WHAT_LISTS_NODES}")
     if has_key(file, ["apiVersion"]):
         fleet = SavedCluster(file).fleet()
         if fleet is None:
             file.fail("no node in it has a GPU. Save them with: kubectl get nodes -o json")
         return fleet
-    if is_json(file) or is_slurm_text(file):
+    if is_slurm_nodes(file):
         return read_slurm_nodes(file)
-    return _parse_csv(file)
+    try:
+        return _parse_csv(file)
+    except MissingColumnError:
+        if is_sacct(file):
+            file.fail(f"this is a history of jobs. {_WHAT_LISTS_NODES}")
+        fail_if_known_kind(file)
+        raise
 
 
 def _parse_shorthand(text: str) -> FleetSpec:
     """Parse groups of nodes, as in `4x8:H100,12x4:A100`."""
     invalid = UserError(
         f"--nodes {one_line(text)} is neither a file nor a fleet of up to "
-        f"{MAX_NODES:,} nodes. Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
+        f"{MAX_NODES:,} nodes, each with 1 to {MAX_GPUS_PER_NODE:,} GPUs. "
+        "Write 16x8 for 16 nodes of 8 GPUs, or 4x8:H100,12x4:A100."
     )
     nodes: list[Node] = []
     for group in re.split("[,+]", text):
@@ -95,8 +110,10 @@ def _parse_csv(file: TextFile) -> FleetSpec:
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
         labels = _topology_labels(row)
-        count = int(row.number("count", default=1))
-        for name in row.read("node", partial(_expand_names, count=count)):
+        count = row.number("count", default=1)
+        if count % 1:
+            row.fail("count", f"'{row.text('count')}' is not a whole number of nodes.")
+        for name in row.read("node", partial(_expand_names, count=int(count))):
             if name in line_by_name:
                 line = line_by_name[name]
                 row.fail("node", f"'{name}' is also on line {line}. Give each its own name.")

@@ -1,13 +1,16 @@
-"""This module reads a history from sacct, as `--parsable2`, `--parsable` or `--json`.
+"""This module reads a history from sacct, as a table with or without `-P`, as JSON or as YAML.
 
-Either format is first read into _Allocations, and one builder makes the history from those.
+Each format is first read into _Allocations, and one builder makes the history from those.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from giveway._protocol.units import count_of
+from msgspec import Struct
+
+from giveway._protocol.errors import UserError
+from giveway._protocol.units import LONGEST_DURATION, count_of
 from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.skipped_rows import SkippedRows
@@ -30,11 +33,14 @@ SACCT_COMMAND = (
     "Submit,Eligible,Start,End,ElapsedRaw,Timelimit,ReqTRES,AllocTRES"
 )
 _HOW_TO_EXPORT = f"Export it with: {SACCT_COMMAND}"
+_HOW_TO_DATE = "Export it again with SLURM_TIME_FORMAT=standard."
 _IF_EMPTY = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
 _RUNAWAY_AFTER = 86400
 """A job that seems to run this long past its time limit is a record that Slurm never closed."""
 _NO_VALUE = 0xFFFFFFFE
 """Slurm's NO_VAL, which stands for a number that is not set."""
+_MINUTES_AND_SECONDS = re.compile("([0-9]{1,9}):([0-9]{2})")
+_FRACTION = re.compile("[0-9]+[.,][0-9]+")
 _INTERRUPTED_STATES = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 _SACCT_HEADER = re.compile(
     r"(?i)(alloc|req)tres|^(?!.*gpu)(?=.*jobid)(?=.*(exitcode|alloccpus|nodelist|state))"
@@ -50,7 +56,7 @@ _COLUMNS = {
 _REQUIRED = [["Submit"], ["JobID"], ["Start"], ["Elapsed", "End"], ["AllocTRES", "ReqTRES"]]
 
 
-class _Allocation(NamedTuple):
+class _Allocation(Struct, gc=False):
     """An allocation is one run of a job with GPUs. A requeued job has several."""
 
     id: str
@@ -65,11 +71,14 @@ class _Allocation(NamedTuple):
     """None if only its start is known."""
     has_ended: bool
     time_limit: float | None
-    tres: Tres
+    request: RecordedRequest
 
 
 class _SacctTable(ParsableTable):
     """This is sacct's table. If a column is missing, the advice is to export it again."""
+
+    advice_on_cut_cells = f"sacct was run without -P, so it cut this short. {_HOW_TO_EXPORT}"
+    advice_on_dates = _HOW_TO_DATE
 
     def _advice_on_missing_column(self, column: str) -> str:
         return _HOW_TO_EXPORT
@@ -81,12 +90,10 @@ def is_sacct(file: TextFile) -> bool:
 
 
 def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
-    if re.search(r"(?m)^-{3,}( -{3,})+ *\r?$", file.head):
-        file.fail(f"sacct was run without -P, so it cut its cells short. {_HOW_TO_EXPORT}")
     table = _SacctTable(file, _COLUMNS, _REQUIRED, dates)
     history = History(file.name, "sacct")
     history.skipped = table.skipped
-    allocations = (_parse_row(row, table) for row in table.rows())
+    allocations = map(_RowParser(table).parse, table.rows())
     return _build(history, filter(None, allocations), has_eligible="Eligible" in table.positions)
 
 
@@ -96,55 +103,100 @@ def read_sacct_json(file: TextFile) -> History:
     return _build(history, filter(None, allocations), has_eligible=True)
 
 
-def _parse_row(row: Row, table: ParsableTable) -> _Allocation | None:
-    """Return a row's allocation, or count the row as skipped."""
-    job_id = row.text("JobID")
-    if "." in job_id:
-        table.skipped.add("it is a step, which repeats its job's GPUs", row.line)
-        return None
+class _Grant(NamedTuple):
+    """This is what a row's state and resources say. Many rows have the same."""
 
-    state = row.text("State").partition(" ")[0].upper()
-    tres = None
-    was_allocated = row.has("AllocTRES")
-    if was_allocated:
-        tres = row.read("AllocTRES", parse_tres)
-    elif row.has("ReqTRES"):
-        tres = row.read("ReqTRES", parse_tres)
-        was_allocated = "AllocTRES" not in table.positions
-    if not (tres and tres.gpus and was_allocated and row.has("Start")) or state == "PENDING":
-        tasks = _count_array_tasks(job_id.partition("[")[2])
-        table.skipped.add(_reason_to_skip(tres), row.line, tasks)
-        return None
+    state: str
+    request: RecordedRequest | None
+    """None if it was not allocated any GPU."""
+    reason_to_skip: str
 
-    start = row.timestamp("Start")
-    has_end = row.has("End")
-    elapsed = max(0, row.timestamp("End") - start) if has_end else None
-    elapsed_text = row.text("Elapsed")
-    # Only a spreadsheet writes it as 2:30, which may be hours or minutes. The end is surer.
-    if elapsed_text[:1].isdecimal() and not (has_end and elapsed_text.count(":") == 1):
+
+class _RowParser:
+    """This turns the rows of one table into allocations."""
+
+    def __init__(self, table: ParsableTable) -> None:
+        self._table = table
+        self._has_ends = "End" in table.positions
+        self._grant_of = table.cached(self._parse_grant, ("State", "AllocTRES", "ReqTRES"))
+        self._owner_of = table.cached(
+            _parse_owner, ("Cluster", "Account", "User", "QOS", "Partition")
+        )
+
+    def parse(self, row: Row) -> _Allocation | None:
+        """Return a row's allocation, or count the row as skipped."""
+        table = self._table
+        job_id = row.text("JobID")
+        if "." in job_id:
+            table.skipped.add("it is a step, which repeats its job's GPUs", row.line)
+            return None
+        state, request, reason_to_skip = self._grant_of(row)
+        if request is None or not row.has("Start"):
+            tasks = _count_array_tasks(job_id.partition("[")[2])
+            table.skipped.add(reason_to_skip, row.line, tasks)
+            return None
+
+        submit = row.timestamp("Submit")
+        eligible = row.timestamp("Eligible") if row.has("Eligible") else submit
+        start = row.timestamp("Start")
+        if table.has_offsets and not row.text("Start").isdecimal():
+            row.fail("Start", f"'{row.text('Start')[:40]}' has no day. {_HOW_TO_DATE}")
+        has_end = self._has_ends and row.has("End")
+        elapsed = _parse_elapsed(row, start, has_end=has_end)
+        has_ended = has_end if self._has_ends else state != "RUNNING"
+        time_limit = None if has_ended else _parse_time_limit(row)
+        cluster, metadata = self._owner_of(row)
+        return _Allocation(
+            job_id,
+            row.line,
+            cluster,
+            metadata,
+            state,
+            submit,
+            eligible,
+            start,
+            elapsed,
+            has_ended,
+            time_limit,
+            request,
+        )
+
+    def _parse_grant(self, row: Row) -> _Grant:
+        state = row.text("State").partition(" ")[0].upper()
+        tres = None
+        was_allocated = row.has("AllocTRES")
+        if was_allocated:
+            tres = row.read("AllocTRES", parse_tres)
+        elif row.has("ReqTRES"):
+            tres = row.read("ReqTRES", parse_tres)
+            was_allocated = "AllocTRES" not in self._table.positions
+        if tres and tres.gpus and was_allocated and state != "PENDING":
+            return _Grant(state, _request_of(tres), NEVER_STARTED)
+        return _Grant(state, None, _reason_to_skip(tres))
+
+
+def _parse_owner(row: Row) -> tuple[str, JobMetadata]:
+    """Return a job's cluster, and whose job it is."""
+    names = map(row.text, ("Account", "User", "QOS", "Partition"))
+    return row.text("Cluster"), _metadata(*names)
+
+
+def _request_of(tres: Tres) -> RecordedRequest:
+    return RecordedRequest(tres.gpus, tres.cpus, tres.memory, tres.models, tres.nodes)
+
+
+def _parse_elapsed(row: Row, start: float, *, has_end: bool) -> float | None:
+    text = row.text("Elapsed")
+    if text.isdecimal():
+        return row.seconds("Elapsed")
+    # A spreadsheet may write 2:30, in hours or minutes, or 0.1042, in days. The end is surer.
+    is_fraction = _FRACTION.fullmatch(text)
+    if text[:1].isdecimal() and not (has_end and (is_fraction or text.count(":") == 1)):
         elapsed = _parse_duration(row, "Elapsed")
-    has_ended = has_end if "End" in table.positions else state != "RUNNING"
-    time_limit = None if has_ended else _parse_time_limit(row)
-    submit = row.timestamp("Submit")
-    eligible = row.timestamp("Eligible") if row.has("Eligible") else submit
-    cluster = row.text("Cluster")
-    metadata = _metadata(
-        row.text("Account"), row.text("User"), row.text("QOS"), row.text("Partition")
-    )
-    return _Allocation(
-        job_id,
-        row.line,
-        cluster,
-        metadata,
-        state,
-        submit,
-        eligible,
-        start,
-        elapsed,
-        has_ended,
-        time_limit,
-        tres,
-    )
+        if is_fraction and elapsed % 1:
+            row.fail("Elapsed", f"'{text[:40]}' could be days or seconds. {_HOW_TO_EXPORT}")
+        return elapsed
+    return max(0, row.timestamp("End") - start) if has_end else None
 
 
 def _parse_time_limit(row: Row) -> float | None:
@@ -157,7 +209,7 @@ def _parse_time_limit(row: Row) -> float | None:
 
 def _parse_duration(row: Row, column: str) -> float:
     """Parse a duration as Slurm writes it, where 2:30 is minutes and seconds."""
-    short = re.fullmatch("([0-9]{1,9}):([0-9]{2})", row.text(column))
+    short = _MINUTES_AND_SECONDS.fullmatch(row.text(column))
     return int(short[1]) * 60 + int(short[2]) if short else row.seconds(column)
 
 
@@ -232,7 +284,7 @@ def _parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> _Allocati
         elapsed=elapsed,
         has_ended=bool(end),
         time_limit=limit_in_minutes * 60 if limit_in_minutes else None,
-        tres=tres,
+        request=_request_of(tres),
     )
 
 
@@ -278,12 +330,17 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
     interrupted = 0
     has_heterogeneous_jobs = False
     for run in allocations:
-        tres = run.tres
-        request = RecordedRequest(tres.gpus, tres.cpus, tres.memory, tres.models, tres.nodes)
-        arrival = max(run.submit, min(run.eligible, run.start))
+        arrival = run.submit
+        if run.eligible > arrival and run.start > arrival:
+            arrival = min(run.eligible, run.start)
+            held += 1
         record = HistoryRecord(
-            run.id, run.line, run.metadata, request, arrival, run.elapsed or 0, run.start
+            run.id, run.line, run.metadata, run.request, arrival, run.elapsed or 0, run.start
         )
+        if record.duration > LONGEST_DURATION:
+            raise UserError(
+                f"{history.source}: job {run.id} ran for more than 100 years. Remove it."
+            )
         if run.state == "PREEMPTED":
             record.preemptions = 1
         if clusters.setdefault(run.cluster, len(clusters)) > 0:
@@ -291,11 +348,10 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
             record.id = f"{run.cluster}/{run.id}"
         history.add(record, may_repeat=True)
 
-        latest = max(latest, run.start + record.duration)
+        if run.start + record.duration > latest:
+            latest = run.start + record.duration
         if not run.has_ended:
             unfinished.append((record, run))
-        if arrival > run.submit:
-            held += 1
         if run.state in _INTERRUPTED_STATES:
             interrupted += 1
         if "+" in run.id:

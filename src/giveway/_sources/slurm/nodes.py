@@ -1,6 +1,7 @@
-"""This module reads a fleet from sinfo or `scontrol show nodes`, as text or as JSON."""
+"""This module reads a fleet from a slurm.conf, or from sinfo or scontrol in any of their forms."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,16 +9,21 @@ from typing import NamedTuple
 
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import count_of
-from giveway._sources.files.documents import dig, is_json, list_at, read_documents
+from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODES, FleetSpec
+from giveway._sources.slurm.conf import SlurmConf
+from giveway._sources.slurm.documents import is_slurm_document
 from giveway._sources.slurm.hostlist import TOO_MANY_NODES, expand_hostlist
 
 # sinfo lists a node again for each of its partitions.
 _MAX_MENTIONS = 10 * MAX_NODES
 _HOW_TO_EXPORT = "Export them with: scontrol show nodes"
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
-_GPU_GRES = re.compile(r"gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
+_CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
+# scontrol prints keys that no slurm.conf has, and goes on in a new line without a backslash.
+_SCONTROL = re.compile(r"\b(CPUTot|CPUAlloc|CfgTRES)=|[^\\\s]\r?\n[ \t]*Gres=")
+_GPU_GRES = re.compile(r"(?i)gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
 
 
 class _NodeGroup(NamedTuple):
@@ -29,10 +35,13 @@ class _NodeGroup(NamedTuple):
     memory: str
     state: str
     line: int | None = None
+    file: TextFile | None = None
+    """The file that the line is in, if that is one that a slurm.conf includes."""
 
 
-def is_slurm_text(file: TextFile) -> bool:
-    return re.search(r"(?m)^NodeName=|\b(NODELIST|HOSTNAMES)\b", file.head[:5000]) is not None
+def is_slurm_nodes(file: TextFile) -> bool:
+    has_header = re.search(r"\b(NODELIST|HOSTNAMES)\b", file.head[:5000])
+    return bool(has_header or _CONF_LINE.search(file.head)) or is_slurm_document(file)
 
 
 def read_slurm_nodes(file: TextFile) -> FleetSpec:
@@ -40,7 +49,8 @@ def read_slurm_nodes(file: TextFile) -> FleetSpec:
     nodes: dict[str, Node] = {}
     down: set[str] = set()
     mentions = 0
-    for group in _read_groups(file):
+    conf = SlurmConf()
+    for group in _read_groups(file, conf):
         if "future" in group.state.lower():
             continue
         try:
@@ -51,7 +61,7 @@ def read_slurm_nodes(file: TextFile) -> FleetSpec:
             cpu = _parse_capacity(group.cpus, scale=WHOLE)
             memory = _parse_capacity(group.memory, scale=1)
         except ValueError as error:
-            file.fail(f"{error} {_HOW_TO_EXPORT}", group.line)
+            (group.file or file).fail(f"{error} {_HOW_TO_EXPORT}", group.line)
         nodes |= {name: Node(name, devices, cpu, memory) for name in names}
         if re.search("(?i)down|drain|fail", group.state):
             down.update(names)
@@ -62,8 +72,9 @@ def read_slurm_nodes(file: TextFile) -> FleetSpec:
             problem = f"nodes are listed more than {_MAX_MENTIONS:,} times."
             file.fail(f"{problem} {_HOW_TO_EXPORT}", group.line)
     if not nodes:
-        file.fail(f"no node has a GPU among its generic resources. {_HOW_TO_EXPORT}")
-    notes = []
+        problem = "no node has a GPU among its generic resources."
+        file.fail(" ".join([problem, *conf.notes[:1], _HOW_TO_EXPORT]))
+    notes = conf.notes
     if down:
         notes.append(
             f"the replay uses {count_of(len(down), 'node')} that Slurm lists as down or drained."
@@ -77,7 +88,7 @@ def _parse_gres(gres: str) -> tuple[Device, ...]:
     devices: list[Device] = []
     without_sockets = re.sub(r"\([^)]*(\)|$)", "", gres)
     for resource in without_sockets.split(","):
-        if resource.partition(":")[0] != "gpu":
+        if resource.partition(":")[0].lower() != "gpu":
             continue
         match = _GPU_GRES.fullmatch(resource)
         if not match or (match[1] and not match[2]):
@@ -100,12 +111,42 @@ def _parse_capacity(text: str, scale: int) -> int:
     return int(text) * scale if text.isdecimal() and int(text) > 1 else UNLIMITED
 
 
-def _read_groups(file: TextFile) -> Iterator[_NodeGroup]:
-    if is_json(file):
+def _read_groups(file: TextFile, conf: SlurmConf) -> Iterator[_NodeGroup]:
+    if is_slurm_document(file):
         return _read_json(file)
-    if "NodeName=" in file.head:
-        return _read_scontrol(file)
-    return _read_sinfo(file)
+    if not _CONF_LINE.search(file.head):
+        return _read_sinfo(file)
+    return _read_scontrol(file) if _SCONTROL.search(file.head) else _read_conf(file, conf)
+
+
+def _read_conf(file: TextFile, conf: SlurmConf) -> Iterator[_NodeGroup]:
+    defaults: dict[str, str] = {}
+    for line in conf.lines(file):
+        if "nodename" not in line.settings:
+            continue
+        settings = defaults | line.settings
+        if settings["nodename"].upper() == "DEFAULT":
+            defaults = settings
+            continue
+        yield _NodeGroup(
+            hostlist=settings["nodename"],
+            gres=settings.get("gres", ""),
+            cpus=settings.get("cpus") or settings.get("procs") or _count_threads(settings),
+            memory=settings.get("realmemory", ""),
+            state=settings.get("state", ""),
+            line=line.number,
+            file=line.file,
+        )
+
+
+def _count_threads(settings: dict[str, str]) -> str:
+    """Return the CPUs that Slurm gives a node whose line does not state them."""
+    sockets = "socketsperboard" if "socketsperboard" in settings else "sockets"
+    keys = ("boards", sockets, "corespersocket", "threadspercore")
+    factors = [settings.get(key, "1") for key in keys]
+    if all(factor.isdecimal() and len(factor) < 10 for factor in factors):
+        return str(math.prod(map(int, factors)))
+    return " x ".join(factors)  # It is refused as not a number.
 
 
 def _read_scontrol(file: TextFile) -> Iterator[_NodeGroup]:
@@ -113,7 +154,7 @@ def _read_scontrol(file: TextFile) -> Iterator[_NodeGroup]:
     first_line = 0
     # A node ends where the next begins, so an extra beginning ends the last.
     for number, line in enumerate(itertools.chain(file.lines(), ["NodeName="]), start=1):
-        if line.startswith("NodeName="):
+        if line.lstrip().startswith("NodeName="):
             if fields:
                 yield _NodeGroup(
                     hostlist=fields["NodeName"],

@@ -1,7 +1,7 @@
 """This module reads the tables that Slurm prints with `--parsable` or `--parsable2`.
 
 Slurm quotes nothing, so a cell may hold the delimiter. A row with too many pieces is put together
-again by what each column's values look like.
+again by what each column's values look like, and so is one that a line break in a cell has split.
 """
 
 import contextlib
@@ -11,11 +11,12 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from giveway._sources.files.table import Row, Table
+from giveway._sources.files.table import DECORATION, SEPARATORS, Row, Table
 
 _MAX_EXTRA_PIECES = 400
 _MAX_COLUMNS = 399
 _MAX_TRIES = 50_000
+_MAX_LINES_IN_A_ROW = 50
 _SECOND_HEADER = "a second header has other columns. Export every part with the same options."
 
 _TIME = r"Unknown|None|[0-9]+|[0-9]{4}-[0-9-]{5}T[0-9:]{8}|"
@@ -41,36 +42,87 @@ _CellTest = Callable[[str], object]
 class ParsableTable(Table):
     """This is a table with any delimiter and no quoting, as Slurm's commands print it."""
 
+    advice_on_cut_cells = "it was printed without -P, so it is cut short."
+
     def rows(self) -> Iterator[Row]:
         headings = self._headings
-        for line, cells in self._split_lines():
-            is_header = cells[0] and cells[0] in headings and cells[1] in headings
-            if not is_header:
+        names = set(filter(None, headings))
+        for line, cells in self._fixed_width_lines() if self._starts else self._split_lines():
+            if cells[0] not in names or cells[1] not in headings:
                 yield Row(self, line, cells)
             elif cells != headings:
                 self.file.fail(_SECOND_HEADER, line)
 
     def _possible_splits(self, line: str) -> Iterator[tuple[str, list[str]]]:
+        # With --delimiter, it is whatever stands between two headings, even letters.
+        known = sorted(" ".join(column.headings for column in self._columns.values()).split())
+        gaps = re.split("|".join(reversed(known)), line)[1:-1]
+        first_gap = re.search(r"(?<=[A-Za-z])[^A-Za-z]+", line)
+        delimiters = [first_gap[0]] if first_gap else []
+        # One such as |# holds a usual separator, at which the headings would seem right too.
+        for delimiter in delimiters:
+            if '"' not in delimiter and (delimiter.strip() or delimiter[0]) not in SEPARATORS:
+                yield delimiter, line.split(delimiter)
         yield from super()._possible_splits(line)
-        # With --delimiter, it is whatever follows the first heading.
-        if gap := re.search(r"(?<=[A-Za-z])[^A-Za-z]+", line):
-            yield gap[0], line.split(gap[0])
+        for delimiter in filter(None, [*delimiters, min(gaps, key=len, default="")]):
+            yield delimiter, line.split(delimiter)
 
     def _on_duplicate_heading(self, heading: str) -> None:
         """Allow it: a field that was asked for twice has the same value both times."""
 
-    def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
-        body = itertools.islice(self.file.lines(), self._header_line, None)
-        for number, line in enumerate(body, start=self._header_line + 1):
-            cells = line.rstrip("\r\n").split(self._separator)
-            if len(cells) != len(self._headings) or line.startswith('"'):
-                cells = self._split_quoted(line) or self._regroup(cells) or []
-            if any(cells):
+    def _fixed_width_lines(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield the rows that were printed without -P, unless a cell that is needed was cut."""
+        for number, cells in self._split_lines():
+            if len(cells) != len(self._headings):
+                self._skip_line(number, cells[0])
+            elif any(cells) and not DECORATION.fullmatch("".join(cells)):
+                for name, position in self.positions.items():
+                    cell = cells[position]
+                    # Enough is left of a state, and of the id of a step or of pending tasks.
+                    is_enough = name == "State" or (name == "JobID" and re.search(r"[.[]", cell))
+                    if cell.endswith("+") and not is_enough:
+                        Row(self, number, cells).fail(name, self.advice_on_cut_cells)
                 yield number, cells
-            elif "JobID" in line and "Submit" in line:
-                self.file.fail(_SECOND_HEADER, number)
-            elif line.replace(self._separator, "").strip():
-                self.skipped.add("its cells do not match the header", number)
+
+    def _split_at_separators(self) -> Iterator[tuple[int, list[str]]]:
+        separator = self._separator
+        width = len(self._headings)
+        # These are the lines since the last whole row, which may be one row between them.
+        fragments: list[tuple[int, str]] = []
+        for number, line in enumerate(self._lines_below_header(), start=self._header_line + 1):
+            cells = line.rstrip("\r\n").split(separator)
+            if len(cells) != width or line[0] == '"':
+                cells = self._split_quoted(line) or self._regroup(cells) or []
+            if cells:
+                while fragments:
+                    self._skip_line(*fragments.pop(0))
+                if any(cells):
+                    yield number, cells
+                continue
+            fragments.append((number, line))
+            if separator in line and (cells := self._join(fragments)):
+                yield fragments[0][0], cells
+                fragments.clear()
+            elif len(fragments) > _MAX_LINES_IN_A_ROW:
+                self._skip_line(*fragments.pop(0))
+        for number, line in fragments:
+            self._skip_line(number, line)
+
+    def _join(self, fragments: list[tuple[int, str]]) -> list[str]:
+        """Return the cells of lines that make one row, or none."""
+        pieces = "".join(line for _, line in fragments).rstrip("\r\n").split(self._separator)
+        cells = self._regroup(pieces) or []
+        broken = [
+            heading for heading, cell in zip(self._headings, cells, strict=False) if "\n" in cell
+        ]
+        is_free_text = all(re.fullmatch(_FREE_TEXT_HEADINGS, heading.lower()) for heading in broken)
+        return cells if is_free_text else []
+
+    def _skip_line(self, number: int, line: str) -> None:
+        if "JobID" in line and "Submit" in line:
+            self.file.fail(_SECOND_HEADER, number)
+        if line.replace(self._separator, "").strip() and not DECORATION.fullmatch(line):
+            self.skipped.add("its cells do not match the header", number)
 
     def _split_quoted(self, line: str) -> list[str] | None:
         """Split a line that a spreadsheet has saved again, with quotes."""
@@ -83,7 +135,7 @@ class ParsableTable(Table):
     def _regroup(self, pieces: list[str]) -> list[str] | None:
         """Join neighbouring pieces until each cell looks right for its column, by backtracking."""
         tests = self._cell_tests
-        if not 0 < len(pieces) - len(tests) <= _MAX_EXTRA_PIECES or len(tests) > _MAX_COLUMNS:
+        if not 0 <= len(pieces) - len(tests) <= _MAX_EXTRA_PIECES or len(tests) > _MAX_COLUMNS:
             return None
         dead_ends: set[tuple[int, int]] = set()
         tries = itertools.count()

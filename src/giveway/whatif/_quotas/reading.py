@@ -11,6 +11,7 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.files.whole_lists import WholeLists
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.formats import parse_history
+from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import History
 from giveway.whatif._inputs import is_ledger, read_history
 from giveway.whatif._quotas.draft import Draft
@@ -46,6 +47,7 @@ def draft_from(
             if _read_quotas(file, lists, manifests, slurm):
                 continue
             if not is_one_file:
+                fail_if_known_kind(file)
                 file.fail("it holds no quotas. To get suggestions from a history, give it alone.")
             return draft_from_history(parse_history(file, dates), nodes)
     lists.check_pages()

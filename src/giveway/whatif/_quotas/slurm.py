@@ -6,13 +6,11 @@ import re
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import parse_duration
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.history.wrong_files import SACCTMGR_COMMAND
 from giveway._sources.slurm.tres import gpus_by_model, parse_amounts
 from giveway.whatif._quotas.draft import Draft, Settings, by_model, check_size
 
-_HOW_TO_EXPORT = (
-    "Export them with: sacctmgr -P show assoc format=Account,ParentName,User,Partition,Share,"
-    "GrpTRES,GrpTRESMins,GrpJobs,MaxTRES,MaxJobs,MaxWall,QOS; sacctmgr -P show qos"
-)
+_HOW_TO_EXPORT = f"Export them with: {SACCTMGR_COMMAND}"
 _HEADER = re.compile(
     r"\b(Grp|Max)TRES|\bAccount\b.*\b(Share|Par(ent)? ?Name)\b|^\s*Name\W+Priority"
 )

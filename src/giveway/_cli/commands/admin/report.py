@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-import re
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime
 from typing import Any
+
+from dateutil.parser import isoparse
 
 from giveway._backends.protocol import UsageQuery
 from giveway._cli.options.backend import backend_of
@@ -180,8 +181,7 @@ def _moment(text: str) -> float:
         if text.strip().lower().endswith(("w", "d", "h", "m", "s")):
             return max(0, time.time() - parse_duration(text))
         if "-" in text:
-            is_month = re.fullmatch(r"\d{4}-\d\d", text)
-            moment = datetime.fromisoformat(f"{text}-01" if is_month else text)
+            moment = isoparse(text)
             if not moment.tzinfo:
                 moment = moment.replace(tzinfo=UTC)
             return min(max(0, moment.timestamp()), _LATEST_TIME)
