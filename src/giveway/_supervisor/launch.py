@@ -50,7 +50,6 @@ def start(launch: Launch, streams: tuple[int, int, int]) -> int:
         if launch.interactive:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         signal.set_wakeup_fd(-1)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
         if launch.identity:

@@ -15,8 +15,9 @@ from giveway._protocol import run_files
 from giveway._protocol.run_files import KILL_AFTER, RunFiles, read_json, write_json
 from giveway._protocol.save_report import read_save_report
 from giveway._supervisor import launch as launcher
-from giveway._supervisor import tree
+from giveway._supervisor import programs, tree
 from giveway._supervisor.launch import Launch
+from giveway._supervisor.notice_signal import NoticeSignal
 from giveway._supervisor.streams import Pipes, Terminal
 
 _KILL_INTERVAL = 0.1
@@ -40,11 +41,13 @@ class Supervisor:
         """Until this time, the job may still save and exit for a notice that was withdrawn."""
         self._was_signalled = False
         """Whether the job was signalled to stop, so that its exit is not its own."""
-        self._had_no_handler = False
-        """Whether no process could survive the notice signal when it was sent."""
+        self._notice_signal: NoticeSignal | None = None
+        self._follow_at = 0.0
+        """When next to look at the processes that were given the notice's signal."""
+        self._reports_saves = False
+        """Whether the job had reported a checkpoint before its notice."""
         self._ran_until_stopped = False
         """Whether the first process was still alive when the job was stopped."""
-        self._notified_pids: set[int] = set()
         self._kill_at: float | None = None
         """When to send the next SIGKILL. It is set once the process tree is being ended."""
 
@@ -60,6 +63,7 @@ class Supervisor:
 
         while self._reap():
             self._end_tree_if_due()
+            self._follow_savers()
             readers = [wakeup, self._control, *self._streams.readers()]
             writers = self._streams.writers()
             readable, writable, _ = select.select(readers, writers, [], self._select_timeout())
@@ -107,10 +111,11 @@ class Supervisor:
             # The machine is going down, and the job may have had the same signal a moment ago.
             self._was_signalled = True
             self._stop()
-        is_saving = bool(self._notified_pids) and self._kill_at is None
-        if signal.SIGCHLD in signums and is_saving and self._reap():
-            # A wrapper may have died of the notice, and left us the process that does the work.
-            tree.signal_leaders(self._launch.notice_signal or 0, self._notified_pids)
+
+    def _follow_savers(self) -> None:
+        """Advance the notice's signal, but not at every line that the job prints."""
+        if self._notice_signal and self._kill_at is None and time.monotonic() >= self._follow_at:
+            self._follow_at = time.monotonic() + self._notice_signal.advance()
 
     def _reap(self) -> bool:
         """Collect the children that have exited, and return whether any is still alive."""
@@ -121,6 +126,8 @@ class Supervisor:
                 return False
             if not pid:
                 return True
+            if self._notice_signal:
+                self._notice_signal.note_exit(pid, status)
             if pid == self._main_pid:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_code = code if code >= 0 else 128 - code
@@ -129,7 +136,7 @@ class Supervisor:
     def _end_tree_if_due(self) -> None:
         if self._kill_at is not None:
             if time.monotonic() >= self._kill_at:
-                tree.signal_all(signal.SIGKILL)
+                _signal_all(signal.SIGKILL)
                 self._kill_at = time.monotonic() + _KILL_INTERVAL
         elif self._streams.hung_up:
             self._end_tree(signal.SIGHUP)
@@ -137,7 +144,9 @@ class Supervisor:
             self._end_tree(signal.SIGTERM)
 
     def _select_timeout(self) -> float | None:
-        return None if self._kill_at is None else max(0.0, self._kill_at - time.monotonic())
+        if self._kill_at is None and not self._notice_signal:
+            return None
+        return max(0.0, (self._kill_at or self._follow_at) - time.monotonic())
 
     def _handle_commands(self, commands: bytes) -> None:
         for byte in commands:
@@ -158,16 +167,17 @@ class Supervisor:
             # From here on, a `saved` file means "saved since notice".
             with contextlib.suppress(OSError):
                 os.unlink(files.saved)
+                self._reports_saves = True
             self._under_notice = True
         with contextlib.suppress(OSError):
             os.replace(files.pending_notice, files.notice)
             notice = read_json(files.notice) or {}
             self._streams.announce(str(notice.get("message")))
         signum = self._launch.notice_signal
-        if is_new and signum and self._exit_code is None and not self._polls_for_notice():
+        is_first = is_new and not self._notice_signal
+        if is_first and signum and self._exit_code is None and not self._polls_for_notice():
             self._was_signalled = True
-            self._had_no_handler = not tree.can_any_survive(signum)
-            tree.signal_leaders(signum, self._notified_pids)
+            self._notice_signal = NoticeSignal(signum)
 
     def _withdraw_notice(self) -> None:
         notice = read_json(self._files.notice) or {}
@@ -181,15 +191,17 @@ class Supervisor:
     def _stop(self) -> None:
         if self._kill_at is not None:
             return
+        if self._notice_signal:
+            self._notice_signal.note_stop()
         if self._exit_code is None:
             self._ran_until_stopped = True
             self._was_signalled = True
         self._end_tree(signal.SIGTERM)
         if self._launch.interactive:
-            tree.signal_all(signal.SIGHUP)  # Interactive shells ignore SIGTERM.
+            _signal_all(signal.SIGHUP)  # Interactive shells ignore SIGTERM.
 
     def _end_tree(self, signum: int) -> None:
-        tree.signal_all(signum)
+        _signal_all(signum)
         self._kill_at = time.monotonic() + KILL_AFTER
 
     def _polls_for_notice(self) -> bool:
@@ -218,12 +230,21 @@ class Supervisor:
             return None
         if self._has_saved_to_stop():
             return "saved"
-        if self._had_no_handler:
-            return "unhandled"
-        was_killed = self._exit_code in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
-        if self._polls_for_notice() or (self._ran_until_stopped and was_killed):
+        sent = self._notice_signal
+        if sent is None:
+            return "unsaved"
+        if sent.was_unhandled:
+            return "unsaved" if self._ran_until_stopped else "unhandled"
+        if self._reports_saves or self._polls_for_notice() or sent.was_cut_short():
             return "unsaved"
         return "unreported"
+
+
+def _signal_all(signum: int) -> None:
+    """Signal the whole job. Until SIGKILL, whatever carries its output is left to finish."""
+    for process in tree.read_tree().descendants():
+        if signum == signal.SIGKILL or not programs.relays_output(process):
+            process.send(signum)
 
 
 def main() -> None:
@@ -231,6 +252,8 @@ def main() -> None:
 
     The arguments are the run's folder and the descriptor of its control pipe. Stdin has a Launch.
     """
+    # With SIGCHLD blocked by whoever started the server, the job's end would never be seen.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     files = RunFiles(sys.argv[1])
     inherited_control = int(sys.argv[2])
     # The copy has a number low enough for select, and is not inherited by the job.

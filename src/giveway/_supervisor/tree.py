@@ -6,7 +6,99 @@ import os
 import signal
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
+_PF_FORKNOEXEC = 0x40
+
+# These are positions in /proc/PID/stat, counted from the field after the name.
+_STATE = 0
+_PARENT = 1
+_FLAGS = 6
+_START_TIME = 19
+_RESIDENT_PAGES = 21
+_WAIT_STATUS = 49
+
+
+class Process:
+    """A Process is what /proc said of one process. Making one raises OSError if it has gone."""
+
+    def __init__(self, pid: int) -> None:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            start, _, rest = file.read().rpartition(b")")
+        fields = rest.split()
+        if len(fields) <= _WAIT_STATUS:
+            raise ProcessLookupError(pid)
+        self.pid = pid
+        self.parent = int(fields[_PARENT])
+        self.title = os.fsdecode(start.partition(b"(")[2])
+        """The short name that `ps` shows, which a process may set for itself."""
+        self.is_fork = bool(int(fields[_FLAGS]) & _PF_FORKNOEXEC)
+        """Whether it is a copy of its parent, which has not run another program."""
+        self.started = int(fields[_START_TIME])
+        """This tells it from a later process with the same id."""
+        self.memory = int(fields[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE")
+        self.wait_status = int(fields[_WAIT_STATUS]) if fields[_STATE] in b"ZX" else None
+        """How it ended, if it has, and its parent has yet to collect it."""
+        self.children: list[Process] = []
+
+    def again(self) -> "Process | None":
+        """Return the process as it is now, without its children, or None if it has gone."""
+        try:
+            now = Process(self.pid)
+        except OSError:
+            return None
+        return now if now.started == self.started else None
+
+    def descendants(self) -> "list[Process]":
+        found = list(self.children)
+        for process in found:  # The list grows as it is walked.
+            found += process.children
+        return found
+
+    def send(self, signum: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(self.pid, signum)
+            if signum != signal.SIGSTOP:
+                os.kill(self.pid, signal.SIGCONT)  # A stopped process would not act on the signal.
+
+    def executable(self) -> str:
+        return os.path.basename(self._link("exe")).removesuffix(" (deleted)")
+
+    def program(self) -> str:
+        """Return the name of its command or, for Python and Perl, of their script or module."""
+        words = os.fsdecode(self._read("cmdline")).split("\0")
+        if os.path.basename(words[0]).startswith(("python", "perl")):
+            words = [word for word in words[1:] if not word.startswith("-")] or words
+        return os.path.basename(words[0])
+
+    def reads_a_pipe(self) -> bool:
+        return self._link("fd/0").startswith("pipe:")
+
+    def catches(self, signum: int) -> bool:
+        return self._has_in_mask(b"SigCgt:", signum)
+
+    def blocks(self, signum: int) -> bool:
+        return self._has_in_mask(b"SigBlk:", signum)
+
+    def ignores(self, signum: int) -> bool:
+        return self._has_in_mask(b"SigIgn:", signum)
+
+    def _has_in_mask(self, name: bytes, signum: int) -> bool:
+        for line in self._read("status").splitlines():
+            if line.startswith(name):
+                return bool(int(line.split()[1], 16) >> (signum - 1) & 1)
+        return False
+
+    def _read(self, name: str) -> bytes:
+        try:
+            with open(f"/proc/{self.pid}/{name}", "rb") as file:
+                return file.read()
+        except OSError:
+            return b""
+
+    def _link(self, name: str) -> str:
+        try:
+            return os.readlink(f"/proc/{self.pid}/{name}")
+        except OSError:
+            return ""
 
 
 def adopt_orphans() -> None:
@@ -16,78 +108,16 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
-def _children_by_parent() -> dict[int, list[int]]:
-    children: dict[int, list[int]] = {}
+def read_tree() -> Process:
+    """Return this process, with its descendants filled in."""
+    processes = {}
     for name in os.listdir("/proc"):
         if name.isdigit():
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-                _, _, fields_after_name = file.read().rpartition(b")")
-                parent = int(fields_after_name.split()[1])
-                children.setdefault(parent, []).append(int(name))
-    return children
-
-
-def _send(pid: int, signum: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signum)
-        os.kill(pid, signal.SIGCONT)  # A stopped process would not act on the signal.
-
-
-def _descendants() -> list[int]:
-    children = _children_by_parent()
-    descendants = list(children.get(os.getpid(), ()))
-    for pid in descendants:  # The list grows as it is walked.
-        descendants += children.pop(pid, ())
-    return descendants
-
-
-def signal_all(signum: int) -> None:
-    for pid in _descendants():
-        _send(pid, signum)
-
-
-def can_any_survive(signum: int) -> bool:
-    """Return whether any descendant catches, ignores or blocks a signal."""
-    return any(_in_mask(pid, signum, b"SigCgt:", b"SigIgn:", b"SigBlk:") for pid in _descendants())
-
-
-def signal_leaders(signum: int, signalled: set[int]) -> None:
-    """Signal the processes that decide how to save, each once, and add them to `signalled`.
-
-    Those are the supervisor's children and, through any shell, the shell's. Their workers are
-    left alone: a data loader or a `tee` that died now would break the save.
-    """
-    children = _children_by_parent()
-    leaders = [pid for pid in children.get(os.getpid(), ()) if pid not in signalled]
-    for pid in leaders:
-        if _is_shell(pid):
-            leaders += [child for child in children.pop(pid, ()) if child not in signalled]
-    signalled.update(leaders)
-    for pid in [pid for pid in leaders if not _only_reads_a_pipe(pid, signum)]:
-        _send(pid, signum)
-
-
-def _is_shell(pid: int) -> bool:
-    try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe")) in _SHELLS
-    except OSError:
-        return False
-
-
-def _only_reads_a_pipe(pid: int, signum: int) -> bool:
-    """Return whether a process is downstream in a pipeline, and has no handler for the signal."""
-    try:
-        piped = os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
-    except OSError:
-        return False
-    return piped and not _in_mask(pid, signum, b"SigCgt:")
-
-
-def _in_mask(pid: int, signum: int, *names: bytes) -> bool:
-    """Return whether a signal is in any of the named masks of /proc/PID/status."""
-    try:
-        with open(f"/proc/{pid}/status", "rb") as file:
-            masks = [int(line.split()[1], 16) for line in file if line.startswith(names)]
-    except OSError:
-        return False
-    return any(mask >> (signum - 1) & 1 for mask in masks)
+            with contextlib.suppress(OSError):
+                processes[int(name)] = Process(int(name))
+    root = processes.pop(os.getpid())
+    for process in processes.values():
+        parent = root if process.parent == root.pid else processes.get(process.parent)
+        if parent:
+            parent.children.append(process)
+    return root

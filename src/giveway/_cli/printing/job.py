@@ -28,7 +28,7 @@ _AT_NOTICE = {
     "saved": "It saved at its last notice.",
     "unreported": "At its last notice it reported no save, so Giveway assumes that it saved.",
     "unhandled": "It claims to save on notice, and did not: it had no handler for the signal.",
-    "unsaved": "It claims to save on notice, and did not: it was stopped with no save reported.",
+    "unsaved": "It claims to save on notice, and failed or was stopped with no save reported.",
 }
 
 

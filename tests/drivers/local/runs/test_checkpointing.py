@@ -32,7 +32,7 @@ UNTIL_NOTICE = "echo ready; " + until('"$GIVEWAY_NOTICE_FILE"')
         (f"trap '' TERM; {FOREVER}", "unsaved", "stopped with no save reported"),
         (f"{WATCH}; {FOREVER}", "unsaved", "stopped with no save reported"),
         (f"{WATCH}; {UNTIL_NOTICE}; exit 1", "unsaved", "stopped with no save reported"),
-        (f"trap 'exit 1' TERM; {FOREVER}", "unreported", "assumes that it saved"),
+        (f"trap 'exit 0' TERM; {FOREVER}", "unreported", "assumes that it saved"),
     ],
     ids=["no handler", "deaf", "only watches", "fails in its save", "reports nothing"],
 )
