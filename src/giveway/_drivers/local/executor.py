@@ -164,8 +164,11 @@ class Executor:
         stop_reason = self._journal.runs[job_id].stop_reason
 
         self._record_saves(job_id, run)  # It may have saved since the last poll.
-        if result.notice_outcome and not isinstance(stop_reason, Cancelled):
-            stats = job.progress.checkpoints.with_outcome(result.notice_outcome)
+        outcome = result.notice_outcome
+        if outcome is None and stop_reason and result.interrupted:
+            outcome = run.unrecorded_notice_outcome()
+        if outcome and not isinstance(stop_reason, Cancelled):
+            stats = job.progress.checkpoints.with_outcome(outcome)
             self._journal.set_checkpoint_stats(job, stats)
 
         # A job that kills its own supervisor, or the machine, must not do so for ever.

@@ -51,7 +51,7 @@ HEEDLESS = {
     "loop": "for seed in 1 2; do {train}; touch {name}.went-on; done",
     "background": "{train} & wait; touch {name}.went-on",
     "sweep": f"exec {PYTHON} -S sweep.py {{name}} {{train}}",
-    "exit-trap": 'exec bash -c \'trap "kill 0" EXIT; {train}; touch {name}.went-on\'',
+    "exit-trap": "exec bash -c 'trap \"kill 0\" EXIT; {train}; touch {name}.went-on'",
 }
 WAYS = [("TERM", "TERM"), ("USR1", "USR1"), ("helpers", "TERM"), ("helpers", "USR1")]
 
@@ -90,7 +90,9 @@ def need_program(name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("how", "signal"), [*WAYS[:3], pytest.param(*WAYS[3], marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("how", "signal"), [*WAYS[:3], pytest.param(*WAYS[3], marks=pytest.mark.slow)]
+)
 def test_a_job_saves_under_shells_make_uv_and_the_like(machine, how, signal):
     need_program("make")
     wrappers = COMMON if how == "helpers" else COMMON | HEEDLESS

@@ -209,6 +209,13 @@ class SupervisedRun:
     def polls_for_notice(self) -> bool:
         return os.path.lexists(self.files.watching)
 
+    def unrecorded_notice_outcome(self) -> NoticeOutcome | None:
+        """Judge a notice that the supervisor did not live to judge. None if nothing had run."""
+        if self.supervisor_pid is None:
+            return None
+        has_saved = self._last_save is not None and self._last_save.since_notice
+        return NoticeOutcome.SAVED if has_saved else NoticeOutcome.UNSAVED
+
     def take_new_save(self) -> ReportedSave | None:
         """Return the job's latest checkpoint, unless the last call returned the same."""
         # The notice is looked for first, because the supervisor clears `saved` before it appears.
