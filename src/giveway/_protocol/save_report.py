@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import stat
 
 MAX_REPORT_BYTES = 1024
@@ -37,6 +38,11 @@ class SaveReport:
         if not isinstance(continues, bool):
             raise ValueError("continues must be true or false")
         return cls(_read_seconds(fields, "seconds"), continues, _read_seconds(fields, "ago") or 0)
+
+
+def exit_codes_after_saving(signum: int = signal.SIGTERM) -> set[int]:
+    """Return the exit codes that suggest no failure, in a job that reports nothing."""
+    return {0, os.EX_TEMPFAIL, 128 + signal.SIGTERM, 128 + signum}
 
 
 def _read_seconds(fields: dict[str, object], key: str) -> float | None:

@@ -1,7 +1,7 @@
 """These structs are a second view of pods, with only the states of their containers.
 
-An audit reads them. They are kept out of `Pod` so that the scheduler does not decode them, and
-is not woken each time that a container restarts.
+An audit reads them. `Pod` has only the exit codes, so that the scheduler decodes less, and is not
+woken for each step of a container's start.
 """
 
 from msgspec import field

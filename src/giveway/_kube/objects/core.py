@@ -115,12 +115,25 @@ class PodCondition(ApiStruct):
     last_transition_time: datetime | None = None
 
 
+class Termination(ApiStruct):
+    """This says how a container ended."""
+
+    exit_code: int = 0
+
+
+class ContainerEnding(ApiStruct):
+    """This is the part of a container's state that is set once it has ended."""
+
+    terminated: Termination | None = None
+
+
 class ContainerStatus(ApiStruct):
     """This says what a container has been given, which differs from its spec during a resize."""
 
     name: str
     resources: ResourceRequirements | None = None
     allocated_resources: ResourceList | None = None
+    state: ContainerEnding | None = None
 
 
 class PodStatus(ApiStruct):

@@ -161,6 +161,22 @@ def test_a_pod_that_claims_to_save_and_does_not_is_shown(cluster, reports, event
     eventually(lambda: remark in " ".join(cluster.giveway("status").split()))
 
 
+@pytest.mark.parametrize(("exit_code", "outcome"), [(137, "unsaved"), (0, "unreported")])
+def test_a_pod_that_reports_nothing_is_judged_by_its_exit_code(cluster, exit_code, outcome):
+    serve(cluster, preemption={"grace": 1})
+    cluster.create("deployments", replicated("train", tier="standard", annotations=ON_NOTICE))
+    [first] = cluster.pods(1, app="train")
+    [container] = cluster.api.call("GET", first.runs().path)["spec"]["containers"]
+    ended = {"name": container["name"], "state": {"terminated": {"exitCode": exit_code}}}
+    cluster.api.patch(f"{first.path}/status", {"status": {"containerStatuses": [ended]}})
+
+    cluster.submit("urgent", 1, "critical").runs().ends()
+
+    first.is_told("DidNotSave" if exit_code else "NoSaveReported")
+    [second] = cluster.pods(1, app="train")
+    assert shown(cluster, second.runs())["at_notice"] == outcome
+
+
 def test_only_a_pods_own_token_for_giveway_is_taken(cluster):
     endpoint = serve(cluster)
     pod = cluster.submit("ours").runs()

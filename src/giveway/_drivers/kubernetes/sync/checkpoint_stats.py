@@ -9,7 +9,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._model.checkpoints import CheckpointStats, NoticeOutcome, worst
 from giveway._model.events import Saved
-from giveway._protocol.save_report import SaveReport
+from giveway._protocol.save_report import SaveReport, exit_codes_after_saving
 
 
 def record_with_report(info: PodInfo, report: SaveReport, now: float) -> BindingRecord:
@@ -64,9 +64,18 @@ def outcome_of_notice(info: PodInfo, before: Pod | None) -> NoticeOutcome | None
         return NoticeOutcome.SAVED
     if info.pod.status.phase == "Succeeded" and not info.is_terminating:
         return None
-    if record.has_reported:
+    if record.has_reported or _was_cut_short(info.pod):
         return NoticeOutcome.UNSAVED
     return NoticeOutcome.UNREPORTED if info.task.devices or not record.in_core else None
+
+
+def _was_cut_short(pod: Pod) -> bool:
+    """Say whether a container failed, or was killed at the end of its grace."""
+    states = [status.state for status in pod.status.container_statuses if status.state]
+    return any(
+        state.terminated and state.terminated.exit_code not in exit_codes_after_saving()
+        for state in states
+    )
 
 
 def _records_that_must_save(pods: Sequence[PodInfo]) -> list[BindingRecord]:
