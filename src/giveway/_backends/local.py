@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from giveway._backends.command_advice import command_warnings
 from giveway._protocol.client import (
     ANSWER_WITHIN,
     PUT_BACK_EVERY,
@@ -206,6 +207,8 @@ class LocalBackend:
     def _submit(self, spec: JobSpec, *, dry_run: bool) -> Reply:
         """Submit a job, and start a server if there is none."""
         request = _submit_request(spec) | {"dry_run": dry_run}
+        for warning in command_warnings(spec.command, str(request["folder"])):
+            self._remark(f"warning: {warning}")
         for _ in range(_SERVER_START_TRIES):
             try:
                 return self._change("submit", **request)

@@ -44,7 +44,10 @@ class RunFiles:
         """A message that the supervisor shows on the job's terminal, on REMARK."""
         self.reports = f"{folder}/reports"
         self.watching = f"{self.reports}/watching"
-        """The job creates this to say that it polls for notice, and needs no signal."""
+        """The job creates this to say that it polls for notice, and needs no signal.
+
+        It is empty, or has the id of the process that polls.
+        """
         self.saved = f"{self.reports}/saved"
         """The job writes a SaveReport here after each checkpoint."""
 

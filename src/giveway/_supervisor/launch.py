@@ -6,6 +6,8 @@ import os
 import signal
 import termios
 
+from giveway._supervisor import surroundings
+
 # These exit codes are the shell's.
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
@@ -20,6 +22,12 @@ class Launch:
     umask: int
     identity: tuple[int, int, list[int]] | None
     """The user id, group id and other groups to run as. None means the supervisor's own."""
+    surroundings: surroundings.Surroundings
+    """The submitter's priorities and limits. Any that are left out stay the server's."""
+    port_claim: int
+    """An inherited descriptor, which reserves the job's port for as long as it is open."""
+    refusal: str | None
+    """Why the command must not be run, if it must not."""
     notice_signal: int | None
     interactive: bool
     most_output: int
@@ -67,7 +75,12 @@ def start(launch: Launch, streams: tuple[int, int, int]) -> int:
 
 def _execute(launch: Launch) -> int:
     """Replace this process with the job's command. If that fails, say why and return a code."""
+    if launch.refusal:
+        _print_error(launch.refusal)
+        return NOT_RUNNABLE
     os.umask(launch.umask)
+    if refused := surroundings.enter(launch.surroundings):
+        _print_error(f"this job has the server's {' and '.join(refused)}, and cannot have yours.")
     try:
         os.chdir(launch.folder)
     except OSError as error:

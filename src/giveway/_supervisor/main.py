@@ -16,11 +16,13 @@ from giveway._protocol.run_files import KILL_AFTER, RunFiles, read_json, write_j
 from giveway._protocol.save_report import read_save_report
 from giveway._supervisor import launch as launcher
 from giveway._supervisor import programs, tree
+from giveway._supervisor.held_wrappers import HeldWrappers, hold_wrappers
 from giveway._supervisor.launch import Launch
 from giveway._supervisor.notice_signal import NoticeSignal
 from giveway._supervisor.streams import Pipes, Terminal
 
 _KILL_INTERVAL = 0.1
+_WATCHER_POLL_INTERVAL = 0.02
 
 
 class Supervisor:
@@ -42,8 +44,9 @@ class Supervisor:
         self._was_signalled = False
         """Whether the job was signalled to stop, so that its exit is not its own."""
         self._notice_signal: NoticeSignal | None = None
+        self._held: HeldWrappers | None = None
         self._follow_at = 0.0
-        """When next to look at the processes that were given the notice's signal."""
+        """When next to look at the processes that are saving."""
         self._reports_saves = False
         """Whether the job had reported a checkpoint before its notice."""
         self._ran_until_stopped = False
@@ -113,9 +116,23 @@ class Supervisor:
             self._stop()
 
     def _follow_savers(self) -> None:
-        """Advance the notice's signal, but not at every line that the job prints."""
-        if self._notice_signal and self._kill_at is None and time.monotonic() >= self._follow_at:
+        """Look at the processes that are saving, but not at every line that the job prints."""
+        if self._kill_at is not None or time.monotonic() < self._follow_at:
+            return
+        if self._notice_signal:
             self._follow_at = time.monotonic() + self._notice_signal.advance()
+        elif self._held:
+            self._follow_at = time.monotonic() + _WATCHER_POLL_INTERVAL
+            if self._held.watcher.has_ended():
+                # Its failure in the save is no reason to take the job for failed, or for done.
+                if self._held.watcher.wait_status or self._has_saved_to_stop():
+                    self._stop()
+                self._release_wrappers()
+
+    def _release_wrappers(self) -> None:
+        if self._held:
+            self._held.release()
+            self._held = None
 
     def _reap(self) -> bool:
         """Collect the children that have exited, and return whether any is still alive."""
@@ -144,7 +161,7 @@ class Supervisor:
             self._end_tree(signal.SIGTERM)
 
     def _select_timeout(self) -> float | None:
-        if self._kill_at is None and not self._notice_signal:
+        if self._kill_at is None and not (self._notice_signal or self._held):
             return None
         return max(0.0, (self._kill_at or self._follow_at) - time.monotonic())
 
@@ -169,6 +186,7 @@ class Supervisor:
                 os.unlink(files.saved)
                 self._reports_saves = True
             self._under_notice = True
+            self._held = hold_wrappers(files.watching)
         with contextlib.suppress(OSError):
             os.replace(files.pending_notice, files.notice)
             notice = read_json(files.notice) or {}
@@ -183,6 +201,7 @@ class Supervisor:
         notice = read_json(self._files.notice) or {}
         deadline = notice.get("deadline")
         self._under_notice = False
+        self._release_wrappers()
         self._withdrawn_notice_deadline = deadline if isinstance(deadline, float) else 0
         with contextlib.suppress(OSError):
             os.unlink(self._files.notice)
@@ -260,6 +279,7 @@ def main() -> None:
     control = os.dup(inherited_control)
     os.close(inherited_control)
     launch = Launch(**json.load(sys.stdin))
+    os.set_inheritable(launch.port_claim, False)
     tree.adopt_orphans()
     files.restore_folder()
     supervisor = Supervisor(files, launch, control)

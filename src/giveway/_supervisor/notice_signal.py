@@ -14,6 +14,7 @@ import os
 import signal
 import time
 
+from giveway._protocol.save_report import exit_codes_after_saving
 from giveway._supervisor import programs
 from giveway._supervisor.exits import ExitWatch
 from giveway._supervisor.tree import Process, read_tree
@@ -184,8 +185,7 @@ class NoticeSignal:
         if status is None:
             parent = self._watches.get(process.parent)
             return parent is not None and self._ended_well(parent.process)
-        good_codes = (0, os.EX_TEMPFAIL, 128 + self._signum, 128 + signal.SIGTERM)
-        return os.waitstatus_to_exitcode(status) in good_codes
+        return os.waitstatus_to_exitcode(status) in exit_codes_after_saving(self._signum)
 
     def _work_is_elsewhere(self, root: Process) -> bool:
         """Return whether a process with no handler dwarfs the savers, as a trainer its logger."""
@@ -195,6 +195,14 @@ class NoticeSignal:
                 covered += saver.descendants()
         bound = max(_SMALL_TOOL_BYTES, *(2 * process.memory for process in covered))
         return any(
-            process.memory > bound and not programs.is_wrapper(process)
+            process.memory > bound
+            and not programs.is_wrapper(process)
+            and not _awaits_a_trap(process)
             for process in root.descendants()
         )
+
+
+def _awaits_a_trap(process: Process) -> bool:
+    """Return whether a script's trap may be meant to pass the notice on, as another signal."""
+    signums = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+    return programs.is_in_background(process) and any(map(process.catches, signums))

@@ -50,7 +50,7 @@ class LocalClient(SchedulerClient):
         return self._saved_file
 
     def report_watching(self) -> None:
-        _write_atomically(os.environ.get("GIVEWAY_WATCHING_FILE"), b"")
+        _write_atomically(os.environ.get("GIVEWAY_WATCHING_FILE"), b"%d" % os.getpid())
 
     def report_save(self, report: SaveReport) -> None:
         _write_atomically(self._saved_file, report.encode())

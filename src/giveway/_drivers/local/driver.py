@@ -18,6 +18,7 @@ from giveway._drivers.local.host.visibility import Visibility
 from giveway._drivers.local.recovery import Recovery, keep_final_record
 from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
+from giveway._drivers.local.runs.stray_use import stray_use_warnings
 from giveway._drivers.local.state.clock import PersistentClock
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.metering import Metering
@@ -209,6 +210,7 @@ class LocalDriver:
             self.machine.visible.problem if self.machine.visible else None,
             *self.executor.problems(),
             *memory_overuse_warnings(self.machine, self.executor.runs),
+            *stray_use_warnings(self.machine, self.executor.runs),
             *self.clock.problems(),
             *self._recovery.problems(),
             self.writing_problem(),

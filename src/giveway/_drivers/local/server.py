@@ -24,12 +24,12 @@ from giveway._service.policy_file import PolicyFile
 from giveway._service.signals import stop_on_signals
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore
+from giveway._supervisor import surroundings
 
 log = logging.getLogger(__name__)
 
 _LOCK_TIMEOUT = 3.0
 """How long to wait for a server that is still stopping."""
-_OPEN_FILES = 65536
 
 
 class Options(NamedTuple):
@@ -60,6 +60,8 @@ def serve(
 
     If the options are sound, the hooks are called before and after it locks the state folder.
     """
+    if options.automatic:
+        surroundings.shed()
     path = options.policy or home.default_policy
     last_good = _last_accepted_policy(home, path)
     policy_file = PolicyFile(path, optional=not options.policy, last_good=last_good)
@@ -86,7 +88,9 @@ def _last_accepted_policy(home: Home, path: Path) -> str | None:
 def _raise_open_file_limit() -> None:
     # Each running job, and each client that follows one, takes a descriptor.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (max(soft, min(hard, surroundings.OPEN_FILES)), hard)
+    )
 
 
 async def _serve(

@@ -52,6 +52,8 @@ def test_jobs_own_process_is_no_outsider_unless_it_strays(machine, set_cards):
     given, strayed_to = machine.status()["gpus"]
     assert (given["jobs"], given["outside"]) == (["1"], [])
     assert strayed_to["outside"][0]["pids"] == [worker]
+    warning = "job 1 uses GPU 1, which it was not given"
+    assert warning in " ".join(machine.giveway("status").stdout.split())
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_lost_card_takes_no_job(machine, set_cards):
     set_cards("1 lost 0", "2 ok 0")
 
     eventually(lambda: machine.status()["gpus"][0]["state"] == "failed")
-    assert machine.submit(SHOW_CARDS).reaches("done").output() == "cards=1\n"
+    assert machine.submit(SHOW_CARDS).reaches("done").output() == "cards=GPU-2\n"
 
 
 def test_server_outlives_a_crash_in_the_driver(machine, set_cards):

@@ -34,7 +34,7 @@ FILES = {
 }
 
 # Each is a line of shell. A `.went-on` file shows that a wrapper took the training for finished.
-COMMON = {
+WRAPPERS = {
     "exec": "exec {train}",
     "shell": "{train} && touch {name}.went-on",
     "set-e-tee": "exec bash -c 'set -eo pipefail; {train} 2>&1 | tee copy; touch {name}.went-on'",
@@ -44,15 +44,12 @@ COMMON = {
     "timeout": "exec timeout -k 0.1 1h {train}",
     "xargs": "echo 1 2 | xargs -n1 sh -c '{train}'",
     "nested": f"exec nohup timeout 1h {UV_RUN} make NAME={{name}} TRAIN='time {{train}} | cat'",
-}
-# These go on whatever the exit code, so only a signal can stop them in time.
-HEEDLESS = {
     "list": "{train}; touch {name}.went-on",
     "loop": "for seed in 1 2; do {train}; touch {name}.went-on; done",
     "background": "{train} & wait; touch {name}.went-on",
-    "sweep": f"exec {PYTHON} -S sweep.py {{name}} {{train}}",
     "exit-trap": "exec bash -c 'trap \"kill 0\" EXIT; {train}; touch {name}.went-on'",
 }
+SWEEP = {"sweep": f"exec {PYTHON} -S sweep.py {{name}} {{train}}"}
 WAYS = [("TERM", "TERM"), ("USR1", "USR1"), ("helpers", "TERM"), ("helpers", "USR1")]
 
 
@@ -95,7 +92,7 @@ def need_program(name):
 )
 def test_a_job_saves_under_shells_make_uv_and_the_like(machine, how, signal):
     need_program("make")
-    wrappers = COMMON if how == "helpers" else COMMON | HEEDLESS
+    wrappers = WRAPPERS if how == "helpers" else WRAPPERS | SWEEP
 
     jobs = preempt_all(machine, wrappers, how, signal)
 
@@ -108,6 +105,29 @@ def test_a_trap_may_turn_the_signal_into_the_one_that_its_trainer_takes(machine)
     script = "trap 'kill -TERM $pid; wait $pid; exit' USR1; {train} & pid=$!; wait"
 
     preempt_all(machine, {"trap": script}, "TERM", "USR1")
+
+
+POLLS = """
+import os, sys, time
+from giveway.checkpoint import has_notice
+has_notice()
+print("ready")
+while os.environ["GIVEWAY_ATTEMPT"] == "1" and not has_notice():
+    time.sleep(0.02)
+sys.exit(int(sys.argv[1]) if has_notice() else 0)
+"""
+
+
+@pytest.mark.parametrize(("exit_code", "attempts"), [(0, 1), (1, 2)], ids=["finishes", "fails"])
+def test_a_script_goes_on_only_if_its_training_finishes_in_the_grace(machine, exit_code, attempts):
+    (machine.work / "polls.py").write_text(POLLS)
+    script = f"{PYTHON} polls.py {exit_code} | tee copy; echo evaluated"
+    job = machine.serve(gpus=1).submit(script, "--checkpoint on-notice").prints("ready")
+
+    machine.submit("true", "--tier critical")
+
+    assert job.reaches("done")["attempts"] == attempts
+    assert job.output().count("evaluated") == 1
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +176,7 @@ def launcher_cases():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "how", "signal"), launcher_cases())
+@pytest.mark.parametrize(("name", "how", "signal"), list(launcher_cases()))
 def test_every_rank_saves_under_its_launcher(machine, name, how, signal):
     need("torch", "accelerate", "deepspeed")
     launcher, ranks = LAUNCHERS[name]

@@ -17,6 +17,7 @@ from giveway._drivers.local.api.resource_request import (
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
 from giveway._drivers.local.host.visibility import Visibility
+from giveway._drivers.local.runs.launchers import check_command
 from giveway._model import events
 from giveway._model.job import Checkpointing, Job
 from giveway._model.progress import JobProgress
@@ -26,6 +27,7 @@ from giveway._protocol.home import Home
 from giveway._protocol.units import show_duration
 from giveway._store.job_store import StoreError
 from giveway._store.records import JobRecord
+from giveway._supervisor.surroundings import Surroundings
 
 _MAX_JOBS_PER_USER = 50_000
 
@@ -85,12 +87,15 @@ class Commands:
         )
         if reason := self._loop.engine.why_never(job):
             raise UserError(explain_refusal(reason, job.request, machine))
+        check_command(request.command, job.request.tasks[0].devices)
         max_grace = max(map(policy.grace_cap, policy.tiers))
         if (job.grace or 0) > max_grace:
             warnings.append(f"the policy allows a grace of {show_duration(max_grace)} at most.")
         return job, warnings
 
-    def submit(self, caller: User, request: requests.Submit) -> tuple[JobRecord, list[str]]:
+    def submit(
+        self, caller: User, request: requests.Submit, surroundings: Surroundings
+    ) -> tuple[JobRecord, list[str]]:
         """Queue a job, and return it with warnings. A repeated request returns the same job."""
         token = f"{caller.uid}:{request.token}"
         if existing := self._journal.store.job_with_token(token):
@@ -114,6 +119,7 @@ class Commands:
                 "command": request.command,
                 "folder": request.folder,
                 "umask": request.umask,
+                "surroundings": surroundings,
                 "signal": request.signal,
                 "time_limit": request.time_limit,
             },

@@ -13,6 +13,7 @@ from typing import assert_never
 from giveway._drivers.local.api import reports, requests, start_estimates
 from giveway._drivers.local.api.commands import Commands
 from giveway._drivers.local.api.dashboard import LazyDashboard
+from giveway._drivers.local.api.submitter import Submitter
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
@@ -49,11 +50,11 @@ class RequestHandler:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answer one connection. The kernel says who the caller is."""
-        _, uid, gid = sockets.peer_of(writer.get_extra_info("socket"))
+        pid, uid, gid = sockets.peer_of(writer.get_extra_info("socket"))
         self._connections[uid] += 1
         try:
             with contextlib.suppress(ConnectionError, TimeoutError, asyncio.CancelledError):
-                reply = await self._reply(User.look_up(uid, gid), reader, writer)
+                reply = await self._reply(User.look_up(uid, gid), pid, reader, writer)
                 writer.write(json.dumps(reply).encode() + b"\n")
                 await asyncio.wait_for(writer.drain(), _IO_TIMEOUT)
         finally:
@@ -61,7 +62,7 @@ class RequestHandler:
             writer.close()
 
     async def _reply(
-        self, caller: User, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, caller: User, pid: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> Reply:
         """Return the answer to a request, or the error to show in its place."""
         try:
@@ -70,7 +71,7 @@ class RequestHandler:
             if _has_hung_up(writer):
                 # It has told its user that the request failed, who may well have made it again.
                 raise ConnectionAbortedError
-            return await self._dispatch(caller, request)
+            return await self._dispatch(caller, pid, request)
         except UserError as error:
             return {"error": str(error), "exit_code": error.exit_code}
         except (ConnectionError, TimeoutError):
@@ -90,7 +91,7 @@ class RequestHandler:
                 TRY_AGAIN,
             )
 
-    async def _dispatch(self, caller: User, request: requests.AnyRequest) -> Reply:
+    async def _dispatch(self, caller: User, pid: int, request: requests.AnyRequest) -> Reply:
         driver = self._driver
         commands = self._commands
         match request:
@@ -108,8 +109,7 @@ class RequestHandler:
                 job, warnings = commands.build_job(caller, request)
                 return {**await start_estimates.dry_run(driver, job), "warnings": warnings}
             case requests.Submit():
-                record, warnings = commands.submit(caller, request)
-                return self._job_reply(caller, record, warnings)
+                return self._submit(caller, pid, request)
             case requests.Cancel():
                 return self._job_reply(caller, commands.cancel(caller, request))
             case requests.Update():
@@ -134,6 +134,18 @@ class RequestHandler:
                 }
             case _:
                 assert_never(request)
+
+    def _submit(self, caller: User, pid: int, request: requests.Submit) -> Reply:
+        # The jobs of a server that someone set up, or that has several users, inherit from it.
+        if not self._automatic or self._driver.home.is_shared:
+            return self._job_reply(caller, *self._commands.submit(caller, request, {}))
+        submitter = Submitter(pid, request.environment)
+        if submitter.would_start_a_better_server:
+            log.info("stopping, for a server with fewer limits to take over")
+            self._shut_down()
+            raise ConnectionAbortedError  # With no answer, the client starts one and asks again.
+        record, warnings = self._commands.submit(caller, request, submitter.surroundings)
+        return self._job_reply(caller, record, [*warnings, *submitter.warnings()])
 
     async def _usage_report(self, request: requests.UsageReport) -> Reply:
         writer = self._driver.monitoring.ledger_writer

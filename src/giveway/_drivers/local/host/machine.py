@@ -218,8 +218,8 @@ class Machine:
         usable = [slot for slot in slots if not slot.fault and slot.slice.size > 0]
         if len(usable) != len(devices):
             return None
-        # CUDA numbers its devices differently once any GPU has MIG on.
-        if any(gpu.slice != UNPARTITIONED for gpu in self.gpus):
+        # CUDA numbers its devices differently once any GPU has MIG on, and may skip a failed one.
+        if any(gpu.fault or gpu.slice != UNPARTITIONED for gpu in self.gpus):
             return ",".join(slot.device for slot in slots)
         positions = sorted(slot.position or 0 for slot in slots)
         return ",".join(map(str, positions))

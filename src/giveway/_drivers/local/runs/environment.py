@@ -1,9 +1,11 @@
-"""This module builds the environment variables that a run is started with."""
+"""This module builds the command and the environment variables that a run is started with."""
 
 from typing import NamedTuple
 
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.runs.launchers import fit_command, spans_machines
 from giveway._model.resources import UNPARTITIONED, WHOLE, Task
+from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import RunFiles
 from giveway._store.records import JobRecord
@@ -13,6 +15,14 @@ Environment = dict[str, str]
 # Without these, JAX and TensorFlow take most of a GPU's memory as they start.
 _NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
+# PyTorch reads the first, and torchrun the second.
+_PORT_VARIABLES = ("MASTER_PORT", "PET_MASTER_PORT")
+
+_DEEPSPEED_NEEDS_INDICES = (
+    "DeepSpeed's launcher takes GPUs only by number, and with MIG on or a GPU failed, a number "
+    "may name the wrong one. Start the same script with: torchrun --nproc-per-node gpu"
+)
+
 
 class GpuEnvironment(NamedTuple):
     """These variables tell a run about its GPUs."""
@@ -21,6 +31,17 @@ class GpuEnvironment(NamedTuple):
     """The submitter's own variables take precedence over these."""
     overrides: Environment
     """These take precedence over the submitter's."""
+    indices: list[str] | None
+    """CUDA's numbers for the GPUs, for a program that takes no UUIDs. None if they are in doubt."""
+
+
+class Invocation(NamedTuple):
+    """This is what a run executes."""
+
+    command: list[str]
+    environment: Environment
+    refusal: str | None = None
+    """Why it cannot be executed after all."""
 
 
 def gpu_environment(machine: Machine, devices: list[str], task: Task) -> GpuEnvironment | None:
@@ -36,18 +57,50 @@ def gpu_environment(machine: Machine, devices: list[str], task: Task) -> GpuEnvi
         "GIVEWAY_GPU_SHARE": f"{task.share / WHOLE:g}" if is_shared else "1",
         "GIVEWAY_GPU_MEMORY_MIB": str(machine.min_memory_allowance(devices, task.share) or 0),
     }
-    return GpuEnvironment(_NO_PREALLOCATION if is_shared else {}, overrides)
+    return GpuEnvironment(
+        _NO_PREALLOCATION if is_shared else {}, overrides, _indices(machine, devices)
+    )
 
 
-def job_environment(
-    home: Home, record: JobRecord, files: RunFiles, gpus: GpuEnvironment
+def _indices(machine: Machine, devices: list[str]) -> list[str] | None:
+    if any(gpu.reading and gpu.reading.slices is not None for gpu in machine.gpus):
+        return None
+    positions = [machine.slots[number].position or 0 for number in machine.slot_numbers(devices)]
+    # Whether or not CUDA counts a failed GPU, those before it keep their numbers.
+    failed = [gpu.position for gpu in machine.gpus if gpu.fault and gpu.position is not None]
+    if failed and positions and min(failed) < max(positions):
+        return None
+    return [str(position) for position in sorted(positions)]
+
+
+def invocation_of(
+    home: Home, record: JobRecord, files: RunFiles, gpus: GpuEnvironment, port: int
+) -> Invocation:
+    """Return what a job's current attempt executes, on these GPUs and with this port."""
+    environment = _job_environment(home, record, files, gpus, port)
+    command = record.launch["command"]
+    visible = environment["CUDA_VISIBLE_DEVICES"]
+    try:
+        fitted = fit_command(command, visible.split(",") if visible else [], port)
+    except UserError as error:  # An earlier version accepted the job.
+        return Invocation(command, environment, str(error))
+    if fitted.gpus:
+        if gpus.indices is None:
+            return Invocation(command, environment, _DEEPSPEED_NEEDS_INDICES)
+        chosen = [gpus.indices[number] for number in fitted.gpus]
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+    return Invocation(fitted.command, environment)
+
+
+def _job_environment(
+    home: Home, record: JobRecord, files: RunFiles, gpus: GpuEnvironment, port: int
 ) -> Environment:
-    """Return the whole environment of a job's current attempt."""
     return {
         "PYTHONUNBUFFERED": "1",
         **gpus.defaults,
         **record.environment,
         **gpus.overrides,
+        **_port_environment(record, port),
         "GIVEWAY_JOB_ID": record.id,
         "GIVEWAY_ATTEMPT": str(record.progress.attempts),
         "GIVEWAY_CHECKPOINT_DIR": str(home.checkpoint_folder(record.id)),
@@ -55,3 +108,13 @@ def job_environment(
         "GIVEWAY_WATCHING_FILE": files.watching,
         "GIVEWAY_SAVED_FILE": files.saved,
     }
+
+
+def _port_environment(record: JobRecord, port: int) -> Environment:
+    """Return the variables that name the job's port, unless its submitter has chosen one."""
+    own = record.environment
+    # A job that is submitted by another inherits that job's port, which is no choice.
+    has_chosen = "GIVEWAY_JOB_ID" not in own and any(name in own for name in _PORT_VARIABLES)
+    if has_chosen or spans_machines(record.launch["command"]):
+        return {}
+    return dict.fromkeys(_PORT_VARIABLES, str(port))

@@ -8,7 +8,7 @@ import subprocess
 from typing import NamedTuple
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment, job_environment
+from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment
 from giveway._drivers.local.runs.orphans import kill_orphans
 from giveway._drivers.local.runs.spawn import mark_not_started, spawn_supervisor, supervisor_log
 from giveway._drivers.local.runs.survivors import Survivor
@@ -130,11 +130,10 @@ class SupervisedRun:
         return not self._may_have_run or os.path.exists(self.files.not_started)
 
     def _try_to_launch(self, gpus: GpuEnvironment, max_output_mib: int) -> None:
-        environment = job_environment(self._home, self._job, self.files, gpus)
         try:
             mark_not_started(self.files)
             self._supervisor, self._control = spawn_supervisor(
-                self._home, self._whole, self.files, environment, max_output_mib
+                self._home, self._whole, self.files, gpus, max_output_mib
             )
         except OSError as error:
             if not self.launch_problem:

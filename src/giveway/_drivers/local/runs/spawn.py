@@ -11,7 +11,8 @@ import msgspec
 
 import giveway
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.runs.environment import Environment
+from giveway._drivers.local.runs.environment import Environment, GpuEnvironment, invocation_of
+from giveway._drivers.local.runs.ports import reserve_port
 from giveway._protocol.home import Home
 from giveway._protocol.memfd import memory_file
 from giveway._protocol.run_files import RunFiles
@@ -29,17 +30,16 @@ _SUPERVISOR_COMMAND = (
 
 
 def spawn_supervisor(
-    home: Home, whole: WholeJob, files: RunFiles, environment: Environment, max_output_mib: int
+    home: Home, whole: WholeJob, files: RunFiles, gpus: GpuEnvironment, max_output_mib: int
 ) -> tuple[subprocess.Popen[bytes], int]:
     """Start a job's supervisor. Return it, with the writing end of its control pipe."""
     record = whole.job
     owner = _owner_to_switch_to(record)
     _make_folders(home, record, files, owner)
     launch = {
-        "command": record.launch["command"],
         "folder": record.launch["folder"],
         "umask": record.launch["umask"],
-        "environment": environment,
+        "surroundings": record.launch.get("surroundings", {}),
         "identity": (owner.uid, owner.gid, owner.group_ids()) if owner else None,
         "notice_signal": record.launch["signal"] if record.spec.checkpointing.on_notice else None,
         "interactive": record.spec.interactive,
@@ -47,6 +47,9 @@ def spawn_supervisor(
         "records": msgspec.to_builtins(whole),
     }
     with contextlib.ExitStack() as cleanup:
+        port = cleanup.enter_context(reserve_port())
+        launch |= invocation_of(home, record, files, gpus, port.number)._asdict()
+        launch["port_claim"] = port.claim
         # The pipe has its reader before the supervisor exists, so it never looks dead too early.
         reader = os.open(files.control, os.O_RDWR)
         cleanup.callback(os.close, reader)
@@ -61,7 +64,7 @@ def spawn_supervisor(
                     stderr=log,
                     cwd="/",
                     env=_supervisor_environment(),
-                    pass_fds=[reader],
+                    pass_fds=[reader, port.claim],
                     start_new_session=True,
                 )
         except OSError:
