@@ -54,6 +54,54 @@ def test_no_run_resumes_into_an_empty_epoch_and_batches_keep_their_numbers(toy, 
     assert [(second.batch, batch) for batch in second.batches("abc")] == [(1, "b"), (2, "c")]
 
 
+@pytest.mark.parametrize("loader", ["own generator", "lasting workers", "stateful"])
+@pytest.mark.parametrize("seeds_each_epoch", [False, True])
+def test_a_save_between_epochs_keeps_the_next_order(toy, tmp_path, loader, seeds_each_epoch):
+    def orders(folder, epochs):
+        toy.torch.manual_seed(0)
+        toy.random.seed(0)
+        toy.numpy.random.seed(0)
+        batches = toy.LOADERS[loader]()
+        training = toy.Training({"model": toy.Net()}, folder=tmp_path / folder)
+        for epoch in range(training.epoch, epochs):
+            if seeds_each_epoch and batches.generator:
+                batches.generator.manual_seed(epoch)
+            yield [batch.tolist() for batch in training.batches(batches)]
+            training.save()
+
+    assert [*orders("cut", 1), *orders("cut", 2), *orders("cut", 3)] == list(orders("whole", 3))
+
+
+def test_wrappers_leave_the_keys_as_pytorch_has_them(toy, tmp_path):
+    from torch import distributed
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict
+
+    def wrapped():
+        inner = toy.nn.ModuleDict({"module": toy.nn.Linear(2, 2)})
+        return toy.nn.ModuleDict({"part": toy.nn.parallel.DistributedDataParallel(inner)})
+
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        saved = wrapped()
+        toy.Training({"model": saved}, folder=tmp_path).save()
+        expected = get_model_state_dict(saved)
+        plain = toy.nn.ModuleDict({"part": wrapped()["part"].module})
+        for model in (wrapped(), plain):
+            toy.Training({"model": model}, folder=tmp_path)
+            toy.torch.testing.assert_close(get_model_state_dict(model), expected, rtol=0, atol=0)
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_what_would_not_resume_exactly_is_named_at_the_start(toy, tmp_path, capsys):
+    training = toy.Training({"parts": {"critic": toy.Net()}}, folder=tmp_path)
+    training.batches(toy.LOADERS["lasting workers"]())
+
+    of_dict, of_workers = capsys.readouterr().err.splitlines()
+    assert "will replace 'critic' in the dict 'parts'" in of_dict
+    assert "persistent workers" in of_workers
+
+
 def test_an_epoch_that_is_left_early_is_over(toy, tmp_path):
     training = toy.Training({"model": toy.Net()}, folder=tmp_path)
 

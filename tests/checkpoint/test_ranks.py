@@ -1,6 +1,7 @@
 """These tests give several ranks another size, a slow save, and a disk that fails them."""
 
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -52,6 +53,24 @@ def test_a_full_disk_stops_no_rank_and_a_folder_that_is_not_shared_is_named(tmp_
     assert [line.split()[2] for line in warnings] == ["2", "3"]
     assert all("No space left on device" in line for line in warnings)
     assert done.stdout.count("Give them one shared folder") == 4
+
+
+def test_ranks_on_two_nodes_use_the_network_of_nccl_or_name_what_to_set(tmp_path):
+    need("torch")
+    unshare = ["unshare", "--map-root-user", "--net", "--uts"]
+    if not shutil.which("ip"):
+        lacking("iproute2")
+    if subprocess.run([*unshare, "ip", "link", "add", "type", "veth"]).returncode:
+        lacking("the right to make networks")
+
+    done = subprocess.run(
+        [*unshare, *python(), HERE / "two_nodes.py", tmp_path], capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stderr
+    lines = [line for line in done.stdout.splitlines() if not line.startswith("[Gloo]")]
+    assert lines[:4] == ["[0, 1]"] * 4
+    assert "cannot reach each other over lo. Set GLOO_SOCKET_IFNAME" in lines[4]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import pytest
 
 from tests.drivers.kubernetes.harness.manifests import node
 from tests.manual.pages import SCOLDING, Reader, block
-from tests.support import ROOT, lacking
+from tests.support import ROOT, eventually, lacking
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +104,21 @@ def test_the_wheel_runs_a_job_and_writes_its_pages(installed, machine):
     giveway("simulate", ROOT / "examples/jobs.csv", "--nodes=10x8", "--no-sizing", "--html=if.html")
     assert "8 GPUs" in (machine.work / "audit.html").read_text()
     assert "Mean delay" in (machine.work / "if.html").read_text()
+
+
+def test_the_helpers_work_with_none_of_the_dependencies(installed, machine):
+    [packages] = installed.parent.parent.glob("lib/*/site-packages")
+    # With -S, Python does not read the file that lends the dependencies.
+    alone = f"PYTHONPATH={packages} {installed.with_name('python')} -S"
+    machine.serve(gpus=1)
+    assert machine.submit(f"{alone} -c 'import msgspec'").exit_code() == 1
+
+    script = f"exec env {alone} -u {ROOT / 'examples/train_loop.py'} 100000"
+    job = machine.submit(script, "--checkpoint on-notice")
+    eventually(job.standard_output)
+    assert machine.submit("true", "--tier critical").exit_code() == 0
+
+    assert job["at_notice"] == "saved"
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -30,6 +30,11 @@ def refuse_to_start_over(folder: Folder, argument: str) -> None:
     warn(f"{problem} to resume.")
 
 
+def report_resuming(ranks: Ranks, step: int, checkpoint: Path) -> None:
+    if ranks.rank == 0:
+        warn(f"resuming after step {step}, from {checkpoint}.")
+
+
 class SaveCoordinator:
     """A SaveCoordinator makes all ranks save, and give way, at the same step.
 
@@ -57,7 +62,7 @@ class SaveCoordinator:
         step: int,
         checkpoints: Checkpoints,
         write: Callable[[Path], None],
-        should_defer: Callable[[], bool],
+        should_defer: Callable[[], bool] = lambda: False,
     ) -> None:
         """Save if that is due or the job has notice, and on notice give way.
 

@@ -12,6 +12,8 @@ T = TypeVar("T")
 _RandomStates = tuple[RandomState, list[torch.Tensor]]
 """The process's random state, and that of each of a loader's generators. It is pickled as it is."""
 
+LASTING_WORKERS = "the random numbers that persistent workers draw cannot be saved"
+
 _EXHAUSTED: Any = object()
 
 
@@ -27,7 +29,9 @@ class DataPosition:
         self._epoch_start_states: _RandomStates | None = None
         """The random states from which this epoch's order was drawn. None between epochs."""
         self._restored: dict[str, Any] | None = None
-        """A saved position in mid-epoch, until `begin` goes back to it."""
+        """A saved position, until `begin` goes back to it."""
+        self._first_generator_states: list[torch.Tensor] | None = None
+        """The states in which the script handed over its loader's generators at the very start."""
 
     @property
     def is_at_end_of_epoch(self) -> bool:
@@ -38,9 +42,13 @@ class DataPosition:
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint stores. The keys are part of its format."""
-        if self._restored:
+        if self._restored and self._restored["epoch_began"]:
             return self._restored
+        if self._restored:
+            _, generator_states = self._restored["draws"]
+            return self._restored | {"draws": (random_state(), generator_states)}
         loader = self._loader
+        is_in_epoch = self._epoch_start_states is not None
         return {
             "ranks": self._world_size,
             "epoch": self.epoch,
@@ -48,7 +56,8 @@ class DataPosition:
             "epoch_began": self._epoch_start_states,
             "batches": self.taken,
             "batch_size": _batch_size(loader),
-            "loader": loader.state_dict() if _is_stateful(loader) else None,
+            "loader": loader.state_dict() if is_in_epoch and _is_stateful(loader) else None,
+            "first_generators": self._first_generator_states,
         }
 
     def restore(self, state: dict[str, Any], *, is_own: bool) -> None:
@@ -59,7 +68,8 @@ class DataPosition:
         else:
             state = state | {"draws": (random_state(), generator_states)}
         self.epoch = state["epoch"]
-        self._restored = state if state["epoch_began"] else None
+        self._restored = state
+        self._first_generator_states = state.get("first_generators")
 
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         batches = self.begin(loader, lambda: iter(loader))
@@ -71,7 +81,6 @@ class DataPosition:
         finally:
             self.epoch += 1
             self.taken = 0
-            self._loader = None
             self._epoch_start_states = None
 
     def begin(self, loader: Any, start: Callable[[], Iterator[T]]) -> Iterator[T]:
@@ -82,11 +91,31 @@ class DataPosition:
         for sampler in (loader, *_samplers(loader)):
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(self.epoch)
-        if saved:
+        if saved and saved["epoch_began"]:
             return self._resume_epoch(loader, start, saved)
+        if saved:
+            self._resume_between_epochs(loader, start, saved)
         self._epoch_start_states = _get_random_states(loader)
+        if self._first_generator_states is None:
+            _, self._first_generator_states = self._epoch_start_states
         self.taken = 0
         return start()
+
+    def _resume_between_epochs(
+        self, loader: Any, start: Callable[[], object], saved: dict[str, Any]
+    ) -> None:
+        process_state, generator_states = _get_random_states(loader)
+        # A generator that is not as it was at the very start has been seeded for this epoch.
+        first_states = self._first_generator_states or []
+        if all(map(torch.equal, generator_states, first_states)):
+            _, generator_states = saved["draws"]
+        self._start_lasting_workers(loader, start)
+        _set_random_states(loader, (process_state, generator_states))
+
+    def _start_lasting_workers(self, loader: object, start: Callable[[], object]) -> None:
+        """Starting them draws a number, which a run left alone does in its first epoch only."""
+        if self.epoch and getattr(loader, "persistent_workers", False):
+            start()
 
     def _resume_epoch(
         self, loader: Any, start: Callable[[], Iterator[T]], saved: dict[str, Any]
@@ -106,8 +135,7 @@ class DataPosition:
             loader.load_state_dict(saved["loader"])
             batches = start()
         else:
-            if self.epoch and getattr(loader, "persistent_workers", False):
-                start()  # Starting its workers draws a number, in the first epoch alone.
+            self._start_lasting_workers(loader, start)
             _set_random_states(loader, saved["epoch_began"])
             batches = start()
             for _ in range(self.taken):

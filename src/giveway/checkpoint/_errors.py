@@ -15,6 +15,11 @@ def warn(text: str) -> None:
         print(f"giveway: {text}\n", end="", file=sys.stderr, flush=True)
 
 
+def warn_of_inexact_resume(rank: int, cause: str) -> None:
+    if rank == 0:
+        warn(f"if this run resumes, it may not end exactly as one left alone: {cause}.")
+
+
 def underlying_os_error(error: BaseException | None) -> OSError | None:
     """Return the first OSError in an exception's chain of causes.
 

@@ -1,5 +1,6 @@
 """This module saves and restores one rank's random state, in Python, NumPy and PyTorch."""
 
+import hashlib
 import random
 import sys
 from typing import Any
@@ -17,6 +18,13 @@ def random_state() -> RandomState:
     if torch.cuda.is_initialized():
         state["cuda"] = torch.cuda.get_rng_state()
     return state
+
+
+def random_state_digest() -> bytes:
+    """Return a value that changes whenever this process draws a random number on the CPU."""
+    state = random_state()
+    parts = [state["python"], state["torch"].tolist(), state.get("numpy")]
+    return hashlib.sha256(repr(parts).encode()).digest()
 
 
 def set_random_state(state: RandomState) -> None:

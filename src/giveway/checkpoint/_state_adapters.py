@@ -5,17 +5,28 @@ which can reshard it for another number of ranks. The local part is small, and e
 its own. Checkpoints hold local parts, so these stay plain tuples, which need no class of ours.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, Protocol
 
 import torch
 from torch import nn
+from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint import state_dict as canonical
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
+from giveway.checkpoint._errors import warn
+
 SharedState = dict[str, Any]
+SavedTensors = Mapping[str, Any]
+"""For each key of the shared part, PyTorch's record of the saved tensor's size and type."""
+
+_PARAM_TYPES = "giveway_param_types"
+"""The key that is added to an optimizer's saved state dict, for the types of its parameters."""
 
 
 class StateAdapter(Protocol):
@@ -24,7 +35,7 @@ class StateAdapter(Protocol):
     def get_state(self) -> tuple[SharedState, Any]:
         """Return the shared part and the local part."""
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         """Return the tensors into which the shared part is to be read."""
 
     def set_state(self, shared: SharedState, local: Any) -> None: ...
@@ -33,7 +44,8 @@ class StateAdapter(Protocol):
 def adapter_for(name: str, value: object, all_values: Mapping[str, object]) -> StateAdapter:
     """Choose an adapter. An optimizer's needs `all_values`, to find its parameters' names."""
     if isinstance(value, nn.Module):
-        return _ModelAdapter(value)
+        is_flat = FullyShardedDataParallel.fsdp_modules(value)
+        return _FlatModelAdapter(value) if is_flat else _ModelAdapter(value)
     if isinstance(value, torch.Tensor):
         return _TensorAdapter(value)
     if type(value).__name__ == "ZeroRedundancyOptimizer":
@@ -45,6 +57,12 @@ def adapter_for(name: str, value: object, all_values: Mapping[str, object]) -> S
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return _LocalAdapter(value.state_dict, value.load_state_dict)
     if isinstance(value, MutableMapping):
+        for key, item in value.items():
+            if isinstance(item, (nn.Module, Optimizer)):
+                warn(
+                    f"resuming will replace '{key}' in the dict '{name}', and not load into it. "
+                    "Give it a name of its own beside the dict."
+                )
         return _LocalAdapter(lambda: dict(value), value.update)
     raise TypeError(
         f"'{name}' is {type(value).__name__!r}, which has no state_dict() and load_state_dict(). "
@@ -71,7 +89,7 @@ class _LocalAdapter:
     def get_state(self) -> tuple[SharedState, Any]:
         return {}, self._getter()
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         return {}
 
     def set_state(self, shared: SharedState, local: Any) -> None:
@@ -85,9 +103,9 @@ class _TensorAdapter:
         self._tensor = tensor
 
     def get_state(self) -> tuple[SharedState, Any]:
-        return self.allocate(None), None
+        return self.allocate(None, {}), None
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         return {"value": self._tensor.detach()}
 
     def set_state(self, shared: SharedState, local: Any) -> None:
@@ -95,29 +113,92 @@ class _TensorAdapter:
 
 
 class _ModelAdapter:
-    """This is for a model. Its keys are the same with or without DDP, FSDP and torch.compile."""
+    """This is for a model. Its keys are the same with or without DDP, FSDP and torch.compile.
+
+    The model's own `load_state_dict` judges what fits, since layers may grow or rename tensors.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
 
     def get_state(self) -> tuple[SharedState, Any]:
-        state = canonical.get_model_state_dict(self._model)
-        tensors = {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+        state = self._state_dict()
+        tensors = {key: value for key, value in state.items() if _is_dense(value)}
         extra_state = {key: value for key, value in state.items() if key not in tensors}
         return tensors, (list(tensors), extra_state)
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         saved_keys, _ = local
-        tensors, _ = self.get_state()
-        if mismatched := tensors.keys() ^ set(saved_keys):
-            raise ValueError(
-                f"the model is not the one that was saved: they differ in {min(mismatched)}"
-            )
-        return tensors
+        state = self._state_dict()
+        return {key: _tensor_to_read_into(state.get(key), saved[key]) for key in saved_keys}
 
     def set_state(self, shared: SharedState, local: Any) -> None:
         _, extra_state = local
-        canonical.set_model_state_dict(self._model, shared | extra_state)
+        try:
+            self._load_state_dict(shared | extra_state)
+        except RuntimeError as error:
+            problem = "the model is not the one that was saved"
+            if mismatched := self._state_dict().keys() ^ {*shared, *extra_state}:
+                raise ValueError(f"{problem}: they differ in {min(mismatched)}") from error
+            cause = str(error).splitlines()[-1].strip()
+            raise ValueError(f"{problem}. {cause[:1].upper()}{cause[1:]}") from error
+
+    def _state_dict(self) -> dict[str, Any]:
+        state = self._model.state_dict()
+        return {plain_key: state[key] for plain_key, key in self._keys_by_plain_key(state).items()}
+
+    def _load_state_dict(self, state: dict[str, Any]) -> None:
+        present = self._model.state_dict()
+        keys = self._keys_by_plain_key(present)
+        to_load: Any = OrderedDict((keys.get(key, key), value) for key, value in state.items())
+        # Without their versions, some layers would take the state for that of an old PyTorch.
+        to_load._metadata = getattr(present, "_metadata", None)
+        self._model.load_state_dict(to_load)
+
+    def _keys_by_plain_key(self, state: Mapping[str, Any]) -> dict[str, str]:
+        """Map each key as it would be without DDP and torch.compile to the key as it is."""
+        wrapper_prefixes = [
+            f"{path}.".lstrip(".")
+            for path, module in self._model.named_modules(remove_duplicate=False)
+            if isinstance(module, DistributedDataParallel)
+        ]
+        keys = {}
+        for key in state:
+            plain_key = key
+            for prefix in reversed(wrapper_prefixes):
+                if plain_key.startswith(f"{prefix}module."):
+                    plain_key = prefix + plain_key.removeprefix(f"{prefix}module.")
+            keys[plain_key.replace("_orig_mod.", "")] = key
+        return keys
+
+
+class _FlatModelAdapter(_ModelAdapter):
+    """This is for a model under the older FSDP, whose parameters are parts of flat buffers."""
+
+    def _state_dict(self) -> dict[str, Any]:
+        return dict(canonical.get_model_state_dict(self._model))
+
+    def _load_state_dict(self, state: dict[str, Any]) -> None:
+        canonical.set_model_state_dict(self._model, state)
+
+
+def _is_dense(value: Any) -> bool:
+    """Return whether this is a tensor of the kind that can go in the shared part."""
+    if not isinstance(value, torch.Tensor) or is_lazy(value):
+        return False
+    if isinstance(value, ShardedTensor):  # It has few of a tensor's properties.
+        return True
+    return bool(value.layout == torch.strided and not value.is_quantized)
+
+
+def _tensor_to_read_into(present: Any, saved: Any) -> torch.Tensor:
+    """Return the model's own tensor if the saved one fits in it, since that takes no memory."""
+    dtype = saved.properties.dtype
+    if _is_dense(present):
+        is_sharded = isinstance(present, (DTensor, ShardedTensor))
+        if is_sharded or (present.shape == saved.size and present.dtype == dtype):
+            return present
+    return torch.empty(saved.size, dtype=dtype, device=getattr(present, "device", "cpu"))
 
 
 class _OptimizerAdapter:
@@ -147,9 +228,12 @@ class _OptimizerAdapter:
         local_states = {}
         layout = {}
         for index, state in state_dict["state"].items():
+            if not isinstance(index, int):  # This state is the optimizer's, and no parameter's.
+                local_states[index] = state
+                continue
             local_states[index] = dict(state)
             for field, value in state.items():
-                if isinstance(value, torch.Tensor) and value.dim() and not value.is_sparse:
+                if _is_dense(value) and value.dim():
                     param_name, _ = params[index]
                     key = f"{param_name}.{field}"
                     shared[key] = value
@@ -157,9 +241,10 @@ class _OptimizerAdapter:
                     placements = getattr(value, "placements", ())
                     shard_dims = [getattr(placement, "dim", None) for placement in placements]
                     layout[key] = (index, field, value.shape, value.dtype, shard_dims)
-        return shared, (state_dict | {"state": local_states}, layout)
+        local = {"state": local_states, _PARAM_TYPES: [param.dtype for _, param in params]}
+        return shared, (state_dict | local, layout)
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         state_dict, layout = local
         params = self._named_params()
         if len(params) != sum(len(group["params"]) for group in state_dict["param_groups"]):
@@ -167,7 +252,7 @@ class _OptimizerAdapter:
         tensors = {}
         for key, (index, _, shape, dtype, shard_dims) in layout.items():
             _, param = params[index]
-            if shape == param.shape:
+            if not is_lazy(param) and shape == param.shape:
                 tensors[key] = torch.empty_like(param, dtype=dtype)
                 continue
             tensors[key] = torch.empty(shape, dtype=dtype, device=param.device)
@@ -181,7 +266,19 @@ class _OptimizerAdapter:
         state_dict, layout = local
         for key, (index, field, *_) in layout.items():
             state_dict["state"][index][field] = shared[key]
+        saved_types = state_dict.pop(_PARAM_TYPES, [])
         self._optimizer.load_state_dict(state_dict)
+        # That has cast all state to its parameter's type, so a float32 average of bfloat16
+        # weights has been rounded.
+        params = self._named_params()
+        for index, saved_type in enumerate(saved_types):
+            _, param = params[index]
+            if param.dtype != saved_type:
+                continue
+            for field, value in state_dict["state"].get(index, {}).items():
+                loaded = self._optimizer.state[param].get(field)
+                if _is_dense(value) and _is_dense(loaded) and loaded.dtype != value.dtype:
+                    self._optimizer.state[param][field] = value.to(loaded.device)
 
 
 class _FlatOptimizerAdapter:
@@ -192,9 +289,9 @@ class _FlatOptimizerAdapter:
         self._model = model
 
     def get_state(self) -> tuple[SharedState, Any]:
-        return self.allocate(None), None
+        return self.allocate(None, {}), None
 
-    def allocate(self, local: Any) -> SharedState:
+    def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         return dict(canonical.get_optimizer_state_dict(self._model, self._optimizer))
 
     def set_state(self, shared: SharedState, local: Any) -> None:

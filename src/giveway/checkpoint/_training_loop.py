@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from giveway.checkpoint._coordinator import SaveCoordinator, check_counts
-from giveway.checkpoint._data_position import DataPosition
-from giveway.checkpoint._errors import CheckpointError, describe_cause, warn
+from giveway.checkpoint._coordinator import SaveCoordinator, check_counts, report_resuming
+from giveway.checkpoint._data_position import LASTING_WORKERS, DataPosition
+from giveway.checkpoint._errors import CheckpointError, describe_cause, warn, warn_of_inexact_resume
 from giveway.checkpoint._folders import Folder, SharedCheckpoints
 from giveway.checkpoint._gloo import current_ranks
 
@@ -32,8 +32,9 @@ class TrainingLoop(ABC):
         if last := self._checkpoints.latest():
             self._resume(last.folder)
             self.step = last.step
-            if ranks.rank == 0:
-                warn(f"resuming after step {last.step}, from {last.folder}.")
+            report_resuming(ranks, last.step, last.folder)
+        self._first_step = self.step
+        self._has_seen_loader = False
         # This comes last, since until here a notice may as well end the run at once.
         self._coordinator = SaveCoordinator(ranks, look_every, save_every)
 
@@ -49,10 +50,15 @@ class TrainingLoop(ABC):
 
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """Iterate over one epoch of `loader`. After a resume, skip the batches that were done."""
+        if not self._has_seen_loader and getattr(loader, "persistent_workers", False):
+            warn_of_inexact_resume(self._ranks.rank, LASTING_WORKERS)
+        self._has_seen_loader = True
         return self._position.batches(loader)
 
     def save(self) -> None:
         """Save a checkpoint now, and carry on. Every rank must call it."""
+        if self.step and self.step == self._first_step and self._ranks.rank == 0:
+            warn(f"nothing has been trained since this run resumed after step {self.step}.")
         with self._checkpoints.save(self.step) as folder:
             self._write(folder)
 

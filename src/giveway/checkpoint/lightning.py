@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import inspect
 import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,17 +12,34 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from giveway.checkpoint import _notice as notice
-from giveway.checkpoint._coordinator import SaveCoordinator, check_counts, refuse_to_start_over
-from giveway.checkpoint._data_position import DataPosition
+from giveway.checkpoint._coordinator import (
+    SaveCoordinator,
+    check_counts,
+    refuse_to_start_over,
+    report_resuming,
+)
+from giveway.checkpoint._data_position import LASTING_WORKERS, DataPosition
 from giveway.checkpoint._discovery import find_client
+from giveway.checkpoint._errors import warn_of_inexact_resume
 from giveway.checkpoint._folders import Checkpoints, Folder, SharedCheckpoints
 from giveway.checkpoint._gloo import current_ranks
-from giveway.checkpoint._random_state import RandomState, set_random_state
+from giveway.checkpoint._random_state import set_random_state
+from giveway.checkpoint._trainers import ending
+from giveway.checkpoint._trainers.lightning_state import (
+    CallbackState,
+    EpochMetrics,
+    ModelChanges,
+    callbacks_of,
+    repeat_epoch_start,
+)
+from giveway.checkpoint._trainers.method_hooks import MethodHooks
 from giveway.checkpoint._training_loop import load_rank_state, save_rank_state
 
 __all__ = ["GiveWay"]
 
 _FILE = "trainer.ckpt"
+_FINDERS_FILES = (".lr_find_", ".scale_batch_size_")
+"""How the files begin that the finders save before a search, and load after it."""
 
 if TYPE_CHECKING:
     _Callback = object
@@ -60,81 +79,203 @@ class GiveWay(_Callback):
         self._keep = keep
         self._save_every = save_every
         self._look_every = look_every
-        self._step = 0
-        self._random_state: RandomState | None = None
+        self._hooks = MethodHooks()
+        self._is_writing = False
 
     def latest(self) -> str | None:
         """Return the path of the newest whole checkpoint, for `ckpt_path`, or None."""
         last = Checkpoints(self._folder).latest()
         return str(last.folder / _FILE) if last else None
 
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        timers = [timer._duration for timer in callbacks_of(trainer, "Timer")]
+        self._limits = [trainer.max_steps, trainer.max_epochs, *timers]
+        self._callback_state = CallbackState(trainer)
+        self._finders_set_aside: list[Any] = []
+        self._has_fit_started = False
+        self._has_trained = False
+        self._resumed_from: Path | None = None
+        self._is_own_checkpoint = False
+        self._position_to_resume: dict[str, Any] = {}
+        self._saved: dict[str, Any] = {}
+        """What `_write` added to the checkpoint that was loaded. Release 0.1 added nothing."""
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
+        path = Path(trainer.ckpt_path or ".")
+        if trainer.state.fn != "fit" or path.name.startswith(_FINDERS_FILES):
+            return
+        self._resumed_from = path
+        saved_ranks = len(list(path.parent.glob("rank-*.pt")))
+        if path.name != _FILE or not saved_ranks:
+            return
+        self._resumed_from = path.parent
+        self._is_own_checkpoint = True
+        is_same_size = saved_ranks == trainer.world_size
+        rank = trainer.global_rank % saved_ranks
+        position = load_rank_state(path.parent, rank, on_saved_device=is_same_size)
+        self._saved = position.pop("trainer", {})
+        if trainer.global_rank < saved_ranks:
+            self._position_to_resume = position
+        if not self._saved:
+            return
+        self._callback_state.restore(self._saved["callbacks"])
+        if self._saved["should_stop"] and ending.stop_holds(self._saved["origin"], self._limits):
+            trainer.should_stop = True
+        if not self._has_fit_started:
+            # A finder would search again, and then load its own file in place of this checkpoint.
+            finders = callbacks_of(trainer, "BatchSizeFinder", "LearningRateFinder")
+            trainer.callbacks = [each for each in trainer.callbacks if each not in finders]
+            self._finders_set_aside = finders
+
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        # This goes last, so that the others have seen the step before their state is saved.
-        others = [callback for callback in trainer.callbacks if callback is not self]
-        trainer.callbacks = [*others, self]
+        self._has_fit_started = True
+        # This goes last, so that the others have set the trainer up before it is restored.
+        others = [each for each in trainer.callbacks if each is not self]
+        trainer.callbacks = [*self._finders_set_aside, *others, self]
         # This comes before Lightning sets its own handler, which would stop the run unsaved.
         notice.watcher.watch(current_ranks())
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         ranks = current_ranks()
+        self._has_trained = True
         self._step = trainer.global_step
         self._first_step = trainer.global_step
         self._checkpoints = SharedCheckpoints(ranks, self._folder, self._keep)
         self._coordinator = SaveCoordinator(ranks, self._look_every, self._save_every)
         self._position = DataPosition(ranks.size)
-        if not trainer.ckpt_path and not self._step and ranks.run_on_first(self.latest):
+        self._model_changes = ModelChanges(pl_module)
+        self._metrics = EpochMetrics(trainer)
+        if self._resumed_from:
+            report_resuming(ranks, self._step, self._resumed_from)
+        elif not self._step and ranks.run_on_first(self.latest):
             refuse_to_start_over(self._folder, "ckpt_path=callback.latest() to fit()")
-        resumed = Path(trainer.ckpt_path or ".").parent
-        if resumed.parent == self._folder and (resumed / f"rank-{ranks.rank}.pt").exists():
-            self._restore_position(trainer, load_rank_state(resumed, ranks.rank))
+        for cause in _causes_of_inexact_resume(trainer):
+            warn_of_inexact_resume(ranks.rank, cause)
+        self._restore(trainer)
+
+        # No callback comes after all of a batch's work, such as a validation, and before the next.
+        epoch_loop = trainer.fit_loop.epoch_loop
+        self._hooks.add(epoch_loop, "on_run_start", partial(self._begin_epoch, trainer))
+        self._hooks.add(epoch_loop, "advance", partial(self._begin_batch, trainer))
+        self._hooks.add(epoch_loop._results, "update_metrics", self._metrics.update_logged)
         notice.watcher.install_sigterm_handler()
 
-    def _restore_position(self, trainer: Any, saved: dict[str, Any]) -> None:
-        """Go back to the saved batch. Lightning would restart the epoch, or use epoch 0's order."""
-        self._random_state, _ = saved["draws"]
-        in_mid_epoch = saved["epoch_began"] and saved["batches"] < trainer.num_training_batches
-        fetcher = _fetcher(trainer)
-        if fetcher and in_mid_epoch and saved["ranks"] == trainer.world_size:
-            self._position.restore(saved, is_own=True)
-            self._position.begin(trainer.train_dataloader, lambda: iter(fetcher))
-            fetcher.fetched = 0  # Lightning adds those of the last run itself.
-            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before")
+    def _restore(self, trainer: Any) -> None:
+        """Restore what Lightning does not, but for the position in the data."""
+        loop = trainer.fit_loop
+        position = self._position_to_resume
+        is_epoch_over = loop.epoch_loop.batch_progress.is_last_batch
+        is_in_epoch = loop.restarted_mid_epoch and not is_epoch_over
+        self._is_resuming_epoch = self._is_own_checkpoint and is_in_epoch
+        if self._is_resuming_epoch:
+            repeat_epoch_start(trainer)
+            if _can_start_again(trainer.train_dataloader):
+                warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended")
+        if self._saved:
+            self._model_changes.restore(self._saved["model"])
+            self._callback_state.finish_restoring(self._saved["callbacks"])
+            trainer.callback_metrics.update(self._saved["callback_metrics"])
+            if position and position["ranks"] == trainer.world_size:
+                self._metrics.restore(self._saved["metrics"])
+            if self._saved["validation_has_workers"]:
+                # Starting them draws a random number, which the last run did only once.
+                for loader in _validation_loaders_with_lasting_workers(trainer):
+                    iter(loader)
+        self._restore_random_state()
 
-    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        if fetcher := _fetcher(trainer):
-            # Its first epoch's order was drawn too early to be noted. It draws the others next.
-            is_first_epoch = trainer.global_step == self._first_step
-            to_restart = fetcher if is_first_epoch else ()
+    def _restore_random_state(self) -> None:
+        if self._position_to_resume:
+            process_state, _ = self._position_to_resume["draws"]
+            set_random_state(process_state)
+
+    def _begin_epoch(self, trainer: Any, begin: Callable[[Any], None], fetcher: Any) -> None:
+        """Note where the epoch's order comes from, or go back to the saved batch in that order."""
+        if self not in trainer.callbacks:  # A finder has taken the loop over.
+            return begin(fetcher)
+        saved = self._position_to_resume
+        if not self._is_resuming_epoch:
+            self._metrics.begin_epoch()
+        if _can_start_again(trainer.train_dataloader):
             self._position.epoch = trainer.current_epoch
+            is_in_epoch = self._is_resuming_epoch and saved and saved["epoch_began"]
+            if is_in_epoch and saved["ranks"] == trainer.world_size:
+                self._position.restore(saved, is_own=True)
+            # A run's first order was drawn too early to be noted. Lightning draws the others next.
+            to_restart = fetcher if trainer.global_step == self._first_step else ()
             self._position.begin(trainer.train_dataloader, lambda: iter(to_restart))
+            fetcher.fetched = 0  # Lightning adds those of the last run itself.
+        return begin(fetcher)
 
-    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, index: int) -> None:
-        if self._random_state:
-            set_random_state(self._random_state)
-            self._random_state = None
-
-    def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, index: int
-    ) -> None:
-        self._position.taken = index + 1
-        if trainer.global_step != self._step:  # Otherwise gradients are still accumulating.
+    def _begin_batch(self, trainer: Any, advance: Callable[[Any], None], fetcher: Any) -> None:
+        """Save if that is due, and on notice give way. Then let Lightning run the next batch."""
+        loop = trainer.fit_loop
+        if self._is_resuming_epoch:
+            self._is_resuming_epoch = False
+            self._restore_random_state()
+            # All that was due before the save has been done. While Lightning thinks that it is
+            # restarting, it steps ReduceLROnPlateau too often in a batch and never in an epoch.
+            loop._restarting = False
+            loop.epoch_loop.restarting = False
+        # The step stays the same while gradients accumulate.
+        elif trainer.global_step != self._step and self in trainer.callbacks:
             self._step = trainer.global_step
             write = partial(self._write, trainer)
-            should_defer = partial(_is_bad_place_to_resume, trainer, index)
-            self._coordinator.end_step(self._step, self._checkpoints, write, should_defer)
+            if loop._skip_backward and self._coordinator.scheduled:
+                # Weight averaging ends with an epoch that has no step, and so could not give way.
+                stop = self._coordinator.has_notice(self._step, at_once=True)
+                self._coordinator.save(self._step, self._checkpoints, write, stop=stop)
+            else:
+                self._coordinator.end_step(self._step, self._checkpoints, write)
+        advance(fetcher)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._hooks.remove_all()
         # What the script does next cannot give way, and must not cost it the training.
         if self._coordinator.scheduled and trainer.global_step != self._first_step:
             write = partial(self._write, trainer)
             self._coordinator.save(trainer.global_step, self._checkpoints, write, stop=False)
 
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._has_trained or not self._resumed_from:
+            return
+        origin = self._saved.get("origin")
+        step = trainer.global_step
+        ending.report_nothing_to_train(self._resumed_from, step, origin, trainer.global_rank)
+        if self._saved:
+            ModelChanges(pl_module).restore(self._saved["model"])
+            trainer.callback_metrics.update(self._saved["callback_metrics"])
+        self._restore_random_state()
+
     def _write(self, trainer: Any, folder: Path) -> None:
-        trainer.save_checkpoint(folder / _FILE)
+        self._is_writing = True
+        try:
+            trainer.save_checkpoint(folder / _FILE)
+        finally:
+            self._is_writing = False
+        self._position.taken = trainer.fit_loop.batch_idx + 1
+        validation_loaders = _validation_loaders_with_lasting_workers(trainer)
+        state = self._position.state()
+        state["trainer"] = {
+            "origin": ending.this_origin(self._limits),
+            "should_stop": trainer.should_stop,
+            "callbacks": self._callback_state.state(),
+            "model": self._model_changes.state(),
+            "metrics": self._metrics.state(),
+            # The public property would compute the epoch's metrics, and reduce them over ranks.
+            "callback_metrics": trainer._logger_connector._callback_metrics,
+            "validation_has_workers": any(
+                loader._iterator is not None for loader in validation_loaders
+            ),
+        }
         ranks = self._coordinator.ranks
-        ranks.run_on_all(lambda: save_rank_state(self._position.state(), folder, ranks.rank))
+        ranks.run_on_all(lambda: save_rank_state(state, folder, ranks.rank))
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
+        if self._is_writing:
+            self._model_changes.leave_out_masks(checkpoint["state_dict"])
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._hooks.remove_all()
         # Lightning's answer to a SIGTERM is to exit with 0, as if it had finished.
         if (
             isinstance(exception, SystemExit)
@@ -144,19 +285,34 @@ class GiveWay(_Callback):
             exception.code = exception.code or notice.GAVE_WAY
 
 
-def _fetcher(trainer: Any) -> Any:
-    """Return Lightning's reader of the loader, if the loader can safely be started again."""
-    loader = trainer.train_dataloader
-    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        return None
-    return getattr(trainer.fit_loop, "_data_fetcher", None)
+def _can_start_again(loader: object) -> bool:
+    return isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
 
 
-def _is_bad_place_to_resume(trainer: Any, index: int) -> bool:
-    """Return whether a run that resumed here would skip a validation or the end of an epoch."""
-    if trainer.is_last_batch or trainer.global_step == trainer.max_steps:
-        return True
-    every = trainer.val_check_batch
-    across_epochs = trainer.check_val_every_n_epoch is None
-    done = 1 + (trainer.fit_loop.total_batch_idx if across_epochs else index)
-    return bool(trainer.enable_validation and every and done % every == 0)
+def _validation_loaders_with_lasting_workers(trainer: Any) -> list[Any]:
+    combined = trainer.fit_loop.epoch_loop.val_loop._combined_loader
+    loaders = combined.flattened if combined is not None else []
+    return [loader for loader in loaders if getattr(loader, "persistent_workers", False)]
+
+
+def _causes_of_inexact_resume(trainer: Any) -> Iterator[str]:
+    loaders = trainer.fit_loop._combined_loader.flattened
+    keeps_its_place = all(hasattr(loader, "load_state_dict") for loader in loaders)
+    if not (keeps_its_place or _can_start_again(trainer.train_dataloader)):
+        yield (
+            "Lightning reads an IterableDataset, or several loaders, again from the start. "
+            "Use loaders that have a state_dict(), such as torchdata's StatefulDataLoader"
+        )
+    if "dataloader_iter" in inspect.signature(trainer.lightning_module.training_step).parameters:
+        yield "Lightning does not count the batches that a step takes from dataloader_iter"
+    if any(getattr(loader, "persistent_workers", False) for loader in loaders):
+        yield LASTING_WORKERS
+    if trainer.reload_dataloaders_every_n_epochs > 1:
+        yield "Lightning reloads the data on resuming, whatever reload_dataloaders_every_n_epochs"
+    for owner in (trainer.lightning_module, *trainer.callbacks):
+        module = getattr(owner.on_train_epoch_start, "__module__", None) or ""
+        if not module.startswith(("lightning.", "pytorch_lightning.")):
+            yield (
+                f"Lightning skips {type(owner).__name__}.on_train_epoch_start in the epoch that "
+                "it resumes. Keep what that sets in the checkpoint"
+            )

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import nn
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
-from torch.distributed.checkpoint.filesystem import FileSystemWriter
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
@@ -65,9 +66,9 @@ class Training(TrainingLoop):
         if not isinstance(state, Mapping):
             raise TypeError('name what is to be saved: Training({"model": model, ...})')
         present = {name: value for name, value in state.items() if value is not None}
-        self._adapters = {
-            name: adapter_for(name, value, present) for name, value in present.items()
-        }
+        # Models are loaded first, since that gives lazy parameters their shapes.
+        names = sorted(present, key=lambda name: not isinstance(present[name], nn.Module))
+        self._adapters = {name: adapter_for(name, present[name], present) for name in names}
         super().__init__(folder, keep, save_every, look_every)
 
     def end_step(self) -> None:
@@ -93,9 +94,13 @@ class Training(TrainingLoop):
 
     def _load_state(self, folder: Path, local: Any) -> None:
         if local is None or local.keys() != self._adapters.keys():
-            saved = ", ".join(local or ["a DeepSpeed engine"])
-            raise ValueError(f"it holds {saved}, and this run has {', '.join(self._adapters)}")
-        shared = {name: adapter.allocate(local[name]) for name, adapter in self._adapters.items()}
+            names = ", ".join(local or ["a DeepSpeed engine"])
+            raise ValueError(f"it holds {names}, and this run has {', '.join(self._adapters)}")
+        saved = FileSystemReader(folder).read_metadata().state_dict_metadata
+        shared = {
+            name: adapter.allocate(local[name], _entries_of(name, saved))
+            for name, adapter in self._adapters.items()
+        }
         # Otherwise a rank with no piece of some tensor would take this for an older format.
         planner = DefaultLoadPlanner(flatten_sharded_tensors=False)
         with self._distributed_options() as options:
@@ -116,3 +121,11 @@ class Training(TrainingLoop):
             # Every rank gets this. It is no Exception, and has a traceback for each that failed.
             error, _ = next(iter(failures.failures.values()))
             raise CollectiveError(describe_cause(error)) from error
+
+
+def _entries_of(name: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries for one object's tensors, whose keys begin with its name."""
+    prefix = f"{name}."
+    return {
+        key.removeprefix(prefix): entry for key, entry in entries.items() if key.startswith(prefix)
+    }
