@@ -135,6 +135,8 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         ending.report_nothing_to_train(checkpoint, state.global_step, origin, ranks.rank)
         # The Trainer looks at this flag only after it has taken a step.
         trainer.control.should_training_stop = True
+        for event in ("on_epoch_begin", "on_epoch_end"):
+            self._hooks.add(trainer.callback_handler, event, lambda *_: trainer.control)
         if hasattr(trainer, "_run_epoch"):
             self._hooks.add(trainer, "_run_epoch", lambda *_, **__: None)
         else:  # Transformers 4 has the epoch inside its loop.

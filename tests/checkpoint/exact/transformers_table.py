@@ -40,7 +40,9 @@ def train(job, patience=(), rows=12, added_later=False, data=None, **options):
     give_way = GiveWay()
     # No result improves by 9, so each of these stops when its patience is used up.
     stoppers = [EarlyStoppingCallback(evaluations, 9) for evaluations in patience]
-    callbacks = [*[give_way] * (not added_later), Epochs(job), *stoppers]
+    callbacks = [Epochs(job), *stoppers]
+    if not added_later:
+        callbacks.insert(0, give_way)
     trainer = Trainer(
         Model(job), args, None, data or samples, eval_dataset=samples[:4], callbacks=callbacks
     )

@@ -75,7 +75,8 @@ def _first_difference(training, give_notice, *, one_by_one):
     with _new_folder():
         expected = alone.finish(training)
     moments = range(len(alone.story))
-    for notice_at in [[moment] for moment in moments] if one_by_one else [moments]:
+    runs = [[moment] for moment in moments] if one_by_one else [moments]
+    for notice_at in runs:
         job = Job(give_notice, notice_at)
         with _new_folder():
             ended = job.finish(training)
