@@ -1,4 +1,4 @@
-"""Time and memory to read a long history: python benchmarks/million_rows.py
+"""CPU time and memory to read a long history: python benchmarks/million_rows.py
 
 Each reading has a process of its own, and is set beside the standard library's csv.DictReader.
 """
@@ -12,9 +12,9 @@ from pathlib import Path
 
 MEASURE = """
 import resource, sys, time
-began = time.perf_counter()
+began = time.process_time()
 {}
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+print(time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 """
 OURS = """
 from giveway._policy.schema import Policy

@@ -1,15 +1,20 @@
 """This module turns the bytes of a user's file into text: it unpacks them, and decodes them."""
 
+import codecs
+import json
 import unicodedata
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import chardet
 from xopen import xopen
 
 CHUNK = 1 << 20
-# A few names are too little to tell one code page from another, so only Windows' usual one is here.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+OR_WINDOWS = "giveway-cp1252"
+"""The handler of decoding errors by which a byte that is not UTF-8 is read as Windows-1252.
+
+A detector such as chardet names one encoding for a whole file. So a single byte that was pasted
+from Windows would garble every accent in a file that is otherwise UTF-8.
+"""
 
 
 class DamagedError(ValueError):
@@ -33,10 +38,17 @@ def unpacked_chunks(file: BinaryIO) -> Iterator[bytes]:
         raise DamagedError("this compressed file is damaged or cut short. Copy it again.") from None
 
 
-def encoding_of(content: bytes) -> str:
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    # It names none for what is not text, which the readers then refuse.
-    return found["encoding"] or "utf-8"
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+
+
+codecs.register_error(OR_WINDOWS, _as_windows)
+
+
+def encoding_of(start: bytes) -> str:
+    """Return UTF-8, UTF-16 or UTF-32. JSON's rule suits any text that begins with plain letters."""
+    return json.detect_encoding(start)
 
 
 def composed(text: str) -> str:
@@ -45,4 +57,4 @@ def composed(text: str) -> str:
 
 
 def decode_text(content: bytes) -> str:
-    return composed(content.decode(encoding_of(content), errors="replace"))
+    return composed(content.decode(encoding_of(content), OR_WINDOWS))

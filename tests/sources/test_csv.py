@@ -133,12 +133,10 @@ def test_the_content_decides_how_a_file_is_unpacked_and_not_its_name(file, compr
             read_history(file(compress(CLEAN.encode())[:30] + b"?" * 30))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
-def test_the_first_accent_may_come_late(file, encoding):
-    padding = f"0,1,1,x,{'.' * 100_000}\n" * 12
-    text = f"submit,duration,gpus,team,remark\n{padding}1,1,1,Müller,\n"
+def test_exports_in_two_encodings_may_be_joined(file):
+    content = "submit,duration,gpus,team\n0,1,1,Müller\n".encode() + "1,1,1,Müller".encode("cp1252")
 
-    assert jobs_in(file(text.encode(encoding)))[-1][1] == "Müller"
+    assert [team for _, team, *_ in jobs_in(file(content))] == ["Müller", "Müller"]
 
 
 def test_the_order_of_dates_can_be_stated(file):

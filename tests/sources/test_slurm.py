@@ -110,6 +110,24 @@ def test_json_is_the_same_wherever_its_pieces_are_cut(monkeypatch):
         assert runs_in(SLURM / "sacct.json") == whole
 
 
+def test_yaml_in_which_slurm_has_tagged_everything(file):
+    text = f"""%YAML 1.1
+--- !!map
+!!str jobs: !!seq
+- !!map
+  !!str job_id: !!int 7
+  !!str time: !!map
+    !!str submission: !!int {T0}
+    !!str start: !!int {T0}
+    !!str elapsed: !!int 60
+  !!str tres: !!map
+    !!str allocated: !!seq
+    - !!map {{!!str type: !!str gres, !!str name: !!str gpu, !!str count: !!int 2}}
+...
+"""
+    assert read_history(file(text)).gpu_seconds == 120
+
+
 def test_a_line_break_in_a_cell_loses_no_job(file):
     rows = [
         "JobID|SubmitLine|Submit|Start|ElapsedRaw|AllocTRES",
@@ -241,7 +259,7 @@ def of_group(names, gres, cpus, memory):
         "NodeName=DEFAULT Gres=gpu:a100:4 CPUs=32\nNodeName=default RealMemory=64000\n"
         "  NodeName=g[01-02]\nNodeName=v01 Gres=gpu:v100:2 CPUs=16 RealMemory=32000",
         "# A long preface.\n" * 500 + "nodename = g01,g02 procs=32 \\ # and\n"
-        '  GRES="gpu:a100:4" realmemory=64000 # Gres=gpu:8\n#NodeName=old Gres=gpu:8\n'
+        '  Gres="gpu:a100:4" realmemory=64000 # Gres=gpu:8\n#NodeName=old Gres=gpu:8\n'
         "NodeName=cpu1\nNodeSet=all Gres=gpu:1\n"
         "NodeName=v01 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=32000 Gres=gpu:v100:2",
     ],

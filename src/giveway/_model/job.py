@@ -43,7 +43,7 @@ class Relabelled(Struct, frozen=True):
     serving: bool
 
 
-class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A job is the unit of scheduling: all of its tasks start together, and stop together."""
 
     id: str

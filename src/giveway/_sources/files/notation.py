@@ -83,7 +83,7 @@ class Notation:
     def date(self, text: str) -> float | None:
         """Return a Unix time, or None if the text is not a real date. No zone means UTC."""
         # ISO 8601 is by far the commonest form, and the standard library reads it fastest.
-        if text[4:5] == "-" == text[7:8]:
+        if len(text) > 7 and text[4] == "-" == text[7]:
             try:
                 moment = datetime.fromisoformat(text)
                 return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()

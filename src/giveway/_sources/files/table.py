@@ -136,18 +136,19 @@ class Row(Struct, gc=False):
 
     def seconds(self, column: str) -> float:
         """Return a duration, written as a number in the column's unit or as in 1h30m."""
-        text = self.text(column)
+        table = self._table
+        text = self.cells[table.positions[column]].strip()
         seconds = self._in_seconds(column, text)
         if seconds > LONGEST_DURATION:
             self.fail(column, f"'{text}' is more than 100 years. Check its unit.")
         if text.isdecimal() or not _HAS_UNIT.search(text):
-            self._table.bare_columns.add(column)
+            table.bare_columns.add(column)
         return seconds
 
     def timestamp(self, column: str) -> float:
         """Return a time in seconds. It is written as a date, a Unix time or an offset."""
         table = self._table
-        text = self.text(column)
+        text = self.cells[table.positions[column]].strip()
         if column in table.date_positions and _TIME_OF_DAY.fullmatch(text):
             text = f"{self.cells[table.date_positions[column]].strip()} {text}"
         is_seconds = text.isdecimal() and len(text) < _COMPACT_DATE_DIGITS

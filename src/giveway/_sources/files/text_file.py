@@ -14,7 +14,15 @@ from typing import BinaryIO, NoReturn
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
-from giveway._text import CHUNK, DamagedError, composed, encoding_of, unpacked, unpacked_chunks
+from giveway._text import (
+    CHUNK,
+    OR_WINDOWS,
+    DamagedError,
+    composed,
+    encoding_of,
+    unpacked,
+    unpacked_chunks,
+)
 
 MAX_FILE_BYTES = 4 << 30
 MAX_LINES = 5_000_000
@@ -113,7 +121,7 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         """Return its bytes, lines and encoding. So a file over a limit is refused unparsed."""
         size = 0
         line_count = 0
-        sample = b""
+        start = b""
         with self._open_bytes() as file:
             for chunk in unpacked_chunks(file):
                 size += len(chunk)
@@ -124,10 +132,8 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
                         f"it unpacks to more than {_MAX_COMPRESSION_RATIO} times its size. "
                         "If it is the right file, unpack it first."
                     )
-                # The first name with an accent may come late, and only it shows the encoding.
-                if not sample or (sample.isascii() and not chunk.isascii()):
-                    sample = chunk
-        return size, line_count, encoding_of(sample)
+                start = start or chunk
+        return size, line_count, encoding_of(start)
 
     def _check_size(self, size: int) -> None:
         if size > MAX_FILE_BYTES:
@@ -142,4 +148,4 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
     @contextlib.contextmanager
     def _open_text(self) -> Iterator[io.TextIOWrapper]:
         with self._open_bytes() as file:
-            yield io.TextIOWrapper(unpacked(file), self._encoding, "replace", newline="")
+            yield io.TextIOWrapper(unpacked(file), self._encoding, OR_WINDOWS, newline="")

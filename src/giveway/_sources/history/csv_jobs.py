@@ -113,9 +113,10 @@ class _CsvReader:
         ids_are_unique = table.heading("job").lower() == "job"
         for row in table.rows():
             if record := self._parse_row(row):
-                if ids_are_unique and (other := history.get(record.id)):
-                    row.fail("job", f"'{other.id}' is also on line {other.line}. Rename one.")
+                job_id = record.id
                 history.add(record)
+                if ids_are_unique and record.id != job_id and (other := history.get(job_id)):
+                    row.fail("job", f"'{other.id}' is also on line {other.line}. Rename one.")
 
         self._end_unfinished()
         self._check_times_are_seconds()

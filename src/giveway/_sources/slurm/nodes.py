@@ -22,7 +22,7 @@ _HOW_TO_EXPORT = "Export them with: scontrol show nodes"
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
 _CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
 # scontrol prints keys that no slurm.conf has, and goes on in a new line without a backslash.
-_SCONTROL = re.compile(r"\b(CPUTot|CPUAlloc|CfgTRES)=|[^\\\s]\r?\n[ \t]*Gres=")
+_SCONTROL = re.compile(r"(?m)^[^#\n]*(\b(CPUTot|CPUAlloc|CfgTRES)=|[^\\\s#]\r?\n[ \t]*Gres=)")
 _GPU_GRES = re.compile(r"(?i)gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
 
 

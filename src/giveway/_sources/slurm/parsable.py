@@ -99,8 +99,9 @@ class ParsableTable(Table):
                 if any(cells):
                     yield number, cells
                 continue
-            fragments.append((number, line))
-            if separator in line and (cells := self._join(fragments)):
+            if fragments or not line.isspace():
+                fragments.append((number, line))
+            if fragments and separator in line and (cells := self._join(fragments)):
                 yield fragments[0][0], cells
                 fragments.clear()
             elif len(fragments) > _MAX_LINES_IN_A_ROW:
