@@ -91,6 +91,7 @@ def test_each_model_has_nvidias_names_for_its_profiles(model, memory, expected):
 def test_a_card_that_only_resembles_a_known_one_has_no_profiles():
     assert mig.family_of("NVIDIA RTX 6000 Ada Generation") is None
     assert mig.family_of("NVIDIA H100", 65247) is None
+    assert mig.family_of("NVIDIA A100-SXM-64GB") is None
 
 
 def test_a_card_is_known_by_its_slices_and_is_filled_with_plain_ones():

@@ -137,6 +137,9 @@ def family_of(model: str, memory: int = 0, profiles: Collection[str] = ()) -> Fa
     for family in families:
         if family.profiles[-1].name in sizes:
             return family
+    # A GH200 is named for its CPU's memory. Any other size in a name is one that is not known.
+    if "gh200" not in words and any(re.fullmatch(r"\d+gb", word) for word in words):
+        return None
     if memory:
         nearest = min(families, key=lambda family: abs(family.memory - memory))
         return nearest if math.isclose(nearest.memory, memory, rel_tol=0.1) else None

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from giveway._audit.readers.machine import ThisMachine
 from giveway._drivers.local.host.external import ExternalProcesses
 from giveway._drivers.local.host.machine import Machine
 from giveway._policy.load import parse_policy
@@ -109,3 +110,14 @@ def test_a_workstation_runs_jobs_beside_its_desktop_and_waits_for_a_render(machi
     [use] = eventually(lambda: machine.status()["gpus"][0]["outside"])
     assert (use["user"], use["pids"]) == (getpass.getuser(), [OURS])
     assert machine.submit("true")["state"] == "waiting"
+
+
+def test_an_audit_prices_a_forgotten_notebook_and_not_a_desktop():
+    def card(pid, mib):
+        return GpuReading(f"GPU-{pid}", "A", memory_used_mib=mib, processes={pid: mib})
+
+    reading = NvmlReading((card(ELSEWHERE, 200), card(OURS, 9000)))
+
+    [job] = ThisMachine([reading], None).fleet(None).running
+
+    assert job.id.startswith(f"process {OURS} ")

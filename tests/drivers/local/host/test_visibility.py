@@ -91,7 +91,8 @@ def test_a_server_that_run_starts_keeps_to_its_cards_and_so_does_the_next(machin
     wider = machine.giveway("run", "-d", "true", **seeing("5,6,7"))
 
     assert "started a server for 2 GPUs of CUDA_VISIBLE_DEVICES='6,7'" in started.stderr
-    assert "is not kept to: the server chooses the GPUs, and this job may get GPU 6" in other.stderr
+    assert "'0,7' is not kept to" in other.stderr
+    assert "such as GPU 6" in other.stderr
     assert wider.stderr == ""
     assert_refused(
         machine.attempt("run", "--gpus=3", "true"), "keeps to CUDA_VISIBLE_DEVICES='6,7'"

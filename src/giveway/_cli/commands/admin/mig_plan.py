@@ -107,8 +107,11 @@ def _read_state(arguments: Namespace, backend: Backend) -> MigState:
     family = family_of(model)
     if family is None:
         raise UserError(f"'{model}' is not a model that takes MIG here: {_KNOWN_MODELS}.")
-    if family.name.startswith("A100 ") and family.name.removeprefix("A100 ") not in model.upper():
-        raise UserError("the A100's profiles depend on its memory. Write A100-40GB or A100-80GB.")
+    name, _, size = family.name.partition(" ")
+    if name in ("A100", "A800") and size not in model.upper():
+        raise UserError(
+            f"the {name}'s profiles depend on its memory. Write {name}-40GB or {name}-80GB."
+        )
     cards = (MigCard(model),) * (arguments.gpus or 1)
     return MigState((MigNode("local", cards),))
 

@@ -101,19 +101,14 @@ def visibility_warnings(own: Visibility | None, machine: Machine) -> list[str]:
     if own == machine.visibility:
         return [machine.visible.problem] if machine.visible and machine.visible.problem else []
     visible = own.resolve(machine.cards)
-    others = [
-        str(number)
-        for number, slot in enumerate(machine.slots)
-        if slot.capacity.size
-        and (slot.parent or slot).position not in visible.gpus
-        and slot.device not in visible.slices
-    ]
-    if not others:
-        return []
-    return [
-        f"your {own} is not kept to: the server chooses the GPUs, and this job may get GPU "
-        f"{' or '.join(others)}. A server keeps to the value that it was started with."
-    ]
+    for number, slot in enumerate(machine.slots):
+        is_named = (slot.parent or slot).position in visible.gpus or slot.device in visible.slices
+        if slot.capacity.size and not is_named:
+            return [
+                f"your {own} is not kept to: the server chooses the GPUs, and this job may get "
+                f"others, such as GPU {number}. A server keeps to the value that it started with."
+            ]
+    return []
 
 
 def max_devices_of(submit: Submit, checkpointing: Checkpointing) -> int | None:
