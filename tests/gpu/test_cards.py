@@ -33,6 +33,7 @@ def uuids_given_to(job):
     return [cuda_uuid(gpu["uuid"]) for gpu in gpus if job.id in gpu["jobs"]]
 
 
+@pytest.mark.slow
 def test_the_doctor_finds_no_fault(machine, cards):
     done = machine.attempt("doctor", "--json")
 
@@ -61,6 +62,7 @@ def test_each_job_sees_the_very_cards_that_it_is_given(machine, whole_cards):
     assert len(seen) == len(whole_cards)
 
 
+@pytest.mark.slow
 def test_a_job_sees_the_very_slice_that_it_is_given(machine, cards):
     slices = [part for card in cards for part in card.slices or ()]
     if not slices:
@@ -73,6 +75,7 @@ def test_a_job_sees_the_very_slice_that_it_is_given(machine, cards):
     assert seen[0] in [cuda_uuid(part.uuid) for part in slices]
 
 
+@pytest.mark.slow
 def test_two_jobs_share_a_card_and_the_greedy_one_is_named(machine, card):
     if card.is_exclusive:
         pytest.skip("needs a GPU in the default compute mode")
@@ -88,6 +91,7 @@ def test_two_jobs_share_a_card_and_the_greedy_one_is_named(machine, card):
     assert problem.startswith(f"job {greedy.id} uses ")
 
 
+@pytest.mark.slow
 def test_a_busy_job_is_measured_and_kept_and_an_idle_one_is_reclaimed(machine, card):
     # A desktop on the card must not pass for the job's work.
     idle = "idle: {below: 50, after: 2s, warning: 1s}\ntiers: {standard: {reclaim_idle: true}}"
@@ -105,6 +109,7 @@ def test_a_busy_job_is_measured_and_kept_and_an_idle_one_is_reclaimed(machine, c
     machine.submit(f"exec {shlex.join([*WORK, 'idle', '64'])}").reaches("reclaimed")
 
 
+@pytest.mark.slow
 def test_a_card_that_an_outsider_uses_is_given_out_only_afterwards(machine, card):
     outsider = machine.start("idle", "5000", program=WORK)
     assert outsider.stdout.readline().startswith(f"sees {cuda_uuid(card.uuid)}")

@@ -113,6 +113,7 @@ def test_a_server_that_run_starts_keeps_to_its_cards_and_so_does_the_next(machin
     assert machine.submit("true", "--gpus 8").exit_code() == 0
 
 
+@pytest.mark.slow
 def test_a_job_that_restarts_the_server_does_not_narrow_it_to_its_own_cards(machine, set_cards):
     set_cards("1 ok 0", "2 ok 0")
     machine.serve(gpus=None).submit(f"env -0 > new; mv new environment; {until('go')}")
@@ -142,6 +143,7 @@ def test_one_slice_can_be_all_that_a_server_has(machine, set_cards):
     assert json.loads(machine.attempt("mig-plan", "--busy", "--json").stdout)["nodes"] == []
 
 
+@pytest.mark.slow
 def test_with_no_card_visible_a_server_says_why_it_has_none(machine, set_cards):
     set_cards("1 ok 0")
 
