@@ -22,7 +22,7 @@ test-fast: install
 	$(BIN)/pytest -n 4 $(IN_OUR_ORDER) -m fast
 
 test-slow: install frameworks kubernetes
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m "slow and not gpu"
 	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
 		tests/engine/test_state_machine.py tests/drivers/kubernetes/test_differential.py
 
