@@ -45,7 +45,7 @@ class OutputWriter:
             self._lost += len(data)
             self._cause = error.strerror or ""
 
-    def mend(self) -> None:
+    def note_losses(self) -> None:
         """Have the log say what it lacks, though nothing more is written to it."""
         with contextlib.suppress(OSError):
             self._append(b"")

@@ -92,7 +92,7 @@ class Supervisor:
         while True:
             try:
                 files.restore_folder()
-                self._streams.log.mend()
+                self._streams.log.note_losses()
                 # Each try has a new date: the run holds its GPUs, and is counted, until then.
                 write_json(files.ended, ending | {"at": time.time(), "uptime": run_files.uptime()})
                 return

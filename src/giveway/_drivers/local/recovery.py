@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from giveway._drivers.local.runs.orphans import is_alive
 from giveway._drivers.local.runs.survivors import Survivor, find_survivors
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
@@ -61,7 +62,7 @@ class Recovery:
 
     def problems(self) -> Iterator[str]:
         for job_id, survivor in self._unknown.items():
-            if not survivor.process.is_running():
+            if not is_alive(survivor.process):
                 continue
             if survivor.records:
                 yield (

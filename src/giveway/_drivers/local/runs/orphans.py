@@ -20,7 +20,7 @@ async def kill_orphans(files: RunFiles, uid: int | None) -> bool:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         await asyncio.sleep(_POLL_INTERVAL)
-        orphans = set(filter(_is_alive, orphans | _find_processes(files, uid)))
+        orphans = set(filter(is_alive, orphans | _find_processes(files, uid)))
     return True
 
 
@@ -36,7 +36,7 @@ def _find_processes(files: RunFiles, uid: int | None) -> set[psutil.Process]:
     return found
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
