@@ -24,7 +24,7 @@ class Launch:
     """The user id, group id and other groups to run as. None means the supervisor's own."""
     surroundings: surroundings.Surroundings
     """The submitter's priorities and limits. Any that are left out stay the server's."""
-    port_claim: int
+    port_claim: int | None
     """An inherited descriptor, which reserves the job's port for as long as it is open."""
     refusal: str | None
     """Why the command must not be run, if it must not."""
@@ -36,6 +36,10 @@ class Launch:
     """What the job store knows of the job. A server that has lost its store reads it from here."""
 
     def __init__(self, **fields: object) -> None:
+        # A server of version 0.1.0 sends none of these, and may still run after an upgrade.
+        self.surroundings = {}
+        self.port_claim = None
+        self.refusal = None
         vars(self).update(fields)
 
     def give_to_submitter(self, path: str) -> None:

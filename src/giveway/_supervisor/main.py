@@ -279,7 +279,8 @@ def main() -> None:
     control = os.dup(inherited_control)
     os.close(inherited_control)
     launch = Launch(**json.load(sys.stdin))
-    os.set_inheritable(launch.port_claim, False)
+    if launch.port_claim is not None:
+        os.set_inheritable(launch.port_claim, False)
     tree.adopt_orphans()
     files.restore_folder()
     supervisor = Supervisor(files, launch, control)

@@ -7,7 +7,7 @@ import pytest
 
 from giveway._protocol.client import ask
 from giveway._protocol.run_files import RunFiles, read_json, write_json
-from tests.drivers.local.harness import is_alive, until
+from tests.drivers.local.harness import giveway_after, is_alive, until
 from tests.support import eventually
 
 
@@ -108,6 +108,18 @@ def test_run_that_vanished_is_repeated_only_if_it_cannot_have_finished(machine, 
 
     assert (job.exit_code(), job["attempts"]) == ((0, 2) if rebooted else (125, 1))
     assert (job["runs"][0]["ended_at"] < went_down_at) == rebooted
+
+
+def test_a_released_server_still_launches_jobs_once_its_files_are_upgraded(machine):
+    """The supervisor is today's, and is sent only the keys that version 0.1.0 sends."""
+    keys = "command folder umask environment identity notice_signal interactive most_output"
+    machine.server_program = giveway_after(
+        "import json; from giveway._drivers.local.runs import spawn; real = spawn.memory_file\n"
+        "spawn.memory_file = lambda sent: real(json.dumps("
+        f"{{key: json.loads(sent)[key] for key in {keys.split()}}}).encode())"
+    )
+
+    assert machine.serve().submit("echo ran").reaches("done").output() == "ran\n"
 
 
 def test_repeated_submission_makes_one_job(machine):
