@@ -19,7 +19,7 @@ def command_warnings(command: Sequence[str], folder: str) -> Iterator[str]:
     scripts += [_script_in(os.path.join(folder, word)) for word in command if word.endswith(".sh")]
     lines = "\n".join(scripts).replace("\\\n", " ").splitlines()
     script = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-    everything = " ".join(command) + "\n" + script
+    everything = " ".join(word for word in command if " " not in word) + "\n" + script
 
     # The plain tests come first, since compiling the patterns would slow every `run` down.
     if ("docker" in everything or "nerdctl" in everything) and re.search(_DOCKER, everything):

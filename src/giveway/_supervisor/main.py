@@ -163,7 +163,8 @@ class Supervisor:
     def _select_timeout(self) -> float | None:
         if self._kill_at is None and not (self._notice_signal or self._held):
             return None
-        return max(0.0, (self._kill_at or self._follow_at) - time.monotonic())
+        wake_at = self._follow_at if self._kill_at is None else self._kill_at
+        return max(0.0, wake_at - time.monotonic())
 
     def _handle_commands(self, commands: bytes) -> None:
         for byte in commands:

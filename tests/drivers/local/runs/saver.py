@@ -4,6 +4,7 @@ Its save prints more than a pipe holds, and needs its worker. It writes what hap
 files whose names start with NAME. HOW is `helpers`, or the signal that its own handler takes.
 """
 
+import functools
 import os
 import signal
 import subprocess
@@ -30,7 +31,17 @@ def save():
     print("all is saved", flush=True)
 
 
-if how == "helpers":
+if how == "helpers" and "RANK" in os.environ:
+    import torch.distributed
+
+    from giveway.checkpoint._gloo import current_ranks
+    from giveway.checkpoint._notice import give_way_together, has_notice, watcher
+
+    torch.distributed.init_process_group("gloo")
+    ranks = current_ranks()
+    watcher.watch(ranks)
+    give_way = functools.partial(give_way_together, ranks)
+elif how == "helpers":
     from giveway.checkpoint import give_way, has_notice
 else:
     give_way, has_notice = sys.exit, has_signal

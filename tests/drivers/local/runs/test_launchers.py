@@ -96,8 +96,6 @@ def test_what_cannot_be_fitted_is_warned_of(tmp_path, script, phrases):
 
     for command in (["bash", "job.sh"], ["sh", "-c", script]):
         warnings = list(command_warnings(command, str(tmp_path)))
-        if script.startswith("#") and "-c" in command:
-            continue
         assert len(warnings) == len(phrases), warnings
         assert all(phrase in warning for phrase, warning in zip(phrases, warnings, strict=True))
 
@@ -165,14 +163,14 @@ os.write(1, (" ".join(["rank:", *(os.environ[name] for name in names)]) + "\\n")
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher",
     [
         "deepspeed --num_gpus 2",
-        pytest.param("deepspeed --include localhost:0,1", marks=pytest.mark.slow),
-        pytest.param("accelerate launch --multi_gpu --num_processes 2", marks=pytest.mark.slow),
-        pytest.param("torchrun --nproc-per-node 2", marks=pytest.mark.slow),
+        "deepspeed --include localhost:0,1",
+        "accelerate launch --multi_gpu --num_processes 2",
+        "torchrun --nproc-per-node 2",
     ],
 )
 def test_the_real_launchers_ranks_have_the_jobs_gpus_and_port(machine, launcher):

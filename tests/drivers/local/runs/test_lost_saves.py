@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from tests.checkpoint.runs import need
 from tests.drivers.local.harness import QUICK
 from tests.support import eventually
 
@@ -87,6 +88,31 @@ def test_only_a_save_that_ended_well_loses_nothing(machine):
     assert outcomes == {name: outcome for name, (outcome, *_) in cases.items()}
     lost = loses_work(machine)
     assert {name for name, job in jobs.items() if not lost[job.id]} == {"exits", "exits_143"}
+
+
+LOADER = """
+import torch
+{handler}
+batches = iter(torch.utils.data.DataLoader(range(100), num_workers=1, prefetch_factor=1))
+next(batches)
+"""
+
+
+@pytest.mark.slow
+def test_a_data_loaders_workers_neither_break_a_save_nor_pass_for_one(machine):
+    need("torch")
+    machine.serve(gpus=2)
+    save = "list(batches); sys.exit()"
+    line = f"exec timeout 1h {sys.executable} %s.py"
+    no_handler = "signal.signal(signal.SIGTERM, signal.SIG_DFL)"
+    jobs = [
+        submit(machine, name, save, line % name, LOADER.format(handler=handler))
+        for name, handler in (("saves", ""), ("dies", no_handler))
+    ]
+
+    preempt_all(machine, jobs).reaches("running")
+
+    assert [job["at_notice"] for job in jobs] == ["unreported", "unhandled"]
 
 
 def test_a_save_that_dies_with_its_supervisor_is_not_judged_by_the_last_one(machine):

@@ -42,6 +42,7 @@ WRAPPERS = {
     "uv": f"exec {UV_RUN} {{train}}",
     "captured": f"exec {PYTHON} -S capture.py {{train}}",
     "timeout": "exec timeout -k 0.1 1h {train}",
+    "flock": "exec flock {name}.lock stdbuf -oL setsid --wait {train}",
     "xargs": "echo 1 2 | xargs -n1 sh -c '{train}'",
     "nested": f"exec nohup timeout 1h {UV_RUN} make NAME={{name}} TRAIN='time {{train}} | cat'",
     "list": "{train}; touch {name}.went-on",
@@ -99,6 +100,15 @@ def test_a_job_saves_under_shells_make_uv_and_the_like(machine, how, signal):
     assert (machine.work / "copy").read_text().endswith("all is saved\n")
     if how != "helpers":
         assert "all is saved" in jobs["captured"].output()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "signal"), WAYS)
+def test_a_job_saves_under_other_shells(machine, how, signal):
+    line = "exec {} -c '{{train}} | tee {{name}}.copy; touch {{name}}.went-on'"
+    wrappers = {name: line.format(need_program(name)) for name in ("zsh", "fish")}
+
+    preempt_all(machine, wrappers, how, signal)
 
 
 def test_a_trap_may_turn_the_signal_into_the_one_that_its_trainer_takes(machine):
@@ -180,10 +190,7 @@ def launcher_cases():
 def test_every_rank_saves_under_its_launcher(machine, name, how, signal):
     need("torch", "accelerate", "deepspeed")
     launcher, ranks = LAUNCHERS[name]
-    if how == "helpers" and ranks > 1:
-        # The frameworks' helpers make ranks wait for each other, and the plain one does not.
-        launcher, ranks = launcher.replace(" 2", " 1").replace("--multi_gpu", ""), 1
     settings = " ".join(map("=".join, ON_THE_CPU.items()))
-    wrappers = {name: f"{settings} {PYTHON} {launcher} {{train}} && touch {{name}}.went-on"}
+    wrappers = {name: f"{settings} {PYTHON} {launcher} {{train}}; touch {{name}}.went-on"}
 
     preempt_all(machine, wrappers, how, signal, ranks, python="")

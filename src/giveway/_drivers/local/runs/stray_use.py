@@ -18,7 +18,9 @@ def stray_use_warnings(machine: Machine, runs: Mapping[str, SupervisedRun]) -> I
         if slot.reading is None or slot.reading.slices is not None:
             continue
         ancestors = _ancestors_of(list(slot.reading.processes))
-        for job_id, run in runs.items() if ancestors else ():
+        if not ancestors:
+            continue
+        for job_id, run in runs.items():
             if slot.device not in run.devices and run.supervisor_pid in ancestors:
                 yield (
                     f"job {job_id} uses GPU {number}, which it was not given. Its script or its "
