@@ -213,6 +213,13 @@ TRAININGS = {
 }
 
 COSTLY = {
+    "plain",
+    "manual optimization",
+    "validation across epochs",
+    "a plateau of validation",
+    "EarlyStopping in mid-epoch",
+    "ModelCheckpoint",
+    "ModelPruning that keeps its masks",
     "lasting workers",
     "BatchSizeFinder",
     "Tuner",

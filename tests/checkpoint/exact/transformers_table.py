@@ -94,6 +94,9 @@ TRAININGS = {
 }
 
 COSTLY = {
+    "plain",
+    "the best by epochs",
+    "a plateau",
     "no saves of its own",
     "the best by steps",
     "saving only the best epoch",

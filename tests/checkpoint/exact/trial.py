@@ -100,6 +100,7 @@ def differences(trainings, give_notice, *, one_by_one=False):
     Notice comes at every moment of one run, or with `one_by_one` at one moment of each run.
     """
     gc.freeze()  # The Trainer collects garbage at each start, and would walk all that is imported.
+    torch.set_num_threads(1)  # On tensors this small, more threads only spin.
     found = {}
     for name, training in trainings.items():
         try:
