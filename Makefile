@@ -1,5 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip or uv. CI names uv, which takes a quarter of the time but reads none of pip's settings.
+INSTALLER ?= pip
+INSTALL_WITH_pip := $(BIN)/pip install --quiet --no-compile
+INSTALL_WITH_uv := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(INSTALL_WITH_$(INSTALLER)) --constraint constraints.txt
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
@@ -9,19 +14,19 @@ IN_OUR_ORDER := --dist loadgroup --no-loadscope-reorder
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-slow test-gpu bench lint install frameworks kubernetes
+.PHONY: demo test test-fast test-slow test-gpu bench lint install bytecode frameworks kubernetes
 
 demo: install
 	@$(BIN)/giveway demo
 
 # There are more workers than two cores, since many tests spend their time waiting.
-test: install frameworks kubernetes
-	$(BIN)/pytest -n 8 $(IN_OUR_ORDER) -m "not slow"
+test: bytecode frameworks kubernetes
+	$(BIN)/pytest -n 6 $(IN_OUR_ORDER) -m "not slow"
 
-test-fast: install
+test-fast: bytecode
 	$(BIN)/pytest -n 4 $(IN_OUR_ORDER) -m fast
 
-test-slow: install frameworks kubernetes
+test-slow: bytecode frameworks kubernetes
 	$(BIN)/pytest -n 2 -m "slow and not gpu"
 	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
 		tests/engine/test_state_machine.py tests/drivers/kubernetes/test_differential.py
@@ -47,24 +52,39 @@ lint: install
 
 install: .venv/.installed
 
+# Without this, every worker would compile the same modules at the same moment.
+bytecode: .venv/.bytecode
+
 # The demo does without these, since they are large.
 frameworks: .venv/.frameworks
 
 # The tests' control plane. Without it they say what they skipped.
-kubernetes: install
+kubernetes:
 	@[ -n "$$KUBEBUILDER_ASSETS" ] || [ -x .venv/kubernetes/bin/kube-apiserver ] \
 		|| { [ -n "$(CONDA)" ] && $(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/kubernetes" \
 			--override-channels --channel conda-forge $(KUBERNETES); } \
 		|| echo "Kubernetes was not installed: that takes micromamba, mamba or conda."
 
-.venv/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"Giveway needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL_WITH_pip) --constraint constraints.txt uv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/$(INSTALLER)
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
+# A module that cannot be collected is left for the tests' own run to report.
+.venv/.bytecode: .venv/.installed
+	$(BIN)/python -m compileall -q src
+	-$(BIN)/pytest --collect-only -qqq >/dev/null
+	@touch $@
+
+# The import compiles that part of PyTorch which many tests load at once.
 .venv/.frameworks: .venv/.installed
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torchdata \
-		--editable '.[pytorch,lightning,transformers,deepspeed]'
+	$(INSTALL) torchdata --editable '.[pytorch,lightning,transformers,deepspeed]'
+	$(BIN)/python -c 'import torch._dynamo, torch.distributed.checkpoint, torch.distributed.run'
 	@touch $@
