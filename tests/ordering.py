@@ -9,8 +9,9 @@ import itertools
 
 import pytest
 
-_SHARED_CONTROL_PLANES = 4
+_SHARED_CONTROL_PLANES = 3
 """Each worker that runs a test on Kubernetes starts a control plane, so only this many do."""
+_COLLECT_EVERY = 50_000
 _COSTLY_MARKS = {"slow", "long", "frameworks", "gpu"}
 _COSTLY_FIXTURES = {
     "programs",  # Kubernetes
@@ -31,6 +32,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(_COLLECT_EVERY)
         gc.enable()
 
 

@@ -25,13 +25,17 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "SSL_")
 _PARENT_ENVIRONMENT = dict(os.environ)
 
 
-def start_giveway(words, *, env=None, user=None, cold=False, **options):
-    """Return a running `giveway`. The options are those of `Popen`, and its pipes are of text."""
+def start_giveway(words, *, env=None, user=None, cold=False, patch="", **options):
+    """Return a running `giveway`. The options are those of `Popen`, and its pipes are of text.
+
+    `patch` is Python code that the process runs after its imports, and before the command.
+    """
     words = [os.fsdecode(word) for word in words]
     env = dict(os.environ if env is None else env)
     if not cold and _read_at_start(env) == _read_at_start(_PARENT_ENVIRONMENT):
-        return ForkedProcess(words, env, user, **options)
+        return ForkedProcess(words, env, user, patch, **options)
     assert not user, "another user may be unable to read this Python's files"
+    assert not patch, "only a fork can be patched"
     return start_program([*GIVEWAY, *words], env=env, **options)
 
 
@@ -53,7 +57,9 @@ def finish(process, input=None):
 class ForkedProcess:
     """A ForkedProcess is a child of the warm parent, with the interface of `subprocess.Popen`."""
 
-    def __init__(self, words, env, user, cwd=None, umask=-1, stdin=None, stdout=None, stderr=None):
+    def __init__(
+        self, words, env, user, patch, cwd=None, umask=-1, stdin=None, stdout=None, stderr=None
+    ):
         self.args = ["giveway", *words]
         self.returncode = None
         self._channel, its_channel = socket.socketpair()
@@ -67,7 +73,7 @@ class ForkedProcess:
             socket.send_fds(_warm_parent(), [b"."], descriptors)
         account = pwd.getpwnam(user) if user else None
         folder = os.path.abspath(cwd or ".")
-        self._channel.sendall(pickle.dumps((words, env, folder, umask, account)))
+        self._channel.sendall(pickle.dumps((words, env, folder, umask, account, patch)))
         self.pid = self._read_number()
 
     def __enter__(self):

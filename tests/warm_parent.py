@@ -102,7 +102,7 @@ def become(channel, *streams):
         os.dup2(stream, number)
         os.close(stream)
     with open(channel, "rb") as file:
-        words, environment, folder, umask, account = pickle.load(file)
+        words, environment, folder, umask, account, patch = pickle.load(file)
     for name, mode in (("stdin", "rb"), ("stdout", "wb"), ("stderr", "wb")):
         stream = reopened(getattr(sys, name), mode)
         setattr(sys, name, stream)
@@ -117,6 +117,7 @@ def become(channel, *streams):
         os.setgroups([])
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
+    exec(patch, {})
 
 
 def reopened(stream, mode):

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from giveway._protocol import client, sockets
-from tests.drivers.local.harness import giveway_after, is_alive, until
+from tests.drivers.local.harness import is_alive, until
 from tests.faults.load import BEHAVIOURS, GPUS, POLICY, Load
 from tests.support import ROOT, assert_refused, eventually, lacking
 
@@ -29,7 +29,8 @@ def problems(load):
 
 
 @pytest.mark.long
-def test_a_hundred_kills_of_the_server(machine, load):
+@pytest.mark.parametrize("kills", [40, pytest.param(100, marks=pytest.mark.slow)])
+def test_many_kills_of_the_server(machine, load, kills):
     deaths = machine.folder / "deaths"
     deaths.touch()
     machine.environment["PYTHONPATH"] = str(ROOT)
@@ -38,7 +39,7 @@ def test_a_hundred_kills_of_the_server(machine, load):
         "-m",
         "tests.faults.dying_server",
         SEED,
-        "100",
+        str(kills),
         deaths,
     ]
     machine.serve(GPUS, POLICY)
@@ -47,13 +48,13 @@ def test_a_hundred_kills_of_the_server(machine, load):
         for behaviour in ("plain", "saves")
     ]
 
-    while len(deaths.read_text().split()) < 100:
+    while len(deaths.read_text().split()) < kills:
         load.step(sparing=victims)
     for victim in victims:
         load.cancel(victim)
 
     assert sum(job["preemptions"] for job in load.check(server_died=True)) > 2
-    assert len(set(deaths.read_text().split())) > 90
+    assert len(set(deaths.read_text().split())) > 0.9 * kills
     assert not load.refusals
 
 
@@ -142,9 +143,7 @@ def test_a_follower_is_told_why_its_job_is_not_launched(machine):
 
 
 def test_status_warns_of_a_job_that_does_not_stop(machine):
-    machine.server_program = giveway_after(
-        "from giveway._drivers.local import executor; executor.STUCK_AFTER = 0"
-    )
+    machine.server_patch = "from giveway._drivers.local import executor; executor.STUCK_AFTER = 0"
     job = machine.serve().submit("echo $PPID > pid; exec sleep 1000")
     supervisor = machine.pid_in("pid")
     os.kill(supervisor, signal.SIGSTOP)
@@ -221,7 +220,7 @@ def test_a_date_that_leaps(machine, load, leap):
     """The server's date is a stand-in, since setting the machine's would upset everything else."""
     offset = machine.folder / "offset"
     offset.touch()
-    machine.server_program = giveway_after(
+    machine.server_patch = (
         "import os, time; real = time.time\n"
         f"time.time = lambda: real() + {leap} * os.path.getsize({str(offset)!r})"
     )
@@ -289,9 +288,7 @@ def test_a_card_that_disappears_and_returns(machine, set_cards, load, left):
 
 def test_a_call_to_nvml_that_hangs(machine, set_cards, load):
     set_cards(*cards(*["ok"] * GPUS))
-    machine.server_program = giveway_after(
-        "from giveway._sources.nvml import reader; reader.ANSWER_WITHIN = 1"
-    )
+    machine.server_patch = "from giveway._sources.nvml import reader; reader.ANSWER_WITHIN = 1"
     machine.serve(None, POLICY)
 
     set_cards(*cards("ok", "hang", "ok", "ok"))

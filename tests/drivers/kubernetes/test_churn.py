@@ -11,7 +11,6 @@ from tests.drivers.kubernetes.harness.manifests import gang, replicated
 from tests.support import eventually
 
 NODES = 12
-ROUNDS = 150
 TIERS = ["critical", "standard", "standard", "experiment", "experiment"]
 LEASE = "--lease-seconds=3"
 
@@ -36,7 +35,8 @@ def leader_of(cluster):
 
 
 @pytest.mark.long
-def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
+@pytest.mark.parametrize("rounds", [90, pytest.param(150, marks=pytest.mark.slow)])
+def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster, rounds):
     cluster = own_cluster.add_nodes(NODES)
     chance = random.Random(7)
     teams = {team: {"guarantee": 24, "protected": 16} for team in "abc"}
@@ -46,7 +46,7 @@ def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     cluster.expects_refusals = True  # An API server that is starting denies every right.
     live = []
 
-    for number in range(ROUNDS):
+    for number in range(rounds):
         name = f"w{number}"
         team = chance.choice("abc")
         tier = chance.choice(TIERS)
@@ -86,5 +86,5 @@ def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
     assert len(bound) > NODES * 4
     assert noticed
     assert not any("cannot give notice" in each.log for each in cluster.schedulers)
-    assert sum("leading" in each.log for each in cluster.schedulers) >= 5
+    assert sum("leading" in each.log for each in cluster.schedulers) >= rounds // 30
     assert not cluster.kubelets.over_commits

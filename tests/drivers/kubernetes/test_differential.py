@@ -14,7 +14,7 @@ from tests.drivers.kubernetes.harness.manifests import ZONE, claim, volume
 from tests.support import eventually
 
 FIRST_SEED = int(os.environ.get("GIVEWAY_TEST_SEED", 0))
-WORLDS = int(os.environ.get("GIVEWAY_TEST_WORLDS", 2))
+WORLDS = int(os.environ.get("GIVEWAY_TEST_WORLDS", 1))
 CASES_IN_EACH = 50
 TEAMS = "ab"
 

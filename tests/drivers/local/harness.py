@@ -77,6 +77,7 @@ class Machine:
         self.environment = inherited | {"GIVEWAY_HOME": str(self.home.path)}
         self.server = None
         self.server_program = None
+        self.server_patch = ""
         self._serve = []
         self._children = []
 
@@ -90,7 +91,11 @@ class Machine:
     def start_again(self):
         with (self.folder / "server.log").open("a") as log:
             self.server = self.start(
-                *self._serve, program=self.server_program, stdout=log, stderr=log
+                *self._serve,
+                program=self.server_program,
+                patch=self.server_patch,
+                stdout=log,
+                stderr=log,
             )
 
         def answers():
@@ -109,7 +114,7 @@ class Machine:
     def log(self):
         return (self.folder / "server.log").read_text()
 
-    def start(self, *words, environment=None, program=None, **options):
+    def start(self, *words, environment=None, program=None, patch="", **options):
         """Start `giveway`, as `user` if one is named, or another `program` in its place."""
         pipe = subprocess.PIPE
         defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "cwd": self.work}
@@ -117,7 +122,7 @@ class Machine:
         if program:
             child = start_program([*program, *words], **options)
         else:
-            child = start_giveway(words, **options)
+            child = start_giveway(words, patch=patch, **options)
         self._children.append(child)
         return child
 
@@ -183,7 +188,7 @@ def read_cards():
 
 
 def giveway_after(code):
-    """The command, in a Python that first runs `code`."""
+    """The command, in a Python that runs `code` before it imports Giveway."""
     return [sys.executable, "-c", f"{code}\nfrom giveway._cli.main import main; exit(main())"]
 
 

@@ -106,7 +106,7 @@ def test_bad_input_loses_nothing(tmp_path):
         ("fifo", "nodes.csv", 53_951),
         ("partitioned", "nodes.csv", 4_213),
         ("pooled", "nodes.csv", 127),
-        ("pooled", "nodes-tight.csv", 5_433),
+        pytest.param("pooled", "nodes-tight.csv", 5_433, marks=pytest.mark.slow),
     ],
 )
 def test_baselines_give_the_published_delays_on_venus(baseline, nodes, published):

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 
-from tests.drivers.local.harness import QUICK, SHORT_GRACE, giveway_after
+from tests.drivers.local.harness import QUICK, SHORT_GRACE
 from tests.support import assert_refused, eventually
 
 DAY = 86400
@@ -65,7 +65,7 @@ def test_the_log_of_a_server_in_the_background_is_bounded(machine):
 
 
 def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
-    machine.server_program = giveway_after(
+    machine.server_patch = (
         "from giveway._drivers.local.api import commands; commands._MAX_JOBS_PER_USER = 2"
     )
     first = machine.serve(gpus=1).hold()
