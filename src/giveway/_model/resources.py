@@ -162,7 +162,7 @@ class Topology(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """A node on which the job's gang runs already."""
 
 
-class Request(Struct, frozen=True, cache_hash=True):
+class Request(Struct, frozen=True, cache_hash=True, gc=False):
     """A request is all that a job needs at once. More than one task makes the job a gang."""
 
     tasks: tuple[Task, ...] = field(name="parts")

@@ -223,8 +223,8 @@ def _short_period(evidence: Evidence) -> Iterator[Doubt]:
 def _longest_gap(evidence: Evidence) -> float:
     """Return the longest time in the period for which no job has work, if none waits."""
     times, jobs = StepFunction.of_spans(
-        (record.submit, record.submit + record.duration, 1)
-        for _, record, _ in evidence.scenario.jobs
+        (traced.record.submit, traced.record.submit + traced.record.duration, 1)
+        for traced in evidence.scenario.jobs
     )
     lengths = np.diff(times.clip(*evidence.period))
     return float(lengths[jobs[:-1] == 0].max(initial=0))

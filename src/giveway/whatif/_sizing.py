@@ -85,8 +85,12 @@ def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
     if scenario.jobs[-1].record.submit < until:
         return 0
     demand = StepFunction.of_spans(
-        (record.submit, record.submit + record.duration, job.request.gpus / WHOLE)
-        for job, record, _ in scenario.jobs
+        (
+            traced.record.submit,
+            traced.record.submit + traced.record.duration,
+            traced.job.request.gpus / WHOLE,
+        )
+        for traced in scenario.jobs
     )
     return demand.mean(since, until)
 
@@ -188,11 +192,12 @@ def _order_of_removal(scenario: Scenario) -> list[Node]:
 def _work_by_model(scenario: Scenario, gpus: Counter[str]) -> dict[str, float]:
     """Return the work of the jobs that name models, shared among those by their numbers of GPUs."""
     work: dict[str, float] = {}
-    for job, record, _ in scenario.jobs:
+    for traced in scenario.jobs:
+        job = traced.job
         usable_gpus = sum(gpus[model] for model in job.request.models)
         for model in job.request.models:
             fraction = gpus[model] / usable_gpus
-            work[model] = work.get(model, 0) + job.request.gpus * record.duration * fraction
+            work[model] = work.get(model, 0) + job.request.gpus * traced.record.duration * fraction
     return work
 
 

@@ -126,13 +126,13 @@ class Evaluator:
         self.prices = prices
         self.period = period
         self.gpu_seconds = sum(
-            job.request.gpus / WHOLE * record.duration for job, record, _ in scenario.jobs
+            traced.job.request.gpus / WHOLE * traced.record.duration for traced in scenario.jobs
         )
         # A replay that --until stops has not seen the later jobs.
         self._gpu_seconds_arrived = sum(
-            job.request.gpus / WHOLE * record.duration
-            for job, record, _ in scenario.jobs
-            if record.submit <= stops_at
+            traced.job.request.gpus / WHOLE * traced.record.duration
+            for traced in scenario.jobs
+            if traced.record.submit <= stops_at
         )
         self.groups = _group_jobs(scenario)
 
@@ -207,7 +207,9 @@ def _stats_by_group(delays: Numbers, groups: Groups) -> dict[str, DelayStats]:
 def _group_jobs(scenario: Scenario) -> JobGroups:
     jobs = scenario.jobs
     tiers = (traced.tier for traced in jobs)
-    sizes = (_SIZE_NAMES[bisect.bisect_left(_SIZE_LIMITS, job.request.gpus)] for job, _, _ in jobs)
+    sizes = (
+        _SIZE_NAMES[bisect.bisect_left(_SIZE_LIMITS, traced.job.request.gpus)] for traced in jobs
+    )
     teams = [traced.job.team for traced in jobs]
     return JobGroups(
         by_tier=_group(tiers, order=[tier.name for tier in scenario.policy.tiers]),

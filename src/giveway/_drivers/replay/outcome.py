@@ -59,7 +59,7 @@ def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutco
 def actual_outcome(scenario: Scenario, history: History, until: float) -> ScheduleOutcome:
     """Return what really happened up to `until`, as the history records it."""
     records = [traced.record for traced in scenario.jobs]
-    with_gpus = [(record, job.request.gpus / WHOLE) for job, record, _ in scenario.jobs]
+    with_gpus = [(traced.record, traced.job.request.gpus / WHOLE) for traced in scenario.jobs]
     held = StepFunction.of_spans(
         (start, end, gpus) for record, gpus in with_gpus for start, end in actual_runs(record)
     )

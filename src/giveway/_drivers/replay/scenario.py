@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cache, partial
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway._drivers.replay.defaults import Imputer, JobOverrides, list_some
@@ -21,8 +22,11 @@ from giveway._sources.records import FleetSpec, HistoryRecord
 _MAX_TEAMS_LISTED = 10
 
 
-class TraceJob(NamedTuple):
-    """A TraceJob is one job of a scenario."""
+class TraceJob(Struct, frozen=True, gc=False):
+    """A TraceJob is one job of a scenario.
+
+    There may be millions, so the garbage collector is told to skip them and what they hold.
+    """
 
     job: Job
     """What the scheduler is told. It does not include the duration."""

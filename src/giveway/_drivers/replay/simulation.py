@@ -68,8 +68,10 @@ class Simulation:
         self._nodes = scenario.fleet.nodes
         self._preemption = scenario.policy.preemption
         self._jobs = {
-            job.id: SimJob(job, duration=record.duration, work_left=record.duration)
-            for job, record, _ in scenario.jobs
+            traced.job.id: SimJob(
+                traced.job, duration=traced.record.duration, work_left=traced.record.duration
+            )
+            for traced in scenario.jobs
         }
         self._jobs_waiting = 0
         self._run_ends: Timers[SimJob] = Timers()

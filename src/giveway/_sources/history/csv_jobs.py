@@ -199,7 +199,7 @@ class _CsvReader:
         if table.has_milliseconds:
             self._history.assumptions.append("Times are taken to be milliseconds since 1970.")
         units = {table.units[name] for name in _TIME_COLUMNS if name in table.units}
-        guessed = table.bare_columns - table.units.keys()
+        guessed = table.bare_columns.difference(table.units)
         if self._durations_checked:
             guessed -= {"duration"}  # They agree with the starts and the ends.
         if guessed and (table.has_milliseconds or units - {1}):

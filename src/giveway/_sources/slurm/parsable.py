@@ -47,24 +47,24 @@ class ParsableTable(Table):
     def rows(self) -> Iterator[Row]:
         headings = self._headings
         names = set(filter(None, headings))
-        for line, cells in self._fixed_width_lines() if self._starts else self._split_lines():
+        lines = self._fixed_width_lines() if self._starts else self._split_lines()
+        for line, cells in lines:
             if cells[0] not in names or cells[1] not in headings:
                 yield Row(self, line, cells)
             elif cells != headings:
                 self.file.fail(_SECOND_HEADER, line)
 
     def _possible_splits(self, line: str) -> Iterator[tuple[str, list[str]]]:
-        # With --delimiter, it is whatever stands between two headings, even letters.
-        known = sorted(" ".join(column.headings for column in self._columns.values()).split())
-        gaps = re.split("|".join(reversed(known)), line)[1:-1]
-        first_gap = re.search(r"(?<=[A-Za-z])[^A-Za-z]+", line)
-        delimiters = [first_gap[0]] if first_gap else []
-        # One such as |# holds a usual separator, at which the headings would seem right too.
-        for delimiter in delimiters:
-            if '"' not in delimiter and (delimiter.strip() or delimiter[0]) not in SEPARATORS:
-                yield delimiter, line.split(delimiter)
+        # With --delimiter, it is whatever follows the first heading. One such as |# is tried
+        # before the usual separator in it, at which the headings would seem right too.
+        gap = re.search(r"(?<=[A-Za-z])[^A-Za-z]+", line)
+        if gap and '"' not in gap[0] and (gap[0].strip() or gap[0][0]) not in SEPARATORS:
+            yield gap[0], line.split(gap[0])
         yield from super()._possible_splits(line)
-        for delimiter in filter(None, [*delimiters, min(gaps, key=len, default="")]):
+        # One with letters shows only between two headings that are known.
+        known = " ".join(column.headings for column in self._columns.values()).split()
+        between = re.split("|".join(sorted(known, key=len, reverse=True)), line)[1:-1]
+        if delimiter := min(between, key=len, default=""):
             yield delimiter, line.split(delimiter)
 
     def _on_duplicate_heading(self, heading: str) -> None:
