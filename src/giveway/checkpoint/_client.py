@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from giveway._protocol.save_report import SaveReport
 
@@ -13,6 +14,14 @@ class SchedulerClient:
     """Whether Giveway runs this job."""
     in_pod = False
     notice_file = ""
+
+    def __init__(self) -> None:
+        self.trainings: dict[Path, list[int]] = {}
+        """For each folder, the indices of the trainings that this process has begun there."""
+
+    def attempt(self) -> str:
+        """Return a key that the processes of this attempt share, and those of no other."""
+        return f"{self.identity()} {os.environ.get('GIVEWAY_ATTEMPT')}"
 
     def has_notice(self) -> bool:
         try:
@@ -43,6 +52,7 @@ class LocalClient(SchedulerClient):
     scheduled = True
 
     def __init__(self, notice_file: str, saved_file: str) -> None:
+        super().__init__()
         self.notice_file = notice_file
         self._saved_file = saved_file
 

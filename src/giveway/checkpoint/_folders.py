@@ -6,16 +6,21 @@ import operator
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
 
 from giveway.checkpoint import _manifest as manifest
+from giveway.checkpoint import _trainings as trainings
 from giveway.checkpoint._discovery import find_client
 from giveway.checkpoint._errors import CheckpointError, describe_cause, warn
+from giveway.checkpoint._loops.caller import purpose_of_reading
 from giveway.checkpoint._notice import report_save
 from giveway.checkpoint._ranks import SINGLE_PROCESS, CollectiveError, Ranks
+from giveway.checkpoint._trainings import base_folder
 
 Folder = str | os.PathLike[str]
 
@@ -40,6 +45,7 @@ class Checkpoints:
     Args:
         folder: Where they are kept. The default is $GIVEWAY_CHECKPOINT_DIR, or else
             `checkpoints` in the working directory. In a pod, one of the first two is required.
+            There, each training of a job gets a folder of its own when it calls `latest()`.
         keep: How many to keep. Each save removes any older ones.
     """
 
@@ -48,13 +54,12 @@ class Checkpoints:
     def __init__(self, folder: Folder | None = None, *, keep: int = 3) -> None:
         if keep < 1:
             raise ValueError(f"keep is {keep}, and must be 1 or more.")
-        chosen = folder or os.environ.get("GIVEWAY_CHECKPOINT_DIR")
-        if not chosen and find_client().in_pod:
-            raise CheckpointError(
-                "checkpoints would go with the pod. "
-                "Set GIVEWAY_CHECKPOINT_DIR to a folder on a volume that outlasts it."
-            )
-        self.folder = Path(chosen or "checkpoints").expanduser().absolute()
+        self.folder = base_folder(folder)
+        self._is_settled = bool(folder)
+        """Whether it is known to which of the job's trainings these checkpoints belong."""
+        self._only_reads = False
+        if not folder:
+            self.folder = trainings.last_training()
         self._keep = keep
 
     def latest(self) -> Checkpoint | None:
@@ -62,6 +67,8 @@ class Checkpoints:
 
         Its files are checked first. A damaged checkpoint is renamed and skipped, with a warning.
         """
+        if not self._is_settled:
+            self._settle(sys._getframe(1))
         ranks = self._ranks
         if ranks.run_on_first(self._has_draft) and ranks.rank == 0:
             warn(f"a save to {self.folder} was cut short or is under way, and is not used.")
@@ -73,6 +80,17 @@ class Checkpoints:
                 set_aside(checkpoint.folder, Path(f"{checkpoint.folder}{_DAMAGED}"), damage)
         return None
 
+    def _settle(self, caller: FrameType) -> None:
+        self._is_settled = True
+        purpose = purpose_of_reading(caller, has_trained=bool(find_client().trainings))
+        if purpose == "train":
+            self.folder = trainings.begin_training(None)
+        elif purpose == "peek":
+            self.folder = trainings.next_training()
+        else:
+            self.folder = trainings.last_training()
+            self._only_reads = trainings.has_begun_any()
+
     @contextlib.contextmanager
     def save(self, step: int) -> Iterator[Path]:
         """Give a `with` block an empty folder, which becomes a checkpoint when the block ends.
@@ -83,6 +101,10 @@ class Checkpoints:
         step = operator.index(step)
         if step < 0:
             raise ValueError(f"step is {step}, and must be 0 or more.")
+        if self._only_reads:
+            warn(f"an earlier training of this job used {self.folder} too. Name another folder.")
+        self._only_reads = False
+        self._is_settled = True
         ranks = self._ranks
         began = time.monotonic()
         with contextlib.ExitStack() as cleanup:

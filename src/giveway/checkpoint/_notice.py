@@ -28,6 +28,7 @@ class _NoticeWatcher:
         """Whether the script has begun to poll for notice."""
         self.terminated = False
         """Whether a SIGTERM has come."""
+        self.gave_way = False
         self.next_poll = 0.0
         self.last_save_took: float | None = None
         self._previous_handler: object = None
@@ -110,6 +111,7 @@ def give_way_together(ranks: Ranks) -> None:
         if ranks.rank == 0:
             warn("the notice is withdrawn, and this job runs on.")
         return
+    watcher.gave_way = True
     sys.exit(GAVE_WAY)
 
 

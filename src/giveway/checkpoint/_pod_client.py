@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from giveway._protocol.run_files import boot_id
 from giveway._protocol.save_report import SaveReport
 from giveway.checkpoint._client import SchedulerClient
 from giveway.checkpoint._errors import warn
@@ -43,6 +44,7 @@ class PodClient(SchedulerClient):
     in_pod = True
 
     def __init__(self, notice_file: str) -> None:
+        super().__init__()
         self.notice_file = notice_file
         self._changed = threading.Condition()
         self._sender: threading.Thread | None = None
@@ -50,6 +52,9 @@ class PodClient(SchedulerClient):
         """The message to send. Only the latest matters, so there is no queue."""
         self._delivered: _Message | None = None
         self._has_warned_of_missing_files = False
+
+    def attempt(self) -> str:
+        return boot_id()
 
     def identity(self) -> str:
         return hashlib.sha256(self._read("token").encode()).hexdigest()

@@ -12,6 +12,7 @@ from giveway.checkpoint._data_position import LASTING_WORKERS, DataPosition
 from giveway.checkpoint._errors import CheckpointError, describe_cause, warn, warn_of_inexact_resume
 from giveway.checkpoint._folders import Folder, SharedCheckpoints
 from giveway.checkpoint._gloo import current_ranks
+from giveway.checkpoint._trainings import begin_training
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class TrainingLoop(ABC):
         check_counts(keep=keep, save_every=save_every, look_every=look_every)
         ranks = current_ranks()
         self._ranks = ranks
-        self._checkpoints = SharedCheckpoints(ranks, folder, keep)
+        self._checkpoints = SharedCheckpoints(ranks, begin_training(folder, ranks), keep)
         self._position = DataPosition(ranks.size)
         self.step = 0
         """The number of optimizer steps in all runs so far."""

@@ -1,0 +1,1 @@
+"""This package has the parts that only the helpers for a script's own loop need."""
