@@ -175,17 +175,17 @@ def _samplers(loader: object) -> list[Any]:
     return [sampler for sampler in candidates if sampler is not None]
 
 
-def _generators(loader: object) -> list[torch.Generator]:
+def generators_of(loader: object) -> list[torch.Generator]:
     candidates = (getattr(owner, "generator", None) for owner in (loader, *_samplers(loader)))
     return [generator for generator in candidates if isinstance(generator, torch.Generator)]
 
 
 def _get_random_states(loader: object) -> _RandomStates:
-    return random_state(), [generator.get_state() for generator in _generators(loader)]
+    return random_state(), [generator.get_state() for generator in generators_of(loader)]
 
 
 def _set_random_states(loader: object, states: _RandomStates) -> None:
     process_state, generator_states = states
     set_random_state(process_state)
-    for generator, state in zip(_generators(loader), generator_states, strict=False):
+    for generator, state in zip(generators_of(loader), generator_states, strict=False):
         generator.set_state(state)

@@ -29,6 +29,7 @@ from giveway.checkpoint._trainers.lightning_state import (
     CallbackState,
     EpochMetrics,
     ModelChanges,
+    ValidationLoaders,
     callbacks_of,
     repeat_epoch_start,
 )
@@ -173,14 +174,11 @@ class GiveWay(_Callback):
                 warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended")
         if self._saved:
             self._model_changes.restore(self._saved["model"])
-            self._callback_state.finish_restoring(self._saved["callbacks"])
+            self._callback_state.tie_pruned_layers(self._saved["callbacks"])
             trainer.callback_metrics.update(self._saved["callback_metrics"])
             if position and position["ranks"] == trainer.world_size:
                 self._metrics.restore(self._saved["metrics"])
-            if self._saved["validation_has_workers"]:
-                # Starting them draws a random number, which the last run did only once.
-                for loader in _validation_loaders_with_lasting_workers(trainer):
-                    iter(loader)
+            ValidationLoaders(trainer).restore(self._saved["validation"])
         self._restore_random_state()
 
     def _restore_random_state(self) -> None:
@@ -253,7 +251,6 @@ class GiveWay(_Callback):
         finally:
             self._is_writing = False
         self._position.taken = trainer.fit_loop.batch_idx + 1
-        validation_loaders = _validation_loaders_with_lasting_workers(trainer)
         state = self._position.state()
         state["trainer"] = {
             "origin": ending.this_origin(self._limits),
@@ -263,9 +260,7 @@ class GiveWay(_Callback):
             "metrics": self._metrics.state(),
             # The public property would compute the epoch's metrics, and reduce them over ranks.
             "callback_metrics": trainer._logger_connector._callback_metrics,
-            "validation_has_workers": any(
-                loader._iterator is not None for loader in validation_loaders
-            ),
+            "validation": ValidationLoaders(trainer).state(),
         }
         ranks = self._coordinator.ranks
         ranks.run_on_all(lambda: save_rank_state(state, folder, ranks.rank))
@@ -287,12 +282,6 @@ class GiveWay(_Callback):
 
 def _can_start_again(loader: object) -> bool:
     return isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
-
-
-def _validation_loaders_with_lasting_workers(trainer: Any) -> list[Any]:
-    combined = trainer.fit_loop.epoch_loop.val_loop._combined_loader
-    loaders = combined.flattened if combined is not None else []
-    return [loader for loader in loaders if getattr(loader, "persistent_workers", False)]
 
 
 def _causes_of_inexact_resume(trainer: Any) -> Iterator[str]:

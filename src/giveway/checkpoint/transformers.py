@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import shutil
 import time
 import traceback
@@ -24,21 +23,21 @@ from giveway.checkpoint._coordinator import (
     report_resuming,
 )
 from giveway.checkpoint._errors import CheckpointError, warn_of_inexact_resume
-from giveway.checkpoint._folders import Folder, set_aside
+from giveway.checkpoint._folders import Folder
 from giveway.checkpoint._gloo import current_ranks
 from giveway.checkpoint._random_state import random_state_digest
 from giveway.checkpoint._ranks import CollectiveError, Ranks
 from giveway.checkpoint._trainers import ending
+from giveway.checkpoint._trainers import transformers_folders as folders
 from giveway.checkpoint._trainers.method_hooks import MethodHooks
+from giveway.checkpoint._trainers.transformers_totals import Totals
 
 __all__ = ["GiveWay"]
 
-_CHECKPOINT_NAME = re.compile(r"checkpoint-([0-9]+)")
 _ENDED = "giveway-ended"
 """This folder is added to the checkpoint at which training ended. It has the Trainer's last state,
 since an evaluation may have followed the save."""
 _ORIGIN = "origin.json"
-_STATE = "trainer_state.json"
 
 
 class GiveWay(TrainerCallback):  # type: ignore[misc]
@@ -63,18 +62,8 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
 
         A damaged checkpoint is renamed and skipped, with a warning.
         """
-        ranks = current_ranks()
-        folders = ranks.run_on_first(lambda: _newest_first(output_dir))
-        # Checkpoints from before the callback was added have no manifest.
-        lenient = not ranks.run_on_first(lambda: _has_any_manifest(folders))
-        for folder in folders:
-            damage = _find_damage(folder, ranks, lenient=lenient)
-            if damage is None:
-                return str(folder)
-            if ranks.rank == 0:
-                new_name = folder.with_name(f"damaged-{time.time():.0f}-{folder.name}")
-                set_aside(folder, new_name, damage)
-        return None
+        folder = folders.latest(output_dir, current_ranks())
+        return str(folder) if folder else None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if args.save_only_model:
@@ -87,7 +76,7 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
             raise ValueError("a hyperparameter search cannot resume. Run each trial as a job.")
         ranks = current_ranks()
         self._coordinator = SaveCoordinator(ranks, self._look_every)
-        can_resume = ranks.run_on_first(lambda: _has_any_manifest(_newest_first(args.output_dir)))
+        can_resume = ranks.run_on_first(lambda: folders.has_any_manifest(args.output_dir))
         if can_resume and not state.global_step:
             argument = "resume_from_checkpoint=callback.latest(args.output_dir) to train()"
             refuse_to_start_over(args.output_dir, argument)
@@ -95,14 +84,18 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         self._save_began = time.monotonic()
         self._saved_step = -1
         self._is_epoch_over = False
-        self._waits_to_save = False
-        """Whether notice came at a step after which the run could not have resumed."""
+        self._is_notice_waiting = False
+        """Whether notice was seen at a step that could not be saved again."""
         self._is_save_postponed = False
-        """Whether a save waits for the epoch's end, as it must if every step ends an epoch."""
-        self._checks_randomness = True
-        self._randomness_after_step: bytes | None = None
+        """Whether a scheduled save has been moved from an epoch's last step to the epoch's end."""
+        self._is_saving_extra = False
+        self._best_checkpoint = state.best_model_checkpoint
+        """The best of the scheduled checkpoints."""
+        self._loading_check = _LoadingCheck(ranks.rank)
 
-        trainer, checkpoint = _running_trainer()
+        trainer, checkpoint, unlogged_loss = _running_trainer()
+        self._totals = Totals(trainer, unlogged_loss, ranks)
+        self._hooks.add(trainer, "log", self._totals.log)
         # The Trainer would remove old checkpoints before every rank had written the new one.
         self._suspend(args, "save_total_limit", None)
         if checkpoint and self._resume(trainer, Path(checkpoint)):
@@ -129,6 +122,7 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
             and ranks.run_on_first(lambda: _was_before_last_step(checkpoint))
         )
         is_stopped = was_stopped and ending.stop_holds(origin, [state.max_steps])
+        self._totals.restore(checkpoint)
         if not is_stopped and state.global_step < state.max_steps:
             report_resuming(ranks, state.global_step, checkpoint)
             return False
@@ -143,7 +137,8 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
             self._hooks.add(trainer, "get_batch_samples", lambda *_: ([], None))
             self._hooks.add(trainer, "_maybe_log_save_evaluate", lambda *_, **__: None)
         if origin:
-            last_state = json.loads((checkpoint / _ENDED / _STATE).read_bytes())
+            self._totals.restore(checkpoint / _ENDED)
+            last_state = json.loads((checkpoint / _ENDED / folders.STATE).read_bytes())
             for name in ("log_history", "best_metric", "best_global_step"):
                 setattr(state, name, last_state.get(name))
         trainer._load_rng_state(str(checkpoint / _ENDED if origin else checkpoint))
@@ -163,92 +158,179 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._is_epoch_over = False
-        self._randomness_after_step = None
+        self._loading_check.begin_epoch()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._is_epoch_over = True
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._checks_randomness and self._randomness_after_step:
-            self._checks_randomness = False
-            if self._randomness_after_step != random_state_digest():
-                cause = "the Trainer cannot repeat the random numbers that loading the data draws"
-                warn_of_inexact_resume(args.process_index, cause)
+        self._loading_check.begin_step()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._save_began = time.monotonic()
 
-    def _end_step(self, trainer: Any, method: Callable[..., None], *args: Any, **kw: Any) -> None:
-        """Let the Trainer log, evaluate and save after a step or an epoch. Then heed any notice."""
-        step = trainer.state.global_step
-        log_evaluate_and_save = partial(method, *args, **kw)
-        # A run that resumed after an epoch's last step would skip what is due at the epoch's end.
-        is_bad_place = not self._is_epoch_over and float(trainer.state.epoch).is_integer()
-        # To save a step again would overwrite a whole checkpoint, which may be the only one.
-        was_saved = step == self._saved_step
-        is_due = trainer.control.should_save or self._is_save_postponed
-        self._is_save_postponed = is_due and is_bad_place and self._waits_to_save
-        trainer.control.should_save = is_due and not (was_saved or self._is_save_postponed)
-        self._save_began = time.monotonic()
-        log_evaluate_and_save()
+    def _end_step(
+        self, trainer: Any, method: Callable[..., None], loss: Any, *args: Any, **kw: Any
+    ) -> None:
+        """Let the Trainer log, evaluate and save, as it does after each step and each epoch.
 
-        can_stop = not (is_bad_place or trainer.control.should_training_stop)
-        has_notice = can_stop and self._coordinator.has_notice(step, at_once=self._waits_to_save)
-        if can_stop:
-            self._waits_to_save = has_notice and was_saved
-        if has_notice and not was_saved:
-            self._save(trainer, log_evaluate_and_save)
-            if not trainer.control.should_training_stop:
-                # It has to exit. If train() returned, the script would go on as if it had finished.
-                self._coordinator.give_way(step)
+        Two rules decide where the job can then give way:
+
+        1. The checkpoint holds all the work of its step. After an epoch's last step, that includes
+           the epoch's end, which a resumed Trainer skips.
+        2. No step is saved twice, since that would overwrite what may be the only whole checkpoint.
+        """
+        self._totals.unlogged_loss = loss  # Transformers 4 makes a new tensor at each step.
+        log_evaluate_and_save = partial(method, loss, *args, **kw)
+        self._save_began = time.monotonic()
+        if trainer.state.global_step == self._saved_step:
+            self._go_on_without_saving(trainer, log_evaluate_and_save)
+        elif float(trainer.state.epoch).is_integer() and not self._is_epoch_over:
+            self._go_on_to_end_of_epoch(trainer, log_evaluate_and_save)
+        else:
+            self._give_way_on_notice(trainer, log_evaluate_and_save)
         is_over = trainer.control.should_training_stop and self._is_epoch_over
         if is_over and self._coordinator.scheduled:
             # What the script does after training cannot give way, and must not cost it the work.
-            self._save(trainer, log_evaluate_and_save)
-            _write_ending(trainer, self._coordinator.ranks)
-        if self._checks_randomness:
-            self._randomness_after_step = random_state_digest()
+            self._save_extra(trainer, log_evaluate_and_save)
+            _write_ending(trainer, self._totals, self._coordinator.ranks)
+        self._loading_check.end_step()
 
-    def _save(self, trainer: Any, log_evaluate_and_save: Callable[[], None]) -> None:
+    def _go_on_without_saving(
+        self, trainer: Any, log_evaluate_and_save: Callable[[], None]
+    ) -> None:
+        """End an epoch whose last step is already saved. By both rules, notice has to wait."""
+        if trainer.control.should_save and self._coordinator.ranks.rank == 0:
+            # The schedule wants this checkpoint, whatever it was saved for.
+            (_folder_of(trainer.args, trainer.state) / folders.EXTRA).unlink(missing_ok=True)
+        trainer.control.should_save = False
+        log_evaluate_and_save()
+        self._is_notice_waiting = self._has_notice(trainer)
+
+    def _go_on_to_end_of_epoch(
+        self, trainer: Any, log_evaluate_and_save: Callable[[], None]
+    ) -> None:
+        """End an epoch's last step. By the first rule, notice has to wait."""
+        if self._is_notice_waiting and trainer.control.should_save:
+            # If each epoch is one step and is saved here, the second rule would never let it stop.
+            trainer.control.should_save = False
+            self._is_save_postponed = True
+        log_evaluate_and_save()
+
+    def _give_way_on_notice(self, trainer: Any, log_evaluate_and_save: Callable[[], None]) -> None:
+        """End a step or an epoch at which both rules allow the job to stop."""
+        if self._is_save_postponed:
+            trainer.control.should_save = True
+            self._is_save_postponed = False
+        log_evaluate_and_save()
+        if self._has_notice(trainer):
+            self._save_extra(trainer, log_evaluate_and_save)
+            if not trainer.control.should_training_stop:
+                # It has to exit. If train() returned, the script would go on as if it had finished.
+                self._coordinator.give_way(trainer.state.global_step)
+
+    def _has_notice(self, trainer: Any) -> bool:
+        """Return whether there is notice to heed. A training that is about to end ignores it."""
+        if trainer.control.should_training_stop:
+            return False
+        step = trainer.state.global_step
+        return self._coordinator.has_notice(step, at_once=self._is_notice_waiting)
+
+    def _save_extra(self, trainer: Any, log_evaluate_and_save: Callable[[], None]) -> None:
         """Have the Trainer save this step, unless it has done so."""
-        state = trainer.state
-        if state.global_step == self._saved_step:
+        if trainer.state.global_step == self._saved_step:
             return
-        if trainer.args.load_best_model_at_end and state.best_global_step == state.global_step:
-            # A run left alone keeps no copy of this model, and so does not end with it.
-            state.best_global_step = None
         trainer.control.should_evaluate = False
         trainer.control.should_save = True
         self._save_began = time.monotonic()
+        self._is_saving_extra = True
         log_evaluate_and_save()
+        self._is_saving_extra = False
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         ranks = self._coordinator.ranks
         step = state.global_step
-        folder = Path(args.output_dir, f"checkpoint-{step}")
+        folder = _folder_of(args, state)
         try:
-            if ranks.rank == 0:
-                shutil.rmtree(folder / _ENDED, ignore_errors=True)  # An earlier run ended here.
+            ranks.run_on_first(lambda: _clear_marks(folder))
+            self._keep_best_scheduled(state, folder)
+            self._totals.save(folder)
             manifest.write(str(folder), ranks)
+            if self._is_saving_extra:
+                ranks.run_on_first((folder / folders.EXTRA).touch)
         except CollectiveError as error:
             raise CheckpointError(f"step {step} was not saved to {folder}: {error}.") from error
-        limit = self._suspended_args["save_total_limit"]
-        if ranks.rank == 0 and limit and limit > 0:
-            _keep_only(limit, folder, state.best_model_checkpoint)
+        if ranks.rank == 0:
+            self._remove_old_checkpoints(folder, is_last=control.should_training_stop)
         notice.report_save(ranks, time.monotonic() - self._save_began)
         self._saved_step = step
 
+    def _keep_best_scheduled(self, state: Any, folder: Path) -> None:
+        """Undo the Trainer's choice of an extra checkpoint, which a run left alone never has."""
+        ranks = self._coordinator.ranks
+        best = state.best_model_checkpoint
+        is_this_extra = self._is_saving_extra and best and Path(best).name == folder.name
+        if ranks.run_on_first(lambda: is_this_extra or (best and folders.is_extra(best))):
+            state.best_model_checkpoint = self._best_checkpoint
+            ranks.run_on_first(lambda: state.save_to_json(str(folder / folders.STATE)))
+        self._best_checkpoint = state.best_model_checkpoint
 
-def _running_trainer() -> tuple[Any, str | None]:
-    """Return the Trainer that has called, and the checkpoint from which it resumes.
+    def _remove_old_checkpoints(self, newest: Path, *, is_last: bool) -> None:
+        limit = max(0, self._suspended_args["save_total_limit"] or 0)
+        # Where room is not limited, one more stays in case the newest is damaged.
+        keep_spare = self._is_saving_extra and not limit and not is_last
+        folders.remove_old_extras(newest, keep_spare=keep_spare)
+        if limit and not self._is_saving_extra:
+            folders.remove_old_scheduled(newest, limit, self._best_checkpoint)
 
-    A callback is told neither, so they are read from the frame of the training loop.
+
+class _LoadingCheck:
+    """This check warns if loading a batch draws random numbers. It looks between two steps."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self._has_looked = False
+        self._digest_after_step: bytes | None = None
+
+    def begin_epoch(self) -> None:
+        self._digest_after_step = None  # Shuffling draws numbers too, which the Trainer repeats.
+
+    def begin_step(self) -> None:
+        if self._digest_after_step and not self._has_looked:
+            self._has_looked = True
+            if self._digest_after_step != random_state_digest():
+                cause = "the Trainer cannot repeat the random numbers that loading the data draws"
+                warn_of_inexact_resume(self._rank, cause)
+
+    def end_step(self) -> None:
+        if not self._has_looked:
+            self._digest_after_step = random_state_digest()
+
+
+def _running_trainer() -> tuple[Any, str | None, Any]:
+    """Return the Trainer that has called, the checkpoint that it resumes, and its sum of losses.
+
+    A callback is told none of these, so they are read from the frame of the training loop.
     """
     for frame, _ in traceback.walk_stack(None):
         names = frame.f_locals
-        if isinstance(names.get("self"), Trainer) and "resume_from_checkpoint" in names:
-            return names["self"], names["resume_from_checkpoint"]
+        trainer = names.get("self")
+        if isinstance(trainer, Trainer) and "resume_from_checkpoint" in names:
+            # Transformers 4 has the sum in a local variable.
+            loss = names.get("tr_loss", getattr(trainer, "_tr_loss", None))
+            if loss is not None:
+                return trainer, names["resume_from_checkpoint"], loss
     raise CheckpointError("this trainer has a loop of its own, which cannot resume.")
+
+
+def _folder_of(args: Any, state: Any) -> Path:
+    return Path(args.output_dir, f"checkpoint-{state.global_step}")
+
+
+def _clear_marks(folder: Path) -> None:
+    """Remove what an earlier run added to a folder in which the Trainer has now saved."""
+    shutil.rmtree(folder / _ENDED, ignore_errors=True)
+    (folder / folders.EXTRA).unlink(missing_ok=True)
 
 
 def _restore_callbacks(trainer: Any) -> None:
@@ -276,14 +358,15 @@ def _causes_of_inexact_resume(trainer: Any) -> Iterator[str]:
         yield "the Trainer cannot repeat any random numbers that the loader's workers draw"
 
 
-def _write_ending(trainer: Any, ranks: Ranks) -> None:
+def _write_ending(trainer: Any, totals: Totals, ranks: Ranks) -> None:
     state = trainer.state
-    folder = Path(trainer.args.output_dir, f"checkpoint-{state.global_step}", _ENDED)
+    folder = _folder_of(trainer.args, state) / _ENDED
     origin = json.dumps(ending.this_origin([state.max_steps]))
     # A full disk must not fail a training that is over. The checkpoint itself is whole.
     with contextlib.suppress(CollectiveError):
         ranks.run_on_all(lambda: trainer._save_rng_state(str(folder)))
-        ranks.run_on_first(lambda: state.save_to_json(str(folder / _STATE)))
+        ranks.run_on_first(lambda: state.save_to_json(str(folder / folders.STATE)))
+        totals.save(folder)
         ranks.run_on_first(lambda: (folder / _ORIGIN).write_text(origin))
 
 
@@ -296,40 +379,5 @@ def _read_ending(checkpoint: Path) -> ending.Origin | None:
 
 
 def _was_before_last_step(checkpoint: Path) -> bool:
-    saved = json.loads((checkpoint / _STATE).read_bytes())
+    saved = json.loads((checkpoint / folders.STATE).read_bytes())
     return bool(saved["global_step"] < saved["max_steps"])
-
-
-def _newest_first(output_dir: Folder) -> list[Path]:
-    by_step = []
-    for path in Path(output_dir).glob("checkpoint-*"):
-        if match := _CHECKPOINT_NAME.fullmatch(path.name):
-            by_step.append((int(match[1]), path))
-    return [path for _, path in sorted(by_step, reverse=True)]
-
-
-def _has_any_manifest(folders: list[Path]) -> bool:
-    return any((folder / manifest.NAME).exists() for folder in folders)
-
-
-def _keep_only(limit: int, newest: Path, best: str | None) -> None:
-    """Remove old checkpoints. As in the Trainer, the newest and the best always stay."""
-    kept = {newest.name, Path(best or newest).name}
-    others = [path for path in _newest_first(newest.parent) if path.name not in kept]
-    for path in others[max(0, limit - len(kept)) :]:
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def _find_damage(folder: Path, ranks: Ranks, *, lenient: bool) -> str | None:
-    if not lenient:
-        return manifest.find_damage(str(folder), ranks)
-    return (
-        None if ranks.run_on_first(lambda: _has_its_last_file(folder)) else "its save was cut short"
-    )
-
-
-def _has_its_last_file(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / _STATE).read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return False

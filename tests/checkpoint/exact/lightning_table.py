@@ -84,6 +84,21 @@ class Model(lightning.LightningModule):
         return self.make_loader(batch_size=12)
 
 
+class Sampled(Model):
+    """This model validates on a sample, which a generator of its own draws."""
+
+    def __init__(self, job, shared=False):
+        super().__init__(job)
+        self.shared = torch.Generator().manual_seed(1) if shared else None
+
+    def train_dataloader(self):
+        return DataLoader(Noisy(), 4, shuffle=True, generator=self.shared)
+
+    def val_dataloader(self):
+        generator = self.shared or torch.Generator().manual_seed(2)
+        return DataLoader(Noisy(), 2, shuffle=True, generator=generator)
+
+
 class Manual(Model):
     """This model steps its optimizer and its scheduler itself."""
 
@@ -157,6 +172,7 @@ PRUNING = partial(callbacks.ModelPruning, "l1_unstructured", amount=0.2)
 BEST = partial(callbacks.ModelCheckpoint, monitor="val_loss", mode="max")
 SMALL_BATCHES = {"model_options": {"batch_size": 2}}
 WITH_NORM = {"norm": nn.BatchNorm1d}
+SAMPLED = {"kind": Sampled, "limit_val_batches": 1}
 
 TRAININGS = {
     "plain": case(),
@@ -165,6 +181,12 @@ TRAININGS = {
     "one step in an epoch": case(model_options={"batch_size": 12}, max_epochs=5),
     "validation after each batch": case(val_check_interval=1),
     "validation across epochs": case(val_check_interval=2, check_val_every_n_epoch=None),
+    "sampled validation": case(partial(BEST, "best"), **SAMPLED),
+    "sampled validation in some epochs": case(check_val_every_n_epoch=2, max_epochs=4, **SAMPLED),
+    "sampled validation that is reloaded": case(
+        reload_dataloaders_every_n_epochs=1, val_check_interval=1, **SAMPLED
+    ),
+    "one generator for both loaders": case(model_options={"shared": True}, **SAMPLED),
     "no validation": case(limit_val_batches=0),
     "max_steps in mid-epoch": case(max_steps=7),
     "limited batches": case(limit_train_batches=2),
@@ -228,6 +250,9 @@ COSTLY = {
     "limited batches",
     "reloaded data",
     "no validation",
+    "sampled validation in some epochs",
+    "sampled validation that is reloaded",
+    "one generator for both loaders",
     "WeightAveraging",
     "ModelCheckpoint by steps",
     "EarlyStopping on a torchmetric",

@@ -35,6 +35,7 @@ class Epochs(TrainerCallback):
 
 def train(job, patience=(), rows=12, added_later=False, data=None, **options):
     settings = {"num_train_epochs": 3, "per_device_train_batch_size": 4, "learning_rate": 0.05}
+    settings["logging_steps"] = 4
     args = TrainingArguments("out", use_cpu=True, disable_tqdm=True, **settings | options)
     samples = [{"inputs": torch.rand(2), "labels": torch.ones(1)} for _ in range(rows)]
     give_way = GiveWay()
@@ -48,10 +49,12 @@ def train(job, patience=(), rows=12, added_later=False, data=None, **options):
     )
     if added_later:
         trainer.add_callback(give_way)
-    trainer.train(resume_from_checkpoint=give_way.latest("out"))
+    output = trainer.train(resume_from_checkpoint=give_way.latest("out"))
     state = trainer.state
-    best = args.load_best_model_at_end and Path(state.best_model_checkpoint).name
-    return trainer.model.state_dict(), state.global_step, state.best_metric, best
+    best = (state.best_metric, state.best_global_step, state.best_model_checkpoint)
+    logged = [(entry["step"], entry["loss"]) for entry in state.log_history if "loss" in entry]
+    kept = sorted(path.name for path in Path("out").glob("checkpoint-*"))
+    return trainer.model.state_dict(), state.global_step, best, output.training_loss, logged, kept
 
 
 def case(**options):
@@ -72,6 +75,12 @@ TRAININGS = {
     "a save at each epoch's last step": case(save_steps=3, **BY_EPOCHS),
     "no saves of its own": case(save_strategy="no"),
     "save_total_limit": case(save_total_limit=1, **BEST_BY_STEPS | WORSENING),
+    "save_total_limit by epochs": case(
+        save_strategy="epoch", save_total_limit=2, logging_strategy="epoch"
+    ),
+    "a best that is neither saved nor loaded": case(
+        save_steps=4, save_total_limit=2, **BY_STEPS | WORSENING
+    ),
     "the best by steps": case(**BEST_BY_STEPS),
     "the best by epochs": case(**BEST_BY_EPOCHS | WORSENING),
     "a best that is not saved": case(num_train_epochs=2, **BEST_BY_STEPS | {"save_steps": 4}),
@@ -103,4 +112,5 @@ COSTLY = {
     "early stopping by epochs",
     "warm-up and restarts",
     "Adafactor",
+    "a best that is neither saved nor loaded",
 }

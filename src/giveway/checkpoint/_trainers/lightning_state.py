@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
+from giveway.checkpoint._data_position import generators_of
+
 _UNSAVED_ATTRIBUTES = {
     "ModelCheckpoint": (
         "current_score",
@@ -61,7 +63,7 @@ class CallbackState:
             "attributes": attributes,
             "found": self._found_settings(),
             "first_weights": [layer.state_dict() for layer in self._layers_before_pruning()],
-            "shares_first_weights": self._shares_first_weights(),
+            "is_tied_to_copies": self._is_tied_to_copies(),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -78,15 +80,22 @@ class CallbackState:
         for layer, weights in zip(layers, saved["first_weights"], strict=False):
             layer.load_state_dict(weights)
 
-    def finish_restoring(self, saved: dict[str, Any]) -> None:
-        """Call this once the model has been pruned again."""
-        if saved["shares_first_weights"]:
+    def tie_pruned_layers(self, saved: dict[str, Any]) -> None:
+        """Tie the layers to their copies, if they were tied. Call this once they are pruned again.
+
+        ModelPruning keeps a copy of each layer on the CPU, and resets the layer to it after each
+        pruning. It does so with `weight.data = copy.data.to(device)`, which for a model on the CPU
+        copies nothing: the two then share memory, and later resets change nothing. A checkpoint
+        loads them apart, so the next reset would undo training that a run left alone keeps.
+        """
+        if saved["is_tied_to_copies"]:
             for callback in callbacks_of(self._trainer, "ModelPruning"):
                 if callback._original_layers:
+                    # Both hold the same values, so this reset only ties them.
                     callback.apply_lottery_ticket_hypothesis()
 
-    def _shares_first_weights(self) -> bool:
-        """Return whether the copies train with the model, as they do after a reset on the CPU."""
+    def _is_tied_to_copies(self) -> bool:
+        """Return whether any weight shares its memory with ModelPruning's copy of it."""
         copies = {
             parameter.data_ptr()
             for layer in self._layers_before_pruning()
@@ -132,6 +141,43 @@ def repeat_epoch_start(trainer: Any) -> None:
     for group, rate in zip(groups, rates, strict=True):
         if rate is not None:
             group["lr"] = rate
+
+
+class ValidationLoaders:
+    """This is the state of the validation loaders, which decides what a validation samples."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._loop = trainer.fit_loop.epoch_loop.val_loop
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "generators": [generator.get_state() for generator in self._generators()],
+            "has_workers": any(each._iterator is not None for each in self._with_lasting_workers()),
+            "loaded_in_epoch": self._loop._last_val_dl_reload_epoch,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Call this before the process's random state is restored."""
+        if saved["generators"]:
+            # Lightning would wait for the next validation, and then count the loaders as new.
+            self._loop.setup_data()
+            self._loop._last_val_dl_reload_epoch = saved["loaded_in_epoch"]
+        if saved["has_workers"]:
+            # Starting them draws a random number, which the last run did only once.
+            for loader in self._with_lasting_workers():
+                iter(loader)
+        for generator, state in zip(self._generators(), saved["generators"], strict=False):
+            generator.set_state(state)
+
+    def _loaders(self) -> list[Any]:
+        combined = self._loop._combined_loader
+        return combined.flattened if combined is not None else []
+
+    def _generators(self) -> list[torch.Generator]:
+        return [generator for loader in self._loaders() for generator in generators_of(loader)]
+
+    def _with_lasting_workers(self) -> list[Any]:
+        return [each for each in self._loaders() if getattr(each, "persistent_workers", False)]
 
 
 class ModelChanges:
