@@ -34,6 +34,9 @@ DRAWN = [
     "┌──┬──┐\n| {} |\n├──┼──┤\n| {} |\n| {} |\n└──┴──┘\n".format(*ROWS).replace("|", "│"),
     "job  team  submit  run time  gpus\n---  ----  ------  --------  ----\n"
     "a    x     0       5400      0.5\nb    é     86400   93784     2\n",
+    "job  team  submit  run time  gpus\n---  ----  ------  --------  ----\n"
+    "a    x     0       5400      0.5\nb    e\u0301  86400   93784     2\n\n(2 rows affected)\n",
+    ' {} | remark\n---+---\n {} | "quick" test\n {} |\n'.format(*ROWS),
 ]
 
 
@@ -73,6 +76,9 @@ def dated(first, second, separator=","):
         dated("2030/01/12 09:00:00 UTC", "2030/01/13 04:00:00 -0500"),
         dated("203001120900", "20300113090000"),
         dated("Sat Jan 12 09:30:15 2030", "Sun, 13 Jan 2030 12:30:15 GMT+3"),
+        dated("1/12/2030 13:00 PM", "1/13/2030 1:00 PM"),
+        CLEAN.replace("\nb", "\n\ufeff" + CLEAN.partition("\n")[0] + "\nb"),
+        CLEAN + "Average,,,49592,1.25",
         *DRAWN,
         "job,team,Submit Date,Submit Time,Duration (hh:mm:ss),gpus\n"
         "a,x,12/01/2030,9:00,01:30:00,0.5\nb,é,13/01/2030,09:00:00,26:03:04,2\nSumme,,,,,2.5",
@@ -106,6 +112,16 @@ def test_every_form_gives_the_jobs_of_the_clean_file(file, content):
         (b"PK\x03\x04\x14\x00", "a workbook"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         ("", "it is empty"),
+        ("submit duration gpus\n------ -------- ----\n0 5400000000 1", "line 3.*does not line up"),
+        (DRAWN[0].replace("2 rows", "250 rows"), "has 250 rows, but it has 2"),
+        (CLEAN + "Average,,30,3600,6", "line 4: this looks like a row of totals"),
+        (dated("25-03-13", "25-03-14"), "year first or last. Give --dates ymd"),
+        (dated("25.03.13", "25.03.14"), "year first or last"),
+        (dated("2030-03-04 09-20", "2030-03-05"), "line 2.*not a real date"),
+        (dated("2030-03-04 09.20", "2030-03-05"), "line 2.*not a real date"),
+        (dated("13/04/2030 09-20", "14/04/2030"), "line 2.*not a real date"),
+        ("submit,duration,nodes,gpus_per_node\n0,1,2,8", "GPUs of the whole job"),
+        ('{"submit": 0, "duration": 1, "gpus": 8}', "save other jobs as CSV"),
         (dated("09:00 03/04/2030", "09:00 04/04/2030"), "line 2.*Give --dates"),
         (dated("Jan 12 09:00", "Jan 13 09:00"), "line 2.*not a real date"),
         (dated("Jan 2030", "Feb 2030"), "line 2.*not a real date"),
@@ -142,6 +158,13 @@ def test_exports_in_two_encodings_may_be_joined(file):
 def test_the_order_of_dates_can_be_stated(file):
     assert jobs_in(file(dated("03/04/2030", "04/04/2030")), dates=DateOrder.DAY_FIRST) == JOBS
     assert jobs_in(file(dated("04/03/2030", "04/04/2030")), dates=DateOrder.MONTH_FIRST) == JOBS
+    assert jobs_in(file(dated("25-03-13", "25-03-14")), dates=DateOrder.YEAR_FIRST) == JOBS
+
+
+def test_an_end_of_zero_is_no_end(file):
+    text = "submit,start,end,gpus\n1900000000,1900000000,1900000060,1\n1900000000,1900000010,0,1"
+
+    assert [job.duration for job in read_history(file(text)).records] == [60, 50]
 
 
 def test_a_date_is_not_turned_round_to_fit_the_stated_order(file):
@@ -177,6 +200,7 @@ def test_a_job_with_no_start_is_left_out_unless_most_have_none(file):
         ("submit_ms,runtime,gpus\n0,3600000,2", "runtime", True),
         ("submit,duration_ms,gpus\n5000,3600000,2", "submit", True),
         ("submit,wait,duration,gpus\n1893456000000,500,1h,2", "wait", True),
+        ("submit,duration,gpus\n2030-01-01,180,2", "duration", False),
         ("submit (h),duration,gpus\n1,2,2", "duration", False),
         ("submit,duration (s),gpus\n1893456000000,3600,2", None, False),
         ("submit,duration,gpus\n1893456000000,1:00:00,2", None, False),
@@ -233,6 +257,7 @@ def test_nodes_in_few_words_or_from_a_spreadsheet(file):
     assert sizes(file(gzip.compress(sheet.encode("utf-16")))) == [(8, "H100"), (2, "T4")]
     assert read_fleet(file(sheet)).nodes[0].memory == 1 << 20
     assert sizes("1x8:H100,1x2:T4") == [(8, "H100"), (2, "T4")]
+    assert sizes(file("node,gpus,model\ng1,8,H100\nAll,8,")) == [(8, "H100")]
     assert sizes("16x8") == [(8, "")] * 16
     assert len(sizes(file("node,gpus,count\ng[01-03],8,\ndgx,8,4"))) == 7
     for wrong in ("64", "0x8", "4x", "999999x8"):

@@ -177,6 +177,10 @@ def test_jobs_that_never_started_or_never_ended(file):
             "no column 'Submit'.*sacct -a",
         ),
         (TEXT.partition("\n")[2], "header is missing"),
+        (
+            f"{HEADER}\n1|||{T0}|{T0}||9||gres/gpu=8,node=1\n2|||{T0}|{T0}||9||gres/gpu=1",
+            "line 3: the file ends in the middle",
+        ),
         (TEXT + delimited("|", reversed), "a second header has other columns"),
         ((SLURM / "sacct.json").read_text()[:5000], r"line \d+: the JSON is damaged or cut short"),
         ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
@@ -287,6 +291,7 @@ def test_nodes(file, text):
         ("NODELIST GRES\ng[1-99999][1-99999] gpu:4", "more than 100,000 nodes"),
         ("NodeName=c1 Gres=(null)", "no node has a GPU"),
         ("ClusterName=a\nInclude nodes.conf", "'nodes.conf' was not found"),
+        ("NodeName=g[1-4] Name=gpu File=/dev/nvidia[0-7]", "this is a gres.conf"),
         ("ClusterName=a\nInclude *", "include itself"),
         ("NODELIST GRES MEMORY\ng1 gpu:4 64,000", "'64,000' is not a number"),
     ],

@@ -36,7 +36,7 @@ def simulate(
     price: float | Mapping[str, float] | None = None,
     today: str | None = None,
     sizing: bool | None = None,
-    dates: Literal["dmy", "mdy"] | None = None,
+    dates: Literal["dmy", "mdy", "ymd"] | None = None,
     prometheus: str | None = None,
     window: float | None = None,
 ) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def policy_from(
     files: _Path | Sequence[_Path],
     *,
     nodes: _Path | None = None,
-    dates: Literal["dmy", "mdy"] | None = None,
+    dates: Literal["dmy", "mdy", "ymd"] | None = None,
 ) -> str:
     """Turn another scheduler's quotas, or a history, into a policy, as `giveway quotas` does.
 
@@ -114,5 +114,5 @@ def _optional_name(path: _Path | None) -> str | None:
 
 def _date_order(dates: str | None) -> DateOrder | None:
     if dates not in (None, *DateOrder):
-        raise InputError(f"dates must be 'dmy' or 'mdy', not {dates!r}.")
+        raise InputError(f"dates must be 'dmy', 'mdy' or 'ymd', not {dates!r}.")
     return DateOrder(dates) if dates else None

@@ -25,19 +25,23 @@ _MAX_DATE_LENGTH = 100
 # dateutil would make a date of nearly any number. One must have three numbers, or a word.
 _DATE_LIKE = re.compile(r"[0-9][-/. ] ?[0-9]{1,2}[-/., ]+[0-9]|[a-z]{3}")
 _DAY_AND_MONTH = re.compile(
-    r"(?<![0-9:./-])([0-9]{1,2})([-/. ]) ?([0-9]{1,2})[-/., ]+[0-9]+(?![0-9:])"
+    r"(?<![0-9:./-])([0-9]{1,2})([-/. ]) ?([0-9]{1,2})[-/., ]+([0-9]+)(?![0-9:])"
 )
 _COMPACT_DATE = re.compile("(20[0-9]{2}[01][0-9][0-3][0-9])[T_]?([0-9]{4}(?:[0-9]{2})?)")
 _MINUTES_AND_SECONDS = re.compile(r"(?<=[0-9]):([0-5][0-9])(?::([0-9]{2}(?:[.,][0-9]+)?))?")
+# Both parsers would take the 20 of 09-20 for a zone, and that of 09.20 for a fraction.
+_CLOCK_WITHOUT_COLON = re.compile(r"[0-9][ t]+[0-9]{1,2}([-.,][0-9]{2}){1,2}\s*$")
+_NEEDLESS_PM = re.compile(r"(?<=1[3-9]:00|2[0-3]:00)\s?pm")
 # These add nothing, and dateutil would read UTC+3 as three hours behind.
 _UTC = re.compile(r"(?<![a-z])(utc|gmt|z)\b")
 
 
 class DateOrder(StrEnum):
-    """This says whether 03/04/2030 has the day or the month first."""
+    """This says whether 03/04/2030 has the day or the month first, or 30-03-04 the year."""
 
     DAY_FIRST = "dmy"
     MONTH_FIRST = "mdy"
+    YEAR_FIRST = "ymd"
 
 
 class Notation:
@@ -83,7 +87,7 @@ class Notation:
     def date(self, text: str) -> float | None:
         """Return a Unix time, or None if the text is not a real date. No zone means UTC."""
         # ISO 8601 is by far the commonest form, and the standard library reads it fastest.
-        if len(text) > 7 and text[4] == "-" == text[7]:
+        if len(text) > 7 and text[4] == "-" == text[7] and text[13:14] in ":0123456789Z+":
             try:
                 moment = datetime.fromisoformat(text)
                 return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
@@ -93,6 +97,8 @@ class Notation:
             return _parse_date("t".join(compact.groups()), None)
         text = _UTC.sub("", text.lower())
         if len(text) > _MAX_DATE_LENGTH or not _DATE_LIKE.search(text):
+            return None
+        if _CLOCK_WITHOUT_COLON.search(text):
             return None
         day_and_month = _DAY_AND_MONTH.search(text)
         order = self._order_of(day_and_month) if day_and_month else None
@@ -106,7 +112,13 @@ class Notation:
         return None if hour is None else hour + seconds
 
     def _order_of(self, match: re.Match[str]) -> DateOrder:
-        orders = {self._stated_order} if self._stated_order else self._orders_seen
+        if self._stated_order:
+            return self._stated_order
+        orders = self._orders_seen
+        if DateOrder.MONTH_FIRST not in orders and len(match[4]) <= 2 and self._may_be_year_first:
+            raise ValueError(
+                f"'{match[0]}' could have the year first or last. Give --dates ymd, dmy or mdy."
+            )
         if not orders and match[2] == ".":
             return DateOrder.DAY_FIRST
         if len(orders) != 1:
@@ -116,6 +128,17 @@ class Notation:
                 f"{evidence}. Give --dates dmy or --dates mdy."
             )
         return next(iter(orders))
+
+    @cached_property
+    def _may_be_year_first(self) -> bool:
+        """Whether the dates' last numbers vary as days do, and no less than their first."""
+        firsts = set()
+        lasts = set()
+        for cell in self._cells():
+            if match := _DAY_AND_MONTH.search(cell[:_MAX_DATE_LENGTH]):
+                firsts.add(int(match[1]))
+                lasts.add(int(match[4]))
+        return len(lasts) > 1 and len(lasts) >= len(firsts) and max(lasts) <= 31
 
     @cached_property
     def _orders_seen(self) -> set[DateOrder]:
@@ -133,16 +156,21 @@ class Notation:
 @lru_cache(maxsize=20_000)
 def _parse_date(text: str, order: DateOrder | None) -> float | None:
     """Return a Unix time, or None where dateutil fails or would have to guess."""
-    parse = partial(dateutil.parser.parse, text, dayfirst=order is DateOrder.DAY_FIRST)
+    parse = partial(
+        dateutil.parser.parse,
+        _NEEDLESS_PM.sub("", text),
+        dayfirst=order is DateOrder.DAY_FIRST,
+        yearfirst=order is DateOrder.YEAR_FIRST,
+    )
     try:
         moment = parse(default=datetime(2000, 1, 1, tzinfo=UTC))
         is_whole = moment == parse(default=datetime(2004, 3, 3, tzinfo=UTC))
     except (ValueError, ArithmeticError):
         return None
     # dateutil swaps the day and the month if they make no date in the order that it is given.
-    if numbers := _DAY_AND_MONTH.search(text):
-        day, month = numbers.group(1, 3) if order is DateOrder.DAY_FIRST else numbers.group(3, 1)
-        is_whole = is_whole and (moment.day, moment.month) == (int(day), int(month))
+    if order and (numbers := _DAY_AND_MONTH.search(text)):
+        written = dict(zip(order, map(int, numbers.group(1, 3, 4)), strict=True))
+        is_whole = is_whole and (moment.day, moment.month) == (written["d"], written["m"])
     return moment.timestamp() if is_whole else None
 
 

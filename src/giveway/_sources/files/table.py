@@ -27,11 +27,15 @@ _MAX_HEADER_LENGTH = 20_000
 _MAX_CACHED = 20_000
 SEPARATORS = (",", ";", "\t", "|", "\u2502")
 """The last is the upright line of tables that are drawn in boxes."""
-# What psql, MySQL, SQLite and Markdown draw around the cells, and psql's count of them.
-DECORATION = re.compile(r"(?=.*(--|==|[\u2500-\u257f]{2}))[-=+|:\s\u2500-\u257f]+|\(\d+ rows?\)\s*")
+DECORATION = re.compile(r"(?=.*(--|==|[\u2500-\u257f]{2}))[-=+|:\s\u2500-\u257f]+")
+"""This matches the lines that psql, MySQL, SQLite and Markdown draw around the cells."""
+_ROW_COUNT = re.compile(r"\(?([0-9]{1,9}) rows?(\)| affected\)| selected\.| in set.*)")
+"""This matches the line with which psql, sqlcmd, SQL*Plus and MySQL end a table."""
 _RULER = re.compile(r" *-+( +-+)+\s*")
 """Dashes under each heading show the columns of a table that has no separator."""
 _TOTAL = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
+_STATISTIC = re.compile(r"(?i)(all|overall|average|avg|mean|median):?")
+"""These begin a row of totals too, but may also be real names."""
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"}
 _TIME_OF_DAY = re.compile(r"[0-9]{1,2}(:[0-9.]{2,9}){1,2}(\s?[AaPp][Mm])?")
 _HAS_UNIT = re.compile(r"(?i)[0-9][-:]|[a-df-z]")
@@ -84,6 +88,8 @@ class _Header(NamedTuple):
     headings: list[str]
     starts: Sequence[int] = ()
     """Where each column starts, if they have fixed widths."""
+    is_drawn: bool = False
+    """Whether a line is drawn under it. Such a table is for the eye, and quotes nothing."""
 
 
 class MissingColumnError(UserError):
@@ -205,7 +211,8 @@ class Row(Struct, gc=False):
 class Table:
     """A Table is a delimited file whose header has been matched to the columns of a reader.
 
-    `required` lists groups of columns. The table must have at least one column of each group.
+    The first of `columns` holds each row's name. `required` lists groups of columns, and the
+    table must have at least one column of each group.
     """
 
     positions: dict[str, int]
@@ -244,7 +251,8 @@ class Table:
         self.skipped = SkippedRows()
         # The limit is the whole process's, and by default far less than a line may be.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-        self._header_line, self._separator, self._headings, self._starts = self._find_header()
+        header = self._find_header()
+        self._header_line, self._separator, self._headings, self._starts, self._is_drawn = header
         self._count_rows_above_header()
         self._locate_columns()
         self._check_required_columns()
@@ -279,46 +287,81 @@ class Table:
         return parse_once
 
     def rows(self) -> Iterator[Row]:
-        """Yield the rows that hold data. The others are counted in `skipped`."""
-        headings = self._headings
-        width = max(position for position, heading in enumerate(headings) if heading) + 1
+        """Yield the rows that hold data. Totals and remarks are counted in `skipped`."""
+        rows_seen = 0
         for line, cells in self._split_lines():
-            first = cells[0].strip() if cells else ""
-            # Nearly every row passes this quick test, and is spared the slower ones.
-            is_full = first and len(cells) == len(headings) and cells[-1].strip()
-            if is_full and first != headings[0] and (first[-1].isdecimal() or _is_plain(first)):
-                yield Row(self, line, cells)
-            elif self._is_data(line, [cell.strip() for cell in cells]):
-                if len(cells) < width or "".join(cells[len(headings) :]).strip():
-                    self.file.fail(
-                        f"the row has {len(cells)} cells, and the header has {width}. "
-                        "Give each column one cell, and quote any that holds the separator.",
-                        line,
-                    )
-                yield Row(self, line, cells)
+            if not self._is_surely_data(cells):
+                cells = [cell.strip() for cell in cells]
+                text = "".join(cells)
+                if not text or cells == self._headings or DECORATION.fullmatch(text):
+                    continue
+                if stated := _ROW_COUNT.fullmatch(text):
+                    self._check_row_count(int(stated[1]), rows_seen, line)
+                    rows_seen = 0
+                    continue
+                if reason := self._reason_to_skip(line, cells):
+                    self.skipped.add(reason, line)
+                    rows_seen += 1
+                    continue
+                self._check_width(line, cells)
+            rows_seen += 1
+            yield Row(self, line, cells)
 
-    def _is_data(self, line: int, cells: list[str]) -> bool:
-        """Return False for an empty row, a drawn line, a repeated header, totals or a remark."""
-        filled = [cell for cell in cells if cell]
-        if not filled or cells == self._headings or DECORATION.fullmatch("".join(filled)):
+    def _is_surely_data(self, cells: list[str]) -> bool:
+        """Return whether a row is whole and begins as data does, as nearly all do.
+
+        This only saves time. A row that fails it is looked at more closely.
+        """
+        if len(cells) != len(self._headings) or not cells[-1].strip():
             return False
+        first = cells[0].strip()
+        if not first or first == self._headings[0]:
+            return False
+        # Most ids end in a digit, which no word for a total and no drawn line does.
+        return first[-1].isdecimal() or not (
+            _TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first) or DECORATION.fullmatch(first)
+        )
+
+    def _reason_to_skip(self, line: int, cells: list[str]) -> str | None:
+        """Return why a row is not data, or None if it is. Fail if that is unclear."""
+        filled = [cell for cell in cells if cell]
         first = filled[0]
-        is_only_cell = len(filled) == 1
-        # In a row of totals, the first required column is empty or holds the word "total".
-        position = self.positions[self._required[0][0]]
-        lacks_value = position >= len(cells) or cells[position] in ("", first)
-        is_total = _TOTAL.fullmatch(first)
-        if is_total and lacks_value:
-            self.skipped.add("it is a row of totals", line)
-        elif is_total and " " not in first:
-            self.file.fail("this looks like a row of totals. Remove or rename it.", line)
-        elif is_only_cell and sum(map(first.count, SEPARATORS)) > 1:
+        if _TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first):
+            # A real row has a value of its own in the first required column, such as a time.
+            position = self.positions[self._required[0][0]]
+            if position >= len(cells) or cells[position] in ("", first):
+                return "it is a row of totals"
+            if self._is_unlikely_name(first, cells.index(first)):
+                self.file.fail("this looks like a row of totals. Remove or rename it.", line)
+        is_alone = len(filled) == 1
+        if is_alone and sum(map(first.count, SEPARATORS)) > 1:
             self.file.fail("the row has another separator than the header. Use only one.", line)
-        elif first.startswith("# ") or (is_only_cell and " " in first):
-            self.skipped.add("it is a remark", line)
-        else:
-            return True
-        return False
+        if first.startswith("# ") or (is_alone and " " in first):
+            return "it is a remark"
+        return None
+
+    def _is_unlikely_name(self, word: str, position: int) -> bool:
+        """Return True for "Total", and for a job called "Average". A team may be called "All"."""
+        if _TOTAL.fullmatch(word):
+            return " " not in word
+        return not word.islower() and position == self.positions.get(next(iter(self._columns)))
+
+    def _check_width(self, line: int, cells: list[str]) -> None:
+        width = max(position for position, heading in enumerate(self._headings) if heading) + 1
+        if len(cells) < width or any(cells[len(self._headings) :]):
+            self.file.fail(
+                f"the row has {len(cells)} cells, and the header has {width}. "
+                "Give each column one cell, and quote any that holds the separator.",
+                line,
+            )
+
+    def _check_row_count(self, stated: int, seen: int, line: int) -> None:
+        if seen < stated:
+            self.file.fail(
+                f"this says that the table has {stated:,} rows, but it has {seen:,}. Save all of "
+                "it, or remove this line.",
+                line,
+            )
 
     def _lines_below_header(self) -> Iterator[str]:
         return itertools.islice(self.file.lines(), self._header_line, None)
@@ -326,9 +369,21 @@ class Table:
     def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
         """Return the number and the cells of each line below the header."""
         if self._starts:
-            rows = (_cut(line, self._starts) for line in self._lines_below_header())
-            return enumerate(rows, start=self._header_line + 1)
+            return self._split_at_fixed_widths()
         return self._split_at_separators()
+
+    def _split_at_fixed_widths(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in enumerate(self._lines_below_header(), start=self._header_line + 1):
+            if _ROW_COUNT.fullmatch(line.strip()) or line.startswith("# "):
+                yield number, [line.strip()]
+            elif cells := _cut(line, self._starts):
+                yield number, cells
+            else:
+                self.file.fail(
+                    "the row does not line up with the dashes under the header. Save the table as "
+                    "CSV, or remove the line if it is not a row.",
+                    number,
+                )
 
     def _split_at_separators(self) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(
@@ -336,6 +391,7 @@ class Table:
             delimiter=self._separator,
             skipinitialspace=True,
             strict=True,
+            quoting=csv.QUOTE_NONE if self._is_drawn else csv.QUOTE_MINIMAL,
         )
         try:
             for cells in reader:
@@ -381,11 +437,12 @@ class Table:
         pairs = itertools.pairwise(itertools.chain(lines, [""]))
         for number, (line, below) in enumerate(pairs, start=1):
             start_of_line = line[:_MAX_HEADER_LENGTH].strip("\r\n")
+            is_drawn = DECORATION.fullmatch(below[:_MAX_HEADER_LENGTH]) is not None
             if _RULER.fullmatch(below[:_MAX_HEADER_LENGTH]):
                 starts = [dashes.start() for dashes in re.finditer("-+", below)]
                 yield _Header(number, " ", _cut(start_of_line, starts), starts)
             for separator, headings in self._possible_splits(start_of_line):
-                yield _Header(number, separator, headings)
+                yield _Header(number, separator, headings, is_drawn=is_drawn)
 
     def _checked(self, header: _Header) -> _Header:
         line = next(itertools.islice(self.file.lines(), header.line - 1, None), "")
@@ -475,14 +532,16 @@ class Table:
         return matched
 
 
-def _is_plain(cell: str) -> bool:
-    return not (_TOTAL.fullmatch(cell) or DECORATION.fullmatch(cell))
-
-
 def _cut(line: str, starts: Sequence[int]) -> list[str]:
-    """Cut a line into columns of fixed widths. If its text runs across them, it is one cell."""
-    if any(line[start - 1 : start].strip() for start in starts[1:]):
-        return [line.strip()]
+    """Cut a line into columns of fixed widths. Return no cells if its text runs across them."""
+    lines_up = not any(line[start - 1 : start].strip() for start in starts[1:])
+    # Programs disagree on how wide an accent or a Chinese character is, so wide gaps are surer.
+    if not (lines_up and line.isascii()):
+        cells = re.split(" {2,}", line.strip())
+        if len(cells) == len(starts):
+            return cells
+    if not lines_up:
+        return []
     return [
         line[start:end].strip() for start, end in itertools.pairwise([0, *starts[1:], len(line)])
     ]

@@ -97,9 +97,10 @@ class TextFile(contextlib.AbstractContextManager["TextFile"]):
         number = 0
         with self._open_text() as text:
             while batch := text.read(_CHUNK) + text.readline(MAX_LINE_LENGTH):
-                lines = io.StringIO(composed(batch), newline="").readlines()
+                # Where two exports were joined, the second still has its byte order mark.
+                lines = io.StringIO(composed(batch).replace("\ufeff", ""), newline="").readlines()
                 number += len(lines)
-                if len(lines[-1]) > MAX_LINE_LENGTH:
+                if lines and len(lines[-1]) > MAX_LINE_LENGTH:
                     self.fail("the line is longer than 1 MiB. Is this the right file?", number)
                 yield lines
 

@@ -1,5 +1,7 @@
 """This module reads a history from a CSV file, with one job in each row."""
 
+import re
+
 from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import LEVELS, Topology
@@ -19,6 +21,7 @@ from giveway._sources.records import (
 
 _DEFAULT_TEAM = "default"
 _MIN_UNIX_TIME = 1e8
+_ZERO_DATES = ("1970-01-01", "0001-")
 _CLOCK_CHANGE = 2 * 3600
 """A job may seem to start this long before its submission, when the clocks go back."""
 
@@ -80,8 +83,20 @@ _REQUEST_COLUMNS = ("gpus", "cpus", "memory", "nodes", "gpu_model", *_TOPOLOGY_C
 _METADATA_COLUMNS = ("team", "user", "tier", "qos", "partition", "checkpoint")
 
 
+class _JobTable(Table):
+    """This is a table of jobs, whose GPUs are counted for the whole job."""
+
+    def _advice_on_missing_column(self, column: str) -> str:
+        for heading in self._headings:
+            if column == "gpus" and re.search(r"(?i)gpus?[\W_]*(per[\W_]*|/)\w", heading):
+                return (
+                    f"Add one with the GPUs of the whole job, of which {quoted(heading)} is a part."
+                )
+        return super()._advice_on_missing_column(column)
+
+
 def read_csv_jobs(file: TextFile, dates: DateOrder | None) -> History:
-    return _CsvReader(Table(file, _COLUMNS, _REQUIRED, dates)).read()
+    return _CsvReader(_JobTable(file, _COLUMNS, _REQUIRED, dates)).read()
 
 
 class _CsvReader:
@@ -145,9 +160,9 @@ class _CsvReader:
         if start is None or not self._has_ends or row.has("duration"):
             record.duration = row.seconds("duration")
             wants_check = self._has_ends and self._durations_checked < _MAX_DURATIONS_CHECKED
-            if wants_check and start is not None and row.has("end"):
+            if wants_check and start is not None and _has_end(row, start):
                 self._compare_duration(record.duration, row.timestamp("end") - start)
-        elif row.has("end"):
+        elif _has_end(row, start):
             record.duration = row.timestamp("end") - start
             if record.duration < 0:
                 row.fail(
@@ -194,7 +209,7 @@ class _CsvReader:
             )
 
     def _note_guessed_units(self) -> None:
-        """Say so if bare numbers were read as seconds, beside times that are in another unit."""
+        """Say so if bare numbers were read as seconds, beside dates or times in another unit."""
         table = self._table
         if table.has_milliseconds:
             self._history.assumptions.append("Times are taken to be milliseconds since 1970.")
@@ -202,12 +217,18 @@ class _CsvReader:
         guessed = table.bare_columns.difference(table.units)
         if self._durations_checked:
             guessed -= {"duration"}  # They agree with the starts and the ends.
-        if guessed and (table.has_milliseconds or units - {1}):
+        has_other_unit = table.has_milliseconds or bool(units - {1})
+        if guessed and (has_other_unit or table.has_dates):
+            why = (
+                "other times in the file are in another unit"
+                if has_other_unit
+                else "no unit is stated"
+            )
             headings = [table.heading(name) for name in _TIME_COLUMNS if name in guessed]
             problem = (
                 f"numbers under {' and '.join(map(quoted, headings))} are read as seconds, "
-                "though other times in the file are in another unit. Put the unit in the heading, "
-                f"as in '{headings[0]} (ms)' or '{headings[0]} (s)'."
+                f"though {why}. Put the unit in the heading, "
+                f"as in '{headings[0]} (s)', '{headings[0]} (min)' or '{headings[0]} (ms)'."
             )
             self._history.notes.append(f"the {problem}")
             if table.has_milliseconds or SECONDS["ms"] in units:
@@ -280,7 +301,7 @@ def _parse_start(row: Row, submit: float) -> float | None:
     if not row.has("start"):
         return submit + row.seconds("wait") if row.has("wait") else None
     text = row.text("start")
-    if submit > _MIN_UNIX_TIME and text.startswith(("1970-01-01", "0001-")):
+    if submit > _MIN_UNIX_TIME and text.startswith(_ZERO_DATES):
         return None
     start = 0 if text == "0" else row.timestamp("start")
     if start >= submit - _CLOCK_CHANGE:
@@ -288,6 +309,13 @@ def _parse_start(row: Row, submit: float) -> float | None:
     if start:
         row.fail("start", "the job starts before it is submitted. Correct one of the times.")
     return None
+
+
+def _has_end(row: Row, start: float) -> bool:
+    """Return whether a job has ended. Some exports write a zero while it runs."""
+    text = row.text("end")
+    is_zero = start > _MIN_UNIX_TIME and (text == "0" or text.startswith(_ZERO_DATES))
+    return row.has("end") and not is_zero
 
 
 def _parse_topology(row: Row) -> Topology | None:

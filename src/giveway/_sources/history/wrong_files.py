@@ -17,6 +17,7 @@ _KINDS = {
     r"(Cluster|Parent|Account) - \S": (
         f"a file of 'sacctmgr dump', which is not read. 'giveway quotas' takes: {SACCTMGR_COMMAND}"
     ),
+    r"(?i:AutoDetect=|Name=gpu )": "a gres.conf. Export the nodes with: scontrol show nodes",
     r"JobId=[0-9]": f"from 'scontrol show job', which forgets jobs that have ended. {_FOR_JOBS}",
     r"(?i: *(NodeName|ClusterName|SlurmctldHost)=)|.{0,200}\bNODELIST\b(?!\().{0,200}\bGRES\b"
     r"|PARTITION\W+AVAIL|NODELIST\W": "a list of Slurm's nodes. Give it as --nodes.",

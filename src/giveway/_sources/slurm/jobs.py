@@ -238,7 +238,10 @@ def _json_jobs(file: TextFile) -> Iterator[Any]:
     for _, document in read_documents(file, _HOW_TO_EXPORT):
         jobs = [document] if dig(document, "job_id") else dig(document, "jobs")
         if not isinstance(jobs, list):
-            file.fail(f"it has no list of jobs. {_HOW_TO_EXPORT}")
+            file.fail(
+                "it has no list of jobs. JSON and YAML are read only from sacct and kubectl, "
+                f"so save other jobs as CSV. For Slurm: {SACCT_COMMAND}"
+            )
         yield from jobs
 
 

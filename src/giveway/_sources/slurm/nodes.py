@@ -122,6 +122,9 @@ def _read_groups(file: TextFile, conf: SlurmConf) -> Iterator[_NodeGroup]:
 def _read_conf(file: TextFile, conf: SlurmConf) -> Iterator[_NodeGroup]:
     defaults: dict[str, str] = {}
     for line in conf.lines(file):
+        if "name" in line.settings:
+            problem = "this is a gres.conf, and not a list of nodes."
+            line.file.fail(f"{problem} {_HOW_TO_EXPORT}", line.number)
         if "nodename" not in line.settings:
             continue
         settings = defaults | line.settings

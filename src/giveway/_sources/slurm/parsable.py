@@ -89,6 +89,7 @@ class ParsableTable(Table):
         width = len(self._headings)
         # These are the lines since the last whole row, which may be one row between them.
         fragments: list[tuple[int, str]] = []
+        cells: list[str] = []
         for number, line in enumerate(self._lines_below_header(), start=self._header_line + 1):
             cells = line.rstrip("\r\n").split(separator)
             if len(cells) != width or line[0] == '"':
@@ -108,6 +109,14 @@ class ParsableTable(Table):
                 self._skip_line(*fragments.pop(0))
         for number, line in fragments:
             self._skip_line(number, line)
+        if cells and not line.endswith(("\n", "\r")):
+            self._check_last_cell(cells[-1], number)
+
+    def _check_last_cell(self, cell: str, number: int) -> None:
+        """Refuse a file that ends inside a list of resources, whose last one is always `node`."""
+        is_tres = "tres" in self._headings[-1].lower()
+        if is_tres and cell.strip() and "node=" not in cell and "node=" in self.file.head:
+            self.file.fail("the file ends in the middle of this row. Copy it again.", number)
 
     def _join(self, fragments: list[tuple[int, str]]) -> list[str]:
         """Return the cells of lines that make one row, or none."""
