@@ -1,10 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# pip or uv. CI names uv, which takes a quarter of the time but reads none of pip's settings.
-INSTALLER ?= pip
-INSTALL_WITH_pip := $(BIN)/pip install --quiet --no-compile
-INSTALL_WITH_uv := $(BIN)/uv pip install --quiet --python $(BIN)/python
-INSTALL := $(INSTALL_WITH_$(INSTALLER)) --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
@@ -70,10 +66,7 @@ $(BIN)/pip:
 		"Giveway needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-$(BIN)/uv: | $(BIN)/pip
-	$(INSTALL_WITH_pip) --constraint constraints.txt uv
-
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/$(INSTALLER)
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	@touch $@
 

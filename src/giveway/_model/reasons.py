@@ -547,7 +547,7 @@ class RunLost(Reason, frozen=True, tag="run-lost"):
         return "its run was cut off from outside the scheduler"
 
 
-class Exited(Reason, frozen=True, tag="exited"):
+class Exited(Reason, frozen=True, omit_defaults=True, tag="exited"):
     """The job's command ended without being asked to. Only a driver can fill in how."""
 
     exit_code: int | None = None

@@ -159,15 +159,23 @@ class Machine:
 
     def clear_away(self):
         """End every process that was started for this folder."""
+        # A job may be starting meanwhile, so look again until none is found.
+        while self._kill_processes():
+            pass
+        for child in self._children:
+            with child:
+                child.kill()
+
+    def _kill_processes(self):
         ours = str(self.home.path)
+        found = False
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 supervises = any(word.startswith(f"{ours}/jobs") for word in process.cmdline())
                 if supervises or process.environ().get("GIVEWAY_HOME") == ours:
                     process.kill()
-        for child in self._children:
-            with child:
-                child.kill()
+                    found = True
+        return found
 
 
 def _parent_of(pid):
