@@ -18,12 +18,13 @@ class HeldWrappers:
 
     def __init__(self, watcher: Process, ancestors: list[Process]) -> None:
         self.watcher = ExitWatch(watcher)
-        self._paused = list(filter(programs.can_be_paused, ancestors))
-        for process in self._paused:
+        self._ancestors = ancestors
+        for process in filter(programs.can_be_paused, ancestors):
             process.send(signal.SIGSTOP)
 
     def release(self) -> None:
-        for process in self._paused:
+        # `script` and `su` pause themselves when their shell is paused.
+        for process in self._ancestors:
             process.send(signal.SIGCONT)
 
 

@@ -1,7 +1,6 @@
 """This module takes the signal that comes with a notice to the processes that save.
 
-A *saver* is the topmost process with a handler for the signal, not counting wrappers. Take
-`make` running `conda run python train.py | tee log`:
+`recipients` chooses those *savers*. Take `make` running `conda run python train.py | tee log`:
 
 1. Only `train.py` is signalled. Its workers, `conda` and `tee` are left alone, since the save
    may need them. `make` and the shells are paused, so that they start nothing more.
@@ -17,6 +16,7 @@ import time
 from giveway._protocol.save_report import exit_codes_after_saving
 from giveway._supervisor import programs
 from giveway._supervisor.exits import ExitWatch
+from giveway._supervisor.recipients import Recipients, dwarfs
 from giveway._supervisor.tree import Process, read_tree
 
 _POLL_INTERVAL = 0.02
@@ -24,9 +24,6 @@ _IDLE_POLL_INTERVAL = 0.5
 
 _WRAPPER_PATIENCE = 5.0
 """The seconds for which a wrapper may linger once its command has ended."""
-
-_SMALL_TOOL_BYTES = 6 << 20
-"""A process with less memory, such as `sleep` or `tee`, has no work to lose."""
 
 
 class _Wrapper:
@@ -45,6 +42,21 @@ class _Wrapper:
         return any(child.pid not in known for child in children)
 
 
+class _Bystander:
+    """This is a process with a handler, below a saver that may or may not pass the signal on."""
+
+    def __init__(self, process: Process, saver: Process) -> None:
+        self.watch = ExitWatch(process)
+        self._seems_the_trainer = dwarfs(process, saver)
+
+    def was_cut_short(self, signum: int) -> bool:
+        if not self.watch.has_ended():
+            return True
+        status = self.watch.wait_status
+        # Where the kernel does not tell, the end of a mere logger must not count as lost work.
+        return self._seems_the_trainer if status is None else not _suggests_a_save(status, signum)
+
+
 class NoticeSignal:
     """A NoticeSignal is the delivery of one notice's signal, and what came of it."""
 
@@ -56,17 +68,21 @@ class NoticeSignal:
         self._savers: list[Process] = []
         self._wrappers: list[_Wrapper] = []
         """Those that are yet to be ended."""
+        self._bystanders: dict[int, _Bystander] = {}
         self._was_stopped_while_saving = False
 
-        root = read_tree()
-        self._start_round(root)
-        self.was_unhandled = not self._savers or self._work_is_elsewhere(root)
+        recipients = self._choose_recipients()
+        self.was_unhandled = recipients.miss_the_work()
         """Whether the process that does the job's work had no handler."""
+        self._watch(recipients)
+        self._signal(recipients)
 
     def note_exit(self, pid: int, wait_status: int) -> None:
         """Take note of a process that the supervisor has collected."""
         if pid in self._watches:
             self._watches[pid].wait_status = wait_status
+        if pid in self._bystanders:
+            self._bystanders[pid].watch.wait_status = wait_status
 
     def note_stop(self) -> None:
         """Take note that the grace is over."""
@@ -77,81 +93,42 @@ class NoticeSignal:
         self._wrappers = [wrapper for wrapper in self._wrappers if not self._end_if_due(wrapper)]
         if not all(watch.has_ended() for watch in self._watches.values()):
             return _POLL_INTERVAL
-        has_signalled = self._start_round(read_tree())
-        return _POLL_INTERVAL if has_signalled else _IDLE_POLL_INTERVAL
+        recipients = self._choose_recipients()
+        self._watch(recipients)
+        self._signal(recipients)
+        return _POLL_INTERVAL if recipients.to_signal else _IDLE_POLL_INTERVAL
 
     def was_cut_short(self) -> bool:
-        """Return whether any saver failed, or did not finish within the grace."""
-        return self._was_stopped_while_saving or not all(map(self._ended_well, self._savers))
+        """Return whether any process with a handler failed, was killed, or outlasted the grace."""
+        return (
+            self._was_stopped_while_saving
+            or not all(map(self._ended_well, self._savers))
+            or any(each.was_cut_short(self._signum) for each in self._bystanders.values())
+        )
 
-    # Choosing whom to signal.
+    # Starting a round.
 
-    def _start_round(self, root: Process) -> bool:
-        """Signal the savers or, if there are none, the leaders. Return whether there were any."""
-        targets = self._find_savers_below(root)
+    def _choose_recipients(self) -> Recipients:
+        return Recipients(read_tree(), self._signum, self._signalled)
+
+    def _watch(self, recipients: Recipients) -> None:
+        self._savers += recipients.savers
+        self._wrappers += map(_Wrapper, recipients.wrappers)
+        for process in (*recipients.savers, *recipients.wrappers, *recipients.trapping_shells):
+            self._watches[process.pid] = ExitWatch(process)
+        for saver in recipients.savers:
+            self._bystanders.pop(saver.pid, None)  # It has outlived the saver above it.
+            for process in recipients.handlers_below(saver):
+                if process.pid not in self._bystanders:
+                    self._bystanders[process.pid] = _Bystander(process, saver)
+
+    def _signal(self, recipients: Recipients) -> None:
         for wrapper in self._wrappers:
             if wrapper.is_paused:
                 wrapper.process.send(signal.SIGSTOP)
-        targets = targets or self._find_leaders(root)
-        for process in targets:
+        for process in recipients.to_signal:
             self._signalled.add(process.pid)
             process.send(self._signum)
-        return bool(targets)
-
-    def _find_savers_below(self, parent: Process) -> list[Process]:
-        # On its way to running a command, a shell's fork still has the shell's traps.
-        has_trap = programs.is_shell(parent) and parent.catches(self._signum)
-        targets = []
-        for child in parent.children:
-            if has_trap and child.is_fork and not child.children:
-                continue
-            targets += self._find_savers(child)
-        return targets
-
-    def _find_savers(self, process: Process) -> list[Process]:
-        """Watch the savers from this process down, and their wrappers. Return whom to signal."""
-        if self._is_done_with(process) or programs.is_data_worker(process):
-            return []
-        is_caught = process.catches(self._signum)
-        # A process that blocks the signal has a thread or a descriptor that waits for it.
-        if not programs.is_wrapper(process) and (is_caught or process.blocks(self._signum)):
-            self._watch_saver(process)
-            return [process]
-
-        below = self._find_savers_below(process)
-        has_trap = is_caught and programs.is_shell(process)
-        if has_trap and not below:
-            self._watch_saver(process)
-            # A shell runs its trap only once its foreground command has ended.
-            leaders = self._find_leaders(process)
-            return [process, *(each for each in leaders if not programs.is_in_background(each))]
-        if not below:
-            return []
-        self._watches[process.pid] = ExitWatch(process)
-        # A trap on EXIT is for cleaning up, which must wait for the save.
-        if has_trap and not programs.has_exit_trap(process):
-            return [process, *below]
-        self._wrappers.append(_Wrapper(process))
-        return below
-
-    def _find_leaders(self, parent: Process) -> list[Process]:
-        """Return whom to signal where nothing saves: the children, and through wrappers theirs."""
-        leaders = []
-        for child in parent.children:
-            if not self._is_done_with(child):
-                # The end of a pipeline ends by itself, once it has passed on the last output.
-                if not (child.reads_a_pipe() or programs.relays_output(child)):
-                    leaders.append(child)
-                if programs.is_wrapper(child):
-                    leaders += self._find_leaders(child)
-        return leaders
-
-    def _is_done_with(self, process: Process) -> bool:
-        return process.pid in self._signalled or process.wait_status is not None
-
-    def _watch_saver(self, process: Process) -> None:
-        self._savers.append(process)
-        self._watches[process.pid] = ExitWatch(process)
 
     # Ending the wrappers.
 
@@ -185,24 +162,8 @@ class NoticeSignal:
         if status is None:
             parent = self._watches.get(process.parent)
             return parent is not None and self._ended_well(parent.process)
-        return os.waitstatus_to_exitcode(status) in exit_codes_after_saving(self._signum)
-
-    def _work_is_elsewhere(self, root: Process) -> bool:
-        """Return whether a process with no handler dwarfs the savers, as a trainer its logger."""
-        covered = list(self._savers)
-        for saver in self._savers:
-            if not programs.is_shell(saver):
-                covered += saver.descendants()
-        bound = max(_SMALL_TOOL_BYTES, *(2 * process.memory for process in covered))
-        return any(
-            process.memory > bound
-            and not programs.is_wrapper(process)
-            and not _awaits_a_trap(process)
-            for process in root.descendants()
-        )
+        return _suggests_a_save(status, self._signum)
 
 
-def _awaits_a_trap(process: Process) -> bool:
-    """Return whether a script's trap may be meant to pass the notice on, as another signal."""
-    signums = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-    return programs.is_in_background(process) and any(map(process.catches, signums))
+def _suggests_a_save(wait_status: int, signum: int) -> bool:
+    return os.waitstatus_to_exitcode(wait_status) in exit_codes_after_saving(signum)

@@ -15,7 +15,7 @@ _PAUSABLE = frozenset({"make", "gmake", "just", "xargs", "fish", "deepspeed.laun
 
 _WRAPPERS = _PAUSABLE | {
     *("conda", "mamba", "micromamba", "pixi", "uv", "uvx", "poetry", "pipenv", "pdm", "hatch"),
-    *("timeout", "time", "flock", "parallel"),
+    *("timeout", "time", "flock", "parallel", "script"),
     *("torchrun", "torch.distributed.run", "torch.distributed.launch"),
     *("accelerate", "accelerate-launch"),
     *("accelerate.commands.launch", "accelerate.commands.accelerate_cli"),

@@ -26,6 +26,10 @@ time.sleep(1000)
 """
 PYTHON = f"{sys.executable} -S"
 IGNORES_EXIT_CODE = f"{PYTHON} -c 'import subprocess, sys; subprocess.run(sys.argv[1:])'"
+DRIVER = (
+    f"exec {PYTHON} -c 'import signal, subprocess, sys; signal.signal(15, lambda *_: sys.exit());"
+    " subprocess.%s(sys.argv[1:]).wait()' {train}"
+)
 
 
 def knows_exits_of_collected_processes():
@@ -54,7 +58,8 @@ def loses_work(machine):
 def test_only_a_save_that_ended_well_loses_nothing(machine):
     fails = "raise OSError('disk full')"
     is_killed = "os.kill(os.getpid(), signal.SIGKILL)"
-    no_handler = "signal.signal(signal.SIGTERM, signal.SIG_DFL); weights = b'1' * 50_000_000"
+    weights = "weights = b'1' * 50_000_000"
+    no_handler = f"signal.signal(signal.SIGTERM, signal.SIG_DFL); {weights}"
     logger = (
         "subprocess.Popen(['sh', '-c', 'trap exit TERM; echo; while sleep 0.05; do :; done'],"
         " stdout=subprocess.PIPE).stdout.readline()"
@@ -71,6 +76,8 @@ def test_only_a_save_that_ended_well_loses_nothing(machine):
         "one_of_two_fails": ("unsaved", fails, f"{PYTHON} exits.py >/dev/null & {{train}}"),
         "is_slow": ("unsaved", "time.sleep(1000)", "{train}; true", "", short),
         "gives_up": ("unsaved", "signal.signal(15, lambda *_: sys.exit())", "{train}", "", short),
+        "its_driver_kills_it": ("unsaved", "sys.exit()", DRIVER % "run", weights),
+        "its_driver_leaves_it": ("unreported", "sys.exit()", DRIVER % "Popen"),
         "used_to_report": ("unsaved", "sys.exit()", "exec {train}", reports),
         "no_handler_in_timeout": ("unhandled", "pass", "exec timeout 1h {train}", no_handler),
         "only_its_logger_has_one": ("unhandled", "pass", "{train}", f"{no_handler}\n{logger}"),
@@ -87,7 +94,8 @@ def test_only_a_save_that_ended_well_loses_nothing(machine):
     outcomes = {name: job["at_notice"] for name, job in jobs.items()}
     assert outcomes == {name: outcome for name, (outcome, *_) in cases.items()}
     lost = loses_work(machine)
-    assert {name for name, job in jobs.items() if not lost[job.id]} == {"exits", "exits_143"}
+    lossless = {name for name, job in jobs.items() if not lost[job.id]}
+    assert lossless == {"exits", "exits_143", "its_driver_leaves_it"}
 
 
 LOADER = """

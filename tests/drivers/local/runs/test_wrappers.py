@@ -43,6 +43,7 @@ WRAPPERS = {
     "captured": f"exec {PYTHON} -S capture.py {{train}}",
     "timeout": "exec timeout -k 0.1 1h {train}",
     "flock": "exec flock {name}.lock stdbuf -oL setsid --wait {train}",
+    "script": "exec script -qec 'exec {train}' /dev/null",
     "xargs": "echo 1 2 | xargs -n1 sh -c '{train}'",
     "nested": f"exec nohup timeout 1h {UV_RUN} make NAME={{name}} TRAIN='time {{train}} | cat'",
     "list": "{train}; touch {name}.went-on",
