@@ -11,13 +11,15 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 
 from giveway._protocol.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_MIGRATIONS = Path(__file__).with_name("migrations")
+MIGRATIONS = Path(__file__).with_name("migrations")
+FROM_A_NEWER_VERSION = "was written by a newer Giveway"
 _SUFFIXES = ("", "-wal", "-shm")
 
 
@@ -114,7 +116,24 @@ def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
     try:
         command.upgrade(config, "head")
     except CommandError:
-        raise UserError(f"{name} was written by a newer Giveway. Upgrade to open it.") from None
+        raise UserError(f"{name} {FROM_A_NEWER_VERSION}. Upgrade to open it.") from None
+
+
+def find_fault(path: Path, migrations: Path, version_table: str) -> str | None:
+    """Say what is wrong with an SQLite file, as in "is damaged". Its content is not changed."""
+    # Merely reading would create side files, but those that exist hold the latest changes.
+    mode = "mode=ro" if os.path.exists(f"{path.resolve()}-wal") else "immutable=1"
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as database:
+            if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                return "is damaged"
+            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                return None  # A server fills an empty one.
+            versions = {row[0] for row in database.execute(f"SELECT * FROM {version_table}")}
+    except sqlite3.Error as error:
+        return f"is damaged or unreadable: {error}"
+    known = {script.revision for script in ScriptDirectory(str(migrations)).walk_revisions()}
+    return None if versions <= known else FROM_A_NEWER_VERSION
 
 
 def open_database(path: Path) -> sa.Engine:
@@ -122,7 +141,7 @@ def open_database(path: Path) -> sa.Engine:
     engine = sqlite_engine(path)
     try:
         with engine.begin() as connection:
-            migrate(connection, _MIGRATIONS, path)
+            migrate(connection, MIGRATIONS, path)
     except sa.exc.DBAPIError as error:
         raise unreadable(path, error) from None
     return engine
@@ -131,5 +150,5 @@ def open_database(path: Path) -> sa.Engine:
 def unreadable(path: Path, error: sa.exc.DBAPIError) -> UserError:
     return UserError(
         f"{path} cannot be opened: {error.orig}. It has been left as it is. Check the disk, "
-        f"restore the file, or move {path.name}* away, which forgets all but the running jobs."
+        f"restore the file, or move {path.name}* away, which forgets the jobs that are not running."
     )

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from giveway._protocol.errors import UserError
 from giveway._store.database import FileState, migrate, put_back, sqlite_engine
 
-_MIGRATIONS = Path(__file__).with_name("migrations")
+MIGRATIONS = Path(__file__).with_name("migrations")
 _TAKE_WRITER_LOCK = sa.text("SELECT pg_advisory_xact_lock(29107348425171321)")
 _CONNECTION_TIMEOUTS = {
     "connect_timeout": "5",
@@ -65,7 +65,7 @@ class Ledger:
                     connection.execute(sa.select(sa.func.set_config(name, value, True)))
                 connection.execute(_TAKE_WRITER_LOCK)
             if not self._is_migrated:
-                migrate(connection, _MIGRATIONS, self.name)
+                migrate(connection, MIGRATIONS, self.name)
             yield connection
         self._is_migrated = True
 
@@ -78,7 +78,7 @@ class Ledger:
                     raise LedgerError(
                         f"{self.name} holds no ledger. Name the database that 'serve' uses."
                     )
-                migrate(connection, _MIGRATIONS, self.name)
+                migrate(connection, MIGRATIONS, self.name)
             yield connection
         self._is_migrated = True
 

@@ -13,6 +13,8 @@ from giveway._cli.main import main
 from giveway._drivers.local.doctor import state
 from giveway._protocol.home import Home
 from giveway._sources.cuda import reader as cuda
+from giveway._store.database import open_database
+from giveway._store.ledger.connection import Ledger
 
 
 @pytest.fixture
@@ -182,15 +184,58 @@ def test_a_home_that_cannot_be_used_is_a_failure(tmp_path):
     (tmp_path / "file").touch()
     assert outcomes_in(tmp_path / "file" / "home")["home"] == "failed"
 
+    (tmp_path / "server.lock").mkdir()
+    assert outcomes_in(tmp_path)["home"] == "failed"
+    (tmp_path / "server.lock").rmdir()
+
     tmp_path.chmod(0o1777)
     assert outcomes_in(tmp_path)["home"] == "failed"
 
 
-def test_a_damaged_database_is_a_failure_and_is_not_touched(tmp_path):
-    (tmp_path / "giveway.db").write_text("not a database" * 100)
+@pytest.mark.parametrize(("name", "kind"), [("giveway.db", "database"), ("ledger.db", "ledger")])
+def test_a_damaged_database_is_a_failure_and_is_not_touched(tmp_path, name, kind):
+    (tmp_path / name).write_text("not a database" * 100)
 
+    assert outcomes_in(tmp_path)[kind] == "failed"
+    assert os.listdir(tmp_path) == [name]
+
+    (tmp_path / f"{name}-wal").touch()  # A crash leaves it.
+    assert outcomes_in(tmp_path)[kind] == "failed"
+
+
+def test_an_open_database_is_checked_and_fails_if_it_is_of_a_newer_version(tmp_path):
+    engine = open_database(tmp_path / "giveway.db")
+    ledger = Ledger(str(tmp_path / "ledger.db"))
+    with ledger.writing():
+        pass
+    assert {"database": "ok", "ledger": "ok"}.items() <= outcomes_in(tmp_path).items()
+
+    with engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'later'")
     assert outcomes_in(tmp_path)["database"] == "failed"
-    assert os.listdir(tmp_path) == ["giveway.db"]
+    engine.dispose()
+    ledger.close()
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus", "cause"),
+    [
+        ("{", "4", "options.json is damaged"),
+        ('{"database": 5}', "4", "options.json is damaged"),
+        ('{"webhook": "secret"}', "4", "--webhook is not a URL"),
+        ("{}", "four", "GIVEWAY_VIRTUAL_GPUS"),
+    ],
+)
+def test_options_that_start_no_server_fail(doctor, machine, monkeypatch, options, gpus, cause):
+    machine.home.path.mkdir(mode=0o700)
+    machine.home.options.write_text(options)
+    monkeypatch.setenv("GIVEWAY_VIRTUAL_GPUS", gpus)
+
+    lines = doctor()
+
+    assert_says(lines["options"], "failed", cause)
+    assert "secret" not in lines["options"]
+    assert "set GIVEWAY_VIRTUAL_GPUS" not in lines["driver"]
 
 
 def test_a_shared_server_that_is_down_is_a_failure(tmp_path):

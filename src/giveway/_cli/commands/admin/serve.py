@@ -13,6 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from giveway._cli.options.backend import add_cluster, names_a_cluster
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
+from giveway._cli.options.remembered import (
+    automatic_virtual_gpus,
+    remembered_options,
+    virtual_gpu_count,
+)
 from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
 from giveway._cli.options.values import flag_of, listen_address, whole_number
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
@@ -20,7 +25,6 @@ from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
-from giveway._protocol.run_files import read_json
 
 if TYPE_CHECKING:
     from giveway._drivers.local.server import Options
@@ -32,13 +36,12 @@ EXAMPLES = [
 
 _LEASE_SECONDS = 15
 _CLUSTER_OPTIONS = ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus")
-_virtual_gpus = whole_number(1, 1024)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "If root runs it, it serves every user of the machine. If not, only you."
     add = parser.add_argument
-    add("--virtual-gpus", type=_virtual_gpus, metavar="N", help="pretend to have N GPUs")
+    add("--virtual-gpus", type=virtual_gpu_count, metavar="N", help="pretend to have N GPUs")
     add(
         "--policy",
         type=Path,
@@ -104,8 +107,8 @@ def serve_automatically() -> None:
     client = os.dup(sys.stderr.fileno())
     try:
         log_to_standard_error()
-        remembered = _remembered_options(home)
-        virtual_gpus = _automatic_virtual_gpus(remembered)
+        remembered = remembered_options(home)
+        virtual_gpus = automatic_virtual_gpus(remembered)
         options = _local_options(
             home, remembered, virtual_gpus, shared=home.is_shared, automatic=True
         )
@@ -117,19 +120,6 @@ def serve_automatically() -> None:
             if not os.path.sameopenfile(client, sys.stderr.fileno()):
                 os.write(client, os.fsencode(str(error)))
         sys.exit(str(error))
-
-
-def _remembered_options(home: Home) -> dict[str, Any]:
-    try:
-        remembered = read_json(str(home.options))
-    except OSError:
-        return {}  # The folder is another user's, which is explained when it is locked.
-    if remembered is None and os.path.lexists(home.options):
-        raise UserError(
-            f"{home.options} is damaged, so the policy and other options of the last server are "
-            "unknown. Start one with 'giveway serve', or remove the file to use the defaults."
-        )
-    return remembered or {}
 
 
 def _local_options(
@@ -152,16 +142,6 @@ def _local_options(
         has_dashboard=bool(remembered.get("dashboard")),
         remembered=remembered,
     )
-
-
-def _automatic_virtual_gpus(remembered: dict[str, Any]) -> int | None:
-    if text := os.environ.get("GIVEWAY_VIRTUAL_GPUS"):
-        try:
-            return _virtual_gpus(text)
-        except ArgumentTypeError as error:
-            raise UserError(f"GIVEWAY_VIRTUAL_GPUS: {error}.") from None
-    count = remembered.get("virtual_gpus")
-    return count if isinstance(count, int) else None
 
 
 def _replace_automatic_server(home: Home) -> None:

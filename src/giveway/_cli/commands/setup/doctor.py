@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
+from giveway._cli.options.remembered import refusal_of_options
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import print_json, print_wrapped
 from giveway._drivers.local.doctor.check import Check, Outcome
@@ -26,7 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    examination = asyncio.run(examine(find_home()))
+    home = find_home()
+    examination = asyncio.run(examine(home, refusal_of_options(home)))
     if arguments.json:
         print_json(msgspec.to_builtins(examination))
     else:

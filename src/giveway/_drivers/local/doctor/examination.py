@@ -29,7 +29,8 @@ class Examination(Struct, frozen=True):
     checks: list[Check]
 
 
-async def examine(home: Home) -> Examination:
+async def examine(home: Home, options_refusal: str | None) -> Examination:
+    """Run every check. `options_refusal` says why `giveway run` could start no server."""
     server_check, status = state.check_server(home)
     policy_check, policy = state.check_policy(home, status)
     machine = Machine(None, [])
@@ -47,7 +48,9 @@ async def examine(home: Home) -> Examination:
         checks += await trials.run(slots)
     finally:
         await nvml.aclose()
-    checks += [*state.check_home(home), policy_check, server_check]
+    checks += state.check_home(home)
+    checks += state.check_options(home, options_refusal, status)
+    checks += [policy_check, server_check]
 
     versions = {
         "giveway": giveway.__version__,

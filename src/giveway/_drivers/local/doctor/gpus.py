@@ -13,8 +13,7 @@ MISMATCH_ADVICE = "The driver was upgraded while it was loaded. Restart the mach
 
 _ADVICE_BY_ERROR = {
     "Library Not Found": (
-        "Install NVIDIA's driver. In a container, start it with 'docker run --gpus all'. "
-        "To try Giveway without GPUs, set GIVEWAY_VIRTUAL_GPUS=4."
+        "Install NVIDIA's driver. In a container, start it with 'docker run --gpus all'."
     ),
     "Driver Not Loaded": (
         "Run 'sudo modprobe nvidia'. If that fails, install the driver again for this kernel, "
@@ -33,6 +32,10 @@ _SHOWN_OF_UUID = len("GPU-12345678")
 def check_driver(reading: NvmlReading, *, is_needed: bool) -> Check:
     if reading.error:
         advice = _advice_on(reading.error)
+        if not is_needed:
+            advice = f"Virtual GPUs are in use, and need no driver. For real ones: {advice}"
+        elif "Library Not Found" in reading.error:
+            advice += " To try Giveway without GPUs, set GIVEWAY_VIRTUAL_GPUS=4."
         outcome = Outcome.FAILED if is_needed else Outcome.WARNING
         return Check("driver", outcome, f"GPUs cannot be read: {reading.error}", advice)
     found = f"version {reading.driver or 'unknown'}, with {count_of(len(reading.cards), 'GPU')}"

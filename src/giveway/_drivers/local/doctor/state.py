@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +18,8 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, unit_installed
 from giveway._protocol.run_files import read_json
 from giveway._protocol.units import count_of, show_memory
+from giveway._store import database
+from giveway._store.ledger import connection as ledger
 
 ANSWER_WITHIN = 15.0
 
@@ -67,13 +68,18 @@ def _check_absent_server(home: Home, *, crashed: bool) -> Check:
 
 
 def check_home(home: Home) -> Iterator[Check]:
-    """Check the state folder, its disk and its database."""
+    """Check the state folder, its disk and its databases."""
     nearest = next(path for path in (home.path, *home.path.parents) if os.path.exists(path))
     yield _check_folder(home, nearest)
     yield _check_disk(nearest)
-    # A database that is open, or was left so, cannot be read without touching its side files.
-    if os.access(home.database, os.R_OK) and not os.path.exists(f"{home.database}-wal"):
-        yield _check_database(home)
+    if home.is_shared and os.geteuid() != 0:
+        return  # Only root can read them.
+    if os.path.exists(home.database):
+        fault = database.find_fault(home.database, database.MIGRATIONS, "alembic_version")
+        yield _check_database("database", home.database, fault)
+    if os.path.exists(home.ledger):
+        fault = database.find_fault(home.ledger, ledger.MIGRATIONS, "ledger_version")
+        yield _check_database("ledger", home.ledger, fault)
 
 
 def _check_folder(home: Home, nearest: Path) -> Check:
@@ -87,6 +93,11 @@ def _check_folder(home: Home, nearest: Path) -> Check:
                 check_ownership(home)
         except UserError as error:
             return Check("home", Outcome.FAILED, f"{home.path} is not safe to use", str(error))
+        for path in (home.lock, home.log, home.database, home.ledger, home.jobs):
+            is_right_kind = os.path.isdir(path) == (path == home.jobs)
+            if os.path.exists(path) and not (is_right_kind and os.access(path, os.R_OK | os.W_OK)):
+                advice = "Make it yours to read and write, or move it away."
+                return Check("home", Outcome.FAILED, f"a server cannot use {path}", advice)
     file_system = _file_system_of(nearest)
     found = f"{home.path}, on {file_system}"
     if file_system.startswith(_NETWORK_FILE_SYSTEMS):
@@ -113,17 +124,19 @@ def _check_disk(path: Path) -> Check:
     return Check("disk", Outcome.OK, found)
 
 
-def _check_database(home: Home) -> Check:
-    try:
-        address = f"{home.database.as_uri()}?immutable=1"
-        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-            is_sound = database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-    except sqlite3.Error:
-        is_sound = False
-    if is_sound:
-        return Check("database", Outcome.OK, "the jobs' records are intact")
-    advice = "Check the disk. Then restore the file, or move it away to start afresh."
-    return Check("database", Outcome.FAILED, f"{home.database} is damaged", advice)
+def _check_database(kind: str, path: Path, fault: str | None) -> Check:
+    if fault is None:
+        return Check(kind, Outcome.OK, f"{path.name} is intact")
+    advice = f"Stop any server. Then restore the file, or move {path.name}* away to start afresh."
+    if fault == database.FROM_A_NEWER_VERSION:
+        advice = "Upgrade Giveway."
+    return Check(kind, Outcome.FAILED, f"{path} {fault}", advice)
+
+
+def check_options(home: Home, refusal: str | None, status: Reply | None) -> Iterator[Check]:
+    if refusal and not home.is_shared:
+        outcome = Outcome.WARNING if status else Outcome.FAILED
+        yield Check("options", outcome, "'giveway run' could not start a server", refusal)
 
 
 def remembered_options(home: Home) -> Reply:
