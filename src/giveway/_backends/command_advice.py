@@ -1,24 +1,20 @@
 """This module warns of commands that take a job out of a machine's server's hands."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 
-_LONGEST_SCRIPT = 1 << 16
+from giveway._backends.scripts import shell_text_of
 
 _DOCKER = r"\b(docker|nerdctl)[ -]+(container +|compose +)?(run|up|exec|start)\b"
 _FIXED_GPUS = r"\bCUDA_VISIBLE_DEVICES=[\"']?\d"
-_LAUNCHER = r"(?:^|[\s/])(deepspeed|accelerate +launch) +(.*?)\S+\.py\b"
+_LAUNCHER = r"(?:^|[\s/@;&(])(deepspeed|accelerate +launch) +(.*?)\S+\.py\b"
 _GPU_OPTION = r"--(num.gpus?|include|exclude|gpu.ids)\b"
 
 
 def command_warnings(command: Sequence[str], folder: str) -> Iterator[str]:
     """Yield a warning for each trouble in a command, or in a shell script that it names."""
     # The server adapts a launcher that is a word of the command, but cannot edit a script.
-    scripts = [word for word in command if " " in word]
-    scripts += [_script_in(os.path.join(folder, word)) for word in command if word.endswith(".sh")]
-    lines = "\n".join(scripts).replace("\\\n", " ").splitlines()
-    script = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    script = shell_text_of(command, folder)
     everything = " ".join(word for word in command if " " not in word) + "\n" + script
 
     # The plain tests come first, since compiling the patterns would slow every `run` down.
@@ -47,13 +43,3 @@ def _launcher_warnings(script: str) -> Iterator[str]:
                 f"{launcher} in a script listens on port 29500, as another job's may. "
                 f'Give it {port} "$MASTER_PORT".'
             )
-
-
-def _script_in(path: str) -> str:
-    if not os.path.isfile(path):
-        return ""
-    try:
-        with open(path, errors="replace") as file:
-            return file.read(_LONGEST_SCRIPT)
-    except OSError:
-        return ""

@@ -93,8 +93,22 @@ def test_gpus_that_the_job_lacks_are_refused(command, cause):
 )
 def test_what_cannot_be_fitted_is_warned_of(tmp_path, script, phrases):
     (tmp_path / "job.sh").write_text(script)
+    (tmp_path / "train").write_text(f"#!/usr/bin/env bash\n{script}")
+    (tmp_path / "outer.sh").write_text("./outer.sh; ./train")
+    recipe = script.replace("\n", "\n\t")
+    (tmp_path / "Makefile").write_text(
+        f"A := 1\n.PHONY: all\nall: fit\nimage:\n\tdocker run x\nfit:\n\t{recipe}"
+    )
 
-    for command in (["bash", "job.sh"], ["sh", "-c", script]):
+    for command in (
+        ["bash", "job.sh"],
+        ["sh", "-c", script],
+        ["./train"],
+        ["bash", "train"],
+        ["nice", "./outer.sh"],
+        ["make"],
+        ["sh", "-c", "make -j 2 -C . fit"],
+    ):
         warnings = list(command_warnings(command, str(tmp_path)))
         assert len(warnings) == len(phrases), warnings
         assert all(phrase in warning for phrase, warning in zip(phrases, warnings, strict=True))
