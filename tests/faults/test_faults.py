@@ -143,7 +143,10 @@ def test_a_follower_is_told_why_its_job_is_not_launched(machine):
 
 
 def test_status_warns_of_a_job_that_does_not_stop(machine):
-    machine.server_patch = "from giveway._drivers.local import executor; executor.STUCK_AFTER = 0"
+    machine.server_patch = (
+        "from giveway._drivers.local import executor; executor.STUCK_AFTER = 0\n"
+        "executor.SupervisedRun._resume_supervisor = lambda run: None"
+    )
     job = machine.serve().submit("echo $PPID > pid; exec sleep 1000")
     supervisor = machine.pid_in("pid")
     os.kill(supervisor, signal.SIGSTOP)
@@ -152,6 +155,19 @@ def test_status_warns_of_a_job_that_does_not_stop(machine):
 
     [problem] = machine.status()["problems"]
     assert f"should have stopped, but its supervisor (process {supervisor})" in problem
+
+
+def test_a_suspended_supervisor_is_warned_of_and_still_obeys(machine):
+    job = machine.serve().submit("echo $PPID > pid; exec sleep 1000")
+    supervisor = machine.pid_in("pid")
+    os.kill(supervisor, signal.SIGSTOP)
+    [problem] = eventually(lambda: machine.status()["problems"])
+    assert f"kill -CONT {supervisor}" in problem
+
+    machine.giveway("cancel", job.id)
+
+    job.reaches("cancelled")
+    assert not any(gpu["jobs"] for gpu in machine.status()["gpus"])
 
 
 def test_a_suspended_server_fails_a_command_and_does_not_obey_it_later(machine):

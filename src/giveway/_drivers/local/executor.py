@@ -136,6 +136,11 @@ class Executor:
                 f"job {job_id} should have stopped, but its supervisor (process "
                 f"{run.supervisor_pid}) has not reported its end, so it keeps its GPUs."
             )
+        if run.is_suspended:
+            return (
+                f"the supervisor of job {job_id} is suspended, so the job's output and its end go "
+                f"unseen. To resume it: kill -CONT {run.supervisor_pid}"
+            )
         return None
 
     def _whole(self, job_id: str) -> WholeJob:

@@ -7,6 +7,8 @@ import os
 import subprocess
 from typing import NamedTuple
 
+import psutil
+
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment
 from giveway._drivers.local.runs.orphans import kill_orphans
@@ -203,6 +205,22 @@ class SupervisedRun:
         if self._control is not None:
             with contextlib.suppress(OSError):
                 os.write(self._control, command)
+            self._resume_supervisor()
+
+    def _resume_supervisor(self) -> None:
+        """A supervisor that someone has suspended would never read its command."""
+        if self.is_suspended and self.supervisor_pid:
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(self.supervisor_pid).resume()
+
+    @property
+    def is_suspended(self) -> bool:
+        if self._control is None or self.supervisor_pid is None:
+            return False
+        try:
+            return psutil.Process(self.supervisor_pid).status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
 
     @property
     def polls_for_notice(self) -> bool:
