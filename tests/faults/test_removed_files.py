@@ -126,6 +126,17 @@ def test_run_says_that_the_store_is_damaged_past_its_first_page(machine):
     assert_refused(machine.attempt("run", "true"), "giveway.db cannot be opened", "malformed")
 
 
+def test_logs_does_not_overstate_what_a_removed_output_held(machine):
+    job = machine.serve().submit(f"echo a; {until('go')}; echo b").prints("a")
+    (machine.home.run_folder(job.id, 1) / "output").unlink()
+    machine.release()
+
+    done = machine.giveway("logs", job.reaches("done").id)
+
+    assert done.stdout == "b\n"
+    assert "up to 7 bytes of output is left out" in done.stderr
+
+
 def test_a_removed_log_is_begun_again(machine):
     machine.giveway("run", "true", environment={"GIVEWAY_VIRTUAL_GPUS": "1"})
     machine.home.log.unlink()
@@ -163,6 +174,17 @@ def test_a_new_store_finds_the_jobs_that_still_run(machine, lost):
     assert "job 1 was found running" in machine.status()["problems"][0]
     machine.release()
     assert (first.exit_code(), second.exit_code(), launches(machine)) == (4, 0, 1)
+
+
+def test_a_drain_outlasts_the_store(machine):
+    machine.serve(gpus=2).giveway("drain", "1")
+    machine.kill_server()
+    for path in machine.home.path.glob("giveway.db*"):
+        path.unlink()
+
+    machine.start_again()
+
+    assert [gpu["state"] == "drained" for gpu in machine.status()["gpus"]] == [False, True]
 
 
 def test_an_older_copy_of_the_store_repeats_nothing(machine):

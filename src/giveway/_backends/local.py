@@ -242,9 +242,11 @@ class LocalBackend:
         return RunFiles(str(self._home.run_folder(job_id, attempt)))
 
     def _remark_on_gap(self, size: int) -> None:
-        lost = show_memory(max(1, round(size / 2**20)))
+        # The size includes the log's own framing, so it is only a bound on what was printed.
+        is_large = size >= 2**20
+        lost = f"about {show_memory(round(size / 2**20))}" if is_large else f"up to {size:,} bytes"
         self._remark(
-            f"about {lost} of output is left out here, because of the policy's retention.output, "
+            f"{lost} of output is left out here, because of the policy's retention.output, "
             "or because its file was removed"
         )
 

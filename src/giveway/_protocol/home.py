@@ -20,6 +20,7 @@ class Home:
         self.log = path / "server.log"
         self.options = path / "options.json"
         self.database = path / "giveway.db"
+        self.drains = path / "drains.json"
         self.ledger = path / "ledger.db"
         self.cluster_ledger = path / "cluster-ledger.db"
         self.dashboard_token = path / "dashboard-token.json"

@@ -20,6 +20,7 @@ from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
 from giveway._drivers.local.runs.stray_use import stray_use_warnings
 from giveway._drivers.local.state.clock import PersistentClock
+from giveway._drivers.local.state.drains import DrainsCopy
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.metering import Metering
 from giveway._drivers.local.state.retention import enforce_retention
@@ -62,7 +63,11 @@ class LocalDriver:
         self.home = home
         self._recovery = Recovery(home, store)
         self.clock = PersistentClock(store)
-        self.machine = Machine(virtual_gpus, store.value_of(_DRAINED_KEY) or [])
+        self._drains_copy = DrainsCopy(home)
+        drained = self._drains_copy.devices
+        if drained is None:
+            drained = store.value_of(_DRAINED_KEY) or []
+        self.machine = Machine(virtual_gpus, drained)
         self.external = ExternalProcesses(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
         self.loop = LiveLoop(self, policy_file, self.clock)
@@ -107,6 +112,7 @@ class LocalDriver:
             self.machine.update(reading)
         self.metering.catch_up()
         self.journal.mark_changed(self.clock.to_record())
+        self.journal.mark_changed(KeyValue(_DRAINED_KEY, self.machine.drained))
         # It is all one step, so that nothing is decided on half of the jobs.
         self.loop.step(self._restore())
 
@@ -243,6 +249,7 @@ class LocalDriver:
             self._stop_cancelled_runs()
             return
         self.store_problem = None
+        self._drains_copy.keep(self.machine.drained)
         committed = self._uncommitted
         self._uncommitted = []
         for decision in committed:
