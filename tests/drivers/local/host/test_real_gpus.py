@@ -41,6 +41,16 @@ def test_card_in_outside_use_is_left_alone_and_counted(machine, set_cards):
     assert first["state"] == "running"
 
 
+def test_why_names_the_outside_process_that_a_job_waits_for(machine, set_cards):
+    set_cards(f"1 ok {os.getpid()}")
+    job = machine.serve(gpus=None).submit("true")
+
+    story = machine.giveway("why", job.id).stdout
+
+    assert f"GPU 0 is held by {getpass.getuser()} outside Giveway (pid {os.getpid()})" in story
+    assert "busy with jobs" not in story
+
+
 def test_jobs_own_process_is_no_outsider_unless_it_strays(machine, set_cards):
     set_cards("1 ok 0", "2 ok 0")
     machine.serve(gpus=None).submit("setsid sleep 1000 & echo $! > worker; wait")

@@ -74,7 +74,8 @@ def test_an_outsider_takes_only_its_own_slice(machine, set_cards):
     set_cards(f"1 mig {os.getpid()}")
     machine.serve(gpus=None)
 
-    assert machine.submit(TELL, "--mig 3g.40gb")["state"] == "waiting"
+    reason = machine.submit(TELL, "--mig 3g.40gb")["reason"]["text"]
+    assert reason.endswith(f"outside Giveway (pid {os.getpid()})")
     assert machine.submit(TELL, "--mig 2g.20gb").exit_code() == 0
 
 

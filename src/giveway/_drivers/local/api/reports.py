@@ -6,6 +6,7 @@ from typing import cast
 import msgspec
 
 import giveway
+from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import NODE, Slot
 from giveway._drivers.local.host.users import User
@@ -81,7 +82,7 @@ def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStatu
         "state": record.state,
         "standing": view.quota_class if view and run else None,
         "over_cap": bool(view and view.over_cap),
-        "reason": _job_reason(record, view, now),
+        "reason": _job_reason(driver, record, view, now),
         "gpus": in_gpus(view.gpus if view else _gpus_last_held(driver, record)),
         "elastic": [job.request.tasks[0].devices, job.max_devices] if job.max_devices else None,
         "gpu_memory_mib": _memory_allowance(driver, run) if run else None,
@@ -104,10 +105,12 @@ def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStatu
     }
 
 
-def _job_reason(record: JobRecord, view: JobView | None, now: float) -> ReasonStatus | None:
+def _job_reason(
+    driver: LocalDriver, record: JobRecord, view: JobView | None, now: float
+) -> ReasonStatus | None:
     if record.state is JobState.FAILED and record.exit_code is None:
         return {"kind": "exit-unknown", "text": _EXIT_UNKNOWN}
-    return reason_report(view.reason if view else record.reason, now)
+    return current_reason(driver, view.reason if view else record.reason, now)
 
 
 def _gpus_last_held(driver: LocalDriver, record: JobRecord) -> int:
@@ -147,6 +150,12 @@ def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStory
         for decision in store.decisions_on(record.id, _DECISIONS_SHOWN)
     ]
     report = cast(JobStory, job_report(driver, caller, record))
+    reason = report["reason"]
+    latest = decisions[-1]["reason"] if decisions else None
+    # The stored reason cannot name the outside processes that the job still waits for.
+    may_wait_for_them = record.state is JobState.WAITING and driver.external.pids
+    if may_wait_for_them and reason and latest and latest["kind"] == reason["kind"]:
+        latest["text"] = reason["text"]
     return {**report, "now": driver.clock.now(), "runs": runs, "decisions": decisions}
 
 

@@ -1,5 +1,6 @@
 """This module reports when a job is likely to start, for `giveway why` and for a dry run."""
 
+from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import Machine
 from giveway._engine import ALLOCATED
@@ -37,7 +38,7 @@ async def dry_run(driver: LocalDriver, job: Job) -> DryRunStatus:
         "team": job.team,
         "tier": job.tier,
         "virtual": driver.machine.virtual,
-        "reason": reason_report(expected.reason, forecast.at),
+        "reason": current_reason(driver, expected.reason, forecast.at),
         "standing": reason_report(start.reason, forecast.at) if start else None,
         "cards": list(start.placement[0].devices) if start else None,
         "portion": _describe_portion(driver.machine, start.placement[0]) if start else None,
