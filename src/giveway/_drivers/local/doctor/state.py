@@ -64,7 +64,7 @@ def _check_absent_server(home: Home, *, crashed: bool) -> Check:
     if crashed:
         advice = f"'giveway run' starts another. {home.log} may say what happened."
         return Check("server", Outcome.WARNING, "the last one did not stop in order", advice)
-    return Check("server", Outcome.OK, "none is running, and 'giveway run' starts one")
+    return Check("server", Outcome.OK, "none is running, which is usual until a job is submitted")
 
 
 def check_home(home: Home) -> Iterator[Check]:
