@@ -94,11 +94,10 @@ def test_wrappers_leave_the_keys_as_pytorch_has_them(toy, tmp_path):
 
 
 def test_what_would_not_resume_exactly_is_named_at_the_start(toy, tmp_path, capsys):
-    training = toy.Training({"parts": {"critic": toy.Net()}}, folder=tmp_path)
+    training = toy.Training({"model": toy.Net()}, folder=tmp_path)
     training.batches(toy.LOADERS["lasting workers"]())
 
-    of_dict, of_workers = capsys.readouterr().err.splitlines()
-    assert "will replace 'critic' in the dict 'parts'" in of_dict
+    [of_workers] = capsys.readouterr().err.splitlines()
     assert "persistent workers" in of_workers
 
 

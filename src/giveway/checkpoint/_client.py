@@ -18,6 +18,8 @@ class SchedulerClient:
     def __init__(self) -> None:
         self.trainings: dict[Path, list[int]] = {}
         """For each folder, the indices of the trainings that this process has begun there."""
+        self.last_saves: dict[Path, str] = {}
+        """For each training's folder, its save after a `break`, if nothing is trained since."""
 
     def attempt(self) -> str:
         """Return a key that the processes of this attempt share, and those of no other."""

@@ -63,13 +63,15 @@ class SaveCoordinator:
         checkpoints: Checkpoints,
         write: Callable[[Path], None],
         should_defer: Callable[[], bool] = lambda: False,
+        steps: int = 1,
     ) -> None:
         """Save if that is due or the job has notice, and on notice give way.
 
         The save waits a step or two while `should_defer` says that this is a bad place to resume.
+        `steps` is how many have been taken since the last call.
         """
-        stop = self.has_notice(step, at_once=self._deferred_steps > 0)
-        is_due = self._save_every is not None and step % self._save_every == 0
+        stop = self.has_notice(step, at_once=self._deferred_steps > 0 or steps > 1)
+        is_due = self._save_every is not None and step % self._save_every < steps
         if not (stop or is_due or self._deferred_steps):
             return
         if self._deferred_steps < _MAX_DEFERRED_STEPS and self.ranks.any(should_defer()):

@@ -1,6 +1,6 @@
 """This module tracks how far one rank is through its data, so that a resumed run goes on there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +15,20 @@ _RandomStates = tuple[RandomState, list[torch.Tensor]]
 LASTING_WORKERS = "the random numbers that persistent workers draw cannot be saved"
 
 _EXHAUSTED: Any = object()
+
+
+class ZippedLoaders:
+    """These are loaders that are read side by side, until the shortest ends."""
+
+    def __init__(self, *loaders: Any) -> None:
+        self.loaders = loaders
+        self.persistent_workers = any(getattr(each, "persistent_workers", 0) for each in loaders)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*self.loaders, strict=False)
+
+    def __len__(self) -> int:
+        return min(map(len, self.loaders))
 
 
 class DataPosition:
@@ -39,6 +53,10 @@ class DataPosition:
             return self.taken >= len(self._loader)
         except TypeError:
             return False
+
+    @property
+    def resumes_in_epoch(self) -> bool:
+        return bool(self._restored and self._restored["epoch_began"])
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint stores. The keys are part of its format."""
@@ -71,7 +89,7 @@ class DataPosition:
         self._restored = state
         self._first_generator_states = state.get("first_generators")
 
-    def batches(self, loader: Iterable[T]) -> Iterator[T]:
+    def batches(self, loader: Iterable[T]) -> Generator[T, None, None]:
         batches = self.begin(loader, lambda: iter(loader))
         try:
             # A for loop would call iter(), at which DeepSpeed's loader starts again.
@@ -157,12 +175,16 @@ def _wrapped_sampler(loader: object) -> object:
 
 
 def _batch_size(loader: object) -> int | None:
+    if isinstance(loader, ZippedLoaders):
+        return _batch_size(loader.loaders[0])
     batch_sampler = getattr(loader, "batch_sampler", None)
     size = getattr(loader if batch_sampler is None else batch_sampler, "batch_size", None)
     return size if isinstance(size, int) else None
 
 
 def _samplers(loader: object) -> list[Any]:
+    if isinstance(loader, ZippedLoaders):
+        return [part for each in loader.loaders for part in (each, *_samplers(each))]
     batch_sampler = getattr(loader, "batch_sampler", None)
     candidates = (
         getattr(loader, "sampler", None),

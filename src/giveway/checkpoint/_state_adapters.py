@@ -6,7 +6,7 @@ its own. Checkpoints hold local parts, so these stay plain tuples, which need no
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -20,6 +20,7 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from giveway.checkpoint._errors import warn
+from giveway.checkpoint._loops.containers import Container, is_container
 
 SharedState = dict[str, Any]
 SavedTensors = Mapping[str, Any]
@@ -56,14 +57,8 @@ def adapter_for(name: str, value: object, all_values: Mapping[str, object]) -> S
         return _LocalAdapter(value.get_state, value.set_state)
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return _LocalAdapter(value.state_dict, value.load_state_dict)
-    if isinstance(value, MutableMapping):
-        for key, item in value.items():
-            if isinstance(item, (nn.Module, Optimizer)):
-                warn(
-                    f"resuming will replace '{key}' in the dict '{name}', and not load into it. "
-                    "Give it a name of its own beside the dict."
-                )
-        return _LocalAdapter(lambda: dict(value), value.update)
+    if is_container(value):
+        return ContainerAdapter(name, value)
     raise TypeError(
         f"'{name}' is {type(value).__name__!r}, which has no state_dict() and load_state_dict(). "
         "Keep plain values in a dict, and pass that."
@@ -96,6 +91,25 @@ class _LocalAdapter:
         self._setter(local)
 
 
+class ContainerAdapter(_LocalAdapter):
+    """This is for a dict, a list, an array or a generator of Python's or NumPy's."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self._name = name
+        self._value = value
+        self.container = Container(value)
+        super().__init__(self.container.state, self._restore)
+
+    def _restore(self, saved: Any) -> None:
+        if not isinstance(saved, dict):
+            self.container.restore(saved)
+            return
+        # Release 0.1 saved a plain dict, which does not say whether a part had been replaced.
+        if any(path and is_container(part) for path, part in self.container.parts().items()):
+            warn(f"this older checkpoint replaces what '{self._name}' holds, and fills nothing in.")
+        self._value.update(saved)
+
+
 class _TensorAdapter:
     """This is for a tensor that belongs to no model."""
 
@@ -103,13 +117,15 @@ class _TensorAdapter:
         self._tensor = tensor
 
     def get_state(self) -> tuple[SharedState, Any]:
-        return self.allocate(None, {}), None
+        return self.allocate(None, {}), self._tensor.requires_grad
 
     def allocate(self, local: Any, saved: SavedTensors) -> SharedState:
         return {"value": self._tensor.detach()}
 
     def set_state(self, shared: SharedState, local: Any) -> None:
-        """Do nothing, since the tensor has been read in place."""
+        """Freeze or unfreeze the tensor, which has been read in place."""
+        if local is not None and self._tensor.is_leaf:
+            self._tensor.requires_grad_(local)
 
 
 class _ModelAdapter:

@@ -24,6 +24,7 @@ from giveway.checkpoint._notice import watcher
 from giveway.checkpoint._ranks import SINGLE_PROCESS, Ranks
 
 _REGISTER = ".giveway-trainings"
+_ENDED = ".giveway-ended-by-break"
 _RANK_OPTION = re.compile(r"\0-[-\w]*rank[=\0][0-9]+")
 _ADVICE = "To choose for yourself, name a folder for each training."
 
@@ -89,6 +90,7 @@ def _begin(folder: str | os.PathLike[str] | None) -> Path:
     base = base_folder(folder)
     client = find_client()
     is_named = bool(folder) and base != Path(os.environ.get("GIVEWAY_CHECKPOINT_DIR", ""))
+    _note_last_saves()
     # In a notebook, to run a cell again is to resume.
     if not client.scheduled and (is_named or hasattr(sys, "ps1")):
         return base
@@ -156,7 +158,35 @@ def _new_entry(folder: Path, known: _Entry | None) -> _Entry:
     }
 
 
-def has_exited_cleanly() -> bool:
+def note_save_after_break(folder: Path, step: int | None) -> None:
+    """Note a save that is the training's last unless it trains on, or with None that it has."""
+    last_saves = find_client().last_saves
+    if step is not None:
+        last_saves[folder] = _ending(step)
+    elif last_saves.pop(folder, None):
+        (folder / _ENDED).unlink(missing_ok=True)
+
+
+def has_ended_by_break(folder: Path, step: int) -> bool:
+    """Return whether this job left the training's loop for good at this step."""
+    try:
+        return "GIVEWAY_JOB_ID" in os.environ and (folder / _ENDED).read_text() == _ending(step)
+    except OSError:
+        return False
+
+
+def _ending(step: int) -> str:
+    return f"{os.environ.get('GIVEWAY_JOB_ID')} {_command()} {step}"
+
+
+def _note_last_saves() -> None:
+    if "GIVEWAY_JOB_ID" in os.environ:
+        for folder, ending in find_client().last_saves.items():
+            with contextlib.suppress(OSError):  # The next attempt then warns instead.
+                (folder / _ENDED).write_text(ending)
+
+
+def _has_exited_cleanly() -> bool:
     """Return, as the process exits, whether it was neither stopped nor ended by an error."""
     is_stopped = watcher.gave_way or watcher.terminated or find_client().has_notice()
     return not is_stopped and not hasattr(sys, "last_value")
@@ -165,8 +195,11 @@ def has_exited_cleanly() -> bool:
 @atexit.register
 def _end_trainings() -> None:
     """Note that this process's trainings are over, so that no other command is taken for them."""
+    if not _has_exited_cleanly():
+        return
+    _note_last_saves()
     for base, begun in find_client().trainings.items():
-        if base.is_dir() and has_exited_cleanly():
+        if base.is_dir():
             with _register(base) as entries:
                 for index, entry in enumerate(entries):
                     entry["has_ended"] |= index in begun

@@ -1,5 +1,6 @@
 """This module makes a DeepSpeed training loop preemptible, through the engine's own checkpoints."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +48,17 @@ class Training(TrainingLoop):
         if engine.checkpoint_engine.is_decoupled():
             raise ValueError("a decoupled checkpoint is not whole when the job stops. Turn it off.")
         self._engine = engine
-        super().__init__(folder, keep, save_every, look_every)
+        super().__init__({"engine": engine.module}, folder, keep, save_every, look_every)
         self.step = engine.global_steps
 
     def end_step(self) -> None:
-        """Save if that is due. On notice, save and exit.
+        """Count a step, after which the loop saves if that is due, and exits on notice.
 
         Call this after each `engine.step()`, on every rank.
         """
         if self.step != self._engine.global_steps:  # Otherwise gradients are still accumulating.
             self.step = self._engine.global_steps
-            self._end_step()
+            self._end_step(sys._getframe(1))
 
     def _save_state(self, folder: Path) -> None:
         self._engine.save_checkpoint(str(folder), _TAG)

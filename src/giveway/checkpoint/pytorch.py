@@ -1,6 +1,7 @@
 """This module makes a PyTorch training loop preemptible, in one process or under torchrun."""
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from torch.distributed.checkpoint.state_dict_saver import save
 from giveway.checkpoint._errors import describe_cause, underlying_os_error
 from giveway.checkpoint._folders import Folder
 from giveway.checkpoint._ranks import CollectiveError
-from giveway.checkpoint._state_adapters import adapter_for
+from giveway.checkpoint._state_adapters import ContainerAdapter, adapter_for
 from giveway.checkpoint._training_loop import TrainingLoop
 
 __all__ = ["Training"]
@@ -45,8 +46,9 @@ class Training(TrainingLoop):
     rank. The attribute `step` counts the optimizer steps of all runs so far.
 
     Args:
-        state: The objects to save, by name: models, optimizers, tensors, generators, dicts of
-            plain values, and anything else with `state_dict()` and `load_state_dict()`.
+        state: The objects to save, by name: models, optimizers, tensors, arrays, generators,
+            anything else with `state_dict()` and `load_state_dict()`, and dicts and lists of
+            these and of plain values.
         folder: Where checkpoints are kept, with the same default as in `Checkpoints`. Every rank
             must see the same folder.
         keep: How many checkpoints to keep.
@@ -69,15 +71,21 @@ class Training(TrainingLoop):
         # Models are loaded first, since that gives lazy parameters their shapes.
         names = sorted(present, key=lambda name: not isinstance(present[name], nn.Module))
         self._adapters = {name: adapter_for(name, present[name], present) for name in names}
-        super().__init__(folder, keep, save_every, look_every)
+        parts: dict[object, object] = dict(present.items())
+        for name, adapter in self._adapters.items():
+            if isinstance(adapter, ContainerAdapter):
+                parts |= {(name, *path): part for path, part in adapter.container.parts().items()}
+        models = {key: part for key, part in parts.items() if isinstance(part, nn.Module)}
+        super().__init__(models, folder, keep, save_every, look_every)
 
     def end_step(self) -> None:
-        """Count a step, and save if that is due. On notice, save and exit.
+        """Count a step. Call this after each optimizer step, on every rank.
 
-        Call this last in each optimizer step, on every rank.
+        A save that is due, or that notice asks for, comes when the loop next asks `batches()` for
+        a batch, so that the rest of the step is done. Outside `batches()` it comes at once.
         """
         self.step += 1
-        self._end_step()
+        self._end_step(sys._getframe(1))
 
     def _save_state(self, folder: Path) -> Any:
         shared_states = {}

@@ -1,1 +1,1 @@
-"""This package has the parts that only the helpers for a script's own loop need."""
+"""This package has the parts that follow a script's loop, and the objects that it changes."""
