@@ -5,7 +5,7 @@ Lightning comes under two names, so its classes are recognised by name and are n
 
 import copy
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from giveway.checkpoint._data_position import generators_of
+from giveway.checkpoint._loops.model_flags import ModelFlags
 
 _UNSAVED_ATTRIBUTES = {
     "ModelCheckpoint": (
@@ -25,7 +26,6 @@ _UNSAVED_ATTRIBUTES = {
     "LearningRateFinder": ("optimal_lr",),
     "SpikeDetection": ("running_mean",),
 }
-_MODULE_FLAGS = ("training", "track_running_stats")
 
 
 def callbacks_of(trainer: Any, *kinds: str) -> list[Any]:
@@ -185,18 +185,12 @@ class ModelChanges:
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._first_flags = {
-            (id(owner), flag): getattr(owner, flag) for _, owner, flag in self._flags()
-        }
+        self._flags = ModelFlags(model)
         self._first_masks = set(self._masks())
 
     def state(self) -> dict[str, Any]:
         return {
-            "flags": {
-                (path, flag): getattr(owner, flag)
-                for path, owner, flag in self._flags()
-                if getattr(owner, flag) != self._first_flags.get((id(owner), flag))
-            },
+            "flags": self._flags.state(),
             "masks": {key: mask.bool() for key, mask in self._new_masks().items()},
         }
 
@@ -205,9 +199,7 @@ class ModelChanges:
             path, _, name = key.rpartition(".")
             module = self._model.get_submodule(path)
             prune.custom_from_mask(module, name, mask.to(getattr(module, name).device))
-        for path, owner, flag in self._flags():
-            if (path, flag) in saved["flags"]:
-                setattr(owner, flag, saved["flags"][path, flag])
+        self._flags.restore(saved["flags"])
 
     def leave_out_masks(self, state_dict: dict[str, Any]) -> None:
         """Make a state dict fit the model that the script builds, which is not yet pruned."""
@@ -215,14 +207,6 @@ class ModelChanges:
             if f"{key}_mask" in state_dict:
                 del state_dict[f"{key}_mask"]
                 state_dict[key] = state_dict.pop(f"{key}_orig")
-
-    def _flags(self) -> Iterator[tuple[str, object, str]]:
-        for path, parameter in self._model.named_parameters():
-            yield path, parameter, "requires_grad"
-        for path, module in self._model.named_modules():
-            for flag in _MODULE_FLAGS:
-                if flag in vars(module):
-                    yield path, module, flag
 
     def _masks(self) -> dict[str, torch.Tensor]:
         return {
