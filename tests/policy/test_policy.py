@@ -151,7 +151,7 @@ def test_other_spellings_and_a_gzipped_file_read_the_same(file, tmp_path):
     file(gzip.compress(text.encode("utf-16")), "policy")
 
     assert load_policy(tmp_path / "policy") == clean
-    with pytest.raises(UserError, match="a comma splits a number here"):
+    with pytest.raises(UserError, match=r"a comma splits a number here.* thousands as in 10000"):
         parse_policy("prices: {default: 2,50}")
 
 

@@ -83,7 +83,7 @@ class Value:
                 # YAML reads {default: 2,50} as a price of 2, and a key 50 with no value.
                 if isinstance(key, int | float):
                     problem = f"a comma splits a number here, before {key}."
-                    self.fail(f"{problem} Write it with a point.")
+                    self.fail(f"{problem} Write thousands as in 10000, and decimals as in 2.5.")
                 # The library takes the colons in {a:, b:} for parts of the keys.
                 at_key.raw = key.removesuffix(":") if isinstance(key, str) else key
             name = at_key.name()
