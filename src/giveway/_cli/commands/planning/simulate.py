@@ -14,7 +14,7 @@ from giveway._cli.options.history import add_history, history_of, nodes_of
 from giveway._cli.options.prices import add_price
 from giveway._cli.options.values import add_json, seconds, warn_if_no_unit, whole_number
 from giveway._cli.printing.comparison import print_comparison, print_conclusion
-from giveway._cli.printing.output import new_file, plain, print_json, protect_inputs, remark
+from giveway._cli.printing.output import new_file, plain, print_json, protect_inputs, remark, warn
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._engine import BaselineName
 from giveway._protocol.errors import UserError, suggest
@@ -105,6 +105,8 @@ def main(arguments: Namespace) -> int:
         raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
     if arguments.sizing and not can_size:
         raise UserError("--sizing cannot go with --runs, --baseline or --until. Drop one.")
+    if arguments.today and is_single:
+        warn("--today is ignored, since --runs and --baseline replay one scheduler.")
 
     history = history_of(arguments.jobs, arguments)
     fleet = fleet_for(history, nodes_of(arguments))
