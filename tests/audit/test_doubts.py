@@ -64,6 +64,34 @@ def test_replicas_that_outlast_their_plugin_are_not_taken_for_cards(dump):
     assert dump.audit()["fleet"]["gpus"] == 2
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [{f"{GPU}.product": "L4-SHARED"}, {"cloud.google.com/gke-gpu-sharing-strategy": "mps"}],
+)
+def test_replicas_of_an_unknown_number_of_cards_get_no_price(dump, labels):
+    report = dump.node("a-1", 8, labels).pod("idle", 1, "a-1", [0]).audit()
+
+    assert "cards-unknown" in doubts_of(report)
+    assert report["fleet"]["monthly_cost"] is None
+
+
+def test_whole_gpus_that_telemetry_shows_to_be_one_card_get_no_price(dump):
+    dump.node("a-1").pod("first", 1, "a-1", [0]).pod("second", 1, "a-1")
+    dump.values[series(UTIL, "a-1", 0, "a/second")] = 0
+
+    report = dump.audit()
+
+    assert doubts_of(report) == {"cards-unknown": ["cost", "saving"]}
+    assert report["wasted"]["monthly_cost"] is None
+
+
+def test_signals_that_contradict_each_other_give_no_all_clear(dump):
+    dump.node("a-1").pod("job", 1, "a-1", [0])
+    dump.values[series("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "a-1", 0, "a/job")] = 0.9
+
+    assert doubts_of(dump.audit()) == {"unmeasured": ["waste", "use"]}
+
+
 def test_cards_that_cannot_be_counted_get_no_price(dump):
     report = dump.node("a-1", 40).pod("idle", 1, "a-1", [0]).audit()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from giveway._audit.findings.finding import Finding
 from giveway._audit.findings.utilization import Utilization
 from giveway._audit.fleet import Fleet, RunningJob
-from giveway._model.doubts import Doubt, DoubtKind, Figure, is_doubted
+from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._policy.schema import IdleRules
 from giveway._protocol.units import count_of, show_duration
 from giveway._service.reports import in_gpus
@@ -15,7 +15,7 @@ _MOSTLY = 0.5
 
 
 def doubt_about_use(fleet: Fleet, held: int, unmeasured: int) -> Iterator[Doubt]:
-    if not unmeasured or is_doubted(fleet.doubts, Figure.USE):
+    if not unmeasured or any(doubt.kind is DoubtKind.VIRTUAL_GPUS for doubt in fleet.doubts):
         return
     text = (
         f"The use of {round(in_gpus(unmeasured), 2):,g} of the "

@@ -12,6 +12,7 @@ from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._audit.readers.nodes import read_nodes
 from giveway._audit.readers.pods import PodDescription, describe_pod, not_running_reason
 from giveway._audit.readers.quotas import quotas_by_namespace, quotas_of
+from giveway._audit.readers.telemetry_doubts import doubts_about_telemetry
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES, JobWithTemplate
 from giveway._kube.objects.core import Pod
@@ -20,17 +21,28 @@ from giveway._kube.objects.kinds import NODES, PODS
 from giveway._kube.objects.kueue import CLUSTER_QUEUES, GROUP, QUEUE_NAME_LABEL
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.objects.quotas import RESOURCE_QUOTAS
-from giveway._kube.translate.cards import card_count, cards_in, doubts_about_cards, share_under_hami
+from giveway._kube.translate.cards import (
+    card_count,
+    cards_in,
+    doubts_about_cards,
+    is_under_hami,
+    share_under_hami,
+)
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import NVIDIA_GPU, as_bound, is_gpu
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.workloads.gang_keys import GANG
 from giveway._model.constraints import Constraints
 from giveway._model.doubts import Doubt, DoubtKind, Figure
-from giveway._model.resources import WHOLE, Task
+from giveway._model.resources import UNPARTITIONED, WHOLE, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
-from giveway._sources.telemetry.attribution import Attribution, devices_of_pod, gang_usage
+from giveway._sources.telemetry.attribution import (
+    Attribution,
+    PodDevices,
+    devices_of_pod,
+    gang_usage,
+)
 from giveway._sources.telemetry.series import Telemetry
 
 _MAX_PODS_PER_JOB = 10_000
@@ -64,6 +76,7 @@ class _ClusterReader:
         self._dra_device_counts = dra.device_counts_by_pod(objects)
         self._notes: list[str] = []
         self._nodes = read_nodes(objects, self._pods, self._notes)
+        self._holders_of_whole_gpus: dict[str, list[PodDevices]] = {}
 
     def read(self, title: str, telemetry: Telemetry | None) -> Fleet:
         node_of_pod = {pod.id: pod.spec.node_name for pod in self._pods if pod.spec.node_name}
@@ -96,7 +109,11 @@ class _ClusterReader:
             nodes=[node for node in self._nodes.values() if node.device_sizes],
             quotas=quotas_of(self._objects, self._policy, running),
             notes=self._notes,
-            doubts=list(self._doubts()),
+            doubts=[
+                *self._doubts(),
+                *self._doubts_about_sharing(attribution, pending),
+                *doubts_about_telemetry(telemetry),
+            ],
         )
 
     def _gpus_by_model(self) -> dict[str, int]:
@@ -160,6 +177,9 @@ class _ClusterReader:
             start_times.append(started_at)
             since = 0 if is_snapshot(attribution.spans) else started_at
             devices = devices_of_pod(pod.id, node.node, bound)
+            # Pods may share a DRA claim, and then its device is counted once anyway.
+            if bound.slice == UNPARTITIONED and not pod.spec.resource_claims:
+                self._holders_of_whole_gpus.setdefault(node.name, []).append(devices)
             usage_by_pod.append(attribution.usage_of_pod(devices, since))
             reasons.append(not_running_reason(pod, self._objects, self._at))
         if not allocations:
@@ -284,6 +304,21 @@ class _ClusterReader:
         if denied := [str(kind) for kind in _QUOTA_KINDS if str(kind) in objects.denied]:
             text = f"Idle quota may be missed. Ask for the right to list {', '.join(denied)}."
             yield Doubt(DoubtKind.UNLISTED, [Figure.WASTE], text)
+
+    def _doubts_about_sharing(
+        self, attribution: Attribution, pending: list[PendingJob]
+    ) -> Iterator[Doubt]:
+        holders = self._holders_of_whole_gpus
+        if shared := [name for name in holders if attribution.shows_sharing(holders[name])]:
+            text = (
+                f"Telemetry shows pods that share a card on {count_of(len(shared), 'node')}, such "
+                f"as {shared[0]}, whose GPUs are offered as whole. So nothing is priced. The label "
+                f"{NVIDIA_GPU}.count on each such node would tell how many cards it has."
+            )
+            yield Doubt(DoubtKind.CARDS_UNKNOWN, [Figure.COST, Figure.SAVING], text)
+        if pending and any(map(is_under_hami, self._objects.all(NODES))):
+            text = "Waiting pods are not tried on HAMi's nodes, so room there may be missed."
+            yield Doubt(DoubtKind.UNMEASURED, [Figure.WASTE], text)
 
 
 def _unlisted(text: str) -> Doubt:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from giveway._audit.fleet import Allocation, Fleet, RunningJob
+from giveway._audit.readers.telemetry_doubts import doubts_about_telemetry
 from giveway._model import mig
 from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.resources import WHOLE
@@ -19,6 +20,11 @@ _NO_POD_IS_NAMED = Doubt(
     [Figure.HELD, Figure.WASTE],
     "No series names a pod, so a GPU counts as held only if it is busy or has memory in use. "
     "Give the cluster too, or run the exporter with DCGM_EXPORTER_KUBERNETES=true.",
+)
+_WAITING_JOBS_UNKNOWN = Doubt(
+    DoubtKind.UNLISTED,
+    [Figure.WASTE],
+    "GPUs that are free while jobs wait cannot be found from telemetry. Give the cluster too.",
 )
 _MEMORY_OF_A_FREE_GPU = 1024
 """The driver itself may take up to so many MiB."""
@@ -49,7 +55,10 @@ def fleet_of_exporter(telemetry: Telemetry, at: float, idle_below: float) -> Fle
         ],
         spans=telemetry.spans,
         notes=[_NOTE, *telemetry.all_warnings()],
-        doubts=[] if with_pod else [_NO_POD_IS_NAMED],
+        doubts=[
+            _WAITING_JOBS_UNKNOWN if with_pod else _NO_POD_IS_NAMED,
+            *doubts_about_telemetry(telemetry),
+        ],
     )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import psutil
 
 from giveway._audit.fleet import Allocation, Fleet, RunningJob, ServerPrices
+from giveway._audit.readers.telemetry_doubts import doubts_about_telemetry
 from giveway._drivers.local.host.machine import Machine, Slot
 from giveway._drivers.local.host.occupancy import BUSY_FROM, taking_pids
 from giveway._model.doubts import Doubt, DoubtKind, Figure
@@ -92,7 +93,7 @@ class ThisMachine:
             running=self._running_jobs(telemetry),
             spans=telemetry.spans if telemetry else spans,
             notes=telemetry.all_warnings() if telemetry else [],
-            doubts=[_VIRTUAL] if self._machine.virtual else [],
+            doubts=[_VIRTUAL] if self._machine.virtual else list(doubts_about_telemetry(telemetry)),
             prices=prices,
         )
 

@@ -17,6 +17,7 @@ from giveway._kube.translate.devices import (
     PRODUCT_LABEL,
     SHARED_SUFFIX,
     count_in,
+    is_size_guessed,
     model_of,
 )
 from giveway._model.doubts import Doubt, DoubtKind, Figure
@@ -98,13 +99,8 @@ def share_under_hami(pod: Pod, node: KubeNode) -> int | None:
 
 
 def doubts_about_cards(nodes: Iterable[Node]) -> list[Doubt]:
-    """Doubt the costs if a node offers more whole GPUs than servers have, and does not say why."""
-    suspects = [
-        node
-        for node in nodes
-        if sum(device.slice == UNPARTITIONED for device in node.devices) > _MAX_PLAUSIBLE_CARDS
-        and not any(label in COUNT_LABELS for label, _ in node.labels)
-    ]
+    """Doubt the costs if a node seems to offer parts of cards, and does not say of how many."""
+    suspects = list(filter(_has_uncounted_cards, nodes))
     if not suspects:
         return []
     text = (
@@ -113,6 +109,14 @@ def doubts_about_cards(nodes: Iterable[Node]) -> list[Doubt]:
         f"or slices of fewer cards. The label {COUNT_LABELS[0]} on each such node would tell."
     )
     return [Doubt(DoubtKind.CARDS_UNKNOWN, [Figure.COST, Figure.SAVING], text)]
+
+
+def _has_uncounted_cards(node: Node) -> bool:
+    labels = dict(node.labels)
+    if any(is_size_guessed(device, labels) for device in set(node.devices)):
+        return True
+    whole_gpus = sum(device.slice == UNPARTITIONED for device in node.devices)
+    return whole_gpus > _MAX_PLAUSIBLE_CARDS and labels.keys().isdisjoint(COUNT_LABELS)
 
 
 def _hami_cards(node: KubeNode) -> list[_HamiCard]:

@@ -142,6 +142,15 @@ def _replicas_of(node: KubeNode, resource: str) -> int:
     return max(2, units(allocatable[resource]) // physical) if physical else 2
 
 
+def is_size_guessed(device: Device, labels: Mapping[str, str]) -> bool:
+    """Return whether a node's labels say that a device is a part of a card, but not which part."""
+    if device.slice.profile == "unknown":
+        return True
+    base_name = device.slice.resource.removesuffix(SHARED_SUFFIX)
+    stated = count_in(labels, f"{base_name}.replicas") or count_in(labels, _GKE_REPLICAS_LABEL)
+    return device.slice.replicas > 1 and stated < 2 and not count_in(labels, f"{base_name}.count")
+
+
 def as_bound(task: Task, node: Node) -> Task:
     """Return what a bound pod holds of its node, whatever its device request was.
 

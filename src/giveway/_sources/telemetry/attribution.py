@@ -161,6 +161,25 @@ class Attribution:
             usages.append(usage)
         return usages
 
+    def shows_sharing(self, holders: Iterable[PodDevices]) -> bool:
+        """Return whether pods that seem to hold whole GPUs of one node are seen on parts of cards.
+
+        A card may change hands within a span, so the sign is that there are too few cards for all.
+        """
+        latest_span = len(self.spans) - 1
+        cards: set[str] = set()
+        expected = 0
+        for held in holders:
+            named = {
+                series.device
+                for series in self._series_by_pod.get(held.pod, ())
+                if latest_span in series.stats
+                and self._node_of_device.get(series.device) == held.node
+            }
+            cards.update(device.card for device in named)
+            expected += min(held.devices, len(named))
+        return len(cards) < expected
+
     def usage_of_devices(self, devices: Collection[MeasuredDevice]) -> list[SpanUsage | None]:
         """Return the usage of known devices in each span."""
         return [
