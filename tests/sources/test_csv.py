@@ -201,7 +201,7 @@ def test_a_job_with_no_start_is_left_out_unless_most_have_none(file):
         ("submit,duration_ms,gpus\n5000,3600000,2", "submit", True),
         ("submit,wait,duration,gpus\n1893456000000,500,1h,2", "wait", True),
         ("submit,duration,gpus\n2030-01-01,180,2", "duration", False),
-        ("submit (h),duration,gpus\n1,2,2", "duration", False),
+        ("submit (h),duration,gpus\n1,2,2", "duration", True),
         ("submit,duration (s),gpus\n1893456000000,3600,2", None, False),
         ("submit,duration,gpus\n1893456000000,1:00:00,2", None, False),
         ("submit,start,end,duration,gpus\n2e12,2e12,2000003600000,3600,2", None, False),

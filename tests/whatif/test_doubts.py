@@ -64,6 +64,74 @@ def test_a_doubted_figure_gets_no_headline_and_no_price(file, history, kind, fig
     assert tiles_of(report) == ([] if "gain" in figures else ["0s", "0", "0"])
 
 
+def sacct(*more_rows):
+    """Return what `week` does, as Slurm would."""
+    header = "Cluster|JobID|State|Submit|Start|End|Timelimit|AllocTRES"
+    days = [f"2030-03-0{day}T00:00:00" for day in range(1, 10)]
+    rows = [
+        f"a|{n}|COMPLETED|{days[n]}|{days[n]}|{days[n + 1]}|1:00:00|gres/gpu=8" for n in range(8)
+    ]
+    return "\n".join([header, *rows, *more_rows])
+
+
+def with_no_end(state):
+    rows = [f"j{day},done,{day * DAY},{day * DAY},{(day + 1) * DAY},8" for day in range(8)]
+    return "\n".join(["job,state,submit,start,end,gpus", *rows, f"open,{state},0,0,,8"])
+
+
+BEGUN = "2030-03-01T00:00:00|2030-03-01T00:00:00"
+NODES = "NodeName=g[1-3] Gres=gpu:8\n"
+SIZING = GAIN_AND_SIZING[1:]
+OTHER_FLEET = {"other-fleet": GAIN_AND_SIZING}
+OTHER_COST = {"other-fleet": [*GAIN_AND_SIZING, "cost"]}
+LEFT_OUT = {"jobs-left-out": GAIN_AND_SIZING}
+READINGS = {
+    "step": (sacct(f"a|1.0|COMPLETED|{BEGUN}|Unknown||gres/gpu=8"), NODES, {}),
+    "cut row": (sacct(f"a|9|COMPLETED|{BEGUN}"), NODES, LEFT_OUT),
+    "failed in Slurm": (sacct(f"a|9|FAILED|{BEGUN}|Unknown||gres/gpu=8"), NODES, LEFT_OUT),
+    "runaway": (
+        sacct(f"a|9|RUNNING|{BEGUN}|Unknown|1:00:00|gres/gpu=8"),
+        NODES,
+        {"ends-unknown": SIZING},
+    ),
+    "clusters": (sacct(f"b|9|RUNNING|{BEGUN}|Unknown||gres/gpu=8"), NODES, OTHER_FLEET),
+    "failed": (with_no_end("FAILED"), NODES, LEFT_OUT),
+    "no state": (with_no_end(""), NODES, {"ends-unknown": GAIN_AND_SIZING}),
+    "running": (with_no_end("Running"), NODES, {}),
+    "no start": (week(f"big,a,0,,{9 * DAY},8", days=12), NODES, {"jobs-missing": SIZING}),
+    "include": (week(), NODES + "Include gone.conf", OTHER_COST),
+    "cloud": (week(), NODES + "NodeName=c1 Gres=gpu:8 State=CLOUD", OTHER_COST),
+    "on demand": (week(), "NODELIST GRES STATE\ng[1-3] gpu:8 idle~", OTHER_COST),
+    "saving power": (week(), NODES[:-1] + " CPUTot=8 State=IDLE+POWERED_DOWN", {}),
+    "down": (week(), NODES + "DownNodes=g1", OTHER_FLEET),
+    "future": (week(), NODES + "NodeName=f1 Gres=gpu:8\nDownNodes=f1 State=FUTURE", {}),
+    "futr": (week(), "NODELIST GRES STATE\ng[1-3] gpu:8 mix\nf1 gpu:8 futr", {}),
+}
+
+
+@pytest.mark.parametrize("case", READINGS)
+def test_what_a_reader_is_unsure_of_gets_no_price(file, case):
+    history, nodes, doubts = READINGS[case]
+
+    report = whatif.simulate(file(history), nodes=file(nodes, "nodes"))
+
+    assert doubts_of(report) == doubts
+    assert (report["smallest_fleet"]["giveway"]["yearly_saving"] is None) == bool(doubts)
+    assert report["fleet"]["gpus"] == (32 if case == "cloud" else 24)
+
+
+def test_another_fleet_leaves_a_gain_over_another_replay_standing(file):
+    report = whatif.simulate(file(week()), nodes=file(NODES + "DownNodes=g1", "n"), today="pooled")
+
+    assert doubts_of(report) == {"other-fleet": SIZING}
+
+
+def test_today_is_not_ignored_in_silence(file):
+    done = giveway("simulate", file(week()), "--nodes=3x8", "--baseline=fifo", "--today=pooled")
+
+    assert "warning: --today is ignored" in done.stderr
+
+
 def test_the_terminal_gives_the_doubt_before_the_tables_and_no_price(file):
     said = giveway("simulate", file(week(wait=3600)), "--nodes=3x8").stdout
 

@@ -30,6 +30,10 @@ class Figure(StrEnum):
     """How many GPUs are wasted in all. Each finding stands, but there may be more."""
 
 
+SIZING = [Figure.SPARE_GPUS, Figure.SAVING]
+GAIN_AND_SIZING = [Figure.GAIN, *SIZING]
+
+
 class DoubtKind(StrEnum):
     """These are the causes of doubt. Their values are public, in JSON."""
 
@@ -37,6 +41,7 @@ class DoubtKind(StrEnum):
     JOBS_LEFT_OUT = "jobs-left-out"
     JOBS_MISSING = "jobs-missing"
     JOBS_UNFINISHED = "jobs-unfinished"
+    ENDS_UNKNOWN = "ends-unknown"
     OTHER_FLEET = "other-fleet"
     SHORT_PERIOD = "short-period"
     UNIT_UNKNOWN = "unit-unknown"

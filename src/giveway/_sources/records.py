@@ -5,6 +5,7 @@ No policy has been applied to these yet, and the jobs have not been fitted to an
 
 import itertools
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,7 +25,19 @@ MAX_NODE_NAME_LENGTH = 253
 NO_GPU = "it asked for no GPU"
 NEVER_STARTED = "it never started, so its length is unknown"
 ONLY_SHARDS = "it had shards of a GPU, whose size is not known"
-_LISTED_TWICE = "it is listed again"
+END_UNKNOWN = "it has ended, but does not say when"
+LISTED_TWICE = "it is listed again"
+STEP = "it is a step, which repeats its job's GPUs"
+NOT_SEEN_RUNNING = "it ended before the period, or between two scrapes"
+
+FINAL_STATE = re.compile(
+    "(?i)complete|done|finished|succe|pass|ended|exit|fail|error|crash|cancel|kill|abort|stopped|"
+    "terminated|time.?out|timed.?out|deadline|oom|out.of.mem|(node|boot).fail|preempted|evicted|"
+    "requeued"
+)
+"""This matches the start of what schedulers call the state of a run that is over."""
+_MUCH_WORK = 0.05
+"""Work that a reader is unsure of matters if it is this fraction of the history's."""
 
 
 class RecordedRequest(NamedTuple):
@@ -152,6 +165,11 @@ class History:
     def gpu_seconds(self) -> float:
         return sum(record.request.gpus * record.duration for record in self.records)
 
+    def doubt_if_much(self, gpu_seconds: float, doubt: Doubt) -> None:
+        """Add a doubt about some work, unless that is little beside the records' own."""
+        if gpu_seconds > self.gpu_seconds * _MUCH_WORK:
+            self.doubts.append(doubt)
+
     def get(self, job_id: str) -> HistoryRecord | None:
         """Return the record with an id. This works only until `finish`."""
         return self.records[self._index_by_id[job_id]] if job_id in self._index_by_id else None
@@ -176,7 +194,7 @@ class History:
                 self.records.append(record)
                 return
             if may_repeat and (other.submit, other.start) == (record.submit, record.start):
-                self.skipped.add(_LISTED_TWICE, record.line or job_id)
+                self.skipped.add(LISTED_TWICE, record.line or job_id)
                 if record.duration >= other.duration:
                     record.id = job_id
                     self.records[self._index_by_id[job_id]] = record

@@ -6,21 +6,29 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from giveway._drivers.replay.fitting import FITS_NO_NODES
 from giveway._drivers.replay.outcome import ScheduleOutcome
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.step_function import StepFunction
 from giveway._engine import BaselineName
-from giveway._model.doubts import Doubt, DoubtKind, Figure
+from giveway._model.doubts import GAIN_AND_SIZING, SIZING, Doubt, DoubtKind, Figure
 from giveway._model.gpu_models import models_named
 from giveway._policy.prices import Prices
 from giveway._protocol.units import count_of, show_duration
-from giveway._sources.records import NEVER_STARTED, ONLY_SHARDS, History
+from giveway._sources.files.skipped_rows import ABOVE_HEADER, REMARK, TOTALS
+from giveway._sources.records import (
+    LISTED_TWICE,
+    NEVER_STARTED,
+    NO_GPU,
+    NOT_SEEN_RUNNING,
+    ONLY_SHARDS,
+    STEP,
+    History,
+)
 from giveway.whatif._changes import NOTICEABLE_SECONDS, mean_delays
 from giveway.whatif._schedulers import ACTUAL, BUILT_IN, policy_name
-
-_SIZING = [Figure.SPARE_GPUS, Figure.SAVING]
-_GAIN_AND_SIZING = [Figure.GAIN, *_SIZING]
 
 _DAY = 86400
 _SHORT_PERIOD = 6 * _DAY
@@ -28,11 +36,15 @@ _SHORT_PERIOD = 6 * _DAY
 _UNEXPLAINED_BELOW = 0.1
 """If a baseline has less than this fraction of the real delay, the replay is not like reality."""
 _MUCH_LEFT_OUT = 0.01
-"""The jobs that fit no nodes matter if they have this fraction of the work."""
+"""The jobs that are left out matter if they have this fraction of the work, or of the rows."""
 _MANY_MISSING = 0.1
 """The jobs whose work is unknown matter if they are this fraction of those replayed."""
 _WORK_UNKNOWN = {NEVER_STARTED: "never started", ONLY_SHARDS: "had shards of a GPU"}
 """The reasons to skip such a job, each with the end of a sentence about it."""
+_NO_WORK = (NO_GPU, STEP, LISTED_TWICE, NOT_SEEN_RUNNING, TOTALS, ABOVE_HEADER)
+"""These reasons to skip a row lose no work. Any other is taken to lose some."""
+_MANY_REMARKS = 20
+"""More remarks than this may be rows that were not understood."""
 _SAME_FLEET = 0.95
 """Two fleets count as the same if they agree in this fraction of their GPUs, or of the time."""
 _MIG_PROFILE = re.compile(r"[0-9]g\.[0-9]+gb", re.IGNORECASE)
@@ -61,17 +73,17 @@ def find_doubts(evidence: Evidence) -> list[Doubt]:
         *_unexplained_waits(evidence),
         *_unfinished_jobs(evidence),
         *_missing_jobs(evidence),
+        *_unread_jobs(evidence),
         *_other_fleet(evidence),
         *_slices_as_cards(evidence),
         *_short_period(evidence),
-        *evidence.history.doubts,
-        *evidence.scenario.fleet.doubts,
+        *_doubts_of_readers(evidence),
     ]
     in_report = {Figure.COST}
     if evidence.today:
         in_report.add(Figure.GAIN)
     if evidence.is_sized:
-        in_report.update(_SIZING)
+        in_report.update(SIZING)
     return [doubt for doubt in found if in_report.intersection(doubt.figures)]
 
 
@@ -98,7 +110,7 @@ def _unexplained_waits(evidence: Evidence) -> Iterator[Doubt]:
     if all(map(fails_to_explain, baselines)):
         yield Doubt(
             DoubtKind.UNEXPLAINED_WAITS,
-            _GAIN_AND_SIZING,
+            GAIN_AND_SIZING,
             "These jobs and nodes hardly explain the real waits: one plain queue would remove "
             "over nine tenths of them. The real cluster had other jobs, fewer GPUs, or quotas or "
             "partitions that the replay lacks, so no gain over it can be stated. Check --nodes "
@@ -118,7 +130,7 @@ def _unfinished_jobs(evidence: Evidence) -> Iterator[Doubt]:
     if evidence.until < math.inf and any(unfinished.values()):
         yield Doubt(
             DoubtKind.JOBS_UNFINISHED,
-            _GAIN_AND_SIZING,
+            GAIN_AND_SIZING,
             "--until stops the replays before every job has finished. The longest delays are "
             "among those that have not, so no gain can be stated.",
         )
@@ -132,7 +144,7 @@ def _unfinished_jobs(evidence: Evidence) -> Iterator[Doubt]:
             "show no fair gain or loss."
         )
         policy = None if name == evidence.today else name
-        yield Doubt(DoubtKind.JOBS_UNFINISHED, _GAIN_AND_SIZING, text, policy)
+        yield Doubt(DoubtKind.JOBS_UNFINISHED, GAIN_AND_SIZING, text, policy)
 
 
 def _missing_jobs(evidence: Evidence) -> Iterator[Doubt]:
@@ -141,20 +153,51 @@ def _missing_jobs(evidence: Evidence) -> Iterator[Doubt]:
     if left_out > evidence.gpu_seconds * _MUCH_LEFT_OUT:
         yield Doubt(
             DoubtKind.JOBS_LEFT_OUT,
-            _GAIN_AND_SIZING,
+            GAIN_AND_SIZING,
             f"Jobs with {left_out / history.gpu_seconds:.0%} of the work fit none of these nodes, "
             "and are left out. So any gain or saving would be too high. Give the nodes that they "
             "ran on with --nodes.",
         )
-    for group in history.skipped.all():
-        is_many = group.count > len(evidence.scenario.jobs) * _MANY_MISSING
-        if is_many and group.reason in _WORK_UNKNOWN:
-            yield Doubt(
-                DoubtKind.JOBS_MISSING,
-                _SIZING,
-                f"Real demand was higher than in the replay: {count_of(group.count, 'more job')} "
-                f"{_WORK_UNKNOWN[group.reason]}. So it cannot show that any GPU is spare.",
-            )
+    groups = [group for group in history.skipped.all() if group.reason in _WORK_UNKNOWN]
+    if sum(group.count for group in groups) > len(evidence.scenario.jobs) * _MANY_MISSING:
+        missing = " and ".join(
+            f"{count_of(group.count, 'more job')} {_WORK_UNKNOWN[group.reason]}" for group in groups
+        )
+        yield Doubt(
+            DoubtKind.JOBS_MISSING,
+            SIZING,
+            f"Real demand was higher than in the replay: {missing}. So it cannot show that any GPU "
+            "is spare.",
+        )
+
+
+def _unread_jobs(evidence: Evidence) -> Iterator[Doubt]:
+    """Find records that may be of jobs that ran, but whose work could not be read."""
+    groups = [
+        group
+        for group in evidence.history.skipped.all()
+        if group.reason not in (*_NO_WORK, *_WORK_UNKNOWN, *FITS_NO_NODES)
+        and (group.reason != REMARK or group.count > _MANY_REMARKS)
+    ]
+    count = sum(group.count for group in groups)
+    jobs = len(evidence.scenario.jobs)
+    if count > jobs * _MUCH_LEFT_OUT:
+        yield Doubt(
+            DoubtKind.JOBS_LEFT_OUT,
+            GAIN_AND_SIZING,
+            f"The replay has {count_of(jobs, 'job')}, and leaves out {count_of(count, 'record')} "
+            f"whose work is unknown, such as {groups[0].first}: {groups[0].reason}. So any gain or "
+            "saving would be too high. Mend those records, or export them again.",
+        )
+
+
+def _doubts_of_readers(evidence: Evidence) -> Iterator[Doubt]:
+    for doubt in (*evidence.history.doubts, *evidence.scenario.fleet.doubts):
+        if doubt.kind is DoubtKind.OTHER_FLEET and evidence.today != ACTUAL:
+            # Two replays have the same fleet, so one's gain over the other stands.
+            yield replace(doubt, figures=[each for each in doubt.figures if each != Figure.GAIN])
+        else:
+            yield doubt
 
 
 def _other_fleet(evidence: Evidence) -> Iterator[Doubt]:
@@ -163,7 +206,7 @@ def _other_fleet(evidence: Evidence) -> Iterator[Doubt]:
     fleet = evidence.scenario.fleet
     is_against_actual = evidence.today == ACTUAL
     if history.mean_gpus is not None and history.mean_gpus < fleet.gpus * _SAME_FLEET:
-        figures = list(_GAIN_AND_SIZING if is_against_actual else _SIZING)
+        figures = list(GAIN_AND_SIZING if is_against_actual else SIZING)
         if fleet is history.fleet:
             figures.append(Figure.COST)
         yield Doubt(
@@ -176,7 +219,7 @@ def _other_fleet(evidence: Evidence) -> Iterator[Doubt]:
     elif is_against_actual and outgrows(evidence.outcomes[ACTUAL], fleet.gpus, evidence.period):
         yield Doubt(
             DoubtKind.OTHER_FLEET,
-            _GAIN_AND_SIZING,
+            GAIN_AND_SIZING,
             f"The real cluster had more than these {count_of(fleet.gpus, 'GPU')}, so a change from "
             "its delays is not due to the policy. Give all of its nodes with --nodes, or compare "
             "replays with --today pooled.",

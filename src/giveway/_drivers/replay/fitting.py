@@ -19,6 +19,7 @@ from giveway._sources.records import FleetSpec, History, HistoryRecord, Recorded
 # Reasons to skip a job, which reports print after "because".
 _TOO_LARGE = "it is larger than these nodes can hold"
 _NO_SUCH_MODEL = "no node has its GPU model"
+FITS_NO_NODES = (_TOO_LARGE, _NO_SUCH_MODEL)
 
 # The ways in which a request may be adjusted. The report fills in the number of jobs.
 _ANY_MODEL = "No node has the GPU model that {} had. Any model is used instead, at the same speed."

@@ -2,6 +2,11 @@
 
 from msgspec import Struct
 
+# Reasons to skip a line of a table, which reports print after "because".
+TOTALS = "it is a row of totals"
+REMARK = "it is a remark"
+ABOVE_HEADER = "it is above the header"
+
 
 class SkippedGroup(Struct):
     """A group is the rows that were skipped for one reason. Reports list it under `left_out`."""

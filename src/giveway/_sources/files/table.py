@@ -17,7 +17,7 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory
 from giveway._sources.files.notation import DateOrder, Notation
-from giveway._sources.files.skipped_rows import SkippedRows
+from giveway._sources.files.skipped_rows import ABOVE_HEADER, REMARK, TOTALS, SkippedRows
 from giveway._sources.files.text_file import MAX_LINE_LENGTH, TextFile
 
 T = TypeVar("T")
@@ -78,6 +78,8 @@ class Column(NamedTuple):
     """Whether it holds numbers though it has no units. Such cells show the decimal mark."""
     date_headings: str = ""
     """The headings of a column that has the date, in case this one has only the time of day."""
+    may_repeat: bool = False
+    """Whether the leftmost is read if several have its heading. Otherwise that is an error."""
 
 
 class _Header(NamedTuple):
@@ -330,14 +332,14 @@ class Table:
             # A real row has a value of its own in the first required column, such as a time.
             position = self.positions[self._required[0][0]]
             if position >= len(cells) or cells[position] in ("", first):
-                return "it is a row of totals"
+                return TOTALS
             if self._is_unlikely_name(first, cells.index(first)):
                 self.file.fail("this looks like a row of totals. Remove or rename it.", line)
         is_alone = len(filled) == 1
         if is_alone and sum(map(first.count, SEPARATORS)) > 1:
             self.file.fail("the row has another separator than the header. Use only one.", line)
         if first.startswith("# ") or (is_alone and " " in first):
-            return "it is a remark"
+            return REMARK
         return None
 
     def _is_unlikely_name(self, word: str, position: int) -> bool:
@@ -461,7 +463,7 @@ class Table:
         for number, line in enumerate(above, start=1):
             filled = [cell for cell in line.split(self._separator) if cell.strip()]
             if len(filled) >= len(self._required) and not DECORATION.fullmatch(line):
-                self.skipped.add("it is above the header", number)
+                self.skipped.add(ABOVE_HEADER, number)
 
     def _locate_columns(self) -> None:
         headings = list(map(_normalise, self._headings))
@@ -473,7 +475,7 @@ class Table:
             date_heading = next((heading for heading in date_headings if heading in headings), None)
             if date_heading and headings.index(date_heading) != position:
                 self.date_positions[name] = headings.index(date_heading)
-            if headings.count(headings[position]) > 1:
+            if headings.count(headings[position]) > 1 and not self._columns[name].may_repeat:
                 self._on_duplicate_heading(self._headings[position])
 
     def _on_duplicate_heading(self, heading: str) -> None:

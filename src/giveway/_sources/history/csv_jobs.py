@@ -2,7 +2,7 @@
 
 import re
 
-from giveway._model.doubts import Doubt, DoubtKind, Figure
+from giveway._model.doubts import GAIN_AND_SIZING, SIZING, Doubt, DoubtKind
 from giveway._model.job import Checkpointing
 from giveway._model.resources import LEVELS, Topology
 from giveway._protocol.errors import suggest
@@ -12,6 +12,8 @@ from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.table import MIB, SECONDS, Column, Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import (
+    END_UNKNOWN,
+    FINAL_STATE,
     NEVER_STARTED,
     History,
     HistoryRecord,
@@ -32,6 +34,19 @@ _COMPACT_DAYS = range(20000101, 20991232)
 _MAX_DURATIONS_CHECKED = 10_000
 _MISMATCH_FACTOR = 20
 _MAX_DURATION_IN_DAYS = 20
+
+_ENDS_GUESSED = Doubt(
+    DoubtKind.ENDS_UNKNOWN,
+    GAIN_AND_SIZING,
+    "Much of the work is in jobs that have no end, and would have run for longer than any that "
+    "has one. Fill in their ends, or give them the state 'running' if they still are.",
+)
+_STARTS_MISSING = Doubt(
+    DoubtKind.JOBS_MISSING,
+    SIZING,
+    "Much of the work is in jobs that have a duration but no start, and is left out. So the "
+    "replay cannot show that any GPU is spare. Fill in their starts.",
+)
 
 GPU_HEADINGS = (
     "gpus gpu_count num_gpus num_gpu gpu_num n_gpus n_gpu no_of_gpus of_gpus number_of_gpus"
@@ -69,6 +84,7 @@ _COLUMNS = {
     "gpu_model": Column("gpu_model gpu_type gpu_spec accelerator"),
     "team": Column("team team_name account project namespace group department vc"),
     "user": Column("user user_name user_id owner"),
+    "state": Column("state status job_state job_status", may_repeat=True),
     "tier": Column("tier"),
     "qos": Column("qos priority_class priority"),
     "partition": Column("partition queue"),
@@ -115,6 +131,7 @@ class _CsvReader:
         self._durations_checked = 0
         self._durations_mismatched = 0
         self._unfinished: list[HistoryRecord] = []
+        self._lines_of_running_jobs: set[int] = set()
 
     def read(self) -> History:
         table = self._table
@@ -172,8 +189,13 @@ class _CsvReader:
                 row.fail(
                     "end", "the job runs for more than 100 years. Correct it, or leave it empty."
                 )
+        elif FINAL_STATE.match(row.text("state")):
+            self._history.skipped.add(END_UNKNOWN, row.line)
+            return None
         else:
             self._unfinished.append(record)
+            if row.text("state").lower() in ("running", "run", "r", "active"):
+                self._lines_of_running_jobs.add(row.line)
         return record
 
     def _compare_duration(self, duration: float, start_to_end: float) -> None:
@@ -187,8 +209,13 @@ class _CsvReader:
             return
         records = self._history.records
         latest = max((record.start or record.submit) + record.duration for record in records)
+        longest = max(record.duration for record in records)
+        unlikely_work = 0.0
         for record in self._unfinished:
             record.duration = latest - (record.start or 0)
+            if record.line not in self._lines_of_running_jobs:
+                unlikely_work += max(0, record.duration - longest) * record.request.gpus
+        self._history.doubt_if_much(unlikely_work, _ENDS_GUESSED)
         self._history.assumptions.append(
             f"Jobs with no end ({len(self._unfinished):,}) are taken to run until the latest "
             "time in the file."
@@ -203,6 +230,8 @@ class _CsvReader:
         elif unstarted:
             history.records = [record for record in history.records if record.start is not None]
             history.skipped.add(NEVER_STARTED, unstarted[0].line, len(unstarted))
+            work = sum(record.request.gpus * record.duration for record in unstarted)
+            history.doubt_if_much(work, _STARTS_MISSING)
             history.notes.append(
                 f"left out {count_of(len(unstarted), 'job')} with a duration but no start, the "
                 f"first on line {unstarted[0].line}. Fill in the starts to have them replayed."
@@ -231,11 +260,10 @@ class _CsvReader:
                 f"as in '{headings[0]} (s)', '{headings[0]} (min)' or '{headings[0]} (ms)'."
             )
             self._history.notes.append(f"the {problem}")
-            if table.has_milliseconds or SECONDS["ms"] in units:
-                figures = [Figure.GAIN, Figure.SPARE_GPUS, Figure.SAVING]
-                self._history.doubts.append(
-                    Doubt(DoubtKind.UNIT_UNKNOWN, figures, f"The {problem}")
-                )
+            # Seconds beside dates are the documented format, so the note is enough for those.
+            if has_other_unit:
+                doubt = Doubt(DoubtKind.UNIT_UNKNOWN, GAIN_AND_SIZING, f"The {problem}")
+                self._history.doubts.append(doubt)
 
     def _check_times_are_seconds(self) -> None:
         records = self._history.records

@@ -33,7 +33,14 @@ from giveway._sources.history.pods import (
     as_share_or_whole,
     resource_as_gpus,
 )
-from giveway._sources.records import NEVER_STARTED, FleetSpec, History, JobMetadata, RecordedRequest
+from giveway._sources.records import (
+    NEVER_STARTED,
+    NOT_SEEN_RUNNING,
+    FleetSpec,
+    History,
+    JobMetadata,
+    RecordedRequest,
+)
 from giveway._sources.telemetry.prometheus import LabelledValue, Prometheus, PrometheusAccess
 
 _STEP = 60
@@ -281,7 +288,7 @@ class _KubeStateReader:
         if not (start and end) or end < self._since:
             reason = NEVER_STARTED
             if start or _own_label(pod.labels, "node"):
-                reason = "it ended before the period, or between two scrapes"
+                reason = NOT_SEEN_RUNNING
             self._history.skipped.add(reason, f"{key.namespace}/{key.name}")
             return None
         if "created" not in times or "ended" not in times:

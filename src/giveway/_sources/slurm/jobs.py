@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from giveway._model.doubts import GAIN_AND_SIZING, SIZING, Doubt, DoubtKind
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import LONGEST_DURATION, count_of
 from giveway._sources.files.documents import dig, list_at, read_documents
@@ -17,9 +18,12 @@ from giveway._sources.files.skipped_rows import SkippedRows
 from giveway._sources.files.table import LINES_SEARCHED_FOR_HEADER, SECONDS, Column, Row
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import (
+    END_UNKNOWN,
+    FINAL_STATE,
     NEVER_STARTED,
     NO_GPU,
     ONLY_SHARDS,
+    STEP,
     History,
     HistoryRecord,
     JobMetadata,
@@ -37,6 +41,18 @@ _HOW_TO_DATE = "Export it again with SLURM_TIME_FORMAT=standard."
 _IF_EMPTY = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
 _RUNAWAY_AFTER = 86400
 """A job that seems to run this long past its time limit is a record that Slurm never closed."""
+_RUNAWAYS = Doubt(
+    DoubtKind.ENDS_UNKNOWN,
+    SIZING,
+    "Much work was cut from jobs that seem to run far past their time limits, so the replay cannot "
+    "show that any GPU is spare. Fix their records, or remove their rows.",
+)
+_SEVERAL_CLUSTERS = Doubt(
+    DoubtKind.OTHER_FLEET,
+    GAIN_AND_SIZING,
+    "The jobs ran on several clusters, so a gain or a saving may come from joining those, and not "
+    "from the policy. Export one cluster, with sacct's -M.",
+)
 _NO_VALUE = 0xFFFFFFFE
 """Slurm's NO_VAL, which stands for a number that is not set."""
 _MINUTES_AND_SECONDS = re.compile("([0-9]{1,9}):([0-9]{2})")
@@ -128,7 +144,7 @@ class _RowParser:
         table = self._table
         job_id = row.text("JobID")
         if "." in job_id:
-            table.skipped.add("it is a step, which repeats its job's GPUs", row.line)
+            table.skipped.add(STEP, row.line)
             return None
         state, request, reason_to_skip = self._grant_of(row)
         if request is None or not row.has("Start"):
@@ -333,6 +349,9 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
     interrupted = 0
     has_heterogeneous_jobs = False
     for run in allocations:
+        if run.elapsed is None and (run.has_ended or FINAL_STATE.match(run.state)):
+            history.skipped.add(END_UNKNOWN, run.line or f"job {run.id}")
+            continue
         arrival = run.submit
         if run.eligible > arrival and run.start > arrival:
             arrival = min(run.eligible, run.start)
@@ -371,6 +390,7 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
     )
     if len(clusters) > 1:
         history.notes.append("the jobs come from several clusters, and are replayed on one.")
+        history.doubts.append(_SEVERAL_CLUSTERS)
     return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
 
 
@@ -427,3 +447,4 @@ def _end_unfinished(
             f"for days past the time limit. Cutting each to its limit removed {gpu_hours_cut:,.0f} "
             "GPU-hours. 'sacctmgr show runawayjobs' fixes such records."
         )
+        history.doubt_if_much(gpu_hours_cut * 3600, _RUNAWAYS)

@@ -7,18 +7,25 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from giveway._model.doubts import GAIN_AND_SIZING, Doubt, DoubtKind, Figure
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
-from giveway._protocol.units import count_of
 from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODES, FleetSpec
 from giveway._sources.slurm.conf import SlurmConf
 from giveway._sources.slurm.documents import is_slurm_document
 from giveway._sources.slurm.hostlist import TOO_MANY_NODES, expand_hostlist
+from giveway._sources.slurm.node_states import NodeStates
 
 # sinfo lists a node again for each of its partitions.
 _MAX_MENTIONS = 10 * MAX_NODES
 _HOW_TO_EXPORT = "Export them with: scontrol show nodes"
+_NOT_INCLUDED = Doubt(
+    DoubtKind.OTHER_FLEET,
+    [*GAIN_AND_SIZING, Figure.COST],
+    "A file that the slurm.conf includes was not found, so nodes may be missing. Supply it, or "
+    "remove its line if it has no nodes.",
+)
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
 _CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
 # scontrol prints keys that no slurm.conf has, and goes on in a new line without a backslash.
@@ -37,6 +44,8 @@ class _NodeGroup(NamedTuple):
     line: int | None = None
     file: TextFile | None = None
     """The file that the line is in, if that is one that a slurm.conf includes."""
+    is_only_state: bool = False
+    """Whether it only gives a state to nodes that are listed elsewhere, as DownNodes does."""
 
 
 def is_slurm_nodes(file: TextFile) -> bool:
@@ -47,39 +56,37 @@ def is_slurm_nodes(file: TextFile) -> bool:
 def read_slurm_nodes(file: TextFile) -> FleetSpec:
     """Return the nodes that have GPUs."""
     nodes: dict[str, Node] = {}
-    down: set[str] = set()
+    states = NodeStates()
     mentions = 0
     conf = SlurmConf()
     for group in _read_groups(file, conf):
-        if "future" in group.state.lower():
-            continue
         try:
             devices = _parse_gres(group.gres)
-            if not devices:
+            if not devices and not group.is_only_state:
                 continue
             names = expand_hostlist(group.hostlist)
             cpu = _parse_capacity(group.cpus, scale=WHOLE)
             memory = _parse_capacity(group.memory, scale=1)
         except ValueError as error:
             (group.file or file).fail(f"{error} {_HOW_TO_EXPORT}", group.line)
-        nodes |= {name: Node(name, devices, cpu, memory) for name in names}
-        if re.search("(?i)down|drain|fail", group.state):
-            down.update(names)
+        if devices:
+            nodes |= {name: Node(name, devices, cpu, memory) for name in names}
+        states.add(names, group.state)
         mentions += len(names)
         if len(nodes) > MAX_NODES:
             file.fail(f"{TOO_MANY_NODES} {_HOW_TO_EXPORT}", group.line)
         if mentions > _MAX_MENTIONS:
             problem = f"nodes are listed more than {_MAX_MENTIONS:,} times."
             file.fail(f"{problem} {_HOW_TO_EXPORT}", group.line)
-    if not nodes:
+    fleet = states.fleet_of(nodes.values())
+    if not fleet.nodes:
         problem = "no node has a GPU among its generic resources."
+        if nodes:
+            problem = "every node with a GPU is in the state FUTURE."
         file.fail(" ".join([problem, *conf.notes[:1], _HOW_TO_EXPORT]))
-    notes = conf.notes
-    if down:
-        notes.append(
-            f"the replay uses {count_of(len(down), 'node')} that Slurm lists as down or drained."
-        )
-    return FleetSpec(list(nodes.values()), {}, notes)
+    if conf.notes:
+        return FleetSpec(fleet.nodes, {}, conf.notes + fleet.notes, (_NOT_INCLUDED, *fleet.doubts))
+    return fleet
 
 
 @lru_cache(maxsize=256)
@@ -125,6 +132,11 @@ def _read_conf(file: TextFile, conf: SlurmConf) -> Iterator[_NodeGroup]:
         if "name" in line.settings:
             problem = "this is a gres.conf, and not a list of nodes."
             line.file.fail(f"{problem} {_HOW_TO_EXPORT}", line.number)
+        if hostlist := line.settings.get("downnodes"):
+            state = line.settings.get("state", "DOWN")
+            yield _NodeGroup(
+                hostlist, "", "", "", state, line.number, line.file, is_only_state=True
+            )
         if "nodename" not in line.settings:
             continue
         settings = defaults | line.settings
