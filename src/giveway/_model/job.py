@@ -8,7 +8,7 @@ from giveway._model.resources import Request
 from giveway._protocol.units import parse_duration
 
 
-class Checkpointing(Struct, frozen=True):
+class Checkpointing(Struct, frozen=True, cache_hash=True):
     """This is how a job says that it saves. With neither field set, it never does."""
 
     on_notice: bool = False

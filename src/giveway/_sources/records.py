@@ -215,8 +215,10 @@ class History:
         for record in self.records:
             record.submit -= offset
             if record.start is not None:
+                record.start -= offset
                 # Clocks go back, and differ between machines.
-                record.start = max(record.start - offset, record.submit)
+                if record.start < record.submit:
+                    record.start = record.submit
         return self
 
     def _candidate_ids(self, record: HistoryRecord) -> Iterator[str]:

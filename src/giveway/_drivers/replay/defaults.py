@@ -91,9 +91,11 @@ class Imputer:
         self._team_by_spelling = {name.casefold(): name for name in policy.teams}
         self._respelt_teams: dict[str, str] = {}
         self._tier_cache: dict[JobMetadata, tuple[str | None, str]] = {}
-        # How many jobs were given each value, by where the value came from.
-        self._tier_counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self._mode_counts: dict[str, Counter[Checkpointing]] = defaultdict(Counter)
+        # How many jobs were given each value, by where the value came from. A Counter is slower.
+        self._tier_counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._mode_counts: dict[str, dict[Checkpointing, int]] = defaultdict(
+            lambda: defaultdict(int)
+        )
 
     def team(self, metadata: JobMetadata) -> str:
         if metadata.queue is not None:
@@ -192,7 +194,7 @@ class Imputer:
     def _describe_modes(self) -> str:
         groups = []
         for origin, counts in self._mode_counts.items():
-            commonest = counts.most_common(_MAX_MODES_LISTED)
+            commonest = Counter(counts).most_common(_MAX_MODES_LISTED)
             listed = ", ".join(f"{count:,} {_when_it_saves(mode)}" for mode, count in commonest)
             groups.append(f"{listed} ({origin})")
         listed = "; ".join(groups)
