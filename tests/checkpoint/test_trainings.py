@@ -78,3 +78,24 @@ def test_a_checkpoint_of_the_first_release_is_the_first_trainings(start, tmp_pat
     start(2)
 
     assert [train(8), train(1)] == [7, None]
+
+
+def test_a_variable_tells_two_trainings_of_one_command_apart(start, monkeypatch):
+    found = []
+    for attempt, seed in [(1, 1), (1, 2), (2, 2), (2, 1)]:
+        monkeypatch.setenv("SEED", str(seed))
+        start(attempt)
+        found.append(train(seed))
+
+    assert found == [None, None, 2, 1]
+
+
+def test_one_object_for_two_trainings_is_warned_of(start, capsys):
+    start(1)
+    checkpoints = Checkpoints()
+    for step in (1, 2):
+        checkpoints.latest()
+        with checkpoints.save(step) as folder:
+            (folder / "state").touch()
+
+    assert "give it a Checkpoints() of its own" in capsys.readouterr().err

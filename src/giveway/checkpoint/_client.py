@@ -16,6 +16,8 @@ class SchedulerClient:
     notice_file = ""
 
     def __init__(self) -> None:
+        self.first_variables = dict(os.environ)
+        """The environment before training, in which frameworks set variables of their own."""
         self.trainings: dict[Path, list[int]] = {}
         """For each folder, the indices of the trainings that this process has begun there."""
         self.last_saves: dict[Path, str] = {}

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from giveway.checkpoint import _manifest as manifest
@@ -58,6 +58,7 @@ class Checkpoints:
         self._is_settled = bool(folder)
         """Whether it is known to which of the job's trainings these checkpoints belong."""
         self._only_reads = False
+        self._resumed_at: tuple[CodeType, int] | None = None
         if not folder:
             self.folder = trainings.last_training()
         self._keep = keep
@@ -67,8 +68,15 @@ class Checkpoints:
 
         Its files are checked first. A damaged checkpoint is renamed and skipped, with a warning.
         """
+        caller = sys._getframe(1)
         if not self._is_settled:
-            self._settle(sys._getframe(1))
+            self._settle(caller)
+        elif self._resumed_at == (caller.f_code, caller.f_lineno):
+            self._resumed_at = None
+            warn(
+                f"latest() is called again for {self.folder}. If this is another training, "
+                "give it a Checkpoints() of its own, or it takes the last one's checkpoint."
+            )
         ranks = self._ranks
         if ranks.run_on_first(self._has_draft) and ranks.rank == 0:
             warn(f"a save to {self.folder} was cut short or is under way, and is not used.")
@@ -85,6 +93,7 @@ class Checkpoints:
         purpose = purpose_of_reading(caller, has_trained=bool(find_client().trainings))
         if purpose == "train":
             self.folder = trainings.begin_training(None)
+            self._resumed_at = (caller.f_code, caller.f_lineno)
         elif purpose == "peek":
             self.folder = trainings.next_training()
         else:

@@ -2,7 +2,7 @@
 
 A job may train several models, for several seeds or folds. The first keeps its checkpoints in the
 job's folder, and the others in `training-2` and so on inside it. A training is known by its
-process's command, and by its place among that process's trainings.
+process's command and variables, and by its place among that process's trainings.
 """
 
 import atexit
@@ -26,6 +26,9 @@ from giveway.checkpoint._ranks import SINGLE_PROCESS, Ranks
 _REGISTER = ".giveway-trainings"
 _ENDED = ".giveway-ended-by-break"
 _RANK_OPTION = re.compile(r"\0-[-\w]*rank[=\0][0-9]+")
+_CHANGING_VARIABLES = re.compile(
+    r"GIVEWAY_|TORCHELASTIC_|TORCHINDUCTOR_|PET_|MASTER_|CUDA_VISIBLE|.*RANK$|(_|OLDPWD|SHLVL)$"
+)
 _ADVICE = "To choose for yourself, name a folder for each training."
 
 
@@ -33,6 +36,7 @@ class _Entry(TypedDict):
     """An entry of the register describes one training. Its keys are part of a stored format."""
 
     command: str
+    environment: str
     seed: int | None
     attempt: str
     """The last attempt that began this training."""
@@ -42,6 +46,7 @@ class _Entry(TypedDict):
     """Whether that attempt began it with another command than the one before."""
     has_ended: bool
     """Whether its process went on to another training, or exited without giving way."""
+    has_exited: bool
 
 
 def base_folder(folder: str | os.PathLike[str] | None) -> Path:
@@ -120,9 +125,14 @@ def _find(base: Path, entries: list[_Entry]) -> int:
         return len(begun)
     command = _command()
     later = range(begun[-1] + 1 if begun else 0, len(entries))
-    if same := [index for index in later if entries[index]["command"] == command]:
+    same = [
+        index
+        for index in later
+        if entries[index]["command"] == command and not _is_another_process(entries[index])
+    ]
+    if same:
         # The seed finds the right one in a script that skips the trainings it has finished.
-        return next((index for index in same if entries[index]["seed"] == _seed()), same[0])
+        return min(same, key=lambda index: _differences(entries[index]))
     # A command may be new in each attempt, for instance if it has the time in it.
     waiting = [index for index in later if entries[index]["attempt"] != _attempt()]
     begun_now = [entry for entry in entries if entry["attempt"] == _attempt()]
@@ -130,6 +140,19 @@ def _find(base: Path, entries: list[_Entry]) -> int:
     if commands_change and not all(entries[index]["has_ended"] for index in waiting):
         return waiting[0]
     return len(entries)
+
+
+def _is_another_process(entry: _Entry) -> bool:
+    """Return whether this attempt has run the same command for another training, as with SEED=1.
+
+    The ranks of one training may differ in their variables too, but they run at the same time.
+    """
+    differs = entry["attempt"] == _attempt() and entry["environment"] != _environment()
+    return differs and (entry["has_exited"] or not _is_rank())
+
+
+def _differences(entry: _Entry) -> tuple[bool, bool]:
+    return entry["environment"] != _environment(), entry["seed"] != _seed()
 
 
 def _explain(folder: Path, index: int, known: _Entry | None, *, shares_process: bool) -> None:
@@ -141,7 +164,9 @@ def _explain(folder: Path, index: int, known: _Entry | None, *, shares_process: 
             warn(f"this is {name}.{order if shares_process else ''} {_ADVICE}")
     elif known["command"] != _command():
         warn(f"the command has changed, and this is taken for {name}. {_ADVICE}")
-    elif known["attempt"] == _attempt() and known["checkpoints"] != _checkpoints_in(folder):
+    elif known["attempt"] == _attempt() and (
+        not _is_rank() or known["checkpoints"] != _checkpoints_in(folder)
+    ):
         warn(f"the same command has run before, so this is taken for {name}. {_ADVICE}")
     elif known["has_ended"]:
         warn(f"this is taken for {name}, which had ended. {_ADVICE}")
@@ -150,11 +175,13 @@ def _explain(folder: Path, index: int, known: _Entry | None, *, shares_process: 
 def _new_entry(folder: Path, known: _Entry | None) -> _Entry:
     return {
         "command": _command(),
+        "environment": _environment(),
         "seed": _seed(),
         "attempt": _attempt(),
         "checkpoints": _checkpoints_in(folder),
         "is_renamed": known is not None and known["command"] != _command(),
         "has_ended": False,
+        "has_exited": False,
     }
 
 
@@ -203,6 +230,7 @@ def _end_trainings() -> None:
             with _register(base) as entries:
                 for index, entry in enumerate(entries):
                     entry["has_ended"] |= index in begun
+                    entry["has_exited"] |= index in begun
 
 
 def _folder_of(base: Path, index: int) -> Path:
@@ -218,6 +246,17 @@ def _command() -> str:
     script, *arguments = sys.argv
     words = "\0".join([os.path.abspath(script), *arguments])
     return hashlib.sha256(os.fsencode(_RANK_OPTION.sub("", words))).hexdigest()
+
+
+def _environment() -> str:
+    """Return a digest of the variables, without those that change with the attempt or the rank."""
+    variables = find_client().first_variables
+    kept = sorted(item for item in variables.items() if not _CHANGING_VARIABLES.match(item[0]))
+    return hashlib.sha256(ascii(kept).encode()).hexdigest()
+
+
+def _is_rank() -> bool:
+    return "RANK" in os.environ or "LOCAL_RANK" in os.environ
 
 
 def _seed() -> int | None:
