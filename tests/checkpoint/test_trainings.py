@@ -22,12 +22,12 @@ def start(give_notice, monkeypatch, tmp_path):
     return start
 
 
-def train(step):
+def train(step, folder=None):
     """Save at `step`, and return the step from which the training resumed."""
-    checkpoints = Checkpoints()
+    checkpoints = Checkpoints(folder)
     last = checkpoints.latest()
-    with checkpoints.save(step) as folder:
-        (folder / "state").touch()
+    with checkpoints.save(step) as draft:
+        (draft / "state").touch()
     return last and last.step
 
 
@@ -99,3 +99,11 @@ def test_one_object_for_two_trainings_is_warned_of(start, capsys):
             (folder / "state").touch()
 
     assert "give it a Checkpoints() of its own" in capsys.readouterr().err
+
+
+def test_a_named_folder_is_shared_with_a_warning_unless_it_is_the_jobs(start, capsys, tmp_path):
+    start(1)
+
+    assert [train(step, tmp_path / "job") for step in (1, 2)] == [None, None]
+    assert [train(step, tmp_path / "named") for step in (1, 2)] == [None, 1]
+    assert "an earlier training of this job used" in capsys.readouterr().err

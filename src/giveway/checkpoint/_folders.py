@@ -55,7 +55,8 @@ class Checkpoints:
         if keep < 1:
             raise ValueError(f"keep is {keep}, and must be 1 or more.")
         self.folder = base_folder(folder)
-        self._is_settled = bool(folder)
+        self._named_folder = folder
+        self._is_settled = False
         """Whether it is known to which of the job's trainings these checkpoints belong."""
         self._only_reads = False
         self._resumed_at: tuple[CodeType, int] | None = None
@@ -90,10 +91,17 @@ class Checkpoints:
 
     def _settle(self, caller: FrameType) -> None:
         self._is_settled = True
+        if caller.f_globals.get("__package__") == __package__:
+            return  # A framework's helper begins its training itself.
         purpose = purpose_of_reading(caller, has_trained=bool(find_client().trainings))
+        named = self._named_folder
+        is_jobs_folder = not named or os.fspath(named) == os.environ.get("GIVEWAY_CHECKPOINT_DIR")
         if purpose == "train":
-            self.folder = trainings.begin_training(None)
-            self._resumed_at = (caller.f_code, caller.f_lineno)
+            self.folder = trainings.begin_training(named)
+            if is_jobs_folder:
+                self._resumed_at = (caller.f_code, caller.f_lineno)
+        elif not is_jobs_folder:
+            return
         elif purpose == "peek":
             self.folder = trainings.next_training()
         else:

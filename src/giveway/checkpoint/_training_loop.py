@@ -100,15 +100,15 @@ class TrainingLoop(ABC):
     def batches(self, loader: Iterable[T]) -> Iterator[T]: ...
 
     @overload
-    def batches(self, loader: Iterable[Any], *others: Iterable[Any]) -> Iterator[Any]: ...
+    def batches(self, loader: Iterable[Any], other: Iterable[Any]) -> Iterator[Any]: ...
 
-    def batches(self, loader: Iterable[Any], *others: Iterable[Any]) -> Iterator[Any]:
+    def batches(self, loader: Iterable[Any], other: Iterable[Any] | None = None) -> Iterator[Any]:
         """Iterate over one epoch of `loader`. After a resume, skip the batches that were done.
 
-        With `others`, yield a tuple of one batch from each, as `zip` does.
+        With `other`, yield a pair of one batch from each, as `zip` does.
         """
-        if others:
-            loader = ZippedLoaders(loader, *others)
+        if other is not None:
+            loader = ZippedLoaders(loader, other)
         if getattr(loader, "persistent_workers", False):
             self._warn_once(LASTING_WORKERS)
         return self._epoch_of(loader)
