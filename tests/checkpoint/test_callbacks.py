@@ -103,6 +103,7 @@ def test_lightning_finishes_if_notice_comes_in_its_last_step_and_need_not_train_
     fit("lightning", log := [], (1, 7), give_notice)
 
     assert log[-1] == "the epoch is over"
+    give_notice.clear()
     fit("lightning", again := [])
     assert again == []
 

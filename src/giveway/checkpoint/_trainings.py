@@ -60,12 +60,14 @@ def base_folder(folder: str | os.PathLike[str] | None) -> Path:
     return Path(chosen or "checkpoints").expanduser().absolute()
 
 
-def begin_training(folder: str | os.PathLike[str] | None, ranks: Ranks = SINGLE_PROCESS) -> Path:
+def begin_training(
+    folder: str | os.PathLike[str] | None, ranks: Ranks = SINGLE_PROCESS, *, apart: bool = False
+) -> Path:
     """Return the folder of a training that begins now. Call it once for each training.
 
-    A folder that the script names is used as it is, unless it is the job's.
+    A folder that the script names is used as it is, unless it is the job's or `apart` is set.
     """
-    return ranks.run_on_first(lambda: _begin(folder))
+    return ranks.run_on_first(lambda: _begin(folder, apart=apart))
 
 
 def next_training() -> Path:
@@ -91,10 +93,11 @@ def has_begun_any() -> bool:
     return base in find_client().trainings or is_in_register
 
 
-def _begin(folder: str | os.PathLike[str] | None) -> Path:
+def _begin(folder: str | os.PathLike[str] | None, *, apart: bool) -> Path:
     base = base_folder(folder)
     client = find_client()
-    is_named = bool(folder) and base != Path(os.environ.get("GIVEWAY_CHECKPOINT_DIR", ""))
+    is_jobs_folder = base == Path(os.environ.get("GIVEWAY_CHECKPOINT_DIR", ""))
+    is_named = bool(folder) and not (apart or is_jobs_folder)
     _note_last_saves()
     # In a notebook, to run a cell again is to resume.
     if not client.scheduled and (is_named or hasattr(sys, "ps1")):

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -34,7 +35,9 @@ from giveway.checkpoint._trainers.lightning_state import (
     repeat_epoch_start,
 )
 from giveway.checkpoint._trainers.method_hooks import MethodHooks
+from giveway.checkpoint._trainers.succession import Finished, succession_of
 from giveway.checkpoint._training_loop import load_rank_state, save_rank_state
+from giveway.checkpoint._trainings import base_folder, begin_training, last_training
 
 __all__ = ["GiveWay"]
 
@@ -76,7 +79,12 @@ class GiveWay(_Callback):
         look_every: int = 1,
     ) -> None:
         check_counts(keep=keep, save_every=save_every, look_every=look_every)
-        self._folder = Checkpoints(folder).folder
+        self._named_folder = base_folder(folder) if folder else None
+        self._folder = base_folder(folder)
+        self._has_begun = False
+        self._finished: Finished | None = None
+        self._offered: list[str | None] = []
+        """What `latest()` has returned."""
         self._keep = keep
         self._save_every = save_every
         self._look_every = look_every
@@ -85,12 +93,20 @@ class GiveWay(_Callback):
 
     def latest(self) -> str | None:
         """Return the path of the newest whole checkpoint, for `ckpt_path`, or None."""
-        last = Checkpoints(self._folder).latest()
-        return str(last.folder / _FILE) if last else None
+        # Code that does not fit, such as a script for testing, wants the last training's weights.
+        if not self._has_begun and "fit" in sys._getframe(1).f_code.co_names:
+            self._begin_training()
+            succession_of(find_client()).unclaimed = self._folder
+        folder = self._folder if self._has_begun or self._named_folder else last_training()
+        last = Checkpoints(folder).latest()
+        self._offered.append(str(last.folder / _FILE) if last else None)
+        return self._offered[-1]
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         timers = [timer._duration for timer in callbacks_of(trainer, "Timer")]
         self._limits = [trainer.max_steps, trainer.max_epochs, *timers]
+        if stage == "fit":
+            self._choose_folder(trainer)
         self._callback_state = CallbackState(trainer)
         self._finders_set_aside: list[Any] = []
         self._has_fit_started = False
@@ -100,6 +116,28 @@ class GiveWay(_Callback):
         self._position_to_resume: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
         """What `_write` added to the checkpoint that was loaded. Release 0.1 added nothing."""
+
+    def _begin_training(self) -> None:
+        self._folder = begin_training(self._named_folder)
+        self._has_begun = True
+
+    def _choose_folder(self, trainer: Any) -> None:
+        """Settle to which of the job's trainings this fit belongs."""
+        succession = succession_of(find_client())
+        is_another = self._finished and not self._finished.is_continued_by(self._limits)
+        if not self._has_begun and succession.unclaimed and not self._named_folder:
+            self._folder = succession.unclaimed  # The script called latest() on another GiveWay.
+            self._has_begun = True
+        elif not self._has_begun or is_another:
+            self._begin_training()
+            self._hooks.add(trainer._checkpoint_connector, "resume_start", self._load_own_latest)
+        succession.unclaimed = None
+        self._finished = None
+
+    def _load_own_latest(self, load: Callable[..., None], path: Any = None, **options: Any) -> None:
+        """Correct a path that `latest()` gave before it was known which training this is."""
+        self._hooks.remove_all()  # The finders load files too, and must get those.
+        load(self.latest() if (path and str(path)) in self._offered else path, **options)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
         path = Path(trainer.ckpt_path or ".")
@@ -234,6 +272,8 @@ class GiveWay(_Callback):
             self._coordinator.save(trainer.global_step, self._checkpoints, write, stop=False)
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._has_trained or self._resumed_from:
+            self._finished = Finished(self._folder, self._limits)
         if self._has_trained or not self._resumed_from:
             return
         origin = self._saved.get("origin")
@@ -241,6 +281,7 @@ class GiveWay(_Callback):
         ending.report_nothing_to_train(self._resumed_from, step, origin, trainer.global_rank)
         if self._saved:
             ModelChanges(pl_module).restore(self._saved["model"])
+            ValidationLoaders(trainer).restore(self._saved["validation"])
             trainer.callback_metrics.update(self._saved["callback_metrics"])
         self._restore_random_state()
 

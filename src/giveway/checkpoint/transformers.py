@@ -22,7 +22,8 @@ from giveway.checkpoint._coordinator import (
     refuse_to_start_over,
     report_resuming,
 )
-from giveway.checkpoint._errors import CheckpointError, warn_of_inexact_resume
+from giveway.checkpoint._discovery import find_client
+from giveway.checkpoint._errors import CheckpointError, warn, warn_of_inexact_resume
 from giveway.checkpoint._folders import Folder
 from giveway.checkpoint._gloo import current_ranks
 from giveway.checkpoint._random_state import random_state_digest
@@ -30,7 +31,9 @@ from giveway.checkpoint._ranks import CollectiveError, Ranks
 from giveway.checkpoint._trainers import ending
 from giveway.checkpoint._trainers import transformers_folders as folders
 from giveway.checkpoint._trainers.method_hooks import MethodHooks
+from giveway.checkpoint._trainers.succession import Finished, succession_of
 from giveway.checkpoint._trainers.transformers_totals import Totals
+from giveway.checkpoint._trainings import base_folder, begin_training
 
 __all__ = ["GiveWay"]
 
@@ -56,14 +59,54 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         self._look_every = look_every
         self._hooks = MethodHooks()
         self._suspended_args: dict[str, Any] = {}
+        self._args: Any = None
+        self._folder: Path | None = None
+        """Where this Trainer saves, once that is settled."""
 
     def latest(self, output_dir: Folder) -> str | None:
         """Return the path of the newest whole checkpoint, or None. Every rank must call it.
 
         A damaged checkpoint is renamed and skipped, with a warning.
         """
-        folder = folders.latest(output_dir, current_ranks())
+        named = base_folder(output_dir)
+        own = named
+        if self._args is not None and named == base_folder(self._args.output_dir):
+            own = self._own_folder(self._args)
+        elif finished := _finished().get(named):
+            own = finished.folder
+        folder = folders.latest(output_dir if own == named else own, current_ranks())
         return str(folder) if folder else None
+
+    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._args = args
+        self._folder = None
+
+    def _own_folder(self, args: Any) -> Path:
+        """Return `output_dir`, or a folder in it if it holds another training of this job."""
+        if self._folder and self._folder.is_relative_to(base_folder(args.output_dir)):
+            return self._folder
+        ranks = current_ranks()
+        finished = _finished().get(base_folder(args.output_dir))
+        if finished and finished.is_continued_by(_limits(args)):
+            self._folder = finished.folder
+            if ranks.rank == 0:
+                warn(f"this Trainer has more to train than the last, and shares {self._folder}.")
+        else:
+            self._folder = begin_training(args.output_dir, ranks, apart=finished is not None)
+        return self._folder
+
+    def _use_own_folder(self, args: Any, checkpoint: str | None) -> None:
+        named = base_folder(args.output_dir)
+        own = self._own_folder(args)
+        if own == named:
+            return
+        source = base_folder(checkpoint).parent if checkpoint else own
+        if source != own and source.is_relative_to(named):
+            raise CheckpointError(
+                f"{checkpoint} belongs to an earlier training of this job. Create the Trainer with "
+                "this callback before you call latest(), or give each its own output_dir."
+            )
+        self._suspend(args, "output_dir", str(own))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if args.save_only_model:
@@ -76,11 +119,13 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
             raise ValueError("a hyperparameter search cannot resume. Run each trial as a job.")
         ranks = current_ranks()
         self._coordinator = SaveCoordinator(ranks, self._look_every)
+        self._undo_changes(args)  # The Trainer begins again when it lowers the batch size.
+        trainer, checkpoint, unlogged_loss = _running_trainer()
+        self._use_own_folder(args, checkpoint)
         can_resume = ranks.run_on_first(lambda: folders.has_any_manifest(args.output_dir))
         if can_resume and not state.global_step:
             argument = "resume_from_checkpoint=callback.latest(args.output_dir) to train()"
             refuse_to_start_over(args.output_dir, argument)
-        self._undo_changes(args)  # The Trainer begins again when it lowers the batch size.
         self._save_began = time.monotonic()
         self._saved_step = -1
         self._is_epoch_over = False
@@ -93,7 +138,6 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         """The best of the scheduled checkpoints."""
         self._loading_check = _LoadingCheck(ranks.rank)
 
-        trainer, checkpoint, unlogged_loss = _running_trainer()
         self._totals = Totals(trainer, unlogged_loss, ranks)
         self._hooks.add(trainer, "log", self._totals.log)
         # The Trainer would remove old checkpoints before every rank had written the new one.
@@ -155,6 +199,9 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._undo_changes(args)
+        if self._coordinator.scheduled:
+            finished = Finished(self._own_folder(args), _limits(args))
+            _finished()[base_folder(args.output_dir)] = finished
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._is_epoch_over = False
@@ -321,6 +368,14 @@ def _running_trainer() -> tuple[Any, str | None, Any]:
             if loss is not None:
                 return trainer, names["resume_from_checkpoint"], loss
     raise CheckpointError("this trainer has a loop of its own, which cannot resume.")
+
+
+def _finished() -> dict[Path, Finished]:
+    return succession_of(find_client()).finished
+
+
+def _limits(args: Any) -> list[float]:
+    return [args.max_steps, args.num_train_epochs]
 
 
 def _folder_of(args: Any, state: Any) -> Path:

@@ -129,6 +129,8 @@ def train(job, *makers, kind=Model, model_options=None, logs=False, tune=False, 
     best = keeps_best and Path(trainer.checkpoint_callback.best_model_path).name
     kept = sorted(str(path) for path in Path().rglob("*.ckpt") if path.parts[0] != "saves")
     settings = (trainer.global_step, model.lr, model.batch_size, best, kept)
+    if shared := getattr(model, "shared", None):
+        settings += (shared.get_state(),)  # A validation after the fit would draw from it.
     return model.state_dict(), dict(trainer.callback_metrics), settings
 
 
