@@ -125,7 +125,8 @@ class TrainingLoop(ABC):
         if self._position.resumes_in_epoch:
             # The code at the start of this epoch has run again, and may have called train().
             self._restore_flags()
-        is_first = self._coordinator.scheduled and self._fetches_with_next is None
+        # The search takes a moment, so only a job's first run makes it. Its log has the warning.
+        is_first = self._coordinator.scheduled and not self.step
         earlier_iterators = open_iterators() if is_first else None
         batches = self._position.batches(loader)
         self._reading_thread = threading.get_ident()
@@ -171,7 +172,7 @@ class TrainingLoop(ABC):
             return
         if loop and not loop.ends_with_call and self._reading_thread != threading.get_ident():
             self._warn_once(_CODE_AFTER_STEP)
-        if open_iterators() - self._own_iterators:
+        if not self._first_step and open_iterators() - self._own_iterators:
             self._warn_once(_OTHER_LOADER)
 
     def _warn_once(self, cause: str) -> None:

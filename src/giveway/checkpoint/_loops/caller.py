@@ -1,6 +1,7 @@
 """This module reads the script that calls a helper, where the call alone leaves its aim open."""
 
 import ast
+import functools
 import inspect
 import linecache
 import re
@@ -40,9 +41,13 @@ class LoopShape(NamedTuple):
 
 def loop_around(frame: FrameType) -> LoopShape | None:
     """Return None if the call is in no loop of its own function, or its source cannot be read."""
-    line = frame.f_lineno
+    return _loop_at("".join(linecache.getlines(frame.f_code.co_filename)), frame.f_lineno)
+
+
+@functools.cache
+def _loop_at(source: str, line: int) -> LoopShape | None:
     try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename))))
+        nodes = ast.walk(ast.parse(source))
     except SyntaxError:
         return None
     kinds = (ast.For, ast.While, ast.FunctionDef)
