@@ -20,7 +20,7 @@ def schema():
 
 
 def test_the_schema_describes_keys_and_offers_no_default_in_the_wrong_unit(schema):
-    team = schema["$defs"]["Team"]["properties"]
+    team = schema["properties"]["teams"]["additionalProperties"]["properties"]
 
     assert team["limit"]["description"] == "The most GPUs that it may hold."
     assert '"default":' not in json.dumps(schema)

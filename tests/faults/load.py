@@ -17,13 +17,17 @@ GPUS = 4
 POLICY = "preemption: {grace: 0.2s, min_runtime: 0, save_time: 0, restart_time: 0, patience: 0}\n"
 
 # The locks are the kernel's, and pass to every child, so they are held until the last has gone.
+# While a card has failed, jobs get UUIDs. The stand-in's start with the card's index plus one.
 _SCRIPT = """
 exec 3> job-$NUMBER; flock -n 3 || echo "job $NUMBER ran twice at once" >> faults
+cards=
 for card in $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do
+    case $card in GPU-*) card=$(expr substr $card 5 3 - 1) ;; esac
+    cards=$cards${{cards:+,}}$card
     eval "exec $((4 + card))> card-$card"
     flock -n $LOCK $((4 + card)) || echo "job $NUMBER got card $card, which was taken" >> faults
 done
-echo "$NUMBER $GIVEWAY_ATTEMPT $CUDA_VISIBLE_DEVICES" >> starts
+echo "$NUMBER $GIVEWAY_ATTEMPT $cards" >> starts
 {behaviour}
 sleep $SECONDS_OF_WORK; echo some output; exit $((NUMBER % 100))
 """

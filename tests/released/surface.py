@@ -72,7 +72,7 @@ def names():
         "condition": PendingReason,
         "pod key": [*(keys.PREFIX + key for key in keys._USERS_KEYS), NOTICE, ATTEMPT, REPORT_TO],
         "chart value": paths_in(values),
-        "policy key": policy_keys(schema, schema["$defs"]),
+        "policy key": policy_keys(schema),
         "route": (f"{r.method} {r.resource.canonical}" for r in _routes()),
         "ledger column": (*tables.runs.c, *tables.decisions.c),
     }
@@ -83,15 +83,11 @@ def _routes():
     return CheckpointEndpoint(None).application().router.routes()
 
 
-def policy_keys(schema, definitions, path=""):
-    if reference := schema.get("$ref"):
-        schema = definitions[reference.rpartition("/")[2]]
-    for option in schema.get("anyOf", ()):
-        yield from policy_keys(option, definitions, path)
+def policy_keys(schema, path=""):
     for key, inner in schema.get("properties", {}).items():
-        yield from (f"{path}.{key}", *policy_keys(inner, definitions, f"{path}.{key}"))
+        yield from (f"{path}.{key}", *policy_keys(inner, f"{path}.{key}"))
     if isinstance(inner := schema.get("additionalProperties"), dict):
-        yield from policy_keys(inner, definitions, f"{path}.*")
+        yield from policy_keys(inner, f"{path}.*")
 
 
 def python(name):

@@ -23,7 +23,8 @@ BUSY_AT = NOW - 600
 
 def history():
     """One pod has two of a card's four time-slices. The card is busy for one sample."""
-    times = range(NOW - 3000, NOW, 30)
+    # NOW is when the tests were collected, which may be long before this one runs.
+    times = range(NOW - 3000, NOW + 3600, 30)
     pod = 'namespace="a",pod="p",uid="p"'
     shared = 'resource="nvidia_com_gpu_shared"'
     constants = {
@@ -92,7 +93,7 @@ def test_time_slices_of_unknown_size_and_partial_answers_are_noted(prometheus):
         return (200, b'{"status": "success"}') if "kube_node_labels" in form["query"] else None
 
     with Frontend(prometheus, without_node_labels, warnings=["a store is down"]) as frontend:
-        found = read_history(frontend.access, window=3600)
+        found = read_history(frontend.access, window=7200)
 
     assert lives(found) == [("a/p", 2, 0, 100, 2000)]
     assert [doubt.kind for doubt in found.doubts] == ["cards-unknown", "jobs-missing"]
@@ -115,7 +116,7 @@ def test_a_node_has_no_more_gpus_than_cards(tmp_path, labels, cards, share):
     }
 
     with Prometheus(tmp_path, history=samples) as server:
-        found = read_history(PrometheusAccess(server.url), window=3600)
+        found = read_history(PrometheusAccess(server.url), window=7200)
 
     assert (found.fleet.gpus, found.records[0].request.gpus) == (cards, share)
 
@@ -140,7 +141,7 @@ def test_a_busy_gateway_only_delays_things(prometheus):
     faults = iter([(429, b"slow down"), (502, b"<html>"), (503, b""), (504, b"<html>")])
 
     with Frontend(prometheus, lambda *_: next(faults, None)) as frontend:
-        found = read_history(frontend.access, window=3600)
+        found = read_history(frontend.access, window=7200)
 
     assert len(found.records) == 1
 
@@ -154,7 +155,7 @@ def test_a_dropped_connection_is_made_again(prometheus):
             request.connection.shutdown(socket.SHUT_RDWR)
 
     with Frontend(prometheus, hang_up_once) as frontend:
-        found = read_history(frontend.access, window=3600)
+        found = read_history(frontend.access, window=7200)
 
     assert len(found.records) == 1
 
@@ -165,7 +166,7 @@ def test_a_gateway_that_stays_down_is_named(prometheus):
         Frontend(prometheus, lambda *_: (502, b"<html>")) as frontend,
         pytest.raises(UserError, match="keeps answering 502"),
     ):
-        read_history(frontend.access, window=3600)
+        read_history(frontend.access, window=7200)
 
 
 def test_a_tenant_is_sent_in_a_header(prometheus):
@@ -173,7 +174,7 @@ def test_a_tenant_is_sent_in_a_header(prometheus):
         return None if request.headers["X-Scope-OrgID"] == "ml" else (401, b"no org id\n")
 
     with Frontend(prometheus, needs_tenant) as frontend:
-        words = ["simulate", "--prometheus", frontend.access.url, "--window=1h"]
+        words = ["simulate", "--prometheus", frontend.access.url, "--window=2h"]
         refused = giveway(*words)
         done = giveway(*words, "--prometheus-header", "X-Scope-OrgID: ml")
 
@@ -186,7 +187,7 @@ def test_it_is_reached_through_the_environments_proxy(prometheus, tmp_path):
 
     with Tinyproxy(tmp_path) as proxy:
         environment = os.environ | {"HTTP_PROXY": proxy.url}
-        done = giveway("simulate", "--prometheus", url, "--window=1h", env=environment)
+        done = giveway("simulate", "--prometheus", url, "--window=2h", env=environment)
 
     assert done.returncode == 0, done.stderr
     assert f"POST {url}/api/v1/query_range" in proxy.log

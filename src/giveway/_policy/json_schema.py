@@ -16,11 +16,29 @@ from giveway._policy.notations import Notation, notation_of
 
 
 def policy_json_schema() -> dict[str, Any]:
+    made = msgspec.json.schema(_written_type(msgspec.inspect.type_info(schema.Policy)))
+    definitions = made.pop("$defs")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **_inlined(made, definitions),
         "title": "Giveway policy",
-        **msgspec.json.schema(_written_type(msgspec.inspect.type_info(schema.Policy))),
     }
+
+
+def _inlined(part: Any, definitions: dict[str, Any]) -> Any:
+    """Write each section in its place, so that programs find its keys under `properties`."""
+    if isinstance(part, list):
+        return [_inlined(each, definitions) for each in part]
+    if not isinstance(part, dict):
+        return part
+    part = {key: _inlined(value, definitions) for key, value in part.items()}
+    if reference := part.pop("$ref", None):
+        part |= _inlined(definitions[reference.rpartition("/")[2]], definitions)
+    match part.get("anyOf"):
+        case [{"type": "object"} as section, {"type": "null"}]:
+            del part["anyOf"]
+            part |= section | {"type": ["object", "null"]}
+    return part
 
 
 def _written_type(field_type: Type) -> Any:

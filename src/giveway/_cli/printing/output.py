@@ -51,7 +51,9 @@ def print_wrapped(text: str, indent: str = "", hanging: str = "") -> None:
     import shutil
     import textwrap
 
-    width = min(shutil.get_terminal_size((_MAX_LINE_WIDTH, 0)).columns, _MAX_LINE_WIDTH)
+    width = _MAX_LINE_WIDTH
+    if sys.stdout.isatty():
+        width = min(shutil.get_terminal_size().columns, width)
     wrapper = textwrap.TextWrapper(width, indent, hanging or indent, break_on_hyphens=False)
     print(wrapper.fill(plain(text)))
 

@@ -17,6 +17,8 @@ PROBE = (
     "nice; ionice; chrt -p $$ | cut -d: -f2; cat /proc/self/oom_score_adj; umask; ls /proc/self/fd;"
     "grep Cpus_allowed_list /proc/self/status; grep -v 'open files' /proc/self/limits; ulimit -Hn"
 )
+# glibc keeps signals 32 and 33 for itself, and may ignore them in a process that make starts.
+C_LIBRARYS_SIGNALS = 0b11 << 31
 SIGNALS = "exec grep -E 'Sig(Blk|Ign)' /proc/self/status"
 HELD_BACK = (
     f"nice -n 7 taskset -c {min(os.sched_getaffinity(0))} ionice -c 3 chrt --batch 0 "
@@ -49,7 +51,8 @@ def test_a_later_job_has_nothing_of_the_first_submitters(machine):
 
     assert first.stdout == outside(HELD_BACK, PROBE)
     assert run(machine, "", PROBE, "--cpus", cpus).stdout == outside("", PROBE)
-    assert machine.submit(SIGNALS).reaches("done").output().split()[1::2] == ["0" * 16] * 2
+    masks = machine.submit(SIGNALS).reaches("done").output().split()[1::2]
+    assert [int(mask, 16) & ~C_LIBRARYS_SIGNALS for mask in masks] == [0, 0]
 
 
 def test_a_server_that_cannot_undo_a_limit_gives_its_place_to_a_freer_one(machine):
