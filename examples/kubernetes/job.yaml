@@ -29,7 +29,7 @@ spec:
             - sh
             - -c
             - |
-              trap 'exit 1' TERM
+              trap 'exit 143' TERM
               step=$(cat /work/step 2>/dev/null || echo 0)
               until [ -e /work/enough ] || [ $step -ge 600 ]; do
                 if [ -s /etc/giveway/notice ]; then

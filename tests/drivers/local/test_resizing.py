@@ -4,7 +4,7 @@ import pytest
 
 from tests.drivers.local.harness import QUICK
 
-SAVER = 'trap "exit 1" TERM; echo "$GIVEWAY_GPUS on $CUDA_VISIBLE_DEVICES."; sleep 1000 & wait'
+SAVER = 'trap "exit 0" TERM; echo "$GIVEWAY_GPUS on $CUDA_VISIBLE_DEVICES."; sleep 1000 & wait'
 ON_NOTICE = "--checkpoint on-notice"
 
 
