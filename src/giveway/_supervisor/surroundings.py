@@ -11,9 +11,13 @@ import resource
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-Surroundings = dict[str, Any]
+# Importing typing would delay the start of every job by some milliseconds.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+Surroundings = dict[str, "Any"]
 """The value of each setting, by its name. It is stored with a job, as JSON."""
 
 OPEN_FILES = 65536
@@ -83,7 +87,7 @@ def held_back_in(one: Surroundings, other: Surroundings) -> list[str]:
     return [name for name in shared if _freedom(name, one[name]) < _freedom(name, other[name])]
 
 
-def _freedom(name: str, value: Any) -> float:
+def _freedom(name: str, value: "Any") -> float:
     if name in _LIMITS:
         _, hard = value
         return float("inf") if hard == resource.RLIM_INFINITY else float(hard)
@@ -95,7 +99,7 @@ def _freedom(name: str, value: Any) -> float:
     return 0
 
 
-def _set(name: str, value: Any) -> None:
+def _set(name: str, value: "Any") -> None:
     if name in _LIMITS:
         _set_limit(getattr(resource, name), *value)
     elif name == "CPU affinity":
