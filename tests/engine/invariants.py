@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from giveway._engine import Engine, Phase
 from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
+from giveway._model.job import Checkpointing
 from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
 from tests.engine.twin import forget_caches
 
@@ -181,6 +182,20 @@ class Auditor:
             assert decision.job_id not in self.protected, "preempted a protected job"
             assert self.jobs[decision.job_id].preemptible
             assert self.jobs[decision.reason.preemptor].may_preempt
+            if isinstance(decision, decisions.GiveNotice) and decision.job_id not in self._told:
+                self._check_not_spared(decision.job_id, decision.reason.preemptor)
+
+    def _check_not_spared(self, victim_id, preemptor_id):
+        victim = self.jobs[victim_id]
+        policy = self.engine.policy
+        if victim.replica_of:
+            return
+        assert policy.preemption.enabled, "preempted with preemption off"
+        saves = victim.comes_back and victim.checkpointing != Checkpointing()
+        if policy.preemption.victims != "any" and not saves:
+            tiers = [tier.name for tier in policy.tiers]
+            lower, higher = (self.engine.job(each).tier for each in (victim_id, preemptor_id))
+            assert tiers.index(lower) > tiers.index(higher), "preempted a job that is spared"
 
     def _check_preemptors_fit(self, made, views):
         staying = {

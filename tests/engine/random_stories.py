@@ -53,12 +53,12 @@ UNUSUAL_TRAITS = [
 ]
 
 
-def play(cluster, seed):
+def play(cluster, seed, **preemption):
     """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
     chance = random.Random(seed)
     for _ in range(chance.randint(3, 7)):
         cluster.add_nodes(1, **_node(chance))
-    cluster.policy(teams=_teams(chance), preemption=_timing(chance))
+    cluster.policy(teams=_teams(chance), preemption=_timing(chance) | preemption)
     actions = [_submit] * 9 + [_wait] * 6 + [_finish] * 2 + [_save, _change_a_job, _disturb]
     for _ in range(STEPS):
         chance.choice(actions)(cluster, chance)

@@ -187,3 +187,36 @@ def test_policies_in_the_manual_are_valid():
 
     assert blocks
     assert all(parse_policy(block) != Policy() for block in blocks)
+
+
+def test_an_unknown_choice_of_victims_is_refused_with_the_choices():
+    with pytest.raises(UserError, match=r"preemption\.victims.*any or saving-or-lower-tier"):
+        parse_policy("preemption: {victims: saving}")
+
+
+@pytest.mark.parametrize(
+    ("preemption", "limit", "warning"),
+    [
+        ("enabled: false", "max_time_limit: 1d", None),
+        ("victims: Saving_Or_Lower_Tier", "default_time_limit: 1d", None),
+        ("enabled: false", "teams: []", None),
+        ("enabled: false", "", "Set tiers.standard.default_time_limit"),
+        ("victims: saving-or-lower-tier", "", "Set tiers.standard.default_time_limit"),
+        ("enabled: false, patience: 5m", "max_time_limit: 1d", "patience has no effect"),
+        (
+            "enabled: false, victims: saving-or-lower-tier",
+            "max_time_limit: 1d",
+            "victims has no effect",
+        ),
+    ],
+)
+def test_sparing_jobs_is_warned_of_where_it_is_pointless_or_endless(preemption, limit, warning):
+    policy = parse_policy(
+        f"""
+        preemption: {{{preemption}}}
+        tiers: {{standard: {{{limit}}}, experiment: {{max_time_limit: 1d}}}}
+        team_defaults: {{protected: 0}}
+        """
+    )
+
+    assert [warning in each for each in policy_warnings(policy)] == ([True] if warning else [])

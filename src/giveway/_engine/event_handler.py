@@ -110,6 +110,8 @@ class EventHandler:
                 stopping.request_stop(state, job, reason)
             case events.Saved(at=at, since_notice=since_notice):
                 stopping.note_save(state, job, at, since_notice)
+            case events.NoticeUnwatched():
+                stopping.skip_unused_grace(state, job)
             case events.CheckpointStatsChanged(stats=stats):
                 job.progress = job.progress.with_checkpoints(stats)
                 state.note_cost_changed(job)

@@ -94,6 +94,12 @@ class Saved(Struct, frozen=True):
     since_notice: bool = False
 
 
+class NoticeUnwatched(Struct, frozen=True):
+    """A job is under notice, and has never looked for one."""
+
+    job_id: str
+
+
 class CheckpointStatsChanged(Struct, frozen=True):
     """There is news of how a job saves."""
 
@@ -161,6 +167,7 @@ JobEvent = (
     | StopRequested
     | JobRemoved
     | Saved
+    | NoticeUnwatched
     | CheckpointStatsChanged
     | Measured
     | Snoozed

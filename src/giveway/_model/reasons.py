@@ -290,6 +290,51 @@ class NoNodeTakesIt(Reason, frozen=True, tag="no-node-takes-it"):
         return f"it fits nowhere for now, even by preempting ({_nodes(self.nodes)})"
 
 
+Shortage = (
+    InsufficientGpus | NoSliceFree | ShortOfCpuOrMemory | NoNodeTakesIt | Fragmented | NoDomainFree
+)
+"""These say what a job is short of."""
+
+
+def _what_is_short(shortage: Shortage, now: float) -> str:
+    """Describe a shortage without a word on whom the job may preempt."""
+    match shortage:
+        case InsufficientGpus(needed=needed, free=0):
+            return f"it needs {show_gpus(needed)}, and all are busy"
+        case InsufficientGpus(needed=needed, free=free):
+            return f"it needs {show_gpus(needed)}, with only {free / WHOLE:g} free"
+        case NoSliceFree(wanted=wanted):
+            return f"it needs {wanted}, and all are busy"
+        case ShortOfCpuOrMemory():
+            return "the CPUs or memory that it needs are in use"
+        case NoNodeTakesIt(nodes=nodes):
+            return f"it fits nowhere for now ({_nodes(nodes)})"
+    return shortage.describe(now)
+
+
+class PreemptionOff(Reason, frozen=True, tag="preemption-off"):
+    """The job does not fit in what is free, and the policy stops no job for another."""
+
+    shortage: Shortage
+
+    def describe(self, now: float) -> str:
+        short = _what_is_short(self.shortage, now)
+        return f"{short}; preemption is turned off in the policy, so it waits for jobs to end"
+
+
+class VictimsCannotSave(Reason, frozen=True, tag="victims-cannot-save"):
+    """The job does not fit in what is free, and the policy spares these jobs from it."""
+
+    shortage: Shortage
+    spared: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        return (
+            f"{_what_is_short(self.shortage, now)}; {_jobs(self.spared)} cannot save, "
+            "and the policy stops such a job only for a higher tier"
+        )
+
+
 class DisruptionBudgetForbids(Reason, frozen=True, tag="disruption-budget"):
     """The job could make room only by breaking a disruption budget."""
 
@@ -589,6 +634,8 @@ AnyReason = (
     | NoSliceFree
     | ShortOfCpuOrMemory
     | NoNodeTakesIt
+    | PreemptionOff
+    | VictimsCannotSave
     | DisruptionBudgetForbids
     | NominationFailed
     | WithinMinRuntime

@@ -7,8 +7,10 @@ from itertools import islice
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
 from giveway._policy.prices import ASSUMED_PRICE
-from giveway._policy.schema import DEFAULT_TIERS, Policy
+from giveway._policy.schema import DEFAULT_TIERS, Policy, Preemption, Victims
 from giveway._protocol.errors import suggest
+
+_KEYS_THAT_NEED_PREEMPTION = ("victims", "skip_unused_grace", "min_runtime", "patience")
 
 # Some warnings search all the teams for a similar name, which is slow in a large policy.
 _MAX_WARNINGS_PER_CHECK = 20
@@ -22,6 +24,8 @@ def policy_warnings(policy: Policy) -> list[str]:
         _overcommitted_parents,
         _unknown_teams,
         _unpriced_budgets,
+        _keys_that_need_preemption,
+        _spared_for_ever,
     )
     warnings: list[str] = []
     for check in checks:
@@ -150,6 +154,38 @@ def _unpriced_budgets(policy: Policy) -> Iterator[str]:
             f"a budget is in money, and a GPU with no price is assumed to cost {ASSUMED_PRICE:.2f} "
             "an hour. Set prices.default."
         )
+
+
+def _keys_that_need_preemption(policy: Policy) -> Iterator[str]:
+    rules = policy.preemption
+    if rules.enabled:
+        return
+    for key in _KEYS_THAT_NEED_PREEMPTION:
+        if getattr(rules, key) != getattr(Preemption(), key):
+            yield f"preemption.{key} has no effect, since preemption.enabled is false. Remove it."
+    for tier in policy.tiers:
+        if tier.overrides_budgets:
+            yield (
+                f"tiers.{tier.name}.overrides_budgets has no effect, since preemption.enabled is "
+                "false. Remove it."
+            )
+
+
+def _spared_for_ever(policy: Policy) -> Iterator[str]:
+    """Warn if nothing would ever end a job that the policy spares from preemption."""
+    if not policy.preemption.enabled:
+        spared = "no job is preempted"
+    elif policy.preemption.victims is not Victims.ANY:
+        spared = "a job that cannot save is not preempted for its own tier"
+    else:
+        return
+    for tier in policy.tiers:
+        is_open = tier.teams != ()
+        if is_open and not (tier.protected or tier.default_time_limit or tier.max_time_limit):
+            yield (
+                f"{spared}, and tier '{tier.name}' has no time limit, so such a job can keep "
+                f"borrowed GPUs for ever. Set tiers.{tier.name}.default_time_limit."
+            )
 
 
 def _parents(policy: Policy) -> set[str | None]:

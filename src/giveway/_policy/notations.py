@@ -5,8 +5,9 @@ is written in the file, and how it is read.
 """
 
 from collections.abc import Callable
+from enum import StrEnum
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
 from msgspec.inspect import Metadata, Type, UnionType, type_info
@@ -37,6 +38,19 @@ def _notation(written: Any, read: Callable[[Value], Any]) -> Meta:
 def written_as(section: Any) -> Meta:
     """Mark a field that has another shape in the file than in its struct."""
     return Meta(extra={"in_file": type_info(section)})
+
+
+def one_of(choices: type[StrEnum]) -> Meta:
+    """Mark a field whose value is one of a few words."""
+    words = tuple(choice.value for choice in choices)
+
+    def read(value: Value) -> str:
+        word = value.name().lower().replace("_", "-")
+        if word not in words:
+            value.fail(f"'{value.name()}' is not a choice. Write {' or '.join(words)}.")
+        return word
+
+    return _notation(Literal[words], read)
 
 
 def notation_of(field_type: Type) -> Notation | Type:

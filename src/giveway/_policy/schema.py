@@ -5,6 +5,7 @@ Each field is a key. Its type, from `notations`, says how the key is read, and i
 thousandths of a GPU, and a key that was left out has its default or None.
 """
 
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct, defstruct, field
@@ -29,6 +30,7 @@ from giveway._policy.notations import (
     Quota,
     Share,
     Weights,
+    one_of,
     written_as,
 )
 
@@ -105,9 +107,22 @@ class Team(TeamDefaults, frozen=True, kw_only=True):
         return self.weight.get(model) or self.weight.get(ALL_MODELS, 1.0)
 
 
+class Victims(StrEnum):
+    """This says which of the jobs that the order lets a job preempt may really be stopped."""
+
+    ANY = "any"
+    SAVING_OR_LOWER_TIER = "saving-or-lower-tier"
+
+
 class Preemption(Struct, frozen=True, kw_only=True):
     """These settings say when jobs are preempted, and how long they get to stop."""
 
+    enabled: bool = True
+    """Whether a running job is ever stopped or moved for another."""
+    victims: Annotated[Victims, one_of(Victims)] = Victims.ANY
+    """With saving-or-lower-tier, a job that cannot save is stopped only for a higher tier."""
+    skip_unused_grace: bool = False
+    """One machine: whether a victim that never saves, nor looks for notice, is stopped at once."""
     grace: Duration = 120
     """The time from notice to stop, for a job that states none."""
     max_grace: Duration = 600

@@ -56,6 +56,7 @@ class Executor:
         self._start_task = start_task
         self.runs: dict[str, SupervisedRun] = {}
         """The runs that are being followed, by job id."""
+        self._newly_under_notice: list[SupervisedRun] = []
 
     def prepare(self, start: decisions.Start) -> None:
         """Mark a run as not begun before it is stored, so that after a crash it is launched."""
@@ -153,6 +154,7 @@ class Executor:
         time_left = show_duration(stopping.deadline - now)
         message = f"this job will be stopped in {time_left}: {stopping.reason.describe(now)}"
         run.give_notice(self._clock.to_wall(stopping.deadline), message)
+        self._newly_under_notice.append(run)
 
     def _follow(self, job_id: str, run: SupervisedRun) -> None:
         self.runs[job_id] = run
@@ -196,12 +198,15 @@ class Executor:
         return sum(1 for run in runs if run.interrupted and run.stopping is None)
 
     async def poll_saves(self) -> None:
-        """Tell the engine of the checkpoints that jobs report, until cancelled."""
+        """Tell the engine of reported checkpoints and of unwatched notices, until cancelled."""
         while True:
             await asyncio.sleep(_POLL_SAVES_EVERY)
             batch: list[events.Event] = []
             for job_id, run in self.runs.items():
                 batch += self._record_saves(job_id, run)
+                if run in self._newly_under_notice and not run.polls_for_notice:
+                    batch.append(events.NoticeUnwatched(job_id))
+            self._newly_under_notice.clear()
             if batch:
                 self._loop.step(batch)
 

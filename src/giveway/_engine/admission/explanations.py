@@ -1,26 +1,48 @@
 """This module finds the reason to give for a job that has neither free GPUs nor victims."""
 
+from itertools import islice
+
 from msgspec.structs import replace
 
 from giveway._engine.admission.attempts import fit_on_free_gpus
+from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.diagnosis import count_objections
-from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.order import Attempt, may_stop, preemption_reason
 from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.reasons import Reason
 from giveway._model.resources import UNPARTITIONED, Request, SharingMode
+from giveway._policy.schema import Policy, Victims
+
+_SPARES_NOBODY = Policy()
+_SPARED_JOBS_NAMED = 16
 
 
 def explain_wait(state: State, attempt: Attempt) -> Reason:
     """Return the first obstacle that applies, going from the broadest to the most particular."""
-    return (
-        state.quota_scenario(attempt.job, attempt.flavor.usage).obstacle()
-        or _why_a_free_place_is_denied(state, attempt)
-        or _why_too_few_gpus(state, attempt)
-        or _why_free_gpus_do_not_suit(state, attempt)
+    quota = state.quota_scenario(attempt.job, attempt.flavor.usage)
+    if reason := quota.obstacle() or _why_a_free_place_is_denied(state, attempt):
+        return reason
+    shortage = _why_too_few_gpus(state, attempt) or _why_free_gpus_do_not_suit(state, attempt)
+    if not state.policy.preemption.enabled:
+        return reasons.PreemptionOff(shortage)
+    if state.policy.preemption.victims is not Victims.ANY and (spared := _spared(state, attempt)):
+        return reasons.VictimsCannotSave(shortage, spared)
+    return shortage
+
+
+def _spared(state: State, attempt: Attempt) -> tuple[str, ...]:
+    """Name some jobs that the order would let the attempt preempt, but the policy does not."""
+    spared = (
+        job
+        for job in state.planned
+        if not may_stop(attempt.job, job, state.policy)
+        and preemption_reason(attempt, job, _SPARES_NOBODY, attempt.starving)
+        and (not attempt.flavor.models or attempt.flavor.models & job.models)
     )
+    return job_ids(islice(spared, _SPARED_JOBS_NAMED))
 
 
 def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None:
@@ -34,7 +56,7 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     return state.quota_scenario(attempt.job, state.cluster.usage_of(fit.placement)).obstacle()
 
 
-def _why_too_few_gpus(state: State, attempt: Attempt) -> Reason | None:
+def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None:
     request = attempt.flavor.request
     slices = {task.slice for task in request.tasks if task.devices}
     free = state.cluster.free.gpus_of(attempt.flavor.models, slices)
@@ -47,7 +69,7 @@ def _why_too_few_gpus(state: State, attempt: Attempt) -> Reason | None:
     return reasons.InsufficientGpus(request.gpus, free, attempt.rank.quota_class)
 
 
-def _why_free_gpus_do_not_suit(state: State, attempt: Attempt) -> Reason:
+def _why_free_gpus_do_not_suit(state: State, attempt: Attempt) -> reasons.Shortage:
     cluster = state.cluster
     request = attempt.flavor.request
     label = request.topology.required if request.topology else None

@@ -64,7 +64,7 @@ def plan_reservation(state: State, attempt: Attempt) -> ReservationResult:
 
 def _cost_of_waiting_for(state: State, attempt: Attempt, other: JobInfo) -> VictimCost | None:
     """Return None for a job that the starving one can neither preempt nor count on outlasting."""
-    reason = preemption_reason(attempt, other, may_preempt_overtakers=True)
+    reason = preemption_reason(attempt, other, state.policy, may_preempt_overtakers=True)
     if reason is not None and reason is not PreemptionReason.FAIR_SHARE:
         return VictimCost(_COST_OF_PREEMPTING, reason)
     if other.external or other.phase is Phase.STUCK or other.spec.serving:

@@ -5,10 +5,11 @@ from giveway._engine.lifecycle.restarts import take_restart_reservation
 from giveway._engine.rules.grace import full_grace_for, time_limit_at
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
-from giveway._model.job import Outcome
+from giveway._model.job import Checkpointing, Outcome
 from giveway._model.reasons import (
     Cancelled,
     Exited,
+    Preempted,
     Reclaimed,
     Resized,
     RunLost,
@@ -59,6 +60,16 @@ def stop_now(state: State, job: JobInfo) -> None:
         job.deadline = state.now
         state.timers.set(job, state.now + STUCK_AFTER)
         state.decisions.append(Stop(job.id, job.stop_reason))
+
+
+def skip_unused_grace(state: State, job: JobInfo) -> None:
+    """Stop a victim that is not looking for its notice, unless it could use the time even so."""
+    spec = job.spec
+    saves = spec.checkpointing != Checkpointing() or job.progress.checkpoints.at is not None
+    wants_time = saves or spec.interactive or spec.grace is not None
+    is_victim = isinstance(job.stop_reason, Preempted)
+    if state.policy.preemption.skip_unused_grace and is_victim and not wants_time:
+        stop_now(state, job)
 
 
 def note_save(state: State, job: JobInfo, at: float, since_notice: bool) -> None:

@@ -44,7 +44,7 @@ def find_candidates(
     may_preempt_overtakers = (
         attempt.starving and preemptor.preempted_overtakers_in_epoch != state.epoch
     )
-    with_equals = with_equals and preemptor.spec.may_preempt
+    with_equals = with_equals and preemptor.spec.may_preempt and state.policy.preemption.enabled
 
     outranked, outranked_gpus = _outranked_pools(state, attempt)
     equals: dict[VictimPool, int] = {}
@@ -70,7 +70,7 @@ def find_candidates(
         lower_bounds = LowerBounds(state, attempt, outranked, equals, largest_movable)
 
     def cost_of(victim: JobInfo) -> VictimCost | None:
-        reason = preemption_reason(attempt, victim, may_preempt_overtakers)
+        reason = preemption_reason(attempt, victim, state.policy, may_preempt_overtakers)
         if reason is None or victim in state.pinned or (reason in AMONG_EQUALS and not with_equals):
             return None
         cost = preemption_policy.victim_cost(attempt, victim, reason, state.now, state.policy)

@@ -65,7 +65,9 @@ class Consolidation:
         """Return the cost of moving a job, or None if it cannot be moved."""
         state = self._state
         is_worth_moving = job.gpus and (job.gpus < self._largest_task or self._needs_certain_nodes)
-        if not (is_worth_moving and _is_movable(job) and may_move(self._attempt, job)):
+        if not (
+            is_worth_moving and _is_movable(job) and may_move(self._attempt, job, state.policy)
+        ):
             return None
         grace_cap = grace_cap_of(self._attempt.job, state.policy)
         if not saves_in_time(job, grace_cap, state.policy.preemption):

@@ -19,8 +19,10 @@ from giveway._engine.base.team import Team
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.quota.guarantees import covers
 from giveway._engine.quota.quotas import Quotas
+from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Amounts, Request
+from giveway._policy.schema import Policy, Victims
 
 AMONG_EQUALS = (
     PreemptionReason.FAIR_SHARE,
@@ -62,8 +64,24 @@ def make_attempt(
     return Attempt(job, flavor, rank_of(job.team, job.tier, protected, None), protected, starving)
 
 
+def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
+    """Say whether `preemption.enabled` and `preemption.victims` let one job be stopped for another.
+
+    A nominated job has not begun. A replica got its GPUs only because nobody else wanted them.
+    """
+    rules = policy.preemption
+    if victim.phase is not RUNNING or victim.is_replica:
+        return True
+    if not rules.enabled:
+        return False
+    if rules.victims is Victims.ANY or victim.tier > preemptor.tier:
+        return True
+    saves_on_notice = saves_in_time(victim, grace_cap_of(preemptor, policy), rules)
+    return victim.spec.comes_back and (saves_on_notice or bool(victim.spec.checkpointing.interval))
+
+
 def preemption_reason(
-    attempt: Attempt, victim: JobInfo, may_preempt_overtakers: bool
+    attempt: Attempt, victim: JobInfo, policy: Policy, may_preempt_overtakers: bool
 ) -> PreemptionReason | None:
     """Return the rule by which the attempt may preempt a job, or None if there is none.
 
@@ -71,6 +89,8 @@ def preemption_reason(
     """
     preemptor = attempt.job
     if victim.never_a_victim or not preemptor.spec.may_preempt or preemptor.is_replica:
+        return None
+    if not may_stop(preemptor, victim, policy):
         return None
     if victim.is_replica:
         return PreemptionReason.ELASTIC
@@ -113,8 +133,10 @@ def _reason_by_rank(attempt: Attempt, victim: JobInfo) -> PreemptionReason | Non
     return None if covers(attempt.guarantee_left, attempt.flavor.usage) else PreemptionReason.TIER
 
 
-def may_move(attempt: Attempt, job: JobInfo) -> bool:
+def may_move(attempt: Attempt, job: JobInfo, policy: Policy) -> bool:
     """Say whether consolidation may move a job, which it never does for one that it outranks."""
+    if not may_stop(attempt.job, job, policy):
+        return False
     if attempt.protected:
         return True
     if job.guarantor is None:
