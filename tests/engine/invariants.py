@@ -9,6 +9,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from giveway._engine import Engine, Phase
+from giveway._engine.base.reservation import RESTART, STARVATION
 from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
 from giveway._model.job import Checkpointing
@@ -213,7 +214,7 @@ class Auditor:
                 assert notice.reason.preemptor in staying, "evicted for a job that has no place"
                 if notice.reason.cause is reasons.PreemptionReason.CONSOLIDATION:
                     assert self.jobs[notice.job_id].checkpointing.on_notice
-                    assert notice.job_id in self.engine._state.restart_reservations, (
+                    assert notice.job_id in self.engine._state.reservations[RESTART], (
                         "moved, with nowhere to go"
                     )
         self._told = {j for j, view in views.items() if view.phase is Phase.STOPPING}
@@ -224,7 +225,7 @@ class Auditor:
             return
         tiers = [tier.name for tier in policy.tiers]
         placed = [view for view in views.values() if view.quota_class not in (None, "spare")]
-        if self.engine._state.restart_reservations:
+        if self.engine._state.reservations[RESTART]:
             return  # A place that is kept for a job counts against its guarantee.
 
         def order(view):
@@ -251,7 +252,8 @@ class Auditor:
     def _check_nothing_waits_needlessly(self, views):
         """A job that says it has no room must really have none."""
         no_room = (reasons.InsufficientGpus, reasons.Fragmented, reasons.ShortOfCpuOrMemory)
-        everyone = [*views.values(), *self.engine._state.restart_reservations.values()]
+        state = self.engine._state
+        everyone = [*views.values(), *state.reservations[RESTART].values()]
         taken = [binding for each in everyone for binding in each.placement]
         for view in views.values():
             request = view.job.request
@@ -262,7 +264,7 @@ class Auditor:
                 or request.topology
             ):
                 continue
-            if self.engine._state.reservations or self.engine._state.queue.backoffs.earliest():
+            if state.reservations[STARVATION] or state.queue.backoffs.earliest():
                 continue
             if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
                 continue

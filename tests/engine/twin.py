@@ -75,9 +75,8 @@ class PlainTwin(Engine):
         planner = self._cycle._planner
         # A known gap: a preemptor cannot lose its place in the cycle that gave notice for it, and
         # the end of that cycle wakes nobody.
-        state.pinned.update(
-            job for job in state.nominated if job.evicted_others or job.is_restart_reservation
-        )
+        firm = (each.job for each in state.all_reservations() if each.is_firm)
+        state.pinned.update(job for job in firm if job.evicted_others or job.is_internal)
         for job_class in state.queue.classes():
             if _waits_for_a_moment(job_class.reason, state.now):
                 continue

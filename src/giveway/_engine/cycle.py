@@ -9,6 +9,7 @@ from giveway._engine.admission.backoff import CycleBudget
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
+from giveway._engine.base.reservation import Reservation
 from giveway._engine.lifecycle import elastic, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
@@ -36,7 +37,7 @@ class Cycle:
         while True:
             self._guard.count()
 
-            # 1. Act on time limits, and on graces that have ended.
+            # 1. Act on time limits, and on graces and reservations that have ended.
             self._fire_timers()
 
             # 2. Protect the jobs for which their team's cap has come to have room.
@@ -73,10 +74,13 @@ class Cycle:
 
     def _fire_timers(self) -> None:
         state = self._state
-        for job in state.timers.pop_due(state.now):
-            stopping.fire_timer(state, job)
-            if job.phase is Phase.STUCK:
-                nominations.drop_broken_nominations(state)
+        for due in state.timers.pop_due(state.now):
+            if isinstance(due, Reservation):
+                state.release(due)
+                continue
+            stopping.fire_timer(state, due)
+            if due.phase is Phase.STUCK:
+                nominations.release_broken_reservations(state)
 
     def _protect_within_caps(self) -> None:
         state = self._state

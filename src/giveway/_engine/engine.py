@@ -100,11 +100,8 @@ class Engine:
     def jobs(self) -> list[views.JobView]:
         """Return the jobs that hold GPUs, or are nominated for some."""
         state = self._state
-        return [
-            views.view_job(state, job)
-            for job in (*state.planned, *state.stopping)
-            if not (job.is_restart_reservation or job.replica_owner)
-        ]
+        placed = (*state.planned, *state.stopping)
+        return [views.view_job(state, job) for job in placed if not job.is_internal]
 
     def borrowed_fraction(self, job_id: str) -> float | None:
         job = self._state.jobs.get(job_id)
@@ -158,11 +155,11 @@ class Engine:
         return self._state.cluster.free.gpus_of([model], [device_slice])
 
     def reserved_nodes(self) -> dict[str, bool]:
-        """Return the nodes with room set aside: True for a nominated job, False if starving."""
-        state = self._state
-        reserved = {node.spec.name: False for node in state.cluster.free.reserved_nodes}
-        for job in state.nominated:
-            reserved.update({binding.node: True for binding in job.placement})
+        """Return the nodes with room set aside, and whether any of it is firmly reserved."""
+        reserved: dict[str, bool] = {}
+        for reservation in self._state.all_reservations():
+            for binding in reservation.placement:
+                reserved[binding.node] = reserved.get(binding.node) or reservation.is_firm
         return reserved
 
     # Questions about teams.

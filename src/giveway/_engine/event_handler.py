@@ -6,6 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
+from giveway._engine.base.reservation import RESTART
 from giveway._engine.lifecycle import elastic, idle, nominations, persistence, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
 from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
@@ -29,7 +30,7 @@ class EventHandler:
 
         # What the batch in hand has done. The checks that this calls for are made once, at its end.
         self._fleet_changed = False
-        self._nominations_in_doubt = False
+        self._reservations_in_doubt = False
         self._nodes_taken_by_others: set[str] = set()
         self._measured: dict[JobInfo, None] = {}
 
@@ -41,12 +42,12 @@ class EventHandler:
             self._apply(event)
         if self._fleet_changed:
             self._adapt_to_fleet()
-        if self._fleet_changed or self._nominations_in_doubt:
-            nominations.drop_broken_nominations(state, self._nodes_taken_by_others)
+        if self._fleet_changed or self._reservations_in_doubt:
+            nominations.release_broken_reservations(state, self._nodes_taken_by_others)
 
         measured = list(self._measured)
         self._fleet_changed = False
-        self._nominations_in_doubt = False
+        self._reservations_in_doubt = False
         self._nodes_taken_by_others.clear()
         self._measured.clear()
         return measured
@@ -59,7 +60,7 @@ class EventHandler:
             learned = persistence.persistent_state(state, state.now)
             state.replace_policy(policy)
             persistence.restore(state, learned)
-            self._nominations_in_doubt = True
+            self._reservations_in_doubt = True
 
     def _adapt_to_fleet(self) -> None:
         state = self._state
@@ -104,8 +105,8 @@ class EventHandler:
                     stopping.end_run(state, job, interrupted)
             case events.JobRemoved():
                 state.remove(job)
-                if any(map(nominations.has_required_affinity, state.nominated)):
-                    self._nominations_in_doubt = True
+                if any(map(nominations.has_required_affinity, state.all_reservations())):
+                    self._reservations_in_doubt = True
             case events.StopRequested(reason=reason):
                 stopping.request_stop(state, job, reason)
             case events.Saved(at=at, since_notice=since_notice):
@@ -152,7 +153,7 @@ class EventHandler:
         state.move(job, Phase.RUNNING)
         if job.external and job.gpus and notice is None:
             self._nodes_taken_by_others.update(binding.node for binding in placement)
-        self._nominations_in_doubt = True
+        self._reservations_in_doubt = True
 
         if job.spec.max_devices:
             elastic.divide_into_replicas(state, job, placement[0])
@@ -168,9 +169,9 @@ class EventHandler:
             job.overtaken_since = None
         spec = replace(job.spec, tier=event.tier, time_limit=event.time_limit)
         state.update(job, spec, protected=job.protected)
-        if reservation := state.restart_reservations.get(job.id):
-            state.update(reservation, spec, protected=reservation.protected)
+        if restart := state.reservations[RESTART].get(job.id):
+            state.update(restart.job, spec, protected=restart.job.protected)
         if stopping.has_more_time(job):
             cancel_eviction(state, job)
         stopping.watch_time_limit(state, job)
-        self._nominations_in_doubt = True
+        self._reservations_in_doubt = True

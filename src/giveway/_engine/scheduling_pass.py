@@ -181,7 +181,10 @@ class SchedulingPass:
             job_class.inadmissible = refusal.inadmissible
             job_class.team_queue.forget_order()
             state.note_change()
-        state.set_reservation(head, refusal.reservation)
+        if refusal.reservation:
+            state.reserve(refusal.reservation)
+        else:
+            state.release(state.reservation_of(head))
 
         wake_at = earliest(refusal.try_again_at, self._will_starve_at(job_class))
         tried_at_version = state.version if job_class.head is head else NEVER_TRIED

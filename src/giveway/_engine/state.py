@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.base.growth_cooldown import GrowthCooldown
 from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, Age, JobInfo, Phase
-from giveway._engine.base.reservation import Reservation
+from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.placement.flavors import Flavors
@@ -64,16 +64,12 @@ class State:
         """Every job that drivers know of, by id."""
         self.planned: dict[JobInfo, None] = {}
         """The NOMINATED, RUNNING and STUCK jobs, with those that the engine made for itself."""
-        self.nominated: dict[JobInfo, None] = {}
-        """The NOMINATED jobs, with the restart reservations."""
         self.stopping: dict[JobInfo, None] = {}
         """The STOPPING jobs."""
-        self.restart_reservations: dict[str, JobInfo] = {}
-        """The places in which stopping jobs will start again, by the id of the job."""
-        self.reservations: dict[JobInfo, Reservation] = {}
-        """The GPUs that are set aside for starving jobs."""
-        self.timers: Timers[JobInfo] = Timers()
-        """Each job's next deadline: its time limit, the end of its grace, or when it is stuck."""
+        self.reservations: dict[Purpose, dict[str, Reservation]] = {each: {} for each in Purpose}
+        """Every place that is held, by its purpose and the id of its job."""
+        self.timers: Timers[JobInfo | Reservation] = Timers()
+        """When each reservation expires, and each job's next deadline."""
 
         # Elastic jobs.
         self.growable: dict[JobInfo, float | None] = {}
@@ -129,6 +125,11 @@ class State:
         """Whether there are so many jobs that something changes every second."""
         return len(self.planned) > self.limits.large_cluster
 
+    @property
+    def nominated(self) -> list[JobInfo]:
+        """The jobs that will start once their places are free."""
+        return [reservation.job for reservation in self.reservations[NOMINATION].values()]
+
     def wants_protection(self, job: JobInfo) -> bool:
         """Say whether a job is to be protected, if its team's cap has room for it."""
         return self.policy.tiers[job.tier].protected and not job.is_replica
@@ -170,34 +171,26 @@ class State:
         return job
 
     def register_internal(self, spec: Job, owner: JobInfo) -> JobInfo:
-        """Make a NEW job to serve as a restart reservation, or as a replica, of `owner`."""
+        """Make a NEW job to serve as a stand-in, or as a replica, of `owner`."""
         self.quotas.add_job(owner.team)
         age = Age(spec.submitted_at, next(self._serials))
         progress = JobProgress(
             attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
         )
-        return JobInfo(spec, age, owner.team, owner.tier, progress)
+        return JobInfo(spec, age, owner.team, owner.tier, progress, is_internal=True)
 
     def remove(self, job: JobInfo) -> None:
         self.timers.set(job, None)
         self.move(job, Phase.FINISHED)
 
-    def drop_restart_reservation(self, job_id: str) -> None:
-        if reservation := self.restart_reservations.get(job_id):
-            self.remove(reservation)
-
     def _forget(self, job: JobInfo) -> None:
         self.quotas.remove_job(job.team)
-        if job.is_restart_reservation:
-            self.timers.set(job, None)
-            del self.restart_reservations[job.id]
-        elif not job.replica_owner:
+        if not job.is_internal:
             del self.jobs[job.id]
             self.epoch += 1
-            # A reservation with an owner key stays, for the job that comes in this one's stead.
-            reservation = self.restart_reservations.get(job.id)
-            if reservation and not reservation.spec.owner_key:
-                self.remove(reservation)
+            # With an owner key its restart stays reserved, for the job that comes in its stead.
+            if not job.spec.owner_key:
+                self.release(self.reservations[RESTART].get(job.id))
 
     # Phases.
 
@@ -217,8 +210,8 @@ class State:
     def move(self, job: JobInfo, phase: Phase) -> None:
         """Change a job's phase, and with it the queue, accounts and sets that the job is in."""
         before = job.phase
-        if job.is_restart_reservation and phase is Phase.WAITING:
-            phase = Phase.FINISHED  # It has lost its place, and is nothing without one.
+        if before is Phase.NOMINATED:
+            self._unlist(self.reservation_of(job))
         self.recent_moves.append((job.spec.id, before, phase))
 
         # Replicas last for one run.
@@ -248,18 +241,15 @@ class State:
 
     def _update_sets(self, job: JobInfo) -> None:
         phase = job.phase
-        self.nominated.pop(job, None)
         self.stopping.pop(job, None)
-        if phase is Phase.NOMINATED:
-            self.nominated[job] = None
-        elif phase is Phase.STOPPING:
+        if phase is Phase.STOPPING:
             self.stopping[job] = None
         if job.spec.max_devices and phase is Phase.RUNNING:
             self.growable[job] = None
         elif job in self.growable:
             del self.growable[job]
             self.growth_timers.set(job, None)
-        if phase in PENDING and not job.is_restart_reservation:
+        if phase in PENDING and not job.is_internal:
             self.unannounced[job] = None
 
     def enter_plan(self, job: JobInfo) -> None:
@@ -274,7 +264,7 @@ class State:
     def leave_plan(self, job: JobInfo) -> None:
         """Undo `enter_plan`. What ranks or places a job may change only between the two."""
         if job.phase is Phase.WAITING:
-            self.set_reservation(job, None)
+            self.release(self.reservation_of(job))
             self.queue.remove(job)
         elif job.phase in PLANNED:
             self.cluster.remove_planned(job)
@@ -314,19 +304,48 @@ class State:
         self.quotas.candidates.forget_cost(job)
         self.note_change()
 
-    def set_reservation(self, job: JobInfo, new: Reservation | None) -> None:
-        """Give a starving job a reservation in place of any that it had. None takes it away."""
-        old = self.reservations.pop(job, None)
-        if old is None and new is None:
-            return
-        self.queue.team_queue_of(job).reserving = job if new else None
-        if old:
-            self.cluster.remove_reservation(old)
-        if new:
-            self.reservations[job] = new
+    # Reservations.
+
+    def all_reservations(self) -> list[Reservation]:
+        return [each for by_id in self.reservations.values() for each in by_id.values()]
+
+    def reservation_of(self, job: JobInfo) -> Reservation | None:
+        for by_id in self.reservations.values():
+            if by_id and (found := by_id.get(job.id)) and found.job is job:
+                return found
+        return None
+
+    def reserve(self, new: Reservation) -> None:
+        """Hold a place, instead of any that the job held. For a firm one, `assign` it first."""
+        job = new.job
+        if new.is_firm and job.phase is not Phase.NOMINATED:
+            self.move(job, Phase.NOMINATED)
+        old = self.reservation_of(job)
+        self._unlist(old)
+        self.reservations[new.purpose][job.id] = new
+        self.timers.set(new, new.expires_at)
+        if not new.is_firm:
+            self.queue.team_queue_of(job).reserving = job
             self.cluster.add_reservation(new)
-        if not (old and new and new.has_same_effect(old)):
+        if not (old and new.has_same_effect(old)):
             self.note_change(freed=old is not None)
+
+    def release(self, reservation: Reservation | None) -> None:
+        """Give up a place. A job that was nominated for it waits again, and a stand-in goes."""
+        if reservation and reservation.is_firm:
+            is_stand_in = reservation.purpose is RESTART
+            self.move(reservation.job, Phase.FINISHED if is_stand_in else Phase.WAITING)
+        elif reservation:
+            self._unlist(reservation)
+            self.note_change(freed=True)
+
+    def _unlist(self, reservation: Reservation | None) -> None:
+        if reservation:
+            del self.reservations[reservation.purpose][reservation.job.id]
+            self.timers.set(reservation, None)
+            if not reservation.is_firm:
+                self.queue.team_queue_of(reservation.job).reserving = None
+                self.cluster.remove_reservation(reservation)
 
     # Changes to the fleet and the policy.
 
@@ -340,10 +359,8 @@ class State:
         node = self.cluster.nodes.get(name)
         if node is None:
             return
-        for job in [job for job in node.planned_jobs if job.phase is Phase.NOMINATED]:
-            self.move(job, Phase.WAITING)
-        for reservation in list(node.reservations):
-            self.set_reservation(reservation.job, None)
+        for reservation in [*map(self.reservation_of, node.planned_jobs), *node.reservations]:
+            self.release(reservation)
         self.cluster.remove_node(name)
 
     def set_disruption_budget(self, name: str, allowed: int | None) -> None:
@@ -363,7 +380,8 @@ class State:
     def replace_policy(self, policy: Policy) -> None:
         """Make a new queue and new accounts of the teams, and enter every job in them again."""
         replicas = [replica for job in self.jobs.values() for replica in job.replicas]
-        everyone = [*self.jobs.values(), *self.restart_reservations.values(), *replicas]
+        stand_ins = [reservation.job for reservation in self.reservations[RESTART].values()]
+        everyone = [*self.jobs.values(), *stand_ins, *replicas]
         for job in everyone:
             self.leave_plan(job)
 

@@ -128,7 +128,7 @@ def borrowed_fraction(job: JobInfo) -> float | None:
 
 def view_waiting(state: State) -> list[tuple[JobView, int]]:
     groups = [job_class.jobs for job_class in state.queue.classes()]
-    groups += [[job] for job in state.nominated if not job.is_restart_reservation]
+    groups += [[job] for job in state.nominated]
     return [
         (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
         for jobs in groups

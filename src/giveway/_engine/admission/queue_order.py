@@ -105,5 +105,4 @@ def pending_in_order(state: State) -> list[JobInfo]:
         if not job_class.inadmissible or job_class.head.is_replica:
             order, _ = order_of(state, job_class)
             places.update({job: replace(order, age=job.age) for job in job_class.jobs})
-    nominated = [job for job in nominated_in_order(state) if not job.is_restart_reservation]
-    return [*nominated, *sorted(places, key=places.__getitem__)]
+    return [*nominated_in_order(state), *sorted(places, key=places.__getitem__)]

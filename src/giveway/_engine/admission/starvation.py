@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from giveway._engine.base.job_info import JobInfo, Phase, job_ids
-from giveway._engine.base.reservation import Reservation
+from giveway._engine.base.reservation import STARVATION, Reservation
 from giveway._engine.preemption.candidates import Candidates
 from giveway._engine.preemption.scenario import SearchRequest
 from giveway._engine.preemption.search import find_victims
@@ -52,11 +52,12 @@ def plan_reservation(state: State, attempt: Attempt) -> ReservationResult:
     # GPUs that its team's limit would not let it use are not worth keeping idle.
     within_quota = state.quota_scenario(attempt.job, attempt.flavor.usage).obstacle() is None
     reservation = Reservation(
+        purpose=STARVATION,
         job=attempt.job,
         rank=attempt.rank,
         models=attempt.flavor.models,
         placement=result.plan.placement if within_quota else (),
-        ready_by=_all_gone_by(state, awaited),
+        starts_at=_all_gone_by(state, awaited),
     )
     reason = Starving(job_ids(awaited)) if awaited and within_quota else None
     return ReservationResult(reservation, reason, result.steps)

@@ -12,7 +12,7 @@ occupied now. It says when a nominated job can start, and which free GPUs need n
     STOPPING    no        yes        under notice, or told to stop
     STUCK       yes       yes        outlived its stop, so no plan counts on its going
 
-The engine makes two kinds of job for itself, of which no driver hears. A *restart reservation* is
+The engine makes two kinds of job for itself, of which no driver hears. A *stand-in* is
 nominated for the place in which a stopping job is to start again. An *elastic replica* is one
 device that an elastic job has above its minimum, and it follows the phases of that job.
 """
@@ -109,8 +109,8 @@ class JobInfo:
     # What kind of job it is.
     external: bool = False
     """Someone else started it. It counts against its team, and is never stopped."""
-    is_restart_reservation: bool = False
-    """It only holds the place in which a stopping job will start again."""
+    is_internal: bool = False
+    """The engine made it for itself, and no driver hears of it."""
     is_replica: bool = field(init=False)
     """It is an elastic replica: the engine's own, or a worker that a driver submitted."""
     replica_owner: JobInfo | None = None

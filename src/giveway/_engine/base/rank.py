@@ -27,6 +27,7 @@ class Rank(Struct, frozen=True, order=True, gc=False):
         return self.class_order == _BORROWING
 
 
+BEST_RANK = Rank(_PROTECTED, 0, 0)
 ELASTIC_RANK = Rank(_ELASTIC, 0, 0)
 INADMISSIBLE_RANK = Rank(_INADMISSIBLE, 0, 0)
 """This only sorts last the waiting jobs that cannot run as things are. It has no quota class."""

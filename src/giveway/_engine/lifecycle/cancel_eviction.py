@@ -56,6 +56,7 @@ def _place_is_still_free(state: State, job: JobInfo) -> bool:
     nodes = {binding.node for binding in job.placement}
     return not any(
         binding.node in nodes and binding.task.constraints and binding.task.constraints.spread
-        for nominated in state.nominated
-        for binding in nominated.placement
+        for reservation in state.all_reservations()
+        if reservation.is_firm
+        for binding in reservation.placement
     )

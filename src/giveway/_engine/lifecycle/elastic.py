@@ -114,7 +114,7 @@ def grow_one_job(state: State) -> bool:
 def _may_restart_to_grow(state: State, job: JobInfo) -> bool:
     [own] = job.placement
     node = state.cluster.nodes[own.node]
-    if any(other.is_restart_reservation and other.spec.max_devices for other in node.planned_jobs):
+    if any(other.is_internal and other.spec.max_devices for other in node.planned_jobs):
         return False  # That job is about to start again, and will take the idle GPUs.
     is_overcommitted = any(node.free.devices[device] < 0 for device in own.devices)
     if is_overcommitted or not state.cluster.is_open(job.placement):

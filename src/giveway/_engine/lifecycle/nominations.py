@@ -8,6 +8,7 @@ from collections.abc import Container
 from giveway._engine.admission.attempts import fit_on_free_gpus
 from giveway._engine.admission.planner import Plan
 from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.base.reservation import NOMINATION, RESTART, Reservation
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.lifecycle import elastic, stopping
 from giveway._engine.lifecycle.restarts import reserve_for_restart
@@ -49,13 +50,13 @@ def nominate(state: State, plan: Plan) -> None:
     # 2. Give the job its place in the plan.
     attempt = plan.attempt
     state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
-    state.move(job, Phase.NOMINATED)
+    state.reserve(Reservation(NOMINATION, job, plan.placement))
 
     # 3. It may have taken what a shrinking job needs to start again.
     for owner in shrinking:
-        reservation = state.restart_reservations.get(owner.id)
-        if reservation and not _still_holds(state, reservation):
-            state.remove(reservation)
+        restart = state.reservations[RESTART].get(owner.id)
+        if restart and not _still_holds(state, restart):
+            state.release(restart)
 
     # 4. A job that was stopping already gets no more grace than this one allows.
     for leaving in awaited_by(state, job):
@@ -66,7 +67,7 @@ def _preempt(
     state: State, preemptor: JobInfo, victim: JobInfo, cost: VictimCost, grace_cap: float
 ) -> None:
     if victim.phase is Phase.NOMINATED:
-        state.move(victim, Phase.WAITING)
+        state.release(state.reservation_of(victim))
         return
     assert cost.reason is not None
     reason = Preempted(preemptor.id, cost.reason, cost.despite_budget)
@@ -125,9 +126,7 @@ def _in_the_way_on(node: NodeInfo, binding: Binding) -> list[JobInfo]:
 def move_to_free_gpus(state: State, job: JobInfo) -> None:
     """Spare a nominated job the wait for its victims, if the same GPUs have come free elsewhere."""
     cluster = state.cluster
-    if job.is_restart_reservation or not cluster.free.might_fit(job.request, job.gpus):
-        return
-    if can_start(state, job):
+    if not cluster.free.might_fit(job.request, job.gpus) or can_start(state, job):
         return
     if job.request.has_pod_affinity:
         return  # Its own nomination would count as the pods that it wants to join.
@@ -141,23 +140,28 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
     state.leave_plan(job)
     job.placement = fit.placement
     state.enter_plan(job)
-    state.note_change(freed=True)
+    state.reserve(Reservation(NOMINATION, job, fit.placement))
 
 
-def drop_broken_nominations(state: State, nodes_taken_by_others: Container[str] = ()) -> None:
-    """Queue again each nominated job that has lost its place to a change from outside."""
-    for job in sorted(state.nominated, key=lambda job: job.rank, reverse=True):
-        if _still_holds(state, job):
+def release_broken_reservations(state: State, nodes_taken_by_others: Container[str] = ()) -> None:
+    """Give up each place that has been lost to a change from outside, the worst ranked first."""
+    reservations = state.all_reservations()
+    for reservation in sorted(reservations, key=lambda each: each.job.rank, reverse=True):
+        if _still_holds(state, reservation):
             continue
-        was_taken = any(binding.node in nodes_taken_by_others for binding in job.placement)
+        job = reservation.job
+        was_taken = any(binding.node in nodes_taken_by_others for binding in reservation.placement)
         if job.evicted_others and was_taken:
             job.progress = job.progress.after_failed_nomination(state.now)
         job.evicted_others = False
-        state.move(job, Phase.WAITING)
+        state.release(reservation)
 
 
-def _still_holds(state: State, job: JobInfo) -> bool:
-    """Say whether a nominated job could be given its place again, as the plan now stands."""
+def _still_holds(state: State, reservation: Reservation) -> bool:
+    """Say whether the place could be reserved again, as the plan now stands."""
+    if not reservation.is_firm:
+        return state.cluster.is_open(reservation.placement)
+    job = reservation.job
     state.leave_plan(job)
     over_cap = job.protected and state.quotas.cap_in_the_way(job.team, job.gpus)
     holds = not over_cap and _fits(state, job, as_allocated=False)
@@ -165,9 +169,9 @@ def _still_holds(state: State, job: JobInfo) -> bool:
     return holds
 
 
-def has_required_affinity(job: JobInfo) -> bool:
-    """Say whether another job's leaving could break this one's nomination."""
-    constraints = (binding.task.constraints for binding in job.placement)
+def has_required_affinity(reservation: Reservation) -> bool:
+    """Say whether another job's leaving could break a reservation."""
+    constraints = (binding.task.constraints for binding in reservation.placement)
     return any(each and each.affinity for each in constraints)
 
 
@@ -175,7 +179,7 @@ def has_required_affinity(job: JobInfo) -> bool:
 
 
 def can_start(state: State, job: JobInfo) -> bool:
-    return not job.is_restart_reservation and _fits(state, job, as_allocated=True)
+    return _fits(state, job, as_allocated=True)
 
 
 def start(state: State, job: JobInfo) -> None:

@@ -1,9 +1,7 @@
-"""This module reserves a place for a job that is stopped only to start again: moved, or resized.
+"""This module reserves a place for a job that is stopped only to start again: moved, or resized."""
 
-Such a restart reservation is a placeholder job, which is nominated for the place and never starts.
-"""
-
-from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.reservation import NOMINATION, RESTART, Reservation
 from giveway._engine.state import State
 from giveway._model.resources import Placement
 
@@ -11,42 +9,38 @@ _SLACK_FOR_A_RETURN = 120.0
 
 
 def reserve_for_restart(state: State, job: JobInfo, placement: Placement) -> None:
-    """Make a restart reservation for a job that has just been given notice."""
-    state.drop_restart_reservation(job.id)
-    placeholder = state.register_internal(job.spec, job)
-    placeholder.is_restart_reservation = True
-    placeholder.age = job.age
-    state.restart_reservations[job.id] = placeholder
-    state.assign(placeholder, placement, protected=job.protected, starving=job.started_starving)
-    state.move(placeholder, Phase.NOMINATED)
-    state.pinned.add(placeholder)
+    """Reserve a place for the next run of a job that has just been given notice."""
+    state.release(state.reservations[RESTART].get(job.id))
+    stand_in = state.register_internal(job.spec, job)
+    stand_in.age = job.age
+    expires_at = None
     if job.spec.owner_key:
         # It comes back only if its owner makes another, which may never happen.
         time_to_return = state.policy.preemption.grace + job.spec.return_delay + _SLACK_FOR_A_RETURN
-        state.timers.set(placeholder, job.deadline + time_to_return)
+        expires_at = job.deadline + time_to_return
+    state.assign(stand_in, placement, protected=job.protected, starving=job.started_starving)
+    state.reserve(Reservation(RESTART, stand_in, placement, expires_at=expires_at))
+    state.pinned.add(stand_in)
 
 
 def take_restart_reservation(state: State, job: JobInfo) -> None:
     """Nominate a job that has just joined the queue, if a place has been reserved for it."""
-    if job.progress.attempts:
-        for placeholder in state.restart_reservations.values():
-            if _is_for(placeholder, job):
-                state.remove(placeholder)
-                state.assign(
-                    job,
-                    placeholder.placement,
-                    protected=placeholder.protected,
-                    starving=placeholder.started_starving,
-                )
-                state.move(job, Phase.NOMINATED)
-                return
-    state.drop_restart_reservation(job.id)
+    restarts = state.reservations[RESTART]
+    for reservation in restarts.values():
+        stand_in = reservation.job
+        if job.progress.attempts and _is_for(stand_in, job):
+            state.release(reservation)
+            starving = stand_in.started_starving
+            state.assign(job, stand_in.placement, protected=stand_in.protected, starving=starving)
+            state.reserve(Reservation(NOMINATION, job, job.placement))
+            return
+    state.release(restarts.get(job.id))
 
 
-def _is_for(placeholder: JobInfo, job: JobInfo) -> bool:
-    old = placeholder.spec
+def _is_for(stand_in: JobInfo, job: JobInfo) -> bool:
+    old = stand_in.spec
     new = job.spec
     is_same_job = old.id == new.id or (new.owner_key and old.owner_key == new.owner_key)
     if not is_same_job:
         return False
-    return old.request == new.request and old.team == new.team and placeholder.tier == job.tier
+    return old.request == new.request and old.team == new.team and stand_in.tier == job.tier

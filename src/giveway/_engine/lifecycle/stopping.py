@@ -1,6 +1,7 @@
 """This module brings a run to its end: notice, then grace, then a stop."""
 
 from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
+from giveway._engine.base.reservation import RESTART
 from giveway._engine.lifecycle.restarts import take_restart_reservation
 from giveway._engine.rules.grace import full_grace_for, time_limit_at
 from giveway._engine.state import State
@@ -114,14 +115,12 @@ def has_more_time(job: JobInfo) -> bool:
 
 def fire_timer(state: State, job: JobInfo) -> None:
     """Act on a job's timer, whose meaning depends on the job's phase."""
-    if job.is_restart_reservation:
-        state.remove(job)  # The job that it was for has not come back.
-    elif job.phase is Phase.RUNNING:
+    if job.phase is Phase.RUNNING:
         request_stop(state, job, TimeLimitReached(job.spec.time_limit or 0))
     elif not job.stop_sent:
         stop_now(state, job)
     else:
-        state.drop_restart_reservation(job.id)
+        state.release(state.reservations[RESTART].get(job.id))
         state.move(job, Phase.STUCK)
 
 

@@ -14,6 +14,7 @@ from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._engine.rules.order import Attempt, may_move
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
+from giveway._engine.rules.reservations import reservations_against_a_move
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Binding
@@ -86,11 +87,7 @@ class Consolidation:
         quota.release(job)
         if quota.obstacle():
             return None  # Its team's limit has been lowered, so it could not start again.
-        reservations = [
-            reservation
-            for reservation in state.reservations.values()
-            if reservation.job is not self._attempt.job
-        ]
+        reservations = reservations_against_a_move(state, self._attempt.job)
         wanted = PlacementRequest(
             job.request,
             job.models,

@@ -1,19 +1,29 @@
-"""This module says which starving jobs' reservations a waiting job has to honour."""
+"""This module says who may use reserved GPUs.
+
+A firm reservation is lent to nobody. It can only be taken over, by a job that may preempt its
+holder, and not in the cycle that gave notice for it. A tentative one may be used by a job of a
+better rank, or by one that will be gone before it starts.
+"""
 
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.reservation import Reservation
+from giveway._engine.base.reservation import STARVATION, Reservation
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt, yields_within_team
 from giveway._engine.state import State
 
 
 def reservations_against(state: State, attempt: Attempt) -> list[Reservation]:
-    """Return the reservations whose GPUs the attempt may not use."""
+    """Return the tentative reservations whose GPUs the attempt may not use."""
     return [
         reservation
-        for reservation in state.reservations.values()
+        for reservation in state.reservations[STARVATION].values()
         if _holds_against(state, reservation, attempt)
     ]
+
+
+def reservations_against_a_move(state: State, mover: JobInfo) -> list[Reservation]:
+    """Return those whose GPUs a job may not be moved to, out of the way of `mover`."""
+    return [each for each in state.reservations[STARVATION].values() if each.job is not mover]
 
 
 def _holds_against(state: State, reservation: Reservation, attempt: Attempt) -> bool:
@@ -34,13 +44,13 @@ def held_back_for(state: State, attempt: Attempt) -> JobInfo | None:
     """Return a starving job of the attempt's own team that has to start before it."""
     if attempt.protected:
         return None
-    for starving, reservation in state.reservations.items():
+    for reservation in state.reservations[STARVATION].values():
         if (
-            yields_within_team(attempt.job, starving)
+            yields_within_team(attempt.job, reservation.job)
             and _competes(attempt, reservation)
             and not _backfills(state, attempt.job, reservation)
         ):
-            return starving
+            return reservation.job
     return None
 
 
@@ -54,7 +64,7 @@ def _competes(attempt: Attempt, reservation: Reservation) -> bool:
 
 def _backfills(state: State, job: JobInfo, reservation: Reservation) -> bool:
     """Say whether a job that starts now will have gone before the reservation is needed."""
-    if reservation.ready_by is None:
+    if reservation.starts_at is None:
         return False
     gone = gone_by(job, state.now, state.policy.preemption)
-    return gone is not None and gone <= reservation.ready_by
+    return gone is not None and gone <= reservation.starts_at
