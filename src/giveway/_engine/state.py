@@ -12,9 +12,9 @@ from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reser
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.placement.flavors import Flavors
+from giveway._engine.placement.limits import Limits
 from giveway._engine.placement.packing import Packing
 from giveway._engine.queue import Queue
-from giveway._engine.quota.limits import QuotaScenario
 from giveway._engine.quota.quotas import Quotas
 from giveway._engine.quota.spend_limits import SpendLimits
 from giveway._model.decisions import Decision
@@ -134,11 +134,9 @@ class State:
         """Say whether a job is to be protected, if its team's cap has room for it."""
         return self.policy.tiers[job.tier].protected and not job.is_replica
 
-    def quota_scenario(
-        self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False
-    ) -> QuotaScenario:
+    def quota_scenario(self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False) -> Limits:
         capacity = self.cluster.open_capacity
-        return QuotaScenario(self.quotas, capacity, job.team, usage, as_allocated)
+        return Limits(self.quotas, capacity, job.team, usage, as_allocated)
 
     def admitted(self, job: JobInfo) -> Admitted:
         """Return the reason for which a job runs."""

@@ -6,7 +6,8 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
 from giveway._engine.placement.flavors import Flavor
-from giveway._engine.placement.free_gpus import Fit, PlacementRequest, place_on_free_gpus
+from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
+from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.order import Attempt, make_attempt
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, JustShrunk, OverBudget, Reason
@@ -76,5 +77,5 @@ def fit_on_free_gpus(
     if not state.cluster.free.might_fit(flavor.request, flavor.gpus):
         return None
     preemptibility = preemptibility_of(attempt.job.spec, attempt.protected)
-    wanted = PlacementRequest(flavor.request, flavor.models, preemptibility, reservations)
-    return place_on_free_gpus(state.cluster, state.packing, wanted)
+    scenario = Scenario(state.cluster, flavor.request, flavor.models, reservations)
+    return place_on_free_gpus(scenario, state.packing, preemptibility)

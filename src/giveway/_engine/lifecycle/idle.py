@@ -8,7 +8,7 @@ from giveway._engine.base.job_info import ALLOCATED, IdleSpan, JobInfo, Phase
 from giveway._engine.lifecycle import stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
 from giveway._engine.queue import JobClass
-from giveway._engine.rules.disruption_budgets import BudgetScenario
+from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.state import State
 from giveway._model.decisions import MarkIdle
 from giveway._model.events import Measured
@@ -124,7 +124,7 @@ def _budget_in_the_way(state: State, job: JobInfo) -> str | None:
     if not job.spec.disruption_budgets:
         return None
     others = (other for other in state.stopping if other is not job)
-    return BudgetScenario(state.disruption_budgets, others).exceeded(job)
+    return DisruptionBudgets(state.disruption_budgets, others).exceeded(job)
 
 
 def _hourly_cap_is_reached(state: State) -> bool:

@@ -1,23 +1,18 @@
 """This module applies pod affinity, anti-affinity and topology spread to one job's tasks."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.affinity_index import AffinityIndex, term_selects
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.cluster.resources import largest_first
+from giveway._engine.placement.constraint import Constraint
 from giveway._model.constraints import NODE_NAME, PodAffinityTerm, TopologySpread
 from giveway._model.resources import Request, Task
 
-T = TypeVar("T")
-Domain = tuple[str, str]
-"""A topology key and one of its values, such as a zone."""
-
-_DOMAINS_TRIED = 16
 _PENALTY_OF_SKEW = 100
 _SKEW_OUTSIDE_ALL_DOMAINS = 1 << 20
 
@@ -53,12 +48,13 @@ class _SpreadCounts:
         return self._counts.get(domain, 0) - self._minimum
 
 
-class InterPodAffinity:
+class InterPodAffinity(Constraint):
     """InterPodAffinity is one request's view of the other tasks in the cluster.
 
-    It filters and scores nodes as kube-scheduler's plugins of affinity and spread do. It keeps its
-    own counts, so a scenario can add and remove tasks without changing anything real.
+    It filters and scores nodes as kube-scheduler's plugins of affinity and spread do.
     """
+
+    watches = "tasks"
 
     def __init__(
         self, cluster: Cluster, request: Request, indexes: Sequence[AffinityIndex]
@@ -70,10 +66,6 @@ class InterPodAffinity:
         self._repelling: dict[PodAffinityTerm, Counter[str]] = {}
         """For each anti-affinity term that selects this request, the tasks that have it."""
         self._spread: dict[TopologySpread, _SpreadCounts] = {}
-        self.barred_domains: set[Domain] = set()
-        """Where a gang with affinity for itself may not put its first task."""
-        self.first_domain: Domain | None = None
-        """Where such a gang did put its first task."""
         if self._own:
             self._count_existing_tasks(cluster, indexes)
         self.applies = bool(self._selected or self._repelling or self._spread)
@@ -110,9 +102,8 @@ class InterPodAffinity:
         return bool(self._spread) or any(term.topology_key != NODE_NAME for term in self._selected)
 
     def add_task(self, node: NodeInfo, task: Task, times: int = 1) -> None:
-        """Suppose that a task, of this job or another, has arrived on a node."""
         constraints = task.constraints
-        if constraints is None or not self.applies:
+        if constraints is None:
             return
         for term, counts in self._selected.items():
             if term_selects(term, constraints.labels):
@@ -124,27 +115,13 @@ class InterPodAffinity:
             if self._selects_own_task(term):
                 self._count_repelling(term, node, times)
 
-    def remove_task(self, node: NodeInfo, task: Task) -> None:
-        self.add_task(node, task, -1)
-
-    def place_own_task(self, node: NodeInfo, task: Task) -> None:
-        for term in _affinity_of(task):
-            if not self._selected[term] and self.first_domain is None:
-                self.first_domain = (term.topology_key, node.labels[term.topology_key])
-        self.add_task(node, task)
-
-    def depends_on(self, job: JobInfo) -> bool:
-        """Say whether the request has affinity for this job, and so must not preempt it."""
-        return self.applies and any(
-            binding.task.constraints and term_selects(term, binding.task.constraints.labels)
-            for constraints in self._own
-            for term in constraints.affinity
-            for binding in job.placement
-        )
+    def spares(self, job: JobInfo, along_with: Sequence[JobInfo] = ()) -> bool:
+        """A job for which the request has affinity has to stay."""
+        terms = (term for constraints in self._own for term in constraints.affinity)
+        return any(_selects(term, binding.task) for term in terms for binding in job.placement)
 
     def filter(self, node: NodeInfo, task: Task) -> str | None:
-        """Return why the task may not run on the node, or None if it may."""
-        if task.constraints is None or not self.applies:
+        if task.constraints is None:
             return None
         return (
             self._filter_spread(node, task)
@@ -188,16 +165,13 @@ class InterPodAffinity:
         )
         for term in constraints.affinity:
             domain = node.labels.get(term.topology_key)
-            if domain is None or (term.topology_key, domain) in self.barred_domains:
-                return term.description
-            if not is_first and domain not in self._selected[term]:
+            if domain is None or not (is_first or domain in self._selected[term]):
                 return term.description
         return None
 
-    def penalty(self, node: NodeInfo, task: Task) -> int:
-        """Return a penalty for the task's preferences that the node misses. 0 is the best."""
+    def score(self, node: NodeInfo, task: Task) -> int:
         constraints = task.constraints
-        if constraints is None or not self.applies:
+        if constraints is None:
             return 0
         penalty = 0
         for weight, term in constraints.preferred_pods:
@@ -236,51 +210,20 @@ def placing_order(request: Request) -> tuple[Task, ...]:
 
 
 def _must_join_others(task: Task) -> bool:
-    constraints = task.constraints
-    if constraints is None:
-        return False
-    return not all(term_selects(term, constraints.labels) for term in constraints.affinity)
+    return not all(_selects(term, task) for term in _affinity_of(task))
 
 
-def try_domains(
-    cluster: Cluster,
-    request: Request,
-    indexes: Sequence[AffinityIndex],
-    supply: Callable[[NodeInfo], int],
-    place: Callable[[InterPodAffinity], T | None],
-) -> T | None:
-    """Call `place`, and again if it failed only after choosing a domain for a gang.
-
-    A gang with affinity for itself has to stay in the domain of its first task. If the rest do not
-    fit there, that domain is barred and the next try starts in another.
-    """
-    is_gang = len(request.tasks) > 1
-    barred = _domains_too_small(cluster, request, supply) if is_gang else set()
-    for _ in range(_DOMAINS_TRIED):
-        affinity = InterPodAffinity(cluster, request, indexes)
-        affinity.barred_domains = barred
-        result = place(affinity)
-        if result is not None or affinity.first_domain is None or not is_gang:
-            return result
-        barred.add(affinity.first_domain)
-    return None
-
-
-def _domains_too_small(
-    cluster: Cluster, request: Request, supply: Callable[[NodeInfo], int]
-) -> set[Domain]:
-    needed: Counter[PodAffinityTerm] = Counter()
-    for task in request.tasks:
-        for term in _affinity_of(task):
-            needed[term] += task.gpus
-    too_small: set[Domain] = set()
-    for term, gpus in needed.items():
+def shared_domain_keys(cluster: Cluster, request: Request) -> list[str]:
+    """Return the labels of which a gang must keep to one value, by its affinity for itself."""
+    keys = []
+    for term in _affinity_of(placing_order(request)[0]):
+        bound = (task for task in request.tasks if task.devices or _selects(term, task))
         # With such tasks in several domains already, the gang need not keep to one.
-        if any(cluster.planned_tasks.selected_by(term)):
-            continue
-        key = term.topology_key
-        available: Counter[str] = Counter()
-        for node in cluster.nodes.values():
-            available[node.labels.get(key, "")] += supply(node)
-        too_small.update((key, domain) for domain, total in available.items() if total < gpus)
-    return too_small
+        is_alone = not any(cluster.planned_tasks.selected_by(term))
+        if is_alone and all(term in _affinity_of(task) for task in bound):
+            keys.append(term.topology_key)
+    return keys
+
+
+def _selects(term: PodAffinityTerm, task: Task) -> bool:
+    return task.constraints is not None and term_selects(term, task.constraints.labels)

@@ -6,12 +6,15 @@ from typing import NamedTuple
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.free_index import Nodes
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._model.resources import Request
+from giveway._engine.placement.affinity import shared_domain_keys
+from giveway._model.resources import Request, Topology
 
 Region = Collection[NodeInfo] | None
 """The nodes that a job's tasks with GPUs may use. None is all of them."""
 Supply = Callable[[NodeInfo], int]
 """How many thousandths of a GPU a node could give the job, at most."""
+
+_ANYWHERE = Topology()
 
 
 class _Domain(NamedTuple):
@@ -23,19 +26,18 @@ class _Domain(NamedTuple):
 
 
 def regions_to_try(
-    cluster: Cluster, request: Request, models: frozenset[str], supply: Supply
+    cluster: Cluster, request: Request, models: frozenset[str]
 ) -> Iterator[tuple[int, Region]]:
-    """Yield the regions best first, each after the count of preferred levels that it misses."""
-    topology = request.topology
-    if topology is None:
-        yield 0, None
-        return
-    supply = of_models(supply, models)
-    allowed = required_regions(cluster, request, supply)
+    """Yield the regions of free GPUs, best first, each after how many levels it misses."""
+    topology = request.topology or _ANYWHERE
+    supply = of_models(lambda node: node.gpus_free, models)
+    allowed = allowed_regions(cluster, request, supply)
     for missed, label in enumerate(topology.preferred):
         by_region = [_domains_of(cluster, region, label, supply) for region in allowed]
         domains = [domain for in_region in by_region for domain in in_region]
-        for nodes in _tightest_first(cluster, request, label, domains):
+        for nodes in _tightest_first(
+            request, domains, _domain_of_running_gang(cluster, request, label)
+        ):
             yield missed, nodes
         if label == topology.preferred[-1]:
             # No one domain will do, even at the widest level, so span as few as possible.
@@ -46,12 +48,22 @@ def regions_to_try(
         yield len(topology.preferred), region
 
 
+def allowed_regions(cluster: Cluster, request: Request, supply: Supply) -> list[Region]:
+    """Return the required regions, split into the domains that a gang's affinity keeps it in."""
+    regions = required_regions(cluster, request, supply)
+    for key in shared_domain_keys(cluster, request) if len(request.tasks) > 1 else ():
+        domains = (each for region in regions for each in _domains_of(cluster, region, key, supply))
+        regions = _tightest_first(request, domains)
+    return regions
+
+
 def required_regions(cluster: Cluster, request: Request, supply: Supply) -> list[Region]:
     """Return the regions that meet the job's required topology, and have supply enough."""
     if request.topology is None or not request.topology.required:
         return [None]
     label = request.topology.required
-    return _tightest_first(cluster, request, label, _domains_of(cluster, None, label, supply))
+    domains = _domains_of(cluster, None, label, supply)
+    return _tightest_first(request, domains, _domain_of_running_gang(cluster, request, label))
 
 
 def of_models(supply: Supply, models: Collection[str]) -> Supply:
@@ -73,15 +85,12 @@ def _domains_of(cluster: Cluster, region: Region, label: str, supply: Supply) ->
 
 
 def _tightest_first(
-    cluster: Cluster, request: Request, label: str, domains: Iterable[_Domain]
+    request: Request, domains: Iterable[_Domain], only: str | None = None
 ) -> list[Region]:
     """Keep the domains that could hold the job. The tightest leaves larger ones to larger jobs."""
-    gang_domain = _domain_of_running_gang(cluster, request, label)
     gpus = request.gpus
     usable = [
-        domain
-        for domain in domains
-        if domain.supply >= gpus and gang_domain in (None, domain.value)
+        domain for domain in domains if domain.supply >= gpus and only in (None, domain.value)
     ]
     return [domain.nodes for domain in sorted(usable, key=lambda domain: domain.supply)]
 

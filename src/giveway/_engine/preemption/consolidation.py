@@ -9,7 +9,8 @@ from itertools import islice
 from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.cluster.node_info import NodeInfo, Preemptibility, preemptibility_of
 from giveway._engine.cluster.resources import Resources
-from giveway._engine.placement.free_gpus import PlacementRequest, place_on_free_gpus
+from giveway._engine.placement.free_gpus import place_on_free_gpus
+from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._engine.rules.order import Attempt, may_move
@@ -78,27 +79,22 @@ class Consolidation:
         reason = PreemptionReason.CONSOLIDATION
         return self._victim_cost(self._attempt, job, reason, state.now, state.policy)
 
-    def destination_of(
-        self, job: JobInfo, free_instead: Mapping[NodeInfo, Resources]
-    ) -> Binding | None:
-        """Find the job another place on the same GPU model, so that no quota changes."""
+    def destination_of(self, job: JobInfo, free: Mapping[NodeInfo, Resources]) -> Binding | None:
+        """Find the job another place on the same GPU model, so that no quota changes.
+
+        `free` is what the preemptor and other moved jobs leave, on the nodes that they use.
+        """
         state = self._state
         quota = state.quota_scenario(job, job.usage)
-        quota.release(job)
+        quota.remove_job(job)
         if quota.obstacle():
             return None  # Its team's limit has been lowered, so it could not start again.
         reservations = reservations_against_a_move(state, self._attempt.job)
-        wanted = PlacementRequest(
-            job.request,
-            job.models,
-            preemptibility_of(job.spec, job.protected),
-            reservations,
-            {
-                node: node.less_reservations(free, reservations)
-                for node, free in free_instead.items()
-            },
-        )
-        fit = place_on_free_gpus(state.cluster, state.packing, wanted)
+        scenario = Scenario(state.cluster, job.request, job.models, reservations)
+        for node, amounts in free.items():
+            scenario.free[node] = node.less_reservations(amounts, reservations)
+        preemptibility = preemptibility_of(job.spec, job.protected)
+        fit = place_on_free_gpus(scenario, state.packing, preemptibility)
         if fit and state.cluster.usage_of(fit.placement) == job.usage:
             return fit.placement[0]
         return None

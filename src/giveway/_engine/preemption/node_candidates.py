@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.preemption.bounds import NodeBound, bound_for_node
-from giveway._engine.preemption.scenario import Scenario
+from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._model.resources import WHOLE, Task
 
 
@@ -27,7 +27,7 @@ class NodeCandidate:
 
 
 def estimate_node(
-    scenario: Scenario, task: Task, tasks_left: int, node: NodeInfo
+    scenario: PreemptionScenario, task: Task, tasks_left: int, node: NodeInfo
 ) -> NodeCandidate | None:
     """Return the least that one more task could cost on a node, or None if it cannot be cleared."""
     tasks = [*scenario.tasks_on.get(node, ()), task]
@@ -41,7 +41,7 @@ def estimate_node(
 
 
 def evaluate_node(
-    scenario: Scenario, task: Task, tasks_left: int, node: NodeInfo
+    scenario: PreemptionScenario, task: Task, tasks_left: int, node: NodeInfo
 ) -> NodeCandidate | None:
     """Choose the victims for one more task on a node, or return None if it cannot be cleared."""
     tasks = [*scenario.tasks_on.get(node, ()), task]
@@ -51,14 +51,16 @@ def evaluate_node(
     return _select_victims(scenario, node, tasks, costs) if costs else None
 
 
-def _without_victims(scenario: Scenario, node: NodeInfo, tasks: list[Task]) -> NodeCandidate | None:
+def _without_victims(
+    scenario: PreemptionScenario, node: NodeInfo, tasks: list[Task]
+) -> NodeCandidate | None:
     free = scenario.free_on(node)
-    if not scenario.accepts(node, tasks, free, gone=()):
+    if not scenario.accepts(node, tasks, free):
         return None
     return NodeCandidate(0, sum(free.devices), 0, node.serial, node, victims=())
 
 
-def _costs_on(scenario: Scenario, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
+def _costs_on(scenario: PreemptionScenario, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
     """Return the cost of each job on the node that could still become a victim."""
     costs = {}
     for job in node.planned_jobs:
@@ -73,7 +75,7 @@ def _costs_on(scenario: Scenario, node: NodeInfo, tasks_left: int) -> dict[JobIn
 
 
 def _select_victims(
-    scenario: Scenario, node: NodeInfo, tasks: list[Task], costs: dict[JobInfo, int]
+    scenario: PreemptionScenario, node: NodeInfo, tasks: list[Task], costs: dict[JobInfo, int]
 ) -> NodeCandidate | None:
     """Choose cheap victims out of `costs`, so that the node takes all of these tasks.
 
@@ -93,7 +95,7 @@ def _select_victims(
 
 
 def _greedy_victims(
-    scenario: Scenario,
+    scenario: PreemptionScenario,
     node: NodeInfo,
     tasks: list[Task],
     costs: dict[JobInfo, int],

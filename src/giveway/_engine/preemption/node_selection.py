@@ -21,7 +21,7 @@ from giveway._engine.preemption.node_candidates import (
     estimate_node,
     evaluate_node,
 )
-from giveway._engine.preemption.scenario import Scenario
+from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._engine.rules.cost import (
     DISRUPTION_BUDGET_PENALTY,
     LAST_RESORT_PENALTY,
@@ -36,7 +36,9 @@ _NEVER_GOOD = 0
 class NodeSelection:
     """A NodeSelection places copies of one task in a scenario, with the victims that they need."""
 
-    def __init__(self, scenario: Scenario, task: Task, copies: int, tasks_left: int) -> None:
+    def __init__(
+        self, scenario: PreemptionScenario, task: Task, copies: int, tasks_left: int
+    ) -> None:
         """`tasks_left` counts all of the preemptor's tasks that have no node yet."""
         self._scenario = scenario
         self._task = task
@@ -78,7 +80,9 @@ class NodeSelection:
     def _take(self, chosen: NodeCandidate) -> None:
         scenario = self._scenario
         victims = chosen.victims or ()
-        scenario.place(chosen.node, self._task, victims)
+        for victim in victims:
+            scenario.evict(victim)
+        scenario.place(chosen.node, self._task)
         self._copies_left -= 1
         self._tasks_left -= 1
         if self._copies_left:
@@ -152,7 +156,7 @@ class NodeSelection:
 
 
 def _likeliest_nodes(
-    scenario: Scenario, task: Task, copies: int, seen: Container[NodeInfo]
+    scenario: PreemptionScenario, task: Task, copies: int, seen: Container[NodeInfo]
 ) -> Iterator[tuple[NodeInfo, int]]:
     """Return nodes in the order in which they are likely to be cheap. A node may come again.
 
@@ -165,21 +169,30 @@ def _likeliest_nodes(
     return itertools.chain(with_room, _nodes_of_candidates(scenario, seen))
 
 
-def _nodes_with_room(scenario: Scenario, task: Task, copies: int) -> Iterator[NodeInfo]:
+def _nodes_with_room(scenario: PreemptionScenario, task: Task, copies: int) -> Iterator[NodeInfo]:
     """Yield the nodes that may need no victim, or only moves."""
     free = scenario.cluster.free
     yield from list(scenario.free)
     yield from free.vacating_nodes
     yield from free.reserved_nodes
     for _, nodes in free.classes_for(task):
-        usable = (node for node in nodes if scenario.may_use_as_it_is(node, task))
+        usable = (node for node in nodes if _takes_as_it_is(scenario, node, task))
         yield from itertools.islice(usable, copies)
     if scenario.consolidation:
         yield from scenario.consolidation.nodes()
 
 
+def _takes_as_it_is(scenario: PreemptionScenario, node: NodeInfo, task: Task) -> bool:
+    """Say whether a node that has the devices free would take the task, with no victim."""
+    if not scenario.may_use(node, task):
+        return False
+    if task.constraints is None:
+        return True
+    return not node.free.insufficient(task) and scenario.suits(node, task)
+
+
 def _nodes_of_candidates(
-    scenario: Scenario, seen: Container[NodeInfo]
+    scenario: PreemptionScenario, seen: Container[NodeInfo]
 ) -> Iterator[tuple[NodeInfo, int]]:
     """Yield the nodes that candidates run on. Those of jobs that bear a penalty come last."""
     nodes = scenario.cluster.nodes

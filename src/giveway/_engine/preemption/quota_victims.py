@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.preemption.scenario import Scenario
+from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._engine.rules.cost import MIN_RUNTIME_PENALTY
 
 
-def evict_until_within_quota(scenario: Scenario) -> bool:
+def evict_until_within_quota(scenario: PreemptionScenario) -> bool:
     """Evict jobs until no limit or lending limit stops the preemptor. Say whether that worked."""
     shortfall = scenario.quota.shortfall()
     if not shortfall:
@@ -16,6 +16,7 @@ def evict_until_within_quota(scenario: Scenario) -> bool:
     for job in _cheapest_per_gpu(scenario, shortfall):
         if not scenario.may_evict(job):
             continue
+        before = scenario.checkpoint()
         scenario.evict(job)
         remaining = scenario.quota.shortfall()
         if not remaining:
@@ -23,11 +24,11 @@ def evict_until_within_quota(scenario: Scenario) -> bool:
         if remaining < shortfall:
             shortfall = remaining
         else:
-            scenario.put_back(job)  # It does not count against the limit that is in the way.
+            scenario.rollback(before)  # It does not count against the limit that is in the way.
     return False
 
 
-def _cheapest_per_gpu(scenario: Scenario, gpus_wanted: int) -> Iterator[JobInfo]:
+def _cheapest_per_gpu(scenario: PreemptionScenario, gpus_wanted: int) -> Iterator[JobInfo]:
     """Yield the candidates a batch at a time, as a few will do. Any with a penalty comes last."""
     jobs = itertools.chain(*map(reversed, scenario.candidates.pools))
     penalised: list[tuple[int, int, JobInfo]] = []

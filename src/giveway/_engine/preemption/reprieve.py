@@ -7,48 +7,36 @@ import itertools
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.preemption.scenario import Scenario
+from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._model.resources import Task
 
 
-def reprieve_unneeded_victims(scenario: Scenario) -> None:
+def reprieve_unneeded_victims(scenario: PreemptionScenario) -> None:
     """Put back each victim, the most costly first, if the preemptor still fits beside it."""
-    victims = scenario.victims
+    victims = scenario.victim_costs()
     if len(victims) < 2:
         return
     # A victim that is a gang may have freed nodes that the preemptor has not used.
     unused_nodes: list[NodeInfo] = []
-    if not scenario.affinity.applies:
+    if not scenario.on_tasks:
         freed = dict.fromkeys(itertools.chain(*map(scenario.nodes_of, victims)))
         unused_nodes = [node for node in freed if node not in scenario.tasks_on]
 
     for victim in sorted(victims, key=lambda job: -victims[job].cost):
-        scenario.put_back(victim)
+        before = scenario.checkpoint()
+        scenario.evict(victim, -1)
         is_needed = (
             scenario.quota.shortfall()
-            or _breaks_affinity(scenario)
+            or not scenario.still_suits()
             or not _make_room_for(scenario, victim, unused_nodes)
         )
         if is_needed:
-            scenario.evict(victim)
+            scenario.rollback(before)
 
 
-def _breaks_affinity(scenario: Scenario) -> bool:
-    """Say whether any of the preemptor's tasks would be refused, were they placed again."""
-    affinity = scenario.affinity
-    if not affinity.applies:
-        return False
-    for node, task in scenario.placed_in_order:
-        affinity.remove_task(node, task)
-    refused = False
-    for node, task in scenario.placed_in_order:
-        if affinity.filter(node, task):
-            refused = True
-        affinity.add_task(node, task)
-    return refused
-
-
-def _make_room_for(scenario: Scenario, returning: JobInfo, unused_nodes: list[NodeInfo]) -> bool:
+def _make_room_for(
+    scenario: PreemptionScenario, returning: JobInfo, unused_nodes: list[NodeInfo]
+) -> bool:
     """Shift the preemptor's tasks that are in a returning job's way onto unused nodes.
 
     If that cannot be done for all of them, change nothing and return False.
@@ -65,12 +53,12 @@ def _make_room_for(scenario: Scenario, returning: JobInfo, unused_nodes: list[No
         shifts[node] = new_node
 
     for node, new_node in shifts.items():
-        scenario.tasks_on[new_node] = scenario.tasks_on.pop(node)
+        scenario.shift(node, new_node)
         unused_nodes.append(node)
     return True
 
 
-def _takes(scenario: Scenario, node: NodeInfo, tasks: list[Task]) -> bool:
+def _takes(scenario: PreemptionScenario, node: NodeInfo, tasks: list[Task]) -> bool:
     if node in scenario.tasks_on or not all(scenario.may_use(node, task) for task in tasks):
         return False
     return scenario.fits(node, scenario.free_on(node), tasks)

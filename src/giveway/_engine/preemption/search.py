@@ -5,7 +5,6 @@ of `Planner._search`.
 """
 
 import itertools
-from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,14 +12,14 @@ from msgspec.structs import replace
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.timers import earliest
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.placement.affinity import InterPodAffinity, placing_order, try_domains
-from giveway._engine.placement.topology import Region, of_models, required_regions
+from giveway._engine.placement.affinity import placing_order
+from giveway._engine.placement.topology import Region, allowed_regions, of_models
 from giveway._engine.preemption.node_selection import NodeSelection
 from giveway._engine.preemption.quota_victims import evict_until_within_quota
 from giveway._engine.preemption.reprieve import reprieve_unneeded_victims
-from giveway._engine.preemption.scenario import Scenario, SearchRequest
+from giveway._engine.preemption.scenario import PreemptionScenario, SearchRequest
 from giveway._engine.rules.cost import DISRUPTION_BUDGET_PENALTY, VictimCost
-from giveway._engine.rules.disruption_budgets import BudgetScenario
+from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.state import State
 from giveway._model.resources import Placement
 
@@ -51,20 +50,13 @@ class SearchResult(NamedTuple):
 
 def find_victims(state: State, search: SearchRequest) -> SearchResult:
     """Search each rack or other region that the job may use, and keep the cheapest plan."""
-    cluster = state.cluster
-    request = search.attempt.flavor.request
-    scenarios: list[Scenario] = []
+    scenarios: list[PreemptionScenario] = []
 
-    def search_region(region: Region, affinity: InterPodAffinity) -> PreemptionPlan | None:
-        scenario = Scenario(state, search, region, affinity)
-        scenarios.append(scenario)
-        return _search_scenario(scenario)
+    def search_region(region: Region) -> PreemptionPlan | None:
+        scenarios.append(PreemptionScenario(state, search, region))
+        return _search_scenario(scenarios[-1])
 
-    indexes = (cluster.planned_tasks,)
-    plans = (
-        try_domains(cluster, request, indexes, _size_of_node, partial(search_region, region))
-        for region in _likeliest_regions(state, search)
-    )
+    plans = map(search_region, _likeliest_regions(state, search))
     compared = itertools.islice(filter(None, plans), _REGIONS_COMPARED)
     best = min(compared, key=lambda plan: plan.cost, default=None)
 
@@ -76,7 +68,7 @@ def find_victims(state: State, search: SearchRequest) -> SearchResult:
     return SearchResult(best, steps, min_runtime_end, next(budgets, None))
 
 
-def _search_scenario(scenario: Scenario) -> PreemptionPlan | None:
+def _search_scenario(scenario: PreemptionScenario) -> PreemptionPlan | None:
     # a. If a team's limit stops the job, evict jobs that count against that limit.
     if not evict_until_within_quota(scenario):
         return None
@@ -94,10 +86,10 @@ def _search_scenario(scenario: Scenario) -> PreemptionPlan | None:
     return None if scenario.quota.shortfall() else plan
 
 
-def _place_tasks(scenario: Scenario) -> bool:
+def _place_tasks(scenario: PreemptionScenario) -> bool:
     tasks = placing_order(scenario.request)
     # Equal tasks share one selection, unless placing one changes which nodes suit the next.
-    if scenario.affinity.reaches_other_nodes:
+    if scenario.affinity and scenario.affinity.reaches_other_nodes:
         batches = [(task, 1) for task in tasks]
     else:
         batches = [(task, len(list(copies))) for task, copies in itertools.groupby(tasks)]
@@ -109,21 +101,12 @@ def _place_tasks(scenario: Scenario) -> bool:
     return True
 
 
-def _plan_of(scenario: Scenario) -> PreemptionPlan:
-    placement = tuple(
-        binding
-        for node, tasks in scenario.tasks_on.items()
-        for binding in scenario.bindings(node, scenario.free_on(node), tasks)
-    )
-    victims = scenario.victims
+def _plan_of(scenario: PreemptionScenario) -> PreemptionPlan:
+    victims = scenario.victim_costs()
     for job, destination in scenario.destinations.items():
         if job in victims:
             victims[job] = replace(victims[job], destination=destination)
-    return PreemptionPlan(placement, victims)
-
-
-def _size_of_node(node: NodeInfo) -> int:
-    return node.size
+    return PreemptionPlan(scenario.placement(), victims)
 
 
 def _likeliest_regions(state: State, search: SearchRequest) -> list[Region]:
@@ -144,11 +127,11 @@ def _likeliest_regions(state: State, search: SearchRequest) -> list[Region]:
         return sum(node.gpus_free_as_planned for node in region or ())
 
     supply = of_models(could_be_freed, flavor.models)
-    regions = required_regions(state.cluster, flavor.request, supply)
+    regions = allowed_regions(state.cluster, flavor.request, supply)
     return sorted(regions, key=gpus_free, reverse=True)
 
 
-def _next_min_runtime_end(state: State, scenarios: list[Scenario]) -> float | None:
+def _next_min_runtime_end(state: State, scenarios: list[PreemptionScenario]) -> float | None:
     min_runtime = state.policy.preemption.min_runtime
     started_since = state.now - min_runtime - 1
     if not state.is_large:
@@ -162,7 +145,7 @@ def _next_min_runtime_end(state: State, scenarios: list[Scenario]) -> float | No
 
 def find_victims_despite_budgets(state: State, search: SearchRequest) -> SearchResult:
     """Search again, breaking as few disruption budgets as possible, and mark who breaks which."""
-    budgets = BudgetScenario(state.disruption_budgets, state.stopping)
+    budgets = DisruptionBudgets(state.disruption_budgets, state.stopping)
 
     def cost_with_penalty(job: JobInfo) -> VictimCost | None:
         cost = search.candidates.cost_of(job)
@@ -175,5 +158,5 @@ def find_victims_despite_budgets(state: State, search: SearchRequest) -> SearchR
     victims = result.plan.victims if result.plan else {}
     for job in sorted(victims, key=lambda job: victims[job].cost):
         victims[job] = replace(victims[job], despite_budget=budgets.exceeded(job))
-        budgets.spend(job)
+        budgets.remove_job(job)
     return result

@@ -1,13 +1,16 @@
 """This module applies disruption budgets, which bound how much of some work is stopped at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.placement.constraint import Constraint
 
 
-class BudgetScenario:
-    """A BudgetScenario counts what some supposed evictions would take from each budget."""
+class DisruptionBudgets(Constraint):
+    """DisruptionBudgets counts what some supposed evictions would take from each budget."""
+
+    watches = "jobs"
 
     def __init__(self, allowed: Mapping[str, int], stopping: Iterable[JobInfo]) -> None:
         """A budget that is not in `allowed` binds nobody. The `stopping` jobs count already."""
@@ -17,12 +20,14 @@ class BudgetScenario:
         """The last budget that ruled a victim out."""
         if allowed:
             for job in stopping:
-                self.spend(job)
+                self.remove_job(job)
 
-    def spend(self, job: JobInfo, times: int = 1) -> None:
-        """Suppose that a job is evicted. With -1, it is not after all."""
+    def remove_job(self, job: JobInfo, times: int = 1, *, moves: bool = False) -> None:
         for name, disruptions in job.spec.disruption_budgets:
             self._spent[name] += times * disruptions
+
+    def spares(self, job: JobInfo, along_with: Sequence[JobInfo] = ()) -> bool:
+        return bool(job.spec.disruption_budgets and self.exceeded(job, along_with))
 
     def exceeded(self, job: JobInfo, along_with: Iterable[JobInfo] = ()) -> str | None:
         """Return a budget that evicting this job too would break."""

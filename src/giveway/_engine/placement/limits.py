@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.team import Team
+from giveway._engine.placement.constraint import Constraint
 from giveway._engine.quota.guarantees import withheld_part
 from giveway._engine.quota.quotas import Quotas
 from giveway._model.reasons import AtLimit, NotLent, Reason
 from giveway._model.resources import Amounts, add_amounts
 
 
-class QuotaScenario:
-    """A QuotaScenario asks whether a team may take more GPUs, supposing that some jobs had gone."""
+class Limits(Constraint):
+    """Limits says whether a team may take more GPUs, supposing that some jobs had gone."""
+
+    watches = "jobs"
 
     def __init__(
         self, quotas: Quotas, capacity: Amounts, team: Team, usage: Amounts, as_allocated: bool
@@ -25,8 +28,9 @@ class QuotaScenario:
         self._released: dict[Team | None, Amounts] = {}
         """What the jobs that are supposed gone used, by team. None stands for all teams."""
 
-    def release(self, job: JobInfo, times: int = 1) -> None:
-        """Suppose that a job has gone. With -1, it is back."""
+    def remove_job(self, job: JobInfo, times: int = 1, *, moves: bool = False) -> None:
+        if moves:
+            return
         for team in (*job.team.ancestors, None):
             add_amounts(self._released.setdefault(team, {}), job.usage, times)
 
