@@ -7,7 +7,7 @@ import re
 import pytest
 
 from giveway._policy.admission import teams_of
-from giveway._policy.advice import policy_warnings
+from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy, parse_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
@@ -220,3 +220,26 @@ def test_sparing_jobs_is_warned_of_where_it_is_pointless_or_endless(preemption, 
     )
 
     assert [warning in each for each in policy_warnings(policy)] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("teams", "warning"),
+    [
+        ("a: {guarantee: {H100: 4}}, b: {guarantee: 4}", None),
+        ("a: {guarantee: {H100: 8}, lending_limit: 0}, b: {guarantee: 4}", None),
+        ("a: {guarantee: {H100: 8}}, b: {guarantee: 4}", "can keep some of the 8 H100 GPUs"),
+        ("a: {guarantee: 12, limit: {H100: 4}}", None),
+        ("a: {guarantee: 12, limit: {H100: 2}}", "hold only 10 GPUs"),
+        ("p: {limit: {H100: 2}}, a: {parent: p, guarantee: 12}", "hold only 10 GPUs"),
+        ("p: {limit: 2}, a: {parent: p, guarantee: {H100: 4}}", "more than its limit of 2"),
+        ("p: {guarantee: {L4: 8}}, a: {parent: p, guarantee: {H100: 4}}", "4 H100 GPUs, more than"),
+        ("p: {guarantee: 12}, a: {parent: p, guarantee: {H100: 9}}", "add up to 9 H100 GPUs"),
+    ],
+)
+def test_amounts_by_model_are_checked_against_those_in_all(teams, warning):
+    policy = parse_policy(f"teams: {{{teams}}}\ntiers: {{critical: {{teams: []}}}}")
+
+    warnings = policy_warnings(policy)
+    warnings += fleet_warnings(policy, {"*": 16000, "H100": 8000, "L4": 8000})
+
+    assert [warning in each for each in warnings] == ([True] if warning else [])

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from itertools import islice
 
 from giveway._model.gpu_models import models_named
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, quota_total, show_gpus
+from giveway._model.resources import ALL_MODELS, UNLIMITED, WHOLE, Amounts, quota_total, show_gpus
 from giveway._policy.prices import ASSUMED_PRICE
-from giveway._policy.schema import DEFAULT_TIERS, Policy, Preemption, Victims
+from giveway._policy.schema import DEFAULT_TIERS, Policy, Preemption, Team, Victims
 from giveway._protocol.errors import suggest
 
 _KEYS_THAT_NEED_PREEMPTION = ("victims", "skip_unused_grace", "min_runtime", "patience")
@@ -35,7 +35,12 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
     """Return the warnings that depend on which GPUs there are."""
-    return [*overcommit_warnings(policy, capacity), *_unknown_models(policy, capacity)]
+    return [
+        *overcommit_warnings(policy, capacity),
+        *_unknown_models(policy, capacity),
+        *_models_open_to_other_guarantees(policy, capacity),
+        *_guarantees_above_limits_by_model(policy, capacity),
+    ]
 
 
 def overcommit_warnings(policy: Policy, capacity: Amounts) -> list[str]:
@@ -52,10 +57,14 @@ def overcommit_warnings(policy: Policy, capacity: Amounts) -> list[str]:
 
 def total_guarantee(policy: Policy, model: str) -> int:
     """Return the sum of the top-level teams' guarantees, for one model or for ALL_MODELS."""
-    guarantees = [policy.guarantee(name) for name, team in policy.teams.items() if not team.parent]
+    roots = (name for name, team in policy.teams.items() if not team.parent)
+    return sum(_guaranteed(policy, name, model) for name in roots)
+
+
+def _guaranteed(policy: Policy, team: str, model: str) -> int:
     if model == ALL_MODELS:
-        return sum(map(quota_total, guarantees))
-    return sum(guarantee.get(model, 0) for guarantee in guarantees)
+        return quota_total(policy.guarantee(team))
+    return policy.guarantee_by_model(team).get(model, 0)
 
 
 def dropped_tier_problem(old: Policy, new: Policy, tiers_of_jobs: Mapping[str, str]) -> str | None:
@@ -75,6 +84,52 @@ def _unknown_models(policy: Policy, capacity: Amounts) -> Iterator[str]:
         named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
         for model in sorted(named - capacity.keys() - {ALL_MODELS}):
             yield f"teams.{name}: {_describe_unknown_model(model, models)}"
+
+
+def _models_open_to_other_guarantees(policy: Policy, capacity: Amounts) -> Iterator[str]:
+    """A guarantee in all covers a job on any model, and no other guarantee can preempt that job."""
+    named = {model for team in policy.teams.values() for model in team.guarantee or ()}
+    if ALL_MODELS not in named or len(named) == 1:
+        return
+    in_all = total_guarantee(policy, ALL_MODELS)
+    if in_all > capacity.get(ALL_MODELS, 0):
+        return  # That has a warning of its own.
+    roots = [name for name, team in policy.teams.items() if not team.parent]
+    of_any_model = in_all - sum(quota_total(policy.guarantee_by_model(name)) for name in roots)
+    lent = {
+        model
+        for name, team in policy.teams.items()
+        for model in team.guarantee or ()
+        if not any(_lends_none(policy.team(each), model) for each in policy.ancestors(name))
+    }
+    for model in sorted(lent & capacity.keys() - {ALL_MODELS}):
+        guaranteed = total_guarantee(policy, model)
+        if 0 < guaranteed <= capacity[model] < guaranteed + of_any_model:
+            yield (
+                f"guarantees that name no model cover {show_gpus(of_any_model)}, whose jobs can "
+                f"keep some of the {show_gpus(guaranteed, model)} that are guaranteed by name. "
+                "State every guarantee by model."
+            )
+
+
+def _lends_none(team: Team, model: str) -> bool:
+    return 0 in (team.lending_limit.get(model), team.lending_limit.get(ALL_MODELS))
+
+
+def _guarantees_above_limits_by_model(policy: Policy, capacity: Amounts) -> Iterator[str]:
+    models = capacity.keys() - {ALL_MODELS}
+    for name, team in policy.teams.items():
+        guaranteed = (team.guarantee or {}).get(ALL_MODELS, 0)
+        limits = [policy.team(ancestor).limit for ancestor in policy.ancestors(name)]
+        allowed = sum(
+            min(capacity[model], *(limit.get(model, UNLIMITED) for limit in limits))
+            for model in models
+        )
+        if models and allowed < guaranteed <= capacity[ALL_MODELS]:
+            yield (
+                f"teams.{name}: limits by model let it hold only {show_gpus(allowed)}, which is "
+                f"less than its guarantee of {guaranteed / WHOLE:g}."
+            )
 
 
 def _describe_unknown_model(name: str, models: list[str]) -> str:
@@ -123,15 +178,21 @@ def _uncapped_protected_tiers(policy: Policy) -> Iterator[str]:
 def _overcommitted_parents(policy: Policy) -> Iterator[str]:
     parents = _parents(policy)
     for name, team in policy.teams.items():
-        if name not in parents or team.guarantee is None:
+        if name not in parents:
             continue
-        own = quota_total(team.guarantee)
-        of_children = sum(quota_total(policy.guarantee(child)) for child in policy.children(name))
-        if of_children > own:
-            yield (
-                f"teams.{name}: its children are guaranteed {show_gpus(of_children)}, "
-                f"more than its own {own / WHOLE:g}."
-            )
+        children = policy.children(name)
+        models = dict.fromkeys(m for child in children for m in policy.guarantee_by_model(child))
+        for model in (ALL_MODELS, *models):
+            of_children = sum(_guaranteed(policy, child, model) for child in children)
+            own = _guaranteed(policy, name, model)
+            limit = team.limit.get(model, UNLIMITED)
+            if of_children > min(own, limit):
+                bound = f"own {own / WHOLE:g}" if own < limit else f"limit of {limit / WHOLE:g}"
+                yield (
+                    f"teams.{name}: its children are guaranteed {show_gpus(of_children, model)}, "
+                    f"more than its {bound}."
+                )
+                break
 
 
 def _unknown_teams(policy: Policy) -> Iterator[str]:

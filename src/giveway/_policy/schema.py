@@ -259,6 +259,13 @@ class Policy(Struct, frozen=True, kw_only=True):
         # If any child's guarantee names no model, the sum names none.
         return {ALL_MODELS: quota_total(total)} if ALL_MODELS in total else total
 
+    def guarantee_by_model(self, name: str) -> Amounts:
+        """Return the part of a guarantee for which the team, or its children, name a model."""
+        guarantee = self.guarantee(name)
+        if ALL_MODELS not in guarantee:
+            return guarantee
+        return sum_amounts(map(self.guarantee_by_model, self.children(name)))
+
     def grace_cap(self, tier: Tier) -> float:
         """Return the longest grace that a preemptor in this tier allows its victims."""
         if tier.max_grace is not None:

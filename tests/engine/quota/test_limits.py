@@ -1,5 +1,7 @@
 """Limits and lending limits hold, however many GPUs are free."""
 
+import pytest
+
 from giveway._model import reasons
 
 
@@ -112,3 +114,49 @@ def test_a_quota_can_name_a_model_by_some_of_its_words(cluster):
     cluster.team("a", limit={"h100": 1}).add_nodes(1, gpus=4, model="NVIDIA H100 80GB HBM3")
 
     assert [cluster.submit("a").running for _ in range(2)] == [True, False]
+
+
+def owner(guarantee, lending_limit=None, **rules):
+    return {"guarantee": guarantee, "lending_limit": lending_limit, **rules}
+
+
+@pytest.mark.parametrize(
+    ("teams", "lent"),
+    [
+        ({"a": owner({"H100": 4}, 0)}, [0, 4, 4]),
+        ({"a": owner({"H100": 4}, 1)}, [1, 4, 4]),
+        ({"a": owner({"H100": 4, "A100": 4}, 0)}, [0, 0, 4]),
+        ({"a": owner({"H100": 4, "A100": 4}, 3)}, [3, 0, 4]),
+        ({"a": owner({"H100": 4, "A100": 4}, 5)}, [4, 1, 4]),
+        ({"a": owner({"H100": 9}, 0)}, [0, 4, 4]),
+        ({"a": owner({"H100": 4}, {"H100": 0}), "b": owner(2, 0)}, [0, 4, 2]),
+        ({"a": owner({"H100": 9}, 0), "b": owner(2, 0)}, [0, 4, 2]),
+        ({"p": owner(None, 0), "a": owner({"H100": 4}, parent="p")}, [0, 4, 4]),
+        ({"p": owner(6, 0), "a": owner({"H100": 4}, parent="p")}, [0, 4, 2]),
+        ({"p": owner(6, 0), "a": owner({"H100": 4}, 0, parent="p")}, [0, 4, 2]),
+        ({"p": owner({"H100": 4}, 0), "a": owner(2, 0, parent="p")}, [0, 4, 4]),
+        (
+            {"p": owner(None, 0), "a": owner({"H100": 4}, parent="p"), "b": owner(1, parent="p")},
+            [0, 4, 3],
+        ),
+    ],
+)
+def test_amounts_by_model_and_in_all_withhold_the_right_gpus(cluster, teams, lent):
+    models = ["H100", "A100", "L4"]
+    for model in models:
+        cluster.add_nodes(1, gpus=4, model=model)
+    cluster.policy(teams=teams)
+
+    jobs = [[cluster.submit("guest", models=[model]) for _ in range(4)] for model in models]
+
+    assert [sum(job.running for job in of_model) for of_model in jobs] == lent
+
+
+def test_a_parent_does_not_hand_out_a_model_that_a_child_lends_none_of(cluster):
+    cluster.add_nodes(1, gpus=8, model="H100").team("dept")
+    cluster.team("x", parent="dept", guarantee={"H100": 4}, lending_limit=1)
+    cluster.team("y", parent="dept")
+
+    first, second = cluster.run("y"), cluster.run("y")
+
+    assert (first.quota_class, second.quota_class) == ("guaranteed", "borrowing")

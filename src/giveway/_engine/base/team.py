@@ -14,6 +14,7 @@ class Team:
         """What the policy says of it."""
         self.guarantee = policy.guarantee(name) if name in policy.teams else {}
         """Its stated guarantee, or else the sum of its children's."""
+        self.guarantee_by_model = policy.guarantee_by_model(name) if self.guarantee else {}
         self.parent = parent
         self.children: list[Team] = []
         self.ancestors: list[Team] = [self, *parent.ancestors] if parent else [self]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.team import Team
 from giveway._engine.placement.constraint import Constraint
-from giveway._engine.quota.guarantees import withheld_part
+from giveway._engine.quota.lending import withheld_from
 from giveway._engine.quota.quotas import Quotas
 from giveway._model.reasons import AtLimit, NotLent, Reason
 from giveway._model.resources import Amounts, add_amounts
@@ -49,30 +49,17 @@ class Limits(Constraint):
                 if wanted and used + wanted > limit:
                     yield used + wanted - limit, AtLimit(team.name, limit, used, model)
 
-        withheld: Amounts = {}
-        for root in self._quotas.roots_with_lending_limits:
-            add_amounts(withheld, self._withheld_under(root))
-        for model, amount in withheld.items():
-            wanted = self.usage.get(model, 0)
-            excess = self._used(None, model) + wanted + amount - self._capacity.get(model, 0)
-            if wanted and amount and excess > 0:
-                yield excess, NotLent(amount)
+        if roots := self._quotas.roots_with_lending_limits:
+            free = {
+                model: gpus - self._used(None, model) - self.usage.get(model, 0)
+                for model, gpus in self._capacity.items()
+            }
+            for model, withheld in withheld_from(self._team, roots, self._used, free):
+                excess = withheld - free.get(model, 0)
+                if self.usage.get(model) and withheld and excess > 0:
+                    yield excess, NotLent(withheld)
 
     def _used(self, team: Team | None, model: str) -> int:
         account = self._quotas if team is None else self._quotas.usage[team]
         used = account.allocated if self._as_allocated else account.planned
         return used.get(model, 0) - self._released.get(team, {}).get(model, 0)
-
-    def _withheld_under(self, team: Team) -> Amounts:
-        """Return what the lending limits in a subtree keep from the asking team."""
-        withheld: Amounts = {}
-        for child in team.children:
-            add_amounts(withheld, self._withheld_under(child))
-        if team.rules.lending_limit and team not in self._team.ancestors:
-            unused = {
-                model: max(0, amount - self._used(team, model))
-                for model, amount in team.guarantee.items()
-            }
-            for model, amount in withheld_part(unused, team.rules.lending_limit).items():
-                withheld[model] = max(amount, withheld.get(model, 0))
-        return withheld

@@ -13,7 +13,8 @@ from bisect import bisect_left, insort
 from collections.abc import Callable
 
 from giveway._engine.base.job_info import Age, JobInfo
-from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, quota_total, sum_amounts
+from giveway._engine.quota.lending import withheld_part
+from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, sum_amounts
 
 GrantOrder = tuple[bool, int, Age]
 """Whether a job can be preempted, its tier, and its age. The least is granted first."""
@@ -33,14 +34,6 @@ def covers(left: Amounts, usage: Amounts) -> bool:
         return 0 < gpus <= left[ALL_MODELS]
     covered = sum(min(usage.get(model, 0), max(0, amount)) for model, amount in left.items())
     return 0 < gpus == covered
-
-
-def withheld_part(unused: Amounts, lending_limit: Amounts) -> Amounts:
-    """Return how much of an unused guarantee is above the lending limit, and so is not lent."""
-    return {
-        model: max(0, (quota_total(unused) if model == ALL_MODELS else unused[model]) - lendable)
-        for model, lendable in lending_limit.items()
-    }
 
 
 class GuaranteeAllocator:
@@ -166,8 +159,7 @@ class GuaranteeAllocator:
         """Tell the parent what it cannot grant to others: what this subtree uses or withholds."""
         if self._parent is None:
             return
-        withheld = withheld_part(self.left, self._lending_limit)
-        withheld = {**withheld, ALL_MODELS: quota_total(withheld)}
+        withheld = withheld_part(self.left, self._lending_limit, lent={})
         spent = sum_amounts([self._spent_below, self._used, withheld])
         change = dict(spent)
         add_amounts(change, self._reported, -1)
