@@ -133,7 +133,7 @@ class EventHandler:
         state = self._state
         job = state.register(event.job, event.progress)
         # Packing has to learn the size that the job will really have.
-        if any(task.device_request for task in job.request.tasks):
+        if job.request.has_device_request:
             flavors = state.flavors.of(job.request, job.team)
             if isinstance(flavors, list):
                 job.set_request(flavors[0].request)

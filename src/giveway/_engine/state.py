@@ -2,12 +2,27 @@
 
 import itertools
 from collections import deque
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.base.growth_cooldown import GrowthCooldown
-from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, Age, JobInfo, Phase
+from giveway._engine.base.job_info import (
+    ALLOCATED,
+    FINISHED,
+    NEW,
+    NEXT_PHASES,
+    NOMINATED,
+    PENDING,
+    PLANNED,
+    RUNNING,
+    STOPPING,
+    WAITING,
+    Age,
+    JobInfo,
+    Phase,
+)
 from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
@@ -27,7 +42,7 @@ from giveway._policy.admission import tier_at_or_below
 from giveway._policy.schema import Policy
 
 _HISTORY_KEPT = 20
-_GIVES_UP_ITS_PLACE = frozenset({Phase.WAITING, Phase.STOPPING, Phase.FINISHED})
+_GIVES_UP_ITS_PLACE = frozenset({WAITING, STOPPING, FINISHED})
 
 
 class State:
@@ -49,7 +64,7 @@ class State:
         """The teams, and what each uses."""
         self.queue = Queue(policy.preemption.max_overtake)
         """The WAITING jobs."""
-        self._tier_numbers = _tier_numbers(policy)
+        self._tier_of = cache(partial(_tier_number, policy))
 
         # The fleet.
         self.cluster = Cluster()
@@ -147,19 +162,13 @@ class State:
     def starving_at(self, job: JobInfo) -> float | None:
         return job.starving_at(self.policy.preemption.max_overtake)
 
-    def _tier_of(self, spec: Job) -> int:
-        """Return the job's tier, which a new policy may have dropped, or closed to its team."""
-        policy = self.policy
-        name = spec.tier if spec.tier in self._tier_numbers else policy.default_tier
-        tier = tier_at_or_below(policy, spec.team, name) or policy.tiers[-1]
-        return self._tier_numbers[tier.name]
-
     # Jobs' arrivals and departures.
 
     def register(self, spec: Job, progress: JobProgress) -> JobInfo:
         """Make a NEW job, in place of any that has the same id."""
         age = Age(spec.submitted_at, next(self._serials))
-        job = JobInfo(spec, age, self.quotas.team(spec.team), self._tier_of(spec), progress)
+        tier = self._tier_of(spec.team, spec.tier)
+        job = JobInfo(spec, age, self.quotas.team(spec.team), tier, progress)
         if old := self.jobs.get(spec.id):
             job.take_over_from(old)
             self.remove(old)
@@ -179,7 +188,7 @@ class State:
 
     def remove(self, job: JobInfo) -> None:
         self.timers.set(job, None)
-        self.move(job, Phase.FINISHED)
+        self.move(job, FINISHED)
 
     def _forget(self, job: JobInfo) -> None:
         self.quotas.remove_job(job.team)
@@ -200,49 +209,52 @@ class State:
         job.usage = self.cluster.usage_of(placement)
         job.protected = protected and not job.is_replica
         job.started_starving = starving
-        was_resolved = any(binding.task.device_request for binding in placement)
-        if was_resolved or job.usage[ALL_MODELS] != job.gpus:
+        if job.spec.request.has_device_request or job.usage[ALL_MODELS] != job.gpus:
             tasks = tuple(binding.task for binding in placement)
             job.set_request(replace(job.spec.request, tasks=tasks))
 
     def move(self, job: JobInfo, phase: Phase) -> None:
         """Change a job's phase, and with it the queue, accounts and sets that the job is in."""
         before = job.phase
-        if before is Phase.NOMINATED:
+        assert phase in NEXT_PHASES[before], f"{job.id}: {before} -> {phase}"
+        self.recent_moves.append((job.id, before, phase))
+        allocated = (phase in ALLOCATED) - (before in ALLOCATED)
+        if before is NOMINATED:
             self._unlist(self.reservation_of(job))
-        self.recent_moves.append((job.spec.id, before, phase))
 
         # Replicas last for one run.
         for replica in job.replicas:
-            self.move(replica, phase if phase in ALLOCATED else Phase.FINISHED)
+            self.move(replica, phase if phase in ALLOCATED else FINISHED)
         if phase not in ALLOCATED:
             job.replicas = ()
 
-        if before is Phase.NOMINATED and phase is Phase.RUNNING:
-            job.set_phase(phase)  # The plan stays as it is.
+        # In this order a job that starts or ends is never allocated without being planned, which
+        # would make its nodes vacating for a moment.
+        if allocated < 0:
+            self._count_allocated(job, -1)
+        if before is NOMINATED and phase is RUNNING:
+            job.phase = phase  # The plan stays as it is.
         else:
             self.leave_plan(job)
-            job.set_phase(phase)
+            job.phase = phase
             self.enter_plan(job)
-        if phase in ALLOCATED and before not in ALLOCATED:
-            self._add_allocated(job)
-        elif before in ALLOCATED and phase not in ALLOCATED:
-            self._remove_allocated(job)
+        if allocated > 0:
+            self._count_allocated(job, +1)
 
         self._update_sets(job)
-        if phase is Phase.FINISHED:
+        if phase is FINISHED:
             self._forget(job)
 
         # A job that only joins the queue changes nothing for the others.
-        if not (before is Phase.NEW and phase is Phase.WAITING):
-            self.note_change(freed=phase in _GIVES_UP_ITS_PLACE and before is not Phase.WAITING)
+        if not (before is NEW and phase is WAITING):
+            self.note_change(freed=phase in _GIVES_UP_ITS_PLACE and before is not WAITING)
 
     def _update_sets(self, job: JobInfo) -> None:
         phase = job.phase
         self.stopping.pop(job, None)
-        if phase is Phase.STOPPING:
+        if phase is STOPPING:
             self.stopping[job] = None
-        if job.spec.max_devices and phase is Phase.RUNNING:
+        if job.spec.max_devices and phase is RUNNING:
             self.growable[job] = None
         elif job in self.growable:
             del self.growable[job]
@@ -252,47 +264,43 @@ class State:
 
     def enter_plan(self, job: JobInfo) -> None:
         """Put a job in the queue, or in the planned accounts, as its phase requires."""
-        if job.phase is Phase.WAITING:
+        if job.phase is WAITING:
             self.queue.add(job)
         elif job.phase in PLANNED:
-            self.cluster.add_planned(job)
+            self.cluster.count_planned(job, +1)
             self.quotas.add_planned(job, self.now)
             self.planned[job] = None
 
     def leave_plan(self, job: JobInfo) -> None:
         """Undo `enter_plan`. What ranks or places a job may change only between the two."""
-        if job.phase is Phase.WAITING:
+        if job.phase is WAITING:
             self.release(self.reservation_of(job))
             self.queue.remove(job)
         elif job.phase in PLANNED:
-            self.cluster.remove_planned(job)
+            self.cluster.count_planned(job, -1)
             self.quotas.remove_planned(job, self.now)
             del self.planned[job]
 
-    def _add_allocated(self, job: JobInfo) -> None:
-        self.cluster.add_allocated(job)
-        self.quotas.add_allocated(job)
-
-    def _remove_allocated(self, job: JobInfo) -> None:
-        self.cluster.remove_allocated(job)
-        self.quotas.remove_allocated(job)
+    def _count_allocated(self, job: JobInfo, change: int) -> None:
+        self.cluster.count_allocated(job, change)
+        self.quotas.count_allocated(job, change)
 
     # Changes within a phase.
 
     def relocate(self, job: JobInfo, placement: Placement) -> None:
         """Account for a running job on other devices, out of those that it holds."""
         self.leave_plan(job)
-        self._remove_allocated(job)
+        self._count_allocated(job, -1)
         self.assign(job, placement, protected=job.protected, starving=job.started_starving)
         self.enter_plan(job)
-        self._add_allocated(job)
+        self._count_allocated(job, +1)
         self.note_change(freed=True)
 
     def update(self, job: JobInfo, spec: Job, *, protected: bool) -> None:
         """Change what ranks a job, in whatever phase it is."""
         self.leave_plan(job)
         job.spec = spec
-        job.tier = self._tier_of(spec)
+        job.tier = self._tier_of(spec.team, spec.tier)
         job.protected = protected and self.policy.tiers[job.tier].protected
         self.enter_plan(job)
         self.note_change(freed=True)
@@ -316,8 +324,8 @@ class State:
     def reserve(self, new: Reservation) -> None:
         """Hold a place, instead of any that the job held. For a firm one, `assign` it first."""
         job = new.job
-        if new.is_firm and job.phase is not Phase.NOMINATED:
-            self.move(job, Phase.NOMINATED)
+        if new.is_firm and job.phase is not NOMINATED:
+            self.move(job, NOMINATED)
         old = self.reservation_of(job)
         self._unlist(old)
         self.reservations[new.purpose][job.id] = new
@@ -332,7 +340,7 @@ class State:
         """Give up a place. A job that was nominated for it waits again, and a stand-in goes."""
         if reservation and reservation.is_firm:
             is_stand_in = reservation.purpose is RESTART
-            self.move(reservation.job, Phase.FINISHED if is_stand_in else Phase.WAITING)
+            self.move(reservation.job, FINISHED if is_stand_in else WAITING)
         elif reservation:
             self._unlist(reservation)
             self.note_change(freed=True)
@@ -386,20 +394,23 @@ class State:
         self.policy = policy
         self.quotas = Quotas(policy)
         self.queue = Queue(policy.preemption.max_overtake)
-        self._tier_numbers = _tier_numbers(policy)
+        self._tier_of = cache(partial(_tier_number, policy))
         self.spend_limits.update_exhausted(policy)
 
         for job in everyone:
             job.team = self.quotas.team(job.spec.team)
-            job.guarantor = None
-            job.tier = self._tier_of(job.spec)
+            job.set_guarantor(None)
+            job.tier = self._tier_of(job.spec.team, job.spec.tier)
             job.protected = job.protected and policy.tiers[job.tier].protected
             self.quotas.add_job(job.team)
             self.enter_plan(job)
             if job.phase in ALLOCATED:
-                self.quotas.add_allocated(job)
+                self.quotas.count_allocated(job, +1)
         self.note_change(freed=True)
 
 
-def _tier_numbers(policy: Policy) -> dict[str, int]:
-    return {tier.name: number for number, tier in enumerate(policy.tiers)}
+def _tier_number(policy: Policy, team: str, name: str) -> int:
+    """Return a job's tier, which a new policy may have dropped, or closed to its team."""
+    names = [tier.name for tier in policy.tiers]
+    tier = tier_at_or_below(policy, team, name if name in names else policy.default_tier)
+    return names.index((tier or policy.tiers[-1]).name)

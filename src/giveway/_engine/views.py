@@ -106,10 +106,9 @@ def view_job(state: State, job: JobInfo) -> JobView:
 
 
 def _gpus_of(job: JobInfo) -> int:
-    tasks = job.request.tasks
-    if job.request is job.spec.request and any(task.device_request for task in tasks):
+    if job.request is job.spec.request and job.request.has_device_request:
         # No device can serve it, so it has no size. Count each device as a whole GPU.
-        return WHOLE * sum(task.devices for task in tasks)
+        return WHOLE * sum(task.devices for task in job.request.tasks)
     return job.gpus + sum(replica.gpus for replica in job.replicas)
 
 

@@ -5,6 +5,7 @@ Amounts are integers: thousandths of a GPU, thousandths of a CPU, and MiB.
 
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ UNLIMITED = 1 << 60
 ALL_MODELS = "*"
 LEVELS = ("clique", "rack", "block")
 """The levels of topology that have names, narrowest first."""
+_MOST_REQUESTS_CACHED = 1024
 
 Amounts = dict[str, int]
 """Thousandths of a GPU by model. The key ALL_MODELS holds an amount over all of them."""
@@ -171,11 +173,20 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
     one_per_node: bool = field(default=True, name="parts_apart")
     topology: Topology | None = None
 
-    @property
-    def gpus(self) -> int:
-        return sum([task.devices * task.share for task in self.tasks])
+    # Many jobs share few requests, so these answers are cached. A Struct has no room for them.
 
     @property
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
+    def gpus(self) -> int:
+        return sum(task.gpus for task in self.tasks)
+
+    @property
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
+    def has_device_request(self) -> bool:
+        return any(task.device_request for task in self.tasks)
+
+    @property
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
     def has_pod_affinity(self) -> bool:
         """Whether another job's arrival could make a node suit it, by affinity or spread."""
         return any(

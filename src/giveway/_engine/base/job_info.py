@@ -57,8 +57,7 @@ PLANNED = frozenset({Phase.NOMINATED, Phase.RUNNING, Phase.STUCK})
 ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 
 # For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
-RUNNING = Phase.RUNNING
-_STUCK = Phase.STUCK
+NEW, WAITING, NOMINATED, RUNNING, STOPPING, STUCK, FINISHED = Phase
 
 _MOST_STARVATION_EXTENSIONS = 8
 
@@ -101,6 +100,7 @@ class JobInfo:
     progress: JobProgress
     """What it carries from attempt to attempt."""
     phase: Phase = Phase.NEW
+    id: str = field(init=False)
     request: Request = field(init=False)
     """Its request with device requests resolved: as placed, or else the smallest it could be."""
     gpus: int = field(init=False)
@@ -137,6 +137,8 @@ class JobInfo:
     """Its tier is protected, and its team's cap had room for it."""
     guarantor: Team | None = None
     """The team whose guarantee covers it. With None, it borrows."""
+    rank: Rank = ELASTIC_RANK
+    """What the two fields above make it, with its tier. A waiting job's rank is in its Attempt."""
     started_at: float = 0.0
     """When its present run began."""
     started_starving: bool = False
@@ -157,22 +159,12 @@ class JobInfo:
     """Whether the driver has been told to stop it."""
 
     def __post_init__(self) -> None:
+        self.id = self.spec.id
         self.set_request(self.spec.request)
         self.is_replica = self.spec.replica_of is not None
 
     def __repr__(self) -> str:
         return f"<{self.id} {self.phase}>"
-
-    @property
-    def id(self) -> str:
-        return self.spec.id
-
-    @property
-    def rank(self) -> Rank:
-        """The rank of a job that has a place. A waiting job's is in its Attempt."""
-        if self.is_replica:
-            return ELASTIC_RANK
-        return rank_of(self.team, self.tier, self.protected, self.guarantor)
 
     @property
     def models(self) -> frozenset[str]:
@@ -181,7 +173,7 @@ class JobInfo:
 
     @property
     def never_a_victim(self) -> bool:
-        return self.protected or self.external or self.phase is _STUCK or not self.spec.preemptible
+        return self.protected or self.external or self.phase is STUCK or not self.spec.preemptible
 
     @property
     def waiting_since(self) -> float:
@@ -202,9 +194,11 @@ class JobInfo:
         self.request = request
         self.gpus = request.gpus
 
-    def set_phase(self, phase: Phase) -> None:
-        assert phase in NEXT_PHASES[self.phase], f"{self.id}: {self.phase} -> {phase}"
-        self.phase = phase
+    def set_guarantor(self, guarantor: Team | None) -> None:
+        """Quotas calls this whenever the job enters the plan, or another guarantee covers it."""
+        self.guarantor = guarantor
+        if not self.is_replica:
+            self.rank = rank_of(self.team, self.tier, self.protected, guarantor)
 
     def take_over_from(self, old: JobInfo) -> None:
         """Keep what only the engine knew of a job that its driver has described again."""

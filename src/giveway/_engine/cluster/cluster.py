@@ -9,12 +9,7 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.free_index import FreeIndex
-from giveway._engine.cluster.node_info import (
-    DeviceType,
-    NodeInfo,
-    Preemptibility,
-    preemptibility_of,
-)
+from giveway._engine.cluster.node_info import CHEAP, DeviceType, NodeInfo, preemptibility_of
 from giveway._engine.cluster.resources import Resources
 from giveway._model.resources import (
     ALL_MODELS,
@@ -70,7 +65,6 @@ class Cluster:
             failed = [replace(device, state=DeviceState.FAILED) for device in vanished]
             node.set_spec(replace(spec, devices=(*spec.devices, *failed)))
         self._count_devices(node, +1)
-        self.free.make_room_for(len(node.spec.devices))
         self.free.add(node)
 
     def remove_node(self, name: str) -> None:
@@ -99,64 +93,46 @@ class Cluster:
 
     # Jobs and reservations.
 
-    def add_planned(self, job: JobInfo) -> None:
+    def count_planned(self, job: JobInfo, change: int) -> None:
+        """Enter a job in the planned account of its nodes with +1, or take it out with -1."""
+        if change < 0:
+            self.known_not_to_fit.clear()
+        preemptibility = preemptibility_of(job.spec, job.protected or job.external)
         for binding in job.placement:
             node = self.nodes[binding.node]
-            node.planned_jobs.setdefault(job, []).append(binding)
-            self._count_planned(job, node, binding, +1)
+            _list_binding(node.planned_jobs, job, binding, change)
+            node.free_as_planned = node.free_as_planned.add(binding, -change)
+            if binding.devices:
+                node.tasks_by_preemptibility[preemptibility] += change
+                if preemptibility is CHEAP:
+                    self.cheap_tasks += change
+            if binding.task.constraints:
+                self.planned_tasks.count(node, binding.task.constraints, change)
+            self.free.refile(node)
 
-    def remove_planned(self, job: JobInfo) -> None:
-        self.known_not_to_fit.clear()
+    def count_allocated(self, job: JobInfo, change: int) -> None:
+        """Do the same in the allocated account."""
+        if change < 0:
+            self.known_not_to_fit.clear()
         for binding in job.placement:
             node = self.nodes[binding.node]
-            node.planned_jobs.pop(job, None)
-            self._count_planned(job, node, binding, -1)
-
-    def _count_planned(self, job: JobInfo, node: NodeInfo, binding: Binding, change: int) -> None:
-        self.free.remove(node)
-        node.free_as_planned = node.free_as_planned.add(binding, -change)
-        if binding.devices:
-            preemptibility = preemptibility_of(job.spec, job.protected or job.external)
-            node.tasks_by_preemptibility[preemptibility] += change
-            if preemptibility is Preemptibility.CHEAP:
-                self.cheap_tasks += change
-        if binding.task.constraints:
-            self.planned_tasks.count(node, binding.task.constraints, change)
-        self.free.add(node)
-
-    def add_allocated(self, job: JobInfo) -> None:
-        for binding in job.placement:
-            node = self.nodes[binding.node]
-            node.allocated_jobs.setdefault(job, []).append(binding)
-            self._count_allocated(node, binding, +1)
-
-    def remove_allocated(self, job: JobInfo) -> None:
-        self.known_not_to_fit.clear()
-        for binding in job.placement:
-            node = self.nodes[binding.node]
-            node.allocated_jobs.pop(job, None)
-            self._count_allocated(node, binding, -1)
-
-    def _count_allocated(self, node: NodeInfo, binding: Binding, change: int) -> None:
-        self.free.remove(node)
-        node.free_as_allocated = node.free_as_allocated.add(binding, -change)
-        if binding.task.constraints:
-            self.allocated_tasks.count(node, binding.task.constraints, change)
-        self.free.add(node)
+            _list_binding(node.allocated_jobs, job, binding, change)
+            node.free_as_allocated = node.free_as_allocated.add(binding, -change)
+            if binding.task.constraints:
+                self.allocated_tasks.count(node, binding.task.constraints, change)
+            self.free.refile(node)
 
     def add_reservation(self, reservation: Reservation) -> None:
         for binding in reservation.placement:
             node = self.nodes[binding.node]
-            self.free.remove(node)
             node.reservations.setdefault(reservation, []).append(binding)
-            self.free.add(node)
+            self.free.refile(node)
 
     def remove_reservation(self, reservation: Reservation) -> None:
         for binding in reservation.placement:
             node = self.nodes[binding.node]
-            self.free.remove(node)
             node.reservations.pop(reservation, None)
-            self.free.add(node)
+            self.free.refile(node)
 
     # Questions about a placement.
 
@@ -202,6 +178,15 @@ class Cluster:
                 own.update(binding.devices)
             bindings.append(binding)
         return tuple(bindings)
+
+
+def _list_binding(
+    jobs: dict[JobInfo, list[Binding]], job: JobInfo, binding: Binding, change: int
+) -> None:
+    if change > 0:
+        jobs.setdefault(job, []).append(binding)
+    else:
+        jobs.pop(job, None)
 
 
 def _likeliest_devices(

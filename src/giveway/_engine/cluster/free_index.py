@@ -1,11 +1,11 @@
 """This module indexes the nodes by what is free on them, so that placement need not scan them."""
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from giveway._engine.cluster.node_info import DeviceType, FreeDevices, NodeClass, NodeInfo
+from giveway._engine.cluster.node_info import NodeClass, NodeInfo
 from giveway._model.resources import WHOLE, Request, Slice, Task
 
 Nodes = dict[NodeInfo, None]
@@ -13,10 +13,7 @@ Nodes = dict[NodeInfo, None]
 
 
 class FreeIndex:
-    """The FreeIndex groups nodes by class, and sums what is free.
-
-    A node is removed before any change to its accounts, and added again afterwards.
-    """
+    """The FreeIndex groups nodes by class, and sums what is free."""
 
     def __init__(self) -> None:
         self.gpus = 0
@@ -27,56 +24,68 @@ class FreeIndex:
         """The nodes that have a reservation. They are in no class."""
         self.vacating_nodes: Nodes = {}
         """The nodes on which a stopping job holds something that is promised to nobody."""
-        self._gpus_by_type: dict[tuple[str, Slice], int] = {}
+        self._counted_as: dict[NodeInfo, NodeClass] = {}
+        """The class by which each node counts in the sums, whether or not it is reserved."""
+        self._gpus_by_type: dict[tuple[str, Slice], int] = defaultdict(int)
         # Both lists are indexed by a node's count of whole free devices.
         self._node_counts: list[int] = []
         self._classes: list[dict[NodeClass, Nodes]] = []
 
-    def make_room_for(self, devices: int) -> None:
-        """Prepare for a node with so many devices."""
-        while len(self._classes) <= devices:
+    def add(self, node: NodeInfo) -> None:
+        while len(self._classes) <= len(node.spec.devices):
             self._classes.append({})
             self._node_counts.append(0)
+        self._count(self._counted_as.setdefault(node, node.class_with(node.free)), +1)
+        self.refile(node)
 
-    def add(self, node: NodeInfo) -> None:
-        node.free = node.free_as_allocated.min(node.free_as_planned)
-        node_class = node.class_with(node.free)
-        node.whole_devices_free, node.gpus_free, node.gpus_free_by_type = _sums_of(node_class)
-        node.gpus_free_as_planned = node.gpus_free
-        if node.free_as_planned != node.free:
+    def remove(self, node: NodeInfo) -> None:
+        self._unfile(node)
+        self._count(self._counted_as.pop(node), -1)
+
+    def refile(self, node: NodeInfo) -> None:
+        """Call this after any change to a node's accounts. It goes to the back of its class."""
+        self._unfile(node)
+        free = node.free = node.free_as_planned
+        # Without a stopping job, all that is allocated is planned too.
+        if not node.allocated_jobs.keys() <= node.planned_jobs.keys():
+            free = node.free = free.min(node.free_as_allocated)
+
+        node_class = node.class_with(free)
+        if node_class is not self._counted_as[node]:
+            self._count(self._counted_as[node], -1)
+            self._count(node_class, +1)
+            self._counted_as[node] = node_class
+        node.gpus_free = node.gpus_free_as_planned = node_class.gpus
+        if free != node.free_as_planned:
             devices = node.open_devices(node.free_as_planned)
-            node.gpus_free_as_planned = sum([amount for _, amount in devices])
+            node.gpus_free_as_planned = sum(amount for _, amount in devices)
             self.vacating_nodes[node] = None
-
-        for kind, amount in node.gpus_free_by_type:
-            self._gpus_by_type[kind] = self._gpus_by_type.get(kind, 0) + amount
-        self.gpus += node.gpus_free
         self.gpus_as_planned += node.gpus_free_as_planned
-        self._node_counts[node.whole_devices_free] += 1
 
         if node.reservations:
-            node.node_class = None
             self.reserved_nodes[node] = None
         else:
             node.node_class = node_class
-            self._classes[node.whole_devices_free].setdefault(node_class, {})[node] = None
+            self._classes[node_class.whole_devices].setdefault(node_class, {})[node] = None
 
-    def remove(self, node: NodeInfo) -> None:
+    def _unfile(self, node: NodeInfo) -> None:
         self.vacating_nodes.pop(node, None)
-
-        for kind, amount in node.gpus_free_by_type:
-            self._gpus_by_type[kind] -= amount
-        self.gpus -= node.gpus_free
         self.gpus_as_planned -= node.gpus_free_as_planned
-        self._node_counts[node.whole_devices_free] -= 1
-
-        if node.node_class is None:
-            del self.reserved_nodes[node]
+        node.gpus_free_as_planned = 0
+        if node_class := node.node_class:
+            node.node_class = None
+            classes = self._classes[node_class.whole_devices]
+            del classes[node_class][node]
+            if not classes[node_class]:
+                del classes[node_class]
         else:
-            classes = self._classes[node.whole_devices_free]
-            del classes[node.node_class][node]
-            if not classes[node.node_class]:
-                del classes[node.node_class]
+            self.reserved_nodes.pop(node, None)
+
+    def _count(self, node_class: NodeClass, change: int) -> None:
+        self.gpus += change * node_class.gpus
+        self._node_counts[node_class.whole_devices] += change
+        for kind, amount in node_class.gpus_by_type:
+            self._gpus_by_type[kind] += change * amount
 
     def classes_for(self, task: Task) -> Iterator[tuple[NodeClass, Nodes]]:
         """Yield the classes that may have room for the task, fullest first, with their nodes."""
@@ -93,8 +102,7 @@ class FreeIndex:
             yield from classes.items()
 
     def count_nodes_in(self, node_class: NodeClass) -> int:
-        whole_devices, _, _ = _sums_of(node_class)
-        return len(self._classes[whole_devices].get(node_class, ()))
+        return len(self._classes[node_class.whole_devices].get(node_class, ()))
 
     def gpus_of(self, models: Iterable[str], slices: Iterable[Slice]) -> int:
         return sum(self._gpus_by_type.get(kind, 0) for kind in itertools.product(models, slices))
@@ -112,13 +120,3 @@ def _least_needs(request: Request) -> tuple[int, int]:
     """Return the fewest nodes that a request needs, and the fewest whole devices on each."""
     nodes = len(request.tasks) if request.one_per_node else 1
     return nodes, min(task.devices if task.share == WHOLE else 0 for task in request.tasks)
-
-
-@lru_cache(maxsize=1 << 14)
-def _sums_of(node_class: NodeClass) -> tuple[int, int, FreeDevices]:
-    """Return what is free on such a node: whole devices, GPUs in all, and GPUs by type."""
-    by_type: Counter[DeviceType] = Counter()
-    for kind, amount in node_class.devices:
-        by_type[kind] += amount
-    whole_devices = sum(amount == WHOLE for _, amount in node_class.devices)
-    return whole_devices, by_type.total(), tuple(by_type.items())

@@ -1,5 +1,6 @@
 """This module keeps the account of one node: who is on it, and what is left."""
 
+from collections import Counter
 from collections.abc import Container, Iterable
 from enum import IntEnum
 from functools import lru_cache
@@ -40,13 +41,13 @@ class Preemptibility(IntEnum):
 
 
 # Before Python 3.12, naming a member of an enum takes as long as a call.
-_CHEAP, _COSTLY, _NEVER = Preemptibility
+CHEAP, COSTLY, NEVER = Preemptibility
 
 
 def preemptibility_of(job: Job, protected: bool) -> Preemptibility:
     if protected or not job.preemptible or not job.comes_back:
-        return _NEVER
-    return _CHEAP if job.checkpointing.on_notice or job.replica_of else _COSTLY
+        return NEVER
+    return CHEAP if job.checkpointing.on_notice or job.replica_of else COSTLY
 
 
 class NodeClass(Struct, frozen=True, cache_hash=True, gc=False):
@@ -60,8 +61,26 @@ class NodeClass(Struct, frozen=True, cache_hash=True, gc=False):
     """The thousandths of a GPU that the node has in all."""
     preemptibility: Preemptibility
     """That of the job on it that is the hardest to preempt."""
-    most_free_on_a_device: int
     empty: bool
+
+    # These sum up `devices`.
+    most_free_on_a_device: int
+    whole_devices: int
+    gpus: int
+    gpus_by_type: FreeDevices
+
+
+@lru_cache(maxsize=1 << 14)
+def _node_class(
+    devices: FreeDevices, cpu: int, memory: int, size: int, hardest: Preemptibility, empty: bool
+) -> NodeClass:
+    """Equal classes are mostly one object, which a dict finds without comparing their fields."""
+    by_type: Counter[DeviceType] = Counter()
+    for kind, amount in devices:
+        by_type[kind] += amount
+    amounts = [amount for _, amount in devices]
+    sums = (max(amounts, default=0), amounts.count(WHOLE), sum(amounts), tuple(by_type.items()))
+    return NodeClass(devices, cpu, memory, size, hardest, empty, *sums)
 
 
 class NodeInfo:
@@ -82,14 +101,10 @@ class NodeInfo:
         # FreeIndex works these out, and files the node under them.
         self.node_class: NodeClass | None = None
         """None while it has a reservation, since what is free then depends on who asks."""
-        self.whole_devices_free = 0
-        """How many open devices have nothing on them."""
         self.gpus_free = 0
         """The thousandths of a GPU that a job could start on at once."""
         self.gpus_free_as_planned = 0
         """Those that will be free once every stopping job has gone."""
-        self.gpus_free_by_type: FreeDevices = ()
-        """`gpus_free`, by type of device."""
 
         self.set_spec(spec)
 
@@ -196,27 +211,21 @@ class NodeInfo:
 
     def class_with(self, free: Resources) -> NodeClass:
         """Return the class that the node would be in with these resources free."""
-        if self.tasks_by_preemptibility[_NEVER]:
-            hardest = _NEVER
-        elif self.tasks_by_preemptibility[_COSTLY]:
-            hardest = _COSTLY
+        if self.tasks_by_preemptibility[NEVER]:
+            hardest = NEVER
+        elif self.tasks_by_preemptibility[COSTLY]:
+            hardest = COSTLY
         else:
-            hardest = _CHEAP
+            hardest = CHEAP
         key = (free.devices, free.cpu, free.memory, hardest)
         node_class = self._classes.get(key)
         if node_class is None:
             if len(self._classes) > _MOST_CLASSES_CACHED:
                 self._classes.clear()
             devices = tuple(sorted(self.open_devices(free)))
-            node_class = self._classes[key] = NodeClass(
-                devices=devices,
-                cpu=free.cpu,
-                memory=free.memory,
-                size=self.size,
-                preemptibility=hardest,
-                most_free_on_a_device=max([amount for _, amount in devices], default=0),
-                empty=self.size > 0 and free.devices == self.capacity.devices,
-            )
+            empty = self.size > 0 and free.devices == self.capacity.devices
+            node_class = _node_class(devices, free.cpu, free.memory, self.size, hardest, empty)
+            self._classes[key] = node_class
         return node_class
 
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Callable
 
 from giveway._engine.base.job_info import Age, JobInfo
+from giveway._engine.base.team import Team
 from giveway._engine.quota.lending import withheld_part
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, sum_amounts
 
@@ -20,8 +20,8 @@ GrantOrder = tuple[bool, int, Age]
 """Whether a job can be preempted, its tier, and its age. The least is granted first."""
 
 
-def grant_order(job: JobInfo) -> GrantOrder:
-    return (not (job.protected or job.external), job.tier, job.age)
+def grant_order(job: JobInfo, protected: bool) -> GrantOrder:
+    return (not (protected or job.external), job.tier, job.age)
 
 
 def covers(left: Amounts, usage: Amounts) -> bool:
@@ -40,20 +40,17 @@ class GuaranteeAllocator:
     """A GuaranteeAllocator shares out one team's guarantee over the jobs of its subtree."""
 
     def __init__(
-        self,
-        guarantee: Amounts,
-        lending_limit: Amounts,
-        parent: GuaranteeAllocator | None,
-        on_granted: Callable[[JobInfo], None],
-        on_borrowing: Callable[[JobInfo], None],
+        self, team: Team, parent: GuaranteeAllocator | None, guarantors: dict[JobInfo, Team | None]
     ) -> None:
-        self._lending_limit = lending_limit
+        self._team = team
         self._parent = parent
-        self._on_granted = on_granted
-        self._on_borrowing = on_borrowing
-        self.left = dict(guarantee)
+        self._guarantors = guarantors
+        """All allocators write here whose guarantee they have found to cover a job."""
+        self.left = dict(team.guarantee)
         """What is neither granted here nor spent below. It is only ever changed in place."""
-        # Both lists are kept in grant order.
+        self._orders: dict[JobInfo, GrantOrder] = {}
+        """The place of each job in the two lists, which are kept in grant order."""
+        self._order_of = self._orders.__getitem__
         self._granted: list[JobInfo] = []
         self._passed_on: list[JobInfo] = []
         self._used: Amounts = {}
@@ -66,31 +63,38 @@ class GuaranteeAllocator:
 
     def would_cover(self, order: GrantOrder, usage: Amounts) -> bool:
         """Say whether a job would be granted, if it ran and took its place in the order."""
+        if covers(self.left, usage):
+            return True
         left = dict(self.left)
         for later in reversed(self._granted):
-            if covers(left, usage) or grant_order(later) < order:
+            if self._orders[later] < order:
                 break
             for model in left:
                 left[model] += later.usage.get(model, 0)
-        return covers(left, usage)
+            if covers(left, usage):
+                return True
+        return False
 
     def add(self, job: JobInfo) -> None:
-        if self.would_cover(grant_order(job), job.usage):
-            insort(self._granted, job, key=grant_order)
+        order = self._orders[job] = grant_order(job, job.protected)
+        if self.would_cover(order, job.usage):
+            insort(self._granted, job, key=self._order_of)
             self._count(job, +1)
-            self._on_granted(job)
+            self._guarantors[job] = self._team
             self._revoke_excess()
             self._report_to_parent()
         else:
             self._pass_on(job)
 
     def remove(self, job: JobInfo) -> None:
-        if _remove_from(self._granted, job):
+        if self._remove_from(self._granted, job):
             self._count(job, -1)
-            self._reconsider_from(_position(self._passed_on, grant_order(job)))
+            if self._passed_on:
+                self._reconsider_from(self._position(self._passed_on, job))
             self._report_to_parent()
         else:
             self._take_back(job)
+        del self._orders[job]
 
     def _count(self, job: JobInfo, change: int) -> None:
         add_amounts(self._used, job.usage, change)
@@ -98,49 +102,54 @@ class GuaranteeAllocator:
             self.left[model] -= change * job.usage.get(model, 0)
 
     def _pass_on(self, job: JobInfo) -> None:
-        insort(self._passed_on, job, key=grant_order)
+        insort(self._passed_on, job, key=self._order_of)
         if self._parent:
             self._parent.add(job)
         else:
-            self._on_borrowing(job)
+            self._guarantors[job] = None
 
     def _take_back(self, job: JobInfo) -> None:
-        _remove_from(self._passed_on, job)
+        self._remove_from(self._passed_on, job)
         if self._parent:
             self._parent.remove(job)
 
     def _revoke_excess(self) -> None:
         """Revoke grants from the last, until those that remain fit."""
         revoked: list[JobInfo] = []
-        while any(left < 0 and self._used.get(model) for model, left in self.left.items()):
+        while self._is_overdrawn():
             job = self._granted.pop()
             self._count(job, -1)
             revoked.append(job)
         if revoked:
             revoked.reverse()
-            self._grant_again(revoked, grant_order(revoked[0]))
+            self._grant_again(revoked, self._position(self._passed_on, revoked[0]))
+
+    def _is_overdrawn(self) -> bool:
+        for model, left in self.left.items():  # noqa: SIM110
+            if left < 0 and self._used.get(model):
+                return True
+        return False
 
     def _reconsider_from(self, position: int) -> None:
         """Grant again from this passed-on job onwards, now that more is left."""
         if position >= len(self._passed_on):
             return
-        start = grant_order(self._passed_on[position])
-        first_revoked = _position(self._granted, start)
+        first_revoked = self._position(self._granted, self._passed_on[position])
         revoked = self._granted[first_revoked:]
         del self._granted[first_revoked:]
         for job in revoked:
             self._count(job, -1)
-        self._grant_again(revoked, start)
+        self._grant_again(revoked, position)
 
-    def _grant_again(self, revoked: list[JobInfo], start: GrantOrder) -> None:
+    def _grant_again(self, revoked: list[JobInfo], start: int) -> None:
         """Give the revoked jobs, and those passed on from `start` onwards, another turn."""
         passed_on = self._passed_on
         # The loop mostly ends early, so the list is not copied.
-        later = map(passed_on.__getitem__, range(_position(passed_on, start), len(passed_on)))
+        later = map(passed_on.__getitem__, range(start, len(passed_on)))
         losers = dict.fromkeys(revoked)
         winners = []
-        for job in heapq.merge(revoked, later, key=grant_order):
-            if all(left <= 0 for left in self.left.values()):
+        for job in heapq.merge(revoked, later, key=self._order_of):
+            if max(self.left.values(), default=0) <= 0:
                 break
             if covers(self.left, job.usage):
                 self._granted.append(job)
@@ -151,7 +160,7 @@ class GuaranteeAllocator:
                     winners.append(job)
         for job in winners:
             self._take_back(job)
-            self._on_granted(job)
+            self._guarantors[job] = self._team
         for job in losers:
             self._pass_on(job)
 
@@ -159,7 +168,7 @@ class GuaranteeAllocator:
         """Tell the parent what it cannot grant to others: what this subtree uses or withholds."""
         if self._parent is None:
             return
-        withheld = withheld_part(self.left, self._lending_limit, lent={})
+        withheld = withheld_part(self.left, self._team.rules.lending_limit, lent={})
         spent = sum_amounts([self._spent_below, self._used, withheld])
         change = dict(spent)
         add_amounts(change, self._reported, -1)
@@ -176,15 +185,13 @@ class GuaranteeAllocator:
             self._reconsider_from(0)
         self._report_to_parent()
 
+    def _position(self, jobs: list[JobInfo], job: JobInfo) -> int:
+        return bisect_left(jobs, self._orders[job], key=self._order_of)
 
-def _position(jobs: list[JobInfo], order: GrantOrder) -> int:
-    return bisect_left(jobs, order, key=grant_order)
-
-
-def _remove_from(jobs: list[JobInfo], job: JobInfo) -> bool:
-    """Remove a job from a list that is in grant order, and say whether it was there."""
-    position = _position(jobs, grant_order(job))
-    if position == len(jobs) or jobs[position] is not job:
-        return False
-    del jobs[position]
-    return True
+    def _remove_from(self, jobs: list[JobInfo], job: JobInfo) -> bool:
+        """Remove a job from one of the two lists, and say whether it was there."""
+        position = self._position(jobs, job)
+        if position == len(jobs) or jobs[position] is not job:
+            return False
+        del jobs[position]
+        return True

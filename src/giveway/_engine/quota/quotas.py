@@ -44,14 +44,9 @@ class Quotas:
         parent_name = policy.team(name).parent
         parent = None if parent_name is None else self.team(parent_name)
         team = self.teams[name] = Team(name, policy, parent)
+        above = self.usage[parent].guarantee if parent else None
         self.usage[team] = TeamUsage(
-            guarantee=GuaranteeAllocator(
-                team.guarantee,
-                team.rules.lending_limit,
-                self.usage[parent].guarantee if parent else None,
-                on_granted=lambda job: self._new_guarantors.update({job: team}),
-                on_borrowing=lambda job: self._new_guarantors.update({job: None}),
-            ),
+            guarantee=GuaranteeAllocator(team, above, self._new_guarantors),
             borrowed=DecayedUsage(policy.fair_share.half_life),
             borrowed_by_tier=[{} for _ in policy.tiers],
             by_user=DecayedUsage(policy.fair_share.half_life),
@@ -104,13 +99,7 @@ class Quotas:
 
     # Allocated jobs.
 
-    def add_allocated(self, job: JobInfo) -> None:
-        self._count_allocated(job, +1)
-
-    def remove_allocated(self, job: JobInfo) -> None:
-        self._count_allocated(job, -1)
-
-    def _count_allocated(self, job: JobInfo, change: int) -> None:
+    def count_allocated(self, job: JobInfo, change: int) -> None:
         add_amounts(self.allocated, job.usage, change)
         for ancestor in job.team.ancestors:
             add_amounts(self.usage[ancestor].allocated, job.usage, change)
@@ -119,12 +108,13 @@ class Quotas:
 
     def add_planned(self, job: JobInfo, now: float) -> None:
         usage = self.usage[job.team]
+        if job.gpus and job.team.under_a_guarantee and not job.is_replica:
+            usage.guarantee.add(job)
+        job.set_guarantor(self._new_guarantors.pop(job, None))
         self._count_planned(job, +1, now)
         self.candidates.add(job)
         if job.is_replica:
             return
-        if job.gpus and job.team.under_a_guarantee:
-            usage.guarantee.add(job)
         if self._policy.tiers[job.tier].protected and not job.never_a_victim:
             usage.over_cap[job] = None
             self.teams_over_cap[job.team] = None
@@ -172,14 +162,14 @@ class Quotas:
     def refresh_quota_classes(self, now: float) -> None:
         """Give each planned job the guarantor that the allocators have found for it.
 
-        A guarantor changes only here, so that it holds still while a job is removed and added.
+        Other jobs' guarantors change only here, so they hold still while one is removed and added.
         """
         for job, guarantor in self._new_guarantors.items():
             if job.guarantor is not guarantor:
                 self._note_change(job.team)
                 self._count_borrowed(job, -1, now)
                 self.candidates.remove(job)
-                job.guarantor = guarantor
+                job.set_guarantor(guarantor)
                 self._count_borrowed(job, +1, now)
                 self.candidates.add(job)
         self._new_guarantors.clear()

@@ -17,7 +17,7 @@ from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
 from giveway._engine.base.team import Team
 from giveway._engine.placement.flavors import Flavor
-from giveway._engine.quota.guarantees import covers
+from giveway._engine.quota.guarantees import covers, grant_order
 from giveway._engine.quota.quotas import Quotas
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._model.reasons import PreemptionReason
@@ -54,11 +54,11 @@ def make_attempt(
 ) -> Attempt:
     if job.is_replica:
         return Attempt(job, flavor, ELASTIC_RANK)
-    grant_order = (not protected, job.tier, job.age)
+    order = grant_order(job, protected)
     for team in job.team.ancestors:
         if team.guarantee:
             guarantee = quotas.usage[team].guarantee
-            if guarantee.would_cover(grant_order, flavor.usage):
+            if guarantee.would_cover(order, flavor.usage):
                 rank = rank_of(job.team, job.tier, protected, team)
                 return Attempt(job, flavor, rank, protected, starving, team, guarantee.left)
     return Attempt(job, flavor, rank_of(job.team, job.tier, protected, None), protected, starving)
