@@ -77,4 +77,4 @@ def test_random_stories_give_the_pinned_decisions():
             as_stored = [ACTIONS[type(decision)], *msgspec.structs.astuple(decision)]
             digest.update(msgspec.json.encode(as_stored))
 
-    assert digest.hexdigest()[:32] == "0d446a72ce65ee5a7263802460fd4397"
+    assert digest.hexdigest()[:32] == "49b6464313d9142f013df65606b6196d"

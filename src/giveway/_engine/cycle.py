@@ -10,7 +10,7 @@ from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import Reservation
-from giveway._engine.lifecycle import elastic, nominations, stopping
+from giveway._engine.lifecycle import nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
@@ -53,14 +53,10 @@ class Cycle:
 
             # 5. Start the nominated jobs whose places are free. This comes after all planning, so
             #    that no job is started and preempted in one cycle.
-            if self._start_nominated_jobs():
-                continue
-
-            # 6. Grow an elastic job into GPUs that nobody wants.
-            if not elastic.grow_one_job(self._state):
+            if not self._start_nominated_jobs():
                 break
 
-        # 7. Tell the driver why each job that has been tried is waiting.
+        # 6. Tell the driver why each job that has been tried is waiting.
         self._announce_waits()
 
     def _begin(self) -> None:

@@ -77,7 +77,6 @@ class Engine:
         state = self._state
         return earliest(
             state.timers.earliest(),
-            state.growth_timers.earliest(),
             state.queue.wake_ups.earliest(),
             state.queue.backoffs.earliest(),
         )
@@ -128,7 +127,7 @@ class Engine:
             for job_class in self._state.queue.classes():
                 if job_class.inadmissible:
                     jobs += job_class.jobs
-        return list(dict.fromkeys(job.id for job in jobs))
+        return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
 
     def waiting(self) -> list[tuple[views.JobView, int]]:
         """Return the job of each class that has waited longest, and how many the class holds."""
@@ -188,8 +187,7 @@ class Engine:
     def urgent_state(self) -> object:
         """Return the part of the persistent state whose changes should be stored at once."""
         state = self._state
-        shrinks = dict(state.growth_cooldown.shrinks)
-        return shrinks, list(state.reclaims), state.spend_limits.exhausted
+        return dict(state.shrinks), list(state.reclaims), state.spend_limits.exhausted
 
     def snapshot(self, now: float) -> Snapshot:
         """Return all that a forecast needs."""

@@ -69,8 +69,9 @@ class EventHandler:
         if models != self._models:
             self._models = models
             self.set_policy(self._stated_policy)
-        for job in state.growable:
-            elastic.divide_into_replicas(state, job, elastic.whole_placement(job)[0])
+        for job in list(state.planned):
+            if job.with_replicas and job.phase is Phase.RUNNING:
+                elastic.divide_into_replicas(state, job, job.with_replicas)
         state.queue.activate_all()
 
     def _apply(self, event: events.Event) -> None:

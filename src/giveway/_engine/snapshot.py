@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
-from giveway._engine.lifecycle.elastic import whole_placement
 from giveway._engine.lifecycle.persistence import persistent_state
 from giveway._engine.placement.packing import Packing
 from giveway._engine.state import State
@@ -45,7 +44,7 @@ def _describe(job: JobInfo) -> Iterator[events.Event]:
         notice = events.Stopping(job.stop_reason, job.deadline)
     yield events.Adopted(
         job=job.spec,
-        placement=whole_placement(job),
+        placement=job.whole_placement,
         started_at=job.started_at,
         progress=job.progress,
         protected=job.protected,

@@ -7,7 +7,6 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from giveway._engine.base.effort_limits import EffortLimits
-from giveway._engine.base.growth_cooldown import GrowthCooldown
 from giveway._engine.base.job_info import (
     ALLOCATED,
     FINISHED,
@@ -86,14 +85,6 @@ class State:
         self.timers: Timers[JobInfo | Reservation] = Timers()
         """When each reservation expires, and each job's next deadline."""
 
-        # Elastic jobs.
-        self.growable: dict[JobInfo, float | None] = {}
-        """The running jobs that the engine may grow, and since when there has been room to."""
-        self.growth_timers: Timers[JobInfo] = Timers()
-        """When each of those will have waited long enough to grow."""
-        self.growth_cooldown = GrowthCooldown()
-        """Which jobs have shrunk of late."""
-
         # Other bounds on what may be done.
         self.disruption_budgets: dict[str, int] = {}
         """How many more disruptions each budget allows."""
@@ -101,6 +92,8 @@ class State:
         """What teams have spent this month."""
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
+        self.shrinks: dict[str, tuple[float, int]] = {}
+        """By the id of an elastic job, when it last shrank and how often it has."""
 
         # What has changed.
         self.version = 0
@@ -224,14 +217,22 @@ class State:
 
         # Replicas last for one run.
         for replica in job.replicas:
-            self.move(replica, phase if phase in ALLOCATED else FINISHED)
+            if phase not in ALLOCATED:
+                self.move(replica, FINISHED)
+            elif replica.placement:
+                self.move(replica, phase)
         if phase not in ALLOCATED:
             job.replicas = ()
+            job.with_replicas = None
 
         # In this order a job that starts or ends is never allocated without being planned, which
         # would make its nodes vacating for a moment.
         if allocated < 0:
             self._count_allocated(job, -1)
+            for binding in job.placement:
+                vacated_at = self.cluster.nodes[binding.node].vacated_at
+                for device in binding.devices:
+                    vacated_at[device] = self.now
         if before is NOMINATED and phase is RUNNING:
             job.phase = phase  # The plan stays as it is.
         else:
@@ -254,11 +255,6 @@ class State:
         self.stopping.pop(job, None)
         if phase is STOPPING:
             self.stopping[job] = None
-        if job.spec.max_devices and phase is RUNNING:
-            self.growable[job] = None
-        elif job in self.growable:
-            del self.growable[job]
-            self.growth_timers.set(job, None)
         if phase in PENDING and not job.is_internal:
             self.unannounced[job] = None
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from giveway._engine.base.job_info import PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.team import Team
-from giveway._engine.lifecycle.elastic import whole_placement
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
+from giveway._engine.queue import JobClass
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.job import Job, QuotaClass
@@ -94,7 +94,7 @@ def view_job(state: State, job: JobInfo) -> JobView:
         phase=job.phase,
         reason=reason_for(state, job),
         quota_class=job.rank.quota_class if job.phase in PLANNED else None,
-        placement=() if waiting else whole_placement(job),
+        placement=() if waiting else job.whole_placement,
         gpus=_gpus_of(job),
         over_cap=over_cap,
         starving_at=state.starving_at(job) if waiting else None,
@@ -109,7 +109,7 @@ def _gpus_of(job: JobInfo) -> int:
     if job.request is job.spec.request and job.request.has_device_request:
         # No device can serve it, so it has no size. Count each device as a whole GPU.
         return WHOLE * sum(task.devices for task in job.request.tasks)
-    return job.gpus + sum(replica.gpus for replica in job.replicas)
+    return job.with_replicas.task.gpus if job.with_replicas else job.gpus
 
 
 def borrowed_fraction(job: JobInfo) -> float | None:
@@ -118,15 +118,18 @@ def borrowed_fraction(job: JobInfo) -> float | None:
         return None
     if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
         return 1.0
-    elastic = sum(replica.gpus for replica in job.replicas)
-    return elastic / (job.gpus + elastic) if elastic else 0.0
+    return 1 - job.gpus / job.with_replicas.task.gpus if job.with_replicas else 0.0
 
 
 # The queue.
 
 
+def _classes_of_drivers(state: State) -> list[JobClass]:
+    return [job_class for job_class in state.queue.classes() if not job_class.head.is_internal]
+
+
 def view_waiting(state: State) -> list[tuple[JobView, int]]:
-    groups = [job_class.jobs for job_class in state.queue.classes()]
+    groups = [job_class.jobs for job_class in _classes_of_drivers(state)]
     groups += [[job] for job in state.nominated]
     return [
         (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
@@ -134,21 +137,16 @@ def view_waiting(state: State) -> list[tuple[JobView, int]]:
     ]
 
 
-def _waiting_for_room(state: State) -> list[JobInfo]:
+def _waiting_for_room(state: State) -> list[JobClass]:
     """Return the waiting jobs, but for those that more GPUs would not help."""
-    return [
-        job
-        for job_class in state.queue.classes()
-        if not isinstance(job_class.reason, reasons.HELD_BY_POLICY)
-        for job in job_class.jobs
-    ]
+    classes = _classes_of_drivers(state)
+    return [each for each in classes if not isinstance(each.reason, reasons.HELD_BY_POLICY)]
 
 
 def unmet_requests(state: State) -> dict[Request, int]:
     counts: Counter[Request] = Counter()
-    for job_class in state.queue.classes():
-        if not isinstance(job_class.reason, reasons.HELD_BY_POLICY):
-            counts[job_class.request] += len(job_class.jobs)
+    for job_class in _waiting_for_room(state):
+        counts[job_class.request] += len(job_class.jobs)
     return dict(counts)
 
 
@@ -169,7 +167,8 @@ def short_of_nodes(state: State) -> set[str]:
         return True
 
     found = set()
-    for job in sorted(_waiting_for_room(state), key=lambda job: (job.tier, job.age)):
+    waiting = [job for job_class in _waiting_for_room(state) for job in job_class.jobs]
+    for job in sorted(waiting, key=lambda job: (job.tier, job.age)):
         flavors = state.flavors.of(job.spec.request, job.team)
         if isinstance(flavors, reasons.Reason):
             usages = [{ALL_MODELS: job.gpus}]

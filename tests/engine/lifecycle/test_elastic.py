@@ -237,3 +237,41 @@ def test_it_does_not_give_up_a_card_that_an_outsider_is_on_too(cluster):
     cluster.settle()
 
     assert job.notices == []
+
+
+def test_wanting_to_grow_is_not_shown_as_waiting(cluster):
+    cluster.add_nodes(1, gpus=4)
+    cluster.run("b", 2)
+    cluster.run("a", 1, max_devices=4)
+
+    engine = cluster.engine
+    assert engine.queue_order(everyone=True) == engine.waiting() == []
+    assert (engine.unmet_requests(), engine.short_of_nodes()) == ({}, set())
+    assert len(engine.jobs()) == 2
+
+
+def test_only_one_of_two_jobs_restarts_for_one_idle_card(cluster):
+    cluster.add_nodes(1, gpus=3)
+    gap, other = cluster.run("b", 1), cluster.run("b", 1)
+    first = cluster.run("a", 1, max_devices=2)
+    cluster.finish(gap)
+    second = cluster.run("c", 1, max_devices=2)
+
+    cluster.finish(other)
+    cluster.settle()
+
+    assert len(first.devices + second.devices) == 3
+    assert len(first.notices + second.notices) == 1
+
+
+def test_short_jobs_on_one_card_do_not_keep_it_from_another_that_is_idle(cluster):
+    cluster.add_nodes(1, gpus=3)
+    other = cluster.run("b", 2)
+    job = cluster.run("a", 1, max_devices=2)
+    cluster.finish(other)
+
+    for _ in range(4):
+        cluster.submit("b", 1, duration="1m")
+        cluster.advance("90s")
+
+    assert len(job.devices) == 2

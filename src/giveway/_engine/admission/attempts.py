@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from giveway._engine.admission.replicas import why_replica_waits
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
@@ -10,7 +11,7 @@ from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.order import Attempt, make_attempt
 from giveway._engine.state import State
-from giveway._model.reasons import AtProtectedCap, JustShrunk, OverBudget, Reason
+from giveway._model.reasons import AtProtectedCap, OverBudget, Reason
 
 
 def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
@@ -22,10 +23,8 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
     if job.request is not flavors[0].request:
         job.set_request(flavors[0].request)
 
-    if job.spec.replica_of:
-        until = state.growth_cooldown.ends_at(job.spec.replica_of, state.policy.preemption)
-        if until is not None and state.now < until:
-            return JustShrunk(until)
+    if job.spec.replica_of and (reason := why_replica_waits(state, job, job.spec.replica_of)):
+        return reason
 
     attempts = _ranked(state, job, flavors)
     if isinstance(attempts, Reason):

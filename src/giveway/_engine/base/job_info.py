@@ -12,9 +12,9 @@ occupied now. It says when a nominated job can start, and which free GPUs need n
     STOPPING    no        yes        under notice, or told to stop
     STUCK       yes       yes        outlived its stop, so no plan counts on its going
 
-The engine makes two kinds of job for itself, of which no driver hears. A *stand-in* is
-nominated for the place in which a stopping job is to start again. An *elastic replica* is one
-device that an elastic job has above its minimum, and it follows the phases of that job.
+The engine makes two kinds of job for itself, of which no driver hears. Each has the id of the job
+that it serves. A *stand-in* is nominated for the place in which a stopping job is to start again.
+A *replica* is one device above the minimum of an elastic job on one node.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from giveway._engine.base.team import Team
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
-from giveway._model.resources import ALL_MODELS, Amounts, Placement, Request
+from giveway._model.resources import ALL_MODELS, Amounts, Binding, Placement, Request
 
 
 class Phase(StrEnum):
@@ -113,10 +113,10 @@ class JobInfo:
     """The engine made it for itself, and no driver hears of it."""
     is_replica: bool = field(init=False)
     """It is an elastic replica: the engine's own, or a worker that a driver submitted."""
-    replica_owner: JobInfo | None = None
-    """For one of the engine's own replicas, the job that it belongs to."""
     replicas: Sequence[JobInfo] = ()
     """The engine's own replicas of this job."""
+    with_replicas: Binding | None = None
+    """While it has those, its own devices and theirs."""
 
     # While it waits.
     overtaken_since: float | None = None
@@ -172,6 +172,11 @@ class JobInfo:
         return frozenset(self.usage) - {ALL_MODELS}
 
     @property
+    def whole_placement(self) -> Placement:
+        """Its placement as drivers know it."""
+        return (self.with_replicas,) if self.with_replicas else self.placement
+
+    @property
     def never_a_victim(self) -> bool:
         return self.protected or self.external or self.phase is STUCK or not self.spec.preemptible
 
@@ -213,4 +218,4 @@ class JobInfo:
 def job_ids(jobs: Iterable[JobInfo]) -> tuple[str, ...]:
     """Return the ids that drivers know these jobs by, oldest first."""
     by_age = sorted(jobs, key=lambda job: job.age)
-    return tuple(dict.fromkeys((job.replica_owner or job).id for job in by_age))
+    return tuple(dict.fromkeys(job.id for job in by_age))

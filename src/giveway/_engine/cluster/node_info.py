@@ -95,6 +95,8 @@ class NodeInfo:
         """The jobs that are here now."""
         self.reservations: dict[Reservation, list[Binding]] = {}
         """What is set aside here for starving jobs."""
+        self.vacated_at: dict[int, float] = {}
+        """When a job last left each device."""
         self.tasks_by_preemptibility = [0] * len(Preemptibility)
         """How many planned tasks with GPUs are CHEAP, COSTLY and NEVER."""
 

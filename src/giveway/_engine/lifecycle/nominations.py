@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from giveway._engine.admission.attempts import fit_on_free_gpus
 from giveway._engine.admission.planner import Plan
+from giveway._engine.admission.replicas import larger_binding, note_shrink
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, RESTART, Reservation
 from giveway._engine.cluster.node_info import NodeInfo
@@ -15,7 +16,7 @@ from giveway._engine.lifecycle.restarts import reserve_for_restart
 from giveway._engine.placement.affinity import InterPodAffinity, placing_order
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.rules.cost import VictimCost
-from giveway._engine.rules.grace import grace_cap_of, grace_for
+from giveway._engine.rules.grace import full_grace_for, grace_cap_of, grace_for
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
@@ -30,19 +31,23 @@ def nominate(state: State, plan: Plan) -> None:
     job = plan.attempt.job
     rules = state.policy.preemption
     grace_cap = grace_cap_of(job, state.policy)
+    if job.is_internal:
+        owner = state.jobs[job.id]  # This replica starts by a restart of its owner.
+        _resize(state, owner, Resized(), full_grace_for(owner, rules))
+        return
 
     # 1. Give the victims notice. An elastic job that loses replicas restarts without them.
     shrinking: dict[JobInfo, None] = {}
     for victim, cost in plan.victims.items():
         if victim.spec.replica_of and victim.phase is not Phase.NOMINATED:
-            state.growth_cooldown.note_shrink(victim.spec.replica_of, state.now, rules)
-        if victim.replica_owner:
-            shrinking[victim.replica_owner] = None
+            note_shrink(state, victim.spec.replica_of)
+        if victim.is_replica and victim.is_internal:
+            shrinking[state.jobs[victim.id]] = None
         else:
             _preempt(state, job, victim, cost, grace_cap)
     for owner in shrinking:
         if owner.phase is Phase.RUNNING:
-            elastic.resize(state, owner, Resized(job.id), grace_for(owner, grace_cap, rules))
+            _resize(state, owner, Resized(job.id), grace_for(owner, grace_cap, rules))
     if any(victim.phase is Phase.STOPPING for victim in plan.victims):
         job.evicted_others = True
         state.pinned.add(job)
@@ -60,7 +65,12 @@ def nominate(state: State, plan: Plan) -> None:
 
     # 4. A job that was stopping already gets no more grace than this one allows.
     for leaving in awaited_by(state, job):
-        stopping.shorten_grace(state, leaving.replica_owner or leaving, grace_cap)
+        stopping.shorten_grace(state, state.jobs[leaving.id], grace_cap)
+
+
+def _resize(state: State, job: JobInfo, reason: Resized, grace: float) -> None:
+    stopping.give_notice(state, job, reason, grace)
+    reserve_for_restart(state, job, job.placement)
 
 
 def _preempt(
@@ -189,9 +199,9 @@ def start(state: State, job: JobInfo) -> None:
     job.announced_kind = None
     state.move(job, Phase.RUNNING)
     stopping.watch_time_limit(state, job)
-    if job.spec.max_devices and (larger := elastic.larger_binding(state, job)):
-        elastic.divide_into_replicas(state, job, larger)
-    placement = elastic.whole_placement(job)
+    if job.spec.max_devices:
+        elastic.divide_into_replicas(state, job, larger_binding(state, job) or job.placement[0])
+    placement = job.whole_placement
     state.decisions.append(Start(job.id, state.admitted(job), job.progress.attempts, placement))
 
 

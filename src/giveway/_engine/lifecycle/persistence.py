@@ -27,7 +27,7 @@ def persistent_state(state: State, now: float) -> PersistentState:
         past_surplus=past_borrowing,
         past_use=past_use_by_user,
         overtaken_since=overtaken_since,
-        shrinks=dict(state.growth_cooldown.shrinks),
+        shrinks=dict(state.shrinks),
         reclaims=list(state.reclaims),
         spent=state.spend_limits.hours,
     )
@@ -35,7 +35,7 @@ def persistent_state(state: State, now: float) -> PersistentState:
 
 def restore(state: State, stored: PersistentState) -> None:
     quotas = state.quotas
-    state.growth_cooldown.shrinks.update(stored.shrinks)
+    state.shrinks.update(stored.shrinks)
     state.reclaims = list(stored.reclaims)
     state.set_spending(stored.spent, stored.at)
     for name, means in stored.past_surplus.items():

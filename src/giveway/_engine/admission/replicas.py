@@ -1,0 +1,108 @@
+"""This module says when an elastic job may grow, which it does by starting a waiting replica.
+
+A cooldown keeps a job from shrinking and growing by turns. It doubles with each shrink after the
+first, and a day without one starts the count again.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.rules.cost import lost_gpu_time
+from giveway._engine.rules.grace import saves_in_time
+from giveway._engine.state import State
+from giveway._model.reasons import AwaitingIdleGpus, JustShrunk, Reason
+from giveway._model.resources import Binding, add_amounts
+
+_MOST_DOUBLINGS = 4
+_REMEMBERED_FOR = 86400
+_NEVER_SHRANK = (-math.inf, 0)
+
+
+def note_shrink(state: State, job_id: str) -> None:
+    forgotten_before = state.now - _REMEMBERED_FOR
+    state.shrinks = {
+        key: each for key, each in state.shrinks.items() if each[0] >= forgotten_before
+    }
+    shrank_at, count = state.shrinks.get(job_id, _NEVER_SHRANK)
+    # Replicas that go at about the same time are one shrink.
+    if state.now - shrank_at >= _cooldown_after(state, shrinks=1):
+        count += 1
+    state.shrinks[job_id] = (state.now, count)
+
+
+def _cooldown_after(state: State, shrinks: int) -> float:
+    rules = state.policy.preemption
+    doublings = min(max(shrinks - 1, 0), _MOST_DOUBLINGS)
+    return max(rules.min_runtime, rules.save_time + rules.restart_time) * (1 << doublings)
+
+
+def why_replica_waits(state: State, replica: JobInfo, job_id: str) -> Reason | None:
+    """Return why a replica of this job may not take free GPUs yet, or None if it may."""
+    shrank_at, count = state.shrinks.get(job_id, _NEVER_SHRANK)
+    cooldown = _cooldown_after(state, count if state.now - shrank_at <= _REMEMBERED_FOR else 0)
+    until = shrank_at + cooldown
+    if replica.is_internal:
+        owner = state.jobs[job_id]
+        # Its start costs a restart, so GPUs must first have idled, and wasted as much as that will.
+        larger = larger_binding(state, owner) if _may_restart(state, owner) else None
+        if larger is None:
+            return AwaitingIdleGpus()
+        rules = state.policy.preemption
+        gpus = owner.whole_placement[0].task.gpus
+        loss = lost_gpu_time(owner, state.now, rules.longest_grace, rules) * gpus / owner.gpus
+        idle_since = max(_idle_since(state, owner), replica.waiting_since)
+        until = math.ceil(idle_since + max(cooldown, loss / (larger.task.gpus - gpus)))
+    return JustShrunk(until) if state.now < until else None
+
+
+def _may_restart(state: State, job: JobInfo) -> bool:
+    [own] = job.placement
+    node = state.cluster.nodes[own.node]
+    if any(
+        other.spec.max_devices and other.phase is Phase.NOMINATED for other in node.planned_jobs
+    ):
+        return False  # That job is about to start, and will take the idle GPUs.
+    is_overcommitted = any(node.free.devices[device] < 0 for device in own.devices)
+    if is_overcommitted or not state.cluster.is_open(job.placement):
+        return False  # It could not start again where it is.
+    rules = state.policy.preemption
+    return job.phase is Phase.RUNNING and saves_in_time(job, rules.longest_grace, rules)
+
+
+def _idle_since(state: State, job: JobInfo) -> float:
+    """Return the earliest that a job has left one of the devices that this one could grow into."""
+    [own] = job.whole_placement
+    node = state.cluster.nodes[own.node]
+    return min(
+        node.vacated_at.get(device, -math.inf)
+        for device, model in enumerate(node.models_for(own.task))
+        if model in job.models
+        and node.free.devices[device] >= own.task.share
+        and device not in own.devices
+    )
+
+
+def larger_binding(state: State, job: JobInfo) -> Binding | None:
+    """Return the most devices that a running job could have, if that is more than it has."""
+    [present] = job.whole_placement
+    node = state.cluster.nodes[present.node]
+    if node.reservations or state.spend_limits.in_the_way(state.policy, job.spec.team):
+        return None
+    free = node.free.add(present)
+    most = min(job.spec.max_devices or 0, len(free.devices))
+    for count in range(most, len(present.devices), -1):
+        larger = node.binding_for(free, replace(present.task, devices=count), job.models)
+        if larger and _growth_is_within_quota(state, job, present, larger):
+            return larger
+    return None
+
+
+def _growth_is_within_quota(state: State, job: JobInfo, present: Binding, larger: Binding) -> bool:
+    growth = state.cluster.usage_of((larger,))
+    add_amounts(growth, state.cluster.usage_of((present,)), -1)
+    return not (
+        state.quota_scenario(job, growth).obstacle()
+        or state.quota_scenario(job, growth, as_allocated=True).obstacle()
+    )
