@@ -14,7 +14,6 @@ from tests.engine.twin import NO_BACKOFF, TwinCheck
 
 QUICK_SEEDS = range(12)
 KNOWN_FAULTS = {
-    42: "a team queue remembers for too long which of its jobs starves first",
     60: "a node's lower bound breaks ties wrongly where the node is over-committed",
 }
 

@@ -195,8 +195,9 @@ class Queue:
         team_queue.users[job.spec.user] += 1
         if not job.is_replica:
             self.not_overtaken.setdefault(job_class.request, {})[job_class] = None
-        if job_class.jobs[0] is job:
+        if job_class.jobs[0] is job or job.overtaken_since is not None:
             team_queue.forget_order()
+        if job_class.jobs[0] is job:
             self.activate(job_class)
 
     def remove(self, job: JobInfo) -> None:
