@@ -22,7 +22,7 @@ from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model.decisions import Start
 from giveway._model.reasons import Preempted, PreemptionReason, Resized
-from giveway._model.resources import Binding
+from giveway._model.resources import Binding, Placement
 
 # Nominating.
 
@@ -216,16 +216,22 @@ def _fits(state: State, job: JobInfo, *, as_allocated: bool) -> bool:
         return True  # The rest was checked as planned, and nothing more is allocated than that.
     if state.quota_scenario(job, job.usage, as_allocated=as_allocated).obstacle():
         return False
-    return _passes_filters(state, job, as_allocated=as_allocated)
+    if _passes_filters(state, job, job.placement, as_allocated=as_allocated):
+        return True
+    # A placement that a driver has restored need not be in the order in which it was made.
+    position = {task: number for number, task in enumerate(placing_order(job.request))}
+    in_order = sorted(job.placement, key=lambda binding: position[binding.task])
+    return _passes_filters(state, job, tuple(in_order), as_allocated=as_allocated)
 
 
-def _passes_filters(state: State, job: JobInfo, *, as_allocated: bool) -> bool:
+def _passes_filters(
+    state: State, job: JobInfo, placement: Placement, *, as_allocated: bool
+) -> bool:
     """As allocated, only anti-affinity counts. The rest is judged by how things will be."""
     cluster = state.cluster
     index = cluster.allocated_tasks if as_allocated else cluster.planned_tasks
     affinity = InterPodAffinity(cluster, job.request, (index,))
-    position = {task: number for number, task in enumerate(placing_order(job.request))}
-    for binding in sorted(job.placement, key=lambda binding: position[binding.task]):
+    for binding in placement:
         node = cluster.nodes[binding.node]
         task = binding.task
         if affinity.filter_anti_affinity(node, task):

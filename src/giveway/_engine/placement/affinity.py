@@ -1,7 +1,7 @@
 """This module applies pod affinity, anti-affinity and topology spread to one job's tasks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from giveway._engine.base.job_info import JobInfo
@@ -37,6 +37,11 @@ class _SpreadCounts:
             self._counts[self._domain_of[node]] += count
             self._minimum = None
 
+    def view_of(self, node: NodeInfo) -> Hashable:
+        domain = node.labels.get(self._rule.term.topology_key)
+        is_own_domain = self._rule.term.topology_key == NODE_NAME
+        return node in self._domain_of, self.skew(node) if is_own_domain else domain
+
     def skew(self, node: NodeInfo) -> int | None:
         """Return how far the node's domain is above the emptiest, or None if it is in none."""
         domain = node.labels.get(self._rule.term.topology_key)
@@ -70,6 +75,9 @@ class InterPodAffinity(Constraint):
             self._count_existing_tasks(cluster, indexes)
         self.applies = bool(self._selected or self._repelling or self._spread)
         """Whether any rule bears on the request. For most jobs, none does."""
+        self.reaches_other_nodes = request.has_pod_affinity or any(
+            term.topology_key != NODE_NAME for term in self._selected
+        )
 
     def _count_existing_tasks(self, cluster: Cluster, indexes: Sequence[AffinityIndex]) -> None:
         for constraints in self._own:
@@ -96,10 +104,12 @@ class InterPodAffinity(Constraint):
     def _count_repelling(self, term: PodAffinityTerm, node: NodeInfo, change: int) -> None:
         _count_in_domain(self._repelling.setdefault(term, Counter()), term, node, change)
 
-    @property
-    def reaches_other_nodes(self) -> bool:
-        """Whether placing one task can change which other nodes suit the next."""
-        return bool(self._spread) or any(term.topology_key != NODE_NAME for term in self._selected)
+    def view_of(self, node: NodeInfo) -> Hashable:
+        view: list[Hashable] = [spread.view_of(node) for spread in self._spread.values()]
+        for term, counts in (*self._selected.items(), *self._repelling.items()):
+            domain = node.labels.get(term.topology_key)
+            view.append(counts[node.spec.name] if term.topology_key == NODE_NAME else domain)
+        return tuple(view)
 
     def add_task(self, node: NodeInfo, task: Task, times: int = 1) -> None:
         constraints = task.constraints

@@ -3,7 +3,7 @@
 To add a rule, write a class like `NodeSelectors`, and have `Scenario.require` it where it applies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar, Literal
 
 from giveway._engine.base.job_info import JobInfo
@@ -16,6 +16,8 @@ class Constraint:
 
     watches: ClassVar[Literal["nodes", "tasks", "jobs"]]
     """What its answers depend on. No eviction can lift the objection of one that watches nodes."""
+    reaches_other_nodes = False
+    """Whether placing one task can change which other nodes suit the next."""
 
     def filter(self, node: NodeInfo, task: Task) -> str | None:
         """Return why the task may not run on the node, or None if it may."""
@@ -34,6 +36,10 @@ class Constraint:
     def spares(self, job: JobInfo, along_with: Sequence[JobInfo] = ()) -> bool:
         """Say whether a job has to stay, if these others are evicted too."""
         return False
+
+    def view_of(self, node: NodeInfo) -> Hashable:
+        """Return what it sees of a node, if it watches tasks. Nodes that look alike are equal."""
+        return node
 
 
 class NodeSelectors(Constraint):

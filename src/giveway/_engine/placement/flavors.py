@@ -1,19 +1,21 @@
 """This module finds the GPU models and slices on which a job could run, were the fleet empty."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from giveway._engine.base.team import Team
+from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.node_info import DeviceType, NodeInfo
-from giveway._engine.cluster.resources import DeviceModels, largest_first
+from giveway._engine.cluster.resources import DeviceModels, Resources, largest_first
 from giveway._engine.placement import device_requests
+from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.device_requests import Inventory
 from giveway._engine.placement.diagnosis import count_objections
-from giveway._engine.placement.topology import Region, of_models, required_regions
+from giveway._engine.placement.scenario import Scenario
+from giveway._engine.placement.topology import of_models, required_regions
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import family_of
 from giveway._model.reasons import (
@@ -30,7 +32,6 @@ from giveway._model.resources import (
     UNPARTITIONED,
     WHOLE,
     Amounts,
-    Binding,
     Request,
     Task,
 )
@@ -38,7 +39,22 @@ from giveway._model.resources import (
 _MOST_REQUESTS_CACHED = 50_000
 _DEVICE_TYPES_NAMED = 8
 
-_UsableDevices = Callable[[NodeInfo, Task], DeviceModels]
+
+class _EmptyFleet(Scenario):
+    """An _EmptyFleet has no job. It ignores affinity, as any neighbours may yet come."""
+
+    def _neighbours(self) -> Sequence[AffinityIndex]:
+        return ()
+
+    def _free_at_first(self, node: NodeInfo) -> Resources:
+        return node.capacity
+
+
+class _AllOpenFleet(_EmptyFleet):
+    """In an _AllOpenFleet, even the devices that are drained or have failed take work."""
+
+    def _models_on(self, node: NodeInfo, task: Task) -> DeviceModels:
+        return [each.model if each.slice == task.slice else None for each in node.spec.devices]
 
 
 class Flavor(NamedTuple):
@@ -102,7 +118,7 @@ class Flavors:
                 for choice in choices
                 for variant in device_requests.variants(request, choice, inventory)
             ]
-            if feasible := [flavor for flavor in flavors if self._fits(flavor, _even_if_closed)]:
+            if feasible := [flavor for flavor in flavors if self._fits(flavor, _AllOpenFleet)]:
                 return self._usable_now(feasible)
         return self._why_none(request, models, inventory)
 
@@ -120,7 +136,7 @@ class Flavors:
         cluster = self._cluster
         unavailable = cluster.capacity[ALL_MODELS] - cluster.open_capacity.get(ALL_MODELS, 0)
         if unavailable:
-            flavors = [flavor for flavor in flavors if self._fits(flavor, NodeInfo.models_for)]
+            flavors = [flavor for flavor in flavors if self._fits(flavor, _EmptyFleet)]
         return flavors or DevicesUnavailable(unavailable)
 
     def _why_none(self, request: Request, models: list[str], inventory: Inventory) -> Reason:
@@ -136,7 +152,7 @@ class Flavors:
             sizes = [sum(map(supply, nodes)) for nodes in cluster.domains(label).values()]
             largest = max(sizes, default=0)
             anywhere = _flavor(replace(request, topology=None), models)
-            if largest < request.gpus or self._fits(anywhere, _even_if_closed):
+            if largest < request.gpus or self._fits(anywhere, _AllOpenFleet):
                 return DomainTooSmall(label, request.gpus, largest or None)
         task = largest_first(request)[0]
         objections = (
@@ -146,55 +162,13 @@ class Flavors:
         )
         return FitsNoNode(task.shape(), len(request.tasks), request.models, objections)
 
-    def _fits(self, flavor: Flavor, usable: _UsableDevices) -> bool:
-        """Say whether the flavor fits the empty fleet."""
-        regions = required_regions(self._cluster, flavor.request, lambda node: node.size)
-        return any(self._fits_in(region, flavor, usable) for region in regions)
-
-    def _fits_in(self, region: Region, flavor: Flavor, usable: _UsableDevices) -> bool:
-        unplaced = Counter(largest_first(flavor.request))
-        nodes: Iterable[NodeInfo] = self._cluster.nodes.values()
-        if region is not None:
-            # A task with no GPUs may go outside the region.
-            all_need_gpus = all(task.devices for task in unplaced)
-            nodes = region if all_need_gpus else dict.fromkeys([*region, *nodes])
-        for node in nodes:
-            in_region = region is None or node in region
-            allowed = [
-                task
-                for task in unplaced
-                if (in_region or not task.devices) and not node.node_filter.filter(task)
-            ]
-            _fill_empty_node(node, allowed, unplaced, flavor, usable)
-            unplaced = +unplaced
-            if not unplaced:
+    def _fits(self, flavor: Flavor, fleet: type[_EmptyFleet]) -> bool:
+        scenario = fleet(self._cluster, flavor.request, flavor.models)
+        for region in required_regions(self._cluster, flavor.request, lambda node: node.size):
+            scenario.region = region
+            if any(Backtracking(scenario, self._cluster.nodes.values()).arrangements()):
                 return True
         return False
-
-
-def _fill_empty_node(
-    node: NodeInfo,
-    tasks: list[Task],
-    unplaced: Counter[Task],
-    flavor: Flavor,
-    usable: _UsableDevices,
-) -> None:
-    """Take from `unplaced` as many copies of these tasks as the node holds."""
-    free = node.capacity
-    for task in tasks:
-        models = usable(node, task)
-        while unplaced[task]:
-            devices = free.pick_devices(models, task, flavor.models)
-            if devices is None:
-                break
-            unplaced[task] -= 1
-            if flavor.request.one_per_node:
-                return
-            free = free.sub(Binding(node.spec.name, devices, task))
-
-
-def _even_if_closed(node: NodeInfo, task: Task) -> DeviceModels:
-    return [device.model if device.slice == task.slice else None for device in node.spec.devices]
 
 
 def _flavor(request: Request, models: list[str]) -> Flavor:

@@ -8,7 +8,8 @@ Every what-if is a Scenario: on the empty fleet, on free GPUs, for a move, and w
     scenario.rollback(start)
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from itertools import chain, combinations, islice
 from typing import Any
 
 from giveway._engine.base.job_info import JobInfo
@@ -22,6 +23,8 @@ from giveway._engine.placement.constraint import Constraint, NodeSelectors
 from giveway._engine.placement.topology import Region
 from giveway._model.resources import Binding, Placement, Request, Task
 
+_MOST_WAYS_TO_SHARE = 64
+
 
 class Scenario:
     """A Scenario holds its differences from the cluster. It starts from the GPUs that are free."""
@@ -31,7 +34,7 @@ class Scenario:
     on_tasks: tuple[Constraint, ...] = ()
     on_jobs: tuple[Constraint, ...] = ()
     """The constraints, by what they watch, so that each is asked only what it could answer."""
-    affinity: InterPodAffinity | None = None
+    reaches_other_nodes = False
 
     def __init__(
         self,
@@ -56,13 +59,15 @@ class Scenario:
         """What would be free on each node that has been looked at."""
         # These are plain functions, since a bound method would make a cycle of references.
         self._undo: list[tuple[Callable[..., None], Any, Any]] = []
-        if any(task.constraints for task in request.tasks):
-            affinity = InterPodAffinity(cluster, request, self._neighbours())
-            if affinity.applies:
-                self.affinity = affinity
-                self.require(affinity)
+        for task in request.tasks:
+            if task.constraints and (neighbours := self._neighbours()):
+                affinity = InterPodAffinity(cluster, request, neighbours)
+                if affinity.applies:
+                    self.require(affinity)
+                break
 
     def require(self, constraint: Constraint) -> None:
+        self.reaches_other_nodes |= constraint.reaches_other_nodes
         if constraint.watches == "nodes":
             self.on_nodes += (constraint,)
         elif constraint.watches == "tasks":
@@ -154,13 +159,6 @@ class Scenario:
             self.free[node] = free
         return free
 
-    def left_on(self, node: NodeInfo) -> Resources:
-        """Return what is free on the node beside the request's own tasks."""
-        free = self.free_on(node)
-        for binding in self.bindings(node, free, self.tasks_on.get(node, ())):
-            free = free.sub(binding)
-        return free
-
     def may_use(self, node: NodeInfo, task: Task) -> bool:
         """Say whether the task could run on the node, if enough jobs left it."""
         if self.request.one_per_node and node in self.tasks_on:
@@ -189,6 +187,13 @@ class Scenario:
                 constraint.add_task(node, task)
         return not objections
 
+    def view_of(self, node: NodeInfo, tasks: Iterable[Task]) -> Hashable:
+        """Return all that tells the node from another which these tasks may use too."""
+        free = self.free_on(node)
+        models = [tuple(self._models_on(node, task)) for task in tasks]
+        views = [constraint.view_of(node) for constraint in self.on_tasks]
+        return free.devices, free.cpu, free.memory, *free.extended.items(), *models, *views
+
     def score(self, node: NodeInfo, task: Task) -> int:
         penalty = 0
         for constraint in self.on_nodes + self.on_tasks:
@@ -197,13 +202,34 @@ class Scenario:
 
     def fits(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> bool:
         """Say whether `free` holds all of these tasks at once."""
-        for task in tasks[:-1]:
-            devices = free.pick_devices(self._models_on(node, task), task, self.models)
-            if devices is None:
-                return False
-            free = free.sub(Binding(node.spec.name, devices, task))
-        task = tasks[-1]
+        if len(tasks) > 1:
+            return bool(self._pack(node, free, tasks))
+        [task] = tasks
         return free.pick_devices(self._models_on(node, task), task, self.models) is not None
+
+    def _pack(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> list[Binding]:
+        """Choose devices for several tasks, or return none. Shares are tried in many ways."""
+        ways: list[tuple[Resources, list[Binding]]] = [(free, [])]
+        are_equal = len(set(tasks)) == 1 and tasks[0].devices == 1
+        is_simple = are_equal or all(task.share == task.slice.size for task in tasks)
+        most = 1 if is_simple else _MOST_WAYS_TO_SHARE
+        for task in tasks:
+            models = self._models_on(node, task)
+            following = {}
+            for left, bindings in ways:
+                usable = [
+                    device
+                    for device, amount in enumerate(left.devices)
+                    if amount >= task.share and models[device] in self.models
+                ]
+                choices = () if left.insufficient(task) else combinations(usable, task.devices)
+                for devices in islice(choices, most):
+                    binding = Binding(node.spec.name, devices, task)
+                    after = left.sub(binding)
+                    following[tuple(sorted(after.devices))] = after, [*bindings, binding]
+            # Those that fill some devices the most come first.
+            ways = [following[key] for key in sorted(following)[:most]]
+        return ways[0][1] if ways else []
 
     def accepts(
         self, node: NodeInfo, tasks: Sequence[Task], free: Resources, gone: Iterable[JobInfo] = ()
@@ -213,22 +239,24 @@ class Scenario:
 
     def bindings(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> list[Binding]:
         """Choose devices for tasks that fit on one node, preferring those that are already free."""
-        bindings: list[Binding] = []
+        bindings = []
+        left = free
         for task in tasks:
-            if bindings:
-                free = free.sub(bindings[-1])
-            binding = node.binding_for(free, task, self.models, node.free_as_allocated)
+            binding = node.binding_for(left, task, self.models, node.free_as_allocated)
             if binding is None:
-                return []
+                return self._pack(node, free, tasks)
             bindings.append(binding)
+            left = left.sub(binding)
         return bindings
 
     def placement(self) -> Placement:
-        return tuple(
-            binding
+        by_node = {
+            node: self.bindings(node, self.free_on(node), tasks)
             for node, tasks in self.tasks_on.items()
-            for binding in self.bindings(node, self.free_on(node), tasks)
-        )
+        }
+        if self.on_tasks:  # Only in this order need they pass the filters.
+            return tuple(by_node[node].pop(0) for node, _ in self.placed)
+        return tuple(chain(*by_node.values()))
 
 
 def _passes(constraints: Iterable[Constraint], node: NodeInfo, task: Task) -> bool:

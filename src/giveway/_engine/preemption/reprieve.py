@@ -4,6 +4,7 @@ As in kube-scheduler, that is called a reprieve. It happens before anyone has be
 """
 
 import itertools
+from collections.abc import Container
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
@@ -11,18 +12,16 @@ from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._model.resources import Task
 
 
-def reprieve_unneeded_victims(scenario: PreemptionScenario) -> None:
-    """Put back each victim, the most costly first, if the preemptor still fits beside it."""
+def reprieve_unneeded_victims(scenario: PreemptionScenario, first: Container[JobInfo] = ()) -> None:
+    """Put back each victim beside which the preemptor fits: `first`, and then the most costly."""
     victims = scenario.victim_costs()
-    if len(victims) < 2:
-        return
     # A victim that is a gang may have freed nodes that the preemptor has not used.
     unused_nodes: list[NodeInfo] = []
     if not scenario.on_tasks:
         freed = dict.fromkeys(itertools.chain(*map(scenario.nodes_of, victims)))
         unused_nodes = [node for node in freed if node not in scenario.tasks_on]
 
-    for victim in sorted(victims, key=lambda job: -victims[job].cost):
+    for victim in sorted(victims, key=lambda job: (job not in first, -victims[job].cost)):
         before = scenario.checkpoint()
         scenario.evict(victim, -1)
         is_needed = (

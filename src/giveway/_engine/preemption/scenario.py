@@ -148,7 +148,12 @@ class PreemptionScenario(Scenario):
         for victim in victims:
             self.evict(victim)
         taken = (self.cluster.nodes[binding.node] for binding in self.destinations.values())
-        free = {each: self.left_on(each).min(each.free) for each in (*self.tasks_on, *taken)}
+        free = {}
+        for each in (*self.tasks_on, *taken):
+            left = self.free_on(each)
+            for binding in self.bindings(each, left, self.tasks_on.get(each, ())):
+                left = left.sub(binding)
+            free[each] = left.min(each.free)
         self.rollback(start)
 
         found = {}

@@ -13,11 +13,13 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.timers import earliest
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.placement.affinity import placing_order
+from giveway._engine.placement.backtracking import greedy_may_have_erred
 from giveway._engine.placement.topology import Region, allowed_regions, of_models
 from giveway._engine.preemption.node_selection import NodeSelection
 from giveway._engine.preemption.quota_victims import evict_until_within_quota
 from giveway._engine.preemption.reprieve import reprieve_unneeded_victims
 from giveway._engine.preemption.scenario import PreemptionScenario, SearchRequest
+from giveway._engine.preemption.whole_gang import place_whole_gang
 from giveway._engine.rules.cost import DISRUPTION_BUDGET_PENALTY, VictimCost
 from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.state import State
@@ -59,8 +61,16 @@ def find_victims(state: State, search: SearchRequest) -> SearchResult:
     plans = map(search_region, _likeliest_regions(state, search))
     compared = itertools.islice(filter(None, plans), _REGIONS_COMPARED)
     best = min(compared, key=lambda plan: plan.cost, default=None)
-
     steps = sum(scenario.steps for scenario in scenarios)
+
+    # One task's cheapest node may be the only one that another could have had.
+    stuck = [each.region for each in scenarios if best is None and greedy_may_have_erred(each)]
+    if stuck:
+        no_moves = search._replace(candidates=search.candidates._replace(consolidation=None))
+        scenarios.append(PreemptionScenario(state, no_moves, None))
+        if place_whole_gang(scenarios[-1], stuck):
+            best = _plan_of(scenarios[-1])
+
     min_runtime_end = None
     if best and not search.attempt.protected:
         min_runtime_end = _next_min_runtime_end(state, scenarios)
@@ -78,18 +88,17 @@ def _search_scenario(scenario: PreemptionScenario) -> PreemptionPlan | None:
         return None
 
     # c. Put back the victims that later choices have made needless.
-    reprieve_unneeded_victims(scenario)
+    if len(scenario.victims) > 1:
+        reprieve_unneeded_victims(scenario)
 
     # d. Choose devices. Only then is it known how a job that mixes GPU models counts in quotas.
-    plan = _plan_of(scenario)
-    scenario.quota.usage = scenario.cluster.usage_of(plan.placement)
-    return None if scenario.quota.shortfall() else plan
+    return _plan_of(scenario)
 
 
 def _place_tasks(scenario: PreemptionScenario) -> bool:
     tasks = placing_order(scenario.request)
     # Equal tasks share one selection, unless placing one changes which nodes suit the next.
-    if scenario.affinity and scenario.affinity.reaches_other_nodes:
+    if scenario.reaches_other_nodes:
         batches = [(task, 1) for task in tasks]
     else:
         batches = [(task, len(list(copies))) for task, copies in itertools.groupby(tasks)]
@@ -101,12 +110,16 @@ def _place_tasks(scenario: PreemptionScenario) -> bool:
     return True
 
 
-def _plan_of(scenario: PreemptionScenario) -> PreemptionPlan:
+def _plan_of(scenario: PreemptionScenario) -> PreemptionPlan | None:
+    placement = scenario.placement()
+    scenario.quota.usage = scenario.cluster.usage_of(placement)
+    if scenario.quota.shortfall():
+        return None
     victims = scenario.victim_costs()
     for job, destination in scenario.destinations.items():
         if job in victims:
             victims[job] = replace(victims[job], destination=destination)
-    return PreemptionPlan(scenario.placement(), victims)
+    return PreemptionPlan(placement, victims)
 
 
 def _likeliest_regions(state: State, search: SearchRequest) -> list[Region]:
