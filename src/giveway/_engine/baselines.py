@@ -19,7 +19,7 @@ from giveway._model.decisions import Decision, Finish, Start
 from giveway._model.job import Job, Outcome, QuotaClass
 from giveway._model.reasons import Admitted, Exited, PreemptionReason
 from giveway._model.resources import Binding, Node, Placement, Request
-from giveway._policy.schema import Policy
+from giveway._policy.schema import Policy, Victims
 
 _BITS_FOR_ALL_TIERS = 72
 
@@ -46,7 +46,7 @@ def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> S
         weigh=lambda state, attempt, victims: Verdict(is_worthwhile=True),
         has_lower_bounds=False,
     )
-    rules = replace(policy.preemption, consolidate=False)
+    rules = replace(policy.preemption, enabled=True, victims=Victims.ANY, consolidate=False)
     return Engine(replace(policy, preemption=rules), preemption_policy=at_once)
 
 

@@ -3,6 +3,7 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 
 from giveway._drivers.replay.metrics import Evaluator
 from giveway._drivers.replay.outcome import outcome_of_replay
@@ -11,6 +12,7 @@ from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import Engine
 from giveway._engine.baselines import ArrivalOrderScheduler, BaselineName, baseline
 from giveway._policy.prices import Prices
+from giveway._policy.schema import Victims
 from giveway._protocol.errors import UserError
 
 HEADER = "job,submit,duration,gpus"
@@ -171,3 +173,16 @@ def test_allocation_idleness_and_fragmentation_by_hand(scenario):
     )
     assert metrics.gpus_held == [10] * 60 + [4] * 60
     assert metrics.gpus_waited_for == [4] * 60 + [0] * 60
+
+
+@pytest.mark.parametrize("rules", [{"enabled": False}, {"victims": Victims.SAVING_OR_LOWER_TIER}])
+def test_a_policy_spares_jobs_in_a_replay_and_the_priority_baseline_does_not(scenario, rules):
+    jobs = "a1,0,9000,4,a,never a2,0,9000,4,a,never b,1000,50,4,b,never"
+    loaded = scenario(f"{HEADER},team,checkpoint {jobs}")
+    policy = replace(loaded.policy, preemption=replace(loaded.policy.preemption, **rules))
+
+    ours = Simulation(loaded, Engine(policy)).run()
+    usual = Simulation(loaded, baseline(BaselineName.PRIORITY, policy, {})).run()
+
+    assert delays(ours) == {"a1": 0, "a2": 0, "b": 8000}
+    assert delays(usual)["b"] == 30

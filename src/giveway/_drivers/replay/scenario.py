@@ -147,6 +147,8 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
         notes.append("time limits are not applied: each job runs for its recorded duration.")
     if any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
         notes.append("budgets are not applied.")
+    if policy.preemption.skip_unused_grace:
+        notes.append("skip_unused_grace is not applied: every victim takes save_time to stop.")
     active = {traced.job.team for traced in jobs}
     unused = [name for name in policy.teams if name not in active and not policy.children(name)]
     if unused:

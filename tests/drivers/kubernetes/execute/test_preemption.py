@@ -308,3 +308,12 @@ def test_record_forged_while_no_scheduler_runs_gains_nothing(cluster):
 
     cluster.submit("ordinary", 8, team="b").runs()
     pod.goes()
+
+
+def test_a_pod_is_told_when_the_policy_spares_its_victims(cluster):
+    cluster.add_nodes(1).set_policy(preemption={"enabled": False}).serve()
+    low = cluster.submit("low", 8, "experiment").runs()
+
+    cluster.submit("urgent", 8, "critical").waits("Unschedulable", "preemption is turned off")
+
+    assert not low.notice
