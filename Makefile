@@ -36,6 +36,7 @@ bench: install kubernetes
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/million_rows.py
 	$(BIN)/python benchmarks/client_start.py
+	$(BIN)/python -m benchmarks.start_estimates
 	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.kubernetes
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"

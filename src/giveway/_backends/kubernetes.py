@@ -241,7 +241,14 @@ class KubernetesBackend:
         if key not in estimates.of:
             return None
         place, start_at = estimates.of[key]
-        return {"place": place, "waiting": estimates.waiting, "start_at": start_at}
+        report: StartEstimateStatus = {
+            "place": place,
+            "waiting": estimates.waiting,
+            "start_at": start_at,
+        }
+        if start_at is not None and estimates.rough_from and place >= estimates.rough_from:
+            report["rough"] = True
+        return report
 
     async def _gang_story(self, api: Api, job_id: str) -> JobStory:
         status = await self._read_published(api)

@@ -12,7 +12,6 @@ from giveway._engine.baselines import BaselineName, baseline, nodes_to_hold
 from giveway._engine.cluster.node_filter import NodeFilter
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.forecast import Forecast, make_forecast
 from giveway._engine.lifecycle.stopping import STUCK_AFTER
 from giveway._engine.mig_plan import (
     MigCard,
@@ -25,6 +24,7 @@ from giveway._engine.mig_plan import (
     profiles_for,
 )
 from giveway._engine.quota.spend_limits import spend_limits_used
+from giveway._engine.snapshot import JobOutline, Snapshot
 from giveway._engine.views import JobView
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     "STUCK_AFTER",
     "BaselineName",
     "Engine",
-    "Forecast",
+    "JobOutline",
     "JobView",
     "MigCard",
     "MigNeed",
@@ -44,10 +44,10 @@ __all__ = [
     "Phase",
     "Resources",
     "Scheduler",
+    "Snapshot",
     "Timers",
     "baseline",
     "earliest",
-    "make_forecast",
     "nodes_to_hold",
     "plan_mig_layouts",
     "profiles_for",

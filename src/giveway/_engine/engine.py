@@ -1,6 +1,6 @@
 """This module holds the Engine, through which a driver gives events and gets decisions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from giveway._engine import views
@@ -13,7 +13,7 @@ from giveway._engine.lifecycle import idle, persistence
 from giveway._engine.placement.packing import Packing
 from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
-from giveway._engine.snapshot import Snapshot, take_snapshot
+from giveway._engine.snapshot import JobOutline, Snapshot, outline_jobs, take_snapshot
 from giveway._engine.state import State
 from giveway._model.decisions import Decision
 from giveway._model.events import Event, Hours, PersistentState
@@ -189,6 +189,10 @@ class Engine:
         state = self._state
         return dict(state.shrinks), list(state.reclaims), state.spend_limits.exhausted
 
-    def snapshot(self, now: float) -> Snapshot:
-        """Return all that a forecast needs."""
-        return take_snapshot(self._state, now)
+    def snapshot(self, now: float, job_ids: Iterable[str]) -> Snapshot:
+        """Return all that a forecast needs, as if there were no jobs but these."""
+        return take_snapshot(self._state, now, job_ids)
+
+    def outlines(self, now: float, new_job: Job | None = None) -> Iterator[JobOutline]:
+        """Outline the jobs that run or could run. The engine may go on while they are read."""
+        return outline_jobs(self._state, now, new_job)

@@ -1,14 +1,23 @@
-"""This module describes an engine's state as the events that would give a new engine the same."""
+"""This module copies an engine's state for estimates of starts: in full, or in outline."""
 
 import copy
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
+from giveway._engine.base.team import Team
 from giveway._engine.lifecycle.persistence import persistent_state
 from giveway._engine.placement.packing import Packing
+from giveway._engine.rules.grace import gone_by
 from giveway._engine.state import State
 from giveway._model import events
+from giveway._model.job import Job
+from giveway._model.progress import JobProgress
+from giveway._model.reasons import Reason
+from giveway._model.resources import Request
 from giveway._policy.schema import Policy
 
 
@@ -19,15 +28,16 @@ class Snapshot(NamedTuple):
     policy: Policy
     packing: Packing
     events: list[events.Event]
+    """These would give a new engine the same state."""
 
 
-def take_snapshot(state: State, now: float) -> Snapshot:
+def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
     described: list[events.Event] = []
     for node in state.cluster.nodes.values():
         described.append(events.NodeChanged(node.spec))
     for name, allowed in state.disruption_budgets.items():
         described.append(events.DisruptionBudgetChanged(name, allowed))
-    for job in sorted(state.jobs.values(), key=lambda job: job.age):
+    for job in sorted(filter(None, map(state.jobs.get, job_ids)), key=lambda job: job.age):
         described += _describe(job)
     described.append(persistent_state(state, now))
     return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), described)
@@ -54,3 +64,51 @@ def _describe(job: JobInfo) -> Iterator[events.Event]:
     )
     if job.saved_at is not None:
         yield events.Saved(job.id, job.saved_at)
+
+
+class JobOutline(Struct, frozen=True, gc=False):
+    """A JobOutline is the little that a rough estimate of starts needs to know of a job."""
+
+    spec: Job
+    tier: int
+    gpus: int
+    models: frozenset[str]
+    """Those that it is on, or else those that could serve it."""
+    time_left: float
+    """The longest that it will hold its GPUs, from now or from its start."""
+    is_running: bool = False
+    borrows: bool = False
+    goes_first: bool = False
+    """Whether it waits, and is nominated or has GPUs reserved."""
+
+
+def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobOutline]:
+    jobs = list(state.jobs.values())
+    if new_job:
+        jobs.append(state.new_job(new_job, JobProgress()))
+    models_of: dict[tuple[Request, Team], frozenset[str]] = {}
+    for job in jobs:
+        is_running = job.phase in ALLOCATED
+        gone = gone_by(job, job.started_at if is_running else now, state.policy.preemption)
+        gone = job.deadline if job.phase is Phase.STOPPING else gone
+        left = math.inf if gone is None else max(0, gone - now)
+        if is_running:
+            borrows = job.guarantor is None and not job.never_a_victim
+            yield JobOutline(job.spec, job.tier, job.gpus, job.models, left, True, borrows)
+        elif _is_in_line(state, job):
+            flavors = state.flavors.of(job.spec.request, job.team)
+            if isinstance(flavors, Reason):
+                continue
+            key = (job.spec.request, job.team)
+            if key not in models_of:
+                models_of[key] = frozenset().union(*(flavor.models for flavor in flavors))
+            first = state.reservation_of(job) is not None
+            yield JobOutline(
+                job.spec, job.tier, flavors[0].gpus, models_of[key], left, goes_first=first
+            )
+
+
+def _is_in_line(state: State, job: JobInfo) -> bool:
+    if job.phase is Phase.WAITING:
+        return job.is_replica or not state.queue.class_of(job).inadmissible
+    return job.phase is not Phase.FINISHED

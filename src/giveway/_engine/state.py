@@ -157,11 +157,14 @@ class State:
 
     # Jobs' arrivals and departures.
 
-    def register(self, spec: Job, progress: JobProgress) -> JobInfo:
-        """Make a NEW job, in place of any that has the same id."""
+    def new_job(self, spec: Job, progress: JobProgress) -> JobInfo:
         age = Age(spec.submitted_at, next(self._serials))
         tier = self._tier_of(spec.team, spec.tier)
-        job = JobInfo(spec, age, self.quotas.team(spec.team), tier, progress)
+        return JobInfo(spec, age, self.quotas.team(spec.team), tier, progress)
+
+    def register(self, spec: Job, progress: JobProgress) -> JobInfo:
+        """Make a NEW job, in place of any that has the same id."""
+        job = self.new_job(spec, progress)
         if old := self.jobs.get(spec.id):
             job.take_over_from(old)
             self.remove(old)

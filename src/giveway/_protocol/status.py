@@ -108,6 +108,7 @@ class StartEstimateStatus(TypedDict):
     place: int | None
     waiting: int
     start_at: float | None
+    rough: NotRequired[bool]
     giving_way: NotRequired[list[VictimStatus]]
 
 

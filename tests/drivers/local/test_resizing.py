@@ -73,3 +73,16 @@ def test_a_restart_of_the_server_gives_a_resized_job_no_more_time(machine):
 
     ends = second["started_at"] + 3600 - (first["ended_at"] - first["started_at"])
     assert machine.submit("true")["outlook"]["start_at"] == pytest.approx(ends + 1, abs=0.001)
+
+
+def test_a_start_far_down_the_queue_is_called_rough(machine):
+    machine.server_patch = (
+        "from giveway._service.start_estimates import estimator; estimator.JOBS_FORECAST = 1"
+    )
+    machine.serve(gpus=1, policy="preemption: {grace: 0}")
+    *_, last = (machine.hold("--time-limit 2h") for _ in range(3))
+
+    said = machine.giveway("why", last.id).stdout
+    assert "It is 2nd of 2 in line. Estimated start: very roughly in " in said
+    said = machine.giveway("run", "--dry-run", "true").stdout
+    assert "It would be 3rd of 3 in line. Estimated start: very roughly in " in said

@@ -55,7 +55,7 @@ def print_story(story: JobStory) -> None:
 def print_dry_run(dry_run: DryRunStatus) -> None:
     estimate = dry_run["outlook"]
     start_at = estimate["start_at"]
-    if start_at is not None and start_at - dry_run["now"] < _AT_ONCE:
+    if start_at is not None and dry_run["standing"] and start_at - dry_run["now"] < _AT_ONCE:
         print(plain(f"It would start at once {_describe_start(dry_run)}."))
     else:
         reason = dry_run["reason"]
@@ -105,6 +105,11 @@ def _describe_estimate(
         return f"{place}There is no estimate of its start, which depends on when other jobs end."
     wait = show_duration(max(start_at - now, 1))
     clock = time.strftime("%b %d %H:%M", time.localtime(start_at))
+    if estimate.get("rough"):
+        return (
+            f"{place}Estimated start: very roughly in {wait} ({clock}), going by the time limits "
+            "of the jobs ahead of it."
+        )
     return f"{place}Estimated start: in about {wait} ({clock}), if no job arrives or ends early."
 
 

@@ -71,6 +71,8 @@ class LocalDriver:
         self.external = ExternalProcesses(self.machine)
         self.journal = Journal(store, self.machine.devices_of)
         self.loop = LiveLoop(self, policy_file, self.clock)
+        self.estimating = asyncio.Lock()
+        """Starts are estimated for one request at a time, since that copies the whole queue."""
         self.store_problem: str | None = None
         """Why the job store cannot be written. Only cancellations are carried out meanwhile."""
         self.home_problem: str | None = None

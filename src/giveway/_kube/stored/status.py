@@ -18,6 +18,8 @@ class StartEstimates(Struct):
 
     waiting: int = 0
     of: dict[str, tuple[int, int | None]] = {}
+    rough_from: int | None = None
+    """The place from which on the starts are only rough."""
 
 
 def key_of(pod_uid: str) -> str:

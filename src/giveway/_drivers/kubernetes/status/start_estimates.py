@@ -9,7 +9,7 @@ from giveway._model.events import Submitted
 from giveway._service.start_estimates import estimate_starts
 
 # The estimates share a ConfigMap with the status.
-_MAX_ENTRIES = 4000
+_MAX_ENTRIES = 8000
 _WORTH_ESTIMATING_AFTER = 5.0
 
 
@@ -31,10 +31,14 @@ async def encoded_estimates(driver: KubernetesDriver) -> str:
         forecast = await estimate_starts(driver.engine, driver.clock.now(), keys_by_job)
         estimates.waiting = len(forecast.places)
         for job_id, place in forecast.places.items():
+            room = _MAX_ENTRIES - len(estimates.of)
+            if not room:
+                break
             if job_id not in keys_by_job:
                 continue
             start_at = forecast.estimates[job_id].start_at
-            room = _MAX_ENTRIES - len(estimates.of)
+            if forecast.estimates[job_id].is_rough:
+                estimates.rough_from = estimates.rough_from or place
             for key in keys_by_job[job_id][:room]:
                 estimates.of[key] = (place, None if start_at is None else round(start_at))
     return msgspec.json.encode(estimates).decode()

@@ -106,8 +106,9 @@ class RequestHandler:
             case requests.Watch():
                 return await self._watch(caller, request)
             case requests.Submit(dry_run=True):
-                job, warnings = commands.build_job(caller, request)
-                return {**await start_estimates.dry_run(driver, job), "warnings": warnings}
+                async with driver.estimating:
+                    job, warnings = commands.build_job(caller, request)
+                    return {**await start_estimates.dry_run(driver, job), "warnings": warnings}
             case requests.Submit():
                 return self._submit(caller, pid, request)
             case requests.Cancel():

@@ -17,7 +17,8 @@ async def estimate(driver: LocalDriver, job_id: str) -> StartEstimateStatus | No
     view = driver.loop.engine.job(job_id)
     if view is None or view.phase in ALLOCATED:
         return None
-    forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id])
+    async with driver.estimating:
+        forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id])
     return start_estimate_report(forecast, job_id)
 
 

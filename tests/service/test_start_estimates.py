@@ -1,0 +1,187 @@
+"""A forecast says when a waiting job will start, and who will give way."""
+
+import asyncio
+
+import pytest
+
+from giveway._engine import Engine
+from giveway._model.events import Submitted
+from giveway._model.reasons import PreemptionReason
+from giveway._service.start_estimates import estimate_starts, start_estimate_report
+from giveway._service.start_estimates.estimator import JOBS_FORECAST
+from tests.engine.harness import Cluster
+
+
+@pytest.fixture
+def cluster():
+    """Auditing every step would be slow with so many jobs."""
+    return Cluster(auditor=lambda engine: engine)
+
+
+def look(cluster, *jobs, newcomer=None):
+    ids = {job.id for job in jobs}
+    return asyncio.run(estimate_starts(cluster.engine, cluster.now, ids, newcomer and newcomer.job))
+
+
+def test_estimates_are_what_then_happens(cluster):
+    cluster.add_nodes(2, gpus=4)
+    limited = {"checkpoint": "never", "time_limit": "2h"}
+    cluster.run("a", 4, **limited)
+    cluster.run("a", 3, **limited, tier="experiment")
+    sizes = [(4, "experiment"), (2, "experiment"), (4, "standard"), (3, "standard")]
+    queue = [cluster.submit("a", gpus, tier=tier, **limited) for gpus, tier in sizes]
+
+    made = look(cluster, *queue)
+    cluster.settle()
+
+    assert [made.places[job.id] for job in queue] == [3, 4, 1, 2]
+    assert [made.estimates[job.id].start_at for job in queue] == [job.starts[0] for job in queue]
+
+
+def test_with_no_time_limit_it_cannot_tell(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.run("a")
+    waiting = cluster.submit("a")
+
+    made = look(cluster, waiting)
+
+    assert (made.places[waiting.id], made.estimates[waiting.id].start_at) == (1, None)
+
+
+def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
+    cluster.add_nodes(1, gpus=4)
+    cluster.run("b", 2, tier="experiment", checkpoint="never")
+    cheap = cluster.run("b", 2, tier="experiment")
+    urgent = cluster.make("a", 2, tier="critical")
+
+    outlook = look(cluster, urgent, newcomer=urgent).estimates[urgent.id]
+
+    assert {job: why.cause for job, why in outlook.victims.items()} == {
+        cheap.id: PreemptionReason.PROTECTED
+    }
+    assert outlook.start_at == cluster.now + 120
+    assert cluster.settle().evictions == []
+    assert urgent.view is None
+
+
+def test_a_job_that_can_never_run_has_no_place_in_line(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.run("a")
+    hopeless, waiting = cluster.submit("a", 2), cluster.submit("a")
+
+    assert look(cluster, hopeless, waiting).places == {waiting.id: 1}
+
+
+HOUR = 3600
+LONG = 2 * JOBS_FORECAST
+
+
+def crowd(cluster, count, team="a", **traits):
+    """Submit many jobs of an hour at once. They get no grace, so that the sums are round."""
+    jobs = [cluster.make(team, **{"time_limit": HOUR, "grace": 0, **traits}) for _ in range(count)]
+    cluster.send(*(Submitted(each.job) for each in jobs))
+    return jobs
+
+
+def hours_until(cluster, job, **how):
+    estimate = look(cluster, job, **how).estimates[job.id]
+    return estimate.start_at and (estimate.start_at - cluster.now) / HOUR
+
+
+def test_every_job_of_a_long_queue_has_a_place_and_a_start(cluster):
+    cluster.add_nodes(1, gpus=4)
+    queue = crowd(cluster, 4 + LONG)[4:]
+
+    made = look(cluster, *queue)
+
+    assert [made.places[job.id] for job in queue] == list(range(1, LONG + 1))
+    assert [made.estimates[job.id].start_at - cluster.now for job in queue] == [
+        HOUR * (1 + ahead // 4) for ahead in range(LONG)
+    ]
+    assert start_estimate_report(made, queue[-1].id)["rough"]
+
+
+def test_a_forecast_that_runs_out_of_effort_is_finished_roughly(cluster):
+    cluster.add_nodes(1, gpus=1)
+    _, first, *_, last = crowd(cluster, JOBS_FORECAST)
+
+    made = look(cluster, first, last)
+
+    assert not made.estimates[first.id].is_rough
+    assert made.estimates[last.id].is_rough
+    assert made.estimates[last.id].start_at == cluster.now + HOUR * (JOBS_FORECAST - 1)
+
+
+def test_the_second_engine_is_not_given_a_long_queue(cluster, monkeypatch):
+    cluster.add_nodes(1, gpus=1)
+    jobs = crowd(cluster, 10 * JOBS_FORECAST)
+    batches = []
+    handle = Engine.handle
+    monkeypatch.setattr(
+        Engine,
+        "handle",
+        lambda engine, now, batch: batches.append(batch) or handle(engine, now, batch),
+    )
+
+    look(cluster, jobs[-1])
+    assert not batches
+
+    look(cluster, *jobs[1:])
+    assert 0 < sum(map(len, batches)) < 2 * JOBS_FORECAST
+
+
+@pytest.mark.parametrize(
+    ("teams", "traits", "gpus_it_gets"),
+    [
+        ({}, {}, 4),
+        ({"b": {"weight": 3}}, {}, 6),
+        ({"b": {"limit": 2}}, {}, 2),
+        ({"b": {"guarantee": 2}}, {"tier": "experiment"}, 2),
+        ({"p": {"guarantee": 2}, "b": {"parent": "p"}}, {"tier": "experiment"}, 2),
+        ({}, {"tier": "critical"}, 8),
+    ],
+)
+def test_a_rough_start_follows_tiers_quotas_and_shares(cluster, teams, traits, gpus_it_gets):
+    cluster.add_nodes(1, gpus=8).policy(teams=teams)
+    crowd(cluster, 4 * LONG, "a")
+    last = crowd(cluster, LONG, "b", **traits)[-1]
+
+    assert hours_until(cluster, last) == pytest.approx(LONG / gpus_it_gets, abs=2)
+
+
+def test_a_rough_start_counts_only_the_gpus_that_the_job_can_use(cluster):
+    cluster.add_nodes(1, gpus=2, model="H100").add_nodes(1, gpus=8, model="L4")
+    cluster.set_cards("n1", range(4))
+    on_h100 = crowd(cluster, LONG, models=["H100"])[-1]
+    on_l4 = crowd(cluster, LONG, models=["L4"])[-1]
+
+    assert hours_until(cluster, on_h100) == LONG / 2 - 1
+    assert hours_until(cluster, on_l4) == LONG / 4 - 1
+
+
+def test_a_lower_tier_with_no_time_limit_does_not_hide_a_rough_start(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.submit(tier="experiment")
+
+    assert hours_until(cluster, crowd(cluster, LONG)[-1]) == LONG - 1
+
+
+def test_a_long_queue_behind_a_job_with_no_time_limit_has_places_but_no_starts(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.submit()
+    last = crowd(cluster, LONG)[-1]
+
+    made = look(cluster, last)
+
+    assert (made.places[last.id], made.estimates[last.id].start_at) == (LONG, None)
+
+
+def test_a_dry_run_behind_a_long_queue_is_exact_only_if_it_gets_a_place_at_once(cluster):
+    cluster.add_nodes(1, gpus=3).team("a", limit=2)
+    crowd(cluster, LONG)
+    fits, behind = cluster.make("b"), cluster.make("a")
+
+    at_once = look(cluster, fits, newcomer=fits).estimates[fits.id]
+
+    assert (at_once.start_at, at_once.is_rough) == (cluster.now, False)
+    assert hours_until(cluster, behind, newcomer=behind) == LONG / 2
