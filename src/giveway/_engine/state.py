@@ -169,13 +169,13 @@ class State:
             job.take_over_from(old)
             self.remove(old)
         self.jobs[spec.id] = job
-        self.quotas.add_job(job.team)
+        self.quotas.count_job(job.team, +1)
         self.epoch += 1
         return job
 
     def register_internal(self, spec: Job, owner: JobInfo) -> JobInfo:
         """Make a NEW job to serve as a stand-in, or as a replica, of `owner`."""
-        self.quotas.add_job(owner.team)
+        self.quotas.count_job(owner.team, +1)
         age = Age(spec.submitted_at, next(self._serials))
         progress = JobProgress(
             attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
@@ -187,7 +187,7 @@ class State:
         self.move(job, FINISHED)
 
     def _forget(self, job: JobInfo) -> None:
-        self.quotas.remove_job(job.team)
+        self.quotas.count_job(job.team, -1)
         if not job.is_internal:
             del self.jobs[job.id]
             self.epoch += 1
@@ -401,7 +401,7 @@ class State:
             job.set_guarantor(None)
             job.tier = self._tier_of(job.spec.team, job.spec.tier)
             job.protected = job.protected and policy.tiers[job.tier].protected
-            self.quotas.add_job(job.team)
+            self.quotas.count_job(job.team, +1)
             self.enter_plan(job)
             if job.phase in ALLOCATED:
                 self.quotas.count_allocated(job, +1)

@@ -12,38 +12,41 @@ class Timers(Generic[K]):
     """Timers hold at most one moment for each key, and give them back in order."""
 
     def __init__(self) -> None:
-        self._moments: dict[K, float] = {}
+        self._entries: dict[K, tuple[float, int, K]] = {}
         self._heap: list[tuple[float, int, K]] = []
-        """An entry that `_moments` no longer agrees with is skipped when it comes to the top."""
+        """An entry that is no longer in `_entries` is skipped when it comes to the top."""
         self._serial = itertools.count()
 
     def set(self, key: K, moment: float | None) -> None:
         """Set or move the key's timer. None clears it."""
         if moment is None:
-            self._moments.pop(key, None)
-        elif self._moments.get(key) != moment:
-            self._moments[key] = moment
-            heapq.heappush(self._heap, (moment, next(self._serial), key))
-        # Drop the stale entries once they outnumber the live ones.
-        if len(self._heap) > 2 * len(self._moments) + 64:
-            self._heap = [(at, next(self._serial), key) for key, at in self._moments.items()]
-            heapq.heapify(self._heap)
+            self._entries.pop(key, None)
+        elif key not in self._entries or self._entries[key][0] != moment:
+            entry = self._entries[key] = (moment, next(self._serial), key)
+            heapq.heappush(self._heap, entry)
+            # Drop the stale entries once they outnumber the live ones.
+            if len(self._heap) > 2 * len(self._entries) + 64:
+                self._heap = sorted(self._entries.values())
 
     def earliest(self) -> float | None:
         while self._heap:
-            moment, _, key = self._heap[0]
-            if self._moments.get(key) == moment:
+            moment, _, key = entry = self._heap[0]
+            if self._entries.get(key) is entry:
                 return moment
             heapq.heappop(self._heap)
         return None
 
     def pop_due(self, now: float) -> Iterator[K]:
-        while (moment := self.earliest()) is not None and moment <= now:
-            _, _, key = heapq.heappop(self._heap)
-            del self._moments[key]
-            yield key
+        while self._heap and self._heap[0][0] <= now:
+            _, _, key = entry = heapq.heappop(self._heap)
+            if self._entries.get(key) is entry:
+                del self._entries[key]
+                yield key
 
 
 def earliest(*moments: float | None) -> float | None:
-    known = [moment for moment in moments if moment is not None]
-    return min(known) if known else None
+    first = None
+    for moment in moments:
+        if moment is not None and (first is None or moment < first):
+            first = moment
+    return first

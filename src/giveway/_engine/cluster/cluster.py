@@ -120,7 +120,9 @@ class Cluster:
             node.free_as_allocated = node.free_as_allocated.add(binding, -change)
             if binding.task.constraints:
                 self.allocated_tasks.count(node, binding.task.constraints, change)
-            self.free.refile(node)
+            # A planned job has taken its place already, unless a stopping one still holds it.
+            if job not in node.planned_jobs or node.has_stopping_job():
+                self.free.refile(node)
 
     def add_reservation(self, reservation: Reservation) -> None:
         for binding in reservation.placement:
@@ -155,7 +157,8 @@ class Cluster:
             free = left.get(node, node.free_as_allocated if as_allocated else node.free_as_planned)
             if not free.can_hold(binding):
                 return False
-            left[node] = free.sub(binding)
+            if len(placement) > 1:
+                left[node] = free.sub(binding)
         return True
 
     def is_open(self, placement: Placement) -> bool:

@@ -46,8 +46,7 @@ class FreeIndex:
         """Call this after any change to a node's accounts. It goes to the back of its class."""
         self._unfile(node)
         free = node.free = node.free_as_planned
-        # Without a stopping job, all that is allocated is planned too.
-        if not node.allocated_jobs.keys() <= node.planned_jobs.keys():
+        if node.has_stopping_job():
             free = node.free = free.min(node.free_as_allocated)
 
         node_class = node.class_with(free)

@@ -140,6 +140,10 @@ class NodeInfo:
                 free = free.sub(binding)
         return free
 
+    def has_stopping_job(self) -> bool:
+        """Without one, all that is allocated here is planned too."""
+        return not self.allocated_jobs.keys() <= self.planned_jobs.keys()
+
     def without_jobs(self, free: Resources, jobs: Iterable[JobInfo]) -> Resources:
         """Return what would be free if these planned jobs left."""
         for job in jobs:

@@ -51,9 +51,8 @@ class Resources(Struct, frozen=True, gc=False):
 
     def min(self, other: Resources) -> Resources:
         """Return what is free in both."""
-        if self == other:
-            return self
-        devices = tuple(map(min, self.devices, other.devices))
+        pairs = zip(self.devices, other.devices, strict=True)
+        devices = tuple([own if own < theirs else theirs for own, theirs in pairs])
         extended = {
             name: min(free, other.extended.get(name, 0)) for name, free in self.extended.items()
         }
@@ -73,11 +72,10 @@ class Resources(Struct, frozen=True, gc=False):
         return None
 
     def can_hold(self, binding: Binding) -> bool:
-        task = binding.task
-        if self.insufficient(task):
-            return False
-        free = [self.devices[device] for device in binding.devices]
-        return not free or min(free) >= task.share
+        for device in binding.devices:
+            if self.devices[device] < binding.task.share:
+                return False
+        return not self.insufficient(binding.task)
 
     def pick_devices(
         self,

@@ -94,6 +94,8 @@ def _preempt(
 
 def awaited_by(state: State, job: JobInfo) -> list[JobInfo]:
     """Return the stopping jobs that keep a nominated one from starting."""
+    if not state.stopping:
+        return []
     awaited: dict[JobInfo, None] = {}
     for binding in job.placement:
         node = state.cluster.nodes[binding.node]

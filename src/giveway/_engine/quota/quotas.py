@@ -71,24 +71,18 @@ class Quotas:
 
     # Jobs in any phase.
 
-    def add_job(self, team: Team) -> None:
-        self._count_job(team, +1)
-        if self.usage[team].own_jobs == 1:
-            self.active_teams[team] = None
-            self._note_activity_changed(team)
-
-    def remove_job(self, team: Team) -> None:
-        self._count_job(team, -1)
-        if self.usage[team].own_jobs == 0:
-            del self.active_teams[team]
-            self._note_activity_changed(team)
-
-    def _count_job(self, team: Team, change: int) -> None:
-        self.usage[team].own_jobs += change
+    def count_job(self, team: Team, change: int) -> None:
+        usage = self.usage[team]
+        usage.own_jobs += change
         for ancestor in team.ancestors:
             self.usage[ancestor].subtree_jobs += change
-
-    def _note_activity_changed(self, team: Team) -> None:
+        if usage.own_jobs == 0:
+            del self.active_teams[team]
+        elif team not in self.active_teams:
+            self.active_teams[team] = None
+        else:
+            return
+        # It has got its first job, or lost its last.
         self.fair_share.forget_weights(team)
         self._note_change(team)
 
