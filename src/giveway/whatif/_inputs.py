@@ -1,12 +1,10 @@
 """This module reads what a comparison needs: a history, a fleet and some policies."""
 
-import asyncio
 import contextlib
 import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +21,7 @@ from giveway._sources.history.formats import parse_history
 from giveway._sources.records import MAX_NODES, FleetSpec, History, RecordedRequest
 from giveway.whatif._schedulers import BUILT_IN, DEFAULT_POLICY, ONLY_POLICY
 
-# SQLAlchemy and aiohttp are slow to load, so only the readers that need them import them.
+# SQLAlchemy, aiohttp and asyncio are slow to load, so only the readers that need them import them.
 if TYPE_CHECKING:
     from giveway._sources.telemetry.prometheus import PrometheusAccess
 
@@ -68,6 +66,9 @@ def _read_from_ledger(source: str, window: float | None) -> History:
 
 
 def _read_from_prometheus(access: "PrometheusAccess", window: float) -> History:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
     from giveway._sources.history.kube_state import read_kube_state
 
     if window > _MAX_WINDOW:

@@ -32,6 +32,16 @@ def test_policy_is_printed_beside_the_baselines():
     assert done.stderr == ""
 
 
+def test_a_csv_is_replayed_without_loading_what_other_sources_need():
+    command = [sys.executable, "-X", "importtime", "-m", "giveway", *EXAMPLE, "--until", "1000"]
+
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    assert "numpy" in loaded
+    assert not loaded & {"aiohttp", "asyncio", "sqlalchemy"}
+
+
 def test_progress_shows_on_a_terminal():
     master, slave = os.openpty()
     environment = os.environ | {"TERM": "xterm"}

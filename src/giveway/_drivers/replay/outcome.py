@@ -1,14 +1,14 @@
 """This module sums up what happened to a history's jobs, in a replay or in reality."""
 
 import math
-from collections import defaultdict
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from giveway._drivers.replay.scenario import Scenario
-from giveway._drivers.replay.simulation import RunOutcome, SimJob
+from giveway._drivers.replay.simulation import PREEMPTED, RUNNING, SimJob
 from giveway._drivers.replay.step_function import Numbers, Span, StepFunction
 from giveway._model.resources import WHOLE
 from giveway._sources.records import FleetSpec, History, HistoryRecord
@@ -42,16 +42,28 @@ class ScheduleOutcome(NamedTuple):
 def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutcome:
     with_gpus = [(sim, sim.job.request.gpus / WHOLE) for sim in jobs]
     delays = (sim.delay for sim in jobs)
-    held = ((run.start, run.end, gpus) for sim, gpus in with_gpus for run in sim.runs)
-    waiting = (span for sim, gpus in with_gpus for span in _waits_in_replay(sim, gpus))
+    held = array("d")
+    waiting = array("d")
+    preemptions = []
+    for sim, gpus in with_gpus:
+        waiting_since = sim.job.submitted_at
+        preempted = 0
+        for run in sim.runs:
+            waiting.extend((waiting_since, run.start, gpus))
+            held.extend((run.start, run.end, gpus))
+            waiting_since = run.end
+            preempted += run.outcome is PREEMPTED
+        if preempted == len(sim.runs):  # It was still waiting when the replay stopped.
+            waiting.extend((waiting_since, math.inf, gpus))
+        preemptions.append(preempted)
     return ScheduleOutcome(
         delays=np.array([math.nan if delay is None else delay for delay in delays]),
         never_started=sum(not sim.runs for sim in jobs),
-        held=StepFunction.of_spans(held),
-        waiting=StepFunction.of_spans(waiting),
-        held_at_end=sum(gpus for sim, gpus in with_gpus if sim.last_outcome is RunOutcome.RUNNING),
-        fragmented=StepFunction.of_spans(_free_on_nodes_in_use(jobs, fleet)),
-        preemptions=[sum(run.outcome is RunOutcome.PREEMPTED for run in sim.runs) for sim in jobs],
+        held=StepFunction.of_flat_spans(held),
+        waiting=StepFunction.of_flat_spans(waiting),
+        held_at_end=sum(gpus for sim, gpus in with_gpus if sim.last_outcome is RUNNING),
+        fragmented=_free_on_nodes_in_use(jobs, fleet),
+        preemptions=preemptions,
         redone=sum(gpus * sim.redone for sim, gpus in with_gpus),
     )
 
@@ -127,14 +139,6 @@ def _waits(submit: float, runs: Iterable[_Run], gpus: float) -> Iterator[Span]:
         waiting_since = end
 
 
-def _waits_in_replay(sim: SimJob, gpus: float) -> Iterator[Span]:
-    runs = [(run.start, run.end) for run in sim.runs]
-    if sim.last_outcome in (None, RunOutcome.PREEMPTED):
-        # It was still waiting when the replay stopped, for a run that never comes.
-        runs.append((math.inf, math.inf))
-    return _waits(sim.job.submitted_at, runs, gpus)
-
-
 def _actual_delay(record: HistoryRecord, until: float) -> float:
     runs = actual_runs(record)
     _, finished_at = runs[-1]
@@ -144,17 +148,16 @@ def _actual_delay(record: HistoryRecord, until: float) -> float:
     return waited + record.redone
 
 
-def _free_on_nodes_in_use(jobs: Sequence[SimJob], fleet: FleetSpec) -> Iterator[Span]:
-    """Yield a node's free GPUs for each span of time in which it was partly used."""
-    spans_by_node: dict[str, list[Span]] = defaultdict(list)
+def _free_on_nodes_in_use(jobs: Sequence[SimJob], fleet: FleetSpec) -> StepFunction:
+    spans_by_node = {node.name: array("d") for node in fleet.nodes}
     for sim in jobs:
         for run in sim.runs:
             for binding in run.placement:
-                spans_by_node[binding.node].append((run.start, run.end, binding.task.gpus / WHOLE))
+                spans_by_node[binding.node].extend((run.start, run.end, binding.task.gpus / WHOLE))
+    free_spans = [np.empty((0, 3))]
     for node in fleet.nodes:
-        if node.name not in spans_by_node:
-            continue
-        times, held = StepFunction.of_spans(spans_by_node[node.name])
-        free = np.where(held > 0, len(node.devices) - held, 0)[:-1]
-        has_free = free > 0
-        yield from zip(times[:-1][has_free], times[1:][has_free], free[has_free], strict=True)
+        if spans := spans_by_node[node.name]:
+            times, held = StepFunction.of_flat_spans(spans)
+            free = np.where(held > 0, len(node.devices) - held, 0)[:-1]
+            free_spans.append(np.column_stack([times[:-1], times[1:], free])[free > 0])
+    return StepFunction.of_flat_spans(np.concatenate(free_spans))

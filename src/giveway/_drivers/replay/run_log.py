@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable
+from functools import cache
 from typing import TextIO
 
 from giveway._drivers.replay.simulation import SimJob
@@ -16,19 +17,25 @@ def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     quoting_writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(_HEADER)
+    # Few sets of cards recur over many rows.
+    format_cards = cache(_format_cards)
     for sim in jobs:
+        job = spreadsheet_cell(sim.job.id)
         for attempt, run in enumerate(sim.runs, start=1):
             start = _format_time(run.start)
             end = _format_time(run.end)
             for binding in run.placement:
-                cards = " ".join(map(str, binding.devices))
-                job = spreadsheet_cell(sim.job.id)
+                cards = format_cards(binding.devices)
                 node = spreadsheet_cell(binding.node)
                 row = [job, attempt, node, cards, start, end, run.outcome]
                 if _OTHER_SEPARATORS.isdisjoint(sim.job.id + binding.node):
                     writer.writerow(row)
                 else:
                     quoting_writer.writerow(row)
+
+
+def _format_cards(devices: tuple[int, ...]) -> str:
+    return " ".join(map(str, devices))
 
 
 def _format_time(seconds: float) -> str:

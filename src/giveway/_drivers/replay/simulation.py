@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import attrgetter
 
 from giveway._drivers.replay.scenario import Scenario
 from giveway._engine import Scheduler, Timers, earliest
@@ -22,6 +23,9 @@ class RunOutcome(StrEnum):
     RUNNING = "running"
 
 
+FINISHED, PREEMPTED, RUNNING = RunOutcome
+
+
 @dataclass(slots=True)
 class SimRun:
     """A SimRun is one run of a job in a replay."""
@@ -29,7 +33,7 @@ class SimRun:
     placement: Placement
     start: float
     end: float = math.inf
-    outcome: RunOutcome = RunOutcome.RUNNING
+    outcome: RunOutcome = RUNNING
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +59,7 @@ class SimJob:
     @property
     def delay(self) -> float | None:
         """The time lost to waiting, restarts and redone work, or None if it did not finish."""
-        if self.last_outcome is not RunOutcome.FINISHED:
+        if self.last_outcome is not FINISHED:
             return None
         return max(0.0, self.runs[-1].end - self.job.submitted_at - self.duration)
 
@@ -87,7 +91,7 @@ class Simulation:
         The replay also stops once the jobs' waits add up to more than `max_total_wait` seconds.
         """
         jobs = (sim.job for sim in self._jobs.values())
-        arrivals = itertools.groupby(jobs, key=lambda job: job.submitted_at)
+        arrivals = itertools.groupby(jobs, key=attrgetter("submitted_at"))
         clock, arriving = next(arrivals)
         next_arrival: float | None = clock
         total_wait = 0.0
@@ -108,7 +112,7 @@ class Simulation:
             events: list[Event] = []
             for sim in self._run_ends.pop_due(now):
                 events.append(self._end_run(sim, now))
-                if sim.runs[-1].outcome is RunOutcome.FINISHED:
+                if sim.runs[-1].outcome is FINISHED:
                     on_finished()
             if next_arrival == now:
                 for job in arriving:
@@ -121,20 +125,20 @@ class Simulation:
                 self._carry_out(decision, now)
 
         for sim in self._jobs.values():
-            if sim.last_outcome is RunOutcome.RUNNING:
+            if sim.last_outcome is RUNNING:
                 sim.runs[-1].end = until
         return list(self._jobs.values())
 
     def _carry_out(self, decision: Decision, now: float) -> None:
         sim = self._jobs[decision.job_id]
-        if isinstance(decision, Start):
+        if type(decision) is Start:
             self._jobs_waiting -= 1
             sim.runs.append(SimRun(decision.placement, now))
             self._run_ends.set(sim, self._finish_time(sim))
-        elif isinstance(decision, GiveNotice) and not sim.under_notice:
+        elif type(decision) is GiveNotice and not sim.under_notice:
             sim.under_notice = True
             self._run_ends.set(sim, now + self._preemption.save_time)
-        elif isinstance(decision, CancelEviction):
+        elif type(decision) is CancelEviction:
             # A notice is withdrawn only from a job that does not save on it, and so has not paused.
             finish_time = self._finish_time(sim)
             if finish_time >= now:
@@ -152,10 +156,10 @@ class Simulation:
         run = sim.runs[-1]
         run.end = now
         if not sim.under_notice:
-            run.outcome = RunOutcome.FINISHED
+            run.outcome = FINISHED
             return RunEnded(sim.job.id)
 
-        run.outcome = RunOutcome.PREEMPTED
+        run.outcome = PREEMPTED
         sim.under_notice = False
         progress = max(0.0, now - run.start - self._restart_time(sim) - self._preemption.save_time)
         saved = _saved_work(progress, sim.job.checkpointing)

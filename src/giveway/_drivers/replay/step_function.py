@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Numbers = NDArray[np.float64]
 
@@ -22,8 +22,12 @@ class StepFunction(NamedTuple):
     @classmethod
     def of_spans(cls, spans: Iterable[Span]) -> "StepFunction":
         """Return the sum of the spans' amounts at each time."""
-        table = np.fromiter(chain.from_iterable(spans), np.float64).reshape(-1, 3)
-        starts, ends, amounts = table.T
+        return cls.of_flat_spans(np.fromiter(chain.from_iterable(spans), np.float64))
+
+    @classmethod
+    def of_flat_spans(cls, numbers: ArrayLike) -> "StepFunction":
+        """Do the same for spans laid end to end, which take far less memory than tuples."""
+        starts, ends, amounts = np.reshape(numbers, (-1, 3)).T
         times, indices = np.unique(np.concatenate([starts, ends]), return_inverse=True)
         steps = np.bincount(indices, np.concatenate([amounts, -amounts]), len(times))
         # Without rounding, shares of a GPU that come and go would not add up to exactly 0.

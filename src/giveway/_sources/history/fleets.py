@@ -12,7 +12,6 @@ from giveway._sources.files.documents import has_key
 from giveway._sources.files.table import Column, MissingColumnError, Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import CPUS, GPU_HEADINGS, MEMORY
-from giveway._sources.history.saved_pods import SavedCluster
 from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES, FleetSpec
 from giveway._sources.slurm.hostlist import expand_hostlist
@@ -64,6 +63,9 @@ def _parse_file(file: TextFile) -> FleetSpec:
     if not file.head:
         file.fail(f"it is empty. {_WHAT_LISTS_NODES}")
     if has_key(file, ["apiVersion"]):
+        # This brings in aiohttp, which is slow to load.
+        from giveway._sources.history.saved_pods import SavedCluster
+
         fleet = SavedCluster(file).fleet()
         if fleet is None:
             file.fail("no node in it has a GPU. Save them with: kubectl get nodes -o json")

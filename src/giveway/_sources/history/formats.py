@@ -5,7 +5,6 @@ from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.table import MissingColumnError
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import read_csv_jobs
-from giveway._sources.history.saved_pods import SavedCluster
 from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import History
 from giveway._sources.slurm.documents import is_slurm_document
@@ -16,6 +15,9 @@ def parse_history(file: TextFile, dates: DateOrder | None = None) -> History:
     if not file.head:
         file.fail("it is empty. Name a history of jobs: CSV, sacct's output or saved pods.")
     if has_key(file, ["apiVersion"]):
+        # This brings in aiohttp, which is slow to load.
+        from giveway._sources.history.saved_pods import SavedCluster
+
         return SavedCluster(file).history()
     if is_slurm_document(file):
         return read_sacct_json(file)

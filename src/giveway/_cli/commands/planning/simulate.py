@@ -170,6 +170,8 @@ def _comparison_options(arguments: Namespace) -> ComparisonOptions:
 
 def _add_bar(progress: Progress, title: str, jobs: int) -> Callable[[], None]:
     """Add a progress bar for one replay, and return the function that advances it by a job."""
+    if progress.disable:
+        return lambda: None
     bar = progress.add_task(plain(title).replace("[", "("), total=jobs)  # Rich reads [ as markup.
     return partial(progress.advance, bar)
 
