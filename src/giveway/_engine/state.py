@@ -191,9 +191,10 @@ class State:
         if not job.is_internal:
             del self.jobs[job.id]
             self.epoch += 1
-            # With an owner key its restart stays reserved, for the job that comes in its stead.
-            if not job.spec.owner_key:
-                self.release(self.reservations[RESTART].get(job.id))
+            # One that expires stays until then, for the job that comes in this one's stead.
+            restart = self.reservations[RESTART].get(job.id)
+            if restart and restart.expires_at is None:
+                self.release(restart)
 
     # Phases.
 

@@ -105,6 +105,10 @@ def test_the_destination_is_reserved_for_a_replacement_for_a_while(cluster, come
     cluster.submit("a", 4)
     cluster.advance(31)
     mover.gone_at = None
+    # On Kubernetes a pod that is terminating is described again, with no owner.
+    going = replace(mover.job, owner_key=None)
+    notice = events.Stopping(reasons.Deleted(), cluster.now + 1)
+    cluster.send(events.Adopted(going, mover.placement, 0, stopping=notice, external=True))
     cluster.send(events.JobRemoved(mover.id))
     newcomer = cluster.submit("a", 2)
     cluster.advance("1m")

@@ -36,12 +36,14 @@ def divide_into_replicas(state: State, job: JobInfo, whole: Binding) -> None:
         max_devices=None,
         replica_of=job.id,
     )
-    job.replicas = replicas = []
+    job.replicas = []
     for device in devices[minimum:]:
-        replicas.append(replica := state.register_internal(spec, job))
+        replica = state.register_internal(spec, job)
+        job.replicas.append(replica)
         placement = (Binding(whole.node, (device,), task),)
         state.assign(replica, placement, protected=False, starving=False)
         state.move(replica, Phase.RUNNING)
     if len(devices) != job.spec.max_devices:
-        replicas.append(replica := state.register_internal(spec, job))
+        replica = state.register_internal(spec, job)
+        job.replicas.append(replica)
         state.move(replica, Phase.WAITING)
