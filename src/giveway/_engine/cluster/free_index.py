@@ -91,7 +91,7 @@ class FreeIndex:
         whole_devices = task.devices if task.share == WHOLE else 0
         share = task.share if task.devices else 0
         cpu = task.cpu
-        for classes in self._classes[whole_devices:]:
+        for classes in filter(None, self._classes[whole_devices:]):
             for node_class, nodes in classes.items():
                 if node_class.most_free_on_a_device >= share and (node_class.cpu >= cpu or not cpu):
                     yield node_class, nodes

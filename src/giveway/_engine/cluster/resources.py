@@ -91,11 +91,13 @@ class Resources(Struct, frozen=True, gc=False):
         if self.insufficient(task):
             return None
         share = task.share
-        usable = [
-            device
-            for device, free in enumerate(self.devices)
-            if free >= share and models[device] in wanted
-        ]
+        first_will_do = share == WHOLE and free_sooner is None
+        usable = []
+        for device, free in enumerate(self.devices):
+            if free >= share and models[device] in wanted:
+                usable.append(device)
+                if first_will_do and len(usable) == task.devices:
+                    return tuple(usable)
         if len(usable) < task.devices:
             return None
         if share < WHOLE:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from giveway._engine.cluster.node_info import CHEAP, NEVER, NodeClass, NodeInfo, Preemptibility
 from giveway._engine.cluster.resources import Resources
@@ -11,20 +12,19 @@ from giveway._engine.placement.affinity import placing_order
 from giveway._engine.placement.backtracking import Backtracking, greedy_may_have_erred
 from giveway._engine.placement.packing import Packing
 from giveway._engine.placement.scenario import Scenario
-from giveway._engine.placement.topology import Region, regions_to_try
+from giveway._engine.placement.topology import regions_to_try
 from giveway._model.resources import Placement, Task
 
 _CLASSES_COMPARED = 64
 # A job for a whole node may come, though none has yet. So once no more than this many nodes of a
 # class are empty, packing prefers any partly used node to them.
 _FEW_EMPTY_NODES = 16
-_ANYWHERE: Iterable[tuple[int, Region]] = ((0, None),)
 
 _Left = dict[NodeInfo, Resources]
 """What is free on the nodes for which the cluster's index does not have the answer."""
 
 
-class Fit(NamedTuple):
+class Fit(Struct, frozen=True, gc=False):
     """A Fit is a placement on free GPUs, with how good it is."""
 
     missed_levels: int
@@ -44,35 +44,42 @@ def place_on_free_gpus(
     if cluster.free.reserved_nodes or scenario.free:
         nodes = (*cluster.free.reserved_nodes, *scenario.free)
         unindexed = {node: scenario.free_on(node) for node in nodes}
-    if request.topology is None and not scenario.on_tasks and len(request.tasks) == 1:
-        regions = _ANYWHERE
-    else:
-        regions = regions_to_try(cluster, request, scenario.models)
 
+    # Most jobs are one task that may go anywhere, which takes no regions and no backtracking.
+    if len(request.tasks) == 1 and request.topology is None:
+        fit = _place_greedily(scenario, packing, preemptibility, unindexed, 0)
+    else:
+        fit = _place_in_regions(scenario, packing, preemptibility, unindexed)
+    if fit is None and len(request.tasks) == 1 and not (unindexed or request.has_pod_affinity):
+        # This answer holds for every job until something comes free.
+        cluster.known_not_to_fit.add((request, scenario.models))
+    return fit
+
+
+def _place_in_regions(
+    scenario: Scenario, packing: Packing, preemptibility: Preemptibility, unindexed: _Left
+) -> Fit | None:
+    cluster = scenario.cluster
     stuck = []
-    for missed_levels, region in regions:
+    for missed, region in regions_to_try(cluster, scenario.request, scenario.models):
         scenario.region = region
-        if fit := _place_greedily(scenario, packing, preemptibility, dict(unindexed)):
-            return Fit(missed_levels, *fit)
+        if fit := _place_greedily(scenario, packing, preemptibility, dict(unindexed), missed):
+            return fit
         if greedy_may_have_erred(scenario):
-            stuck.append((missed_levels, region))
+            stuck.append((missed, region))
         scenario.rollback()
 
     fullest_first = sorted(cluster.nodes.values(), key=attrgetter("gpus_free")) if stuck else ()
-    for missed_levels, region in stuck:
+    for missed, region in stuck:
         scenario.region = region
         if any(Backtracking(scenario, fullest_first).arrangements()):
-            return Fit(missed_levels, math.inf, scenario.placement())
-
-    # For a plain request, this answer holds for every job until something comes free.
-    if len(request.tasks) == 1 and not unindexed and not request.has_pod_affinity:
-        cluster.known_not_to_fit.add((request, scenario.models))
+            return Fit(missed, math.inf, scenario.placement())
     return None
 
 
 def _place_greedily(
-    scenario: Scenario, packing: Packing, preemptibility: Preemptibility, left: _Left
-) -> tuple[float, Placement] | None:
+    scenario: Scenario, packing: Packing, preemptibility: Preemptibility, left: _Left, missed: int
+) -> Fit | None:
     bindings = []
     total = 0.0
     for task in placing_order(scenario.request):
@@ -88,7 +95,7 @@ def _place_greedily(
             scenario.place(node, task)
             if not scenario.request.one_per_node:
                 left[node] = free.sub(binding)
-    return total, tuple(bindings)
+    return Fit(missed, total, tuple(bindings))
 
 
 def _best_node(
@@ -112,7 +119,10 @@ def _best_node(
     best_node = None
     best_score = (0, False, 0.0, 0)
     compared = 0
-    for node_class, nodes in _classes_for(scenario, task, left):
+    is_indexed = not left and scenario.region is None
+    for node_class, nodes in (
+        index.classes_for(task) if is_indexed else _classes_for(scenario, task, left)
+    ):
         fragmentation = fragmentation_on[node_class]
         if fragmentation is None:
             continue
@@ -120,14 +130,20 @@ def _best_node(
         if best_node and best_score < (0, scarce, fragmentation):
             # It could not win even if it met every preference, so its nodes are not filtered.
             compared += 1
-        elif preferred := _most_preferred(scenario, nodes, task, left):
-            node, penalty = preferred
-            score = (penalty, scarce, fragmentation, _mismatch(node_class, preemptibility))
-            if best_node is None or score < best_score:
-                best_node = node
-                best_score = score
-            if not penalty:
-                compared += 1
+        else:
+            for node in nodes:
+                # A node's class tells only of its devices, CPUs and memory.
+                if task.extended and left.get(node, node.free).insufficient(task):
+                    continue
+                if (penalty := scenario.score(node, task)) is None:
+                    continue
+                score = (penalty, scarce, fragmentation, _mismatch(node_class, preemptibility))
+                if best_node is None or score < best_score:
+                    best_node = node
+                    best_score = score
+                if not penalty:
+                    compared += 1
+                    break
         if compared == _CLASSES_COMPARED:
             break
     return best_node, best_score[2]
@@ -145,25 +161,6 @@ def _classes_for(
         yield node.class_with(free), (node,)
     for node_class, nodes in scenario.cluster.free.classes_for(task):
         yield node_class, (node for node in nodes if node not in left) if left else nodes
-
-
-def _most_preferred(
-    scenario: Scenario, nodes: Iterable[NodeInfo], task: Task, left: _Left
-) -> tuple[NodeInfo, int] | None:
-    """Return the node that passes the filters with the least penalty, and that penalty."""
-    best = None
-    for node in nodes:
-        if not (scenario.may_use(node, task) and scenario.suits(node, task)):
-            continue
-        # A node's class tells only of its devices, CPUs and memory.
-        if task.extended and left.get(node, node.free).insufficient(task):
-            continue
-        penalty = scenario.score(node, task)
-        if not penalty:
-            return node, 0
-        if best is None or penalty < best[1]:
-            best = node, penalty
-    return best
 
 
 def _mismatch(node_class: NodeClass, preemptibility: Preemptibility) -> int:

@@ -101,7 +101,7 @@ class Packing:
         """Return the score of placing the task on any node class: None where it does not fit."""
         if self._scores_cached > _MOST_SCORES_CACHED:
             self._forget_scores()
-        return self._scores[task.shape(), models, preemptibility]
+        return self._scores[task.shape() if task.constraints else task, models, preemptibility]
 
     def _forget_scores(self) -> None:
         self._scores_cached = 0

@@ -194,10 +194,16 @@ class Scenario:
         views = [constraint.view_of(node) for constraint in self.on_tasks]
         return free.devices, free.cpu, free.memory, *free.extended.items(), *models, *views
 
-    def score(self, node: NodeInfo, task: Task) -> int:
+    def score(self, node: NodeInfo, task: Task) -> int | None:
+        """Return the task's penalty on a node of the region, or None if it may not run there."""
+        if node in self.tasks_on and self.request.one_per_node:
+            return None
         penalty = 0
         for constraint in self.on_nodes + self.on_tasks:
-            penalty += constraint.score(node, task)
+            if constraint.filter(node, task):
+                return None
+            if task.constraints:
+                penalty += constraint.score(node, task)
         return penalty
 
     def fits(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> bool:
