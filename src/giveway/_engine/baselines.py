@@ -9,8 +9,11 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.resources import Resources, largest_first
 from giveway._engine.engine import Engine, Scheduler
+from giveway._engine.placement.backtracking import Backtracking
+from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.cost import LAST_RESORT_PENALTY, VictimCost, size_of
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy, Verdict
@@ -78,6 +81,7 @@ class _Partition:
         """The model of each device, by node."""
         self._free: dict[str, Resources] = {}
         self._gpus_free: dict[str, int] = {}
+        self._empty_cluster = Cluster()
         self._fits_when_empty: dict[Request, bool] = {}
         self.waiting: dict[Request, deque[tuple[int, Job]]] = {}
         """The jobs with each request, each after the number of its arrival."""
@@ -140,13 +144,26 @@ class _Partition:
                 if devices is not None:
                     break
             else:
-                return None
+                return self._backtrack(gpus_free, request) if task != tasks[0] else None
             bindings.append(Binding(name, devices, task))
             if request.one_per_node:
                 names.remove(name)
             else:
                 left[name] = free.sub(bindings[-1])
         return tuple(bindings)
+
+    def _backtrack(self, gpus_free: Mapping[str, int], request: Request) -> Placement | None:
+        """A replay keeps each gang that the engine can place, so a baseline has to place it too."""
+        if sum(gpus_free.values()) < request.gpus:
+            return None
+        cluster = self._empty_cluster
+        for name in gpus_free:
+            if name not in cluster.nodes:
+                cluster.set_node(self._nodes[name])
+        scenario = Scenario(cluster, request, frozenset(request.models or cluster.capacity))
+        scenario.free = {cluster.nodes[name]: self._free[name] for name in gpus_free}
+        found = any(Backtracking(scenario, list(scenario.free)).arrangements())
+        return scenario.placement() if found else None
 
 
 class ArrivalOrderScheduler:

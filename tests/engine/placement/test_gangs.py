@@ -7,7 +7,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from giveway._engine.placement import free_gpus
+from giveway._engine import BaselineName, baseline
+from giveway._engine.placement import backtracking, free_gpus
 from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.preemption import whole_gang
@@ -47,6 +48,16 @@ def test_a_pod_leaves_a_node_to_the_one_that_can_use_no_other(cluster, zones, pi
 def test_unequal_pods_fill_nodes_exactly(cluster, times):
     cluster.add_nodes(2 * times, 8)
     assert submit(cluster, UNEQUAL * times).running
+
+
+def test_a_baseline_places_the_gangs_that_the_engine_does(cluster):
+    """Otherwise a replay would compare the two on different jobs."""
+    job = submit(cluster.add_nodes(2, 8), UNEQUAL).job
+    pooled = baseline(BaselineName.POOLED, cluster.engine.policy, {})
+    pooled.handle(0, map(events.NodeChanged, cluster.nodes.values()))
+    [start] = pooled.handle(0, [events.Submitted(job)])
+    devices = {(binding.node, device) for binding in start.placement for device in binding.devices}
+    assert len(devices) == 16
 
 
 def test_a_gang_that_backtracks_preempts_only_the_cheapest_jobs_in_its_way(cluster):
@@ -114,6 +125,7 @@ def test_equal_pods_with_no_constraints_never_backtrack(cluster, monkeypatch):
 def test_a_hopeless_search_gives_up_after_as_many_tries_in_any_fleet(monkeypatch):
     """The CPUs are as many as the pods want, but no node's odd last one can be used."""
     tasks = [Task(1, cpu=2000 * cpus) for cpus in range(11, 35)]
+    monkeypatch.setattr(backtracking, "_MOST_STEPS", 5000)
     place = Scenario.place
     tries = []
 
@@ -126,7 +138,7 @@ def test_a_hopeless_search_gives_up_after_as_many_tries_in_any_fleet(monkeypatch
         cluster = Cluster().add_nodes(8, 8, cpus=135).add_nodes(small_nodes, 8, cpus=1)
         tries.append(0)
         assert submit(cluster, tasks).waiting
-    assert 1000 < tries[0] == tries[1] < 20_000
+    assert 100 < tries[0] == tries[1] < 2000
 
 
 def test_scenarios_leave_nothing_to_the_garbage_collector(cluster):

@@ -14,7 +14,7 @@ from giveway._engine.placement.scenario import Scenario
 from giveway._model.resources import Task
 
 # Looking at a node is one step. Placing each task once is free.
-_MOST_STEPS = 100_000
+_MOST_STEPS = 50_000
 _STEPS_PER_PLACING = 20
 
 _Amounts = tuple[int, ...]

@@ -28,6 +28,24 @@ def test_gang_starts_only_when_all_of_it_exists_and_fits(cluster):
     assert {first.runs().node, second.runs().node} == {"n0", "n1"}
 
 
+def test_gangs_with_a_picky_pod_or_unequal_pods_start_where_they_just_fit(cluster):
+    cluster.add_nodes(1, labels={"disk": "big"}).add_nodes(1).serve()
+    worker = cluster.submit("a-worker", 8, "experiment", labels=gang("picky", 2))
+    master = cluster.submit(
+        "b-master", 8, "experiment", labels=gang("picky", 2), nodeSelector={"disk": "big"}
+    )
+    assert (master.runs().node, worker.runs().node) == ("n0", "n1")
+
+    sizes = [4, 3, 3, 2, 2, 2]
+    pods = [
+        cluster.submit(f"p{n}", gpus, "critical", labels=gang("unequal", 6))
+        for n, gpus in enumerate(sizes)
+    ]
+
+    on_n0 = [gpus for pod, gpus in zip(pods, sizes, strict=True) if pod.runs().node == "n0"]
+    assert on_n0 in ([4, 2, 2], [3, 3, 2])
+
+
 def test_two_gangs_do_not_take_half_each(cluster):
     cluster.add_nodes(1, gpus=3)
     pods = [cluster.submit(f"{g}{n}", labels=gang(g, 2)) for n in range(2) for g in "xy"]
