@@ -52,8 +52,6 @@ class _OpenRun:
 
     interval: UsageInterval
     borrowed_fraction: float
-    is_new: bool = True
-    """Whether it has yet to be in a batch."""
 
     def advance(self, now: float) -> None:
         interval = self.interval
@@ -72,7 +70,8 @@ class Meter:
         self._running: dict[str, _OpenRun] = {}
         self._ended: deque[UsageInterval] = deque(maxlen=_MAX_BUFFERED)
         self._decisions: deque[DecisionRow] = deque(maxlen=_MAX_BUFFERED)
-        self._has_new_runs = False
+        self._new: dict[str, _OpenRun] = {}
+        """The open runs that have yet to be in a batch."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._running
@@ -83,7 +82,7 @@ class Meter:
     @property
     def has_news(self) -> bool:
         """Whether a start, an ending or a decision is waiting to be written."""
-        return bool(self._ended or self._decisions or self._has_new_runs)
+        return bool(self._ended or self._decisions or self._new)
 
     @property
     def is_overflowing(self) -> bool:
@@ -98,10 +97,10 @@ class Meter:
         if fraction is None:
             fraction = 1.0 if borrows else 0.0
         interval = UsageInterval(run, run.started_at, run.started_at)
-        self._running[run.key] = _OpenRun(interval, fraction)
-        self._has_new_runs = True
+        self._running[run.key] = self._new[run.key] = _OpenRun(interval, fraction)
 
     def ended(self, key: str, at: float, ending: Ending) -> None:
+        self._new.pop(key, None)
         if open_run := self._running.pop(key, None):
             open_run.advance(at)
             self._ended.append(replace(open_run.interval, ending=ending))
@@ -127,10 +126,9 @@ class Meter:
         batch = Batch(source, self._began, list(self._ended), list(self._decisions))
         self._ended.clear()
         self._decisions.clear()
-        self._has_new_runs = False
-        for open_run in self._running.values():
-            if everything or open_run.is_new:
-                batch.intervals.append(self._close_interval(open_run, now))
+        for open_run in (self._running if everything else self._new).values():
+            batch.intervals.append(self._close_interval(open_run, now))
+        self._new.clear()
         return batch
 
     def _close_interval(self, open_run: _OpenRun, now: float) -> UsageInterval:
@@ -140,7 +138,6 @@ class Meter:
         if fraction is not None:
             open_run.borrowed_fraction = fraction
         open_run.advance(now)
-        open_run.is_new = False
 
         # Measurements come late and in lumps, so any excess waits for the next interval.
         length = max(0.0, interval.until - max(interval.since, self._began))

@@ -48,8 +48,8 @@ def write(ledger: Ledger, batch: Batch) -> None:
     with ledger.writing() as connection:
         _write_runs(connection, replace(batch, intervals=intervals))
         if decision_rows:
-            insert = _insert(connection, decisions)
-            connection.execute(insert.on_conflict_do_nothing(), decision_rows)
+            insert, rows = _bulk_insert(connection, decisions, decision_rows)
+            connection.execute(insert.on_conflict_do_nothing(), rows)
         for name, value in batch.key_values.items():
             _set_value(connection, name, value)
 
@@ -65,6 +65,23 @@ def _insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | s
     if connection.dialect.name == "postgresql":
         return postgresql.insert(table)
     return sqlite.insert(table)
+
+
+def _bulk_insert(
+    connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]
+) -> tuple[postgresql.Insert | sqlite.Insert, list[dict[str, Any]] | None]:
+    """Return a statement that inserts the rows, and the parameters to execute it with.
+
+    PostgreSQL gets them as one JSON text. Its driver would take many times as long to send each.
+    """
+    insert = _insert(connection, table)
+    if connection.dialect.name != "postgresql":
+        return insert, rows
+    text = sa.literal(msgspec.json.encode(rows).decode(), sa.Text)
+    columns = [sa.column(column.name, column.type) for column in table.columns]
+    records = sa.func.json_to_recordset(sa.cast(text, sa.JSON)).table_valued(*columns)
+    selected = sa.select(records.render_derived(with_types=True))
+    return insert.from_select(table.columns.keys(), selected), None
 
 
 def _set_value(connection: sa.Connection, name: str, value: object) -> None:
@@ -138,9 +155,10 @@ def _read_stored_runs(connection: sa.Connection, keys: list[str]) -> dict[str, _
 
 
 def _upsert_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    insert = _insert(connection, runs)
+    insert, parameters = _bulk_insert(connection, runs, rows)
     changes = {name: insert.excluded[name] for name in _MUTABLE_RUN_COLUMNS}
-    connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes), rows)
+    upsert = insert.on_conflict_do_update(index_elements=["key"], set_=changes)
+    connection.execute(upsert, parameters)
 
 
 def _increase_usage(connection: sa.Connection, usage_rows: _UsageRows) -> None:
