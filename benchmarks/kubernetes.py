@@ -3,16 +3,17 @@
 Run from the repository's root, after `make kubernetes`: python -m benchmarks.kubernetes
 """
 
+import argparse
 import asyncio
 import contextlib
 import re
 import ssl
-import statistics
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from statistics import median
+from typing import Literal, NamedTuple
 
 import aiohttp
 import msgspec
@@ -28,15 +29,26 @@ from tests.store.postgres import Postgres
 from tests.support import free_port
 from tests.webhook_sink import WebhookSink
 
-NODES, GPUS_EACH, TO_BIND, SINGLE_CLAIMANTS, CLAIMANTS = 1000, 8, 5000, 15, 50
+GPUS_EACH, QUEUED_PER_NODE, SINGLE_CLAIMANTS, CLAIMANTS = 8, 5, 15, 50
+SCHEDULERS = {"kube-scheduler": "default-scheduler", "Giveway": "giveway"}
 LONGEST_RUN = 600
-# So that every feature has work to do. No budget runs out, and no pod is idle for long enough.
-TEAMS = {"a": {"guarantee": 4000, "limit": 8000, "protected": 1000, "budget": {"money": 10**7}}}
 TIERS = {
     "critical": {"priority_classes": ["high"]},
     "experiment": {"priority_classes": ["low"], "reclaim_idle": True},
 }
 NODES_IN_A_RACK, SCRAPE_INTERVAL = 20, "30s"
+
+
+def teams(gpus):
+    """So that every feature has work to do. No budget runs out, and no pod idles long enough."""
+    quotas = {"guarantee": gpus // 2, "limit": gpus, "protected": gpus // 8}
+    return {"a": quotas | {"budget": {"money": 10**7}}}
+
+
+def cpu_seconds():
+    """Of this process and its children: the scheduler, the control plane and Prometheus."""
+    ours = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (ours, *ours.children()))
 
 
 class Event(msgspec.Struct):
@@ -45,8 +57,8 @@ class Event(msgspec.Struct):
 
 
 class Bench:
-    def __init__(self, cluster, session):
-        self.cluster, self._session = cluster, session
+    def __init__(self, cluster, session, scheduler):
+        self.cluster, self._session, self._scheduler = cluster, session, scheduler
         self._pods = path_of("pods", cluster.namespace())
         self.bound_at, self.deleted = {}, set()
         self.last_write_at = 0.0
@@ -85,10 +97,10 @@ class Bench:
 
         await asyncio.gather(*(one(*request) for request in requests))
 
-    async def create(self, prefix, count, gpus, tier, scheduler):
+    async def create(self, prefix, count, gpus, tier):
         names = [f"{prefix}-{number}" for number in range(count)]
         fields = {
-            "schedulerName": scheduler,
+            "schedulerName": self._scheduler,
             "priorityClassName": tier,
             "terminationGracePeriodSeconds": 0,
             "asks": {"cpu": "1", "memory": "1Gi"},
@@ -97,6 +109,11 @@ class Bench:
             "POST", [(self._pods, manifests.pod(name, gpus, **fields)) for name in names]
         )
         return names
+
+    async def any_bound(self):
+        while not self.bound_at:
+            self._news.clear()
+            await self._news.wait()
 
     async def bound(self, names):
         """When each was bound, in order."""
@@ -124,9 +141,9 @@ class Bench:
         """Until the Events that a scheduler put off are written, and the controllers are idle."""
         counts, self.last_write_at = self.writes(), time.perf_counter()
         while True:
-            psutil.cpu_percent()
+            cpu = cpu_seconds()
             await asyncio.sleep(1)
-            busy, before, counts = psutil.cpu_percent() > 25, counts, self.writes()
+            busy, before, counts = cpu_seconds() - cpu > 0.5, counts, self.writes()
             if counts != before:
                 self.last_write_at = time.perf_counter()
             elif not busy:
@@ -137,57 +154,94 @@ def per(count, writes):
     return ", ".join(f"{n / count:.1f} {what}" for what, n in sorted(writes.items()))
 
 
-async def measure(bench, scheduler, start):
+async def add_nodes(bench, count):
     nodes = [
         manifests.node(f"n{n}", GPUS_EACH, {"giveway.dev/rack": f"r{n // NODES_IN_A_RACK}"})
-        for n in range(NODES)
+        for n in range(count)
     ]
     await bench.send("POST", [(path_of("nodes"), node) for node in nodes])
     untainted = {"spec": {"taints": None}}
-    await bench.send("PATCH", [(path_of("nodes", name=f"n{n}"), untainted) for n in range(NODES)])
-    queued = await bench.create("low", TO_BIND, 1, "low", scheduler)
+    await bench.send("PATCH", [(path_of("nodes", name=f"n{n}"), untainted) for n in range(count)])
+
+
+async def measure_binding(bench, count, start):
+    queued = await bench.create("low", count, 1, "low")
     before, began = await bench.quiet(), time.perf_counter()
-    process = psutil.Process(start().pid)
+    start()
+    await bench.any_bound()
+    cpu = cpu_seconds()
     times = await bench.bound(queued)
+    cpu = cpu_seconds() - cpu
     after = await bench.quiet()
-    results = {
-        "Binding, first to last (pods/s)": (TO_BIND - 1) / (times[-1] - times[0]),
-        "Binding, from the process's start (pods/s)": TO_BIND / (times[-1] - began),
-        "The same, until its last Event (pods/s)": TO_BIND / (bench.last_write_at - began),
-        "Writes for a bound pod": per(TO_BIND, after - before),
-    }
-    await bench.bound(await bench.create("fill", NODES * GPUS_EACH - TO_BIND, 1, "low", scheduler))
-
-    waits = []
-    for number in range(SINGLE_CLAIMANTS):
-        await bench.quiet()
-        began = time.perf_counter()
-        claimant = await bench.create(f"single{number}", 1, GPUS_EACH, "high", scheduler)
-        waits.append((await bench.bound(claimant))[-1] - began)
-    results["One 8-GPU claimant, median (ms)"] = 1000 * statistics.median(waits)
-
-    before, began, evicted = await bench.quiet(), time.perf_counter(), len(bench.deleted)
-    times = await bench.bound(await bench.create("many", CLAIMANTS, GPUS_EACH, "high", scheduler))
-    after = await bench.quiet()
-    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
-    return results | {
-        f"{CLAIMANTS} claimants at once (ms)": 1000 * (times[-1] - began),
-        "Pods evicted for them": len(bench.deleted) - evicted,
-        "Writes for a claimant with its 8 victims": per(CLAIMANTS, after - before),
-        "Peak memory (MB)": int(peak) * 1024 / 1e6,
+    return {
+        "Binding, first to last (pods/s)": (count - 1) / (times[-1] - times[0]),
+        "  CPU with the control plane's, a pod (us)": 1e6 * cpu / count,
+        "Binding, from the process's start (pods/s)": count / (times[-1] - began),
+        "The same, until its last Event (pods/s)": count / (bench.last_write_at - began),
+        "Writes for a bound pod": per(count, after - before),
     }
 
 
-async def run(cluster, scheduler, flags):
+class Round(NamedTuple):
+    """This is what it took to bind some claimants that came together."""
+
+    seconds: float
+    cpu_seconds: float
+    evicted: int
+    writes: Counter
+
+
+async def preempt(bench, name, count):
+    before, deleted = await bench.quiet(), len(bench.deleted)
+    cpu, began = cpu_seconds(), time.perf_counter()
+    times = await bench.bound(await bench.create(name, count, GPUS_EACH, "high"))
+    cpu = cpu_seconds() - cpu
+    writes = await bench.quiet() - before
+    evicted = len(bench.deleted) - deleted
+    # A scheduler that has evicted too many would leave the next claimant a free node.
+    await bench.bound(await bench.create(f"after-{name}", evicted - count * GPUS_EACH, 1, "low"))
+    return Round(times[-1] - began, cpu, evicted, writes)
+
+
+async def measure_preemption(bench):
+    singles = [await preempt(bench, f"single{n}", 1) for n in range(SINGLE_CLAIMANTS)]
+    many = await preempt(bench, "many", CLAIMANTS)
+    return {
+        "One 8-GPU claimant, median (ms)": 1000 * median(each.seconds for each in singles),
+        f"  Pods evicted for {SINGLE_CLAIMANTS} in turn": sum(each.evicted for each in singles),
+        f"{CLAIMANTS} claimants at once (ms)": 1000 * many.seconds,
+        "  CPU with the control plane's (ms)": 1000 * many.cpu_seconds,
+        "  Pods evicted for them": many.evicted,
+        "Writes for a claimant with its 8 victims": per(CLAIMANTS, many.writes),
+    }
+
+
+async def measure(bench, start, options):
+    await add_nodes(bench, options.nodes)
+    results = {}
+    if options.only == "preemption":
+        start()
+    else:
+        results |= await measure_binding(bench, options.nodes * QUEUED_PER_NODE, start)
+    if options.only != "binding":
+        free = options.nodes * GPUS_EACH - len(bench.bound_at)
+        await bench.bound(await bench.create("fill", free, 1, "low"))
+        results |= await measure_preemption(bench)
+    return results
+
+
+async def run(cluster, scheduler, flags, options):
     api, plane = cluster.api, cluster.plane
     for name, value in (("low", 1), ("high", 1000)):
         api.create("priorityclasses", {"metadata": {"name": name}, "value": value})
-    cluster.set_policy(TEAMS, tiers=TIERS, prices={"default": 2})
-    start = (
-        (lambda: cluster.start(*flags).process)
-        if scheduler == "giveway"
-        else plane.start_kube_scheduler
-    )
+    cluster.set_policy(teams(options.nodes * GPUS_EACH), tiers=TIERS, prices={"default": 2})
+    process = None
+
+    def start():
+        nonlocal process
+        is_ours = scheduler == "giveway"
+        process = cluster.start(*flags).process if is_ours else plane.start_kube_scheduler()
+
     async with aiohttp.ClientSession(
         f"https://127.0.0.1:{plane.port}",
         headers=api.headers,
@@ -196,21 +250,23 @@ async def run(cluster, scheduler, flags):
         ),
         timeout=aiohttp.ClientTimeout(),
     ) as session:
-        bench = Bench(cluster, session)
+        bench = Bench(cluster, session, scheduler)
         async with asyncio.timeout(LONGEST_RUN), asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(bench.watch())
-            results = await measure(bench, scheduler, start)
+            results = await measure(bench, start, options)
             watching.cancel()
-        return results
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    return results | {"Peak memory (MB)": int(peak) * 1024 / 1e6}
 
 
 @contextlib.contextmanager
-def every_feature(cluster):
+def every_feature(cluster, nodes):
     """Giveway's flags. What they name runs beside kube-scheduler too, as it takes some CPU."""
     with Exporter() as exporter, WebhookSink() as slack, Postgres() as postgres:
-        for number in range(NODES * GPUS_EACH):
+        for number in range(nodes * GPUS_EACH):
             node, card = divmod(number, GPUS_EACH)
-            pod = f"{cluster.namespace()}/low-{number}" if number < TO_BIND else None
+            is_named = number < nodes * QUEUED_PER_NODE
+            pod = f"{cluster.namespace()}/low-{number}" if is_named else None
             exporter.values[series(UTIL, f"n{node}", card, pod)] = 90 if pod else 0
         folder, scrapes = cluster.folder / "prometheus", [exporter.address]
         with Prometheus(folder, scrapes=scrapes, every=SCRAPE_INTERVAL) as prometheus:
@@ -223,25 +279,43 @@ def every_feature(cluster):
             ]
 
 
-def on_a_fresh_cluster(scheduler):
+def on_a_fresh_cluster(scheduler, options):
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         plane = cleanup.enter_context(ControlPlane(folder, frugal=False))
         cluster = Cluster(plane, folder, cold=True)
         cluster.kubelets.stop()  # With no grace, none is needed.
         cleanup.callback(lambda: [each.kill() for each in cluster.schedulers])
-        flags = cleanup.enter_context(every_feature(cluster))
-        return asyncio.run(run(cluster, scheduler, flags))
+        flags = cleanup.enter_context(every_feature(cluster, options.nodes))
+        return asyncio.run(run(cluster, scheduler, flags, options))
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--nodes", type=int, default=1000, help="of 8 GPUs each (default: 1000)")
+    parser.add_argument("--only", choices=["binding", "preemption"], help="measure one part")
+    parser.add_argument("--scheduler", choices=SCHEDULERS, help="measure one scheduler")
+    options = parser.parse_args()
+    # The claimants are protected, and the team may protect an eighth of the GPUs.
+    fewest = 1 if options.only == "binding" else 8 * (SINGLE_CLAIMANTS + CLAIMANTS)
+    if options.nodes < fewest:
+        parser.error(f"--nodes must be at least {fewest}")
+    return options
 
 
 def main():
-    theirs, ours = map(on_a_fresh_cluster, ("default-scheduler", "giveway"))
-    print(f"{'':<44}{'Giveway':>10}{'kube-scheduler':>16}{'ratio':>8}")
-    for what, figure in ours.items():
-        if isinstance(figure, str):
-            print(f"{what}\n    Giveway: {figure}\n    kube-scheduler: {theirs[what]}")
+    options = parse_options()
+    names = [options.scheduler] if options.scheduler else SCHEDULERS
+    results = {name: on_a_fresh_cluster(SCHEDULERS[name], options) for name in names}
+    names = sorted(results)
+    print(" " * 44 + "".join(f"{name:>16}" for name in names) + f"{'ratio':>8}" * (len(names) - 1))
+    for what in results[names[0]]:
+        figures = [results[name][what] for name in names]
+        if isinstance(figures[0], str):
+            print(what, *(f"    {name}: {results[name][what]}" for name in names), sep="\n")
         else:
-            print(f"{what:<44}{figure:>10,.0f}{theirs[what]:>16,.0f}{figure / theirs[what]:>8.2f}")
+            ratio = "".join(f"{figures[0] / theirs:>8.2f}" for theirs in figures[1:])
+            print(f"{what:<44}" + "".join(f"{figure:>16,.0f}" for figure in figures) + ratio)
 
 
 if __name__ == "__main__":
