@@ -20,6 +20,8 @@ from giveway._protocol.errors import UserError, suggest
 
 # Nearly all objects here live long, and the default pace would walk them over and over.
 _COLLECT_EVERY = 50_000
+# While another thread computes, a server's loop waits this long after each system call.
+_SWITCH_THREADS_EVERY = 0.0005
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -95,6 +97,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 def _set_up_process() -> None:
     gc.set_threshold(_COLLECT_EVERY)
+    sys.setswitchinterval(_SWITCH_THREADS_EVERY)
     atexit.register(gc.freeze)  # Otherwise all that was imported is walked again on the way out.
     if sys.stderr is None:  # It is closed, and `print` would put remarks among the results.
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")

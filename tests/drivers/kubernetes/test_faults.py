@@ -2,7 +2,9 @@
 
 import itertools
 import signal
+import threading
 
+from giveway._kube.client.api import MAX_IN_FLIGHT
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.manifests import gang
@@ -210,3 +212,25 @@ def test_damaged_state_costs_only_the_history(cluster):
     cluster.add_nodes(1).serve().says("cannot be read")
 
     cluster.submit("p").runs()
+
+
+def test_binds_that_hang_hold_up_neither_a_protected_pod_nor_the_status(cluster, proxy):
+    count = MAX_IN_FLIGHT + 4
+    cluster.add_nodes(1, gpus=count + 1).serve(kubeconfig=proxy.kubeconfig)
+    answer = threading.Event()
+
+    def hang(method, path):
+        if "/low-" in path and "/binding" in path:
+            answer.wait()
+
+    proxy.fault = hang
+    try:
+        low = [cluster.submit(f"low-{n}", tier="experiment") for n in range(count)]
+        cluster.submit("urgent", tier="critical").runs()
+        cluster.submit("large", count + 2).waits("Unschedulable")
+        eventually(lambda: (cluster.status() or {}).get("job_counts", {}).get("waiting") == 1)
+    finally:
+        answer.set()
+
+    for pod in low:
+        pod.runs()

@@ -18,6 +18,8 @@ Write = Callable[[], Awaitable[None]]
 
 _WORKERS = 4
 _YIELD_FOR = 0.5
+_FOLLOW_UP_WITHIN = 0.2
+"""The bind for which victims were evicted tends to follow within this time."""
 _RETRY_AFTER = 1.0
 _MAX_QUEUED_EVENTS = 20_000
 _MAX_MESSAGE_LENGTH = 1000
@@ -54,6 +56,14 @@ class BackgroundWriter:
             self._urgent_writes -= 1
             if not self._urgent_writes:
                 self._nothing_urgent.set()
+
+    async def wait_for_lull(self, at_most: float) -> None:
+        """Wait out a burst of binds and evictions, before doing other work that can be put off."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                while self._urgent_writes:
+                    await self._nothing_urgent.wait()
+                    await asyncio.sleep(_FOLLOW_UP_WITHIN)
 
     def enqueue(self, key: Hashable, write: Write) -> None:
         """Queue a write. It replaces any write with the same key that is still waiting."""
@@ -93,8 +103,10 @@ class BackgroundWriter:
             }
             return self._api.send("POST", f"/api/v1/namespaces/{metadata.namespace}/events", body)
 
+        if not self._events:
+            # Written at once, the Events about victims would compete with their preemptor's bind.
+            asyncio.get_running_loop().call_later(_FOLLOW_UP_WITHIN, self._has_work.set)
         self._events[name] = write
-        self._has_work.set()
 
     def advise(self, pod: Pod, *messages: str) -> None:
         """Tell a pod's owner, once, what looks wrong in its manifest."""

@@ -157,7 +157,8 @@ class _Term:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(monitoring.run())
             if prometheus := self._replica.prometheus:
-                tasks.create_task(TelemetryPoller(prometheus, self._driver, monitoring).run())
+                poller = TelemetryPoller(prometheus, self._driver, monitoring)
+                tasks.create_task(poller.run(self._writer.wait_for_lull))
             else:
                 monitoring.has_telemetry = False
 

@@ -20,6 +20,11 @@ MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 
+MAX_IN_FLIGHT = 32
+"""How many writes of one sort to send at once. Each needs a connection, and so a TLS handshake."""
+
+_KEEP_ALIVE = 50.0
+"""How long an idle connection is kept. Load balancers tend to drop one after a minute."""
 _READ_TIMEOUT = 65.0
 _CONNECT_TIMEOUT = 10.0
 _MAX_TRIES = 4
@@ -96,7 +101,7 @@ class Api:
         self._guard = guard
         self._unreachable_at = -math.inf
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
             headers={"User-Agent": f"giveway/{giveway.__version__}"},
             cookie_jar=aiohttp.DummyCookieJar(),
         )

@@ -8,13 +8,12 @@ from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, has_unbound_claims
 from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
-from giveway._kube.client.api import Api, ApiError
+from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.stored.binding_record import REPORT_TO, Signer, annotations_for
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 
 log = logging.getLogger(__name__)
 
-_MAX_IN_FLIGHT = 96
 _RETRY_AFTER = 0.5
 _LONGEST_BACKOFF = 300
 _MAX_DOUBLINGS = 16
@@ -38,8 +37,8 @@ class Binder:
         self._report_url = report_url
         self._volume_binder = VolumeBinder(api, driver.informers)
         # Protected pods have a limit of their own, so that they never queue behind a large sweep.
-        self._protected_limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
-        self._other_limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._protected_limit = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._other_limit = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     async def bind(self, pods: Sequence[PodInfo], why: str) -> None:
         """Bind the pods of one job. `why` is the reason for its start, for the pods' Events."""

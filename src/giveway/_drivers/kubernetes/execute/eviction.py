@@ -9,7 +9,7 @@ from giveway._drivers.kubernetes.background_writer import BackgroundWriter, time
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo, disruptions_of
 from giveway._engine import STUCK_AFTER
-from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
@@ -17,7 +17,6 @@ from giveway._model.reasons import Preempted, Reclaimed, StopReason
 
 log = logging.getLogger(__name__)
 
-_MAX_IN_FLIGHT = 96
 _RETRY_AFTER = 1.0
 _RETRY_GROWTH = 1.3
 _LONGEST_RETRY_DELAY = 30.0
@@ -43,7 +42,7 @@ class Evictor:
         self._signer = signer
         self._writer = writer
         self._before_eviction = before_eviction
-        self._limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._limit = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     async def write_record(self, info: PodInfo) -> None:
         """Write a pod's record to its annotations, which also adds or removes its notice."""
@@ -81,7 +80,8 @@ class Evictor:
         This gives up only if no pod has gone yet. After that, the others are of no use.
         """
         await _wait_for_binds_and_notices(pods)
-        await self._before_eviction()
+        with self._writer.urgent_write():
+            await self._before_eviction()
         give_up_at = self._driver.clock.now()
         # An idle pod may be in use again by a second try, and no job waits for its GPUs.
         if not isinstance(reason, Reclaimed):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Awaitable, Callable
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
@@ -48,12 +49,15 @@ class TelemetryPoller:
         """The end of the last span that has been read."""
         self._problem: str | None = None
 
-    async def run(self) -> None:
+    async def run(self, wait_for_lull: Callable[[float], Awaitable[None]] | None = None) -> None:
+        """Poll until cancelled. `wait_for_lull` may put a poll off by up to so many seconds."""
         async with Prometheus(self._access) as prometheus:
             while True:
                 idle_period = self._driver.engine.policy.idle.after
                 interval = max(idle_period / _POLLS_PER_IDLE_PERIOD, 1)
                 interval = int(min(interval, _LONGEST_POLL_INTERVAL))
+                if wait_for_lull:
+                    await wait_for_lull(interval)
                 is_behind = await self._poll(prometheus, idle_period, interval)
                 if not is_behind:
                     await asyncio.sleep(interval)

@@ -1,7 +1,8 @@
 """This module shows why each pending pod waits, in its PodScheduled condition and in an Event."""
 
 import re
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
@@ -44,7 +45,8 @@ def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
         return {}
     now = driver.clock.now()
     short_of_nodes = driver.engine.short_of_nodes()
-    has_exempt_services = _has_exempt_services(driver)
+    # This looks at every job, and few reasons need the answer.
+    has_exempt_services = cache(partial(_has_exempt_services, driver))
     statuses: dict[PodInfo, PendingStatus] = {}
     by_job: dict[str, PendingStatus] = {}
     nominated_nodes: dict[PodInfo, str] = {}
@@ -78,11 +80,11 @@ def _has_exempt_services(driver: KubernetesDriver) -> bool:
 
 
 def _job_status(
-    view: JobView, is_short_of_nodes: bool, has_exempt_services: bool, now: float
+    view: JobView, is_short_of_nodes: bool, has_exempt_services: Callable[[], bool], now: float
 ) -> PendingStatus:
     reason = view.reason
     message = reason.describe(now)
-    if has_exempt_services and isinstance(reason, InsufficientGpus):
+    if isinstance(reason, InsufficientGpus) and has_exempt_services():
         message += _SERVICES_ARE_EXEMPT
     if is_short_of_nodes:
         condition_reason = _UNSCHEDULABLE

@@ -47,6 +47,11 @@ class NodeMarker:
         self._limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self.problem: str | None = None
 
+    @property
+    def is_contended(self) -> bool:
+        """Whether a taint may have to be added or removed. Unlike annotations, that cannot wait."""
+        return bool(self._driver.pods.foreign_pending) or _Mark.TAINTED in self._marks.values()
+
     async def sync(self) -> None:
         async with self._lock:
             self._read_marks_once()

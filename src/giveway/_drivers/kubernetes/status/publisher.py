@@ -21,7 +21,10 @@ _CONDITIONS_EVERY = 0.25
 _NODE_MARKS_EVERY = 0.5
 _STATUS_EVERY = 1.0
 _ESTIMATES_EVERY = 2.0
+_STATE_EVERY = 1.0
 _PAUSE_PER_SECOND_OF_WORK = 20
+_PUT_OFF_FOR = 5.0
+"""How long a burst of binds and evictions may hold up what is only there to be read."""
 
 
 class Publisher:
@@ -53,7 +56,8 @@ class Publisher:
             self._writer.run(),
             self._publish_conditions(),
             self._publish_node_marks(),
-            self._publish_status_and_state(),
+            self._publish_status(),
+            self._save_state(),
             self._publish_start_estimates(),
         )
 
@@ -61,6 +65,7 @@ class Publisher:
         loop = self._driver.loop
         published_step = 0
         while True:
+            await self._writer.wait_for_lull(_PUT_OFF_FOR)
             began_at = time.monotonic()
             if published_step != loop.steps or self._conditions.has_backlog:
                 published_step = loop.steps
@@ -70,24 +75,31 @@ class Publisher:
     async def _publish_node_marks(self) -> None:
         while True:
             await asyncio.sleep(_NODE_MARKS_EVERY)
+            if not self._marker.is_contended:
+                await self._writer.wait_for_lull(_PUT_OFF_FOR)
             await self._marker.sync()
 
-    async def _publish_status_and_state(self) -> None:
+    async def _save_state(self) -> None:
+        while True:
+            await self._saver.save()
+            await asyncio.sleep(_STATE_EVERY)
+
+    async def _publish_status(self) -> None:
         driver = self._driver
         published = ""
         published_inputs: object = None
         while True:
+            await self._writer.wait_for_lull(_PUT_OFF_FOR)
             began_at = time.monotonic()
             problems = self._problems()
             # The status can have changed only if one of these has.
             inputs = (driver.loop.steps, problems, dict(driver.informers.errors))
             text = published if inputs == published_inputs else self._encoded_status(problems)
-            await _pause(worked=time.monotonic() - began_at, at_least=0)
+            worked = time.monotonic() - began_at
             if text == published or await self._store.try_write(STATUS, {REPORT: text}):
                 published = text
                 published_inputs = inputs
-            await self._saver.save()
-            await asyncio.sleep(_STATUS_EVERY)
+            await _pause(worked, at_least=_STATUS_EVERY)
 
     def _encoded_status(self, problems: list[str]) -> str:
         status = status_of(self._driver, pending_statuses(self._driver), problems)
@@ -100,6 +112,7 @@ class Publisher:
         worked = 0.0
         while True:
             await _pause(worked, at_least=_ESTIMATES_EVERY)
+            await self._writer.wait_for_lull(_PUT_OFF_FOR)
             worked = 0.0
             step = self._driver.loop.steps
             if step == published_step or is_too_soon(self._driver):
