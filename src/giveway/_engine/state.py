@@ -215,7 +215,6 @@ class State:
         before = job.phase
         assert phase in NEXT_PHASES[before], f"{job.id}: {before} -> {phase}"
         self.recent_moves.append((job.id, before, phase))
-        allocated = (phase in ALLOCATED) - (before in ALLOCATED)
         if before is NOMINATED:
             self._unlist(self.reservation_of(job))
 
@@ -231,7 +230,7 @@ class State:
 
         # In this order a job that starts or ends is never allocated without being planned, which
         # would make its nodes vacating for a moment.
-        if allocated < 0:
+        if before in ALLOCATED and phase not in ALLOCATED:
             self._count_allocated(job, -1)
             for binding in job.placement:
                 vacated_at = self.cluster.nodes[binding.node].vacated_at
@@ -243,7 +242,7 @@ class State:
             self.leave_plan(job)
             job.phase = phase
             self.enter_plan(job)
-        if allocated > 0:
+        if phase in ALLOCATED and before not in ALLOCATED:
             self._count_allocated(job, +1)
 
         self._update_sets(job)

@@ -22,23 +22,25 @@ class Timers(Generic[K]):
         if moment is None:
             self._entries.pop(key, None)
         elif key not in self._entries or self._entries[key][0] != moment:
-            entry = self._entries[key] = (moment, next(self._serial), key)
-            heapq.heappush(self._heap, entry)
+            self._entries[key] = (moment, next(self._serial), key)
+            heapq.heappush(self._heap, self._entries[key])
             # Drop the stale entries once they outnumber the live ones.
             if len(self._heap) > 2 * len(self._entries) + 64:
                 self._heap = sorted(self._entries.values())
 
     def earliest(self) -> float | None:
         while self._heap:
-            moment, _, key = entry = self._heap[0]
-            if self._entries.get(key) is entry:
+            moment, _, key = self._heap[0]
+            if self._entries.get(key) is self._heap[0]:
                 return moment
             heapq.heappop(self._heap)
         return None
 
     def pop_due(self, now: float) -> Iterator[K]:
+        """Yield the keys that are due. Those of one moment come in the order they were set."""
         while self._heap and self._heap[0][0] <= now:
-            _, _, key = entry = heapq.heappop(self._heap)
+            entry = heapq.heappop(self._heap)
+            _, _, key = entry
             if self._entries.get(key) is entry:
                 del self._entries[key]
                 yield key

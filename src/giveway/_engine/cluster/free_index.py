@@ -35,7 +35,8 @@ class FreeIndex:
         while len(self._classes) <= len(node.spec.devices):
             self._classes.append({})
             self._node_counts.append(0)
-        self._count(self._counted_as.setdefault(node, node.class_with(node.free)), +1)
+        self._counted_as[node] = node.class_with(node.free)
+        self._count(self._counted_as[node], +1)
         self.refile(node)
 
     def remove(self, node: NodeInfo) -> None:
@@ -45,17 +46,18 @@ class FreeIndex:
     def refile(self, node: NodeInfo) -> None:
         """Call this after any change to a node's accounts. It goes to the back of its class."""
         self._unfile(node)
-        free = node.free = node.free_as_planned
+        node.free = node.free_as_planned
         if node.has_stopping_job():
-            free = node.free = free.min(node.free_as_allocated)
+            node.free = node.free.min(node.free_as_allocated)
 
-        node_class = node.class_with(free)
+        node_class = node.class_with(node.free)
         if node_class is not self._counted_as[node]:
             self._count(self._counted_as[node], -1)
             self._count(node_class, +1)
             self._counted_as[node] = node_class
-        node.gpus_free = node.gpus_free_as_planned = node_class.gpus
-        if free != node.free_as_planned:
+        node.gpus_free = node_class.gpus
+        node.gpus_free_as_planned = node_class.gpus
+        if node.free != node.free_as_planned:
             devices = node.open_devices(node.free_as_planned)
             node.gpus_free_as_planned = sum(amount for _, amount in devices)
             self.vacating_nodes[node] = None

@@ -76,8 +76,8 @@ class GuaranteeAllocator:
         return False
 
     def add(self, job: JobInfo) -> None:
-        order = self._orders[job] = grant_order(job, job.protected)
-        if self.would_cover(order, job.usage):
+        self._orders[job] = grant_order(job, job.protected)
+        if self.would_cover(self._orders[job], job.usage):
             insort(self._granted, job, key=self._order_of)
             self._count(job, +1)
             self._guarantors[job] = self._team
