@@ -44,7 +44,7 @@ def test_a_pod_leaves_a_node_to_the_one_that_can_use_no_other(cluster, zones, pi
     assert gang.running
 
 
-@pytest.mark.parametrize("times", [1, 40])
+@pytest.mark.parametrize("times", [1, 41])
 def test_unequal_pods_fill_nodes_exactly(cluster, times):
     cluster.add_nodes(2 * times, 8)
     assert submit(cluster, UNEQUAL * times).running
@@ -69,6 +69,15 @@ def test_a_gang_that_backtracks_preempts_only_the_cheapest_jobs_in_its_way(clust
     cluster.advance("10m")
     assert gang.running
     assert set(cluster.evictions) == set(jobs[2:])
+
+
+def test_a_gang_preempts_a_job_that_keeps_it_out_of_a_whole_zone(cluster):
+    cluster.add_nodes(2, 8, labels=in_zone("a"))
+    loner = cluster.run(tier="experiment", constraints=constraints(apart=[pods_of("p", "zone")]))
+    gang = cluster.submit(gpus=4, tasks=2, constraints=constraints("p"), tier="critical")
+    cluster.advance("1m")
+    assert gang.running
+    assert cluster.evictions == [loner]
 
 
 def test_a_gang_that_backtracks_keeps_to_disruption_budgets(cluster):

@@ -76,7 +76,7 @@ class InterPodAffinity(Constraint):
         self.applies = bool(self._selected or self._repelling or self._spread)
         """Whether any rule bears on the request. For most jobs, none does."""
         self.reaches_other_nodes = request.has_pod_affinity or any(
-            term.topology_key != NODE_NAME for term in self._selected
+            term.topology_key != NODE_NAME for term in (*self._selected, *self._repelling)
         )
 
     def _count_existing_tasks(self, cluster: Cluster, indexes: Sequence[AffinityIndex]) -> None:

@@ -17,7 +17,7 @@ class Constraint:
     watches: ClassVar[Literal["nodes", "tasks", "jobs"]]
     """What its answers depend on. No eviction can lift the objection of one that watches nodes."""
     reaches_other_nodes = False
-    """Whether placing one task can change which other nodes suit the next."""
+    """Whether a task that comes to one node, or leaves it, can change which others suit."""
 
     def filter(self, node: NodeInfo, task: Task) -> str | None:
         """Return why the task may not run on the node, or None if it may."""
