@@ -45,7 +45,7 @@ def why(waiting=5000):
                 tier=draw.choice(TIERS),
                 team=f"t{draw.randrange(10)}",
                 time_limit=3600 * draw.randint(1, 10),
-            )["id"]
+            )["job"]["id"]
             for _ in range(waiting)
         ]
         process = psutil.Process(ask(server.home, "hello")["pid"])
