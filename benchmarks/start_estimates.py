@@ -49,7 +49,7 @@ def why(waiting=5000):
             for _ in range(waiting)
         ]
         process = psutil.Process(ask(server.home, "hello")["pid"])
-        commands = [("why", job_id) for job_id in (*ids[20:120:10], *ids[-5:])]
+        commands = [("why", job_id) for job_id in (*ids[10:60:5], *ids[-5:])]
         commands.append(("run", "--dry-run", "--gpus=4", "true"))
         times, cpu_times = [], []
         for words in commands:

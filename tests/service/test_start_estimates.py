@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from giveway._engine import Engine
-from giveway._model.events import Submitted
+from giveway._model.events import CancelRequested, NodeChanged, Submitted
 from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import Node
 from giveway._service.start_estimates import estimate_starts, start_estimate_report
-from giveway._service.start_estimates.estimator import JOBS_FORECAST
+from giveway._service.start_estimates.estimator import JOBS_FORECAST, LARGEST_FLEET_FORECAST
 from tests.engine.harness import Cluster
 
 
@@ -73,7 +74,7 @@ def test_a_job_that_can_never_run_has_no_place_in_line(cluster):
 
 
 HOUR = 3600
-LONG = 2 * JOBS_FORECAST
+LONG = 4 * JOBS_FORECAST
 
 
 def crowd(cluster, count, team="a", **traits):
@@ -185,3 +186,34 @@ def test_a_dry_run_behind_a_long_queue_is_exact_only_if_it_gets_a_place_at_once(
 
     assert (at_once.start_at, at_once.is_rough) == (cluster.now, False)
     assert hours_until(cluster, behind, newcomer=behind) == LONG / 2
+
+
+def test_a_large_fleet_gets_only_rough_starts(cluster):
+    cluster.add_nodes(1, gpus=1)
+    cluster.send(*(NodeChanged(Node(f"cpu{n}", ())) for n in range(LARGEST_FLEET_FORECAST)))
+    _, waiting = crowd(cluster, 2)
+
+    estimate = look(cluster, waiting).estimates[waiting.id]
+
+    assert (estimate.start_at, estimate.is_rough) == (cluster.now + HOUR, True)
+
+
+def test_jobs_that_cannot_fit_beside_one_with_no_time_limit_have_no_rough_start(cluster):
+    cluster.add_nodes(1, gpus=8)
+    cluster.submit()
+
+    assert hours_until(cluster, crowd(cluster, LONG, gpus=8)[-1]) is None
+
+
+def test_the_engine_goes_on_while_a_long_queue_is_read(cluster):
+    cluster.add_nodes(1, gpus=1)
+    jobs = crowd(cluster, 2000)
+
+    async def ask_while_things_change():
+        asking = asyncio.create_task(estimate_starts(cluster.engine, cluster.now, [jobs[-1].id]))
+        await asyncio.sleep(0)
+        cluster.send(*(CancelRequested(job.id, "owner") for job in jobs[1000:-1]))
+        cluster.team("a", weight=2)
+        return await asking
+
+    assert asyncio.run(ask_while_things_change()).places[jobs[-1].id] == 1000

@@ -16,8 +16,10 @@ from giveway._service.reports import reason_report
 from giveway._service.start_estimates.forecast import Forecast, StartEstimate, make_forecast
 from giveway._service.start_estimates.rough import rough_waits
 
-JOBS_FORECAST = 200
+JOBS_FORECAST = 100
 """The most waiting jobs that the second engine is told of."""
+LARGEST_FLEET_FORECAST = 3000
+"""With more nodes and running jobs than this, even setting up the second engine takes too long."""
 _JOBS_READ_AT_ONCE = 500
 
 
@@ -40,10 +42,12 @@ async def estimate_starts(
     while some := list(islice(unread, _JOBS_READ_AT_ONCE)):
         jobs += some
         await asyncio.sleep(0)
-    rough = await asyncio.to_thread(_Rough, jobs, engine.policy, engine.nodes(), job_ids)
+    nodes = engine.nodes()
+    rough = await asyncio.to_thread(_Rough, jobs, engine.policy, nodes, job_ids)
 
     # 2. Forecast the first jobs in line. A new job is always tried, since it may start at once.
-    first = set(islice(rough.places, JOBS_FORECAST))
+    is_too_large = len(nodes) + len(rough.running) > LARGEST_FLEET_FORECAST
+    first = set(islice(rough.places, 0 if is_too_large else JOBS_FORECAST))
     is_whole_queue = len(first) == len(rough.places)
     new_ids = {new_job.id} if new_job else set()
     asked = new_ids.union(job_id for job_id in first if job_id in job_ids)

@@ -12,7 +12,7 @@ from giveway._model import decisions, events
 from giveway._model.job import Job
 from giveway._model.reasons import AwaitingRelease, Preempted, Reason, Resized, StopReason
 
-MOST_EFFORT = 12_000
+MOST_EFFORT = 5000
 """This bounds a forecast. A call of the engine counts each decision, and each job that waits."""
 _EFFORT_OF_ANY_CALL = 10
 

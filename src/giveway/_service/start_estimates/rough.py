@@ -3,7 +3,7 @@
 The GPUs that a job can use are one pool. Whenever there is room, the next job comes from a team
 that is under its guarantee, or else from the highest tier, and in it from the team that has
 borrowed the least for its weight. Every job runs to its time limit. Nodes, backfill and lending
-limits are left out, and of preemption only that a lower tier makes way at the outset.
+limits are left out. So is preemption, except that lower tiers make way at the outset.
 """
 
 import heapq
@@ -59,6 +59,8 @@ class _Pool:
         self._capacity = capacity
         self._models = models
         self._free: float = sum(capacity.get(model, 0) for model in models)
+        self._ever_free = self._free
+        """What is not held by jobs with no time limit."""
         self._parts = {each: self._part_here(each) for each in {job.models for job in jobs}}
         self._ends: list[tuple[float, float, str]] = []
         """A heap of when each run ends, with its GPUs and its team."""
@@ -87,7 +89,7 @@ class _Pool:
                 if team.turn is not self._turns[0]:
                     heapq.heappop(self._turns)
                     continue
-                if self._size_of(team.waiting[-1]) <= self._free or not self._ends:
+                if self._has_room_for(team.waiting[-1]) or not self._ends:
                     job = team.waiting.pop()
                     self._hold(job, now)
                     self._queue(name)
@@ -96,13 +98,22 @@ class _Pool:
                     continue
             now, gpus, name = heapq.heappop(self._ends)
             self._free += gpus
+            if now == math.inf:
+                self._ever_free = math.inf  # From here on, only the order is of use.
             self._teams[name].used -= gpus
             self._queue(name)
+
+    def _has_room_for(self, job: JobOutline) -> bool:
+        """Half of its GPUs will do, as smaller jobs would really fill the gaps meanwhile."""
+        gpus = self._size_of(job)
+        return gpus / 2 <= self._free and gpus <= self._ever_free
 
     def _hold(self, job: JobOutline, now: float) -> None:
         team = self._teams[job.spec.team]
         gpus = self._size_of(job)
         self._free -= gpus
+        if job.time_left == math.inf:
+            self._ever_free -= gpus
         team.used += gpus
         borrowed = min(gpus, max(0, team.used - team.guarantee))
         team.borrowed += borrowed * _counted_time(job) / team.weight
