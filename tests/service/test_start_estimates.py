@@ -36,7 +36,7 @@ def test_estimates_are_what_then_happens(cluster):
     cluster.settle()
 
     assert [made.places[job.id] for job in queue] == [3, 4, 1, 2]
-    assert [made.estimates[job.id].start_at for job in queue] == [job.starts[0] for job in queue]
+    assert [made.estimate_of(job.id).start_at for job in queue] == [job.starts[0] for job in queue]
 
 
 def test_with_no_time_limit_it_cannot_tell(cluster):
@@ -46,7 +46,7 @@ def test_with_no_time_limit_it_cannot_tell(cluster):
 
     made = look(cluster, waiting)
 
-    assert (made.places[waiting.id], made.estimates[waiting.id].start_at) == (1, None)
+    assert (made.places[waiting.id], made.estimate_of(waiting.id).start_at) == (1, None)
 
 
 def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
@@ -55,7 +55,7 @@ def test_a_dry_run_names_who_would_give_way_and_changes_nothing(cluster):
     cheap = cluster.run("b", 2, tier="experiment")
     urgent = cluster.make("a", 2, tier="critical")
 
-    outlook = look(cluster, urgent, newcomer=urgent).estimates[urgent.id]
+    outlook = look(cluster, urgent, newcomer=urgent).estimate_of(urgent.id)
 
     assert {job: why.cause for job, why in outlook.victims.items()} == {
         cheap.id: PreemptionReason.PROTECTED
@@ -85,7 +85,7 @@ def crowd(cluster, count, team="a", **traits):
 
 
 def hours_until(cluster, job, **how):
-    estimate = look(cluster, job, **how).estimates[job.id]
+    estimate = look(cluster, job, **how).estimate_of(job.id)
     return estimate.start_at and (estimate.start_at - cluster.now) / HOUR
 
 
@@ -96,7 +96,7 @@ def test_every_job_of_a_long_queue_has_a_place_and_a_start(cluster):
     made = look(cluster, *queue)
 
     assert [made.places[job.id] for job in queue] == list(range(1, LONG + 1))
-    assert [made.estimates[job.id].start_at - cluster.now for job in queue] == [
+    assert [made.estimate_of(job.id).start_at - cluster.now for job in queue] == [
         HOUR * (1 + ahead // 4) for ahead in range(LONG)
     ]
     assert start_estimate_report(made, queue[-1].id)["rough"]
@@ -108,9 +108,9 @@ def test_a_forecast_that_runs_out_of_effort_is_finished_roughly(cluster):
 
     made = look(cluster, first, last)
 
-    assert not made.estimates[first.id].is_rough
-    assert made.estimates[last.id].is_rough
-    assert made.estimates[last.id].start_at == cluster.now + HOUR * (JOBS_FORECAST - 1)
+    assert not made.estimate_of(first.id).is_rough
+    assert made.estimate_of(last.id).is_rough
+    assert made.estimate_of(last.id).start_at == cluster.now + HOUR * (JOBS_FORECAST - 1)
 
 
 def test_the_second_engine_is_not_given_a_long_queue(cluster, monkeypatch):
@@ -174,7 +174,7 @@ def test_a_long_queue_behind_a_job_with_no_time_limit_has_places_but_no_starts(c
 
     made = look(cluster, last)
 
-    assert (made.places[last.id], made.estimates[last.id].start_at) == (LONG, None)
+    assert (made.places[last.id], made.estimate_of(last.id).start_at) == (LONG, None)
 
 
 def test_a_dry_run_behind_a_long_queue_is_exact_only_if_it_gets_a_place_at_once(cluster):
@@ -182,7 +182,7 @@ def test_a_dry_run_behind_a_long_queue_is_exact_only_if_it_gets_a_place_at_once(
     crowd(cluster, LONG)
     fits, behind = cluster.make("b"), cluster.make("a")
 
-    at_once = look(cluster, fits, newcomer=fits).estimates[fits.id]
+    at_once = look(cluster, fits, newcomer=fits).estimate_of(fits.id)
 
     assert (at_once.start_at, at_once.is_rough) == (cluster.now, False)
     assert hours_until(cluster, behind, newcomer=behind) == LONG / 2
@@ -193,7 +193,7 @@ def test_a_large_fleet_gets_only_rough_starts(cluster):
     cluster.send(*(NodeChanged(Node(f"cpu{n}", ())) for n in range(LARGEST_FLEET_FORECAST)))
     _, waiting = crowd(cluster, 2)
 
-    estimate = look(cluster, waiting).estimates[waiting.id]
+    estimate = look(cluster, waiting).estimate_of(waiting.id)
 
     assert (estimate.start_at, estimate.is_rough) == (cluster.now + HOUR, True)
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import islice
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class StartEstimates(NamedTuple):
     at: float
     places: dict[str, int]
     """Each waiting job's place in the queue, from 1."""
-    estimates: dict[str, StartEstimate]
+    estimate_of: Callable[[str], StartEstimate]
 
 
 async def estimate_starts(
@@ -73,10 +73,8 @@ async def estimate_starts(
             estimate.is_rough = True
         return estimate
 
-    estimates = await asyncio.to_thread(lambda: {each: best_estimate(each) for each in job_ids})
-    return StartEstimates(
-        now, forecast.places if asked and is_whole_queue else rough.places, estimates
-    )
+    places = forecast.places if asked and is_whole_queue else rough.places
+    return StartEstimates(now, places, best_estimate)
 
 
 class _Rough:
@@ -105,7 +103,7 @@ class _Rough:
 
 
 def start_estimate_report(made: StartEstimates, job_id: str) -> StartEstimateStatus:
-    estimate = made.estimates[job_id]
+    estimate = made.estimate_of(job_id)
     victims = estimate.victims if estimate.start else {}
     report: StartEstimateStatus = {
         "place": made.places.get(job_id),

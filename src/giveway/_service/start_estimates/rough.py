@@ -59,7 +59,7 @@ class _Pool:
         self._capacity = capacity
         self._models = models
         self._free: float = sum(capacity.get(model, 0) for model in models)
-        self._ever_free = self._free
+        self._ever_free: float = self._free
         """What is not held by jobs with no time limit."""
         self._parts = {each: self._part_here(each) for each in {job.models for job in jobs}}
         self._ends: list[tuple[float, float, str]] = []

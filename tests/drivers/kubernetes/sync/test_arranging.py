@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
@@ -101,6 +103,22 @@ def test_why_gives_a_pods_place_and_estimated_start(cluster):
     assert eventually(lambda: outlook(last)) == {"place": 2, "waiting": 2, "start_at": None}
     assert outlook(gang[1])["start_at"] == round(running.record["started_at"] + 7200)
     assert "It is 1st of 2 in line. Estimated start: in about" in cluster.giveway("why", gang[0].id)
+
+
+@pytest.mark.slow
+def test_why_gives_a_rough_start_far_down_the_queue(cluster):
+    limited = {"labels": {"giveway.dev/time-limit": "2h"}}
+    cluster.add_nodes(1, 4).serve()
+    running = cluster.submit("running", 4, **limited).runs()
+    *_, last = (cluster.submit(f"p{n:03}", 4, **limited) for n in range(120))
+
+    def why():
+        return cluster.giveway("why", last.id)
+
+    eventually(lambda: "of 120 in line" in why(), why)
+    assert "It is 120th of 120 in line. Estimated start: very roughly in" in why(), why()
+    outlook = json.loads(cluster.giveway("why", last.id, "--json"))["outlook"]
+    assert outlook["start_at"] == pytest.approx(running.record["started_at"] + 120 * 7200, abs=1)
 
 
 def test_what_one_pod_of_a_gang_asks_holds_for_all_and_for_its_workers(cluster):

@@ -21,26 +21,27 @@ def is_too_soon(driver: KubernetesDriver) -> bool:
 
 async def encoded_estimates(driver: KubernetesDriver) -> str:
     """Run a forecast, and return the JSON to publish."""
-    keys_by_job = {
-        job_id: _keys_of(desired)
+    waiting = {
+        job_id: desired
         for job_id, desired in driver.jobs.known.items()
         if isinstance(desired.event, Submitted)
     }
     estimates = StartEstimates()
-    if keys_by_job:
-        forecast = await estimate_starts(driver.engine, driver.clock.now(), keys_by_job)
-        estimates.waiting = len(forecast.places)
-        for job_id, place in forecast.places.items():
+    if waiting:
+        made = await estimate_starts(driver.engine, driver.clock.now(), waiting)
+        estimates.waiting = len(made.places)
+        for job_id, place in made.places.items():
             room = _MAX_ENTRIES - len(estimates.of)
             if not room:
                 break
-            if job_id not in keys_by_job:
+            if job_id not in waiting:
                 continue
-            start_at = forecast.estimates[job_id].start_at
-            if forecast.estimates[job_id].is_rough:
+            estimate = made.estimate_of(job_id)
+            if estimate.is_rough:
                 estimates.rough_from = estimates.rough_from or place
-            for key in keys_by_job[job_id][:room]:
-                estimates.of[key] = (place, None if start_at is None else round(start_at))
+            start_at = None if estimate.start_at is None else round(estimate.start_at)
+            for key in _keys_of(waiting[job_id])[:room]:
+                estimates.of[key] = (place, start_at)
     return msgspec.json.encode(estimates).decode()
 
 

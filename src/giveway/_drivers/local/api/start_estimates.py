@@ -32,7 +32,7 @@ async def dry_run(driver: LocalDriver, job: Job) -> DryRunStatus:
         victim["name"] = record.name
         victim["user"] = record.spec.user
         victim["tier"] = record.spec.tier
-    expected = forecast.estimates[job.id]
+    expected = forecast.estimate_of(job.id)
     start = expected.start
     return {
         "now": forecast.at,
