@@ -225,6 +225,8 @@ def _must_join_others(task: Task) -> bool:
 
 def shared_domain_keys(cluster: Cluster, request: Request) -> list[str]:
     """Return the labels of which a gang must keep to one value, by its affinity for itself."""
+    if len(request.tasks) == 1:
+        return []
     keys = []
     for term in _affinity_of(placing_order(request)[0]):
         bound = (task for task in request.tasks if task.devices or _selects(term, task))

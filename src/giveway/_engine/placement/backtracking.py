@@ -58,9 +58,11 @@ class Backtracking:
 
     def _nodes_for(self, task: Task, nodes: Collection[NodeInfo]) -> list[NodeInfo]:
         scenario = self._scenario
+        if task.devices and scenario.region is not None:
+            nodes = scenario.region
         usable = (
             node
-            for node in (nodes if scenario.region is None or not task.devices else scenario.region)
+            for node in nodes
             if scenario.may_use(node, task) and scenario.fits(node, scenario.free_on(node), [task])
         )
         if scenario.reaches_other_nodes:
@@ -106,7 +108,9 @@ class Backtracking:
         # With affinity or spread, a task may be allowed only after another. Otherwise one order
         # will do, in which each task goes no further up the list of nodes than its equal did.
         any_order = scenario.request.has_pod_affinity
-        for task in kinds if any_order else kinds[:1]:
+        if not any_order:
+            del kinds[1:]
+        for task in kinds:
             nodes = self._nodes[task]
             first = last_at if task is last else 0
             tried = set()

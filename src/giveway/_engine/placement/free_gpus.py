@@ -120,9 +120,8 @@ def _best_node(
     best_score = (0, False, 0.0, 0)
     compared = 0
     is_indexed = not left and scenario.region is None
-    for node_class, nodes in (
-        index.classes_for(task) if is_indexed else _classes_for(scenario, task, left)
-    ):
+    classes = index.classes_for(task) if is_indexed else _classes_for(scenario, task, left)
+    for node_class, nodes in classes:
         fragmentation = fragmentation_on[node_class]
         if fragmentation is None:
             continue

@@ -51,7 +51,7 @@ def regions_to_try(
 def allowed_regions(cluster: Cluster, request: Request, supply: Supply) -> list[Region]:
     """Return the required regions, split into the domains that a gang's affinity keeps it in."""
     regions = required_regions(cluster, request, supply)
-    for key in shared_domain_keys(cluster, request) if len(request.tasks) > 1 else ():
+    for key in shared_domain_keys(cluster, request):
         domains = (each for region in regions for each in _domains_of(cluster, region, key, supply))
         regions = _tightest_first(request, domains)
     return regions
