@@ -159,7 +159,8 @@ class _Pool:
 
         teams = {}
         for name in sorted(names):
-            team = teams[name] = _Team(guarantee=0, limit=UNLIMITED, weight=1)
+            team = _Team(guarantee=0, limit=UNLIMITED, weight=1)
+            teams[name] = team
             for each in policy.ancestors(name):
                 rules = policy.team(each)
                 team.guarantee += max(0, unassigned[each]) / sharers[each]
