@@ -331,7 +331,7 @@ class State:
         self.timers.set(new, new.expires_at)
         if not new.is_firm:
             self.queue.team_queue_of(job).reserving = job
-            self.cluster.add_reservation(new)
+            self.cluster.count_reservation(new, +1)
         if not (old and new.has_same_effect(old)):
             self.note_change(freed=old is not None)
 
@@ -350,7 +350,7 @@ class State:
             self.timers.set(reservation, None)
             if not reservation.is_firm:
                 self.queue.team_queue_of(reservation.job).reserving = None
-                self.cluster.remove_reservation(reservation)
+                self.cluster.count_reservation(reservation, -1)
 
     # Changes to the fleet and the policy.
 

@@ -149,6 +149,7 @@ class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         """Return the task as its job states it. An unresolved request has the smallest share."""
         return replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
 
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
     def shape(self) -> "Task":
         """Return its size alone, which is all that packing looks at."""
         return Task(self.devices, self.share, self.cpu, self.memory, slice=self.slice)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -101,6 +102,8 @@ class Cluster:
         for binding in job.placement:
             node = self.nodes[binding.node]
             _list_binding(node.planned_jobs, job, binding, change)
+            if job in node.allocated_jobs:
+                node.stopping_tasks -= change
             node.free_as_planned = node.free_as_planned.add(binding, -change)
             if binding.devices:
                 node.tasks_by_preemptibility[preemptibility] += change
@@ -120,20 +123,16 @@ class Cluster:
             node.free_as_allocated = node.free_as_allocated.add(binding, -change)
             if binding.task.constraints:
                 self.allocated_tasks.count(node, binding.task.constraints, change)
-            # A planned job has taken its place already, unless a stopping one still holds it.
-            if job not in node.planned_jobs or node.has_stopping_job():
-                self.free.refile(node)
-
-    def add_reservation(self, reservation: Reservation) -> None:
-        for binding in reservation.placement:
-            node = self.nodes[binding.node]
-            node.reservations.setdefault(reservation, []).append(binding)
+            if job not in node.planned_jobs:
+                node.stopping_tasks += change
+            elif not node.stopping_tasks:
+                continue  # It has its place in the plan, so what is free stays the same.
             self.free.refile(node)
 
-    def remove_reservation(self, reservation: Reservation) -> None:
+    def count_reservation(self, reservation: Reservation, change: int) -> None:
         for binding in reservation.placement:
             node = self.nodes[binding.node]
-            node.reservations.pop(reservation, None)
+            _list_binding(node.reservations, reservation, binding, change)
             self.free.refile(node)
 
     # Questions about a placement.
@@ -184,12 +183,12 @@ class Cluster:
 
 
 def _list_binding(
-    jobs: dict[JobInfo, list[Binding]], job: JobInfo, binding: Binding, change: int
+    held: dict[Any, list[Binding]], by: object, binding: Binding, change: int
 ) -> None:
     if change > 0:
-        jobs.setdefault(job, []).append(binding)
+        held.setdefault(by, []).append(binding)
     else:
-        jobs.pop(job, None)
+        held.pop(by, None)
 
 
 def _likeliest_devices(

@@ -47,7 +47,7 @@ class FreeIndex:
         """Call this after any change to a node's accounts. It goes to the back of its class."""
         self._unfile(node)
         node.free = node.free_as_planned
-        if node.has_stopping_job():
+        if node.stopping_tasks:
             node.free = node.free.min(node.free_as_allocated)
 
         node_class = node.class_with(node.free)

@@ -93,6 +93,8 @@ class NodeInfo:
         """The jobs that will be here once all decisions have been carried out."""
         self.allocated_jobs: dict[JobInfo, list[Binding]] = {}
         """The jobs that are here now."""
+        self.stopping_tasks = 0
+        """How many tasks are allocated here and not planned."""
         self.reservations: dict[Reservation, list[Binding]] = {}
         """What is set aside here for starving jobs."""
         self.vacated_at: dict[int, float] = {}
@@ -139,10 +141,6 @@ class NodeInfo:
             for binding in bindings:
                 free = free.sub(binding)
         return free
-
-    def has_stopping_job(self) -> bool:
-        """Without one, all that is allocated here is planned too."""
-        return not self.allocated_jobs.keys() <= self.planned_jobs.keys()
 
     def without_jobs(self, free: Resources, jobs: Iterable[JobInfo]) -> Resources:
         """Return what would be free if these planned jobs left."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 from types import MappingProxyType
 
 from msgspec import Struct
@@ -34,16 +35,14 @@ class Resources(Struct, frozen=True, gc=False):
     def add(self, binding: Binding, times: int = 1) -> Resources:
         """Return what is free once the binding has been released."""
         task = binding.task
-        devices = list(self.devices)
-        for device in binding.devices:
-            devices[device] += times * task.share
+        devices = _added_to(self.devices, binding.devices, times * task.share)
         extended = self.extended
         if task.extended:
             extended = dict(extended)
             for name, amount in task.extended:
                 extended[name] = extended.get(name, 0) + times * amount
         cpu = self.cpu + times * task.cpu
-        return Resources(tuple(devices), cpu, self.memory + times * task.memory, extended)
+        return Resources(devices, cpu, self.memory + times * task.memory, extended)
 
     def sub(self, binding: Binding) -> Resources:
         """Return what is free once the binding has been made."""
@@ -105,6 +104,14 @@ class Resources(Struct, frozen=True, gc=False):
         if free_sooner is not None:
             usable.sort(key=lambda device: free_sooner.devices[device] < share)
         return tuple(sorted(usable[: task.devices]))
+
+
+@lru_cache(maxsize=4096)
+def _added_to(free: tuple[int, ...], devices: tuple[int, ...], amount: int) -> tuple[int, ...]:
+    amounts = list(free)
+    for device in devices:
+        amounts[device] += amount
+    return tuple(amounts)
 
 
 def largest_first(request: Request) -> list[Task]:

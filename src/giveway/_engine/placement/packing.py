@@ -11,7 +11,7 @@ is best. So a 1-GPU job goes to a node that is partly used, which keeps an empty
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from giveway._engine.cluster.node_info import FreeDevices, NodeClass, Preemptibility
 from giveway._engine.cluster.resources import Resources
@@ -28,12 +28,8 @@ _PENALTY_OF_A_FREE_DEVICE = 0.025
 _MOST_SCORES_CACHED = 500_000
 
 
-class _Shape(NamedTuple):
-    """A _Shape is the size of a task, with the GPU models that its job accepts."""
-
-    task: Task
-    models: tuple[str, ...]
-
+_Shape = tuple[Task, tuple[str, ...]]
+"""The size of a task, with the GPU models that its job accepts."""
 
 _Contribution = tuple[int, int, int, float, float]
 """What one shape adds to the value of some free devices, if CPUs and memory allow it.
@@ -79,7 +75,7 @@ class Packing:
         """Learn from a job that has arrived."""
         for task in request.tasks:
             if task.devices:
-                shape = _Shape(task.shape(), request.models)
+                shape = (task.shape(), request.models)
                 self._seen[shape] = self._seen.get(shape, 0) + 1
         self._arrivals += 1
         if self._arrivals >= self._refresh_at:
@@ -168,7 +164,7 @@ class Packing:
 
         Such a shape counts twice, as everywhere: one choice of GPUs, and one copy.
         """
-        return sum(2 * count for shape, count in self._mix if shape.task.gpus == size > WHOLE)
+        return sum(2 * count for (task, _), count in self._mix if task.gpus == size > WHOLE)
 
 
 @lru_cache(maxsize=1 << 16)

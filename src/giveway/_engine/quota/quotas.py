@@ -18,7 +18,7 @@ class Quotas:
         self.teams: dict[str, Team] = {}
         self.usage: dict[Team, TeamUsage] = {}
         self.planned: Amounts = {}
-        """What all teams use together, as planned."""
+        """What all teams use together. It is counted only if there is a lending limit."""
         self.allocated: Amounts = {}
         self.active_teams: dict[Team, None] = {}
         """The teams that have jobs of their own."""
@@ -94,7 +94,8 @@ class Quotas:
     # Allocated jobs.
 
     def count_allocated(self, job: JobInfo, change: int) -> None:
-        add_amounts(self.allocated, job.usage, change)
+        if self.roots_with_lending_limits:
+            add_amounts(self.allocated, job.usage, change)
         for ancestor in job.team.ancestors:
             add_amounts(self.usage[ancestor].allocated, job.usage, change)
 
@@ -130,7 +131,8 @@ class Quotas:
 
     def _count_planned(self, job: JobInfo, change: int, now: float) -> None:
         self._note_change(job.team)
-        add_amounts(self.planned, job.usage, change)
+        if self.roots_with_lending_limits:
+            add_amounts(self.planned, job.usage, change)
         for ancestor in job.team.ancestors:
             usage = self.usage[ancestor]
             add_amounts(usage.planned, job.usage, change)
