@@ -28,7 +28,7 @@ _SCRAPES_ARRIVE_WITHIN = 10
 _IDLE_PERIODS_TO_LOOK_BACK = 1.05
 _MAX_SPANS_PER_QUERY = 30
 _LONGEST_SPAN = 240
-_GROUPS_BETWEEN_YIELDS = 200
+_GROUPS_BETWEEN_YIELDS = 20
 _NO_SERIES = "Prometheus has no recent series from dcgm-exporter, so no job's GPU use is known."
 
 
