@@ -1,7 +1,11 @@
 """A job goes where it leaves the most room for later ones."""
 
+import copy
+
+from giveway._engine.cluster.node_info import CHEAP, NodeInfo
+from giveway._engine.placement.packing import Packing
 from giveway._model import reasons
-from giveway._model.resources import DeviceState
+from giveway._model.resources import Device, DeviceState, Node, Request, Task
 
 
 def test_small_jobs_pack_and_leave_whole_nodes_whole(cluster):
@@ -107,3 +111,18 @@ def test_the_last_empty_node_is_kept_for_a_shape_that_has_not_come_yet(cluster):
     cluster.add_nodes(2, gpus=8)
 
     assert [cluster.submit("a", gpus).nodes for gpus in (4, 1, 8)] == [["n0"], ["n0"], ["n1"]]
+
+
+def test_a_copy_for_a_forecast_scores_as_the_original_does():
+    packing = Packing()
+    for gpus in (1, 1, 2, 8):
+        packing.observe(Request((Task(gpus),)))
+    node = NodeInfo(Node("n", (Device("H100"),) * 8), serial=0)
+    node_class = node.class_with(node.free)
+
+    original, copied = (
+        each.fragmentation(Task(1), node.models, CHEAP)[node_class]
+        for each in (packing, copy.copy(packing))
+    )
+
+    assert copied == original > 0

@@ -65,10 +65,9 @@ class Packing:
     def __copy__(self) -> "Packing":
         """Copy what has been learned, without the caches, so that another thread may use it."""
         other = Packing()
+        vars(other).update(vars(self))
         other._seen = dict(self._seen)
-        other._mix = self._mix
-        other._arrivals = self._arrivals
-        other._refresh_at = self._refresh_at
+        other._forget_scores()
         return other
 
     def observe(self, request: Request) -> None:
