@@ -95,10 +95,10 @@ class StoryJob:
 class Cluster:
     """A Cluster drives an engine on a simulated clock, and plays the part of its jobs."""
 
-    def __init__(self, auditor=Auditor, limits=None):
+    def __init__(self, auditor=Auditor):
         self.now = 1_000_000.0
         self.document = {}
-        self.engine = Engine(parse_policy(""), limits=limits)
+        self.engine = Engine(parse_policy(""))
         self.auditor = auditor(self.engine)
         self.nodes = {}
         self.jobs = {}

@@ -22,7 +22,7 @@ class Auditor:
 
     def __init__(self, engine):
         self.engine = engine
-        self.twin = Engine(engine.policy, limits=engine._state.limits)
+        self.twin = Engine(engine.policy)
         self.nodes = {}
         self.jobs = {}
         self.held = {}
@@ -231,7 +231,10 @@ class Auditor:
         def order(view):
             first = view.quota_class == "protected" or view.job.id in self.external
             tier = view.job.tier if view.job.tier in tiers else policy.default_tier
-            return (not first, tiers.index(tier), view.job.submitted_at)
+            saves = view.job.checkpointing
+            saving = 2 * saves.on_notice + bool(saves.interval) if view.job.comes_back else 0
+            by_saving = policy.preemption.guarantee_order == "unsaved-first"
+            return (not first, tiers.index(tier), saving * by_saving, view.job.submitted_at)
 
         guaranteed = {}
         for team in sorted(policy.teams, key=lambda name: -len(policy.ancestors(name))):
@@ -264,7 +267,7 @@ class Auditor:
                 or request.topology
             ):
                 continue
-            if state.reservations[STARVATION] or state.queue.backoffs.earliest():
+            if state.reservations[STARVATION]:
                 continue
             if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
                 continue

@@ -15,6 +15,14 @@ TEAMS = ["x", "y", "z", "w", "dept", "stranger"]
 TIERS = ["standard", "standard", "standard", "experiment", "experiment", "experiment", "critical"]
 SPANS = [1, 29, 120, 301, 700, 1800, 3600]
 STEPS = 60
+OLD_RULES = {
+    "patience": 3600,
+    "head_start": 0,
+    "victim_order": "borrowers-first",
+    "guarantee_order": "oldest-first",
+    "overdue": "before-fair-share",
+}
+"""The keys of `preemption` that bring back the rules of the first release."""
 
 PARTITIONED = [
     Device("A", memory=80 * GIB),

@@ -6,7 +6,7 @@ from giveway._engine import Engine
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cycle import Cycle
 from giveway._engine.loop_guard import EngineLoop
-from giveway._engine.preemption import candidates
+from giveway._engine.preemption import bounds, candidates
 from giveway._model import events
 from giveway._model.reasons import PreemptionReason
 from tests.engine.harness import Cluster
@@ -16,7 +16,8 @@ def test_jobs_that_take_each_others_place_for_ever_are_an_error(monkeypatch):
     cluster = Cluster().add_nodes(1, gpus=8).guarantee(a=8, b=8)
     engine = Engine(cluster.engine.policy)
     jobs = [cluster.make(team, 8, tier="critical").job for team in "ab"]
-    monkeypatch.setattr(candidates, "preemption_reason", lambda *_: PreemptionReason.TIER)
+    monkeypatch.setattr(candidates, "reason_by_rank", lambda *_: PreemptionReason.TIER)
+    monkeypatch.setattr(bounds, "_outranked", lambda every, _: every.rank >= 0)
     monkeypatch.setattr(JobInfo, "never_a_victim", False)
 
     with pytest.raises(EngineLoop) as raised:

@@ -5,62 +5,50 @@ import hashlib
 import msgspec
 import pytest
 
-from giveway._engine.preemption.bounds import LowerBounds
-from giveway._engine.state import State
+from giveway._engine import queue
+from giveway._engine.admission import wake_ups
+from giveway._engine.preemption.bounds import Bounds
 from giveway._model.decisions import ACTIONS
 from tests.engine.harness import Cluster
-from tests.engine.random_stories import play
-from tests.engine.twin import NO_BACKOFF, TwinCheck
+from tests.engine.random_stories import OLD_RULES, play
+from tests.engine.twin import TwinCheck
 
 QUICK_SEEDS = range(12)
-KNOWN_FAULTS = {
-    60: "a node's lower bound breaks ties wrongly where the node is over-committed",
-}
-
-
-def slow_case(seed):
-    known = pytest.mark.xfail(seed in KNOWN_FAULTS, reason=KNOWN_FAULTS.get(seed, ""), strict=True)
-    return pytest.param(seed, marks=[pytest.mark.slow, known])
-
-
-MORE_SEEDS = [slow_case(seed) for seed in range(len(QUICK_SEEDS), 80)]
+MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(QUICK_SEEDS), 120)]
 
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *MORE_SEEDS])
 def test_no_shortcut_changes_a_decision(seed):
-    cluster = Cluster(TwinCheck, NO_BACKOFF)
+    cluster = Cluster(TwinCheck)
 
-    play(cluster, seed)
+    play(cluster, seed, **OLD_RULES if seed % 4 == 3 else {})
 
     assert cluster.decisions
 
 
 def play_quick_seeds():
     for seed in QUICK_SEEDS:
-        play(Cluster(TwinCheck, NO_BACKOFF), seed)
+        play(Cluster(TwinCheck), seed)
 
 
 def test_the_twin_notices_a_bound_that_is_too_high(monkeypatch):
-    true_bounds = LowerBounds.costs_on
+    true_bounds = Bounds.cheapest_nodes
 
     def tripled(*arguments):
-        return {job: 3 * cost for job, cost in true_bounds(*arguments).items()}
+        return ((3 * cost, *rest) for cost, *rest in true_bounds(*arguments))
 
-    monkeypatch.setattr(LowerBounds, "costs_on", tripled)
+    monkeypatch.setattr(Bounds, "cheapest_nodes", tripled)
 
     with pytest.raises(AssertionError, match="a shortcut changed"):
         play_quick_seeds()
 
 
-@pytest.mark.long
-def test_the_twin_notices_a_missed_wake_up(monkeypatch):
-    note_change = State.note_change
-
-    def only_when_freed(state, *, freed=False):
-        if freed:
-            note_change(state, freed=True)
-
-    monkeypatch.setattr(State, "note_change", only_when_freed)
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(queue.Queue, "note_change"), (wake_ups, "_activate_if_ranked_better")],
+)
+def test_the_twin_notices_a_missed_wake_up(monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda *_: None)
 
     with pytest.raises(AssertionError, match="a missed wake-up"):
         play_quick_seeds()

@@ -1,24 +1,20 @@
 """This module holds a plain twin of the engine, which takes none of its shortcuts.
 
-The engine is quick because it prunes its search by lower bounds, caches sums, and tries a waiting
-job only when something may have changed for it. None of that may change a decision. `TwinCheck`
-gives every event to both, and fails at the first difference.
+The engine is quick because it prunes its search by an index, caches sums, and tries a waiting job
+only when something may have changed for it. None of that may change a decision. `TwinCheck` gives
+every event to both, and fails at the first difference.
 """
 
 import contextlib
-import math
 
 from giveway._engine import Engine
-from giveway._engine.admission.attempts import attempts_if_any
-from giveway._engine.admission.planner import Plan
-from giveway._engine.base.effort_limits import EffortLimits
+from giveway._engine.admission.attempts import attempts_if_any, with_its_wait
 from giveway._engine.cluster.free_index import FreeIndex
-from giveway._engine.preemption import node_candidates
-from giveway._engine.rules.preemption_policy import PreemptionPolicy
-from giveway._model.reasons import NotYetWorthIt, WithinMinRuntime
-
-# Backing off is meant to delay a job, and depends on the steps that a search took.
-NO_BACKOFF = EffortLimits(cheap_search=math.inf)
+from giveway._engine.preemption import bounds, candidates
+from giveway._engine.preemption.search import find_victims
+from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.reservations import held_back_for
+from giveway._model.reasons import NominationFailed, NotYetWorthIt, WithinMinRuntime
 
 
 @contextlib.contextmanager
@@ -36,63 +32,68 @@ def forget_caches(engine):
     """Drop all that is cached, so that what the engine keeps for too long shows as a difference."""
     state = engine._state
     quotas = state.quotas
-    for team, usage in quotas.usage.items():
-        usage.tree_version += 1
+    for team in quotas.usage:
         quotas.fair_share.forget_weights(team)
         quotas.fair_share.forget_uses(team)
-    quotas.candidates.cost_coefficients.clear()
-    quotas.candidates.forget_borrowers()
-    for team_queue in state.queue.team_queues.values():
-        team_queue.forget_order()
+    for job in state.planned:
+        quotas.candidates.forget_rows(job)
     state.cluster.known_not_to_fit.clear()
     state.flavors.forget()
 
 
-def _lowest_bound(node, *_):
-    return 1, 0, -math.inf, node.serial, node
+def _every_node(_, cluster, *__):
+    return iter(
+        sorted((0, node.gpus_free_as_planned, node.serial) for node in cluster.nodes.values())
+    )
 
 
 class PlainTwin(Engine):
     """A PlainTwin evaluates every node in full, and tries every waiting job after every event."""
 
-    def __init__(self, policy):
-        no_bounds = PreemptionPolicy(has_lower_bounds=False)
-        super().__init__(policy, preemption_policy=no_bounds, limits=NO_BACKOFF)
-
     def handle(self, now, batch=()):
         forget_caches(self)
-        with (
-            replaced(node_candidates, "bound_for_node", _lowest_bound),
-            replaced(FreeIndex, "might_fit", lambda *_: True),
-        ):
+        with replaced(bounds.Bounds, "cheapest_nodes", _every_node):
             decisions = super().handle(now, batch)
-            self._try_every_waiting_job()
+            # The cycle has ended, so a job that could go now is one that it failed to wake.
+            with (
+                replaced(FreeIndex, "might_fit", lambda *_: True),
+                replaced(bounds, "_outranked", lambda every, _: every.rank >= 0),
+            ):
+                for job_class in self._state.queue.classes():
+                    self._try(job_class)
         return decisions
 
-    def _try_every_waiting_job(self):
-        """The cycle has ended, so a job that could go now is one that it failed to wake."""
+    def _try(self, job_class):
         state = self._state
-        planner = self._cycle._planner
-        # A known gap: a preemptor cannot lose its place in the cycle that gave notice for it, and
-        # the end of that cycle wakes nobody.
-        firm = (each.job for each in state.all_reservations() if each.is_firm)
-        state.pinned.update(job for job in firm if job.evicted_others or job.is_internal)
-        for job_class in state.queue.classes():
-            if _waits_for_a_moment(job_class.reason, state.now):
-                continue
-            job_class.team_queue.update_starving(state.now)
-            attempts = attempts_if_any(state, job_class.head)
-            if not attempts:
-                continue
-            found = planner.plan_on_free_gpus(attempts) or planner.plan_preemption(attempts)
-            assert not isinstance(found, Plan), (
-                f"a missed wake-up: {job_class.head.id} could go, and waits for {job_class.reason}"
-            )
+        refusal = job_class.refusal
+        missed = f"a missed wake-up: {job_class.head.id} waits for {refusal.reason}, but"
+        attempts = attempts_if_any(state, job_class.head)
+        if not attempts:
+            return
+        assert attempts[0].rank >= job_class.rank, f"{missed} ranks better"
+        assert not self._cycle._planner.plan_on_free_gpus(attempts), f"{missed} fits free GPUs"
 
+        if job_class.head.is_replica or isinstance(refusal.reason, NominationFailed):
+            return
+        is_backing_off = state.now < job_class.backoff_until
+        has_a_plan = isinstance(refusal.reason, NotYetWorthIt | WithinMinRuntime)
+        if has_a_plan:
+            is_known = refusal.try_again_at is not None and refusal.reason.until is not None
+            assert not is_known or refusal.try_again_at <= refusal.reason.until, f"{missed} is late"
+        if (is_backing_off or has_a_plan) and not refusal.short_of_gpus:
+            return
+        for attempt in attempts:
+            with_equals = not (is_backing_off or has_a_plan)
+            if not held_back_for(state, attempt):
+                assert not self._any_victims(attempt, with_equals), f"{missed} has victims"
 
-def _waits_for_a_moment(reason, now):
-    """A known gap: such a job is not woken if time alone makes other victims the cheapest."""
-    return isinstance(reason, NotYetWorthIt | WithinMinRuntime) and now < (reason.until or math.inf)
+    def _any_victims(self, attempt, with_equals):
+        state = self._state
+        attempt = with_its_wait(state, attempt)
+        equals = Equals(state, attempt)
+        every_job = candidates._candidates(state, equals, 0, with_equals=with_equals)
+        requests = (self._cycle._planner._request(attempt, each) for each in every_job)
+        return any(find_victims(state, request).plan for request in requests)
 
 
 class TwinCheck:

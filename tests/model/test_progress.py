@@ -20,6 +20,7 @@ FULL = JobProgress(
     failed_nominations=4,
     nomination_failed_at=8.0,
     time_used=60.0,
+    time_run=600.0,
     checkpoints=CheckpointStats(at=7.0),
 )
 
@@ -54,8 +55,11 @@ def test_the_example_sets_every_field():
 @pytest.mark.parametrize(
     ("store", "not_kept"),
     [
-        # The time used is counted again from the runs. A restart ends a nomination's back-off.
-        (through_a_job_row, {"time_used", "failed_nominations", "nomination_failed_at"}),
+        # Both times are counted again from the runs. A restart ends a nomination's back-off.
+        (
+            through_a_job_row,
+            {"time_used", "time_run", "failed_nominations", "nomination_failed_at"},
+        ),
         # A running pod waits for nothing, and no pod is resized.
         (through_a_pods_annotation, {"time_used", "waiting_since", "nomination_failed_at"}),
         # A replacement waits from when it is made.

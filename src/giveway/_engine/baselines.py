@@ -9,22 +9,20 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.base.loss import Loss
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.resources import Resources, largest_first
 from giveway._engine.engine import Engine, Scheduler
 from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.scenario import Scenario
-from giveway._engine.rules.cost import LAST_RESORT_PENALTY, VictimCost, size_of
-from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.cost import MOST_COST_OF_A_LOSS, size_of
 from giveway._engine.rules.preemption_policy import PreemptionPolicy, Verdict
 from giveway._model import events
 from giveway._model.decisions import Decision, Finish, Start
 from giveway._model.job import Job, Outcome, QuotaClass
-from giveway._model.reasons import Admitted, Exited, PreemptionReason
+from giveway._model.reasons import Admitted, Exited
 from giveway._model.resources import Binding, Node, Placement, Request
-from giveway._policy.schema import Policy, Victims
-
-_BITS_FOR_ALL_TIERS = 72
+from giveway._policy.schema import GuaranteeOrder, Overdue, Policy, VictimOrder, Victims
 
 
 class BaselineName(StrEnum):
@@ -44,26 +42,28 @@ def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> S
     """Make a baseline. `owners` gives the team that owns each node, for those that have one."""
     if name is not BaselineName.PRIORITY:
         return ArrivalOrderScheduler(name, owners)
-    at_once = PreemptionPolicy(
-        victim_cost=_cost_by_tier_and_age,
-        weigh=lambda state, attempt, victims: Verdict(is_worthwhile=True),
-        has_lower_bounds=False,
+    at_once = PreemptionPolicy(_cost_by_tier_and_age, weigh=lambda *_: Verdict(is_worthwhile=True))
+    rules = replace(
+        policy.preemption,
+        enabled=True,
+        victims=Victims.ANY,
+        consolidate=False,
+        head_start=0,
+        victim_order=VictimOrder.BORROWERS_FIRST,
+        guarantee_order=GuaranteeOrder.OLDEST_FIRST,
+        overdue=Overdue.BEFORE_FAIR_SHARE,
     )
-    rules = replace(policy.preemption, enabled=True, victims=Victims.ANY, consolidate=False)
-    return Engine(replace(policy, preemption=rules), preemption_policy=at_once)
+    policy = replace(
+        policy, preemption=rules, fair_share=replace(policy.fair_share, over_time=False)
+    )
+    return Engine(policy, preemption_policy=at_once)
 
 
-def _cost_by_tier_and_age(
-    attempt: Attempt, victim: JobInfo, reason: PreemptionReason, now: float, policy: Policy
-) -> VictimCost:
+def _cost_by_tier_and_age(job: JobInfo, cap: float, policy: Policy) -> Loss:
     """Make the lowest tier the cheapest, and in it the latest to start."""
-    ran = round(now - victim.started_at) if victim.phase is Phase.RUNNING else 0
-    tiers_below = len(policy.tiers) - 1 - victim.tier
-    tier_factor = 1 << (_BITS_FOR_ALL_TIERS * tiers_below // len(policy.tiers))
-    cost = (1 + ran) * size_of(victim) * tier_factor
-    if reason is PreemptionReason.LAST_RESORT:
-        cost += LAST_RESORT_PENALTY * size_of(victim)
-    return VictimCost(cost, reason)
+    tiers_below = len(policy.tiers) - 1 - job.tier
+    rate = size_of(job.gpus) if job.phase is Phase.RUNNING else 0
+    return Loss(rate + MOST_COST_OF_A_LOSS * tiers_below // len(policy.tiers), rate, job.started_at)
 
 
 def nodes_to_hold(nodes: Iterable[Node], requests: Iterable[Request]) -> set[str]:

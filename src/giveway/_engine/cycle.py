@@ -3,16 +3,16 @@
 `Cycle.run` lists its steps, and docs/cycle.md explains them.
 """
 
-from giveway._engine.admission.attempts import attempts_if_any
-from giveway._engine.admission.backfill import BackfillTracker
-from giveway._engine.admission.backoff import CycleBudget
+from giveway._engine.admission.backfill import mark_overtaken_jobs
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import nominated_in_order
+from giveway._engine.admission.wake_ups import wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
-from giveway._engine.base.reservation import Reservation
+from giveway._engine.base.reservation import NOMINATION, Reservation
 from giveway._engine.lifecycle import nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
+from giveway._engine.queue import JobClass
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
@@ -25,14 +25,15 @@ class Cycle:
 
     def __init__(self, state: State, preemption_policy: PreemptionPolicy) -> None:
         self._state = state
-        self.budget = CycleBudget(state)
         self._guard = LoopGuard(state)
-        self._planner = Planner(state, preemption_policy, self.budget)
+        self._planner = Planner(state, preemption_policy)
+        self._pass = SchedulingPass(state, self._planner, self._guard)
         self._evictions_in_doubt = False
         """Whether GPUs have come free since notices were last checked for being needless."""
 
     def run(self) -> None:
         """Go through the steps. When one changes anything, start again from the top."""
+        state = self._state
         self._begin()
         while True:
             self._guard.count()
@@ -40,11 +41,13 @@ class Cycle:
             # 1. Act on time limits, and on graces and reservations that have ended.
             self._fire_timers()
 
-            # 2. Protect the jobs for which their team's cap has come to have room.
-            self._protect_within_caps()
+            # 2. Act on what has changed, and wake the waiting jobs that it could help.
+            offered = self._take_changes()
+            state.queue.activate_due(state.now)
 
-            # 3. Try the waiting jobs that a change could have helped, and nominate those that fit.
-            if self._schedule_waiting_jobs():
+            # 3. Try those jobs, and nominate the ones that fit.
+            if offered or state.queue.active:
+                self._pass.run(offered)
                 continue
 
             # 4. Withdraw the notices that no nominated job needs any longer.
@@ -61,11 +64,12 @@ class Cycle:
 
     def _begin(self) -> None:
         state = self._state
-        self.budget.reset()
         self._guard.reset()
-        state.pinned.clear()
+        if state.pinned:
+            state.pinned.clear()
+            state.changes.other = True
         # This comes before the timers, which might stop a job whose preemptor has just left.
-        if state.freed:
+        if state.changes.freed and state.stopping:
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
 
     def _fire_timers(self) -> None:
@@ -78,62 +82,40 @@ class Cycle:
             if due.phase is Phase.STUCK:
                 nominations.release_broken_reservations(state)
 
-    def _protect_within_caps(self) -> None:
+    def _take_changes(self) -> dict[JobClass, None]:
+        """Return the sleeping classes that are to be offered GPUs."""
         state = self._state
-        quotas = state.quotas
-        if not quotas.teams_over_cap:
-            return
-
-        def fits_cap(job: JobInfo) -> bool:
-            return quotas.cap_in_the_way(job.team, job.gpus) is None
-
-        eligible: list[JobInfo] = []
-        for team in quotas.teams_over_cap:
-            usage = quotas.usage[team]
-            if usage.caps_checked_at_version != quotas.tree_version(team):
-                usage.caps_checked_at_version = quotas.tree_version(team)
-                eligible += filter(fits_cap, usage.over_cap)
-        for job in sorted(eligible, key=lambda job: (job.tier, job.age)):
-            if fits_cap(job):
-                state.update(job, job.spec, protected=True)
-                if job.phase is Phase.RUNNING:
-                    state.decisions.append(Protect(job.id, state.admitted(job)))
-
-    def _schedule_waiting_jobs(self) -> bool:
-        """Make one pass over the queue. Return False if there was no cause for one."""
-        state = self._state
+        changes = state.changes
+        if not (changes.freed or changes.other):
+            return {}
+        if state.quotas.teams_over_cap:
+            self._protect_within_caps()
         state.quotas.refresh_quota_classes(state.now)
-        state.queue.activate_due(state.now, state.version)
-        self._activate_newly_guaranteed()
-        active = list(state.queue.active)
-
-        gpus_came_free = state.freed
-        if gpus_came_free:
-            # Nominated jobs and their victims have first call on them.
-            state.freed = False
+        if changes.freed and (state.stopping or state.reservations[NOMINATION]):
+            # Nominated jobs and their victims have first call on GPUs that come free.
             for job in nominated_in_order(state):
                 nominations.move_to_free_gpus(state, job)
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
             self._evictions_in_doubt = True
             state.quotas.refresh_quota_classes(state.now)
+        offered = wake_classes(state) if state.queue.by_request else {}
+        changes.clear()
+        return offered
 
-        if active or (gpus_came_free and state.queue.team_queues):
-            scheduling_pass = SchedulingPass(state, self._planner, self.budget, self._guard)
-            scheduling_pass.run(active, gpus_came_free=gpus_came_free)
-        return gpus_came_free or bool(active)
-
-    def _activate_newly_guaranteed(self) -> None:
-        """End the long back-off of each borrower that its team's guarantee has come to cover."""
+    def _protect_within_caps(self) -> None:
         state = self._state
-        teams = state.quotas.teams_with_guarantee_freed
-        for team in teams:
-            for tier in range(len(state.policy.tiers)):
-                for job_class in state.queue.classes_in(team, tier):
-                    if not job_class.in_long_backoff:
-                        continue
-                    if any(attempt.guarantor for attempt in attempts_if_any(state, job_class.head)):
-                        state.queue.activate(job_class)
-        teams.clear()
+        quotas = state.quotas
+
+        def fits_cap(job: JobInfo) -> bool:
+            return quotas.cap_in_the_way(job.team, job.gpus) is None
+
+        teams = (team for team in quotas.teams_over_cap if team.root in state.changes.trees)
+        eligible = [job for team in teams for job in quotas.usage[team].over_cap if fits_cap(job)]
+        for job in sorted(eligible, key=lambda job: (job.tier, job.age)):
+            if fits_cap(job):
+                state.update(job, job.spec, protected=True)
+                if job.phase is Phase.RUNNING:
+                    state.decisions.append(Protect(job.id, state.admitted(job)))
 
     def _cancel_unneeded_evictions(self) -> bool:
         if not self._evictions_in_doubt:
@@ -143,21 +125,20 @@ class Cycle:
 
     def _start_nominated_jobs(self) -> bool:
         state = self._state
-        if not state.nominated:
+        if not state.reservations[NOMINATION]:
             return False
-        backfill = BackfillTracker(state)
-        started_any = False
+        started = []
         for job in nominated_in_order(state):
             if nominations.can_start(state, job):
                 nominations.start(state, job)
-                backfill.note_start(job)
-                started_any = True
-        return started_any
+                started.append(job)
+        mark_overtaken_jobs(state, started)
+        return bool(started)
 
     def _announce_waits(self) -> None:
         state = self._state
         for job in state.unannounced:
-            if job.phase not in PENDING:
+            if job.phase not in PENDING or job.is_internal:
                 continue
             reason = reason_for(state, job)
             if reason.kind != job.announced_kind:

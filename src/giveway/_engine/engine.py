@@ -5,7 +5,6 @@ from typing import Protocol
 
 from giveway._engine import views
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.effort_limits import EffortLimits
 from giveway._engine.base.timers import earliest
 from giveway._engine.cycle import Cycle
 from giveway._engine.event_handler import EventHandler
@@ -43,12 +42,12 @@ class Engine:
         policy: Policy,
         *,
         preemption_policy: PreemptionPolicy | None = None,
-        limits: EffortLimits | None = None,
         packing: Packing | None = None,
     ) -> None:
-        self._state = State(policy, limits or EffortLimits(), packing or Packing())
+        preemption_policy = preemption_policy or PreemptionPolicy()
+        self._state = State(policy, preemption_policy.cost_curve, packing or Packing())
         self._event_handler = EventHandler(self._state)
-        self._cycle = Cycle(self._state, preemption_policy or PreemptionPolicy())
+        self._cycle = Cycle(self._state, preemption_policy)
 
     # Scheduling.
 
@@ -61,7 +60,7 @@ class Engine:
         # Whether an idle job's GPUs are wanted is known only once the waiting jobs have been tried.
         if measured:
             idle.evaluate(state, measured)
-            if state.freed:
+            if state.changes.freed:
                 self._cycle.run()
         decisions = state.decisions
         state.decisions = []
@@ -75,20 +74,11 @@ class Engine:
     def next_wake(self) -> float | None:
         """Return when `handle` must be called again, even if nothing has happened."""
         state = self._state
-        return earliest(
-            state.timers.earliest(),
-            state.queue.wake_ups.earliest(),
-            state.queue.backoffs.earliest(),
-        )
+        return earliest(state.timers.earliest(), state.queue.wake_ups.earliest())
 
     @property
     def policy(self) -> Policy:
         return self._state.policy
-
-    @property
-    def steps(self) -> int:
-        """How much searching the last cycle took."""
-        return self._cycle.budget.steps
 
     # Questions about jobs.
 
@@ -125,8 +115,8 @@ class Engine:
         jobs = pending_in_order(self._state)
         if everyone:
             for job_class in self._state.queue.classes():
-                if job_class.inadmissible:
-                    jobs += job_class.jobs
+                if job_class.refusal.inadmissible:
+                    jobs += job_class
         return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
 
     def waiting(self) -> list[tuple[views.JobView, int]]:

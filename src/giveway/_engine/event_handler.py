@@ -166,8 +166,6 @@ class EventHandler:
 
     def _update(self, job: JobInfo, event: events.JobUpdated) -> None:
         state = self._state
-        if event.tier != job.spec.tier:
-            job.overtaken_since = None
         spec = replace(job.spec, tier=event.tier, time_limit=event.time_limit)
         state.update(job, spec, protected=job.protected)
         if restart := state.reservations[RESTART].get(job.id):

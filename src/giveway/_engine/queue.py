@@ -1,278 +1,273 @@
 """This module holds the waiting jobs, grouped so that a cycle tries only those that it must.
 
-Jobs that are alike form a JobClass, and only the first of a class is tried. As in kube-scheduler,
-a class is in one of three states:
-
-    active          It will be tried in the next pass.
-    unschedulable   Its last try failed. Any change to the cluster makes it active.
-    backing off     Its last try failed, and was costly or the queue is long. When the back-off
-                    ends, it is unschedulable.
-
-A class that is not active may also have a wake-up: a moment at which time alone could help it.
-Whatever its state, it is offered GPUs that come free.
+Jobs that are alike form a JobClass, and only one of a class is tried. A class is either *active*,
+and so is tried in the next pass, or asleep under a Refusal, which names what will wake it.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
 from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TypeVar
 
-from giveway._engine.base.job_info import Age, JobInfo
-from giveway._engine.base.rank import Rank
+from giveway._engine.base.backoff import AFTER_A_REFUSAL, WITH_A_KEPT_PLAN
+from giveway._engine.base.changes import Obstacle, Refusal
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.rank import BEST_RANK
 from giveway._engine.base.team import Team
-from giveway._engine.base.timers import Timers
-from giveway._model.reasons import AwaitingTurn, Reason
+from giveway._engine.base.timers import Timers, earliest
+from giveway._model.reasons import AwaitingTurn
 from giveway._model.resources import Request
+from giveway._policy.schema import Preemption
 
-NEVER_TRIED = -1
-"""A version that State never has, so a class that was tried at it is due another try."""
+K = TypeVar("K")
+M = TypeVar("M")
+V = TypeVar("V")
 
+_NOT_TRIED = Refusal(AwaitingTurn())
 _age = attrgetter("age")
-
-
-def _signature(job: JobInfo) -> Hashable:
-    """Return all that decides whether a job can start, besides its team, tier and age."""
-    spec = job.spec
-    return (
-        spec.user,
-        spec.request,
-        spec.time_limit,
-        spec.serving,
-        spec.may_preempt,
-        spec.completes_gang,
-        spec.replica_of,
-    )
+_starvation_order = attrgetter("overtaken_since", "age")
 
 
 class JobClass:
-    """A JobClass holds waiting jobs that ask for the same thing. Only its head is tried."""
+    """A JobClass holds one team's waiting jobs that ask for the same thing, in the same tier."""
 
-    def __init__(self, team_queue: TeamQueue, request: Request) -> None:
+    # These are as of its last try.
+    refusal = _NOT_TRIED
+    rank = BEST_RANK
+    models: frozenset[str] = frozenset()
+    borrowed_until = -math.inf
+    """When it last stopped being a borrower."""
+    failures = 0
+    backoff_until = -math.inf
+
+    def __init__(self, team_queue: TeamQueue, signature: Hashable, first: JobInfo) -> None:
         self.team_queue = team_queue
-        self.request = request
-        self.jobs: list[JobInfo] = []
-        """The oldest comes first."""
-        self.reason: Reason = AwaitingTurn()
-        """Why its last try failed."""
-        self.inadmissible = False
-        """It cannot run as things are, so it is ahead of nobody and cannot starve."""
-        self.tried_at_version = NEVER_TRIED
-        """State's version when its last try failed."""
-        self.in_long_backoff = False
-        """It backs off as a borrower in a long queue. Coming under a guarantee ends that."""
+        self.signature = signature
+        self.request = first.spec.request
+        self.head = first
+        """The job that was last tried for the class."""
+        self.by_user: dict[str, list[JobInfo]] = {}
+        """The oldest comes first, as it does in the next list."""
+        self.not_overtaken: list[JobInfo] = []
+        self.overtaken: list[JobInfo] = []
+        """The first to starve comes first."""
 
-    @property
-    def head(self) -> JobInfo:
-        """The job that is tried for the class: the oldest, unless another is starving."""
-        starving = self.team_queue.starving
-        if (
-            starving
-            and starving.spec.request == self.request
-            and self.team_queue.class_of(starving) is self
-        ):
-            return starving
-        return self.jobs[0]
+    def __len__(self) -> int:
+        return len(self.not_overtaken) + len(self.overtaken)
 
-    def may_starve_first(self) -> Iterator[JobInfo]:
-        """Yield its jobs up to the first that never ran. No later one can starve before that."""
-        for job in self.jobs:
-            yield job
-            if not job.progress.attempts:
-                return
-
-
-class BestHead(NamedTuple):
-    """A BestHead sums up the heads of a TeamQueue's classes. `best_head` works it out."""
-
-    valid_for: object
-    """What it was worked out from."""
-    rank: Rank
-    age: Age
-    completes_gang: bool
+    def __iter__(self) -> Iterator[JobInfo]:
+        return heapq.merge(*self.by_user.values(), key=_age)
 
 
 class TeamQueue:
     """A TeamQueue holds one team's waiting jobs of one tier. At most one of them is starving."""
 
-    def __init__(self, team: Team, max_overtake: float) -> None:
+    def __init__(self, team: Team, tier: int) -> None:
         self.team = team
-        self._max_overtake = max_overtake
+        self.tier = tier
         self.classes: dict[Hashable, JobClass] = {}
         """By signature."""
-        self.users: Counter[str] = Counter()
-        """How many jobs each user has here."""
         self.starving: JobInfo | None = None
-        """As of the last call of `update_starving`."""
-        self.reserving: JobInfo | None = None
-        """The job that has a reservation. It stays the first to starve if an older job returns."""
-        self.cached_best: BestHead | None = None
-        self._cached_first: JobInfo | None = None
-
-    def class_of(self, job: JobInfo) -> JobClass:
-        return self.classes[_signature(job)]
 
     def first_to_starve(self) -> JobInfo | None:
-        if self._cached_first is None:
-            jobs = (
-                job
-                for job_class in self.classes.values()
-                if not job_class.inadmissible
-                for job in job_class.may_starve_first()
-            )
-            self._cached_first = min(jobs, key=self._starvation_order, default=None)
-        return self.reserving or self._cached_first
-
-    def _starvation_order(self, job: JobInfo) -> tuple[float, Age]:
-        moment = job.starving_at(self._max_overtake)
-        return math.inf if moment is None else moment, job.age
-
-    def update_starving(self, now: float) -> None:
-        first = self.first_to_starve()
-        moment = first.starving_at(self._max_overtake) if first else None
-        self.starving = first if moment is not None and moment <= now else None
-
-    def forget_order(self) -> None:
-        """Call this when a head, or the moment at which a job will starve, has changed."""
-        self._cached_first = None
-        self.cached_best = None
+        admissible = (each for each in self.classes.values() if not each.refusal.inadmissible)
+        firsts = (each.overtaken[0] for each in admissible if each.overtaken)
+        return min(firsts, key=_starvation_order, default=None)
 
 
 class Queue:
-    """The Queue holds every waiting job, and the state of each JobClass."""
+    """The Queue holds every waiting job, and indexes the classes by what would wake them."""
 
-    def __init__(self, max_overtake: float) -> None:
-        self._max_overtake = max_overtake
-        self.team_queues: dict[tuple[Team, int], TeamQueue] = {}
-        """By team and tier."""
+    def __init__(self, rules: Preemption) -> None:
+        self._rules = rules
+        self.class_of: dict[JobInfo, JobClass] = {}
+        self.by_tree: dict[Team, dict[tuple[Team, int], TeamQueue]] = {}
+        """Every team queue, by its team's root, and then by its team and tier."""
         self.by_request: dict[Request, dict[JobClass, None]] = {}
-        """Every class, by what its jobs ask for."""
-        self.class_count = 0
-        """How many classes there are, which is the measure of a long queue."""
+        self.with_affinity: dict[Request, dict[JobClass, None]] = {}
+        """The classes for which another job's arrival could make a node suitable."""
         self.not_overtaken: dict[Request, dict[JobClass, None]] = {}
-        """The classes that may hold a job which nothing has overtaken yet."""
+        """The sleeping classes that hold a job which nothing has overtaken yet."""
         self.active: dict[JobClass, None] = {}
-        """The classes that the next pass will try."""
-        self.unschedulable: dict[JobClass, None] = {}
-        """The classes that wait for any change."""
-        self.backoffs: Timers[JobClass] = Timers()
-        """When each class that is backing off will stop."""
-        self.wake_ups: Timers[JobClass] = Timers()
-        """When time alone could help each class, which then becomes active whatever its state."""
-
-    def team_queue_of(self, job: JobInfo) -> TeamQueue:
-        return self.team_queues[job.team, job.tier]
-
-    def class_of(self, job: JobInfo) -> JobClass:
-        return self.team_queue_of(job).class_of(job)
+        self.short_of_gpus: dict[tuple[int, int], dict[JobClass, None]] = {}
+        """By their tier, and the GPUs that they need."""
+        self.wake_ups: Timers[JobClass | TeamQueue] = Timers()
+        """When each class is to be tried again, and when a job of each team queue will starve."""
+        self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = {}
+        self._unchanged: dict[JobClass, None] = {}
+        """The classes since whose refusal nothing at all has changed."""
+        self._shortage_of: dict[JobClass, tuple[int, int]] = {}
 
     def classes(self) -> Iterator[JobClass]:
         for classes in self.by_request.values():
             yield from classes
 
-    def classes_in(self, team: Team, tier: int) -> list[JobClass]:
-        team_queue = self.team_queues.get((team, tier))
-        return list(team_queue.classes.values()) if team_queue else []
-
     # Jobs.
 
     def add(self, job: JobInfo) -> None:
-        team_queue = self.team_queues.get((job.team, job.tier))
+        team_queues = self.by_tree.setdefault(job.team.root, {})
+        team_queue = team_queues.get((job.team, job.tier))
         if team_queue is None:
-            team_queue = TeamQueue(job.team, self._max_overtake)
-            self.team_queues[job.team, job.tier] = team_queue
-        signature = _signature(job)
+            team_queue = team_queues[job.team, job.tier] = TeamQueue(job.team, job.tier)
+        signature = self._signature(job)
         job_class = team_queue.classes.get(signature)
         if job_class is None:
-            job_class = team_queue.classes[signature] = JobClass(team_queue, job.spec.request)
-            self.by_request.setdefault(job_class.request, {})[job_class] = None
-            self.class_count += 1
+            job_class = team_queue.classes[signature] = JobClass(team_queue, signature, job)
+            _file(self.by_request, job_class.request, job_class)
+        self.class_of[job] = job_class
 
-        insort(job_class.jobs, job, key=_age)
-        team_queue.users[job.spec.user] += 1
-        if not job.is_replica:
-            self.not_overtaken.setdefault(job_class.request, {})[job_class] = None
-        if job_class.jobs[0] is job or job.overtaken_since is not None:
-            team_queue.forget_order()
-        if job_class.jobs[0] is job:
+        own = job_class.by_user.setdefault(job.spec.user, [])
+        insort(own, job, key=_age)
+        self._list(job_class, job)
+        if own[0] is job:
             self.activate(job_class)
+        elif job_class not in self.active:
+            _file(self.not_overtaken, job_class.request, job_class)
+
+    def _signature(self, job: JobInfo) -> Hashable:
+        """Return all that decides whether a job can start, besides its team, tier and age."""
+        spec = job.spec
+        return (
+            spec.request,
+            spec.time_limit,
+            spec.serving,
+            spec.may_preempt,
+            spec.completes_gang,
+            spec.replica_of,
+            job.loses_no_work,
+            job.head_start_left(self._rules) > 0,
+        )
 
     def remove(self, job: JobInfo) -> None:
-        team_queue = self.team_queue_of(job)
-        job_class = team_queue.class_of(job)
-        del job_class.jobs[bisect_left(job_class.jobs, job.age, key=_age)]
-        team_queue.forget_order()
-        if team_queue.starving is job:
-            team_queue.starving = None
-        team_queue.users[job.spec.user] -= 1
-        if not team_queue.users[job.spec.user]:
-            del team_queue.users[job.spec.user]
-        if job_class.jobs:
-            self.activate(job_class)
-            return
-
-        # It was the last of its class.
-        self._clear_state(job_class)
-        self.active.pop(job_class, None)
-        _discard(self.not_overtaken, job_class)
-        _discard(self.by_request, job_class)
-        self.class_count -= 1
-        del team_queue.classes[_signature(job)]
+        job_class = self.class_of.pop(job)
+        team_queue = job_class.team_queue
+        own = job_class.by_user[job.spec.user]
+        del own[bisect_left(own, job.age, key=_age)]
+        if not own:
+            del job_class.by_user[job.spec.user]
+        self._unlist(job_class, job)
+        self.activate(job_class)
+        if not job_class.by_user:
+            del self.active[job_class]
+            _unfile(self.by_request, job_class.request, job_class)
+            del team_queue.classes[job_class.signature]
+        if job.overtaken_since is not None:
+            self._watch_for_starvation(team_queue)
         if not team_queue.classes:
-            del self.team_queues[job.team, job.tier]
+            _unfile(self.by_tree, job.team.root, (job.team, job.tier))
 
-    def mark_overtaken(self, job_class: JobClass) -> None:
-        _discard(self.not_overtaken, job_class)
+    def _list(self, job_class: JobClass, job: JobInfo) -> None:
+        if job.overtaken_since is None:
+            insort(job_class.not_overtaken, job, key=_age)
+            return
+        insort(job_class.overtaken, job, key=_starvation_order)
+        if job_class.overtaken[0] is job:
+            self._watch_for_starvation(job_class.team_queue)
 
-    # The states of classes.
+    def _unlist(self, job_class: JobClass, job: JobInfo) -> None:
+        if job.overtaken_since is None:
+            jobs, key = job_class.not_overtaken, _age
+        else:
+            jobs, key = job_class.overtaken, _starvation_order
+        del jobs[bisect_left(jobs, key(job), key=key)]
+
+    # Starvation.
+
+    def mark_overtaken(self, job: JobInfo, since: float) -> None:
+        job_class = self.class_of[job]
+        self._unlist(job_class, job)
+        job.overtaken_since = since
+        self._list(job_class, job)
+        if not job_class.not_overtaken:
+            _unfile(self.not_overtaken, job_class.request, job_class)
+
+    def _watch_for_starvation(self, team_queue: TeamQueue) -> None:
+        job_class = self.class_of.get(team_queue.starving) if team_queue.starving else None
+        if job_class is None or job_class.refusal.inadmissible:
+            team_queue.starving = None
+            first = team_queue.first_to_starve()
+            self.wake_ups.set(team_queue, first.starving_at(self._rules) if first else None)
+
+    # Sleeping and waking.
+
+    def refuse(self, job_class: JobClass, refusal: Refusal, now: float, *, backs_off: bool) -> None:
+        """Put an active class to sleep."""
+        del self.active[job_class]
+        was_inadmissible = job_class.refusal.inadmissible
+        job_class.refusal = refusal
+        if was_inadmissible != refusal.inadmissible:
+            self._watch_for_starvation(job_class.team_queue)
+        job_class.failures += 1
+        job_class.backoff_until = now
+        if backs_off:
+            has_plan = refusal.obstacles and refusal.try_again_at is not None
+            backoff = WITH_A_KEPT_PLAN if has_plan else AFTER_A_REFUSAL
+            job_class.backoff_until = math.ceil(now + backoff.after(job_class.failures))
+
+        wake_at = refusal.try_again_at
+        if refusal.victim_ready_at is not None:
+            wake_at = earliest(wake_at, max(refusal.victim_ready_at, job_class.backoff_until))
+        self.wake_ups.set(job_class, wake_at)
+        if not refusal.inadmissible or job_class.head.is_replica:
+            self._unchanged[job_class] = None
+        for obstacle in refusal.obstacles:
+            _file(self._by_obstacle, obstacle, job_class)
+        if refusal.short_of_gpus:
+            shortage = self._shortage_of[job_class] = (job_class.head.tier, job_class.head.gpus)
+            _file(self.short_of_gpus, shortage, job_class)
+        if job_class.request.has_pod_affinity:
+            _file(self.with_affinity, job_class.request, job_class)
+        if job_class.not_overtaken and not refusal.inadmissible:
+            _file(self.not_overtaken, job_class.request, job_class)
 
     def activate(self, job_class: JobClass) -> None:
-        if job_class not in self.active:
-            self._clear_state(job_class)
-            self.active[job_class] = None
+        if job_class in self.active:
+            return
+        self.active[job_class] = None
+        if job_class.refusal is _NOT_TRIED:
+            return
+        self.wake_ups.set(job_class, None)
+        self._unchanged.pop(job_class, None)
+        for obstacle in job_class.refusal.obstacles:
+            _unfile(self._by_obstacle, obstacle, job_class)
+        if shortage := self._shortage_of.pop(job_class, None):
+            _unfile(self.short_of_gpus, shortage, job_class)
+        _unfile(self.with_affinity, job_class.request, job_class)
+        _unfile(self.not_overtaken, job_class.request, job_class)
 
     def activate_all(self) -> None:
         for job_class in self.classes():
             self.activate(job_class)
 
-    def activate_due(self, now: float, version: int) -> None:
-        """Activate the classes whose wake-up has come, and those that a change may have helped."""
-        for job_class in list(self.wake_ups.pop_due(now)):
-            self.activate(job_class)
-        for job_class in self.backoffs.pop_due(now):
-            self.unschedulable[job_class] = None
-        changed = [other for other in self.unschedulable if other.tried_at_version != version]
-        for job_class in changed:
-            self.activate(job_class)
+    def activate_due(self, now: float) -> None:
+        for due in self.wake_ups.pop_due(now):
+            if isinstance(due, JobClass):
+                self.activate(due)
+            elif first := due.first_to_starve():
+                due.starving = first
+                self.activate(self.class_of[first])
 
-    def requeue(
-        self,
-        job_class: JobClass,
-        tried_at_version: int,
-        backoff_until: float | None,
-        wake_at: float | None,
-    ) -> None:
-        """Put back a class whose try has failed."""
-        self.active.pop(job_class, None)
-        job_class.tried_at_version = tried_at_version
-        if backoff_until is None:
-            self.unschedulable[job_class] = None
-        else:
-            self.backoffs.set(job_class, backoff_until)
-        self.wake_ups.set(job_class, wake_at)
-
-    def _clear_state(self, job_class: JobClass) -> None:
-        job_class.in_long_backoff = False
-        self.unschedulable.pop(job_class, None)
-        self.backoffs.set(job_class, None)
-        self.wake_ups.set(job_class, None)
+    def note_change(self, now: float, obstacles: Iterable[Obstacle]) -> None:
+        """Wake the classes that named these obstacles, and the rest as their back-offs end."""
+        for obstacle in obstacles:
+            for job_class in list(self._by_obstacle.get(obstacle, ())):
+                self.activate(job_class)
+        for job_class in self._unchanged:
+            moment = max(now, job_class.backoff_until)
+            self.wake_ups.set(job_class, earliest(moment, job_class.refusal.try_again_at))
+        self._unchanged.clear()
 
 
-def _discard(index: dict[Request, dict[JobClass, None]], job_class: JobClass) -> None:
-    classes = index.get(job_class.request, {})
-    classes.pop(job_class, None)
-    if not classes:
-        index.pop(job_class.request, None)
+def _file(index: dict[K, dict[JobClass, None]], key: K, job_class: JobClass) -> None:
+    index.setdefault(key, {})[job_class] = None
+
+
+def _unfile(index: dict[K, dict[M, V]], key: K, member: M) -> None:
+    if members := index.get(key):
+        members.pop(member, None)
+        if not members:
+            del index[key]

@@ -110,5 +110,5 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
 
 def _is_in_line(state: State, job: JobInfo) -> bool:
     if job.phase is Phase.WAITING:
-        return job.is_replica or not state.queue.class_of(job).inadmissible
+        return job.is_replica or not state.queue.class_of[job].refusal.inadmissible
     return job.phase is not Phase.FINISHED

@@ -6,7 +6,8 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from giveway._engine.base.effort_limits import EffortLimits
+from giveway._engine.base.changes import Changes
+from giveway._engine.base.head_starts import HeadStarts
 from giveway._engine.base.job_info import (
     ALLOCATED,
     FINISHED,
@@ -22,6 +23,7 @@ from giveway._engine.base.job_info import (
     JobInfo,
     Phase,
 )
+from giveway._engine.base.loss import CostCurve
 from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
@@ -41,7 +43,6 @@ from giveway._policy.admission import tier_at_or_below
 from giveway._policy.schema import Policy
 
 _HISTORY_KEPT = 20
-_GIVES_UP_ITS_PLACE = frozenset({WAITING, STOPPING, FINISHED})
 
 
 class State:
@@ -50,18 +51,21 @@ class State:
     A dict whose values are None is a set that keeps its order, which decisions depend on.
     """
 
-    def __init__(self, policy: Policy, limits: EffortLimits, packing: Packing) -> None:
+    def __init__(self, policy: Policy, cost_curve: CostCurve, packing: Packing) -> None:
         self.now = float("-inf")
         """The latest time that a driver has given."""
-        self.limits = limits
-        """How much searching one event may cause."""
+        self.cost_curve = cost_curve
+        self.changes = Changes()
+        """Whatever could let a waiting job run has to be noted here, or it may wait for ever."""
+        self.epoch = 0
+        """A count of jobs' arrivals and departures."""
 
         # What a new policy replaces.
         self.policy = policy
         """The policy in force, with its short names of GPU models spelled out."""
-        self.quotas = Quotas(policy)
+        self.quotas = Quotas(policy, self.changes)
         """The teams, and what each uses."""
-        self.queue = Queue(policy.preemption.max_overtake)
+        self.queue = Queue(policy.preemption)
         """The WAITING jobs."""
         self._tier_of = cache(partial(_tier_number, policy))
 
@@ -90,18 +94,11 @@ class State:
         """How many more disruptions each budget allows."""
         self.spend_limits = SpendLimits()
         """What teams have spent this month."""
+        self.head_starts = HeadStarts()
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
         self.shrinks: dict[str, tuple[float, int]] = {}
         """By the id of an elastic job, when it last shrank and how often it has."""
-
-        # What has changed.
-        self.version = 0
-        """A count of the changes that could let a waiting job preempt another."""
-        self.epoch = 0
-        """A count of jobs' arrivals and departures."""
-        self.freed = False
-        """Whether something has come free since the waiting jobs were last offered it."""
 
         # The present cycle.
         self.decisions: list[Decision] = []
@@ -117,21 +114,7 @@ class State:
 
         self._serials = itertools.count()
 
-    def note_change(self, *, freed: bool = False) -> None:
-        """Have the waiting jobs tried again. Without this call, one could wait for ever.
-
-        Pass `freed` if GPUs or quota have come free. Jobs that are backing off get only those.
-        """
-        self.version += 1
-        if freed:
-            self.freed = True
-
     # Questions.
-
-    @property
-    def is_large(self) -> bool:
-        """Whether there are so many jobs that something changes every second."""
-        return len(self.planned) > self.limits.large_cluster
 
     @property
     def nominated(self) -> list[JobInfo]:
@@ -153,7 +136,7 @@ class State:
         return Admitted(job.rank.quota_class, guarantor, over_cap, job.started_starving)
 
     def starving_at(self, job: JobInfo) -> float | None:
-        return job.starving_at(self.policy.preemption.max_overtake)
+        return job.starving_at(self.policy.preemption)
 
     # Jobs' arrivals and departures.
 
@@ -238,6 +221,7 @@ class State:
                     vacated_at[device] = self.now
         if before is NOMINATED and phase is RUNNING:
             job.phase = phase  # The plan stays as it is.
+            self.quotas.candidates.forget_rows(job)
         else:
             self.leave_plan(job)
             job.phase = phase
@@ -249,9 +233,20 @@ class State:
         if phase is FINISHED:
             self._forget(job)
 
-        # A job that only joins the queue changes nothing for the others.
-        if not (before is NEW and phase is WAITING):
-            self.note_change(freed=phase in _GIVES_UP_ITS_PLACE and before is not WAITING)
+        if phase in PLANNED:
+            self.changes.other = True
+        elif before is not NEW and before is not WAITING:
+            self._note_place_given_up(
+                job, ran=0 if before is NOMINATED else self.now - job.started_at
+            )
+
+    def _note_place_given_up(self, job: JobInfo, ran: float) -> None:
+        self.changes.freed = True
+        if job.phase is FINISHED:
+            self.changes.obstacles.append(job)
+        if job in self.head_starts.jobs:
+            rules = self.policy.preemption
+            self.head_starts.end(job, used=ran + rules.save_time + rules.restart_time)
 
     def _update_sets(self, job: JobInfo) -> None:
         phase = job.phase
@@ -293,21 +288,24 @@ class State:
         self.assign(job, placement, protected=job.protected, starving=job.started_starving)
         self.enter_plan(job)
         self._count_allocated(job, +1)
-        self.note_change(freed=True)
+        self.changes.freed = True
 
     def update(self, job: JobInfo, spec: Job, *, protected: bool) -> None:
         """Change what ranks a job, in whatever phase it is."""
         self.leave_plan(job)
+        if spec.tier != job.spec.tier:
+            job.overtaken_since = None
         job.spec = spec
         job.tier = self._tier_of(spec.team, spec.tier)
         job.protected = protected and self.policy.tiers[job.tier].protected
         self.enter_plan(job)
-        self.note_change(freed=True)
+        self.changes.freed = True
 
     def note_cost_changed(self, job: JobInfo) -> None:
         """Call this when preempting a job would lose more work, or less, than it would have."""
-        self.quotas.candidates.forget_cost(job)
-        self.note_change()
+        self.quotas.candidates.forget_rows(job)
+        self.changes.obstacles.append(job)
+        self.changes.other = True
 
     # Reservations.
 
@@ -330,10 +328,9 @@ class State:
         self.reservations[new.purpose][job.id] = new
         self.timers.set(new, new.expires_at)
         if not new.is_firm:
-            self.queue.team_queue_of(job).reserving = job
             self.cluster.count_reservation(new, +1)
-        if not (old and new.has_same_effect(old)):
-            self.note_change(freed=old is not None)
+        if old and not new.has_same_effect(old):
+            self.changes.freed = True
 
     def release(self, reservation: Reservation | None) -> None:
         """Give up a place. A job that was nominated for it waits again, and a stand-in goes."""
@@ -342,14 +339,13 @@ class State:
             self.move(reservation.job, FINISHED if is_stand_in else WAITING)
         elif reservation:
             self._unlist(reservation)
-            self.note_change(freed=True)
+            self.changes.freed = True
 
     def _unlist(self, reservation: Reservation | None) -> None:
         if reservation:
             del self.reservations[reservation.purpose][reservation.job.id]
             self.timers.set(reservation, None)
             if not reservation.is_firm:
-                self.queue.team_queue_of(reservation.job).reserving = None
                 self.cluster.count_reservation(reservation, -1)
 
     # Changes to the fleet and the policy.
@@ -357,7 +353,7 @@ class State:
     def set_node(self, node: Node) -> None:
         self.cluster.set_node(node)
         self.flavors.forget()
-        self.note_change(freed=True)
+        self.changes.freed = True
 
     def remove_node(self, name: str) -> None:
         self.flavors.forget()
@@ -373,13 +369,14 @@ class State:
             self.disruption_budgets.pop(name, None)
         else:
             self.disruption_budgets[name] = allowed
-        self.note_change()
+        self.changes.obstacles.append(name)
+        self.changes.other = True
 
     def set_spending(self, hours: Hours, known_at: float) -> None:
         self.spend_limits.hours = hours
         self.spend_limits.known_at = known_at
         if self.spend_limits.update_exhausted(self.policy):
-            self.note_change(freed=True)
+            self.changes.freed = True
             self.queue.activate_all()
 
     def replace_policy(self, policy: Policy) -> None:
@@ -391,8 +388,8 @@ class State:
             self.leave_plan(job)
 
         self.policy = policy
-        self.quotas = Quotas(policy)
-        self.queue = Queue(policy.preemption.max_overtake)
+        self.quotas = Quotas(policy, self.changes)
+        self.queue = Queue(policy.preemption)
         self._tier_of = cache(partial(_tier_number, policy))
         self.spend_limits.update_exhausted(policy)
 
@@ -405,7 +402,7 @@ class State:
             self.enter_plan(job)
             if job.phase in ALLOCATED:
                 self.quotas.count_allocated(job, +1)
-        self.note_change(freed=True)
+        self.changes.freed = True
 
 
 def _tier_number(policy: Policy, team: str, name: str) -> int:

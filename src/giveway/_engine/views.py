@@ -75,10 +75,10 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
         return state.admitted(job)
     if job.phase is Phase.NOMINATED:
         return reasons.AwaitingRelease(job_ids(awaited_by(state, job)))
-    job_class = state.queue.class_of(job)
-    if job_class.head is not job and isinstance(job_class.reason, _TRUE_OF_THE_HEAD_ALONE):
+    job_class = state.queue.class_of[job]
+    if job_class.head is not job and isinstance(job_class.refusal.reason, _TRUE_OF_THE_HEAD_ALONE):
         return reasons.Behind(job_class.head.id)
-    return job_class.reason
+    return job_class.refusal.reason
 
 
 def view_job(state: State, job: JobInfo) -> JobView:
@@ -129,7 +129,7 @@ def _classes_of_drivers(state: State) -> list[JobClass]:
 
 
 def view_waiting(state: State) -> list[tuple[JobView, int]]:
-    groups = [job_class.jobs for job_class in _classes_of_drivers(state)]
+    groups = [list(job_class) for job_class in _classes_of_drivers(state)]
     groups += [[job] for job in state.nominated]
     return [
         (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
@@ -140,13 +140,13 @@ def view_waiting(state: State) -> list[tuple[JobView, int]]:
 def _waiting_for_room(state: State) -> list[JobClass]:
     """Return the waiting jobs, but for those that more GPUs would not help."""
     classes = _classes_of_drivers(state)
-    return [each for each in classes if not isinstance(each.reason, reasons.HELD_BY_POLICY)]
+    return [each for each in classes if not isinstance(each.refusal.reason, reasons.HELD_BY_POLICY)]
 
 
 def unmet_requests(state: State) -> dict[Request, int]:
     counts: Counter[Request] = Counter()
     for job_class in _waiting_for_room(state):
-        counts[job_class.request] += len(job_class.jobs)
+        counts[job_class.request] += len(job_class)
     return dict(counts)
 
 
@@ -167,7 +167,7 @@ def short_of_nodes(state: State) -> set[str]:
         return True
 
     found = set()
-    waiting = [job for job_class in _waiting_for_room(state) for job in job_class.jobs]
+    waiting = [job for job_class in _waiting_for_room(state) for job in job_class]
     for job in sorted(waiting, key=lambda job: (job.tier, job.age)):
         flavors = state.flavors.of(job.spec.request, job.team)
         if isinstance(flavors, reasons.Reason):

@@ -24,6 +24,8 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nomination_failed_at: float = field(default=0, name="lost_at")
     time_used: float = 0
     """How much of its time limit went on runs that ended in a resize."""
+    time_run: float = 0
+    """How long its earlier runs lasted in all."""
     checkpoints: CheckpointStats = field(default=NO_CHECKPOINTS, name="saving")
 
     def after_start(self) -> "JobProgress":
@@ -39,6 +41,7 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
             preemptions=self.preemptions + (1 if isinstance(reason, Preempted) else 0),
             waiting_since=now,
             time_used=self.time_used + ran if isinstance(reason, Resized) else 0,
+            time_run=self.time_run + ran,
         )
 
     def after_failed_nomination(self, now: float) -> "JobProgress":

@@ -501,6 +501,8 @@ class PreemptionReason(StrEnum):
     TIER = "tier"
     FAIR_SHARE = "fair-share"
     STARVATION = "overdue"
+    HEAD_START = "head-start"
+    HEAD_START_OVER = "head-start-over"
     CONSOLIDATION = "consolidation"
     ELASTIC = "spare"
 
@@ -513,7 +515,9 @@ _PREEMPTION_WORDS = {
     PreemptionReason.GUARANTEE: "which is within its team's guarantee",
     PreemptionReason.TIER: "which is of a higher tier",
     PreemptionReason.FAIR_SHARE: "whose team had less than its fair share",
-    PreemptionReason.STARVATION: "which it overtook and which has waited too long",
+    PreemptionReason.STARVATION: "which has waited too long",
+    PreemptionReason.HEAD_START: "which is a new gang, and gets a head start",
+    PreemptionReason.HEAD_START_OVER: "whose GPUs this job had for its head start",
     PreemptionReason.CONSOLIDATION: "which needs GPUs together; this job moves to other GPUs",
     PreemptionReason.ELASTIC: "since it is only an extra worker of an elastic job",
 }

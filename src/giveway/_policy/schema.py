@@ -36,6 +36,7 @@ from giveway._policy.notations import (
 
 MAX_TEAMS = 5_000
 MAX_TIERS = 100
+DAY = 86400
 
 
 class TierRules(Struct, frozen=True, kw_only=True):
@@ -114,6 +115,27 @@ class Victims(StrEnum):
     SAVING_OR_LOWER_TIER = "saving-or-lower-tier"
 
 
+class VictimOrder(StrEnum):
+    """This says which victims are taken before others, whatever work they would lose."""
+
+    LOWER_TIERS_FIRST = "lower-tiers-first"
+    BORROWERS_FIRST = "borrowers-first"
+
+
+class GuaranteeOrder(StrEnum):
+    """This says which of a team's jobs of one tier its guarantee covers."""
+
+    UNSAVED_FIRST = "unsaved-first"
+    OLDEST_FIRST = "oldest-first"
+
+
+class Overdue(StrEnum):
+    """This says whether a job that has been overtaken for too long is bound by fair share."""
+
+    WITHIN_FAIR_SHARE = "within-fair-share"
+    BEFORE_FAIR_SHARE = "before-fair-share"
+
+
 class Preemption(Struct, frozen=True, kw_only=True):
     """These settings say when jobs are preempted, and how long they get to stop."""
 
@@ -129,8 +151,18 @@ class Preemption(Struct, frozen=True, kw_only=True):
     """The longest grace that a job may ask for."""
     min_runtime: Duration = 300
     """How long a new run is safe from most preemption."""
-    patience: Duration = 3600
-    """The longest that a job waits for preempting a lower rank to become worthwhile."""
+    patience: Duration | None = None
+    """The longest that a job waits to preempt a lower rank. By default, it depends on the loss."""
+    head_start: Duration = 900
+    """How long a new gang may displace smaller borrowers that save on notice."""
+    victim_order: Annotated[VictimOrder, one_of(VictimOrder)] = VictimOrder.LOWER_TIERS_FIRST
+    """With borrowers-first, a protected job takes a guaranteed one only if nothing else will do."""
+    guarantee_order: Annotated[GuaranteeOrder, one_of(GuaranteeOrder)] = (
+        GuaranteeOrder.UNSAVED_FIRST
+    )
+    """Which of a team's jobs of one tier its guarantee covers first."""
+    overdue: Annotated[Overdue, one_of(Overdue)] = Overdue.WITHIN_FAIR_SHARE
+    """With before-fair-share, an overdue job goes before its equals, and lends nothing."""
     max_overtake: Duration = 6 * 3600
     """How long smaller jobs may overtake a waiting one."""
     save_time: Duration = 30
@@ -143,6 +175,11 @@ class Preemption(Struct, frozen=True, kw_only=True):
     @property
     def longest_grace(self) -> float:
         return max(self.grace, self.max_grace)
+
+    @property
+    def first_patience(self) -> float:
+        """How long a job waits before a lower rank's loss counts for less, or for nothing."""
+        return 3600 if self.patience is None else self.patience
 
 
 class IdleRules(Struct, frozen=True, kw_only=True):
@@ -176,10 +213,12 @@ class OutsideRules(Struct, frozen=True, kw_only=True):
 
 
 class FairShare(Struct, frozen=True):
-    """This setting says how quickly a team's past use is forgotten."""
+    """These settings say how a team's past use counts."""
 
     half_life: PositiveDuration = 86400
     """How quickly past use is forgotten."""
+    over_time: bool = True
+    """Whether shares are evened out over days, so that no job keeps an equal team out for long."""
 
 
 _Topology = defstruct("Topology", [(level, Name | None, None) for level in LEVELS])

@@ -31,9 +31,9 @@ def job_from_row(row: Mapping[str, Any]) -> JobRecord:
 
 
 def with_time_used(progress: JobProgress, runs: Iterable[RunRecord]) -> JobProgress:
-    """Add the time used to a row's progress, by counting the job's runs again in order."""
+    """Add the time used and run to a row's progress, by counting the job's runs again in order."""
     recounted = JobProgress()
     for run in runs:
         if run.ended_at is not None:
             recounted = recounted.after_stop(run.stop_reason, run.ended_at, run.duration)
-    return replace(progress, time_used=recounted.time_used)
+    return replace(progress, time_used=recounted.time_used, time_run=recounted.time_run)

@@ -177,8 +177,8 @@ class JobStore:
     def _read_jobs(self, query: sa.Select[Any]) -> list[JobRecord]:
         jobs = [job_from_row(row) for row in self._read_rows(query)]
         for job in jobs:
-            # Only an elastic job carries time over to its next attempt.
-            if job.spec.max_devices and job.state in LIVE_STATES:
+            # No column holds how long its earlier runs lasted.
+            if job.state in LIVE_STATES and (job.spec.max_devices or job.progress.preemptions):
                 job.progress = with_time_used(job.progress, self.runs_of(job.id))
         return jobs
 

@@ -46,7 +46,7 @@ def test_an_overdue_job_that_cannot_come_to_fit_holds_nothing(cluster):
 def overdue(cluster):
     """A large job is overdue, and waits for an equal that was there before it."""
     cluster.add_nodes(1, gpus=4)
-    earlier = cluster.run("b", 1, time_limit="10h", since=0)
+    earlier = cluster.run("b", 1, time_limit="10h", preemptible=False, since=0)
     big = cluster.submit("a", 4)
     overtaker = cluster.run("c", 1, since="6h")
     return big, earlier, overtaker
@@ -55,8 +55,10 @@ def overdue(cluster):
 def test_gpus_are_reserved_and_nobody_is_evicted_until_it_can_be_placed(cluster, overdue):
     big, earlier, overtaker = overdue
     assert big.reason == reasons.Starving((earlier.id,))
-    assert cluster.submit("d", 1).reason == reasons.ReservedForAnother(big.id)
-    assert cluster.submit("a", 1).reason == reasons.HeldBack(big.id)
+    for team in "ac":
+        assert cluster.submit(team, 1, checkpoint="never").reason == reasons.ReservedForAnother(
+            big.id
+        )
     assert overtaker.running
 
     cluster.finish(earlier)
@@ -67,18 +69,75 @@ def test_gpus_are_reserved_and_nobody_is_evicted_until_it_can_be_placed(cluster,
 
 
 def test_reserved_gpus_are_lent_to_work_that_will_be_gone_in_time(cluster, overdue):
-    assert cluster.submit("d", 1, time_limit="5h").waiting
-    assert cluster.submit("d", 1, time_limit="3h").running
+    assert cluster.submit("c", 1, checkpoint="never", time_limit="5h").waiting
+    assert cluster.submit("c", 1, checkpoint="never", time_limit="3h").running
+
+
+def test_reserved_gpus_are_lent_at_once_to_a_job_that_saves_and_later_to_any(cluster, overdue):
+    big, earlier, _ = overdue
+    saver, other = cluster.submit("c", 1), cluster.submit("c", 1, checkpoint="never")
+    assert saver.running
+    cluster.advance("59m")
+    assert other.waiting
+    cluster.advance("1m")
+    assert other.running
+    cluster.advance("2h")
+
+    cluster.finish(earlier)
+    cluster.advance("2m")
+
+    assert big.running
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [{"enabled": False}, {"victims": "saving-or-lower-tier"}, {"overdue": "before-fair-share"}],
+)
+def test_gpus_that_could_not_be_taken_back_are_not_lent(cluster, overdue, rules):
+    cluster.policy(preemption=rules)
+
+    kept_out = cluster.submit("c", 1, checkpoint="never")
+    cluster.advance("2h")
+
+    assert kept_out.reason == reasons.ReservedForAnother(overdue[0].id)
+
+
+def test_nothing_is_reserved_against_a_team_that_has_had_no_more(cluster, overdue):
+    assert cluster.submit("d", 1, checkpoint="never").running
+
+
+def test_before_fair_share_an_overdue_job_holds_back_everyone(cluster, overdue):
+    cluster.policy(preemption={"overdue": "before-fair-share"})
+
+    assert cluster.submit("d", 1).reason == reasons.ReservedForAnother(overdue[0].id)
+    assert cluster.submit("a", 1).reason == reasons.HeldBack(overdue[0].id)
+
+
+def test_the_rest_of_a_running_gang_is_not_held_back(cluster, overdue):
+    assert cluster.submit("a", 1, checkpoint="never", completes_gang=True).running
+
+
+def test_an_overdue_job_takes_the_gpus_of_a_team_that_has_had_more(cluster):
+    cluster.add_nodes(2, gpus=4).policy(preemption={"head_start": 0})
+    old = cluster.run("b", 1, since=0)
+    big = cluster.submit("a", 4, tasks=2, checkpoint="never")
+    cluster.submit("c", 1, duration="1m")
+
+    cluster.advance("6h1m")
+
+    assert old.cause is PreemptionReason.STARVATION
+    assert big.running
 
 
 def test_nothing_is_reserved_against_a_higher_rank(cluster, overdue):
     cluster.guarantee(owner=1)
 
-    assert cluster.submit("owner", 1, tier="experiment").running
+    assert cluster.submit("owner", 1, tier="experiment", checkpoint="never").running
 
 
 def test_cancelling_an_overdue_job_releases_what_was_reserved(cluster, overdue):
-    kept_out, held_back = cluster.submit("d", 1), cluster.submit("a", 1)
+    kept_out, held_back = (cluster.submit(team, 1, checkpoint="never") for team in "ca")
+    assert kept_out.waiting
 
     cluster.cancel(overdue[0])
 
@@ -167,14 +226,3 @@ def test_an_older_job_that_returns_does_not_keep_an_overtaken_one_from_being_ove
 
     assert older.notices
     assert passed.outcome == "finished"
-
-
-def test_a_job_that_has_been_preempted_is_overdue_later(cluster):
-    cluster.add_nodes(1, gpus=4)
-    big = cluster.run("a", 4)
-    cluster.submit("b", 1, tier="critical")
-    cluster.advance("1m")
-
-    cluster.submit("a", 1)
-
-    assert big.view.starving_at == cluster.now + 12 * 3600

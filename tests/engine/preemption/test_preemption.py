@@ -98,8 +98,10 @@ def test_a_nomination_on_a_card_that_fails_is_planned_again(cluster):
         ({"checkpoint": "on-notice"}, {"checkpoint": "never"}),
         ({"checkpoint": "10m"}, {"checkpoint": "never"}),
         ({"tier": "experiment"}, {"tier": "standard"}),
-        ({"checkpoint": "never"}, {"interactive": True, "tier": "experiment"}),
-        ({"checkpoint": "never"}, {"requeue": False, "tier": "experiment"}),
+        ({"checkpoint": "never"}, {"interactive": True}),
+        ({"checkpoint": "never"}, {"requeue": False}),
+        ({"tier": "experiment", "checkpoint": "never"}, {"tier": "standard"}),
+        ({"tier": "experiment", "requeue": False}, {"tier": "standard"}),
     ],
 )
 @pytest.mark.parametrize("cheap_first", [True, False])
@@ -201,8 +203,8 @@ def test_a_victim_is_allowed_to_reach_its_next_checkpoint(cluster):
     assert cluster.evictions == [low]
 
 
-def test_not_checkpointing_buys_no_more_than_patience(cluster):
-    cluster.add_nodes(1, gpus=8)
+def test_not_checkpointing_buys_no_more_than_a_stated_patience(cluster):
+    cluster.add_nodes(1, gpus=8).policy(preemption={"patience": "1h"})
     low = cluster.run("b", 8, tier="experiment", checkpoint="never", since="5d")
 
     cluster.submit("a", 1)
@@ -211,6 +213,49 @@ def test_not_checkpointing_buys_no_more_than_patience(cluster):
 
     cluster.advance("1s")
     assert cluster.evictions == [low]
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "gpus", "ran", "waits"),
+    [
+        (8, 8, "2h", 3600),
+        (8, 8, "14h", (14 * 3600 + 60) / 7),
+        (0, 8, "2h", 3600),
+        (0, 8, "6h", (6 * 3600 + 60) / 3),
+        (8, 1, "5d", 86400),
+    ],
+)
+def test_by_default_a_job_waits_longer_for_a_larger_loss(cluster, guarantee, gpus, ran, waits):
+    cluster.add_nodes(1, gpus=8).guarantee(a=guarantee)
+    low = cluster.run("b", 8, tier="experiment", checkpoint="never", since=ran)
+
+    high = cluster.submit("a", gpus)
+    assert high.reason.until == pytest.approx(cluster.now + waits, abs=1)
+    cluster.advance(waits - 1)
+    assert low.running
+
+    cluster.advance(2)
+    assert cluster.evictions == [low]
+
+
+def test_a_long_wait_as_a_borrower_does_not_count_in_full_for_a_guarantee(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=2)
+    own, other = cluster.run("a", 1), cluster.run("b", 3, checkpoint="never")
+    cluster.submit("a", 2)
+    cluster.advance("20h")
+
+    cluster.finish(own)
+
+    assert other.running
+
+
+def test_with_borrowers_first_a_job_that_would_not_come_back_goes_last_of_all(cluster):
+    cluster.add_nodes(1, gpus=2).policy(preemption={"victim_order": "borrowers-first"})
+    _, standard = cluster.run("b", tier="experiment", requeue=False), cluster.run("b")
+
+    cluster.submit("a", tier="critical")
+
+    assert cluster.evictions == [standard]
 
 
 def test_freed_gpus_are_reserved_for_the_preemptor(cluster):
@@ -331,7 +376,7 @@ def test_a_time_limit_gives_notice_and_ends_the_job(cluster):
 def test_in_a_large_cluster_the_one_job_that_comes_back_is_still_found(cluster):
     cluster.add_nodes(101, gpus=8)
     returning = cluster.submit(gpus=8)
-    bare = [cluster.make(tier="experiment", requeue=False) for _ in range(800)]
+    bare = [cluster.make(requeue=False) for _ in range(800)]
     cluster.send(*(events.Submitted(story.job) for story in bare))
 
     cluster.submit(gpus=8, tier="critical")
@@ -349,15 +394,15 @@ def test_a_borrower_waits_longer_to_hit_a_job_again(cluster):
         cluster.advance("30m")
         waits.append(preemptor.starts[0] - preemptor.job.submitted_at - 30)
 
-    assert (waits, len(low.notices)) == ([60, 120, 180], 3)
+    assert (waits, len(low.notices)) == ([60, 143, 255], 3)
 
 
 def test_hits_are_spread_to_a_dearer_job_before_one_takes_them_all(cluster):
     cluster.add_nodes(2, gpus=1)
-    cheap, dear = cluster.run("b", tier="experiment"), cluster.run("b", return_delay="1h")
+    cheap, dear = cluster.run("b"), cluster.run("b", return_delay="1h")
 
     for _ in range(40):
         cluster.submit("a", tier="critical", duration="1m")
         cluster.advance("10m")
 
-    assert 0 < len(dear.notices) < len(cheap.notices), "its loss is 244 times the other's"
+    assert 0 < len(dear.notices) < len(cheap.notices), "its loss is 61 times the other's"

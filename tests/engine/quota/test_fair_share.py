@@ -68,19 +68,35 @@ def test_weights_by_model(cluster):
     assert [running(own) for own in jobs.values()] == [2, 6]
 
 
-def test_an_equal_gets_no_help_from_patience(cluster):
-    cluster.add_nodes(1, gpus=2)
+@pytest.mark.parametrize(("over_time", "evicted_after"), [(True, [6 * 3600]), (False, [])])
+def test_an_equal_gets_help_from_max_overtake_and_not_patience(cluster, over_time, evicted_after):
+    cluster.add_nodes(1, gpus=2).policy(fair_share={"over_time": over_time})
     for _ in range(2):
         cluster.run("a", checkpoint="never", since="1h")
 
-    cluster.submit("b")
+    waiting = cluster.submit("b")
     cluster.settle()
 
-    assert cluster.evictions == []
+    noticed = [victim.notices[0].deadline - 120 for victim in cluster.evictions]
+    assert [at - waiting.job.submitted_at for at in noticed] == evicted_after
+
+
+def test_a_team_that_makes_up_for_the_past_is_left_alone_until_it_has(cluster):
+    cluster.add_nodes(1, gpus=2)
+    cluster.run("a", 2, duration="12h", since="12h")
+    for _ in range(2):
+        cluster.submit("b")
+    again = cluster.submit("a")
+
+    cluster.advance("6h")
+    assert again.waiting
+
+    cluster.advance("3h")
+    assert again.running
 
 
 def test_patience_still_holds_against_a_lower_tier_when_an_equal_is_cheaper(cluster):
-    cluster.add_nodes(1, gpus=3)
+    cluster.add_nodes(1, gpus=3).policy(preemption={"patience": "1h"})
     low = cluster.run("c", tier="experiment", checkpoint="never", since="30d")
     for _ in range(2):
         cluster.run("a", checkpoint="never")

@@ -1,5 +1,7 @@
 """A team can always get its guarantee back."""
 
+import pytest
+
 from giveway._model import reasons
 from giveway._model.reasons import PreemptionReason
 from giveway._policy.advice import fleet_warnings
@@ -196,12 +198,32 @@ def test_outside_work_ends_with_no_decision_on_it(cluster):
     assert {decision.job_id for decision in cluster.decisions} == {job.id}
 
 
-def test_a_gap_in_a_guarantee_buys_no_patience_against_the_teams_own_larger_job(cluster):
+@pytest.mark.parametrize("tier", ["standard", "experiment"])
+@pytest.mark.parametrize("checkpoint", ["never", "on-notice"])
+def test_a_gap_in_a_guarantee_does_not_stop_the_teams_own_larger_job(cluster, tier, checkpoint):
     cluster.add_nodes(1, gpus=4).guarantee(a=3)
-    retrain = cluster.run("a", 4, checkpoint="never", since="1d")
+    retrain = cluster.run("a", 4, checkpoint=checkpoint, since="1d")
 
-    sweep = cluster.submit("a", 1, tier="experiment")
+    cluster.submit("a", 1, tier=tier)
 
-    assert isinstance(sweep.reason, reasons.NotYetWorthIt)
-    assert cluster.advance("2h").evictions == []
+    assert cluster.settle().evictions == []
     assert retrain.running
+
+
+@pytest.mark.parametrize(("order", "covered"), [("unsaved-first", 2), ("oldest-first", 0)])
+def test_a_guarantee_covers_the_job_that_would_lose_the_most(cluster, order, covered):
+    cluster.add_nodes(1, gpus=3).guarantee(a=1).policy(preemption={"guarantee_order": order})
+
+    jobs = [cluster.run("a", checkpoint=habit) for habit in ("on-notice", "30m", "never")]
+
+    assert [job for job in jobs if job.quota_class == "guaranteed"] == [jobs[covered]]
+
+
+def test_saying_that_it_never_saves_gives_a_job_no_claim_on_a_full_guarantee(cluster):
+    cluster.add_nodes(1, gpus=2).guarantee(a=1)
+    cluster.run("a", tier="experiment")
+    cluster.run("b")
+
+    cluster.submit("a", tier="experiment", checkpoint="never")
+
+    assert cluster.settle().evictions == []

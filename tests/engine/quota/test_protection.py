@@ -1,5 +1,7 @@
 """A protected job is never preempted, within its team's cap."""
 
+import pytest
+
 from giveway._model import decisions, reasons
 from giveway._model.reasons import PreemptionReason
 
@@ -26,10 +28,24 @@ def test_protected_jobs_do_not_preempt_each_other(cluster):
     assert second.waiting
 
 
-def test_another_teams_guaranteed_job_goes_only_as_a_last_resort(cluster):
+def test_a_guaranteed_job_that_saves_goes_sooner_than_days_of_a_borrowers_work(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(b=2)
+    guaranteed = cluster.run("b", 2)
+    cluster.run("c", 2, checkpoint="never", since="5d")
+
+    cluster.submit("a", 2, tier="critical")
+
+    assert cluster.evictions == [guaranteed]
+    assert guaranteed.cause is PreemptionReason.LAST_RESORT
+
+
+@pytest.mark.parametrize(
+    ("order", "checkpoint"), [("lower-tiers-first", "on-notice"), ("borrowers-first", "never")]
+)
+def test_another_teams_guaranteed_job_goes_only_as_a_last_resort(cluster, order, checkpoint):
+    cluster.add_nodes(1, gpus=4).guarantee(b=2).policy(preemption={"victim_order": order})
     cheap_but_guaranteed = cluster.run("b", 2, tier="experiment")
-    dear_borrower = cluster.run("c", 2, checkpoint="never", since="5d")
+    dear_borrower = cluster.run("c", 2, checkpoint=checkpoint, since="5d")
 
     cluster.submit("a", 2, tier="critical")
     cluster.settle()

@@ -2,6 +2,8 @@
 
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from giveway._engine.admission.replicas import why_replica_waits
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
@@ -9,9 +11,12 @@ from giveway._engine.cluster.node_info import preemptibility_of
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
+from giveway._engine.quota.guarantees import covers
 from giveway._engine.rules.order import Attempt, make_attempt
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, OverBudget, Reason
+
+_WAIT_CARRIED_OVER = 1800
 
 
 def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
@@ -33,7 +38,7 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
     # A gang that is partly running holds its GPUs already, so its last part is not held back.
     team_over_budget = state.spend_limits.in_the_way(state.policy, job.spec.team)
     if team_over_budget and not job.spec.completes_gang:
-        attempts = [attempt for attempt in attempts if not _borrows_gpus(attempt)]
+        attempts = [attempt for attempt in attempts if not _borrows_gpus(state, attempt)]
         if not attempts:
             return OverBudget(team_over_budget)
     if len(attempts) > 1:
@@ -49,7 +54,7 @@ def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
 def _ranked(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] | Reason:
     """Make an attempt for each flavor. Past its team's cap a job is unprotected, or else waits."""
     wants_protection = state.wants_protection(job)
-    starving = state.queue.team_queue_of(job).starving is job
+    starving = state.queue.class_of[job].team_queue.starving is job
     attempts = []
     capped = None
     for flavor in flavors:
@@ -58,14 +63,34 @@ def _ranked(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] 
         if capped and job.spec.serving:
             continue
         protected = wants_protection and not capped
-        attempts.append(make_attempt(state.quotas, job, flavor, protected, starving))
+        attempts.append(
+            make_attempt(state.quotas, job, flavor, protected=protected, starving=starving)
+        )
     if capped and not attempts:
         return AtProtectedCap(capped.name, capped.rules.protected or 0)
     return attempts
 
 
-def _borrows_gpus(attempt: Attempt) -> bool:
-    return attempt.flavor.gpus > 0 and not attempt.protected and attempt.guarantor is None
+def with_its_wait(state: State, attempt: Attempt) -> Attempt:
+    """Say since when an attempt counts as having waited, which is what it pays for victims with.
+
+    That is the longest of its class, since it goes ahead of those. A long wait as a borrower counts
+    little towards a guarantee, or the job would throw away anyone's work as soon as it had one.
+    """
+    job_class = state.queue.class_of[attempt.job]
+    firsts = [attempt.job, *(jobs[0] for jobs in job_class.by_user.values())]
+    since = min([job.waiting_since for job in firsts])
+    if not attempt.rank.is_borrowing and state.policy.preemption.patience is None:
+        borrowed_until = state.now if job_class.rank.is_borrowing else job_class.borrowed_until
+        since = max(since, borrowed_until - _WAIT_CARRIED_OVER)
+    return replace(attempt, waiting_since=since)
+
+
+def _borrows_gpus(state: State, attempt: Attempt) -> bool:
+    usage = attempt.flavor.usage
+    left = (state.quotas.usage[team].guarantee.left for team in attempt.job.team.ancestors)
+    is_covered = not attempt.rank.is_borrowing or any(covers(each, usage) for each in left)
+    return attempt.flavor.gpus > 0 and (attempt.job.is_replica or not is_covered)
 
 
 def fit_on_free_gpus(

@@ -3,96 +3,48 @@
 From then on the larger job counts as overtaken. After `max_overtake` of that, it is starving.
 """
 
-from collections.abc import Hashable
+from collections.abc import Iterable
+from itertools import takewhile
 
-from giveway._engine.admission.attempts import attempts_if_any
-from giveway._engine.admission.queue_order import best_head
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.team import Team
 from giveway._engine.queue import JobClass
-from giveway._engine.rules.order import Attempt, is_smaller, yields_within_team
+from giveway._engine.rules.order import is_smaller, yields_within_team
 from giveway._engine.state import State
 
 
-class BackfillTracker:
-    """A BackfillTracker marks the waiting jobs that one round of starts has overtaken."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._first_team: dict[Hashable, Team] = {}
-        """For each kind of job that has started in this round, the team of the first."""
-
-    def note_start(self, started: JobInfo) -> None:
-        if started.is_replica:
-            return
-        for job_class in self._classes_to_check(started):
-            if not job_class.inadmissible:
-                self._mark_overtaken(job_class, started)
-
-    def _classes_to_check(self, started: JobInfo) -> list[JobClass]:
-        state = self._state
-        queue = state.queue
-        larger = [
-            classes
-            for classes in queue.not_overtaken.values()
-            if is_smaller(started, next(iter(classes)).head)
-        ]
-        if not larger:
-            return []
-
-        rank = started.rank
-        kind = (rank, started.request, *started.usage)
-        if first_team := self._first_team.get(kind):
+def mark_overtaken_jobs(state: State, started_jobs: Iterable[JobInfo]) -> None:
+    queue = state.queue
+    kinds_seen: dict[object, JobInfo] = {}
+    for started in started_jobs:
+        if started.is_replica or not queue.not_overtaken:
+            continue
+        first = kinds_seen.setdefault((started.rank, started.request, *started.usage), started)
+        if first is started:
+            groups = queue.not_overtaken.values()
+            larger = (each for each in groups if is_smaller(started, next(iter(each)).head))
+            classes = [job_class for group in larger for job_class in group]
+        else:
             # A job just like it has overtaken all that it could, except in the two jobs' own teams.
-            return [
+            classes = [
                 job_class
-                for team in dict.fromkeys([first_team, started.team])
-                for tier in range(len(state.policy.tiers))
-                for job_class in queue.classes_in(team, tier)
-                if job_class in queue.not_overtaken.get(job_class.request, ())
+                for team in dict.fromkeys([first.team, started.team])
+                for team_queue in queue.by_tree.get(team.root, {}).values()
+                for job_class in team_queue.classes.values()
+                if job_class.not_overtaken and is_smaller(started, job_class.head)
             ]
-
-        self._first_team[kind] = started.team
-        not_behind_it = {
-            team_queue
-            for team_queue in queue.team_queues.values()
-            if team_queue.team is started.team or best_head(state, team_queue).rank <= rank
-        }
-        return [
-            job_class
-            for classes in larger
-            for job_class in classes
-            if job_class.team_queue in not_behind_it
-        ]
-
-    def _mark_overtaken(self, job_class: JobClass, started: JobInfo) -> None:
-        state = self._state
-        team_queue = job_class.team_queue
-        head = job_class.head
-        if not is_smaller(started, head):
-            return
-        if not any(_overtakes(started, attempt) for attempt in attempts_if_any(state, head)):
-            return
-
-        in_same_queue = started.team is head.team and started.tier == head.tier
-        for job in job_class.jobs:
-            was_ahead_anyway = in_same_queue and started.age < job.age
-            if job.overtaken_since is None and not was_ahead_anyway:
-                job.overtaken_since = state.now
-                team_queue.forget_order()
-
-        # Its next try sets the wake-up for the moment at which it will starve.
-        first = team_queue.first_to_starve()
-        if first and first.overtaken_since == state.now:
-            state.queue.activate(team_queue.class_of(first))
-        if all(job.overtaken_since is not None for job in job_class.jobs):
-            state.queue.mark_overtaken(job_class)
+        for job_class in classes:
+            if started.rank >= job_class.rank or started.team is job_class.team_queue.team:
+                for job in _overtaken_by(started, job_class):
+                    queue.mark_overtaken(job, state.now)
 
 
-def _overtakes(started: JobInfo, waiting: Attempt) -> bool:
-    """Say whether a job took what a waiting one could have used, without outranking it."""
-    models = waiting.flavor.models
-    both_need_gpus = models and started.gpus
-    if both_need_gpus and models.isdisjoint(started.usage):
-        return False
-    return started.rank >= waiting.rank or yields_within_team(started, waiting.job)
+def _overtaken_by(started: JobInfo, waiting: JobClass) -> list[JobInfo]:
+    """Return the jobs that could have used what a job took, and that it was not ahead of anyway."""
+    if waiting.refusal.inadmissible or not waiting.not_overtaken:
+        return []
+    if waiting.models and started.gpus and waiting.models.isdisjoint(started.usage):
+        return []
+    in_same_queue = started.team is waiting.head.team and started.tier == waiting.head.tier
+    if in_same_queue or started.rank < waiting.rank:
+        return list(takewhile(lambda job: yields_within_team(started, job), waiting.not_overtaken))
+    return list(waiting.not_overtaken)

@@ -8,7 +8,7 @@ from giveway._engine.admission.attempts import fit_on_free_gpus
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.diagnosis import count_objections
-from giveway._engine.rules.order import Attempt, may_stop, preemption_reason
+from giveway._engine.rules.order import Attempt, may_preempt, may_stop
 from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
@@ -39,7 +39,9 @@ def _spared(state: State, attempt: Attempt) -> tuple[str, ...]:
         job
         for job in state.planned
         if not may_stop(attempt.job, job, state.policy)
-        and preemption_reason(attempt, job, _SPARES_NOBODY, attempt.starving)
+        and job.rank >= attempt.rank
+        and may_preempt(attempt.job, job, _SPARES_NOBODY)
+        and (job.rank > attempt.rank or attempt.starving or job.team is not attempt.job.team)
         and (not attempt.flavor.models or attempt.flavor.models & job.models)
     )
     return job_ids(islice(spared, _SPARED_JOBS_NAMED))

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-from giveway._engine.admission.attempts import fit_on_free_gpus
-from giveway._engine.admission.backoff import CycleBudget, may_preempt_from
+from msgspec.structs import replace
+
+from giveway._engine.admission.attempts import fit_on_free_gpus, with_its_wait
 from giveway._engine.admission.explanations import explain_wait
 from giveway._engine.admission.starvation import plan_reservation
+from giveway._engine.base.backoff import AFTER_A_FAILED_NOMINATION
+from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, job_ids
-from giveway._engine.base.reservation import Reservation
 from giveway._engine.base.timers import earliest
-from giveway._engine.preemption.candidates import find_candidates
+from giveway._engine.preemption.candidates import Candidates, gpus_within_reach, widening_candidates
 from giveway._engine.preemption.scenario import SearchRequest
 from giveway._engine.preemption.search import (
     PreemptionPlan,
@@ -17,18 +19,13 @@ from giveway._engine.preemption.search import (
     find_victims_despite_budgets,
 )
 from giveway._engine.rules.cost import VictimCost
-from giveway._engine.rules.order import AMONG_EQUALS, Attempt
+from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.rules.reservations import held_back_for, reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
-from giveway._model.reasons import Reason
 from giveway._model.resources import Placement
-
-# These turn work that is not a search into steps of the cycle's budget.
-_TEAMS_COUNTED_TOGETHER = 32
-_TEAMS_PER_STEP = 2
-_NODES_EXPLAINED_PER_STEP = 4
 
 
 class Plan(NamedTuple):
@@ -39,26 +36,12 @@ class Plan(NamedTuple):
     victims: dict[JobInfo, VictimCost]
 
 
-class Refusal(NamedTuple):
-    """A Refusal says why a job has to wait."""
-
-    reason: Reason
-    try_again_at: float | None = None
-    """When time alone could change the answer."""
-    reservation: Reservation | None = None
-    """What is to be reserved for it meanwhile, if it is starving."""
-    inadmissible: bool = False
-
-
 class Planner:
     """The Planner makes a Plan or a Refusal out of a job's attempts. It changes no job's phase."""
 
-    def __init__(
-        self, state: State, preemption_policy: PreemptionPolicy, budget: CycleBudget
-    ) -> None:
+    def __init__(self, state: State, preemption_policy: PreemptionPolicy) -> None:
         self._state = state
         self._preemption_policy = preemption_policy
-        self._budget = budget
 
     def plan_on_free_gpus(self, attempts: list[Attempt]) -> Plan | None:
         """Take the best rank that fits. Among its flavors, take the smallest and best placed."""
@@ -86,7 +69,6 @@ class Planner:
         """Find victims for a job that free GPUs do not fit, or else say why it has to wait."""
         state = self._state
         job = attempts[0].job
-        self._budget.steps += 1
 
         # 1. Some jobs may not preempt at all, or not now.
         if job.is_replica:
@@ -95,18 +77,21 @@ class Planner:
         holders = [held_back_for(state, attempt) for attempt in attempts]
         if holders[0] and all(holders):
             return Refusal(reasons.HeldBack(holders[0].id))
-        attempts = [
-            attempt for attempt, holder in zip(attempts, holders, strict=True) if not holder
-        ]
-        backoff_ends = may_preempt_from(job)
-        if state.now < backoff_ends:
-            return Refusal(reasons.NominationFailed(backoff_ends), backoff_ends)
+        unheld = (each for each, holder in zip(attempts, holders, strict=True) if not holder)
+        attempts = [with_its_wait(state, each) for each in unheld]
+        if failures := job.progress.failed_nominations:
+            until = job.progress.nomination_failed_at + AFTER_A_FAILED_NOMINATION.after(failures)
+            if state.now < until:
+                return Refusal(reasons.NominationFailed(until), until)
 
         # 2. Search on each flavor, and take the cheapest plan.
         plans: list[tuple[Attempt, PreemptionPlan]] = []
         refusals: list[Refusal] = []
+        moments: list[float | None] = []
         for attempt in attempts:
-            found = self._search(attempt, with_equals=True)
+            equals = Equals(state, attempt)
+            moments.append(equals.next_change)
+            found = self._search(attempt, equals)
             if isinstance(found, PreemptionPlan):
                 plans.append((attempt, found))
             elif found:
@@ -116,59 +101,70 @@ class Planner:
             return Plan(attempt, cheapest.placement, cheapest.victims)
 
         # 3. It has to wait. If it is starving, reserve GPUs for it as they come free.
-        reservation = None
-        reason = None
-        if attempts[0].starving:
-            reservation, reason = self._reserve(attempts)
-        if refusals:
-            reason = refusals[0].reason
-        try_again_at = earliest(*(refusal.try_again_at for refusal in refusals))
-        return Refusal(reason or self._explain(attempts[0]), try_again_at, reservation)
-
-    def _search(self, attempt: Attempt, *, with_equals: bool) -> PreemptionPlan | Refusal | None:
-        """Return a Refusal if there are victims that may not go yet, and None if there are none."""
-        state = self._state
-
-        # 1. Gather the jobs that the attempt may preempt.
-        candidates = find_candidates(
-            state, attempt, self._preemption_policy, with_equals=with_equals
+        best = attempts[0]
+        reserved = plan_reservation(state, attempts) if best.starving else None
+        refusals += [reserved] if reserved else []
+        return Refusal(
+            reason=refusals[0].reason if refusals else explain_wait(state, best),
+            try_again_at=earliest(*moments, *(each.try_again_at for each in refusals)),
+            obstacles=[obstacle for each in refusals for obstacle in each.obstacles],
+            short_of_gpus=best.rank.is_borrowing and job.gpus > gpus_within_reach(state, job.tier),
+            victim_ready_at=earliest(*(each.victim_ready_at for each in refusals)),
+            reservation=reserved.reservation if reserved else None,
         )
-        teams = len(state.quotas.active_teams)
-        self._budget.steps += (teams - teams % _TEAMS_COUNTED_TOGETHER) // _TEAMS_PER_STEP
-        if candidates is None:
-            return None
 
-        # 2. Find the cheapest of them. Break a disruption budget only if nothing else will do.
-        reservations = reservations_against(state, attempt)
-        search = SearchRequest(attempt, candidates, reservations, state.disruption_budgets)
-        result = find_victims(state, search)
-        if result.plan is None and (budget := result.budget_in_the_way):
-            self._budget.steps += result.steps
-            result = find_victims_despite_budgets(state, search)
-            tier = state.policy.tiers[attempt.job.tier]
-            if result.plan and not (attempt.protected and tier.overrides_budgets):
-                return Refusal(reasons.DisruptionBudgetForbids(budget))
-        self._budget.steps += result.steps
-        plan = result.plan
+    def _search(self, attempt: Attempt, equals: Equals) -> PreemptionPlan | Refusal | None:
+        """Return a Refusal if there are victims that may not go yet, and None if there are none."""
+        forbidden = None
+        for candidates in widening_candidates(self._state, equals):
+            found = self._search_among(attempt, candidates)
+            if isinstance(found, Refusal) and isinstance(
+                found.reason, reasons.DisruptionBudgetForbids
+            ):
+                forbidden = candidates, found
+            elif found:
+                return found
+        if forbidden is None:
+            return None
+        # Break a disruption budget only if nothing else will do.
+        candidates, refusal = forbidden
+        plan = find_victims_despite_budgets(self._state, self._request(attempt, candidates))
+        may_break = self._state.policy.tiers[attempt.job.tier].overrides_budgets
+        return refusal if plan and not (attempt.protected and may_break) else plan
+
+    def _request(self, attempt: Attempt, candidates: Candidates) -> SearchRequest:
+        reservations = reservations_against(self._state, attempt)
+        return SearchRequest(attempt, candidates, reservations, self._state.disruption_budgets)
+
+    def _search_among(
+        self, attempt: Attempt, candidates: Candidates
+    ) -> PreemptionPlan | Refusal | None:
+        state = self._state
+        plan, budget = find_victims(state, self._request(attempt, candidates))
         if plan is None:
-            return None
-
-        # 3. Check that they have run for long enough, and that preempting them is worthwhile.
-        refusal = self._why_not_yet(attempt, plan, result.next_min_runtime_end)
+            if budget is None:
+                return None
+            return Refusal(reasons.DisruptionBudgetForbids(budget), obstacles=[budget])
+        refusal = self._why_not_yet(attempt, plan)
         if refusal is None:
             return plan
 
-        # 4. Patience does not count against equals, so a plan without them may go ahead sooner.
-        if all(cost.reason not in AMONG_EQUALS for cost in plan.victims.values()):
-            return refusal
-        other = self._search(attempt, with_equals=False)
-        if isinstance(other, Refusal):
-            return other._replace(try_again_at=earliest(other.try_again_at, refusal.try_again_at))
-        return other or refusal
+        # Patience does not count against a move, so a plan without one may go ahead sooner.
+        patience_ends = attempt.waiting_since + state.policy.preemption.first_patience
+        if any(cost.destination for cost in plan.victims.values()):
+            if state.now < patience_ends:
+                refusal = replace(
+                    refusal, try_again_at=earliest(refusal.try_again_at, patience_ends)
+                )
+            elif other := self._search_among(attempt, candidates._replace(consolidation=None)):
+                if isinstance(other, PreemptionPlan):
+                    return other
+                try_again_at = earliest(refusal.try_again_at, other.try_again_at)
+                refusal = replace(refusal, try_again_at=try_again_at)
+        return replace(refusal, victim_ready_at=candidates.bounds.first_ready_at)
 
-    def _why_not_yet(
-        self, attempt: Attempt, plan: PreemptionPlan, next_min_runtime_end: float | None
-    ) -> Refusal | None:
+    def _why_not_yet(self, attempt: Attempt, plan: PreemptionPlan) -> Refusal | None:
+        """Keep a plan that has to wait, by naming its victims and the time when it can go ahead."""
         shielded_until = {
             victim: cost.min_runtime_ends
             for victim, cost in plan.victims.items()
@@ -177,28 +173,9 @@ class Planner:
         if shielded_until:
             until = max(shielded_until.values())
             reason = reasons.WithinMinRuntime(job_ids(shielded_until), until)
-            return Refusal(reason, earliest(next_min_runtime_end, until))
+            return Refusal(reason, until, list(shielded_until))
         verdict = self._preemption_policy.weigh(self._state, attempt, plan.victims)
         if verdict.is_worthwhile:
             return None
-        return Refusal(
-            reasons.NotYetWorthIt(job_ids(plan.victims), verdict.worthwhile_by),
-            earliest(verdict.ask_again_at, next_min_runtime_end),
-        )
-
-    def _reserve(self, attempts: list[Attempt]) -> tuple[Reservation | None, Reason | None]:
-        """Plan a reservation on the first flavor that allows one."""
-        first_reason = None
-        for attempt in attempts:
-            result = plan_reservation(self._state, attempt)
-            self._budget.steps += result.steps
-            if result.reservation:
-                return result.reservation, result.reason
-            first_reason = first_reason or result.reason
-        return None, first_reason
-
-    def _explain(self, attempt: Attempt) -> Reason:
-        reason = explain_wait(self._state, attempt)
-        if isinstance(reason, reasons.NoNodeTakesIt):
-            self._budget.steps += len(self._state.cluster.nodes) // _NODES_EXPLAINED_PER_STEP
-        return reason
+        not_yet = reasons.NotYetWorthIt(job_ids(plan.victims), verdict.worthwhile_by)
+        return Refusal(not_yet, verdict.ask_again_at, list(plan.victims))

@@ -1,97 +1,77 @@
 """This module puts the waiting jobs in the order in which they are tried."""
 
-import math
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from giveway._engine.admission.attempts import attempts_for, attempts_if_any
-from giveway._engine.base.job_info import Age, JobInfo
-from giveway._engine.base.rank import INADMISSIBLE_RANK, Rank
-from giveway._engine.queue import BestHead, JobClass, TeamQueue
+from giveway._engine.admission.attempts import attempts_for
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.rank import INADMISSIBLE_RANK
+from giveway._engine.base.team import Team
+from giveway._engine.queue import JobClass
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import Reason
+from giveway._policy.schema import Overdue
 
-_COMPLETES_A_GANG, _STARVING, _NOT_URGENT = range(3)
-_OLDER_THAN_ALL = Age(-math.inf, 0)
+QueueOrder = tuple[Any, ...]
+"""A waiting job's place in the queue. The least is tried first. A prefix is a lower bound on it."""
 
-
-class QueueOrder(Struct, frozen=True, order=True, gc=False):
-    """A QueueOrder is a waiting job's place in the queue. The least is tried first."""
-
-    rank: Rank
-    urgency: int
-    """The missing part of a running gang comes first, and then a starving job."""
-    team_use: float
-    """For a borrower, its team's weighted use. This is fair share."""
-    user_lead: float
-    """How much more its user has had than the least served user in its team queue."""
-    age: Age
+_BEFORE_ANY_TEAM = -1.0
 
 
-def order_of(state: State, job_class: JobClass) -> tuple[QueueOrder, list[Attempt] | Reason]:
-    """Return the place of a class's head, and the attempts that the place was worked out from."""
-    team_queue = job_class.team_queue
-    team_queue.update_starving(state.now)
-    head = job_class.head
-    attempts = attempts_for(state, head)
+def head_of(state: State, job_class: JobClass) -> JobInfo:
+    """Return the job to try: a starving one, or else the oldest of the least served user."""
+    starving = job_class.team_queue.starving
+    if starving and state.queue.class_of[starving] is job_class:
+        return starving
+    firsts = [jobs[0] for jobs in job_class.by_user.values()]
+    if len(firsts) == 1:
+        return firsts[0]
+    use_of = state.quotas.usage[job_class.team_queue.team].by_user.present_and_past
+    return min(firsts, key=lambda job: (use_of(job.spec.user, state.now), job.age))
+
+
+def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> QueueOrder:
     if isinstance(attempts, Reason):
-        return QueueOrder(INADMISSIBLE_RANK, _NOT_URGENT, 0.0, 0.0, head.age), attempts
-
+        return INADMISSIBLE_RANK, True, 0.0, job.age
     best = attempts[0]
-    urgency = _urgency(head.spec.completes_gang, best.starving)
     team_use = 0.0
-    if not best.protected and best.guarantor is None:
-        team_use = state.quotas.fair_share.use_with_past(head.team, state.now)
+    if best.starving and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE:
+        team_use = _BEFORE_ANY_TEAM
+    elif best.rank.is_borrowing:
+        team_use = state.quotas.fair_share.use_with_past(job.team, state.now)
+
+    # A user counts by the lead over the least served of those that wait beside it.
+    classes = state.queue.class_of[job].team_queue.classes.values()
+    users = set().union(*[job_class.by_user for job_class in classes])
     user_lead = 0.0
-    if len(team_queue.users) > 1:
-        use_of = state.quotas.usage[head.team].by_user.present_and_past
-        least = min(use_of(user, state.now) for user in team_queue.users)
-        user_lead = use_of(head.spec.user, state.now) - least
-    return QueueOrder(best.rank, urgency, team_use, user_lead, head.age), attempts
-
-
-def lower_bound_on_order(state: State, team_queue: TeamQueue) -> QueueOrder:
-    """Return a place that none of a team queue's jobs is ahead of, without ranking each again."""
-    team_queue.update_starving(state.now)
-    best = best_head(state, team_queue)
-    urgency = _urgency(best.completes_gang, team_queue.starving is not None)
-    team_use = 0.0
-    if best.rank.is_borrowing:
-        team_use = state.quotas.fair_share.use_with_past(team_queue.team, state.now)
-    age = best.age if urgency == _NOT_URGENT else _OLDER_THAN_ALL
-    return QueueOrder(best.rank, urgency, team_use, 0.0, age)
-
-
-def _urgency(completes_gang: bool, starving: bool) -> int:
-    if completes_gang:
-        return _COMPLETES_A_GANG
-    return _STARVING if starving else _NOT_URGENT
-
-
-def best_head(state: State, team_queue: TeamQueue) -> BestHead:
-    valid_for = (
-        state.quotas.tree_version(team_queue.team),
-        state.flavors.version,
-        state.spend_limits.exhausted,
-        team_queue.starving,
+    if len(users) > 1:
+        use_of = state.quotas.usage[job.team].by_user.present_and_past
+        least = min([use_of(user, state.now) for user in users])
+        user_lead = use_of(job.spec.user, state.now) - least
+    return (
+        best.rank,
+        not job.spec.completes_gang,
+        team_use,
+        user_lead,
+        not job.head_start_left(state.policy.preemption),
+        not best.starving,
+        job.age,
     )
-    if team_queue.cached_best and team_queue.cached_best.valid_for == valid_for:
-        return team_queue.cached_best
 
-    heads = [job_class.head for job_class in team_queue.classes.values()]
-    ranked = []
-    for head in heads:
-        if head.is_replica:
-            # Time alone can make a replica admissible, so it counts as if it were.
-            ranked.append((head.rank, head.age))
-        elif attempts := attempts_if_any(state, head):
-            ranked.append((attempts[0].rank, head.age))
-    rank, age = min(ranked, default=(INADMISSIBLE_RANK, _OLDER_THAN_ALL))
-    completes_gang = any(head.spec.completes_gang for head in heads)
-    team_queue.cached_best = BestHead(valid_for, rank, age, completes_gang)
-    return team_queue.cached_best
+
+def bounds_on_order(state: State, asleep: Iterable[JobClass]) -> Iterator[QueueOrder]:
+    """Yield a lower bound on each class's place. A better rank would have woken it."""
+    goes_by_use = state.policy.preemption.overdue is not Overdue.BEFORE_FAIR_SHARE
+    uses: dict[Team, float] = {}
+    for job_class in asleep:
+        head = job_class.head
+        use = _BEFORE_ANY_TEAM
+        if job_class.rank.is_borrowing and (goes_by_use or not job_class.team_queue.starving):
+            if head.team not in uses:
+                uses[head.team] = state.quotas.fair_share.use_with_past(head.team, state.now)
+            use = uses[head.team]
+        yield job_class.rank, not head.spec.completes_gang, use
 
 
 def nominated_in_order(state: State) -> list[JobInfo]:
@@ -102,7 +82,13 @@ def pending_in_order(state: State) -> list[JobInfo]:
     """Return the nominated jobs, and then the admissible waiting ones, in order."""
     places = {}
     for job_class in state.queue.classes():
-        if not job_class.inadmissible or job_class.head.is_replica:
-            order, _ = order_of(state, job_class)
-            places.update({job: replace(order, age=job.age) for job in job_class.jobs})
+        if job_class.refusal.inadmissible and not job_class.head.is_replica:
+            continue
+        starving = job_class.team_queue.starving
+        for jobs in job_class.by_user.values():
+            if first := next((job for job in jobs if job is not starving), None):
+                order = order_of(state, first, attempts_for(state, first))[:-1]
+                places.update({job: (*order, job.age) for job in jobs})
+        if starving and state.queue.class_of[starving] is job_class:
+            places[starving] = order_of(state, starving, attempts_for(state, starving))
     return [*nominated_in_order(state), *sorted(places, key=places.__getitem__)]

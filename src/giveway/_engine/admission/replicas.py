@@ -8,12 +8,13 @@ import math
 
 from msgspec.structs import replace
 
+from giveway._engine.base.backoff import Backoff
 from giveway._engine.base.job_info import JobInfo, Phase
-from giveway._engine.rules.cost import lost_gpu_time
+from giveway._engine.rules.cost import loss_of
 from giveway._engine.rules.grace import saves_in_time
 from giveway._engine.state import State
 from giveway._model.reasons import AwaitingIdleGpus, JustShrunk, Reason
-from giveway._model.resources import Binding, add_amounts
+from giveway._model.resources import WHOLE, Binding, add_amounts
 
 _MOST_DOUBLINGS = 4
 _REMEMBERED_FOR = 86400
@@ -34,8 +35,8 @@ def note_shrink(state: State, job_id: str) -> None:
 
 def _cooldown_after(state: State, shrinks: int) -> float:
     rules = state.policy.preemption
-    doublings = min(max(shrinks - 1, 0), _MOST_DOUBLINGS)
-    return max(rules.min_runtime, rules.save_time + rules.restart_time) * (1 << doublings)
+    shortest = max(rules.min_runtime, rules.save_time + rules.restart_time)
+    return Backoff(shortest, _MOST_DOUBLINGS).after(shrinks)
 
 
 def why_replica_waits(state: State, replica: JobInfo, job_id: str) -> Reason | None:
@@ -51,7 +52,8 @@ def why_replica_waits(state: State, replica: JobInfo, job_id: str) -> Reason | N
             return AwaitingIdleGpus()
         rules = state.policy.preemption
         gpus = owner.whole_placement[0].task.gpus
-        loss = lost_gpu_time(owner, state.now, rules.longest_grace, rules) * gpus / owner.gpus
+        loss = loss_of(owner, rules.longest_grace, rules, counts_repeats=False).at(state.now)
+        loss *= WHOLE * gpus / owner.gpus
         idle_since = max(_idle_since(state, owner), replica.waiting_since)
         until = math.ceil(idle_since + max(cooldown, loss / (larger.task.gpus - gpus)))
     return JustShrunk(until) if state.now < until else None

@@ -30,6 +30,7 @@ from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
 from giveway._model.resources import ALL_MODELS, Amounts, Binding, Placement, Request
+from giveway._policy.schema import Overdue, Policy, Preemption
 
 
 class Phase(StrEnum):
@@ -58,8 +59,6 @@ ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 
 # For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
 NEW, WAITING, NOMINATED, RUNNING, STOPPING, STUCK, FINISHED = Phase
-
-_MOST_STARVATION_EXTENSIONS = 8
 
 
 class Age(NamedTuple):
@@ -111,6 +110,8 @@ class JobInfo:
     """Someone else started it. It counts against its team, and is never stopped."""
     is_internal: bool = False
     """The engine made it for itself, and no driver hears of it."""
+    loses_no_work: bool = field(init=False)
+    """It says that it saves on notice, and it would come back."""
     is_replica: bool = field(init=False)
     """It is an elastic replica: the engine's own, or a worker that a driver submitted."""
     replicas: Sequence[JobInfo] = ()
@@ -142,7 +143,7 @@ class JobInfo:
     started_at: float = 0.0
     """When its present run began."""
     started_starving: bool = False
-    """Whether it was starving when it got its place, which shields it from its equals."""
+    """Whether it was starving when it got its place."""
     saved_at: float | None = None
     """When this run last reported a checkpoint."""
     idle_span: IdleSpan | None = None
@@ -161,6 +162,7 @@ class JobInfo:
     def __post_init__(self) -> None:
         self.id = self.spec.id
         self.set_request(self.spec.request)
+        self.loses_no_work = self.spec.checkpointing.on_notice and self.spec.comes_back
         self.is_replica = self.spec.replica_of is not None
 
     def __repr__(self) -> str:
@@ -185,15 +187,18 @@ class JobInfo:
         since = self.progress.waiting_since
         return self.spec.submitted_at if since is None else since
 
-    def starving_at(self, max_overtake: float) -> float | None:
-        """Return when the job will have been overtaken for too long, if it has been at all.
+    def starving_at(self, rules: Preemption) -> float | None:
+        """Return when the job will have been overtaken for too long, if it has been at all."""
+        return None if self.overtaken_since is None else self.overtaken_since + rules.max_overtake
 
-        Each preemption puts that off, since a job that cannot keep its place evicts others in vain.
-        """
-        if self.overtaken_since is None:
-            return None
-        periods = 1 + min(self.progress.preemptions, _MOST_STARVATION_EXTENSIONS)
-        return self.overtaken_since + max_overtake * periods
+    def head_start_left(self, rules: Preemption) -> float:
+        """Return what a waiting job has left of its first minutes. Only a gang gets any."""
+        if len(self.spec.request.tasks) == 1:
+            return 0.0
+        return max(0.0, rules.head_start - self.progress.time_run)
+
+    def is_shielded_from_equals(self, policy: Policy) -> bool:
+        return self.started_starving and policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
 
     def set_request(self, request: Request) -> None:
         self.request = request

@@ -1,9 +1,12 @@
 """This module defines the order of importance among jobs, waiting or running."""
 
+from functools import cache
+
 from msgspec import Struct
 
 from giveway._engine.base.team import Team
 from giveway._model.job import QuotaClass
+from giveway._policy.schema import MAX_TEAMS, MAX_TIERS
 
 _CLASSES = (QuotaClass.PROTECTED, QuotaClass.GUARANTEED, QuotaClass.BORROWING, QuotaClass.ELASTIC)
 _PROTECTED, _GUARANTEED, _BORROWING, _ELASTIC, _INADMISSIBLE = range(5)
@@ -12,30 +15,33 @@ _PROTECTED, _GUARANTEED, _BORROWING, _ELASTIC, _INADMISSIBLE = range(5)
 class Rank(Struct, frozen=True, order=True, gc=False):
     """A Rank says how much a job matters. The lesser of two ranks starts first, and goes last."""
 
+    number: int
+    """It sorts by quota class, then by how far up the team tree its guarantee is, then by tier."""
     class_order: int
-    """Its quota class, as a number to sort by."""
-    distance: int
-    """How many steps up the team tree its guarantee is. Its own team's is at 0."""
-    tier: int
+    is_borrowing: bool
 
     @property
     def quota_class(self) -> QuotaClass:
         return _CLASSES[self.class_order]
 
-    @property
-    def is_borrowing(self) -> bool:
-        return self.class_order == _BORROWING
+
+@cache
+def _rank(class_order: int, distance: int, tier: int) -> Rank:
+    """Equal ranks are one object, which makes comparing places in the queue faster."""
+    number = (class_order * MAX_TEAMS + distance) * MAX_TIERS + tier
+    return Rank(number, class_order, class_order == _BORROWING)
 
 
-BEST_RANK = Rank(_PROTECTED, 0, 0)
-ELASTIC_RANK = Rank(_ELASTIC, 0, 0)
-INADMISSIBLE_RANK = Rank(_INADMISSIBLE, 0, 0)
+BEST_RANK = _rank(_PROTECTED, 0, 0)
+BEST_BORROWING_RANK = _rank(_BORROWING, 0, 0)
+ELASTIC_RANK = _rank(_ELASTIC, 0, 0)
+INADMISSIBLE_RANK = _rank(_INADMISSIBLE, 0, 0)
 """This only sorts last the waiting jobs that cannot run as things are. It has no quota class."""
 
 
 def rank_of(team: Team, tier: int, protected: bool, guarantor: Team | None) -> Rank:
     if protected:
-        return Rank(_PROTECTED, 0, tier)
+        return _rank(_PROTECTED, 0, tier)
     if guarantor is not None:
-        return Rank(_GUARANTEED, team.depth - guarantor.depth, tier)
-    return Rank(_BORROWING, 0, tier)
+        return _rank(_GUARANTEED, team.depth - guarantor.depth, tier)
+    return _rank(_BORROWING, 0, tier)

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import BEST_RANK, Rank
+from giveway._engine.base.team import Team
 from giveway._model.resources import Placement
 
 
@@ -44,6 +45,10 @@ class Reservation(Struct, frozen=True, eq=False):
     starts_at: float | None = None
     """When the place will be needed, if that is known. A job that is gone by then may use it."""
     expires_at: float | None = None
+    against: frozenset[Team] | None = None
+    """The teams whose jobs of its own rank have to honour it. None stands for all."""
+    held_until: float | None = None
+    """Until when it is kept from jobs that would lose work by giving it back. Then, None."""
 
     @property
     def is_firm(self) -> bool:
@@ -55,4 +60,6 @@ class Reservation(Struct, frozen=True, eq=False):
             and self.models == other.models
             and set(self.placement) == set(other.placement)
             and self.starts_at == other.starts_at
+            and self.against == other.against
+            and self.held_until == other.held_until
         )

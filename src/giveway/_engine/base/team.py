@@ -8,8 +8,10 @@ from giveway._policy.schema import Policy
 class Team:
     """A Team is one node of the team tree, with its rules. What it uses is kept in TeamUsage."""
 
-    def __init__(self, name: str, policy: Policy, parent: Team | None) -> None:
+    def __init__(self, name: str, number: int, policy: Policy, parent: Team | None) -> None:
         self.name = name
+        self.number = number
+        """Teams are numbered from 0, for the index of victims."""
         self.rules = policy.team(name)
         """What the policy says of it."""
         self.guarantee = policy.guarantee(name) if name in policy.teams else {}

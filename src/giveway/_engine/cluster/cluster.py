@@ -1,6 +1,5 @@
 """This module keeps the account of the whole fleet."""
 
-import itertools
 from collections import Counter
 from typing import Any
 
@@ -10,7 +9,7 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.free_index import FreeIndex
-from giveway._engine.cluster.node_info import CHEAP, DeviceType, NodeInfo, preemptibility_of
+from giveway._engine.cluster.node_info import DeviceType, NodeInfo, preemptibility_of
 from giveway._engine.cluster.resources import Resources
 from giveway._model.resources import (
     ALL_MODELS,
@@ -30,6 +29,7 @@ class Cluster:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         """By name."""
+        self.by_serial: dict[int, NodeInfo] = {}
         self.free = FreeIndex()
         """The same nodes, by what is free on them."""
         self.planned_tasks = AffinityIndex()
@@ -42,13 +42,11 @@ class Cluster:
         """The capacity without the devices that are drained or have failed."""
         self.device_counts: Counter[tuple[DeviceType, int]] = Counter()
         """How many devices there are, by type and memory."""
-        self.cheap_tasks = 0
-        """How many planned tasks with GPUs could be preempted without losing work."""
         self.known_not_to_fit: set[tuple[Request, frozenset[str]]] = set()
         """The requests that have failed to fit on these models since anything last came free."""
         self._domains: dict[str, dict[str, list[NodeInfo]]] = {}
         """A cache of `domains`."""
-        self._serials = itertools.count()
+        self._unused_serials: list[int] = []
 
     # Nodes.
 
@@ -57,7 +55,8 @@ class Cluster:
         self.known_not_to_fit.clear()
         node = self.nodes.get(spec.name)
         if node is None:
-            node = self.nodes[spec.name] = NodeInfo(spec, next(self._serials))
+            serial = self._unused_serials.pop() if self._unused_serials else len(self.nodes)
+            node = self.nodes[spec.name] = self.by_serial[serial] = NodeInfo(spec, serial)
         else:
             self._count_devices(node, -1)
             self.free.remove(node)
@@ -71,6 +70,8 @@ class Cluster:
     def remove_node(self, name: str) -> None:
         self._domains.clear()
         node = self.nodes.pop(name)
+        del self.by_serial[node.serial]
+        self._unused_serials.append(node.serial)
         assert not node.allocated_jobs, f"{name} still has jobs"
         self._count_devices(node, -1)
         self.free.remove(node)
@@ -107,8 +108,6 @@ class Cluster:
             node.free_as_planned = node.free_as_planned.add(binding, -change)
             if binding.devices:
                 node.tasks_by_preemptibility[preemptibility] += change
-                if preemptibility is CHEAP:
-                    self.cheap_tasks += change
             if binding.task.constraints:
                 self.planned_tasks.count(node, binding.task.constraints, change)
             self.free.refile(node)

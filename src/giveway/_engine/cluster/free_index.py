@@ -1,6 +1,8 @@
 """This module indexes the nodes by what is free on them, so that placement need not scan them."""
 
 import itertools
+import math
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -20,6 +22,8 @@ class FreeIndex:
         """The thousandths of a GPU that a job could start on at once."""
         self.gpus_as_planned = 0
         """Those that will be free once every stopping job has gone."""
+        self.gpus_by_node = array("d")
+        """The same for each node, by its serial. A node that has gone has minus infinity."""
         self.reserved_nodes: Nodes = {}
         """The nodes that have a reservation. They are in no class."""
         self.vacating_nodes: Nodes = {}
@@ -32,6 +36,8 @@ class FreeIndex:
         self._classes: list[dict[NodeClass, Nodes]] = []
 
     def add(self, node: NodeInfo) -> None:
+        if node.serial == len(self.gpus_by_node):
+            self.gpus_by_node.append(0)
         while len(self._classes) <= len(node.spec.devices):
             self._classes.append({})
             self._node_counts.append(0)
@@ -40,6 +46,7 @@ class FreeIndex:
         self.refile(node)
 
     def remove(self, node: NodeInfo) -> None:
+        self.gpus_by_node[node.serial] = -math.inf
         self._unfile(node)
         self._count(self._counted_as.pop(node), -1)
 
@@ -62,6 +69,7 @@ class FreeIndex:
             node.gpus_free_as_planned = sum(amount for _, amount in devices)
             self.vacating_nodes[node] = None
         self.gpus_as_planned += node.gpus_free_as_planned
+        self.gpus_by_node[node.serial] = node.gpus_free_as_planned
 
         if node.reservations:
             self.reserved_nodes[node] = None
@@ -97,10 +105,6 @@ class FreeIndex:
             for node_class, nodes in classes.items():
                 if node_class.most_free_on_a_device >= share and (node_class.cpu >= cpu or not cpu):
                     yield node_class, nodes
-
-    def classes_emptiest_first(self) -> Iterator[tuple[NodeClass, Nodes]]:
-        for classes in reversed(self._classes):
-            yield from classes.items()
 
     def count_nodes_in(self, node_class: NodeClass) -> int:
         return len(self._classes[node_class.whole_devices].get(node_class, ()))

@@ -88,7 +88,7 @@ class NodeInfo:
 
     def __init__(self, spec: Node, serial: int) -> None:
         self.serial = serial
-        """The order in which the engine met the nodes, which breaks ties."""
+        """A small number that no other node has. It indexes arrays, and breaks ties."""
         self.planned_jobs: dict[JobInfo, list[Binding]] = {}
         """The jobs that will be here once all decisions have been carried out."""
         self.allocated_jobs: dict[JobInfo, list[Binding]] = {}

@@ -182,10 +182,12 @@ def _is_wanted(state: State, job: JobInfo) -> bool:
 
 def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:
     """Return what a class of waiting jobs needs in all, or 0 if the idle job's GPUs are no use."""
-    reason = waiting.reason
+    reason = waiting.refusal.reason
     teams = (team.name for team in idle_job.team.ancestors)
     shares_its_limit = isinstance(reason, AtLimit) and reason.team in teams
-    if waiting.inadmissible or (isinstance(reason, HELD_BY_POLICY) and not shares_its_limit):
+    if waiting.refusal.inadmissible or (
+        isinstance(reason, HELD_BY_POLICY) and not shares_its_limit
+    ):
         return 0
     flavors = state.flavors.of(waiting.request, waiting.head.team)
     if isinstance(flavors, Reason):
@@ -196,5 +198,5 @@ def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:
         if task is None or flavor.models.isdisjoint(idle_job.usage):
             continue
         if any(node.node_filter.filter(task) is None for node in nodes):
-            return flavor.gpus * len(waiting.jobs)
+            return flavor.gpus * len(waiting)
     return 0

@@ -28,17 +28,35 @@ from giveway._model.resources import Binding, Placement
 
 
 def nominate(state: State, plan: Plan) -> None:
-    job = plan.attempt.job
-    rules = state.policy.preemption
-    grace_cap = grace_cap_of(job, state.policy)
+    attempt = plan.attempt
+    job = attempt.job
     if job.is_internal:
         owner = state.jobs[job.id]  # This replica starts by a restart of its owner.
-        _resize(state, owner, Resized(), full_grace_for(owner, rules))
+        _resize(state, owner, Resized(), full_grace_for(owner, state.policy.preemption))
         return
 
-    # 1. Give the victims notice. An elastic job that loses replicas restarts without them.
+    # 1. Give the victims notice, and the job its place in the plan.
+    shrinking = _give_notice(state, job, plan.victims) if plan.victims else ()
+    state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
+    state.reserve(Reservation(NOMINATION, job, plan.placement))
+
+    # 2. It may have taken what a shrinking job needs to start again.
+    for owner in shrinking:
+        restart = state.reservations[RESTART].get(owner.id)
+        if restart and not _still_holds(state, restart):
+            state.release(restart)
+
+    # 3. A job that was stopping already gets no more grace than this one allows.
+    for leaving in awaited_by(state, job):
+        stopping.shorten_grace(state, state.jobs[leaving.id], grace_cap_of(job, state.policy))
+
+
+def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost]) -> list[JobInfo]:
+    """Return the elastic jobs that lose replicas, and so restart without them."""
+    rules = state.policy.preemption
+    grace_cap = grace_cap_of(job, state.policy)
     shrinking: dict[JobInfo, None] = {}
-    for victim, cost in plan.victims.items():
+    for victim, cost in victims.items():
         if victim.spec.replica_of and victim.phase is not Phase.NOMINATED:
             note_shrink(state, victim.spec.replica_of)
         if victim.is_replica and victim.is_internal:
@@ -48,24 +66,12 @@ def nominate(state: State, plan: Plan) -> None:
     for owner in shrinking:
         if owner.phase is Phase.RUNNING:
             _resize(state, owner, Resized(job.id), grace_for(owner, grace_cap, rules))
-    if any(victim.phase is Phase.STOPPING for victim in plan.victims):
+    if any(victim.phase is Phase.STOPPING for victim in victims):
         job.evicted_others = True
         state.pinned.add(job)
-
-    # 2. Give the job its place in the plan.
-    attempt = plan.attempt
-    state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
-    state.reserve(Reservation(NOMINATION, job, plan.placement))
-
-    # 3. It may have taken what a shrinking job needs to start again.
-    for owner in shrinking:
-        restart = state.reservations[RESTART].get(owner.id)
-        if restart and not _still_holds(state, restart):
-            state.release(restart)
-
-    # 4. A job that was stopping already gets no more grace than this one allows.
-    for leaving in awaited_by(state, job):
-        stopping.shorten_grace(state, state.jobs[leaving.id], grace_cap)
+    if any(cost.reason is PreemptionReason.HEAD_START for cost in victims.values()):
+        state.head_starts.begin(job, job.head_start_left(rules), state.now)
+    return list(shrinking)
 
 
 def _resize(state: State, job: JobInfo, reason: Resized, grace: float) -> None:
@@ -143,7 +149,7 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
     if job.request.has_pod_affinity:
         return  # Its own nomination would count as the pods that it wants to join.
     flavor = Flavor(job.request, job.models, job.usage)
-    attempt = Attempt(job, flavor, job.rank, job.protected)
+    attempt = Attempt(job, flavor, job.rank, protected=job.protected)
     fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
     if fit is None or cluster.usage_of(fit.placement) != job.usage:
         return

@@ -46,7 +46,7 @@ def restore(state: State, stored: PersistentState) -> None:
         quotas.usage[team].by_user.restore(means, stored.at, state.now)
     for job_id, since in stored.overtaken_since.items():
         job = state.jobs.get(job_id)
-        if job and job.phase not in ALLOCATED:
+        if job in state.queue.class_of:
+            state.queue.mark_overtaken(job, since)
+        elif job and job.phase not in ALLOCATED:
             job.overtaken_since = since
-    for team_queue in state.queue.team_queues.values():
-        team_queue.forget_order()

@@ -78,11 +78,8 @@ class Flavors:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._cache: dict[Request, list[Flavor] | Reason] = {}
-        self.version = 0
-        """A count of the times that the cache was dropped."""
 
     def forget(self) -> None:
-        self.version += 1
         self._cache.clear()
 
     def of(self, request: Request, team: Team) -> list[Flavor] | Reason:

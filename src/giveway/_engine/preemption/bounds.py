@@ -1,130 +1,204 @@
-"""This module gives lower bounds on what a node would cost, so that a search can pass most by.
+"""This module gives lower bounds on what jobs and nodes would cost, from the index of victims.
 
 A bound may count on a job that cannot go, or put a cost too low. It must never do the reverse, or
-the search would miss the best victims. The plain twin in the tests checks that. Its one known
-exception is in breaking a tie between equal costs, on a node that is over-committed.
+the search would miss the best victims. The plain twin in the tests checks that.
 """
 
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.quota.candidate_index import CostCoefficients, VictimPool
-from giveway._engine.rules.cost import (
-    LAST_RESORT_PENALTY,
-    MIN_RUNTIME_PENALTY,
-    NOTHING_TO_LOSE,
-    cost_coefficients,
-)
+from giveway._engine.base.rank import BEST_BORROWING_RANK
+from giveway._engine.cluster.cluster import Cluster
+from giveway._engine.quota.candidate_index import Columns
+from giveway._engine.rules import cost
+from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
-from giveway._model.resources import WHOLE
+from giveway._policy.schema import MAX_TIERS
 
-NodeBound = tuple[int, int, int, int, NodeInfo]
-"""A NodeBound holds the least that each field of a node's NodeCandidate could be, and the node.
+NodeKey = tuple[float, float, int]
+"""A node's cost, its free GPUs and its serial. The least is the best, so a tight fit wins a tie."""
 
-It is a bare tuple, because a search makes and compares very many.
-"""
+_NODES_READ_AT_ONCE = 24
 
 
-class LowerBounds:
-    """LowerBounds estimate what each job would cost one attempt, far faster than its VictimCost."""
+class Bounds(NamedTuple):
+    """Bounds hold the rows of the jobs that might be victims, and the least that each costs."""
 
-    def __init__(
-        self,
-        state: State,
-        attempt: Attempt,
-        outranked: Container[VictimPool],
-        equals: Mapping[VictimPool, int],
-        largest_movable: int | None,
-    ) -> None:
-        """`equals` holds the most GPUs that may be taken from each pool of the attempt's rank."""
-        self._now = state.now
-        self._policy = state.policy
-        self._index = state.quotas.candidates
-        self._attempt = attempt
-        self._outranked = outranked
-        self._equals = equals
-        self._largest_movable = -1 if largest_movable is None else largest_movable
-        self._waiting_since = attempt.job.waiting_since
+    rows: Any
+    columns: Columns
+    costs: Any
+    first_ready_at: float | None = None
+    """When the first of them that `min_runtime` shields stops being so."""
 
-    def costs_on(self, node: NodeInfo, tasks_left: int) -> dict[JobInfo, int]:
-        """Return the least cost of each job on the node that might be a victim.
+    def cheapest_nodes(
+        self, cluster: Cluster, gpus: int, tasks_left: int, nodes_needed: int
+    ) -> Iterator[NodeKey]:
+        """Yield in order the nodes that could be cleared, unless they are too few.
 
-        This is the engine's hottest loop, so it calls nothing that it can do without.
+        A node is bounded as if only GPUs mattered, and a job could be preempted in part.
         """
-        now = self._now
-        pool_of = self._index.pool_of
-        costs = {}
-        for job in node.planned_jobs:
-            if job not in pool_of:
-                continue
-            pool = pool_of[job]
-            outranked = pool in self._outranked
-            movable = job.gpus <= self._largest_movable and job.spec.checkpointing.on_notice
-            if not (outranked or movable or job.gpus <= self._equals.get(pool, -1)):
-                continue
-
-            terms = self._index.cost_coefficients.get(job) or self._coefficients_of(job)
-            cost = terms.fixed
-            if terms.rate and (worked := now - terms.since - terms.lag) > 0:
-                cost += int(terms.rate * (worked % terms.interval)) * terms.weight
-
-            if self._attempt.protected:
-                if job.guarantor and not movable and job.team is not self._attempt.job.team:
-                    cost += LAST_RESORT_PENALTY * job.gpus
-            elif now < terms.min_runtime_ends:
-                jumped_the_queue = outranked and self._waiting_since <= job.started_at
-                if not jumped_the_queue:
-                    cost += MIN_RUNTIME_PENALTY
-
+        free = np.array(cluster.free.gpus_by_node)
+        count = len(free)
+        shortfall = gpus - free
+        nodes = self.columns.node[self.rows]
+        useful = np.minimum(self.columns.gpus_here[self.rows], shortfall[nodes])
+        useful = np.maximum(useful, 1)
+        spare = np.bincount(nodes, useful, count) - shortfall
+        serials = (spare >= 0).nonzero()[0]
+        if len(serials) < nodes_needed:
+            return
+        costs = self.costs
+        if tasks_left > 1:
             # A gang's cost is spread over as many of its nodes as the preemptor could use.
-            if tasks_left > 1:
-                cost = cost // min(len(job.placement), tasks_left) or 1
-            costs[job] = cost
-        return costs
+            costs = np.maximum(costs // np.minimum(self.columns.nodes[self.rows], tasks_left), 1)
+        per_gpu = costs / useful
+        least = np.zeros(count)
+        least[nodes] = per_gpu
+        most = least.copy()
+        np.minimum.at(least, nodes, per_gpu)
+        np.maximum.at(most, nodes, per_gpu)
 
-    def _coefficients_of(self, job: JobInfo) -> CostCoefficients:
-        if job.phase is not RUNNING or job.is_replica:
-            return NOTHING_TO_LOSE
-        terms = cost_coefficients(job, self._policy)
-        self._index.cost_coefficients[job] = terms
-        return terms
+        # Either the cheapest GPUs all go, or all go but the dearest that can be spared.
+        all_but_spare = np.bincount(nodes, costs, count)[serials] - spare[serials] * most[serials]
+        shortfall = shortfall[serials]
+        bounds = np.rint(np.maximum(shortfall * least[serials], all_but_spare)) * (shortfall > 0)
+        free = free[serials]
+        order = np.lexsort((free, bounds))
+        for start in range(0, len(order), _NODES_READ_AT_ONCE):
+            some = order[start : start + _NODES_READ_AT_ONCE]
+            yield from zip(*(each[some].tolist() for each in (bounds, free, serials)), strict=True)
 
 
-def bound_for_node(
-    node: NodeInfo, gpus_needed: int, gpus_free: int, costs: dict[JobInfo, int]
-) -> NodeBound | None:
-    """Bound a node's cost as if only GPUs mattered, and a job could be preempted in part.
-
-    Return None if the jobs in `costs` would not free enough, even together.
-    """
-    shortfall = gpus_needed - gpus_free
-    if len(costs) == 1:
-        [(job, cost)] = costs.items()
-        if node.gpus_of(job) < shortfall:
+def bounds_on_victims(
+    state: State, equals: Equals, top_tier: int, *, with_equals: bool, largest_movable: int
+) -> Bounds | None:
+    """Bound the jobs that an attempt may preempt, up to a tier, or move. None if too few."""
+    attempt = equals.attempt
+    job = attempt.job
+    every = _columns(state)
+    wanted = outranked = _outranked(every, attempt) & (every.tier >= top_tier)
+    if with_equals and equals.gpus:
+        wanted = wanted | _equals_among(state, every, equals)
+        reach = state.cluster.free.gpus_as_planned + every.gpus_here @ wanted
+        if reach < attempt.flavor.gpus:
             return None
-        return cost, gpus_needed, -job.age.serial, node.serial, node
+    movable = False
+    if largest_movable:
+        least_rank = attempt.rank.number if attempt.rank.is_borrowing else 0
+        movable = (every.gpus <= largest_movable) & every.saves & (every.rank >= least_rank)
+        wanted = wanted | movable
 
-    costs_per_gpu = []
-    available = 0
-    newest = 0
-    for job, cost in costs.items():
-        size = job.gpus if len(job.placement) == 1 else node.gpus_of(job)
-        if size:
-            costs_per_gpu.append((cost * WHOLE // size, size))
-            available += size
-        if job.age.serial > newest:
-            newest = job.age.serial
-    if available < shortfall:
-        return None
+    rows = wanted.nonzero()[0]
+    unsaved = np.maximum(state.now - every.since[rows], 0) % every.interval[rows]
+    losses = np.floor(every.fixed[rows] + every.rate[rows] * unsaved)
+    no_return = every.no_return_cost[rows]
+    if top_tier:
+        no_return *= every.tier[rows] == top_tier
+    costs = np.minimum(losses, cost.MOST_COST_OF_A_LOSS) + no_return + 1
+    if attempt.protected:
+        is_last_resort = (every.team != job.team.number) & np.logical_not(movable)
+        return Bounds(rows, every, costs + every.last_resort_cost[rows] * is_last_resort[rows])
 
-    total = 0
-    costs_per_gpu.sort()
-    for cost_per_gpu, size in costs_per_gpu:
-        if shortfall <= 0:
-            break
-        taken = size if size < shortfall else shortfall
-        total += cost_per_gpu * taken // WHOLE
-        shortfall -= size
-    return max(total, min(costs.values())), gpus_needed, -newest, node.serial, node
+    started_at = every.started_at[rows]
+    min_runtime = state.policy.preemption.min_runtime
+    claim_since: Any = (state.starving_at(job) or math.inf) if attempt.starving else math.inf
+    claim_since = np.where(outranked[rows], min(claim_since, attempt.waiting_since), claim_since)
+    shielded = ((started_at + min_runtime > state.now) & (started_at < claim_since)).nonzero()[0]
+    if not len(shielded):
+        return Bounds(rows, every, costs)
+    costs[shielded] += cost.MIN_RUNTIME_PENALTY
+    return Bounds(rows, every, costs, min(started_at[shielded].tolist()) + min_runtime)
+
+
+def _outranked(every: Columns, attempt: Attempt) -> Any:
+    outranked = every.rank > attempt.rank.number
+    if attempt.guarantor is None:
+        return outranked
+    root = attempt.job.team.root
+    # In a tree, it goes by whose guarantee covers each job, of which a rank tells too little.
+    in_tree = every.rank >= 0 if root.children else outranked
+    return (every.rank >= BEST_BORROWING_RANK.number) | (in_tree & (every.root == root.number))
+
+
+def _equals_among(state: State, every: Columns, equals: Equals) -> Any:
+    job = equals.attempt.job
+    is_equal = every.rank == equals.attempt.rank.number
+    largest = np.zeros(len(state.quotas.teams)) - 1
+    for team, gpus in equals.takeable.items():
+        largest[team.number] = gpus
+    for team in equals.teams_ahead or ():
+        largest[team.number] = math.inf
+    wanted = is_equal & (every.gpus <= largest[every.team])
+    for other in equals.head_starts_over:
+        wanted |= (every.serial == other.age.serial) & (every.rank > 0)
+    if equals.may_preempt_overtakers or equals.has_head_start:
+        is_teammate = _teammates(every, job)
+        if equals.may_preempt_overtakers:
+            yields = is_teammate | is_equal if equals.teams_ahead is None else is_teammate
+            wanted |= yields & (every.started_at >= job.overtaken_since)
+        if equals.has_head_start:
+            wanted |= (is_equal | is_teammate) & every.saves & (every.gpus < job.gpus)
+    return wanted
+
+
+def _teammates(every: Columns, job: JobInfo) -> Any:
+    return (every.team == job.team.number) & (every.tier >= job.tier) & (every.rank >= 0)
+
+
+def bounds_on_waiting(state: State, attempt: Attempt) -> Bounds:
+    """Bound the jobs that a starving one could preempt, or wait for."""
+    job = attempt.job
+    every = _columns(state)
+    outranked = _outranked(every, attempt)
+    rows = (outranked | (every.rank >= attempt.rank.number) | _teammates(every, job)).nonzero()[0]
+    may_go = outranked[rows] | (every.started_at[rows] >= job.overtaken_since)
+    waits = cost.cost_of_waiting(every.gone_by[rows] - state.now)
+    return Bounds(rows, every, np.where(may_go, 1, waits))
+
+
+def _columns(state: State) -> Columns:
+    return state.quotas.candidates.columns(partial(_rows_of, state))
+
+
+def _rows_of(state: State, job: JobInfo) -> Iterator[Columns]:
+    policy = state.policy
+    # Only a job that has reported how long it takes to save costs more under a short grace.
+    caps = [math.inf]
+    if job.progress.checkpoints.took is not None:
+        caps = [policy.grace_cap(tier) for tier in policy.tiers]
+    curves = [state.cost_curve(job, cap, policy) for cap in caps]
+    slowest = min(curves, key=lambda curve: curve.rate)
+    is_running = job.phase is RUNNING and not job.is_replica
+    gone = gone_by(job, job.started_at, policy.preemption) if is_running else None
+    is_guaranteed = job.guarantor is not None and not job.is_replica
+    gpus_on: dict[str, int] = {}
+    for binding in job.placement:
+        gpus_on[binding.node] = gpus_on.get(binding.node, 0) + binding.task.gpus
+    for name, gpus_here in gpus_on.items():
+        yield Columns(
+            rank=job.rank.number,
+            tier=MAX_TIERS if job.is_replica else job.tier,
+            team=job.team.number,
+            root=job.team.root.number,
+            node=state.cluster.nodes[name].serial,
+            gpus_here=gpus_here,
+            gpus=job.gpus,
+            nodes=len(job.placement),
+            serial=job.age.serial,
+            started_at=job.started_at if is_running else -math.inf,
+            gone_by=math.inf if gone is None else gone,
+            saves=job.loses_no_work and is_running and not job.never_a_victim,
+            no_return_cost=cost.NO_RETURN_PENALTY * (is_running and not job.spec.comes_back),
+            last_resort_cost=cost.last_resort_cost(job, policy) if is_guaranteed else 0,
+            fixed=min(curve.fixed for curve in curves),
+            rate=slowest.rate,
+            since=slowest.since,
+            interval=slowest.interval,
+        )

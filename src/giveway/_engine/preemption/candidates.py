@@ -1,139 +1,128 @@
-"""This module gathers the jobs that an attempt may preempt, without looking at any other job."""
+"""This module says from which jobs an attempt may choose its victims, and what each would cost."""
 
-from collections.abc import Callable, Reversible, Sequence
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.team import Team
-from giveway._engine.preemption.bounds import LowerBounds
+from giveway._engine.preemption.bounds import Bounds, bounds_on_victims
 from giveway._engine.preemption.consolidation import Consolidation
-from giveway._engine.quota.candidate_index import VictimPool
+from giveway._engine.rules import cost
 from giveway._engine.rules.cost import VictimCost
-from giveway._engine.rules.order import AMONG_EQUALS, Attempt, preemption_reason
-from giveway._engine.rules.preemption_policy import PreemptionPolicy
+from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.grace import grace_cap_of
+from giveway._engine.rules.order import AMONG_EQUALS, Attempt, reason_by_rank
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
+from giveway._policy.schema import VictimOrder
 
-_FAIR_SHARE = PreemptionReason.FAIR_SHARE  # Naming an enum's member is slow before Python 3.12.
+# Naming an enum's member is slow before Python 3.12.
+_FAIR_SHARE = PreemptionReason.FAIR_SHARE
+_LAST_RESORT = PreemptionReason.LAST_RESORT
+_STARVATION = PreemptionReason.STARVATION
 
 
 class Candidates(NamedTuple):
     """Candidates are the jobs from which one search chooses its victims."""
 
-    pools: Sequence[Reversible[JobInfo]]
-    """The pool whose jobs are likeliest to be chosen comes first."""
     cost_of: Callable[[JobInfo], VictimCost | None]
     """This gives None for a job that may not be a victim."""
-    share_to_lose: Callable[[Team], float]
+    bounds: Bounds
+    share_to_lose: Callable[[Team], float] = lambda team: 0.0
     """This gives how much weighted use a team may lose to fair share."""
     consolidation: Consolidation | None = None
-    lower_bounds: LowerBounds | None = None
 
 
-def find_candidates(
-    state: State, attempt: Attempt, preemption_policy: PreemptionPolicy, *, with_equals: bool
-) -> Candidates | None:
-    """Return the attempt's candidates, or None if even all of them would not free enough GPUs.
+def gpus_within_reach(state: State, tier: int) -> int:
+    """Return the GPUs that a borrower of this tier could have without preempting an equal."""
+    index = state.quotas.candidates
+    lower_ranks = index.replica_gpus + sum(index.borrowing_gpus[tier + 1 :])
+    return state.cluster.free.gpus_as_planned + lower_ranks
 
-    Without `with_equals`, they are only the jobs that the attempt outranks.
+
+def widening_candidates(state: State, equals: Equals) -> Iterator[Candidates]:
+    """Yield the lowest tier's candidates, then also the next tier's, and at last all there are.
+
+    So what a job would lose can spare it among its own tier, but never costs a higher tier a job.
+    A set of candidates is left out if it adds nobody, or would not free enough GPUs.
     """
-    preemptor = attempt.job
-    free = state.cluster.free
-    fair_share = state.quotas.fair_share
-    gain = fair_share.weighted(preemptor.team, attempt.flavor.usage)
-    may_preempt_overtakers = (
-        attempt.starving and preemptor.preempted_overtakers_in_epoch != state.epoch
-    )
-    with_equals = with_equals and preemptor.spec.may_preempt and state.policy.preemption.enabled
+    attempt = equals.attempt
+    job = attempt.job
+    index = state.quotas.candidates
+    is_entitled = not attempt.rank.is_borrowing
+    by_tier = state.policy.preemption.victim_order is VictimOrder.LOWER_TIERS_FIRST
+    missing = attempt.flavor.gpus - state.cluster.free.gpus_as_planned - index.replica_gpus
+    has_more = bool(index.replica_gpus or state.cluster.free.vacating_nodes)
+    has_more = has_more or Consolidation.is_possible(state, attempt)
+    for tier in reversed(range(0 if is_entitled else job.tier + 1, len(state.policy.tiers))):
+        gpus = index.borrowing_gpus[tier]
+        if is_entitled and (attempt.protected or job.team.parent or tier > job.tier):
+            gpus += index.guaranteed[job.team.root][tier]
+        missing -= gpus
+        has_more = has_more or gpus > 0
+        if gpus and missing <= 0 and by_tier:
+            has_more = False
+            yield from _candidates(state, equals, tier, with_equals=False)
+    if has_more and missing <= 0 and not attempt.protected:
+        yield from _candidates(state, equals, 0, with_equals=False)
+    if attempt.protected or (equals.gpus and missing <= equals.gpus):
+        yield from _candidates(state, equals, 0, with_equals=True)
 
-    outranked, outranked_gpus = _outranked_pools(state, attempt)
-    equals: dict[VictimPool, int] = {}
-    if with_equals and not attempt.protected:
-        if may_preempt_overtakers:
-            pools = _pools_of_equals(state, attempt)
-            equals = {pool: pool.gpus for pool in pools if pool not in outranked}
-        elif attempt.guarantor is None:
-            borrowers = state.quotas.candidates.borrowers(preemptor.tier)
-            equals = borrowers.above_share_of(preemptor.team, gain)
-    if free.gpus_as_planned + outranked_gpus + sum(equals.values()) < attempt.flavor.gpus:
-        return None
 
-    consolidation = None
-    if with_equals and Consolidation.is_possible(state, attempt):
-        consolidation = Consolidation(state, attempt, preemption_policy)
-    if not (outranked or equals or consolidation or free.vacating_nodes):
-        return None
-
-    lower_bounds = None
-    if preemption_policy.has_lower_bounds:
-        largest_movable = consolidation.largest_movable if consolidation else None
-        lower_bounds = LowerBounds(state, attempt, outranked, equals, largest_movable)
+def _candidates(
+    state: State, equals: Equals, top_tier: int, *, with_equals: bool
+) -> Iterator[Candidates]:
+    attempt = equals.attempt
 
     def cost_of(victim: JobInfo) -> VictimCost | None:
-        reason = preemption_reason(attempt, victim, state.policy, may_preempt_overtakers)
-        if reason is None or victim in state.pinned or (reason in AMONG_EQUALS and not with_equals):
+        if victim in state.pinned or (victim.tier < top_tier and not victim.is_replica):
             return None
-        cost = preemption_policy.victim_cost(attempt, victim, reason, state.now, state.policy)
-        if reason is _FAIR_SHARE:
-            share_lost = fair_share.weighted(victim.team, victim.usage)
-            return VictimCost(cost.cost, reason, cost.min_runtime_ends, share_lost)
-        return cost
+        reason = reason_by_rank(attempt, victim, state.policy)
+        if reason is None and with_equals:
+            reason = equals.reason_for(victim)
+        return victim_cost(state, attempt, victim, reason, top_tier) if reason else None
 
-    own_use = fair_share.present_use(preemptor.team, preemptor.tier)
+    def cost_of_moving(job: JobInfo) -> VictimCost:
+        return victim_cost(state, attempt, job, PreemptionReason.CONSOLIDATION, top_tier)
 
-    def share_to_lose(team: Team) -> float:
-        return fair_share.present_use(team, preemptor.tier).lead_over(own_use, gain)
-
-    jobs = [pool.jobs for pool in (*outranked, *equals)]
-    return Candidates(jobs, cost_of, share_to_lose, consolidation, lower_bounds)
-
-
-def _outranked_pools(state: State, attempt: Attempt) -> tuple[dict[VictimPool, object], int]:
-    """Return the pools that may hold jobs of a lower rank, lowest first, and their GPUs in all."""
-    pools: dict[VictimPool, object] = {}
-    if not attempt.job.spec.may_preempt:
-        return pools, 0
-    index = state.quotas.candidates
-    is_entitled = attempt.protected or attempt.guarantor is not None
-    highest_tier = 0 if is_entitled else attempt.job.tier + 1
-    tiers = range(len(state.policy.tiers) - 1, highest_tier - 1, -1)
-
-    gpus = index.replicas.gpus
-    if index.replicas.jobs:
-        pools[index.replicas] = None
-    for tier in tiers:
-        borrowers = index.borrowers(tier)
-        pools.update(borrowers.pools)
-        gpus += borrowers.gpus
-    if is_entitled:
-        for pool in _guaranteed_pools(state, attempt, tiers):
-            if pool.jobs:
-                pools[pool] = None
-                gpus += pool.gpus
-    return pools, gpus
+    consolidation = None
+    if Consolidation.is_possible(state, attempt):
+        consolidation = Consolidation(state, attempt, cost_of_moving)
+    movable = consolidation.largest_movable if consolidation else 0
+    bounds = bounds_on_victims(
+        state, equals, top_tier, with_equals=with_equals, largest_movable=movable
+    )
+    if bounds:
+        yield Candidates(cost_of, bounds, equals.share_to_lose, consolidation)
 
 
-def _guaranteed_pools(state: State, attempt: Attempt, tiers: range) -> list[VictimPool]:
-    """Return the pools of guaranteed jobs in which a protected or guaranteed job may find some."""
-    guaranteed = state.quotas.candidates.guaranteed
-    own = attempt.job.team
-    active = state.quotas.active_teams
-    if attempt.protected:
-        others = [team for team in active if team is not own]
-    elif own.root.children:
-        others = [team for team in active if team is not own and team.root is own.root]
-    else:
-        others = []
-    # Under a parent, even a higher tier of its own team may have a farther guarantee than it does.
-    any_own_tier = attempt.protected or own.parent is not None
-    pools = [guaranteed[own][tier] for tier in tiers if any_own_tier or tier > attempt.job.tier]
-    pools += [guaranteed[team][tier] for tier in tiers for team in others]
-    return pools
+def victim_cost(
+    state: State, attempt: Attempt, victim: JobInfo, reason: PreemptionReason, top_tier: int
+) -> VictimCost:
+    """Return the cost of a victim. `bounds_on_victims` must never give more than this does."""
+    policy = state.policy
+    loss = state.cost_curve(victim, grace_cap_of(attempt.job, policy), policy).at(state.now)
+    total = 1 + min(math.floor(loss), cost.MOST_COST_OF_A_LOSS)
+    if reason is _LAST_RESORT:
+        total += cost.last_resort_cost(victim, policy)
+    if victim.phase is not RUNNING or victim.is_replica:
+        return VictimCost(total, reason)
+    # A job that would not come back goes last in its tier, but before a higher one.
+    if not victim.spec.comes_back and top_tier in (0, victim.tier):
+        total += cost.NO_RETURN_PENALTY
+    share_lost = 0.0
+    if reason is _FAIR_SHARE:
+        share_lost = state.quotas.fair_share.weighted(victim.team, victim.usage)
 
-
-def _pools_of_equals(state: State, attempt: Attempt) -> list[VictimPool]:
-    """Return every team's pool of the attempt's own tier and quota class."""
-    index = state.quotas.candidates
-    by_team = index.guaranteed if attempt.guarantor else index.borrowing
-    pools = (by_team[team][attempt.job.tier] for team in state.quotas.active_teams)
-    return [pool for pool in pools if pool.jobs]
+    min_runtime_ends = victim.started_at + policy.preemption.min_runtime
+    if state.now < min_runtime_ends and not attempt.protected:
+        # A job has no min_runtime against one that had the better claim when it started.
+        claim_since = math.inf if reason in AMONG_EQUALS else attempt.waiting_since
+        if reason is _STARVATION and attempt.starving:
+            claim_since = state.starving_at(attempt.job) or math.inf
+        if victim.started_at < claim_since:
+            return VictimCost(
+                total + cost.MIN_RUNTIME_PENALTY, reason, min_runtime_ends, share_lost
+            )
+    return VictimCost(total, reason, None, share_lost)

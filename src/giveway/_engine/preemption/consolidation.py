@@ -3,33 +3,30 @@
 A move is a preemption whose victim loses no work, and has another place reserved for it.
 """
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.cluster.node_info import NodeInfo, Preemptibility, preemptibility_of
+from giveway._engine.cluster.node_info import NodeInfo, preemptibility_of
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.free_gpus import place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._engine.rules.order import Attempt, may_move
-from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.rules.reservations import reservations_against_a_move
 from giveway._engine.state import State
-from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Binding
-
-_NODES_CONSIDERED = 256
 
 
 class Consolidation:
     """A Consolidation says which jobs could be moved out of one attempt's way, and where to."""
 
-    def __init__(self, state: State, attempt: Attempt, preemption_policy: PreemptionPolicy) -> None:
+    def __init__(
+        self, state: State, attempt: Attempt, cost: Callable[[JobInfo], VictimCost]
+    ) -> None:
         self._state = state
         self._attempt = attempt
-        self._victim_cost = preemption_policy.victim_cost
+        self._cost = cost
         request = attempt.flavor.request
         self._largest_task = max(task.gpus for task in request.tasks)
         constraints = request.tasks[0].constraints
@@ -42,26 +39,15 @@ class Consolidation:
 
     @staticmethod
     def is_possible(state: State, attempt: Attempt) -> bool:
-        cluster = state.cluster
-        allowed = state.policy.preemption.consolidate and attempt.job.spec.may_preempt
-        return allowed and min(cluster.free.gpus, cluster.cheap_tasks, attempt.flavor.gpus) > 0
+        rules = state.policy.preemption
+        allowed = rules.enabled and rules.consolidate and attempt.job.spec.may_preempt
+        return allowed and state.cluster.free.gpus > 0 and attempt.flavor.gpus > 0
 
     @property
     def largest_movable(self) -> int:
         """The size of the largest job that could be moved."""
         free = self._state.cluster.free.gpus
         return free if self._needs_certain_nodes else min(free, self._largest_task - 1)
-
-    def nodes(self) -> Iterator[NodeInfo]:
-        """Yield the nodes that moves alone might clear, emptiest first."""
-        nodes = (
-            node
-            for node_class, members in self._state.cluster.free.classes_emptiest_first()
-            if node_class.devices or self._needs_certain_nodes
-            for node in members
-            if node.tasks_by_preemptibility[Preemptibility.CHEAP]
-        )
-        return islice(nodes, _NODES_CONSIDERED)
 
     def cost_of(self, job: JobInfo) -> VictimCost | None:
         """Return the cost of moving a job, or None if it cannot be moved."""
@@ -76,8 +62,7 @@ class Consolidation:
             return None
         if not state.cluster.free.might_fit(job.request, job.gpus):
             return None
-        reason = PreemptionReason.CONSOLIDATION
-        return self._victim_cost(self._attempt, job, reason, state.now, state.policy)
+        return self._cost(job)
 
     def destination_of(self, job: JobInfo, free: Mapping[NodeInfo, Resources]) -> Binding | None:
         """Find the job another place on the same GPU model, so that no quota changes.

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 from giveway._engine.base.job_info import JobInfo
@@ -27,6 +26,7 @@ _BETTER_MOVED = (
     PreemptionReason.LAST_RESORT,
     PreemptionReason.FAIR_SHARE,
     PreemptionReason.STARVATION,
+    PreemptionReason.HEAD_START,
 )
 _CONSOLIDATION = PreemptionReason.CONSOLIDATION
 
@@ -76,13 +76,10 @@ class PreemptionScenario(Scenario):
         flavor = attempt.flavor
         super().__init__(state.cluster, flavor.request, flavor.models, search.reservations)
         self.region = region
-        self.limits = state.limits
-        self.preemptor = attempt.job
+        self.team = attempt.job.team
+        self.jobs_by_row = state.quotas.candidates.jobs
         self.candidates = search.candidates
         self.costs: _Costs = {}
-        self.jobs_compared: set[JobInfo] = set()
-        """The jobs whose cost, or a bound on it, has been worked out."""
-        self.nodes_tried = 0
 
         self.quota = state.quota_scenario(attempt.job, flavor.usage)
         self.budgets = DisruptionBudgets(search.disruption_budgets, state.stopping)
@@ -99,15 +96,10 @@ class PreemptionScenario(Scenario):
     def _free_at_first(self, node: NodeInfo) -> Resources:
         return node.free_as_planned
 
-    @property
-    def steps(self) -> int:
-        return self.nodes_tried + len(self.jobs_compared)
-
     def cost_of(self, job: JobInfo) -> VictimCost | None:
         """Return what it costs to preempt or move a job, or None if neither is allowed."""
         if job in self.costs:
             return self.costs[job]
-        self.jobs_compared.add(job)
         is_needed = self.on_tasks and any(rule.spares(job) for rule in self.on_tasks)
         cost = None if is_needed else self.candidates.cost_of(job)
         if self.consolidation and (cost is None or cost.reason in _BETTER_MOVED):
@@ -123,15 +115,6 @@ class PreemptionScenario(Scenario):
 
     def victim_costs(self) -> dict[JobInfo, VictimCost]:
         return {job: cost for job in self.victims if (cost := self.costs[job])}
-
-    def first_min_runtime_end(self, started_since: float) -> float | None:
-        """Return when the first of the compared jobs that `min_runtime` shields stops being so."""
-        recent = [job for job in self.jobs_compared if job.started_at >= started_since]
-        for job in sorted(recent, key=attrgetter("started_at", "age")):
-            cost = self.cost_of(job)
-            if cost and cost.min_runtime_ends is not None:
-                return cost.min_runtime_ends
-        return None
 
     def find_destinations(self, node: NodeInfo, task: Task, victims: Sequence[JobInfo]) -> bool:
         """Find a place for each of these victims that is to be moved, and say whether all have one.
@@ -158,7 +141,6 @@ class PreemptionScenario(Scenario):
 
         found = {}
         for job in sorted(to_move, key=lambda job: -job.gpus):
-            self.nodes_tried += 1
             destination = self.consolidation.destination_of(job, free)
             if destination is None:
                 self.costs[job] = self.candidates.cost_of(job)

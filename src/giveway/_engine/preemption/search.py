@@ -1,7 +1,6 @@
 """This module is the search for victims: it finds where a job would fit at the least cost.
 
-`find_victims` is its entry point, and `_search_scenario` lists its steps. Together they are step 2
-of `Planner._search`.
+`find_victims` is its entry point, and `_search_scenario` lists its steps.
 """
 
 import itertools
@@ -10,12 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.timers import earliest
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.placement.affinity import placing_order
 from giveway._engine.placement.backtracking import greedy_may_have_erred
 from giveway._engine.placement.topology import Region, allowed_regions, of_models
-from giveway._engine.preemption.node_selection import NodeSelection
+from giveway._engine.preemption.node_selection import place_copies
 from giveway._engine.preemption.quota_victims import evict_until_within_quota
 from giveway._engine.preemption.reprieve import reprieve_unneeded_victims
 from giveway._engine.preemption.scenario import PreemptionScenario, SearchRequest
@@ -43,9 +41,6 @@ class SearchResult(NamedTuple):
     """A SearchResult holds the best plan that a search found, and what else it learned."""
 
     plan: PreemptionPlan | None
-    steps: int
-    next_min_runtime_end: float | None
-    """When a job that `min_runtime` shields could next be part of a cheaper plan."""
     budget_in_the_way: str | None
     """A disruption budget that ruled a victim out."""
 
@@ -61,7 +56,6 @@ def find_victims(state: State, search: SearchRequest) -> SearchResult:
     plans = map(search_region, _likeliest_regions(state, search))
     compared = itertools.islice(filter(None, plans), _REGIONS_COMPARED)
     best = min(compared, key=lambda plan: plan.cost, default=None)
-    steps = sum(scenario.steps for scenario in scenarios)
 
     # One task's cheapest node may be the only one that another could have had.
     stuck = [each.region for each in scenarios if best is None and greedy_may_have_erred(each)]
@@ -71,11 +65,8 @@ def find_victims(state: State, search: SearchRequest) -> SearchResult:
         if place_whole_gang(scenarios[-1], stuck):
             best = _plan_of(scenarios[-1])
 
-    min_runtime_end = None
-    if best and not search.attempt.protected:
-        min_runtime_end = _next_min_runtime_end(state, scenarios)
     budgets = filter(None, (scenario.budgets.in_the_way for scenario in scenarios))
-    return SearchResult(best, steps, min_runtime_end, next(budgets, None))
+    return SearchResult(best, next(budgets, None))
 
 
 def _search_scenario(scenario: PreemptionScenario) -> PreemptionPlan | None:
@@ -104,7 +95,7 @@ def _place_tasks(scenario: PreemptionScenario) -> bool:
         batches = [(task, len(list(copies))) for task, copies in itertools.groupby(tasks)]
     tasks_left = len(tasks)
     for task, copies in batches:
-        if not NodeSelection(scenario, task, copies, tasks_left).run():
+        if not place_copies(scenario, task, copies, tasks_left):
             return False
         tasks_left -= copies
     return True
@@ -144,19 +135,7 @@ def _likeliest_regions(state: State, search: SearchRequest) -> list[Region]:
     return sorted(regions, key=gpus_free, reverse=True)
 
 
-def _next_min_runtime_end(state: State, scenarios: list[PreemptionScenario]) -> float | None:
-    min_runtime = state.policy.preemption.min_runtime
-    started_since = state.now - min_runtime - 1
-    if not state.is_large:
-        return earliest(*(scenario.first_min_runtime_end(started_since) for scenario in scenarios))
-    # In a large cluster one ends every second, so wait until all of them have.
-    compared = itertools.chain(*(scenario.jobs_compared for scenario in scenarios))
-    if min_runtime and any(job.started_at >= started_since for job in compared):
-        return state.now + min_runtime
-    return None
-
-
-def find_victims_despite_budgets(state: State, search: SearchRequest) -> SearchResult:
+def find_victims_despite_budgets(state: State, search: SearchRequest) -> PreemptionPlan | None:
     """Search again, breaking as few disruption budgets as possible, and mark who breaks which."""
     budgets = DisruptionBudgets(state.disruption_budgets, state.stopping)
 
@@ -167,9 +146,9 @@ def find_victims_despite_budgets(state: State, search: SearchRequest) -> SearchR
         return cost
 
     candidates = search.candidates._replace(cost_of=cost_with_penalty, consolidation=None)
-    result = find_victims(state, search._replace(candidates=candidates, disruption_budgets={}))
-    victims = result.plan.victims if result.plan else {}
+    plan, _ = find_victims(state, search._replace(candidates=candidates, disruption_budgets={}))
+    victims = plan.victims if plan else {}
     for job in sorted(victims, key=lambda job: victims[job].cost):
         victims[job] = replace(victims[job], despite_budget=budgets.exceeded(job))
         budgets.remove_job(job)
-    return result
+    return plan

@@ -1,123 +1,129 @@
-"""This module indexes the jobs that could be preempted, by team, tier and quota class.
+"""This module indexes the placed jobs, so that a search for victims need look at only a few.
 
-A search for victims takes whole pools from here, and so never looks at a job that outranks it.
+It sums the GPUs that each kind of job could take, and holds a table from which NumPy bounds the
+cost of every node at once. A row is filled in only when a search needs it, since most jobs come
+and go between two searches.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+import numpy as np
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.team import Team
-from giveway._engine.quota.fair_share import FairShare, WeightedUse
 
 
-class VictimPool:
-    """A VictimPool holds preemptible jobs of one team, tier and quota class."""
+class Columns(NamedTuple):
+    """Columns are the fields of one job on one node, or arrays of them for many."""
 
-    def __init__(self) -> None:
-        self.jobs: dict[JobInfo, None] = {}
-        """In the order that they joined, so the latest to start are at the end."""
-        self.gpus = 0
-
-
-class CostCoefficients(Struct, frozen=True, gc=False):
-    """CostCoefficients give a lower bound on the cost of preempting a run, at any later moment.
-
-    The bound is `fixed`, and `rate` times `weight` for each second of work that is not saved.
-    """
-
-    fixed: int
-    weight: int
-    rate: int
-    since: float
-    """When the run started, or last saved."""
-    lag: float
-    """How long after `since` its work begins."""
-    interval: float
-    """How often its work is saved."""
-    min_runtime_ends: float
-
-
-class Borrowers:
-    """Borrowers sums up one tier's borrowing pools, for all the searches between two changes."""
-
-    def __init__(self, pools: dict[VictimPool, Team], tier: int, fair_share: FairShare) -> None:
-        self.pools = pools
-        self.gpus = sum([pool.gpus for pool in pools])
-        self._tier = tier
-        self._fair_share = fair_share
-        self._uses: list[tuple[VictimPool, WeightedUse]] | None = None
-
-    def above_share_of(self, team: Team, gain: float) -> dict[VictimPool, int]:
-        """Return the most GPUs that fair share could take from each pool, for this team's gain."""
-        use_of = self._fair_share.present_use
-        if self._uses is None:
-            self._uses = [(pool, use_of(owner, self._tier)) for pool, owner in self.pools.items()]
-        own = use_of(team, self._tier)
-        takeable = {}
-        for pool, use in self._uses:
-            if use.total > own.total and use.from_tier_up > own.from_tier_up:
-                most = min(pool.gpus, int(use.lead_over(own, gain) * use.gpus_per_unit))
-                if most > 0:
-                    takeable[pool] = most
-        return takeable
+    rank: Any
+    """As `Rank.number`. It is -1 in a row that is not in use, which outranks everything."""
+    tier: Any
+    team: Any
+    root: Any
+    node: Any
+    gpus_here: Any
+    gpus: Any
+    nodes: Any
+    serial: Any
+    started_at: Any
+    gone_by: Any
+    saves: Any
+    """Whether it saves on notice."""
+    no_return_cost: Any
+    last_resort_cost: Any
+    # These are the fields of a Loss that is no more than its cost.
+    fixed: Any
+    rate: Any
+    since: Any
+    interval: Any
 
 
 class CandidateIndex:
-    """The CandidateIndex holds every VictimPool, and what is cached about their jobs."""
+    """The CandidateIndex holds every placed job. Its sums count those that could be preempted."""
 
-    def __init__(self, tiers: int, active_teams: Collection[Team], fair_share: FairShare) -> None:
-        self._tiers = tiers
-        self._active_teams = active_teams
-        self._fair_share = fair_share
-        self.guaranteed: dict[Team, list[VictimPool]] = {}
-        """Each team's pools of guaranteed jobs, by tier."""
-        self.borrowing: dict[Team, list[VictimPool]] = {}
-        """Each team's pools of borrowing jobs, by tier."""
-        self.replicas = VictimPool()
-        """The elastic replicas of all teams."""
-        self.pool_of: dict[JobInfo, VictimPool] = {}
-        self.cost_coefficients: dict[JobInfo, CostCoefficients] = {}
-        """A search fills this in. An entry is dropped when its job changes or saves."""
-        self._borrowers: dict[int, Borrowers] = {}
-
-    def add_team(self, team: Team) -> None:
-        self.guaranteed[team] = [VictimPool() for _ in range(self._tiers)]
-        self.borrowing[team] = [VictimPool() for _ in range(self._tiers)]
+    def __init__(self, tiers: int) -> None:
+        self.replica_gpus = 0
+        self.borrowing_gpus = [0] * tiers
+        self.borrowing: list[dict[Team, int]] = [{} for _ in range(tiers)]
+        """For each tier, the teams that borrow in it, and how much."""
+        self.guaranteed: dict[Team, list[int]] = defaultdict(lambda: [0] * tiers)
+        """For each tree of teams, the GPUs that its guarantees cover, by tier."""
+        self.jobs: list[JobInfo | None] = []
+        """The job of each row."""
+        self._columns = Columns(*(np.empty(0, _type_of(name)) for name in Columns._fields))
+        self._rows_of: dict[JobInfo, list[int]] = {}
+        self._unused_rows: list[int] = []
+        self._without_rows: dict[JobInfo, None] = {}
+        self._counted: set[JobInfo] = set()
 
     def add(self, job: JobInfo) -> None:
-        if job.never_a_victim:
-            return
-        if job.is_replica:
-            pool = self.replicas
-        elif job.guarantor is None:
-            pool = self.borrowing[job.team][job.tier]
-        else:
-            pool = self.guaranteed[job.team][job.tier]
-        pool.jobs[job] = None
-        pool.gpus += job.gpus
-        self.pool_of[job] = pool
+        self._without_rows[job] = None
+        if not job.never_a_victim:
+            self._counted.add(job)
+            self._count(job, +1)
 
     def remove(self, job: JobInfo) -> None:
-        if pool := self.pool_of.pop(job, None):
-            del pool.jobs[job]
-            pool.gpus -= job.gpus
-            self.forget_cost(job)
+        self.forget_rows(job)
+        del self._without_rows[job]
+        if job in self._counted:
+            self._counted.remove(job)
+            self._count(job, -1)
 
-    def forget_cost(self, job: JobInfo) -> None:
-        self.cost_coefficients.pop(job, None)
+    def _count(self, job: JobInfo, change: int) -> None:
+        # A job with no GPUs counts a little, so that a sum says whether there are any jobs.
+        gpus = change * (job.gpus or 1)
+        if job.is_replica:
+            self.replica_gpus += gpus
+        elif job.guarantor:
+            self.guaranteed[job.team.root][job.tier] += gpus
+        else:
+            self.borrowing_gpus[job.tier] += gpus
+            by_team = self.borrowing[job.tier]
+            by_team[job.team] = by_team.get(job.team, 0) + gpus
+            if not by_team[job.team]:
+                del by_team[job.team]
 
-    def forget_borrowers(self) -> None:
-        """Call this at any change to a team's account."""
-        self._borrowers.clear()
+    def gpus_of_equals(self, job: JobInfo, *, borrows: bool) -> int:
+        """Return no less than what a job's equals hold, with its team's guaranteed jobs."""
+        own = sum(self.guaranteed[job.team.root][job.tier :])
+        if borrows:
+            return own + self.borrowing_gpus[job.tier]
+        return own + sum(by_tier[job.tier] for by_tier in self.guaranteed.values())
 
-    def borrowers(self, tier: int) -> Borrowers:
-        if tier not in self._borrowers:
-            pools = {
-                pool: team
-                for team in self._active_teams
-                if (pool := self.borrowing[team][tier]).jobs
-            }
-            self._borrowers[tier] = Borrowers(pools, tier, self._fair_share)
-        return self._borrowers[tier]
+    def forget_rows(self, job: JobInfo) -> None:
+        """Call this when a job starts, or when preempting it would cost more or less."""
+        if rows := self._rows_of.pop(job, None):
+            for row in rows:
+                self._columns.rank[row] = -1
+                self.jobs[row] = None
+            self._unused_rows += rows
+            self._without_rows[job] = None
+
+    def columns(self, rows_of: Callable[[JobInfo], Iterable[Columns]]) -> Columns:
+        """Bring the table up to date, and return it."""
+        for job in self._without_rows:
+            rows = self._rows_of[job] = []
+            for values in rows_of(job):
+                if not self._unused_rows:
+                    self._grow()
+                rows.append(row := self._unused_rows.pop())
+                self.jobs[row] = job
+                for column, value in zip(self._columns, values, strict=True):
+                    column[row] = value
+        self._without_rows.clear()
+        return self._columns
+
+    def _grow(self) -> None:
+        size = len(self.jobs)
+        more = size // 8 + 16
+        self._columns = Columns(*(np.pad(column, (0, more)) for column in self._columns))
+        self._columns.rank[size:] = -1
+        self.jobs += [None] * more
+        self._unused_rows += range(size, size + more)
+
+
+def _type_of(column: str) -> type:
+    return {"team": np.intp, "node": np.intp, "saves": bool}.get(column, float)

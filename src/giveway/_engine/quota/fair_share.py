@@ -4,15 +4,19 @@ A team's weighted use is what it borrows, divided by its weight. Fair share trie
 equal among the teams that want more.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from giveway._engine.base.team import Team
 from giveway._engine.quota.usage import TeamUsage
 from giveway._model.resources import ALL_MODELS, Amounts
+from giveway._policy import schema
 
 _ROUNDING_TOLERANCE = 1e-6
+# Where a few jobs fill the fleet, only taking turns can give teams their shares.
+_WEIGHT_OF_THE_PRESENT = 0.2
 
 
 class WeightedUse(Struct, frozen=True, gc=False):
@@ -38,18 +42,24 @@ class WeightedUse(Struct, frozen=True, gc=False):
 class FairShare:
     """FairShare works out teams' weights and weighted use, and caches both by tree."""
 
-    def __init__(self, usage: Mapping[Team, TeamUsage]) -> None:
+    def __init__(self, usage: Mapping[Team, TeamUsage], rules: schema.FairShare) -> None:
         self._usage = usage
+        self._half_life = rules.half_life
+        self._weight_of_present = _WEIGHT_OF_THE_PRESENT if rules.over_time else 1
+        self._heaviest_first: dict[int, list[tuple[Team, WeightedUse]]] = {}
         self._weights: dict[Team, dict[tuple[Team, str], float]] = {}
         self._uses: dict[Team, dict[tuple[Team, int], WeightedUse]] = {}
 
     def forget_weights(self, team: Team) -> None:
         """Call this when a team gets its first job or loses its last."""
-        self._weights.pop(team.root, None)
+        if team.root.children:
+            self._weights.pop(team.root, None)
+            self.forget_uses(team)
 
     def forget_uses(self, team: Team) -> None:
-        """Call this at any change to a team's account."""
+        """Call this at any change to what a team borrows."""
         self._uses.pop(team.root, None)
+        self._heaviest_first.clear()
 
     def weight(self, team: Team, model: str) -> float:
         """Return the team's part of its root's weight.
@@ -86,14 +96,44 @@ class FairShare:
 
     def use_with_past(self, team: Team, now: float) -> float:
         """Return what borrowers queue by. The team with the least goes first."""
+        past, present = self._past_and_present(team, now)
+        return past + self._weight_of_present * present
+
+    def ahead_from(self, other: Team, team: Team, lead: float, now: float) -> float:
+        """Return from when another team's past use will exceed this one's, if nothing changes.
+
+        It must do so by what its present use adds in `lead` seconds. Infinity means never.
+        """
+        past, present = self._past_and_present(other, now)
+        own_past, own_present = self._past_and_present(team, now)
+        margin = math.copysign(present * (1 - 0.5 ** (abs(lead) / self._half_life)), lead)
+        behind_by = own_past + margin - past
+        ahead_in_the_end = present - margin - own_present
+        if behind_by <= 0:
+            return now
+        if ahead_in_the_end <= _ROUNDING_TOLERANCE:
+            return math.inf
+        wait = self._half_life * math.log2(1 + behind_by / ahead_in_the_end)
+        return math.floor(now + wait) + 1
+
+    def _past_and_present(self, team: Team, now: float) -> tuple[float, float]:
         borrowed = self._usage[team].borrowed
-        return sum(
-            borrowed.present_and_past(model, now) / self.weight(team, model)
-            for model in borrowed.present
-        )
+        past = present = 0.0
+        for model, amount in borrowed.present.items():
+            weight = self.weight(team, model)
+            past += borrowed.past(model, now) / weight
+            present += amount / weight
+        return past, present
+
+    def heaviest_first(self, tier: int, teams: Iterable[Team]) -> list[tuple[Team, WeightedUse]]:
+        """Return the present use of the teams that borrow in a tier."""
+        if tier not in self._heaviest_first:
+            uses = [(team, self.present_use(team, tier)) for team in teams]
+            self._heaviest_first[tier] = sorted(uses, key=lambda pair: -pair[1].total)
+        return self._heaviest_first[tier]
 
     def present_use(self, team: Team, tier: int) -> WeightedUse:
-        """Return what borrowers preempt by. The past does not count, or teams would take turns."""
+        """Return what fair share preempts by, until it is even."""
         uses = self._uses.setdefault(team.root, {})
         use = uses.get((team, tier))
         if use is None:

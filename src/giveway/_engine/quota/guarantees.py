@@ -1,9 +1,9 @@
 """This module decides which running jobs each guarantee covers.
 
-A team's jobs are taken by tier and then by age, and each is granted if it fits what is left of the
-guarantee. Those that do not fit are passed on to the parent's guarantee, and so on up the tree. A
-job that no guarantee covers is borrowing. When a job comes or goes, only the grants that this can
-affect are made again.
+A team's jobs are taken by tier, then those that would lose the most work first, and then by age.
+Each is granted if it fits what is left of the guarantee. Those that do not fit are passed on to the
+parent's guarantee, and so on up the tree. A job that no guarantee covers is borrowing. When a job
+comes or goes, only the grants that this can affect are made again.
 """
 
 from __future__ import annotations
@@ -16,12 +16,16 @@ from giveway._engine.base.team import Team
 from giveway._engine.quota.lending import withheld_part
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts, sum_amounts
 
-GrantOrder = tuple[bool, int, Age]
-"""Whether a job can be preempted, its tier, and its age. The least is granted first."""
+GrantOrder = tuple[bool, int, int, Age]
+"""Whether a job can be preempted, its tier, how well it saves, and its age. The least is first."""
+
+_NEVER, _AT_INTERVALS, _ON_NOTICE, _AFTER_ALL = range(4)
 
 
-def grant_order(job: JobInfo, protected: bool) -> GrantOrder:
-    return (not (protected or job.external), job.tier, job.age)
+def _saving_of(job: JobInfo) -> int:
+    if job.loses_no_work:
+        return _ON_NOTICE
+    return _AT_INTERVALS if job.spec.checkpointing.interval and job.spec.comes_back else _NEVER
 
 
 def covers(left: Amounts, usage: Amounts) -> bool:
@@ -40,8 +44,14 @@ class GuaranteeAllocator:
     """A GuaranteeAllocator shares out one team's guarantee over the jobs of its subtree."""
 
     def __init__(
-        self, team: Team, parent: GuaranteeAllocator | None, guarantors: dict[JobInfo, Team | None]
+        self,
+        team: Team,
+        parent: GuaranteeAllocator | None,
+        guarantors: dict[JobInfo, Team | None],
+        *,
+        unsaved_first: bool,
     ) -> None:
+        self._unsaved_first = unsaved_first
         self._team = team
         self._parent = parent
         self._guarantors = guarantors
@@ -61,7 +71,23 @@ class GuaranteeAllocator:
         """What the parent was last told that this subtree has spent."""
         self._report_to_parent()
 
-    def would_cover(self, order: GrantOrder, usage: Amounts) -> bool:
+    def is_owed(self, job: JobInfo, usage: Amounts) -> bool:
+        """Say whether a waiting job has a claim on the guarantee.
+
+        It has if it fits beside all that the team runs in its tier and above, covered or not. So a
+        team that has what it is owed gains nothing by a job that would take another's cover.
+        """
+        if not self._unsaved_first:
+            return self._would_cover((True, job.tier, _NEVER, job.age), usage)
+        order = (True, job.tier, _AFTER_ALL, job.age)
+        for other in self._passed_on:
+            if self._orders[other] > order:
+                break
+            if ALL_MODELS in self.left or not other.models.isdisjoint(usage):
+                return False
+        return self._would_cover(order, usage)
+
+    def _would_cover(self, order: GrantOrder, usage: Amounts) -> bool:
         """Say whether a job would be granted, if it ran and took its place in the order."""
         if covers(self.left, usage):
             return True
@@ -76,8 +102,9 @@ class GuaranteeAllocator:
         return False
 
     def add(self, job: JobInfo) -> None:
-        self._orders[job] = grant_order(job, job.protected)
-        if self.would_cover(self._orders[job], job.usage):
+        saving = _saving_of(job) if self._unsaved_first else _NEVER
+        order = self._orders[job] = (not (job.protected or job.external), job.tier, saving, job.age)
+        if self._would_cover(order, job.usage):
             insort(self._granted, job, key=self._order_of)
             self._count(job, +1)
             self._guarantors[job] = self._team

@@ -1,5 +1,6 @@
 """This module keeps the accounts of all teams, as jobs come and go."""
 
+from giveway._engine.base.changes import Changes
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.team import Team
 from giveway._engine.quota.candidate_index import CandidateIndex
@@ -7,27 +8,27 @@ from giveway._engine.quota.fair_share import FairShare
 from giveway._engine.quota.guarantees import GuaranteeAllocator
 from giveway._engine.quota.usage import DecayedUsage, TeamUsage
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
-from giveway._policy.schema import Policy
+from giveway._policy.schema import GuaranteeOrder, Policy
 
 
 class Quotas:
     """Quotas holds the team tree of one policy, and each team's usage."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, changes: Changes) -> None:
         self._policy = policy
+        self._changes = changes
+        self.covers_unsaved_first = (
+            policy.preemption.guarantee_order is GuaranteeOrder.UNSAVED_FIRST
+        )
         self.teams: dict[str, Team] = {}
         self.usage: dict[Team, TeamUsage] = {}
         self.planned: Amounts = {}
         """What all teams use together. It is counted only if there is a lending limit."""
         self.allocated: Amounts = {}
-        self.active_teams: dict[Team, None] = {}
-        """The teams that have jobs of their own."""
         self.teams_over_cap: dict[Team, None] = {}
         """The teams that have a job which waits for room under a cap, to be protected."""
-        self.teams_with_guarantee_freed: dict[Team, None] = {}
-        """The teams that may have more of a guarantee left than when the cycle last looked."""
-        self.fair_share = FairShare(self.usage)
-        self.candidates = CandidateIndex(len(policy.tiers), self.active_teams, self.fair_share)
+        self.fair_share = FairShare(self.usage, policy.fair_share)
+        self.candidates = CandidateIndex(len(policy.tiers))
         self._new_guarantors: dict[JobInfo, Team | None] = {}
         """What the allocators have decided since `refresh_quota_classes` last ran."""
         for name in policy.teams:
@@ -43,15 +44,16 @@ class Quotas:
         policy = self._policy
         parent_name = policy.team(name).parent
         parent = None if parent_name is None else self.team(parent_name)
-        team = self.teams[name] = Team(name, policy, parent)
+        team = self.teams[name] = Team(name, len(self.teams), policy, parent)
         above = self.usage[parent].guarantee if parent else None
         self.usage[team] = TeamUsage(
-            guarantee=GuaranteeAllocator(team, above, self._new_guarantors),
+            guarantee=GuaranteeAllocator(
+                team, above, self._new_guarantors, unsaved_first=self.covers_unsaved_first
+            ),
             borrowed=DecayedUsage(policy.fair_share.half_life),
             borrowed_by_tier=[{} for _ in policy.tiers],
             by_user=DecayedUsage(policy.fair_share.half_life),
         )
-        self.candidates.add_team(team)
         return team
 
     def cap_in_the_way(self, team: Team, gpus: int) -> Team | None:
@@ -66,9 +68,6 @@ class Quotas:
     def is_over_cap(self, job: JobInfo) -> bool:
         return job in self.usage[job.team].over_cap
 
-    def tree_version(self, team: Team) -> int:
-        return self.usage[team.root].tree_version
-
     # Jobs in any phase.
 
     def count_job(self, team: Team, change: int) -> None:
@@ -76,20 +75,8 @@ class Quotas:
         usage.own_jobs += change
         for ancestor in team.ancestors:
             self.usage[ancestor].subtree_jobs += change
-        if usage.own_jobs == 0:
-            del self.active_teams[team]
-        elif team not in self.active_teams:
-            self.active_teams[team] = None
-        else:
-            return
-        # It has got its first job, or lost its last.
-        self.fair_share.forget_weights(team)
-        self._note_change(team)
-
-    def _note_change(self, team: Team) -> None:
-        self.usage[team.root].tree_version += 1
-        self.fair_share.forget_uses(team)
-        self.candidates.forget_borrowers()
+        if usage.own_jobs in (0, change):
+            self.fair_share.forget_weights(team)
 
     # Allocated jobs.
 
@@ -113,16 +100,17 @@ class Quotas:
         if self._policy.tiers[job.tier].protected and not job.never_a_victim:
             usage.over_cap[job] = None
             self.teams_over_cap[job.team] = None
+            self._changes.trees[job.team.root] = None
 
     def remove_planned(self, job: JobInfo, now: float) -> None:
         usage = self.usage[job.team]
         self._count_planned(job, -1, now)
         self.candidates.remove(job)
+        self._changes.trees[job.team.root] = None
         if job.is_replica:
             return
         if job.gpus and job.team.under_a_guarantee:
             usage.guarantee.remove(job)
-            self.teams_with_guarantee_freed[job.team] = None
             self._new_guarantors.pop(job, None)
         if job in usage.over_cap:
             del usage.over_cap[job]
@@ -130,7 +118,6 @@ class Quotas:
                 del self.teams_over_cap[job.team]
 
     def _count_planned(self, job: JobInfo, change: int, now: float) -> None:
-        self._note_change(job.team)
         if self.roots_with_lending_limits:
             add_amounts(self.planned, job.usage, change)
         for ancestor in job.team.ancestors:
@@ -148,6 +135,7 @@ class Quotas:
     def _count_borrowed(self, job: JobInfo, change: int, now: float) -> None:
         if job.guarantor is not None:
             return
+        self.fair_share.forget_uses(job.team)
         usage = self.usage[job.team]
         in_tier = usage.borrowed_by_tier[job.tier]
         for model, amount in job.usage.items():
@@ -162,7 +150,6 @@ class Quotas:
         """
         for job, guarantor in self._new_guarantors.items():
             if job.guarantor is not guarantor:
-                self._note_change(job.team)
                 self._count_borrowed(job, -1, now)
                 self.candidates.remove(job)
                 job.set_guarantor(guarantor)

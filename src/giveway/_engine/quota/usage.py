@@ -1,5 +1,6 @@
 """This module holds what one team uses now, and what it has used of late."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -14,6 +15,10 @@ class DecayedUsage:
     def __init__(self, half_life: float) -> None:
         self._half_life = half_life
         self.present: dict[str, int] = {}
+        self.total = 0
+        self._earlier = -math.inf
+        self.since = -math.inf
+        """When the total last rose from nothing, or fell to it."""
         self._past: dict[str, tuple[float, float]] = {}
         """Each key's mean, and the moment for which it was worked out."""
 
@@ -28,6 +33,10 @@ class DecayedUsage:
     def add(self, key: str, amount: int, now: float) -> None:
         self._past[key] = (self.past(key, now), now)
         self.present[key] = self.present.get(key, 0) + amount
+        if self.total in (0, -amount):
+            # A job that is entered again in the same moment has made no break.
+            self.since, self._earlier = self._earlier if self.since == now else now, self.since
+        self.total += amount
 
     def means(self, now: float) -> dict[str, float]:
         """Return the means that are worth storing."""
@@ -57,8 +66,6 @@ class TeamUsage:
     """What its protected jobs use, which its cap limits."""
     subtree_jobs: int = 0
     """How many jobs there are, in any phase."""
-    tree_version: int = 0
-    """For a root, a count of the changes to any account in its tree. Caches compare it."""
 
     # Of the team's own jobs.
     own_jobs: int = 0
@@ -70,5 +77,3 @@ class TeamUsage:
     by_user: DecayedUsage
     over_cap: dict[JobInfo, None] = field(default_factory=dict)
     """The jobs of a protected tier that are unprotected, because the cap had no room."""
-    caps_checked_at_version: int = -1
-    """The root's `tree_version` when `over_cap` was last looked through."""

@@ -1,47 +1,43 @@
 """This module works out what it costs to preempt a job. The search takes the cheapest victims.
 
-A cost is the GPU time that the victim would lose, weighted by its tier and by how often it has
-been preempted. To that, penalties are added for what should be avoided at any price in lost work.
-
-A cost is one integer, and not a tuple, because the search adds costs up and divides them among
-nodes and GPUs. Each penalty dwarfs any sum of those below it, so they still act as sort keys.
+A cost is the GPU-seconds that the victim would lose, weighted by its tier. To that, penalties are
+added for what should be avoided at any price in lost work. Costs are whole numbers that a float
+holds exactly, so that the index of victims gets the same sums as the search does.
 """
 
 import math
+from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.quota.candidate_index import CostCoefficients
-from giveway._engine.rules.grace import grace_cap_of, grace_for, saves_in_time
-from giveway._engine.rules.order import AMONG_EQUALS, Attempt
+from giveway._engine.base.loss import Loss
+from giveway._engine.rules.grace import grace_for, saves_in_time
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import WHOLE, Binding
-from giveway._policy.schema import Policy, Preemption
+from giveway._policy.schema import Policy, Preemption, VictimOrder
 
-MIN_RUNTIME_PENALTY = 1 << 120
+MOST_COST_OF_A_LOSS = 1 << 40
+MIN_RUNTIME_PENALTY = 1 << 44
 """For a victim that has not yet run for `min_runtime`."""
-NO_RETURN_PENALTY = 1 << 150
+NO_RETURN_PENALTY = 1 << 45
 """For a victim that would not come back."""
-LAST_RESORT_PENALTY = 1 << 180
-"""For each thousandth of a GPU that a protected job takes from another team's guarantee."""
-DISRUPTION_BUDGET_PENALTY = 1 << 230
+DISRUPTION_BUDGET_PENALTY = 1 << 80
 """For a victim that a disruption budget forbids."""
 
-CPU_ONLY_COUNTS_AS = WHOLE // 10
-"""A job with no GPUs counts as this many thousandths of one."""
+# For each GPU that a protected job takes from another team's guarantee.
+_LAST_RESORT_SECONDS = 1800
+_LAST_RESORT_PENALTY = 1 << 47
 
-# A job that is only nominated, and so has nothing to lose, is cheaper than any that runs.
-_COST_IF_NOMINATED = 1
-_LEAST_COST_IF_RUNNING = 2
-
+_CPU_ONLY_COUNTS_AS = WHOLE // 10
 _FACTOR_PER_TIER = 4
 _MOST_TIER_STEPS = 8
-_TIER_FACTORS: list[int] = [_FACTOR_PER_TIER**steps for steps in range(_MOST_TIER_STEPS + 1)]
 _PREEMPTIONS_THAT_DOUBLE = 4
-_MOST_DOUBLINGS = 24
-
-_LAST_RESORT = PreemptionReason.LAST_RESORT  # Naming an enum's member is slow before Python 3.12.
+_MOST_PREEMPTIONS_COUNTED = 100
+_WEIGHT_OF_REDONE_WORK = 8
+_LEAST_COST_OF_WAITING = 1000
+_LONGEST_WAIT = 365 * 86400
 
 
 class VictimCost(Struct, frozen=True, gc=False):
@@ -60,45 +56,45 @@ class VictimCost(Struct, frozen=True, gc=False):
     """For CONSOLIDATION, where it will start again."""
 
 
-def size_of(job: JobInfo) -> int:
-    return job.gpus or CPU_ONLY_COUNTS_AS
+def size_of(gpus: int) -> float:
+    """Return thousandths of a GPU as GPUs. A job with none counts as a tenth of one."""
+    return (gpus or _CPU_ONLY_COUNTS_AS) / WHOLE
 
 
 def tier_factor(steps: int) -> int:
     """Return how much more a job counts for being so many tiers higher."""
-    return _TIER_FACTORS[steps if steps < _MOST_TIER_STEPS else _MOST_TIER_STEPS]
+    return int(_FACTOR_PER_TIER ** min(steps, _MOST_TIER_STEPS))
 
 
-# What a job would lose. `cap` is the longest grace that the preemptor allows.
-
-
-def lost_gpu_time(job: JobInfo, now: float, cap: float, rules: Preemption) -> float:
-    """Return it in thousandths of a GPU times seconds. A job that has not started loses none."""
+def loss_of(job: JobInfo, cap: float, rules: Preemption, *, counts_repeats: bool = True) -> Loss:
+    """Return what a job would lose, if it got a grace of `cap` at most."""
     if job.phase is not RUNNING or job.is_replica:
-        return 0.0
-    return size_of(job) * (unsaved_work(job, now, cap, rules) + _restart_overhead(job, cap, rules))
-
-
-def unsaved_work(job: JobInfo, now: float, cap: float, rules: Preemption) -> float:
-    """Return the seconds of work that the job would have to do again."""
-    ran = now - job.started_at
+        return Loss(0.0)
+    size = size_of(job.gpus)
+    seconds = _restart_overhead(job, cap, rules)
+    if counts_repeats and (preemptions := min(job.progress.preemptions, _MOST_PREEMPTIONS_COUNTED)):
+        # Each interruption is worse than the last. No other rule looks at how many there were.
+        seconds *= (1 + preemptions) * 2 ** (preemptions / _PREEMPTIONS_THAT_DOUBLE)
     if not job.spec.comes_back:
-        return ran
+        return Loss(size * seconds, size, job.started_at)
     if saves_in_time(job, cap, rules):
-        return 0.0
+        return Loss(size * seconds)
     if job.saved_at is not None:
-        return now - job.saved_at
-    worked = max(0.0, ran - _start_up_time(job, rules))
-    interval = job.spec.checkpointing.interval
-    return worked % interval if interval else worked
+        return Loss(size * seconds, size, job.saved_at)
+    seconds += _WEIGHT_OF_REDONE_WORK * redone_work(job)
+    start_up = rules.restart_time if job.progress.attempts > 1 else 0
+    interval = job.spec.checkpointing.interval or math.inf
+    return Loss(size * seconds, size, job.started_at + start_up, interval)
 
 
-def loses_more_with_time(job: JobInfo, cap: float, rules: Preemption) -> bool:
-    return not (job.spec.comes_back and saves_in_time(job, cap, rules))
-
-
-def _start_up_time(job: JobInfo, rules: Preemption) -> float:
-    return rules.restart_time if job.progress.attempts > 1 else 0
+def redone_work(job: JobInfo) -> float:
+    """Return the seconds that a job's earlier runs took, if they are all taken to be lost."""
+    progress = job.progress
+    interval = job.spec.checkpointing.interval or math.inf
+    has_saved = job.saved_at is not None or progress.checkpoints.at is not None
+    if has_saved or not progress.preemptions or progress.time_run > interval * progress.preemptions:
+        return 0.0
+    return progress.time_run
 
 
 def _restart_overhead(job: JobInfo, cap: float, rules: Preemption) -> float:
@@ -112,76 +108,23 @@ def _restart_overhead(job: JobInfo, cap: float, rules: Preemption) -> float:
     return saving + rules.restart_time + job.spec.return_delay
 
 
-# What that costs.
+def weighted_loss(job: JobInfo, cap: float, policy: Policy) -> Loss:
+    """This is the default CostCurve."""
+    loss = loss_of(job, cap, policy.preemption)
+    factor = tier_factor(len(policy.tiers) - 1 - job.tier)
+    # The 1 makes any job that runs cost more than one that is only nominated.
+    fixed = factor * loss.fixed + (job.phase is RUNNING)
+    return Loss(fixed, factor * loss.rate, loss.since, loss.interval)
 
 
-def _weight_of(victim: JobInfo, policy: Policy) -> int:
-    """Return what each unit of a victim's lost GPU time costs."""
-    weight = tier_factor(len(policy.tiers) - 1 - victim.tier)
-    if preemptions := victim.progress.preemptions:
-        doublings = min(preemptions // _PREEMPTIONS_THAT_DOUBLE, _MOST_DOUBLINGS)
-        weight *= (1 + preemptions) << doublings
-    return weight
+def last_resort_cost(job: JobInfo, policy: Policy) -> int:
+    """Return what it adds to a job's cost that another team's guarantee covers it."""
+    if policy.preemption.victim_order is VictimOrder.BORROWERS_FIRST:
+        return round(_LAST_RESORT_PENALTY * size_of(job.gpus))
+    factor = tier_factor(len(policy.tiers) - 1 - job.tier)
+    return round(_LAST_RESORT_SECONDS * factor * size_of(job.gpus))
 
 
-def victim_cost(
-    attempt: Attempt, victim: JobInfo, reason: PreemptionReason, now: float, policy: Policy
-) -> VictimCost:
-    """Return the cost of a victim. `cost_coefficients` must never give more than this does."""
-    # The penalty is by GPUs, or the fewest and so the largest jobs would go, whatever they lost.
-    cost = LAST_RESORT_PENALTY * size_of(victim) if reason is _LAST_RESORT else 0
-    if victim.phase is not RUNNING:
-        return VictimCost(cost + _COST_IF_NOMINATED, reason)
-    cost += _LEAST_COST_IF_RUNNING
-    if not victim.spec.comes_back:
-        cost += NO_RETURN_PENALTY
-    if victim.is_replica:
-        return VictimCost(cost, reason)
-
-    rules = policy.preemption
-    lost = lost_gpu_time(victim, now, grace_cap_of(attempt.job, policy), rules)
-    cost += round(lost + 1) * _weight_of(victim, policy)
-
-    min_runtime_ends = victim.started_at + rules.min_runtime
-    if now < min_runtime_ends and not attempt.protected:
-        # A job has no min_runtime against a better one that was waiting when it started.
-        jumped_the_queue = (
-            reason not in AMONG_EQUALS and attempt.job.waiting_since <= victim.started_at
-        )
-        if not jumped_the_queue:
-            return VictimCost(cost + MIN_RUNTIME_PENALTY, reason, min_runtime_ends)
-    return VictimCost(cost, reason)
-
-
-NOTHING_TO_LOSE = CostCoefficients(
-    fixed=_COST_IF_NOMINATED,
-    weight=0,
-    rate=0,
-    since=0.0,
-    lag=0.0,
-    interval=math.inf,
-    min_runtime_ends=-math.inf,
-)
-"""The coefficients of a job that is only nominated, or is a replica."""
-
-
-def cost_coefficients(job: JobInfo, policy: Policy) -> CostCoefficients:
-    """Return a lower bound on a running job's `victim_cost`, for any preemptor and any moment."""
-    rules = policy.preemption
-    weight = _weight_of(job, policy)
-    caps = [policy.grace_cap(tier) for tier in policy.tiers]
-    overhead = size_of(job) * _restart_overhead(job, min(caps), rules)
-    fixed = _LEAST_COST_IF_RUNNING + int(overhead + 1) * weight
-    since = job.started_at
-    lag = 0.0
-    interval = math.inf
-    if not job.spec.comes_back:
-        fixed += NO_RETURN_PENALTY
-    elif job.saved_at is not None:
-        since = job.saved_at
-    else:
-        lag = _start_up_time(job, rules)
-        interval = job.spec.checkpointing.interval or math.inf
-    rate = size_of(job) if loses_more_with_time(job, max(caps), rules) else 0
-    min_runtime_ends = job.started_at + rules.min_runtime
-    return CostCoefficients(fixed, weight, rate, since, lag, interval, min_runtime_ends)
+def cost_of_waiting(seconds: Any) -> Any:
+    """Return what a reservation is charged for a job that ends so soon, or for an array of them."""
+    return _LEAST_COST_OF_WAITING + np.floor(np.minimum(np.maximum(seconds, 0), _LONGEST_WAIT))

@@ -5,10 +5,10 @@ running jobs strictly better in one fixed sense: it has more protected work; or 
 under some guarantee, the nearest first; or else more borrowers of a higher tier; or else more even
 shares. So evictions come to an end.
 
-A starving job is the one exception, and so it may preempt its equals only once between two
-arrivals or departures. A move or a resize stops no job for good, and lets one more run.
+A move or a resize stops no job for good, and lets one more run. equals.py has the exceptions.
 """
 
+import math
 from functools import lru_cache
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
 from giveway._engine.base.team import Team
 from giveway._engine.placement.flavors import Flavor
-from giveway._engine.quota.guarantees import covers, grant_order
+from giveway._engine.quota.guarantees import covers
 from giveway._engine.quota.quotas import Quotas
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._model.reasons import PreemptionReason
@@ -27,6 +27,8 @@ from giveway._policy.schema import Policy, Victims
 AMONG_EQUALS = (
     PreemptionReason.FAIR_SHARE,
     PreemptionReason.STARVATION,
+    PreemptionReason.HEAD_START,
+    PreemptionReason.HEAD_START_OVER,
     PreemptionReason.CONSOLIDATION,
 )
 """The reasons for which a job is stopped though the preemptor does not outrank it."""
@@ -47,21 +49,23 @@ class Attempt(Struct, frozen=True):
     """The nearest team whose guarantee would cover the job."""
     guarantee_left: Amounts = {}
     """What is left of that team's guarantee."""
+    waiting_since: float = math.inf
+    """This is worked out only for an attempt that looks for victims."""
 
 
 def make_attempt(
-    quotas: Quotas, job: JobInfo, flavor: Flavor, protected: bool, starving: bool
+    quotas: Quotas, job: JobInfo, flavor: Flavor, *, protected: bool, starving: bool
 ) -> Attempt:
     if job.is_replica:
         return Attempt(job, flavor, ELASTIC_RANK)
-    order = grant_order(job, protected)
-    for team in job.team.ancestors:
-        if team.guarantee:
-            guarantee = quotas.usage[team].guarantee
-            if guarantee.would_cover(order, flavor.usage):
-                rank = rank_of(job.team, job.tier, protected, team)
-                return Attempt(job, flavor, rank, protected, starving, team, guarantee.left)
-    return Attempt(job, flavor, rank_of(job.team, job.tier, protected, None), protected, starving)
+    for team in () if protected else job.team.ancestors:
+        if team.guarantee and (guarantee := quotas.usage[team].guarantee).is_owed(
+            job, flavor.usage
+        ):
+            rank = rank_of(job.team, job.tier, protected, team)
+            return Attempt(job, flavor, rank, protected, starving, team, guarantee.left)
+    rank = rank_of(job.team, job.tier, protected, None)
+    return Attempt(job, flavor, rank, protected, starving)
 
 
 def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
@@ -69,9 +73,12 @@ def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
 
     A nominated job has not begun. A replica got its GPUs only because nobody else wanted them.
     """
+    is_exempt = victim.phase is not RUNNING or victim.is_replica
+    return is_exempt or may_stop_running(preemptor, victim, policy)
+
+
+def may_stop_running(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
     rules = policy.preemption
-    if victim.phase is not RUNNING or victim.is_replica:
-        return True
     if not rules.enabled:
         return False
     if rules.victims is Victims.ANY or victim.tier > preemptor.tier:
@@ -80,41 +87,25 @@ def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
     return victim.spec.comes_back and (saves_on_notice or bool(victim.spec.checkpointing.interval))
 
 
-def preemption_reason(
-    attempt: Attempt, victim: JobInfo, policy: Policy, may_preempt_overtakers: bool
-) -> PreemptionReason | None:
-    """Return the rule by which the attempt may preempt a job, or None if there is none.
-
-    FAIR_SHARE holds only while the victims' team stays ahead, which the search checks in sum.
-    """
-    preemptor = attempt.job
+def may_preempt(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
+    """Say whether anything but the order keeps one job from preempting another."""
     if victim.never_a_victim or not preemptor.spec.may_preempt or preemptor.is_replica:
-        return None
-    if not may_stop(preemptor, victim, policy):
+        return False
+    return may_stop(preemptor, victim, policy)
+
+
+def reason_by_rank(attempt: Attempt, victim: JobInfo, policy: Policy) -> PreemptionReason | None:
+    """Return the rule by which the attempt may preempt a job that it outranks, if there is one."""
+    if not may_preempt(attempt.job, victim, policy):
         return None
     if victim.is_replica:
         return PreemptionReason.ELASTIC
     if attempt.protected:
-        if victim.guarantor is not None and victim.team is not preemptor.team:
+        if victim.guarantor is not None and victim.team is not attempt.job.team:
             return PreemptionReason.LAST_RESORT
         return PreemptionReason.PROTECTED
-    if victim.started_starving and yields_within_team(preemptor, victim):
+    if victim.is_shielded_from_equals(policy) and yields_within_team(attempt.job, victim):
         return None
-    if reason := _reason_by_rank(attempt, victim):
-        return reason
-
-    # What remains are the rules among equals.
-    if victim.rank != attempt.rank or victim.started_starving or victim.phase is not RUNNING:
-        return None
-    if may_preempt_overtakers and overtook(victim, preemptor):
-        return PreemptionReason.STARVATION
-    both_have_gpus = preemptor.gpus and victim.gpus
-    if attempt.guarantor is None and victim.team is not preemptor.team and both_have_gpus:
-        return PreemptionReason.FAIR_SHARE
-    return None
-
-
-def _reason_by_rank(attempt: Attempt, victim: JobInfo) -> PreemptionReason | None:
     lower_tier = victim.tier > attempt.job.tier
     if attempt.guarantor is None:
         return PreemptionReason.TIER if victim.guarantor is None and lower_tier else None

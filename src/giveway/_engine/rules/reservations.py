@@ -2,14 +2,16 @@
 
 A firm reservation is lent to nobody. It can only be taken over, by a job that may preempt its
 holder, and not in the cycle that gave notice for it. A tentative one may be used by a job of a
-better rank, or by one that will be gone before it starts.
+better rank, by one that will be gone before it starts, and by one that can be preempted again:
+at once if it would lose no work, and otherwise once the GPUs have been held for a while.
 """
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import STARVATION, Reservation
 from giveway._engine.rules.grace import gone_by
-from giveway._engine.rules.order import Attempt, yields_within_team
+from giveway._engine.rules.order import Attempt, may_stop_running, yields_within_team
 from giveway._engine.state import State
+from giveway._policy.schema import Overdue
 
 
 def reservations_against(state: State, attempt: Attempt) -> list[Reservation]:
@@ -29,11 +31,17 @@ def reservations_against_a_move(state: State, mover: JobInfo) -> list[Reservatio
 def _holds_against(state: State, reservation: Reservation, attempt: Attempt) -> bool:
     job = attempt.job
     holder = reservation.job
-    if holder is job or not reservation.placement or attempt.rank < reservation.rank:
+    if holder is job or not reservation.placement:
         return False
-    if attempt.starving and attempt.rank == reservation.rank and _overtaken_first(job, holder):
-        return False
-    return not _backfills(state, job, reservation)
+    if not yields_within_team(job, holder) or attempt.protected:
+        if attempt.rank < reservation.rank:
+            return False
+        if attempt.rank == reservation.rank:
+            if reservation.against is not None and job.team not in reservation.against:
+                return False
+            if attempt.starving and _overtaken_first(job, holder):
+                return False
+    return not _is_lent_to(state, job, reservation)
 
 
 def _overtaken_first(job: JobInfo, other: JobInfo) -> bool:
@@ -47,24 +55,35 @@ def held_back_for(state: State, attempt: Attempt) -> JobInfo | None:
     for reservation in state.reservations[STARVATION].values():
         if (
             yields_within_team(attempt.job, reservation.job)
-            and _competes(attempt, reservation)
-            and not _backfills(state, attempt.job, reservation)
+            and _competes(state, attempt, reservation)
+            and not _is_lent_to(state, attempt.job, reservation)
         ):
             return reservation.job
     return None
 
 
-def _competes(attempt: Attempt, reservation: Reservation) -> bool:
+def _competes(state: State, attempt: Attempt, reservation: Reservation) -> bool:
     models = attempt.flavor.models
-    if reservation.models == models or reservation.models & models:
-        return True
+    same_models = reservation.models == models or bool(reservation.models & models)
+    if reservation.placement:
+        return same_models and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
     # With no placement, the starving job waits for its team's limit, which any GPU counts against.
-    return not reservation.placement and attempt.job.gpus > 0
+    return same_models or attempt.job.gpus > 0
 
 
-def _backfills(state: State, job: JobInfo, reservation: Reservation) -> bool:
-    """Say whether a job that starts now will have gone before the reservation is needed."""
-    if reservation.starts_at is None:
+def _is_lent_to(state: State, job: JobInfo, reservation: Reservation) -> bool:
+    rules = state.policy.preemption
+    holder = reservation.job
+    if job.spec.completes_gang:
+        return True  # Without it, the rest of its gang would hold GPUs and do no work.
+    if reservation.starts_at is not None:
+        gone = gone_by(job, state.now, rules)
+        if gone is not None and gone <= reservation.starts_at:
+            return True
+    if rules.overdue is Overdue.BEFORE_FAIR_SHARE or not (
+        rules.enabled and holder.spec.may_preempt
+    ):
         return False
-    gone = gone_by(job, state.now, state.policy.preemption)
-    return gone is not None and gone <= reservation.starts_at
+    if reservation.held_until is not None and not job.loses_no_work:
+        return False
+    return job.spec.preemptible and may_stop_running(holder, job, state.policy)

@@ -78,6 +78,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     saving: CheckpointStats = NO_CHECKPOINTS
     reports: bool = False
     saved_on_notice: bool = False
+    time_run: float = 0
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -98,6 +99,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             stopping=record.stopping,
             exit_within=record.exit_within,
             saving=record.progress.checkpoints,
+            time_run=record.progress.time_run,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -107,6 +109,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             attempts=self.attempt,
             preemptions=self.preemptions,
             failed_nominations=self.losses,
+            time_run=self.time_run,
             checkpoints=self.saving,
         )
         return BindingRecord(

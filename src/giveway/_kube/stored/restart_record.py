@@ -37,6 +37,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     lost_at: float = 0
     saving: CheckpointStats = NO_CHECKPOINTS
     reclaimed: bool = False
+    time_run: float = 0
 
     @classmethod
     def from_record(cls, record: RestartRecord) -> "StoredRestartRecord":
@@ -50,6 +51,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             lost_at=record.progress.nomination_failed_at,
             saving=record.progress.checkpoints,
             reclaimed=record.reclaimed,
+            time_run=record.progress.time_run,
         )
 
     def to_record(self) -> RestartRecord:
@@ -58,6 +60,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             preemptions=self.preemptions,
             failed_nominations=self.losses,
             nomination_failed_at=self.lost_at,
+            time_run=self.time_run,
             checkpoints=self.saving,
         )
         return RestartRecord(

@@ -73,8 +73,8 @@ class RestartHistory:
         reason = record.stopping.reason if record.stopping else None
         if isinstance(reason, TimeLimitReached):
             return  # It has had its turn, so its replacement joins the back of the queue.
-        # Each pod has a time limit of its own, so the time that this one ran is not passed on.
-        progress = record.progress.after_stop(reason, now, ran=0)
+        ran = 0 if rejected else max(0, round(now - record.started_at))
+        progress = record.progress.after_stop(reason, now, ran)
         if rejected:
             progress = progress.after_failed_nomination(now)
         else:

@@ -1,0 +1,60 @@
+"""This module works out which of the sleeping job classes a set of changes could help."""
+
+import math
+
+from giveway._engine.admission.attempts import attempts_if_any
+from giveway._engine.admission.queue_order import head_of
+from giveway._engine.preemption.candidates import gpus_within_reach
+from giveway._engine.queue import JobClass, TeamQueue
+from giveway._engine.state import State
+from giveway._model.reasons import AtProtectedCap, OverBudget
+
+
+def wake_classes(state: State) -> dict[JobClass, None]:
+    """Activate the classes whose refusals the changes have undone. Return others to offer GPUs."""
+    changes = state.changes
+    queue = state.queue
+    queue.note_change(state.now, changes.obstacles)
+    for root in changes.trees:
+        for team_queue in queue.by_tree.get(root, {}).values():
+            _activate_if_ranked_better(state, team_queue)
+
+    offered: dict[JobClass, None] = {}
+    might_fit = state.cluster.free.might_fit
+    for request, classes in (queue.by_request if changes.freed else queue.with_affinity).items():
+        if might_fit(request, request.gpus):
+            offered.update(classes)
+    within_reach: dict[int, int] = {}
+    for (tier, gpus), classes in queue.short_of_gpus.items():
+        if tier not in within_reach:
+            within_reach[tier] = gpus_within_reach(state, tier)
+        if gpus <= within_reach[tier]:
+            offered.update(classes)
+    return offered
+
+
+def is_no_longer_short(state: State, job_class: JobClass) -> bool:
+    head = job_class.head
+    return job_class.refusal.short_of_gpus and head.gpus <= gpus_within_reach(state, head.tier)
+
+
+def _activate_if_ranked_better(state: State, team_queue: TeamQueue) -> None:
+    """Wake the classes for which a guarantee, or a cap on protected GPUs, has come to have room."""
+    if not (team_queue.team.under_a_guarantee or state.policy.tiers[team_queue.tier].protected):
+        return
+    smallest_unchanged: dict[object, float] = {}
+    for job_class in team_queue.classes.values():
+        refusal = job_class.refusal
+        if refusal.inadmissible and not isinstance(refusal.reason, AtProtectedCap | OverBudget):
+            continue
+        # Where there is no room for one job, there is none for a larger one.
+        kind = (job_class.rank, job_class.models)
+        gpus = job_class.head.gpus
+        if job_class in state.queue.active or gpus >= smallest_unchanged.get(kind, math.inf):
+            continue
+        attempts = attempts_if_any(state, head_of(state, job_class))
+        if attempts and attempts[0].rank < job_class.rank:
+            job_class.failures = 0
+            state.queue.activate(job_class)
+        elif attempts and gpus and state.quotas.covers_unsaved_first:
+            smallest_unchanged[kind] = gpus

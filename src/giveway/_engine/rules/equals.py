@@ -1,0 +1,185 @@
+"""This module says when a job may preempt one that it does not outrank.
+
+    for fair share    another team borrows more than its own would
+    when it starves   the other job overtook it, or is of a team that has had more for some time
+    for a head start  it is a new gang, and the other job is smaller and saves on notice
+
+The first makes shares more even. A job does the second once between two arrivals or departures,
+and the third in its first minutes alone. So evictions still come to an end.
+"""
+
+import math
+
+from giveway._engine.base.job_info import RUNNING, JobInfo
+from giveway._engine.base.team import Team
+from giveway._engine.base.timers import earliest
+from giveway._engine.rules.grace import grace_cap_of, saves_in_time
+from giveway._engine.rules.order import Attempt, may_preempt, overtook, yields_within_team
+from giveway._engine.state import State
+from giveway._model.reasons import PreemptionReason
+from giveway._policy.schema import DAY, Overdue
+
+# How long a team must have been ahead, in parts of `max_overtake`. GPUs are reserved first, so
+# that short jobs can end by themselves.
+_LEAD_TO_SHARE = -0.25
+_LEAD_TO_RESERVE = 0.25
+_LEAD_TO_PREEMPT = 0.5
+
+
+def without_gpus_since(state: State, attempt: Attempt) -> float:
+    """Return since when a borrower has waited while its team has borrowed nothing."""
+    borrowed = state.quotas.usage[attempt.job.team].borrowed
+    if borrowed.total or not (state.policy.fair_share.over_time and attempt.rank.is_borrowing):
+        return math.inf
+    return max(borrowed.since, attempt.waiting_since)
+
+
+def teams_ahead_of(
+    state: State, attempt: Attempt, *, to_preempt: bool
+) -> tuple[frozenset[Team] | None, float | None]:
+    """Return the teams whose borrowers yield to a starving job, and when there will be one more.
+
+    None means that fair share has no say: any job that overtook it yields.
+    """
+    rules = state.policy.preemption
+    goes_first = attempt.starving and rules.overdue is Overdue.BEFORE_FAIR_SHARE
+    if goes_first or not attempt.rank.is_borrowing:
+        return None, None
+    quotas = state.quotas
+    own = attempt.job.team
+    lead = rules.max_overtake * (_LEAD_TO_PREEMPT if to_preempt else _LEAD_TO_RESERVE)
+    without_since = without_gpus_since(state, attempt)
+    ahead = []
+    next_at = math.inf
+    for team in quotas.candidates.borrowing[attempt.job.tier]:
+        # A team that has had nothing for a day gets a turn, whatever it had before.
+        moment = max(without_since, quotas.usage[team].borrowed.since) + DAY
+        if attempt.starving and team is not own:
+            moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
+        if moment <= state.now:
+            ahead.append(team)
+        else:
+            next_at = min(next_at, moment)
+    return frozenset(ahead), next_at if next_at < math.inf else None
+
+
+class Equals:
+    """Equals says which of the jobs that it does not outrank one attempt may preempt."""
+
+    takeable: dict[Team, int] = {}  # noqa: RUF012 - it is replaced, and never changed.
+    """The most GPUs that fair share could take from each team."""
+    teams_ahead: frozenset[Team] | None = frozenset()
+    may_preempt_overtakers = False
+    has_head_start = False
+    head_starts_over: tuple[JobInfo, ...] = ()
+    """The jobs that displaced this one, and have had their head start."""
+    gpus = 0
+    """No more than this can be taken in all."""
+    next_change: float | None = None
+    """When time alone will let it preempt more."""
+
+    def __init__(self, state: State, attempt: Attempt) -> None:
+        self._state = state
+        self.attempt = attempt
+        job = attempt.job
+        rules = state.policy.preemption
+        if attempt.protected or not (job.spec.may_preempt and rules.enabled):
+            return
+        if job.preempted_overtakers_in_epoch != state.epoch:
+            self._look_at_starvation()
+        if attempt.rank.is_borrowing and job.gpus:
+            self._look_at_fair_share()
+            self._look_at_head_starts()
+        if self.may_preempt_overtakers or self.teams_ahead or self.has_head_start:
+            borrows = attempt.rank.is_borrowing
+            self.gpus = state.quotas.candidates.gpus_of_equals(job, borrows=borrows)
+
+    def _look_at_starvation(self) -> None:
+        state = self._state
+        attempt = self.attempt
+        self.may_preempt_overtakers = attempt.starving
+        turn_at = without_gpus_since(state, attempt) + DAY
+        if attempt.starving or turn_at <= state.now:
+            self.teams_ahead, self.next_change = teams_ahead_of(state, attempt, to_preempt=True)
+        elif turn_at < math.inf and state.quotas.candidates.borrowing[attempt.job.tier]:
+            self.next_change = turn_at
+
+    def _look_at_fair_share(self) -> None:
+        quotas = self._state.quotas
+        job = self.attempt.job
+        fair_share = quotas.fair_share
+        self._gain = fair_share.weighted(job.team, self.attempt.flavor.usage)
+        self._own_use = fair_share.present_use(job.team, job.tier)
+        self.takeable = {}
+        borrowing = quotas.candidates.borrowing[job.tier]
+        for team, use in fair_share.heaviest_first(job.tier, borrowing):
+            if use.total <= self._own_use.total + self._gain:
+                break
+            most = int(use.lead_over(self._own_use, self._gain) * use.gpus_per_unit)
+            if most > 0 and self._has_caught_up(team):
+                self.takeable[team] = min(most, borrowing[team])
+        self.gpus += sum(self.takeable.values())
+
+    def _has_caught_up(self, team: Team) -> bool:
+        """A team may have more than its share while it makes up for having had less."""
+        state = self._state
+        if not state.policy.fair_share.over_time:
+            return True
+        lead = _LEAD_TO_SHARE * state.policy.preemption.max_overtake
+        moment = state.quotas.fair_share.ahead_from(team, self.attempt.job.team, lead, state.now)
+        if state.now < moment < math.inf:
+            self.next_change = earliest(self.next_change, moment)
+        return moment <= state.now
+
+    def _look_at_head_starts(self) -> None:
+        state = self._state
+        job = self.attempt.job
+        rules = state.policy.preemption
+        if job.head_start_left(rules):
+            next_at = state.head_starts.next_at(job.team.name, rules.head_start)
+            self.has_head_start = next_at <= state.now
+            if not self.has_head_start:
+                self.next_change = earliest(self.next_change, next_at)
+        for other, seconds in state.head_starts.jobs.items():
+            was_displaced = job.age < other.age and job.waiting_since <= other.started_at
+            if job.progress.preemptions and was_displaced and other.phase is RUNNING:
+                over_at = other.started_at + seconds
+                if state.now < over_at:
+                    self.next_change = earliest(self.next_change, over_at)
+                elif state.now < over_at + rules.head_start:
+                    self.head_starts_over += (other,)
+                    self.gpus += other.gpus
+
+    def share_to_lose(self, team: Team) -> float:
+        use = self._state.quotas.fair_share.present_use(team, self.attempt.job.tier)
+        return use.lead_over(self._own_use, self._gain)
+
+    def reason_for(self, victim: JobInfo) -> PreemptionReason | None:
+        """FAIR_SHARE holds only while the victims' team stays ahead, which the search checks."""
+        job = self.attempt.job
+        policy = self._state.policy
+        is_equal = victim.rank == self.attempt.rank
+        is_teammate = victim.team is job.team and victim.tier >= job.tier
+        if not (is_equal or is_teammate) or victim.phase is not RUNNING:
+            return None
+        if not may_preempt(job, victim, policy) or victim.is_shielded_from_equals(policy):
+            return None
+        if victim in self.head_starts_over:
+            return PreemptionReason.HEAD_START_OVER
+        if is_equal and self.teams_ahead and victim.team in self.teams_ahead:
+            return PreemptionReason.STARVATION
+        yields = (is_equal and self.teams_ahead is None) or yields_within_team(victim, job)
+        if self.may_preempt_overtakers and yields and overtook(victim, job):
+            return PreemptionReason.STARVATION
+        if self.has_head_start and self._yields_a_head_start(victim):
+            return PreemptionReason.HEAD_START
+        if is_equal and 0 < victim.gpus <= self.takeable.get(victim.team, 0):
+            return PreemptionReason.FAIR_SHARE
+        return None
+
+    def _yields_a_head_start(self, victim: JobInfo) -> bool:
+        job = self.attempt.job
+        policy = self._state.policy
+        if victim.gpus >= job.gpus or victim.age > job.age or not victim.loses_no_work:
+            return False
+        return saves_in_time(victim, grace_cap_of(job, policy), policy.preemption)
