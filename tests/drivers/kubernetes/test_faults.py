@@ -234,3 +234,19 @@ def test_binds_that_hang_hold_up_neither_a_protected_pod_nor_the_status(cluster,
 
     for pod in low:
         pod.runs()
+
+
+def test_change_that_arrives_together_with_the_bind_is_read(cluster, proxy):
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+
+    def with_a_bad_snooze(event):
+        pod = event["object"]
+        if not pod.get("spec", {}).get("nodeName"):
+            return event
+        pod["metadata"]["annotations"]["giveway.dev/snooze-until"] = "whenever"
+        # Any later change would have the pod read again anyway.
+        return event if pod["status"]["phase"] == "Pending" else None
+
+    proxy.on_event = with_a_bad_snooze
+
+    cluster.submit("a").is_told("Advice", "snooze-until")

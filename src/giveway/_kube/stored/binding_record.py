@@ -25,6 +25,7 @@ _AGAINST_SCALE_DOWN = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
+WRITTEN_AT_BINDING = frozenset({RECORD, ATTEMPT, REPORT_TO, *_AGAINST_SCALE_DOWN})
 
 
 class BindingRecord(Struct, frozen=True, kw_only=True):

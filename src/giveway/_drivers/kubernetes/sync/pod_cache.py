@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser, wants_gpus
 from giveway._kube.client.informer import WILDCARD, InformerCache, ObjectKey
@@ -9,6 +11,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import PODS
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS, PodDisruptionBudget
+from giveway._kube.stored.binding_record import WRITTEN_AT_BINDING
 from giveway._kube.translate.referenced_labels import matches_any
 
 OnPodChange = Callable[[PodInfo, Pod | None], None]
@@ -119,9 +122,12 @@ class PodCache:
             info = PodInfo(pod, _creation_time(pod, now))
             self.by_id[pod_id] = info
         info.pod = pod
+        if info.group and before and _is_only_bound(info, before):
+            self._dirty[info.group] = None  # This spares a burst of binds half of its parsing.
+        else:
+            self._stale[info] = None
         if pod.spec.node_name:
             info.assumed_node = None
-        self._stale[info] = None
         on_change(info, before)
 
     def _parse(self, info: PodInfo) -> None:
@@ -191,6 +197,27 @@ def _creation_time(pod: Pod, now: float) -> float:
         return now
     created_at = timestamp.timestamp() + _REST_OF_THE_SECOND
     return now if now - created_at < _JUST_CREATED else created_at
+
+
+def _is_only_bound(info: PodInfo, before: Pod) -> bool:
+    """Say whether our own Binding is all that has changed a pod, so that it parses as it did."""
+    pod = info.pod
+    if not info.assumed_node:
+        return False
+    metadata = replace(
+        before.metadata,
+        resource_version=pod.metadata.resource_version,
+        generation=pod.metadata.generation,
+        annotations=pod.metadata.annotations,
+    )
+    changed = pod.metadata.annotations.items() ^ before.metadata.annotations.items()
+    return (
+        pod.metadata == metadata
+        and all(key in WRITTEN_AT_BINDING for key, _ in changed)
+        and pod.spec == replace(before.spec, node_name=info.assumed_node)
+        and pod.status == replace(before.status, conditions=pod.status.conditions)
+        and all(each.type == "PodScheduled" for each in pod.status.conditions)
+    )
 
 
 def _is_foreign_pending(info: PodInfo) -> bool:
