@@ -40,6 +40,7 @@ bench: install kubernetes
 	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.kubernetes
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
+	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/draws.py "$(TRACES)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,9 +15,11 @@ from tests.engine.twin import TwinCheck
 
 QUICK_SEEDS = range(12)
 MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(QUICK_SEEDS), 120)]
+# In this story, a job that starts pushes a larger one out of a guarantee, which then has room.
+ROOM_BY_A_START = 247
 
 
-@pytest.mark.parametrize("seed", [*QUICK_SEEDS, *MORE_SEEDS])
+@pytest.mark.parametrize("seed", [*QUICK_SEEDS, ROOM_BY_A_START, *MORE_SEEDS])
 def test_no_shortcut_changes_a_decision(seed):
     cluster = Cluster(TwinCheck)
 
@@ -64,4 +66,4 @@ def test_random_stories_give_the_pinned_decisions():
             as_stored = [ACTIONS[type(decision)], *msgspec.structs.astuple(decision)]
             digest.update(msgspec.json.encode(as_stored))
 
-    assert digest.hexdigest()[:32] == "49b6464313d9142f013df65606b6196d"
+    assert digest.hexdigest()[:32] == "43feb7d112521895e2710b5a5392c297"

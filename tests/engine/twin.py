@@ -90,8 +90,8 @@ class PlainTwin(Engine):
     def _any_victims(self, attempt, with_equals):
         state = self._state
         attempt = with_its_wait(state, attempt)
-        equals = Equals(state, attempt)
-        every_job = candidates._candidates(state, equals, 0, with_equals=with_equals)
+        equals = Equals(state, attempt) if with_equals else None
+        every_job = candidates.candidates_up_to(state, attempt, 0, equals)
         requests = (self._cycle._planner._request(attempt, each) for each in every_job)
         return any(find_victims(state, request).plan for request in requests)
 

@@ -6,13 +6,12 @@
 from giveway._engine.admission.backfill import mark_overtaken_jobs
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import nominated_in_order
-from giveway._engine.admission.wake_ups import wake_classes
+from giveway._engine.admission.wake_ups import Offer, wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, Reservation
 from giveway._engine.lifecycle import nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
-from giveway._engine.queue import JobClass
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
@@ -42,12 +41,12 @@ class Cycle:
             self._fire_timers()
 
             # 2. Act on what has changed, and wake the waiting jobs that it could help.
-            offered = self._take_changes()
+            offers = self._take_changes()
             state.queue.activate_due(state.now)
 
             # 3. Try those jobs, and nominate the ones that fit.
-            if offered or state.queue.active:
-                self._pass.run(offered)
+            if offers or state.queue.active:
+                self._pass.run(offers)
                 continue
 
             # 4. Withdraw the notices that no nominated job needs any longer.
@@ -65,6 +64,7 @@ class Cycle:
     def _begin(self) -> None:
         state = self._state
         self._guard.reset()
+        self._planner.failed_searches = 0
         if state.pinned:
             state.pinned.clear()
             state.changes.other = True
@@ -82,12 +82,12 @@ class Cycle:
             if due.phase is Phase.STUCK:
                 nominations.release_broken_reservations(state)
 
-    def _take_changes(self) -> dict[JobClass, None]:
-        """Return the sleeping classes that are to be offered GPUs."""
+    def _take_changes(self) -> list[Offer]:
+        """Return the offers of GPUs to classes that stay asleep."""
         state = self._state
         changes = state.changes
         if not (changes.freed or changes.other):
-            return {}
+            return []
         if state.quotas.teams_over_cap:
             self._protect_within_caps()
         state.quotas.refresh_quota_classes(state.now)
@@ -98,9 +98,9 @@ class Cycle:
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
             self._evictions_in_doubt = True
             state.quotas.refresh_quota_classes(state.now)
-        offered = wake_classes(state) if state.queue.by_request else {}
+        offers = wake_classes(state) if state.queue.asleep else []
         changes.clear()
-        return offered
+        return offers
 
     def _protect_within_caps(self) -> None:
         state = self._state

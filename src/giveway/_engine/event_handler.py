@@ -106,8 +106,7 @@ class EventHandler:
                     stopping.end_run(state, job, interrupted)
             case events.JobRemoved():
                 state.remove(job)
-                if any(map(nominations.has_required_affinity, state.all_reservations())):
-                    self._reservations_in_doubt = True
+                self._note_departure()
             case events.StopRequested(reason=reason):
                 stopping.request_stop(state, job, reason)
             case events.Saved(at=at, since_notice=since_notice):
@@ -129,6 +128,10 @@ class EventHandler:
                 self._update(job, event)
             case _:
                 assert_never(event)
+
+    def _note_departure(self) -> None:
+        if any(map(nominations.has_required_affinity, self._state.all_reservations())):
+            self._reservations_in_doubt = True
 
     def _submit(self, event: events.Submitted) -> None:
         state = self._state
@@ -154,7 +157,11 @@ class EventHandler:
         state.move(job, Phase.RUNNING)
         if job.external and job.gpus and notice is None:
             self._nodes_taken_by_others.update(binding.node for binding in placement)
-        self._reservations_in_doubt = True
+        # A job that is on its way out is not in the plan, so it takes nothing from any other.
+        if notice is None or isinstance(notice.reason, Resized):
+            self._reservations_in_doubt = True
+        else:
+            self._note_departure()
 
         if job.spec.max_devices:
             elastic.divide_into_replicas(state, job, placement[0])

@@ -16,7 +16,7 @@ from typing import TypeVar
 from giveway._engine.base.backoff import AFTER_A_REFUSAL, WITH_A_KEPT_PLAN
 from giveway._engine.base.changes import Obstacle, Refusal
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.rank import BEST_RANK
+from giveway._engine.base.rank import BEST_RANK, Rank
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import Timers, earliest
 from giveway._model.reasons import AwaitingTurn
@@ -56,11 +56,19 @@ class JobClass:
         self.overtaken: list[JobInfo] = []
         """The first to starve comes first."""
 
+    @property
+    def group(self) -> tuple[Request, Rank]:
+        return self.request, self.rank
+
     def __len__(self) -> int:
         return len(self.not_overtaken) + len(self.overtaken)
 
     def __iter__(self) -> Iterator[JobInfo]:
         return heapq.merge(*self.by_user.values(), key=_age)
+
+
+Groups = dict[tuple[Request, Rank], dict[JobClass, None]]
+"""Sleeping classes of all teams, by what they ask for and by their rank."""
 
 
 class TeamQueue:
@@ -87,24 +95,23 @@ class Queue:
         self.class_of: dict[JobInfo, JobClass] = {}
         self.by_tree: dict[Team, dict[tuple[Team, int], TeamQueue]] = {}
         """Every team queue, by its team's root, and then by its team and tier."""
-        self.by_request: dict[Request, dict[JobClass, None]] = {}
-        self.with_affinity: dict[Request, dict[JobClass, None]] = {}
-        """The classes for which another job's arrival could make a node suitable."""
-        self.not_overtaken: dict[Request, dict[JobClass, None]] = {}
-        """The sleeping classes that hold a job which nothing has overtaken yet."""
         self.active: dict[JobClass, None] = {}
-        self.short_of_gpus: dict[tuple[int, int], dict[JobClass, None]] = {}
-        """By their tier, and the GPUs that they need."""
+        self.asleep: Groups = {}
+        self.with_affinity: Groups = {}
+        """Those of them for which another job's arrival could make a node suitable."""
+        self.short_of_gpus: Groups = {}
+        self.not_overtaken: Groups = {}
+        """Those that hold a job which nothing has overtaken yet."""
         self.wake_ups: Timers[JobClass | TeamQueue] = Timers()
         """When each class is to be tried again, and when a job of each team queue will starve."""
         self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = {}
         self._unchanged: dict[JobClass, None] = {}
         """The classes since whose refusal nothing at all has changed."""
-        self._shortage_of: dict[JobClass, tuple[int, int]] = {}
 
     def classes(self) -> Iterator[JobClass]:
-        for classes in self.by_request.values():
-            yield from classes
+        for team_queues in self.by_tree.values():
+            for team_queue in team_queues.values():
+                yield from team_queue.classes.values()
 
     # Jobs.
 
@@ -117,7 +124,6 @@ class Queue:
         job_class = team_queue.classes.get(signature)
         if job_class is None:
             job_class = team_queue.classes[signature] = JobClass(team_queue, signature, job)
-            _file(self.by_request, job_class.request, job_class)
         self.class_of[job] = job_class
 
         own = job_class.by_user.setdefault(job.spec.user, [])
@@ -126,7 +132,7 @@ class Queue:
         if own[0] is job:
             self.activate(job_class)
         elif job_class not in self.active:
-            _file(self.not_overtaken, job_class.request, job_class)
+            _file(self.not_overtaken, job_class.group, job_class)
 
     def _signature(self, job: JobInfo) -> Hashable:
         """Return all that decides whether a job can start, besides its team, tier and age."""
@@ -153,7 +159,6 @@ class Queue:
         self.activate(job_class)
         if not job_class.by_user:
             del self.active[job_class]
-            _unfile(self.by_request, job_class.request, job_class)
             del team_queue.classes[job_class.signature]
         if job.overtaken_since is not None:
             self._watch_for_starvation(team_queue)
@@ -183,7 +188,7 @@ class Queue:
         job.overtaken_since = since
         self._list(job_class, job)
         if not job_class.not_overtaken:
-            _unfile(self.not_overtaken, job_class.request, job_class)
+            _unfile(self.not_overtaken, job_class.group, job_class)
 
     def _watch_for_starvation(self, team_queue: TeamQueue) -> None:
         job_class = self.class_of.get(team_queue.starving) if team_queue.starving else None
@@ -201,14 +206,14 @@ class Queue:
         job_class.refusal = refusal
         if was_inadmissible != refusal.inadmissible:
             self._watch_for_starvation(job_class.team_queue)
-        job_class.failures += 1
-        job_class.backoff_until = now
-        if backs_off:
+        job_class.backoff_until = refusal.postponed_until or now
+        if backs_off and refusal.postponed_until is None:
+            job_class.failures += 1
             has_plan = refusal.obstacles and refusal.try_again_at is not None
             backoff = WITH_A_KEPT_PLAN if has_plan else AFTER_A_REFUSAL
             job_class.backoff_until = math.ceil(now + backoff.after(job_class.failures))
 
-        wake_at = refusal.try_again_at
+        wake_at = earliest(refusal.try_again_at, refusal.postponed_until)
         if refusal.victim_ready_at is not None:
             wake_at = earliest(wake_at, max(refusal.victim_ready_at, job_class.backoff_until))
         self.wake_ups.set(job_class, wake_at)
@@ -216,13 +221,13 @@ class Queue:
             self._unchanged[job_class] = None
         for obstacle in refusal.obstacles:
             _file(self._by_obstacle, obstacle, job_class)
+        _file(self.asleep, job_class.group, job_class)
         if refusal.short_of_gpus:
-            shortage = self._shortage_of[job_class] = (job_class.head.tier, job_class.head.gpus)
-            _file(self.short_of_gpus, shortage, job_class)
+            _file(self.short_of_gpus, job_class.group, job_class)
         if job_class.request.has_pod_affinity:
-            _file(self.with_affinity, job_class.request, job_class)
+            _file(self.with_affinity, job_class.group, job_class)
         if job_class.not_overtaken and not refusal.inadmissible:
-            _file(self.not_overtaken, job_class.request, job_class)
+            _file(self.not_overtaken, job_class.group, job_class)
 
     def activate(self, job_class: JobClass) -> None:
         if job_class in self.active:
@@ -234,10 +239,10 @@ class Queue:
         self._unchanged.pop(job_class, None)
         for obstacle in job_class.refusal.obstacles:
             _unfile(self._by_obstacle, obstacle, job_class)
-        if shortage := self._shortage_of.pop(job_class, None):
-            _unfile(self.short_of_gpus, shortage, job_class)
-        _unfile(self.with_affinity, job_class.request, job_class)
-        _unfile(self.not_overtaken, job_class.request, job_class)
+        group = job_class.group
+        for index in (self.asleep, self.with_affinity, self.short_of_gpus, self.not_overtaken):
+            if index:
+                _unfile(index, group, job_class)
 
     def activate_all(self) -> None:
         for job_class in self.classes():

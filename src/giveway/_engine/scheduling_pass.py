@@ -7,15 +7,18 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.admission.planner import Plan, Planner
 from giveway._engine.admission.queue_order import QueueOrder, bounds_on_order, head_of, order_of
-from giveway._engine.admission.wake_ups import is_no_longer_short
+from giveway._engine.admission.wake_ups import Offer
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
 from giveway._engine.lifecycle.nominations import nominate
 from giveway._engine.loop_guard import LoopGuard
+from giveway._engine.preemption.candidates import gpus_within_reach
 from giveway._engine.queue import JobClass
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
@@ -27,48 +30,63 @@ _Turn = tuple[JobInfo, list[Attempt] | Reason]
 _FIRST: QueueOrder = ()
 
 
-class SchedulingPass:
-    """A SchedulingPass tries the active classes, and offers GPUs to some that are asleep.
+class _Line(Struct):
+    """A _Line is the classes that an offer is for. They are put in order only if it is reached."""
 
-    A class enters the heap under a lower bound on its place, which is worked out in full only when
-    it comes to the top. So a long queue costs little when the first in line takes all there is.
+    offer: Offer
+    heap: list[tuple[QueueOrder, int, JobClass]] | None = None
+
+
+class SchedulingPass:
+    """A SchedulingPass tries the active classes, and those to which an offer still stands.
+
+    Each enters the heap under a lower bound on its place, which is worked out in full only when it
+    comes to the top. So a long queue costs little when the first in line takes all there is.
     """
 
     def __init__(self, state: State, planner: Planner, guard: LoopGuard) -> None:
         self._state = state
         self._planner = planner
         self._guard = guard
-        self._heap: list[tuple[QueueOrder, int, JobClass]] = []
+        self._heap: list[tuple[QueueOrder, int, JobClass | _Line]] = []
         self._serials = itertools.count()
         self._turns: dict[JobClass, _Turn] = {}
         """What has been worked out since the last nomination."""
 
-    def run(self, offered: Iterable[JobClass]) -> None:
-        state = self._state
-        active = state.queue.active
-        self._heap = heap = [(_FIRST, next(self._serials), job_class) for job_class in active]
-        if asleep := [job_class for job_class in offered if job_class not in active]:
-            heap += zip(bounds_on_order(state, asleep), self._serials, asleep, strict=False)
-            heapq.heapify(heap)
-        while heap:
-            order, _, job_class = heapq.heappop(heap)
-            if not job_class.by_user:
-                continue
-            if not self._is_worth_a_try(job_class):
-                # The GPUs on offer have gone, so most of the rest are not worth one either.
-                heap[:] = [entry for entry in heap if self._is_worth_a_try(entry[2])]
-                heapq.heapify(heap)
-            elif (turn := self._turn_of(job_class)) and self._try(job_class, *turn):
-                heapq.heappush(heap, (order, next(self._serials), job_class))
+    def run(self, offers: Iterable[Offer]) -> None:
+        for job_class in self._state.queue.active:
+            self._push(_FIRST, job_class)
+        for offer in offers:
+            self._push((offer.rank,), _Line(offer))
+        while self._heap:
+            order, _, item = heapq.heappop(self._heap)
+            if isinstance(item, _Line):
+                self._advance(item)
+            elif item.by_user and (turn := self._turn_of(item)) and self._try(item, *turn):
+                self._push(order, item)
         self._turns.clear()
+        self._planner.without_room.clear()
 
-    def _is_worth_a_try(self, job_class: JobClass) -> bool:
-        state = self._state
-        return (
-            job_class in state.queue.active
-            or state.cluster.free.might_fit(job_class.request, job_class.head.gpus)
-            or is_no_longer_short(state, job_class)
-        )
+    def _push(self, order: QueueOrder, item: JobClass | _Line) -> None:
+        heapq.heappush(self._heap, (order, next(self._serials), item))
+
+    def _advance(self, line: _Line) -> None:
+        """Give the next class in a line its turn, unless those ahead have taken the GPUs."""
+        offer = line.offer
+        if not (offer.stands(self._state) and (offer.of_free_gpus or self._may_find_room(offer))):
+            return
+        if line.heap is None:
+            classes = list(offer.classes)
+            bounds = bounds_on_order(self._state, classes)
+            line.heap = list(zip(bounds, itertools.count(), classes, strict=False))
+            heapq.heapify(line.heap)
+        elif (job_class := heapq.heappop(line.heap)[2]) not in self._state.queue.active:
+            self._push(_FIRST, job_class)
+        if line.heap:
+            self._push(line.heap[0][0], line)
+
+    def _may_find_room(self, asking: Offer | JobClass) -> bool:
+        return (asking.rank.tier, asking.request) not in self._planner.without_room
 
     def _turn_of(self, job_class: JobClass) -> _Turn | None:
         """Return None, and put the class back, if another may be ahead of it."""
@@ -87,7 +105,8 @@ class SchedulingPass:
     def _try(self, job_class: JobClass, head: JobInfo, attempts: list[Attempt] | Reason) -> bool:
         """Try to nominate the head of a class, and say whether it was."""
         state = self._state
-        if is_no_longer_short(state, job_class):
+        was_short = job_class.refusal.short_of_gpus and self._may_find_room(job_class)
+        if was_short and head.gpus <= gpus_within_reach(state, head.tier):
             state.queue.activate(job_class)
         is_active = job_class in state.queue.active
 

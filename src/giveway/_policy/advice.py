@@ -10,7 +10,14 @@ from giveway._policy.prices import ASSUMED_PRICE
 from giveway._policy.schema import DEFAULT_TIERS, Policy, Preemption, Team, Victims
 from giveway._protocol.errors import suggest
 
-_KEYS_THAT_NEED_PREEMPTION = ("victims", "skip_unused_grace", "min_runtime", "patience")
+_KEYS_THAT_NEED_PREEMPTION = (
+    "victims",
+    "skip_unused_grace",
+    "min_runtime",
+    "patience",
+    "head_start",
+    "victim_order",
+)
 
 # Some warnings search all the teams for a similar name, which is slow in a large policy.
 _MAX_WARNINGS_PER_CHECK = 20

@@ -74,7 +74,7 @@ def test_the_example(tmp_path):
 
     log = run_log(tmp_path, EXAMPLES / "jobs.csv", *files)
 
-    assert digest(log) == "ca0d05d17ca89db2fafa943859f3cd7a"
+    assert digest(log) == "d64bf13fbf1088582c8541d783ccc344"
 
 
 def test_a_contended_history(tmp_path):
@@ -86,7 +86,7 @@ def test_a_contended_history(tmp_path):
     log = run_log(tmp_path, jobs, "--nodes", nodes, "--policy", policy)
 
     assert log.count(b"preempted") > 100, "the history is not contended"
-    assert digest(log) == "b5fe58f4c268d64a5341b9bef121ecc1"
+    assert digest(log) == "eb19baa7a43730f160ea682bf3222f97"
 
 
 @needs_venus
@@ -94,7 +94,7 @@ def test_a_contended_history(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "pinned"),
     [
-        ("nodes.csv", "d229ead058ac84badbda0f6002371165"),
+        ("nodes.csv", "b8126a1dfb35f83218d5506a363c70d9"),
         pytest.param("nodes-tight.csv", "80e6d6837a30ffe5dd64421fb1d214c4", marks=pytest.mark.slow),
     ],
 )

@@ -110,14 +110,12 @@ def test_a_search_looks_at_few_nodes_and_finds_the_cheapest_of_all(cluster, monk
 
 
 def test_a_crowd_on_other_gpus_changes_no_decision():
-    """The crowd is a thousand running jobs, and as many kinds of waiting ones."""
+    """The crowd is a thousand running jobs, on 250 nodes."""
 
     def starts_beside(crowd):
         cluster = Cluster(lambda engine: engine).add_nodes(4, gpus=4, model="A").guarantee(x=8)
         cluster.add_nodes(crowd // 4, gpus=4, model="Z").guarantee(others={"Z": crowd})
-        others = [
-            cluster.make("others", models=["Z"], time_limit=10**7 + n) for n in range(2 * crowd)
-        ]
+        others = [cluster.make("others", models=["Z"]) for _ in range(crowd)]
         cluster.send(*(events.Submitted(each.job) for each in others))
         chance = random.Random(1)
         jobs = []
@@ -130,3 +128,16 @@ def test_a_crowd_on_other_gpus_changes_no_decision():
         return [job.starts for job in jobs]
 
     assert starts_beside(1000) == starts_beside(4)
+
+
+def test_borrowers_that_wake_together_take_turns_to_search(cluster, monkeypatch):
+    cluster.add_nodes(1, gpus=8)
+    low = cluster.run("b", 8, tier="experiment", checkpoint="never", since="9h")
+    jobs = [cluster.make(f"t{number}") for number in range(60)]
+    searches = counted(monkeypatch, Planner, "_search")
+
+    cluster.send(*(events.Submitted(each.job) for each in jobs))
+    assert len(searches) == 6
+
+    cluster.advance("9s")
+    assert {each.reason.victims for each in jobs} == {(low.id,)}

@@ -66,3 +66,21 @@ def test_two_gangs_of_a_size_do_not_displace_each_other(cluster):
         cluster.submit(team, 2, tasks=2, duration="1d")
 
     assert cluster.settle().evictions == []
+
+
+@pytest.mark.parametrize(("duration", "outcome"), [("10m", "finished"), ("9h", None)])
+def test_a_new_gang_goes_before_a_team_that_has_had_less_but_not_for_long(
+    cluster, duration, outcome
+):
+    cluster.add_nodes(2, gpus=2)
+    first = cluster.run("a", 2, tasks=2, since="2h")
+    passed = cluster.submit("b", 2, checkpoint="never")
+    cluster.advance("1m")
+    gang = cluster.submit("a", 2, tasks=2, duration=duration)
+
+    cluster.finish(first)
+    assert gang.running
+
+    cluster.advance("16m")
+    assert passed.running
+    assert gang.outcome == outcome

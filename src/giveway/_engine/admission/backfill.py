@@ -4,9 +4,10 @@ From then on the larger job counts as overtaken. After `max_overtake` of that, i
 """
 
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.team import Team
 from giveway._engine.queue import JobClass
 from giveway._engine.rules.order import is_smaller, yields_within_team
 from giveway._engine.state import State
@@ -14,33 +15,33 @@ from giveway._engine.state import State
 
 def mark_overtaken_jobs(state: State, started_jobs: Iterable[JobInfo]) -> None:
     queue = state.queue
-    kinds_seen: dict[object, JobInfo] = {}
+    teams_of_kind: dict[object, Team] = {}
     for started in started_jobs:
         if started.is_replica or not queue.not_overtaken:
             continue
-        first = kinds_seen.setdefault((started.rank, started.request, *started.usage), started)
-        if first is started:
-            groups = queue.not_overtaken.values()
-            larger = (each for each in groups if is_smaller(started, next(iter(each)).head))
-            classes = [job_class for group in larger for job_class in group]
-        else:
-            # A job just like it has overtaken all that it could, except in the two jobs' own teams.
-            classes = [
-                job_class
-                for team in dict.fromkeys([first.team, started.team])
-                for team_queue in queue.by_tree.get(team.root, {}).values()
-                for job_class in team_queue.classes.values()
-                if job_class.not_overtaken and is_smaller(started, job_class.head)
-            ]
-        for job_class in classes:
-            if started.rank >= job_class.rank or started.team is job_class.team_queue.team:
-                for job in _overtaken_by(started, job_class):
-                    queue.mark_overtaken(job, state.now)
+        kind = (started.rank, started.request, *started.usage)
+        # A job just like it has overtaken all that it could, except in the two jobs' own teams.
+        groups: list[Iterable[JobClass]] = [
+            team_queue.classes.values()
+            for team in dict.fromkeys([started.team, teams_of_kind.get(kind, started.team)])
+            for tier in range(started.tier, len(state.policy.tiers))
+            if (team_queue := queue.by_tree.get(team.root, {}).get((team, tier)))
+        ]
+        if kind not in teams_of_kind:
+            teams_of_kind[kind] = started.team
+            for (_, rank), group in queue.not_overtaken.items():
+                if rank <= started.rank and is_smaller(started, next(iter(group)).head):
+                    groups.append(list(group))
+        for job_class in chain(*groups):
+            for job in _overtaken_by(started, job_class):
+                queue.mark_overtaken(job, state.now)
 
 
 def _overtaken_by(started: JobInfo, waiting: JobClass) -> list[JobInfo]:
     """Return the jobs that could have used what a job took, and that it was not ahead of anyway."""
     if waiting.refusal.inadmissible or not waiting.not_overtaken:
+        return []
+    if not is_smaller(started, waiting.head):
         return []
     if waiting.models and started.gpus and waiting.models.isdisjoint(started.usage):
         return []

@@ -92,5 +92,5 @@ def _would_fit_as(state: State, attempt: Attempt, easier: Request) -> bool:
     """Say whether the job would fit on free GPUs if it asked for less."""
     if easier == attempt.flavor.request:
         return False
-    flavor = attempt.flavor._replace(request=easier)
+    flavor = replace(attempt.flavor, request=easier)
     return fit_on_free_gpus(state, replace(attempt, flavor=flavor)) is not None

@@ -1,5 +1,7 @@
 """This module decides what one waiting job can do now: take free GPUs, preempt, or wait."""
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,8 +12,14 @@ from giveway._engine.admission.starvation import plan_reservation
 from giveway._engine.base.backoff import AFTER_A_FAILED_NOMINATION
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, job_ids
+from giveway._engine.base.reservation import STARVATION
 from giveway._engine.base.timers import earliest
-from giveway._engine.preemption.candidates import Candidates, gpus_within_reach, widening_candidates
+from giveway._engine.preemption.candidates import (
+    Candidates,
+    candidates_with_equals,
+    gpus_within_reach,
+    outranked_candidates,
+)
 from giveway._engine.preemption.scenario import SearchRequest
 from giveway._engine.preemption.search import (
     PreemptionPlan,
@@ -19,13 +27,17 @@ from giveway._engine.preemption.search import (
     find_victims_despite_budgets,
 )
 from giveway._engine.rules.cost import VictimCost
-from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.equals import Equals, most_gpus_of_equals
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.rules.reservations import held_back_for, reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
-from giveway._model.resources import Placement
+from giveway._model.resources import Placement, Request
+
+_FAILED_SEARCHES_A_SECOND = 6
+_NO_VICTIMS = reasons.AwaitingTurn()
+"""This stands in for a reason that is worked out only if there is no better one."""
 
 
 class Plan(NamedTuple):
@@ -42,6 +54,11 @@ class Planner:
     def __init__(self, state: State, preemption_policy: PreemptionPolicy) -> None:
         self._state = state
         self._preemption_policy = preemption_policy
+        self.failed_searches = 0
+        """How many borrowers have searched in vain in this cycle."""
+        self._last_turn = -math.inf
+        self.without_room: set[tuple[int, Request]] = set()
+        """The tiers and requests for which this pass has found no victims of a lower rank."""
 
     def plan_on_free_gpus(self, attempts: list[Attempt]) -> Plan | None:
         """Take the best rank that fits. Among its flavors, take the smallest and best placed."""
@@ -80,47 +97,86 @@ class Planner:
         unheld = (each for each, holder in zip(attempts, holders, strict=True) if not holder)
         attempts = [with_its_wait(state, each) for each in unheld]
         if failures := job.progress.failed_nominations:
-            until = job.progress.nomination_failed_at + AFTER_A_FAILED_NOMINATION.after(failures)
-            if state.now < until:
-                return Refusal(reasons.NominationFailed(until), until)
+            pause = AFTER_A_FAILED_NOMINATION.after(failures)
+            if state.now < (pause_ends := job.progress.nomination_failed_at + pause):
+                return Refusal(reasons.NominationFailed(pause_ends), pause_ends)
 
-        # 2. Search on each flavor, and take the cheapest plan.
-        plans: list[tuple[Attempt, PreemptionPlan]] = []
-        refusals: list[Refusal] = []
-        moments: list[float | None] = []
-        for attempt in attempts:
-            equals = Equals(state, attempt)
-            moments.append(equals.next_change)
-            found = self._search(attempt, equals)
-            if isinstance(found, PreemptionPlan):
-                plans.append((attempt, found))
-            elif found:
-                refusals.append(found)
+        # 2. When many borrowers wake together, most would find the victims taken. They take turns.
+        best = attempts[0]
+        missing = job.gpus - gpus_within_reach(state, job.tier)
+        is_short = best.rank.is_borrowing and missing > 0
+        has_a_chance = not is_short or missing <= most_gpus_of_equals(state, best)
+        is_rationed = best.rank.is_borrowing and has_a_chance and not best.starving
+        if is_rationed and (until := self._postponed_until(job)):
+            return Refusal(reasons.AwaitingTurn(), short_of_gpus=is_short, postponed_until=until)
+
+        # 3. Search on each flavor, and take the cheapest plan.
+        found = [(each, self._search(each, is_short)) for each in attempts] if has_a_chance else []
+        plans = [(each, plan) for each, plan in found if isinstance(plan, PreemptionPlan)]
         if plans:
             attempt, cheapest = min(plans, key=lambda pair: pair[1].cost)
             return Plan(attempt, cheapest.placement, cheapest.victims)
+        self.failed_searches += is_rationed
 
-        # 3. It has to wait. If it is starving, reserve GPUs for it as they come free.
-        best = attempts[0]
+        # 4. It has to wait. If it is starving, reserve GPUs for it as they come free.
+        refusals = [each for _, each in found if isinstance(each, Refusal)]
         reserved = plan_reservation(state, attempts) if best.starving else None
         refusals += [reserved] if reserved else []
+        told = (each.reason for each in refusals if each.reason is not _NO_VICTIMS)
         return Refusal(
-            reason=refusals[0].reason if refusals else explain_wait(state, best),
-            try_again_at=earliest(*moments, *(each.try_again_at for each in refusals)),
+            reason=next(told, None) or explain_wait(state, best),
+            try_again_at=earliest(*[each.try_again_at for each in refusals]),
             obstacles=[obstacle for each in refusals for obstacle in each.obstacles],
-            short_of_gpus=best.rank.is_borrowing and job.gpus > gpus_within_reach(state, job.tier),
-            victim_ready_at=earliest(*(each.victim_ready_at for each in refusals)),
+            short_of_gpus=is_short,
+            victim_ready_at=earliest(*[each.victim_ready_at for each in refusals]),
             reservation=reserved.reservation if reserved else None,
         )
 
-    def _search(self, attempt: Attempt, equals: Equals) -> PreemptionPlan | Refusal | None:
+    def _postponed_until(self, job: JobInfo) -> float | None:
+        state = self._state
+        until = state.queue.class_of[job].refusal.postponed_until
+        if self.failed_searches < _FAILED_SEARCHES_A_SECOND or (until and until <= state.now):
+            return None
+        if until is None:
+            self._last_turn = max(self._last_turn, state.now) + 1 / _FAILED_SEARCHES_A_SECOND
+        return until or math.ceil(self._last_turn)
+
+    def _search(self, attempt: Attempt, is_short: bool) -> PreemptionPlan | Refusal:
+        """Look among the jobs that the attempt outranks, and only then among its equals too."""
+        state = self._state
+        found = None
+        if not is_short:
+            found = self._first_found(attempt, outranked_candidates(state, attempt))
+            if found is None and self._speaks_for_any_team(attempt):
+                self.without_room.add((attempt.job.tier, attempt.job.spec.request))
+        if isinstance(found, PreemptionPlan) or (found and not _is_for_a_budget(found)):
+            return found
+        equals = Equals(state, attempt)
+        found = self._first_found(attempt, candidates_with_equals(state, equals)) or found
+        if isinstance(found, PreemptionPlan):
+            return found
+        found = found or Refusal(_NO_VICTIMS)
+        return replace(found, try_again_at=earliest(found.try_again_at, equals.next_change))
+
+    def _speaks_for_any_team(self, attempt: Attempt) -> bool:
+        """Say whether another borrower's search by rank would be the same, for the same request."""
+        state = self._state
+        job = attempt.job
+        is_bound = job.team.limited_by or state.quotas.roots_with_lending_limits
+        if is_bound or state.reservations[STARVATION] or not attempt.rank.is_borrowing:
+            return False
+        return job.spec.may_preempt and state.flavors.of(job.spec.request, job.team) == [
+            attempt.flavor
+        ]
+
+    def _first_found(
+        self, attempt: Attempt, widening: Iterable[Candidates]
+    ) -> PreemptionPlan | Refusal | None:
         """Return a Refusal if there are victims that may not go yet, and None if there are none."""
         forbidden = None
-        for candidates in widening_candidates(self._state, equals):
+        for candidates in widening:
             found = self._search_among(attempt, candidates)
-            if isinstance(found, Refusal) and isinstance(
-                found.reason, reasons.DisruptionBudgetForbids
-            ):
+            if isinstance(found, Refusal) and _is_for_a_budget(found):
                 forbidden = candidates, found
             elif found:
                 return found
@@ -179,3 +235,7 @@ class Planner:
             return None
         not_yet = reasons.NotYetWorthIt(job_ids(plan.victims), verdict.worthwhile_by)
         return Refusal(not_yet, verdict.ask_again_at, list(plan.victims))
+
+
+def _is_for_a_budget(refusal: Refusal) -> bool:
+    return isinstance(refusal.reason, reasons.DisruptionBudgetForbids)

@@ -1,5 +1,6 @@
 """This module puts the waiting jobs in the order in which they are tried."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
 from giveway._engine.base.team import Team
 from giveway._engine.queue import JobClass
+from giveway._engine.rules.equals import has_head_start
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import Reason
@@ -17,6 +19,7 @@ QueueOrder = tuple[Any, ...]
 """A waiting job's place in the queue. The least is tried first. A prefix is a lower bound on it."""
 
 _BEFORE_ANY_TEAM = -1.0
+_LAST = INADMISSIBLE_RANK, True, True, math.inf
 
 
 def head_of(state: State, job_class: JobClass) -> JobInfo:
@@ -33,7 +36,7 @@ def head_of(state: State, job_class: JobClass) -> JobInfo:
 
 def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> QueueOrder:
     if isinstance(attempts, Reason):
-        return INADMISSIBLE_RANK, True, 0.0, job.age
+        return *_LAST, job.age
     best = attempts[0]
     team_use = 0.0
     if best.starving and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE:
@@ -52,6 +55,7 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     return (
         best.rank,
         not job.spec.completes_gang,
+        not (best.rank.is_borrowing and not user_lead and has_head_start(state, job)),
         team_use,
         user_lead,
         not job.head_start_left(state.policy.preemption),
@@ -71,7 +75,8 @@ def bounds_on_order(state: State, asleep: Iterable[JobClass]) -> Iterator[QueueO
             if head.team not in uses:
                 uses[head.team] = state.quotas.fair_share.use_with_past(head.team, state.now)
             use = uses[head.team]
-        yield job_class.rank, not head.spec.completes_gang, use
+        goes_first = len(job_class.request.tasks) > 1 and has_head_start(state, head)
+        yield job_class.rank, not head.spec.completes_gang, not goes_first, use
 
 
 def nominated_in_order(state: State) -> list[JobInfo]:

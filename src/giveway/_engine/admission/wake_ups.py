@@ -1,17 +1,36 @@
 """This module works out which of the sleeping job classes a set of changes could help."""
 
 import math
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from giveway._engine.admission.attempts import attempts_if_any
 from giveway._engine.admission.queue_order import head_of
+from giveway._engine.base.rank import Rank
 from giveway._engine.preemption.candidates import gpus_within_reach
 from giveway._engine.queue import JobClass, TeamQueue
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, OverBudget
+from giveway._model.resources import Request
 
 
-def wake_classes(state: State) -> dict[JobClass, None]:
-    """Activate the classes whose refusals the changes have undone. Return others to offer GPUs."""
+class Offer(Struct, frozen=True):
+    """An Offer is of free GPUs to some sleeping classes, or of those that they outrank."""
+
+    request: Request
+    rank: Rank
+    classes: Iterable[JobClass]
+    of_free_gpus: bool
+
+    def stands(self, state: State) -> bool:
+        if self.of_free_gpus:
+            return state.cluster.free.might_fit(self.request, self.request.gpus)
+        return self.request.gpus <= gpus_within_reach(state, self.rank.tier)
+
+
+def wake_classes(state: State) -> list[Offer]:
+    """Activate the classes whose refusals the changes have undone, and make offers to others."""
     changes = state.changes
     queue = state.queue
     queue.note_change(state.now, changes.obstacles)
@@ -19,23 +38,21 @@ def wake_classes(state: State) -> dict[JobClass, None]:
         for team_queue in queue.by_tree.get(root, {}).values():
             _activate_if_ranked_better(state, team_queue)
 
-    offered: dict[JobClass, None] = {}
-    might_fit = state.cluster.free.might_fit
-    for request, classes in (queue.by_request if changes.freed else queue.with_affinity).items():
-        if might_fit(request, request.gpus):
-            offered.update(classes)
+    free = state.cluster.free
+    offers = [
+        Offer(request, rank, classes, of_free_gpus=True)
+        for (request, rank), classes in (
+            queue.asleep if changes.freed else queue.with_affinity
+        ).items()
+        if request.gpus <= free.gpus and free.might_fit(request, request.gpus)
+    ]
     within_reach: dict[int, int] = {}
-    for (tier, gpus), classes in queue.short_of_gpus.items():
-        if tier not in within_reach:
-            within_reach[tier] = gpus_within_reach(state, tier)
-        if gpus <= within_reach[tier]:
-            offered.update(classes)
-    return offered
-
-
-def is_no_longer_short(state: State, job_class: JobClass) -> bool:
-    head = job_class.head
-    return job_class.refusal.short_of_gpus and head.gpus <= gpus_within_reach(state, head.tier)
+    for (request, rank), classes in queue.short_of_gpus.items():
+        if rank.tier not in within_reach:
+            within_reach[rank.tier] = gpus_within_reach(state, rank.tier)
+        if request.gpus <= within_reach[rank.tier]:
+            offers.append(Offer(request, rank, classes, of_free_gpus=False))
+    return offers
 
 
 def _activate_if_ranked_better(state: State, team_queue: TeamQueue) -> None:

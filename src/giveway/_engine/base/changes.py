@@ -47,6 +47,8 @@ class Refusal(Struct, frozen=True, gc=False):
     """It borrows, and the free GPUs and those of lower ranks are together too few for it."""
     victim_ready_at: float | None = None
     """When another job's `min_runtime` ends. That counts as any other change."""
+    postponed_until: float | None = None
+    """It has not searched at all, and is to do so then."""
     reservation: Reservation | None = None
     """What is to be reserved for it meanwhile, if it is starving."""
     inadmissible: bool = False

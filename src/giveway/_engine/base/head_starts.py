@@ -15,17 +15,25 @@ class HeadStarts:
     def __init__(self) -> None:
         self.jobs: dict[JobInfo, float] = {}
         """The seconds that each was given."""
+        self.displaced: dict[JobInfo, set[str]] = {}
+        """The teams that each has displaced, or has gone ahead of."""
         self._repaid_at: dict[str, float] = {}
 
     def next_at(self, team: str, length: float) -> float:
         credit = (_MOST_SAVED_UP - 1) * length * _WAIT_FOR_EACH_SECOND
         return self._repaid_at.get(team, -math.inf) - credit
 
-    def begin(self, job: JobInfo, seconds: float, now: float) -> None:
+    def has_room(self, borrowed: int) -> bool:
+        """Say whether the jobs in their head starts hold few enough of the borrowed GPUs."""
+        return sum(job.gpus for job in self.jobs) * _WAIT_FOR_EACH_SECOND <= borrowed
+
+    def begin(self, job: JobInfo, seconds: float, displaced: set[str], now: float) -> None:
         self.jobs[job] = seconds
+        self.displaced[job] = displaced
         owed_until = max(now, self._repaid_at.get(job.team.name, now))
         self._repaid_at[job.team.name] = owed_until + seconds * _WAIT_FOR_EACH_SECOND
 
     def end(self, job: JobInfo, used: float) -> None:
+        del self.displaced[job]
         unused = max(0.0, self.jobs.pop(job) - used)
         self._repaid_at[job.team.name] -= unused * _WAIT_FOR_EACH_SECOND

@@ -18,6 +18,7 @@ class Rank(Struct, frozen=True, order=True, gc=False):
     number: int
     """It sorts by quota class, then by how far up the team tree its guarantee is, then by tier."""
     class_order: int
+    tier: int
     is_borrowing: bool
 
     @property
@@ -29,7 +30,7 @@ class Rank(Struct, frozen=True, order=True, gc=False):
 def _rank(class_order: int, distance: int, tier: int) -> Rank:
     """Equal ranks are one object, which makes comparing places in the queue faster."""
     number = (class_order * MAX_TEAMS + distance) * MAX_TIERS + tier
-    return Rank(number, class_order, class_order == _BORROWING)
+    return Rank(number, class_order, tier, class_order == _BORROWING)
 
 
 BEST_RANK = _rank(_PROTECTED, 0, 0)

@@ -16,6 +16,7 @@ from giveway._engine.lifecycle.restarts import reserve_for_restart
 from giveway._engine.placement.affinity import InterPodAffinity, placing_order
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.rules.cost import VictimCost
+from giveway._engine.rules.equals import has_head_start, team_passed_by
 from giveway._engine.rules.grace import full_grace_for, grace_cap_of, grace_for
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.reservations import reservations_against
@@ -36,6 +37,8 @@ def nominate(state: State, plan: Plan) -> None:
         return
 
     # 1. Give the victims notice, and the job its place in the plan.
+    if attempt.rank.is_borrowing and has_head_start(state, job):
+        _begin_head_start(state, plan)
     shrinking = _give_notice(state, job, plan.victims) if plan.victims else ()
     state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
     state.reserve(Reservation(NOMINATION, job, plan.placement))
@@ -49,6 +52,17 @@ def nominate(state: State, plan: Plan) -> None:
     # 3. A job that was stopping already gets no more grace than this one allows.
     for leaving in awaited_by(state, job):
         stopping.shorten_grace(state, state.jobs[leaving.id], grace_cap_of(job, state.policy))
+
+
+def _begin_head_start(state: State, plan: Plan) -> None:
+    """Count a head start against the job's team, if any team is the worse for it."""
+    job = plan.attempt.job
+    teams = team_passed_by(state, job)
+    for victim, cost in plan.victims.items():
+        if cost.reason is PreemptionReason.HEAD_START:
+            teams.add(victim.team.name)
+    if teams:
+        state.head_starts.begin(job, job.head_start_left(state.policy.preemption), teams, state.now)
 
 
 def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost]) -> list[JobInfo]:
@@ -69,8 +83,6 @@ def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost])
     if any(victim.phase is Phase.STOPPING for victim in victims):
         job.evicted_others = True
         state.pinned.add(job)
-    if any(cost.reason is PreemptionReason.HEAD_START for cost in victims.values()):
-        state.head_starts.begin(job, job.head_start_left(rules), state.now)
     return list(shrinking)
 
 
@@ -148,7 +160,7 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
         return
     if job.request.has_pod_affinity:
         return  # Its own nomination would count as the pods that it wants to join.
-    flavor = Flavor(job.request, job.models, job.usage)
+    flavor = Flavor(job.request, job.models, job.usage, job.gpus)
     attempt = Attempt(job, flavor, job.rank, protected=job.protected)
     fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
     if fit is None or cluster.usage_of(fit.placement) != job.usage:
@@ -207,6 +219,11 @@ def start(state: State, job: JobInfo) -> None:
     job.announced_kind = None
     state.move(job, Phase.RUNNING)
     stopping.watch_time_limit(state, job)
+    if teams := state.head_starts.displaced.get(job):
+        # Their next try tells them when they may take the GPUs back.
+        for job_class in state.queue.classes():
+            if job_class.team_queue.team.name in teams and job_class.rank.tier == job.tier:
+                state.queue.activate(job_class)
     if job.spec.max_devices:
         elastic.divide_into_replicas(state, job, larger_binding(state, job) or job.placement[0])
     placement = job.whole_placement

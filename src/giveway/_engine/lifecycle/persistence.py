@@ -41,6 +41,7 @@ def restore(state: State, stored: PersistentState) -> None:
     for name, means in stored.past_surplus.items():
         team = quotas.team(name)
         quotas.usage[team].borrowed.restore(means, stored.at, state.now)
+        quotas.fair_share.forget_uses(team)
     for name, means in stored.past_use.items():
         team = quotas.team(name)
         quotas.usage[team].by_user.restore(means, stored.at, state.now)

@@ -1,8 +1,8 @@
 """This module finds the GPU models and slices on which a job could run, were the fleet empty."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway._engine.base.team import Team
@@ -57,7 +57,7 @@ class _AllOpenFleet(_EmptyFleet):
         return [each.model if each.slice == task.slice else None for each in node.spec.devices]
 
 
-class Flavor(NamedTuple):
+class Flavor(Struct, frozen=True):
     """A Flavor is one way to serve a request: on one GPU model, with one size of slice."""
 
     request: Request
@@ -66,10 +66,7 @@ class Flavor(NamedTuple):
     """More than one only if no single model could hold the job."""
     usage: Amounts
     """What it would be charged as. For a mix of models, only the total is known."""
-
-    @property
-    def gpus(self) -> int:
-        return self.usage[ALL_MODELS]
+    gpus: int
 
 
 class Flavors:
@@ -172,7 +169,7 @@ def _flavor(request: Request, models: list[str]) -> Flavor:
     usage = {ALL_MODELS: request.gpus}
     if len(models) == 1:
         usage[models[0]] = request.gpus
-    return Flavor(request, frozenset(models), usage)
+    return Flavor(request, frozenset(models), usage, request.gpus)
 
 
 def _past_limit(flavor: Flavor, team: Team) -> LargerThanLimit | None:

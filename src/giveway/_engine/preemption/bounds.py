@@ -77,14 +77,15 @@ class Bounds(NamedTuple):
 
 
 def bounds_on_victims(
-    state: State, equals: Equals, top_tier: int, *, with_equals: bool, largest_movable: int
+    state: State, attempt: Attempt, top_tier: int, equals: Equals | None, largest_movable: int
 ) -> Bounds | None:
     """Bound the jobs that an attempt may preempt, up to a tier, or move. None if too few."""
-    attempt = equals.attempt
     job = attempt.job
     every = _columns(state)
-    wanted = outranked = _outranked(every, attempt) & (every.tier >= top_tier)
-    if with_equals and equals.gpus:
+    wanted = outranked = _outranked(every, attempt)
+    if top_tier:
+        outranked &= every.tier >= top_tier
+    if equals:
         wanted = wanted | _equals_among(state, every, equals)
         reach = state.cluster.free.gpus_as_planned + every.gpus_here @ wanted
         if reach < attempt.flavor.gpus:
@@ -96,6 +97,8 @@ def bounds_on_victims(
         wanted = wanted | movable
 
     rows = wanted.nonzero()[0]
+    if not len(rows):
+        return Bounds(rows, every, rows) if state.cluster.free.vacating_nodes else None
     unsaved = np.maximum(state.now - every.since[rows], 0) % every.interval[rows]
     losses = np.floor(every.fixed[rows] + every.rate[rows] * unsaved)
     no_return = every.no_return_cost[rows]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.base.team import Team
 from giveway._engine.preemption.bounds import Bounds, bounds_on_victims
 from giveway._engine.preemption.consolidation import Consolidation
 from giveway._engine.rules import cost
@@ -29,8 +28,7 @@ class Candidates(NamedTuple):
     cost_of: Callable[[JobInfo], VictimCost | None]
     """This gives None for a job that may not be a victim."""
     bounds: Bounds
-    share_to_lose: Callable[[Team], float] = lambda team: 0.0
-    """This gives how much weighted use a team may lose to fair share."""
+    equals: Equals | None = None
     consolidation: Consolidation | None = None
 
 
@@ -41,13 +39,12 @@ def gpus_within_reach(state: State, tier: int) -> int:
     return state.cluster.free.gpus_as_planned + lower_ranks
 
 
-def widening_candidates(state: State, equals: Equals) -> Iterator[Candidates]:
-    """Yield the lowest tier's candidates, then also the next tier's, and at last all there are.
+def outranked_candidates(state: State, attempt: Attempt) -> Iterator[Candidates]:
+    """Yield the candidates of the lowest tier, then also those of the next, and so on.
 
     So what a job would lose can spare it among its own tier, but never costs a higher tier a job.
     A set of candidates is left out if it adds nobody, or would not free enough GPUs.
     """
-    attempt = equals.attempt
     job = attempt.job
     index = state.quotas.candidates
     is_entitled = not attempt.rank.is_borrowing
@@ -63,23 +60,29 @@ def widening_candidates(state: State, equals: Equals) -> Iterator[Candidates]:
         has_more = has_more or gpus > 0
         if gpus and missing <= 0 and by_tier:
             has_more = False
-            yield from _candidates(state, equals, tier, with_equals=False)
-    if has_more and missing <= 0 and not attempt.protected:
-        yield from _candidates(state, equals, 0, with_equals=False)
-    if attempt.protected or (equals.gpus and missing <= equals.gpus):
-        yield from _candidates(state, equals, 0, with_equals=True)
+            yield from candidates_up_to(state, attempt, tier)
+    # The sums above leave out other teams' guaranteed jobs, which are a last resort.
+    if attempt.protected or (has_more and missing <= 0):
+        yield from candidates_up_to(state, attempt, 0)
 
 
-def _candidates(
-    state: State, equals: Equals, top_tier: int, *, with_equals: bool
-) -> Iterator[Candidates]:
+def candidates_with_equals(state: State, equals: Equals) -> Iterator[Candidates]:
     attempt = equals.attempt
+    reach = gpus_within_reach(state, attempt.job.tier) + equals.gpus
+    if equals.gpus and (reach >= attempt.flavor.gpus or not attempt.rank.is_borrowing):
+        yield from candidates_up_to(state, attempt, 0, equals)
+
+
+def candidates_up_to(
+    state: State, attempt: Attempt, top_tier: int, equals: Equals | None = None
+) -> Iterator[Candidates]:
+    """Yield one set of candidates, or none if they are too few."""
 
     def cost_of(victim: JobInfo) -> VictimCost | None:
         if victim in state.pinned or (victim.tier < top_tier and not victim.is_replica):
             return None
         reason = reason_by_rank(attempt, victim, state.policy)
-        if reason is None and with_equals:
+        if reason is None and equals:
             reason = equals.reason_for(victim)
         return victim_cost(state, attempt, victim, reason, top_tier) if reason else None
 
@@ -90,11 +93,8 @@ def _candidates(
     if Consolidation.is_possible(state, attempt):
         consolidation = Consolidation(state, attempt, cost_of_moving)
     movable = consolidation.largest_movable if consolidation else 0
-    bounds = bounds_on_victims(
-        state, equals, top_tier, with_equals=with_equals, largest_movable=movable
-    )
-    if bounds:
-        yield Candidates(cost_of, bounds, equals.share_to_lose, consolidation)
+    if bounds := bounds_on_victims(state, attempt, top_tier, equals, movable):
+        yield Candidates(cost_of, bounds, equals, consolidation)
 
 
 def victim_cost(

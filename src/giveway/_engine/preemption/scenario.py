@@ -83,8 +83,9 @@ class PreemptionScenario(Scenario):
 
         self.quota = state.quota_scenario(attempt.job, flavor.usage)
         self.budgets = DisruptionBudgets(search.disruption_budgets, state.stopping)
-        shares = _FairShares(self.costs, search.candidates.share_to_lose)
-        self.on_jobs = (self.budgets, shares, self.quota)
+        self.on_jobs = (self.budgets, self.quota)
+        if equals := search.candidates.equals:
+            self.require(_FairShares(self.costs, equals.share_to_lose))
 
         # A move frees no quota, and could bring a job next to a preemptor that minds.
         may_move_jobs = not (self.on_tasks or self.quota.shortfall())

@@ -47,6 +47,7 @@ class FairShare:
         self._half_life = rules.half_life
         self._weight_of_present = _WEIGHT_OF_THE_PRESENT if rules.over_time else 1
         self._heaviest_first: dict[int, list[tuple[Team, WeightedUse]]] = {}
+        self._pasts: dict[Team, tuple[float, tuple[float, float]]] = {}
         self._weights: dict[Team, dict[tuple[Team, str], float]] = {}
         self._uses: dict[Team, dict[tuple[Team, int], WeightedUse]] = {}
 
@@ -54,12 +55,14 @@ class FairShare:
         """Call this when a team gets its first job or loses its last."""
         if team.root.children:
             self._weights.pop(team.root, None)
+            self._pasts.clear()
             self.forget_uses(team)
 
     def forget_uses(self, team: Team) -> None:
         """Call this at any change to what a team borrows."""
         self._uses.pop(team.root, None)
         self._heaviest_first.clear()
+        self._pasts.pop(team, None)
 
     def weight(self, team: Team, model: str) -> float:
         """Return the team's part of its root's weight.
@@ -117,12 +120,16 @@ class FairShare:
         return math.floor(now + wait) + 1
 
     def _past_and_present(self, team: Team, now: float) -> tuple[float, float]:
+        known = self._pasts.get(team)
+        if known and known[0] == now:
+            return known[1]
         borrowed = self._usage[team].borrowed
         past = present = 0.0
         for model, amount in borrowed.present.items():
             weight = self.weight(team, model)
             past += borrowed.past(model, now) / weight
             present += amount / weight
+        self._pasts[team] = now, (past, present)
         return past, present
 
     def heaviest_first(self, tier: int, teams: Iterable[Team]) -> list[tuple[Team, WeightedUse]]:

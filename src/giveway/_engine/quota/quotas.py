@@ -155,4 +155,5 @@ class Quotas:
                 job.set_guarantor(guarantor)
                 self._count_borrowed(job, +1, now)
                 self.candidates.add(job)
+                self._changes.trees[job.team.root] = None
         self._new_guarantors.clear()

@@ -14,16 +14,22 @@ from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import earliest
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
-from giveway._engine.rules.order import Attempt, may_preempt, overtook, yields_within_team
+from giveway._engine.rules.order import (
+    Attempt,
+    may_preempt,
+    may_stop_running,
+    overtook,
+    yields_within_team,
+)
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
 from giveway._policy.schema import DAY, Overdue
 
 # How long a team must have been ahead, in parts of `max_overtake`. GPUs are reserved first, so
 # that short jobs can end by themselves.
-_LEAD_TO_SHARE = -0.25
-_LEAD_TO_RESERVE = 0.25
-_LEAD_TO_PREEMPT = 0.5
+_SHORT_LEAD = 0.25
+_LONG_LEAD = 0.5
+_LARGE_DIFFERENCE = 2 / 3
 
 
 def without_gpus_since(state: State, attempt: Attempt) -> float:
@@ -47,7 +53,7 @@ def teams_ahead_of(
         return None, None
     quotas = state.quotas
     own = attempt.job.team
-    lead = rules.max_overtake * (_LEAD_TO_PREEMPT if to_preempt else _LEAD_TO_RESERVE)
+    lead = rules.max_overtake * (_LONG_LEAD if to_preempt else _SHORT_LEAD)
     without_since = without_gpus_since(state, attempt)
     ahead = []
     next_at = math.inf
@@ -63,6 +69,43 @@ def teams_ahead_of(
     return frozenset(ahead), next_at if next_at < math.inf else None
 
 
+def has_head_start(state: State, job: JobInfo) -> bool:
+    """Say whether a waiting borrower goes before its equals, and may displace smaller ones."""
+    rules = state.policy.preemption
+    if not job.head_start_left(rules):
+        return False
+    # It gets only what could be taken back from it.
+    if not (
+        job.spec.preemptible and job.spec.comes_back and may_stop_running(job, job, state.policy)
+    ):
+        return False
+    borrowed = sum(state.quotas.candidates.borrowing_gpus)
+    is_due = state.head_starts.next_at(job.team.name, rules.head_start) <= state.now
+    return is_due and state.head_starts.has_room(borrowed)
+
+
+def team_passed_by(state: State, job: JobInfo) -> set[str]:
+    """Return the team whose turn it is by fair share, unless that is the job's own."""
+    waiting = (
+        job_class.team_queue.team
+        for job_class in state.queue.classes()
+        if job_class.rank.is_borrowing and job_class.rank.tier == job.tier
+    )
+    use_of = state.quotas.fair_share.use_with_past
+    first = min(dict.fromkeys([job.team, *waiting]), key=lambda team: use_of(team, state.now))
+    return {first.name} - {job.team.name}
+
+
+def most_gpus_of_equals(state: State, attempt: Attempt) -> int:
+    """Return quickly no less than what a job could take from its equals, at any later time."""
+    job = attempt.job
+    index = state.quotas.candidates
+    is_special = attempt.starving or job.head_start_left(state.policy.preemption)
+    if attempt.rank.is_borrowing and not (is_special or state.head_starts.jobs):
+        return index.borrowing_gpus[job.tier] - index.borrowing[job.tier].get(job.team, 0)
+    return index.gpus_of_equals(job, borrows=attempt.rank.is_borrowing)
+
+
 class Equals:
     """Equals says which of the jobs that it does not outrank one attempt may preempt."""
 
@@ -72,7 +115,7 @@ class Equals:
     may_preempt_overtakers = False
     has_head_start = False
     head_starts_over: tuple[JobInfo, ...] = ()
-    """The jobs that displaced this one, and have had their head start."""
+    """The jobs that displaced some of its team's, and have had their head start."""
     gpus = 0
     """No more than this can be taken in all."""
     next_change: float | None = None
@@ -91,8 +134,7 @@ class Equals:
             self._look_at_fair_share()
             self._look_at_head_starts()
         if self.may_preempt_overtakers or self.teams_ahead or self.has_head_start:
-            borrows = attempt.rank.is_borrowing
-            self.gpus = state.quotas.candidates.gpus_of_equals(job, borrows=borrows)
+            self.gpus = most_gpus_of_equals(state, attempt)
 
     def _look_at_starvation(self) -> None:
         state = self._state
@@ -116,16 +158,17 @@ class Equals:
             if use.total <= self._own_use.total + self._gain:
                 break
             most = int(use.lead_over(self._own_use, self._gain) * use.gpus_per_unit)
-            if most > 0 and self._has_caught_up(team):
+            if most > 0 and self._is_time_to_share(team, use.total):
                 self.takeable[team] = min(most, borrowing[team])
         self.gpus += sum(self.takeable.values())
 
-    def _has_caught_up(self, team: Team) -> bool:
-        """A team may have more than its share while it makes up for having had less."""
+    def _is_time_to_share(self, team: Team, use: float) -> bool:
+        """A small difference has to last. A large one may stand while the team is catching up."""
         state = self._state
         if not state.policy.fair_share.over_time:
             return True
-        lead = _LEAD_TO_SHARE * state.policy.preemption.max_overtake
+        is_large = self._own_use.total < _LARGE_DIFFERENCE * use
+        lead = state.policy.preemption.max_overtake * (-_SHORT_LEAD if is_large else _SHORT_LEAD)
         moment = state.quotas.fair_share.ahead_from(team, self.attempt.job.team, lead, state.now)
         if state.now < moment < math.inf:
             self.next_change = earliest(self.next_change, moment)
@@ -135,15 +178,13 @@ class Equals:
         state = self._state
         job = self.attempt.job
         rules = state.policy.preemption
-        if job.head_start_left(rules):
-            next_at = state.head_starts.next_at(job.team.name, rules.head_start)
-            self.has_head_start = next_at <= state.now
-            if not self.has_head_start:
-                self.next_change = earliest(self.next_change, next_at)
-        for other, seconds in state.head_starts.jobs.items():
-            was_displaced = job.age < other.age and job.waiting_since <= other.started_at
-            if job.progress.preemptions and was_displaced and other.phase is RUNNING:
-                over_at = other.started_at + seconds
+        self.has_head_start = has_head_start(state, job)
+        next_at = state.head_starts.next_at(job.team.name, rules.head_start)
+        if job.head_start_left(rules) and state.now < next_at:
+            self.next_change = earliest(self.next_change, next_at)
+        for other, teams in state.head_starts.displaced.items():
+            if job.team.name in teams and other.phase is RUNNING and not self.has_head_start:
+                over_at = other.started_at + state.head_starts.jobs[other]
                 if state.now < over_at:
                     self.next_change = earliest(self.next_change, over_at)
                 elif state.now < over_at + rules.head_start:
@@ -180,6 +221,6 @@ class Equals:
     def _yields_a_head_start(self, victim: JobInfo) -> bool:
         job = self.attempt.job
         policy = self._state.policy
-        if victim.gpus >= job.gpus or victim.age > job.age or not victim.loses_no_work:
+        if victim.gpus >= job.gpus or not victim.loses_no_work:
             return False
         return saves_in_time(victim, grace_cap_of(job, policy), policy.preemption)
