@@ -16,7 +16,7 @@ from giveway._engine.engine import Engine, Scheduler
 from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.cost import MOST_COST_OF_A_LOSS, size_of
-from giveway._engine.rules.preemption_policy import PreemptionPolicy, Verdict
+from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._model import events
 from giveway._model.decisions import Decision, Finish, Start
 from giveway._model.job import Job, Outcome, QuotaClass
@@ -42,7 +42,7 @@ def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> S
     """Make a baseline. `owners` gives the team that owns each node, for those that have one."""
     if name is not BaselineName.PRIORITY:
         return ArrivalOrderScheduler(name, owners)
-    at_once = PreemptionPolicy(_cost_by_tier_and_age, weigh=lambda *_: Verdict(is_worthwhile=True))
+    at_once = PreemptionPolicy(_cost_by_tier_and_age, why_wait=lambda *_: None)
     rules = replace(
         policy.preemption,
         enabled=True,

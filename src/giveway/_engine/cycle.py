@@ -50,8 +50,10 @@ class Cycle:
                 continue
 
             # 4. Withdraw the notices that no nominated job needs any longer.
-            if self._cancel_unneeded_evictions():
-                continue
+            if self._evictions_in_doubt:
+                self._evictions_in_doubt = False
+                if cancel_unneeded_evictions(state, preemptors_have_tried=True):
+                    continue
 
             # 5. Start the nominated jobs whose places are free. This comes after all planning, so
             #    that no job is started and preempted in one cycle.
@@ -83,12 +85,12 @@ class Cycle:
                 nominations.release_broken_reservations(state)
 
     def _take_changes(self) -> list[Offer]:
-        """Return the offers of GPUs to classes that stay asleep."""
+        """Act on `State.changes`, and return the offers of GPUs to classes that stay asleep."""
         state = self._state
         changes = state.changes
         if not (changes.freed or changes.other):
             return []
-        if state.quotas.teams_over_cap:
+        if state.quotas.over_cap:
             self._protect_within_caps()
         state.quotas.refresh_quota_classes(state.now)
         if changes.freed and (state.stopping or state.reservations[NOMINATION]):
@@ -109,19 +111,12 @@ class Cycle:
         def fits_cap(job: JobInfo) -> bool:
             return quotas.cap_in_the_way(job.team, job.gpus) is None
 
-        teams = (team for team in quotas.teams_over_cap if team.root in state.changes.trees)
-        eligible = [job for team in teams for job in quotas.usage[team].over_cap if fits_cap(job)]
-        for job in sorted(eligible, key=lambda job: (job.tier, job.age)):
+        over_cap = [job for root in state.changes.trees for job in quotas.over_cap.get(root, ())]
+        for job in sorted(filter(fits_cap, over_cap), key=lambda job: (job.tier, job.age)):
             if fits_cap(job):
                 state.update(job, job.spec, protected=True)
                 if job.phase is Phase.RUNNING:
                     state.decisions.append(Protect(job.id, state.admitted(job)))
-
-    def _cancel_unneeded_evictions(self) -> bool:
-        if not self._evictions_in_doubt:
-            return False
-        self._evictions_in_doubt = False
-        return cancel_unneeded_evictions(self._state, preemptors_have_tried=True)
 
     def _start_nominated_jobs(self) -> bool:
         state = self._state

@@ -105,7 +105,7 @@ class EventHandler:
                 if job.phase in ALLOCATED:
                     stopping.end_run(state, job, interrupted)
             case events.JobRemoved():
-                state.remove(job)
+                state.move(job, Phase.FINISHED)
                 self._note_departure()
             case events.StopRequested(reason=reason):
                 stopping.request_stop(state, job, reason)
@@ -130,8 +130,11 @@ class EventHandler:
                 assert_never(event)
 
     def _note_departure(self) -> None:
-        if any(map(nominations.has_required_affinity, self._state.all_reservations())):
-            self._reservations_in_doubt = True
+        """A job's leaving can break only a reservation that needs other pods beside it."""
+        for reservation in self._state.all_reservations():
+            constraints = (binding.task.constraints for binding in reservation.placement)
+            if any(each and each.affinity for each in constraints):
+                self._reservations_in_doubt = True
 
     def _submit(self, event: events.Submitted) -> None:
         state = self._state
@@ -152,11 +155,10 @@ class EventHandler:
         job.started_at = event.started_at
         notice = event.stopping
         placement = state.cluster.with_device_numbers(event.placement, stopping=notice is not None)
-        protected = event.protected and state.policy.tiers[job.tier].protected
-        state.assign(job, placement, protected=protected, starving=event.starving)
+        state.assign(job, placement, protected=event.protected, starving=event.starving)
         state.move(job, Phase.RUNNING)
         if job.external and job.gpus and notice is None:
-            self._nodes_taken_by_others.update(binding.node for binding in placement)
+            self._nodes_taken_by_others |= job.nodes
         # A job that is on its way out is not in the plan, so it takes nothing from any other.
         if notice is None or isinstance(notice.reason, Resized):
             self._reservations_in_doubt = True

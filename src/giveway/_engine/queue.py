@@ -9,9 +9,10 @@ from __future__ import annotations
 import heapq
 import math
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any
 
 from giveway._engine.base.backoff import AFTER_A_REFUSAL, WITH_A_KEPT_PLAN
 from giveway._engine.base.changes import Obstacle, Refusal
@@ -22,10 +23,6 @@ from giveway._engine.base.timers import Timers, earliest
 from giveway._model.reasons import AwaitingTurn
 from giveway._model.resources import Request
 from giveway._policy.schema import Preemption
-
-K = TypeVar("K")
-M = TypeVar("M")
-V = TypeVar("V")
 
 _NOT_TRIED = Refusal(AwaitingTurn())
 _age = attrgetter("age")
@@ -51,7 +48,7 @@ class JobClass:
         self.head = first
         """The job that was last tried for the class."""
         self.by_user: dict[str, list[JobInfo]] = {}
-        """The oldest comes first, as it does in the next list."""
+        """Each user's jobs. The oldest comes first, as it does in the next list."""
         self.not_overtaken: list[JobInfo] = []
         self.overtaken: list[JobInfo] = []
         """The first to starve comes first."""
@@ -67,7 +64,7 @@ class JobClass:
         return heapq.merge(*self.by_user.values(), key=_age)
 
 
-Groups = dict[tuple[Request, Rank], dict[JobClass, None]]
+Groups = defaultdict[tuple[Request, Rank], dict[JobClass, None]]
 """Sleeping classes of all teams, by what they ask for and by their rank."""
 
 
@@ -93,18 +90,18 @@ class Queue:
     def __init__(self, rules: Preemption) -> None:
         self._rules = rules
         self.class_of: dict[JobInfo, JobClass] = {}
-        self.by_tree: dict[Team, dict[tuple[Team, int], TeamQueue]] = {}
+        self.by_tree: dict[Team, dict[tuple[Team, int], TeamQueue]] = defaultdict(dict)
         """Every team queue, by its team's root, and then by its team and tier."""
         self.active: dict[JobClass, None] = {}
-        self.asleep: Groups = {}
-        self.with_affinity: Groups = {}
+        self.asleep: Groups = defaultdict(dict)
+        self.with_affinity: Groups = defaultdict(dict)
         """Those of them for which another job's arrival could make a node suitable."""
-        self.short_of_gpus: Groups = {}
-        self.not_overtaken: Groups = {}
+        self.short_of_gpus: Groups = defaultdict(dict)
+        self.not_overtaken: Groups = defaultdict(dict)
         """Those that hold a job which nothing has overtaken yet."""
         self.wake_ups: Timers[JobClass | TeamQueue] = Timers()
         """When each class is to be tried again, and when a job of each team queue will starve."""
-        self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = {}
+        self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = defaultdict(dict)
         self._unchanged: dict[JobClass, None] = {}
         """The classes since whose refusal nothing at all has changed."""
 
@@ -116,7 +113,7 @@ class Queue:
     # Jobs.
 
     def add(self, job: JobInfo) -> None:
-        team_queues = self.by_tree.setdefault(job.team.root, {})
+        team_queues = self.by_tree[job.team.root]
         team_queue = team_queues.get((job.team, job.tier))
         if team_queue is None:
             team_queue = team_queues[job.team, job.tier] = TeamQueue(job.team, job.tier)
@@ -132,7 +129,7 @@ class Queue:
         if own[0] is job:
             self.activate(job_class)
         elif job_class not in self.active:
-            _file(self.not_overtaken, job_class.group, job_class)
+            self.not_overtaken[job_class.group][job_class] = None
 
     def _signature(self, job: JobInfo) -> Hashable:
         """Return all that decides whether a job can start, besides its team, tier and age."""
@@ -220,14 +217,14 @@ class Queue:
         if not refusal.inadmissible or job_class.head.is_replica:
             self._unchanged[job_class] = None
         for obstacle in refusal.obstacles:
-            _file(self._by_obstacle, obstacle, job_class)
-        _file(self.asleep, job_class.group, job_class)
+            self._by_obstacle[obstacle][job_class] = None
+        self.asleep[job_class.group][job_class] = None
         if refusal.short_of_gpus:
-            _file(self.short_of_gpus, job_class.group, job_class)
+            self.short_of_gpus[job_class.group][job_class] = None
         if job_class.request.has_pod_affinity:
-            _file(self.with_affinity, job_class.group, job_class)
+            self.with_affinity[job_class.group][job_class] = None
         if job_class.not_overtaken and not refusal.inadmissible:
-            _file(self.not_overtaken, job_class.group, job_class)
+            self.not_overtaken[job_class.group][job_class] = None
 
     def activate(self, job_class: JobClass) -> None:
         if job_class in self.active:
@@ -267,11 +264,7 @@ class Queue:
         self._unchanged.clear()
 
 
-def _file(index: dict[K, dict[JobClass, None]], key: K, job_class: JobClass) -> None:
-    index.setdefault(key, {})[job_class] = None
-
-
-def _unfile(index: dict[K, dict[M, V]], key: K, member: M) -> None:
+def _unfile(index: dict[Any, dict[Any, Any]], key: Hashable, member: Hashable) -> None:
     if members := index.get(key):
         members.pop(member, None)
         if not members:

@@ -1,7 +1,6 @@
 """This module copies an engine's state for estimates of starts: in full, or in outline."""
 
 import copy
-import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -91,7 +90,7 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
         is_running = job.phase in ALLOCATED
         gone = gone_by(job, job.started_at if is_running else now, state.policy.preemption)
         gone = job.deadline if job.phase is Phase.STOPPING else gone
-        left = math.inf if gone is None else max(0, gone - now)
+        left = max(0, gone - now)
         if is_running:
             borrows = job.guarantor is None and not job.never_a_victim
             yield JobOutline(job.spec, job.tier, job.gpus, job.models, left, True, borrows)

@@ -58,7 +58,7 @@ class State:
         self.changes = Changes()
         """Whatever could let a waiting job run has to be noted here, or it may wait for ever."""
         self.epoch = 0
-        """A count of jobs' arrivals and departures."""
+        """It grows whenever a job arrives or departs."""
 
         # What a new policy replaces.
         self.policy = policy
@@ -92,8 +92,7 @@ class State:
         # Other bounds on what may be done.
         self.disruption_budgets: dict[str, int] = {}
         """How many more disruptions each budget allows."""
-        self.spend_limits = SpendLimits()
-        """What teams have spent this month."""
+        self.spend_limits = SpendLimits(policy, hours={}, known_at=0.0)
         self.head_starts = HeadStarts()
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
@@ -125,9 +124,9 @@ class State:
         """Say whether a job is to be protected, if its team's cap has room for it."""
         return self.policy.tiers[job.tier].protected and not job.is_replica
 
-    def quota_scenario(self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False) -> Limits:
-        capacity = self.cluster.open_capacity
-        return Limits(self.quotas, capacity, job.team, usage, as_allocated)
+    def limits_for(self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False) -> Limits:
+        """Return what says whether a job's team may take so much more."""
+        return Limits(self.quotas, self.cluster.open_capacity, job.team, usage, as_allocated)
 
     def admitted(self, job: JobInfo) -> Admitted:
         """Return the reason for which a job runs."""
@@ -150,7 +149,7 @@ class State:
         job = self.new_job(spec, progress)
         if old := self.jobs.get(spec.id):
             job.take_over_from(old)
-            self.remove(old)
+            self.move(old, FINISHED)
         self.jobs[spec.id] = job
         self.quotas.count_job(job.team, +1)
         self.epoch += 1
@@ -164,10 +163,6 @@ class State:
             attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
         )
         return JobInfo(spec, age, owner.team, owner.tier, progress, is_internal=True)
-
-    def remove(self, job: JobInfo) -> None:
-        self.timers.set(job, None)
-        self.move(job, FINISHED)
 
     def _forget(self, job: JobInfo) -> None:
         self.quotas.count_job(job.team, -1)
@@ -187,7 +182,7 @@ class State:
         """Say where a job will be, before moving it to a phase that has a place."""
         job.placement = placement
         job.usage = self.cluster.usage_of(placement)
-        job.protected = protected and not job.is_replica
+        job.protected = protected and self.wants_protection(job)
         job.started_starving = starving
         if job.spec.request.has_device_request or job.usage[ALL_MODELS] != job.gpus:
             tasks = tuple(binding.task for binding in placement)
@@ -201,24 +196,13 @@ class State:
         if before is NOMINATED:
             self._unlist(self.reservation_of(job))
 
-        # Replicas last for one run.
-        for replica in job.replicas:
-            if phase not in ALLOCATED:
-                self.move(replica, FINISHED)
-            elif replica.placement:
-                self.move(replica, phase)
-        if phase not in ALLOCATED:
-            job.replicas = ()
-            job.with_replicas = None
-
         # In this order a job that starts or ends is never allocated without being planned, which
         # would make its nodes vacating for a moment.
         if before in ALLOCATED and phase not in ALLOCATED:
-            self._count_allocated(job, -1)
-            for binding in job.placement:
-                vacated_at = self.cluster.nodes[binding.node].vacated_at
-                for device in binding.devices:
-                    vacated_at[device] = self.now
+            self._vacate(job)
+        for replica in job.replicas:
+            if replica.placement:
+                self.move(replica, phase)
         if before is NOMINATED and phase is RUNNING:
             job.phase = phase  # The plan stays as it is.
             self.quotas.candidates.forget_rows(job)
@@ -229,16 +213,32 @@ class State:
         if phase in ALLOCATED and before not in ALLOCATED:
             self._count_allocated(job, +1)
 
-        self._update_sets(job)
-        if phase is FINISHED:
+        self.stopping.pop(job, None)
+        if phase is STOPPING:
+            self.stopping[job] = None
+        elif phase in PENDING:
+            self.unannounced[job] = None
+        elif phase is FINISHED:
             self._forget(job)
 
         if phase in PLANNED:
             self.changes.other = True
         elif before is not NEW and before is not WAITING:
-            self._note_place_given_up(
-                job, ran=0 if before is NOMINATED else self.now - job.started_at
-            )
+            ran = 0 if before is NOMINATED else self.now - job.started_at
+            self._note_place_given_up(job, ran)
+
+    def _vacate(self, job: JobInfo) -> None:
+        """Free the devices of a run that has ended. Its replicas and its timer go with it."""
+        for replica in job.replicas:
+            self.move(replica, FINISHED)
+        job.replicas = ()
+        job.with_replicas = None
+        self.timers.set(job, None)
+        self._count_allocated(job, -1)
+        for binding in job.placement:
+            vacated_at = self.cluster.nodes[binding.node].vacated_at
+            for device in binding.devices:
+                vacated_at[device] = self.now
 
     def _note_place_given_up(self, job: JobInfo, ran: float) -> None:
         self.changes.freed = True
@@ -247,14 +247,6 @@ class State:
         if job in self.head_starts.jobs:
             rules = self.policy.preemption
             self.head_starts.end(job, used=ran + rules.save_time + rules.restart_time)
-
-    def _update_sets(self, job: JobInfo) -> None:
-        phase = job.phase
-        self.stopping.pop(job, None)
-        if phase is STOPPING:
-            self.stopping[job] = None
-        if phase in PENDING and not job.is_internal:
-            self.unannounced[job] = None
 
     def enter_plan(self, job: JobInfo) -> None:
         """Put a job in the queue, or in the planned accounts, as its phase requires."""
@@ -297,7 +289,7 @@ class State:
             job.overtaken_since = None
         job.spec = spec
         job.tier = self._tier_of(spec.team, spec.tier)
-        job.protected = protected and self.policy.tiers[job.tier].protected
+        job.protected = protected and self.wants_protection(job)
         self.enter_plan(job)
         self.changes.freed = True
 
@@ -373,14 +365,14 @@ class State:
         self.changes.other = True
 
     def set_spending(self, hours: Hours, known_at: float) -> None:
-        self.spend_limits.hours = hours
-        self.spend_limits.known_at = known_at
-        if self.spend_limits.update_exhausted(self.policy):
+        exhausted_before = self.spend_limits.exhausted
+        self.spend_limits = SpendLimits(self.policy, hours, known_at)
+        if self.spend_limits.exhausted != exhausted_before:
             self.changes.freed = True
             self.queue.activate_all()
 
     def replace_policy(self, policy: Policy) -> None:
-        """Make a new queue and new accounts of the teams, and enter every job in them again."""
+        """Enter every job in a new queue and new accounts. The caller restores the teams' past."""
         replicas = [replica for job in self.jobs.values() for replica in job.replicas]
         stand_ins = [reservation.job for reservation in self.reservations[RESTART].values()]
         everyone = [*self.jobs.values(), *stand_ins, *replicas]
@@ -391,13 +383,12 @@ class State:
         self.quotas = Quotas(policy, self.changes)
         self.queue = Queue(policy.preemption)
         self._tier_of = cache(partial(_tier_number, policy))
-        self.spend_limits.update_exhausted(policy)
 
         for job in everyone:
             job.team = self.quotas.team(job.spec.team)
             job.set_guarantor(None)
             job.tier = self._tier_of(job.spec.team, job.spec.tier)
-            job.protected = job.protected and policy.tiers[job.tier].protected
+            job.protected = job.protected and self.wants_protection(job)
             self.quotas.count_job(job.team, +1)
             self.enter_plan(job)
             if job.phase in ALLOCATED:

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from giveway._engine.admission.replicas import why_replica_waits
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.rank import ELASTIC_RANK, rank_of
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.quota.guarantees import covers
-from giveway._engine.rules.order import Attempt, make_attempt
+from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, OverBudget, Reason
 
@@ -36,7 +37,7 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
         return attempts
 
     # A gang that is partly running holds its GPUs already, so its last part is not held back.
-    team_over_budget = state.spend_limits.in_the_way(state.policy, job.spec.team)
+    team_over_budget = state.spend_limits.in_the_way(job.team)
     if team_over_budget and not job.spec.completes_gang:
         attempts = [attempt for attempt in attempts if not _borrows_gpus(state, attempt)]
         if not attempts:
@@ -53,19 +54,20 @@ def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
 
 def _ranked(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] | Reason:
     """Make an attempt for each flavor. Past its team's cap a job is unprotected, or else waits."""
+    if job.is_replica:
+        return [Attempt(job, flavor, ELASTIC_RANK) for flavor in flavors]
     wants_protection = state.wants_protection(job)
     starving = state.queue.class_of[job].team_queue.starving is job
     attempts = []
-    capped = None
     for flavor in flavors:
-        if wants_protection:
-            capped = state.quotas.cap_in_the_way(job.team, flavor.gpus)
+        capped = state.quotas.cap_in_the_way(job.team, flavor.gpus) if wants_protection else None
         if capped and job.spec.serving:
             continue
         protected = wants_protection and not capped
-        attempts.append(
-            make_attempt(state.quotas, job, flavor, protected=protected, starving=starving)
-        )
+        guarantor = None if protected else state.quotas.guarantor_for(job, flavor.usage)
+        rank = rank_of(job.team, job.tier, protected, guarantor)
+        left = state.quotas.usage[guarantor].guarantee.left if guarantor else {}
+        attempts.append(Attempt(job, flavor, rank, protected, starving, guarantor, left))
     if capped and not attempts:
         return AtProtectedCap(capped.name, capped.rules.protected or 0)
     return attempts

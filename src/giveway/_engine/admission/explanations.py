@@ -8,22 +8,21 @@ from giveway._engine.admission.attempts import fit_on_free_gpus
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.diagnosis import count_objections
-from giveway._engine.rules.order import Attempt, may_preempt, may_stop
+from giveway._engine.rules.order import Attempt, may_stop
 from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.reasons import Reason
 from giveway._model.resources import UNPARTITIONED, Request, SharingMode
-from giveway._policy.schema import Policy, Victims
+from giveway._policy.schema import Victims
 
-_SPARES_NOBODY = Policy()
 _SPARED_JOBS_NAMED = 16
 
 
 def explain_wait(state: State, attempt: Attempt) -> Reason:
     """Return the first obstacle that applies, going from the broadest to the most particular."""
-    quota = state.quota_scenario(attempt.job, attempt.flavor.usage)
-    if reason := quota.obstacle() or _why_a_free_place_is_denied(state, attempt):
+    limits = state.limits_for(attempt.job, attempt.flavor.usage)
+    if reason := limits.obstacle() or _why_a_free_place_is_denied(state, attempt):
         return reason
     shortage = _why_too_few_gpus(state, attempt) or _why_free_gpus_do_not_suit(state, attempt)
     if not state.policy.preemption.enabled:
@@ -40,7 +39,8 @@ def _spared(state: State, attempt: Attempt) -> tuple[str, ...]:
         for job in state.planned
         if not may_stop(attempt.job, job, state.policy)
         and job.rank >= attempt.rank
-        and may_preempt(attempt.job, job, _SPARES_NOBODY)
+        and attempt.job.spec.may_preempt
+        and not job.never_a_victim
         and (job.rank > attempt.rank or attempt.starving or job.team is not attempt.job.team)
         and (not attempt.flavor.models or attempt.flavor.models & job.models)
     )
@@ -55,7 +55,7 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     for reservation in reservations_against(state, attempt):
         if any(binding.node in nodes for binding in reservation.placement):
             return reasons.ReservedForAnother(reservation.job.id)
-    return state.quota_scenario(attempt.job, state.cluster.usage_of(fit.placement)).obstacle()
+    return state.limits_for(attempt.job, state.cluster.usage_of(fit.placement)).obstacle()
 
 
 def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None:

@@ -77,7 +77,7 @@ class Planner:
             if best and score >= best_score:
                 continue
             usage = state.cluster.usage_of(fit.placement)
-            if state.quota_scenario(attempt.job, usage).obstacle() is None:
+            if state.limits_for(attempt.job, usage).obstacle() is None:
                 best = Plan(attempt, fit.placement, {})
                 best_score = score
         return best
@@ -89,7 +89,7 @@ class Planner:
 
         # 1. Some jobs may not preempt at all, or not now.
         if job.is_replica:
-            obstacle = state.quota_scenario(job, attempts[0].flavor.usage).obstacle()
+            obstacle = state.limits_for(job, attempts[0].flavor.usage).obstacle()
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
         holders = [held_back_for(state, attempt) for attempt in attempts]
         if holders[0] and all(holders):
@@ -230,11 +230,7 @@ class Planner:
             until = max(shielded_until.values())
             reason = reasons.WithinMinRuntime(job_ids(shielded_until), until)
             return Refusal(reason, until, list(shielded_until))
-        verdict = self._preemption_policy.weigh(self._state, attempt, plan.victims)
-        if verdict.is_worthwhile:
-            return None
-        not_yet = reasons.NotYetWorthIt(job_ids(plan.victims), verdict.worthwhile_by)
-        return Refusal(not_yet, verdict.ask_again_at, list(plan.victims))
+        return self._preemption_policy.why_wait(self._state, attempt, plan.victims)
 
 
 def _is_for_a_budget(refusal: Refusal) -> bool:

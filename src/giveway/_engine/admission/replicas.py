@@ -22,10 +22,8 @@ _NEVER_SHRANK = (-math.inf, 0)
 
 
 def note_shrink(state: State, job_id: str) -> None:
-    forgotten_before = state.now - _REMEMBERED_FOR
-    state.shrinks = {
-        key: each for key, each in state.shrinks.items() if each[0] >= forgotten_before
-    }
+    cutoff = state.now - _REMEMBERED_FOR
+    state.shrinks = {key: (at, count) for key, (at, count) in state.shrinks.items() if at >= cutoff}
     shrank_at, count = state.shrinks.get(job_id, _NEVER_SHRANK)
     # Replicas that go at about the same time are one shrink.
     if state.now - shrank_at >= _cooldown_after(state, shrinks=1):
@@ -62,9 +60,8 @@ def why_replica_waits(state: State, replica: JobInfo, job_id: str) -> Reason | N
 def _may_restart(state: State, job: JobInfo) -> bool:
     [own] = job.placement
     node = state.cluster.nodes[own.node]
-    if any(
-        other.spec.max_devices and other.phase is Phase.NOMINATED for other in node.planned_jobs
-    ):
+    elastic_jobs = (other for other in node.planned_jobs if other.spec.max_devices)
+    if any(other.phase is Phase.NOMINATED for other in elastic_jobs):
         return False  # That job is about to start, and will take the idle GPUs.
     is_overcommitted = any(node.free.devices[device] < 0 for device in own.devices)
     if is_overcommitted or not state.cluster.is_open(job.placement):
@@ -90,7 +87,7 @@ def larger_binding(state: State, job: JobInfo) -> Binding | None:
     """Return the most devices that a running job could have, if that is more than it has."""
     [present] = job.whole_placement
     node = state.cluster.nodes[present.node]
-    if node.reservations or state.spend_limits.in_the_way(state.policy, job.spec.team):
+    if node.reservations or state.spend_limits.in_the_way(job.team):
         return None
     free = node.free.add(present)
     most = min(job.spec.max_devices or 0, len(free.devices))
@@ -105,6 +102,6 @@ def _growth_is_within_quota(state: State, job: JobInfo, present: Binding, larger
     growth = state.cluster.usage_of((larger,))
     add_amounts(growth, state.cluster.usage_of((present,)), -1)
     return not (
-        state.quota_scenario(job, growth).obstacle()
-        or state.quota_scenario(job, growth, as_allocated=True).obstacle()
+        state.limits_for(job, growth).obstacle()
+        or state.limits_for(job, growth, as_allocated=True).obstacle()
     )

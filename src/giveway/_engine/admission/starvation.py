@@ -61,9 +61,9 @@ def _reserve(state: State, attempt: Attempt) -> Refusal | None:
     if plan is None:
         return None
     awaited = [job for job, cost in plan.victims.items() if cost.reason is None]
-    ends = [_gone_by(state, job) for job in awaited]
+    all_gone_by = max((_gone_by(state, job) for job in awaited), default=math.inf)
     # GPUs that its team's limit would not let it use are not worth keeping idle.
-    within_quota = state.quota_scenario(attempt.job, attempt.flavor.usage).obstacle() is None
+    within_quota = state.limits_for(attempt.job, attempt.flavor.usage).obstacle() is None
 
     # The GPUs are held for a while from when they are first held against any team, and then lent.
     against, next_ahead_at = teams_ahead_of(state, attempt, to_preempt=False)
@@ -77,7 +77,7 @@ def _reserve(state: State, attempt: Attempt) -> Refusal | None:
         rank=attempt.rank,
         models=attempt.flavor.models,
         placement=plan.placement if within_quota else (),
-        starts_at=max(ends) if ends and max(ends) < math.inf else None,
+        starts_at=all_gone_by if all_gone_by < math.inf else None,
         against=against,
         held_until=held_until,
     )
@@ -102,5 +102,4 @@ def _cost_of(state: State, attempt: Attempt, other: JobInfo) -> VictimCost | Non
 
 def _gone_by(state: State, job: JobInfo) -> float:
     is_running = job.phase is Phase.RUNNING
-    gone = gone_by(job, job.started_at, state.policy.preemption) if is_running else None
-    return math.inf if gone is None else gone
+    return gone_by(job, job.started_at, state.policy.preemption) if is_running else math.inf

@@ -1,1 +1,1 @@
-"""The base layer holds the types that all of the engine uses: jobs, teams, timers and limits."""
+"""The base layer holds the types that all of the engine uses: jobs, teams, ranks and timers."""

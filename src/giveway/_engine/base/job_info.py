@@ -174,6 +174,10 @@ class JobInfo:
         return frozenset(self.usage) - {ALL_MODELS}
 
     @property
+    def nodes(self) -> set[str]:
+        return {binding.node for binding in self.placement}
+
+    @property
     def whole_placement(self) -> Placement:
         """Its placement as drivers know it."""
         return (self.with_replicas,) if self.with_replicas else self.placement
@@ -198,6 +202,7 @@ class JobInfo:
         return max(0.0, rules.head_start - self.progress.time_run)
 
     def is_shielded_from_equals(self, policy: Policy) -> bool:
+        """Where starving jobs go before fair share, they keep the places that they have won."""
         return self.started_starving and policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
 
     def set_request(self, request: Request) -> None:

@@ -9,7 +9,7 @@ from giveway._model.job import QuotaClass
 from giveway._policy.schema import MAX_TEAMS, MAX_TIERS
 
 _CLASSES = (QuotaClass.PROTECTED, QuotaClass.GUARANTEED, QuotaClass.BORROWING, QuotaClass.ELASTIC)
-_PROTECTED, _GUARANTEED, _BORROWING, _ELASTIC, _INADMISSIBLE = range(5)
+_PROTECTED, _GUARANTEED, _BORROWING, _ELASTIC = _CLASSES
 
 
 class Rank(Struct, frozen=True, order=True, gc=False):
@@ -17,27 +17,23 @@ class Rank(Struct, frozen=True, order=True, gc=False):
 
     number: int
     """It sorts by quota class, then by how far up the team tree its guarantee is, then by tier."""
-    class_order: int
+    quota_class: QuotaClass
     tier: int
     is_borrowing: bool
 
-    @property
-    def quota_class(self) -> QuotaClass:
-        return _CLASSES[self.class_order]
-
 
 @cache
-def _rank(class_order: int, distance: int, tier: int) -> Rank:
+def _rank(quota_class: QuotaClass, distance: int, tier: int) -> Rank:
     """Equal ranks are one object, which makes comparing places in the queue faster."""
-    number = (class_order * MAX_TEAMS + distance) * MAX_TIERS + tier
-    return Rank(number, class_order, tier, class_order == _BORROWING)
+    number = (_CLASSES.index(quota_class) * MAX_TEAMS + distance) * MAX_TIERS + tier
+    return Rank(number, quota_class, tier, quota_class is _BORROWING)
 
 
 BEST_RANK = _rank(_PROTECTED, 0, 0)
 BEST_BORROWING_RANK = _rank(_BORROWING, 0, 0)
 ELASTIC_RANK = _rank(_ELASTIC, 0, 0)
-INADMISSIBLE_RANK = _rank(_INADMISSIBLE, 0, 0)
-"""This only sorts last the waiting jobs that cannot run as things are. It has no quota class."""
+INADMISSIBLE_RANK = _rank(_ELASTIC, 1, 0)
+"""This only sorts last the waiting jobs that cannot run as things are."""
 
 
 def rank_of(team: Team, tier: int, protected: bool, guarantor: Team | None) -> Rank:

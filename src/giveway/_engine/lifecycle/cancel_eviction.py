@@ -10,8 +10,7 @@ from giveway._model.reasons import Preempted
 
 def cancel_eviction(state: State, job: JobInfo) -> bool:
     """Let a stopping job run on if it still can, and say whether it does."""
-    spec = job.spec
-    is_acting_on_notice = job.stop_sent or spec.checkpointing.on_notice or spec.max_devices
+    is_acting_on_notice = job.stop_sent or job.spec.checkpointing.on_notice or job.spec.max_devices
     if is_acting_on_notice or not _place_is_still_free(state, job):
         return False
     job.protected = False  # Its share of the cap may have gone to another job.
@@ -46,14 +45,14 @@ def _place_is_still_free(state: State, job: JobInfo) -> bool:
     cluster = state.cluster
     if not cluster.has_room_for(job.placement, as_allocated=False):
         return False
-    if state.quota_scenario(job, job.usage).obstacle():
+    if state.limits_for(job, job.usage).obstacle():
         return False
     affinity = InterPodAffinity(cluster, job.request, (cluster.planned_tasks,))
     for binding in job.placement:
         if affinity.filter_anti_affinity(cluster.nodes[binding.node], binding.task):
             return False
     # A nominated job may have needed it gone, to keep a topology spread even.
-    nodes = {binding.node for binding in job.placement}
+    nodes = job.nodes
     return not any(
         binding.node in nodes and binding.task.constraints and binding.task.constraints.spread
         for reservation in state.all_reservations()

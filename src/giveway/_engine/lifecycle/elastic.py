@@ -20,10 +20,8 @@ def divide_into_replicas(state: State, job: JobInfo, whole: Binding) -> None:
     devices = sorted(whole.devices, key=lambda device: node.open_types[device] is None)
     for replica in job.replicas:
         state.move(replica, Phase.FINISHED)
-    own = Binding(
-        whole.node, tuple(sorted(devices[:minimum])), replace(whole.task, devices=minimum)
-    )
-    state.relocate(job, (own,))
+    own_task = replace(whole.task, devices=minimum)
+    state.relocate(job, (Binding(whole.node, tuple(sorted(devices[:minimum])), own_task),))
     job.with_replicas = whole
 
     task = Task(1, whole.task.share, slice=whole.task.slice)

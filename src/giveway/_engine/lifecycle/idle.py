@@ -185,9 +185,8 @@ def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:
     reason = waiting.refusal.reason
     teams = (team.name for team in idle_job.team.ancestors)
     shares_its_limit = isinstance(reason, AtLimit) and reason.team in teams
-    if waiting.refusal.inadmissible or (
-        isinstance(reason, HELD_BY_POLICY) and not shares_its_limit
-    ):
+    is_held_by_policy = isinstance(reason, HELD_BY_POLICY) and not shares_its_limit
+    if waiting.refusal.inadmissible or is_held_by_policy:
         return 0
     flavors = state.flavors.of(waiting.request, waiting.head.team)
     if isinstance(flavors, Reason):

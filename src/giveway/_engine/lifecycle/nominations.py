@@ -123,18 +123,10 @@ def awaited_by(state: State, job: JobInfo) -> list[JobInfo]:
         return list(awaited)
 
     # It has room, so it waits for a limit or for anti-affinity. These are the likeliest causes.
-    limited_by = job.team.limited_by
-    nodes = {binding.node for binding in job.placement}
-    under_same_limit = [
-        other
-        for other in state.stopping
-        if any(team in other.team.ancestors for team in limited_by)
-    ]
-    on_same_node = [
-        other
-        for other in state.stopping
-        if any(binding.node in nodes for binding in other.placement)
-    ]
+    limits = set(job.team.limited_by)
+    nodes = job.nodes
+    under_same_limit = [other for other in state.stopping if limits & set(other.team.limited_by)]
+    on_same_node = [other for other in state.stopping if nodes & other.nodes]
     return under_same_limit or on_same_node or list(state.stopping)
 
 
@@ -165,7 +157,7 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
     fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
     if fit is None or cluster.usage_of(fit.placement) != job.usage:
         return
-    if state.quota_scenario(job, job.usage, as_allocated=True).obstacle():
+    if state.limits_for(job, job.usage, as_allocated=True).obstacle():
         return
     state.leave_plan(job)
     job.placement = fit.placement
@@ -175,8 +167,9 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
 
 def release_broken_reservations(state: State, nodes_taken_by_others: Container[str] = ()) -> None:
     """Give up each place that has been lost to a change from outside, the worst ranked first."""
-    reservations = state.all_reservations()
-    for reservation in sorted(reservations, key=lambda each: each.job.rank, reverse=True):
+    for reservation in sorted(
+        state.all_reservations(), key=lambda each: each.job.rank, reverse=True
+    ):
         if _still_holds(state, reservation):
             continue
         job = reservation.job
@@ -197,12 +190,6 @@ def _still_holds(state: State, reservation: Reservation) -> bool:
     holds = not over_cap and _fits(state, job, as_allocated=False)
     state.enter_plan(job)
     return holds
-
-
-def has_required_affinity(reservation: Reservation) -> bool:
-    """Say whether another job's leaving could break a reservation."""
-    constraints = (binding.task.constraints for binding in reservation.placement)
-    return any(each and each.affinity for each in constraints)
 
 
 # Starting.
@@ -239,19 +226,17 @@ def _fits(state: State, job: JobInfo, *, as_allocated: bool) -> bool:
         return False
     if as_allocated and not state.stopping:
         return True  # The rest was checked as planned, and nothing more is allocated than that.
-    if state.quota_scenario(job, job.usage, as_allocated=as_allocated).obstacle():
+    if state.limits_for(job, job.usage, as_allocated=as_allocated).obstacle():
         return False
-    if _passes_filters(state, job, job.placement, as_allocated=as_allocated):
+    if _passes_filters(state, job, job.placement, as_allocated):
         return True
     # A placement that a driver has restored need not be in the order in which it was made.
     position = {task: number for number, task in enumerate(placing_order(job.request))}
     in_order = sorted(job.placement, key=lambda binding: position[binding.task])
-    return _passes_filters(state, job, tuple(in_order), as_allocated=as_allocated)
+    return _passes_filters(state, job, tuple(in_order), as_allocated)
 
 
-def _passes_filters(
-    state: State, job: JobInfo, placement: Placement, *, as_allocated: bool
-) -> bool:
+def _passes_filters(state: State, job: JobInfo, placement: Placement, as_allocated: bool) -> bool:
     """As allocated, only anti-affinity counts. The rest is judged by how things will be."""
     cluster = state.cluster
     index = cluster.allocated_tasks if as_allocated else cluster.planned_tasks

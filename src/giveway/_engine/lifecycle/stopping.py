@@ -133,7 +133,6 @@ def end_run(state: State, job: JobInfo, interrupted: bool) -> None:
     reason = job.stop_reason
     job.stop_reason = None
     job.saved_at = None
-    state.timers.set(job, None)
     if finish:
         state.move(job, Phase.FINISHED)
         if not job.external:
@@ -148,7 +147,6 @@ def end_run(state: State, job: JobInfo, interrupted: bool) -> None:
 def _finish_of(state: State, job: JobInfo, interrupted: bool) -> Finish | None:
     """Return how the job leaves for good, or None if it is to run again."""
     reason = job.stop_reason
-    comes_back = job.spec.comes_back
     if not interrupted or job.external:
         return Finish(job.id, Exited(), Outcome.FINISHED)
     if isinstance(reason, Cancelled):
@@ -159,8 +157,8 @@ def _finish_of(state: State, job: JobInfo, interrupted: bool) -> Finish | None:
         limit_at = time_limit_at(job, job.started_at)
         if limit_at is not None and limit_at <= state.now:
             return Finish(job.id, TimeLimitReached(job.spec.time_limit or 0), Outcome.TIMED_OUT)
-    if isinstance(reason, TimeLimitReached) and not (has_more_time(job) and comes_back):
+    if isinstance(reason, TimeLimitReached) and not (has_more_time(job) and job.spec.comes_back):
         return Finish(job.id, reason, Outcome.TIMED_OUT)
-    if not comes_back:
+    if not job.spec.comes_back:
         return Finish(job.id, reason or RunLost(), Outcome.PREEMPTED)
     return None

@@ -179,7 +179,7 @@ def _rows_of(state: State, job: JobInfo) -> Iterator[Columns]:
     curves = [state.cost_curve(job, cap, policy) for cap in caps]
     slowest = min(curves, key=lambda curve: curve.rate)
     is_running = job.phase is RUNNING and not job.is_replica
-    gone = gone_by(job, job.started_at, policy.preemption) if is_running else None
+    gone = gone_by(job, job.started_at, policy.preemption) if is_running else math.inf
     is_guaranteed = job.guarantor is not None and not job.is_replica
     gpus_on: dict[str, int] = {}
     for binding in job.placement:
@@ -196,7 +196,7 @@ def _rows_of(state: State, job: JobInfo) -> Iterator[Columns]:
             nodes=len(job.placement),
             serial=job.age.serial,
             started_at=job.started_at if is_running else -math.inf,
-            gone_by=math.inf if gone is None else gone,
+            gone_by=gone,
             saves=job.loses_no_work and is_running and not job.never_a_victim,
             no_return_cost=cost.NO_RETURN_PENALTY * (is_running and not job.spec.comes_back),
             last_resort_cost=cost.last_resort_cost(job, policy) if is_guaranteed else 0,

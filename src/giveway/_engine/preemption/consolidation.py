@@ -70,7 +70,7 @@ class Consolidation:
         `free` is what the preemptor and other moved jobs leave, on the nodes that they use.
         """
         state = self._state
-        quota = state.quota_scenario(job, job.usage)
+        quota = state.limits_for(job, job.usage)
         quota.remove_job(job)
         if quota.obstacle():
             return None  # Its team's limit has been lowered, so it could not start again.

@@ -81,7 +81,7 @@ class PreemptionScenario(Scenario):
         self.candidates = search.candidates
         self.costs: _Costs = {}
 
-        self.quota = state.quota_scenario(attempt.job, flavor.usage)
+        self.quota = state.limits_for(attempt.job, flavor.usage)
         self.budgets = DisruptionBudgets(search.disruption_budgets, state.stopping)
         self.on_jobs = (self.budgets, self.quota)
         if equals := search.candidates.equals:

@@ -25,8 +25,8 @@ class Quotas:
         self.planned: Amounts = {}
         """What all teams use together. It is counted only if there is a lending limit."""
         self.allocated: Amounts = {}
-        self.teams_over_cap: dict[Team, None] = {}
-        """The teams that have a job which waits for room under a cap, to be protected."""
+        self.over_cap: dict[Team, dict[JobInfo, None]] = {}
+        """By tree, the jobs of a protected tier that run unprotected, since a cap had no room."""
         self.fair_share = FairShare(self.usage, policy.fair_share)
         self.candidates = CandidateIndex(len(policy.tiers))
         self._new_guarantors: dict[JobInfo, Team | None] = {}
@@ -65,8 +65,15 @@ class Quotas:
                 return ancestor
         return None
 
+    def guarantor_for(self, job: JobInfo, usage: Amounts) -> Team | None:
+        """Return the nearest team on whose guarantee a waiting job has a claim."""
+        for team in job.team.ancestors:
+            if team.guarantee and self.usage[team].guarantee.is_owed(job, usage):
+                return team
+        return None
+
     def is_over_cap(self, job: JobInfo) -> bool:
-        return job in self.usage[job.team].over_cap
+        return job in self.over_cap.get(job.team.root, ())
 
     # Jobs in any phase.
 
@@ -89,33 +96,23 @@ class Quotas:
     # Planned jobs. Nothing that ranks a job may change between its addition and its removal.
 
     def add_planned(self, job: JobInfo, now: float) -> None:
-        usage = self.usage[job.team]
         if job.gpus and job.team.under_a_guarantee and not job.is_replica:
-            usage.guarantee.add(job)
+            self.usage[job.team].guarantee.add(job)
         job.set_guarantor(self._new_guarantors.pop(job, None))
         self._count_planned(job, +1, now)
         self.candidates.add(job)
-        if job.is_replica:
-            return
-        if self._policy.tiers[job.tier].protected and not job.never_a_victim:
-            usage.over_cap[job] = None
-            self.teams_over_cap[job.team] = None
+        if self._policy.tiers[job.tier].protected and not (job.never_a_victim or job.is_replica):
+            self.over_cap.setdefault(job.team.root, {})[job] = None
             self._changes.trees[job.team.root] = None
 
     def remove_planned(self, job: JobInfo, now: float) -> None:
-        usage = self.usage[job.team]
         self._count_planned(job, -1, now)
         self.candidates.remove(job)
         self._changes.trees[job.team.root] = None
-        if job.is_replica:
-            return
-        if job.gpus and job.team.under_a_guarantee:
-            usage.guarantee.remove(job)
+        if job.gpus and job.team.under_a_guarantee and not job.is_replica:
+            self.usage[job.team].guarantee.remove(job)
             self._new_guarantors.pop(job, None)
-        if job in usage.over_cap:
-            del usage.over_cap[job]
-            if not usage.over_cap:
-                del self.teams_over_cap[job.team]
+        self.over_cap.get(job.team.root, {}).pop(job, None)
 
     def _count_planned(self, job: JobInfo, change: int, now: float) -> None:
         if self.roots_with_lending_limits:

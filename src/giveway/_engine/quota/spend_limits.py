@@ -5,6 +5,7 @@ A team that has reached its own limit, or is under a team that has, borrows no m
 
 from collections import defaultdict
 
+from giveway._engine.base.team import Team
 from giveway._model.events import Hours
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
@@ -31,21 +32,16 @@ def spend_limits_used(policy: Policy, hours: Hours) -> dict[str, float]:
 class SpendLimits:
     """SpendLimits holds what teams have spent this month, as a driver last reported it."""
 
-    def __init__(self) -> None:
-        self.hours: Hours = {}
-        self.known_at = 0.0
-        self.exhausted: set[str] = set()
+    def __init__(self, policy: Policy, hours: Hours, known_at: float) -> None:
+        self.hours = hours
+        self.known_at = known_at
+        used = spend_limits_used(policy, hours)
+        self.exhausted = {team for team, fraction in used.items() if fraction >= 1}
         """The teams that have reached their limit."""
 
-    def update_exhausted(self, policy: Policy) -> bool:
-        """Work out `exhausted` again, and say whether it changed."""
-        before = self.exhausted
-        used = spend_limits_used(policy, self.hours)
-        self.exhausted = {team for team, fraction in used.items() if fraction >= 1}
-        return self.exhausted != before
-
-    def in_the_way(self, policy: Policy, team: str) -> str | None:
+    def in_the_way(self, team: Team) -> str | None:
         """Return the nearest team whose limit keeps this one from borrowing."""
-        if not self.exhausted:
-            return None
-        return next((name for name in policy.ancestors(team) if name in self.exhausted), None)
+        for ancestor in team.ancestors:
+            if ancestor.name in self.exhausted:
+                return ancestor.name
+        return None

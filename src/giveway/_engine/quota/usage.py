@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from giveway._engine.base.job_info import JobInfo
 from giveway._engine.quota.guarantees import GuaranteeAllocator
 from giveway._model.resources import Amounts
 
@@ -16,9 +15,9 @@ class DecayedUsage:
         self._half_life = half_life
         self.present: dict[str, int] = {}
         self.total = 0
-        self._earlier = -math.inf
         self.since = -math.inf
         """When the total last rose from nothing, or fell to it."""
+        self._since_before = -math.inf
         self._past: dict[str, tuple[float, float]] = {}
         """Each key's mean, and the moment for which it was worked out."""
 
@@ -35,7 +34,9 @@ class DecayedUsage:
         self.present[key] = self.present.get(key, 0) + amount
         if self.total in (0, -amount):
             # A job that is entered again in the same moment has made no break.
-            self.since, self._earlier = self._earlier if self.since == now else now, self.since
+            since = self._since_before if self.since == now else now
+            self._since_before = self.since
+            self.since = since
         self.total += amount
 
     def means(self, now: float) -> dict[str, float]:
@@ -75,5 +76,3 @@ class TeamUsage:
     """By model, what the jobs use that no guarantee covers."""
     borrowed_by_tier: list[Amounts]
     by_user: DecayedUsage
-    over_cap: dict[JobInfo, None] = field(default_factory=dict)
-    """The jobs of a protected tier that are unprotected, because the cap had no room."""

@@ -113,7 +113,7 @@ def weighted_loss(job: JobInfo, cap: float, policy: Policy) -> Loss:
     loss = loss_of(job, cap, policy.preemption)
     factor = tier_factor(len(policy.tiers) - 1 - job.tier)
     # The 1 makes any job that runs cost more than one that is only nominated.
-    fixed = factor * loss.fixed + (job.phase is RUNNING)
+    fixed = factor * loss.fixed + (1 if job.phase is RUNNING else 0)
     return Loss(fixed, factor * loss.rate, loss.since, loss.interval)
 
 

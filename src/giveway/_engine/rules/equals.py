@@ -74,10 +74,9 @@ def has_head_start(state: State, job: JobInfo) -> bool:
     rules = state.policy.preemption
     if not job.head_start_left(rules):
         return False
-    # It gets only what could be taken back from it.
-    if not (
-        job.spec.preemptible and job.spec.comes_back and may_stop_running(job, job, state.policy)
-    ):
+    # It gets only what an equal, for which it stands in here, could take back from it.
+    spec = job.spec
+    if not (spec.preemptible and spec.comes_back and may_stop_running(job, job, state.policy)):
         return False
     borrowed = sum(state.quotas.candidates.borrowing_gpus)
     is_due = state.head_starts.next_at(job.team.name, rules.head_start) <= state.now
@@ -192,6 +191,7 @@ class Equals:
                     self.gpus += other.gpus
 
     def share_to_lose(self, team: Team) -> float:
+        """Return the weighted use that a team can lose, and not fall behind the preemptor's."""
         use = self._state.quotas.fair_share.present_use(team, self.attempt.job.tier)
         return use.lead_over(self._own_use, self._gain)
 

@@ -1,5 +1,7 @@
 """This module says how long a job may run, and how long it gets between notice and stop."""
 
+import math
+
 from giveway._engine.base.job_info import JobInfo
 from giveway._policy.schema import Policy, Preemption
 
@@ -41,7 +43,7 @@ def time_limit_at(job: JobInfo, started_at: float) -> float | None:
     return started_at + max(0, job.spec.time_limit - job.progress.time_used)
 
 
-def gone_by(job: JobInfo, started_at: float, rules: Preemption) -> float | None:
-    """Return the latest that such a run can end, if it has a time limit."""
+def gone_by(job: JobInfo, started_at: float, rules: Preemption) -> float:
+    """Return the latest that such a run can end. Without a time limit, that is infinity."""
     limit_at = time_limit_at(job, started_at)
-    return None if limit_at is None else limit_at + full_grace_for(job, rules)
+    return math.inf if limit_at is None else limit_at + full_grace_for(job, rules)

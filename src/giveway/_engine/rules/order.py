@@ -14,11 +14,10 @@ from functools import lru_cache
 from msgspec import Struct
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
+from giveway._engine.base.rank import Rank
 from giveway._engine.base.team import Team
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.quota.guarantees import covers
-from giveway._engine.quota.quotas import Quotas
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Amounts, Request
@@ -50,22 +49,7 @@ class Attempt(Struct, frozen=True):
     guarantee_left: Amounts = {}
     """What is left of that team's guarantee."""
     waiting_since: float = math.inf
-    """This is worked out only for an attempt that looks for victims."""
-
-
-def make_attempt(
-    quotas: Quotas, job: JobInfo, flavor: Flavor, *, protected: bool, starving: bool
-) -> Attempt:
-    if job.is_replica:
-        return Attempt(job, flavor, ELASTIC_RANK)
-    for team in () if protected else job.team.ancestors:
-        if team.guarantee and (guarantee := quotas.usage[team].guarantee).is_owed(
-            job, flavor.usage
-        ):
-            rank = rank_of(job.team, job.tier, protected, team)
-            return Attempt(job, flavor, rank, protected, starving, team, guarantee.left)
-    rank = rank_of(job.team, job.tier, protected, None)
-    return Attempt(job, flavor, rank, protected, starving)
+    """`with_its_wait` sets this, only for an attempt that looks for victims."""
 
 
 def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:

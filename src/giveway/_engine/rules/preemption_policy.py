@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.changes import Refusal
+from giveway._engine.base.job_info import JobInfo, job_ids
 from giveway._engine.base.loss import CostCurve, Loss
 from giveway._engine.rules.cost import (
     VictimCost,
@@ -24,7 +25,7 @@ from giveway._engine.rules.equals import without_gpus_since
 from giveway._engine.rules.grace import grace_cap_of
 from giveway._engine.rules.order import AMONG_EQUALS, Attempt
 from giveway._engine.state import State
-from giveway._model.reasons import PreemptionReason
+from giveway._model.reasons import NotYetWorthIt, PreemptionReason
 from giveway._policy.schema import DAY, Overdue
 
 _DISCOUNT_FOR_A_GUARANTEE = 8
@@ -32,14 +33,7 @@ _DISCOUNT_FOR_A_TIER = 4
 _DISCOUNT_FOR_FAIR_SHARE = 4
 _ROUNDING_TOLERANCE = 1e-3
 
-
-class Verdict(NamedTuple):
-    """A Verdict says whether to preempt now, and if not, when that may change."""
-
-    is_worthwhile: bool
-    ask_again_at: float | None = None
-    worthwhile_by: float | None = None
-    """The latest that it will be worthwhile, if that is known."""
+_Victims = Mapping[JobInfo, VictimCost]
 
 
 class _Charge(NamedTuple):
@@ -57,20 +51,26 @@ class _Charge(NamedTuple):
         return self.weight / self.discount if moment >= self.discounted_from else self.weight
 
 
-def weigh_preemption(
-    state: State, attempt: Attempt, victims: Mapping[JobInfo, VictimCost]
-) -> Verdict:
+def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Refusal | None:
     goes_first = state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
     if attempt.protected or (attempt.starving and goes_first):
-        return Verdict(is_worthwhile=True)
-    now = state.now
-    size = size_of(attempt.flavor.gpus)
+        return None
     charges = [_charge(state, attempt, victim, cost.reason) for victim, cost in victims.items()]
+    saves = [at for charge in charges if (at := charge.loss.next_save(state.now)) < math.inf]
+    moment = _worthwhile_at(attempt, charges, saves, state.now)
+    if moment == state.now:
+        return None
+    try_again_at = max(saves, default=None) if moment is None else moment
+    return Refusal(NotYetWorthIt(job_ids(victims), moment), try_again_at, list(victims))
 
+
+def _worthwhile_at(
+    attempt: Attempt, charges: list[_Charge], saves: list[float], now: float
+) -> float | None:
+    size = size_of(attempt.flavor.gpus)
     # Between two of these moments, the wait and the losses both grow at a steady rate.
-    checkpoints = [charge.loss.next_save(now) for charge in charges]
     changes = [at for each in charges for at in (each.discounted_from, each.disregarded_from)]
-    moments = sorted({now, math.inf, *(at for at in (*checkpoints, *changes) if at > now)})
+    moments = sorted({now, math.inf, *(at for at in (*saves, *changes) if at > now)})
     for start, end in itertools.pairwise(moments):
         deficit = -size * (start - attempt.waiting_since)
         gain_per_second = size
@@ -79,11 +79,10 @@ def weigh_preemption(
             deficit += weight * charge.loss.at(start)
             gain_per_second -= weight * charge.loss.rate
         if deficit <= _ROUNDING_TOLERANCE:
-            return Verdict(start == now, start, start)
+            return start
         if gain_per_second > 0 and (catches_up := start + deficit / gain_per_second) < end:
-            moment = max(math.ceil(catches_up - _ROUNDING_TOLERANCE), math.floor(now) + 1)
-            return Verdict(False, moment, moment)
-    return Verdict(False, max((at for at in checkpoints if at < math.inf), default=None))
+            return max(math.ceil(catches_up - _ROUNDING_TOLERANCE), math.floor(now) + 1)
+    return None
 
 
 def _charge(
@@ -124,4 +123,4 @@ class PreemptionPolicy(NamedTuple):
     """
 
     cost_curve: CostCurve = weighted_loss
-    weigh: Callable[[State, Attempt, Mapping[JobInfo, VictimCost]], Verdict] = weigh_preemption
+    why_wait: Callable[[State, Attempt, _Victims], Refusal | None] = why_not_worthwhile

@@ -76,13 +76,10 @@ def _is_lent_to(state: State, job: JobInfo, reservation: Reservation) -> bool:
     holder = reservation.job
     if job.spec.completes_gang:
         return True  # Without it, the rest of its gang would hold GPUs and do no work.
-    if reservation.starts_at is not None:
-        gone = gone_by(job, state.now, rules)
-        if gone is not None and gone <= reservation.starts_at:
-            return True
-    if rules.overdue is Overdue.BEFORE_FAIR_SHARE or not (
-        rules.enabled and holder.spec.may_preempt
-    ):
+    needed_at = reservation.starts_at
+    if needed_at is not None and gone_by(job, state.now, rules) <= needed_at:
+        return True
+    if rules.overdue is Overdue.BEFORE_FAIR_SHARE or not holder.spec.may_preempt:
         return False
     if reservation.held_until is not None and not job.loses_no_work:
         return False
