@@ -31,7 +31,8 @@ def check_free_gpus(cluster):
     for node in cluster.nodes.values():
         free = node.free_as_planned.min(node.free_as_allocated)
         assert node.free == free
-        assert node.node_class == (None if node.reservations else node.class_with(free))
+        assert node.node_class == node.class_with(free)
+        assert (node in cluster.free.reserved_nodes) == bool(node.reservations)
         assert (node in cluster.free.vacating_nodes) == (free != node.free_as_planned)
         free_now += sum(amount for _, amount in node.open_devices(free))
         free_as_planned += sum(amount for _, amount in node.open_devices(node.free_as_planned))

@@ -92,8 +92,7 @@ class PlainTwin(Engine):
         attempt = with_its_wait(state, attempt)
         equals = Equals(state, attempt) if with_equals else None
         every_job = candidates.candidates_up_to(state, attempt, 0, equals)
-        requests = (self._cycle._planner._request(attempt, each) for each in every_job)
-        return any(find_victims(state, request).plan for request in requests)
+        return any(find_victims(state, attempt, each).plan for each in every_job)
 
 
 class TwinCheck:

@@ -3,22 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from giveway._engine import views
-from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.timers import earliest
 from giveway._engine.cycle import Cycle
 from giveway._engine.event_handler import EventHandler
 from giveway._engine.lifecycle import idle, persistence
 from giveway._engine.placement.packing import Packing
-from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.snapshot import JobOutline, Snapshot, outline_jobs, take_snapshot
 from giveway._engine.state import State
+from giveway._engine.views import Views
 from giveway._model.decisions import Decision
-from giveway._model.events import Event, Hours, PersistentState
+from giveway._model.events import Event, PersistentState
 from giveway._model.job import Job
-from giveway._model.reasons import DevicesUnavailable, Reason
-from giveway._model.resources import Amounts, Node, Request, Slice
 from giveway._policy.schema import Policy
 
 
@@ -30,11 +26,11 @@ class Scheduler(Protocol):
     def next_wake(self) -> float | None: ...
 
 
-class Engine:
+class Engine(Views):
     """The Engine schedules one fleet by one policy.
 
     A driver calls `handle` with whatever has happened, carries out the decisions that come back,
-    and calls it again at `next_wake` if nothing happens sooner. The other methods answer questions.
+    and calls it again at `next_wake` if nothing happens sooner. Its base class answers questions.
     """
 
     def __init__(
@@ -45,7 +41,7 @@ class Engine:
         packing: Packing | None = None,
     ) -> None:
         preemption_policy = preemption_policy or PreemptionPolicy()
-        self._state = State(policy, preemption_policy.cost_curve, packing or Packing())
+        super().__init__(State(policy, preemption_policy.cost_curve, packing or Packing()))
         self._event_handler = EventHandler(self._state)
         self._cycle = Cycle(self._state, preemption_policy)
 
@@ -75,98 +71,6 @@ class Engine:
         """Return when `handle` must be called again, even if nothing has happened."""
         state = self._state
         return earliest(state.timers.earliest(), state.queue.wake_ups.earliest())
-
-    @property
-    def policy(self) -> Policy:
-        return self._state.policy
-
-    # Questions about jobs.
-
-    def job(self, job_id: str) -> views.JobView | None:
-        job = self._state.jobs.get(job_id)
-        return views.view_job(self._state, job) if job else None
-
-    def jobs(self) -> list[views.JobView]:
-        """Return the jobs that hold GPUs, or are nominated for some."""
-        state = self._state
-        placed = (*state.planned, *state.stopping)
-        return [views.view_job(state, job) for job in placed if not job.is_internal]
-
-    def borrowed_fraction(self, job_id: str) -> float | None:
-        job = self._state.jobs.get(job_id)
-        return views.borrowed_fraction(job) if job else None
-
-    def is_marked_idle(self, job_id: str) -> bool:
-        job = self._state.jobs.get(job_id)
-        return bool(job and job.idle_span and job.idle_span.marked)
-
-    def why_never(self, job: Job) -> Reason | None:
-        """Return why a job could not run even on an empty fleet, with every device open."""
-        state = self._state
-        flavors = state.flavors.of(job.request, state.quotas.team(job.team))
-        if isinstance(flavors, Reason) and not isinstance(flavors, DevicesUnavailable):
-            return flavors
-        return None
-
-    # Questions about the queue.
-
-    def queue_order(self, *, everyone: bool = False) -> list[str]:
-        """Return the ids of the waiting jobs in order. With `everyone`, the inadmissible follow."""
-        jobs = pending_in_order(self._state)
-        if everyone:
-            for job_class in self._state.queue.classes():
-                if job_class.refusal.inadmissible:
-                    jobs += job_class
-        return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
-
-    def waiting(self) -> list[tuple[views.JobView, int]]:
-        """Return the job of each class that has waited longest, and how many the class holds."""
-        return views.view_waiting(self._state)
-
-    def unmet_requests(self) -> dict[Request, int]:
-        """Count the waiting jobs by their request, leaving out those that only the policy holds."""
-        return views.unmet_requests(self._state)
-
-    def short_of_nodes(self) -> set[str]:
-        """Return the ids of the waiting jobs that more nodes would let start."""
-        return views.short_of_nodes(self._state)
-
-    # Questions about the fleet.
-
-    @property
-    def capacity(self) -> Amounts:
-        return self._state.cluster.capacity
-
-    def nodes(self) -> list[Node]:
-        return [node.spec for node in self._state.cluster.nodes.values()]
-
-    def free_gpus(self, model: str, device_slice: Slice) -> int:
-        return self._state.cluster.free.gpus_of([model], [device_slice])
-
-    def reserved_nodes(self) -> dict[str, bool]:
-        """Return the nodes with room set aside, and whether any of it is firmly reserved."""
-        reserved: dict[str, bool] = {}
-        for reservation in self._state.all_reservations():
-            for binding in reservation.placement:
-                reserved[binding.node] = reserved.get(binding.node) or reservation.is_firm
-        return reserved
-
-    # Questions about teams.
-
-    def teams(self) -> list[views.TeamView]:
-        return views.view_teams(self._state)
-
-    def spend_limits_used(self) -> dict[str, float]:
-        return spend_limits_used(self.policy, self._state.spend_limits.hours)
-
-    def spent_since(self, moment: float) -> Hours:
-        """Return what teams have spent, as last reported, unless that was before this moment."""
-        spend_limits = self._state.spend_limits
-        return spend_limits.hours if spend_limits.known_at >= moment else {}
-
-    @property
-    def over_budget(self) -> set[str]:
-        return self._state.spend_limits.exhausted
 
     # Copies of the state.
 

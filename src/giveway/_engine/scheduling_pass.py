@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from giveway._engine.admission.attempts import attempts_for
-from giveway._engine.admission.planner import Plan, Planner
+from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import QueueOrder, bounds_on_order, head_of, order_of
 from giveway._engine.admission.wake_ups import Offer
 from giveway._engine.base.changes import Refusal
@@ -19,6 +19,7 @@ from giveway._engine.base.rank import INADMISSIBLE_RANK
 from giveway._engine.lifecycle.nominations import nominate
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.preemption.candidates import gpus_within_reach
+from giveway._engine.preemption.search import Plan
 from giveway._engine.queue import JobClass
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State

@@ -4,16 +4,21 @@ from collections import Counter
 
 from msgspec import Struct
 
+from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.team import Team
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.queue import JobClass
+from giveway._engine.quota.spend_limits import spend_limits_used
+from giveway._engine.quota.usage import TeamUsage
 from giveway._engine.state import State
 from giveway._model import reasons
+from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Placement, Request
+from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Node, Placement, Request, Slice
+from giveway._policy.schema import Policy
 
 # These reasons are true of the first job of a class, but not of the jobs behind it.
 _TRUE_OF_THE_HEAD_ALONE = (
@@ -65,7 +70,147 @@ class TeamView(Struct, frozen=True):
     over_limit: int
 
 
-# Jobs.
+class Views:
+    """Views are the Engine's answers to drivers' questions. Asking one decides nothing."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def policy(self) -> Policy:
+        return self._state.policy
+
+    # Questions about jobs.
+
+    def job(self, job_id: str) -> JobView | None:
+        job = self._state.jobs.get(job_id)
+        return _view_job(self._state, job) if job else None
+
+    def jobs(self) -> list[JobView]:
+        """Return the jobs that hold GPUs, or are nominated for some."""
+        state = self._state
+        placed = (*state.planned, *state.stopping)
+        return [_view_job(state, job) for job in placed if not job.is_internal]
+
+    def borrowed_fraction(self, job_id: str) -> float | None:
+        """Return how much of its GPUs a job borrows, or None while it has no quota class."""
+        job = self._state.jobs.get(job_id)
+        if job is None or job.phase not in PLANNED:
+            return None
+        if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
+            return 1.0
+        return 1 - job.gpus / job.with_replicas.task.gpus if job.with_replicas else 0.0
+
+    def is_marked_idle(self, job_id: str) -> bool:
+        job = self._state.jobs.get(job_id)
+        return bool(job and job.idle_span and job.idle_span.marked)
+
+    def why_never(self, job: Job) -> reasons.Reason | None:
+        """Return why a job could not run even on an empty fleet, with every device open."""
+        state = self._state
+        flavors = state.flavors.of(job.request, state.quotas.team(job.team))
+        if isinstance(flavors, list | reasons.DevicesUnavailable):
+            return None
+        return flavors
+
+    # Questions about the queue.
+
+    def queue_order(self, *, everyone: bool = False) -> list[str]:
+        """Return the ids of the waiting jobs in order. With `everyone`, the inadmissible follow."""
+        jobs = pending_in_order(self._state)
+        if everyone:
+            for job_class in self._state.queue.classes():
+                if job_class.refusal.inadmissible:
+                    jobs += job_class
+        return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
+
+    def waiting(self) -> list[tuple[JobView, int]]:
+        """Return the job of each class that has waited longest, and how many the class holds."""
+        state = self._state
+        groups = [list(job_class) for job_class in _visible_classes(state)]
+        groups += [[job] for job in state.nominated]
+        return [
+            (_view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
+            for jobs in groups
+        ]
+
+    def unmet_requests(self) -> dict[Request, int]:
+        """Count the waiting jobs by their request, leaving out those that only the policy holds."""
+        counts: Counter[Request] = Counter()
+        for job_class in _waiting_for_room(self._state):
+            counts[job_class.request] += len(job_class)
+        return dict(counts)
+
+    def short_of_nodes(self) -> set[str]:
+        """Return the ids of the waiting jobs that more nodes would let start, limits allowing."""
+        state = self._state
+        admitted: Counter[tuple[Team, str]] = Counter()
+
+        def admit(job: JobInfo, usage: Amounts) -> bool:
+            charges = {}
+            for team in job.team.limited_by:
+                for model, limit in team.rules.limit.items():
+                    wanted = usage.get(model, 0)
+                    used = state.quotas.usage[team].planned.get(model, 0) + admitted[team, model]
+                    if wanted and used + wanted > limit:
+                        return False
+                    charges[team, model] = wanted
+            admitted.update(charges)
+            return True
+
+        found = set()
+        waiting = [job for job_class in _waiting_for_room(state) for job in job_class]
+        for job in sorted(waiting, key=lambda job: (job.tier, job.age)):
+            flavors = state.flavors.of(job.spec.request, job.team)
+            if isinstance(flavors, reasons.Reason):
+                usages = [{ALL_MODELS: job.gpus}]
+            else:
+                usages = [flavor.usage for flavor in flavors]
+            if any(admit(job, usage) for usage in usages):
+                found.add(job.id)
+        return found
+
+    # Questions about the fleet.
+
+    @property
+    def capacity(self) -> Amounts:
+        return self._state.cluster.capacity
+
+    def nodes(self) -> list[Node]:
+        return [node.spec for node in self._state.cluster.nodes.values()]
+
+    def free_gpus(self, model: str, device_slice: Slice) -> int:
+        return self._state.cluster.free.gpus_of([model], [device_slice])
+
+    def reserved_nodes(self) -> dict[str, bool]:
+        """Return the nodes with room set aside, and whether any of it is firmly reserved."""
+        reserved: dict[str, bool] = {}
+        for reservation in self._state.all_reservations():
+            for binding in reservation.placement:
+                reserved[binding.node] = reserved.get(binding.node) or reservation.is_firm
+        return reserved
+
+    # Questions about teams.
+
+    def teams(self) -> list[TeamView]:
+        """Return the teams that the policy names, and any others that have jobs."""
+        return [
+            _view_team(team, usage)
+            for team, usage in self._state.quotas.usage.items()
+            if usage.subtree_jobs or team.name in self.policy.teams
+        ]
+
+    def spend_limits_used(self) -> dict[str, float]:
+        return spend_limits_used(self.policy, self._state.spend_limits.hours)
+
+    def spent_since(self, moment: float) -> Hours:
+        """Return what teams have spent, as last reported, unless that was before this moment."""
+        spend_limits = self._state.spend_limits
+        return spend_limits.hours if spend_limits.known_at >= moment else {}
+
+    @property
+    def over_budget(self) -> set[str]:
+        return self._state.spend_limits.exhausted
 
 
 def reason_for(state: State, job: JobInfo) -> reasons.Reason:
@@ -81,7 +226,7 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
     return job_class.refusal.reason
 
 
-def view_job(state: State, job: JobInfo) -> JobView:
+def _view_job(state: State, job: JobInfo) -> JobView:
     waiting = job.phase is Phase.WAITING
     if waiting:
         capped = state.quotas.cap_in_the_way(job.team, job.gpus)
@@ -112,96 +257,28 @@ def _gpus_of(job: JobInfo) -> int:
     return job.with_replicas.task.gpus if job.with_replicas else job.gpus
 
 
-def borrowed_fraction(job: JobInfo) -> float | None:
-    """Return how much of its GPUs a job borrows, or None while it has no quota class."""
-    if job.phase not in PLANNED:
-        return None
-    if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
-        return 1.0
-    return 1 - job.gpus / job.with_replicas.task.gpus if job.with_replicas else 0.0
-
-
-# The queue.
-
-
-def _classes_of_drivers(state: State) -> list[JobClass]:
+def _visible_classes(state: State) -> list[JobClass]:
+    """Leave out the jobs that the engine made for itself."""
     return [job_class for job_class in state.queue.classes() if not job_class.head.is_internal]
-
-
-def view_waiting(state: State) -> list[tuple[JobView, int]]:
-    groups = [list(job_class) for job_class in _classes_of_drivers(state)]
-    groups += [[job] for job in state.nominated]
-    return [
-        (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
-        for jobs in groups
-    ]
 
 
 def _waiting_for_room(state: State) -> list[JobClass]:
     """Return the waiting jobs, but for those that more GPUs would not help."""
-    classes = _classes_of_drivers(state)
+    classes = _visible_classes(state)
     return [each for each in classes if not isinstance(each.refusal.reason, reasons.HELD_BY_POLICY)]
 
 
-def unmet_requests(state: State) -> dict[Request, int]:
-    counts: Counter[Request] = Counter()
-    for job_class in _waiting_for_room(state):
-        counts[job_class.request] += len(job_class)
-    return dict(counts)
-
-
-def short_of_nodes(state: State) -> set[str]:
-    """Return the jobs that wait for room, as far as their limits would admit them in turn."""
-    admitted: Counter[tuple[Team, str]] = Counter()
-
-    def admit(job: JobInfo, usage: Amounts) -> bool:
-        charges = {}
-        for team in job.team.limited_by:
-            for model, limit in team.rules.limit.items():
-                wanted = usage.get(model, 0)
-                used = state.quotas.usage[team].planned.get(model, 0) + admitted[team, model]
-                if wanted and used + wanted > limit:
-                    return False
-                charges[team, model] = wanted
-        admitted.update(charges)
-        return True
-
-    found = set()
-    waiting = [job for job_class in _waiting_for_room(state) for job in job_class]
-    for job in sorted(waiting, key=lambda job: (job.tier, job.age)):
-        flavors = state.flavors.of(job.spec.request, job.team)
-        if isinstance(flavors, reasons.Reason):
-            usages = [{ALL_MODELS: job.gpus}]
-        else:
-            usages = [flavor.usage for flavor in flavors]
-        if any(admit(job, usage) for usage in usages):
-            found.add(job.id)
-    return found
-
-
-# Teams.
-
-
-def view_teams(state: State) -> list[TeamView]:
-    """Return the teams that the policy names, and any others that have jobs."""
-    views = []
-    for team, usage in state.quotas.usage.items():
-        if not usage.subtree_jobs and team.name not in state.policy.teams:
-            continue
-        limits = team.rules.limit.items()
-        view = TeamView(
-            name=team.name,
-            parent=team.rules.parent,
-            guarantee=team.guarantee,
-            limit=team.rules.limit,
-            protected_cap=team.rules.protected,
-            used=usage.allocated.get(ALL_MODELS, 0),
-            protected=usage.protected,
-            borrowed=sum(usage.borrowed.present.values()),
-            elastic=usage.elastic,
-            over_limit=sum(
-                max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits
-            ),
-        )
-        views.append(view)
-    return views
+def _view_team(team: Team, usage: TeamUsage) -> TeamView:
+    limits = team.rules.limit.items()
+    return TeamView(
+        name=team.name,
+        parent=team.rules.parent,
+        guarantee=team.guarantee,
+        limit=team.rules.limit,
+        protected_cap=team.rules.protected,
+        used=usage.allocated.get(ALL_MODELS, 0),
+        protected=usage.protected,
+        borrowed=sum(usage.borrowed.present.values()),
+        elastic=usage.elastic,
+        over_limit=sum(max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits),
+    )

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from giveway._engine.admission.attempts import fit_on_free_gpus
 from giveway._engine.base.job_info import job_ids
-from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.diagnosis import count_objections
+from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.order import Attempt, may_stop
 from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
@@ -72,17 +72,13 @@ def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None
 
 
 def _why_free_gpus_do_not_suit(state: State, attempt: Attempt) -> reasons.Shortage:
-    cluster = state.cluster
     request = attempt.flavor.request
     label = request.topology.required if request.topology else None
     if label and _would_fit_as(state, attempt, replace(request, topology=None)):
         return reasons.NoDomainFree(label)
     if request.tasks[0].constraints:
-        indexes = (cluster.planned_tasks, cluster.allocated_tasks)
-        affinity = InterPodAffinity(cluster, request, indexes)
-        models = attempt.flavor.models
-        counts = count_objections(cluster, request, models, lambda node: node.free, affinity)
-        return reasons.NoNodeTakesIt(counts)
+        scenario = Scenario(state.cluster, request, attempt.flavor.models)
+        return reasons.NoNodeTakesIt(count_objections(scenario))
     if _would_fit_as(state, attempt, request.devices_only()):
         return reasons.ShortOfCpuOrMemory()
     return reasons.Fragmented()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,32 +19,18 @@ from giveway._engine.preemption.candidates import (
     gpus_within_reach,
     outranked_candidates,
 )
-from giveway._engine.preemption.scenario import SearchRequest
-from giveway._engine.preemption.search import (
-    PreemptionPlan,
-    find_victims,
-    find_victims_despite_budgets,
-)
-from giveway._engine.rules.cost import VictimCost
+from giveway._engine.preemption.search import Plan, find_victims, find_victims_despite_budgets
 from giveway._engine.rules.equals import Equals, most_gpus_of_equals
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.rules.reservations import held_back_for, reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
-from giveway._model.resources import Placement, Request
+from giveway._model.resources import Request
 
 _FAILED_SEARCHES_A_SECOND = 6
 _NO_VICTIMS = reasons.AwaitingTurn()
 """This stands in for a reason that is worked out only if there is no better one."""
-
-
-class Plan(NamedTuple):
-    """A Plan says where a job will run, and who must leave for it."""
-
-    attempt: Attempt
-    placement: Placement
-    victims: dict[JobInfo, VictimCost]
 
 
 class Planner:
@@ -111,15 +96,13 @@ class Planner:
             return Refusal(reasons.AwaitingTurn(), short_of_gpus=is_short, postponed_until=until)
 
         # 3. Search on each flavor, and take the cheapest plan.
-        found = [(each, self._search(each, is_short)) for each in attempts] if has_a_chance else []
-        plans = [(each, plan) for each, plan in found if isinstance(plan, PreemptionPlan)]
-        if plans:
-            attempt, cheapest = min(plans, key=lambda pair: pair[1].cost)
-            return Plan(attempt, cheapest.placement, cheapest.victims)
+        found = [self._search(each, is_short) for each in attempts] if has_a_chance else []
+        if plans := [each for each in found if isinstance(each, Plan)]:
+            return min(plans, key=lambda plan: plan.cost)
         self.failed_searches += is_rationed
 
         # 4. It has to wait. If it is starving, reserve GPUs for it as they come free.
-        refusals = [each for _, each in found if isinstance(each, Refusal)]
+        refusals = [each for each in found if isinstance(each, Refusal)]
         reserved = plan_reservation(state, attempts) if best.starving else None
         refusals += [reserved] if reserved else []
         told = (each.reason for each in refusals if each.reason is not _NO_VICTIMS)
@@ -141,7 +124,7 @@ class Planner:
             self._last_turn = max(self._last_turn, state.now) + 1 / _FAILED_SEARCHES_A_SECOND
         return until or math.ceil(self._last_turn)
 
-    def _search(self, attempt: Attempt, is_short: bool) -> PreemptionPlan | Refusal:
+    def _search(self, attempt: Attempt, is_short: bool) -> Plan | Refusal:
         """Look among the jobs that the attempt outranks, and only then among its equals too."""
         state = self._state
         found = None
@@ -149,11 +132,11 @@ class Planner:
             found = self._first_found(attempt, outranked_candidates(state, attempt))
             if found is None and self._speaks_for_any_team(attempt):
                 self.without_room.add((attempt.job.tier, attempt.job.spec.request))
-        if isinstance(found, PreemptionPlan) or (found and not _is_for_a_budget(found)):
+        if isinstance(found, Plan) or (found and not _is_for_a_budget(found)):
             return found
         equals = Equals(state, attempt)
         found = self._first_found(attempt, candidates_with_equals(state, equals)) or found
-        if isinstance(found, PreemptionPlan):
+        if isinstance(found, Plan):
             return found
         found = found or Refusal(_NO_VICTIMS)
         return replace(found, try_again_at=earliest(found.try_again_at, equals.next_change))
@@ -171,7 +154,7 @@ class Planner:
 
     def _first_found(
         self, attempt: Attempt, widening: Iterable[Candidates]
-    ) -> PreemptionPlan | Refusal | None:
+    ) -> Plan | Refusal | None:
         """Return a Refusal if there are victims that may not go yet, and None if there are none."""
         forbidden = None
         for candidates in widening:
@@ -184,19 +167,13 @@ class Planner:
             return None
         # Break a disruption budget only if nothing else will do.
         candidates, refusal = forbidden
-        plan = find_victims_despite_budgets(self._state, self._request(attempt, candidates))
+        plan = find_victims_despite_budgets(self._state, attempt, candidates)
         may_break = self._state.policy.tiers[attempt.job.tier].overrides_budgets
         return refusal if plan and not (attempt.protected and may_break) else plan
 
-    def _request(self, attempt: Attempt, candidates: Candidates) -> SearchRequest:
-        reservations = reservations_against(self._state, attempt)
-        return SearchRequest(attempt, candidates, reservations, self._state.disruption_budgets)
-
-    def _search_among(
-        self, attempt: Attempt, candidates: Candidates
-    ) -> PreemptionPlan | Refusal | None:
+    def _search_among(self, attempt: Attempt, candidates: Candidates) -> Plan | Refusal | None:
         state = self._state
-        plan, budget = find_victims(state, self._request(attempt, candidates))
+        plan, budget = find_victims(state, attempt, candidates)
         if plan is None:
             if budget is None:
                 return None
@@ -213,13 +190,13 @@ class Planner:
                     refusal, try_again_at=earliest(refusal.try_again_at, patience_ends)
                 )
             elif other := self._search_among(attempt, candidates._replace(consolidation=None)):
-                if isinstance(other, PreemptionPlan):
+                if isinstance(other, Plan):
                     return other
                 try_again_at = earliest(refusal.try_again_at, other.try_again_at)
                 refusal = replace(refusal, try_again_at=try_again_at)
         return replace(refusal, victim_ready_at=candidates.bounds.first_ready_at)
 
-    def _why_not_yet(self, attempt: Attempt, plan: PreemptionPlan) -> Refusal | None:
+    def _why_not_yet(self, attempt: Attempt, plan: Plan) -> Refusal | None:
         """Keep a plan that has to wait, by naming its victims and the time when it can go ahead."""
         shielded_until = {
             victim: cost.min_runtime_ends

@@ -14,7 +14,6 @@ from giveway._engine.base.reservation import STARVATION, Reservation
 from giveway._engine.base.timers import earliest
 from giveway._engine.preemption.bounds import bounds_on_waiting
 from giveway._engine.preemption.candidates import Candidates
-from giveway._engine.preemption.scenario import SearchRequest
 from giveway._engine.preemption.search import find_victims
 from giveway._engine.rules.cost import VictimCost, cost_of_waiting
 from giveway._engine.rules.equals import teams_ahead_of
@@ -26,7 +25,6 @@ from giveway._engine.rules.order import (
     reason_by_rank,
     yields_within_team,
 )
-from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason, Starving, StarvingBlocked
 
@@ -54,10 +52,7 @@ def plan_reservation(state: State, attempts: list[Attempt]) -> Refusal | None:
 def _reserve(state: State, attempt: Attempt) -> Refusal | None:
     bounds = bounds_on_waiting(state, attempt)
     candidates = Candidates(lambda job: _cost_of(state, attempt, job), bounds)
-    reservations = reservations_against(state, attempt)
-    plan, _ = find_victims(
-        state, SearchRequest(attempt, candidates, reservations, state.disruption_budgets)
-    )
+    plan, _ = find_victims(state, attempt, candidates)
     if plan is None:
         return None
     awaited = [job for job, cost in plan.victims.items() if cost.reason is None]

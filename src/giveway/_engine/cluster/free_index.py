@@ -25,11 +25,9 @@ class FreeIndex:
         self.gpus_by_node = array("d")
         """The same for each node, by its serial. A node that has gone has minus infinity."""
         self.reserved_nodes: Nodes = {}
-        """The nodes that have a reservation. They are in no class."""
+        """Those with a reservation. No class lists them, as what is free depends on who asks."""
         self.vacating_nodes: Nodes = {}
         """The nodes on which a stopping job holds something that is promised to nobody."""
-        self._counted_as: dict[NodeInfo, NodeClass] = {}
-        """The class by which each node counts in the sums, whether or not it is reserved."""
         self._gpus_by_type: dict[tuple[str, Slice], int] = defaultdict(int)
         # Both lists are indexed by a node's count of whole free devices.
         self._node_counts: list[int] = []
@@ -41,59 +39,50 @@ class FreeIndex:
         while len(self._classes) <= len(node.spec.devices):
             self._classes.append({})
             self._node_counts.append(0)
-        self._counted_as[node] = node.class_with(node.free)
-        self._count(self._counted_as[node], +1)
-        self.refile(node)
+        self._file(node)
 
     def remove(self, node: NodeInfo) -> None:
         self.gpus_by_node[node.serial] = -math.inf
         self._unfile(node)
-        self._count(self._counted_as.pop(node), -1)
 
     def refile(self, node: NodeInfo) -> None:
         """Call this after any change to a node's accounts. It goes to the back of its class."""
         self._unfile(node)
+        self._file(node)
+
+    def _file(self, node: NodeInfo) -> None:
         node.free = node.free_as_planned
         if node.stopping_tasks:
             node.free = node.free.min(node.free_as_allocated)
-
-        node_class = node.class_with(node.free)
-        if node_class is not self._counted_as[node]:
-            self._count(self._counted_as[node], -1)
-            self._count(node_class, +1)
-            self._counted_as[node] = node_class
-        node.gpus_free = node_class.gpus
-        node.gpus_free_as_planned = node_class.gpus
+        node_class = node.node_class = node.class_with(node.free)
+        node.gpus_free = node.gpus_free_as_planned = node_class.gpus
         if node.free != node.free_as_planned:
             devices = node.open_devices(node.free_as_planned)
             node.gpus_free_as_planned = sum(amount for _, amount in devices)
             self.vacating_nodes[node] = None
-        self.gpus_as_planned += node.gpus_free_as_planned
         self.gpus_by_node[node.serial] = node.gpus_free_as_planned
-
+        self._count(node, +1)
         if node.reservations:
             self.reserved_nodes[node] = None
         else:
-            node.node_class = node_class
             self._classes[node_class.whole_devices].setdefault(node_class, {})[node] = None
 
     def _unfile(self, node: NodeInfo) -> None:
         self.vacating_nodes.pop(node, None)
-        self.gpus_as_planned -= node.gpus_free_as_planned
-        node.gpus_free_as_planned = 0
-        if node_class := node.node_class:
-            node.node_class = None
-            classes = self._classes[node_class.whole_devices]
-            del classes[node_class][node]
-            if not classes[node_class]:
-                del classes[node_class]
+        self._count(node, -1)
+        if node in self.reserved_nodes:
+            del self.reserved_nodes[node]
         else:
-            self.reserved_nodes.pop(node, None)
+            classes = self._classes[node.node_class.whole_devices]
+            del classes[node.node_class][node]
+            if not classes[node.node_class]:
+                del classes[node.node_class]
 
-    def _count(self, node_class: NodeClass, change: int) -> None:
-        self.gpus += change * node_class.gpus
-        self._node_counts[node_class.whole_devices] += change
-        for kind, amount in node_class.gpus_by_type:
+    def _count(self, node: NodeInfo, change: int) -> None:
+        self.gpus += change * node.gpus_free
+        self.gpus_as_planned += change * node.gpus_free_as_planned
+        self._node_counts[node.node_class.whole_devices] += change
+        for kind, amount in node.node_class.gpus_by_type:
             self._gpus_by_type[kind] += change * amount
 
     def classes_for(self, task: Task) -> Iterator[tuple[NodeClass, Nodes]]:

@@ -103,8 +103,7 @@ class NodeInfo:
         """How many planned tasks with GPUs are CHEAP, COSTLY and NEVER."""
 
         # FreeIndex works these out, and files the node under them.
-        self.node_class: NodeClass | None = None
-        """None while it has a reservation, since what is free then depends on who asks."""
+        self.node_class: NodeClass
         self.gpus_free = 0
         """The thousandths of a GPU that a job could start on at once."""
         self.gpus_free_as_planned = 0

@@ -6,7 +6,6 @@ Every job is nominated before it starts. One that needs no victim starts in the 
 from collections.abc import Container
 
 from giveway._engine.admission.attempts import fit_on_free_gpus
-from giveway._engine.admission.planner import Plan
 from giveway._engine.admission.replicas import larger_binding, note_shrink
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, RESTART, Reservation
@@ -15,6 +14,7 @@ from giveway._engine.lifecycle import elastic, stopping
 from giveway._engine.lifecycle.restarts import reserve_for_restart
 from giveway._engine.placement.affinity import InterPodAffinity, placing_order
 from giveway._engine.placement.flavors import Flavor
+from giveway._engine.preemption.search import Plan
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.equals import has_head_start, team_passed_by
 from giveway._engine.rules.grace import full_grace_for, grace_cap_of, grace_for

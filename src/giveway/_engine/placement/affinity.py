@@ -1,6 +1,6 @@
 """This module applies pod affinity, anti-affinity and topology spread to one job's tasks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
@@ -68,7 +68,7 @@ class InterPodAffinity(Constraint):
         self._own = dict.fromkeys(task.constraints for task in request.tasks if task.constraints)
         self._selected: dict[PodAffinityTerm, Counter[str]] = {}
         """For each of the request's own terms, the tasks that it selects, by domain."""
-        self._repelling: dict[PodAffinityTerm, Counter[str]] = {}
+        self._repelling: dict[PodAffinityTerm, Counter[str]] = defaultdict(Counter)
         """For each anti-affinity term that selects this request, the tasks that have it."""
         self._spread: dict[TopologySpread, _SpreadCounts] = {}
         if self._own:
@@ -96,13 +96,10 @@ class InterPodAffinity(Constraint):
             for term, nodes in index.by_anti_affinity.items():
                 if self._selects_own_task(term):
                     for node, count in nodes.items():
-                        self._count_repelling(term, node, count)
+                        _count_in_domain(self._repelling[term], term, node, count)
 
     def _selects_own_task(self, term: PodAffinityTerm) -> bool:
         return any(term_selects(term, constraints.labels) for constraints in self._own)
-
-    def _count_repelling(self, term: PodAffinityTerm, node: NodeInfo, change: int) -> None:
-        _count_in_domain(self._repelling.setdefault(term, Counter()), term, node, change)
 
     def view_of(self, node: NodeInfo) -> Hashable:
         view: list[Hashable] = [spread.view_of(node) for spread in self._spread.values()]
@@ -123,7 +120,7 @@ class InterPodAffinity(Constraint):
                 spread.add(node, times)
         for term in constraints.anti_affinity:
             if self._selects_own_task(term):
-                self._count_repelling(term, node, times)
+                _count_in_domain(self._repelling[term], term, node, times)
 
     def spares(self, job: JobInfo, along_with: Sequence[JobInfo] = ()) -> bool:
         """A job for which the request has affinity has to stay."""

@@ -1,30 +1,22 @@
 """This module explains why a job fits nowhere, by counting the nodes that each cause rules out."""
 
 from collections import Counter
-from collections.abc import Callable, Container
 
-from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.cluster.resources import Resources
-from giveway._engine.placement.affinity import InterPodAffinity, placing_order
+from giveway._engine.placement.affinity import placing_order
+from giveway._engine.placement.scenario import Scenario
 from giveway._model.reasons import NodeCounts
-from giveway._model.resources import Request, Task
+from giveway._model.resources import Task
 
 _OBJECTIONS_NAMED = 6
 _NO_OBJECTION = "room for only part of the gang"
 
 
-def count_objections(
-    cluster: Cluster,
-    request: Request,
-    models: Container[str],
-    free_on: Callable[[NodeInfo], Resources],
-    affinity: InterPodAffinity | None = None,
-) -> NodeCounts:
+def count_objections(scenario: Scenario) -> NodeCounts:
     """Count the objections to the task that the fewest nodes would take."""
 
     def objection(node: NodeInfo, task: Task) -> str:
-        free = free_on(node)
+        free = scenario.free_on(node)
         devices = node.spec.devices
         if filtered := node.node_filter.filter(task):
             return filtered
@@ -34,15 +26,16 @@ def count_objections(
             if task.device_request:
                 return "its GPUs are not partitioned as it asks"
             return "only time-slices or MIG slices, which it does not ask for"
-        if free.pick_devices(node.models_for(task), task, models) is None:
+        if not scenario.fits(node, free, [task]):
             return "not enough GPUs"
-        if affinity and (filtered := affinity.filter(node, task)):
-            return filtered
+        for constraint in scenario.on_tasks:
+            if filtered := constraint.filter(node, task):
+                return filtered
         return _NO_OBJECTION
 
     by_task = (
-        Counter(objection(node, task) for node in cluster.nodes.values())
-        for task in dict.fromkeys(placing_order(request))
+        Counter(objection(node, task) for node in scenario.cluster.nodes.values())
+        for task in dict.fromkeys(placing_order(scenario.request))
     )
     worst = min(by_task, key=lambda counts: counts[_NO_OBJECTION])
     return tuple(worst.most_common(_OBJECTIONS_NAMED))

@@ -1,6 +1,7 @@
 """This module finds the GPU models and slices on which a job could run, were the fleet empty."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.device_requests import Inventory
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
-from giveway._engine.placement.topology import of_models, required_regions
+from giveway._engine.placement.topology import domains_of, of_models, required_regions
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import family_of
 from giveway._model.reasons import (
@@ -74,18 +75,14 @@ class Flavors:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._cache: dict[Request, list[Flavor] | Reason] = {}
+        self._found = lru_cache(_MOST_REQUESTS_CACHED)(self._find)
 
     def forget(self) -> None:
-        self._cache.clear()
+        self._found.cache_clear()
 
     def of(self, request: Request, team: Team) -> list[Flavor] | Reason:
         """Return the flavors that the team's limits allow, smallest first, or why there is none."""
-        if request not in self._cache:
-            if len(self._cache) > _MOST_REQUESTS_CACHED:
-                self.forget()
-            self._cache[request] = self._find(request)
-        flavors = self._cache[request]
+        flavors = self._found(request)
         if isinstance(flavors, Reason) or not team.limited_by:
             return flavors
         allowed = [flavor for flavor in flavors if not _past_limit(flavor, team)]
@@ -99,8 +96,9 @@ class Flavors:
         inventory = device_requests.inventory_of(self._cluster.device_counts)
         known_models = dict.fromkeys(kind.model for kind in inventory if request.gpus)
         models = models_named(request.models, known_models)
-        if inventory and (missing := _missing_device(request, models, inventory)):
-            return missing
+        for task in dict.fromkeys(request.tasks):
+            if inventory and task.devices and not _has_device_for(task, models, inventory):
+                return _no_such_device(request, task, models, inventory)
         if request.gpus > (total := self._gpus_in_all(request)):
             return TooLarge(request.gpus, total)
 
@@ -143,17 +141,14 @@ class Flavors:
         request = next(resolved, request)
         if request.topology and (label := request.topology.required):
             supply = of_models(lambda node: node.size, models)
-            sizes = [sum(map(supply, nodes)) for nodes in cluster.domains(label).values()]
-            largest = max(sizes, default=0)
+            domains = domains_of(cluster, None, label, supply)
+            largest = max((domain.supply for domain in domains), default=0)
             anywhere = _flavor(replace(request, topology=None), models)
             if largest < request.gpus or self._fits(anywhere, _AllOpenFleet):
                 return DomainTooSmall(label, request.gpus, largest or None)
         task = largest_first(request)[0]
-        objections = (
-            count_objections(cluster, request, models, lambda node: node.capacity)
-            if task.constraints
-            else ()
-        )
+        fleet = _EmptyFleet(cluster, request, frozenset(models))
+        objections = count_objections(fleet) if task.constraints else ()
         return FitsNoNode(task.shape(), len(request.tasks), request.models, objections)
 
     def _fits(self, flavor: Flavor, fleet: type[_EmptyFleet]) -> bool:
@@ -180,20 +175,10 @@ def _past_limit(flavor: Flavor, team: Team) -> LargerThanLimit | None:
     return None
 
 
-def _missing_device(
-    request: Request, models: list[str], inventory: Inventory
-) -> NoSuchDevice | None:
-    """Return a reason if some task asks for a kind of device that the fleet does not have."""
-    for task in dict.fromkeys(request.tasks):
-        if task.devices and not any(_model_serves(model, task, inventory) for model in models):
-            return _no_such_device(request, task, models, inventory)
-    return None
-
-
-def _model_serves(model: str, task: Task, inventory: Inventory) -> bool:
+def _has_device_for(task: Task, models: list[str], inventory: Inventory) -> bool:
     if task.device_request:
-        return any(device_requests.resolutions(task, [model], inventory))
-    return (model, task.slice) in inventory
+        return any(any(device_requests.resolutions(task, [model], inventory)) for model in models)
+    return any((model, task.slice) in inventory for model in models)
 
 
 def _no_such_device(

@@ -28,14 +28,18 @@ class Consolidation:
         self._attempt = attempt
         self._cost = cost
         request = attempt.flavor.request
-        self._largest_task = max(task.gpus for task in request.tasks)
         constraints = request.tasks[0].constraints
-        self._needs_certain_nodes = bool(
+        needs_certain_nodes = (
             request.models
             or (request.topology and request.topology.required)
             or (constraints and constraints.nodes.selectors)
         )
-        """If not, moving a job as large as its own tasks is pointless: it could go there itself."""
+        self.largest_movable = state.cluster.free.gpus
+        """The size of the largest job that could be moved."""
+        if not needs_certain_nodes:
+            # Moving a job as large as its own tasks is pointless: it could go there itself.
+            largest_task = max(task.gpus for task in request.tasks)
+            self.largest_movable = min(self.largest_movable, largest_task - 1)
 
     @staticmethod
     def is_possible(state: State, attempt: Attempt) -> bool:
@@ -43,19 +47,12 @@ class Consolidation:
         allowed = rules.enabled and rules.consolidate and attempt.job.spec.may_preempt
         return allowed and state.cluster.free.gpus > 0 and attempt.flavor.gpus > 0
 
-    @property
-    def largest_movable(self) -> int:
-        """The size of the largest job that could be moved."""
-        free = self._state.cluster.free.gpus
-        return free if self._needs_certain_nodes else min(free, self._largest_task - 1)
-
     def cost_of(self, job: JobInfo) -> VictimCost | None:
         """Return the cost of moving a job, or None if it cannot be moved."""
         state = self._state
-        is_worth_moving = job.gpus and (job.gpus < self._largest_task or self._needs_certain_nodes)
-        if not (
-            is_worth_moving and _is_movable(job) and may_move(self._attempt, job, state.policy)
-        ):
+        if not (0 < job.gpus <= self.largest_movable and _is_movable(job)):
+            return None
+        if not may_move(self._attempt, job, state.policy):
             return None
         grace_cap = grace_cap_of(self._attempt.job, state.policy)
         if not saves_in_time(job, grace_cap, state.policy.preemption):
@@ -70,9 +67,9 @@ class Consolidation:
         `free` is what the preemptor and other moved jobs leave, on the nodes that they use.
         """
         state = self._state
-        quota = state.limits_for(job, job.usage)
-        quota.remove_job(job)
-        if quota.obstacle():
+        limits = state.limits_for(job, job.usage)
+        limits.remove_job(job)
+        if limits.obstacle():
             return None  # Its team's limit has been lowered, so it could not start again.
         reservations = reservations_against_a_move(state, self._attempt.job)
         scenario = Scenario(state.cluster, job.request, job.models, reservations)
@@ -87,12 +84,11 @@ class Consolidation:
 
 def _is_movable(job: JobInfo) -> bool:
     """Say whether a job is of a kind that could start on another node, and lose nothing by it."""
-    spec = job.spec
-    if not (spec.checkpointing.on_notice and spec.movable and spec.comes_back):
+    if not (job.loses_no_work and job.spec.movable):
         return False
     if job.phase is not RUNNING or job.never_a_victim or len(job.placement) > 1:
         return False
-    if job.is_replica or spec.max_devices:
+    if job.is_replica or job.spec.max_devices:
         return False
     constraints = job.placement[0].task.constraints
     if constraints is None:

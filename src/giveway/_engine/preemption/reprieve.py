@@ -25,7 +25,7 @@ def reprieve_unneeded_victims(scenario: PreemptionScenario, first: Container[Job
         before = scenario.checkpoint()
         scenario.evict(victim, -1)
         is_needed = (
-            scenario.quota.shortfall()
+            scenario.limits.shortfall()
             or not scenario.still_suits()
             or not _make_room_for(scenario, victim, unused_nodes)
         )

@@ -1,22 +1,20 @@
 """This module adds to a scenario what a search for victims needs: who may go, and at what cost."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.reservation import Reservation
 from giveway._engine.base.team import Team
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.constraint import Constraint
 from giveway._engine.placement.scenario import Scenario
-from giveway._engine.placement.topology import Region
 from giveway._engine.preemption.candidates import Candidates
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import Task
@@ -31,17 +29,6 @@ _BETTER_MOVED = (
 _CONSOLIDATION = PreemptionReason.CONSOLIDATION
 
 _Costs = dict[JobInfo, VictimCost | None]
-
-
-class SearchRequest(NamedTuple):
-    """A SearchRequest says for whom a search looks for victims, and what it must leave alone."""
-
-    attempt: Attempt
-    candidates: Candidates
-    reservations: Container[Reservation]
-    """Those whose GPUs it may not use."""
-    disruption_budgets: Mapping[str, int]
-    """How many disruptions each budget allows. A budget that is not here binds nobody."""
 
 
 class _FairShares(Constraint):
@@ -71,25 +58,27 @@ class _FairShares(Constraint):
 class PreemptionScenario(Scenario):
     """A PreemptionScenario starts from the planned accounts, and knows what each victim costs."""
 
-    def __init__(self, state: State, search: SearchRequest, region: Region) -> None:
-        attempt = search.attempt
+    def __init__(
+        self, state: State, attempt: Attempt, candidates: Candidates, budgets: Mapping[str, int]
+    ) -> None:
+        """`budgets` says how many disruptions each allows. One that it lacks binds nobody."""
         flavor = attempt.flavor
-        super().__init__(state.cluster, flavor.request, flavor.models, search.reservations)
-        self.region = region
-        self.team = attempt.job.team
+        reservations = reservations_against(state, attempt)
+        super().__init__(state.cluster, flavor.request, flavor.models, reservations)
+        self.attempt = attempt
+        self.candidates = candidates
         self.jobs_by_row = state.quotas.candidates.jobs
-        self.candidates = search.candidates
         self.costs: _Costs = {}
 
-        self.quota = state.limits_for(attempt.job, flavor.usage)
-        self.budgets = DisruptionBudgets(search.disruption_budgets, state.stopping)
-        self.on_jobs = (self.budgets, self.quota)
-        if equals := search.candidates.equals:
-            self.require(_FairShares(self.costs, equals.share_to_lose))
+        self.limits = state.limits_for(attempt.job, flavor.usage)
+        self.budgets = DisruptionBudgets(budgets, state.stopping)
+        self.on_jobs = (self.budgets, self.limits)
+        if candidates.equals:
+            self.require(_FairShares(self.costs, candidates.equals.share_to_lose))
 
         # A move frees no quota, and could bring a job next to a preemptor that minds.
-        may_move_jobs = not (self.on_tasks or self.quota.shortfall())
-        self.consolidation = search.candidates.consolidation if may_move_jobs else None
+        may_move_jobs = not (self.on_tasks or self.limits.shortfall())
+        self.consolidation = candidates.consolidation if may_move_jobs else None
 
     def _neighbours(self) -> Sequence[AffinityIndex]:
         return (self.cluster.planned_tasks,)

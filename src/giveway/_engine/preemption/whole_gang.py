@@ -21,7 +21,7 @@ def place_whole_gang(scenario: PreemptionScenario, regions: Iterable[Region]) ->
     jobs = dict.fromkeys(job for node in fleet for job in node.planned_jobs)
     for job in [job for job in jobs if scenario.may_evict(job)]:
         scenario.evict(job)
-    if scenario.quota.shortfall():
+    if scenario.limits.shortfall():
         return False
     costs = scenario.victim_costs()
     # Budgets and fair shares allow each of these alone, but not all of them.

@@ -6,17 +6,17 @@ from giveway._engine.preemption.scenario import PreemptionScenario
 from giveway._model.reasons import AtLimit
 
 
-def evict_until_within_quota(scenario: PreemptionScenario) -> bool:
+def evict_until_within_limits(scenario: PreemptionScenario) -> bool:
     """Evict jobs until no limit or lending limit stops the preemptor. Say whether that worked."""
-    shortfall = scenario.quota.shortfall()
+    shortfall = scenario.limits.shortfall()
     if not shortfall:
         return True
     rows, columns, costs, _ = scenario.candidates.bounds
     per_gpu = costs / columns.gpus[rows].clip(1, shortfall)
     order = np.lexsort((-columns.serial[rows], per_gpu))
-    if isinstance(scenario.quota.obstacle(), AtLimit):
+    if isinstance(scenario.limits.obstacle(), AtLimit):
         # Its own tree's jobs come first, since no others count against its limit.
-        elsewhere = columns.root[rows[order]] != scenario.team.root.number
+        elsewhere = columns.root[rows[order]] != scenario.attempt.job.team.root.number
         order = order[np.argsort(elsewhere, kind="stable")]
 
     for row in rows[order]:
@@ -25,7 +25,7 @@ def evict_until_within_quota(scenario: PreemptionScenario) -> bool:
             continue
         before = scenario.checkpoint()
         scenario.evict(job)
-        remaining = scenario.quota.shortfall()
+        remaining = scenario.limits.shortfall()
         if not remaining:
             return True
         if remaining < shortfall:
