@@ -44,11 +44,14 @@ class Cluster:
         """How many devices there are, by type and memory."""
         self.known_not_to_fit: set[tuple[Request, frozenset[str]]] = set()
         """The requests that have failed to fit on these models since anything last came free."""
+        self._domains: dict[str, dict[str, list[NodeInfo]]] = {}
+        """A cache of `domains`."""
         self._unused_serials: list[int] = []
 
     # Nodes.
 
     def set_node(self, spec: Node) -> None:
+        self._domains.clear()
         self.known_not_to_fit.clear()
         node = self.nodes.get(spec.name)
         if node is None:
@@ -65,6 +68,7 @@ class Cluster:
         self.free.add(node)
 
     def remove_node(self, name: str) -> None:
+        self._domains.clear()
         node = self.nodes.pop(name)
         del self.by_serial[node.serial]
         self._unused_serials.append(node.serial)
@@ -79,6 +83,15 @@ class Cluster:
             add_amounts(self.capacity, amounts, change)
             if device.state is DeviceState.OPEN:
                 add_amounts(self.open_capacity, amounts, change)
+
+    def domains(self, label: str) -> dict[str, list[NodeInfo]]:
+        """Return the nodes that have a label, by its value."""
+        if label not in self._domains:
+            by_value = self._domains[label] = {}
+            for node in self.nodes.values():
+                if label in node.labels:
+                    by_value.setdefault(node.labels[label], []).append(node)
+        return self._domains[label]
 
     # Jobs and reservations.
 

@@ -16,7 +16,7 @@ from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.device_requests import Inventory
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
-from giveway._engine.placement.topology import domains_of, of_models, required_regions
+from giveway._engine.placement.topology import of_models, required_regions
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import family_of
 from giveway._model.reasons import (
@@ -141,8 +141,8 @@ class Flavors:
         request = next(resolved, request)
         if request.topology and (label := request.topology.required):
             supply = of_models(lambda node: node.size, models)
-            domains = domains_of(cluster, None, label, supply)
-            largest = max((domain.supply for domain in domains), default=0)
+            sizes = [sum(map(supply, nodes)) for nodes in cluster.domains(label).values()]
+            largest = max(sizes, default=0)
             anywhere = _flavor(replace(request, topology=None), models)
             if largest < request.gpus or self._fits(anywhere, _AllOpenFleet):
                 return DomainTooSmall(label, request.gpus, largest or None)

@@ -1,8 +1,6 @@
 """This module lists the sets of nodes that would keep a job within one rack, block or clique."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 from giveway._engine.cluster.cluster import Cluster
@@ -19,8 +17,8 @@ Supply = Callable[[NodeInfo], int]
 _ANYWHERE = Topology()
 
 
-class Domain(NamedTuple):
-    """A Domain is the nodes that have one value of a label, such as one rack's."""
+class _Domain(NamedTuple):
+    """A _Domain is the nodes that have one value of a label, such as one rack's."""
 
     value: str
     nodes: Nodes
@@ -32,10 +30,10 @@ def regions_to_try(
 ) -> Iterator[tuple[int, Region]]:
     """Yield the regions of free GPUs, best first, each after how many levels it misses."""
     topology = request.topology or _ANYWHERE
-    supply = of_models(attrgetter("gpus_free"), models)
+    supply = of_models(lambda node: node.gpus_free, models)
     allowed = allowed_regions(cluster, request, supply)
     for missed, label in enumerate(topology.preferred):
-        by_region = [domains_of(cluster, region, label, supply) for region in allowed]
+        by_region = [_domains_of(cluster, region, label, supply) for region in allowed]
         domains = [domain for in_region in by_region for domain in in_region]
         only = _domain_of_running_gang(cluster, request, label)
         for nodes in _tightest_first(request, domains, only):
@@ -53,7 +51,7 @@ def allowed_regions(cluster: Cluster, request: Request, supply: Supply) -> list[
     """Return the required regions, split into the domains that a gang's affinity keeps it in."""
     regions = required_regions(cluster, request, supply)
     for key in shared_domain_keys(cluster, request):
-        domains = (each for region in regions for each in domains_of(cluster, region, key, supply))
+        domains = (each for region in regions for each in _domains_of(cluster, region, key, supply))
         regions = _tightest_first(request, domains)
     return regions
 
@@ -63,7 +61,7 @@ def required_regions(cluster: Cluster, request: Request, supply: Supply) -> list
     if request.topology is None or not request.topology.required:
         return [None]
     label = request.topology.required
-    domains = domains_of(cluster, None, label, supply)
+    domains = _domains_of(cluster, None, label, supply)
     return _tightest_first(request, domains, _domain_of_running_gang(cluster, request, label))
 
 
@@ -72,16 +70,21 @@ def of_models(supply: Supply, models: Collection[str]) -> Supply:
     return lambda node: 0 if node.models.isdisjoint(models) else supply(node)
 
 
-def domains_of(cluster: Cluster, region: Region, label: str, supply: Supply) -> list[Domain]:
-    by_value: defaultdict[str, Nodes] = defaultdict(dict)
-    for node in cluster.nodes.values() if region is None else region:
-        if label in node.labels:
-            by_value[node.labels[label]][node] = None
-    return [Domain(value, nodes, sum(map(supply, nodes))) for value, nodes in by_value.items()]
+def _domains_of(cluster: Cluster, region: Region, label: str, supply: Supply) -> list[_Domain]:
+    by_value = cluster.domains(label)
+    if region is not None:
+        by_value = {}
+        for node in region:
+            if label in node.labels:
+                by_value.setdefault(node.labels[label], []).append(node)
+    return [
+        _Domain(value, dict.fromkeys(nodes), sum(map(supply, nodes)))
+        for value, nodes in by_value.items()
+    ]
 
 
 def _tightest_first(
-    request: Request, domains: Iterable[Domain], only: str | None = None
+    request: Request, domains: Iterable[_Domain], only: str | None = None
 ) -> list[Region]:
     """Keep the domains that could hold the job. The tightest leaves larger ones to larger jobs."""
     gpus = request.gpus
@@ -98,7 +101,7 @@ def _domain_of_running_gang(cluster: Cluster, request: Request, label: str) -> s
     return node.labels.get(label) if node else None
 
 
-def _growing_unions(domains: Iterable[Domain], gpus: int) -> Iterator[Region]:
+def _growing_unions(domains: Iterable[_Domain], gpus: int) -> Iterator[Region]:
     """Yield ever more domains together, taking first those with the most supply."""
     union: Nodes = {}
     total = 0
