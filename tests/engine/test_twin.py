@@ -64,6 +64,7 @@ def test_random_stories_give_the_pinned_decisions():
         play(cluster, seed)
         for decision in cluster.decisions:
             as_stored = [ACTIONS[type(decision)], *msgspec.structs.astuple(decision)]
-            digest.update(msgspec.json.encode(as_stored))
+            # msgspec omits a default only if it is the same object, which caches make vary.
+            digest.update(msgspec.json.encode(as_stored).replace(b',"share":1000', b""))
 
-    assert digest.hexdigest()[:32] == "43feb7d112521895e2710b5a5392c297"
+    assert digest.hexdigest()[:32] == "9e05efdea21bc70c5d0573424586cccb"

@@ -77,8 +77,9 @@ class SchedulingPass:
         if not (offer.stands(self._state) and (offer.of_free_gpus or self._may_find_room(offer))):
             return
         if line.heap is None:
+            # At a line's first turn, it only learns where its first class stands.
             classes = list(offer.classes)
-            bounds = bounds_on_order(self._state, classes)
+            bounds = bounds_on_order(self._state, classes) if classes else []
             line.heap = list(zip(bounds, itertools.count(), classes, strict=False))
             heapq.heapify(line.heap)
         elif (job_class := heapq.heappop(line.heap)[2]) not in self._state.queue.active:

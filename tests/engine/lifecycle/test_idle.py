@@ -196,3 +196,15 @@ def test_a_job_under_a_disruption_budget_does_not_use_up_the_cap(cluster):
     assert [bool(job.notices) for job in (covered, first, second)] == [False, True, False]
     assert "once disruption budget b allows" in covered.view.idle.describe(cluster.now)
     assert "once the cap of 1 an hour allows" in second.view.idle.describe(cluster.now)
+
+
+def test_a_mark_does_not_carry_over_to_the_next_run(cluster):
+    job = cluster.add_nodes(1, gpus=1).run(since=0)
+    cluster.measure("9h", {job: 0}, every=600)
+    assert cluster.engine.is_marked_idle(job.id)
+
+    urgent = cluster.submit(tier="critical")
+    cluster.advance("10m").finish(urgent)
+
+    assert job.running
+    assert not cluster.engine.is_marked_idle(job.id)

@@ -43,7 +43,10 @@ class Planner:
         """How many borrowers have searched in vain in this cycle."""
         self._last_turn = -math.inf
         self.without_room: set[tuple[int, Request]] = set()
-        """The tiers and requests for which this pass has found no victims of a lower rank."""
+        """The tiers and requests for which a borrower has found no victims of a lower rank.
+
+        Every other team's would fail too, so the pass wakes no more of them.
+        """
 
     def plan_on_free_gpus(self, attempts: list[Attempt]) -> Plan | None:
         """Take the best rank that fits. Among its flavors, take the smallest and best placed."""
@@ -116,6 +119,7 @@ class Planner:
         )
 
     def _postponed_until(self, job: JobInfo) -> float | None:
+        """Return None if a job may search now, and else its turn, which it keeps until it comes."""
         state = self._state
         until = state.queue.class_of[job].refusal.postponed_until
         if self.failed_searches < _FAILED_SEARCHES_A_SECOND or (until and until <= state.now):
@@ -130,7 +134,7 @@ class Planner:
         found = None
         if not is_short:
             found = self._first_found(attempt, outranked_candidates(state, attempt))
-            if found is None and self._speaks_for_any_team(attempt):
+            if found is None and self._is_same_for_any_team(attempt):
                 self.without_room.add((attempt.job.tier, attempt.job.spec.request))
         if isinstance(found, Plan) or (found and not _is_for_a_budget(found)):
             return found
@@ -141,16 +145,15 @@ class Planner:
         found = found or Refusal(_NO_VICTIMS)
         return replace(found, try_again_at=earliest(found.try_again_at, equals.next_change))
 
-    def _speaks_for_any_team(self, attempt: Attempt) -> bool:
+    def _is_same_for_any_team(self, attempt: Attempt) -> bool:
         """Say whether another borrower's search by rank would be the same, for the same request."""
         state = self._state
         job = attempt.job
         is_bound = job.team.limited_by or state.quotas.roots_with_lending_limits
         if is_bound or state.reservations[STARVATION] or not attempt.rank.is_borrowing:
             return False
-        return job.spec.may_preempt and state.flavors.of(job.spec.request, job.team) == [
-            attempt.flavor
-        ]
+        flavors = state.flavors.of(job.spec.request, job.team)
+        return job.spec.may_preempt and flavors == [attempt.flavor]
 
     def _first_found(
         self, attempt: Attempt, widening: Iterable[Candidates]
@@ -178,7 +181,7 @@ class Planner:
             if budget is None:
                 return None
             return Refusal(reasons.DisruptionBudgetForbids(budget), obstacles=[budget])
-        refusal = self._why_not_yet(attempt, plan)
+        refusal = self._why_not_yet(plan)
         if refusal is None:
             return plan
 
@@ -194,9 +197,9 @@ class Planner:
                     return other
                 try_again_at = earliest(refusal.try_again_at, other.try_again_at)
                 refusal = replace(refusal, try_again_at=try_again_at)
-        return replace(refusal, victim_ready_at=candidates.bounds.first_ready_at)
+        return replace(refusal, victim_ready_at=candidates.bounds.costs.first_ready_at)
 
-    def _why_not_yet(self, attempt: Attempt, plan: Plan) -> Refusal | None:
+    def _why_not_yet(self, plan: Plan) -> Refusal | None:
         """Keep a plan that has to wait, by naming its victims and the time when it can go ahead."""
         shielded_until = {
             victim: cost.min_runtime_ends
@@ -207,7 +210,7 @@ class Planner:
             until = max(shielded_until.values())
             reason = reasons.WithinMinRuntime(job_ids(shielded_until), until)
             return Refusal(reason, until, list(shielded_until))
-        return self._preemption_policy.why_wait(self._state, attempt, plan.victims)
+        return self._preemption_policy.why_wait(self._state, plan.attempt, plan.victims)
 
 
 def _is_for_a_budget(refusal: Refusal) -> bool:

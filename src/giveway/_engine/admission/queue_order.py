@@ -1,15 +1,13 @@
 """This module puts the waiting jobs in the order in which they are tried."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
-from giveway._engine.base.team import Team
 from giveway._engine.queue import JobClass
-from giveway._engine.rules.equals import has_head_start
+from giveway._engine.rules.equals import has_head_start, has_room_for_a_head_start
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import Reason
@@ -18,7 +16,7 @@ from giveway._policy.schema import Overdue
 QueueOrder = tuple[Any, ...]
 """A waiting job's place in the queue. The least is tried first. A prefix is a lower bound on it."""
 
-_BEFORE_ANY_TEAM = -1.0
+_LEAST_USE = -1.0
 _LAST = INADMISSIBLE_RANK, True, True, math.inf
 
 
@@ -40,9 +38,9 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     best = attempts[0]
     team_use = 0.0
     if best.starving and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE:
-        team_use = _BEFORE_ANY_TEAM
+        team_use = _LEAST_USE
     elif best.rank.is_borrowing:
-        team_use = state.quotas.fair_share.use_with_past(job.team, state.now)
+        team_use = state.quotas.fair_share.uses_with_past(state.now)[job.team]
 
     # A user counts by the lead over the least served of those that wait beside it.
     classes = state.queue.class_of[job].team_queue.classes.values()
@@ -64,19 +62,23 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     )
 
 
-def bounds_on_order(state: State, asleep: Iterable[JobClass]) -> Iterator[QueueOrder]:
-    """Yield a lower bound on each class's place. A better rank would have woken it."""
+def bounds_on_order(state: State, asleep: list[JobClass]) -> list[QueueOrder]:
+    """Return a lower bound on the place of each class of one group. A better rank would wake it."""
+    rank = asleep[0].rank
+    if not rank.is_borrowing:
+        return [(rank, not each.head.spec.completes_gang) for each in asleep]
+    uses = state.quotas.fair_share.uses_with_past(state.now)
     goes_by_use = state.policy.preemption.overdue is not Overdue.BEFORE_FAIR_SHARE
-    uses: dict[Team, float] = {}
-    for job_class in asleep:
-        head = job_class.head
-        use = _BEFORE_ANY_TEAM
-        if job_class.rank.is_borrowing and (goes_by_use or not job_class.team_queue.starving):
-            if head.team not in uses:
-                uses[head.team] = state.quotas.fair_share.use_with_past(head.team, state.now)
-            use = uses[head.team]
-        goes_first = len(job_class.request.tasks) > 1 and has_head_start(state, head)
-        yield job_class.rank, not head.spec.completes_gang, not goes_first, use
+    may_go_first = len(asleep[0].request.tasks) > 1 and has_room_for_a_head_start(state)
+    return [
+        (
+            rank,
+            not each.head.spec.completes_gang,
+            not (may_go_first and has_head_start(state, each.head)),
+            uses[each.head.team] if goes_by_use or not each.team_queue.starving else _LEAST_USE,
+        )
+        for each in asleep
+    ]
 
 
 def nominated_in_order(state: State) -> list[JobInfo]:

@@ -25,7 +25,7 @@ class HeadStarts:
 
     def has_room(self, borrowed: int) -> bool:
         """Say whether the jobs in their head starts hold few enough of the borrowed GPUs."""
-        return sum(job.gpus for job in self.jobs) * _WAIT_FOR_EACH_SECOND <= borrowed
+        return sum([job.gpus for job in self.jobs]) * _WAIT_FOR_EACH_SECOND <= borrowed
 
     def begin(self, job: JobInfo, seconds: float, displaced: set[str], now: float) -> None:
         self.jobs[job] = seconds

@@ -82,6 +82,10 @@ class IdleSpan:
     """When the driver was told that the job will be reclaimed."""
 
 
+_NO_USAGE: Amounts = {}
+"""All jobs without a place share this, which saves 7 MB in a queue of 100,000."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class JobInfo:
     """A JobInfo is a job with all of its scheduling state.
@@ -132,7 +136,7 @@ class JobInfo:
     # While it has a place.
     placement: Placement = ()
     """The node and devices of each of its tasks."""
-    usage: Amounts = field(default_factory=dict)
+    usage: Amounts = field(default_factory=lambda: _NO_USAGE)
     """What `placement` is charged as, by model and in all."""
     protected: bool = False
     """Its tier is protected, and its team's cap had room for it."""

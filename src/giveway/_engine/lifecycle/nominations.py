@@ -204,6 +204,8 @@ def start(state: State, job: JobInfo) -> None:
     job.started_at = state.now
     job.overtaken_since = None
     job.announced_kind = None
+    job.evicted_others = False
+    job.idle_span = None
     state.move(job, Phase.RUNNING)
     stopping.watch_time_limit(state, job)
     if teams := state.head_starts.displaced.get(job):

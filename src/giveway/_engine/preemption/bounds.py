@@ -5,7 +5,8 @@ the search would miss the best victims. The plain twin in the tests checks that.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,14 +29,27 @@ NodeKey = tuple[float, float, int]
 _NODES_READ_AT_ONCE = 24
 
 
-class Bounds(NamedTuple):
-    """Bounds hold the rows of the jobs that might be victims, and the least that each costs."""
+class LeastCosts(NamedTuple):
+    """LeastCosts hold the least that each of some rows' jobs would cost."""
+
+    by_row: Any
+    first_ready_at: float | None = None
+    """When the first of them that `min_runtime` shields stops being so."""
+
+
+@dataclass
+class Bounds:
+    """Bounds hold the rows of the jobs that might be victims. Many searches need no costs."""
 
     rows: Any
     columns: Columns
-    costs: Any
-    first_ready_at: float | None = None
-    """When the first of them that `min_runtime` shields stops being so."""
+    find_costs: Callable[[], LeastCosts]
+    _costs: LeastCosts | None = None
+
+    @property
+    def costs(self) -> LeastCosts:
+        self._costs = self._costs or self.find_costs()
+        return self._costs
 
     def cheapest_nodes(
         self, cluster: Cluster, gpus: int, tasks_left: int, nodes_needed: int
@@ -47,6 +61,11 @@ class Bounds(NamedTuple):
         free = np.array(cluster.free.gpus_by_node)
         count = len(free)
         shortfall = gpus - free
+        with_room = (shortfall <= 0).nonzero()[0]
+        may_need_no_victim = len(with_room) >= nodes_needed
+        if may_need_no_victim:
+            yield from _in_order(np.zeros_like(with_room), free[with_room], with_room)
+
         nodes = self.columns.node[self.rows]
         useful = np.minimum(self.columns.gpus_here[self.rows], shortfall[nodes])
         useful = np.maximum(useful, 1)
@@ -54,7 +73,9 @@ class Bounds(NamedTuple):
         serials = (spare >= 0).nonzero()[0]
         if len(serials) < nodes_needed:
             return
-        costs = self.costs
+        if may_need_no_victim:
+            serials = serials[shortfall[serials] > 0]
+        costs = self.costs.by_row
         if tasks_left > 1:
             # A gang's cost is spread over as many of its nodes as the preemptor could use.
             costs = np.maximum(costs // np.minimum(self.columns.nodes[self.rows], tasks_left), 1)
@@ -69,17 +90,20 @@ class Bounds(NamedTuple):
         all_but_spare = np.bincount(nodes, costs, count)[serials] - spare[serials] * most[serials]
         shortfall = shortfall[serials]
         bounds = np.rint(np.maximum(shortfall * least[serials], all_but_spare)) * (shortfall > 0)
-        free = free[serials]
-        order = np.lexsort((free, bounds))
-        for start in range(0, len(order), _NODES_READ_AT_ONCE):
-            some = order[start : start + _NODES_READ_AT_ONCE]
-            yield from zip(*(each[some].tolist() for each in (bounds, free, serials)), strict=True)
+        yield from _in_order(bounds, free[serials], serials)
+
+
+def _in_order(bounds: Any, free: Any, serials: Any) -> Iterator[NodeKey]:
+    order = np.lexsort((free, bounds))
+    for start in range(0, len(order), _NODES_READ_AT_ONCE):
+        some = order[start : start + _NODES_READ_AT_ONCE]
+        yield from zip(*[each[some].tolist() for each in (bounds, free, serials)], strict=True)
 
 
 def bounds_on_victims(
     state: State, attempt: Attempt, top_tier: int, equals: Equals | None, largest_movable: int
 ) -> Bounds | None:
-    """Bound the jobs that an attempt may preempt, up to a tier, or move. None if too few."""
+    """Bound the jobs that an attempt may move, or preempt from `top_tier` down. None if too few."""
     job = attempt.job
     every = _columns(state)
     wanted = outranked = _outranked(every, attempt)
@@ -95,29 +119,32 @@ def bounds_on_victims(
         least_rank = attempt.rank.number if attempt.rank.is_borrowing else 0
         movable = (every.gpus <= largest_movable) & every.saves & (every.rank >= least_rank)
         wanted = wanted | movable
-
     rows = wanted.nonzero()[0]
-    if not len(rows):
-        return Bounds(rows, every, rows) if state.cluster.free.vacating_nodes else None
-    unsaved = np.maximum(state.now - every.since[rows], 0) % every.interval[rows]
-    losses = np.floor(every.fixed[rows] + every.rate[rows] * unsaved)
-    no_return = every.no_return_cost[rows]
-    if top_tier:
-        no_return *= every.tier[rows] == top_tier
-    costs = np.minimum(losses, cost.MOST_COST_OF_A_LOSS) + no_return + 1
-    if attempt.protected:
-        is_last_resort = (every.team != job.team.number) & np.logical_not(movable)
-        return Bounds(rows, every, costs + every.last_resort_cost[rows] * is_last_resort[rows])
+    if not (len(rows) or state.cluster.free.vacating_nodes):
+        return None
 
-    started_at = every.started_at[rows]
-    min_runtime = state.policy.preemption.min_runtime
-    claim_since: Any = (state.starving_at(job) or math.inf) if attempt.starving else math.inf
-    claim_since = np.where(outranked[rows], min(claim_since, attempt.waiting_since), claim_since)
-    shielded = ((started_at + min_runtime > state.now) & (started_at < claim_since)).nonzero()[0]
-    if not len(shielded):
-        return Bounds(rows, every, costs)
-    costs[shielded] += cost.MIN_RUNTIME_PENALTY
-    return Bounds(rows, every, costs, min(started_at[shielded].tolist()) + min_runtime)
+    def find_costs() -> LeastCosts:
+        unsaved = np.maximum(state.now - every.since[rows], 0) % every.interval[rows]
+        losses = np.floor(every.fixed[rows] + every.rate[rows] * unsaved)
+        no_return = every.no_return_cost[rows]
+        if top_tier:
+            no_return *= every.tier[rows] == top_tier
+        costs = np.minimum(losses, cost.MOST_COST_OF_A_LOSS) + no_return + 1
+        if attempt.protected:
+            is_last_resort = (every.team != job.team.number) & np.logical_not(movable)
+            return LeastCosts(costs + every.last_resort_cost[rows] * is_last_resort[rows])
+
+        started_at = every.started_at[rows]
+        min_runtime = state.policy.preemption.min_runtime
+        since: Any = (state.starving_at(job) or math.inf) if attempt.starving else math.inf
+        since = np.where(outranked[rows], min(since, attempt.waiting_since), since)
+        shielded = ((started_at + min_runtime > state.now) & (started_at < since)).nonzero()[0]
+        if not len(shielded):
+            return LeastCosts(costs)
+        costs[shielded] += cost.MIN_RUNTIME_PENALTY
+        return LeastCosts(costs, min(started_at[shielded].tolist()) + min_runtime)
+
+    return Bounds(rows, every, find_costs)
 
 
 def _outranked(every: Columns, attempt: Attempt) -> Any:
@@ -163,7 +190,7 @@ def bounds_on_waiting(state: State, attempt: Attempt) -> Bounds:
     rows = (outranked | (every.rank >= attempt.rank.number) | _teammates(every, job)).nonzero()[0]
     may_go = outranked[rows] | (every.started_at[rows] >= job.overtaken_since)
     waits = cost.cost_of_waiting(every.gone_by[rows] - state.now)
-    return Bounds(rows, every, np.where(may_go, 1, waits))
+    return Bounds(rows, every, lambda: LeastCosts(np.where(may_go, 1, waits)))
 
 
 def _columns(state: State) -> Columns:

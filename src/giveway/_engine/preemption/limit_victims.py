@@ -11,8 +11,9 @@ def evict_until_within_limits(scenario: PreemptionScenario) -> bool:
     shortfall = scenario.limits.shortfall()
     if not shortfall:
         return True
-    rows, columns, costs, _ = scenario.candidates.bounds
-    per_gpu = costs / columns.gpus[rows].clip(1, shortfall)
+    bounds = scenario.candidates.bounds
+    rows, columns = bounds.rows, bounds.columns
+    per_gpu = bounds.costs.by_row / columns.gpus[rows].clip(1, shortfall)
     order = np.lexsort((-columns.serial[rows], per_gpu))
     if isinstance(scenario.limits.obstacle(), AtLimit):
         # Its own tree's jobs come first, since no others count against its limit.

@@ -15,6 +15,7 @@ from giveway._model.resources import Task
 
 _Choice = tuple[int, Sequence[JobInfo]]
 """Some victims on one node, after their cost."""
+_NO_VICTIMS: _Choice = 0, ()
 
 
 def place_copies(scenario: PreemptionScenario, task: Task, copies: int, tasks_left: int) -> bool:
@@ -39,11 +40,12 @@ def place_copies(scenario: PreemptionScenario, task: Task, copies: int, tasks_le
     while heap:
         # 1. Choose victims on the node with the least key, and put it back if they cost more.
         key = heappop(heap)
-        if key is next_unseen and (next_unseen := next(unseen, None)):
-            heappush(heap, next_unseen)
         _, free, serial = key
         node = nodes[serial]
         choice = choices.get(serial) or _choose_victims(scenario, task, tasks_left, node)
+        ends_the_search = copies == 1 and choice == _NO_VICTIMS
+        if key is next_unseen and not ends_the_search and (next_unseen := next(unseen, None)):
+            heappush(heap, next_unseen)
         if choice is None:
             continue
         cost, victims = choices[serial] = choice
@@ -80,7 +82,7 @@ def _choose_victims(
     tasks = [*scenario.tasks_on.get(node, ()), task]
     free = scenario.free_on(node)
     if scenario.accepts(node, tasks, free):
-        return 0, ()
+        return _NO_VICTIMS
 
     costs = {}
     for job in node.planned_jobs:

@@ -5,7 +5,8 @@ equal among the teams that want more.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +18,8 @@ from giveway._policy import schema
 _ROUNDING_TOLERANCE = 1e-6
 # Where a few jobs fill the fleet, only taking turns can give teams their shares.
 _WEIGHT_OF_THE_PRESENT = 0.2
+
+T = TypeVar("T")
 
 
 class WeightedUse(Struct, frozen=True, gc=False):
@@ -39,6 +42,17 @@ class WeightedUse(Struct, frozen=True, gc=False):
         return lead - gain + _ROUNDING_TOLERANCE
 
 
+class _Cache(dict[Team, T]):
+    """A _Cache works out a team's value when it is first looked up."""
+
+    def __init__(self, work_out: Callable[[Team], T]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, team: Team) -> T:
+        value = self[team] = self._work_out(team)
+        return value
+
+
 class FairShare:
     """FairShare works out teams' weights and weighted use, and caches both by tree."""
 
@@ -47,7 +61,9 @@ class FairShare:
         self._half_life = rules.half_life
         self._weight_of_present = _WEIGHT_OF_THE_PRESENT if rules.over_time else 1
         self._heaviest_first: dict[int, list[tuple[Team, WeightedUse]]] = {}
-        self._pasts: dict[Team, tuple[float, tuple[float, float]]] = {}
+        self._now = -math.inf
+        self._pasts = _Cache(self._past_and_present)
+        self._uses_with_past = _Cache(self._use_with_past)
         self._weights: dict[Team, dict[tuple[Team, str], float]] = {}
         self._uses: dict[Team, dict[tuple[Team, int], WeightedUse]] = {}
 
@@ -55,7 +71,7 @@ class FairShare:
         """Call this when a team gets its first job or loses its last."""
         if team.root.children:
             self._weights.pop(team.root, None)
-            self._pasts.clear()
+            self._move_to(-math.inf)
             self.forget_uses(team)
 
     def forget_uses(self, team: Team) -> None:
@@ -63,6 +79,7 @@ class FairShare:
         self._uses.pop(team.root, None)
         self._heaviest_first.clear()
         self._pasts.pop(team, None)
+        self._uses_with_past.pop(team, None)
 
     def weight(self, team: Team, model: str) -> float:
         """Return the team's part of its root's weight.
@@ -97,9 +114,19 @@ class FairShare:
         # The usage of a waiting job that has to mix models names none of them.
         return total or usage.get(ALL_MODELS, 0) / self.weight(team, ALL_MODELS)
 
-    def use_with_past(self, team: Team, now: float) -> float:
+    def uses_with_past(self, now: float) -> Mapping[Team, float]:
         """Return what borrowers queue by. The team with the least goes first."""
-        past, present = self._past_and_present(team, now)
+        self._move_to(now)
+        return self._uses_with_past
+
+    def _move_to(self, now: float) -> None:
+        if now != self._now:
+            self._now = now
+            self._pasts.clear()
+            self._uses_with_past.clear()
+
+    def _use_with_past(self, team: Team) -> float:
+        past, present = self._pasts[team]
         return past + self._weight_of_present * present
 
     def ahead_from(self, other: Team, team: Team, lead: float, now: float) -> float:
@@ -107,8 +134,9 @@ class FairShare:
 
         It must do so by what its present use adds in `lead` seconds. Infinity means never.
         """
-        past, present = self._past_and_present(other, now)
-        own_past, own_present = self._past_and_present(team, now)
+        self._move_to(now)
+        past, present = self._pasts[other]
+        own_past, own_present = self._pasts[team]
         margin = math.copysign(present * (1 - 0.5 ** (abs(lead) / self._half_life)), lead)
         behind_by = own_past + margin - past
         ahead_in_the_end = present - margin - own_present
@@ -119,17 +147,13 @@ class FairShare:
         wait = self._half_life * math.log2(1 + behind_by / ahead_in_the_end)
         return math.floor(now + wait) + 1
 
-    def _past_and_present(self, team: Team, now: float) -> tuple[float, float]:
-        known = self._pasts.get(team)
-        if known and known[0] == now:
-            return known[1]
+    def _past_and_present(self, team: Team) -> tuple[float, float]:
         borrowed = self._usage[team].borrowed
         past = present = 0.0
         for model, amount in borrowed.present.items():
             weight = self.weight(team, model)
-            past += borrowed.past(model, now) / weight
+            past += borrowed.past(model, self._now) / weight
             present += amount / weight
-        self._pasts[team] = now, (past, present)
         return past, present
 
     def heaviest_first(self, tier: int, teams: Iterable[Team]) -> list[tuple[Team, WeightedUse]]:

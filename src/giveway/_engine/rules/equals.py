@@ -78,20 +78,24 @@ def has_head_start(state: State, job: JobInfo) -> bool:
     spec = job.spec
     if not (spec.preemptible and spec.comes_back and may_stop_running(job, job, state.policy)):
         return False
-    borrowed = sum(state.quotas.candidates.borrowing_gpus)
     is_due = state.head_starts.next_at(job.team.name, rules.head_start) <= state.now
-    return is_due and state.head_starts.has_room(borrowed)
+    return is_due and has_room_for_a_head_start(state)
+
+
+def has_room_for_a_head_start(state: State) -> bool:
+    return state.head_starts.has_room(borrowed=sum(state.quotas.candidates.borrowing_gpus))
 
 
 def team_passed_by(state: State, job: JobInfo) -> set[str]:
     """Return the team whose turn it is by fair share, unless that is the job's own."""
     waiting = (
-        job_class.team_queue.team
-        for job_class in state.queue.classes()
-        if job_class.rank.is_borrowing and job_class.rank.tier == job.tier
+        team
+        for team_queues in state.queue.by_tree.values()
+        for (team, tier), team_queue in team_queues.items()
+        if tier == job.tier and any(each.rank.is_borrowing for each in team_queue.classes.values())
     )
-    use_of = state.quotas.fair_share.use_with_past
-    first = min(dict.fromkeys([job.team, *waiting]), key=lambda team: use_of(team, state.now))
+    uses = state.quotas.fair_share.uses_with_past(state.now)
+    first = min([job.team, *waiting], key=uses.__getitem__)
     return {first.name} - {job.team.name}
 
 
