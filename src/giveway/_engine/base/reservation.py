@@ -8,6 +8,9 @@
 A *firm* reservation is in the plan, and counts against its team, since its job is NOMINATED. For a
 restart that job is a stand-in, of which no driver hears. A *tentative* one only marks devices,
 which other jobs may still be using. rules/reservations.py says who may use reserved GPUs.
+
+The places of a running gang's missing pods need no reservation: they are part of its placement, so
+that fair share and the search for victims count the gang at its full size.
 """
 
 from enum import StrEnum, auto

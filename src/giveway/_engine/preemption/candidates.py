@@ -50,6 +50,7 @@ def outranked_candidates(state: State, attempt: Attempt) -> Iterator[Candidates]
     is_entitled = not attempt.rank.is_borrowing
     by_tier = state.policy.preemption.victim_order is VictimOrder.LOWER_TIERS_FIRST
     missing = attempt.flavor.gpus - state.cluster.free.gpus_as_planned - index.replica_gpus
+    # Whether the next set would offer anything that the last one yielded did not.
     has_more = bool(index.replica_gpus or state.cluster.free.vacating_nodes)
     has_more = has_more or Consolidation.is_possible(state, attempt)
     for tier in reversed(range(0 if is_entitled else job.tier + 1, len(state.policy.tiers))):
@@ -76,7 +77,7 @@ def candidates_with_equals(state: State, equals: Equals) -> Iterator[Candidates]
 def candidates_up_to(
     state: State, attempt: Attempt, top_tier: int, equals: Equals | None = None
 ) -> Iterator[Candidates]:
-    """Yield one set of candidates, or none if they are too few."""
+    """Yield the candidates from `top_tier` down, unless they are too few. Tier 0 is the highest."""
 
     def cost_of(victim: JobInfo) -> VictimCost | None:
         if victim in state.pinned or (victim.tier < top_tier and not victim.is_replica):
