@@ -22,6 +22,7 @@ from unittest import mock
 
 from giveway._cli.main import main as giveway
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.quota import guarantees
 from giveway._engine.rules import cost, preemption_policy
 from giveway._engine.state import State
 
@@ -52,6 +53,10 @@ def overdue_later_for_each_preemption(job, rules):
     return job.overtaken_since and job.overtaken_since + periods * rules.max_overtake
 
 
+def owed_if_it_fits_a_gap(guarantee, job, usage):
+    return guarantee._would_cover((True, job.tier, guarantees._AFTER_ALL, job.age), usage)
+
+
 def read_only(value):
     return property(lambda _: value(), lambda *_: None)
 
@@ -62,6 +67,7 @@ PATCHES = {
     "no-redone-work": (cost, "_WEIGHT_OF_REDONE_WORK", 0),
     "no-epoch": (State, "epoch", read_only(itertools.count().__next__)),
     "no-pinning": (State, "pinned", read_only(set)),
+    "with-gaps-owed": (guarantees.GuaranteeAllocator, "is_owed", owed_if_it_fits_a_gap),
     "with-immunity": (JobInfo, "is_shielded_from_equals", lambda job, _: job.started_starving),
     "with-later-overdue": (JobInfo, "starving_at", overdue_later_for_each_preemption),
 }
