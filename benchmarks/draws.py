@@ -40,10 +40,16 @@ POLICIES = {
     "default": {},
     "patience": {"preemption": {"patience": "1h"}},
     "no-head-start": {"preemption": {"head_start": 0}},
-    "borrowers-first": {"preemption": {"victim_order": "borrowers-first"}},
-    "oldest-first": {"preemption": {"guarantee_order": "oldest-first"}},
-    "before-fair-share": {"preemption": {"overdue": "before-fair-share"}},
-    "not-over-time": {"fair_share": {"over_time": False}},
+    "release": {
+        "preemption": {
+            "patience": "1h",
+            "head_start": 0,
+            "victim_order": "borrowers-first",
+            "guarantee_order": "oldest-first",
+            "overdue": "before-fair-share",
+        },
+        "fair_share": {"over_time": False},
+    },
     "no-min-runtime": {"preemption": {"min_runtime": 0}},
 }
 

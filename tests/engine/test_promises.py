@@ -87,6 +87,22 @@ def test_backlogs_of_any_sizes_share_by_weight(cluster, seed):
     assert shares_of(cluster, weights) == pytest.approx(fair, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("gpus", "habit", "weight"), [(8, "never", 1), (32, "on-notice", 1), (32, "on-notice", 3)]
+)
+def test_large_jobs_that_run_for_days_get_no_more_than_their_share(cluster, gpus, habit, weight):
+    cluster.add_nodes(4, gpus=8).team("b", weight=weight)
+    for _ in range(8):
+        cluster.submit("a", checkpoint=habit, duration="5d", **gang(gpus, 8))
+    cluster.advance("1m")
+    for _ in range(500):
+        cluster.submit("b", checkpoint=habit, duration="3h")
+
+    cluster.advance("2d")
+
+    assert shares_of(cluster, "ab")[0] == pytest.approx(1 / (1 + weight), abs=0.1)
+
+
 def test_a_stream_of_short_gangs_cannot_live_on_head_starts(cluster):
     cluster.add_nodes(2, gpus=4)
     for _ in range(8):
@@ -143,6 +159,15 @@ def test_a_team_that_holds_everything_keeps_nobody_out_for_over_a_day(cluster, s
     shape = gang(chance.choice([1, 2, 4, 8]), 4)
     job = cluster.submit("me", checkpoint=chance.choice(HABITS), duration="10m", **shape)
     cluster.advance(DAY + 5 * GRACE)
+
+    assert job.starts
+
+
+def test_the_day_is_counted_through_changes_of_policy(cluster):
+    cluster.add_nodes(1, gpus=8).run("hog", 8, checkpoint="never")
+    job = cluster.submit("me", 8)
+
+    cluster.advance("20h").team("other", weight=2).advance(4 * HOUR + 5 * GRACE)
 
     assert job.starts
 

@@ -17,9 +17,11 @@ QUICK_SEEDS = range(12)
 MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(QUICK_SEEDS), 120)]
 # In this story, a job that starts pushes a larger one out of a guarantee, which then has room.
 ROOM_BY_A_START = 247
+# In this one, a plan is weeks from paying, and must not be tried again at each victim's save.
+FAR_FROM_PAYING = 312
 
 
-@pytest.mark.parametrize("seed", [*QUICK_SEEDS, ROOM_BY_A_START, *MORE_SEEDS])
+@pytest.mark.parametrize("seed", [*QUICK_SEEDS, ROOM_BY_A_START, FAR_FROM_PAYING, *MORE_SEEDS])
 def test_no_shortcut_changes_a_decision(seed):
     cluster = Cluster(TwinCheck)
 
@@ -67,4 +69,4 @@ def test_random_stories_give_the_pinned_decisions():
             # msgspec omits a default only if it is the same object, which caches make vary.
             digest.update(msgspec.json.encode(as_stored).replace(b',"share":1000', b""))
 
-    assert digest.hexdigest()[:32] == "9e05efdea21bc70c5d0573424586cccb"
+    assert digest.hexdigest()[:32] == "01f0e60d02991b3c975e754c1d094e7e"

@@ -208,7 +208,12 @@ class Queue:
             job_class.failures += 1
             has_plan = refusal.obstacles and refusal.try_again_at is not None
             backoff = WITH_A_KEPT_PLAN if has_plan else AFTER_A_REFUSAL
-            job_class.backoff_until = math.ceil(now + backoff.after(job_class.failures))
+            pause = backoff.after(job_class.failures)
+            if (patience := self._rules.patience) is not None:
+                # No pause carries a job past its patience, or lasts longer than that afterwards.
+                left = job_class.head.waiting_since + patience - now
+                pause = min(pause, left if left > 0 else max(patience, AFTER_A_REFUSAL.first))
+            job_class.backoff_until = math.ceil(now + pause)
 
         wake_at = earliest(refusal.try_again_at, refusal.postponed_until)
         if refusal.victim_ready_at is not None:

@@ -376,6 +376,10 @@ class State:
         replicas = [replica for job in self.jobs.values() for replica in job.replicas]
         stand_ins = [reservation.job for reservation in self.reservations[RESTART].values()]
         everyone = [*self.jobs.values(), *stand_ins, *replicas]
+        borrowed_until = {
+            next(iter(each)): self.now if each.rank.is_borrowing else each.borrowed_until
+            for each in self.queue.classes()
+        }
         for job in everyone:
             self.leave_plan(job)
 
@@ -393,6 +397,8 @@ class State:
             self.enter_plan(job)
             if job.phase in ALLOCATED:
                 self.quotas.count_allocated(job, +1)
+        for job, moment in borrowed_until.items():
+            self.queue.class_of[job].borrowed_until = moment
         self.changes.freed = True
 
 

@@ -159,6 +159,8 @@ class PersistentState(Struct, frozen=True):
     reclaims: list[float] = []
     """When idle jobs were reclaimed, in the last hour."""
     spent: Hours = {}
+    borrowing_since: dict[str, float] = {}
+    """Since when each team that borrows has done so without a break."""
 
 
 JobEvent = (

@@ -162,7 +162,7 @@ class Preemption(Struct, frozen=True, kw_only=True):
     )
     """Which of a team's jobs of one tier its guarantee covers first."""
     overdue: Annotated[Overdue, one_of(Overdue)] = Overdue.WITHIN_FAIR_SHARE
-    """With before-fair-share, an overdue job goes before its equals, and lends nothing."""
+    """With before-fair-share, an overdue job goes before its equals, and lends less."""
     max_overtake: Duration = 6 * 3600
     """How long smaller jobs may overtake a waiting one."""
     save_time: Duration = 30

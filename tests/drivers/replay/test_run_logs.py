@@ -86,7 +86,7 @@ def test_a_contended_history(tmp_path):
     log = run_log(tmp_path, jobs, "--nodes", nodes, "--policy", policy)
 
     assert log.count(b"preempted") > 100, "the history is not contended"
-    assert digest(log) == "eb19baa7a43730f160ea682bf3222f97"
+    assert digest(log) == "e88065fac39cabcc119a825490439377"
 
 
 @needs_venus
@@ -94,8 +94,8 @@ def test_a_contended_history(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "pinned"),
     [
-        ("nodes.csv", "b8126a1dfb35f83218d5506a363c70d9"),
-        pytest.param("nodes-tight.csv", "80e6d6837a30ffe5dd64421fb1d214c4", marks=pytest.mark.slow),
+        ("nodes.csv", "f00e24e30ac6bd5310675173dc7d8bbd"),
+        pytest.param("nodes-tight.csv", "f7b8a091c283a731400a4d72d9f8d6a9", marks=pytest.mark.slow),
     ],
 )
 def test_venus(venus_on, nodes, pinned):

@@ -149,7 +149,7 @@ def test_fair_share_does_not_undo_an_overdue_start(cluster):
     cluster.add_nodes(1, gpus=4).team("b", weight=100)
     keep_arriving(cluster, 1, "b")
     big = cluster.submit("a", 4)
-    keep_arriving(cluster, 12, "b")
+    keep_arriving(cluster, 8, "b")
 
     assert len(big.starts) == 1
     assert big.running

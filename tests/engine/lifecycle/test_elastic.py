@@ -275,3 +275,15 @@ def test_short_jobs_on_one_card_do_not_keep_it_from_another_that_is_idle(cluster
         cluster.advance("90s")
 
     assert len(job.devices) == 2
+
+
+def test_news_of_another_node_does_not_put_off_growth(cluster):
+    cluster.add_nodes(1, gpus=4).add_nodes(1, gpus=0)
+    other = cluster.run("b", 3)
+    job = cluster.run("a", 1, max_devices=4)
+    cluster.finish(other)
+
+    for _ in range(10):
+        cluster.advance("4m").set_node(cluster.nodes["n1"])
+
+    assert len(job.devices) == 4

@@ -72,7 +72,7 @@ def test_failed_gpus_under_a_running_job_crash_nothing(cluster):
 
     cluster.set_cards("n0", {2, 5})
     b, whole = cluster.submit("b", 6), cluster.submit("c", 8)
-    cluster.advance("1d")
+    cluster.advance("2h")
     assert b.waiting
     assert whole.reason == reasons.DevicesUnavailable(2000)
 
@@ -215,13 +215,40 @@ def test_not_checkpointing_buys_no_more_than_a_stated_patience(cluster):
     assert cluster.evictions == [low]
 
 
+def test_no_back_off_outlasts_a_stated_patience(cluster):
+    cluster.add_nodes(1, gpus=8).add_nodes(1, gpus=1).guarantee(b=8)
+    cluster.policy(preemption={"patience": "1m"})
+    blocker = cluster.run("a", 8, tier="critical")
+    job = cluster.submit("b", 8)
+    for _ in range(40):
+        cluster.submit("x", 1, duration="1m")
+        cluster.advance("4m")
+
+    cluster.update(blocker, tier="experiment")
+    cluster.advance("2m")
+
+    assert job.running
+
+
+def test_a_guarantee_that_a_new_policy_gives_gains_little_from_the_wait_before_it(cluster):
+    cluster.add_nodes(1, gpus=8)
+    old = cluster.run("a", 8, checkpoint="never", since="100h")
+    cluster.submit("b", 1, tier="experiment")
+    cluster.advance("25h")
+
+    cluster.guarantee(b=1).advance("23h")
+
+    assert not old.notices
+
+
 @pytest.mark.parametrize(
     ("guarantee", "gpus", "ran", "waits"),
     [
         (8, 8, "2h", 3600),
-        (8, 8, "14h", (14 * 3600 + 60) / 7),
+        (8, 8, "14h", (14 * 3600 + 60) / 8),
         (0, 8, "2h", 3600),
-        (0, 8, "6h", (6 * 3600 + 60) / 3),
+        (0, 8, "6h", (6 * 3600 + 60) / 4),
+        (0, 1, "5m", 3600),
         (8, 1, "5d", 86400),
     ],
 )

@@ -7,6 +7,7 @@ from giveway._engine.base.job_info import JobInfo
 # A team may have one for a sixteenth of the time, and may save up for a few.
 _WAIT_FOR_EACH_SECOND = 16
 _MOST_SAVED_UP = 4
+_MOST_OF_THE_BORROWED_GPUS = 1 / 16
 
 
 class HeadStarts:
@@ -24,8 +25,8 @@ class HeadStarts:
         return self._repaid_at.get(team, -math.inf) - credit
 
     def has_room(self, borrowed: int) -> bool:
-        """Say whether the jobs in their head starts hold few enough of the borrowed GPUs."""
-        return sum([job.gpus for job in self.jobs]) * _WAIT_FOR_EACH_SECOND <= borrowed
+        """Say whether the runs that began with one hold few enough of the borrowed GPUs."""
+        return sum([job.gpus for job in self.jobs]) <= borrowed * _MOST_OF_THE_BORROWED_GPUS
 
     def begin(self, job: JobInfo, seconds: float, displaced: set[str], now: float) -> None:
         self.jobs[job] = seconds

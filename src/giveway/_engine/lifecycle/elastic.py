@@ -18,6 +18,8 @@ def divide_into_replicas(state: State, job: JobInfo, whole: Binding) -> None:
     minimum = job.spec.request.tasks[0].devices
     # The minimum gets the open devices, on which it could start again.
     devices = sorted(whole.devices, key=lambda device: node.open_types[device] is None)
+    # Dividing it again, as at any change to the fleet, must not restart its wait to grow.
+    since = job.replicas[0].spec.submitted_at if job.replicas else state.now
     for replica in job.replicas:
         state.move(replica, Phase.FINISHED)
     own_task = replace(whole.task, devices=minimum)
@@ -28,7 +30,7 @@ def divide_into_replicas(state: State, job: JobInfo, whole: Binding) -> None:
     spec = replace(
         job.spec,
         request=Request((task,)),
-        submitted_at=state.now,
+        submitted_at=since,
         time_limit=None,
         disruption_budgets=(),
         max_devices=None,

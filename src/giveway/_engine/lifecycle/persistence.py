@@ -12,7 +12,10 @@ def persistent_state(state: State, now: float) -> PersistentState:
     now = max(now, state.now)
     past_borrowing = {}
     past_use_by_user = {}
+    borrowing_since = {}
     for team, usage in state.quotas.usage.items():
+        if usage.borrowed.total:
+            borrowing_since[team.name] = usage.borrowed.since
         if means := usage.borrowed.means(now):
             past_borrowing[team.name] = means
         if means := usage.by_user.means(now):
@@ -30,6 +33,7 @@ def persistent_state(state: State, now: float) -> PersistentState:
         shrinks=dict(state.shrinks),
         reclaims=list(state.reclaims),
         spent=state.spend_limits.hours,
+        borrowing_since=borrowing_since,
     )
 
 
@@ -42,6 +46,8 @@ def restore(state: State, stored: PersistentState) -> None:
         team = quotas.team(name)
         quotas.usage[team].borrowed.restore(means, stored.at, state.now)
         quotas.fair_share.forget_uses(team)
+    for name, since in stored.borrowing_since.items():
+        quotas.usage[quotas.team(name)].borrowed.restore_since(since, state.now)
     for name, means in stored.past_use.items():
         team = quotas.team(name)
         quotas.usage[team].by_user.restore(means, stored.at, state.now)

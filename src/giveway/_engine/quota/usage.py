@@ -44,6 +44,11 @@ class DecayedUsage:
         means = {key: self.past(key, now) for key in self._past}
         return {key: mean for key, mean in means.items() if mean >= 1}
 
+    def restore_since(self, since: float, now: float) -> None:
+        """Take up an unbroken use. Its jobs may be entered before this, or later in the moment."""
+        self.since = since if self.total else now
+        self._since_before = since
+
     def restore(self, means: Mapping[str, float], at: float, now: float) -> None:
         """Take up the means that were stored at an earlier moment."""
         fade = 0.5 ** (max(0.0, now - at) / self._half_life)

@@ -55,13 +55,15 @@ def teams_ahead_of(
     own = attempt.job.team
     lead = rules.max_overtake * (_LONG_LEAD if to_preempt else _SHORT_LEAD)
     without_since = without_gpus_since(state, attempt)
+    early_turn = without_since + lead
     ahead = []
     next_at = math.inf
     for team in quotas.candidates.borrowing[attempt.job.tier]:
         # A team that has had nothing for a day gets a turn, whatever it had before.
         moment = max(without_since, quotas.usage[team].borrowed.since) + DAY
-        if attempt.starving and team is not own:
-            moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
+        if team is not own:
+            ahead_from = quotas.fair_share.ahead_from(team, own, lead, state.now)
+            moment = min(moment, ahead_from if attempt.starving else max(ahead_from, early_turn))
         if moment <= state.now:
             ahead.append(team)
         else:
@@ -115,6 +117,8 @@ class Equals:
     takeable: dict[Team, int] = {}  # noqa: RUF012 - it is replaced, and never changed.
     """The most GPUs that fair share could take from each team."""
     teams_ahead: frozenset[Team] | None = frozenset()
+    _is_early = False
+    """In its team's first day with nothing, it takes only from jobs that are larger than itself."""
     may_preempt_overtakers = False
     has_head_start = False
     head_starts_over: tuple[JobInfo, ...] = ()
@@ -143,9 +147,13 @@ class Equals:
         state = self._state
         attempt = self.attempt
         self.may_preempt_overtakers = attempt.starving
-        turn_at = without_gpus_since(state, attempt) + DAY
+        without_since = without_gpus_since(state, attempt)
+        turn_at = without_since + min(DAY, state.policy.preemption.max_overtake * _LONG_LEAD)
         if attempt.starving or turn_at <= state.now:
             self.teams_ahead, self.next_change = teams_ahead_of(state, attempt, to_preempt=True)
+            if not attempt.starving and state.now < without_since + DAY:
+                self._is_early = True
+                self.next_change = earliest(self.next_change, without_since + DAY)
         elif turn_at < math.inf and state.quotas.candidates.borrowing[attempt.job.tier]:
             self.next_change = turn_at
 
@@ -211,7 +219,8 @@ class Equals:
             return None
         if victim in self.head_starts_over:
             return PreemptionReason.HEAD_START_OVER
-        if is_equal and self.teams_ahead and victim.team in self.teams_ahead:
+        is_ahead = is_equal and self.teams_ahead and victim.team in self.teams_ahead
+        if is_ahead and not self._is_early:
             return PreemptionReason.STARVATION
         yields = (is_equal and self.teams_ahead is None) or yields_within_team(victim, job)
         if self.may_preempt_overtakers and yields and overtook(victim, job):
@@ -220,7 +229,7 @@ class Equals:
             return PreemptionReason.HEAD_START
         if is_equal and 0 < victim.gpus <= self.takeable.get(victim.team, 0):
             return PreemptionReason.FAIR_SHARE
-        return None
+        return PreemptionReason.STARVATION if is_ahead and victim.gpus > job.gpus else None
 
     def _yields_a_head_start(self, victim: JobInfo) -> bool:
         job = self.attempt.job

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, job_ids
 from giveway._engine.base.loss import CostCurve, Loss
+from giveway._engine.base.timers import earliest
 from giveway._engine.rules.cost import (
     VictimCost,
     loss_of,
@@ -58,10 +59,33 @@ def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Ref
     charges = [_charge(state, attempt, victim, cost.reason) for victim, cost in victims.items()]
     saves = [at for charge in charges if (at := charge.loss.next_save(state.now)) < math.inf]
     moment = _worthwhile_at(attempt, charges, saves, state.now)
+    if not any(cost.reason in AMONG_EQUALS for cost in victims.values()):
+        moment = earliest(moment, _outwaited_at(state, attempt, charges))
     if moment == state.now:
         return None
-    try_again_at = max(saves, default=None) if moment is None else moment
+    try_again_at = moment
+    if moment is None and saves:
+        # Later saves may bring it about, though no sooner than if they saved all the time.
+        least = [
+            each._replace(loss=Loss(each.loss.fixed)) if each.loss.interval < math.inf else each
+            for each in charges
+        ]
+        try_again_at = _worthwhile_at(attempt, least, [], max(saves))
     return Refusal(NotYetWorthIt(job_ids(victims), moment), try_again_at, list(victims))
+
+
+def _outwaited_at(state: State, attempt: Attempt, charges: list[_Charge]) -> float | None:
+    """Return when the wait reaches the discounted losses as they were when it began.
+
+    Otherwise a large job of a lower rank would stay safe just by running on without a save.
+    """
+    rules = state.policy.preemption
+    if rules.patience is not None:
+        return None
+    since = attempt.waiting_since
+    loss = sum(charge.loss.at(since) / charge.discount for charge in charges)
+    wait = max(rules.first_patience, loss / size_of(attempt.flavor.gpus))
+    return max(state.now, math.ceil(since + wait))
 
 
 def _worthwhile_at(
@@ -105,8 +129,10 @@ def _charge(
     without_since = without_gpus_since(state, attempt)
     match reason:
         case PreemptionReason.FAIR_SHARE if state.policy.fair_share.over_time:
-            discounted_from = since + rules.max_overtake
-            return _Charge(loss, 1, discounted_from, _DISCOUNT_FOR_FAIR_SHARE, without_since + DAY)
+            # All the jobs that would take its GPUs share its loss, or its size would shield it.
+            takers = min(len(state.queue.class_of[attempt.job]), victim.gpus // attempt.job.gpus)
+            discount = _DISCOUNT_FOR_FAIR_SHARE * max(1, takers)
+            return _Charge(loss, 1, since + rules.max_overtake, discount, without_since + DAY)
         case PreemptionReason.STARVATION:
             return _Charge(loss, disregarded_from=without_since + longest_wait)
         case PreemptionReason.CONSOLIDATION:
