@@ -25,7 +25,7 @@ class HeadStarts:
         return self._repaid_at.get(team, -math.inf) - credit
 
     def has_room(self, borrowed: int) -> bool:
-        """Say whether the runs that began with one hold few enough of the borrowed GPUs."""
+        """Say whether the runs that got a head start hold few enough of the borrowed GPUs."""
         return sum([job.gpus for job in self.jobs]) <= borrowed * _MOST_OF_THE_BORROWED_GPUS
 
     def begin(self, job: JobInfo, seconds: float, displaced: set[str], now: float) -> None:

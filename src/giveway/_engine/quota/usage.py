@@ -45,7 +45,7 @@ class DecayedUsage:
         return {key: mean for key, mean in means.items() if mean >= 1}
 
     def restore_since(self, since: float, now: float) -> None:
-        """Take up an unbroken use. Its jobs may be entered before this, or later in the moment."""
+        """Restore `since`, whether the team's jobs are added before this or at the same moment."""
         self.since = since if self.total else now
         self._since_before = since
 

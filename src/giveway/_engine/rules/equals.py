@@ -43,7 +43,7 @@ def without_gpus_since(state: State, attempt: Attempt) -> float:
 def teams_ahead_of(
     state: State, attempt: Attempt, *, to_preempt: bool
 ) -> tuple[frozenset[Team] | None, float | None]:
-    """Return the teams whose borrowers yield to a starving job, and when there will be one more.
+    """Return the teams whose borrowers yield to a long-waiting job, and when another team will.
 
     None means that fair share has no say: any job that overtook it yields.
     """
@@ -76,7 +76,7 @@ def has_head_start(state: State, job: JobInfo) -> bool:
     rules = state.policy.preemption
     if not job.head_start_left(rules):
         return False
-    # It gets only what an equal, for which it stands in here, could take back from it.
+    # An equal must be able to take the GPUs back. The job itself stands in for that equal.
     spec = job.spec
     if not (spec.preemptible and spec.comes_back and may_stop_running(job, job, state.policy)):
         return False
@@ -174,7 +174,10 @@ class Equals:
         self.gpus += sum(self.takeable.values())
 
     def _is_time_to_share(self, team: Team, use: float) -> bool:
-        """A small difference has to last. A large one may stand while the team is catching up."""
+        """Say whether a team's past use lets fair share preempt it yet.
+
+        A small difference has to last. A large one may stand while the team is catching up.
+        """
         state = self._state
         if not state.policy.fair_share.over_time:
             return True
@@ -208,7 +211,10 @@ class Equals:
         return use.lead_over(self._own_use, self._gain)
 
     def reason_for(self, victim: JobInfo) -> PreemptionReason | None:
-        """FAIR_SHARE holds only while the victims' team stays ahead, which the search checks."""
+        """Return why this victim may be preempted, or None if it may not.
+
+        FAIR_SHARE holds only while the victim's team stays ahead, which the search checks.
+        """
         job = self.attempt.job
         policy = self._state.policy
         is_equal = victim.rank == self.attempt.rank

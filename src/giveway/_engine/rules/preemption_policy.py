@@ -65,7 +65,7 @@ def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Ref
         return None
     try_again_at = moment
     if moment is None and saves:
-        # Later saves may bring it about, though no sooner than if they saved all the time.
+        # Later saves may make it worthwhile. At best, a victim that saves would lose no work.
         least = [
             each._replace(loss=Loss(each.loss.fixed)) if each.loss.interval < math.inf else each
             for each in charges
