@@ -177,6 +177,11 @@ class Preemption(Struct, frozen=True, kw_only=True):
         return max(self.grace, self.max_grace)
 
     @property
+    def overdue_goes_first(self) -> bool:
+        """Whether an overdue job goes before its equals, whatever its team's share."""
+        return self.overdue is Overdue.BEFORE_FAIR_SHARE
+
+    @property
     def first_patience(self) -> float:
         """How long a job waits before a lower rank's loss counts for less, or for nothing."""
         return 3600 if self.patience is None else self.patience

@@ -11,7 +11,6 @@ from giveway._engine.rules.equals import has_head_start, has_room_for_a_head_sta
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import Reason
-from giveway._policy.schema import Overdue
 
 QueueOrder = tuple[Any, ...]
 """A waiting job's place in the queue. The least is tried first. A prefix is a lower bound on it."""
@@ -37,7 +36,7 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
         return *_LAST, job.age
     best = attempts[0]
     team_use = 0.0
-    if best.starving and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE:
+    if best.starving and state.policy.preemption.overdue_goes_first:
         team_use = _LEAST_USE
     elif best.rank.is_borrowing:
         team_use = state.quotas.fair_share.uses_with_past(state.now)[job.team]
@@ -68,7 +67,7 @@ def bounds_on_order(state: State, asleep: list[JobClass]) -> list[QueueOrder]:
     if not rank.is_borrowing:
         return [(rank, not each.head.spec.completes_gang) for each in asleep]
     uses = state.quotas.fair_share.uses_with_past(state.now)
-    goes_by_use = state.policy.preemption.overdue is not Overdue.BEFORE_FAIR_SHARE
+    goes_by_use = not state.policy.preemption.overdue_goes_first
     may_go_first = len(asleep[0].request.tasks) > 1 and has_room_for_a_head_start(state)
     return [
         (

@@ -30,7 +30,7 @@ from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
 from giveway._model.resources import ALL_MODELS, Amounts, Binding, Placement, Request
-from giveway._policy.schema import Overdue, Policy, Preemption
+from giveway._policy.schema import Policy, Preemption
 
 
 class Phase(StrEnum):
@@ -207,7 +207,7 @@ class JobInfo:
 
     def is_shielded_from_equals(self, policy: Policy) -> bool:
         """Where starving jobs go before fair share, they keep the places that they have won."""
-        return self.started_starving and policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
+        return self.started_starving and policy.preemption.overdue_goes_first
 
     def set_request(self, request: Request) -> None:
         self.request = request

@@ -23,7 +23,7 @@ from giveway._engine.rules.order import (
 )
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
-from giveway._policy.schema import DAY, Overdue
+from giveway._policy.schema import DAY
 
 # How long a team must have been ahead, in parts of `max_overtake`. GPUs are reserved first, so
 # that short jobs can end by themselves.
@@ -48,7 +48,7 @@ def teams_ahead_of(
     None means that fair share has no say: any job that overtook it yields.
     """
     rules = state.policy.preemption
-    goes_first = attempt.starving and rules.overdue is Overdue.BEFORE_FAIR_SHARE
+    goes_first = attempt.starving and rules.overdue_goes_first
     if goes_first or not attempt.rank.is_borrowing:
         return None, None
     quotas = state.quotas

@@ -27,7 +27,7 @@ from giveway._engine.rules.grace import grace_cap_of
 from giveway._engine.rules.order import AMONG_EQUALS, Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import NotYetWorthIt, PreemptionReason
-from giveway._policy.schema import DAY, Overdue
+from giveway._policy.schema import DAY
 
 _DISCOUNT_FOR_A_GUARANTEE = 8
 _DISCOUNT_FOR_A_TIER = 4
@@ -53,8 +53,7 @@ class _Charge(NamedTuple):
 
 
 def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Refusal | None:
-    goes_first = state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
-    if attempt.protected or (attempt.starving and goes_first):
+    if attempt.protected or (attempt.starving and state.policy.preemption.overdue_goes_first):
         return None
     charges = [_charge(state, attempt, victim, cost.reason) for victim, cost in victims.items()]
     saves = [at for charge in charges if (at := charge.loss.next_save(state.now)) < math.inf]

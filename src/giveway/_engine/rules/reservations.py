@@ -11,7 +11,6 @@ from giveway._engine.base.reservation import STARVATION, Reservation
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt, may_stop_running, yields_within_team
 from giveway._engine.state import State
-from giveway._policy.schema import Overdue
 
 
 def reservations_against(state: State, attempt: Attempt) -> list[Reservation]:
@@ -66,7 +65,7 @@ def _competes(state: State, attempt: Attempt, reservation: Reservation) -> bool:
     models = attempt.flavor.models
     same_models = reservation.models == models or bool(reservation.models & models)
     if reservation.placement:
-        return same_models and state.policy.preemption.overdue is Overdue.BEFORE_FAIR_SHARE
+        return same_models and state.policy.preemption.overdue_goes_first
     # With no placement, the starving job waits for its team's limit, which any GPU counts against.
     return same_models or attempt.job.gpus > 0
 
@@ -79,7 +78,7 @@ def _is_lent_to(state: State, job: JobInfo, reservation: Reservation) -> bool:
     needed_at = reservation.starts_at
     if needed_at is not None and gone_by(job, state.now, rules) <= needed_at:
         return True
-    if rules.overdue is Overdue.BEFORE_FAIR_SHARE or not holder.spec.may_preempt:
+    if rules.overdue_goes_first or not holder.spec.may_preempt:
         return False
     if reservation.held_until is not None and not job.loses_no_work:
         return False
