@@ -57,8 +57,13 @@ def test_larger_jobs_get_a_team_no_more_than_its_share(cluster, first):
     assert shares_of(cluster, "ab") == pytest.approx([0.5, 0.5], abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("habits", "hours"),
+    [(HABITS, [0.5, 1, 3]), (["on-notice", "30m"], [10, 24, 120])],
+    ids=["short", "long"],
+)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_backlogs_of_any_sizes_share_by_weight(cluster, seed):
+def test_backlogs_of_any_sizes_share_by_weight(cluster, seed, habits, hours):
     chance = random.Random(seed)
     nodes, per_node = chance.choice([(1, 2), (1, 4), (1, 8), (2, 4), (2, 8), (4, 4)])
     fleet = nodes * per_node
@@ -69,10 +74,10 @@ def test_backlogs_of_any_sizes_share_by_weight(cluster, seed):
         cluster.team(team, weight=weight)
         sizes = chance.sample([size for size in (1, 2, 4, 8, 16) if size <= fleet], 2)
         sizes = sizes[: chance.randint(1, 2)]
-        habit = chance.choice(HABITS)
-        typical = chance.choice([HOUR / 2, HOUR, 3 * HOUR])
+        habit = chance.choice(habits)
+        typical = chance.choice(hours) * HOUR
         work = 0
-        while work < 2 * DAY * fleet:
+        while work < 2 * (DAY + typical) * fleet:
             size = chance.choice(sizes)
             duration = round(typical * chance.uniform(0.5, 1.5))
             work += size * duration
@@ -101,6 +106,43 @@ def test_large_jobs_that_run_for_days_get_no_more_than_their_share(cluster, gpus
     cluster.advance("2d")
 
     assert shares_of(cluster, "ab")[0] == pytest.approx(1 / (1 + weight), abs=0.1)
+
+
+@pytest.mark.parametrize("weights", [(1, 1), (1, 9), (1, 1, 1), (3, 2, 1)])
+def test_backlogs_of_jobs_that_fill_the_fleet_for_days_take_turns(cluster, weights):
+    teams = "abc"[: len(weights)]
+    cluster.add_nodes(1, gpus=8)
+    for team, weight in zip(teams, weights, strict=True):
+        cluster.team(team, weight=weight)
+        for _ in range(2):
+            cluster.submit(team, 8, checkpoint="on-notice")
+
+    cluster.advance("2d")
+
+    fair = [weight / sum(weights) for weight in weights]
+    assert shares_of(cluster, teams) == pytest.approx(fair, abs=0.1)
+    assert len(cluster.settle().evictions) < 100
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_teams_with_deep_backlogs_throw_little_of_each_others_work_away(cluster, seed):
+    chance = random.Random(seed)
+    cluster.add_nodes(1, gpus=8)
+    teams = "abcde"[: chance.choice([2, 3, 5])]
+    jobs = [
+        cluster.submit(
+            chance.choice(teams),
+            chance.choice([1, 1, 2, 4, 8]),
+            checkpoint=chance.choice(["never", "on-notice"]),
+            duration=chance.randint(1, 10) * HOUR,
+        )
+        for _ in range(60)
+    ]
+    work = sum(job.job.request.gpus * job.work_left for job in jobs)
+
+    cluster.settle(most_steps=10_000)
+
+    assert sum(gpu_time(cluster, team) for team in teams) <= 1.2 * work
 
 
 def test_a_stream_of_short_gangs_cannot_live_on_head_starts(cluster):
@@ -159,6 +201,19 @@ def test_a_team_that_holds_everything_keeps_nobody_out_for_over_a_day(cluster, s
     shape = gang(chance.choice([1, 2, 4, 8]), 4)
     job = cluster.submit("me", checkpoint=chance.choice(HABITS), duration="10m", **shape)
     cluster.advance(DAY + 5 * GRACE)
+
+    assert job.starts
+
+
+@pytest.mark.parametrize("rules", [{"enabled": False}, {"victims": "saving-or-lower-tier"}])
+def test_a_large_job_is_not_overtaken_by_jobs_that_it_could_not_stop(cluster, rules):
+    cluster.add_nodes(1, gpus=8).policy(preemption=rules)
+    for _ in range(24):
+        cluster.submit("hog", checkpoint="never", duration="20h")
+        cluster.advance("5m")
+    job = cluster.submit("me", 8)
+
+    cluster.advance("20h")
 
     assert job.starts
 

@@ -12,9 +12,9 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from giveway._engine.base.backoff import AFTER_A_REFUSAL, WITH_A_KEPT_PLAN
+from giveway._engine.base.backoff import AFTER_A_REFUSAL
 from giveway._engine.base.changes import Obstacle, Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import BEST_RANK, Rank
@@ -24,9 +24,18 @@ from giveway._model.reasons import AwaitingTurn
 from giveway._model.resources import Request
 from giveway._policy.schema import Preemption
 
+_SHORTEST_PAUSE = 10
 _NOT_TRIED = Refusal(AwaitingTurn())
 _age = attrgetter("age")
 _starvation_order = attrgetter("overtaken_since", "age")
+
+
+class Group(NamedTuple):
+    """A Group stands for the sleeping classes, of all teams, to which the same offers are made."""
+
+    request: Request
+    rank: Rank
+    completes_gang: bool
 
 
 class JobClass:
@@ -35,6 +44,7 @@ class JobClass:
     # These are as of its last try.
     refusal = _NOT_TRIED
     rank = BEST_RANK
+    group: Group
     models: frozenset[str] = frozenset()
     borrowed_until = -math.inf
     """When it last stopped being a borrower."""
@@ -53,10 +63,6 @@ class JobClass:
         self.overtaken: list[JobInfo] = []
         """The first to starve comes first."""
 
-    @property
-    def group(self) -> tuple[Request, Rank]:
-        return self.request, self.rank
-
     def __len__(self) -> int:
         return len(self.not_overtaken) + len(self.overtaken)
 
@@ -64,8 +70,8 @@ class JobClass:
         return heapq.merge(*self.by_user.values(), key=_age)
 
 
-Groups = defaultdict[tuple[Request, Rank], dict[JobClass, None]]
-"""Sleeping classes of all teams, by what they ask for and by their rank."""
+Groups = defaultdict[Group, dict[JobClass, Team]]
+"""The sleeping classes of each group, with their teams."""
 
 
 class TeamQueue:
@@ -110,6 +116,10 @@ class Queue:
             for team_queue in team_queues.values():
                 yield from team_queue.classes.values()
 
+    def classes_of(self, team: Team, tier: int) -> Iterable[JobClass]:
+        team_queue = self.by_tree.get(team.root, {}).get((team, tier))
+        return team_queue.classes.values() if team_queue else ()
+
     # Jobs.
 
     def add(self, job: JobInfo) -> None:
@@ -129,7 +139,7 @@ class Queue:
         if own[0] is job:
             self.activate(job_class)
         elif job_class not in self.active:
-            self.not_overtaken[job_class.group][job_class] = None
+            self.not_overtaken[job_class.group][job_class] = job.team
 
     def _signature(self, job: JobInfo) -> Hashable:
         """Return all that decides whether a job can start, besides its team, tier and age."""
@@ -184,7 +194,7 @@ class Queue:
         self._unlist(job_class, job)
         job.overtaken_since = since
         self._list(job_class, job)
-        if not job_class.not_overtaken:
+        if not (job_class.not_overtaken or job_class in self.active):
             _unfile(self.not_overtaken, job_class.group, job_class)
 
     def _watch_for_starvation(self, team_queue: TeamQueue) -> None:
@@ -206,13 +216,11 @@ class Queue:
         job_class.backoff_until = refusal.postponed_until or now
         if backs_off and refusal.postponed_until is None:
             job_class.failures += 1
-            has_plan = refusal.obstacles and refusal.try_again_at is not None
-            backoff = WITH_A_KEPT_PLAN if has_plan else AFTER_A_REFUSAL
-            pause = backoff.after(job_class.failures)
+            pause = AFTER_A_REFUSAL.after(job_class.failures)
             if (patience := self._rules.patience) is not None:
                 # No pause carries a job past its patience, or lasts longer than that afterwards.
                 left = job_class.head.waiting_since + patience - now
-                pause = min(pause, left if left > 0 else max(patience, AFTER_A_REFUSAL.first))
+                pause = min(pause, left if left > 0 else max(patience, _SHORTEST_PAUSE))
             job_class.backoff_until = math.ceil(now + pause)
 
         wake_at = earliest(refusal.try_again_at, refusal.postponed_until)
@@ -223,13 +231,15 @@ class Queue:
             self._unchanged[job_class] = None
         for obstacle in refusal.obstacles:
             self._by_obstacle[obstacle][job_class] = None
-        self.asleep[job_class.group][job_class] = None
+        head = job_class.head
+        group = job_class.group = Group(job_class.request, job_class.rank, head.spec.completes_gang)
+        self.asleep[group][job_class] = head.team
         if refusal.short_of_gpus:
-            self.short_of_gpus[job_class.group][job_class] = None
+            self.short_of_gpus[group][job_class] = head.team
         if job_class.request.has_pod_affinity:
-            self.with_affinity[job_class.group][job_class] = None
+            self.with_affinity[group][job_class] = head.team
         if job_class.not_overtaken and not refusal.inadmissible:
-            self.not_overtaken[job_class.group][job_class] = None
+            self.not_overtaken[group][job_class] = head.team
 
     def activate(self, job_class: JobClass) -> None:
         if job_class in self.active:
@@ -241,10 +251,9 @@ class Queue:
         self._unchanged.pop(job_class, None)
         for obstacle in job_class.refusal.obstacles:
             _unfile(self._by_obstacle, obstacle, job_class)
-        group = job_class.group
         for index in (self.asleep, self.with_affinity, self.short_of_gpus, self.not_overtaken):
             if index:
-                _unfile(index, group, job_class)
+                _unfile(index, job_class.group, job_class)
 
     def activate_all(self) -> None:
         for job_class in self.classes():

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.admission.planner import Planner
-from giveway._engine.admission.queue_order import QueueOrder, bounds_on_order, head_of, order_of
+from giveway._engine.admission.queue_order import QueueOrder, bound_on_order, head_of, order_of
 from giveway._engine.admission.wake_ups import Offer
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
@@ -20,8 +20,8 @@ from giveway._engine.lifecycle.nominations import nominate
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.preemption.candidates import gpus_within_reach
 from giveway._engine.preemption.search import Plan
-from giveway._engine.queue import JobClass
-from giveway._engine.rules.order import Attempt
+from giveway._engine.queue import Group, JobClass
+from giveway._engine.rules.order import Attempt, cannot_undo_overtaking
 from giveway._engine.state import State
 from giveway._model.reasons import JustShrunk, Reason
 
@@ -35,7 +35,8 @@ class _Line(Struct):
     """A _Line is the classes that an offer is for. They are put in order only if it is reached."""
 
     offer: Offer
-    heap: list[tuple[QueueOrder, int, JobClass]] | None = None
+    heap: list[tuple[float, int, JobClass]] | None = None
+    """The classes, by their teams' use."""
 
 
 class SchedulingPass:
@@ -58,7 +59,7 @@ class SchedulingPass:
         for job_class in self._state.queue.active:
             self._push(_FIRST, job_class)
         for offer in offers:
-            self._push((offer.rank,), _Line(offer))
+            self._push((offer.group.rank,), _Line(offer))
         while self._heap:
             order, _, item = heapq.heappop(self._heap)
             if isinstance(item, _Line):
@@ -73,22 +74,31 @@ class SchedulingPass:
 
     def _advance(self, line: _Line) -> None:
         """Give the next class in a line its turn, unless those ahead have taken the GPUs."""
-        offer = line.offer
-        if not (offer.stands(self._state) and (offer.of_free_gpus or self._may_find_room(offer))):
+        state = self._state
+        group, classes = line.offer.group, line.offer.classes
+        if line.offer.of_free_gpus:
+            if not state.cluster.free.might_fit(group.request, group.request.gpus):
+                return
+        elif not self._may_find_room(group):
             return
         if line.heap is None:
             # At a line's first turn, it only learns where its first class stands.
-            classes = list(offer.classes)
-            bounds = bounds_on_order(self._state, classes) if classes else []
-            line.heap = list(zip(bounds, itertools.count(), classes, strict=False))
+            uses = state.quotas.fair_share.uses_with_past(state.now)
+            uses_of_teams = map(uses.__getitem__, classes.values())
+            line.heap = list(zip(uses_of_teams, self._serials, classes, strict=False))
             heapq.heapify(line.heap)
-        elif (job_class := heapq.heappop(line.heap)[2]) not in self._state.queue.active:
-            self._push(_FIRST, job_class)
+        else:
+            use, _, job_class = heapq.heappop(line.heap)
+            if job_class not in state.queue.active:
+                self._push(bound_on_order(state, group, use, job_class.head), job_class)
         if line.heap:
-            self._push(line.heap[0][0], line)
+            self._push(bound_on_order(state, group, line.heap[0][0]), line)
 
-    def _may_find_room(self, asking: Offer | JobClass) -> bool:
-        return (asking.rank.tier, asking.request) not in self._planner.without_room
+    def _may_find_room(self, group: Group) -> bool:
+        """Say whether the free GPUs, with those of lower ranks, could be enough for a group."""
+        tier = group.rank.tier
+        is_within_reach = group.request.gpus <= gpus_within_reach(self._state, tier)
+        return is_within_reach and (tier, group.request) not in self._planner.without_room
 
     def _turn_of(self, job_class: JobClass) -> _Turn | None:
         """Return None, and put the class back, if another may be ahead of it."""
@@ -107,8 +117,7 @@ class SchedulingPass:
     def _try(self, job_class: JobClass, head: JobInfo, attempts: list[Attempt] | Reason) -> bool:
         """Try to nominate the head of a class, and say whether it was."""
         state = self._state
-        was_short = job_class.refusal.short_of_gpus and self._may_find_room(job_class)
-        if was_short and head.gpus <= gpus_within_reach(state, head.tier):
+        if job_class.refusal.short_of_gpus and self._may_find_room(job_class.group):
             state.queue.activate(job_class)
         is_active = job_class in state.queue.active
 
@@ -146,6 +155,8 @@ class SchedulingPass:
             state.reserve(refusal.reservation)
         else:
             state.release(state.reservation_of(head))
+        if attempts and head.overtaken_since is None and cannot_undo_overtaking(head, state.policy):
+            state.queue.mark_overtaken(head, state.now)
         state.unannounced[head] = None
         job_class.head = head
         if job_class.rank.is_borrowing:

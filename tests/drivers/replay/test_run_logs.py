@@ -74,7 +74,7 @@ def test_the_example(tmp_path):
 
     log = run_log(tmp_path, EXAMPLES / "jobs.csv", *files)
 
-    assert digest(log) == "d64bf13fbf1088582c8541d783ccc344"
+    assert digest(log) == "6e3cd012ca551ea3e2c2f472e1f13824"
 
 
 def test_a_contended_history(tmp_path):
@@ -86,7 +86,7 @@ def test_a_contended_history(tmp_path):
     log = run_log(tmp_path, jobs, "--nodes", nodes, "--policy", policy)
 
     assert log.count(b"preempted") > 100, "the history is not contended"
-    assert digest(log) == "e88065fac39cabcc119a825490439377"
+    assert digest(log) == "fa04b138c8747f62d222fd73506c4a78"
 
 
 @needs_venus
@@ -94,8 +94,8 @@ def test_a_contended_history(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "pinned"),
     [
-        ("nodes.csv", "f00e24e30ac6bd5310675173dc7d8bbd"),
-        pytest.param("nodes-tight.csv", "f7b8a091c283a731400a4d72d9f8d6a9", marks=pytest.mark.slow),
+        ("nodes.csv", "bf40535f60aae2762c3ce82ec45dee10"),
+        pytest.param("nodes-tight.csv", "9241f7d9a622914b6d703f333c482af9", marks=pytest.mark.slow),
     ],
 )
 def test_venus(venus_on, nodes, pinned):

@@ -38,7 +38,7 @@ def test_changes_that_cannot_help_a_job_cost_it_few_searches(cluster, monkeypatc
 
     come_and_go(cluster, 500)
 
-    assert len(searches) == 6, "after 10, 20, 40, 80, 160 and 320 s"
+    assert len(searches) == 2, "after 160 and 320 s"
 
 
 def test_in_a_quiet_cluster_nothing_is_tried(cluster):

@@ -136,7 +136,7 @@ def _describe_overtaking(job: JobStatus, now: float) -> str | None:
     if not overdue_at or overdue_at <= now:
         return None
     left = show_duration(overdue_at - now)
-    return f"Smaller jobs have gone past it. It becomes overdue in {left}."
+    return f"Smaller jobs may go past it until it becomes overdue, in {left}."
 
 
 def _describe_request(job: JobStatus) -> str | None:

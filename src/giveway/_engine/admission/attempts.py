@@ -16,6 +16,7 @@ from giveway._engine.quota.guarantees import covers
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, OverBudget, Reason
+from giveway._model.resources import Placement
 
 _WAIT_CARRIED_OVER = 1800
 
@@ -93,6 +94,12 @@ def _borrows_gpus(state: State, attempt: Attempt) -> bool:
     left = (state.quotas.usage[team].guarantee.left for team in attempt.job.team.ancestors)
     is_covered = not attempt.rank.is_borrowing or any(covers(each, usage) for each in left)
     return attempt.flavor.gpus > 0 and (attempt.job.is_replica or not is_covered)
+
+
+def limit_in_the_way(state: State, job: JobInfo, placement: Placement) -> Reason | None:
+    if not state.quotas.is_limited(job.team):
+        return None
+    return state.limits_for(job, state.cluster.usage_of(placement)).obstacle()
 
 
 def fit_on_free_gpus(

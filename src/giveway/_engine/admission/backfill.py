@@ -22,14 +22,13 @@ def mark_overtaken_jobs(state: State, started_jobs: Iterable[JobInfo]) -> None:
         kind = (started.rank, started.request, *started.usage)
         # A job just like it has overtaken all that it could, except in the two jobs' own teams.
         groups: list[Iterable[JobClass]] = [
-            team_queue.classes.values()
+            queue.classes_of(team, tier)
             for team in dict.fromkeys([started.team, teams_of_kind.get(kind, started.team)])
             for tier in range(started.tier, len(state.policy.tiers))
-            if (team_queue := queue.by_tree.get(team.root, {}).get((team, tier)))
         ]
         if kind not in teams_of_kind:
             teams_of_kind[kind] = started.team
-            for (_, rank), group in queue.not_overtaken.items():
+            for (_, rank, _), group in queue.not_overtaken.items():
                 if rank <= started.rank and is_smaller(started, next(iter(group)).head):
                     groups.append(list(group))
         for job_class in chain(*groups):

@@ -4,7 +4,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from giveway._engine.admission.attempts import fit_on_free_gpus
+from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_way
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
@@ -55,7 +55,7 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     for reservation in reservations_against(state, attempt):
         if any(binding.node in nodes for binding in reservation.placement):
             return reasons.ReservedForAnother(reservation.job.id)
-    return state.limits_for(attempt.job, state.cluster.usage_of(fit.placement)).obstacle()
+    return limit_in_the_way(state, attempt.job, fit.placement)
 
 
 def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from giveway._engine.admission.attempts import fit_on_free_gpus, with_its_wait
+from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_way, with_its_wait
 from giveway._engine.admission.explanations import explain_wait
 from giveway._engine.admission.starvation import plan_reservation
 from giveway._engine.base.backoff import AFTER_A_FAILED_NOMINATION
@@ -64,8 +64,7 @@ class Planner:
             score = (attempt.flavor.gpus, fit.missed_levels, fit.fragmentation)
             if best and score >= best_score:
                 continue
-            usage = state.cluster.usage_of(fit.placement)
-            if state.limits_for(attempt.job, usage).obstacle() is None:
+            if not limit_in_the_way(state, attempt.job, fit.placement):
                 best = Plan(attempt, fit.placement, {})
                 best_score = score
         return best
@@ -149,8 +148,8 @@ class Planner:
         """Say whether another borrower's search by rank would be the same, for the same request."""
         state = self._state
         job = attempt.job
-        is_bound = job.team.limited_by or state.quotas.roots_with_lending_limits
-        if is_bound or state.reservations[STARVATION] or not attempt.rank.is_borrowing:
+        is_bound = state.quotas.is_limited(job.team) or state.reservations[STARVATION]
+        if is_bound or not attempt.rank.is_borrowing:
             return False
         flavors = state.flavors.of(job.spec.request, job.team)
         return job.spec.may_preempt and flavors == [attempt.flavor]

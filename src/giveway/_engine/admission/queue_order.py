@@ -6,7 +6,7 @@ from typing import Any
 from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
-from giveway._engine.queue import JobClass
+from giveway._engine.queue import Group, JobClass
 from giveway._engine.rules.equals import has_head_start, has_room_for_a_head_start
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
@@ -47,8 +47,8 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     user_lead = 0.0
     if len(users) > 1:
         use_of = state.quotas.usage[job.team].by_user.present_and_past
-        least = min([use_of(user, state.now) for user in users])
-        user_lead = use_of(job.spec.user, state.now) - least
+        uses = {user: use_of(user, state.now) for user in users}
+        user_lead = uses[job.spec.user] - min(uses.values())
     return (
         best.rank,
         not job.spec.completes_gang,
@@ -61,27 +61,20 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     )
 
 
-def bounds_on_order(state: State, asleep: list[JobClass]) -> list[QueueOrder]:
-    """Return a lower bound on the place of each class of one group. A better rank would wake it."""
-    rank = asleep[0].rank
-    if not rank.is_borrowing:
-        return [(rank, not each.head.spec.completes_gang) for each in asleep]
-    uses = state.quotas.fair_share.uses_with_past(state.now)
-    goes_by_use = not state.policy.preemption.overdue_goes_first
-    may_go_first = len(asleep[0].request.tasks) > 1 and has_room_for_a_head_start(state)
-    return [
-        (
-            rank,
-            not each.head.spec.completes_gang,
-            not (may_go_first and has_head_start(state, each.head)),
-            uses[each.head.team] if goes_by_use or not each.team_queue.starving else _LEAST_USE,
-        )
-        for each in asleep
-    ]
+def bound_on_order(
+    state: State, group: Group, team_use: float, job: JobInfo | None = None
+) -> QueueOrder:
+    """Return a lower bound on the place of a group's job, or of any whose team has used so much."""
+    if not group.rank.is_borrowing or state.policy.preemption.overdue_goes_first:
+        return group.rank, not group.completes_gang
+    may_go_first = len(group.request.tasks) > 1 and (
+        has_head_start(state, job) if job else has_room_for_a_head_start(state)
+    )
+    return group.rank, not group.completes_gang, not may_go_first, team_use
 
 
 def nominated_in_order(state: State) -> list[JobInfo]:
-    return sorted(state.nominated, key=lambda job: (job.rank, job.age))
+    return sorted(state.nominated, key=lambda job: (job.rank.number, job.age))
 
 
 def pending_in_order(state: State) -> list[JobInfo]:

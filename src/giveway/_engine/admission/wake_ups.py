@@ -1,32 +1,25 @@
 """This module works out which of the sleeping job classes a set of changes could help."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from giveway._engine.admission.attempts import attempts_if_any
 from giveway._engine.admission.queue_order import head_of
-from giveway._engine.base.rank import Rank
+from giveway._engine.base.team import Team
 from giveway._engine.preemption.candidates import gpus_within_reach
-from giveway._engine.queue import JobClass, TeamQueue
+from giveway._engine.queue import Group, JobClass, TeamQueue
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, OverBudget
-from giveway._model.resources import Request
 
 
 class Offer(Struct, frozen=True):
     """An Offer is of free GPUs to some sleeping classes, or of those that they outrank."""
 
-    request: Request
-    rank: Rank
-    classes: Iterable[JobClass]
+    group: Group
+    classes: Mapping[JobClass, Team]
     of_free_gpus: bool
-
-    def stands(self, state: State) -> bool:
-        if self.of_free_gpus:
-            return state.cluster.free.might_fit(self.request, self.request.gpus)
-        return self.request.gpus <= gpus_within_reach(state, self.rank.tier)
 
 
 def wake_classes(state: State) -> list[Offer]:
@@ -40,18 +33,16 @@ def wake_classes(state: State) -> list[Offer]:
 
     free = state.cluster.free
     offers = [
-        Offer(request, rank, classes, of_free_gpus=True)
-        for (request, rank), classes in (
-            queue.asleep if changes.freed else queue.with_affinity
-        ).items()
-        if request.gpus <= free.gpus and free.might_fit(request, request.gpus)
+        Offer(group, classes, of_free_gpus=True)
+        for group, classes in (queue.asleep if changes.freed else queue.with_affinity).items()
+        if free.gpus >= (gpus := group.request.gpus) and free.might_fit(group.request, gpus)
     ]
     within_reach: dict[int, int] = {}
-    for (request, rank), classes in queue.short_of_gpus.items():
-        if rank.tier not in within_reach:
-            within_reach[rank.tier] = gpus_within_reach(state, rank.tier)
-        if request.gpus <= within_reach[rank.tier]:
-            offers.append(Offer(request, rank, classes, of_free_gpus=False))
+    for group, classes in queue.short_of_gpus.items():
+        if (tier := group.rank.tier) not in within_reach:
+            within_reach[tier] = gpus_within_reach(state, tier)
+        if group.request.gpus <= within_reach[tier]:
+            offers.append(Offer(group, classes, of_free_gpus=False))
     return offers
 
 

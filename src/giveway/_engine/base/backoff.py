@@ -13,8 +13,7 @@ class Backoff(NamedTuple):
         return self.first * (1 << min(max(failures - 1, 0), self.most_doublings))
 
 
-AFTER_A_REFUSAL = Backoff(first=10, most_doublings=8)
-WITH_A_KEPT_PLAN = Backoff(first=160, most_doublings=4)
-"""A job that has found its victims, and only waits for them, looks for better ones less often."""
+AFTER_A_REFUSAL = Backoff(first=160, most_doublings=5)
+"""Few preemptions are worthwhile sooner. What a refusal names wakes its job without any pause."""
 AFTER_A_FAILED_NOMINATION = Backoff(first=60, most_doublings=6)
 """Without this, a job that keeps losing the places that it wins would empty the cluster."""

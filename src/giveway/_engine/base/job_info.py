@@ -22,7 +22,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
 from giveway._engine.base.team import Team
@@ -61,7 +62,7 @@ ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 NEW, WAITING, NOMINATED, RUNNING, STOPPING, STUCK, FINISHED = Phase
 
 
-class Age(NamedTuple):
+class Age(Struct, frozen=True, order=True, gc=False):
     """An Age orders jobs by submission. The lesser of two is the older job."""
 
     submitted_at: float
@@ -126,8 +127,8 @@ class JobInfo:
     # While it waits.
     overtaken_since: float | None = None
     """When a smaller job first started ahead of it."""
-    preempted_overtakers_in_epoch: int = -1
-    """The last of State's epochs in which it preempted jobs for having overtaken it."""
+    turns: tuple[int, int] = (-1, 0)
+    """The last of State's epochs in which it took a turn from its equals, and how many it used."""
     evicted_others: bool = False
     """Whether jobs were given notice for it."""
     announced_kind: str | None = None

@@ -87,9 +87,9 @@ class Resources(Struct, frozen=True, gc=False):
 
         Those that are also free in `free_sooner` come first, and then the fullest.
         """
-        if self.insufficient(task):
-            return None
         share = task.share
+        if (share == WHOLE and self.devices.count(WHOLE) < task.devices) or self.insufficient(task):
+            return None
         first_will_do = share == WHOLE and free_sooner is None
         usable = []
         for device, free in enumerate(self.devices):

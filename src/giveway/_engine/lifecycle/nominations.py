@@ -16,7 +16,7 @@ from giveway._engine.placement.affinity import InterPodAffinity, placing_order
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.preemption.search import Plan
 from giveway._engine.rules.cost import VictimCost
-from giveway._engine.rules.equals import has_head_start, team_passed_by
+from giveway._engine.rules.equals import count_turn, has_head_start, team_passed_by
 from giveway._engine.rules.grace import full_grace_for, grace_cap_of, grace_for
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.reservations import reservations_against
@@ -39,6 +39,7 @@ def nominate(state: State, plan: Plan) -> None:
     # 1. Give the victims notice, and the job its place in the plan.
     if attempt.rank.is_borrowing and has_head_start(state, job):
         _begin_head_start(state, plan)
+    count_turn(state, job, plan.victims)
     shrinking = _give_notice(state, job, plan.victims) if plan.victims else ()
     state.assign(job, plan.placement, protected=attempt.protected, starving=attempt.starving)
     state.reserve(Reservation(NOMINATION, job, plan.placement))
@@ -103,8 +104,6 @@ def _preempt(
     stopping.give_notice(state, victim, reason, grace)
     if cost.destination:
         reserve_for_restart(state, victim, (cost.destination,))
-    if cost.reason is PreemptionReason.STARVATION:
-        preemptor.preempted_overtakers_in_epoch = state.epoch
 
 
 # Waiting for the place.
@@ -208,11 +207,10 @@ def start(state: State, job: JobInfo) -> None:
     job.idle_span = None
     state.move(job, Phase.RUNNING)
     stopping.watch_time_limit(state, job)
-    if teams := state.head_starts.displaced.get(job):
-        # Their next try tells them when they may take the GPUs back.
-        for job_class in state.queue.classes():
-            if job_class.team_queue.team.name in teams and job_class.rank.tier == job.tier:
-                state.queue.activate(job_class)
+    # The teams that it has passed learn at their next try when they may take the GPUs back.
+    for name in sorted(state.head_starts.displaced.get(job, ())):
+        for job_class in state.queue.classes_of(state.quotas.team(name), job.tier):
+            state.queue.activate(job_class)
     if job.spec.max_devices:
         elastic.divide_into_replicas(state, job, larger_binding(state, job) or job.placement[0])
     placement = job.whole_placement

@@ -25,21 +25,22 @@ class Limits(Constraint):
         self.usage = usage
         """What the team wants to take."""
         self._as_allocated = as_allocated
+        self._apply = quotas.is_limited(team)
         self._released: dict[Team | None, Amounts] = {}
         """What the jobs that are supposed gone used, by team. None stands for all teams."""
 
     def remove_job(self, job: JobInfo, times: int = 1, *, moves: bool = False) -> None:
-        if moves:
+        if moves or not self._apply:
             return
         for team in (*job.team.ancestors, None):
             add_amounts(self._released.setdefault(team, {}), job.usage, times)
 
     def shortfall(self) -> int:
         """Return by how much all ceilings together would be passed. 0 means that none would."""
-        return sum(excess for excess, _ in self._breaches())
+        return sum(excess for excess, _ in self._breaches()) if self._apply else 0
 
     def obstacle(self) -> Reason | None:
-        return next((reason for _, reason in self._breaches()), None)
+        return next((reason for _, reason in self._breaches()), None) if self._apply else None
 
     def _breaches(self) -> Iterator[tuple[int, Reason]]:
         for team in self._team.limited_by:

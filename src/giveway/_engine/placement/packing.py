@@ -9,16 +9,12 @@ is best. So a 1-GPU job goes to a node that is partly used, which keeps an empty
 8-GPU job.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
 
+from giveway._engine.base.cache import Cache
 from giveway._engine.cluster.node_info import FreeDevices, NodeClass, Preemptibility
 from giveway._engine.cluster.resources import Resources
 from giveway._model.resources import WHOLE, Request, Slice, Task
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _SHAPES_SCORED = 64
 _MOST_ARRIVALS_BETWEEN_REFRESHES = 256
@@ -37,17 +33,6 @@ _Contribution = tuple[int, int, int, float, float]
 It holds the shape's CPUs, its memory, the copies that the devices could take, the value of the
 choice of GPUs, and the value of each copy. It is a bare tuple for speed.
 """
-
-
-class _Cache(dict[K, V]):
-    """A _Cache is a dict that works out a missing value, and keeps it."""
-
-    def __init__(self, work_out: Callable[[K], V]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, key: K) -> V:
-        value = self[key] = self._work_out(key)
-        return value
 
 
 class Packing:
@@ -102,10 +87,10 @@ class Packing:
         self._scores_cached = 0
         arrivals = sum(count for _, count in self._mix)
         self._free_device_penalty = _PENALTY_OF_A_FREE_DEVICE * arrivals
-        self._scores = _Cache(self._scores_for)
-        self._contributions = _Cache(self._contributions_to)
-        self._values = _Cache(self._value_of)
-        self._values_if_cleared = _Cache(self._value_to_whole_node_jobs)
+        self._scores = Cache(self._scores_for)
+        self._contributions = Cache(self._contributions_to)
+        self._values = Cache(self._value_of)
+        self._values_if_cleared = Cache(self._value_to_whole_node_jobs)
 
     def _scores_for(
         self, key: tuple[Task, frozenset[str], Preemptibility]
@@ -133,7 +118,7 @@ class Packing:
                     drop += hardening * self._values_if_cleared[node.size]
             return round(drop, 6)
 
-        return _Cache(score)
+        return Cache(score)
 
     def _contributions_to(self, devices: FreeDevices) -> list[_Contribution]:
         contributions = []

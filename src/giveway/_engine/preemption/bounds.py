@@ -17,7 +17,7 @@ from giveway._engine.base.rank import BEST_BORROWING_RANK
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.quota.candidate_index import Columns
 from giveway._engine.rules import cost
-from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.equals import Equals, saves_within_a_turn
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
@@ -118,6 +118,13 @@ def bounds_on_victims(
     if largest_movable:
         least_rank = attempt.rank.number if attempt.rank.is_borrowing else 0
         movable = (every.gpus <= largest_movable) & every.saves & (every.rank >= least_rank)
+        free = state.cluster.free
+        if free.gpus < min([task.gpus for task in attempt.flavor.request.tasks]):
+            # Moves alone would need more room elsewhere than there is.
+            has_others_to_go = np.zeros(len(free.gpus_by_node), bool)
+            has_others_to_go[every.node[wanted]] = True
+            has_others_to_go[[node.serial for node in free.vacating_nodes]] = True
+            movable &= has_others_to_go[every.node]
         wanted = wanted | movable
     rows = wanted.nonzero()[0]
     if not (len(rows) or state.cluster.free.vacating_nodes):
@@ -163,9 +170,13 @@ def _equals_among(state: State, every: Columns, equals: Equals) -> Any:
     largest = np.zeros(len(state.quotas.teams)) - 1
     for team, gpus in equals.takeable.items():
         largest[team.number] = gpus
-    for team in equals.teams_ahead or ():
-        largest[team.number] = math.inf
     wanted = is_equal & (every.gpus <= largest[every.team])
+    if equals.teams_ahead:
+        is_ahead = np.zeros(len(largest), bool)
+        is_ahead[[team.number for team in equals.teams_ahead]] = True
+        yields = every.gpus > (equals.largest_spared or -1)
+        yields |= every.saves_within_a_turn & equals.takes_turns
+        wanted |= is_equal & is_ahead[every.team] & yields
     for other in equals.head_starts_over:
         wanted |= (every.serial == other.age.serial) & (every.rank > 0)
     if equals.may_preempt_overtakers or equals.has_head_start:
@@ -225,6 +236,7 @@ def _rows_of(state: State, job: JobInfo) -> Iterator[Columns]:
             started_at=job.started_at if is_running else -math.inf,
             gone_by=gone,
             saves=job.loses_no_work and is_running and not job.never_a_victim,
+            saves_within_a_turn=saves_within_a_turn(job, policy),
             no_return_cost=cost.NO_RETURN_PENALTY * (is_running and not job.spec.comes_back),
             last_resort_cost=cost.last_resort_cost(job, policy) if is_guaranteed else 0,
             fixed=min(curve.fixed for curve in curves),

@@ -32,6 +32,7 @@ class Columns(NamedTuple):
     gone_by: Any
     saves: Any
     """Whether it saves on notice."""
+    saves_within_a_turn: Any
     no_return_cost: Any
     last_resort_cost: Any
     # These are the fields of a Loss that is no more than its cost.
@@ -39,6 +40,13 @@ class Columns(NamedTuple):
     rate: Any
     since: Any
     interval: Any
+
+
+_TYPES = {
+    **dict.fromkeys(["rank", "tier", "root"], np.int32),
+    **dict.fromkeys(["team", "node"], np.intp),
+    **dict.fromkeys(["saves", "saves_within_a_turn"], np.bool_),
+}
 
 
 class CandidateIndex:
@@ -53,7 +61,7 @@ class CandidateIndex:
         """For each tree of teams, the GPUs that its guarantees cover, by tier."""
         self.jobs: list[JobInfo | None] = []
         """The job of each row."""
-        self._columns = Columns(*(np.empty(0, _type_of(name)) for name in Columns._fields))
+        self._columns = Columns(*(np.empty(0, _TYPES.get(name, float)) for name in Columns._fields))
         self._rows_of: dict[JobInfo, list[int]] = {}
         self._unused_rows: list[int] = []
         self._without_rows: dict[JobInfo, None] = {}
@@ -123,7 +131,3 @@ class CandidateIndex:
         self._columns.rank[size:] = -1
         self.jobs += [None] * more
         self._unused_rows += range(size, size + more)
-
-
-def _type_of(column: str) -> type:
-    return {"team": np.intp, "node": np.intp, "saves": bool}.get(column, float)

@@ -5,11 +5,11 @@ equal among the teams that want more.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from giveway._engine.base.cache import Cache
 from giveway._engine.base.team import Team
 from giveway._engine.quota.usage import TeamUsage
 from giveway._model.resources import ALL_MODELS, Amounts
@@ -18,8 +18,6 @@ from giveway._policy import schema
 _ROUNDING_TOLERANCE = 1e-6
 # Where a few jobs fill the fleet, only taking turns can give teams their shares.
 _WEIGHT_OF_THE_PRESENT = 0.2
-
-T = TypeVar("T")
 
 
 class WeightedUse(Struct, frozen=True, gc=False):
@@ -42,17 +40,6 @@ class WeightedUse(Struct, frozen=True, gc=False):
         return lead - gain + _ROUNDING_TOLERANCE
 
 
-class _Cache(dict[Team, T]):
-    """A _Cache works out a team's value when it is first looked up."""
-
-    def __init__(self, work_out: Callable[[Team], T]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, team: Team) -> T:
-        value = self[team] = self._work_out(team)
-        return value
-
-
 class FairShare:
     """FairShare works out teams' weights and weighted use, and caches both by tree."""
 
@@ -62,8 +49,8 @@ class FairShare:
         self._weight_of_present = _WEIGHT_OF_THE_PRESENT if rules.over_time else 1
         self._heaviest_first: dict[int, list[tuple[Team, WeightedUse]]] = {}
         self._now = -math.inf
-        self._pasts = _Cache(self._past_and_present)
-        self._uses_with_past = _Cache(self._use_with_past)
+        self._pasts = Cache(self._past_and_present)
+        self._uses_with_past = Cache(self._use_with_past)
         self._weights: dict[Team, dict[tuple[Team, str], float]] = {}
         self._uses: dict[Team, dict[tuple[Team, int], WeightedUse]] = {}
 
@@ -137,11 +124,11 @@ class FairShare:
         self._move_to(now)
         past, present = self._pasts[other]
         own_past, own_present = self._pasts[team]
-        margin = math.copysign(present * (1 - 0.5 ** (abs(lead) / self._half_life)), lead)
+        margin = present * math.copysign(1 - math.exp2(-abs(lead) / self._half_life), lead)
         behind_by = own_past + margin - past
-        ahead_in_the_end = present - margin - own_present
         if behind_by <= 0:
             return now
+        ahead_in_the_end = present - margin - own_present
         if ahead_in_the_end <= _ROUNDING_TOLERANCE:
             return math.inf
         wait = self._half_life * math.log2(1 + behind_by / ahead_in_the_end)

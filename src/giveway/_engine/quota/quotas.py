@@ -72,6 +72,10 @@ class Quotas:
                 return team
         return None
 
+    def is_limited(self, team: Team) -> bool:
+        """Say whether any limit, or any other team's lending limit, could stop a team's job."""
+        return bool(team.limited_by or self.roots_with_lending_limits)
+
     def is_over_cap(self, job: JobInfo) -> bool:
         return job in self.over_cap.get(job.team.root, ())
 
@@ -84,6 +88,8 @@ class Quotas:
             self.usage[ancestor].subtree_jobs += change
         if usage.own_jobs in (0, change):
             self.fair_share.forget_weights(team)
+        elif usage.own_jobs == 2 * change:
+            self._changes.other = True  # With a backlog, the team's first job may take turns.
 
     # Allocated jobs.
 

@@ -24,7 +24,7 @@ class DecayedUsage:
     def past(self, key: str, now: float) -> float:
         mean, at = self._past.get(key, (0.0, now))
         level = self.present.get(key, 0)
-        return level + (mean - level) * float(0.5 ** ((now - at) / self._half_life))
+        return level + (mean - level) * math.exp2((at - now) / self._half_life)
 
     def present_and_past(self, key: str, now: float) -> float:
         return self.present.get(key, 0) + self.past(key, now)

@@ -1,18 +1,21 @@
 """This module says when a job may preempt one that it does not outrank.
 
     for fair share    another team borrows more than its own would
-    when it starves   the other job overtook it, or is of a team that has had more for some time
+    in turn           the other job's team has had more for some hours
+    when it starves   the other job overtook it
     for a head start  it is a new gang, and the other job is smaller and saves on notice
 
-The first makes shares more even. A job does the second once between two arrivals or departures,
-and the third in its first minutes alone. So evictions still come to an end.
+The first makes shares more even. A job does the next two only a few times between two arrivals or
+departures, and the last in its first minutes alone. So evictions still come to an end.
 """
 
 import math
+from collections.abc import Mapping
 
 from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import earliest
+from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._engine.rules.order import (
     Attempt,
@@ -23,13 +26,14 @@ from giveway._engine.rules.order import (
 )
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
-from giveway._policy.schema import DAY
+from giveway._policy.schema import DAY, Policy
 
 # How long a team must have been ahead, in parts of `max_overtake`. GPUs are reserved first, so
 # that short jobs can end by themselves.
 _SHORT_LEAD = 0.25
 _LONG_LEAD = 0.5
 _LARGE_DIFFERENCE = 2 / 3
+_MOST_TURNS = 16
 
 
 def without_gpus_since(state: State, attempt: Attempt) -> float:
@@ -55,20 +59,35 @@ def teams_ahead_of(
     own = attempt.job.team
     lead = rules.max_overtake * (_LONG_LEAD if to_preempt else _SHORT_LEAD)
     without_since = without_gpus_since(state, attempt)
-    early_turn = without_since + lead
     ahead = []
     next_at = math.inf
     for team in quotas.candidates.borrowing[attempt.job.tier]:
         # A team that has had nothing for a day gets a turn, whatever it had before.
         moment = max(without_since, quotas.usage[team].borrowed.since) + DAY
         if team is not own:
-            ahead_from = quotas.fair_share.ahead_from(team, own, lead, state.now)
-            moment = min(moment, ahead_from if attempt.starving else max(ahead_from, early_turn))
+            moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
         if moment <= state.now:
             ahead.append(team)
         else:
             next_at = min(next_at, moment)
     return frozenset(ahead), next_at if next_at < math.inf else None
+
+
+def saves_within_a_turn(job: JobInfo, policy: Policy) -> bool:
+    """Say whether a job would make progress, if it ran only for a few hours at a time."""
+    rules = policy.preemption
+    interval = job.spec.checkpointing.interval or math.inf
+    saves_often = interval <= rules.max_overtake * _LONG_LEAD
+    return job.spec.comes_back and (saves_often or saves_in_time(job, rules.longest_grace, rules))
+
+
+def count_turn(state: State, job: JobInfo, victims: Mapping[JobInfo, VictimCost]) -> None:
+    """Count a turn that a job takes from its equals. One that throws work away is its last."""
+    equals = [each for each, cost in victims.items() if cost.reason is PreemptionReason.STARVATION]
+    if equals:
+        _, used = max(job.turns, (state.epoch, 0))
+        all_save = all(saves_within_a_turn(each, state.policy) for each in equals)
+        job.turns = state.epoch, used + 1 if all_save else _MOST_TURNS
 
 
 def has_head_start(state: State, job: JobInfo) -> bool:
@@ -117,8 +136,10 @@ class Equals:
     takeable: dict[Team, int] = {}  # noqa: RUF012 - it is replaced, and never changed.
     """The most GPUs that fair share could take from each team."""
     teams_ahead: frozenset[Team] | None = frozenset()
-    _is_early = False
-    """In its team's first day with nothing, it takes only from jobs that are larger than itself."""
+    takes_turns = False
+    """Whether those teams' jobs that save yield to it, which they do if its team has a backlog."""
+    largest_spared = 0.0
+    """Their other jobs yield only if they are larger than this."""
     may_preempt_overtakers = False
     has_head_start = False
     head_starts_over: tuple[JobInfo, ...] = ()
@@ -135,27 +156,38 @@ class Equals:
         rules = state.policy.preemption
         if attempt.protected or not (job.spec.may_preempt and rules.enabled):
             return
-        if job.preempted_overtakers_in_epoch != state.epoch:
-            self._look_at_starvation()
+        if job.turns < (state.epoch, _MOST_TURNS):
+            self._look_at_turns()
         if attempt.rank.is_borrowing and job.gpus:
             self._look_at_fair_share()
             self._look_at_head_starts()
         if self.may_preempt_overtakers or self.teams_ahead or self.has_head_start:
             self.gpus = most_gpus_of_equals(state, attempt)
 
-    def _look_at_starvation(self) -> None:
+    def _look_at_turns(self) -> None:
         state = self._state
-        attempt = self.attempt
-        self.may_preempt_overtakers = attempt.starving
-        without_since = without_gpus_since(state, attempt)
-        turn_at = without_since + min(DAY, state.policy.preemption.max_overtake * _LONG_LEAD)
-        if attempt.starving or turn_at <= state.now:
-            self.teams_ahead, self.next_change = teams_ahead_of(state, attempt, to_preempt=True)
-            if not attempt.starving and state.now < without_since + DAY:
-                self._is_early = True
-                self.next_change = earliest(self.next_change, without_since + DAY)
-        elif turn_at < math.inf and state.quotas.candidates.borrowing[attempt.job.tier]:
-            self.next_change = turn_at
+        job = self.attempt.job
+        if self.attempt.starving:
+            self.may_preempt_overtakers = True
+        elif state.policy.fair_share.over_time and self.attempt.rank.is_borrowing:
+            lead = min(DAY, state.policy.preemption.max_overtake * _LONG_LEAD)
+            has_backlog = state.quotas.usage[job.team].own_jobs > 1
+            without_since = without_gpus_since(state, self.attempt)
+            self.takes_turns = has_backlog and self._has_come(self.attempt.waiting_since + lead)
+            if not self._has_come(without_since + DAY):
+                self.largest_spared = job.gpus if self._has_come(without_since + lead) else math.inf
+            if self.largest_spared == math.inf and not self.takes_turns:
+                return
+        else:
+            return
+        self.teams_ahead, next_ahead_at = teams_ahead_of(state, self.attempt, to_preempt=True)
+        self.next_change = earliest(self.next_change, next_ahead_at)
+
+    def _has_come(self, moment: float) -> bool:
+        """If the moment is still to come, the job is to be tried again then."""
+        if self._state.now < moment < math.inf:
+            self.next_change = earliest(self.next_change, moment)
+        return moment <= self._state.now
 
     def _look_at_fair_share(self) -> None:
         quotas = self._state.quotas
@@ -183,25 +215,20 @@ class Equals:
             return True
         is_large = self._own_use.total < _LARGE_DIFFERENCE * use
         lead = state.policy.preemption.max_overtake * (-_SHORT_LEAD if is_large else _SHORT_LEAD)
-        moment = state.quotas.fair_share.ahead_from(team, self.attempt.job.team, lead, state.now)
-        if state.now < moment < math.inf:
-            self.next_change = earliest(self.next_change, moment)
-        return moment <= state.now
+        own = self.attempt.job.team
+        return self._has_come(state.quotas.fair_share.ahead_from(team, own, lead, state.now))
 
     def _look_at_head_starts(self) -> None:
         state = self._state
         job = self.attempt.job
         rules = state.policy.preemption
         self.has_head_start = has_head_start(state, job)
-        next_at = state.head_starts.next_at(job.team.name, rules.head_start)
-        if job.head_start_left(rules) and state.now < next_at:
-            self.next_change = earliest(self.next_change, next_at)
+        if job.head_start_left(rules):
+            self._has_come(state.head_starts.next_at(job.team.name, rules.head_start))
         for other, teams in state.head_starts.displaced.items():
             if job.team.name in teams and other.phase is RUNNING and not self.has_head_start:
                 over_at = other.started_at + state.head_starts.jobs[other]
-                if state.now < over_at:
-                    self.next_change = earliest(self.next_change, over_at)
-                elif state.now < over_at + rules.head_start:
+                if self._has_come(over_at) and state.now < over_at + rules.head_start:
                     self.head_starts_over += (other,)
                     self.gpus += other.gpus
 
@@ -226,7 +253,7 @@ class Equals:
         if victim in self.head_starts_over:
             return PreemptionReason.HEAD_START_OVER
         is_ahead = is_equal and self.teams_ahead and victim.team in self.teams_ahead
-        if is_ahead and not self._is_early:
+        if is_ahead and not self.largest_spared:
             return PreemptionReason.STARVATION
         yields = (is_equal and self.teams_ahead is None) or yields_within_team(victim, job)
         if self.may_preempt_overtakers and yields and overtook(victim, job):
@@ -235,7 +262,9 @@ class Equals:
             return PreemptionReason.HEAD_START
         if is_equal and 0 < victim.gpus <= self.takeable.get(victim.team, 0):
             return PreemptionReason.FAIR_SHARE
-        return PreemptionReason.STARVATION if is_ahead and victim.gpus > job.gpus else None
+        takes_turns = is_ahead and self.takes_turns and saves_within_a_turn(victim, policy)
+        is_larger = is_ahead and victim.gpus > self.largest_spared
+        return PreemptionReason.STARVATION if takes_turns or is_larger else None
 
     def _yields_a_head_start(self, victim: JobInfo) -> bool:
         job = self.attempt.job

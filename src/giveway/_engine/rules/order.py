@@ -20,7 +20,7 @@ from giveway._engine.placement.flavors import Flavor
 from giveway._engine.quota.guarantees import covers
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._model.reasons import PreemptionReason
-from giveway._model.resources import Amounts, Request
+from giveway._model.resources import WHOLE, Amounts, Request
 from giveway._policy.schema import Policy, Victims
 
 AMONG_EQUALS = (
@@ -144,9 +144,16 @@ def _largest_needs(request: Request) -> tuple[int, int, int]:
     )
 
 
+def cannot_undo_overtaking(job: JobInfo, policy: Policy) -> bool:
+    """Say whether the policy would spare its overtakers. Then it counts as overtaken at once."""
+    rules = policy.preemption
+    return job.gpus > WHOLE and not (rules.enabled and rules.victims is Victims.ANY)
+
+
 def overtook(job: JobInfo, waiting: JobInfo) -> bool:
     """Say whether a running job is one of those that were backfilled past a waiting one."""
-    if waiting.overtaken_since is None or job.started_at < waiting.overtaken_since:
+    since = waiting.overtaken_since
+    if since is None or job.phase is not RUNNING or job.started_at < since:
         return False
     came_after = job.started_at > waiting.waiting_since or job.age > waiting.age
     return came_after and is_smaller(job, waiting)

@@ -8,7 +8,10 @@ each loss is first discounted, and in the end disregarded, so that not saving is
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, job_ids
@@ -22,7 +25,7 @@ from giveway._engine.rules.cost import (
     tier_factor,
     weighted_loss,
 )
-from giveway._engine.rules.equals import without_gpus_since
+from giveway._engine.rules.equals import saves_within_a_turn, without_gpus_since
 from giveway._engine.rules.grace import grace_cap_of
 from giveway._engine.rules.order import AMONG_EQUALS, Attempt
 from giveway._engine.state import State
@@ -32,6 +35,7 @@ from giveway._policy.schema import DAY
 _DISCOUNT_FOR_A_GUARANTEE = 8
 _DISCOUNT_FOR_A_TIER = 4
 _DISCOUNT_FOR_FAIR_SHARE = 4
+_LEAD_THAT_RISKS_WORK = 12 * 3600
 _ROUNDING_TOLERANCE = 1e-3
 
 _Victims = Mapping[JobInfo, VictimCost]
@@ -58,6 +62,14 @@ def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Ref
     charges = [_charge(state, attempt, victim, cost.reason) for victim, cost in victims.items()]
     saves = [at for charge in charges if (at := charge.loss.next_save(state.now)) < math.inf]
     moment = _worthwhile_at(attempt, charges, saves, state.now)
+    if moment is not None and (unsaved := _unsaved_equals(state, victims)):
+        # A job at the front of a backlog has waited for days, mostly behind its own team. If all
+        # that counted, teams would throw each other's work away at every turn.
+        since = max(attempt.waiting_since, min(victim.started_at for victim in unsaved))
+        moment = _worthwhile_at(replace(attempt, waiting_since=since), charges, saves, state.now)
+        far_ahead_at = max(_far_ahead_at(state, attempt, victim) for victim in unsaved)
+        if far_ahead_at < math.inf:
+            moment = earliest(moment, _worthwhile_at(attempt, charges, saves, far_ahead_at))
     if not any(cost.reason in AMONG_EQUALS for cost in victims.values()):
         moment = earliest(moment, _outwaited_at(state, attempt, charges))
     if moment == state.now:
@@ -71,6 +83,24 @@ def why_not_worthwhile(state: State, attempt: Attempt, victims: _Victims) -> Ref
         ]
         try_again_at = _worthwhile_at(attempt, least, [], max(saves))
     return Refusal(NotYetWorthIt(job_ids(victims), moment), try_again_at, list(victims))
+
+
+def _unsaved_equals(state: State, victims: _Victims) -> list[JobInfo]:
+    return [
+        victim
+        for victim, cost in victims.items()
+        if cost.reason in (PreemptionReason.STARVATION, PreemptionReason.FAIR_SHARE)
+        and state.policy.fair_share.over_time
+        and not saves_within_a_turn(victim, state.policy)
+    ]
+
+
+def _far_ahead_at(state: State, attempt: Attempt, victim: JobInfo) -> float:
+    """Return when a victim's team is ahead even without that run, or else by half a day."""
+    ahead_from = partial(state.quotas.fair_share.ahead_from, victim.team, attempt.job.team)
+    if ahead_from(state.now - victim.started_at, state.now) <= state.now:
+        return state.now
+    return ahead_from(_LEAD_THAT_RISKS_WORK, state.now)
 
 
 def _outwaited_at(state: State, attempt: Attempt, charges: list[_Charge]) -> float | None:
