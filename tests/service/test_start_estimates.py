@@ -21,7 +21,8 @@ def cluster():
 
 def look(cluster, *jobs, newcomer=None):
     ids = {job.id for job in jobs}
-    return asyncio.run(estimate_starts(cluster.engine, cluster.now, ids, newcomer and newcomer.job))
+    news = [Submitted(newcomer.job)] if newcomer else []
+    return asyncio.run(estimate_starts(cluster.engine, cluster.now, ids, news))
 
 
 def test_estimates_are_what_then_happens(cluster):

@@ -9,7 +9,7 @@ from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.admission.wake_ups import Offer, wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, Reservation
-from giveway._engine.lifecycle import nominations, stopping
+from giveway._engine.lifecycle import gates, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
@@ -37,8 +37,10 @@ class Cycle:
         while True:
             self._guard.count()
 
-            # 1. Act on time limits, and on graces and reservations that have ended.
+            # 1. Act on time limits, and on graces and reservations that have ended. Let jobs whose
+            #    gates have opened join the queue.
             self._fire_timers()
+            gates.advance(state)
 
             # 2. Act on what has changed, and wake the waiting jobs that it could help.
             offers = self._take_changes()
@@ -79,10 +81,12 @@ class Cycle:
         for due in state.timers.pop_due(state.now):
             if isinstance(due, Reservation):
                 state.release(due)
-                continue
-            stopping.fire_timer(state, due)
-            if due.phase is Phase.STUCK:
-                nominations.release_broken_reservations(state)
+            elif due.phase is Phase.GATED:
+                state.gated.changed_jobs[due] = None
+            else:
+                stopping.fire_timer(state, due)
+                if due.phase is Phase.STUCK:
+                    nominations.release_broken_reservations(state)
 
     def _take_changes(self) -> list[Offer]:
         """Act on `State.changes`, and return the offers of GPUs to classes that stay asleep."""

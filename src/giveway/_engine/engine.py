@@ -9,7 +9,13 @@ from giveway._engine.event_handler import EventHandler
 from giveway._engine.lifecycle import idle, persistence
 from giveway._engine.placement.packing import Packing
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
-from giveway._engine.snapshot import JobOutline, Snapshot, outline_jobs, take_snapshot
+from giveway._engine.snapshot import (
+    JobOutline,
+    Snapshot,
+    gated_jobs_for_forecast,
+    outline_jobs,
+    take_snapshot,
+)
 from giveway._engine.state import State
 from giveway._engine.views import Views
 from giveway._model.decisions import Decision
@@ -86,6 +92,10 @@ class Engine(Views):
     def snapshot(self, now: float, job_ids: Iterable[str]) -> Snapshot:
         """Return all that a forecast needs, as if there were no jobs but these."""
         return take_snapshot(self._state, now, job_ids)
+
+    def gated_jobs(self, job_ids: Iterable[str], most: int) -> list[str]:
+        """Return the ids of the gated jobs that a forecast for these jobs should be told of."""
+        return gated_jobs_for_forecast(self._state, job_ids, most)
 
     def outlines(self, now: float, new_job: Job | None = None) -> Iterator[JobOutline]:
         """Outline the jobs that run or could run. The engine may go on while they are read."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
-from giveway._engine.lifecycle import elastic, idle, nominations, persistence, stopping
+from giveway._engine.lifecycle import elastic, gates, idle, nominations, persistence, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
 from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
 from giveway._engine.state import State
@@ -89,6 +89,8 @@ class EventHandler:
                 self._fleet_changed = True
             case events.DisruptionBudgetChanged(name, allowed):
                 state.set_disruption_budget(name, allowed)
+            case events.DependencyEnded(job_id, succeeded):
+                state.gated.ended.append((job_id, succeeded))
             case events.Spent(hours):
                 state.set_spending(hours, state.now)
             case events.PersistentState():
@@ -101,9 +103,9 @@ class EventHandler:
     def _apply_to_job(self, job: JobInfo, event: events.JobEvent) -> None:
         state = self._state
         match event:
-            case events.RunEnded(interrupted=interrupted):
+            case events.RunEnded(interrupted=interrupted, exit_code=exit_code):
                 if job.phase in ALLOCATED:
-                    stopping.end_run(state, job, interrupted)
+                    stopping.end_run(state, job, interrupted, exit_code)
             case events.JobRemoved():
                 state.move(job, Phase.FINISHED)
                 self._note_departure()
@@ -119,11 +121,22 @@ class EventHandler:
             case events.Measured():
                 idle.note_measurement(state, job, event)
                 self._measured[job] = None
+            case _:
+                self._apply_command(job, event)
+
+    def _apply_command(self, job: JobInfo, event: events.JobCommand) -> None:
+        state = self._state
+        match event:
             case events.Snoozed(until=until):
                 idle.snooze(state, job, until)
             case events.CancelRequested(by=user):
                 if not job.external:
                     stopping.cancel(state, job, Cancelled(user))
+            case events.GateChanged(gate=gate):
+                gates.set_gate(state, job, gate)
+                self._note_departure()
+            case events.SweepChanged(sweep=sweep):
+                gates.set_sweep(state, job, sweep)
             case events.JobUpdated():
                 self._update(job, event)
             case _:
@@ -139,19 +152,20 @@ class EventHandler:
     def _submit(self, event: events.Submitted) -> None:
         state = self._state
         job = state.register(event.job, event.progress)
-        # Packing has to learn the size that the job will really have.
-        if job.request.has_device_request:
-            flavors = state.flavors.of(job.request, job.team)
-            if isinstance(flavors, list):
-                job.set_request(flavors[0].request)
-        state.packing.observe(job.request)
-        state.move(job, Phase.WAITING)
-        take_restart_reservation(state, job)
+        if event.sweep:
+            gates.set_sweep(state, job, event.sweep)
+            state.move(job, Phase.GATED)
+        if event.gate:
+            gates.set_gate(state, job, event.gate)
+        elif not event.sweep:
+            state.join_queue(job)
+            take_restart_reservation(state, job)
 
     def _adopt(self, event: events.Adopted) -> None:
         state = self._state
         job = state.register(event.job, event.progress)
         job.external = event.external
+        job.gate = event.gate
         job.started_at = event.started_at
         notice = event.stopping
         placement = state.cluster.with_device_numbers(event.placement, stopping=notice is not None)

@@ -26,12 +26,13 @@ class LoopGuard:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._allowed = 0
+        self._steps = 0
 
     def reset(self) -> None:
-        self._allowed = _STEPS_FOR_ANY_CYCLE + _STEPS_FOR_EACH_JOB * len(self._state.jobs)
+        self._steps = 0
 
     def count(self) -> None:
-        self._allowed -= 1
-        if self._allowed < 0:
+        self._steps += 1
+        # A cycle may make more jobs, as a sweep's tasks get places.
+        if self._steps > _STEPS_FOR_ANY_CYCLE + _STEPS_FOR_EACH_JOB * len(self._state.jobs):
             raise EngineLoop(self._state)

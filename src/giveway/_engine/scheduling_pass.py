@@ -16,6 +16,7 @@ from giveway._engine.admission.wake_ups import Offer
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
+from giveway._engine.lifecycle.gates import fill_queue
 from giveway._engine.lifecycle.nominations import nominate
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.preemption.candidates import gpus_within_reach
@@ -143,6 +144,8 @@ class SchedulingPass:
         if found.victims:
             job_class.failures = 0
         nominate(state, found)
+        if sweep := state.gated.sweep_of(head):
+            fill_queue(state, sweep)
         state.quotas.refresh_quota_classes(state.now)
         self._turns.clear()
         return True

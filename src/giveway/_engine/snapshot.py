@@ -1,7 +1,9 @@
 """This module copies an engine's state for estimates of starts: in full, or in outline."""
 
 import copy
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -36,15 +38,38 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
         described.append(events.NodeChanged(node.spec))
     for name, allowed in state.disruption_budgets.items():
         described.append(events.DisruptionBudgetChanged(name, allowed))
-    for job in sorted(filter(None, map(state.jobs.get, job_ids)), key=lambda job: job.age):
+    jobs = dict.fromkeys(filter(None, map(state.jobs.get, job_ids)))
+    sweeps = (state.gated.sweeps.get(job.spec.sweep or job.id) for job in list(jobs))
+    for info in dict.fromkeys(filter(None, sweeps)):
+        jobs.pop(info.job, None)
+        described.append(events.Submitted(info.job.spec, gate=info.job.gate, sweep=info.sweep))
+    for job in sorted(jobs, key=lambda job: job.age):
         described += _describe(job)
     described.append(persistent_state(state, now))
     return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), described)
 
 
+def gated_jobs_for_forecast(state: State, job_ids: Iterable[str], most: int) -> list[str]:
+    """Return those of these jobs that are gated, all that they wait for, and other gated jobs."""
+    gated = state.gated
+    found = {job.id: None for job in map(state.jobs.get, job_ids) if job and job in gated.jobs}
+    unread = deque(found)
+    while unread and len(found) < most:
+        job = state.jobs[unread.popleft()]
+        awaited = [*(job.gate.awaited if job.gate else ()), job.spec.sweep]
+        if info := gated.sweeps.get(job.id):
+            awaited += [task.id for task in (*info.active, *islice(info.gated, most))]
+        for job_id in awaited:
+            if job_id in state.jobs and job_id not in found:
+                found[job_id] = None
+                unread.append(job_id)
+    found.update((job.id, None) for job in islice(gated.jobs, most))
+    return list(islice(found, most))
+
+
 def _describe(job: JobInfo) -> Iterator[events.Event]:
     if job.phase not in ALLOCATED:
-        yield events.Submitted(job.spec, job.progress)
+        yield events.Submitted(job.spec, job.progress, job.gate)
         return
     # Nothing can be planned on a stuck job's going, just as with an external one.
     is_stuck = job.phase is Phase.STUCK
@@ -60,6 +85,7 @@ def _describe(job: JobInfo) -> Iterator[events.Event]:
         starving=job.started_starving,
         stopping=notice,
         external=job.external or is_stuck,
+        gate=job.gate,
     )
     if job.saved_at is not None:
         yield events.Saved(job.id, job.saved_at)
@@ -110,4 +136,4 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
 def _is_in_line(state: State, job: JobInfo) -> bool:
     if job.phase is Phase.WAITING:
         return job.is_replica or not state.queue.class_of[job].refusal.inadmissible
-    return job.phase is not Phase.FINISHED
+    return job.phase not in (Phase.GATED, Phase.FINISHED)

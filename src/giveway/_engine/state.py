@@ -7,10 +7,12 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from giveway._engine.base.changes import Changes
+from giveway._engine.base.gated_jobs import GatedJobs
 from giveway._engine.base.head_starts import HeadStarts
 from giveway._engine.base.job_info import (
     ALLOCATED,
     FINISHED,
+    GATED,
     NEW,
     NEXT_PHASES,
     NOMINATED,
@@ -84,6 +86,8 @@ class State:
         """The NOMINATED, RUNNING and STUCK jobs, with those that the engine made for itself."""
         self.stopping: dict[JobInfo, None] = {}
         """The STOPPING jobs."""
+        self.gated = GatedJobs()
+        """The GATED jobs, and sweeps."""
         self.reservations: dict[Purpose, dict[str, Reservation]] = {each: {} for each in Purpose}
         """Every place that is held, by its purpose and the id of its job."""
         self.timers: Timers[JobInfo | Reservation] = Timers()
@@ -140,7 +144,7 @@ class State:
     # Jobs' arrivals and departures.
 
     def new_job(self, spec: Job, progress: JobProgress) -> JobInfo:
-        age = Age(spec.submitted_at, next(self._serials))
+        age = Age(spec.ages_from, next(self._serials))
         tier = self._tier_of(spec.team, spec.tier)
         return JobInfo(spec, age, self.quotas.team(spec.team), tier, progress)
 
@@ -158,11 +162,29 @@ class State:
     def register_internal(self, spec: Job, owner: JobInfo) -> JobInfo:
         """Make a NEW job to serve as a stand-in, or as a replica, of `owner`."""
         self.quotas.count_job(owner.team, +1)
-        age = Age(spec.submitted_at, next(self._serials))
+        age = Age(spec.ages_from, next(self._serials))
         progress = JobProgress(
             attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
         )
         return JobInfo(spec, age, owner.team, owner.tier, progress, is_internal=True)
+
+    def start_ageing(self, job: JobInfo) -> None:
+        """Make a job that is outside the queue a newcomer to it."""
+        job.spec = replace(job.spec, queued_at=self.now)
+        job.progress = replace(job.progress, waiting_since=self.now)
+        job.age = Age(self.now, next(self._serials))
+        job.overtaken_since = None
+        job.announced_kind = None
+        self.epoch += 1
+
+    def join_queue(self, job: JobInfo) -> None:
+        # Packing has to learn the size that the job will really have.
+        if job.request.has_device_request:
+            flavors = self.flavors.of(job.request, job.team)
+            if isinstance(flavors, list):
+                job.set_request(flavors[0].request)
+        self.packing.observe(job.request)
+        self.move(job, WAITING)
 
     def _forget(self, job: JobInfo) -> None:
         self.quotas.count_job(job.team, -1)
@@ -195,6 +217,9 @@ class State:
         self.recent_moves.append((job.id, before, phase))
         if before is NOMINATED:
             self._unlist(self.reservation_of(job))
+        elif before is GATED:
+            self.quotas.count_job(job.team, +1)
+            self.timers.set(job, None)
 
         # In this order a job that starts or ends is never allocated without being planned, which
         # would make its nodes vacating for a moment.
@@ -220,12 +245,19 @@ class State:
             self.unannounced[job] = None
         elif phase is FINISHED:
             self._forget(job)
+        if before is GATED or phase is GATED or job.spec.sweep:
+            self._note_move_at_gate(job)
 
         if phase in PLANNED:
             self.changes.other = True
-        elif before is not NEW and before is not WAITING:
+        elif before not in (NEW, GATED, WAITING):
             ran = 0 if before is NOMINATED else self.now - job.started_at
             self._note_place_given_up(job, ran)
+
+    def _note_move_at_gate(self, job: JobInfo) -> None:
+        if job.phase is GATED:
+            self.quotas.count_job(job.team, -1)
+        self.gated.note_move(job)
 
     def _vacate(self, job: JobInfo) -> None:
         """Free the devices of a run that has ended. Its replicas and its timer go with it."""
@@ -242,7 +274,7 @@ class State:
 
     def _note_place_given_up(self, job: JobInfo, ran: float) -> None:
         self.changes.freed = True
-        if job.phase is FINISHED:
+        if job.phase is FINISHED or job.phase is GATED:
             self.changes.obstacles.append(job)
         if job in self.head_starts.jobs:
             rules = self.policy.preemption
@@ -393,7 +425,8 @@ class State:
             job.set_guarantor(None)
             job.tier = self._tier_of(job.spec.team, job.spec.tier)
             job.protected = job.protected and self.wants_protection(job)
-            self.quotas.count_job(job.team, +1)
+            if job.phase is not GATED:
+                self.quotas.count_job(job.team, +1)
             self.enter_plan(job)
             if job.phase in ALLOCATED:
                 self.quotas.count_allocated(job, +1)

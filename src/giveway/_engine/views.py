@@ -7,6 +7,7 @@ from msgspec import Struct
 from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.team import Team
+from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.queue import JobClass
@@ -220,6 +221,8 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
         return state.admitted(job)
     if job.phase is Phase.NOMINATED:
         return reasons.AwaitingRelease(job_ids(awaited_by(state, job)))
+    if job.phase is Phase.GATED:
+        return reason_at_gate(state, job)
     job_class = state.queue.class_of[job]
     if job_class.head is not job and isinstance(job_class.refusal.reason, _TRUE_OF_THE_HEAD_ALONE):
         return reasons.Behind(job_class.head.id)
@@ -227,7 +230,7 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
 
 
 def _view_job(state: State, job: JobInfo) -> JobView:
-    waiting = job.phase is Phase.WAITING
+    waiting = job.phase in (Phase.WAITING, Phase.GATED)
     if waiting:
         capped = state.quotas.cap_in_the_way(job.team, job.gpus)
         over_cap = state.wants_protection(job) and capped is not None
@@ -242,7 +245,7 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         placement=() if waiting else job.whole_placement,
         gpus=_gpus_of(job),
         over_cap=over_cap,
-        starving_at=state.starving_at(job) if waiting else None,
+        starving_at=state.starving_at(job) if job.phase is Phase.WAITING else None,
         idle=idle_status(state, job),
         external=job.external,
         waiting_since=job.waiting_since,

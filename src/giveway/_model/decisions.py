@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from giveway._model.gates import Gate
 from giveway._model.job import Outcome
 from giveway._model.reasons import Admitted, Idle, Reason, StopReason
 from giveway._model.resources import Placement
@@ -27,6 +28,24 @@ class Wait(Struct, frozen=True):
     """The job waits. This is sent when it joins the queue, and when the kind of reason changes.
 
     Of several jobs that are alike, only the first is told of a change.
+    """
+
+    job_id: str
+    reason: Reason
+
+
+class Gated(Struct, frozen=True):
+    """The job waits outside the queue. This is sent whenever its gate changes, for storing."""
+
+    job_id: str
+    reason: Reason
+    gate: Gate
+
+
+class Enqueue(Struct, frozen=True):
+    """The job joins the queue, and ages from now. Its gate has opened, or it is a sweep's new task.
+
+    For a sweep itself, it means that its tasks may join the queue.
     """
 
     job_id: str
@@ -70,19 +89,33 @@ class Requeue(Struct, frozen=True):
 
 
 class Finish(Struct, frozen=True):
-    """The job has left the scheduler for good."""
+    """The job has left the scheduler."""
 
     job_id: str
     reason: Reason
     outcome: Outcome
 
 
-Decision = Start | Protect | Wait | MarkIdle | GiveNotice | CancelEviction | Stop | Requeue | Finish
+Decision = (
+    Start
+    | Protect
+    | Wait
+    | Gated
+    | Enqueue
+    | MarkIdle
+    | GiveNotice
+    | CancelEviction
+    | Stop
+    | Requeue
+    | Finish
+)
 
 ACTIONS: dict[type, str] = {
     Start: "start",
     Protect: "protect",
     Wait: "wait",
+    Gated: "wait",
+    Enqueue: "queue",
     MarkIdle: "flag",
     GiveNotice: "notice",
     CancelEviction: "reprieve",

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from giveway._model.checkpoints import CheckpointStats
+from giveway._model.gates import Gate, Sweep
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
@@ -33,6 +34,10 @@ class Submitted(Struct, frozen=True):
 
     job: Job
     progress: JobProgress = JobProgress()
+    gate: Gate | None = None
+    """What it waits for first. A job with an open gate joins the queue at once, as a newcomer."""
+    sweep: Sweep | None = None
+    """With this, the job is a whole sweep, which must be described before any of its tasks."""
 
 
 class Stopping(Struct, frozen=True):
@@ -56,6 +61,8 @@ class Adopted(Struct, frozen=True):
     stopping: Stopping | None = None
     external: bool = False
     """An external job was started by someone else. It counts, but is not ours to stop."""
+    gate: Gate | None = None
+    """What it will wait for if it is queued again."""
 
 
 class JobUpdated(Struct, frozen=True):
@@ -66,8 +73,29 @@ class JobUpdated(Struct, frozen=True):
     time_limit: float | None
 
 
+class GateChanged(Struct, frozen=True):
+    """A job was put on hold, or released. It waits for the same jobs as before."""
+
+    job_id: str
+    gate: Gate
+
+
+class SweepChanged(Struct, frozen=True):
+    """A sweep's tasks were cancelled or repeated, or the driver has made jobs of some."""
+
+    job_id: str
+    sweep: Sweep
+
+
+class DependencyEnded(Struct, frozen=True):
+    """A job that a gate names has ended, and the engine did not see that."""
+
+    dependency: str
+    succeeded: bool
+
+
 class CancelRequested(Struct, frozen=True):
-    """The user `by` has cancelled a job."""
+    """The user `by` has cancelled a job. A sweep is cancelled by cancelling its tasks."""
 
     job_id: str
     by: str
@@ -112,6 +140,8 @@ class RunEnded(Struct, frozen=True):
 
     job_id: str
     interrupted: bool = False
+    exit_code: int | None = 0
+    """None if it is not known, which is no success, and yet no cause for a retry."""
 
 
 class Measured(Struct, frozen=True):
@@ -163,16 +193,16 @@ class PersistentState(Struct, frozen=True):
     """Since when each team that borrows has done so without a break."""
 
 
+JobCommand = JobUpdated | GateChanged | SweepChanged | CancelRequested | Snoozed
+"""These come from a user."""
 JobEvent = (
-    JobUpdated
-    | CancelRequested
+    JobCommand
     | StopRequested
     | JobRemoved
     | Saved
     | NoticeUnwatched
     | CheckpointStatsChanged
     | Measured
-    | Snoozed
     | RunEnded
 )
 Event = (
@@ -181,6 +211,7 @@ Event = (
     | DisruptionBudgetChanged
     | Submitted
     | Adopted
+    | DependencyEnded
     | Spent
     | PersistentState
     | JobEvent

@@ -80,6 +80,19 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """An elastic job on one node may be grown by the engine to this many devices."""
     replica_of: str | None = field(default=None, name="spare_of")
     """An elastic gang has a job for each worker above its minimum. This is the gang's id."""
+    sweep: str | None = None
+    """The id of the sweep of which it is a task."""
+    queued_at: float | None = None
+    """When its gate last opened, if it has had one."""
+    retries: int = 0
+    """How many times it is queued again after it has failed."""
+    requeue_at_limit: bool = False
+    """Whether it is queued again when it reaches its time limit."""
+
+    @property
+    def ages_from(self) -> float:
+        """The moment that gives it its place among its equals."""
+        return self.submitted_at if self.queued_at is None else self.queued_at
 
     @property
     def comes_back(self) -> bool:

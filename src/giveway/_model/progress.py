@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
-from giveway._model.reasons import Preempted, Reason, Resized
+from giveway._model.reasons import Exited, Preempted, Reason, Resized, TimeLimitReached
 
 
 class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -17,6 +17,10 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attempts: int = 0
     """How many times the job has started."""
     preemptions: int = 0
+    retries: int = 0
+    """How many times it has been queued again after a failure."""
+    time_outs: int = 0
+    """How many times it has been queued again at its time limit."""
     waiting_since: float | None = None
     """When it last joined the queue. None means when it was submitted."""
     failed_nominations: int = field(default=0, name="losses")
@@ -42,6 +46,14 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
             waiting_since=now,
             time_used=self.time_used + ran if isinstance(reason, Resized) else 0,
             time_run=self.time_run + ran,
+        )
+
+    def after_requeue(self, reason: Reason | None, now: float, ran: float) -> "JobProgress":
+        """Count a run that has ended, of a job that is to run again."""
+        return replace(
+            self.after_stop(reason, now, ran),
+            retries=self.retries + isinstance(reason, Exited),
+            time_outs=self.time_outs + isinstance(reason, TimeLimitReached),
         )
 
     def after_failed_nomination(self, now: float) -> "JobProgress":

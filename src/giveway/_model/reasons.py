@@ -449,6 +449,69 @@ HELD_BY_POLICY = (AtLimit, LargerThanLimit, AtProtectedCap, OverBudget, HeldBack
 """More GPUs would not help a job that waits for one of these."""
 
 
+# Why a job is outside the queue, and why it joins it.
+
+
+class OnHold(Reason, frozen=True, tag="on-hold"):
+    """A user has put the job on hold."""
+
+    by: str
+
+    def describe(self, now: float) -> str:
+        return f"{self.by} has put it on hold, until 'giveway release'"
+
+
+class AwaitingJobs(Reason, frozen=True, tag="dependency"):
+    """The job is to run after others."""
+
+    after: tuple[str, ...]
+    after_any: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        needs = [f"{_jobs(self.after)} to succeed"] if self.after else []
+        needs += [f"{_jobs(self.after_any)} to end"] if self.after_any else []
+        return f"it waits for {', and for '.join(needs)}"
+
+
+class NotBefore(Reason, frozen=True, tag="not-before"):
+    """The job's owner has named a time for it to join the queue."""
+
+    until: float
+
+    def describe(self, now: float) -> str:
+        return f"it is to begin in {show_duration(self.until - now)}"
+
+
+class AwaitingRetry(Reason, frozen=True, tag="back-off"):
+    """The job has failed, and pauses before it is tried again."""
+
+    until: float
+    retry: int
+    retries: int
+
+    def describe(self, now: float) -> str:
+        left = show_duration(self.until - now)
+        return f"it failed, and retry {self.retry} of {self.retries} is due in {left}"
+
+
+class AwaitingTasks(Reason, frozen=True, tag="sweep-turn"):
+    """The job is a task of a sweep, and other tasks go before it."""
+
+    sweep: str
+    at_once: int | None
+
+    def describe(self, now: float) -> str:
+        cap = f", which runs {self.at_once:,} at once" if self.at_once else ""
+        return f"it waits for its turn in sweep {self.sweep}{cap}"
+
+
+class Eligible(Reason, frozen=True, tag="eligible"):
+    """The job's gate is open."""
+
+    def describe(self, now: float) -> str:
+        return "nothing holds it back, so it joins the queue"
+
+
 # Why a job is flagged.
 
 
@@ -575,6 +638,41 @@ class Cancelled(Reason, frozen=True, tag="cancelled"):
         return f"cancelled by {self.by}"
 
 
+class Requeued(Reason, frozen=True, tag="requeued"):
+    """A user asked for the job to be stopped and queued again."""
+
+    by: str
+
+    def describe(self, now: float) -> str:
+        return f"requeued by {self.by}"
+
+
+class Repeated(Reason, frozen=True, tag="repeated"):
+    """A user asked for a job that had ended to run again."""
+
+    by: str
+    from_checkpoint: bool
+
+    def describe(self, now: float) -> str:
+        return f"{'resumed' if self.from_checkpoint else 'rerun from the start'} by {self.by}"
+
+
+class DependencyFailed(Reason, frozen=True, tag="dependency-failed"):
+    """The job can never start, since one that it was to run after has ended badly."""
+
+    job: str
+
+    def describe(self, now: float) -> str:
+        return f"it was to run after job {self.job}, which did not succeed"
+
+
+class TasksEnded(Reason, frozen=True, tag="tasks-ended"):
+    """The job is a sweep, and none of its tasks is left."""
+
+    def describe(self, now: float) -> str:
+        return "all of its tasks have ended"
+
+
 class BrokenGang(Reason, frozen=True, tag="broken-gang"):
     """Only a part of the job's gang is running, and that can do no work."""
 
@@ -602,8 +700,13 @@ class Exited(Reason, frozen=True, omit_defaults=True, tag="exited"):
     exit_code: int | None = None
     signal: int | None = None
     """The signal that killed it. A command that exits with 137 by itself has none."""
+    memory_limit: int | None = None
+    """The job's limit in MiB, if the kernel killed a process of it for going past that."""
 
     def describe(self, now: float) -> str:
+        if self.memory_limit:
+            limit = show_memory(self.memory_limit)
+            return f"it was killed for using more than its {limit} of memory; raise --memory"
         if self.signal == Signals.SIGKILL:
             # The kernel sends it when memory runs out, and leaves no other trace that a user sees.
             return "it was killed by SIGKILL, perhaps for lack of memory"
@@ -615,7 +718,9 @@ class Exited(Reason, frozen=True, omit_defaults=True, tag="exited"):
         return f"it exited with code {self.exit_code}"
 
 
-StopReason = Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | BrokenGang | Deleted
+StopReason = (
+    Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | Requeued | BrokenGang | Deleted
+)
 
 AnyReason = (
     Admitted
@@ -651,7 +756,16 @@ AnyReason = (
     | StarvingBlocked
     | Behind
     | AwaitingTurn
+    | OnHold
+    | AwaitingJobs
+    | NotBefore
+    | AwaitingRetry
+    | AwaitingTasks
+    | Eligible
     | StopReason
+    | Repeated
+    | DependencyFailed
+    | TasksEnded
     | RunLost
     | Exited
 )

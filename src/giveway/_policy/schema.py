@@ -103,6 +103,10 @@ class Team(TeamDefaults, frozen=True, kw_only=True):
     users: Names = ()
     groups: Names = ()
     namespaces: Names = ()
+    admins: Names = ()
+    """One machine: the users who may cancel, hold and change its jobs."""
+    admin_groups: Names = ()
+    """The Unix groups whose members are its admins too."""
 
     def weight_for(self, model: str) -> float:
         return self.weight.get(model) or self.weight.get(ALL_MODELS, 1.0)
@@ -268,6 +272,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     teams: Annotated[dict[str, Team], Meta(max_length=MAX_TEAMS)] = {}
     team_defaults: Annotated[Team, written_as(TeamDefaults)] = field(default_factory=Team)
     """The settings of a team that is not in `teams`, or that leaves them out."""
+    admins: Names = ()
+    """One machine: the users who may drain GPUs, and are admins of every team."""
+    admin_groups: Names = ()
+    """The Unix groups whose members are such admins too."""
+    enforce_limits: bool = False
+    """One machine: whether the kernel holds each job to its memory, its CPUs and its GPUs."""
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()

@@ -9,7 +9,15 @@ from msgspec.structs import replace
 from giveway._model.checkpoints import CheckpointStats, NoticeOutcome
 from giveway._model.events import Hours
 from giveway._model.job import Checkpointing
-from giveway._model.reasons import BrokenGang, Preempted, Reason, Reclaimed, Resized, RunLost
+from giveway._model.reasons import (
+    BrokenGang,
+    Preempted,
+    Reason,
+    Reclaimed,
+    Requeued,
+    Resized,
+    RunLost,
+)
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
 
@@ -30,7 +38,7 @@ def ending_of(
 def _loses_work(reason: Reason, declared: Checkpointing, stats: CheckpointStats) -> bool:
     if isinstance(reason, RunLost):
         return True
-    if not isinstance(reason, Preempted | Resized | BrokenGang):
+    if not isinstance(reason, Preempted | Resized | Requeued | BrokenGang):
         return False
     may_have_saved = stats.at_notice in (NoticeOutcome.SAVED, NoticeOutcome.UNREPORTED)
     return not (declared.on_notice and may_have_saved)

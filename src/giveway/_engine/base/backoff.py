@@ -17,3 +17,5 @@ AFTER_A_REFUSAL = Backoff(first=160, most_doublings=5)
 """Few preemptions are worthwhile sooner. What a refusal names wakes its job without any pause."""
 AFTER_A_FAILED_NOMINATION = Backoff(first=60, most_doublings=6)
 """Without this, a job that keeps losing the places that it wins would empty the cluster."""
+AFTER_A_FAILED_RUN = Backoff(first=10, most_doublings=6)
+"""A fault that passes, such as a file server that is down, gets time to do so before a retry."""

@@ -6,6 +6,7 @@ decision that is still being carried out is never made twice. *Allocated* is wha
 occupied now. It says when a nominated job can start, and which free GPUs need no wait.
 
     phase       planned   allocated
+    GATED       no        no         outside the queue, until its gate opens
     WAITING     no        no         in the queue
     NOMINATED   yes       no         has a place, and waits for its victims to leave it
     RUNNING     yes       yes
@@ -27,6 +28,7 @@ from msgspec import Struct
 
 from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
 from giveway._engine.base.team import Team
+from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
@@ -38,6 +40,7 @@ class Phase(StrEnum):
     """A Phase is one stage of a job's life. The table at the top of this module explains them."""
 
     NEW = "new"
+    GATED = "gated"
     WAITING = "waiting"
     NOMINATED = "nominated"
     RUNNING = "running"
@@ -47,9 +50,10 @@ class Phase(StrEnum):
 
 
 NEXT_PHASES = {
-    Phase.NEW: {Phase.WAITING, Phase.NOMINATED, Phase.RUNNING},
-    Phase.WAITING: {Phase.NOMINATED, Phase.FINISHED},
-    Phase.NOMINATED: {Phase.RUNNING, Phase.WAITING, Phase.FINISHED},
+    Phase.NEW: {Phase.GATED, Phase.WAITING, Phase.NOMINATED, Phase.RUNNING},
+    Phase.GATED: {Phase.WAITING, Phase.FINISHED},
+    Phase.WAITING: {Phase.NOMINATED, Phase.GATED, Phase.FINISHED},
+    Phase.NOMINATED: {Phase.RUNNING, Phase.WAITING, Phase.GATED, Phase.FINISHED},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.FINISHED},
     Phase.STOPPING: {Phase.RUNNING, Phase.STUCK, Phase.WAITING, Phase.FINISHED},
     Phase.STUCK: {Phase.WAITING, Phase.FINISHED},
@@ -59,13 +63,13 @@ PLANNED = frozenset({Phase.NOMINATED, Phase.RUNNING, Phase.STUCK})
 ALLOCATED = frozenset({Phase.RUNNING, Phase.STOPPING, Phase.STUCK})
 
 # For the hottest code: before Python 3.12, naming a member of an enum takes as long as a call.
-NEW, WAITING, NOMINATED, RUNNING, STOPPING, STUCK, FINISHED = Phase
+NEW, GATED, WAITING, NOMINATED, RUNNING, STOPPING, STUCK, FINISHED = Phase
 
 
 class Age(Struct, frozen=True, order=True, gc=False):
-    """An Age orders jobs by submission. The lesser of two is the older job."""
+    """An Age orders jobs by when they came to the queue. The lesser of two is the older job."""
 
-    submitted_at: float
+    since: float
     serial: int
     """The order in which the engine met the jobs, which breaks ties."""
 
@@ -125,6 +129,8 @@ class JobInfo:
     """While it has those, its own devices and theirs."""
 
     # While it waits.
+    gate: Gate | None = None
+    """What keeps it out of the queue, or will once its run has ended."""
     overtaken_since: float | None = None
     """When a smaller job first started ahead of it."""
     turns: tuple[int, int] = (-1, 0)
@@ -222,7 +228,7 @@ class JobInfo:
 
     def take_over_from(self, old: JobInfo) -> None:
         """Keep what only the engine knew of a job that its driver has described again."""
-        if old.age.submitted_at == self.age.submitted_at:
+        if old.age.since == self.age.since:
             self.age = old.age
         if old.phase not in ALLOCATED:
             self.overtaken_since = old.overtaken_since

@@ -1,17 +1,24 @@
 """This module brings a run to its end: notice, then grace, then a stop."""
 
-from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
+from msgspec.structs import replace
+
+from giveway._engine.base.backoff import AFTER_A_FAILED_RUN
+from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
+from giveway._engine.lifecycle import gates
 from giveway._engine.lifecycle.restarts import take_restart_reservation
 from giveway._engine.rules.grace import full_grace_for, time_limit_at
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
+from giveway._model.gates import Gate
 from giveway._model.job import Checkpointing, Outcome
 from giveway._model.reasons import (
     Cancelled,
     Exited,
     Preempted,
+    Reason,
     Reclaimed,
+    Requeued,
     Resized,
     RunLost,
     StopReason,
@@ -20,6 +27,8 @@ from giveway._model.reasons import (
 
 STUCK_AFTER = 30.0
 """How long past its deadline a job may take to go, before plans stop counting on it."""
+_MOST_TIME_OUTS = 100
+"""A job that is queued again at its time limit may be getting nowhere, so that too has an end."""
 
 
 # Notice and stop.
@@ -83,9 +92,8 @@ def note_save(state: State, job: JobInfo, at: float, since_notice: bool) -> None
 
 
 def cancel(state: State, job: JobInfo, reason: Cancelled) -> None:
-    if job.phase in PENDING:
-        state.move(job, Phase.FINISHED)
-        state.decisions.append(Finish(job.id, reason, Outcome.CANCELLED))
+    if job.phase not in ALLOCATED:
+        gates.cancel_waiting(state, job, reason)
     elif job.phase is Phase.RUNNING:
         begin_stopping(state, job, reason, state.now)
         stop_now(state, job)
@@ -127,37 +135,58 @@ def fire_timer(state: State, job: JobInfo) -> None:
 # The end of a run.
 
 
-def end_run(state: State, job: JobInfo, interrupted: bool) -> None:
-    """Finish a job of whose run nothing is left, or queue it again with its age kept."""
-    finish = _finish_of(state, job, interrupted)
-    reason = job.stop_reason
+def end_run(state: State, job: JobInfo, interrupted: bool, exit_code: int | None) -> None:
+    """Finish a job of whose run nothing is left, or queue it again."""
+    finish = _finish_of(state, job) if interrupted else _finish_at_exit(job, exit_code)
+    reason = (job.stop_reason or RunLost()) if interrupted else Exited(exit_code)
     job.stop_reason = None
     job.saved_at = None
-    if finish:
+    if job.external:
         state.move(job, Phase.FINISHED)
-        if not job.external:
-            state.decisions.append(finish)
+    elif finish:
+        gates.finish(state, job, finish, succeeded=not interrupted and exit_code == 0)
     else:
-        job.progress = job.progress.after_stop(reason, state.now, state.now - job.started_at)
+        job.progress = job.progress.after_requeue(reason, state.now, state.now - job.started_at)
         state.move(job, Phase.WAITING)
-        state.decisions.append(Requeue(job.id, reason or RunLost()))
+        state.decisions.append(Requeue(job.id, reason))
         take_restart_reservation(state, job)
+        if gate := _gate_after_run(state, job, reason):
+            gates.set_gate(state, job, gate)
 
 
-def _finish_of(state: State, job: JobInfo, interrupted: bool) -> Finish | None:
-    """Return how the job leaves for good, or None if it is to run again."""
+def _gate_after_run(state: State, job: JobInfo, reason: Reason) -> Gate | None:
+    """Return None if the job keeps its age, as it does when it was stopped for others' sake."""
+    if isinstance(reason, Exited):
+        pause = AFTER_A_FAILED_RUN.after(job.progress.retries)
+        return replace(job.gate or Gate(), not_before=state.now + pause, is_back_off=True)
+    has_had_its_turn = isinstance(reason, TimeLimitReached) and job.spec.requeue_at_limit
+    if has_had_its_turn or isinstance(reason, Requeued):
+        return job.gate or Gate()
+    return job.gate
+
+
+def _finish_at_exit(job: JobInfo, exit_code: int | None) -> Finish | None:
+    """Return how a job leaves whose command has ended by itself, or None if it gets a retry."""
+    is_wanted = not isinstance(job.stop_reason, Cancelled | Reclaimed)
+    if exit_code and is_wanted and job.progress.retries < job.spec.retries:
+        return None
+    return Finish(job.id, Exited(), Outcome.FINISHED)
+
+
+def _finish_of(state: State, job: JobInfo) -> Finish | None:
+    """Return how a job leaves whose run was interrupted, or None if it is to run again."""
     reason = job.stop_reason
-    if not interrupted or job.external:
-        return Finish(job.id, Exited(), Outcome.FINISHED)
+    goes_on_at_limit = job.spec.requeue_at_limit and job.progress.time_outs < _MOST_TIME_OUTS
     if isinstance(reason, Cancelled):
         return Finish(job.id, reason, Outcome.CANCELLED)
     if isinstance(reason, Reclaimed):
         return Finish(job.id, reason, Outcome.RECLAIMED)
-    if isinstance(reason, Resized):
+    if isinstance(reason, Resized) and not goes_on_at_limit:
         limit_at = time_limit_at(job, job.started_at)
         if limit_at is not None and limit_at <= state.now:
             return Finish(job.id, TimeLimitReached(job.spec.time_limit or 0), Outcome.TIMED_OUT)
-    if isinstance(reason, TimeLimitReached) and not (has_more_time(job) and job.spec.comes_back):
+    has_time = has_more_time(job) or goes_on_at_limit
+    if isinstance(reason, TimeLimitReached) and not (has_time and job.spec.comes_back):
         return Finish(job.id, reason, Outcome.TIMED_OUT)
     if not job.spec.comes_back:
         return Finish(job.id, reason or RunLost(), Outcome.PREEMPTED)

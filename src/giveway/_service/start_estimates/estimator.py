@@ -3,12 +3,12 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from giveway._engine import Engine, JobOutline
-from giveway._model.job import Job
+from giveway._model.events import Event, Submitted
 from giveway._model.resources import DeviceState, Node
 from giveway._policy.schema import Policy
 from giveway._protocol.status import StartEstimateStatus
@@ -33,9 +33,12 @@ class StartEstimates(NamedTuple):
 
 
 async def estimate_starts(
-    engine: Engine, now: float, job_ids: Collection[str], new_job: Job | None = None
+    engine: Engine, now: float, job_ids: Collection[str], news: Sequence[Event] = ()
 ) -> StartEstimates:
-    """Estimate these jobs' starts, as if `new_job` had been submitted. Scheduling goes on."""
+    """Estimate these jobs' starts, as if `news` had submitted one more. Scheduling goes on."""
+    newcomer = next((event for event in news if isinstance(event, Submitted)), None)
+    new_job = newcomer.job if newcomer and not newcomer.gate else None
+
     # 1. Read the jobs a few at a time, and work out a rough order and rough starts.
     jobs: list[JobOutline] = []
     unread = engine.outlines(now, new_job)
@@ -49,12 +52,15 @@ async def estimate_starts(
     is_too_large = len(nodes) + len(rough.running) > LARGEST_FLEET_FORECAST
     first = set(islice(rough.places, 0 if is_too_large else JOBS_FORECAST))
     is_whole_queue = len(first) == len(rough.places)
-    new_ids = {new_job.id} if new_job else set()
+    new_ids = {newcomer.job.id} if newcomer else set()
+    awaited = newcomer.gate.awaited if newcomer and newcomer.gate else ()
+    first.update(engine.gated_jobs([*job_ids, *awaited], 0 if is_too_large else JOBS_FORECAST))
     asked = new_ids.union(job_id for job_id in first if job_id in job_ids)
     forecast = Forecast({}, {}, None)
     if asked:
         snapshot = engine.snapshot(now, [*rough.running, *(first - new_ids)])
-        forecast = await asyncio.to_thread(make_forecast, snapshot, asked, new_job, first)
+        in_reach = first | new_ids if newcomer and newcomer.gate else first
+        forecast = await asyncio.to_thread(make_forecast, snapshot, asked, news, in_reach)
 
     # 3. Take the forecast as far as it holds, and the rough starts from there on.
     def best_estimate(job_id: str) -> StartEstimate:

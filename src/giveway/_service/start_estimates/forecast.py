@@ -3,14 +3,20 @@
 A second engine is told how things stand and is run forward, so a forecast follows every rule.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._engine import Engine, Snapshot, Timers, earliest
 from giveway._model import decisions, events
-from giveway._model.job import Job
-from giveway._model.reasons import AwaitingRelease, Preempted, Reason, Resized, StopReason
+from giveway._model.reasons import (
+    AwaitingRelease,
+    Preempted,
+    Reason,
+    Resized,
+    StopReason,
+    TimeLimitReached,
+)
 
 MOST_EFFORT = 5000
 """This bounds a forecast. A call of the engine counts each decision, and each job that waits."""
@@ -47,19 +53,16 @@ class Forecast(NamedTuple):
 def make_forecast(
     snapshot: Snapshot,
     job_ids: Collection[str],
-    newcomer: Job | None = None,
+    news: Sequence[events.Event] = (),
     in_reach: Container[str] | None = None,
     most_effort: float = MOST_EFFORT,
 ) -> Forecast:
-    """Run a snapshot forward until these jobs have started. A `newcomer` is submitted first.
+    """Run a snapshot forward until these jobs have started. The `news` comes first.
 
     A job that is not `in_reach` is followed only if it gets a place at once.
     """
     future = _Future(snapshot, job_ids)
-    batch = list(snapshot.events)
-    if newcomer:
-        batch.append(events.Submitted(newcomer))
-    future.handle(snapshot.now, batch)
+    future.handle(snapshot.now, [*snapshot.events, *news])
     places = {job_id: place for place, job_id in enumerate(future.engine.queue_order(), start=1)}
     for job_id, estimate in future.estimates.items():
         is_nominated = isinstance(estimate.reason, AwaitingRelease)
@@ -88,11 +91,18 @@ class _Future:
             if now is None or effort_left <= 0:
                 return now
             ended = self._run_ends.pop_due(now)
-            made = self.handle(now, [events.RunEnded(job_id, interrupted=True) for job_id in ended])
-            waiting += sum(isinstance(each, decisions.Requeue) for each in made)
+            made = self.handle(now, [self._end_of_run(job_id) for job_id in ended])
+            waiting += sum(isinstance(each, decisions.Requeue | decisions.Enqueue) for each in made)
             waiting -= sum(isinstance(each, decisions.Start) for each in made)
             effort_left -= _EFFORT_OF_ANY_CALL + len(made) + waiting
         return None
+
+    def _end_of_run(self, job_id: str) -> events.RunEnded:
+        """A job is taken to succeed at its time limit, or nothing would ever run after it."""
+        view = self.engine.job(job_id)
+        is_at_limit = view and isinstance(view.reason, TimeLimitReached)
+        is_done = view and is_at_limit and not view.job.requeue_at_limit
+        return events.RunEnded(job_id, interrupted=not is_done)
 
     def handle(self, now: float, batch: list[events.Event]) -> list[decisions.Decision]:
         made = self.engine.handle(now, batch)
@@ -111,10 +121,14 @@ class _Future:
                 self._run_ends.set(job_id, None)
                 for estimate in self.unstarted.values():
                     estimate.victims.pop(job_id, None)
-            case decisions.Start() if job_id in self.unstarted:
-                estimate = self.unstarted.pop(job_id)
-                estimate.start = decision
-                estimate.start_at = now
-            case decisions.Wait() if job_id in self.unstarted:
+            case decisions.Start():
+                view = self.engine.job(job_id)
+                # A sweep starts when its first task does.
+                for started in filter(None, (job_id, view.job.sweep if view else None)):
+                    if started in self.unstarted:
+                        estimate = self.unstarted.pop(started)
+                        estimate.start = decision
+                        estimate.start_at = now
+            case decisions.Wait() | decisions.Gated() if job_id in self.unstarted:
                 estimate = self.unstarted[job_id]
                 estimate.reason = estimate.reason or decision.reason

@@ -128,7 +128,7 @@ class _Pool:
             used = team.used + self._size_of(job)
             if used <= team.limit or not team.used:
                 borrows = used > team.guarantee and not job.goes_first
-                turn = (borrows, job.tier, team.borrowed, job.spec.submitted_at, name)
+                turn = (borrows, job.tier, team.borrowed, job.spec.ages_from, name)
         if turn != team.turn:
             team.turn = turn
             if turn:
@@ -192,7 +192,7 @@ def _put_in_turns(jobs: list[JobOutline]) -> None:
         had[user] += job.gpus * _counted_time(job)
         return not job.goes_first, job.tier, before
 
-    jobs.sort(key=lambda job: job.spec.submitted_at)
+    jobs.sort(key=lambda job: job.spec.ages_from)
     jobs.sort(key=order)
     jobs.reverse()
 

@@ -4,6 +4,7 @@ from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import Machine
 from giveway._engine import ALLOCATED
+from giveway._model.events import Submitted
 from giveway._model.job import Job
 from giveway._model.resources import WHOLE, Binding
 from giveway._protocol.status import DryRunStatus, StartEstimateStatus
@@ -25,7 +26,8 @@ async def estimate(driver: LocalDriver, job_id: str) -> StartEstimateStatus | No
 async def dry_run(driver: LocalDriver, job: Job) -> DryRunStatus:
     """Return what would happen to a job if it were submitted now."""
     live_jobs = dict(driver.journal.jobs)  # Some may end while the forecast is being made.
-    forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], job)
+    news = [Submitted(job)]
+    forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], news)
     outlook = start_estimate_report(forecast, job.id)
     for victim in outlook["giving_way"]:
         record = live_jobs[victim["id"]]

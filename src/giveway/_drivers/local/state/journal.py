@@ -120,7 +120,7 @@ class Journal:
                 job.progress = self._progress_after_run(job, now)
             case decisions.Finish(outcome=outcome):
                 self._finish(job, outcome, now)
-            case decisions.Wait() | decisions.MarkIdle():
+            case decisions.Wait() | decisions.MarkIdle() | decisions.Gated() | decisions.Enqueue():
                 pass
             case _:
                 assert_never(decision)

@@ -1,0 +1,181 @@
+"""This module keeps jobs out of the queue until their gates open, and makes sweeps' tasks.
+
+A gated job holds nothing, counts for no team, and is new to the queue when it joins it. So is each
+task of a sweep, which is why a sweep's size gains it nothing.
+"""
+
+from msgspec.structs import replace
+
+from giveway._engine.base.gated_jobs import SweepInfo
+from giveway._engine.base.job_info import PENDING, JobInfo, Phase
+from giveway._engine.state import State
+from giveway._model import reasons
+from giveway._model.decisions import Enqueue, Finish, Gated
+from giveway._model.gates import Gate, Sweep
+from giveway._model.job import Outcome
+from giveway._model.progress import JobProgress
+from giveway._protocol.task_numbers import task_id
+
+_TASKS_IN_THE_QUEUE = 2
+"""With two, a sweep's next task is already in line at the moment when one gets a place."""
+
+
+# Changes that the cycle has yet to act on.
+
+
+def set_gate(state: State, job: JobInfo, gate: Gate) -> None:
+    """Put a job behind a gate. One that runs meets the gate when it is next queued."""
+    if job.phase in (Phase.NEW, Phase.GATED, *PENDING):
+        job.gate = gate
+        if job.phase is Phase.GATED:
+            state.gated.note_move(job)
+        else:
+            state.move(job, Phase.GATED)
+        state.gated.changed_jobs[job] = None
+    else:
+        job.gate = None if gate.is_open(state.now) else gate
+
+
+def set_sweep(state: State, job: JobInfo, sweep: Sweep) -> None:
+    info = state.gated.sweeps.setdefault(job.id, SweepInfo(job, sweep))
+    info.job = job
+    info.sweep = sweep
+    state.gated.changed_sweeps[info] = None
+
+
+def finish(state: State, job: JobInfo, decision: Finish, *, succeeded: bool) -> None:
+    """End a job for good. If it is a sweep, its tasks must have ended."""
+    state.move(job, Phase.FINISHED)
+    state.decisions.append(decision)
+    gated = state.gated
+    gated.sweeps.pop(job.id, None)
+    if job.id in gated.dependents:
+        gated.ended.append((job.id, succeeded))
+    if not succeeded and (info := gated.sweep_of(job)):
+        info.sweep = info.sweep._replace(has_failures=True)
+
+
+def cancel_waiting(state: State, job: JobInfo, reason: reasons.Reason) -> None:
+    """Cancel a job that does not run, or a sweep of which no task does."""
+    if info := state.gated.sweeps.get(job.id):
+        for task in [*info.active, *info.gated]:
+            cancel_waiting(state, task, reason)
+    finish(state, job, Finish(job.id, reason, Outcome.CANCELLED), succeeded=False)
+
+
+# The cycle's step.
+
+
+def advance(state: State) -> None:
+    """Open the gates that can be, and end the jobs whose gates never will."""
+    gated = state.gated
+    while gated.ended or gated.changed_jobs or gated.changed_sweeps:
+        # A chain of jobs may be long, so each end is passed on here, and not by recursion.
+        while gated.ended:
+            _tell_dependents(state, *gated.ended.popleft())
+        jobs = list(gated.changed_jobs)
+        gated.changed_jobs.clear()
+        for job in jobs:
+            _look_at_gate(state, job)
+        sweeps = list(gated.changed_sweeps)
+        gated.changed_sweeps.clear()
+        for info in sweeps:
+            if info.job.phase is Phase.GATED:
+                _look_at_sweep(state, info)
+
+
+def _tell_dependents(state: State, job_id: str, succeeded: bool) -> None:
+    for job in state.gated.dependents.pop(job_id, {}):
+        if job.phase is not Phase.GATED or job.gate is None:
+            continue  # It was a task of a sweep that has just been cancelled.
+        if succeeded or job_id not in job.gate.after:
+            job.gate = job.gate.without(job_id)
+            state.gated.changed_jobs[job] = None
+        else:
+            cancel_waiting(state, job, reasons.DependencyFailed(job_id))
+
+
+def _look_at_gate(state: State, job: JobInfo) -> None:
+    gate = job.gate
+    if gate is None:
+        return
+    own_sweep = state.gated.sweeps.get(job.id)
+    if own_sweep:
+        state.gated.changed_sweeps[own_sweep] = None
+
+    if not gate.is_open(state.now):
+        state.timers.set(job, gate.not_before if (gate.not_before or 0) > state.now else None)
+        state.decisions.append(Gated(job.id, reason_at_gate(state, job), gate))
+    elif own_sweep:
+        job.gate = None
+        state.decisions.append(Enqueue(job.id, reasons.Eligible()))
+    elif info := state.gated.sweep_of(job):
+        job.gate = Gate()
+        if _has_room(info) and not info.ready:
+            _enqueue(state, job)
+        else:
+            info.ready[job] = None
+            state.decisions.append(Gated(job.id, reason_at_gate(state, job), job.gate))
+    else:
+        _enqueue(state, job)
+
+
+def _look_at_sweep(state: State, info: SweepInfo) -> None:
+    if not (info.sweep.unmade or info.active or info.gated):
+        ending = Finish(info.job.id, reasons.TasksEnded(), Outcome.FINISHED)
+        finish(state, info.job, ending, succeeded=not info.sweep.has_failures)
+    elif info.job.gate:
+        for task in [task for task in info.active if task.phase in PENDING]:
+            set_gate(state, task, Gate())
+    else:
+        fill_queue(state, info)
+
+
+def fill_queue(state: State, info: SweepInfo) -> None:
+    """Queue a sweep's next tasks, if it has room for them."""
+    while (info.ready or info.sweep.unmade) and _has_room(info):
+        _enqueue(state, next(iter(info.ready)) if info.ready else _make_task(state, info))
+
+
+def _has_room(info: SweepInfo) -> bool:
+    at_once = info.sweep.at_once
+    if info.job.gate or (at_once is not None and len(info.active) >= at_once):
+        return False
+    # A task that has been moved to another tier does not stand for the rest.
+    in_line = [task for task in info.active if task.phase is Phase.WAITING]
+    return sum(task.tier == info.job.tier for task in in_line) < _TASKS_IN_THE_QUEUE
+
+
+def _make_task(state: State, info: SweepInfo) -> JobInfo:
+    unmade = info.sweep.unmade
+    info.sweep = info.sweep._replace(unmade=unmade.without(unmade.first))
+    spec = replace(info.job.spec, id=task_id(info.job.id, unmade.first), sweep=info.job.id)
+    return state.register(spec, JobProgress())
+
+
+def _enqueue(state: State, job: JobInfo) -> None:
+    job.gate = None
+    state.start_ageing(job)
+    state.join_queue(job)
+    state.decisions.append(Enqueue(job.id, reasons.Eligible()))
+
+
+def reason_at_gate(state: State, job: JobInfo) -> reasons.Reason:
+    """Say what a GATED job waits for."""
+    gate = job.gate
+    if gate is None:
+        return reasons.Eligible()
+    if gate.held_by:
+        return reasons.OnHold(gate.held_by)
+    if gate.awaited:
+        return reasons.AwaitingJobs(gate.after, gate.after_any)
+    if gate.not_before is not None and gate.is_back_off:
+        return reasons.AwaitingRetry(gate.not_before, job.progress.retries, job.spec.retries)
+    if gate.not_before is not None:
+        return reasons.NotBefore(gate.not_before)
+    info = state.gated.sweep_of(job)
+    if info is None:
+        return reasons.Eligible()
+    if info.job.gate:
+        return reason_at_gate(state, info.job)
+    return reasons.AwaitingTasks(info.job.id, info.sweep.at_once)
