@@ -16,6 +16,8 @@ from giveway._store.records import JobRecord
 FULL = JobProgress(
     attempts=3,
     preemptions=2,
+    retries=1,
+    time_outs=5,
     waiting_since=9.0,
     failed_nominations=4,
     nomination_failed_at=8.0,
@@ -23,6 +25,8 @@ FULL = JobProgress(
     time_run=600.0,
     checkpoints=CheckpointStats(at=7.0),
 )
+RETRIES = ("retries", "time_outs")
+"""On Kubernetes it is a pod's owner that tries again, and counts that."""
 
 
 def fields_that_differ(one, other):
@@ -61,9 +65,12 @@ def test_the_example_sets_every_field():
             {"time_used", "time_run", "failed_nominations", "nomination_failed_at"},
         ),
         # A running pod waits for nothing, and no pod is resized.
-        (through_a_pods_annotation, {"time_used", "waiting_since", "nomination_failed_at"}),
+        (
+            through_a_pods_annotation,
+            {"time_used", "waiting_since", "nomination_failed_at", *RETRIES},
+        ),
         # A replacement waits from when it is made.
-        (through_the_state_config_map, {"time_used", "waiting_since"}),
+        (through_the_state_config_map, {"time_used", "waiting_since", *RETRIES}),
     ],
 )
 def test_progress_comes_back(store, not_kept):

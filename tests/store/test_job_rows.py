@@ -87,4 +87,7 @@ def test_rows_of_the_first_release_are_written_back_unchanged(tmp_path):
         store.write([*jobs, *(run for job in jobs for run in store.runs_of(job.id))])
 
     assert len(jobs) == 6
-    assert rows_in(path) == before
+    after = rows_in(path)
+    assert [
+        {key: new[key] for key in old} for old, new in zip(before, after, strict=True)
+    ] == before

@@ -48,3 +48,25 @@ class JobSpec(NamedTuple):
     interactive: bool = False
     requeue: bool = True
     serving: bool = False
+
+    array: str | None = None
+    """A sweep's task numbers, as in "1-40"."""
+    each: Sequence[tuple[str, Sequence[str]]] = ()
+    """Names with their values. A sweep has a task for each combination of those."""
+    at_once: int | None = None
+    after: Sequence[str] = ()
+    after_any: Sequence[str] = ()
+    begin: float | None = None
+    """The Unix time before which it does not join the queue."""
+    retries: int = 0
+    requeue_at_limit: bool = False
+
+    checkpoint_dir: str | None = None
+    """This, the two files and `variables` may have placeholders, such as {id}."""
+    output: str | None = None
+    error_output: str | None = None
+    """A file that takes standard error in place of `output`."""
+    variables: Mapping[str, str] | None = None
+    """What to add to its environment."""
+    on_exit: Sequence[str] = ()
+    """A command to run when it has ended."""

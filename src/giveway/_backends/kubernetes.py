@@ -41,9 +41,11 @@ from giveway._protocol.status import (
     DecisionStatus,
     DryRunStatus,
     GpuStatus,
+    JobFilter,
     JobStatus,
     JobStory,
     ReasonStatus,
+    RepeatStatus,
     SchedulerStatus,
     StartEstimateStatus,
 )
@@ -93,8 +95,16 @@ class KubernetesBackend:
         self._namespace = namespace or DEFAULT_NAMESPACE
         self._remark = remark
 
-    def status(self, *, all_jobs: bool = False) -> SchedulerStatus:
+    def status(
+        self,
+        *,
+        all_jobs: bool = False,
+        job_ids: Sequence[str] = (),
+        wanted: JobFilter | None = None,
+    ) -> SchedulerStatus:
         """The scheduler publishes no job that has ended, so `all_jobs` adds none."""
+        if job_ids or wanted:
+            _refuse("list only some jobs", "Use --json, or ask 'giveway why'")
         return self._call(self._read_status)
 
     def why(self, job_id: str) -> JobStory:
@@ -163,6 +173,21 @@ class KubernetesBackend:
 
     def cancel(self, job_id: str) -> JobStatus:
         _refuse("cancel a job", "Use 'kubectl delete'")
+
+    def select(self, wanted: JobFilter) -> list[str]:
+        _refuse("choose jobs by a filter", "Use kubectl's selectors")
+
+    def hold(self, job_id: str, *, held: bool) -> JobStatus:
+        _refuse("hold or release a job", "Suspend or resume its workload with kubectl")
+
+    def requeue(self, job_id: str) -> JobStatus:
+        _refuse("requeue a job", "Delete its pod, and its owner makes another")
+
+    def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
+        _refuse("rerun a job", "Create its workload again")
+
+    def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
+        _refuse("resume a job", "Create its workload again")
 
     def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
         _refuse("change a job", "Change its workload with kubectl")

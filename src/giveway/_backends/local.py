@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from giveway._backends.command_advice import command_warnings
+from giveway._backends.local_submission import extras_of, submit_request
+from giveway._backends.spec_checks import check_placeholders
 from giveway._protocol.client import (
     ANSWER_WITHIN,
     PUT_BACK_EVERY,
@@ -31,27 +33,27 @@ if TYPE_CHECKING:
         Remark,
         SnoozeResult,
         StopResult,
+        StoredJobs,
         UsageQuery,
     )
     from giveway._protocol.status import (
         DryRunStatus,
         GpuStatus,
+        JobFilter,
         JobStatus,
         JobStory,
+        RepeatStatus,
         SchedulerStatus,
     )
 
 _SERVER_START_TRIES = 3
 _LONG_POLL = 30.0
 _OUTPUT_POLL = 0.1
+_PROGRESS_POLL = 0.5
 _REPORT_WITHIN = 600.0
 _POLL_EXIT_EVERY = 0.01
 _RECONNECT_EVERY = 0.2
 _RESTART_CRASHED_SERVER_AFTER = 10.0
-
-# The exit codes that shells give.
-NOT_EXECUTABLE = 126
-NOT_FOUND = 127
 
 
 class LocalBackend:
@@ -59,8 +61,13 @@ class LocalBackend:
 
     how_to_submit = "Submit one with: giveway run -- COMMAND"
 
-    def __init__(self, home: Home, remark: Remark) -> None:
+    def __init__(
+        self, home: Home, remark: Remark, open_store: Callable[[Home], StoredJobs] | None = None
+    ) -> None:
+        """With `open_store`, what the last server left can be read while none is running."""
         self._home = home
+        self._open_store = open_store
+        self._stored_jobs: StoredJobs | None = None
         self._remark = remark
         self._warned_of: set[str] = set()
 
@@ -70,37 +77,54 @@ class LocalBackend:
     def dry_run(self, spec: JobSpec) -> DryRunStatus:
         return cast("DryRunStatus", self._submit(spec, dry_run=True))
 
-    def status(self, *, all_jobs: bool = False) -> SchedulerStatus:
-        return cast("SchedulerStatus", ask(self._home, "status", all=all_jobs))
+    def status(
+        self,
+        *,
+        all_jobs: bool = False,
+        job_ids: Sequence[str] = (),
+        wanted: JobFilter | None = None,
+    ) -> SchedulerStatus:
+        choice = {"jobs": list(job_ids), "wanted": wanted or {}} if job_ids or wanted else {}
+        return cast("SchedulerStatus", self._read("status", all=all_jobs, **choice))
+
+    def select(self, wanted: JobFilter) -> list[str]:
+        return cast("list[str]", ask(self._home, "select", wanted=wanted)["jobs"])
 
     def why(self, job_id: str) -> JobStory:
-        return cast("JobStory", ask(self._home, "why", job=job_id))
+        return cast("JobStory", self._read("why", job=job_id))
 
     def watch(
         self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
     ) -> Iterator[JobStatus]:
-        """Once the job is known, this outlasts a restart of the server."""
+        """Once a server has reported the job, this outlasts a restart of the server."""
         job = known
         revision = ""
         lost_at = None
         is_silent = False
+        was_found_stored = False
         if job:
             yield job
         while job is None or job["ended_at"] is None:
-            may_print = for_output and job is not None and job["state"] != "waiting"
+            within = _LONG_POLL
+            if for_output and job is not None and job["state"] != "waiting":
+                within = _PROGRESS_POLL if job.get("tasks") else _OUTPUT_POLL
             try:
                 reply = ask(
                     self._home,
                     "watch",
                     job=job_id,
                     revision=revision,
-                    within=_OUTPUT_POLL if may_print else _LONG_POLL,
+                    within=within,
                     for_output=for_output,
                 )
             except NoServer as no_server:
                 if job is None:
+                    job = self._read_store(no_server, "watch", job=job_id)["job"]
+                    was_found_stored = True
+                elif was_found_stored:
                     raise
-                lost_at = self._wait_for_server(no_server, lost_at)
+                else:
+                    lost_at = self._wait_for_server(no_server, lost_at)
             except NoAnswer as no_answer:
                 if job is None:
                     raise
@@ -113,6 +137,7 @@ class LocalBackend:
                 job = cast("JobStatus", reply["job"])
                 revision = reply["revision"]
                 lost_at = None
+                was_found_stored = False
             yield job
 
     def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
@@ -126,6 +151,28 @@ class LocalBackend:
 
     def cancel(self, job_id: str) -> JobStatus:
         return cast("JobStatus", self._change("cancel", job=job_id)["job"])
+
+    def hold(self, job_id: str, *, held: bool) -> JobStatus:
+        return cast("JobStatus", self._change("hold", job=job_id, held=held)["job"])
+
+    def requeue(self, job_id: str) -> JobStatus:
+        return cast("JobStatus", self._change("requeue", job=job_id)["job"])
+
+    def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
+        request = {"job": job_id, "only_failed": only_failed, "time_limit": time_limit}
+        # A server may be root, and so does not look into a folder that a user has named.
+        for folder in self._repeat(**request, from_checkpoint=False, dry_run=True)["folders"]:
+            with contextlib.suppress(OSError):
+                if os.listdir(folder):
+                    raise UserError(
+                        f"a rerun would go on from the checkpoint in {folder}. Move that away, "
+                        f"or go on from it with: giveway resume {job_id}"
+                    )
+        return cast("RepeatStatus", self._repeat(**request, from_checkpoint=False))
+
+    def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
+        reply = self._repeat(job=job_id, time_limit=time_limit, from_checkpoint=True)
+        return cast("RepeatStatus", reply)
 
     def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
         reply = self._change("update", job=job_id, tier=tier, time_limit=time_limit)
@@ -191,6 +238,24 @@ class LocalBackend:
     def mig_apply_command(self, node: str, config: str) -> str:
         return f"nvidia-mig-parted apply -f THIS_FILE -c {config}"
 
+    def _read(self, operation: str, **arguments: object) -> Reply:
+        """Ask a question, which the job store answers if no server does."""
+        try:
+            return ask(self._home, operation, **arguments)
+        except NoServer as no_server:
+            return self._read_store(no_server, operation, **arguments)
+
+    def _read_store(self, no_server: NoServer, operation: str, **arguments: object) -> Reply:
+        if self._open_store is None or not os.access(self._home.database, os.R_OK):
+            raise no_server
+        self._stored_jobs = self._stored_jobs or self._open_store(self._home)
+        reply = self._stored_jobs.answer(operation, arguments)
+        jobs = reply.get("jobs") or [reply.get("job") or reply]
+        if any("id" in job and job["ended_at"] is None for job in jobs):
+            warning = "no server is running, so jobs are shown as they were when it stopped."
+            self._pass_on_warnings({"warnings": [warning]})
+        return reply
+
     def _change(self, operation: str, **arguments: object) -> Reply:
         """Ask for a change to a job, and pass on the server's warnings."""
         reply = ask(self._home, operation, **arguments)
@@ -205,16 +270,31 @@ class LocalBackend:
                 self._remark(f"warning: {warning}")
 
     def _submit(self, spec: JobSpec, *, dry_run: bool) -> Reply:
-        """Submit a job, and start a server if there is none."""
-        request = _submit_request(spec) | {"dry_run": dry_run}
-        for warning in command_warnings(spec.command, str(request["folder"])):
+        request = submit_request(spec) | {"dry_run": dry_run}
+        for warning in [
+            *check_placeholders(spec),
+            *command_warnings(spec.command, str(request["folder"])),
+        ]:
             self._remark(f"warning: {warning}")
+        try:
+            return self._queue("submit", **request, **extras_of(request))
+        except UserError as error:
+            # A server of version 0.1.0 may still run after an upgrade, and can do without those.
+            if "unknown field" not in str(error):
+                raise
+        return self._queue("submit", **request)
+
+    def _repeat(self, **arguments: object) -> Reply:
+        return self._queue("repeat", environment=dict(os.environ), **arguments)
+
+    def _queue(self, operation: str, **arguments: object) -> Reply:
+        """Ask for a job to be queued, and start a server if there is none."""
         for _ in range(_SERVER_START_TRIES):
             try:
-                return self._change("submit", **request)
+                return self._change(operation, **arguments)
             except NoServer as no_server:
                 self._start_server(no_server)
-        return self._change("submit", **request)
+        return self._change(operation, **arguments)
 
     def _start_server(self, no_server: NoServer) -> None:
         from giveway._backends.autostart import start_server
@@ -254,55 +334,3 @@ class LocalBackend:
 def _is_alive(pid: int | None) -> bool:
     """The next server may take the lock at once. A server of version 0.1.0 tells no pid."""
     return pid is None or os.path.exists(f"/proc/{pid}")
-
-
-def _submit_request(spec: JobSpec) -> dict[str, object]:
-    """Return the server's request for a job that is to run as a child of this process would."""
-    folder = spec.folder or _current_folder()
-    if spec.folder is None and spec.environment is None:
-        _check_runnable(spec.command[0])
-    request = spec._asdict()
-    request["most_gpus"] = request.pop("max_gpus")
-    return request | {
-        # The token makes it safe to ask again, if the server dies before it can answer.
-        "token": os.urandom(16).hex(),
-        "folder": folder,
-        "environment": dict(os.environ if spec.environment is None else spec.environment),
-        "umask": _current_umask(),
-    }
-
-
-def _current_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:
-        raise UserError("the current folder no longer exists. Change to one that does.") from None
-
-
-def _current_umask() -> int:
-    umask = os.umask(0o077)  # The only way to read it is to set it.
-    os.umask(umask)
-    return umask
-
-
-def _is_runnable(name: str) -> bool:
-    """This does what `shutil.which` does, without the milliseconds of importing shutil."""
-    paths = [name] if "/" in name else [os.path.join(each, name) for each in os.get_exec_path()]
-    return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
-
-
-def _check_runnable(name: str) -> None:
-    """Refuse a misspelt command now, and not after hours in the queue."""
-    if _is_runnable(name):
-        return
-    if "/" in name and os.path.exists(name):
-        raise UserError(
-            f"cannot run {name}: it is not an executable file. Try chmod +x.", NOT_EXECUTABLE
-        )
-    if os.path.isfile(name):
-        advice = f"Write ./{name}, or put its interpreter before it."
-    elif " " in name:
-        advice = "Leave out the quotes, or write: -- sh -c '...'"
-    else:
-        advice = "Check its spelling and your PATH."
-    raise UserError(f"command not found: {name}. {advice}", NOT_FOUND)

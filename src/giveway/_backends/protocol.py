@@ -3,11 +3,19 @@
 It holds only types, so code that has to start fast imports it under TYPE_CHECKING.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypedDict
 
 from giveway._backends.job_spec import JobSpec
-from giveway._protocol.status import DryRunStatus, GpuStatus, JobStatus, JobStory, SchedulerStatus
+from giveway._protocol.status import (
+    DryRunStatus,
+    GpuStatus,
+    JobFilter,
+    JobStatus,
+    JobStory,
+    RepeatStatus,
+    SchedulerStatus,
+)
 
 Remark = Callable[[str], None]
 """A backend prints nothing. It is given one of these, for its warnings and asides to the user."""
@@ -21,6 +29,12 @@ class AttemptOutput(Protocol):
 
     def read(self) -> Iterator[tuple[int, bytes]]:
         """Yield what has been printed since the last call, with its stream's number: 1 or 2."""
+
+
+class StoredJobs(Protocol):
+    """This answers a machine's `status`, `why` and `watch` from its files, with no server."""
+
+    def answer(self, operation: str, arguments: Mapping[str, object]) -> dict[str, Any]: ...
 
 
 class SnoozeResult(TypedDict):
@@ -55,6 +69,9 @@ class Backend(Protocol):
 
     A method raises UserError if it fails, or if this kind of scheduler cannot do it. The error is
     a NoServer if the scheduler is not there at all.
+
+    Wherever a method takes a job's id, that may name a sweep ("7"), one of its tasks ("7.3") or a
+    range of them ("7.3-10"). A sweep or a range is reported as one job, with `tasks`.
     """
 
     how_to_submit: str
@@ -68,8 +85,20 @@ class Backend(Protocol):
     def dry_run(self, spec: JobSpec) -> DryRunStatus:
         """Say what would happen to a job, and submit nothing."""
 
-    def status(self, *, all_jobs: bool = False) -> SchedulerStatus:
-        """Return the GPUs, teams and jobs. Without `all_jobs`, old jobs may be left out."""
+    def status(
+        self,
+        *,
+        all_jobs: bool = False,
+        job_ids: Sequence[str] = (),
+        wanted: JobFilter | None = None,
+    ) -> SchedulerStatus:
+        """Return the GPUs, teams and jobs. Without `all_jobs`, old jobs may be left out.
+
+        A sweep is one job. With `job_ids`, only those are listed, and a sweep as its tasks.
+        """
+
+    def select(self, wanted: JobFilter) -> list[str]:
+        """Return the ids of the jobs, and ranges of tasks, that are chosen and have not ended."""
 
     def why(self, job_id: str) -> JobStory:
         """Return a job, with the decisions on it and its estimated start."""
@@ -81,7 +110,8 @@ class Backend(Protocol):
 
         A state that is soon over may be skipped, and `why` has what happened in between.
         With `for_output`, the caller must be allowed to read the job's output, and the job is also
-        yielded often while it may be printing. `known` is the job as `submit` or `cancel` has
+        yielded often while it may be printing, as a sweep is while its counts may be changing.
+        `known` is the job as `submit` or `cancel` has
         just returned it, and is yielded first.
         """
 
@@ -93,6 +123,18 @@ class Backend(Protocol):
 
     def cancel(self, job_id: str) -> JobStatus:
         """Cancel a job, and return it. It may still be stopping, or have ended before."""
+
+    def hold(self, job_id: str, *, held: bool) -> JobStatus:
+        """Keep a job out of the queue or let it back in, and return it."""
+
+    def requeue(self, job_id: str) -> JobStatus:
+        """Give a running job notice, after which it is queued again. Return it."""
+
+    def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
+        """Queue a job that has ended again, to run from its start."""
+
+    def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
+        """Queue a job that has ended without success again, to go on from its checkpoint."""
 
     def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
         """Change whichever of the two is not None, and return the job."""

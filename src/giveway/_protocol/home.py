@@ -32,8 +32,9 @@ class Home:
     def job_folder(self, job_id: str) -> Path:
         return self.jobs / job_id
 
-    def checkpoint_folder(self, job_id: str) -> Path:
-        return self.job_folder(job_id) / "checkpoint"
+    def checkpoint_folder(self, job_id: str, reruns: int = 0) -> Path:
+        """A rerun starts afresh, and yet must not destroy what the job made before."""
+        return self.job_folder(job_id) / (f"checkpoint-{reruns + 1}" if reruns else "checkpoint")
 
     def final_record(self, job_id: str) -> Path:
         return self.job_folder(job_id) / "final-record.json"

@@ -87,6 +87,19 @@ class JobStatus(CheckpointStatus, total=False):
     """When its grace ends, if it has been given notice."""
     ended_at: float | None
     exit_code: int | None
+    ran: float | None
+    """How long all its attempts have run."""
+    lost: float | None
+    """How much of that was lost to interruptions, and had to be done again."""
+    peak_memory_mib: int | None
+    held: bool
+    """Whether it is on hold. A job that runs is held from when it is next queued."""
+    tasks: dict[str, int] | None
+    """For a sweep, or a range of its tasks: how many are in each state."""
+    sweep: str | None
+    """For a task, the id of its sweep."""
+    values: dict[str, str] | None
+    """For a task, what `--each` gave it. They are shown only to its owner."""
 
     # Kubernetes reports this.
     pods: int
@@ -120,6 +133,10 @@ class RunStatus(TypedDict):
     started_at: float
     ended_at: float | None
     exit_code: int | None
+    lost: float | None
+    peak_memory_mib: int | None
+    reason: ReasonStatus | None
+    """Why Giveway stopped it, if it did."""
 
 
 class DecisionStatus(TypedDict):
@@ -137,12 +154,44 @@ class JobStory(JobStatus, total=False):
     outlook: StartEstimateStatus | None
     now: float
     runs: list[RunStatus]
+    retries: int
+    """How many times it has been tried again after failing."""
+    at_once: int | None
+    task_numbers: dict[str, str] | None
+    """For a sweep, its tasks in each state, as in "1-3,7"."""
+    checkpoint_dir: str | None
+    output: str | None
+    """The file that `--output` named. This and the folder are shown only to the job's owner."""
+
+
+class RepeatStatus(TypedDict):
+    """This says what `rerun` or `resume` has queued again."""
+
+    id: str
+    count: int
+    """How many jobs or tasks that is. It may be none."""
+    dependents: list[str]
+    """The jobs that had ended for want of those, and now wait for them again."""
+
+
+class JobFilter(TypedDict, total=False):
+    """A JobFilter chooses the jobs that meet all of its conditions."""
+
+    user: str
+    team: str
+    tier: str
+    name: str
+    """It may have `*` and `?`, as in a shell."""
+    states: list[str]
+    """A sweep is chosen if any of its tasks is in one of these."""
 
 
 class DryRunStatus(TypedDict):
     """This is what would happen to a job if it were submitted now."""
 
     now: float
+    tasks: NotRequired[int | None]
+    """How many tasks it has, if it is a sweep. The rest is then about the first of them."""
     team: str
     tier: str
     virtual: bool
@@ -222,7 +271,8 @@ class ServerStatus(TypedDict, total=False):
     now: float
 
     # One machine reports these.
-    pid: int
+    pid: int | None
+    """With None, no server is running, and the jobs are as the last one left them."""
     home: str
     shared: bool
     virtual: bool

@@ -43,6 +43,9 @@ class TaskNumbers:
     def first(self) -> int:
         return (self._bits & -self._bits).bit_length() - 1
 
+    def adding(self, number: int) -> TaskNumbers:
+        return TaskNumbers(self._bits | 1 << number)
+
     def without(self, number: int) -> TaskNumbers:
         return TaskNumbers(self._bits & ~(1 << number))
 

@@ -121,10 +121,8 @@ def migrate(connection: sa.Connection, migrations: Path, name: object) -> None:
 
 def find_fault(path: Path, migrations: Path, version_table: str) -> str | None:
     """Say what is wrong with an SQLite file, as in "is damaged". Its content is not changed."""
-    # Merely reading would create side files, but those that exist hold the latest changes.
-    mode = "mode=ro" if os.path.exists(f"{path.resolve()}-wal") else "immutable=1"
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as database:
+        with _open_to_read(path) as database:
             if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 return "is damaged"
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -136,9 +134,27 @@ def find_fault(path: Path, migrations: Path, version_table: str) -> str | None:
     return None if versions <= known else FROM_A_NEWER_VERSION
 
 
-def open_database(path: Path) -> sa.Engine:
-    """Open the job store's database, creating or migrating it as needed."""
-    engine = sqlite_engine(path)
+def _open_to_read(path: Path) -> contextlib.closing[sqlite3.Connection]:
+    # Merely reading would create side files, but those that exist hold the latest changes.
+    mode = "mode=ro" if os.path.exists(f"{path.resolve()}-wal") else "immutable=1"
+    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True))
+
+
+def _copy_in_memory(path: Path) -> sqlite3.Connection:
+    copy = sqlite3.connect(":memory:")
+    with _open_to_read(path) as database:
+        database.backup(copy)
+    return copy
+
+
+def open_database(path: Path, *, as_copy: bool = False) -> sa.Engine:
+    """Open the job store's database or a copy of it, creating or migrating that as needed."""
+    if as_copy:
+        engine = sa.create_engine(
+            "sqlite://", creator=lambda: _copy_in_memory(path), poolclass=sa.StaticPool
+        )
+    else:
+        engine = sqlite_engine(path)
     try:
         with engine.begin() as connection:
             migrate(connection, MIGRATIONS, path)

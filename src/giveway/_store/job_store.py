@@ -1,6 +1,7 @@
 """This module reads and writes the job store, which is one machine's SQLite database of jobs."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +10,9 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from giveway._model.reasons import Reason
+from giveway._model.reasons import DependencyFailed, Reason
+from giveway._protocol.status import JobFilter
+from giveway._protocol.task_numbers import TaskNumbers
 from giveway._store import tables
 from giveway._store.database import FileState, open_database, put_back, unreadable
 from giveway._store.job_rows import job_from_row, job_to_row, with_time_used
@@ -17,9 +20,11 @@ from giveway._store.records import (
     LIVE_STATES,
     DecisionRecord,
     JobRecord,
+    JobState,
     KeyValue,
     Record,
     RunRecord,
+    RunTotals,
 )
 from giveway._store.retention import retention_cutoff
 
@@ -49,9 +54,10 @@ class StoreError(Exception):
 class JobStore:
     """The job store holds jobs, their runs, the decisions about them, and the server's state."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, as_copy: bool = False) -> None:
+        """With `as_copy`, the file is read into memory, and is left as it is."""
         self._path = path
-        self._database = open_database(path)
+        self._database = open_database(path, as_copy=as_copy)
 
     def close(self) -> None:
         self._database.dispose()
@@ -62,15 +68,25 @@ class JobStore:
 
     def write(self, records: Iterable[Record]) -> None:
         """Add or replace all of the records, or none."""
+        rows: dict[type, list[dict[str, Any]]] = {kind: [] for kind in _WRITE_STATEMENTS}
+        for record in records:
+            rows[type(record)].append(_to_row(record))
         with self._transaction() as connection:
-            for record in records:
-                connection.execute(_WRITE_STATEMENTS[type(record)], _to_row(record))
+            for kind, statement in _WRITE_STATEMENTS.items():
+                if rows[kind]:
+                    connection.execute(statement, rows[kind])
 
     def delete_jobs(self, job_ids: list[str]) -> None:
-        """Delete jobs, with their runs and decisions."""
+        """Delete jobs, with their tasks, runs and decisions."""
+        with_tasks = _with_tasks(job_ids)
         with self._transaction() as connection:
             for column in (tables.decisions.c.job_id, tables.runs.c.job_id, tables.jobs.c.id):
-                connection.execute(column.table.delete().where(column.in_(job_ids)))
+                connection.execute(column.table.delete().where(column.in_(with_tasks)))
+
+    def with_tasks(self, job_ids: list[str]) -> list[str]:
+        """Return these ids, and those of their tasks that have records."""
+        with self._reading() as connection:
+            return list(connection.scalars(_with_tasks(job_ids)))
 
     def job(self, job_id: str) -> JobRecord | None:
         return self._read_one_job(tables.jobs.c.id == job_id)
@@ -79,9 +95,9 @@ class JobStore:
         return self._read_one_job(tables.jobs.c.token == token)
 
     def live_jobs(self) -> list[JobRecord]:
-        """Return the jobs that have not ended, in the order of submission."""
+        """Return the jobs that have not ended, as they were submitted: a sweep before its tasks."""
         query = tables.jobs.select().where(tables.jobs.c.state.in_(LIVE_STATES))
-        return self._read_jobs(query.order_by(tables.jobs.c.serial))
+        return self._read_jobs(query.order_by(tables.jobs.c.serial, tables.jobs.c.task))
 
     def live_tokens(self) -> dict[str, str | None]:
         """Return the token of each job that has not ended, by the job's id."""
@@ -94,14 +110,57 @@ class JobStore:
         with self._reading() as connection:
             return bool(connection.scalar(sa.select(live)))
 
-    def ended_jobs(self, limit: int | None) -> list[JobRecord]:
-        """Return the latest jobs to end, in the order in which they did."""
+    def ended_jobs(self, limit: int | None, wanted: JobFilter | None = None) -> list[JobRecord]:
+        """Return the latest jobs and sweeps to end, in the order in which they did."""
         ended_at = tables.jobs.c.ended_at
-        query = tables.jobs.select().where(ended_at.is_not(None)).order_by(ended_at.desc())
-        return self._read_jobs(query.limit(limit))[::-1]
+        query = tables.jobs.select().where(ended_at.is_not(None), *_conditions(wanted or {}))
+        return self._read_jobs(query.order_by(ended_at.desc()).limit(limit))[::-1]
+
+    def live_ids(self, wanted: JobFilter) -> list[str]:
+        """Return the ids of the jobs and sweeps that have not ended."""
+        jobs = tables.jobs.c
+        query = sa.select(jobs.id).where(jobs.state.in_(LIVE_STATES), *_conditions(wanted))
+        with self._reading() as connection:
+            return list(connection.scalars(query.order_by(jobs.serial)))
+
+    def task_states(self, sweep: JobRecord) -> dict[JobState, TaskNumbers]:
+        """Return those of a sweep's tasks that have records, by their state."""
+        jobs = tables.jobs.c
+        query = sa.select(jobs.state, sa.func.json_group_array(jobs.task, type_=sa.JSON))
+        query = query.where(jobs.serial == sweep.serial, jobs.task.is_not(None))
+        with self._reading() as connection:
+            rows = connection.execute(query.group_by(jobs.state))
+            return {JobState(state): TaskNumbers.of(numbers) for state, numbers in rows}
+
+    def jobs_with_ids(self, job_ids: list[str]) -> list[JobRecord]:
+        return self._read_jobs(tables.jobs.select().where(tables.jobs.c.id.in_(_listed(job_ids))))
+
+    def jobs_whose_dependency_failed(self, uid: int | None) -> list[JobRecord]:
+        """Return a user's jobs that ended for that reason, in the order of submission."""
+        jobs = tables.jobs.c
+        query = tables.jobs.select().where(
+            jobs.state == JobState.CANCELLED,
+            jobs.uid == uid,
+            jobs.task.is_(None),
+            jobs.reason["kind"].as_string() == DependencyFailed("").kind,
+        )
+        return self._read_jobs(query.order_by(jobs.serial))
+
+    def run_totals(self, job_ids: list[str]) -> dict[str, RunTotals]:
+        """Sum up the runs that have ended, for each of these jobs that has any."""
+        runs = tables.runs.c
+        query = sa.select(
+            runs.job_id,
+            sa.func.sum(runs.ended_at - runs.started_at),
+            sa.func.sum(runs.lost),
+            sa.func.max(runs.peak_memory),
+        ).where(runs.job_id.in_(_listed(job_ids)), runs.ended_at.is_not(None))
+        with self._reading() as connection:
+            rows = connection.execute(query.group_by(runs.job_id))
+            return {job_id: RunTotals(*totals) for job_id, *totals in rows}
 
     def expired_jobs(self, days: int, ended_before: float, limit: int) -> list[str]:
-        """Return the ids of jobs that are past retention.
+        """Return the ids of jobs and sweeps that are past retention.
 
         The last job to be submitted is never among them, so that no id is given out twice.
         """
@@ -109,7 +168,9 @@ class JobStore:
         with self._reading() as connection:
             cutoff = min(ended_before, retention_cutoff(connection, jobs.ended_at, days))
             last = sa.select(sa.func.max(jobs.serial)).scalar_subquery()
-            query = sa.select(jobs.id).where(jobs.ended_at < cutoff, jobs.serial < last)
+            query = sa.select(jobs.id).where(
+                jobs.ended_at < cutoff, jobs.serial < last, jobs.task.is_(None)
+            )
             return list(connection.scalars(query.limit(limit)))
 
     def last_serial(self) -> int:
@@ -185,6 +246,29 @@ class JobStore:
     def _read_one_job(self, condition: sa.ColumnElement[bool]) -> JobRecord | None:
         found = self._read_jobs(tables.jobs.select().where(condition))
         return found[0] if found else None
+
+
+def _conditions(wanted: JobFilter) -> Iterator[sa.ColumnElement[bool]]:
+    """Yield a filter's conditions. No task meets them, and a sweep of any state may."""
+    jobs = tables.jobs.c
+    yield jobs.task.is_(None)
+    for key in ("user", "team", "tier"):
+        if value := wanted.get(key):
+            yield jobs.spec[key].as_string() == value
+    if name := wanted.get("name"):
+        yield (jobs.name == name) | jobs.name.bool_op("GLOB")(name)
+    if states := wanted.get("states"):
+        yield jobs.state.in_(states) | jobs.sweep.is_not(None)
+
+
+def _listed(job_ids: list[str]) -> sa.Select[Any]:
+    """SQLite takes only so many parameters, so the ids go as one."""
+    return sa.select(sa.func.json_each(json.dumps(job_ids)).table_valued("value"))
+
+
+def _with_tasks(job_ids: list[str]) -> sa.Select[Any]:
+    jobs = tables.jobs.alias().c
+    return sa.select(jobs.id).where(jobs.serial.in_(list(map(int, job_ids))))
 
 
 def _to_row(record: Record) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """These are the job store's records, as the rest of the code sees them."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from giveway._model.events import Stopping
+from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import AnyReason, StopReason
@@ -29,12 +30,29 @@ class JobState(StrEnum):
 LIVE_STATES = (JobState.WAITING, JobState.RUNNING, JobState.STOPPING)
 
 
+class SweepRecord(Struct, kw_only=True, omit_defaults=True):
+    """This says which tasks a sweep has. Sets of them are written as in `1-40,50`."""
+
+    numbers: str
+    each: list[tuple[str, list[str]]] = []
+    """The names that `--each` gave, with their values."""
+    at_once: int | None = None
+    dropped: str = ""
+    """The tasks that were cancelled before they had records."""
+    dropped_at: float | None = None
+    dropped_for: AnyReason | None = None
+
+
 class JobRecord(Struct, kw_only=True):
-    """This is all that the server keeps of one job. `job_rows` converts it to and from a row."""
+    """This is all that the server keeps of one job, sweep or task. `job_rows` makes it a row."""
 
     id: str
     serial: int
-    """Its position in the order of submission."""
+    """Its position in the order of submission. A task has its sweep's."""
+    task: int | None = None
+    """Its number, if it is a task."""
+    sweep: SweepRecord | None = None
+    """With this, it is a whole sweep. That never runs itself, so it is waiting until it ends."""
     token: str | None = None
     """The client's key for the submission, which makes a repeated one harmless."""
     name: str | None = None
@@ -44,7 +62,9 @@ class JobRecord(Struct, kw_only=True):
     launch: dict[str, Any] = {}
     """What only the driver needs, such as the command and its folder."""
     environment: Any = None
-    """It may hold secrets, so it is erased when the job ends."""
+    """It may hold secrets, so only the job itself is ever given it."""
+    gate: Gate | None = None
+    """What keeps it out of the queue, or will once its run has ended."""
     state: JobState = JobState.WAITING
     reason: AnyReason | None = None
     """The reason of the latest decision about it."""
@@ -52,6 +72,12 @@ class JobRecord(Struct, kw_only=True):
     ended_at: float | None = None
     exit_code: int | None = None
     """That of its last run, unless that was interrupted."""
+
+    @property
+    def values(self) -> dict[str, str]:
+        """What `--each` gave it, if it is a task."""
+        values: dict[str, str] = self.launch.get("values", {})
+        return values
 
 
 class RunRecord(Struct, kw_only=True):
@@ -71,6 +97,10 @@ class RunRecord(Struct, kw_only=True):
     exit_code: int | None = None
     interrupted: bool | None = None
     """Whether it was cut short. It is None until the run ends."""
+    peak_memory: int | None = None
+    """The most MiB that it used, if that is known."""
+    lost: float | None = None
+    """The seconds of its work that the next run has to do again, if that is known."""
 
     @property
     def task(self) -> Task:
@@ -85,6 +115,14 @@ class RunRecord(Struct, kw_only=True):
     def duration(self) -> float:
         """How many seconds it ran for. It is 0 until the run ends."""
         return 0.0 if self.ended_at is None else self.ended_at - self.started_at
+
+
+class RunTotals(NamedTuple):
+    """These sum up a job's runs, in seconds and MiB."""
+
+    ran: float = 0.0
+    lost: float | None = None
+    peak_memory: int | None = None
 
 
 class WholeJob(Struct):

@@ -22,7 +22,7 @@ jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("serial", BigInteger, nullable=False, unique=True),
+    Column("serial", BigInteger, nullable=False, index=True),
     Column("token", Text, unique=True),
     Column("name", Text),
     Column("uid", BigInteger),
@@ -37,6 +37,11 @@ jobs = Table(
     Column("waiting_since", Double, nullable=False),
     Column("ended_at", Double, index=True),
     Column("exit_code", Integer),
+    Column("retries", Integer, nullable=False),
+    Column("time_outs", Integer, nullable=False),
+    Column("task", Integer),
+    Column("gate", JSON(none_as_null=True)),
+    Column("sweep", JSON(none_as_null=True)),
 )
 
 runs = Table(
@@ -53,6 +58,8 @@ runs = Table(
     Column("ended_at", Double),
     Column("exit_code", Integer),
     Column("interrupted", Boolean),
+    Column("peak_memory", BigInteger),
+    Column("lost", Double),
 )
 
 decisions = Table(

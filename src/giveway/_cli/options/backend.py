@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from giveway._backends.local import LocalBackend
 from giveway._cli.printing.output import remark
 from giveway._protocol.errors import UserError
-from giveway._protocol.home import find_home
+from giveway._protocol.home import Home, find_home
 
 if TYPE_CHECKING:
-    from giveway._backends.protocol import Backend
+    from giveway._backends.protocol import Backend, StoredJobs
     from giveway._kube.client.kubeconfig import ClusterConfig
 
 _OPTIONS = ("kubernetes", "kubeconfig", "context")
@@ -31,7 +31,7 @@ def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
 def backend_of(arguments: Namespace) -> Backend:
     """Return the backend that a command's options name. By default it is this machine's."""
     if not names_a_cluster(arguments):
-        return LocalBackend(find_home(), remark)
+        return LocalBackend(find_home(), remark, _open_store)
     from giveway._backends.kubernetes import KubernetesBackend
 
     # Not every command has every option.
@@ -39,6 +39,12 @@ def backend_of(arguments: Namespace) -> Backend:
     return KubernetesBackend(
         given.get("kubeconfig"), given.get("context"), given.get("namespace"), remark
     )
+
+
+def _open_store(home: Home) -> StoredJobs:
+    from giveway._drivers.local import offline
+
+    return offline.StoredJobs(home)
 
 
 def cluster_of(arguments: Namespace) -> ClusterConfig | None:

@@ -2,20 +2,32 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
+from typing import TypeVar
 
 from giveway._cli.printing.output import warn
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import parse_duration, parse_memory, unit_remark
 
+T = TypeVar("T")
+
 _MAX_DIGITS = 19
+
+
+def read_by(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Return an option's type. argparse would show its own words in place of a ValueError's."""
+
+    def read(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return read
 
 
 def seconds(text: str) -> float:
     """Return a duration in seconds, for an option whose help says that those are its unit."""
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
+    return read_by(parse_duration)(text)
 
 
 def duration(text: str) -> float:
@@ -39,10 +51,7 @@ def positive_duration(text: str) -> float:
 
 def memory(text: str) -> int:
     """Return MiB."""
-    try:
-        return parse_memory(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
+    return read_by(parse_memory)(text)
 
 
 def whole_number(minimum: int, maximum: int) -> Callable[[str], int]:

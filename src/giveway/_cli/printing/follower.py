@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
+from giveway._backends.exit_codes import exit_code_of
 from giveway._cli.printing.output import remark
 from giveway._cli.printing.phrases import (
     describe_cards,
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus, JobStory
 
 _STDERR = 2
-_EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75, "reclaimed": 75}
-_UNKNOWN_EXIT_CODE = 125
 
 
 class OutputCopier:
@@ -222,11 +221,12 @@ def report_end(job: JobStatus) -> int:
     It remarks on how the job ended, unless its command exited by itself.
     """
     exit_code = job["exit_code"]
-    if exit_code is None:
+    if job.get("tasks"):
+        remark(f"sweep {job['id']} has ended, with {describe_reason(job)}")
+    elif exit_code is None:
         # The reason for a cancelled job names its state already.
         state = "" if job["state"] == "cancelled" else f" ({job['state']})"
         remark(with_reason(f"job {job['id']} did not finish{state}", describe_reason(job)))
-        return _EXIT_CODES.get(job["state"], _UNKNOWN_EXIT_CODE)
-    if "signal" in (job["reason"] or {}):
+    elif "signal" in (job["reason"] or {}):
         remark(with_reason(f"job {job['id']} failed", describe_reason(job)))
-    return exit_code
+    return exit_code_of(job)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from giveway._cli.printing.output import ranges
+from giveway._protocol.units import count_of
 
 if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
+
+_LIVE_STATES = ("running", "stopping", "waiting")
 
 
 def gpu_noun(*, virtual: bool) -> str:
@@ -31,8 +34,26 @@ def describe_over_cap(job: JobStatus) -> str:
     )
 
 
+def describe_counts(counts: Mapping[str, int]) -> str:
+    """Return how many tasks are in each state, as in "31 done, 4 running, 5 waiting"."""
+    in_order = sorted(counts, key=lambda state: (state in _LIVE_STATES, state != "done", state))
+    return ", ".join(f"{counts[state]:,} {state}" for state in in_order)
+
+
+def describe_tasks(job: JobStatus) -> str:
+    """Return a sweep's counts, and why it waits if none of its tasks runs."""
+    counts = job["tasks"] or {}
+    text = f"{count_of(sum(counts.values()), 'task')}: {describe_counts(counts)}"
+    reason = job["reason"]
+    if reason and reason["kind"] != "tasks-ended" and (job["state"] != "running" or job["held"]):
+        return f"{text}; {reason['text']}"
+    return text
+
+
 def describe_reason(job: JobStatus) -> str:
     """Return a clause that says why a job is in its state, or how its command ended."""
+    if job.get("tasks"):
+        return describe_tasks(job)
     reason = job["reason"]
     exit_code = job.get("exit_code")
     if exit_code is None:

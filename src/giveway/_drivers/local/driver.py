@@ -69,7 +69,7 @@ class LocalDriver:
             drained = store.value_of(_DRAINED_KEY) or []
         self.machine = Machine(virtual_gpus, drained)
         self.external = ExternalProcesses(self.machine)
-        self.journal = Journal(store, self.machine.devices_of)
+        self.journal = Journal(home, store, self.machine.devices_of)
         self.loop = LiveLoop(self, policy_file, self.clock)
         self.estimating = asyncio.Lock()
         """Starts are estimated for one request at a time, since that copies the whole queue."""
@@ -134,8 +134,9 @@ class LocalDriver:
             if job.id in self.journal.runs:
                 batch += self.executor.adopt(job, self._recovery.survivors)
             else:
-                batch.append(events.Submitted(job.spec, job.progress))
+                batch.append(self.journal.submitted(job))
             batch.append(events.Snoozed(job.id, job.launch.get("snoozed_until", 0)))
+        batch += self.journal.ended_dependencies(self.journal.jobs.values())
         batch += self._update_external_use(self.executor.runs.values())
         if state := self.journal.store.value_of(_ENGINE_STATE_KEY):
             batch.append(msgspec.convert(state, events.PersistentState))
@@ -193,7 +194,7 @@ class LocalDriver:
     # The API calls these.
 
     async def wait_for_decision(self, job_id: str, timeout: float) -> None:
-        """Wait until a decision about the job has been carried out, or for `timeout` seconds."""
+        """Wait for a decision about the job or one of its tasks, or for `timeout` seconds."""
         watcher = asyncio.Event()
         watchers = self._watchers.setdefault(job_id, set())
         watchers.add(watcher)
@@ -204,6 +205,12 @@ class LocalDriver:
             watchers.remove(watcher)
             if not watchers:
                 del self._watchers[job_id]
+
+    def wake_watchers(self, job_id: str) -> None:
+        sweep_id, _, _ = job_id.partition(".")
+        for watched in {job_id, sweep_id}:
+            for watcher in self._watchers.get(watched, ()):
+                watcher.set()
 
     def set_drained(self, devices: list[str], drained: bool) -> None:
         others = [device for device in self.machine.drained if device not in devices]
@@ -258,8 +265,7 @@ class LocalDriver:
             self.executor.execute(decision)
             if isinstance(decision, decisions.Finish):
                 keep_final_record(self.home, self.journal.store, decision.job_id)
-            for watcher in self._watchers.get(decision.job_id, ()):
-                watcher.set()
+            self.wake_watchers(decision.job_id)
 
     def _stop_cancelled_runs(self) -> None:
         """A cancelled job may be what fills the disk, so its end does not wait for room."""

@@ -119,6 +119,7 @@ class Executor:
             protected=stored.protected,
             starving=stored.starving,
             stopping=stored.stopping,
+            gate=job.gate,
         )
 
     def problems(self) -> list[str]:
@@ -185,11 +186,11 @@ class Executor:
 
         ended_at = self._clock.end_of_run(run.files)
         ending = Exited(result.exit_code, result.signal)
-        stored = self._journal.end_run(job_id, ended_at, ending, result.interrupted)
+        stored = self._journal.end_run(job_id, ended_at, ending, result.interrupted, None)
         self._metering.run_ended(job, stored)
         return [
             events.CheckpointStatsChanged(job_id, job.progress.checkpoints),
-            events.RunEnded(job_id, result.interrupted),
+            events.RunEnded(job_id, result.interrupted, result.exit_code),
         ]
 
     def _count_lost_runs(self, job_id: str) -> int:

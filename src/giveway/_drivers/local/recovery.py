@@ -7,9 +7,11 @@ records are also kept by its supervisor while it runs, and in its folder once it
 import contextlib
 import json
 import logging
+import os
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from giveway._drivers.local.runs.orphans import is_alive
 from giveway._drivers.local.runs.survivors import Survivor, find_survivors
@@ -30,7 +32,7 @@ def keep_final_record(home: Home, store: JobStore, job_id: str) -> None:
     with contextlib.suppress(OSError):
         for folder in (home.jobs, home.job_folder(job_id)):
             folder.mkdir(exist_ok=True)
-        whole = WholeJob(job, store.runs_of(job_id))
+        whole = WholeJob(replace(job, environment=None), store.runs_of(job_id))
         home.final_record(job_id).write_text(json.dumps(msgspec.to_builtins(whole)))
 
 
@@ -46,15 +48,15 @@ class Recovery:
             if _lacks_run(store.job(job_id), int(folder_name.rpartition("-")[2])):
                 self._unknown[job_id] = survivor
                 found += [survivor.records] if survivor.records else []
-        for job_id, token in store.live_tokens().items():
-            whole = _final_record(home, job_id)
-            if whole and whole.job.token == token:
-                found.append(whole)
+        found += _ended_unseen(home, store)
 
         records: list[Record] = []
         for whole in found:
             log.warning("job %s was recovered, since the job store was behind", whole.job.id)
             records += [whole.job, *whole.runs]
+            if whole.job.spec.sweep and not _is_live(store.job(whole.job.spec.sweep)):
+                # Its sweep went with the store, so it goes on as a job of its own.
+                whole.job.spec = replace(whole.job.spec, sweep=None)
         try:
             store.write(records)
         except StoreError as error:
@@ -76,8 +78,30 @@ class Recovery:
                 )
 
 
+def _ended_unseen(home: Home, store: JobStore) -> Iterator[WholeJob]:
+    """Yield the jobs that have ended, though the store has them yet to end or yet to be made."""
+    tokens = store.live_tokens()
+    for job_id, token in tokens.items():
+        whole = _final_record(home, job_id)
+        stored = whole and store.job(job_id)
+        if not (whole and stored and whole.job.token == token):
+            continue
+        # A job that has been repeated still has the final record of its earlier end.
+        if whole.job.launch.get("repeats", 0) >= stored.launch.get("repeats", 0):
+            whole.job.environment = stored.environment
+            yield whole
+    folders = os.listdir(home.jobs) if home.jobs.is_dir() else []
+    tasks = {name for name in folders if "." in name and name.partition(".")[0] in tokens}
+    stored_tasks = store.with_tasks(list({name.partition(".")[0] for name in tasks}))
+    yield from filter(None, (_final_record(home, name) for name in tasks.difference(stored_tasks)))
+
+
+def _is_live(stored: JobRecord | None) -> bool:
+    return stored is not None and stored.ended_at is None
+
+
 def _lacks_run(stored: JobRecord | None, attempt: int) -> bool:
-    return stored is None or (stored.ended_at is None and stored.progress.attempts < attempt)
+    return stored is None or stored.progress.attempts < attempt
 
 
 def _final_record(home: Home, job_id: str) -> WholeJob | None:

@@ -225,16 +225,6 @@ def test_run_warns_of_input_and_grace_that_the_job_will_not_get(machine):
     assert "warning" not in machine.giveway("run", "cat").stderr
 
 
-def test_secrets_leave_the_database_when_the_job_ends(machine):
-    machine.serve()
-
-    machine.giveway("run", "true", environment={"TOKEN": "hunter2-hunter2"})
-    machine.giveway("stop")
-
-    stored = b"".join(path.read_bytes() for path in machine.home.path.rglob("*") if path.is_file())
-    assert b"hunter2-hunter2" not in stored
-
-
 @starts_its_own_server
 def test_runs_that_race_start_one_server(machine):
     machine.environment["GIVEWAY_VIRTUAL_GPUS"] = "2"

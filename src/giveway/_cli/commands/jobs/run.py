@@ -8,18 +8,20 @@ from __future__ import annotations
 import argparse
 import fcntl
 import os
-import re
 import signal
 import termios
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from giveway._backends import job_options
 from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
 from giveway._cli.options import values
 from giveway._cli.options.backend import backend_of
 from giveway._cli.printing.follower import Follower, OutputCopier, report_end
 from giveway._cli.printing.output import remark, warn
 from giveway._cli.printing.phrases import describe_over_cap
+from giveway._cli.printing.sweep_progress import SweepProgress
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,10 +30,12 @@ if TYPE_CHECKING:
 
 EXAMPLES = [
     "giveway run --gpus 2 -- python train.py",
-    "giveway run -d --gpus 4 --tier experiment --checkpoint on-notice -- python sweep.py",
+    "giveway run -d --gpus 4 --tier experiment --checkpoint on-notice -- python train.py",
+    "giveway run -d --each lr=0.1,0.01 --each seed=1,2 --at-once 2 -- ./train.sh {lr} {seed}",
+    "giveway run -d --after 7 --retries 2 --output 'logs/{id}.log' -- ./evaluate.sh",
 ]
 
-_MAX_CPUS = 10**6
+_MOST_RETRIES = 1000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would happen, and submit nothing")
     add(
         "--gpus",
-        type=_gpus,
+        type=values.read_by(job_options.parse_gpus),
         default={},
         metavar="N",
         help="how many GPUs (default: 1); a share, as in 0.25 or 2x0.5; or a range, as in 2-8",
@@ -59,12 +63,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--gpu-model",
         action="extend",
-        type=_models,
+        type=values.read_by(job_options.parse_models),
         default=[],
         metavar="NAME",
         help="the GPU models that it may use, as in H100,A100",
     )
-    add("--cpus", type=_cpus, default=0, metavar="N", help="the CPUs to set aside for it")
+    add(
+        "--cpus",
+        type=values.read_by(job_options.parse_cpus),
+        default=0,
+        metavar="N",
+        help="the CPUs to set aside for it",
+    )
     add(
         "--memory",
         type=values.memory,
@@ -83,7 +93,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add(
         "--signal",
-        type=_signal,
+        type=values.read_by(job_options.parse_signal),
         default=argparse.SUPPRESS,
         metavar="NAME",
         help="the signal that gives an on-notice job its notice (default: TERM), or none",
@@ -97,7 +107,68 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--no-requeue", action="store_true", help="if it is preempted, do not run it again")
     add("--serving", action="store_true", help="it is a service, and runs until it is cancelled")
+    add("--checkpoint-dir", metavar="FOLDER", help="its checkpoint folder, if not Giveway's own")
+    add("--output", metavar="FILE", help="also write its output here, as in 'logs/{id}.log'")
+    add(
+        "--on-exit",
+        type=values.read_by(_words),
+        default=[],
+        metavar="COMMAND",
+        help="run this, as you, when the job has ended",
+    )
+    _add_sweep(parser.add_argument_group("a sweep").add_argument)
+    _add_timing(parser.add_argument_group("when it runs, and how often").add_argument)
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_sweep(add: Callable[..., object]) -> None:
+    add(
+        "--array",
+        type=values.read_by(job_options.parse_array),
+        default=(None, None),
+        metavar="RANGE",
+        help="run a task for each number, as in 1-40; with 1-40%%4, four at a time",
+    )
+    add(
+        "--each",
+        action="append",
+        type=values.read_by(job_options.parse_each),
+        default=[],
+        metavar="NAME=A,B",
+        help="run a task for each value, in place of {NAME}; several give every combination",
+    )
+    add(
+        "--at-once",
+        type=values.whole_number(1, 10**9),
+        metavar="N",
+        help="the most tasks that run together",
+    )
+
+
+def _add_timing(add: Callable[..., object]) -> None:
+    for flag, ending in (("--after", "succeeded"), ("--after-any", "ended in any way")):
+        add(
+            flag,
+            action="extend",
+            type=values.read_by(job_options.parse_dependency),
+            default=[],
+            metavar="JOB",
+            help=f"wait until this job or sweep has {ending}",
+        )
+    add(
+        "--begin",
+        type=values.read_by(job_options.parse_begin),
+        metavar="TIME",
+        help="wait until then, as in 22:00, '2027-01-15 17:00' or +2h",
+    )
+    add(
+        "--retries",
+        type=values.whole_number(0, _MOST_RETRIES),
+        default=0,
+        metavar="N",
+        help="if it fails, try it again so many times",
+    )
+    add("--requeue-at-limit", action="store_true", help="at its time limit, queue it again")
 
 
 def main(arguments: Namespace) -> int:
@@ -138,6 +209,11 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         raise UserError("-d and -it cannot go together: a terminal needs you there. Drop one.")
     if "signal" in arguments and arguments.checkpoint != "on-notice":
         raise UserError("--signal is for jobs that save on notice. Add --checkpoint on-notice.")
+    array, cap = arguments.array
+    if cap and arguments.at_once not in (None, cap):
+        raise UserError(f"--array has a cap of {cap}, and --at-once another. Drop one.")
+    if "" in (arguments.output, arguments.checkpoint_dir):
+        raise UserError("--output and --checkpoint-dir need a path, and one of them is empty.")
     values.warn_if_no_unit(arguments.checkpoint)
     return JobSpec(
         command,
@@ -158,6 +234,17 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         interactive=arguments.interactive,
         requeue=not arguments.no_requeue,
         serving=arguments.serving,
+        array=array,
+        each=arguments.each,
+        at_once=cap or arguments.at_once,
+        after=arguments.after,
+        after_any=arguments.after_any,
+        begin=arguments.begin,
+        retries=arguments.retries,
+        requeue_at_limit=arguments.requeue_at_limit,
+        checkpoint_dir=arguments.checkpoint_dir,
+        output=arguments.output,
+        on_exit=arguments.on_exit,
     )
 
 
@@ -174,7 +261,7 @@ def _stay_with(backend: Backend, job: JobStatus, *, interactive: bool) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job_id = job["id"]
     output = None if interactive else OutputCopier(backend, job_id, merged=False)
-    follower = Follower(backend, output)
+    follower = SweepProgress() if job.get("tasks") else Follower(backend, output)
     try:
         if interactive:
             return report_end(_interact(backend, job, follower))
@@ -186,14 +273,14 @@ def _stay_with(backend: Backend, job: JobStatus, *, interactive: bool) -> int:
         raise
 
 
-def _follow(backend: Backend, known: JobStatus, follower: Follower) -> JobStatus:
+def _follow(backend: Backend, known: JobStatus, follower: Follower | SweepProgress) -> JobStatus:
     job = known
     for job in backend.watch(known["id"], for_output=True, known=known):
         follower.show(job)
     return job
 
 
-def _interact(backend: Backend, known: JobStatus, follower: Follower) -> JobStatus:
+def _interact(backend: Backend, known: JobStatus, follower: Follower | SweepProgress) -> JobStatus:
     # Closing the window gives up the job, whether or not it has started.
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     job = known
@@ -207,26 +294,6 @@ def _interact(backend: Backend, known: JobStatus, follower: Follower) -> JobStat
     return job
 
 
-def _gpus(text: str) -> dict[str, int]:
-    """Return the fields of a JobSpec for `4`, `2-8`, `0.25` or `2x0.25`."""
-    count = r"([0-9]{1,7})"
-    if match := re.fullmatch(rf"{count}(?:\.0*)?(?:-{count})?", text):
-        minimum, maximum = match.groups()
-        if maximum:
-            return {"gpus": int(minimum), "max_gpus": int(maximum)}
-        return {"gpus": int(minimum)}
-    if match := re.fullmatch(rf"(?:{count}x)?0?\.([0-9]+)", text):
-        gpus = int(match[1] or 1)
-        # The share is rounded down to thousandths, so that three thirds fit one GPU.
-        share = int(match[2][:3].ljust(3, "0"))
-        if gpus and share:
-            return {"gpus": gpus, "gpu_share": share}
-    raise ArgumentTypeError(
-        f"'{text}' is not a whole number of GPUs. For a share of a card write 0.25, from 0.001 up; "
-        "for a share of each of two, 2x0.25; for a minimum and a maximum, 2-8"
-    )
-
-
 def _gpu_memory(text: str) -> int:
     size = values.memory(text)
     if not size:
@@ -234,25 +301,11 @@ def _gpu_memory(text: str) -> int:
     return size
 
 
-def _models(text: str) -> list[str]:
-    return [name.strip() for name in text.replace("|", ",").split(",")]
+def _words(text: str) -> list[str]:
+    """Split a command as a shell would, but expand nothing."""
+    import shlex
 
-
-def _cpus(text: str) -> int:
-    """Return thousandths of a CPU."""
-    try:
-        if 0 <= float(text) <= _MAX_CPUS:
-            return round(float(text) * 1000)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"'{text}' is not a number of CPUs, such as 4 or 0.5")
-
-
-def _signal(text: str) -> int | None:
-    name = text.upper().removeprefix("SIG")
-    if name == "NONE":
-        return None
-    for catchable in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
-        if name in (catchable.name.removeprefix("SIG"), str(catchable.value)):
-            return catchable.value
-    raise ArgumentTypeError(f"'{text}' is not a signal that a job can catch, such as USR1")
+    words = [text] if os.path.isfile(text) else shlex.split(text)
+    if not words:
+        raise ValueError("it has no command")
+    return words

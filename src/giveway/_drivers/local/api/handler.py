@@ -10,17 +10,18 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
 
-from giveway._drivers.local.api import reports, requests, start_estimates
-from giveway._drivers.local.api.commands import Commands
+from giveway._drivers.local.api import changes, reports, requests, start_estimates, submissions
 from giveway._drivers.local.api.dashboard import LazyDashboard
+from giveway._drivers.local.api.repeats import Repetition
+from giveway._drivers.local.api.reports import LiveJobReports
 from giveway._drivers.local.api.submitter import Submitter
+from giveway._drivers.local.api.targets import Target, choose, find
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
 from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._service.usage_report import usage_report
-from giveway._store.records import JobRecord
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,6 @@ class RequestHandler:
         self._dashboard = dashboard
         self._automatic = automatic
         self._shut_down = shut_down
-        self._commands = Commands(driver)
         self._connections: Counter[int] = Counter()
         """How many connections each uid has open."""
 
@@ -93,60 +93,67 @@ class RequestHandler:
 
     async def _dispatch(self, caller: User, pid: int, request: requests.AnyRequest) -> Reply:
         driver = self._driver
-        commands = self._commands
         match request:
             case requests.Hello():
                 return {**reports.server_report(driver), "automatic": self._automatic}
             case requests.Status():
-                return reports.status_report(driver, caller, request.all)
+                return reports.status_report(driver, caller, request)
+            case requests.Select():
+                return {"jobs": choose(driver.journal, request.wanted)}
             case requests.Why():
-                record = commands.find(request.job)
-                report = reports.why_report(driver, caller, record)
-                return {**report, "outlook": await start_estimates.estimate(driver, record.id)}
+                target = find(driver.journal, request.job)
+                story = LiveJobReports(driver, caller).story(target)
+                return {**story, "outlook": await start_estimates.estimate(driver, target)}
             case requests.Watch():
                 return await self._watch(caller, request)
-            case requests.Submit(dry_run=True):
-                async with driver.estimating:
-                    job, warnings = commands.build_job(caller, request)
-                    return {**await start_estimates.dry_run(driver, job), "warnings": warnings}
             case requests.Submit():
-                return self._submit(caller, pid, request)
-            case requests.Cancel():
-                return self._job_reply(caller, commands.cancel(caller, request))
-            case requests.Update():
-                return self._job_reply(caller, commands.update(caller, request))
-            case requests.Snooze():
-                return self._job_reply(caller, commands.snooze(caller, request))
+                return await self._submit(caller, pid, request)
+            case requests.JobChange():
+                changes.apply(driver, caller, request)
+                return self._job_reply(caller, find(driver.journal, request.job))
+            case requests.Repeat():
+                return self._repeat(caller, request)
             case requests.UsageReport():
                 return await self._usage_report(request)
             case requests.DashboardLink():
                 return {"link": await self._dashboard.link()}
             case requests.Drain():
-                commands.drain(caller, request)
+                changes.drain(driver, caller, request)
                 return {"gpus": reports.gpu_reports(driver)}
             case requests.Shutdown():
                 caller.must_be_admin("stop the server")
                 self._shut_down()
+                unmade = sum(len(tasks.unmade) for tasks in driver.journal.sweeps.values())
                 return {
                     "pid": os.getpid(),
                     "running": len(driver.executor.runs),
-                    "live": len(driver.journal.jobs),
+                    "live": len(driver.journal.jobs) - len(driver.journal.sweeps) + unmade,
                     "unstored": bool(driver.store_problem or driver.home_problem),
                 }
             case _:
                 assert_never(request)
 
-    def _submit(self, caller: User, pid: int, request: requests.Submit) -> Reply:
+    def _repeat(self, caller: User, request: requests.Repeat) -> Reply:
+        repetition = Repetition(self._driver, caller, request)
+        if request.dry_run:
+            return {"folders": repetition.named_checkpoint_folders()}
+        return {**repetition.carry_out(), "warnings": repetition.warnings}
+
+    async def _submit(self, caller: User, pid: int, request: requests.Submit) -> Reply:
+        if request.dry_run:
+            async with self._driver.estimating:
+                record, warnings = submissions.build_record(self._driver, caller, request)
+                return {**await start_estimates.dry_run(self._driver, record), "warnings": warnings}
         # The jobs of a server that someone set up, or that has several users, inherit from it.
         if not self._automatic or self._driver.home.is_shared:
-            return self._job_reply(caller, *self._commands.submit(caller, request, {}))
+            return self._job_reply(caller, *submissions.submit(self._driver, caller, request, {}))
         submitter = Submitter(pid, request.environment)
         if submitter.would_start_a_better_server:
             log.info("stopping, for a server with fewer limits to take over")
             self._shut_down()
             raise ConnectionAbortedError  # With no answer, the client starts one and asks again.
-        record, warnings = self._commands.submit(caller, request, submitter.surroundings)
-        return self._job_reply(caller, record, [*warnings, *submitter.warnings()])
+        target, warnings = submissions.submit(self._driver, caller, request, submitter.surroundings)
+        return self._job_reply(caller, target, [*warnings, *submitter.warnings()])
 
     async def _usage_report(self, request: requests.UsageReport) -> Reply:
         writer = self._driver.monitoring.ledger_writer
@@ -162,24 +169,31 @@ class RequestHandler:
             return {**report, "warnings": [f"this report lacks the latest usage: {problem}"]}
         return report
 
-    def _job_reply(self, caller: User, record: JobRecord, warnings: Sequence[str] = ()) -> Reply:
+    def _job_reply(self, caller: User, target: Target, warnings: Sequence[str] = ()) -> Reply:
         """Report a job that was just changed, with any problem that may hold the change up."""
         problems = (self._driver.writing_problem(), self._driver.loop.policy_file.problem)
         return {
-            "job": reports.job_report(self._driver, caller, record),
+            "job": LiveJobReports(self._driver, caller).report(target),
             "warnings": [*warnings, *filter(None, problems)],
         }
 
     async def _watch(self, caller: User, request: requests.Watch) -> Reply:
-        record = self._commands.find(request.job)
+        driver = self._driver
+        target = find(driver.journal, request.job)
         if request.for_output:
-            caller.must_own(record, "read its output")
-        if request.revision == _revision(record) and record.ended_at is None:
-            await self._driver.wait_for_decision(record.id, request.within)
-        problems = (self._driver.writing_problem(), self._driver.executor.problem_of(record.id))
+            caller.must_own(target.record, "read its output")
+        deadline = driver.clock.now() + request.within
+        while request.revision == _revision(target) and not target.has_ended:
+            if (left := deadline - driver.clock.now()) <= 0:
+                break
+            await driver.wait_for_decision(
+                target.tasks.record.id if target.tasks else target.id, left
+            )
+            target = find(driver.journal, request.job)
+        problems = (driver.writing_problem(), driver.executor.problem_of(target.id))
         return {
-            "job": reports.job_report(self._driver, caller, record),
-            "revision": _revision(record),
+            "job": LiveJobReports(driver, caller).report(target),
+            "revision": _revision(target),
             "warnings": list(filter(None, problems)),
         }
 
@@ -200,7 +214,11 @@ def _has_hung_up(writer: asyncio.StreamWriter) -> bool:
     return bool(poller.poll(0))
 
 
-def _revision(record: JobRecord) -> str:
-    """Return a string that changes whenever a client that follows the job has something to show."""
+def _revision(target: Target) -> str:
+    """Return a string that changes whenever a client that follows the job has something to show.
+
+    A sweep's counts are not in it, since they can change many times a second.
+    """
+    record = target.record
     reason_kind = record.reason.kind if record.reason else None
-    return f"{record.state} {record.progress.attempts} {reason_kind}"
+    return f"{target.state} {record.progress.attempts} {reason_kind}"

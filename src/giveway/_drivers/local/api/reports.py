@@ -1,50 +1,43 @@
 """This module builds the server's JSON reports. `_protocol.status` describes their keys."""
 
 import os
-from typing import cast
 
 import msgspec
 
 import giveway
+from giveway._drivers.local.api import requests
+from giveway._drivers.local.api.job_reports import JobReports
 from giveway._drivers.local.api.outside_use import current_reason
+from giveway._drivers.local.api.targets import Target
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import NODE, Slot
 from giveway._drivers.local.host.users import User
-from giveway._engine import JobView, MigCard, MigNeed, MigNode, MigState
+from giveway._engine import MigCard, MigNeed, MigNode, MigState
 from giveway._model.mig import family_of
 from giveway._model.resources import WHOLE
-from giveway._model.status import checkpoint_status
 from giveway._protocol.status import (
-    DecisionStatus,
     GpuStatus,
     JobStatus,
     JobStory,
     ReasonStatus,
-    RunStatus,
     SchedulerStatus,
     ServerStatus,
 )
 from giveway._service.mig_needs import waiting_needs
-from giveway._service.reports import idle_report, in_gpus, reason_report, team_reports
+from giveway._service.reports import idle_report, in_gpus, team_reports
 from giveway._store.records import JobRecord, JobState, RunRecord
 
-_ENDED_JOBS_SHOWN = 10
-_DECISIONS_SHOWN = 50
-_EXIT_UNKNOWN = "its supervisor was killed, or its files were removed, so its exit code is unknown"
 
-
-def status_report(driver: LocalDriver, caller: User, all_jobs: bool) -> SchedulerStatus:
-    """Report the whole scheduler. Without `all_jobs`, only the latest ended jobs are listed."""
-    journal = driver.journal
-    ended = journal.store.ended_jobs(None if all_jobs else _ENDED_JOBS_SHOWN)
-    records = sorted([*ended, *journal.jobs.values()], key=lambda record: record.serial)
+def status_report(driver: LocalDriver, caller: User, request: requests.Status) -> SchedulerStatus:
+    jobs, counts = LiveJobReports(driver, caller).listed(request)
     return {
         "server": server_report(driver),
         "problems": driver.problems(),
         "gpus": gpu_reports(driver),
         "mig": msgspec.to_builtins(_mig_state(driver)),
         "teams": team_reports(driver.loop.engine),
-        "jobs": [job_report(driver, caller, record) for record in records],
+        "jobs": jobs,
+        "job_counts": counts,
     }
 
 
@@ -66,97 +59,46 @@ def server_report(driver: LocalDriver) -> ServerStatus:
     }
 
 
-def job_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStatus:
-    """Report one job. Its command may hold secrets, so only its owner is shown that."""
-    job = record.spec
-    progress = record.progress
-    now = driver.clock.now()
-    view = driver.loop.engine.job(record.id)  # The engine forgets a job that has ended.
-    run = driver.journal.runs.get(record.id)
-    return {
-        "id": record.id,
-        "name": record.name,
-        "user": job.user,
-        "team": job.team,
-        "tier": view.tier if view else job.tier,
-        "state": record.state,
-        "standing": view.quota_class if view and run else None,
-        "over_cap": bool(view and view.over_cap),
-        "reason": _job_reason(driver, record, view, now),
-        "gpus": in_gpus(view.gpus if view else _gpus_last_held(driver, record)),
-        "elastic": [job.request.tasks[0].devices, job.max_devices] if job.max_devices else None,
-        "gpu_memory_mib": _memory_allowance(driver, run) if run else None,
-        "cards": driver.machine.slot_numbers(run.devices) if run else [],
-        "virtual": driver.machine.virtual,
-        **cast(JobStatus, checkpoint_status(job.checkpointing, progress.checkpoints)),
-        "idle": idle_report(view, now),
-        "utilisation": driver.monitoring.utilisation.get(record.id),
-        "time_limit": job.time_limit,
-        "attempts": progress.attempts,
-        "preemptions": progress.preemptions,
-        "submitted_at": job.submitted_at,
-        "waiting_since": progress.waiting_since if record.state is JobState.WAITING else None,
-        "overdue_at": view.starving_at if view else None,
-        "started_at": run.started_at if run else None,
-        "stop_at": run.stopping.deadline if run and run.stopping else None,
-        "ended_at": record.ended_at,
-        "exit_code": record.exit_code,
-        "command": record.launch["command"] if caller.owns(record) else None,
-    }
+class LiveJobReports(JobReports):
+    """These are reports on jobs with what the engine and the GPUs say of them now."""
 
+    def __init__(self, driver: LocalDriver, caller: User) -> None:
+        super().__init__(driver.home, driver.journal, caller, driver.clock.now())
+        self._driver = driver
+        self.virtual = driver.machine.virtual
+        self.cards_of = lambda run: driver.machine.slot_numbers(run.devices)
 
-def _job_reason(
-    driver: LocalDriver, record: JobRecord, view: JobView | None, now: float
-) -> ReasonStatus | None:
-    if record.state is JobState.FAILED and record.exit_code is None:
-        return {"kind": "exit-unknown", "text": _EXIT_UNKNOWN}
-    return current_reason(driver, view.reason if view else record.reason, now)
+    def add_live_state(self, report: JobStatus, record: JobRecord) -> None:
+        driver = self._driver
+        view = driver.loop.engine.job(record.id)
+        if view is None:
+            return
+        run = driver.journal.runs.get(record.id)
+        report["tier"] = view.tier
+        report["standing"] = view.quota_class if run else None
+        report["over_cap"] = view.over_cap
+        report["reason"] = current_reason(driver, view.reason, self.now)
+        report["gpus"] = in_gpus(view.gpus)
+        report["idle"] = idle_report(view, self.now)
+        report["utilisation"] = driver.monitoring.utilisation.get(record.id)
+        report["overdue_at"] = view.starving_at
+        if run and run.task.share < WHOLE:
+            allowance = driver.machine.min_memory_allowance(run.devices, run.task.share)
+            report["gpu_memory_mib"] = allowance
 
+    def reason_to_wait(self, record: JobRecord) -> ReasonStatus | None:
+        view = self._driver.loop.engine.job(record.id)
+        return current_reason(self._driver, view.reason if view else record.reason, self.now)
 
-def _gpus_last_held(driver: LocalDriver, record: JobRecord) -> int:
-    job = record.spec
-    size_can_differ = job.max_devices or job.request.tasks[0].device_request
-    if size_can_differ and (runs := driver.journal.store.runs_of(record.id)):
-        return runs[-1].task.gpus
-    return job.request.gpus
-
-
-def _memory_allowance(driver: LocalDriver, run: RunRecord) -> int | None:
-    """Return the MiB that a run may use on each device, or None if it has whole GPUs."""
-    if run.task.share >= WHOLE:
-        return None
-    return driver.machine.min_memory_allowance(run.devices, run.task.share)
-
-
-def why_report(driver: LocalDriver, caller: User, record: JobRecord) -> JobStory:
-    """Report one job, with its runs and the latest decisions about it."""
-    store = driver.journal.store
-    runs: list[RunStatus] = [
-        {
-            "attempt": run.attempt,
-            "cards": driver.machine.slot_numbers(run.devices),
-            "started_at": run.started_at,
-            "ended_at": run.ended_at,
-            "exit_code": run.exit_code,
-        }
-        for run in store.runs_of(record.id)
-    ]
-    decisions: list[DecisionStatus] = [
-        {
-            "at": decision.at,
-            "action": decision.action,
-            "reason": reason_report(decision.reason, decision.at),
-        }
-        for decision in store.decisions_on(record.id, _DECISIONS_SHOWN)
-    ]
-    report = cast(JobStory, job_report(driver, caller, record))
-    reason = report["reason"]
-    latest = decisions[-1]["reason"] if decisions else None
-    # The stored reason cannot name the outside processes that the job still waits for.
-    may_wait_for_them = record.state is JobState.WAITING and driver.external.pids
-    if may_wait_for_them and reason and latest and latest["kind"] == reason["kind"]:
-        latest["text"] = reason["text"]
-    return {**report, "now": driver.clock.now(), "runs": runs, "decisions": decisions}
+    def story(self, target: Target) -> JobStory:
+        story = super().story(target)
+        reason = story["reason"]
+        latest = story["decisions"][-1]["reason"] if story["decisions"] else None
+        # The stored reason cannot name the outside processes that the job still waits for.
+        may_wait_for_them = target.state is JobState.WAITING and self._driver.external.pids
+        if may_wait_for_them and reason and latest and latest["kind"] == reason["kind"]:
+            latest["text"] = reason["text"]
+        return story
 
 
 def gpu_reports(driver: LocalDriver) -> list[GpuStatus]:

@@ -1,19 +1,22 @@
 """These are the requests that a client may send. On a shared machine, none can be trusted."""
 
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from giveway._protocol.errors import UserError
+from giveway._protocol.status import JobFilter
 from giveway._protocol.units import LONGEST_DURATION
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_DURATION)]
 PositiveSeconds = Annotated[float, Meta(gt=0, le=LONGEST_DURATION)]
 Amount = Annotated[int, Meta(ge=0, le=10**12)]
+MOST_RETRIES = 1000
 
 _MAX_NAME_LENGTH = 100
-_NAME_FIELDS = ("job", "name", "team", "tier", "token", "mig")
+_NAME_FIELDS = ("name", "team", "tier", "token", "mig")
 
 
 class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
@@ -24,6 +27,16 @@ class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
             _check_name(name, getattr(self, name, None))
         for model in getattr(self, "gpu_models", ()):
             _check_name("model", model)
+        if hasattr(self, "job"):
+            _check_id(self.job)
+        for job_id in chain(*(getattr(self, name, ()) for name in ("jobs", "after", "after_any"))):
+            _check_id(job_id)
+
+
+def _check_id(job_id: str) -> None:
+    """The numbers of a sweep's tasks may be a long list, and are checked as they are read."""
+    sweep_id, _, _ = job_id.partition(".")
+    _check_name("job", sweep_id or job_id)
 
 
 def _check_name(kind: str, text: str | None) -> None:
@@ -71,12 +84,36 @@ class Submit(ApiRequest, tag="submit", kw_only=True):
     interactive: bool = False
     requeue: bool = True
     serving: bool = False
+    array: str | None = None
+    each: list[tuple[str, Annotated[list[str], Meta(min_length=1)]]] = []
+    at_once: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    after: list[str] = []
+    after_any: list[str] = []
+    begin: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
+    retries: Annotated[int, Meta(ge=0, le=MOST_RETRIES)] = 0
+    requeue_at_limit: bool = False
+    checkpoint_dir: str | None = None
+    output: str | None = None
+    error_output: str | None = None
+    on_exit: list[str] = []
+    hook: str | None = None
+    variables: dict[str, str] = {}
+    scripts: dict[str, int] = {}
 
 
 class Status(ApiRequest, tag="status"):
     """This asks for the GPUs, teams and jobs. With `all`, every ended job is listed too."""
 
     all: bool = False
+    jobs: list[str] = []
+    """Only these are listed, and for a sweep, its tasks."""
+    wanted: JobFilter = field(default_factory=JobFilter)
+
+
+class Select(ApiRequest, tag="select"):
+    """This asks for the ids of the jobs and tasks that a filter chooses, and have not ended."""
+
+    wanted: JobFilter
 
 
 class Why(ApiRequest, tag="why"):
@@ -95,24 +132,49 @@ class Watch(ApiRequest, tag="watch"):
     """Whether the client means to read the job's output, which only its owner may do."""
 
 
-class Cancel(ApiRequest, tag="cancel"):
+class JobChange(ApiRequest):
+    """This is the base of the requests that change a job, a sweep or some of its tasks."""
+
+    job: str
+
+
+class Cancel(JobChange, tag="cancel"):
     """This cancels a job, whether it waits or runs."""
 
+
+class Hold(JobChange, tag="hold"):
+    """This keeps a job out of the queue, or lets it back in."""
+
+    held: bool
+
+
+class Requeue(JobChange, tag="requeue"):
+    """This gives a running job notice, and then queues it again."""
+
+
+class Repeat(ApiRequest, tag="repeat", kw_only=True):
+    """This queues a job that has ended again, under the same id."""
+
     job: str
+    from_checkpoint: bool
+    only_failed: bool = False
+    time_limit: PositiveSeconds | None = None
+    environment: dict[str, str]
+    """This is used only for a job that ended under version 0.1.0, which kept none."""
+    dry_run: bool = False
+    """With this, the answer lists the checkpoint folders that the user has named."""
 
 
-class Update(ApiRequest, tag="update"):
+class Update(JobChange, tag="update"):
     """This changes a job's tier or time limit."""
 
-    job: str
     tier: str | None = None
     time_limit: PositiveSeconds | None = None
 
 
-class Snooze(ApiRequest, tag="snooze"):
+class Snooze(JobChange, tag="snooze"):
     """This keeps a job from being reclaimed as idle for so many seconds."""
 
-    job: str
     seconds: Seconds
 
 
@@ -121,7 +183,7 @@ class UsageReport(ApiRequest, tag="statement"):
 
     since: Annotated[float, Meta(ge=0, le=1e11)]
     until: Annotated[float, Meta(ge=0, le=1e11)]
-    by: list[Literal["team", "user", "tier"]]
+    by: list[Literal["team", "user", "tier", "job"]]
     prices: tuple[dict[str, Annotated[float, Meta(ge=0, le=1e9)]], str] | None = None
 
 
@@ -146,7 +208,11 @@ AnyRequest = (
     | Status
     | Why
     | Watch
+    | Select
     | Cancel
+    | Hold
+    | Requeue
+    | Repeat
     | Update
     | Snooze
     | UsageReport

@@ -1,43 +1,49 @@
 """This module reports when a job is likely to start, for `giveway why` and for a dry run."""
 
 from giveway._drivers.local.api.outside_use import current_reason
+from giveway._drivers.local.api.targets import Target
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import Machine
-from giveway._engine import ALLOCATED
-from giveway._model.events import Submitted
-from giveway._model.job import Job
+from giveway._model.events import Event, Submitted
 from giveway._model.resources import WHOLE, Binding
 from giveway._protocol.status import DryRunStatus, StartEstimateStatus
+from giveway._protocol.task_numbers import TaskNumbers
 from giveway._protocol.units import show_memory
 from giveway._service.reports import in_gpus, reason_report
 from giveway._service.start_estimates import estimate_starts, start_estimate_report
+from giveway._store.records import JobRecord, JobState
 
 
-async def estimate(driver: LocalDriver, job_id: str) -> StartEstimateStatus | None:
+async def estimate(driver: LocalDriver, target: Target) -> StartEstimateStatus | None:
     """Return a job's place in the queue and its likely start, or None if it is not waiting."""
-    view = driver.loop.engine.job(job_id)
-    if view is None or view.phase in ALLOCATED:
+    # A sweep starts when its first task does.
+    job_id = next(iter(target.live_ids()), target.id)
+    if target.state is not JobState.WAITING or driver.loop.engine.job(job_id) is None:
         return None
     async with driver.estimating:
         forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id])
     return start_estimate_report(forecast, job_id)
 
 
-async def dry_run(driver: LocalDriver, job: Job) -> DryRunStatus:
-    """Return what would happen to a job if it were submitted now."""
+async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
+    """Return what would happen to a job, or a sweep's first task, if it were submitted now."""
+    job = record.spec
     live_jobs = dict(driver.journal.jobs)  # Some may end while the forecast is being made.
-    news = [Submitted(job)]
+    news: list[Event] = [Submitted(job, gate=record.gate)]
+    news += driver.journal.ended_dependencies([record])
     forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], news)
     outlook = start_estimate_report(forecast, job.id)
     for victim in outlook["giving_way"]:
-        record = live_jobs[victim["id"]]
-        victim["name"] = record.name
-        victim["user"] = record.spec.user
-        victim["tier"] = record.spec.tier
+        # A task that is no job yet may be made, and give way, in the forecast.
+        other = live_jobs.get(victim["id"]) or live_jobs[victim["id"].partition(".")[0]]
+        victim["name"] = other.name
+        victim["user"] = other.spec.user
+        victim["tier"] = other.spec.tier
     expected = forecast.estimate_of(job.id)
     start = expected.start
     return {
         "now": forecast.at,
+        "tasks": len(TaskNumbers.parse(record.sweep.numbers)) if record.sweep else None,
         "team": job.team,
         "tier": job.tier,
         "virtual": driver.machine.virtual,

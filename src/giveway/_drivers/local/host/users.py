@@ -7,7 +7,7 @@ import pwd
 from typing import NamedTuple
 
 from giveway._policy.admission import teams_of
-from giveway._policy.schema import Policy
+from giveway._policy.schema import Policy, Team
 from giveway._protocol.errors import NOT_ALLOWED, UserError, suggest
 from giveway._store.records import JobRecord
 
@@ -76,6 +76,28 @@ class User(NamedTuple):
             owner = record.spec.user
             message = f"job {record.id} belongs to {owner}. Only they or root may {action}."
             raise UserError(message, NOT_ALLOWED)
+
+    def must_manage(self, policy: Policy, record: JobRecord, action: str) -> None:
+        """Raise UserError unless the user owns the job, or is an admin of its team."""
+        teams = map(policy.team, policy.ancestors(record.spec.team))
+        if not (
+            self.owns(record) or self._is_admin_in(policy) or any(map(self._is_admin_in, teams))
+        ):
+            owner = record.spec.user
+            message = (
+                f"job {record.id} belongs to {owner}. Only they, root or an admin may {action}."
+            )
+            raise UserError(message, NOT_ALLOWED)
+
+    def must_manage_gpus(self, policy: Policy, action: str) -> None:
+        if not (self.is_admin or self._is_admin_in(policy)):
+            raise UserError(f"only root and the policy's admins may {action}.", NOT_ALLOWED)
+
+    def _is_admin_in(self, scope: Policy | Team) -> bool:
+        groups = set(scope.admin_groups)
+        return self.name in scope.admins or bool(
+            groups and groups.intersection(self._group_names())
+        )
 
     def must_be_admin(self, action: str) -> None:
         if not self.is_admin:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.placeholders import checkpoint_folder, own_environment
 from giveway._drivers.local.runs.launchers import fit_command, spans_machines
 from giveway._model.resources import UNPARTITIONED, WHOLE, Task
 from giveway._protocol.errors import UserError
@@ -98,12 +99,12 @@ def _job_environment(
     return {
         "PYTHONUNBUFFERED": "1",
         **gpus.defaults,
-        **record.environment,
+        **own_environment(record),
         **gpus.overrides,
         **_port_environment(record, port),
         "GIVEWAY_JOB_ID": record.id,
         "GIVEWAY_ATTEMPT": str(record.progress.attempts),
-        "GIVEWAY_CHECKPOINT_DIR": str(home.checkpoint_folder(record.id)),
+        "GIVEWAY_CHECKPOINT_DIR": str(checkpoint_folder(home, record)),
         "GIVEWAY_NOTICE_FILE": files.notice,
         "GIVEWAY_WATCHING_FILE": files.watching,
         "GIVEWAY_SAVED_FILE": files.saved,

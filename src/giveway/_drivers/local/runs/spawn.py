@@ -11,6 +11,7 @@ import msgspec
 
 import giveway
 from giveway._drivers.local.host.users import User
+from giveway._drivers.local.placeholders import checkpoint_folder, named_checkpoint_folder
 from giveway._drivers.local.runs.environment import Environment, GpuEnvironment, invocation_of
 from giveway._drivers.local.runs.ports import reserve_port
 from giveway._protocol.home import Home
@@ -107,7 +108,8 @@ def _make_folders(home: Home, record: JobRecord, files: RunFiles, owner: User | 
         if home.is_shared:
             folder.chmod(0o711)
     # The job's user owns only the two innermost folders, so cannot redirect the server's paths.
-    for folder in (home.checkpoint_folder(record.id), Path(files.reports)):
+    checkpoints = [] if named_checkpoint_folder(record) else [checkpoint_folder(home, record)]
+    for folder in (*checkpoints, Path(files.reports)):
         folder.mkdir(exist_ok=True)
         if owner:
             os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)

@@ -1,37 +1,49 @@
 """This module applies decisions to jobs' records, and writes those to the job store."""
 
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import assert_never, cast
 
 from msgspec.structs import replace
 
-from giveway._model import decisions
+from giveway._drivers.local.state.sweeps import SweepTasks
+from giveway._model import decisions, events
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.events import Stopping
 from giveway._model.job import Outcome, QuotaClass
-from giveway._model.progress import JobProgress
-from giveway._model.reasons import AnyReason, Exited
+from giveway._model.reasons import AnyReason, Exited, Reason, RunLost
 from giveway._model.resources import Placement
+from giveway._protocol.home import Home
+from giveway._service.meter import ending_of
 from giveway._store.job_store import JobStore
+from giveway._store.ledger.rows import Ending
 from giveway._store.records import DecisionRecord, JobRecord, JobState, KeyValue, Record, RunRecord
 
 
 class Journal:
     """The journal holds live jobs' records in memory. `flush` writes changes in one transaction."""
 
-    def __init__(self, store: JobStore, devices_of: Callable[[Placement], list[str]]) -> None:
+    def __init__(
+        self, home: Home, store: JobStore, devices_of: Callable[[Placement], list[str]]
+    ) -> None:
         self.store = store
         self._devices_of = devices_of
-        self.jobs = {job.id: job for job in store.live_jobs()}
-        """The live jobs. One that ends stays here until that has been written."""
+        # Folders can outlast their database, and a new job must never inherit one.
+        self.last_serial = max(store.last_serial(), _last_job_folder(home))
+        self.jobs: dict[str, JobRecord] = {}
+        """The live jobs, sweeps and tasks. One that ends stays here until that has been written."""
+        self.sweeps: dict[str, SweepTasks] = {}
+        """The tasks of the sweeps among those."""
+        self.job_count_by_user = Counter[str]()
+        for job in store.live_jobs():
+            self._take_in(job)
         self.runs = {
             job.id: store.runs_of(job.id)[-1]
             for job in self.jobs.values()
             if job.state is not JobState.WAITING
         }
         """The current run of each job that has one."""
-        self.job_count_by_user = Counter(job.spec.user for job in self.jobs.values())
         self._ended_runs: dict[str, RunRecord] = {}
         """Runs that have ended, until the engine requeues or finishes their jobs."""
         self._endings: dict[str, Exited] = {}
@@ -45,8 +57,48 @@ class Journal:
     def add_job(self, job: JobRecord) -> None:
         """Write a new job at once and alone, so that if the write fails, nothing knows of it."""
         self.store.write([job])
+        self.last_serial = job.serial
+        self._take_in(job)
+
+    def make_live(self, job: JobRecord) -> None:
+        """Take in a sweep's new task, or a job that has ended and is to run again."""
+        self._take_in(job)
+        self.mark_changed(job)
+
+    def _take_in(self, job: JobRecord) -> None:
         self.jobs[job.id] = job
         self.job_count_by_user[job.spec.user] += 1
+        if job.sweep:
+            self.sweeps[job.id] = self.tasks_of(job)
+        elif job.spec.sweep:
+            tasks = self.sweeps[job.spec.sweep]
+            tasks.note_state(job)
+            job.environment = tasks.record.environment
+
+    def tasks_of(self, sweep: JobRecord) -> SweepTasks:
+        """Return the tasks of a sweep, whether it is live or has ended."""
+        return self.sweeps.get(sweep.id) or SweepTasks(sweep, self.store.task_states(sweep))
+
+    def submitted(self, job: JobRecord) -> events.Submitted:
+        """Return the event that tells the engine of a job that does not run."""
+        sweep = self.sweeps[job.id].for_engine() if job.sweep else None
+        return events.Submitted(job.spec, job.progress, job.gate, sweep)
+
+    def ended_dependencies(self, jobs: Iterable[JobRecord]) -> Iterator[events.DependencyEnded]:
+        """Yield an event for each job that these wait for, and that has ended already."""
+        for job_id in dict.fromkeys(each for job in jobs if job.gate for each in job.gate.awaited):
+            awaited = self.find(job_id)
+            if awaited is None or awaited.ended_at is not None:
+                yield events.DependencyEnded(
+                    job_id, bool(awaited and awaited.state is JobState.DONE)
+                )
+
+    def subject_of(self, decision: decisions.Decision) -> JobRecord:
+        """Return the job that a decision is about. A sweep's new task gets its record here."""
+        if decision.job_id not in self.jobs:
+            sweep_id, _, number = decision.job_id.partition(".")
+            self.make_live(self.sweeps[sweep_id].new_task(int(number)))
+        return self.jobs[decision.job_id]
 
     def mark_changed(self, *records: Record) -> None:
         """Have the next flush write these records, as they are by then."""
@@ -62,18 +114,23 @@ class Journal:
         for record in self._unwritten.values():
             if isinstance(record, JobRecord) and record.ended_at is not None:
                 del self.jobs[record.id]
+                self.sweeps.pop(record.id, None)
                 self.job_count_by_user[record.spec.user] -= 1
         self._unwritten.clear()
 
-    def end_run(self, job_id: str, at: float, ending: Exited, interrupted: bool) -> RunRecord:
+    def end_run(
+        self, job_id: str, at: float, ending: Exited, interrupted: bool, peak_memory: int | None
+    ) -> RunRecord:
         """Record the end of a job's current run, and return the run."""
+        job = self.jobs[job_id]
         run = self.runs.pop(job_id)
         run.ended_at = max(at, run.started_at)
         run.exit_code = ending.exit_code
         run.interrupted = interrupted
+        run.peak_memory = peak_memory
+        run.lost = ending_of_run(job, run).redone
         self._ended_runs[job_id] = run
         self._endings[job_id] = ending
-        job = self.jobs[job_id]
         job.exit_code = None if interrupted else ending.exit_code
         self.mark_changed(job, run)
         return run
@@ -93,11 +150,8 @@ class Journal:
         return decision
 
     def record_decision(self, decision: decisions.Decision, now: float) -> None:
-        job = self.jobs[decision.job_id]
-        job.reason = cast(AnyReason, decision.reason)
-        action = decisions.ACTIONS[type(decision)]
-        entry = DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason)
-        self.mark_changed(job, entry)
+        job = self.subject_of(decision)
+        self.record_reason(job, decisions.ACTIONS[type(decision)], decision.reason, now)
         match decision:
             case decisions.Start():
                 job.state = JobState.RUNNING
@@ -117,15 +171,32 @@ class Journal:
                 self.runs[job.id].stopping = Stopping(reason, now)
             case decisions.Requeue():
                 job.state = JobState.WAITING
-                job.progress = self._progress_after_run(job, now)
+                job.exit_code = None
+                ran = self._ended_runs.pop(job.id).duration
+                job.progress = job.progress.after_requeue(job.reason, now, ran)
+            case decisions.Gated(gate=gate):
+                job.gate = gate
+            case decisions.Enqueue():
+                job.gate = None
+                if not job.sweep:
+                    job.spec = replace(job.spec, queued_at=now)
+                    job.progress = replace(job.progress, waiting_since=now)
             case decisions.Finish(outcome=outcome):
                 self._finish(job, outcome, now)
-            case decisions.Wait() | decisions.MarkIdle() | decisions.Gated() | decisions.Enqueue():
+            case decisions.Wait() | decisions.MarkIdle():
                 pass
             case _:
                 assert_never(decision)
         if job.id in self.runs:
             self.mark_changed(self.runs[job.id])
+        if job.spec.sweep:
+            self.sweeps[job.spec.sweep].note_state(job)
+
+    def record_reason(self, job: JobRecord, action: str, reason: Reason, now: float) -> None:
+        """Add a line to the decisions that `giveway why` lists."""
+        job.reason = cast(AnyReason, reason)
+        entry = DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason)
+        self.mark_changed(job, entry)
 
     def _new_run(self, start: decisions.Start, now: float) -> RunRecord:
         return RunRecord(
@@ -138,19 +209,32 @@ class Journal:
             started_at=now,
         )
 
-    def _progress_after_run(self, job: JobRecord, now: float) -> JobProgress:
-        run = self._ended_runs.pop(job.id, None)
-        if run is None:  # The job was finished while it waited.
-            return job.progress
-        return job.progress.after_stop(job.reason, now, run.duration)
-
     def _finish(self, job: JobRecord, outcome: Outcome, now: float) -> None:
-        if outcome is Outcome.FINISHED:
+        job.ended_at = now
+        job.gate = None
+        if tasks := self.sweeps.get(job.id):
+            tasks.drop(tasks.numbers, job.reason, now)
+            job.state = tasks.state_of(tasks.numbers)
+        elif outcome is Outcome.FINISHED:
             job.state = JobState.DONE if job.exit_code == 0 else JobState.FAILED
         else:
             job.state = JobState(outcome.value)
-        job.ended_at = now
-        job.environment = None
-        # A preemption that ends the job is counted too, but the job does not join the queue again.
-        progress = self._progress_after_run(job, now)
-        job.progress = replace(progress, waiting_since=job.progress.waiting_since)
+        if run := self._ended_runs.pop(job.id, None):
+            # A preemption that ends the job is counted too, but the job does not wait again.
+            progress = job.progress.after_stop(job.reason, now, run.duration)
+            job.progress = replace(progress, waiting_since=job.progress.waiting_since)
+
+
+def _last_job_folder(home: Home) -> int:
+    """Return the highest id that has a folder, or 0."""
+    names = os.listdir(home.jobs) if home.jobs.is_dir() else []
+    serials = (name.partition(".")[0] for name in names)
+    return max((int(serial) for serial in serials if serial.isdecimal()), default=0)
+
+
+def ending_of_run(job: JobRecord, run: RunRecord) -> Ending:
+    """Return the ledger's account of a run that has ended."""
+    reason = (run.stop_reason or RunLost()) if run.interrupted else Exited()
+    ended_at = run.ended_at or run.started_at
+    stats = job.progress.checkpoints
+    return ending_of(reason, run.started_at, ended_at, job.spec.checkpointing, stats)

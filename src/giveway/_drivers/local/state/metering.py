@@ -4,11 +4,10 @@ from collections import Counter
 from typing import cast
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.state.journal import Journal
+from giveway._drivers.local.state.journal import Journal, ending_of_run
 from giveway._model.events import Measured
 from giveway._model.job import QuotaClass
-from giveway._model.reasons import Admitted, Exited, Reason, RunLost
-from giveway._service.meter import ending_of
+from giveway._model.reasons import Admitted
 from giveway._service.monitoring import Monitoring
 from giveway._sources.nvml.reader import GpuReading
 from giveway._store.ledger.rows import DecisionRow, Run
@@ -85,20 +84,15 @@ class Metering:
 
     def _queued_at(self, record: JobRecord, run: RunRecord) -> float:
         """Return when the job began to wait for this run."""
-        if run.attempt > 1:
-            earlier = self._store.runs_of(record.id)[: run.attempt - 1]
-            if earlier and earlier[-1].ended_at:
-                return earlier[-1].ended_at
-        return record.spec.submitted_at
+        job = record.spec
+        # Time behind a gate is no wait for GPUs. The job's gate may have opened again since.
+        joined_at = job.ages_from if job.ages_from <= run.started_at else job.submitted_at
+        earlier = self._store.runs_of(record.id)[: run.attempt - 1] if run.attempt > 1 else []
+        return max([joined_at, *(each.ended_at or 0 for each in earlier)])
 
     def run_ended(self, record: JobRecord, run: RunRecord) -> None:
-        reason: Reason = Exited()
-        if run.interrupted:
-            reason = run.stop_reason or RunLost()
         ended_at = run.ended_at or run.started_at
-        stats = record.progress.checkpoints
-        ending = ending_of(reason, run.started_at, ended_at, record.spec.checkpointing, stats)
-        self._meter.ended(_ledger_key(run), ended_at, ending)
+        self._meter.ended(_ledger_key(run), ended_at, ending_of_run(record, run))
 
     def tier_changed(self, record: JobRecord) -> None:
         if run := self._journal.runs.get(record.id):

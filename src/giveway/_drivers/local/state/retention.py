@@ -1,4 +1,4 @@
-"""This module removes the records and output of jobs that ended long ago. Checkpoints stay."""
+"""This module removes the records, environments and output of old jobs. Checkpoints stay."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ async def enforce_retention(home: Home, store: JobStore, monitoring: Monitoring)
         written_at = monitoring.ledger_writer.written_at or 0
         with contextlib.suppress(StoreError):
             while expired := store.expired_jobs(days, written_at, _BATCH_SIZE):
-                await asyncio.to_thread(_remove_folders, home, expired)
+                await asyncio.to_thread(_remove_folders, home, store.with_tasks(expired))
                 store.delete_jobs(expired)
         await asyncio.sleep(_CLEAN_UP_EVERY)
 
@@ -35,6 +35,6 @@ def _remove_folders(home: Home, job_ids: list[str]) -> None:
         with contextlib.suppress(OSError):
             home.final_record(job_id).unlink()
         # A checkpoint may be the only copy of what the job made, so only an empty folder goes.
-        for folder in (home.checkpoint_folder(job_id), home.job_folder(job_id)):
+        for folder in (*home.job_folder(job_id).glob("checkpoint*"), home.job_folder(job_id)):
             with contextlib.suppress(OSError):
                 folder.rmdir()

@@ -1,0 +1,42 @@
+"""This module answers questions about jobs from the job store, while no server is running.
+
+It reads a copy of the store, so it changes nothing, and does not get in a new server's way.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import giveway
+from giveway._drivers.local.api import requests
+from giveway._drivers.local.api.job_reports import JobReports
+from giveway._drivers.local.api.targets import find
+from giveway._drivers.local.host.users import User
+from giveway._drivers.local.state.journal import Journal
+from giveway._protocol.home import Home
+from giveway._store.job_store import JobStore
+
+
+class StoredJobs:
+    """These are the jobs as the last server left them."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._journal = Journal(home, JobStore(home.database, as_copy=True), lambda _: [])
+
+    def answer(self, operation: str, arguments: Mapping[str, object]) -> dict[str, Any]:
+        """Return what a server would answer to `status`, `why` or `watch`, as far as is stored."""
+        caller = User.look_up(os.geteuid(), os.getegid())
+        reports = JobReports(self._home, self._journal, caller, time.time())
+        match requests.parse_request({"operation": operation, **arguments}):
+            case requests.Status() as request:
+                jobs, counts = reports.listed(request)
+                server = {"version": giveway.__version__, "now": reports.now, "pid": None}
+                nothing: dict[str, list[Any]] = {"problems": [], "gpus": [], "teams": []}
+                return {"server": server, **nothing, "jobs": jobs, "job_counts": counts}
+            case requests.Why(job=job_id):
+                return dict(reports.story(find(self._journal, job_id)))
+            case requests.Watch(job=job_id):
+                return {"job": reports.report(find(self._journal, job_id)), "revision": ""}
+        raise ValueError(f"only a server can answer '{operation}'")
