@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from giveway._engine import Engine, Phase
 from giveway._model import decisions, events
 from giveway._model.checkpoints import CheckpointStats
+from giveway._model.gates import Gate, Sweep
 from giveway._model.job import Checkpointing, Job
-from giveway._model.reasons import Preempted
+from giveway._model.reasons import Preempted, Requeued
 from giveway._model.resources import (
     UNLIMITED,
     WHOLE,
@@ -22,6 +23,7 @@ from giveway._model.resources import (
     Task,
 )
 from giveway._policy.load import parse_policy
+from giveway._protocol.task_numbers import TaskNumbers, task_id
 from giveway._protocol.units import parse_duration
 from tests.engine.invariants import Auditor
 
@@ -49,6 +51,14 @@ class StoryJob:
     outcome: str | None = None
     ended_at: float | None = None
     seconds_run: float = 0.0
+    exit_codes: tuple = ()
+    """What its runs exit with, one after another. After these, it exits with 0."""
+    gate: Gate | None = None
+    """Its gate, as a driver would have stored it."""
+    sweep: Sweep | None = None
+    tasks: list = field(default_factory=list)
+    """If it is a sweep, the tasks that have been made."""
+    end_reason: object = None
 
     @property
     def id(self):
@@ -65,6 +75,10 @@ class StoryJob:
     @property
     def waiting(self):
         return self.view is not None and self.view.phase in (Phase.WAITING, Phase.NOMINATED)
+
+    @property
+    def gated(self):
+        return self.view is not None and self.view.phase is Phase.GATED
 
     @property
     def reason(self):
@@ -99,6 +113,7 @@ class Cluster:
         self.now = 1_000_000.0
         self.document = {}
         self.engine = Engine(parse_policy(""))
+        self._make_auditor = auditor
         self.auditor = auditor(self.engine)
         self.nodes = {}
         self.jobs = {}
@@ -170,6 +185,7 @@ class Cluster:
         checkpoint="on-notice",
         duration=None,
         exits=True,
+        exit_codes=(),
         **traits,
     ):
         task = Task(
@@ -191,13 +207,36 @@ class Cluster:
             checkpointing=Checkpointing.parse(checkpoint),
             **{key: seconds(value) if key in SPANS else value for key, value in traits.items()},
         )
-        self.jobs[job.id] = StoryJob(self, job, seconds(duration), exits)
+        self.jobs[job.id] = StoryJob(self, job, seconds(duration), exits, exit_codes=exit_codes)
         return self.jobs[job.id]
 
-    def submit(self, *args, **traits):
+    def submission(self, *args, after=(), after_any=(), begin=None, array=None, **traits):
+        """Make a job, and the event that submits it. With `array`, it is a sweep of so many."""
+        at_once = traits.pop("at_once", None)
         story = self.make(*args, **traits)
-        self.send(events.Submitted(story.job))
+        if after or after_any or begin:
+            story.gate = Gate(
+                after=tuple(getattr(each, "id", each) for each in after),
+                after_any=tuple(getattr(each, "id", each) for each in after_any),
+                not_before=begin and self.now + seconds(begin),
+            )
+        if array:
+            story.sweep = Sweep(TaskNumbers.parse(f"1-{array}"), at_once)
+        return story, events.Submitted(story.job, gate=story.gate, sweep=story.sweep)
+
+    def submit(self, *args, **traits):
+        story, event = self.submission(*args, **traits)
+        self.send(event)
         return story
+
+    def task_of(self, sweep, number):
+        """Make one of a sweep's tasks a job of the story."""
+        sweep.sweep = sweep.sweep._replace(unmade=sweep.sweep.unmade.without(number))
+        job = replace(sweep.job, id=task_id(sweep.id, number), sweep=sweep.id)
+        task = StoryJob(self, job, sweep.work_left, sweep.exits, exit_codes=sweep.exit_codes)
+        self.jobs[job.id] = task
+        sweep.tasks.append(task)
+        return task
 
     def run(self, *args, since="10m", **traits):
         """A job that has been running for a while, as have those started before it."""
@@ -217,9 +256,44 @@ class Cluster:
     def send(self, *batch):
         self._absorb(self.auditor.handle(self.now, batch))
 
-    def finish(self, story):
+    def finish(self, story, exit_code=0):
         story.gone_at = None
-        self.send(events.RunEnded(story.id))
+        self.send(events.RunEnded(story.id, exit_code=exit_code))
+
+    def hold(self, story, by="owner"):
+        story.gate = replace(story.gate or Gate(), held_by=by)
+        self.send(events.GateChanged(story.id, story.gate))
+
+    def release(self, story):
+        self.hold(story, by=None)
+
+    def requeue(self, story):
+        self.send(events.StopRequested(story.id, Requeued("owner")))
+
+    def restart(self):
+        """Tell a new engine of the jobs, as a driver would from what it has stored."""
+        batch = [events.NodeChanged(node) for node in self.nodes.values()]
+        for story in self.jobs.values():
+            if story.outcome:
+                continue
+            view = story.view
+            if not story.placement:
+                batch.append(events.Submitted(story.job, view.progress, story.gate, story.sweep))
+                continue
+            notice = story.notices[-1] if story.interrupted else None
+            adopted = events.Adopted(
+                story.job,
+                story.placement,
+                story.starts[-1],
+                view.progress,
+                stopping=notice and events.Stopping(notice.reason, notice.deadline),
+                gate=story.gate,
+            )
+            batch.append(adopted)
+        batch.append(self.engine.persistent_state(self.now))
+        self.engine = Engine(self.engine.policy)
+        self.auditor = self._make_auditor(self.engine)
+        self.send(*batch)
 
     def measure(self, span, peaks, every=60):
         """Time passes, with a measurement of each of these jobs every so often."""
@@ -233,6 +307,8 @@ class Cluster:
         self.send(events.CheckpointStatsChanged(story.id, CheckpointStats(**stats)))
 
     def cancel(self, story):
+        if story.sweep and story.sweep.unmade:
+            story.sweep = story.sweep._replace(unmade=TaskNumbers(), has_failures=True)
         self.send(events.CancelRequested(story.id, "owner"))
 
     def update(self, story, tier=None, time_limit=None):
@@ -262,13 +338,30 @@ class Cluster:
         gone = [s for s in self.jobs.values() if s.gone_at is not None and s.gone_at <= self.now]
         for story in gone:
             story.gone_at = None
-        self.send(*(events.RunEnded(story.id, story.interrupted) for story in gone))
+        self.send(*map(self._end_of_run, gone))
+
+    def _end_of_run(self, story):
+        if story.interrupted or not story.exit_codes:
+            return events.RunEnded(story.id, story.interrupted)
+        exit_code, *story.exit_codes = story.exit_codes
+        return events.RunEnded(story.id, exit_code=exit_code)
+
+    def _make_task(self, job_id):
+        sweep_id, _, number = job_id.rpartition(".")
+        sweep = self.jobs[sweep_id]
+        assert int(number) == sweep.sweep.unmade.first, "a task was made out of turn"
+        return self.task_of(sweep, int(number))
 
     def _absorb(self, made):
         self.decisions += made
         for decision in made:
-            story = self.jobs[decision.job_id]
+            story = self.jobs.get(decision.job_id) or self._make_task(decision.job_id)
             match decision:
+                case decisions.Gated():
+                    story.gate = decision.gate
+                case decisions.Enqueue():
+                    story.gate = None
+                    story.job = replace(story.job, queued_at=self.now)
                 case decisions.Start():
                     story.starts.append(self.now)
                     story.placement, story.interrupted = decision.placement, False
@@ -290,6 +383,7 @@ class Cluster:
                     story.placement = ()
                     if isinstance(decision, decisions.Finish):
                         story.outcome, story.ended_at = decision.outcome, self.now
+                        story.end_reason = decision.reason
 
     def _take_notice(self, story, notice):
         story.notices.append(notice)

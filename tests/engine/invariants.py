@@ -14,6 +14,7 @@ from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
 from giveway._model.job import Checkpointing
 from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
+from tests.engine.gate_invariants import GateAuditor
 from tests.engine.twin import forget_caches
 
 
@@ -29,6 +30,7 @@ class Auditor:
         self.protected = set()
         self.external = set()
         self._told = set()
+        self._gates = GateAuditor()
 
     def set_policy(self, now, policy):
         made = self.engine.set_policy(now, policy)
@@ -42,6 +44,7 @@ class Auditor:
         assert made == self.twin.handle(now, batch), "the same events gave other decisions"
         for event in batch:
             self._note(event)
+            self._gates.note(event)
         return self._check(now, made)
 
     def _tier_protects(self, name):
@@ -71,7 +74,11 @@ class Auditor:
     def _check(self, now, made):
         for decision in made:
             assert decision.reason.describe(now)
-            if isinstance(decision, decisions.Start):
+            if isinstance(decision, decisions.Enqueue):
+                # It is the newest job now, and may be a task that has just been made.
+                self.jobs.pop(decision.job_id, None)
+                self.jobs[decision.job_id] = self.engine.job(decision.job_id).job
+            elif isinstance(decision, decisions.Start):
                 self._check_start(decision)
             elif isinstance(decision, decisions.CancelEviction):
                 self.protected.discard(decision.job_id)
@@ -79,6 +86,7 @@ class Auditor:
                 self.protected.add(decision.job_id)
             elif isinstance(decision, decisions.GiveNotice | decisions.Stop):
                 self._check_eviction(decision)
+        self._gates.check(now, made, self.engine)
         wake = self.engine.next_wake()
         assert wake is None or wake > now, "a wake-up in the past would spin the driver"
         views = {job_id: view for job_id in self.jobs if (view := self.engine.job(job_id))}
@@ -234,7 +242,7 @@ class Auditor:
             saves = view.job.checkpointing
             saving = 2 * saves.on_notice + bool(saves.interval) if view.job.comes_back else 0
             by_saving = policy.preemption.guarantee_order == "unsaved-first"
-            return (not first, tiers.index(tier), saving * by_saving, view.job.submitted_at)
+            return (not first, tiers.index(tier), saving * by_saving, view.job.ages_from)
 
         guaranteed = {}
         for team in sorted(policy.teams, key=lambda name: -len(policy.ancestors(name))):

@@ -61,13 +61,28 @@ UNUSUAL_TRAITS = [
 ]
 
 
-def play(cluster, seed, **preemption):
+GATED_TRAITS = [
+    {"array": 3},
+    {"array": 6, "at_once": 2},
+    {"array": 4, "at_once": 1, "retries": 1, "exit_codes": [1], "duration": 900},
+    {"array": 3, "begin": 700},
+    {"begin": 120},
+    {"begin": 4000},
+    {"retries": 2, "exit_codes": [1], "duration": 900},
+    {"retries": 1, "exit_codes": [1, 1], "duration": 120},
+    {"requeue_at_limit": True, "time_limit": 900, "duration": 2000, "checkpoint": "on-notice"},
+]
+
+
+def play(cluster, seed, *, gates=False, **preemption):
     """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
     chance = random.Random(seed)
     for _ in range(chance.randint(3, 7)):
         cluster.add_nodes(1, **_node(chance))
     cluster.policy(teams=_teams(chance), preemption=_timing(chance) | preemption)
     actions = [_submit] * 9 + [_wait] * 6 + [_finish] * 2 + [_save, _change_a_job, _disturb]
+    if gates:
+        actions += [_submit_gated] * 8 + [_act_on_a_gate] * 6
     for _ in range(STEPS):
         chance.choice(actions)(cluster, chance)
     cluster.settle()
@@ -106,7 +121,7 @@ def _timing(chance):
     }
 
 
-def _submit(cluster, chance):
+def _traits(chance):
     traits = {
         "team": chance.choice(TEAMS),
         "gpus": chance.choice([1, 1, 1, 1, 2, 2, 3, 4, 4, 0]),
@@ -120,8 +135,52 @@ def _submit(cluster, chance):
     }
     if chance.random() < 0.3:
         traits |= chance.choice(UNUSUAL_TRAITS)
+    return traits
+
+
+def _submit(cluster, chance):
+    traits = _traits(chance)
     for _ in range(chance.choice([1, 1, 2, 3])):
         cluster.submit(**traits)
+
+
+def _submit_gated(cluster, chance):
+    traits = _traits(chance) | chance.choice([{}, *GATED_TRAITS])
+    if chance.random() < 0.5 and (awaited := awaitable(cluster)):
+        traits[chance.choice(["after", "after_any"])] = chance.sample(awaited, min(2, len(awaited)))
+    cluster.submit(**traits)
+
+
+def awaitable(cluster):
+    """The ids of the jobs that have not ended, and of each sweep's last task if it is unmade."""
+    jobs = [job for job in cluster.jobs.values() if job.view and not job.view.external]
+    sweeps = [job for job in jobs if job.sweep and job.sweep.unmade]
+    return [job.id for job in jobs] + [f"{job.id}.{max(job.sweep.unmade)}" for job in sweeps]
+
+
+GATE_ACTIONS = ["hold", "release", "release", "requeue", "fail", "drop a task"]
+
+
+def act_on_a_gate(cluster, job, what):
+    if what == "release":
+        for held in [each for each in cluster.jobs.values() if each.gate and each.view][:3]:
+            cluster.release(held)
+    elif job.view.external:
+        return
+    elif what == "hold":
+        cluster.hold(job)
+    elif what == "requeue":
+        cluster.requeue(job)
+    elif what == "fail" and job.placement:
+        cluster.finish(job, exit_code=1)
+    elif job.sweep and (unmade := job.sweep.unmade):
+        job.sweep = job.sweep._replace(unmade=unmade.without(max(unmade)), has_failures=True)
+        cluster.send(events.SweepChanged(job.id, job.sweep))
+
+
+def _act_on_a_gate(cluster, chance):
+    for job in _some_job(cluster, chance, placed=False):
+        act_on_a_gate(cluster, job, chance.choice(GATE_ACTIONS))
 
 
 def _wait(cluster, chance):

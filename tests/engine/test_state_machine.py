@@ -22,7 +22,15 @@ from giveway._model.resources import DeviceState
 from tests.engine.constraints import in_zone
 from tests.engine.devices import GIB
 from tests.engine.harness import Cluster
-from tests.engine.random_stories import PARTITIONED, TEAMS, UNUSUAL_TRAITS
+from tests.engine.random_stories import (
+    GATE_ACTIONS,
+    GATED_TRAITS,
+    PARTITIONED,
+    TEAMS,
+    UNUSUAL_TRAITS,
+    act_on_a_gate,
+    awaitable,
+)
 
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
 SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])
@@ -115,6 +123,17 @@ class Stories(RuleBasedStateMachine):
     def submit_and_wait(self, job, span):
         self.cluster.submit(**job)
         self.cluster.advance(span)
+
+    @rule(data=st.data(), job=jobs, odd=oddities, gated=st.sampled_from([{}, *GATED_TRAITS]))
+    def submit_behind_a_gate(self, data, job, odd, gated):
+        ids = awaitable(self.cluster)
+        some = st.lists(st.sampled_from(ids), max_size=2, unique=True) if ids else st.just(())
+        self.cluster.submit(**job | odd | gated, after=data.draw(some), after_any=data.draw(some))
+
+    @precondition(live)
+    @rule(data=st.data(), what=st.sampled_from(GATE_ACTIONS))
+    def act_on_a_gate(self, data, what):
+        act_on_a_gate(self.cluster, data.draw(st.sampled_from(self.live())), what)
 
     @rule(span=SPANS)
     def wait(self, span):

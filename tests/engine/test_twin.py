@@ -30,6 +30,15 @@ def test_no_shortcut_changes_a_decision(seed):
     assert cluster.decisions
 
 
+@pytest.mark.parametrize("seed", [*range(6), *MORE_SEEDS])
+def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
+    cluster = Cluster(TwinCheck)
+
+    play(cluster, seed, gates=True, **OLD_RULES if seed % 4 == 3 else {})
+
+    assert any(job.tasks for job in cluster.jobs.values())
+
+
 def play_quick_seeds():
     for seed in QUICK_SEEDS:
         play(Cluster(TwinCheck), seed)

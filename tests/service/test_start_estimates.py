@@ -218,3 +218,95 @@ def test_the_engine_goes_on_while_a_long_queue_is_read(cluster):
         return await asking
 
     assert asyncio.run(ask_while_things_change()).places[jobs[-1].id] == 1000
+
+
+# Gates and sweeps.
+
+ONE_HOUR = {"time_limit": HOUR, "grace": 0, "duration": HOUR}
+
+
+def dry_run(cluster, **traits):
+    job, submitted = cluster.submission(**traits)
+    made = asyncio.run(estimate_starts(cluster.engine, cluster.now, [job.id], [submitted]))
+    return start_estimate_report(made, job.id)
+
+
+def test_the_starts_of_a_pipeline_are_what_then_happens(cluster):
+    cluster.add_nodes(1, gpus=4)
+    prepare = cluster.submit(**ONE_HOUR)
+    sweep = cluster.submit(array=40, at_once=4, after=[prepare], **ONE_HOUR)
+    evaluate = cluster.submit(after=[sweep], **ONE_HOUR)
+    after_a_task = cluster.submit(gpus=0, after=[f"{sweep.id}.30"], **ONE_HOUR)
+    at_night = cluster.submit(begin="20h", **ONE_HOUR)
+    ids = [sweep.id, f"{sweep.id}.30", evaluate.id, after_a_task.id, at_night.id]
+
+    made = [asyncio.run(estimate_starts(cluster.engine, cluster.now, [each])) for each in ids]
+    starts = [each.estimate_of(job_id).start_at for each, job_id in zip(made, ids, strict=True)]
+    assert [(at - cluster.now) / HOUR for at in starts] == [1, 8, 11, 9, 20]
+
+    cluster.settle()
+    jobs = [sweep.tasks[0], sweep.tasks[29], evaluate, after_a_task, at_night]
+    assert [job.starts[0] for job in jobs] == starts
+
+
+def test_a_sweep_has_the_place_and_the_start_of_its_next_task(cluster):
+    cluster.add_nodes(1, gpus=1)
+    crowd(cluster, 3)
+    sweep = cluster.submit(array=100_000, **ONE_HOUR)
+
+    report = start_estimate_report(look(cluster, sweep), sweep.id)
+
+    assert (report["place"], report["start_at"]) == (3, cluster.now + 3 * HOUR)
+
+
+def test_a_sweep_behind_a_long_queue_has_a_rough_start(cluster):
+    cluster.add_nodes(1, gpus=1)
+    crowd(cluster, LONG)
+    sweep = cluster.submit(array=100_000, **ONE_HOUR)
+
+    report = start_estimate_report(look(cluster, sweep), sweep.id)
+
+    assert (report["start_at"], report["rough"]) == (cluster.now + LONG * HOUR, True)
+
+
+def test_a_held_job_has_no_start_and_nor_have_those_after_it(cluster):
+    cluster.add_nodes(1, gpus=1)
+    held = cluster.submit(begin="1h", **ONE_HOUR)
+    after = cluster.submit(after=[held])
+
+    cluster.hold(held)
+
+    assert (hours_until(cluster, held), hours_until(cluster, after)) == (None, None)
+
+
+def test_a_job_too_far_behind_a_gate_gets_no_start_rather_than_an_early_one(cluster):
+    cluster.add_nodes(1, gpus=1)
+    after_a_queue = cluster.submit(after=[crowd(cluster, LONG)[-1]])
+    after_a_sweep = cluster.submit(after=[cluster.submit("b", array=100_000, **ONE_HOUR)])
+
+    assert hours_until(cluster, after_a_queue) is None
+    assert hours_until(cluster, after_a_sweep) is None
+
+
+def test_a_job_at_the_start_of_a_long_chain_has_a_start(cluster):
+    chain = [cluster.add_nodes(1, gpus=1).submit(**ONE_HOUR)]
+    for _ in range(LONG):
+        chain.append(cluster.submit(after=[chain[-1]], **ONE_HOUR))
+
+    assert (hours_until(cluster, chain[50]), hours_until(cluster, chain[-1])) == (50, None)
+
+
+def test_a_dry_run_follows_its_gate(cluster):
+    first = cluster.add_nodes(1, gpus=2).submit(**ONE_HOUR)
+
+    assert dry_run(cluster, array=40)["start_at"] == cluster.now
+    assert dry_run(cluster, array=40, after=[first])["start_at"] == cluster.now + HOUR
+    assert dry_run(cluster, begin="3h")["start_at"] == cluster.now + 3 * HOUR
+
+
+def test_a_dry_run_of_a_sweep_names_who_would_give_way(cluster):
+    victim = cluster.add_nodes(1, gpus=1).run("b")
+
+    report = dry_run(cluster, array=40, tier="critical")
+
+    assert [each["id"] for each in report["giving_way"]] == [victim.id]

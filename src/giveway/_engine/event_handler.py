@@ -5,7 +5,8 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
+from giveway._engine.base.gated_jobs import End
+from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
 from giveway._engine.lifecycle import elastic, gates, idle, nominations, persistence, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
@@ -90,7 +91,7 @@ class EventHandler:
             case events.DisruptionBudgetChanged(name, allowed):
                 state.set_disruption_budget(name, allowed)
             case events.DependencyEnded(job_id, succeeded):
-                state.gated.ended.append((job_id, succeeded))
+                state.gated.ended.append(End(job_id, succeeded))
             case events.Spent(hours):
                 state.set_spending(hours, state.now)
             case events.PersistentState():
@@ -107,7 +108,7 @@ class EventHandler:
                 if job.phase in ALLOCATED:
                     stopping.end_run(state, job, interrupted, exit_code)
             case events.JobRemoved():
-                state.move(job, Phase.FINISHED)
+                gates.remove(state, job, succeeded=False)
                 self._note_departure()
             case events.StopRequested(reason=reason):
                 stopping.request_stop(state, job, reason)
@@ -133,10 +134,13 @@ class EventHandler:
                 if not job.external:
                     stopping.cancel(state, job, Cancelled(user))
             case events.GateChanged(gate=gate):
-                gates.set_gate(state, job, gate)
-                self._note_departure()
+                # A job that is in the queue already must not lose its place by being released.
+                if not (job.phase in PENDING and gate.is_open(state.now)):
+                    gates.set_gate(state, job, gate)
+                    self._note_departure()
             case events.SweepChanged(sweep=sweep):
-                gates.set_sweep(state, job, sweep)
+                if job.id in state.gated.sweeps:
+                    gates.set_sweep(state, job, sweep)
             case events.JobUpdated():
                 self._update(job, event)
             case _:
@@ -196,4 +200,5 @@ class EventHandler:
         if stopping.has_more_time(job):
             cancel_eviction(state, job)
         stopping.watch_time_limit(state, job)
+        gates.note_update(state, job)
         self._reservations_in_doubt = True

@@ -39,9 +39,10 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
     for name, allowed in state.disruption_budgets.items():
         described.append(events.DisruptionBudgetChanged(name, allowed))
     jobs = dict.fromkeys(filter(None, map(state.jobs.get, job_ids)))
-    sweeps = (state.gated.sweeps.get(job.spec.sweep or job.id) for job in list(jobs))
-    for info in dict.fromkeys(filter(None, sweeps)):
+    sweeps = filter(None, (state.gated.sweeps.get(job.spec.sweep or job.id) for job in jobs))
+    for info in sorted(set(sweeps), key=lambda info: info.job.age):
         jobs.pop(info.job, None)
+        jobs.update(info.active)
         described.append(events.Submitted(info.job.spec, gate=info.job.gate, sweep=info.sweep))
     for job in sorted(jobs, key=lambda job: job.age):
         described += _describe(job)
@@ -50,19 +51,25 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
 
 
 def gated_jobs_for_forecast(state: State, job_ids: Iterable[str], most: int) -> list[str]:
-    """Return those of these jobs that are gated, all that they wait for, and other gated jobs."""
+    """Return those of these jobs that are gated, the gated jobs that they wait for, and others.
+
+    A task that its sweep has yet to make counts as gated.
+    """
     gated = state.gated
-    found = {job.id: None for job in map(state.jobs.get, job_ids) if job and job in gated.jobs}
-    unread = deque(found)
+    found: dict[str, None] = {}
+    unread = deque(job_ids if gated.jobs else ())
     while unread and len(found) < most:
-        job = state.jobs[unread.popleft()]
-        awaited = [*(job.gate.awaited if job.gate else ()), job.spec.sweep]
-        if info := gated.sweeps.get(job.id):
-            awaited += [task.id for task in (*info.active, *islice(info.gated, most))]
-        for job_id in awaited:
-            if job_id in state.jobs and job_id not in found:
-                found[job_id] = None
-                unread.append(job_id)
+        job_id = unread.popleft()
+        if job_id in found:
+            continue
+        job = state.jobs.get(job_id)
+        sweep_id = job_id.rpartition(".")[0]
+        if job in gated.jobs or (job is None and sweep_id in gated.sweeps):
+            found[job_id] = None
+            unread.append(sweep_id)
+            unread += job.gate.awaited if job and job.gate else ()
+        if info := gated.sweeps.get(job_id):
+            unread += (task.id for task in islice(info.gated, most))
     found.update((job.id, None) for job in islice(gated.jobs, most))
     return list(islice(found, most))
 

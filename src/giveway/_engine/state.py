@@ -179,8 +179,8 @@ class State:
 
     def join_queue(self, job: JobInfo) -> None:
         # Packing has to learn the size that the job will really have.
-        if job.request.has_device_request:
-            flavors = self.flavors.of(job.request, job.team)
+        if job.spec.request.has_device_request:
+            flavors = self.flavors.of(job.spec.request, job.team)
             if isinstance(flavors, list):
                 job.set_request(flavors[0].request)
         self.packing.observe(job.request)

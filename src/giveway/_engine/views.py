@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.job_info import PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.job_info import PENDING, PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.team import Team
 from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
@@ -124,6 +124,14 @@ class Views:
                 if job_class.refusal.inadmissible:
                     jobs += job_class
         return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
+
+    def next_tasks(self) -> dict[str, str]:
+        """Return each sweep's task that has waited longest, for those with one in the queue."""
+        found = {}
+        for sweep_id, info in self._state.gated.sweeps.items():
+            if pending := job_ids(task for task in info.active if task.phase in PENDING):
+                found[sweep_id] = pending[0]
+        return found
 
     def waiting(self) -> list[tuple[JobView, int]]:
         """Return the job of each class that has waited longest, and how many the class holds."""

@@ -95,7 +95,7 @@ class DependencyEnded(Struct, frozen=True):
 
 
 class CancelRequested(Struct, frozen=True):
-    """The user `by` has cancelled a job. A sweep is cancelled by cancelling its tasks."""
+    """The user `by` has cancelled a job, or all that is left of a sweep."""
 
     job_id: str
     by: str
@@ -191,6 +191,8 @@ class PersistentState(Struct, frozen=True):
     spent: Hours = {}
     borrowing_since: dict[str, float] = {}
     """Since when each team that borrows has done so without a break."""
+    sweeps_waiting_since: dict[str, float] = {}
+    """Since when each sweep has had a task in the queue without a break."""
 
 
 JobCommand = JobUpdated | GateChanged | SweepChanged | CancelRequested | Snoozed

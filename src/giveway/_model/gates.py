@@ -25,9 +25,11 @@ class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def awaited(self) -> tuple[str, ...]:
         return self.after + self.after_any
 
+    def is_early(self, now: float) -> bool:
+        return self.not_before is not None and now < self.not_before
+
     def is_open(self, now: float) -> bool:
-        is_early = self.not_before is not None and now < self.not_before
-        return not (self.awaited or self.held_by or is_early)
+        return not (self.awaited or self.held_by or self.is_early(now))
 
     def without(self, job_id: str) -> "Gate":
         """Return the gate as it is once a job that it waits for has ended as it had to."""

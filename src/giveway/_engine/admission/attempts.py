@@ -83,6 +83,10 @@ def with_its_wait(state: State, attempt: Attempt) -> Attempt:
     job_class = state.queue.class_of[attempt.job]
     firsts = [attempt.job, *(jobs[0] for jobs in job_class.by_user.values())]
     since = min([job.waiting_since for job in firsts])
+    # A sweep's tasks come to the queue one by one. Short ones would never earn it its guarantee.
+    for sweep in map(state.gated.sweep_of, firsts) if state.gated.sweeps else ():
+        if sweep and sweep.waiting_since is not None:
+            since = min(since, sweep.waiting_since)
     if not attempt.rank.is_borrowing and state.policy.preemption.patience is None:
         borrowed_until = state.now if job_class.rank.is_borrowing else job_class.borrowed_until
         since = max(since, borrowed_until - _WAIT_CARRIED_OVER)

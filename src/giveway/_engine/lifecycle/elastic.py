@@ -31,6 +31,7 @@ def divide_into_replicas(state: State, job: JobInfo, whole: Binding) -> None:
         job.spec,
         request=Request((task,)),
         submitted_at=since,
+        queued_at=None,
         time_limit=None,
         disruption_budgets=(),
         max_devices=None,

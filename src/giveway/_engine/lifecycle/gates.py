@@ -1,20 +1,22 @@
 """This module keeps jobs out of the queue until their gates open, and makes sweeps' tasks.
 
 A gated job holds nothing, counts for no team, and is new to the queue when it joins it. So is each
-task of a sweep, which is why a sweep's size gains it nothing.
+task of a sweep, which is why a sweep's size gains it no place in line.
 """
+
+from itertools import islice
 
 from msgspec.structs import replace
 
-from giveway._engine.base.gated_jobs import SweepInfo
-from giveway._engine.base.job_info import PENDING, JobInfo, Phase
+from giveway._engine.base.gated_jobs import End, SweepInfo
+from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.decisions import Enqueue, Finish, Gated
 from giveway._model.gates import Gate, Sweep
 from giveway._model.job import Outcome
 from giveway._model.progress import JobProgress
-from giveway._protocol.task_numbers import task_id
+from giveway._protocol.task_numbers import TaskNumbers, task_id
 
 _TASKS_IN_THE_QUEUE = 2
 """With two, a sweep's next task is already in line at the moment when one gets a place."""
@@ -25,42 +27,61 @@ _TASKS_IN_THE_QUEUE = 2
 
 def set_gate(state: State, job: JobInfo, gate: Gate) -> None:
     """Put a job behind a gate. One that runs meets the gate when it is next queued."""
-    if job.phase in (Phase.NEW, Phase.GATED, *PENDING):
-        job.gate = gate
-        if job.phase is Phase.GATED:
-            state.gated.note_move(job)
-        else:
-            state.move(job, Phase.GATED)
-        state.gated.changed_jobs[job] = None
-    else:
+    if job.phase in ALLOCATED:
         job.gate = None if gate.is_open(state.now) else gate
+        return
+    if job.phase is not Phase.GATED:
+        state.move(job, Phase.GATED)
+    state.gated.set_gate(job, gate)
 
 
 def set_sweep(state: State, job: JobInfo, sweep: Sweep) -> None:
-    info = state.gated.sweeps.setdefault(job.id, SweepInfo(job, sweep))
+    gated = state.gated
+    info = gated.sweeps.setdefault(job.id, SweepInfo(job, sweep))
+    # Tasks that are dropped before they were made never get a Finish, but jobs may wait for them.
+    for number in info.sweep.unmade - sweep.unmade if gated.dependents else ():
+        if (dropped := task_id(job.id, number)) in gated.dependents:
+            gated.ended.append(End(dropped, succeeded=False))
     info.job = job
     info.sweep = sweep
-    state.gated.changed_sweeps[info] = None
+    gated.changed_sweeps[info] = None
+
+
+def note_update(state: State, job: JobInfo) -> None:
+    """A sweep or a task has another tier, which may leave the sweep short of tasks in line."""
+    if info := state.gated.sweeps.get(job.spec.sweep or job.id):
+        state.gated.changed_sweeps[info] = None
+
+
+def remove(state: State, job: JobInfo, *, succeeded: bool) -> None:
+    """End a job for good, without telling the driver. A sweep makes no more tasks."""
+    gated = state.gated
+    if job.id in gated.sweeps:
+        drop_unmade_tasks(state, gated.sweeps[job.id])
+        del gated.sweeps[job.id]
+    state.move(job, Phase.FINISHED)
+    gated.ended.append(End(job.id, succeeded, gated.sweep_of(job)))
 
 
 def finish(state: State, job: JobInfo, decision: Finish, *, succeeded: bool) -> None:
-    """End a job for good. If it is a sweep, its tasks must have ended."""
-    state.move(job, Phase.FINISHED)
+    remove(state, job, succeeded=succeeded)
     state.decisions.append(decision)
-    gated = state.gated
-    gated.sweeps.pop(job.id, None)
-    if job.id in gated.dependents:
-        gated.ended.append((job.id, succeeded))
-    if not succeeded and (info := gated.sweep_of(job)):
-        info.sweep = info.sweep._replace(has_failures=True)
+
+
+def drop_unmade_tasks(state: State, info: SweepInfo) -> None:
+    if info.sweep.unmade:
+        set_sweep(state, info.job, info.sweep._replace(unmade=TaskNumbers(), has_failures=True))
 
 
 def cancel_waiting(state: State, job: JobInfo, reason: reasons.Reason) -> None:
-    """Cancel a job that does not run, or a sweep of which no task does."""
+    """Cancel a job that does not run. A sweep with tasks that do ends when they have."""
     if info := state.gated.sweeps.get(job.id):
+        drop_unmade_tasks(state, info)
         for task in [*info.active, *info.gated]:
-            cancel_waiting(state, task, reason)
-    finish(state, job, Finish(job.id, reason, Outcome.CANCELLED), succeeded=False)
+            if task.phase not in ALLOCATED:
+                cancel_waiting(state, task, reason)
+    if not (info and info.active):
+        finish(state, job, Finish(job.id, reason, Outcome.CANCELLED), succeeded=False)
 
 
 # The cycle's step.
@@ -72,20 +93,29 @@ def advance(state: State) -> None:
     while gated.ended or gated.changed_jobs or gated.changed_sweeps:
         # A chain of jobs may be long, so each end is passed on here, and not by recursion.
         while gated.ended:
-            _tell_dependents(state, *gated.ended.popleft())
-        jobs = list(gated.changed_jobs)
-        gated.changed_jobs.clear()
-        for job in jobs:
-            _look_at_gate(state, job)
-        sweeps = list(gated.changed_sweeps)
-        gated.changed_sweeps.clear()
-        for info in sweeps:
-            if info.job.phase is Phase.GATED:
-                _look_at_sweep(state, info)
+            _pass_on(state, gated.ended.popleft())
+        if gated.changed_jobs:
+            jobs = list(gated.changed_jobs)
+            gated.changed_jobs.clear()
+            # Sweeps come first, since whether a task may go depends on its sweep's gate.
+            for job in sorted(jobs, key=lambda job: job.id not in gated.sweeps):
+                _look_at_gate(state, job)
+        if gated.changed_sweeps:
+            sweeps = list(gated.changed_sweeps)
+            gated.changed_sweeps.clear()
+            for info in sweeps:
+                if info.job.phase is Phase.GATED:
+                    _look_at_sweep(state, info)
 
 
-def _tell_dependents(state: State, job_id: str, succeeded: bool) -> None:
-    for job in state.gated.dependents.pop(job_id, {}):
+def _pass_on(state: State, end: End) -> None:
+    """Tell a job's sweep of its end, and the jobs that wait for it."""
+    job_id, succeeded, info = end
+    if job_id in state.jobs:
+        return  # The same batch has submitted it again.
+    if info and not succeeded:
+        info.sweep = info.sweep._replace(has_failures=True)
+    for job in state.gated.dependents.pop(job_id, ()):
         if job.phase is not Phase.GATED or job.gate is None:
             continue  # It was a task of a sweep that has just been cancelled.
         if succeeded or job_id not in job.gate.after:
@@ -103,8 +133,8 @@ def _look_at_gate(state: State, job: JobInfo) -> None:
     if own_sweep:
         state.gated.changed_sweeps[own_sweep] = None
 
+    state.timers.set(job, gate.not_before if gate.is_early(state.now) else None)
     if not gate.is_open(state.now):
-        state.timers.set(job, gate.not_before if (gate.not_before or 0) > state.now else None)
         state.decisions.append(Gated(job.id, reason_at_gate(state, job), gate))
     elif own_sweep:
         job.gate = None
@@ -127,6 +157,7 @@ def _look_at_sweep(state: State, info: SweepInfo) -> None:
     elif info.job.gate:
         for task in [task for task in info.active if task.phase in PENDING]:
             set_gate(state, task, Gate())
+        info.waiting_since = None
     else:
         fill_queue(state, info)
 
@@ -135,6 +166,10 @@ def fill_queue(state: State, info: SweepInfo) -> None:
     """Queue a sweep's next tasks, if it has room for them."""
     while (info.ready or info.sweep.unmade) and _has_room(info):
         _enqueue(state, next(iter(info.ready)) if info.ready else _make_task(state, info))
+    if not info.in_line:
+        info.waiting_since = None
+    elif info.waiting_since is None:
+        info.waiting_since = state.now
 
 
 def _has_room(info: SweepInfo) -> bool:
@@ -142,8 +177,8 @@ def _has_room(info: SweepInfo) -> bool:
     if info.job.gate or (at_once is not None and len(info.active) >= at_once):
         return False
     # A task that has been moved to another tier does not stand for the rest.
-    in_line = [task for task in info.active if task.phase is Phase.WAITING]
-    return sum(task.tier == info.job.tier for task in in_line) < _TASKS_IN_THE_QUEUE
+    in_line = (task for task in info.in_line if task.tier == info.job.tier)
+    return len(list(islice(in_line, _TASKS_IN_THE_QUEUE))) < _TASKS_IN_THE_QUEUE
 
 
 def _make_task(state: State, info: SweepInfo) -> JobInfo:

@@ -25,6 +25,11 @@ def persistent_state(state: State, now: float) -> PersistentState:
         for job_id, job in state.jobs.items()
         if job.overtaken_since is not None
     }
+    sweeps_waiting_since = {
+        sweep_id: info.waiting_since
+        for sweep_id, info in state.gated.sweeps.items()
+        if info.waiting_since is not None
+    }
     return PersistentState(
         at=now,
         past_surplus=past_borrowing,
@@ -34,6 +39,7 @@ def persistent_state(state: State, now: float) -> PersistentState:
         reclaims=list(state.reclaims),
         spent=state.spend_limits.hours,
         borrowing_since=borrowing_since,
+        sweeps_waiting_since=sweeps_waiting_since,
     )
 
 
@@ -51,6 +57,9 @@ def restore(state: State, stored: PersistentState) -> None:
     for name, means in stored.past_use.items():
         team = quotas.team(name)
         quotas.usage[team].by_user.restore(means, stored.at, state.now)
+    for sweep_id, since in stored.sweeps_waiting_since.items():
+        if (info := state.gated.sweeps.get(sweep_id)) and info.in_line:
+            info.waiting_since = since
     for job_id, since in stored.overtaken_since.items():
         job = state.jobs.get(job_id)
         if job in state.queue.class_of:

@@ -93,7 +93,10 @@ def note_save(state: State, job: JobInfo, at: float, since_notice: bool) -> None
 
 def cancel(state: State, job: JobInfo, reason: Cancelled) -> None:
     if job.phase not in ALLOCATED:
+        sweep = state.gated.sweeps.get(job.id)
         gates.cancel_waiting(state, job, reason)
+        for task in list(sweep.active) if sweep else ():
+            cancel(state, task, reason)
     elif job.phase is Phase.RUNNING:
         begin_stopping(state, job, reason, state.now)
         stop_now(state, job)
@@ -137,7 +140,11 @@ def fire_timer(state: State, job: JobInfo) -> None:
 
 def end_run(state: State, job: JobInfo, interrupted: bool, exit_code: int | None) -> None:
     """Finish a job of whose run nothing is left, or queue it again."""
-    finish = _finish_of(state, job) if interrupted else _finish_at_exit(job, exit_code)
+    if isinstance(job.stop_reason, Resized):
+        limit_at = time_limit_at(job, job.started_at)
+        if limit_at is not None and limit_at <= state.now:
+            job.stop_reason = TimeLimitReached(job.spec.time_limit or 0)
+    finish = _finish_of(job) if interrupted else _finish_at_exit(job, exit_code)
     reason = (job.stop_reason or RunLost()) if interrupted else Exited(exit_code)
     job.stop_reason = None
     job.saved_at = None
@@ -173,7 +180,7 @@ def _finish_at_exit(job: JobInfo, exit_code: int | None) -> Finish | None:
     return Finish(job.id, Exited(), Outcome.FINISHED)
 
 
-def _finish_of(state: State, job: JobInfo) -> Finish | None:
+def _finish_of(job: JobInfo) -> Finish | None:
     """Return how a job leaves whose run was interrupted, or None if it is to run again."""
     reason = job.stop_reason
     goes_on_at_limit = job.spec.requeue_at_limit and job.progress.time_outs < _MOST_TIME_OUTS
@@ -181,10 +188,6 @@ def _finish_of(state: State, job: JobInfo) -> Finish | None:
         return Finish(job.id, reason, Outcome.CANCELLED)
     if isinstance(reason, Reclaimed):
         return Finish(job.id, reason, Outcome.RECLAIMED)
-    if isinstance(reason, Resized) and not goes_on_at_limit:
-        limit_at = time_limit_at(job, job.started_at)
-        if limit_at is not None and limit_at <= state.now:
-            return Finish(job.id, TimeLimitReached(job.spec.time_limit or 0), Outcome.TIMED_OUT)
     has_time = has_more_time(job) or goes_on_at_limit
     if isinstance(reason, TimeLimitReached) and not (has_time and job.spec.comes_back):
         return Finish(job.id, reason, Outcome.TIMED_OUT)

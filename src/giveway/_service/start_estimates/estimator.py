@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway._engine import Engine, JobOutline
 from giveway._model.events import Event, Submitted
 from giveway._model.resources import DeviceState, Node
@@ -30,14 +32,21 @@ class StartEstimates(NamedTuple):
     places: dict[str, int]
     """Each waiting job's place in the queue, from 1."""
     estimate_of: Callable[[str], StartEstimate]
+    next_tasks: dict[str, str]
+    """The task that stands for each sweep, if the sweep has one in the queue."""
 
 
 async def estimate_starts(
     engine: Engine, now: float, job_ids: Collection[str], news: Sequence[Event] = ()
 ) -> StartEstimates:
     """Estimate these jobs' starts, as if `news` had submitted one more. Scheduling goes on."""
+    # A new sweep starts when its first task would, which is like any new job.
+    news = [replace(each, sweep=None) if isinstance(each, Submitted) else each for each in news]
     newcomer = next((event for event in news if isinstance(event, Submitted)), None)
-    new_job = newcomer.job if newcomer and not newcomer.gate else None
+    gate = newcomer.gate if newcomer and newcomer.gate and not newcomer.gate.is_open(now) else None
+    new_job = newcomer.job if newcomer and not gate else None
+    if next_tasks := engine.next_tasks():
+        job_ids = dict.fromkeys(next_tasks.get(job_id, job_id) for job_id in job_ids)
 
     # 1. Read the jobs a few at a time, and work out a rough order and rough starts.
     jobs: list[JobOutline] = []
@@ -53,17 +62,18 @@ async def estimate_starts(
     first = set(islice(rough.places, 0 if is_too_large else JOBS_FORECAST))
     is_whole_queue = len(first) == len(rough.places)
     new_ids = {newcomer.job.id} if newcomer else set()
-    awaited = newcomer.gate.awaited if newcomer and newcomer.gate else ()
+    awaited = gate.awaited if gate else ()
     first.update(engine.gated_jobs([*job_ids, *awaited], 0 if is_too_large else JOBS_FORECAST))
     asked = new_ids.union(job_id for job_id in first if job_id in job_ids)
     forecast = Forecast({}, {}, None)
     if asked:
         snapshot = engine.snapshot(now, [*rough.running, *(first - new_ids)])
-        in_reach = first | new_ids if newcomer and newcomer.gate else first
+        in_reach = first | new_ids if gate else first
         forecast = await asyncio.to_thread(make_forecast, snapshot, asked, news, in_reach)
 
     # 3. Take the forecast as far as it holds, and the rough starts from there on.
     def best_estimate(job_id: str) -> StartEstimate:
+        job_id = next_tasks.get(job_id, job_id)
         estimate = forecast.estimates.get(job_id) or StartEstimate()
         if estimate.start:
             # A job that the forecast was not told of could take the GPUs first.
@@ -80,7 +90,7 @@ async def estimate_starts(
         return estimate
 
     places = forecast.places if asked and is_whole_queue else rough.places
-    return StartEstimates(now, places, best_estimate)
+    return StartEstimates(now, places, best_estimate, next_tasks)
 
 
 class _Rough:
@@ -112,7 +122,7 @@ def start_estimate_report(made: StartEstimates, job_id: str) -> StartEstimateSta
     estimate = made.estimate_of(job_id)
     victims = estimate.victims if estimate.start else {}
     report: StartEstimateStatus = {
-        "place": made.places.get(job_id),
+        "place": made.places.get(made.next_tasks.get(job_id, job_id)),
         "waiting": len(made.places),
         "start_at": estimate.start_at,
         "giving_way": [

@@ -2,8 +2,9 @@
 
 The GPUs that a job can use are one pool. Whenever there is room, the next job comes from a team
 that is under its guarantee, or else from the highest tier, and in it from the team that has
-borrowed the least for its weight. Every job runs to its time limit. Nodes, backfill and lending
-limits are left out. So is preemption, except that lower tiers make way at the outset.
+borrowed the least for its weight. Every job runs to its time limit. Nodes, backfill, gated jobs and
+all limits but a team's on GPUs are left out. So is preemption, except that lower tiers make way at
+the outset.
 """
 
 import heapq
