@@ -174,7 +174,7 @@ class KubernetesBackend:
     def cancel(self, job_id: str) -> JobStatus:
         _refuse("cancel a job", "Use 'kubectl delete'")
 
-    def select(self, wanted: JobFilter) -> list[str]:
+    def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
         _refuse("choose jobs by a filter", "Use kubectl's selectors")
 
     def hold(self, job_id: str, *, held: bool) -> JobStatus:

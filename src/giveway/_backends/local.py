@@ -87,8 +87,9 @@ class LocalBackend:
         choice = {"jobs": list(job_ids), "wanted": wanted or {}} if job_ids or wanted else {}
         return cast("SchedulerStatus", self._read("status", all=all_jobs, **choice))
 
-    def select(self, wanted: JobFilter) -> list[str]:
-        return cast("list[str]", ask(self._home, "select", wanted=wanted)["jobs"])
+    def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
+        reply = ask(self._home, "select", jobs=list(job_ids), wanted=wanted)
+        return cast("list[str]", reply["jobs"])
 
     def why(self, job_id: str) -> JobStory:
         return cast("JobStory", self._read("why", job=job_id))
@@ -106,8 +107,11 @@ class LocalBackend:
             yield job
         while job is None or job["ended_at"] is None:
             within = _LONG_POLL
-            if for_output and job is not None and job["state"] != "waiting":
-                within = _PROGRESS_POLL if job.get("tasks") else _OUTPUT_POLL
+            if job is not None and job["state"] != "waiting":
+                if job.get("tasks"):
+                    within = _PROGRESS_POLL
+                elif for_output:
+                    within = _OUTPUT_POLL
             try:
                 reply = ask(
                     self._home,
@@ -249,6 +253,8 @@ class LocalBackend:
         if self._open_store is None or not os.access(self._home.database, os.R_OK):
             raise no_server
         self._stored_jobs = self._stored_jobs or self._open_store(self._home)
+        if not self._stored_jobs.has_any:
+            raise no_server
         reply = self._stored_jobs.answer(operation, arguments)
         jobs = reply.get("jobs") or [reply.get("job") or reply]
         if any("id" in job and job["ended_at"] is None for job in jobs):

@@ -34,6 +34,8 @@ class AttemptOutput(Protocol):
 class StoredJobs(Protocol):
     """This answers a machine's `status`, `why` and `watch` from its files, with no server."""
 
+    has_any: bool
+
     def answer(self, operation: str, arguments: Mapping[str, object]) -> dict[str, Any]: ...
 
 
@@ -97,7 +99,7 @@ class Backend(Protocol):
         A sweep is one job. With `job_ids`, only those are listed, and a sweep as its tasks.
         """
 
-    def select(self, wanted: JobFilter) -> list[str]:
+    def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
         """Return the ids of the jobs, and ranges of tasks, that are chosen and have not ended."""
 
     def why(self, job_id: str) -> JobStory:
@@ -110,7 +112,7 @@ class Backend(Protocol):
 
         A state that is soon over may be skipped, and `why` has what happened in between.
         With `for_output`, the caller must be allowed to read the job's output, and the job is also
-        yielded often while it may be printing, as a sweep is while its counts may be changing.
+        yielded often while it may be printing. A sweep always is, while any task runs.
         `known` is the job as `submit` or `cancel` has
         just returned it, and is yielded first.
         """

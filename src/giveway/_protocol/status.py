@@ -136,7 +136,7 @@ class RunStatus(TypedDict):
     lost: float | None
     peak_memory_mib: int | None
     reason: ReasonStatus | None
-    """Why Giveway stopped it, if it did."""
+    """Why it ended."""
 
 
 class DecisionStatus(TypedDict):
@@ -159,6 +159,8 @@ class JobStory(JobStatus, total=False):
     at_once: int | None
     task_numbers: dict[str, str] | None
     """For a sweep, its tasks in each state, as in "1-3,7"."""
+    tasks_started: str | None
+    """And those that have run at all."""
     checkpoint_dir: str | None
     output: str | None
     """The file that `--output` named. This and the folder are shown only to the job's owner."""

@@ -9,7 +9,7 @@ from giveway._model.events import Stopping
 from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import AnyReason, StopReason
+from giveway._model.reasons import AnyReason, Exited, Reason, RunLost, StopReason
 from giveway._model.resources import Placement, Task
 
 
@@ -110,6 +110,12 @@ class RunRecord(Struct, kw_only=True):
     @property
     def stop_reason(self) -> StopReason | None:
         return self.stopping.reason if self.stopping else None
+
+    @property
+    def end_reason(self) -> Reason | None:
+        if self.ended_at is None:
+            return None
+        return (self.stop_reason or RunLost()) if self.interrupted else Exited(self.exit_code)
 
     @property
     def duration(self) -> float:

@@ -28,10 +28,13 @@ def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
         add("--namespace", type=_namespace, help="where Giveway runs (default: giveway-system)")
 
 
-def backend_of(arguments: Namespace) -> Backend:
-    """Return the backend that a command's options name. By default it is this machine's."""
+def backend_of(arguments: Namespace, *, reads_stored_jobs: bool = False) -> Backend:
+    """Return the backend that a command's options name. By default it is this machine's.
+
+    With `reads_stored_jobs`, that reports jobs even while no server is running.
+    """
     if not names_a_cluster(arguments):
-        return LocalBackend(find_home(), remark, _open_store)
+        return LocalBackend(find_home(), remark, _open_store if reads_stored_jobs else None)
     from giveway._backends.kubernetes import KubernetesBackend
 
     # Not every command has every option.

@@ -92,7 +92,13 @@ def flag_of(option: str) -> str:
 
 
 def add_job(parser: ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="the job's id")
+    parser.add_argument("job", metavar="JOB", help="a job or a sweep (7), or tasks (7.3, 7.3-10)")
+
+
+def add_new_time_limit(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--time-limit", type=positive_duration, metavar="TIME", help="another time limit"
+    )
 
 
 def add_job_or_pod(parser: ArgumentParser) -> None:

@@ -1,18 +1,19 @@
-"""This module follows a job for `run`, `logs` and `wait`: its output, its changes and its end."""
+"""This module follows a job for `run` and `wait`: its changes among its output, and its end."""
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from giveway._backends.exit_codes import exit_code_of
+from giveway._cli.printing.job_output import OutputCopier
 from giveway._cli.printing.output import remark
 from giveway._cli.printing.phrases import (
     describe_cards,
     describe_reason,
+    subject,
     with_reason,
 )
 from giveway._protocol.errors import UserError
@@ -21,38 +22,6 @@ from giveway._protocol.units import show_duration
 if TYPE_CHECKING:
     from giveway._backends.protocol import Backend
     from giveway._protocol.status import JobStatus, JobStory
-
-_STDERR = 2
-
-
-class OutputCopier:
-    """This copies what a job has printed, attempt after attempt, from where it last left off."""
-
-    def __init__(self, backend: Backend, job_id: str, *, merged: bool) -> None:
-        """With `merged`, the job's standard error goes to standard output too."""
-        self._backend = backend
-        self._job_id = job_id
-        self._merged = merged
-        self._is_mid_line = False
-        self._attempt = 1
-        self._reader = backend.open_output(job_id, self._attempt)
-
-    def copy_up_to(self, last_attempt: int) -> None:
-        while self._attempt <= last_attempt:
-            for stream, data in self._reader.read():
-                self._write(data, is_error=stream == _STDERR)
-            if self._attempt == last_attempt:
-                return
-            if self._merged and self._is_mid_line:
-                self._write(b"\n")  # The attempt was stopped in the middle of a line.
-            self._attempt += 1
-            self._reader = self._backend.open_output(self._job_id, self._attempt)
-
-    def _write(self, data: bytes, *, is_error: bool = False) -> None:
-        stream = sys.stderr if is_error and not self._merged else sys.stdout
-        stream.buffer.write(data)
-        stream.buffer.flush()
-        self._is_mid_line = not data.endswith(b"\n")
 
 
 class _Stage(IntEnum):
@@ -222,7 +191,7 @@ def report_end(job: JobStatus) -> int:
     """
     exit_code = job["exit_code"]
     if job.get("tasks"):
-        remark(f"sweep {job['id']} has ended, with {describe_reason(job)}")
+        remark(f"{subject(job)} has ended, with {describe_reason(job)}")
     elif exit_code is None:
         # The reason for a cancelled job names its state already.
         state = "" if job["state"] == "cancelled" else f" ({job['state']})"

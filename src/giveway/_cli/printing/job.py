@@ -5,11 +5,21 @@ A line is printed only if the scheduler has reported what it needs.
 
 from __future__ import annotations
 
+import re
 import time
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from giveway._cli.printing.output import plain, print_table
-from giveway._cli.printing.phrases import describe_cards, describe_reason, gpu_noun, with_reason
+from giveway._cli.printing.output import plain, print_table, remark
+from giveway._cli.printing.phrases import (
+    describe_cards,
+    describe_reason,
+    describe_values,
+    gpu_noun,
+    subject,
+    with_reason,
+)
+from giveway._protocol.quoting import one_line
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
@@ -18,11 +28,14 @@ if TYPE_CHECKING:
         DryRunStatus,
         JobStatus,
         JobStory,
+        RepeatStatus,
         StartEstimateStatus,
         VictimStatus,
     )
 
 _AT_ONCE = 1.0
+_LONGEST_LINE = 300
+_COLOUR = r"\x1b\[[0-9;]*[A-Za-z]"
 _FATES = {"resized": "shrink", "consolidation": "move to other GPUs"}
 _AT_NOTICE = {
     "saved": "It saved at its last notice.",
@@ -32,27 +45,51 @@ _AT_NOTICE = {
 }
 
 
-def print_story(story: JobStory) -> None:
+def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
     now = story.get("now") or time.time()
     lines = [
-        with_reason(f"Job {story['id']} {_describe_state(story, now)}", describe_reason(story)),
+        _describe_job(story, now),
+        *_describe_tasks(story),
         _describe_estimate(story.get("outlook"), now),
         _describe_cap(story),
         _describe_idleness(story),
         _describe_overtaking(story, now),
         _describe_request(story),
+        _describe_use(story),
         _describe_last_checkpoint(story, now),
         _AT_NOTICE.get(story.get("at_notice") or ""),
+        *_describe_files(story),
     ]
     for line in lines:
         if line:
             print(plain(line))
+    if last_output:
+        print("\nIts last lines were:")
+        for data in last_output:
+            # A progress bar rewrites its line, and a terminal would show only the last of that.
+            text = data.decode(errors="replace").rstrip().rpartition("\r")[2].expandtabs()
+            print(f"  {plain(re.sub(_COLOUR, '', text)[:_LONGEST_LINE])}")
     if story["decisions"]:
         print()
         _print_decisions(story["decisions"])
 
 
+def print_repeat(repeat: RepeatStatus, how: str) -> None:
+    """Print the id of what runs again, as `run -d` would, and remark on the rest."""
+    job_id = repeat["id"]
+    if not repeat["count"]:
+        remark(f"nothing of job {job_id} is to be run again: it waits already, or has not failed")
+        return
+    print(job_id)
+    what = f"job {job_id} is" if repeat["count"] == 1 else f"{repeat['count']:,} tasks are"
+    remark(f"{what} queued again, {how}")
+    for dependent in repeat["dependents"]:
+        remark(f"job {dependent}, which had ended for want of that, waits again")
+
+
 def print_dry_run(dry_run: DryRunStatus) -> None:
+    if tasks := dry_run.get("tasks"):
+        print(f"It is a sweep of {count_of(tasks, 'task')}. This is about the first.")
     estimate = dry_run["outlook"]
     start_at = estimate["start_at"]
     if start_at is not None and dry_run["standing"] and start_at - dry_run["now"] < _AT_ONCE:
@@ -66,6 +103,49 @@ def print_dry_run(dry_run: DryRunStatus) -> None:
     for victim in estimate["giving_way"]:
         print(plain(_describe_victim(victim)))
     print("Nothing was submitted.")
+
+
+def _describe_job(story: JobStory, now: float) -> str:
+    values = f" ({describe_values(story)})" if story.get("values") else ""
+    name = subject(story)
+    statement = f"{name[0].upper()}{name[1:]}{values} {_describe_state(story, now)}"
+    has = "it has " if story.get("tasks") else ""
+    return with_reason(statement, has + describe_reason(story))
+
+
+def _describe_tasks(story: JobStory) -> Iterator[str]:
+    by_state = story.get("task_numbers")
+    if not by_state:
+        return
+    sweep_id, _, _ = story["id"].partition(".")
+    for state, numbers in by_state.items():
+        yield one_line(f"  {state}: {sweep_id}.{numbers}")
+    cap = f"It runs {story['at_once']:,} at once. " if story["at_once"] else ""
+    yield f"{cap}'giveway status {sweep_id}' lists its tasks."
+
+
+def _describe_use(story: JobStory) -> str | None:
+    ran = story.get("ran")
+    if not ran:
+        return None
+    is_sweep = bool(story["tasks"])
+    text = f"{'Its tasks have' if is_sweep else 'It has'} run for {show_duration(ran)}"
+    if story["attempts"] > 1:
+        text += f" in {story['attempts']:,} attempts"
+    if lost := story["lost"]:
+        text += f", of which {show_duration(lost)} was lost to interruptions"
+    if peak := story["peak_memory_mib"]:
+        text += f". {'The highest' if is_sweep else 'Its'} peak memory was {show_memory(peak)}"
+    return f"{text}."
+
+
+def _describe_files(story: JobStory) -> Iterator[str]:
+    if folder := story.get("checkpoint_dir"):
+        yield f"Its checkpoint folder is {folder}"
+    if output := story.get("output"):
+        yield f"Its output also goes to {output}"
+    if story.get("command") and story["state"] == "timed-out":
+        yield f"To go on from there: giveway resume {story['id']}"
 
 
 def _describe_state(job: JobStatus, now: float) -> str:
@@ -148,6 +228,8 @@ def _describe_request(job: JobStatus) -> str | None:
         gpus += f" (elastic, {minimum} to {maximum})"
     if gpu_memory := job.get("gpu_memory_mib"):
         gpus += f" (allowed {show_memory(gpu_memory)} of GPU memory)"
+    if job.get("tasks"):
+        gpus += " a task"
     user = f"{job['user']}, " if job.get("user") else ""
     facts = [
         f"{gpus} for {user}team {job['team']}, tier {job['tier']}",
@@ -155,7 +237,8 @@ def _describe_request(job: JobStatus) -> str | None:
     ]
     if time_limit := job.get("time_limit"):
         facts.append(f"time limit {show_duration(time_limit)}")
-    facts.append(f"preempted {count_of(job['preemptions'], 'time')}")
+    if not job.get("tasks"):
+        facts.append(f"preempted {count_of(job['preemptions'], 'time')}")
     return "; ".join(facts) + "."
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from giveway._cli.printing.output import ranges
+from giveway._protocol.quoting import one_line
 from giveway._protocol.units import count_of
 
 if TYPE_CHECKING:
@@ -34,6 +35,18 @@ def describe_over_cap(job: JobStatus) -> str:
     )
 
 
+def subject(job: JobStatus) -> str:
+    """Return what to call a job, as in "job 7", "sweep 9" or "range 9.1-4"."""
+    if not job.get("tasks"):
+        return f"job {job['id']}"
+    return one_line(f"{'range' if '.' in job['id'] else 'sweep'} {job['id']}")
+
+
+def describe_values(job: JobStatus) -> str:
+    """Return a task's values, as in "lr=0.1 seed=2"."""
+    return " ".join(f"{name}={value}" for name, value in (job.get("values") or {}).items())
+
+
 def describe_counts(counts: Mapping[str, int]) -> str:
     """Return how many tasks are in each state, as in "31 done, 4 running, 5 waiting"."""
     in_order = sorted(counts, key=lambda state: (state in _LIVE_STATES, state != "done", state))
@@ -43,7 +56,8 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 def describe_tasks(job: JobStatus) -> str:
     """Return a sweep's counts, and why it waits if none of its tasks runs."""
     counts = job["tasks"] or {}
-    text = f"{count_of(sum(counts.values()), 'task')}: {describe_counts(counts)}"
+    states = f": {describe_counts(counts)}" if len(counts) > 1 else f", all {job['state']}"
+    text = count_of(sum(counts.values()), "task") + states
     reason = job["reason"]
     if reason and reason["kind"] != "tasks-ended" and (job["state"] != "running" or job["held"]):
         return f"{text}; {reason['text']}"

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
 
 from giveway._cli.printing.output import print_table, ranges
-from giveway._cli.printing.phrases import describe_reason, gpu_noun
+from giveway._cli.printing.phrases import (
+    describe_counts,
+    describe_reason,
+    describe_values,
+    gpu_noun,
+)
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
@@ -21,9 +27,19 @@ if TYPE_CHECKING:
         TeamStatus,
     )
 
-_STATE_ORDER = {"running": 0, "stopping": 0, "waiting": 1}
-_ENDED_ORDER = 2
+
+class _Rows(NamedTuple):
+    """These are the most jobs of each kind that are listed without --all."""
+
+    running: int
+    waiting: int
+    ended: int
+
+
+_ROWS_IN_AN_OVERVIEW = _Rows(running=32, waiting=15, ended=10)
+_ROWS_OF_CHOSEN_JOBS = _Rows(running=100, waiting=100, ended=100)
 _MAX_LABEL_LENGTH = 24
+_MAX_VALUES_LENGTH = 60
 _FREE = "free"
 _AT_NOTICE = {
     "unreported": "reported no save on notice",
@@ -32,10 +48,12 @@ _AT_NOTICE = {
 }
 
 
-def print_status(status: SchedulerStatus, how_to_submit: str) -> None:
+def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool = False) -> None:
     server = status["server"]
     if "models" in status:
         print(_summarise_models(status["models"], server))
+    elif server.get("pid") is None:
+        print("No server is running. These are the jobs that the last one had.")
     else:
         print(_summarise_gpus(status["gpus"], server))
     for problem in status["problems"]:
@@ -53,10 +71,17 @@ def print_status(status: SchedulerStatus, how_to_submit: str) -> None:
     if not status["jobs"]:
         print(f"No jobs. {how_to_submit}")
         return
-    _print_jobs(status["jobs"], server["now"])
-    unlisted = sum(status.get("job_counts", {}).values()) - len(status["jobs"])
-    if unlisted > 0:
-        print(f"... and {unlisted:,} more. 'giveway why' explains any of them.")
+    _print_some_jobs(status, None if all_jobs else _ROWS_IN_AN_OVERVIEW)
+
+
+def print_chosen_jobs(status: SchedulerStatus, *, all_jobs: bool) -> None:
+    """Print only the jobs, which the user has named or chosen by a filter."""
+    for problem in status["problems"]:
+        print(f"Warning: {problem}")
+    if status["jobs"]:
+        _print_some_jobs(status, None if all_jobs else _ROWS_OF_CHOSEN_JOBS)
+    else:
+        print("No job matches.")
 
 
 # GPUs, counted by model.
@@ -174,10 +199,29 @@ def _show_quota(quota: Quota) -> object:
 # Jobs.
 
 
-def _print_jobs(jobs: list[JobStatus], now: float) -> None:
-    ordered = sorted(jobs, key=lambda job: _STATE_ORDER.get(job["state"], _ENDED_ORDER))
-    rows = [_job_row(job, now) for job in ordered]
+def _print_some_jobs(status: SchedulerStatus, most: _Rows | None) -> None:
+    jobs = status["jobs"]
+    running = [job for job in jobs if job["state"] in ("running", "stopping")]
+    waiting = [job for job in jobs if job["state"] == "waiting"]
+    ended = [job for job in jobs if job.get("ended_at") is not None]
+    if most:
+        running = _first_own(running, most.running)
+        waiting = _first_own(waiting, most.waiting)
+        ended = ended[-most.ended :]
+    shown = running + waiting + ended
+    rows = [_job_row(job, status["server"]["now"]) for job in shown]
     print_table(list(rows[0]), (list(row.values()) for row in rows), wrap_last=True)
+
+    counts = Counter(status.get("job_counts") or [job["state"] for job in jobs])
+    if unlisted := counts - Counter(job["state"] for job in shown):
+        advice = "--all lists them" if len(jobs) == counts.total() else "'giveway why' explains any"
+        print(f"... and {unlisted.total():,} more: {describe_counts(unlisted)}. {advice}.")
+
+
+def _first_own(jobs: list[JobStatus], count: int) -> list[JobStatus]:
+    """Return so many of the jobs, in their order. The user's own, with commands, are preferred."""
+    kept = {job["id"] for job in sorted(jobs, key=lambda job: not job.get("command"))[:count]}
+    return [job for job in jobs if job["id"] in kept]
 
 
 def _job_row(job: JobStatus, now: float) -> dict[str, object]:
@@ -199,7 +243,9 @@ def _job_row(job: JobStatus, now: float) -> dict[str, object]:
 
 
 def _label(job: JobStatus) -> str | None:
-    """Return a job's name, or else its command, cut to fit a column."""
+    """Return a task's values, or a job's name, or else its command, cut to fit a column."""
+    if values := describe_values(job):
+        return values if len(values) <= _MAX_VALUES_LENGTH else f"{values[:_MAX_VALUES_LENGTH]}..."
     label = job["name"]
     if not label and job["command"]:
         label = " ".join(shlex.join(job["command"]).split())
@@ -216,8 +262,10 @@ def _time_in_state(job: JobStatus, now: float) -> str:
 
 
 def _detail(job: JobStatus) -> str:
-    if job["state"] == "running":
+    if job["state"] == "running" and job["standing"]:
         detail = str(job["standing"])
+        if job.get("held"):
+            detail += "; on hold once it is queued again"
         if job["over_cap"]:
             detail += ", unprotected: beyond the cap"
         if job["idle"]:
@@ -226,6 +274,8 @@ def _detail(job: JobStatus) -> str:
         detail = describe_reason(job)
         if job["state"] == "waiting" and job["over_cap"]:
             detail += "; unprotected: beyond the cap"
+    if job.get("ended_at") and (ran := job.get("ran")):
+        detail += f"; ran {show_duration(ran)}"
     if at_notice := _AT_NOTICE.get(job["at_notice"] or ""):
         detail += f"; {at_notice}"
     return detail

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from giveway._cli.printing.output import remark
-from giveway._cli.printing.phrases import describe_tasks
+from giveway._cli.printing.phrases import describe_tasks, subject
 
 if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
@@ -28,6 +28,6 @@ class SweepProgress:
         now = time.monotonic()
         pause = 0 if sys.stderr.isatty() else (now - self._began_at) / _SLOWS_DOWN_BY
         if text != self._shown and job["ended_at"] is None and now - self._shown_at >= pause:
-            remark(f"sweep {job['id']} has {text}")
+            remark(f"{subject(job)} has {text}")
             self._shown = text
             self._shown_at = now

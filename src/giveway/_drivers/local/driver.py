@@ -21,7 +21,7 @@ from giveway._drivers.local.runs.run import SupervisedRun
 from giveway._drivers.local.runs.stray_use import stray_use_warnings
 from giveway._drivers.local.state.clock import PersistentClock
 from giveway._drivers.local.state.drains import DrainsCopy
-from giveway._drivers.local.state.journal import Journal
+from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
 from giveway._drivers.local.state.metering import Metering
 from giveway._drivers.local.state.retention import enforce_retention
 from giveway._model import decisions, events
@@ -115,6 +115,7 @@ class LocalDriver:
         self.metering.catch_up()
         self.journal.mark_changed(self.clock.to_record())
         self.journal.mark_changed(KeyValue(_DRAINED_KEY, self.machine.drained))
+        self.journal.mark_changed(KeyValue(VIRTUAL_KEY, self.machine.virtual))
         # It is all one step, so that nothing is decided on half of the jobs.
         self.loop.step(self._restore())
 

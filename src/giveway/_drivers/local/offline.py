@@ -13,9 +13,19 @@ from giveway._drivers.local.api import requests
 from giveway._drivers.local.api.job_reports import JobReports
 from giveway._drivers.local.api.targets import find
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.state.journal import Journal
+from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
 from giveway._protocol.home import Home
 from giveway._store.job_store import JobStore
+
+_KNOWN_ONLY_TO_A_SERVER = (
+    "pid",
+    "virtual",
+    "gpus",
+    "visible_devices",
+    "policy",
+    "prices",
+    "currency",
+)
 
 
 class StoredJobs:
@@ -24,15 +34,22 @@ class StoredJobs:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._journal = Journal(home, JobStore(home.database, as_copy=True), lambda _: [])
+        self.has_any = self._journal.last_serial > 0
 
     def answer(self, operation: str, arguments: Mapping[str, object]) -> dict[str, Any]:
         """Return what a server would answer to `status`, `why` or `watch`, as far as is stored."""
         caller = User.look_up(os.geteuid(), os.getegid())
         reports = JobReports(self._home, self._journal, caller, time.time())
+        reports.virtual = bool(self._journal.store.value_of(VIRTUAL_KEY))
         match requests.parse_request({"operation": operation, **arguments}):
             case requests.Status() as request:
                 jobs, counts = reports.listed(request)
-                server = {"version": giveway.__version__, "now": reports.now, "pid": None}
+                server = dict.fromkeys(_KNOWN_ONLY_TO_A_SERVER) | {
+                    "version": giveway.__version__,
+                    "now": reports.now,
+                    "home": str(self._home.path),
+                    "shared": self._home.is_shared,
+                }
                 nothing: dict[str, list[Any]] = {"problems": [], "gpus": [], "teams": []}
                 return {"server": server, **nothing, "jobs": jobs, "job_counts": counts}
             case requests.Why(job=job_id):

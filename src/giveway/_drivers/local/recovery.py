@@ -15,11 +15,13 @@ from msgspec.structs import replace
 
 from giveway._drivers.local.runs.orphans import is_alive
 from giveway._drivers.local.runs.survivors import Survivor, find_survivors
+from giveway._model.progress import JobProgress
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json
+from giveway._protocol.task_numbers import TaskNumbers
 from giveway._store.job_store import JobStore, StoreError
-from giveway._store.records import JobRecord, Record, WholeJob
+from giveway._store.records import JobRecord, JobState, Record, SweepRecord, WholeJob
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +56,7 @@ class Recovery:
         for whole in found:
             log.warning("job %s was recovered, since the job store was behind", whole.job.id)
             records += [whole.job, *whole.runs]
-            if whole.job.spec.sweep and not _is_live(store.job(whole.job.spec.sweep)):
-                # Its sweep went with the store, so it goes on as a job of its own.
-                whole.job.spec = replace(whole.job.spec, sweep=None)
+        records += _sweeps_to_revive(store, [whole.job for whole in found])
         try:
             store.write(records)
         except StoreError as error:
@@ -87,7 +87,11 @@ def _ended_unseen(home: Home, store: JobStore) -> Iterator[WholeJob]:
         if not (whole and stored and whole.job.token == token):
             continue
         # A job that has been repeated still has the final record of its earlier end.
-        if whole.job.launch.get("repeats", 0) >= stored.launch.get("repeats", 0):
+        if whole.job.launch.get("repeats", 0) < stored.launch.get("repeats", 0):
+            continue
+        if whole.job.sweep:  # The engine ends it, once it sees that no task is left.
+            yield WholeJob(replace(stored, sweep=whole.job.sweep), [])
+        else:
             whole.job.environment = stored.environment
             yield whole
     folders = os.listdir(home.jobs) if home.jobs.is_dir() else []
@@ -96,8 +100,23 @@ def _ended_unseen(home: Home, store: JobStore) -> Iterator[WholeJob]:
     yield from filter(None, (_final_record(home, name) for name in tasks.difference(stored_tasks)))
 
 
-def _is_live(stored: JobRecord | None) -> bool:
-    return stored is not None and stored.ended_at is None
+def _sweeps_to_revive(store: JobStore, recovered: list[JobRecord]) -> Iterator[JobRecord]:
+    """Yield a live sweep for running tasks whose own the store lacks, or has as ended."""
+    running: dict[str, list[JobRecord]] = {}
+    for task in recovered:
+        if task.spec.sweep and task.ended_at is None:
+            running.setdefault(task.spec.sweep, []).append(task)
+    for sweep_id, tasks in running.items():
+        sweep = store.job(sweep_id) or replace(
+            tasks[0],
+            id=sweep_id,
+            task=None,
+            sweep=SweepRecord(numbers=str(TaskNumbers.of([task.task or 0 for task in tasks]))),
+            spec=replace(tasks[0].spec, id=sweep_id, sweep=None),
+            progress=JobProgress(),
+        )
+        if sweep.state is not JobState.WAITING:
+            yield replace(sweep, state=JobState.WAITING, reason=None, ended_at=None)
 
 
 def _lacks_run(stored: JobRecord | None, attempt: int) -> bool:

@@ -1,5 +1,6 @@
 """Root serves the machine. Accounts that every Linux has play its users."""
 
+import grp
 import json
 import os
 import pwd
@@ -15,6 +16,7 @@ from tests.support import assert_refused, lacking
 
 ANALYST = "daemon"
 STUDENT = "nobody"
+STUDENTS_GROUP = grp.getgrgid(pwd.getpwnam(STUDENT).pw_gid).gr_name
 POLICY = f"""
 tiers: {{critical: {{teams: [fraud]}}}}
 teams:
@@ -169,3 +171,53 @@ def test_no_private_server_starts_where_the_unit_is_installed(tmp_path, monkeypa
     with pytest.raises(UserError, match="no private one is started"):
         autostart.start_server(private, NoServer(private, crashed=False))
     assert not private.path.exists()
+
+
+def test_only_its_owner_repeats_a_job_or_learns_its_values_and_last_lines(shared):
+    options = "--each key=hunter2 --checkpoint-dir hunter2"
+    shared.submit("echo {key}; false", options, user=ANALYST).reaches("failed")
+
+    for words in ("why 1.1", "why --json 1.1", "status 1", "status --json 1", "why 1"):
+        assert "hunter2" not in shared.giveway(*words.split(), user=STUDENT).stdout
+    assert "  hunter2\n" in shared.giveway("why", "1.1", user=ANALYST).stdout
+    for command in ("rerun", "resume", "logs"):
+        assert_refused(shared.attempt(command, "1", user=STUDENT), "belongs to", exit_code=77)
+
+
+def test_a_filter_chooses_others_jobs_only_when_it_names_them(shared):
+    others = shared.hold(user=ANALYST)
+    own = shared.hold(user=STUDENT)
+
+    shared.giveway("cancel", "--state", "running")
+    shared.giveway("cancel", "--state", "running", user=STUDENT)
+
+    own.reaches("cancelled")
+    assert shared.attempt("cancel", "--team", "fraud", user=STUDENT).returncode == 77
+    assert others["state"] == "running"
+
+
+@pytest.mark.parametrize(
+    ("admins", "manages_fraud", "may_drain"),
+    [
+        (f"admins: [{STUDENT}]\nteams: {{bank: {{}}, %s}}", True, True),
+        (f"teams: {{bank: {{admin_groups: [{STUDENTS_GROUP}]}}, %s}}", True, False),
+        (f"teams: {{bank: {{}}, other: {{admins: [{STUDENT}]}}, %s}}", False, False),
+    ],
+    ids=["machine", "parent team", "another team"],
+)
+def test_delegated_admins_manage_jobs_but_read_nothing(
+    machine, as_root, admins, manages_fraud, may_drain
+):
+    machine.serve(policy=admins % f"fraud: {{parent: bank, users: [{ANALYST}]}}")
+    machine.hold(user=ANALYST)
+
+    def is_allowed(words):
+        exit_code = machine.attempt(*words.split(), user=STUDENT).returncode
+        assert exit_code in (0, 77), words
+        return exit_code == 0
+
+    for words in ("hold 1", "release 1", "update 1 --time-limit 1h", "requeue 1", "cancel 1"):
+        assert is_allowed(words) == manages_fraud, words
+    assert is_allowed("drain 3") == may_drain
+    assert not any(map(is_allowed, ["logs 1", "rerun 1", "stop"]))
+    assert machine.status(user=STUDENT)["jobs"][0]["command"] is None

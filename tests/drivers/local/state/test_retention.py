@@ -71,7 +71,30 @@ def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
     first = machine.serve(gpus=1).hold()
     machine.hold()
 
-    assert_refused(machine.attempt("run", "true"), "2 jobs waiting or running", exit_code=75)
+    assert_refused(machine.attempt("run", "true"), "more than 2 jobs of", exit_code=75)
     machine.giveway("cancel", first.id)
     first.reaches("cancelled")
     assert machine.submit("true").id == "3"
+
+
+def test_an_environment_is_stored_once_and_goes_with_its_sweeps_logs(machine):
+    secret = b"hunter2-hunter2"
+    machine.serve(policy=f"{QUICK}retention: {{jobs: 1d}}")
+    machine.submit("echo a", "--array 1-3", environment={"TOKEN": secret.decode()}).reaches("done")
+    for _ in range(2):
+        machine.submit("true").reaches("done")
+    machine.giveway("stop")
+
+    def copies():
+        files = [path for path in machine.home.path.rglob("*") if path.is_file()]
+        return {path: count for path in files if (count := path.read_bytes().count(secret))}
+
+    assert copies() == {machine.home.database: 1}
+    assert machine.home.database.stat().st_mode & 0o077 == 0
+    with contextlib.closing(sqlite3.connect(machine.home.database)) as database, database:
+        database.execute(f"UPDATE jobs SET ended_at = ended_at - (3 - serial) * {9 * DAY}")
+    machine.start_again()
+    eventually(lambda: [job["id"] for job in machine.status()["jobs"]] == ["2", "3"])
+    machine.giveway("stop")
+    assert copies() == {}
+    assert sorted(path.name for path in machine.home.jobs.iterdir()) == ["2", "3"]

@@ -3,34 +3,27 @@
 from argparse import ArgumentParser, Namespace
 
 from giveway._cli.options.backend import backend_of
-from giveway._cli.printing.output import remark
-from giveway._protocol.client import NoAnswer, NoServer
-from giveway._protocol.errors import UserError
+from giveway._cli.options.jobs import add_jobs, chosen_ids, for_each, in_order_of_submission
+from giveway._cli.printing.phrases import subject
 
-EXAMPLES = ["giveway cancel 7", "giveway cancel 7 8 12"]
+EXAMPLES = ["giveway cancel 7", "giveway cancel 8 12 9.20-40", "giveway cancel --state waiting"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("jobs", nargs="+", metavar="JOB", help="the jobs' ids")
+    add_jobs(parser, with_filters=True)
 
 
 def main(arguments: Namespace) -> int:
     backend = backend_of(arguments)
-    exit_code = 0
-    for job_id in arguments.jobs:
-        try:
-            state = backend.cancel(job_id)["state"]
-        except (NoServer, NoAnswer):
-            raise
-        except UserError as error:
-            # One bad id must not keep the other jobs from being cancelled.
-            remark(str(error))
-            exit_code = error.exit_code
-            continue
-        if state == "cancelled":
-            print(f"job {job_id} is cancelled")
-        elif state == "stopping":
-            print(f"job {job_id} is cancelled; its processes are being stopped")
+
+    def cancel(job_id: str) -> None:
+        job = backend.cancel(job_id)
+        if job["state"] == "stopping":
+            print(f"{subject(job)} is cancelled; its processes are being stopped")
+        elif job["state"] == "cancelled" or "cancelled" in (job.get("tasks") or ()):
+            print(f"{subject(job)} is cancelled")
         else:
-            print(f"job {job_id} had already ended ({state})")
-    return exit_code
+            print(f"{subject(job)} had already ended ({job['state']})")
+
+    # The latest go first, or each would start on the GPUs that the one before it has left.
+    return for_each(reversed(in_order_of_submission(chosen_ids(arguments, backend))), cancel)

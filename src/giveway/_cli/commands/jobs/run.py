@@ -18,7 +18,8 @@ from giveway._backends import job_options
 from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
 from giveway._cli.options import values
 from giveway._cli.options.backend import backend_of
-from giveway._cli.printing.follower import Follower, OutputCopier, report_end
+from giveway._cli.printing.follower import Follower, report_end
+from giveway._cli.printing.job_output import OutputCopier
 from giveway._cli.printing.output import remark, warn
 from giveway._cli.printing.phrases import describe_over_cap
 from giveway._cli.printing.sweep_progress import SweepProgress

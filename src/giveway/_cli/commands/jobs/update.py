@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from giveway._cli.options.backend import backend_of
 from giveway._cli.options.values import add_job, positive_duration
 from giveway._cli.printing.output import warn
-from giveway._cli.printing.phrases import describe_over_cap, describe_reason
+from giveway._cli.printing.phrases import describe_over_cap, describe_reason, subject
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import show_duration
 
@@ -31,7 +31,7 @@ def main(arguments: Namespace) -> int:
     settings = f"tier {job['tier']}"
     if job["time_limit"]:
         settings += f", limited to {show_duration(job['time_limit'])}"
-    print(f"job {job['id']} is in {settings}. It is {job['state']}: {describe_reason(job)}")
+    print(f"{subject(job)} is in {settings}. It is {job['state']}: {describe_reason(job)}")
     if job["over_cap"]:
         warn(describe_over_cap(job))
     return 0

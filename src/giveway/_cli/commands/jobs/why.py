@@ -5,9 +5,12 @@ from argparse import ArgumentParser, Namespace
 from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_job_or_pod, add_json
 from giveway._cli.printing.job import print_story
+from giveway._cli.printing.job_output import last_lines
 from giveway._cli.printing.output import print_json
 
 EXAMPLES = ["giveway why 7", "giveway why --kubernetes research/train-0"]
+
+_LINES_SHOWN = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,9 +20,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    story = backend_of(arguments).why(arguments.job)
+    backend = backend_of(arguments, reads_stored_jobs=True)
+    story = backend.why(arguments.job)
     if arguments.json:
         print_json(story)
-    else:
-        print_story(story)
+        return 0
+    reason = story["reason"]
+    has_failed = story["state"] == "failed" or (reason and reason["kind"] == "back-off")
+    last_output = []
+    # Only a job's owner is told its command, and only they may read its output.
+    if has_failed and story.get("command") and story.get("attempts"):
+        last_output = last_lines(backend.open_output(story["id"], story["attempts"]), _LINES_SHOWN)
+    print_story(story, last_output)
     return 0

@@ -99,7 +99,7 @@ class RequestHandler:
             case requests.Status():
                 return reports.status_report(driver, caller, request)
             case requests.Select():
-                return {"jobs": choose(driver.journal, request.wanted)}
+                return {"jobs": choose(driver.journal, request.jobs, request.wanted)}
             case requests.Why():
                 target = find(driver.journal, request.job)
                 story = LiveJobReports(driver, caller).story(target)

@@ -17,7 +17,7 @@ from giveway._model.reasons import AwaitingTasks, Reason, TasksEnded
 from giveway._model.status import checkpoint_status
 from giveway._protocol.home import Home
 from giveway._protocol.status import DecisionStatus, JobStatus, JobStory, ReasonStatus, RunStatus
-from giveway._protocol.task_numbers import task_id
+from giveway._protocol.task_numbers import TaskNumbers, task_id
 from giveway._service.reports import in_gpus, reason_report
 from giveway._store.records import LIVE_STATES, JobRecord, JobState, RunRecord, RunTotals
 
@@ -214,7 +214,7 @@ class JobReports:
                 "exit_code": run.exit_code,
                 "lost": run.lost,
                 "peak_memory_mib": run.peak_memory,
-                "reason": reason_report(run.stop_reason if run.interrupted else None, self.now),
+                "reason": reason_report(run.end_reason, self.now),
             }
             for run in self._store.runs_of(record.id)
         ]
@@ -235,6 +235,7 @@ class JobReports:
             "retries": record.progress.retries,
             "at_once": record.sweep.at_once if record.sweep else None,
             "task_numbers": None,
+            "tasks_started": None,
             "checkpoint_dir": str(checkpoint_folder(self._home, record)) if is_owners_job else None,
             "output": output_path(record) if is_owners_job else None,
         }
@@ -246,7 +247,12 @@ class JobReports:
 
     def _add_totals_of_tasks(self, story: JobStory, target: Target, tasks: SweepTasks) -> None:
         job_ids = [task_id(tasks.record.id, number) for number in target.numbers & tasks.made()]
-        totals = self._store.run_totals(job_ids).values()
+        by_id = self._store.run_totals(job_ids)
+        started = {*by_id, *self._running_ids(tasks, target)}
+        story["tasks_started"] = str(
+            TaskNumbers.of([int(each.partition(".")[2]) for each in started])
+        )
+        totals = by_id.values()
         story["ran"] = sum(each.ran for each in totals)
         story["lost"] = sum(each.lost or 0 for each in totals)
         story["peak_memory_mib"] = (

@@ -83,6 +83,9 @@ class Repetition:
             return chosen
         if target.has_ended:
             raise UserError(f"job {target.id} is done. To repeat it: giveway rerun {target.id}")
+        if target.record.sweep:
+            unfinished = " unfinished" if request.from_checkpoint else ""
+            raise UserError(f"no task of {target.id} has ended{unfinished} so far.")
         raise UserError(
             f"job {target.id} has not ended. To stop it and queue it again: "
             f"giveway requeue {target.id}"

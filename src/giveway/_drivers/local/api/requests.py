@@ -113,6 +113,8 @@ class Status(ApiRequest, tag="status"):
 class Select(ApiRequest, tag="select"):
     """This asks for the ids of the jobs and tasks that a filter chooses, and have not ended."""
 
+    jobs: list[str]
+    """If any are named, only they and their tasks are chosen from."""
     wanted: JobFilter
 
 

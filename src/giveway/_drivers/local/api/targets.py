@@ -92,12 +92,12 @@ def check_filter(wanted: JobFilter) -> None:
             raise UserError(one_line(f"there is no state '{state}'. {suggest(state, JobState)}"))
 
 
-def choose(journal: Journal, wanted: JobFilter) -> list[str]:
+def choose(journal: Journal, job_ids: list[str], wanted: JobFilter) -> list[str]:
     """Return the ids of the live jobs that a filter chooses, and of the chosen tasks of sweeps."""
     check_filter(wanted)
-    live = (whole(journal, journal.jobs[job_id]) for job_id in journal.store.live_ids(wanted))
-    chosen = (target.within(wanted.get("states")) for target in live)
-    return [target.id for target in chosen if target]
+    targets = (find(journal, job_id) for job_id in job_ids or journal.store.live_ids(wanted))
+    chosen = (target.within(wanted.get("states")) for target in targets)
+    return [target.id for target in chosen if target and not target.has_ended]
 
 
 def _no_such_job(journal: Journal, job_id: str) -> UserError:

@@ -12,13 +12,16 @@ from giveway._model import decisions, events
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.events import Stopping
 from giveway._model.job import Outcome, QuotaClass
-from giveway._model.reasons import AnyReason, Exited, Reason, RunLost
+from giveway._model.reasons import AnyReason, Exited, Reason
 from giveway._model.resources import Placement
 from giveway._protocol.home import Home
 from giveway._service.meter import ending_of
 from giveway._store.job_store import JobStore
 from giveway._store.ledger.rows import Ending
 from giveway._store.records import DecisionRecord, JobRecord, JobState, KeyValue, Record, RunRecord
+
+VIRTUAL_KEY = "virtual-gpus"
+"""The KeyValue that says whether the last server's GPUs were virtual."""
 
 
 class Journal:
@@ -234,7 +237,7 @@ def _last_job_folder(home: Home) -> int:
 
 def ending_of_run(job: JobRecord, run: RunRecord) -> Ending:
     """Return the ledger's account of a run that has ended."""
-    reason = (run.stop_reason or RunLost()) if run.interrupted else Exited()
+    reason = run.end_reason or Exited()
     ended_at = run.ended_at or run.started_at
     stats = job.progress.checkpoints
     return ending_of(reason, run.started_at, ended_at, job.spec.checkpointing, stats)

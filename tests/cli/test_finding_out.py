@@ -1,0 +1,163 @@
+"""Filters, the ends of logs, and what can be read while no server runs."""
+
+import json
+import shutil
+import time
+
+import pytest
+
+from giveway._backends.job_options import parse_begin, parse_job_ids
+from giveway._protocol.client import ask
+from tests.drivers.local.harness import SHORT_GRACE, Job
+from tests.support import ROOT, assert_refused
+
+
+def listed(machine, *words):
+    return [
+        job["id"] for job in json.loads(machine.giveway("status", "--json", *words).stdout)["jobs"]
+    ]
+
+
+def test_filters_choose_the_same_jobs_for_status_wait_and_cancel(machine):
+    machine.serve(gpus=1).submit("false", "--name bert-0").reaches("failed")
+    machine.hold("--name bert-1 --team nlp")
+    machine.hold("--name 'gpt[1]' --team nlp --tier experiment")
+    machine.hold("--name bert-2 --array 1-3 --team nlp")
+
+    assert listed(machine, "--name", "bert-*") == ["1", "2", "4"]
+    assert listed(machine, "--name", "gpt[1]") == listed(machine, "--tier", "experiment") == ["3"]
+    assert listed(machine, "--mine", "--state", "Failed,running") == ["1", "2"]
+    assert listed(machine, "--team", "nlp", "--state", "waiting") == ["3", "4"]
+    assert listed(machine, "--user", "nobody") == []
+    machine.giveway("cancel", "--state", "waiting", "--name", "bert-*")
+    assert listed(machine, "--state", "cancelled") == ["4"]
+    machine.release()
+    machine.giveway("wait", "--team", "nlp")
+    assert listed(machine, "--state", "done") == ["2", "3"]
+    assert machine.attempt("wait", "2-4", "1").returncode == 130
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["cancel"], "name a job"),
+        (["cancel", "--name", ""], "--name is empty"),
+        (["cancel", "--state", "pending"], "there is no state 'pending'"),
+        (["cancel", "1", "--mine"], "--state is the only filter"),
+        (["cancel", "1-99999999"], "1 to 50,000 jobs"),
+        (["wait", "1", "9"], "there is no job '9'"),
+    ],
+)
+def test_an_unclear_choice_touches_no_job(machine, words, cause):
+    job = machine.serve().hold()
+
+    assert_refused(machine.attempt(*words), cause)
+    assert job["state"] == "running"
+
+
+def test_status_stays_short(machine):
+    machine.serve(gpus=1).hold()
+    for number in range(300):
+        ask(machine.home, "submit", token=str(number), command=["true"], folder="/", environment={})
+
+    lines = machine.giveway("status").stdout.splitlines()
+
+    assert len(lines) < 30
+    assert lines[-1] == "... and 285 more: 285 waiting. --all lists them."
+    assert len(machine.giveway("status", "--all").stdout.splitlines()) > 300
+    assert len(listed(machine)) == 301
+
+
+def test_the_tail_spans_attempts_and_a_line_between_them_says_why(machine):
+    script = "seq ${GIVEWAY_ATTEMPT}00000; [ $GIVEWAY_ATTEMPT = 2 ] || exec sleep 1000; printf end"
+    job = machine.serve(gpus=1, policy=SHORT_GRACE).submit(script).prints("100000")
+    machine.submit("true", "--tier critical")
+    job.reaches("done")
+
+    short = machine.giveway("logs", "--tail", "2", job.id)
+    long = machine.giveway("logs", "--tail", "200003", job.id)
+
+    assert (short.stdout, short.stderr) == ("200000\nend", "")
+    assert long.stdout.startswith("99999\n100000\n1\n2\n")
+    assert long.stderr.startswith("giveway: attempt 1 of job 1 ended: ")
+    assert "job 2" in long.stderr
+    assert machine.giveway("logs", "--tail", "0", job.id).stdout == ""
+    assert machine.giveway("logs", "--tail", "999999", job.id).stdout == job.output()
+
+
+def test_why_shows_a_failed_jobs_last_lines_as_text(machine):
+    script = r"seq 30; printf '10%%\r90%%\n\033[31mKeyError\033[0m \033]0;title\007\n' >&2; exit 1"
+    job = machine.serve().submit(f"exec 1>&2; {script}").reaches("failed")
+
+    why = machine.giveway("why", job.id).stdout
+
+    assert "Its last lines were:\n  23\n" in why
+    assert "  30\n  90%\n  KeyError ?]0;title?\n" in why
+    assert "It has run for" in why
+
+
+def files_in(machine):
+    return {path: path.read_bytes() for path in machine.home.path.rglob("*") if path.is_file()}
+
+
+def test_ended_jobs_are_read_with_no_server_and_nothing_is_started_or_changed(machine):
+    machine.serve().submit("echo {v}; exit {v}", "--each v=0,3").reaches("failed")
+    running = machine.hold().prints("holding")
+    told = Job(machine, "1.2").report()
+    machine.giveway("stop")
+    machine.server.wait()
+    before = files_in(machine)
+
+    status = machine.giveway("status")
+    why = json.loads(machine.giveway("why", "--json", "1.2").stdout)
+
+    assert "No server is running" in status.stdout
+    assert "2 tasks: 1 done, 1 failed" in status.stdout
+    assert why | {"now": 0} == told | {"now": 0}
+    assert machine.giveway("logs", "1.2").stdout == "3\n"
+    assert machine.attempt("wait", "1").returncode == 3
+    assert "as they were when it stopped" in machine.giveway("logs", running.id).stderr
+    assert machine.attempt("wait", running.id).returncode == 69
+    assert files_in(machine) == before
+
+
+def test_a_crashed_servers_jobs_are_read_too(machine):
+    machine.serve().submit("echo printed").reaches("done")
+
+    machine.kill_server()
+
+    assert machine.giveway("logs", "1").stdout == "printed\n"
+
+
+def test_the_first_releases_jobs_are_read_without_migrating_its_store(machine):
+    shutil.copytree(ROOT / "tests/released/0.1.0/state", machine.home.path)
+    before = files_in(machine)
+
+    assert listed(machine) == list("123456")
+    assert "has ended (done)" in machine.giveway("why", "1").stdout
+    assert files_in(machine) == before
+
+
+def test_ids_and_their_ranges():
+    assert parse_job_ids("7-9,12") == ["7", "8", "9", "12"]
+    assert parse_job_ids("7.1-3,5") == ["7.1-3,5"]
+    assert parse_job_ids("7.1,8.2") == ["7.1", "8.2"]
+
+
+@pytest.mark.parametrize("text", ["+2h", "2h", "now+2hours", "in 120 min", "now + 1h60m"])
+def test_a_delay_as_people_write_it(text):
+    assert parse_begin(text) == pytest.approx(time.time() + 7200, abs=60)
+
+
+@pytest.mark.parametrize("text", ["22:00", "22:00:00", "10pm", "10:00 PM"])
+def test_a_time_of_day_is_the_next_one(text):
+    moment = parse_begin(text)
+
+    assert time.localtime(moment)[3:6] == (22, 0, 0)
+    assert 0 < moment - time.time() <= 25 * 3600
+
+
+def test_a_date_is_local_unless_it_has_a_zone():
+    assert parse_begin("2031-01-15t17:00z") == parse_begin("2031-01-15 18:00+01:00") == 1926262800
+    assert time.localtime(parse_begin("2031-01-15 17:00"))[:5] == (2031, 1, 15, 17, 0)
+    assert time.localtime(parse_begin("tomorrow 8am") - 86400)[:3] == time.localtime()[:3]
