@@ -4,13 +4,16 @@ Each driver is imported only if it is chosen.
 """
 
 import contextlib
+import json
 import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from giveway._backends.autostart import describe_gpus, start_server_with
 from giveway._cli.options.backend import add_cluster, names_a_cluster
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
 from giveway._cli.options.remembered import (
@@ -20,17 +23,19 @@ from giveway._cli.options.remembered import (
 )
 from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
 from giveway._cli.options.values import flag_of, listen_address, whole_number
+from giveway._cli.printing.output import warn
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
 from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
-from giveway._protocol.home import Home, find_home
+from giveway._protocol.home import SYSTEM_HOME, Home, find_home, unit_installed
 
 if TYPE_CHECKING:
     from giveway._drivers.local.server import Options
 
 EXAMPLES = [
     "giveway serve --virtual-gpus 8 --policy policy.yaml",
+    "giveway serve -d --policy policy.yaml",
     "giveway serve --kubernetes --shadow",
 ]
 
@@ -41,6 +46,7 @@ _CLUSTER_OPTIONS = ("shadow", "health", "reports", "reports_url", "lease_seconds
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "If root runs it, it serves every user of the machine. If not, only you."
     add = parser.add_argument
+    add("-d", "--detach", action="store_true", help="run in the background, with a log file")
     add("--virtual-gpus", type=virtual_gpu_count, metavar="N", help="pretend to have N GPUs")
     add(
         "--policy",
@@ -83,43 +89,68 @@ def _serve_this_machine(arguments: Namespace) -> None:
     for option in _CLUSTER_OPTIONS:
         if getattr(arguments, option):
             raise UserError(f"{flag_of(option)} is for a cluster. Add --kubernetes.")
-    from giveway._drivers.local.server import serve
-
-    shared = os.geteuid() == 0
-    home = find_home(to_share=shared)
-    remembered = sink_options(arguments) | {
+    home = find_home(to_share=os.geteuid() == 0)
+    given = sink_options(arguments) | {
         "virtual_gpus": arguments.virtual_gpus,
         "policy": str(arguments.policy.absolute()) if arguments.policy else None,
     }
-    options = _local_options(
-        home, remembered, arguments.virtual_gpus, shared=shared, automatic=False
-    )
-    log_to_standard_error()
-    serve(home, options, before=lambda: _replace_automatic_server(home))
+    if arguments.detach:
+        _start_in_background(home, given)
+    else:
+        log_to_standard_error()
+        _serve_as_told(home, given, after=lambda: None)
 
 
-def serve_automatically() -> None:
-    """Be the server that `giveway run` starts, with the options that `giveway serve` last had."""
-    from giveway._drivers.local.server import serve
+def _start_in_background(home: Home, given: dict[str, Any]) -> None:
+    if home.path == SYSTEM_HOME and unit_installed():
+        raise UserError(
+            "systemd runs this machine's server. Root can start it with 'systemctl start giveway'."
+        )
+    server = start_server_with(home, given)
+    print(f"started a server for {describe_gpus(server)}, which logs to {home.log}")
+    # In the foreground these would be on the screen.
+    for problem in ask(home, "status")["problems"]:
+        warn(problem)
 
+
+def serve_in_background() -> None:
+    """Be the server that `serve -d` or `run` starts. Its options, or null, are on its input."""
     home = find_home()
     # Standard error becomes the log, but the client that waits for this server must hear of errors.
     client = os.dup(sys.stderr.fileno())
+    given = json.load(sys.stdin)
     try:
         log_to_standard_error()
-        remembered = remembered_options(home)
-        virtual_gpus = automatic_virtual_gpus(remembered)
-        options = _local_options(
-            home, remembered, virtual_gpus, shared=home.is_shared, automatic=True
-        )
-        serve(home, options, after=lambda: log_to_file(home.log))
-    except AlreadyServing:
-        pass
+        if given is None:
+            _serve_automatically(home)
+        else:
+            _serve_as_told(home, given, after=lambda: log_to_file(home.log))
     except UserError as error:
         with contextlib.suppress(BrokenPipeError):
             if not os.path.sameopenfile(client, sys.stderr.fileno()):
                 os.write(client, os.fsencode(str(error)))
-        sys.exit(str(error))
+            print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+def _serve_as_told(home: Home, given: dict[str, Any], after: Callable[[], None]) -> None:
+    """Be a server that a person has started, with the options that they gave."""
+    from giveway._drivers.local.server import serve
+
+    shared = os.geteuid() == 0
+    options = _local_options(home, given, given["virtual_gpus"], shared=shared, automatic=False)
+    serve(home, options, before=lambda: _replace_automatic_server(home), after=after)
+
+
+def _serve_automatically(home: Home) -> None:
+    """Be the server that `giveway run` starts, with the options that `giveway serve` last had."""
+    from giveway._drivers.local.server import serve
+
+    remembered = remembered_options(home)
+    virtual_gpus = automatic_virtual_gpus(remembered)
+    options = _local_options(home, remembered, virtual_gpus, shared=home.is_shared, automatic=True)
+    with contextlib.suppress(AlreadyServing):
+        serve(home, options, after=lambda: log_to_file(home.log))
 
 
 def _local_options(
@@ -160,6 +191,11 @@ def _serve_a_cluster(arguments: Namespace) -> None:
     from giveway._kube.client.kubeconfig import load_config
     from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 
+    if arguments.detach:
+        raise UserError(
+            "-d is for this machine's server. A cluster's runs in the foreground, as in its "
+            "Deployment. Leave -d out."
+        )
     if arguments.virtual_gpus:
         raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
     for option in SINK_OPTIONS:
