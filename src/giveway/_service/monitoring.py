@@ -17,12 +17,12 @@ from giveway._service.clock import Clock
 from giveway._service.ledger_writer import WARN_AT, LedgerWriter, budget_warning
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import DecisionRow
+from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow
 
 log = logging.getLogger(__name__)
 
-EXTERNAL = "(outside)"
-"""This stands in for the tier of work that Giveway did not start."""
+EXTERNAL = EXTERNAL_TIER
+"""Pages and metrics give work that Giveway did not start the tier that the ledger does."""
 
 _UTILISATION_IS_CURRENT_FOR = 300.0
 _MAX_BUDGET_WARNINGS = 10

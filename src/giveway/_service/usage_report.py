@@ -12,19 +12,23 @@ from giveway._policy.schema import Policy
 from giveway._service.reports import Report
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.reading import Totals
+from giveway._store.ledger.reading import Account, Totals
+from giveway._store.ledger.rows import EXTERNAL_TIER
 from giveway._store.ledger.tables import QUARTER
 
 PRICES = "prices"
 """The key under which the ledger has the last server's prices and currency."""
 
-GROUPINGS = ("team", "user", "tier")
+GROUPINGS = ("team", "user", "tier", "job")
 SAVING_RULE = (
     "A reclaimed job is taken to have stayed idle for as long again, a day at most, "
     "and only until its owner started it anew."
 )
+_ABOUT_A_JOB = ("name", "source", "submitted_at")
 _WELL_MEASURED = 0.9
 """The hours used can be set beside those held if this fraction of them was measured."""
+
+_Accounts = dict[Account, Totals]
 
 
 def month_start(moment: float) -> float:
@@ -52,17 +56,16 @@ def usage_report(
         prices = Prices(*stored) if stored else Prices.of_policy(Policy())
 
     by_account = reading.totals_by_account(ledger, since, until, now)
-    groups: dict[tuple[str, ...], list[Totals]] = {}
-    models: set[str] = set()
-    for account, totals in by_account.items():
-        key = tuple(getattr(account, grouping) for grouping in by)
-        groups.setdefault(key, []).append(totals)
-        for by_model in totals.hours.values():
-            models.update(by_model)
+    accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
+    keys = keys_of_lines(by)
     lines = [
-        dict(zip(by, key, strict=True)) | _report_line(group, prices)
-        for key, group in groups.items()
+        dict(zip(keys, values, strict=True)) | _report_line(group, prices)
+        for values, group in _grouped(accounts, keys).items()
     ]
+    lines.sort(key=lambda line: (-line["cost"], [line[key] for key in by]))
+    models = {
+        model for totals in by_account.values() for each in totals.hours.values() for model in each
+    }
     assumed = sorted(model for model in models if prices.of(model).assumed)
     return {
         "since": since,
@@ -71,9 +74,37 @@ def usage_report(
         "currency": prices.currency,
         "assumed_price": ASSUMED_PRICE if assumed else None,
         "assumed_for": assumed,
-        "lines": sorted(lines, key=lambda line: (-line["cost"], [line[key] for key in by])),
-        "total": _report_line(list(by_account.values()), prices),
+        "lines": lines,
+        "total": _report_line(by_account, prices),
+        "outside_users": _outside_users(by_account),
     }
+
+
+def keys_of_lines(by: Sequence[str]) -> list[str]:
+    """Return the keys that say what a line is about."""
+    return [*by, *_ABOUT_A_JOB] if "job" in by else list(by)
+
+
+def _grouped(accounts: _Accounts, keys: Sequence[str]) -> dict[tuple[object, ...], _Accounts]:
+    groups: dict[tuple[object, ...], _Accounts] = {}
+    for account, totals in accounts.items():
+        groups.setdefault(tuple(getattr(account, key) for key in keys), {})[account] = totals
+    return groups
+
+
+def _outside_users(accounts: _Accounts) -> list[Report]:
+    """Return who held GPUs that Giveway did not give out, with the most hours first."""
+    users: list[Report] = [
+        {"user": user, "outside_hours": hours}
+        for (user,), group in _grouped(accounts, ["user"]).items()
+        if (hours := _outside_hours(group))
+    ]
+    return sorted(users, key=lambda each: (-each["outside_hours"], each["user"]))
+
+
+def _outside_hours(accounts: _Accounts) -> float:
+    outside = (totals for account, totals in accounts.items() if account.tier == EXTERNAL_TIER)
+    return round(sum(sum(totals.hours.get("held", {}).values()) for totals in outside), 6)
 
 
 def is_partly_measured(line: Report) -> bool:
@@ -92,7 +123,9 @@ def _doubts(lines: list[Report]) -> Iterator[Doubt]:
         )
 
 
-def _report_line(group: list[Totals], prices: Prices) -> Report:
+def _report_line(accounts: _Accounts, prices: Prices) -> Report:
+    group = accounts.values()
+
     def models_and_hours(kind: str) -> Iterable[tuple[str, float]]:
         for totals in group:
             yield from totals.hours.get(kind, {}).items()
@@ -107,12 +140,13 @@ def _report_line(group: list[Totals], prices: Prices) -> Report:
     def has_assumed_price(kind: str) -> bool:
         return any(prices.of(model).assumed for model, _ in models_and_hours(kind))
 
+    is_borrowing_known = all(totals.is_borrowing_known for totals in group)
     waits = sum(totals.waits for totals in group)
     return {
         "held_hours": hours("held"),
         "measured_hours": hours("measured"),
         "used_hours": hours("used") if hours("measured") else None,
-        "borrowed_hours": hours("borrowed"),
+        "borrowed_hours": hours("borrowed") if is_borrowing_known else None,
         "redone_hours": hours("redone"),
         "reclaimed_hours": hours("reclaimed"),
         "runs": sum(totals.runs for totals in group),
@@ -124,4 +158,5 @@ def _report_line(group: list[Totals], prices: Prices) -> Report:
         "unused_cost": round(money("measured") - money("used"), 4) if hours("measured") else None,
         "saving": money("reclaimed"),
         "price_assumed": has_assumed_price("held") or has_assumed_price("reclaimed"),
+        "outside_hours": _outside_hours(accounts),
     }

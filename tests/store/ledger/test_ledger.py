@@ -10,9 +10,11 @@ from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from giveway import whatif
 from giveway._model.checkpoints import CheckpointStats, NoticeOutcome
@@ -21,8 +23,8 @@ from giveway._model.reasons import Exited, Preempted, PreemptionReason, Reclaime
 from giveway._service.meter import Meter, ending_of
 from giveway._service.usage_report import usage_report
 from giveway._store.ledger import pruning, tables
-from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
+from giveway._store.ledger.connection import MIGRATIONS, Ledger
+from giveway._store.ledger.rows import EXTERNAL_TIER, Batch, DecisionRow, Ending, Run, UsageInterval
 from giveway._store.ledger.writing import write
 from giveway.whatif._inputs import read_history
 from tests.support import assert_refused, free_port, giveway
@@ -141,6 +143,7 @@ def test_a_report_adds_up_by_any_grouping_and_period(ledger, address):
         "unused_cost": 24,
         "saving": 16,
         "price_assumed": True,
+        "outside_hours": 0,
     }
     part = report("--since=2024-03-01T05:30+01:00", "--until=2024-03-01T06:00", "--by=user")[
         "total"
@@ -161,6 +164,110 @@ def test_the_table_states_what_is_assumed_and_csv_runs_no_formula(tmp_path):
         assert said in table
     assert "at least 2.00" in table, "4 GPUs were a quarter busy in the 2 hours that were measured"
     assert json.loads(giveway(*words, "--json").stdout)["doubts"][0]["figures"] == ["use"]
+
+
+def by_job(ledger, since=0, until=1000, by=("job",)):
+    return usage_report(ledger, T0 + since * HOUR, T0 + until * HOUR, T0 + 1000 * HOUR, by)
+
+
+def test_jobs_add_up_to_the_total_and_a_period_takes_its_part_of_each(ledger):
+    fill(ledger)
+
+    whole = by_job(ledger, by=["user", "job"])
+    part = by_job(ledger, since=1, until=2)
+
+    assert [(each["user"], each["job"], each["held_hours"]) for each in whole["lines"]] == [
+        ("u", "own", 40),
+        ("<b>", "other", 6),
+        ("u", "borrower", 1),
+    ]
+    assert whole["total"] == total(ledger)
+    for key in whole["total"].keys() - {"mean_wait", "longest_wait", "price_assumed"}:
+        assert sum(line[key] or 0 for line in whole["lines"]) == whole["total"][key], key
+    assert [
+        (each["held_hours"], each["borrowed_hours"], each["redone_hours"], each["runs"])
+        for each in part["lines"]
+    ] == [(4, 0, 0, 0), (2, 0, 0, 0), (0.5, 0.5, 0, 1)]
+    assert by_job(ledger, since=10)["lines"] == []
+
+
+def an_hour_of(key, **fields):
+    return UsageInterval(replace(run(key), **fields), T0, T0 + HOUR, ending=DONE)
+
+
+def test_a_sweep_is_one_line_and_jobs_that_only_share_an_id_are_not(ledger, address):
+    tasks = [an_hour_of(f"7.{n}", sweep="7", name="=lr") for n in range(1, 41)]
+    write(ledger, Batch("machine a", T0, [*tasks, an_hour_of("ns/pod.1")]))
+    again = an_hour_of("again", job="7", submitted_at=T0 - 60)
+    write(ledger, Batch("machine b", T0, [an_hour_of("7"), again]))
+    words = ["report", "--database", address, "--since=2024-03", "--by=job"]
+
+    rows = csv.DictReader(io.StringIO(giveway(*words, "--csv").stdout))
+    table = [line.split() for line in giveway(*words).stdout.splitlines()]
+
+    keys = ("job", "name", "source", "submitted_at", "runs")
+    assert sorted(tuple(row[key] for key in keys) for row in rows) == [
+        ("7", "", "machine b", "2024-02-29T23:59:00+00:00", "1"),
+        ("7", "", "machine b", "2024-03-01T00:00:00+00:00", "1"),
+        ("7", "'=lr", "machine a", "2024-03-01T00:00:00+00:00", "40"),
+        ("ns/pod.1", "", "machine a", "2024-03-01T00:00:00+00:00", "1"),
+    ]
+    assert table[2][:4] == ["JOB", "NAME", "SOURCE", "HELD"]
+    assert table[3][:5] == ["7", "=lr", "machine", "a", "40.00"]
+
+
+def test_the_table_keeps_to_the_jobs_that_cost_most(tmp_path):
+    jobs = [an_hour_of(str(n), gpus={"H100": 1000 * n}) for n in range(1, 61)]
+    with contextlib.closing(Ledger(str(tmp_path / "db"))) as ledger:
+        write(ledger, Batch("here", T0, jobs))
+    words = ["report", "--database", tmp_path / "db", "--since=2024-03", "--by=job"]
+
+    table = giveway(*words).stdout
+
+    rows = [line.split()[:2] for line in table.splitlines()[2:54]]
+    assert rows[:2] + rows[-2:] == [
+        ["JOB", "HELD"],
+        ["60", "60.00"],
+        ["11", "11.00"],
+        ["all", "1,830.00"],
+    ]
+    assert "the 50 lines that cost most, of 60" in table
+    assert len(json.loads(giveway(*words, "--json").stdout)["lines"]) == 60
+
+
+def test_runs_of_the_first_version_have_their_hours_and_no_invented_use(ledger):
+    old_run = asdict(run("old", hour=-5, gpus=2)) | {"source": "here", "redone": 0, "idle": 0}
+    del old_run["sweep"], old_run["name"]
+    with ledger._connected(create=True) as engine, engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "ledger0001")
+        connection.execute(tables.runs.insert().values(**old_run, counted_until=T0 + HOUR))
+        connection.execute(tables.facts.insert().values(name="began here", value=T0))
+    meter = meter_from(1)
+    meter.began(run("old", hour=-5, gpus=2))
+
+    flush(ledger, meter, 3)
+
+    [line] = by_job(ledger, since=-10)["lines"]
+    assert (line["held_hours"], line["borrowed_hours"], line["used_hours"]) == (6, None, None)
+
+
+def test_outside_use_is_named_whatever_the_grouping(ledger, address):
+    outside = {"job": "outside:eve@gpu0", "user": "eve", "tier": EXTERNAL_TIER, "waited": None}
+    visits = [an_hour_of(str(n), submitted_at=T0 - n, **outside) for n in range(3)]
+    write(ledger, Batch("here", T0, [an_hour_of("7"), *visits]))
+
+    report = by_job(ledger)
+    table = giveway("report", "--database", address, "--since=2024-03").stdout
+
+    assert [(each["job"], each["outside_hours"]) for each in report["lines"]] == [
+        ("outside:eve@gpu0", 3),
+        ("7", 0),
+    ]
+    assert report["outside_users"] == [{"user": "eve", "outside_hours": 3}]
+    assert "OUTSIDE" in table
+    assert "taken outside Giveway: eve (3.00)." in table
 
 
 def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):
@@ -193,6 +300,8 @@ def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):
     assert found["used_hours"] == pytest.approx(found["measured_hours"] / 2)
     assert 0 < found["measured_hours"] <= found["held_hours"]
     assert (found["runs"], found["redone_hours"]) == (1, 3)
+    [of_the_job] = usage_report(ledger, T0, T0 + 999 * HOUR, T0 + 999 * HOUR, ["job"])["lines"]
+    assert {key: of_the_job[key] for key in found} == pytest.approx(found)
     with ledger.reading() as connection:
         times = list(connection.scalars(sa.select(tables.decisions.c.at)))
     assert len(times) == len(set(times)) > 60

@@ -1,7 +1,8 @@
 """This module reads totals and lists from the ledger."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,19 +11,39 @@ import sqlalchemy as sa
 from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import DecisionRow
-from giveway._store.ledger.tables import USAGE_AMOUNTS, decisions, facts, runs, usage
+from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow
+from giveway._store.ledger.tables import RUN_AMOUNTS, USAGE_AMOUNTS, decisions, facts, runs, usage
 
 _MAX_RECLAIMED_SECONDS = 86400
 _HOUR = 3600
 
 
 class Account(NamedTuple):
-    """An account is the finest grouping by which usage is kept."""
+    """An account is the finest grouping of usage. Only `totals_by_job` fills in a job."""
 
     team: str
     user: str
     tier: str
+    job: str = ""
+    """The id of a job, or of a whole sweep."""
+    name: str | None = None
+    # Other machines, and new state folders, give out the same ids. These two tell such jobs apart.
+    source: str = ""
+    submitted_at: float | None = None
+
+
+_Columns = Sequence[sa.ColumnElement[Any]]
+
+# These are the columns of `runs` from which an Account is made.
+_ACCOUNT: _Columns = (runs.c.team, runs.c.user, runs.c.tier)
+_ACCOUNT_WITH_JOB: _Columns = (
+    *_ACCOUNT,
+    sa.func.coalesce(runs.c.sweep, runs.c.job).label("job_or_sweep"),
+    runs.c.name,
+    runs.c.source,
+    # Outside use was never submitted, and is one job however often it comes and goes.
+    sa.case((runs.c.tier != EXTERNAL_TIER, runs.c.submitted_at)).label("job_submitted_at"),
+)
 
 
 @dataclass
@@ -40,6 +61,7 @@ class Totals:
     longest_wait: float = 0
     preemptions: int = 0
     reclaims: int = 0
+    is_borrowing_known: bool = True
 
 
 def totals_by_account(
@@ -48,9 +70,15 @@ def totals_by_account(
     totals: dict[Account, Totals] = defaultdict(Totals)
     with ledger.reading() as connection:
         _add_usage(connection, totals, since, until)
-        _add_starts(connection, totals, since, until)
-        _add_endings(connection, totals, since, until)
-        _add_reclaimed_hours(connection, totals, since, min(until, now))
+        _add_counts(connection, totals, _ACCOUNT, since, until, now)
+    return dict(totals)
+
+
+def totals_by_job(ledger: Ledger, since: float, until: float, now: float) -> dict[Account, Totals]:
+    totals: dict[Account, Totals] = defaultdict(Totals)
+    with ledger.reading() as connection:
+        _add_usage_of_runs(connection, totals, since, until)
+        _add_counts(connection, totals, _ACCOUNT_WITH_JOB, since, until, now)
     return dict(totals)
 
 
@@ -69,18 +97,70 @@ def _add_usage(
             hours[name][model] += seconds / _HOUR
 
 
-def _add_starts(
+def _add_usage_of_runs(
     connection: sa.Connection, totals: dict[Account, Totals], since: float, until: float
 ) -> None:
-    keys = (runs.c.team, runs.c.user, runs.c.tier)
+    """A run that lies partly in the period is taken to have borrowed and used its GPUs evenly."""
+    first = sa.func.coalesce(runs.c.counted_from, runs.c.started_at)
+    last = runs.c.counted_until
+    held = sa.case((last > until, until), else_=last) - sa.case((first < since, since), else_=first)
+    held = sa.case((held > 0, held), else_=0.0)
+    fraction = sa.case((last > first, held / (last - first)), else_=0.0)
+    seconds = {
+        "held": held,
+        **{name: runs.c[name] * fraction for name in RUN_AMOUNTS},
+        "redone": sa.case((runs.c.ended_at < until, runs.c.redone), else_=0.0),
+    }
+    keys = (*_ACCOUNT_WITH_JOB, sa.cast(runs.c.gpus, sa.Text).label("gpus_as_text"))
+    is_borrowing_known = sa.func.count(runs.c.borrowed) == sa.func.count()
+    query = (
+        sa.select(*keys, is_borrowing_known, *map(sa.func.sum, seconds.values()))
+        .where(runs.c.started_at < until, (runs.c.ended_at >= since) | runs.c.ended_at.is_(None))
+        .group_by(*keys)
+    )
+    for row in connection.execute(query):
+        account, (gpus_by_model, is_known, *sums) = _split(row, _ACCOUNT_WITH_JOB)
+        for model, gpus in json.loads(gpus_by_model).items() if any(sums) else ():
+            totals[account].is_borrowing_known &= bool(is_known)
+            for name, amount in zip(seconds, sums, strict=True):
+                totals[account].hours[name][model] += (amount or 0) * gpus / WHOLE / _HOUR
+
+
+def _split(row: sa.Row[Any], keys: _Columns) -> tuple[Account, Sequence[Any]]:
+    """Return the account with which a row begins, and the rest of the row."""
+    return Account(*row[: len(keys)]), row[len(keys) :]
+
+
+def _add_counts(
+    connection: sa.Connection,
+    totals: dict[Account, Totals],
+    keys: _Columns,
+    since: float,
+    until: float,
+    now: float,
+) -> None:
+    """Add what follows from runs' starts and endings."""
+    _add_starts(connection, totals, keys, since, until)
+    _add_endings(connection, totals, keys, since, until)
+    _add_reclaimed_hours(connection, totals, keys, since, min(until, now))
+
+
+def _add_starts(
+    connection: sa.Connection,
+    totals: dict[Account, Totals],
+    keys: _Columns,
+    since: float,
+    until: float,
+) -> None:
     wait = runs.c.waited
     query = (
         sa.select(*keys, sa.func.count(), sa.func.count(wait), sa.func.sum(wait), sa.func.max(wait))
         .where(runs.c.started_at >= since, runs.c.started_at < until)
         .group_by(*keys)
     )
-    for team, user, tier, starts, waits, waited, longest_wait in connection.execute(query):
-        total = totals[Account(team, user, tier)]
+    for row in connection.execute(query):
+        account, (starts, waits, waited, longest_wait) = _split(row, keys)
+        total = totals[account]
         total.runs = starts
         total.waits = waits
         total.waited = waited or 0
@@ -88,23 +168,32 @@ def _add_starts(
 
 
 def _add_endings(
-    connection: sa.Connection, totals: dict[Account, Totals], since: float, until: float
+    connection: sa.Connection,
+    totals: dict[Account, Totals],
+    keys: _Columns,
+    since: float,
+    until: float,
 ) -> None:
-    keys = (runs.c.team, runs.c.user, runs.c.tier, runs.c.ending)
     query = (
-        sa.select(*keys, sa.func.count())
+        sa.select(*keys, runs.c.ending, sa.func.count())
         .where(runs.c.ended_at >= since, runs.c.ended_at < until)
-        .group_by(*keys)
+        .where(runs.c.ending.in_(["preempted", "reclaimed"]))
+        .group_by(*keys, runs.c.ending)
     )
-    for team, user, tier, ending, count in connection.execute(query):
+    for row in connection.execute(query):
+        account, (ending, count) = _split(row, keys)
         if ending == "preempted":
-            totals[Account(team, user, tier)].preemptions = count
-        elif ending == "reclaimed":
-            totals[Account(team, user, tier)].reclaims = count
+            totals[account].preemptions = count
+        else:
+            totals[account].reclaims = count
 
 
 def _add_reclaimed_hours(
-    connection: sa.Connection, totals: dict[Account, Totals], since: float, until: float
+    connection: sa.Connection,
+    totals: dict[Account, Totals],
+    keys: _Columns,
+    since: float,
+    until: float,
 ) -> None:
     """Assume that a reclaimed run would have idled for as long again, or until it was replaced."""
     later = runs.alias()
@@ -114,7 +203,13 @@ def _add_reclaimed_hours(
         later.c.key != runs.c.key,
         later.c.started_at >= runs.c.ended_at,
     )
-    reclaimed = sa.select(runs, replaced_at.scalar_subquery().label("replaced_at")).where(
+    columns = (
+        runs.c.gpus,
+        runs.c.ended_at,
+        runs.c.idle,
+        replaced_at.scalar_subquery().label("replaced_at"),
+    )
+    reclaimed = sa.select(*keys, *columns).where(
         runs.c.ending == "reclaimed",
         runs.c.ended_at >= since - _MAX_RECLAIMED_SECONDS,
         runs.c.ended_at < until,
@@ -123,7 +218,8 @@ def _add_reclaimed_hours(
         idle_until = run.ended_at + min(run.idle, _MAX_RECLAIMED_SECONDS)
         seconds = min(idle_until, run.replaced_at or until, until) - max(run.ended_at, since)
         if seconds > 0:
-            hours = totals[Account(run.team, run.user, run.tier)].hours["reclaimed"]
+            account, _ = _split(run, keys)
+            hours = totals[account].hours["reclaimed"]
             for model, gpus in run.gpus.items():
                 hours[model] += seconds * gpus / WHOLE / _HOUR
 

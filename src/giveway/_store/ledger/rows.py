@@ -5,6 +5,9 @@ from msgspec import Struct
 UNSEEN = "unseen"
 """The ending of a run that was gone when a scheduler next looked."""
 
+EXTERNAL_TIER = "(outside)"
+"""This stands in for the tier of work that Giveway did not start."""
+
 
 class Run(Struct, kw_only=True):
     """A run is one attempt of a job on one machine, or one pod."""
@@ -26,6 +29,10 @@ class Run(Struct, kw_only=True):
     waited: float | None
     """The seconds that it queued for, or None if it is left out of the statistics on waits."""
     started_at: float
+    sweep: str | None = None
+    """The id of the sweep of which its job is a task."""
+    name: str | None = None
+    """Its job's name."""
 
 
 class Ending(Struct, frozen=True):

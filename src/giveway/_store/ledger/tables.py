@@ -2,7 +2,8 @@
 
 `runs` and `decisions` hold the structs of `rows`, and `facts` holds keys with their values.
 `usage` has GPU-seconds for each quarter of an hour. A run's `counted_until` says how much of it is
-in there, so no second is counted twice, whoever writes and however often.
+in there, so no second is counted twice, whoever writes and however often. A run also has the
+sums of what it added, since a row for each job and quarter would make `usage` many times as large.
 """
 
 from sqlalchemy import JSON, BigInteger, Column, Double, Integer, MetaData, Table, Text
@@ -12,6 +13,9 @@ QUARTER = 900
 
 USAGE_AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
 """The columns of `usage` that hold GPU-seconds."""
+
+RUN_AMOUNTS = ("borrowed", "measured", "used")
+"""The columns of `runs` that hold such sums, in seconds. They are null in runs of version 0.1.0."""
 
 metadata = MetaData()
 
@@ -38,6 +42,12 @@ runs = Table(
     Column("reason", Text),
     Column("redone", Double, nullable=False),
     Column("idle", Double, nullable=False),
+    Column("sweep", Text),
+    Column("name", Text),
+    Column("counted_from", Double),  # Null means from its start.
+    Column("borrowed", Double),
+    Column("measured", Double),
+    Column("used", Double),
 )
 
 usage = Table(

@@ -13,8 +13,16 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import UNSEEN, Batch, DecisionRow, UsageInterval
-from giveway._store.ledger.tables import QUARTER, USAGE_AMOUNTS, decisions, facts, runs, usage
+from giveway._store.ledger.rows import UNSEEN, Batch, DecisionRow, Run, UsageInterval
+from giveway._store.ledger.tables import (
+    QUARTER,
+    RUN_AMOUNTS,
+    USAGE_AMOUNTS,
+    decisions,
+    facts,
+    runs,
+    usage,
+)
 
 _MUTABLE_RUN_COLUMNS = (
     "source",
@@ -32,6 +40,9 @@ _Row = TypeVar("_Row", bound=msgspec.Struct)
 
 _UsageRows = dict[tuple[int, str, str, str, str], list[float]]
 """The USAGE_AMOUNTS to add, by the primary key of `usage`: quarter, team, user, tier and model."""
+
+_Pieces = list[tuple[int, tuple[float, ...]]]
+"""Each piece of a run is a quarter, and its seconds in the order of USAGE_AMOUNTS."""
 
 
 class _StoredRun(NamedTuple):
@@ -133,8 +144,9 @@ def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     for key, interval in intervals.items():
         stored = stored_runs.get(key) or _StoredRun(max(interval.run.started_at, began), None)
         if stored.ending in (None, UNSEEN):
-            _count_usage(usage_rows, interval, stored.counted_until)
-            run_rows.append(_run_row(interval, stored.counted_until, batch.source))
+            pieces = _uncounted_pieces(interval, stored.counted_until)
+            _count_usage(usage_rows, interval.run, pieces)
+            run_rows.append(_run_row(interval, stored.counted_until, pieces, batch.source))
 
     if run_rows:
         _upsert_runs(connection, run_rows)
@@ -157,7 +169,8 @@ def _read_stored_runs(connection: sa.Connection, keys: list[str]) -> dict[str, _
 def _upsert_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     insert, parameters = _bulk_insert(connection, runs, rows)
     changes = {name: insert.excluded[name] for name in _MUTABLE_RUN_COLUMNS}
-    upsert = insert.on_conflict_do_update(index_elements=["key"], set_=changes)
+    sums = {name: runs.c[name] + insert.excluded[name] for name in RUN_AMOUNTS}
+    upsert = insert.on_conflict_do_update(index_elements=["key"], set_=changes | sums)
     connection.execute(upsert, parameters)
 
 
@@ -179,10 +192,20 @@ def _end_unseen_runs(connection: sa.Connection, source: str, seen_keys: Collecti
         connection.execute(runs.update().where(runs.c.key == key).values(changes))
 
 
-def _run_row(interval: UsageInterval, counted_until: float, source: str) -> dict[str, Any]:
+def _run_row(
+    interval: UsageInterval, counted_until: float, pieces: _Pieces, source: str
+) -> dict[str, Any]:
+    """Return a new run's row. If the run is stored already, its RUN_AMOUNTS are added to those."""
     ending = interval.ending
-    return asdict(interval.run) | {
+    seconds = {
+        name: sum(amounts[USAGE_AMOUNTS.index(name)] for _, amounts in pieces)
+        for name in RUN_AMOUNTS
+    }
+    return {
+        **asdict(interval.run),
+        **seconds,
         "source": source,
+        "counted_from": counted_until,
         "counted_until": max(counted_until, interval.until),
         "ended_at": interval.until if ending else None,
         "ending": ending.kind if ending else None,
@@ -192,8 +215,8 @@ def _run_row(interval: UsageInterval, counted_until: float, source: str) -> dict
     }
 
 
-def _count_usage(usage_rows: _UsageRows, interval: UsageInterval, counted_until: float) -> None:
-    """Add a run's GPU-seconds from `counted_until` to the interval's end, quarter by quarter.
+def _uncounted_pieces(interval: UsageInterval, counted_until: float) -> _Pieces:
+    """Return a run's seconds from `counted_until` to the interval's end, quarter by quarter.
 
     Time that no scheduler watched counts as held, but not as measured.
     """
@@ -209,15 +232,16 @@ def _count_usage(usage_rows: _UsageRows, interval: UsageInterval, counted_until:
         measured = interval.measured / length / excess
         used = interval.used / length / excess
 
-    # Each piece is a quarter, and its seconds in the order of USAGE_AMOUNTS.
-    pieces = [
+    pieces: _Pieces = [
         (quarter, (held, held * borrowed, watched * measured, watched * used, 0.0))
         for quarter, held, watched in _quarters(counted_until, interval.since, interval.until)
     ]
     if interval.ending and interval.ending.redone:
         pieces.append((_quarter_start(interval.until), (0, 0, 0, 0, interval.ending.redone)))
+    return pieces
 
-    run = interval.run
+
+def _count_usage(usage_rows: _UsageRows, run: Run, pieces: _Pieces) -> None:
     for model, gpus in run.gpus.items():
         if not gpus:
             continue

@@ -22,18 +22,25 @@ from giveway._service.usage_report import (
     GROUPINGS,
     SAVING_RULE,
     is_partly_measured,
+    keys_of_lines,
     month_start,
     usage_report,
 )
 from giveway._store.ledger.connection import Ledger
 
-EXAMPLES = ["giveway report", "giveway report --since 30d --by team,user --csv"]
+EXAMPLES = [
+    "giveway report",
+    "giveway report --since 7d --by job",
+    "giveway report --since 30d --by team,user --csv",
+]
 
 Report = dict[str, Any]
 
 _KINDS_OF_HOURS = ("held", "used", "borrowed", "redone", "reclaimed")
 _LATEST_TIME = 1e11
 _DECIMALS_BELOW_HOURS = 100
+_JOBS_SHOWN = 50
+_OUTSIDE_USERS_NAMED = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,7 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_groupings,
         default=["team"],
         metavar="KEYS",
-        help="group by team (the default), user or tier, or by several with commas between",
+        help="group by team (the default), user, tier or job, or by several with commas between",
     )
     add("--database", metavar="URL", help="read this ledger (default: $GIVEWAY_DATABASE)")
     add(
@@ -117,10 +124,19 @@ def _period(report: Report) -> tuple[datetime, datetime]:
 
 
 def _print_as_csv(report: Report, by: list[str]) -> None:
-    keys = [*by, *report["total"]]
+    keys = [*keys_of_lines(by), *report["total"]]
     period = [moment.isoformat(timespec="seconds") for moment in _period(report)]
-    rows = ([*(line[key] for key in keys), report["currency"], *period] for line in report["lines"])
+    rows = (
+        [*(_csv_cell(line, key) for key in keys), report["currency"], *period]
+        for line in report["lines"]
+    )
     print_csv([*keys, "currency", "since", "until"], rows)
+
+
+def _csv_cell(line: Report, key: str) -> object:
+    if key == "submitted_at" and line[key] is not None:
+        return datetime.fromtimestamp(line[key], UTC).isoformat(timespec="seconds")
+    return line[key]
 
 
 def _print_as_text(report: Report, by: list[str]) -> None:
@@ -130,24 +146,53 @@ def _print_as_text(report: Report, by: list[str]) -> None:
         print(f"Nothing ran {period}.")
         return
     print(f"GPU-hours {period}.\n")
-    headers = [key.upper() for key in by]
-    headers += [f"{kind.upper()}>" for kind in _KINDS_OF_HOURS]
+    lines = report["lines"][:_JOBS_SHOWN] if "job" in by else report["lines"]
+    keys = _keys_shown(report, by)
+    headers = [key.upper() for key in keys]
+    headers += [f"{kind.upper()}>" for kind in _kinds_shown(report)]
     headers += ["MEAN WAIT>", "LONGEST>", "COST>", "SAVING>"]
-    rows = [[*(line[key] for key in by), *_figures(line, report)] for line in report["lines"]]
-    blanks = [""] * (len(by) - 1)
+    rows = [[*(line[key] for key in keys), *_figures(line, report)] for line in lines]
+    blanks = [""] * (len(keys) - 1)
     rows.append(["all", *blanks, *_figures(report["total"], report)])
     print_table(headers, rows)
     print()
+    if len(lines) < len(report["lines"]):
+        print(
+            f"These are the {len(lines)} lines that cost most, of {len(report['lines']):,}. "
+            "The total covers them all, and --csv or --json lists them."
+        )
     _print_notes(report)
 
 
+def _keys_shown(report: Report, by: list[str]) -> list[str]:
+    """A job's name and machine take room, so each is shown only if it says something."""
+    keys = list(by)
+    if "job" in by:
+        if any(line["name"] for line in report["lines"]):
+            keys.insert(keys.index("job") + 1, "name")
+        if len({line["source"] for line in report["lines"]}) > 1:
+            keys.append("source")
+    return keys
+
+
+def _kinds_shown(report: Report) -> tuple[str, ...]:
+    # A server of version 0.1.0 does not report outside use.
+    return (*_KINDS_OF_HOURS, "outside") if report.get("outside_users") else _KINDS_OF_HOURS
+
+
+def _show_hours(hours: float, report: Report) -> str:
+    is_small = 0 < report["total"]["held_hours"] < _DECIMALS_BELOW_HOURS
+    # Against the total, the hours of one job may well be too few to show otherwise.
+    has_decimals = is_small or "job" in report["lines"][0]
+    return f"{hours:,.2f}" if has_decimals else f"{hours:,.0f}"
+
+
 def _figures(line: Report, report: Report) -> list[str | None]:
-    decimals = 2 if 0 < report["total"]["held_hours"] < _DECIMALS_BELOW_HOURS else 0
     cells: list[str | None] = []
-    for kind in _KINDS_OF_HOURS:
+    for kind in _kinds_shown(report):
         hours = line[f"{kind}_hours"]
         bound = "at least " if kind == "used" and is_partly_measured(line) else ""
-        cells.append("unknown" if hours is None else f"{bound}{hours:,.{decimals}f}")
+        cells.append("unknown" if hours is None else bound + _show_hours(hours, report))
     for wait in (line["mean_wait"], line["longest_wait"]):
         cells.append(None if wait is None else show_duration(round(wait)))
     for amount in (line["cost"], line["saving"]):
@@ -164,6 +209,13 @@ def _print_notes(report: Report) -> None:
         share = min(1, total["measured_hours"] / held) if held else 0
         cost = show_money(total["unused_cost"], report["currency"])
         print(f"Use was measured in {share:.0%} of the hours held. Their unused part cost {cost}.")
+    if users := report.get("outside_users"):
+        named = [
+            f"{plain(each['user'])} ({each['outside_hours']:,.2f})"
+            for each in users[:_OUTSIDE_USERS_NAMED]
+        ]
+        more = f" and {len(users) - len(named):,} more" if users[len(named) :] else ""
+        print(f"Of the hours held, these were taken outside Giveway: {', '.join(named)}{more}.")
     if total["reclaimed_hours"]:
         print(SAVING_RULE)
     if report["assumed_price"]:
