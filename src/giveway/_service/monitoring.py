@@ -74,7 +74,7 @@ class Monitoring:
         self.clock = clock
         self.driver_info = driver_info
         self.ledger_writer = LedgerWriter(
-            Ledger(sinks.database), source, engine, clock, send_events, self._announce
+            Ledger(sinks.database), source, engine, clock, send_events, self.announce
         )
         self.webhook = Webhook(sinks.webhook) if sinks.webhook else None
         self.decision_counts: Counter[tuple[str, str]] = Counter()
@@ -106,10 +106,10 @@ class Monitoring:
             text = f"{self._describe(job)}: {why}."
             if decision.reason.stop_at:
                 text += f" To keep it: {self.driver_info.snooze_command.format(handle or job.id)}"
-            self._announce(text)
+            self.announce(text)
         elif isinstance(decision, GiveNotice) and isinstance(reason, Reclaimed):
             time_left = show_duration(decision.deadline - now)
-            self._announce(f"{self._describe(job)} is being stopped in {time_left}: {why}.")
+            self.announce(f"{self._describe(job)} is being stopped in {time_left}: {why}.")
 
     def set_utilisation(self, by_job: dict[str, float]) -> None:
         self._utilisation = by_job
@@ -148,7 +148,8 @@ class Monitoring:
         label = f"{job.id} ({name})" if name else job.id
         return f"job {label} of {job.user}, team {job.team}"
 
-    def _announce(self, text: str) -> None:
+    def announce(self, text: str) -> None:
+        """Write a warning to the log, and post it to the webhook."""
         log.warning("%s", text)
         if self.webhook:
             self.webhook.post(f"Giveway on {self.driver_info.title}: {text}")

@@ -35,7 +35,9 @@ def test_card_in_outside_use_is_left_alone_and_counted(machine, set_cards):
     second = machine.submit(SHOW_CARDS, "--tier critical")
 
     assert f"{user} outside Giveway (pid {os.getpid()})" in machine.giveway("status").stdout
-    assert second["reason"]["text"] == "team lab uses 2 of its limit of 2 GPUs"
+    assert second["reason"]["text"].startswith(
+        f"team lab uses 2 of its limit of 2 GPUs; GPU 0 is held by {user} outside Giveway"
+    )
     set_cards("1 ok 0", "2 ok 0", "3 ok 0")
     assert second.exit_code() == 0
     assert first["state"] == "running"

@@ -14,7 +14,8 @@ from giveway._model.job import Job
 from giveway._model.resources import Binding, Request, Slice, Task
 from giveway._policy.schema import OutsideRules, Policy
 
-_UNKNOWN_USER = User(-1, -1, "unknown")
+UNKNOWN_USER = User(-1, -1, "unknown")
+_PIDS_NAMED = 4
 _FIGURES_LAG = 5.0
 _STAYS_BUSY_FOR = 10.0
 """How long a device still counts as busy, so that a pause in the work frees nothing."""
@@ -32,6 +33,24 @@ class ExternalUse(NamedTuple):
     @property
     def job_id(self) -> str:
         return f"outside:{self.user}@gpu{self.slot_number}"
+
+
+def describe_uses(uses: Mapping[ExternalUse, list[int]]) -> list[str]:
+    """Return a clause for each user, as in "GPU 0 is held by ada outside Giveway (pid 77)"."""
+    clauses = []
+    for user in dict.fromkeys(use.user for use in uses):
+        own = [use for use in uses if use.user == user]
+        numbers = ", ".join(str(use.slot_number) for use in own)
+        subject = f"GPUs {numbers} are" if len(own) > 1 else f"GPU {numbers} is"
+        holder = "an unknown user" if user == UNKNOWN_USER.name else user
+        pids = list(dict.fromkeys(pid for use in own for pid in uses[use]))
+        clauses.append(f"{subject} held by {holder} outside Giveway{_show_pids(pids)}")
+    return clauses
+
+
+def _show_pids(pids: list[int]) -> str:
+    more = f" and {len(pids) - _PIDS_NAMED} more" if len(pids) > _PIDS_NAMED else ""
+    return f" (pid {', '.join(map(str, pids[:_PIDS_NAMED]))}{more})" if pids else ""
 
 
 class ExternalProcesses:
@@ -58,7 +77,7 @@ class ExternalProcesses:
         for number, slot in enumerate(self._machine.slots):
             pids_by_user = self._takers(slot, supervisors.get(number), policy.outside, now)
             for user, pids in pids_by_user.items():
-                team = user.name if user is _UNKNOWN_USER else user.teams(policy)[0]
+                team = user.name if user is UNKNOWN_USER else user.teams(policy)[0]
                 share = math.ceil(slot.slice.size / len(pids_by_user))
                 found[ExternalUse(number, user.name, team, share, slot.slice)] = pids
         events: list[Event] = [RunEnded(use.job_id) for use in self.pids if use not in found]
@@ -89,7 +108,7 @@ class ExternalProcesses:
             pids_by_user.setdefault(users[pid], []).append(pid)
         if pids_by_user or rules.compute_only or slot.parent or not is_vacant:
             return pids_by_user
-        return {_UNKNOWN_USER: []} if is_busy or holds_unlisted_memory(reading, rules) else {}
+        return {UNKNOWN_USER: []} if is_busy or holds_unlisted_memory(reading, rules) else {}
 
 
 def _external_user(pid: int, supervisors: set[int] | None) -> User | None:
@@ -101,7 +120,7 @@ def _external_user(pid: int, supervisors: set[int] | None) -> User | None:
         return User.look_up(process.uids().real, process.gids().real)
     except (psutil.Error, ValueError):
         # It has just ended, or is in another PID namespace. If a job holds the device, it is that.
-        return _UNKNOWN_USER if supervisors is None else None
+        return UNKNOWN_USER if supervisors is None else None
 
 
 def _as_job(use: ExternalUse, policy: Policy, now: float) -> Adopted:
