@@ -23,6 +23,7 @@ from giveway._drivers.local.state.clock import PersistentClock
 from giveway._drivers.local.state.drains import DrainsCopy
 from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
 from giveway._drivers.local.state.metering import Metering
+from giveway._drivers.local.state.outside_use import OutsideUseRecorder
 from giveway._drivers.local.state.retention import enforce_retention
 from giveway._model import decisions, events
 from giveway._model.reasons import Cancelled
@@ -86,6 +87,7 @@ class LocalDriver:
         )
         self.monitoring.ledger_writer.must_wait = lambda: bool(self.store_problem)
         self.metering = Metering(self.journal, self.machine, self.monitoring)
+        self._outside_use = OutsideUseRecorder(self.journal, self.machine, self.monitoring)
         self.executor = Executor(
             home, self.machine, self.clock, self.journal, self.metering, self.loop, self._start_task
         )
@@ -326,7 +328,10 @@ class LocalDriver:
                 pids = supervisors.setdefault(number, set())
                 if supervisor:
                     pids.add(supervisor)
-        return self.external.update(supervisors, self.loop.engine.policy, self.clock.now())
+        now = self.clock.now()
+        changes = self.external.update(supervisors, self.loop.engine.policy, now)
+        self._outside_use.update(self.external.pids, now)
+        return changes
 
 
 def _disk_problem(home: Home) -> str | None:

@@ -30,12 +30,12 @@ def test_a_user_is_named_everywhere_and_announced_once(machine, set_cards):
     set_cards(f"1 ok {os.getpid()}", "2 ok 0")
     with WebhookSink() as sink:
         machine.serve(gpus=None, flags=["--webhook", sink.url])
-        first, second = (machine.submit("true", "--gpus 2") for _ in range(2))
+        machine.giveway("drain", "1")
+        job = machine.submit("true", "--gpus 2")
 
-        assert HELD in machine.giveway("why", first.id).stdout
-        assert second["reason"]["text"] == f"in line behind job {first.id}; {HELD}"
+        assert f"drained or failed; {HELD}" in machine.giveway("why", job.id).stdout
         sink.hears(HELD)
-        machine.giveway("cancel", first.id, second.id)
+        machine.giveway("cancel", job.id)
         set_cards("1 ok 0", "2 ok 0")
         eventually(lambda: not machine.status()["gpus"][0]["outside"])
         set_cards(f"1 ok {os.getpid()}", "2 ok 0")
