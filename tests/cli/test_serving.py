@@ -46,7 +46,7 @@ def test_an_error_is_shown_whether_or_not_the_log_has_been_opened(machine):
     assert_refused(machine.attempt(*start, "--policy", str(machine.policy)), "teems")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        assert_refused(machine.attempt(*start, "--metrics", address), address)
+        assert_refused(machine.attempt(*start, "--metrics", address), "already in use")
     assert not is_locked(machine.home)
 
 

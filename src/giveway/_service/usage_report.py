@@ -58,7 +58,7 @@ def usage_report(
     by_account = reading.totals_by_account(ledger, since, until, now)
     accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
     keys = keys_of_lines(by)
-    lines = [
+    lines: list[Report] = [
         dict(zip(keys, values, strict=True)) | _report_line(group, prices)
         for values, group in _grouped(accounts, keys).items()
     ]

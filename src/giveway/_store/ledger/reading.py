@@ -126,7 +126,7 @@ def _add_usage_of_runs(
                 totals[account].hours[name][model] += (amount or 0) * gpus / WHOLE / _HOUR
 
 
-def _split(row: sa.Row[Any], keys: _Columns) -> tuple[Account, Sequence[Any]]:
+def _split(row: Sequence[Any], keys: _Columns) -> tuple[Account, Sequence[Any]]:
     """Return the account with which a row begins, and the rest of the row."""
     return Account(*row[: len(keys)]), row[len(keys) :]
 

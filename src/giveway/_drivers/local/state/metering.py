@@ -80,6 +80,8 @@ class Metering:
             submitted_at=job.submitted_at,
             waited=run.started_at - self._queued_at(record, run),
             started_at=run.started_at,
+            sweep=job.sweep,
+            name=record.name,
         )
 
     def _queued_at(self, record: JobRecord, run: RunRecord) -> float:
