@@ -91,6 +91,19 @@ def test_a_pause_in_outside_work_does_not_free_the_card_at_once():
     assert taken == [[[OURS]], [[OURS]], []]
 
 
+def test_a_card_that_is_still_busy_is_its_last_users_for_a_moment_and_then_unknown():
+    card = Card()
+
+    def taken_by(now, **reading):
+        card.taken_by(now, **reading)
+        return [use.user for use in card.external.pids]
+
+    assert taken_by(0, processes={OURS: 9000}, utilisation=90) == [getpass.getuser()]
+    assert taken_by(1, utilisation=90) == taken_by(9, utilisation=0) == [getpass.getuser()]
+    assert taken_by(12, utilisation=0) == []
+    assert taken_by(13, utilisation=90) == ["unknown"]
+
+
 def test_a_jobs_own_figures_are_not_laid_on_the_desktop():
     card = Card()
     busy = {"graphics": {OURS: 500}, "utilisation": 100, "memory_used_mib": 20000}

@@ -27,7 +27,7 @@ def test_a_user_is_named_everywhere_and_announced_once(machine, set_cards):
             machine.giveway("report", "--since=1h", "--by=user,tier", "--json").stdout
         )
 
-    set_cards(f"1 ok {os.getpid()}", "2 ok 0")
+    set_cards(f"1 idle {os.getpid()}", "2 ok 0")
     with WebhookSink() as sink:
         machine.serve(gpus=None, flags=["--webhook", sink.url])
         machine.giveway("drain", "1")
@@ -42,13 +42,13 @@ def test_a_user_is_named_everywhere_and_announced_once(machine, set_cards):
         eventually(lambda: machine.status()["gpus"][0]["outside"])
         machine.giveway("stop")
         machine.start_again()
-        eventually(lambda: report()["total"]["runs"] == 3)
+        eventually(lambda: report()["total"]["used_hours"], report)
 
     assert (machine.log().count(HELD), len(sink.lines)) == (1, 1)
     [line] = report()["lines"]
     assert (line["user"], line["tier"], line["mean_wait"]) == (getpass.getuser(), "(outside)", None)
     assert line["outside_hours"] == line["held_hours"] > 0
-    assert line["used_hours"] > 0
+    assert line["runs"] == 3
     machine.giveway("stop")
     assert (
         f"outside Giveway: {getpass.getuser()} (" in machine.giveway("report", "--since=1h").stdout

@@ -64,6 +64,8 @@ class ExternalProcesses:
         """When a job last held each device."""
         self._busy_at: dict[Slot, float] = {}
         """When each device was last busy with something other than a job."""
+        self._last_takers: dict[Slot, tuple[float, list[User]]] = {}
+        """When outside processes were last seen to take each device, and whose they were."""
 
     def update(
         self, supervisors: Mapping[int, set[int]], policy: Policy, now: float
@@ -106,9 +108,18 @@ class ExternalProcesses:
         pids_by_user: dict[User, list[int]] = {}
         for pid in taking_pids(reading, users, rules, is_vacant=is_vacant, is_busy=is_busy):
             pids_by_user.setdefault(users[pid], []).append(pid)
+        if pids_by_user:
+            self._last_takers[slot] = now, list(pids_by_user)
         if pids_by_user or rules.compute_only or slot.parent or not is_vacant:
             return pids_by_user
-        return {UNKNOWN_USER: []} if is_busy or holds_unlisted_memory(reading, rules) else {}
+        if holds_unlisted_memory(reading, rules):
+            return {UNKNOWN_USER: []}
+        return {user: [] for user in self._who_made_busy(slot)} if is_busy else {}
+
+    def _who_made_busy(self, slot: Slot) -> list[User]:
+        """A device stays busy for a while after its processes have gone, and is still theirs."""
+        seen_at, users = self._last_takers.get(slot, (-math.inf, []))
+        return users if self._busy_at[slot] - seen_at <= _FIGURES_LAG else [UNKNOWN_USER]
 
 
 def _external_user(pid: int, supervisors: set[int] | None) -> User | None:
