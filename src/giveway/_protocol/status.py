@@ -223,6 +223,11 @@ class TeamStatus(TypedDict):
     over_limit: float
     budget_used: float | None
     """The fraction of this month's spend limit that it has used."""
+    cpus: NotRequired[float]
+    """What its running jobs have asked for. An older server reports none of these four."""
+    cpu_limit: NotRequired[float | None]
+    memory_mib: NotRequired[int]
+    memory_limit_mib: NotRequired[int | None]
 
 
 class ExternalUseStatus(TypedDict):
