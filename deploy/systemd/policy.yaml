@@ -1,6 +1,9 @@
 # The policy of a shared machine. A change applies as soon as it is saved.
 # Try one first with: giveway check FILE
 
+# The kernel holds each job to its --memory and --cpus, and closes the GPUs that it was not given.
+enforce_limits: true
+
 preemption:
   # A job that cannot save is stopped only for a job of a higher tier.
   victims: saving-or-lower-tier
@@ -16,6 +19,9 @@ tiers:
 
 # No team's jobs are protected until it is given a cap.
 team_defaults: {protected: 0}
+
+# What one user may run at once, in all teams together.
+# user_defaults: {limit: 4, job_limit: 20}
 
 # A user in no team is a team of their own, with no guarantee.
 teams:

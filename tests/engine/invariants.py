@@ -17,6 +17,8 @@ from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceSta
 from tests.engine.gate_invariants import GateAuditor
 from tests.engine.twin import forget_caches
 
+OTHER_LIMITS = ("cpu_limit", "memory_limit", "job_limit")
+
 
 class Auditor:
     """An Auditor passes events on to an engine, and checks the decisions that come back."""
@@ -170,11 +172,9 @@ class Auditor:
         assert not request.models or usage.keys() <= {ALL_MODELS, *request.models}
         self._check_fits(placement, self.held.values())
         self.held[job.id] = placement
+        self._check_limits(job, self.held)
         for team in policy.ancestors(job.team):
             members = [j for j in self.held if team in policy.ancestors(self.jobs[j].team)]
-            used = sum((self._usage(self.held[j]) for j in members), Counter())
-            for model, limit in policy.team(team).limit.items():
-                assert not usage[model] or used[model] <= limit, f"{team} passed its limit"
             cap = policy.team(team).protected
             if start.reason.quota_class == "protected" and cap is not None:
                 staying = [j for j in members if self.engine.job(j).phase is Phase.RUNNING]
@@ -183,6 +183,40 @@ class Auditor:
                 assert sum(self._usage(each)[ALL_MODELS] for each in least) <= cap, "past its cap"
         if start.reason.quota_class == "protected":
             self.protected.add(job.id)
+
+    def _charge(self, job, placement):
+        charge = self._usage(placement)
+        charge["cpu_limit"] = sum(binding.task.cpu for binding in placement)
+        charge["memory_limit"] = sum(binding.task.memory for binding in placement)
+        charge["job_limit"] = not (job.replica_of or job.completes_gang or job.id in self.external)
+        return charge
+
+    def _check_limits(self, job, placements, *, only_its_users=False):
+        """With these jobs placed, one of them must pass no limit of which it takes any."""
+        policy = self.engine.policy
+        holders = [(policy.user(job.user), lambda other: other.user == job.user)]
+        for team in () if only_its_users else policy.ancestors(job.team):
+            holders.append(
+                (policy.team(team), lambda other, team=team: team in policy.ancestors(other.team))
+            )
+        own = self._charge(job, placements[job.id])
+        for rules, counts in holders:
+            others = {key: getattr(rules, key, None) for key in OTHER_LIMITS}
+            for key, most in (rules.limit | others).items():
+                if most is not None and own[key]:
+                    jobs = filter(counts, map(self.jobs.get, placements))
+                    used = sum(self._charge(each, placements[each.id])[key] for each in jobs)
+                    assert used <= most, f"{job.id} is past a limit on {key}"
+
+    def _check_reservations_are_within_users_limits(self, staying):
+        for job_id, reservation in self.engine._state.reservations[STARVATION].items():
+            job = self.jobs[job_id]
+            if reservation.placement:
+                self._check_limits(
+                    job, staying | {job_id: reservation.placement}, only_its_users=True
+                )
+            else:
+                assert not isinstance(self.engine.job(job_id).reason, reasons.AtUserLimit)
 
     def _check_eviction(self, decision):
         assert decision.job_id in self.held
@@ -216,10 +250,12 @@ class Auditor:
             if views[job_id].phase is Phase.NOMINATED:
                 self._check_fits(placement, [p for j, p in staying.items() if j != job_id])
                 assert views[job_id].reason.leaving, "a preemptor waits for nobody"
+        self._check_reservations_are_within_users_limits(staying)
         noticed = [d for d in made if isinstance(d, decisions.GiveNotice)]
         for notice in noticed:
             if isinstance(notice.reason, reasons.Preempted) and notice.job_id not in self._told:
                 assert notice.reason.preemptor in staying, "evicted for a job that has no place"
+                self._check_limits(self.jobs[notice.reason.preemptor], staying)
                 if notice.reason.cause is reasons.PreemptionReason.CONSOLIDATION:
                     assert self.jobs[notice.job_id].checkpointing.on_notice
                     assert notice.job_id in self.engine._state.reservations[RESTART], (
@@ -277,7 +313,7 @@ class Auditor:
                 continue
             if state.reservations[STARVATION]:
                 continue
-            if any(team.limit or team.lending_limit for team in self.engine.policy.teams.values()):
+            if state.quotas.is_limited(state.jobs[view.job.id]):
                 continue
             for node in self.nodes.values():
                 here = [binding for binding in taken if binding.node == node.name]

@@ -72,15 +72,27 @@ GATED_TRAITS = [
     {"retries": 1, "exit_codes": [1, 1], "duration": 120},
     {"requeue_at_limit": True, "time_limit": 900, "duration": 2000, "checkpoint": "on-notice"},
 ]
+TEAM_LIMITS = [{}, {}, {"cpu_limit": 6}, {"cpu_limit": 11}, {"memory_limit": "6M"}]
+USER_LIMITS = [
+    {},
+    {"limit": 4},
+    {"limit": 8, "job_limit": 4},
+    {"limit": {"A": 4}},
+    {"job_limit": 2},
+    {"cpu_limit": 10, "memory_limit": "10M"},
+]
 
 
-def play(cluster, seed, *, gates=False, **preemption):
+def play(cluster, seed, *, gates=False, limits=False, **preemption):
     """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
     chance = random.Random(seed)
     for _ in range(chance.randint(3, 7)):
         cluster.add_nodes(1, **_node(chance))
     cluster.policy(teams=_teams(chance), preemption=_timing(chance) | preemption)
     actions = [_submit] * 9 + [_wait] * 6 + [_finish] * 2 + [_save, _change_a_job, _disturb]
+    if limits:
+        _set_limits(cluster, chance)
+        actions += [_set_limits] + [_submit_with_memory] * 3
     if gates:
         actions += [_submit_gated] * 8 + [_act_on_a_gate] * 6
     for _ in range(STEPS):
@@ -142,6 +154,16 @@ def _submit(cluster, chance):
     traits = _traits(chance)
     for _ in range(chance.choice([1, 1, 2, 3])):
         cluster.submit(**traits)
+
+
+def _set_limits(cluster, chance):
+    teams = {name: rules | chance.choice(TEAM_LIMITS) for name, rules in _teams(chance).items()}
+    users = {"u": chance.choice(USER_LIMITS)}
+    cluster.policy(teams=teams, users=users, user_defaults=chance.choice(USER_LIMITS))
+
+
+def _submit_with_memory(cluster, chance):
+    cluster.submit(**_traits(chance), memory=chance.choice([1, 5]))
 
 
 def _submit_gated(cluster, chance):

@@ -26,8 +26,10 @@ from tests.engine.random_stories import (
     GATE_ACTIONS,
     GATED_TRAITS,
     PARTITIONED,
+    TEAM_LIMITS,
     TEAMS,
     UNUSUAL_TRAITS,
+    USER_LIMITS,
     act_on_a_gate,
     awaitable,
 )
@@ -58,6 +60,7 @@ team_rules = st.fixed_dictionaries(
 ceilings = st.sampled_from(
     [{}] * 6 + [{"limit": 8}, {"limit": {"A": 4}}, {"lending_limit": 0}, {"lending_limit": 2}]
 )
+user_limits = st.sampled_from([{}] * 4 + USER_LIMITS)
 timings = st.fixed_dictionaries(
     {},
     optional={
@@ -89,6 +92,7 @@ oddities = st.sampled_from([{}] * 16 + UNUSUAL_TRAITS)
 @st.composite
 def team_trees(draw):
     teams = {name: draw(team_rules) | draw(ceilings) for name in ["top", "dept", *"xyzw"]}
+    teams[draw(st.sampled_from(sorted(teams)))] |= draw(st.sampled_from(TEAM_LIMITS))
     for name, parents in [("dept", ["top"]), *((name, ["dept", "top"]) for name in "xyzw")]:
         if parent := draw(st.sampled_from([None, *parents])):
             teams[name]["parent"] = parent
@@ -108,11 +112,16 @@ class Stories(RuleBasedStateMachine):
     def held(self):
         return [story for story in self.live() if story.placement]
 
-    @initialize(fleet=st.lists(nodes, min_size=1, max_size=3), teams=team_trees(), timing=timings)
-    def build(self, fleet, teams, timing):
+    @initialize(
+        fleet=st.lists(nodes, min_size=1, max_size=3),
+        teams=team_trees(),
+        timing=timings,
+        limits=user_limits,
+    )
+    def build(self, fleet, teams, timing, limits):
         for node in fleet:
             self.cluster.add_nodes(1, **node)
-        self.cluster.policy(teams=teams, preemption=timing)
+        self.cluster.policy(teams=teams, preemption=timing, user_defaults=limits)
 
     @rule(batch=st.lists(st.tuples(jobs, oddities, st.integers(1, 3)), min_size=1, max_size=3))
     def submit(self, batch):
@@ -168,7 +177,7 @@ class Stories(RuleBasedStateMachine):
         node = data.draw(st.sampled_from(sorted(self.cluster.nodes)))
         card = data.draw(st.integers(0, 1))
         if what == "policy":
-            self.cluster.policy(teams=data.draw(team_trees()))
+            self.cluster.policy(teams=data.draw(team_trees()), users={"u": data.draw(user_limits)})
         elif what == "budget":
             self.cluster.send(events.DisruptionBudgetChanged("b", card))
         elif what == "gone":

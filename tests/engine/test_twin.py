@@ -9,6 +9,7 @@ from giveway._engine import queue
 from giveway._engine.admission import wake_ups
 from giveway._engine.preemption.bounds import Bounds
 from giveway._model.decisions import ACTIONS
+from giveway._model.reasons import HELD_BY_POLICY
 from tests.engine.harness import Cluster
 from tests.engine.random_stories import OLD_RULES, play
 from tests.engine.twin import TwinCheck
@@ -37,6 +38,15 @@ def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
     play(cluster, seed, gates=True, **OLD_RULES if seed % 4 == 3 else {})
 
     assert any(job.tasks for job in cluster.jobs.values())
+
+
+@pytest.mark.parametrize("seed", [*range(6), *MORE_SEEDS])
+def test_no_shortcut_changes_a_decision_under_limits(seed):
+    cluster = Cluster(TwinCheck)
+
+    play(cluster, seed, limits=True, gates=seed % 2, **OLD_RULES if seed % 4 == 3 else {})
+
+    assert any(isinstance(each.reason, HELD_BY_POLICY) for each in cluster.decisions)
 
 
 def play_quick_seeds():

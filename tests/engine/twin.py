@@ -12,9 +12,16 @@ from giveway._engine.admission.attempts import attempts_if_any, with_its_wait
 from giveway._engine.cluster.free_index import FreeIndex
 from giveway._engine.preemption import bounds, candidates
 from giveway._engine.preemption.search import find_victims
-from giveway._engine.rules.equals import Equals
+from giveway._engine.rules.equals import _MOST_TURNS, Equals
 from giveway._engine.rules.reservations import held_back_for
-from giveway._model.reasons import NominationFailed, NotYetWorthIt, WithinMinRuntime
+from giveway._model.reasons import (
+    AtLimit,
+    AtUserLimit,
+    NominationFailed,
+    NotYetWorthIt,
+    WithinMinRuntime,
+)
+from giveway._model.resources import CPUS
 
 
 @contextlib.contextmanager
@@ -72,6 +79,10 @@ class PlainTwin(Engine):
             return
         assert attempts[0].rank >= job_class.rank, f"{missed} ranks better"
         assert not self._cycle._planner.plan_on_free_gpus(attempts), f"{missed} fits free GPUs"
+        is_cpu_limit = isinstance(refusal.reason, AtLimit) and refusal.reason.resource == CPUS
+        if is_cpu_limit or isinstance(refusal.reason, AtUserLimit):
+            limits = (state.limits_for(each.job, each.flavor.usage) for each in attempts)
+            assert any(each.obstacle() for each in limits), f"{missed} its limit has room"
 
         if job_class.head.is_replica or isinstance(refusal.reason, NominationFailed):
             return
@@ -82,8 +93,10 @@ class PlainTwin(Engine):
             assert not is_known or refusal.try_again_at <= refusal.reason.until, f"{missed} is late"
         if (is_backing_off or has_a_plan) and not refusal.short_of_gpus:
             return
+        # An arrival gives a job its turns back, but wakes nobody by itself.
+        had_no_turns = job_class.head.turns[1] >= _MOST_TURNS
         for attempt in attempts:
-            with_equals = not (is_backing_off or has_a_plan)
+            with_equals = not (is_backing_off or has_a_plan or had_no_turns)
             if not held_back_for(state, attempt):
                 assert not self._any_victims(attempt, with_equals), f"{missed} has victims"
 

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from giveway._policy.accounts import describe_missing, missing_members
 from giveway._policy.admission import teams_of
 from giveway._policy.advice import fleet_warnings, policy_warnings
 from giveway._policy.load import load_policy, parse_policy
@@ -89,6 +90,39 @@ def test_team_defaults_do_not_bind_a_parent():
     assert caps == [None, 2000, 0, 0]
 
 
+def test_a_user_has_the_default_limits_that_they_leave_out():
+    policy = parse_policy(
+        "user_defaults: {limit: 2, memory_limit: 1G}\nusers: {ana: {limit: 8, cpu_limit: 0.5}}"
+    )
+
+    assert policy.user("ana").all_limits() == {"*": 8000, "cpus": 500, "memory": 1024}
+    assert policy.user("ben").all_limits() == {"*": 2000, "memory": 1024}
+
+
+def test_a_users_limit_on_an_unknown_model_is_warned_of_once():
+    policy = parse_policy("user_defaults: {limit: {H10: 1}}\nusers: {ana: {job_limit: 1}}")
+
+    [warning] = fleet_warnings(policy, {"*": 8000, "H100": 8000})
+
+    assert warning.startswith("user_defaults: no GPU is of model 'H10'")
+
+
+def test_admins_and_limited_users_that_the_machine_lacks_are_named():
+    policy = parse_policy(
+        """
+        admins: [root, no-admin]
+        admin_groups: [no-group]
+        teams: {a: {admins: [no-lead], admin_groups: [root]}}
+        users: {no-user: {limit: 1}}
+        """
+    )
+
+    assert describe_missing(missing_members(policy)) == [
+        "the policy names accounts that this machine lacks: user 'no-lead' (admins of team a), "
+        "user 'no-admin' (admins), group 'no-group' (admins), user 'no-user' (users)."
+    ]
+
+
 def test_users_are_mapped_to_teams_by_name_or_group():
     policy = parse_policy("teams: {a: {users: [u1]}, b: {groups: [ml]}}")
 
@@ -115,6 +149,12 @@ def test_users_are_mapped_to_teams_by_name_or_group():
         ("teams: {a: {guarantee: .nan}}", 1, "a number from 0"),
         ("teams: {a: {guarantee: true}}", 1, "a number from 0"),
         ("teams: {a: {guarantee: 8, limit: 4}}", 1, "below the guarantee"),
+        ("teams: {a: {cpu_limit: 0}}", 1, "Leave it out for no limit"),
+        ("teams: {a: {memory_limit: lots}}", 1, "Write it like 512M or 2G"),
+        ("teams: {a: {limit: {cpus: 8}}}", 1, "Use cpu_limit"),
+        ("teams: {a: {job_limit: 8}}", 1, "unknown key 'job_limit'"),
+        ("users: [ana, ben]", 1, "found a list"),
+        ("users:\n  ana: {job_limit: 1.5}", 2, "users.ana.job_limit: expected a whole number"),
         ("teams: {a: {weight: 0}}", 1, "above 0"),
         ("teams: {a: {users: u1}}", 1, "as in [one, two]"),
         ("teams: {org: , a: {parent: ogr}}", 1, "Did you mean 'org'?"),

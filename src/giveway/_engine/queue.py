@@ -39,7 +39,7 @@ class Group(NamedTuple):
 
 
 class JobClass:
-    """A JobClass holds one team's waiting jobs that ask for the same thing, in the same tier."""
+    """A JobClass holds one team's waiting jobs with the same request, tier and limits."""
 
     # These are as of its last try.
     refusal = _NOT_TRIED
@@ -85,7 +85,7 @@ class TeamQueue:
         self.starving: JobInfo | None = None
 
     def first_to_starve(self) -> JobInfo | None:
-        admissible = (each for each in self.classes.values() if not each.refusal.inadmissible)
+        admissible = (each for each in self.classes.values() if each.refusal.may_starve)
         firsts = (each.overtaken[0] for each in admissible if each.overtaken)
         return min(firsts, key=_starvation_order, default=None)
 
@@ -153,6 +153,7 @@ class Queue:
             spec.replica_of,
             job.loses_no_work,
             job.head_start_left(self._rules) > 0,
+            job.limits,
         )
 
     def remove(self, job: JobInfo) -> None:
@@ -199,7 +200,7 @@ class Queue:
 
     def _watch_for_starvation(self, team_queue: TeamQueue) -> None:
         job_class = self.class_of.get(team_queue.starving) if team_queue.starving else None
-        if job_class is None or job_class.refusal.inadmissible:
+        if job_class is None or not job_class.refusal.may_starve:
             team_queue.starving = None
             first = team_queue.first_to_starve()
             self.wake_ups.set(team_queue, first.starving_at(self._rules) if first else None)
@@ -209,9 +210,9 @@ class Queue:
     def refuse(self, job_class: JobClass, refusal: Refusal, now: float, *, backs_off: bool) -> None:
         """Put an active class to sleep."""
         del self.active[job_class]
-        was_inadmissible = job_class.refusal.inadmissible
+        could_starve = job_class.refusal.may_starve
         job_class.refusal = refusal
-        if was_inadmissible != refusal.inadmissible:
+        if could_starve != refusal.may_starve:
             self._watch_for_starvation(job_class.team_queue)
         job_class.backoff_until = refusal.postponed_until or now
         if backs_off and refusal.postponed_until is None:
@@ -238,7 +239,7 @@ class Queue:
             self.short_of_gpus[group][job_class] = head.team
         if job_class.request.has_pod_affinity:
             self.with_affinity[group][job_class] = head.team
-        if job_class.not_overtaken and not refusal.inadmissible:
+        if job_class.not_overtaken and refusal.may_starve:
             self.not_overtaken[group][job_class] = head.team
 
     def activate(self, job_class: JobClass) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from giveway._engine.admission.attempts import attempts_for
+from giveway._engine.admission.attempts import attempts_for, with_its_limits
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import QueueOrder, bound_on_order, head_of, order_of
 from giveway._engine.admission.wake_ups import Offer
@@ -154,11 +154,14 @@ class SchedulingPass:
         self, job_class: JobClass, head: JobInfo, attempts: list[Attempt], refusal: Refusal
     ) -> None:
         state = self._state
+        if head.limits and attempts:
+            refusal = with_its_limits(state, attempts, refusal)
         if refusal.reservation:
             state.reserve(refusal.reservation)
         else:
             state.release(state.reservation_of(head))
-        if attempts and head.overtaken_since is None and cannot_undo_overtaking(head, state.policy):
+        is_unmarked = attempts and head.overtaken_since is None and not refusal.at_user_limit
+        if is_unmarked and cannot_undo_overtaking(head, state.policy):
             state.queue.mark_overtaken(head, state.now)
         state.unannounced[head] = None
         job_class.head = head

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
-from giveway._engine.base.team import Team
+from giveway._engine.base.limit import Limit
 from giveway._engine.lifecycle.persistence import persistent_state
 from giveway._engine.placement.packing import Packing
 from giveway._engine.rules.grace import gone_by
@@ -118,7 +118,7 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
     jobs = list(state.jobs.values())
     if new_job:
         jobs.append(state.new_job(new_job, JobProgress()))
-    models_of: dict[tuple[Request, Team], frozenset[str]] = {}
+    models_of: dict[tuple[Request, tuple[Limit, ...]], frozenset[str]] = {}
     for job in jobs:
         is_running = job.phase in ALLOCATED
         gone = gone_by(job, job.started_at if is_running else now, state.policy.preemption)
@@ -128,10 +128,10 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
             borrows = job.guarantor is None and not job.never_a_victim
             yield JobOutline(job.spec, job.tier, job.gpus, job.models, left, True, borrows)
         elif _is_in_line(state, job):
-            flavors = state.flavors.of(job.spec.request, job.team)
+            flavors = state.flavors.of(job)
             if isinstance(flavors, Reason):
                 continue
-            key = (job.spec.request, job.team)
+            key = (job.spec.request, job.limits)
             if key not in models_of:
                 models_of[key] = frozenset().union(*(flavor.models for flavor in flavors))
             first = state.reservation_of(job) is not None

@@ -129,8 +129,8 @@ class State:
         return self.policy.tiers[job.tier].protected and not job.is_replica
 
     def limits_for(self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False) -> Limits:
-        """Return what says whether a job's team may take so much more."""
-        return Limits(self.quotas, self.cluster.open_capacity, job.team, usage, as_allocated)
+        """Return what says whether a job's limits let it start on these GPUs."""
+        return Limits(self.quotas, self.cluster.open_capacity, job, usage, as_allocated)
 
     def admitted(self, job: JobInfo) -> Admitted:
         """Return the reason for which a job runs."""
@@ -146,7 +146,8 @@ class State:
     def new_job(self, spec: Job, progress: JobProgress) -> JobInfo:
         age = Age(spec.ages_from, next(self._serials))
         tier = self._tier_of(spec.team, spec.tier)
-        return JobInfo(spec, age, self.quotas.team(spec.team), tier, progress)
+        team = self.quotas.team(spec.team)
+        return JobInfo(spec, age, team, tier, progress, self.quotas.limits_on(team, spec.user))
 
     def register(self, spec: Job, progress: JobProgress) -> JobInfo:
         """Make a NEW job, in place of any that has the same id."""
@@ -166,7 +167,7 @@ class State:
         progress = JobProgress(
             attempts=owner.progress.attempts, preemptions=owner.progress.preemptions
         )
-        return JobInfo(spec, age, owner.team, owner.tier, progress, is_internal=True)
+        return JobInfo(spec, age, owner.team, owner.tier, progress, owner.limits, is_internal=True)
 
     def start_ageing(self, job: JobInfo) -> None:
         """Make a job that is outside the queue a newcomer to it."""
@@ -180,7 +181,7 @@ class State:
     def join_queue(self, job: JobInfo) -> None:
         # Packing has to learn the size that the job will really have.
         if job.spec.request.has_device_request:
-            flavors = self.flavors.of(job.spec.request, job.team)
+            flavors = self.flavors.of(job)
             if isinstance(flavors, list):
                 job.set_request(flavors[0].request)
         self.packing.observe(job.request)
@@ -422,6 +423,7 @@ class State:
 
         for job in everyone:
             job.team = self.quotas.team(job.spec.team)
+            job.limits = self.quotas.limits_on(job.team, job.spec.user)
             job.set_guarantor(None)
             job.tier = self._tier_of(job.spec.team, job.spec.tier)
             job.protected = job.protected and self.wants_protection(job)

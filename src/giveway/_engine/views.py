@@ -1,11 +1,12 @@
 """This module describes the engine's state to drivers, in values that do not change with it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct
 
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.job_info import PENDING, PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.team import Team
 from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
@@ -18,7 +19,19 @@ from giveway._model import reasons
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Node, Placement, Request, Slice
+from giveway._model.resources import (
+    ALL_MODELS,
+    CPUS,
+    MEMORY,
+    WHOLE,
+    Amounts,
+    Node,
+    Placement,
+    Request,
+    Slice,
+    add_amounts,
+)
+from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
 
 # These reasons are true of the first job of a class, but not of the jobs behind it.
@@ -69,6 +82,12 @@ class TeamView(Struct, frozen=True):
     elastic: int
     """What its own elastic replicas use."""
     over_limit: int
+    cpu: int
+    """The thousandths of a CPU that its whole subtree's running jobs have asked for."""
+    cpu_limit: int | None
+    memory: int
+    """The same for memory, in MiB."""
+    memory_limit: int | None
 
 
 class Views:
@@ -107,11 +126,11 @@ class Views:
         return bool(job and job.idle_span and job.idle_span.marked)
 
     def why_never(self, job: Job) -> reasons.Reason | None:
-        """Return why a job could not run even on an empty fleet, with every device open."""
+        """Return why a new job is to be refused. It is judged as if every device were free."""
         state = self._state
-        flavors = state.flavors.of(job.request, state.quotas.team(job.team))
+        flavors = state.flavors.of(state.new_job(job, JobProgress()))
         if isinstance(flavors, list | reasons.DevicesUnavailable):
-            return None
+            return unstated_request(self.policy, job.team, job.user, job.request.tasks)
         return flavors
 
     # Questions about the queue.
@@ -153,24 +172,24 @@ class Views:
     def short_of_nodes(self) -> set[str]:
         """Return the ids of the waiting jobs that more nodes would let start, limits allowing."""
         state = self._state
-        admitted: Counter[tuple[Team, str]] = Counter()
+        admitted: Counter[tuple[Limit, str]] = Counter()
 
         def admit(job: JobInfo, usage: Amounts) -> bool:
             charges = {}
-            for team in job.team.limited_by:
-                for model, limit in team.rules.limit.items():
-                    wanted = usage.get(model, 0)
-                    used = state.quotas.usage[team].planned.get(model, 0) + admitted[team, model]
-                    if wanted and used + wanted > limit:
+            for limit in job.limits:
+                for resource, most in limit.most.items():
+                    wanted = job.charge(usage).get(resource, 0)
+                    used = limit.planned.get(resource, 0) + admitted[limit, resource]
+                    if wanted and used + wanted > most:
                         return False
-                    charges[team, model] = wanted
+                    charges[limit, resource] = wanted
             admitted.update(charges)
             return True
 
         found = set()
         waiting = [job for job_class in _waiting_for_room(state) for job in job_class]
         for job in sorted(waiting, key=lambda job: (job.tier, job.age)):
-            flavors = state.flavors.of(job.spec.request, job.team)
+            flavors = state.flavors.of(job)
             if isinstance(flavors, reasons.Reason):
                 usages = [{ALL_MODELS: job.gpus}]
             else:
@@ -203,9 +222,15 @@ class Views:
 
     def teams(self) -> list[TeamView]:
         """Return the teams that the policy names, and any others that have jobs."""
+        state = self._state
+        # Only a limit keeps an account of these, so that no cycle pays for a status.
+        held: defaultdict[Team, Amounts] = defaultdict(dict)
+        for job in (*state.planned, *state.stopping):
+            for team in job.team.ancestors if job.phase in ALLOCATED else ():
+                add_amounts(held[team], job.request.cpus_and_memory)
         return [
-            _view_team(team, usage)
-            for team, usage in self._state.quotas.usage.items()
+            _view_team(team, usage, held[team])
+            for team, usage in state.quotas.usage.items()
             if usage.subtree_jobs or team.name in self.policy.teams
         ]
 
@@ -279,7 +304,7 @@ def _waiting_for_room(state: State) -> list[JobClass]:
     return [each for each in classes if not isinstance(each.refusal.reason, reasons.HELD_BY_POLICY)]
 
 
-def _view_team(team: Team, usage: TeamUsage) -> TeamView:
+def _view_team(team: Team, usage: TeamUsage, held: Amounts) -> TeamView:
     limits = team.rules.limit.items()
     return TeamView(
         name=team.name,
@@ -292,4 +317,8 @@ def _view_team(team: Team, usage: TeamUsage) -> TeamView:
         borrowed=sum(usage.borrowed.present.values()),
         elastic=usage.elastic,
         over_limit=sum(max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits),
+        cpu=held.get(CPUS, 0),
+        cpu_limit=team.rules.cpu_limit,
+        memory=held.get(MEMORY, 0),
+        memory_limit=team.rules.memory_limit,
     )

@@ -10,7 +10,17 @@ from signal import Signals
 from msgspec import Struct, field
 
 from giveway._model.job import QuotaClass
-from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, Task, show_gpus
+from giveway._model.resources import (
+    ALL_MODELS,
+    CPUS,
+    JOBS,
+    MEMORY,
+    UNPARTITIONED,
+    WHOLE,
+    Task,
+    show_amount,
+    show_gpus,
+)
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 _JOBS_NAMED = 4
@@ -30,6 +40,19 @@ NodeCounts = tuple[tuple[str, int], ...]
 
 def _nodes(counts: NodeCounts) -> str:
     return "; ".join(f"{count_of(count, 'node')}: {objection}" for objection, count in counts)
+
+
+def _needs(needed: int, resource: str) -> str:
+    if resource == JOBS:
+        return "would be a running job"
+    is_gpus = resource not in (CPUS, MEMORY)
+    return f"needs {show_amount(needed, ALL_MODELS if is_gpus else resource)}"
+
+
+def _used(used: int, resource: str) -> str:
+    if resource == MEMORY:
+        return show_memory(used)
+    return str(used) if resource == JOBS else f"{used / WHOLE:g}"
 
 
 class Reason(Struct, frozen=True, tag_field="kind"):
@@ -150,11 +173,37 @@ class LargerThanLimit(Reason, frozen=True, tag="larger-than-limit"):
     team: str
     limit: int
     needed: int
-    model: str = ALL_MODELS
+    resource: str = field(default=ALL_MODELS, name="model")
+    """A GPU model, or ALL_MODELS, CPUS or MEMORY."""
 
     def describe(self, now: float) -> str:
-        limit = show_gpus(self.limit, self.model)
-        return f"needs {show_gpus(self.needed)}, and team {self.team} is limited to {limit}"
+        limit = show_amount(self.limit, self.resource)
+        return f"{_needs(self.needed, self.resource)}, and team {self.team} is limited to {limit}"
+
+
+class LargerThanUserLimit(Reason, frozen=True, tag="larger-than-user-limit"):
+    """The job alone is larger than its user's limit."""
+
+    user: str
+    limit: int
+    needed: int
+    resource: str = ALL_MODELS
+
+    def describe(self, now: float) -> str:
+        limit = show_amount(self.limit, self.resource)
+        return f"{_needs(self.needed, self.resource)}, and user {self.user} is limited to {limit}"
+
+
+class RequestUnstated(Reason, frozen=True, tag="request-unstated"):
+    """A new job asks for no CPUs, or no memory, which would be a way round a limit on them."""
+
+    holder: str
+    """Whose limit it is, as in "team fraud"."""
+    resources: tuple[str, ...]
+
+    def describe(self, now: float) -> str:
+        what = " and ".join("CPUs" if each == CPUS else each for each in self.resources)
+        return f"does not state its {what}, on which {self.holder} has a limit"
 
 
 # Why a job waits.
@@ -166,11 +215,24 @@ class AtLimit(Reason, frozen=True, tag="at-limit"):
     team: str
     limit: int
     used: int
-    model: str = ALL_MODELS
+    resource: str = field(default=ALL_MODELS, name="model")
 
     def describe(self, now: float) -> str:
-        limit = show_gpus(self.limit, self.model)
-        return f"team {self.team} uses {self.used / WHOLE:g} of its limit of {limit}"
+        limit = show_amount(self.limit, self.resource)
+        return f"team {self.team} uses {_used(self.used, self.resource)} of its limit of {limit}"
+
+
+class AtUserLimit(Reason, frozen=True, tag="at-user-limit"):
+    """The job would take its user past their limit."""
+
+    user: str
+    limit: int
+    used: int
+    resource: str = ALL_MODELS
+
+    def describe(self, now: float) -> str:
+        limit = show_amount(self.limit, self.resource)
+        return f"user {self.user} uses {_used(self.used, self.resource)} of their limit of {limit}"
 
 
 class NotLent(Reason, frozen=True, tag="not-lent"):
@@ -445,7 +507,15 @@ class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
         return "no free GPUs fit it, and jobs ahead of it are being planned first"
 
 
-HELD_BY_POLICY = (AtLimit, LargerThanLimit, AtProtectedCap, OverBudget, HeldBack)
+HELD_BY_POLICY = (
+    AtLimit,
+    AtUserLimit,
+    LargerThanLimit,
+    LargerThanUserLimit,
+    AtProtectedCap,
+    OverBudget,
+    HeldBack,
+)
 """More GPUs would not help a job that waits for one of these."""
 
 
@@ -729,7 +799,10 @@ AnyReason = (
     | NoSuchDevice
     | DomainTooSmall
     | LargerThanLimit
+    | LargerThanUserLimit
+    | RequestUnstated
     | AtLimit
+    | AtUserLimit
     | NotLent
     | AtProtectedCap
     | OverBudget

@@ -23,6 +23,11 @@ _MOST_REQUESTS_CACHED = 1024
 Amounts = dict[str, int]
 """Thousandths of a GPU by model. The key ALL_MODELS holds an amount over all of them."""
 
+# A limit may be on these too. They stand where a GPU model would, in amounts of their own units.
+CPUS = "cpus"
+MEMORY = "memory"
+JOBS = "jobs"
+
 ExtendedResources = tuple[tuple[str, int], ...]
 """Any other resources that a node counts, by name. A node has none of one that it omits."""
 
@@ -195,6 +200,13 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
             for task in self.tasks
         )
 
+    @property
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
+    def cpus_and_memory(self) -> Amounts:
+        """What all of its tasks ask for together. The caller must not change it."""
+        tasks = self.tasks
+        return {CPUS: sum(task.cpu for task in tasks), MEMORY: sum(task.memory for task in tasks)}
+
     def devices_only(self) -> "Request":
         tasks = (Task(task.devices, task.share, slice=task.slice) for task in self.tasks)
         return replace(self, tasks=tuple(tasks))
@@ -231,3 +243,12 @@ def quota_total(quota: Amounts) -> int:
 
 def show_gpus(amount: int, model: str = ALL_MODELS) -> str:
     return count_of(amount / WHOLE, "GPU" if model in (ALL_MODELS, "") else f"{model} GPU")
+
+
+def show_amount(amount: int, resource: str) -> str:
+    """Describe an amount of a GPU model, or of ALL_MODELS, CPUS, MEMORY or JOBS."""
+    if resource == CPUS:
+        return count_of(amount / WHOLE, "CPU")
+    if resource == MEMORY:
+        return f"{show_memory(amount)} of memory"
+    return count_of(amount, "running job") if resource == JOBS else show_gpus(amount, resource)

@@ -12,9 +12,9 @@ _MAX_MISSING = 20
 
 
 class Member(NamedTuple):
-    """This is a user or a group that is listed under a team."""
+    """This is a user or a group that the policy lists."""
 
-    team: str
+    listed_in: str
     kind: str
     name: str
 
@@ -33,14 +33,21 @@ def missing_members(policy: Policy) -> list[Member]:
 
 def describe_missing(members: Iterable[Member]) -> list[str]:
     """Return one warning that names all of the members, or none if there are none."""
-    listed = ", ".join(f"{each.kind} '{each.name}' (team {each.team})" for each in members)
+    listed = ", ".join(f"{each.kind} '{each.name}' ({each.listed_in})" for each in members)
     return [f"the policy names accounts that this machine lacks: {listed}."] if listed else []
 
 
 def _members(policy: Policy) -> Iterator[Member]:
     for name, team in policy.teams.items():
-        yield from (Member(name, "user", user) for user in team.users)
-        yield from (Member(name, "group", group) for group in team.groups)
+        yield from _listed(f"team {name}", team.users, team.groups)
+        yield from _listed(f"admins of team {name}", team.admins, team.admin_groups)
+    yield from _listed("admins", policy.admins, policy.admin_groups)
+    yield from _listed("users", policy.users, ())
+
+
+def _listed(place: str, users: Iterable[str], groups: Iterable[str]) -> Iterator[Member]:
+    yield from (Member(place, "user", user) for user in users)
+    yield from (Member(place, "group", group) for group in groups)
 
 
 def _is_nameless_uid(name: str) -> bool:

@@ -1,9 +1,11 @@
-"""This module says which teams, tiers and time limits a policy lets a user ask for."""
+"""This module says which teams, tiers, time limits and resources a policy lets a user ask for."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from giveway._policy.schema import Policy, Tier
+from giveway._model.reasons import RequestUnstated
+from giveway._model.resources import CPUS, MEMORY, Task
+from giveway._policy.schema import Limited, Policy, Tier
 from giveway._protocol.errors import NOT_ALLOWED, UserError, suggest
 from giveway._protocol.units import show_duration
 
@@ -90,3 +92,23 @@ def time_limit_for(tier: Tier, asked: float | None) -> float | None:
             f"Set it to {show_duration(tier.max_time_limit).replace(' ', '')} or less."
         )
     return asked
+
+
+def unstated_request(
+    policy: Policy, team: str, user: str, tasks: Sequence[Task]
+) -> RequestUnstated | None:
+    """Return why a new job is refused, if it asks for none of something that it has a limit on."""
+    holders: dict[str, Limited] = {
+        f"team {name}": policy.team(name) for name in policy.ancestors(team)
+    }
+    if user:
+        holders[f"user {user}"] = policy.user(user)
+    for holder, rules in holders.items():
+        resources = []
+        if rules.cpu_limit and not all(task.cpu for task in tasks):
+            resources.append(CPUS)
+        if rules.memory_limit and not all(task.memory for task in tasks):
+            resources.append(MEMORY)
+        if resources:
+            return RequestUnstated(holder, tuple(resources))
+    return None

@@ -91,6 +91,13 @@ def _unknown_models(policy: Policy, capacity: Amounts) -> Iterator[str]:
         named = {*(team.guarantee or ()), *team.limit, *team.lending_limit, *team.weight}
         for model in sorted(named - capacity.keys() - {ALL_MODELS}):
             yield f"teams.{name}: {_describe_unknown_model(model, models)}"
+    # A user's limit may be the default's, which is warned of once.
+    limits = {f"users.{name}": user.limit for name, user in policy.users.items()}
+    seen = {*capacity, ALL_MODELS}
+    for key, limit in ({"user_defaults": policy.user_defaults.limit} | limits).items():
+        for model in sorted(limit.keys() - seen):
+            seen.add(model)
+            yield f"{key}: {_describe_unknown_model(model, models)}"
 
 
 def _models_open_to_other_guarantees(policy: Policy, capacity: Amounts) -> Iterator[str]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import ALL_MODELS
-from giveway._policy.schema import Policy, Team
+from giveway._policy.schema import Policy, Team, User
 
 T = TypeVar("T")
 
@@ -43,5 +43,15 @@ def with_full_model_names(
             weight=rename(team.weight),
         )
 
+    def rename_in_user(user: User) -> User:
+        return replace(user, limit=rename(user.limit))
+
+    users = {name: rename_in_user(user) for name, user in policy.users.items()}
     teams = {name: rename_in_team(team) for name, team in policy.teams.items()}
-    return replace(policy, teams=teams, team_defaults=rename_in_team(policy.team_defaults))
+    return replace(
+        policy,
+        teams=teams,
+        team_defaults=rename_in_team(policy.team_defaults),
+        users=users,
+        user_defaults=rename_in_user(policy.user_defaults),
+    )

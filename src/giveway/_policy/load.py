@@ -61,6 +61,8 @@ def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = 
     fields = _read(document, _POLICY)
     fields["tiers"] = _with_built_in_tiers(fields.get("tiers", {}))
     fields["teams"] = _with_defaults(fields.get("teams", {}), fields.get("team_defaults", {}))
+    for_everyone = fields.get("user_defaults", {})
+    fields["users"] = {name: for_everyone | own for name, own in fields.get("users", {}).items()}
     policy = msgspec.convert(fields, Policy)
     _check_tiers(policy.tiers, document.get("tiers"))
     _check_parents_exist(policy, document.get("teams"))

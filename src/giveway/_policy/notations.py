@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from msgspec import Meta
 from msgspec.inspect import Metadata, Type, UnionType, type_info
 
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway._model.resources import ALL_MODELS, CPUS, JOBS, MEMORY, WHOLE, Amounts
 from giveway._policy.document import MAX_NUMBER, Value
 from giveway._protocol.units import parse_memory
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _MAX_CURRENCY_LENGTH = 4
 _MIN_WEIGHT = 1e-6
 _DAY = 86400
+_NOT_MODELS = (CPUS, MEMORY, JOBS, "cpu")
 
 
 class Notation(NamedTuple):
@@ -68,6 +69,13 @@ def _gpus(value: Value) -> int:
     return round(value.number() * WHOLE)
 
 
+def _cpus(value: Value) -> int:
+    cpus = round(value.number() * WHOLE)
+    if not cpus:
+        value.fail("this must be above 0. Leave it out for no limit.")
+    return cpus
+
+
 def _by_model(value: Value, read: Callable[[Value], T]) -> dict[str, T]:
     """Read either one value for all GPUs, or a mapping with one for each model."""
     if not value.is_mapping:
@@ -75,6 +83,8 @@ def _by_model(value: Value, read: Callable[[Value], T]) -> dict[str, T]:
     for model, amount in value.items():
         if model in (ALL_MODELS, "default"):
             amount.fail("give either one number for all GPUs, or a number for each model.")
+        if model.lower() in _NOT_MODELS:
+            amount.fail("this counts only GPUs. Use cpu_limit, memory_limit or job_limit.")
     return {model: read(amount) for model, amount in value.items()}
 
 
@@ -178,6 +188,7 @@ MonthOrMoreDays = Annotated[int, _notation(_DURATION, partial(_days, minimum=31)
 Mebibytes = Annotated[int, _notation(str, _mib)]
 MebibytesOrZero = Annotated[int, _notation(str | Annotated[int, Meta(ge=0, le=0)], _mib_or_zero)]
 Gpus = Annotated[int, _notation(_NUMBER, _gpus)]
+Cpus = Annotated[int, _notation(Annotated[float, Meta(gt=0, le=MAX_NUMBER)], _cpus)]
 Share = Annotated[int, _notation(Annotated[float, Meta(ge=0.001, le=0.999)], _share)]
 Quota = Annotated[Amounts, _notation(_BY_MODEL, _quota)]
 Weights = Annotated[dict[str, float], _notation(_BY_MODEL, partial(_by_model, read=_weight))]

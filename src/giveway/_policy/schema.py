@@ -10,10 +10,20 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, defstruct, field
 
-from giveway._model.resources import ALL_MODELS, LEVELS, Amounts, quota_total, sum_amounts
+from giveway._model.resources import (
+    ALL_MODELS,
+    CPUS,
+    JOBS,
+    LEVELS,
+    MEMORY,
+    Amounts,
+    quota_total,
+    sum_amounts,
+)
 from giveway._policy.notations import (
     BudgetAmount,
     Count,
+    Cpus,
     Currency,
     Days,
     Duration,
@@ -35,6 +45,7 @@ from giveway._policy.notations import (
 )
 
 MAX_TEAMS = 5_000
+MAX_USERS = 5_000
 MAX_TIERS = 100
 DAY = 86400
 
@@ -77,11 +88,35 @@ class Budget(Struct, frozen=True):
     money: BudgetAmount | None = None
 
 
-class TeamDefaults(Struct, frozen=True, kw_only=True):
-    """These are the settings of a team that `team_defaults` may state too."""
+class Limited(Struct, frozen=True, kw_only=True):
+    """These are the limits that both a team and a user may have."""
 
     limit: Quota = {}
-    """The most GPUs that it may hold."""
+    """The most GPUs that its running jobs may hold."""
+    cpu_limit: Cpus | None = None
+    """The most CPUs that its running jobs may ask for."""
+    memory_limit: Mebibytes | None = None
+    """The most memory that its running jobs may ask for, as in 256G."""
+
+    def all_limits(self) -> Amounts:
+        """Return the limits that are set: on GPUs, and under CPUS, MEMORY and JOBS."""
+        others = {CPUS: self.cpu_limit, MEMORY: self.memory_limit}
+        return self.limit | {key: most for key, most in others.items() if most is not None}
+
+
+class User(Limited, frozen=True, kw_only=True):
+    """A user's limits cover their jobs in all teams."""
+
+    job_limit: Count | None = None
+    """The most jobs that they may run at once. Each task of a sweep is one."""
+
+    def all_limits(self) -> Amounts:
+        return super().all_limits() | ({} if self.job_limit is None else {JOBS: self.job_limit})
+
+
+class TeamDefaults(Limited, frozen=True, kw_only=True):
+    """These are the settings of a team that `team_defaults` may state too."""
+
     weight: Weights = {}
     """Its weight in the fair share of borrowed GPUs."""
     protected: Gpus | None = None
@@ -278,6 +313,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     """The Unix groups whose members are such admins too."""
     enforce_limits: bool = False
     """One machine: whether the kernel holds each job to its memory, its CPUs and its GPUs."""
+    users: Annotated[dict[str, User], Meta(max_length=MAX_USERS)] = {}
+    """The limits of users by name."""
+    user_defaults: User = field(default_factory=User)
+    """The limits of a user who is not in `users`, or for whom it leaves them out."""
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()
@@ -293,6 +332,9 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     def team(self, name: str) -> Team:
         return self.teams.get(name, self.team_defaults)
+
+    def user(self, name: str) -> User:
+        return self.users.get(name, self.user_defaults)
 
     def ancestors(self, name: str) -> list[str]:
         """Return a team and its ancestors, nearest first."""

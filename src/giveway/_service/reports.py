@@ -64,6 +64,10 @@ def team_reports(engine: Engine) -> list[TeamStatus]:
             "spare": in_gpus(team.elastic),
             "over_limit": in_gpus(team.over_limit),
             "budget_used": round(budgets[team.name], 3) if team.name in budgets else None,
+            "cpus": in_gpus(team.cpu),
+            "cpu_limit": team.cpu_limit and in_gpus(team.cpu_limit),
+            "memory_mib": team.memory,
+            "memory_limit_mib": team.memory_limit,
         }
         for team in engine.teams()
     ]

@@ -48,6 +48,17 @@ def test_victim_loses_the_save_the_wait_the_restart_and_unsaved_work(scenario, c
     assert metrics.preemptions == 1
 
 
+def test_limits_on_users_and_cpus_hold_and_jobs_that_escape_them_are_noted(scenario):
+    jobs = f"{HEADER},user,cpus a,0,100,1,ana,4 b,0,100,1,ana,4 c,0,100,1,ben,4 d,0,100,1,cem,"
+    policy = "team_defaults: {cpu_limit: 6}\nusers: {ben: {job_limit: 0}}"
+    loaded = scenario(jobs, policy=policy)
+
+    played = Simulation(loaded, Engine(loaded.policy)).run()
+
+    assert delays(played) == {"a": 0, "b": 100, "c": None, "d": 0}
+    assert any("miss 1 job that stated none" in note for note in loaded.notes)
+
+
 def test_notice_that_is_withdrawn_costs_nothing(scenario):
     jobs = f"{HEADER},tier a,0,5000,8,experiment b,0,1010,8,critical c,1000,100,8,critical"
     loaded = scenario(jobs, nodes="node,gpus x,8 y,8")

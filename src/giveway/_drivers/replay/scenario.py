@@ -11,7 +11,7 @@ from giveway._drivers.replay.defaults import Imputer, JobOverrides, list_some
 from giveway._model.gpu_models import models_like
 from giveway._model.job import Job
 from giveway._model.resources import ALL_MODELS, WHOLE, Request
-from giveway._policy.admission import tier_at_or_below
+from giveway._policy.admission import tier_at_or_below, unstated_request
 from giveway._policy.advice import fleet_warnings
 from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import Policy
@@ -149,8 +149,28 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
         notes.append("budgets are not applied.")
     if policy.preemption.skip_unused_grace:
         notes.append("skip_unused_grace is not applied: every victim takes save_time to stop.")
+    notes += _notes_on_limits(policy, jobs)
     active = {traced.job.team for traced in jobs}
     unused = [name for name in policy.teams if name not in active and not policy.children(name)]
     if unused:
         notes.append(f"no job belongs to these teams: {list_some(unused, _MAX_TEAMS_LISTED)}.")
+    return notes
+
+
+def _notes_on_limits(policy: Policy, jobs: list[TraceJob]) -> list[str]:
+    """Say which jobs escape a limit, since the history does not have what it counts."""
+    notes = []
+    users = (policy.user_defaults, *policy.users.values())
+    holders = (policy.team_defaults, *policy.teams.values(), *users)
+    if any(each.cpu_limit or each.memory_limit for each in holders):
+        why_refused = cache(partial(unstated_request, policy))
+        specs = (traced.job for traced in jobs)
+        if count := sum(bool(why_refused(job.team, job.user, job.request.tasks)) for job in specs):
+            notes.append(
+                f"limits on CPUs and memory miss {count_of(count, 'job')} that stated none. "
+                "A server would refuse such a job."
+            )
+    limits_users = any(user.all_limits() for user in users)
+    if limits_users and (count := sum(not traced.job.user for traced in jobs)):
+        notes.append(f"users' limits miss {count_of(count, 'job')} with no user.")
     return notes

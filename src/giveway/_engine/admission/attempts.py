@@ -5,7 +5,9 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from giveway._engine.admission.replicas import why_replica_waits
+from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import ELASTIC_RANK, rank_of
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
@@ -15,15 +17,15 @@ from giveway._engine.placement.scenario import Scenario
 from giveway._engine.quota.guarantees import covers
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
-from giveway._model.reasons import AtProtectedCap, OverBudget, Reason
-from giveway._model.resources import Placement
+from giveway._model.reasons import AtProtectedCap, AtUserLimit, OverBudget, Reason
+from giveway._model.resources import CPUS, MEMORY, Placement
 
 _WAIT_CARRIED_OVER = 1800
 
 
 def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
     """Return a waiting job's attempts, best rank first, or the reason that it is inadmissible."""
-    flavors = state.flavors.of(job.spec.request, job.team)
+    flavors = state.flavors.of(job)
     if isinstance(flavors, Reason):
         return flavors
     # A waiting job counts as its smallest flavor, which changes with the fleet.
@@ -101,9 +103,32 @@ def _borrows_gpus(state: State, attempt: Attempt) -> bool:
 
 
 def limit_in_the_way(state: State, job: JobInfo, placement: Placement) -> Reason | None:
-    if not state.quotas.is_limited(job.team):
+    if not state.quotas.is_limited(job):
         return None
     return state.limits_for(job, state.cluster.usage_of(placement)).obstacle()
+
+
+def is_at_user_limit(state: State, attempt: Attempt) -> bool:
+    limits = state.limits_for(attempt.job, attempt.flavor.usage)
+    return isinstance(limits.obstacle(), AtUserLimit)
+
+
+def with_its_limits(state: State, attempts: list[Attempt], refusal: Refusal) -> Refusal:
+    """Add to a refusal the limits at whose changes the job has to be tried again at once."""
+    job = attempts[0].job
+    limits: dict[Limit, None] = {}
+    for attempt in attempts:
+        for limit, resource, *_ in state.limits_for(job, attempt.flavor.usage).reached():
+            # A team's limit on GPUs gets room only as GPUs come free, and those are offered anyway.
+            if limit.is_of_a_user or resource in (CPUS, MEMORY):
+                limits[limit] = None
+    if attempts[0].starving:
+        # Nothing may stay reserved for it once its user's other jobs have filled their limit.
+        limits.update((limit, None) for limit in job.limits if limit.is_of_a_user)
+    if not limits:
+        return refusal
+    at_user_limit = all(is_at_user_limit(state, attempt) for attempt in attempts)
+    return replace(refusal, obstacles=[*refusal.obstacles, *limits], at_user_limit=at_user_limit)
 
 
 def fit_on_free_gpus(

@@ -38,7 +38,7 @@ def mark_overtaken_jobs(state: State, started_jobs: Iterable[JobInfo]) -> None:
 
 def _overtaken_by(started: JobInfo, waiting: JobClass) -> list[JobInfo]:
     """Return the jobs that could have used what a job took, and that it was not ahead of anyway."""
-    if waiting.refusal.inadmissible or not waiting.not_overtaken:
+    if not (waiting.not_overtaken and waiting.refusal.may_starve):
         return []
     if not is_smaller(started, waiting.head):
         return []

@@ -148,10 +148,10 @@ class Planner:
         """Say whether another borrower's search by rank would be the same, for the same request."""
         state = self._state
         job = attempt.job
-        is_bound = state.quotas.is_limited(job.team) or state.reservations[STARVATION]
+        is_bound = state.quotas.is_limited(job) or state.reservations[STARVATION]
         if is_bound or not attempt.rank.is_borrowing:
             return False
-        flavors = state.flavors.of(job.spec.request, job.team)
+        flavors = state.flavors.of(job)
         return job.spec.may_preempt and flavors == [attempt.flavor]
 
     def _first_found(

@@ -14,7 +14,7 @@ from giveway._engine.rules.cost import loss_of
 from giveway._engine.rules.grace import saves_in_time
 from giveway._engine.state import State
 from giveway._model.reasons import AwaitingIdleGpus, JustShrunk, Reason
-from giveway._model.resources import WHOLE, Binding, add_amounts
+from giveway._model.resources import WHOLE, Binding
 
 _MOST_DOUBLINGS = 4
 _REMEMBERED_FOR = 86400
@@ -93,15 +93,17 @@ def larger_binding(state: State, job: JobInfo) -> Binding | None:
     most = min(job.spec.max_devices or 0, len(free.devices))
     for count in range(most, len(present.devices), -1):
         larger = node.binding_for(free, replace(present.task, devices=count), job.models)
-        if larger and _growth_is_within_quota(state, job, present, larger):
+        if larger and _could_restart_within_limits(state, job, larger):
             return larger
     return None
 
 
-def _growth_is_within_quota(state: State, job: JobInfo, present: Binding, larger: Binding) -> bool:
-    growth = state.cluster.usage_of((larger,))
-    add_amounts(growth, state.cluster.usage_of((present,)), -1)
-    return not (
-        state.limits_for(job, growth).obstacle()
-        or state.limits_for(job, growth, as_allocated=True).obstacle()
-    )
+def _could_restart_within_limits(state: State, job: JobInfo, larger: Binding) -> bool:
+    usage = state.cluster.usage_of((larger,))
+    for as_allocated in (False, True):
+        limits = state.limits_for(job, usage, as_allocated=as_allocated)
+        for part in (job, *job.replicas):
+            limits.remove_job(part)
+        if limits.obstacle():
+            return False
+    return True

@@ -7,6 +7,7 @@ nothing, and one that has to be waited for costs the time until it ends.
 import math
 from itertools import islice
 
+from giveway._engine.admission.attempts import is_at_user_limit
 from giveway._engine.admission.explanations import explain_wait
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, Phase, job_ids
@@ -34,6 +35,9 @@ _BLOCKERS_NAMED = 16
 
 def plan_reservation(state: State, attempts: list[Attempt]) -> Refusal | None:
     """Reserve on the first flavor on which the job would fit, once all it can wait for ended."""
+    attempts = [attempt for attempt in attempts if not is_at_user_limit(state, attempt)]
+    if not attempts:
+        return None
     for attempt in attempts:
         if refusal := _reserve(state, attempt):
             return refusal

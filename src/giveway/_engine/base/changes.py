@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.base.team import Team
 from giveway._model.reasons import Reason
 
-Obstacle = JobInfo | str
-"""A job, or the name of a disruption budget, that is in a waiting job's way."""
+Obstacle = JobInfo | Limit | str
+"""A job, a limit, or the name of a disruption budget, that is in a waiting job's way."""
 
 
 @dataclass(slots=True)
@@ -25,7 +26,7 @@ class Changes:
     trees: dict[Team, None] = field(default_factory=dict)
     """The roots of the team trees in which a guarantee or a cap may have more room."""
     obstacles: list[Obstacle] = field(default_factory=list)
-    """The jobs that have ended or saved, and the disruption budgets that have changed."""
+    """The jobs that have ended or saved, and the limits and budgets whose room has changed."""
 
     def clear(self) -> None:
         self.freed = self.other = False
@@ -53,3 +54,9 @@ class Refusal(Struct, frozen=True, gc=False):
     """What is to be reserved for it meanwhile, if it is starving."""
     inadmissible: bool = False
     """It cannot run as things are, so it is ahead of nobody and cannot starve."""
+    at_user_limit: bool = False
+    """Its user's limit stops it. That is nobody else's doing, so it cannot starve either."""
+
+    @property
+    def may_starve(self) -> bool:
+        return not (self.inadmissible or self.at_user_limit)

@@ -26,13 +26,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import ELASTIC_RANK, Rank, rank_of
 from giveway._engine.base.team import Team
 from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
-from giveway._model.resources import ALL_MODELS, Amounts, Binding, Placement, Request
+from giveway._model.resources import ALL_MODELS, JOBS, Amounts, Binding, Placement, Request
 from giveway._policy.schema import Policy, Preemption
 
 
@@ -107,6 +108,8 @@ class JobInfo:
     """Its place among the policy's tiers. 0 is the highest."""
     progress: JobProgress
     """What it carries from attempt to attempt."""
+    limits: tuple[Limit, ...]
+    """Those of its teams, and of its user."""
     phase: Phase = Phase.NEW
     id: str = field(init=False)
     request: Request = field(init=False)
@@ -201,6 +204,11 @@ class JobInfo:
     def waiting_since(self) -> float:
         since = self.progress.waiting_since
         return self.spec.submitted_at if since is None else since
+
+    def charge(self, gpus: Amounts) -> Amounts:
+        """Return what it counts as against limits, with these GPUs."""
+        is_a_job = not (self.is_replica or self.external or self.spec.completes_gang)
+        return {**gpus, **self.request.cpus_and_memory, JOBS: int(is_a_job)}
 
     def starving_at(self, rules: Preemption) -> float | None:
         """Return when the job will have been overtaken for too long, if it has been at all."""

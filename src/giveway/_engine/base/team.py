@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from giveway._engine.base.limit import Limit
 from giveway._policy.schema import Policy
 
 
@@ -24,7 +25,8 @@ class Team:
         self.root = self.ancestors[-1]
         self.depth = len(self.ancestors) - 1
         self.under_a_guarantee = any(team.guarantee for team in self.ancestors)
-        self.limited_by = [team for team in self.ancestors if team.rules.limit]
-        """The teams whose limits its jobs count against."""
+        own = (Limit(name, most),) if (most := self.rules.all_limits()) else ()
+        self.limits: tuple[Limit, ...] = (*own, *parent.limits) if parent else own
+        """Those of it and its ancestors, which its jobs count against."""
         if parent:
             parent.children.append(self)

@@ -12,7 +12,7 @@ from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.state import State
 from giveway._model.decisions import MarkIdle
 from giveway._model.events import Measured
-from giveway._model.reasons import HELD_BY_POLICY, AtLimit, Idle, Reason, Reclaimed
+from giveway._model.reasons import HELD_BY_POLICY, AtLimit, AtUserLimit, Idle, Reason, Reclaimed
 from giveway._policy.schema import IdleRules, Policy
 
 _HOUR = 3600
@@ -184,11 +184,13 @@ def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:
     """Return what a class of waiting jobs needs in all, or 0 if the idle job's GPUs are no use."""
     reason = waiting.refusal.reason
     teams = (team.name for team in idle_job.team.ancestors)
-    shares_its_limit = isinstance(reason, AtLimit) and reason.team in teams
+    shares_its_limit = (isinstance(reason, AtLimit) and reason.team in teams) or (
+        isinstance(reason, AtUserLimit) and reason.user == idle_job.spec.user
+    )
     is_held_by_policy = isinstance(reason, HELD_BY_POLICY) and not shares_its_limit
     if waiting.refusal.inadmissible or is_held_by_policy:
         return 0
-    flavors = state.flavors.of(waiting.request, waiting.head.team)
+    flavors = state.flavors.of(waiting.head)
     if isinstance(flavors, Reason):
         return 0
     nodes = [state.cluster.nodes[binding.node] for binding in idle_job.placement if binding.devices]

@@ -122,9 +122,9 @@ def awaited_by(state: State, job: JobInfo) -> list[JobInfo]:
         return list(awaited)
 
     # It has room, so it waits for a limit or for anti-affinity. These are the likeliest causes.
-    limits = set(job.team.limited_by)
+    limits = set(job.limits)
     nodes = job.nodes
-    under_same_limit = [other for other in state.stopping if limits & set(other.team.limited_by)]
+    under_same_limit = [other for other in state.stopping if limits & set(other.limits)]
     on_same_node = [other for other in state.stopping if nodes & other.nodes]
     return under_same_limit or on_same_node or list(state.stopping)
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from giveway._engine.base.team import Team
+from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.node_info import DeviceType, NodeInfo
@@ -23,7 +23,6 @@ from giveway._model.reasons import (
     DevicesUnavailable,
     DomainTooSmall,
     FitsNoNode,
-    LargerThanLimit,
     NoSuchDevice,
     Reason,
     TooLarge,
@@ -80,15 +79,15 @@ class Flavors:
     def forget(self) -> None:
         self._found.cache_clear()
 
-    def of(self, request: Request, team: Team) -> list[Flavor] | Reason:
-        """Return the flavors that the team's limits allow, smallest first, or why there is none."""
-        flavors = self._found(request)
-        if isinstance(flavors, Reason) or not team.limited_by:
+    def of(self, job: JobInfo) -> list[Flavor] | Reason:
+        """Return the flavors that a job's limits allow, smallest first, or why there is none."""
+        flavors = self._found(job.spec.request)
+        if isinstance(flavors, Reason) or not job.limits:
             return flavors
-        allowed = [flavor for flavor in flavors if not _past_limit(flavor, team)]
+        allowed = [flavor for flavor in flavors if not _past_limit(flavor, job)]
         if allowed:
             return allowed
-        refusal = _past_limit(flavors[0], team)
+        refusal = _past_limit(flavors[0], job)
         assert refusal is not None
         return refusal
 
@@ -167,12 +166,9 @@ def _flavor(request: Request, models: list[str]) -> Flavor:
     return Flavor(request, frozenset(models), usage, request.gpus)
 
 
-def _past_limit(flavor: Flavor, team: Team) -> LargerThanLimit | None:
-    for ancestor in team.limited_by:
-        for model, limit in ancestor.rules.limit.items():
-            if flavor.usage.get(model, 0) > limit:
-                return LargerThanLimit(ancestor.name, limit, flavor.usage[model], model)
-    return None
+def _past_limit(flavor: Flavor, job: JobInfo) -> Reason | None:
+    charge = job.charge(flavor.usage)
+    return next(filter(None, (limit.too_small_for(charge) for limit in job.limits)), None)
 
 
 def _has_device_for(task: Task, models: list[str], inventory: Inventory) -> bool:

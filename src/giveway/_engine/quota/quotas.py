@@ -2,6 +2,7 @@
 
 from giveway._engine.base.changes import Changes
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.team import Team
 from giveway._engine.quota.candidate_index import CandidateIndex
 from giveway._engine.quota.fair_share import FairShare
@@ -22,6 +23,8 @@ class Quotas:
         )
         self.teams: dict[str, Team] = {}
         self.usage: dict[Team, TeamUsage] = {}
+        self._user_limits: dict[str, tuple[Limit, ...]] = {}
+        self._limits_users = bool(policy.users or policy.user_defaults.all_limits())
         self.planned: Amounts = {}
         """What all teams use together. It is counted only if there is a lending limit."""
         self.allocated: Amounts = {}
@@ -72,9 +75,18 @@ class Quotas:
                 return team
         return None
 
-    def is_limited(self, team: Team) -> bool:
-        """Say whether any limit, or any other team's lending limit, could stop a team's job."""
-        return bool(team.limited_by or self.roots_with_lending_limits)
+    def limits_on(self, team: Team, user: str) -> tuple[Limit, ...]:
+        """Return the limits that a job counts against. A history may not say whose a job was."""
+        if not (self._limits_users and user):
+            return team.limits
+        if user not in self._user_limits:
+            most = self._policy.user(user).all_limits()
+            self._user_limits[user] = (Limit(user, most, is_of_a_user=True),) if most else ()
+        return self._user_limits[user] + team.limits
+
+    def is_limited(self, job: JobInfo) -> bool:
+        """Say whether any limit, or any other team's lending limit, could stop a job."""
+        return bool(job.limits or self.roots_with_lending_limits)
 
     def is_over_cap(self, job: JobInfo) -> bool:
         return job in self.over_cap.get(job.team.root, ())
@@ -98,6 +110,8 @@ class Quotas:
             add_amounts(self.allocated, job.usage, change)
         for ancestor in job.team.ancestors:
             add_amounts(self.usage[ancestor].allocated, job.usage, change)
+        for limit in job.limits:
+            add_amounts(limit.allocated, job.charge(job.usage), change)
 
     # Planned jobs. Nothing that ranks a job may change between its addition and its removal.
 
@@ -128,6 +142,9 @@ class Quotas:
             add_amounts(usage.planned, job.usage, change)
             if job.protected:
                 usage.protected += change * job.gpus
+        for limit in job.limits:
+            add_amounts(limit.planned, job.charge(job.usage), change)
+            self._changes.obstacles.append(limit)
         own = self.usage[job.team]
         if job.is_replica:
             own.elastic += change * job.gpus

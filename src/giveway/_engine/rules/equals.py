@@ -62,10 +62,11 @@ def teams_ahead_of(
     ahead = []
     next_at = math.inf
     for team in quotas.candidates.borrowing[attempt.job.tier]:
+        if team is own:
+            continue
         # A team that has had nothing for a day gets a turn, whatever it had before.
         moment = max(without_since, quotas.usage[team].borrowed.since) + DAY
-        if team is not own:
-            moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
+        moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
         if moment <= state.now:
             ahead.append(team)
         else:

@@ -11,7 +11,7 @@ from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, Signer
-from giveway._kube.translate.attributes import attributes_of, default_attributes
+from giveway._kube.translate.attributes import JobAttributes, attributes_of, default_attributes
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.disruption_budgets import disruption_of
@@ -26,6 +26,7 @@ from giveway._kube.translate.workloads.find import workload_of
 from giveway._kube.translate.workloads.workload import Gang
 from giveway._model.constraints import NODE_NAME, Constraints, Op, Requirement
 from giveway._model.resources import Task
+from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
 
 log = logging.getLogger(__name__)
@@ -103,9 +104,18 @@ class PodParser:
         elif info.bind_failure:
             constraints = _avoiding(info.bind_failure.node, constraints)
         info.task = self._task(info, pod, _keys_of(info), constraints, volumes.extended, label_refs)
+        if info.managed and info.attributes and not info.node:
+            info.not_schedulable = info.not_schedulable or self._unstated(info, info.attributes)
         info.deferred_tasks = None
         if info.gang:
             info.deferred_tasks = self._deferred_tasks(info, info.gang, lister, label_refs) or None
+
+    def _unstated(self, info: PodInfo, attributes: JobAttributes) -> NotSchedulable | None:
+        reason = unstated_request(self.policy, attributes.team, attributes.user, [info.task])
+        if reason is None:
+            return None
+        why = f"the pod {reason.describe(0)}. Set its resources.requests."
+        return NotSchedulable(PendingReason.INVALID, why)
 
     def _deferred_tasks(
         self, info: PodInfo, gang: Gang, lister: Lister, label_refs: set[LabelRef]

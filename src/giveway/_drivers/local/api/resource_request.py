@@ -11,13 +11,32 @@ from giveway._drivers.local.host.visibility import Visibility
 from giveway._model import mig
 from giveway._model.gpu_models import models_named
 from giveway._model.job import Checkpointing
-from giveway._model.reasons import FitsNoNode, LargerThanLimit, NoSuchDevice, Reason
-from giveway._model.resources import UNPARTITIONED, WHOLE, DeviceRequest, Request, SharingMode, Task
+from giveway._model.reasons import (
+    FitsNoNode,
+    LargerThanLimit,
+    LargerThanUserLimit,
+    NoSuchDevice,
+    Reason,
+    RequestUnstated,
+)
+from giveway._model.resources import (
+    CPUS,
+    JOBS,
+    MEMORY,
+    UNPARTITIONED,
+    WHOLE,
+    DeviceRequest,
+    Request,
+    SharingMode,
+    Task,
+)
 from giveway._policy.schema import Tier
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of, show_memory
 
 _MPS_FOLDER = "/tmp/nvidia-mps"
+_OPTION_AND_KEY = {CPUS: ("--cpus", "cpu_limit"), MEMORY: ("--memory", "memory_limit")}
+_EXAMPLES = {CPUS: "--cpus 4", MEMORY: "--memory 16G"}
 _TO_CHANGE_GPUS = (
     "To change that, run 'giveway stop', and submit with the variable set as you want."
 )
@@ -131,18 +150,30 @@ def max_devices_of(submit: Submit, checkpointing: Checkpointing) -> int | None:
 
 def explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
     """Say why a job could never run on this machine, and which option to change."""
+    if isinstance(reason, LargerThanLimit | LargerThanUserLimit | RequestUnstated):
+        return f"the job {reason.describe(0)}. {_advice_on_a_limit(reason)}"
     explanation = _explain_refusal(reason, request, machine)
     if machine.visibility and request.gpus and len(machine.served_gpus) < len(machine.gpus):
         return f"{explanation} The server keeps to {machine.visibility}. {_TO_CHANGE_GPUS}"
     return explanation
 
 
+def _advice_on_a_limit(reason: LargerThanLimit | LargerThanUserLimit | RequestUnstated) -> str:
+    if isinstance(reason, RequestUnstated):
+        return f"Say what it needs, as in {' '.join(_EXAMPLES[each] for each in reason.resources)}."
+    section = (
+        f"teams.{reason.team}" if isinstance(reason, LargerThanLimit) else f"users.{reason.user}"
+    )
+    if reason.resource == JOBS:
+        return f"An administrator can raise {section}.job_limit in the policy."
+    option, key = _OPTION_AND_KEY.get(reason.resource, ("--gpus", "limit"))
+    return f"Lower {option}, or raise {section}.{key} in the policy."
+
+
 def _explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
     gpus = machine.served_gpus
     problem = f"the job {reason.describe(0)}."
     task = request.tasks[0]
-    if isinstance(reason, LargerThanLimit):
-        return f"{problem} Lower --gpus, or raise teams.{reason.team}.limit in the policy."
     if task.cpu > machine.cpu or task.memory > machine.memory:
         capacity = f"{count_of(machine.cpu / WHOLE, 'CPU')} and {show_memory(machine.memory)}"
         return f"{problem} This machine has {capacity}: lower --cpus or --memory."
