@@ -19,7 +19,8 @@ from giveway._demo.server import temporary_server
 from giveway._protocol.client import ask
 from tests.support import eventually
 
-GPUS, ROUNDS, JOBS = 8, 20, 300
+GPUS, ROUNDS, JOBS, TASKS = 8, 20, 300, 1000
+ARRAY = f"--array=1-{TASKS}"
 GIVEWAY = str(Path(sys.executable).with_name("giveway"))
 
 
@@ -58,6 +59,12 @@ def jobs_a_second(submit, path):
     return JOBS / (max(stamps(path, JOBS)) - began)
 
 
+def tasks_a_second(submit, path):
+    began = time.time()
+    submit(f"date +%s.%N >> {path}")
+    return TASKS / (max(stamps(path, TASKS)) - began)
+
+
 def measure(*cases):
     with tempfile.TemporaryDirectory() as folder:
         return [how(submit, Path(folder, str(n))) for n, (how, submit) in enumerate(cases)]
@@ -66,25 +73,29 @@ def measure(*cases):
 def of_giveway():
     with temporary_server(virtual_gpus=GPUS, policy="") as server:
         detached = by_command(server.environment, GIVEWAY, "run", "-d", "sh", "-c")
+        sweep = by_command(server.environment, GIVEWAY, "run", "-d", ARRAY, "sh", "-c")
         return measure(
             (milliseconds_to_start, detached),
             (milliseconds_to_start, by_command(server.environment, GIVEWAY, "run", "sh", "-c")),
             (jobs_a_second, partial(by_socket, server.home)),
             (jobs_a_second, detached),
+            (tasks_a_second, sweep),
         )
 
 
 def of_slurm():
     with slurm.running_slurm(GPUS) as environment:
-        sbatch = by_command(environment, "sbatch", "--gres=gpu:1", "--output=/dev/null", "--wrap")
-        to_start, in_front, rate = measure(
+        words = ["sbatch", "--gres=gpu:1", "--output=/dev/null"]
+        sbatch = by_command(environment, *words, "--wrap")
+        to_start, in_front, rate, array_rate = measure(
             (milliseconds_to_start, sbatch),
             (milliseconds_to_start, by_command(environment, "srun", "--gres=gpu:1", "sh", "-c")),
             (jobs_a_second, sbatch),
+            (tasks_a_second, by_command(environment, *words, ARRAY, "--wrap")),
         )
         queue = partial(subprocess.check_output, ["squeue", "--noheader"], env=environment)
         eventually(lambda: not queue())
-        return to_start, in_front, rate, rate
+        return to_start, in_front, rate, rate, array_rate
 
 
 ROWS = {
@@ -92,6 +103,7 @@ ROWS = {
     "Submit to start: run, srun (ms)": "",
     "Jobs a second: the socket, sbatch": "3 at least",
     "Jobs a second: run -d, sbatch": "",
+    "Tasks a second: a sweep, an array": "5 at least",
 }
 
 

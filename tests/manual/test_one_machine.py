@@ -114,3 +114,15 @@ def test_a_replay_of_what_slurm_printed(reader):
     reader.file("jobs.txt").symlink_to(saved / "sacct.txt")
     reader.file("nodes.txt").symlink_to(saved / "scontrol.txt")
     assert "Mean delay" in reader.types(block("evaluating/histories", "sacct").splitlines()[-1])
+
+
+def test_choosing_jobs_and_naming_their_checkpoint_folders(reader):
+    reader.machine.serve()
+    reader.file("train.py").write_text(
+        "import os; open(os.environ['GIVEWAY_CHECKPOINT_DIR'] + '/saved', 'x')"
+    )
+
+    reader.types(block("researcher/running-again", "--checkpoint-dir"))
+    reader.types(block("researcher/running-jobs", "--mine"))
+
+    assert all(reader.file(f"runs/lr-{rate}/saved").exists() for rate in ("0.1", "0.01"))
