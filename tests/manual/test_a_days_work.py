@@ -76,7 +76,9 @@ def test_a_sweep_between_a_preparation_and_an_evaluation(reader, rates, seeds):
     for name in ("stall-1", "stall-2", "stall-3", "break-4", "break-5", "break-6"):
         reader.file(name).touch()
     submitting = block("researcher/sweeps", "prepare.py").partition("giveway wait")[0]
-    submitting = submitting.replace("0.1,0.01,0.001", ",".join(f"{n}e-3" for n in range(1, rates + 1)))
+    submitting = submitting.replace(
+        "0.1,0.01,0.001", ",".join(f"{n}e-3" for n in range(1, rates + 1))
+    )
     reader.types(submitting.replace("=1,2", f"={','.join(map(str, range(seeds)))}"))
     sweep, evaluation = Job(machine, "2"), Job(machine, "3")
     stalled = [reader.file(f"stalled-{number}") for number in (1, 2, 3)]
