@@ -8,8 +8,8 @@ import pytest
 
 from giveway._backends.job_options import parse_begin, parse_job_ids
 from giveway._protocol.client import ask
-from tests.drivers.local.harness import SHORT_GRACE, Job
-from tests.support import ROOT, assert_refused
+from tests.drivers.local.harness import SHORT_GRACE, Job, until
+from tests.support import ROOT, assert_refused, eventually
 
 
 def listed(machine, *words):
@@ -121,11 +121,15 @@ def test_ended_jobs_are_read_with_no_server_and_nothing_is_started_or_changed(ma
     assert files_in(machine) == before
 
 
-def test_a_crashed_servers_jobs_are_read_too(machine):
-    machine.serve().submit("echo printed").reaches("done")
+def test_a_job_that_ends_after_a_crash_is_read_as_ended(machine):
+    machine.serve().submit(f"{until('go')}; echo printed; exit 3").reaches("running")
+    eventually(machine.home.run_folder("1", 1).joinpath("started").exists)
 
     machine.kill_server()
+    machine.release()
 
+    eventually(lambda: machine.attempt("wait", "1").returncode == 3)
+    assert listed(machine, "--state", "failed") == ["1"]
     assert machine.giveway("logs", "1").stdout == "printed\n"
 
 

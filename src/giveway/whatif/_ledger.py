@@ -123,7 +123,7 @@ def _group_into_jobs(attempts: list[_Attempt]) -> list[list[_Attempt]]:
     """Return each job as its attempts.
 
     An attempt continues a job of the same owner whose previous attempt has ended. If there are
-    several such jobs, one that was preempted is preferred.
+    several such jobs, one with its id is preferred, and then one that was preempted.
     """
     jobs: list[list[_Attempt]] = []
     # The jobs so far, by their owner and the number that their next attempt would have.
@@ -132,7 +132,7 @@ def _group_into_jobs(attempts: list[_Attempt]) -> list[list[_Attempt]]:
         candidates = continuable.get((attempt.owner, attempt.number), [])
         ended = [job for job in candidates if job[-1].end <= attempt.start + 1]
         if ended:
-            job = next((job for job in ended if job[-1].was_preempted), ended[0])
+            job = max(ended, key=lambda job: (job[-1].job == attempt.job, job[-1].was_preempted))
             candidates.remove(job)
             job.append(attempt)
         else:

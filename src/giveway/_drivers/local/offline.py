@@ -14,8 +14,13 @@ from giveway._drivers.local.api.job_reports import JobReports
 from giveway._drivers.local.api.targets import find
 from giveway._drivers.local.host.users import User
 from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
+from giveway._model.decisions import Finish
+from giveway._model.job import Outcome
+from giveway._model.reasons import Exited
 from giveway._protocol.home import Home
+from giveway._protocol.run_files import RunFiles, read_json
 from giveway._store.job_store import JobStore
+from giveway._store.records import RunRecord
 
 _KNOWN_ONLY_TO_A_SERVER = (
     "pid",
@@ -35,6 +40,20 @@ class StoredJobs:
         self._home = home
         self._journal = Journal(home, JobStore(home.database, as_copy=True), lambda _: [])
         self.has_any = self._journal.last_serial > 0
+        for run in list(self._journal.runs.values()):
+            self._note_exit(run)
+        self._journal.flush()
+
+    def _note_exit(self, run: RunRecord) -> None:
+        """Take a job for ended if it has exited since, and will not be tried again."""
+        job = self._journal.jobs[run.job_id]
+        match read_json(RunFiles(str(self._home.run_folder(job.id, run.attempt))).ended):
+            case {"exit_code": int(code), "interrupted": False, "at": float(at)}:
+                if not (code and job.spec.retries):
+                    self._journal.end_run(job.id, at, Exited(code), False, None)
+                    self._journal.record_decision(
+                        Finish(job.id, Exited(code), Outcome.FINISHED), at
+                    )
 
     def answer(self, operation: str, arguments: Mapping[str, object]) -> dict[str, Any]:
         """Return what a server would answer to `status`, `why` or `watch`, as far as is stored."""

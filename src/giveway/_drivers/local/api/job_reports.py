@@ -50,7 +50,7 @@ class JobReports:
             for target in filter(None, named):
                 for state, count in _counts(target).items():
                     counts[state] = counts.get(state, 0) + count
-                targets += self._opened(target)
+                targets += self._opened(target, max(_TASKS_SHOWN - len(targets), 0))
         else:
             targets = [each for each in self._chosen(request) if each.within(states)]
             for target in targets:
@@ -73,7 +73,7 @@ class JobReports:
         for record in sorted(records, key=lambda record: record.serial):
             yield whole(journal, record)
 
-    def _opened(self, target: Target) -> list[Target]:
+    def _opened(self, target: Target, most: int) -> list[Target]:
         """Return each task of a sweep. If there are too many, those that have begun come first."""
         tasks = target.tasks
         if not (tasks and target.record.sweep):
@@ -81,7 +81,7 @@ class JobReports:
         by_state = tasks.by_state(target.numbers)
         last = (JobState.DONE, JobState.WAITING, JobState.CANCELLED)
         in_order = sorted(by_state, key=lambda state: state in last)
-        numbers = islice((each for state in in_order for each in by_state[state]), _TASKS_SHOWN)
+        numbers = islice((each for state in in_order for each in by_state[state]), most)
         ids = {number: task_id(tasks.record.id, number) for number in sorted(numbers)}
         stored = {record.id: record for record in self._store.jobs_with_ids(list(ids.values()))}
         return [

@@ -14,6 +14,7 @@ Seconds = Annotated[float, Meta(ge=0, le=LONGEST_DURATION)]
 PositiveSeconds = Annotated[float, Meta(gt=0, le=LONGEST_DURATION)]
 Amount = Annotated[int, Meta(ge=0, le=10**12)]
 MOST_RETRIES = 1000
+MOST_IDS = 1000
 
 _MAX_NAME_LENGTH = 100
 _NAME_FIELDS = ("name", "team", "tier", "token", "mig")
@@ -29,7 +30,12 @@ class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
             _check_name("model", model)
         if hasattr(self, "job"):
             _check_id(self.job)
-        for job_id in chain(*(getattr(self, name, ()) for name in ("jobs", "after", "after_any"))):
+        job_ids = [*chain(*(getattr(self, name, ()) for name in ("jobs", "after", "after_any")))]
+        if len(job_ids) > MOST_IDS:
+            raise UserError(
+                f"one request can name {MOST_IDS:,} jobs at most. A whole sweep counts as one."
+            )
+        for job_id in job_ids:
             _check_id(job_id)
 
 

@@ -30,7 +30,6 @@ from giveway._store.job_store import StoreError
 from giveway._store.records import JobRecord, SweepRecord
 from giveway._supervisor.surroundings import Surroundings
 
-_MOST_DEPENDENCIES = 1000
 _AT_ONCE_WITHOUT_RESOURCES = 64
 """Nothing else bounds tasks that ask for no GPU and no CPU, which would swamp the machine."""
 _LATE_BY = 60.0
@@ -189,8 +188,6 @@ def _sweep(request: requests.Submit, job: Job) -> SweepRecord | None:
 
 
 def _gate(driver: LocalDriver, request: requests.Submit) -> Gate:
-    if len(request.after) + len(request.after_any) > _MOST_DEPENDENCIES:
-        raise _too_many_dependencies()
     after = _awaited(driver, request.after)
     after_any = tuple(each for each in _awaited(driver, request.after_any) if each not in after)
     gate = Gate(after=after, after_any=after_any)
@@ -205,14 +202,10 @@ def _awaited(driver: LocalDriver, job_ids: list[str]) -> tuple[str, ...]:
     for target in (find(driver.journal, job_id) for job_id in job_ids):
         if target.is_whole_sweep or not target.record.sweep:
             found[target.id] = None
-        elif len(found) + len(target.numbers) > _MOST_DEPENDENCIES:
-            raise _too_many_dependencies()
+        elif len(found) + len(target.numbers) > requests.MOST_IDS:
+            raise UserError(
+                f"a job can wait for {requests.MOST_IDS:,} tasks at most, or for their whole sweep."
+            )
         else:
             found |= {task_id(target.record.id, number): None for number in target.numbers}
     return tuple(found)
-
-
-def _too_many_dependencies() -> UserError:
-    return UserError(
-        f"a job can wait for {_MOST_DEPENDENCIES:,} others at most. A whole sweep counts as one."
-    )
