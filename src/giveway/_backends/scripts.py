@@ -27,6 +27,20 @@ def shell_text_of(command: Sequence[str], folder: str) -> str:
     return "\n".join(scripts)
 
 
+def script_with_directives(command: Sequence[str]) -> str | None:
+    """Return the script that a command runs, if it begins with #SBATCH lines."""
+    program, *arguments = command
+    if os.path.basename(program).startswith((*_SHELLS, "python")):
+        candidates = [program, *[word for word in arguments if not word.startswith("-")][:1]]
+    else:
+        candidates = [program]
+    for path in candidates:
+        head, directive, _ = f"\n{_read(path)}".partition("\n#SBATCH")
+        if directive and all(line.lstrip()[:1] in ("", "#") for line in head.splitlines()):
+            return path
+    return None
+
+
 def _without_comments(script: str) -> str:
     lines = script.replace("\\\n", " ").splitlines()
     return "\n".join(line for line in lines if not line.lstrip().startswith("#"))

@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
+from giveway._backends.scripts import script_with_directives
 from giveway._cli.options import values
 from giveway._cli.options.backend import backend_of
 from giveway._cli.printing.follower import Follower, report_end
 from giveway._cli.printing.job_output import OutputCopier
-from giveway._cli.printing.output import remark, warn
+from giveway._cli.printing.output import plain, remark, warn
 from giveway._cli.printing.phrases import describe_over_cap
 from giveway._cli.printing.sweep_progress import SweepProgress
 from giveway._protocol.errors import UserError
@@ -34,17 +35,22 @@ EXAMPLES = [
     "giveway run -d --gpus 4 --tier experiment --checkpoint on-notice -- python train.py",
     "giveway run -d --each lr=0.1,0.01 --each seed=1,2 --at-once 2 -- ./train.sh {lr} {seed}",
     "giveway run -d --after 7 --retries 2 --output 'logs/{id}.log' -- ./evaluate.sh",
+    "giveway run -d --sbatch job.sbatch",
 ]
 
 _MOST_RETRIES = 1000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.usage = "giveway run [OPTIONS] -- COMMAND ..."
+    parser.usage = (
+        "giveway run [OPTIONS] -- COMMAND ...\n"
+        "       giveway run [OPTIONS] --sbatch FILE [-- ARGUMENT ...]"
+    )
     add = parser.add_argument
     add("-d", "--detach", action="store_true", help="print the job's id, and return at once")
     add("-it", "-i", "-t", "--interactive", action="store_true", help="give the job a terminal")
     add("--dry-run", action="store_true", help="say what would happen, and submit nothing")
+    add("--sbatch", metavar="FILE", help="run this Slurm script, with its #SBATCH lines as options")
     add(
         "--gpus",
         type=values.read_by(job_options.parse_gpus),
@@ -72,14 +78,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--cpus",
         type=values.read_by(job_options.parse_cpus),
-        default=0,
         metavar="N",
         help="the CPUs to set aside for it",
     )
     add(
         "--memory",
         type=values.memory,
-        default=0,
         metavar="SIZE",
         help="the memory to set aside for it, as in 16G",
     )
@@ -88,7 +92,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--name", help="a name that everyone can see")
     add(
         "--checkpoint",
-        default="never",
         metavar="HOW",
         help="when it saves: on-notice, at an interval such as 30m, or never (the default)",
     )
@@ -175,6 +178,14 @@ def _add_timing(add: Callable[..., object]) -> None:
 def main(arguments: Namespace) -> int:
     backend = backend_of(arguments)
     spec = _spec_of(arguments)
+    if arguments.sbatch is not None:
+        spec = _with_directives(spec, arguments)
+    elif script := script_with_directives(spec.command):
+        warn(
+            f"the #SBATCH lines of {plain(script)} have no effect, unless you run it with --sbatch."
+        )
+    if "signal" in arguments and spec.checkpoint != "on-notice":
+        raise UserError("--signal is for jobs that save on notice. Add --checkpoint on-notice.")
     if arguments.dry_run:
         from giveway._cli.printing.job import print_dry_run
 
@@ -204,18 +215,19 @@ def _spec_of(arguments: Namespace) -> JobSpec:
     command = arguments.command
     if command[:1] == ["--"]:
         command = command[1:]
+    if arguments.sbatch is not None:
+        command = [arguments.sbatch, *command]
     if not command:
         raise UserError("there is no command to run. Write: giveway run [OPTIONS] -- COMMAND")
     if arguments.detach and arguments.interactive:
         raise UserError("-d and -it cannot go together: a terminal needs you there. Drop one.")
-    if "signal" in arguments and arguments.checkpoint != "on-notice":
-        raise UserError("--signal is for jobs that save on notice. Add --checkpoint on-notice.")
     array, cap = arguments.array
     if cap and arguments.at_once not in (None, cap):
         raise UserError(f"--array has a cap of {cap}, and --at-once another. Drop one.")
     if "" in (arguments.output, arguments.checkpoint_dir):
         raise UserError("--output and --checkpoint-dir need a path, and one of them is empty.")
-    values.warn_if_no_unit(arguments.checkpoint)
+    checkpoint = "never" if arguments.checkpoint is None else arguments.checkpoint
+    values.warn_if_no_unit(checkpoint)
     return JobSpec(
         command,
         name=arguments.name,
@@ -226,9 +238,9 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         gpu_models=arguments.gpu_model,
         isolated=arguments.isolated,
         mig=arguments.mig,
-        cpu=arguments.cpus,
-        memory=arguments.memory,
-        checkpoint=arguments.checkpoint,
+        cpu=arguments.cpus or 0,
+        memory=arguments.memory or 0,
+        checkpoint=checkpoint,
         signal=getattr(arguments, "signal", DEFAULT_SIGNAL),
         grace=arguments.grace,
         time_limit=arguments.time_limit,
@@ -247,6 +259,18 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         output=arguments.output,
         on_exit=arguments.on_exit,
     )
+
+
+def _with_directives(spec: JobSpec, arguments: Namespace) -> JobSpec:
+    from giveway._backends.sbatch.job import job_of_script
+
+    # A spec cannot tell whether these were typed with their default values, or left out.
+    flags = {"cpu": arguments.cpus, "memory": arguments.memory, "checkpoint": arguments.checkpoint}
+    given = [field for field, value in flags.items() if value is not None]
+    spec, warnings = job_of_script(spec, [*given, "signal"] if "signal" in arguments else given)
+    for warning in warnings:
+        warn(warning)
+    return spec
 
 
 def _has_input() -> bool:
