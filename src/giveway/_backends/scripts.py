@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 _LONGEST_SCRIPT = 1 << 16
 _MOST_SCRIPTS = 20
+_ELF = b"\x7fELF"
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _MAKES = ("make", "gmake")
@@ -29,16 +30,13 @@ def shell_text_of(command: Sequence[str], folder: str) -> str:
 
 def script_with_directives(command: Sequence[str]) -> str | None:
     """Return the script that a command runs, if it begins with #SBATCH lines."""
-    program, *arguments = command
-    if os.path.basename(program).startswith((*_SHELLS, "python")):
-        candidates = [program, *[word for word in arguments if not word.startswith("-")][:1]]
-    else:
-        candidates = [program]
-    for path in candidates:
-        head, directive, _ = f"\n{_read(path)}".partition("\n#SBATCH")
-        if directive and all(line.lstrip()[:1] in ("", "#") for line in head.splitlines()):
-            return path
-    return None
+    path, *arguments = command
+    program = os.path.basename(path)
+    if program in _SHELLS or program.rstrip("0123456789.") == "python":
+        path = next((word for word in arguments if not word.startswith("-")), "")
+    head, directive, _ = f"\n{_read(path)}".partition("\n#SBATCH")
+    is_first = directive and all(line.lstrip()[:1] in ("", "#") for line in head.splitlines())
+    return path if is_first else None
 
 
 def _without_comments(script: str) -> str:
@@ -94,6 +92,8 @@ def _read(path: str) -> str:
         return ""
     try:
         with open(path, errors="replace") as file:
-            return file.read(_LONGEST_SCRIPT)
+            # To decode the start of a compiled program would take a millisecond.
+            is_compiled = os.pread(file.fileno(), len(_ELF), 0) == _ELF
+            return "" if is_compiled else file.read(_LONGEST_SCRIPT)
     except OSError:
         return ""
