@@ -80,6 +80,6 @@ $(BIN)/pip:
 
 # The import compiles that part of PyTorch which many tests load at once.
 .venv/.frameworks: .venv/.installed
-	$(INSTALL) torchdata --editable '.[pytorch,lightning,transformers,deepspeed]'
+	$(INSTALL) ipykernel optuna torchdata --editable '.[pytorch,lightning,transformers,deepspeed]'
 	$(BIN)/python -c 'import torch._dynamo, torch.distributed.checkpoint, torch.distributed.run'
 	@touch $@

@@ -25,6 +25,7 @@ from tests.support import ROOT
 
 REASONS = {kind.__struct_config__.tag: kind for kind in typing.get_args(AnyReason)}
 MODULES = {
+    "giveway.jobs": (),
     "giveway.whatif": (),
     "giveway.checkpoint": (),
     "giveway.checkpoint.pytorch": ("torch",),
@@ -117,3 +118,6 @@ def _calls(name, callable_):
     for place, each in enumerate(parameters):
         default = "" if each.default is each.empty else f"={each.default!r}"
         yield f"{name}({each.name}{default})" + f" at {place}" * (each.kind != each.KEYWORD_ONLY)
+        if typing.get_origin(each.annotation) is typing.Unpack:
+            [options] = typing.get_args(each.annotation)
+            yield from (f"{name}({option})" for option in options.__annotations__)

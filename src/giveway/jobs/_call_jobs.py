@@ -1,0 +1,68 @@
+"""This module makes the job for a call, and removes the files of calls that are long over."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from giveway._backends.job_spec import JobSpec
+from giveway._protocol.errors import UserError
+from giveway._protocol.status import JobStatus
+from giveway.jobs._call_files import write_call
+from giveway.jobs._call_folder import CallFolder
+from giveway.jobs._errors import JobError
+from giveway.jobs._options import spec_of
+from giveway.jobs._scheduler import Scheduler
+
+_KEPT_FOR = 30 * 86400
+_CLEAN_UP_EVERY = 3600
+_LONGEST_NAME = 100
+
+_next_clean_up = 0.0
+
+
+def spec_for_calls(options: Mapping[str, object]) -> JobSpec:
+    """Return all of a call's job but its command."""
+    spec = spec_of([], options)
+    if spec.array or spec.each:
+        raise JobError("array and each are for a command. For a function, use Executor.map.")
+    return spec
+
+
+def prepare_call(function: Callable[[], object], spec: JobSpec) -> tuple[JobSpec, CallFolder]:
+    """Store a call, and return the job that makes it."""
+    folder = write_call(function)
+    return spec._replace(command=folder.command, name=spec.name or name_of(function)), folder
+
+
+def name_of(function: object) -> str | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = str(getattr(function, "__name__", type(function).__name__))[:_LONGEST_NAME]
+    return name if name and name.isprintable() else None
+
+
+def jobs_by_folder(scheduler: Scheduler) -> dict[Path, JobStatus]:
+    """Return the jobs of calls that the scheduler has a record of, ended or not."""
+    jobs = scheduler.backend.status(all_jobs=True)["jobs"]
+    pairs = ((CallFolder.of_command(job.get("command") or []), job) for job in jobs)
+    return {folder.path: job for folder, job in pairs if folder}
+
+
+def remove_old_calls(scheduler: Scheduler) -> None:
+    """Remove the old folders whose jobs the scheduler has forgotten, at most once an hour.
+
+    Age alone will not do, since a job may wait for months. Nor will the lack of a job, since
+    another process may be holding a call back.
+    """
+    global _next_clean_up
+    if time.monotonic() < _next_clean_up:
+        return
+    _next_clean_up = time.monotonic() + _CLEAN_UP_EVERY
+    with contextlib.suppress(UserError, OSError):  # It is no reason to fail a submission.
+        old = CallFolder.older_than(_KEPT_FOR)
+        jobs = jobs_by_folder(scheduler) if old else {}
+        for folder in old:
+            if folder.path not in jobs:
+                folder.remove()
