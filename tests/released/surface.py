@@ -114,7 +114,10 @@ def _own_members(thing):
 
 def _calls(name, callable_):
     parameters = list(inspect.signature(callable_).parameters.values())
-    yield f"{name} needs {sum(each.default is each.empty for each in parameters)}"
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    yield f"{name} needs {sum(each.default is each.empty for each in named)}"
     for place, each in enumerate(parameters):
         default = "" if each.default is each.empty else f"={each.default!r}"
         yield f"{name}({each.name}{default})" + f" at {place}" * (each.kind != each.KEYWORD_ONLY)
