@@ -1,3 +1,6 @@
-"""Giveway, a priority-aware GPU scheduler. For import: `giveway.checkpoint`, `giveway.whatif`."""
+"""Giveway is a priority-aware GPU scheduler.
+
+Programs may import `giveway.checkpoint`, `giveway.jobs` and `giveway.whatif`.
+"""
 
 __version__ = "0.1.0"

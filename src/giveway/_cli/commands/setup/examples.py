@@ -20,6 +20,7 @@ _CONTENTS = """\
   jobs.csv, nodes.csv, policy.yaml   an invented history, its nodes and a policy, to replay
   audit/                             an invented cluster and a scrape of its GPUs, to audit
   train_*.py                         training scripts that save on notice, and resume
+  tune_optuna.py                     an Optuna study whose trials are jobs
   kubernetes/                        Jobs to submit to a cluster
   systemd/                           the unit and the starter policy for a shared machine
   helm/giveway/                      the Helm chart
