@@ -35,6 +35,8 @@ class RunFiles:
         """Written when nothing of the job is left. It has the exit code."""
         self.output = f"{folder}/output"
         self.older_output = f"{folder}/older-output"
+        self.hooks = f"{folder}/hooks.log"
+        """What the hooks that were called after this run printed, and how each ended."""
         self.terminal = f"{folder}/terminal"
         """The socket through which a client attaches to an interactive job."""
         self.pending_notice = f"{folder}/pending-notice"

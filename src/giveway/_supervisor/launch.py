@@ -6,7 +6,8 @@ import os
 import signal
 import termios
 
-from giveway._supervisor import surroundings
+from giveway._protocol.script_changes import changed_scripts
+from giveway._supervisor import cgroup, surroundings
 
 # These exit codes are the shell's.
 NOT_RUNNABLE = 126
@@ -32,6 +33,18 @@ class Launch:
     interactive: bool
     most_output: int
     """The limit on the size of the run's log, in bytes."""
+    output: str | None
+    """A file of the submitter's, to which the job's output is copied."""
+    error_output: str | None
+    """Another, which takes the job's standard error in its place."""
+    checkpoint_folder: str | None
+    """A folder that the submitter has named, and that is to be made with their rights."""
+    scripts: dict[str, int]
+    """The fingerprint that each of the job's scripts had at its submission, by its path."""
+    cgroup: str | None
+    """The folder of the control group that the job is to run in."""
+    memory_limit: int | None
+    """That group's limit, in MiB."""
     records: object
     """What the job store knows of the job. A server that has lost its store reads it from here."""
 
@@ -40,12 +53,31 @@ class Launch:
         self.surroundings = {}
         self.port_claim = None
         self.refusal = None
+        self.output = None
+        self.error_output = None
+        self.checkpoint_folder = None
+        self.scripts = {}
+        self.cgroup = None
+        self.memory_limit = None
         vars(self).update(fields)
 
-    def give_to_submitter(self, path: str) -> None:
+    def give_to_submitter(self, file: str | int) -> None:
+        """Change the owner of a file, which is given by its path or by a descriptor."""
         if self.identity:
             uid, gid, _ = self.identity
-            os.chown(path, uid, gid, follow_symlinks=False)
+            if isinstance(file, int):
+                os.fchown(file, uid, gid)
+            else:
+                os.lchown(file, uid, gid)
+
+
+def become_submitter(launch: Launch) -> None:
+    """Give up the server's rights for good, if they are not the submitter's own."""
+    if launch.identity:
+        uid, gid, groups = launch.identity
+        os.setgroups(groups)
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
 
 
 def start(launch: Launch, streams: tuple[int, int, int]) -> int:
@@ -64,11 +96,9 @@ def start(launch: Launch, streams: tuple[int, int, int]) -> int:
         signal.set_wakeup_fd(-1)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
-        if launch.identity:
-            uid, gid, groups = launch.identity
-            os.setgroups(groups)
-            os.setresgid(gid, gid, gid)
-            os.setresuid(uid, uid, uid)
+        if launch.cgroup:
+            cgroup.join(launch.cgroup)
+        become_submitter(launch)
         # Only from here on is anything of the submitter's used.
         code = _execute(launch)
     except BaseException as error:
@@ -90,6 +120,15 @@ def _execute(launch: Launch) -> int:
     except OSError as error:
         _print_error(f"cannot enter {launch.folder}: {error.strerror}. Submit from another folder.")
         return NOT_RUNNABLE
+    if launch.checkpoint_folder:
+        try:
+            os.makedirs(launch.checkpoint_folder, exist_ok=True)
+        except OSError as error:
+            folder = launch.checkpoint_folder
+            _print_error(f"cannot make {folder}: {error.strerror}. Name another --checkpoint-dir.")
+            return NOT_RUNNABLE
+    for path in changed_scripts(launch.scripts):
+        _print_error(f"warning: {path} has changed since the job was submitted.")
     # The search is written out because execvpe imports a module, which this user may not read.
     name = launch.command[0]
     folders = [""] if "/" in name else launch.environment.get("PATH", os.defpath).split(":")

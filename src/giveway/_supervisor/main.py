@@ -14,11 +14,12 @@ import time
 from giveway._protocol import run_files
 from giveway._protocol.run_files import KILL_AFTER, RunFiles, read_json, write_json
 from giveway._protocol.save_report import read_save_report
+from giveway._supervisor import cgroup, programs, tree
 from giveway._supervisor import launch as launcher
-from giveway._supervisor import programs, tree
 from giveway._supervisor.held_wrappers import HeldWrappers, hold_wrappers
 from giveway._supervisor.launch import Launch
 from giveway._supervisor.notice_signal import NoticeSignal
+from giveway._supervisor.peak_memory import PeakMemory
 from giveway._supervisor.streams import Pipes, Terminal
 
 _KILL_INTERVAL = 0.1
@@ -33,6 +34,7 @@ class Supervisor:
         self._launch = launch
         self._control = control
         self._streams = Terminal(files, launch) if launch.interactive else Pipes(files, launch)
+        self._peak_memory = PeakMemory(launch.cgroup)
         self._main_pid = 0
         self._exit_code: int | None = None
         """The exit code of the job's first process, once that has exited."""
@@ -57,19 +59,22 @@ class Supervisor:
     def run(self) -> dict[str, object]:
         """Run the job until nothing of it is left, and return the content of the `ended` file."""
         wakeup = self._listen_for_signals()
+        self._launch.refusal = self._streams.await_files() or self._launch.refusal
         self._streams.await_client(self._control)
         if self._streams.hung_up:
             return {"exit_code": 128 + signal.SIGHUP, "interrupted": False}
         self._main_pid = launcher.start(self._launch, self._streams.child_ends)
         for fd in set(self._streams.child_ends):
             os.close(fd)
+        self._peak_memory.start_sampling()
 
         while self._reap():
             self._end_tree_if_due()
             self._follow_savers()
+            timeout = self._select_timeout()
             readers = [wakeup, self._control, *self._streams.readers()]
             writers = self._streams.writers()
-            readable, writable, _ = select.select(readers, writers, [], self._select_timeout())
+            readable, writable, _ = select.select(readers, writers, [], timeout)
             self._streams.pump(readable, writable)
             if wakeup in readable:
                 self._handle_signals(os.read(wakeup, 4096))
@@ -84,7 +89,16 @@ class Supervisor:
             "printed": not self._streams.log.is_empty,
             "interrupted": self._was_interrupted(),
             "at_notice": self._notice_outcome(),
+            **self._memory_use(),
         }
+
+    def _memory_use(self) -> dict[str, int]:
+        """Return the job's peak, and its limit if it failed by going past that."""
+        group = self._launch.cgroup
+        limit = self._launch.memory_limit
+        if group and limit and self._exit_code and cgroup.ran_out_of_memory(group):
+            return {"peak_memory": max(self._peak_memory.mib, limit), "memory_limit": limit}
+        return {"peak_memory": self._peak_memory.mib}
 
     def record(self, ending: dict[str, object]) -> None:
         """Write the `ended` file, however long that takes. Give up if the state folder has gone."""
@@ -135,14 +149,19 @@ class Supervisor:
             self._held = None
 
     def _reap(self) -> bool:
-        """Collect the children that have exited, and return whether any is still alive."""
+        """Collect the children that have exited, and return whether any of the job's is alive."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait3(os.WNOHANG)
             except ChildProcessError:
                 return False
             if not pid:
-                return True
+                may_be_only_helpers = tree.helpers and self._exit_code is not None
+                return bool(tree.read_tree().children) if may_be_only_helpers else True
+            if pid in tree.helpers:
+                tree.helpers.remove(pid)
+                continue
+            self._peak_memory.note_exit(usage.ru_maxrss)
             if self._notice_signal:
                 self._notice_signal.note_exit(pid, status)
             if pid == self._main_pid:
@@ -162,7 +181,7 @@ class Supervisor:
 
     def _select_timeout(self) -> float | None:
         if self._kill_at is None and not (self._notice_signal or self._held):
-            return None
+            return self._streams.patience() or None
         wake_at = self._follow_at if self._kill_at is None else self._kill_at
         return max(0.0, wake_at - time.monotonic())
 
@@ -288,5 +307,8 @@ def main() -> None:
     write_json(files.started, {"pid": os.getpid(), "boot": run_files.boot_id()})
     with contextlib.suppress(FileNotFoundError):
         os.unlink(files.not_started)
-    supervisor.record(supervisor.run())
+    ending = supervisor.run()
+    if launch.cgroup:
+        cgroup.remove(launch.cgroup)
+    supervisor.record(ending)
     os._exit(0)  # All is on disk, and tidying up would only keep the GPUs from the next job.

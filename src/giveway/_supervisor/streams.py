@@ -11,6 +11,7 @@ from giveway._protocol import frames
 from giveway._protocol.output_log import OutputWriter
 from giveway._protocol.run_files import RunFiles
 from giveway._supervisor.launch import Launch
+from giveway._supervisor.output_files import OutputFile
 
 _CHUNK = 1 << 16
 _ATTACH_TIMEOUT = 30.0
@@ -18,7 +19,7 @@ _FLUSH_TIMEOUT = 5.0
 
 
 class Pipes:
-    """These are a batch job's stdout and stderr, which are copied to the run's log."""
+    """These are a batch job's stdout and stderr, which go to the run's log and to any files."""
 
     def __init__(self, files: RunFiles, launch: Launch) -> None:
         self.log = OutputWriter(files, launch.most_output, launch.give_to_submitter)
@@ -30,32 +31,48 @@ class Pipes:
         """The job's stdin, stdout and stderr."""
         for fd in self._channels:
             os.set_blocking(fd, False)
+        paths = {frames.STDOUT: launch.output, frames.STDERR: launch.error_output or launch.output}
+        by_path = {path: OutputFile(path, launch, self._warn) for path in {*paths.values()} if path}
+        self._files = list(by_path.values())
+        self._file_of = {channel: by_path[path] for channel, path in paths.items() if path}
 
     def _open_ends(self, launch: Launch) -> tuple[int, int, int]:
         out, child_out = os.pipe()
         err, child_err = os.pipe()
         self._channels = {out: frames.STDOUT, err: frames.STDERR}
-        if launch.identity:
-            # Otherwise the job could not open /dev/stdout.
-            uid, gid, _ = launch.identity
-            for fd in (child_out, child_err):
-                os.fchown(fd, uid, gid)
+        for fd in (child_out, child_err):
+            launch.give_to_submitter(fd)  # Otherwise the job could not open /dev/stdout.
         return os.open(os.devnull, os.O_RDONLY), child_out, child_err
 
     def await_client(self, control: int) -> None:
         """Do nothing, since a batch job has no client."""
 
+    def await_files(self) -> str | None:
+        """Wait until the submitter's files are open. If one cannot be opened, return why."""
+        refusals = [file.await_opening() for file in self._files]
+        refusal = next(filter(None, refusals), None)
+        if refusal:
+            self._file_of.clear()
+        return refusal
+
+    def patience(self) -> float:
+        """Return for how long the job's output is left unread, so that a file can catch up."""
+        return max((file.patience() for file in self._files), default=0.0)
+
     def readers(self) -> list[int]:
-        return list(self._channels)
+        fds = [] if self.patience() else list(self._channels)
+        return fds + [fd for file in self._files for fd in file.readers()]
 
     def writers(self) -> list[int]:
-        return []
+        return [fd for file in self._files for fd in file.writers()]
 
     def pump(self, readable: list[int], writable: list[int]) -> None:
         """Move data through the descriptors that select has found ready."""
         for fd in readable:
             if fd in self._channels:
                 self._read(fd)
+        for file in self._files:
+            file.pump(readable, writable)
 
     def announce(self, text: str) -> None:
         """Do nothing, since only a person at a terminal needs telling."""
@@ -67,6 +84,12 @@ class Pipes:
             for _ in range(1024):
                 if not self._read(fd):
                     break
+        for file in self._files:
+            file.finish()
+
+    def _warn(self, text: str) -> None:
+        self.log.write(frames.STDERR, os.fsencode(f"giveway: warning: {text}\n"))
+        self.announce(text)
 
     def _read(self, fd: int) -> bytes:
         try:
@@ -77,6 +100,8 @@ class Pipes:
             data = b""
         if data:
             self.log.write(self._channels[fd], data)
+            if file := self._file_of.get(self._channels[fd]):
+                file.write(data)
         else:
             del self._channels[fd]
         return data
@@ -131,7 +156,7 @@ class Terminal(Pipes):
         return fds
 
     def writers(self) -> list[int]:
-        fds = []
+        fds = super().writers()
         if self._to_job and self._channels:
             fds.append(self._master)
         if self._to_client:
@@ -157,7 +182,7 @@ class Terminal(Pipes):
 
     def announce(self, text: str) -> None:
         if self._client >= 0:
-            self._to_client += f"\r\n[giveway: {text}]\r\n".encode()
+            self._to_client += os.fsencode(f"\r\n[giveway: {text}]\r\n")
 
     def finish(self) -> None:
         super().finish()

@@ -16,6 +16,9 @@ _START_TIME = 19
 _RESIDENT_PAGES = 21
 _WAIT_STATUS = 49
 
+helpers: set[int] = set()
+"""The ids of the supervisor's children that are no part of the job, until they are collected."""
+
 
 class Process:
     """A Process is what /proc said of one process. Making one raises OSError if it has gone."""
@@ -69,6 +72,13 @@ class Process:
             words = [word for word in words[1:] if not word.startswith("-")] or words
         return os.path.basename(words[0])
 
+    def proportional_memory(self) -> int:
+        """Return its resident bytes, with each shared page divided among those that share it."""
+        for line in self._read("smaps_rollup").splitlines():
+            if line.startswith(b"Pss:"):
+                return int(line.split()[1]) << 10
+        return 0
+
     def reads_a_pipe(self) -> bool:
         return self._link("fd/0").startswith("pipe:")
 
@@ -109,10 +119,10 @@ def adopt_orphans() -> None:
 
 
 def read_tree() -> Process:
-    """Return this process, with its descendants filled in."""
+    """Return this process, with the job's processes filled in as its descendants."""
     processes = {}
     for name in os.listdir("/proc"):
-        if name.isdigit():
+        if name.isdigit() and int(name) not in helpers:
             with contextlib.suppress(OSError):
                 processes[int(name)] = Process(int(name))
     root = processes.pop(os.getpid())

@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine
 from msgspec.structs import replace
 
 from giveway._drivers.local.host.machine import NODE, Machine
+from giveway._drivers.local.runs.hooks import Hooks
+from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.run import RunResult, SupervisedRun
 from giveway._drivers.local.runs.spawn import mark_not_started
 from giveway._drivers.local.runs.survivors import Survivors
@@ -54,6 +56,8 @@ class Executor:
         self._metering = metering
         self._loop = loop
         self._start_task = start_task
+        self._limits = Limits(home, machine, lambda: loop.engine.policy.enforce_limits)
+        self._hooks = Hooks(home, journal.store, self._limits, clock.now)
         self.runs: dict[str, SupervisedRun] = {}
         """The runs that are being followed, by job id."""
         self._newly_under_notice: list[SupervisedRun] = []
@@ -68,9 +72,12 @@ class Executor:
         """Carry out a decision that has been stored."""
         job_id = decision.job_id
         why = decision.reason.describe(self._clock.now())
-        log.info("job %s: %s: %s", job_id, decisions.ACTIONS[type(decision)], why)
+        action = decisions.ACTIONS[type(decision)]
+        log.info("job %s: %s: %s", job_id, action, why)
+        self._hooks.note_decision(job_id, action, decision.reason)
         if isinstance(decision, decisions.Start):
-            self._follow(job_id, SupervisedRun(self._home, self._machine, self._whole(job_id)))
+            whole = self._whole(job_id)
+            self._follow(job_id, SupervisedRun(self._home, self._machine, self._limits, whole))
             return
         run = self.runs.get(job_id)
         if run is None:
@@ -91,8 +98,9 @@ class Executor:
         adopted = self._adopted_event(job, stored)
         self._metering.run_adopted(job, stored)
         survivor = survivors.get((job.id, self._home.run_folder(job.id, stored.attempt).name))
+        whole = self._whole(job.id)
         run = SupervisedRun(
-            self._home, self._machine, self._whole(job.id), is_adopted=True, survivor=survivor
+            self._home, self._machine, self._limits, whole, is_adopted=True, survivor=survivor
         )
         if result := run.recorded_result():
             run.close()
@@ -123,7 +131,8 @@ class Executor:
         )
 
     def problems(self) -> list[str]:
-        return [problem for job_id in self.runs if (problem := self.problem_of(job_id))]
+        of_runs = [problem for job_id in self.runs if (problem := self.problem_of(job_id))]
+        return [*of_runs, *self._limits.problems(), *self._hooks.problems()]
 
     def problem_of(self, job_id: str) -> str | None:
         """Say why a job's run does not begin, or does not end, though its state says so."""
@@ -171,6 +180,7 @@ class Executor:
         job = self._journal.jobs[job_id]
         stop_reason = self._journal.runs[job_id].stop_reason
 
+        run.remove_group()
         self._record_saves(job_id, run)  # It may have saved since the last poll.
         outcome = result.notice_outcome
         if outcome is None and stop_reason and result.interrupted:
@@ -185,8 +195,10 @@ class Executor:
             result = RunResult(exit_code=None, interrupted=False)
 
         ended_at = self._clock.end_of_run(run.files)
-        ending = Exited(result.exit_code, result.signal)
-        stored = self._journal.end_run(job_id, ended_at, ending, result.interrupted, None)
+        ending = Exited(result.exit_code, result.signal, result.memory_limit)
+        stored = self._journal.end_run(
+            job_id, ended_at, ending, result.interrupted, result.peak_memory
+        )
         self._metering.run_ended(job, stored)
         return [
             events.CheckpointStatsChanged(job_id, job.progress.checkpoints),
@@ -199,9 +211,10 @@ class Executor:
         return sum(1 for run in runs if run.interrupted and run.stopping is None)
 
     async def poll_saves(self) -> None:
-        """Tell the engine of reported checkpoints and of unwatched notices, until cancelled."""
+        """Tell the engine of saves and of unwatched notices, and call hooks, until cancelled."""
         while True:
             await asyncio.sleep(_POLL_SAVES_EVERY)
+            self._hooks.advance()
             batch: list[events.Event] = []
             for job_id, run in self.runs.items():
                 batch += self._record_saves(job_id, run)

@@ -10,6 +10,7 @@ from msgspec import Struct
 import giveway
 from giveway._drivers.local.doctor import gpus, state
 from giveway._drivers.local.doctor.check import Check, Outcome
+from giveway._drivers.local.doctor.limits import check_limits
 from giveway._drivers.local.doctor.trial import Trials
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.host.visibility import Visibility
@@ -48,6 +49,7 @@ async def examine(home: Home, options_refusal: str | None) -> Examination:
         checks += await trials.run(slots)
     finally:
         await nvml.aclose()
+    checks += check_limits(home, machine, policy, status)
     checks += state.check_home(home)
     checks += state.check_options(home, options_refusal, status)
     checks += [policy_check, server_check]

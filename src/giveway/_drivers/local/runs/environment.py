@@ -1,10 +1,13 @@
 """This module builds the command and the environment variables that a run is started with."""
 
+import os
+import re
 from typing import NamedTuple
 
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.placeholders import checkpoint_folder, own_environment
 from giveway._drivers.local.runs.launchers import fit_command, spans_machines
+from giveway._drivers.local.runs.limits import Confinement
 from giveway._model.resources import UNPARTITIONED, WHOLE, Task
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
@@ -18,6 +21,15 @@ _NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALL
 
 # PyTorch reads the first, and torchrun the second.
 _PORT_VARIABLES = ("MASTER_PORT", "PET_MASTER_PORT")
+
+_RUN_VARIABLES = {
+    *("GIVEWAY_NOTICE_FILE", "GIVEWAY_WATCHING_FILE", "GIVEWAY_SAVED_FILE"),
+    *("GIVEWAY_GPU_SHARE", "GIVEWAY_GPU_MEMORY_MIB", "GIVEWAY_GPU_UUIDS"),
+}
+"""A job that was submitted by another has that one's. They must not reach its hooks."""
+
+_CONTAINER_CLIENT = re.compile(r"\b(docker|nerdctl)\b")
+_MPS_FOLDER = "/tmp/nvidia-mps"
 
 _DEEPSPEED_NEEDS_INDICES = (
     "DeepSpeed's launcher takes GPUs only by number, and with MIG on or a GPU failed, a number "
@@ -55,6 +67,9 @@ def gpu_environment(machine: Machine, devices: list[str], task: Task) -> GpuEnvi
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": visible,
         "GIVEWAY_GPUS": str(len(devices)),
+        "GIVEWAY_GPU_UUIDS": ",".join(
+            machine.slots[number].device for number in machine.slot_numbers(devices)
+        ),
         "GIVEWAY_GPU_SHARE": f"{task.share / WHOLE:g}" if is_shared else "1",
         "GIVEWAY_GPU_MEMORY_MIB": str(machine.min_memory_allowance(devices, task.share) or 0),
     }
@@ -72,6 +87,46 @@ def _indices(machine: Machine, devices: list[str]) -> list[str] | None:
     if failed and positions and min(failed) < max(positions):
         return None
     return [str(position) for position in sorted(positions)]
+
+
+def within_limits(
+    gpus: GpuEnvironment, machine: Machine, record: JobRecord, confinement: Confinement
+) -> GpuEnvironment:
+    """Return the variables as they have to be inside the run's control group."""
+    if confinement.cpu:
+        # Libraries start a thread for each of the machine's cores, and those would fight.
+        threads = {"OMP_NUM_THREADS": str(-(-confinement.cpu // WHOLE))}
+        gpus = gpus._replace(defaults=gpus.defaults | threads)
+    uuids = gpus.overrides["GIVEWAY_GPU_UUIDS"]
+    if not (confinement.has_only_its_gpus and uuids):
+        return gpus
+    # CUDA counts only the GPUs that a process can open. Numbers suit more programs than UUIDs do.
+    numbers = machine.slot_numbers(uuids.split(","))
+    has_slices = any(machine.slots[number].parent for number in numbers)
+    indices = None if has_slices else [str(index) for index in range(len(numbers))]
+    visible = uuids if indices is None or _uses_a_daemon(record) else ",".join(indices)
+    return GpuEnvironment(
+        gpus.defaults, gpus.overrides | {"CUDA_VISIBLE_DEVICES": visible}, indices
+    )
+
+
+def _uses_a_daemon(record: JobRecord) -> bool:
+    """Return whether the job names its GPUs to a process outside it, which counts them all."""
+    mps_folder = record.environment.get("CUDA_MPS_PIPE_DIRECTORY")
+    if mps_folder or os.path.exists(f"{_MPS_FOLDER}/control"):
+        return True
+    return bool(_CONTAINER_CLIENT.search(" ".join(record.launch["command"])))
+
+
+def hook_environment(home: Home, record: JobRecord) -> Environment:
+    """Return the job's environment as a hook has it, which is with no GPUs and no run."""
+    own = own_environment(record)
+    return {name: value for name, value in own.items() if name not in _RUN_VARIABLES} | {
+        "CUDA_VISIBLE_DEVICES": "",
+        "GIVEWAY_GPUS": "0",
+        "GIVEWAY_JOB_ID": record.id,
+        "GIVEWAY_CHECKPOINT_DIR": str(checkpoint_folder(home, record)),
+    }
 
 
 def invocation_of(

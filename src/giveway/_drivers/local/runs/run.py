@@ -10,7 +10,8 @@ from typing import NamedTuple
 import psutil
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment
+from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment, within_limits
+from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.orphans import kill_orphans
 from giveway._drivers.local.runs.spawn import mark_not_started, spawn_supervisor, supervisor_log
 from giveway._drivers.local.runs.survivors import Survivor
@@ -37,6 +38,10 @@ class RunResult(NamedTuple):
     notice_outcome: NoticeOutcome | None = None
     signal: int | None = None
     """The signal that killed the job's first process."""
+    peak_memory: int | None = None
+    """The most MiB that it used at one time."""
+    memory_limit: int | None = None
+    """Its limit in MiB, if it was killed for going past that."""
 
 
 class ReportedSave(NamedTuple):
@@ -60,6 +65,7 @@ class SupervisedRun:
         self,
         home: Home,
         machine: Machine,
+        limits: Limits,
         whole: WholeJob,
         *,
         is_adopted: bool = False,
@@ -72,6 +78,8 @@ class SupervisedRun:
         self._may_have_run = is_adopted
         self._home = home
         self._machine = machine
+        self._limits = limits
+        self._group_name = f"job-{job.id}-attempt-{run.attempt}"
         self._job = job
         self.devices = run.devices
         self.task = run.task
@@ -102,9 +110,15 @@ class SupervisedRun:
         match ended:
             case {"exit_code": int(exit_code), "interrupted": bool(interrupted)}:
                 outcome = _parse_outcome(ended.get("at_notice"))
-                signal = ended.get("signal")
-                killed_by = signal if isinstance(signal, int) else None
-                return RunResult(exit_code, interrupted, outcome, killed_by)
+                numbers = {key: value for key, value in ended.items() if isinstance(value, int)}
+                return RunResult(
+                    exit_code,
+                    interrupted,
+                    outcome,
+                    numbers.get("signal"),
+                    numbers.get("peak_memory"),
+                    numbers.get("memory_limit"),
+                )
         return None
 
     async def run_to_end(self, max_output_mib: int) -> RunResult:
@@ -132,10 +146,13 @@ class SupervisedRun:
         return not self._may_have_run or os.path.exists(self.files.not_started)
 
     def _try_to_launch(self, gpus: GpuEnvironment, max_output_mib: int) -> None:
+        task = self.task
+        confinement = self._limits.confine(self._group_name, self.devices, task.memory, task.cpu)
+        gpus = within_limits(gpus, self._machine, self._job, confinement)
         try:
             mark_not_started(self.files)
             self._supervisor, self._control = spawn_supervisor(
-                self._home, self._whole, self.files, gpus, max_output_mib
+                self._home, self._whole, self.files, gpus, confinement, max_output_mib
             )
         except OSError as error:
             if not self.launch_problem:
@@ -163,8 +180,13 @@ class SupervisedRun:
         log.warning("job %s lost its supervisor", self._job.id)
         started = read_json(self.files.started) or {}
         rebooted = "boot" in started and started["boot"] != run_files.boot_id()
-        was_cut_short = rebooted or await kill_orphans(self.files, self._job.uid)
+        had_members = await self._limits.kill_members(self._group_name)
+        was_cut_short = rebooted or await kill_orphans(self.files, self._job.uid) or had_members
         return RunResult(exit_code=None, interrupted=was_cut_short or self._stop_requested)
+
+    def remove_group(self) -> None:
+        """Remove the control group of a run that has ended, in case its supervisor has not."""
+        self._limits.release(self._group_name)
 
     def close(self) -> None:
         """Close the control pipe. The supervisor is not affected."""

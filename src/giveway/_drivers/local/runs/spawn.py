@@ -1,50 +1,55 @@
-"""This module prepares a run's folder, and starts its supervisor."""
+"""This module prepares a run's folder, and starts its supervisor, or a hook's."""
 
 import contextlib
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 import giveway
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.placeholders import checkpoint_folder, named_checkpoint_folder
+from giveway._drivers.local.placeholders import (
+    checkpoint_folder,
+    named_checkpoint_folder,
+    output_path,
+)
 from giveway._drivers.local.runs.environment import Environment, GpuEnvironment, invocation_of
+from giveway._drivers.local.runs.limits import Confinement
 from giveway._drivers.local.runs.ports import reserve_port
 from giveway._protocol.home import Home
 from giveway._protocol.memfd import memory_file
 from giveway._protocol.run_files import RunFiles
 from giveway._store.records import JobRecord, WholeJob
 
-# Without site-packages, and without runpy, a supervisor starts in about half the time.
-_SUPERVISOR_COMMAND = (
-    sys.executable,
-    "-I",
-    "-S",
-    "-c",
-    "import sys; sys.path.append(sys.argv.pop(1)); import giveway._supervisor.main as m; m.main()",
-    str(Path(giveway.__file__).parent.parent),
-)
+_PACKAGE_FOLDER = str(Path(giveway.__file__).parent.parent)
 
 
 def spawn_supervisor(
-    home: Home, whole: WholeJob, files: RunFiles, gpus: GpuEnvironment, max_output_mib: int
+    home: Home,
+    whole: WholeJob,
+    files: RunFiles,
+    gpus: GpuEnvironment,
+    confinement: Confinement,
+    max_output_mib: int,
 ) -> tuple[subprocess.Popen[bytes], int]:
     """Start a job's supervisor. Return it, with the writing end of its control pipe."""
     record = whole.job
     owner = _owner_to_switch_to(record)
     _make_folders(home, record, files, owner)
-    launch = {
-        "folder": record.launch["folder"],
-        "umask": record.launch["umask"],
-        "surroundings": record.launch.get("surroundings", {}),
-        "identity": (owner.uid, owner.gid, owner.group_ids()) if owner else None,
+    launch = _as_submitter(record, owner) | {
         "notice_signal": record.launch["signal"] if record.spec.checkpointing.on_notice else None,
         "interactive": record.spec.interactive,
         "most_output": max_output_mib << 20,
+        "output": output_path(record),
+        "error_output": output_path(record, "error_output"),
+        "checkpoint_folder": named_checkpoint_folder(record),
+        "scripts": record.launch.get("scripts", {}),
+        "cgroup": confinement.group,
+        "memory_limit": confinement.memory,
         "records": msgspec.to_builtins(whole),
     }
     with contextlib.ExitStack() as cleanup:
@@ -59,7 +64,7 @@ def spawn_supervisor(
         try:
             with open(supervisor_log(files), "wb") as log:
                 supervisor = subprocess.Popen(
-                    [*_SUPERVISOR_COMMAND, files.folder, str(reader)],
+                    [*_command_for("main"), files.folder, str(reader)],
                     stdin=launch_file,
                     stdout=log,
                     stderr=log,
@@ -72,6 +77,43 @@ def spawn_supervisor(
             os.close(writer)
             raise
     return supervisor, writer
+
+
+def spawn_hook(
+    home: Home, record: JobRecord, files: RunFiles, call: Mapping[str, object]
+) -> subprocess.Popen[bytes]:
+    """Start the supervisor of one of a job's hooks. `call` has the rest of its HookLaunch."""
+    with contextlib.suppress(OSError):  # A hook is called even if its output cannot be kept.
+        _make_run_folder(home, files)
+    launch = _as_submitter(record, _owner_to_switch_to(record))
+    launch |= {**call, "run_folder": files.folder, "interactive": False}
+    with memory_file(json.dumps(launch).encode()) as launch_file:
+        return subprocess.Popen(
+            _command_for("hook"),
+            stdin=launch_file,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=_supervisor_environment(),
+            start_new_session=True,
+        )
+
+
+def _command_for(module: str) -> list[str]:
+    # Without site-packages, and without runpy, a supervisor starts in about half the time.
+    path = "import sys; sys.path.append(sys.argv.pop(1))"
+    code = f"{path}; import giveway._supervisor.{module} as m; m.main()"
+    return [sys.executable, "-I", "-S", "-c", code, _PACKAGE_FOLDER]
+
+
+def _as_submitter(record: JobRecord, owner: User | None) -> dict[str, object]:
+    """Return the part of a Launch that says as whom, and where, the command runs."""
+    return {
+        "folder": record.launch["folder"],
+        "umask": record.launch["umask"],
+        "surroundings": record.launch.get("surroundings", {}),
+        "identity": (owner.uid, owner.gid, owner.group_ids()) if owner else None,
+    }
 
 
 def mark_not_started(files: RunFiles) -> None:
@@ -102,11 +144,15 @@ def _supervisor_environment() -> Environment:
     return environment
 
 
-def _make_folders(home: Home, record: JobRecord, files: RunFiles, owner: User | None) -> None:
-    for folder in (home.jobs, home.job_folder(record.id), Path(files.folder)):
+def _make_run_folder(home: Home, files: RunFiles) -> None:
+    for folder in (home.jobs, Path(files.folder).parent, Path(files.folder)):
         folder.mkdir(exist_ok=True)
         if home.is_shared:
             folder.chmod(0o711)
+
+
+def _make_folders(home: Home, record: JobRecord, files: RunFiles, owner: User | None) -> None:
+    _make_run_folder(home, files)
     # The job's user owns only the two innermost folders, so cannot redirect the server's paths.
     checkpoints = [] if named_checkpoint_folder(record) else [checkpoint_folder(home, record)]
     for folder in (*checkpoints, Path(files.reports)):
