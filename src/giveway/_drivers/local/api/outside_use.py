@@ -39,7 +39,7 @@ _WAITS_IN_THE_QUEUE = (
 
 
 def current_reason(
-    driver: LocalDriver, reason: Reason | None, now: float, request: Request | None = None
+    driver: LocalDriver, reason: Reason | None, now: float, request: Request
 ) -> ReasonStatus | None:
     """Report the reason for a job's present state. Its request says which GPUs bear on it."""
     report = reason_report(reason, now)
@@ -50,8 +50,7 @@ def current_reason(
             use: pids
             for use, pids in driver.external.pids.items()
             # A GPU that the job could not use still counts against its team.
-            if request is None
-            or isinstance(reason, reasons.AtLimit)
+            if isinstance(reason, reasons.AtLimit)
             or _could_use(request, driver.machine.slots[use.slot_number])
         }
     )

@@ -77,7 +77,7 @@ class LiveJobReports(JobReports):
         report["tier"] = view.tier
         report["standing"] = view.quota_class if run else None
         report["over_cap"] = view.over_cap
-        report["reason"] = current_reason(driver, view.reason, self.now)
+        report["reason"] = current_reason(driver, view.reason, self.now, record.spec.request)
         report["gpus"] = in_gpus(view.gpus)
         report["idle"] = idle_report(view, self.now)
         report["utilisation"] = driver.monitoring.utilisation.get(record.id)
@@ -88,7 +88,8 @@ class LiveJobReports(JobReports):
 
     def reason_to_wait(self, record: JobRecord) -> ReasonStatus | None:
         view = self._driver.loop.engine.job(record.id)
-        return current_reason(self._driver, view.reason if view else record.reason, self.now)
+        reason = view.reason if view else record.reason
+        return current_reason(self._driver, reason, self.now, record.spec.request)
 
     def story(self, target: Target) -> JobStory:
         story = super().story(target)

@@ -47,7 +47,7 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
         "team": job.team,
         "tier": job.tier,
         "virtual": driver.machine.virtual,
-        "reason": current_reason(driver, expected.reason, forecast.at),
+        "reason": current_reason(driver, expected.reason, forecast.at, job.request),
         "standing": reason_report(start.reason, forecast.at) if start else None,
         "cards": list(start.placement[0].devices) if start else None,
         "portion": _describe_portion(driver.machine, start.placement[0]) if start else None,
