@@ -77,6 +77,13 @@ def test_the_twin_notices_a_missed_wake_up(monkeypatch, owner, name):
         play_quick_seeds()
 
 
+def test_the_twin_notices_a_limit_whose_room_wakes_nobody(monkeypatch):
+    monkeypatch.setattr(wake_ups, "limits_differ", lambda *_: False)
+
+    with pytest.raises(AssertionError, match="a missed wake-up"):
+        play(Cluster(TwinCheck), 0, limits=True)
+
+
 def test_random_stories_give_the_pinned_decisions():
     """A replay has no elastic jobs, slices or affinities, so its run log cannot pin those."""
     digest = hashlib.sha256()

@@ -12,6 +12,7 @@ from giveway._engine.base.reservation import NOMINATION, Reservation
 from giveway._engine.lifecycle import gates, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
+from giveway._engine.queue import JobClass
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
@@ -40,7 +41,8 @@ class Cycle:
             # 1. Act on time limits, and on graces and reservations that have ended. Let jobs whose
             #    gates have opened join the queue.
             self._fire_timers()
-            gates.advance(state)
+            if state.gated.jobs:
+                gates.advance(state)
 
             # 2. Act on what has changed, and wake the waiting jobs that it could help.
             offers = self._take_changes()
@@ -64,6 +66,7 @@ class Cycle:
 
         # 6. Tell the driver why each job that has been tried is waiting.
         self._announce_waits()
+        state.gated.ended.clear()  # With no job gated, nobody waits for these.
 
     def _begin(self) -> None:
         state = self._state
@@ -88,7 +91,7 @@ class Cycle:
                 if due.phase is Phase.STUCK:
                     nominations.release_broken_reservations(state)
 
-    def _take_changes(self) -> list[Offer]:
+    def _take_changes(self) -> list[Offer | JobClass]:
         """Act on `State.changes`, and return the offers of GPUs to classes that stay asleep."""
         state = self._state
         changes = state.changes
@@ -104,7 +107,7 @@ class Cycle:
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
             self._evictions_in_doubt = True
             state.quotas.refresh_quota_classes(state.now)
-        offers = wake_classes(state) if state.queue.asleep else []
+        offers = wake_classes(state) if state.queue.asleep or state.queue.by_limit else []
         changes.clear()
         return offers
 

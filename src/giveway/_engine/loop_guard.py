@@ -34,5 +34,6 @@ class LoopGuard:
     def count(self) -> None:
         self._steps += 1
         # A cycle may make more jobs, as a sweep's tasks get places.
-        if self._steps > _STEPS_FOR_ANY_CYCLE + _STEPS_FOR_EACH_JOB * len(self._state.jobs):
+        beyond = self._steps - _STEPS_FOR_ANY_CYCLE
+        if beyond > 0 and beyond > _STEPS_FOR_EACH_JOB * len(self._state.jobs):
             raise EngineLoop(self._state)

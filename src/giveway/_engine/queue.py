@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from giveway._engine.base.backoff import AFTER_A_REFUSAL
 from giveway._engine.base.changes import Obstacle, Refusal
 from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import BEST_RANK, Rank
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import Timers, earliest
@@ -55,6 +56,7 @@ class JobClass:
         self.team_queue = team_queue
         self.signature = signature
         self.request = first.spec.request
+        self.limits = first.limits
         self.head = first
         """The job that was last tried for the class."""
         self.by_user: dict[str, list[JobInfo]] = {}
@@ -105,6 +107,8 @@ class Queue:
         self.short_of_gpus: Groups = defaultdict(dict)
         self.not_overtaken: Groups = defaultdict(dict)
         """Those that hold a job which nothing has overtaken yet."""
+        self.by_limit: dict[Limit, dict[JobClass, None]] = defaultdict(dict)
+        """Those whose refusals say which limits they have reached, under each of their limits."""
         self.wake_ups: Timers[JobClass | TeamQueue] = Timers()
         """When each class is to be tried again, and when a job of each team queue will starve."""
         self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = defaultdict(dict)
@@ -232,8 +236,12 @@ class Queue:
             self._unchanged[job_class] = None
         for obstacle in refusal.obstacles:
             self._by_obstacle[obstacle][job_class] = None
+        for limit in job_class.limits if refusal.limits_reached else ():
+            self.by_limit[limit][job_class] = None
         head = job_class.head
         group = job_class.group = Group(job_class.request, job_class.rank, head.spec.completes_gang)
+        if refusal.at_user_limit:
+            return  # It has no use for offers of GPUs.
         self.asleep[group][job_class] = head.team
         if refusal.short_of_gpus:
             self.short_of_gpus[group][job_class] = head.team
@@ -252,6 +260,8 @@ class Queue:
         self._unchanged.pop(job_class, None)
         for obstacle in job_class.refusal.obstacles:
             _unfile(self._by_obstacle, obstacle, job_class)
+        for limit in job_class.limits:
+            _unfile(self.by_limit, limit, job_class)
         for index in (self.asleep, self.with_affinity, self.short_of_gpus, self.not_overtaken):
             if index:
                 _unfile(index, job_class.group, job_class)

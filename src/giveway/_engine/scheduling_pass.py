@@ -12,7 +12,7 @@ from msgspec import Struct
 from giveway._engine.admission.attempts import attempts_for, with_its_limits
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import QueueOrder, bound_on_order, head_of, order_of
-from giveway._engine.admission.wake_ups import Offer
+from giveway._engine.admission.wake_ups import Offer, limits_differ
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
@@ -56,11 +56,14 @@ class SchedulingPass:
         self._turns: dict[JobClass, _Turn] = {}
         """What has been worked out since the last nomination."""
 
-    def run(self, offers: Iterable[Offer]) -> None:
+    def run(self, offers: Iterable[Offer | JobClass]) -> None:
         for job_class in self._state.queue.active:
             self._push(_FIRST, job_class)
         for offer in offers:
-            self._push((offer.group.rank,), _Line(offer))
+            if isinstance(offer, JobClass):
+                self._push(_FIRST, offer)
+            else:
+                self._push((offer.group.rank,), _Line(offer))
         while self._heap:
             order, _, item = heapq.heappop(self._heap)
             if isinstance(item, _Line):
@@ -118,6 +121,11 @@ class SchedulingPass:
     def _try(self, job_class: JobClass, head: JobInfo, attempts: list[Attempt] | Reason) -> bool:
         """Try to nominate the head of a class, and say whether it was."""
         state = self._state
+        if job_class.refusal.limits_reached and job_class not in state.queue.active:
+            if limits_differ(state, job_class):
+                state.queue.activate(job_class)
+            elif job_class.refusal.at_user_limit:
+                return False
         if job_class.refusal.short_of_gpus and self._may_find_room(job_class.group):
             state.queue.activate(job_class)
         is_active = job_class in state.queue.active
@@ -144,7 +152,7 @@ class SchedulingPass:
         if found.victims:
             job_class.failures = 0
         nominate(state, found)
-        if sweep := state.gated.sweep_of(head):
+        if head.spec.sweep and (sweep := state.gated.sweep_of(head)):
             fill_queue(state, sweep)
         state.quotas.refresh_quota_classes(state.now)
         self._turns.clear()

@@ -5,9 +5,8 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from giveway._engine.admission.replicas import why_replica_waits
-from giveway._engine.base.changes import Refusal
+from giveway._engine.base.changes import LimitsReached, Refusal
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import ELASTIC_RANK, rank_of
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
@@ -113,22 +112,26 @@ def is_at_user_limit(state: State, attempt: Attempt) -> bool:
     return isinstance(limits.obstacle(), AtUserLimit)
 
 
+def limits_reached(state: State, attempts: list[Attempt]) -> LimitsReached:
+    """Leave out teams' limits on GPUs. Those get room only as GPUs come free, which are offered."""
+    return [
+        [
+            limit
+            for limit, resource, *_ in state.limits_for(each.job, each.flavor.usage).reached()
+            if limit.is_of_a_user or resource in (CPUS, MEMORY)
+        ]
+        for each in attempts
+    ]
+
+
 def with_its_limits(state: State, attempts: list[Attempt], refusal: Refusal) -> Refusal:
-    """Add to a refusal the limits at whose changes the job has to be tried again at once."""
-    job = attempts[0].job
-    limits: dict[Limit, None] = {}
-    for attempt in attempts:
-        for limit, resource, *_ in state.limits_for(job, attempt.flavor.usage).reached():
-            # A team's limit on GPUs gets room only as GPUs come free, and those are offered anyway.
-            if limit.is_of_a_user or resource in (CPUS, MEMORY):
-                limits[limit] = None
-    if attempts[0].starving:
-        # Nothing may stay reserved for it once its user's other jobs have filled their limit.
-        limits.update((limit, None) for limit in job.limits if limit.is_of_a_user)
-    if not limits:
+    """Add to a refusal what the job has to be woken by, if limits bear on it."""
+    reached = limits_reached(state, attempts)
+    # Nothing may stay reserved for a starving job once its user's other jobs fill their limit.
+    if not (any(reached) or attempts[0].starving):
         return refusal
-    at_user_limit = all(is_at_user_limit(state, attempt) for attempt in attempts)
-    return replace(refusal, obstacles=[*refusal.obstacles, *limits], at_user_limit=at_user_limit)
+    at_user_limit = all(any(limit.is_of_a_user for limit in limits) for limits in reached)
+    return replace(refusal, limits_reached=reached, at_user_limit=at_user_limit)
 
 
 def fit_on_free_gpus(

@@ -21,7 +21,7 @@ from giveway._engine.preemption.candidates import (
 )
 from giveway._engine.preemption.search import Plan, find_victims, find_victims_despite_budgets
 from giveway._engine.rules.equals import Equals, most_gpus_of_equals
-from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.order import Attempt, may_preempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.rules.reservations import held_back_for, reservations_against
 from giveway._engine.state import State
@@ -93,6 +93,8 @@ class Planner:
         missing = job.gpus - gpus_within_reach(state, job.tier)
         is_short = best.rank.is_borrowing and missing > 0
         has_a_chance = not is_short or missing <= most_gpus_of_equals(state, best)
+        if job.limits and all(map(self._is_kept_out_by_its_user, attempts)):
+            has_a_chance = False
         is_rationed = best.rank.is_borrowing and has_a_chance and not best.starving
         if is_rationed and (until := self._postponed_until(job)):
             return Refusal(reasons.AwaitingTurn(), short_of_gpus=is_short, postponed_until=until)
@@ -116,6 +118,16 @@ class Planner:
             victim_ready_at=earliest(*[each.victim_ready_at for each in refusals]),
             reservation=reserved.reservation if reserved else None,
         )
+
+    def _is_kept_out_by_its_user(self, attempt: Attempt) -> bool:
+        """Say quickly whether it is at its user's limit, and may preempt none of their jobs."""
+        state = self._state
+        job = attempt.job
+        for limit, *_ in state.limits_for(job, attempt.flavor.usage).reached():
+            if limit.is_of_a_user:
+                others = state.quotas.jobs_under[limit]
+                return not any(may_preempt(job, other, state.policy) for other in others)
+        return False
 
     def _postponed_until(self, job: JobInfo) -> float | None:
         """Return None if a job may search now, and else its turn, which it keeps until it comes."""

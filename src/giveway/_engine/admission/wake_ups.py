@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from giveway._engine.admission.attempts import attempts_if_any
+from giveway._engine.admission.attempts import attempts_if_any, limits_reached
 from giveway._engine.admission.queue_order import head_of
 from giveway._engine.base.team import Team
 from giveway._engine.preemption.candidates import gpus_within_reach
@@ -22,8 +22,12 @@ class Offer(Struct, frozen=True):
     of_free_gpus: bool
 
 
-def wake_classes(state: State) -> list[Offer]:
-    """Activate the classes whose refusals the changes have undone, and make offers to others."""
+def wake_classes(state: State) -> list[Offer | JobClass]:
+    """Activate the classes whose refusals the changes have undone, and make offers to others.
+
+    A class by itself is offered the room under a limit. One that is ahead of it may take that
+    first, so it is activated only if the room is still there at its turn.
+    """
     changes = state.changes
     queue = state.queue
     queue.note_change(state.now, changes.obstacles)
@@ -32,7 +36,7 @@ def wake_classes(state: State) -> list[Offer]:
             _activate_if_ranked_better(state, team_queue)
 
     free = state.cluster.free
-    offers = [
+    offers: list[Offer | JobClass] = [
         Offer(group, classes, of_free_gpus=True)
         for group, classes in (queue.asleep if changes.freed else queue.with_affinity).items()
         if free.gpus >= (gpus := group.request.gpus) and free.might_fit(group.request, gpus)
@@ -43,7 +47,16 @@ def wake_classes(state: State) -> list[Offer]:
             within_reach[tier] = gpus_within_reach(state, tier)
         if group.request.gpus <= within_reach[tier]:
             offers.append(Offer(group, classes, of_free_gpus=False))
+    if queue.by_limit:
+        under_limits = (each for limit in changes.limits for each in queue.by_limit.get(limit, ()))
+        offers += [each for each in dict.fromkeys(under_limits) if limits_differ(state, each)]
     return offers
+
+
+def limits_differ(state: State, job_class: JobClass) -> bool:
+    """Say whether other limits stop a class now than its refusal names."""
+    attempts = attempts_if_any(state, head_of(state, job_class))
+    return limits_reached(state, attempts) != job_class.refusal.limits_reached
 
 
 def _activate_if_ranked_better(state: State, team_queue: TeamQueue) -> None:

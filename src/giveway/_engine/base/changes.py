@@ -11,8 +11,10 @@ from giveway._engine.base.reservation import Reservation
 from giveway._engine.base.team import Team
 from giveway._model.reasons import Reason
 
-Obstacle = JobInfo | Limit | str
-"""A job, a limit, or the name of a disruption budget, that is in a waiting job's way."""
+Obstacle = JobInfo | str
+"""A job, or the name of a disruption budget, that is in a waiting job's way."""
+LimitsReached = list[list[Limit]]
+"""For each flavor of a waiting job, the limits that stop it."""
 
 
 @dataclass(slots=True)
@@ -26,12 +28,15 @@ class Changes:
     trees: dict[Team, None] = field(default_factory=dict)
     """The roots of the team trees in which a guarantee or a cap may have more room."""
     obstacles: list[Obstacle] = field(default_factory=list)
-    """The jobs that have ended or saved, and the limits and budgets whose room has changed."""
+    """The jobs that have ended or saved, and the disruption budgets that have changed."""
+    limits: dict[Limit, None] = field(default_factory=dict)
+    """The limits against which more counts, or less."""
 
     def clear(self) -> None:
         self.freed = self.other = False
         self.trees.clear()
         self.obstacles.clear()
+        self.limits.clear()
 
 
 class Refusal(Struct, frozen=True, gc=False):
@@ -54,6 +59,8 @@ class Refusal(Struct, frozen=True, gc=False):
     """What is to be reserved for it meanwhile, if it is starving."""
     inadmissible: bool = False
     """It cannot run as things are, so it is ahead of nobody and cannot starve."""
+    limits_reached: LimitsReached | None = None
+    """If this is set, the job is tried again as soon as it is no longer true."""
     at_user_limit: bool = False
     """Its user's limit stops it. That is nobody else's doing, so it cannot starve either."""
 

@@ -2,7 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._model.gates import Gate, Sweep
@@ -26,7 +27,7 @@ class SweepInfo:
     """Since when it has had a task in line without a break."""
 
 
-class End(NamedTuple):
+class End(Struct, frozen=True):
     """An End is the news that a job has ended for good."""
 
     job_id: str

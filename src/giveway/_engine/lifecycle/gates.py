@@ -60,7 +60,7 @@ def remove(state: State, job: JobInfo, *, succeeded: bool) -> None:
         drop_unmade_tasks(state, gated.sweeps[job.id])
         del gated.sweeps[job.id]
     state.move(job, Phase.FINISHED)
-    gated.ended.append(End(job.id, succeeded, gated.sweep_of(job)))
+    gated.ended.append(End(job.id, succeeded, gated.sweep_of(job) if gated.sweeps else None))
 
 
 def finish(state: State, job: JobInfo, decision: Finish, *, succeeded: bool) -> None:
@@ -110,15 +110,15 @@ def advance(state: State) -> None:
 
 def _pass_on(state: State, end: End) -> None:
     """Tell a job's sweep of its end, and the jobs that wait for it."""
-    job_id, succeeded, info = end
+    job_id = end.job_id
     if job_id in state.jobs:
         return  # The same batch has submitted it again.
-    if info and not succeeded:
+    if (info := end.sweep) and not end.succeeded:
         info.sweep = info.sweep._replace(has_failures=True)
     for job in state.gated.dependents.pop(job_id, ()):
         if job.phase is not Phase.GATED or job.gate is None:
             continue  # It was a task of a sweep that has just been cancelled.
-        if succeeded or job_id not in job.gate.after:
+        if end.succeeded or job_id not in job.gate.after:
             job.gate = job.gate.without(job_id)
             state.gated.changed_jobs[job] = None
         else:

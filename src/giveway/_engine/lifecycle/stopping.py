@@ -174,8 +174,8 @@ def _gate_after_run(state: State, job: JobInfo, reason: Reason) -> Gate | None:
 
 def _finish_at_exit(job: JobInfo, exit_code: int | None) -> Finish | None:
     """Return how a job leaves whose command has ended by itself, or None if it gets a retry."""
-    is_wanted = not isinstance(job.stop_reason, Cancelled | Reclaimed)
-    if exit_code and is_wanted and job.progress.retries < job.spec.retries:
+    has_a_retry = exit_code and job.progress.retries < job.spec.retries
+    if has_a_retry and not isinstance(job.stop_reason, Cancelled | Reclaimed):
         return None
     return Finish(job.id, Exited(), Outcome.FINISHED)
 

@@ -46,6 +46,11 @@ class Limits(Constraint):
         """Return the first ceiling that would be passed. The user's comes before any team's."""
         return next((reason for _, reason in self._breaches()), None) if self._apply else None
 
+    def could_be_helped_by(self, other: JobInfo) -> bool:
+        """Say quickly whether another job's going might lessen the shortfall."""
+        shares_a_limit = any(limit in other.limits for limit in self._job.limits)
+        return shares_a_limit or bool(self._quotas.roots_with_lending_limits)
+
     def reached(self) -> Iterator[tuple[Limit, str, int, int]]:
         """Yield each limit that would be passed, with the resource, its use and the excess."""
         charge = self._job.charge(self.usage)

@@ -20,9 +20,11 @@ def evict_until_within_limits(scenario: PreemptionScenario) -> bool:
         elsewhere = columns.root[rows[order]] != scenario.attempt.job.team.root.number
         order = order[np.argsort(elsewhere, kind="stable")]
 
-    for row in rows[order]:
+    for row in rows[order].tolist():
         job = scenario.jobs_by_row[row]
-        if job is None or job in scenario.victims or not scenario.may_evict(job):
+        if job is None or not scenario.limits.could_be_helped_by(job):
+            continue
+        if job in scenario.victims or not scenario.may_evict(job):
             continue
         before = scenario.checkpoint()
         scenario.evict(job)

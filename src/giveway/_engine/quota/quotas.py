@@ -1,5 +1,7 @@
 """This module keeps the accounts of all teams, as jobs come and go."""
 
+from collections import defaultdict
+
 from giveway._engine.base.changes import Changes
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.limit import Limit
@@ -25,6 +27,8 @@ class Quotas:
         self.usage: dict[Team, TeamUsage] = {}
         self._user_limits: dict[str, tuple[Limit, ...]] = {}
         self._limits_users = bool(policy.users or policy.user_defaults.all_limits())
+        self.jobs_under: dict[Limit, dict[JobInfo, None]] = defaultdict(dict)
+        """The planned jobs that count against each limit."""
         self.planned: Amounts = {}
         """What all teams use together. It is counted only if there is a lending limit."""
         self.allocated: Amounts = {}
@@ -144,7 +148,11 @@ class Quotas:
                 usage.protected += change * job.gpus
         for limit in job.limits:
             add_amounts(limit.planned, job.charge(job.usage), change)
-            self._changes.obstacles.append(limit)
+            self._changes.limits[limit] = None
+            if change > 0:
+                self.jobs_under[limit][job] = None
+            else:
+                del self.jobs_under[limit][job]
         own = self.usage[job.team]
         if job.is_replica:
             own.elastic += change * job.gpus
