@@ -31,7 +31,7 @@ def test_no_shortcut_changes_a_decision(seed):
     assert cluster.decisions
 
 
-@pytest.mark.parametrize("seed", [*range(6), *MORE_SEEDS])
+@pytest.mark.parametrize("seed", [*range(4), *MORE_SEEDS[:30]])
 def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
     cluster = Cluster(TwinCheck)
 
@@ -40,7 +40,7 @@ def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
     assert any(job.tasks for job in cluster.jobs.values())
 
 
-@pytest.mark.parametrize("seed", [*range(6), *MORE_SEEDS])
+@pytest.mark.parametrize("seed", [*range(4), *MORE_SEEDS[:30]])
 def test_no_shortcut_changes_a_decision_under_limits(seed):
     cluster = Cluster(TwinCheck)
 

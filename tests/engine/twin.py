@@ -80,7 +80,9 @@ class PlainTwin(Engine):
         assert attempts[0].rank >= job_class.rank, f"{missed} ranks better"
         assert not self._cycle._planner.plan_on_free_gpus(attempts), f"{missed} fits free GPUs"
         is_cpu_limit = isinstance(refusal.reason, AtLimit) and refusal.reason.resource == CPUS
-        if is_cpu_limit or isinstance(refusal.reason, AtUserLimit):
+        # What a job that mixes models takes of each is known only once it has a place.
+        is_mixed = len(attempts[0].flavor.models) > 1
+        if not is_mixed and (is_cpu_limit or isinstance(refusal.reason, AtUserLimit)):
             limits = (state.limits_for(each.job, each.flavor.usage) for each in attempts)
             assert any(each.obstacle() for each in limits), f"{missed} its limit has room"
 

@@ -310,3 +310,9 @@ def test_a_dry_run_of_a_sweep_names_who_would_give_way(cluster):
     report = dry_run(cluster, array=40, tier="critical")
 
     assert [each["id"] for each in report["giving_way"]] == [victim.id]
+
+
+def test_a_job_at_its_users_limit_has_a_start(cluster):
+    cluster.add_nodes(1, gpus=8).policy(user_defaults={"job_limit": 2})
+
+    assert hours_until(cluster, crowd(cluster, 5)[-1]) == 2
