@@ -14,12 +14,13 @@ from tests.support import eventually
 class Window:
     """A terminal with `giveway run -it sh` in it."""
 
-    def __init__(self, machine):
+    def __init__(self, machine, *options):
         self.master, self.slave = os.openpty()
         self.resize(30, 100)
         self.settings = termios.tcgetattr(self.slave)
         ends = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
-        self.client = machine.start("run", "-it", "sh", environment={"PS1": "ready> "}, **ends)
+        words = ("run", "-it", *options, "sh")
+        self.client = machine.start(*words, environment={"PS1": "ready> "}, **ends)
         self._shown = ""
         self.shows("ready> ")
 
@@ -44,6 +45,17 @@ class Window:
 def window(machine):
     window = Window(machine.serve(gpus=1, policy=SHORT_GRACE))
     yield window
+    os.close(window.master)
+    os.close(window.slave)
+
+
+def test_output_file_has_what_the_terminal_showed(machine):
+    window = Window(machine.serve(), "--output", "log")
+
+    window.type("echo $((6*7)); exit\n")
+
+    assert window.client.wait() == 0
+    assert b"42\r\n" in (machine.work / "log").read_bytes()
     os.close(window.master)
     os.close(window.slave)
 

@@ -1,6 +1,6 @@
 """This module finds jobs that use a GPU which they were not given.
 
-Nothing can stop a script from setting CUDA_VISIBLE_DEVICES, so `giveway status` warns of them.
+Without `enforce_limits`, any script can set CUDA_VISIBLE_DEVICES, so `giveway status` warns.
 """
 
 import contextlib
