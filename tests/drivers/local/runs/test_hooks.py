@@ -119,6 +119,20 @@ def test_standing_hook_hears_of_preemptions_and_on_exit_does_not(
     assert preemption.startswith(f"preempted {victim} preempted :")
 
 
+@pytest.mark.long
+def test_retries_are_no_end_and_a_rerun_has_its_own(machine):
+    tell = on_exit("echo $GIVEWAY_ATTEMPT >> calls")
+    job = machine.serve().submit("exit 1", f"--retries 1 {tell}")
+    job.exit_code()
+    assert calls(machine) == ["2"]
+
+    machine.giveway("rerun", job.id)
+    machine.giveway("cancel", job.id)
+
+    job.exit_code()
+    assert len(calls(machine)) == 2
+
+
 def test_failure_shows_in_the_jobs_log_and_in_status(machine):
     job = machine.serve().submit("echo work", on_exit("echo no mail today >&2; exit 4"))
 

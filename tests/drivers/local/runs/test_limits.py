@@ -4,7 +4,6 @@ The device files have NVIDIA's numbers and no driver behind them. So one that th
 open fails with ENXIO, and one that is closed to it fails sooner, with EPERM.
 """
 
-import contextlib
 import json
 import os
 import stat
@@ -17,6 +16,7 @@ import pytest
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.runs.limits import Confinement, Limits
 from tests.drivers.local.harness import QUICK, is_alive, until
+from tests.drivers.local.runs.groups import groups_in, remove_group, remove_groups_of
 from tests.support import eventually, lacking
 
 ENFORCING = f"{QUICK}enforce_limits: true\n"
@@ -56,18 +56,7 @@ def delegated(machine, hierarchy):
     machine.environment["GIVEWAY_CGROUP"] = f"/{group.name}"
     yield group
     machine.clear_away()
-
-    def is_removed():
-        with contextlib.suppress(OSError):
-            for each in (*groups_in(group), group):
-                each.rmdir()
-        return not group.exists()
-
-    eventually(is_removed, f"{group} to be empty")
-
-
-def groups_in(group):
-    return [path for path in group.iterdir() if path.is_dir()]
+    remove_group(group)
 
 
 @pytest.fixture
@@ -189,12 +178,16 @@ def test_nothing_is_left_of_a_run_whose_supervisor_was_killed(machine, delegated
     assert not groups_in(delegated)
 
 
-def test_server_with_no_delegated_group_makes_one_and_follows_the_policy(machine, hierarchy):
+def test_server_with_no_delegated_group_makes_one_and_follows_the_policy(
+    machine, hierarchy, request
+):
+    request.addfinalizer(lambda: remove_groups_of(machine.home))
     # Handing controllers down from the top of the hierarchy is not this test's to do.
     machine.server_patch = f"{LIMITS}limits.Limits._enable = lambda *_: None"
     machine.serve(policy=ENFORCING)
+    script = f"{PRINT_GROUP}; grep -qx $$ {hierarchy}$({PRINT_GROUP})/cgroup.procs"
 
-    group = Path(machine.giveway("run", "sh", "-c", PRINT_GROUP).stdout.strip())
+    group = Path(machine.giveway("run", "sh", "-c", script, user="nobody").stdout.strip())
 
     assert group.match("/giveway-*/job-1-attempt-1")
     assert not (hierarchy / group.parent.name).exists()

@@ -65,8 +65,7 @@ class Limits:
         self._machine = machine
         self._is_on = is_on
         self._delegated = os.environ.get(VARIABLE, "").strip("/")
-        self._own_name = f"giveway-{zlib.crc32(os.fsencode(home.path.resolve())):08x}"
-        """Without a delegated group, the server keeps one of this name while anything runs."""
+        self._own_name = own_group_name(home)
         self._gaps: dict[str, dict[Gap, str]] = {}
         """The cause of each gap, by the name of the group that has it."""
         self._trial_gaps: dict[Gap, str] = {}
@@ -168,7 +167,9 @@ class Limits:
         # One that an earlier try left may have other limits.
         with contextlib.suppress(OSError):
             group.rmdir()
-        group.mkdir(parents=True)
+        if not self._delegated:
+            _make_readable_folder(parent, exist_ok=True)
+        _make_readable_folder(group, exist_ok=False)
         return group
 
     def _enable(self, controller: str, group: Path) -> None:
@@ -193,6 +194,11 @@ class Limits:
             raise _Unavailable(cause) from None
 
 
+def own_group_name(home: Home) -> str:
+    """Name the group that a server keeps while anything runs, if none is delegated to it."""
+    return f"giveway-{zlib.crc32(os.fsencode(home.path.resolve())):08x}"
+
+
 @contextlib.contextmanager
 def _noting(gaps: dict[Gap, str], *affected: Gap) -> Iterator[None]:
     """Note a failure as the cause of these gaps, and go on."""
@@ -212,6 +218,11 @@ def _hierarchy() -> Path:
     raise _Unavailable("cgroup v2 is not mounted")
 
 
+def _make_readable_folder(group: Path, *, exist_ok: bool) -> None:
+    group.mkdir(exist_ok=exist_ok)
+    group.chmod(0o755)  # Java, Ray and joblib size themselves by their group's limits.
+
+
 def _why_missing(controller: str, group: Path) -> str:
     if controller in (_hierarchy() / "cgroup.controllers").read_text().split():
         return f"the {controller} controller is not delegated to {group}"
@@ -224,7 +235,7 @@ def _why_missing(controller: str, group: Path) -> str:
 def _move_members_aside(group: Path) -> None:
     """Empty a group, since one that hands controllers down may have no processes of its own."""
     for pid in _members_of(group):
-        (group / "keeper").mkdir(exist_ok=True)
+        _make_readable_folder(group / "keeper", exist_ok=True)
         with contextlib.suppress(ProcessLookupError):
             _write(group / "keeper/cgroup.procs", pid)
 

@@ -1,0 +1,28 @@
+"""A test that kills a server and its supervisors leaves their control groups behind."""
+
+import contextlib
+
+from giveway._drivers.local.runs import limits
+from tests.support import eventually
+
+
+def remove_group(group):
+    """Remove a group and those just below it, once their processes have gone."""
+
+    def is_removed():
+        with contextlib.suppress(OSError):
+            for each in (*groups_in(group), group):
+                each.rmdir()
+        return not group.exists()
+
+    eventually(is_removed, f"{group} to be empty")
+
+
+def remove_groups_of(home):
+    """Remove what a server with no delegated group has made, if anything."""
+    with contextlib.suppress(limits._Unavailable):
+        remove_group(limits._hierarchy() / limits.own_group_name(home))
+
+
+def groups_in(group):
+    return [path for path in group.iterdir() if path.is_dir()]
