@@ -20,6 +20,8 @@ MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(Q
 ROOM_BY_A_START = 247
 # In this one, a plan is weeks from paying, and must not be tried again at each victim's save.
 FAR_FROM_PAYING = 312
+# In this one, a job at its user's limit comes to have enough GPUs of lower ranks to preempt.
+SHORT_AND_AT_A_LIMIT = 1194
 
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, ROOM_BY_A_START, FAR_FROM_PAYING, *MORE_SEEDS])
@@ -40,7 +42,7 @@ def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
     assert any(job.tasks for job in cluster.jobs.values())
 
 
-@pytest.mark.parametrize("seed", [*range(4), *MORE_SEEDS[:30]])
+@pytest.mark.parametrize("seed", [*range(3), SHORT_AND_AT_A_LIMIT, *MORE_SEEDS[:30]])
 def test_no_shortcut_changes_a_decision_under_limits(seed):
     cluster = Cluster(TwinCheck)
 

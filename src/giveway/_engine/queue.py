@@ -240,11 +240,11 @@ class Queue:
             self.by_limit[limit][job_class] = None
         head = job_class.head
         group = job_class.group = Group(job_class.request, job_class.rank, head.spec.completes_gang)
-        if refusal.at_user_limit:
-            return  # It has no use for offers of GPUs.
-        self.asleep[group][job_class] = head.team
         if refusal.short_of_gpus:
             self.short_of_gpus[group][job_class] = head.team
+        if refusal.at_user_limit:
+            return  # It has no use for free GPUs.
+        self.asleep[group][job_class] = head.team
         if job_class.request.has_pod_affinity:
             self.with_affinity[group][job_class] = head.team
         if job_class.not_overtaken and refusal.may_starve:

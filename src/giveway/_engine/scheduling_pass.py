@@ -121,13 +121,13 @@ class SchedulingPass:
     def _try(self, job_class: JobClass, head: JobInfo, attempts: list[Attempt] | Reason) -> bool:
         """Try to nominate the head of a class, and say whether it was."""
         state = self._state
+        if job_class.refusal.short_of_gpus and self._may_find_room(job_class.group):
+            state.queue.activate(job_class)
         if job_class.refusal.limits_reached and job_class not in state.queue.active:
             if limits_differ(state, job_class):
                 state.queue.activate(job_class)
             elif job_class.refusal.at_user_limit:
                 return False
-        if job_class.refusal.short_of_gpus and self._may_find_room(job_class.group):
-            state.queue.activate(job_class)
         is_active = job_class in state.queue.active
 
         # 1. Free GPUs are the first choice, and victims the second.
