@@ -211,6 +211,8 @@ class Auditor:
     def _check_reservations_are_within_users_limits(self, staying):
         for job_id, reservation in self.engine._state.reservations[STARVATION].items():
             job = self.jobs[job_id]
+            if len(reservation.models) > 1:
+                continue  # A job that mixes models learns of a limit on one only at its next try.
             if reservation.placement:
                 self._check_limits(
                     job, staying | {job_id: reservation.placement}, only_its_users=True

@@ -83,6 +83,15 @@ def test_a_reservation_ends_when_its_user_reaches_a_limit(cluster):
     assert isinstance(large.reason, reasons.Starving)
 
 
+def test_nothing_is_kept_for_a_gang_that_would_pass_its_users_limit_on_one_model(cluster):
+    cluster.add_nodes(1, gpus=4, model="A").add_nodes(1, gpus=4, model="B")
+    cluster.policy(users={"ana": {"limit": {"A": 4}}}, preemption=NO_PREEMPTION)
+    cluster.run(user="ana", models=["A"])
+    cluster.submit(user="ana", gpus=4, tasks=2)
+
+    assert cluster.advance("1h").submit(user="ben").running
+
+
 def test_a_user_at_a_limit_leaves_being_overdue_to_a_teammate(cluster):
     cluster.add_nodes(1, gpus=4).policy(users={"ana": {"job_limit": 1}}, preemption=NO_PREEMPTION)
     cluster.run(user="cem")

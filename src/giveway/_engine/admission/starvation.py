@@ -7,7 +7,7 @@ nothing, and one that has to be waited for costs the time until it ends.
 import math
 from itertools import islice
 
-from giveway._engine.admission.attempts import is_at_user_limit
+from giveway._engine.admission.attempts import is_at_user_limit, limit_in_the_way
 from giveway._engine.admission.explanations import explain_wait
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo, Phase, job_ids
@@ -27,7 +27,7 @@ from giveway._engine.rules.order import (
     yields_within_team,
 )
 from giveway._engine.state import State
-from giveway._model.reasons import PreemptionReason, Starving, StarvingBlocked
+from giveway._model.reasons import AtUserLimit, PreemptionReason, Starving, StarvingBlocked
 
 _HELD_FOR = 3600
 _BLOCKERS_NAMED = 16
@@ -58,6 +58,9 @@ def _reserve(state: State, attempt: Attempt) -> Refusal | None:
     candidates = Candidates(lambda job: _cost_of(state, attempt, job), bounds)
     plan, _ = find_victims(state, attempt, candidates)
     if plan is None:
+        return None
+    # What a job that mixes GPU models takes of each is known only now.
+    if isinstance(limit_in_the_way(state, attempt.job, plan.placement), AtUserLimit):
         return None
     awaited = [job for job, cost in plan.victims.items() if cost.reason is None]
     all_gone_by = max((_gone_by(state, job) for job in awaited), default=math.inf)
