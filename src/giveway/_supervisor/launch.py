@@ -25,8 +25,6 @@ class Launch:
     """The user id, group id and other groups to run as. None means the supervisor's own."""
     surroundings: surroundings.Surroundings
     """The submitter's priorities and limits. Any that are left out stay the server's."""
-    port_claim: int | None
-    """An inherited descriptor, which reserves the job's port for as long as it is open."""
     refusal: str | None
     """Why the command must not be run, if it must not."""
     notice_signal: int | None
@@ -51,7 +49,6 @@ class Launch:
     def __init__(self, **fields: object) -> None:
         # A server of version 0.1.0 sends none of these, and may still run after an upgrade.
         self.surroundings = {}
-        self.port_claim = None
         self.refusal = None
         self.output = None
         self.error_output = None

@@ -287,20 +287,20 @@ def _signal_all(signum: int) -> None:
 
 
 def main() -> None:
-    """Supervise one run.
+    """Supervise a run for a server of version 0.1.0, which may still run after an upgrade."""
+    supervise(sys.argv[1], int(sys.argv[2]))
 
-    The arguments are the run's folder and the descriptor of its control pipe. Stdin has a Launch.
-    """
+
+def supervise(folder: str, inherited_control: int) -> None:
+    """Supervise one run, given its folder and its control pipe, and exit. Stdin has a Launch."""
     # With SIGCHLD blocked by whoever started the server, the job's end would never be seen.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    files = RunFiles(sys.argv[1])
-    inherited_control = int(sys.argv[2])
+    files = RunFiles(folder)
     # The copy has a number low enough for select, and is not inherited by the job.
     control = os.dup(inherited_control)
     os.close(inherited_control)
-    launch = Launch(**json.load(sys.stdin))
-    if launch.port_claim is not None:
-        os.set_inheritable(launch.port_claim, False)
+    with open(0, "rb", closefd=False) as launch_file:
+        launch = Launch(**json.load(launch_file))
     tree.adopt_orphans()
     files.restore_folder()
     supervisor = Supervisor(files, launch, control)

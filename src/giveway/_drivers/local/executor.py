@@ -5,10 +5,12 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable, Coroutine
+from functools import partial
 
 from msgspec.structs import replace
 
 from giveway._drivers.local.host.machine import NODE, Machine
+from giveway._drivers.local.runs.fork_server import ForkServer
 from giveway._drivers.local.runs.hooks import Hooks
 from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.run import RunResult, SupervisedRun
@@ -57,6 +59,7 @@ class Executor:
         self._loop = loop
         self._start_task = start_task
         self._limits = Limits(home, machine, lambda: loop.engine.policy.enforce_limits)
+        self._new_run = partial(SupervisedRun, home, machine, self._limits, ForkServer(home))
         self._hooks = Hooks(home, journal.store, self._limits, clock.now)
         self.runs: dict[str, SupervisedRun] = {}
         """The runs that are being followed, by job id."""
@@ -76,8 +79,7 @@ class Executor:
         log.info("job %s: %s: %s", job_id, action, why)
         self._hooks.note_decision(job_id, action, decision.reason)
         if isinstance(decision, decisions.Start):
-            whole = self._whole(job_id)
-            self._follow(job_id, SupervisedRun(self._home, self._machine, self._limits, whole))
+            self._follow(job_id, self._new_run(self._whole(job_id)))
             return
         run = self.runs.get(job_id)
         if run is None:
@@ -98,10 +100,7 @@ class Executor:
         adopted = self._adopted_event(job, stored)
         self._metering.run_adopted(job, stored)
         survivor = survivors.get((job.id, self._home.run_folder(job.id, stored.attempt).name))
-        whole = self._whole(job.id)
-        run = SupervisedRun(
-            self._home, self._machine, self._limits, whole, is_adopted=True, survivor=survivor
-        )
+        run = self._new_run(self._whole(job.id), is_adopted=True, survivor=survivor)
         if result := run.recorded_result():
             run.close()
             return [adopted, *self._record_end(job.id, run, result)]

@@ -110,16 +110,51 @@ def test_run_that_vanished_is_repeated_only_if_it_cannot_have_finished(machine, 
     assert (job["runs"][0]["ended_at"] < went_down_at) == rebooted
 
 
+AS_THE_FIRST_RELEASE = """
+import json, subprocess
+from giveway._drivers.local.runs import fork_server, spawn
+
+keys = "command folder umask environment identity notice_signal interactive most_output".split()
+real = spawn.memory_file
+spawn.memory_file = lambda sent: real(json.dumps({k: json.loads(sent)[k] for k in keys}).encode())
+fork_server.ForkServer.fork = lambda _, folder, launch, log, control, port: subprocess.Popen(
+    [*fork_server.command_for("main"), folder, str(control)], stdin=launch, pass_fds=[control]
+).pid
+"""
+
+
 def test_a_released_server_still_launches_jobs_once_its_files_are_upgraded(machine):
-    """The supervisor is today's, and is sent only the keys that version 0.1.0 sends."""
-    keys = "command folder umask environment identity notice_signal interactive most_output"
-    machine.server_program = giveway_after(
-        "import json; from giveway._drivers.local.runs import spawn; real = spawn.memory_file\n"
-        "spawn.memory_file = lambda sent: real(json.dumps("
-        f"{{key: json.loads(sent)[key] for key in {keys.split()}}}).encode())"
-    )
+    """The supervisor is today's, and is started as version 0.1.0 does, with only its keys."""
+    machine.server_program = giveway_after(AS_THE_FIRST_RELEASE)
 
     assert machine.serve().submit("echo ran").reaches("done").output() == "ran\n"
+
+
+@pytest.mark.parametrize("mishap", ["kill", "suspend"])
+def test_jobs_run_once_whatever_befalls_the_fork_server(machine, mishap):
+    machine.server_patch = (
+        "from giveway._drivers.local.runs import fork_server; fork_server._ANSWER_WITHIN = 1"
+    )
+    first = machine.serve().submit(f"echo $PPID > supervisor; {until('go')}")
+    supervisor = psutil.Process(machine.pid_in("supervisor"))
+    assert supervisor.cmdline()[-2] == str(machine.home.run_folder(first.id, 1))
+
+    getattr(supervisor.parent(), mishap)()
+    second = machine.submit("echo ran")
+    machine.release()
+
+    assert (first.exit_code(), second.exit_code(), second.output()) == (0, 0, "ran\n")
+
+
+def test_the_fork_server_ends_with_its_server(machine):
+    machine.serve().submit(f"echo $PPID > supervisor; {until('go')}")
+    supervisor = psutil.Process(machine.pid_in("supervisor"))
+    fork_server = supervisor.ppid()
+
+    machine.kill_server()
+
+    eventually(lambda: not is_alive(fork_server))
+    assert is_alive(supervisor.pid)
 
 
 def test_repeated_submission_makes_one_job(machine):

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 import os
-import subprocess
 from typing import NamedTuple
 
 import psutil
 
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment, within_limits
+from giveway._drivers.local.runs.fork_server import ForkServer
 from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.orphans import kill_orphans
 from giveway._drivers.local.runs.spawn import mark_not_started, spawn_supervisor, supervisor_log
@@ -25,7 +25,6 @@ from giveway._store.records import WholeJob
 log = logging.getLogger(__name__)
 
 _RETRY_LAUNCH_EVERY = 1.0
-_REAP_EVERY = 0.001
 
 
 class RunResult(NamedTuple):
@@ -66,6 +65,7 @@ class SupervisedRun:
         home: Home,
         machine: Machine,
         limits: Limits,
+        fork_server: ForkServer,
         whole: WholeJob,
         *,
         is_adopted: bool = False,
@@ -74,11 +74,11 @@ class SupervisedRun:
         job = whole.job
         run = whole.runs[-1]
         self._whole = whole
-        self._survivor = survivor
         self._may_have_run = is_adopted
         self._home = home
         self._machine = machine
         self._limits = limits
+        self._fork_server = fork_server
         self._group_name = f"job-{job.id}-attempt-{run.attempt}"
         self._job = job
         self.devices = run.devices
@@ -89,20 +89,13 @@ class SupervisedRun:
         self._under_notice = False
         self._stop_requested = False
         """Whether it was stopped, or given notice with no supervisor. It is then not launched."""
-        self._supervisor: subprocess.Popen[bytes] | None = None
-        """The supervisor's process, if this server started it."""
+        self.supervisor_pid = survivor.process.pid if survivor else None
         self._last_save: ReportedSave | None = None
         self._control: int | None = None
         """The writing end of the control pipe, while there is a supervisor."""
         control = survivor.control if survivor else self.files.control
         with contextlib.suppress(OSError):  # This fails unless a supervisor is reading the pipe.
             self._control = os.open(control, os.O_WRONLY | os.O_NONBLOCK)
-
-    @property
-    def supervisor_pid(self) -> int | None:
-        if self._supervisor:
-            return self._supervisor.pid
-        return self._survivor.process.pid if self._survivor else None
 
     def recorded_result(self) -> RunResult | None:
         """Return the result that the supervisor wrote, if the run has ended."""
@@ -151,8 +144,14 @@ class SupervisedRun:
         gpus = within_limits(gpus, self._machine, self._job, confinement)
         try:
             mark_not_started(self.files)
-            self._supervisor, self._control = spawn_supervisor(
-                self._home, self._whole, self.files, gpus, confinement, max_output_mib
+            self.supervisor_pid, self._control = spawn_supervisor(
+                self._fork_server,
+                self._home,
+                self._whole,
+                self.files,
+                gpus,
+                confinement,
+                max_output_mib,
             )
         except OSError as error:
             if not self.launch_problem:
@@ -172,8 +171,6 @@ class SupervisedRun:
         finally:
             loop.remove_reader(control)
             self.close()
-        while self._supervisor and self._supervisor.poll() is None:
-            await asyncio.sleep(_REAP_EVERY)
 
     async def _result_without_supervisor(self) -> RunResult:
         """Count the run as interrupted only if the job is known not to have finished."""

@@ -4,20 +4,19 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-import giveway
 from giveway._drivers.local.host.users import User
 from giveway._drivers.local.placeholders import (
     checkpoint_folder,
     named_checkpoint_folder,
     output_path,
 )
-from giveway._drivers.local.runs.environment import Environment, GpuEnvironment, invocation_of
+from giveway._drivers.local.runs.environment import GpuEnvironment, invocation_of
+from giveway._drivers.local.runs.fork_server import ForkServer, command_for, supervisor_environment
 from giveway._drivers.local.runs.limits import Confinement
 from giveway._drivers.local.runs.ports import reserve_port
 from giveway._protocol.home import Home
@@ -25,18 +24,17 @@ from giveway._protocol.memfd import memory_file
 from giveway._protocol.run_files import RunFiles
 from giveway._store.records import JobRecord, WholeJob
 
-_PACKAGE_FOLDER = str(Path(giveway.__file__).parent.parent)
-
 
 def spawn_supervisor(
+    fork_server: ForkServer,
     home: Home,
     whole: WholeJob,
     files: RunFiles,
     gpus: GpuEnvironment,
     confinement: Confinement,
     max_output_mib: int,
-) -> tuple[subprocess.Popen[bytes], int]:
-    """Start a job's supervisor. Return it, with the writing end of its control pipe."""
+) -> tuple[int | None, int]:
+    """Start a job's supervisor. Return its process id, and the writing end of its control pipe."""
     record = whole.job
     owner = _owner_to_switch_to(record)
     _make_folders(home, record, files, owner)
@@ -55,7 +53,6 @@ def spawn_supervisor(
     with contextlib.ExitStack() as cleanup:
         port = cleanup.enter_context(reserve_port())
         launch |= invocation_of(home, record, files, gpus, port.number)._asdict()
-        launch["port_claim"] = port.claim
         # The pipe has its reader before the supervisor exists, so it never looks dead too early.
         reader = os.open(files.control, os.O_RDWR)
         cleanup.callback(os.close, reader)
@@ -63,20 +60,13 @@ def spawn_supervisor(
         writer = os.open(files.control, os.O_WRONLY | os.O_NONBLOCK)
         try:
             with open(supervisor_log(files), "wb") as log:
-                supervisor = subprocess.Popen(
-                    [*_command_for("main"), files.folder, str(reader)],
-                    stdin=launch_file,
-                    stdout=log,
-                    stderr=log,
-                    cwd="/",
-                    env=_supervisor_environment(),
-                    pass_fds=[reader, port.claim],
-                    start_new_session=True,
+                pid = fork_server.fork(
+                    files.folder, launch_file.fileno(), log.fileno(), reader, port.claim
                 )
         except OSError:
             os.close(writer)
             raise
-    return supervisor, writer
+    return pid, writer
 
 
 def spawn_hook(
@@ -89,21 +79,14 @@ def spawn_hook(
     launch |= {**call, "run_folder": files.folder, "interactive": False}
     with memory_file(json.dumps(launch).encode()) as launch_file:
         return subprocess.Popen(
-            _command_for("hook"),
+            command_for("hook"),
             stdin=launch_file,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=_supervisor_environment(),
+            env=supervisor_environment(),
             start_new_session=True,
         )
-
-
-def _command_for(module: str) -> list[str]:
-    # Without site-packages, and without runpy, a supervisor starts in about half the time.
-    path = "import sys; sys.path.append(sys.argv.pop(1))"
-    code = f"{path}; import giveway._supervisor.{module} as m; m.main()"
-    return [sys.executable, "-I", "-S", "-c", code, _PACKAGE_FOLDER]
 
 
 def _as_submitter(record: JobRecord, owner: User | None) -> dict[str, object]:
@@ -133,15 +116,6 @@ def _owner_to_switch_to(record: JobRecord) -> User | None:
     if record.uid is None or record.uid == os.geteuid():
         return None
     return User.look_up(record.uid, record.launch["gid"])
-
-
-def _supervisor_environment() -> Environment:
-    """Return an environment with nothing of the submitter's, as a supervisor may run as root."""
-    environment = {"LC_ALL": "C.UTF-8"}
-    # Some builds of Python cannot start without their libraries.
-    if "LD_LIBRARY_PATH" in os.environ:
-        environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
-    return environment
 
 
 def _make_run_folder(home: Home, files: RunFiles) -> None:
