@@ -22,7 +22,7 @@ def schema():
 def test_the_schema_describes_keys_and_offers_no_default_in_the_wrong_unit(schema):
     team = schema["properties"]["teams"]["additionalProperties"]["properties"]
 
-    assert team["limit"]["description"] == "The most GPUs that it may hold."
+    assert team["limit"]["description"] == "The most GPUs that its running jobs may hold."
     assert '"default":' not in json.dumps(schema)
 
 
@@ -58,7 +58,7 @@ def test_the_schema_takes_our_policies_and_refuses_a_wrong_one(schema):
     ("typed", "offered"),
     [
         ("sim", "simulate"),
-        ("run --checkp", "--checkpoint"),
+        ("run --time-l", "--time-limit"),
         ("check pyproject.t", "pyproject.toml"),
     ],
 )
@@ -77,12 +77,12 @@ def test_bash_completes(typed, offered):
 def test_fish_completes():
     fish = shutil.which("fish") or lacking("fish")
     script = giveway("completion", "fish").stdout
-    script += "\ncomplete -C 'giveway sim'; complete -C 'giveway run --checkp'"
+    script += "\ncomplete -C 'giveway sim'; complete -C 'giveway run --time-l'"
 
     done = subprocess.run([fish, "--no-config"], input=script, capture_output=True, text=True)
 
     offered = [line.split()[0] for line in done.stdout.splitlines()]
-    assert (offered, done.stderr) == (["simulate", "--checkpoint"], "")
+    assert (offered, done.stderr) == (["simulate", "--time-limit"], "")
 
 
 def test_zsh_completes(tmp_path):

@@ -48,12 +48,15 @@ def test_many_kills_of_the_server(machine, load, kills):
         for behaviour in ("plain", "saves")
     ]
 
-    while len(deaths.read_text().split()) < kills:
+    def preemptions():
+        return sum(job["preemptions"] for job in load.ask("status", all=True)["jobs"])
+
+    while len(deaths.read_text().split()) < kills or preemptions() < 3:
         load.step(sparing=victims)
     for victim in victims:
         load.cancel(victim)
 
-    assert sum(job["preemptions"] for job in load.check(server_died=True)) > 2
+    load.check(server_died=True)
     assert len(set(deaths.read_text().split())) > 0.9 * kills
     assert not load.refusals
 

@@ -22,7 +22,7 @@ def command_warnings(command: Sequence[str], folder: str) -> Iterator[str]:
         yield (
             "a container belongs to its daemon, not to the job. Giveway cannot kill it or choose "
             "its GPUs, and counts their use as outside use. Give it --init and "
-            '--gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"", from a shell inside the job.'
+            '--gpus "\\"device=$GIVEWAY_GPU_UUIDS\\"", from a shell inside the job.'
         )
     if "CUDA_VISIBLE_DEVICES=" in everything and re.search(_FIXED_GPUS, everything):
         yield "the command sets CUDA_VISIBLE_DEVICES, and so may use GPUs that it was not given."

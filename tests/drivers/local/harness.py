@@ -17,6 +17,7 @@ from giveway._protocol.home import Home
 from giveway._protocol.output_log import OutputReader
 from giveway._protocol.run_files import RunFiles
 from giveway._sources.nvml.reader import Nvml
+from tests.drivers.local.runs.groups import remove_groups_of
 from tests.processes import finish, start_giveway, start_program
 from tests.support import eventually
 
@@ -165,6 +166,7 @@ class Machine:
         for child in self._children:
             with child:
                 child.kill()
+        remove_groups_of(self.home)
 
     def _kill_processes(self):
         ours = str(self.home.path)

@@ -40,7 +40,11 @@ class Visibility(NamedTuple):
     @classmethod
     def of(cls, environment: Mapping[str, str], home: Home) -> "Visibility | None":
         """Return the setting in an environment. One that this server gave a job does not count."""
-        is_job = environment.get("GIVEWAY_CHECKPOINT_DIR", "").startswith(f"{home.jobs}/")
+        # A hook has no notice file, and a job's checkpoint folder may be its owner's choice.
+        paths = (
+            environment.get(f"GIVEWAY_{name}", "") for name in ("NOTICE_FILE", "CHECKPOINT_DIR")
+        )
+        is_job = any(path.startswith(f"{home.jobs}/") for path in paths)
         if is_job or VARIABLE not in environment:
             return None
         return cls(environment[VARIABLE], environment.get(_ORDER_VARIABLE) == _PCI_ORDER)
