@@ -66,7 +66,7 @@ def test_the_tutorial(reader):
 
     terminal.types("giveway cancel 2")
     training.prints(f"step {last + 2}\n")
-    steps = re.findall(r"\d+", terminal.types("grep"))
+    steps = re.findall(r"step (\d+)", terminal.types("grep"))
     assert list(map(int, steps)) == list(range(last - 2, last + 3))
 
     report = terminal.types("giveway report")

@@ -24,6 +24,9 @@ from tests.checkpoint.runs import need
 from tests.support import ROOT
 
 REASONS = {kind.__struct_config__.tag: kind for kind in typing.get_args(AnyReason)}
+ACCEPTS = {0: [""], None: ["VALUE"], "?": ["?", "VALUE"], "+": ["+", "VALUE"], "...": ["..."]}
+ACCEPTS["*"] = ["*", "?", *ACCEPTS["+"]]
+"""By argparse's `nargs`. An argument that takes any number of values still takes one."""
 MODULES = {
     "giveway.jobs": (),
     "giveway.whatif": (),
@@ -43,10 +46,14 @@ def arguments_of(command):
 def commands():
     for command in COMMANDS:
         arguments = arguments_of(command)
-        yield f"giveway {command} needs {sum(each.required for each in arguments)}"
+        # A command that needs fewer arguments than it did breaks nobody.
+        positionals = sum(not each.option_strings for each in arguments)
+        needed = sum(each.required for each in arguments)
+        for count in range(needed, max(needed, positionals) + 1):
+            yield f"giveway {command} needs {count}"
         for each in arguments:
             for name in each.option_strings or [each.metavar or each.dest]:
-                for value in each.choices or [{None: "VALUE", 0: ""}.get(each.nargs, each.nargs)]:
+                for value in each.choices or ACCEPTS[each.nargs]:
                     yield f"giveway {command} {name} {value}".strip()
 
 

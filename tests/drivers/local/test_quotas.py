@@ -29,6 +29,7 @@ def test_a_teams_use_of_cpus_and_memory_is_limited_and_shown(machine):
     [team] = machine.status()["teams"]
     assert (team["cpus"], team["cpu_limit"]) == (0.5, 1)
     assert (team["memory_mib"], team["memory_limit_mib"]) == (600, 1024)
+    assert "holds 0.5 of its 1 CPU, and 600 MiB of its 1 GiB" in machine.giveway("status").stdout
 
 
 def test_a_job_that_could_never_fit_or_states_nothing_is_refused(machine):

@@ -23,6 +23,7 @@ def add_jobs(parser: ArgumentParser, *, with_filters: bool = False) -> None:
     parser.add_argument(
         "jobs",
         nargs="*" if with_filters else "+",
+        default=[],
         type=read_by(parse_job_ids),
         metavar="JOB",
         help="a job or a sweep (7), several (7-12), a task (7.3) or a range of tasks (7.3-10)",

@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from giveway._cli.printing.output import print_table, ranges
+from giveway._cli.printing.output import plain, print_table, ranges
 from giveway._cli.printing.phrases import (
     describe_counts,
     describe_reason,
@@ -173,6 +173,16 @@ def _gpu_row(gpu: GpuStatus) -> list[object]:
 def _print_teams(teams: list[TeamStatus]) -> None:
     headers = ["TEAM", "USED>", "GUARANTEE>", "BORROWED>", "LIMIT>", "PROTECTED>"]
     print_table(headers, map(_team_row, teams))
+    for team in teams:
+        held = []
+        if most := team.get("cpu_limit"):
+            held.append(f"{team['cpus']} of its {count_of(most, 'CPU')}")
+        if most_mib := team.get("memory_limit_mib"):
+            held.append(
+                f"{show_memory(team['memory_mib'])} of its {show_memory(most_mib)} of memory"
+            )
+        if held:
+            print(plain(f"Team {team['name']} holds {', and '.join(held)}."))
 
 
 def _team_row(team: TeamStatus) -> list[object]:
