@@ -28,6 +28,8 @@ def test_it_returns_with_a_server_that_has_its_options_and_logs_to_a_file(machin
     assert_refused(machine.attempt("serve", "-d", "--virtual-gpus=1"), "already running")
     machine.giveway("stop")
     assert (machine.work / "usage.db").exists()
+    bare = machine.giveway("serve", "-d", "--virtual-gpus=3")
+    assert f"the last server had --policy {machine.work / 'lab.yaml'}" in bare.stderr
 
 
 def test_it_takes_over_from_a_server_that_run_started(machine):

@@ -231,8 +231,8 @@ class Cluster:
 
     def task_of(self, sweep, number):
         """Make one of a sweep's tasks a job of the story."""
-        sweep.sweep = sweep.sweep._replace(unmade=sweep.sweep.unmade.without(number))
-        job = replace(sweep.job, id=task_id(sweep.id, number), sweep=sweep.id)
+        sweep.sweep = sweep.sweep._replace(uncreated=sweep.sweep.uncreated.without(number))
+        job = replace(sweep.job, id=task_id(sweep.id, number), sweep_id=sweep.id)
         task = StoryJob(self, job, sweep.work_left, sweep.exits, exit_codes=sweep.exit_codes)
         self.jobs[job.id] = task
         sweep.tasks.append(task)
@@ -307,8 +307,8 @@ class Cluster:
         self.send(events.CheckpointStatsChanged(story.id, CheckpointStats(**stats)))
 
     def cancel(self, story):
-        if story.sweep and story.sweep.unmade:
-            story.sweep = story.sweep._replace(unmade=TaskNumbers(), has_failures=True)
+        if story.sweep and story.sweep.uncreated:
+            story.sweep = story.sweep._replace(uncreated=TaskNumbers(), has_failures=True)
         self.send(events.CancelRequested(story.id, "owner"))
 
     def update(self, story, tier=None, time_limit=None):
@@ -346,16 +346,16 @@ class Cluster:
         exit_code, *story.exit_codes = story.exit_codes
         return events.RunEnded(story.id, exit_code=exit_code)
 
-    def _make_task(self, job_id):
+    def _create_task(self, job_id):
         sweep_id, _, number = job_id.rpartition(".")
         sweep = self.jobs[sweep_id]
-        assert int(number) == sweep.sweep.unmade.first, "a task was made out of turn"
+        assert int(number) == sweep.sweep.uncreated.first, "a task was made out of turn"
         return self.task_of(sweep, int(number))
 
     def _absorb(self, made):
         self.decisions += made
         for decision in made:
-            story = self.jobs.get(decision.job_id) or self._make_task(decision.job_id)
+            story = self.jobs.get(decision.job_id) or self._create_task(decision.job_id)
             match decision:
                 case decisions.Gated():
                     story.gate = decision.gate

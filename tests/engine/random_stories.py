@@ -174,10 +174,10 @@ def _submit_gated(cluster, chance):
 
 
 def awaitable(cluster):
-    """The ids of the jobs that have not ended, and of each sweep's last task if it is unmade."""
+    """The ids of the jobs that have not ended, and of each sweep's last task if it is uncreated."""
     jobs = [job for job in cluster.jobs.values() if job.view and not job.view.external]
-    sweeps = [job for job in jobs if job.sweep and job.sweep.unmade]
-    return [job.id for job in jobs] + [f"{job.id}.{max(job.sweep.unmade)}" for job in sweeps]
+    sweeps = [job for job in jobs if job.sweep and job.sweep.uncreated]
+    return [job.id for job in jobs] + [f"{job.id}.{max(job.sweep.uncreated)}" for job in sweeps]
 
 
 GATE_ACTIONS = ["hold", "release", "release", "requeue", "fail", "drop a task"]
@@ -195,8 +195,10 @@ def act_on_a_gate(cluster, job, what):
         cluster.requeue(job)
     elif what == "fail" and job.placement:
         cluster.finish(job, exit_code=1)
-    elif job.sweep and (unmade := job.sweep.unmade):
-        job.sweep = job.sweep._replace(unmade=unmade.without(max(unmade)), has_failures=True)
+    elif job.sweep and (uncreated := job.sweep.uncreated):
+        job.sweep = job.sweep._replace(
+            uncreated=uncreated.without(max(uncreated)), has_failures=True
+        )
         cluster.send(events.SweepChanged(job.id, job.sweep))
 
 

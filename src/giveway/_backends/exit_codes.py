@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
 
+# These are the codes that shells give.
+NOT_EXECUTABLE = 126
+NOT_FOUND = 127
+
 _EXIT_CODES = {"cancelled": 130, "timed-out": 124, "preempted": 75, "reclaimed": 75}
 _UNKNOWN_EXIT_CODE = 125
 

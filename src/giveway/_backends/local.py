@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from giveway._backends.command_advice import command_warnings
-from giveway._backends.local_submission import extras_of, submit_request
+from giveway._backends.local_submission import optional_fields, submit_request
 from giveway._backends.spec_checks import check_placeholders
 from giveway._protocol.client import (
     ANSWER_WITHIN,
@@ -227,6 +227,8 @@ class LocalBackend:
         try:
             report = ask(self._home, "statement", _REPORT_WITHIN, **query)
         except NoServer:
+            if self._home.is_shared and not os.access(self._home.ledger, os.R_OK):
+                raise
             return None
         self._pass_on_warnings(report)
         return report
@@ -283,7 +285,7 @@ class LocalBackend:
         ]:
             self._remark(f"warning: {warning}")
         try:
-            return self._queue("submit", **request, **extras_of(request))
+            return self._queue("submit", **request, **optional_fields(request))
         except UserError as error:
             # A server of version 0.1.0 may still run after an upgrade, and can do without those.
             if "unknown field" not in str(error):

@@ -5,15 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
 from giveway._protocol.errors import UserError
 from giveway._protocol.script_changes import fingerprints
 
 if TYPE_CHECKING:
     from giveway._backends.job_spec import JobSpec
-
-# The exit codes that shells give.
-NOT_EXECUTABLE = 126
-NOT_FOUND = 127
 
 
 def submit_request(spec: JobSpec) -> dict[str, Any]:
@@ -40,7 +37,7 @@ def submit_request(spec: JobSpec) -> dict[str, Any]:
     }
 
 
-def extras_of(request: dict[str, Any]) -> dict[str, object]:
+def optional_fields(request: dict[str, Any]) -> dict[str, object]:
     """Return what is added to a request without the user's asking for it this time."""
     extras = {
         "scripts": fingerprints(request["command"], request["folder"]),

@@ -152,7 +152,7 @@ class SchedulingPass:
         if found.victims:
             job_class.failures = 0
         nominate(state, found)
-        if head.spec.sweep and (sweep := state.gated.sweep_of(head)):
+        if head.spec.sweep_id and (sweep := state.gated.sweep_of(head)):
             fill_queue(state, sweep)
         state.quotas.refresh_quota_classes(state.now)
         self._turns.clear()

@@ -39,7 +39,7 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
     for name, allowed in state.disruption_budgets.items():
         described.append(events.DisruptionBudgetChanged(name, allowed))
     jobs = dict.fromkeys(filter(None, map(state.jobs.get, job_ids)))
-    sweeps = filter(None, (state.gated.sweeps.get(job.spec.sweep or job.id) for job in jobs))
+    sweeps = filter(None, (state.gated.sweeps.get(job.spec.sweep_id or job.id) for job in jobs))
     for info in sorted(set(sweeps), key=lambda info: info.job.age):
         jobs.pop(info.job, None)
         jobs.update(info.active)

@@ -246,7 +246,7 @@ class State:
             self.unannounced[job] = None
         elif phase is FINISHED:
             self._forget(job)
-        if before is GATED or phase is GATED or job.spec.sweep:
+        if before is GATED or phase is GATED or job.spec.sweep_id:
             self._note_move_at_gate(job)
 
         if phase in PLANNED:

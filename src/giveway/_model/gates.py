@@ -43,7 +43,7 @@ class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Sweep(NamedTuple):
     """A Sweep is many tasks of one job's description. Each becomes a job when its turn is near."""
 
-    unmade: TaskNumbers
+    uncreated: TaskNumbers
     """The tasks that are not jobs yet."""
     at_once: int | None = None
     """The most tasks that may be in the queue or running together."""

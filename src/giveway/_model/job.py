@@ -80,7 +80,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """An elastic job on one node may be grown by the engine to this many devices."""
     replica_of: str | None = field(default=None, name="spare_of")
     """An elastic gang has a job for each worker above its minimum. This is the gang's id."""
-    sweep: str | None = None
+    sweep_id: str | None = None
     """The id of the sweep of which it is a task."""
     queued_at: float | None = None
     """When its gate last opened, if it has had one."""

@@ -181,6 +181,8 @@ class JobFilter(TypedDict, total=False):
 
     user: str
     team: str
+    teams_below: list[str]
+    """A scheduler fills this in, since `team` also chooses the jobs of its sub-teams."""
     tier: str
     name: str
     """It may have `*` and `?`, as in a shell."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from giveway._protocol.quoting import quoted
 
 MOST_TASKS = 100_000
 HIGHEST_TASK = 1_000_000
 
+_FEWEST_FOR_A_STEP = 5
 _RANGE = r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?"
 
 
@@ -39,6 +40,13 @@ class TaskNumbers:
             digits[each.start : each.stop : each.step] = b"1" * len(each)
         return cls(int(digits[::-1], 2))
 
+    @classmethod
+    def union(cls, sets: Iterable[TaskNumbers]) -> TaskNumbers:
+        bits = 0
+        for each in sets:
+            bits |= each._bits
+        return cls(bits)
+
     @property
     def first(self) -> int:
         return (self._bits & -self._bits).bit_length() - 1
@@ -59,7 +67,16 @@ class TaskNumbers:
             yield from run
 
     def __str__(self) -> str:
-        return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else f"{run[0]}" for run in self._runs())
+        ranges: list[range] = []
+        for run in self._runs():
+            last = ranges[-1] if ranges else None
+            if last and len(run) == 1 and len(last) == 1:
+                ranges[-1] = range(last.start, run.stop, run.start - last.start)
+            elif last and len(run) == 1 and run.start == last[-1] + last.step:
+                ranges[-1] = range(last.start, run.stop, last.step)
+            else:
+                ranges.append(run)
+        return ",".join(map(_show_range, ranges))
 
     def __repr__(self) -> str:
         return f"<tasks {self}>"
@@ -86,6 +103,20 @@ class TaskNumbers:
 def task_id(sweep_id: str, numbers: int | TaskNumbers) -> str:
     """Return the id of a task, as in `7.3`, or of several, as in `7.3-10`."""
     return f"{sweep_id}.{numbers}"
+
+
+def split_task_id(job_id: str) -> tuple[str, str]:
+    """Return the two parts of an id such as `7.3`. For a job or a sweep, the second is empty."""
+    sweep_id, _, numbers = job_id.partition(".")
+    return sweep_id, numbers
+
+
+def _show_range(numbers: range) -> str:
+    if numbers.step == 1 and len(numbers) > 1:
+        return f"{numbers[0]}-{numbers[-1]}"
+    if len(numbers) >= _FEWEST_FOR_A_STEP:
+        return f"{numbers[0]}-{numbers[-1]}:{numbers.step}"
+    return ",".join(map(str, numbers))
 
 
 def _parse_range(text: str) -> range:

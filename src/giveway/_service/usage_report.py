@@ -87,9 +87,16 @@ def keys_of_lines(by: Sequence[str]) -> list[str]:
 
 def _grouped(accounts: _Accounts, keys: Sequence[str]) -> dict[tuple[object, ...], _Accounts]:
     groups: dict[tuple[object, ...], _Accounts] = {}
+    # The runs that version 0.1.0 recorded have no name, though their job's later runs may.
+    names = {_job_of(account): account.name for account in accounts if account.name}
     for account, totals in accounts.items():
-        groups.setdefault(tuple(getattr(account, key) for key in keys), {})[account] = totals
+        named = account._replace(name=names.get(_job_of(account)))
+        groups.setdefault(tuple(getattr(named, key) for key in keys), {})[account] = totals
     return groups
+
+
+def _job_of(account: Account) -> tuple[object, ...]:
+    return account.source, account.job, account.submitted_at
 
 
 def _outside_users(accounts: _Accounts) -> list[Report]:

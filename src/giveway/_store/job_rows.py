@@ -19,7 +19,7 @@ _PROGRESS_COLUMNS = ("attempts", "preemptions", "retries", "time_outs", "saving"
 
 def job_to_row(job: JobRecord) -> dict[str, Any]:
     # A task has its sweep's environment, which is stored once.
-    stored = replace(job, environment=None) if job.spec.sweep else job
+    stored = replace(job, environment=None) if job.spec.sweep_id else job
     row: dict[str, Any] = msgspec.to_builtins(stored)
     # A JobProgress leaves out the fields that are at their defaults, but no column may be null.
     defaults = {"attempts": 0, "preemptions": 0, "retries": 0, "time_outs": 0, "saving": {}}

@@ -252,7 +252,9 @@ def _conditions(wanted: JobFilter) -> Iterator[sa.ColumnElement[bool]]:
     """Yield a filter's conditions. No task meets them, and a sweep of any state may."""
     jobs = tables.jobs.c
     yield jobs.task.is_(None)
-    for key in ("user", "team", "tier"):
+    if team := wanted.get("team"):
+        yield jobs.spec["team"].as_string().in_([team, *wanted.get("teams_below", ())])
+    for key in ("user", "tier"):
         if value := wanted.get(key):
             yield jobs.spec[key].as_string() == value
     if name := wanted.get("name"):

@@ -30,6 +30,14 @@ class JobState(StrEnum):
 LIVE_STATES = (JobState.WAITING, JobState.RUNNING, JobState.STOPPING)
 
 
+class Cancellation(Struct):
+    """These tasks were cancelled for one reason, the last of them at this time."""
+
+    numbers: str
+    reason: AnyReason
+    at: float
+
+
 class SweepRecord(Struct, kw_only=True, omit_defaults=True):
     """This says which tasks a sweep has. Sets of them are written as in `1-40,50`."""
 
@@ -37,10 +45,8 @@ class SweepRecord(Struct, kw_only=True, omit_defaults=True):
     each: list[tuple[str, list[str]]] = []
     """The names that `--each` gave, with their values."""
     at_once: int | None = None
-    dropped: str = ""
+    cancelled_early: list[Cancellation] = []
     """The tasks that were cancelled before they had records."""
-    dropped_at: float | None = None
-    dropped_for: AnyReason | None = None
 
 
 class JobRecord(Struct, kw_only=True):

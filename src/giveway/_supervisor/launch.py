@@ -124,6 +124,10 @@ def _execute(launch: Launch) -> int:
             folder = launch.checkpoint_folder
             _print_error(f"cannot make {folder}: {error.strerror}. Name another --checkpoint-dir.")
             return NOT_RUNNABLE
+        if not os.access(launch.checkpoint_folder, os.W_OK | os.X_OK):
+            folder = launch.checkpoint_folder
+            _print_error(f"cannot write in {folder}. Name another --checkpoint-dir.")
+            return NOT_RUNNABLE
     for path in changed_scripts(launch.scripts):
         _print_error(f"warning: {path} has changed since the job was submitted.")
     # The search is written out because execvpe imports a module, which this user may not read.

@@ -181,7 +181,7 @@ class Supervisor:
 
     def _select_timeout(self) -> float | None:
         if self._kill_at is None and not (self._notice_signal or self._held):
-            return self._streams.patience() or None
+            return self._streams.time_to_wait() or None
         wake_at = self._follow_at if self._kill_at is None else self._kill_at
         return max(0.0, wake_at - time.monotonic())
 

@@ -63,12 +63,12 @@ class OutputFile:
     def write(self, data: bytes) -> None:
         if not self._pending:
             self._progress_at = time.monotonic()
-        if self._has_writer and (len(self._pending) < _MAX_PENDING or self.patience()):
+        if self._has_writer and (len(self._pending) < _MAX_PENDING or self.time_to_wait()):
             self._pending += data
         else:
             self._lost += len(data)
 
-    def patience(self) -> float:
+    def time_to_wait(self) -> float:
         """Return for how many more seconds the job is to wait for this file, if it is far behind.
 
         A slow file slows the job, as it would in a shell. One that takes nothing loses output.

@@ -55,12 +55,12 @@ class Pipes:
             self._file_of.clear()
         return refusal
 
-    def patience(self) -> float:
+    def time_to_wait(self) -> float:
         """Return for how long the job's output is left unread, so that a file can catch up."""
-        return max((file.patience() for file in self._files), default=0.0)
+        return max((file.time_to_wait() for file in self._files), default=0.0)
 
     def readers(self) -> list[int]:
-        fds = [] if self.patience() else list(self._channels)
+        fds = [] if self.time_to_wait() else list(self._channels)
         return fds + [fd for file in self._files for fd in file.readers()]
 
     def writers(self) -> list[int]:

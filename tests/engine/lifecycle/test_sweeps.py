@@ -18,8 +18,8 @@ def running(sweep):
     return [int(task.id.rpartition(".")[2]) for task in sweep.tasks if task.running]
 
 
-def change(cluster, story, unmade, **more):
-    story.sweep = story.sweep._replace(unmade=TaskNumbers.parse(unmade), **more)
+def change(cluster, story, uncreated, **more):
+    story.sweep = story.sweep._replace(uncreated=TaskNumbers.parse(uncreated), **more)
     return events.SweepChanged(story.id, story.sweep)
 
 
@@ -265,6 +265,31 @@ def test_a_teammates_job_does_not_wait_for_a_whole_sweep(cluster, user):
 
     # Another user goes next. The sweep's own goes after the two tasks that were in line.
     assert job.starts[0] - job.job.submitted_at == (0.5 if user == "ben" else 2.5) * HOUR
+
+
+@pytest.mark.parametrize("team", ["a", "b"])
+@pytest.mark.parametrize("victims", ["any", "saving-or-lower-tier"])
+def test_a_large_job_waits_only_for_the_running_tasks_of_a_sweep(cluster, team, victims):
+    cluster.policy(preemption={"victims": victims}).add_nodes(1, gpus=4)
+    for seconds in (10, 30, 50):
+        cluster.submit("a", duration=seconds)
+    cluster.submit("a", user="ana", array=1000, duration=70, checkpoint="never")
+    large = cluster.advance(100).submit(team, 4, user="ben", duration=60, checkpoint="never")
+
+    cluster.advance(300)
+
+    assert large.starts[0] - large.job.submitted_at <= 2 * 70
+
+
+def test_large_jobs_and_a_sweep_of_another_team_share_evenly(unaudited):
+    cluster = unaudited.add_nodes(1, gpus=4)
+    cluster.submit("a", duration="5m")
+    sweep = cluster.submit("a", array=100_000, duration="20m", checkpoint="never")
+    large = [cluster.submit("b", 4, duration="1h", checkpoint="never") for _ in range(60)]
+
+    cluster.advance("2d")
+
+    assert 4 * gpu_hours(large) == pytest.approx(gpu_hours(sweep.tasks), rel=0.1)
 
 
 @pytest.mark.parametrize("user", ["ana", "ben"])

@@ -216,6 +216,13 @@ def test_a_sweep_is_one_line_and_jobs_that_only_share_an_id_are_not(ledger, addr
     assert table[3][:5] == ["7", "=lr", "machine", "a", "40.00"]
 
 
+def test_a_job_is_one_line_though_only_its_later_runs_have_its_name(ledger):
+    runs = [an_hour_of("old", job="7"), an_hour_of("new", job="7", name="bert")]
+    write(ledger, Batch("here", T0, runs))
+
+    assert [(line["name"], line["runs"]) for line in by_job(ledger)["lines"]] == [("bert", 2)]
+
+
 def test_the_table_keeps_to_the_jobs_that_cost_most(tmp_path):
     jobs = [an_hour_of(str(n), gpus={"H100": 1000 * n}) for n in range(1, 61)]
     with contextlib.closing(Ledger(str(tmp_path / "db"))) as ledger:

@@ -20,6 +20,7 @@ from giveway._cli.printing.phrases import (
     with_reason,
 )
 from giveway._protocol.quoting import one_line
+from giveway._protocol.task_numbers import split_task_id
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def print_repeat(repeat: RepeatStatus, how: str) -> None:
     what = f"job {job_id} is" if repeat["count"] == 1 else f"{repeat['count']:,} tasks are"
     remark(f"{what} queued again, {how}")
     for dependent in repeat["dependents"]:
-        remark(f"job {dependent}, which had ended for want of that, waits again")
+        remark(f"job {dependent} was cancelled because that did not succeed. It is waiting again")
 
 
 def print_dry_run(dry_run: DryRunStatus) -> None:
@@ -117,7 +118,7 @@ def _describe_tasks(story: JobStory) -> Iterator[str]:
     by_state = story.get("task_numbers")
     if not by_state:
         return
-    sweep_id, _, _ = story["id"].partition(".")
+    sweep_id, _ = split_task_id(story["id"])
     for state, numbers in by_state.items():
         yield one_line(f"  {state}: {sweep_id}.{numbers}")
     cap = f"It runs {story['at_once']:,} at once. " if story["at_once"] else ""

@@ -32,12 +32,13 @@ from giveway._policy.advice import fleet_warnings
 from giveway._policy.schema import Policy
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import write_json
+from giveway._protocol.task_numbers import split_task_id
 from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore, StoreError
-from giveway._store.records import KeyValue
+from giveway._store.records import JobRecord, KeyValue
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ class LocalDriver:
         self._missing_members = missing_members(policy_file.policy)
         self._task_group = task_group
         self._tasks: set[asyncio.Task[None]] = set()
-        self._uncommitted: list[decisions.Decision] = []
+        self._uncommitted: list[tuple[decisions.Decision, JobRecord]] = []
         """Decisions that wait to be stored before they are carried out."""
         self._watchers: dict[str, set[asyncio.Event]] = {}
         """The clients that wait for a decision on each job."""
@@ -124,9 +125,10 @@ class LocalDriver:
         self._start_task(self.loop.run())
         self._start_task(self._retry_failed_writes())
         self._start_task(self.executor.poll_saves())
+        self._start_task(self.executor.call_hooks())
         self._start_task(self.monitoring.run())
         self._start_task(self._keep_heartbeat())
-        self._start_task(enforce_retention(self.home, self.journal.store, self.monitoring))
+        self._start_task(enforce_retention(self.home, self.journal, self.monitoring))
         if nvml and not reading.absent:
             self._start_task(self._poll_gpus(nvml))
 
@@ -167,13 +169,15 @@ class LocalDriver:
 
     def apply_decisions(self, batch: Sequence[decisions.Decision], now: float) -> None:
         for decision in map(self.journal.with_ending, batch):
+            if self.journal.absorbs(decision):
+                continue
             self.journal.record_decision(decision, now)
             job = self.journal.jobs[decision.job_id]
             self.monitoring.record_decision(decision, job.spec, now)
             if isinstance(decision, decisions.Start):
                 self.metering.run_started(job, self.journal.runs[job.id])
                 self.executor.prepare(decision)
-            self._uncommitted.append(decision)
+            self._uncommitted.append((decision, job))
 
     def finish_step(self) -> None:
         self._commit()
@@ -210,7 +214,7 @@ class LocalDriver:
                 del self._watchers[job_id]
 
     def wake_watchers(self, job_id: str) -> None:
-        sweep_id, _, _ = job_id.partition(".")
+        sweep_id, _ = split_task_id(job_id)
         for watched in {job_id, sweep_id}:
             for watcher in self._watchers.get(watched, ()):
                 watcher.set()
@@ -264,10 +268,10 @@ class LocalDriver:
         self._drains_copy.keep(self.machine.drained)
         committed = self._uncommitted
         self._uncommitted = []
-        for decision in committed:
+        for decision, job in committed:
             self.executor.execute(decision)
             if isinstance(decision, decisions.Finish):
-                keep_final_record(self.home, self.journal.store, decision.job_id)
+                keep_final_record(self.home, self.journal.store, job)
             self.wake_watchers(decision.job_id)
 
     def _stop_cancelled_runs(self) -> None:

@@ -10,9 +10,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from giveway._drivers.local.host.machine import NODE, Machine
+from giveway._drivers.local.runs.cgroups import Limits
 from giveway._drivers.local.runs.fork_server import ForkServer
 from giveway._drivers.local.runs.hooks import Hooks
-from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.run import RunResult, SupervisedRun
 from giveway._drivers.local.runs.spawn import mark_not_started
 from giveway._drivers.local.runs.survivors import Survivors
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 SNOOZE_COMMAND = "giveway snooze {} 8h"
 
 _POLL_SAVES_EVERY = 0.1
+_POLL_HOOKS_EVERY = 0.1
 _MAX_LOST_RUNS = 3
 
 
@@ -60,7 +61,7 @@ class Executor:
         self._start_task = start_task
         self._limits = Limits(home, machine, lambda: loop.engine.policy.enforce_limits)
         self._new_run = partial(SupervisedRun, home, machine, self._limits, ForkServer(home))
-        self._hooks = Hooks(home, journal.store, self._limits, clock.now)
+        self.hooks = Hooks(home, journal.store, self._limits, clock.now)
         self.runs: dict[str, SupervisedRun] = {}
         """The runs that are being followed, by job id."""
         self._newly_under_notice: list[SupervisedRun] = []
@@ -77,7 +78,7 @@ class Executor:
         why = decision.reason.describe(self._clock.now())
         action = decisions.ACTIONS[type(decision)]
         log.info("job %s: %s: %s", job_id, action, why)
-        self._hooks.note_decision(job_id, action, decision.reason)
+        self.hooks.note_decision(job_id, action, decision.reason)
         if isinstance(decision, decisions.Start):
             self._follow(job_id, self._new_run(self._whole(job_id)))
             return
@@ -131,7 +132,7 @@ class Executor:
 
     def problems(self) -> list[str]:
         of_runs = [problem for job_id in self.runs if (problem := self.problem_of(job_id))]
-        return [*of_runs, *self._limits.problems(), *self._hooks.problems()]
+        return [*of_runs, *self._limits.problems()]
 
     def problem_of(self, job_id: str) -> str | None:
         """Say why a job's run does not begin, or does not end, though its state says so."""
@@ -206,14 +207,19 @@ class Executor:
 
     def _count_lost_runs(self, job_id: str) -> int:
         """Count a job's earlier runs that were interrupted without the engine asking for it."""
-        runs = self._journal.store.runs_of(job_id)
+        before_reopening = self._journal.jobs[job_id].launch.get("attempts_when_reopened", 0)
+        runs = self._journal.store.runs_of(job_id)[before_reopening:]
         return sum(1 for run in runs if run.interrupted and run.stopping is None)
 
+    async def call_hooks(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_HOOKS_EVERY)
+            self.hooks.advance()
+
     async def poll_saves(self) -> None:
-        """Tell the engine of saves and of unwatched notices, and call hooks, until cancelled."""
+        """Tell the engine of saves and of unwatched notices, until cancelled."""
         while True:
             await asyncio.sleep(_POLL_SAVES_EVERY)
-            self._hooks.advance()
             batch: list[events.Event] = []
             for job_id, run in self.runs.items():
                 batch += self._record_saves(job_id, run)

@@ -49,7 +49,7 @@ class StoredJobs:
         job = self._journal.jobs[run.job_id]
         match read_json(RunFiles(str(self._home.run_folder(job.id, run.attempt))).ended):
             case {"exit_code": int(code), "interrupted": False, "at": float(at)}:
-                if not (code and job.spec.retries):
+                if not (code and job.progress.retries < job.spec.retries):
                     self._journal.end_run(job.id, at, Exited(code), False, None)
                     self._journal.record_decision(
                         Finish(job.id, Exited(code), Outcome.FINISHED), at

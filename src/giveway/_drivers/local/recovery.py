@@ -19,23 +19,22 @@ from giveway._model.progress import JobProgress
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json
-from giveway._protocol.task_numbers import TaskNumbers
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id
 from giveway._store.job_store import JobStore, StoreError
 from giveway._store.records import JobRecord, JobState, Record, SweepRecord, WholeJob
 
 log = logging.getLogger(__name__)
 
 
-def keep_final_record(home: Home, store: JobStore, job_id: str) -> None:
+def keep_final_record(home: Home, store: JobStore, job: JobRecord) -> None:
     """Copy the records of a job that has ended into its folder."""
-    job = store.job(job_id)
-    if job is None:
-        return
+    if job.spec.sweep_id and not job.progress.attempts:
+        return  # It cannot run twice, and thousands of those may be cancelled at once.
     with contextlib.suppress(OSError):
-        for folder in (home.jobs, home.job_folder(job_id)):
+        for folder in (home.jobs, home.job_folder(job.id)):
             folder.mkdir(exist_ok=True)
-        whole = WholeJob(replace(job, environment=None), store.runs_of(job_id))
-        home.final_record(job_id).write_text(json.dumps(msgspec.to_builtins(whole)))
+        whole = WholeJob(replace(job, environment=None), store.runs_of(job.id))
+        home.final_record(job.id).write_text(json.dumps(msgspec.to_builtins(whole)))
 
 
 class Recovery:
@@ -87,7 +86,7 @@ def _ended_unseen(home: Home, store: JobStore) -> Iterator[WholeJob]:
         if not (whole and stored and whole.job.token == token):
             continue
         # A job that has been repeated still has the final record of its earlier end.
-        if whole.job.launch.get("repeats", 0) < stored.launch.get("repeats", 0):
+        if whole.job.launch.get("times_reopened", 0) < stored.launch.get("times_reopened", 0):
             continue
         if whole.job.sweep:  # The engine ends it, once it sees that no task is left.
             yield WholeJob(replace(stored, sweep=whole.job.sweep), [])
@@ -95,8 +94,8 @@ def _ended_unseen(home: Home, store: JobStore) -> Iterator[WholeJob]:
             whole.job.environment = stored.environment
             yield whole
     folders = os.listdir(home.jobs) if home.jobs.is_dir() else []
-    tasks = {name for name in folders if "." in name and name.partition(".")[0] in tokens}
-    stored_tasks = store.with_tasks(list({name.partition(".")[0] for name in tasks}))
+    tasks = {name for name in folders if "." in name and split_task_id(name)[0] in tokens}
+    stored_tasks = store.with_tasks(list({split_task_id(name)[0] for name in tasks}))
     yield from filter(None, (_final_record(home, name) for name in tasks.difference(stored_tasks)))
 
 
@@ -104,15 +103,15 @@ def _sweeps_to_revive(store: JobStore, recovered: list[JobRecord]) -> Iterator[J
     """Yield a live sweep for running tasks whose own the store lacks, or has as ended."""
     running: dict[str, list[JobRecord]] = {}
     for task in recovered:
-        if task.spec.sweep and task.ended_at is None:
-            running.setdefault(task.spec.sweep, []).append(task)
+        if task.spec.sweep_id and task.ended_at is None:
+            running.setdefault(task.spec.sweep_id, []).append(task)
     for sweep_id, tasks in running.items():
         sweep = store.job(sweep_id) or replace(
             tasks[0],
             id=sweep_id,
             task=None,
             sweep=SweepRecord(numbers=str(TaskNumbers.of([task.task or 0 for task in tasks]))),
-            spec=replace(tasks[0].spec, id=sweep_id, sweep=None),
+            spec=replace(tasks[0].spec, id=sweep_id, sweep_id=None),
             progress=JobProgress(),
         )
         if sweep.state is not JobState.WAITING:

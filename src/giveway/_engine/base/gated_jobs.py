@@ -26,6 +26,11 @@ class SweepInfo:
     waiting_since: float | None = None
     """Since when it has had a task in line without a break."""
 
+    @property
+    def has_more(self) -> bool:
+        """Whether more tasks would take the GPUs that its running ones leave."""
+        return bool(self.in_line or self.ready or self.sweep.uncreated)
+
 
 class End(Struct, frozen=True):
     """An End is the news that a job has ended for good."""
@@ -82,7 +87,11 @@ class GatedJobs:
 
     def sweep_of(self, job: JobInfo) -> SweepInfo | None:
         """Return the sweep of which a job is a task."""
-        return self.sweeps.get(job.spec.sweep) if job.spec.sweep and not job.is_internal else None
+        return (
+            self.sweeps.get(job.spec.sweep_id)
+            if job.spec.sweep_id and not job.is_internal
+            else None
+        )
 
     def _forget_dependent(self, job: JobInfo) -> None:
         for job_id in job.gate.awaited if job.gate else ():

@@ -1,4 +1,4 @@
-"""This module keeps jobs out of the queue until their gates open, and makes sweeps' tasks.
+"""This module keeps jobs out of the queue until their gates open, and creates sweeps' tasks.
 
 A gated job holds nothing, counts for no team, and is new to the queue when it joins it. So is each
 task of a sweep, which is why a sweep's size gains it no place in line.
@@ -16,7 +16,7 @@ from giveway._model.decisions import Enqueue, Finish, Gated
 from giveway._model.gates import Gate, Sweep
 from giveway._model.job import Outcome
 from giveway._model.progress import JobProgress
-from giveway._protocol.task_numbers import TaskNumbers, task_id
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 
 _TASKS_IN_THE_QUEUE = 2
 """With two, a sweep's next task is already in line at the moment when one gets a place."""
@@ -38,10 +38,10 @@ def set_gate(state: State, job: JobInfo, gate: Gate) -> None:
 def set_sweep(state: State, job: JobInfo, sweep: Sweep) -> None:
     gated = state.gated
     info = gated.sweeps.setdefault(job.id, SweepInfo(job, sweep))
-    # Tasks that are dropped before they were made never get a Finish, but jobs may wait for them.
-    for number in info.sweep.unmade - sweep.unmade if gated.dependents else ():
-        if (dropped := task_id(job.id, number)) in gated.dependents:
-            gated.ended.append(End(dropped, succeeded=False))
+    # Tasks that are cancelled while uncreated never get a Finish, but jobs may wait for them.
+    for number in info.sweep.uncreated - sweep.uncreated if gated.dependents else ():
+        if (cancelled := task_id(job.id, number)) in gated.dependents:
+            gated.ended.append(End(cancelled, succeeded=False))
     info.job = job
     info.sweep = sweep
     gated.changed_sweeps[info] = None
@@ -49,15 +49,15 @@ def set_sweep(state: State, job: JobInfo, sweep: Sweep) -> None:
 
 def note_update(state: State, job: JobInfo) -> None:
     """A sweep or a task has another tier, which may leave the sweep short of tasks in line."""
-    if info := state.gated.sweeps.get(job.spec.sweep or job.id):
+    if info := state.gated.sweeps.get(job.spec.sweep_id or job.id):
         state.gated.changed_sweeps[info] = None
 
 
 def remove(state: State, job: JobInfo, *, succeeded: bool) -> None:
-    """End a job for good, without telling the driver. A sweep makes no more tasks."""
+    """End a job for good, without telling the driver. A sweep creates no more tasks."""
     gated = state.gated
     if job.id in gated.sweeps:
-        drop_unmade_tasks(state, gated.sweeps[job.id])
+        cancel_uncreated_tasks(state, gated.sweeps[job.id])
         del gated.sweeps[job.id]
     state.move(job, Phase.FINISHED)
     gated.ended.append(End(job.id, succeeded, gated.sweep_of(job) if gated.sweeps else None))
@@ -68,15 +68,15 @@ def finish(state: State, job: JobInfo, decision: Finish, *, succeeded: bool) -> 
     state.decisions.append(decision)
 
 
-def drop_unmade_tasks(state: State, info: SweepInfo) -> None:
-    if info.sweep.unmade:
-        set_sweep(state, info.job, info.sweep._replace(unmade=TaskNumbers(), has_failures=True))
+def cancel_uncreated_tasks(state: State, info: SweepInfo) -> None:
+    if info.sweep.uncreated:
+        set_sweep(state, info.job, info.sweep._replace(uncreated=TaskNumbers(), has_failures=True))
 
 
 def cancel_waiting(state: State, job: JobInfo, reason: reasons.Reason) -> None:
     """Cancel a job that does not run. A sweep with tasks that do ends when they have."""
     if info := state.gated.sweeps.get(job.id):
-        drop_unmade_tasks(state, info)
+        cancel_uncreated_tasks(state, info)
         for task in [*info.active, *info.gated]:
             if task.phase not in ALLOCATED:
                 cancel_waiting(state, task, reason)
@@ -141,7 +141,7 @@ def _look_at_gate(state: State, job: JobInfo) -> None:
         state.decisions.append(Enqueue(job.id, reasons.Eligible()))
     elif info := state.gated.sweep_of(job):
         job.gate = Gate()
-        if _has_room(info) and not info.ready:
+        if _has_room(info) and not info.ready and not _is_early(info, job):
             _enqueue(state, job)
         else:
             info.ready[job] = None
@@ -151,7 +151,7 @@ def _look_at_gate(state: State, job: JobInfo) -> None:
 
 
 def _look_at_sweep(state: State, info: SweepInfo) -> None:
-    if not (info.sweep.unmade or info.active or info.gated):
+    if not (info.sweep.uncreated or info.active or info.gated):
         ending = Finish(info.job.id, reasons.TasksEnded(), Outcome.FINISHED)
         finish(state, info.job, ending, succeeded=not info.sweep.has_failures)
     elif info.job.gate:
@@ -164,12 +164,24 @@ def _look_at_sweep(state: State, info: SweepInfo) -> None:
 
 def fill_queue(state: State, info: SweepInfo) -> None:
     """Queue a sweep's next tasks, if it has room for them."""
-    while (info.ready or info.sweep.unmade) and _has_room(info):
-        _enqueue(state, next(iter(info.ready)) if info.ready else _make_task(state, info))
+    while (info.ready or info.sweep.uncreated) and _has_room(info):
+        ready = _next_ready(info)
+        _enqueue(state, ready or _create_task(state, info))
     if not info.in_line:
         info.waiting_since = None
     elif info.waiting_since is None:
         info.waiting_since = state.now
+
+
+def _next_ready(info: SweepInfo) -> JobInfo | None:
+    """Return the task that has been ready longest, unless an uncreated one has a lower number."""
+    ready = next(iter(info.ready), None)
+    return None if ready is None or _is_early(info, ready) else ready
+
+
+def _is_early(info: SweepInfo, task: JobInfo) -> bool:
+    _, number = split_task_id(task.id)
+    return bool(info.sweep.uncreated) and info.sweep.uncreated.first < int(number)
 
 
 def _has_room(info: SweepInfo) -> bool:
@@ -181,10 +193,10 @@ def _has_room(info: SweepInfo) -> bool:
     return len(list(islice(in_line, _TASKS_IN_THE_QUEUE))) < _TASKS_IN_THE_QUEUE
 
 
-def _make_task(state: State, info: SweepInfo) -> JobInfo:
-    unmade = info.sweep.unmade
-    info.sweep = info.sweep._replace(unmade=unmade.without(unmade.first))
-    spec = replace(info.job.spec, id=task_id(info.job.id, unmade.first), sweep=info.job.id)
+def _create_task(state: State, info: SweepInfo) -> JobInfo:
+    uncreated = info.sweep.uncreated
+    info.sweep = info.sweep._replace(uncreated=uncreated.without(uncreated.first))
+    spec = replace(info.job.spec, id=task_id(info.job.id, uncreated.first), sweep_id=info.job.id)
     return state.register(spec, JobProgress())
 
 

@@ -58,6 +58,9 @@ def teams_ahead_of(
     quotas = state.quotas
     own = attempt.job.team
     lead = rules.max_overtake * (_LONG_LEAD if to_preempt else _SHORT_LEAD)
+    # A sweep is known to go on, so GPUs are reserved against its team as soon as that is ahead.
+    sweeps = () if to_preempt else state.gated.sweeps.values()
+    sweeping = {sweep.job.team for sweep in sweeps if sweep.has_more}
     without_since = without_gpus_since(state, attempt)
     ahead = []
     next_at = math.inf
@@ -66,7 +69,8 @@ def teams_ahead_of(
             continue
         # A team that has had nothing for a day gets a turn, whatever it had before.
         moment = max(without_since, quotas.usage[team].borrowed.since) + DAY
-        moment = min(moment, quotas.fair_share.ahead_from(team, own, lead, state.now))
+        needed = 0 if team in sweeping else lead
+        moment = min(moment, quotas.fair_share.ahead_from(team, own, needed, state.now))
         if moment <= state.now:
             ahead.append(team)
         else:

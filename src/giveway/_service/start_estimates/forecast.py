@@ -124,7 +124,7 @@ class _Future:
             case decisions.Start():
                 view = self.engine.job(job_id)
                 # A sweep starts when its first task does.
-                for started in filter(None, (job_id, view.job.sweep if view else None)):
+                for started in filter(None, (job_id, view.job.sweep_id if view else None)):
                     if started in self.unstarted:
                         estimate = self.unstarted.pop(started)
                         estimate.start = decision

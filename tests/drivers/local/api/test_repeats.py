@@ -6,8 +6,8 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from tests.drivers.local.harness import QUICK, SHORT_GRACE, Job
-from tests.support import ROOT, assert_refused
+from tests.drivers.local.harness import QUICK, SHORT_GRACE, Job, until
+from tests.support import ROOT, assert_refused, eventually
 
 SHORT_BACK_OFF = """
 from giveway._engine.base.backoff import Backoff
@@ -167,3 +167,88 @@ def test_a_job_that_ended_under_the_first_release_is_rerun_with_a_warning(machin
 
     assert "kept no environment" in done.stderr
     assert (job.exit_code(), job.output()) == (0, printed * 2)
+
+
+def test_a_task_that_was_cancelled_before_its_turn_is_waited_for_again(machine):
+    machine.serve().hold("--array 1-6%1")
+    machine.giveway("cancel", "1.5")
+    dependent = machine.submit("true", "--after 1.5").reaches("cancelled")
+
+    machine.giveway("rerun", "1.5")
+    machine.kill_server()
+    machine.start_again()
+
+    assert dependent["reason"]["text"] == "it waits for job 1.5 to succeed"
+    machine.release()
+    assert dependent.exit_code() == 0
+
+
+def test_what_comes_back_with_a_rerun_keeps_its_cancels_and_holds(machine):
+    first = machine.serve().submit(f"{until('go')}; [ -e mended ]")
+    sweep = machine.submit("true", "--after 1 --array 1-6")
+    after_a_task = machine.submit("true", "--after 2.1")
+    held = machine.submit("true", "--after 1")
+    for words in ("hold 2.2-4", "cancel 2.4-6", "hold 4"):
+        machine.giveway(*words.split())
+    machine.release()
+    assert (after_a_task.exit_code(), held["held"]) == (130, False)
+    machine.release("mended")
+
+    machine.giveway("rerun", first.id)
+
+    assert after_a_task.exit_code() == 0
+    assert sweep["task_numbers"] == {"waiting": "2-3", "done": "1", "cancelled": "4-6"}
+    assert Job(machine, "2.6")["reason"]["kind"] == "cancelled"
+    assert held["reason"]["kind"] == "on-hold"
+
+
+def test_a_job_that_has_yet_to_start_waits_for_what_is_rerun(machine):
+    slow = machine.serve().hold(name="slow")
+    quick = machine.submit(f"[ $GIVEWAY_ATTEMPT = 1 ] || {until('quick')}").reaches("done")
+    last = machine.submit("true", "--after 1,2")
+
+    machine.giveway("rerun", quick.id)
+    machine.release("slow")
+    slow.reaches("done")
+
+    assert last["reason"]["text"] == "it waits for job 2 to succeed"
+    machine.release("quick")
+    assert last.exit_code() == 0
+
+
+def test_repeats_keep_to_the_limit_of_jobs_and_leave_nothing_half_done(machine):
+    machine.server_patch = (
+        "from giveway._drivers.local.api import refusals; refusals._MAX_JOBS_PER_USER = 10"
+    )
+    first = machine.serve().submit(f"{until('go')}; [ -e mended ]")
+    dependent = machine.submit("true", "--after 1 --array 1-6")
+    machine.giveway("update", "2.1-6", "--time-limit", "1h")
+    large = machine.submit("true", "--array 1-60000 --begin +1h")
+    machine.giveway("cancel", large.id)
+    machine.release()
+    dependent.reaches("cancelled")
+    for _ in range(4):
+        machine.submit("true", "--begin +1h")
+    machine.release("mended")
+
+    assert "job 2, which waited for it, stays ended" in machine.giveway("rerun", "1").stderr
+    assert first.exit_code() == 0
+    assert_refused(machine.attempt("resume", "3.2-99", "--time-limit", "2h"), "Name a range")
+    machine.giveway("resume", large.id, "--time-limit", "2h")
+    assert (large["tasks"], Job(machine, "3.60000")["time_limit"]) == ({"waiting": 60000}, 7200)
+
+
+def test_a_job_that_is_being_removed_is_not_rerun(machine):
+    machine.server_patch = """
+import os, time
+from giveway._drivers.local.state import retention
+retention._CLEAN_UP_EVERY = 0.05
+retention._remove_folders = lambda *_: (open("removing", "w"), time.sleep(1000))
+from giveway._store.job_store import JobStore
+JobStore.expired_jobs = lambda *_: ["1"] * os.path.exists("expire")
+"""
+    machine.serve().submit("true", "--array 1-2").reaches("done")
+    machine.release("expire")
+    eventually((machine.work / "removing").exists)
+
+    assert_refused(machine.attempt("rerun", "1.2"), "is being removed")

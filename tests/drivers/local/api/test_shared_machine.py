@@ -12,7 +12,7 @@ from giveway._backends import autostart
 from giveway._protocol import home
 from giveway._protocol.client import NoServer
 from giveway._protocol.errors import UserError
-from tests.support import assert_refused, lacking
+from tests.support import assert_refused, eventually, lacking
 
 ANALYST = "daemon"
 STUDENT = "nobody"
@@ -221,3 +221,39 @@ def test_delegated_admins_manage_jobs_but_read_nothing(
     assert is_allowed("drain 3") == may_drain
     assert not any(map(is_allowed, ["logs 1", "rerun 1", "stop"]))
     assert machine.status(user=STUDENT)["jobs"][0]["command"] is None
+
+
+def test_an_admins_hold_is_not_its_owners_to_undo_and_the_log_names_who_acted(machine, as_root):
+    policy = (
+        f"teams: {{bank: {{admins: [{STUDENT}]}}, fraud: {{parent: bank, users: [{ANALYST}]}}}}"
+    )
+    job = machine.serve(policy=policy).submit("true", "--begin +1h", user=ANALYST)
+
+    machine.giveway("hold", job.id, user=STUDENT)
+    machine.giveway("update", job.id, "--tier", "experiment", user=STUDENT)
+
+    assert_refused(machine.attempt("release", job.id, user=ANALYST), STUDENT, exit_code=77)
+    assert f"{STUDENT} asked for {{'operation': 'update', 'job': '1'" in machine.log()
+    machine.giveway("cancel", "--team", "bank", user=STUDENT)
+    assert job["state"] == "cancelled"
+
+
+def test_a_failing_hook_is_only_its_owners_concern(shared):
+    shared.submit("true", "--on-exit false", user=ANALYST)
+
+    eventually(lambda: shared.status(user=ANALYST)["problems"])
+
+    assert shared.status(user=STUDENT)["problems"] == []
+
+
+def test_a_checkpoint_folder_that_the_user_cannot_write_fails_the_job_at_once(shared):
+    done = shared.attempt("run", "--checkpoint-dir", "/", "true", user=STUDENT)
+
+    assert done.returncode == 126
+    assert "cannot write in /" in done.stderr
+
+
+def test_a_report_says_that_the_shared_server_is_down(shared):
+    shared.giveway("stop")
+
+    assert_refused(shared.attempt("report", user=STUDENT), "is not running", exit_code=69)

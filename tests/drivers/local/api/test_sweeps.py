@@ -225,3 +225,21 @@ def test_what_may_be_a_slip_is_warned_of(machine):
     assert "the command has no {lr}" in done.stderr
     assert "the same --output file" in done.stderr
     assert "a sweep of 2 tasks" in done.stdout
+
+
+def test_tasks_keep_their_order_though_commands_single_some_out(machine):
+    script = f"{until('go')}; echo $GIVEWAY_TASK >> order"
+    sweep = machine.serve().submit(script, "--array 1-8%1")
+    dependent = machine.submit("true", "--after 1.5-8")
+    machine.giveway("update", "1.4", "--time-limit", "1h")
+
+    machine.release()
+
+    assert (sweep.exit_code(), dependent.exit_code()) == (0, 0)
+    assert (machine.work / "order").read_text().split() == list("12345678")
+    assert [each["action"] for each in dependent["decisions"]] == [
+        "wait",
+        "queue",
+        "start",
+        "close",
+    ]

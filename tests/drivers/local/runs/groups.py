@@ -2,7 +2,7 @@
 
 import contextlib
 
-from giveway._drivers.local.runs import limits
+from giveway._drivers.local.runs import cgroups
 from tests.support import eventually
 
 
@@ -20,8 +20,8 @@ def remove_group(group):
 
 def remove_groups_of(home):
     """Remove what a server with no delegated group has made, if anything."""
-    with contextlib.suppress(limits._Unavailable):
-        remove_group(limits._hierarchy() / limits.own_group_name(home))
+    with contextlib.suppress(cgroups._Unavailable):
+        remove_group(cgroups._hierarchy() / cgroups.own_group_name(home))
 
 
 def groups_in(group):

@@ -14,13 +14,13 @@ import psutil
 import pytest
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.runs.limits import Confinement, Limits
+from giveway._drivers.local.runs.cgroups import Confinement, Limits
 from tests.drivers.local.harness import QUICK, is_alive, until
 from tests.drivers.local.runs.groups import groups_in, remove_group, remove_groups_of
 from tests.support import eventually, lacking
 
 ENFORCING = f"{QUICK}enforce_limits: true\n"
-LIMITS = "from giveway._drivers.local.runs import device_filter, device_numbers, limits\n"
+LIMITS = "from giveway._drivers.local.runs import device_filter, device_numbers, cgroups\n"
 
 MINORS = {0x10: 2, 0x1A: 0, 0x2B: 1}
 """The minor number of the GPU on each bus. They are not in the order of nvidia-smi."""
@@ -183,7 +183,7 @@ def test_server_with_no_delegated_group_makes_one_and_follows_the_policy(
 ):
     request.addfinalizer(lambda: remove_groups_of(machine.home))
     # Handing controllers down from the top of the hierarchy is not this test's to do.
-    machine.server_patch = f"{LIMITS}limits.Limits._enable = lambda *_: None"
+    machine.server_patch = f"{LIMITS}cgroups.Limits._enable = lambda *_: None"
     machine.serve(policy=ENFORCING)
     script = f"{PRINT_GROUP}; grep -qx $$ {hierarchy}$({PRINT_GROUP})/cgroup.procs"
 
@@ -227,7 +227,7 @@ def test_missing_controllers_are_named(machine, delegated):
     [
         ("device_numbers.PROC /= 'none'", "does not say which device file each GPU has"),
         ("device_filter._PROG_TYPE_CGROUP_DEVICE = 999", "the kernel refuses the BPF program"),
-        ("limits.os.environ['GIVEWAY_CGROUP'] += '/none'", "/none, which does not exist"),
+        ("cgroups.os.environ['GIVEWAY_CGROUP'] += '/none'", "/none, which does not exist"),
     ],
 )
 def test_gpus_that_cannot_be_closed_keep_their_numbers(machine, gpus, set_cards, patch, cause):
@@ -249,8 +249,8 @@ def test_only_a_kill_at_the_jobs_own_limit_is_put_down_to_it(machine):
     for name in settings:
         (group / name).touch()
     machine.server_patch = (
-        f"{LIMITS}limits.Limits._make_group = lambda *_: limits.Path({str(group)!r})\n"
-        "limits.Limits._enable = lambda *_: None"
+        f"{LIMITS}cgroups.Limits._make_group = lambda *_: cgroups.Path({str(group)!r})\n"
+        "cgroups.Limits._enable = lambda *_: None"
     )
     machine.serve(policy=ENFORCING)
     script = r"echo $OMP_NUM_THREADS; printf 'oom %s\noom_kill 1\n' $0 > memory.events; kill -9 $$"

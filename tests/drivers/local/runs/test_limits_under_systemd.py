@@ -68,7 +68,7 @@ def test_limits_hold_without_the_units(linux):
 import os, pathlib, subprocess
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.runs.device_filter import close_devices
-from giveway._drivers.local.runs.limits import Limits
+from giveway._drivers.local.runs.cgroups import Limits
 from giveway._protocol.home import Home
 limits = Limits(Home(pathlib.Path("/var/state")), Machine(1, []), lambda: True)
 assert limits.problems() == []

@@ -66,7 +66,7 @@ def test_the_log_of_a_server_in_the_background_is_bounded(machine):
 
 def test_a_user_with_too_many_jobs_is_refused_until_one_ends(machine):
     machine.server_patch = (
-        "from giveway._drivers.local.api import changes; changes._MAX_JOBS_PER_USER = 2"
+        "from giveway._drivers.local.api import refusals; refusals._MAX_JOBS_PER_USER = 2"
     )
     first = machine.serve(gpus=1).hold()
     machine.hold()

@@ -94,11 +94,18 @@ def _serve_this_machine(arguments: Namespace) -> None:
         "virtual_gpus": arguments.virtual_gpus,
         "policy": str(arguments.policy.absolute()) if arguments.policy else None,
     }
+    _warn_of_a_dropped_policy(home, given)
     if arguments.detach:
         _start_in_background(home, given)
     else:
         log_to_standard_error()
         _serve_as_told(home, given, after=lambda: None)
+
+
+def _warn_of_a_dropped_policy(home: Home, given: dict[str, Any]) -> None:
+    with contextlib.suppress(UserError):  # This server will replace options that are damaged.
+        if (last := remembered_options(home).get("policy")) and not given["policy"]:
+            warn(f"the last server had --policy {last}, and this one does not.")
 
 
 def _start_in_background(home: Home, given: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from giveway._cli.printing.output import plain, remark
 from giveway._cli.printing.phrases import describe_reason, describe_values
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStatus
-from giveway._protocol.task_numbers import TaskNumbers, task_id
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 
 EXAMPLES = ["giveway logs 7", "giveway logs -f --tail 20 7", "giveway logs --tail 1 9.1-10"]
 
@@ -53,7 +53,7 @@ def _task_ids(backend: Backend, sweep: JobStatus, *, with_waiting: bool) -> list
     numbers = TaskNumbers.parse(story["tasks_started"] or "")
     if with_waiting:
         numbers |= TaskNumbers.parse((story["task_numbers"] or {}).get("waiting", ""))
-    sweep_id, _, _ = sweep["id"].partition(".")
+    sweep_id, _ = split_task_id(sweep["id"])
     return [task_id(sweep_id, number) for number in numbers]
 
 

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
 from giveway._cli.options.backend import backend_of
 from giveway._cli.options.jobs import add_jobs, chosen_ids
 from giveway._cli.printing.follower import report_end
@@ -9,9 +10,6 @@ from giveway._cli.printing.output import remark
 from giveway._cli.printing.sweep_progress import SweepProgress
 
 EXAMPLES = ["giveway wait 7", "giveway wait 7.1-10 8", "giveway wait --mine"]
-
-_COULD_NOT_RUN = (126, 127)
-"""A shell's exit codes for a command that is not executable, or not found."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +28,7 @@ def main(arguments: Namespace) -> int:
         for job in updates:
             if progress:
                 progress.show(job)
-        if job["exit_code"] in _COULD_NOT_RUN:
+        if job["exit_code"] in (NOT_EXECUTABLE, NOT_FOUND):
             remark(f"job {job['id']} could not run a command; 'giveway logs {job['id']}' says why")
         elif job["exit_code"] and len(watches) > 1 and not progress:
             remark(f"job {job['id']} failed with code {job['exit_code']}")

@@ -1,15 +1,17 @@
-"""This module checks and applies the requests that change a live job, or a GPU.
+"""This module checks and applies the requests that change a job that has not ended.
 
 Each change has taken effect by the time that its function returns.
 """
 
-import os
+import logging
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from giveway._drivers.local.api import requests
+from giveway._drivers.local.api.refusals import raise_if_not_stored, raise_if_too_many_jobs
 from giveway._drivers.local.api.targets import Target, find
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
@@ -18,15 +20,18 @@ from giveway._model import events
 from giveway._model.gates import Gate
 from giveway._model.reasons import Cancelled, Requeued
 from giveway._policy.admission import tier_for, time_limit_for
-from giveway._protocol.errors import TRY_AGAIN, UserError
+from giveway._protocol.errors import NOT_ALLOWED, UserError
+from giveway._protocol.quoting import one_line
+from giveway._protocol.task_numbers import split_task_id
 from giveway._protocol.units import show_duration
 from giveway._store.records import JobRecord, JobState
 
-_MAX_JOBS_PER_USER = 50_000
+log = logging.getLogger(__name__)
 
 
 def apply(driver: LocalDriver, caller: User, request: requests.JobChange) -> None:
     _CHANGES[type(request)](driver, caller, request)
+    log.info("%s asked for %s", caller.name, one_line(str(msgspec.to_builtins(request))))
 
 
 def _cancel(driver: LocalDriver, caller: User, request: requests.Cancel) -> None:
@@ -36,7 +41,7 @@ def _cancel(driver: LocalDriver, caller: User, request: requests.Cancel) -> None
     if not target.has_ended:
         batch: list[events.Event] = [events.CancelRequested(each, caller.name) for each in live]
         if tasks := target.tasks:
-            tasks.drop(target.numbers, Cancelled(caller.name), driver.clock.now())
+            tasks.cancel_early(target.numbers, Cancelled(caller.name), driver.clock.now())
             driver.journal.mark_changed(tasks.record)
             batch.insert(0, events.SweepChanged(tasks.record.id, tasks.for_engine()))
         if target.is_whole_sweep:
@@ -46,31 +51,60 @@ def _cancel(driver: LocalDriver, caller: User, request: requests.Cancel) -> None
         driver.loop.step(batch)
         driver.wake_watchers(target.id)
     if target.record.id in driver.journal.jobs or target.tasks:
-        must_be_stored(driver, f"job {target.id} is being cancelled")
+        raise_if_not_stored(driver, f"job {target.id} is being cancelled")
 
 
-def _hold(driver: LocalDriver, caller: User, request: requests.Hold) -> None:
-    """Put jobs on hold or release them. A sweep's own hold covers all of its tasks."""
+def _hold_or_release(driver: LocalDriver, caller: User, request: requests.Hold) -> None:
     journal = driver.journal
     target = _find_changeable(driver, caller, request.job)
-    sweep = journal.jobs.get(target.id.partition(".")[0])
-    is_part = sweep is not None and sweep.id != target.id
-    if is_part and not request.held and sweep and sweep.gate and sweep.gate.held_by:
-        raise UserError(f"all of sweep {sweep.id} is on hold. Write: giveway release {sweep.id}")
-    batch = make_tasks(journal, target) if request.held and is_part else []
-    records = [target.record] if target.is_whole_sweep else []
-    if not (target.is_whole_sweep and request.held):
-        records += [journal.jobs[job_id] for job_id in target.live_ids()]
-    for record in records:
+    if request.held:
+        batch = _hold(journal, target, caller)
+    else:
+        _check_may_release(driver, caller, target)
+        batch = _release(journal, target)
+    driver.loop.step(batch)
+    raise_if_not_stored(driver, f"job {target.id} is {'on hold' if request.held else 'released'}")
+
+
+def _hold(journal: Journal, target: Target, caller: User) -> list[events.Event]:
+    if target.is_whole_sweep:  # Its own gate covers all of its tasks.
+        return _set_holder(journal, [target.id], caller.name)
+    batch = _create_tasks(journal, target)
+    return batch + _set_holder(journal, target.live_ids(), caller.name)
+
+
+def _check_may_release(driver: LocalDriver, caller: User, target: Target) -> None:
+    """An admin's hold would mean nothing if the job's owner could undo it."""
+    if caller.is_admin_of(driver.loop.engine.policy, target.record.spec.team):
+        return
+    for record in [target.record, *map(driver.journal.jobs.__getitem__, target.live_ids())]:
+        if record.gate and record.gate.held_by not in (None, caller.name):
+            message = (
+                f"{record.gate.held_by} put job {record.id} on hold. Only an admin may release it."
+            )
+            raise UserError(message, NOT_ALLOWED)
+
+
+def _release(journal: Journal, target: Target) -> list[events.Event]:
+    if target.is_whole_sweep:
+        return _set_holder(journal, [target.id, *target.live_ids()], None)
+    sweep_id, tasks = split_task_id(target.id)
+    gate = journal.jobs[sweep_id].gate
+    if tasks and gate and gate.held_by:
+        raise UserError(f"all of sweep {sweep_id} is on hold. Write: giveway release {sweep_id}")
+    return _set_holder(journal, target.live_ids(), None)
+
+
+def _set_holder(journal: Journal, job_ids: list[str], user: str | None) -> list[events.Event]:
+    batch: list[events.Event] = []
+    for record in map(journal.jobs.__getitem__, job_ids):
         gate = record.gate or Gate()
-        # A job that passes a gate is new to the queue, so one that is not held is left alone.
-        if bool(gate.held_by) != request.held:
-            gate = replace(gate, held_by=caller.name if request.held else None)
+        if bool(gate.held_by) != bool(user):
+            gate = replace(gate, held_by=user)
             record.gate = None if record.id in journal.runs and gate == Gate() else gate
             journal.mark_changed(record)
             batch.append(events.GateChanged(record.id, gate))
-    driver.loop.step(batch)
-    must_be_stored(driver, f"job {target.id} is {'on hold' if request.held else 'released'}")
+    return batch
 
 
 def _requeue(driver: LocalDriver, caller: User, request: requests.Requeue) -> None:
@@ -80,20 +114,20 @@ def _requeue(driver: LocalDriver, caller: User, request: requests.Requeue) -> No
     jobs = driver.journal.jobs
     running = [job_id for job_id in target.live_ids() if jobs[job_id].state is JobState.RUNNING]
     driver.loop.step([events.StopRequested(job_id, Requeued(caller.name)) for job_id in running])
-    must_be_stored(driver, f"job {target.id} is being requeued")
+    raise_if_not_stored(driver, f"job {target.id} is being requeued")
 
 
 def _snooze(driver: LocalDriver, caller: User, request: requests.Snooze) -> None:
     target = _find_changeable(driver, caller, request.job)
     until = driver.clock.now() + request.seconds
-    batch = [] if target.is_whole_sweep else make_tasks(driver.journal, target)
+    batch = [] if target.is_whole_sweep else _create_tasks(driver.journal, target)
     for job_id in target.live_ids():
         record = driver.journal.jobs[job_id]
         record.launch["snoozed_until"] = until
         driver.journal.mark_changed(record)
         batch.append(events.Snoozed(job_id, until))
     driver.loop.step(batch)
-    must_be_stored(driver, f"job {target.id} has the new snooze")
+    raise_if_not_stored(driver, f"job {target.id} has the new snooze")
 
 
 def _update(driver: LocalDriver, caller: User, request: requests.Update) -> None:
@@ -103,7 +137,7 @@ def _update(driver: LocalDriver, caller: User, request: requests.Update) -> None
     # All are checked first, so that a refusal changes none.
     for record in [target.record, *map(journal.jobs.__getitem__, target.live_ids())]:
         _new_settings(driver, record, request)
-    batch = [] if target.is_whole_sweep else make_tasks(journal, target)
+    batch = [] if target.is_whole_sweep else _create_tasks(journal, target)
     job_ids = [target.id] if target.is_whole_sweep else []
     records = [journal.jobs[job_id] for job_id in job_ids + target.live_ids()]
     for record in records:
@@ -115,7 +149,7 @@ def _update(driver: LocalDriver, caller: User, request: requests.Update) -> None
     driver.loop.step(batch)
     for record in records:
         driver.metering.tier_changed(record)
-    must_be_stored(driver, f"job {target.id} has the new settings")
+    raise_if_not_stored(driver, f"job {target.id} has the new settings")
 
 
 def _new_settings(
@@ -134,21 +168,11 @@ def _new_settings(
 
 _CHANGES: dict[type, Callable[[LocalDriver, User, Any], None]] = {
     requests.Cancel: _cancel,
-    requests.Hold: _hold,
+    requests.Hold: _hold_or_release,
     requests.Requeue: _requeue,
     requests.Snooze: _snooze,
     requests.Update: _update,
 }
-
-
-def drain(driver: LocalDriver, caller: User, request: requests.Drain) -> None:
-    caller.must_manage_gpus(driver.loop.engine.policy, "drain a GPU")
-    slots = driver.machine.slots
-    for number in request.gpus:
-        if not (0 <= number < len(slots) and slots[number].is_served):
-            raise UserError(f"there is no GPU {number}. 'giveway status' lists their numbers.")
-    driver.set_drained([slots[number].device for number in request.gpus], request.drained)
-    must_be_stored(driver, f"the GPUs are {'drained' if request.drained else 'open'}")
 
 
 def _find_changeable(driver: LocalDriver, caller: User, job_id: str) -> Target:
@@ -161,37 +185,18 @@ def _find_changeable(driver: LocalDriver, caller: User, job_id: str) -> Target:
     return target
 
 
-def make_tasks(journal: Journal, target: Target) -> list[events.Event]:
-    """Make jobs of a target's tasks that are none yet, so that they can differ from their sweep.
+def _create_tasks(journal: Journal, target: Target) -> list[events.Event]:
+    """Create a target's uncreated tasks, so that they can differ from their sweep.
 
     They still wait for their turn. Return the events for the engine.
     """
     tasks = target.tasks
-    if tasks is None or not (numbers := target.numbers & tasks.unmade):
+    if tasks is None or not (numbers := target.numbers & tasks.uncreated):
         return []
-    must_have_room(journal, tasks.record.spec.user, len(numbers))
-    records = [tasks.new_task(number) for number in numbers]
+    raise_if_too_many_jobs(journal, tasks.record.spec.user, len(numbers))
+    records = [tasks.new_record(number) for number in numbers]
     for record in records:
         record.gate = Gate()
         journal.make_live(record)
     sweep_changed = events.SweepChanged(tasks.record.id, tasks.for_engine())
     return [sweep_changed, *map(journal.submitted, records)]
-
-
-def must_have_room(journal: Journal, user: str, more_jobs: int) -> None:
-    if journal.job_count_by_user[user] + more_jobs > _MAX_JOBS_PER_USER:
-        raise UserError(
-            f"that would make more than {_MAX_JOBS_PER_USER:,} jobs of {user} waiting or running, "
-            "which is the limit. Try again when some have ended, or with fewer tasks.",
-            TRY_AGAIN,
-        )
-
-
-def must_be_stored(driver: LocalDriver, change: str) -> None:
-    """Fail a command whose change is only in memory."""
-    if problem := driver.store_problem:
-        raise UserError(
-            f"{change}, but a restart of the server would undo that, because {problem} "
-            f"Make room in {driver.home.path}.",
-            os.EX_IOERR,
-        )

@@ -10,12 +10,19 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
 
-from giveway._drivers.local.api import changes, reports, requests, start_estimates, submissions
+from giveway._drivers.local.api import (
+    changes,
+    drains,
+    reports,
+    requests,
+    start_estimates,
+    submissions,
+)
 from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.repeats import Repetition
 from giveway._drivers.local.api.reports import LiveJobReports
 from giveway._drivers.local.api.submitter import Submitter
-from giveway._drivers.local.api.targets import Target, choose, find
+from giveway._drivers.local.api.targets import Target, add_sub_teams, choose, find
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
@@ -93,6 +100,8 @@ class RequestHandler:
 
     async def _dispatch(self, caller: User, pid: int, request: requests.AnyRequest) -> Reply:
         driver = self._driver
+        if isinstance(request, requests.Status | requests.Select):
+            add_sub_teams(request.wanted, driver.loop.engine.policy)
         match request:
             case requests.Hello():
                 return {**reports.server_report(driver), "automatic": self._automatic}
@@ -118,16 +127,16 @@ class RequestHandler:
             case requests.DashboardLink():
                 return {"link": await self._dashboard.link()}
             case requests.Drain():
-                changes.drain(driver, caller, request)
+                drains.drain(driver, caller, request)
                 return {"gpus": reports.gpu_reports(driver)}
             case requests.Shutdown():
                 caller.must_be_admin("stop the server")
                 self._shut_down()
-                unmade = sum(len(tasks.unmade) for tasks in driver.journal.sweeps.values())
+                uncreated = sum(len(tasks.uncreated) for tasks in driver.journal.sweeps.values())
                 return {
                     "pid": os.getpid(),
                     "running": len(driver.executor.runs),
-                    "live": len(driver.journal.jobs) - len(driver.journal.sweeps) + unmade,
+                    "live": len(driver.journal.jobs) - len(driver.journal.sweeps) + uncreated,
                     "unstored": bool(driver.store_problem or driver.home_problem),
                 }
             case _:

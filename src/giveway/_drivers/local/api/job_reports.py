@@ -3,24 +3,25 @@
 `_protocol.status` describes the keys. `reports` adds what only a running server knows.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import cast
 
 from giveway._drivers.local.api import requests
-from giveway._drivers.local.api.targets import Target, check_filter, find, whole
+from giveway._drivers.local.api.targets import Target, check_filter, find, target_of
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.placeholders import checkpoint_folder, output_path
+from giveway._drivers.local.job_paths import checkpoint_folder, output_path
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.sweeps import SweepTasks
 from giveway._model.reasons import AwaitingTasks, Reason, TasksEnded
 from giveway._model.status import checkpoint_status
 from giveway._protocol.home import Home
 from giveway._protocol.status import DecisionStatus, JobStatus, JobStory, ReasonStatus, RunStatus
-from giveway._protocol.task_numbers import TaskNumbers, task_id
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 from giveway._service.reports import in_gpus, reason_report
 from giveway._store.records import LIVE_STATES, JobRecord, JobState, RunRecord, RunTotals
 
+_RUNNING = (JobState.RUNNING, JobState.STOPPING)
 _ENDED_JOBS_SHOWN = 10
 _TASKS_SHOWN = 5000
 _DECISIONS_SHOWN = 50
@@ -46,13 +47,13 @@ class JobReports:
         counts: dict[str, int] = {}
         targets: list[Target] = []
         if request.jobs:
-            named = (find(self._journal, job_id).within(states) for job_id in request.jobs)
+            named = (find(self._journal, job_id).in_states(states) for job_id in request.jobs)
             for target in filter(None, named):
                 for state, count in _counts(target).items():
                     counts[state] = counts.get(state, 0) + count
-                targets += self._opened(target, max(_TASKS_SHOWN - len(targets), 0))
+                targets += self._tasks_in(target, max(_TASKS_SHOWN - len(targets), 0))
         else:
-            targets = [each for each in self._chosen(request) if each.within(states)]
+            targets = [each for each in self._chosen(request) if each.in_states(states)]
             for target in targets:
                 counts[target.state] = counts.get(target.state, 0) + 1
         totals = self._store.run_totals(
@@ -69,14 +70,14 @@ class JobReports:
         if wanted:
             records += [journal.jobs[job_id] for job_id in self._store.live_ids(wanted)]
         else:
-            records += [record for record in journal.jobs.values() if not record.spec.sweep]
+            records += [record for record in journal.jobs.values() if not record.spec.sweep_id]
         for record in sorted(records, key=lambda record: record.serial):
-            yield whole(journal, record)
+            yield target_of(journal, record)
 
-    def _opened(self, target: Target, most: int) -> list[Target]:
+    def _tasks_in(self, target: Target, most: int) -> list[Target]:
         """Return each task of a sweep. If there are too many, those that have begun come first."""
-        tasks = target.tasks
-        if not (tasks and target.record.sweep):
+        tasks = target.group
+        if tasks is None:
             return [target]
         by_state = tasks.by_state(target.numbers)
         last = (JobState.DONE, JobState.WAITING, JobState.CANCELLED)
@@ -85,7 +86,9 @@ class JobReports:
         ids = {number: task_id(tasks.record.id, number) for number in sorted(numbers)}
         stored = {record.id: record for record in self._store.jobs_with_ids(list(ids.values()))}
         return [
-            Target(each, self._journal.jobs.get(each) or stored.get(each) or tasks.new_task(number))
+            Target(
+                each, self._journal.jobs.get(each) or stored.get(each) or tasks.new_record(number)
+            )
             for number, each in ids.items()
         ]
 
@@ -132,14 +135,14 @@ class JobReports:
             "ran": totals.ran + (self.now - run.started_at if run else 0),
             "lost": totals.lost,
             "peak_memory_mib": totals.peak_memory,
-            "held": bool(record.gate and record.gate.held_by),
+            "held": bool(record.gate and record.gate.held_by and not record.ended_at),
             "tasks": None,
-            "sweep": job.sweep,
-            "values": record.values if is_owner and job.sweep else None,
+            "sweep": job.sweep_id,
+            "values": record.values if is_owner and job.sweep_id else None,
             "command": record.launch["command"] if is_owner else None,
         }
-        if target.tasks and record.sweep:
-            self._sum_up_tasks(report, target, target.tasks)
+        if target.group:
+            self._sum_up_tasks(report, target, target.group)
         elif not target.has_ended:
             self.add_live_state(report, record)
         return report
@@ -153,8 +156,8 @@ class JobReports:
     def _reason(self, record: JobRecord) -> ReasonStatus | None:
         if record.state is JobState.FAILED and record.exit_code is None:
             return {"kind": "exit-unknown", "text": _EXIT_UNKNOWN}
-        sweep = self._journal.jobs.get(record.spec.sweep or "")
-        if record.reason is None and sweep and sweep.sweep:  # The task is no job yet.
+        sweep = self._journal.jobs.get(record.spec.sweep_id or "")
+        if record.reason is None and sweep and sweep.sweep:  # The task is uncreated.
             if sweep.gate:
                 return self.reason_to_wait(sweep)
             return reason_report(AwaitingTasks(sweep.id, sweep.sweep.at_once), self.now)
@@ -174,8 +177,7 @@ class JobReports:
         by_state = tasks.by_state(target.numbers)
         # The first task in the sweep's own state speaks for it.
         first = find(self._journal, task_id(sweep.id, by_state[state].first)).record
-        running = (self._journal.runs.get(each) for each in self._running_ids(tasks, target))
-        runs = list(filter(None, running))
+        runs = list(filter(None, map(self._journal.runs.get, tasks.ids(target.numbers, _RUNNING))))
         report["state"] = state
         report["tasks"] = _counts(target)
         report["ran"] = None
@@ -197,9 +199,6 @@ class JobReports:
             report["reason"] = self.reason_to_wait(first)
         else:
             report["reason"] = self._reason(first)
-
-    def _running_ids(self, tasks: SweepTasks, target: Target) -> Iterable[str]:
-        return tasks.live(target.numbers & tasks.made([JobState.RUNNING, JobState.STOPPING]))
 
     def story(self, target: Target) -> JobStory:
         """Report one job, with its runs and the latest decisions about it."""
@@ -239,18 +238,18 @@ class JobReports:
             "checkpoint_dir": str(checkpoint_folder(self._home, record)) if is_owners_job else None,
             "output": output_path(record) if is_owners_job else None,
         }
-        if target.tasks and record.sweep:
-            by_state = target.tasks.by_state(target.numbers)
+        if target.group:
+            by_state = target.group.by_state(target.numbers)
             story["task_numbers"] = {state: str(numbers) for state, numbers in by_state.items()}
-            self._add_totals_of_tasks(story, target, target.tasks)
+            self._add_totals_of_tasks(story, target, target.group)
         return story
 
     def _add_totals_of_tasks(self, story: JobStory, target: Target, tasks: SweepTasks) -> None:
-        job_ids = [task_id(tasks.record.id, number) for number in target.numbers & tasks.made()]
+        job_ids = tasks.ids(target.numbers, JobState)
         by_id = self._store.run_totals(job_ids)
-        started = {*by_id, *self._running_ids(tasks, target)}
+        started = {*by_id, *tasks.ids(target.numbers, _RUNNING)}
         story["tasks_started"] = str(
-            TaskNumbers.of([int(each.partition(".")[2]) for each in started])
+            TaskNumbers.of([int(split_task_id(each)[1]) for each in started])
         )
         totals = by_id.values()
         story["ran"] = sum(each.ran for each in totals)

@@ -3,25 +3,27 @@
 A repeated job keeps its id, so that its attempts stay together and what waited for it still can.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from giveway._drivers.local.api import requests
-from giveway._drivers.local.api.changes import must_be_stored, must_have_room
+from giveway._drivers.local.api.refusals import raise_if_not_stored, raise_if_too_many_jobs
 from giveway._drivers.local.api.resource_request import explain_refusal
-from giveway._drivers.local.api.targets import Target, find, whole
+from giveway._drivers.local.api.targets import Target, find
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.placeholders import named_checkpoint_folder
+from giveway._drivers.local.job_paths import named_checkpoint_folder
 from giveway._drivers.local.state.sweeps import UNSUCCESSFUL, SweepTasks
 from giveway._model import events
 from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import Repeated
+from giveway._model.reasons import DependencyFailed, Repeated
 from giveway._policy.admission import tier_for, time_limit_for
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._protocol.status import RepeatStatus
-from giveway._protocol.task_numbers import TaskNumbers, task_id
+from giveway._protocol.task_numbers import TaskNumbers
 from giveway._store.records import JobRecord, JobState
 
 
@@ -41,11 +43,13 @@ class Repetition:
         caller.must_own(target.record, "run it again")
         if driver.store_problem:
             raise UserError(f"no job can be repeated now: {driver.store_problem}", TRY_AGAIN)
+        if str(target.record.serial) in self._journal.expiring:
+            raise UserError(f"job {target.id} is being removed, by the policy's retention.jobs.")
         if target.record.spec.interactive:
             raise UserError(f"job {target.id} had a terminal. Start another with: giveway run -it")
         self._tasks = self._tasks_of(target)
         self._chosen = self._choose(target)
-        self._records = self._records_of(self._chosen) if self._chosen else []
+        self._records = self._records_to_reopen(self._chosen) if self._chosen else []
         if self._chosen:
             self._check(caller)
 
@@ -58,8 +62,9 @@ class Repetition:
             return {"id": self._target.id, "count": 0, "dependents": []}
         self._reopen(self._tasks, chosen.numbers, self._records, self._request.time_limit)
         dependents = self._reopen_dependents(chosen.record.uid)
+        self._close_gates_again()
         self._driver.loop.step([*self._events, *self._journal.ended_dependencies(self._reopened)])
-        must_be_stored(self._driver, f"job {chosen.id} is queued again")
+        raise_if_not_stored(self._driver, f"job {chosen.id} is queued again")
         is_all = self._target.is_whole_sweep and len(chosen.numbers) == len(self._target.numbers)
         job_id = self._target.id if is_all else chosen.id
         return {"id": job_id, "count": len(chosen.numbers) or 1, "dependents": dependents}
@@ -67,7 +72,7 @@ class Repetition:
     # Choosing and checking.
 
     def _tasks_of(self, target: Target) -> SweepTasks | None:
-        sweep = self._journal.find(target.record.spec.sweep or "")
+        sweep = self._journal.find(target.record.spec.sweep_id or "")
         return target.tasks or (self._journal.tasks_of(sweep) if sweep else None)
 
     def _choose(self, target: Target) -> Target | None:
@@ -78,12 +83,12 @@ class Repetition:
             states = [JobState.FAILED]
         elif not request.from_checkpoint:
             states.append(JobState.DONE)
-        chosen = target.within(states)
+        chosen = target.in_states(states)
         if chosen or request.only_failed or target.state is JobState.WAITING:
             return chosen
         if target.has_ended:
             raise UserError(f"job {target.id} is done. To repeat it: giveway rerun {target.id}")
-        if target.record.sweep:
+        if target.group:
             unfinished = " unfinished" if request.from_checkpoint else ""
             raise UserError(f"no task of {target.id} has ended{unfinished} so far.")
         raise UserError(
@@ -91,20 +96,27 @@ class Repetition:
             f"giveway requeue {target.id}"
         )
 
-    def _records_of(self, target: Target) -> list[JobRecord]:
-        """Return the records to reopen. Tasks that never had one are left to their sweep."""
-        tasks = target.tasks
+    def _records_to_reopen(self, chosen: Target) -> list[JobRecord]:
+        """Tasks that were cancelled early need records only if they are to differ from the rest."""
+        tasks = chosen.tasks
         if tasks is None:
-            return [target.record]
-        made = target.numbers & tasks.made()
-        must_have_room(self._journal, tasks.record.spec.user, len(made))
-        job_ids = [task_id(tasks.record.id, number) for number in made]
-        return sorted(self._journal.store.jobs_with_ids(job_ids), key=lambda task: task.task or 0)
+            return [chosen.record]
+        differs = self._request.time_limit and not self._target.is_whole_sweep
+        numbers = chosen.numbers if differs else chosen.numbers & tasks.created()
+        raise_if_too_many_jobs(self._journal, tasks.record.spec.user, len(numbers))
+        return [
+            *self._stored_tasks(tasks, numbers),
+            *map(tasks.new_record, numbers - tasks.created()),
+        ]
+
+    def _stored_tasks(self, tasks: SweepTasks, numbers: TaskNumbers) -> list[JobRecord]:
+        records = self._journal.store.jobs_with_ids(tasks.ids(numbers, JobState))
+        return sorted(records, key=lambda task: task.task or 0)
 
     def _check(self, caller: User) -> None:
         """Refuse what a submission would be refused for, since the policy may have changed."""
         record = self._tasks.record if self._tasks else self._target.record
-        must_have_room(self._journal, record.spec.user, 1)
+        raise_if_too_many_jobs(self._journal, record.spec.user, len(self._records))
         if not caller.is_admin:
             caller.choose_team(self._driver.loop.engine.policy, record.spec.team)
         for each in [record, *self._records]:
@@ -132,44 +144,54 @@ class Repetition:
 
     def _failed_dependency(self, record: JobRecord) -> str | None:
         for job_id in record.launch.get("after", ()):
-            awaited = self._journal.find(job_id)
+            awaited = self._journal.look_up(job_id)
             if awaited and awaited.state in UNSUCCESSFUL:
                 return awaited.id
         return None
 
-    # Reopening.
+    # Reopening. Nothing is refused from here on.
 
     def _reopen(
         self,
         tasks: SweepTasks | None,
         numbers: TaskNumbers,
         records: list[JobRecord],
-        time_limit: float | None = None,
+        time_limit: float | None,
+        *,
+        keeps_holds: bool = False,
     ) -> None:
+        """Make a job live again, or some tasks of a sweep, of which `records` are the created."""
         journal = self._journal
         sweep_was_live = tasks is not None and tasks.record.ended_at is None
         if tasks:
+            sweep = tasks.record
             if not sweep_was_live:
-                self._reset(tasks.record, None)
-            tasks = journal.sweeps[tasks.record.id]
-            if time_limit:  # Tasks can differ from their sweep only with records of their own.
-                records = [*records, *map(tasks.new_task, numbers & tasks.dropped)]
-            tasks.take_back(numbers)
-            journal.mark_changed(tasks.record)
+                self._reset(sweep, keeps_holds)
+            tasks = journal.sweeps[sweep.id]
+            tasks.uncancel(numbers)
+            journal.mark_changed(sweep)
+            if time_limit and self._target.is_whole_sweep:
+                self._set_time_limit(sweep, time_limit)
         for record in records:
-            self._reset(record, time_limit)
+            self._set_time_limit(record, time_limit)
+            self._reset(record, keeps_holds)
         if tasks and sweep_was_live:
-            self._events.append(events.SweepChanged(tasks.record.id, tasks.for_engine()))
+            spec = tasks.record.spec
+            self._events.append(events.JobUpdated(spec.id, spec.tier, spec.time_limit))
+            self._events.append(events.SweepChanged(spec.id, tasks.for_engine()))
         elif tasks:
             self._events.append(journal.submitted(tasks.record))
         self._events += map(journal.submitted, records)
 
-    def _reset(self, record: JobRecord, time_limit: float | None) -> None:
-        """Make a job that has ended live again."""
+    def _set_time_limit(self, record: JobRecord, time_limit: float | None) -> None:
+        record.spec = self._spec_for(record, time_limit)
+        record.launch["time_limit"] = time_limit or record.launch["time_limit"]
+
+    def _reset(self, record: JobRecord, keeps_hold: bool) -> None:
+        """Make one record that has ended live again."""
         now = self._driver.clock.now()
         launch = record.launch
         before = record.progress
-        record.spec = self._spec_for(record, time_limit)
         record.state = JobState.WAITING
         record.ended_at = None
         record.exit_code = None
@@ -179,44 +201,75 @@ class Repetition:
         if self._request.from_checkpoint:
             record.progress = record.progress.with_checkpoints(before.checkpoints)
         elif before.attempts:
-            launch["reruns"] = launch.get("reruns", 0) + 1
-        launch["repeats"] = launch.get("repeats", 0) + 1
-        launch["time_limit"] = time_limit or launch["time_limit"]
+            launch["checkpoint_generation"] = launch.get("checkpoint_generation", 0) + 1
+        launch["times_reopened"] = launch.get("times_reopened", 0) + 1
+        launch["attempts_when_reopened"] = before.attempts
         launch.pop("snoozed_until", None)
         if record.environment is None:
             record.environment = self._request.environment
+        # It has a gate even if that is open, since passing one makes it a newcomer to the queue.
         record.gate = Gate(
-            after=self._still_known(launch.get("after", ())),
-            after_any=self._still_known(launch.get("after_any", ())),
+            after=tuple(filter(self._journal.look_up, launch.get("after", ()))),
+            after_any=tuple(filter(self._journal.look_up, launch.get("after_any", ()))),
             not_before=launch.get("begin") if launch.get("begin", 0) > now else None,
+            held_by=record.gate.held_by if record.gate and keeps_hold else None,
         )
         self._journal.make_live(record)
         self._journal.record_reason(record, "requeue", self._reason, now)
         self._reopened.append(record)
 
-    def _still_known(self, job_ids: list[str]) -> tuple[str, ...]:
-        return tuple(job_id for job_id in job_ids if self._journal.find(job_id))
+    def _live_among(self, job_ids: Iterable[str]) -> tuple[str, ...]:
+        found = filter(None, map(self._journal.look_up, job_ids))
+        return tuple(record.id for record in found if record.ended_at is None)
 
     def _reopen_dependents(self, uid: int | None) -> list[str]:
         """Bring back the user's jobs that ended only because a reopened one had not succeeded."""
-        live = {record.id for record in self._reopened}
-        live |= {record.spec.sweep for record in self._reopened if record.spec.sweep}
         dependents = []
         # A job can wait only for earlier ones, so one pass in their order finds whole chains.
         for record in self._journal.store.jobs_whose_dependency_failed(uid):
-            is_affected = record.id not in live and live.intersection(record.launch["after"])
-            if is_affected and not self._failed_dependency(record):
-                target = whole(self._journal, record).within([JobState.CANCELLED])
-                if target and self._may_still_run(record):
-                    self._reopen(target.tasks, target.numbers, self._records_of(target))
-                    live.add(record.id)
-                    dependents.append(record.id)
+            is_gone = record.id in self._journal.expiring or record.spec.interactive
+            if is_gone or record.id in self._journal.jobs:
+                continue
+            if self._live_among(record.launch["after"]) and not self._failed_dependency(record):
+                dependents += [record.id] if self._reopen_dependent(record) else []
         return dependents
 
-    def _may_still_run(self, record: JobRecord) -> bool:
+    def _reopen_dependent(self, record: JobRecord) -> bool:
+        tasks = self._journal.tasks_of(record) if record.sweep else None
+        records = [record]
+        numbers = TaskNumbers()
+        if tasks:  # Those of its tasks that the user cancelled stay so.
+            cancelled = self._stored_tasks(tasks, tasks.created([JobState.CANCELLED]))
+            records = [task for task in cancelled if isinstance(task.reason, DependencyFailed)]
+            numbers = tasks.cancelled_early_by_a_dependency
         try:
-            self._spec_for(record, None)
+            raise_if_too_many_jobs(self._journal, record.spec.user, len(records))
+            for each in [record, *records]:
+                self._spec_for(each, None)
         except UserError as error:
             self.warnings.append(f"job {record.id}, which waited for it, stays ended: {error}")
             return False
-        return not record.spec.interactive
+        self._reopen(tasks, numbers, records, None, keeps_holds=True)
+        return True
+
+    def _close_gates_again(self) -> None:
+        """Have the jobs that are yet to start wait for the reopened ones, if they once did."""
+        for record in self._journal.jobs.values():
+            launch = record.launch
+            if not (("after" in launch or "after_any" in launch) and self._is_yet_to_start(record)):
+                continue
+            gate = record.gate or Gate()
+            after = self._live_among(launch.get("after", ()))
+            after_any = self._live_among(launch.get("after_any", ()))
+            if not set(gate.awaited).issuperset(after + after_any):
+                record.gate = replace(gate, after=after, after_any=after_any)
+                self._journal.mark_changed(record)
+                self._events.append(events.GateChanged(record.id, record.gate))
+
+    def _is_yet_to_start(self, record: JobRecord) -> bool:
+        if record.sweep:
+            tasks = self._journal.sweeps[record.id]
+            has_begun = tasks.created() - tasks.created([JobState.WAITING, JobState.CANCELLED])
+            return bool(record.gate and record.gate.awaited) or not has_begun
+        earlier_attempts: int = record.launch.get("attempts_when_reopened", 0)
+        return record.progress.attempts == earlier_attempts

@@ -32,7 +32,7 @@ def status_report(driver: LocalDriver, caller: User, request: requests.Status) -
     jobs, counts = LiveJobReports(driver, caller).listed(request)
     return {
         "server": server_report(driver),
-        "problems": driver.problems(),
+        "problems": driver.problems() + driver.executor.hooks.failures_of(caller.name),
         "gpus": gpu_reports(driver),
         "mig": msgspec.to_builtins(_mig_state(driver)),
         "teams": team_reports(driver.loop.engine),

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobFilter
+from giveway._protocol.task_numbers import split_task_id
 from giveway._protocol.units import LONGEST_DURATION
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_DURATION)]
@@ -41,7 +42,7 @@ class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
 
 def _check_id(job_id: str) -> None:
     """The numbers of a sweep's tasks may be a long list, and are checked as they are read."""
-    sweep_id, _, _ = job_id.partition(".")
+    sweep_id, _ = split_task_id(job_id)
     _check_name("job", sweep_id or job_id)
 
 

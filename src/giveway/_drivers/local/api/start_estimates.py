@@ -7,7 +7,7 @@ from giveway._drivers.local.host.machine import Machine
 from giveway._model.events import Event, Submitted
 from giveway._model.resources import WHOLE, Binding
 from giveway._protocol.status import DryRunStatus, StartEstimateStatus
-from giveway._protocol.task_numbers import TaskNumbers
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id
 from giveway._protocol.units import show_memory
 from giveway._service.reports import in_gpus, reason_report
 from giveway._service.start_estimates import estimate_starts, start_estimate_report
@@ -34,8 +34,8 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
     forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], news)
     outlook = start_estimate_report(forecast, job.id)
     for victim in outlook["giving_way"]:
-        # A task that is no job yet may be made, and give way, in the forecast.
-        other = live_jobs.get(victim["id"]) or live_jobs[victim["id"].partition(".")[0]]
+        # A task may be created, and give way, in the forecast.
+        other = live_jobs.get(victim["id"]) or live_jobs[split_task_id(victim["id"])[0]]
         victim["name"] = other.name
         victim["user"] = other.spec.user
         victim["tier"] = other.spec.tier

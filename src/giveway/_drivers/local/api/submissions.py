@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from giveway._drivers.local.api import requests
-from giveway._drivers.local.api.changes import make_tasks, must_have_room
+from giveway._drivers.local.api.refusals import raise_if_too_many_jobs
 from giveway._drivers.local.api.resource_request import (
     build_request,
     explain_refusal,
@@ -14,7 +14,7 @@ from giveway._drivers.local.api.resource_request import (
     visibility_warnings,
     without_sharing,
 )
-from giveway._drivers.local.api.targets import Target, find, whole
+from giveway._drivers.local.api.targets import Target, find, target_of
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.users import User
 from giveway._drivers.local.host.visibility import Visibility
@@ -51,14 +51,9 @@ def submit(
     journal = driver.journal
     if existing := journal.store.job_with_token(_token(caller, request)):
         return find(journal, existing.id), []
-    must_have_room(journal, caller.name, 1)
+    raise_if_too_many_jobs(journal, caller.name, 1)
     record, warnings = build_record(driver, caller, request)
     record.launch["surroundings"] = surroundings
-    # The engine has to know each task that is waited for.
-    awaited = [find(journal, job_id) for job_id in request.after + request.after_any]
-    unmade = [target for target in awaited if not target.is_whole_sweep]
-    for target in unmade:
-        driver.loop.post(make_tasks(journal, target))
     try:
         journal.add_job(record)
     except StoreError as error:
@@ -67,7 +62,7 @@ def submit(
             f"written ({error}). Free some space there, and submit it again."
         ) from None
     driver.loop.step([journal.submitted(record), *journal.ended_dependencies([record])])
-    return whole(journal, record), warnings
+    return target_of(journal, record), warnings
 
 
 def build_record(
@@ -200,7 +195,7 @@ def _awaited(driver: LocalDriver, job_ids: list[str]) -> tuple[str, ...]:
     """Return these ids, with each range replaced by its tasks."""
     found: dict[str, None] = {}
     for target in (find(driver.journal, job_id) for job_id in job_ids):
-        if target.is_whole_sweep or not target.record.sweep:
+        if target.is_whole_sweep or not target.group:
             found[target.id] = None
         elif len(found) + len(target.numbers) > requests.MOST_IDS:
             raise UserError(

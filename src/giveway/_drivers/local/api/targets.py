@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from giveway._drivers.local.state.journal import Journal
 from giveway._drivers.local.state.sweeps import SweepTasks
+from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.status import JobFilter
-from giveway._protocol.task_numbers import TaskNumbers, task_id
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 from giveway._store.records import LIVE_STATES, JobRecord, JobState
 
 
@@ -17,11 +18,16 @@ class Target(NamedTuple):
 
     id: str
     record: JobRecord
-    """For several tasks, their sweep's. For a task that is no job yet, one that is not stored."""
+    """For several tasks, their sweep's. For an uncreated task, one that is not stored."""
     tasks: SweepTasks | None = None
     """The sweep's tasks, unless the target is one job or task with a stored record."""
     numbers: TaskNumbers = TaskNumbers()
     """Those of them that are meant."""
+
+    @property
+    def group(self) -> SweepTasks | None:
+        """The sweep's tasks, if the target is a sweep or a range and not one job or task."""
+        return self.tasks if self.record.sweep else None
 
     @property
     def is_whole_sweep(self) -> bool:
@@ -38,23 +44,21 @@ class Target(NamedTuple):
     def live_ids(self) -> list[str]:
         """Return the ids of the jobs and tasks in it that the engine has."""
         if self.tasks:
-            return self.tasks.live(self.numbers)
+            return self.tasks.ids(self.numbers)
         return [] if self.has_ended else [self.id]
 
-    def within(self, states: list[str] | None) -> "Target | None":
+    def in_states(self, states: list[str] | None) -> "Target | None":
         """Return the part of the target that is in one of these states, if any is."""
-        if not (states and self.tasks and self.record.sweep):
+        if not (states and self.group):
             return self if not states or self.state in states else None
-        numbers = TaskNumbers()
-        for state, tasks in self.tasks.by_state(self.numbers).items():
-            if state in states:
-                numbers |= tasks
+        by_state = self.group.by_state(self.numbers)
+        numbers = TaskNumbers.union(by_state[state] for state in by_state if state in states)
         if not numbers:
             return None
         return self._replace(id=task_id(self.record.id, numbers), numbers=numbers)
 
 
-def whole(journal: Journal, record: JobRecord) -> Target:
+def target_of(journal: Journal, record: JobRecord) -> Target:
     if not record.sweep:
         return Target(record.id, record)
     tasks = journal.tasks_of(record)
@@ -64,8 +68,8 @@ def whole(journal: Journal, record: JobRecord) -> Target:
 def find(journal: Journal, job_id: str) -> Target:
     """Return what an id names, or raise an error that says why there is no such thing."""
     if record := journal.find(job_id):
-        return whole(journal, record)
-    sweep_id, _, listed = job_id.partition(".")
+        return target_of(journal, record)
+    sweep_id, listed = split_task_id(job_id)
     sweep = journal.find(sweep_id) if listed else None
     if sweep is None:
         raise _no_such_job(journal, sweep_id if listed else job_id)
@@ -82,7 +86,7 @@ def find(journal: Journal, job_id: str) -> Target:
         return Target(task_id(sweep_id, numbers), sweep, tasks, numbers)
     if record := journal.find(task_id(sweep_id, numbers)):
         return Target(record.id, record)
-    task = tasks.new_task(numbers.first)
+    task = tasks.new_record(numbers.first)
     return Target(task.id, task, tasks, numbers)
 
 
@@ -92,11 +96,16 @@ def check_filter(wanted: JobFilter) -> None:
             raise UserError(one_line(f"there is no state '{state}'. {suggest(state, JobState)}"))
 
 
+def add_sub_teams(wanted: JobFilter, policy: Policy) -> None:
+    if team := wanted.get("team"):
+        wanted["teams_below"] = [name for name in policy.teams if team in policy.ancestors(name)]
+
+
 def choose(journal: Journal, job_ids: list[str], wanted: JobFilter) -> list[str]:
     """Return the ids of the live jobs that a filter chooses, and of the chosen tasks of sweeps."""
     check_filter(wanted)
     targets = (find(journal, job_id) for job_id in job_ids or journal.store.live_ids(wanted))
-    chosen = (target.within(wanted.get("states")) for target in targets)
+    chosen = (target.in_states(wanted.get("states")) for target in targets)
     return [target.id for target in chosen if target and not target.has_ended]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from giveway._drivers.local.doctor.check import Check, Outcome
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.runs.limits import GAP_OPENING, Limits
+from giveway._drivers.local.runs.cgroups import GAP_OPENING, Limits
 from giveway._policy.schema import Policy
 from giveway._protocol.client import Reply
 from giveway._protocol.home import Home

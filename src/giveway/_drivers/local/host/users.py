@@ -77,12 +77,13 @@ class User(NamedTuple):
             message = f"job {record.id} belongs to {owner}. Only they or root may {action}."
             raise UserError(message, NOT_ALLOWED)
 
+    def is_admin_of(self, policy: Policy, team: str) -> bool:
+        teams = map(policy.team, policy.ancestors(team))
+        return self.is_admin or self._is_admin_in(policy) or any(map(self._is_admin_in, teams))
+
     def must_manage(self, policy: Policy, record: JobRecord, action: str) -> None:
         """Raise UserError unless the user owns the job, or is an admin of its team."""
-        teams = map(policy.team, policy.ancestors(record.spec.team))
-        if not (
-            self.owns(record) or self._is_admin_in(policy) or any(map(self._is_admin_in, teams))
-        ):
+        if not (self.owns(record) or self.is_admin_of(policy, record.spec.team)):
             owner = record.spec.user
             message = (
                 f"job {record.id} belongs to {owner}. Only they, root or an admin may {action}."

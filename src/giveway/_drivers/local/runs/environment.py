@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._drivers.local.placeholders import checkpoint_folder, own_environment
+from giveway._drivers.local.job_paths import checkpoint_folder, own_environment
+from giveway._drivers.local.runs.cgroups import Confinement
 from giveway._drivers.local.runs.launchers import fit_command, spans_machines
-from giveway._drivers.local.runs.limits import Confinement
 from giveway._model.resources import UNPARTITIONED, WHOLE, Task
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home

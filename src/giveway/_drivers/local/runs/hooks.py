@@ -16,8 +16,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from giveway._drivers.local.runs.cgroups import Limits
 from giveway._drivers.local.runs.environment import hook_environment
-from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.spawn import spawn_hook
 from giveway._model.decisions import ACTIONS, Finish, Requeue
 from giveway._model.reasons import Preempted, Reason, Reclaimed
@@ -102,9 +102,10 @@ class Hooks:
         if self._store_position():
             self._start_waiting()
 
-    def problems(self) -> list[str]:
-        since = self._now() - _WARN_OF_FAILURE_FOR
-        return [warning for at, warning in self._failures.values() if at > since]
+    def failures_of(self, user: str) -> list[str]:
+        """Return the warning of a user's latest failure, if that is recent."""
+        at, warning = self._failures.get(user, (0.0, ""))
+        return [warning] if at > self._now() - _WARN_OF_FAILURE_FOR else []
 
     def _recover(self) -> None:
         found = set()
@@ -230,7 +231,7 @@ class Hooks:
 
     def _job_with_environment(self, job_id: str) -> JobRecord | None:
         job = self._store.job(job_id)
-        if job and job.spec.sweep and (sweep := self._store.job(job.spec.sweep)):
+        if job and job.spec.sweep_id and (sweep := self._store.job(job.spec.sweep_id)):
             job.environment = sweep.environment
         return job
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import psutil
 
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.runs.cgroups import Limits
 from giveway._drivers.local.runs.environment import GpuEnvironment, gpu_environment, within_limits
 from giveway._drivers.local.runs.fork_server import ForkServer
-from giveway._drivers.local.runs.limits import Limits
 from giveway._drivers.local.runs.orphans import kill_orphans
 from giveway._drivers.local.runs.spawn import mark_not_started, spawn_supervisor, supervisor_log
 from giveway._drivers.local.runs.survivors import Survivor

@@ -10,14 +10,14 @@ from pathlib import Path
 import msgspec
 
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.placeholders import (
+from giveway._drivers.local.job_paths import (
     checkpoint_folder,
     named_checkpoint_folder,
     output_path,
 )
+from giveway._drivers.local.runs.cgroups import Confinement
 from giveway._drivers.local.runs.environment import GpuEnvironment, invocation_of
 from giveway._drivers.local.runs.fork_server import ForkServer, command_for, supervisor_environment
-from giveway._drivers.local.runs.limits import Confinement
 from giveway._drivers.local.runs.ports import reserve_port
 from giveway._protocol.home import Home
 from giveway._protocol.memfd import memory_file

@@ -11,10 +11,12 @@ from giveway._drivers.local.state.sweeps import SweepTasks
 from giveway._model import decisions, events
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.events import Stopping
+from giveway._model.gates import Gate
 from giveway._model.job import Outcome, QuotaClass
-from giveway._model.reasons import AnyReason, Exited, Reason
+from giveway._model.reasons import AnyReason, AwaitingJobs, DependencyFailed, Exited, Reason
 from giveway._model.resources import Placement
 from giveway._protocol.home import Home
+from giveway._protocol.task_numbers import split_task_id
 from giveway._service.meter import ending_of
 from giveway._store.job_store import JobStore
 from giveway._store.ledger.rows import Ending
@@ -47,6 +49,8 @@ class Journal:
             if job.state is not JobState.WAITING
         }
         """The current run of each job that has one."""
+        self.expiring: set[str] = set()
+        """The ended jobs and sweeps that are being removed, and so cannot be repeated."""
         self._ended_runs: dict[str, RunRecord] = {}
         """Runs that have ended, until the engine requeues or finishes their jobs."""
         self._endings: dict[str, Exited] = {}
@@ -56,6 +60,14 @@ class Journal:
     def find(self, job_id: str) -> JobRecord | None:
         """Return a job, whether it is live or has ended."""
         return self.jobs.get(job_id) or self.store.job(job_id)
+
+    def look_up(self, job_id: str) -> JobRecord | None:
+        """Return what `find` does, or else a description of a task that has no record."""
+        if record := self.find(job_id):
+            return record
+        sweep_id, number = split_task_id(job_id)
+        sweep = self.find(sweep_id) if number else None
+        return self.tasks_of(sweep).new_record(int(number)) if sweep and sweep.sweep else None
 
     def add_job(self, job: JobRecord) -> None:
         """Write a new job at once and alone, so that if the write fails, nothing knows of it."""
@@ -73,8 +85,8 @@ class Journal:
         self.job_count_by_user[job.spec.user] += 1
         if job.sweep:
             self.sweeps[job.id] = self.tasks_of(job)
-        elif job.spec.sweep:
-            tasks = self.sweeps[job.spec.sweep]
+        elif job.spec.sweep_id:
+            tasks = self.sweeps[job.spec.sweep_id]
             tasks.note_state(job)
             job.environment = tasks.record.environment
 
@@ -90,7 +102,7 @@ class Journal:
     def ended_dependencies(self, jobs: Iterable[JobRecord]) -> Iterator[events.DependencyEnded]:
         """Yield an event for each job that these wait for, and that has ended already."""
         for job_id in dict.fromkeys(each for job in jobs if job.gate for each in job.gate.awaited):
-            awaited = self.find(job_id)
+            awaited = self.look_up(job_id)
             if awaited is None or awaited.ended_at is not None:
                 yield events.DependencyEnded(
                     job_id, bool(awaited and awaited.state is JobState.DONE)
@@ -99,8 +111,8 @@ class Journal:
     def subject_of(self, decision: decisions.Decision) -> JobRecord:
         """Return the job that a decision is about. A sweep's new task gets its record here."""
         if decision.job_id not in self.jobs:
-            sweep_id, _, number = decision.job_id.partition(".")
-            self.make_live(self.sweeps[sweep_id].new_task(int(number)))
+            sweep_id, number = split_task_id(decision.job_id)
+            self.make_live(self.sweeps[sweep_id].new_record(int(number)))
         return self.jobs[decision.job_id]
 
     def mark_changed(self, *records: Record) -> None:
@@ -152,6 +164,18 @@ class Journal:
             return replace(decision, reason=ending)
         return decision
 
+    def absorbs(self, decision: decisions.Decision) -> bool:
+        """Store a decision with no line of its own, if it only changes a list of dependencies."""
+        job = self.jobs.get(decision.job_id)
+        if not (job and isinstance(decision, decisions.Gated)):
+            return False
+        if not (isinstance(job.reason, AwaitingJobs) and isinstance(decision.reason, AwaitingJobs)):
+            return False
+        job.gate = decision.gate
+        job.reason = decision.reason
+        self.mark_changed(job)
+        return True
+
     def record_decision(self, decision: decisions.Decision, now: float) -> None:
         job = self.subject_of(decision)
         self.record_reason(job, decisions.ACTIONS[type(decision)], decision.reason, now)
@@ -192,8 +216,8 @@ class Journal:
                 assert_never(decision)
         if job.id in self.runs:
             self.mark_changed(self.runs[job.id])
-        if job.spec.sweep:
-            self.sweeps[job.spec.sweep].note_state(job)
+        if job.spec.sweep_id:
+            self.sweeps[job.spec.sweep_id].note_state(job)
 
     def record_reason(self, job: JobRecord, action: str, reason: Reason, now: float) -> None:
         """Add a line to the decisions that `giveway why` lists."""
@@ -214,9 +238,11 @@ class Journal:
 
     def _finish(self, job: JobRecord, outcome: Outcome, now: float) -> None:
         job.ended_at = now
-        job.gate = None
+        # A job that its dependency brings back is then still on hold.
+        held_by = job.gate.held_by if job.gate else None
+        job.gate = Gate(held_by=held_by) if isinstance(job.reason, DependencyFailed) else None
         if tasks := self.sweeps.get(job.id):
-            tasks.drop(tasks.numbers, job.reason, now)
+            tasks.cancel_early(tasks.numbers, cast(AnyReason, job.reason), now)
             job.state = tasks.state_of(tasks.numbers)
         elif outcome is Outcome.FINISHED:
             job.state = JobState.DONE if job.exit_code == 0 else JobState.FAILED
@@ -231,7 +257,7 @@ class Journal:
 def _last_job_folder(home: Home) -> int:
     """Return the highest id that has a folder, or 0."""
     names = os.listdir(home.jobs) if home.jobs.is_dir() else []
-    serials = (name.partition(".")[0] for name in names)
+    serials = (split_task_id(name)[0] for name in names)
     return max((int(serial) for serial in serials if serial.isdecimal()), default=0)
 
 

@@ -80,7 +80,7 @@ class Metering:
             submitted_at=job.submitted_at,
             waited=run.started_at - self._queued_at(record, run),
             started_at=run.started_at,
-            sweep=job.sweep,
+            sweep=job.sweep_id,
             name=record.name,
         )
 

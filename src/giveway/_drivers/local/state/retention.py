@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import shutil
 
+from giveway._drivers.local.state.journal import Journal
 from giveway._protocol.home import Home
 from giveway._service.monitoring import Monitoring
-from giveway._store.job_store import JobStore, StoreError
+from giveway._store.job_store import StoreError
 
 _POLL_LEDGER_EVERY = 1.0
 _CLEAN_UP_EVERY = 3600.0
 _BATCH_SIZE = 200
 
 
-async def enforce_retention(home: Home, store: JobStore, monitoring: Monitoring) -> None:
+async def enforce_retention(home: Home, journal: Journal, monitoring: Monitoring) -> None:
     """Remove expired jobs from time to time, until cancelled."""
+    store = journal.store
     # What the ledger lacks can be recovered only from these records, so they wait for it.
     while monitoring.ledger_writer.written_at is None:
         await asyncio.sleep(_POLL_LEDGER_EVERY)
@@ -23,8 +25,10 @@ async def enforce_retention(home: Home, store: JobStore, monitoring: Monitoring)
         written_at = monitoring.ledger_writer.written_at or 0
         with contextlib.suppress(StoreError):
             while expired := store.expired_jobs(days, written_at, _BATCH_SIZE):
+                journal.expiring.update(expired)
                 await asyncio.to_thread(_remove_folders, home, store.with_tasks(expired))
                 store.delete_jobs(expired)
+                journal.expiring.clear()
         await asyncio.sleep(_CLEAN_UP_EVERY)
 
 

@@ -6,14 +6,11 @@ from msgspec.structs import replace
 
 from giveway._model.gates import Sweep
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import AnyReason
+from giveway._model.reasons import AnyReason, DependencyFailed
 from giveway._protocol.placeholders import fill, values_of_task
 from giveway._protocol.task_numbers import TaskNumbers, task_id
-from giveway._store.records import LIVE_STATES, JobRecord, JobState
+from giveway._store.records import LIVE_STATES, Cancellation, JobRecord, JobState
 
-_NONE = TaskNumbers()
-_OF_THE_WHOLE_SWEEP = {"after", "after_any", "begin", "on_exit", "reruns", "repeats"}
-"""Tasks do not inherit these keys of a sweep's `launch`."""
 UNSUCCESSFUL = (
     JobState.FAILED,
     JobState.TIMED_OUT,
@@ -23,38 +20,54 @@ UNSUCCESSFUL = (
 )
 """A sweep that has ended takes the first of these states in which it has a task."""
 
+_NONE = TaskNumbers()
+_OF_THE_WHOLE_SWEEP = {"after", "after_any", "begin", "on_exit", "times_reopened"}
+"""Tasks do not inherit these keys of a sweep's `launch`."""
+
 
 class SweepTasks:
-    """These are the tasks of one sweep. A task gets a record only once the engine makes it a job.
+    """These are the tasks of one sweep, each of which is in one of three sets.
 
-    Until then it counts as waiting, or as cancelled if it has been dropped.
+    A *created* task has a record, and is a job to the engine. A task is created when its turn is
+    near, or when a command singles it out. An *uncreated* one still waits for that. One that was
+    *cancelled early* was cancelled while it was uncreated.
     """
 
-    def __init__(self, record: JobRecord, made: dict[JobState, TaskNumbers]) -> None:
-        """`made` has the tasks that have records, by their state."""
+    def __init__(self, record: JobRecord, created: dict[JobState, TaskNumbers]) -> None:
         assert record.sweep
         self.record = record
         self._sweep = record.sweep
-        self._made = made
+        self._created = created
         self.numbers = TaskNumbers.parse(self._sweep.numbers)
-        self.dropped = TaskNumbers.parse(self._sweep.dropped)
+        self._cancelled_early = {
+            each.reason: (TaskNumbers.parse(each.numbers), each.at)
+            for each in self._sweep.cancelled_early
+        }
 
-    def made(self, states: Iterable[JobState] = JobState) -> TaskNumbers:
-        """Return the tasks in these states that have records."""
-        found = _NONE
-        for state in states:
-            found |= self._made.get(state, _NONE)
-        return found
+    def created(self, states: Iterable[JobState] = JobState) -> TaskNumbers:
+        return TaskNumbers.union(self._created.get(state, _NONE) for state in states)
 
     @property
-    def unmade(self) -> TaskNumbers:
-        return self.numbers - self.made() - self.dropped
+    def cancelled_early(self) -> TaskNumbers:
+        return TaskNumbers.union(numbers for numbers, _ in self._cancelled_early.values())
+
+    @property
+    def cancelled_early_by_a_dependency(self) -> TaskNumbers:
+        return TaskNumbers.union(
+            numbers
+            for reason, (numbers, _) in self._cancelled_early.items()
+            if isinstance(reason, DependencyFailed)
+        )
+
+    @property
+    def uncreated(self) -> TaskNumbers:
+        return self.numbers - self.created() - self.cancelled_early
 
     def by_state(self, numbers: TaskNumbers) -> dict[JobState, TaskNumbers]:
         """Divide some of the tasks by their state. No state is empty."""
-        without_records = {JobState.WAITING: self.unmade, JobState.CANCELLED: self.dropped}
+        others = {JobState.WAITING: self.uncreated, JobState.CANCELLED: self.cancelled_early}
         divided = {
-            state: numbers & (self.made([state]) | without_records.get(state, _NONE))
+            state: numbers & (self.created([state]) | others.get(state, _NONE))
             for state in JobState
         }
         return {state: tasks for state, tasks in divided.items() if tasks}
@@ -65,44 +78,50 @@ class SweepTasks:
         order = (JobState.RUNNING, JobState.STOPPING, JobState.WAITING, *UNSUCCESSFUL)
         return next((state for state in order if state in present), JobState.DONE)
 
-    def live(self, numbers: TaskNumbers) -> list[str]:
-        """Return the ids of those of these tasks that are jobs, and have not ended."""
-        return [task_id(self.record.id, number) for number in numbers & self.made(LIVE_STATES)]
+    def ids(self, numbers: TaskNumbers, states: Iterable[JobState] = LIVE_STATES) -> list[str]:
+        """Return the ids of those of these tasks that are created, and in one of the states."""
+        return [task_id(self.record.id, number) for number in numbers & self.created(states)]
 
     def for_engine(self) -> Sweep:
-        return Sweep(
-            self.unmade, self._sweep.at_once, bool(self.dropped or self.made(UNSUCCESSFUL))
-        )
+        has_failures = bool(self.cancelled_early or self.created(UNSUCCESSFUL))
+        return Sweep(self.uncreated, self._sweep.at_once, has_failures)
 
     def note_state(self, task: JobRecord) -> None:
         assert task.task is not None
-        if task.task not in self._made.get(task.state, _NONE):
-            self._made = {state: each.without(task.task) for state, each in self._made.items()}
-            self._made[task.state] = self._made.get(task.state, _NONE).adding(task.task)
+        if task.task not in self._created.get(task.state, _NONE):
+            self._created = {
+                state: each.without(task.task) for state, each in self._created.items()
+            }
+            self._created[task.state] = self.created([task.state]).adding(task.task)
 
-    def drop(self, numbers: TaskNumbers, reason: AnyReason | None, now: float) -> None:
-        """Cancel those of these tasks that are not jobs yet."""
-        if dropped := numbers & self.unmade:
-            self._set_dropped(self.dropped | dropped)
-            self._sweep.dropped_at = now
-            self._sweep.dropped_for = reason
+    def cancel_early(self, numbers: TaskNumbers, reason: AnyReason, now: float) -> None:
+        """Cancel those of these tasks that are uncreated."""
+        if cancelled := numbers & self.uncreated:
+            earlier, _ = self._cancelled_early.get(reason, (_NONE, now))
+            self._cancelled_early[reason] = (earlier | cancelled, now)
+            self._update_record()
 
-    def take_back(self, numbers: TaskNumbers) -> None:
-        """Let those of these tasks that were dropped wait again."""
-        self._set_dropped(self.dropped - numbers)
+    def uncancel(self, numbers: TaskNumbers) -> None:
+        """Let those of these tasks that were cancelled early wait again."""
+        for reason, (cancelled, at) in self._cancelled_early.items():
+            self._cancelled_early[reason] = (cancelled - numbers, at)
+        self._update_record()
 
-    def _set_dropped(self, numbers: TaskNumbers) -> None:
-        self.dropped = numbers
-        self._sweep.dropped = str(numbers)
+    def _update_record(self) -> None:
+        self._sweep.cancelled_early = [
+            Cancellation(str(numbers), reason, at)
+            for reason, (numbers, at) in self._cancelled_early.items()
+            if numbers
+        ]
 
-    def new_task(self, number: int) -> JobRecord:
-        """Return a record for a task that has none. It is not stored, and nothing is noted."""
+    def new_record(self, number: int) -> JobRecord:
+        """Return a record for a task that has none. That alone does not create the task."""
         sweep = self.record
         values = values_of_task(self._sweep.each, number)
         in_command = {"task": str(number), **values}
         command = [fill(word, in_command) for word in sweep.launch["command"]]
         launch = {key: sweep.launch[key] for key in sweep.launch.keys() - _OF_THE_WHOLE_SWEEP}
-        spec = replace(sweep.spec, id=task_id(sweep.id, number), sweep=sweep.id)
+        spec = replace(sweep.spec, id=task_id(sweep.id, number), sweep_id=sweep.id)
         task = JobRecord(
             id=spec.id,
             serial=sweep.serial,
@@ -114,8 +133,9 @@ class SweepTasks:
             environment=sweep.environment,
             progress=JobProgress(waiting_since=spec.submitted_at),
         )
-        if number in self.dropped:
-            task.state = JobState.CANCELLED
-            task.reason = self._sweep.dropped_for
-            task.ended_at = self._sweep.dropped_at
+        for reason, (cancelled, at) in self._cancelled_early.items():
+            if number in cancelled:
+                task.state = JobState.CANCELLED
+                task.reason = reason
+                task.ended_at = at
         return task

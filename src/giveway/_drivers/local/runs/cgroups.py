@@ -34,8 +34,8 @@ _TRIAL_LASTS = 60.0
 _POLL_INTERVAL = 0.1
 
 
-class Gap(StrEnum):
-    """A Gap is something that a server cannot enforce."""
+class Unenforced(StrEnum):
+    """A Unenforced is something that a server cannot enforce."""
 
     MEMORY = "--memory is not enforced"
     SWAP = "a job can go past its --memory by swapping"
@@ -66,9 +66,9 @@ class Limits:
         self._is_on = is_on
         self._delegated = os.environ.get(VARIABLE, "").strip("/")
         self._own_name = own_group_name(home)
-        self._gaps: dict[str, dict[Gap, str]] = {}
+        self._gaps: dict[str, dict[Unenforced, str]] = {}
         """The cause of each gap, by the name of the group that has it."""
-        self._trial_gaps: dict[Gap, str] = {}
+        self._trial_gaps: dict[Unenforced, str] = {}
         self._next_trial = 0.0
 
     def confine(self, name: str, devices: list[str], memory: int = 0, cpu: int = 0) -> Confinement:
@@ -78,31 +78,33 @@ class Limits:
         gaps = self._gaps[name] = {}
         has_gpus = bool(self._machine.slots) and not self._machine.virtual
         group = None
-        with _noting(gaps, Gap.MEMORY, Gap.CPUS, *([Gap.GPUS] if has_gpus else [])):
+        with _noting(
+            gaps, Unenforced.MEMORY, Unenforced.CPUS, *([Unenforced.GPUS] if has_gpus else [])
+        ):
             group = self._make_group(name)
         if group is None:
             return Confinement()
-        with _noting(gaps, Gap.MEMORY):
+        with _noting(gaps, Unenforced.MEMORY):
             self._enable("memory", group)
             if memory:
                 _write(group / "memory.max", memory << 20)
                 # A job with a process missing would more often hang on its GPUs than fail.
                 _write(group / "memory.oom.group", 1)
-                with _noting(gaps, Gap.SWAP):
+                with _noting(gaps, Unenforced.SWAP):
                     _forbid_swap(group)
-        with _noting(gaps, Gap.CPUS):
+        with _noting(gaps, Unenforced.CPUS):
             if cpu:
                 self._enable("cpu", group)
                 quota = max(cpu * _CPU_PERIOD // WHOLE, _MIN_CPU_QUOTA)
                 _write(group / "cpu.max", f"{quota} {_CPU_PERIOD}")
         if has_gpus:
-            with _noting(gaps, Gap.GPUS):
+            with _noting(gaps, Unenforced.GPUS):
                 self._close_other_gpus(group, devices)
         return Confinement(
             str(group),
-            memory if memory and Gap.MEMORY not in gaps else None,
-            cpu if cpu and Gap.CPUS not in gaps else None,
-            has_gpus and Gap.GPUS not in gaps,
+            memory if memory and Unenforced.MEMORY not in gaps else None,
+            cpu if cpu and Unenforced.CPUS not in gaps else None,
+            has_gpus and Unenforced.GPUS not in gaps,
         )
 
     def release(self, name: str) -> None:
@@ -134,7 +136,7 @@ class Limits:
             self._trial_gaps = self._try_a_group()
             self._next_trial = time.monotonic() + _TRIAL_LASTS
         causes = {gap: cause for gaps in self._gaps.values() for gap, cause in gaps.items()}
-        by_cause: dict[str, list[Gap]] = {}
+        by_cause: dict[str, list[Unenforced]] = {}
         for gap, cause in (causes | self._trial_gaps).items():
             by_cause.setdefault(cause, []).append(gap)
         return [
@@ -142,7 +144,7 @@ class Limits:
             for cause, gaps in by_cause.items()
         ]
 
-    def _try_a_group(self) -> dict[Gap, str]:
+    def _try_a_group(self) -> dict[Unenforced, str]:
         name = "trial"
         slots = self._machine.slots
         devices = [slot.device for slot in slots if slot.capacity.size and not slot.fault]
@@ -200,7 +202,7 @@ def own_group_name(home: Home) -> str:
 
 
 @contextlib.contextmanager
-def _noting(gaps: dict[Gap, str], *affected: Gap) -> Iterator[None]:
+def _noting(gaps: dict[Unenforced, str], *affected: Unenforced) -> Iterator[None]:
     """Note a failure as the cause of these gaps, and go on."""
     try:
         yield

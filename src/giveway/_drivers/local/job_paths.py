@@ -1,4 +1,4 @@
-"""This module gives the paths and variables of one job, with their placeholders filled in."""
+"""This module fills the placeholders in the paths and variables that a user gave a job."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ def named_checkpoint_folder(record: JobRecord) -> str | None:
 def checkpoint_folder(home: Home, record: JobRecord) -> Path:
     if named := named_checkpoint_folder(record):
         return Path(named)
-    return home.checkpoint_folder(record.id, record.launch.get("reruns", 0))
+    return home.checkpoint_folder(record.id, record.launch.get("checkpoint_generation", 0))
 
 
 def own_environment(record: JobRecord) -> dict[str, str]:
