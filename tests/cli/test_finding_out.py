@@ -131,6 +131,9 @@ def test_a_job_that_ends_after_a_crash_is_read_as_ended(machine):
     eventually(lambda: machine.attempt("wait", "1").returncode == 3)
     assert listed(machine, "--state", "failed") == ["1"]
     assert machine.giveway("logs", "1").stdout == "printed\n"
+    [offline] = machine.status()["jobs"]
+    [online] = machine.start_again().status()["jobs"]
+    assert online["ended_at"] == pytest.approx(offline["ended_at"], abs=0.05)
 
 
 def test_the_first_releases_jobs_are_read_without_migrating_its_store(machine):

@@ -109,8 +109,8 @@ def test_an_executor_drops_the_arguments_of_a_call_that_has_returned(here):
     assert sum(path.stat().st_size for path in folder.iterdir()) < 1000
     assert jobs.Job(future.job.id).result() == 1 << 20
     here.giveway("rerun", future.job.id)
-    assert future.job.wait() == 1
-    assert "Submit the call again" in future.job.logs()
+    assert future.job.result() == 1 << 20
+    assert "has returned before" in future.job.logs()
 
 
 def test_old_folders_go_unless_their_jobs_are_on_record(here, finished, monkeypatch):

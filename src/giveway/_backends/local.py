@@ -169,8 +169,8 @@ class LocalBackend:
             with contextlib.suppress(OSError):
                 if os.listdir(folder):
                     raise UserError(
-                        f"a rerun would go on from the checkpoint in {folder}. Move that away, "
-                        f"or go on from it with: giveway resume {job_id}"
+                        f"a rerun would go on from the checkpoint in {folder}. Move that away "
+                        f"first. If the job did not finish, you can also: giveway resume {job_id}"
                     )
         return cast("RepeatStatus", self._repeat(**request, from_checkpoint=False))
 

@@ -16,6 +16,7 @@ from giveway._protocol.placeholders import (
 from giveway._protocol.quoting import quoted
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+_SHELL_OPERATORS = (">", ">>", "<", "|", "&&", "||", ";")
 _MEANS_NOTHING_TO_A_SHELL = r"[\w.,:/=+@%-]+"
 
 
@@ -32,9 +33,16 @@ def check_placeholders(spec: JobSpec) -> Iterator[str]:
             raise UserError(f"this job has no {{{name}}} for a path. {suggest(name, known)}")
     if "attempt" in names_in(spec.checkpoint_dir or ""):
         raise UserError("--checkpoint-dir cannot have {attempt}, since attempts share that folder.")
+    output = spec.output or ""
+    if output and (output.endswith("/") or os.path.isdir(os.path.join(spec.folder or "", output))):
+        raise UserError(f"--output is a file, and {quoted(output)} is a folder. Add /{{id}}.log")
+    if operator := next((word for word in spec.on_exit if word in _SHELL_OPERATORS), None):
+        yield f"no shell reads --on-exit, so {operator} is only a word. Write: \"sh -c '...'\""
     if not is_sweep:
         return
 
+    for name, values in axes.items():
+        yield from _doubts_about(name, values)
     for script in _inline_scripts(spec.command):
         for name in set(names_in(script)) & set(axes):
             _check_safe_in_script(name, axes[name])
@@ -45,6 +53,17 @@ def check_placeholders(spec: JobSpec) -> Iterator[str]:
             yield f"the command has no {{{name}}}, so it gets that only as ${variable_for(name)}."
     if spec.output and not tells_tasks_apart(spec.output, list(axes)):
         yield "several tasks will write to the same --output file. Put {id} in its name."
+
+
+def _doubts_about(name: str, values: Sequence[str]) -> Iterator[str]:
+    """Yield a warning if a list of values looks as if it had been written for another program."""
+    first = values[0] if values else ""
+    if len(values) == 1 and re.fullmatch(r"[0-9]+(-|\.\.)[0-9]+", first):
+        yield f"{name} has the one value {first}. For a range, write: {name}=$(seq -s, 1 5)"
+    elif first.startswith(("[", "(")) and not first.endswith(("]", ")")):
+        yield f"the first value of {name} is {quoted(first)}. A comma in a value is written \\,"
+    elif spaced := next((value for value in values if value != value.strip()), None):
+        yield f"the value {quoted(spaced)} of {name} keeps its space."
 
 
 def _check_names(names: list[str]) -> None:

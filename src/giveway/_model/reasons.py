@@ -739,8 +739,12 @@ class DependencyFailed(Reason, frozen=True, tag="dependency-failed"):
 class TasksEnded(Reason, frozen=True, tag="tasks-ended"):
     """The job is a sweep, and none of its tasks is left."""
 
+    all_succeeded: bool
+
     def describe(self, now: float) -> str:
-        return "all of its tasks have ended"
+        if self.all_succeeded:
+            return "all of its tasks have succeeded"
+        return "its tasks have ended, and not all of them succeeded"
 
 
 class BrokenGang(Reason, frozen=True, tag="broken-gang"):

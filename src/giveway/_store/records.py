@@ -45,6 +45,8 @@ class SweepRecord(Struct, kw_only=True, omit_defaults=True):
     each: list[tuple[str, list[str]]] = []
     """The names that `--each` gave, with their values."""
     at_once: int | None = None
+    started_at: float | None = None
+    """When the first of its tasks started, since it was submitted or reopened."""
     cancelled_early: list[Cancellation] = []
     """The tasks that were cancelled before they had records."""
 

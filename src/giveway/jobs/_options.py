@@ -65,7 +65,8 @@ def spec_of(command: Sequence[str], options: Mapping[str, object]) -> JobSpec:
     fields: dict[str, Any] = {}
     for name, value in options.items():
         if name not in _READERS:
-            raise JobError(f"there is no option '{name}'. {suggest(name, _READERS)}")
+            advice = "Use at_once." if name == "max_workers" else suggest(name, _READERS)
+            raise JobError(f"there is no option '{name}'. {advice}")
         if value is None and name not in ("after", "after_any"):
             continue
         try:

@@ -23,8 +23,16 @@ _FAILED = 1
 
 def main() -> int:
     folder = CallFolder(Path(sys.argv[1]))
-    outcome = folder.outcome(os.environ["GIVEWAY_JOB_ID"], int(os.environ["GIVEWAY_ATTEMPT"]))
+    job_id = os.environ["GIVEWAY_JOB_ID"]
+    attempt = int(os.environ["GIVEWAY_ATTEMPT"])
+    outcome = folder.outcome(job_id, attempt)
     if not folder.call.exists():
+        # An executor removes a call once it has returned. A rerun must not cost that result.
+        earlier = folder.outcome(job_id, attempt - 1)
+        if earlier.exists():
+            os.link(earlier, outcome)
+            print("giveway: this call has returned before, and keeps its result.", file=sys.stderr)
+            return 0
         sys.exit(f"giveway: {folder.call} has been removed. Submit the call again from Python.")
 
     try:

@@ -39,7 +39,7 @@ def test_a_sweep_fills_the_free_gpus_at_once_and_runs_each_task_once(cluster):
     cluster.settle()
 
     assert [len(task.starts) for task in sweep.tasks] == [1] * 10
-    assert sweep.end_reason == reasons.TasksEnded()
+    assert sweep.end_reason == reasons.TasksEnded(all_succeeded=True)
     assert sweep.ended_at == sweep.job.submitted_at + 3 * HOUR
 
 

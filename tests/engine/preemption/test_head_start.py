@@ -32,6 +32,19 @@ def test_a_long_gang_gives_the_gpus_back(cluster, small):
     assert all(job.running for job in small)
 
 
+@pytest.mark.parametrize("limited", ["team", "user"])
+def test_a_gang_at_a_limit_does_not_displace_a_guaranteed_teammate_for_ever(cluster, limited):
+    cluster.add_nodes(2, gpus=2, model="A").add_nodes(1, gpus=1, model="B")
+    cluster.team("a", guarantee={"B": 1}, **({"limit": 4} if limited == "team" else {}))
+    cluster.policy(user_defaults={"limit": 4} if limited == "user" else {})
+    teammate = cluster.run("a", 1, models=["B"])
+    cluster.submit("a", 2, tasks=2, checkpoint="10m")
+
+    cluster.settle()
+
+    assert len(teammate.starts) <= 17
+
+
 def test_a_team_gets_only_a_few_in_a_row(cluster, small):
     cluster.team("a", weight=0.001)
     gangs = [cluster.submit("a", 2, tasks=2, duration="14m") for _ in range(20)]

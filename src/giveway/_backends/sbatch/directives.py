@@ -166,6 +166,8 @@ def _full_name(name: str) -> str:
         return matches[0]
     if matches:
         raise ValueError(f"--{name} could be --{' or --'.join(matches)}. Write it in full.")
+    if name == "workdir":
+        return "chdir"  # This was its name before Slurm 17.11, and guides still show it.
     advice = suggest(f"--{name[:100]}", (f"--{option}" for option in sorted(options.ALL)))
     if not advice.startswith("Did you mean"):
         advice = "If it is one site's own, remove it."

@@ -122,7 +122,8 @@ def unmet_needs(script: Script, variables: Mapping[str, str]) -> Iterator[str]:
         hint = " For a requeue at the time limit, pass --requeue-at-limit."
         yield (
             f"{script.path} calls {', '.join(commands)}. Of Slurm's commands, Giveway has only "
-            f"srun.{hint if 'scontrol requeue' in code else ''}"
+            f"srun, and the real ones would take this job's id for that of a job of Slurm's."
+            f"{hint if 'scontrol requeue' in code else ''}"
         )
     if overrides := sorted(name for name in os.environ if name.startswith("SBATCH_")):
         yield f"Giveway ignores {', '.join(overrides[:_VARIABLES_NAMED])}, which sbatch would read."

@@ -86,7 +86,7 @@ def _may_requeue(settings: Settings, spec: JobSpec) -> bool:
 
 
 def _with_array(settings: Settings, spec: JobSpec) -> JobSpec:
-    if environment.is_sweep(spec):
+    if spec.array:
         settings.settle("array")
     elif array := settings.take("array", notations.array):
         numbers, cap = array

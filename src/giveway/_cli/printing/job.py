@@ -20,7 +20,7 @@ from giveway._cli.printing.phrases import (
     with_reason,
 )
 from giveway._protocol.quoting import one_line
-from giveway._protocol.task_numbers import split_task_id
+from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
@@ -79,7 +79,10 @@ def print_repeat(repeat: RepeatStatus, how: str) -> None:
     """Print the id of what runs again, as `run -d` would, and remark on the rest."""
     job_id = repeat["id"]
     if not repeat["count"]:
-        remark(f"nothing of job {job_id} is to be run again: it waits already, or has not failed")
+        remark(
+            f"job {job_id} waits already, or nothing of it has failed. "
+            "'giveway resume' also takes what was cancelled or timed out"
+        )
         return
     print(job_id)
     what = f"job {job_id} is" if repeat["count"] == 1 else f"{repeat['count']:,} tasks are"
@@ -123,6 +126,10 @@ def _describe_tasks(story: JobStory) -> Iterator[str]:
         yield one_line(f"  {state}: {sweep_id}.{numbers}")
     cap = f"It runs {story['at_once']:,} at once. " if story["at_once"] else ""
     yield f"{cap}'giveway status {sweep_id}' lists its tasks."
+    if failed := by_state.get("failed"):
+        first = task_id(sweep_id, TaskNumbers.parse(failed).first)
+        yield f"'giveway why {first}' shows a failed task's last lines."
+        yield f"To run the failed ones again: giveway rerun --failed {sweep_id}"
 
 
 def _describe_use(story: JobStory) -> str | None:

@@ -152,8 +152,9 @@ def _look_at_gate(state: State, job: JobInfo) -> None:
 
 def _look_at_sweep(state: State, info: SweepInfo) -> None:
     if not (info.sweep.uncreated or info.active or info.gated):
-        ending = Finish(info.job.id, reasons.TasksEnded(), Outcome.FINISHED)
-        finish(state, info.job, ending, succeeded=not info.sweep.has_failures)
+        succeeded = not info.sweep.has_failures
+        ending = Finish(info.job.id, reasons.TasksEnded(succeeded), Outcome.FINISHED)
+        finish(state, info.job, ending, succeeded=succeeded)
     elif info.job.gate:
         for task in [task for task in info.active if task.phase in PENDING]:
             set_gate(state, task, Gate())

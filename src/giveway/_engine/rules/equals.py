@@ -88,7 +88,13 @@ def saves_within_a_turn(job: JobInfo, policy: Policy) -> bool:
 
 def count_turn(state: State, job: JobInfo, victims: Mapping[JobInfo, VictimCost]) -> None:
     """Count a turn that a job takes from its equals. One that throws work away is its last."""
-    equals = [each for each, cost in victims.items() if cost.reason is PreemptionReason.STARVATION]
+    # A head start counts against a teammate, which may outrank it and take the place straight back.
+    equals = [
+        each
+        for each, cost in victims.items()
+        if cost.reason is PreemptionReason.STARVATION
+        or (cost.reason is PreemptionReason.HEAD_START and each.team is job.team)
+    ]
     if equals:
         _, used = max(job.turns, (state.epoch, 0))
         all_save = all(saves_within_a_turn(each, state.policy) for each in equals)
@@ -275,5 +281,7 @@ class Equals:
         job = self.attempt.job
         policy = self._state.policy
         if victim.gpus >= job.gpus or not victim.loses_no_work:
+            return False
+        if victim.team is job.team and job.turns >= (self._state.epoch, _MOST_TURNS):
             return False
         return saves_in_time(victim, grace_cap_of(job, policy), policy.preemption)

@@ -147,6 +147,7 @@ def test_a_sweep_whose_store_is_lost_or_old_runs_no_task_twice(machine):
     machine.home.database.write_bytes(old_store)
     machine.start_again()
     assert sweep["tasks"] == {"done": 3, "running": 1, "waiting": 2}
+    assert sweep["started_at"] == Job(machine, "1.1")["runs"][0]["started_at"]
 
     machine.giveway("stop")
     machine.home.database.unlink()
@@ -188,6 +189,7 @@ REFUSED = {
     "--after 1.1,2": "could be a job, or a task",
     "--begin 25:00": "is not a time",
     "--begin 03/04/2027": "is not a time",
+    "--output logs/": "is a folder",
     "--retries -1": "whole number",
     "--requeue-at-limit": "Add --time-limit",
     "--requeue-at-limit --time-limit 1h --no-requeue": "cannot go together",
@@ -225,6 +227,14 @@ def test_what_may_be_a_slip_is_warned_of(machine):
     assert "the command has no {lr}" in done.stderr
     assert "the same --output file" in done.stderr
     assert "a sweep of 2 tasks" in done.stdout
+    slips = {
+        "--each v=1-5": "the one value 1-5",
+        "--each v=[1,2]": "the first value of v is '[1'",
+        "--each 'v=1, 2'": "' 2' of v keeps its space",
+        "--on-exit 'echo a > b'": "no shell reads --on-exit",
+    }
+    for option, warning in slips.items():
+        assert warning in machine.giveway("run", "--dry-run", *shlex.split(option), "true").stderr
 
 
 def test_tasks_keep_their_order_though_commands_single_some_out(machine):

@@ -23,7 +23,7 @@ from giveway._cli.options.remembered import (
 )
 from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
 from giveway._cli.options.values import flag_of, listen_address, whole_number
-from giveway._cli.printing.output import warn
+from giveway._cli.printing.output import remark, warn
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
 from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
@@ -94,18 +94,25 @@ def _serve_this_machine(arguments: Namespace) -> None:
         "virtual_gpus": arguments.virtual_gpus,
         "policy": str(arguments.policy.absolute()) if arguments.policy else None,
     }
-    _warn_of_a_dropped_policy(home, given)
+    dropped_policy = None if given["policy"] else _last_policy(home)
+
+    def warn_of_dropped_policy() -> None:
+        if dropped_policy:
+            warn(f"the last server had --policy {dropped_policy}, and this one does not.")
+
     if arguments.detach:
         _start_in_background(home, given)
+        warn_of_dropped_policy()
     else:
         log_to_standard_error()
-        _serve_as_told(home, given, after=lambda: None)
+        _serve_as_told(home, given, after=warn_of_dropped_policy)
 
 
-def _warn_of_a_dropped_policy(home: Home, given: dict[str, Any]) -> None:
-    with contextlib.suppress(UserError):  # This server will replace options that are damaged.
-        if (last := remembered_options(home).get("policy")) and not given["policy"]:
-            warn(f"the last server had --policy {last}, and this one does not.")
+def _last_policy(home: Home) -> str | None:
+    try:
+        return remembered_options(home).get("policy")
+    except UserError:
+        return None  # This server will replace the damaged options.
 
 
 def _start_in_background(home: Home, given: dict[str, Any]) -> None:
@@ -115,6 +122,8 @@ def _start_in_background(home: Home, given: dict[str, Any]) -> None:
         )
     server = start_server_with(home, given)
     print(f"started a server for {describe_gpus(server)}, which logs to {home.log}")
+    if server["shared"]:
+        remark("since root started it, it serves every user of this machine")
     # In the foreground these would be on the screen.
     for problem in ask(home, "status")["problems"]:
         warn(problem)

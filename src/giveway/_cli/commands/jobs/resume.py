@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
 
     def resume(job_id: str) -> None:
         repeat = backend.resume(job_id, time_limit=arguments.time_limit)
-        print_repeat(repeat, "with the same checkpoint folder")
+        print_repeat(repeat, "to go on from any checkpoint")
 
     # A job that is to run after another has to find that one queued again.
     return for_each(in_order_of_submission(named_ids(arguments)), resume)

@@ -182,14 +182,14 @@ class JobReports:
         report["tasks"] = _counts(target)
         report["ran"] = None
         report["cards"] = sorted({card for run in runs for card in self.cards_of(run)})
-        report["started_at"] = min((run.started_at for run in runs), default=None)
+        report["started_at"] = sweep.sweep.started_at if runs and sweep.sweep else None
         report["waiting_since"] = (
             sweep.progress.waiting_since if state is JobState.WAITING else None
         )
         if target.has_ended:
             report["ended_at"] = sweep.ended_at or first.ended_at
             report["exit_code"] = first.exit_code
-            reason: Reason | None = TasksEnded()
+            reason: Reason | None = TasksEnded(state is JobState.DONE)
             if len(by_state) == 1 and state is JobState.CANCELLED:
                 reason = first.reason
             report["reason"] = reason_report(reason, self.now)

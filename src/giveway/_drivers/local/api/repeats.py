@@ -195,6 +195,8 @@ class Repetition:
         record.state = JobState.WAITING
         record.ended_at = None
         record.exit_code = None
+        if record.sweep:
+            record.sweep.started_at = None
         record.progress = JobProgress(
             attempts=before.attempts, preemptions=before.preemptions, waiting_since=now
         )

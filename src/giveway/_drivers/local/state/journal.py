@@ -184,6 +184,7 @@ class Journal:
                 job.state = JobState.RUNNING
                 job.progress = job.progress.after_start()
                 self.runs[job.id] = self._new_run(decision, now)
+                self._note_start_of_sweep(job, now)
             case decisions.Protect():
                 self.runs[job.id].protected = True
             case decisions.GiveNotice(reason=reason, deadline=deadline):
@@ -225,6 +226,12 @@ class Journal:
         entry = DecisionRecord(at=now, job_id=job.id, action=action, reason=job.reason)
         self.mark_changed(job, entry)
 
+    def _note_start_of_sweep(self, task: JobRecord, now: float) -> None:
+        record = self.jobs.get(task.spec.sweep_id or "")
+        if record and record.sweep and record.sweep.started_at is None:
+            record.sweep.started_at = now
+            self.mark_changed(record)
+
     def _new_run(self, start: decisions.Start, now: float) -> RunRecord:
         return RunRecord(
             job_id=start.job_id,
@@ -249,6 +256,7 @@ class Journal:
         else:
             job.state = JobState(outcome.value)
         if run := self._ended_runs.pop(job.id, None):
+            job.ended_at = run.ended_at  # That is earlier if no server was running.
             # A preemption that ends the job is counted too, but the job does not wait again.
             progress = job.progress.after_stop(job.reason, now, run.duration)
             job.progress = replace(progress, waiting_since=job.progress.waiting_since)
