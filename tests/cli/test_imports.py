@@ -45,6 +45,7 @@ def test_run_imports_no_library_and_nothing_slow(machine, options):
     packages = {module.partition(".")[0] for module in modules}
     assert packages - sys.stdlib_module_names == {"giveway"}
     assert not packages & SLOW_TO_IMPORT
+    assert "-d" not in options or "pathlib" not in packages
     parts = {
         module for module in modules if module.startswith("giveway.") and module.count(".") == 1
     }

@@ -59,7 +59,7 @@ def test_it_is_refused_where_something_else_runs_the_server(
     tmp_path, monkeypatch, capsys, words, said
 ):
     monkeypatch.setattr(home, "SYSTEM_UNITS", (tmp_path,))
-    monkeypatch.setattr(serve, "SYSTEM_HOME", tmp_path / "state")
+    monkeypatch.setattr(serve, "SYSTEM_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("GIVEWAY_HOME", str(tmp_path / "state"))
 
     assert main(["serve", "-d", *words]) == 2

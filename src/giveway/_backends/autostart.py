@@ -104,7 +104,7 @@ def _refuse_beside_shared_server(home: Home, no_server: NoServer) -> None:
             ask(Home(SYSTEM_HOME), "hello")
         except UserError:
             return
-    if home.path == SYSTEM_HOME:
+    if str(home.path) == SYSTEM_HOME:
         raise no_server
     raise UserError(
         "this machine has a shared server, so no private one is started. Unset GIVEWAY_HOME."

@@ -102,7 +102,7 @@ def _connect(home: Home) -> socket.socket:
     deadline = time.monotonic() + _SOCKET_WITHIN
     while True:
         try:
-            return sockets.connect(str(home.socket))
+            return sockets.connect(home.socket_address)
         except (FileNotFoundError, ConnectionError):
             if not is_locked(home):
                 raise

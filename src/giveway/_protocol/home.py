@@ -1,33 +1,60 @@
 """This module says where a server keeps its state, and how a client finds its server."""
 
-import os
-from pathlib import Path
+from __future__ import annotations
 
-SYSTEM_HOME = Path("/var/lib/giveway")
-SYSTEM_UNITS = (
-    Path("/etc/systemd/system/giveway.service"),
-    Path("/usr/lib/systemd/system/giveway.service"),
-)
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+SYSTEM_HOME = "/var/lib/giveway"
+SYSTEM_UNITS = ("/etc/systemd/system/giveway.service", "/usr/lib/systemd/system/giveway.service")
+
+_SOCKET = "server.sock"
+_SHARED_MARKER = "shared"
+
+
+class _File:
+    """A _File is an attribute of a Home that gives the path of one of its files."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, home: Home, _: type) -> Path:
+        return home.path / self._name
 
 
 class Home:
-    """A home is the folder that holds all of one server's files."""
+    """A home is the folder that holds all of one server's files.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.socket = path / "server.sock"
-        self.lock = path / "server.lock"
-        self.log = path / "server.log"
-        self.options = path / "options.json"
-        self.database = path / "giveway.db"
-        self.drains = path / "drains.json"
-        self.ledger = path / "ledger.db"
-        self.cluster_ledger = path / "cluster-ledger.db"
-        self.dashboard_token = path / "dashboard-token.json"
-        self.default_policy = path / "policy.yaml"
-        self.accepted_policy = path / "accepted-policy.json"
-        self.shared_marker = path / "shared"
-        self.jobs = path / "jobs"
+    Importing pathlib would be a tenth of what `giveway run -d` takes, so that uses only strings.
+    """
+
+    socket = _File(_SOCKET)
+    lock = _File("server.lock")
+    log = _File("server.log")
+    options = _File("options.json")
+    database = _File("giveway.db")
+    drains = _File("drains.json")
+    ledger = _File("ledger.db")
+    cluster_ledger = _File("cluster-ledger.db")
+    dashboard_token = _File("dashboard-token.json")
+    default_policy = _File("policy.yaml")
+    accepted_policy = _File("accepted-policy.json")
+    shared_marker = _File(_SHARED_MARKER)
+    jobs = _File("jobs")
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = os.fspath(folder)
+        self.socket_address = os.path.join(folder, _SOCKET)
+
+    @cached_property
+    def path(self) -> Path:
+        from pathlib import Path
+
+        return Path(self._folder)
 
     def job_folder(self, job_id: str) -> Path:
         return self.jobs / job_id
@@ -44,7 +71,7 @@ class Home:
 
     @property
     def is_shared(self) -> bool:
-        return os.path.exists(self.shared_marker)
+        return os.path.exists(os.path.join(self._folder, _SHARED_MARKER))
 
 
 def unit_installed() -> bool:
@@ -61,9 +88,10 @@ def find_home(*, to_share: bool = False) -> Home:
     The shared home is chosen if the machine has one, or is about to have one (`to_share`).
     """
     if chosen := os.environ.get("GIVEWAY_HOME"):
-        return Home(Path(chosen).expanduser().absolute())
+        folder = os.path.expanduser(chosen)
+        return Home(folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder))
     if to_share or shared_server_installed():
         return Home(SYSTEM_HOME)
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     # Each machine has its own GPUs, but the machines of a lab often share their home folders.
-    return Home(Path(state, "giveway", os.uname().nodename))
+    return Home(os.path.join(state, "giveway", os.uname().nodename))

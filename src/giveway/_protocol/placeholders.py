@@ -14,7 +14,7 @@ _PLACEHOLDER = rf"(?<!\$)\{{({NAME})\}}"
 
 
 def names_in(text: str) -> list[str]:
-    return re.findall(_PLACEHOLDER, text)
+    return re.findall(_PLACEHOLDER, text) if "{" in text else []  # Most need no pattern compiled.
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from giveway._backends.local import LocalBackend
@@ -20,6 +19,8 @@ _OPTIONS = ("kubernetes", "kubeconfig", "context")
 
 
 def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
+    from pathlib import Path
+
     add = parser.add_argument
     add("--kubernetes", action="store_true", help="use a Kubernetes cluster, not this machine")
     add("--kubeconfig", type=Path, metavar="FILE", help="the kubeconfig (default: kubectl's)")

@@ -3,16 +3,20 @@
 Standard output carries results. Giveway's own remarks go to standard error.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import spreadsheet_cell
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _MAX_LINE_WIDTH = 200
 _MIN_WRAPPED_COLUMN_WIDTH = 24

@@ -167,7 +167,7 @@ def test_no_private_server_starts_where_the_unit_is_installed(tmp_path, monkeypa
     monkeypatch.delenv("GIVEWAY_HOME", raising=False)
     private = home.Home(tmp_path / "private")
 
-    assert home.find_home().path == home.SYSTEM_HOME
+    assert str(home.find_home().path) == home.SYSTEM_HOME
     with pytest.raises(UserError, match="no private one is started"):
         autostart.start_server(private, NoServer(private, crashed=False))
     assert not private.path.exists()

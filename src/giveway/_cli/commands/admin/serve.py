@@ -116,7 +116,7 @@ def _last_policy(home: Home) -> str | None:
 
 
 def _start_in_background(home: Home, given: dict[str, Any]) -> None:
-    if home.path == SYSTEM_HOME and unit_installed():
+    if str(home.path) == SYSTEM_HOME and unit_installed():
         raise UserError(
             "systemd runs this machine's server. Root can start it with 'systemctl start giveway'."
         )

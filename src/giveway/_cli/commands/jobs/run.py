@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import fcntl
 import os
-import signal
 import termios
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
@@ -19,11 +18,8 @@ from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
 from giveway._backends.scripts import script_with_directives
 from giveway._cli.options import values
 from giveway._cli.options.backend import backend_of
-from giveway._cli.printing.follower import Follower, report_end
-from giveway._cli.printing.job_output import OutputCopier
 from giveway._cli.printing.output import plain, remark, warn
 from giveway._cli.printing.phrases import describe_over_cap
-from giveway._cli.printing.sweep_progress import SweepProgress
 from giveway._protocol.errors import UserError
 
 if TYPE_CHECKING:
@@ -192,15 +188,21 @@ def main(arguments: Namespace) -> int:
         print_dry_run(backend.dry_run(spec))
         return 0
 
+    if arguments.detach:
+        _print_id(_submit(backend, spec)["id"])
+        return 0
+    from giveway._cli.printing.foreground import stay_with
+
+    return stay_with(backend, _submit(backend, spec), interactive=spec.interactive)
+
+
+def _submit(backend: Backend, spec: JobSpec) -> JobStatus:
     job = backend.submit(spec)
     if job["over_cap"]:
         warn(describe_over_cap(job))
     if not spec.interactive and _has_input():
         warn("a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'")
-    if arguments.detach:
-        _print_id(job["id"])
-        return 0
-    return _stay_with(backend, job, interactive=spec.interactive)
+    return job
 
 
 def _print_id(job_id: str) -> None:
@@ -279,44 +281,6 @@ def _has_input() -> bool:
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except OSError:
         return False
-
-
-def _stay_with(backend: Backend, job: JobStatus, *, interactive: bool) -> int:
-    """Follow a job to its end and return its exit code. Ctrl-C or SIGTERM cancels it."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job_id = job["id"]
-    output = None if interactive else OutputCopier(backend, job_id, merged=False)
-    follower = SweepProgress() if job.get("tasks") else Follower(backend, output)
-    try:
-        if interactive:
-            return report_end(_interact(backend, job, follower))
-        return report_end(_follow(backend, job, follower))
-    except KeyboardInterrupt:
-        return report_end(_follow(backend, backend.cancel(job_id), follower))
-    except OSError:  # Its output has nowhere to go.
-        remark(f"job {job_id} runs on; 'giveway cancel {job_id}' ends it")
-        raise
-
-
-def _follow(backend: Backend, known: JobStatus, follower: Follower | SweepProgress) -> JobStatus:
-    job = known
-    for job in backend.watch(known["id"], for_output=True, known=known):
-        follower.show(job)
-    return job
-
-
-def _interact(backend: Backend, known: JobStatus, follower: Follower | SweepProgress) -> JobStatus:
-    # Closing the window gives up the job, whether or not it has started.
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
-    job = known
-    has_attached = False
-    for job in backend.watch(known["id"], for_output=True, known=known):
-        if has_attached:
-            continue  # Its terminal has shown whatever there was to say.
-        follower.show(job)
-        if job["state"] in ("running", "stopping"):
-            has_attached = backend.attach(job["id"])
-    return job
 
 
 def _gpu_memory(text: str) -> int:

@@ -93,8 +93,8 @@ class JobReports:
         ]
 
     def report(self, target: Target) -> JobStatus:
-        has_run = target.record.progress.attempts > 0
-        totals = self._store.run_totals([target.id]) if has_run else {}
+        ended_runs = target.record.progress.attempts - (target.id in self._journal.runs)
+        totals = self._store.run_totals([target.id]) if ended_runs else {}
         return self._report(target, totals.get(target.id, RunTotals()))
 
     def _report(self, target: Target, totals: RunTotals) -> JobStatus:
