@@ -127,4 +127,5 @@ class GateAuditor:
         )
         if could_go and len(active) < at_once and self._is_open(now, sweep_id):
             in_line = [task for task in active if task.phase is Phase.WAITING]
-            assert any(task.tier == sweep.tier for task in in_line), "a sweep has nobody in line"
+            tiers = sweep.tier, sweep.job.escalate_to
+            assert any(task.tier in tiers for task in in_line), "a sweep has nobody in line"

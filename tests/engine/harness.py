@@ -45,6 +45,8 @@ class StoryJob:
     exits: bool
     starts: list = field(default_factory=list)
     notices: list = field(default_factory=list)
+    promotions: list = field(default_factory=list)
+    flags: list = field(default_factory=list)
     placement: tuple = ()
     gone_at: float | None = None
     interrupted: bool = False
@@ -111,6 +113,8 @@ class Cluster:
 
     def __init__(self, auditor=Auditor):
         self.now = 1_000_000.0
+        self.date_ahead = 0.0
+        self.drains = {}
         self.document = {}
         self.engine = Engine(parse_policy(""))
         self._make_auditor = auditor
@@ -160,6 +164,25 @@ class Cluster:
         teams = self.document.get("teams", {})
         return self.policy(teams={**teams, name: {**teams.get(name, {}), **rules}})
 
+    def reserve(self, name="class", *, after="1h", duration="2h", **entry):
+        """Add a reservation to the policy, and return when it starts. With no team, maintenance."""
+        start = self.now + seconds(after)
+        entry |= {"start": start + self.date_ahead, "duration": f"{seconds(duration)}s"}
+        self.policy(reservations={**self.document.get("reservations", {}), name: entry})
+        return start
+
+    def drain(self, **entries):
+        self.drains = entries
+        self.auditor.set_drains(entries)
+        self.send()
+
+    def set_date(self, ahead):
+        self.date_ahead = seconds(ahead)
+        self.send(events.ClockSet(self.date_ahead))
+
+    def booking(self, name="class"):
+        return next((view for view in self.engine.bookings() if view.period.name == name), None)
+
     def guarantee(self, **gpus):
         for name, amount in gpus.items():
             self.team(name, guarantee=amount)
@@ -197,6 +220,8 @@ class Cluster:
             constraints,
             device_request=device_request,
         )
+        if "due_in" in traits:
+            traits["deadline"] = self.now + self.date_ahead + seconds(traits.pop("due_in"))
         job = Job(
             id=f"{team}{next(self._ids)}",
             team=team,
@@ -272,7 +297,7 @@ class Cluster:
 
     def restart(self):
         """Tell a new engine of the jobs, as a driver would from what it has stored."""
-        batch = [events.NodeChanged(node) for node in self.nodes.values()]
+        batch = [events.ClockSet(self.date_ahead), *map(events.NodeChanged, self.nodes.values())]
         for story in self.jobs.values():
             if story.outcome:
                 continue
@@ -293,6 +318,8 @@ class Cluster:
         batch.append(self.engine.persistent_state(self.now))
         self.engine = Engine(self.engine.policy)
         self.auditor = self._make_auditor(self.engine)
+        if self.drains:
+            self.auditor.set_drains(self.drains)
         self.send(*batch)
 
     def measure(self, span, peaks, every=60):
@@ -384,6 +411,14 @@ class Cluster:
                     if isinstance(decision, decisions.Finish):
                         story.outcome, story.ended_at = decision.outcome, self.now
                         story.end_reason = decision.reason
+            self._follow_deadline(story, decision)
+
+    def _follow_deadline(self, story, decision):
+        if isinstance(decision, decisions.Promote):
+            story.job = story.job.promoted_to(decision.reason.tier)
+            story.promotions.append(self.now)
+        elif isinstance(decision, decisions.FlagDeadline):
+            story.flags.append((decision.reason.kind, self.now))
 
     def _take_notice(self, story, notice):
         story.notices.append(notice)

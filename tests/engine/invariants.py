@@ -14,6 +14,7 @@ from giveway._model import decisions, events, reasons
 from giveway._model.constraints import NODE_NAME
 from giveway._model.job import Checkpointing
 from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
+from tests.engine.calendar_invariants import CalendarAuditor
 from tests.engine.gate_invariants import GateAuditor
 from tests.engine.twin import forget_caches
 
@@ -33,12 +34,17 @@ class Auditor:
         self.external = set()
         self._told = set()
         self._gates = GateAuditor()
+        self._calendar = CalendarAuditor()
 
     def set_policy(self, now, policy):
         made = self.engine.set_policy(now, policy)
         assert made == self.twin.set_policy(now, policy), "the same events gave other decisions"
         self.protected = {j for j in self.protected if self._tier_protects(self.jobs[j].tier)}
         return self._check(now, made)
+
+    def set_drains(self, drains):
+        self.engine.set_drains(drains)
+        self.twin.set_drains(drains)
 
     def handle(self, now, batch):
         made = self.engine.handle(now, batch)
@@ -82,6 +88,10 @@ class Auditor:
                 self.jobs[decision.job_id] = self.engine.job(decision.job_id).job
             elif isinstance(decision, decisions.Start):
                 self._check_start(decision)
+            elif isinstance(decision, decisions.Promote):
+                self.jobs[decision.job_id] = self.jobs[decision.job_id].promoted_to(
+                    decision.reason.tier
+                )
             elif isinstance(decision, decisions.CancelEviction):
                 self.protected.discard(decision.job_id)
             elif isinstance(decision, decisions.Protect):
@@ -93,6 +103,7 @@ class Auditor:
         assert wake is None or wake > now, "a wake-up in the past would spin the driver"
         views = {job_id: view for job_id in self.jobs if (view := self.engine.job(job_id))}
         self._check_preemptors_fit(made, views)
+        self._calendar.check(now, made, views, self.engine)
         self._check_quota_classes(views)
         self._check_nothing_waits_needlessly(views)
         return made
@@ -223,9 +234,10 @@ class Auditor:
     def _check_eviction(self, decision):
         assert decision.job_id in self.held
         assert decision.job_id not in self.external, "stopped a job that is not ours"
-        if isinstance(decision.reason, reasons.Preempted):
+        if isinstance(decision.reason, reasons.Preempted | reasons.Cleared):
             assert decision.job_id not in self.protected, "preempted a protected job"
             assert self.jobs[decision.job_id].preemptible
+        if isinstance(decision.reason, reasons.Preempted):
             assert self.jobs[decision.reason.preemptor].may_preempt
             if isinstance(decision, decisions.GiveNotice) and decision.job_id not in self._told:
                 self._check_not_spared(decision.job_id, decision.reason.preemptor)
@@ -315,9 +327,10 @@ class Auditor:
                 continue
             if state.reservations[STARVATION]:
                 continue
-            if state.quotas.is_limited(state.jobs[view.job.id]):
+            if state.quotas.is_limited(state.jobs[view.job.id]) or state.queue.urgent_teams:
                 continue
-            for node in self.nodes.values():
+            booked = {name for booking in self.engine.bookings() for name in booking.devices}
+            for node in (node for node in self.nodes.values() if node.name not in booked):
                 here = [binding for binding in taken if binding.node == node.name]
                 assert not _has_room(node, here, request), f"{view.job.id} fits {node.name}"
 

@@ -5,9 +5,12 @@ They are larger than the state machine's, so that a search for victims has nodes
 
 import random
 
+from msgspec.structs import replace
+
 from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
-from giveway._model.resources import Device, DeviceState, Topology
+from giveway._model.resources import ALL_MODELS, WHOLE, Device, DeviceState, Topology
+from giveway._policy.schema import CalendarEntry, Repeat
 from tests.engine.constraints import constraints, in_zone, pods_of
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 
@@ -72,6 +75,14 @@ GATED_TRAITS = [
     {"retries": 1, "exit_codes": [1, 1], "duration": 120},
     {"requeue_at_limit": True, "time_limit": 900, "duration": 2000, "checkpoint": "on-notice"},
 ]
+DEADLINE_TRAITS = [
+    {"time_limit": 900, "due_in": 600},
+    {"time_limit": 900, "due_in": 3000},
+    {"time_limit": 5000, "due_in": 40_000},
+    {"time_limit": 900, "due_in": 2000, "escalate_to": "critical"},
+    {"time_limit": 5000, "due_in": 9000, "escalate_to": "standard"},
+    {"time_limit": 900, "due_in": 1500, "escalate_to": "critical", "array": 4},
+]
 TEAM_LIMITS = [{}, {}, {"cpu_limit": 6}, {"cpu_limit": 11}, {"memory_limit": "6M"}]
 USER_LIMITS = [
     {},
@@ -83,7 +94,7 @@ USER_LIMITS = [
 ]
 
 
-def play(cluster, seed, *, gates=False, limits=False, **preemption):
+def play(cluster, seed, *, gates=False, limits=False, calendar=False, **preemption):
     """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
     chance = random.Random(seed)
     for _ in range(chance.randint(3, 7)):
@@ -95,6 +106,10 @@ def play(cluster, seed, *, gates=False, limits=False, **preemption):
         actions += [_set_limits] + [_submit_with_memory] * 3
     if gates:
         actions += [_submit_gated] * 8 + [_act_on_a_gate] * 6
+    if calendar:
+        actions += (
+            [reserve_at_random] * 3 + [_submit_with_deadline] * 5 + [_upset_the_calendar, _wait]
+        )
     for _ in range(STEPS):
         chance.choice(actions)(cluster, chance)
     cluster.settle()
@@ -164,6 +179,50 @@ def _set_limits(cluster, chance):
 
 def _submit_with_memory(cluster, chance):
     cluster.submit(**_traits(chance), memory=chance.choice([1, 5]))
+
+
+def reserve_at_random(cluster, chance):
+    nodes = sorted(cluster.nodes)
+    where = chance.choice(
+        [
+            {"gpus": chance.choice([1, 2, 4, 6])},
+            {"gpus": {"A": 2}},
+            {"gpus": 2, "nodes": nodes[:2]},
+            {"nodes": [chance.choice(nodes)]},
+            {"nodes": [chance.choice(nodes)], "cards": [0, 1]},
+        ]
+    )
+    team = chance.choice([None, "x", "x", "y", "dept"])
+    entry = CalendarEntry(
+        team=team,
+        gpus={model: count * WHOLE for model, count in _by_model(where.get("gpus")).items()},
+        nodes=tuple(where.get("nodes", ())),
+        cards=tuple(where.get("cards", ())),
+        start=cluster.now + cluster.date_ahead + chance.choice([0, 60, 700, 2000, 9000]),
+        duration=chance.choice([300, 3000, 20_000]),
+        **chance.choice([{}] * 4 + [{"lend": False}, {"lead_time": 1000}]),
+    )
+    if chance.random() < 0.2:
+        entry = replace(entry, repeat=Repeat.DAILY, until=entry.start + 100_000)
+    # As drains, entries may clash, which the engine has to bear.
+    cluster.drain(**cluster.drains | {chance.choice("pqr"): entry})
+
+
+def _by_model(gpus):
+    return {ALL_MODELS: gpus} if isinstance(gpus, int) else gpus or {}
+
+
+def _submit_with_deadline(cluster, chance):
+    traits = _traits(chance) | chance.choice(DEADLINE_TRAITS)
+    for _ in range(chance.choice([1, 1, 2])):
+        cluster.submit(**traits)
+
+
+def _upset_the_calendar(cluster, chance):
+    if chance.random() < 0.5:
+        cluster.set_date(chance.choice([-4000, 0, 0.3, 1500]))
+    else:
+        cluster.drain(**dict(list(cluster.drains.items())[1:]))
 
 
 def _submit_gated(cluster, chance):

@@ -23,6 +23,7 @@ from tests.engine.constraints import in_zone
 from tests.engine.devices import GIB
 from tests.engine.harness import Cluster
 from tests.engine.random_stories import (
+    DEADLINE_TRAITS,
     GATE_ACTIONS,
     GATED_TRAITS,
     PARTITIONED,
@@ -32,6 +33,7 @@ from tests.engine.random_stories import (
     USER_LIMITS,
     act_on_a_gate,
     awaitable,
+    reserve_at_random,
 )
 
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
@@ -143,6 +145,15 @@ class Stories(RuleBasedStateMachine):
     @rule(data=st.data(), what=st.sampled_from(GATE_ACTIONS))
     def act_on_a_gate(self, data, what):
         act_on_a_gate(self.cluster, data.draw(st.sampled_from(self.live())), what)
+
+    @rule(job=jobs, odd=oddities, due=st.sampled_from(DEADLINE_TRAITS))
+    def submit_with_a_deadline(self, job, odd, due):
+        self.cluster.submit(**job | odd | due)
+
+    @rule(chance=st.randoms(use_true_random=True), date_ahead=st.sampled_from([0, 0, -4000, 1500]))
+    def change_the_calendar(self, chance, date_ahead):
+        reserve_at_random(self.cluster, chance)
+        self.cluster.set_date(date_ahead)
 
     @rule(span=SPANS)
     def wait(self, span):

@@ -51,6 +51,15 @@ def test_no_shortcut_changes_a_decision_under_limits(seed):
     assert any(isinstance(each.reason, HELD_BY_POLICY) for each in cluster.decisions)
 
 
+@pytest.mark.parametrize("seed", [*range(4), *MORE_SEEDS[:60]])
+def test_no_shortcut_changes_a_decision_under_a_calendar(seed):
+    cluster = Cluster(TwinCheck)
+
+    play(cluster, seed, calendar=True, limits=seed % 3 == 2, **OLD_RULES if seed % 4 == 3 else {})
+
+    assert any(job.job.deadline for job in cluster.jobs.values())
+
+
 def play_quick_seeds():
     for seed in QUICK_SEEDS:
         play(Cluster(TwinCheck), seed)

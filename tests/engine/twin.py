@@ -46,6 +46,7 @@ def forget_caches(engine):
         quotas.candidates.forget_rows(job)
     state.cluster.known_not_to_fit.clear()
     state.flavors.forget()
+    state.calendar.filters.clear()
 
 
 def _every_node(_, cluster, *__):
@@ -88,6 +89,9 @@ class PlainTwin(Engine):
 
         if job_class.head.is_replica or isinstance(refusal.reason, NominationFailed):
             return
+        unheld = [each for each in attempts if not held_back_for(state, each)]
+        on_booked_gpus = unheld and self._cycle._planner._plan_on_booked_gpus(unheld)
+        assert not on_booked_gpus, f"{missed} has a right to booked GPUs"
         is_backing_off = state.now < job_class.backoff_until
         has_a_plan = isinstance(refusal.reason, NotYetWorthIt | WithinMinRuntime)
         if has_a_plan:
@@ -122,6 +126,10 @@ class TwinCheck:
 
     def set_policy(self, now, policy):
         return self._on_both(lambda engine: engine.set_policy(now, policy))
+
+    def set_drains(self, drains):
+        self.engine.set_drains(drains)
+        self.twin.set_drains(drains)
 
     def _on_both(self, call):
         made = call(self.engine)

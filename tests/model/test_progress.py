@@ -23,6 +23,7 @@ FULL = JobProgress(
     nomination_failed_at=8.0,
     time_used=60.0,
     time_run=600.0,
+    time_saved=500.0,
     checkpoints=CheckpointStats(at=7.0),
 )
 RETRIES = ("retries", "time_outs")
@@ -62,15 +63,15 @@ def test_the_example_sets_every_field():
         # Both times are counted again from the runs. A restart ends a nomination's back-off.
         (
             through_a_job_row,
-            {"time_used", "time_run", "failed_nominations", "nomination_failed_at"},
+            {"time_used", "time_run", "time_saved", "failed_nominations", "nomination_failed_at"},
         ),
         # A running pod waits for nothing, and no pod is resized.
         (
             through_a_pods_annotation,
-            {"time_used", "waiting_since", "nomination_failed_at", *RETRIES},
+            {"time_used", "time_saved", "waiting_since", "nomination_failed_at", *RETRIES},
         ),
         # A replacement waits from when it is made.
-        (through_the_state_config_map, {"time_used", "waiting_since", *RETRIES}),
+        (through_the_state_config_map, {"time_used", "time_saved", "waiting_since", *RETRIES}),
     ],
 )
 def test_progress_comes_back(store, not_kept):

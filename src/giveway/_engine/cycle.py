@@ -9,10 +9,11 @@ from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.admission.wake_ups import Offer, wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, Reservation
-from giveway._engine.lifecycle import gates, nominations, stopping
+from giveway._engine.lifecycle import bookings, deadlines, gates, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.queue import JobClass
+from giveway._engine.rules.calendar import may_become_protected, may_start_there
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
@@ -38,11 +39,13 @@ class Cycle:
         while True:
             self._guard.count()
 
-            # 1. Act on time limits, and on graces and reservations that have ended. Let jobs whose
-            #    gates have opened join the queue.
+            # 1. Give the notices that are due, and act on graces and reservations that have ended.
+            #    Let jobs whose gates have opened join the queue, and look at their deadlines.
             self._fire_timers()
             if state.gated.jobs:
                 gates.advance(state)
+            if state.deadlines.to_review:
+                deadlines.review_changed_jobs(state)
 
             # 2. Act on what has changed, and wake the waiting jobs that it could help.
             offers = self._take_changes()
@@ -61,7 +64,7 @@ class Cycle:
 
             # 5. Start the nominated jobs whose places are free. This comes after all planning, so
             #    that no job is started and preempted in one cycle.
-            if not self._start_nominated_jobs():
+            if not (state.deadlines.to_review or self._start_nominated_jobs()):
                 break
 
         # 6. Tell the driver why each job that has been tried is waiting.
@@ -75,6 +78,10 @@ class Cycle:
         if state.pinned:
             state.pinned.clear()
             state.changes.other = True
+        for job in state.deadlines.timers.pop_due(state.now):
+            state.note_deadline(job)
+        if bookings.is_due(state):
+            bookings.make_bookings(state)
         # This comes before the timers, which might stop a job whose preemptor has just left.
         if state.changes.freed and state.stopping:
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
@@ -97,6 +104,8 @@ class Cycle:
         changes = state.changes
         if not (changes.freed or changes.other):
             return []
+        for job in state.deadlines.refused:
+            state.deadlines.to_review[job] = None  # A cap may have room for it now.
         if state.quotas.over_cap:
             self._protect_within_caps()
         state.quotas.refresh_quota_classes(state.now)
@@ -116,7 +125,8 @@ class Cycle:
         quotas = state.quotas
 
         def fits_cap(job: JobInfo) -> bool:
-            return quotas.cap_in_the_way(job.team, job.gpus) is None
+            has_room = quotas.cap_in_the_way(job.team, job.gpus) is None
+            return has_room and may_become_protected(state, job)
 
         over_cap = [job for root in state.changes.trees for job in quotas.over_cap.get(root, ())]
         for job in sorted(filter(fits_cap, over_cap), key=lambda job: (job.tier, job.age)):
@@ -129,6 +139,13 @@ class Cycle:
         state = self._state
         if not state.reservations[NOMINATION]:
             return False
+        if state.calendar.bookings:
+            # A job that has waited for its victims may have come too close to a booking.
+            too_late = [job for job in state.nominated if not may_start_there(state, job)]
+            for job in too_late:
+                state.release(state.reservation_of(job))
+            if too_late:
+                return True
         started = []
         for job in nominated_in_order(state):
             if nominations.can_start(state, job):

@@ -1,6 +1,7 @@
 """This module holds the Engine, through which a driver gives events and gets decisions."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from giveway._engine.base.timers import earliest
@@ -21,7 +22,7 @@ from giveway._engine.views import Views
 from giveway._model.decisions import Decision
 from giveway._model.events import Event, PersistentState
 from giveway._model.job import Job
-from giveway._policy.schema import Policy
+from giveway._policy.schema import CalendarEntry, Policy
 
 
 class Scheduler(Protocol):
@@ -73,10 +74,20 @@ class Engine(Views):
         self._event_handler.set_policy(policy)
         return self.handle(now)
 
+    def set_drains(self, drains: Mapping[str, CalendarEntry]) -> None:
+        """Replace the maintenance that is not in the policy. The next `handle` acts on it."""
+        self._event_handler.set_drains(dict(drains))
+
     def next_wake(self) -> float | None:
         """Return when `handle` must be called again, even if nothing has happened."""
         state = self._state
-        return earliest(state.timers.earliest(), state.queue.wake_ups.earliest())
+        changes_at = state.calendar.next_change
+        return earliest(
+            state.timers.earliest(),
+            state.queue.wake_ups.earliest(),
+            state.deadlines.timers.earliest(),
+            max(changes_at, state.now) if changes_at < math.inf else None,
+        )
 
     # Copies of the state.
 
@@ -87,7 +98,8 @@ class Engine(Views):
     def urgent_state(self) -> object:
         """Return the part of the persistent state whose changes should be stored at once."""
         state = self._state
-        return dict(state.shrinks), list(state.reclaims), state.spend_limits.exhausted
+        flagged = dict(state.deadlines.flagged)
+        return dict(state.shrinks), list(state.reclaims), state.spend_limits.exhausted, flagged
 
     def snapshot(self, now: float, job_ids: Iterable[str]) -> Snapshot:
         """Return all that a forecast needs, as if there were no jobs but these."""

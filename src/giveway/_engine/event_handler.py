@@ -7,16 +7,25 @@ from msgspec.structs import replace
 
 from giveway._engine.base.gated_jobs import End
 from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
-from giveway._engine.base.reservation import RESTART
-from giveway._engine.lifecycle import elastic, gates, idle, nominations, persistence, stopping
+from giveway._engine.lifecycle import (
+    bookings,
+    deadlines,
+    elastic,
+    gates,
+    idle,
+    nominations,
+    persistence,
+    stopping,
+)
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
 from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
+from giveway._engine.rules.calendar import bookings_closed_to, own_bookings
 from giveway._engine.state import State
 from giveway._model import events
 from giveway._model.reasons import Cancelled, Resized
 from giveway._model.resources import ALL_MODELS
 from giveway._policy.fitting import with_full_model_names
-from giveway._policy.schema import Policy
+from giveway._policy.schema import CalendarEntry, Policy
 
 
 class EventHandler:
@@ -43,6 +52,8 @@ class EventHandler:
             self._apply(event)
         if self._fleet_changed:
             self._adapt_to_fleet()
+        if state.calendar.next_change <= state.now:
+            bookings.make_bookings(state)
         if self._fleet_changed or self._reservations_in_doubt:
             nominations.release_broken_reservations(state, self._nodes_taken_by_others)
 
@@ -58,10 +69,25 @@ class EventHandler:
         self._stated_policy = stated_policy
         policy = with_full_model_names(stated_policy, self._models)
         if policy != state.policy:
-            learned = persistence.persistent_state(state, state.now)
-            state.replace_policy(policy)
-            persistence.restore(state, learned)
-            self._reservations_in_doubt = True
+            self._replace_policy(policy)
+
+    def set_drains(self, drains: dict[str, CalendarEntry]) -> None:
+        state = self._state
+        state.calendar.drains = drains
+        state.calendar.invalidate()
+        if drains and not state.queue.has_calendar:
+            self._replace_policy(state.policy)
+
+    def _replace_policy(self, policy: Policy) -> None:
+        state = self._state
+        learned = persistence.persistent_state(state, state.now)
+        state.replace_policy(policy)
+        persistence.restore(state, learned)
+        self._reservations_in_doubt = True
+        if state.calendar.effect:
+            state.calendar.effect = None  # Other graces, or other teams, change who has to leave.
+        state.calendar.invalidate()
+        deadlines.review_all(state)
 
     def _adapt_to_fleet(self) -> None:
         state = self._state
@@ -74,6 +100,7 @@ class EventHandler:
             if job.with_replicas and job.phase is Phase.RUNNING:
                 elastic.divide_into_replicas(state, job, job.with_replicas)
         state.queue.activate_all()
+        state.calendar.invalidate()
 
     def _apply(self, event: events.Event) -> None:
         state = self._state
@@ -90,6 +117,10 @@ class EventHandler:
                 self._fleet_changed = True
             case events.DisruptionBudgetChanged(name, allowed):
                 state.set_disruption_budget(name, allowed)
+            case events.ClockSet(ahead):
+                state.calendar.date_ahead = ahead
+                state.calendar.invalidate()
+                deadlines.review_all(state)
             case events.DependencyEnded(job_id, succeeded):
                 state.gated.ended.append(End(job_id, succeeded))
             case events.Spent(hours):
@@ -119,6 +150,8 @@ class EventHandler:
             case events.CheckpointStatsChanged(stats=stats):
                 job.progress = job.progress.with_checkpoints(stats)
                 state.note_cost_changed(job)
+                if state.calendar.bookings:
+                    stopping.watch_run(state, job)
             case events.Measured():
                 idle.note_measurement(state, job, event)
                 self._measured[job] = None
@@ -143,6 +176,11 @@ class EventHandler:
                     gates.set_sweep(state, job, sweep)
             case events.JobUpdated():
                 self._update(job, event)
+            case events.DeadlineChanged(deadline=deadline, escalate_to=tier):
+                if deadline is None:
+                    state.deadlines.forget(job)
+                spec = replace(job.spec, deadline=deadline, escalate_to=tier)
+                state.update(job, spec, protected=job.protected)
             case _:
                 assert_never(event)
 
@@ -172,7 +210,10 @@ class EventHandler:
         job.gate = event.gate
         job.started_at = event.started_at
         notice = event.stopping
-        placement = state.cluster.with_device_numbers(event.placement, stopping=notice is not None)
+        closed = bookings_closed_to(state, job, event.protected or event.external)
+        placement = state.cluster.with_device_numbers(
+            event.placement, own_bookings(state, job), closed, stopping=notice is not None
+        )
         state.assign(job, placement, protected=event.protected, starving=event.starving)
         state.move(job, Phase.RUNNING)
         if job.external and job.gpus and notice is None:
@@ -185,7 +226,9 @@ class EventHandler:
 
         if job.spec.max_devices:
             elastic.divide_into_replicas(state, job, placement[0])
-        stopping.watch_time_limit(state, job)
+        stopping.watch_run(state, job)
+        if any(booking.entry.gpus and booking.touches(placement) for booking in closed):
+            state.calendar.invalidate()  # Other devices may serve that booking better.
         if notice:
             stopping.begin_stopping(state, job, notice.reason, notice.deadline)
             if isinstance(notice.reason, Resized):
@@ -195,10 +238,9 @@ class EventHandler:
         state = self._state
         spec = replace(job.spec, tier=event.tier, time_limit=event.time_limit)
         state.update(job, spec, protected=job.protected)
-        if restart := state.reservations[RESTART].get(job.id):
-            state.update(restart.job, spec, protected=restart.job.protected)
+        state.deadlines.promoted.pop(job, None)
         if stopping.has_more_time(job):
             cancel_eviction(state, job)
-        stopping.watch_time_limit(state, job)
+        stopping.watch_run(state, job)
         gates.note_update(state, job)
         self._reservations_in_doubt = True

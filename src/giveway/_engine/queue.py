@@ -21,7 +21,7 @@ from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import BEST_RANK, Rank
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import Timers, earliest
-from giveway._model.reasons import AwaitingTurn
+from giveway._model.reasons import AwaitingTurn, BehindDeadline
 from giveway._model.resources import Request
 from giveway._policy.schema import Preemption
 
@@ -57,6 +57,7 @@ class JobClass:
         self.signature = signature
         self.request = first.spec.request
         self.limits = first.limits
+        self.urgency = first.urgency
         self.head = first
         """The job that was last tried for the class."""
         self.by_user: dict[str, list[JobInfo]] = {}
@@ -85,6 +86,8 @@ class TeamQueue:
         self.classes: dict[Hashable, JobClass] = {}
         """By signature."""
         self.starving: JobInfo | None = None
+        self.urgent: dict[JobClass, None] = {}
+        """The classes whose deadlines are near."""
 
     def first_to_starve(self) -> JobInfo | None:
         admissible = (each for each in self.classes.values() if each.refusal.may_starve)
@@ -95,8 +98,10 @@ class TeamQueue:
 class Queue:
     """The Queue holds every waiting job, and indexes the classes by what would wake them."""
 
-    def __init__(self, rules: Preemption) -> None:
+    def __init__(self, rules: Preemption, *, has_calendar: bool) -> None:
         self._rules = rules
+        self.has_calendar = has_calendar
+        """Whether jobs are told apart by all that decides if they could leave GPUs in time."""
         self.class_of: dict[JobInfo, JobClass] = {}
         self.by_tree: dict[Team, dict[tuple[Team, int], TeamQueue]] = defaultdict(dict)
         """Every team queue, by its team's root, and then by its team and tier."""
@@ -109,6 +114,10 @@ class Queue:
         """Those that hold a job which nothing has overtaken yet."""
         self.by_limit: dict[Limit, dict[JobClass, None]] = defaultdict(dict)
         """Those whose refusals say which limits they have reached, under each of their limits."""
+        self.urgent_teams: dict[Team, dict[JobClass, None]] = defaultdict(dict)
+        """Each team's classes whose deadlines are near, in any tier."""
+        self.behind_deadlines: dict[JobClass, None] = {}
+        """The classes that are held back for those."""
         self.wake_ups: Timers[JobClass | TeamQueue] = Timers()
         """When each class is to be tried again, and when a job of each team queue will starve."""
         self._by_obstacle: dict[Obstacle, dict[JobClass, None]] = defaultdict(dict)
@@ -135,6 +144,8 @@ class Queue:
         job_class = team_queue.classes.get(signature)
         if job_class is None:
             job_class = team_queue.classes[signature] = JobClass(team_queue, signature, job)
+            if job.urgency < math.inf:
+                team_queue.urgent[job_class] = self.urgent_teams[job.team][job_class] = None
         self.class_of[job] = job_class
 
         own = job_class.by_user.setdefault(job.spec.user, [])
@@ -158,7 +169,15 @@ class Queue:
             job.loses_no_work,
             job.head_start_left(self._rules) > 0,
             job.limits,
+            job.urgency,
+            self._ways_to_leave(job) if self.has_calendar else None,
         )
+
+    def _ways_to_leave(self, job: JobInfo) -> Hashable:
+        spec = job.spec
+        stats = job.progress.checkpoints
+        saving = stats.took, stats.failed_at_notice
+        return spec.grace, spec.preemptible, spec.comes_back, job.progress.time_used, saving
 
     def remove(self, job: JobInfo) -> None:
         job_class = self.class_of.pop(job)
@@ -172,6 +191,10 @@ class Queue:
         if not job_class.by_user:
             del self.active[job_class]
             del team_queue.classes[job_class.signature]
+            if job_class in team_queue.urgent:
+                del team_queue.urgent[job_class]
+                _unfile(self.urgent_teams, job.team, job_class)
+                self.activate_behind_deadlines()
         if job.overtaken_since is not None:
             self._watch_for_starvation(team_queue)
         if not team_queue.classes:
@@ -218,6 +241,9 @@ class Queue:
         job_class.refusal = refusal
         if could_starve != refusal.may_starve:
             self._watch_for_starvation(job_class.team_queue)
+            self.activate_behind_deadlines()
+        if isinstance(refusal.reason, BehindDeadline):
+            self.behind_deadlines[job_class] = None
         job_class.backoff_until = refusal.postponed_until or now
         if backs_off and refusal.postponed_until is None:
             job_class.failures += 1
@@ -258,6 +284,7 @@ class Queue:
             return
         self.wake_ups.set(job_class, None)
         self._unchanged.pop(job_class, None)
+        self.behind_deadlines.pop(job_class, None)
         for obstacle in job_class.refusal.obstacles:
             _unfile(self._by_obstacle, obstacle, job_class)
         for limit in job_class.limits:
@@ -268,6 +295,10 @@ class Queue:
 
     def activate_all(self) -> None:
         for job_class in self.classes():
+            self.activate(job_class)
+
+    def activate_behind_deadlines(self) -> None:
+        for job_class in list(self.behind_deadlines):
             self.activate(job_class)
 
     def activate_due(self, now: float) -> None:

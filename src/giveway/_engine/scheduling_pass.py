@@ -8,20 +8,24 @@ import itertools
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from giveway._engine.admission.attempts import attempts_for, with_its_limits
+from giveway._engine.admission.explanations import is_newly_kept_from_free_gpus
 from giveway._engine.admission.planner import Planner
 from giveway._engine.admission.queue_order import QueueOrder, bound_on_order, head_of, order_of
 from giveway._engine.admission.wake_ups import Offer, limits_differ
 from giveway._engine.base.changes import Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
+from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle.gates import fill_queue
 from giveway._engine.lifecycle.nominations import nominate
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.preemption.candidates import gpus_within_reach
 from giveway._engine.preemption.search import Plan
 from giveway._engine.queue import Group, JobClass
+from giveway._engine.rules.calendar import next_closing
 from giveway._engine.rules.order import Attempt, cannot_undo_overtaking
 from giveway._engine.state import State
 from giveway._model.reasons import JustShrunk, Reason
@@ -53,7 +57,7 @@ class SchedulingPass:
         self._guard = guard
         self._heap: list[tuple[QueueOrder, int, JobClass | _Line]] = []
         self._serials = itertools.count()
-        self._turns: dict[JobClass, _Turn] = {}
+        self._turns: dict[JobClass, tuple[QueueOrder, _Turn]] = {}
         """What has been worked out since the last nomination."""
 
     def run(self, offers: Iterable[Offer | JobClass]) -> None:
@@ -68,7 +72,7 @@ class SchedulingPass:
             order, _, item = heapq.heappop(self._heap)
             if isinstance(item, _Line):
                 self._advance(item)
-            elif item.by_user and (turn := self._turn_of(item)) and self._try(item, *turn):
+            elif item.by_user and (turn := self._turn_of(item, order)) and self._try(item, *turn):
                 self._push(order, item)
         self._turns.clear()
         self._planner.without_room.clear()
@@ -104,16 +108,18 @@ class SchedulingPass:
         is_within_reach = group.request.gpus <= gpus_within_reach(self._state, tier)
         return is_within_reach and (tier, group.request) not in self._planner.without_room
 
-    def _turn_of(self, job_class: JobClass) -> _Turn | None:
+    def _turn_of(self, job_class: JobClass, place: QueueOrder) -> _Turn | None:
         """Return None, and put the class back, if another may be ahead of it."""
-        if turn := self._turns.pop(job_class, None):
-            return turn
+        if job_class in self._turns:
+            # Two offers may each have entered the class, and only one entry has its true place.
+            is_its_turn = self._turns[job_class][0] == place or not self._state.queue.urgent_teams
+            return self._turns.pop(job_class)[1] if is_its_turn else None
         head = head_of(self._state, job_class)
         attempts = attempts_for(self._state, head)
         if self._heap:
             order = order_of(self._state, head, attempts)
             if order > self._heap[0][0]:
-                self._turns[job_class] = head, attempts
+                self._turns[job_class] = order, (head, attempts)
                 heapq.heappush(self._heap, (order, next(self._serials), job_class))
                 return None
         return head, attempts
@@ -138,6 +144,16 @@ class SchedulingPass:
             attempts = []
         else:
             found = self._planner.plan_on_free_gpus(attempts)
+            if (
+                found is None
+                and not is_active
+                and (state.calendar.bookings or state.queue.urgent_teams)
+            ):
+                is_active = is_newly_kept_from_free_gpus(
+                    state, job_class.refusal.reason, attempts[0]
+                )
+                if is_active:
+                    state.queue.activate(job_class)
             if found is None and is_active:
                 found = self._planner.plan_preemption(attempts)
 
@@ -164,6 +180,9 @@ class SchedulingPass:
         state = self._state
         if head.limits and attempts:
             refusal = with_its_limits(state, attempts, refusal)
+        if state.calendar.bookings and attempts:
+            closes_at = next_closing(state, attempts[0])
+            refusal = replace(refusal, try_again_at=earliest(refusal.try_again_at, closes_at))
         if refusal.reservation:
             state.reserve(refusal.reservation)
         else:

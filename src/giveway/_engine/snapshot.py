@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.limit import Limit
@@ -33,7 +34,7 @@ class Snapshot(NamedTuple):
 
 
 def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
-    described: list[events.Event] = []
+    described: list[events.Event] = [events.ClockSet(state.calendar.date_ahead)]
     for node in state.cluster.nodes.values():
         described.append(events.NodeChanged(node.spec))
     for name, allowed in state.disruption_budgets.items():
@@ -47,7 +48,8 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
     for job in sorted(jobs, key=lambda job: job.age):
         described += _describe(job)
     described.append(persistent_state(state, now))
-    return Snapshot(max(now, state.now), state.policy, copy.copy(state.packing), described)
+    policy = replace(state.policy, reservations=state.policy.reservations | state.calendar.drains)
+    return Snapshot(max(now, state.now), policy, copy.copy(state.packing), described)
 
 
 def gated_jobs_for_forecast(state: State, job_ids: Iterable[str], most: int) -> list[str]:
@@ -82,7 +84,7 @@ def _describe(job: JobInfo) -> Iterator[events.Event]:
     is_stuck = job.phase is Phase.STUCK
     notice = None
     if job.stop_reason and not is_stuck:
-        notice = events.Stopping(job.stop_reason, job.deadline)
+        notice = events.Stopping(job.stop_reason, job.grace_ends)
     yield events.Adopted(
         job=job.spec,
         placement=job.whole_placement,
@@ -122,7 +124,7 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
     for job in jobs:
         is_running = job.phase in ALLOCATED
         gone = gone_by(job, job.started_at if is_running else now, state.policy.preemption)
-        gone = job.deadline if job.phase is Phase.STOPPING else gone
+        gone = job.grace_ends if job.phase is Phase.STOPPING else gone
         left = max(0, gone - now)
         if is_running:
             borrows = job.guarantor is None and not job.never_a_victim

@@ -1,12 +1,15 @@
 """This module holds the engine's whole state, and the only code that changes a job's phase."""
 
 import itertools
+import math
 from collections import deque
 from functools import cache, partial
 
 from msgspec.structs import replace
 
+from giveway._engine.base.calendar import Calendar
 from giveway._engine.base.changes import Changes
+from giveway._engine.base.deadlines import Deadlines
 from giveway._engine.base.gated_jobs import GatedJobs
 from giveway._engine.base.head_starts import HeadStarts
 from giveway._engine.base.job_info import (
@@ -67,7 +70,7 @@ class State:
         """The policy in force, with its short names of GPU models spelled out."""
         self.quotas = Quotas(policy, self.changes)
         """The teams, and what each uses."""
-        self.queue = Queue(policy.preemption)
+        self.queue = Queue(policy.preemption, has_calendar=bool(policy.reservations))
         """The WAITING jobs."""
         self._tier_of = cache(partial(_tier_number, policy))
 
@@ -91,7 +94,13 @@ class State:
         self.reservations: dict[Purpose, dict[str, Reservation]] = {each: {} for each in Purpose}
         """Every place that is held, by its purpose and the id of its job."""
         self.timers: Timers[JobInfo | Reservation] = Timers()
-        """When each reservation expires, and each job's next deadline."""
+        """When each reservation expires, and when each job next has to get notice or be stopped."""
+
+        # Dates.
+        self.calendar = Calendar()
+        if policy.reservations:
+            self.calendar.invalidate()
+        self.deadlines = Deadlines()
 
         # Other bounds on what may be done.
         self.disruption_budgets: dict[str, int] = {}
@@ -135,8 +144,15 @@ class State:
     def admitted(self, job: JobInfo) -> Admitted:
         """Return the reason for which a job runs."""
         guarantor = job.guarantor.name if job.guarantor and not job.protected else None
-        over_cap = self.quotas.is_over_cap(job)
-        return Admitted(job.rank.quota_class, guarantor, over_cap, job.started_starving)
+        return Admitted(
+            job.rank.quota_class, guarantor, self.is_over_cap(job), job.started_starving
+        )
+
+    def is_over_cap(self, job: JobInfo) -> bool:
+        """Say whether it is a cap that keeps a placed job unprotected. A booking can do so too."""
+        if not self.quotas.is_over_cap(job):
+            return False
+        return not self.calendar.bookings or bool(self.quotas.cap_in_the_way(job.team, job.gpus))
 
     def starving_at(self, job: JobInfo) -> float | None:
         return job.starving_at(self.policy.preemption)
@@ -154,7 +170,10 @@ class State:
         job = self.new_job(spec, progress)
         if old := self.jobs.get(spec.id):
             job.take_over_from(old)
+            flagged = self.deadlines.flagged.get(spec.id)
             self.move(old, FINISHED)
+            if flagged and spec.deadline is not None:
+                self.deadlines.flagged[spec.id] = flagged
         self.jobs[spec.id] = job
         self.quotas.count_job(job.team, +1)
         self.epoch += 1
@@ -246,14 +265,31 @@ class State:
             self.unannounced[job] = None
         elif phase is FINISHED:
             self._forget(job)
+        self._note_move(job, before)
+
+    def _note_move(self, job: JobInfo, before: Phase) -> None:
+        """Tell the gates, the deadlines and the waiting jobs that a job has changed its phase."""
+        phase = job.phase
         if before is GATED or phase is GATED or job.spec.sweep_id:
             self._note_move_at_gate(job)
-
+        if job.spec.deadline is not None:
+            self.note_deadline(job)
         if phase in PLANNED:
             self.changes.other = True
         elif before not in (NEW, GATED, WAITING):
             ran = 0 if before is NOMINATED else self.now - job.started_at
             self._note_place_given_up(job, ran)
+
+    def note_deadline(self, job: JobInfo) -> None:
+        """Call this after any change that bears on whether a job will meet its deadline."""
+        if job.is_internal or job.spec.deadline is None:
+            return
+        if job.phase is FINISHED:
+            self.deadlines.forget(job)
+        else:
+            self.deadlines.to_review[job] = None
+        if job.urgency < math.inf or self.deadlines.refused:
+            self.changes.other = True
 
     def _note_move_at_gate(self, job: JobInfo) -> None:
         if job.phase is GATED:
@@ -316,10 +352,19 @@ class State:
         self.changes.freed = True
 
     def update(self, job: JobInfo, spec: Job, *, protected: bool) -> None:
-        """Change what ranks a job, in whatever phase it is."""
+        """Change what ranks a job, in whatever phase it is, and any stand-in for it."""
+        restart = self.reservations[RESTART].get(job.id)
+        self._update(job, spec, protected)
+        if restart and spec != restart.job.spec:
+            self._update(restart.job, spec, restart.job.protected)
+        self.note_deadline(job)
+
+    def _update(self, job: JobInfo, spec: Job, protected: bool) -> None:
         self.leave_plan(job)
         if spec.tier != job.spec.tier:
             job.overtaken_since = None
+        if spec.deadline is None:
+            job.urgency = math.inf
         job.spec = spec
         job.tier = self._tier_of(spec.team, spec.tier)
         job.protected = protected and self.wants_protection(job)
@@ -331,6 +376,7 @@ class State:
         self.quotas.candidates.forget_rows(job)
         self.changes.obstacles.append(job)
         self.changes.other = True
+        self.note_deadline(job)
 
     # Reservations.
 
@@ -418,7 +464,8 @@ class State:
 
         self.policy = policy
         self.quotas = Quotas(policy, self.changes)
-        self.queue = Queue(policy.preemption)
+        has_calendar = bool(policy.reservations or self.calendar.drains)
+        self.queue = Queue(policy.preemption, has_calendar=has_calendar)
         self._tier_of = cache(partial(_tier_number, policy))
 
         for job in everyone:

@@ -8,6 +8,7 @@ from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.limit import Limit
 from giveway._engine.base.team import Team
+from giveway._engine.calendar_views import view_bookings, view_deadline
 from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
@@ -16,6 +17,7 @@ from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.quota.usage import TeamUsage
 from giveway._engine.state import State
 from giveway._model import reasons
+from giveway._model.calendar import BookingView, DeadlineView
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
@@ -63,6 +65,7 @@ class JobView(Struct, frozen=True):
     external: bool
     waiting_since: float
     progress: JobProgress
+    deadline: DeadlineView | None = None
 
 
 class TeamView(Struct, frozen=True):
@@ -218,6 +221,10 @@ class Views:
                 reserved[binding.node] = reserved.get(binding.node) or reservation.is_firm
         return reserved
 
+    def bookings(self) -> list[BookingView]:
+        """Return the present or next period of each reservation and drain, the earliest first."""
+        return view_bookings(self._state)
+
     # Questions about teams.
 
     def teams(self) -> list[TeamView]:
@@ -268,7 +275,7 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         capped = state.quotas.cap_in_the_way(job.team, job.gpus)
         over_cap = state.wants_protection(job) and capped is not None
     else:
-        over_cap = state.quotas.is_over_cap(job)
+        over_cap = state.is_over_cap(job)
     return JobView(
         job=job.spec,
         tier=state.policy.tiers[job.tier].name,
@@ -283,6 +290,7 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         external=job.external,
         waiting_since=job.waiting_since,
         progress=job.progress,
+        deadline=view_deadline(state, job),
     )
 
 

@@ -4,7 +4,15 @@ from msgspec import Struct
 
 from giveway._model.gates import Gate
 from giveway._model.job import Outcome
-from giveway._model.reasons import Admitted, Idle, Reason, StopReason
+from giveway._model.reasons import (
+    Admitted,
+    DeadlineAtRisk,
+    DeadlineMissed,
+    Escalated,
+    Idle,
+    Reason,
+    StopReason,
+)
 from giveway._model.resources import Placement
 
 
@@ -22,6 +30,20 @@ class Protect(Struct, frozen=True):
 
     job_id: str
     reason: Admitted
+
+
+class Promote(Struct, frozen=True):
+    """The job is of a higher tier from now on. The driver stores `Job.promoted_to(reason.tier)`."""
+
+    job_id: str
+    reason: Escalated
+
+
+class FlagDeadline(Struct, frozen=True):
+    """The job's deadline has come into danger, or has passed. A sweep is flagged, not its tasks."""
+
+    job_id: str
+    reason: DeadlineAtRisk | DeadlineMissed
 
 
 class Wait(Struct, frozen=True):
@@ -99,6 +121,8 @@ class Finish(Struct, frozen=True):
 Decision = (
     Start
     | Protect
+    | Promote
+    | FlagDeadline
     | Wait
     | Gated
     | Enqueue
@@ -113,6 +137,8 @@ Decision = (
 ACTIONS: dict[type, str] = {
     Start: "start",
     Protect: "protect",
+    Promote: "promote",
+    FlagDeadline: "deadline",
     Wait: "wait",
     Gated: "wait",
     Enqueue: "queue",

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from giveway._model.calendar import DeadlineState
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.gates import Gate, Sweep
 from giveway._model.job import Job
@@ -27,6 +28,12 @@ class DisruptionBudgetChanged(Struct, frozen=True):
 
     name: str
     allowed: int | None
+
+
+class ClockSet(Struct, frozen=True):
+    """The date, in Unix time, is now so many seconds ahead of the engine's clock."""
+
+    ahead: float
 
 
 class Submitted(Struct, frozen=True):
@@ -71,6 +78,14 @@ class JobUpdated(Struct, frozen=True):
     job_id: str
     tier: str
     time_limit: float | None
+
+
+class DeadlineChanged(Struct, frozen=True):
+    """A job's owner has changed its deadline, or the tier to which it may be promoted."""
+
+    job_id: str
+    deadline: float | None
+    escalate_to: str | None
 
 
 class GateChanged(Struct, frozen=True):
@@ -193,9 +208,11 @@ class PersistentState(Struct, frozen=True):
     """Since when each team that borrows has done so without a break."""
     sweeps_waiting_since: dict[str, float] = {}
     """Since when each sweep has had a task in the queue without a break."""
+    deadlines_flagged: dict[str, tuple[float, DeadlineState]] = {}
+    """What each job's owner has been told of which deadline, so that it is not said again."""
 
 
-JobCommand = JobUpdated | GateChanged | SweepChanged | CancelRequested | Snoozed
+JobCommand = JobUpdated | DeadlineChanged | GateChanged | SweepChanged | CancelRequested | Snoozed
 """These come from a user."""
 JobEvent = (
     JobCommand
@@ -211,6 +228,7 @@ Event = (
     NodeChanged
     | NodeRemoved
     | DisruptionBudgetChanged
+    | ClockSet
     | Submitted
     | Adopted
     | DependencyEnded

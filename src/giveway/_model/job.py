@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from giveway._model.resources import Request
 from giveway._protocol.units import parse_duration
@@ -88,6 +89,13 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """How many times it is queued again after it has failed."""
     requeue_at_limit: bool = False
     """Whether it is queued again when it reaches its time limit."""
+    deadline: float | None = None
+    """The date by which it should have ended, in Unix time. It takes a time limit."""
+    escalate_to: str | None = None
+    """The tier to which it is promoted if its deadline requires. Once it has been, None."""
+
+    def promoted_to(self, tier: str) -> "Job":
+        return replace(self, tier=tier, escalate_to=None)
 
     @property
     def ages_from(self) -> float:

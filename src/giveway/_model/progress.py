@@ -4,7 +4,27 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
-from giveway._model.reasons import Exited, Preempted, Reason, Resized, TimeLimitReached
+from giveway._model.job import Checkpointing
+from giveway._model.reasons import (
+    Cancelled,
+    Exited,
+    Preempted,
+    Reason,
+    Resized,
+    StopReason,
+    TimeLimitReached,
+)
+
+
+def saved_work(
+    declared: Checkpointing, stats: CheckpointStats, started_at: float, now: float
+) -> float:
+    """Return the seconds of a run up to its last checkpoint: as reported, or else as declared."""
+    if stats.at is not None and stats.at >= started_at:
+        return min(stats.at, now) - started_at
+    if declared.interval:
+        return (now - started_at) // declared.interval * declared.interval
+    return 0.0
 
 
 class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,6 +50,8 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How much of its time limit went on runs that ended in a resize."""
     time_run: float = 0
     """How long its earlier runs lasted in all."""
+    time_saved: float = 0
+    """How much of that is kept in its checkpoints. Only a deadline goes by this."""
     checkpoints: CheckpointStats = field(default=NO_CHECKPOINTS, name="saving")
 
     def after_start(self) -> "JobProgress":
@@ -55,6 +77,16 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
             retries=self.retries + isinstance(reason, Exited),
             time_outs=self.time_outs + isinstance(reason, TimeLimitReached),
         )
+
+    def after_saving(
+        self, declared: Checkpointing, reason: Reason | None, started_at: float, now: float
+    ) -> "JobProgress":
+        """Count what a run that has just ended has saved."""
+        saved = saved_work(declared, self.checkpoints, started_at, now)
+        had_notice = isinstance(reason, StopReason) and not isinstance(reason, Cancelled)
+        if declared.on_notice and had_notice and not self.checkpoints.failed_at_notice:
+            saved = saved or now - started_at
+        return replace(self, time_saved=self.time_saved + saved)
 
     def after_failed_nomination(self, now: float) -> "JobProgress":
         return replace(

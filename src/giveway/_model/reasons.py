@@ -9,6 +9,7 @@ from signal import Signals
 
 from msgspec import Struct, field
 
+from giveway._model.calendar import Period
 from giveway._model.job import QuotaClass
 from giveway._model.resources import (
     ALL_MODELS,
@@ -53,6 +54,20 @@ def _used(used: int, resource: str) -> str:
     if resource == MEMORY:
         return show_memory(used)
     return str(used) if resource == JOBS else f"{used / WHOLE:g}"
+
+
+def _period(period: Period, now: float) -> str:
+    text = f"reservation {period.name} of team {period.team}" if period.team else "maintenance"
+    if words := period.reason or ("" if period.team else period.name):
+        text += f" ({words})"
+    times = []
+    if not period.has_begun(now):
+        times.append(f"begins in {show_duration(period.starts_at - now)}")
+    if period.ends_at is None:
+        times.append("has no set end")
+    elif now < period.ends_at:
+        times.append(f"ends in {show_duration(period.ends_at - now)}")
+    return f"{text}, which {' and '.join(times)}" if times else text
 
 
 class Reason(Struct, frozen=True, tag_field="kind"):
@@ -491,6 +506,34 @@ class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
         )
 
 
+class Booked(Reason, frozen=True, tag="reserved"):
+    """The GPUs that the job would take are set aside in the calendar."""
+
+    period: Period
+    end_by: float | None = None
+    """If its time limit ended by then, it would be gone in time."""
+    could_save: bool = False
+    """Whether it could have the GPUs if it saved on notice."""
+
+    def describe(self, now: float) -> str:
+        text = f"the GPUs that it needs are set aside for {_period(self.period, now)}"
+        ways = []
+        if self.end_by is not None and self.end_by > now:
+            ways.append(f"had a time limit under {show_duration(self.end_by - now)}")
+        if self.could_save:
+            ways.append("saved on notice")
+        return f"{text}; it could use them if it {' or '.join(ways)}" if ways else text
+
+
+class BehindDeadline(Reason, frozen=True, tag="behind-deadline"):
+    """A job of the same team and tier is near its latest start, and goes first."""
+
+    urgent_job: str
+
+    def describe(self, now: float) -> str:
+        return f"its team's job {self.urgent_job} has a deadline, and goes first"
+
+
 class Behind(Reason, frozen=True, tag="behind"):
     """A job that is just like this one is ahead of it."""
 
@@ -515,6 +558,7 @@ HELD_BY_POLICY = (
     AtProtectedCap,
     OverBudget,
     HeldBack,
+    BehindDeadline,
 )
 """More GPUs would not help a job that waits for one of these."""
 
@@ -622,6 +666,40 @@ class Idle(Reason, frozen=True, tag="idle"):
         return f"{text}; unless it uses them, it may be stopped {when}{wanted}"
 
 
+class DeadlineAtRisk(Reason, frozen=True, tag="deadline-at-risk"):
+    """The job will end after its deadline, if it needs all of its time limit."""
+
+    deadline: float
+    needs: float
+    """The seconds of its time limit that it has yet to run."""
+
+    def describe(self, now: float) -> str:
+        return (
+            f"its deadline is in danger: that is in {show_duration(self.deadline - now)}, "
+            f"and it may need {show_duration(self.needs)} more"
+        )
+
+
+class DeadlineMissed(Reason, frozen=True, tag="deadline-missed"):
+    """The job's deadline has passed, and the job has not ended."""
+
+    deadline: float
+
+    def describe(self, now: float) -> str:
+        return "it has missed its deadline, and carries on"
+
+
+class Escalated(Reason, frozen=True, tag="escalated"):
+    """The job is promoted, since it has no more time to lose before its deadline."""
+
+    tier: str
+    deadline: float
+
+    def describe(self, now: float) -> str:
+        left = show_duration(self.deadline - now)
+        return f"it is promoted to tier {self.tier}, since its deadline is in {left}"
+
+
 # Why a job stops.
 
 
@@ -638,6 +716,7 @@ class PreemptionReason(StrEnum):
     HEAD_START_OVER = "head-start-over"
     CONSOLIDATION = "consolidation"
     ELASTIC = "spare"
+    RESERVATION = "reservation"
 
 
 _PREEMPTION_WORDS = {
@@ -653,6 +732,7 @@ _PREEMPTION_WORDS = {
     PreemptionReason.HEAD_START_OVER: "whose GPUs this job had for its head start",
     PreemptionReason.CONSOLIDATION: "which needs GPUs together; this job moves to other GPUs",
     PreemptionReason.ELASTIC: "since it is only an extra worker of an elastic job",
+    PreemptionReason.RESERVATION: "whose team has reserved these GPUs",
 }
 
 
@@ -679,6 +759,15 @@ class Resized(Reason, frozen=True, tag="resized"):
         if self.preemptor is None:
             return "restarting on more GPUs, which have been idle"
         return f"restarting on fewer GPUs, to make room for job {self.preemptor}"
+
+
+class Cleared(Reason, frozen=True, tag="calendar"):
+    """The job leaves GPUs that are set aside for a team, or for maintenance. It is no failure."""
+
+    period: Period
+
+    def describe(self, now: float) -> str:
+        return f"giving way to {_period(self.period, now)}"
 
 
 class TimeLimitReached(Reason, frozen=True, tag="time-limit"):
@@ -793,7 +882,15 @@ class Exited(Reason, frozen=True, omit_defaults=True, tag="exited"):
 
 
 StopReason = (
-    Preempted | Resized | TimeLimitReached | Reclaimed | Cancelled | Requeued | BrokenGang | Deleted
+    Preempted
+    | Resized
+    | Cleared
+    | TimeLimitReached
+    | Reclaimed
+    | Cancelled
+    | Requeued
+    | BrokenGang
+    | Deleted
 )
 
 AnyReason = (
@@ -831,6 +928,11 @@ AnyReason = (
     | ReservedForAnother
     | Starving
     | StarvingBlocked
+    | Booked
+    | BehindDeadline
+    | DeadlineAtRisk
+    | DeadlineMissed
+    | Escalated
     | Behind
     | AwaitingTurn
     | OnHold

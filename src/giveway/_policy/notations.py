@@ -137,6 +137,12 @@ def _count(value: Value) -> int:
     return count
 
 
+def _cards(value: Value) -> tuple[int, ...]:
+    if not isinstance(value.raw, list):
+        value.fail("write a list of GPUs' numbers, as in [0, 1].")
+    return tuple(_count(value.with_raw(raw)) for raw in value.raw)
+
+
 def _currency(value: Value) -> str:
     currency = value.name()
     if len(currency) > _MAX_CURRENCY_LENGTH:
@@ -180,6 +186,7 @@ Names = Annotated[tuple[str, ...], _notation(list[_NAME], Value.names)]
 Number = Annotated[float, _notation(_NUMBER, Value.number)]
 Integer = Annotated[int, _notation(int, Value.integer)]
 Count = Annotated[int, _notation(Annotated[int, Meta(ge=0)], _count)]
+Cards = Annotated[tuple[int, ...], _notation(list[Annotated[int, Meta(ge=0)]], _cards)]
 PerCent = Annotated[float, _notation(float | str, _per_cent)]
 Duration = Annotated[float, _notation(_DURATION, Value.duration)]
 PositiveDuration = Annotated[float, _notation(_DURATION, _positive_duration)]

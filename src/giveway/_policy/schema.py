@@ -22,6 +22,7 @@ from giveway._model.resources import (
 )
 from giveway._policy.notations import (
     BudgetAmount,
+    Cards,
     Count,
     Cpus,
     Currency,
@@ -47,6 +48,7 @@ from giveway._policy.notations import (
 MAX_TEAMS = 5_000
 MAX_USERS = 5_000
 MAX_TIERS = 100
+MAX_RESERVATIONS = 200
 DAY = 86400
 
 
@@ -292,6 +294,43 @@ class Retention(Struct, frozen=True, kw_only=True):
     """The days for which the ledger keeps runs and GPU-hours. Budgets need a whole month."""
 
 
+class Repeat(StrEnum):
+    """This says how often a reservation recurs."""
+
+    DAILY = "daily"
+    WEEKDAYS = "weekdays"
+    WEEKLY = "weekly"
+
+
+class CalendarEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This reserves GPUs for a team, once or again and again. With no team, it is maintenance."""
+
+    team: Name | None = None
+    """The team that gets the GPUs, with its children."""
+    gpus: Quota = {}
+    """How many GPUs it takes, in all or by model. By default, it takes all of its nodes."""
+    nodes: Names = ()
+    """The nodes on which it takes them. By default, any."""
+    cards: Cards = ()
+    """The numbers of the GPUs that it takes on each of its nodes."""
+    start: Number
+    """When it first begins."""
+    duration: PositiveDuration | None = None
+    """How long it lasts."""
+    repeat: Annotated[Repeat, one_of(Repeat)] | None = None
+    """How often it recurs. By default, it does not."""
+    until: Number | None = None
+    """The latest that it begins, if it recurs."""
+    time_zone: Name | None = None
+    """The zone whose time of day it keeps, as in Europe/Berlin."""
+    lend: bool = True
+    """Whether jobs that save on notice may borrow the GPUs that its team leaves unused."""
+    lead_time: Duration | None = None
+    """How long before its start it keeps off jobs that could not leave. By default, always."""
+    reason: Name = ""
+    """What users are told."""
+
+
 _TiersByName = Annotated[dict[str, TierRules], Meta(max_length=MAX_TIERS)]
 
 DEFAULT_TIERS = (Tier("critical", protected=True), Tier("standard"), Tier("experiment"))
@@ -317,6 +356,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """The limits of users by name."""
     user_defaults: User = field(default_factory=User)
     """The limits of a user who is not in `users`, or for whom it leaves them out."""
+    reservations: Annotated[dict[str, CalendarEntry], Meta(max_length=MAX_RESERVATIONS)] = {}
+    """The GPUs that are set aside at certain times, for a team or for maintenance."""
     preemption: Preemption = Preemption()
     fair_share: FairShare = FairShare()
     kubernetes: Kubernetes = Kubernetes()

@@ -1,20 +1,26 @@
 """This module works out how a waiting job would rank on each flavor that could serve it."""
 
+from bisect import bisect_left
 from collections.abc import Container
+from itertools import compress
 
 from msgspec.structs import replace
 
 from giveway._engine.admission.replicas import why_replica_waits
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.changes import LimitsReached, Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import ELASTIC_RANK, rank_of
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.node_info import preemptibility_of
+from giveway._engine.placement.device_filter import DeviceFilter
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.quota.guarantees import covers
+from giveway._engine.rules import calendar
 from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, AtUserLimit, OverBudget, Reason
 from giveway._model.resources import CPUS, MEMORY, Placement
@@ -46,7 +52,25 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
             return OverBudget(team_over_budget)
     if len(attempts) > 1:
         attempts.sort(key=lambda attempt: attempt.rank)
-    return attempts
+    return _within_calendar(state, attempts) if state.calendar.bookings else attempts
+
+
+def _within_calendar(state: State, attempts: list[Attempt]) -> list[Attempt] | Reason:
+    """Keep the attempts that the calendar leaves enough devices for, or name what is in the way."""
+
+    def could_run(attempt: Attempt, closed: list[Booking]) -> bool:
+        devices = calendar.filter_for(state, attempt.job, attempt.protected, closed)
+        return state.flavors.could_run(attempt.flavor, devices)
+
+    closed_to = [calendar.bookings_closed_to(state, each.job, each.protected) for each in attempts]
+    if possible := list(compress(attempts, map(could_run, attempts, closed_to))):
+        return possible
+    # The job could run if it were gone before the first booking that leaves it too little.
+    best, closed = attempts[0], closed_to[0]
+    first = bisect_left(
+        range(len(closed)), True, key=lambda n: not could_run(best, closed[: n + 1])
+    )
+    return calendar.why_closed(state, best, closed[first])
 
 
 def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
@@ -135,12 +159,29 @@ def with_its_limits(state: State, attempts: list[Attempt], refusal: Refusal) -> 
 
 
 def fit_on_free_gpus(
-    state: State, attempt: Attempt, reservations: Container[Reservation] = ()
+    state: State,
+    attempt: Attempt,
+    reservations: Container[Reservation] = (),
+    devices: DeviceFilter | None = None,
 ) -> Fit | None:
-    """Find the attempt a place that needs no victim, and leaves these reservations alone."""
+    """Find a place among these devices that needs no victim, and leaves the reservations alone."""
     flavor = attempt.flavor
     if not state.cluster.free.might_fit(flavor.request, flavor.gpus):
         return None
     preemptibility = preemptibility_of(attempt.job.spec, attempt.protected)
-    scenario = Scenario(state.cluster, flavor.request, flavor.models, reservations)
+    scenario = Scenario(state.cluster, flavor.request, flavor.models, reservations, devices)
     return place_on_free_gpus(scenario, state.packing, preemptibility)
+
+
+def best_fit_on_free_gpus(state: State, attempt: Attempt) -> Fit | None:
+    """Find a place that needs no victim, and that reservations and the calendar allow."""
+    reservations = reservations_against(state, attempt)
+    if not state.calendar.bookings:
+        return fit_on_free_gpus(state, attempt, reservations)
+    allowed = calendar.devices_open_to(state, attempt.job, attempt.protected)
+    fit = fit_on_free_gpus(state, attempt, reservations, allowed)
+    for devices in calendar.preferred_devices(state, attempt) if fit else ():
+        preferred = fit_on_free_gpus(state, attempt, reservations, devices)
+        if fit and preferred and preferred.missed_levels <= fit.missed_levels:
+            return preferred
+    return fit

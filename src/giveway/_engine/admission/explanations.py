@@ -8,8 +8,9 @@ from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_wa
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
+from giveway._engine.rules import calendar
 from giveway._engine.rules.order import Attempt, may_stop
-from giveway._engine.rules.reservations import reservations_against
+from giveway._engine.rules.reservations import held_back_for, reservations_against
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.reasons import Reason
@@ -32,6 +33,14 @@ def explain_wait(state: State, attempt: Attempt) -> Reason:
     return shortage
 
 
+def is_newly_kept_from_free_gpus(state: State, told: Reason, attempt: Attempt) -> bool:
+    """Say whether a deadline or a booking now denies a sleeping job GPUs, and `told` omits that."""
+    if attempt.job.team in state.queue.urgent_teams and held_back_for(state, attempt):
+        return not isinstance(told, reasons.BehindDeadline | reasons.HeldBack)
+    is_told_of_none = state.calendar.bookings and isinstance(told, reasons.Shortage)
+    return bool(is_told_of_none and fit_on_free_gpus(state, attempt))
+
+
 def _spared(state: State, attempt: Attempt) -> tuple[str, ...]:
     """Name some jobs that the order would let the attempt preempt, but the policy does not."""
     spared = (
@@ -51,6 +60,13 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     fit = fit_on_free_gpus(state, attempt)
     if fit is None:
         return None
+    if closed := calendar.bookings_closed_to(state, attempt.job, attempt.protected):
+        wanted = fit.placement
+        devices = calendar.filter_for(state, attempt.job, attempt.protected, closed)
+        fit = fit_on_free_gpus(state, attempt, devices=devices)
+        if fit is None:
+            booking = next((each for each in closed if each.touches(wanted)), closed[0])
+            return calendar.why_closed(state, attempt, booking)
     nodes = {binding.node for binding in fit.placement}
     for reservation in reservations_against(state, attempt):
         if any(binding.node in nodes for binding in reservation.placement):

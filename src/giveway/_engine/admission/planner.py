@@ -5,7 +5,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_way, with_its_wait
+from giveway._engine.admission.attempts import (
+    best_fit_on_free_gpus,
+    limit_in_the_way,
+    with_its_wait,
+)
 from giveway._engine.admission.explanations import explain_wait
 from giveway._engine.admission.starvation import plan_reservation
 from giveway._engine.base.backoff import AFTER_A_FAILED_NOMINATION
@@ -15,15 +19,17 @@ from giveway._engine.base.reservation import STARVATION
 from giveway._engine.base.timers import earliest
 from giveway._engine.preemption.candidates import (
     Candidates,
+    borrowers_of,
     candidates_with_equals,
     gpus_within_reach,
     outranked_candidates,
 )
 from giveway._engine.preemption.search import Plan, find_victims, find_victims_despite_budgets
+from giveway._engine.rules.calendar import devices_open_to, own_bookings
 from giveway._engine.rules.equals import Equals, most_gpus_of_equals
 from giveway._engine.rules.order import Attempt, may_preempt
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
-from giveway._engine.rules.reservations import held_back_for, reservations_against
+from giveway._engine.rules.reservations import held_back_for
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.resources import Request
@@ -58,7 +64,7 @@ class Planner:
                 break
             if held_back_for(state, attempt):
                 continue
-            fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
+            fit = best_fit_on_free_gpus(state, attempt)
             if fit is None:
                 continue
             score = (attempt.flavor.gpus, fit.missed_levels, fit.fragmentation)
@@ -80,7 +86,10 @@ class Planner:
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
         holders = [held_back_for(state, attempt) for attempt in attempts]
         if holders[0] and all(holders):
-            return Refusal(reasons.HeldBack(holders[0].id))
+            is_urgent = holders[0].urgency < math.inf
+            return Refusal(
+                (reasons.BehindDeadline if is_urgent else reasons.HeldBack)(holders[0].id)
+            )
         unheld = (each for each, holder in zip(attempts, holders, strict=True) if not holder)
         attempts = [with_its_wait(state, each) for each in unheld]
         if failures := job.progress.failed_nominations:
@@ -88,7 +97,11 @@ class Planner:
             if state.now < (pause_ends := job.progress.nomination_failed_at + pause):
                 return Refusal(reasons.NominationFailed(pause_ends), pause_ends)
 
-        # 2. When many borrowers wake together, most would find the victims taken. They take turns.
+        # 2. On the GPUs that its team has booked, no job of another team is a match for it.
+        if state.calendar.bookings and (plan := self._plan_on_booked_gpus(attempts)):
+            return plan
+
+        # 3. When many borrowers wake together, most would find the victims taken. They take turns.
         best = attempts[0]
         missing = job.gpus - gpus_within_reach(state, job.tier)
         is_short = best.rank.is_borrowing and missing > 0
@@ -99,13 +112,13 @@ class Planner:
         if is_rationed and (until := self._postponed_until(job)):
             return Refusal(reasons.AwaitingTurn(), short_of_gpus=is_short, postponed_until=until)
 
-        # 3. Search on each flavor, and take the cheapest plan.
+        # 4. Search on each flavor, and take the cheapest plan.
         found = [self._search(each, is_short) for each in attempts] if has_a_chance else []
         if plans := [each for each in found if isinstance(each, Plan)]:
             return min(plans, key=lambda plan: plan.cost)
         self.failed_searches += is_rationed
 
-        # 4. It has to wait. If it is starving, reserve GPUs for it as they come free.
+        # 5. It has to wait. If it is starving, reserve GPUs for it as they come free.
         refusals = [each for each in found if isinstance(each, Refusal)]
         reserved = plan_reservation(state, attempts) if best.starving else None
         refusals += [reserved] if reserved else []
@@ -118,6 +131,18 @@ class Planner:
             victim_ready_at=earliest(*[each.victim_ready_at for each in refusals]),
             reservation=reserved.reservation if reserved else None,
         )
+
+    def _plan_on_booked_gpus(self, attempts: list[Attempt]) -> Plan | None:
+        state = self._state
+        plans = []
+        for booking in own_bookings(state, attempts[0].job):
+            for attempt in attempts:
+                if 0 < attempt.flavor.gpus <= booking.gpus:
+                    within = replace(attempt, within=booking)
+                    plans.append(
+                        find_victims(state, within, borrowers_of(state, within, booking)).plan
+                    )
+        return min(filter(None, plans), key=lambda plan: plan.cost, default=None)
 
     def _is_kept_out_by_its_user(self, attempt: Attempt) -> bool:
         """Say quickly whether it is at its user's limit, and may preempt none of their jobs."""
@@ -162,6 +187,8 @@ class Planner:
         job = attempt.job
         is_bound = state.quotas.is_limited(job) or state.reservations[STARVATION]
         if is_bound or not attempt.rank.is_borrowing:
+            return False
+        if devices_open_to(state, job, attempt.protected, preempts=True):
             return False
         flavors = state.flavors.of(job)
         return job.spec.may_preempt and flavors == [attempt.flavor]

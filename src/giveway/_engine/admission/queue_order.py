@@ -7,6 +7,7 @@ from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
 from giveway._engine.queue import Group, JobClass
+from giveway._engine.rules.deadlines import lag_behind_deadlines
 from giveway._engine.rules.equals import has_head_start, has_room_for_a_head_start
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
@@ -42,18 +43,21 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
         team_use = state.quotas.fair_share.uses_with_past(state.now)[job.team]
 
     # A user counts by the lead over the least served of those that wait beside it.
-    classes = state.queue.class_of[job].team_queue.classes.values()
+    own_class = state.queue.class_of[job]
+    classes = own_class.team_queue.classes.values()
     users = set().union(*[job_class.by_user for job_class in classes])
     user_lead = 0.0
     if len(users) > 1:
         use_of = state.quotas.usage[job.team].by_user.present_and_past
         uses = {user: use_of(user, state.now) for user in users}
         user_lead = uses[job.spec.user] - min(uses.values())
+    lag = lag_behind_deadlines(own_class) if own_class.team_queue.urgent else 0
     return (
         best.rank,
         not job.spec.completes_gang,
-        not (best.rank.is_borrowing and not user_lead and has_head_start(state, job)),
+        not (best.rank.is_borrowing and not (user_lead or lag) and has_head_start(state, job)),
         team_use,
+        lag,
         user_lead,
         not job.head_start_left(state.policy.preemption),
         not best.starving,

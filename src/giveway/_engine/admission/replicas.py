@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from giveway._engine.base.backoff import Backoff
 from giveway._engine.base.job_info import JobInfo, Phase
+from giveway._engine.rules.calendar import devices_open_to
 from giveway._engine.rules.cost import loss_of
 from giveway._engine.rules.grace import saves_in_time
 from giveway._engine.state import State
@@ -90,6 +91,9 @@ def larger_binding(state: State, job: JobInfo) -> Binding | None:
     if node.reservations or state.spend_limits.in_the_way(job.team):
         return None
     free = node.free.add(present)
+    # Growing takes a restart, during which the devices must not close, nor be wanted back.
+    if devices := devices_open_to(state, job, job.protected, preempts=True):
+        free = devices.less_closed(node, free)
     most = min(job.spec.max_devices or 0, len(free.devices))
     for count in range(most, len(present.devices), -1):
         larger = node.binding_for(free, replace(present.task, devices=count), job.models)

@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from giveway._engine.admission.attempts import attempts_if_any, limits_reached
 from giveway._engine.admission.queue_order import head_of
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.team import Team
 from giveway._engine.preemption.candidates import gpus_within_reach
 from giveway._engine.queue import Group, JobClass, TeamQueue
 from giveway._engine.state import State
-from giveway._model.reasons import AtProtectedCap, OverBudget
+from giveway._model.reasons import AtProtectedCap, Booked, OverBudget
 
 
 class Offer(Struct, frozen=True):
@@ -34,6 +35,10 @@ def wake_classes(state: State) -> list[Offer | JobClass]:
     for root in changes.trees:
         for team_queue in queue.by_tree.get(root, {}).values():
             _activate_if_ranked_better(state, team_queue)
+    if queue.behind_deadlines:
+        queue.activate_behind_deadlines()
+    for booking in state.calendar.bookings:
+        _activate_owners(state, booking)
 
     free = state.cluster.free
     offers: list[Offer | JobClass] = [
@@ -59,6 +64,17 @@ def limits_differ(state: State, job_class: JobClass) -> bool:
     return limits_reached(state, attempts) != job_class.refusal.limits_reached
 
 
+def _activate_owners(state: State, booking: Booking) -> None:
+    """A team's right to its booked GPUs has no place in the order, so it is never left to sleep."""
+    if not (booking.period.team and booking.period.has_begun(state.now)):
+        return
+    root = state.quotas.team(booking.period.team).root
+    for team_queue in state.queue.by_tree.get(root, {}).values():
+        for job_class in team_queue.classes.values() if booking.is_for(team_queue.team) else ():
+            if job_class.refusal.may_starve and job_class.head.gpus <= booking.gpus:
+                state.queue.activate(job_class)
+
+
 def _activate_if_ranked_better(state: State, team_queue: TeamQueue) -> None:
     """Wake the classes for which a guarantee, or a cap on protected GPUs, has come to have room."""
     if not (team_queue.team.under_a_guarantee or state.policy.tiers[team_queue.tier].protected):
@@ -66,7 +82,9 @@ def _activate_if_ranked_better(state: State, team_queue: TeamQueue) -> None:
     smallest_unchanged: dict[object, float] = {}
     for job_class in team_queue.classes.values():
         refusal = job_class.refusal
-        if refusal.inadmissible and not isinstance(refusal.reason, AtProtectedCap | OverBudget):
+        if refusal.inadmissible and not isinstance(
+            refusal.reason, AtProtectedCap | OverBudget | Booked
+        ):
             continue
         # Where there is no room for one job, there is none for a larger one.
         kind = (job_class.rank, job_class.models)

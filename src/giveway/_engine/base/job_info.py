@@ -20,6 +20,7 @@ A *replica* is one device above the minimum of an elastic job on one node.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -138,6 +139,8 @@ class JobInfo:
     """When a smaller job first started ahead of it."""
     turns: tuple[int, int] = (-1, 0)
     """The last of State's epochs in which it took a turn from its equals, and how many it used."""
+    urgency: float = math.inf
+    """The minute of its latest start, while its deadline puts it first in its team."""
     evicted_others: bool = False
     """Whether jobs were given notice for it."""
     announced_kind: str | None = None
@@ -168,7 +171,7 @@ class JobInfo:
     # While it stops.
     stop_reason: StopReason | None = None
     """Why it was given notice."""
-    deadline: float = 0.0
+    grace_ends: float = 0.0
     """When its grace ends."""
     stop_sent: bool = False
     """Whether the driver has been told to stop it."""

@@ -1,10 +1,12 @@
 """This module keeps the account of the whole fleet."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
@@ -167,16 +169,29 @@ class Cluster:
                 return False
         return True
 
-    def with_device_numbers(self, placement: Placement, *, stopping: bool) -> Placement:
-        """Guess the devices of a running job whose driver knows only its nodes."""
+    def with_device_numbers(
+        self,
+        placement: Placement,
+        own: Sequence[Booking],
+        closed: Sequence[Booking],
+        *,
+        stopping: bool,
+    ) -> Placement:
+        """Guess the devices of a running job whose driver knows only its nodes.
+
+        It is taken to be within its team's `own` bookings, and outside those `closed` to it.
+        """
         bindings = []
         taken: dict[NodeInfo, set[int]] = {}
         for binding in placement:
             if binding.task.devices and not binding.devices:
                 node = self.nodes[binding.node]
-                own = taken.setdefault(node, set())
-                binding = replace(binding, devices=_likeliest_devices(node, binding, own, stopping))
-                own.update(binding.devices)
+                used = taken.setdefault(node, set())
+                booked = Counter(n for each in closed for n in each.devices.get(binding.node, ()))
+                booked.subtract(n for each in own for n in each.devices.get(binding.node, ()))
+                devices = _likeliest_devices(node, binding, used, booked, stopping)
+                binding = replace(binding, devices=devices)
+                used.update(devices)
             bindings.append(binding)
         return tuple(bindings)
 
@@ -191,13 +206,13 @@ def _list_binding(
 
 
 def _likeliest_devices(
-    node: NodeInfo, binding: Binding, taken: set[int], stopping: bool
+    node: NodeInfo, binding: Binding, taken: set[int], booked: Counter[int], stopping: bool
 ) -> tuple[int, ...]:
     """Choose the devices that disturb nominated jobs the least."""
     task = binding.task
     models = node.models_for(task)
 
-    def unlikeliness(device: int) -> tuple[bool, int, int, bool]:
+    def unlikeliness(device: int) -> tuple[bool, int, int, bool, int]:
         # A stopping job is most likely a victim, so its devices are those promised to another.
         free_as_planned = node.free_as_planned.devices[device]
         return (
@@ -205,6 +220,7 @@ def _likeliest_devices(
             -node.free_as_allocated.devices[device],
             free_as_planned if stopping else -free_as_planned,
             not models[device],
+            booked[device],
         )
 
     alike = [n for n, device in enumerate(node.spec.devices) if device.slice == task.slice]

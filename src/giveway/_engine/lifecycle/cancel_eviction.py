@@ -3,6 +3,7 @@
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.lifecycle import stopping
 from giveway._engine.placement.affinity import InterPodAffinity
+from giveway._engine.rules.calendar import bookings_to_leave, notice_due_at
 from giveway._engine.state import State
 from giveway._model.decisions import CancelEviction
 from giveway._model.reasons import Preempted
@@ -13,10 +14,13 @@ def cancel_eviction(state: State, job: JobInfo) -> bool:
     is_acting_on_notice = job.stop_sent or job.spec.checkpointing.on_notice or job.spec.max_devices
     if is_acting_on_notice or not _place_is_still_free(state, job):
         return False
+    for booking in bookings_to_leave(state, job, protected=False):
+        if notice_due_at(state, job, booking) <= state.now:
+            return False
     job.protected = False  # Its share of the cap may have gone to another job.
     job.stop_reason = None
     state.move(job, Phase.RUNNING)
-    stopping.watch_time_limit(state, job)
+    stopping.watch_run(state, job)
     state.quotas.refresh_quota_classes(state.now)
     state.decisions.append(CancelEviction(job.id, state.admitted(job)))
     return True
@@ -33,7 +37,7 @@ def cancel_unneeded_evictions(state: State, *, preemptors_have_tried: bool) -> b
             continue
         if preemptor := state.jobs.get(job.stop_reason.preemptor):
             may_try_again = preemptor.phase is Phase.WAITING and not preemptors_have_tried
-            if may_try_again or state.now >= job.deadline:
+            if may_try_again or state.now >= job.grace_ends:
                 continue
         if cancel_eviction(state, job):
             cancelled_any = True

@@ -189,8 +189,11 @@ def _has_room(info: SweepInfo) -> bool:
     at_once = info.sweep.at_once
     if info.job.gate or (at_once is not None and len(info.active) >= at_once):
         return False
-    # A task that has been moved to another tier does not stand for the rest.
-    in_line = (task for task in info.in_line if task.tier == info.job.tier)
+    # A task that a user has moved to another tier does not stand for the rest. A promoted one does.
+    names = info.job.spec.tier, info.job.spec.escalate_to
+    in_line = (
+        task for task in info.in_line if task.tier == info.job.tier or task.spec.tier in names
+    )
     return len(list(islice(in_line, _TASKS_IN_THE_QUEUE))) < _TASKS_IN_THE_QUEUE
 
 

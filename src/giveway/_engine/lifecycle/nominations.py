@@ -15,6 +15,7 @@ from giveway._engine.lifecycle.restarts import reserve_for_restart
 from giveway._engine.placement.affinity import InterPodAffinity, placing_order
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.preemption.search import Plan
+from giveway._engine.rules.calendar import devices_open_to, may_start_there, own_bookings
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.equals import count_turn, has_head_start, team_passed_by
 from giveway._engine.rules.grace import full_grace_for, grace_cap_of, grace_for
@@ -149,11 +150,15 @@ def move_to_free_gpus(state: State, job: JobInfo) -> None:
     cluster = state.cluster
     if not cluster.free.might_fit(job.request, job.gpus) or can_start(state, job):
         return
+    if any(booking.touches(job.placement) for booking in own_bookings(state, job)):
+        return  # Its rank might not keep it anywhere else.
     if job.request.has_pod_affinity:
         return  # Its own nomination would count as the pods that it wants to join.
     flavor = Flavor(job.request, job.models, job.usage, job.gpus)
     attempt = Attempt(job, flavor, job.rank, protected=job.protected)
-    fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt))
+    # It must not go where it could be preempted at once, and then preempt again.
+    devices = devices_open_to(state, job, job.protected, preempts=True)
+    fit = fit_on_free_gpus(state, attempt, reservations_against(state, attempt), devices)
     if fit is None or cluster.usage_of(fit.placement) != job.usage:
         return
     if state.limits_for(job, job.usage, as_allocated=True).obstacle():
@@ -186,7 +191,7 @@ def _still_holds(state: State, reservation: Reservation) -> bool:
     job = reservation.job
     state.leave_plan(job)
     over_cap = job.protected and state.quotas.cap_in_the_way(job.team, job.gpus)
-    holds = not over_cap and _fits(state, job, as_allocated=False)
+    holds = not over_cap and may_start_there(state, job) and _fits(state, job, as_allocated=False)
     state.enter_plan(job)
     return holds
 
@@ -206,13 +211,13 @@ def start(state: State, job: JobInfo) -> None:
     job.evicted_others = False
     job.idle_span = None
     state.move(job, Phase.RUNNING)
-    stopping.watch_time_limit(state, job)
     # The teams that it has passed learn at their next try when they may take the GPUs back.
     for name in sorted(state.head_starts.displaced.get(job, ())):
         for job_class in state.queue.classes_of(state.quotas.team(name), job.tier):
             state.queue.activate(job_class)
     if job.spec.max_devices:
         elastic.divide_into_replicas(state, job, larger_binding(state, job) or job.placement[0])
+    stopping.watch_run(state, job)
     placement = job.whole_placement
     state.decisions.append(Start(job.id, state.admitted(job), job.progress.attempts, placement))
 

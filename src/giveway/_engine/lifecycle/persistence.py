@@ -40,6 +40,7 @@ def persistent_state(state: State, now: float) -> PersistentState:
         spent=state.spend_limits.hours,
         borrowing_since=borrowing_since,
         sweeps_waiting_since=sweeps_waiting_since,
+        deadlines_flagged=dict(state.deadlines.flagged),
     )
 
 
@@ -57,6 +58,9 @@ def restore(state: State, stored: PersistentState) -> None:
     for name, means in stored.past_use.items():
         team = quotas.team(name)
         quotas.usage[team].by_user.restore(means, stored.at, state.now)
+    for job_id, flagged in stored.deadlines_flagged.items():
+        if job_id in state.jobs:
+            state.deadlines.flagged[job_id] = flagged
     for sweep_id, since in stored.sweeps_waiting_since.items():
         if (info := state.gated.sweeps.get(sweep_id)) and info.in_line:
             info.waiting_since = since

@@ -17,7 +17,7 @@ def reserve_for_restart(state: State, job: JobInfo, placement: Placement) -> Non
     if job.spec.owner_key:
         # It comes back only if its owner makes another, which may never happen.
         time_to_return = state.policy.preemption.grace + job.spec.return_delay + _SLACK_FOR_A_RETURN
-        expires_at = job.deadline + time_to_return
+        expires_at = job.grace_ends + time_to_return
     state.assign(stand_in, placement, protected=job.protected, starving=job.started_starving)
     state.reserve(Reservation(RESTART, stand_in, placement, expires_at=expires_at))
     state.pinned.add(stand_in)

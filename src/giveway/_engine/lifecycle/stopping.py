@@ -5,15 +5,18 @@ from msgspec.structs import replace
 from giveway._engine.base.backoff import AFTER_A_FAILED_RUN
 from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
+from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
 from giveway._engine.lifecycle.restarts import take_restart_reservation
-from giveway._engine.rules.grace import full_grace_for, time_limit_at
+from giveway._engine.rules.calendar import next_to_clear, notice_due_at
+from giveway._engine.rules.grace import full_grace_for, time_limit_at, time_to_clear
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
 from giveway._model.gates import Gate
 from giveway._model.job import Checkpointing, Outcome
 from giveway._model.reasons import (
     Cancelled,
+    Cleared,
     Exited,
     Preempted,
     Reason,
@@ -36,13 +39,13 @@ _MOST_TIME_OUTS = 100
 
 def give_notice(state: State, job: JobInfo, reason: StopReason, grace: float) -> None:
     begin_stopping(state, job, reason, state.now + grace)
-    state.decisions.append(GiveNotice(job.id, reason, job.deadline))
+    state.decisions.append(GiveNotice(job.id, reason, job.grace_ends))
 
 
 def begin_stopping(state: State, job: JobInfo, reason: StopReason, deadline: float) -> None:
     """Move a job to STOPPING, without telling the driver."""
     job.stop_reason = reason
-    job.deadline = deadline
+    job.grace_ends = deadline
     # Whoever started an external job stops it too, so the engine only waits for it to go.
     job.stop_sent = job.external
     time_to_go = STUCK_AFTER if job.external else 0.0
@@ -57,17 +60,17 @@ def request_stop(state: State, job: JobInfo, reason: StopReason) -> None:
 
 
 def shorten_grace(state: State, job: JobInfo, grace: float) -> None:
-    if job.stop_reason and not job.stop_sent and state.now + grace < job.deadline:
-        job.deadline = state.now + grace
-        state.timers.set(job, job.deadline)
-        state.decisions.append(GiveNotice(job.id, job.stop_reason, job.deadline))
+    if job.stop_reason and not job.stop_sent and state.now + grace < job.grace_ends:
+        job.grace_ends = state.now + grace
+        state.timers.set(job, job.grace_ends)
+        state.decisions.append(GiveNotice(job.id, job.stop_reason, job.grace_ends))
 
 
 def stop_now(state: State, job: JobInfo) -> None:
     """End the grace of a job that is under notice."""
     if job.stop_reason and not job.stop_sent:
         job.stop_sent = True
-        job.deadline = state.now
+        job.grace_ends = state.now
         state.timers.set(job, state.now + STUCK_AFTER)
         state.decisions.append(Stop(job.id, job.stop_reason))
 
@@ -112,9 +115,29 @@ def cancel(state: State, job: JobInfo, reason: Cancelled) -> None:
 # Timers.
 
 
-def watch_time_limit(state: State, job: JobInfo) -> None:
+def watch_run(state: State, job: JobInfo) -> None:
+    """Set a running job's timer to its notice: at its time limit, or for the calendar."""
     if job.phase is Phase.RUNNING and not job.external:
-        state.timers.set(job, time_limit_at(job, job.started_at))
+        notice_at = time_limit_at(job, job.started_at)
+        if booking := next_to_clear(state, job):
+            notice_at = earliest(notice_at, notice_due_at(state, job, booking))
+        state.timers.set(job, notice_at)
+
+
+def _end_of_its_time(state: State, job: JobInfo) -> None:
+    limit_at = time_limit_at(job, job.started_at)
+    booking = next_to_clear(state, job)
+    if limit_at is not None and limit_at <= state.now:
+        request_stop(state, job, TimeLimitReached(job.spec.time_limit or 0))
+    elif booking and notice_due_at(state, job, booking) <= state.now:
+        grace = full_grace_for(job, state.policy.preemption)
+        # At short notice, a job that saves is let finish that, even if the period begins late.
+        time_left = booking.period.starts_at - state.now
+        if time_left > 0 and not job.spec.checkpointing.on_notice:
+            grace = min(grace, max(0, time_left - time_to_clear(0)))
+        give_notice(state, job, Cleared(booking.period), grace)
+    else:
+        watch_run(state, job)
 
 
 def has_more_time(job: JobInfo) -> bool:
@@ -127,7 +150,7 @@ def has_more_time(job: JobInfo) -> bool:
 def fire_timer(state: State, job: JobInfo) -> None:
     """Act on a job's timer, whose meaning depends on the job's phase."""
     if job.phase is Phase.RUNNING:
-        request_stop(state, job, TimeLimitReached(job.spec.time_limit or 0))
+        _end_of_its_time(state, job)
     elif not job.stop_sent:
         stop_now(state, job)
     else:
@@ -153,7 +176,10 @@ def end_run(state: State, job: JobInfo, interrupted: bool, exit_code: int | None
     elif finish:
         gates.finish(state, job, finish, succeeded=not interrupted and exit_code == 0)
     else:
-        job.progress = job.progress.after_requeue(reason, state.now, state.now - job.started_at)
+        progress = job.progress.after_requeue(reason, state.now, state.now - job.started_at)
+        job.progress = progress.after_saving(
+            job.spec.checkpointing, reason, job.started_at, state.now
+        )
         state.move(job, Phase.WAITING)
         state.decisions.append(Requeue(job.id, reason))
         take_restart_reservation(state, job)

@@ -13,6 +13,7 @@ from giveway._engine.cluster.node_info import DeviceType, NodeInfo
 from giveway._engine.cluster.resources import DeviceModels, Resources, largest_first
 from giveway._engine.placement import device_requests
 from giveway._engine.placement.backtracking import Backtracking
+from giveway._engine.placement.device_filter import DeviceFilter
 from giveway._engine.placement.device_requests import Inventory
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
@@ -91,6 +92,15 @@ class Flavors:
         assert refusal is not None
         return refusal
 
+    def could_run(self, flavor: Flavor, devices: DeviceFilter | None) -> bool:
+        """Say whether one of a job's flavors would fit on these devices, if they were all free."""
+        if devices is None:
+            return True
+        key = flavor.request, flavor.models
+        if key not in devices.fits_when_empty:
+            devices.fits_when_empty[key] = self._fits(flavor, _EmptyFleet, devices)
+        return devices.fits_when_empty[key]
+
     def _find(self, request: Request) -> list[Flavor] | Reason:
         inventory = device_requests.inventory_of(self._cluster.device_counts)
         known_models = dict.fromkeys(kind.model for kind in inventory if request.gpus)
@@ -150,8 +160,10 @@ class Flavors:
         objections = count_objections(fleet) if task.constraints else ()
         return FitsNoNode(task.shape(), len(request.tasks), request.models, objections)
 
-    def _fits(self, flavor: Flavor, fleet: type[_EmptyFleet]) -> bool:
-        scenario = fleet(self._cluster, flavor.request, flavor.models)
+    def _fits(
+        self, flavor: Flavor, fleet: type[_EmptyFleet], devices: DeviceFilter | None = None
+    ) -> bool:
+        scenario = fleet(self._cluster, flavor.request, flavor.models, devices=devices)
         for region in required_regions(self._cluster, flavor.request, lambda node: node.size):
             scenario.region = region
             if any(Backtracking(scenario, self._cluster.nodes.values()).arrangements()):

@@ -41,8 +41,9 @@ def place_on_free_gpus(
     if (request, scenario.models) in cluster.known_not_to_fit:
         return None
     unindexed = {}
-    if cluster.free.reserved_nodes or scenario.free:
-        nodes = (*cluster.free.reserved_nodes, *scenario.free)
+    if cluster.free.reserved_nodes or scenario.free or scenario.devices:
+        partly_closed = scenario.devices.partly_closed if scenario.devices else ()
+        nodes = (*cluster.free.reserved_nodes, *scenario.free, *partly_closed)
         unindexed = {node: scenario.free_on(node) for node in nodes}
 
     # Most jobs are one task that may go anywhere, which takes no regions and no backtracking.
@@ -50,7 +51,9 @@ def place_on_free_gpus(
         fit = _place_greedily(scenario, packing, preemptibility, unindexed, 0)
     else:
         fit = _place_in_regions(scenario, packing, preemptibility, unindexed)
-    if fit is None and len(request.tasks) == 1 and not (unindexed or request.has_pod_affinity):
+    if fit is None and len(request.tasks) == 1:
+        if unindexed or scenario.devices or request.has_pod_affinity:
+            return None
         # This answer holds for every job until something comes free.
         cluster.known_not_to_fit.add((request, scenario.models))
     return fit

@@ -20,6 +20,7 @@ from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.cluster.resources import DeviceModels, Resources
 from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.constraint import Constraint, NodeSelectors
+from giveway._engine.placement.device_filter import DeviceFilter
 from giveway._engine.placement.topology import Region
 from giveway._model.resources import Binding, Placement, Request, Task
 
@@ -42,12 +43,16 @@ class Scenario:
         request: Request,
         models: frozenset[str],
         reservations: Container[Reservation] = (),
+        devices: DeviceFilter | None = None,
     ) -> None:
-        """The request may use only GPUs of these models, and none that these reservations hold."""
+        """The request may use only these models and devices, and none that is reserved."""
         self.cluster = cluster
         self.request = request
         self.models = models
         self.reservations = reservations
+        self.devices = devices
+        if devices:
+            self.require(devices)
         self.victims: dict[JobInfo, None] = {}
         self.destinations: dict[JobInfo, Binding] = {}
         """Where a job starts again if it is evicted. Such a victim is only moved."""
@@ -154,10 +159,14 @@ class Scenario:
         free = self.free.get(node)
         if free is None:
             free = self._free_at_first(node)
-            if node.reservations:
-                free = node.less_reservations(free, self.reservations)
+            if node.reservations or self.devices:
+                free = self.less_what_is_set_aside(node, free)
             self.free[node] = free
         return free
+
+    def less_what_is_set_aside(self, node: NodeInfo, free: Resources) -> Resources:
+        free = node.less_reservations(free, self.reservations)
+        return self.devices.less_closed(node, free) if self.devices else free
 
     def may_use(self, node: NodeInfo, task: Task) -> bool:
         """Say whether the task could run on the node, if enough jobs left it."""

@@ -5,7 +5,7 @@ the search would miss the best victims. The plain twin in the tests checks that.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -202,6 +202,14 @@ def bounds_on_waiting(state: State, attempt: Attempt) -> Bounds:
     may_go = outranked[rows] | (every.started_at[rows] >= job.overtaken_since)
     waits = cost.cost_of_waiting(every.gone_by[rows] - state.now)
     return Bounds(rows, every, lambda: LeastCosts(np.where(may_go, 1, waits)))
+
+
+def bounds_on_nodes(state: State, names: Iterable[str]) -> Bounds:
+    """Bound all the jobs on some nodes, at no cost to speak of."""
+    every = _columns(state)
+    is_there = np.isin(every.node, [state.cluster.nodes[name].serial for name in names])
+    rows = (is_there & (every.rank >= 0)).nonzero()[0]
+    return Bounds(rows, every, lambda: LeastCosts(np.ones(len(rows))))
 
 
 def _columns(state: State) -> Columns:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import RUNNING, JobInfo
-from giveway._engine.preemption.bounds import Bounds, bounds_on_victims
+from giveway._engine.preemption.bounds import Bounds, bounds_on_nodes, bounds_on_victims
 from giveway._engine.preemption.consolidation import Consolidation
 from giveway._engine.rules import cost
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.equals import Equals
 from giveway._engine.rules.grace import grace_cap_of
-from giveway._engine.rules.order import AMONG_EQUALS, Attempt, reason_by_rank
+from giveway._engine.rules.order import AMONG_EQUALS, Attempt, may_preempt, reason_by_rank
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
 from giveway._policy.schema import VictimOrder
@@ -96,6 +97,20 @@ def candidates_up_to(
     movable = consolidation.largest_movable if consolidation else 0
     if bounds := bounds_on_victims(state, attempt, top_tier, equals, movable):
         yield Candidates(cost_of, bounds, equals, consolidation)
+
+
+def borrowers_of(state: State, attempt: Attempt, booking: Booking) -> Candidates:
+    """Return the other teams' jobs on a booking's devices, whatever their rank."""
+
+    def cost_of(victim: JobInfo) -> VictimCost | None:
+        is_a_borrower = booking.touches(victim.placement) and not booking.is_for(victim.team)
+        if victim in state.pinned or not is_a_borrower:
+            return None
+        if not may_preempt(attempt.job, victim, state.policy):
+            return None
+        return victim_cost(state, attempt, victim, PreemptionReason.RESERVATION, top_tier=0)
+
+    return Candidates(cost_of, bounds_on_nodes(state, booking.devices))
 
 
 def victim_cost(

@@ -10,6 +10,7 @@ from giveway._engine.cluster.node_info import NodeInfo, preemptibility_of
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.free_gpus import place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
+from giveway._engine.rules.calendar import devices_open_to
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.grace import grace_cap_of, saves_in_time
 from giveway._engine.rules.order import Attempt, may_move
@@ -33,6 +34,7 @@ class Consolidation:
             request.models
             or (request.topology and request.topology.required)
             or (constraints and constraints.nodes.selectors)
+            or devices_open_to(state, attempt.job, attempt.protected, preempts=True)
         )
         self.largest_movable = state.cluster.free.gpus
         """The size of the largest job that could be moved."""
@@ -72,9 +74,10 @@ class Consolidation:
         if limits.obstacle():
             return None  # Its team's limit has been lowered, so it could not start again.
         reservations = reservations_against_a_move(state, self._attempt.job)
-        scenario = Scenario(state.cluster, job.request, job.models, reservations)
+        devices = devices_open_to(state, job, job.protected, preempts=True)
+        scenario = Scenario(state.cluster, job.request, job.models, reservations, devices)
         for node, amounts in free.items():
-            scenario.free[node] = node.less_reservations(amounts, reservations)
+            scenario.free[node] = scenario.less_what_is_set_aside(node, amounts)
         preemptibility = preemptibility_of(job.spec, job.protected)
         fit = place_on_free_gpus(scenario, state.packing, preemptibility)
         if fit and state.cluster.usage_of(fit.placement) == job.usage:

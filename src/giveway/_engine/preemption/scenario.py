@@ -11,6 +11,7 @@ from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.constraint import Constraint
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.preemption.candidates import Candidates
+from giveway._engine.rules.calendar import devices_open_to
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.rules.order import Attempt
@@ -64,7 +65,10 @@ class PreemptionScenario(Scenario):
         """`budgets` says how many disruptions each allows. One that it lacks binds nobody."""
         flavor = attempt.flavor
         reservations = reservations_against(state, attempt)
-        super().__init__(state.cluster, flavor.request, flavor.models, reservations)
+        devices = devices_open_to(
+            state, attempt.job, attempt.protected, preempts=True, within=attempt.within
+        )
+        super().__init__(state.cluster, flavor.request, flavor.models, reservations, devices)
         self.attempt = attempt
         self.candidates = candidates
         self.jobs_by_row = state.quotas.candidates.jobs
@@ -126,6 +130,8 @@ class PreemptionScenario(Scenario):
             left = self.free_on(each)
             for binding in self.bindings(each, left, self.tasks_on.get(each, ())):
                 left = left.sub(binding)
+            if self.devices:
+                left = self.devices.less_closed(each, left, -1)  # A moved job may be let use them.
             free[each] = left.min(each.free)
         self.rollback(start)
 

@@ -7,6 +7,8 @@ from giveway._policy.schema import Policy, Preemption
 
 # A job has a step to finish before it saves, and saves vary.
 _GRACE_IN_SAVES = 2
+_LEAST_TIME_TO_STOP = 1
+_MOST_TIME_TO_STOP = 30
 
 
 def grace_cap_of(preemptor: JobInfo, policy: Policy) -> float:
@@ -26,6 +28,11 @@ def grace_for(victim: JobInfo, cap: float, rules: Preemption) -> float:
 def full_grace_for(job: JobInfo, rules: Preemption) -> float:
     """Return a job's grace when no preemptor waits for it, as at its time limit."""
     return grace_for(job, rules.longest_grace, rules)
+
+
+def time_to_clear(grace: float) -> float:
+    """Return how long after its notice a job is gone, if it uses all of its grace."""
+    return grace + min(max(grace / 4, _LEAST_TIME_TO_STOP), _MOST_TIME_TO_STOP)
 
 
 def saves_in_time(job: JobInfo, cap: float, rules: Preemption) -> bool:

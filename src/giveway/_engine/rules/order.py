@@ -5,7 +5,8 @@ running jobs strictly better in one fixed sense: it has more protected work; or 
 under some guarantee, the nearest first; or else more borrowers of a higher tier; or else more even
 shares. So evictions come to an end.
 
-A move or a resize stops no job for good, and lets one more run. equals.py has the exceptions.
+A move or a resize stops no job for good, and lets one more run. equals.py has the exceptions, and
+calendar.py says who has a right to booked GPUs, whatever the order.
 """
 
 import math
@@ -13,6 +14,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import RUNNING, JobInfo
 from giveway._engine.base.rank import Rank
 from giveway._engine.base.team import Team
@@ -50,6 +52,8 @@ class Attempt(Struct, frozen=True):
     """What is left of that team's guarantee."""
     waiting_since: float = math.inf
     """`with_its_wait` sets this, only for an attempt that looks for victims."""
+    within: Booking | None = None
+    """Set while it looks only at the GPUs that its team has booked."""
 
 
 def may_stop(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:

@@ -8,6 +8,7 @@ at once if it would lose no work, and otherwise once the GPUs have been held for
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import STARVATION, Reservation
+from giveway._engine.rules.deadlines import urgent_teammate
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt, may_stop_running, yields_within_team
 from giveway._engine.state import State
@@ -32,6 +33,8 @@ def _holds_against(state: State, reservation: Reservation, attempt: Attempt) -> 
     holder = reservation.job
     if holder is job or not reservation.placement:
         return False
+    if attempt.within and not attempt.within.is_for(holder.team):
+        return False
     if not yields_within_team(job, holder) or attempt.protected:
         if attempt.rank < reservation.rank:
             return False
@@ -48,7 +51,7 @@ def _overtaken_first(job: JobInfo, other: JobInfo) -> bool:
 
 
 def held_back_for(state: State, attempt: Attempt) -> JobInfo | None:
-    """Return a starving job of the attempt's own team that has to start before it."""
+    """Return a starving or urgent job of the attempt's own team that has to start before it."""
     if attempt.protected:
         return None
     for reservation in state.reservations[STARVATION].values():
@@ -58,7 +61,7 @@ def held_back_for(state: State, attempt: Attempt) -> JobInfo | None:
             and not _is_lent_to(state, attempt.job, reservation)
         ):
             return reservation.job
-    return None
+    return urgent_teammate(state, attempt) if attempt.job.team in state.queue.urgent_teams else None
 
 
 def _competes(state: State, attempt: Attempt, reservation: Reservation) -> bool:

@@ -211,7 +211,12 @@ class Journal:
                     job.progress = replace(job.progress, waiting_since=now)
             case decisions.Finish(outcome=outcome):
                 self._finish(job, outcome, now)
-            case decisions.Wait() | decisions.MarkIdle():
+            case (
+                decisions.Wait()
+                | decisions.MarkIdle()
+                | decisions.Promote()
+                | decisions.FlagDeadline()
+            ):
                 pass
             case _:
                 assert_never(decision)

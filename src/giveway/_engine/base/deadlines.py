@@ -1,0 +1,27 @@
+"""This module holds what the engine keeps on the jobs that have deadlines."""
+
+from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.timers import Timers
+from giveway._model.calendar import DeadlineState
+
+
+class Deadlines:
+    """Deadlines says which jobs lifecycle/deadlines.py has to look at, and when."""
+
+    def __init__(self) -> None:
+        self.to_review: dict[JobInfo, None] = {}
+        """The jobs that have changed, or whose time has come."""
+        self.timers: Timers[JobInfo] = Timers()
+        self.refused: dict[JobInfo, str] = {}
+        """The jobs that are due to be promoted and cannot be, with the cause."""
+        self.promoted: dict[JobInfo, None] = {}
+        """The jobs that were promoted to a protected tier, and have yet to count against a cap."""
+        self.flagged: dict[str, tuple[float, DeadlineState]] = {}
+        """By the id of a job, what its driver has been told of which deadline."""
+
+    def forget(self, job: JobInfo) -> None:
+        self.timers.set(job, None)
+        self.to_review.pop(job, None)
+        self.refused.pop(job, None)
+        self.promoted.pop(job, None)
+        self.flagged.pop(job.id, None)

@@ -1,0 +1,90 @@
+"""This module keeps the calendar's bookings up to date, and acts on what that changes for jobs."""
+
+import math
+
+from giveway._engine.base.calendar import Booking
+from giveway._engine.base.job_info import RUNNING
+from giveway._engine.lifecycle import nominations, stopping
+from giveway._engine.lifecycle.booked_devices import choose_devices
+from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
+from giveway._engine.rules.grace import time_to_clear
+from giveway._engine.state import State
+from giveway._model.calendar import Period
+from giveway._model.reasons import Cleared
+from giveway._policy.recurrence import occurrences
+from giveway._policy.schema import CalendarEntry
+
+_CHOOSE_AGAIN_AFTER = 60
+_MOST_HELD_UNUSED = 0.1
+"""For at most this part of a period, its GPUs stay free for a team that may be about to come."""
+
+
+def is_due(state: State) -> bool:
+    calendar = state.calendar
+    may_do_better = calendar.could_be_better and state.changes.freed
+    return calendar.next_change <= state.now or (
+        may_do_better and calendar.made_at + _CHOOSE_AGAIN_AFTER <= state.now
+    )
+
+
+def make_bookings(state: State) -> None:
+    """Book each entry's present or next period, and give it devices."""
+    calendar = state.calendar
+    entries = state.policy.reservations | calendar.drains
+    before = {booking.period.name: booking.devices for booking in calendar.bookings}
+    bookings = filter(None, (_book(state, name, entry) for name, entry in entries.items()))
+    calendar.bookings = sorted(bookings, key=lambda booking: booking.period.starts_at)
+    calendar.could_be_better = not choose_devices(state, calendar.bookings, before)
+    calendar.filters.clear()
+    calendar.made_at = state.now
+
+    moments = [_moments_of(state, booking) for booking in calendar.bookings]
+    future = [min(at for at in each if at > state.now) for each in moments]
+    calendar.next_change = min(future, default=math.inf)
+    effect = tuple(
+        (booking.period, until, booking.takes_whole_nodes, *booking.devices.items())
+        for booking, until in zip(calendar.bookings, future, strict=True)
+    )
+    if effect != calendar.effect:
+        calendar.effect = effect
+        _apply_to_jobs(state)
+
+
+def _book(state: State, name: str, entry: CalendarEntry) -> Booking | None:
+    ahead = state.calendar.date_ahead
+    times = ((start - ahead, end - ahead) for start, end in occurrences(entry, state.now + ahead))
+    # Adding `ahead` and taking it away again may round, so the end is checked once more.
+    starts_at, ends_at = next((each for each in times if each[1] > state.now), (None, 0.0))
+    if starts_at is None:
+        return None
+    rules = state.policy.preemption
+    in_force_from = -math.inf
+    if entry.lead_time is not None:
+        least = time_to_clear(rules.longest_grace) + max(1, rules.min_runtime)
+        in_force_from = starts_at - max(entry.lead_time, least)
+    lent_from = math.inf
+    if entry.team and entry.lend and rules.enabled:
+        lent_from = starts_at + min(rules.min_runtime, _MOST_HELD_UNUSED * (ends_at - starts_at))
+    end = ends_at if ends_at < math.inf else None
+    period = Period(name, starts_at, end, entry.team, entry.reason)
+    return Booking(entry, period, ends_at, in_force_from, lent_from)
+
+
+def _moments_of(state: State, booking: Booking) -> tuple[float, ...]:
+    """Return when a booking changes. Its devices are chosen once more before any notice is due."""
+    starts_at = booking.period.starts_at
+    last_choice = starts_at - time_to_clear(state.policy.preemption.longest_grace)
+    return booking.in_force_from, last_choice, starts_at, booking.lent_from, booking.ends_at
+
+
+def _apply_to_jobs(state: State) -> None:
+    nominations.release_broken_reservations(state)
+    for job in list(state.stopping):
+        if isinstance(job.stop_reason, Cleared):
+            cancel_eviction(state, job)
+    for job in state.planned:
+        if job.phase is RUNNING and not job.is_internal:
+            stopping.watch_run(state, job)
+    state.queue.activate_all()
+    state.changes.freed = True
+    state.changes.trees.update(dict.fromkeys(state.quotas.over_cap))

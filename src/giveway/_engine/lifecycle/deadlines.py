@@ -1,0 +1,93 @@
+"""This module acts on deadlines: it makes a job urgent, promotes it, and flags danger or a miss."""
+
+import math
+
+from giveway._engine.base.job_info import GATED, PENDING, PLANNED, WAITING, JobInfo
+from giveway._engine.base.timers import earliest
+from giveway._engine.lifecycle import gates
+from giveway._engine.rules import deadlines
+from giveway._engine.state import State
+from giveway._model.calendar import DeadlineState
+from giveway._model.decisions import FlagDeadline, Promote
+from giveway._model.reasons import DeadlineAtRisk, DeadlineMissed, Escalated
+
+_URGENCY_ROUNDED_TO = 60
+"""Jobs whose latest starts are about the same can then share a class, and go by age."""
+
+
+def review_changed_jobs(state: State) -> None:
+    """Look at each job whose time has come or that has changed, the earliest deadline first."""
+    watched = state.deadlines
+    for job in [job for job in watched.promoted if job.protected and job.phase in PLANNED]:
+        del watched.promoted[job]
+    for job in sorted(watched.to_review, key=lambda job: (job.spec.deadline or 0, job.age)):
+        promote_at = _promote_if_due(state, job)
+        urgent_at = _set_urgency(state, job)
+        changes_at = _flag(state, job)
+        watched.timers.set(job, earliest(promote_at, urgent_at, changes_at))
+    watched.to_review.clear()
+
+
+def review_all(state: State) -> None:
+    for job in state.jobs.values():
+        state.note_deadline(job)
+
+
+def _promote_if_due(state: State, job: JobInfo) -> float | None:
+    """Return when to look again. A job that is refused is looked at when a cap may have room."""
+    watched = state.deadlines
+    watched.refused.pop(job, None)
+    due_at = None if job.phase is GATED else deadlines.promotion_due_at(state, job)
+    if due_at is None or state.now < due_at:
+        return due_at
+    if refusal := deadlines.why_not_promoted(state, job):
+        watched.refused[job] = refusal
+        return None
+    tier = job.spec.escalate_to
+    assert tier is not None
+    state.update(job, job.spec.promoted_to(tier), protected=job.protected)
+    gates.note_update(state, job)
+    if state.wants_protection(job):
+        watched.promoted[job] = None
+    state.decisions.append(Promote(job.id, Escalated(tier, deadlines.deadline_of(state, job))))
+    return None
+
+
+def _set_urgency(state: State, job: JobInfo) -> float | None:
+    """Return when a waiting job will become urgent, if it has yet to."""
+    if job.phase is not WAITING or job.is_replica:
+        return None
+    urgent_from = deadlines.urgent_from(state, job)
+    urgency = math.inf
+    if urgent_from <= state.now <= deadlines.deadline_of(state, job):
+        urgency = deadlines.latest_start(state, job) // _URGENCY_ROUNDED_TO
+    if urgency != job.urgency:
+        state.leave_plan(job)
+        job.urgency = urgency
+        state.enter_plan(job)
+    return urgent_from if state.now < urgent_from < math.inf else None
+
+
+def _flag(state: State, job: JobInfo) -> float | None:
+    """Return when time alone will next make the job's state worse."""
+    if job.spec.deadline is None:
+        return None
+    deadline = deadlines.deadline_of(state, job)
+    now_is = deadlines.state_of(state, job)
+    is_told_itself = not (job.spec.sweep_id or job.is_replica or job.external)
+    told = job.spec.deadline, now_is
+    is_news = now_is is not DeadlineState.ON_TRACK and state.deadlines.flagged.get(job.id) != told
+    if is_news and is_told_itself:
+        state.deadlines.flagged[job.id] = told
+        at_risk = DeadlineAtRisk(deadline, deadlines.time_needed(state, job))
+        is_missed = now_is is DeadlineState.MISSED
+        state.decisions.append(
+            FlagDeadline(job.id, DeadlineMissed(deadline) if is_missed else at_risk)
+        )
+
+    moments = [deadline]
+    if job.phase in PENDING or job.phase is GATED:
+        moments.append(deadlines.latest_start(state, job))
+    return min(
+        (math.floor(at) + 1 for at in moments if math.floor(at) + 1 > state.now), default=None
+    )

@@ -1,0 +1,237 @@
+"""A deadline puts a job first in its team, may promote it once, and stops nothing."""
+
+import pytest
+
+from giveway._model import events
+from giveway._model.calendar import DeadlineState
+from giveway._model.job import Outcome, QuotaClass
+from tests.engine.harness import Cluster
+
+HOUR = 3600
+AN_HOURS_JOB = {"time_limit": "1h", "duration": "59m"}
+
+
+@pytest.mark.parametrize(("due_in", "goes_first"), [("3h", True), ("3d", False)])
+def test_a_job_goes_first_in_its_team_as_its_latest_start_nears(cluster, due_in, goes_first):
+    running = cluster.add_nodes(1, 1).run()
+    older = cluster.submit(user="other")
+    due = cluster.submit(due_in=due_in, **AN_HOURS_JOB)
+
+    cluster.finish(running)
+
+    assert (due.running, older.running) == (goes_first, not goes_first)
+
+
+def test_the_earliest_latest_start_goes_first_and_a_higher_tier_before_any(cluster):
+    cluster.add_nodes(1, 1).run(tier="critical", duration="11m")
+    short = cluster.submit(tier="experiment", time_limit="1h", due_in="5h", duration="1m")
+    long = cluster.submit(tier="experiment", time_limit="4h", due_in="6h", duration="1m")
+    higher = cluster.submit(duration="1m")
+
+    cluster.advance("1h")
+
+    assert higher.starts < long.starts < short.starts
+
+
+@pytest.mark.parametrize("guarantee", [0, 4])
+def test_a_deadline_gains_nothing_against_another_team(guarantee):
+    def starts_of_the_other_team(**lie):
+        cluster = Cluster().add_nodes(1, 1).guarantee(a=guarantee, b=guarantee)
+        cluster.run("c", tier="critical", duration="11m")
+        jobs = [cluster.submit(team, time_limit="1h", duration="2m") for team in "abab"]
+        cluster.submit("a", time_limit="1h", duration="2m", **lie)
+        cluster.settle()
+        return [job.starts[0] for job in jobs[1::2]]
+
+    pairs = zip(starts_of_the_other_team(due_in="1h"), starts_of_the_other_team(), strict=True)
+
+    assert all(with_the_lie <= without for with_the_lie, without in pairs)
+
+
+def test_a_deadline_preempts_nobody_and_a_miss_stops_nothing(cluster):
+    running = cluster.add_nodes(1, 1).run(duration="100m")
+    submitted_at = cluster.now
+    due = cluster.submit(due_in="2h", **AN_HOURS_JOB)
+
+    cluster.settle()
+
+    assert not running.notices
+    assert due.outcome is Outcome.FINISHED
+    assert due.flags == [
+        ("deadline-at-risk", submitted_at + HOUR + 1),
+        ("deadline-missed", submitted_at + 2 * HOUR + 1),
+    ]
+
+
+def test_small_teammates_let_gpus_gather_for_a_large_job_with_a_deadline(cluster):
+    cluster.add_nodes(1, 4)
+    for minutes in (10, 20, 30, 40):
+        cluster.submit(duration=minutes * 60)
+    due = cluster.submit(gpus=4, due_in="3h", **AN_HOURS_JOB)
+    small = cluster.submit(duration="5h")
+    brief = cluster.submit(time_limit="20m", duration="15m")
+
+    cluster.advance("35m")
+    assert brief.outcome
+    assert small.reason.kind == "behind-deadline"
+    cluster.advance("5m")
+
+    assert due.running
+
+
+@pytest.mark.parametrize("how", ["cancel", "hold", "other team", "deadline passes"])
+def test_teammates_wait_no_longer_once_that_is_of_no_use(cluster, how):
+    cluster.add_nodes(1, 4).run(gpus=2)
+    due = cluster.submit(gpus=4, due_in="2h", **AN_HOURS_JOB)
+    small = cluster.submit()
+    assert small.waiting
+
+    if how == "other team":
+        cluster.submit("b", tier="critical")
+    elif how == "deadline passes":
+        cluster.advance("121m")
+    else:
+        getattr(cluster, how)(due)
+
+    assert small.running
+
+
+def test_a_job_is_promoted_once_when_it_must_be_and_meets_its_deadline(cluster):
+    cluster.add_nodes(1, 1).run("b")
+    due = cluster.submit(tier="experiment", due_in="5h", escalate_to="critical", **AN_HOURS_JOB)
+    assert due.view.deadline.promote_at == cluster.now + 4 * HOUR - 150
+
+    cluster.advance("270m")
+    assert due.quota_class is QuotaClass.PROTECTED
+    cluster.advance("1h")
+
+    assert due.promotions == [due.job.deadline - HOUR - 150]
+    assert due.ended_at <= due.job.deadline
+    assert not due.flags
+
+
+def test_a_job_that_gets_gpus_cheaply_is_never_promoted(cluster):
+    cluster.add_nodes(1, 1)
+    due = cluster.submit(tier="experiment", due_in="70m", escalate_to="critical", **AN_HOURS_JOB)
+
+    cluster.settle()
+
+    assert not due.promotions
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "saved"), [("on-notice", 2970), ("20m", 2400), ("never", 0)]
+)
+def test_saved_progress_puts_off_the_promotion(cluster, checkpoint, saved):
+    cluster.add_nodes(1, 1)
+    due = cluster.run(
+        tier="experiment", time_limit="2h", due_in="9h", escalate_to="critical",
+        checkpoint=checkpoint, since="50m",
+    )  # fmt: skip
+    other = cluster.submit("b", tier="critical")
+    cluster.advance("5m")
+
+    assert other.running
+    overhead = 60 if checkpoint == "20m" else 0
+    assert due.view.deadline.latest_start == due.job.deadline - 2 * HOUR + saved - overhead
+
+
+def test_a_running_job_that_could_not_start_again_in_time_is_promoted(cluster):
+    cluster.add_nodes(1, 1)
+    due = cluster.run(
+        tier="experiment", time_limit="4h", due_in="5h", escalate_to="critical", checkpoint="never"
+    )
+    assert not due.promotions
+
+    cluster.advance("1h")
+
+    assert due.quota_class is QuotaClass.PROTECTED
+
+
+def test_promotions_keep_within_the_cap_and_the_next_follows_when_it_has_room(cluster):
+    cluster.add_nodes(1, 2).team("a", protected=1).run("b", 2)
+    traits = {"tier": "experiment", "time_limit": "1h", "due_in": "2h", "escalate_to": "critical"}
+    first, second = (cluster.submit(**traits) for _ in "12")
+    cluster.advance(HOUR - 150)
+    assert (len(first.promotions), len(second.promotions)) == (1, 0)
+    assert "no room under its cap" in second.view.deadline.promotion_refused
+
+    cluster.advance("10m")
+    cluster.finish(first)
+    cluster.advance(30)
+
+    assert second.quota_class is QuotaClass.PROTECTED
+
+
+@pytest.mark.parametrize(
+    ("rules", "refusal"),
+    [
+        ({"teams": ["b"]}, "team a may not use tier critical"),
+        ({"max_time_limit": "30m"}, "tier critical allows a time limit of only 30m"),
+    ],
+)
+def test_no_promotion_to_a_tier_that_the_job_could_not_have_asked_for(cluster, rules, refusal):
+    cluster.add_nodes(1, 1).team("b").policy(tiers={"critical": rules}).run("b")
+    due = cluster.submit(tier="experiment", due_in="1h", escalate_to="critical", **AN_HOURS_JOB)
+    assert due.view.deadline.promotion_refused == refusal
+
+    cluster.policy(tiers={})
+
+    assert due.promotions
+
+
+def test_a_sweep_is_flagged_once_and_promotion_makes_no_more_tasks(cluster):
+    cluster.add_nodes(1, 1).run("b", tier="critical")
+    sweep = cluster.submit(
+        tier="experiment", array=1000, due_in="2h", escalate_to="standard", **AN_HOURS_JOB
+    )
+
+    cluster.advance("3h")
+
+    assert [kind for kind, _ in sweep.flags] == ["deadline-at-risk", "deadline-missed"]
+    assert [(len(task.promotions), task.flags) for task in sweep.tasks] == [(1, [])] * 2
+
+
+def test_a_job_that_waits_for_another_is_flagged_but_not_promoted(cluster):
+    first = cluster.add_nodes(1, 1).run()
+    due = cluster.submit(after=[first], due_in="2h", escalate_to="critical", **AN_HOURS_JOB)
+
+    cluster.advance("90m")
+
+    assert (len(due.flags), due.promotions) == (1, [])
+    cluster.finish(first)
+    assert due.promotions
+
+
+def test_a_restart_repeats_neither_a_flag_nor_a_promotion(cluster):
+    cluster.add_nodes(1, 1).run("b", tier="critical")
+    due = cluster.submit(tier="experiment", due_in="61m", escalate_to="standard", **AN_HOURS_JOB)
+    cluster.advance("10m")
+
+    cluster.restart()
+
+    assert (len(due.flags), len(due.promotions)) == (1, 1)
+
+
+def test_a_deadline_is_a_date(cluster):
+    cluster.add_nodes(1, 1).run()
+    due = cluster.submit(due_in="5h", **AN_HOURS_JOB)
+
+    cluster.set_date("270m")
+
+    assert due.view.deadline.state is DeadlineState.AT_RISK
+    assert due.view.deadline.at == cluster.now + 1800
+
+
+def test_a_deadline_can_be_changed_or_dropped(cluster):
+    running = cluster.add_nodes(1, 1).run()
+    older = cluster.submit()
+    due = cluster.submit(due_in="3d", **AN_HOURS_JOB)
+
+    cluster.send(events.DeadlineChanged(due.id, cluster.now + 1800, None))
+    assert cluster.engine.queue_order() == [due.id, older.id]
+    cluster.send(events.DeadlineChanged(due.id, None, None))
+    cluster.finish(running)
+
+    assert older.running
+    assert due.view.deadline is None
