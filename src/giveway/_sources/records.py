@@ -93,6 +93,11 @@ class HistoryRecord(Struct, gc=False):
     """The seconds of work that it really had to do again."""
     spans: tuple[tuple[float, float], ...] = ()
     """If it had several runs, when each began and ended, in seconds after `start`."""
+    time_limit: float | None = None
+    deadline: float | None = None
+    """On the clock of `submit`. Only a job with a time limit has one."""
+    escalate_to: str | None = None
+    """The tier to which it may be promoted, to meet its deadline."""
 
 
 class FleetSpec(NamedTuple):
@@ -214,6 +219,8 @@ class History:
         offset = self.origin or 0
         for record in self.records:
             record.submit -= offset
+            if record.deadline is not None:
+                record.deadline -= offset
             if record.start is not None:
                 record.start -= offset
                 # Clocks go back, and differ between machines.
