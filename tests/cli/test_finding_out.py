@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from giveway._backends.job_options import parse_begin, parse_job_ids
+from giveway._backends.job_options import parse_job_ids
 from giveway._protocol.client import ask
+from giveway._protocol.dates import parse_begin
 from tests.drivers.local.harness import SHORT_GRACE, Job, until
 from tests.support import ROOT, assert_refused, eventually
 

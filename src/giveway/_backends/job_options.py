@@ -5,14 +5,11 @@ Each function raises ValueError, with a message for the user.
 
 import re
 import signal
-import time
 
 from giveway._protocol.quoting import quoted
-from giveway._protocol.units import parse_duration
 
 _MAX_CPUS = 10**6
 _MOST_JOBS_IN_A_RANGE = 50_000
-_TIMES_OF_DAY = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p")
 
 
 def parse_gpus(text: str) -> dict[str, int]:
@@ -111,30 +108,3 @@ def parse_dependency(text: str) -> list[str]:
             "Give the option once for each"
         )
     return ids
-
-
-def parse_begin(text: str) -> float:
-    """Return the Unix time of `22:00`, `tomorrow 8am`, `2027-01-15 17:00` or `+2h`."""
-    from datetime import date, datetime, timedelta
-
-    words = text.strip().lower()
-    if words == "now":
-        return time.time()
-    if delay := re.fullmatch(r"(?:now ?\+|\+|in ) ?(.+)|([0-9.]+ ?[wdhms][^:]*)", words):
-        return time.time() + parse_duration(delay[1] or delay[2])
-    day = next((name for name in ("today", "tomorrow") if words.startswith(name)), "")
-    clock = words.removeprefix(day).replace(" ", "") or ("0:00" if day else "")
-    for form in _TIMES_OF_DAY:
-        try:
-            moment = datetime.combine(date.today(), datetime.strptime(clock, form).time())
-        except ValueError:
-            continue
-        is_tomorrow = day == "tomorrow" or (not day and moment < datetime.now())
-        return (moment + timedelta(days=is_tomorrow)).timestamp()
-    try:
-        return datetime.fromisoformat(text.strip().upper()).timestamp()
-    except (ValueError, OverflowError):
-        raise ValueError(
-            f"{quoted(text)} is not a time. Write it like 22:00, 'tomorrow 8:00', "
-            "'2027-01-15 17:00' or +2h"
-        ) from None

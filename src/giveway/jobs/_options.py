@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import JobSpec
+from giveway._protocol.dates import parse_begin
 from giveway._protocol.errors import suggest
 from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory, unit_remark
 from giveway.jobs._errors import JobError
@@ -182,7 +183,7 @@ def _job_ids(value: object) -> list[str]:
 
 def _begin(value: object) -> float:
     if isinstance(value, str):
-        return job_options.parse_begin(value)
+        return parse_begin(value)
     if isinstance(value, timedelta):
         return datetime.now().timestamp() + _seconds(value)
     if isinstance(value, datetime):

@@ -49,6 +49,13 @@ def positive_duration(text: str) -> float:
     return length
 
 
+def moment(text: str) -> float:
+    """Return a Unix time."""
+    from giveway._protocol.dates import parse_begin
+
+    return read_by(parse_begin)(text)
+
+
 def memory(text: str) -> int:
     """Return MiB."""
     return read_by(parse_memory)(text)

@@ -157,7 +157,7 @@ def _add_timing(add: Callable[..., object]) -> None:
         )
     add(
         "--begin",
-        type=values.read_by(job_options.parse_begin),
+        type=values.moment,
         metavar="TIME",
         help="wait until then, as in 22:00, '2027-01-15 17:00' or +2h",
     )
