@@ -22,6 +22,10 @@ class ManualClock:
     """This clock moves only when a test sets it."""
 
     time = 1000.0
+    ahead = 0.0
+
+    def date_ahead(self):
+        return self.ahead
 
     def now(self):
         return self.time

@@ -45,6 +45,10 @@ class JobSpec(NamedTuple):
     """What a job that saves on notice is sent with its notice. With None, it is sent nothing."""
     grace: float | None = None
     time_limit: float | None = None
+    deadline: float | None = None
+    """The Unix time by which it should have ended."""
+    escalate: str | None = None
+    """The tier to which it is promoted if its deadline requires."""
     interactive: bool = False
     requeue: bool = True
     serving: bool = False

@@ -17,7 +17,16 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from giveway._backends.job_spec import JobSpec
-from giveway._backends.protocol import AttemptOutput, Remark, SnoozeResult, StopResult, UsageQuery
+from giveway._backends.protocol import (
+    AttemptOutput,
+    DrainSpec,
+    DrainTargets,
+    JobChanges,
+    Remark,
+    SnoozeResult,
+    StopResult,
+    UsageQuery,
+)
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
@@ -39,8 +48,8 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.status import (
     DecisionStatus,
+    DrainResult,
     DryRunStatus,
-    GpuStatus,
     JobFilter,
     JobStatus,
     JobStory,
@@ -189,10 +198,16 @@ class KubernetesBackend:
     def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
         _refuse("resume a job", "Create its workload again")
 
-    def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
+    def update(self, job_id: str, changes: JobChanges) -> JobStatus:
         _refuse("change a job", "Change its workload with kubectl")
 
-    def drain(self, gpus: Sequence[int], *, drained: bool) -> list[GpuStatus]:
+    def drain(self, spec: DrainSpec) -> DrainResult:
+        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
+
+    def undo_drains(self, targets: DrainTargets) -> DrainResult:
+        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
+
+    def undo_drain_named(self, name: str) -> DrainResult:
         _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
 
     def stop(self) -> StopResult:

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from giveway._backends.job_spec import JobSpec
     from giveway._backends.protocol import (
         AttemptOutput,
+        DrainSpec,
+        DrainTargets,
+        JobChanges,
         Remark,
         SnoozeResult,
         StopResult,
@@ -37,8 +40,8 @@ if TYPE_CHECKING:
         UsageQuery,
     )
     from giveway._protocol.status import (
+        DrainResult,
         DryRunStatus,
-        GpuStatus,
         JobFilter,
         JobStatus,
         JobStory,
@@ -178,8 +181,8 @@ class LocalBackend:
         reply = self._repeat(job=job_id, time_limit=time_limit, from_checkpoint=True)
         return cast("RepeatStatus", reply)
 
-    def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
-        reply = self._change("update", job=job_id, tier=tier, time_limit=time_limit)
+    def update(self, job_id: str, changes: JobChanges) -> JobStatus:
+        reply = self._change("update", job=job_id, **changes)
         return cast("JobStatus", reply["job"])
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
@@ -199,9 +202,15 @@ class LocalBackend:
             return {"subject": subject, "seconds": granted, "is_confirmed": True}
         return {"subject": subject, "seconds": seconds, "is_confirmed": False}
 
-    def drain(self, gpus: Sequence[int], *, drained: bool) -> list[GpuStatus]:
-        reply = ask(self._home, "drain", gpus=list(gpus), drained=drained)
-        return [gpu for gpu in reply["gpus"] if gpu["index"] in gpus]
+    def drain(self, spec: DrainSpec) -> DrainResult:
+        details = {key: spec[key] for key in ("start", "duration", "reason") if spec[key]}
+        return self._drain(**_cards_of(spec), drained=True, **details)
+
+    def undo_drains(self, targets: DrainTargets) -> DrainResult:
+        return self._drain(**_cards_of(targets), drained=False)
+
+    def undo_drain_named(self, name: str) -> DrainResult:
+        return self._drain(gpus=[], drained=False, name=name)
 
     def stop(self) -> StopResult:
         if self._home.path.is_dir() and not self._home.lock.exists():
@@ -292,6 +301,11 @@ class LocalBackend:
                 raise
         return self._queue("submit", **request)
 
+    def _drain(self, **arguments: object) -> DrainResult:
+        # A server of version 0.1.0 has no calendar.
+        reply = {"drains": [], "calendar": [], **self._change("drain", **arguments)}
+        return cast("DrainResult", reply)
+
     def _repeat(self, **arguments: object) -> Reply:
         return self._queue("repeat", environment=dict(os.environ), **arguments)
 
@@ -337,6 +351,14 @@ class LocalBackend:
             f"{lost} of output is left out here, because of the policy's retention.output, "
             "or because its file was removed"
         )
+
+
+def _cards_of(targets: DrainTargets) -> dict[str, object]:
+    if nodes := targets["nodes"]:
+        raise UserError(
+            f"{nodes[0]!r} is not a GPU's number. For a cluster's node, add --kubernetes."
+        )
+    return {"gpus": targets["cards"]} if targets["cards"] else {"gpus": [], "everything": True}
 
 
 def _is_alive(pid: int | None) -> bool:

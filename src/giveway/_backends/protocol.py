@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypedDict
 
 from giveway._backends.job_spec import JobSpec
 from giveway._protocol.status import (
+    DrainResult,
     DryRunStatus,
-    GpuStatus,
     JobFilter,
     JobStatus,
     JobStory,
@@ -47,6 +47,34 @@ class SnoozeResult(TypedDict):
     seconds: float
     is_confirmed: bool
     """Whether the scheduler has granted that long. If not, its policy may yet cut it short."""
+
+
+class JobChanges(TypedDict, total=False):
+    """This says what `update` is to change. What it leaves out stays as it is."""
+
+    tier: str
+    time_limit: float
+    deadline: float | None
+    """A Unix time. None drops the deadline, and the escalation with it."""
+    escalate: str | None
+
+
+class DrainTargets(TypedDict):
+    """This says what a drain covers. With neither cards nor nodes, that is everything."""
+
+    cards: list[int]
+    """With nodes, these cards on each of them."""
+    nodes: list[str]
+
+
+class DrainSpec(DrainTargets):
+    """A DrainSpec takes GPUs out of service."""
+
+    start: float | None
+    """The Unix time by which jobs are to have left. With None it begins now, and stops no job."""
+    duration: float | None
+    """With None, it lasts until it is undone."""
+    reason: str
 
 
 class StopResult(TypedDict):
@@ -138,16 +166,22 @@ class Backend(Protocol):
     def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
         """Queue a job that has ended without success again, to go on from its checkpoint."""
 
-    def update(self, job_id: str, *, tier: str | None, time_limit: float | None) -> JobStatus:
-        """Change whichever of the two is not None, and return the job."""
+    def update(self, job_id: str, changes: JobChanges) -> JobStatus:
+        """Change a job's settings, and return the job."""
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
         """Keep a job from being reclaimed while it is idle. With 0 seconds, end that."""
 
     # These are for whoever looks after the scheduler.
 
-    def drain(self, gpus: Sequence[int], *, drained: bool) -> list[GpuStatus]:
-        """Close GPUs to new jobs, or open them again, and return those GPUs."""
+    def drain(self, spec: DrainSpec) -> DrainResult:
+        """Close GPUs to new jobs, or enter maintenance in the calendar."""
+
+    def undo_drains(self, targets: DrainTargets) -> DrainResult:
+        """Take cards or nodes out of the drains that name them. With neither, undo every drain."""
+
+    def undo_drain_named(self, name: str) -> DrainResult:
+        """Undo the drain that has this name in the calendar. Such a name has a space in it."""
 
     def stop(self) -> StopResult:
         """Stop the scheduler, and return once it has exited. Its jobs run on."""

@@ -46,6 +46,24 @@ class CheckpointStatus(TypedDict, total=False):
     """What it did at its last notice."""
 
 
+class DeadlineStatus(TypedDict):
+    """This says how a job stands to its deadline. Its moments are dates, as in BookingStatus."""
+
+    at: float
+    state: str
+    """It is "on-track", "at-risk" or "missed", or "met" once the job is done."""
+    latest_start: float | None
+    """When it has to start, to have what is left of its time limit. None once it has ended."""
+    escalate_to: str | None
+    """The tier to which it may yet be promoted."""
+    promote_at: float | None
+    """When that will be, as things stand."""
+    promotion_refused: str | None
+    """Why it has not been promoted, though the time for that has come."""
+    promoted_from: NotRequired[str | None]
+    """The tier that it had, if it has been promoted."""
+
+
 class JobStatus(CheckpointStatus, total=False):
     """This is one job, as `giveway status` lists it."""
 
@@ -67,6 +85,8 @@ class JobStatus(CheckpointStatus, total=False):
     submitted_at: float
     waiting_since: float | None
     started_at: float | None
+    deadline: DeadlineStatus | None
+    """An older server does not report it."""
 
     # One machine reports these.
     name: str | None
@@ -273,6 +293,38 @@ class ModelStatus(TypedDict):
     free: float
 
 
+class BookingStatus(TypedDict):
+    """This is the present or next period of a reservation, or of maintenance.
+
+    Its moments are dates. Others are on the scheduler's steady clock, which may differ from the
+    date if that has been set.
+    """
+
+    name: str
+    kind: str
+    """It is "reservation", "maintenance", or "drained" for a drain that stops no job."""
+    team: str | None
+    reason: str
+    starts_at: float
+    ends_at: float | None
+    """With None, it lasts until it is undone."""
+    has_begun: bool
+    repeat: str | None
+    in_policy: bool
+    """If it is not in the policy, `giveway drain` or a node's annotation has made it."""
+    devices: dict[str, list[int]]
+    """The numbers of the GPUs that are set aside for it, by node. These can change."""
+    gpus: float
+    missing: float
+    """The GPUs that it asks for, and that the fleet cannot give it."""
+    unused: float
+    """The GPUs that its team does not use now."""
+    in_the_way: list[str]
+    """The jobs that may outlast its start, and that will not be stopped."""
+    losing_work: list[str]
+    """The jobs that will be stopped for it, though they do not save on notice."""
+
+
 class ServerStatus(TypedDict, total=False):
     """This describes the scheduler itself."""
 
@@ -305,6 +357,8 @@ class SchedulerStatus(TypedDict):
     problems: list[str]
     teams: list[TeamStatus]
     jobs: list[JobStatus]
+    calendar: NotRequired[list[BookingStatus]]
+    """The earliest comes first. An older server does not report it."""
     gpus: NotRequired[list[GpuStatus]]
     """One machine lists each of its GPUs."""
     models: NotRequired[list[ModelStatus]]
@@ -313,3 +367,16 @@ class SchedulerStatus(TypedDict):
     """How many jobs are in each state, where the list of jobs may be cut short."""
     mig: NotRequired[dict[str, Any]]
     """The engine's MigState, for `giveway mig-plan`. It is not public."""
+
+
+class DrainResult(TypedDict):
+    """This says what `giveway drain` has done, or undone."""
+
+    drains: list[BookingStatus]
+    """The one that was made, or those that were undone as they stood before."""
+    calendar: list[BookingStatus]
+    """The whole calendar, as it is afterwards."""
+    displaced: NotRequired[list[str]]
+    """The names of the reservations that a new drain takes GPUs from."""
+    gpus: NotRequired[list[GpuStatus]]
+    """One machine lists each of its GPUs."""

@@ -15,6 +15,10 @@ class Clock:
     def now(self) -> float:
         return self.booted_at + uptime()
 
+    def date_ahead(self) -> float:
+        """Return how many seconds the date is ahead of this clock."""
+        return time.time() - self.now()
+
     def from_wall(self, moment: float) -> float:
         return moment - time.time() + self.now()
 

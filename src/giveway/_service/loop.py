@@ -21,16 +21,20 @@ from typing import Protocol
 
 from giveway._engine import Engine, earliest
 from giveway._model.decisions import Decision
-from giveway._model.events import Event, PersistentState
+from giveway._model.events import ClockSet, Event, PersistentState
 from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
-from giveway._policy.schema import Policy
+from giveway._policy.schema import CalendarEntry, Policy
+from giveway._protocol.status import BookingStatus
 from giveway._service.clock import Clock
 from giveway._service.policy_file import PolicyFile
+from giveway._service.reports import calendar_reports, calendar_warnings
 
 log = logging.getLogger(__name__)
 
 _POLL_POLICY_EVERY = 0.25
 _SAVE_STATE_EVERY = 60.0
+_CHECK_CALENDAR_EVERY = 5.0
+_CLOCKS_AGREE_WITHIN = 1.0
 
 
 class Driver(Protocol):
@@ -81,12 +85,17 @@ class LiveLoop:
         """Setting this asks for a step."""
         self.steps = 0
         """How many steps have run. Before the first, the engine knows nothing."""
+        self.date_ahead = round(clock.date_ahead(), 2)
+        """How far the date is ahead of the engine's clock, as far as the engine is told."""
         self._driver = driver
         self._events: list[Event] = []
         self._new_policy: Policy | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._wake_at: float | None = None
         self._urgent_state = self.engine.urgent_state()
         self._state_saved_at = clock.now()
+        self._calendar_checked_at = clock.now()
+        self._calendar_warnings: list[str] = []
         self._closed = False
         self._failure: Exception | None = None
 
@@ -118,6 +127,18 @@ class LiveLoop:
             self.wakeup.set()
             raise
 
+    def set_drains(self, drains: Mapping[str, CalendarEntry]) -> None:
+        """Replace the maintenance that is not in the policy, and ask for a step.
+
+        A driver may call this before the first step, or from `take_events`.
+        """
+        self.engine.set_drains(drains)
+        self.wakeup.set()
+
+    def calendar(self) -> list[BookingStatus]:
+        """Report the reservations and the maintenance, as of the last step."""
+        return calendar_reports(self.engine, self.date_ahead, self.clock.now())
+
     def close(self) -> None:
         """Save the engine's state, and decide nothing more."""
         self._save_state()
@@ -136,7 +157,7 @@ class LiveLoop:
 
     def _step(self, now: float) -> None:
         driver = self._driver
-        events = [*driver.take_events(now), *self._events]
+        events = [*self._clock_events(), *driver.take_events(now), *self._events]
         self._events = []
         driver.apply_decisions(self.engine.handle(now, events), now)
         if self._new_policy is not None:
@@ -148,6 +169,28 @@ class LiveLoop:
             self._save_state()
         driver.finish_step()
         self._schedule_next_step()
+
+    def _clock_events(self) -> list[Event]:
+        if self._date_was_set():
+            self.date_ahead = round(self.clock.date_ahead(), 2)
+        elif self.steps:
+            return []
+        return [ClockSet(self.date_ahead)]
+
+    def _date_was_set(self) -> bool:
+        return abs(self.clock.date_ahead() - self.date_ahead) > _CLOCKS_AGREE_WITHIN
+
+    def _is_overdue(self) -> bool:
+        """The event loop's timers stand still while the machine is suspended. Our clock runs on."""
+        return self._wake_at is not None and self.clock.now() > self._wake_at + _CLOCKS_AGREE_WITHIN
+
+    def _log_calendar_warnings(self) -> None:
+        self._calendar_checked_at = self.clock.now()
+        logged = self._calendar_warnings
+        self._calendar_warnings = calendar_warnings(self.calendar())
+        for warning in self._calendar_warnings:
+            if warning not in logged:
+                log.warning("%s", warning)
 
     def _apply_policy(self, policy: Policy, now: float) -> None:
         self._new_policy = None
@@ -170,6 +213,7 @@ class LiveLoop:
         if self._timer:
             self._timer.cancel()
         wake_at = earliest(self.engine.next_wake(), self._driver.next_wake())
+        self._wake_at = wake_at
         if wake_at is not None:
             delay = wake_at - self.clock.now()
             self._timer = asyncio.get_running_loop().call_later(delay, self.wakeup.set)
@@ -184,12 +228,16 @@ class LiveLoop:
             await asyncio.sleep(0)  # Other tasks get a turn, even if the next step is due.
 
     async def _poll(self) -> None:
-        """Follow the policy file, and save the engine's state from time to time."""
+        """Follow the policy file and the date, and save the engine's state from time to time."""
         while True:
             await asyncio.sleep(_POLL_POLICY_EVERY)
             if policy := self.policy_file.poll(self._objection_to):
                 self._new_policy = policy
                 self.step()
+            if self._date_was_set() or self._is_overdue():
+                self.wakeup.set()
+            if self.clock.now() - self._calendar_checked_at >= _CHECK_CALENDAR_EVERY:
+                self._log_calendar_warnings()
             if self.clock.now() - self._state_saved_at >= _SAVE_STATE_EVERY:
                 self._save_state()
 

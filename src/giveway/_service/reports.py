@@ -3,11 +3,21 @@
 from typing import Any, overload
 
 from giveway._engine import Engine, JobView
+from giveway._model.calendar import BookingView
 from giveway._model.reasons import Exited, Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
-from giveway._protocol.status import IdleStatus, ReasonStatus, TeamStatus
+from giveway._protocol.status import (
+    BookingStatus,
+    DeadlineStatus,
+    IdleStatus,
+    ReasonStatus,
+    TeamStatus,
+)
+from giveway._protocol.units import count_of
 
 Report = dict[str, Any]
+
+_JOBS_NAMED = 5
 
 
 def in_gpus(amount: int) -> float:
@@ -71,3 +81,81 @@ def team_reports(engine: Engine) -> list[TeamStatus]:
         }
         for team in engine.teams()
     ]
+
+
+# The calendar. `date_ahead` is the live loop's, and turns the engine's moments into dates.
+
+
+def _as_date(moment: float, date_ahead: float) -> float:
+    """Rounding gives back the very date that the engine took `date_ahead` from."""
+    return round(moment + date_ahead, 3)
+
+
+def deadline_report(view: JobView | None, date_ahead: float) -> DeadlineStatus | None:
+    if view is None or view.deadline is None:
+        return None
+    deadline = view.deadline
+    promote_at = deadline.promote_at
+    return {
+        "at": _as_date(deadline.at, date_ahead),
+        "state": deadline.state,
+        "latest_start": _as_date(deadline.latest_start, date_ahead),
+        "escalate_to": view.job.escalate_to,
+        "promote_at": None if promote_at is None else _as_date(promote_at, date_ahead),
+        "promotion_refused": deadline.promotion_refused,
+    }
+
+
+def calendar_reports(engine: Engine, date_ahead: float, now: float) -> list[BookingStatus]:
+    return [_booking_report(engine, view, date_ahead, now) for view in engine.bookings()]
+
+
+def _booking_report(
+    engine: Engine, view: BookingView, date_ahead: float, now: float
+) -> BookingStatus:
+    period = view.period
+    entry = engine.policy.reservations.get(period.name)
+    return {
+        "name": period.name,
+        "kind": "reservation" if period.team else "maintenance",
+        "team": period.team,
+        "reason": period.reason,
+        "starts_at": _as_date(period.starts_at, date_ahead),
+        "ends_at": None if period.ends_at is None else _as_date(period.ends_at, date_ahead),
+        "has_begun": period.has_begun(now),
+        "repeat": entry.repeat if entry else None,
+        "in_policy": entry is not None,
+        "devices": {node: list(numbers) for node, numbers in view.devices.items()},
+        "gpus": in_gpus(sum(view.gpus.values())),
+        "missing": in_gpus(view.missing),
+        "unused": in_gpus(sum(view.unused.values())),
+        "in_the_way": list(view.in_the_way),
+        "losing_work": list(view.losing_work),
+    }
+
+
+def calendar_warnings(calendar: list[BookingStatus]) -> list[str]:
+    """Return what someone should see to before a period begins, for `status` and the log."""
+    warnings = []
+    for booking in calendar:
+        name = f"{booking['kind']} '{booking['name']}'"
+        if job_ids := booking["in_the_way"]:
+            warnings.append(
+                f"{name} has {_some_jobs(job_ids)} in its way. Giveway stops no job that is "
+                "protected, cannot be preempted or was started by something else."
+            )
+        if job_ids := booking["losing_work"]:
+            warnings.append(
+                f"{name} will stop {_some_jobs(job_ids)}, and what is not saved by then is lost."
+            )
+        if missing := booking["missing"]:
+            lack = "1 GPU" if missing == 1 else f"{missing:g} GPUs"
+            warnings.append(f"{name} is short of {lack}, which the fleet cannot give it then.")
+    return warnings
+
+
+def _some_jobs(job_ids: list[str]) -> str:
+    named = ", ".join(job_ids[:_JOBS_NAMED])
+    if len(job_ids) > _JOBS_NAMED:
+        return f"{count_of(len(job_ids), 'job')} ({named} and more)"
+    return f"job {named}" if len(job_ids) == 1 else f"jobs {named}"

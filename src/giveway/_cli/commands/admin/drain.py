@@ -19,7 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     numbers = sorted({number for group in arguments.gpus for number in group})
-    for gpu in backend_of(arguments).drain(numbers, drained=not arguments.undo):
+    backend = backend_of(arguments)
+    if arguments.undo:
+        result = backend.undo_drains({"cards": numbers, "nodes": []})
+    else:
+        result = backend.drain(
+            {"cards": numbers, "nodes": [], "start": None, "duration": None, "reason": ""}
+        )
+    for gpu in (each for each in result["gpus"] if each["index"] in numbers):
         line = f"{gpu_noun(virtual=gpu['virtual'])} {gpu['index']} is {gpu['state']}"
         if gpu["jobs"] and not arguments.undo:
             line += f"; {_describe_remaining(gpu['jobs'])}"

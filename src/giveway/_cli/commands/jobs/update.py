@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from giveway._backends.protocol import JobChanges
 from giveway._cli.options.backend import backend_of
 from giveway._cli.options.values import add_job, positive_duration
 from giveway._cli.printing.output import warn
@@ -27,7 +28,12 @@ def main(arguments: Namespace) -> int:
     if arguments.tier is None and arguments.time_limit is None:
         raise UserError("there is nothing to change. Give --tier or --time-limit.")
     backend = backend_of(arguments)
-    job = backend.update(arguments.job, tier=arguments.tier, time_limit=arguments.time_limit)
+    changes: JobChanges = {}
+    if arguments.tier is not None:
+        changes["tier"] = arguments.tier
+    if arguments.time_limit is not None:
+        changes["time_limit"] = arguments.time_limit
+    job = backend.update(arguments.job, changes)
     settings = f"tier {job['tier']}"
     if job["time_limit"]:
         settings += f", limited to {show_duration(job['time_limit'])}"
