@@ -74,6 +74,8 @@ class CalendarAuditor:
                 continue
             is_safe = view.quota_class is QuotaClass.PROTECTED or view.external
             cannot_be_stopped = is_safe or not view.job.preemptible
+            if view.job.disruption_budgets and view.job.id in booking.in_the_way:
+                continue
             if team in policy.ancestors(view.job.team):
                 continue
             if cannot_be_stopped or (team and not policy.preemption.enabled):

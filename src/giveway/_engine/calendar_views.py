@@ -1,11 +1,17 @@
 """This module describes the bookings, and a job's deadline, to drivers."""
 
+import copy
+
+from msgspec.structs import replace
+
 from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import ALLOCATED, GATED, JobInfo, Phase, job_ids
 from giveway._engine.lifecycle.booked_devices import Hindrance, hindrance_of
 from giveway._engine.rules import deadlines
+from giveway._engine.rules.calendar import bookings_to_leave, can_be_cleared, has_to_leave
 from giveway._engine.state import State
-from giveway._model.calendar import BookingView, DeadlineView
+from giveway._model.calendar import BookingView, DeadlineView, Period
+from giveway._model.reasons import Cleared
 from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
 
 
@@ -23,25 +29,62 @@ def view_deadline(state: State, job: JobInfo) -> DeadlineView | None:
 
 def view_bookings(state: State) -> list[BookingView]:
     unused = _unused_gpus(state)
-    views = []
-    for booking in state.calendar.bookings:
-        nodes = (state.cluster.nodes[name] for name in booking.devices)
-        on_its_nodes = {job: None for node in nodes for job in node.allocated_jobs}
-        by_hindrance: dict[Hindrance, list[JobInfo]] = {each: [] for each in Hindrance}
-        for job in on_its_nodes:
-            if job.phase is not Phase.STOPPING and booking.touches(job.placement):
-                by_hindrance[hindrance_of(state, job, booking)].append(job)
-        view = BookingView(
-            period=booking.period,
-            devices={name: tuple(sorted(numbers)) for name, numbers in booking.devices.items()},
-            gpus=_gpus_of(state, booking),
-            missing=booking.missing,
-            unused=unused.get(booking, {}),
-            in_the_way=job_ids(by_hindrance[Hindrance.STAYS]),
-            losing_work=job_ids(by_hindrance[Hindrance.LOSES_WORK]),
-        )
-        views.append(view)
-    return views
+    return [_view(state, booking, unused.get(booking, {})) for booking in state.calendar.bookings]
+
+
+def _view(state: State, booking: Booking, unused: Amounts) -> BookingView:
+    nodes = (state.cluster.nodes[name] for name in booking.devices)
+    on_its_nodes = {job: None for node in nodes for job in node.allocated_jobs}
+    others = [
+        job
+        for job in on_its_nodes
+        if booking.touches(job.placement) and not booking.is_for(job.team)
+    ]
+    by_hindrance: dict[Hindrance, list[JobInfo]] = {each: [] for each in Hindrance}
+    for job in others:
+        owner = state.jobs[job.id]  # It may be a replica.
+        if owner.phase is Phase.STOPPING:
+            reason = owner.stop_reason
+            is_for_it = isinstance(reason, Cleared) and reason.period.name == booking.period.name
+        else:
+            is_for_it = has_to_leave(state, owner, booking, owner.protected)
+        if is_for_it:
+            by_hindrance[hindrance_of(state, owner, booking)].append(owner)
+    held = _gpus_held(state, booking, others)
+    return BookingView(
+        period=booking.period,
+        devices={name: tuple(sorted(numbers)) for name, numbers in booking.devices.items()},
+        gpus=_gpus_of(state, booking),
+        missing=booking.missing,
+        unused=unused,
+        lent={model: min(gpus, held[model]) for model, gpus in unused.items() if model in held},
+        leaving=job_ids(by_hindrance[Hindrance.NONE]),
+        in_the_way=job_ids(by_hindrance[Hindrance.STAYS]),
+        losing_work=job_ids(by_hindrance[Hindrance.LOSES_WORK]),
+    )
+
+
+def periods_outlasted(
+    state: State, job: JobInfo, time_limit: float | None
+) -> list[tuple[Period, bool]]:
+    changed = copy.copy(job)
+    changed.spec = replace(job.spec, time_limit=time_limit)
+    already = list(bookings_to_leave(state, job, job.protected))
+    return [
+        (booking.period, not can_be_cleared(state, job, booking, job.protected))
+        for booking in bookings_to_leave(state, changed, job.protected)
+        if booking not in already
+    ]
+
+
+def _gpus_held(state: State, booking: Booking, jobs: list[JobInfo]) -> Amounts:
+    held: Amounts = {}
+    for binding in (binding for job in jobs for binding in job.placement):
+        devices = state.cluster.nodes[binding.node].spec.devices
+        for number in binding.devices:
+            if number in booking.devices.get(binding.node, ()):
+                add_amounts(held, {devices[number].model: binding.task.share})
+    return held
 
 
 def _gpus_of(state: State, booking: Booking) -> Amounts:

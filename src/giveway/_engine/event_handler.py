@@ -1,12 +1,13 @@
 """This module enters a driver's events in the engine's state. It schedules nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import assert_never
 
 from msgspec.structs import replace
 
+from giveway._engine.base.calendar import Booking
 from giveway._engine.base.gated_jobs import End
-from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
+from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase
 from giveway._engine.lifecycle import (
     bookings,
     deadlines,
@@ -23,7 +24,7 @@ from giveway._engine.rules.calendar import bookings_closed_to, own_bookings
 from giveway._engine.state import State
 from giveway._model import events
 from giveway._model.reasons import Cancelled, Resized
-from giveway._model.resources import ALL_MODELS
+from giveway._model.resources import ALL_MODELS, Placement
 from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import CalendarEntry, Policy
 
@@ -116,7 +117,7 @@ class EventHandler:
                 state.remove_node(name)
                 self._fleet_changed = True
             case events.DisruptionBudgetChanged(name, allowed):
-                state.set_disruption_budget(name, allowed)
+                self._set_disruption_budget(name, allowed)
             case events.ClockSet(ahead):
                 state.calendar.date_ahead = ahead
                 state.calendar.invalidate()
@@ -184,6 +185,11 @@ class EventHandler:
             case _:
                 assert_never(event)
 
+    def _set_disruption_budget(self, name: str, allowed: int | None) -> None:
+        self._state.set_disruption_budget(name, allowed)
+        if self._state.calendar.bookings:
+            bookings.note_budget_changed(self._state, name)
+
     def _note_departure(self) -> None:
         """A job's leaving can break only a reservation that needs other pods beside it."""
         for reservation in self._state.all_reservations():
@@ -205,14 +211,21 @@ class EventHandler:
 
     def _adopt(self, event: events.Adopted) -> None:
         state = self._state
+        old = state.jobs.get(event.job.id)
+        had = old.placement if old and old.phase in PLANNED else ()
         job = state.register(event.job, event.progress)
         job.external = event.external
         job.gate = event.gate
         job.started_at = event.started_at
         notice = event.stopping
         closed = bookings_closed_to(state, job, event.protected or event.external)
+        unlikely = (
+            _unlikeliness(had, own_bookings(state, job), closed)
+            if state.calendar.bookings
+            else None
+        )
         placement = state.cluster.with_device_numbers(
-            event.placement, own_bookings(state, job), closed, stopping=notice is not None
+            event.placement, unlikely, stopping=notice is not None
         )
         state.assign(job, placement, protected=event.protected, starving=event.starving)
         state.move(job, Phase.RUNNING)
@@ -244,3 +257,19 @@ class EventHandler:
         stopping.watch_run(state, job)
         gates.note_update(state, job)
         self._reservations_in_doubt = True
+
+
+def _unlikeliness(
+    had: Placement, own: list[Booking], closed: list[Booking]
+) -> Callable[[str, int], int]:
+    """Guess that a job is where it was, or else where the calendar would have put it."""
+    before = {(binding.node, device) for binding in had for device in binding.devices}
+
+    def unlikeliness(node: str, device: int) -> int:
+        if (node, device) in before:
+            return -2
+        if any(device in booking.devices.get(node, ()) for booking in own):
+            return -1
+        return any(device in booking.devices.get(node, ()) for booking in closed)
+
+    return unlikeliness

@@ -176,8 +176,9 @@ class Queue:
     def _ways_to_leave(self, job: JobInfo) -> Hashable:
         spec = job.spec
         stats = job.progress.checkpoints
-        saving = stats.took, stats.failed_at_notice
-        return spec.grace, spec.preemptible, spec.comes_back, job.progress.time_used, saving
+        may_be_stopped = spec.preemptible, spec.comes_back, bool(spec.disruption_budgets)
+        times = spec.grace, spec.time_to_exit, job.progress.time_used, stats.took
+        return may_be_stopped, times, stats.failed_at_notice
 
     def remove(self, job: JobInfo) -> None:
         job_class = self.class_of.pop(job)

@@ -1,6 +1,7 @@
 """This module copies an engine's state for estimates of starts: in full, or in outline."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,6 +14,8 @@ from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.limit import Limit
 from giveway._engine.lifecycle.persistence import persistent_state
 from giveway._engine.placement.packing import Packing
+from giveway._engine.rules import deadlines
+from giveway._engine.rules.calendar import can_be_relied_on
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.state import State
 from giveway._model import events
@@ -114,6 +117,12 @@ class JobOutline(Struct, frozen=True, gc=False):
     borrows: bool = False
     goes_first: bool = False
     """Whether it waits, and is nominated or has GPUs reserved."""
+    waiting_since: float = 0
+    can_leave: bool = False
+    """Whether it waits, and may be put on booked GPUs that it will have to leave."""
+    urgency: float = math.inf
+    """Its latest start, if its deadline puts it first in its team."""
+    promote_at: float | None = None
 
 
 def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobOutline]:
@@ -137,9 +146,33 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
             if key not in models_of:
                 models_of[key] = frozenset().union(*(flavor.models for flavor in flavors))
             first = state.reservation_of(job) is not None
-            yield JobOutline(
-                job.spec, job.tier, flavors[0].gpus, models_of[key], left, goes_first=first
+            outline = JobOutline(
+                job.spec,
+                job.tier,
+                flavors[0].gpus,
+                models_of[key],
+                left,
+                goes_first=first,
+                waiting_since=job.waiting_since,
             )
+            has_dates = state.calendar.bookings or job.spec.deadline is not None
+            yield _with_dates(state, job, outline) if has_dates else outline
+
+
+def _with_dates(state: State, job: JobInfo, outline: JobOutline) -> JobOutline:
+    protected = state.wants_protection(job) and not state.quotas.cap_in_the_way(job.team, job.gpus)
+    bookings = state.calendar.bookings
+    can_leave = any(can_be_relied_on(state, job, booking, protected) for booking in bookings[:1])
+    if job.spec.deadline is None:
+        return replace(outline, can_leave=can_leave)
+    is_urgent = deadlines.urgent_from(state, job) <= state.now <= deadlines.deadline_of(state, job)
+    is_refused = job in state.deadlines.refused
+    return replace(
+        outline,
+        can_leave=can_leave,
+        urgency=deadlines.latest_start(state, job) if is_urgent else math.inf,
+        promote_at=None if is_refused else deadlines.promotion_due_at(state, job),
+    )
 
 
 def _is_in_line(state: State, job: JobInfo) -> bool:

@@ -8,7 +8,7 @@ from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.limit import Limit
 from giveway._engine.base.team import Team
-from giveway._engine.calendar_views import view_bookings, view_deadline
+from giveway._engine.calendar_views import periods_outlasted, view_bookings, view_deadline
 from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
@@ -17,7 +17,7 @@ from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.quota.usage import TeamUsage
 from giveway._engine.state import State
 from giveway._model import reasons
-from giveway._model.calendar import BookingView, DeadlineView
+from giveway._model.calendar import BookingView, DeadlineView, Period
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
@@ -123,6 +123,15 @@ class Views:
         if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
             return 1.0
         return 1 - job.gpus / job.with_replicas.task.gpus if job.with_replicas else 0.0
+
+    def periods_outlasted(self, job_id: str, time_limit: float | None) -> list[tuple[Period, bool]]:
+        """Return the periods in whose way this time limit would newly put a running job.
+
+        Each comes with whether the job would stay there, since it cannot be stopped.
+        """
+        job = self._state.jobs.get(job_id)
+        is_running = job is not None and job.phase is Phase.RUNNING
+        return periods_outlasted(self._state, job, time_limit) if job and is_running else []
 
     def is_marked_idle(self, job_id: str) -> bool:
         job = self._state.jobs.get(job_id)

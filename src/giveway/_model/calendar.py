@@ -35,10 +35,14 @@ class BookingView(Struct, frozen=True):
     """The thousandths of a GPU that it asks for, and that the fleet cannot give it."""
     unused: dict[str, int]
     """What its team does not use now, by model. This is empty until it begins, and for nobody."""
+    lent: dict[str, int]
+    """The part of that which other teams' jobs hold."""
+    leaving: tuple[str, ...]
+    """The jobs that save on notice, and that are being stopped for it or will be."""
     in_the_way: tuple[str, ...]
     """The jobs on its devices that may outlast its start, and that Giveway will not stop."""
     losing_work: tuple[str, ...]
-    """The jobs that will be stopped for it, though they do not save on notice."""
+    """The same as `leaving`, for the jobs that do not save on notice."""
 
 
 class DeadlineState(StrEnum):

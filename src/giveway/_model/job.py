@@ -70,6 +70,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """How many disruptions stopping it would take from each budget."""
     return_delay: float = 0
     """How long its owner would take to bring it back after an eviction."""
+    time_to_exit: float = 0
+    """How long it may take to go once it is stopped, as a pod does. Only the calendar asks."""
     owner_key: str | None = field(default=None, name="lineage")
     """If a stopped job comes back under another id, as a pod does, the two share this key."""
     movable: bool = True

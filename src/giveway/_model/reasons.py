@@ -559,6 +559,7 @@ HELD_BY_POLICY = (
     OverBudget,
     HeldBack,
     BehindDeadline,
+    Booked,
 )
 """More GPUs would not help a job that waits for one of these."""
 

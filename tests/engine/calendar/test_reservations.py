@@ -366,3 +366,66 @@ def test_a_pod_whose_devices_are_unknown_is_taken_to_be_off_the_reserved_ones(cl
 
     assert cluster.booking().devices == {"n0": (0, 1, 2, 3)}
     assert pod.view.placement[0].devices == (4, 5, 6, 7)
+
+
+def test_a_pod_that_is_described_again_stays_on_its_devices(cluster):
+    cluster.add_nodes(1, 8).reserve(team="class", gpus=4, after="30m")
+    pod = cluster.submit("research", 4)
+    placement = (Binding("n0", (), pod.job.request.tasks[0]),)
+    again = [events.Adopted(pod.job, placement, cluster.now)]
+
+    for engine in (cluster.engine, cluster.auditor.twin):
+        engine.handle(cluster.now, again)
+
+    assert pod.view.placement[0].devices == (4, 5, 6, 7)
+
+
+def test_a_count_takes_gpus_that_have_come_free_rather_than_stop_a_job(cluster):
+    start = cluster.add_nodes(1, 8).reserve(team="class", gpus=4, after="1d")
+    saver = cluster.submit("research", 4)
+    assert cluster.booking().leaving == (saver.id,)
+
+    cluster.advance(start - cluster.now)
+
+    assert not saver.notices
+    assert cluster.submit("class", 4).running
+
+
+def test_a_job_that_is_slow_to_exit_gets_its_notice_that_much_earlier(cluster):
+    start = cluster.add_nodes(1, 4).reserve(team="class", gpus=4)
+    pod = cluster.run("research", 4, grace=0, time_to_exit=300)
+
+    cluster.advance("1h")
+
+    assert pod.notices[0].deadline == start - 301
+
+
+def test_a_disruption_budget_keeps_a_job_in_the_way_until_it_allows_the_stop(cluster):
+    cluster.add_nodes(1, 4).send(events.DisruptionBudgetChanged("b", 0))
+    pod = cluster.run("research", 2, disruption_budgets=(("b", 1),))
+    cluster.reserve(team="class", gpus=4)
+    later = cluster.submit("research", 2, disruption_budgets=(("b", 1),))
+
+    cluster.advance("70m")
+    assert (cluster.booking().in_the_way, later.starts) == ((pod.id,), [])
+    cluster.send(events.DisruptionBudgetChanged("b", 1))
+
+    assert isinstance(pod.notices[0].reason, Cleared)
+    assert cluster.booking().leaving == (pod.id,)
+
+
+def test_what_is_lent_is_counted_among_what_is_unused(cluster):
+    cluster.add_nodes(1, 4).reserve(team="class", gpus=4, after=0)
+    cluster.run("class", 1)
+
+    cluster.submit("research", 2)
+
+    assert (cluster.booking().unused, cluster.booking().lent) == ({"": 3000}, {"": 2000})
+
+
+def test_a_longer_time_limit_is_known_beforehand_to_be_in_the_way(cluster):
+    cluster.add_nodes(1, 4).reserve(team="class", gpus=4)
+    job = cluster.submit("fraud", tier="critical", time_limit="30m")
+
+    assert cluster.engine.periods_outlasted(job.id, 40 * 60) == []
+    assert cluster.engine.periods_outlasted(job.id, HOUR) == [(cluster.booking().period, True)]

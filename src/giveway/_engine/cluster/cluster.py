@@ -1,12 +1,11 @@
 """This module keeps the account of the whole fleet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
-from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
@@ -170,16 +169,11 @@ class Cluster:
         return True
 
     def with_device_numbers(
-        self,
-        placement: Placement,
-        own: Sequence[Booking],
-        closed: Sequence[Booking],
-        *,
-        stopping: bool,
+        self, placement: Placement, tie_break: Callable[[str, int], int] | None, *, stopping: bool
     ) -> Placement:
         """Guess the devices of a running job whose driver knows only its nodes.
 
-        It is taken to be within its team's `own` bookings, and outside those `closed` to it.
+        Among devices that are equally likely, those for which `tie_break` gives the least go first.
         """
         bindings = []
         taken: dict[NodeInfo, set[int]] = {}
@@ -187,9 +181,7 @@ class Cluster:
             if binding.task.devices and not binding.devices:
                 node = self.nodes[binding.node]
                 used = taken.setdefault(node, set())
-                booked = Counter(n for each in closed for n in each.devices.get(binding.node, ()))
-                booked.subtract(n for each in own for n in each.devices.get(binding.node, ()))
-                devices = _likeliest_devices(node, binding, used, booked, stopping)
+                devices = _likeliest_devices(node, binding, used, tie_break, stopping)
                 binding = replace(binding, devices=devices)
                 used.update(devices)
             bindings.append(binding)
@@ -206,7 +198,11 @@ def _list_binding(
 
 
 def _likeliest_devices(
-    node: NodeInfo, binding: Binding, taken: set[int], booked: Counter[int], stopping: bool
+    node: NodeInfo,
+    binding: Binding,
+    taken: set[int],
+    tie_break: Callable[[str, int], int] | None,
+    stopping: bool,
 ) -> tuple[int, ...]:
     """Choose the devices that disturb nominated jobs the least."""
     task = binding.task
@@ -220,7 +216,7 @@ def _likeliest_devices(
             -node.free_as_allocated.devices[device],
             free_as_planned if stopping else -free_as_planned,
             not models[device],
-            booked[device],
+            tie_break(binding.node, device) if tie_break else 0,
         )
 
     alike = [n for n, device in enumerate(node.spec.devices) if device.slice == task.slice]

@@ -14,7 +14,12 @@ from giveway._engine.base.calendar import Booking, DeviceSet
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.placement.device_filter import devices_of
-from giveway._engine.rules.calendar import can_be_cleared, has_to_leave, leaves_without_loss
+from giveway._engine.rules.calendar import (
+    can_be_cleared,
+    has_to_leave,
+    last_choice_at,
+    leaves_without_loss,
+)
 from giveway._engine.state import State
 from giveway._model.gpu_models import models_like
 from giveway._model.resources import ALL_MODELS, WHOLE
@@ -120,8 +125,10 @@ class _Chooser:
         self._state = state
         self._booking = booking
         self._taken = taken
-        self._before = before
-        self._shared = devices_of(others)
+        # Once notices are near, all that matters is that the fewest jobs have to be stopped.
+        is_near = last_choice_at(state, booking) <= state.now < booking.period.starts_at
+        self._before = {} if is_near else before
+        self._shared = {} if is_near else devices_of(others)
 
     def choose(self) -> bool:
         """Fill in the booking, and say whether it has all that it wants with nobody in its way."""

@@ -7,7 +7,8 @@ from giveway._engine.base.job_info import RUNNING
 from giveway._engine.lifecycle import nominations, stopping
 from giveway._engine.lifecycle.booked_devices import choose_devices
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
-from giveway._engine.rules.grace import time_to_clear
+from giveway._engine.rules.calendar import last_choice_at
+from giveway._engine.rules.grace import longest_time_to_clear
 from giveway._engine.state import State
 from giveway._model.calendar import Period
 from giveway._model.reasons import Cleared
@@ -50,6 +51,16 @@ def make_bookings(state: State) -> None:
         _apply_to_jobs(state)
 
 
+def note_budget_changed(state: State, name: str) -> None:
+    """A disruption budget decides whether its jobs can be stopped for a booking."""
+    for job in state.planned:
+        if name in dict(job.spec.disruption_budgets):
+            stopping.watch_run(state, job)
+            counts = (booking for booking in state.calendar.bookings if booking.entry.gpus)
+            if any(booking.touches(job.placement) for booking in counts):
+                state.calendar.invalidate()
+
+
 def _book(state: State, name: str, entry: CalendarEntry) -> Booking | None:
     ahead = state.calendar.date_ahead
     times = ((start - ahead, end - ahead) for start, end in occurrences(entry, state.now + ahead))
@@ -60,7 +71,7 @@ def _book(state: State, name: str, entry: CalendarEntry) -> Booking | None:
     rules = state.policy.preemption
     in_force_from = -math.inf
     if entry.lead_time is not None:
-        least = time_to_clear(rules.longest_grace) + max(1, rules.min_runtime)
+        least = longest_time_to_clear(rules) + max(1, rules.min_runtime)
         in_force_from = starts_at - max(entry.lead_time, least)
     lent_from = math.inf
     if entry.team and entry.lend and rules.enabled:
@@ -71,9 +82,9 @@ def _book(state: State, name: str, entry: CalendarEntry) -> Booking | None:
 
 
 def _moments_of(state: State, booking: Booking) -> tuple[float, ...]:
-    """Return when a booking changes. Its devices are chosen once more before any notice is due."""
+    """Return when a booking changes."""
     starts_at = booking.period.starts_at
-    last_choice = starts_at - time_to_clear(state.policy.preemption.longest_grace)
+    last_choice = last_choice_at(state, booking)
     return booking.in_force_from, last_choice, starts_at, booking.lent_from, booking.ends_at
 
 

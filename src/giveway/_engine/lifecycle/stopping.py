@@ -8,7 +8,7 @@ from giveway._engine.base.reservation import RESTART
 from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
 from giveway._engine.lifecycle.restarts import take_restart_reservation
-from giveway._engine.rules.calendar import next_to_clear, notice_due_at
+from giveway._engine.rules.calendar import next_to_clear, notice_due_at, stop_due_at
 from giveway._engine.rules.grace import full_grace_for, time_limit_at, time_to_clear
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
@@ -132,9 +132,8 @@ def _end_of_its_time(state: State, job: JobInfo) -> None:
     elif booking and notice_due_at(state, job, booking) <= state.now:
         grace = full_grace_for(job, state.policy.preemption)
         # At short notice, a job that saves is let finish that, even if the period begins late.
-        time_left = booking.period.starts_at - state.now
-        if time_left > 0 and not job.spec.checkpointing.on_notice:
-            grace = min(grace, max(0, time_left - time_to_clear(0)))
+        if not (booking.period.has_begun(state.now) or job.spec.checkpointing.on_notice):
+            grace = min(grace, max(0, stop_due_at(job, booking) - time_to_clear(0) - state.now))
         give_notice(state, job, Cleared(booking.period), grace)
     else:
         watch_run(state, job)

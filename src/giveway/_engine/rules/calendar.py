@@ -14,10 +14,12 @@ from collections.abc import Iterator, Sequence
 from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.placement.device_filter import DeviceFilter
+from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.rules.grace import (
     full_grace_for,
     gone_by,
     grace_cap_of,
+    longest_time_to_clear,
     saves_in_time,
     time_to_clear,
 )
@@ -33,14 +35,27 @@ _MOST_FILTERS_CACHED = 256
 # Who has to leave.
 
 
+def stop_due_at(job: JobInfo, booking: Booking) -> float:
+    """Return the latest that a job may be stopped, to be gone at the start of a period."""
+    return booking.period.starts_at - job.spec.time_to_exit
+
+
+def last_choice_at(state: State, booking: Booking) -> float:
+    """Return when a booking's devices are chosen once more, which is before any notice is due."""
+    return booking.period.starts_at - longest_time_to_clear(state.policy.preemption)
+
+
 def notice_due_at(state: State, job: JobInfo, booking: Booking) -> float:
     """Return when a job needs its notice, to be gone at the start of a period."""
-    return booking.period.starts_at - time_to_clear(full_grace_for(job, state.policy.preemption))
+    return stop_due_at(job, booking) - time_to_clear(full_grace_for(job, state.policy.preemption))
 
 
 def can_be_cleared(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:
     """Say whether the calendar may stop a job. Maintenance does even with preemption off."""
     if protected or job.external or job.phase is Phase.STUCK or not job.spec.preemptible:
+        return False
+    has_budgets = job.spec.disruption_budgets and job.phase is Phase.RUNNING
+    if has_budgets and DisruptionBudgets(state.disruption_budgets, state.stopping).exceeded(job):
         return False
     return state.policy.preemption.enabled or booking.period.team is None
 
@@ -51,10 +66,15 @@ def leaves_without_loss(state: State, job: JobInfo, booking: Booking, protected:
     return saves and can_be_cleared(state, job, booking, protected)
 
 
+def can_be_relied_on(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:
+    """Say whether a job will leave whenever it is asked. A disruption budget might forbid that."""
+    return not job.spec.disruption_budgets and leaves_without_loss(state, job, booking, protected)
+
+
 def _may_borrow(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:
     rules = state.policy.preemption
     is_lent = booking.lent_from <= state.now and full_grace_for(job, rules) <= rules.grace
-    return is_lent and leaves_without_loss(state, job, booking, protected)
+    return is_lent and can_be_relied_on(state, job, booking, protected)
 
 
 def has_to_leave(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:
@@ -64,7 +84,7 @@ def has_to_leave(state: State, job: JobInfo, booking: Booking, protected: bool) 
     if booking.period.has_begun(state.now):
         return not _may_borrow(state, job, booking, protected)
     started_at = state.now if job.phase is Phase.NOMINATED else job.started_at
-    return gone_by(job, started_at, state.policy.preemption) > booking.period.starts_at
+    return gone_by(job, started_at, state.policy.preemption) > stop_due_at(job, booking)
 
 
 def bookings_to_leave(state: State, job: JobInfo, protected: bool) -> Iterator[Booking]:
@@ -93,7 +113,7 @@ def may_become_protected(state: State, job: JobInfo) -> bool:
 
 def _last_start_to_end(state: State, job: JobInfo, booking: Booking) -> float:
     """Return the latest that a job may start, and be gone in time by its own time limit."""
-    return booking.period.starts_at - gone_by(job, 0, state.policy.preemption)
+    return stop_due_at(job, booking) - gone_by(job, 0, state.policy.preemption)
 
 
 def _last_start_to_leave(state: State, job: JobInfo, booking: Booking) -> float:
@@ -102,7 +122,7 @@ def _last_start_to_leave(state: State, job: JobInfo, booking: Booking) -> float:
 
 
 def _last_start(state: State, job: JobInfo, booking: Booking, protected: bool) -> float:
-    saves = leaves_without_loss(state, job, booking, protected)
+    saves = can_be_relied_on(state, job, booking, protected)
     to_leave = _last_start_to_leave(state, job, booking) if saves else -math.inf
     return max(to_leave, _last_start_to_end(state, job, booking))
 
@@ -227,7 +247,8 @@ def why_closed(state: State, attempt: Attempt, booking: Booking) -> Booked:
         end_by = None
         is_lent = booking.lent_from < math.inf
     else:
-        end_by = booking.period.starts_at - full_grace_for(job, rules)
+        end_by = stop_due_at(job, booking) - full_grace_for(job, rules)
         is_lent = state.now <= _last_start_to_leave(state, job, booking)
-    may_leave = job.spec.comes_back and can_be_cleared(state, job, booking, attempt.protected)
+    may_leave = job.spec.comes_back and not job.spec.disruption_budgets
+    may_leave = may_leave and can_be_cleared(state, job, booking, attempt.protected)
     return Booked(booking.period, end_by, is_lent and may_leave and not job.loses_no_work)

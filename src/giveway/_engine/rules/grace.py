@@ -35,6 +35,11 @@ def time_to_clear(grace: float) -> float:
     return grace + min(max(grace / 4, _LEAST_TIME_TO_STOP), _MOST_TIME_TO_STOP)
 
 
+def longest_time_to_clear(rules: Preemption) -> float:
+    """Return the same for any job. Its time to exit is taken to be no longer than a grace."""
+    return time_to_clear(rules.longest_grace) + rules.longest_grace
+
+
 def saves_in_time(job: JobInfo, cap: float, rules: Preemption) -> bool:
     """Say whether a job can be counted on to save on notice, with a grace of `cap` at most."""
     stats = job.progress.checkpoints
