@@ -288,6 +288,12 @@ class KubernetesBackend:
         }
         if start_at is not None and estimates.rough_from and place >= estimates.rough_from:
             report["rough"] = True
+        for like_jobs, places in estimates.like_jobs:
+            if place in places:
+                report["like_jobs"] = like_jobs
+        for verdict, places in estimates.deadlines:
+            if place in places:
+                report["deadline"] = verdict
         return report
 
     async def _gang_story(self, api: Api, job_id: str) -> JobStory:

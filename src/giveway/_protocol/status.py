@@ -135,6 +135,23 @@ class VictimStatus(TypedDict):
     tier: NotRequired[str]
 
 
+class LikeJobsStatus(TypedDict):
+    """Of so many recent `jobs` that were like a waiting one, 8 in 10 started `within` this time."""
+
+    within: int
+    """The seconds from now."""
+    jobs: int
+    text: str
+
+
+class DeadlineVerdict(TypedDict):
+    """This says whether a job's deadline looks safe. `text` is a whole sentence."""
+
+    verdict: str
+    """It is "safe", "in-danger", "unknown" or "missed"."""
+    text: str
+
+
 class StartEstimateStatus(TypedDict):
     """This is a job's `place` among so many `waiting`, and when it is expected to start."""
 
@@ -143,6 +160,8 @@ class StartEstimateStatus(TypedDict):
     start_at: float | None
     rough: NotRequired[bool]
     giving_way: NotRequired[list[VictimStatus]]
+    like_jobs: NotRequired[LikeJobsStatus]
+    deadline: NotRequired[DeadlineVerdict]
 
 
 class RunStatus(TypedDict):
@@ -227,6 +246,7 @@ class DryRunStatus(TypedDict):
     portion: str | None
     """Its share or slice in words, if it would have less than whole GPUs."""
     outlook: StartEstimateStatus
+    deadline: NotRequired[DeadlineStatus | None]
 
 
 class TeamStatus(TypedDict):

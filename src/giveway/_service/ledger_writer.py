@@ -17,6 +17,7 @@ from giveway._service.usage_report import PRICES, month_start
 from giveway._service.worker_thread import WorkerThread
 from giveway._store.ledger import pruning, reading, writing
 from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.rows import Wait
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ _MAX_FULL_WRITE_INTERVAL = 60.0
 _PAUSE_PER_SECOND_OF_WORK = 10
 _LAST_WRITE_TIMEOUT = 4.0
 _PRUNE_INTERVAL = 3600.0
+_READ_WAITS_EVERY = 10.0
+_READ_WAITS_WITHIN = 0.75
 
 
 class _MonthTotals(NamedTuple):
@@ -79,10 +82,28 @@ class LedgerWriter:
         self._prune_at = 0.0
         self._warnings_given: set[str] = set()
         self._over_budget_at_start: set[str] = set()
+        self._waits: list[Wait] = []
+        self._reading_waits: asyncio.Task[None] | None = None
+        self._read_waits_at = 0.0
 
     async def ask(self, query: Callable[[Ledger], T]) -> T:
         """Call a function of the ledger on the ledger's thread."""
         return await self._worker.call(partial(query, self._ledger))
+
+    async def recent_waits(self) -> list[Wait]:
+        """Return how long jobs have lately waited. If the ledger is slow, its last word serves."""
+        if self._reading_waits is None and time.monotonic() >= self._read_waits_at:
+            self._reading_waits = asyncio.create_task(self._read_waits())
+        if self._reading_waits and not self.problem:
+            await asyncio.wait([self._reading_waits], timeout=_READ_WAITS_WITHIN)
+        return self._waits
+
+    async def _read_waits(self) -> None:
+        query = partial(reading.recent_waits, source=self._source, now=self._clock.now())
+        with contextlib.suppress(UserError):
+            self._waits = await self.ask(query)
+        self._read_waits_at = time.monotonic() + _READ_WAITS_EVERY
+        self._reading_waits = None
 
     async def run(self) -> None:
         """Write until cancelled. The meter must already know of every run."""

@@ -187,6 +187,10 @@ def _describe_estimate(
     else:
         place = f"It {verb} {_ordinal(estimate['place'])} of {estimate['waiting']:,} in line. "
     start_at = estimate["start_at"]
+    if like_jobs := estimate.get("like_jobs"):
+        if start_at is None:
+            return place + like_jobs["text"]
+        place += f"{like_jobs['text']} "
     if start_at is None and not place:
         return "There is no estimate of its start."
     if start_at is None:

@@ -124,7 +124,7 @@ class _Term:
             driver.listeners += [RunRecorder(driver, self._monitoring), executor]
             services = [
                 tasks.create_task(driver.informers.run()),
-                tasks.create_task(self._publisher.run()),
+                tasks.create_task(self._publisher.run(self._monitoring)),
                 tasks.create_task(driver.loop.run()),
                 tasks.create_task(self._monitor()),
             ]

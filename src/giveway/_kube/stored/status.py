@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from giveway._protocol.status import DeadlineVerdict, LikeJobsStatus
+
 LEASE = "giveway"
 # Keys of the status ConfigMap.
 REPORT = "status.json"
@@ -20,6 +22,10 @@ class StartEstimates(Struct):
     of: dict[str, tuple[int, int | None]] = {}
     rough_from: int | None = None
     """The place from which on the starts are only rough."""
+    like_jobs: list[tuple[LikeJobsStatus, list[int]]] = []
+    """Each range that is given, with the places of the jobs that it is given for."""
+    deadlines: list[tuple[DeadlineVerdict, list[int]]] = []
+    """The same for the verdicts on deadlines."""
 
 
 def key_of(pod_uid: str) -> str:

@@ -1,9 +1,16 @@
-"""This package estimates when waiting jobs will start, if no job arrives and none ends early.
+"""This package estimates when waiting jobs will start, and whether deadlines look safe.
 
 `forecast` runs a second engine forward, which is exact but reaches only the first jobs in line.
-`rough` reaches every job, by a far simpler model. `estimator` chooses between them.
+`rough_queue` reaches every job, by the far simpler models of `rough` and `rough_calendar`. Both
+need time limits. `like_jobs` needs none, and goes by the ledger. `estimator` chooses among them.
+`deadlines` judges a deadline by the result, and `verdicts` does that within a bounded time.
 """
 
-from giveway._service.start_estimates.estimator import estimate_starts, start_estimate_report
+from giveway._service.start_estimates.estimator import (
+    StartEstimates,
+    estimate_starts,
+    start_estimate_report,
+)
+from giveway._service.start_estimates.verdicts import deadline_verdicts
 
-__all__ = ["estimate_starts", "start_estimate_report"]
+__all__ = ["StartEstimates", "deadline_verdicts", "estimate_starts", "start_estimate_report"]

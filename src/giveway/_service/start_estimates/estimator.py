@@ -2,27 +2,38 @@
 
 import asyncio
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from giveway._engine import Engine, JobOutline
+from giveway._engine import Engine, JobView, Phase
 from giveway._model.events import Event, Submitted
-from giveway._model.resources import DeviceState, Node
-from giveway._policy.schema import Policy
-from giveway._protocol.status import StartEstimateStatus
+from giveway._model.reasons import Booked, OverBudget
+from giveway._protocol.status import DeadlineVerdict, StartEstimateStatus
 from giveway._service.reports import reason_report
-from giveway._service.start_estimates.forecast import Forecast, StartEstimate, make_forecast
-from giveway._service.start_estimates.rough import rough_waits
+from giveway._service.start_estimates.deadlines import judge
+from giveway._service.start_estimates.forecast import (
+    Forecast,
+    Prospect,
+    StartEstimate,
+    make_forecast,
+)
+from giveway._service.start_estimates.like_jobs import LikeJobs
+from giveway._service.start_estimates.rough_queue import RoughQueue
+from giveway._store.ledger.rows import Wait
 
 JOBS_FORECAST = 100
-"""The most waiting jobs that the second engine is told of."""
+"""The most waiting jobs whose starts the second engine is asked for."""
 LARGEST_FLEET_FORECAST = 3000
 """With more nodes and running jobs than this, even setting up the second engine takes too long."""
+_MOST_JOBS_THAT_MAY_PASS = 50
 _JOBS_READ_AT_ONCE = 500
+
+T = TypeVar("T")
+
+PastWaits = Callable[[], Awaitable[Sequence[Wait]]]
 
 
 class StartEstimates(NamedTuple):
@@ -31,13 +42,29 @@ class StartEstimates(NamedTuple):
     at: float
     places: dict[str, int]
     """Each waiting job's place in the queue, from 1."""
-    estimate_of: Callable[[str], StartEstimate]
+    estimates: dict[str, StartEstimate]
     next_tasks: dict[str, str]
     """The task that stands for each sweep, if the sweep has one in the queue."""
+    prospects: dict[str, Prospect]
+    """These are of the jobs that were asked about, and have deadlines."""
+
+    def estimate_of(self, job_id: str) -> StartEstimate:
+        return self.estimates.get(self.next_tasks.get(job_id, job_id)) or StartEstimate()
+
+    def verdict_on(self, job_id: str) -> DeadlineVerdict | None:
+        """Say whether a job's deadline looks safe, if it has one."""
+        prospect = self.prospects.get(job_id)
+        if prospect is None or prospect.view is None:
+            return None
+        return judge(prospect.view, prospect, self.estimate_of(job_id), self.at)
 
 
 async def estimate_starts(
-    engine: Engine, now: float, job_ids: Collection[str], news: Sequence[Event] = ()
+    engine: Engine,
+    now: float,
+    job_ids: Collection[str],
+    news: Sequence[Event] = (),
+    past_waits: PastWaits | None = None,
 ) -> StartEstimates:
     """Estimate these jobs' starts, as if `news` had submitted one more. Scheduling goes on."""
     # A new sweep starts when its first task would, which is like any new job.
@@ -45,77 +72,110 @@ async def estimate_starts(
     newcomer = next((event for event in news if isinstance(event, Submitted)), None)
     gate = newcomer.gate if newcomer and newcomer.gate and not newcomer.gate.is_open(now) else None
     new_job = newcomer.job if newcomer and not gate else None
-    if next_tasks := engine.next_tasks():
-        job_ids = dict.fromkeys(next_tasks.get(job_id, job_id) for job_id in job_ids)
+    new_ids = {newcomer.job.id} if newcomer else set()
+    next_tasks = engine.next_tasks()
+    wanted = {next_tasks.get(job_id, job_id) for job_id in job_ids} | new_ids
 
     # 1. Read the jobs a few at a time, and work out a rough order and rough starts.
-    jobs: list[JobOutline] = []
-    unread = engine.outlines(now, new_job)
-    while some := list(islice(unread, _JOBS_READ_AT_ONCE)):
-        jobs += some
-        await asyncio.sleep(0)
+    jobs = {job.spec.id: job for job in await _read(engine.outlines(now, new_job))}
+    may_have_deadlines = (each for each in job_ids if each not in jobs or jobs[each].spec.deadline)
+    views = [view for view in await _views(engine, may_have_deadlines) if view.deadline]
+    prospects = {view.job.id: Prospect(view) for view in views}
     nodes = engine.nodes()
-    rough = await asyncio.to_thread(_Rough, jobs, engine.policy, nodes, job_ids)
+    bookings = engine.bookings()
+    fleet = engine.snapshot(now, ()) if bookings else None
+    rough = await asyncio.to_thread(RoughQueue, now, jobs, engine.policy, nodes, bookings, fleet)
 
     # 2. Forecast the first jobs in line. A new job is always tried, since it may start at once.
     is_too_large = len(nodes) + len(rough.running) > LARGEST_FLEET_FORECAST
-    first = set(islice(rough.places, 0 if is_too_large else JOBS_FORECAST))
+    most = 0 if is_too_large else JOBS_FORECAST
+    first = set(islice(rough.places, most))
     is_whole_queue = len(first) == len(rough.places)
-    new_ids = {newcomer.job.id} if newcomer else set()
-    awaited = gate.awaited if gate else ()
-    first.update(engine.gated_jobs([*job_ids, *awaited], 0 if is_too_large else JOBS_FORECAST))
-    asked = new_ids.union(job_id for job_id in first if job_id in job_ids)
-    forecast = Forecast({}, {}, None)
-    if asked:
-        snapshot = engine.snapshot(now, [*rough.running, *(first - new_ids)])
+    first.update(engine.gated_jobs([*wanted, *prospects, *(gate.awaited if gate else ())], most))
+    asked = new_ids | (first & wanted)
+    followed = prospects.keys() & (() if is_too_large else first | rough.running.keys())
+    if newcomer and newcomer.job.deadline is not None:
+        followed |= new_ids
+    forecast = Forecast({}, {}, None, {})
+    if asked or followed:
+        from_behind = (job_id for job_id in rough.may_pass if job_id not in first)
+        known = first.union(islice(from_behind, min(most, _MOST_JOBS_THAT_MAY_PASS)))
+        snapshot = engine.snapshot(now, [*rough.running, *(known - new_ids)])
         in_reach = first | new_ids if gate else first
-        forecast = await asyncio.to_thread(make_forecast, snapshot, asked, news, in_reach)
+        forecast = await asyncio.to_thread(
+            make_forecast, snapshot, asked, news, in_reach, with_deadlines=followed
+        )
+    for job_id, prospect in forecast.prospects.items():
+        prospects[job_id] = prospect
+        is_gated = prospect.view and prospect.view.phase is Phase.GATED
+        if is_gated and prospect.is_in_time and not is_whole_queue:
+            prospect.is_in_time = None  # It queues behind jobs that the forecast was not told of.
 
     # 3. Take the forecast as far as it holds, and the rough starts from there on.
     def best_estimate(job_id: str) -> StartEstimate:
-        job_id = next_tasks.get(job_id, job_id)
         estimate = forecast.estimates.get(job_id) or StartEstimate()
-        if estimate.start:
+        if estimate.start and not estimate.is_past_the_calendar:
             # A job that the forecast was not told of could take the GPUs first.
             estimate.is_rough = not (is_whole_queue or estimate.has_place_at_once)
             return estimate
-        start_at = now + rough.waits.get(job_id, math.inf)
-        if job_id in asked and job_id not in forecast.places:
+        if estimate.start_at is not None:
+            start_at = estimate.start_at
+        elif job_id in asked and job_id not in forecast.places:
             start_at = math.inf  # The policy does not let it start.
         elif job_id in first:
-            start_at = max(start_at, forecast.cut_short_at or math.inf)
-        if start_at < math.inf:
-            estimate.start_at = start_at
-            estimate.is_rough = True
+            start_at = max(rough.start_of(job_id), forecast.cut_short_at or math.inf)
+        else:
+            start_at = rough.start_of(job_id)
+        start_at = rough.open_at(job_id, start_at)
+        estimate.start = None
+        estimate.is_rough = start_at < math.inf
+        estimate.start_at = start_at if estimate.is_rough else None
+        estimate.is_open_ended |= not estimate.is_rough
         return estimate
 
+    estimates = await asyncio.to_thread(lambda: {each: best_estimate(each) for each in wanted})
     places = forecast.places if asked and is_whole_queue else rough.places
-    return StartEstimates(now, places, best_estimate, next_tasks)
+
+    # 4. Where the time limits do not tell, go by like jobs.
+    open_ended = {
+        job_id: estimate
+        for job_id, estimate in estimates.items()
+        if estimate.is_open_ended and job_id in places and job_id in rough.places
+    }
+    if past_waits and open_ended and (ended := await past_waits()):
+        for view in await _views(engine, open_ended):
+            open_ended[view.job.id].reason = view.reason
+        await asyncio.to_thread(_add_like_jobs, open_ended, ended, rough, now)
+    return StartEstimates(now, places, estimates, next_tasks, prospects)
 
 
-class _Rough:
-    """A _Rough holds every waiting job's rough place, and the rough waits of those asked about."""
+async def _read(unread: Iterable[T]) -> list[T]:
+    """Read from the engine a little at a time, so that it is not held up."""
+    found: list[T] = []
+    unread = iter(unread)
+    while some := list(islice(unread, _JOBS_READ_AT_ONCE)):
+        found += some
+        await asyncio.sleep(0)
+    return found
 
-    def __init__(
-        self, jobs: list[JobOutline], policy: Policy, nodes: list[Node], job_ids: Collection[str]
-    ) -> None:
-        capacity: Counter[str] = Counter()
-        for node in nodes:
-            for device in node.devices:
-                if device.state is DeviceState.OPEN:
-                    capacity[device.model] += device.slice.size
-        every_model = frozenset(capacity)
-        in_order = rough_waits(jobs, policy, capacity, every_model)
-        self.places = {job_id: place for place, job_id in enumerate(in_order, start=1)}
-        self.running = [job.spec.id for job in jobs if job.is_running]
-        self.waits: dict[str, float] = {}
-        by_models = {every_model: in_order}
-        for job in jobs:
-            # CPUs and memory are not modelled, so nothing can be said of a job with no GPUs.
-            if job.spec.id in job_ids and job.gpus and not job.is_running:
-                if job.models not in by_models:
-                    by_models[job.models] = rough_waits(jobs, policy, capacity, job.models)
-                self.waits[job.spec.id] = by_models[job.models][job.spec.id]
+
+async def _views(engine: Engine, job_ids: Iterable[str]) -> list[JobView]:
+    return list(filter(None, await _read(map(engine.job, job_ids))))
+
+
+def _add_like_jobs(
+    estimates: dict[str, StartEstimate], ended: Sequence[Wait], rough: RoughQueue, now: float
+) -> None:
+    """Give a range only where it adds to the estimate, and nothing is known to stand against it."""
+    going_on = rough.waits_so_far()
+    like_jobs = LikeJobs(ended, list(going_on.values()))
+    for job_id, estimate in estimates.items():
+        if isinstance(estimate.reason, Booked | OverBudget) or rough.open_at(job_id, now) > now:
+            continue
+        if found := like_jobs.range_for(going_on[job_id]):
+            by = now + found["within"]
+            if by < (estimate.start_at or math.inf) and rough.open_at(job_id, by) == by:
+                estimate.like_jobs = found
 
 
 def start_estimate_report(made: StartEstimates, job_id: str) -> StartEstimateStatus:
@@ -132,4 +192,8 @@ def start_estimate_report(made: StartEstimates, job_id: str) -> StartEstimateSta
     }
     if estimate.is_rough:
         report["rough"] = True
+    if estimate.like_jobs:
+        report["like_jobs"] = estimate.like_jobs
+    if verdict := made.verdict_on(job_id):
+        report["deadline"] = verdict
     return report

@@ -4,7 +4,7 @@ The GPUs that a job can use are one pool. Whenever there is room, the next job c
 that is under its guarantee, or else from the highest tier, and in it from the team that has
 borrowed the least for its weight. Every job runs to its time limit. Nodes, backfill, gated jobs and
 all limits but a team's on GPUs are left out. So is preemption, except that lower tiers make way at
-the outset.
+the outset. rough_calendar.py corrects the result for reservations and maintenance.
 """
 
 import heapq
@@ -184,14 +184,17 @@ class _Pool:
 
 
 def _put_in_turns(jobs: list[JobOutline]) -> None:
-    """Sort one team's jobs so that the next to start comes last: by tier, with users in turn."""
+    """Sort one team's jobs so that the next to start comes last: by tier, with users in turn.
+
+    Within a tier, the jobs whose deadlines are near go before the others.
+    """
     had: dict[tuple[int, str], float] = defaultdict(float)
 
-    def order(job: JobOutline) -> tuple[bool, int, float]:
+    def order(job: JobOutline) -> tuple[bool, int, float, float]:
         user = (job.tier, job.spec.user)
         before = had[user]
         had[user] += job.gpus * _counted_time(job)
-        return not job.goes_first, job.tier, before
+        return not job.goes_first, job.tier, job.urgency, before
 
     jobs.sort(key=lambda job: job.spec.ages_from)
     jobs.sort(key=order)

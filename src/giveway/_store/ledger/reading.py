@@ -11,8 +11,19 @@ import sqlalchemy as sa
 from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow
-from giveway._store.ledger.tables import RUN_AMOUNTS, USAGE_AMOUNTS, decisions, facts, runs, usage
+from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow, Wait
+from giveway._store.ledger.tables import (
+    HAD_TO_WAIT,
+    RUN_AMOUNTS,
+    USAGE_AMOUNTS,
+    decisions,
+    facts,
+    runs,
+    usage,
+)
+
+MOST_RECENT_WAITS = 5000
+RECENT_WAITS_GO_BACK = 30 * 86400
 
 _MAX_RECLAIMED_SECONDS = 86400
 _HOUR = 3600
@@ -231,6 +242,30 @@ def runs_since(ledger: Ledger, since: float) -> Iterator[sa.Row[Any]]:
     )
     with ledger.reading() as connection:
         yield from connection.execution_options(yield_per=10_000).execute(query)
+
+
+def recent_waits(ledger: Ledger, source: str, now: float) -> list[Wait]:
+    """Return the latest waits of a machine's or a cluster's jobs. A gang's pods make up one."""
+    with ledger.reading() as connection:
+        latest = connection.execute(recent_waits_query(source, now)).all()
+    waits: dict[tuple[str, float], Wait] = {}
+    for job, started_at, team, tier, gpus_by_model, waited in latest:
+        gpus = sum(gpus_by_model.values())
+        others = waits.get((job, started_at)) or Wait(team, tier, 0, waited)
+        # A gang waits for GPUs only from when its last pod came.
+        waits[job, started_at] = Wait(team, tier, others.gpus + gpus, min(others.seconds, waited))
+    return list(waits.values())
+
+
+def recent_waits_query(source: str, now: float) -> sa.Select[*tuple[Any, ...]]:
+    tier = sa.func.coalesce(runs.c.earlier_tier, runs.c.tier)
+    return (
+        sa.select(runs.c.job, runs.c.started_at, runs.c.team, tier, runs.c.gpus, runs.c.waited)
+        .where(HAD_TO_WAIT, runs.c.source == source, runs.c.tier != EXTERNAL_TIER)
+        .where(runs.c.started_at.between(now - RECENT_WAITS_GO_BACK, now))
+        .order_by(runs.c.started_at.desc())
+        .limit(MOST_RECENT_WAITS)
+    )
 
 
 def hours_held(ledger: Ledger, since: float) -> Hours:

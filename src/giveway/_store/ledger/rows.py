@@ -1,5 +1,7 @@
 """These structs are what a scheduler writes to the ledger. Fields are named as their columns."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 UNSEEN = "unseen"
@@ -7,6 +9,18 @@ UNSEEN = "unseen"
 
 EXTERNAL_TIER = "(outside)"
 """This stands in for the tier of work that Giveway did not start."""
+
+SHORTEST_WAIT = 2
+"""A job that started within fewer seconds did not have to wait."""
+
+
+class Wait(NamedTuple):
+    """A Wait is how long one job waited for one of its runs, or has waited so far."""
+
+    team: str
+    tier: str
+    gpus: int
+    seconds: float
 
 
 class Run(Struct, kw_only=True):

@@ -4,9 +4,14 @@
 `usage` has GPU-seconds for each quarter of an hour. A run's `counted_until` says how much of it is
 in there, so no second is counted twice, whoever writes and however often. A run also has the
 sums of what it added, since a row for each job and quarter would make `usage` many times as large.
+
+`deadlines` has how each deadline turned out, which a job needs no run for. `reserved` has the
+GPU-seconds of teams' reservations for each quarter, and each of its rows has a `counted_until`.
 """
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+
+from giveway._store.ledger.rows import SHORTEST_WAIT
 
 QUARTER = 900
 """The seconds that one row of `usage` covers."""
@@ -16,6 +21,12 @@ USAGE_AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
 
 RUN_AMOUNTS = ("borrowed", "measured", "used")
 """The columns of `runs` that hold such sums, in seconds. They are null in runs of version 0.1.0."""
+
+RESERVED_AMOUNTS = ("reserved", "unused", "lent")
+"""The columns of `reserved` that hold GPU-seconds. Each is a part of the one before."""
+
+HAD_TO_WAIT = text(f"waited >= {SHORTEST_WAIT}")
+"""A query must have these very words, for the index of the runs that had to wait to serve it."""
 
 metadata = MetaData()
 
@@ -48,6 +59,18 @@ runs = Table(
     Column("borrowed", Double),
     Column("measured", Double),
     Column("used", Double),
+    Column("time_limit", Double),
+    Column("deadline", Double),
+    Column("escalate_to", Text),
+    Column("earlier_tier", Text),
+    Column("tier_changed_at", Double),
+    Index(
+        "ix_runs_that_waited",
+        "source",
+        "started_at",
+        sqlite_where=HAD_TO_WAIT,
+        postgresql_where=HAD_TO_WAIT,
+    ),
 )
 
 usage = Table(
@@ -76,6 +99,37 @@ decisions = Table(
     Column("action", Text, nullable=False),
     Column("kind", Text, nullable=False),
     Column("reason", Text, nullable=False),
+)
+
+deadlines = Table(
+    "deadlines",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+    Column("job", Text, nullable=False),
+    Column("sweep", Text),
+    Column("name", Text),
+    Column("team", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("tier", Text, nullable=False),
+    Column("submitted_at", Double, nullable=False),
+    Column("met", Integer, nullable=False),
+    Column("missed", Integer, nullable=False),
+)
+
+reserved = Table(
+    "reserved",
+    metadata,
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    Column("source", Text, primary_key=True),
+    Column("reservation", Text, primary_key=True),
+    Column("team", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("counted_until", Double, nullable=False),
+    Column("reserved", Double, nullable=False),
+    Column("unused", Double, nullable=False),
+    Column("lent", Double, nullable=False),
 )
 
 facts = Table(

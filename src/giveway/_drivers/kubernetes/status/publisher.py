@@ -16,11 +16,14 @@ from giveway._drivers.kubernetes.status.start_estimates import encoded_estimates
 from giveway._kube.client.api import Api
 from giveway._kube.stored.state_store import STATUS, StateStore
 from giveway._kube.stored.status import REPORT, START_ESTIMATES
+from giveway._service.monitoring import Monitoring
 
 _CONDITIONS_EVERY = 0.25
 _NODE_MARKS_EVERY = 0.5
 _STATUS_EVERY = 1.0
 _ESTIMATES_EVERY = 2.0
+_ESTIMATES_STALE_AFTER = 60.0
+"""What like jobs tell changes with how long a job has waited, even if nothing else does."""
 _STATE_EVERY = 1.0
 _PAUSE_PER_SECOND_OF_WORK = 20
 _PUT_OFF_FOR = 5.0
@@ -49,7 +52,7 @@ class Publisher:
         self._conditions = ConditionWriter(api, driver, writer)
         self.dashboard_address: str | None = None
 
-    async def run(self) -> None:
+    async def run(self, monitoring: Monitoring) -> None:
         while not self._driver.loop.steps:
             await asyncio.sleep(_CONDITIONS_EVERY)
         await asyncio.gather(
@@ -58,7 +61,7 @@ class Publisher:
             self._publish_node_marks(),
             self._publish_status(),
             self._save_state(),
-            self._publish_start_estimates(),
+            self._publish_start_estimates(monitoring),
         )
 
     async def _publish_conditions(self) -> None:
@@ -106,23 +109,26 @@ class Publisher:
         status["server"]["dashboard"] = self.dashboard_address
         return msgspec.json.encode(status).decode()
 
-    async def _publish_start_estimates(self) -> None:
+    async def _publish_start_estimates(self, monitoring: Monitoring) -> None:
         published = ""
         published_step = 0
+        stale_at = 0.0
         worked = 0.0
         while True:
             await _pause(worked, at_least=_ESTIMATES_EVERY)
             await self._writer.wait_for_lull(_PUT_OFF_FOR)
             worked = 0.0
             step = self._driver.loop.steps
-            if step == published_step or is_too_soon(self._driver):
+            is_current = step == published_step and time.monotonic() < stale_at
+            if is_current or is_too_soon(self._driver):
                 continue
             began_at = time.monotonic()
-            text = await encoded_estimates(self._driver)
+            text = await encoded_estimates(self._driver, monitoring)
             worked = time.monotonic() - began_at
             if text == published or await self._store.try_write(STATUS, {START_ESTIMATES: text}):
                 published = text
                 published_step = step
+                stale_at = began_at + _ESTIMATES_STALE_AFTER
 
 
 async def _pause(worked: float, at_least: float) -> None:

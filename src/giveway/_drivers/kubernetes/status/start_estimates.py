@@ -1,16 +1,22 @@
 """This module estimates each waiting pod's place in the queue and its start, for `giveway why`."""
 
+from typing import TypeVar
+
 import msgspec
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._kube.stored.status import StartEstimates, key_of
 from giveway._model.events import Submitted
+from giveway._service.monitoring import Monitoring
 from giveway._service.start_estimates import estimate_starts
 
 # The estimates share a ConfigMap with the status.
 _MAX_ENTRIES = 8000
+_MAX_SENTENCES = 300
 _WORTH_ESTIMATING_AFTER = 5.0
+
+T = TypeVar("T")
 
 
 def is_too_soon(driver: KubernetesDriver) -> bool:
@@ -19,7 +25,7 @@ def is_too_soon(driver: KubernetesDriver) -> bool:
     return oldest is not None and driver.clock.now() - oldest < _WORTH_ESTIMATING_AFTER
 
 
-async def encoded_estimates(driver: KubernetesDriver) -> str:
+async def encoded_estimates(driver: KubernetesDriver, monitoring: Monitoring) -> str:
     """Run a forecast, and return the JSON to publish."""
     waiting = {
         job_id: desired
@@ -28,7 +34,8 @@ async def encoded_estimates(driver: KubernetesDriver) -> str:
     }
     estimates = StartEstimates()
     if waiting:
-        made = await estimate_starts(driver.engine, driver.clock.now(), waiting)
+        past_waits = monitoring.ledger_writer.recent_waits
+        made = await estimate_starts(driver.engine, driver.clock.now(), waiting, (), past_waits)
         estimates.waiting = len(made.places)
         for job_id, place in made.places.items():
             room = _MAX_ENTRIES - len(estimates.of)
@@ -42,7 +49,20 @@ async def encoded_estimates(driver: KubernetesDriver) -> str:
             start_at = None if estimate.start_at is None else round(estimate.start_at)
             for key in _keys_of(waiting[job_id])[:room]:
                 estimates.of[key] = (place, start_at)
+            _add_place(estimates.like_jobs, estimate.like_jobs, place)
+            _add_place(estimates.deadlines, made.verdict_on(job_id), place)
     return msgspec.json.encode(estimates).decode()
+
+
+def _add_place(sentences: list[tuple[T, list[int]]], sentence: T | None, place: int) -> None:
+    """Many jobs are told the same, so each sentence is published once."""
+    if sentence is None:
+        return
+    places = next((places for known, places in sentences if known == sentence), None)
+    if places is not None:
+        places.append(place)
+    elif len(sentences) < _MAX_SENTENCES:
+        sentences.append((sentence, [place]))
 
 
 def _keys_of(desired: PodJob) -> list[str]:

@@ -1,5 +1,7 @@
 """This module reports when a job is likely to start, for `giveway why` and for a dry run."""
 
+from collections.abc import Sequence
+
 from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.api.targets import Target
 from giveway._drivers.local.driver import LocalDriver
@@ -9,8 +11,8 @@ from giveway._model.resources import WHOLE, Binding
 from giveway._protocol.status import DryRunStatus, StartEstimateStatus
 from giveway._protocol.task_numbers import TaskNumbers, split_task_id
 from giveway._protocol.units import show_memory
-from giveway._service.reports import in_gpus, reason_report
-from giveway._service.start_estimates import estimate_starts, start_estimate_report
+from giveway._service.reports import deadline_report, in_gpus, reason_report
+from giveway._service.start_estimates import StartEstimates, estimate_starts, start_estimate_report
 from giveway._store.records import JobRecord, JobState
 
 
@@ -21,7 +23,7 @@ async def estimate(driver: LocalDriver, target: Target) -> StartEstimateStatus |
     if target.state is not JobState.WAITING or driver.loop.engine.job(job_id) is None:
         return None
     async with driver.estimating:
-        forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id])
+        forecast = await _estimate(driver, job_id)
     return start_estimate_report(forecast, job_id)
 
 
@@ -31,7 +33,7 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
     live_jobs = dict(driver.journal.jobs)  # Some may end while the forecast is being made.
     news: list[Event] = [Submitted(job, gate=record.gate)]
     news += driver.journal.ended_dependencies([record])
-    forecast = await estimate_starts(driver.loop.engine, driver.clock.now(), [job.id], news)
+    forecast = await _estimate(driver, job.id, news)
     outlook = start_estimate_report(forecast, job.id)
     for victim in outlook["giving_way"]:
         # A task may be created, and give way, in the forecast.
@@ -41,6 +43,7 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
         victim["tier"] = other.spec.tier
     expected = forecast.estimate_of(job.id)
     start = expected.start
+    prospect = forecast.prospects.get(job.id)
     return {
         "now": forecast.at,
         "tasks": len(TaskNumbers.parse(record.sweep.numbers)) if record.sweep else None,
@@ -52,7 +55,13 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
         "cards": list(start.placement[0].devices) if start else None,
         "portion": _describe_portion(driver.machine, start.placement[0]) if start else None,
         "outlook": outlook,
+        "deadline": deadline_report(prospect.view if prospect else None, driver.loop.date_ahead),
     }
+
+
+async def _estimate(driver: LocalDriver, job_id: str, news: Sequence[Event] = ()) -> StartEstimates:
+    past_waits = driver.monitoring.ledger_writer.recent_waits
+    return await estimate_starts(driver.loop.engine, driver.clock.now(), [job_id], news, past_waits)
 
 
 def _describe_portion(machine: Machine, binding: Binding) -> str | None:
