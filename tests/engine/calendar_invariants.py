@@ -9,12 +9,17 @@ def is_on(booking, placement):
     return any(set(each.devices) & set(booking.devices.get(each.node, ())) for each in placement)
 
 
+def is_within(booking, placement):
+    return all(set(each.devices) <= set(booking.devices.get(each.node, ())) for each in placement)
+
+
 class CalendarAuditor:
     """A CalendarAuditor checks who is on booked GPUs, and what is decided on deadlines."""
 
     def __init__(self):
         self._promoted = set()
         self._flags = set()
+        self._told = set()
 
     def check(self, now, made, views, engine):
         bookings = engine.bookings()
@@ -23,13 +28,14 @@ class CalendarAuditor:
             if isinstance(decision, decisions.Start):
                 self._check_start(now, decision, view, bookings, engine)
             elif isinstance(decision, decisions.Promote):
-                self._check_promotion(now, decision, view, engine.policy)
+                self._check_promotion(now, decision, view, engine.policy, bookings)
             elif isinstance(decision, decisions.FlagDeadline):
                 flag = decision.job_id, decision.reason.kind, decision.reason.deadline
                 assert flag not in self._flags, "flagged twice"
                 self._flags.add(flag)
             elif isinstance(decision, decisions.GiveNotice):
-                self._check_notice(decision, view, views, bookings, now)
+                self._check_notice(now, decision, views, bookings, engine.policy)
+        self._told = {each for each, view in views.items() if view.phase is Phase.STOPPING}
         for booking in bookings:
             if booking.period.has_begun(now):
                 self._check_is_cleared(booking, views, engine.policy)
@@ -57,14 +63,22 @@ class CalendarAuditor:
                 ends_in_time = limit is not None and now + limit <= period.starts_at
                 assert can_leave or ends_in_time, "started where it could not leave in time"
 
-    def _check_notice(self, notice, view, views, bookings, now):
+    def _check_notice(self, now, notice, views, bookings, policy):
+        """A reservation lets a job preempt only other teams, and only for a place within it."""
         reason = notice.reason
-        if isinstance(reason, reasons.Preempted) and reason.cause == "reservation":
-            preemptor = views.get(reason.preemptor)
-            if preemptor and preemptor.phase is Phase.NOMINATED and view.reason is reason:
-                begun = [each for each in bookings if each.period.has_begun(now)]
-                assert preemptor.job.team != view.job.team, "a team took booked GPUs from itself"
-                assert begun, "preempted for a reservation that has not begun"
+        is_for_a_reservation = (
+            isinstance(reason, reasons.Preempted) and reason.cause == "reservation"
+        )
+        if is_for_a_reservation and notice.job_id not in self._told:
+            preemptor = views[reason.preemptor]
+            own = [
+                booking
+                for booking in bookings
+                if booking.period.has_begun(now)
+                and booking.period.team in policy.ancestors(preemptor.job.team)
+                and booking.period.team not in policy.ancestors(views[notice.job_id].job.team)
+            ]
+            assert any(is_within(booking, preemptor.placement) for booking in own)
 
     def _check_is_cleared(self, booking, views, policy):
         """Whoever still runs there is of the team, may borrow, or has been reported."""
@@ -84,11 +98,11 @@ class CalendarAuditor:
                 assert team, f"{view.job.id} runs during maintenance"
                 assert view.job.checkpointing.on_notice, "stays on reserved GPUs, and cannot save"
 
-    def _check_promotion(self, now, promotion, view, policy):
+    def _check_promotion(self, now, promotion, view, policy, bookings):
         assert promotion.job_id not in self._promoted, "promoted twice"
         self._promoted.add(promotion.job_id)
         assert now <= promotion.reason.deadline, "promoted after its deadline"
         longest_margin = 450
         slack = promotion.reason.deadline - now - view.job.time_limit
-        assert slack <= longest_margin + 61, "promoted while it had slack"
+        assert bookings or slack <= longest_margin + 61, "promoted while it had slack"
         assert policy.team(view.job.team).protected != 0 or promotion.reason.tier != "critical"

@@ -235,3 +235,21 @@ def test_a_deadline_can_be_changed_or_dropped(cluster):
 
     assert older.running
     assert due.view.deadline is None
+
+
+@pytest.mark.parametrize("checkpoint", ["on-notice", "never"])
+def test_the_latest_start_allows_for_maintenance_that_leaves_the_job_no_gpus(cluster, checkpoint):
+    cluster.add_nodes(1, 1).run("b", tier="experiment")
+    cluster.reserve("upgrade", nodes=["n0"], after="10h", duration="4h")
+    due = cluster.submit(
+        tier="experiment", time_limit="3h", duration="179m", due_in="15h", escalate_to="standard",
+        checkpoint=checkpoint,
+    )  # fmt: skip
+
+    hours_before = 2 if checkpoint == "on-notice" else 3
+    overhead = 60 if checkpoint == "on-notice" else 0
+    assert (
+        due.view.deadline.latest_start == cluster.now + (10 - hours_before) * HOUR - 750 - overhead
+    )
+    cluster.advance("15h")
+    assert due.ended_at <= due.job.deadline

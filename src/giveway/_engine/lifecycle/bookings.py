@@ -4,7 +4,7 @@ import math
 
 from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import RUNNING
-from giveway._engine.lifecycle import nominations, stopping
+from giveway._engine.lifecycle import deadlines, nominations, stopping
 from giveway._engine.lifecycle.booked_devices import choose_devices
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
 from giveway._engine.rules.calendar import last_choice_at
@@ -96,6 +96,7 @@ def _apply_to_jobs(state: State) -> None:
     for job in state.planned:
         if job.phase is RUNNING and not job.is_internal:
             stopping.watch_run(state, job)
+    deadlines.review_all(state)
     state.queue.activate_all()
     state.changes.freed = True
     state.changes.trees.update(dict.fromkeys(state.quotas.over_cap))

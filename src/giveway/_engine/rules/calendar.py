@@ -25,7 +25,7 @@ from giveway._engine.rules.grace import (
 )
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
-from giveway._model.reasons import Booked
+from giveway._model.reasons import Booked, Reason
 
 _SOON = 3600
 """A job that would have to leave some GPUs within this time takes others if it can."""
@@ -203,6 +203,17 @@ def devices_open_to(
         return None
     closed = bookings_closed_to(state, job, protected, preempts=preempts)
     return filter_for(state, job, protected, closed, (within,) if within else ())
+
+
+def leaves_no_room(state: State, job: JobInfo, booking: Booking) -> bool:
+    """Say whether the devices outside a booking are too few for a job of another team."""
+    flavors = state.flavors.of(job)
+    if booking.is_for(job.team) or isinstance(flavors, Reason):
+        return False
+    if job.phase is Phase.RUNNING and not can_be_cleared(state, job, booking, job.protected):
+        return False
+    devices = filter_for(state, job, job.protected, [booking])
+    return not any(state.flavors.could_run(flavor, devices) for flavor in flavors)
 
 
 def may_start_there(state: State, job: JobInfo) -> bool:

@@ -8,6 +8,7 @@ import math
 
 from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo, Phase
 from giveway._engine.queue import JobClass, TeamQueue
+from giveway._engine.rules.calendar import leaves_no_room, notice_due_at
 from giveway._engine.rules.grace import gone_by, saves_in_time, time_to_clear
 from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
@@ -58,7 +59,21 @@ def latest_start(state: State, job: JobInfo) -> float:
             job.spec.checkpointing, job.progress.checkpoints, job.started_at, state.now
         )
         needed -= max(saved, (job.saved_at or job.started_at) - job.started_at)
-    return deadline_of(state, job) - max(0, needed)
+    return _latest_start_for(state, job, max(0, needed))
+
+
+def _latest_start_for(state: State, job: JobInfo, needed: float) -> float:
+    """Count back from the deadline, past the periods in which the job could not run anywhere."""
+    rules = state.policy.preemption
+    end = deadline_of(state, job)
+    for booking in reversed(state.calendar.bookings):
+        is_in_the_span = booking.period.starts_at < end and end - needed < booking.ends_at
+        if needed and is_in_the_span and leaves_no_room(state, job, booking):
+            if _saves_all_its_work(state, job):
+                needed += rules.save_time + rules.restart_time - max(0, end - booking.ends_at)
+            # No job preempts for GPUs that might close to it while its victims use their grace.
+            end = notice_due_at(state, job, booking) - rules.longest_grace
+    return end - needed
 
 
 def state_of(state: State, job: JobInfo) -> DeadlineState:
@@ -69,7 +84,7 @@ def state_of(state: State, job: JobInfo) -> DeadlineState:
         has_more_to_start = sweep.sweep.uncreated or sweep.gated
         if not (has_more_to_start or any(task.phase in PENDING for task in sweep.active)):
             return DeadlineState.ON_TRACK
-    is_late = state.now + time_needed(state, job) > deadline
+    is_late = state.now > _latest_start_for(state, job, time_needed(state, job))
     return DeadlineState.AT_RISK if is_late else DeadlineState.ON_TRACK
 
 
