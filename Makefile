@@ -41,6 +41,7 @@ bench: install kubernetes
 	$(BIN)/python -m benchmarks.kubernetes
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/draws.py "$(TRACES)"
+	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/deadlines_and_maintenance.py "$(TRACES)"
 
 lint: install
 	$(BIN)/ruff check .

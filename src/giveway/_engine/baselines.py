@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.loss import Loss
+from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.resources import Resources, largest_first
 from giveway._engine.engine import Engine, Scheduler
@@ -18,9 +19,9 @@ from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules.cost import MOST_COST_OF_A_LOSS, size_of
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._model import events
-from giveway._model.decisions import Decision, Finish, Start
+from giveway._model.decisions import Decision, Finish, GiveNotice, Start
 from giveway._model.job import Job, Outcome, QuotaClass
-from giveway._model.reasons import Admitted, Exited
+from giveway._model.reasons import Admitted, Exited, TimeLimitReached
 from giveway._model.resources import Binding, Node, Placement, Request
 from giveway._policy.schema import GuaranteeOrder, Overdue, Policy, VictimOrder, Victims
 
@@ -35,7 +36,7 @@ class BaselineName(StrEnum):
     POOLED = "pooled"
     """All teams share all nodes, and any job that fits starts."""
     PRIORITY = "priority"
-    """The policy's tiers and quotas apply, but a job preempts at once, whatever is lost."""
+    """The policy's tiers, quotas and reservations apply, but a job preempts at once."""
 
 
 def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> Scheduler:
@@ -56,7 +57,20 @@ def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> S
     policy = replace(
         policy, preemption=rules, fair_share=replace(policy.fair_share, over_time=False)
     )
-    return Engine(policy, preemption_policy=at_once)
+    return _EngineWithoutDeadlines(policy, preemption_policy=at_once)
+
+
+class _EngineWithoutDeadlines(Engine):
+    """This engine is never told of a deadline, so no job goes first for one or is promoted."""
+
+    def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
+        return super().handle(now, map(_without_deadline, batch))
+
+
+def _without_deadline(event: events.Event) -> events.Event:
+    if isinstance(event, events.Submitted) and event.job.deadline is not None:
+        return replace(event, job=replace(event.job, deadline=None, escalate_to=None))
+    return event
 
 
 def _cost_by_tier_and_age(job: JobInfo, cap: float, policy: Policy) -> Loss:
@@ -169,18 +183,20 @@ class _Partition:
 class ArrivalOrderScheduler:
     """An ArrivalOrderScheduler starts jobs as they came. It knows no tiers, and preempts nobody.
 
-    Teams that own no node share the nodes that have no owner.
+    Teams that own no node share the nodes that have no owner. It stops a job at its time limit, and
+    knows no deadlines or reservations.
     """
 
     def __init__(self, name: BaselineName, owners: Mapping[str, str]) -> None:
         self._head_blocks = name is BaselineName.FIFO
         self._owners = {} if name is BaselineName.POOLED else owners
         self._partitions = {owner: _Partition() for owner in (*self._owners.values(), None)}
-        self._running: dict[str, tuple[_Partition, Placement]] = {}
+        self._running: dict[str, tuple[Job, _Partition, Placement]] = {}
+        self._time_limits: Timers[str] = Timers()
         self._arrivals = itertools.count()
 
-    def next_wake(self) -> None:
-        return None
+    def next_wake(self) -> float | None:
+        return self._time_limits.earliest()
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         decisions: list[Decision] = []
@@ -189,10 +205,14 @@ class ArrivalOrderScheduler:
             if isinstance(event, events.NodeChanged):
                 self._partitions[self._owners.get(event.node.name)].add_node(event.node)
             elif isinstance(event, events.RunEnded):
-                partition, placement = self._running.pop(event.job_id)
+                job, partition, placement = self._running.pop(event.job_id)
+                self._time_limits.set(job.id, None)
                 partition.release(placement)
                 changed[partition] = None
-                decisions.append(Finish(event.job_id, Exited(), Outcome.FINISHED))
+                if event.interrupted:
+                    decisions.append(Finish(job.id, _limit_of(job), Outcome.TIMED_OUT))
+                else:
+                    decisions.append(Finish(job.id, Exited(), Outcome.FINISHED))
             elif isinstance(event, events.Submitted):
                 job = event.job
                 partition = self._partitions.get(job.team) or self._partitions[None]
@@ -201,11 +221,14 @@ class ArrivalOrderScheduler:
                     alike = partition.waiting.setdefault(job.request, deque())
                     alike.append((next(self._arrivals), job))
                     changed[partition] = None
+        for job_id in self._time_limits.pop_due(now):
+            job, _, _ = self._running[job_id]
+            decisions.append(GiveNotice(job_id, _limit_of(job), now))
         for partition in changed:
-            decisions += self._start_what_fits(partition)
+            decisions += self._start_what_fits(partition, now)
         return decisions
 
-    def _start_what_fits(self, partition: _Partition) -> list[Decision]:
+    def _start_what_fits(self, partition: _Partition, now: float) -> list[Decision]:
         decisions: list[Decision] = []
         heads = [alike[0] for alike in partition.waiting.values()]
         heapq.heapify(heads)
@@ -219,7 +242,9 @@ class ArrivalOrderScheduler:
                     break
                 continue
             partition.allocate(placement)
-            self._running[job.id] = (partition, placement)
+            self._running[job.id] = (job, partition, placement)
+            if job.time_limit:
+                self._time_limits.set(job.id, now + job.time_limit)
             decisions.append(Start(job.id, Admitted(QuotaClass.BORROWING), 1, placement))
             alike = partition.waiting[request]
             alike.popleft()
@@ -228,3 +253,7 @@ class ArrivalOrderScheduler:
             else:
                 del partition.waiting[request]
         return decisions
+
+
+def _limit_of(job: Job) -> TimeLimitReached:
+    return TimeLimitReached(job.time_limit or 0)

@@ -99,6 +99,19 @@ class HistoryRecord(Struct, gc=False):
     escalate_to: str | None = None
     """The tier to which it may be promoted, to meet its deadline."""
 
+    @property
+    def work_past_limit(self) -> float:
+        """The seconds of its duration that do not fit in one run."""
+        return max(0, self.duration - self.time_limit) if self.time_limit else 0
+
+    def extend_limit_to_duration(self) -> None:
+        """Note that its scheduler let it run this long, so that a replay does not cut it short.
+
+        A job that is stopped at its limit takes a little longer to go, and a limit may be waived.
+        """
+        if self.work_past_limit:
+            self.time_limit = self.duration
+
 
 class FleetSpec(NamedTuple):
     """A FleetSpec is the nodes that a history is replayed on."""

@@ -111,7 +111,9 @@ class Comparison:
                 f"--until is before the first job, at {first_job.submit:.0f}. Raise it."
             )
         self._scenarios = {
-            name: build_scenario(requests, fleet, policy, options.overrides, history.source)
+            name: build_scenario(
+                requests, fleet, policy, options.overrides, history.source, history.origin
+            )
             for name, policy in policies.items()
         }
         # The first policy supplies the prices, the groups of jobs and the baselines' scenario.

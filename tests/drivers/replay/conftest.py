@@ -35,7 +35,12 @@ def scenario(tmp_path):
         fleet = fleet_for(history, str(tmp_path / "nodes.csv"))
         jobs = fit_to_fleet(history, fleet)
         return build_scenario(
-            jobs, fleet, parse_policy(policy), JobOverrides(**assumed), history.source
+            jobs,
+            fleet,
+            parse_policy(policy),
+            JobOverrides(**assumed),
+            history.source,
+            history.origin,
         )
 
     return build

@@ -4,8 +4,10 @@ A replay goes through the modules in this order:
 
     fitting       turns what each past job had into a request that the fleet can hold
     defaults      fills in the teams, tiers and checkpoint modes that the history lacks
+    reservations  puts the policy's reservations on the history's clock
     scenario      puts the jobs, the fleet and the policy together
-    simulation    runs a scheduler over the scenario
+    simulation    runs a scheduler over the scenario, with a sim_job for each job and, if there are
+                  reservations, a calendar_watch
     run_log       writes every run as CSV
     outcome       sums up what happened to the jobs, in a replay or in reality
     metrics       turns an outcome into the figures of a report

@@ -119,6 +119,12 @@ class Imputer:
         self._tier_counts[origin][tier] += 1
         return tier
 
+    def tier_to_escalate_to(self, record: HistoryRecord) -> str | None:
+        if not (name := record.escalate_to):
+            return None
+        place = f"{self._place_of(record)}, escalate"
+        return self._mapped_tiers.get(name.casefold()) or self._tier_named(name, place)
+
     def checkpointing(self, record: HistoryRecord) -> Checkpointing:
         if self._overrides.checkpoints:
             mode = self._mode_mix.draw(record.id)
@@ -164,13 +170,16 @@ class Imputer:
         if self._overrides.tiers:
             return None, _DRAWN
         if metadata.tier:
-            place = f"line {record.line}" if record.line else f"job {record.id}"
             advice = f" Or give --tier-of {metadata.tier[:40]!r}=TIER."
-            tier = self._tier_named(metadata.tier, f"{self._source}, {place}", advice)
+            tier = self._tier_named(metadata.tier, self._place_of(record), advice)
             return tier, _FROM_HISTORY
         if by_policy := _tier_by_policy(self._policy, metadata):
             return by_policy, _FROM_POLICY
         return self._policy.default_tier, _ASSUMED
+
+    def _place_of(self, record: HistoryRecord) -> str:
+        place = f"line {record.line}" if record.line else f"job {record.id}"
+        return f"{self._source}, {place}"
 
     def _tier_named(self, name: str, place: str, advice: str = "") -> str:
         """Return the policy's spelling of a tier. An error begins with `place`."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from giveway._drivers.replay.scenario import Scenario
-from giveway._drivers.replay.simulation import PREEMPTED, RUNNING, SimJob
+from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, RUNNING, SimJob
 from giveway._drivers.replay.step_function import Numbers, Span, StepFunction
 from giveway._model.resources import WHOLE
 from giveway._sources.records import FleetSpec, History, HistoryRecord
@@ -53,7 +53,7 @@ def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutco
             held.extend((run.start, run.end, gpus))
             waiting_since = run.end
             preempted += run.outcome is PREEMPTED
-        if preempted == len(sim.runs):  # It was still waiting when the replay stopped.
+        if sim.last_outcome in (None, PREEMPTED, CLEARED):  # It still waited at the end.
             waiting.extend((waiting_since, math.inf, gpus))
         preemptions.append(preempted)
     return ScheduleOutcome(

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TextIO
 
-from giveway._drivers.replay.simulation import SimJob
+from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, TIMED_OUT, SimJob
 from giveway._protocol.quoting import spreadsheet_cell
 
 _HEADER = ("job", "attempt", "node", "cards", "start", "end", "outcome")
 _OTHER_SEPARATORS = frozenset(";\t\r")
 """A spreadsheet may begin a new cell at one of these, though CSV itself needs no quotes."""
+_WRITTEN_AS = {CLEARED: PREEMPTED, TIMED_OUT: PREEMPTED}
+"""The released format has one word for every run that was told to stop."""
 
 
 def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
@@ -24,10 +26,11 @@ def write_run_log(file: TextIO, jobs: Iterable[SimJob]) -> None:
         for attempt, run in enumerate(sim.runs, start=1):
             start = _format_time(run.start)
             end = _format_time(run.end)
+            outcome = _WRITTEN_AS.get(run.outcome, run.outcome)
             for binding in run.placement:
                 cards = format_cards(binding.devices)
                 node = spreadsheet_cell(binding.node)
-                row = [job, attempt, node, cards, start, end, run.outcome]
+                row = [job, attempt, node, cards, start, end, outcome]
                 if _OTHER_SEPARATORS.isdisjoint(sim.job.id + binding.node):
                     writer.writerow(row)
                 else:

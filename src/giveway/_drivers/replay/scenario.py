@@ -8,10 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway._drivers.replay.defaults import Imputer, JobOverrides, list_some
+from giveway._drivers.replay.reservations import (
+    HistoryClock,
+    notes_on_reservations,
+    with_reservations_dated,
+)
 from giveway._model.gpu_models import models_like
 from giveway._model.job import Job
 from giveway._model.resources import ALL_MODELS, WHOLE, Request
-from giveway._policy.admission import tier_at_or_below, unstated_request
+from giveway._policy.admission import may_use, tier_at_or_below, unstated_request
 from giveway._policy.advice import fleet_warnings
 from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import Policy
@@ -43,6 +48,7 @@ class Scenario(NamedTuple):
     fleet: FleetSpec
     stated_policy: Policy
     """The policy without the guarantees that come from owning nodes."""
+    clock: HistoryClock
     assumptions: list[str]
     """What was filled in for the jobs, in sentences for the report."""
     notes: list[str]
@@ -67,9 +73,16 @@ def build_scenario(
     stated_policy: Policy,
     overrides: JobOverrides,
     source: str,
+    origin: float | None = None,
 ) -> Scenario:
-    """Build a scenario from what `fit_to_fleet` returned. Errors call the history `source`."""
+    """Build a scenario from what `fit_to_fleet` returned. Errors call the history `source`.
+
+    `origin` is the Unix time of the history's second 0, if it has dates.
+    """
     notes = []
+    last_end = max(record.submit + record.duration for record, _ in requests)
+    clock = HistoryClock(origin, requests[0][0].submit, last_end)
+    stated_policy = with_reservations_dated(stated_policy, clock, source)
     capacity = capacity_of(fleet)
     models = capacity.keys() - {ALL_MODELS}
     stated_policy = with_full_model_names(stated_policy, models, models_like)
@@ -102,13 +115,17 @@ def build_scenario(
             submitted_at=record.submit,
             checkpointing=imputer.checkpointing(record),
             preemptible=record.metadata.preemptible,
+            time_limit=record.time_limit,
+            deadline=None if record.deadline is None else record.deadline + clock.ahead,
+            escalate_to=imputer.tier_to_escalate_to(record),
         )
         jobs.append(TraceJob(job, record, wanted))
 
     notes += imputer.notes()
     notes += fleet_warnings(policy, capacity)
     notes += _notes_on_policy(policy, jobs)
-    return Scenario(jobs, fleet, stated_policy, imputer.assumptions(), notes)
+    notes += notes_on_reservations(policy, clock)
+    return Scenario(jobs, fleet, stated_policy, clock, imputer.assumptions(), notes)
 
 
 def _with_owners_guarantees(policy: Policy, fleet: FleetSpec) -> Policy:
@@ -143,8 +160,8 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
     notes = []
     if lowered := sum(traced.job.tier != traced.tier for traced in jobs):
         notes.append(f"{count_of(lowered, 'job')} ran in a lower tier, as the policy requires.")
-    if any(tier.default_time_limit or tier.max_time_limit for tier in policy.tiers):
-        notes.append("time limits are not applied: each job runs for its recorded duration.")
+    notes += _notes_on_time_limits(policy, jobs)
+    notes += _notes_on_escalation(policy, jobs)
     if any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
         notes.append("budgets are not applied.")
     if policy.preemption.skip_unused_grace:
@@ -155,6 +172,43 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
     if unused:
         notes.append(f"no job belongs to these teams: {list_some(unused, _MAX_TEAMS_LISTED)}.")
     return notes
+
+
+def _notes_on_time_limits(policy: Policy, jobs: list[TraceJob]) -> list[str]:
+    notes = []
+    limited = [traced.record for traced in jobs if traced.record.time_limit]
+    if any(tier.default_time_limit or tier.max_time_limit for tier in policy.tiers):
+        notes.append(
+            "the tiers' time limits are not applied: a job has only the one that the history gives."
+            if limited
+            else "time limits are not applied: each job runs for its recorded duration."
+        )
+    if too_long := [record for record in limited if record.work_past_limit]:
+        notes.append(
+            f"the duration is longer than the time limit for {count_of(len(too_long), 'job')}, "
+            f"such as {too_long[0].id}. A run that reaches its limit is stopped, and times out."
+        )
+    return notes
+
+
+def _notes_on_escalation(policy: Policy, jobs: list[TraceJob]) -> list[str]:
+    """Count the jobs that ask for a promotion that they can never get."""
+    positions = {tier.name: position for position, tier in enumerate(policy.tiers)}
+    hopeless = [
+        job.id
+        for job in (traced.job for traced in jobs)
+        if job.escalate_to
+        and not (
+            positions[job.escalate_to] < positions[job.tier]
+            and may_use(policy, job.team, policy.tiers[positions[job.escalate_to]])
+        )
+    ]
+    if not hopeless:
+        return []
+    return [
+        f"{count_of(len(hopeless), 'job')}, such as {hopeless[0]}, cannot be promoted: the tier to "
+        "escalate to is no higher than the job's own, or its team may not use it."
+    ]
 
 
 def _notes_on_limits(policy: Policy, jobs: list[TraceJob]) -> list[str]:

@@ -26,6 +26,10 @@ _MIN_UNIX_TIME = 1e8
 _ZERO_DATES = ("1970-01-01", "0001-")
 _CLOCK_CHANGE = 2 * 3600
 """A job may seem to start this long before its submission, when the clocks go back."""
+_NO_LIMIT = ("unlimited", "infinite", "partition_limit")
+_TIMED_OUT = re.compile("(?i)timed?.?out")
+_TIME_TO_STOP = 600
+"""A job that really ran at most this long past its time limit is taken to have been stopped."""
 
 # Dates that could be taken for seconds: a spreadsheet's days since 1900, and 20300131.
 _SPREADSHEET_DAYS = range(36526, 55000)
@@ -75,6 +79,9 @@ _COLUMNS = {
     ),
     "duration": Column("duration run_time elapsed elapsed_time elapsed_raw", SECONDS),
     "wait": Column("wait wait_time waited waiting_time", SECONDS),
+    "time_limit": Column("time_limit", SECONDS),
+    "deadline": Column("deadline deadline_time", SECONDS, date_headings="deadline_date"),
+    "escalate": Column("escalate escalate_to"),
     "gpus": Column(
         f"{GPU_HEADINGS} gpus_requested requested_gpus req_gpus alloc_gpus gpu", is_amount=True
     ),
@@ -93,7 +100,8 @@ _COLUMNS = {
     "topology_preferred": Column("topology_preferred"),
 }
 _REQUIRED = [["submit"], ["duration", "end"], ["gpus"]]
-_TIME_COLUMNS = ("submit", "start", "end", "duration", "wait")
+_TIME_COLUMNS = ("submit", "start", "end", "duration", "wait", "time_limit", "deadline")
+_CALENDAR_COLUMNS = ("time_limit", "deadline", "escalate")
 _TOPOLOGY_COLUMNS = ("topology_required", "topology_preferred")
 _REQUEST_COLUMNS = ("gpus", "cpus", "memory", "nodes", "gpu_model", *_TOPOLOGY_COLUMNS)
 _METADATA_COLUMNS = ("team", "user", "tier", "qos", "partition", "checkpoint")
@@ -126,6 +134,7 @@ class _CsvReader:
         self._has_starts = "start" in table.positions or "wait" in table.positions
         self._has_durations = "duration" in table.positions
         self._has_ends = "end" in table.positions
+        self._has_calendar = not table.positions.keys().isdisjoint(_CALENDAR_COLUMNS)
         self._request_of = table.cached(_parse_request, _REQUEST_COLUMNS)
         self._metadata_of = table.cached(_parse_metadata, _METADATA_COLUMNS)
         self._durations_checked = 0
@@ -196,6 +205,8 @@ class _CsvReader:
             self._unfinished.append(record)
             if row.text("state").lower() in ("running", "run", "r", "active"):
                 self._lines_of_running_jobs.add(row.line)
+        if self._has_calendar:
+            _parse_calendar(row, record)
         return record
 
     def _compare_duration(self, duration: float, start_to_end: float) -> None:
@@ -213,6 +224,7 @@ class _CsvReader:
         unlikely_work = 0.0
         for record in self._unfinished:
             record.duration = latest - (record.start or 0)
+            record.extend_limit_to_duration()
             if record.line not in self._lines_of_running_jobs:
                 unlikely_work += max(0, record.duration - longest) * record.request.gpus
         self._history.doubt_if_much(unlikely_work, _ENDS_GUESSED)
@@ -322,6 +334,29 @@ def _parse_metadata(row: Row) -> JobMetadata:
         classes=tuple(filter(None, (row.text("qos"), row.text("partition")))),
         checkpointing=checkpointing,
     )
+
+
+def _parse_calendar(row: Row, record: HistoryRecord) -> None:
+    """Fill in a record's time limit, its deadline, and the tier that it escalates to."""
+    if row.has("time_limit") and row.text("time_limit").lower() not in _NO_LIMIT:
+        record.time_limit = row.seconds("time_limit") or None  # Slurm writes 0 for no limit.
+        really_ran = record.start is not None and record.work_past_limit <= _TIME_TO_STOP
+        if really_ran or _TIMED_OUT.match(row.text("state")):
+            record.extend_limit_to_duration()
+    if row.has("deadline"):
+        record.deadline = row.timestamp("deadline")
+        if record.time_limit is None:
+            row.fail("deadline", "a deadline needs a time limit. Give the job a 'time_limit'.")
+        if record.deadline < record.submit:
+            row.fail(
+                "deadline",
+                "it is before the job is submitted. Write it on the clock of 'submit', and not as "
+                "a length of time.",
+            )
+    if row.has("escalate"):
+        record.escalate_to = row.text("escalate")
+        if record.deadline is None:
+            row.fail("escalate", "a job escalates only for a deadline. Give it a 'deadline'.")
 
 
 def _parse_start(row: Row, submit: float) -> float | None:

@@ -32,6 +32,7 @@ from giveway._sources.history.pods import (
     add_pod_runs,
     as_share_or_whole,
     resource_as_gpus,
+    time_limit_in,
 )
 from giveway._sources.records import (
     NEVER_STARTED,
@@ -101,6 +102,10 @@ class _PodSeries:
         """Return the value of one of the pod's Kubernetes labels."""
         return self.labels.get(_as_prometheus_label(key), "")
 
+    def label_or_annotation(self, key: str) -> str:
+        annotation = _as_prometheus_label(key).replace("label_", "annotation_", 1)
+        return self.labels.get(annotation) or self.label(key)
+
 
 async def read_kube_state(access: PrometheusAccess, since: int, until: int) -> History:
     async with Prometheus(access) as prometheus:
@@ -152,7 +157,7 @@ class _KubeStateReader:
             self._pod(labels).requests[key] = amount
 
     async def _read_labels(self) -> None:
-        for metric in ("kube_pod_info", "kube_pod_labels"):
+        for metric in ("kube_pod_info", "kube_pod_labels", "kube_pod_annotations"):
             for labels, _ in await self._query_gpu_pods(metric):
                 self._pod(labels).labels |= labels
 
@@ -301,6 +306,7 @@ class _KubeStateReader:
             start=start,
             end=end,
             has_ended="ended" in times or end < self._until - 2 * _STEP,
+            time_limit=time_limit_in(pod.label_or_annotation(f"{PREFIX}time-limit")),
         )
 
     def _request_of(self, pod: _PodSeries) -> RecordedRequest:

@@ -11,6 +11,7 @@ from giveway._kube.translate.cards import cards_in
 from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
+from giveway._protocol.units import parse_duration
 from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 
 FLEET_CHANGED = (
@@ -33,6 +34,15 @@ class PodRun(NamedTuple):
     end: float
     """If it has not ended, this is when it was last seen."""
     has_ended: bool
+    time_limit: float | None
+
+
+def time_limit_in(text: str) -> float | None:
+    """Read the value of a pod's time-limit key. A pod that ran with a bad one had no limit."""
+    try:
+        return parse_duration(text) or None
+    except ValueError:
+        return None
 
 
 def with_whole_gpus(node: Node) -> Node:
@@ -114,7 +124,7 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         )
     gpu_seconds = sum(pod.request.gpus * max(0, pod.end - pod.start) for pod in pods)
     mean_wait = sum(pod.request.gpus * (pod.start - first.created) for pod in pods) / gpus
-    return HistoryRecord(
+    record = HistoryRecord(
         id=first.job,
         line=0,
         metadata=first.metadata,
@@ -122,4 +132,7 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         submit=first.created,
         duration=gpu_seconds / gpus,
         start=first.created + mean_wait,
+        time_limit=first.time_limit,
     )
+    record.extend_limit_to_duration()
+    return record

@@ -32,6 +32,7 @@ from giveway._sources.history.pods import (
     add_pod_runs,
     as_share_or_whole,
     resource_as_gpus,
+    time_limit_in,
     with_whole_gpus,
 )
 from giveway._sources.records import (
@@ -163,6 +164,7 @@ class SavedCluster:
             start=pod.bound_at,
             end=saved.ended_at or self._snapshot_times[saved.snapshot],
             has_ended=pod.has_ended,
+            time_limit=time_limit_in(ownership.keys.get(f"{PREFIX}time-limit", "")),
         )
 
     def _request_of(self, pod: Pod) -> RecordedRequest:

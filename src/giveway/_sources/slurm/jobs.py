@@ -135,6 +135,7 @@ class _RowParser:
         self._table = table
         self._has_ends = "End" in table.positions
         self._grant_of = table.cached(self._parse_grant, ("State", "AllocTRES", "ReqTRES"))
+        self._time_limit_of = table.cached(_parse_time_limit, ("Timelimit", "TimelimitRaw"))
         self._owner_of = table.cached(
             _parse_owner, ("Cluster", "Account", "User", "QOS", "Partition")
         )
@@ -160,7 +161,6 @@ class _RowParser:
         has_end = self._has_ends and row.has("End")
         elapsed = _parse_elapsed(row, start, has_end=has_end)
         has_ended = has_end if self._has_ends else state != "RUNNING"
-        time_limit = None if has_ended else _parse_time_limit(row)
         cluster, metadata = self._owner_of(row)
         return _Allocation(
             job_id,
@@ -173,7 +173,7 @@ class _RowParser:
             start,
             elapsed,
             has_ended,
-            time_limit,
+            self._time_limit_of(row) or None,
             request,
         )
 
@@ -215,12 +215,14 @@ def _parse_elapsed(row: Row, start: float, *, has_end: bool) -> float | None:
     return max(0, row.timestamp("End") - start) if has_end else None
 
 
-def _parse_time_limit(row: Row) -> float | None:
+def _parse_time_limit(row: Row) -> float:
+    """Return 0 for UNLIMITED, for Partition_Limit, whose length is not known, or for a blank."""
     if row.text("TimelimitRaw").isdecimal():
-        return row.number("TimelimitRaw") * 60
+        minutes = row.number("TimelimitRaw")
+        return minutes * 60 if minutes * 60 <= LONGEST_DURATION else 0
     if row.text("Timelimit")[:1].isdecimal():
         return _parse_duration(row, "Timelimit")
-    return None
+    return 0
 
 
 def _parse_duration(row: Row, column: str) -> float:
@@ -363,6 +365,7 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
             raise UserError(
                 f"{history.source}: job {run.id} ran for more than 100 years. Remove it."
             )
+        record.time_limit = run.time_limit
         if run.state == "PREEMPTED":
             record.preemptions = 1
         if clusters.setdefault(run.cluster, len(clusters)) > 0:
@@ -382,6 +385,8 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
             history.knows_preemptions = True
 
     _end_unfinished(history, unfinished, latest)
+    for record in history.records:
+        record.extend_limit_to_duration()
     history.assumptions += _assumptions(
         held=held,
         interrupted=interrupted,
