@@ -188,6 +188,16 @@ class History:
         if gpu_seconds > self.gpu_seconds * _MUCH_WORK:
             self.doubts.append(doubt)
 
+    def extend_limits_to_durations(self) -> None:
+        """Make sure that no job times out in a replay, since each really ran for its duration."""
+        limited = [record for record in self.records if record.time_limit]
+        for record in limited:
+            record.extend_limit_to_duration()
+        if limited:
+            self.assumptions.append(
+                "A job has the time limit that it had, or its duration if it really ran longer."
+            )
+
     def get(self, job_id: str) -> HistoryRecord | None:
         """Return the record with an id. This works only until `finish`."""
         return self.records[self._index_by_id[job_id]] if job_id in self._index_by_id else None

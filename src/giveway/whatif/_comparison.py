@@ -8,6 +8,11 @@ from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
+from giveway._drivers.replay.calendar_metrics import (
+    calendar_of_replay,
+    has_calendar,
+    score_deadlines,
+)
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._drivers.replay.fitting import fit_to_fleet
 from giveway._drivers.replay.metrics import (
@@ -20,6 +25,7 @@ from giveway._drivers.replay.metrics import (
 from giveway._drivers.replay.outcome import (
     ScheduleOutcome,
     actual_outcome,
+    actual_runs,
     measured_period,
     outcome_of_replay,
 )
@@ -124,6 +130,7 @@ class Comparison:
         period = measured_period(records, options.until, is_excerpt=history.is_excerpt)
         self._evaluator = Evaluator(self._first_scenario, prices, period, options.until)
 
+        self._has_calendar = any(map(has_calendar, self._scenarios.values()))
         self.names = [*policies, *filter(self._applies, BUILT_IN)]
         if options.today and options.today not in self.names:
             suggestion = suggest(options.today, self.names)
@@ -138,7 +145,7 @@ class Comparison:
         """Replay one scheduler on the whole fleet, and write its run log if a file is given."""
         scenario = self._scenario_for(name)
         if name == ACTUAL:
-            self._outcomes[name] = actual_outcome(scenario, self._history, self._options.until)
+            self._outcomes[name] = self._actual(scenario)
         else:
             self._outcomes[name] = self._replay(name, scenario, math.inf, log)
 
@@ -213,6 +220,14 @@ class Comparison:
             return str(BaselineName.PARTITIONED)
         return str(BaselineName.POOLED)
 
+    def _actual(self, scenario: Scenario) -> ScheduleOutcome:
+        until = self._options.until
+        outcome = actual_outcome(scenario, self._history, until)
+        if not self._has_calendar:
+            return outcome
+        ends = (actual_runs(traced.record)[-1][1] for traced in scenario.jobs)
+        return outcome._replace(calendar=score_deadlines(scenario, ends, until))
+
     def _replay(
         self, name: str, scenario: Scenario, max_total_wait: float, log: TextIO | None = None
     ) -> ScheduleOutcome:
@@ -223,10 +238,15 @@ class Comparison:
             scheduler = baseline(BaselineName(name), scenario.policy, self._fleet.owners)
         title = f"{name} on {scenario.fleet.gpus:,} GPUs"
         on_finished = self._start_progress(title, len(scenario.jobs))
-        jobs = Simulation(scenario, scheduler).run(self._options.until, on_finished, max_total_wait)
+        simulation = Simulation(scenario, scheduler)
+        jobs = simulation.run(self._options.until, on_finished, max_total_wait)
         if log:
             write_run_log(log, jobs)
-        return outcome_of_replay(jobs, scenario.fleet)
+        outcome = outcome_of_replay(jobs, scenario.fleet)
+        if not self._has_calendar:
+            return outcome
+        calendar = calendar_of_replay(scenario, jobs, simulation.calendar, self._options.until)
+        return outcome._replace(calendar=calendar)
 
     def _doubts(self, today: str | None) -> list[Doubt]:
         evidence = Evidence(
@@ -365,6 +385,12 @@ def _note_on_unfinished_jobs(result: SchedulerMetrics) -> str:
     else:
         limit = "a quota allows"
     jobs = count_of(result.jobs - result.finished, "job")
+    if result.calendar and result.calendar.reservations:
+        return (
+            f"under {result.scheduler}, {jobs} never finished, and the delays leave that out. Such "
+            f"a job is larger than {limit}, or the reservations never leave it enough GPUs for "
+            "long enough. A time limit, saving on notice or a reservation's lead_time may help."
+        )
     return (
         f"under {result.scheduler}, {jobs} never ran. Such a job is larger than {limit}, and is "
         "left out of the delays."

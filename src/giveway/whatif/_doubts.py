@@ -74,6 +74,7 @@ def find_doubts(evidence: Evidence) -> list[Doubt]:
         *_unfinished_jobs(evidence),
         *_missing_jobs(evidence),
         *_unread_jobs(evidence),
+        *_work_past_limits(evidence),
         *_other_fleet(evidence),
         *_slices_as_cards(evidence),
         *_short_period(evidence),
@@ -138,10 +139,13 @@ def _unfinished_jobs(evidence: Evidence) -> Iterator[Doubt]:
     for name, count in unfinished.items():
         if not count:
             continue
+        calendar = evidence.outcomes[name].calendar
+        cause = "being larger than a quota or a team's nodes allow"
+        if calendar and calendar.reservations:
+            cause = "since a quota or the reservations leave too little room"
         text = (
-            f"Under {policy_name(name)}, {count_of(count, 'job')} would not finish, being larger "
-            "than a quota or a team's nodes allow. The other jobs get those GPUs, so their delays "
-            "show no fair gain or loss."
+            f"Under {policy_name(name)}, {count_of(count, 'job')} would not finish, {cause}. The "
+            "other jobs get those GPUs, so their delays show no fair gain or loss."
         )
         policy = None if name == evidence.today else name
         yield Doubt(DoubtKind.JOBS_UNFINISHED, GAIN_AND_SIZING, text, policy)
@@ -188,6 +192,22 @@ def _unread_jobs(evidence: Evidence) -> Iterator[Doubt]:
             f"The replay has {count_of(jobs, 'job')}, and leaves out {count_of(count, 'record')} "
             f"whose work is unknown, such as {groups[0].first}: {groups[0].reason}. So any gain or "
             "saving would be too high. Mend those records, or export them again.",
+        )
+
+
+def _work_past_limits(evidence: Evidence) -> Iterator[Doubt]:
+    """Find work that the real cluster did, and that the replays cut off."""
+    if evidence.today != ACTUAL:
+        return
+    records = (traced.record for traced in evidence.scenario.jobs)
+    cut = sum(record.request.gpus * record.work_past_limit for record in records)
+    if cut > evidence.gpu_seconds * _MUCH_LEFT_OUT:
+        yield Doubt(
+            DoubtKind.JOBS_LEFT_OUT,
+            GAIN_AND_SIZING,
+            f"{cut / evidence.gpu_seconds:.0%} of the work that was really done lies past the "
+            "jobs' time limits, where the replays stop it. So any gain or saving would be too "
+            "high. Check the unit of time_limit, or compare replays with --today pooled.",
         )
 
 

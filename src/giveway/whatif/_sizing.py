@@ -126,6 +126,8 @@ def smallest_fleet(
             trial = FleetTrial(smaller.fleet.gpus, matches=False)
         else:
             trial = _compare_with_today(smaller.fleet, outcome, delays_today)
+        if _gpus_missing(outcome) > _gpus_missing(on_whole_fleet):
+            trial.matches = False
         trials.append(trial)
         if trial.matches:
             can_remove = middle
@@ -136,6 +138,13 @@ def smallest_fleet(
         return best
     is_at_demand = removable < len(order)
     return best._replace(ended_by=SearchEnd.MEAN_DEMAND if is_at_demand else SearchEnd.LARGEST_JOBS)
+
+
+def _gpus_missing(outcome: ScheduleOutcome) -> float:
+    """Return the most GPUs that a reservation lacked."""
+    reservations = outcome.calendar.reservations if outcome.calendar else None
+    periods = reservations.periods if reservations else ()
+    return max((period.missing_gpus for period in periods), default=0)
 
 
 def _compare_with_today(
@@ -156,12 +165,13 @@ def _order_of_removal(scenario: Scenario) -> list[Node]:
     """List the GPU nodes in the order in which they can best be spared.
 
     Each comes from the model that will have least work per GPU, and evenly from its sizes and
-    owners. The nodes that the largest jobs need are left out.
+    owners. The nodes that the largest jobs need, or that a reservation names, are left out.
     """
     fleet = scenario.fleet
     gpus_left = Counter(device.model for node in fleet.nodes for device in node.devices)
     work = _work_by_model(scenario, gpus_left)
     needed = nodes_to_hold(fleet.nodes, {traced.job.request for traced in scenario.jobs})
+    needed.update(*(entry.nodes for entry in scenario.policy.reservations.values()))
     total_nodes = Counter[_NodeKind]()
     removable: dict[_NodeKind, list[Node]] = {}
     for node in fleet.nodes:

@@ -11,6 +11,7 @@ from giveway._engine import BaselineName
 from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
+from giveway.whatif._calendar_wording import calendar_rows, describe_calendar
 from giveway.whatif._changes import NOTICEABLE_SECONDS
 from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY, policy_name
 from giveway.whatif._sizing import SearchEnd
@@ -94,7 +95,7 @@ def summary(report: Report) -> list[str]:
     """Return the report's doubts and then its main findings, one paragraph each."""
     doubts = [doubt.text for doubt in doubts_in(report)]
     savings = [describe_savings(name, report) for name in report["smallest_fleet"]]
-    return doubts + describe_gains(report) + savings
+    return doubts + describe_gains(report) + describe_calendar(report) + savings
 
 
 # Who gains and who loses
@@ -233,6 +234,8 @@ def _describe_search(smallest: Report) -> str:
         )
     elif smallest["ended_by"] == SearchEnd.LARGEST_JOBS:
         cause = "with one node fewer, some job would not fit"
+        if smallest["result"] and smallest["result"].get("calendar", {}).get("reservations"):
+            cause += ", or a reservation would lose a node"
     elif whole_fleet["matches"]:
         largest = max(trial["gpus"] for trial in smaller if not trial["matches"])
         cause = f"a fleet of {largest:,} does not match today"
@@ -266,6 +269,12 @@ def assumptions(report: Report, preemption: Preemption) -> list[str]:
         "Change that with save_time and restart_time in the policy.",
         _assumption_about_price(report),
     ]
+    if any("calendar" in result for result in report["results"]):
+        paragraphs.append(
+            "Every scheduler stops a job at its time limit, which then counts as finished, and "
+            "misses its deadline. Only a policy acts on deadlines. Of the baselines, only priority "
+            "keeps the reservations. A smaller fleet must still have their nodes and GPUs."
+        )
     if report["today"] == ACTUAL:
         paragraphs.append(
             "Real waits also had causes that no replay includes, such as outages and limits. The "
@@ -315,6 +324,7 @@ def table_rows(report: Report) -> Iterator[TableRow]:
     yield _figure_row("Free on nodes in use", results, "fragmented_pct", "{:.1f}%")
     yield _figure_row("Preemptions", results, "preemptions", "{:,}")
     yield _figure_row("Work redone", results, "redone_work_pct", "{:.2f}%")
+    yield from (TableRow(title, cells) for title, cells in calendar_rows(results))
     yield _cost_row("Cost of the fleet", results, "fleet", currency)
     yield _cost_row("Cost of that idle time", results, "idle_while_waiting", currency)
     yield _cost_row("Cost of work redone", results, "redone", currency)

@@ -7,6 +7,7 @@ from giveway._cli.printing.output import plain, print_table, print_wrapped, rema
 from giveway._model.doubts import Doubt, Figure, doubts_in, is_doubted
 from giveway._protocol.units import show_duration
 from giveway.whatif import _wording as wording
+from giveway.whatif._calendar_wording import describe_calendar
 
 Report = dict[str, Any]
 
@@ -30,7 +31,7 @@ def print_comparison(report: Report) -> None:
     for scheduler, changes in report["changes"].items():
         print()
         _print_changes(scheduler, changes, report)
-    for paragraph in wording.describe_gains(report):
+    for paragraph in (*wording.describe_gains(report), *describe_calendar(report)):
         print()
         print_wrapped(paragraph)
 

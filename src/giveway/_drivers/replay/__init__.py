@@ -10,5 +10,5 @@ A replay goes through the modules in this order:
                   reservations, a calendar_watch
     run_log       writes every run as CSV
     outcome       sums up what happened to the jobs, in a replay or in reality
-    metrics       turns an outcome into the figures of a report
+    metrics       turns an outcome into the figures of a report, and calendar_metrics adds to them
 """

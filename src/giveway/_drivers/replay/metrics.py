@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from numpy.typing import NDArray
 
+from giveway._drivers.replay.calendar_metrics import CalendarMetrics
 from giveway._drivers.replay.outcome import ScheduleOutcome
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.step_function import Numbers, StepFunction
@@ -81,6 +82,7 @@ class SchedulerMetrics(Struct):
     """The mean in each of several equal parts of the period."""
     gpus_waited_for: list[float]
     """Likewise, the GPUs that waiting jobs asked for."""
+    calendar: CalendarMetrics | UnsetType = UNSET
 
 
 def delay_stats(delays: Numbers) -> DelayStats | None:
@@ -185,6 +187,7 @@ class Evaluator:
             ),
             gpus_held=outcome.held.means(edges).round(2).tolist(),
             gpus_waited_for=outcome.waiting.means(edges).round(2).tolist(),
+            calendar=outcome.calendar or UNSET,
         )
 
 

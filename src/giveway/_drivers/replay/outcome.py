@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from giveway._drivers.replay.calendar_metrics import CalendarMetrics
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, RUNNING, SimJob
 from giveway._drivers.replay.step_function import Numbers, Span, StepFunction
@@ -37,6 +38,8 @@ class ScheduleOutcome(NamedTuple):
     """How often each job was preempted."""
     redone: float | None
     """The GPU-seconds of work that had to be done again."""
+    calendar: CalendarMetrics | None = None
+    """None if there are no deadlines or reservations, and no job passes its time limit."""
 
 
 def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutcome:

@@ -12,7 +12,13 @@ from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
 from giveway._protocol.units import parse_duration
-from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
+from giveway._sources.records import (
+    NO_GPU,
+    History,
+    HistoryRecord,
+    JobMetadata,
+    RecordedRequest,
+)
 
 FLEET_CHANGED = (
     "The fleet changed in size. Unless --nodes is given, the replay uses its largest size "
@@ -86,6 +92,7 @@ def add_pod_runs(history: History, runs: Iterable[PodRun]) -> None:
         history.assumptions.append(
             f"Jobs that were still running at the end ({running:,}) are taken to end then."
         )
+    history.extend_limits_to_durations()
     if not_preemptible:
         history.assumptions.append(
             f"Servers and notebooks ({not_preemptible:,}) are never preempted."
@@ -124,7 +131,7 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         )
     gpu_seconds = sum(pod.request.gpus * max(0, pod.end - pod.start) for pod in pods)
     mean_wait = sum(pod.request.gpus * (pod.start - first.created) for pod in pods) / gpus
-    record = HistoryRecord(
+    return HistoryRecord(
         id=first.job,
         line=0,
         metadata=first.metadata,
@@ -134,5 +141,3 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         start=first.created + mean_wait,
         time_limit=first.time_limit,
     )
-    record.extend_limit_to_duration()
-    return record

@@ -56,6 +56,9 @@ _SEVERAL_CLUSTERS = Doubt(
 _NO_VALUE = 0xFFFFFFFE
 """Slurm's NO_VAL, which stands for a number that is not set."""
 _MINUTES_AND_SECONDS = re.compile("([0-9]{1,9}):([0-9]{2})")
+_TIME_LIMIT = re.compile("([0-9]{1,4}-)?[0-9]{1,4}(:[0-5][0-9]){2}|[0-9]{1,4}:[0-5][0-9]")
+_MAX_DIGITS_OF_MINUTES = 7
+"""A longer number is one of Slurm's codes for no limit."""
 _FRACTION = re.compile("[0-9]+[.,][0-9]+")
 _INTERRUPTED_STATES = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 _SACCT_HEADER = re.compile(
@@ -109,8 +112,15 @@ def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
     table = _SacctTable(file, _COLUMNS, _REQUIRED, dates)
     history = History(file.name, "sacct")
     history.skipped = table.skipped
-    allocations = map(_RowParser(table).parse, table.rows())
-    return _build(history, filter(None, allocations), has_eligible="Eligible" in table.positions)
+    parser = _RowParser(table)
+    allocations = filter(None, map(parser.parse, table.rows()))
+    _build(history, allocations, has_eligible="Eligible" in table.positions)
+    if lines := parser.lines_with_bad_limits:
+        history.notes.append(
+            f"Timelimit is not as sacct writes it for {count_of(len(lines), 'job')}, the first on "
+            f"line {lines[0]}. Such a job is replayed with no time limit."
+        )
+    return history
 
 
 def read_sacct_json(file: TextFile) -> History:
@@ -133,6 +143,7 @@ class _RowParser:
 
     def __init__(self, table: ParsableTable) -> None:
         self._table = table
+        self.lines_with_bad_limits: list[int] = []
         self._has_ends = "End" in table.positions
         self._grant_of = table.cached(self._parse_grant, ("State", "AllocTRES", "ReqTRES"))
         self._time_limit_of = table.cached(_parse_time_limit, ("Timelimit", "TimelimitRaw"))
@@ -161,6 +172,9 @@ class _RowParser:
         has_end = self._has_ends and row.has("End")
         elapsed = _parse_elapsed(row, start, has_end=has_end)
         has_ended = has_end if self._has_ends else state != "RUNNING"
+        time_limit = self._time_limit_of(row)
+        if time_limit is None:
+            self.lines_with_bad_limits.append(row.line)
         cluster, metadata = self._owner_of(row)
         return _Allocation(
             job_id,
@@ -173,7 +187,7 @@ class _RowParser:
             start,
             elapsed,
             has_ended,
-            self._time_limit_of(row) or None,
+            time_limit or None,
             request,
         )
 
@@ -215,14 +229,18 @@ def _parse_elapsed(row: Row, start: float, *, has_end: bool) -> float | None:
     return max(0, row.timestamp("End") - start) if has_end else None
 
 
-def _parse_time_limit(row: Row) -> float:
-    """Return 0 for UNLIMITED, for Partition_Limit, whose length is not known, or for a blank."""
-    if row.text("TimelimitRaw").isdecimal():
-        minutes = row.number("TimelimitRaw")
-        return minutes * 60 if minutes * 60 <= LONGEST_DURATION else 0
-    if row.text("Timelimit")[:1].isdecimal():
+def _parse_time_limit(row: Row) -> float | None:
+    """Return None if a spreadsheet has changed it, and 0 for a word or a blank.
+
+    The words are UNLIMITED, and Partition_Limit, whose length sacct does not give.
+    """
+    minutes = row.text("TimelimitRaw")
+    if minutes.isdecimal() and len(minutes) <= _MAX_DIGITS_OF_MINUTES:
+        return int(minutes) * 60
+    text = row.text("Timelimit")
+    if _TIME_LIMIT.fullmatch(text):
         return _parse_duration(row, "Timelimit")
-    return 0
+    return None if text[:1].isdecimal() else 0
 
 
 def _parse_duration(row: Row, column: str) -> float:
@@ -385,8 +403,7 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
             history.knows_preemptions = True
 
     _end_unfinished(history, unfinished, latest)
-    for record in history.records:
-        record.extend_limit_to_duration()
+    history.extend_limits_to_durations()
     history.assumptions += _assumptions(
         held=held,
         interrupted=interrupted,

@@ -17,6 +17,8 @@ _MAX_EXTRA_PIECES = 400
 _MAX_COLUMNS = 399
 _MAX_TRIES = 50_000
 _MAX_LINES_IN_A_ROW = 50
+_CUT_PARTITION_LIMIT = "Partition+"
+"""Partition_Limit does not fit in the default width of Timelimit, and is clear enough even so."""
 _SECOND_HEADER = "a second header has other columns. Export every part with the same options."
 
 _TIME = r"Unknown|None|[0-9]+|[0-9]{4}-[0-9-]{5}T[0-9:]{8}|"
@@ -80,7 +82,7 @@ class ParsableTable(Table):
                     cell = cells[position]
                     # Enough is left of a state, and of the id of a step or of pending tasks.
                     is_enough = name == "State" or (name == "JobID" and re.search(r"[.[]", cell))
-                    if cell.endswith("+") and not is_enough:
+                    if cell.endswith("+") and not (is_enough or cell == _CUT_PARTITION_LIMIT):
                         Row(self, number, cells).fail(name, self.advice_on_cut_cells)
                 yield number, cells
 
