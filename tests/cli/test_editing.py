@@ -34,6 +34,8 @@ def test_the_schema_describes_keys_and_offers_no_default_in_the_wrong_unit(schem
         {"tiers": {"standard": {"share": 250}}},
         {"kubernetes": {"topology": {"row": "a-label"}}},
         {"preemption": {"grace": "soon"}},
+        {"reservations": {"fan": {"start": 0}}},
+        {"reservations": {"fan": {"start": 0, "duration": "1h", "on_trace_clock": True}}},
     ],
 )
 def test_the_schema_refuses_what_the_loader_does(schema, wrong):
@@ -49,7 +51,9 @@ def test_the_schema_takes_our_policies_and_refuses_a_wrong_one(schema):
         (ROOT / name).read_text() for name in ("examples/policy.yaml", "deploy/systemd/policy.yaml")
     ]
     for text in texts:
-        jsonschema.validate(YAML(typ="safe").load(text), schema)
+        # To an editor, a date is text.
+        as_json = json.dumps(YAML(typ="safe", pure=True).load(text), default=str)
+        jsonschema.validate(json.loads(as_json), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"teams": {"a": {"guarantee": -1}}}, schema)
 

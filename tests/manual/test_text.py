@@ -88,7 +88,9 @@ def test_commands_and_their_options_exist(page):
             assert option in known, f"giveway {name} {option}"
 
 
-@pytest.mark.parametrize("name", ["concepts", "admin/writing-a-policy", "admin/idle", "admin/cost"])
+@pytest.mark.parametrize(
+    "name", ["concepts", "admin/writing-a-policy", "admin/idle", "admin/cost", "admin/calendar"]
+)
 def test_the_policies_in_the_guides_draw_no_warning(name):
     policies = blocks_of(page_named(name), "yaml")
 

@@ -124,9 +124,9 @@ async def until(condition):
 
 async def after_some_polls(driver):
     polls = []
-    policy_file = driver.loop.policy_file
-    poll = policy_file.poll
-    policy_file.poll = lambda objection: polls.append(None) or poll(objection)
+    # Each poll looks at the date.
+    date_ahead = driver.clock.date_ahead
+    driver.clock.date_ahead = lambda: polls.append(None) or date_ahead()
     await until(lambda: len(polls) >= 5)
 
 

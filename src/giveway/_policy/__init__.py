@@ -6,7 +6,10 @@
     json_schema     describes the keys for editors
     document        YAML values that know their line, for error messages
     bounded_yaml    loads YAML, within limits
-    advice          warnings about a valid policy
+    reservations    reads a reservation's dates, and checks its keys together
+    recurrence      when a reservation occurs
+    clashes         finds reservations that cannot all be met, with gpu_matching
+    advice          warnings about a valid policy, with calendar_advice
     admission       the teams, tiers and time limits that a user may ask for
     fitting         matches the policy's names of GPU models to a fleet's
     prices          what a GPU-hour costs

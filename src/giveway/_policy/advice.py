@@ -1,11 +1,20 @@
 """This module warns of things in a valid policy that its author probably did not mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
 from giveway._model.gpu_models import models_named
-from giveway._model.resources import ALL_MODELS, UNLIMITED, WHOLE, Amounts, quota_total, show_gpus
+from giveway._model.resources import (
+    ALL_MODELS,
+    UNLIMITED,
+    WHOLE,
+    Amounts,
+    Node,
+    quota_total,
+    show_gpus,
+)
+from giveway._policy.calendar_advice import reservation_fleet_warnings, reservation_warnings
 from giveway._policy.prices import ASSUMED_PRICE
 from giveway._policy.schema import DEFAULT_TIERS, Policy, Preemption, Team, Victims
 from giveway._protocol.errors import suggest
@@ -33,6 +42,7 @@ def policy_warnings(policy: Policy) -> list[str]:
         _unpriced_budgets,
         _keys_that_need_preemption,
         _spared_for_ever,
+        reservation_warnings,
     )
     warnings: list[str] = []
     for check in checks:
@@ -40,13 +50,14 @@ def policy_warnings(policy: Policy) -> list[str]:
     return warnings
 
 
-def fleet_warnings(policy: Policy, capacity: Amounts) -> list[str]:
+def fleet_warnings(policy: Policy, capacity: Amounts, nodes: Sequence[Node] = ()) -> list[str]:
     """Return the warnings that depend on which GPUs there are."""
     return [
         *overcommit_warnings(policy, capacity),
         *_unknown_models(policy, capacity),
         *_models_open_to_other_guarantees(policy, capacity),
         *_guarantees_above_limits_by_model(policy, capacity),
+        *islice(reservation_fleet_warnings(policy, capacity, nodes), _MAX_WARNINGS_PER_CHECK),
     ]
 
 

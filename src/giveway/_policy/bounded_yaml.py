@@ -126,3 +126,5 @@ class _Constructor(SafeConstructor):
 
 _Constructor.add_constructor("tag:yaml.org,2002:map", _Constructor.mapping)
 _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.integer)
+# A date stays text. YAML would take one with no zone for UTC, and name no line for a wrong one.
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)

@@ -12,7 +12,7 @@ from msgspec import Meta
 from msgspec.inspect import BoolType, DictType, StructType, Type
 
 from giveway._policy import schema
-from giveway._policy.notations import Notation, notation_of
+from giveway._policy.notations import Notation, keys_of, notation_of
 
 
 def policy_json_schema() -> dict[str, Any]:
@@ -59,13 +59,13 @@ def _written_type(field_type: Type) -> Any:
 @cache
 def _written_struct(struct: type) -> Any:
     fields = []
-    for field in msgspec.inspect.type_info(struct).fields:  # type: ignore[attr-defined]
+    for field in keys_of(msgspec.inspect.type_info(struct)):  # type: ignore[arg-type]
         description = Meta(description=_description(struct, field.name))
         # The struct's own defaults are left out, since they are not in the file's units.
-        fields.append(
-            (field.name, Annotated[_written_type(field.type), description], msgspec.UNSET)
-        )
-    return msgspec.defstruct(struct.__name__, fields, forbid_unknown_fields=True)
+        is_required = struct is schema.CalendarEntry and field.name in ("start", "duration")
+        default = msgspec.NODEFAULT if is_required else msgspec.UNSET
+        fields.append((field.name, Annotated[_written_type(field.type), description], default))
+    return msgspec.defstruct(struct.__name__, fields, kw_only=True, forbid_unknown_fields=True)
 
 
 def _description(struct: type, field: str) -> str | None:

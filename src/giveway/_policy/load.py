@@ -18,7 +18,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from giveway._model.resources import ALL_MODELS, WHOLE
 from giveway._policy.bounded_yaml import YamlLimitError, advice_on_syntax, load_yaml
 from giveway._policy.document import Value
-from giveway._policy.notations import Notation, notation_of
+from giveway._policy.notations import Notation, keys_of, notation_of
+from giveway._policy.reservations import complete_reservation
 from giveway._policy.schema import DEFAULT_TIERS, Budget, Policy, Tier
 from giveway._protocol.errors import UserError, suggest
 from giveway._text import DamagedError, decode_text, unpacked_chunks
@@ -63,6 +64,10 @@ def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = 
     fields["teams"] = _with_defaults(fields.get("teams", {}), fields.get("team_defaults", {}))
     for_everyone = fields.get("user_defaults", {})
     fields["users"] = {name: for_everyone | own for name, own in fields.get("users", {}).items()}
+    fields["reservations"] = {
+        name: complete_reservation(name, fields["reservations"][name], entry)
+        for name, entry in document.get("reservations").items()
+    }
     policy = msgspec.convert(fields, Policy)
     _check_tiers(policy.tiers, document.get("tiers"))
     _check_parents_exist(policy, document.get("teams"))
@@ -97,8 +102,8 @@ def _read(value: Value, field_type: Type) -> Any:
     match notation_of(field_type):
         case Notation(read=read):
             return read(value)
-        case StructType(cls=struct, fields=keys):
-            readers = {key.name: partial(_read, field_type=key.type) for key in keys}
+        case StructType(cls=struct) as section:
+            readers = {key.name: partial(_read, field_type=key.type) for key in keys_of(section)}
             if struct is Budget and not (value.is_mapping and value.fields(readers)):
                 value.fail("write {gpu_hours: N} or {money: N}, for a month.")
             return value.fields(readers)

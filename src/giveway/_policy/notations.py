@@ -4,13 +4,14 @@ Each kind is a type for the fields in `schema`. It carries a Notation, which say
 is written in the file, and how it is read.
 """
 
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
-from msgspec.inspect import Metadata, Type, UnionType, type_info
+from msgspec.inspect import Field, Metadata, StructType, Type, UnionType, type_info
 
 from giveway._model.resources import ALL_MODELS, CPUS, JOBS, MEMORY, WHOLE, Amounts
 from giveway._policy.document import MAX_NUMBER, Value
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _MAX_CURRENCY_LENGTH = 4
 _MIN_WEIGHT = 1e-6
 _DAY = 86400
+_LATEST_SECOND = 1e11
 _NOT_MODELS = (CPUS, MEMORY, JOBS, "cpu")
 
 
@@ -63,6 +65,11 @@ def notation_of(field_type: Type) -> Notation | Type:
             # The other type is None, which stands for a key that is left out.
             return notation_of(stated)
     return field_type
+
+
+def keys_of(section: StructType) -> list[Field]:
+    """Return the fields of a struct that are keys of the file."""
+    return [field for field in section.fields if field.type != _DERIVED]
 
 
 def _gpus(value: Value) -> int:
@@ -143,6 +150,17 @@ def _cards(value: Value) -> tuple[int, ...]:
     return tuple(_count(value.with_raw(raw)) for raw in value.raw)
 
 
+def _date_or_seconds(value: Value) -> str | float:
+    """A date stays text, for `reservations` to read in the zone that another key names."""
+    if isinstance(value.raw, str) and not re.fullmatch(r"[0-9]+(\.[0-9]+)?", value.raw):
+        return value.raw
+    if not isinstance(value.raw, str | int | float) or isinstance(value.raw, bool):
+        value.fail("this is a date. Write it like 2027-01-12 14:00.")
+    if not 0 <= float(str(value.raw)) <= _LATEST_SECOND:
+        value.fail(f"seconds on a history's clock are from 0 to {_LATEST_SECOND:,.0f}.")
+    return float(value.raw)
+
+
 def _currency(value: Value) -> str:
     currency = value.name()
     if len(currency) > _MAX_CURRENCY_LENGTH:
@@ -179,6 +197,10 @@ _DURATION = Annotated[
     Annotated[str, Meta(pattern="^[0-9.Pp]")] | Annotated[float, Meta(ge=0)],
     Meta(examples=["90s", "30m", "1h30m", "2d"]),
 ]
+_MOMENT = Annotated[
+    Annotated[str, Meta(min_length=1)] | Annotated[float, Meta(ge=0, le=_LATEST_SECOND)],
+    Meta(examples=["2027-01-12 14:00", "2027-01-12T14:00:00Z"]),
+]
 _CURRENCY = Annotated[str, Meta(min_length=1, max_length=_MAX_CURRENCY_LENGTH)]
 
 Name = Annotated[str, _notation(_NAME, Value.name)]
@@ -190,6 +212,7 @@ Cards = Annotated[tuple[int, ...], _notation(list[Annotated[int, Meta(ge=0)]], _
 PerCent = Annotated[float, _notation(float | str, _per_cent)]
 Duration = Annotated[float, _notation(_DURATION, Value.duration)]
 PositiveDuration = Annotated[float, _notation(_DURATION, _positive_duration)]
+Moment = Annotated[float, _notation(_MOMENT, _date_or_seconds)]
 Days = Annotated[int, _notation(_DURATION, _days)]
 MonthOrMoreDays = Annotated[int, _notation(_DURATION, partial(_days, minimum=31))]
 Mebibytes = Annotated[int, _notation(str, _mib)]
@@ -201,3 +224,6 @@ Quota = Annotated[Amounts, _notation(_BY_MODEL, _quota)]
 Weights = Annotated[dict[str, float], _notation(_BY_MODEL, partial(_by_model, read=_weight))]
 BudgetAmount = Annotated[float, _notation(_NUMBER, _budget_amount)]
 Currency = Annotated[str, _notation(_CURRENCY, _currency)]
+Derived = Annotated[bool, Meta(extra={"in_file": None})]
+"""This marks a flag that the loader works out, and that is no key."""
+_DERIVED = type_info(Derived)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from giveway._policy.schema import DAY, CalendarEntry, Repeat
@@ -27,14 +27,18 @@ def _starts(entry: CalendarEntry, since: float) -> Iterator[float]:
         yield entry.start
         return
     days = 7 if entry.repeat is Repeat.WEEKLY else 1
-    first = datetime.fromtimestamp(entry.start, _zone_named(entry.time_zone))
+    first = datetime.fromtimestamp(entry.start, zone_of(entry))
     skipped = max(0, (since - entry.start) // (days * DAY) - 1)
     for number in itertools.count(int(skipped)):
-        # Adding days to a date with a zone keeps its time of day.
-        start = first + timedelta(days=number * days)
+        # Adding days keeps the time of day. As in RFC 5545, one that the clocks skip is read with
+        # the offset before the change, and one that they repeat is the first of the two.
+        start = first + timedelta(days=number * days) if number else first
         if entry.repeat is not Repeat.WEEKDAYS or start.weekday() < _SATURDAY:
             yield start.timestamp()
 
 
-def _zone_named(name: str | None) -> tzinfo:
-    return ZoneInfo(name or "UTC")
+def zone_of(entry: CalendarEntry) -> tzinfo:
+    name = entry.time_zone or "UTC"
+    if name.startswith(("+", "-")):
+        return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo or UTC
+    return UTC if name == "UTC" else ZoneInfo(name)

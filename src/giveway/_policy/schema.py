@@ -27,11 +27,13 @@ from giveway._policy.notations import (
     Cpus,
     Currency,
     Days,
+    Derived,
     Duration,
     Gpus,
     Integer,
     Mebibytes,
     MebibytesOrZero,
+    Moment,
     MonthOrMoreDays,
     Name,
     Names,
@@ -303,7 +305,11 @@ class Repeat(StrEnum):
 
 
 class CalendarEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """This reserves GPUs for a team, once or again and again. With no team, it is maintenance."""
+    """This reserves GPUs for a team, once or again and again. With no team, it is maintenance.
+
+    If the file names no zone, `time_zone` holds the offset of its start, as in "+01:00". Only a
+    drain can have no duration, and then lasts until it is undone.
+    """
 
     team: Name | None = None
     """The team that gets the GPUs, with its children."""
@@ -313,22 +319,24 @@ class CalendarEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The nodes on which it takes them. By default, any."""
     cards: Cards = ()
     """The numbers of the GPUs that it takes on each of its nodes."""
-    start: Number
-    """When it first begins."""
+    start: Moment
+    """When it first begins, as in 2027-01-12 14:00. A replay also takes seconds on its clock."""
     duration: PositiveDuration | None = None
     """How long it lasts."""
     repeat: Annotated[Repeat, one_of(Repeat)] | None = None
     """How often it recurs. By default, it does not."""
-    until: Number | None = None
+    until: Moment | None = None
     """The latest that it begins, if it recurs."""
     time_zone: Name | None = None
-    """The zone whose time of day it keeps, as in Europe/Berlin."""
+    """The zone of its dates, whose time of day it keeps, as in Europe/Berlin."""
     lend: bool = True
     """Whether jobs that save on notice may borrow the GPUs that its team leaves unused."""
     lead_time: Duration | None = None
     """How long before its start it keeps off jobs that could not leave. By default, always."""
     reason: Name = ""
     """What users are told."""
+    on_trace_clock: Derived = False
+    """Whether `start` and `until` are seconds on a replayed history's clock, and not Unix time."""
 
 
 _TiersByName = Annotated[dict[str, TierRules], Meta(max_length=MAX_TIERS)]

@@ -51,6 +51,8 @@ class Moment(NamedTuple):
     """The zone or the offset that the text names, if it names one."""
     remark: str | None = None
     """What a command tells its user, if the text left the zone, the day or a unit open."""
+    is_whole_day: bool = False
+    """Whether the text has no time of day, so that `at` is the start of its day."""
 
 
 class NoZoneError(ValueError):
@@ -182,7 +184,7 @@ class _Reader:
         at = self._by_short_name(wall, zone_text) if is_local_name else self._only_instant(wall)
         is_plain = named and len(days) == 1
         remark = f"{self._shown} is read as {show_moment(at, zone)}."
-        return Moment(at, named, None if is_plain else remark)
+        return Moment(at, named, None if is_plain else remark, is_whole_day=clock is None)
 
     def _after_delay(self) -> Moment | None:
         delay = re.fullmatch(_DELAY, self._words)

@@ -23,6 +23,8 @@ from giveway._engine import Engine, earliest
 from giveway._model.decisions import Decision
 from giveway._model.events import ClockSet, Event, PersistentState
 from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
+from giveway._policy.calendar_advice import past_warnings
+from giveway._policy.clashes import find_clashes, new_clash
 from giveway._policy.schema import CalendarEntry, Policy
 from giveway._protocol.status import BookingStatus
 from giveway._service.clock import Clock
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _POLL_POLICY_EVERY = 0.25
 _SAVE_STATE_EVERY = 60.0
+_RECHECK_CLASH_AFTER = 10.0
 _CHECK_CALENDAR_EVERY = 5.0
 _CLOCKS_AGREE_WITHIN = 1.0
 
@@ -90,6 +93,8 @@ class LiveLoop:
         self._driver = driver
         self._events: list[Event] = []
         self._new_policy: Policy | None = None
+        self._clash: tuple[Policy, float, str] | None = None
+        """A policy that was refused for a clash, when to check it again, and the message."""
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at: float | None = None
         self._urgent_state = self.engine.urgent_state()
@@ -144,6 +149,10 @@ class LiveLoop:
         self._save_state()
         self._closed = True
 
+    def fleet_warnings(self) -> list[str]:
+        """Return what looks wrong in the policy for this fleet."""
+        return fleet_warnings(self.engine.policy, self.engine.capacity, self.engine.nodes())
+
     def log_policy_warnings(self) -> None:
         """Log what looks wrong in the policy, by itself or for this fleet."""
         policy = self.engine.policy
@@ -151,7 +160,10 @@ class LiveLoop:
         # Someone who has needed no policy file is not warned of the defaults.
         if self.policy_file.in_use or not self.policy_file.optional:
             warnings += policy_warnings(policy)
-        warnings += fleet_warnings(policy, self.engine.capacity)
+        nodes, date = self.engine.nodes(), self.clock.now() + self.date_ahead
+        warnings += self.fleet_warnings()
+        warnings += past_warnings(policy, date)
+        warnings += map(str, find_clashes(policy.reservations, nodes, date))
         for warning in warnings:
             log.warning("%s", warning)
 
@@ -231,7 +243,8 @@ class LiveLoop:
         """Follow the policy file and the date, and save the engine's state from time to time."""
         while True:
             await asyncio.sleep(_POLL_POLICY_EVERY)
-            if policy := self.policy_file.poll(self._objection_to):
+            # Before its first step, the engine has no fleet to check a policy against.
+            if self.steps and (policy := self.policy_file.poll(self._objection_to)):
                 self._new_policy = policy
                 self.step()
             if self._date_was_set() or self._is_overdue():
@@ -242,4 +255,13 @@ class LiveLoop:
                 self._save_state()
 
     def _objection_to(self, policy: Policy) -> str | None:
-        return dropped_tier_problem(self.engine.policy, policy, self._driver.tiers_in_use())
+        old = self.engine.policy
+        if problem := dropped_tier_problem(old, policy, self._driver.tiers_in_use()):
+            return problem
+        # A refused policy is offered at every poll, and the search for a clash may be slow.
+        now = self.clock.now()
+        if not self._clash or self._clash[0] is not policy or self._clash[1] <= now:
+            nodes, date = self.engine.nodes(), now + self.date_ahead
+            clash = new_clash(old.reservations, policy.reservations, nodes, date)
+            self._clash = (policy, now + _RECHECK_CLASH_AFTER, str(clash)) if clash else None
+        return self._clash[2] if self._clash else None

@@ -11,9 +11,12 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from giveway._model.resources import Node
+from giveway._policy.calendar_advice import trace_clock_problem
+from giveway._policy.clashes import new_clash
 from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
@@ -52,6 +55,7 @@ class PolicyFile:
         self._last_parsed: bytes | None = None
         self._candidate: Policy | None = None
         """A valid policy that waits for a doubt about it, or an objection to it, to end."""
+        self._last_good = last_good
         self._is_pipe = path is not None and _is_pipe(path)
         """Whether the file can be read only once, as with `--policy <(COMMAND)`."""
         if path and self.in_use:
@@ -67,16 +71,44 @@ class PolicyFile:
             if last_good is not None and text != last_good and not self._is_pipe:
                 self._check_against(last_good, text, policy, path)
         except UserError as error:
-            if last_good is None:
-                raise
-            self.text = last_good
-            self.policy = parse_policy(last_good, str(path))
-            self._refuse(str(error))
+            self._fall_back(error)
             return
         self.text = text
         self.policy = policy
         self._last_read = content
         self._last_parsed = content
+        self.check_reservations(())
+
+    def check_reservations(self, nodes: Sequence[Node]) -> None:
+        """Before a server starts, refuse new reservations that cannot all be met on its nodes."""
+        if not self.policy.reservations or self.text == self._last_good:
+            return
+        old = parse_policy(self._last_good or "").reservations
+        if clash := new_clash(old, self.policy.reservations, nodes, time.time()):
+            self._fall_back(UserError(f"{self.path}: {clash}"))
+
+    def wait_for_fleet(self) -> None:
+        """Start with the last good policy, if the file has new counts of GPUs to be checked.
+
+        This is for a server that learns its nodes only once it runs. `poll` then sees a change.
+        """
+        if self._last_good is None or self.text == self._last_good or self._is_pipe:
+            return
+        old = parse_policy(self._last_good)
+        entries = self.policy.reservations
+        if entries != old.reservations and any(entry.gpus for entry in entries.values()):
+            self._go_back_to(self._last_good)
+
+    def _fall_back(self, error: UserError) -> None:
+        if self._last_good is None:
+            raise error
+        self._go_back_to(self._last_good)
+        self._refuse(str(error))
+
+    def _go_back_to(self, text: str) -> None:
+        self.text = text
+        self.policy = parse_policy(text, str(self.path))
+        self._last_parsed = None
 
     def poll(self, objection: Callable[[Policy], str | None]) -> Policy | None:
         """Return a changed policy, if there is one that is valid and meets no objection."""
@@ -157,6 +189,8 @@ class PolicyFile:
 def _parse_and_remark(text: str, source: str) -> Policy:
     remarks: list[str] = []
     policy = parse_policy(text, source, remarks)
+    if problem := trace_clock_problem(policy):
+        raise UserError(f"{source}: {problem}")
     for remark in remarks:
         log.warning("%s: %s", source, remark)
     return policy

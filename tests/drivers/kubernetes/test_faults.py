@@ -4,6 +4,8 @@ import itertools
 import signal
 import threading
 
+import pytest
+
 from giveway._kube.client.api import MAX_IN_FLIGHT
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
@@ -202,6 +204,26 @@ def test_policy_reloads_and_a_bad_one_never_takes_the_scheduler_down(cluster):
     cluster.serve()
 
     cluster.submit("third").waits("HeldByPolicy", "limit of 2")
+
+
+@pytest.mark.slow
+def test_a_new_leader_checks_changed_reservations_against_its_nodes(cluster):
+    def reserve(gpus):
+        entry = {"team": "a", "gpus": gpus, "start": "2127-01-14T14:00Z", "duration": "1h"}
+        cluster.set_policy({"a": {}}, reservations={"class": entry})
+
+    # The first leader has no nodes yet, and so nothing to refuse.
+    reserve(8)
+    scheduler = cluster.serve()
+    cluster.add_nodes(1).submit("first").runs()
+    scheduler.stop()
+
+    reserve(9)
+    scheduler = cluster.serve().says("stays. ").says("asks for 9 GPUs, and the fleet has 8")
+    cluster.submit("second").runs()
+    cluster.add_nodes(1)
+
+    scheduler.says("applied the changed policy")
 
 
 def test_damaged_state_costs_only_the_history(cluster):

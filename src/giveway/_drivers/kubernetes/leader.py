@@ -76,6 +76,7 @@ class _Term:
         self._signer = signer
         last_good_policy = stored.get(LAST_GOOD_POLICY) or None
         policy_file = PolicyFile(replica.policy_path, last_good=last_good_policy)
+        policy_file.wait_for_fleet()
         restarts, engine_state = load_state(stored)
         driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, signer, restarts)
         driver.loop.post([engine_state] if engine_state else [])

@@ -28,7 +28,6 @@ from giveway._drivers.local.state.retention import enforce_retention
 from giveway._model import decisions, events
 from giveway._model.reasons import Cancelled
 from giveway._policy.accounts import describe_missing, missing_members
-from giveway._policy.advice import fleet_warnings
 from giveway._policy.schema import Policy
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import write_json
@@ -239,7 +238,7 @@ class LocalDriver:
             self.home_problem,
             self.loop.policy_file.problem,
             *describe_missing(each for each in self._missing_members if not each.exists()),
-            *fleet_warnings(self.loop.engine.policy, self.loop.engine.capacity),
+            *self.loop.fleet_warnings(),
             *self.monitoring.problems(),
         ]
         return [problem for problem in problems if problem]

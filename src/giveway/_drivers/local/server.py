@@ -12,6 +12,7 @@ from typing import NamedTuple
 from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.handler import RequestHandler
 from giveway._drivers.local.driver import LocalDriver
+from giveway._drivers.local.host.survey import node_of
 from giveway._drivers.local.host.visibility import Visibility
 from giveway._drivers.local.lock import lock_state_folder
 from giveway._drivers.local.upkeep import Upkeep
@@ -111,6 +112,8 @@ async def _serve(
                 )
             if not options.automatic:
                 _refuse_to_serve_nothing(home, reading)
+        if policy_file.policy.reservations:
+            policy_file.check_reservations([await node_of(home, options.virtual_gpus, reading)])
 
         # 2. Take over the state folder.
         before()

@@ -1,46 +1,214 @@
 """`giveway check` reads a policy file, and reports its errors and its likely mistakes."""
 
+import time
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from giveway._cli.options.values import add_json, whole_number
 from giveway._cli.printing.output import print_json
-from giveway._model.resources import ALL_MODELS, WHOLE
+from giveway._model.resources import (
+    ALL_MODELS,
+    WHOLE,
+    Amounts,
+    Device,
+    Node,
+    quota_total,
+    show_gpus,
+)
 from giveway._policy.accounts import describe_missing, missing_members
-from giveway._policy.advice import overcommit_warnings, policy_warnings
+from giveway._policy.advice import fleet_warnings, overcommit_warnings, policy_warnings
+from giveway._policy.calendar_advice import (
+    past_warnings,
+    reservation_fleet_warnings,
+    trace_clock_problem,
+)
+from giveway._policy.clashes import find_clashes, show_start
+from giveway._policy.fitting import with_full_model_names
 from giveway._policy.load import load_policy, parse_policy
-from giveway._protocol.units import count_of
+from giveway._policy.recurrence import occurrences
+from giveway._policy.schema import CalendarEntry, Policy
+from giveway._protocol.errors import UserError
+from giveway._protocol.quoting import one_line
+from giveway._protocol.units import count_of, show_duration
 
-EXAMPLES = ["giveway check policy.yaml", "giveway check policy.yaml --gpus 64"]
+EXAMPLES = [
+    "giveway check policy.yaml",
+    "giveway check policy.yaml --gpus 64",
+    "giveway check policy.yaml --nodes nodes.csv",
+]
+
+_MOST_GPUS_COUNTED = 100_000
+_ANOTHER_FLEET = "For another fleet, give --nodes or --gpus."
+
+
+class _Fleet(NamedTuple):
+    """This is what the policy is checked against."""
+
+    nodes: list[Node]
+    warnings: list[str]
+    remark: str = ""
+    """What to say of it, if the user did not name it."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("policy", type=Path, metavar="POLICY", help="the policy file")
-    parser.add_argument(
+    fleet = parser.add_mutually_exclusive_group()
+    fleet.add_argument(
         "--gpus",
         type=whole_number(0, 10**9),
         metavar="N",
-        help="also check that the guarantees fit in N GPUs",
+        help="also check that the guarantees and reservations fit in N GPUs",
+    )
+    fleet.add_argument(
+        "--nodes", metavar="NODES", help="check it against a file of nodes, or 16x8, as in simulate"
     )
     add_json(parser)
 
 
 def main(arguments: Namespace) -> int:
+    now = time.time()
     warnings: list[str] = []
     policy = load_policy(arguments.policy, warnings)
     warnings += policy_warnings(policy)
+    warnings += past_warnings(policy, now)
+    warnings += filter(None, [trace_clock_problem(policy)])
     for warning in describe_missing(missing_members(policy)):
         warnings.append(f"{warning} That is no fault if it is for another machine.")
     if policy == parse_policy(""):
         warnings.append("it sets nothing, so the defaults apply.")
-    if arguments.gpus is not None:
-        warnings += overcommit_warnings(policy, {ALL_MODELS: arguments.gpus * WHOLE})
+
+    entries = policy.reservations
+    _refuse_clashes(arguments.policy, entries, _Fleet([], []), now)
+    if arguments.nodes is not None:
+        fleet = _listed_fleet(policy, arguments.nodes)
+    elif arguments.gpus is not None:
+        fleet = _fleet_of_size(policy, arguments.gpus)
+        entries = {name: _on_any_gpus(entry) for name, entry in entries.items()}
+    else:
+        fleet = _this_machine(policy)
+    _refuse_clashes(arguments.policy, entries, fleet, now)
+    warnings += fleet.warnings
+
     tiers = [tier.name for tier in policy.tiers]
+    periods = [_next_period(name, entry, now) for name, entry in policy.reservations.items()]
     if arguments.json:
-        print_json({"tiers": tiers, "teams": list(policy.teams), "warnings": warnings})
+        named = {"tiers": tiers, "teams": list(policy.teams), "reservations": periods}
+        print_json(named | {"warnings": warnings})
         return 0
     teams = count_of(len(policy.teams), "team")
     print(f"{arguments.policy} is valid: {teams}, and tiers {' > '.join(tiers)}.")
+    for period in periods:
+        print(f"  {period['name']}: {period['description']}")
+    if fleet.remark:
+        print(fleet.remark)
     for warning in warnings:
         print(f"Warning: {warning}")
     return 0
+
+
+def _refuse_clashes(
+    path: Path, entries: dict[str, CalendarEntry], fleet: _Fleet, now: float
+) -> None:
+    for on_trace_clock, since in ((False, now), (True, 0)):
+        alike = {name: e for name, e in entries.items() if e.on_trace_clock == on_trace_clock}
+        if clash := next(find_clashes(alike, fleet.nodes, since), None):
+            raise UserError(f"{path}: {clash} {fleet.remark}".strip())
+
+
+# The fleet.
+
+
+def _listed_fleet(policy: Policy, source: str) -> _Fleet:
+    from giveway._sources.history.fleets import read_fleet
+
+    fleet = read_fleet(source)
+    capacity = _capacity_of(fleet.nodes)
+    fitted = with_full_model_names(policy, capacity.keys() - {ALL_MODELS})
+    return _Fleet(fleet.nodes, [*fleet.notes, *fleet_warnings(fitted, capacity, fleet.nodes)])
+
+
+def _fleet_of_size(policy: Policy, gpus: int) -> _Fleet:
+    warnings = overcommit_warnings(policy, {ALL_MODELS: gpus * WHOLE})
+    counts = [entry.gpus for entry in policy.reservations.values() if entry.gpus]
+    if not counts:
+        return _Fleet([], warnings)
+    if not 0 < gpus <= _MOST_GPUS_COUNTED:
+        limits = f"from 1 to {_MOST_GPUS_COUNTED:,}"
+        return _Fleet([], [*warnings, f"reservations are counted only with --gpus {limits}."])
+    names_nodes = any(entry.nodes for entry in policy.reservations.values())
+    if names_nodes or any(ALL_MODELS not in count for count in counts):
+        warnings.append("the reservations' nodes and models were not checked. Give --nodes.")
+    return _Fleet([Node("", (Device(),) * gpus)], warnings)
+
+
+def _on_any_gpus(entry: CalendarEntry) -> CalendarEntry:
+    if not entry.gpus:
+        return entry
+    return replace(entry, gpus={ALL_MODELS: quota_total(entry.gpus)}, nodes=())
+
+
+def _this_machine(policy: Policy) -> _Fleet:
+    if not policy.reservations:
+        return _Fleet([], [])
+    from giveway._cli.options.remembered import automatic_virtual_gpus, remembered_options
+    from giveway._drivers.local.host.survey import survey_machine
+    from giveway._protocol.home import find_home
+
+    home = find_home()
+    virtual_gpus = automatic_virtual_gpus(remembered_options(home))
+    nodes = [survey_machine(home, virtual_gpus)]
+    capacity = _capacity_of(nodes)
+    if not capacity[ALL_MODELS]:
+        unchecked = (
+            "this machine has no GPU, so the reservations' counts, models and nodes were not "
+            "checked. Give --nodes or --gpus."
+        )
+        return _Fleet([], [unchecked])
+    gpus = show_gpus(capacity[ALL_MODELS], "virtual" if virtual_gpus else ALL_MODELS)
+    remark = f"Reservations were checked against this machine's {gpus}. {_ANOTHER_FLEET}"
+    return _Fleet(nodes, list(reservation_fleet_warnings(policy, capacity, nodes)), remark)
+
+
+def _capacity_of(nodes: list[Node]) -> Amounts:
+    capacity = Counter[str]()
+    for node in nodes:
+        for device in node.devices:
+            capacity[device.model] += device.slice.size
+    return {**capacity, ALL_MODELS: capacity.total()}
+
+
+# The list of reservations.
+
+
+def _next_period(name: str, entry: CalendarEntry, now: float) -> dict[str, Any]:
+    now = -1 if entry.on_trace_clock else now
+    start, end = next(occurrences(entry, now), (None, None))
+    when = "It is over."
+    if start is not None:
+        verb = "It began" if start <= now else "The next is" if entry.repeat else "It begins"
+        when = f"{verb} at {show_start(entry, start)}, for {show_duration(entry.duration or 0)}."
+    purpose = f"for team {entry.team}" if entry.team else "for maintenance"
+    if entry.reason:
+        purpose += f" ({entry.reason})"
+    if entry.repeat:
+        purpose += ", on weekdays" if entry.repeat == "weekdays" else f", {entry.repeat}"
+    if entry.until is not None:
+        purpose += f" until {show_start(entry, entry.until)}"
+    return {
+        "name": name,
+        "team": entry.team,
+        "starts_at": start,
+        "ends_at": end,
+        "description": one_line(f"{_what_it_takes(entry)} {purpose}. {when}"),
+    }
+
+
+def _what_it_takes(entry: CalendarEntry) -> str:
+    gpus = " and ".join(show_gpus(amount, model) for model, amount in entry.gpus.items())
+    if entry.cards:
+        gpus = f"GPU{'s' if entry.cards[1:] else ''} {', '.join(map(str, entry.cards))}"
+    return " of ".join(filter(None, (gpus, ", ".join(entry.nodes)))) or "everything"

@@ -19,7 +19,6 @@ from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
 from giveway._model.resources import DeviceState, Slice
 from giveway._model.status import checkpoint_status
-from giveway._policy.advice import fleet_warnings
 from giveway._protocol.status import JobStatus, ModelStatus, SchedulerStatus
 from giveway._service.reports import (
     idle_report,
@@ -46,7 +45,7 @@ class _DeviceCounts:
 
 def problems_of(driver: KubernetesDriver, others: list[str]) -> list[str]:
     """Return `others`, followed by the problems with watches, the policy and nodes."""
-    policy_problems = fleet_warnings(driver.engine.policy, driver.engine.capacity)
+    policy_problems = driver.loop.fleet_warnings()
     node_problems = [
         f"node {name} is set aside: its kubelet keeps rejecting pods."
         for name in list(driver.nodes.set_aside)[:_MAX_NODE_PROBLEMS]
