@@ -30,7 +30,7 @@ class CalendarAuditor:
             elif isinstance(decision, decisions.Promote):
                 self._check_promotion(now, decision, view, engine.policy, bookings)
             elif isinstance(decision, decisions.FlagDeadline):
-                flag = decision.job_id, decision.reason.kind, decision.reason.deadline
+                flag = decision.job_id, decision.reason.kind
                 assert flag not in self._flags, "flagged twice"
                 self._flags.add(flag)
             elif isinstance(decision, decisions.GiveNotice):

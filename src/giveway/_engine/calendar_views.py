@@ -112,6 +112,7 @@ def _unused_gpus(state: State) -> dict[Booking, Amounts]:
             ):
                 if kind := node.open_types[number]:
                     add_amounts(gpus, {kind.model: kind.slice.size})
+        closed.append(booking)  # Two periods of a team may name one device, which counts once.
 
     for job in (*state.planned, *state.stopping) if unused else ():
         own = [each for each in unused if each.is_for(job.team)] if job.phase in ALLOCATED else []

@@ -429,3 +429,14 @@ def test_a_longer_time_limit_is_known_beforehand_to_be_in_the_way(cluster):
 
     assert cluster.engine.periods_outlasted(job.id, 40 * 60) == []
     assert cluster.engine.periods_outlasted(job.id, HOUR) == [(cluster.booking().period, True)]
+
+
+def test_a_card_that_a_team_has_reserved_twice_is_neither_missing_nor_unused_twice(cluster):
+    cluster.add_nodes(1, 4).reserve("weekly", team="class", cards=[0], after=0)
+
+    cluster.reserve("extension", team="class", cards=[0, 1], after=0)
+
+    assert [(each.missing, each.unused) for each in cluster.engine.bookings()] == [
+        (0, {"": 1000}),
+        (0, {"": 1000}),
+    ]

@@ -70,12 +70,14 @@ def choose_devices(
     is_settled = True
     done: list[Booking] = []
     for booking in sorted(bookings, key=lambda each: _freedom_of(state, each)):
-        taken = devices_of(each for each in done if each.overlaps(booking))
+        at_that_time = [each for each in done if each.overlaps(booking)]
         if booking.entry.gpus:
+            taken = devices_of(at_that_time)
             chooser = _Chooser(state, booking, taken, before.get(booking.period.name, {}), done)
             is_settled &= chooser.choose()
         else:
-            _take_named_devices(state, booking, taken)
+            rivals = (each for each in at_that_time if each.period.team != booking.period.team)
+            _take_named_devices(state, booking, devices_of(rivals))
         done.append(booking)
     return is_settled
 
