@@ -1,6 +1,6 @@
 """Venus on 960 GPUs, with invented deadlines and with weekly maintenance.
 
-    python benchmarks/deadlines_and_maintenance.py FOLDER [--draws _abc] [--cases NAME...]
+    python benchmarks/deadlines_and_maintenance.py FOLDER [--draws _abc] [--variants NAME...]
 
 FOLDER has traces/venus, tools/redraw.py and tools/check_runs.py. `_` is the trace's own draw.
 Every figure is worked out from a run log that the independent checker has accepted.
@@ -11,6 +11,7 @@ import contextlib
 import csv
 import hashlib
 import io
+import itertools
 import json
 import statistics
 import subprocess
@@ -39,8 +40,8 @@ NEXT_TIER = {"experiment": "standard", "standard": "critical"}
 # Each case has the replay to compare with, and those under test. "plain" has no calendar at all.
 CASES = {
     "deadlines": ("limits", "deadlines"),
-    "same-nodes": ("same-nodes drained", "same-nodes", "same-nodes lead-time"),
-    "other-nodes": ("other-nodes drained", "other-nodes", "other-nodes lead-time"),
+    "same-nodes": ("same-nodes-drained", "same-nodes", "same-nodes-lead-time"),
+    "other-nodes": ("other-nodes-drained", "other-nodes", "other-nodes-lead-time"),
 }
 
 
@@ -202,30 +203,26 @@ def show(name, figures):
 
 
 def main():
+    known = ["plain", *itertools.chain(*CASES.values())]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--draws", default="_abc")
-    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES)
+    parser.add_argument("--variants", nargs="+", default=known, choices=known)
     options = parser.parse_args()
     nodes = read_nodes(options.folder)
     jobs = {draw: read_jobs(options.folder, draw) for draw in options.draws}
-    tasks = [
-        (variant, draw)
-        for case in options.cases
-        for variant in ("plain", *CASES[case])
-        for draw in options.draws
-    ]
-    tasks = list(dict.fromkeys(tasks))
+    tasks = list(itertools.product(options.variants, options.draws))
     with ProcessPoolExecutor() as pool:
         logs = dict(zip(tasks, pool.map(partial(replay, options.folder), tasks), strict=True))
 
-    for case in options.cases:
+    for case, own in CASES.items():
         measure = deadline_figures
         if case != "deadlines":
             measure = partial(maintenance_figures, nodes=nodes, windows=windows_of(case, nodes))
-        for variant in ("plain", *CASES[case]):
+        variants = [name for name in ("plain", *own) if name in options.variants]
+        for variant in variants:
             rows = [measure(jobs[draw], logs[variant, draw]) for draw in options.draws]
-            if variant == "plain":
+            if variant == variants[0]:
                 print(f"\n| {case} | {' | '.join(rows[0])} |")
             for draw, row in zip(options.draws, rows, strict=True):
                 show(f"{variant}, draw {draw}", row.values())

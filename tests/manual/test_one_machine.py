@@ -62,6 +62,18 @@ def test_a_replay_of_the_example(reader):
     assert "<html" in reader.file("giveway-examples/report.html").read_text()
 
 
+def test_a_replay_with_a_calendar(reader):
+    page = "evaluating/calendar"
+    reader.file("dated.csv").write_text(block(page, language="csv"))
+    reader.file("upgrade.yaml").write_text(block(page, language="yaml"))
+    quoted = page_named(page).read_text().partition("these rows too:")[2].split("```")[1]
+
+    said = reader.types(block(page))
+
+    assert "Deadlines met" in quoted
+    assert set(quoted.splitlines()) <= set(said.splitlines())
+
+
 def test_an_audit_of_the_example(reader):
     said = reader.with_examples().types(block("kubernetes/audit", "giveway-examples"))
 

@@ -239,13 +239,15 @@ def test_a_protected_job_in_the_way_is_named(simulate):
 def test_a_period_that_outlasts_the_jobs_is_counted_whole(simulate):
     jobs = f"{HEADER},team class,0,1800,8,teaching"
 
-    report = simulate(jobs, reserving("team: teaching, start: 0, duration: 2h, repeat: daily"))
+    report = simulate(
+        jobs, reserving("team: teaching, gpus: 8, start: 0, duration: 2h, repeat: daily")
+    )
 
     figures = report["giveway"]["calendar"]["reservations"]
     assert (len(figures["periods"]), figures["unused_gpu_hours"]) == (1, 8 * 1.5)
 
 
-@pytest.mark.parametrize("start", ["2030-03-04T11:00:00+01:00", "3600"])
+@pytest.mark.parametrize("start", ["2030-03-04T11:00:00+01:00", "3600", "1898848800"])
 def test_a_history_with_dates_takes_a_date_or_seconds(simulate, start):
     jobs = f"{HEADER},time_limit,deadline a,2030-03-04T09:00Z,2h,8,2h,2030-03-04T13:00Z"
 
@@ -261,6 +263,7 @@ def test_a_history_with_dates_takes_a_date_or_seconds(simulate, start):
     [
         (0, "start: 2030-03-04T11:00:00Z", "are seconds, not dates, and reservations.slot starts"),
         (0, "start: 0, repeat: weekdays", "weekdays"),
+        (0, "start: 0, team: teaching, gpus: 9", "asks for 9 GPUs, and the fleet has 8"),
         (9 * 10**10, "start: 0, repeat: daily", "would recur over 200,000 times"),
     ],
 )
@@ -269,6 +272,12 @@ def test_a_reservation_that_does_not_suit_the_history_is_refused(file, submit, e
     policy = file(reserving(f"{entry}, duration: 1h"), "policy.yaml")
 
     assert_refused(giveway("simulate", jobs, "--nodes", "1x8", "--policy", policy), problem)
+
+
+def test_a_node_that_the_fleet_lacks_is_noted(simulate):
+    report = simulate(f"{HEADER} a,0,100,1", reserving("nodes: [n7], start: 50, duration: 1h"))
+
+    assert any("n7" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize("year", [2029, 2031])

@@ -1,11 +1,13 @@
 """This module puts a policy's reservations on the clock of a history, and checks that they fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from giveway._drivers.replay.defaults import list_some
+from giveway._model.resources import Node
+from giveway._policy.clashes import find_clashes
 from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import DAY, CalendarEntry, Policy, Repeat
 from giveway._protocol.dates import parse_zone, show_moment
@@ -48,9 +50,11 @@ def with_reservations_dated(policy: Policy, clock: HistoryClock, source: str) ->
     for name, entry in policy.reservations.items():
         if not clock.has_dates:
             _check_needs_no_dates(name, entry, source)
-        elif entry.start < _MIN_UNIX_TIME:
-            until = None if entry.until is None else entry.until + clock.ahead
-            entry = replace(entry, start=entry.start + clock.ahead, until=until)
+        elif entry.on_trace_clock:
+            # As in a history, a large number is a Unix time already.
+            ahead = clock.ahead if entry.start < _MIN_UNIX_TIME else 0
+            until = None if entry.until is None else entry.until + ahead
+            entry = replace(entry, start=entry.start + ahead, until=until, on_trace_clock=False)
         entries[name] = entry
     periods = sum(_count_periods(entry, clock) for entry in entries.values())
     if periods > _MAX_PERIODS:
@@ -63,7 +67,7 @@ def with_reservations_dated(policy: Policy, clock: HistoryClock, source: str) ->
 
 def _check_needs_no_dates(name: str, entry: CalendarEntry, source: str) -> None:
     problem = f"the times in {source} are seconds, not dates, and reservations.{name}"
-    if entry.start >= _MIN_UNIX_TIME:
+    if not entry.on_trace_clock:
         raise UserError(
             f"{problem} starts at a date. Write its start in seconds on that clock, as in "
             "'start: 3600', or give the history dates."
@@ -80,8 +84,12 @@ def _count_periods(entry: CalendarEntry, clock: HistoryClock) -> float:
     return max(0, days / 7 if entry.repeat is Repeat.WEEKLY else days)
 
 
-def notes_on_reservations(policy: Policy, clock: HistoryClock) -> Iterator[str]:
-    """Point out the reservations that have no period while the history's jobs run."""
+def check_reservations(policy: Policy, clock: HistoryClock, nodes: Sequence[Node]) -> Iterator[str]:
+    """Refuse a clash while the history's jobs run. Yield notes on what lies outside that time."""
+    if clash := next(find_clashes(policy.reservations, nodes, clock.ahead + clock.first), None):
+        if clash.at <= clock.ahead + clock.last:
+            raise UserError(str(clash))
+        yield f"after the history's end, {clash}"
     outside = []
     for name, entry in policy.reservations.items():
         start, _ = next(occurrences(entry, clock.ahead + clock.first), (None, None))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from giveway._drivers.replay.defaults import Imputer, JobOverrides, list_some
 from giveway._drivers.replay.reservations import (
     HistoryClock,
-    notes_on_reservations,
+    check_reservations,
     with_reservations_dated,
 )
 from giveway._model.gpu_models import models_like
@@ -122,9 +122,9 @@ def build_scenario(
         jobs.append(TraceJob(job, record, wanted))
 
     notes += imputer.notes()
-    notes += fleet_warnings(policy, capacity)
+    notes += fleet_warnings(policy, capacity, fleet.nodes)
     notes += _notes_on_policy(policy, jobs)
-    notes += notes_on_reservations(policy, clock)
+    notes += check_reservations(policy, clock, fleet.nodes)
     return Scenario(jobs, fleet, stated_policy, clock, imputer.assumptions(), notes)
 
 
