@@ -126,6 +126,11 @@ def test_a_server_is_started_and_warnings_are_printed(here, start_script):
         ({"retries": 2, "requeue_at_limit": True}, "--retries 2 --requeue-at-limit"),
         ({"after": [7, "8-9"], "after_any": "3.1"}, "--after 7,8,9 --after-any 3.1"),
         ({"begin": datetime(2040, 1, 2, tzinfo=UTC)}, "--begin 2040-01-02T00:00Z"),
+        (
+            {"deadline": datetime(2040, 1, 2, tzinfo=UTC), "escalate": "critical"},
+            "--deadline 2040-01-02T00:00Z --escalate critical",
+        ),
+        ({"deadline": "2040-01-02 17:00 AoE"}, "--deadline 2040-01-03T05:00Z"),
         ({"array": range(0, 100, 10), "at_once": 4}, "--array 0-90:10%4"),
         ({"array": "1-40%4"}, "--array 1-40 --at-once 4"),
         ({"array": [3, 5]}, "--array 3,5"),
@@ -184,6 +189,9 @@ BAD_OPTIONS = [
     ({"after": None}, "after: it must be a Job, a job's id, or a list of those, not None."),
     ({"after": 7}, "there is no job '7'"),
     ({"begin": 22}, "begin: it must be text"),
+    ({"deadline": datetime(2040, 1, 2)}, "deadline: this datetime has no time zone"),
+    ({"deadline": datetime(2020, 1, 2, tzinfo=UTC), "time_limit": 60}, "has passed"),
+    ({"deadline": "+1h"}, "a deadline needs a time limit"),
     ({"output": ""}, "output: it is empty."),
     ({"on_exit": "no-such-hook"}, "command not found: no-such-hook"),
 ]

@@ -3,7 +3,9 @@
 import concurrent.futures
 import os
 import threading
+import time
 from concurrent.futures import FIRST_COMPLETED, CancelledError, as_completed, wait
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -11,7 +13,7 @@ import pytest
 from giveway import jobs
 from giveway._backends import local
 from giveway._protocol.client import NoAnswer
-from giveway.jobs import _call_queue
+from giveway.jobs import _call_jobs, _call_queue
 from tests.jobs.functions import hold
 from tests.jobs.support import await_start, call_folders, states
 from tests.support import eventually
@@ -95,6 +97,21 @@ def test_a_job_cancelled_from_outside_fails_its_future(here):
 
     with pytest.raises(jobs.JobFailed, match="job 1 has no result: cancelled by"):
         future.result()
+
+
+def test_calls_have_the_deadline_and_are_still_made_once_it_has_passed(here, monkeypatch, caplog):
+    here.serve()
+
+    with jobs.Executor(time_limit="1m", deadline="+1h", escalate="critical") as pool:
+        early = pool.submit(abs, -1)
+        later = SimpleNamespace(time=lambda: time.time() + 7200)
+        monkeypatch.setattr(_call_jobs, "time", later)
+        late = pool.submit(abs, -2)
+
+    assert (early.result(), late.result()) == (1, 2)
+    first, second = (job["deadline"] for job in here.status()["jobs"])
+    assert (first["state"], second) == ("met", None)
+    assert "the deadline has passed" in caplog.text
 
 
 def test_shutdown_can_cancel_what_has_not_started_and_need_not_wait(here):

@@ -63,7 +63,7 @@ def test_the_example_sets_every_field():
         # Both times are counted again from the runs. A restart ends a nomination's back-off.
         (
             through_a_job_row,
-            {"time_used", "time_run", "time_saved", "failed_nominations", "nomination_failed_at"},
+            {"time_used", "time_run", "failed_nominations", "nomination_failed_at"},
         ),
         # A running pod waits for nothing, and no pod is resized.
         (

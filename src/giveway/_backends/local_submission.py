@@ -47,7 +47,7 @@ def optional_fields(request: dict[str, Any]) -> dict[str, object]:
 
 
 def _standing_hook() -> str | None:
-    """Return the program that the user wants told of their jobs' ends and preemptions."""
+    """Return the program that the user wants told of their jobs' ends, stops and deadlines."""
     settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     default = os.path.join(settings, "giveway", "hook")
     hook = os.environ.get("GIVEWAY_HOOK", default if os.path.exists(default) else "")

@@ -24,6 +24,9 @@ class ReasonStatus(TypedDict):
     """For a preemption, the rule that allowed it."""
     signal: NotRequired[int]
     """For a command that a signal killed, the signal's number."""
+    starts_at: NotRequired[float]
+    ends_at: NotRequired[float | None]
+    """For a job that the calendar keeps waiting, the dates of the period that is in its way."""
 
 
 class IdleStatus(TypedDict):
@@ -51,7 +54,7 @@ class DeadlineStatus(TypedDict):
 
     at: float
     state: str
-    """It is "on-track", "at-risk" or "missed", or "met" once the job is done."""
+    """It is "on-track", "at-risk" or "missed". If the job ends in time, it is "met" or "void"."""
     latest_start: float | None
     """When it has to start, to have what is left of its time limit. None once it has ended."""
     escalate_to: str | None
@@ -62,6 +65,8 @@ class DeadlineStatus(TypedDict):
     """Why it has not been promoted, though the time for that has come."""
     promoted_from: NotRequired[str | None]
     """The tier that it had, if it has been promoted."""
+    verdict: NotRequired["DeadlineVerdict"]
+    """One machine's `why` has this, for a job that has not ended."""
 
 
 class JobStatus(CheckpointStatus, total=False):
@@ -341,6 +346,8 @@ class BookingStatus(TypedDict):
     """The GPUs that its team does not use now."""
     in_the_way: list[str]
     """The jobs that may outlast its start, and that will not be stopped."""
+    leaving: list[str]
+    """The jobs that will get notice for it, save, and be queued again."""
     losing_work: list[str]
     """The jobs that will be stopped for it, though they do not save on notice."""
 

@@ -4,7 +4,7 @@ from typing import Any, overload
 
 from giveway._engine import Engine, JobView
 from giveway._model.calendar import BookingView
-from giveway._model.reasons import Exited, Preempted, Reason
+from giveway._model.reasons import Booked, Exited, Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
 from giveway._protocol.status import (
     BookingStatus,
@@ -33,16 +33,20 @@ def _quota(quota: Amounts) -> float | dict[str, float] | None:
 
 
 @overload
-def reason_report(reason: Reason, at: float) -> ReasonStatus: ...
+def reason_report(reason: Reason, at: float, date_ahead: float = 0) -> ReasonStatus: ...
 @overload
-def reason_report(reason: None, at: float) -> None: ...
-def reason_report(reason: Reason | None, at: float) -> ReasonStatus | None:
+def reason_report(reason: None, at: float, date_ahead: float = 0) -> None: ...
+def reason_report(reason: Reason | None, at: float, date_ahead: float = 0) -> ReasonStatus | None:
     if reason is None:
         return None
     report: ReasonStatus = {"kind": reason.kind, "text": reason.describe(at)}
     if isinstance(reason, Preempted):
         report["claimant"] = reason.preemptor
         report["ground"] = reason.cause
+    if isinstance(reason, Booked):
+        ends_at = reason.period.ends_at
+        report["starts_at"] = _as_date(reason.period.starts_at, date_ahead)
+        report["ends_at"] = None if ends_at is None else _as_date(ends_at, date_ahead)
     if isinstance(reason, Exited) and reason.signal:
         report["signal"] = reason.signal
     return report
@@ -130,6 +134,7 @@ def _booking_report(
         "missing": in_gpus(view.missing),
         "unused": in_gpus(sum(view.unused.values())),
         "in_the_way": list(view.in_the_way),
+        "leaving": list(view.leaving),
         "losing_work": list(view.losing_work),
     }
 

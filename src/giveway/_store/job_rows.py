@@ -1,6 +1,6 @@
 """This module converts between a JobRecord and a row of the `jobs` table.
 
-The record has one JobProgress. The table spreads that over six columns, which are named as its
+The record has one JobProgress. The table spreads that over seven columns, which are named as its
 stored fields are. The time that a job has used has no column, as it follows from the job's runs.
 Failed nominations are not stored.
 """
@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from giveway._model.progress import JobProgress
 from giveway._store.records import JobRecord, RunRecord
 
-_PROGRESS_COLUMNS = ("attempts", "preemptions", "retries", "time_outs", "saving", "waiting_since")
+_COUNTS = ("attempts", "preemptions", "retries", "time_outs", "time_saved")
+_PROGRESS_COLUMNS = (*_COUNTS, "saving", "waiting_since")
 
 
 def job_to_row(job: JobRecord) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def job_to_row(job: JobRecord) -> dict[str, Any]:
     stored = replace(job, environment=None) if job.spec.sweep_id else job
     row: dict[str, Any] = msgspec.to_builtins(stored)
     # A JobProgress leaves out the fields that are at their defaults, but no column may be null.
-    defaults = {"attempts": 0, "preemptions": 0, "retries": 0, "time_outs": 0, "saving": {}}
+    defaults: dict[str, Any] = dict.fromkeys(_COUNTS, 0) | {"saving": {}}
     progress = defaults | {"waiting_since": job.spec.submitted_at} | row.pop("progress")
     return row | {column: progress[column] for column in _PROGRESS_COLUMNS}
 

@@ -239,8 +239,11 @@ class JobStore:
         jobs = [job_from_row(row) for row in self._read_rows(query)]
         for job in jobs:
             # No column holds how long its earlier runs lasted.
-            if job.state in LIVE_STATES and (job.spec.max_devices or job.progress.preemptions):
-                job.progress = with_time_used(job.progress, self.runs_of(job.id))
+            before_reopening = job.launch.get("attempts_when_reopened", 0)
+            ended_runs = job.progress.attempts - (job.state is not JobState.WAITING)
+            if job.state in LIVE_STATES and ended_runs > before_reopening:
+                runs = self.runs_of(job.id)[before_reopening:]
+                job.progress = with_time_used(job.progress, runs)
         return jobs
 
     def _read_one_job(self, condition: sa.ColumnElement[bool]) -> JobRecord | None:

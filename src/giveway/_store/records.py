@@ -87,6 +87,12 @@ class JobRecord(Struct, kw_only=True):
         values: dict[str, str] = self.launch.get("values", {})
         return values
 
+    @property
+    def promoted_from(self) -> str | None:
+        """The tier that it had before its deadline got it promoted, if it has been."""
+        tier: str | None = self.launch.get("promoted_from")
+        return tier
+
 
 class RunRecord(Struct, kw_only=True):
     """This is one attempt of a job."""

@@ -42,6 +42,7 @@ jobs = Table(
     Column("task", Integer),
     Column("gate", JSON(none_as_null=True)),
     Column("sweep", JSON(none_as_null=True)),
+    Column("time_saved", Double, nullable=False, server_default="0"),
 )
 
 runs = Table(

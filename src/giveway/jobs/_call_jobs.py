@@ -13,11 +13,12 @@ from giveway.jobs._call_files import write_call
 from giveway.jobs._call_folder import CallFolder
 from giveway.jobs._errors import JobError
 from giveway.jobs._options import spec_of
-from giveway.jobs._scheduler import Scheduler
+from giveway.jobs._scheduler import Scheduler, remark
 
 _KEPT_FOR = 30 * 86400
 _CLEAN_UP_EVERY = 3600
 _LONGEST_NAME = 100
+_SUBMITTED_WITHIN = 1.0
 
 _next_clean_up = 0.0
 
@@ -34,6 +35,14 @@ def prepare_call(function: Callable[[], object], spec: JobSpec) -> tuple[JobSpec
     """Store a call, and return the job that makes it."""
     folder = write_call(function)
     return spec._replace(command=folder.command, name=spec.name or name_of(function)), folder
+
+
+def without_past_deadline(spec: JobSpec) -> JobSpec:
+    """A missed deadline stops nothing, so a call that was held back until then is still made."""
+    if spec.deadline is None or spec.deadline > time.time() + _SUBMITTED_WITHIN:
+        return spec
+    remark(f"warning: the deadline has passed, so the call of {spec.name} runs without one.")
+    return spec._replace(deadline=None, escalate=None)
 
 
 def name_of(function: object) -> str | None:

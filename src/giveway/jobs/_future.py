@@ -9,7 +9,7 @@ from giveway._backends.job_spec import JobSpec
 from giveway._protocol.errors import TRY_AGAIN, UserError
 from giveway._protocol.status import JobStatus
 from giveway.jobs._call_folder import CallFolder
-from giveway.jobs._call_jobs import jobs_by_folder
+from giveway.jobs._call_jobs import jobs_by_folder, without_past_deadline
 from giveway.jobs._job import Job
 from giveway.jobs._results import outcome_of
 from giveway.jobs._scheduler import AWAY, Scheduler
@@ -144,7 +144,7 @@ class Call:
             return None
         self._may_have_a_job = True
         try:
-            return self._scheduler.submit(self._spec)
+            return self._scheduler.submit(without_past_deadline(self._spec))
         except UserError as error:
             self._may_have_a_job = isinstance(error, AWAY)
             raise

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import JobSpec
-from giveway._protocol.dates import parse_begin
+from giveway._protocol.dates import parse_begin, parse_moment
 from giveway._protocol.errors import suggest
 from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory, unit_remark
 from giveway.jobs._errors import JobError
@@ -42,6 +42,8 @@ class Options(TypedDict, total=False):
     signal: str | int | None
     grace: Duration | None
     time_limit: Duration | None
+    deadline: str | datetime | timedelta | None
+    escalate: str | None
     requeue: bool | None
     requeue_at_limit: bool | None
     retries: int | None
@@ -191,6 +193,17 @@ def _begin(value: object) -> float:
     raise _wrong_type(value, 'text such as "22:00", a datetime or a timedelta')
 
 
+def _deadline(value: object) -> float:
+    if isinstance(value, str):
+        moment = parse_moment(value, needs_time=True, refuse_past=True)
+        if moment.remark:
+            remark(moment.remark)
+        return moment.at
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        raise ValueError("this datetime has no time zone. For the local one, add .astimezone()")
+    return _begin(value)
+
+
 def _array(value: object) -> dict[str, object]:
     if isinstance(value, range) and value and value.step > 0:
         text = f"{value.start}-{value[-1]}:{value.step}"
@@ -234,6 +247,8 @@ _READERS: dict[str, Callable[[object], object]] = {
     "signal": lambda value: job_options.parse_signal(_word(value)),
     "grace": _seconds,
     "time_limit": lambda value: _positive(_seconds(value)),
+    "deadline": _deadline,
+    "escalate": _text,
     "requeue": _flag,
     "requeue_at_limit": _flag,
     "retries": lambda value: _whole_number(value, 0, _MOST_RETRIES),

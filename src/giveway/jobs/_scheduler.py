@@ -44,6 +44,8 @@ class Scheduler:
                 f"warning: job {job['id']} is beyond team {job['team']}'s cap on protected GPUs. "
                 f"See 'giveway why {job['id']}'."
             )
+        if (reason := job["reason"]) and reason["kind"] == "reserved":
+            remark(f"job {job['id']} cannot start yet: {reason['text']}.")
         return job
 
     def look_up(self, job_id: str, *, for_output: bool = False) -> JobStatus:

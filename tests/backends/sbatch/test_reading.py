@@ -262,3 +262,17 @@ def test_which_commands_run_a_script_that_has_directives(tmp_path, command, foun
     (tmp_path / "writes-one").write_text(f"#!/bin/sh\ncat <<END\n{SCRIPT}END\n")
 
     assert script_with_directives(command.split()) == found
+
+
+def test_a_deadline_is_honoured_or_else_named():
+    directive = "--deadline=2099-01-20T12:30"
+
+    spec, (warning,) = job_with(f"{directive}|--time=60")
+    assert spec.deadline == datetime(2099, 1, 20, 12, 30).timestamp()
+    assert "does not remove a job that misses it" in warning
+    spec, (warning,) = job_with(directive)
+    assert spec.deadline is None
+    assert "ignored, since a deadline needs --time" in warning
+    assert job_with(directive, deadline=5.0)[0].deadline == 5.0
+    with pytest.raises(UserError, match=r"line 2.*it has passed"):
+        job_with("--deadline=2020-01-20|--time=60")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.local.harness import Machine
+from tests.drivers.local.harness import TELL, Machine
 from tests.support import lacking
 
 
@@ -22,6 +22,40 @@ def machine():
         machine.clear_away()
         if machine.server:
             assert "Traceback" not in machine.log(), machine.log()
+
+
+@pytest.fixture
+def as_root():
+    if os.geteuid():
+        lacking("root")
+
+
+@pytest.fixture
+def standing_hook(machine):
+    """Give later jobs a hook, and return a function that lists its calls so far."""
+    hook = machine.folder / "hook"
+    hook.write_text(f"#!/bin/sh\n{TELL}\n")
+    hook.chmod(0o755)
+    machine.environment["GIVEWAY_HOOK"] = str(hook)
+    calls = machine.work / "calls"
+    return lambda: calls.read_text().splitlines() if calls.exists() else []
+
+
+@pytest.fixture
+def set_date(machine):
+    """Return a function that sets the server's date so many seconds ahead of everyone else's."""
+    ahead = machine.folder / "date-ahead"
+    machine.server_patch = (
+        "import os, time; real = time.time\n"
+        f"time.time = lambda: real() + float(os.readlink({str(ahead)!r}))"
+    )
+
+    def set_date(seconds):
+        ahead.with_suffix(".new").symlink_to(str(seconds))
+        ahead.with_suffix(".new").replace(ahead)
+
+    set_date(0)
+    return set_date
 
 
 def _build(tmp_path_factory, source, library):

@@ -24,6 +24,23 @@ from tests.support import eventually
 QUICK = "preemption: {grace: 5m, min_runtime: 0, save_time: 0, restart_time: 0}\n"
 """A grace longer than any test's patience, so a test that waits it out fails."""
 SHORT_GRACE = QUICK.replace("5m", "1s")
+TELL = (
+    'echo "$GIVEWAY_EVENT $GIVEWAY_JOB_ID $GIVEWAY_JOB_STATE $GIVEWAY_EXIT_CODE'
+    ':$GIVEWAY_REASON" >> calls'
+)
+"""A hook's script, which adds a line to a file."""
+_TRAINER = """
+import os, pathlib, time
+from giveway.checkpoint import give_way, has_notice
+saved = pathlib.Path(os.environ["GIVEWAY_CHECKPOINT_DIR"], "step")
+print("resumed from", saved.read_text() if saved.exists() else "nothing", flush=True)
+has_notice()
+pathlib.Path("ready").touch()
+while not has_notice():
+    time.sleep(0.05)
+saved.write_text("attempt " + os.environ["GIVEWAY_ATTEMPT"])
+give_way()
+"""
 
 
 class Job:
@@ -143,6 +160,12 @@ class Machine:
     def submit_python(self, code, options=""):
         code = f"import os, signal, sys, time\n{code}"
         return self.submit(f"exec {shlex.join([sys.executable, '-c', code])}", options)
+
+    def train(self, options=""):
+        """A job that runs until it gets notice, and then saves. It is ready for that on return."""
+        job = self.submit_python(_TRAINER, f"--checkpoint on-notice {options}")
+        eventually((self.work / "ready").exists, "the trainer")
+        return job
 
     def hold(self, options="", name="go", **how):
         """A job that runs until `release`."""

@@ -42,6 +42,7 @@ def job_of_script(spec: JobSpec, given: Collection[str]) -> tuple[JobSpec, list[
     spec = _with_array(settings, spec)
     spec = _with_waiting(settings, spec)
     spec = _with_time_limit(settings, spec, given)
+    spec = _with_deadline(settings, spec)
     spec = _with_output(settings, spec)
     of_slurm = environment.variables_of(spec, submitted_in) | of_resources
     variables = {name: str(value) for name, value in of_slurm.items()}
@@ -127,6 +128,22 @@ def _with_time_limit(settings: Settings, spec: JobSpec, given: Collection[str]) 
     if early.lead >= limit:
         raise settings.refusal("signal", "it would be due as the job starts. Raise --time")
     return spec._replace(time_limit=limit - early.lead)
+
+
+def _with_deadline(settings: Settings, spec: JobSpec) -> JobSpec:
+    if spec.deadline is not None:
+        settings.settle("deadline")
+        return spec
+    deadline = settings.take("deadline", lambda text: notations.begin(text, datetime.now()))
+    if deadline is None:
+        return spec
+    if deadline <= datetime.now().timestamp():
+        raise settings.refusal("deadline", "it has passed")
+    if spec.time_limit is None:
+        settings.remark("deadline", "it is ignored, since a deadline needs --time")
+        return spec
+    settings.remark("deadline", "unlike Slurm, Giveway does not remove a job that misses it")
+    return spec._replace(deadline=deadline)
 
 
 def _with_output(settings: Settings, spec: JobSpec) -> JobSpec:

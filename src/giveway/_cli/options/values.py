@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import TypeVar
 
-from giveway._cli.printing.output import warn
+from giveway._cli.printing.output import plain, remark, warn
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import parse_duration, parse_memory, unit_remark
 
@@ -38,8 +38,8 @@ def duration(text: str) -> float:
 
 
 def warn_if_no_unit(text: str) -> None:
-    if remark := unit_remark(text):
-        warn(remark)
+    if doubt := unit_remark(text):
+        warn(doubt)
 
 
 def positive_duration(text: str) -> float:
@@ -54,6 +54,16 @@ def moment(text: str) -> float:
     from giveway._protocol.dates import parse_begin
 
     return read_by(parse_begin)(text)
+
+
+def future_date(text: str) -> float:
+    """Return a Unix time that has not passed, and say how the text was read."""
+    from giveway._protocol.dates import parse_moment
+
+    read = read_by(lambda text: parse_moment(text, needs_time=True, refuse_past=True))(text)
+    if read.remark:
+        remark(plain(read.remark))
+    return read.at
 
 
 def memory(text: str) -> int:

@@ -64,6 +64,7 @@ class Follower:
         self._backend = backend
         self._output = output
         self._last: _Step | None = None
+        self._deadline_news: list[str] | None = None
 
     def show(self, job: JobStatus) -> None:
         """Print whatever is new, up to this state of the job."""
@@ -72,6 +73,15 @@ class Follower:
         if _may_have_missed_steps(last, step):
             self._catch_up(job["id"], last, step)
         self._take(step)
+        self._remark_on_deadline(job)
+
+    def _remark_on_deadline(self, job: JobStatus) -> None:
+        """What held at the first look is not news, since `run` has just said it."""
+        known = self._deadline_news
+        self._deadline_news = _deadline_news(job)
+        for news in self._deadline_news:
+            if known is not None and news not in known:
+                remark(f"job {job['id']} {news}")
 
     def _present_step(self, job: JobStatus) -> _Step:
         attempt = job["attempts"]
@@ -115,6 +125,18 @@ class Follower:
     def _copy_output(self, last_attempt: int) -> None:
         if self._output:
             self._output.copy_up_to(last_attempt)
+
+
+def _deadline_news(job: JobStatus) -> list[str]:
+    deadline = job.get("deadline")
+    news = []
+    if deadline and deadline.get("promoted_from"):
+        news.append(f"is promoted to tier {job['tier']}, for its deadline")
+    if deadline and deadline["state"] == "at-risk":
+        news.append("will miss its deadline, if it needs all of its time limit")
+    if deadline and deadline["state"] == "missed":
+        news.append("has missed its deadline")
+    return news
 
 
 def _may_have_missed_steps(last: _Step, present: _Step) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from giveway._cli.printing.follower import Follower, report_end
@@ -15,13 +16,19 @@ if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
 
 
-def stay_with(backend: Backend, job: JobStatus, *, interactive: bool) -> int:
-    """Follow a job to its end and return its exit code. Ctrl-C or SIGTERM cancels it."""
+def stay_with(
+    backend: Backend, job: JobStatus, *, interactive: bool, at_first: Callable[[], None]
+) -> int:
+    """Follow a job to its end and return its exit code. Ctrl-C or SIGTERM cancels it.
+
+    That holds during `at_first` too, which may take a moment.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job_id = job["id"]
     output = None if interactive else OutputCopier(backend, job_id, merged=False)
     follower = SweepProgress() if job.get("tasks") else Follower(backend, output)
     try:
+        at_first()
         if interactive:
             return report_end(_interact(backend, job, follower))
         return report_end(_follow(backend, job, follower))

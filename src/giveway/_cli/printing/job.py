@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from giveway._cli.printing.calendar import describe_closure
+from giveway._cli.printing.deadline import describe_deadline, describe_deadline_of_dry_run
 from giveway._cli.printing.output import plain, print_table, remark
 from giveway._cli.printing.phrases import (
     describe_cards,
@@ -50,8 +52,10 @@ def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
     now = story.get("now") or time.time()
     lines = [
         _describe_job(story, now),
+        describe_closure(story["reason"]),
         *_describe_tasks(story),
         _describe_estimate(story.get("outlook"), now),
+        *describe_deadline(story),
         _describe_cap(story),
         _describe_idleness(story),
         _describe_overtaking(story, now),
@@ -101,11 +105,15 @@ def print_dry_run(dry_run: DryRunStatus) -> None:
     else:
         reason = dry_run["reason"]
         print(plain(with_reason("It would wait", reason["text"])) if reason else "It would wait.")
+        if closure := describe_closure(reason):
+            print(closure)
         print(_describe_estimate(estimate, dry_run["now"], verb="would be"))
         if dry_run["standing"]:
             print(plain(f"It would run {_describe_start(dry_run)}."))
     for victim in estimate["giving_way"]:
         print(plain(_describe_victim(victim)))
+    for line in describe_deadline_of_dry_run(dry_run):
+        print(plain(line))
     print("Nothing was submitted.")
 
 

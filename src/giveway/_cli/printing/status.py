@@ -7,6 +7,8 @@ import shlex
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
+from giveway._cli.printing.calendar import cards_of, mark_of, print_calendar
+from giveway._cli.printing.deadline import summarise_deadline
 from giveway._cli.printing.output import plain, print_table, ranges
 from giveway._cli.printing.phrases import (
     describe_counts,
@@ -18,6 +20,7 @@ from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
     from giveway._protocol.status import (
+        BookingStatus,
         GpuStatus,
         JobStatus,
         ModelStatus,
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
         ServerStatus,
         TeamStatus,
     )
+
+    _Bookings = dict[int, BookingStatus]
 
 
 class _Rows(NamedTuple):
@@ -50,20 +55,25 @@ _AT_NOTICE = {
 
 def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool = False) -> None:
     server = status["server"]
+    calendar = status.get("calendar", [])
+    bookings = _bookings_by_card(calendar)
     if "models" in status:
         print(_summarise_models(status["models"], server))
     elif server.get("pid") is None:
         print("No server is running. These are the jobs that the last one had.")
     else:
-        print(_summarise_gpus(status["gpus"], server))
+        print(_summarise_gpus(status["gpus"], bookings, server))
     for problem in status["problems"]:
         print(f"Warning: {problem}")
     if status.get("gpus"):
         print()
-        _print_gpus(status["gpus"])
+        _print_gpus(status["gpus"], bookings)
     if status.get("models"):
         print()
         _print_models(status["models"])
+    if calendar:
+        print()
+        print_calendar(calendar, of_cluster="models" in status)
     if status["teams"]:
         print()
         _print_teams(status["teams"])
@@ -113,23 +123,36 @@ def _print_models(models: list[ModelStatus]) -> None:
 # GPUs, one by one.
 
 
-def _summarise_gpus(gpus: list[GpuStatus], server: ServerStatus) -> str:
+def _bookings_by_card(calendar: list[BookingStatus]) -> _Bookings:
+    """Return what each card is set aside for now, or else next. Maintenance goes first."""
+    in_order = sorted(calendar, key=lambda each: not (each["has_begun"] and not each["team"]))
+    marked = (each for each in reversed(in_order) if each["kind"] != "drained")
+    return {card: booking for booking in marked for card in cards_of(booking)}
+
+
+def _summarise_gpus(gpus: list[GpuStatus], bookings: _Bookings, server: ServerStatus) -> str:
     cards = [gpu for gpu in gpus if not gpu["mig_profile"]]
     slices = [gpu for gpu in gpus if gpu["mig_profile"]]
     total = count_of(server["gpus"], gpu_noun(virtual=server["virtual"]))
-    summary = f"{total}, {_count_free(cards)} free"
+    summary = f"{total}, {_count_free(cards, bookings)} free"
     if slices:
-        summary += f"; {count_of(len(slices), 'MIG slice')}, {_count_free(slices)} free"
+        summary += f"; {count_of(len(slices), 'MIG slice')}, {_count_free(slices, bookings)} free"
     if (devices := server.get("visible_devices")) is not None:
         summary += f". It keeps to CUDA_VISIBLE_DEVICES={devices!r}"
     return f"{summary}. Policy: {server['policy'] or 'the defaults'}."
 
 
-def _count_free(gpus: list[GpuStatus]) -> int:
-    return len([gpu for gpu in gpus if _describe_holders(gpu) == _FREE])
+def _count_free(gpus: list[GpuStatus], bookings: _Bookings) -> int:
+    return len([gpu for gpu in gpus if not _holders_of(gpu, bookings.get(gpu["index"]))])
 
 
-def _describe_holders(gpu: GpuStatus) -> str:
+def _describe_holders(gpu: GpuStatus, bookings: _Bookings) -> str:
+    booking = bookings.get(gpu["index"])
+    text = ", ".join(_holders_of(gpu, booking)) or _FREE
+    return f"{text}; {mark_of(booking)}" if booking and not booking["has_begun"] else text
+
+
+def _holders_of(gpu: GpuStatus, booking: BookingStatus | None) -> list[str]:
     holders = [f"job {job}" for job in gpu["jobs"]]
     if 0 < gpu["share_given"] < 1:
         holders.append(f"{1 - gpu['share_given']:.3g} free to share")
@@ -140,23 +163,27 @@ def _describe_holders(gpu: GpuStatus) -> str:
         holders.append(f"{use['user']} outside Giveway ({pids})")
     if gpu["state"] != "open":
         holders.append(f"unusable: {gpu['fault']}" if gpu["fault"] else gpu["state"])
-    return ", ".join(holders) or _FREE
+    if booking and booking["has_begun"]:
+        holders.append(mark_of(booking))
+    return holders
 
 
-def _print_gpus(gpus: list[GpuStatus]) -> None:
+def _print_gpus(gpus: list[GpuStatus], bookings: _Bookings) -> None:
     if gpus[0]["virtual"]:
         # Virtual GPUs have no readings, so neighbours that are alike share a row.
         rows = (
             (ranges([gpu["index"] for gpu in alike]), "virtual", holders)
-            for holders, alike in itertools.groupby(gpus, key=_describe_holders)
+            for holders, alike in itertools.groupby(
+                gpus, key=lambda gpu: _describe_holders(gpu, bookings)
+            )
         )
         print_table(["GPU", "MODEL", "HELD BY"], rows, wrap_last=True)
     else:
         headers = ["GPU", "MODEL", "BUSY>", "MEMORY>", "HELD BY"]
-        print_table(headers, map(_gpu_row, gpus), wrap_last=True)
+        print_table(headers, (_gpu_row(gpu, bookings) for gpu in gpus), wrap_last=True)
 
 
-def _gpu_row(gpu: GpuStatus) -> list[object]:
+def _gpu_row(gpu: GpuStatus, bookings: _Bookings) -> list[object]:
     model = gpu["model"]
     if gpu["mig_profile"]:
         model = f"MIG {gpu['mig_profile']} of GPU {gpu['slice_of']}"
@@ -164,7 +191,7 @@ def _gpu_row(gpu: GpuStatus) -> list[object]:
     memory = None
     if gpu["memory_mib"] and gpu["memory_used_mib"] is not None:
         memory = f"{show_memory(gpu['memory_used_mib'])} of {show_memory(gpu['memory_mib'])}"
-    return [gpu["index"], model, busy, memory, _describe_holders(gpu)]
+    return [gpu["index"], model, busy, memory, _describe_holders(gpu, bookings)]
 
 
 # Teams.
@@ -288,4 +315,6 @@ def _detail(job: JobStatus) -> str:
         detail += f"; ran {show_duration(ran)}"
     if at_notice := _AT_NOTICE.get(job["at_notice"] or ""):
         detail += f"; {at_notice}"
+    if deadline := summarise_deadline(job):
+        detail += f"; {deadline}"
     return detail

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Coroutine, Iterable, Sequence
 
 import msgspec
@@ -20,7 +21,7 @@ from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
 from giveway._drivers.local.runs.stray_use import stray_use_warnings
 from giveway._drivers.local.state.clock import PersistentClock
-from giveway._drivers.local.state.drains import DrainsCopy
+from giveway._drivers.local.state.drains import Drains, DrainsCopy, stored_drains
 from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
 from giveway._drivers.local.state.metering import Metering
 from giveway._drivers.local.state.outside_use import OutsideUseRecorder
@@ -35,6 +36,7 @@ from giveway._protocol.task_numbers import split_task_id
 from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
+from giveway._service.reports import calendar_warnings
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore, StoreError
 from giveway._store.records import JobRecord, KeyValue
@@ -44,7 +46,7 @@ log = logging.getLogger(__name__)
 _POLL_GPUS_EVERY = 1.0
 _HEARTBEAT_EVERY = 60.0
 _RETRY_WRITE_EVERY = 0.25
-_DRAINED_KEY = "drained-cards"
+_FORGET_DRAINS_EVERY = 0.5
 _VISIBILITY_KEY = "visible-devices"
 _ENGINE_STATE_KEY = "engine-memory"
 
@@ -65,10 +67,8 @@ class LocalDriver:
         self._recovery = Recovery(home, store)
         self.clock = PersistentClock(store)
         self._drains_copy = DrainsCopy(home)
-        drained = self._drains_copy.devices
-        if drained is None:
-            drained = store.value_of(_DRAINED_KEY) or []
-        self.machine = Machine(virtual_gpus, drained)
+        self.drains = (self._drains_copy.drains or stored_drains(store)).without_ended(time.time())
+        self.machine = Machine(virtual_gpus, self.drains.closed_devices)
         self.external = ExternalProcesses(self.machine)
         self.journal = Journal(home, store, self.machine.devices_of)
         self.loop = LiveLoop(self, policy_file, self.clock)
@@ -116,7 +116,7 @@ class LocalDriver:
             self.machine.update(reading)
         self.metering.catch_up()
         self.journal.mark_changed(self.clock.to_record())
-        self.journal.mark_changed(KeyValue(_DRAINED_KEY, self.machine.drained))
+        self.journal.mark_changed(*self.drains.to_records())
         self.journal.mark_changed(KeyValue(VIRTUAL_KEY, self.machine.virtual))
         # It is all one step, so that nothing is decided on half of the jobs.
         self.loop.step(self._restore())
@@ -127,13 +127,14 @@ class LocalDriver:
         self._start_task(self.executor.call_hooks())
         self._start_task(self.monitoring.run())
         self._start_task(self._keep_heartbeat())
+        self._start_task(self._forget_ended_drains())
         self._start_task(enforce_retention(self.home, self.journal, self.monitoring))
         if nvml and not reading.absent:
             self._start_task(self._poll_gpus(nvml))
 
     def _restore(self) -> list[events.Event]:
         """Adopt the stored runs, and return the events that bring a new engine up to date."""
-        batch: list[events.Event] = [events.NodeChanged(self.machine.node())]
+        batch: list[events.Event] = [self._describe_machine()]
         for job in self.journal.jobs.values():
             if job.id in self.journal.runs:
                 batch += self.executor.adopt(job, self._recovery.survivors)
@@ -145,6 +146,11 @@ class LocalDriver:
         if state := self.journal.store.value_of(_ENGINE_STATE_KEY):
             batch.append(msgspec.convert(state, events.PersistentState))
         return batch
+
+    def _describe_machine(self) -> events.NodeChanged:
+        """Return the machine for the next step. Its maintenance goes by the same cards' numbers."""
+        self.loop.set_drains(self.drains.maintenance_on(self.machine))
+        return events.NodeChanged(self.machine.node())
 
     async def stop(self) -> None:
         """Stop scheduling. Jobs keep running, and the next server adopts them."""
@@ -176,6 +182,11 @@ class LocalDriver:
             if isinstance(decision, decisions.Start):
                 self.metering.run_started(job, self.journal.runs[job.id])
                 self.executor.prepare(decision)
+            if isinstance(decision, decisions.Promote):
+                self.metering.tier_changed(job)
+            if isinstance(decision, decisions.Finish) and job.spec.deadline is not None:
+                # Whether it met its deadline must not change when the date is next set.
+                job.launch["date_ahead_at_end"] = self.loop.date_ahead
             self._uncommitted.append((decision, job))
 
     def finish_step(self) -> None:
@@ -218,11 +229,11 @@ class LocalDriver:
             for watcher in self._watchers.get(watched, ()):
                 watcher.set()
 
-    def set_drained(self, devices: list[str], drained: bool) -> None:
-        others = [device for device in self.machine.drained if device not in devices]
-        self.machine.drained = others + devices if drained else others
-        self.journal.mark_changed(KeyValue(_DRAINED_KEY, self.machine.drained))
-        self.loop.step([events.NodeChanged(self.machine.node())])
+    def set_drains(self, drains: Drains) -> None:
+        self.drains = drains
+        self.machine.drained = drains.closed_devices
+        self.journal.mark_changed(*drains.to_records())
+        self.loop.step([self._describe_machine()])
 
     def problems(self) -> list[str]:
         """Return the warnings that `giveway status` and the dashboard show."""
@@ -239,6 +250,7 @@ class LocalDriver:
             self.loop.policy_file.problem,
             *describe_missing(each for each in self._missing_members if not each.exists()),
             *self.loop.fleet_warnings(),
+            *calendar_warnings(self.loop.calendar()),
             *self.monitoring.problems(),
         ]
         return [problem for problem in problems if problem]
@@ -264,7 +276,7 @@ class LocalDriver:
             self._stop_cancelled_runs()
             return
         self.store_problem = None
-        self._drains_copy.keep(self.machine.drained)
+        self._drains_copy.keep(self.drains)
         committed = self._uncommitted
         self._uncommitted = []
         for decision, job in committed:
@@ -292,6 +304,13 @@ class LocalDriver:
             if self.store_problem:
                 self._commit()
 
+    async def _forget_ended_drains(self) -> None:
+        """This goes by the date, which may be set at any time, and so has no timer."""
+        while True:
+            await asyncio.sleep(_FORGET_DRAINS_EVERY)
+            if (drains := self.drains.without_ended(time.time())) != self.drains:
+                self.set_drains(drains)
+
     async def _keep_heartbeat(self) -> None:
         while True:
             await asyncio.sleep(_HEARTBEAT_EVERY)
@@ -312,9 +331,8 @@ class LocalDriver:
             self.machine.update(reading)
 
             batch: list[events.Event] = []
-            node = self.machine.node()
-            if node != node_before:
-                batch.append(events.NodeChanged(node))
+            if self.machine.node() != node_before:
+                batch.append(self._describe_machine())
             if not reading.error:
                 # The reading may list the processes of a run that ended while it was being taken.
                 batch += self._update_external_use([*runs_before, *self.executor.runs.values()])

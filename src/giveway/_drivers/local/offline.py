@@ -70,6 +70,7 @@ class StoredJobs:
                     "shared": self._home.is_shared,
                 }
                 nothing: dict[str, list[Any]] = {"problems": [], "gpus": [], "teams": []}
+                nothing["calendar"] = []
                 return {"server": server, **nothing, "jobs": jobs, "job_counts": counts}
             case requests.Why(job=job_id):
                 return dict(reports.story(find(self._journal, job_id)))

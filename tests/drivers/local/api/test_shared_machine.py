@@ -2,7 +2,6 @@
 
 import grp
 import json
-import os
 import pwd
 import subprocess
 
@@ -12,7 +11,7 @@ from giveway._backends import autostart
 from giveway._protocol import home
 from giveway._protocol.client import NoServer
 from giveway._protocol.errors import UserError
-from tests.support import assert_refused, eventually, lacking
+from tests.support import assert_refused, eventually
 
 ANALYST = "daemon"
 STUDENT = "nobody"
@@ -23,12 +22,6 @@ teams:
   fraud: {{users: [{ANALYST}], protected: 1}}
   research: {{users: [{STUDENT}]}}
 """
-
-
-@pytest.fixture
-def as_root():
-    if os.geteuid():
-        lacking("root")
 
 
 @pytest.fixture

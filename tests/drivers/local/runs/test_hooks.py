@@ -6,14 +6,10 @@ import shlex
 import psutil
 import pytest
 
-from tests.drivers.local.harness import SHORT_GRACE, is_alive, until
+from tests.drivers.local.harness import SHORT_GRACE, TELL, is_alive, until
 from tests.support import eventually
 
 HOOKS = "from giveway._drivers.local.runs import hooks\n"
-TELL = (
-    'echo "$GIVEWAY_EVENT $GIVEWAY_JOB_ID $GIVEWAY_JOB_STATE $GIVEWAY_EXIT_CODE'
-    ':$GIVEWAY_REASON" >> calls'
-)
 
 
 def on_exit(script):
@@ -42,14 +38,6 @@ def command_of(process):
         return " ".join(process.cmdline())
     except psutil.Error:
         return ""
-
-
-@pytest.fixture
-def standing_hook(machine):
-    hook = machine.folder / "hook"
-    hook.write_text(f"#!/bin/sh\n{TELL}\n")
-    hook.chmod(0o755)
-    machine.environment["GIVEWAY_HOOK"] = str(hook)
 
 
 def test_on_exit_is_told_of_every_kind_of_end(machine):

@@ -6,6 +6,7 @@ People put it before every command, so it has to start fast, and imports no libr
 from __future__ import annotations
 
 import argparse
+import contextlib
 import fcntl
 import os
 import termios
@@ -31,6 +32,7 @@ EXAMPLES = [
     "giveway run -d --gpus 4 --tier experiment --checkpoint on-notice -- python train.py",
     "giveway run -d --each lr=0.1,0.01 --each seed=1,2 --at-once 2 -- ./train.sh {lr} {seed}",
     "giveway run -d --after 7 --retries 2 --output 'logs/{id}.log' -- ./evaluate.sh",
+    "giveway run -d --time-limit 6h --deadline 'friday 17:00' --escalate critical -- ./train.sh",
     "giveway run -d --sbatch job.sbatch",
 ]
 
@@ -162,6 +164,13 @@ def _add_timing(add: Callable[..., object]) -> None:
         help="wait until then, as in 22:00, '2027-01-15 17:00' or +2h",
     )
     add(
+        "--deadline",
+        type=values.future_date,
+        metavar="TIME",
+        help="when it should have ended, as in 'friday 17:00' or +2d; it needs a time limit",
+    )
+    add("--escalate", metavar="TIER", help="promote it to this tier, if its deadline requires")
+    add(
         "--retries",
         type=values.whole_number(0, _MOST_RETRIES),
         default=0,
@@ -189,11 +198,19 @@ def main(arguments: Namespace) -> int:
         return 0
 
     if arguments.detach:
-        _print_id(_submit(backend, spec)["id"])
+        job = _submit(backend, spec)
+        _print_id(job["id"])
+        _remark_on_calendar(backend, job, with_reason=True)
         return 0
     from giveway._cli.printing.foreground import stay_with
 
-    return stay_with(backend, _submit(backend, spec), interactive=spec.interactive)
+    job = _submit(backend, spec)
+    return stay_with(
+        backend,
+        job,
+        interactive=spec.interactive,
+        at_first=lambda: _remark_on_calendar(backend, job, with_reason=False),
+    )
 
 
 def _submit(backend: Backend, spec: JobSpec) -> JobStatus:
@@ -203,6 +220,22 @@ def _submit(backend: Backend, spec: JobSpec) -> JobStatus:
     if not spec.interactive and _has_input():
         warn("a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'")
     return job
+
+
+def _remark_on_calendar(backend: Backend, job: JobStatus, *, with_reason: bool) -> None:
+    """Say how a new job stands to its deadline, and whether the calendar keeps it waiting."""
+    reason = job["reason"]
+    if reason and reason["kind"] == "reserved":
+        from giveway._cli.printing.calendar import describe_closure
+
+        why = f": {reason['text']}" if with_reason else ""
+        remark(plain(f"job {job['id']} cannot start yet{why}. {describe_closure(reason)}"))
+    if job.get("deadline"):
+        from giveway._cli.printing.deadline import describe_deadline
+
+        with contextlib.suppress(UserError):  # The job is submitted, so this must not fail.
+            for line in describe_deadline(backend.why(job["id"])):
+                remark(plain(line))
 
 
 def _print_id(job_id: str) -> None:
@@ -246,6 +279,8 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         signal=getattr(arguments, "signal", DEFAULT_SIGNAL),
         grace=arguments.grace,
         time_limit=arguments.time_limit,
+        deadline=arguments.deadline,
+        escalate=arguments.escalate,
         interactive=arguments.interactive,
         requeue=not arguments.no_requeue,
         serving=arguments.serving,

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from giveway._drivers.local.api import requests
+from giveway._drivers.local.api import deadlines, requests, updates
 from giveway._drivers.local.api.refusals import raise_if_not_stored, raise_if_too_many_jobs
 from giveway._drivers.local.api.targets import Target, find
 from giveway._drivers.local.driver import LocalDriver
@@ -19,19 +19,19 @@ from giveway._drivers.local.state.journal import Journal
 from giveway._model import events
 from giveway._model.gates import Gate
 from giveway._model.reasons import Cancelled, Requeued
-from giveway._policy.admission import tier_for, time_limit_for
 from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.task_numbers import split_task_id
-from giveway._protocol.units import show_duration
-from giveway._store.records import JobRecord, JobState
+from giveway._store.records import JobState
 
 log = logging.getLogger(__name__)
 
 
-def apply(driver: LocalDriver, caller: User, request: requests.JobChange) -> None:
-    _CHANGES[type(request)](driver, caller, request)
+def apply(driver: LocalDriver, caller: User, request: requests.JobChange) -> list[str]:
+    """Make a change, and return the warnings about it."""
+    warnings = _CHANGES[type(request)](driver, caller, request)
     log.info("%s asked for %s", caller.name, one_line(str(msgspec.to_builtins(request))))
+    return warnings or []
 
 
 def _cancel(driver: LocalDriver, caller: User, request: requests.Cancel) -> None:
@@ -130,43 +130,39 @@ def _snooze(driver: LocalDriver, caller: User, request: requests.Snooze) -> None
     raise_if_not_stored(driver, f"job {target.id} has the new snooze")
 
 
-def _update(driver: LocalDriver, caller: User, request: requests.Update) -> None:
-    """Change a job's tier or time limit. The tier's own limits then apply to it."""
+def _update(driver: LocalDriver, caller: User, request: requests.Update) -> list[str]:
+    """Change a job's tier, time limit or deadline. The tier's own limits then apply to it."""
     journal = driver.journal
     target = _find_changeable(driver, caller, request.job)
+    if isinstance(request.deadline, float):
+        deadlines.raise_if_past(request.deadline)
     # All are checked first, so that a refusal changes none.
+    warnings: list[str] = []
     for record in [target.record, *map(journal.jobs.__getitem__, target.live_ids())]:
-        _new_settings(driver, record, request)
+        spec = updates.updated_spec(driver, record, request)
+        warnings += updates.check_calendar(driver, caller, record, spec)
     batch = [] if target.is_whole_sweep else _create_tasks(journal, target)
     job_ids = [target.id] if target.is_whole_sweep else []
     records = [journal.jobs[job_id] for job_id in job_ids + target.live_ids()]
     for record in records:
-        tier, limit = _new_settings(driver, record, request)
-        record.spec = replace(record.spec, tier=tier, time_limit=limit)
+        before = record.spec
+        record.spec = spec = updates.updated_spec(driver, record, request)
         record.launch["time_limit"] = request.time_limit or record.launch["time_limit"]
+        if request.tier:
+            record.launch.pop("promoted_from", None)  # It has that tier by choice now.
         journal.mark_changed(record)
-        batch.append(events.JobUpdated(record.id, tier, limit))
+        if request.tier or request.time_limit:
+            batch.append(events.JobUpdated(record.id, spec.tier, spec.time_limit))
+        if (spec.deadline, spec.escalate_to) != (before.deadline, before.escalate_to):
+            batch.append(events.DeadlineChanged(record.id, spec.deadline, spec.escalate_to))
     driver.loop.step(batch)
     for record in records:
         driver.metering.tier_changed(record)
     raise_if_not_stored(driver, f"job {target.id} has the new settings")
+    return warnings
 
 
-def _new_settings(
-    driver: LocalDriver, record: JobRecord, request: requests.Update
-) -> tuple[str, float | None]:
-    tier = tier_for(driver.loop.engine.policy, record.spec.team, request.tier or record.spec.tier)
-    limit = time_limit_for(tier, request.time_limit or record.launch["time_limit"])
-    run = driver.journal.runs.get(record.id)
-    if limit and run and not request.time_limit and run.started_at + limit < driver.clock.now():
-        raise UserError(
-            f"job {record.id} is past the {show_duration(limit)} that it would get in tier "
-            f"'{tier.name}', and would be stopped. To move it anyway, give --time-limit too."
-        )
-    return tier.name, limit
-
-
-_CHANGES: dict[type, Callable[[LocalDriver, User, Any], None]] = {
+_CHANGES: dict[type, Callable[[LocalDriver, User, Any], list[str] | None]] = {
     requests.Cancel: _cancel,
     requests.Hold: _hold_or_release,
     requests.Requeue: _requeue,

@@ -28,6 +28,7 @@ from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
 from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
+from giveway._service.start_estimates import deadline_verdicts
 from giveway._service.usage_report import usage_report
 
 log = logging.getLogger(__name__)
@@ -110,16 +111,14 @@ class RequestHandler:
             case requests.Select():
                 return {"jobs": choose(driver.journal, request.jobs, request.wanted)}
             case requests.Why():
-                target = find(driver.journal, request.job)
-                story = LiveJobReports(driver, caller).story(target)
-                return {**story, "outlook": await start_estimates.estimate(driver, target)}
+                return await self._why(caller, find(driver.journal, request.job))
             case requests.Watch():
                 return await self._watch(caller, request)
             case requests.Submit():
                 return await self._submit(caller, pid, request)
             case requests.JobChange():
-                changes.apply(driver, caller, request)
-                return self._job_reply(caller, find(driver.journal, request.job))
+                warnings = changes.apply(driver, caller, request)
+                return self._job_reply(caller, find(driver.journal, request.job), warnings)
             case requests.Repeat():
                 return self._repeat(caller, request)
             case requests.UsageReport():
@@ -127,8 +126,8 @@ class RequestHandler:
             case requests.DashboardLink():
                 return {"link": await self._dashboard.link()}
             case requests.Drain():
-                drains.drain(driver, caller, request)
-                return {"gpus": reports.gpu_reports(driver)}
+                result = drains.apply(driver, caller, request)
+                return {**result, "gpus": reports.gpu_reports(driver)}
             case requests.Shutdown():
                 caller.must_be_admin("stop the server")
                 self._shut_down()
@@ -141,6 +140,19 @@ class RequestHandler:
                 }
             case _:
                 assert_never(request)
+
+    async def _why(self, caller: User, target: Target) -> Reply:
+        story = LiveJobReports(self._driver, caller).story(target)
+        story["outlook"] = outlook = await start_estimates.estimate(self._driver, target)
+        if deadline := story["deadline"]:
+            # A sweep's outlook is that of its next task alone.
+            verdict = outlook.get("deadline") if outlook and not target.group else None
+            if verdict is None:
+                verdicts = await deadline_verdicts(self._driver.monitoring, [target.record.id])
+                verdict = verdicts.get(target.record.id)
+            if verdict and not target.has_ended:
+                deadline["verdict"] = verdict
+        return story
 
     def _repeat(self, caller: User, request: requests.Repeat) -> Reply:
         repetition = Repetition(self._driver, caller, request)
@@ -192,7 +204,7 @@ class RequestHandler:
         if request.for_output:
             caller.must_own(target.record, "read its output")
         deadline = driver.clock.now() + request.within
-        while request.revision == _revision(target) and not target.has_ended:
+        while request.revision == _revision(driver, target) and not target.has_ended:
             if (left := deadline - driver.clock.now()) <= 0:
                 break
             await driver.wait_for_decision(
@@ -202,7 +214,7 @@ class RequestHandler:
         problems = (driver.writing_problem(), driver.executor.problem_of(target.id))
         return {
             "job": LiveJobReports(driver, caller).report(target),
-            "revision": _revision(target),
+            "revision": _revision(driver, target),
             "warnings": list(filter(None, problems)),
         }
 
@@ -223,11 +235,13 @@ def _has_hung_up(writer: asyncio.StreamWriter) -> bool:
     return bool(poller.poll(0))
 
 
-def _revision(target: Target) -> str:
+def _revision(driver: LocalDriver, target: Target) -> str:
     """Return a string that changes whenever a client that follows the job has something to show.
 
     A sweep's counts are not in it, since they can change many times a second.
     """
     record = target.record
     reason_kind = record.reason.kind if record.reason else None
-    return f"{target.state} {record.progress.attempts} {reason_kind}"
+    revision = f"{target.state} {record.progress.attempts} {reason_kind}"
+    view = driver.loop.engine.job(record.id) if record.spec.deadline else None
+    return f"{revision} {view.tier} {view.deadline.state}" if view and view.deadline else revision

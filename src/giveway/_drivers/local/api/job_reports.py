@@ -16,7 +16,14 @@ from giveway._drivers.local.state.sweeps import SweepTasks
 from giveway._model.reasons import AwaitingTasks, Reason, TasksEnded
 from giveway._model.status import checkpoint_status
 from giveway._protocol.home import Home
-from giveway._protocol.status import DecisionStatus, JobStatus, JobStory, ReasonStatus, RunStatus
+from giveway._protocol.status import (
+    DeadlineStatus,
+    DecisionStatus,
+    JobStatus,
+    JobStory,
+    ReasonStatus,
+    RunStatus,
+)
 from giveway._protocol.task_numbers import TaskNumbers, split_task_id, task_id
 from giveway._service.reports import in_gpus, reason_report
 from giveway._store.records import LIVE_STATES, JobRecord, JobState, RunRecord, RunTotals
@@ -37,6 +44,7 @@ class JobReports:
         self._store = journal.store
         self._caller = caller
         self.now = now
+        self.date_ahead = 0.0
         self.virtual = False
         self.cards_of: Callable[[RunRecord], list[int]] = lambda run: list(run.placement[0].devices)
 
@@ -129,6 +137,7 @@ class JobReports:
             "waiting_since": progress.waiting_since if record.state is JobState.WAITING else None,
             "overdue_at": None,
             "started_at": run.started_at if run else None,
+            "deadline": None,
             "stop_at": run.stopping.deadline if run and run.stopping else None,
             "ended_at": record.ended_at,
             "exit_code": record.exit_code,
@@ -145,7 +154,22 @@ class JobReports:
             self._sum_up_tasks(report, target, target.group)
         elif not target.has_ended:
             self.add_live_state(report, record)
+        if job.deadline is not None:
+            report["deadline"] = self.deadline_of(record, report)
         return report
+
+    def deadline_of(self, record: JobRecord, report: JobStatus) -> DeadlineStatus:
+        """Report a deadline as far as the records tell, which is all once a job has ended."""
+        deadline = _stored_deadline(record)
+        ended_at = report["ended_at"]
+        date_ahead = record.launch.get("date_ahead_at_end", self.date_ahead)
+        if (ended_at + date_ahead if ended_at else self.now + self.date_ahead) > deadline["at"]:
+            deadline["state"] = "missed"
+        elif ended_at:
+            deadline["state"] = "met" if report["state"] == JobState.DONE else "void"
+        if ended_at:
+            deadline["latest_start"] = deadline["escalate_to"] = None
+        return deadline
 
     def add_live_state(self, report: JobStatus, record: JobRecord) -> None:
         """Add what the engine and the GPUs say of a job. With no server, there is nothing."""
@@ -257,6 +281,21 @@ class JobReports:
         story["peak_memory_mib"] = (
             max((each.peak_memory or 0 for each in totals), default=0) or None
         )
+
+
+def _stored_deadline(record: JobRecord) -> DeadlineStatus:
+    """Report the deadline of a job that the engine does not have."""
+    job = record.spec
+    assert job.deadline is not None
+    return {
+        "at": job.deadline,
+        "state": "on-track",
+        "latest_start": job.deadline - (job.time_limit or 0),
+        "escalate_to": job.escalate_to,
+        "promote_at": None,
+        "promotion_refused": None,
+        "promoted_from": record.promoted_from,
+    }
 
 
 def _counts(target: Target) -> dict[str, int]:

@@ -19,6 +19,7 @@ _WAITS_IN_THE_QUEUE = (
     reasons.AwaitingRelease,
     reasons.AwaitingTurn,
     reasons.Behind,
+    reasons.BehindDeadline,
     reasons.DevicesUnavailable,
     reasons.Fragmented,
     reasons.HeldBack,
@@ -42,7 +43,7 @@ def current_reason(
     driver: LocalDriver, reason: Reason | None, now: float, request: Request
 ) -> ReasonStatus | None:
     """Report the reason for a job's present state. Its request says which GPUs bear on it."""
-    report = reason_report(reason, now)
+    report = reason_report(reason, now, driver.loop.date_ahead)
     if not (report and isinstance(reason, _WAITS_IN_THE_QUEUE)):
         return report
     clauses = describe_uses(

@@ -3,6 +3,7 @@
 A repeated job keeps its id, so that its attempts stay together and what waited for it still can.
 """
 
+import time
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import DependencyFailed, Repeated
 from giveway._policy.admission import tier_for, time_limit_for
+from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._protocol.status import RepeatStatus
 from giveway._protocol.task_numbers import TaskNumbers
@@ -138,9 +140,10 @@ class Repetition:
             )
 
     def _spec_for(self, record: JobRecord, time_limit: float | None) -> Job:
-        tier = tier_for(self._driver.loop.engine.policy, record.spec.team, record.spec.tier)
+        job = _before_promotion(record)
+        tier = tier_for(self._driver.loop.engine.policy, job.team, job.tier)
         limit = time_limit_for(tier, time_limit or record.launch["time_limit"])
-        return replace(record.spec, time_limit=limit)
+        return replace(job, time_limit=limit)
 
     def _failed_dependency(self, record: JobRecord) -> str | None:
         for job_id in record.launch.get("after", ()):
@@ -185,6 +188,7 @@ class Repetition:
 
     def _set_time_limit(self, record: JobRecord, time_limit: float | None) -> None:
         record.spec = self._spec_for(record, time_limit)
+        record.launch.pop("promoted_from", None)
         record.launch["time_limit"] = time_limit or record.launch["time_limit"]
 
     def _reset(self, record: JobRecord, keeps_hold: bool) -> None:
@@ -207,6 +211,7 @@ class Repetition:
         launch["times_reopened"] = launch.get("times_reopened", 0) + 1
         launch["attempts_when_reopened"] = before.attempts
         launch.pop("snoozed_until", None)
+        self._drop_useless_deadline(record)
         if record.environment is None:
             record.environment = self._request.environment
         # It has a gate even if that is open, since passing one makes it a newcomer to the queue.
@@ -219,6 +224,19 @@ class Repetition:
         self._journal.make_live(record)
         self._journal.record_reason(record, "requeue", self._reason, now)
         self._reopened.append(record)
+
+    def _drop_useless_deadline(self, record: JobRecord) -> None:
+        job = record.spec
+        if job.deadline is None or (job.deadline > time.time() and job.time_limit):
+            return
+        record.spec = replace(job, deadline=None, escalate_to=None)
+        why = "has passed" if job.time_limit else "needs a time limit"
+        warning = (
+            f"the deadline of job {job.sweep_id or job.id}, {show_moment(job.deadline)}, {why}, "
+            "so it is dropped. 'giveway update --deadline' sets another."
+        )
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def _live_among(self, job_ids: Iterable[str]) -> tuple[str, ...]:
         found = filter(None, map(self._journal.look_up, job_ids))
@@ -275,3 +293,12 @@ class Repetition:
             return bool(record.gate and record.gate.awaited) or not has_begun
         earlier_attempts: int = record.launch.get("attempts_when_reopened", 0)
         return record.progress.attempts == earlier_attempts
+
+
+def _before_promotion(record: JobRecord) -> Job:
+    """A job that runs again has to come near its deadline again, to be promoted."""
+    job = record.spec
+    if record.promoted_from is None:
+        return job
+    escalate_to = (job.escalate_to or job.tier) if job.deadline else None
+    return replace(job, tier=record.promoted_from, escalate_to=escalate_to)

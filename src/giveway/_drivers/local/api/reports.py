@@ -6,6 +6,7 @@ import msgspec
 
 import giveway
 from giveway._drivers.local.api import requests
+from giveway._drivers.local.api.drains import calendar_of
 from giveway._drivers.local.api.job_reports import JobReports
 from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.api.targets import Target
@@ -16,6 +17,7 @@ from giveway._engine import MigCard, MigNeed, MigNode, MigState
 from giveway._model.mig import family_of
 from giveway._model.resources import WHOLE
 from giveway._protocol.status import (
+    DeadlineStatus,
     GpuStatus,
     JobStatus,
     JobStory,
@@ -24,7 +26,7 @@ from giveway._protocol.status import (
     ServerStatus,
 )
 from giveway._service.mig_needs import waiting_needs
-from giveway._service.reports import idle_report, in_gpus, team_reports
+from giveway._service.reports import deadline_report, idle_report, in_gpus, team_reports
 from giveway._store.records import JobRecord, JobState, RunRecord
 
 
@@ -33,6 +35,7 @@ def status_report(driver: LocalDriver, caller: User, request: requests.Status) -
     return {
         "server": server_report(driver),
         "problems": driver.problems() + driver.executor.hooks.failures_of(caller.name),
+        "calendar": calendar_of(driver),
         "gpus": gpu_reports(driver),
         "mig": msgspec.to_builtins(_mig_state(driver)),
         "teams": team_reports(driver.loop.engine),
@@ -65,6 +68,7 @@ class LiveJobReports(JobReports):
     def __init__(self, driver: LocalDriver, caller: User) -> None:
         super().__init__(driver.home, driver.journal, caller, driver.clock.now())
         self._driver = driver
+        self.date_ahead = driver.loop.date_ahead
         self.virtual = driver.machine.virtual
         self.cards_of = lambda run: driver.machine.slot_numbers(run.devices)
 
@@ -85,6 +89,12 @@ class LiveJobReports(JobReports):
         if run and run.task.share < WHOLE:
             allowance = driver.machine.min_memory_allowance(run.devices, run.task.share)
             report["gpu_memory_mib"] = allowance
+
+    def deadline_of(self, record: JobRecord, report: JobStatus) -> DeadlineStatus:
+        view = None if report["ended_at"] else self._driver.loop.engine.job(record.id)
+        if deadline := deadline_report(view, self.date_ahead):
+            return {**deadline, "promoted_from": record.promoted_from}
+        return super().deadline_of(record, report)
 
     def reason_to_wait(self, record: JobRecord) -> ReasonStatus | None:
         view = self._driver.loop.engine.job(record.id)

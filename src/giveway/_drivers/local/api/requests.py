@@ -4,7 +4,7 @@ from itertools import chain
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobFilter
@@ -14,11 +14,12 @@ from giveway._protocol.units import LONGEST_DURATION
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_DURATION)]
 PositiveSeconds = Annotated[float, Meta(gt=0, le=LONGEST_DURATION)]
 Amount = Annotated[int, Meta(ge=0, le=10**12)]
+Date = Annotated[float, Meta(ge=0, le=1e11)]
 MOST_RETRIES = 1000
 MOST_IDS = 1000
 
 _MAX_NAME_LENGTH = 100
-_NAME_FIELDS = ("name", "team", "tier", "token", "mig")
+_NAME_FIELDS = ("name", "team", "tier", "token", "mig", "escalate")
 
 
 class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
@@ -27,6 +28,7 @@ class ApiRequest(Struct, tag_field="operation", forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         for name in _NAME_FIELDS:
             _check_name(name, getattr(self, name, None))
+        _check_name("reason", getattr(self, "reason", None) or None)
         for model in getattr(self, "gpu_models", ()):
             _check_name("model", model)
         if hasattr(self, "job"):
@@ -46,9 +48,9 @@ def _check_id(job_id: str) -> None:
     _check_name("job", sweep_id or job_id)
 
 
-def _check_name(kind: str, text: str | None) -> None:
+def _check_name(kind: str, text: str | UnsetType | None) -> None:
     """Refuse a name that would be unsafe to show on other people's terminals."""
-    if text is None:
+    if text is None or text is UNSET:
         return
     if not (text.isprintable() and 0 < len(text) <= _MAX_NAME_LENGTH):
         raise UserError(
@@ -88,6 +90,8 @@ class Submit(ApiRequest, tag="submit", kw_only=True):
     signal: Annotated[int, Meta(ge=1, le=64)] | None = 15
     grace: Seconds | None = None
     time_limit: PositiveSeconds | None = None
+    deadline: Date | None = None
+    escalate: str | None = None
     interactive: bool = False
     requeue: bool = True
     serving: bool = False
@@ -175,10 +179,13 @@ class Repeat(ApiRequest, tag="repeat", kw_only=True):
 
 
 class Update(JobChange, tag="update"):
-    """This changes a job's tier or time limit."""
+    """This changes a job's tier, time limit or deadline."""
 
     tier: str | None = None
     time_limit: PositiveSeconds | None = None
+    deadline: Date | UnsetType | None = UNSET
+    """None drops the deadline, and the escalation with it."""
+    escalate: str | UnsetType | None = UNSET
 
 
 class Snooze(JobChange, tag="snooze"):
@@ -190,8 +197,8 @@ class Snooze(JobChange, tag="snooze"):
 class UsageReport(ApiRequest, tag="statement"):
     """This asks for the ledger's totals over a period, grouped by the columns in `by`."""
 
-    since: Annotated[float, Meta(ge=0, le=1e11)]
-    until: Annotated[float, Meta(ge=0, le=1e11)]
+    since: Date
+    until: Date
     by: list[Literal["team", "user", "tier", "job"]]
     prices: tuple[dict[str, Annotated[float, Meta(ge=0, le=1e9)]], str] | None = None
 
@@ -201,10 +208,17 @@ class DashboardLink(ApiRequest, tag="dashboard"):
 
 
 class Drain(ApiRequest, tag="drain"):
-    """This closes GPUs to new jobs, or opens them again."""
+    """This takes GPUs out of service, or undoes that."""
 
     gpus: list[int]
     drained: bool
+    everything: bool = False
+    start: Date | None = None
+    """With this it is maintenance, and jobs have to leave by then."""
+    duration: PositiveSeconds | None = None
+    reason: str = ""
+    name: str | None = None
+    """The drain to undo."""
 
 
 class Shutdown(ApiRequest, tag="shutdown"):

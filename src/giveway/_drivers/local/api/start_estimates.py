@@ -44,6 +44,11 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
     expected = forecast.estimate_of(job.id)
     start = expected.start
     prospect = forecast.prospects.get(job.id)
+    view = prospect.view if prospect else None
+    deadline = deadline_report(view, driver.loop.date_ahead)
+    if view and deadline and view.tier != job.tier:  # The forecast has promoted it at once.
+        deadline["escalate_to"] = view.tier
+        deadline["promote_at"] = forecast.at + driver.loop.date_ahead
     return {
         "now": forecast.at,
         "tasks": len(TaskNumbers.parse(record.sweep.numbers)) if record.sweep else None,
@@ -55,7 +60,7 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
         "cards": list(start.placement[0].devices) if start else None,
         "portion": _describe_portion(driver.machine, start.placement[0]) if start else None,
         "outlook": outlook,
-        "deadline": deadline_report(prospect.view if prospect else None, driver.loop.date_ahead),
+        "deadline": deadline,
     }
 
 

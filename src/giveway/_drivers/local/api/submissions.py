@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from giveway._drivers.local.api import requests
+from giveway._drivers.local.api import deadlines, requests
 from giveway._drivers.local.api.refusals import raise_if_too_many_jobs
 from giveway._drivers.local.api.resource_request import (
     build_request,
@@ -71,6 +71,11 @@ def build_record(
     """Return the job that a request describes, with warnings. Refuse one that can never run."""
     job, warnings = _build_job(driver, caller, request)
     _refuse_clashes(request, job)
+    if job.deadline is not None:
+        deadlines.raise_if_past(job.deadline)
+    deadlines.check_time_limit(job)
+    deadlines.check_escalation(driver.loop.engine.policy, job)
+    warnings += deadlines.nearness_warnings(job)
     gate = _gate(driver, request)
     if gate.not_before is not None and gate.not_before < job.submitted_at - _LATE_BY:
         ago = show_duration(job.submitted_at - gate.not_before)
@@ -134,6 +139,8 @@ def _build_job(
         checkpointing=checkpointing,
         grace=request.grace,
         time_limit=time_limit_for(tier, request.time_limit),
+        deadline=request.deadline,
+        escalate_to=request.escalate,
         interactive=request.interactive,
         requeue=request.requeue,
         serving=request.serving,

@@ -90,8 +90,11 @@ class User(NamedTuple):
             )
             raise UserError(message, NOT_ALLOWED)
 
+    def manages_gpus(self, policy: Policy) -> bool:
+        return self.is_admin or self._is_admin_in(policy)
+
     def must_manage_gpus(self, policy: Policy, action: str) -> None:
-        if not (self.is_admin or self._is_admin_in(policy)):
+        if not self.manages_gpus(policy):
             raise UserError(f"only root and the policy's admins may {action}.", NOT_ALLOWED)
 
     def _is_admin_in(self, scope: Policy | Team) -> bool:

@@ -20,7 +20,14 @@ from giveway._drivers.local.runs.cgroups import Limits
 from giveway._drivers.local.runs.environment import hook_environment
 from giveway._drivers.local.runs.spawn import spawn_hook
 from giveway._model.decisions import ACTIONS, Finish, Requeue
-from giveway._model.reasons import Preempted, Reason, Reclaimed
+from giveway._model.reasons import (
+    Cleared,
+    DeadlineAtRisk,
+    DeadlineMissed,
+    Preempted,
+    Reason,
+    Reclaimed,
+)
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import RunFiles
 from giveway._store.job_store import JobStore, StoreError
@@ -133,14 +140,17 @@ class Hooks:
     def _calls_for(self, job_id: str, action: str, reason: Reason) -> list[Call]:
         is_finish = action == ACTIONS[Finish]
         has_stopped = is_finish or action == ACTIONS[Requeue]
-        was_preempted = has_stopped and isinstance(reason, Preempted | Reclaimed)
+        was_preempted = has_stopped and isinstance(reason, Preempted | Reclaimed | Cleared)
+        is_about_deadline = isinstance(reason, DeadlineAtRisk | DeadlineMissed)
         has_ended = is_finish and "." not in job_id  # A task's end is left to its sweep's.
-        job = self._store.job(job_id) if was_preempted or has_ended else None
+        job = self._store.job(job_id) if was_preempted or is_about_deadline or has_ended else None
         if job is None:
             return []
         due = []
         if was_preempted and job.launch.get("hook"):
             due.append((False, "preempted", JobState.PREEMPTED))
+        if is_about_deadline and job.launch.get("hook"):
+            due.append((False, reason.kind, job.state))
         if has_ended and job.launch.get("on_exit"):
             due.append((True, "ended", job.state))
         if has_ended and job.launch.get("hook"):

@@ -1,14 +1,101 @@
-"""This module keeps a copy of the list of drained GPUs, outside the job store.
+"""This module keeps the drains that admins have made, in the job store and in a copy outside it.
 
-A GPU is drained because it is faulty or lent out, which stays so when the store is lost.
+A GPU is drained because it is faulty, lent out or to be worked on, which stays so when the store
+is lost. A drain names devices, and not their numbers, since those can change.
 """
 
 import contextlib
+import math
+from collections.abc import Collection
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
+from giveway._drivers.local.host.machine import Machine
+from giveway._policy.schema import CalendarEntry
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json, write_json
+from giveway._store.job_store import JobStore
+from giveway._store.records import KeyValue
+
+_DEVICES_KEY = "drained-cards"
+_DATED_KEY = "dated-drains"
+
+
+class DatedDrain(Struct, frozen=True, kw_only=True):
+    """This is a drain with a start, an end or a reason. The calendar lists it."""
+
+    name: str
+    devices: tuple[str, ...] | None
+    """None stands for the whole machine."""
+    start: float
+    """A Unix time."""
+    duration: float | None
+    reason: str
+    stops_jobs: bool
+    """Whether it is maintenance, for which jobs have to leave. If not, it keeps new ones off."""
+
+    @property
+    def end(self) -> float:
+        return self.start + (self.duration or math.inf)
+
+    def cards_on(self, machine: Machine) -> tuple[int, ...]:
+        """Return the present numbers of its GPUs, and of their slices."""
+        return tuple(
+            number
+            for number, slot in enumerate(machine.slots)
+            if self.devices is None or {slot.device, (slot.parent or slot).device} & {*self.devices}
+        )
+
+
+class Drains(Struct, frozen=True):
+    """These are all of a machine's drains."""
+
+    devices: tuple[str, ...]
+    """The devices that a plain drain has closed to new jobs."""
+    dated: tuple[DatedDrain, ...] = ()
+    last_number: int = 0
+    """No name is used twice, so that an old command cannot undo a new drain."""
+
+    @property
+    def closed_devices(self) -> list[str]:
+        closing = (drain.devices or () for drain in self.dated if not drain.stops_jobs)
+        return [*self.devices, *(device for devices in closing for device in devices)]
+
+    def maintenance_on(self, machine: Machine) -> dict[str, CalendarEntry]:
+        """Return the engine's entries. One with no cards would take the whole machine."""
+        entries = {}
+        for drain in self.dated:
+            cards = () if drain.devices is None else drain.cards_on(machine)
+            if drain.stops_jobs and (cards or drain.devices is None):
+                entries[drain.name] = CalendarEntry(
+                    cards=cards, start=drain.start, duration=drain.duration, reason=drain.reason
+                )
+        return entries
+
+    def without_ended(self, date: float) -> "Drains":
+        return replace(self, dated=tuple(drain for drain in self.dated if drain.end > date))
+
+    def without_devices(self, devices: Collection[str]) -> "Drains":
+        """Take devices out of the drains that name them."""
+        dated = []
+        for drain in self.dated:
+            if drain.devices is None:
+                dated.append(drain)
+            elif others := tuple(each for each in drain.devices if each not in devices):
+                dated.append(replace(drain, devices=others))
+        others = tuple(each for each in self.devices if each not in devices)
+        return replace(self, devices=others, dated=tuple(dated))
+
+    def to_records(self) -> list[KeyValue]:
+        dated = {"dated": self.dated, "last_number": self.last_number}
+        return [KeyValue(_DEVICES_KEY, self.devices), KeyValue(_DATED_KEY, dated)]
+
+
+def stored_drains(store: JobStore) -> Drains:
+    stored = {"devices": store.value_of(_DEVICES_KEY) or [], **(store.value_of(_DATED_KEY) or {})}
+    return msgspec.convert(stored, Drains)
 
 
 class DrainsCopy:
@@ -16,21 +103,20 @@ class DrainsCopy:
 
     def __init__(self, home: Home) -> None:
         self._path = home.drains
-        self.devices: list[str] | None = None
-        """What the file lists, or None if there is no sound file."""
+        self.drains: Drains | None = None
+        """What the file has, or None if there is no sound file."""
         with contextlib.suppress(OSError, msgspec.ValidationError):
-            stored = read_json(str(self._path)) or {}
-            self.devices = msgspec.convert(stored.get("devices"), list[str])
+            self.drains = msgspec.convert(read_json(str(self._path)), Drains)
 
-    def keep(self, devices: list[str]) -> None:
-        """Copy a list that the store has just been given."""
-        if devices == (self.devices or []):
+    def keep(self, drains: Drains) -> None:
+        """Copy what the store has just been given."""
+        if drains == (self.drains or Drains(())):
             return
         try:
-            write_json(str(self._path), {"devices": devices})
+            write_json(str(self._path), msgspec.to_builtins(drains))
         except OSError:
-            self.devices = None
+            self.drains = None
             with contextlib.suppress(OSError):
                 self._path.unlink()
         else:
-            self.devices = list(devices)
+            self.drains = drains

@@ -178,6 +178,9 @@ class Journal:
 
     def record_decision(self, decision: decisions.Decision, now: float) -> None:
         job = self.subject_of(decision)
+        if isinstance(decision, decisions.Promote | decisions.FlagDeadline):
+            self._record_news_of_deadline(job, decision, now)
+            return
         self.record_reason(job, decisions.ACTIONS[type(decision)], decision.reason, now)
         match decision:
             case decisions.Start():
@@ -187,21 +190,22 @@ class Journal:
                 self._note_start_of_sweep(job, now)
             case decisions.Protect():
                 self.runs[job.id].protected = True
-            case decisions.GiveNotice(reason=reason, deadline=deadline):
+            case decisions.GiveNotice() | decisions.Stop():
                 job.state = JobState.STOPPING
-                self.runs[job.id].stopping = Stopping(reason, deadline)
+                stop_at = decision.deadline if isinstance(decision, decisions.GiveNotice) else now
+                self.runs[job.id].stopping = Stopping(decision.reason, stop_at)
             case decisions.CancelEviction():
                 job.state = JobState.RUNNING
                 self.runs[job.id].stopping = None
                 self.runs[job.id].protected = False
-            case decisions.Stop(reason=reason):
-                job.state = JobState.STOPPING
-                self.runs[job.id].stopping = Stopping(reason, now)
             case decisions.Requeue():
                 job.state = JobState.WAITING
                 job.exit_code = None
-                ran = self._ended_runs.pop(job.id).duration
-                job.progress = job.progress.after_requeue(job.reason, now, ran)
+                run = self._ended_runs.pop(job.id)
+                progress = job.progress.after_requeue(job.reason, now, run.duration)
+                job.progress = progress.after_saving(
+                    job.spec.checkpointing, job.reason, run.started_at, run.ended_at or now
+                )
             case decisions.Gated(gate=gate):
                 job.gate = gate
             case decisions.Enqueue():
@@ -211,12 +215,7 @@ class Journal:
                     job.progress = replace(job.progress, waiting_since=now)
             case decisions.Finish(outcome=outcome):
                 self._finish(job, outcome, now)
-            case (
-                decisions.Wait()
-                | decisions.MarkIdle()
-                | decisions.Promote()
-                | decisions.FlagDeadline()
-            ):
+            case decisions.Wait() | decisions.MarkIdle():
                 pass
             case _:
                 assert_never(decision)
@@ -224,6 +223,17 @@ class Journal:
             self.mark_changed(self.runs[job.id])
         if job.spec.sweep_id:
             self.sweeps[job.spec.sweep_id].note_state(job)
+
+    def _record_news_of_deadline(
+        self, job: JobRecord, decision: decisions.Promote | decisions.FlagDeadline, now: float
+    ) -> None:
+        """The job's own reason stays, since that says why it waits, runs or stops."""
+        if isinstance(decision, decisions.Promote):
+            job.launch.setdefault("promoted_from", job.spec.tier)
+            job.spec = job.spec.promoted_to(decision.reason.tier)
+        action = decisions.ACTIONS[type(decision)]
+        entry = DecisionRecord(at=now, job_id=job.id, action=action, reason=decision.reason)
+        self.mark_changed(job, entry)
 
     def record_reason(self, job: JobRecord, action: str, reason: Reason, now: float) -> None:
         """Add a line to the decisions that `giveway why` lists."""
