@@ -68,10 +68,10 @@ def test_the_example_sets_every_field():
         # A running pod waits for nothing, and no pod is resized.
         (
             through_a_pods_annotation,
-            {"time_used", "time_saved", "waiting_since", "nomination_failed_at", *RETRIES},
+            {"time_used", "waiting_since", "nomination_failed_at", *RETRIES},
         ),
         # A replacement waits from when it is made.
-        (through_the_state_config_map, {"time_used", "time_saved", "waiting_since", *RETRIES}),
+        (through_the_state_config_map, {"time_used", "waiting_since", *RETRIES}),
     ],
 )
 def test_progress_comes_back(store, not_kept):

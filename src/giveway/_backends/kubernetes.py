@@ -4,10 +4,11 @@ It uses the API server alone, with the user's own rights, and needs no route to 
 """
 
 import asyncio
+import contextlib
 import json
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from giveway._backends import node_drains
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.protocol import (
     AttemptOutput,
@@ -32,6 +34,7 @@ from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
+from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, STATUS, TOKEN, StateStore
 from giveway._kube.stored.status import (
     LEASE,
@@ -42,11 +45,16 @@ from giveway._kube.stored.status import (
     lease_path,
 )
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
+from giveway._kube.translate.maintenance import Window, parse_window
 from giveway._kube.translate.resources import gpus_in, requests_of
+from giveway._model.calendar import DeadlineState
 from giveway._model.status import checkpoint_status
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
+from giveway._protocol.quoting import quoted
 from giveway._protocol.status import (
+    BookingStatus,
+    DeadlineStatus,
     DecisionStatus,
     DrainResult,
     DryRunStatus,
@@ -64,6 +72,8 @@ T = TypeVar("T")
 _MAX_CLOCK_SKEW = 30
 _WRITE_WITHIN = 30.0
 _NO_SCHEDULER = 69
+_DRAIN_SEEN_WITHIN = 10.0
+_POLL_EVERY = 0.25
 
 
 class _PodName(NamedTuple):
@@ -138,6 +148,49 @@ class KubernetesBackend:
         self._call(annotate, may_write=True)
         return {"subject": f"pod {pod_name}", "seconds": seconds, "is_confirmed": False}
 
+    def drain(self, spec: DrainSpec) -> DrainResult:
+        """Annotate the nodes. With none named, those are all that the cluster has now."""
+        _refuse_cards(spec)
+        window = _window_of(spec)
+
+        async def annotate(api: Api) -> DrainResult:
+            nodes = await node_drains.read_nodes(api, spec["nodes"])
+            if not nodes:
+                raise UserError("the cluster has no nodes.")
+            before = {each["name"]: each for each in await self._read_calendar(api) or ()}
+            await node_drains.add_window(api, nodes, window)
+            booking = node_drains.booking_of(window, nodes)
+            calendar = await self._confirm(
+                api, [window.name], lambda name, node_count: node_count >= len(nodes)
+            )
+            displaced = [
+                each["name"]
+                for each in calendar
+                if each["missing"] > before.get(each["name"], each)["missing"]
+            ]
+            seen = next((each for each in calendar if each["name"] == window.name), booking)
+            return {"drains": [seen], "calendar": calendar, "displaced": displaced}
+
+        result = self._call(annotate, may_write=True)
+        if not spec["nodes"]:
+            self._remark(
+                "this does not cover nodes that join later. "
+                "Maintenance in the policy that names no nodes does"
+            )
+        return result
+
+    def undo_drains(self, targets: DrainTargets) -> DrainResult:
+        _refuse_cards(targets)
+        return self._undo(targets["nodes"], name=None)
+
+    def undo_drain_named(self, name: str) -> DrainResult:
+        result = self._undo([], name)
+        if not result["drains"]:
+            raise UserError(
+                f"no node has a drain named {quoted(name)}. 'giveway status' lists them."
+            )
+        return result
+
     def dashboard_link(self) -> str:
         server = self.status()["server"]
         leader = server["leader"]
@@ -201,15 +254,6 @@ class KubernetesBackend:
     def update(self, job_id: str, changes: JobChanges) -> JobStatus:
         _refuse("change a job", "Change its workload with kubectl")
 
-    def drain(self, spec: DrainSpec) -> DrainResult:
-        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
-
-    def undo_drains(self, targets: DrainTargets) -> DrainResult:
-        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
-
-    def undo_drain_named(self, name: str) -> DrainResult:
-        _refuse("drain a GPU", "Use 'kubectl cordon' on its node")
-
     def stop(self) -> StopResult:
         _refuse("stop the scheduler", "Scale its Deployment to 0")
 
@@ -232,6 +276,53 @@ class KubernetesBackend:
                     raise api.explain(error) from None
 
         return asyncio.run(connect_and_request())
+
+    def _undo(self, node_names: Sequence[str], name: str | None) -> DrainResult:
+        async def remove(api: Api) -> DrainResult:
+            nodes = await node_drains.read_nodes(api, node_names)
+            before = {
+                each["name"]: _nodes_in(each) for each in await self._read_calendar(api) or ()
+            }
+            undone = await node_drains.remove_windows(api, nodes, name)
+            left = {
+                each["name"]: max(0, before.get(each["name"], 0) - _nodes_in(each))
+                for each in undone
+            }
+            calendar = await self._confirm(
+                api, left, lambda name, node_count: node_count <= left[name]
+            )
+            return {"drains": undone, "calendar": calendar}
+
+        return self._call(remove, may_write=True)
+
+    async def _read_calendar(self, api: Api) -> list[BookingStatus] | None:
+        """Return None if no scheduler with a calendar leads, or this user may not see that."""
+        with contextlib.suppress(ApiError):
+            status = await self._read_published(api)
+            if status and await self._read_leader(api):
+                return status.get("calendar")
+        return None
+
+    async def _confirm(
+        self, api: Api, names: Collection[str], is_current: Callable[[str, int], bool]
+    ) -> list[BookingStatus]:
+        """Return the calendar once these drains are on as many nodes as they should be.
+
+        If that is not seen in time, say so, and leave them out.
+        """
+        give_up_at = time.monotonic() + _DRAIN_SEEN_WITHIN
+        while (calendar := await self._read_calendar(api)) is not None:
+            node_counts = {each["name"]: _nodes_in(each) for each in calendar}
+            if all(is_current(name, node_counts.get(name, 0)) for name in names):
+                return calendar
+            if time.monotonic() > give_up_at:
+                break
+            await asyncio.sleep(_POLL_EVERY)
+        self._remark(
+            "the nodes' annotations are written, but no scheduler has confirmed it, so what that "
+            "means for jobs is not known. Check with 'giveway status --kubernetes'"
+        )
+        return [each for each in calendar or () if each["name"] not in names]
 
     def _parse_id(self, job_id: str) -> _PodName:
         if "/" in job_id:
@@ -316,9 +407,66 @@ class KubernetesBackend:
             reason = decisions[-1]["reason"]
             return {"id": str(pod_name), "state": "gone", "reason": reason, "decisions": decisions}
         story = _story_from_pod(str(pod_name), pod, decisions)
+        if story["state"] in ("waiting", "running", "stopping"):
+            await self._add_deadline(api, story, pod)
         if story["state"] == "waiting":
             story["outlook"] = await self._read_start_estimate(api, key_of(pod.metadata.uid))
         return story
+
+    async def _add_deadline(self, api: Api, story: JobStory, pod: Pod) -> None:
+        """Add what the status says of a pod's deadline, or else what the pod itself shows."""
+        record = peek(pod.metadata.annotations.get(RECORD, ""))
+        note = decode_note(pod.metadata.annotations.get(DEADLINE_NOTE, ""))
+        story["deadline"] = _deadline_from_pod(record, note)
+        if note and note.promoted_from:
+            story.setdefault("tier", note.promoted_to)
+        job_id = record.gang if record and record.in_core else story["id"]
+        with contextlib.suppress(ApiError):
+            status = await self._read_published(api)
+            for job in status["jobs"] if status else ():
+                if job["id"] == job_id and job.get("deadline"):
+                    story["deadline"] = job["deadline"]
+                    story["tier"] = job["tier"]
+
+
+def _refuse_cards(targets: DrainTargets) -> None:
+    if targets["cards"]:
+        _refuse("drain single GPUs", "The device plugin chooses a pod's cards, so name their node")
+
+
+def _window_of(spec: DrainSpec) -> Window:
+    """Return a drain as the scheduler will read it back."""
+    if spec["start"] is None:
+        advice = "Add --now or --at to move them off, or use 'kubectl cordon'"
+        _refuse("drain a node and leave its pods running", advice)
+    # In the annotation, a semicolon would begin another window.
+    reason = " ".join(spec["reason"].replace(";", ",").split())
+    try:
+        return parse_window(str(Window(spec["start"], spec["duration"], reason)))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def _nodes_in(booking: BookingStatus) -> int:
+    return booking.get("node_count", len(booking["devices"]))
+
+
+def _deadline_from_pod(
+    record: BindingRecord | None, note: DeadlineNote | None
+) -> DeadlineStatus | None:
+    deadline = record.attributes.deadline if record else note.deadline if note else None
+    if deadline is None:
+        return None
+    state = note.flagged if note else DeadlineState.ON_TRACK
+    return {
+        "at": deadline,
+        "state": DeadlineState.MISSED if time.time() > deadline else state,
+        "latest_start": None,
+        "escalate_to": record.attributes.escalate_to if record else None,
+        "promote_at": None,
+        "promotion_refused": None,
+        "promoted_from": note.promoted_from if note else None,
+    }
 
 
 def _refuse(action: str, advice: str) -> NoReturn:

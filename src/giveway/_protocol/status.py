@@ -339,6 +339,8 @@ class BookingStatus(TypedDict):
     """If it is not in the policy, `giveway drain` or a node's annotation has made it."""
     devices: dict[str, list[int]]
     """The numbers of the GPUs that are set aside for it, by node. These can change."""
+    node_count: NotRequired[int]
+    """On how many nodes those are. A cluster cuts `devices` and the lists of jobs short."""
     gpus: float
     missing: float
     """The GPUs that it asks for, and that the fleet cannot give it."""

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator
 from datetime import UTC, datetime
 
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.objects.core import Pod
+from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.translate.keys import SCHEDULER_NAME
 
 log = logging.getLogger(__name__)
@@ -71,12 +71,19 @@ class BackgroundWriter:
         self._has_work.set()
 
     def event(
-        self, pod: Pod, reason: str, message: str, *, warning: bool = False, once: bool = False
+        self,
+        about: Pod | KubeNode,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = False,
+        once: bool = False,
     ) -> None:
-        """Queue an Event about a pod. With `once`, not even the next leader repeats it."""
+        """Queue an Event on a pod or a node. With `once`, not even the next leader repeats it."""
         if len(self._events) >= _MAX_QUEUED_EVENTS:
             return
-        metadata = pod.metadata
+        metadata = about.metadata
+        namespace = metadata.namespace or "default"  # That is where kubectl looks for a node's.
         happened_at = timestamp()
         # The API server refuses a second Event with the same name.
         identity = f"{metadata.uid} {reason} {message}".encode() if once else os.urandom(8)
@@ -88,7 +95,7 @@ class BackgroundWriter:
                 "metadata": {"name": name},
                 "involvedObject": {
                     "apiVersion": "v1",
-                    "kind": "Pod",
+                    "kind": "Pod" if isinstance(about, Pod) else "Node",
                     "namespace": metadata.namespace,
                     "name": metadata.name,
                     "uid": metadata.uid,
@@ -101,7 +108,7 @@ class BackgroundWriter:
                 "lastTimestamp": happened_at,
                 "count": 1,
             }
-            return self._api.send("POST", f"/api/v1/namespaces/{metadata.namespace}/events", body)
+            return self._api.send("POST", f"/api/v1/namespaces/{namespace}/events", body)
 
         if not self._events:
             # Written at once, the Events about victims would compete with their preemptor's bind.

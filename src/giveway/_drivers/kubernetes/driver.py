@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
+from giveway._drivers.kubernetes.sync.deadline_notes import note_after, note_of
 from giveway._drivers.kubernetes.sync.desired_jobs import JobBuilder, PodJob
 from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
@@ -21,7 +22,15 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
 from giveway._kube.translate.workloads import find
-from giveway._model.decisions import CancelEviction, Decision, GiveNotice, Protect, Start
+from giveway._model.decisions import (
+    CancelEviction,
+    Decision,
+    FlagDeadline,
+    GiveNotice,
+    Promote,
+    Protect,
+    Start,
+)
 from giveway._model.events import Event, PersistentState, Stopping, StopRequested
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import BrokenGang, Preempted
@@ -98,7 +107,9 @@ class KubernetesDriver:
         # 1. Take in what the watches have seen.
         changes = self.informers.take_changes()
         self.pods.apply_changes(changes, now, self._on_pod_changed)
-        node_changes = self.nodes.apply_changes(changes, now)
+        node_changes = self.nodes.apply_changes(changes, now, now + self.loop.date_ahead)
+        if node_changes.maintenance_changed:
+            self.loop.set_drains(self.nodes.maintenance.entries)
 
         # 2. Find the other pods and groups that nodes or timers have put out of date.
         affected = self.pods.invalidate_nodes(node_changes.rebuilt_nodes)
@@ -124,6 +135,11 @@ class KubernetesDriver:
                     self._start(decision, desired, now)
                 case Protect():
                     self.update_records(desired.pods, protected=True)
+                case Promote():
+                    self._promote(decision, desired)
+                case FlagDeadline():
+                    if not self._note_deadline(decision, desired):
+                        continue
                 case GiveNotice() if desired.pods:
                     self._give_notice(decision, desired.pods)
                 case CancelEviction():
@@ -160,7 +176,8 @@ class KubernetesDriver:
         self.policy_to_save = policy_file.text
 
     def save_state(self, state: PersistentState) -> None:
-        self.state_to_save = state
+        # The pods' own notes have this, and so the ConfigMap does not grow with their number.
+        self.state_to_save = replace(state, deadlines_flagged={})
 
     # The driver's other parts call these.
 
@@ -266,6 +283,29 @@ class KubernetesDriver:
             core_size=desired.core_size or {},
         )
 
+    def _promote(self, promote: Promote, desired: PodJob) -> None:
+        tier = promote.reason.tier
+        self._note_deadline(promote, desired)
+        for info in desired.pods:
+            if info.record:
+                self.update_records([info], attributes=info.record.attributes.promoted_to(tier))
+        # The engine has done this itself. Sent again, a waiting job would lose its nomination.
+        promoted = desired.with_job(desired.job.promoted_to(tier))
+        self.jobs.assume_known(replace(promoted, attributes=desired.attributes.promoted_to(tier)))
+
+    def _note_deadline(self, decision: Promote | FlagDeadline, desired: PodJob) -> bool:
+        """Add a decision to the notes of a job's pods, and say whether it is news to them."""
+        assert desired.job.deadline is not None
+        before = note_of(desired.pods, desired.job.deadline)
+        after = note_after(decision, before, desired.job.tier)
+        if after == before:
+            return False
+        for info in desired.pods:
+            info.deadline_note = after
+            self.restarts.note_deadline(info)
+        self.pods.mark_dirty(desired.group)
+        return True
+
     def _give_notice(self, notice: GiveNotice, pods: Sequence[PodInfo]) -> None:
         record = pods[0].bound_record
         self.update_records(
@@ -274,7 +314,8 @@ class KubernetesDriver:
             exit_within=self._exit_within(notice, record),
         )
         if not record.stopping:  # A later notice only changes the reason or the deadline.
-            for info in pods:
+            # A gang leaves one record, which the pod that has run longest writes last.
+            for info in sorted(pods, key=lambda info: -info.bound_record.started_at):
                 info.noticed_at = self.clock.now()
                 self.restarts.note_stop(info, info.noticed_at)
 

@@ -88,7 +88,9 @@ class _Term:
             api, driver, store, self._writer, self._saver, self._marker, self._problems
         )
         driver_info = DriverInfo(
-            "Kubernetes", SNOOZE_COMMAND, lambda: problems_of(driver, self._problems())
+            "Kubernetes",
+            SNOOZE_COMMAND,
+            lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
         )
         source = f"cluster {signer.cluster_id}"
         self._monitoring = Monitoring(

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,9 +22,17 @@ from giveway._engine import Phase
 from giveway._kube.client.api import Api
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.core import Pod
-from giveway._model.decisions import Decision, GiveNotice, MarkIdle, Start, Wait
+from giveway._model.decisions import (
+    Decision,
+    FlagDeadline,
+    GiveNotice,
+    MarkIdle,
+    Promote,
+    Start,
+    Wait,
+)
 from giveway._model.events import Stopping
-from giveway._model.reasons import Preempted
+from giveway._model.reasons import Cleared, Preempted
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
 from giveway._service.policy_file import PolicyFile
 from giveway._sources.telemetry.prometheus import PrometheusAccess
@@ -51,9 +60,9 @@ async def run_in_shadow(
 
 
 class _Victim(NamedTuple):
-    """This is a job that is treated as stopping for as long as its preemptor waits."""
+    """This is a job that is treated as stopping for as long as the cause of that lasts."""
 
-    preemptor_id: str
+    reason: Preempted | Cleared
     pods: Sequence[PodInfo]
 
 
@@ -79,6 +88,7 @@ class ShadowReporter:
         self._just_bound: list[PodInfo] = []
         """The pods that their real schedulers have bound since the last step."""
         self._logged_problems: dict[PodInfo, str] = {}
+        self._logged_annotations: dict[str, tuple[str, ...]] = {}
         self._totals = _Totals()
 
     def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
@@ -105,7 +115,9 @@ class ShadowReporter:
                     self._would_start_at.setdefault(info, now)
             case Wait() if wants_gpus:
                 log.info("would keep %s waiting: %s", job_id, why)
-            case MarkIdle():
+            case Promote():
+                log.info("would promote %s: %s", job_id, why)
+            case MarkIdle() | FlagDeadline():
                 log.info("would warn %s: %s", job_id, why)
             case GiveNotice():
                 if job_id not in self._victims:
@@ -117,6 +129,7 @@ class ShadowReporter:
         for group in groups:
             for info in group.pods:
                 self._log_if_not_schedulable(info)
+        self._log_bad_annotations()
         self._accept_real_binds()
         self._release_victims()
 
@@ -139,12 +152,13 @@ class ShadowReporter:
     def _pretend_notice(self, notice: GiveNotice, desired: PodJob, now: float) -> None:
         driver = self._driver
         reason = notice.reason
-        if isinstance(reason, Preempted):
+        if isinstance(reason, Preempted | Cleared):
             # The victim will never really go, so it gets a grace that does not end.
-            self._victims[notice.job_id] = _Victim(reason.preemptor, desired.pods)
+            self._victims[notice.job_id] = _Victim(reason, desired.pods)
             driver.update_records(desired.pods, stopping=Stopping(reason, now + LONGEST_DURATION))
-            for info in driver.jobs.known[reason.preemptor].pods:
-                self._would_start_at[info] = notice.deadline
+            if isinstance(reason, Preempted):
+                for info in driver.jobs.known[reason.preemptor].pods:
+                    self._would_start_at[info] = notice.deadline
         else:
             # The job runs on, and must not reach its time limit again at every step.
             driver.cancel_eviction(desired.pods)
@@ -158,6 +172,12 @@ class ShadowReporter:
         if self._logged_problems.get(info) != problem:
             self._logged_problems[info] = problem
             log.info("would keep %s waiting: %s", info.pod.id, problem)
+
+    def _log_bad_annotations(self) -> None:
+        problems = self._driver.nodes.maintenance.problems
+        for node, found in problems.items() - self._logged_annotations.items():
+            log.warning("on node %s, %s", node, " ".join(found))
+        self._logged_annotations = dict(problems)
 
     def _accept_real_binds(self) -> None:
         """Put each pod that was just bound on its real node, now that it has been judged."""
@@ -191,9 +211,15 @@ class ShadowReporter:
         self._totals.pods_kept_waiting += 1
 
     def _release_victims(self) -> None:
-        """Let the victims run on whose preemptors have been bound or deleted."""
+        """Let the victims run on whose preemptors have been bound or deleted, or periods ended."""
+        engine = self._driver.engine
+        periods = cache(lambda: {booking.period for booking in engine.bookings()})
         for job_id, victim in list(self._victims.items()):
-            preemptor = self._driver.engine.job(victim.preemptor_id)
-            if preemptor is None or preemptor.phase is not Phase.NOMINATED:
+            if isinstance(victim.reason, Cleared):
+                is_needed = victim.reason.period in periods()
+            else:
+                preemptor = engine.job(victim.reason.preemptor)
+                is_needed = preemptor is not None and preemptor.phase is Phase.NOMINATED
+            if not is_needed:
                 del self._victims[job_id]
                 self._driver.cancel_eviction(victim.pods)

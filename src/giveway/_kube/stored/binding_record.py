@@ -80,6 +80,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     reports: bool = False
     saved_on_notice: bool = False
     time_run: float = 0
+    time_saved: float = 0
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -101,6 +102,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             exit_within=record.exit_within,
             saving=record.progress.checkpoints,
             time_run=record.progress.time_run,
+            time_saved=record.progress.time_saved,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -111,6 +113,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             preemptions=self.preemptions,
             failed_nominations=self.losses,
             time_run=self.time_run,
+            time_saved=self.time_saved,
             checkpoints=self.saving,
         )
         return BindingRecord(

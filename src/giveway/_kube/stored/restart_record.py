@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
+from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._model.checkpoints import NO_CHECKPOINTS, CheckpointStats
 from giveway._model.progress import JobProgress
 
@@ -20,6 +21,7 @@ class RestartRecord(Struct, frozen=True, kw_only=True):
     progress: JobProgress
     reclaimed: bool = False
     """Whether it was stopped for being idle."""
+    deadline_note: DeadlineNote | None = None
 
 
 class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -38,6 +40,8 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     saving: CheckpointStats = NO_CHECKPOINTS
     reclaimed: bool = False
     time_run: float = 0
+    time_saved: float = 0
+    deadline_note: DeadlineNote | None = None
 
     @classmethod
     def from_record(cls, record: RestartRecord) -> "StoredRestartRecord":
@@ -52,6 +56,8 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             saving=record.progress.checkpoints,
             reclaimed=record.reclaimed,
             time_run=record.progress.time_run,
+            time_saved=record.progress.time_saved,
+            deadline_note=record.deadline_note,
         )
 
     def to_record(self) -> RestartRecord:
@@ -61,6 +67,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             failed_nominations=self.losses,
             nomination_failed_at=self.lost_at,
             time_run=self.time_run,
+            time_saved=self.time_saved,
             checkpoints=self.saving,
         )
         return RestartRecord(
@@ -69,6 +76,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             submitted_at=self.submitted_at,
             progress=progress,
             reclaimed=self.reclaimed,
+            deadline_note=self.deadline_note,
         )
 
 

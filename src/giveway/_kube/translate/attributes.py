@@ -4,6 +4,7 @@ All of them come from users' input, so each is checked against the policy.
 """
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from giveway._kube.objects.core import Pod
 from giveway._kube.translate.gpu_request import models_of, topology_of
@@ -12,6 +13,7 @@ from giveway._kube.translate.keys import (
     PREFIX,
     Keys,
     parse_bool,
+    parse_date,
     read_key,
     unknown_key_warnings,
 )
@@ -70,6 +72,11 @@ class JobAttributes(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """False if an eviction may count against its owner's retries."""
     models: tuple[str, ...] = ()
     topology: Topology | None = None
+    deadline: float | None = None
+    escalate_to: str | None = None
+
+    def promoted_to(self, tier: str) -> "JobAttributes":
+        return replace(self, tier=tier, escalate_to=None)
 
 
 def default_attributes(pod: Pod, policy: Policy) -> JobAttributes:
@@ -104,6 +111,18 @@ def attributes_of(
         warnings.append(workload.eviction_warning)
     if not time_limit and not untiered_service:
         time_limit = time_limit_for(tier, None)
+    deadline = read_key(keys, "deadline", lambda text: _parse_deadline(text, time_limit), None)
+
+    def parse_escalate(name: str) -> str | None:
+        if deadline is None:
+            raise ValueError(f"it needs a deadline. Set {PREFIX}deadline.")
+        higher = tier_for(policy, team, name)
+        time_limit_for(higher, time_limit)
+        if policy.tiers.index(higher) < policy.tiers.index(tier):
+            return higher.name
+        warnings.append(f"{PREFIX}escalate does nothing: '{name}' is not above '{tier.name}'.")
+        return None
+
     return JobAttributes(
         team=team,
         tier=tier.name,
@@ -121,6 +140,8 @@ def attributes_of(
         movable=not workload.eviction_warning,
         models=models_of(keys),
         topology=topology_of(keys, policy),
+        deadline=deadline,
+        escalate_to=read_key(keys, "escalate", parse_escalate, None),
     )
 
 
@@ -138,6 +159,14 @@ def _parse_time_limit(text: str, tier: Tier) -> float | None:
     if not seconds:
         raise ValueError("it must be longer than 0.")
     return time_limit_for(tier, seconds)
+
+
+def _parse_deadline(text: str, time_limit: float | None) -> float:
+    # One in the past is only a miss, since a replacement pod carries its predecessor's.
+    deadline = parse_date(text)
+    if time_limit is None:
+        raise ValueError(f"it needs a time limit, to tell when to start. Set {PREFIX}time-limit.")
+    return deadline
 
 
 def _refuse_unsupported(pod: Pod, keys: Keys) -> None:

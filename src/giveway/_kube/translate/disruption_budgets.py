@@ -11,9 +11,10 @@ OVERLAP = "overlap"
 
 
 def disruption_of(pod: Pod, lister: Lister) -> tuple[str, int] | None:
-    """Return the budget that evicting a pod would draw on, and how many disruptions it takes."""
-    if pod.status.phase != "Running":
-        return None
+    """Return the budget that evicting a pod would draw on, and how many disruptions it takes.
+
+    A pod that has yet to run takes none. Its budget is named even so, since it will bind later.
+    """
     meta = pod.metadata
     budgets = [
         budget
@@ -22,10 +23,12 @@ def disruption_of(pod: Pod, lister: Lister) -> tuple[str, int] | None:
     ]
     if not budgets:
         return None
+    budget = budgets[0]
+    name = f"{meta.namespace}/{budget.metadata.name}"
+    if pod.status.phase != "Running":
+        return name, 0
     if len(budgets) > 1:
         return OVERLAP, 1
-    [budget] = budgets
-    name = f"{meta.namespace}/{budget.metadata.name}"
     ready = pod.condition("Ready")
     if ready and ready.status == "True":
         return name, 1

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._protocol.dates import parse_moment
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
 
@@ -24,6 +25,8 @@ _USERS_KEYS = (
     "checkpoint",
     "grace",
     "time-limit",
+    "deadline",
+    "escalate",
     "interactive",
     "serving",
     "gang",
@@ -37,7 +40,7 @@ _USERS_KEYS = (
     "topology-preferred",
     "snooze-until",
 )
-_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to")
+_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to", "deadline-note")
 _MAX_WARNINGS = 3
 
 
@@ -71,6 +74,11 @@ def parse_time(text: str) -> float:
         raise ValueError(
             f"{quoted(text)} is not a time. Write it like 2030-01-31T09:00:00Z."
         ) from None
+
+
+def parse_date(text: str) -> float:
+    """Parse a whole date, with its time of day and its zone. It may be in the past."""
+    return parse_moment(text, is_stored=True, needs_time=True).at
 
 
 def unknown_key_warnings(keys: Keys) -> list[str]:

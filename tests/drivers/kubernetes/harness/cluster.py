@@ -207,6 +207,14 @@ class Cluster:
     def node(self, name):
         return self.api.get(path_of("nodes", name=name))
 
+    def annotate_node(self, name, annotations):
+        self.api.patch(path_of("nodes", name=name), {"metadata": {"annotations": annotations}})
+
+    def node_events(self, name):
+        uid = self.node(name)["metadata"]["uid"]
+        found = self.api.items("events", "default", f"fieldSelector=involvedObject.uid={uid}")
+        return [each["message"] for each in found]
+
     def create(self, plural, body, team="a"):
         """With no team, the object is in no namespace."""
         namespace = team and self.namespace(team)
@@ -262,6 +270,22 @@ class Cluster:
     def status(self):
         found = self.api.get(path_of("configmaps", HOME, "giveway-status"))
         return json.loads(found.get("data", {}).get("status.json", "null"))
+
+    def calendar(self):
+        return (self.status() or {}).get("calendar", [])
+
+    def warns(self, saying):
+        def problems():
+            return (self.status() or {}).get("problems", ())
+
+        eventually(
+            lambda: any(saying in each for each in problems()),
+            lambda: f"a warning of {saying!r}, not {problems()}",
+        )
+
+    def job(self, job_id):
+        jobs = (self.status() or {}).get("jobs", ())
+        return next((job for job in jobs if job["id"] == job_id), {})
 
     def team(self, name):
         teams = (self.status() or {}).get("teams", ())

@@ -13,7 +13,7 @@ from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiErr
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
-from giveway._model.reasons import Preempted, Reclaimed, StopReason
+from giveway._model.reasons import Cleared, Preempted, Reclaimed, StopReason
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class Evictor:
                 remaining = list(errors)
                 refusal = next((error for error in errors.values() if not error.is_transient), None)
             if refusal and all_still_run and self._driver.clock.now() > give_up_at:
-                self._give_up(remaining, refusal)
+                self._give_up(remaining, refusal, reason)
                 break
             if refusal:
                 pod = remaining[0].pod
@@ -123,12 +123,16 @@ class Evictor:
                 return ApiError(429, f"disruption budget {budget_id} does not allow it")
         return None
 
-    def _give_up(self, pods: Sequence[PodInfo], refusal: ApiError) -> None:
+    def _give_up(self, pods: Sequence[PodInfo], refusal: ApiError, reason: StopReason) -> None:
         """Withdraw the notice, and keep the engine from choosing the same victims at once."""
+        # The engine follows budgets by itself. It would run into any other refusal again, and the
+        # calendar would even into that of a budget whose count seems to allow the eviction.
+        engine_knows = refusal.is_disruption_budget
+        if isinstance(reason, Cleared) and self._check_budgets(pods) is None:
+            engine_knows = False
         for info in pods:
             info.no_eviction_until = self._driver.clock.now() + _NO_EVICTION_FOR
-            # The engine follows budgets by itself. It would run into any other refusal again.
-            info.refuses_eviction = not refusal.is_disruption_budget
+            info.refuses_eviction = not engine_knows
             if info.group:
                 info.group.broken_since = None
             message = f"It keeps running, because it cannot be evicted: {refusal}"
@@ -146,7 +150,7 @@ class Evictor:
     async def _evict_pod(self, info: PodInfo, reason: StopReason) -> ApiError | None:
         pod = info.pod
         options = _delete_options(info)
-        message = f"Evicted: {reason.describe(0)}."
+        message = f"Evicted: {reason.describe(self._driver.clock.now())}."
         try:
             with self._writer.urgent_write():
                 async with self._limit:
@@ -221,5 +225,7 @@ def _event_reason(reason: StopReason) -> str:
             return "Preempted"
         case Reclaimed():
             return "Reclaimed"
+        case Cleared():
+            return "Cleared"
         case _:
             return "Stopped"

@@ -15,8 +15,19 @@ from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.client.api import Api
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import RECORD, Signer
+from giveway._kube.stored.deadline_note import DEADLINE_NOTE, encode_note
 from giveway._model.checkpoints import NoticeOutcome
-from giveway._model.decisions import CancelEviction, Decision, GiveNotice, MarkIdle, Start, Stop
+from giveway._model.decisions import (
+    CancelEviction,
+    Decision,
+    FlagDeadline,
+    GiveNotice,
+    MarkIdle,
+    Promote,
+    Start,
+    Stop,
+)
+from giveway._model.reasons import DeadlineAtRisk, DeadlineMissed, Escalated
 from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
@@ -24,6 +35,11 @@ log = logging.getLogger(__name__)
 _DID_NOT_SAVE = "It declares that it saves on notice, but it stopped without reporting a save."
 _NO_SAVE_REPORTED = "It reported no save after its notice, so it was given its whole grace period."
 _NOTICE_WITHDRAWN = "It keeps running, because the eviction is not needed any more."
+_DEADLINE_EVENTS = {
+    Escalated: "Promoted",
+    DeadlineAtRisk: "DeadlineAtRisk",
+    DeadlineMissed: "DeadlineMissed",
+}
 
 
 class Executor:
@@ -40,6 +56,7 @@ class Executor:
         before_eviction: Callable[[], Awaitable[None]],
         report_url: str | None,
     ) -> None:
+        self._api = api
         self._driver = driver
         self._signer = signer
         self._writer = writer
@@ -77,6 +94,8 @@ class Executor:
                 self._give_notice(decision, pods)
             case MarkIdle():
                 self._warn_of_idleness(decision, pods)
+            case Promote() | FlagDeadline():
+                self._tell_of_deadline(decision, pods)
             case CancelEviction():
                 for info in pods:
                     self._writer.event(info.pod, "NoticeWithdrawn", _NOTICE_WITHDRAWN)
@@ -91,6 +110,8 @@ class Executor:
                 if info.record and info.pod.spec.node_name and info.is_live:
                     self._warn_of_bad_snooze(info)
                     self._sync_record(info, now)
+                if info.deadline_note and info.managed and info.is_live:
+                    self._sync_deadline_note(info, encode_note(info.deadline_note))
 
     def _start(self, start: Start, pods: Sequence[PodInfo]) -> None:
         why = start.reason.describe(self._driver.clock.now())
@@ -138,6 +159,16 @@ class Executor:
                 message += f" To keep it: {SNOOZE_COMMAND.format(info.pod.id)}"
             self._writer.event(info.pod, "Idle", message, warning=True)
 
+    def _tell_of_deadline(self, decision: Promote | FlagDeadline, pods: Sequence[PodInfo]) -> None:
+        what = decision.reason.describe(self._driver.clock.now())
+        log.info("%s: %s", decision.job_id, what)
+        reason = _DEADLINE_EVENTS[type(decision.reason)]
+        message = f"{what[0].upper()}{what[1:]}."
+        for info in pods:
+            self._writer.event(
+                info.pod, reason, message, warning=isinstance(decision, FlagDeadline)
+            )
+
     def _warn_if_broken(self, group: PodGroup) -> None:
         """Tell a gang's running pods, once, that it has lost one."""
         is_broken = group.broken_since is not None and bool(group.lost_tasks)
@@ -168,6 +199,12 @@ class Executor:
             info.record_sent = None
         elif info.record_sent != signed:
             self._writer.enqueue((info, "record"), partial(self._evictor.write_record, info))
+
+    def _sync_deadline_note(self, info: PodInfo, text: str) -> None:
+        metadata = info.pod.metadata
+        if metadata.annotations.get(DEADLINE_NOTE) != text:
+            patch = {"metadata": {"uid": metadata.uid, "annotations": {DEADLINE_NOTE: text}}}
+            self._writer.enqueue((info, "note"), partial(self._api.patch, info.pod.path, patch))
 
     def _spawn(
         self, running: set[asyncio.Task[None]], work: Coroutine[None, None, None]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.translate.not_schedulable import PendingReason
-from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, InsufficientGpus
+from giveway._model.calendar import Period
+from giveway._model.events import Adopted
+from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, Booked, InsufficientGpus
+from giveway._protocol.dates import show_moment
 
 # These are reasons of the condition. Autoscalers add nodes for a pod with exactly the first.
 _UNSCHEDULABLE = "Unschedulable"
@@ -23,6 +27,7 @@ _SAME_REASON_AT_MOST_EVERY = 20.0
 _SERVICES_ARE_EXEMPT = (
     "; serving pods that name no tier are not preempted unless the policy sets preempt_serving"
 )
+_DATES = ". That is from "
 _NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"
 
 
@@ -64,7 +69,9 @@ def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
             view = driver.engine.job(job_id)
             if view is None:
                 continue
-            by_job[job_id] = _job_status(view, job_id in short_of_nodes, has_exempt_services, now)
+            by_job[job_id] = _job_status(
+                view, job_id in short_of_nodes, has_exempt_services, now, driver.loop.date_ahead
+            )
             nominated_nodes |= _nominated_nodes(driver, view)
         statuses[info] = by_job[job_id]._replace(nominated_node=nominated_nodes.get(info, ""))
     return statuses
@@ -75,17 +82,26 @@ def _has_exempt_services(driver: KubernetesDriver) -> bool:
     return any(
         desired.attributes.untiered_service and desired.job.request.gpus
         for desired in driver.jobs.known.values()
-        if not desired.job.preemptible
+        if not desired.job.preemptible and isinstance(desired.event, Adopted)
     )
 
 
 def _job_status(
-    view: JobView, is_short_of_nodes: bool, has_exempt_services: Callable[[], bool], now: float
+    view: JobView,
+    is_short_of_nodes: bool,
+    has_exempt_services: Callable[[], bool],
+    now: float,
+    date_ahead: float,
 ) -> PendingStatus:
     reason = view.reason
     message = reason.describe(now)
     if isinstance(reason, InsufficientGpus) and has_exempt_services():
         message += _SERVICES_ARE_EXEMPT
+    kind = reason.kind
+    if isinstance(reason, Booked):
+        # A countdown would soon be wrong, as the condition is written again only for a new kind.
+        kind += f" {reason.period} {reason.period.has_begun(now)}"
+        message += _dates_of(reason.period, date_ahead)
     if is_short_of_nodes:
         condition_reason = _UNSCHEDULABLE
     elif isinstance(reason, AwaitingRelease):
@@ -94,7 +110,15 @@ def _job_status(
         condition_reason = _HELD_BY_POLICY
         if not isinstance(reason, HELD_BY_POLICY):
             message += _NODES_WOULD_NOT_HELP
-    return PendingStatus(condition_reason, reason.kind, f"{message}.")
+    return PendingStatus(condition_reason, kind, f"{message}.")
+
+
+def _dates_of(period: Period, date_ahead: float) -> str:
+    # Rounding keeps a date that is on the minute from being shown as the minute before.
+    text = f"{_DATES}{show_moment(round(period.starts_at + date_ahead), UTC)}"
+    if period.ends_at is None:
+        return text
+    return f"{text} until {show_moment(round(period.ends_at + date_ahead), UTC)}"
 
 
 def _nominated_nodes(driver: KubernetesDriver, view: JobView) -> dict[PodInfo, str]:
@@ -201,6 +225,7 @@ def _shows_already(info: PodInfo, status: PendingStatus) -> bool:
         and condition.reason == status.reason
         and info.pod.status.nominated_node_name == status.nominated_node
         and _without_numbers(condition.message) == _without_numbers(status.message)
+        and condition.message.partition(_DATES)[2] == status.message.partition(_DATES)[2]
     )
 
 

@@ -6,6 +6,7 @@
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.status.calendar import nodes_about_to_be_reserved
 from giveway._engine import MigCard, MigNeed, MigNode, MigState, MigStrategy, NodeFilter
 from giveway._kube.translate import devices
 from giveway._kube.translate.resources import CORDON
@@ -13,6 +14,7 @@ from giveway._model.constraints import NodeRequirements, Op, Requirement, Tolera
 from giveway._model.events import Adopted
 from giveway._model.mig import Family, family_of
 from giveway._model.resources import UNPARTITIONED, WHOLE, Node, Task
+from giveway._protocol.status import BookingStatus
 from giveway._service.mig_needs import waiting_needs
 
 # The description has to fit in the status ConfigMap, beside the jobs.
@@ -23,17 +25,22 @@ _STRATEGY_LABEL = "nvidia.com/mig.strategy"
 _COUNT_LABEL = "nvidia.com/gpu.count"
 
 
-def mig_state(driver: KubernetesDriver) -> MigState:
+def mig_state(driver: KubernetesDriver, calendar: list[BookingStatus]) -> MigState:
     capable = {name: node for name, node in driver.nodes.by_name.items() if _node_strategy(node)}
     running = _gpu_tasks_by_node(driver) if capable else {}
     # If some must be left out, idle and partitioned nodes are the most useful to a plan.
     names = sorted(capable, key=lambda name: (name in running, _is_whole(capable[name]), name))
     filters = {name: NodeFilter(capable[name]) for name in names[:_MAX_NODES]}
+    # These look idle, but slices made there would not serve the jobs that wait now.
+    booked = nodes_about_to_be_reserved(calendar, driver.clock.now() + driver.loop.date_ahead)
+    booked.update(name for each in calendar if each["has_begun"] for name in each["devices"])
 
     def restrict(need: MigNeed, task: Task) -> MigNeed:
         stated = task.constraints.nodes if task.constraints else NodeRequirements()
         requirements = _after_partitioning(stated)
-        excluded = [name for name, node in filters.items() if node.filter_by(requirements)]
+        excluded = [
+            name for name, node in filters.items() if name in booked or node.filter_by(requirements)
+        ]
         return replace(need, strategy=_task_strategy(task), not_on=tuple(excluded))
 
     nodes = tuple(_describe(capable[name], running.get(name, [])) for name in filters)

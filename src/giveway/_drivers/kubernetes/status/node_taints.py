@@ -1,4 +1,4 @@
-"""This module marks the nodes on which room is reserved for a job.
+"""This module marks the nodes on which room is reserved for a job, or for a team.
 
 Such a node looks empty, so it is annotated to keep autoscalers from removing it. If the job only
 waits for its victims to go, and other schedulers have pods that want GPUs, it is tainted too.
@@ -46,6 +46,8 @@ class NodeMarker:
         self._lock = asyncio.Lock()
         self._limit = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self.problem: str | None = None
+        self.booked_nodes: set[str] = set()
+        """The nodes that the calendar is emptying, or has emptied, for a team."""
 
     @property
     def is_contended(self) -> bool:
@@ -81,7 +83,7 @@ class NodeMarker:
     def _wanted_marks(self) -> dict[str, _Mark]:
         pods = self._driver.pods
         tainted = {name for name, mark in self._marks.items() if mark is _Mark.TAINTED}
-        wanted = {}
+        wanted = dict.fromkeys(self.booked_nodes, _Mark.ANNOTATED)
         for name, is_nominated in self._driver.engine.reserved_nodes().items():
             needs_taint = is_nominated and (bool(pods.foreign_pending) or name in tainted)
             wanted[name] = _Mark.TAINTED if needs_taint else _Mark.ANNOTATED

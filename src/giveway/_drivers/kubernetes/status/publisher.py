@@ -9,6 +9,10 @@ import msgspec
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.state_saver import StateSaver
+from giveway._drivers.kubernetes.status.calendar import (
+    CalendarAnnouncer,
+    nodes_about_to_be_reserved,
+)
 from giveway._drivers.kubernetes.status.conditions import ConditionWriter, pending_statuses
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.report import status_of
@@ -21,6 +25,7 @@ from giveway._service.monitoring import Monitoring
 _CONDITIONS_EVERY = 0.25
 _NODE_MARKS_EVERY = 0.5
 _STATUS_EVERY = 1.0
+_CALENDAR_EVERY = 1.0
 _ESTIMATES_EVERY = 2.0
 _ESTIMATES_STALE_AFTER = 60.0
 """What like jobs tell changes with how long a job has waited, even if nothing else does."""
@@ -50,6 +55,7 @@ class Publisher:
         self._marker = marker
         self._problems = problems
         self._conditions = ConditionWriter(api, driver, writer)
+        self._announcer = CalendarAnnouncer(driver, writer)
         self.dashboard_address: str | None = None
 
     async def run(self, monitoring: Monitoring) -> None:
@@ -58,6 +64,7 @@ class Publisher:
         await asyncio.gather(
             self._writer.run(),
             self._publish_conditions(),
+            self._announce_calendar(),
             self._publish_node_marks(),
             self._publish_status(),
             self._save_state(),
@@ -74,6 +81,15 @@ class Publisher:
                 published_step = loop.steps
                 self._conditions.update(pending_statuses(self._driver))
             await _pause(worked=time.monotonic() - began_at, at_least=_CONDITIONS_EVERY)
+
+    async def _announce_calendar(self) -> None:
+        while True:
+            began_at = time.monotonic()
+            calendar = self._driver.loop.calendar()
+            self._announcer.update(calendar)
+            self._marker.booked_nodes = nodes_about_to_be_reserved(calendar, time.time())
+            await _pause(worked=time.monotonic() - began_at, at_least=_CALENDAR_EVERY)
+            await self._writer.wait_for_lull(_PUT_OFF_FOR)
 
     async def _publish_node_marks(self) -> None:
         while True:

@@ -8,6 +8,7 @@ import msgspec
 
 import giveway
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.status.calendar import abridged, calendar_problems
 from giveway._drivers.kubernetes.status.conditions import PendingStatus
 from giveway._drivers.kubernetes.status.mig_state import mig_state
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
@@ -19,8 +20,9 @@ from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
 from giveway._model.resources import DeviceState, Slice
 from giveway._model.status import checkpoint_status
-from giveway._protocol.status import JobStatus, ModelStatus, SchedulerStatus
+from giveway._protocol.status import BookingStatus, JobStatus, ModelStatus, SchedulerStatus
 from giveway._service.reports import (
+    deadline_report,
     idle_report,
     in_gpus,
     reason_report,
@@ -43,14 +45,22 @@ class _DeviceCounts:
     failed: int = 0
 
 
-def problems_of(driver: KubernetesDriver, others: list[str]) -> list[str]:
-    """Return `others`, followed by the problems with watches, the policy and nodes."""
+def problems_of(
+    driver: KubernetesDriver, others: list[str], calendar: list[BookingStatus]
+) -> list[str]:
+    """Return `others`, and then the problems with watches, the policy, nodes and the calendar."""
     policy_problems = driver.loop.fleet_warnings()
     node_problems = [
         f"node {name} is set aside: its kubelet keeps rejecting pods."
         for name in list(driver.nodes.set_aside)[:_MAX_NODE_PROBLEMS]
     ]
-    return [*others, *driver.informers.errors.values(), *policy_problems, *node_problems]
+    return [
+        *others,
+        *driver.informers.errors.values(),
+        *policy_problems,
+        *node_problems,
+        *calendar_problems(driver, calendar),
+    ]
 
 
 def status_of(
@@ -61,11 +71,13 @@ def status_of(
         team for team in team_reports(engine) if team["used"] or team["name"] in engine.policy.teams
     ]
     job_counts, jobs = _job_reports(driver, pending)
+    calendar = driver.loop.calendar()
     return {
         "server": {"version": giveway.__version__, "nodes": len(driver.nodes.by_name)},
-        "problems": problems_of(driver, problems),
+        "problems": problems_of(driver, problems, calendar),
+        "calendar": abridged(calendar),
         "models": _model_reports(driver),
-        "mig": msgspec.to_builtins(mig_state(driver)),
+        "mig": msgspec.to_builtins(mig_state(driver, calendar)),
         "teams": teams[:_MAX_TEAMS],
         "job_counts": job_counts,
         "jobs": jobs,
@@ -108,7 +120,9 @@ def _job_reports(
             by_state["waiting"].append(desired)
         elif not event.external:
             by_state["stopping" if event.stopping else "running"].append(desired)
-    # Idle jobs go first, so that they are not cut from the list.
+    # Idle jobs go first, and then those with deadlines, so that they are not cut from the list.
+    for jobs in by_state.values():
+        jobs.sort(key=lambda desired: desired.job.deadline is None)
     by_state["running"].sort(key=lambda desired: not driver.engine.is_marked_idle(desired.job.id))
     counts = {state: len(jobs) for state, jobs in by_state.items()}
     reports = [
@@ -132,6 +146,11 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
     reason = reason_report(view.reason, now) if view else None
     if reason:
         reason["text"] = reason["text"][:_MAX_REASON_LENGTH]
+    deadline = deadline_report(view, driver.loop.date_ahead)
+    if deadline:
+        note = desired.pods[0].deadline_note if desired.pods else None
+        is_promoted = note is not None and note.promoted_to == job.tier
+        deadline["promoted_from"] = note.promoted_from if note and is_promoted else None
     waiting_since = None
     started_at = None
     if isinstance(desired.event, Adopted):
@@ -155,6 +174,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
         "submitted_at": job.submitted_at,
         "waiting_since": waiting_since,
         "started_at": started_at,
+        "deadline": deadline,
     }
 
 
@@ -181,4 +201,5 @@ def _unqueued_report(info: PodInfo, status: PendingStatus) -> JobStatus:
         "submitted_at": info.created_at,
         "waiting_since": info.created_at,
         "started_at": None,
+        "deadline": None,
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
+from giveway._drivers.kubernetes.sync.deadline_notes import take_up_note
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, disruptions_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
@@ -97,11 +98,17 @@ class JobBuilder:
         core_size: dict[str, int] | None = None,
     ) -> PodJob:
         """Return a job that is as old as its first pod, or as the job that it restarts."""
+        attributes = take_up_note(pods, attributes, restart.deadline_note if restart else None)
         progress = _waiting_progress(restart.progress if restart else JobProgress(), pods)
         submitted_at = restart.submitted_at if restart else min(info.created_at for info in pods)
         owner_key = pods[0].owner_key(in_core=core_size is not None) if pods else None
         tasks = [info.task for info in pods] + [absent.task for absent in absent_pods]
-        job = _job(job_id, attributes, tasks, submitted_at, owner_key)
+        job = _job(job_id, attributes, tasks, submitted_at, owner_key, self._time_to_exit(pods))
+        # These will keep it from being evicted, so it must not get GPUs on the promise to leave.
+        if budgets := disruptions_of(pods):
+            job = replace(job, disruption_budgets=tuple(sorted(budgets.items())))
+        if attributes.checkpointing.on_notice and self._is_exempt(attributes):
+            job = replace(job, preemptible=False)
         if attributes.backs_off:
             delay = return_delay(attributes, len(pods), progress.after_start().attempts)
             job = replace(job, return_delay=delay)
@@ -130,10 +137,17 @@ class JobBuilder:
         first = min(records, key=lambda record: record.started_at)
         attributes = first.attributes
         tasks = [binding.task for binding in bindings]
-        exempt = attributes.untiered_service and not self.policy.kubernetes.preempt_serving
+        exempt = self._is_exempt(attributes)
         unevictable = [info for info in pods if info.no_eviction_until > self.now]
         job = replace(
-            _job(job_id, attributes, tasks, first.submitted_at, first.owner_key),
+            _job(
+                job_id,
+                attributes,
+                tasks,
+                first.submitted_at,
+                first.owner_key,
+                self._time_to_exit(pods),
+            ),
             preemptible=not exempt and not any(info.refuses_eviction for info in unevictable),
             time_limit=None if unevictable else attributes.time_limit,
             disruption_budgets=tuple(sorted(disruptions_of(pods).items())),
@@ -163,6 +177,9 @@ class JobBuilder:
             return None
         pod = info.pod
         attributes = info.record.attributes if info.record else default_attributes(pod, self.policy)
+        if attributes.deadline is not None:
+            # That has passed to its replacement.
+            attributes = replace(attributes, deadline=None, escalate_to=None)
         gone_by = pod.metadata.deletion_timestamp
         adopted = Adopted(
             _job(pod.id, attributes, [info.task], info.created_at, None),
@@ -172,6 +189,14 @@ class JobBuilder:
             external=True,
         )
         return PodJob(event=adopted, group=self.group, pods=[info], attributes=attributes)
+
+    def _is_exempt(self, attributes: JobAttributes) -> bool:
+        return attributes.untiered_service and not self.policy.kubernetes.preempt_serving
+
+    def _time_to_exit(self, pods: Sequence[PodInfo]) -> float:
+        """Return how long the slowest of these pods may hold its GPUs after its eviction."""
+        asked = max((info.pod.spec.termination_grace_period_seconds for info in pods), default=0)
+        return min(asked, self.policy.preemption.longest_grace)
 
     def _as_bound(self, binding: Binding) -> Binding:
         node = self.nodes.get(binding.node)
@@ -209,6 +234,7 @@ def _job(
     tasks: Sequence[Task],
     submitted_at: float,
     owner_key: str | None,
+    time_to_exit: float = 0,
 ) -> Job:
     request = Request(
         tuple(tasks), attributes.models, one_per_node=False, topology=attributes.topology
@@ -229,6 +255,9 @@ def _job(
         may_preempt=attributes.may_preempt,
         owner_key=owner_key,
         movable=attributes.movable,
+        time_to_exit=time_to_exit,
+        deadline=attributes.deadline,
+        escalate_to=attributes.escalate_to,
     )
 
 

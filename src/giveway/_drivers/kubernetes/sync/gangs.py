@@ -21,6 +21,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.sync.deadline_notes import note_of
 from giveway._drivers.kubernetes.sync.desired_jobs import (
     AbsentPod,
     GroupJobs,
@@ -235,21 +236,32 @@ class GangBuilder:
     ) -> PodJob:
         records = [info.bound_record for info in self._core]
         first = min(records, key=lambda record: record.started_at)
-        attributes = remainder_attributes(pods, first.attributes)
+        deadline = first.attributes.deadline
+        note = None if deadline is None else note_of(self._core, deadline)
+        attributes = remainder_attributes(
+            pods, first.attributes, note.promoted_from if note else None
+        )
         # It is as old as the core, and its start is part of the core's present attempt.
         restart = self._restart_record(pods) or _NO_RESTART
         progress = replace(
             restart.progress,
             attempts=first.progress.attempts - 1,
             preemptions=first.progress.preemptions,
+            time_run=first.progress.time_run,
+            time_saved=first.progress.time_saved,
         )
-        restart = replace(restart, submitted_at=first.submitted_at, progress=progress)
+        restart = replace(
+            restart, submitted_at=first.submitted_at, progress=progress, deadline_note=note
+        )
         remainder = self._builder.waiting_job(
             self._group.id + _REMAINDER_SUFFIX, pods, attributes, restart, absent, core_size
         )
         job = replace(
             remainder.job,
             completes_gang=True,
+            # The deadline is the core's, which alone knows how much is left to do.
+            deadline=None,
+            escalate_to=None,
             # Nobody is evicted for a pod that may never come.
             may_preempt=attributes.may_preempt and not absent,
         )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from giveway._drivers.kubernetes.sync.node_maintenance import NodeMaintenance
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.objects import storage
@@ -36,6 +37,7 @@ class NodeChanges:
     rebuilt_nodes: set[str] = field(default_factory=set)
     """The nodes that came, went or got other devices. Their jobs have to be sent again."""
     all_pods_stale: bool = False
+    maintenance_changed: bool = False
 
 
 class NodeCache:
@@ -47,6 +49,7 @@ class NodeCache:
         self.by_name: dict[str, Node] = {}
         self.set_aside: dict[str, float] = {}
         """The nodes that get no pods since their kubelets keep rejecting them, and until when."""
+        self.maintenance = NodeMaintenance()
         self._rejections: dict[str, list[float]] = {}
         self._stale: set[str] = set()
         # The API server evicts no pod that several budgets cover.
@@ -61,13 +64,17 @@ class NodeCache:
             self.set_aside[node] = now + _SET_ASIDE_FOR
             self._stale.add(node)
 
-    def apply_changes(self, changes: Mapping[ObjectKey, Object | None], now: float) -> NodeChanges:
+    def apply_changes(
+        self, changes: Mapping[ObjectKey, Object | None], now: float, date: float
+    ) -> NodeChanges:
+        """Take in the informers' changes. `date` is `now` in Unix time."""
         result = NodeChanges(before_jobs=self._unsent)
         self._unsent = []
         storage_changed = False
         for kind, namespace, name in changes:
             if kind is NODES:
                 self._stale.add(name)
+                self.maintenance.update(name, self._informers.get(NODES, "", name), date)
             elif kind is DISRUPTION_BUDGETS:
                 budget = self._informers.get(DISRUPTION_BUDGETS, namespace, name)
                 allowed = budget.allowed if budget else None
@@ -83,6 +90,7 @@ class NodeCache:
         for name in sorted(self._stale):
             self._update_node(name, result)
         self._stale.clear()
+        result.maintenance_changed = self.maintenance.refresh(date)
         return result
 
     def _update_volume_supply(self, result: NodeChanges) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
+from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
@@ -65,6 +66,7 @@ class PodInfo:
     """The node that it is being bound to."""
     record_sent: str | None = None
     """The signed record that is on its way to the API server."""
+    deadline_note: DeadlineNote | None = None
     bind_failure: BindFailure | None = None
     bind_in_flight: asyncio.Task[None] | None = None
     notice_in_flight: asyncio.Task[None] | None = None
@@ -72,7 +74,7 @@ class PodInfo:
     no_eviction_until: float = 0.0
     """An eviction was refused, and is not tried again before this."""
     refuses_eviction: bool = False
-    """Whether that refusal came from something other than a disruption budget."""
+    """Whether that refusal had a cause that the engine cannot see, as it can a budget's count."""
     noticed_at: float = 0.0
     reported_at: float = 0.0
     """When its last report of a checkpoint was accepted."""

@@ -11,6 +11,7 @@ from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, Signer
+from giveway._kube.stored.deadline_note import DEADLINE_NOTE, decode_note
 from giveway._kube.translate.attributes import JobAttributes, attributes_of, default_attributes
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import is_gpu
@@ -70,6 +71,8 @@ class PodParser:
             )
         if info.managed and info.node and info.record is None:
             info.record = self._recover_record(info)
+        if info.deadline_note is None and DEADLINE_NOTE in info.pod.metadata.annotations:
+            info.deadline_note = decode_note(info.pod.metadata.annotations[DEADLINE_NOTE])
         self.referenced_labels.update(info.label_refs, frozenset(label_refs))
         info.label_refs = frozenset(label_refs)
         info.keys_read = frozenset(lister.keys_read)

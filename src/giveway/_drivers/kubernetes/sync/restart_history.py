@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
+from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.restart_record import RestartRecord, decode_records, encode_records
 from giveway._model.checkpoints import NoticeOutcome, worst
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import Reclaimed, TimeLimitReached
 
 _KEPT_FOR = 14 * 86400
@@ -81,6 +83,7 @@ class RestartHistory:
             # It did get its place, and what it does with this notice is not yet known.
             checkpoints = progress.checkpoints.with_outcome(None)
             progress = replace(progress, failed_nominations=0, checkpoints=checkpoints)
+            progress = _with_time_saved(progress, record, now)
         reclaimed = isinstance(reason, Reclaimed)
         restart = RestartRecord(
             owner_key=record.owner_key,
@@ -88,6 +91,7 @@ class RestartHistory:
             submitted_at=now if reclaimed else record.submitted_at,
             progress=progress,
             reclaimed=reclaimed,
+            deadline_note=info.deadline_note,
         )
         self._put(_key_of(info), restart)
 
@@ -104,10 +108,16 @@ class RestartHistory:
         so_far = restart.progress.checkpoints
         latest = own if (own.at or 0) >= (so_far.at or 0) else so_far
         checkpoints = latest.with_outcome(worst([outcome, so_far.at_notice]))
-        self._records[key] = replace(
-            restart, progress=restart.progress.with_checkpoints(checkpoints)
-        )
+        progress = restart.progress.with_checkpoints(checkpoints)
+        progress = _with_time_saved(progress, info.bound_record, restart.stopped_at)
+        self._records[key] = replace(restart, progress=progress)
         self.version += 1
+
+    def note_deadline(self, info: PodInfo) -> None:
+        """Pass on what has been done about the deadline of a pod that is under notice already."""
+        if info.record and info.record.stopping and (restart := self._records.get(_key_of(info))):
+            self._records[_key_of(info)] = replace(restart, deadline_note=info.deadline_note)
+            self.version += 1
 
     def note_bound(self, info: PodInfo) -> None:
         """Drop the record that a pod took, as its binding record carries the same from now on."""
@@ -156,6 +166,20 @@ def would_idle_again(restart: RestartRecord | None, pods: Sequence[PodInfo]) -> 
         and min(info.created_at for info in pods) < restart.stopped_at + _REPLACED_WITHIN
         and not any(info.snoozed_until > restart.stopped_at for info in pods)
     )
+
+
+def _with_time_saved(
+    progress: JobProgress, record: BindingRecord, stopped_at: float
+) -> JobProgress:
+    """Count what a stopped run has saved. This is done again once its outcome is known."""
+    # A pod may have joined its gang late, so its own start need not be the run's.
+    ran = max(0, progress.time_run - record.progress.time_run)
+    reason = record.stopping.reason if record.stopping else None
+    before = replace(progress, time_saved=record.progress.time_saved)
+    after = before.after_saving(
+        record.attributes.checkpointing, reason, stopped_at - ran, stopped_at
+    )
+    return replace(after, time_saved=round(after.time_saved))
 
 
 def _key_of(info: PodInfo) -> str:
