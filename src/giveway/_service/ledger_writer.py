@@ -146,7 +146,8 @@ class LedgerWriter:
             batch = self.meter.take(self._source, now, everything=everything)
             batch.is_complete = everything and self.written_at is None
             batch.key_values = {PRICES: prices}
-            has_changes = batch.intervals or batch.decisions or prices != self._written_prices
+            has_rows = batch.intervals or batch.decisions or batch.deadlines or batch.reserved
+            has_changes = has_rows or prices != self._written_prices
             try:
                 if has_changes or self.problem or batch.is_complete:
                     await self.ask(partial(writing.write, batch=batch))
@@ -220,10 +221,14 @@ class LedgerWriter:
         if name in self._warnings_given or (self.problem and team in self._over_budget_at_start):
             return
         self._warnings_given.add(name)
+        if await self.is_news(name):
+            self._announce(budget_warning(team, fraction))
+
+    async def is_news(self, name: str) -> bool:
+        """Set a mark, and say whether no server had. In an outage, it is better to speak twice."""
         with contextlib.suppress(UserError):
-            if not self.problem and not await self.ask(partial(writing.mark_once, name=name)):
-                return
-        self._announce(budget_warning(team, fraction))
+            return bool(self.problem) or await self.ask(partial(writing.mark_once, name=name))
+        return True
 
 
 def budget_warning(team: str, fraction: float) -> str:

@@ -1,4 +1,4 @@
-"""The meter gathers runs, their usage and decisions in memory, until the ledger has them."""
+"""The meter gathers runs, usage, decisions and deadlines in memory, until the ledger has them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from giveway._model.events import Hours
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import (
     BrokenGang,
+    Cleared,
     Preempted,
     Reason,
     Reclaimed,
@@ -19,7 +20,8 @@ from giveway._model.reasons import (
     RunLost,
 )
 from giveway._model.resources import WHOLE
-from giveway._store.ledger.rows import Batch, DecisionRow, Ending, Run, UsageInterval
+from giveway._service.reserved_meter import ReservedMeter
+from giveway._store.ledger.rows import Batch, DeadlineRow, DecisionRow, Ending, Run, UsageInterval
 
 _MAX_BUFFERED = 200_000
 
@@ -38,7 +40,7 @@ def ending_of(
 def _loses_work(reason: Reason, declared: Checkpointing, stats: CheckpointStats) -> bool:
     if isinstance(reason, RunLost):
         return True
-    if not isinstance(reason, Preempted | Resized | Requeued | BrokenGang):
+    if not isinstance(reason, Preempted | Cleared | Resized | Requeued | BrokenGang):
         return False
     may_have_saved = stats.at_notice in (NoticeOutcome.SAVED, NoticeOutcome.UNREPORTED)
     return not (declared.on_notice and may_have_saved)
@@ -80,6 +82,8 @@ class Meter:
         self._decisions: deque[DecisionRow] = deque(maxlen=_MAX_BUFFERED)
         self._new: dict[str, _OpenRun] = {}
         """The open runs that have yet to be in a batch."""
+        self._deadlines: dict[str, DeadlineRow] = {}
+        self.reserved = ReservedMeter()
 
     def __contains__(self, key: str) -> bool:
         return key in self._running
@@ -90,14 +94,21 @@ class Meter:
     @property
     def has_news(self) -> bool:
         """Whether a start, an ending or a decision is waiting to be written."""
-        return bool(self._ended or self._decisions or self._new)
+        return bool(self._ended or self._decisions or self._deadlines or self._new)
 
     @property
     def is_overflowing(self) -> bool:
-        return _MAX_BUFFERED in (len(self._ended), len(self._decisions))
+        return _MAX_BUFFERED in (len(self._ended), len(self._decisions), len(self._deadlines))
 
     def decided(self, decision: DecisionRow) -> None:
         self._decisions.append(decision)
+
+    def deadline_settled(self, row: DeadlineRow) -> None:
+        known = self._deadlines.get(row.key)
+        if known is None and len(self._deadlines) == _MAX_BUFFERED:
+            del self._deadlines[next(iter(self._deadlines))]
+        if known is None or row.replaces(known):
+            self._deadlines[row.key] = row
 
     def began(self, run: Run, *, borrows: bool = False) -> None:
         """Start metering a run. `borrows` is used only if the engine does not know its job."""
@@ -113,9 +124,15 @@ class Meter:
             open_run.advance(at)
             self._ended.append(replace(open_run.interval, ending=ending))
 
-    def set_tier(self, key: str, tier: str) -> None:
+    def changed(
+        self, key: str, at: float, tier: str, time_limit: float | None, deadline: float | None
+    ) -> None:
+        """Note how a run's job stands now. What it has held so far stays with the tier it had."""
         if open_run := self._running.get(key):
-            open_run.interval.run.tier = tier
+            run = replace(open_run.interval.run, time_limit=time_limit, deadline=deadline)
+            if tier != run.tier:
+                run = replace(run, tier=tier, earlier_tier=run.tier, tier_changed_at=at)
+            open_run.interval.run = run
 
     def measured(self, key: str, since: float, until: float, mean: float) -> None:
         """Record a run's mean utilisation over a span, in per cent."""
@@ -134,6 +151,9 @@ class Meter:
         batch = Batch(source, self._began, list(self._ended), list(self._decisions))
         self._ended.clear()
         self._decisions.clear()
+        batch.deadlines = list(self._deadlines.values())
+        self._deadlines.clear()
+        batch.reserved = self.reserved.take(now) if everything else []
         for open_run in (self._running if everything else self._new).values():
             batch.intervals.append(self._close_interval(open_run, now))
         self._new.clear()
@@ -175,6 +195,11 @@ class Meter:
                 successor.used += interval.used
         self._ended = deque([*ended, *self._ended], _MAX_BUFFERED)
         self._decisions = deque([*batch.decisions, *self._decisions], _MAX_BUFFERED)
+        later = list(self._deadlines.values())
+        self._deadlines.clear()
+        for row in (*batch.deadlines, *later):
+            self.deadline_settled(row)
+        self.reserved.put_back(batch.reserved)
 
     def unwritten_hours(self, since: float, now: float) -> Hours:
         """Return the GPU-hours held after `since` that are in no batch yet."""

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from giveway._engine import Engine
-from giveway._model.decisions import ACTIONS, Decision, GiveNotice, MarkIdle
+from giveway._model.calendar import BookingView, Period
+from giveway._model.decisions import ACTIONS, Decision, FlagDeadline, GiveNotice, MarkIdle, Promote
 from giveway._model.events import Event
 from giveway._model.job import Job
-from giveway._model.reasons import Reclaimed
+from giveway._model.reasons import Cleared, Reason, Reclaimed
 from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
 from giveway._service.ledger_writer import WARN_AT, LedgerWriter, budget_warning
@@ -26,6 +28,9 @@ EXTERNAL = EXTERNAL_TIER
 
 _UTILISATION_IS_CURRENT_FOR = 300.0
 _MAX_BUDGET_WARNINGS = 10
+_LOOK_AT_CALENDAR_EVERY = 1.0
+_PAUSE_PER_SECOND_OF_WORK = 50
+_MAX_ANNOUNCEMENTS_REMEMBERED = 10_000
 _NO_TELEMETRY = (
     "the policy reclaims idle GPUs, but nothing measures their use. Give 'serve' --prometheus."
 )
@@ -84,15 +89,53 @@ class Monitoring:
         self.telemetry_problem: str | None = None
         self._utilisation: dict[str, float] = {}
         self._measured_at = 0.0
+        self._source = source
+        self._bookings: list[BookingView] = []
+        self._announced: dict[object, None] = {}
+        """What has lately been said of the calendar, the oldest first."""
 
     async def run(self) -> None:
-        work = [self.ledger_writer.run()]
+        work = [self.ledger_writer.run(), self._watch_the_calendar()]
         if self.webhook:
-            work.append(self.webhook.run())
+            work += [self.webhook.run(), self._post_jobs_in_the_way()]
         await asyncio.gather(*work)
 
+    async def _watch_the_calendar(self) -> None:
+        while True:
+            began = time.monotonic()
+            self._bookings = self.engine.bookings()
+            self.ledger_writer.meter.reserved.look_at(self._bookings, self.clock.now())
+            worked = time.monotonic() - began
+            await asyncio.sleep(max(_LOOK_AT_CALENDAR_EVERY, worked * _PAUSE_PER_SECOND_OF_WORK))
+
+    async def _post_jobs_in_the_way(self) -> None:
+        """Name each such job once for each period. The live loop has them in the log already."""
+        while True:
+            for booking in self._bookings:
+                for view in filter(None, map(self.engine.job, booking.in_the_way)):
+                    await self._post_job_in_the_way(view.job, booking.period)
+            await asyncio.sleep(_LOOK_AT_CALENDAR_EVERY)
+
+    async def _post_job_in_the_way(self, job: Job, period: Period) -> None:
+        if not self._is_unsaid((job.id, job.submitted_at, "in the way", period)):
+            return
+        # Servers' clocks differ a little, and the mark has to be the same for them all.
+        date = round(self.clock.to_wall(period.starts_at) + 0.25)
+        mark = f"in the way {self._source} {job.id!a} {period.name!a} {date}"
+        if await self.ledger_writer.is_news(mark):
+            what = Cleared(period).describe(self.clock.now())
+            self._post(f"{self._describe(job)} cannot be stopped, and so is not {what}.")
+
+    def _is_unsaid(self, news: object) -> bool:
+        if news in self._announced:
+            return False
+        if len(self._announced) == _MAX_ANNOUNCEMENTS_REMEMBERED:
+            del self._announced[next(iter(self._announced))]
+        self._announced[news] = None
+        return True
+
     def record_decision(self, decision: Decision, job: Job, now: float, handle: str = "") -> None:
-        """Count a decision, put it in the ledger, and announce it if it is about idleness.
+        """Count a decision, put it in the ledger, and announce what is about idleness or dates.
 
         `handle` is what commands know the job by, if not by its id.
         """
@@ -107,9 +150,19 @@ class Monitoring:
             if decision.reason.stop_at:
                 text += f" To keep it: {self.driver_info.snooze_command.format(handle or job.id)}"
             self.announce(text)
-        elif isinstance(decision, GiveNotice) and isinstance(reason, Reclaimed):
+        elif isinstance(decision, GiveNotice) and self._is_stop_to_announce(job, reason):
             time_left = show_duration(decision.deadline - now)
             self.announce(f"{self._describe(job)} is being stopped in {time_left}: {why}.")
+        elif isinstance(decision, Promote | FlagDeadline):
+            # A sweep's tasks are promoted one by one, and the first speaks for them all.
+            news = job.sweep_id or job.id, job.deadline, reason.kind
+            if self._is_unsaid(news):
+                self.announce(f"{self._describe(job)}: {why}.")
+
+    def _is_stop_to_announce(self, job: Job, reason: Reason) -> bool:
+        if isinstance(reason, Cleared):
+            return self._is_unsaid((job.id, job.submitted_at, reason.period))
+        return isinstance(reason, Reclaimed)
 
     def set_utilisation(self, by_job: dict[str, float]) -> None:
         self._utilisation = by_job
@@ -151,5 +204,8 @@ class Monitoring:
     def announce(self, text: str) -> None:
         """Write a warning to the log, and post it to the webhook."""
         log.warning("%s", text)
+        self._post(text)
+
+    def _post(self, text: str) -> None:
         if self.webhook:
             self.webhook.post(f"Giveway on {self.driver_info.title}: {text}")

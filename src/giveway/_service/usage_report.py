@@ -14,7 +14,7 @@ from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import Account, Totals
 from giveway._store.ledger.rows import EXTERNAL_TIER
-from giveway._store.ledger.tables import QUARTER
+from giveway._store.ledger.tables import QUARTER, RESERVED_AMOUNTS
 
 PRICES = "prices"
 """The key under which the ledger has the last server's prices and currency."""
@@ -57,12 +57,15 @@ def usage_report(
 
     by_account = reading.totals_by_account(ledger, since, until, now)
     accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
+    reservations = reading.totals_by_reservation(ledger, since, until)
+    accounts = accounts | reservations
+    by_account = by_account | reservations
     keys = keys_of_lines(by)
     lines: list[Report] = [
         dict(zip(keys, values, strict=True)) | _report_line(group, prices)
         for values, group in _grouped(accounts, keys).items()
     ]
-    lines.sort(key=lambda line: (-line["cost"], [line[key] for key in by]))
+    lines.sort(key=lambda line: (-line["charge"], [line[key] for key in by]))
     models = {
         model for totals in by_account.values() for each in totals.hours.values() for model in each
     }
@@ -77,6 +80,7 @@ def usage_report(
         "lines": lines,
         "total": _report_line(by_account, prices),
         "outside_users": _outside_users(by_account),
+        "reservations": _reservations(reservations, prices),
     }
 
 
@@ -97,6 +101,30 @@ def _grouped(accounts: _Accounts, keys: Sequence[str]) -> dict[tuple[object, ...
 
 def _job_of(account: Account) -> tuple[object, ...]:
     return account.source, account.job, account.submitted_at
+
+
+def _reservations(accounts: _Accounts, prices: Prices) -> list[Report]:
+    """Return a line for each reservation, team and GPU model."""
+    lines = []
+    for (name, team), group in sorted(_grouped(accounts, ["name", "team"]).items()):
+        for model in sorted(
+            {each for totals in group.values() for each in totals.hours["reserved"]}
+        ):
+            hours = {
+                kind: sum(totals.hours[kind].get(model, 0) for totals in group.values())
+                for kind in RESERVED_AMOUNTS
+            }
+            line = {
+                "name": name,
+                "team": team,
+                "model": model,
+                "reserved_hours": round(hours["reserved"], 6),
+                "unused_reserved_hours": round(hours["unused"], 6),
+                "lent_hours": round(hours["lent"], 6),
+                "unused_reserved_cost": round(hours["unused"] * prices.of(model).amount, 4),
+            }
+            lines.append(line)
+    return lines
 
 
 def _outside_users(accounts: _Accounts) -> list[Report]:
@@ -164,6 +192,14 @@ def _report_line(accounts: _Accounts, prices: Prices) -> Report:
         "cost": money("held"),
         "unused_cost": round(money("measured") - money("used"), 4) if hours("measured") else None,
         "saving": money("reclaimed"),
-        "price_assumed": has_assumed_price("held") or has_assumed_price("reclaimed"),
+        "price_assumed": any(map(has_assumed_price, ("held", "reclaimed", "unused"))),
         "outside_hours": _outside_hours(accounts),
+        "deadlines_met": sum(totals.deadlines_met for totals in group),
+        "deadlines_missed": sum(totals.deadlines_missed for totals in group),
+        "reserved_hours": hours("reserved"),
+        "unused_reserved_hours": hours("unused"),
+        "lent_hours": hours("lent"),
+        "unused_reserved_cost": money("unused"),
+        "lent_cost": money("lent"),
+        "charge": round(money("held") + money("unused"), 4),
     }

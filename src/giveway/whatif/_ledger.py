@@ -20,6 +20,7 @@ _LIMITS_OF_THE_LEDGER = (
     "keeps the size of its first run, and its real saves and restarts count as work. Other "
     "schedulers' pods are never preempted."
 )
+_INTERRUPTIONS = ("preempted", "calendar")
 
 
 class _Owner(NamedTuple):
@@ -46,6 +47,12 @@ class _Attempt:
     lost: float = 0
     """The GPU-seconds of its work that were not saved."""
     was_preempted: bool = False
+    was_interrupted: bool = False
+    """Whether it was preempted, or had to give way to the calendar."""
+    time_limit: float | None = None
+    deadline: float | None = None
+    promotion: tuple[str, str] | None = None
+    """The tier that it came in, and the one to which its deadline could take it."""
     is_running: bool = False
     pods: list[RecordedRequest] = field(default_factory=list)
 
@@ -64,6 +71,13 @@ class _Attempt:
         self.lost += gpus * min(run.redone, seconds)
         if run.ending == "preempted":
             self.was_preempted = True
+        if run.ending in _INTERRUPTIONS:
+            self.was_interrupted = True
+        self.time_limit = run.time_limit
+        self.deadline = run.deadline
+        if run.escalate_to:
+            was_promoted = run.tier == run.escalate_to and run.earlier_tier
+            self.promotion = (run.earlier_tier if was_promoted else run.tier, run.escalate_to)
         if run.ended_at is None:
             self.is_running = True
 
@@ -80,6 +94,7 @@ def read_ledger(ledger: Ledger, since: float) -> History:
         history.assumptions.append(
             f"Jobs that are still running ({running:,}) are taken to end now."
         )
+    history.extend_limits_to_durations()
     history.assumptions.append(_LIMITS_OF_THE_LEDGER)
     return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
 
@@ -123,7 +138,7 @@ def _group_into_jobs(attempts: list[_Attempt]) -> list[list[_Attempt]]:
     """Return each job as its attempts.
 
     An attempt continues a job of the same owner whose previous attempt has ended. If there are
-    several such jobs, one with its id is preferred, and then one that was preempted.
+    several such jobs, one with its id is preferred, and then one that was interrupted.
     """
     jobs: list[list[_Attempt]] = []
     # The jobs so far, by their owner and the number that their next attempt would have.
@@ -132,7 +147,7 @@ def _group_into_jobs(attempts: list[_Attempt]) -> list[list[_Attempt]]:
         candidates = continuable.get((attempt.owner, attempt.number), [])
         ended = [job for job in candidates if job[-1].end <= attempt.start + 1]
         if ended:
-            job = max(ended, key=lambda job: (job[-1].job == attempt.job, job[-1].was_preempted))
+            job = max(ended, key=lambda job: (job[-1].job == attempt.job, job[-1].was_interrupted))
             candidates.remove(job)
             job.append(attempt)
         else:
@@ -157,11 +172,24 @@ def _record_of(attempts: list[_Attempt]) -> HistoryRecord:
         preemptions=sum(attempt.was_preempted for attempt in attempts),
         redone=redone,
     )
+    _add_limit_and_deadline(record, attempts)
     if len(attempts) > 1:
         record.spans = tuple(
             (attempt.start - first.start, attempt.end - first.start) for attempt in attempts
         )
     return record
+
+
+def _add_limit_and_deadline(record: HistoryRecord, attempts: list[_Attempt]) -> None:
+    last = attempts[-1]
+    if last.time_limit is None:
+        return
+    record.time_limit = last.time_limit
+    record.deadline = last.deadline
+    promotion = next((attempt.promotion for attempt in attempts if attempt.promotion), None)
+    if promotion and last.deadline is not None:
+        tier, record.escalate_to = promotion
+        record.metadata = record.metadata._replace(tier=tier)
 
 
 def _request_of(attempt: _Attempt) -> RecordedRequest:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         DryRunStatus,
         JobStatus,
         JobStory,
+        ReasonStatus,
         RepeatStatus,
         StartEstimateStatus,
         VictimStatus,
@@ -54,7 +55,7 @@ def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
         _describe_job(story, now),
         describe_closure(story["reason"]),
         *_describe_tasks(story),
-        _describe_estimate(story.get("outlook"), now),
+        _describe_estimate(story.get("outlook"), story["reason"], now),
         *describe_deadline(story),
         _describe_cap(story),
         _describe_idleness(story),
@@ -107,7 +108,7 @@ def print_dry_run(dry_run: DryRunStatus) -> None:
         print(plain(with_reason("It would wait", reason["text"])) if reason else "It would wait.")
         if closure := describe_closure(reason):
             print(closure)
-        print(_describe_estimate(estimate, dry_run["now"], verb="would be"))
+        print(_describe_estimate(estimate, reason, dry_run["now"], verb="would be"))
         if dry_run["standing"]:
             print(plain(f"It would run {_describe_start(dry_run)}."))
     for victim in estimate["giving_way"]:
@@ -184,7 +185,7 @@ def _describe_state(job: JobStatus, now: float) -> str:
 
 
 def _describe_estimate(
-    estimate: StartEstimateStatus | None, now: float, verb: str = "is"
+    estimate: StartEstimateStatus | None, reason: ReasonStatus | None, now: float, verb: str = "is"
 ) -> str | None:
     if not estimate:
         return None
@@ -199,8 +200,8 @@ def _describe_estimate(
         if start_at is None:
             return place + like_jobs["text"]
         place += f"{like_jobs['text']} "
-    if start_at is None and not place:
-        return "There is no estimate of its start."
+    if start_at is None and (not place or (reason and reason["kind"] == "reserved")):
+        return f"{place}There is no estimate of its start."
     if start_at is None:
         return f"{place}There is no estimate of its start, which depends on when other jobs end."
     wait = show_duration(max(start_at - now, 1))

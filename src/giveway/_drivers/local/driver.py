@@ -179,11 +179,10 @@ class LocalDriver:
             self.journal.record_decision(decision, now)
             job = self.journal.jobs[decision.job_id]
             self.monitoring.record_decision(decision, job.spec, now)
+            self.metering.note_decision(decision, job)
             if isinstance(decision, decisions.Start):
                 self.metering.run_started(job, self.journal.runs[job.id])
                 self.executor.prepare(decision)
-            if isinstance(decision, decisions.Promote):
-                self.metering.tier_changed(job)
             if isinstance(decision, decisions.Finish) and job.spec.deadline is not None:
                 # Whether it met its deadline must not change when the date is next set.
                 job.launch["date_ahead_at_end"] = self.loop.date_ahead

@@ -23,6 +23,7 @@ def _unknown(grounds: str) -> DeadlineVerdict:
 
 
 NOT_WORKED_OUT = _unknown("the estimate took too long")
+ONLY_THE_FIRST_TASK = _unknown("a dry run looks only at the first task")
 RUNS_IN_TIME = _safe("its time limit ends before it, unless the job is interrupted")
 
 
@@ -32,7 +33,9 @@ def plain_verdict(view: JobView) -> DeadlineVerdict | None:
     if view.deadline.state is DeadlineState.MISSED:
         return {"verdict": "missed", "text": "It has missed its deadline, and carries on."}
     if view.deadline.state is DeadlineState.AT_RISK:
-        return _in_danger("less time is left than its time limit allows it")
+        return _in_danger(
+            "it has too little time left to run in, if it needs all of its time limit"
+        )
     return None
 
 
@@ -68,6 +71,8 @@ def _judge_by_the_wait(view: JobView, estimate: StartEstimate, now: float) -> De
         if estimate.like_jobs["within"] <= slack:
             return _safe("most like jobs started sooner than it has to")
         return _in_danger("like jobs have often waited about as long as it can, or longer")
+    if estimate.start_at is None and isinstance(estimate.reason, Booked):
+        return _unknown("the GPUs that it needs are set aside, and it has no estimated start")
     if estimate.start_at is None or estimate.is_open_ended:
         return _unknown("its start depends on when other jobs end")
     wait = estimate.start_at - now

@@ -120,7 +120,7 @@ async def estimate_starts(
             return estimate
         if estimate.start_at is not None:
             start_at = estimate.start_at
-        elif job_id in asked and job_id not in forecast.places:
+        elif job_id in asked and not (job_id in forecast.places or _is_booked(estimate)):
             start_at = math.inf  # The policy does not let it start.
         elif job_id in first:
             start_at = max(rough.start_of(job_id), forecast.cut_short_at or math.inf)
@@ -134,7 +134,14 @@ async def estimate_starts(
         return estimate
 
     estimates = await asyncio.to_thread(lambda: {each: best_estimate(each) for each in wanted})
-    places = forecast.places if asked and is_whole_queue else rough.places
+    places = rough.places
+    if asked and is_whole_queue:
+        # The engine has no place for a job that the calendar keeps out, so those come last.
+        booked = (
+            each for each in places if each in rough.kept_out or _is_booked(estimates.get(each))
+        )
+        in_order = dict.fromkeys([*forecast.places, *booked])
+        places = {job_id: place for place, job_id in enumerate(in_order, start=1)}
 
     # 4. Where the time limits do not tell, go by like jobs.
     open_ended = {
@@ -147,6 +154,10 @@ async def estimate_starts(
             open_ended[view.job.id].reason = view.reason
         await asyncio.to_thread(_add_like_jobs, open_ended, ended, rough, now)
     return StartEstimates(now, places, estimates, next_tasks, prospects)
+
+
+def _is_booked(estimate: StartEstimate | None) -> bool:
+    return estimate is not None and isinstance(estimate.reason, Booked)
 
 
 async def _read(unread: Iterable[T]) -> list[T]:
@@ -170,7 +181,7 @@ def _add_like_jobs(
     going_on = rough.waits_so_far()
     like_jobs = LikeJobs(ended, list(going_on.values()))
     for job_id, estimate in estimates.items():
-        if isinstance(estimate.reason, Booked | OverBudget) or rough.open_at(job_id, now) > now:
+        if isinstance(estimate.reason, Booked | OverBudget) or job_id in rough.kept_out:
             continue
         if found := like_jobs.range_for(going_on[job_id]):
             by = now + found["within"]

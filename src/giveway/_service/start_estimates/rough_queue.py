@@ -37,9 +37,13 @@ class RoughQueue:
                 if device.state is DeviceState.OPEN:
                     self._capacity[device.model] += device.slice.size
         self._calendar = RoughCalendar(fleet, bookings, list(jobs.values())) if fleet else None
-        self._waits: dict[tuple[frozenset[str], bool], dict[str, float]] = {}
+        self._waits: dict[tuple[frozenset[str], bool, bool], dict[str, float]] = {}
+        self.kept_out = self._find_kept_out()
+        """The waiting jobs to which too few GPUs are open now, with when enough will be."""
+        self._first_opening = min(self.kept_out.values(), default=math.inf)
 
-        in_order = self._waits_for(frozenset(self._capacity), once_promoted=False)
+        everyone = self._waits_for(frozenset(self._capacity))
+        in_order = sorted(everyone, key=self.kept_out.__contains__) if self.kept_out else everyone
         self.places = {job_id: place for place, job_id in enumerate(in_order, start=1)}
         self.running = {job_id: None for job_id, job in jobs.items() if job.is_running}
         booked_teams = {view.period.team for view in bookings} - {None}
@@ -59,7 +63,10 @@ class RoughQueue:
         # CPUs and memory are not modelled, so nothing can be said of a job with no GPUs.
         if job is None or job.is_running or not job.gpus:
             return math.inf
-        start_at = self._now + self._waits_for(job.models, once_promoted=False)[job_id]
+        start_at = self._now + self._waits_for(job.models)[job_id]
+        if self.kept_out and job_id not in self.kept_out:
+            sooner = self._now + self._waits_for(job.models, without_kept_out=True)[job_id]
+            start_at = sooner if sooner < self._first_opening else start_at
         if job.promote_at is not None and job.promote_at < start_at:
             if_promoted = self._now + self._waits_for(job.models, once_promoted=True)[job_id]
             start_at = min(start_at, max(job.promote_at, if_promoted))
@@ -77,12 +84,30 @@ class RoughQueue:
             if not job.is_running
         }
 
-    def _waits_for(self, models: frozenset[str], *, once_promoted: bool) -> dict[str, float]:
-        if (models, once_promoted) not in self._waits:
-            jobs = [self._promoted(job) if once_promoted else job for job in self._jobs.values()]
-            waits = rough_waits(jobs, self._policy, self._capacity, models)
-            self._waits[models, once_promoted] = waits
-        return self._waits[models, once_promoted]
+    def _find_kept_out(self) -> dict[str, float]:
+        opens_at: dict[object, float] = {}
+        kept_out = {}
+        for job_id, job in self._jobs.items() if self._calendar else ():
+            kind = job.spec.team, job.models, job.gpus, job.can_leave, job.time_left
+            if not job.is_running:
+                if kind not in opens_at:
+                    opens_at[kind] = self.open_at(job_id, self._now)
+                if opens_at[kind] > self._now:
+                    kept_out[job_id] = opens_at[kind]
+        return kept_out
+
+    def _waits_for(
+        self, models: frozenset[str], *, once_promoted: bool = False, without_kept_out: bool = False
+    ) -> dict[str, float]:
+        key = models, once_promoted, without_kept_out
+        if key not in self._waits:
+            jobs = [
+                self._promoted(job) if once_promoted else job
+                for job_id, job in self._jobs.items()
+                if not (without_kept_out and job_id in self.kept_out)
+            ]
+            self._waits[key] = rough_waits(jobs, self._policy, self._capacity, models)
+        return self._waits[key]
 
     def _promoted(self, job: JobOutline) -> JobOutline:
         tier = None if job.promote_at is None else self._policy.tier(job.spec.escalate_to or "")

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.tables import decisions, runs, usage
+from giveway._store.ledger.tables import deadlines, decisions, reserved, runs, usage
 from giveway._store.retention import retention_cutoff
 
 _ROWS_AT_A_TIME = 20_000
@@ -14,7 +14,13 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
 
     Batches are bounded so that other writers get their turn.
     """
-    retentions = ((runs.c.ended_at, days), (usage.c.at, days), (decisions.c.at, days_of_decisions))
+    retentions = (
+        (runs.c.ended_at, days),
+        (usage.c.at, days),
+        (reserved.c.at, days),
+        (deadlines.c.at, days),
+        (decisions.c.at, days_of_decisions),
+    )
     has_more = False
     with ledger.writing() as connection:
         for time_column, days_to_keep in retentions:

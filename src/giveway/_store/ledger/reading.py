@@ -11,13 +11,16 @@ import sqlalchemy as sa
 from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow, Wait
+from giveway._store.ledger.rows import EXTERNAL_TIER, RESERVED, DecisionRow, Wait
 from giveway._store.ledger.tables import (
     HAD_TO_WAIT,
+    RESERVED_AMOUNTS,
     RUN_AMOUNTS,
     USAGE_AMOUNTS,
+    deadlines,
     decisions,
     facts,
+    reserved,
     runs,
     usage,
 )
@@ -55,6 +58,15 @@ _ACCOUNT_WITH_JOB: _Columns = (
     # Outside use was never submitted, and is one job however often it comes and goes.
     sa.case((runs.c.tier != EXTERNAL_TIER, runs.c.submitted_at)).label("job_submitted_at"),
 )
+# And these are the same in `deadlines`.
+_DEADLINE_ACCOUNT: _Columns = (deadlines.c.team, deadlines.c.user, deadlines.c.tier)
+_DEADLINE_ACCOUNT_WITH_JOB: _Columns = (
+    *_DEADLINE_ACCOUNT,
+    sa.func.coalesce(deadlines.c.sweep, deadlines.c.job).label("job_or_sweep"),
+    deadlines.c.name,
+    deadlines.c.source,
+    deadlines.c.submitted_at,
+)
 
 
 @dataclass
@@ -64,7 +76,7 @@ class Totals:
     hours: dict[str, dict[str, float]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
-    """GPU-hours by kind, and then by model. The kinds are USAGE_AMOUNTS and "reclaimed"."""
+    """GPU-hours by kind and model. The kinds are USAGE_AMOUNTS, RESERVED_AMOUNTS, "reclaimed"."""
     runs: int = 0
     waits: int = 0
     """How many of the runs have a known wait. `waited` is the sum of those waits."""
@@ -72,6 +84,8 @@ class Totals:
     longest_wait: float = 0
     preemptions: int = 0
     reclaims: int = 0
+    deadlines_met: int = 0
+    deadlines_missed: int = 0
     is_borrowing_known: bool = True
 
 
@@ -82,6 +96,7 @@ def totals_by_account(
     with ledger.reading() as connection:
         _add_usage(connection, totals, since, until)
         _add_counts(connection, totals, _ACCOUNT, since, until, now)
+        _add_deadlines(connection, totals, _DEADLINE_ACCOUNT, since, until)
     return dict(totals)
 
 
@@ -90,6 +105,7 @@ def totals_by_job(ledger: Ledger, since: float, until: float, now: float) -> dic
     with ledger.reading() as connection:
         _add_usage_of_runs(connection, totals, since, until)
         _add_counts(connection, totals, _ACCOUNT_WITH_JOB, since, until, now)
+        _add_deadlines(connection, totals, _DEADLINE_ACCOUNT_WITH_JOB, since, until)
     return dict(totals)
 
 
@@ -114,27 +130,80 @@ def _add_usage_of_runs(
     """A run that lies partly in the period is taken to have borrowed and used its GPUs evenly."""
     first = sa.func.coalesce(runs.c.counted_from, runs.c.started_at)
     last = runs.c.counted_until
-    held = sa.case((last > until, until), else_=last) - sa.case((first < since, since), else_=first)
-    held = sa.case((held > 0, held), else_=0.0)
-    fraction = sa.case((last > first, held / (last - first)), else_=0.0)
-    seconds = {
-        "held": held,
-        **{name: runs.c[name] * fraction for name in RUN_AMOUNTS},
-        "redone": sa.case((runs.c.ended_at < until, runs.c.redone), else_=0.0),
-    }
-    keys = (*_ACCOUNT_WITH_JOB, sa.cast(runs.c.gpus, sa.Text).label("gpus_as_text"))
-    is_borrowing_known = sa.func.count(runs.c.borrowed) == sa.func.count()
+    changed_at = sa.case(
+        (runs.c.tier_changed_at > last, last),
+        (runs.c.tier_changed_at > first, runs.c.tier_changed_at),
+        else_=first,
+    )
+    redone = sa.case((runs.c.ended_at < until, runs.c.redone), else_=0.0)
+    parts = (
+        (runs.c.tier, changed_at, last, redone),
+        (runs.c.earlier_tier, first, changed_at, sa.literal(0.0)),
+    )
+    for tier, begins, ends, lost in parts:
+        held = sa.case((ends > until, until), else_=ends) - sa.case(
+            (begins < since, since), else_=begins
+        )
+        held = sa.case((held > 0, held), else_=0.0)
+        fraction = sa.case((last > first, held / (last - first)), else_=0.0)
+        seconds = {
+            "held": held,
+            **{name: runs.c[name] * fraction for name in RUN_AMOUNTS},
+            "redone": lost,
+        }
+        account = [tier if column is runs.c.tier else column for column in _ACCOUNT_WITH_JOB]
+        keys = (*account, sa.cast(runs.c.gpus, sa.Text).label("gpus_as_text"))
+        is_borrowing_known = sa.func.count(runs.c.borrowed) == sa.func.count()
+        query = (
+            sa.select(*keys, is_borrowing_known, *map(sa.func.sum, seconds.values()))
+            .where(
+                runs.c.started_at < until, (runs.c.ended_at >= since) | runs.c.ended_at.is_(None)
+            )
+            .where(tier.is_not(None))
+            .group_by(*keys)
+        )
+        for row in connection.execute(query):
+            key, (gpus_by_model, is_known, *sums) = _split(row, account)
+            for model, gpus in json.loads(gpus_by_model).items() if any(sums) else ():
+                totals[key].is_borrowing_known &= bool(is_known)
+                for name, amount in zip(seconds, sums, strict=True):
+                    totals[key].hours[name][model] += (amount or 0) * gpus / WHOLE / _HOUR
+
+
+def _add_deadlines(
+    connection: sa.Connection,
+    totals: dict[Account, Totals],
+    keys: _Columns,
+    since: float,
+    until: float,
+) -> None:
     query = (
-        sa.select(*keys, is_borrowing_known, *map(sa.func.sum, seconds.values()))
-        .where(runs.c.started_at < until, (runs.c.ended_at >= since) | runs.c.ended_at.is_(None))
+        sa.select(*keys, sa.func.sum(deadlines.c.met), sa.func.sum(deadlines.c.missed))
+        .where(deadlines.c.at >= since, deadlines.c.at < until)
+        .where(deadlines.c.met + deadlines.c.missed > 0)
         .group_by(*keys)
     )
     for row in connection.execute(query):
-        account, (gpus_by_model, is_known, *sums) = _split(row, _ACCOUNT_WITH_JOB)
-        for model, gpus in json.loads(gpus_by_model).items() if any(sums) else ():
-            totals[account].is_borrowing_known &= bool(is_known)
-            for name, amount in zip(seconds, sums, strict=True):
-                totals[account].hours[name][model] += (amount or 0) * gpus / WHOLE / _HOUR
+        account, (met, missed) = _split(row, keys)
+        totals[account].deadlines_met = met
+        totals[account].deadlines_missed = missed
+
+
+def totals_by_reservation(ledger: Ledger, since: float, until: float) -> dict[Account, Totals]:
+    """Return an account for each reservation, as if it were a job of its team's."""
+    keys = (reserved.c.reservation, reserved.c.team, reserved.c.source, reserved.c.model)
+    query = (
+        sa.select(*keys, *(sa.func.sum(reserved.c[name]) for name in RESERVED_AMOUNTS))
+        .where(reserved.c.at >= since, reserved.c.at < until)
+        .group_by(*keys)
+    )
+    totals: dict[Account, Totals] = defaultdict(Totals)
+    with ledger.reading() as connection:
+        for name, team, source, model, *amounts in connection.execute(query):
+            account = Account(team, RESERVED, RESERVED, f"reserved:{name}", name, source)
+            for kind, seconds in zip(RESERVED_AMOUNTS, amounts, strict=True):
+                totals[account].hours[kind][model] += seconds / _HOUR
+    return dict(totals)
 
 
 def _split(row: Sequence[Any], keys: _Columns) -> tuple[Account, Sequence[Any]]:

@@ -10,6 +10,9 @@ UNSEEN = "unseen"
 EXTERNAL_TIER = "(outside)"
 """This stands in for the tier of work that Giveway did not start."""
 
+RESERVED = "(reserved)"
+"""This stands in for the user and the tier to which a team's unused reserved GPUs are charged."""
+
 SHORTEST_WAIT = 2
 """A job that started within fewer seconds did not have to wait."""
 
@@ -47,6 +50,13 @@ class Run(Struct, kw_only=True):
     """The id of the sweep of which its job is a task."""
     name: str | None = None
     """Its job's name."""
+    time_limit: float | None = None
+    deadline: float | None = None
+    escalate_to: str | None = None
+    """The tier to which its deadline could get its job promoted, or had."""
+    earlier_tier: str | None = None
+    """The tier that it had until `tier_changed_at`, if it has had another."""
+    tier_changed_at: float | None = None
 
 
 class Ending(Struct, frozen=True):
@@ -86,6 +96,40 @@ class DecisionRow(Struct, frozen=True):
     reason: str
 
 
+class DeadlineRow(Struct, frozen=True, kw_only=True):
+    """This says how a deadline turned out. It is neither met nor missed if its job failed early."""
+
+    key: str
+    at: float
+    """When its job ended, or when the deadline passed if that came first."""
+    job: str
+    sweep: str | None = None
+    name: str | None = None
+    team: str
+    user: str
+    tier: str
+    submitted_at: float
+    met: int = 0
+    missed: int = 0
+    """One row stands for all the tasks of a sweep that have missed it."""
+
+    def replaces(self, other: "DeadlineRow") -> bool:
+        """A job may end and be run again, but a miss is final."""
+        return not other.missed and self.at >= other.at
+
+
+class ReservedSpan(Struct):
+    """This is a span of a team's reservation. Its amounts are thousandths of a GPU, by model."""
+
+    reservation: str
+    team: str
+    since: float
+    until: float
+    reserved: dict[str, int]
+    unused: dict[str, int]
+    lent: dict[str, int]
+
+
 class Batch(Struct):
     """A batch is what one scheduler writes in one transaction."""
 
@@ -98,3 +142,6 @@ class Batch(Struct):
     key_values: dict[str, object] = {}
     is_complete: bool = False
     """Whether `intervals` covers every run that the source has, so that any other has ended."""
+    deadlines: list[DeadlineRow] = []
+    """No two have the same key."""
+    reserved: list[ReservedSpan] = []

@@ -13,13 +13,24 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from giveway._model.resources import WHOLE
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import UNSEEN, Batch, DecisionRow, Run, UsageInterval
+from giveway._store.ledger.rows import (
+    UNSEEN,
+    Batch,
+    DeadlineRow,
+    DecisionRow,
+    ReservedSpan,
+    Run,
+    UsageInterval,
+)
 from giveway._store.ledger.tables import (
     QUARTER,
+    RESERVED_AMOUNTS,
     RUN_AMOUNTS,
     USAGE_AMOUNTS,
+    deadlines,
     decisions,
     facts,
+    reserved,
     runs,
     usage,
 )
@@ -33,7 +44,10 @@ _MUTABLE_RUN_COLUMNS = (
     "reason",
     "redone",
     "idle",
+    "time_limit",
+    "deadline",
 )
+_RUN_COLUMNS_SET_ONCE = ("escalate_to", "earlier_tier", "tier_changed_at")
 _MAX_KEYS_PER_QUERY = 500
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)
@@ -41,8 +55,8 @@ _Row = TypeVar("_Row", bound=msgspec.Struct)
 _UsageRows = dict[tuple[int, str, str, str, str], list[float]]
 """The USAGE_AMOUNTS to add, by the primary key of `usage`: quarter, team, user, tier and model."""
 
-_Pieces = list[tuple[int, tuple[float, ...]]]
-"""Each piece of a run is a quarter, and its seconds in the order of USAGE_AMOUNTS."""
+_Pieces = list[tuple[int, str, tuple[float, ...]]]
+"""Each piece of a run is a quarter, a tier, and its seconds in the order of USAGE_AMOUNTS."""
 
 
 class _StoredRun(NamedTuple):
@@ -61,6 +75,10 @@ def write(ledger: Ledger, batch: Batch) -> None:
         if decision_rows:
             insert, rows = _bulk_insert(connection, decisions, decision_rows)
             connection.execute(insert.on_conflict_do_nothing(), rows)
+        if batch.deadlines:
+            _write_deadlines(connection, list(map(_printable, batch.deadlines)), batch.source)
+        if batch.reserved:
+            _write_reserved(connection, list(map(_printable, batch.reserved)), batch.source)
         for name, value in batch.key_values.items():
             _set_value(connection, name, value)
 
@@ -130,6 +148,44 @@ def _decision_row(decision: DecisionRow, source: str) -> dict[str, Any]:
     return asdict(decision) | {"key": key, "source": source}
 
 
+def _write_deadlines(connection: sa.Connection, rows: list[DeadlineRow], source: str) -> None:
+    with_source = [asdict(row) | {"source": source} for row in rows]
+    insert, parameters = _bulk_insert(connection, deadlines, with_source)
+    changes = {column.name: insert.excluded[column.name] for column in deadlines.columns}
+    replaces = (deadlines.c.missed == 0) & (insert.excluded.at >= deadlines.c.at)
+    upsert = insert.on_conflict_do_update(index_elements=["key"], set_=changes, where=replaces)
+    connection.execute(upsert, parameters)
+
+
+def _write_reserved(connection: sa.Connection, spans: list[ReservedSpan], source: str) -> None:
+    """Add the part of each span that comes after all that its quarter has counted."""
+    first = _quarter_start(min(span.since for span in spans))
+    last = max(span.until for span in spans)
+    stored = sa.select(reserved).where(
+        reserved.c.source == source, reserved.c.at.between(first, int(last))
+    )
+    key_columns = [column.name for column in reserved.primary_key]
+    rows = {
+        tuple(row[name] for name in key_columns): dict(row)
+        for row in connection.execute(stored).mappings()
+    }
+    for span in spans:
+        for quarter, since, until in _quarters(span.since, span.until):
+            for model in span.reserved:
+                key = quarter, source, span.reservation, span.team, model
+                empty = dict.fromkeys(("counted_until", *RESERVED_AMOUNTS), 0.0)
+                row = rows.setdefault(key, dict(zip(key_columns, key, strict=True)) | empty)
+                seconds = max(0.0, until - max(since, row["counted_until"]))
+                row["counted_until"] = max(until, row["counted_until"])
+                for name in RESERVED_AMOUNTS:
+                    row[name] += seconds * getattr(span, name).get(model, 0) / WHOLE
+    if rows:
+        insert = _insert(connection, reserved)
+        changes = {name: insert.excluded[name] for name in ("counted_until", *RESERVED_AMOUNTS)}
+        upsert = insert.on_conflict_do_update(index_elements=key_columns, set_=changes)
+        connection.execute(upsert, list(rows.values()))
+
+
 def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     """Bring the batch's runs up to date, and add to `usage` the time that is not counted yet."""
     # The stored time is the later one only if the date was wrong then.
@@ -168,7 +224,9 @@ def _read_stored_runs(connection: sa.Connection, keys: list[str]) -> dict[str, _
 
 def _upsert_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     insert, parameters = _bulk_insert(connection, runs, rows)
-    changes = {name: insert.excluded[name] for name in _MUTABLE_RUN_COLUMNS}
+    changes: dict[str, Any] = {name: insert.excluded[name] for name in _MUTABLE_RUN_COLUMNS}
+    for name in _RUN_COLUMNS_SET_ONCE:
+        changes[name] = sa.func.coalesce(runs.c[name], insert.excluded[name])
     sums = {name: runs.c[name] + insert.excluded[name] for name in RUN_AMOUNTS}
     upsert = insert.on_conflict_do_update(index_elements=["key"], set_=changes | sums)
     connection.execute(upsert, parameters)
@@ -198,7 +256,7 @@ def _run_row(
     """Return a new run's row. If the run is stored already, its RUN_AMOUNTS are added to those."""
     ending = interval.ending
     seconds = {
-        name: sum(amounts[USAGE_AMOUNTS.index(name)] for _, amounts in pieces)
+        name: sum(amounts[USAGE_AMOUNTS.index(name)] for *_, amounts in pieces)
         for name in RUN_AMOUNTS
     }
     return {
@@ -232,12 +290,22 @@ def _uncounted_pieces(interval: UsageInterval, counted_until: float) -> _Pieces:
         measured = interval.measured / length / excess
         used = interval.used / length / excess
 
-    pieces: _Pieces = [
-        (quarter, (held, held * borrowed, watched * measured, watched * used, 0.0))
-        for quarter, held, watched in _quarters(counted_until, interval.since, interval.until)
-    ]
+    run = interval.run
+    changed_at = min(max(run.tier_changed_at or 0, counted_until), interval.until)
+    by_tier = (
+        (run.earlier_tier or run.tier, counted_until, changed_at),
+        (run.tier, changed_at, interval.until),
+    )
+    pieces: _Pieces = []
+    for tier, begins, ends in by_tier:
+        for quarter, since, until in _quarters(begins, ends):
+            held = until - since
+            watched = max(0.0, until - max(since, interval.since))
+            amounts = (held, held * borrowed, watched * measured, watched * used, 0.0)
+            pieces.append((quarter, tier, amounts))
     if interval.ending and interval.ending.redone:
-        pieces.append((_quarter_start(interval.until), (0, 0, 0, 0, interval.ending.redone)))
+        lost = (0, 0, 0, 0, interval.ending.redone)
+        pieces.append((_quarter_start(interval.until), run.tier, lost))
     return pieces
 
 
@@ -245,8 +313,8 @@ def _count_usage(usage_rows: _UsageRows, run: Run, pieces: _Pieces) -> None:
     for model, gpus in run.gpus.items():
         if not gpus:
             continue
-        for quarter, amounts in pieces:
-            totals = usage_rows[quarter, run.team, run.user, run.tier, model]
+        for quarter, tier, amounts in pieces:
+            totals = usage_rows[quarter, run.team, run.user, tier, model]
             for index, seconds in enumerate(amounts):
                 totals[index] += seconds * gpus / WHOLE
 
@@ -255,12 +323,10 @@ def _quarter_start(moment: float) -> int:
     return int(moment // QUARTER) * QUARTER
 
 
-def _quarters(
-    since: float, watched_since: float, until: float
-) -> Iterator[tuple[int, float, float]]:
-    """Yield each quarter's start, its seconds within the span, and how many were watched."""
+def _quarters(since: float, until: float) -> Iterator[tuple[int, float, float]]:
+    """Yield each quarter's start, and where the part of the span that is in it begins and ends."""
     while since < until:
         quarter = _quarter_start(since)
         end = min(quarter + QUARTER, until)
-        yield quarter, end - since, max(0.0, end - max(since, watched_since))
+        yield quarter, since, end
         since = end

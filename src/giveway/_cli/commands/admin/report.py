@@ -40,6 +40,8 @@ _KINDS_OF_HOURS = ("held", "used", "borrowed", "redone", "reclaimed")
 _LATEST_TIME = 1e11
 _DECIMALS_BELOW_HOURS = 100
 _JOBS_SHOWN = 50
+_FIRST_KEY_AFTER_THE_PERIOD = "deadlines_met"
+"""In CSV, newer columns come last, so that the others keep their positions."""
 _OUTSIDE_USERS_NAMED = 10
 
 
@@ -125,12 +127,12 @@ def _period(report: Report) -> tuple[datetime, datetime]:
 
 def _print_as_csv(report: Report, by: list[str]) -> None:
     keys = [*keys_of_lines(by), *report["total"]]
-    period = [moment.isoformat(timespec="seconds") for moment in _period(report)]
-    rows = (
-        [*(_csv_cell(line, key) for key in keys), report["currency"], *period]
-        for line in report["lines"]
-    )
-    print_csv([*keys, "currency", "since", "until"], rows)
+    since, until = (moment.isoformat(timespec="seconds") for moment in _period(report))
+    shared = {"currency": report["currency"], "since": since, "until": until}
+    at = [*keys, _FIRST_KEY_AFTER_THE_PERIOD].index(_FIRST_KEY_AFTER_THE_PERIOD)
+    keys[at:at] = shared
+    lines = (line | shared for line in report["lines"])
+    print_csv(keys, ([_csv_cell(line, key) for key in keys] for line in lines))
 
 
 def _csv_cell(line: Report, key: str) -> object:
@@ -151,6 +153,8 @@ def _print_as_text(report: Report, by: list[str]) -> None:
     headers = [key.upper() for key in keys]
     headers += [f"{kind.upper()}>" for kind in _kinds_shown(report)]
     headers += ["MEAN WAIT>", "LONGEST>", "COST>", "SAVING>"]
+    headers += ["UNUSED RESERVED>", "CHARGE>"] if report.get("reservations") else []
+    headers += ["DEADLINES MET>"] if _deadlines_of(report["total"]) else []
     rows = [[*(line[key] for key in keys), *_figures(line, report)] for line in lines]
     blanks = [""] * (len(keys) - 1)
     rows.append(["all", *blanks, *_figures(report["total"], report)])
@@ -161,7 +165,37 @@ def _print_as_text(report: Report, by: list[str]) -> None:
             f"These are the {len(lines)} lines that cost most, of {len(report['lines']):,}. "
             "The total covers them all, and --csv or --json lists them."
         )
+    _print_reservations(report)
     _print_notes(report)
+
+
+def _deadlines_of(line: Report) -> int:
+    # An older server reports neither deadlines nor reservations.
+    return int(line.get("deadlines_met", 0) + line.get("deadlines_missed", 0))
+
+
+def _print_reservations(report: Report) -> None:
+    if not report.get("reservations"):
+        return
+    currency = report["currency"]
+    kinds = ("reserved", "unused_reserved", "lent")
+    rows = (
+        [
+            *(line[key] for key in ("name", "team", "model")),
+            *(_show_hours(line[f"{kind}_hours"], report) for kind in kinds),
+            show_money(line["unused_reserved_cost"], currency),
+        ]
+        for line in report["reservations"]
+    )
+    print_table(["RESERVATION", "TEAM", "MODEL", "RESERVED>", "UNUSED>", "LENT>", "COST>"], rows)
+    print("\nA charge is the cost of the hours held, plus that of the reserved hours left unused.")
+    total = report["total"]
+    if total["lent_hours"]:
+        twice = show_money(total["lent_cost"], currency)
+        print(
+            f"Borrowers held {_show_hours(total['lent_hours'], report)} of the unused hours, and "
+            f"pay for them too. So the total charge has {twice} twice."
+        )
 
 
 def _keys_shown(report: Report, by: list[str]) -> list[str]:
@@ -181,7 +215,8 @@ def _kinds_shown(report: Report) -> tuple[str, ...]:
 
 
 def _show_hours(hours: float, report: Report) -> str:
-    is_small = 0 < report["total"]["held_hours"] < _DECIMALS_BELOW_HOURS
+    total = report["total"]
+    is_small = 0 < total["held_hours"] + total.get("reserved_hours", 0) < _DECIMALS_BELOW_HOURS
     # Against the total, the hours of one job may well be too few to show otherwise.
     has_decimals = is_small or "job" in report["lines"][0]
     return f"{hours:,.2f}" if has_decimals else f"{hours:,.0f}"
@@ -197,6 +232,12 @@ def _figures(line: Report, report: Report) -> list[str | None]:
         cells.append(None if wait is None else show_duration(round(wait)))
     for amount in (line["cost"], line["saving"]):
         cells.append(show_money(amount, report["currency"]))
+    if report.get("reservations"):
+        cells.append(_show_hours(line["unused_reserved_hours"], report))
+        cells.append(show_money(line["charge"], report["currency"]))
+    if _deadlines_of(report["total"]):
+        count = _deadlines_of(line)
+        cells.append(f"{line['deadlines_met']:,} of {count:,}" if count else None)
     return cells
 
 

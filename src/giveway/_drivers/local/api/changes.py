@@ -157,7 +157,7 @@ def _update(driver: LocalDriver, caller: User, request: requests.Update) -> list
             batch.append(events.DeadlineChanged(record.id, spec.deadline, spec.escalate_to))
     driver.loop.step(batch)
     for record in records:
-        driver.metering.tier_changed(record)
+        driver.metering.job_changed(record)
     raise_if_not_stored(driver, f"job {target.id} has the new settings")
     return warnings
 

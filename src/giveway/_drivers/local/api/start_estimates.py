@@ -13,6 +13,7 @@ from giveway._protocol.task_numbers import TaskNumbers, split_task_id
 from giveway._protocol.units import show_memory
 from giveway._service.reports import deadline_report, in_gpus, reason_report
 from giveway._service.start_estimates import StartEstimates, estimate_starts, start_estimate_report
+from giveway._service.start_estimates.deadlines import ONLY_THE_FIRST_TASK
 from giveway._store.records import JobRecord, JobState
 
 
@@ -41,6 +42,8 @@ async def dry_run(driver: LocalDriver, record: JobRecord) -> DryRunStatus:
         victim["name"] = other.name
         victim["user"] = other.spec.user
         victim["tier"] = other.spec.tier
+    if record.sweep and "deadline" in outlook and outlook["deadline"]["verdict"] == "safe":
+        outlook["deadline"] = ONLY_THE_FIRST_TASK
     expected = forecast.estimate_of(job.id)
     start = expected.start
     prospect = forecast.prospects.get(job.id)

@@ -4,10 +4,12 @@ from collections import Counter
 from typing import cast
 
 from giveway._drivers.local.host.machine import Machine
+from giveway._drivers.local.state.deadline_counts import DeadlineCounter
 from giveway._drivers.local.state.journal import Journal, ending_of_run
+from giveway._model.decisions import ACTIONS, Decision, Finish, Promote
 from giveway._model.events import Measured
 from giveway._model.job import QuotaClass
-from giveway._model.reasons import Admitted
+from giveway._model.reasons import Admitted, DeadlineMissed
 from giveway._service.monitoring import Monitoring
 from giveway._sources.nvml.reader import GpuReading
 from giveway._store.ledger.rows import DecisionRow, Run
@@ -27,6 +29,7 @@ class Metering:
         self._machine = machine
         self._monitoring = monitoring
         self._meter = monitoring.ledger_writer.meter
+        self._deadlines = DeadlineCounter(journal, self._meter, monitoring.clock)
         self._measured_at = monitoring.clock.now()
 
     def catch_up(self) -> None:
@@ -45,6 +48,20 @@ class Metering:
             text = decision.reason.describe(decision.at)
             row = DecisionRow(decision.at, decision.job_id, team, decision.action, kind, text)
             self._meter.decided(row)
+        settled = {
+            decision.job_id: jobs[decision.job_id]
+            for decision in decisions
+            if decision.action == ACTIONS[Finish] or isinstance(decision.reason, DeadlineMissed)
+        }
+        for record in sorted(settled.values(), key=lambda record: record.sweep is not None):
+            self._deadlines.note(record)
+
+    def note_decision(self, decision: Decision, record: JobRecord) -> None:
+        """Follow what a decision means for a deadline. The journal has applied it already."""
+        if isinstance(decision, Promote):
+            self.job_changed(record)
+        elif isinstance(decision, Finish) or isinstance(decision.reason, DeadlineMissed):
+            self._deadlines.note(record)
 
     def save_position(self) -> None:
         """Record how far the ledger has been written, so that `catch_up` can start from there."""
@@ -82,7 +99,16 @@ class Metering:
             started_at=run.started_at,
             sweep=job.sweep_id,
             name=record.name,
+            time_limit=job.time_limit,
+            deadline=self._deadline_of(record),
+            escalate_to=job.tier if record.promoted_from else job.escalate_to,
+            earlier_tier=record.promoted_from,
+            tier_changed_at=run.started_at if record.promoted_from else None,
         )
+
+    def _deadline_of(self, record: JobRecord) -> float | None:
+        date = record.spec.deadline
+        return None if date is None else round(self._monitoring.clock.from_wall(date), 3)
 
     def _queued_at(self, record: JobRecord, run: RunRecord) -> float:
         """Return when the job began to wait for this run."""
@@ -96,9 +122,13 @@ class Metering:
         ended_at = run.ended_at or run.started_at
         self._meter.ended(_ledger_key(run), ended_at, ending_of_run(record, run))
 
-    def tier_changed(self, record: JobRecord) -> None:
+    def job_changed(self, record: JobRecord) -> None:
+        """Take up a job's new tier, time limit or deadline."""
         if run := self._journal.runs.get(record.id):
-            self._meter.set_tier(_ledger_key(run), record.spec.tier)
+            job = record.spec
+            now = self._monitoring.clock.now()
+            deadline = self._deadline_of(record)
+            self._meter.changed(_ledger_key(run), now, job.tier, job.time_limit, deadline)
 
     def measure(self, now: float) -> list[Measured]:
         """Attribute the latest reading to the runs. A job on a shared GPU is as busy as the GPU."""
