@@ -144,6 +144,14 @@ def test_a_report_adds_up_by_any_grouping_and_period(ledger, address):
         "saving": 16,
         "price_assumed": True,
         "outside_hours": 0,
+        "deadlines_met": 0,
+        "deadlines_missed": 0,
+        "reserved_hours": 0,
+        "unused_reserved_hours": 0,
+        "lent_hours": 0,
+        "unused_reserved_cost": 0,
+        "lent_cost": 0,
+        "charge": 186.5,
     }
     part = report("--since=2024-03-01T05:30+01:00", "--until=2024-03-01T06:00", "--by=user")[
         "total"
@@ -244,7 +252,7 @@ def test_the_table_keeps_to_the_jobs_that_cost_most(tmp_path):
 
 def test_runs_of_the_first_version_have_their_hours_and_no_invented_use(ledger):
     old_run = asdict(run("old", hour=-5, gpus=2)) | {"source": "here", "redone": 0, "idle": 0}
-    del old_run["sweep"], old_run["name"]
+    old_run = {name: value for name, value in old_run.items() if value is not None}
     with ledger._connected(create=True) as engine, engine.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS))
