@@ -9,6 +9,7 @@ from giveway._model.decisions import GiveNotice, Start
 from giveway._model.events import NodeChanged, Spent, Submitted
 from giveway._model.job import Job
 from giveway._model.resources import Device, Node, Request, Task
+from giveway._policy.schema import CalendarEntry
 from giveway._service import loop as loop_module
 from giveway._service.loop import LiveLoop
 from giveway._service.policy_file import PolicyFile
@@ -283,3 +284,50 @@ async def test_an_engine_that_fails_ends_the_loop_though_the_caller_swallows_the
     assert task.exception().subgroup(AttributeError)
     assert driver.started() == []
     assert driver.saved_states == []
+
+
+def during_maintenance(ahead):
+    """Return a driver whose job waits for maintenance that ends at the date 6000."""
+    driver = TinyDriver()
+    driver.clock.ahead = ahead
+    driver.loop.set_drains({"drain 1": CalendarEntry(start=5000, duration=1000)})
+    driver.loop.step([NODE, submitted("1")])
+    assert driver.started() == []
+    return driver
+
+
+@scenario
+async def test_the_calendar_follows_a_date_that_is_set(tmp_path):
+    driver = during_maintenance(ahead=4500)
+    (booking,) = driver.loop.calendar()
+    assert (booking["starts_at"], booking["ends_at"], booking["has_begun"]) == (5000, 6000, True)
+
+    async with running(driver):
+        await after_some_polls(driver)
+        driver.clock.ahead = 5500
+        await until(driver.started)
+
+
+@scenario
+async def test_what_fell_due_during_a_suspend_is_done_at_once(tmp_path):
+    driver = during_maintenance(ahead=4500)
+
+    async with running(driver):
+        await after_some_polls(driver)
+        driver.clock.time += 600
+        await until(driver.started)
+
+
+def test_a_job_in_the_way_is_logged_once(caplog):
+    async def test():
+        driver = TinyDriver()
+        driver.loop.step([NODE, submitted("1", tier="critical")])
+        driver.loop.set_drains({"drain 1": CalendarEntry(start=10**6)})
+        driver.loop.step()
+        async with running(driver):
+            for _ in range(2):
+                driver.clock.time += 10
+                await after_some_polls(driver)
+
+    asyncio.run(test())
+    assert caplog.text.count("maintenance 'drain 1' has job 1 in its way") == 1

@@ -207,7 +207,7 @@ class DashboardLink(ApiRequest, tag="dashboard"):
     """This asks for the dashboard's address, and starts it if need be."""
 
 
-class Drain(ApiRequest, tag="drain"):
+class Drain(ApiRequest, tag="drain", omit_defaults=True):
     """This takes GPUs out of service, or undoes that."""
 
     gpus: list[int]
