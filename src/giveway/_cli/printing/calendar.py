@@ -47,8 +47,9 @@ def _detail(booking: BookingStatus) -> str:
 def _describe_devices(booking: BookingStatus, *, of_cluster: bool) -> str:
     devices = booking["devices"]
     if of_cluster:
-        nodes = ", ".join(devices) if 0 < len(devices) <= _MOST_NODES_NAMED else None
-        return f"{count_of(booking['gpus'], 'GPU')} of {nodes or count_of(len(devices), 'node')}"
+        count = booking.get("node_count", len(devices))
+        nodes = ", ".join(devices) if count == len(devices) <= _MOST_NODES_NAMED else None
+        return f"{count_of(booking['gpus'], 'GPU')} of {nodes or count_of(count, 'node')}"
     cards = cards_of(booking)
     return f"GPU{'s' * (len(cards) > 1)} {ranges(cards)}" if cards else "no GPU"
 
@@ -94,7 +95,8 @@ def describe_new_drain(result: DrainResult) -> Iterator[str]:
             yield "It stops no job. To move running work off, add --now or --at."
         for name in result.get("displaced", ()):
             yield f"It takes GPUs from reservation '{name}'."
-        yield f"To undo it: giveway drain --undo '{drain['name']}'"
+        how = "" if "gpus" in result else " --kubernetes"
+        yield f"To undo it: giveway drain{how} --undo '{drain['name']}'"
 
 
 def _describe_jobs(drain: BookingStatus) -> Iterator[str]:

@@ -96,6 +96,7 @@ def test_who_is_announced_when():
 )
 def test_a_job_that_does_not_wait_for_the_card_is_not_told_of_it(reason, request_, is_named):
     external = SimpleNamespace(pids={use_by("ada"): [7]})
-    driver = SimpleNamespace(machine=Machine(1, []), external=external)
+    loop = SimpleNamespace(date_ahead=0)
+    driver = SimpleNamespace(machine=Machine(1, []), external=external, loop=loop)
 
     assert ("ada" in current_reason(driver, reason, 0, request_)["text"]) == is_named
