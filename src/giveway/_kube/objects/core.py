@@ -119,6 +119,7 @@ class Termination(ApiStruct):
     """This says how a container ended."""
 
     exit_code: int = 0
+    finished_at: datetime | None = None
 
 
 class ContainerEnding(ApiStruct):

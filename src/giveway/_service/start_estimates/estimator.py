@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from giveway._engine import Engine, JobView, Phase
+from giveway._engine import Engine, JobOutline, JobView, Phase
 from giveway._model.events import Event, Submitted
 from giveway._model.reasons import Booked, OverBudget
 from giveway._protocol.status import DeadlineVerdict, StartEstimateStatus
@@ -77,8 +77,8 @@ async def estimate_starts(
     wanted = {next_tasks.get(job_id, job_id) for job_id in job_ids} | new_ids
 
     # 1. Read the jobs a few at a time, and work out a rough order and rough starts.
-    jobs = {job.spec.id: job for job in await _read(engine.outlines(now, new_job))}
-    may_have_deadlines = (each for each in job_ids if each not in jobs or jobs[each].spec.deadline)
+    outlines = await _read(engine.outlines(now, new_job))
+    jobs, may_have_deadlines = await asyncio.to_thread(_index, outlines, job_ids)
     views = [view for view in await _views(engine, may_have_deadlines) if view.deadline]
     prospects = {view.job.id: Prospect(view) for view in views}
     nodes = engine.nodes()
@@ -154,6 +154,14 @@ async def estimate_starts(
             open_ended[view.job.id].reason = view.reason
         await asyncio.to_thread(_add_like_jobs, open_ended, ended, rough, now)
     return StartEstimates(now, places, estimates, next_tasks, prospects)
+
+
+def _index(
+    outlines: list[JobOutline], job_ids: Collection[str]
+) -> tuple[dict[str, JobOutline], list[str]]:
+    """Return the outlines by id, and those of the ids that may have a deadline."""
+    jobs = {job.spec.id: job for job in outlines}
+    return jobs, [each for each in job_ids if each not in jobs or jobs[each].spec.deadline]
 
 
 def _is_booked(estimate: StartEstimate | None) -> bool:

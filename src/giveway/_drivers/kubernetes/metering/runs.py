@@ -1,6 +1,9 @@
 """This module records each pod as a run in the ledger, including other schedulers' GPU pods."""
 
+import time
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
@@ -8,16 +11,16 @@ from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
-from giveway._kube.translate.attributes import default_attributes
+from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.devices import as_bound
 from giveway._model.checkpoints import NO_CHECKPOINTS
-from giveway._model.decisions import Decision, Stop
+from giveway._model.decisions import Decision, Promote, Stop
 from giveway._model.job import Checkpointing
-from giveway._model.reasons import Deleted, Exited, Reason
+from giveway._model.reasons import DeadlineMissed, Deleted, Exited, Reason
 from giveway._model.resources import Node
 from giveway._service.meter import ending_of
 from giveway._service.monitoring import EXTERNAL, Monitoring
-from giveway._store.ledger.rows import Run
+from giveway._store.ledger.rows import DeadlineRow, Run
 
 
 class RunRecorder:
@@ -42,18 +45,72 @@ class RunRecorder:
         else:
             ending = ending_of(reason, now, now, Checkpointing(), NO_CHECKPOINTS)
         self._meter.ended(info.pod.metadata.uid, now, ending)
+        if before and not before.has_ended:
+            self._note_end(info, seen_at=now)
 
     def on_decision(self, decision: Decision, desired: PodJob) -> None:
         if isinstance(decision, Stop) and any(info.being_evicted for info in desired.pods):
             return  # The engine repeats this whenever a stopping job is sent to it again.
         pod_id = desired.pods[0].pod.id if desired.pods else ""
         self._monitoring.record_decision(decision, desired.job, self._driver.clock.now(), pod_id)
+        if isinstance(decision, Promote):
+            for info in desired.pods:
+                self._note_promotion(info)
+        elif isinstance(decision.reason, DeadlineMissed):
+            self._note_miss(desired)
 
     def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
         for group in groups:
             for info in group.pods:
                 if not info.pod.has_ended:
                     self._begin_run(info)
+                else:
+                    self._note_end(info, seen_at=None)  # It may have ended while nobody led.
+            # The last leader may have flagged a miss, and died before the ledger had it.
+            for desired in filter(None, map(self._driver.jobs.known.get, group.job_ids)):
+                deadline = desired.job.deadline
+                if deadline is not None and deadline < time.time():
+                    self._note_miss(desired)
+
+    def _note_promotion(self, info: PodInfo) -> None:
+        if info.record:
+            attributes = info.record.attributes
+            now = self._driver.clock.now()
+            deadline = self._deadline_of(attributes)
+            uid = info.pod.metadata.uid
+            self._meter.changed(uid, now, attributes.tier, attributes.time_limit, deadline)
+
+    def _note_miss(self, desired: PodJob) -> None:
+        job = desired.job
+        due_at = self._deadline_of(desired.attributes)
+        if due_at is not None and desired.pods and not job.replica_of:
+            owner = job.owner_key or desired.pods[0].pod.metadata.uid
+            row = _deadline_row(owner, desired.attributes, job.id, job.submitted_at, due_at)
+            self._meter.deadline_settled(replace(row, missed=1))
+
+    def _note_end(self, info: PodInfo, seen_at: float | None) -> None:
+        """Count a pod that has ended by itself. A gang's extra workers do not count."""
+        record = info.record
+        if record is None or record.stopping or (record.gang and not record.in_core):
+            return
+        due_at = self._deadline_of(record.attributes)
+        if due_at is None or info.is_terminating or not info.pod.has_ended:
+            return
+        finished_at = _finished_at(info.pod)
+        ended_at = self._driver.clock.from_wall(finished_at) if finished_at else seen_at
+        if ended_at is None:
+            return
+        owner = record.owner_key or info.pod.metadata.uid
+        job_id = _job_of(info, record)
+        at = min(ended_at, due_at)
+        row = _deadline_row(owner, record.attributes, job_id, record.submitted_at, at)
+        is_late = ended_at > due_at
+        is_met = not is_late and info.pod.status.phase == "Succeeded"
+        self._meter.deadline_settled(replace(row, met=int(is_met), missed=int(is_late)))
+
+    def _deadline_of(self, attributes: JobAttributes) -> float | None:
+        date = attributes.deadline
+        return None if date is None else round(self._driver.clock.from_wall(date), 3)
 
     def _begin_run(self, info: PodInfo) -> None:
         """Start metering a bound pod, unless that has begun already."""
@@ -62,7 +119,10 @@ class RunRecorder:
         if node is None or pod.metadata.uid in self._meter:
             return
         if info.record:
-            self._meter.began(_run_of(info, info.record, node, info.record.attributes.tier))
+            attributes = info.record.attributes
+            run = _run_of(info, info.record, node, attributes.tier)
+            run.deadline = self._deadline_of(attributes)
+            self._meter.began(run)
         elif info.task.devices:
             stand_in = BindingRecord(
                 attributes=default_attributes(pod, self._driver.engine.policy),
@@ -76,9 +136,11 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
     pod = info.pod
     gpus = as_bound(info.task, node).gpus
     model = node.devices[0].model if node.devices else ""
+    note = info.deadline_note
+    promoted_from = note.promoted_from if note and note.promoted_to == tier else None
     return Run(
         key=pod.metadata.uid,
-        job=record.gang if record.in_core and record.gang else pod.id,
+        job=_job_of(info, record),
         kin=record.owner_key or pod.id,
         team=record.attributes.team,
         user=record.attributes.user,
@@ -90,7 +152,36 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
         submitted_at=record.submitted_at,
         waited=max(0.0, record.started_at - info.created_at),
         started_at=record.started_at,
+        time_limit=record.attributes.time_limit,
+        escalate_to=tier if promoted_from else record.attributes.escalate_to,
+        earlier_tier=promoted_from,
+        tier_changed_at=record.started_at if promoted_from else None,
     )
+
+
+def _job_of(info: PodInfo, record: BindingRecord) -> str:
+    return record.gang if record.in_core and record.gang else info.pod.id
+
+
+def _deadline_row(
+    owner: str, attributes: JobAttributes, job_id: str, submitted_at: float, at: float
+) -> DeadlineRow:
+    """A workload's pods, and those that replace them, share one row."""
+    return DeadlineRow(
+        key=f"{owner} {attributes.deadline}",
+        at=at,
+        job=job_id,
+        team=attributes.team,
+        user=attributes.user,
+        tier=attributes.tier,
+        submitted_at=submitted_at,
+    )
+
+
+def _finished_at(pod: Pod) -> float | None:
+    endings = (status.state.terminated for status in pod.status.container_statuses if status.state)
+    times = (ending.finished_at for ending in endings if ending)
+    return max((each.timestamp() for each in times if each), default=None)
 
 
 def _why_it_ended(info: PodInfo) -> Reason:
