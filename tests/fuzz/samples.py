@@ -67,6 +67,7 @@ CSV_JOBS = [
     '1;ann;31/01/2030 09:00;31/01/2030 09:05;31/01/2030 11:00;2;1;"H100|A100"\n'
     "2;bob;1 Feb 2030 9:00 pm;2030-02-01T21:30:00+00:00;;16;2;\nTotal;;;;;18;;\n",
     "date,submit,wait (min),Run time (h),num_gpus\n2030-01-31,09:00,2,1.5,1\n",
+    "submit,duration,gpus,time_limit,deadline,escalate\n0,600,16,5m,900,\n5,60,1,60,700,critical\n",
 ]
 SACCT = slurm("sacct.txt", 6)
 _JOB = json.loads(slurm("sacct.json"))["jobs"][0]
