@@ -124,7 +124,7 @@ class Monitoring:
         mark = f"in the way {self._source} {job.id!a} {period.name!a} {date}"
         if await self.ledger_writer.is_news(mark):
             what = Cleared(period).describe(self.clock.now())
-            self._post(f"{self._describe(job)} cannot be stopped, and so is not {what}.")
+            self._post(f"{self._describe(job)} cannot be stopped, so it will not be {what}.")
 
     def _is_unsaid(self, news: object) -> bool:
         if news in self._announced:

@@ -1,9 +1,11 @@
 """The ledger's account of deadlines, promotions, reservations and waits, in both databases."""
 
+import asyncio
 import contextlib
 import csv
 import io
 import random
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -11,11 +13,15 @@ from alembic import command
 from alembic.config import Config
 from msgspec.structs import replace
 
+from giveway._engine import Engine
 from giveway._model.calendar import BookingView, Period
 from giveway._model.checkpoints import CheckpointStats
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import Cleared
 from giveway._policy.prices import Prices
+from giveway._policy.schema import Policy
+from giveway._service import ledger_writer
+from giveway._service.clock import Clock
 from giveway._service.meter import ending_of
 from giveway._service.usage_report import usage_report
 from giveway._store.ledger import pruning, reading, tables
@@ -24,6 +30,7 @@ from giveway._store.ledger.rows import Batch, DeadlineRow, UsageInterval, Wait
 from giveway._store.ledger.writing import write
 from giveway.whatif._inputs import read_history
 from tests.store.ledger import test_ledger
+from tests.store.ledger.past_waits import write_past_waits
 from tests.store.ledger.test_ledger import DONE, HOUR, T0, flush, meter_from, run, total
 from tests.support import giveway
 
@@ -270,3 +277,25 @@ def test_a_report_migrates_an_older_ledger_and_a_server_of_that_version_can_writ
 
     assert lines(ledger, "job", "held_hours") == [("after", 1), ("before", 1)]
     assert len(reading.recent_waits(ledger, "here", at(2))) == 2
+
+
+def test_a_ledger_that_hangs_or_fails_delays_no_estimate(tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger_writer, "_READ_WAITS_EVERY", 0)
+    ledger = Ledger(str(tmp_path / "db"))
+    writer = ledger_writer.LedgerWriter(ledger, "here", Engine(Policy()), Clock(), print, print)
+    is_free = threading.Event()
+
+    async def ask_all_along():
+        assert await writer.recent_waits() == [], "There is no ledger yet."
+        write_past_waits(ledger, "here", team="a")
+        while not await writer.recent_waits():
+            pass
+        hanging = asyncio.create_task(writer.ask(lambda _: is_free.wait()))
+        await asyncio.sleep(0)
+        last_known = await writer.recent_waits()
+        is_free.set()
+        await hanging
+        return last_known
+
+    with contextlib.closing(writer):
+        assert len(asyncio.run(ask_all_along())) == 30

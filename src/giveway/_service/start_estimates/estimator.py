@@ -28,6 +28,8 @@ JOBS_FORECAST = 100
 """The most waiting jobs whose starts the second engine is asked for."""
 LARGEST_FLEET_FORECAST = 3000
 """With more nodes and running jobs than this, even setting up the second engine takes too long."""
+MOST_ESTIMATES = 8000
+"""Of the jobs that are asked about at once, those behind so many get only their places."""
 _MOST_JOBS_THAT_MAY_PASS = 50
 _JOBS_READ_AT_ONCE = 500
 
@@ -133,7 +135,11 @@ async def estimate_starts(
         estimate.is_open_ended |= not estimate.is_rough
         return estimate
 
-    estimates = await asyncio.to_thread(lambda: {each: best_estimate(each) for each in wanted})
+    def best_estimates() -> dict[str, StartEstimate]:
+        in_line = islice(filter(wanted.__contains__, rough.places), MOST_ESTIMATES)
+        return {job_id: best_estimate(job_id) for job_id in asked.union(in_line)}
+
+    estimates = await asyncio.to_thread(best_estimates)
     places = rough.places
     if asked and is_whole_queue:
         # The engine has no place for a job that the calendar keeps out, so those come last.

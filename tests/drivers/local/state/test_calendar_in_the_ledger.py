@@ -112,7 +112,7 @@ def test_a_reservation_is_announced_and_charged_to_the_second(machine, slack, re
 
     found = report(machine, "team", "--price=3600")
     [line] = found["reservations"]
-    assert "cannot be stopped, and so is not giving way to reservation lab" in in_the_way
+    assert "cannot be stopped, so it will not be giving way to reservation lab" in in_the_way
     assert len(slack.lines) == 2
     assert line["reserved_hours"] == pytest.approx(9 / HOUR, abs=1e-6)
     assert line["unused_reserved_cost"] == pytest.approx(9, abs=0.01)
