@@ -90,7 +90,7 @@ class CalendarAuditor:
             cannot_be_stopped = is_safe or not view.job.preemptible
             if view.job.disruption_budgets and view.job.id in booking.in_the_way:
                 continue
-            if team in policy.ancestors(view.job.team):
+            if team in policy.ancestors(view.job.team) or (view.external and not view.gpus):
                 continue
             if cannot_be_stopped or (team and not policy.preemption.enabled):
                 assert view.job.id in booking.in_the_way, "in the way, and not reported"

@@ -34,7 +34,9 @@ def view_bookings(state: State) -> list[BookingView]:
 
 def _view(state: State, booking: Booking, unused: Amounts) -> BookingView:
     nodes = (state.cluster.nodes[name] for name in booking.devices)
-    on_its_nodes = {job: None for node in nodes for job in node.allocated_jobs}
+    # Others' pods without GPUs, such as a node's daemons, are not Giveway's concern.
+    there = (job for node in nodes for job in node.allocated_jobs if job.gpus or not job.external)
+    on_its_nodes = dict.fromkeys(there)
     others = [
         job
         for job in on_its_nodes

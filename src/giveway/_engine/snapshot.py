@@ -21,7 +21,7 @@ from giveway._engine.state import State
 from giveway._model import events
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import Reason
+from giveway._model.reasons import Booked, Reason
 from giveway._model.resources import Request
 from giveway._policy.schema import Policy
 
@@ -177,5 +177,6 @@ def _with_dates(state: State, job: JobInfo, outline: JobOutline) -> JobOutline:
 
 def _is_in_line(state: State, job: JobInfo) -> bool:
     if job.phase is Phase.WAITING:
-        return job.is_replica or not state.queue.class_of[job].refusal.inadmissible
+        refusal = state.queue.class_of[job].refusal
+        return job.is_replica or not refusal.inadmissible or isinstance(refusal.reason, Booked)
     return job.phase not in (Phase.GATED, Phase.FINISHED)

@@ -15,9 +15,10 @@ from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.queue import JobClass
 from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.quota.usage import TeamUsage
+from giveway._engine.rules.deadlines import is_flagged_itself, state_of
 from giveway._engine.state import State
 from giveway._model import reasons
-from giveway._model.calendar import BookingView, DeadlineView, Period
+from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
 from giveway._model.progress import JobProgress
@@ -123,6 +124,12 @@ class Views:
         if job.rank.quota_class in (QuotaClass.BORROWING, QuotaClass.ELASTIC):
             return 1.0
         return 1 - job.gpus / job.with_replicas.task.gpus if job.with_replicas else 0.0
+
+    def deadline_states(self) -> list[tuple[Job, DeadlineState]]:
+        """Return each job that has a deadline, in any phase. A sweep stands for its tasks."""
+        state = self._state
+        with_one = (job for job in state.jobs.values() if job.spec.deadline is not None)
+        return [(job.spec, state_of(state, job)) for job in with_one if is_flagged_itself(job)]
 
     def periods_outlasted(self, job_id: str, time_limit: float | None) -> list[tuple[Period, bool]]:
         """Return the periods in whose way this time limit would newly put a running job.

@@ -139,3 +139,12 @@ def test_the_calendar_follows_the_date_and_time_limits_do_not(cluster, jump):
 
     assert saver.notices[0].deadline == start - jump - 30
     assert limited.ended_at == limited.starts[0] + 5 * HOUR + 120
+
+
+def test_only_those_outside_jobs_that_have_gpus_are_in_the_way(cluster):
+    cluster.add_nodes(1, 4).external("system", "n0", [])
+    with_gpus = cluster.external("other", "n0", [0])
+
+    cluster.reserve("upgrade", nodes=["n0"])
+
+    assert cluster.booking("upgrade").in_the_way == (with_gpus.id,)

@@ -74,14 +74,13 @@ def _flag(state: State, job: JobInfo) -> float | None:
         return None
     deadline = deadlines.deadline_of(state, job)
     now_is = deadlines.state_of(state, job)
-    is_told_itself = not (job.spec.sweep_id or job.is_replica or job.external)
     told = job.spec.deadline, now_is
     is_known = state.deadlines.flagged.get(job.id) in (
         told,
         (job.spec.deadline, DeadlineState.MISSED),
     )
     is_news = now_is is not DeadlineState.ON_TRACK and not is_known
-    if is_news and is_told_itself:
+    if is_news and deadlines.is_flagged_itself(job):
         state.deadlines.flagged[job.id] = told
         at_risk = DeadlineAtRisk(deadline, deadlines.time_needed(state, job))
         is_missed = now_is is DeadlineState.MISSED

@@ -88,6 +88,11 @@ def state_of(state: State, job: JobInfo) -> DeadlineState:
     return DeadlineState.AT_RISK if is_late else DeadlineState.ON_TRACK
 
 
+def is_flagged_itself(job: JobInfo) -> bool:
+    """A sweep is flagged for its tasks, and an elastic job for its extra workers."""
+    return not (job.spec.sweep_id or job.is_replica or job.external)
+
+
 # Going first in the team.
 
 
