@@ -29,3 +29,8 @@ groups:
         expr: giveway_budget_used_ratio >= 0.8
         labels: {severity: info}
         annotations: {summary: "Team {{ $labels.team }} has used {{ $value | humanizePercentage }} of its budget."}
+      - alert: GivewayJobIsInTheWay
+        expr: giveway_jobs_in_the_way > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A job that will not be stopped is on GPUs set aside for {{ $labels.kind }}. 'giveway status' names it."}

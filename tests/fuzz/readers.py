@@ -19,7 +19,9 @@ from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._kube.client import informer
 from giveway._kube.client.kubeconfig import load_config
 from giveway._kube.stored.binding_record import Signer
+from giveway._model.resources import Device, Node
 from giveway._policy.advice import fleet_warnings, policy_warnings
+from giveway._policy.clashes import find_clashes
 from giveway._policy.load import load_policy
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
@@ -43,6 +45,7 @@ def printable(result):
 def policy(name):
     read = load_policy(Path(name))
     printable([read, policy_warnings(read), fleet_warnings(read, {"*": 8000, "H100": 8000})])
+    printable(list(find_clashes(read.reservations, [Node("n0", (Device("H100"),) * 4)], 0)))
     return read
 
 

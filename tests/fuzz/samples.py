@@ -38,6 +38,10 @@ teams:
   research:
     guarantee: {H100: 4, L4: 2}
   vision: {<<: *usual, parent: research, lending_limit: 1, users: [user1, user2]}
+reservations:
+  class: {team: fraud, gpus: 4, start: 2027-01-12T14:00:00+01:00, duration: 2h, repeat: weekly}
+  fan: {cards: [0], start: 2027-01-12 15:00, time_zone: Europe/Berlin, duration: 4h}
+  replayed: {nodes: [n0], start: 3600, duration: 1h, repeat: daily, until: 90000}
 preemption: {grace: 2m, consolidate: true}
 idle: {below: 5%, most_per_hour: 3}
 kubernetes: {topology: {rack: example.com/rack}}

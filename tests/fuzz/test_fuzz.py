@@ -17,6 +17,7 @@ from giveway._cli.commands.admin import mig_plan
 from giveway._kube.objects.quantity import thousandths
 from giveway._model import mig
 from giveway._model.job import Checkpointing
+from giveway._protocol.dates import parse_moment
 from giveway._protocol.errors import UserError
 from giveway._protocol.save_report import SaveReport
 from giveway._protocol.units import parse_duration, parse_memory
@@ -72,6 +73,10 @@ FILES = {
 }
 WORDS = {
     "duration": (parse_duration, ["90", "1h30m", "2 hours, 5 min", "1-02:03:04", "P1DT5M"]),
+    "moment": (
+        lambda text: parse_moment(text).at,
+        ["Fri 15 Jan 2027 5:30 pm", "2027-01-15T17:00:00+01:00", "tomorrow 8:00 Europe/Berlin"],
+    ),
     "memory": (parse_memory, ["512M", "1.5 GiB"]),
     "checkpoint": (Checkpointing.parse, ["on-notice", "30m"]),
     "quantity": (thousandths, ["500m", "1.5Gi", "12e3"]),

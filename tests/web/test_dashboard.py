@@ -1,6 +1,7 @@
 """The dashboard of a real server, in a real browser."""
 
 import http.client
+import re
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -10,8 +11,8 @@ from playwright.sync_api import expect
 
 from tests.drivers.local.harness import SHORT_GRACE
 from tests.support import ROOT, assert_refused, eventually, free_port
+from tests.web.busy_calendar import MARKUP, serve_a_busy_calendar
 
-MARKUP = '<img src=x onerror="alert(1)">'
 expect.set_options(timeout=120_000)
 
 
@@ -60,6 +61,42 @@ def test_it_is_live_and_shows_names_as_text(machine, page):
     assert (page.locator("img").count(), "token" in page.url) == (0, False)
     machine.kill_server()
     expect(page.locator("#pulse")).to_contain_text("does not answer")
+
+
+def test_it_shows_the_calendar_and_deadlines(machine, page):
+    def colour_at(cell, x, y):
+        read = "([x, y]) => map.getContext('2d').getImageData(x, y, 1, 1).data.join()"
+        return page.evaluate(read, [cell * 30 + x, 16 + y])
+
+    serve_a_busy_calendar(machine)
+    page.goto(link_of(machine))
+
+    periods = page.locator("#calendar tr")
+    expect(periods).to_have_count(5)
+    expect(periods.filter(has_text="lesson")).to_contain_text(f"team <i>lab{MARKUP}")
+    expect(periods.filter(has_text="lesson")).to_contain_text("under way")
+    expect(periods.filter(has_text="upgrade")).to_contain_text(
+        f"Will not be stopped: job 1 {MARKUP}"
+    )
+    expect(periods.filter(has_text="later")).to_contain_text(
+        re.compile(r"Jan 2127 \d\d:[0134][05]")
+    )
+    expect(page.locator("#deadline-counts")).to_have_text("1 missed1 at risk1 on track")
+    expect(page.locator("#deadlines b")).to_have_text(["at risk", "missed", "on track"])
+    expect(page.locator("#deadlines")).to_contain_text(f"2 {MARKUP}")
+    expect(page.locator("#deadlines tr").last).to_contain_text("its tasks run or are in the queue")
+    expect(page.locator("#money")).to_contain_text("Reserved, unused")
+    for label in ("reserved now", "in maintenance", "maintenance within a day"):
+        expect(page.locator("#legend")).to_contain_text(label)
+    ink, red = "23,32,46,255", "194,55,46,255"
+    assert (colour_at(0, 2, 25), colour_at(1, 1, 14), colour_at(2, 14, 14)) == (red, ink, red)
+    assert colour_at(3, 2, 25) == colour_at(3, 1, 14) == colour_at(1, 14, 14)
+    page.locator("#map").hover(position={"x": 44, "y": 30})
+    expect(page.locator("#tip")).to_contain_text(f"Reserved for team <i>lab ({MARKUP}) until")
+    assert page.locator("img").count() == 0
+    page.set_viewport_size({"width": 390, "height": 900})
+    page.locator("h1").hover()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_it_needs_its_token_and_its_host_and_only_reads(machine):

@@ -3,12 +3,14 @@
 import json
 import re
 import subprocess
+import urllib.request
 
 from ruamel.yaml import YAML
 
 from giveway._protocol.client import ask
 from tests.prometheus import Prometheus, program
 from tests.support import ROOT, eventually, free_port
+from tests.web.busy_calendar import serve_a_busy_calendar
 
 SHIPPED = ROOT / "deploy/monitoring"
 FIRING = 'count(ALERTS{alertname="%s",alertstate="firing"}) or vector(0)'
@@ -38,6 +40,25 @@ def test_every_shipped_query_is_of_a_metric_that_is_served(machine):
     assert figures == ["210", "200", "9"]
 
 
+def test_the_calendar_and_deadlines_are_counted(machine):
+    address = f"127.0.0.1:{free_port()}"
+    serve_a_busy_calendar(machine, [f"--metrics={address}"])
+
+    with urllib.request.urlopen(f"http://{address}/metrics") as answer:
+        lines = answer.read().decode().splitlines()
+
+    assert {
+        'giveway_reserved_gpus{team="<i>lab"} 1.0',
+        'giveway_reserved_unused_gpus{team="<i>lab"} 1.0',
+        "giveway_maintenance_gpus 1.0",
+        'giveway_jobs_in_the_way{kind="maintenance"} 1.0',
+        'giveway_jobs_in_the_way{kind="reservation"} 0.0',
+        'giveway_deadline_jobs{state="at-risk",team="a"} 1.0',
+        'giveway_deadline_jobs{state="missed",team="a"} 1.0',
+        'giveway_deadline_jobs{state="on-track",team="a"} 1.0',
+    } <= set(lines)
+
+
 def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
     stories = {
         "GivewayHasNoLeader": {"giveway_leader": "1x100 0x100"},
@@ -51,6 +72,7 @@ def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
             'giveway_decisions_total{action="notice",reason="reclaimed"}': "0x100 0+1x100"
         },
         "GivewayBudgetNearlySpent": {"giveway_budget_used_ratio": "0+0.005x200"},
+        "GivewayJobIsInTheWay": {"giveway_jobs_in_the_way": "0x100 1x100"},
     }
     tests = [
         {

@@ -26,7 +26,7 @@ _FILES = {
     **{f"/{name}.css": (f"{name}.css", "text/css") for name in ("base", "dashboard")},
     **{
         f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("dashboard", "map", "chart", "show")
+        for name in ("dashboard", "calendar", "map", "chart", "show")
     },
 }
 _HEADERS = {

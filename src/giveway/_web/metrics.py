@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from giveway._engine import ALLOCATED
+from giveway._model.calendar import DeadlineState
 from giveway._model.resources import ALL_MODELS, WHOLE, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
@@ -59,6 +60,8 @@ class _Metrics(Collector):
             yield from self._team_metrics(monitoring)
             yield from self._running_job_metrics(monitoring)
             yield from self._queue_metrics(monitoring)
+            yield from self._booking_metrics(monitoring)
+            yield self._deadline_metric(monitoring)
             yield from _server_metrics(monitoring)
 
     def _team_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
@@ -117,6 +120,47 @@ class _Metrics(Collector):
         yield _gauge("waiting_jobs", "Jobs that wait.", jobs, labels)
         yield _gauge("waiting_gpus", "GPUs that waiting jobs ask for.", gpus, labels)
         yield _gauge("longest_wait_seconds", "The longest wait of any job.", longest_wait, labels)
+
+    def _booking_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
+        now = monitoring.clock.now()
+        reserved = defaultdict[_Labels, float](float)
+        unused = defaultdict[_Labels, float](float)
+        in_maintenance: dict[str, set[int]] = defaultdict(set)
+        in_the_way: dict[_Labels, set[str]] = {("reservation",): set(), ("maintenance",): set()}
+        for booking in monitoring.engine.bookings():
+            team = booking.period.team
+            has_begun = booking.period.has_begun(now)
+            in_the_way["reservation" if team else "maintenance",].update(booking.in_the_way)
+            if team:
+                key = (self._team_label(team),)
+                reserved[key] += quota_total(booking.gpus) / WHOLE if has_begun else 0
+                unused[key] += quota_total(booking.unused) / WHOLE
+            elif has_begun:
+                for name, numbers in booking.devices.items():
+                    in_maintenance[name].update(numbers)
+        closed = sum(
+            node.devices[number].slice.size
+            for node in monitoring.engine.nodes()
+            for number in in_maintenance.get(node.name, ())
+        )
+        yield _gauge("reserved_gpus", "GPUs that are reserved for a team now.", reserved, ["team"])
+        yield _gauge(
+            "reserved_unused_gpus", "Reserved GPUs that their team does not use.", unused, ["team"]
+        )
+        yield _gauge("maintenance_gpus", "GPUs that are in maintenance now.", {(): closed / WHOLE})
+        yield _gauge(
+            "jobs_in_the_way",
+            "Jobs that may outlast the start of a present or next period, and will not be stopped.",
+            {kind: len(job_ids) for kind, job_ids in in_the_way.items()},
+            ["kind"],
+        )
+
+    def _deadline_metric(self, monitoring: Monitoring) -> Metric:
+        jobs = defaultdict[_Labels, float](float)
+        for job, its_state in monitoring.engine.deadline_states():
+            for state in DeadlineState:
+                jobs[self._team_label(job.team), state.value] += state is its_state
+        return _gauge("deadline_jobs", "Jobs that have a deadline.", jobs, ["team", "state"])
 
 
 def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:

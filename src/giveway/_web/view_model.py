@@ -6,7 +6,8 @@ It reads only the engine, so no job's command line can reach a viewer.
 from giveway._engine import ALLOCATED, Engine, JobView, Phase
 from giveway._model.resources import ALL_MODELS, DeviceState
 from giveway._service.monitoring import EXTERNAL, Monitoring
-from giveway._service.reports import Report, in_gpus, team_reports
+from giveway._service.reports import Report, calendar_reports, in_gpus, team_reports
+from giveway._web.calendar_scene import Marks, booking_rows, deadline_rows, job_label, marks_of
 
 # These stand in the map for a device that has no job.
 FREE = -1
@@ -23,9 +24,12 @@ def build_scene(monitoring: Monitoring) -> Report:
     measured = [view for view in running if view.job.id in uses]
     queue = engine.queue_order(everyone=True)
     waiting = filter(None, map(engine.job, queue[:_WAITING_SHOWN]))
+    date_ahead = monitoring.clock.date_ahead()
+    calendar = calendar_reports(engine, date_ahead, now)
     return {
         "title": monitoring.driver_info.title,
         "now": now,
+        "date": now + date_ahead,
         "problems": monitoring.driver_info.problems(),
         "tiers": [tier.name for tier in engine.policy.tiers],
         "gpus": in_gpus(engine.capacity.get(ALL_MODELS, 0)),
@@ -33,18 +37,21 @@ def build_scene(monitoring: Monitoring) -> Report:
         "measured": in_gpus(sum(view.gpus for view in measured)),
         "used": in_gpus(round(sum(view.gpus * uses[view.job.id] for view in measured) / 100)),
         "idle": in_gpus(sum(view.gpus for view in running if view.idle)),
-        "nodes": _map_of_nodes(engine, running),
+        "nodes": _map_of_nodes(engine, running, marks_of(calendar, now + date_ahead)),
         "jobs": [_running_job(monitoring, view, uses.get(view.job.id), now) for view in running],
         "waiting": len(queue),
         "queue": [_waiting_job(monitoring, view, now) for view in waiting],
         "teams": team_reports(engine),
+        "calendar": booking_rows(monitoring, calendar),
+        "deadlines": deadline_rows(monitoring, now, date_ahead),
     }
 
 
-def _map_of_nodes(engine: Engine, running: list[JobView]) -> list[list[object]]:
-    """Return each node's name, GPU model and cells.
+def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[list[object]]:
+    """Return each node's name, GPU model, cells and marks.
 
-    A cell is one device. It is a list of indexes into `running`, or FREE, or CLOSED.
+    A cell is one device. It is a list of indexes into `running`, or FREE, or CLOSED. The marks
+    give a booking's index by that of the cell.
     """
     jobs_on_device: dict[tuple[str, int], list[int]] = {}
     for job_index, view in enumerate(running):
@@ -55,21 +62,23 @@ def _map_of_nodes(engine: Engine, running: list[JobView]) -> list[list[object]]:
     nodes: list[list[object]] = []
     # Shorter names come first, so that node-9 is before node-10.
     for node in sorted(engine.nodes(), key=lambda node: (len(node.name), node.name)):
-        cells = []
+        cells: list[object] = []
+        marked = {}
         for index, device in enumerate(node.devices):
             if device.slice.size:
+                if (node.name, index) in marks:
+                    marked[len(cells)] = marks[node.name, index]
                 empty = FREE if device.state is DeviceState.OPEN else CLOSED
                 cells.append(jobs_on_device.get((node.name, index), empty))
         if cells:
-            nodes.append([node.name, node.devices[0].model, cells])
+            nodes.append([node.name, node.devices[0].model, cells, marked])
     return nodes
 
 
 def _job(monitoring: Monitoring, view: JobView) -> Report:
     job = view.job
-    name = monitoring.driver_info.job_name(job.id)
     return {
-        "name": f"{job.id} {name}" if name else job.id,
+        "name": job_label(monitoring, job.id),
         "team": job.team,
         "user": job.user,
         "tier": EXTERNAL if view.external and view.phase is not Phase.STOPPING else view.tier,

@@ -1,5 +1,6 @@
 // This module keeps the page up to date. It polls the fleet every two seconds, and the ledger every five.
 
+import { showCalendar, showDeadlines } from "./calendar.js";
 import { drawChart } from "./chart.js";
 import { drawMap } from "./map.js";
 import { byId, createElement, fillTable, formatDuration, formatMoney, formatNumber, styled } from "./show.js";
@@ -72,10 +73,12 @@ function showHistory() {
   drawChart(history, scene, Number(choices.period));
   fillTable("notices", [["When", "when"], ["Job", "name job"], ["Why it was stopped"]],
     notices.map((notice) => [`${formatDuration(scene.now - notice.at)} ago`, notice.job, notice.reason]), "None in the last week.");
-  const columns = ["Held", "Used", "Redone", "Cost", "Saved"].map((header) => [header, "number"]);
+  const hasReserved = month.total.reserved_hours > 0;
+  const columns = ["Held", "Used", "Redone", "Cost", ...(hasReserved ? ["Reserved, unused"] : []), "Saved"].map((header) => [header, "number"]);
   const rows = month.lines.slice(0, MAX_ROWS).map((line) => [
     line.team, formatNumber(line.held_hours), line.used_hours === null ? "unknown" : formatNumber(line.used_hours),
-    formatNumber(line.redone_hours), formatMoney(line.cost, currency), formatMoney(line.saving, currency),
+    formatNumber(line.redone_hours), formatMoney(line.cost, currency),
+    ...(hasReserved ? [formatMoney(line.unused_reserved_cost, currency)] : []), formatMoney(line.saving, currency),
   ]);
   fillTable("money", [["Team", "name"], ...columns], rows, "Nothing has run this month.");
   const assumed = month.assumed_price ? `* A price of ${formatMoney(month.assumed_price, currency)} a GPU-hour is assumed. ` : "";
@@ -89,6 +92,8 @@ function show() {
   byId("problems").replaceChildren(...scene.problems.map((text) => createElement("li", "", text)));
   showFigures();
   drawMap(scene, choices["colour-by"]);
+  showCalendar(scene);
+  showDeadlines(scene);
   showTeams();
   showJobs();
   if (history) showHistory();
@@ -130,6 +135,6 @@ addEventListener("resize", show);
 
 poll("scene.json", 2000, (data) => {
   scene = data;
-  setConnectionStatus(`Live, as of ${new Date(data.now * 1000).toLocaleTimeString("en-GB")}`, false);
+  setConnectionStatus(`Live, as of ${new Date(data.date * 1000).toLocaleTimeString("en-GB")}`, false);
 }, (why) => setConnectionStatus(`${why} This is how things last were.`, true));
 poll("history.json", 5000, (data) => { history = data; }, () => {});

@@ -1,5 +1,6 @@
 // This module draws the map of every GPU. It is one canvas, which is fast where thousands of elements are not.
 
+import { describeBooking } from "./calendar.js";
 import { byId, createElement, formatNumber, styled, themeColour } from "./show.js";
 
 // A cell is one device: a list of indexes into the scene's jobs, or one of these.
@@ -53,7 +54,7 @@ function layOut(nodes, mapWidth, size) {
   let x = 0;
   let y = 0;
   let bottom = 0;
-  for (const [name, model, cells] of nodes) {
+  for (const [name, model, cells, marks] of nodes) {
     const columns = Math.min(cells.length, maxColumns);
     const width = Math.max(columns * pitch, hasNames ? 70 : 0);
     const height = Math.ceil(cells.length / columns) * pitch;
@@ -61,7 +62,7 @@ function layOut(nodes, mapWidth, size) {
       x = 0;
       y = bottom + (hasNames ? 8 : 2);
     }
-    blocks.push({ name, model, cells, x, y: y + labelHeight, columns, width, height, pitch });
+    blocks.push({ name, model, cells, marks, x, y: y + labelHeight, columns, width, height, pitch });
     bottom = Math.max(bottom, y + labelHeight + height);
     x += width + gap;
   }
@@ -75,6 +76,38 @@ function largestLayoutThatFits(nodes, mapWidth) {
     if (layout.height <= (size > 16 ? MAX_HEIGHT_WITH_LARGE_CELLS : MAX_HEIGHT)) break;
   }
   return layout;
+}
+
+// Each kind of mark has a shape of its own, which is drawn in a square of side 1.
+const MARKS = {
+  reserved: { label: "reserved now", colour: "--ink", path: "M0 0H1V1H0Z M.14 .14V.86H.86V.14Z" },
+  maintenance: { label: "in maintenance", colour: "--red", path: "M0 0H.16L1 .84V1H.84L0 .16Z M1 0V.16L.16 1H0V.84L.84 0Z" },
+  soonReserved: { label: "reserved within a day", colour: "--ink", path: "M.55 0H1V.45Z" },
+  soonMaintenance: { label: "maintenance within a day", colour: "--red", path: "M0 .55V1H.45Z" },
+};
+
+function markOf(booking) {
+  if (booking.has_begun) return booking.team ? MARKS.reserved : MARKS.maintenance;
+  return booking.team ? MARKS.soonReserved : MARKS.soonMaintenance;
+}
+
+// Return a function that draws a mark on a cell.
+function markPainter(context, mark, size) {
+  const path = new Path2D();
+  path.addPath(new Path2D(mark.path), new DOMMatrix().scale(size));
+  const colour = themeColour(mark.colour);
+  return (x, y) => {
+    context.translate(x, y);
+    context.fillStyle = colour;
+    context.fill(path);
+    context.translate(-x, -y);
+  };
+}
+
+function markLegendItem(mark) {
+  const swatch = Object.assign(createElement("canvas"), { width: 40, height: 40 });
+  markPainter(swatch.getContext("2d"), mark, 40)(0, 0);
+  return createElement("span", "", swatch, mark.label);
 }
 
 export function drawMap(scene, key) {
@@ -109,15 +142,21 @@ export function drawMap(scene, key) {
       context.fillRect(x + size / 4, y + size / 4, size / 2, size / 2);
     }
   };
+  const painters = new Map();
+  const drawMark = (mark, x, y) => {
+    if (!painters.has(mark)) painters.set(mark, markPainter(context, mark, size));
+    painters.get(mark)(x, y);
+  };
   for (const block of layout.blocks) {
     if (layout.hasNames) {
       context.fillStyle = soft;
       context.fillText(shortened(context, block.name, block.width), block.x, block.y - 4);
     }
     block.cells.forEach((cell, index) => {
-      const column = index % block.columns;
-      const row = Math.floor(index / block.columns);
-      drawCell(cell, block.x + column * block.pitch, block.y + row * block.pitch);
+      const x = block.x + (index % block.columns) * block.pitch;
+      const y = block.y + Math.floor(index / block.columns) * block.pitch;
+      drawCell(cell, x, y);
+      if (index in block.marks) drawMark(markOf(scene.calendar[block.marks[index]]), x, y);
     });
   }
   drawnBlocks = layout.blocks;
@@ -127,6 +166,7 @@ export function drawMap(scene, key) {
   if (scene.nodes.some(([, , cells]) => cells.includes(CLOSED))) entries.push([closed, "drained or failed"]);
   const items = entries.map(([fill, label]) => legendItem({ background: fill }, label));
   if (scene.idle) items.push(legendItem({ border: `3px solid ${GREY}` }, "hollow: flagged as idle"));
+  items.push(...Object.values(MARKS).filter((mark) => painters.has(mark)).map(markLegendItem));
   byId("legend").replaceChildren(...items);
 }
 
@@ -141,9 +181,12 @@ function shortened(context, name, width) {
   return end === name ? name : `…${end}`;
 }
 
-function describeCell(block, cell) {
+function describeCell(block, position) {
+  const cell = block.cells[position];
+  const booking = drawnScene.calendar[block.marks[position]];
   const lines = [createElement("b", "", `${block.name}, ${block.model || "GPU"}`)];
-  if (!Array.isArray(cell)) return [...lines, cell === FREE ? "free" : "drained or failed"];
+  if (booking) lines.push(createElement("p", "", describeBooking(booking)));
+  if (!Array.isArray(cell)) return [...lines, cell === CLOSED ? "drained or failed" : booking?.has_begun ? "empty" : "free"];
   for (const job of cell.map((index) => drawnScene.jobs[index])) {
     const use = job.use === null ? "use unknown" : `${job.use}% busy`;
     lines.push(createElement("p", "", `Job ${job.name}: ${job.user}, team ${job.team}, ${job.tier}; ${use}; ${job.idle ?? job.note}`));
@@ -158,7 +201,7 @@ function findCell(x, y) {
   const row = Math.floor((y - block.y) / block.pitch);
   const column = Math.floor((x - block.x) / block.pitch);
   const index = row * block.columns + column;
-  return index < block.cells.length ? { block, cell: block.cells[index] } : null;
+  return index < block.cells.length ? { block, index } : null;
 }
 
 byId("map").addEventListener("pointermove", ({ offsetX, offsetY, clientX, clientY }) => {
@@ -166,7 +209,7 @@ byId("map").addEventListener("pointermove", ({ offsetX, offsetY, clientX, client
   const target = findCell(offsetX, offsetY);
   tip.hidden = !target;
   if (!target) return;
-  tip.replaceChildren(...describeCell(target.block, target.cell));
+  tip.replaceChildren(...describeCell(target.block, target.index));
   styled(tip, { left: `${Math.max(0, Math.min(clientX + 12, innerWidth - 360))}px`, top: `${clientY + 16}px` });
 });
 byId("map").addEventListener("pointerleave", () => { byId("tip").hidden = true; });

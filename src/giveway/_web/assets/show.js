@@ -37,6 +37,13 @@ export function formatDuration(seconds) {
   return hours < 24 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }
 
+const DATE = new Intl.DateTimeFormat("en-GB", {
+  weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
+});
+
+// The server's two clocks may differ by a second, which must not turn 14:00 into 13:59.
+export const formatDate = (date) => DATE.format((date + 1.5) * 1000).replaceAll(",", "");
+
 const shownTables = new Map();
 
 // Each column is a header and a class. An unchanged table is left alone, so selected text stays so.
