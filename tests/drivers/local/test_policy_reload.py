@@ -99,3 +99,16 @@ def test_a_machine_that_has_lost_gpus_still_starts_and_takes_other_changes(machi
     eventually(lambda: "applied the changed policy" in machine.log())
     assert "'r0' asks for 4 GPUs, and the fleet has 2" in machine.log()
     assert "refused" not in machine.log()
+
+
+def test_check_counts_reservations_against_the_visible_cards(machine, set_cards):
+    set_cards("1 ok 0", "2 ok 0", "3 ok 0")
+    machine.policy.write_text(reserving(2, 1))
+
+    fits = machine.giveway("check", str(machine.policy))
+    clashes = machine.attempt(
+        "check", str(machine.policy), environment={"CUDA_VISIBLE_DEVICES": "0,2"}
+    )
+
+    assert "checked against this machine's 3 GPUs" in fits.stdout
+    assert_refused(clashes, "3 GPUs, and the fleet has 2")
