@@ -45,12 +45,12 @@ def test_deadlines_and_reserved_hours_count_once_whoever_leads(cluster, postgres
     for pod in ranks:
         pod.ends()
     failed.ends("Failed")
-    lab = {"team": "class", "gpus": 2, "start": iso(from_now(3)), "duration": "2s"}
+    lab = {"team": "class", "gpus": 2, "start": iso(from_now(5)), "duration": "4s"}
     cluster.set_policy({"class": {}}, reservations={"lab": lab})
 
     slack.hears("is promoted to tier standard")
     slack.hears("has missed its deadline")
-    reserved = pytest.approx(4 / HOUR, abs=1e-6)
+    reserved = pytest.approx(8 / HOUR, abs=1e-6)
     eventually(lambda: total(cluster, flags[0]).get("unused_reserved_hours") == reserved)
     cluster.schedulers[0].kill()
     ended = {"terminated": {"exitCode": 0, "finishedAt": iso(from_now(-1))}}

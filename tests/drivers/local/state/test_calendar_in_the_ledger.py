@@ -38,7 +38,7 @@ def test_deadlines_are_counted_and_announced_once_across_a_crash(machine, slack)
     promoted = machine.hold("--tier experiment --time-limit 1h").reaches("running")
     cancelled = machine.submit("true", f"{far} --tier experiment")
     machine.giveway("cancel", cancelled.id)
-    soon = "--tier experiment --time-limit 1h --deadline +3s"
+    soon = "--tier experiment --time-limit 1h --deadline +5s"
     never_ran = machine.submit("true", soon)
     sweep = machine.submit("true", f"{soon} --array 1-500")
     machine.giveway("update", promoted.id, "--deadline=+30m", "--escalate=standard")
@@ -93,7 +93,7 @@ def test_a_reservation_is_announced_and_charged_to_the_second(machine, slack, re
     machine.serve(gpus=3, policy=SHORT_GRACE, flags=flags)
     protected = machine.hold("--tier critical").reaches("running")
     cleared = machine.hold().reaches("running")
-    start = int(time.time()) + 5
+    start = int(time.time()) + 6
     lab = {"team": "class", "cards": [0, 1, 2], "start": date(start), "duration": "3s"}
     machine.policy.write_text(f"{SHORT_GRACE}reservations: {json.dumps({'lab': lab})}")
 
@@ -137,3 +137,14 @@ def test_why_and_a_dry_run_go_by_like_jobs(machine):
     assert "and size that had to wait, 8 in 10 started within 2h." in said
     sweep = ["run", "--dry-run", "--team=a", "--array=1-99", "--time-limit=1h", "--deadline=+5h"]
     assert "cannot tell whether its deadline is safe" in machine.giveway(*sweep, "true").stdout
+
+
+def test_a_job_that_waits_for_maintenance_is_told_its_end(machine):
+    start = int(time.time()) + HOUR
+    machine.serve(gpus=1).giveway("drain", "--all", f"--at={date(start)}", "--for=2h")
+
+    job = machine.submit("true", "--time-limit 2h")
+
+    assert job["outlook"]["start_at"] == pytest.approx(start + 2 * HOUR, abs=1)
+    said = machine.giveway("run", "--dry-run", "--time-limit=1h", "true").stdout
+    assert "Estimated start: in about 5h" in said
