@@ -12,6 +12,8 @@ from giveway._kube.translate.keys import PREFIX
 from giveway._model.calendar import DeadlineState
 
 DEADLINE_NOTE = f"{PREFIX}deadline-note"
+# A pod's owner can write anything there, and a note is copied into the scheduler's ConfigMaps.
+_MAX_LENGTH = 400
 
 
 class DeadlineNote(Struct, frozen=True, omit_defaults=True):
@@ -33,6 +35,8 @@ def encode_note(note: DeadlineNote) -> str:
 
 def decode_note(text: str) -> DeadlineNote | None:
     """Return None for a note that is damaged. At worst, the pod's owner is told again."""
+    if len(text) > _MAX_LENGTH:
+        return None
     try:
         return msgspec.json.decode(text, type=DeadlineNote)
     except (msgspec.MsgspecError, RecursionError):

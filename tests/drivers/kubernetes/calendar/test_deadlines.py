@@ -126,6 +126,30 @@ def test_running_pod_is_promoted_and_a_note_gains_no_other_tier(cluster):
 
 
 @pytest.mark.slow
+def test_gang_that_is_cleared_keeps_its_promotion_and_misses_its_deadline_once(cluster):
+    cluster.add_nodes(1).serve()
+    urgent = keys(8, "standard", checkpoint="on-notice")
+    member = {"gpus": 4, "tier": "experiment", "annotations": urgent}
+    cluster.create("deployments", replicated("g", 2, gang("g", 2), **member))
+    first = [pod.runs() for pod in cluster.pods(2, app="g")]
+    first[0].is_told("DeadlineMissed")
+
+    cluster.annotate_node("n0", {"giveway.dev/maintenance": iso(from_now(-1))})
+    [pod.goes() for pod in first]
+    second = [pod.waits("HeldByPolicy") for pod in cluster.pods(2, app="g")]
+    cluster.restart()
+    cluster.annotate_node("n0", {"giveway.dev/maintenance": None})
+
+    for pod in second:
+        record = pod.runs().record
+        pod.is_told("Scheduled")
+        assert record["traits"]["tier"] == "standard"
+        assert record["time_saved"] == record["time_run"] > 0
+    assert told(first[0]) == ["Promoted", "DeadlineAtRisk", "DeadlineMissed"]
+    assert told(*second) == []
+
+
+@pytest.mark.slow
 def test_gang_with_two_deadlines_is_told(cluster):
     cluster.add_nodes(1).serve()
 

@@ -1,0 +1,178 @@
+"""Maintenance is booked in a node's annotation, by hand or by `giveway drain`."""
+
+import json
+
+import pytest
+
+from tests.drivers.kubernetes.harness.dates import from_now, iso
+from tests.drivers.kubernetes.harness.manifests import replicated
+from tests.support import eventually, giveway
+
+KEY = "giveway.dev/maintenance"
+
+
+def annotation(cluster, name):
+    return cluster.node(name)["metadata"].get("annotations", {}).get(KEY)
+
+
+def annotate_all(cluster, text):
+    for name in cluster.kubelets.capacity:
+        cluster.annotate_node(name, {KEY: text})
+
+
+def entries(cluster):
+    return [(each["reason"], sorted(each["devices"])) for each in cluster.calendar()]
+
+
+def test_annotated_nodes_are_emptied_in_time_and_used_again_afterwards(cluster):
+    cluster.add_nodes(2).serve()
+    saver = {"giveway.dev/checkpoint": "on-notice"}
+    quick = {"terminationGracePeriodSeconds": 1}
+    cluster.create(
+        "deployments", replicated("a", gpus=8, tier="standard", annotations=saver, **quick)
+    )
+    [first] = cluster.pods(1, app="a")
+    first.runs()
+    start = from_now(3600)
+    annotate_all(cluster, f"{iso(start)} for 4h: new driver")
+    eventually(lambda: entries(cluster) == [("new driver", ["n0", "n1"])])
+    assert "new driver" in cluster.giveway("status", "--kubernetes")
+    assert first.is_untouched
+
+    start = from_now(2)
+    annotate_all(cluster, f"{iso(start)} for 4h: new driver")
+
+    first.goes().is_told("Cleared", "maintenance (new driver)")
+    [second] = cluster.pods(1, app="a")
+    second.waits("HeldByPolicy", "maintenance (new driver)")
+    end = from_now(2)
+    annotate_all(cluster, f"{iso(start)} for {end - start}s: new driver")
+    record = second.runs().record
+    assert record["started_at"] >= end - 0.1
+    assert (record["attempt"], record.get("preemptions", 0)) == (2, 0)
+    eventually(lambda: cluster.calendar() == [])
+
+
+def test_bad_annotations_are_reported_until_they_are_mended(cluster):
+    cluster.add_nodes(3).serve()
+    good = f"{iso(from_now(3600))} for 1h: fans"
+    bad = {
+        "has no time zone": {KEY: f"2031-01-12 08:00 for 4h; {good}"},
+        "is in the past": {KEY: "2020-01-12T08:00Z for 4h"},
+        "means nothing to Giveway": {"giveway.dev/maintainance": good},
+    }
+
+    for number, annotations in enumerate(bad.values()):
+        cluster.annotate_node(f"n{number}", annotations)
+
+    for number, saying in enumerate(bad):
+        cluster.warns(saying)
+        [message] = eventually(lambda n=number: cluster.node_events(f"n{n}"))
+        assert saying in message
+    assert entries(cluster) == [("fans", ["n0"])]
+    for number, annotations in enumerate(bad.values()):
+        cluster.annotate_node(f"n{number}", dict.fromkeys(annotations))
+    eventually(lambda: not cluster.status()["problems"] and not cluster.calendar())
+
+
+def test_drain_now_outlasts_a_change_of_leader_and_is_undone(cluster):
+    leader = cluster.add_nodes(2).set_policy(preemption={"grace": 4}).serve()
+    standby = cluster.start().says("standing by")
+    pod = cluster.submit("train", 8).runs()
+    drained = pod.node
+    [other] = {"n0", "n1"} - {drained}
+    later = ("--at", iso(from_now(86400)), "--for", "90m", "--reason", "firmware; all")
+    cluster.giveway("drain", "--kubernetes", "--all", *later)
+
+    cluster.giveway("drain", "--kubernetes", drained, "--now", "--reason", "bad fan")
+    leader.stop()
+
+    standby.says("scheduling, with")
+    pod.goes().is_told("Cleared", "bad fan")
+    brief = {"annotations": {"giveway.dev/time-limit": "1h"}}
+    cluster.submit("brief", 8, **brief).runs(on=other)
+    waiting = cluster.submit("waiting", 8, **brief).waits("HeldByPolicy", "bad fan")
+    eventually(lambda: len(entries(cluster)) == 2)
+    assert entries(cluster) == [("bad fan", [drained]), ("firmware, all", ["n0", "n1"])]
+
+    cluster.giveway("drain", "--kubernetes", "--undo", cluster.calendar()[0]["name"])
+
+    waiting.runs(on=drained)
+    assert annotation(cluster, drained) == f"{later[1]} for 90m: firmware, all"
+    said = cluster.giveway("drain", "--kubernetes", "--undo", other)
+    eventually(lambda: entries(cluster) == [("firmware, all", [drained])])
+    assert other not in said
+    cluster.giveway("drain", "--kubernetes", "--undo", "--all")
+    assert annotation(cluster, drained) is None
+
+
+def test_drain_that_cannot_be_done_changes_no_node(cluster):
+    cluster.add_nodes(1)
+    refused = {
+        "there is no node 'n9'": ["n0", "n9", "--now"],
+        "kubectl cordon": ["n0"],
+        "device plugin": ["0", "--now"],
+        "no node has a drain named": ["--undo", "drain 7"],
+    }
+
+    for saying, words in refused.items():
+        done = giveway("drain", "--kubernetes", "--kubeconfig", cluster.plane.kubeconfig, *words)
+        assert done.returncode
+        assert saying in done.stderr
+
+    assert annotation(cluster, "n0") is None
+
+
+@pytest.mark.slow
+def test_drain_with_no_scheduler_says_so_and_holds_once_there_is_one(cluster):
+    cluster.add_nodes(1)
+    words = ("--kubeconfig", cluster.plane.kubeconfig, "n0", "--now", "--for", "1h")
+
+    done = giveway("drain", "--kubernetes", *words)
+
+    assert "no scheduler has confirmed it" in done.stderr
+    assert "takes 8 GPUs of n0" in done.stdout
+    cluster.serve()
+    cluster.submit("train").waits("HeldByPolicy", "maintenance")
+
+
+@pytest.mark.slow
+def test_mig_plan_cuts_no_node_that_is_under_maintenance(cluster):
+    labels = {
+        "nvidia.com/mig.strategy": "mixed",
+        "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3",
+        "nvidia.com/gpu.count": "1",
+    }
+    cluster.add_nodes(1, 0, labels=labels, has={"nvidia.com/mig-3g.40gb": "2"})
+    cluster.add_nodes(2, 1, labels=labels)
+    for name in ("n0", "n1"):
+        cluster.annotate_node(name, {KEY: iso(from_now(-1))})
+    cluster.serve()
+
+    cluster.submit("booked", 0, asks={"nvidia.com/mig-3g.40gb": "1"}).waits("HeldByPolicy")
+    cluster.submit("absent", 0, asks={"nvidia.com/mig-2g.20gb": "1"}).waits("Unschedulable")
+
+    eventually(lambda: (cluster.status() or {}).get("job_counts", {}).get("waiting") == 2)
+    [change] = json.loads(cluster.giveway("mig-plan", "--json"))["nodes"]
+    assert (change["node"], change["serves"]) == ("n2", 1)
+
+
+@pytest.mark.slow
+def test_shadow_mode_says_once_what_the_calendar_would_do(cluster):
+    cluster.add_nodes(1)
+    dated = {"deadline": iso(from_now(600)), "escalate": "standard", "time-limit": "1h"}
+    keys = {f"giveway.dev/{name}": value for name, value in dated.items()}
+    foreign = {"schedulerName": "default-scheduler", "nodeName": "n0"}
+    pod = cluster.submit("train", 8, "experiment", annotations=keys, **foreign).runs()
+    shadow = cluster.serve("--shadow").says(f"would promote {pod.id}")
+
+    cluster.annotate_node("n0", {KEY: f"{iso(from_now(0))}: fans; soon"})
+
+    shadow.says(f"would stop {pod.id}: giving way to maintenance (fans)")
+    shadow.says("'soon' is not a time")
+    cluster.annotate_node("n0", {KEY: f"{iso(from_now(0))}: power"})
+    shadow.says(f"would stop {pod.id}: giving way to maintenance (power)")
+    shadow.stop()
+    assert [shadow.log.count(f"would {verb} ") for verb in ("promote", "warn", "stop")] == [1, 1, 2]
+    assert pod.is_untouched
+    assert pod.annotations == keys
