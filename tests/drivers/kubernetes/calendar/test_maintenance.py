@@ -137,6 +137,19 @@ def test_drain_with_no_scheduler_says_so_and_holds_once_there_is_one(cluster):
 
 
 @pytest.mark.slow
+def test_drain_names_the_reservation_that_it_leaves_short_in_any_period(cluster):
+    start = from_now(3600)
+    entry = {"team": "b", "gpus": 4, "start": iso(start), "duration": "2h", "repeat": "daily"}
+    cluster.add_nodes(1).set_policy({"b": {}}, reservations={"class": entry}).serve()
+
+    cluster.annotate_node("n0", {KEY: f"{iso(start + 3 * 86400)} for 1h"})
+
+    cluster.warns("takes GPUs from reservation 'class'")
+    said = cluster.giveway("drain", "--kubernetes", "n0", "--at", iso(start), "--for", "1h")
+    assert "It takes GPUs from reservation 'class'" in said
+
+
+@pytest.mark.slow
 def test_mig_plan_cuts_no_node_that_is_under_maintenance(cluster):
     labels = {
         "nvidia.com/mig.strategy": "mixed",

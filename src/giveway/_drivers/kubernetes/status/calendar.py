@@ -60,6 +60,12 @@ def calendar_problems(driver: KubernetesDriver, calendar: list[BookingStatus]) -
         for name, entry in driver.engine.policy.reservations.items()
         if entry.cards
     ]
+    date = driver.clock.now() + driver.loop.date_ahead
+    displaced = maintenance.displaced(driver.engine.policy, driver.nodes.by_name.values(), date)
+    problems += [
+        f"nodes' maintenance takes GPUs from reservation '{name}', first on {show_moment(at, UTC)}."
+        for name, at in displaced.items()
+    ]
     return [*problems[:_MAX_WARNINGS], *calendar_warnings(calendar)[:_MAX_WARNINGS]]
 
 

@@ -105,8 +105,8 @@ class JobBuilder:
         tasks = [info.task for info in pods] + [absent.task for absent in absent_pods]
         job = _job(job_id, attributes, tasks, submitted_at, owner_key, self._time_to_exit(pods))
         # These will keep it from being evicted, so it must not get GPUs on the promise to leave.
-        if budgets := disruptions_of(pods):
-            job = replace(job, disruption_budgets=tuple(sorted(budgets.items())))
+        if any(info.disruption for info in pods):
+            job = replace(job, disruption_budgets=tuple(sorted(disruptions_of(pods).items())))
         if attributes.checkpointing.on_notice and self._is_exempt(attributes):
             job = replace(job, preemptible=False)
         if attributes.backs_off:

@@ -1,6 +1,7 @@
 """This module gathers the maintenance in nodes' annotations into entries of the calendar."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from giveway._kube.objects.core import KubeNode
@@ -13,7 +14,9 @@ from giveway._kube.translate.maintenance import (
     split_windows,
 )
 from giveway._kube.translate.resources import RESERVATION_TAINT
-from giveway._policy.schema import MAX_RESERVATIONS, CalendarEntry
+from giveway._model.resources import Node
+from giveway._policy.clashes import find_clashes
+from giveway._policy.schema import MAX_RESERVATIONS, CalendarEntry, Policy
 from giveway._protocol.quoting import quoted
 
 
@@ -40,6 +43,7 @@ class NodeMaintenance:
         self.refresh_at = math.inf
         self._stated: dict[str, _Stated] = {}
         self._is_first_list = True
+        self._displaced: tuple[Policy, dict[str, float]] | None = None
 
     def update(self, name: str, node: KubeNode | None, date: float) -> None:
         """Take in a node that has changed or gone."""
@@ -90,7 +94,25 @@ class NodeMaintenance:
         self.refresh_at = min((window.end for window in booked), default=math.inf)
         before = self.entries
         self.entries = {window.name: _entry(window, nodes_of[window]) for window in booked}
+        self._displaced = None
         return self.entries != before
+
+    def displaced(self, policy: Policy, nodes: Iterable[Node], date: float) -> dict[str, float]:
+        """Return the teams' reservations that a window leaves short in any period, and from when.
+
+        The search is costly, so it is made again only for other windows or another policy.
+        """
+        if self._displaced is None or self._displaced[0] is not policy:
+            entries = policy.reservations | self.entries
+            found = {
+                name: clash.at
+                for clash in (find_clashes(entries, list(nodes), date) if self.entries else ())
+                if not self.entries.keys().isdisjoint(clash.names)
+                for name in clash.names
+                if entries[name].team
+            }
+            self._displaced = policy, found
+        return self._displaced[1]
 
 
 def _our_annotations(node: KubeNode) -> dict[str, str]:
