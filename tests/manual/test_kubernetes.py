@@ -59,6 +59,22 @@ def test_seeing_what_it_does(reader, pod, cluster):
 
 
 @pytest.mark.slow
+def test_maintenance(reader, pod, cluster):
+    cluster.add_nodes(3).serve()
+
+    def types(word):
+        return reader.types(block("kubernetes/calendar", word).replace("2027", "2077"))
+
+    types("kubectl annotate")
+    eventually(lambda: [each["node_count"] for each in cluster.calendar()] == [2])
+    output = types("giveway drain")
+
+    assert "32 GPUs of 4 nodes" in output
+    assert pod.id in output
+    assert "giveway.dev/maintenance" not in cluster.node("n3")["metadata"].get("annotations", {})
+
+
+@pytest.mark.slow
 def test_from_shadow_mode_to_enforcement(reader, own_cluster):
     """No image is built, and the scheduler is a process with the rights that the chart gave it."""
     cluster, plane = own_cluster.add_nodes(1), own_cluster.plane
