@@ -27,6 +27,11 @@ def requests_of(pod: Pod) -> Counter[str]:
     On Counters, `|` takes the larger of each amount.
     """
     spec = pod.spec
+    is_plain = len(spec.containers) == 1 and not (
+        spec.init_containers or spec.resources or spec.overhead
+    )
+    if is_plain and not pod.status.container_statuses:
+        return +_requested(spec.containers[0].resources)  # Most waiting pods are spared the rest.
     statuses = {
         status.name: status
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
