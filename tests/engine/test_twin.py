@@ -106,4 +106,4 @@ def test_random_stories_give_the_pinned_decisions():
             # msgspec omits a default only if it is the same object, which caches make vary.
             digest.update(msgspec.json.encode(as_stored).replace(b',"share":1000', b""))
 
-    assert digest.hexdigest()[:32] == "f1cbf26691c5f67fd994756c882b3685"
+    assert digest.hexdigest()[:32] == "9c9b12bd41f78a2912d7924b017b56de"

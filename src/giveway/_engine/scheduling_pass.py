@@ -112,7 +112,7 @@ class SchedulingPass:
         """Return None, and put the class back, if another may be ahead of it."""
         if job_class in self._turns:
             # Two offers may each have entered the class, and only one entry has its true place.
-            is_its_turn = self._turns[job_class][0] == place or not self._state.queue.urgent_teams
+            is_its_turn = self._turns[job_class][0] == place
             return self._turns.pop(job_class)[1] if is_its_turn else None
         head = head_of(self._state, job_class)
         attempts = attempts_for(self._state, head)

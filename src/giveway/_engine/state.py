@@ -315,7 +315,9 @@ class State:
             self.changes.obstacles.append(job)
         if job in self.head_starts.jobs:
             rules = self.policy.preemption
-            self.head_starts.end(job, used=ran + rules.save_time + rules.restart_time)
+            had_victims = job in self.head_starts.with_victims
+            overhead = rules.save_time + rules.restart_time if had_victims else 0
+            self.head_starts.end(job, used=ran + overhead)
 
     def enter_plan(self, job: JobInfo) -> None:
         """Put a job in the queue, or in the planned accounts, as its phase requires."""

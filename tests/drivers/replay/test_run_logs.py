@@ -74,7 +74,7 @@ def test_the_example(tmp_path):
 
     log = run_log(tmp_path, EXAMPLES / "jobs.csv", *files)
 
-    assert digest(log) == "6e3cd012ca551ea3e2c2f472e1f13824"
+    assert digest(log) == "3efe055a9c39e82fc27b4052dfc281a5"
 
 
 def test_a_contended_history(tmp_path):
@@ -86,7 +86,7 @@ def test_a_contended_history(tmp_path):
     log = run_log(tmp_path, jobs, "--nodes", nodes, "--policy", policy)
 
     assert log.count(b"preempted") > 100, "the history is not contended"
-    assert digest(log) == "fa04b138c8747f62d222fd73506c4a78"
+    assert digest(log) == "278b503391639cdbe6822cce936525d2"
 
 
 @needs_venus
@@ -94,8 +94,8 @@ def test_a_contended_history(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "pinned"),
     [
-        ("nodes.csv", "bf40535f60aae2762c3ce82ec45dee10"),
-        pytest.param("nodes-tight.csv", "9241f7d9a622914b6d703f333c482af9", marks=pytest.mark.slow),
+        ("nodes.csv", "327e1c756e9693aa9bb321438c87263e"),
+        pytest.param("nodes-tight.csv", "63755e0c30a6b2915449f38f025dea15", marks=pytest.mark.slow),
     ],
 )
 def test_venus(venus_on, nodes, pinned):

@@ -141,3 +141,14 @@ def test_borrowers_that_wake_together_take_turns_to_search(cluster, monkeypatch)
 
     cluster.advance("9s")
     assert {each.reason.victims for each in jobs} == {(low.id,)}
+
+
+def test_a_team_keeps_its_order_when_its_jobs_are_woken_for_two_reasons_at_once(cluster):
+    """GPUs that come free are offered as such, and also as what the jobs were short of."""
+    running = cluster.add_nodes(1, 1).run(user="heavy", since="1h")
+    again = cluster.submit(user="heavy", time_limit="1h")
+    first_time = cluster.submit(user="light", time_limit="2h")
+
+    cluster.finish(running)
+
+    assert (first_time.running, again.running) == (True, False)

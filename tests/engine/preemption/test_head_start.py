@@ -97,3 +97,17 @@ def test_a_new_gang_goes_before_a_team_that_has_had_less_but_not_for_long(
     cluster.advance("16m")
     assert passed.running
     assert gang.outcome == outcome
+
+
+def test_a_burst_of_short_gangs_preempts_once_whichever_user_it_is_from(cluster):
+    """The gang that may displace others also goes before them, or they would restart in between."""
+    cluster.add_nodes(2, gpus=2)
+    cluster.finish(cluster.run("a", 2, tasks=2, user="heavy", since="5h"))
+    small = [cluster.run("b", 2) for _ in range(2)]
+    cluster.submit("a", 2, tasks=3, user="light")  # It never fits, and its user has had nothing.
+    burst = [cluster.submit("a", 2, tasks=2, user="heavy", duration=5) for _ in range(100)]
+
+    cluster.advance("30m")
+
+    assert all(gang.outcome for gang in burst)
+    assert [len(job.notices) for job in small] == [1, 1]

@@ -42,27 +42,30 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
     elif best.rank.is_borrowing:
         team_use = state.quotas.fair_share.uses_with_past(state.now)[job.team]
 
-    # A user counts by the lead over the least served of those that wait beside it.
     own_class = state.queue.class_of[job]
-    classes = own_class.team_queue.classes.values()
-    users = set().union(*[job_class.by_user for job_class in classes])
-    user_lead = 0.0
-    if len(users) > 1:
-        use_of = state.quotas.usage[job.team].by_user.present_and_past
-        uses = {user: use_of(user, state.now) for user in users}
-        user_lead = uses[job.spec.user] - min(uses.values())
     lag = lag_behind_deadlines(own_class) if own_class.team_queue.urgent else 0
     return (
         best.rank,
         not job.spec.completes_gang,
-        not (best.rank.is_borrowing and not (user_lead or lag) and has_head_start(state, job)),
+        not (best.rank.is_borrowing and not lag and has_head_start(state, job)),
         team_use,
         lag,
-        user_lead,
+        lead_of_user(state, job),
         not job.head_start_left(state.policy.preemption),
         not best.starving,
         job.age,
     )
+
+
+def lead_of_user(state: State, job: JobInfo) -> float:
+    """Return how much more a job's user has had than the least served that waits beside it."""
+    classes = state.queue.class_of[job].team_queue.classes.values()
+    users = set().union(*[job_class.by_user for job_class in classes])
+    if len(users) == 1:
+        return 0.0
+    use_of = state.quotas.usage[job.team].by_user.present_and_past
+    uses = {user: use_of(user, state.now) for user in users}
+    return uses[job.spec.user] - min(uses.values())
 
 
 def bound_on_order(

@@ -18,6 +18,8 @@ class HeadStarts:
         """The seconds that each was given."""
         self.displaced: dict[JobInfo, set[str]] = {}
         """The teams that each has displaced, or has gone ahead of."""
+        self.with_victims: set[JobInfo] = set()
+        """Those that preempted to get theirs. The victims' save and restart count as part of it."""
         self._repaid_at: dict[str, float] = {}
 
     def next_at(self, team: str, length: float) -> float:
@@ -36,5 +38,6 @@ class HeadStarts:
 
     def end(self, job: JobInfo, used: float) -> None:
         del self.displaced[job]
+        self.with_victims.discard(job)
         unused = max(0.0, self.jobs.pop(job) - used)
         self._repaid_at[job.team.name] -= unused * _WAIT_FOR_EACH_SECOND

@@ -6,6 +6,7 @@ Every job is nominated before it starts. One that needs no victim starts in the 
 from collections.abc import Container
 
 from giveway._engine.admission.attempts import fit_on_free_gpus
+from giveway._engine.admission.queue_order import lead_of_user
 from giveway._engine.admission.replicas import larger_binding, note_shrink
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, RESTART, Reservation
@@ -57,14 +58,18 @@ def nominate(state: State, plan: Plan) -> None:
 
 
 def _begin_head_start(state: State, plan: Plan) -> None:
-    """Count a head start against the job's team, if any team is the worse for it."""
+    """Count a head start against the job's team, if any team or user is the worse for it."""
     job = plan.attempt.job
     teams = team_passed_by(state, job)
+    if lead_of_user(state, job):
+        teams.add(job.team.name)
     for victim, cost in plan.victims.items():
         if cost.reason is PreemptionReason.HEAD_START:
             teams.add(victim.team.name)
     if teams:
         state.head_starts.begin(job, job.head_start_left(state.policy.preemption), teams, state.now)
+        if plan.victims:
+            state.head_starts.with_victims.add(job)
 
 
 def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost]) -> list[JobInfo]:
