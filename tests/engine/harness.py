@@ -311,6 +311,7 @@ class Cluster:
                 story.placement,
                 story.starts[-1],
                 view.progress,
+                protected=view.quota_class == "protected",
                 stopping=notice and events.Stopping(notice.reason, notice.deadline),
                 gate=story.gate,
             )

@@ -46,7 +46,7 @@ def forget_caches(engine):
         quotas.candidates.forget_rows(job)
     state.cluster.known_not_to_fit.clear()
     state.flavors.forget()
-    state.calendar.filters.clear()
+    state.calendar.cache.clear()
 
 
 def _every_node(_, cluster, *__):

@@ -1,18 +1,19 @@
 """This module describes the bookings, and a job's deadline, to drivers."""
 
 import copy
+from collections import Counter
 
 from msgspec.structs import replace
 
 from giveway._engine.base.calendar import Booking
-from giveway._engine.base.job_info import ALLOCATED, GATED, JobInfo, Phase, job_ids
+from giveway._engine.base.job_info import GATED, JobInfo, Phase, job_ids
 from giveway._engine.lifecycle.booked_devices import Hindrance, hindrance_of
-from giveway._engine.rules import deadlines
-from giveway._engine.rules.calendar import bookings_to_leave, can_be_cleared, has_to_leave
+from giveway._engine.rules import deadlines, promotion
+from giveway._engine.rules.clearing import bookings_to_leave, has_to_leave, is_evictable
 from giveway._engine.state import State
 from giveway._model.calendar import BookingView, DeadlineView, Period
 from giveway._model.reasons import Cleared
-from giveway._model.resources import ALL_MODELS, Amounts, add_amounts
+from giveway._model.resources import Amounts, add_amounts
 
 
 def view_deadline(state: State, job: JobInfo) -> DeadlineView | None:
@@ -22,7 +23,7 @@ def view_deadline(state: State, job: JobInfo) -> DeadlineView | None:
         at=deadlines.deadline_of(state, job),
         state=deadlines.state_of(state, job),
         latest_start=deadlines.latest_start(state, job),
-        promote_at=deadlines.promotion_due_at(state, job),
+        promote_at=promotion.promotion_due_at(state, job),
         promotion_refused=None if job.phase is GATED else state.deadlines.refused.get(job),
     )
 
@@ -52,7 +53,9 @@ def _view(state: State, booking: Booking, unused: Amounts) -> BookingView:
             is_for_it = has_to_leave(state, owner, booking, owner.protected)
         if is_for_it:
             by_hindrance[hindrance_of(state, owner, booking)].append(owner)
-    held = _gpus_held(state, booking, others)
+    held = _gpus_held(
+        state, booking, [job for job in others if job not in by_hindrance[Hindrance.STAYS]]
+    )
     return BookingView(
         period=booking.period,
         devices={name: tuple(sorted(numbers)) for name, numbers in booking.devices.items()},
@@ -73,7 +76,7 @@ def periods_outlasted(
     changed.spec = replace(job.spec, time_limit=time_limit)
     already = list(bookings_to_leave(state, job, job.protected))
     return [
-        (booking.period, not can_be_cleared(state, job, booking, job.protected))
+        (booking.period, not is_evictable(state, job, booking, job.protected))
         for booking in bookings_to_leave(state, changed, job.protected)
         if booking not in already
     ]
@@ -100,39 +103,25 @@ def _gpus_of(state: State, booking: Booking) -> Amounts:
 def _unused_gpus(state: State) -> dict[Booking, Amounts]:
     """Return what each team leaves unused of the bookings that have begun, by model.
 
-    A device that it could not have used is not counted. Against a count of GPUs, it does not matter
-    on which ones its jobs run.
+    What it could not have used is not counted: a failed device, or one that a job will not leave.
     """
     begun = [each for each in state.calendar.bookings if each.period.has_begun(state.now)]
-    closed = [booking for booking in begun if not booking.period.team]
-    unused: dict[Booking, Amounts] = {booking: {} for booking in begun if booking.period.team}
-    for booking, gpus in unused.items():
+    counted = [booking for booking in begun if not booking.period.team]
+    unused: dict[Booking, Amounts] = {}
+    for booking in (booking for booking in begun if booking.period.team):
+        gpus: Amounts = {}
         for name, numbers in booking.devices.items():
             node = state.cluster.nodes[name]
+            used = Counter[int]()
+            for job, bindings in node.allocated_jobs.items():
+                is_denied = hindrance_of(state, job, booking) is Hindrance.STAYS
+                for binding in bindings if booking.is_for(job.team) or is_denied else ():
+                    used.update(dict.fromkeys(binding.devices, binding.task.share))
             for number in sorted(
-                numbers.difference(*(each.devices.get(name, ()) for each in closed))
+                numbers.difference(*(each.devices.get(name, ()) for each in counted))
             ):
-                if kind := node.open_types[number]:
-                    add_amounts(gpus, {kind.model: kind.slice.size})
-        closed.append(booking)  # Two periods of a team may name one device, which counts once.
-
-    for job in (*state.planned, *state.stopping) if unused else ():
-        own = [each for each in unused if each.is_for(job.team)] if job.phase in ALLOCATED else []
-        for binding in job.placement if own else ():
-            for number in binding.devices:
-                model = state.cluster.nodes[binding.node].spec.devices[number].model
-                there = [each for each in own if number in each.devices.get(binding.node, ())]
-                by_count = [each for each in own if each.entry.gpus and not each.entry.nodes]
-                _count_use(unused, there + by_count, model, binding.task.share)
-    return {booking: {m: n for m, n in gpus.items() if n} for booking, gpus in unused.items()}
-
-
-def _count_use(
-    unused: dict[Booking, Amounts], bookings: list[Booking], model: str, share: int
-) -> None:
-    for booking in bookings:
-        gpus = unused[booking]
-        for each in (model, *gpus) if ALL_MODELS in booking.entry.gpus else (model,):
-            if used := min(share, gpus.get(each, 0)):
-                gpus[each] -= used
-                share -= used
+                if (kind := node.open_types[number]) and used[number] < kind.slice.size:
+                    add_amounts(gpus, {kind.model: kind.slice.size - used[number]})
+        unused[booking] = gpus
+        counted.append(booking)  # Two periods of a team may name one device, which counts once.
+    return unused

@@ -9,11 +9,12 @@ from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.admission.wake_ups import Offer, wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, Reservation
-from giveway._engine.lifecycle import bookings, deadlines, gates, nominations, stopping
+from giveway._engine.lifecycle import deadlines, gates, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
 from giveway._engine.queue import JobClass
-from giveway._engine.rules.calendar import may_become_protected, may_start_there
+from giveway._engine.rules.calendar import may_start_there
+from giveway._engine.rules.clearing import may_become_protected
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
@@ -80,8 +81,6 @@ class Cycle:
             state.changes.other = True
         for job in state.deadlines.timers.pop_due(state.now):
             state.note_deadline(job)
-        if bookings.is_due(state):
-            bookings.make_bookings(state)
         # This comes before the timers, which might stop a job whose preemptor has just left.
         if state.changes.freed and state.stopping:
             cancel_unneeded_evictions(state, preemptors_have_tried=False)
@@ -104,8 +103,6 @@ class Cycle:
         changes = state.changes
         if not (changes.freed or changes.other):
             return []
-        for job in state.deadlines.refused:
-            state.deadlines.to_review[job] = None  # A cap may have room for it now.
         if state.quotas.over_cap:
             self._protect_within_caps()
         state.quotas.refresh_quota_classes(state.now)

@@ -53,8 +53,7 @@ class EventHandler:
             self._apply(event)
         if self._fleet_changed:
             self._adapt_to_fleet()
-        if state.calendar.next_change <= state.now:
-            bookings.make_bookings(state)
+        bookings.update_bookings(state)
         if self._fleet_changed or self._reservations_in_doubt:
             nominations.release_broken_reservations(state, self._nodes_taken_by_others)
 
@@ -85,8 +84,9 @@ class EventHandler:
         state.replace_policy(policy)
         persistence.restore(state, learned)
         self._reservations_in_doubt = True
-        if state.calendar.effect:
-            state.calendar.effect = None  # Other graces, or other teams, change who has to leave.
+        if state.calendar.bookings:
+            # Even the same bookings clear other jobs, under other graces or another tree of teams.
+            state.calendar.fingerprint = None
         state.calendar.invalidate()
         deadlines.review_all(state)
 
@@ -220,7 +220,7 @@ class EventHandler:
         notice = event.stopping
         closed = bookings_closed_to(state, job, event.protected or event.external)
         unlikely = (
-            _unlikeliness(had, own_bookings(state, job), closed)
+            _device_guesser(had, own_bookings(state, job), closed)
             if state.calendar.bookings
             else None
         )
@@ -251,7 +251,6 @@ class EventHandler:
         state = self._state
         spec = replace(job.spec, tier=event.tier, time_limit=event.time_limit)
         state.update(job, spec, protected=job.protected)
-        state.deadlines.promoted.pop(job, None)
         if stopping.has_more_time(job):
             cancel_eviction(state, job)
         stopping.watch_run(state, job)
@@ -259,7 +258,7 @@ class EventHandler:
         self._reservations_in_doubt = True
 
 
-def _unlikeliness(
+def _device_guesser(
     had: Placement, own: list[Booking], closed: list[Booking]
 ) -> Callable[[str, int], int]:
     """Guess that a job is where it was, or else where the calendar would have put it."""

@@ -57,7 +57,7 @@ class JobClass:
         self.signature = signature
         self.request = first.spec.request
         self.limits = first.limits
-        self.urgency = first.urgency
+        self.start_by = first.start_by
         self.head = first
         """The job that was last tried for the class."""
         self.by_user: dict[str, list[JobInfo]] = {}
@@ -86,8 +86,9 @@ class TeamQueue:
         self.classes: dict[Hashable, JobClass] = {}
         """By signature."""
         self.starving: JobInfo | None = None
-        self.urgent: dict[JobClass, None] = {}
-        """The classes whose deadlines are near."""
+        self.jobs_by_user: dict[str, int] = {}
+        self.urgent: list[JobClass] = []
+        """The classes whose deadlines are near, the one with the earliest latest start first."""
 
     def first_to_starve(self) -> JobInfo | None:
         admissible = (each for each in self.classes.values() if each.refusal.may_starve)
@@ -144,9 +145,11 @@ class Queue:
         job_class = team_queue.classes.get(signature)
         if job_class is None:
             job_class = team_queue.classes[signature] = JobClass(team_queue, signature, job)
-            if job.urgency < math.inf:
-                team_queue.urgent[job_class] = self.urgent_teams[job.team][job_class] = None
+            if job.start_by < math.inf:
+                insort(team_queue.urgent, job_class, key=attrgetter("start_by"))
+                self.urgent_teams[job.team][job_class] = None
         self.class_of[job] = job_class
+        team_queue.jobs_by_user[job.spec.user] = team_queue.jobs_by_user.get(job.spec.user, 0) + 1
 
         own = job_class.by_user.setdefault(job.spec.user, [])
         insort(own, job, key=_age)
@@ -169,7 +172,7 @@ class Queue:
             job.loses_no_work,
             job.head_start_left(self._rules) > 0,
             job.limits,
-            job.urgency,
+            job.start_by,
             self._ways_to_leave(job) if self.has_calendar else None,
         )
 
@@ -183,6 +186,8 @@ class Queue:
     def remove(self, job: JobInfo) -> None:
         job_class = self.class_of.pop(job)
         team_queue = job_class.team_queue
+        if others := team_queue.jobs_by_user.pop(job.spec.user) - 1:
+            team_queue.jobs_by_user[job.spec.user] = others
         own = job_class.by_user[job.spec.user]
         del own[bisect_left(own, job.age, key=_age)]
         if not own:
@@ -192,8 +197,8 @@ class Queue:
         if not job_class.by_user:
             del self.active[job_class]
             del team_queue.classes[job_class.signature]
-            if job_class in team_queue.urgent:
-                del team_queue.urgent[job_class]
+            if job_class.start_by < math.inf:
+                team_queue.urgent.remove(job_class)
                 _unfile(self.urgent_teams, job.team, job_class)
                 self.activate_behind_deadlines()
         if job.overtaken_since is not None:

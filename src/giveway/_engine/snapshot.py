@@ -14,8 +14,8 @@ from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.limit import Limit
 from giveway._engine.lifecycle.persistence import persistent_state
 from giveway._engine.placement.packing import Packing
-from giveway._engine.rules import deadlines
-from giveway._engine.rules.calendar import can_be_relied_on
+from giveway._engine.rules import deadlines, promotion
+from giveway._engine.rules.clearing import always_leaves_on_notice
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.state import State
 from giveway._model import events
@@ -162,7 +162,9 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
 def _with_dates(state: State, job: JobInfo, outline: JobOutline) -> JobOutline:
     protected = state.wants_protection(job) and not state.quotas.cap_in_the_way(job.team, job.gpus)
     bookings = state.calendar.bookings
-    can_leave = any(can_be_relied_on(state, job, booking, protected) for booking in bookings[:1])
+    can_leave = any(
+        always_leaves_on_notice(state, job, booking, protected) for booking in bookings[:1]
+    )
     if job.spec.deadline is None:
         return replace(outline, can_leave=can_leave)
     is_urgent = deadlines.urgent_from(state, job) <= state.now <= deadlines.deadline_of(state, job)
@@ -171,7 +173,7 @@ def _with_dates(state: State, job: JobInfo, outline: JobOutline) -> JobOutline:
         outline,
         can_leave=can_leave,
         urgency=deadlines.latest_start(state, job) if is_urgent else math.inf,
-        promote_at=None if is_refused else deadlines.promotion_due_at(state, job),
+        promote_at=None if is_refused else promotion.promotion_due_at(state, job),
     )
 
 

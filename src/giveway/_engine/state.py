@@ -274,6 +274,8 @@ class State:
             self._note_move_at_gate(job)
         if job.spec.deadline is not None:
             self.note_deadline(job)
+        if phase is FINISHED or phase is GATED:
+            self._note_room_under_cap(job)
         if phase in PLANNED:
             self.changes.other = True
         elif before not in (NEW, GATED, WAITING):
@@ -288,8 +290,10 @@ class State:
             self.deadlines.forget(job)
         else:
             self.deadlines.to_review[job] = None
-        if job.urgency < math.inf or self.deadlines.refused:
-            self.changes.other = True
+
+    def _note_room_under_cap(self, job: JobInfo) -> None:
+        if self.deadlines.refused and self.wants_protection(job):
+            self.deadlines.to_review.update(dict.fromkeys(self.deadlines.refused))
 
     def _note_move_at_gate(self, job: JobInfo) -> None:
         if job.phase is GATED:
@@ -356,6 +360,7 @@ class State:
     def update(self, job: JobInfo, spec: Job, *, protected: bool) -> None:
         """Change what ranks a job, in whatever phase it is, and any stand-in for it."""
         restart = self.reservations[RESTART].get(job.id)
+        self._note_room_under_cap(job)
         self._update(job, spec, protected)
         if restart and spec != restart.job.spec:
             self._update(restart.job, spec, restart.job.protected)
@@ -366,7 +371,7 @@ class State:
         if spec.tier != job.spec.tier:
             job.overtaken_since = None
         if spec.deadline is None:
-            job.urgency = math.inf
+            job.start_by = math.inf
         job.spec = spec
         job.tier = self._tier_of(spec.team, spec.tier)
         job.protected = protected and self.wants_protection(job)

@@ -5,6 +5,7 @@ import pytest
 from giveway._model import events
 from giveway._model.calendar import DeadlineState
 from giveway._model.job import Outcome, QuotaClass
+from giveway._policy.schema import CalendarEntry
 from tests.engine.harness import Cluster
 
 HOUR = 3600
@@ -253,3 +254,115 @@ def test_the_latest_start_allows_for_maintenance_that_leaves_the_job_no_gpus(clu
     )
     cluster.advance("15h")
     assert due.ended_at <= due.job.deadline
+
+
+def test_a_long_job_is_urgent_from_one_time_limit_before_its_latest_start(cluster):
+    cluster.add_nodes(1, 1).run()
+    older = cluster.submit()
+    due = cluster.submit(time_limit="1d", due_in="49h")
+
+    assert cluster.engine.queue_order() == [older.id, due.id]
+    assert cluster.advance("1h").engine.queue_order() == [due.id, older.id]
+
+
+@pytest.mark.parametrize("obstacle", ["scattered", "another model"])
+def test_teammates_do_not_wait_for_a_job_that_would_still_not_fit(cluster, obstacle):
+    cluster.add_nodes(1, 4, model="H100").external("b", "n0", [0])
+    cluster.add_nodes(1, 4, model="L4" if obstacle == "another model" else "H100")
+    if obstacle == "scattered":
+        cluster.external("b", "n1", [0])
+    cluster.submit(gpus=4, models=["H100"], due_in="6h", **AN_HOURS_JOB)
+
+    assert cluster.submit(models=["H100"]).running
+
+
+@pytest.mark.parametrize("traits", [{"models": ["L4"]}, {"completes_gang": True}])
+def test_a_teammate_on_another_model_or_the_rest_of_a_gang_does_not_wait(cluster, traits):
+    cluster.add_nodes(1, 4, model="H100").add_nodes(1, 1, model="L4").run(models=["H100"])
+    cluster.submit(gpus=4, models=["H100"], due_in="6h", **AN_HOURS_JOB)
+
+    assert cluster.submit(**traits).running
+    assert cluster.submit(models=["H100"]).waiting
+
+
+def test_an_older_teammate_does_not_preempt_ahead_of_it(cluster):
+    cluster.add_nodes(1, 1).run("b", tier="experiment", checkpoint="never", since="3h")
+    older = cluster.submit(duration="10h")
+    due = cluster.advance("30m").submit(due_in="5h", **AN_HOURS_JOB)
+
+    cluster.advance("5h")
+
+    assert due.starts < older.starts
+    assert not due.flags
+
+
+def test_promotion_to_an_unprotected_tier_allows_for_min_runtime_and_the_longest_grace(cluster):
+    cluster.add_nodes(1, 1).run("b")
+
+    due = cluster.submit(tier="experiment", due_in="5h", escalate_to="standard", **AN_HOURS_JOB)
+
+    assert due.view.deadline.promote_at == cluster.now + 4 * HOUR - 300 - 630
+
+
+def test_no_promotion_once_the_deadline_has_passed(cluster):
+    first = cluster.add_nodes(1, 1).run()
+    due = cluster.submit(after=[first], due_in="2h", escalate_to="critical", **AN_HOURS_JOB)
+
+    cluster.advance("3h").finish(first)
+
+    assert (due.running, due.promotions) == (True, [])
+
+
+def test_a_restart_promotes_no_job_past_the_cap(cluster):
+    cluster.add_nodes(1, 2).team("a", protected=1).run("b", 2, tier="critical")
+    traits = {"tier": "experiment", "time_limit": "1h", "due_in": "2h", "escalate_to": "critical"}
+    jobs = [cluster.submit(**traits) for _ in "12"]
+
+    cluster.advance("1h").restart()
+
+    assert [len(job.promotions) for job in jobs] == [1, 0]
+
+
+@pytest.mark.parametrize(("busy_for", "after", "due_in"), [("8h", "10h", "15h"), (0, "2h", "7h")])
+def test_protection_does_not_cost_a_saver_its_deadline_around_maintenance(
+    cluster, busy_for, after, due_in
+):
+    cluster.add_nodes(1, 1).submit("b", duration=busy_for or 1)
+    cluster.reserve("upgrade", nodes=["n0"], after=after, duration="4h")
+    due = cluster.submit(
+        tier="experiment", time_limit="170m", duration="169m", due_in=due_in, escalate_to="critical"
+    )
+
+    cluster.advance("20h")
+
+    assert due.ended_at <= due.job.deadline
+
+
+def test_the_latest_start_allows_for_two_entries_that_together_take_every_node(cluster):
+    cluster.add_nodes(2, 1).run("b", tasks=2)
+    for node in ("n0", "n1"):
+        cluster.reserve(node, nodes=[node], after="10h", duration="4h")
+
+    due = cluster.submit(checkpoint="never", time_limit="3h", due_in="15h")
+
+    assert due.view.deadline.latest_start == cluster.now + 7 * HOUR - 750
+
+
+def test_later_periods_of_a_reservation_put_a_deadline_in_danger(cluster):
+    until = cluster.now + 72 * HOUR
+    cluster.add_nodes(1, 1).reserve(
+        team="class", gpus=1, after=0, duration="8h", repeat="daily", until=until
+    )
+
+    due = cluster.submit(time_limit="40h", duration="1h", due_in="50h")
+
+    assert due.view.deadline.state is DeadlineState.AT_RISK
+
+
+def test_a_drain_with_no_end_promotes_nobody_early(cluster):
+    cluster.add_nodes(1, 1).run("b")
+    due = cluster.submit(tier="experiment", due_in="30d", escalate_to="standard", **AN_HOURS_JOB)
+
+    cluster.drain(fan=CalendarEntry(start=cluster.now))
+
+    assert not due.promotions

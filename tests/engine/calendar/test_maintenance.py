@@ -148,3 +148,37 @@ def test_only_those_outside_jobs_that_have_gpus_are_in_the_way(cluster):
     cluster.reserve("upgrade", nodes=["n0"])
 
     assert cluster.booking("upgrade").in_the_way == (with_gpus.id,)
+
+
+def test_an_elastic_job_keeps_its_minimum_if_only_its_extra_cards_are_wanted(cluster):
+    job = cluster.add_nodes(1, 4).run("a", 2, max_devices=4)
+    start = cluster.reserve("fan", cards=[2, 3])
+    cluster.advance(start - 140 - cluster.now)
+
+    cluster.submit("b", 2, checkpoint="never")
+    cluster.advance(SAVE_TIME)
+
+    assert (job.running, job.devices) == (True, [0, 1])
+
+
+def test_a_job_whose_victim_was_slow_to_go_does_not_start_too_late(cluster):
+    cluster.add_nodes(1, 4).run(
+        "a", 4, tier="experiment", checkpoint="never", grace="2m", exits=False
+    )
+    [victim] = cluster.jobs.values()
+    cluster.reserve("upgrade", nodes=["n0"])
+    job = cluster.submit("b", 4, tier="critical", time_limit="56m")
+
+    cluster.advance(125).finish(victim)
+
+    assert (job.starts, job.reason.kind) == ([], "reserved")
+
+
+def test_a_notice_is_not_withdrawn_if_the_job_would_need_another_at_once(cluster):
+    victim = cluster.add_nodes(1, 4).run("a", 4, checkpoint="never")
+    cluster.reserve("upgrade", nodes=["n0"], after=240)
+    urgent = cluster.submit("b", 4, tier="critical", time_limit=60, grace=0)
+
+    cluster.advance(100).cancel(urgent)
+
+    assert (len(victim.notices), victim.running) == (1, False)

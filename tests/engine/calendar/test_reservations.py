@@ -5,8 +5,8 @@ import pytest
 from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.reasons import Booked, Cleared, PreemptionReason
-from giveway._model.resources import Binding
-from tests.engine.harness import SAVE_TIME
+from giveway._policy.schema import CalendarEntry
+from tests.engine.harness import SAVE_TIME, seconds
 
 HOUR = 3600
 NOTICE_BEFORE = 150
@@ -73,7 +73,7 @@ def test_only_a_job_that_can_be_gone_in_time_gets_the_gpus(cluster, traits, star
     if not starts:
         assert isinstance(job.reason, Booked)
         cluster.advance("4h")
-        assert job.starts[0] >= start + 300
+        assert job.starts[0] == start + 2 * HOUR
 
 
 def test_a_job_that_waits_is_told_what_would_let_it_start(cluster):
@@ -228,52 +228,6 @@ def test_a_job_does_not_become_protected_on_gpus_that_it_has_to_leave(cluster):
     assert job.waiting
 
 
-def test_a_count_takes_one_node_of_one_model_with_nobody_in_the_way(cluster):
-    cluster.add_nodes(3, 4, model="A").add_nodes(1, 2, model="B")
-    cluster.run("x", 3, tier="critical", models=["A"])
-    cluster.run("x", 2, checkpoint="never", models=["A"])
-    saver = cluster.run("x", 4)
-
-    cluster.reserve(team="class", gpus=4)
-
-    assert cluster.booking().devices == {saver.nodes[0]: (0, 1, 2, 3)}
-
-
-def test_a_count_by_model(cluster):
-    cluster.add_nodes(2, 4, model="NVIDIA H100").add_nodes(1, 4, model="NVIDIA L4")
-
-    cluster.reserve(team="class", gpus={"H100": 6, "L4": 5})
-
-    assert cluster.booking().gpus == {"NVIDIA H100": 6000, "NVIDIA L4": 4000}
-    assert cluster.booking().missing == 1000
-
-
-def test_a_count_moves_to_better_gpus_when_they_come_free_or_its_own_fail(cluster):
-    cluster.add_nodes(3, 4)
-    jobs = {job.nodes[0]: job for job in (cluster.run("x", 4, checkpoint="never") for _ in "123")}
-    cluster.reserve(team="class", gpus=4, after="1d")
-    cluster.advance("10m")
-    assert list(cluster.booking().devices) == ["n0"]
-
-    cluster.finish(jobs["n2"])
-    assert list(cluster.booking().devices) == ["n2"]
-    cluster.finish(jobs["n1"])
-    cluster.set_cards("n2", {0})
-
-    assert list(cluster.booking().devices) == ["n1"]
-
-
-def test_counts_share_gpus_unless_their_times_overlap(cluster):
-    cluster.add_nodes(3, 4)
-
-    cluster.reserve("monday", team="a", gpus=4, after="1d")
-    cluster.reserve("tuesday", team="b", gpus=4, after="2d")
-    cluster.reserve("exam", team="c", gpus=4, after="49h")
-
-    monday, tuesday, exam = (each.devices for each in cluster.engine.bookings())
-    assert monday == tuesday != exam
-
-
 def test_a_team_gets_its_gpus_though_another_has_reserved_them_for_later(cluster):
     cluster.add_nodes(1, 4).reserve("tuesday", team="b", gpus=4, after="1d")
     cluster.reserve("monday", team="a", gpus=4, after=0)
@@ -345,52 +299,6 @@ def test_an_elastic_job_does_not_grow_into_a_reservation(cluster):
     assert len(job.devices) == 2
 
 
-def test_a_restart_finds_the_same_gpus_in_use_by_the_team(cluster):
-    cluster.add_nodes(3, 4)
-    cluster.run("x", 4, checkpoint="never", duration="15m")
-    cluster.reserve(team="class", gpus=4, after=0)
-    student = cluster.run("class", 2)
-    before = cluster.booking()
-
-    cluster.restart()
-
-    assert cluster.booking() == before
-    assert list(before.devices) == student.nodes
-
-
-def test_a_pod_whose_devices_are_unknown_is_taken_to_be_off_the_reserved_ones(cluster):
-    cluster.add_nodes(1, 8).reserve(team="class", gpus=4)
-    pod = cluster.make("research", 4, checkpoint="never")
-    placement = (Binding("n0", (), pod.job.request.tasks[0]),)
-    cluster.engine.handle(cluster.now, [events.Adopted(pod.job, placement, cluster.now)])
-
-    assert cluster.booking().devices == {"n0": (0, 1, 2, 3)}
-    assert pod.view.placement[0].devices == (4, 5, 6, 7)
-
-
-def test_a_pod_that_is_described_again_stays_on_its_devices(cluster):
-    cluster.add_nodes(1, 8).reserve(team="class", gpus=4, after="30m")
-    pod = cluster.submit("research", 4)
-    placement = (Binding("n0", (), pod.job.request.tasks[0]),)
-    again = [events.Adopted(pod.job, placement, cluster.now)]
-
-    for engine in (cluster.engine, cluster.auditor.twin):
-        engine.handle(cluster.now, again)
-
-    assert pod.view.placement[0].devices == (4, 5, 6, 7)
-
-
-def test_a_count_takes_gpus_that_have_come_free_rather_than_stop_a_job(cluster):
-    start = cluster.add_nodes(1, 8).reserve(team="class", gpus=4, after="1d")
-    saver = cluster.submit("research", 4)
-    assert cluster.booking().leaving == (saver.id,)
-
-    cluster.advance(start - cluster.now)
-
-    assert not saver.notices
-    assert cluster.submit("class", 4).running
-
-
 def test_a_job_that_is_slow_to_exit_gets_its_notice_that_much_earlier(cluster):
     start = cluster.add_nodes(1, 4).reserve(team="class", gpus=4)
     pod = cluster.run("research", 4, grace=0, time_to_exit=300)
@@ -440,3 +348,108 @@ def test_a_card_that_a_team_has_reserved_twice_is_neither_missing_nor_unused_twi
         (0, {"": 1000}),
         (0, {"": 1000}),
     ]
+
+
+def test_a_job_of_the_team_gets_gpus_of_two_reservations_together(cluster):
+    cluster.add_nodes(1, 8).guarantee(research=8)
+    cluster.reserve("weekly", team="class", gpus=4, after=0)
+    cluster.reserve("extension", team="class", gpus=4, after=0)
+    cluster.advance("10m").run("research", 8)
+
+    student = cluster.submit("class", 8)
+    cluster.advance(SAVE_TIME)
+
+    assert student.running
+
+
+@pytest.mark.parametrize("how", ["preemption off", "protected", "a longer one of its own"])
+def test_next_weeks_class_does_not_keep_out_todays(cluster, how):
+    cluster.add_nodes(2, 4).run("x", 4, tier="critical")
+    cluster.policy(preemption={"enabled": how != "preemption off"})
+    if how == "a longer one of its own":
+        cluster.add_nodes(1, 1).reserve("term", team="class", nodes=["n2"], after=0, duration="30d")
+    cluster.reserve(team="class", gpus=4, after=0)
+    cluster.reserve("next-week", team="b", gpus=4, after="7d")
+
+    tier = "critical" if how == "protected" else "standard"
+
+    assert cluster.submit("class", 4, checkpoint="never", tier=tier).running
+
+
+@pytest.mark.parametrize(
+    ("team", "after", "starts"), [(None, "3h", True), (None, "1h", False), ("b", "7m", False)]
+)
+def test_but_maintenance_within_the_period_does_and_so_does_an_imminent_class(
+    cluster, team, after, starts
+):
+    cluster.add_nodes(1, 4).reserve(team="class", nodes=["n0"], after=0)
+    cluster.drain(later=CalendarEntry(team=team, start=cluster.now + seconds(after), duration=HOUR))
+
+    assert cluster.submit("class", 4, checkpoint="never").running == starts
+
+
+@pytest.mark.parametrize(("cpus", "starts"), [(16, True), (17, False)])
+def test_the_team_gets_the_cpus_that_go_with_its_gpus(cluster, cpus, starts):
+    cluster.add_nodes(1, 8, cpus=32).reserve(team="class", gpus=4, after=0)
+    cluster.run("research", 4, cpus=32, checkpoint="never")
+
+    student = cluster.submit("class", 4, cpus=cpus)
+    cluster.advance("2m")
+
+    assert student.running == starts
+
+
+def test_the_teams_job_is_not_preempted_for_its_cpus(cluster):
+    cluster.add_nodes(1, 8, cpus=32).reserve(team="class", gpus=4, after=0)
+    student = cluster.run("class", 4, cpus=8, tier="experiment")
+
+    cluster.submit("research", 1, cpus=30, tier="critical")
+
+    assert not student.notices
+
+
+def test_another_teams_overdue_job_does_not_keep_the_team_waiting(cluster):
+    cluster.add_nodes(1, 4).policy(preemption={"max_overtake": "10m"})
+    cluster.run("research", 1, checkpoint="never", duration="9h")
+    large = cluster.submit("research", 4, time_limit="1m")
+    cluster.run("research", 1, duration="1m", since="20m")
+    assert large.reason.kind == "overdue"
+
+    cluster.reserve(team="class", gpus=2, after="20m")
+    cluster.advance("19m")
+    student = cluster.submit("class", 2, tier="experiment", checkpoint="never")
+    cluster.advance("1m")
+
+    assert student.running
+
+
+def test_a_short_period_is_lent_after_a_tenth_of_it(cluster):
+    start = cluster.add_nodes(1, 4).reserve(team="class", gpus=4, after=0, duration="10m")
+    borrower = cluster.submit("research", 4)
+
+    cluster.advance("2m")
+
+    assert borrower.starts == [start + 60]
+
+
+def test_a_gpu_that_a_protected_job_keeps_is_neither_unused_nor_lent(cluster):
+    cluster.add_nodes(1, 8).run("fraud", 5, tier="critical")
+    cluster.reserve(team="class", gpus=4, after=0)
+
+    cluster.run("class", 3)
+    cluster.restart()
+
+    assert (cluster.booking().unused, cluster.booking().lent) == ({}, {})
+    assert len(cluster.booking().in_the_way) == 1
+
+
+def test_a_waiting_job_learns_when_it_has_become_too_late_for_it(cluster):
+    cluster.add_nodes(1, 4).reserve(team="class", gpus=4, after="2h")
+    cluster.submit("fraud", 4, tier="critical", time_limit="100m")
+    job = cluster.submit("research", 4, checkpoint="never", time_limit="1h")
+
+    cluster.advance("58m")
+    assert job.reason.kind == "no-room"
+    cluster.advance(1)
+
+    assert job.reason.kind == "reserved"

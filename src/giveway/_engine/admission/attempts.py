@@ -1,13 +1,11 @@
 """This module works out how a waiting job would rank on each flavor that could serve it."""
 
-from bisect import bisect_left
 from collections.abc import Container
-from itertools import compress
 
 from msgspec.structs import replace
 
+from giveway._engine.admission.booked_gpus import preferred_devices, within_calendar
 from giveway._engine.admission.replicas import why_replica_waits
-from giveway._engine.base.calendar import Booking
 from giveway._engine.base.changes import LimitsReached, Refusal
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import ELASTIC_RANK, rank_of
@@ -18,9 +16,10 @@ from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.free_gpus import Fit, place_on_free_gpus
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.quota.guarantees import covers
-from giveway._engine.rules import calendar
+from giveway._engine.rules.calendar import devices_open_to
 from giveway._engine.rules.order import Attempt
 from giveway._engine.rules.reservations import reservations_against
+from giveway._engine.rules.urgency import urgent_class_ahead_of
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, AtUserLimit, OverBudget, Reason
 from giveway._model.resources import CPUS, MEMORY, Placement
@@ -52,25 +51,7 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
             return OverBudget(team_over_budget)
     if len(attempts) > 1:
         attempts.sort(key=lambda attempt: attempt.rank)
-    return _within_calendar(state, attempts) if state.calendar.bookings else attempts
-
-
-def _within_calendar(state: State, attempts: list[Attempt]) -> list[Attempt] | Reason:
-    """Keep the attempts that the calendar leaves enough devices for, or name what is in the way."""
-
-    def could_run(attempt: Attempt, closed: list[Booking]) -> bool:
-        devices = calendar.filter_for(state, attempt.job, attempt.protected, closed)
-        return state.flavors.could_run(attempt.flavor, devices)
-
-    closed_to = [calendar.bookings_closed_to(state, each.job, each.protected) for each in attempts]
-    if possible := list(compress(attempts, map(could_run, attempts, closed_to))):
-        return possible
-    # The job could run if it were gone before the first booking that leaves it too little.
-    best, closed = attempts[0], closed_to[0]
-    first = bisect_left(
-        range(len(closed)), True, key=lambda n: not could_run(best, closed[: n + 1])
-    )
-    return calendar.why_closed(state, best, closed[first])
+    return within_calendar(state, attempts) if state.calendar.bookings else attempts
 
 
 def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
@@ -115,6 +96,10 @@ def with_its_wait(state: State, attempt: Attempt) -> Attempt:
     if not attempt.rank.is_borrowing and state.policy.preemption.patience is None:
         borrowed_until = state.now if job_class.rank.is_borrowing else job_class.borrowed_until
         since = max(since, borrowed_until - _WAIT_CARRIED_OVER)
+    # The place that it would win is owed to a like job with a deadline, so it wins none sooner.
+    urgent = urgent_class_ahead_of(job_class) if job_class.team_queue.urgent else None
+    if urgent and urgent.request == job_class.request:
+        since = max(since, next(iter(urgent)).waiting_since)
     return replace(attempt, waiting_since=since)
 
 
@@ -178,9 +163,9 @@ def best_fit_on_free_gpus(state: State, attempt: Attempt) -> Fit | None:
     reservations = reservations_against(state, attempt)
     if not state.calendar.bookings:
         return fit_on_free_gpus(state, attempt, reservations)
-    allowed = calendar.devices_open_to(state, attempt.job, attempt.protected)
+    allowed = devices_open_to(state, attempt.job, attempt.protected)
     fit = fit_on_free_gpus(state, attempt, reservations, allowed)
-    for devices in calendar.preferred_devices(state, attempt) if fit else ():
+    for devices in preferred_devices(state, attempt) if fit else ():
         preferred = fit_on_free_gpus(state, attempt, reservations, devices)
         if fit and preferred and preferred.missed_levels <= fit.missed_levels:
             return preferred

@@ -5,6 +5,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_way
+from giveway._engine.admission.booked_gpus import why_closed
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
@@ -66,7 +67,7 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
         fit = fit_on_free_gpus(state, attempt, devices=devices)
         if fit is None:
             booking = next((each for each in closed if each.touches(wanted)), closed[0])
-            return calendar.why_closed(state, attempt, booking)
+            return why_closed(state, attempt, booking)
     nodes = {binding.node for binding in fit.placement}
     for reservation in reservations_against(state, attempt):
         if any(binding.node in nodes for binding in reservation.placement):

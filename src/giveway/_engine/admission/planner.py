@@ -86,7 +86,7 @@ class Planner:
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
         holders = [held_back_for(state, attempt) for attempt in attempts]
         if holders[0] and all(holders):
-            is_urgent = holders[0].urgency < math.inf
+            is_urgent = holders[0].start_by < math.inf
             return Refusal(
                 (reasons.BehindDeadline if is_urgent else reasons.HeldBack)(holders[0].id)
             )
@@ -134,14 +134,10 @@ class Planner:
 
     def _plan_on_booked_gpus(self, attempts: list[Attempt]) -> Plan | None:
         state = self._state
-        plans = []
-        for booking in own_bookings(state, attempts[0].job):
-            for attempt in attempts:
-                if 0 < attempt.flavor.gpus <= booking.gpus:
-                    within = replace(attempt, within=booking)
-                    plans.append(
-                        find_victims(state, within, borrowers_of(state, within, booking)).plan
-                    )
+        own = tuple(own_bookings(state, attempts[0].job))
+        booked = sum(booking.gpus for booking in own)
+        within = (replace(each, within=own) for each in attempts if 0 < each.flavor.gpus <= booked)
+        plans = (find_victims(state, each, borrowers_of(state, each)).plan for each in within)
         return min(filter(None, plans), key=lambda plan: plan.cost, default=None)
 
     def _is_kept_out_by_its_user(self, attempt: Attempt) -> bool:

@@ -7,9 +7,9 @@ from giveway._engine.admission.attempts import attempts_for
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.rank import INADMISSIBLE_RANK
 from giveway._engine.queue import Group, JobClass
-from giveway._engine.rules.deadlines import lag_behind_deadlines
 from giveway._engine.rules.equals import has_head_start, has_room_for_a_head_start
 from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.urgency import lag_behind_deadlines
 from giveway._engine.state import State
 from giveway._model.reasons import Reason
 
@@ -59,8 +59,7 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
 
 def lead_of_user(state: State, job: JobInfo) -> float:
     """Return how much more a job's user has had than the least served that waits beside it."""
-    classes = state.queue.class_of[job].team_queue.classes.values()
-    users = set().union(*[job_class.by_user for job_class in classes])
+    users = state.queue.class_of[job].team_queue.jobs_by_user
     if len(users) == 1:
         return 0.0
     use_of = state.quotas.usage[job.team].by_user.present_and_past

@@ -16,6 +16,7 @@ from giveway._engine.base.timers import earliest
 from giveway._engine.preemption.bounds import bounds_on_waiting
 from giveway._engine.preemption.candidates import Candidates
 from giveway._engine.preemption.search import find_victims
+from giveway._engine.rules.calendar import bookings_closed_to
 from giveway._engine.rules.cost import VictimCost, cost_of_waiting
 from giveway._engine.rules.equals import teams_ahead_of
 from giveway._engine.rules.grace import gone_by
@@ -42,6 +43,8 @@ def plan_reservation(state: State, attempts: list[Attempt]) -> Refusal | None:
         if refusal := _reserve(state, attempt):
             return refusal
     attempt = attempts[0]
+    if bookings_closed_to(state, attempt.job, attempt.protected, preempts=True):
+        return None  # It may be waiting only for a period to end.
     models = attempt.flavor.models
     blockers = (
         job

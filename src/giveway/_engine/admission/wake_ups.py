@@ -69,9 +69,10 @@ def _activate_owners(state: State, booking: Booking) -> None:
     if not (booking.period.team and booking.period.has_begun(state.now)):
         return
     root = state.quotas.team(booking.period.team).root
+    booked = sum(each.gpus for each in state.calendar.bookings if each.period.has_begun(state.now))
     for team_queue in state.queue.by_tree.get(root, {}).values():
         for job_class in team_queue.classes.values() if booking.is_for(team_queue.team) else ():
-            if job_class.refusal.may_starve and job_class.head.gpus <= booking.gpus:
+            if not job_class.refusal.inadmissible and 0 < job_class.head.gpus <= booked:
                 state.queue.activate(job_class)
 
 

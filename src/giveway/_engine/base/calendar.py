@@ -1,14 +1,17 @@
 """This module holds the calendar: the next period of each reservation, with the devices for it."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from giveway._engine.base.team import Team
 from giveway._model.calendar import Period
 from giveway._model.resources import Placement
 from giveway._policy.schema import CalendarEntry
+
+T = TypeVar("T")
+_MOST_CACHED = 512
 
 DeviceSet = dict[str, frozenset[int]]
 """Some devices' numbers, by the name of their node."""
@@ -18,7 +21,7 @@ DeviceSet = dict[str, frozenset[int]]
 class Booking:
     """A Booking sets devices aside for the present or next period of one calendar entry.
 
-    A later period needs none yet: a job that is out of this one's way is out of that one's too.
+    A later period needs no devices yet: a job that is out of this one's way is out of that one's.
     """
 
     entry: CalendarEntry
@@ -67,10 +70,19 @@ class Calendar:
         self.made_at = -math.inf
         self.could_be_better = False
         """Whether some booking might find better devices, once others have come free."""
-        self.effect: Hashable = ()
+        self.fingerprint: Hashable = ()
         """All about the bookings that bears on jobs. Only if this changes are jobs tried again."""
-        self.filters: dict[Hashable, Any] = {}
-        """A cache of the DeviceFilters that these bookings give."""
+        self.cache: dict[Hashable, Any] = {}
+        """What has been worked out from these bookings."""
+
+    def cached(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key not in self.cache:
+            value = work_out()
+            if len(self.cache) >= _MOST_CACHED:
+                self.cache.clear()
+            self.cache[key] = value
+        found: T = self.cache[key]
+        return found
 
     def invalidate(self) -> None:
         """Have the bookings made again before anything is decided."""

@@ -14,8 +14,9 @@ class Deadlines:
         self.timers: Timers[JobInfo] = Timers()
         self.refused: dict[JobInfo, str] = {}
         """The jobs that are due to be promoted and cannot be, with the cause."""
-        self.promoted: dict[JobInfo, None] = {}
-        """The jobs that were promoted to a protected tier, and have yet to count against a cap."""
+        self.would_fit: dict[JobInfo, bool] = {}
+        """Whether each urgent job would fit without its team's jobs, as of `would_fit_at`."""
+        self.would_fit_at: tuple[float, int] | None = None
         self.flagged: dict[str, tuple[float, DeadlineState]] = {}
         """By the id of a job, what its driver has been told of which deadline."""
 
@@ -23,5 +24,4 @@ class Deadlines:
         self.timers.set(job, None)
         self.to_review.pop(job, None)
         self.refused.pop(job, None)
-        self.promoted.pop(job, None)
         self.flagged.pop(job.id, None)

@@ -139,8 +139,8 @@ class JobInfo:
     """When a smaller job first started ahead of it."""
     turns: tuple[int, int] = (-1, 0)
     """The last of State's epochs in which it took a turn from its equals, and how many it used."""
-    urgency: float = math.inf
-    """The minute of its latest start, while its deadline puts it first in its team."""
+    start_by: float = math.inf
+    """Its latest start, rounded, while its deadline puts it first in its team."""
     evicted_others: bool = False
     """Whether jobs were given notice for it."""
     announced_kind: str | None = None

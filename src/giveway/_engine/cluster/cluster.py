@@ -45,6 +45,8 @@ class Cluster:
         """How many devices there are, by type and memory."""
         self.known_not_to_fit: set[tuple[Request, frozenset[str]]] = set()
         """The requests that have failed to fit on these models since anything last came free."""
+        self.changes = 0
+        """It grows whenever a job enters the plan or leaves it."""
         self._domains: dict[str, dict[str, list[NodeInfo]]] = {}
         """A cache of `domains`."""
         self._unused_serials: list[int] = []
@@ -100,6 +102,7 @@ class Cluster:
         """Enter a job in the planned account of its nodes with +1, or take it out with -1."""
         if change < 0:
             self.known_not_to_fit.clear()
+        self.changes += 1
         preemptibility = preemptibility_of(job.spec, job.protected or job.external)
         for binding in job.placement:
             node = self.nodes[binding.node]

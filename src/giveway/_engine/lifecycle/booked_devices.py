@@ -5,24 +5,29 @@ few nodes as possible, so that its team's large jobs fit. Nothing of the choice 
 that can leave are put on booked devices, so after a restart an equally good choice is there.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 from giveway._engine.base.calendar import Booking, DeviceSet
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.cluster.node_info import COSTLY, NEVER, NodeInfo
 from giveway._engine.placement.device_filter import devices_of
-from giveway._engine.rules.calendar import (
-    can_be_cleared,
+from giveway._engine.rules.clearing import (
     has_to_leave,
+    is_evictable,
     last_choice_at,
-    leaves_without_loss,
+    saves_when_evicted,
 )
 from giveway._engine.state import State
 from giveway._model.gpu_models import models_like
 from giveway._model.resources import ALL_MODELS, WHOLE
+
+_SPARE_NODES = 24
 
 
 class Hindrance(IntEnum):
@@ -37,9 +42,9 @@ def hindrance_of(state: State, job: JobInfo, booking: Booking) -> Hindrance:
     job = state.jobs.get(job.id, job) if job.is_replica else job
     if not has_to_leave(state, job, booking, job.protected):
         return Hindrance.NONE
-    if leaves_without_loss(state, job, booking, job.protected):
+    if saves_when_evicted(state, job, booking, job.protected):
         return Hindrance.NONE
-    can_go = can_be_cleared(state, job, booking, job.protected)
+    can_go = is_evictable(state, job, booking, job.protected)
     return Hindrance.LOSES_WORK if can_go else Hindrance.STAYS
 
 
@@ -48,6 +53,8 @@ class _Option(NamedTuple):
 
     stays: bool
     is_sliced: bool
+    is_interrupted: bool
+    """A booking that begins later in the period has it too."""
     loses_work: bool
     is_new: bool
     """The booking did not have it before, and its team is not using it in the period."""
@@ -69,24 +76,52 @@ def choose_devices(
     """Give each booking its devices, and say whether no later choice could be better."""
     is_settled = True
     done: list[Booking] = []
-    for booking in sorted(bookings, key=lambda each: _freedom_of(state, each)):
-        at_that_time = [each for each in done if each.overlaps(booking)]
+    likeliest = cache(partial(_likeliest_nodes, state))
+    for booking in sorted(bookings, key=lambda each: _choosing_order(state, each)):
         if booking.entry.gpus:
-            taken = devices_of(at_that_time)
-            chooser = _Chooser(state, booking, taken, before.get(booking.period.name, {}), done)
-            is_settled &= chooser.choose()
+            chooser = _Chooser(state, booking, before.get(booking.period.name, {}), done)
+            is_settled &= chooser.choose(likeliest)
         else:
-            rivals = (each for each in at_that_time if each.period.team != booking.period.team)
-            _take_named_devices(state, booking, devices_of(rivals))
+            rivals = _rivals_now(state, booking, done)
+            others = (each for each in rivals if each.period.team != booking.period.team)
+            _take_named_devices(state, booking, devices_of(others))
         done.append(booking)
     return is_settled
 
 
-def _freedom_of(state: State, booking: Booking) -> tuple[bool, ...]:
+def _choosing_order(state: State, booking: Booking) -> tuple[float, ...]:
     """The booking with the least choice goes first, and maintenance before a team."""
     entry = booking.entry
+    nodes = len(entry.nodes) or math.inf
     is_ahead = not booking.period.has_begun(state.now)
-    return bool(entry.gpus), not entry.nodes, ALL_MODELS in entry.gpus, bool(entry.team), is_ahead
+    return bool(entry.gpus), nodes, ALL_MODELS in entry.gpus, bool(entry.team), is_ahead
+
+
+def _rivals_now(state: State, booking: Booking, others: Sequence[Booking]) -> list[Booking]:
+    """Return those that want their devices at its start, or very soon. The rest can wait."""
+    return [
+        other
+        for other in others
+        if other.overlaps(booking)
+        and (
+            other.period.starts_at <= booking.period.starts_at
+            or last_choice_at(state, other) <= state.now
+        )
+    ]
+
+
+def _likeliest_nodes(state: State) -> dict[str, list[NodeInfo]]:
+    """Return each model's nodes, with those first that look the easiest to clear."""
+
+    def difficulty(node: NodeInfo) -> tuple[int, int, int]:
+        tasks = node.tasks_by_preemptibility
+        return tasks[NEVER], tasks[COSTLY], node.size - node.gpus_free_as_planned
+
+    by_model = defaultdict(list)
+    for node in sorted(state.cluster.nodes.values(), key=difficulty):
+        for model in () if node.spec.unschedulable else sorted(node.models):
+            by_model[model].append(node)
+    return by_model
 
 
 def _nodes_of(state: State, booking: Booking) -> Iterable[NodeInfo]:
@@ -117,30 +152,26 @@ class _Chooser:
     """A _Chooser picks the devices for one booking of a count of GPUs."""
 
     def __init__(
-        self,
-        state: State,
-        booking: Booking,
-        taken: DeviceSet,
-        before: DeviceSet,
-        others: Sequence[Booking],
+        self, state: State, booking: Booking, before: DeviceSet, others: Sequence[Booking]
     ) -> None:
         self._state = state
         self._booking = booking
-        self._taken = taken
+        self._taken = devices_of(_rivals_now(state, booking, others))
+        self._wanted_later = devices_of(each for each in others if each.overlaps(booking))
         # Once notices are near, all that matters is that the fewest jobs have to be stopped.
-        is_near = last_choice_at(state, booking) <= state.now < booking.period.starts_at
-        self._before = {} if is_near else before
+        is_near = last_choice_at(state, booking) <= state.now
+        self._before = {} if is_near and not booking.period.has_begun(state.now) else before
         self._shared = {} if is_near else devices_of(others)
 
-    def choose(self) -> bool:
-        """Fill in the booking, and say whether it has all that it wants with nobody in its way."""
+    def choose(self, likeliest: Callable[[], dict[str, list[NodeInfo]]]) -> bool:
+        """Fill in the booking, and say whether nobody is in its way."""
         booking = self._booking
-        nodes = _nodes_of(self._state, booking)
-        # Most often the last choice is still good, and the rest of the fleet need not be read.
-        had = (each for each in nodes if each.spec.name in self._before)
+        nodes = self._state.cluster.nodes
+        had = [nodes[name] for name in self._before if name in nodes and self._may_use(name)]
+        # Most often the last choice is still good, and no other node need be read.
         chosen = self._pick([each for each in self._options(had) if not each.is_new])
         if not self._is_good(chosen):
-            chosen = self._pick(self._options(nodes))
+            chosen = self._pick(self._options(dict.fromkeys([*had, *self._shortlist(likeliest())])))
         numbers = defaultdict(set)
         for option in chosen:
             numbers[option.node].add(option.number)
@@ -149,9 +180,38 @@ class _Chooser:
         booking.missing = max(0, sum(booking.entry.gpus.values()) - booking.gpus)
         return not any(option.stays or option.loses_work for option in chosen)
 
+    def _may_use(self, name: str) -> bool:
+        return not self._booking.entry.nodes or name in self._booking.entry.nodes
+
+    def _shortlist(self, likeliest: dict[str, list[NodeInfo]]) -> Iterator[NodeInfo]:
+        """Yield the nodes that are worth a close look: more than enough of each model."""
+        state = self._state
+        booking = self._booking
+        if booking.entry.nodes:
+            yield from _nodes_of(state, booking)
+            return
+        yield from islice(map(state.cluster.nodes.__getitem__, self._shared), _SPARE_NODES)
+        if booking.period.has_begun(state.now) and not self._before:
+            # After a restart, its team's jobs show where it was.
+            own = (job for job in state.planned if booking.is_for(job.team))
+            yield from (state.cluster.nodes[each.node] for job in own for each in job.placement)
+        for model, nodes in likeliest.items():
+            lacking = sum(booking.entry.gpus.values())
+            spare = _SPARE_NODES
+            for node in nodes:
+                wanted_later = self._wanted_later.get(node.spec.name, ())
+                if len(self._taken.get(node.spec.name, ())) < len(node.open_types):
+                    yield node
+                for number, kind in enumerate(node.open_types):
+                    if kind and kind.model == model and number not in wanted_later:
+                        lacking -= kind.slice.size
+                spare -= lacking <= 0
+                if not spare:
+                    break
+
     def _is_good(self, chosen: list[_Option]) -> bool:
         is_whole = _size(chosen) >= sum(self._booking.entry.gpus.values())
-        return is_whole and not any(option.stays or option.loses_work for option in chosen)
+        return is_whole and not any(o.stays or o.is_interrupted or o.loses_work for o in chosen)
 
     def _options(self, nodes: Iterable[NodeInfo]) -> list[_Option]:
         state = self._state
@@ -161,6 +221,7 @@ class _Chooser:
         for node in nodes:
             name = node.spec.name
             worst: dict[int, Hindrance] = {}
+            is_crowded = _lacks_cpus_or_memory(node) and not has_begun
             familiar = set(self._before.get(name, ()))
             for job, bindings in node.planned_jobs.items():
                 hindrance = hindrance_of(state, job, booking)
@@ -174,7 +235,9 @@ class _Chooser:
                     flaws = (
                         worst.get(number) is Hindrance.STAYS,
                         kind.slice.size < WHOLE,
-                        worst.get(number) is Hindrance.LOSES_WORK,
+                        number in self._wanted_later.get(name, ()),
+                        worst.get(number) is Hindrance.LOSES_WORK
+                        or (is_crowded and number not in worst),
                         number not in familiar,
                         number not in self._shared.get(name, ()),
                         number in worst,
@@ -195,6 +258,13 @@ class _Chooser:
             )
             chosen += min(picks, key=lambda pick: _merit(pick, gpus))
         return chosen
+
+
+def _lacks_cpus_or_memory(node: NodeInfo) -> bool:
+    """Say whether less than half is left of what goes with one GPU."""
+    part = WHOLE / max(node.size, WHOLE)
+    free = node.free_as_planned
+    return free.cpu < part * node.capacity.cpu / 2 or free.memory < part * node.capacity.memory / 2
 
 
 def _size(options: Iterable[_Option]) -> int:

@@ -7,7 +7,7 @@ from giveway._engine.base.job_info import RUNNING
 from giveway._engine.lifecycle import deadlines, nominations, stopping
 from giveway._engine.lifecycle.booked_devices import choose_devices
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
-from giveway._engine.rules.calendar import last_choice_at
+from giveway._engine.rules.clearing import last_choice_at
 from giveway._engine.rules.grace import longest_time_to_clear
 from giveway._engine.state import State
 from giveway._model.calendar import Period
@@ -15,20 +15,23 @@ from giveway._model.reasons import Cleared
 from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import CalendarEntry
 
-_CHOOSE_AGAIN_AFTER = 60
 _MOST_HELD_UNUSED = 0.1
 """For at most this part of a period, its GPUs stay free for a team that may be about to come."""
 
 
-def is_due(state: State) -> bool:
+def update_bookings(state: State) -> None:
+    """Make the bookings again if their time has come, or if GPUs that came free might suit one."""
     calendar = state.calendar
-    may_do_better = calendar.could_be_better and state.changes.freed
-    return calendar.next_change <= state.now or (
-        may_do_better and calendar.made_at + _CHOOSE_AGAIN_AFTER <= state.now
-    )
+    if calendar.could_be_better and state.changes.freed:
+        # Choosing takes some milliseconds for each booking, so a long calendar does it less often.
+        calendar.next_change = min(
+            calendar.next_change, calendar.made_at + len(calendar.bookings) - 1
+        )
+    if calendar.next_change <= state.now:
+        _make_bookings(state)
 
 
-def make_bookings(state: State) -> None:
+def _make_bookings(state: State) -> None:
     """Book each entry's present or next period, and give it devices."""
     calendar = state.calendar
     entries = state.policy.reservations | calendar.drains
@@ -36,18 +39,18 @@ def make_bookings(state: State) -> None:
     bookings = filter(None, (_book(state, name, entry) for name, entry in entries.items()))
     calendar.bookings = sorted(bookings, key=lambda booking: booking.period.starts_at)
     calendar.could_be_better = not choose_devices(state, calendar.bookings, before)
-    calendar.filters.clear()
+    calendar.cache.clear()
     calendar.made_at = state.now
 
     moments = [_moments_of(state, booking) for booking in calendar.bookings]
     future = [min(at for at in each if at > state.now) for each in moments]
     calendar.next_change = min(future, default=math.inf)
-    effect = tuple(
+    fingerprint = tuple(
         (booking.period, until, booking.takes_whole_nodes, *booking.devices.items())
         for booking, until in zip(calendar.bookings, future, strict=True)
     )
-    if effect != calendar.effect:
-        calendar.effect = effect
+    if fingerprint != calendar.fingerprint:
+        calendar.fingerprint = fingerprint
         _apply_to_jobs(state)
 
 

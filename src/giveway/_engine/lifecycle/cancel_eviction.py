@@ -3,7 +3,7 @@
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.lifecycle import stopping
 from giveway._engine.placement.affinity import InterPodAffinity
-from giveway._engine.rules.calendar import bookings_to_leave, notice_due_at
+from giveway._engine.rules.clearing import bookings_to_leave, notice_due_at
 from giveway._engine.state import State
 from giveway._model.decisions import CancelEviction
 from giveway._model.reasons import Preempted

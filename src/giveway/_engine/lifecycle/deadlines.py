@@ -2,24 +2,22 @@
 
 import math
 
-from giveway._engine.base.job_info import GATED, PENDING, PLANNED, WAITING, JobInfo
+from giveway._engine.base.job_info import GATED, PENDING, WAITING, JobInfo
 from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
-from giveway._engine.rules import deadlines
+from giveway._engine.rules import deadlines, promotion
 from giveway._engine.state import State
 from giveway._model.calendar import DeadlineState
 from giveway._model.decisions import FlagDeadline, Promote
 from giveway._model.reasons import DeadlineAtRisk, DeadlineMissed, Escalated
 
-_URGENCY_ROUNDED_TO = 60
-"""Jobs whose latest starts are about the same can then share a class, and go by age."""
+_STEPS_IN_A_TIME_LIMIT = 60
+"""A latest start is rounded to such a step, so that many urgent jobs make few classes."""
 
 
 def review_changed_jobs(state: State) -> None:
     """Look at each job whose time has come or that has changed, the earliest deadline first."""
     watched = state.deadlines
-    for job in [job for job in watched.promoted if job.protected and job.phase in PLANNED]:
-        del watched.promoted[job]
     for job in sorted(watched.to_review, key=lambda job: (job.spec.deadline or 0, job.age)):
         promote_at = _promote_if_due(state, job)
         urgent_at = _set_urgency(state, job)
@@ -37,18 +35,16 @@ def _promote_if_due(state: State, job: JobInfo) -> float | None:
     """Return when to look again. A job that is refused is looked at when a cap may have room."""
     watched = state.deadlines
     watched.refused.pop(job, None)
-    due_at = None if job.phase is GATED else deadlines.promotion_due_at(state, job)
+    due_at = None if job.phase is GATED else promotion.promotion_due_at(state, job)
     if due_at is None or state.now < due_at:
         return due_at
-    if refusal := deadlines.why_not_promoted(state, job):
+    if refusal := promotion.why_not_promoted(state, job):
         watched.refused[job] = refusal
         return None
     tier = job.spec.escalate_to
     assert tier is not None
     state.update(job, job.spec.promoted_to(tier), protected=job.protected)
     gates.note_update(state, job)
-    if state.wants_protection(job):
-        watched.promoted[job] = None
     state.decisions.append(Promote(job.id, Escalated(tier, deadlines.deadline_of(state, job))))
     return None
 
@@ -58,12 +54,13 @@ def _set_urgency(state: State, job: JobInfo) -> float | None:
     if job.phase is not WAITING or job.is_replica:
         return None
     urgent_from = deadlines.urgent_from(state, job)
-    urgency = math.inf
+    start_by = math.inf
     if urgent_from <= state.now <= deadlines.deadline_of(state, job):
-        urgency = deadlines.latest_start(state, job) // _URGENCY_ROUNDED_TO
-    if urgency != job.urgency:
+        step = max(1, (job.spec.time_limit or 0) / _STEPS_IN_A_TIME_LIMIT)
+        start_by = deadlines.latest_start(state, job) // step * step
+    if start_by != job.start_by:
         state.leave_plan(job)
-        job.urgency = urgency
+        job.start_by = start_by
         state.enter_plan(job)
     return urgent_from if state.now < urgent_from < math.inf else None
 

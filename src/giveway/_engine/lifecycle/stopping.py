@@ -7,8 +7,8 @@ from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
 from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
-from giveway._engine.lifecycle.restarts import take_restart_reservation
-from giveway._engine.rules.calendar import next_to_clear, notice_due_at, stop_due_at
+from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
+from giveway._engine.rules.clearing import next_to_clear, notice_due_at, stop_due_at
 from giveway._engine.rules.grace import full_grace_for, time_limit_at, time_to_clear
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
@@ -124,7 +124,7 @@ def watch_run(state: State, job: JobInfo) -> None:
         state.timers.set(job, notice_at)
 
 
-def _end_of_its_time(state: State, job: JobInfo) -> None:
+def _give_due_notice(state: State, job: JobInfo) -> None:
     limit_at = time_limit_at(job, job.started_at)
     booking = next_to_clear(state, job)
     if limit_at is not None and limit_at <= state.now:
@@ -135,6 +135,8 @@ def _end_of_its_time(state: State, job: JobInfo) -> None:
         if not (booking.period.has_begun(state.now) or job.spec.checkpointing.on_notice):
             grace = min(grace, max(0, stop_due_at(job, booking) - time_to_clear(0) - state.now))
         give_notice(state, job, Cleared(booking.period), grace)
+        if not booking.touches(job.placement):
+            reserve_for_restart(state, job, job.placement)  # It loses only its extra devices.
     else:
         watch_run(state, job)
 
@@ -149,7 +151,7 @@ def has_more_time(job: JobInfo) -> bool:
 def fire_timer(state: State, job: JobInfo) -> None:
     """Act on a job's timer, whose meaning depends on the job's phase."""
     if job.phase is Phase.RUNNING:
-        _end_of_its_time(state, job)
+        _give_due_notice(state, job)
     elif not job.stop_sent:
         stop_now(state, job)
     else:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from giveway._engine.base.calendar import Booking
 from giveway._engine.base.job_info import RUNNING, JobInfo
+from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.preemption.bounds import Bounds, bounds_on_nodes, bounds_on_victims
 from giveway._engine.preemption.consolidation import Consolidation
 from giveway._engine.rules import cost
@@ -15,6 +15,7 @@ from giveway._engine.rules.grace import grace_cap_of
 from giveway._engine.rules.order import AMONG_EQUALS, Attempt, may_preempt, reason_by_rank
 from giveway._engine.state import State
 from giveway._model.reasons import PreemptionReason
+from giveway._model.resources import Task
 from giveway._policy.schema import VictimOrder
 
 # Naming an enum's member is slow before Python 3.12.
@@ -99,18 +100,34 @@ def candidates_up_to(
         yield Candidates(cost_of, bounds, equals, consolidation)
 
 
-def borrowers_of(state: State, attempt: Attempt, booking: Booking) -> Candidates:
-    """Return the other teams' jobs on a booking's devices, whatever their rank."""
+def borrowers_of(state: State, attempt: Attempt) -> Candidates:
+    """Return the other teams' jobs on the devices that an attempt's team has booked.
+
+    Those beside them count too, if it asks for no more CPUs and memory than go with its GPUs.
+    """
+    own = attempt.within
+    names = dict.fromkeys(name for booking in own for name in booking.devices)
+    nodes = [state.cluster.nodes[name] for name in names]
+    tasks = set(attempt.flavor.request.tasks)
+    is_modest = all(_is_in_proportion(task, node) for task in tasks for node in nodes)
 
     def cost_of(victim: JobInfo) -> VictimCost | None:
-        is_a_borrower = booking.touches(victim.placement) and not booking.is_for(victim.team)
-        if victim in state.pinned or not is_a_borrower:
+        others = [booking for booking in own if not booking.is_for(victim.team)]
+        is_beside = (
+            is_modest and len(others) == len(own) and not names.keys().isdisjoint(victim.nodes)
+        )
+        if not (is_beside or any(booking.touches(victim.placement) for booking in others)):
             return None
-        if not may_preempt(attempt.job, victim, state.policy):
+        if victim in state.pinned or not may_preempt(attempt.job, victim, state.policy):
             return None
         return victim_cost(state, attempt, victim, PreemptionReason.RESERVATION, top_tier=0)
 
-    return Candidates(cost_of, bounds_on_nodes(state, booking.devices))
+    return Candidates(cost_of, bounds_on_nodes(state, names))
+
+
+def _is_in_proportion(task: Task, node: NodeInfo) -> bool:
+    part = task.gpus / (node.size or 1)
+    return task.cpu <= part * node.capacity.cpu and task.memory <= part * node.capacity.memory
 
 
 def victim_cost(

@@ -11,7 +11,7 @@ from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.constraint import Constraint
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.preemption.candidates import Candidates
-from giveway._engine.rules.calendar import devices_open_to
+from giveway._engine.rules.calendar import devices_open_to, is_shielded_from
 from giveway._engine.rules.cost import VictimCost
 from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.rules.order import Attempt
@@ -69,6 +69,7 @@ class PreemptionScenario(Scenario):
             state, attempt.job, attempt.protected, preempts=True, within=attempt.within
         )
         super().__init__(state.cluster, flavor.request, flavor.models, reservations, devices)
+        self._state = state
         self.attempt = attempt
         self.candidates = candidates
         self.jobs_by_row = state.quotas.candidates.jobs
@@ -94,6 +95,9 @@ class PreemptionScenario(Scenario):
         """Return what it costs to preempt or move a job, or None if neither is allowed."""
         if job in self.costs:
             return self.costs[job]
+        if self.devices and is_shielded_from(self._state, job, self.attempt.job):
+            self.costs[job] = None
+            return None
         is_needed = self.on_tasks and any(rule.spares(job) for rule in self.on_tasks)
         cost = None if is_needed else self.candidates.cost_of(job)
         if self.consolidation and (cost is None or cost.reason in _BETTER_MOVED):

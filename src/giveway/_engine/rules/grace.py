@@ -35,6 +35,11 @@ def time_to_clear(grace: float) -> float:
     return grace + min(max(grace / 4, _LEAST_TIME_TO_STOP), _MOST_TIME_TO_STOP)
 
 
+def time_to_leave(job: JobInfo, rules: Preemption) -> float:
+    """Return how long before a period a job needs its notice."""
+    return time_to_clear(full_grace_for(job, rules)) + job.spec.time_to_exit
+
+
 def longest_time_to_clear(rules: Preemption) -> float:
     """Return the same for any job. Its time to exit is taken to be no longer than a grace."""
     return time_to_clear(rules.longest_grace) + rules.longest_grace

@@ -52,7 +52,7 @@ class Attempt(Struct, frozen=True):
     """What is left of that team's guarantee."""
     waiting_since: float = math.inf
     """`with_its_wait` sets this, only for an attempt that looks for victims."""
-    within: Booking | None = None
+    within: tuple[Booking, ...] = ()
     """Set while it looks only at the GPUs that its team has booked."""
 
 

@@ -8,9 +8,9 @@ at once if it would lose no work, and otherwise once the GPUs have been held for
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import STARVATION, Reservation
-from giveway._engine.rules.deadlines import urgent_teammate
 from giveway._engine.rules.grace import gone_by
 from giveway._engine.rules.order import Attempt, may_stop_running, yields_within_team
+from giveway._engine.rules.urgency import urgent_teammate
 from giveway._engine.state import State
 
 
@@ -33,7 +33,7 @@ def _holds_against(state: State, reservation: Reservation, attempt: Attempt) -> 
     holder = reservation.job
     if holder is job or not reservation.placement:
         return False
-    if attempt.within and not attempt.within.is_for(holder.team):
+    if attempt.within and not all(booking.is_for(holder.team) for booking in attempt.within):
         return False
     if not yields_within_team(job, holder) or attempt.protected:
         if attempt.rank < reservation.rank:

@@ -1,0 +1,86 @@
+"""This module fits a waiting job to the calendar: where it could run, where first, and why not."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import compress
+
+from giveway._engine.base.calendar import Booking
+from giveway._engine.placement.device_filter import DeviceFilter
+from giveway._engine.rules.calendar import (
+    bookings_closed_to,
+    filter_for,
+    last_start_to_end,
+    last_start_to_leave,
+    others_bookings,
+    own_bookings,
+)
+from giveway._engine.rules.clearing import is_evictable, stop_due_at
+from giveway._engine.rules.grace import full_grace_for
+from giveway._engine.rules.order import Attempt
+from giveway._engine.state import State
+from giveway._model.reasons import Booked, Reason
+
+_SOON = 3600
+"""A job that would have to leave some GPUs within this time takes others if it can."""
+
+
+def within_calendar(state: State, attempts: list[Attempt]) -> list[Attempt] | Reason:
+    """Keep the attempts that the calendar leaves enough devices for, or name what is in the way."""
+
+    def could_run(attempt: Attempt, closed: list[Booking]) -> bool:
+        devices = filter_for(state, attempt.job, attempt.protected, closed)
+        return state.flavors.could_run(attempt.flavor, devices)
+
+    closed_to = [bookings_closed_to(state, each.job, each.protected) for each in attempts]
+    if possible := list(compress(attempts, map(could_run, attempts, closed_to))):
+        return possible
+    # The job could run if it were gone before the first booking that leaves it too little.
+    best, closed = attempts[0], closed_to[0]
+    first = bisect_left(
+        range(len(closed)), True, key=lambda n: not could_run(best, closed[: n + 1])
+    )
+    return why_closed(state, best, closed[first])
+
+
+def preferred_devices(state: State, attempt: Attempt) -> Iterator[DeviceFilter | None]:
+    """Yield the devices on which to look for free GPUs before any others, the best first.
+
+    A team takes its own. Other jobs take those that few jobs may use, which leaves the rest to
+    jobs that cannot save, unless they would have to give them back soon.
+    """
+    job = attempt.job
+    protected = attempt.protected
+    closed = bookings_closed_to(state, job, protected)
+    usable = [booking for booking in others_bookings(state, job) if booking not in closed]
+    short_lived = [
+        booking
+        for booking in usable
+        if booking.period.starts_at < state.now + _SOON
+        and state.now > last_start_to_end(state, job, booking)
+    ]
+    lasting = [booking for booking in usable if booking not in short_lived]
+    has_own_wishes = any(
+        each.constraints and each.constraints.preferred_nodes for each in job.request.tasks
+    )
+    if job.gpus and (own := own_bookings(state, job)):
+        yield filter_for(state, job, protected, closed, own)
+    if job.gpus and lasting and not has_own_wishes:
+        yield filter_for(state, job, protected, closed + short_lived, lasting)
+    if short_lived:
+        yield filter_for(state, job, protected, closed + short_lived)
+
+
+def why_closed(state: State, attempt: Attempt, booking: Booking) -> Booked:
+    """Name a booking that is in an attempt's way, with what would let the job use its devices."""
+    job = attempt.job
+    rules = state.policy.preemption
+    if booking.period.has_begun(state.now):
+        end_by = None
+        is_lent = booking.lent_from < math.inf
+    else:
+        end_by = stop_due_at(job, booking) - full_grace_for(job, rules)
+        is_lent = state.now <= last_start_to_leave(state, job, booking)
+    may_leave = job.spec.comes_back and not job.spec.disruption_budgets
+    may_leave = may_leave and is_evictable(state, job, booking, attempt.protected)
+    return Booked(booking.period, end_by, is_lent and may_leave and not job.loses_no_work)
