@@ -127,10 +127,15 @@ def replay(folder, task):
             giveway()
         run_tool(folder, "check_runs.py", history, nodes, runs)
         rows = read_rows(runs.read_text())
-    return [
+    log = [
         Run(r["job"], r["node"], len(r["cards"].split()), float(r["start"]), float(r["end"]))
         for r in rows
     ]
+    if variant.endswith("drained"):
+        for start, names in windows_of(variant, read_nodes(folder)):
+            late = [run for run in log if run.node in names and start - DAY <= run.start < start]
+            assert not late, f"the drain let a job start: {late[0]}"
+    return log
 
 
 def ends_of(runs):

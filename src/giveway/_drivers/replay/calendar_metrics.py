@@ -54,8 +54,8 @@ class CalendarMetrics(Struct):
 
 def has_calendar(scenario: Scenario) -> bool:
     """Say whether there is anything to report. Time limits that no job passes are not enough."""
-    records = (traced.record for traced in scenario.jobs)
-    has_dated_jobs = any(each.deadline is not None or each.work_past_limit for each in records)
+    limited = (traced.record for traced in scenario.jobs if traced.record.time_limit)
+    has_dated_jobs = any(each.deadline is not None or each.work_past_limit for each in limited)
     return has_dated_jobs or bool(scenario.policy.reservations)
 
 
