@@ -168,6 +168,6 @@ class CalendarAuditor:
         self._promoted.add(promotion.job_id)
         assert now <= promotion.reason.deadline, "promoted after its deadline"
         longest_margin = 930
-        slack = promotion.reason.deadline - now - view.job.time_limit
+        slack = promotion.reason.deadline - now - view.job.time_limit - view.job.return_delay
         assert bookings or slack <= longest_margin + 61, "promoted while it had slack"
         assert policy.team(view.job.team).protected != 0 or promotion.reason.tier != "critical"

@@ -120,7 +120,8 @@ def _unused_gpus(state: State) -> dict[Booking, Amounts]:
             for number in sorted(
                 numbers.difference(*(each.devices.get(name, ()) for each in counted))
             ):
-                if (kind := node.open_types[number]) and used[number] < kind.slice.size:
+                kind = node.open_types[number] if node.is_in_service else None
+                if kind and used[number] < kind.slice.size:
                     add_amounts(gpus, {kind.model: kind.slice.size - used[number]})
         unused[booking] = gpus
         counted.append(booking)  # Two periods of a team may name one device, which counts once.

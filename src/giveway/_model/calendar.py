@@ -63,4 +63,4 @@ class DeadlineView(Struct, frozen=True):
     promote_at: float | None
     """When it is to be promoted, as things stand. None if it has been, or will not need to be."""
     promotion_refused: str | None
-    """Why it has not been promoted, though the time for that has come."""
+    """Why it cannot be promoted: the policy rules that out, or the time has come and it waits."""

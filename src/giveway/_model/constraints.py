@@ -77,6 +77,11 @@ class Taint(Struct, frozen=True):
     def only_discourages(self) -> bool:
         return self.effect == "PreferNoSchedule"
 
+    @property
+    def is_an_outage(self) -> bool:
+        """Whether Kubernetes itself has set it, as on a node that is cordoned or not ready."""
+        return self.key.startswith("node.kubernetes.io/") and not self.only_discourages
+
 
 class Toleration(Struct, frozen=True):
     """A toleration lets a task ignore some taints. An empty key or effect stands for any."""

@@ -62,7 +62,7 @@ class DeadlineStatus(TypedDict):
     promote_at: float | None
     """When that will be, as things stand."""
     promotion_refused: str | None
-    """Why it has not been promoted, though the time for that has come."""
+    """Why it cannot be promoted, as things stand."""
     promoted_from: NotRequired[str | None]
     """The tier that it had, if it has been promoted."""
     verdict: NotRequired["DeadlineVerdict"]

@@ -1,6 +1,10 @@
 """A reservation of a count gets GPUs that are together and easy to clear, and keeps to them."""
 
+import pytest
+from msgspec.structs import replace
+
 from giveway._model import events
+from giveway._model.constraints import Taint
 from giveway._model.resources import Binding
 from giveway._policy.schema import CalendarEntry
 
@@ -151,3 +155,32 @@ def test_a_restart_during_the_period_stops_no_job(cluster):
     cluster.advance("90m").restart()
 
     assert not saver.notices
+
+
+@pytest.mark.parametrize("key", ["node.kubernetes.io/unschedulable", "dedicated"])
+def test_a_count_leaves_an_empty_node_that_is_cordoned_or_more_tainted(cluster, key):
+    cluster.add_nodes(1, 4).run("x", 4, checkpoint="never")
+    cluster.add_nodes(1, 4).reserve(team="class", gpus=4)
+    assert list(cluster.booking().devices) == ["n1"]
+
+    cluster.set_node(replace(cluster.nodes["n1"], taints=(Taint(key),)))
+
+    assert list(cluster.booking().devices) == ["n0"]
+
+
+def test_a_cordoned_node_that_is_reserved_by_name_is_missing_and_not_unused(cluster):
+    cluster.add_nodes(1, 4, taints=(Taint("node.kubernetes.io/unschedulable"),))
+
+    cluster.reserve(team="class", nodes=["n0"], after=0)
+
+    assert (cluster.booking().missing, cluster.booking().unused) == (4000, {})
+
+
+def test_a_count_stays_with_a_job_of_the_team_that_came_a_little_early(cluster):
+    cluster.add_nodes(2, 4).reserve(team="class", gpus=4, after="1m")
+    student = cluster.submit("class", 4)
+
+    cluster.restart()
+    cluster.advance("2m")
+
+    assert list(cluster.booking().devices) == student.nodes

@@ -366,3 +366,28 @@ def test_a_drain_with_no_end_promotes_nobody_early(cluster):
     cluster.drain(fan=CalendarEntry(start=cluster.now))
 
     assert not due.promotions
+
+
+@pytest.mark.parametrize(("return_delay", "is_promoted"), [(0, False), ("10m", True)])
+def test_a_running_job_that_would_be_slow_to_come_back_is_promoted(
+    cluster, return_delay, is_promoted
+):
+    cluster.add_nodes(1, 1)
+
+    due = cluster.submit(
+        tier="experiment",
+        due_in="70m",
+        escalate_to="critical",
+        return_delay=return_delay,
+        **AN_HOURS_JOB,
+    )
+
+    assert bool(due.promotions) == is_promoted
+
+
+def test_a_promotion_that_the_cap_rules_out_is_refused_ahead_of_time(cluster):
+    cluster.add_nodes(1, 1).team("a", protected=0).run("b")
+
+    due = cluster.submit(tier="experiment", due_in="3d", escalate_to="critical", **AN_HOURS_JOB)
+
+    assert due.view.deadline.promotion_refused == "team a may protect only 0 GPUs"

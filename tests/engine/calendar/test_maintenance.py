@@ -3,6 +3,7 @@
 import pytest
 
 from giveway._model.decisions import CancelEviction
+from giveway._model.events import DisruptionBudgetChanged
 from giveway._model.job import Outcome
 from giveway._policy.schema import CalendarEntry
 from tests.engine.harness import SAVE_TIME
@@ -182,3 +183,17 @@ def test_a_notice_is_not_withdrawn_if_the_job_would_need_another_at_once(cluster
     cluster.advance(100).cancel(urgent)
 
     assert (len(victim.notices), victim.running) == (1, False)
+
+
+def test_jobs_under_one_disruption_budget_leave_in_turn_and_in_time(cluster):
+    cluster.add_nodes(1, 3).send(DisruptionBudgetChanged("b", 1))
+    replicas = [cluster.submit("a", disruption_budgets=(("b", 1),)) for _ in "123"]
+    start = cluster.reserve("upgrade", nodes=["n0"])
+
+    while cluster.now < start:
+        cluster.advance(10)
+        assert sum(each.interrupted and bool(each.placement) for each in replicas) <= 1
+        cluster.send(DisruptionBudgetChanged("b", 1))
+
+    assert not any(each.placement for each in replicas)
+    assert sorted(start - each.notices[0].deadline for each in replicas) == [30, 210, 390]

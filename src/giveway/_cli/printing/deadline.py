@@ -94,7 +94,7 @@ def _describe_escalation(
     if tier is None:
         return
     if refusal := deadline["promotion_refused"]:
-        yield f"It is due for promotion to tier {tier}, but {refusal}."
+        yield f"It cannot be promoted to tier {tier} as things stand: {refusal}."
     elif promote_at is None:
         yield f"It {will} be promoted to tier {tier} only if it comes to need that."
     elif is_sweep:

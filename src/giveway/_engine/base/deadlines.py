@@ -13,7 +13,7 @@ class Deadlines:
         """The jobs that have changed, or whose time has come."""
         self.timers: Timers[JobInfo] = Timers()
         self.refused: dict[JobInfo, str] = {}
-        """The jobs that are due to be promoted and cannot be, with the cause."""
+        """The jobs that cannot be promoted, though they will need to be, with the cause."""
         self.would_fit: dict[JobInfo, bool] = {}
         """Whether each urgent job would fit without its team's jobs, as of `would_fit_at`."""
         self.would_fit_at: tuple[float, int] | None = None

@@ -115,6 +115,11 @@ class NodeInfo:
         self.spec = spec
         self.node_filter = NodeFilter(spec)
         self.labels = self.node_filter.labels
+        self.taints = sum(not taint.only_discourages for taint in spec.taints)
+        self.is_in_service = not (
+            spec.unschedulable or any(each.is_an_outage for each in spec.taints)
+        )
+        """Whether it takes new work at all, from jobs with no special tolerations."""
         self.models = frozenset(device.model for device in spec.devices)
         self.open_types = tuple(
             DeviceType(device.model, device.slice) if device.state is DeviceState.OPEN else None

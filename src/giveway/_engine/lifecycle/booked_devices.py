@@ -14,7 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from giveway._engine.base.calendar import Booking, DeviceSet
-from giveway._engine.base.job_info import JobInfo
+from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.cluster.node_info import COSTLY, NEVER, NodeInfo
 from giveway._engine.placement.device_filter import devices_of
 from giveway._engine.rules.clearing import (
@@ -52,7 +52,8 @@ class _Option(NamedTuple):
     """An _Option is one device that a booking could have. The least is the best."""
 
     stays: bool
-    is_sliced: bool
+    is_restricted: bool
+    """It is a slice, or its node has more taints than others, so some jobs could not use it."""
     is_interrupted: bool
     """A booking that begins later in the period has it too."""
     loses_work: bool
@@ -66,6 +67,10 @@ class _Option(NamedTuple):
     size: int
     model: str
 
+    @property
+    def is_flawed(self) -> bool:
+        return self.stays or self.is_restricted or self.is_interrupted or self.loses_work
+
 
 _FLAWS = range(_Option._fields.index("node"))
 
@@ -76,10 +81,14 @@ def choose_devices(
     """Give each booking its devices, and say whether no later choice could be better."""
     is_settled = True
     done: list[Booking] = []
+    nodes = state.cluster.nodes.values() if bookings else ()
+    fewest_taints = min((node.taints for node in nodes if node.size), default=0)
     likeliest = cache(partial(_likeliest_nodes, state))
     for booking in sorted(bookings, key=lambda each: _choosing_order(state, each)):
         if booking.entry.gpus:
-            chooser = _Chooser(state, booking, before.get(booking.period.name, {}), done)
+            chooser = _Chooser(
+                state, booking, before.get(booking.period.name, {}), done, fewest_taints
+            )
             is_settled &= chooser.choose(likeliest)
         else:
             rivals = _rivals_now(state, booking, done)
@@ -113,13 +122,13 @@ def _rivals_now(state: State, booking: Booking, others: Sequence[Booking]) -> li
 def _likeliest_nodes(state: State) -> dict[str, list[NodeInfo]]:
     """Return each model's nodes, with those first that look the easiest to clear."""
 
-    def difficulty(node: NodeInfo) -> tuple[int, int, int]:
+    def difficulty(node: NodeInfo) -> tuple[int, ...]:
         tasks = node.tasks_by_preemptibility
-        return tasks[NEVER], tasks[COSTLY], node.size - node.gpus_free_as_planned
+        return node.taints, tasks[NEVER], tasks[COSTLY], node.size - node.gpus_free_as_planned
 
     by_model = defaultdict(list)
     for node in sorted(state.cluster.nodes.values(), key=difficulty):
-        for model in () if node.spec.unschedulable else sorted(node.models):
+        for model in sorted(node.models) if node.is_in_service else ():
             by_model[model].append(node)
     return by_model
 
@@ -143,7 +152,9 @@ def _take_named_devices(state: State, booking: Booking, taken: DeviceSet) -> Non
         booking.devices[name] = frozenset(_numbers_on(node, booking))
         for number in booking.devices[name]:
             size = node.spec.devices[number].slice.size
-            is_lost = not node.open_types[number] or number in taken.get(name, ())
+            is_lost = not (node.is_in_service and node.open_types[number]) or number in taken.get(
+                name, ()
+            )
             booking.gpus += size
             booking.missing += size if is_lost and booking.period.team else 0
 
@@ -152,10 +163,16 @@ class _Chooser:
     """A _Chooser picks the devices for one booking of a count of GPUs."""
 
     def __init__(
-        self, state: State, booking: Booking, before: DeviceSet, others: Sequence[Booking]
+        self,
+        state: State,
+        booking: Booking,
+        before: DeviceSet,
+        others: Sequence[Booking],
+        fewest_taints: int,
     ) -> None:
         self._state = state
         self._booking = booking
+        self._fewest_taints = fewest_taints
         self._taken = devices_of(_rivals_now(state, booking, others))
         self._wanted_later = devices_of(each for each in others if each.overlaps(booking))
         # Once notices are near, all that matters is that the fewest jobs have to be stopped.
@@ -180,6 +197,16 @@ class _Chooser:
         booking.missing = max(0, sum(booking.entry.gpus.values()) - booking.gpus)
         return not any(option.stays or option.loses_work for option in chosen)
 
+    def _has_come_for_it(self, job: JobInfo) -> bool:
+        """Say whether a job of the team shows where the booking was, if that is not remembered."""
+        state = self._state
+        booking = self._booking
+        near_from = last_choice_at(state, booking)
+        if self._before or state.now < near_from or not booking.is_for(job.team):
+            return False
+        is_new = job.phase is Phase.NOMINATED or job.started_at >= near_from
+        return is_new or booking.period.has_begun(state.now)
+
     def _may_use(self, name: str) -> bool:
         return not self._booking.entry.nodes or name in self._booking.entry.nodes
 
@@ -191,9 +218,8 @@ class _Chooser:
             yield from _nodes_of(state, booking)
             return
         yield from islice(map(state.cluster.nodes.__getitem__, self._shared), _SPARE_NODES)
-        if booking.period.has_begun(state.now) and not self._before:
-            # After a restart, its team's jobs show where it was.
-            own = (job for job in state.planned if booking.is_for(job.team))
+        if last_choice_at(state, booking) <= state.now:
+            own = filter(self._has_come_for_it, state.planned)
             yield from (state.cluster.nodes[each.node] for job in own for each in job.placement)
         for model, nodes in likeliest.items():
             lacking = sum(booking.entry.gpus.values())
@@ -211,7 +237,7 @@ class _Chooser:
 
     def _is_good(self, chosen: list[_Option]) -> bool:
         is_whole = _size(chosen) >= sum(self._booking.entry.gpus.values())
-        return is_whole and not any(o.stays or o.is_interrupted or o.loses_work for o in chosen)
+        return is_whole and not any(each.is_flawed for each in chosen)
 
     def _options(self, nodes: Iterable[NodeInfo]) -> list[_Option]:
         state = self._state
@@ -227,14 +253,14 @@ class _Chooser:
                 hindrance = hindrance_of(state, job, booking)
                 for number in (number for binding in bindings for number in binding.devices):
                     worst[number] = max(hindrance, worst.get(number, hindrance))
-                    if has_begun and not self._before and booking.is_for(job.team):
+                    if self._has_come_for_it(job):
                         familiar.add(number)
-            for number in () if node.spec.unschedulable else _numbers_on(node, booking):
+            for number in _numbers_on(node, booking) if node.is_in_service else ():
                 kind = node.open_types[number]
                 if kind and number not in self._taken.get(name, ()):
                     flaws = (
                         worst.get(number) is Hindrance.STAYS,
-                        kind.slice.size < WHOLE,
+                        kind.slice.size < WHOLE or node.taints > self._fewest_taints,
                         number in self._wanted_later.get(name, ()),
                         worst.get(number) is Hindrance.LOSES_WORK
                         or (is_crowded and number not in worst),
@@ -273,16 +299,16 @@ def _size(options: Iterable[_Option]) -> int:
 
 def _merit(pick: list[_Option], wanted: int) -> tuple[int, ...]:
     """Order some devices as a way to get so many GPUs. The least is the best."""
-    stays, is_sliced, *lesser = (sum(option[flaw] for option in pick) for flaw in _FLAWS)  # type: ignore[misc]
+    stays, is_restricted, *lesser = (sum(option[flaw] for option in pick) for flaw in _FLAWS)  # type: ignore[misc]
     models = len({option.model for option in pick})
-    return -min(_size(pick), wanted), stays, is_sliced, models, *lesser
+    return -min(_size(pick), wanted), stays, is_restricted, models, *lesser
 
 
 def _on_few_nodes(options: list[_Option], wanted: int) -> list[_Option]:
     """Take devices node by node. Sliced ones, and those that a job will not leave, come last."""
     groups: dict[tuple[bool, bool, str], list[_Option]] = defaultdict(list)
     for option in sorted(options):
-        groups[option.stays, option.is_sliced, option.node].append(option)
+        groups[option.stays, option.is_restricted, option.node].append(option)
     largest = max(map(_size, groups.values()), default=0)
 
     def best_of(group: list[_Option]) -> list[_Option]:

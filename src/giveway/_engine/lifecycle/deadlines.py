@@ -36,11 +36,14 @@ def _promote_if_due(state: State, job: JobInfo) -> float | None:
     watched = state.deadlines
     watched.refused.pop(job, None)
     due_at = None if job.phase is GATED else promotion.promotion_due_at(state, job)
-    if due_at is None or state.now < due_at:
-        return due_at
-    if refusal := promotion.why_not_promoted(state, job):
+    if due_at is None:
+        return None
+    why_not = promotion.why_never_promoted if state.now < due_at else promotion.why_not_promoted
+    if refusal := why_not(state, job):
         watched.refused[job] = refusal
         return None
+    if state.now < due_at:
+        return due_at
     tier = job.spec.escalate_to
     assert tier is not None
     state.update(job, job.spec.promoted_to(tier), protected=job.protected)

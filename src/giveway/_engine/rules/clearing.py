@@ -1,5 +1,7 @@
 """This module says who has to leave the devices that the calendar has set aside, and when."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 
 from giveway._engine.base.calendar import Booking
@@ -21,13 +23,33 @@ def stop_due_at(job: JobInfo, booking: Booking) -> float:
 
 
 def last_choice_at(state: State, booking: Booking) -> float:
-    """Return when a booking's devices are chosen once more, which is before any notice is due."""
+    """Return when a booking's devices are chosen once more, shortly before most notices are due."""
     return booking.period.starts_at - longest_time_to_clear(state.policy.preemption)
 
 
 def notice_due_at(state: State, job: JobInfo, booking: Booking) -> float:
     """Return when a job needs its notice, to be gone at the start of a period."""
-    return booking.period.starts_at - time_to_leave(job, state.policy.preemption)
+    rules = state.policy.preemption
+    needed = time_to_leave(job, rules)
+    if job.spec.disruption_budgets and job.phase is Phase.RUNNING:
+        # Jobs under one budget leave in turn, each once the last is back at work elsewhere.
+        one_turn = needed + job.spec.return_delay + rules.restart_time
+        needed += (_turns_to_leave(state, job, booking) - 1) * one_turn
+    return booking.period.starts_at - needed
+
+
+def _turns_to_leave(state: State, job: JobInfo, booking: Booking) -> int:
+    def count() -> Counter[str]:
+        disruptions = Counter[str]()
+        for other in state.planned:
+            if other.spec.disruption_budgets and booking.touches(other.placement):
+                disruptions.update(dict(other.spec.disruption_budgets))
+        return disruptions
+
+    wanted = state.calendar.cached(("disruptions", booking, state.cluster.changes), count)
+    budgets = (name for name, _ in job.spec.disruption_budgets if name in state.disruption_budgets)
+    turns = (math.ceil(wanted[name] / max(1, state.disruption_budgets[name])) for name in budgets)
+    return max(1, max(turns, default=1))
 
 
 def is_evictable(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:

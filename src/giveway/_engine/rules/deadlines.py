@@ -55,7 +55,8 @@ def latest_start(state: State, job: JobInfo, *, in_one_run: bool = False) -> flo
             job.spec.checkpointing, job.progress.checkpoints, job.started_at, state.now
         )
         needed -= max(saved, (job.saved_at or job.started_at) - job.started_at)
-    return _latest_start_for(state, job, max(0, needed), in_one_run=in_one_run)
+    time_away = job.spec.return_delay if job.phase in ALLOCATED else 0
+    return _latest_start_for(state, job, max(0, needed), in_one_run=in_one_run) - time_away
 
 
 def _latest_start_for(

@@ -9,6 +9,7 @@ from giveway._engine.rules.closed_spans import leaves_room
 from giveway._engine.rules.deadlines import deadline_of, latest_start, saves_all_its_work
 from giveway._engine.rules.grace import time_to_clear
 from giveway._engine.state import State
+from giveway._model.resources import show_gpus
 from giveway._policy.admission import may_use
 from giveway._protocol.units import show_duration
 
@@ -32,7 +33,8 @@ def promotion_due_at(state: State, job: JobInfo) -> float | None:
     return None if keeps_its_slack and due_at > state.now else due_at
 
 
-def why_not_promoted(state: State, job: JobInfo) -> str | None:
+def why_never_promoted(state: State, job: JobInfo) -> str | None:
+    """Return what in the policy rules out a job's promotion, which is known ahead of time."""
     name = job.spec.escalate_to or ""
     tier = state.policy.tier(name)
     if tier is None:
@@ -41,8 +43,16 @@ def why_not_promoted(state: State, job: JobInfo) -> str | None:
         return f"team {job.team.name} may not use tier {name}"
     if tier.max_time_limit is not None and (job.spec.time_limit or 0) > tier.max_time_limit:
         return f"tier {name} allows a time limit of only {show_duration(tier.max_time_limit)}"
-    if not tier.protected:
-        return None
+    for team in job.team.ancestors if tier.protected else ():
+        if (cap := team.rules.protected) is not None and max(job.gpus, 1) > cap:
+            return f"team {team.name} may protect only {show_gpus(cap)}"
+    return None
+
+
+def why_not_promoted(state: State, job: JobInfo) -> str | None:
+    tier = state.policy.tier(job.spec.escalate_to or "")
+    if (cause := why_never_promoted(state, job)) or not (tier and tier.protected):
+        return cause
     for team in job.team.ancestors:
         cap = team.rules.protected
         if cap is not None and _claimed_of_cap(state, team, cap) + max(job.gpus, 1) > cap:

@@ -90,7 +90,7 @@ def test_refused_promotion_is_explained(machine):
     _, said = run(machine, "--time-limit 2h --deadline +1h --escalate critical")
 
     assert "The job meets it only if it ends early" in said
-    assert "It is due for promotion to tier critical, but team" in said
+    assert "It cannot be promoted to tier critical as things stand: team" in said
     assert "not promoted: team" in machine.giveway("status").stdout
 
 
