@@ -118,3 +118,54 @@ def test_a_pipe_in_place_of_the_file_is_not_waited_for(path):
 
     assert not applies(file)
     assert "not an ordinary file" in file.problem
+
+
+def entry(name, day, place="nodes: [n0]"):
+    return f"  {name}: {{{place}, start: 2127-01-{day}T08:00Z, duration: 4h}}\n"
+
+
+KEPT = WHOLE + "reservations:\n" + entry("kept", 11)
+BOOKED = KEPT + entry("gone", 12)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (BOOKED, KEPT),
+        (BOOKED + "currency: EUR\n", KEPT),
+        (BOOKED, KEPT + entry("clash", 11, "team: a, nodes: [n0]")),
+    ],
+    ids=["the last line", "more than it", "with a clash"],
+)
+def test_a_deleted_reservation_ends_though_the_change_is_not_accepted(path, old, new, restarted):
+    path.write_text(old)
+    file = PolicyFile(path)
+    currency = file.policy.currency
+
+    def poll():
+        def objection(policy):
+            return "they clash" if "clash" in policy.reservations else None
+
+        return [file.poll(objection) for _ in range(3)]
+
+    path.write_text(new)
+    if restarted:
+        file = PolicyFile(path, last_good=old)
+    else:
+        assert any(poll())
+
+    assert (list(file.policy.reservations), file.policy.currency) == (["kept"], currency)
+    path.write_text(old)
+    assert any(poll())
+    assert list(file.policy.reservations) == ["kept", "gone"]
+
+
+@pytest.mark.parametrize("text", ["", WHOLE[:-2], WHOLE + "reservations: ["])
+def test_a_damaged_file_ends_no_reservation(path, text):
+    path.write_text(text)
+
+    file = PolicyFile(path, last_good=BOOKED)
+
+    assert not applies(file)
+    assert list(file.policy.reservations) == ["kept", "gone"]

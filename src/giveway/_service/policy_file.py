@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from giveway._model.resources import Node
 from giveway._policy.calendar_advice import trace_clock_problem
 from giveway._policy.clashes import new_clash
@@ -30,12 +32,19 @@ _DOUBT_LASTS = 30.0
 _BLANK_LINE = re.compile(r"\s*(---|\.\.\.)?\s*(#.*)?")
 
 
+class _UnfinishedError(UserError):
+    """This error says that a file is not whole, so nothing follows from what it lacks."""
+
+
 class PolicyFile:
     """This is a policy file, with the last policy that was accepted from it.
 
     With no `path`, the policy is the default one. An `optional` file need not exist until it has
     been seen once. `last_good` is the `text` that an earlier server last accepted. It stands in
     for a bad file, so that a refused change does not become an outage at the next restart.
+
+    A reservation that is deleted from a valid file ends at once, even if the rest of the change has
+    to wait or is refused. To stop a job for it could not be undone.
     """
 
     def __init__(
@@ -50,6 +59,8 @@ class PolicyFile:
         """Why the file's present content is not in force, if it is not."""
         self.text = ""
         self.policy = parse_policy("")
+        self._accepted = self.policy
+        """What `text` says. `policy` may lack some of its reservations."""
         self._last_read: bytes | None = None
         self._changed_at = time.monotonic()
         self._last_parsed: bytes | None = None
@@ -62,19 +73,20 @@ class PolicyFile:
             self._load(path, last_good)
 
     def _load(self, path: Path, last_good: str | None) -> None:
+        policy = None
         try:
             content = read_policy_bytes(path)
             text = decode_text(content)
             policy = _parse_and_remark(text, str(path))
             if _is_blank(text) and _is_open_for_writing(path):
-                raise UserError(f"{path} is empty, and is still being written.")
+                raise _UnfinishedError(f"{path} is empty, and is still being written.")
             if last_good is not None and text != last_good and not self._is_pipe:
                 self._check_against(last_good, text, policy, path)
         except UserError as error:
-            self._fall_back(error)
+            self._fall_back(error, policy)
             return
         self.text = text
-        self.policy = policy
+        self.policy = self._accepted = policy
         self._last_read = content
         self._last_parsed = content
         self.check_reservations(())
@@ -85,30 +97,34 @@ class PolicyFile:
             return
         old = parse_policy(self._last_good or "").reservations
         if clash := new_clash(old, self.policy.reservations, nodes, time.time()):
-            self._fall_back(UserError(f"{self.path}: {clash}"))
+            self._fall_back(UserError(f"{self.path}: {clash}"), self.policy)
 
-    def wait_for_fleet(self) -> None:
-        """Start with the last good policy, if the file has new counts of GPUs to be checked.
+    def has_new_counts(self) -> bool:
+        """Say whether `check_reservations` could go back to the last good policy, given nodes."""
+        has_counts = any(entry.gpus for entry in self.policy.reservations.values())
+        return has_counts and self._last_good not in (None, self.text)
 
-        This is for a server that learns its nodes only once it runs. `poll` then sees a change.
-        """
-        if self._last_good is None or self.text == self._last_good or self._is_pipe:
-            return
-        old = parse_policy(self._last_good)
-        entries = self.policy.reservations
-        if entries != old.reservations and any(entry.gpus for entry in entries.values()):
-            self._go_back_to(self._last_good)
-
-    def _fall_back(self, error: UserError) -> None:
+    def _fall_back(self, error: UserError, refused: Policy | None) -> None:
         if self._last_good is None:
             raise error
-        self._go_back_to(self._last_good)
-        self._refuse(str(error))
-
-    def _go_back_to(self, text: str) -> None:
-        self.text = text
-        self.policy = parse_policy(text, str(self.path))
+        self.text = self._last_good
+        self.policy = self._accepted = parse_policy(self.text, str(self.path))
         self._last_parsed = None
+        self._refuse(str(error))
+        self._drop_deleted_reservations(error, refused)
+
+    def _drop_deleted_reservations(self, error: UserError, refused: Policy | None) -> bool:
+        """Keep only the reservations that a refused policy names. Say whether that is a change."""
+        if refused is None or isinstance(error, _UnfinishedError):
+            return False
+        accepted = self._accepted.reservations
+        kept = {name: entry for name, entry in accepted.items() if name in refused.reservations}
+        if kept == self.policy.reservations:
+            return False
+        for name in sorted(self.policy.reservations.keys() - kept.keys()):
+            log.info("reservations.%s has left %s, so it ends all the same", name, self.path)
+        self.policy = replace(self._accepted, reservations=kept)
+        return True
 
     def poll(self, objection: Callable[[Policy], str | None]) -> Policy | None:
         """Return a changed policy, if there is one that is valid and meets no objection."""
@@ -125,8 +141,8 @@ class PolicyFile:
                 raise UserError(f"{self.path}: {problem}")
         except UserError as error:
             self._refuse(str(error))
-            return None
-        self.policy = self._candidate
+            return self.policy if self._drop_deleted_reservations(error, self._candidate) else None
+        self.policy = self._accepted = self._candidate
         self.text = text
         self._candidate = None
         self.problem = None
@@ -157,6 +173,7 @@ class PolicyFile:
     def _check_against(self, old_text: str, text: str, policy: Policy, path: Path) -> None:
         """Raise UserError if a change from `old_text` looks unfinished."""
         is_shortened = text != old_text and old_text.startswith(text)
+        error: type[UserError] = _UnfinishedError
         if _is_blank(text):
             problem = f"{path} is empty. To go back to the defaults, write {{}} in it."
         elif is_shortened and not text.endswith("\n") and old_text[len(text)] not in "\r\n":
@@ -166,6 +183,7 @@ class PolicyFile:
         elif _is_open_for_writing(path):
             problem = f"{path} is still being written. It will apply once it is closed."
         elif is_shortened:
+            error = UserError
             problem = (
                 f"{path} has only lost its last lines, so it may be cut short. It will apply once "
                 f"it has stayed so for {show_duration(_DOUBT_LASTS)}, or at once if you add a "
@@ -174,7 +192,7 @@ class PolicyFile:
         else:
             return
         if not self._means_the_same(old_text, policy):
-            raise UserError(problem)
+            raise error(problem)
 
     def _means_the_same(self, old_text: str, policy: Policy) -> bool:
         return policy == (self.policy if old_text == self.text else parse_policy(old_text))

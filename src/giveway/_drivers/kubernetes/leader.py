@@ -5,6 +5,8 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
@@ -17,9 +19,11 @@ from giveway._drivers.kubernetes.status.publisher import Publisher
 from giveway._drivers.kubernetes.status.report import problems_of
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.client.informer import InformerCache
+from giveway._kube.client.informer import InformerCache, list_pages
+from giveway._kube.objects.core import KubeNode
 from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
+from giveway._kube.translate.resources import node_of
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._sources.telemetry.prometheus import PrometheusAccess
@@ -51,12 +55,27 @@ async def lead(api: Api, replica: ReplicaContext, stopping: asyncio.Event) -> bo
             signer = await store.signer()
             dashboard_token = await store.dashboard_token()
             stored = await store.read(STATE)
+            policy_file = await _read_policy(api, replica.policy_path, stored)
             break
         except ApiError as error:
             if not error.is_transient and error.status != 409:
                 raise api.explain(error) from None
         await asyncio.sleep(_RETRY_AFTER)
-    return await _Term(api, replica, store, signer, stored).run(dashboard_token, stopping)
+    term = _Term(api, replica, store, signer, stored, policy_file)
+    return await term.run(dashboard_token, stopping)
+
+
+async def _read_policy(api: Api, path: Path | None, stored: dict[str, str]) -> PolicyFile:
+    """Settle which policy is in force, since even the first step may evict pods for it."""
+    policy_file = PolicyFile(path, last_good=stored.get(LAST_GOOD_POLICY) or None)
+    if policy_file.has_new_counts():
+        nodes = [
+            node_of(msgspec.json.decode(raw, type=KubeNode), {})
+            async for page in list_pages(api, "/api/v1/nodes")
+            for raw in page.items or ()
+        ]
+        policy_file.check_reservations(nodes)
+    return policy_file
 
 
 class _Term:
@@ -69,14 +88,12 @@ class _Term:
         store: StateStore,
         signer: Signer,
         stored: dict[str, str],
+        policy_file: PolicyFile,
     ) -> None:
         self._api = api
         self._replica = replica
         self._store = store
         self._signer = signer
-        last_good_policy = stored.get(LAST_GOOD_POLICY) or None
-        policy_file = PolicyFile(replica.policy_path, last_good=last_good_policy)
-        policy_file.wait_for_fleet()
         restarts, engine_state = load_state(stored)
         driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, signer, restarts)
         driver.loop.post([engine_state] if engine_state else [])

@@ -158,3 +158,21 @@ def test_gang_with_two_deadlines_is_told(cluster):
     ]
 
     pods[0].waits("InvalidRequest", "differ in deadline")
+
+
+def test_deadline_of_one_pod_leaves_the_time_limit_of_its_gang_alone(cluster):
+    cluster.add_nodes(1).set_policy(tiers={"standard": {"max_time_limit": "2h"}}).serve()
+
+    def worker_of(name, limit, escalate=None):
+        member = {"tier": "experiment", "labels": gang(name, 2)}
+        cluster.submit(
+            f"{name}-launcher", 0, annotations=keys(99 * HOUR, escalate, "15s"), **member
+        )
+        return cluster.submit(f"{name}-worker", 1, annotations=keys(limit=limit), **member)
+
+    traits = worker_of("long", "6h").runs().record["traits"]
+
+    assert traits["time_limit"] == 6 * HOUR
+    assert traits["deadline"] > from_now(98 * HOUR)
+    worker_of("endless", None).waits("InvalidRequest", "time-limit on all of its pods")
+    worker_of("climber", "6h", "standard").waits("InvalidRequest", "more than tier 'standard'")

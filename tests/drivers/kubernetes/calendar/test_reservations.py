@@ -150,3 +150,28 @@ def test_unused_gpus_are_lent_only_to_pods_that_will_give_them_back(cluster):
     cluster.submit("lesson", 8, "experiment", team="b").runs()
 
     borrower.goes().is_told("Preempted", "whose team has reserved these GPUs")
+
+
+@pytest.mark.parametrize("gpus", [4, pytest.param(400, marks=pytest.mark.slow)])
+def test_new_leader_evicts_nothing_for_maintenance_that_has_left_the_file(cluster, gpus):
+    counted = {"team": "b", "gpus": 4, "start": iso(from_now(86400)), "duration": "1h"}
+    start = from_now(-1)
+    work = {"nodes": ["n0"], "start": iso(start), "duration": "1h"}
+    cluster.add_nodes(1).set_policy({"b": {}}, reservations={"class": counted})
+    leader = cluster.serve()
+    pod = cluster.submit("train", 1, labels={"app": "x"}).runs()
+    allow = budget(cluster, allowed=0, app="x")
+    cluster.settle()
+    cluster.set_policy({"b": {}}, reservations={"class": counted, "work": work})
+    pod.is_told("InTheWay")
+    leader.stop()
+    allow(1)
+
+    cluster.set_policy({"b": {}}, reservations={"class": counted | {"gpus": gpus}})
+    successor = cluster.serve()
+
+    cluster.settle()
+    assert pod.is_untouched
+    assert "to stop" not in successor.log
+    assert "being stopped" not in successor.log
+    assert ("was refused" in successor.log) == (gpus == 400)

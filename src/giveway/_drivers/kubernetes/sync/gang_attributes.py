@@ -7,6 +7,9 @@ from msgspec.structs import replace
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._model.resources import Topology
+from giveway._policy.admission import time_limit_for
+from giveway._policy.schema import Policy
+from giveway._protocol.errors import UserError
 
 
 def conflict_among(pods: Sequence[PodInfo]) -> str | None:
@@ -29,6 +32,22 @@ def conflict_among(pods: Sequence[PodInfo]) -> str | None:
     for key, values in by_key.items():
         if len(values) > 1:
             return f"the gang's pods differ in {key}. Give them all the same value."
+    return None
+
+
+def deadline_problem(pods: Sequence[PodInfo], policy: Policy) -> str | None:
+    """Return a message if one pod's deadline does not go with the time limit of its whole gang."""
+    merged = gang_attributes(pods)
+    if merged.deadline is not None and merged.time_limit is None:
+        return (
+            "the gang has a deadline, but the pod that sets its time limit has none. "
+            "Set giveway.dev/time-limit on all of its pods."
+        )
+    if merged.escalate_to and (higher := policy.tier(merged.escalate_to)):
+        try:
+            time_limit_for(higher, merged.time_limit)
+        except UserError as error:
+            return f"the gang cannot escalate: {error}"
     return None
 
 
@@ -57,18 +76,12 @@ def remainder_attributes(
 
 
 def _with_deadline_of(stated: list[JobAttributes], merged: JobAttributes) -> JobAttributes:
-    """Let the deadline that any pod states hold for its whole gang.
-
-    The time limit is the shorter one, as the tier to escalate to was checked against that pod's.
-    """
+    """Let the deadline that any pod states hold for its whole gang. The time limit stays."""
     dated = [attributes for attributes in stated if attributes.deadline is not None]
     if not dated:
         return merged
     source = next((attributes for attributes in dated if attributes.escalate_to), dated[0])
-    time_limit = min(filter(None, (source.time_limit, merged.time_limit)))
-    return replace(
-        merged, deadline=source.deadline, escalate_to=source.escalate_to, time_limit=time_limit
-    )
+    return replace(merged, deadline=source.deadline, escalate_to=source.escalate_to)
 
 
 def _with_placement_rules_of(stated: list[JobAttributes], merged: JobAttributes) -> JobAttributes:

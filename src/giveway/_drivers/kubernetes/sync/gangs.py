@@ -33,6 +33,7 @@ from giveway._drivers.kubernetes.sync.desired_jobs import (
 )
 from giveway._drivers.kubernetes.sync.gang_attributes import (
     conflict_among,
+    deadline_problem,
     gang_attributes,
     remainder_attributes,
 )
@@ -198,7 +199,7 @@ class GangBuilder:
         if not chosen or not unfilled.keys() <= deferred.keys():
             keep_waiting(self._pending, self._why_incomplete(missing.total()))
             return
-        if conflict := conflict_among(chosen):
+        if conflict := conflict_among(chosen) or deadline_problem(chosen, self._builder.policy):
             keep_waiting(self._pending, conflict, PendingReason.INVALID)
             return
         restart = self._restart_record(chosen)
