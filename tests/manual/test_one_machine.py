@@ -48,7 +48,7 @@ def test_ways_to_run(reader):
 def test_training(reader):
     need("torch")
     reader.machine.serve().environment |= ON_THE_CPU
-    reader.with_examples().types(block("researcher/checkpoints"))
+    reader.with_examples().types(block("researcher/checkpoints", "train_pytorch"))
     assert [job["state"] for job in reader.machine.status()["jobs"]] == ["done", "done"]
 
 

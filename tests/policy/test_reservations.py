@@ -14,7 +14,13 @@ from giveway._policy.schema import CalendarEntry
 from giveway._protocol.errors import UserError
 from tests.support import assert_refused, giveway
 
-QUIET = "team_defaults: {protected: 0}\n"
+LIMITED = """
+tiers:
+  critical: {protected: true}
+  standard: {default_time_limit: 1d}
+  experiment: {max_time_limit: 1d}
+"""
+QUIET = LIMITED + "team_defaults: {protected: 0}\n"
 WHEN = "start: 2127-01-14T14:00Z, duration: 2h"
 
 
@@ -143,7 +149,13 @@ def test_a_name_with_a_space_is_kept_for_drains():
             "leave it only 3",
         ),
         (QUIET + "teams: {a: {guarantee: 6, lending_limit: 1}}", "team: a, gpus: 8", None),
-        ("team_defaults: {protected: 2}", "cards: [0]", "tiers.critical.default_time_limit"),
+        ("team_defaults: {protected: 0}", "cards: [0]", "tier 'standard' or 'experiment'"),
+        ("team_defaults: {protected: 0}", "repeat: weekly, time_zone: UTC", "r all week. Set"),
+        (
+            LIMITED + "team_defaults: {protected: 2}",
+            "cards: [0]",
+            "tiers.critical.default_time_limit",
+        ),
         ("team_defaults: {protected: 2}", "lead_time: 1d", None),
         (QUIET + "teams: {a: {protected: 2}}", "team: a, gpus: 1", None),
         (QUIET, "nodes: [n0, n00]", "no node 'n00'. Did you mean 'n0'"),
@@ -209,3 +221,19 @@ def test_check_says_when_it_has_nothing_to_count_against(check, monkeypatch):
 
     assert "were not checked. Give --nodes or --gpus." in answer["warnings"][-1]
     assert [each["starts_at"] is None for each in answer["reservations"]] == [False, False, True]
+
+
+@pytest.mark.parametrize("fleet", [("--gpus", 8), ("--nodes", "1x8"), ()])
+def test_check_names_every_card_that_is_lacking_and_a_start_with_no_time(
+    tmp_path, monkeypatch, fleet
+):
+    monkeypatch.setenv("GIVEWAY_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("GIVEWAY_VIRTUAL_GPUS", "8")
+    path = tmp_path / "policy.yaml"
+    entry = "cards: [6, 7, 8, 9], start: 2127-01-12, time_zone: UTC, duration: 1h"
+    path.write_text(f"{QUIET}reservations: {{r: {{{entry}}}}}")
+
+    said = giveway("check", path, *fleet).stdout
+
+    assert "there is no GPU 8 or 9" in said
+    assert "no time of day, so it begins at midnight, Sun 2127-01-12 00:00 UTC" in said

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from giveway._protocol.dates import NoZoneError, parse_moment, parse_zone, show_moment
+from giveway._protocol.dates import NoZoneError, parse_moment, parse_zone, show_moment, show_period
 
 # This is a Wednesday, at 13:00 in Berlin.
 NOW = datetime(2027, 1, 13, 12, tzinfo=UTC).timestamp()
@@ -48,6 +48,11 @@ def test_one_moment_in_many_forms(text):
         ("now", "2027-01-13 12:00"),
         ("22:00", "2027-01-13 21:00"),
         ("noon", "2027-01-14 11:00"),
+        ("midnight", "2027-01-13 23:00"),
+        ("friday midnight", "2027-01-15 23:00"),
+        ("Midnight Friday", "2027-01-15 23:00"),
+        ("yesterday 8:00", "2027-01-12 07:00"),
+        ("tomorrow 8:00 Pacific/Kiritimati", "2027-01-13 18:00"),
         ("12am", "2027-01-13 23:00"),
         ("today 8am", "2027-01-13 07:00"),
         ("tomorrow", "2027-01-13 23:00"),
@@ -86,6 +91,8 @@ def test_what_is_left_open_is_filled_in(text, expected):
         ("friday", {"needs_time": True}, "start or the end.*'friday 23:59'"),
         ("2027-01-15", {"needs_time": True}, "'2027-01-15 23:59'"),
         ("today 8am", {"refuse_past": True}, "past: Wed 2027-01-13 08:00 CET was 5h ago"),
+        ("yesterday 8:00", {"refuse_past": True}, "past: Tue 2027-01-12 08:00 CET"),
+        ("2027-01-15 midnight UTC", {"is_stored": True}, "Write 00:00 or 24:00"),
         ("+2h", {"is_stored": True}, "depends on when it is read"),
         ("friday 17:00Z", {"is_stored": True}, "depends on when it is read"),
         ("15 jan 17:00Z", {"is_stored": True}, "depends on when it is read"),
@@ -121,3 +128,18 @@ def test_a_shown_moment_can_be_typed_back(zone, shown):
 
     assert text == f"Wed 2027-01-13 {shown}"
     assert parse_moment(text).at == NOW
+
+
+def test_tomorrow_is_the_users_own_in_any_zone():
+    # It is Wednesday morning in Berlin, and still Tuesday anywhere on Earth.
+    moment = parse_moment("tomorrow 23:59 AoE", now=NOW - 4 * 3600)
+
+    assert moment.remark.endswith("is read as Thu 2027-01-14 23:59 UTC-12:00.")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "clocks"),
+    [(6, 46, ["13:00:06", "13:00:46"]), (0, 60, ["13:00", "13:01"]), (6, 3606, ["13:00", "14:00"])],
+)
+def test_a_short_period_is_shown_with_its_seconds(start, end, clocks):
+    assert [each.split()[2] for each in show_period(NOW + start, NOW + end)] == clocks

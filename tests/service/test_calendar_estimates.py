@@ -6,13 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from giveway._engine import Engine
+from giveway._model.decisions import FlagDeadline
+from giveway._model.events import DeadlineForecast
 from giveway._policy.schema import CalendarEntry
 from giveway._service.start_estimates import (
     deadline_verdicts,
+    deadline_watch,
     estimate_starts,
     start_estimate_report,
     verdicts,
 )
+from giveway._service.start_estimates.deadline_watch import DeadlineWatch
 from giveway._store.ledger.rows import Wait
 from tests.engine.harness import Cluster
 from tests.service.test_start_estimates import HOUR, LONG, crowd, dry_run, hours_until, look
@@ -41,6 +45,8 @@ def monitoring_of(cluster, waits=()):
 
     return SimpleNamespace(
         engine=cluster.engine,
+        bookings=[],
+        send_events=lambda batch: cluster.send(*batch),
         clock=SimpleNamespace(now=lambda: cluster.now),
         ledger_writer=SimpleNamespace(recent_waits=recent_waits),
     )
@@ -298,3 +304,120 @@ def test_an_estimate_that_hangs_holds_up_no_answer(cluster, monkeypatch):
     job = cluster.submit(time_limit="1h", due_in="4h")
 
     assert "took too long" in verdict(cluster, job, lambda: asyncio.Event().wait())
+
+
+@pytest.mark.parametrize(
+    ("traits", "said"),
+    [
+        (
+            {"requeue_at_limit": True},
+            "cannot tell whether its deadline is safe: it is queued again",
+        ),
+        ({"requeue_at_limit": True, "array": 2}, "it is queued again at its time limit"),
+        ({"begin": "6h"}, "in danger: its --begin is after the deadline"),
+        ({"begin": "270m"}, "in danger: its --begin is after its latest start"),
+        ({"array": 6}, "in danger: its last task ends too late"),
+    ],
+)
+def test_a_job_that_is_alone_blames_no_other(cluster, traits, said):
+    cluster.add_nodes(1, gpus=1).reserve(after="30d")
+
+    assert said in verdict(cluster, cluster.submit(time_limit="1h", due_in="5h", **traits))
+
+
+def test_a_far_begin_is_judged_by_the_wait_after_it(cluster):
+    cluster.add_nodes(1, gpus=2).reserve(team="class", gpus=1, repeat="weekly")
+
+    job = cluster.submit(time_limit="6h", begin="15d", due_in="16d")
+
+    assert verdict(cluster, job).startswith("safe")
+
+
+@pytest.mark.parametrize(
+    ("entry", "traits", "never"),
+    [
+        ({}, {"time_limit": "10d"}, True),
+        ({}, {}, True),
+        ({}, {"time_limit": "6d"}, False),
+        ({}, {"checkpoint": "on-notice"}, False),
+        ({"lead_time": "1d"}, {"time_limit": "10d"}, False),
+        ({"repeat": None}, {"time_limit": "10d"}, False),
+    ],
+)
+def test_only_a_job_that_never_fits_is_told_so(cluster, entry, traits, never):
+    cluster.add_nodes(1, gpus=8).reserve("upgrade", after="1m", duration="10m")
+    cluster.reserve(**{"team": "class", "gpus": 4, "repeat": "weekly"} | entry)
+    due = {"due_in": "90d"} if "time_limit" in traits else {}
+
+    job = cluster.submit("a", 8, **CANNOT_SAVE | traits | due)
+
+    assert ("will never fit" in job.view.reason.describe(cluster.now)) == never
+    if due:
+        assert (
+            "never fits between the periods of reservation class" in verdict(cluster, job)
+        ) == never
+
+
+def decisions_of(cluster, monkeypatch):
+    made = []
+    handle = cluster.engine.handle
+    monkeypatch.setattr(
+        cluster.engine, "handle", lambda *words: (new := handle(*words), made.extend(new))[0]
+    )
+    return made
+
+
+def test_danger_from_the_calendar_names_the_period(cluster, monkeypatch):
+    job = cluster.add_nodes(1, gpus=1).run(time_limit="6h", due_in="7h", **CANNOT_SAVE)
+    made = decisions_of(cluster, monkeypatch)
+
+    cluster.reserve(after="2h", duration="4h", reason="new driver")
+
+    [flag] = (each for each in made if isinstance(each, FlagDeadline))
+    for text in (flag.reason.describe(cluster.now), verdict(cluster, job)):
+        assert "in danger: maintenance (new driver) takes the GPUs that it needs" in text
+
+
+def test_a_forecast_flags_once_decides_nothing_else_and_can_be_taken_back(cluster, monkeypatch):
+    ahead = cluster.add_nodes(1, gpus=1).run(time_limit="9h")
+    job = cluster.submit(tier="experiment", time_limit="1h", due_in="5h")
+    watch = DeadlineWatch(monitoring_of(cluster))
+    made = decisions_of(cluster, monkeypatch)
+    states = []
+
+    for time_limit in ("9h", "1h", "9h"):
+        cluster.update(ahead, time_limit=time_limit)
+        cluster.advance("31s")
+        asyncio.run(watch.look())
+        states.append(job.view.deadline.state)
+
+    assert states == ["at-risk", "on-track", "at-risk"]
+    assert [type(each) for each in made] == [FlagDeadline]
+    assert "it ends too late" in made[0].reason.describe(cluster.now)
+
+
+def test_a_forecast_for_another_deadline_is_void(cluster):
+    job = cluster.add_nodes(1, gpus=1).run(time_limit="1h", due_in="5h")
+
+    cluster.send(DeadlineForecast(job.id, job.view.job.deadline - 1, "it is late"))
+
+    assert job.view.deadline.state == "on-track"
+
+
+def test_the_watch_judges_nothing_without_a_deadline_or_a_change(cluster, monkeypatch):
+    cluster.add_nodes(1, gpus=1).run()
+    watch = DeadlineWatch(monitoring_of(cluster))
+    calls = []
+    monkeypatch.setattr(
+        deadline_watch,
+        "deadline_verdicts",
+        lambda *words: calls.append(1) or deadline_verdicts(*words),
+    )
+    asyncio.run(watch.look())
+    assert calls == []
+
+    cluster.submit(time_limit="1h", due_in="5h")
+    asyncio.run(watch.look())
+    asyncio.run(watch.look())
+
+    assert calls == [1]

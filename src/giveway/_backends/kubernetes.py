@@ -51,11 +51,13 @@ from giveway._model.calendar import DeadlineState
 from giveway._model.status import checkpoint_status
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
+from giveway._protocol.periods import periods_of
 from giveway._protocol.quoting import quoted
 from giveway._protocol.status import (
     BookingStatus,
     DeadlineStatus,
     DecisionStatus,
+    DisplacedStatus,
     DrainResult,
     DryRunStatus,
     JobFilter,
@@ -163,10 +165,10 @@ class KubernetesBackend:
             calendar = await self._confirm(
                 api, [window.name], lambda name, node_count: node_count >= len(nodes)
             )
-            displaced = [
-                each["name"]
+            displaced: list[DisplacedStatus] = [
+                {"name": each["name"], "gpus": taken, "starts_at": each["starts_at"]}
                 for each in calendar
-                if each["missing"] > before.get(each["name"], each)["missing"]
+                if (taken := each["missing"] - before.get(each["name"], each)["missing"]) > 0
             ]
             seen = next((each for each in calendar if each["name"] == window.name), booking)
             return {"drains": [seen], "calendar": calendar, "displaced": displaced}
@@ -394,6 +396,7 @@ class KubernetesBackend:
                 if job["id"] == job_id:
                     story = cast(JobStory, {**job, "decisions": []})
                     story["outlook"] = await self._read_start_estimate(api, job_id)
+                    story["periods"] = periods_of(status.get("calendar", ()), {job_id})
                     return story
         raise UserError(f"'giveway status' lists no job {job_id}. Name one of its pods instead.")
 
@@ -408,21 +411,22 @@ class KubernetesBackend:
             return {"id": str(pod_name), "state": "gone", "reason": reason, "decisions": decisions}
         story = _story_from_pod(str(pod_name), pod, decisions)
         if story["state"] in ("waiting", "running", "stopping"):
-            await self._add_deadline(api, story, pod)
+            await self._add_dates(api, story, pod)
         if story["state"] == "waiting":
             story["outlook"] = await self._read_start_estimate(api, key_of(pod.metadata.uid))
         return story
 
-    async def _add_deadline(self, api: Api, story: JobStory, pod: Pod) -> None:
-        """Add what the status says of a pod's deadline, or else what the pod itself shows."""
+    async def _add_dates(self, api: Api, story: JobStory, pod: Pod) -> None:
+        """Add what the status says of a pod's deadline and periods, or else what the pod shows."""
         record = peek(pod.metadata.annotations.get(RECORD, ""))
         note = decode_note(pod.metadata.annotations.get(DEADLINE_NOTE, ""))
         story["deadline"] = _deadline_from_pod(record, note)
         if note and note.promoted_from:
             story.setdefault("tier", note.promoted_to)
-        job_id = record.gang if record and record.in_core else story["id"]
+        job_id = (record.gang if record and record.in_core else None) or story["id"]
         with contextlib.suppress(ApiError):
             status = await self._read_published(api)
+            story["periods"] = periods_of(status.get("calendar", ()) if status else (), {job_id})
             for job in status["jobs"] if status else ():
                 if job["id"] == job_id and job.get("deadline"):
                     story["deadline"] = job["deadline"]
@@ -442,7 +446,9 @@ def _window_of(spec: DrainSpec) -> Window:
     # In the annotation, a semicolon would begin another window.
     reason = " ".join(spec["reason"].replace(";", ",").split())
     try:
-        return parse_window(str(Window(spec["start"], spec["duration"], reason)))
+        return parse_window(
+            str(Window(spec["start"], spec["duration"], reason, spec.get("lead_time")))
+        )
     except ValueError as error:
         raise UserError(str(error)) from None
 

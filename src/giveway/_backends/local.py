@@ -203,7 +203,9 @@ class LocalBackend:
         return {"subject": subject, "seconds": seconds, "is_confirmed": False}
 
     def drain(self, spec: DrainSpec) -> DrainResult:
-        details = {key: spec[key] for key in ("start", "duration", "reason") if spec[key]}
+        details = {
+            key: value for key, value in spec.items() if value and key not in ("cards", "nodes")
+        }
         return self._drain(**_cards_of(spec), drained=True, **details)
 
     def undo_drains(self, targets: DrainTargets) -> DrainResult:
@@ -227,7 +229,11 @@ class LocalBackend:
                 "changes are lost. Make room there. Then check them with 'giveway status'.",
                 os.EX_IOERR,
             )
-        return {"running": reply["running"], "waiting": reply["live"] - reply["running"]}
+        return {
+            "running": reply["running"],
+            "waiting": reply["live"] - reply["running"],
+            "next_period": reply.get("next_period"),
+        }
 
     def dashboard_link(self) -> str:
         return str(ask(self._home, "dashboard")["link"])

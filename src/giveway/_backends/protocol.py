@@ -4,10 +4,11 @@ It holds only types, so code that has to start fast imports it under TYPE_CHECKI
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 from giveway._backends.job_spec import JobSpec
 from giveway._protocol.status import (
+    BookingStatus,
     DrainResult,
     DryRunStatus,
     JobFilter,
@@ -74,6 +75,8 @@ class DrainSpec(DrainTargets):
     """The Unix time by which jobs are to have left. With None it begins now, and stops no job."""
     duration: float | None
     """With None, it lasts until it is undone."""
+    lead_time: NotRequired[float | None]
+    """How long before its start it keeps off jobs that could not leave. With None, from now on."""
     reason: str
 
 
@@ -82,6 +85,8 @@ class StopResult(TypedDict):
 
     running: int
     waiting: int
+    next_period: BookingStatus | None
+    """The first in the calendar, for which nothing is done while no scheduler runs."""
 
 
 class UsageQuery(TypedDict):

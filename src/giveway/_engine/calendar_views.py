@@ -11,7 +11,7 @@ from giveway._engine.lifecycle.booked_devices import Hindrance, hindrance_of
 from giveway._engine.rules import deadlines, promotion
 from giveway._engine.rules.clearing import bookings_to_leave, has_to_leave, is_evictable
 from giveway._engine.state import State
-from giveway._model.calendar import BookingView, DeadlineView, Period
+from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
 from giveway._model.reasons import Cleared
 from giveway._model.resources import Amounts, add_amounts
 
@@ -19,13 +19,32 @@ from giveway._model.resources import Amounts, add_amounts
 def view_deadline(state: State, job: JobInfo) -> DeadlineView | None:
     if job.spec.deadline is None:
         return None
+    deadline = deadlines.deadline_of(state, job)
+    now_is = deadlines.state_of(state, job)
+    is_at_risk = now_is is DeadlineState.AT_RISK
+    promote_at = promotion.promotion_due_at(state, job)
+    refusal = None if job.phase is GATED else state.deadlines.refused.get(job)
+    begins_at = _begins_at(state, job)
+    if promote_at is not None and begins_at is not None:
+        # A job is promoted only once it is in the queue.
+        promote_at = max(promote_at, begins_at)
+        if begins_at > deadline:
+            promote_at, refusal = None, "it is not to begin until after its deadline"
     return DeadlineView(
-        at=deadlines.deadline_of(state, job),
-        state=deadlines.state_of(state, job),
+        at=deadline,
+        state=now_is,
         latest_start=deadlines.latest_start(state, job),
-        promote_at=promotion.promotion_due_at(state, job),
-        promotion_refused=None if job.phase is GATED else state.deadlines.refused.get(job),
+        promote_at=promote_at,
+        promotion_refused=refusal,
+        danger=deadlines.danger_to(state, job) if is_at_risk else "",
+        is_only_forecast=is_at_risk and not deadlines.is_too_late(state, job),
+        begins_at=begins_at,
     )
+
+
+def _begins_at(state: State, job: JobInfo) -> float | None:
+    gate = job.gate if job.phase is GATED else None
+    return gate.not_before if gate and gate.is_early(state.now) and not gate.is_back_off else None
 
 
 def view_bookings(state: State) -> list[BookingView]:
@@ -66,6 +85,7 @@ def _view(state: State, booking: Booking, unused: Amounts) -> BookingView:
         leaving=job_ids(by_hindrance[Hindrance.NONE]),
         in_the_way=job_ids(by_hindrance[Hindrance.STAYS]),
         losing_work=job_ids(by_hindrance[Hindrance.LOSES_WORK]),
+        lead_time=booking.entry.lead_time,
     )
 
 

@@ -156,6 +156,8 @@ class EventHandler:
             case events.Measured():
                 idle.note_measurement(state, job, event)
                 self._measured[job] = None
+            case events.DeadlineForecast():
+                deadlines.note_forecast(state, job, event)
             case _:
                 self._apply_command(job, event)
 

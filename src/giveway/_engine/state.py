@@ -289,6 +289,7 @@ class State:
         if job.phase is FINISHED:
             self.deadlines.forget(job)
         else:
+            self.deadlines.jobs[job] = None
             self.deadlines.to_review[job] = None
 
     def _note_room_under_cap(self, job: JobInfo) -> None:

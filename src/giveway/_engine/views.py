@@ -15,7 +15,7 @@ from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.queue import JobClass
 from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.quota.usage import TeamUsage
-from giveway._engine.rules.deadlines import is_flagged_itself, state_of
+from giveway._engine.rules.deadlines import deadline_of, is_flagged_itself, state_of
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
@@ -67,6 +67,7 @@ class JobView(Struct, frozen=True):
     waiting_since: float
     progress: JobProgress
     deadline: DeadlineView | None = None
+    is_sweep: bool = False
 
 
 class TeamView(Struct, frozen=True):
@@ -130,6 +131,12 @@ class Views:
         state = self._state
         with_one = (job for job in state.jobs.values() if job.spec.deadline is not None)
         return [(job.spec, state_of(state, job)) for job in with_one if is_flagged_itself(job)]
+
+    def deadlines_ahead(self) -> list[tuple[Job, Phase]]:
+        """Return the same jobs, but for those that have missed it. Other jobs cost nothing."""
+        state = self._state
+        jobs = filter(is_flagged_itself, state.deadlines.jobs)
+        return [(job.spec, job.phase) for job in jobs if state.now <= deadline_of(state, job)]
 
     def periods_outlasted(self, job_id: str, time_limit: float | None) -> list[tuple[Period, bool]]:
         """Return the periods in whose way this time limit would newly put a running job.
@@ -307,6 +314,7 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         waiting_since=job.waiting_since,
         progress=job.progress,
         deadline=view_deadline(state, job),
+        is_sweep=job.id in state.gated.sweeps,
     )
 
 

@@ -22,6 +22,12 @@ class Period(Struct, frozen=True, omit_defaults=True):
     def has_begun(self, now: float) -> bool:
         return self.starts_at <= now
 
+    @property
+    def title(self) -> str:
+        text = f"reservation {self.name} of team {self.team}" if self.team else "maintenance"
+        words = self.reason or ("" if self.team else self.name)
+        return f"{text} ({words})" if words else text
+
 
 class BookingView(Struct, frozen=True):
     """A BookingView says how the present or next period of one reservation stands."""
@@ -43,6 +49,7 @@ class BookingView(Struct, frozen=True):
     """The jobs on its devices that may outlast its start, and that Giveway will not stop."""
     losing_work: tuple[str, ...]
     """The same as `leaving`, for the jobs that do not save on notice."""
+    lead_time: float | None = None
 
 
 class DeadlineState(StrEnum):
@@ -64,3 +71,9 @@ class DeadlineView(Struct, frozen=True):
     """When it is to be promoted, as things stand. None if it has been, or will not need to be."""
     promotion_refused: str | None
     """Why it cannot be promoted: the policy rules that out, or the time has come and it waits."""
+    danger: str = ""
+    """A clause on why it is at risk, unless that is simply for lack of time."""
+    is_only_forecast: bool = False
+    """Whether it is at risk only by what a driver has forecast."""
+    begins_at: float | None = None
+    """The time before which its owner does not let it begin, while that is ahead."""

@@ -88,6 +88,16 @@ class DeadlineChanged(Struct, frozen=True):
     escalate_to: str | None
 
 
+class DeadlineForecast(Struct, frozen=True):
+    """A driver has looked ahead for a job. That changes what is said of it, and no scheduling."""
+
+    job_id: str
+    deadline: float
+    """The date that it looked at. If the job has another by now, the forecast is void."""
+    danger: str | None
+    """A clause on why the job is likely to be late, or None if it is not."""
+
+
 class GateChanged(Struct, frozen=True):
     """A job was put on hold, or released. It waits for the same jobs as before."""
 
@@ -222,6 +232,7 @@ JobEvent = (
     | NoticeUnwatched
     | CheckpointStatsChanged
     | Measured
+    | DeadlineForecast
     | RunEnded
 )
 Event = (

@@ -57,9 +57,7 @@ def _used(used: int, resource: str) -> str:
 
 
 def _period(period: Period, now: float) -> str:
-    text = f"reservation {period.name} of team {period.team}" if period.team else "maintenance"
-    if words := period.reason or ("" if period.team else period.name):
-        text += f" ({words})"
+    text = period.title
     times = []
     if not period.has_begun(now):
         times.append(f"begins in {show_duration(period.starts_at - now)}")
@@ -462,7 +460,7 @@ class AwaitingRelease(Reason, frozen=True, tag="awaiting-release"):
     leaving: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return f"its GPUs are reserved, and it waits for {_jobs(self.leaving)} to stop"
+        return f"it is next on its GPUs, and waits for {_jobs(self.leaving)} to stop"
 
 
 class HeldBack(Reason, frozen=True, tag="held-back"):
@@ -480,7 +478,7 @@ class ReservedForAnother(Reason, frozen=True, tag="kept-for-another"):
     starving_job: str = field(name="overdue")
 
     def describe(self, now: float) -> str:
-        return f"the free GPUs are reserved for job {self.starving_job}, which has waited too long"
+        return f"the free GPUs are kept for job {self.starving_job}, which has waited too long"
 
 
 class Starving(Reason, frozen=True, tag="overdue"):
@@ -489,9 +487,7 @@ class Starving(Reason, frozen=True, tag="overdue"):
     awaited: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return (
-            f"it is overdue, so GPUs are reserved for it; it waits for {_jobs(self.awaited)} to end"
-        )
+        return f"it is overdue, so GPUs are kept for it; it waits for {_jobs(self.awaited)} to end"
 
 
 class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
@@ -502,7 +498,7 @@ class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
     def describe(self, now: float) -> str:
         return (
             f"it is overdue, but blocked by {_jobs(self.blockers)}, "
-            "which it may not preempt and which may never end; no GPUs are reserved for it"
+            "which it may not preempt and which may never end; no GPUs are kept for it"
         )
 
 
@@ -514,11 +510,24 @@ class Booked(Reason, frozen=True, tag="reserved"):
     """If its time limit ended by then, it would be gone in time."""
     could_save: bool = False
     """Whether it could have the GPUs if it saved on notice."""
+    repeat: str | None = None
+    """How often the period recurs, if the job is too long for the time between any two."""
+    longest_run: float = 0
+    """The time limit that would fit between two of those."""
+    repeats_until: float | None = None
+    """The latest that one of those begins, if they come to an end."""
 
     def describe(self, now: float) -> str:
         text = f"the GPUs that it needs are set aside for {_period(self.period, now)}"
         ways = []
-        if self.end_by is not None and self.end_by > now:
+        if self.repeat:
+            text += f"; that repeats {'on weekdays' if self.repeat == 'weekdays' else self.repeat}"
+            if self.repeats_until is not None:
+                text += f" for another {show_duration(self.repeats_until - now)}"
+            text += ", and as it is, the job will never fit between its periods"
+            if self.longest_run > 0:
+                ways.append(f"had a time limit under {show_duration(self.longest_run)}")
+        elif self.end_by is not None and self.end_by > now:
             ways.append(f"had a time limit under {show_duration(self.end_by - now)}")
         if self.could_save:
             ways.append("saved on notice")
@@ -673,8 +682,13 @@ class DeadlineAtRisk(Reason, frozen=True, tag="deadline-at-risk"):
     deadline: float
     needs: float
     """The seconds of its time limit that it has yet to run."""
+    danger: str = ""
+    """A clause on why, unless that is simply for lack of time."""
 
     def describe(self, now: float) -> str:
+        if self.danger:
+            left = show_duration(self.deadline - now)
+            return f"its deadline, in {left}, is in danger: {self.danger}"
         return (
             f"its deadline is in danger: that is in {show_duration(self.deadline - now)}, "
             f"and it may need {show_duration(self.needs)} more"
@@ -688,6 +702,17 @@ class DeadlineMissed(Reason, frozen=True, tag="deadline-missed"):
 
     def describe(self, now: float) -> str:
         return "it has missed its deadline, and carries on"
+
+
+class WillLoseWork(Reason, frozen=True, tag="will-lose-work"):
+    """The job is to be stopped for a period of the calendar, and does not save on notice."""
+
+    period: Period
+
+    def describe(self, now: float) -> str:
+        return (
+            f"it will be stopped, and lose what it has not saved, for {_period(self.period, now)}"
+        )
 
 
 class Escalated(Reason, frozen=True, tag="escalated"):
@@ -933,6 +958,7 @@ AnyReason = (
     | BehindDeadline
     | DeadlineAtRisk
     | DeadlineMissed
+    | WillLoseWork
     | Escalated
     | Behind
     | AwaitingTurn

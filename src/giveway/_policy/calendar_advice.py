@@ -29,6 +29,7 @@ def reservation_warnings(policy: Policy) -> Iterator[str]:
                 f"that state none are kept off the GPUs of reservations.{name}. "
                 f"Set tiers.{tier.name}.default_time_limit, or the reservation's lead_time."
             )
+    yield from _plain_jobs_kept_off(policy)
     for name, entry in entries.items():
         if entry.repeat and (entry.time_zone or "").startswith(("+", "-")):
             yield (
@@ -83,6 +84,25 @@ def reservation_fleet_warnings(
             yield from _kept_out(policy, name, entry, withheld, capacity[ALL_MODELS], sizes)
 
 
+def _plain_jobs_kept_off(policy: Policy) -> Iterator[str]:
+    tiers = [
+        f"'{tier.name}'"
+        for tier in policy.tiers
+        if not (tier.protected or tier.default_time_limit or tier.max_time_limit)
+    ]
+    names = [name for name, entry in policy.reservations.items() if entry.lead_time is None]
+    if not (tiers and names):
+        return
+    when = "all week" if policy.reservations[names[0]].repeat else "from now until it is over"
+    others = f", as they are for {len(names) - 1} more" if names[1:] else ""
+    yield (
+        f"there is no default_time_limit for tier {' or '.join(tiers)}, so jobs that state no time "
+        f"limit and do not save on notice are kept off the GPUs of reservations.{names[0]} "
+        f"{when}{others}. Set those tiers' default_time_limit, or the reservation's lead_time, "
+        "as in lead_time: 1d."
+    )
+
+
 def _keeps_off(policy: Policy, entry: CalendarEntry, tier: Tier) -> bool:
     if not tier.protected or tier.default_time_limit or tier.max_time_limit:
         return False
@@ -119,11 +139,18 @@ def _unknown_places(name: str, entry: CalendarEntry, sizes: dict[str, int]) -> I
         yield f"reservations.{name}: there is no node '{unknown[0]}'{others}.{hint}"
     if entry.cards:
         most = max(sizes.get(node, 0) for node in entry.nodes or sizes)
-        if 0 < most <= max(entry.cards):
-            yield (
-                f"reservations.{name}: there is no GPU {max(entry.cards)}. "
-                f"They are numbered from 0 to {most - 1}."
-            )
+        yield from unknown_cards(name, entry, most)
+
+
+def unknown_cards(name: str, entry: CalendarEntry, gpus: int) -> Iterator[str]:
+    """Warn of the cards that an entry names, and that a node with so many GPUs lacks."""
+    unknown = [str(card) for card in sorted({*entry.cards}) if card >= gpus]
+    if gpus and unknown:
+        listed = " or ".join(filter(None, (", ".join(unknown[:-1]), unknown[-1])))
+        yield (
+            f"reservations.{name}: there is no GPU {listed}. "
+            f"They are numbered from 0 to {gpus - 1}."
+        )
 
 
 def _withheld_by_team(policy: Policy) -> dict[str, int]:

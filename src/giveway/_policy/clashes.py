@@ -35,6 +35,8 @@ class Clash(NamedTuple):
     at: float
     """When that is first so."""
     message: str
+    short_by: int | None = None
+    """How many GPUs are lacking, if it is counts that clash."""
 
     def __str__(self) -> str:
         return self.message
@@ -174,7 +176,8 @@ def _over_too_few(entries: Entries, shortage: Shortage, at: float) -> Clash:
         problem += f"the fleet has {shortage.available}"
     if shortage.is_choosy:
         problem += " of those models or on those nodes"
-    return _clash(entries, (*shortage.askers, *shortage.takers), at, problem)
+    clash = _clash(entries, (*shortage.askers, *shortage.takers), at, problem)
+    return clash._replace(short_by=shortage.wanted - shortage.available)
 
 
 def _clash(entries: Entries, names: tuple[str, ...], at: float, problem: str) -> Clash:

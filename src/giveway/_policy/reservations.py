@@ -58,6 +58,11 @@ def _times(stated: _Fields, entry: Value) -> _Fields:
     start = _moment(entry.get("start"), zone)
     as_written = datetime.fromtimestamp(start.at, start.zone or zone)
     times["start"] = start.at
+    if start.is_whole_day:
+        entry.remarks.append(
+            f"{entry.path}: its start has no time of day, so it begins at midnight, "
+            f"{show_moment(start.at, start.zone or zone)}. Add a time, as in 14:00."
+        )
     if zone is None:
         zone = start.zone
         offset = as_written.isoformat(timespec="minutes")[-len("+00:00") :]

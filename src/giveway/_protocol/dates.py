@@ -25,6 +25,8 @@ _YEARS = range(1970, 3000)
 _MAX_TEXT_LENGTH = 100
 # `now`, or this minute's time of day, is not refused as the past.
 _MOMENTS_AGO = 60
+_SHORT_PERIOD = 600
+_DAYS_AHEAD = {"yesterday": -1, "today": 0, "tomorrow": 1}
 
 _DELAY = r"(?:now ?\+|\+|in ) ?(.+)|([0-9.]+ ?[wdhms][^:]*)"
 _OFFSET = r"(?:utc|gmt)? ?([+-])([01]?[0-9]|2[0-3])(?::?([0-5][0-9]))?"
@@ -33,6 +35,7 @@ _CLOCK = (
     r"(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?)?"
     r"(?:\ ?(?P<half>[ap])\.?m\.?(?![a-z]))?"
 )
+_NEEDS_A_REMARK = "midnight|yesterday|today|tomorrow"
 _DAY = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _DATES = (
     r"(?P<year>[0-9]{4})[-/.](?P<month>[0-9]{1,2})[-/.](?P<day>[0-9]{1,2})",
@@ -129,7 +132,13 @@ def parse_zone(text: str) -> tzinfo:
     raise ValueError(f"{quoted(name)} is not a time zone's full name. {hint}")
 
 
-def show_moment(at: float, zone: tzinfo | None = None) -> str:
+def show_period(start: float, end: float, zone: tzinfo | None = None) -> tuple[str, str]:
+    """Return the two ends of a period, with their seconds if minutes would misstate its length."""
+    exact = end - start < _SHORT_PERIOD and bool(round(start) % 60 or round(end) % 60)
+    return show_moment(start, zone, seconds=exact), show_moment(end, zone, seconds=exact)
+
+
+def show_moment(at: float, zone: tzinfo | None = None, *, seconds: bool = False) -> str:
     """Return a Unix time as in `Fri 2027-01-15 17:00 CET`, in `zone` or else in the local one."""
     try:
         moment = datetime.fromtimestamp(at, UTC).astimezone(zone)
@@ -138,7 +147,8 @@ def show_moment(at: float, zone: tzinfo | None = None) -> str:
     name = zone.key if isinstance(zone, ZoneInfo) else moment.tzname() or ""
     if not name[:1].isalpha():
         name = f"UTC{_offset_of(moment)}"
-    return f"{_WEEKDAYS[moment.weekday()][:3].title()} {moment:%Y-%m-%d %H:%M} {name}"
+    clock = f"{moment:%H:%M:%S}" if seconds else f"{moment:%H:%M}"
+    return f"{_WEEKDAYS[moment.weekday()][:3].title()} {moment:%Y-%m-%d} {clock} {name}"
 
 
 class _Reader:
@@ -166,7 +176,9 @@ class _Reader:
         is_local_name = is_local_name and zone_text not in _FIXED_ZONES
         named = self._named_zone(zone_text) if zone_text and not is_local_name else None
         zone = None if is_local_name else named or self._zone
-        days = self._days(day_text, datetime.fromtimestamp(self._now, zone).date())
+        # "Tomorrow" is the user's own tomorrow, in whatever zone the time of day is.
+        today = datetime.fromtimestamp(self._now, self._zone if day_text in _DAYS_AHEAD else zone)
+        days = self._days(day_text, today.date())
         if clock is None and self._needs_time:
             raise ValueError(
                 f"{self._shown} could be the start or the end of that day. "
@@ -182,7 +194,7 @@ class _Reader:
             )
         wall = next((w for w in walls if w.replace(fold=1).timestamp() >= self._now), walls[-1])
         at = self._by_short_name(wall, zone_text) if is_local_name else self._only_instant(wall)
-        is_plain = named and len(days) == 1
+        is_plain = named and len(days) == 1 and not re.search(_NEEDS_A_REMARK, self._words)
         remark = f"{self._shown} is read as {show_moment(at, zone)}."
         return Moment(at, named, None if is_plain else remark, is_whole_day=clock is None)
 
@@ -208,7 +220,11 @@ class _Reader:
             has_clock = re.search("[t ]", self._words)
             self._words = whole.isoformat() if has_clock else whole.date().isoformat()
         words = re.sub(r"(?<=[0-9])t(?=[0-9])|,|\bat\b|\bon\b", " ", self._words.lower())
-        words = " ".join(re.sub(r"\bnoon\b", "12:00", words).split())
+        if self._is_stored and "midnight" in words:
+            # Nobody is told how a stored text was read.
+            raise ValueError(f"{self._shown} could be either end of that day. Write 00:00 or 24:00")
+        words = re.sub(r"\bmidnight\b", "24:00", re.sub(r"\bnoon\b", "12:00", words))
+        words = " ".join(words.split())
         clock = re.search(_CLOCK, words)
         if not clock:
             day, _, last = words.rpartition(" ")
@@ -218,7 +234,7 @@ class _Reader:
         if not day and rest:
             # The day may follow the time, as in `5pm friday`.
             first, _, others = rest.partition(" ")
-            if first in ("today", "tomorrow") or _index_in(_WEEKDAYS, first):
+            if first in _DAYS_AHEAD or _index_in(_WEEKDAYS, first):
                 day, rest = first, others
         return day, self._time_of_day(clock), rest
 
@@ -247,12 +263,12 @@ class _Reader:
                 f"{self._shown} could be in this week or the next. "
                 f"Write {quoted(rest)} for the first to come, or give the date"
             )
-        if words in ("", "today", "tomorrow") or (weekday and not rest):
+        if not words or words in _DAYS_AHEAD or (weekday and not rest):
             self._refuse_if_stored()
             if weekday:
                 ahead = (weekday - today.isoweekday()) % 7
                 return [today + timedelta(days=ahead), today + timedelta(days=ahead + 7)]
-            offsets = {"": (0, 1), "today": (0,), "tomorrow": (1,)}[words]
+            offsets = (_DAYS_AHEAD[words],) if words else (0, 1)
             return [today + timedelta(days=offset) for offset in offsets]
         day = self._date(rest if weekday else words, today)
         if weekday and weekday != day.isoweekday():

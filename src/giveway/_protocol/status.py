@@ -27,6 +27,8 @@ class ReasonStatus(TypedDict):
     starts_at: NotRequired[float]
     ends_at: NotRequired[float | None]
     """For a job that the calendar keeps waiting, the dates of the period that is in its way."""
+    repeat: NotRequired[str]
+    """How often that period recurs, if the job can never fit between two of them."""
 
 
 class IdleStatus(TypedDict):
@@ -191,12 +193,25 @@ class DecisionStatus(TypedDict):
     reason: ReasonStatus
 
 
+class PeriodStatus(TypedDict):
+    """This is a period of the calendar that a running job would outlast. Its moments are dates."""
+
+    name: str
+    team: str | None
+    reason: str
+    starts_at: float
+    ends_at: float | None
+    fate: str
+    """It is "leaving", "losing-work" or "in-the-way", after the lists of BookingStatus."""
+
+
 class JobStory(JobStatus, total=False):
     """This is a job with its past and its estimated start, as `giveway why` shows it."""
 
     decisions: Required[list[DecisionStatus]]
     outlook: StartEstimateStatus | None
     now: float
+    periods: list[PeriodStatus]
     runs: list[RunStatus]
     retries: int
     """How many times it has been tried again after failing."""
@@ -335,6 +350,8 @@ class BookingStatus(TypedDict):
     """With None, it lasts until it is undone."""
     has_begun: bool
     repeat: str | None
+    lead_time: float | None
+    """How long before its start it keeps off jobs that could not leave. With None, always."""
     in_policy: bool
     """If it is not in the policy, `giveway drain` or a node's annotation has made it."""
     devices: dict[str, list[int]]
@@ -346,6 +363,8 @@ class BookingStatus(TypedDict):
     """The GPUs that it asks for, and that the fleet cannot give it."""
     unused: float
     """The GPUs that its team does not use now."""
+    lent: float
+    """The part of those that other teams' jobs hold."""
     in_the_way: list[str]
     """The jobs that may outlast its start, and that will not be stopped."""
     leaving: list[str]
@@ -398,6 +417,17 @@ class SchedulerStatus(TypedDict):
     """The engine's MigState, for `giveway mig-plan`. It is not public."""
 
 
+class DisplacedStatus(TypedDict):
+    """This is a team's reservation that maintenance leaves short of so many `gpus`."""
+
+    name: str
+    gpus: float
+    starts_at: float
+    """The date of the first period in which it is short."""
+    later_periods: NotRequired[int | None]
+    """How many more of its periods that maintenance overlaps. None stands for all of them."""
+
+
 class DrainResult(TypedDict):
     """This says what `giveway drain` has done, or undone."""
 
@@ -405,7 +435,7 @@ class DrainResult(TypedDict):
     """The one that was made, or those that were undone as they stood before."""
     calendar: list[BookingStatus]
     """The whole calendar, as it is afterwards."""
-    displaced: NotRequired[list[str]]
-    """The names of the reservations that a new drain takes GPUs from."""
+    displaced: NotRequired[list[DisplacedStatus]]
+    """The reservations that a new drain takes GPUs from."""
     gpus: NotRequired[list[GpuStatus]]
     """One machine lists each of its GPUs."""

@@ -78,6 +78,7 @@ class Monitoring:
         self.engine = engine
         self.clock = clock
         self.driver_info = driver_info
+        self.send_events = send_events
         self.ledger_writer = LedgerWriter(
             Ledger(sinks.database), source, engine, clock, send_events, self.announce
         )
@@ -90,7 +91,8 @@ class Monitoring:
         self._utilisation: dict[str, float] = {}
         self._measured_at = 0.0
         self._source = source
-        self._bookings: list[BookingView] = []
+        self.bookings: list[BookingView] = []
+        """The calendar, as of a moment ago."""
         self._announced: dict[object, None] = {}
         """What has lately been said of the calendar, the oldest first."""
 
@@ -103,15 +105,15 @@ class Monitoring:
     async def _watch_the_calendar(self) -> None:
         while True:
             began = time.monotonic()
-            self._bookings = self.engine.bookings()
-            self.ledger_writer.meter.reserved.look_at(self._bookings, self.clock.now())
+            self.bookings = self.engine.bookings()
+            self.ledger_writer.meter.reserved.look_at(self.bookings, self.clock.now())
             worked = time.monotonic() - began
             await asyncio.sleep(max(_LOOK_AT_CALENDAR_EVERY, worked * _PAUSE_PER_SECOND_OF_WORK))
 
     async def _post_jobs_in_the_way(self) -> None:
         """Name each such job once for each period. The live loop has them in the log already."""
         while True:
-            for booking in self._bookings:
+            for booking in self.bookings:
                 for view in filter(None, map(self.engine.job, booking.in_the_way)):
                     await self._post_job_in_the_way(view.job, booking.period)
             await asyncio.sleep(_LOOK_AT_CALENDAR_EVERY)

@@ -47,6 +47,8 @@ def reason_report(reason: Reason | None, at: float, date_ahead: float = 0) -> Re
         ends_at = reason.period.ends_at
         report["starts_at"] = _as_date(reason.period.starts_at, date_ahead)
         report["ends_at"] = None if ends_at is None else _as_date(ends_at, date_ahead)
+        if reason.repeat:
+            report["repeat"] = reason.repeat
     if isinstance(reason, Exited) and reason.signal:
         report["signal"] = reason.signal
     return report
@@ -128,11 +130,13 @@ def _booking_report(
         "ends_at": None if period.ends_at is None else _as_date(period.ends_at, date_ahead),
         "has_begun": period.has_begun(now),
         "repeat": entry.repeat if entry else None,
+        "lead_time": view.lead_time,
         "in_policy": entry is not None,
         "devices": {node: list(numbers) for node, numbers in view.devices.items()},
         "gpus": in_gpus(sum(view.gpus.values())),
         "missing": in_gpus(view.missing),
         "unused": in_gpus(sum(view.unused.values())),
+        "lent": in_gpus(sum(view.lent.values())),
         "in_the_way": list(view.in_the_way),
         "leaving": list(view.leaving),
         "losing_work": list(view.losing_work),

@@ -1,5 +1,6 @@
 """These are the kinds of value, and the arguments, that several commands take."""
 
+import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,6 +12,8 @@ from giveway._protocol.units import parse_duration, parse_memory, unit_remark
 T = TypeVar("T")
 
 _MAX_DIGITS = 19
+_YEAR = 365.25 * 86400
+_DOUBTFUL_YEARS_AWAY = 2
 
 
 def read_by(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -63,6 +66,8 @@ def future_date(text: str) -> float:
     read = read_by(lambda text: parse_moment(text, needs_time=True, refuse_past=True))(text)
     if read.remark:
         remark(plain(read.remark))
+    if (years := (read.at - time.time()) / _YEAR) >= _DOUBTFUL_YEARS_AWAY:
+        warn(plain(f"'{text}' is {years:,.0f} years away. Check the year."))
     return read.at
 
 

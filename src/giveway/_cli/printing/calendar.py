@@ -7,14 +7,27 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from giveway._cli.printing.output import print_table, ranges
-from giveway._protocol.dates import show_moment
+from giveway._protocol.dates import show_moment, show_period
+from giveway._protocol.periods import describe_displaced
 from giveway._protocol.units import count_of, show_duration
 
 if TYPE_CHECKING:
-    from giveway._protocol.status import BookingStatus, DrainResult, ReasonStatus
+    from giveway._protocol.status import (
+        BookingStatus,
+        DrainResult,
+        JobStory,
+        PeriodStatus,
+        ReasonStatus,
+    )
 
 _MOST_NAMED = 10
 _MOST_NODES_NAMED = 3
+_DAY = 86400
+_FATES = {
+    "leaving": "If it still runs, {} will get notice to save and move, for {}.",
+    "losing-work": "If it still runs, {} will be stopped, and lose what it has not saved, for {}.",
+    "in-the-way": "Giveway will not stop it, so {} is in the way of {}.",
+}
 
 
 def print_calendar(calendar: Sequence[BookingStatus], *, of_cluster: bool) -> None:
@@ -23,8 +36,7 @@ def print_calendar(calendar: Sequence[BookingStatus], *, of_cluster: bool) -> No
             booking["name"],
             f"team {booking['team']}" if booking["team"] else booking["kind"],
             _describe_devices(booking, of_cluster=of_cluster),
-            show_moment(booking["starts_at"]),
-            "when undone" if booking["ends_at"] is None else show_moment(booking["ends_at"]),
+            *_shown(booking["starts_at"], booking["ends_at"], "when undone"),
             _detail(booking),
         )
         for booking in calendar
@@ -40,8 +52,9 @@ def _detail(booking: BookingStatus) -> str:
         timing = "has begun"
     else:
         timing = f"ends in {show_duration(booking['ends_at'] - now)}"
-    unused = f"{booking['unused']:g} unused" if booking["unused"] else None
-    return "; ".join(filter(None, [booking["reason"], timing, booking["repeat"], unused]))
+    amounts = {"lent": booking["lent"], "unused": booking["unused"] - booking["lent"]}
+    use = ", ".join(f"{gpus:g} {word}" for word, gpus in amounts.items() if gpus > 0)
+    return "; ".join(filter(None, [booking["reason"], timing, booking["repeat"], use]))
 
 
 def _describe_devices(booking: BookingStatus, *, of_cluster: bool) -> str:
@@ -68,15 +81,34 @@ def mark_of(booking: BookingStatus) -> str:
 
 
 def describe_dates(starts_at: float, ends_at: float | None) -> str:
-    end = "it is undone" if ends_at is None else show_moment(ends_at)
-    return f"from {show_moment(starts_at)} until {end}"
+    start, end = _shown(starts_at, ends_at, "it is undone")
+    return f"from {start} until {end}"
+
+
+def _shown(starts_at: float, ends_at: float | None, no_end: str) -> tuple[str, str]:
+    return (show_moment(starts_at), no_end) if ends_at is None else show_period(starts_at, ends_at)
+
+
+def describe_period(period: BookingStatus | PeriodStatus) -> str:
+    name, team = period["name"], period["team"]
+    what = f"reservation '{name}' of team {team}" if team else f"maintenance '{name}'"
+    reason = f" ({period['reason']})" if period["reason"] else ""
+    return f"{what}{reason}, {describe_dates(period['starts_at'], period['ends_at'])}"
+
+
+def describe_periods_ahead(story: JobStory) -> Iterator[str]:
+    """Yield a sentence on each period that will stop a running job, or that it is in the way of."""
+    who = "a task" if story.get("tasks") else "the job"
+    for period in story.get("periods", ()):
+        yield _FATES[period["fate"]].format(who, describe_period(period))
 
 
 def describe_closure(reason: ReasonStatus | None) -> str | None:
     """Return a sentence with the dates, if it is the calendar that keeps a job waiting."""
     if not reason or "starts_at" not in reason:
         return None
-    return f"The GPUs are set aside {describe_dates(reason['starts_at'], reason['ends_at'])}."
+    dates = describe_dates(reason["starts_at"], reason["ends_at"])
+    return f"The GPUs are set aside {dates}{', and that repeats' if 'repeat' in reason else ''}."
 
 
 def describe_new_drain(result: DrainResult) -> Iterator[str]:
@@ -93,8 +125,8 @@ def describe_new_drain(result: DrainResult) -> Iterator[str]:
             yield from _describe_jobs(drain)
         else:
             yield "It stops no job. To move running work off, add --now or --at."
-        for name in result.get("displaced", ()):
-            yield f"It takes GPUs from reservation '{name}'."
+        for displaced in result.get("displaced", ()):
+            yield f"It {describe_displaced(displaced)}."
         how = "" if "gpus" in result else " --kubernetes"
         yield f"To undo it: giveway drain{how} --undo '{drain['name']}'"
 
@@ -110,10 +142,23 @@ def _describe_jobs(drain: BookingStatus) -> Iterator[str]:
             f"In the way, and not to be stopped: {_some_jobs(staying)}. Giveway stops no job "
             "that is protected, cannot be preempted or was started by something else."
         )
-    if not drain["has_begun"]:
+    if drain["has_begun"]:
+        return
+    time_left = drain["starts_at"] - time.time()
+    lead_time = drain["lead_time"]
+    since = "now on"
+    if lead_time and lead_time < time_left:
+        since = show_moment(drain["starts_at"] - lead_time)
+    yield (
+        f"From {since}, a job starts there only if its time limit ends in time, or if it "
+        "saves on notice and is not protected. Others run elsewhere, or wait."
+    )
+    if since != "now on":
+        yield "Until then any job may start there. One that is protected will not be stopped."
+    elif lead_time is None and time_left > _DAY:
         yield (
-            "From now on, a job starts there only if its time limit ends before that, or if it "
-            "saves on notice and is not protected. Others run elsewhere, or wait."
+            f"So a job with no time limit may wait for {show_duration(time_left)} and more. To let "
+            "such jobs start until a day before, undo this, and give it --lead-time 1d."
         )
 
 

@@ -83,7 +83,7 @@ def _describe_chances(story: JobStory, deadline: DeadlineStatus) -> Iterator[str
     if verdict := deadline.get("verdict") or (outlook.get("deadline") if outlook else None):
         yield verdict["text"]
     elif deadline["state"] == "at-risk":
-        yield "Its deadline is in danger: less time is left than its time limit allows it."
+        yield "Its deadline is in danger, if it needs all of its time limit."
 
 
 def _describe_escalation(

@@ -133,7 +133,7 @@ def _deadline_news(job: JobStatus) -> list[str]:
     if deadline and deadline.get("promoted_from"):
         news.append(f"is promoted to tier {job['tier']}, for its deadline")
     if deadline and deadline["state"] == "at-risk":
-        news.append("will miss its deadline, if it needs all of its time limit")
+        news.append("is likely to miss its deadline, if it needs all of its time limit")
     if deadline and deadline["state"] == "missed":
         news.append("has missed its deadline")
     return news

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from giveway._cli.printing.calendar import describe_closure
+from giveway._cli.printing.calendar import describe_closure, describe_periods_ahead
 from giveway._cli.printing.deadline import describe_deadline, describe_deadline_of_dry_run
 from giveway._cli.printing.output import plain, print_table, remark
 from giveway._cli.printing.phrases import (
@@ -55,6 +55,7 @@ def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
         _describe_job(story, now),
         describe_closure(story["reason"]),
         *_describe_tasks(story),
+        *describe_periods_ahead(story),
         _describe_estimate(story.get("outlook"), story["reason"], now),
         *describe_deadline(story),
         _describe_cap(story),
@@ -205,12 +206,13 @@ def _describe_estimate(
     if start_at is None:
         return f"{place}There is no estimate of its start, which depends on when other jobs end."
     wait = show_duration(max(start_at - now, 1))
-    clock = time.strftime("%b %d %H:%M", time.localtime(start_at))
+    # The scheduler's clock may differ from the date. Rounding keeps 14:00 from being 13:59.
+    clock = time.strftime("%b %d %H:%M", time.localtime(round(time.time() + start_at - now)))
     if estimate.get("rough"):
-        return (
-            f"{place}Estimated start: very roughly in {wait} ({clock}), going by the time limits "
-            "of the jobs ahead of it."
-        )
+        basis = "going by the time limits of the jobs ahead of it"
+        if reason and reason["kind"] in ("not-before", "reserved"):
+            basis = "if GPUs are free for it then"
+        return f"{place}Estimated start: very roughly in {wait} ({clock}), {basis}."
     return f"{place}Estimated start: in about {wait} ({clock}), if no job arrives or ends early."
 
 

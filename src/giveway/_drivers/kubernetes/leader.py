@@ -26,6 +26,7 @@ from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
 from giveway._kube.translate.resources import node_of
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
+from giveway._service.start_estimates import watch_deadlines
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 
 _RETRY_AFTER = 1.0
@@ -176,6 +177,7 @@ class _Term:
         self._replica.monitoring = monitoring
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(monitoring.run())
+            tasks.create_task(watch_deadlines(monitoring))
             if prometheus := self._replica.prometheus:
                 poller = TelemetryPoller(prometheus, self._driver, monitoring)
                 tasks.create_task(poller.run(self._writer.wait_for_lull))

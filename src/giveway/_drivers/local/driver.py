@@ -21,8 +21,9 @@ from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
 from giveway._drivers.local.runs.stray_use import stray_use_warnings
 from giveway._drivers.local.state.clock import PersistentClock
-from giveway._drivers.local.state.drains import Drains, DrainsCopy, stored_drains
+from giveway._drivers.local.state.drains import Drains, DrainsCopy, DrainWarnings, stored_drains
 from giveway._drivers.local.state.journal import VIRTUAL_KEY, Journal
+from giveway._drivers.local.state.lost_work import record_warnings
 from giveway._drivers.local.state.metering import Metering
 from giveway._drivers.local.state.outside_use import OutsideUseRecorder
 from giveway._drivers.local.state.retention import enforce_retention
@@ -37,9 +38,10 @@ from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._service.reports import calendar_warnings
+from giveway._service.start_estimates import watch_deadlines
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore, StoreError
-from giveway._store.records import JobRecord, KeyValue
+from giveway._store.records import DecisionRecord, JobRecord, KeyValue
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ _POLL_GPUS_EVERY = 1.0
 _HEARTBEAT_EVERY = 60.0
 _RETRY_WRITE_EVERY = 0.25
 _FORGET_DRAINS_EVERY = 0.5
+_WARN_OF_LOST_WORK_EVERY = 1.0
 _VISIBILITY_KEY = "visible-devices"
 _ENGINE_STATE_KEY = "engine-memory"
 
@@ -97,6 +100,8 @@ class LocalDriver:
         self._tasks: set[asyncio.Task[None]] = set()
         self._uncommitted: list[tuple[decisions.Decision, JobRecord]] = []
         """Decisions that wait to be stored before they are carried out."""
+        self._uncommitted_warnings: list[DecisionRecord] = []
+        self._drain_warnings = DrainWarnings()
         self._watchers: dict[str, set[asyncio.Event]] = {}
         """The clients that wait for a decision on each job."""
 
@@ -126,6 +131,8 @@ class LocalDriver:
         self._start_task(self.executor.poll_saves())
         self._start_task(self.executor.call_hooks())
         self._start_task(self.monitoring.run())
+        self._start_task(watch_deadlines(self.monitoring))
+        self._start_task(self._warn_of_lost_work())
         self._start_task(self._keep_heartbeat())
         self._start_task(self._forget_ended_drains())
         self._start_task(enforce_retention(self.home, self.journal, self.monitoring))
@@ -250,6 +257,7 @@ class LocalDriver:
             *describe_missing(each for each in self._missing_members if not each.exists()),
             *self.loop.fleet_warnings(),
             *calendar_warnings(self.loop.calendar()),
+            *self._drain_warnings.of(self.drains, self.loop.engine.policy, self.machine),
             *self.monitoring.problems(),
         ]
         return [problem for problem in problems if problem]
@@ -283,6 +291,9 @@ class LocalDriver:
             if isinstance(decision, decisions.Finish):
                 keep_final_record(self.home, self.journal.store, job)
             self.wake_watchers(decision.job_id)
+        while self._uncommitted_warnings:
+            warning = self._uncommitted_warnings.pop(0)
+            self.executor.hooks.note_decision(warning.job_id, warning.action, warning.reason)
 
     def _stop_cancelled_runs(self) -> None:
         """A cancelled job may be what fills the disk, so its end does not wait for room."""
@@ -309,6 +320,15 @@ class LocalDriver:
             await asyncio.sleep(_FORGET_DRAINS_EVERY)
             if (drains := self.drains.without_ended(time.time())) != self.drains:
                 self.set_drains(drains)
+
+    async def _warn_of_lost_work(self) -> None:
+        while True:
+            await asyncio.sleep(_WARN_OF_LOST_WORK_EVERY)
+            if any(booking.losing_work for booking in self.monitoring.bookings):
+                bookings, now = self.loop.engine.bookings(), self.clock.now()
+                self._uncommitted_warnings += record_warnings(self.journal, bookings, now)
+            if self._uncommitted_warnings:
+                self._commit()
 
     async def _keep_heartbeat(self) -> None:
         while True:

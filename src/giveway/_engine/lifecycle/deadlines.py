@@ -9,6 +9,7 @@ from giveway._engine.rules import deadlines, promotion
 from giveway._engine.state import State
 from giveway._model.calendar import DeadlineState
 from giveway._model.decisions import FlagDeadline, Promote
+from giveway._model.events import DeadlineForecast
 from giveway._model.reasons import DeadlineAtRisk, DeadlineMissed, Escalated
 
 _STEPS_IN_A_TIME_LIMIT = 60
@@ -29,6 +30,17 @@ def review_changed_jobs(state: State) -> None:
 def review_all(state: State) -> None:
     for job in state.jobs.values():
         state.note_deadline(job)
+
+
+def note_forecast(state: State, job: JobInfo, forecast: DeadlineForecast) -> None:
+    """The job is not reviewed, so that a forecast cannot move its promotion or its urgency."""
+    if forecast.deadline != job.spec.deadline or not deadlines.is_flagged_itself(job):
+        return
+    if forecast.danger:
+        state.deadlines.forecast_late[job] = forecast.deadline, forecast.danger
+        _flag(state, job)
+    else:
+        state.deadlines.forecast_late.pop(job, None)
 
 
 def _promote_if_due(state: State, job: JobInfo) -> float | None:
@@ -82,7 +94,8 @@ def _flag(state: State, job: JobInfo) -> float | None:
     is_news = now_is is not DeadlineState.ON_TRACK and not is_known
     if is_news and deadlines.is_flagged_itself(job):
         state.deadlines.flagged[job.id] = told
-        at_risk = DeadlineAtRisk(deadline, deadlines.time_needed(state, job))
+        needs = deadlines.time_needed(state, job)
+        at_risk = DeadlineAtRisk(deadline, needs, deadlines.danger_to(state, job))
         is_missed = now_is is DeadlineState.MISSED
         state.decisions.append(
             FlagDeadline(job.id, DeadlineMissed(deadline) if is_missed else at_risk)

@@ -34,16 +34,35 @@ def closed_spans(state: State, job: JobInfo) -> list[Span]:
 
     Maintenance with no end is left out. It may be undone at any moment, and no start would beat it.
     """
-    others = [
+    others = _bookings_against(state, job)
+    if not others:
+        return []
+    key = "spans", job.spec.request, job.limits, *others
+    return state.calendar.cached(key, lambda: list(_find_spans(state, job, others)))
+
+
+def last_closed_by(state: State, job: JobInfo, before: float) -> Booking | None:
+    """Return the booking that brings about the last of the spans to begin before a moment."""
+    begins = max((at for at, _ in closed_spans(state, job) if at < before), default=None)
+    if begins is None:
+        return None
+    periods = (
+        period
+        for booking in _bookings_against(state, job)
+        for period in itertools.takewhile(lambda each: each[0] <= begins, _periods(state, booking))
+        if begins < period[1]
+    )
+    latest = max(periods, key=lambda each: each[0], default=None)
+    return latest[2] if latest else None
+
+
+def _bookings_against(state: State, job: JobInfo) -> list[Booking]:
+    return [
         booking
         for booking in state.calendar.bookings
         if booking.ends_at < math.inf and not booking.is_for(job.team)
         if job.phase is not Phase.RUNNING or is_evictable(state, job, booking, job.protected)
     ]
-    if not others:
-        return []
-    key = "spans", job.spec.request, job.limits, *others
-    return state.calendar.cached(key, lambda: list(_find_spans(state, job, others)))
 
 
 def _find_spans(state: State, job: JobInfo, bookings: list[Booking]) -> Iterator[Span]:

@@ -7,7 +7,7 @@ to preempt, so the argument in order.py that evictions come to an end still hold
 import math
 
 from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo
-from giveway._engine.rules.closed_spans import closed_spans
+from giveway._engine.rules.closed_spans import closed_spans, last_closed_by
 from giveway._engine.rules.grace import saves_in_time, time_to_leave
 from giveway._engine.state import State
 from giveway._model.calendar import DeadlineState
@@ -75,15 +75,36 @@ def _latest_start_for(
 
 
 def state_of(state: State, job: JobInfo) -> DeadlineState:
-    deadline = deadline_of(state, job)
-    if state.now > deadline:
+    if state.now > deadline_of(state, job):
         return DeadlineState.MISSED
+    is_at_risk = is_too_late(state, job) or forecast_danger(state, job)
+    return DeadlineState.AT_RISK if is_at_risk else DeadlineState.ON_TRACK
+
+
+def is_too_late(state: State, job: JobInfo) -> bool:
+    """Say whether a job has too little time left, even if no other job were in its way."""
     if sweep := state.gated.sweeps.get(job.id):
         has_more_to_start = sweep.sweep.uncreated or sweep.gated
         if not (has_more_to_start or any(task.phase in PENDING for task in sweep.active)):
-            return DeadlineState.ON_TRACK
-    is_late = state.now > _latest_start_for(state, job, time_needed(state, job))
-    return DeadlineState.AT_RISK if is_late else DeadlineState.ON_TRACK
+            return False
+    return state.now > _latest_start_for(state, job, time_needed(state, job))
+
+
+def forecast_danger(state: State, job: JobInfo) -> str:
+    deadline, danger = state.deadlines.forecast_late.get(job, (None, ""))
+    return danger if deadline == job.spec.deadline else ""
+
+
+def danger_to(state: State, job: JobInfo) -> str:
+    """Return a clause on why a job is at risk, or nothing if that is simply for lack of time."""
+    if not is_too_late(state, job):
+        return forecast_danger(state, job)
+    deadline = deadline_of(state, job)
+    has_time = state.now + time_needed(state, job) <= deadline
+    booking = last_closed_by(state, job, deadline) if has_time else None
+    if booking is None:
+        return ""
+    return f"{booking.period.title} takes the GPUs that it needs, and leaves it too little time"
 
 
 def is_flagged_itself(job: JobInfo) -> bool:

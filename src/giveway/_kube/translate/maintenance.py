@@ -1,7 +1,7 @@
 """This module reads and writes the annotation that books maintenance on a node.
 
-Its form is `START for LENGTH: REASON`, of which only the start is needed. A semicolon separates
-several windows.
+Its form is `START for LENGTH lead-time LENGTH: REASON`, of which only the start is needed. A
+semicolon separates several windows.
 """
 
 import hashlib
@@ -29,6 +29,7 @@ class Window(NamedTuple):
     duration: float | None = None
     """With None, it lasts until it is taken out of the annotation."""
     reason: str = ""
+    lead_time: float | None = None
 
     @property
     def end(self) -> float:
@@ -44,6 +45,8 @@ class Window(NamedTuple):
         text = datetime.fromtimestamp(self.start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if self.duration is not None:
             text += f" for {_exact_duration(self.duration)}"
+        if self.lead_time is not None:
+            text += f" lead-time {_exact_duration(self.lead_time)}"
         return f"{text}: {self.reason}" if self.reason else text
 
 
@@ -61,24 +64,26 @@ def join_windows(texts: list[str]) -> str:
 def parse_window(text: str) -> Window:
     """Raise ValueError, with a message for the administrator, unless the text is one window."""
     times, _, reason = f"{text} ".partition(": ")
+    times, has_lead, lead = f"{times} ".partition(" lead-time ")
     start, has_length, length = f"{times} ".partition(" for ")
     reason = reason.strip()
     try:
         if len(reason) > MAX_VALUE_LENGTH or not reason.isprintable():
             raise ValueError(f"a reason may have up to {MAX_VALUE_LENGTH} printable characters")
         duration = _parse_length(length.strip()) if has_length else None
-        return Window(parse_date(start.strip()), duration, reason)
+        lead_time = _parse_length(lead.strip(), "lead time") if has_lead else None
+        return Window(parse_date(start.strip()), duration, reason, lead_time)
     except ValueError as error:
         problem = str(error).rstrip(".")
         raise ValueError(f"{problem}. The whole form is as in '{_EXAMPLE}'.") from None
 
 
-def _parse_length(text: str) -> float:
+def _parse_length(text: str, noun: str = "length") -> float:
     seconds = parse_duration(text)
     if not seconds:
-        raise ValueError("its length must be more than 0")
+        raise ValueError(f"its {noun} must be more than 0")
     if unit_remark(text):
-        raise ValueError(f"its length, {quoted(text)}, has no unit")
+        raise ValueError(f"its {noun}, {quoted(text)}, has no unit")
     return seconds
 
 

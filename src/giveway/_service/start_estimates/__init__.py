@@ -4,8 +4,10 @@
 `rough_queue` reaches every job, by the far simpler models of `rough` and `rough_calendar`. Both
 need time limits. `like_jobs` needs none, and goes by the ledger. `estimator` chooses among them.
 `deadlines` judges a deadline by the result, and `verdicts` does that within a bounded time.
+`deadline_watch` keeps the engine told of them.
 """
 
+from giveway._service.start_estimates.deadline_watch import tell_engine, watch_deadlines
 from giveway._service.start_estimates.estimator import (
     StartEstimates,
     estimate_starts,
@@ -13,4 +15,11 @@ from giveway._service.start_estimates.estimator import (
 )
 from giveway._service.start_estimates.verdicts import deadline_verdicts
 
-__all__ = ["StartEstimates", "deadline_verdicts", "estimate_starts", "start_estimate_report"]
+__all__ = [
+    "StartEstimates",
+    "deadline_verdicts",
+    "estimate_starts",
+    "start_estimate_report",
+    "tell_engine",
+    "watch_deadlines",
+]

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from giveway._engine import Engine, JobView, Snapshot, Timers, earliest
 from giveway._model import decisions, events
-from giveway._model.calendar import DeadlineState
+from giveway._model.calendar import DeadlineState, Period
 from giveway._model.job import Outcome
 from giveway._model.reasons import (
     AwaitingRelease,
+    Booked,
     Cleared,
     Preempted,
     Reason,
@@ -63,8 +64,10 @@ class Prospect:
     is_in_time: bool | None = None
     """None if the forecast did not follow it far enough."""
     is_promoted: bool = False
-    is_cleared: bool = False
-    """Whether it has to leave its GPUs for the calendar."""
+    cleared_for: Period | None = None
+    """The period for which it has to leave its GPUs."""
+    kept_off_by: Period | None = None
+    """The period that keeps it waiting, if that is the last thing that it waits for."""
 
 
 class Forecast(NamedTuple):
@@ -196,7 +199,16 @@ class _Future:
         elif isinstance(decision, decisions.Finish):
             prospect.is_in_time = decision.outcome is Outcome.FINISHED
         elif isinstance(decision.reason, Cleared):
-            prospect.is_cleared = True
+            prospect.cleared_for = decision.reason.period
+        elif isinstance(decision, decisions.Wait):
+            reason = decision.reason
+            prospect.kept_off_by = reason.period if isinstance(reason, Booked) else None
+
+    def _note_run_to_limit(self, job_id: str) -> None:
+        """A job that is queued again at its limit would never end, so only one run is judged."""
+        view = self.engine.job(job_id)
+        if view and (prospect := self.undecided.pop(view.job.sweep_id or job_id, None)):
+            prospect.is_in_time = True
 
     def _note(self, decision: decisions.Decision, now: float) -> None:
         job_id = decision.job_id
@@ -214,6 +226,8 @@ class _Future:
                     self.unstarted[reason.preemptor].victims[job_id] = reason
                 if isinstance(reason, Cleared) and (view := self.engine.job(job_id)):
                     self._has_cleared_an_endless_job |= view.job.time_limit is None
+            case decisions.Requeue(reason=TimeLimitReached()):
+                self._note_run_to_limit(job_id)
             case decisions.CancelEviction():
                 self._run_ends.set(job_id, None)
                 for estimate in self.unstarted.values():

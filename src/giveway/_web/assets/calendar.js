@@ -30,7 +30,7 @@ export function showCalendar(scene) {
     withDetail(formatDate(booking.starts_at), booking.has_begun ? "under way" : fromNow(booking.starts_at, scene)),
     booking.ends_at === null ? "when undone" : formatDate(booking.ends_at),
     createElement("span", "", formatNumber(booking.gpus), booking.missing ? createElement("p", "bad", `${formatNumber(booking.missing)} short`) : ""),
-    booking.team && booking.has_begun ? formatNumber(booking.unused) : "",
+    booking.team && booking.has_begun ? withDetail(formatNumber(booking.unused), booking.lent ? `${formatNumber(booking.lent)} of them lent` : "") : "",
     createElement("span", "", listOfJobs(booking.in_the_way, "Will not be stopped", "bad"), listOfJobs(booking.losing_work, "Will lose work", "warn")),
   ]);
   const columns = [["Name", "name"], ["For", "name"], ["Starts", "when"], ["Ends", "when"], ["GPUs", "number"], ["Unused", "number"], ["Jobs in the way", "name job"]];

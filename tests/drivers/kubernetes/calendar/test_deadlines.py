@@ -92,6 +92,16 @@ def test_promotion_and_saved_time_outlast_restarts_and_a_replacement(cluster):
     assert "promoted" not in second_leader.log + third_leader.log
 
 
+def test_pod_is_told_as_soon_as_the_forecast_has_it_late(cluster):
+    cluster.add_nodes(1).serve()
+    cluster.submit("wall", 8, "critical", annotations=keys(limit="9h")).runs()
+
+    paper = cluster.submit("paper", 8, "experiment", annotations=keys(5 * HOUR))
+
+    paper.is_told("DeadlineAtRisk", "it ends too late")
+    eventually(lambda: cluster.job(paper.id).get("deadline", {}).get("state") == "at-risk")
+
+
 def test_promoted_gang_preempts_and_its_new_pod_joins_in_the_new_tier(cluster):
     cluster.add_nodes(1).serve()
     blocker = cluster.submit("blocker", 8, "standard", team="b").runs()

@@ -53,6 +53,18 @@ def test_annotated_nodes_are_emptied_in_time_and_used_again_afterwards(cluster):
     eventually(lambda: cluster.calendar() == [])
 
 
+def test_drain_with_a_lead_time_lets_a_pod_start_and_why_names_its_fate(cluster):
+    cluster.add_nodes(1).serve()
+    when = ("--at", iso(from_now(12 * 86400)), "--for", "4h", "--lead-time", "1d")
+
+    cluster.giveway("drain", "--kubernetes", "n0", *when, "--reason", "fans")
+
+    assert annotation(cluster, "n0").endswith(" for 4h lead-time 1d: fans")
+    pod = cluster.submit("train", 8).runs()
+    fate = "lose what it has not saved, for maintenance"
+    eventually(lambda: fate in cluster.giveway("why", "--kubernetes", pod.id))
+
+
 def test_bad_annotations_are_reported_until_they_are_mended(cluster):
     cluster.add_nodes(3).serve()
     good = f"{iso(from_now(3600))} for 1h: fans"
@@ -144,9 +156,9 @@ def test_drain_names_the_reservation_that_it_leaves_short_in_any_period(cluster)
 
     cluster.annotate_node("n0", {KEY: f"{iso(start + 3 * 86400)} for 1h"})
 
-    cluster.warns("takes GPUs from reservation 'class'")
+    cluster.warns("takes 4 GPUs from reservation 'class' in its period of ")
     said = cluster.giveway("drain", "--kubernetes", "n0", "--at", iso(start), "--for", "1h")
-    assert "It takes GPUs from reservation 'class'" in said
+    assert "It takes 4 GPUs from reservation 'class'" in said
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_owner_hears_once_of_danger_and_of_a_miss_which_stops_nothing(
     assert any("is waiting" in line for line in follower.stderr)
 
     set_date(4.5 * HOUR)
-    assert "will miss its deadline" in follower.stderr.readline()
+    assert "is likely to miss its deadline" in follower.stderr.readline()
     eventually(standing_hook)
     assert "in danger" in machine.giveway("why", job.id).stdout
     machine.kill_server()
@@ -65,6 +65,50 @@ def test_owner_hears_once_of_danger_and_of_a_miss_which_stops_nothing(
     assert events == ["deadline-at-risk", "deadline-missed", "ended"]
     machine.giveway("stop")
     assert "deadline missed" in machine.giveway("status").stdout
+
+
+def test_danger_by_the_forecast_reaches_the_hook_unasked_and_can_pass(machine, standing_hook):
+    machine.serve(gpus=1)
+    quiet = {"GIVEWAY_HOOK": ""}
+    ahead = machine.hold("--time-limit 1h", environment=quiet).reaches("running")
+    run(machine, "--time-limit 1h --deadline +5h")
+
+    def states():
+        return [job["deadline"]["state"] for job in machine.status()["jobs"][1:]]
+
+    assert states() == ["on-track"]
+    machine.giveway("update", ahead.id, "--time-limit", "9h")
+    assert "is in danger: it ends too late" in eventually(standing_hook)[0]
+    assert states() == ["at-risk"]
+    machine.giveway("update", ahead.id, "--time-limit", "1h")
+    eventually(lambda: states() == ["on-track"])
+    _, said = run(machine, "--time-limit 1h --deadline +90m")
+    assert ("is in danger" in said, states()[1]) == (True, "at-risk")
+
+
+def test_escalation_to_the_jobs_own_tier_is_only_a_warning(machine):
+    job, said = run(
+        machine.serve(), "--time-limit 6h --deadline +2d --escalate standard", until("go")
+    )
+
+    again = machine.giveway("update", job.id, "--escalate", "standard").stderr
+    for text in (said, again):
+        assert "--escalate will promote nothing" in text
+        assert "--tier experiment --escalate standard" in text
+    assert (job["deadline"]["state"], job["deadline"]["escalate_to"]) == ("on-track", None)
+
+
+def test_begin_is_shown_as_typed_and_holds_back_the_promotion(machine):
+    options = ["--time-limit", "6h", "--deadline", "2099-01-15 17:00", "--escalate", "critical"]
+
+    done = machine.serve().giveway(
+        "run", "--dry-run", "--begin", "2099-01-15 14:00", *options, "true"
+    )
+
+    assert "years away. Check the year." in done.stderr
+    assert "(Jan 15 14:00)" in done.stdout
+    assert "its --begin is after its latest start" in done.stdout
+    assert "promoted to tier critical on Thu 2099-01-15 14:00" in done.stdout
 
 
 def test_saved_work_moves_the_latest_start_even_after_a_crash(machine):
@@ -157,7 +201,7 @@ MISTAKES = {
     "run --time-limit 1h --deadline now true": "has passed",
     "run --time-limit 1h --deadline soon true": "is not a time",
     "run --time-limit 1h --deadline '2099-03-29 02:30 Europe/Berlin' true": "does not exist",
-    "run --time-limit 1h --deadline +5h --escalate standard true": "a tier above the job's own",
+    "run --time-limit 1h --deadline +5h --escalate experiment true": "--tier experiment --esc",
     "run --time-limit 1h --deadline +5h --escalate shrot true": "Did you mean 'short'?",
     "run --time-limit 2h --deadline +5h --escalate short true": "a time limit of only 1h",
     "update 1 --tier standard": "needs a time limit",

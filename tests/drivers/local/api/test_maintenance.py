@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from giveway._protocol.client import ask
+from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import UserError
 from tests.drivers.local.harness import QUICK, SHORT_GRACE
 from tests.support import assert_refused, eventually
@@ -37,7 +38,9 @@ def test_job_saves_for_maintenance_and_resumes_once_that_is_over(machine, set_da
 
     said = drain(machine, "--all --at +2h --for 4h --reason 'driver upgrade'")
     assert "To save and move before it begins: job 1." in said
-    assert "a job starts there only if its time limit ends before that" in said
+    assert "From now on, a job starts there only if its time limit ends in time" in said
+    fate = "will get notice to save and move, for maintenance 'drain 1' (driver upgrade), from "
+    assert fate in machine.giveway("why", job.id).stdout
     assert "job 1; maintenance in " in machine.giveway("status").stdout
     machine.kill_server()
     machine.start_again()
@@ -74,6 +77,7 @@ def test_now_moves_what_it_may_and_names_each_jobs_fate(machine):
     assert "To save and move now: job 1." in said
     assert "To be stopped now, losing what is not saved: job 2." in said
     assert "In the way, and not to be stopped: job 3." in said
+    assert "is in the way of maintenance 'drain 1', from " in machine.giveway("why", "3").stdout
     assert saver.reaches("running", attempt=2)["cards"] == [spare]
     assert loser.reaches("waiting")["runs"][0]["lost"] > 0
     assert (protected["state"], protected["attempts"]) == ("running", 1)
@@ -106,6 +110,39 @@ def test_class_gets_its_gpus_from_a_job_that_used_them_until_then(machine, set_d
     machine.release()
     assert lesson.exit_code() == 0
     borrower.prints("resumed from attempt 1")
+    assert "weekly; 2 lent\n" in machine.giveway("status").stdout
+
+
+def test_lead_time_lets_a_plain_job_start_and_its_owner_is_warned_once(
+    machine, set_date, standing_hook
+):
+    machine.serve(gpus=1)
+    assert "give it --lead-time 1d" in drain(machine, "--all --at +12d --for 4h")
+    drain(machine, "--undo --all")
+    assert "Until then any job may start" in drain(machine, "0 --at +12d --for 4h --lead-time 1d")
+    job = machine.hold().reaches("running")
+    assert "lose what it has not saved, for maintenance" in machine.giveway("why", job.id).stdout
+
+    set_date(11.5 * 24 * HOUR)
+
+    assert eventually(standing_hook)[0].startswith("will-lose-work 1 running :it will be stopped")
+    assert "Deadlines, reservations and drains follow the new" in machine.status()["problems"][0]
+    assert "Only a running server gives jobs notice" in machine.giveway("stop").stderr
+    machine.start_again()
+    other = machine.submit("true", "--gpus 0", environment={"GIVEWAY_HOOK": ""})
+    assert (other.exit_code(), machine.submit("true")["reason"]["kind"]) == (0, "reserved")
+    assert [each["action"] for each in job["decisions"]] == ["start", "warn"]
+
+
+def test_job_that_fits_between_no_two_classes_is_told_so(machine):
+    machine.serve(policy=class_in(HOUR))
+
+    said = machine.giveway("run", "-d", "--gpus", "4", "true").stderr
+
+    assert "job 1 cannot start as it is" in said
+    for text in (said, machine.giveway("why", "1").stdout):
+        assert "repeats weekly, and as it is, the job will never fit between its periods" in text
+        assert "a time limit under 6d 21h or saved on notice" in text
 
 
 def test_drain_names_the_reservations_that_it_leaves_short_in_any_week(machine):
@@ -114,7 +151,14 @@ def test_drain_names_the_reservations_that_it_leaves_short_in_any_week(machine):
 
     assert "reservation" not in drain(machine, f"0-1 --at {iso(14 * 24 * HOUR)} --for 4h")
     assert "reservation" not in drain(machine, f"--all --at {next_week} --for 30m")
-    assert "from reservation 'class'" in drain(machine, f"0-2 --at {next_week} --for 4h")
+    assert machine.status()["problems"] == []
+    period = show_moment(calendar(machine)[0]["starts_at"] + 7 * 24 * HOUR)
+    loss = f"takes 1 GPU from reservation 'class' in its period of {period}"
+    assert f"It {loss}." in drain(machine, f"0-2 --at {next_week} --for 4h")
+    assert machine.status()["problems"] == [f"'drain 3' {loss}."]
+    said = drain(machine, f"--all --at {iso(20 * 24 * HOUR)} --for 2w")
+    assert "It takes 2 GPUs from reservation 'class'" in said
+    assert "and overlaps 1 later one." in said
 
 
 def test_undo_by_cards_leaves_the_rest(machine):
@@ -123,10 +167,11 @@ def test_undo_by_cards_leaves_the_rest(machine):
     drain(machine, "1-2 --at +1h")
     drain(machine, "--all --at +1d --for 1h")
 
-    assert drain(machine, "--undo 1").splitlines() == [
-        "'drain 1' now takes only GPU 2.",
-        "virtual GPU 1 is open, but is still part of maintenance 'drain 2'",
-    ]
+    first, second = drain(machine, "--undo 1").splitlines()
+    assert first == "'drain 1' now takes only GPU 2."
+    assert second.startswith("virtual GPU 1 is still part of maintenance 'drain 2', from ")
+    refusal = "nothing was undone, since 'drain 2' takes the whole machine"
+    assert_refused(machine.attempt("drain", "--undo", "0-1"), refusal)
     assert [each["devices"]["local"] for each in calendar(machine)] == [[2], [0, 1, 2, 3]]
     drain(machine, "3")
     drain(machine, "--undo --all")
@@ -200,6 +245,7 @@ MISTAKES = {
     "n0": "add --kubernetes",
     "0, --now": "is not a whole number",
     "9 --now": "there is no GPU 9",
+    "1 --now --lead-time 1d": "Add --at",
     "0 --now --at +1h": "not allowed with",
     "0 --at '2020-01-01 08:00Z'": "is in the past",
     "0 --at 2099-01-12": "Add a time",

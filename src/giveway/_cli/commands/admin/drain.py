@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from giveway._backends.protocol import DrainTargets
 from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import future_date, positive_duration, whole_number
-from giveway._cli.printing.calendar import cards_of, describe_new_drain, describe_undone_drains
+from giveway._cli.printing.calendar import (
+    cards_of,
+    describe_dates,
+    describe_new_drain,
+    describe_undone_drains,
+)
 from giveway._cli.printing.output import plain
 from giveway._cli.printing.phrases import gpu_noun
 from giveway._protocol.errors import UserError
@@ -50,6 +55,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="TIME",
         help="how long it lasts (default: until --undo)",
     )
+    add(
+        "--lead-time",
+        type=positive_duration,
+        metavar="TIME",
+        help="let any job start there until so long before --at",
+    )
     add("--reason", type=_reason, default="", metavar="TEXT", help="what users are told")
     add("--undo", action="store_true", help="let jobs onto them again")
     add_cluster(parser)
@@ -66,10 +77,18 @@ def main(arguments: Namespace) -> int:
 
 
 def _drain(arguments: Namespace) -> Iterator[str]:
+    if arguments.lead_time and not arguments.at:
+        raise UserError("--lead-time is for a drain that begins later. Add --at.")
     targets = _targets_of(arguments)
     start = time.time() if arguments.now else arguments.at
     result = backend_of(arguments).drain(
-        {**targets, "start": start, "duration": arguments.duration, "reason": arguments.reason}
+        {
+            **targets,
+            "start": start,
+            "duration": arguments.duration,
+            "lead_time": arguments.lead_time,
+            "reason": arguments.reason,
+        }
     )
     if start is None:
         yield from _describe_gpus(result, targets, is_undone=False)
@@ -79,6 +98,8 @@ def _drain(arguments: Namespace) -> Iterator[str]:
 def _undo(arguments: Namespace) -> Iterator[str]:
     if arguments.at or arguments.now or arguments.duration or arguments.reason:
         raise UserError("--undo takes effect at once, and has no --at, --now, --for or --reason.")
+    if arguments.lead_time:
+        raise UserError("--undo takes effect at once, and has no --lead-time.")
     backend = backend_of(arguments)
     # In `--undo drain 3`, the 3 must not be taken for a GPU.
     names = re.findall("drain [0-9]+", " ".join(arguments.targets))
@@ -120,11 +141,14 @@ def _describe_gpus(result: DrainResult, targets: DrainTargets, *, is_undone: boo
     for gpu in result.get("gpus", ()):
         if targets["cards"] and gpu["index"] not in targets["cards"]:
             continue
-        line = f"{gpu_noun(virtual=gpu['virtual'])} {gpu['index']} is {gpu['state']}"
+        name = f"{gpu_noun(virtual=gpu['virtual'])} {gpu['index']}"
+        line = f"{name} is {gpu['state']}"
         if not is_undone and gpu["jobs"]:
             line += f"; {_describe_remaining(gpu['jobs'])}"
-        if is_undone and (names := [m["name"] for m in maintenance if gpu["index"] in cards_of(m)]):
-            line += f", but is still part of maintenance '{names[0]}'"
+        rest = next((each for each in maintenance if gpu["index"] in cards_of(each)), None)
+        if is_undone and rest:
+            dates = describe_dates(rest["starts_at"], rest["ends_at"])
+            line = f"{name} is still part of maintenance '{rest['name']}', {dates}"
         yield line
 
 

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from giveway._cli.options.backend import backend_of
+from giveway._cli.printing.calendar import describe_period
+from giveway._cli.printing.output import plain, warn
 from giveway._protocol.client import NoServer
 from giveway._protocol.units import count_of
 
@@ -25,4 +27,9 @@ def main(arguments: Namespace) -> int:
         print(f"the server has stopped, and leaves {running} and {waiting} for the next one")
     else:
         print("the server has stopped")
+    if left["running"] and (period := left["next_period"]):
+        warn(
+            f"the calendar has {plain(describe_period(period))}. Only a running server gives "
+            "jobs notice for that, so start one in time, with 'giveway serve -d'."
+        )
     return 0

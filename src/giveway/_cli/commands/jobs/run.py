@@ -229,7 +229,8 @@ def _remark_on_calendar(backend: Backend, job: JobStatus, *, with_reason: bool) 
         from giveway._cli.printing.calendar import describe_closure
 
         why = f": {reason['text']}" if with_reason else ""
-        remark(plain(f"job {job['id']} cannot start yet{why}. {describe_closure(reason)}"))
+        when = "as it is" if "repeat" in reason else "yet"
+        remark(plain(f"job {job['id']} cannot start {when}{why}. {describe_closure(reason)}"))
     if job.get("deadline"):
         from giveway._cli.printing.deadline import describe_deadline
 

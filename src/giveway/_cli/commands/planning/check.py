@@ -25,6 +25,7 @@ from giveway._policy.calendar_advice import (
     past_warnings,
     reservation_fleet_warnings,
     trace_clock_problem,
+    unknown_cards,
 )
 from giveway._policy.clashes import find_clashes, show_start
 from giveway._policy.fitting import with_full_model_names
@@ -133,6 +134,8 @@ def _listed_fleet(policy: Policy, source: str) -> _Fleet:
 
 def _fleet_of_size(policy: Policy, gpus: int) -> _Fleet:
     warnings = overcommit_warnings(policy, {ALL_MODELS: gpus * WHOLE})
+    for name, entry in policy.reservations.items():
+        warnings += unknown_cards(name, entry, gpus)
     counts = [entry.gpus for entry in policy.reservations.values() if entry.gpus]
     if not counts:
         return _Fleet([], warnings)

@@ -11,6 +11,7 @@ from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.objects.kinds import NODES
 from giveway._policy.schema import MAX_RESERVATIONS
 from giveway._protocol.dates import show_moment
+from giveway._protocol.periods import describe_displaced
 from giveway._protocol.status import BookingStatus
 from giveway._protocol.units import count_of
 from giveway._service.reports import calendar_warnings
@@ -62,10 +63,7 @@ def calendar_problems(driver: KubernetesDriver, calendar: list[BookingStatus]) -
     ]
     date = driver.clock.now() + driver.loop.date_ahead
     displaced = maintenance.displaced(driver.engine.policy, driver.nodes.by_name.values(), date)
-    problems += [
-        f"nodes' maintenance takes GPUs from reservation '{name}', first on {show_moment(at, UTC)}."
-        for name, at in displaced.items()
-    ]
+    problems += [f"nodes' maintenance {describe_displaced(each, UTC)}." for each in displaced]
     return [*problems[:_MAX_WARNINGS], *calendar_warnings(calendar)[:_MAX_WARNINGS]]
 
 

@@ -15,7 +15,7 @@ from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.calendar import Period
 from giveway._model.events import Adopted
 from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, Booked, InsufficientGpus
-from giveway._protocol.dates import show_moment
+from giveway._protocol.dates import show_moment, show_period
 
 # These are reasons of the condition. Autoscalers add nodes for a pod with exactly the first.
 _UNSCHEDULABLE = "Unschedulable"
@@ -115,10 +115,10 @@ def _job_status(
 
 def _dates_of(period: Period, date_ahead: float) -> str:
     # Rounding keeps a date that is on the minute from being shown as the minute before.
-    text = f"{_DATES}{show_moment(round(period.starts_at + date_ahead), UTC)}"
+    starts_at = round(period.starts_at + date_ahead)
     if period.ends_at is None:
-        return text
-    return f"{text} until {show_moment(round(period.ends_at + date_ahead), UTC)}"
+        return f"{_DATES}{show_moment(starts_at, UTC)}"
+    return _DATES + " until ".join(show_period(starts_at, round(period.ends_at + date_ahead), UTC))
 
 
 def _nominated_nodes(driver: KubernetesDriver, view: JobView) -> dict[PodInfo, str]:

@@ -15,9 +15,10 @@ from giveway._kube.translate.maintenance import (
 )
 from giveway._kube.translate.resources import RESERVATION_TAINT
 from giveway._model.resources import Node
-from giveway._policy.clashes import find_clashes
+from giveway._policy.displacement import find_displaced
 from giveway._policy.schema import MAX_RESERVATIONS, CalendarEntry, Policy
 from giveway._protocol.quoting import quoted
+from giveway._protocol.status import DisplacedStatus
 
 
 class _Stated(NamedTuple):
@@ -43,7 +44,7 @@ class NodeMaintenance:
         self.refresh_at = math.inf
         self._stated: dict[str, _Stated] = {}
         self._is_first_list = True
-        self._displaced: tuple[Policy, dict[str, float]] | None = None
+        self._displaced: tuple[Policy, list[DisplacedStatus]] | None = None
 
     def update(self, name: str, node: KubeNode | None, date: float) -> None:
         """Take in a node that has changed or gone."""
@@ -97,21 +98,16 @@ class NodeMaintenance:
         self._displaced = None
         return self.entries != before
 
-    def displaced(self, policy: Policy, nodes: Iterable[Node], date: float) -> dict[str, float]:
-        """Return the teams' reservations that a window leaves short in any period, and from when.
+    def displaced(
+        self, policy: Policy, nodes: Iterable[Node], date: float
+    ) -> list[DisplacedStatus]:
+        """Return the teams' reservations that a window leaves short in any period.
 
         The search is costly, so it is made again only for other windows or another policy.
         """
         if self._displaced is None or self._displaced[0] is not policy:
-            entries = policy.reservations | self.entries
-            found = {
-                name: clash.at
-                for clash in (find_clashes(entries, list(nodes), date) if self.entries else ())
-                if not self.entries.keys().isdisjoint(clash.names)
-                for name in clash.names
-                if entries[name].team
-            }
-            self._displaced = policy, found
+            found = find_displaced(policy.reservations, self.entries, list(nodes), date)
+            self._displaced = policy, [displaced for _, displaced in found]
         return self._displaced[1]
 
 
@@ -129,5 +125,9 @@ def _our_annotations(node: KubeNode) -> dict[str, str]:
 
 def _entry(window: Window, nodes: list[str]) -> CalendarEntry:
     return CalendarEntry(
-        nodes=tuple(nodes), start=window.start, duration=window.duration, reason=window.reason
+        nodes=tuple(nodes),
+        start=window.start,
+        duration=window.duration,
+        reason=window.reason,
+        lead_time=window.lead_time,
     )

@@ -155,6 +155,9 @@ def _update(driver: LocalDriver, caller: User, request: requests.Update) -> list
             batch.append(events.JobUpdated(record.id, spec.tier, spec.time_limit))
         if (spec.deadline, spec.escalate_to) != (before.deadline, before.escalate_to):
             batch.append(events.DeadlineChanged(record.id, spec.deadline, spec.escalate_to))
+    if records and request.escalate == records[0].spec.tier:
+        policy = driver.loop.engine.policy
+        warnings.append(deadlines.needless_escalation_warning(policy, records[0].spec))
     driver.loop.step(batch)
     for record in records:
         driver.metering.job_changed(record)

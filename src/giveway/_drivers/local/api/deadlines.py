@@ -3,7 +3,7 @@
 import time
 
 from giveway._model.job import Job
-from giveway._policy.admission import tier_for
+from giveway._policy.admission import may_use, tier_for
 from giveway._policy.schema import Policy
 from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import UserError
@@ -24,21 +24,43 @@ def check_time_limit(job: Job) -> None:
 
 
 def check_escalation(policy: Policy, job: Job) -> None:
-    """Refuse a promotion that could never be made."""
+    """Refuse a promotion that could never be made. One to the job's own tier is only needless."""
     if job.escalate_to is None:
         return
     if job.deadline is None:
         raise UserError("--escalate is for a job with a deadline. Add --deadline.")
     tier = tier_for(policy, job.team, job.escalate_to)
+    if tier.name == job.tier:
+        return
     if not is_above(policy, tier.name, job.tier):
-        higher = [each.name for each in policy.tiers if is_above(policy, each.name, job.tier)]
-        advice = f"Those are: {', '.join(higher)}." if higher else "There is none."
-        raise UserError(f"--escalate needs a tier above the job's own, '{job.tier}'. {advice}")
+        raise UserError(
+            f"--escalate needs a tier above the job's own, '{job.tier}'. {_advice(policy, job)}"
+        )
     if tier.max_time_limit is not None and (job.time_limit or 0) > tier.max_time_limit:
         raise UserError(
             f"the job could not be promoted to tier '{tier.name}', which allows a time limit of "
             f"only {show_duration(tier.max_time_limit)}. Lower --time-limit, or do not escalate."
         )
+
+
+def needless_escalation_warning(policy: Policy, job: Job) -> str:
+    return (
+        f"the job is in tier '{job.tier}' already, so --escalate will promote nothing. "
+        f"{_advice(policy, job)}"
+    )
+
+
+def _advice(policy: Policy, job: Job) -> str:
+    usable = [tier.name for tier in policy.tiers if may_use(policy, job.team, tier)]
+    advice = []
+    if lower := [name for name in usable if is_above(policy, job.tier, name)]:
+        advice.append(
+            f"To wait in a lower tier until it needs this one: --tier {lower[0]} "
+            f"--escalate {job.tier}."
+        )
+    if higher := [name for name in usable if is_above(policy, name, job.tier)]:
+        advice.append(f"The tiers above it are: {', '.join(higher)}.")
+    return " ".join(advice) or "Its team may use no other tier."
 
 
 def is_above(policy: Policy, tier: str, other: str) -> bool:

@@ -11,8 +11,7 @@ from giveway._drivers.local.api.refusals import raise_if_not_stored
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import NODE
 from giveway._drivers.local.host.users import User
-from giveway._drivers.local.state.drains import DatedDrain, Drains
-from giveway._policy.clashes import find_clashes
+from giveway._drivers.local.state.drains import DatedDrain
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
 from giveway._protocol.status import BookingStatus, DrainResult
@@ -71,16 +70,17 @@ def _add(driver: LocalDriver, request: requests.Drain, devices: tuple[str, ...])
         duration=request.duration,
         reason=request.reason,
         stops_jobs=stops_jobs,
+        lead_time=request.lead_time,
     )
     if drain.end <= time.time():
         raise UserError("that drain would be over already. Check --at and --for.")
-    displaced = _reservations_left_short(driver, drain)
     driver.set_drains(replace(drains, dated=(*drains.dated, drain), last_number=number))
+    displaced = driver.drains.displaced(driver.loop.engine.policy, driver.machine, drain.start)
     calendar = calendar_of(driver)
     return {
         "drains": [booking for booking in calendar if booking["name"] == drain.name],
         "calendar": calendar,
-        "displaced": displaced,
+        "displaced": [each for causes, each in displaced if drain.name in causes],
     }
 
 
@@ -90,18 +90,6 @@ def _start_of(driver: LocalDriver, request: requests.Drain) -> float:
         return request.start
     date = driver.clock.now() + driver.loop.date_ahead
     return min(date, request.start or time.time())
-
-
-def _reservations_left_short(driver: LocalDriver, drain: DatedDrain) -> list[str]:
-    """Return the teams' reservations that cannot be met beside a new drain, in any period."""
-    machine = driver.machine
-    reservations = driver.loop.engine.policy.reservations
-    # One that stops no job takes its GPUs from a reservation just the same.
-    dated = (replace(each, stops_jobs=True) for each in (*driver.drains.dated, drain))
-    entries = reservations | Drains((), tuple(dated)).maintenance_on(machine)
-    clashes = find_clashes(entries, [machine.node()], drain.start)
-    names = {name for clash in clashes if drain.name in clash.names for name in clash.names}
-    return sorted(name for name in names if entries[name].team)
 
 
 def _undo(driver: LocalDriver, request: requests.Drain, devices: tuple[str, ...]) -> DrainResult:
@@ -117,10 +105,28 @@ def _undo(driver: LocalDriver, request: requests.Drain, devices: tuple[str, ...]
         after = replace(before, devices=(), dated=())
     else:
         after = before.without_devices(devices)
+        if after == before:
+            _refuse_if_in_maintenance(driver, request.gpus)
     changed = {drain.name for drain in before.dated if drain not in after.dated}
     undone = [booking for booking in calendar_of(driver) if booking["name"] in changed]
     driver.set_drains(after)
     return {"drains": undone, "calendar": calendar_of(driver)}
+
+
+def _refuse_if_in_maintenance(driver: LocalDriver, cards: list[int]) -> None:
+    """No drain names these cards, so whoever would undo one means the maintenance that has them."""
+    for booking in driver.loop.calendar():
+        if booking["team"] or {*cards}.isdisjoint(booking["devices"].get(NODE, ())):
+            continue
+        name = booking["name"]
+        if booking["in_policy"]:
+            raise UserError(
+                f"nothing was undone, since maintenance '{name}' is in the policy. Change it there."
+            )
+        raise UserError(
+            f"nothing was undone, since '{name}' takes the whole machine. Undo all of it with "
+            f"\"giveway drain --undo '{name}'\", and then drain the GPUs that are to stay closed."
+        )
 
 
 def _report(driver: LocalDriver, drain: DatedDrain) -> BookingStatus:
@@ -134,11 +140,13 @@ def _report(driver: LocalDriver, drain: DatedDrain) -> BookingStatus:
         "ends_at": drain.end if drain.duration else None,
         "has_begun": drain.start <= time.time(),
         "repeat": None,
+        "lead_time": drain.lead_time,
         "in_policy": False,
         "devices": {NODE: list(cards)},
         "gpus": in_gpus(sum(driver.machine.slots[number].capacity.size for number in cards)),
         "missing": 0,
         "unused": 0,
+        "lent": 0,
         "in_the_way": [],
         "leaving": [],
         "losing_work": [],

@@ -28,7 +28,8 @@ from giveway._drivers.local.host.users import User
 from giveway._policy.prices import Prices
 from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
-from giveway._service.start_estimates import deadline_verdicts
+from giveway._protocol.periods import periods_of
+from giveway._service.start_estimates import deadline_verdicts, tell_engine
 from giveway._service.usage_report import usage_report
 
 log = logging.getLogger(__name__)
@@ -136,6 +137,7 @@ class RequestHandler:
                     "pid": os.getpid(),
                     "running": len(driver.executor.runs),
                     "live": len(driver.journal.jobs) - len(driver.journal.sweeps) + uncreated,
+                    "next_period": next(iter(driver.loop.calendar()), None),
                     "unstored": bool(driver.store_problem or driver.home_problem),
                 }
             case _:
@@ -143,6 +145,11 @@ class RequestHandler:
 
     async def _why(self, caller: User, target: Target) -> Reply:
         story = LiveJobReports(self._driver, caller).story(target)
+        engine = self._driver.loop.engine
+        as_judged = engine.job(target.record.id)
+        if story["state"] in ("running", "waiting"):
+            job_ids = {*target.live_ids()}
+            story["periods"] = periods_of(self._driver.loop.calendar(), job_ids)
         story["outlook"] = outlook = await start_estimates.estimate(self._driver, target)
         if deadline := story["deadline"]:
             # A sweep's outlook is that of its next task alone.
@@ -152,6 +159,15 @@ class RequestHandler:
                 verdict = verdicts.get(target.record.id)
             if verdict and not target.has_ended:
                 deadline["verdict"] = verdict
+            if verdict and as_judged:
+                # What this user is told must hold in `status` too, from this moment on.
+                tell_engine(self._driver.monitoring, [as_judged.job], {as_judged.job.id: verdict})
+                if (
+                    (view := engine.job(as_judged.job.id))
+                    and view.deadline
+                    and not target.has_ended
+                ):
+                    deadline["state"] = view.deadline.state
         return story
 
     def _repeat(self, caller: User, request: requests.Repeat) -> Reply:

@@ -216,6 +216,7 @@ class Drain(ApiRequest, tag="drain", omit_defaults=True):
     start: Date | None = None
     """With this it is maintenance, and jobs have to leave by then."""
     duration: PositiveSeconds | None = None
+    lead_time: PositiveSeconds | None = None
     reason: str = ""
     name: str | None = None
     """The drain to undo."""

@@ -74,7 +74,11 @@ def build_record(
     if job.deadline is not None:
         deadlines.raise_if_past(job.deadline)
     deadlines.check_time_limit(job)
-    deadlines.check_escalation(driver.loop.engine.policy, job)
+    policy = driver.loop.engine.policy
+    deadlines.check_escalation(policy, job)
+    if job.escalate_to == job.tier:
+        warnings.append(deadlines.needless_escalation_warning(policy, job))
+        job = replace(job, escalate_to=None)
     warnings += deadlines.nearness_warnings(job)
     gate = _gate(driver, request)
     if gate.not_before is not None and gate.not_before < job.submitted_at - _LATE_BY:

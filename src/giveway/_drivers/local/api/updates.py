@@ -25,9 +25,7 @@ def updated_spec(driver: LocalDriver, record: JobRecord, request: requests.Updat
 
     if request.escalate is not UNSET:
         job = replace(job, escalate_to=request.escalate)
-        # Some of a sweep's tasks may be in that tier already.
-        if not (job.sweep_id and record.promoted_from and job.tier == job.escalate_to):
-            deadlines.check_escalation(policy, job)
+        deadlines.check_escalation(policy, job)
     elif request.time_limit and job.deadline and _can_rise(driver, job):
         deadlines.check_escalation(policy, job)
     return job if job.deadline and _can_rise(driver, job) else replace(job, escalate_to=None)

@@ -27,6 +27,7 @@ from giveway._model.reasons import (
     Preempted,
     Reason,
     Reclaimed,
+    WillLoseWork,
 )
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import RunFiles
@@ -141,15 +142,15 @@ class Hooks:
         is_finish = action == ACTIONS[Finish]
         has_stopped = is_finish or action == ACTIONS[Requeue]
         was_preempted = has_stopped and isinstance(reason, Preempted | Reclaimed | Cleared)
-        is_about_deadline = isinstance(reason, DeadlineAtRisk | DeadlineMissed)
+        is_warning = isinstance(reason, DeadlineAtRisk | DeadlineMissed | WillLoseWork)
         has_ended = is_finish and "." not in job_id  # A task's end is left to its sweep's.
-        job = self._store.job(job_id) if was_preempted or is_about_deadline or has_ended else None
+        job = self._store.job(job_id) if was_preempted or is_warning or has_ended else None
         if job is None:
             return []
         due = []
         if was_preempted and job.launch.get("hook"):
             due.append((False, "preempted", JobState.PREEMPTED))
-        if is_about_deadline and job.launch.get("hook"):
+        if is_warning and job.launch.get("hook"):
             due.append((False, reason.kind, job.state))
         if has_ended and job.launch.get("on_exit"):
             due.append((True, "ended", job.state))

@@ -62,6 +62,7 @@ class PersistentClock(Clock):
         if abs(drift) > _WARN_OF_DRIFT_OVER:
             direction = "forward" if drift > 0 else "back"
             yield (
-                f"the date was set {show_duration(abs(drift))} {direction}. Giveway ignores the "
-                "change until the server is restarted with no job waiting or running."
+                f"the date was set {show_duration(abs(drift))} {direction}. Deadlines, "
+                "reservations and drains follow the new date. Time limits, graces and the ledger "
+                "keep to the old one, until the server is restarted with no job waiting or running."
             )

@@ -6,6 +6,7 @@ is lost. A drain names devices, and not their numbers, since those can change.
 
 import contextlib
 import math
+import time
 from collections.abc import Collection
 
 import msgspec
@@ -13,14 +14,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from giveway._drivers.local.host.machine import Machine
-from giveway._policy.schema import CalendarEntry
+from giveway._policy.displacement import find_displaced
+from giveway._policy.schema import CalendarEntry, Policy
 from giveway._protocol.home import Home
+from giveway._protocol.periods import describe_displaced
 from giveway._protocol.run_files import read_json, write_json
+from giveway._protocol.status import DisplacedStatus
 from giveway._store.job_store import JobStore
 from giveway._store.records import KeyValue
 
 _DEVICES_KEY = "drained-cards"
 _DATED_KEY = "dated-drains"
+_SEARCH_AGAIN_EVERY = 600
 
 
 class DatedDrain(Struct, frozen=True, kw_only=True):
@@ -35,6 +40,7 @@ class DatedDrain(Struct, frozen=True, kw_only=True):
     reason: str
     stops_jobs: bool
     """Whether it is maintenance, for which jobs have to leave. If not, it keeps new ones off."""
+    lead_time: float | None = None
 
     @property
     def end(self) -> float:
@@ -70,9 +76,22 @@ class Drains(Struct, frozen=True):
             cards = () if drain.devices is None else drain.cards_on(machine)
             if drain.stops_jobs and (cards or drain.devices is None):
                 entries[drain.name] = CalendarEntry(
-                    cards=cards, start=drain.start, duration=drain.duration, reason=drain.reason
+                    cards=cards,
+                    start=drain.start,
+                    duration=drain.duration,
+                    reason=drain.reason,
+                    lead_time=drain.lead_time,
                 )
         return entries
+
+    def displaced(
+        self, policy: Policy, machine: Machine, since: float
+    ) -> list[tuple[list[str], DisplacedStatus]]:
+        """Return the teams' reservations that are left short, each after the drains that do it."""
+        # One that stops no job takes its GPUs from a reservation just the same.
+        dated = tuple(replace(each, stops_jobs=True) for each in self.dated)
+        entries = replace(self, dated=dated).maintenance_on(machine)
+        return list(find_displaced(policy.reservations, entries, [machine.node()], since))
 
     def without_ended(self, date: float) -> "Drains":
         return replace(self, dated=tuple(drain for drain in self.dated if drain.end > date))
@@ -91,6 +110,25 @@ class Drains(Struct, frozen=True):
     def to_records(self) -> list[KeyValue]:
         dated = {"dated": self.dated, "last_number": self.last_number}
         return [KeyValue(_DEVICES_KEY, self.devices), KeyValue(_DATED_KEY, dated)]
+
+
+class DrainWarnings:
+    """This warns of the reservations that drains leave short. The search is costly, so is kept."""
+
+    def __init__(self) -> None:
+        self._made_for: object = None
+        self._warnings: list[str] = []
+
+    def of(self, drains: Drains, policy: Policy, machine: Machine) -> list[str]:
+        date = time.time()
+        made_for = drains.dated, policy.reservations, machine.node(), date // _SEARCH_AGAIN_EVERY
+        if made_for != self._made_for:
+            self._made_for = made_for
+            self._warnings = [
+                f"'{causes[0]}' {describe_displaced(displaced)}."
+                for causes, displaced in drains.displaced(policy, machine, date)
+            ]
+        return self._warnings
 
 
 def stored_drains(store: JobStore) -> Drains:
