@@ -358,6 +358,18 @@ def test_only_a_job_that_never_fits_is_told_so(cluster, entry, traits, never):
         ) == never
 
 
+@pytest.mark.parametrize("array", [None, 3])
+@pytest.mark.parametrize(("lasts", "said"), [(HOUR, "unknown"), (None, "in-danger")])
+def test_the_calendar_is_blamed_only_while_it_is_in_the_way(cluster, array, lasts, said):
+    cluster.add_nodes(1, gpus=1).run(tier="critical")
+    cluster.drain(**{"drain 1": CalendarEntry(start=cluster.now, duration=lasts)})
+
+    found = verdict(cluster, cluster.submit(time_limit="1h", due_in="9d", array=array))
+
+    assert found.startswith(said)
+    assert ("set aside for maintenance (drain 1) until too late" in found) == (lasts is None)
+
+
 def decisions_of(cluster, monkeypatch):
     made = []
     handle = cluster.engine.handle

@@ -97,8 +97,7 @@ def _judge_by_the_forecast(
         return _safe(f"it should end in time{when}, unless new jobs go ahead of it")
     if not is_late:
         return None
-    first = estimate.reason.period if isinstance(estimate.reason, Booked) else None
-    if period := prospect.kept_off_by or first:
+    if period := prospect.kept_off_by:
         return _in_danger(f"the GPUs that it needs are set aside for {period.title} until too late")
     if estimate.is_open_ended:
         return None

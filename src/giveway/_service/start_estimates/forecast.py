@@ -126,7 +126,10 @@ class _Future:
         self._last_news_at = snapshot.now
         """When a job last ended, joined the queue, was promoted, or started for the first time."""
         self._run_ends: Timers[str] = Timers()
+        self._sweep_ids: set[str] = set()
         for event in snapshot.events:
+            if isinstance(event, events.Submitted) and event.sweep:
+                self._sweep_ids.add(event.job.id)
             if isinstance(event, events.Adopted) and event.stopping:
                 self._run_ends.set(event.job.id, max(snapshot.now, event.stopping.deadline))
 
@@ -200,9 +203,14 @@ class _Future:
             prospect.is_in_time = decision.outcome is Outcome.FINISHED
         elif isinstance(decision.reason, Cleared):
             prospect.cleared_for = decision.reason.period
-        elif isinstance(decision, decisions.Wait):
-            reason = decision.reason
-            prospect.kept_off_by = reason.period if isinstance(reason, Booked) else None
+
+    def _note_wait(self, wait: decisions.Wait) -> None:
+        """A sweep waits for what its tasks do."""
+        prospect = self.undecided.get(wait.job_id)
+        if (sweep_id := wait.job_id.rpartition(".")[0]) in self._sweep_ids:
+            prospect = prospect or self.undecided.get(sweep_id)
+        if prospect:
+            prospect.kept_off_by = wait.reason.period if isinstance(wait.reason, Booked) else None
 
     def _note_run_to_limit(self, job_id: str) -> None:
         """A job that is queued again at its limit would never end, so only one run is judged."""
@@ -214,6 +222,8 @@ class _Future:
         job_id = decision.job_id
         if prospect := self.undecided.get(job_id):
             self._note_prospect(decision, prospect)
+        if isinstance(decision, decisions.Wait):
+            self._note_wait(decision)
         is_first_start = isinstance(decision, decisions.Start) and decision.attempt == 1
         if is_first_start or isinstance(
             decision, decisions.Finish | decisions.Enqueue | decisions.Promote

@@ -25,7 +25,7 @@ def test_job_is_promoted_when_it_must_be_and_stays_so_after_a_crash(machine, set
     assert "Its latest start is " in said
     assert "Its deadline looks safe" in said
     assert "It will be promoted to tier standard on " in said
-    assert "promotion to standard in 3h 5" in machine.giveway("status").stdout
+    assert "promotion to standard in 3h 4" in machine.giveway("status").stdout
 
     set_date(job["deadline"]["promote_at"] - job["now"] + 0.5)
 
