@@ -115,8 +115,9 @@ def test_a_reservation_is_announced_and_charged_to_the_second(machine, slack, re
     assert "cannot be stopped, so it will not be giving way to reservation lab" in in_the_way
     assert len(slack.lines) == 2
     assert line["reserved_hours"] == pytest.approx(9 / HOUR, abs=1e-6)
-    assert line["unused_reserved_cost"] == pytest.approx(9, abs=0.01)
-    assert line["lent_hours"] == pytest.approx(3 / HOUR, abs=1e-6)
+    # The GPU that the protected job keeps is neither unused nor lent.
+    assert line["unused_reserved_cost"] == pytest.approx(6, abs=0.01)
+    assert line["lent_hours"] == 0
     assert (found["total"]["preemptions"], found["total"]["redone_hours"] > 0) == (0, True)
 
 
