@@ -81,7 +81,7 @@ def test_a_repeat_keeps_its_time_of_day(keys, starts):
 
 
 def test_a_date_as_until_includes_its_day():
-    keys = "start: 2027-01-12 23:30-08:00, repeat: daily, until: 2027-01-13"
+    keys = "start: 2027-01-12T23:30-08:00, repeat: daily, until: 2027-01-13"
 
     assert starts_in_utc(keys, 9) == ["01-13 07:30", "01-14 07:30"]
 

@@ -5,7 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from giveway._protocol.dates import NoZoneError, parse_moment, parse_zone, show_moment, show_period
+from giveway._protocol.dates import (
+    NoZoneError,
+    parse_begin,
+    parse_moment,
+    parse_zone,
+    show_moment,
+    show_period,
+)
 
 # This is a Wednesday, at 13:00 in Berlin.
 NOW = datetime(2027, 1, 13, 12, tzinfo=UTC).timestamp()
@@ -35,7 +42,7 @@ def in_utc(text, **options):
         *("2027-01-15 11:00 -0500", "2027-01-15 21:30 UTC+5:30", "2027-01-15 4:00 AoE"),
         *("2027-01-15 11:00 America/New_York", "2027-01-15 11:00 america/new york"),
         *("20270115T1600Z", "2027-01-15 17", " 2027-01-15\N{NO-BREAK SPACE}17:00\n", "in 52 hours"),
-        *("2027-01-15T16:00:00.000Z", "2027-01-15 11:00 \N{MINUS SIGN}05:00"),
+        *("2027-01-15T16:00:00.000Z", "2027-01-15 11:00 UTC\N{MINUS SIGN}05:00"),
     ],
 )
 def test_one_moment_in_many_forms(text):
@@ -143,3 +150,30 @@ def test_tomorrow_is_the_users_own_in_any_zone():
 )
 def test_a_short_period_is_shown_with_its_seconds(start, end, clocks):
     assert [each.split()[2] for each in show_period(NOW + start, NOW + end)] == clocks
+
+
+@pytest.mark.parametrize("span", ["08:00-12:00", "8:00 - 12:00", "8am-12", "08:00-12:00 UTC"])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_span_is_not_taken_for_an_offset(span, is_stored):
+    with pytest.raises(ValueError, match="could be a span of time"):
+        in_utc(f"2027-01-15 {span}", is_stored=is_stored)
+
+
+@pytest.mark.parametrize("rest", ["T11:00-05:00", " 11:00:00-05:00", " 11:00 UTC-05:00"])
+def test_an_offset_that_can_be_no_span_is_read(rest):
+    assert in_utc(f"2027-01-15{rest}") == "2027-01-15 16:00"
+
+
+def test_begin_takes_the_offsets_that_it_always_has():
+    assert parse_begin("2027-01-15 11:00-05:00") == parse_begin("2027-01-15T16:00Z")
+
+
+@pytest.mark.parametrize("text", ["2027-01-15", "2027-11-07 01:30 America/New_York"])
+def test_what_an_error_suggests_is_accepted(text):
+    options = {"is_stored": True, "needs_time": True}
+    with pytest.raises(ValueError, match=r"Add a time|occurs twice") as refusal:
+        parse_moment(text, **options)
+
+    suggested = str(refusal.value).split("'")[-2]
+
+    assert in_utc(suggested, **options)[:10] == text[:10]

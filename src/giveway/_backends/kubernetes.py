@@ -281,10 +281,16 @@ class KubernetesBackend:
 
     def _undo(self, node_names: Sequence[str], name: str | None) -> DrainResult:
         async def remove(api: Api) -> DrainResult:
+            calendar = await self._read_calendar(api) or []
+            in_policy = {each["name"] for each in calendar if each["in_policy"]}
+            for word in in_policy.intersection([name] if name else node_names):
+                if not await node_drains.is_node(api, word):
+                    raise UserError(
+                        f"{quoted(word)} is the policy's, and no drain. "
+                        "To end it, remove it from the policy's reservations."
+                    )
             nodes = await node_drains.read_nodes(api, node_names)
-            before = {
-                each["name"]: _nodes_in(each) for each in await self._read_calendar(api) or ()
-            }
+            before = {each["name"]: _nodes_in(each) for each in calendar}
             undone = await node_drains.remove_windows(api, nodes, name)
             left = {
                 each["name"]: max(0, before.get(each["name"], 0) - _nodes_in(each))
@@ -365,12 +371,21 @@ class KubernetesBackend:
         age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
         return holder if age < spec["leaseDurationSeconds"] + _MAX_CLOCK_SKEW else None
 
-    async def _read_start_estimate(self, api: Api, key: str) -> StartEstimateStatus | None:
+    async def _read_estimates(self, api: Api) -> StartEstimates:
         try:
             published = await StateStore(api, self._namespace).read(STATUS)
         except ApiError:
-            return None  # This user may read pods, but not the status.
-        estimates = msgspec.json.decode(published.get(START_ESTIMATES, "{}"), type=StartEstimates)
+            return StartEstimates()  # This user may read pods, but not the status.
+        return msgspec.json.decode(published.get(START_ESTIMATES, "{}"), type=StartEstimates)
+
+    async def _waiting_gang_of(self, api: Api, pod: Pod) -> str | None:
+        """Return the gang that has a pod's place in the queue. Only a gang's key has a slash."""
+        places = (await self._read_estimates(api)).of
+        place = places.get(key_of(pod.metadata.uid))
+        return next((key for key, its in places.items() if its == place and "/" in key), None)
+
+    async def _read_start_estimate(self, api: Api, key: str) -> StartEstimateStatus | None:
+        estimates = await self._read_estimates(api)
         if key not in estimates.of:
             return None
         place, start_at = estimates.of[key]
@@ -424,6 +439,8 @@ class KubernetesBackend:
         if note and note.promoted_from:
             story.setdefault("tier", note.promoted_to)
         job_id = (record.gang if record and record.in_core else None) or story["id"]
+        if story["state"] == "waiting":
+            job_id = await self._waiting_gang_of(api, pod) or job_id
         with contextlib.suppress(ApiError):
             status = await self._read_published(api)
             story["periods"] = periods_of(status.get("calendar", ()) if status else (), {job_id})
@@ -435,7 +452,8 @@ class KubernetesBackend:
 
 def _refuse_cards(targets: DrainTargets) -> None:
     if targets["cards"]:
-        _refuse("drain single GPUs", "The device plugin chooses a pod's cards, so name their node")
+        advice = "The device plugin chooses a pod's cards, so name their node, as in n0 or node/7"
+        _refuse("drain single GPUs", advice)
 
 
 def _window_of(spec: DrainSpec) -> Window:

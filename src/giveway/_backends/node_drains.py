@@ -44,6 +44,10 @@ async def read_nodes(api: Api, names: Sequence[str]) -> list[KubeNode]:
     ]
 
 
+async def is_node(api: Api, name: str) -> bool:
+    return await api.find(_path_of(name)) is not None
+
+
 async def add_window(api: Api, nodes: Sequence[KubeNode], window: Window) -> None:
     """Add a window to those that each node has, and drop any that have ended."""
 

@@ -37,12 +37,17 @@ def reservation_warnings(policy: Policy) -> Iterator[str]:
                 "by an hour against clocks that change for daylight saving. "
                 "Set time_zone, as in Europe/Berlin or UTC."
             )
+        yield from _above_limits(policy, name, entry)
+    yield from unknown_team_warnings(policy)
+
+
+def unknown_team_warnings(policy: Policy) -> Iterator[str]:
+    for name, entry in policy.reservations.items():
         if entry.team and policy.teams and entry.team not in policy.teams:
             yield (
                 f"reservations.{name}: '{entry.team}' is not under teams, so it can only be a "
                 f"user's or a namespace's own team.{_nearest(entry.team, list(policy.teams))}"
             )
-        yield from _above_limits(policy, name, entry)
 
 
 def past_warnings(policy: Policy, now: float) -> Iterator[str]:

@@ -30,6 +30,7 @@ _DAYS_AHEAD = {"yesterday": -1, "today": 0, "tomorrow": 1}
 
 _DELAY = r"(?:now ?\+|\+|in ) ?(.+)|([0-9.]+ ?[wdhms][^:]*)"
 _OFFSET = r"(?:utc|gmt)? ?([+-])([01]?[0-9]|2[0-3])(?::?([0-5][0-9]))?"
+_END_OF_A_RANGE = "[-\N{EN DASH}] ?[0-9]{1,2}(?::[0-9]{2})?(?: .*)?"
 _CLOCK = (
     r"(?<![0-9:+])(?P<hour>[0-9]{1,2})(?=:|\ ?[ap]\.?m)"
     r"(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?)?"
@@ -73,6 +74,7 @@ def parse_moment(
     is_stored: bool = False,
     needs_time: bool = False,
     refuse_past: bool = False,
+    refuse_range: bool = True,
     now: float | None = None,
 ) -> Moment:
     """Read `22:00`, `friday 5pm`, `2027-01-15 17:00 Europe/Berlin`, `+2h` or the like.
@@ -80,12 +82,13 @@ def parse_moment(
     A text that names no zone is read in `zone`, or else in the local one. A text that `is_stored`,
     as in a file or an annotation, must mean the same wherever and whenever it is read, so it needs
     a whole date and a zone. A date alone is the start of its day, unless the caller `needs_time`.
+    With `refuse_range`, the end of `08:00-12:00` is not taken for an offset from UTC.
     """
     now = time.time() if now is None else now
     try:
         if len(text) > _MAX_TEXT_LENGTH:
             raise _NotATimeError
-        moment = _Reader(text, zone, is_stored, needs_time, now).read()
+        moment = _Reader(text, zone, is_stored, needs_time, now).read(refuse_range)
     except (_NotATimeError, OverflowError):
         examples = (
             "2027-01-15T17:00Z or '2027-01-15 17:00 Europe/Berlin'"
@@ -103,7 +106,8 @@ def parse_moment(
 
 def parse_begin(text: str) -> float:
     """Return the Unix time before which a job must not start."""
-    return parse_moment(text).at
+    # Release 0.1.0 took any offset that ISO 8601 allows.
+    return parse_moment(text, refuse_range=False).at
 
 
 def parse_zone(text: str) -> tzinfo:
@@ -165,12 +169,14 @@ class _Reader:
         self._needs_time = needs_time
         self._now = now
 
-    def read(self) -> Moment:
+    def read(self, refuse_range: bool) -> Moment:
         if delayed := self._after_delay():
             return delayed
         day_text, clock, zone_text = self._split()
         if not day_text and clock is None:
             raise _NotATimeError
+        if refuse_range and re.fullmatch(_END_OF_A_RANGE, zone_text):
+            self._refuse_unless_iso()
         # The local zone's short name is how a moment is shown, so it can be pasted back.
         is_local_name = not self._is_stored and zone_text.upper() in time.tzname
         is_local_name = is_local_name and zone_text not in _FIXED_ZONES
@@ -180,6 +186,8 @@ class _Reader:
         today = datetime.fromtimestamp(self._now, self._zone if day_text in _DAYS_AHEAD else zone)
         days = self._days(day_text, today.date())
         if clock is None and self._needs_time:
+            if self._is_stored and zone is None:
+                zone_text = "UTC"
             raise ValueError(
                 f"{self._shown} could be the start or the end of that day. "
                 f"Add a time, as in {quoted(f'{day_text} 23:59 {zone_text}'.strip())}"
@@ -197,6 +205,13 @@ class _Reader:
         is_plain = named and len(days) == 1 and not re.search(_NEEDS_A_REMARK, self._words)
         remark = f"{self._shown} is read as {show_moment(at, zone)}."
         return Moment(at, named, None if is_plain else remark, is_whole_day=clock is None)
+
+    def _refuse_unless_iso(self) -> None:
+        if not re.search("[0-9]t[0-9]|:[0-9]{2}:[0-9]{2}", self._words.lower()):
+            raise ValueError(
+                f"{self._shown} could be a span of time, or have an offset from UTC. Give one "
+                "time, and any length apart from it. Write an offset like '08:00 UTC-05:00'"
+            )
 
     def _after_delay(self) -> Moment | None:
         delay = re.fullmatch(_DELAY, self._words)
@@ -315,7 +330,7 @@ class _Reader:
             return before
         instants = [datetime.fromtimestamp(at, UTC) for at in sorted((before, after))]
         first, second = (
-            f"'{local:%Y-%m-%d %H:%M}{_offset_of(local)}'"
+            f"'{local:%Y-%m-%d %H:%M}{_offset_of(local).replace('-', ' UTC-')}'"
             for local in (instant.astimezone(wall.tzinfo) for instant in instants)
         )
         where = f"in {wall.tzinfo}" if wall.tzinfo else "in the local time zone"

@@ -371,6 +371,8 @@ class BookingStatus(TypedDict):
     """The jobs that will get notice for it, save, and be queued again."""
     losing_work: list[str]
     """The jobs that will be stopped for it, though they do not save on notice."""
+    may_fail: NotRequired[list[str]]
+    """In a cluster, the jobs in those two lists whose workloads count an eviction as a failure."""
 
 
 class ServerStatus(TypedDict, total=False):

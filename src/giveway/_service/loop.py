@@ -23,7 +23,7 @@ from giveway._engine import Engine, earliest
 from giveway._model.decisions import Decision
 from giveway._model.events import ClockSet, Event, PersistentState
 from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
-from giveway._policy.calendar_advice import past_warnings
+from giveway._policy.calendar_advice import past_warnings, unknown_team_warnings
 from giveway._policy.clashes import find_clashes, new_clash
 from giveway._policy.schema import CalendarEntry, Policy
 from giveway._protocol.status import BookingStatus
@@ -150,8 +150,10 @@ class LiveLoop:
         self._closed = True
 
     def fleet_warnings(self) -> list[str]:
-        """Return what looks wrong in the policy for this fleet."""
-        return fleet_warnings(self.engine.policy, self.engine.capacity, self.engine.nodes())
+        """Return what looks wrong in the policy for this fleet and its teams."""
+        policy = self.engine.policy
+        warnings = fleet_warnings(policy, self.engine.capacity, self.engine.nodes())
+        return [*warnings, *unknown_team_warnings(policy)]
 
     def log_policy_warnings(self) -> None:
         """Log what looks wrong in the policy, by itself or for this fleet."""
@@ -164,7 +166,7 @@ class LiveLoop:
         warnings += self.fleet_warnings()
         warnings += past_warnings(policy, date)
         warnings += map(str, find_clashes(policy.reservations, nodes, date))
-        for warning in warnings:
+        for warning in dict.fromkeys(warnings):
             log.warning("%s", warning)
 
     def _step(self, now: float) -> None:

@@ -6,6 +6,7 @@ from giveway._engine import Engine, JobView
 from giveway._model.calendar import BookingView
 from giveway._model.reasons import Booked, Exited, Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway._protocol.periods import WHO_STAYS, some_jobs
 from giveway._protocol.status import (
     BookingStatus,
     DeadlineStatus,
@@ -13,11 +14,8 @@ from giveway._protocol.status import (
     ReasonStatus,
     TeamStatus,
 )
-from giveway._protocol.units import count_of
 
 Report = dict[str, Any]
-
-_JOBS_NAMED = 5
 
 
 def in_gpus(amount: int) -> float:
@@ -149,22 +147,12 @@ def calendar_warnings(calendar: list[BookingStatus]) -> list[str]:
     for booking in calendar:
         name = f"{booking['kind']} '{booking['name']}'"
         if job_ids := booking["in_the_way"]:
-            warnings.append(
-                f"{name} has {_some_jobs(job_ids)} in its way. Giveway stops no job that is "
-                "protected, cannot be preempted or was started by something else."
-            )
+            warnings.append(f"{name} has {some_jobs(job_ids)} in its way. {WHO_STAYS}")
         if job_ids := booking["losing_work"]:
             warnings.append(
-                f"{name} will stop {_some_jobs(job_ids)}, and what is not saved by then is lost."
+                f"{name} will stop {some_jobs(job_ids)}, and what is not saved by then is lost."
             )
         if missing := booking["missing"]:
             lack = "1 GPU" if missing == 1 else f"{missing:g} GPUs"
             warnings.append(f"{name} is short of {lack}, which the fleet cannot give it then.")
     return warnings
-
-
-def _some_jobs(job_ids: list[str]) -> str:
-    named = ", ".join(job_ids[:_JOBS_NAMED])
-    if len(job_ids) > _JOBS_NAMED:
-        return f"{count_of(len(job_ids), 'job')} ({named} and more)"
-    return f"job {named}" if len(job_ids) == 1 else f"jobs {named}"

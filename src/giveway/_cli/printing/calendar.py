@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from giveway._cli.printing.output import print_table, ranges
 from giveway._protocol.dates import show_moment, show_period
-from giveway._protocol.periods import describe_displaced
+from giveway._protocol.periods import WHO_STAYS, describe_displaced, some_jobs
 from giveway._protocol.units import count_of, show_duration
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
         ReasonStatus,
     )
 
-_MOST_NAMED = 10
 _MOST_NODES_NAMED = 3
 _DAY = 86400
 _FATES = {
@@ -134,14 +133,16 @@ def describe_new_drain(result: DrainResult) -> Iterator[str]:
 def _describe_jobs(drain: BookingStatus) -> Iterator[str]:
     when = "now" if drain["has_begun"] else "before it begins"
     if leaving := drain["leaving"]:
-        yield f"To save and move {when}: {_some_jobs(leaving)}."
+        yield f"To save and move {when}: {some_jobs(leaving)}."
     if losing := drain["losing_work"]:
-        yield f"To be stopped {when}, losing what is not saved: {_some_jobs(losing)}."
-    if staying := drain["in_the_way"]:
+        yield f"To be stopped {when}, losing what is not saved: {some_jobs(losing)}."
+    if failing := drain.get("may_fail"):
         yield (
-            f"In the way, and not to be stopped: {_some_jobs(staying)}. Giveway stops no job "
-            "that is protected, cannot be preempted or was started by something else."
+            f"Kubernetes counts the eviction as a failure, and may not start {some_jobs(failing)} "
+            "again. A podFailurePolicy prevents that: see the pod's Event 'Advice'."
         )
+    if staying := drain["in_the_way"]:
+        yield (f"In the way, and not to be stopped: {some_jobs(staying)}. {WHO_STAYS}")
     if drain["has_begun"]:
         return
     time_left = drain["starts_at"] - time.time()
@@ -170,9 +171,3 @@ def describe_undone_drains(result: DrainResult) -> Iterator[str]:
             yield f"'{drain['name']}' now takes only {devices}."
         else:
             yield f"'{drain['name']}' is undone."
-
-
-def _some_jobs(job_ids: Sequence[str]) -> str:
-    more = len(job_ids) - _MOST_NAMED
-    named = ", ".join(job_ids[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-    return f"job{'s' * (len(job_ids) > 1)} {named}"

@@ -1,7 +1,7 @@
 """This module reads and writes the annotation that books maintenance on a node.
 
 Its form is `START for LENGTH lead-time LENGTH: REASON`, of which only the start is needed. A
-semicolon separates several windows.
+semicolon separates several windows. `until undone` may stand in place of `for LENGTH`.
 """
 
 import hashlib
@@ -17,6 +17,8 @@ from giveway._protocol.units import parse_duration, unit_remark
 MAINTENANCE = f"{PREFIX}maintenance"
 MAX_WINDOWS = 20
 """The most that one node may have."""
+
+UNTIL_UNDONE = "until undone"
 
 _EXAMPLE = "2030-01-31T08:00Z for 4h: driver upgrade"
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -39,11 +41,13 @@ class Window(NamedTuple):
     def name(self) -> str:
         """Its name in the calendar, which every leader and command works out alike."""
         digest = hashlib.sha256(repr(tuple(self)).encode()).digest()
-        return f"drain {int.from_bytes(digest[:4])}"
+        return f"drain {datetime.fromtimestamp(self.start, UTC):%Y-%m-%d}-{digest[:3].hex()}"
 
     def __str__(self) -> str:
         text = datetime.fromtimestamp(self.start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        if self.duration is not None:
+        if self.duration is None:
+            text += f" {UNTIL_UNDONE}"
+        else:
             text += f" for {_exact_duration(self.duration)}"
         if self.lead_time is not None:
             text += f" lead-time {_exact_duration(self.lead_time)}"
@@ -67,6 +71,8 @@ def parse_window(text: str) -> Window:
     times, has_lead, lead = f"{times} ".partition(" lead-time ")
     start, has_length, length = f"{times} ".partition(" for ")
     reason = reason.strip()
+    if not has_length:
+        start = start.strip().removesuffix(UNTIL_UNDONE)
     try:
         if len(reason) > MAX_VALUE_LENGTH or not reason.isprintable():
             raise ValueError(f"a reason may have up to {MAX_VALUE_LENGTH} printable characters")
@@ -76,6 +82,11 @@ def parse_window(text: str) -> Window:
     except ValueError as error:
         problem = str(error).rstrip(".")
         raise ValueError(f"{problem}. The whole form is as in '{_EXAMPLE}'.") from None
+
+
+def is_until_undone(text: str) -> bool:
+    """Say whether a window's text says in so many words that it has no end."""
+    return UNTIL_UNDONE in text.partition(": ")[0]
 
 
 def _parse_length(text: str, noun: str = "length") -> float:

@@ -186,3 +186,34 @@ def test_deadline_of_one_pod_leaves_the_time_limit_of_its_gang_alone(cluster):
     assert traits["deadline"] > from_now(98 * HOUR)
     worker_of("endless", None).waits("InvalidRequest", "time-limit on all of its pods")
     worker_of("climber", "6h", "standard").waits("InvalidRequest", "more than tier 'standard'")
+
+
+def test_bound_pod_is_told_that_its_deadline_cannot_change(cluster):
+    cluster.add_nodes(1).serve()
+    urgent = keys(HOUR // 2, "standard")
+    same = cluster.submit("same", 1, "experiment", annotations=urgent).runs()
+    same.is_told("Promoted")
+    changes = [keys(2 * HOUR), keys("soon"), {"giveway.dev/deadline": None}]
+    pods = [cluster.submit(f"p{n}", annotations=keys(9 * HOUR)).runs() for n in range(3)]
+
+    for pod, change in zip(pods, changes, strict=True):
+        pod.patch(annotations=change)
+
+    for pod in pods:
+        pod.is_told("Advice", "It keeps what it started with")
+    assert not same.events("Advice")
+    assert cluster.schedulers[0].log.count("is promoted to tier standard") == 1
+
+
+@pytest.mark.slow
+def test_why_gives_the_deadline_of_a_waiting_gang_for_each_of_its_pods(cluster):
+    cluster.add_nodes(1).serve()
+    cluster.submit("wall", 8, "critical").runs()
+    deadline = from_now(9 * HOUR)
+    cluster.submit("head", labels=gang("g", 2), annotations=keys(iso(deadline)))
+    worker = cluster.submit("worker", labels=gang("g", 2), annotations=keys())
+
+    def shown():
+        return json.loads(cluster.giveway("why", "--kubernetes", "--json", worker.id))["deadline"]
+
+    assert eventually(shown)["at"] == deadline

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.drivers.kubernetes.harness.dates import from_now, iso
-from tests.drivers.kubernetes.harness.manifests import replicated
+from tests.drivers.kubernetes.harness.manifests import job, replicated
 from tests.support import eventually, giveway
 
 KEY = "giveway.dev/maintenance"
@@ -201,3 +201,51 @@ def test_shadow_mode_says_once_what_the_calendar_would_do(cluster):
     assert [shadow.log.count(f"would {verb} ") for verb in ("promote", "warn", "stop")] == [1, 1, 2]
     assert pod.is_untouched
     assert pod.annotations == keys
+
+
+def test_mistyped_year_evicts_nothing_and_keeps_new_pods_off_until_it_is_mended(cluster):
+    cluster.add_nodes(1).serve()
+    running = cluster.submit("running").runs()
+
+    cluster.annotate_node("n0", {KEY: "2021-01-12T08:00Z: fans"})
+
+    cluster.warns("the node gets no new pods")
+    new = cluster.submit("new").waits("Unschedulable", "annotation is mended")
+    cluster.annotate_node("n0", {KEY: None})
+    new.runs()
+    assert running.is_untouched
+
+
+def test_drain_says_what_it_may_fail_and_what_the_policy_still_holds(cluster):
+    work = {"nodes": ["n0"], "start": iso(from_now(86400)), "duration": "1h", "lead_time": "1m"}
+    typo = work | {"team": "bb", "start": iso(from_now(2 * 86400))}
+    cluster.add_nodes(1).set_policy({"b": {}}, reservations={"pm": work, "lab": typo}).serve()
+    for name in ("strict", "lenient"):
+        cluster.create("jobs", job(name, forgiving=name == "lenient", labels={"app": name}))
+    strict, lenient = (cluster.pods(1, app=name)[0].runs() for name in ("strict", "lenient"))
+    cluster.warns("'bb' is not under teams")
+
+    said = cluster.giveway("drain", "--kubernetes", "node/n0", "--at", "+1h")
+
+    assert f"may not start job {strict.id} again" in said
+    assert lenient.id in said
+    waiting = cluster.submit("endless").waits("HeldByPolicy", "a time limit that ended by")
+    assert "(no reason given); it could" in waiting.condition()["message"]
+    said = cluster.giveway("drain", "--kubernetes", "--undo", "n0")
+    assert "Maintenance 'pm' still takes n0" in said
+    for word, saying in (("pm", "is the policy's"), ("10-0-0-1", "there is no node '10-0-0-1'")):
+        done = giveway("drain", "--kubeconfig", cluster.plane.kubeconfig, "--undo", word)
+        assert saying in done.stderr
+
+
+@pytest.mark.slow
+def test_warning_of_a_short_reservation_ends_when_a_node_joins(cluster):
+    start = iso(from_now(3600))
+    entry = {"team": "b", "gpus": 4, "start": start, "duration": "2h"}
+    cluster.add_nodes(1).set_policy({"b": {}}, reservations={"class": entry}).serve()
+    cluster.annotate_node("n0", {KEY: f"{start} for 1h"})
+    cluster.warns("from reservation 'class'")
+
+    cluster.add_nodes(1)
+
+    eventually(lambda: "from reservation" not in str(cluster.status()["problems"]))

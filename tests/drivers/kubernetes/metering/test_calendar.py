@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from giveway._store.ledger import tables
 from giveway._store.ledger.connection import Ledger
 from tests.drivers.kubernetes.harness.dates import from_now, iso
-from tests.drivers.kubernetes.harness.manifests import gang
+from tests.drivers.kubernetes.harness.manifests import gang, job
 from tests.drivers.kubernetes.metering.test_idle import total
 from tests.store.ledger.past_waits import write_past_waits
 from tests.support import eventually
@@ -87,3 +87,21 @@ def test_why_goes_by_like_jobs(cluster, postgres):
     found = eventually(outlook)
     assert (found["like_jobs"]["within"], found["deadline"]["verdict"]) == (2 * HOUR, "in-danger")
     assert "Of 30 recent jobs of its team" in cluster.giveway("why", "--kubernetes", pod.id)
+
+
+@pytest.mark.parametrize("mode", ["NonIndexed", pytest.param("Indexed", marks=pytest.mark.slow)])
+def test_job_meets_its_deadline_once_with_its_last_completion(cluster, postgres, mode):
+    flag = f"--database={postgres.new_database()}"
+    cluster.add_nodes(1).serve(flag)
+    for name in ("partly", "wholly"):
+        body = job(name, 2, labels={"app": name}, annotations=due(5 * HOUR))
+        body["spec"]["completionMode"] = mode
+        cluster.create("jobs", body)
+    partly, wholly = ([pod.runs() for pod in cluster.pods(2, app=n)] for n in ("partly", "wholly"))
+
+    for pod in (partly[0], *wholly):
+        pod.ends()
+
+    cluster.settle()
+    cluster.schedulers[0].stop()
+    assert total(cluster, flag)["deadlines_met"] == 1

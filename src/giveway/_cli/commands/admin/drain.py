@@ -35,7 +35,8 @@ _gpu_number = whole_number(0, 9999)
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
         "Only --at and --now stop jobs, which get notice and are queued again. "
-        "Without them, a drain keeps new jobs off from now on, and those that run carry on."
+        "Without them, a drain keeps new jobs off from now on, and those that run carry on. "
+        "Kubernetes refuses such a drain: use 'kubectl cordon' there."
     )
     add = parser.add_argument
     add(
@@ -102,7 +103,7 @@ def _undo(arguments: Namespace) -> Iterator[str]:
         raise UserError("--undo takes effect at once, and has no --lead-time.")
     backend = backend_of(arguments)
     # In `--undo drain 3`, the 3 must not be taken for a GPU.
-    names = re.findall("drain [0-9]+", " ".join(arguments.targets))
+    names = re.findall("drain [0-9][0-9a-f-]*", " ".join(arguments.targets))
     if " ".join(names) != " ".join(arguments.targets):
         names = [target for target in arguments.targets if " " in target]
         if names and names != arguments.targets:
@@ -114,16 +115,19 @@ def _undo(arguments: Namespace) -> Iterator[str]:
         result = backend.undo_drains(targets)
         yield from describe_undone_drains(result)
         yield from _describe_gpus(result, targets, is_undone=True)
+        if "gpus" not in result:
+            yield from _describe_nodes(result, targets["nodes"])
 
 
 def _targets_of(arguments: Namespace) -> DrainTargets:
     cards: set[int] = set()
     nodes: list[str] = []
     for target in arguments.targets:
-        if re.fullmatch("[0-9,-]*", target):
+        # A node may be named after its address, as in 10-0-0-1.
+        if re.fullmatch("[0-9,-]*", target) and not re.search("[0-9]-[0-9]+-[0-9]+-", target):
             cards.update(_gpu_numbers(target))
         else:
-            nodes += filter(None, target.split(","))
+            nodes += (name.removeprefix("node/") for name in target.split(",") if name)
     return {"cards": sorted(cards), "nodes": list(dict.fromkeys(nodes))}
 
 
@@ -150,6 +154,20 @@ def _describe_gpus(result: DrainResult, targets: DrainTargets, *, is_undone: boo
             dates = describe_dates(rest["starts_at"], rest["ends_at"])
             line = f"{name} is still part of maintenance '{rest['name']}', {dates}"
         yield line
+
+
+def _describe_nodes(result: DrainResult, nodes: list[str]) -> Iterator[str]:
+    """Say what still holds a cluster's nodes after an undo. No names stand for all of them."""
+    if not result["drains"]:
+        yield "There was no drain in force to undo."
+    for each in result["calendar"]:
+        held = [node for node in nodes if node in each["devices"]]
+        if each["in_policy"] and not each["team"] and (held or not nodes):
+            yield (
+                f"Maintenance '{each['name']}' still takes {', '.join(held) or 'its nodes'} "
+                f"{describe_dates(each['starts_at'], each['ends_at'])}. It is the policy's, so "
+                "remove it there."
+            )
 
 
 def _describe_remaining(job_ids: list[str]) -> str:

@@ -10,6 +10,7 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.binding import Binder
 from giveway._drivers.kubernetes.execute.eviction import Evictor
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
+from giveway._drivers.kubernetes.sync.deadline_notes import pods_with_changed_deadline
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND, PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._kube.client.api import Api
@@ -27,7 +28,7 @@ from giveway._model.decisions import (
     Start,
     Stop,
 )
-from giveway._model.reasons import DeadlineAtRisk, DeadlineMissed, Escalated
+from giveway._model.reasons import Cleared, DeadlineAtRisk, DeadlineMissed, Escalated
 from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,10 @@ log = logging.getLogger(__name__)
 _DID_NOT_SAVE = "It declares that it saves on notice, but it stopped without reporting a save."
 _NO_SAVE_REPORTED = "It reported no save after its notice, so it was given its whole grace period."
 _NOTICE_WITHDRAWN = "It keeps running, because the eviction is not needed any more."
+_DEADLINE_IS_FIXED = (
+    "A change to giveway.dev/deadline or giveway.dev/escalate does nothing for a pod that is "
+    "bound. It keeps what it started with."
+)
 _DEADLINE_EVENTS = {
     Escalated: "Promoted",
     DeadlineAtRisk: "DeadlineAtRisk",
@@ -106,6 +111,8 @@ class Executor:
         now = self._driver.clock.now()
         for group in groups:
             self._warn_if_broken(group)
+            for info in pods_with_changed_deadline(group.pods):
+                self._writer.advise(info.pod, _DEADLINE_IS_FIXED)
             for info in group.pods:
                 if info.record and info.pod.spec.node_name and info.is_live:
                     self._warn_of_bad_snooze(info)
@@ -132,7 +139,8 @@ class Executor:
         why = notice.reason.describe(now)
         grace = notice.deadline - now
         time_left = show_duration(grace)
-        log.info("%s has %s to stop: %s", notice.job_id, time_left, why)
+        if not isinstance(notice.reason, Cleared):  # Monitoring logs those.
+            log.info("%s has %s to stop: %s", notice.job_id, time_left, why)
         if grace <= 0:
             return
         for info in pods:
@@ -161,7 +169,6 @@ class Executor:
 
     def _tell_of_deadline(self, decision: Promote | FlagDeadline, pods: Sequence[PodInfo]) -> None:
         what = decision.reason.describe(self._driver.clock.now())
-        log.info("%s: %s", decision.job_id, what)
         reason = _DEADLINE_EVENTS[type(decision.reason)]
         message = f"{what[0].upper()}{what[1:]}."
         for info in pods:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
+from giveway._kube.objects.batch import JOBS, BatchJob
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
@@ -23,6 +25,15 @@ from giveway._service.monitoring import EXTERNAL, Monitoring
 from giveway._store.ledger.rows import DeadlineRow, Run
 
 
+class _PartlyDone(NamedTuple):
+    """This is a Job of which some pods have succeeded in time, and which needs more to do so."""
+
+    pod: Pod
+    row: DeadlineRow
+    """What to record if it turns out that the last of these pods completed it."""
+    succeeded: set[str]
+
+
 class RunRecorder:
     """This listener tells the ledger of each decision, and of each pod's start and end."""
 
@@ -30,6 +41,7 @@ class RunRecorder:
         self._driver = driver
         self._monitoring = monitoring
         self._meter = monitoring.ledger_writer.meter
+        self._partly_done: dict[str, _PartlyDone] = {}
 
     def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
         if not info.deleted and not info.pod.has_ended:
@@ -71,6 +83,7 @@ class RunRecorder:
                 deadline = desired.job.deadline
                 if deadline is not None and deadline < time.time():
                     self._note_miss(desired)
+        self._note_completed_jobs()
 
     def _note_promotion(self, info: PodInfo) -> None:
         if info.record:
@@ -84,7 +97,7 @@ class RunRecorder:
         job = desired.job
         due_at = self._deadline_of(desired.attributes)
         if due_at is not None and desired.pods and not job.replica_of:
-            owner = job.owner_key or desired.pods[0].pod.metadata.uid
+            owner = _owner_of(desired.pods[0].pod, job.owner_key)
             row = _deadline_row(owner, desired.attributes, job.id, job.submitted_at, due_at)
             self._meter.deadline_settled(replace(row, missed=1))
 
@@ -100,13 +113,38 @@ class RunRecorder:
         ended_at = self._driver.clock.from_wall(finished_at) if finished_at else seen_at
         if ended_at is None:
             return
-        owner = record.owner_key or info.pod.metadata.uid
+        owner = _owner_of(info.pod, record.owner_key)
         job_id = _job_of(info, record)
         at = min(ended_at, due_at)
         row = _deadline_row(owner, record.attributes, job_id, record.submitted_at, at)
         is_late = ended_at > due_at
         is_met = not is_late and info.pod.status.phase == "Succeeded"
-        self._meter.deadline_settled(replace(row, met=int(is_met), missed=int(is_late)))
+        row = replace(row, met=int(is_met), missed=int(is_late))
+        job = self._job_that_owns(info.pod)
+        if is_met and job and (job.spec.completions or 1) > 1:
+            known = self._partly_done.get(job.metadata.uid) or _PartlyDone(info.pod, row, set())
+            known.succeeded.add(info.pod.metadata.uid)
+            latest = row if row.replaces(known.row) else known.row
+            self._partly_done[job.metadata.uid] = known._replace(row=latest)
+        else:
+            self._meter.deadline_settled(row)
+
+    def _note_completed_jobs(self) -> None:
+        """A Job's own count lags behind its pods, but includes those that we never saw."""
+        for uid, partly_done in list(self._partly_done.items()):
+            if job := self._job_that_owns(partly_done.pod):
+                succeeded = max(job.status.succeeded, len(partly_done.succeeded))
+                if succeeded < (job.spec.completions or 1):
+                    continue
+                self._meter.deadline_settled(partly_done.row)
+            del self._partly_done[uid]
+
+    def _job_that_owns(self, pod: Pod) -> BatchJob | None:
+        owner = pod.metadata.controller
+        if owner is None:
+            return None
+        job = self._driver.informers.get(JOBS, pod.metadata.namespace, owner.name)
+        return job if job and job.metadata.uid == owner.uid else None
 
     def _deadline_of(self, attributes: JobAttributes) -> float | None:
         date = attributes.deadline
@@ -161,6 +199,14 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
 
 def _job_of(info: PodInfo, record: BindingRecord) -> str:
     return record.gang if record.in_core and record.gang else info.pod.id
+
+
+def _owner_of(pod: Pod, owner_key: str | None) -> str:
+    """Return whose deadline a pod has. All the indexes of a Job have one together."""
+    owner = pod.metadata.controller
+    if owner and owner.kind == "Job" and (owner_key or "").startswith(f"{owner.uid}/"):
+        return f"{owner.uid}/"
+    return owner_key or pod.metadata.uid
 
 
 def _deadline_row(

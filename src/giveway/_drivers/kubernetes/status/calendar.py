@@ -11,7 +11,7 @@ from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.objects.kinds import NODES
 from giveway._policy.schema import MAX_RESERVATIONS
 from giveway._protocol.dates import show_moment
-from giveway._protocol.periods import describe_displaced
+from giveway._protocol.periods import WHO_STAYS, describe_displaced
 from giveway._protocol.status import BookingStatus
 from giveway._protocol.units import count_of
 from giveway._service.reports import calendar_warnings
@@ -22,10 +22,7 @@ _MAX_WARNINGS = 20
 
 _SOON = 3600
 
-_IN_THE_WAY = (
-    "It is in the way of {}. Giveway will not evict a pod that is protected, that a disruption "
-    "budget keeps, or that is not its own. Move it, or let it end, by then."
-)
+_IN_THE_WAY = f"It is in the way of {{}}. {WHO_STAYS} Move it, or let it end, by then."
 _LOSING_WORK = "It will be evicted for {}. It does not save on notice, so unsaved work is lost."
 
 
@@ -39,6 +36,13 @@ def abridged(calendar: list[BookingStatus]) -> list[BookingStatus]:
         short = {**booking, **lists, "devices": devices, "node_count": len(booking["devices"])}
         entries.append(cast(BookingStatus, short))
     return entries
+
+
+def with_failures(driver: KubernetesDriver, booking: BookingStatus) -> BookingStatus:
+    """Add the jobs whose eviction for a period may fail their workloads."""
+    evicted = map(driver.jobs.known.get, (*booking["leaving"], *booking["losing_work"]))
+    may_fail = [each.job.id for each in evicted if each and not each.attributes.movable]
+    return {**booking, "may_fail": may_fail}
 
 
 def calendar_problems(driver: KubernetesDriver, calendar: list[BookingStatus]) -> list[str]:

@@ -6,6 +6,8 @@ from datetime import UTC
 from functools import cache, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
@@ -27,7 +29,7 @@ _SAME_REASON_AT_MOST_EVERY = 20.0
 _SERVICES_ARE_EXEMPT = (
     "; serving pods that name no tier are not preempted unless the policy sets preempt_serving"
 )
-_DATES = ". That is from "
+_DATES = ". They are set aside from "
 _NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"
 
 
@@ -101,7 +103,7 @@ def _job_status(
     if isinstance(reason, Booked):
         # A countdown would soon be wrong, as the condition is written again only for a new kind.
         kind += f" {reason.period} {reason.period.has_begun(now)}"
-        message += _dates_of(reason.period, date_ahead)
+        message = _describe_by_dates(reason, now, date_ahead)
     if is_short_of_nodes:
         condition_reason = _UNSCHEDULABLE
     elif isinstance(reason, AwaitingRelease):
@@ -111,6 +113,17 @@ def _job_status(
         if not isinstance(reason, HELD_BY_POLICY):
             message += _NODES_WOULD_NOT_HELP
     return PendingStatus(condition_reason, kind, f"{message}.")
+
+
+def _describe_by_dates(reason: Booked, now: float, date_ahead: float) -> str:
+    # A period that begins and ends at this moment is described with no countdown.
+    period = replace(reason.period, starts_at=now, ends_at=now)
+    text = replace(reason, period=period, end_by=None, repeats_until=None).describe(now)
+    if not reason.repeat and reason.end_by is not None and reason.end_by > now:
+        joint = " or" if reason.could_save else "; it could use them if it"
+        end_by = show_moment(round(reason.end_by + date_ahead), UTC)
+        text += f"{joint} had a time limit that ended by {end_by}"
+    return text + _dates_of(reason.period, date_ahead)
 
 
 def _dates_of(period: Period, date_ahead: float) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 import giveway
 from giveway._drivers.kubernetes.driver import KubernetesDriver
-from giveway._drivers.kubernetes.status.calendar import abridged, calendar_problems
+from giveway._drivers.kubernetes.status.calendar import abridged, calendar_problems, with_failures
 from giveway._drivers.kubernetes.status.conditions import PendingStatus
 from giveway._drivers.kubernetes.status.mig_state import mig_state
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
@@ -75,7 +75,7 @@ def status_of(
     return {
         "server": {"version": giveway.__version__, "nodes": len(driver.nodes.by_name)},
         "problems": problems_of(driver, problems, calendar),
-        "calendar": abridged(calendar),
+        "calendar": abridged([with_failures(driver, booking) for booking in calendar]),
         "models": _model_reports(driver),
         "mig": msgspec.to_builtins(mig_state(driver, calendar)),
         "teams": teams[:_MAX_TEAMS],

@@ -3,13 +3,14 @@
 To the engine, a replacement pod is a new job, and so is every pod after a change of leader.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
+from giveway._kube.translate.keys import PREFIX
 from giveway._model.calendar import DeadlineState
 from giveway._model.decisions import FlagDeadline, Promote
 from giveway._model.reasons import DeadlineMissed
@@ -50,3 +51,27 @@ def take_up_note(
     if attributes.escalate_to and note.promoted_to == attributes.escalate_to:
         return attributes.promoted_to(attributes.escalate_to)
     return attributes
+
+
+def pods_with_changed_deadline(group: Iterable[PodInfo]) -> list[PodInfo]:
+    """Return a group's bound pods that state another deadline or escalation than is in force."""
+    bound = [info for info in group if info.record and info.is_live]
+    in_force = [info.bound_record.attributes for info in bound]
+    deadlines = {each.deadline for each in in_force}
+    # After a promotion, the tier to escalate to is the job's own.
+    tiers = {tier for each in in_force for tier in (each.escalate_to, each.tier)}
+
+    def has_changed(info: PodInfo) -> bool:
+        stated = info.attributes
+        if stated is None:
+            return str(info.not_schedulable).startswith((f"{PREFIX}deadline", f"{PREFIX}escalate"))
+        # A gang's pod that states nothing goes by what another states.
+        may_be_silent = info.gang is not None
+        if stated.deadline is None:
+            return not may_be_silent and None not in deadlines
+        if stated.escalate_to is None:
+            is_dropped = not may_be_silent and info.bound_record.attributes.escalate_to is not None
+            return is_dropped or stated.deadline not in deadlines
+        return stated.deadline not in deadlines or stated.escalate_to not in tiers
+
+    return list(filter(has_changed, bound))

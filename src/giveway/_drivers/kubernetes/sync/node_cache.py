@@ -25,6 +25,7 @@ _MAX_REJECTIONS = 3
 _REJECTIONS_COUNT_FOR = 600.0
 _SET_ASIDE_FOR = 600.0
 _SET_ASIDE = "set aside, as its kubelet keeps rejecting pods"
+_BAD_MAINTENANCE = "closed until its maintenance annotation is mended"
 
 
 @dataclass
@@ -87,10 +88,14 @@ class NodeCache:
                 self._stale.add(name)
         if storage_changed:
             self._update_volume_supply(result)
+        closed_before = self.maintenance.closed
+        result.maintenance_changed = self.maintenance.refresh(date)
+        self._stale |= closed_before ^ self.maintenance.closed
         for name in sorted(self._stale):
             self._update_node(name, result)
         self._stale.clear()
-        result.maintenance_changed = self.maintenance.refresh(date)
+        if result.rebuilt_nodes:
+            self.maintenance.forget_displaced()
         return result
 
     def _update_volume_supply(self, result: NodeChanges) -> None:
@@ -111,6 +116,8 @@ class NodeCache:
                 result.rebuilt_nodes.add(name)
             return
         why_closed = _SET_ASIDE if name in self.set_aside else None
+        if name in self.maintenance.closed:
+            why_closed = _BAD_MAINTENANCE
         old = self.by_name.get(name)
         new = node_of(kube_node, self._parser.volume_supply.on(kube_node), why_closed)
         self.by_name[name] = new
