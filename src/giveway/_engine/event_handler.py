@@ -23,7 +23,7 @@ from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart
 from giveway._engine.rules.calendar import bookings_closed_to, own_bookings
 from giveway._engine.state import State
 from giveway._model import events
-from giveway._model.reasons import Cancelled, Resized
+from giveway._model.reasons import Cancelled, Cleared, Resized
 from giveway._model.resources import ALL_MODELS, Placement
 from giveway._policy.fitting import with_full_model_names
 from giveway._policy.schema import CalendarEntry, Policy
@@ -246,6 +246,10 @@ class EventHandler:
             state.calendar.invalidate()  # Other devices may serve that booking better.
         if notice:
             stopping.begin_stopping(state, job, notice.reason, notice.deadline)
+            if old is None and isinstance(notice.reason, Cleared):
+                # Its period may have left the calendar while no server ran.
+                state.calendar.fingerprint = None
+                state.calendar.invalidate()
             if isinstance(notice.reason, Resized):
                 reserve_for_restart(state, job, job.placement)
 

@@ -175,3 +175,19 @@ def test_new_leader_evicts_nothing_for_maintenance_that_has_left_the_file(cluste
     assert "to stop" not in successor.log
     assert "being stopped" not in successor.log
     assert ("was refused" in successor.log) == (gpus == 400)
+
+
+@pytest.mark.slow
+def test_new_leader_withdraws_notice_for_maintenance_that_has_left_the_file(cluster):
+    leader = cluster.add_nodes(1).serve()
+    pod = cluster.submit("train", 1).runs()
+    work = {"start": iso(from_now(-1)), "duration": "1h"}
+    cluster.set_policy(None, {"grace": 60}, reservations={"work": work})
+    eventually(lambda: pod.notice)
+    leader.stop()
+
+    cluster.set_policy(None, {"grace": 60})
+    cluster.serve()
+
+    pod.is_told("NoticeWithdrawn")
+    eventually(lambda: not pod.notice)
