@@ -188,7 +188,7 @@ REFUSED = {
     "--after ''": "lacks a job's id",
     "--after 1.1,2": "could be a job, or a task",
     "--begin 25:00": "is not a time",
-    "--begin 03/04/2027": "is not a time",
+    "--begin 03/04/2027": "either number could be the month",
     "--output logs/": "is a folder",
     "--retries -1": "whole number",
     "--requeue-at-limit": "Add --time-limit",
