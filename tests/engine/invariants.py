@@ -236,7 +236,8 @@ class Auditor:
         assert decision.job_id not in self.external, "stopped a job that is not ours"
         if isinstance(decision.reason, reasons.Preempted | reasons.Cleared):
             assert decision.job_id not in self.protected, "preempted a protected job"
-            assert self.jobs[decision.job_id].preemptible
+            job = self.jobs[decision.job_id]
+            assert job.preemptible or job.yields_to_guarantees
         if isinstance(decision.reason, reasons.Preempted):
             assert self.jobs[decision.reason.preemptor].may_preempt
             if isinstance(decision, decisions.GiveNotice) and decision.job_id not in self._told:

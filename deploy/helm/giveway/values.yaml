@@ -16,6 +16,9 @@ shadow: false
 policy: |
   # No team's pods are protected until it is given a cap.
   team_defaults: {protected: 0}
+  # Replicas past that cap run unprotected, instead of waiting.
+  tiers:
+    critical: {serve_past_cap: true}
 
 # Where use is read from, for idle reclaim and the ledger. It has to scrape dcgm-exporter.
 prometheus:
@@ -41,6 +44,8 @@ priorityClasses:
 
 # Annotate and taint the nodes on which room is being kept. This needs the right to patch nodes.
 markNodes: true
+# Give that taint a key that Cluster Autoscaler overlooks. With false, it is giveway.dev/kept.
+statusTaint: true
 
 # Namespaces whose GPU pods must name Giveway as their scheduler.
 requireInNamespaces: []

@@ -64,6 +64,11 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Whether it is a service, which is not expected to end."""
     may_preempt: bool = field(default=True, name="displaces")
     preemptible: bool = field(default=True, name="displaceable")
+    yields_to_guarantees: bool = False
+    """Whether, though not preemptible, it gives up borrowed GPUs to a guaranteed or protected job.
+
+    This is for a service's replica, which loses only the time that it takes to start again.
+    """
     completes_gang: bool = False
     """Whether it is the missing part of a gang that is running."""
     disruption_budgets: tuple[tuple[str, int], ...] = field(default=(), name="budgets")

@@ -59,6 +59,8 @@ class TierRules(Struct, frozen=True, kw_only=True):
 
     protected: bool = False
     """Whether its jobs are never preempted, up to their team's cap."""
+    serve_past_cap: bool = False
+    """Whether its serving jobs run unprotected past their team's cap, instead of waiting."""
     teams: Names | None = None
     """The teams that may use it, with their children. By default, all may."""
     default_time_limit: PositiveDuration | None = None
@@ -277,8 +279,10 @@ class Kubernetes(Struct, frozen=True, kw_only=True):
 
     gang_timeout: PositiveDuration = 300
     """How long a running gang may be short of pods before the rest are evicted."""
-    preempt_serving: bool = False
-    """Whether serving pods that name no tier may be preempted."""
+    preempt_serving: bool | None = None
+    """Whether serving pods that name no tier may be preempted. By default, only for a guarantee."""
+    spread_replicas: bool = True
+    """Whether the pods of a Deployment or a StatefulSet prefer different nodes."""
     topology: Annotated[dict[str, str], written_as(_Topology)] = {}
     """The node label for each level, such as rack."""
 

@@ -59,6 +59,9 @@ spec:
             - --reports-url=http://giveway.{{ .Release.Namespace }}.svc:8082
             - --dashboard=127.0.0.1:8080
             - --metrics=:8083
+            {{- if .Values.statusTaint }}
+            - --status-taint
+            {{- end }}
             {{- end }}
             {{- with .Values.prometheus.url }}
             - {{ printf "--prometheus=%s" . | quote }}

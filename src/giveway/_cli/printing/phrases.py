@@ -31,7 +31,8 @@ def describe_over_cap(job: JobStatus) -> str:
     """Return the warning for a job that its team's cap keeps from being protected."""
     return (
         f"job {job['id']} is beyond team {job['team']}'s cap on protected GPUs. Until that has "
-        "room, a serving job waits, and any other runs unprotected."
+        "room, a serving job waits, and any other runs unprotected. With serve_past_cap in the "
+        "policy, all do."
     )
 
 

@@ -44,6 +44,7 @@ class ReplicaContext:
     checkpoint_endpoint: CheckpointEndpoint
     sinks: Sinks
     prometheus: PrometheusAccess | None
+    taint_key: str
     monitoring: Monitoring | None = None
     """This is set only while the replica leads."""
 
@@ -101,7 +102,7 @@ class _Term:
         self._driver = driver
         self._writer = BackgroundWriter(api)
         self._saver = StateSaver(driver, store, stored)
-        self._marker = NodeMarker(api, driver)
+        self._marker = NodeMarker(api, driver, replica.taint_key)
         self._publisher = Publisher(
             api, driver, store, self._writer, self._saver, self._marker, self._problems
         )

@@ -16,6 +16,7 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig
 from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
+from giveway._kube.translate.resources import RESERVATION_TAINT, STATUS_TAINT
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Sinks
@@ -44,6 +45,7 @@ class Options(NamedTuple):
     """How pods reach that address."""
     sinks: Sinks
     prometheus: PrometheusAccess | None
+    status_taint: bool
 
 
 def serve(options: Options) -> None:
@@ -94,8 +96,9 @@ async def _run_replica(
 ) -> None:
     elector = LeaderElector(credentials, options.namespace, options.lease_seconds)
     endpoint = CheckpointEndpoint(options.reports_url)
+    taint_key = STATUS_TAINT if options.status_taint else RESERVATION_TAINT
     replica = ReplicaContext(
-        options.namespace, options.policy, endpoint, options.sinks, options.prometheus
+        options.namespace, options.policy, endpoint, options.sinks, options.prometheus, taint_key
     )
     async with (
         answering_probes(options.health, elector.is_alive),

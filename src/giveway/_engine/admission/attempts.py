@@ -68,7 +68,7 @@ def _ranked(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] 
     attempts = []
     for flavor in flavors:
         capped = state.quotas.cap_in_the_way(job.team, flavor.gpus) if wants_protection else None
-        if capped and job.spec.serving:
+        if capped and job.spec.serving and not state.policy.tiers[job.tier].serve_past_cap:
             continue
         protected = wants_protection and not capped
         guarantor = None if protected else state.quotas.guarantor_for(job, flavor.usage)

@@ -51,6 +51,7 @@ def _spared(state: State, attempt: Attempt) -> tuple[str, ...]:
         and job.rank >= attempt.rank
         and attempt.job.spec.may_preempt
         and not job.never_a_victim
+        and (job.spec.preemptible or (job.rank.is_borrowing and not attempt.rank.is_borrowing))
         and (job.rank > attempt.rank or attempt.starving or job.team is not attempt.job.team)
         and (not attempt.flavor.models or attempt.flavor.models & job.models)
     )

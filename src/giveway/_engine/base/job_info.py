@@ -201,7 +201,9 @@ class JobInfo:
 
     @property
     def never_a_victim(self) -> bool:
-        return self.protected or self.external or self.phase is STUCK or not self.spec.preemptible
+        if self.protected or self.external or self.phase is STUCK:
+            return True
+        return not (self.spec.preemptible or self.spec.yields_to_guarantees)
 
     @property
     def waiting_since(self) -> float:

@@ -141,8 +141,10 @@ def victim_cost(
         total += cost.last_resort_cost(victim, policy)
     if victim.phase is not RUNNING or victim.is_replica:
         return VictimCost(total, reason)
-    # A job that would not come back goes last in its tier, but before a higher one.
-    if not victim.spec.comes_back and top_tier in (0, victim.tier):
+    # A job that would not come back goes last in its tier, but before a higher one. So does a
+    # service that yields only to guarantees.
+    goes_last = not (victim.spec.comes_back and victim.spec.preemptible)
+    if goes_last and top_tier in (0, victim.tier):
         total += cost.NO_RETURN_PENALTY
     share_lost = 0.0
     if reason is _FAIR_SHARE:

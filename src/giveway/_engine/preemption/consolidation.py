@@ -87,7 +87,7 @@ class Consolidation:
 
 def _is_movable(job: JobInfo) -> bool:
     """Say whether a job is of a kind that could start on another node, and lose nothing by it."""
-    if not (job.loses_no_work and job.spec.movable):
+    if not (job.loses_no_work and job.spec.movable and job.spec.preemptible):
         return False
     if job.phase is not RUNNING or job.never_a_victim or len(job.placement) > 1:
         return False

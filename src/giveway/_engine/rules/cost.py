@@ -77,7 +77,7 @@ def loss_of(job: JobInfo, cap: float, rules: Preemption, *, counts_repeats: bool
         seconds *= (1 + preemptions) * 2 ** (preemptions / _PREEMPTIONS_THAT_DOUBLE)
     if not job.spec.comes_back:
         return Loss(size * seconds, size, job.started_at)
-    if saves_in_time(job, cap, rules):
+    if job.spec.yields_to_guarantees or saves_in_time(job, cap, rules):
         return Loss(size * seconds)
     if job.saved_at is not None:
         return Loss(size * seconds, size, job.saved_at)

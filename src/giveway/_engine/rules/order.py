@@ -75,16 +75,23 @@ def may_stop_running(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> boo
     return victim.spec.comes_back and (saves_on_notice or bool(victim.spec.checkpointing.interval))
 
 
-def may_preempt(preemptor: JobInfo, victim: JobInfo, policy: Policy) -> bool:
-    """Say whether anything but the order keeps one job from preempting another."""
+def may_preempt(
+    preemptor: JobInfo, victim: JobInfo, policy: Policy, is_entitled: bool = False
+) -> bool:
+    """Say whether anything but the order keeps one job from preempting another.
+
+    The preemptor `is_entitled` if it would be protected or guaranteed.
+    """
     if victim.never_a_victim or not preemptor.spec.may_preempt or preemptor.is_replica:
+        return False
+    if not (victim.spec.preemptible or (is_entitled and victim.guarantor is None)):
         return False
     return may_stop(preemptor, victim, policy)
 
 
 def reason_by_rank(attempt: Attempt, victim: JobInfo, policy: Policy) -> PreemptionReason | None:
     """Return the rule by which the attempt may preempt a job that it outranks, if there is one."""
-    if not may_preempt(attempt.job, victim, policy):
+    if not may_preempt(attempt.job, victim, policy, not attempt.rank.is_borrowing):
         return None
     if victim.is_replica:
         return PreemptionReason.ELASTIC

@@ -1,7 +1,7 @@
 """This module translates a pod's selectors, tolerations, affinity, spread and host ports.
 
-The model knows nothing of namespaces, host ports or volume claims. Each becomes a made-up label
-that starts with a colon, which no real label can.
+The model knows nothing of namespaces, owners, host ports or volume claims. Each becomes a made-up
+label that starts with a colon, which no real label can.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,6 +35,8 @@ from giveway._model.constraints import (
 )
 
 _NAMESPACE = ":namespace"
+_OWNER = ":owner"
+_REPLICATED_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _MATCHES_NOTHING = (Requirement(_NAMESPACE, Op.IN),)
 _TOLERATES_ALL = (Toleration(Requirement("", Op.EXISTS)),)
 _NO_AFFINITY = Affinity()
@@ -73,6 +75,21 @@ def constraints_of(
         ),
         preferred_pods=_preferred_pods(pod, affinity, lister),
     )
+
+
+def spread_from_its_replicas(pod: Pod, constraints: Constraints) -> Constraints:
+    """Have a replica prefer the node with the fewest others, unless it has such rules of its own.
+
+    The weight is the least there is, so that the pod's preferences for nodes come first.
+    """
+    owner = pod.metadata.controller
+    if owner is None or owner.kind not in _REPLICATED_KINDS:
+        return constraints
+    if constraints.spread or constraints.affinity or constraints.preferred_pods:
+        return constraints
+    replicas = PodAffinityTerm((Requirement(_OWNER, Op.IN, (owner.uid,)),), NODE_NAME, "")
+    labels = (*constraints.labels, (_OWNER, owner.uid))
+    return replace(constraints, labels=labels, preferred_pods=((-1, replicas),))
 
 
 def requirements_of(selector: LabelSelector | None) -> tuple[Requirement, ...]:

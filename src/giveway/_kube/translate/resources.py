@@ -17,6 +17,9 @@ from giveway._model.resources import DeviceRequest, Node, Task
 
 RESERVATION_TAINT = "giveway.dev/kept"
 """The key of Giveway's own taint, which keeps only other schedulers off a node."""
+STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/giveway-kept"
+"""Under this key, Cluster Autoscaler does not expect new nodes to have that taint too."""
+OWN_TAINTS = (RESERVATION_TAINT, STATUS_TAINT)
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
@@ -121,7 +124,7 @@ def node_of(node: KubeNode, storage: Mapping[str, int], unschedulable: str | Non
     taints = [
         Taint(taint.key, taint.value, taint.effect)
         for taint in node.spec.taints
-        if taint.key != RESERVATION_TAINT
+        if taint.key not in OWN_TAINTS
     ]
     if node.spec.unschedulable:
         taints.append(CORDON)

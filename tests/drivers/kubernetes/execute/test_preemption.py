@@ -83,8 +83,8 @@ def test_pod_that_may_never_preempt_waits(cluster):
     high.runs()
 
 
-def test_serving_pod_with_no_tier_is_no_victim_until_the_policy_allows_it(cluster):
-    cluster.add_nodes(1).serve()
+def test_serving_pod_with_no_tier_is_no_victim_while_the_policy_forbids_it(cluster):
+    cluster.add_nodes(1).set_policy(kubernetes={"preempt_serving": False}).serve()
     cluster.create("deployments", replicated("api", gpus=8))
     [server] = cluster.pods(1, app="api")
     server.runs()

@@ -40,7 +40,15 @@ EXAMPLES = [
 ]
 
 _LEASE_SECONDS = 15
-_CLUSTER_OPTIONS = ("shadow", "health", "reports", "reports_url", "lease_seconds", "prometheus")
+_CLUSTER_OPTIONS = (
+    "shadow",
+    "health",
+    "reports",
+    "reports_url",
+    "lease_seconds",
+    "prometheus",
+    "status_taint",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -64,6 +72,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="listen here for pods' reports of their checkpoints",
     )
     add("--reports-url", type=_url, metavar="URL", help="the URL by which pods reach --reports")
+    add(
+        "--status-taint",
+        action="store_true",
+        help="taint reserved nodes with a key that Cluster Autoscaler overlooks",
+    )
     add(
         "--lease-seconds",
         type=whole_number(2, 3600),
@@ -230,6 +243,7 @@ def _serve_a_cluster(arguments: Namespace) -> None:
             _reports_url(arguments),
             sinks_of(sink_options(arguments), find_home().cluster_ledger),
             prometheus_of(arguments),
+            arguments.status_taint,
         )
     )
 

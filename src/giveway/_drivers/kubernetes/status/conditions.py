@@ -27,7 +27,7 @@ _HELD_BY_POLICY = "HeldByPolicy"
 _SAME_REASON_AT_MOST_EVERY = 20.0
 
 _SERVICES_ARE_EXEMPT = (
-    "; serving pods that name no tier are not preempted unless the policy sets preempt_serving"
+    "; serving pods that name no tier are spared, as far as the policy's preempt_serving says"
 )
 _DATES = ". They are set aside from "
 _NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"

@@ -12,7 +12,7 @@ from typing import Any
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.kinds import NODES
-from giveway._kube.translate.resources import RESERVATION_TAINT
+from giveway._kube.translate.resources import OWN_TAINTS, RESERVATION_TAINT
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,9 @@ class _Mark(Enum):
 class NodeMarker:
     """This keeps the nodes' annotations and taints in line with the engine's reservations."""
 
-    def __init__(self, api: Api, driver: KubernetesDriver) -> None:
+    def __init__(self, api: Api, driver: KubernetesDriver, taint_key: str) -> None:
         self._api = api
+        self._taint_key = taint_key
         self._driver = driver
         self._marks: dict[str, _Mark] = {}
         """The marks that the nodes have, by name."""
@@ -75,7 +76,7 @@ class NodeMarker:
             return
         self._has_read_marks = True
         for name, node in self._driver.informers.by_name(NODES).items():
-            if any(taint.key == RESERVATION_TAINT for taint in node.spec.taints):
+            if any(taint.key in OWN_TAINTS for taint in node.spec.taints):
                 self._marks[name] = _Mark.TAINTED
             elif _ADDED_BY_US in node.metadata.annotations:
                 self._marks[name] = _Mark.ANNOTATED
@@ -106,7 +107,7 @@ class NodeMarker:
             try:
                 async with self._limit:
                     if node := await self._api.find(path):
-                        await self._api.patch(path, _patch_for(node, mark))
+                        await self._api.patch(path, _patch_for(node, mark, self._taint_key))
                 self.problem = None
             except ApiError as error:
                 if error.status == 409:
@@ -123,7 +124,7 @@ class NodeMarker:
             return
 
 
-def _patch_for(node: dict[str, Any], mark: _Mark | None) -> dict[str, Any]:
+def _patch_for(node: dict[str, Any], mark: _Mark | None, taint_key: str) -> dict[str, Any]:
     """Return the merge patch that gives a node this mark, or takes ours away."""
     present = node["metadata"].get("annotations", {})
     added_before = present.get(_ADDED_BY_US, "").split()
@@ -134,9 +135,9 @@ def _patch_for(node: dict[str, Any], mark: _Mark | None) -> dict[str, Any]:
     else:
         annotations = dict.fromkeys(ours, "true")
         annotations[_ADDED_BY_US] = " ".join(ours)
-    taints = [each for each in node["spec"].get("taints", ()) if each["key"] != RESERVATION_TAINT]
+    taints = [each for each in node["spec"].get("taints", ()) if each["key"] not in OWN_TAINTS]
     if mark is _Mark.TAINTED:
-        taints.append({"key": RESERVATION_TAINT, "effect": "NoSchedule"})
+        taints.append({"key": taint_key, "effect": "NoSchedule"})
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],

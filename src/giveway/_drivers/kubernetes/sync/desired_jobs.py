@@ -138,7 +138,9 @@ class JobBuilder:
         attributes = first.attributes
         tasks = [binding.task for binding in bindings]
         exempt = self._is_exempt(attributes)
+        leaves_it_open = self.policy.kubernetes.preempt_serving is None
         unevictable = [info for info in pods if info.no_eviction_until > self.now]
+        can_be_evicted = not any(info.refuses_eviction for info in unevictable)
         job = replace(
             _job(
                 job_id,
@@ -148,7 +150,8 @@ class JobBuilder:
                 first.owner_key,
                 self._time_to_exit(pods),
             ),
-            preemptible=not exempt and not any(info.refuses_eviction for info in unevictable),
+            preemptible=can_be_evicted and not exempt,
+            yields_to_guarantees=can_be_evicted and exempt and leaves_it_open,
             time_limit=None if unevictable else attributes.time_limit,
             disruption_budgets=tuple(sorted(disruptions_of(pods).items())),
             return_delay=return_delay(attributes, len(pods), first.progress.attempts),

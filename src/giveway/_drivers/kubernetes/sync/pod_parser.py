@@ -13,7 +13,7 @@ from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, Signer
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, decode_note
 from giveway._kube.translate.attributes import JobAttributes, attributes_of, default_attributes
-from giveway._kube.translate.constraints import constraints_of
+from giveway._kube.translate.constraints import constraints_of, spread_from_its_replicas
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.disruption_budgets import disruption_of
 from giveway._kube.translate.gpu_request import device_request_of
@@ -101,6 +101,8 @@ class PodParser:
         volumes = volume_needs(pod, lister, self.volume_supply)
         info.not_schedulable = info.not_schedulable or volumes.not_schedulable
         constraints = constraints_of(pod, lister, volumes.selectors, volumes.exclusive_claims)
+        if info.managed and self.policy.kubernetes.spread_replicas and not info.gang:
+            constraints = spread_from_its_replicas(pod, constraints)
         if not info.managed:
             # Its other rules no longer matter, but it still repels pods.
             constraints = Constraints(constraints.labels, anti_affinity=constraints.anti_affinity)
