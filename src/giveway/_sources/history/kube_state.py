@@ -63,7 +63,7 @@ _SIGHTINGS = {
     "last_seen": ("max", "Pending|Running"),
     "first_running": ("min", "Running"),
 }
-_GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "RayCluster")
+_GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob", "RayCluster")
 _IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}?"
 _PARTIAL_ANSWERS = Doubt(
     DoubtKind.JOBS_MISSING,

@@ -90,6 +90,7 @@ class PodParser:
         info.attributes = None
         try:
             info.workload = workload_of(info.pod, lister)
+            warnings += info.workload.warnings
             info.snoozed_until = read_key(_keys_of(info), "snooze-until", parse_time, 0.0)
             info.attributes = attributes_of(info.pod, info.workload, self.policy, warnings)
         except NotSchedulable as error:

@@ -10,9 +10,9 @@ from giveway._kube.translate.workloads import (
     gang_keys,
     job,
     jobset,
+    kubeflow,
     leaderworkerset,
     plain,
-    pytorchjob,
     raycluster,
 )
 from giveway._kube.translate.workloads.gang_keys import GANG, GANG_SIZE, ForeignDeclaration
@@ -23,14 +23,14 @@ KINDS = (
     jobset.JOBSETS,
     jobset.TRAINJOBS,
     leaderworkerset.LEADERWORKERSETS,
-    pytorchjob.PYTORCHJOBS,
+    *kubeflow.KINDS.values(),
     raycluster.RAYCLUSTERS,
     *pod_groups.KINDS,
 )
 """The kinds that `workload_of` looks up."""
 
-# JobSet comes before Job, since its pods belong to Jobs too.
-_ADAPTERS = (jobset.adapt, job.adapt, leaderworkerset.adapt, pytorchjob.adapt, raycluster.adapt)
+# JobSet and Kubeflow come before Job, since their pods can belong to Jobs too.
+_ADAPTERS = (jobset.adapt, kubeflow.adapt, job.adapt, leaderworkerset.adapt, raycluster.adapt)
 
 
 def workload_of(pod: Pod, lister: Lister) -> Workload:

@@ -50,6 +50,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     """Whether the owner waits longer after each failed pod before it makes the next."""
     fails_others: bool = False
     """Whether the pod's eviction can fail an owner that has other pods running."""
+    warnings: tuple[str, ...] = ()
+    """What the pod or its owners ask for, and do not get."""
     queue: str = ""
     """The queue that the owner names, for another scheduler."""
     eviction_warning: str | None = None
