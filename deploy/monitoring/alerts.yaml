@@ -16,6 +16,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The {{ $labels.part }} has a problem, which 'giveway status' names."}
+      - alert: GivewayPolicyIsRefused
+        expr: giveway_policy_refused == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The changed policy was refused, and the old one is in force. 'giveway status' says why."}
       - alert: GivewayGpusIdleWhileJobsWait
         expr: sum(giveway_idle_gpus) > 0 and sum(giveway_waiting_gpus) > 0
         for: 1h

@@ -19,6 +19,8 @@ policy: |
   # Replicas past that cap run unprotected, instead of waiting.
   tiers:
     critical: {serve_past_cap: true}
+# Check the policy in a Job first, so that one which Giveway would refuse fails the release.
+checkPolicy: true
 
 # Where use is read from, for idle reclaim and the ledger. It has to scrape dcgm-exporter.
 prometheus:
@@ -36,7 +38,8 @@ secret: ""
 ledgerClaim: ""
 
 # A PriorityClass named giveway-TIER for each of these, which only Giveway's pods may use.
-# Any other tier of the policy gets 1000000000 if it is protected, else 1000.
+# Any other tier of the policy gets 1000000000 if it is protected, else 1000, but no more than
+# the tier above it.
 priorityClasses:
   critical: 1000000000
   standard: 1000

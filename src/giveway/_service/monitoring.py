@@ -60,6 +60,7 @@ class DriverInfo(NamedTuple):
     """The command that keeps an idle job, with {} for the job's id."""
     problems: Callable[[], list[str]]
     job_name: Callable[[str], str | None] = lambda job_id: None
+    policy_is_refused: Callable[[], bool] = lambda: False
 
 
 class Monitoring:

@@ -78,7 +78,7 @@ class PolicyFile:
             content = read_policy_bytes(path)
             text = decode_text(content)
             policy = _parse_and_remark(text, str(path))
-            if _is_blank(text) and _is_open_for_writing(path):
+            if is_blank(text) and _is_open_for_writing(path):
                 raise _UnfinishedError(f"{path} is empty, and is still being written.")
             if last_good is not None and text != last_good and not self._is_pipe:
                 self._check_against(last_good, text, policy, path)
@@ -174,7 +174,7 @@ class PolicyFile:
         """Raise UserError if a change from `old_text` looks unfinished."""
         is_shortened = text != old_text and old_text.startswith(text)
         error: type[UserError] = _UnfinishedError
-        if _is_blank(text):
+        if is_blank(text):
             problem = f"{path} is empty. To go back to the defaults, write {{}} in it."
         elif is_shortened and not text.endswith("\n") and old_text[len(text)] not in "\r\n":
             problem = f"{path} is cut off inside a line. If that is meant, end it with a newline."
@@ -214,7 +214,7 @@ def _parse_and_remark(text: str, source: str) -> Policy:
     return policy
 
 
-def _is_blank(text: str) -> bool:
+def is_blank(text: str) -> bool:
     """Return whether YAML has nothing in it but comments and the marks between documents."""
     return all(_BLANK_LINE.fullmatch(line.strip()) for line in text.splitlines())
 

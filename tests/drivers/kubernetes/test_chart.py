@@ -65,6 +65,23 @@ def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):
     assert "giveway-seal" in by_name
 
 
+@pytest.mark.parametrize(
+    "tiers",
+    [
+        "tiers: # any: one\n  critical:\n  urgent: {}\n  standard:\n  experiment:\n  any: {}",
+        '{"Tiers": {"critical": {}, "urgent": {}, "standard": {}, "experiment": {}, "any": {}}}',
+    ],
+    ids=["yaml", "json"],
+)
+def test_no_class_is_above_that_of_a_higher_tier(plane, tmp_path, tiers):
+    (tmp_path / "policy").write_text(tiers)
+
+    objects = rendered(plane, f"--set-file=policy={tmp_path / 'policy'}")
+
+    values = {each["metadata"]["name"]: each.get("value") for each in objects}
+    assert [values[f"giveway-{tier}"] for tier in ("urgent", "experiment", "any")] == [1000, 0, 0]
+
+
 def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
     values = "--set=secret=own,prometheus.url=https://p,prometheus.caKey=ca,prometheus.labels.a=b"
 
@@ -91,7 +108,7 @@ def test_two_replicas_pass_the_restricted_profile_and_an_upgrade_keeps_the_key(o
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.patch(path_of("namespaces", name=HOME), {"metadata": {"labels": restricted}})
 
-    cluster.plane.install_chart(replicas=2, secret="mine")
+    cluster.plane.install_chart(replicas=2, secret="mine", checkPolicy=False)
 
     pods = eventually(lambda: len(found := api.items("pods", HOME)) == 2 and found)
     assert api.get(path_of("secrets", HOME, "giveway-seal"))["data"] == key

@@ -27,24 +27,16 @@ spec:
     spec:
       serviceAccountName: giveway
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "giveway.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: { {{- include "giveway.selector" . -}} }
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: giveway
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "giveway.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
@@ -104,11 +96,7 @@ spec:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 10
             failureThreshold: 9
-          resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "giveway.containerSettings" . | nindent 10 }}
           volumeMounts:
             - {name: policy, mountPath: /etc/giveway, readOnly: true}
             - {name: ledger, mountPath: /var/lib/giveway}

@@ -1,11 +1,16 @@
 {{- if .Values.priorityClasses }}
 {{- $classes := deepCopy .Values.priorityClasses }}
 {{- $protected := include "giveway.tiersWith" (dict "policy" .Values.policy "flag" "protected") | fromJsonArray }}
-{{- range $tier, $_ := (fromYaml (toString .Values.policy)).tiers }}
+{{- $above := 1000000000 }}
+{{- range $tier := include "giveway.tiersInOrder" .Values.policy | fromJsonArray }}
 {{- if and (not (hasKey $classes $tier)) (regexMatch "^[a-z0-9-]*[a-z0-9]$" $tier) }}
-{{- $_ := set $classes $tier (ternary 1000000000 1000 (has $tier $protected)) }}
+{{- $_ := set $classes $tier (min $above (ternary 1000000000 1000 (has $tier $protected))) }}
+{{- end }}
+{{- if hasKey $classes $tier }}
+{{- $above = min $above (get $classes $tier) }}
 {{- end }}
 {{- end }}
+{{- $seesCluster := lookup "scheduling.k8s.io/v1" "PriorityClass" "" "system-cluster-critical" }}
 {{- range $tier, $value := $classes }}
 ---
 apiVersion: scheduling.k8s.io/v1
@@ -14,6 +19,24 @@ metadata:
   name: giveway-{{ $tier }}
 value: {{ int $value }}
 description: Giveway's tier {{ $tier }}.
+{{- if $seesCluster }}
+{{- $live := lookup "scheduling.k8s.io/v1" "PriorityClass" "" (printf "giveway-%s" $tier) }}
+{{- $isOurs := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live) $.Release.Name }}
+---
+# A class's value cannot change. As a hook, the class is first deleted and made again.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: giveway-{{ $tier }}
+  labels: {app.kubernetes.io/managed-by: Helm}
+  annotations:
+    helm.sh/hook: pre-rollback{{ if and $isOurs (ne (int $live.value) (int $value)) }},pre-upgrade{{ end }}
+    helm.sh/hook-delete-policy: before-hook-creation
+    meta.helm.sh/release-name: {{ $.Release.Name | quote }}
+    meta.helm.sh/release-namespace: {{ $.Release.Namespace | quote }}
+value: {{ int $value }}
+description: Giveway's tier {{ $tier }}.
+{{- end }}
 {{- end }}
 ---
 # Under kube-scheduler, such a class would preempt with no regard for the policy.

@@ -60,6 +60,7 @@ rules:
     resources: [configmaps]
     resourceNames: [giveway-state, giveway-status]
     verbs: [get, patch]
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [giveway-policy], verbs: [get]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [giveway-seal], verbs: [get, patch]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -15,6 +15,7 @@ from giveway._drivers.kubernetes.metering.runs import RunRecorder
 from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
 from giveway._drivers.kubernetes.state_saver import StateSaver, load_state
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
+from giveway._drivers.kubernetes.status.policy_events import announce_refusals
 from giveway._drivers.kubernetes.status.publisher import Publisher
 from giveway._drivers.kubernetes.status.report import problems_of
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND
@@ -110,6 +111,7 @@ class _Term:
             "Kubernetes",
             SNOOZE_COMMAND,
             lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
+            policy_is_refused=lambda: policy_file.problem is not None,
         )
         source = f"cluster {signer.cluster_id}"
         self._monitoring = Monitoring(
@@ -132,6 +134,7 @@ class _Term:
     async def _schedule_until(self, stopping: asyncio.Event) -> bool:
         driver = self._driver
         endpoint = self._replica.checkpoint_endpoint
+        namespace = self._replica.namespace
         async with asyncio.TaskGroup() as tasks:
             executor = Executor(
                 self._api,
@@ -149,6 +152,9 @@ class _Term:
                 tasks.create_task(self._publisher.run(self._monitoring)),
                 tasks.create_task(driver.loop.run()),
                 tasks.create_task(self._monitor()),
+                tasks.create_task(
+                    announce_refusals(self._api, self._writer, namespace, driver.loop.policy_file)
+                ),
             ]
             with endpoint.serving(self._api, driver):
                 await stopping.wait()

@@ -84,7 +84,13 @@ class LocalDriver:
 
         hostname = os.uname().nodename
         source = f"machine {hostname} {home.path}"
-        info = DriverInfo(hostname, SNOOZE_COMMAND, self.problems, self._job_name)
+        info = DriverInfo(
+            hostname,
+            SNOOZE_COMMAND,
+            self.problems,
+            self._job_name,
+            lambda: self.loop.policy_file.problem is not None,
+        )
         self.monitoring = Monitoring(
             sinks, source, self.loop.engine, self.clock, self.loop.step, info
         )

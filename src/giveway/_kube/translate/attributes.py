@@ -12,6 +12,7 @@ from giveway._kube.translate.keys import (
     MAX_VALUE_LENGTH,
     PREFIX,
     Keys,
+    overridden_key_warnings,
     parse_bool,
     parse_date,
     read_key,
@@ -98,6 +99,7 @@ def attributes_of(
     """Read a pod's attributes, and add to `warnings`. Raise NotSchedulable if one is refused."""
     keys = workload.keys | pod.metadata.keys
     warnings.extend(unknown_key_warnings(keys))
+    warnings.extend(overridden_key_warnings(workload.keys, pod.metadata.keys))
     _refuse_unsupported(pod, keys)
     team = _team_of(pod, keys, workload, policy, warnings)
     tier, has_explicit_tier = _tier_of(pod, keys, team, policy, warnings)

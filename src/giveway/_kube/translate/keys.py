@@ -88,3 +88,15 @@ def unknown_key_warnings(keys: Keys) -> list[str]:
         f"{PREFIX}{name} means nothing to Giveway. {suggest(name, _USERS_KEYS)}"
         for name in unknown[:_MAX_WARNINGS]
     ]
+
+
+def overridden_key_warnings(of_owners: Keys, own: Keys) -> list[str]:
+    """Warn of each key to which a pod and its owner give different values."""
+    stated = (key for key in of_owners if key in own and key.startswith(PREFIX))
+    differing = [key for key in stated if own[key] != of_owners[key]]
+    return [
+        f"{key} is {quoted(of_owners[key])} on the pod's owner, but {quoted(own[key])} on the pod, "
+        "which wins. Set it in one place."
+        for key in differing
+        if key.removeprefix(PREFIX) in _USERS_KEYS and key != f"{PREFIX}snooze-until"
+    ]

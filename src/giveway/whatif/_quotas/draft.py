@@ -18,6 +18,8 @@ _LINE_WIDTH = 100
 Settings = dict[str, Any]
 """A team or a tier, by the policy's own keys. Amounts are in GPUs, and None is left out."""
 
+CLOSED_TIER: Settings = {"teams": [], "serve_past_cap": True}
+
 
 class Draft:
     """A draft is a policy that is being written, with a list of what it cannot express."""
@@ -26,6 +28,7 @@ class Draft:
         self.teams: dict[str, Settings] = {}
         self.tiers: dict[str, Settings] = {}
         self.default_tier: str | None = None
+        self.team_defaults: Settings = {}
         self.sources: list[str] = []
         """What it is made from, as in `Slurm's accounts`."""
         self.comments: list[str] = []
@@ -45,6 +48,17 @@ class Draft:
         for key, value in fields.items():
             if key not in carried and value not in (None, "", {}, []):
                 self.drop(f"{prefix}{key}", owner)
+
+    def close_critical_tier(self) -> None:
+        """Let no team use the built-in protected tier, to which no queue has granted a right."""
+        if not self.tiers:
+            self.tiers["critical"] = dict(CLOSED_TIER)
+        if self.tiers.get("critical") == CLOSED_TIER:
+            self.team_defaults["protected"] = 0
+            self.comments.append(
+                "No team may use the critical tier. To let one, add it to tiers.critical.teams and "
+                "give it a cap, as in 'protected: 8'."
+            )
 
     def not_carried(self) -> list[str]:
         """Return a line for each dropped setting, as in `the quota of cpu (ads, search)`."""
@@ -70,7 +84,12 @@ class Draft:
         yaml.default_flow_style = None
         yaml.width = _LINE_WIDTH
         yaml.representer.sort_base_mapping_type_on_output = False
-        sections = {"tiers": self.tiers, "default_tier": self.default_tier, "teams": self.teams}
+        sections = {
+            "tiers": self.tiers,
+            "default_tier": self.default_tier,
+            "team_defaults": self.team_defaults,
+            "teams": self.teams,
+        }
         output = io.StringIO()
         yaml.dump({key: _tidied(value) for key, value in sections.items() if value}, output)
         return output.getvalue()

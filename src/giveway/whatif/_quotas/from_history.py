@@ -38,6 +38,10 @@ def suggest_guarantees(history: History, fleet: FleetSpec | None) -> Draft:
     if history.skipped.all():
         draft.comments.append(f"Left out: {history.skipped}.")
     draft.comments += [f"Note: {note}" for note in history.notes]
+    draft.comments.append(
+        "Any team may protect all its jobs. Before you enforce this, add "
+        "'team_defaults: {protected: 0}', and give a cap to the teams that have critical work."
+    )
     return draft
 
 

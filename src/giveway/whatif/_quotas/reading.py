@@ -88,6 +88,7 @@ def _draft_from_quotas(manifests: Manifests, slurm: SlurmListings, source: str) 
         raise UserError(f"{source}: a quota cannot be read: cohorts nest too deeply") from None
     if not draft.teams and not draft.tiers:
         raise UserError(f"{source}: there is no ClusterQueue, Queue or account. {_HOW_TO_SAVE}")
+    draft.close_critical_tier()
 
     for priority_class in manifests.of_kind("PriorityClass", "scheduling.k8s.io"):
         draft.drop("a PriorityClass, which a tier's priority_classes can name", priority_class.name)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from giveway._cli.options.backend import add_cluster, names_a_cluster
 from giveway._cli.options.values import add_json, whole_number
 from giveway._cli.printing.output import print_json
 from giveway._model.resources import (
@@ -40,6 +41,7 @@ EXAMPLES = [
     "giveway check policy.yaml",
     "giveway check policy.yaml --gpus 64",
     "giveway check policy.yaml --nodes nodes.csv",
+    "giveway check policy.yaml --kubernetes",
 ]
 
 _MOST_GPUS_COUNTED = 100_000
@@ -67,6 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fleet.add_argument(
         "--nodes", metavar="NODES", help="check it against a file of nodes, or 16x8, as in simulate"
     )
+    add_cluster(parser)
     add_json(parser)
 
 
@@ -84,7 +87,10 @@ def main(arguments: Namespace) -> int:
 
     entries = policy.reservations
     _refuse_clashes(arguments.policy, entries, _Fleet([], []), now)
-    if arguments.nodes is not None:
+    if names_a_cluster(arguments):
+        fleet = _cluster(policy, arguments)
+        entries = {}  # As in a server, a clash that a smaller fleet has brought is no refusal.
+    elif arguments.nodes is not None:
         fleet = _listed_fleet(policy, arguments.nodes)
     elif arguments.gpus is not None:
         fleet = _fleet_of_size(policy, arguments.gpus)
@@ -127,9 +133,26 @@ def _listed_fleet(policy: Policy, source: str) -> _Fleet:
     from giveway._sources.history.fleets import read_fleet
 
     fleet = read_fleet(source)
-    capacity = _capacity_of(fleet.nodes)
+    return _Fleet(fleet.nodes, [*fleet.notes, *_warnings_for(policy, fleet.nodes)])
+
+
+def _cluster(policy: Policy, arguments: Namespace) -> _Fleet:
+    from giveway._drivers.kubernetes.policy_check import check_in_cluster
+    from giveway._kube.client.kubeconfig import load_config
+    from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
+
+    if arguments.nodes is not None or arguments.gpus is not None:
+        raise UserError("a cluster has its own nodes. Leave out --nodes and --gpus.")
+    cluster = load_config(arguments.kubeconfig, arguments.context)
+    namespace = arguments.namespace or DEFAULT_NAMESPACE
+    nodes = check_in_cluster(arguments.policy, policy, cluster, namespace)
+    return _Fleet(nodes, _warnings_for(policy, nodes))
+
+
+def _warnings_for(policy: Policy, nodes: list[Node]) -> list[str]:
+    capacity = _capacity_of(nodes)
     fitted = with_full_model_names(policy, capacity.keys() - {ALL_MODELS})
-    return _Fleet(fleet.nodes, [*fleet.notes, *fleet_warnings(fitted, capacity, fleet.nodes)])
+    return fleet_warnings(fitted, capacity, nodes)
 
 
 def _fleet_of_size(policy: Policy, gpus: int) -> _Fleet:
