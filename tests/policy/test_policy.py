@@ -283,3 +283,19 @@ def test_amounts_by_model_are_checked_against_those_in_all(teams, warning):
     warnings += fleet_warnings(policy, {"*": 16000, "H100": 8000, "L4": 8000})
 
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("teams", "said"),
+    [
+        ("a: {mig_limit: 4}", "for each profile"),
+        ("a: {mig_limit: {big: 4}}", "not a MIG profile"),
+        ("a: {mig_limit: {1g.5gb: 1, mig-1g.5gb: 2}}", "named twice"),
+        ("a: {queues: [main]}", "NAMESPACE/NAME"),
+        ("a: {queues: [b/main]}", "one of the team's namespaces"),
+        ("a: {queues: [a/q]}, b: {namespaces: [a], queues: [a/q]}", "of team a too"),
+    ],
+)
+def test_wrong_slices_and_queues_are_refused(teams, said):
+    with pytest.raises(UserError, match=said):
+        parse_policy(f"teams: {{{teams}}}")

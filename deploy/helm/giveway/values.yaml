@@ -50,6 +50,13 @@ markNodes: true
 # Give that taint a key that Cluster Autoscaler overlooks. With false, it is giveway.dev/kept.
 statusTaint: true
 
+# Namespaces whose new pods all go to Giveway, whatever their manifests say.
+# This needs MutatingAdmissionPolicy, which Kubernetes has by default from 1.36.
+optInNamespaces: []
+
+# To leave Giveway, name an image of kube-scheduler here. That then places the pods that name Giveway.
+handBack: ""
+
 # Namespaces whose GPU pods must name Giveway as their scheduler.
 requireInNamespaces: []
 

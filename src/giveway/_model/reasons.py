@@ -19,6 +19,7 @@ from giveway._model.resources import (
     UNPARTITIONED,
     WHOLE,
     Task,
+    is_of_gpus,
     show_amount,
     show_gpus,
 )
@@ -46,14 +47,13 @@ def _nodes(counts: NodeCounts) -> str:
 def _needs(needed: int, resource: str) -> str:
     if resource == JOBS:
         return "would be a running job"
-    is_gpus = resource not in (CPUS, MEMORY)
-    return f"needs {show_amount(needed, ALL_MODELS if is_gpus else resource)}"
+    return f"needs {show_amount(needed, ALL_MODELS if is_of_gpus(resource) else resource)}"
 
 
 def _used(used: int, resource: str) -> str:
     if resource == MEMORY:
         return show_memory(used)
-    return str(used) if resource == JOBS else f"{used / WHOLE:g}"
+    return f"{used / WHOLE:g}" if resource == CPUS or is_of_gpus(resource) else str(used)
 
 
 def _period(period: Period, now: float) -> str:

@@ -27,6 +27,8 @@ Amounts = dict[str, int]
 CPUS = "cpus"
 MEMORY = "memory"
 JOBS = "jobs"
+MIG_SLICES = "MIG "
+"""Followed by a profile, this is the key of a number of slices."""
 
 ExtendedResources = tuple[tuple[str, int], ...]
 """Any other resources that a node counts, by name. A node has none of one that it omits."""
@@ -207,6 +209,16 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
         tasks = self.tasks
         return {CPUS: sum(task.cpu for task in tasks), MEMORY: sum(task.memory for task in tasks)}
 
+    @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
+    def mig_slices(self, *, as_placed: bool) -> Amounts:
+        """Count the slices that it asks for by profile, or holds. The caller must not change it."""
+        slices: Amounts = {}
+        for task in self.tasks:
+            source = task.slice if as_placed else task.device_request
+            if source and source.profile:
+                add_amounts(slices, {MIG_SLICES + source.profile: task.devices})
+        return slices
+
     def devices_only(self) -> "Request":
         tasks = (Task(task.devices, task.share, slice=task.slice) for task in self.tasks)
         return replace(self, tasks=tuple(tasks))
@@ -241,12 +253,19 @@ def quota_total(quota: Amounts) -> int:
     return sum(quota.values())
 
 
+def is_of_gpus(resource: str) -> bool:
+    """Say whether the key of a limit is a GPU model or ALL_MODELS."""
+    return resource not in (CPUS, MEMORY, JOBS) and not resource.startswith(MIG_SLICES)
+
+
 def show_gpus(amount: int, model: str = ALL_MODELS) -> str:
     return count_of(amount / WHOLE, "GPU" if model in (ALL_MODELS, "") else f"{model} GPU")
 
 
 def show_amount(amount: int, resource: str) -> str:
-    """Describe an amount of a GPU model, or of ALL_MODELS, CPUS, MEMORY or JOBS."""
+    """Describe an amount of a GPU model, or of ALL_MODELS, CPUS, MEMORY, JOBS or MIG_SLICES."""
+    if resource.startswith(MIG_SLICES):
+        return count_of(amount, f"{resource} slice")
     if resource == CPUS:
         return count_of(amount / WHOLE, "CPU")
     if resource == MEMORY:

@@ -41,13 +41,13 @@ def teams_of_namespace(policy: Policy, namespace: str) -> list[str]:
     return [namespace, *granted]
 
 
-def tier_of_priority(policy: Policy, class_name: str, priority: int) -> str | None:
-    """Return the tier that a PriorityClass selects by its name, or else by its value."""
+def tier_of_priority(policy: Policy, class_name: str, priority: int | None) -> str | None:
+    """Return the tier that a priority class selects by its name, or else by its value if known."""
     for tier in policy.tiers:
         if class_name in tier.priority_classes or class_name == f"giveway-{tier.name}":
             return tier.name
     for tier in policy.tiers:
-        if tier.min_priority is not None and priority >= tier.min_priority:
+        if tier.min_priority is not None and priority is not None and priority >= tier.min_priority:
             return tier.name
     return None
 

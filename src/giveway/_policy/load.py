@@ -73,6 +73,7 @@ def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = 
     _check_parents_exist(policy, document.get("teams"))
     _check_teams_form_a_tree(policy, document.get("teams"))
     _check_quotas(policy, document.get("teams"))
+    _check_queues(policy, document.get("teams"))
     _check_default_tier(policy, document)
     if remarks is not None:
         remarks += document.remarks
@@ -185,6 +186,20 @@ def _check_quotas(policy: Policy, teams: Value) -> None:
             teams.get(name).get("lending_limit").fail(
                 "this names a model that the guarantee does not. State both for the same models."
             )
+
+
+def _check_queues(policy: Policy, teams: Value) -> None:
+    owners: dict[str, str] = {}
+    for name, team in policy.teams.items():
+        namespaces = set(team.namespaces or [name])
+        for queue in team.queues:
+            namespace, _, queue_name = queue.partition("/")
+            if not queue_name or namespace not in namespaces:
+                problem = f"write '{queue}' as NAMESPACE/NAME, with one of the team's namespaces."
+                teams.get(name).get("queues").fail(problem)
+            if owners.setdefault(queue, name) != name:
+                problem = f"'{queue}' is a queue of team {owners[queue]} too. Remove one."
+                teams.get(name).get("queues").fail(problem)
 
 
 def _check_default_tier(policy: Policy, document: Value) -> None:

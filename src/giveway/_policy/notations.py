@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from msgspec import Meta
 from msgspec.inspect import Field, Metadata, StructType, Type, UnionType, type_info
 
+from giveway._model.mig import parse_profile
 from giveway._model.resources import ALL_MODELS, CPUS, JOBS, MEMORY, WHOLE, Amounts
 from giveway._policy.document import MAX_NUMBER, Value
 from giveway._protocol.units import parse_memory
@@ -144,6 +145,21 @@ def _count(value: Value) -> int:
     return count
 
 
+def _slices(value: Value) -> dict[str, int]:
+    if not value.is_mapping:
+        value.fail("write a number of slices for each profile, as in {1g.10gb: 14}.")
+    slices = {}
+    for name, count in value.items():
+        try:
+            profile = parse_profile(name)
+        except ValueError as error:
+            count.fail(str(error))
+        if profile in slices:
+            count.fail(f"the profile {profile} is named twice. Remove one.")
+        slices[profile] = _count(count)
+    return slices
+
+
 def _cards(value: Value) -> tuple[int, ...]:
     if not isinstance(value.raw, list):
         value.fail("write a list of GPUs' numbers, as in [0, 1].")
@@ -208,6 +224,7 @@ Names = Annotated[tuple[str, ...], _notation(list[_NAME], Value.names)]
 Number = Annotated[float, _notation(_NUMBER, Value.number)]
 Integer = Annotated[int, _notation(int, Value.integer)]
 Count = Annotated[int, _notation(Annotated[int, Meta(ge=0)], _count)]
+Slices = Annotated[dict[str, int], _notation(dict[str, Annotated[int, Meta(ge=0)]], _slices)]
 Cards = Annotated[tuple[int, ...], _notation(list[Annotated[int, Meta(ge=0)]], _cards)]
 PerCent = Annotated[float, _notation(float | str, _per_cent)]
 Duration = Annotated[float, _notation(_DURATION, Value.duration)]

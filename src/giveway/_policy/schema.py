@@ -16,6 +16,7 @@ from giveway._model.resources import (
     JOBS,
     LEVELS,
     MEMORY,
+    MIG_SLICES,
     Amounts,
     quota_total,
     sum_amounts,
@@ -42,6 +43,7 @@ from giveway._policy.notations import (
     PositiveDuration,
     Quota,
     Share,
+    Slices,
     Weights,
     one_of,
     written_as,
@@ -72,7 +74,7 @@ class TierRules(Struct, frozen=True, kw_only=True):
     overrides_budgets: bool = False
     """Whether its pods may break a disruption budget to preempt."""
     priority_classes: Names = ()
-    """The PriorityClasses, QOS or partitions that select it."""
+    """The PriorityClasses, WorkloadPriorityClasses, QOS or partitions that select it."""
     min_priority: Integer | None = None
     """A PriorityClass with at least this value selects it."""
     share: Share | None = None
@@ -103,10 +105,13 @@ class Limited(Struct, frozen=True, kw_only=True):
     """The most CPUs that its running jobs may ask for."""
     memory_limit: Mebibytes | None = None
     """The most memory that its running jobs may ask for, as in 256G."""
+    mig_limit: Slices = {}
+    """The most slices of each MIG profile that its running jobs may ask for by name."""
 
     def all_limits(self) -> Amounts:
-        """Return the limits that are set: on GPUs, and under CPUS, MEMORY and JOBS."""
+        """Return the limits that are set: on GPUs, and under CPUS, MEMORY, JOBS and MIG_SLICES."""
         others = {CPUS: self.cpu_limit, MEMORY: self.memory_limit}
+        others |= {MIG_SLICES + profile: most for profile, most in self.mig_limit.items()}
         return self.limit | {key: most for key, most in others.items() if most is not None}
 
 
@@ -144,6 +149,8 @@ class Team(TeamDefaults, frozen=True, kw_only=True):
     users: Names = ()
     groups: Names = ()
     namespaces: Names = ()
+    queues: Names = ()
+    """Kubernetes: the LocalQueues by which pods select it, each as NAMESPACE/NAME."""
     admins: Names = ()
     """One machine: the users who may cancel, hold and change its jobs."""
     admin_groups: Names = ()
@@ -281,6 +288,8 @@ class Kubernetes(Struct, frozen=True, kw_only=True):
     """How long a running gang may be short of pods before the rest are evicted."""
     preempt_serving: bool | None = None
     """Whether serving pods that name no tier may be preempted. By default, only for a guarantee."""
+    require_requests: bool = True
+    """Whether a pod has to request the CPUs and memory on which it has a limit."""
     spread_replicas: bool = True
     """Whether the pods of a Deployment or a StatefulSet prefer different nodes."""
     topology: Annotated[dict[str, str], written_as(_Topology)] = {}

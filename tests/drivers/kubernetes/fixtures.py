@@ -43,9 +43,13 @@ def cluster(plane, tmp_path):
 
 
 @pytest.fixture
-def own_cluster(programs, tmp_path):
-    """For a test that changes the control plane itself."""
-    with ControlPlane(tmp_path) as plane, _checked(Cluster(plane, tmp_path)) as cluster:
+def own_cluster(programs, tmp_path, request):
+    """For a test that changes the control plane itself. A parameter is the API server's flags."""
+    flags = getattr(request, "param", ())
+    with (
+        ControlPlane(tmp_path, api_flags=flags) as plane,
+        _checked(Cluster(plane, tmp_path)) as cluster,
+    ):
         yield cluster
 
 

@@ -82,6 +82,19 @@ def test_no_class_is_above_that_of_a_higher_tier(plane, tmp_path, tiers):
     assert [values[f"giveway-{tier}"] for tier in ("urgent", "experiment", "any")] == [1000, 0, 0]
 
 
+def test_opting_in_is_refused_where_it_cannot_work(plane):
+    has_it = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
+
+    with pytest.raises(AssertionError, match="needs MutatingAdmissionPolicy"):
+        plane.install_chart(optInNamespaces=["a"])
+    with pytest.raises(AssertionError, match="own namespace"):
+        rendered(plane, has_it, f"--set=optInNamespaces={{{HOME}}}")
+    objects = rendered(plane, has_it, "--set=optInNamespaces={a}")
+
+    versions = {each["apiVersion"] for each in objects if each["kind"].startswith("Mutating")}
+    assert versions == {"admissionregistration.k8s.io/v1"}
+
+
 def test_secrets_reach_the_scheduler_by_its_environment_and_files(plane):
     values = "--set=secret=own,prometheus.url=https://p,prometheus.caKey=ca,prometheus.labels.a=b"
 

@@ -21,6 +21,19 @@ def groups(**by_flavor):
     return [{"flavors": flavors}]
 
 
+def cluster_queue(name, quotas, borrowing=None, **spec):
+    resources = [
+        {"name": resource, "nominalQuota": amount, "borrowingLimit": borrowing}
+        for resource, amount in quotas.items()
+    ]
+    flavors = [{"name": "any", "resources": resources}]
+    return thing(KUEUE, "ClusterQueue", name, resourceGroups=[{"flavors": flavors}], **spec)
+
+
+def priority_class(name, value):
+    return thing(KUEUE, "WorkloadPriorityClass", name) | {"value": value}
+
+
 def converted(*files, **options):
     text = whatif.policy_from(files, **options)
     comments = " ".join(line[2:] for line in text.splitlines() if line.startswith("#"))

@@ -24,3 +24,17 @@ def test_kai(file):
         "b": {"guarantee": 4, "limit": 4},
     }
     assert all(lost in said for lost in ("a quota of -1", "the parent absent"))
+
+
+def test_kais_limits_are_in_millicpus_and_megabytes(file):
+    resources = {"gpu": {"quota": 1}, "cpu": {"limit": 2500}, "memory": {"quota": 1, "limit": 1000}}
+
+    policy, said = converted(
+        file(as_yaml(thing("scheduling.run.ai/v2", "Queue", "a", resources=resources)))
+    )
+
+    assert (policy["teams"]["a"]["cpu_limit"], policy["teams"]["a"]["memory_limit"]) == (
+        2.5,
+        "954M",
+    )
+    assert "the guarantee of memory" in said

@@ -3,25 +3,33 @@
 import json
 
 from tests.audit.dumps import as_yaml
-from tests.whatif.quotas.manifests import KUEUE, converted, kueue, thing
+from tests.whatif.quotas.manifests import (
+    KUEUE,
+    cluster_queue,
+    converted,
+    kueue,
+    priority_class,
+    thing,
+)
 
 
 def test_kueue(file):
     policy, said = converted(file(as_yaml(*kueue())))
 
     assert policy["teams"] == {
-        "all": {"guarantee": 20, "limit": 20, "lending_limit": 0},
+        "all": {"guarantee": 20, "limit": 20, "lending_limit": 0, "cpu_limit": 36},
         "ads": {
             "parent": "all",
             "guarantee": 8,
             "limit": 12,
             "lending_limit": 2,
             "namespaces": ["ads-prod"],
+            "queues": ["ads-prod/main"],
         },
         "lab": {"parent": "all", "guarantee": 8, "weight": 0.5},
-        "alone": {"guarantee": 4, "limit": 4, "lending_limit": 0},
+        "alone": {"guarantee": 4, "limit": 4, "lending_limit": 0, "cpu_limit": 9},
     }
-    for lost in ("quota of cpu (ads", "spec.preemption (ads)", "by flavor", "who may use a queue"):
+    for lost in ("guarantee of cpu", "spec.preemption (ads)", "by flavor", "who may use a queue"):
         assert lost in said
 
 
@@ -41,3 +49,44 @@ def test_kueues_flavors_become_models(file):
         {"H100": 12, "T4": 0},
     )
     assert teams["alone"]["limit"] == {"H100": 0, "T4": 4}
+
+
+def test_slices_cpus_and_memory_become_limits(file):
+    quotas = {"nvidia.com/mig-1g.5gb": 14, "cpu": "2500m", "memory": "36Gi"}
+    queues = [
+        cluster_queue("slices", quotas, borrowing=0, cohort="all"),
+        cluster_queue("a30", {"nvidia.com/mig-1g.6gb": 8, "cpu": 1, "memory": "1Mi"}, cohort="all"),
+        cluster_queue("replicas", {"nvidia.com/gpu.shared": 8}),
+    ]
+
+    policy, said = converted(file(as_yaml(*queues)))
+
+    teams = policy["teams"]
+    assert teams["slices"] == {
+        "parent": "all",
+        "guarantee": 1.988,
+        "limit": 1.988,
+        "mig_limit": {"1g.5gb": 14},
+        "cpu_limit": 2.5,
+        "memory_limit": "36G",
+    }
+    assert teams["a30"] == {"parent": "all", "guarantee": 2}
+    assert teams["all"]["mig_limit"] == {"1g.5gb": 14, "1g.6gb": 8}
+    assert (teams["all"]["cpu_limit"], teams["all"]["memory_limit"]) == (3.5, "36865M")
+    assert "limit" not in teams["replicas"]
+    assert "gpu.shared, and with it the limit" in said
+
+
+def test_workload_priority_classes_become_tiers_that_protect_nobody(file):
+    values = {"low": -5, "critical": 900, "high": 10, "also-high": 10, "plain": 0}
+    classes = [priority_class(*each) for each in values.items()]
+
+    tiers = converted(file(as_yaml(*kueue(), *classes)))[0]["tiers"]
+
+    assert list(tiers.items()) == [
+        ("critical", {"teams": [], "serve_past_cap": True}),
+        ("kueue-critical", {"priority_classes": ["critical"]}),
+        ("also-high", {"priority_classes": ["also-high", "high"]}),
+        ("standard", {"priority_classes": ["plain"]}),
+        ("low", {"priority_classes": ["low"]}),
+    ]

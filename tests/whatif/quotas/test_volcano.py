@@ -13,11 +13,12 @@ def test_volcano(file, false):
 
     amounts = {
         "deserved": {GPU: "8", "cpu": 4},
-        "capability": {GPU: 16},
+        "capability": {GPU: 16, "cpu": "64", "memory": "1Ti"},
         "guarantee": {"resource": {GPU: 2}},
     }
     queues = [
         queue("root"),
+        queue("slices", capability={"nvidia.com/mig-1g.5gb": 7}),
         queue("ml", parent="root", **amounts),
         queue("x", parent="ml", weight=3, reclaimable=false, priority=5),
     ]
@@ -25,7 +26,14 @@ def test_volcano(file, false):
     policy, said = converted(file(as_yaml(*queues)))
 
     assert policy["teams"] == {
-        "ml": {"guarantee": 8, "limit": 16, "lending_limit": 6},
+        "ml": {
+            "guarantee": 8,
+            "limit": 16,
+            "lending_limit": 6,
+            "cpu_limit": 64,
+            "memory_limit": "1024G",
+        },
+        "slices": {"mig_limit": {"1g.5gb": 7}},
         "x": {"parent": "ml", "weight": 3},
     }
     assert all(

@@ -12,7 +12,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: { {{- include "giveway.selector" . -}} }
 spec:
-  replicas: {{ ternary 1 .Values.replicas .Values.shadow }}
+  replicas: {{ if .Values.handBack }}0{{ else }}{{ ternary 1 .Values.replicas .Values.shadow }}{{ end }}
   {{- if .Values.ledgerClaim }}
   strategy: {type: Recreate}
   {{- end }}

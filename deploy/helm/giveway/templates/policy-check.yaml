@@ -1,5 +1,5 @@
 {{- /* An upgrade with --reuse-values may lack checkPolicy, and is checked too. */}}
-{{- if and (ne (toString .Values.checkPolicy) "false") (gt (int .Values.replicas) 0) }}
+{{- if and (ne (toString .Values.checkPolicy) "false") (gt (int .Values.replicas) 0) (not .Values.handBack) }}
 {{- $installed := lookup "v1" "ServiceAccount" .Release.Namespace "giveway" }}
 # A policy that Giveway would refuse fails the release here, before anything has been changed.
 apiVersion: v1

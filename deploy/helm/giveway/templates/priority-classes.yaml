@@ -17,6 +17,8 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: giveway-{{ $tier }}
+  # No pod that names a class can be made once that is gone, and a Job's template cannot change.
+  annotations: {helm.sh/resource-policy: keep}
 value: {{ int $value }}
 description: Giveway's tier {{ $tier }}.
 {{- if $seesCluster }}
@@ -30,7 +32,7 @@ metadata:
   name: giveway-{{ $tier }}
   labels: {app.kubernetes.io/managed-by: Helm}
   annotations:
-    helm.sh/hook: pre-rollback{{ if and $isOurs (ne (int $live.value) (int $value)) }},pre-upgrade{{ end }}
+    helm.sh/hook: pre-rollback{{ if and $isOurs (ne (int $live.value) (int $value)) }},pre-install,pre-upgrade{{ end }}
     helm.sh/hook-delete-policy: before-hook-creation
     meta.helm.sh/release-name: {{ $.Release.Name | quote }}
     meta.helm.sh/release-namespace: {{ $.Release.Namespace | quote }}
@@ -38,6 +40,7 @@ value: {{ int $value }}
 description: Giveway's tier {{ $tier }}.
 {{- end }}
 {{- end }}
+{{- if not .Values.handBack }}
 ---
 # Under kube-scheduler, such a class would preempt with no regard for the policy.
 apiVersion: admissionregistration.k8s.io/v1
@@ -62,4 +65,5 @@ metadata:
 spec:
   policyName: giveway-priority-classes
   validationActions: [Deny]
+{{- end }}
 {{- end }}

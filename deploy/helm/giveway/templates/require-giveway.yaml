@@ -1,4 +1,4 @@
-{{- if and .Values.requireInNamespaces (not .Values.shadow) }}
+{{- if and .Values.requireInNamespaces (not .Values.shadow) (not .Values.handBack) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

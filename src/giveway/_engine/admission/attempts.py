@@ -22,7 +22,7 @@ from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.rules.urgency import urgent_class_ahead_of
 from giveway._engine.state import State
 from giveway._model.reasons import AtProtectedCap, AtUserLimit, OverBudget, Reason
-from giveway._model.resources import CPUS, MEMORY, Placement
+from giveway._model.resources import Placement, is_of_gpus
 
 _WAIT_CARRIED_OVER = 1800
 
@@ -127,7 +127,7 @@ def limits_reached(state: State, attempts: list[Attempt]) -> LimitsReached:
         [
             limit
             for limit, resource, *_ in state.limits_for(each.job, each.flavor.usage).reached()
-            if limit.is_of_a_user or resource in (CPUS, MEMORY)
+            if limit.is_of_a_user or not is_of_gpus(resource)
         ]
         for each in attempts
     ]

@@ -213,7 +213,10 @@ class JobInfo:
     def charge(self, gpus: Amounts) -> Amounts:
         """Return what it counts as against limits, with these GPUs."""
         is_a_job = not (self.is_replica or self.external or self.spec.completes_gang)
-        return {**gpus, **self.request.cpus_and_memory, JOBS: int(is_a_job)}
+        # A driver knows only what an external job holds, and not what it asked for.
+        request = self.request if self.external else self.spec.request
+        slices = request.mig_slices(as_placed=self.external)
+        return {**gpus, **slices, **self.request.cpus_and_memory, JOBS: int(is_a_job)}
 
     def starving_at(self, rules: Preemption) -> float | None:
         """Return when the job will have been overtaken for too long, if it has been at all."""

@@ -16,7 +16,7 @@ from giveway._model.resources import Amounts
 class Limit:
     """A Limit bounds the jobs of a team's subtree, or of a user. Quotas keeps its use up to date.
 
-    Its amounts are by GPU model, and under ALL_MODELS, CPUS, MEMORY and JOBS.
+    Its amounts are by GPU model, and under ALL_MODELS, CPUS, MEMORY, JOBS and MIG_SLICES.
     """
 
     name: str

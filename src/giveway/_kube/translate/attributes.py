@@ -41,6 +41,9 @@ QUEUE_KEYS = (
 )
 """The keys by which other schedulers' pods name a queue, which Giveway takes as a team."""
 
+_DEFAULT_QUEUE = "default"
+"""Kueue gives a workload that names no queue its namespace's LocalQueue of this name."""
+_WORKLOAD_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 _FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
 _JUPYTERHUB_USER = "hub.jupyter.org/username"
 _KUBEFLOW_NOTEBOOK = "notebook-name"
@@ -202,8 +205,13 @@ def _team_of(pod: Pod, keys: Keys, workload: Workload, policy: Policy, warnings:
 
     # Queues that are no team at all, such as "default", are usual in manifests that move over.
     queue = next((keys[key] for key in QUEUE_KEYS if key in keys), workload.queue)
-    if queue in policy.teams and queue not in granted:
-        warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
+    local_queue = f"{namespace}/{queue or _DEFAULT_QUEUE}"
+    queue = next((name for name in granted if local_queue in policy.team(name).queues), queue)
+    if queue and queue not in granted:
+        if queue in policy.teams:
+            warnings.append(f"the pod's queue is ignored: {refusal(queue)}")
+        elif any(policy.team(name).queues for name in granted):
+            warnings.append(f"the pod's queue is ignored: no team lists {quoted(local_queue)}.")
     return read_key(keys, "team", parse_team, queue if queue in granted else granted[0])
 
 
@@ -215,6 +223,17 @@ def _tier_of(
     tier_of_class = None
     if spec.priority_class_name:
         tier_of_class = tier_of_priority(policy, spec.priority_class_name, spec.priority)
+        if tier_of_class is None and spec.priority_class_name.startswith("giveway-"):
+            warnings.append(f"the policy has no tier for the class {spec.priority_class_name}.")
+    # As in Kueue, a workload's class comes before its pod's.
+    if workload_class := keys.get(_WORKLOAD_PRIORITY_CLASS):
+        selected = tier_of_priority(policy, workload_class, None)
+        if selected is None:
+            warnings.append(
+                f"{_WORKLOAD_PRIORITY_CLASS} is ignored: no tier has {quoted(workload_class)} "
+                "among its priority_classes."
+            )
+        tier_of_class = selected or tier_of_class
     tier = read_key(keys, "tier", lambda name: tier_for(policy, team, name), None)
     is_explicit = tier is not None or tier_of_class is not None
     if tier is None:

@@ -1,6 +1,7 @@
 """This module collects a policy's teams and tiers, and writes them out as commented YAML."""
 
 import io
+import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -14,6 +15,7 @@ from giveway._protocol.errors import UserError
 
 NO_NAMESPACES = "Queues name no namespaces. Give each team the namespaces whose pods may use it."
 _LINE_WIDTH = 100
+_LEAST_CPUS = 0.001
 
 Settings = dict[str, Any]
 """A team or a tier, by the policy's own keys. Amounts are in GPUs, and None is left out."""
@@ -29,6 +31,7 @@ class Draft:
         self.tiers: dict[str, Settings] = {}
         self.default_tier: str | None = None
         self.team_defaults: Settings = {}
+        self.kubernetes: Settings = {}
         self.sources: list[str] = []
         """What it is made from, as in `Slurm's accounts`."""
         self.comments: list[str] = []
@@ -60,6 +63,21 @@ class Draft:
                 "give it a cap, as in 'protected: 8'."
             )
 
+    def limits_on(self, team: str, *, cpus: float | None, memory: float | None) -> Settings:
+        """Return a queue's limits on CPUs and on bytes of memory, as the keys of its team."""
+        limits: Settings = {}
+        mib = math.ceil((memory or 0) / 2**20)
+        if cpus:
+            limits["cpu_limit"] = max(cpus, _LEAST_CPUS)
+        if mib:
+            limits["memory_limit"] = f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
+        if 0 in (cpus, memory):
+            self.drop("a limit of 0 on CPUs or memory", team)
+        if limits:
+            # Other schedulers admit a pod that requests none, so such pods must not be stranded.
+            self.kubernetes["require_requests"] = False
+        return limits
+
     def not_carried(self) -> list[str]:
         """Return a line for each dropped setting, as in `the quota of cpu (ads, search)`."""
         return [f"{setting} ({', '.join(owners)})" for setting, owners in self._dropped.items()]
@@ -88,6 +106,7 @@ class Draft:
             "tiers": self.tiers,
             "default_tier": self.default_tier,
             "team_defaults": self.team_defaults,
+            "kubernetes": self.kubernetes,
             "teams": self.teams,
         }
         output = io.StringIO()

@@ -19,13 +19,16 @@ def add_kai(manifests: Manifests, draft: Draft) -> None:
 
 
 def _team_of(queue: Manifest, draft: Draft) -> Settings:
-    quota = _gpu_setting(queue, "quota")
-    limit = _gpu_setting(queue, "limit")
-    weight = _gpu_setting(queue, "overQuotaWeight")
+    quota = _setting(queue, "gpu", "quota")
+    limit = _setting(queue, "gpu", "limit")
+    weight = _setting(queue, "gpu", "overQuotaWeight")
     draft.drop_other_keys(queue.spec, _CARRIED_KEYS, queue.name, prefix="spec.")
     for resource in ("cpu", "memory"):
-        if _is_limited(queue, resource):
-            draft.drop(f"the quota of {resource}", queue.name)
+        if _setting(queue, resource, "quota"):
+            draft.drop(f"the guarantee of {resource}", queue.name)
+    # KAI counts in thousandths of a CPU, and in megabytes.
+    cpus = (_setting(queue, "cpu", "limit") or 0) / 1000 or None
+    memory = (_setting(queue, "memory", "limit") or 0) * 10**6 or None
 
     if quota is None:
         draft.drop("a quota of -1, since no team can be guaranteed everything", queue.name)
@@ -39,17 +42,13 @@ def _team_of(queue: Manifest, draft: Draft) -> Settings:
         "guarantee": guarantee or None,
         "limit": limit,
         "weight": weight if weight not in (0, 1) else None,
+        **draft.limits_on(queue.name, cpus=cpus, memory=memory),
     }
 
 
-def _gpu_setting(queue: Manifest, key: str) -> float | None:
-    """Return one of a queue's settings for GPUs: 0 if it is absent, and None if it is unlimited."""
-    value = dig(queue.spec, "resources", "gpu", key)
+def _setting(queue: Manifest, resource: str, key: str) -> float | None:
+    """Return a queue's setting for a resource: 0 if it is absent, and None if it is unlimited."""
+    value = dig(queue.spec, "resources", resource, key)
     if value in (_UNLIMITED, str(_UNLIMITED)):
         return None
     return parse_amount(value or 0)
-
-
-def _is_limited(queue: Manifest, resource: str) -> bool:
-    values = (dig(queue.spec, "resources", resource, key) for key in ("quota", "limit"))
-    return any(value and value != _UNLIMITED for value in values)

@@ -2,16 +2,18 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._kube.objects.kueue import GROUP, ClusterQueue, Cohort, KueueResourceQuota, QuotaSpec
 from giveway._kube.objects.quantity import Quantity
-from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES, model_of
+from giveway._kube.translate.devices import is_gpu, model_of, profile_in
 from giveway._model.constraints import Op
 from giveway._sources.files.documents import dig
 from giveway.whatif._quotas.draft import Draft, Settings, by_model, check_size
-from giveway.whatif._quotas.manifests import Manifest, Manifests, name_at, parse_amount
+from giveway.whatif._quotas.kueue_priorities import add_tiers
+from giveway.whatif._quotas.manifests import Manifest, Manifests, gpus_in_one, name_at, parse_amount
 
 _CARRIED_KEYS = (
     "cohort",
@@ -24,6 +26,7 @@ _CARRIED_KEYS = (
 )
 _NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 _MIN_WEIGHT = 0.001
+_CPU_AND_MEMORY = ("cpu", "memory")
 
 _Amounts = dict[str, float]
 """GPUs by model. The model is empty if the flavors do not all name one."""
@@ -49,18 +52,30 @@ class _Team:
     lending_limit: _Amounts | float | None = None
     weight: float = 1
     namespaces: list[str] = field(default_factory=list)
+    queues: list[str] = field(default_factory=list)
+    nominal: dict[str, float] = field(default_factory=dict)
+    """Its own quotas of CPUs, memory and MIG profiles, by the resource's name."""
+    ceilings: dict[str, float] = field(default_factory=dict)
+    """The most that it may use of each of those."""
+    has_time_slices: bool = False
+    """Whether it has a quota of replicas, of which nothing says how many make a GPU."""
 
-    def settings(self) -> Settings:
+    def settings(self, name: str, draft: Draft) -> Settings:
         limit = self.limit
         if limit is None:
             limit = self._limit_from_borrowing()
+        ceilings = {resource: most for resource, most in self.ceilings.items() if most < math.inf}
+        slices = {profile_in(each): int(ceilings[each]) for each in ceilings if profile_in(each)}
         return {
             "parent": self.parent,
             "guarantee": by_model(self.guarantee),
             "lending_limit": self.lending_limit,
             "weight": None if self.weight == 1 else self.weight,
             "namespaces": self.namespaces or None,
-            "limit": None if limit is None else by_model(limit),
+            "queues": self.queues or None,
+            "limit": None if limit is None or self.has_time_slices else by_model(limit),
+            "mig_limit": slices or None,
+            **draft.limits_on(name, cpus=ceilings.get("cpu"), memory=ceilings.get("memory")),
         }
 
     def _limit_from_borrowing(self) -> _Amounts | None:
@@ -84,30 +99,38 @@ def add_kueue(manifests: Manifests, draft: Draft) -> None:
     models = _models_by_flavor([*queues, *cohorts], manifests, draft)
 
     queue_teams = {queue.manifest.name: _team_of(queue, models, draft) for queue in queues}
+    local_queues = _local_queues(manifests, queue_teams.keys(), draft)
     for queue in queues:
         team = queue_teams[queue.manifest.name]
-        team.namespaces = _namespaces_of(queue, manifests, draft)
+        team.queues = sorted(local_queues[queue.manifest.name])
+        team.namespaces = _namespaces_of(queue, team.queues, draft)
         # A queue may use only the flavors that it lists.
         team.borrowing_limit = dict.fromkeys(models.values() or [""], 0.0) | team.borrowing_limit
     cohort_teams = {cohort.manifest.name: _team_of(cohort, models, draft) for cohort in cohorts}
 
     teams = _join_into_tree(queue_teams, cohort_teams)
     _isolate_roots(teams, list(models.values()))
-    draft.teams |= {name: team.settings() for name, team in teams.items()}
+    draft.teams |= {name: team.settings(name, draft) for name, team in teams.items()}
     draft.comments.append(
         "As in Kueue, nothing is borrowed or lent outside a cohort. To share more, remove limit "
         "and lending_limit from the teams that have no parent."
     )
-    for priority_class in manifests.of_kind("WorkloadPriorityClass", GROUP):
-        draft.drop("a WorkloadPriorityClass, whose pods need a tier instead", priority_class.name)
+    if any(profile_in(resource) for team in teams.values() for resource in team.nominal):
+        draft.comments.append("In a guarantee or a limit, a MIG slice counts as its part of a GPU.")
+    add_tiers(manifests, draft)
 
 
 def _read(manifest: Manifest, struct: type[ClusterQueue | Cohort], draft: Draft) -> _QuotaOwner:
     decoded: ClusterQueue | Cohort = manifest.decode(struct)
     gpu_quotas = []
     for flavor, quota in decoded.spec.quotas():
-        if quota.name in WHOLE_GPU_RESOURCES:
+        if gpus_in_one(quota.name):
             gpu_quotas.append((flavor, quota))
+        elif quota.name in _CPU_AND_MEMORY:
+            if decoded.spec.parent_cohort:
+                draft.drop(f"the guarantee of {quota.name} within a cohort", manifest.name)
+        elif is_gpu(quota.name):
+            draft.drop(f"the quota of {quota.name}, and with it the limit on GPUs", manifest.name)
         else:
             draft.drop(f"the quota of {quota.name}", manifest.name)
     return _QuotaOwner(manifest, decoded.spec, gpu_quotas)
@@ -147,36 +170,59 @@ def _team_of(owner: _QuotaOwner, models: dict[str, str], draft: Draft) -> _Team:
     for flavor, quota in owner.gpu_quotas:
         model = models.get(flavor, "")
         nominal = parse_amount(quota.nominal_quota)
-        guarantee[model] += nominal
-        borrowing_limit[model] += _amount_or(quota.borrowing_limit, math.inf)
-        lending_limit[model] += _amount_or(quota.lending_limit, nominal)
+        size = gpus_in_one(quota.name, model) or 1
+        guarantee[model] += size * nominal
+        borrowing_limit[model] += size * _amount_or(quota.borrowing_limit, math.inf)
+        lending_limit[model] += size * _amount_or(quota.lending_limit, nominal)
     limits_lending = any(quota.lending_limit is not None for _, quota in owner.gpu_quotas)
 
     weight = parse_amount(owner.spec.fair_sharing.weight)
     if not weight:
         draft.drop(f"a fair-sharing weight of 0, which becomes {_MIN_WEIGHT}", name)
         weight = _MIN_WEIGHT
-    return _Team(
+    team = _Team(
         parent=owner.spec.parent_cohort,
         guarantee=dict(guarantee),
         borrowing_limit=dict(borrowing_limit),
         lending_limit=by_model(lending_limit) if limits_lending else None,
         weight=weight,
     )
+    for _, quota in owner.spec.quotas():
+        resource = quota.name
+        if is_gpu(resource) and not gpus_in_one(resource):
+            team.has_time_slices = True
+        elif resource in _CPU_AND_MEMORY or profile_in(resource):
+            nominal = parse_amount(quota.nominal_quota)
+            ceiling = nominal + _amount_or(quota.borrowing_limit, math.inf)
+            team.nominal[resource] = team.nominal.get(resource, 0) + nominal
+            team.ceilings[resource] = team.ceilings.get(resource, 0) + ceiling
+    return team
 
 
 def _amount_or(quantity: Quantity | None, default: float) -> float:
     return default if quantity is None else parse_amount(quantity)
 
 
-def _namespaces_of(queue: _QuotaOwner, manifests: Manifests, draft: Draft) -> list[str]:
+def _local_queues(
+    manifests: Manifests, cluster_queues: Collection[str], draft: Draft
+) -> dict[str, set[str]]:
+    """Return the LocalQueues of each ClusterQueue, each as NAMESPACE/NAME."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for queue in manifests.of_kind("LocalQueue", GROUP):
+        namespace = dig(queue.raw, "metadata", "namespace")
+        target = name_at(queue.spec, "clusterQueue")
+        if namespace and target and target in cluster_queues:
+            found[target].add(f"{namespace}/{queue.name}")
+            draft.drop_other_keys(queue.spec, ["clusterQueue"], queue.name, "a LocalQueue's spec.")
+        else:
+            draft.drop("a LocalQueue whose namespace or ClusterQueue is missing", queue.name)
+    return found
+
+
+def _namespaces_of(queue: _QuotaOwner, local_queues: list[str], draft: Draft) -> list[str]:
     """Return the namespaces of a queue's LocalQueues, or else those that its selector names."""
     name = queue.manifest.name
-    namespaces = set()
-    for local_queue in manifests.of_kind("LocalQueue", GROUP):
-        namespace = dig(local_queue.raw, "metadata", "namespace")
-        if namespace and dig(local_queue.spec, "clusterQueue") == name:
-            namespaces.add(str(namespace))
+    namespaces = {each.partition("/")[0] for each in local_queues}
     namespaces = namespaces or _namespaces_in_selector(queue.spec)
     if not namespaces:
         draft.drop(
@@ -215,14 +261,20 @@ def _isolate_roots(teams: dict[str, _Team], models: list[str]) -> None:
         _add_guarantees_of_children(name, teams)
         root = teams[name]
         root.limit = dict.fromkeys(models, 0.0) | root.guarantee
+        root.ceilings = root.nominal
         root.lending_limit = 0 if len(roots) > 1 else None
 
 
 def _add_guarantees_of_children(name: str, teams: dict[str, _Team]) -> None:
     """A cohort's own quota is on top of its members', whereas a team's guarantee includes them."""
-    guarantee = teams[name].guarantee
-    for child_name, child in teams.items():
-        if child.parent == name:
-            _add_guarantees_of_children(child_name, teams)
-            for model, gpus in child.guarantee.items():
-                guarantee[model] = guarantee.get(model, 0.0) + gpus
+    team = teams[name]
+    children = {child_name: child for child_name, child in teams.items() if child.parent == name}
+    for child_name, child in children.items():
+        _add_guarantees_of_children(child_name, teams)
+        team.has_time_slices |= child.has_time_slices
+        for model, gpus in child.guarantee.items():
+            team.guarantee[model] = team.guarantee.get(model, 0.0) + gpus
+        for resource, amount in child.nominal.items():
+            team.nominal[resource] = team.nominal.get(resource, 0.0) + amount
+            if resource in team.ceilings:
+                team.ceilings[resource] += amount

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.quantity import thousandths
+from giveway._kube.translate.devices import SHARED_SUFFIX, is_gpu, profile_in
+from giveway._model import mig
 from giveway._model.resources import WHOLE
 from giveway._sources.files.documents import dig
 from giveway._sources.files.kubectl import convert_object, kind_of
@@ -60,3 +62,17 @@ def parse_amount(raw: Any) -> float:
     if isinstance(raw, bool) or not isinstance(raw, str | int | float):
         raise ValueError(f"{str(raw)[:40]!r} is not an amount")
     return thousandths(raw) / WHOLE
+
+
+def gpus_in_one(resource: str, model: str = "") -> float | None:
+    """Return the GPUs that one unit of a resource counts as, or None if that cannot be told."""
+    if not is_gpu(resource) or resource.endswith(SHARED_SUFFIX):
+        return None
+    profile = profile_in(resource)
+    if not profile:
+        return 1
+    # An A30 has four parts where most cards have seven, and only it has these profiles.
+    a30 = mig.family_of("A30")
+    if not model and a30 and any(each.name == profile for each in a30.profiles):
+        model = a30.name
+    return mig.slice_of(model, profile).size / WHOLE

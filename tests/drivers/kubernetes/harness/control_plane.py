@@ -31,7 +31,8 @@ class ControlPlane:
     A benchmark turns `frugal` off, to run them as they are run in a real cluster.
     """
 
-    def __init__(self, folder, *, frugal=True):
+    def __init__(self, folder, *, frugal=True, api_flags=()):
+        self._api_flags = api_flags
         self._frugal = frugal
         self._environment = os.environ | (_FRUGAL if frugal else {})
         self.folder = folder
@@ -146,6 +147,7 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/24",
             "--kubelet-preferred-address-types=Hostname",
             f"--enable-priority-and-fairness={not self._frugal}",
+            *self._api_flags,
         )
 
         def is_ready():

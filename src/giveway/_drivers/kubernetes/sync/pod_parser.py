@@ -118,7 +118,7 @@ class PodParser:
 
     def _unstated(self, info: PodInfo, attributes: JobAttributes) -> NotSchedulable | None:
         reason = unstated_request(self.policy, attributes.team, attributes.user, [info.task])
-        if reason is None:
+        if reason is None or not self.policy.kubernetes.require_requests:
             return None
         why = f"the pod {reason.describe(0)}. Set its resources.requests."
         return NotSchedulable(PendingReason.INVALID, why)
