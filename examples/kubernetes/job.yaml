@@ -5,7 +5,7 @@ metadata:
   name: sweep
 spec:
   backoffLimit: 1
-  podFailurePolicy:  # A preemption is not a failure.
+  podFailurePolicy:  # An eviction is not a failure.
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]

@@ -4,7 +4,7 @@ kind: Job
 metadata:
   name: train
 spec:
-  podFailurePolicy:  # A preemption is not a failure.
+  podFailurePolicy:  # An eviction is not a failure.
     rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:

@@ -294,6 +294,8 @@ class Kubernetes(Struct, frozen=True, kw_only=True):
     """Whether the pods of a Deployment or a StatefulSet prefer different nodes."""
     topology: Annotated[dict[str, str], written_as(_Topology)] = {}
     """The node label for each level, such as rack."""
+    vacate_cordoned: bool = False
+    """Whether the jobs on a cordoned node are given notice and moved, as for maintenance."""
 
 
 class Retention(Struct, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ rules:
     resources: [pytorchjobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs, mpijobs]
     verbs: [list, watch]
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch]}
   - apiGroups: [scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
@@ -34,6 +34,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
     verbs: [patch]
+  # A workload is suspended and resumed, so that a preemption does not count as its failure.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, patch]}
+  - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, patch]}
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs, mpijobs]
+    verbs: [get, patch]
   {{- if .Values.markNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}

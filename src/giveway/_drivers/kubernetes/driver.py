@@ -15,11 +15,13 @@ from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, ReservedSlot
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
+from giveway._drivers.kubernetes.sync.suspended_owners import SuspendedOwners
 from giveway._engine import Timers, earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import kinds, storage
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
+from giveway._kube.objects.ray_jobs import RAYJOBS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
 from giveway._kube.translate.workloads import find
 from giveway._model.decisions import (
@@ -51,6 +53,7 @@ WATCHED = (
     DISRUPTION_BUDGETS,
     *storage.KINDS,
     *find.KINDS,
+    RAYJOBS,
 )
 
 
@@ -87,6 +90,7 @@ class KubernetesDriver:
         self._parser = PodParser(informers, policy_file.policy, signer)
         self.pods = PodCache(informers, self._parser)
         self.nodes = NodeCache(informers, self._parser)
+        self.suspended_owners = SuspendedOwners(informers, signer)
         self.jobs: JobSync[PodJob] = JobSync()
         self.restarts = restarts
         self.listeners: list[Listener] = []
@@ -107,6 +111,7 @@ class KubernetesDriver:
         # 1. Take in what the watches have seen.
         changes = self.informers.take_changes()
         self.pods.apply_changes(changes, now, self._on_pod_changed)
+        self.suspended_owners.apply_changes(changes)
         node_changes = self.nodes.apply_changes(changes, now, now + self.loop.date_ahead)
         if node_changes.maintenance_changed:
             self.loop.set_drains(self.nodes.maintenance.entries)

@@ -11,6 +11,7 @@ from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.execute.executor import Executor
+from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.metering.runs import RunRecorder
 from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
 from giveway._drivers.kubernetes.state_saver import StateSaver, load_state
@@ -104,6 +105,7 @@ class _Term:
         self._writer = BackgroundWriter(api)
         self._saver = StateSaver(driver, store, stored)
         self._marker = NodeMarker(api, driver, replica.taint_key)
+        self._suspender = Suspender(api, driver, signer)
         self._publisher = Publisher(
             api, driver, store, self._writer, self._saver, self._marker, self._problems
         )
@@ -142,6 +144,7 @@ class _Term:
                 self._signer,
                 self._writer,
                 tasks,
+                self._suspender,
                 before_eviction=self._before_eviction,
                 report_url=endpoint.url,
             )
@@ -151,6 +154,7 @@ class _Term:
                 tasks.create_task(driver.informers.run()),
                 tasks.create_task(self._publisher.run(self._monitoring)),
                 tasks.create_task(driver.loop.run()),
+                tasks.create_task(self._suspender.resume_forever()),
                 tasks.create_task(self._monitor()),
                 tasks.create_task(
                     announce_refusals(self._api, self._writer, namespace, driver.loop.policy_file)
@@ -197,5 +201,6 @@ class _Term:
             self._driver.loop.policy_file.problem,
             self._store.write_problem,
             self._marker.problem,
+            *self._suspender.problems,
         ]
         return [*filter(None, problems), *self._monitoring.problems()]

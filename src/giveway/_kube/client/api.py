@@ -66,6 +66,10 @@ class ApiError(Exception):
         return self.status == 429 and "disruption budget" in str(self)
 
     @property
+    def is_denied_by_rbac(self) -> bool:
+        return self.status == 403 and _RBAC_DENIAL.search(str(self)) is not None
+
+    @property
     def is_transient(self) -> bool:
         """Whether the fault is the server's, so that the same request may succeed later."""
         return self.is_unanswered or self.is_throttled or self.status in (401, 503)
@@ -143,8 +147,8 @@ class Api:
         """Post an object, and return the server's version of it."""
         return await self._write("POST", path, {}, body, _JSON)
 
-    async def patch(self, path: str, body: object, patch_type: str = MERGE) -> None:
-        await self._write("PATCH", path, {}, body, patch_type)
+    async def patch(self, path: str, body: object, patch_type: str = MERGE, **query: str) -> None:
+        await self._write("PATCH", path, query, body, patch_type)
 
     async def stream(
         self, path: str, timeout: float, **query: str

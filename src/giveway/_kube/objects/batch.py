@@ -59,12 +59,16 @@ class BatchJobSpec(JobSize):
     """This is the part of a Job's spec that the scheduler reads."""
 
     pod_failure_policy: PodFailurePolicy = field(default_factory=PodFailurePolicy)
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    active_deadline_seconds: int | None = None
 
 
 class BatchJobStatus(ApiStruct):
     """This is the part of a Job's status that the scheduler reads."""
 
     succeeded: int = 0
+    failed: int = 0
 
 
 class BatchJob(Object):
@@ -72,6 +76,19 @@ class BatchJob(Object):
 
     spec: BatchJobSpec = field(default_factory=BatchJobSpec)
     status: BatchJobStatus = field(default_factory=BatchJobStatus)
+
+    @property
+    def most_pods_at_once(self) -> int:
+        """How many pods it may have running from now on."""
+        if self.spec.completions is None:
+            # It makes no new pod once one has succeeded, but the others go on running.
+            return self.spec.parallelism
+        return self.spec.wanted_pods(self.status.succeeded)
+
+    @property
+    def has_a_retry_left(self) -> bool:
+        spec = self.spec
+        return self.status.failed < spec.backoff_limit and spec.backoff_limit_per_index != 0
 
 
 class JobSpecWithTemplate(JobSize):

@@ -136,7 +136,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 class Signer:
-    """A signer signs records with the cluster's secret key, each for one pod's uid."""
+    """A signer signs records with the cluster's secret key, each for one object's uid."""
 
     def __init__(self, key: bytes, made_at: float) -> None:
         self._key = key
@@ -150,13 +150,19 @@ class Signer:
 
     def sign(self, uid: str, record: BindingRecord) -> str:
         body = msgspec.json.encode(StoredBindingRecord.from_record(record)).decode()
+        return self.sign_text(uid, body)
+
+    def sign_text(self, uid: str, body: str) -> str:
         return f"{body} {self._signature(uid, body)}"
 
     def verify(self, uid: str, signed: str) -> BindingRecord | None:
         """Return the record, or None unless it was signed with this key for this pod."""
+        return peek(signed) if self.verify_text(uid, signed) else None
+
+    def verify_text(self, uid: str, signed: str) -> str | None:
         body, _, signature = signed.rpartition(" ")
         genuine = hmac.compare_digest(signature.encode(), self._signature(uid, body).encode())
-        return peek(signed) if genuine else None
+        return body if genuine else None
 
     def _signature(self, uid: str, body: str) -> str:
         return hmac.digest(self._key, f"{uid} {body}".encode(), "sha256")[:16].hex()

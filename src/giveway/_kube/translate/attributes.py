@@ -112,7 +112,7 @@ def attributes_of(
     for name in ("time-limit", "grace", "checkpoint"):
         if remark := read_key(keys, name, unit_remark, None):
             warnings.append(f"{PREFIX}{name}: {remark}")
-    if workload.eviction_warning and not tier.protected:
+    if workload.eviction_warning and not (workload.suspends or tier.protected):
         warnings.append(workload.eviction_warning)
     if not time_limit and not untiered_service:
         time_limit = time_limit_for(tier, None)
@@ -142,7 +142,7 @@ def attributes_of(
         requeue=workload.owner_key is not None,
         backs_off=workload.backs_off,
         may_preempt=pod.spec.preemption_policy != "Never",
-        movable=not workload.eviction_warning,
+        movable=workload.suspends or not workload.eviction_warning,
         models=models_of(keys),
         topology=topology_of(keys, policy),
         deadline=deadline,

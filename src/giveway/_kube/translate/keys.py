@@ -40,7 +40,7 @@ _USERS_KEYS = (
     "topology-preferred",
     "snooze-until",
 )
-_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to", "deadline-note")
+_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to", "deadline-note", "suspended")
 _MAX_WARNINGS = 3
 
 

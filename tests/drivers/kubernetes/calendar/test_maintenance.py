@@ -65,6 +65,26 @@ def test_drain_with_a_lead_time_lets_a_pod_start_and_why_names_its_fate(cluster)
     eventually(lambda: fate in cluster.giveway("why", "--kubernetes", pod.id))
 
 
+def test_cordoned_node_is_vacated_with_notice_if_the_policy_says_so(cluster):
+    cluster.add_nodes(1).serve()
+    body = job("stock", gpus=8, forgiving=False, labels={"app": "a"})
+    body["spec"]["backoffLimit"] = 0
+    cluster.create("jobs", body)
+    first = cluster.pods(1, app="a")[0].runs()
+    cluster.add_nodes(1).change_node("n0", unschedulable=True)
+    cluster.settle()
+    assert first.is_untouched
+
+    cluster.set_policy(preemption={"grace": 2}, kubernetes={"vacate_cordoned": True})
+
+    assert "cordoned" in eventually(lambda: first.notice)["message"]
+    first.goes().is_told("Cleared", "suspending Job")
+    record = cluster.pods(1, app="a")[0].runs(on="n1").record
+    assert (record["attempt"], record.get("preemptions", 0)) == (2, 0)
+    cluster.change_node("n0", unschedulable=False)
+    cluster.submit("next", 8).runs(on="n0")
+
+
 def test_bad_annotations_are_reported_until_they_are_mended(cluster):
     cluster.add_nodes(3).serve()
     good = f"{iso(from_now(3600))} for 1h: fans"

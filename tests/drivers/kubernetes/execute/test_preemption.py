@@ -268,18 +268,6 @@ def test_replacement_keeps_the_victims_age_and_history_across_a_restart(cluster)
     assert younger.node is None
 
 
-def test_job_that_would_count_preemptions_as_failures_is_warned(cluster):
-    cluster.add_nodes(1).serve()
-
-    cluster.create("jobs", job("frail", forgiving=False, labels={"app": "frail"}))
-    cluster.create("jobs", job("sturdy", labels={"app": "sturdy"}))
-
-    cluster.pods(1, app="frail")[0].runs().is_told("Advice", "podFailurePolicy")
-    [sturdy] = cluster.pods(1, app="sturdy")
-    sturdy.is_told("Scheduled")
-    assert not sturdy.events("Advice")
-
-
 def test_tier_and_team_are_fixed_at_binding(cluster):
     cluster.add_nodes(1).set_policy(
         {"a": {}, "rich": {"namespaces": ["a"], "guarantee": 8}}
@@ -317,3 +305,39 @@ def test_a_pod_is_told_when_the_policy_spares_its_victims(cluster):
     cluster.submit("urgent", 8, "critical").waits("Unschedulable", "preemption is turned off")
 
     assert not low.notice
+
+
+@pytest.mark.parametrize("when", ["before it is bound", "while it runs"])
+def test_pod_with_no_room_for_a_notice_is_preempted_even_so(cluster, when):
+    def filling(annotations):
+        used = sum(len(key) + len(value) for key, value in annotations.items())
+        return {"x": "x" * (256 * 1024 - used - 1)}
+
+    cluster.add_nodes(1).set_policy(preemption={"grace": 1}).serve()
+    if when == "before it is bound":
+        cluster.kubelets.lingering.add("full")
+        full = cluster.submit("full", 8, annotations=filling({}))
+        eventually(lambda: full.node)
+    else:
+        full = cluster.submit("full", 8).runs()
+        full.patch(annotations=filling(full.annotations))
+
+    urgent = cluster.submit("urgent", 8, "critical")
+
+    full.is_told("NoticeFailed", "annotations")
+    full.is_told("Preempted")
+    cluster.kubelets.let_go("full")
+    urgent.runs()
+
+
+def test_deleted_pod_keeps_its_long_grace_only_until_its_gpus_are_waited_for(cluster):
+    cluster.add_nodes(1).set_policy(preemption={"max_grace": 600}).serve()
+    slow = cluster.submit("slow", 8, terminationGracePeriodSeconds=10**7).runs()
+    cluster.kubelets.lingering.add("slow")
+    slow.delete()
+    cluster.settle()
+    assert slow.read()["metadata"]["deletionGracePeriodSeconds"] == 10**7
+
+    cluster.submit("urgent", 8, "critical")
+
+    eventually(lambda: slow.read()["metadata"]["deletionGracePeriodSeconds"] == 600)

@@ -11,6 +11,12 @@ JOBSET = "jobset.sigs.k8s.io"
 LWS = "leaderworkerset.sigs.k8s.io"
 
 
+def path_to(created):
+    meta = created["metadata"]
+    resource = f"{created['apiVersion']}/{created['kind'].lower()}s"
+    return path_of(resource, meta["namespace"], meta["name"])
+
+
 def replicated_job(name, pods=1, replicas=1, depends_on=None, **fields):
     job = {"name": name, "replicas": replicas, "template": manifests.job(name, pods, **fields)}
     after = [{"name": other, "status": status} for other, status in (depends_on or {}).items()]
@@ -20,7 +26,8 @@ def replicated_job(name, pods=1, replicas=1, depends_on=None, **fields):
 class JobSet:
     """This is a JobSet, whose Jobs and pods are made when the test says so."""
 
-    def __init__(self, cluster, name, *jobs, in_order=False, **metadata):
+    def __init__(self, cluster, name, *jobs, in_order=False, owner=None, **metadata):
+        metadata["ownerReferences"] = manifests.owned_by(owner)
         self._cluster = cluster
         self._name = name
         self._jobs = {job["name"]: job for job in jobs}
@@ -29,6 +36,16 @@ class JobSet:
         self._object = cluster.custom(
             "jobset.x-k8s.io/v1alpha2/jobsets", "JobSet", name, spec, **metadata
         )
+        self._outermost = owner or self._object
+        self._made = []
+
+    def follow_suspension(self):
+        """Suspend or resume the Jobs as the JobSet says, or its TrainJob. Return which."""
+        api = self._cluster.api
+        is_suspended = api.get(path_to(self._outermost))["spec"].get("suspend", False)
+        for job in self._made:
+            api.patch(path_to(job), {"spec": {"suspend": is_suspended}})
+        return is_suspended
 
     def make(self, part):
         job = self._jobs[part]
@@ -39,7 +56,8 @@ class JobSet:
                 "name": f"{self._name}-{part}-{index}",
                 "ownerReferences": manifests.owned_by(self._object),
             }
-            self._cluster.create("jobs", {"metadata": meta, "spec": job["template"]["spec"]})
+            body = {"metadata": meta, "spec": job["template"]["spec"]}
+            self._made.append(self._cluster.create("jobs", body))
         return self._cluster.pods(
             job["replicas"] * job["template"]["spec"]["parallelism"], **labels
         )
@@ -49,7 +67,7 @@ def train_job(cluster, name, *jobs, **labels):
     owner = cluster.custom(
         "trainer.kubeflow.org/v1alpha1/trainjobs", "TrainJob", name, {}, labels=labels
     )
-    return JobSet(cluster, name, *jobs, ownerReferences=manifests.owned_by(owner))
+    return JobSet(cluster, name, *jobs, owner=owner)
 
 
 class LeaderWorkerSet:
@@ -85,14 +103,23 @@ class PodOperator:
 
     def __init__(self, cluster, owner, pods):
         self._cluster = cluster
-        self._owner = owner
+        self.owner = owner
         self._pods = pods
+
+    def follow_suspension(self):
+        """Delete the pods if the owner is suspended by its run policy. Return whether it is."""
+        cluster = self._cluster
+        spec = cluster.api.get(path_to(self.owner))["spec"]
+        is_suspended = spec.get("runPolicy", {}).get("suspend", False)
+        for name in self._pods if is_suspended else ():
+            cluster.api.delete(path_of("pods", cluster.namespace(), name))
+        return is_suspended
 
     def make(self):
         cluster = self._cluster
         for name, fields in self._pods.items():
             if not cluster.api.get(path_of("pods", cluster.namespace(), name)):
-                cluster.submit(name, owner=self._owner, **fields)
+                cluster.submit(name, owner=self.owner, **fields)
         return True
 
 
@@ -109,10 +136,12 @@ def pytorch_job(cluster, name, workers, labels=None, elastic=None, **fields):
     return PodOperator(cluster, owner, pods)
 
 
-def ray_cluster(cluster, name, workers, least=None, labels=None, **fields):
+def ray_cluster(cluster, name, workers, least=None, labels=None, owner=None, **fields):
     group = {"groupName": "gpu", "replicas": workers, "minReplicas": least or 0}
     spec = {"workerGroupSpecs": [group], "enableInTreeAutoscaling": least is not None}
-    owner = cluster.custom("ray.io/v1/rayclusters", "RayCluster", name, spec)
+    owner = cluster.custom(
+        "ray.io/v1/rayclusters", "RayCluster", name, spec, ownerReferences=manifests.owned_by(owner)
+    )
 
     def of(kind, group):
         return {"labels": {"ray.io/node-type": kind, "ray.io/group": group} | (labels or {})}

@@ -23,7 +23,10 @@ def test_pod_is_bound_with_its_decision_on_record(cluster):
     pod = cluster.submit("train", 2).runs(on="n0")
 
     assert (pod.record["traits"]["team"], pod.record["traits"]["tier"]) == ("a", "standard")
-    assert pod.is_told("Scheduled") == ["Bound to n0: within the guarantee of team a."]
+    assert pod.is_told("Scheduled") == [
+        "Bound to n0: within the guarantee of team a. "
+        "It has no controller, so it would not come back from a preemption."
+    ]
 
 
 def test_only_our_ungated_pods_are_touched(cluster):

@@ -109,7 +109,6 @@ def test_owner_of_a_shape_that_cannot_be_read_holds_its_own_pods_alone(cluster):
 
 @pytest.mark.slow
 def test_each_restartable_kind_survives_three_preemptions(cluster):
-    """All at once, a node each, since the Job controller takes 70 s over three replacements."""
     sizes = {"job": 1, "deployment": 1, "statefulset": 1, "jobset": 2, "trainjob": 1}
     sizes |= {"lws": 2, "pytorchjob": 2, "ray": 2}
     for kind in sizes:
@@ -122,8 +121,9 @@ def test_each_restartable_kind_survives_three_preemptions(cluster):
     cluster.create("jobs", job("job", **of("job")))
     cluster.create("deployments", replicated("deployment", **of("deployment")))
     cluster.create("statefulsets", replicated("statefulset", **of("statefulset")))
-    JobSet(cluster, "set", replicated_job("w", replicas=2, **of("jobset"))).make("w")
-    train_job(cluster, "train", replicated_job("node", **of("trainjob"))).make("node")
+    jobset = JobSet(cluster, "set", replicated_job("w", replicas=2, **of("jobset")))
+    trainer = train_job(cluster, "train", replicated_job("node", **of("trainjob")))
+    jobset.make("w"), trainer.make("node")
     served = LeaderWorkerSet(cluster, "lws", size=2, **of("lws"))
     served.make("leader"), served.make("worker")
     operators = [
@@ -142,8 +142,11 @@ def test_each_restartable_kind_survives_three_preemptions(cluster):
             cluster.submit(f"urgent-{kind}-{round_}", 2, "critical", nodeSelector={"for": kind})
             for kind in sizes
         ]
+        suspendable = (jobset, trainer, operators[0])
+        [eventually(each.follow_suspension) for each in suspendable]
         [pod.runs() for pod in urgent]
         [pod.goes() for pod in victims]
+        [eventually(lambda e=each: not e.follow_suspension()) for each in suspendable]
         [pod.delete() for pod in urgent]
 
     survivors = running()

@@ -69,7 +69,11 @@ class Binder:
     async def _bind_pod(self, info: PodInfo, why: str) -> None:
         node = info.node
         if await self._send(info, dry_run=False):
-            self._writer.event(info.pod, "Scheduled", f"Bound to {node}: {why}.")
+            message = f"Bound to {node}: {why}."
+            # An Event of its own would double the writes for those who run only bare pods.
+            if (record := info.record) and not (record.protected or record.attributes.requeue):
+                message += " It has no controller, so it would not come back from a preemption."
+            self._writer.event(info.pod, "Scheduled", message)
         else:
             self._unassume([info])
 

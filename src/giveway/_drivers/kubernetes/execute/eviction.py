@@ -1,19 +1,29 @@
-"""This module gives notice to pods, and evicts them."""
+"""This module gives notice to pods, and stops them by suspending their owner or by eviction."""
 
 import asyncio
 import logging
-import math
 from collections.abc import Awaitable, Callable, Sequence
 
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
 from giveway._drivers.kubernetes.driver import KubernetesDriver
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo, disruptions_of
+from giveway._drivers.kubernetes.execute.budget_draws import BudgetDraws
+from giveway._drivers.kubernetes.execute.eviction_api import (
+    delete_options,
+    event_reason,
+    is_gone,
+    is_overridden,
+    overrides_budgets,
+    post_eviction,
+    whole_seconds,
+)
+from giveway._drivers.kubernetes.execute.owner_stops import OwnerStopper
+from giveway._drivers.kubernetes.execute.suspension import Suspender
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import STUCK_AFTER
 from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.objects.core import Pod
-from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
-from giveway._model.reasons import Cleared, Preempted, Reclaimed, StopReason
+from giveway._model.reasons import Cleared, Reclaimed, StopReason
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +33,14 @@ _LONGEST_RETRY_DELAY = 30.0
 _NOTICE_IS_LATE_AFTER = 2.0
 _GIVE_UP_AFTER = STUCK_AFTER / 2
 _NO_EVICTION_FOR = 300.0
+_NOTICE_REFUSED_FOR = 60.0
 
 
 class Evictor:
-    """An evictor writes a notice to a pod's annotations, and later calls the Eviction API."""
+    """An evictor writes a notice to a pod's annotations, and later stops the pod.
+
+    Where the job is the whole of its owner it suspends that. Otherwise it calls the Eviction API.
+    """
 
     def __init__(
         self,
@@ -34,6 +48,7 @@ class Evictor:
         driver: KubernetesDriver,
         signer: Signer,
         writer: BackgroundWriter,
+        suspender: Suspender,
         before_eviction: Callable[[], Awaitable[None]],
     ) -> None:
         """`before_eviction` writes whatever has to be in place before a pod goes."""
@@ -42,6 +57,8 @@ class Evictor:
         self._signer = signer
         self._writer = writer
         self._before_eviction = before_eviction
+        self._budgets = BudgetDraws(driver.informers)
+        self._owners = OwnerStopper(api, driver, writer, suspender, self._budgets, before_eviction)
         self._limit = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     async def write_record(self, info: PodInfo) -> None:
@@ -66,16 +83,20 @@ class Evictor:
                         await self.write_record(info)
                 break
             except ApiError as error:
-                # A webhook that is down gives a 500 too. Evicting without notice would lose work.
-                if not error.is_transient and error.status != 500:
+                # A webhook that is down gives a 500 too. Evicting without notice would lose work,
+                # but a pod on which it always fails must not keep its GPUs for ever.
+                may_pass = self._driver.clock.now() < began_at + _NOTICE_REFUSED_FOR
+                if not error.is_transient and not (error.status == 500 and may_pass):
                     log.warning("cannot give notice to pod %s: %s", info.pod.id, error)
+                    message = f"It will be stopped without notice, which was refused: {error}"
+                    self._writer.event(info.pod, "NoticeFailed", message, warning=True)
                     return
             await asyncio.sleep(_RETRY_AFTER)
         if self._driver.clock.now() - began_at > _NOTICE_IS_LATE_AFTER:
             await asyncio.sleep(grace)
 
     async def evict(self, pods: Sequence[PodInfo], reason: StopReason) -> None:
-        """Evict the pods of one job, and try again for as long as any is refused.
+        """Stop the pods of one job, and try again for as long as any is refused.
 
         This gives up only if no pod has gone yet. After that, the others are of no use.
         """
@@ -88,12 +109,23 @@ class Evictor:
             give_up_at += _GIVE_UP_AFTER
         remaining = _still_stopping(pods)
         all_still_run = True
+        may_suspend = any(info.owner for info in remaining)
         delay = _RETRY_AFTER
         while remaining:
             refusal = None
-            if all_still_run and not _overrides_budgets(reason):
-                refusal = self._check_budgets(remaining)
-            if refusal is None:
+            if may_suspend:
+                try:
+                    await self._owners.stop(remaining, reason)
+                    may_suspend = False
+                except ApiError as error:
+                    refusal = None if error.is_transient else error
+                all_still_run &= all(info.is_live for info in remaining)
+                remaining = _still_stopping(remaining)
+                if not remaining:
+                    break
+            if not may_suspend and all_still_run and not overrides_budgets(reason):
+                refusal = self._budgets.refusal(remaining)
+            if not may_suspend and refusal is None:
                 errors = await self._evict_each(remaining, reason)
                 if not errors:
                     return
@@ -114,21 +146,12 @@ class Evictor:
         for info in pods:
             info.being_evicted = False
 
-    def _check_budgets(self, pods: Sequence[PodInfo]) -> ApiError | None:
-        """Return a refusal unless all can go, as the API server would evict only part of a gang."""
-        for budget_id, count in disruptions_of(pods).items():
-            namespace, _, name = budget_id.partition("/")
-            budget = self._driver.informers.get(DISRUPTION_BUDGETS, namespace, name)
-            if budget is None or count > budget.allowed:
-                return ApiError(429, f"disruption budget {budget_id} does not allow it")
-        return None
-
     def _give_up(self, pods: Sequence[PodInfo], refusal: ApiError, reason: StopReason) -> None:
         """Withdraw the notice, and keep the engine from choosing the same victims at once."""
         # The engine follows budgets by itself. It would run into any other refusal again, and the
         # calendar would even into that of a budget whose count seems to allow the eviction.
         engine_knows = refusal.is_disruption_budget
-        if isinstance(reason, Cleared) and self._check_budgets(pods) is None:
+        if isinstance(reason, Cleared) and self._budgets.refusal(pods) is None:
             engine_knows = False
         for info in pods:
             info.no_eviction_until = self._driver.clock.now() + _NO_EVICTION_FOR
@@ -149,31 +172,21 @@ class Evictor:
 
     async def _evict_pod(self, info: PodInfo, reason: StopReason) -> ApiError | None:
         pod = info.pod
-        options = _delete_options(info)
+        seconds = _time_to_exit(info)
         message = f"Evicted: {reason.describe(self._driver.clock.now())}."
         try:
             with self._writer.urgent_write():
                 async with self._limit:
                     try:
-                        await self._post_eviction(pod, options)
+                        await post_eviction(self._api, pod, seconds)
                     except ApiError as error:
-                        if not (_is_due_to_budgets(error) and _overrides_budgets(reason)):
+                        if not is_overridden(error, reason):
                             raise
-                        await self._delete(pod, options, message)
+                        await self._delete(pod, delete_options(pod, seconds), message)
         except ApiError as error:
-            is_gone = error.status == 404 or (error.status == 409 and "UID" in str(error))
-            return None if is_gone else error
-        self._writer.event(pod, _event_reason(reason), message)
+            return None if is_gone(error) else error
+        self._writer.event(pod, event_reason(reason), message)
         return None
-
-    async def _post_eviction(self, pod: Pod, options: dict[str, object]) -> None:
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.metadata.name},
-            "deleteOptions": options,
-        }
-        await self._api.send("POST", f"{pod.path}/eviction", body)
 
     async def _delete(self, pod: Pod, options: dict[str, object], message: str) -> None:
         """Delete a pod that its disruption budget protects."""
@@ -201,31 +214,6 @@ def _still_stopping(pods: Sequence[PodInfo]) -> list[PodInfo]:
     return [info for info in pods if info.is_live and info.record and info.record.stopping]
 
 
-def _delete_options(info: PodInfo) -> dict[str, object]:
-    # With a grace period of 0, the pod would vanish while its processes still held the GPUs.
-    longest = max(1, math.ceil(info.bound_record.exit_within or 0))
-    return {
-        "gracePeriodSeconds": min(info.pod.spec.termination_grace_period_seconds, longest),
-        "preconditions": {"uid": info.pod.metadata.uid},
-    }
-
-
-def _is_due_to_budgets(error: ApiError) -> bool:
-    """Say whether an eviction was refused by a budget, or because several cover the pod."""
-    return error.is_disruption_budget or "PodDisruptionBudget" in str(error)
-
-
-def _overrides_budgets(reason: StopReason) -> bool:
-    return isinstance(reason, Preempted) and reason.despite_budget is not None
-
-
-def _event_reason(reason: StopReason) -> str:
-    match reason:
-        case Preempted():
-            return "Preempted"
-        case Reclaimed():
-            return "Reclaimed"
-        case Cleared():
-            return "Cleared"
-        case _:
-            return "Stopped"
+def _time_to_exit(info: PodInfo) -> int:
+    longest = whole_seconds(info.bound_record.exit_within or 0)
+    return min(info.pod.spec.termination_grace_period_seconds, longest)

@@ -9,6 +9,8 @@ from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.binding import Binder
 from giveway._drivers.kubernetes.execute.eviction import Evictor
+from giveway._drivers.kubernetes.execute.slow_exits import SlowExits
+from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.deadline_notes import pods_with_changed_deadline
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND, PodJob
@@ -57,6 +59,7 @@ class Executor:
         signer: Signer,
         writer: BackgroundWriter,
         tasks: asyncio.TaskGroup,
+        suspender: Suspender,
         *,
         before_eviction: Callable[[], Awaitable[None]],
         report_url: str | None,
@@ -67,7 +70,8 @@ class Executor:
         self._writer = writer
         self._tasks = tasks
         self._binder = Binder(api, driver, signer, writer, report_url)
-        self._evictor = Evictor(api, driver, signer, writer, before_eviction)
+        self._evictor = Evictor(api, driver, signer, writer, suspender, before_eviction)
+        self._slow_exits = SlowExits(api, driver, writer)
         self._binds: set[asyncio.Task[None]] = set()
         self._stops: set[asyncio.Task[None]] = set()
         """The notices and evictions that are under way."""
@@ -109,6 +113,7 @@ class Executor:
 
     def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
         now = self._driver.clock.now()
+        self._slow_exits.on_step_finished(groups)
         for group in groups:
             self._warn_if_broken(group)
             for info in pods_with_changed_deadline(group.pods):
@@ -133,6 +138,14 @@ class Executor:
             if info.bind_in_flight is asyncio.current_task():
                 info.bind_in_flight = None
             self._writer.advise(info.pod, *info.warnings)
+            self._warn_of_fragile_extra(info)
+
+    def _warn_of_fragile_extra(self, info: PodInfo) -> None:
+        """A pod beyond its gang's minimum is evicted by itself, though the gang is suspended."""
+        workload = info.workload
+        is_extra = info.gang and info.record and not info.record.in_core
+        if is_extra and workload and workload.suspends and workload.eviction_warning:
+            self._writer.advise(info.pod, workload.eviction_warning)
 
     def _give_notice(self, notice: GiveNotice, pods: Sequence[PodInfo]) -> None:
         now = self._driver.clock.now()
@@ -144,7 +157,7 @@ class Executor:
         if grace <= 0:
             return
         for info in pods:
-            self._writer.event(info.pod, "Notice", f"It will be evicted in {time_left}: {why}.")
+            self._writer.event(info.pod, "Notice", f"It will be stopped in {time_left}: {why}.")
             # This keeps the end of the step from queueing the same write.
             info.record_sent = self._signer.sign(info.pod.metadata.uid, info.bound_record)
             if info.notice_in_flight:

@@ -109,7 +109,9 @@ class JobBuilder:
             job = replace(job, disruption_budgets=tuple(sorted(disruptions_of(pods).items())))
         if attributes.checkpointing.on_notice and self._is_exempt(attributes):
             job = replace(job, preemptible=False)
-        if attributes.backs_off:
+        if not _all_return(pods):
+            job = replace(job, requeue=False)
+        if attributes.backs_off and not _will_be_suspended(pods, core_size is not None):
             delay = return_delay(attributes, len(pods), progress.after_start().attempts)
             job = replace(job, return_delay=delay)
         return PodJob(
@@ -139,6 +141,7 @@ class JobBuilder:
         tasks = [binding.task for binding in bindings]
         exempt = self._is_exempt(attributes)
         leaves_it_open = self.policy.kubernetes.preempt_serving is None
+        delay = return_delay(attributes, len(pods), first.progress.attempts)
         unevictable = [info for info in pods if info.no_eviction_until > self.now]
         can_be_evicted = not any(info.refuses_eviction for info in unevictable)
         job = replace(
@@ -154,7 +157,8 @@ class JobBuilder:
             yields_to_guarantees=can_be_evicted and exempt and leaves_it_open,
             time_limit=None if unevictable else attributes.time_limit,
             disruption_budgets=tuple(sorted(disruptions_of(pods).items())),
-            return_delay=return_delay(attributes, len(pods), first.progress.attempts),
+            requeue=attributes.requeue and _all_return(pods),
+            return_delay=0.0 if _will_be_suspended(pods, first.in_core) else delay,
             fails_others=any(_fails_others(info) for info in pods),
             relabelled=_relabelled(attributes, pods),
         )
@@ -277,6 +281,17 @@ def _waiting_progress(inherited: JobProgress, pods: Sequence[PodInfo]) -> JobPro
         failed_nominations=count,
         nomination_failed_at=failed_at,
     )
+
+
+def _will_be_suspended(pods: Sequence[PodInfo], in_core: bool) -> bool:
+    """Say whether a stop suspends these pods' owner. A gang's extra pod is evicted by itself."""
+    return all(
+        info.workload and info.workload.suspends and (in_core or not info.gang) for info in pods
+    )
+
+
+def _all_return(pods: Sequence[PodInfo]) -> bool:
+    return all(info.workload is None or info.workload.returns for info in pods)
 
 
 def _fails_others(info: PodInfo) -> bool:

@@ -89,7 +89,8 @@ class NodeCache:
         if storage_changed:
             self._update_volume_supply(result)
         closed_before = self.maintenance.closed
-        result.maintenance_changed = self.maintenance.refresh(date)
+        vacate = self._parser.policy.kubernetes.vacate_cordoned
+        result.maintenance_changed = self.maintenance.refresh(date, vacate_cordoned=vacate)
         self._stale |= closed_before ^ self.maintenance.closed
         for name in sorted(self._stale):
             self._update_node(name, result)

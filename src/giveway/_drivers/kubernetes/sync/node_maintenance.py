@@ -1,4 +1,4 @@
-"""This module gathers the maintenance in nodes' annotations into entries of the calendar."""
+"""This module gathers the maintenance in nodes' annotations and cordons into the calendar."""
 
 import math
 from collections.abc import Iterable
@@ -58,11 +58,18 @@ class NodeMaintenance:
         """How many windows have no entry yet, since there are too many."""
         self.refresh_at = math.inf
         self._stated: dict[str, _Stated] = {}
+        self._cordoned: set[str] = set()
+        self._cordon_window: Window | None = None
+        """This lasts for as long as any node is cordoned, if the policy has such nodes vacated."""
         self._is_first_list = True
         self._displaced: tuple[Policy, list[DisplacedStatus]] | None = None
 
     def update(self, name: str, node: KubeNode | None, date: float) -> None:
         """Take in a node that has changed or gone."""
+        if bool(node and node.spec.unschedulable) != (name in self._cordoned):
+            self._cordoned ^= {name}
+            if self._cordon_window:
+                self.refresh_at = -math.inf
         annotations = _our_annotations(node) if node else {}
         before = self._stated.get(name, _NOTHING)
         if annotations == before.annotations:
@@ -117,12 +124,15 @@ class NodeMaintenance:
             )
         return None
 
-    def refresh(self, date: float) -> bool:
+    def refresh(self, date: float, *, vacate_cordoned: bool = False) -> bool:
         """Bring the entries up to date, and say whether they have changed."""
         self._is_first_list = False
-        if date < self.refresh_at:
+        vacates = vacate_cordoned and bool(self._cordoned)
+        if vacates != (self._cordon_window is not None):
+            self._cordon_window = Window(math.floor(date), None, "cordoned") if vacates else None
+        elif date < self.refresh_at:
             return False
-        nodes_of: dict[Window, list[str]] = {}
+        nodes_of = {self._cordon_window: sorted(self._cordoned)} if self._cordon_window else {}
         for name in sorted(self._stated):
             for window in set(self._stated[name].windows):
                 if date < window.end:

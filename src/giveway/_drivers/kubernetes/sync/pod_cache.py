@@ -35,6 +35,8 @@ class PodCache:
         self.pending: dict[PodInfo, None] = {}
         self.foreign_pending: set[PodInfo] = set()
         """Other schedulers' pods that wait for GPUs."""
+        self.by_owner: dict[str, dict[PodInfo, None]] = {}
+        """The pods of each owner that can be suspended, by its uid."""
         self._groups: dict[str, PodGroup] = {}
         self._readers: dict[ObjectKey, set[PodInfo]] = {}
         """For each object, the pods whose parsing read it."""
@@ -132,7 +134,10 @@ class PodCache:
 
     def _parse(self, info: PodInfo) -> None:
         read_before = info.keys_read
+        self._leave_owner(info)
         self._parser.parse(info)
+        if info.owner:
+            self.by_owner.setdefault(info.owner.uid, {})[info] = None
         if info.keys_read != read_before:
             self._forget_reads(info, read_before)
             for key in info.keys_read:
@@ -170,8 +175,15 @@ class PodCache:
         del group.pods[info]
         self._dirty[group] = None
 
+    def _leave_owner(self, info: PodInfo) -> None:
+        if info.owner:
+            del self.by_owner[info.owner.uid][info]
+            if not self.by_owner[info.owner.uid]:
+                del self.by_owner[info.owner.uid]
+
     def _remove(self, info: PodInfo) -> None:
         info.deleted = True
+        self._leave_owner(info)
         del self.by_id[info.pod.id]
         self.pending.pop(info, None)
         self.foreign_pending.discard(info)

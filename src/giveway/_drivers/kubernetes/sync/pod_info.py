@@ -13,6 +13,7 @@ from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
+from giveway._kube.translate.suspension import Owner
 from giveway._kube.translate.workloads.workload import Gang, Workload
 from giveway._model.resources import Binding, Task
 
@@ -41,6 +42,8 @@ class PodInfo:
     """Whether Giveway schedules it."""
     task: Task = field(default_factory=lambda: Task(0))
     workload: Workload | None = None
+    owner: Owner | None = None
+    """What would be suspended to stop it. A pod that is going keeps the last that it had."""
     attributes: JobAttributes | None = None
     not_schedulable: NotSchedulable | None = None
     """Why it cannot be queued, as far as the pod itself shows."""
@@ -172,4 +175,4 @@ def disruptions_of(pods: Iterable[PodInfo]) -> Counter[str]:
 
 
 def owner_key_of(gang: Gang) -> str:
-    return f"{gang.id}@{gang.owner_uid}"
+    return gang.lineage or f"{gang.id}@{gang.owner_uid}"

@@ -21,6 +21,7 @@ from giveway._kube.translate.keys import SCHEDULER_NAME, Keys, parse_time, read_
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.referenced_labels import LabelRef, ReferencedLabels, label_refs_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
+from giveway._kube.translate.suspension import owner_of, with_owner
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._kube.translate.volumes import volume_needs
 from giveway._kube.translate.workloads.find import workload_of
@@ -57,6 +58,8 @@ class PodParser:
         info.warnings = ()
         info.disruption = None
         info.managed = self._is_managed(info.pod, lister)
+        if info.is_live or (info.is_terminating and info.owner is None):
+            info.owner = owner_of(info.pod, lister)
         try:
             if info.managed and info.is_live:
                 self._parse_workload(info, lister)
@@ -89,7 +92,7 @@ class PodParser:
         info.workload = None
         info.attributes = None
         try:
-            info.workload = workload_of(info.pod, lister)
+            info.workload = with_owner(workload_of(info.pod, lister), info.pod, info.owner, lister)
             warnings += info.workload.warnings
             info.snoozed_until = read_key(_keys_of(info), "snooze-until", parse_time, 0.0)
             info.attributes = attributes_of(info.pod, info.workload, self.policy, warnings)

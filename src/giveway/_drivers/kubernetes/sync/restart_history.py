@@ -95,6 +95,21 @@ class RestartHistory:
         )
         self._put(_key_of(info), restart)
 
+    def note_swept_along(self, info: PodInfo, now: float) -> None:
+        """Leave the age of a waiting pod that goes only because its owner is suspended."""
+        owner_key = info.owner_key(in_core=False)
+        if owner_key and info not in self._key_taken_by:
+            restart = RestartRecord(
+                owner_key=owner_key,
+                stopped_at=now,
+                submitted_at=info.created_at,
+                progress=JobProgress(),
+                deadline_note=info.deadline_note,
+            )
+            self._put(info.pod.metadata.uid, restart)
+            self._by_owner[owner_key][info.pod.metadata.uid] = info
+            self._key_taken_by[info] = info.pod.metadata.uid
+
     def note_stop_cancelled(self, info: PodInfo) -> None:
         self._drop(_key_of(info))
 

@@ -6,7 +6,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.translate.workloads.workload import Workload, require_owner
 
 _COUNTS_PREEMPTIONS = (
-    "each preemption counts against this Job's backoffLimit. Add a podFailurePolicy rule with "
+    "an evicted pod counts against this Job's backoffLimit. Add a podFailurePolicy rule with "
     "action Ignore, on the pod condition DisruptionTarget."
 )
 
@@ -23,17 +23,11 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
     job = job_of(pod, lister)
     if job is None:
         return None
-    spec = job.spec
-    if spec.completions is None:
-        # It makes no new pod once one has succeeded, but the others go on running.
-        running = spec.parallelism
-    else:
-        running = spec.wanted_pods(job.status.succeeded)
-    counts_evictions = not spec.pod_failure_policy.ignores_disruptions
+    counts_evictions = not job.spec.pod_failure_policy.ignores_disruptions
     return Workload(
         keys=job.metadata.keys,
         owner_key=f"{job.metadata.uid}/{pod.metadata.annotations.get(COMPLETION_INDEX, '')}",
         backs_off=True,
-        fails_others=counts_evictions and running > 1,
+        fails_others=counts_evictions and job.most_pods_at_once > 1,
         eviction_warning=_COUNTS_PREEMPTIONS if counts_evictions else None,
     )

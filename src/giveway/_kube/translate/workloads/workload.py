@@ -35,6 +35,8 @@ class Gang(Struct, frozen=True):
     owner_uid: str = ""
     excludes_succeeded: bool = False
     """Whether the roles' counts already leave out the pods that have succeeded."""
+    lineage: str = ""
+    """What it has in common with its next run, if that will have another id."""
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -45,6 +47,10 @@ class Workload(Struct, frozen=True, kw_only=True):
     """The owners' labels and annotations, which the pod's own override."""
     owner_key: str | None = None
     """The pod shares this with the pod that would replace it. With None, nothing will."""
+    suspends: bool = False
+    """Whether it is the whole of an owner that is suspended to stop it, and not evicted."""
+    returns: bool = True
+    """False if it has an owner, which a preemption would nevertheless end."""
     serving: bool = False
     backs_off: bool = False
     """Whether the owner waits longer after each failed pod before it makes the next."""

@@ -1,0 +1,203 @@
+"""This module stops a job by suspending its owner, where the job is the whole of that owner."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
+from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.execute.budget_draws import BudgetDraws
+from giveway._drivers.kubernetes.execute.eviction_api import (
+    event_reason,
+    is_gone,
+    is_overridden,
+    making_room,
+    overrides_budgets,
+    post_eviction,
+)
+from giveway._drivers.kubernetes.execute.suspension import NotSuspended, Suspender
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo
+from giveway._engine import STUCK_AFTER
+from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.objects.batch import JOBS
+from giveway._kube.translate.suspension import Owner
+from giveway._model.reasons import Cleared, Preempted, StopReason
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 0.1
+_JOB_ACTS_WITHIN = 2.0
+"""The Job controller has a low rate limit, so after this long we do its work for it."""
+_OPERATOR_ACTS_WITHIN = STUCK_AFTER * 2 / 3
+_BUDGET_COUNTS_WITHIN = 2.0
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+
+
+class OwnerStopper:
+    """This decides whether a stop suspends an owner, and sees that the owner's pods then go."""
+
+    def __init__(
+        self,
+        api: Api,
+        driver: KubernetesDriver,
+        writer: BackgroundWriter,
+        suspender: Suspender,
+        budgets: BudgetDraws,
+        before_eviction: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._api = api
+        self._driver = driver
+        self._writer = writer
+        self._suspender = suspender
+        self._budgets = budgets
+        self._before_eviction = before_eviction
+        self._limit = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def stop(self, pods: Sequence[PodInfo], reason: StopReason) -> None:
+        """Suspend each of these pods' owners that has no other work, and wait for its pods to go.
+
+        Whatever is left is to be evicted. Raise ApiError if that has to wait for another try.
+        """
+        owners = {info.owner.uid: info.owner for info in pods if info.owner}
+        async with contextlib.AsyncExitStack() as stack:
+            # A pod must not be evicted while its owner is being suspended for another's sake.
+            for uid in sorted(owners):
+                await stack.enter_async_context(self._locks.setdefault(uid, asyncio.Lock()))
+            pods = [info for info in pods if info.is_live]
+            if not pods or not _is_for_others(reason):
+                return
+            wholes = [
+                (owner, running)
+                for owner in owners.values()
+                if (running := self._whole_of(owner, pods))
+            ]
+            if wholes:
+                await self._stop_wholes(wholes, pods, reason)
+
+    def _whole_of(self, owner: Owner, pods: Sequence[PodInfo]) -> list[PodInfo]:
+        """Return an owner's running pods, or none unless all of them are to go with `pods`."""
+        stopped = set(pods)
+        cores = {info.group for info in pods if info.bound_record.in_core}
+        running = []
+        for info in self._driver.pods.by_owner.get(owner.uid, ()):
+            if info.is_live and info.node:
+                is_launcher = bool(cores) and not info.managed and not info.task.devices
+                if not (info in stopped or info.group in cores or is_launcher or _is_due(info)):
+                    return []
+                running.append(info)
+        return running
+
+    async def _stop_wholes(
+        self, wholes: list[tuple[Owner, list[PodInfo]]], pods: list[PodInfo], reason: StopReason
+    ) -> None:
+        others = list({info for _, running in wholes for info in running}.difference(pods))
+        others_refusal = None
+        if not overrides_budgets(reason):
+            if refusal := self._budgets.refusal(pods):
+                raise refusal
+            others_refusal = self._budgets.refusal([*pods, *others])
+        with self._budgets.drawing([*pods, *others]) as budgets_have_counted:
+            if refusal := await self._rehearse_evictions(pods, reason):
+                raise refusal
+            if refusal := others_refusal or await self._rehearse_evictions(others, reason):
+                if refusal.is_transient:
+                    raise refusal
+                self._tell_of_eviction(pods, f"its owner's other pods may not go: {refusal}")
+                return
+            errors = await asyncio.gather(
+                *(self._stop_whole(owner, running, reason) for owner, running in wholes)
+            )
+            if not all(info.is_live for info in pods):
+                await self._wait_until(budgets_have_counted, _BUDGET_COUNTS_WITHIN)
+        if error := next(filter(None, errors), None):
+            raise error
+
+    async def _rehearse_evictions(
+        self, pods: Sequence[PodInfo], reason: StopReason
+    ) -> ApiError | None:
+        """Return whatever would refuse an eviction, since an owner deletes its pods unasked."""
+
+        async def rehearse(info: PodInfo) -> ApiError | None:
+            try:
+                async with self._limit:
+                    await post_eviction(self._api, info.pod, 1, dryRun="All")
+            except ApiError as error:
+                return None if is_overridden(error, reason) or is_gone(error) else error
+            return None
+
+        with self._writer.urgent_write():
+            return next(filter(None, await asyncio.gather(*map(rehearse, pods))), None)
+
+    async def _stop_whole(
+        self, owner: Owner, running: Sequence[PodInfo], reason: StopReason
+    ) -> ApiError | None:
+        """Suspend one owner, or tell its pods why not. Return an error that may pass."""
+        now = self._driver.clock.now()
+        for info in self._driver.pods.by_owner.get(owner.uid, ()):
+            if info.is_pending and not info.gang:
+                self._driver.restarts.note_swept_along(info, now)
+        try:
+            with self._writer.urgent_write():
+                await self._before_eviction()
+                await self._suspender.suspend(owner)
+        except NotSuspended as error:
+            self._tell_of_eviction(running, f"{owner} cannot be suspended: {error}")
+            return None
+        except ApiError as error:
+            return error
+
+        patience = _JOB_ACTS_WITHIN if owner.kind is JOBS else _OPERATOR_ACTS_WITHIN
+        await self._wait_until(lambda: not any(info.is_live for info in running), patience)
+        for info in running:
+            if not info.is_live:
+                own_reason = _reason_of(info) or reason
+                message = f"Stopped by suspending {owner}: {own_reason.describe(now)}."
+                self._writer.event(info.pod, event_reason(own_reason), message)
+        if left := [info for info in running if info.is_live and info.being_evicted]:
+            self._tell_of_eviction(left, f"{owner} was suspended, but has not deleted it in time")
+            await asyncio.gather(*map(self._stop_tracking, left))
+        return None
+
+    async def _stop_tracking(self, info: PodInfo) -> None:
+        """Do as a suspended Job does before it deletes a pod, so that it counts no failure."""
+        pod = info.pod
+        metadata = {"uid": pod.metadata.uid, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}
+        write = partial(self._api.patch, pod.path, {"metadata": metadata}, STRATEGIC_MERGE)
+        try:
+            with self._writer.urgent_write():
+                async with self._limit:
+                    await making_room(self._api, pod, write)
+        except ApiError as error:
+            if not is_gone(error):
+                log.warning("the eviction of pod %s may count as a failure: %s", pod.id, error)
+
+    def _tell_of_eviction(self, pods: Sequence[PodInfo], why: str) -> None:
+        message = f"It is evicted, since {why.rstrip('.')}."
+        for info in pods:
+            if info.being_evicted:
+                log.warning("pod %s: %s", info.pod.id, message)
+                self._writer.event(info.pod, "EvictedInstead", message, warning=True, once=True)
+
+    async def _wait_until(self, is_done: Callable[[], bool], at_most: float) -> None:
+        deadline = self._driver.clock.now() + at_most
+        while not is_done() and self._driver.clock.now() < deadline:
+            await asyncio.sleep(_LOOK_EVERY)
+
+
+def _is_for_others(reason: StopReason | None) -> bool:
+    """Say whether a job is stopped to make room, and so must come back as it was."""
+    return isinstance(reason, Preempted | Cleared)
+
+
+def _reason_of(info: PodInfo) -> StopReason | None:
+    return info.record.stopping.reason if info.record and info.record.stopping else None
+
+
+def _is_due(info: PodInfo) -> bool:
+    """Say whether a pod of another job is being stopped too, and has had all of its notice."""
+    has_had_notice = info.notice_in_flight is None or info.notice_in_flight.done()
+    return info.being_evicted and has_had_notice and _is_for_others(_reason_of(info))

@@ -1,0 +1,384 @@
+"""A workload that is stopped whole is suspended and resumed, so that it counts no failure."""
+
+import pytest
+
+from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness.budgets import budget
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.operators import path_to, ray_cluster
+from tests.support import eventually
+
+MARK = "giveway.dev/suspended"
+
+
+class StockJob:
+    """This is a Job that the real controller runs, and that its first failed pod would end."""
+
+    def __init__(self, cluster, name="stock", pods=1, spec=None, labels=None, gpus=8, **fields):
+        self._cluster = cluster
+        self._name = name
+        labels = {"app": name} | (labels or {})
+        body = manifests.job(name, pods, forgiving=False, gpus=gpus, labels=labels, **fields)
+        body["spec"] |= {"backoffLimit": 0, "completionMode": "NonIndexed"} | (spec or {})
+        cluster.create("jobs", body)
+        self.path = path_of("jobs", cluster.namespace(), name)
+
+    def read(self):
+        return self._cluster.api.get(self.path)
+
+    def patch(self, body):
+        self._cluster.api.patch(self.path, body)
+
+    def pods(self, count):
+        return self._cluster.pods(count, app=self._name)
+
+    def runs(self):
+        return self.pods(1)[0].runs()
+
+    @property
+    def mark(self):
+        return self.read()["metadata"].get("annotations", {}).get(MARK)
+
+    @property
+    def is_suspended(self):
+        return self.read()["spec"]["suspend"]
+
+    def completes_with_no_failure(self):
+        eventually(lambda: self.read()["status"].get("completionTime"), "the Job to complete")
+        assert not self.read()["status"].get("failed")
+        assert not self.mark
+
+
+def held_in_suspension(cluster, **fields):
+    """Return a Job that Giveway has suspended, whose pod has yet to exit, and its preemptor."""
+    job = StockJob(cluster, **fields)
+    victim = job.runs()
+    cluster.kubelets.lingering.add(victim.name)
+    urgent = cluster.submit("urgent", 8, "critical")
+    victim.is_terminating()
+    assert job.is_suspended
+    assert job.mark
+    return job, victim, urgent
+
+
+def test_stock_job_is_preempted_ten_times_and_completes(cluster):
+    cluster.add_nodes(1).serve()
+    job = StockJob(cluster)
+    born = job.runs().record["submitted_at"]
+    younger = cluster.submit("younger", 8).waits("Unschedulable")
+
+    for round_ in range(10):
+        victim = job.runs()
+        urgent = cluster.submit(f"urgent-{round_}", 8, "critical").runs()
+        victim.goes()
+        job.pods(1)[0].waits("Unschedulable")
+        urgent.delete()
+
+    last = job.runs()
+    assert [last.record[key] for key in ("submitted_at", "preemptions")] == [born, 10]
+    assert younger.node is None
+    victim.is_told("Preempted", "suspending Job")
+    assert not victim.events("Advice")
+    last.ends()
+    job.completes_with_no_failure()
+
+
+def test_suspension_follows_the_notice_caps_the_exit_and_outlives_a_crash(cluster):
+    cluster.add_nodes(1).set_policy(preemption={"grace": 2}).serve()
+    job, victim, urgent = held_in_suspension(cluster, terminationGracePeriodSeconds=10**6)
+    assert urgent.id in victim.notice["message"]
+    eventually(lambda: victim.read()["metadata"]["deletionGracePeriodSeconds"] == 2)
+
+    cluster.schedulers[-1].kill()
+    cluster.kubelets.let_go(victim.name)
+    victim.goes()
+    assert job.is_suspended
+    cluster.restart()
+
+    urgent.runs().delete()
+    replacement = job.runs()
+    assert replacement.record["preemptions"] == 1
+    replacement.ends()
+    job.completes_with_no_failure()
+
+
+def resume_and_suspend(cluster, job):
+    job.patch({"spec": {"suspend": False}})
+    job.patch({"spec": {"suspend": True}})
+
+
+def apply_on_the_server(cluster, job):
+    body = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"suspend": True}}
+    path = f"{job.path}?fieldManager=kubectl"
+    cluster.api.call("PATCH", path, body, "application/apply-patch+yaml")
+
+
+def apply_as_kubectl_does(cluster, job):
+    applied = {"kubectl.kubernetes.io/last-applied-configuration": '{"spec": {"suspend": true}}'}
+    job.patch({"metadata": {"annotations": applied}})
+
+
+def remove_the_mark(cluster, job):
+    job.patch({"metadata": {"annotations": {MARK: None}}})
+
+
+@pytest.mark.parametrize(
+    "take_over",
+    [
+        apply_on_the_server,
+        pytest.param(resume_and_suspend, marks=pytest.mark.slow),
+        pytest.param(apply_as_kubectl_does, marks=pytest.mark.slow),
+        pytest.param(remove_the_mark, marks=pytest.mark.slow),
+    ],
+)
+def test_job_that_its_user_suspends_meanwhile_stays_suspended(cluster, take_over):
+    cluster.add_nodes(1).serve()
+    job, victim, urgent = held_in_suspension(cluster)
+    copied = {"metadata": {"annotations": {MARK: job.mark}}}
+    other = StockJob(cluster, "other", spec={"suspend": True})
+
+    other.patch(copied)
+    take_over(cluster, job)
+    cluster.kubelets.let_go(victim.name)
+
+    urgent.runs()
+    eventually(lambda: not job.mark)
+    cluster.schedulers[-1].says(f"other has a {MARK} that is not ours")
+    cluster.settle()
+    assert job.is_suspended
+    assert other.is_suspended
+
+
+def test_gang_with_a_completed_index_runs_only_the_others_again(cluster):
+    cluster.add_nodes(1).serve()
+    indexed = {"completionMode": "Indexed"}
+    job = StockJob(cluster, pods=3, spec=indexed, labels={"giveway.dev/gang": "true"}, gpus=2)
+    done, *victims = [pod.runs() for pod in job.pods(3)]
+    done.ends()
+    eventually(lambda: job.read()["status"].get("succeeded"))
+
+    urgent = cluster.submit("urgent", 8, "critical").runs()
+
+    [victim.goes() for victim in victims]
+    urgent.delete()
+    for pod in [pod.runs() for pod in job.pods(2)]:
+        assert pod.record["preemptions"] == 1
+        pod.ends()
+    job.completes_with_no_failure()
+
+
+def test_one_pod_of_a_larger_job_is_evicted_and_all_of_them_are_suspended(cluster):
+    cluster.add_nodes(1).serve()
+    forgiving = {"podFailurePolicy": manifests.FORGIVE_PREEMPTION}
+    job = StockJob(cluster, pods=3, spec=forgiving, gpus=2)
+    pods = [pod.runs() for pod in job.pods(3)]
+
+    first = cluster.submit("first", 4, "critical").runs()
+
+    [evicted] = [pod for pod in pods if not pod.is_untouched]
+    evicted.is_told("Preempted", "Evicted")
+    assert job.read()["metadata"]["generation"] == 1
+    cluster.submit("second", 4, "critical").runs()
+    for pod in pods:
+        if pod is not evicted:
+            pod.is_told("Preempted", "suspending Job")
+    assert first.is_untouched
+
+
+def test_waiting_pods_of_a_suspended_job_keep_their_age(cluster):
+    cluster.add_nodes(1).serve()
+    job = StockJob(cluster, pods=2)
+    [victim] = eventually(lambda: [pod for pod in job.pods(2) if pod.node])
+    victim.runs()
+    younger = cluster.submit("younger", 8).waits("Unschedulable")
+
+    urgent = cluster.submit("urgent", 8, "critical").runs()
+
+    victim.goes()
+    [pod.waits("Unschedulable") for pod in job.pods(2)]
+    urgent.delete()
+    [first] = eventually(lambda: [pod for pod in job.pods(2) if pod.node])
+    first.runs().ends()
+    second = job.runs()
+    assert younger.node is None
+    second.ends()
+    job.completes_with_no_failure()
+
+
+def test_budget_that_tightens_in_the_grace_keeps_a_job_from_being_suspended(cluster):
+    cluster.add_nodes(1).set_policy(preemption={"grace": 4}).serve()
+    job = StockJob(cluster)
+    victim = job.runs()
+    allow = budget(cluster, allowed=1, app="stock")
+    urgent = cluster.submit("urgent", 8, "critical")
+    eventually(lambda: victim.notice)
+
+    allow(0)
+
+    victim.is_told("EvictionRefused", "disruption budget")
+    assert job.read()["metadata"]["generation"] == 1
+    allow(1)
+    urgent.runs()
+    victim.is_told("Preempted", "suspending Job")
+
+
+@pytest.mark.slow
+def test_webhook_that_refuses_evictions_keeps_a_job_from_being_suspended(cluster, webhook):
+    webhook.refuses = lambda name, what, dry_run: what == "eviction"
+    cluster.add_nodes(1).serve()
+    job = StockJob(cluster)
+    victim = job.runs()
+
+    cluster.submit("urgent", 8, "critical")
+
+    victim.is_told("NoticeWithdrawn", "not today")
+    assert job.read()["metadata"]["generation"] == 1
+
+
+def test_time_limit_still_ends_a_job(cluster):
+    cluster.add_nodes(1).serve()
+
+    job = StockJob(cluster, annotations={"giveway.dev/time-limit": "1s"})
+
+    assert eventually(lambda: job.read()["status"].get("failed")) == 1
+    assert job.read()["metadata"]["generation"] == 1
+
+
+def test_pod_is_evicted_and_told_why_if_the_rights_are_missing_or_kueue_is_in_charge(
+    cluster, proxy
+):
+    cluster.expects_refusals = True
+    proxy.fault = lambda method, path: 403 if "/jobs/denied" in path else None
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+    queued = StockJob(cluster, "queued", spec={"suspend": True})
+    cluster.api.patch(f"{queued.path}?fieldManager=kueue", {"spec": {"suspend": False}})
+    victim = queued.runs()
+
+    urgent = cluster.submit("first", 8, "critical").runs()
+
+    victim.is_told("EvictedInstead", "Kueue manages it")
+    urgent.delete().goes()
+    victim = StockJob(cluster, "denied").runs()
+    cluster.submit("second", 8, "critical").runs()
+    victim.is_told("EvictedInstead", "cannot use resource")
+    cluster.warns("may not suspend jobs.batch")
+
+
+def test_suspension_whose_answer_is_lost_is_still_resumed(cluster, proxy):
+    faults = iter(["lose the answer"])
+    proxy.fault = lambda method, path: (
+        next(faults, None) if method == "PATCH" and "/jobs/" in path else None
+    )
+    cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
+    job = StockJob(cluster)
+    victim = job.runs()
+
+    cluster.submit("urgent", 8, "critical").runs().delete()
+
+    victim.goes()
+    job.runs().ends()
+    job.completes_with_no_failure()
+    assert next(faults, None) is None
+
+
+def test_pod_that_its_suspended_owner_leaves_running_is_evicted(cluster):
+    cluster.add_nodes(1).serve()
+    job = StockJob(cluster, spec={"managedBy": "example.com/nobody"})
+    body = manifests.pod("left", 8, owner=job.read())
+    body["metadata"]["finalizers"] = ["batch.kubernetes.io/job-tracking"]
+    body["metadata"]["labels"]["app"] = "stock"
+    cluster.api.create("pods", body, cluster.namespace())
+    victim = job.runs()
+
+    cluster.submit("urgent", 8, "critical").runs()
+
+    victim.goes().is_told("EvictedInstead", "has not deleted it in time")
+    eventually(lambda: not job.is_suspended and not job.mark)
+
+
+def test_work_that_would_not_come_back_is_warned_and_chosen_last(cluster):
+    cluster.add_nodes(1).serve()
+    sturdy = StockJob(cluster, "sturdy", spec={"activeDeadlineSeconds": 3600}, gpus=4).runs()
+    frail = [pod.runs() for pod in StockJob(cluster, "frail", pods=2, gpus=2).pods(2)]
+
+    cluster.submit("urgent", 2, "critical").runs()
+
+    sturdy.goes().is_told("Advice", "activeDeadlineSeconds counts the time in the queue")
+    for pod in frail:
+        assert pod.is_untouched
+        pod.is_told("Advice", "would fail this Job for good")
+
+
+KUBEFLOW = {
+    "PyTorchJob": ("v1", "pytorchReplicaSpecs"),
+    "TFJob": ("v1", "tfReplicaSpecs"),
+    "JAXJob": ("v1", "jaxReplicaSpecs"),
+    "XGBoostJob": ("v1", "xgbReplicaSpecs"),
+    "PaddleJob": ("v1", "paddleReplicaSpecs"),
+    "MPIJob": ("v2beta1", "mpiReplicaSpecs"),
+}
+
+
+def test_each_of_kubeflows_kinds_is_suspended_by_its_run_policy(cluster):
+    owners = {}
+    for kind, (version, field) in KUBEFLOW.items():
+        spec = {field: {"Worker": {"replicas": 1, "restartPolicy": "Never"}}}
+        resource = f"kubeflow.org/{version}/{kind.lower()}s"
+        owners[kind.lower()] = cluster.custom(resource, kind, "train", spec)
+    cluster.add_nodes(1, gpus=len(owners)).serve()
+    worker = {"training.kubeflow.org/replica-type": "worker"}
+
+    def workers():
+        return [cluster.submit(name, owner=each, labels=worker) for name, each in owners.items()]
+
+    def states():
+        found = [cluster.api.get(path_to(owner)) for owner in owners.values()]
+        return {each["spec"].get("runPolicy", {}).get("suspend") for each in found}
+
+    victims = [pod.runs() for pod in workers()]
+    urgent = cluster.submit("urgent", len(owners), "critical")
+
+    eventually(lambda: states() == {True})
+    [victim.delete() for victim in victims]
+    eventually(lambda: states() == {False})
+    urgent.runs().delete()
+    assert {pod.runs().record["preemptions"] for pod in workers()} == {1}
+    assert not victims[0].events("Advice")
+
+
+def test_ray_job_keeps_its_history_and_its_settings_though_its_cluster_is_new(cluster):
+    owner = cluster.custom("ray.io/v1/rayjobs", "RayJob", "tune", {})
+
+    def spec():
+        return cluster.api.get(path_to(owner))["spec"]
+
+    def run(name):
+        ray = ray_cluster(cluster, name, workers=1, owner=owner, gpus=8, labels={"run": name})
+        ray.make()
+        return ray, cluster.pods(2, run=name)
+
+    first, victims = run("first")
+    cluster.add_nodes(1).serve()
+    born = min(victim.runs().record["submitted_at"] for victim in victims)
+    urgent = cluster.submit("urgent", 8, "critical")
+
+    eventually(lambda: spec().get("suspend"))
+    assert spec()["shutdownAfterJobFinishes"]
+    cluster.api.delete(path_to(first.owner))
+    [victim.delete() for victim in victims]
+
+    eventually(lambda: not spec()["suspend"])
+    assert not spec()["shutdownAfterJobFinishes"]
+    urgent.runs().delete()
+    record = run("second")[1][0].runs().record
+    assert (record["submitted_at"], record["preemptions"]) == (born, 1)
+
+
+def test_ray_job_that_cannot_be_suspended_is_warned(cluster):
+    spec = {"deletionStrategy": {"deletionRules": [{"policy": "DeleteCluster"}]}}
+    owner = cluster.custom("ray.io/v1/rayjobs", "RayJob", "tune", spec)
+    ray_cluster(cluster, "ray", workers=1, owner=owner, labels={"app": "ray"}).make()
+
+    cluster.add_nodes(1).serve()
+
+    cluster.pods(2, app="ray")[0].is_told("Advice", "would fail it for good")
