@@ -5,7 +5,12 @@ import pytest
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.budgets import budget
 from tests.drivers.kubernetes.harness.client import path_of
-from tests.drivers.kubernetes.harness.operators import path_to, ray_cluster
+from tests.drivers.kubernetes.harness.operators import (
+    path_to,
+    ray_cluster,
+    replicated_job,
+    train_job,
+)
 from tests.support import eventually
 
 MARK = "giveway.dev/suspended"
@@ -307,6 +312,52 @@ def test_work_that_would_not_come_back_is_warned_and_chosen_last(cluster):
     for pod in frail:
         assert pod.is_untouched
         pod.is_told("Advice", "would fail this Job for good")
+
+
+def test_train_job_is_suspended_and_not_its_jobset_or_its_jobs(cluster):
+    nodes = replicated_job("node", 2, replicas=2, forgiving=False, gpus=2, labels={"app": "t"})
+    trainer = train_job(cluster, "t", nodes)
+    victims = trainer.make("node")
+    cluster.add_nodes(1).serve()
+    [victim.runs() for victim in victims]
+
+    urgent = cluster.submit("urgent", 8, "critical")
+
+    eventually(trainer.follow_suspension)
+    urgent.runs().delete()
+    eventually(lambda: not trainer.follow_suspension())
+    assert {pod.runs().record["preemptions"] for pod in cluster.pods(4, app="t")} == {1}
+    victims[0].is_told("Preempted", "suspending TrainJob")
+    jobs = cluster.api.items("jobs", cluster.namespace())
+    assert [job["status"].get("failed", 0) for job in jobs] == [0, 0]
+
+
+def test_mpi_job_is_suspended_though_another_scheduler_runs_its_launcher(cluster):
+    theirs = {"gpus": 0, "schedulerName": "default-scheduler", "nodeName": "n0"}
+    specs = {
+        "Launcher": {"template": manifests.template(**theirs)},
+        "Worker": {"replicas": 1, "template": manifests.template()},
+    }
+    owner = cluster.custom(
+        "kubeflow.org/v2beta1/mpijobs", "MPIJob", "m", {"mpiReplicaSpecs": specs}
+    )
+    cluster.add_nodes(1).serve()
+    launcher = StockJob(cluster, "launcher", owner=owner, **theirs)
+    launcher.runs()
+    role = {"training.kubeflow.org/job-role": "worker"}
+    worker = cluster.submit("worker", 8, owner=owner, labels=role).runs()
+
+    def run_policy():
+        return cluster.api.get(path_to(owner))["spec"].get("runPolicy")
+
+    urgent = cluster.submit("urgent", 8, "critical")
+
+    eventually(lambda: run_policy() == {"suspend": True})
+    worker.delete().goes()
+    urgent.runs()
+    assert run_policy() == {"suspend": True}
+    launcher.patch({"spec": {"suspend": True}})
+    eventually(lambda: run_policy() == {"suspend": False})
 
 
 KUBEFLOW = {
