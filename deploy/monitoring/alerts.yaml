@@ -21,6 +21,11 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The changed policy was refused, and the old one is in force. 'giveway status' says why."}
+      - alert: GivewayGpuHasFailed
+        expr: giveway_failed_gpus > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A GPU has failed on node {{ $labels.node }}."}
       - alert: GivewayGpusIdleWhileJobsWait
         expr: sum(giveway_idle_gpus) > 0 and sum(giveway_waiting_gpus) > 0
         for: 1h

@@ -65,6 +65,7 @@ def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
         "GivewayCriticalJobWaits": {'giveway_longest_wait_seconds{tier="critical"}': "0+9x200"},
         "GivewayPartIsFailing": {"giveway_failing": "0x100 1x100"},
         "GivewayPolicyIsRefused": {"giveway_policy_refused": "0x100 1x100"},
+        "GivewayGpuHasFailed": {"giveway_failed_gpus": "0x100 1x100"},
         "GivewayGpusIdleWhileJobsWait": {
             "giveway_idle_gpus": "4x200",
             "giveway_waiting_gpus": "0x100 8x100",

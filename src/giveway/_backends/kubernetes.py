@@ -17,7 +17,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from giveway._backends import node_drains
+from giveway._backends import kube_owners, node_drains
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.protocol import (
     AttemptOutput,
@@ -103,7 +103,8 @@ class _PodName(NamedTuple):
 class KubernetesBackend:
     """This is the Backend for a Giveway that runs in `namespace` of a cluster.
 
-    A job's id is POD, NAMESPACE/POD, or a gang's id as `status` shows it.
+    A job's id is POD, NAMESPACE/POD, or a gang's id as `status` shows it. `why` also takes a
+    workload's name in a pod's place, with or without its kind, as in NAMESPACE/job/NAME.
     """
 
     how_to_submit = f"A pod opts in with: schedulerName: {SCHEDULER_NAME}"
@@ -130,9 +131,11 @@ class KubernetesBackend:
 
     def why(self, job_id: str) -> JobStory:
         pod_name = self._parse_id(job_id)
+        if kube_owners.is_kind(pod_name.namespace) and not pod_name.is_gang:
+            return self._call(lambda api: self._story_of_kind_or_namespace(api, pod_name))
         if pod_name.is_gang:
-            return self._call(lambda api: self._gang_story(api, job_id))
-        return self._call(lambda api: self._pod_story(api, pod_name))
+            return self._call(lambda api: self._gang_story(api, pod_name))
+        return self._call(lambda api: self._story(api, pod_name))
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
         """Annotate the pod. The scheduler then caps the time by its policy."""
@@ -404,7 +407,16 @@ class KubernetesBackend:
                 report["deadline"] = verdict
         return report
 
-    async def _gang_story(self, api: Api, job_id: str) -> JobStory:
+    async def _story_of_kind_or_namespace(self, api: Api, words: _PodName) -> JobStory:
+        """Read job/NAME as kubectl does, unless there is no such Job."""
+        named = _PodName(self._config.namespace, words.name)
+        with contextlib.suppress(UserError):
+            if story := await self._owner_story(api, named, kind=words.namespace):
+                return story
+        return await self._story(api, words)
+
+    async def _gang_story(self, api: Api, gang: _PodName) -> JobStory:
+        job_id = str(gang)
         status = await self._read_published(api)
         if status:
             for job in status["jobs"]:
@@ -413,17 +425,53 @@ class KubernetesBackend:
                     story["outlook"] = await self._read_start_estimate(api, job_id)
                     story["periods"] = periods_of(status.get("calendar", ()), {job_id})
                     return story
+        kind, _, name = gang.name.partition("/")
+        if gang.namespace.strip(".") and name:
+            owners_story = await self._owner_story(api, _PodName(gang.namespace, name), kind)
+            if owners_story:
+                return owners_story
         raise UserError(f"'giveway status' lists no job {job_id}. Name one of its pods instead.")
 
-    async def _pod_story(self, api: Api, pod_name: _PodName) -> JobStory:
-        document = await api.find(pod_name.path)
-        pod = msgspec.convert(document, Pod) if document else None
-        decisions = await _read_decisions(api, pod_name, pod)
-        if pod is None:
-            if not decisions:
-                raise _no_such_pod(pod_name)
-            reason = decisions[-1]["reason"]
-            return {"id": str(pod_name), "state": "gone", "reason": reason, "decisions": decisions}
+    async def _story(self, api: Api, named: _PodName) -> JobStory:
+        """Tell of the pod of this name; else of the workload; else of a pod that has gone."""
+        if document := await api.find(named.path):
+            return await self._pod_story(api, named, msgspec.convert(document, Pod))
+        decisions = await _read_decisions(api, named, "Pod", uid=None)
+        if not decisions:
+            if story := await self._owner_story(api, named):
+                return story
+            raise UserError(f"there is no pod or workload {named}. Write NAMESPACE/NAME.")
+        reason = decisions[-1]["reason"]
+        return {"id": str(named), "state": "gone", "reason": reason, "decisions": decisions}
+
+    async def _owner_story(self, api: Api, named: _PodName, kind: str = "") -> JobStory | None:
+        """Tell of a workload by the pod that it has most cause to ask about."""
+        owner = await kube_owners.find_owner(api, named.namespace, named.name, kind)
+        if owner is None:
+            return None
+        decisions = await _read_decisions(api, named, owner.reference.kind, owner.reference.uid)
+        if owner.document:
+            state, text = kube_owners.state_without_pods(owner.document)
+            reason: ReasonStatus = {"kind": "no-pods", "text": text}
+            return {"id": str(named), "state": state, "reason": reason, "decisions": decisions}
+
+        states = [(_story_from_pod("", pod, [])["state"], pod) for pod in owner.pods]
+        state, pod = min(states, key=lambda each: _rank_in_a_workload(*each))
+        story = await self._pod_story(api, _PodName(named.namespace, pod.metadata.name), pod)
+        if len(states) > 1 and story["reason"]:
+            count = sum(its_state == state for its_state, _ in states)
+            story["reason"]["text"] = (
+                f"{count} of its {len(states)} pods {'is' if count == 1 else 'are'} {state}. "
+                f"For {pod.metadata.name}: {story['reason']['text']}"
+            )
+        live = [each for each in owner.pods if not each.has_ended] or [pod]
+        story["gpus"] = sum(sum(gpus_in(requests_of(each)).values()) for each in live)
+        story["id"] = str(named)
+        story["decisions"] = decisions or story["decisions"]
+        return story
+
+    async def _pod_story(self, api: Api, pod_name: _PodName, pod: Pod) -> JobStory:
+        decisions = await _read_decisions(api, pod_name, "Pod", pod.metadata.uid)
         story = _story_from_pod(str(pod_name), pod, decisions)
         if story["state"] in ("waiting", "running", "stopping"):
             await self._add_dates(api, story, pod)
@@ -501,12 +549,21 @@ def _no_such_pod(pod_name: _PodName) -> UserError:
     return UserError(f"there is no pod {pod_name}. Write NAMESPACE/POD.")
 
 
-async def _read_decisions(api: Api, pod_name: _PodName, pod: Pod | None) -> list[DecisionStatus]:
-    """Return Giveway's Events on a pod, oldest first. They outlast the pod."""
-    selector = f"involvedObject.kind=Pod,involvedObject.name={pod_name.name}"
-    if pod:
-        selector += f",involvedObject.uid={pod.metadata.uid}"
-    listing = await api.get(f"{pod_name.namespace_path}/events", {"fieldSelector": selector})
+def _rank_in_a_workload(state: str, pod: Pod) -> tuple[bool, int, float]:
+    """Put first the pod that has waited longest, and of those that have ended the latest."""
+    position = ("waiting", "stopping", "running", "not ours", "done").index(state)
+    created_at = kube_owners.created_at(pod)
+    return pod.has_ended, position, -created_at if pod.has_ended else created_at
+
+
+async def _read_decisions(
+    api: Api, named: _PodName, kind: str, uid: str | None
+) -> list[DecisionStatus]:
+    """Return Giveway's Events on a pod or a workload, oldest first. They outlast it."""
+    selector = f"involvedObject.kind={kind},involvedObject.name={named.name}"
+    if uid:
+        selector += f",involvedObject.uid={uid}"
+    listing = await api.get(f"{named.namespace_path}/events", {"fieldSelector": selector})
     events = [
         event
         for event in json.loads(listing)["items"]

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from giveway._engine import ALLOCATED
 from giveway._model.calendar import DeadlineState
-from giveway._model.resources import ALL_MODELS, WHOLE, quota_total
+from giveway._model.resources import ALL_MODELS, WHOLE, DeviceState, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import EXTERNAL, Monitoring
@@ -170,6 +170,13 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
         if model != ALL_MODELS
     }
     yield _gauge("gpus", "GPUs in the fleet.", capacity, ["model"])
+
+    failed = defaultdict[_Labels, float](float)
+    for node in monitoring.engine.nodes():
+        for device in node.devices:
+            if device.state is DeviceState.FAILED:
+                failed[node.name,] += device.slice.size / WHOLE
+    yield _gauge("failed_gpus", "GPUs that have failed, on nodes that have any.", failed, ["node"])
 
     decisions = CounterMetricFamily(
         "giveway_decisions", "Decisions made.", labels=["action", "reason"]

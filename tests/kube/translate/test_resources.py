@@ -43,3 +43,26 @@ def test_pod_being_resized_holds_the_larger_unless_that_is_infeasible(asked, rea
     }
 
     assert requests(status, containers=[container(asks={"cpu": asked})]) == {"cpu": held * 1000}
+
+
+@pytest.mark.parametrize(
+    ("asked", "reason", "held"), [(1, "", 4), (8, "Deferred", 8), (8, "Infeasible", 4)]
+)
+def test_so_does_a_pod_that_is_resized_as_a_whole(asked, reason, held):
+    status = {
+        "resources": {"requests": {"cpu": "4"}},
+        "allocatedResources": {"cpu": "2"},
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+    }
+
+    found = requests(status, containers=[container()], resources={"requests": {"cpu": asked}})
+
+    assert found == {"cpu": held * 1000}
+
+
+def test_templates_pod_level_limit_stands_for_a_request_that_nothing_states():
+    whole = {"limits": {"cpu": "8", "memory": "2"}}
+
+    found = requests(containers=[container(asks={"cpu": 1})], resources=whole)
+
+    assert found == {"cpu": 1000, "memory": 2000}

@@ -123,10 +123,8 @@ def add_new_time_limit(parser: ArgumentParser) -> None:
     )
 
 
-def add_job_or_pod(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "job", metavar="JOB", help="the job's id; in a cluster, POD or NAMESPACE/POD"
-    )
+def add_job_or_pod(parser: ArgumentParser, in_a_cluster: str = "POD or NAMESPACE/POD") -> None:
+    parser.add_argument("job", metavar="JOB", help=f"the job's id; in a cluster, {in_a_cluster}")
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from datetime import UTC, datetime
 
+from giveway._drivers.kubernetes.owner_events import KubeEvent, OwnerEvents, Subject
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import KubeNode, Pod
 from giveway._kube.translate.keys import SCHEDULER_NAME
@@ -39,6 +40,7 @@ class BackgroundWriter:
         self._api = api
         self._updates: dict[Hashable, Write] = {}
         self._events: dict[Hashable, Write] = {}
+        self._owner_events = OwnerEvents(self._enqueue_event)
         self._has_work = asyncio.Event()
         self._urgent_writes = 0
         self._nothing_urgent = asyncio.Event()
@@ -79,33 +81,45 @@ class BackgroundWriter:
         warning: bool = False,
         once: bool = False,
     ) -> None:
-        """Queue an Event on a pod or a node. With `once`, not even the next leader repeats it."""
+        """Queue an Event on a node, or on a pod and its controller.
+
+        With `once`, not even the next leader repeats it.
+        """
+        metadata = about.metadata
+        kind = "Pod" if isinstance(about, Pod) else "Node"
+        subject = Subject("v1", kind, metadata.namespace, metadata.name, metadata.uid)
+        event = KubeEvent(subject, reason, message, timestamp(), warning, once)
+        self._enqueue_event(event)
+        if isinstance(about, Pod) and about.spec.scheduler_name == SCHEDULER_NAME:
+            self._owner_events.add(about, event)
+
+    def _enqueue_event(self, event: KubeEvent) -> None:
         if len(self._events) >= _MAX_QUEUED_EVENTS:
             return
-        metadata = about.metadata
-        namespace = metadata.namespace or "default"  # That is where kubectl looks for a node's.
-        happened_at = timestamp()
+        about = event.about
+        namespace = about.namespace or "default"  # That is where kubectl looks for a node's.
         # The API server refuses a second Event with the same name.
-        identity = f"{metadata.uid} {reason} {message}".encode() if once else os.urandom(8)
-        prefix = metadata.name[:_MAX_NAME_PREFIX].rstrip(".-")
+        words = f"{about.uid} {event.reason} {event.message}"
+        identity = words.encode() if event.once else os.urandom(8)
+        prefix = about.name[:_MAX_NAME_PREFIX].rstrip(".-")
         name = f"{prefix}.{hashlib.sha256(identity).hexdigest()[:16]}"
 
         def write() -> Awaitable[None]:
             body = {
                 "metadata": {"name": name},
                 "involvedObject": {
-                    "apiVersion": "v1",
-                    "kind": "Pod" if isinstance(about, Pod) else "Node",
-                    "namespace": metadata.namespace,
-                    "name": metadata.name,
-                    "uid": metadata.uid,
+                    "apiVersion": about.api_version,
+                    "kind": about.kind,
+                    "namespace": about.namespace,
+                    "name": about.name,
+                    "uid": about.uid,
                 },
-                "type": "Warning" if warning else "Normal",
-                "reason": reason,
-                "message": message[:_MAX_MESSAGE_LENGTH],
+                "type": "Warning" if event.warning else "Normal",
+                "reason": event.reason,
+                "message": event.message[:_MAX_MESSAGE_LENGTH],
                 "source": {"component": SCHEDULER_NAME},
-                "firstTimestamp": happened_at,
-                "lastTimestamp": happened_at,
+                "firstTimestamp": event.happened_at,
+                "lastTimestamp": event.happened_at,
                 "count": 1,
             }
             return self._api.send("POST", f"/api/v1/namespaces/{namespace}/events", body)

@@ -164,7 +164,8 @@ class KubernetesDriver:
     def next_wake(self) -> float | None:
         if self.pods.has_work:
             return self.clock.now()
-        return earliest(self._rechecks.earliest(), *self.nodes.set_aside.values())
+        restrictions_end = (*self.nodes.set_aside.values(), *self.nodes.one_replica_each.values())
+        return earliest(self._rechecks.earliest(), *restrictions_end)
 
     def tiers_in_use(self) -> dict[str, str]:
         return {
@@ -219,7 +220,7 @@ class KubernetesDriver:
                 self.restarts.note_bound(info)
             if info.record and was_rejected(pod) and not before.has_ended:
                 now = self.clock.now()
-                self.nodes.note_rejection(pod.spec.node_name, now)
+                self.nodes.note_rejection(info, now)
                 self.restarts.note_stop(info, now, rejected=True)
         for listener in self.listeners:
             listener.on_pod_changed(info, before)

@@ -147,6 +147,9 @@ class PodStatus(ApiStruct):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ResourceRequirements | None = None
+    allocated_resources: ResourceList | None = None
+    """These two say what the pod as a whole has been given."""
 
 
 class Pod(Object):
@@ -166,6 +169,12 @@ class Pod(Object):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def nominated_node(self) -> str:
+        """The node that its scheduler keeps for it, while it waits."""
+        is_waiting = not (self.spec.node_name or self.metadata.deletion_timestamp)
+        return self.status.nominated_node_name if is_waiting else ""
 
     @property
     def bound_at(self) -> float | None:

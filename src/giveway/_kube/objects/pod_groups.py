@@ -18,6 +18,49 @@ class PodGroupSchedulingPolicy(ApiStruct):
     gang: GangSchedulingPolicy = field(default_factory=GangSchedulingPolicy)
 
 
+class TopologyKey(ApiStruct):
+    """This names the node label whose value all pods of Kubernetes' own PodGroup must share."""
+
+    key: str = ""
+
+
+class SchedulingConstraints(ApiStruct):
+    """This says where the pods of Kubernetes' own PodGroup may be."""
+
+    topology: tuple[TopologyKey, ...] = ()
+
+
+class TopologyConstraint(ApiStruct):
+    """This is KAI's topology, whose levels are node labels."""
+
+    required_topology_level: str = ""
+    preferred_topology_level: str = ""
+
+
+class SubGroup(ApiStruct):
+    """A subgroup is a part of KAI's PodGroup. It has either pods or other subgroups."""
+
+    name: str
+    parent: str | None = None
+    min_member: int | None = None
+    min_sub_group: int | None = None
+    topology_constraint: TopologyConstraint = field(default_factory=TopologyConstraint)
+
+
+class NetworkTopology(ApiStruct):
+    """This is Volcano's topology, which names or numbers a tier of its HyperNodes."""
+
+    mode: str = "hard"
+    highest_tier_name: str = ""
+    highest_tier_allowed: int | None = None
+
+
+class SubGroupPolicy(ApiStruct):
+    """This divides the pods of Volcano's PodGroup into partitions."""
+
+    network_topology: NetworkTopology | None = None
+
+
 class PodGroupSpec(ApiStruct):
     """This has the fields of all four projects' PodGroups, each of which sets only its own."""
 
@@ -26,6 +69,14 @@ class PodGroupSpec(ApiStruct):
     """Volcano's minimum for each task, which Giveway calls a role."""
     queue: str = ""
     scheduling_policy: PodGroupSchedulingPolicy = field(default_factory=PodGroupSchedulingPolicy)
+    scheduling_constraints: SchedulingConstraints = field(default_factory=SchedulingConstraints)
+    # KAI's.
+    min_sub_group: int | None = None
+    sub_groups: tuple[SubGroup, ...] = ()
+    topology_constraint: TopologyConstraint = field(default_factory=TopologyConstraint)
+    # Volcano's.
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
 class KubePodGroup(Object):

@@ -105,9 +105,12 @@ def _device_of(node: KubeNode, resource: str) -> Device:
     else:
         return Device(model, memory=memory)
 
-    # Under MPS the device plugin refuses a request for several.
-    is_mps = labels.get(f"{base_name}.sharing-strategy") == "mps"
-    gpu_slice = replace(gpu_slice, resource=resource, one_each=is_mps)
+    # NVIDIA's device plugin refuses a request for several under MPS, and GKE's under time-sharing.
+    one_each = (
+        labels.get(f"{base_name}.sharing-strategy") == "mps"
+        or labels.get(GKE_SHARING_LABEL) == "time-sharing"
+    )
+    gpu_slice = replace(gpu_slice, resource=resource, one_each=one_each)
     return Device(model, memory=memory // replicas, slice=gpu_slice)
 
 
@@ -172,6 +175,22 @@ def as_bound(task: Task, node: Node) -> Task:
         return replace(task, share=WHOLE) if task.device_request else task
     _, count, gpu_slice = max(held)
     return replace(task, devices=min(count, MAX_DEVICES), share=gpu_slice.size, slice=gpu_slice)
+
+
+def holds_several_replicas(task: Task, node: Node) -> bool:
+    bound = as_bound(task, node)
+    return bound.devices > 1 and bound.slice.replicas > 1
+
+
+def with_one_replica_each(node: Node) -> Node:
+    """Return a node that gives a pod one of its time-sliced replicas at most."""
+    devices = (
+        replace(device, slice=replace(device.slice, one_each=True))
+        if device.slice.replicas > 1
+        else device
+        for device in node.devices
+    )
+    return replace(node, devices=tuple(devices))
 
 
 def _slices_by_resource(node: Node) -> Iterator[tuple[str, Slice]]:

@@ -8,6 +8,7 @@ from giveway._kube.objects.core import (
     ContainerStatus,
     KubeNode,
     Pod,
+    PodStatus,
     ResourceRequirements,
 )
 from giveway._kube.objects.quantity import ResourceList, thousandths, units, whole_units
@@ -44,7 +45,8 @@ def requests_of(pod: Pod) -> Counter[str]:
 
     def held_by(container: Container) -> Counter[str]:
         status = statuses.get(container.name)
-        return _held(container, status, resize_is_infeasible=resize_is_infeasible)
+        requested = _requested(container.resources)
+        return _held(requested, status, resize_is_infeasible=resize_is_infeasible)
 
     # Init containers run one at a time, each beside the sidecars that started before it.
     sidecars: Counter[str] = Counter()
@@ -58,17 +60,23 @@ def requests_of(pod: Pod) -> Counter[str]:
 
     # The pod's own requests replace the sum of its containers', for the resources that allow them.
     if spec.resources:
-        for name, amount in _in_thousandths(spec.resources.requests).items():
+        # In a template, a limit stands for a request that neither the pod nor a container states.
+        limits = {name: limit for name, limit in spec.resources.limits.items() if not total[name]}
+        own = _in_thousandths(limits | spec.resources.requests)
+        held = _held(own, pod.status, resize_is_infeasible=resize_is_infeasible)
+        for name in own:
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
-                total[name] = amount
+                total[name] = held[name]
     return total + _in_thousandths(spec.overhead)
 
 
 def _held(
-    container: Container, status: ContainerStatus | None, *, resize_is_infeasible: bool
+    requested: Counter[str],
+    status: ContainerStatus | PodStatus | None,
+    *,
+    resize_is_infeasible: bool,
 ) -> Counter[str]:
-    """Return what a container holds. During a resize, that is the larger of old and new."""
-    requested = _requested(container.resources)
+    """Return what a container or a pod holds. In a resize, that is the larger of old and new."""
     if status is None or status.resources is None:
         return requested
     given = _in_thousandths(status.resources.requests) | _in_thousandths(status.allocated_resources)

@@ -53,6 +53,24 @@ def test_volume_is_provisioned_for_the_chosen_node_before_the_bind(cluster):
     pod.runs(on="n1")
 
 
+def test_pod_whose_volume_is_being_provisioned_is_said_to_wait_for_that(cluster):
+    cluster.add_nodes(1).serve()
+    kind = storage_class(cluster)
+    pod = cluster.submit("writer", **mounting("data")).waits("WaitingForVolume", "does not exist")
+
+    cluster.create("persistentvolumeclaims", claim("data", kind))
+
+    saying = "a volume is provisioned for data"
+    pod.waits("WaitingForVolume", saying)
+    eventually(lambda: saying in cluster.job(pod.id).get("reason", {}).get("text", ""))
+    assert cluster.job(pod.id)["state"] == "waiting"
+    assert cluster.status()["job_counts"] == {"running": 0, "stopping": 0, "waiting": 1}
+    assert f"is waiting: node n0 is kept for it, while {saying}" in cluster.giveway("why", pod.id)
+    add_volume(cluster, "new", kind=kind, kept_for=(cluster.namespace(), "data"))
+    assert pod.runs().condition()["status"] == "True"
+    eventually(lambda: cluster.job(pod.id)["state"] == "running")
+
+
 def test_pod_tries_another_node_when_provisioning_fails(cluster):
     cluster.add_nodes(2).serve()
     kind = storage_class(cluster)

@@ -73,7 +73,7 @@ def train_job(cluster, name, *jobs, **labels):
 class LeaderWorkerSet:
     """This is a LeaderWorkerSet, whose pods are made when the test says so."""
 
-    def __init__(self, cluster, name, size, startup="LeaderCreated", **fields):
+    def __init__(self, cluster, name, size, startup="LeaderCreated", exclusive=None, **fields):
         self._cluster = cluster
         self._name = name
         self._size = size
@@ -81,17 +81,21 @@ class LeaderWorkerSet:
         group = {"size": size, "workerTemplate": manifests.template(**fields)}
         spec = {"startupPolicy": startup, "leaderWorkerTemplate": group}
         resource = "leaderworkerset.x-k8s.io/v1/leaderworkersets"
-        self._object = cluster.custom(resource, "LeaderWorkerSet", name, spec)
+        annotations = {f"{LWS}/exclusive-topology": exclusive} if exclusive else {}
+        self._object = cluster.custom(
+            resource, "LeaderWorkerSet", name, spec, annotations=annotations
+        )
 
-    def make(self, role, group=0):
+    def make(self, role, group=0, **fields):
         name = f"{self._name}-{group}-{role}"
         count = 1 if role == "leader" else self._size - 1
         labels = {
             f"{LWS}/name": self._name,
             f"{LWS}/group-index": str(group),
+            f"{LWS}/group-key": f"{self._name}-{group}",
             f"{LWS}/worker-index": "0" if role == "leader" else "1",
         }
-        fields = self._fields | {"labels": labels | self._fields.get("labels", {})}
+        fields = self._fields | fields | {"labels": labels | self._fields.get("labels", {})}
         body = manifests.replicated(name, count, owner=self._object, **fields)
         body["spec"]["podManagementPolicy"] = "Parallel"
         self._cluster.create("statefulsets", body)

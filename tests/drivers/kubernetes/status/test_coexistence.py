@@ -40,6 +40,38 @@ def test_freed_gpus_are_fenced_off_from_kube_schedulers_waiting_pods(cluster):
     eventually(lambda: not cluster.node(urgent.node)["spec"].get("taints"))
 
 
+@pytest.mark.usefixtures("kube_scheduler")
+def test_node_that_kube_scheduler_has_cleared_is_not_refilled(cluster):
+    cluster.create("priorityclasses", {"metadata": {"name": "above"}, "value": 1000}, team=None)
+    cluster.add_nodes(1).serve()
+    quick, slow = (cluster.submit(name, 4, **OTHER).runs() for name in ("quick", "slow"))
+    ours = cluster.submit("ours", 4).waits("Unschedulable")
+    cluster.kubelets.lingering |= {"quick", "slow"}
+    theirs = cluster.submit("theirs", 8, priorityClassName="above", **OTHER)
+    eventually(lambda: theirs.read()["status"].get("nominatedNodeName"))
+
+    cluster.kubelets.let_go("quick")
+    quick.goes()
+    cluster.settle()
+
+    assert ours.node is None
+    cluster.kubelets.let_go(slow.name)
+    theirs.runs().delete()
+    ours.runs()
+
+
+def test_nomination_holds_only_its_own_room_and_only_while_it_stands(cluster):
+    cluster.add_nodes(1).serve()
+    theirs = cluster.submit("theirs", 6, schedulerName="other")
+    cluster.api.patch(f"{theirs.path}/status", {"status": {"nominatedNodeName": "n0"}})
+
+    cluster.submit("small", 2).runs()
+    ours = cluster.submit("ours", 2).waits("Unschedulable")
+    cluster.api.patch(f"{theirs.path}/status", {"status": {"nominatedNodeName": None}})
+
+    ours.runs()
+
+
 def test_losing_the_freed_gpus_starts_no_eviction_loop(own_cluster):
     cluster = own_cluster.add_nodes(3)
     cluster.plane.install_chart(markNodes=False)

@@ -107,3 +107,29 @@ def test_under_mps_a_pod_gets_one_replica_at_most(cluster):
 
     cluster.submit("two", 2, labels=SHARING).waits("Unschedulable")
     cluster.submit("one", 1, labels=SHARING).runs()
+
+
+def test_node_that_rejects_several_replicas_gets_no_more_such_pods_but_still_others(cluster):
+    cluster.add_nodes(1, 8, labels=described(product="L4-SHARED", count=1, replicas=8))
+    cluster.kubelets.rejecting.add("n0")
+    greedy = [cluster.submit(f"two-{n}", 2, labels=SHARING) for n in range(3)]
+    cluster.serve()
+
+    eventually(lambda: all(pod.read()["status"]["phase"] == "Failed" for pod in greedy))
+    cluster.warns("n0 rejected a pod that asked for several replicas")
+    cluster.kubelets.rejecting.clear()
+
+    again = cluster.submit("again", 2, labels=SHARING).waits("Unschedulable")
+    again.is_told("Advice", "some device plugins reject a pod that asks for more than one")
+    cluster.submit("one", 1, labels=SHARING).runs()
+
+
+def test_under_gkes_time_sharing_a_pod_gets_one_replica_at_most(cluster):
+    labels = {
+        "cloud.google.com/gke-gpu-sharing-strategy": "time-sharing",
+        "cloud.google.com/gke-max-shared-clients-per-gpu": "4",
+    }
+    cluster.add_nodes(1, 4, labels=labels).serve()
+
+    cluster.submit("two", 2, labels=SHARING).waits("Unschedulable")
+    cluster.submit("one", 1, labels=SHARING).runs()

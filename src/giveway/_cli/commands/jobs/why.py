@@ -14,7 +14,7 @@ _LINES_SHOWN = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_job_or_pod(parser)
+    add_job_or_pod(parser, "NAME or NAMESPACE/NAME of a pod or its owner, such as a Job")
     add_json(parser)
     add_cluster(parser)
 

@@ -1,12 +1,13 @@
 """This module binds pods. A bind cannot be undone, so a gang's binds get a dry run first."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
-from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, has_unbound_claims
+from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, unbound_claims
 from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.stored.binding_record import REPORT_TO, Signer, annotations_for
@@ -42,7 +43,7 @@ class Binder:
 
     async def bind(self, pods: Sequence[PodInfo], why: str) -> None:
         """Bind the pods of one job. `why` is the reason for its start, for the pods' Events."""
-        need_volumes = [info for info in pods if has_unbound_claims(info, self._driver.informers)]
+        need_volumes = [info for info in pods if unbound_claims(info, self._driver.informers)]
         if (len(pods) > 1 or need_volumes) and not await self._prepare(pods, need_volumes):
             self._unassume(pods)
         elif len(pods) == 1:
@@ -54,9 +55,33 @@ class Binder:
         """Try every bind in a dry run, and then bind the volumes. Say whether to go on."""
         if not await _all_succeed(self._send(info, dry_run=True) for info in pods):
             return False
-        if not await _all_succeed(self._bind_volumes(info) for info in need_volumes):
-            return False
+        if need_volumes:
+            with self._shown_as_waiting(pods, need_volumes):
+                if not await _all_succeed(self._bind_volumes(info) for info in need_volumes):
+                    return False
         return all(_should_start(info) for info in pods)
+
+    @contextlib.contextmanager
+    def _shown_as_waiting(
+        self, pods: Sequence[PodInfo], need_volumes: Sequence[PodInfo]
+    ) -> Iterator[None]:
+        """Have the pods' conditions and the status say that they wait, though they hold GPUs."""
+        cache = self._driver.pods
+        for info in pods:
+            why = f"node {info.node} is kept for it, while its gang's volumes are provisioned."
+            if info in need_volumes:
+                claims = ", ".join(unbound_claims(info, self._driver.informers))
+                why = (
+                    f"node {info.node} is kept for it, while a volume is provisioned for {claims}."
+                )
+            cache.awaiting_volumes[info] = why
+        cache.mark_dirty(pods[0].group)
+        try:
+            yield
+        finally:
+            for info in pods:
+                del cache.awaiting_volumes[info]
+            cache.mark_dirty(pods[0].group)
 
     async def _bind_volumes(self, info: PodInfo) -> bool:
         try:

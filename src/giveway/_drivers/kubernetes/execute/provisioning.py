@@ -22,10 +22,12 @@ _POLL_EVERY = 0.1
 _BIND_TIMEOUT = 600.0
 
 
-def has_unbound_claims(info: PodInfo, informers: InformerCache) -> bool:
+def unbound_claims(info: PodInfo, informers: InformerCache) -> list[str]:
     namespace = info.pod.metadata.namespace
-    claims = (informers.get(storage.CLAIMS, namespace, name) for name in claim_names(info.pod))
-    return not all(claim and claim.is_bound for claim in claims)
+    claims = (
+        (name, informers.get(storage.CLAIMS, namespace, name)) for name in claim_names(info.pod)
+    )
+    return [name for name, claim in claims if not (claim and claim.is_bound)]
 
 
 class VolumeBinder:

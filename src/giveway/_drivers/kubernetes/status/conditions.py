@@ -48,13 +48,16 @@ class PendingStatus(NamedTuple):
 
 def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
     """Return why each pending pod waits, in the words of the driver or else of the engine."""
+    statuses = {
+        info: PendingStatus(PendingReason.WAITING_FOR_VOLUME, why, why, info.assumed_node or "")
+        for info, why in driver.pods.awaiting_volumes.items()
+    }
     if not driver.pods.pending:
-        return {}
+        return statuses
     now = driver.clock.now()
     short_of_nodes = driver.engine.short_of_nodes()
     # This looks at every job, and few reasons need the answer.
     has_exempt_services = cache(partial(_has_exempt_services, driver))
-    statuses: dict[PodInfo, PendingStatus] = {}
     by_job: dict[str, PendingStatus] = {}
     nominated_nodes: dict[PodInfo, str] = {}
     for info in driver.pods.pending:
@@ -189,14 +192,17 @@ class ConditionWriter:
         if last and last.status.has_reason_of(status):
             if last.status.kind == status.kind:
                 return
-            if now - last.at < _SAME_REASON_AT_MOST_EVERY:
+            # Words on a volume change only with its claim, and the old ones are then false.
+            is_of_a_volume = status.reason == PendingReason.WAITING_FOR_VOLUME
+            if now - last.at < _SAME_REASON_AT_MOST_EVERY and not is_of_a_volume:
                 self.has_backlog = True
                 return
         self._written[info] = _Written(status, now)
         self._writer.enqueue((info, "condition"), partial(self._write, info, status))
 
     async def _write(self, info: PodInfo, status: PendingStatus) -> None:
-        if not info.is_pending:
+        awaits_volumes = self._driver.pods.awaiting_volumes.get(info) == status.message
+        if not info.is_pending and not awaits_volumes:
             self._written.pop(info, None)
             return
         pod = info.pod
@@ -224,7 +230,10 @@ class ConditionWriter:
                 self._written.pop(info, None)
                 self.has_backlog = True
             raise
-        if status.reason in (_WAITING_FOR_VICTIMS, PendingReason.WAITING_FOR_GANG):
+        if status.nominated_node or status.reason in (
+            _WAITING_FOR_VICTIMS,
+            PendingReason.WAITING_FOR_GANG,
+        ):
             self._writer.event(pod, "Waiting", status.message)
         else:
             self._writer.event(pod, "FailedScheduling", status.message, warning=True)

@@ -14,6 +14,7 @@ from giveway._drivers.kubernetes.status.calendar import (
     nodes_about_to_be_reserved,
 )
 from giveway._drivers.kubernetes.status.conditions import ConditionWriter, pending_statuses
+from giveway._drivers.kubernetes.status.failed_gpus import FailureAnnouncer
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.report import status_of
 from giveway._drivers.kubernetes.status.start_estimates import encoded_estimates, is_too_soon
@@ -56,6 +57,7 @@ class Publisher:
         self._problems = problems
         self._conditions = ConditionWriter(api, driver, writer)
         self._announcer = CalendarAnnouncer(driver, writer)
+        self._failures = FailureAnnouncer(driver, writer)
         self.dashboard_address: str | None = None
 
     async def run(self, monitoring: Monitoring) -> None:
@@ -80,6 +82,7 @@ class Publisher:
             if published_step != loop.steps or self._conditions.has_backlog:
                 published_step = loop.steps
                 self._conditions.update(pending_statuses(self._driver))
+                self._failures.update()
             await _pause(worked=time.monotonic() - began_at, at_least=_CONDITIONS_EVERY)
 
     async def _announce_calendar(self) -> None:

@@ -10,11 +10,13 @@ import giveway
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.status.calendar import abridged, calendar_problems, with_failures
 from giveway._drivers.kubernetes.status.conditions import PendingStatus
+from giveway._drivers.kubernetes.status.failed_gpus import failed_gpu_problems
 from giveway._drivers.kubernetes.status.mig_state import mig_state
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import Phase
 from giveway._kube.objects.kinds import NODES
+from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
@@ -54,11 +56,16 @@ def problems_of(
         f"node {name} is set aside: its kubelet keeps rejecting pods."
         for name in list(driver.nodes.set_aside)[:_MAX_NODE_PROBLEMS]
     ]
+    node_problems += [
+        f"node {name} rejected a pod that asked for several replicas, so it gets no more of those."
+        for name in list(driver.nodes.one_replica_each)[:_MAX_NODE_PROBLEMS]
+    ]
     return [
         *others,
         *driver.informers.errors.values(),
         *policy_problems,
         *node_problems,
+        *failed_gpu_problems(driver),
         *calendar_problems(driver, calendar),
     ]
 
@@ -116,7 +123,7 @@ def _job_reports(
     by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
     for desired in driver.jobs.known.values():
         event = desired.event
-        if not isinstance(event, Adopted):
+        if not isinstance(event, Adopted) or _awaited_volumes(driver, desired):
             by_state["waiting"].append(desired)
         elif not event.external:
             by_state["stopping" if event.stopping else "running"].append(desired)
@@ -139,11 +146,21 @@ def _job_reports(
     return counts, reports
 
 
+def _awaited_volumes(driver: KubernetesDriver, desired: PodJob) -> str | None:
+    """Return what a job waits for, if it has its nodes and not yet its volumes."""
+    awaiting = driver.pods.awaiting_volumes
+    if not awaiting or any(info.pod.spec.node_name for info in desired.pods):
+        return None
+    return awaiting.get(desired.pods[0]) if desired.pods else None
+
+
 def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobStatus:
     job = desired.job
     now = driver.clock.now()
     view = driver.engine.job(job.id)
     reason = reason_report(view.reason, now) if view else None
+    if awaited := _awaited_volumes(driver, desired):
+        reason = {"kind": PendingReason.WAITING_FOR_VOLUME, "text": awaited}
     if reason:
         reason["text"] = reason["text"][:_MAX_REASON_LENGTH]
     deadline = deadline_report(view, driver.loop.date_ahead)
@@ -153,7 +170,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
         deadline["promoted_from"] = note.promoted_from if note and is_promoted else None
     waiting_since = None
     started_at = None
-    if isinstance(desired.event, Adopted):
+    if isinstance(desired.event, Adopted) and not awaited:
         started_at = desired.event.started_at
     else:
         waiting_since = desired.progress.waiting_since or job.submitted_at

@@ -180,7 +180,8 @@ class JobBuilder:
 
     def external_job(self, info: PodInfo) -> PodJob | None:
         """Return the job of a pod that is not ours to stop: another's, or one that is going."""
-        if not info.node or info.node not in self.nodes:
+        node = info.occupied_node
+        if not node or node not in self.nodes:
             return None
         pod = info.pod
         attributes = info.record.attributes if info.record else default_attributes(pod, self.policy)
@@ -190,7 +191,7 @@ class JobBuilder:
         gone_by = pod.metadata.deletion_timestamp
         adopted = Adopted(
             _job(pod.id, attributes, [info.task], info.created_at, None),
-            (self._as_bound(Binding(info.node, (), info.task)),),
+            (self._as_bound(Binding(node, (), info.task)),),
             info.created_at,
             stopping=Stopping(Deleted(), gone_by.timestamp()) if gone_by else None,
             external=True,

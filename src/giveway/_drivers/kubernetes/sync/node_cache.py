@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from giveway._drivers.kubernetes.sync.node_maintenance import NodeMaintenance
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.objects import storage
@@ -12,11 +13,12 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import NODES
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
+from giveway._kube.translate.devices import holds_several_replicas, with_one_replica_each
 from giveway._kube.translate.disruption_budgets import OVERLAP
 from giveway._kube.translate.resources import node_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._model.events import DisruptionBudgetChanged, Event, NodeChanged, NodeRemoved
-from giveway._model.resources import Node
+from giveway._model.resources import DeviceState, Node
 from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 _MAX_REJECTIONS = 3
 _REJECTIONS_COUNT_FOR = 600.0
 _SET_ASIDE_FOR = 600.0
+_ONE_REPLICA_FOR = 86_400.0
 _SET_ASIDE = "set aside, as its kubelet keeps rejecting pods"
 _BAD_MAINTENANCE = "closed until its maintenance annotation is mended"
 
@@ -50,13 +53,25 @@ class NodeCache:
         self.by_name: dict[str, Node] = {}
         self.set_aside: dict[str, float] = {}
         """The nodes that get no pods since their kubelets keep rejecting them, and until when."""
+        self.one_replica_each: dict[str, float] = {}
+        """The nodes whose device plugins give a pod only one replica, and until when that holds."""
+        self.failed_devices: dict[str, int] = {}
+        """How many devices have failed, on each node where some have."""
         self.maintenance = NodeMaintenance()
         self._rejections: dict[str, list[float]] = {}
         self._stale: set[str] = set()
         # The API server evicts no pod that several budgets cover.
         self._unsent: list[Event] = [DisruptionBudgetChanged(OVERLAP, 0)]
 
-    def note_rejection(self, node: str, now: float) -> None:
+    def note_rejection(self, info: PodInfo, now: float) -> None:
+        node = info.pod.spec.node_name
+        known = self.by_name.get(node)
+        is_by_a_plugin = info.pod.status.reason == "UnexpectedAdmissionError"
+        if known and is_by_a_plugin and holds_several_replicas(info.task, known):
+            # No label tells of `failRequestsGreaterThanOne`, and the node is good for other pods.
+            self.one_replica_each[node] = now + _ONE_REPLICA_FOR
+            self._stale.add(node)
+            return
         recent = [at for at in self._rejections.get(node, ()) if now - at < _REJECTIONS_COUNT_FOR]
         recent.append(now)
         self._rejections[node] = recent
@@ -82,9 +97,9 @@ class NodeCache:
                 result.before_jobs.append(DisruptionBudgetChanged(f"{namespace}/{name}", allowed))
             elif kind in (storage.VOLUMES, storage.CSI_NODES):
                 storage_changed = True
-        for name, until in list(self.set_aside.items()):
-            if until <= now:
-                del self.set_aside[name]
+        for restricted in (self.set_aside, self.one_replica_each):
+            for name in [name for name, until in restricted.items() if until <= now]:
+                del restricted[name]
                 self._stale.add(name)
         if storage_changed:
             self._update_volume_supply(result)
@@ -110,8 +125,10 @@ class NodeCache:
 
     def _update_node(self, name: str, result: NodeChanges) -> None:
         kube_node = self._informers.get(NODES, "", name)
+        self.failed_devices.pop(name, None)
         if kube_node is None:
             self._rejections.pop(name, None)
+            self.one_replica_each.pop(name, None)
             if self.by_name.pop(name, None):
                 result.after_jobs.append(NodeRemoved(name))
                 result.rebuilt_nodes.add(name)
@@ -121,6 +138,10 @@ class NodeCache:
             why_closed = _BAD_MAINTENANCE
         old = self.by_name.get(name)
         new = node_of(kube_node, self._parser.volume_supply.on(kube_node), why_closed)
+        if name in self.one_replica_each:
+            new = with_one_replica_each(new)
+        if failed := sum(device.state is DeviceState.FAILED for device in new.devices):
+            self.failed_devices[name] = failed
         self.by_name[name] = new
         if new != old:
             result.before_jobs.append(NodeChanged(new))

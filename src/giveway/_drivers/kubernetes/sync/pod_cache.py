@@ -37,6 +37,8 @@ class PodCache:
         """Other schedulers' pods that wait for GPUs."""
         self.by_owner: dict[str, dict[PodInfo, None]] = {}
         """The pods of each owner that can be suspended, by its uid."""
+        self.awaiting_volumes: dict[PodInfo, str] = {}
+        """The pods that have nodes and are bound once volumes are ready, with words for that."""
         self._groups: dict[str, PodGroup] = {}
         self._readers: dict[ObjectKey, set[PodInfo]] = {}
         """For each object, the pods whose parsing read it."""
@@ -63,7 +65,7 @@ class PodCache:
         """Make the pods on these nodes stale and return them. Drop the slots reserved there."""
         if not nodes:
             return []
-        affected = [info for info in self.by_id.values() if info.node in nodes]
+        affected = [info for info in self.by_id.values() if info.occupied_node in nodes]
         self.mark_stale(affected)
         for group in self._groups.values():
             if any(slot.binding.node in nodes for slot in group.reserved_slots):

@@ -93,6 +93,11 @@ class PodInfo:
         return self.pod.spec.node_name or self.assumed_node
 
     @property
+    def occupied_node(self) -> str | None:
+        """The node whose room it takes. Another scheduler's pod does so once it is nominated."""
+        return self.node or (None if self.managed else self.pod.nominated_node or None)
+
+    @property
     def is_terminating(self) -> bool:
         return self.pod.metadata.deletion_timestamp is not None
 

@@ -27,7 +27,7 @@ from giveway._kube.translate.volumes import volume_needs
 from giveway._kube.translate.workloads.find import workload_of
 from giveway._kube.translate.workloads.workload import Gang
 from giveway._model.constraints import NODE_NAME, Constraints, Op, Requirement
-from giveway._model.resources import Task
+from giveway._model.resources import SharingMode, Task
 from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
 
@@ -35,6 +35,10 @@ log = logging.getLogger(__name__)
 
 _MAX_INTERNED_TASKS = 20_000
 _AVOID_NODE_WEIGHT = 1000
+_SEVERAL_REPLICAS = (
+    "several time-sliced replicas may all be of one card, and some device plugins reject a pod "
+    "that asks for more than one. Ask for one, or for whole GPUs."
+)
 
 
 class PodParser:
@@ -64,7 +68,7 @@ class PodParser:
             if info.managed and info.is_live:
                 self._parse_workload(info, lister)
                 info.disruption = disruption_of(info.pod, lister)
-            if not info.pod.has_ended and (info.managed or info.node):
+            if not info.pod.has_ended and (info.managed or info.node or info.pod.nominated_node):
                 self._parse_tasks(info, lister, label_refs)
         except Exception as error:
             # Whatever one pod says, the others must still be scheduled.
@@ -113,6 +117,9 @@ class PodParser:
         elif info.bind_failure:
             constraints = _avoiding(info.bind_failure.node, constraints)
         info.task = self._task(info, pod, _keys_of(info), constraints, volumes.extended, label_refs)
+        request = info.task.device_request
+        if request and info.task.devices > 1 and SharingMode.REPLICA in request.modes:
+            info.warnings += (_SEVERAL_REPLICAS,)
         if info.managed and info.attributes and not info.node:
             info.not_schedulable = info.not_schedulable or self._unstated(info, info.attributes)
         info.deferred_tasks = None

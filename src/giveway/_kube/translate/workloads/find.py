@@ -16,6 +16,7 @@ from giveway._kube.translate.workloads import (
     raycluster,
 )
 from giveway._kube.translate.workloads.gang_keys import GANG, GANG_SIZE, ForeignDeclaration
+from giveway._kube.translate.workloads.topology import with_declared_topology
 from giveway._kube.translate.workloads.workload import MAX_GANG_SIZE, Gang, Workload
 
 KINDS = (
@@ -32,6 +33,12 @@ KINDS = (
 # JobSet and Kubeflow come before Job, since their pods can belong to Jobs too.
 _ADAPTERS = (jobset.adapt, kubeflow.adapt, job.adapt, leaderworkerset.adapt, raycluster.adapt)
 
+_DOES_WITHOUT = "Its gang is known without that, but a queue or a topology stated there is not."
+_OTHER_SIZE = (
+    f"the gang needs {{}} pods, as its owner or {GANG_SIZE} says, "
+    "and not the {} declared for another scheduler."
+)
+
 
 def workload_of(pod: Pod, lister: Lister) -> Workload:
     """Return a pod's workload, or raise NotSchedulable.
@@ -42,21 +49,28 @@ def workload_of(pod: Pod, lister: Lister) -> Workload:
     workload = _adapt(pod, lister)
     keys = workload.keys | pod.metadata.keys
     if keys.get(GANG) == "false":
-        return replace(workload, gang=None)
+        return with_declared_topology(replace(workload, gang=None), keys, None)
 
     gang = workload.gang
     if gang is None or GANG_SIZE in keys:
         gang = gang_keys.giveway_gang(pod, keys, lister)
     try:
         foreign = gang_keys.foreign_declaration(pod, keys, lister)
-    except NotSchedulable:
+    except NotSchedulable as problem:
         if gang is None:
             raise
-        foreign = ForeignDeclaration()  # Only its queue was wanted.
+        foreign = ForeignDeclaration(warnings=(f"{problem} {_DOES_WITHOUT}",))
+    warnings = workload.warnings + foreign.warnings
+    if gang and foreign.gang and gang.size != foreign.gang.size:
+        warnings += (_OTHER_SIZE.format(gang.size, foreign.gang.size),)
     gang = gang or foreign.gang
     if gang:
         _check_size(gang)
-    return replace(workload, gang=gang, queue=workload.queue or foreign.queue)
+    elif foreign.group is None:
+        warnings += plain.unknown_kind_warnings(pod)
+    queue = workload.queue or (foreign.group.queue if foreign.group else "")
+    workload = replace(workload, gang=gang, queue=queue, warnings=warnings)
+    return with_declared_topology(workload, keys, foreign.group)
 
 
 def _adapt(pod: Pod, lister: Lister) -> Workload:
@@ -67,8 +81,7 @@ def _adapt(pod: Pod, lister: Lister) -> Workload:
 
 
 def _check_size(gang: Gang) -> None:
-    counts = [role.count for role in gang.roles.values()]
-    if sum(counts) > MAX_GANG_SIZE or min(counts) < 0:
+    if gang.size > MAX_GANG_SIZE or any(role.count < 0 for role in gang.roles.values()):
         raise NotSchedulable(
             PendingReason.UNSUPPORTED, f"a gang may have 1 to {MAX_GANG_SIZE} pods."
         )

@@ -1,14 +1,16 @@
 """This module reads the gangs that pods declare, in Giveway's keys or in other schedulers'."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects import pod_groups
 from giveway._kube.objects.core import Pod
-from giveway._kube.objects.pod_groups import KubePodGroup
+from giveway._kube.objects.pod_groups import KubePodGroup, PodGroupSpec
 from giveway._kube.translate.keys import PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.job import job_of
+from giveway._kube.translate.workloads.subgroups import gang_of_subgroup
 from giveway._kube.translate.workloads.workload import (
     MAX_GANG_SIZE,
     Gang,
@@ -33,16 +35,24 @@ _SIZE_KEYS = {
     "kueue.x-k8s.io/pod-group-name": "kueue.x-k8s.io/pod-group-total-count",
     "pod-group.scheduling.sigs.k8s.io/name": "pod-group.scheduling.sigs.k8s.io/min-available",
 }
-_VOLCANO_SIZE = "scheduling.volcano.sh/group-min-member"
+# Keys that give the size of a gang of one owner's pods.
+_OWNER_SIZE_KEYS = ("scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member")
 _VOLCANO_TASK = "volcano.sh/task-spec"
 _MAX_NAME_LENGTH = 253
 
+_FIRST_SUBGROUPS = (
+    "minSubGroup is taken to mean the first so many subgroups. Each further one is a gang of its "
+    "own, which may start without them, and in another domain."
+)
+_PARTITIONS = "the PodGroup's subGroupPolicy is not read, so pods beyond minMember start singly."
+
 
 class ForeignDeclaration(NamedTuple):
-    """This is the gang and the queue that a pod declares for another scheduler."""
+    """This is the gang that a pod declares for another scheduler, with its PodGroup if any."""
 
     gang: Gang | None = None
-    queue: str = ""
+    group: PodGroupSpec | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def giveway_gang(pod: Pod, keys: Keys, lister: Lister) -> Gang | None:
@@ -67,12 +77,24 @@ def foreign_declaration(pod: Pod, keys: Keys, lister: Lister) -> ForeignDeclarat
         if name_key in keys:
             roles = _roles_from_size(keys, size_key)
             return ForeignDeclaration(_named_gang(pod, keys, name_key, roles))
-    if _VOLCANO_SIZE in keys:
-        roles = _roles_from_size(keys, _VOLCANO_SIZE)
-        return ForeignDeclaration(_gang_of_owner(pod, roles, _VOLCANO_SIZE))
+    for size_key in _OWNER_SIZE_KEYS:
+        if size_key in keys:
+            roles = _roles_from_size(keys, size_key)
+            is_gang = roles[""].count > 1
+            return ForeignDeclaration(_gang_of_owner(pod, roles, size_key) if is_gang else None)
     if group := _pod_group_of(pod, keys, lister):
-        return ForeignDeclaration(_gang_of_pod_group(pod, keys, group), group.spec.queue)
+        gang = _gang_of_pod_group(pod, keys, group)
+        return ForeignDeclaration(gang, group.spec, _warnings_of(group.spec))
     return ForeignDeclaration()
+
+
+def _warnings_of(spec: PodGroupSpec) -> tuple[str, ...]:
+    children = Counter(subgroup.parent or "" for subgroup in spec.sub_groups)
+    minimums = {subgroup.name: subgroup.min_sub_group for subgroup in spec.sub_groups}
+    minimums[""] = spec.min_sub_group
+    if any(least is not None and least < children[name] for name, least in minimums.items()):
+        return (_FIRST_SUBGROUPS,)
+    return (_PARTITIONS,) if spec.sub_group_policy else ()
 
 
 def _pod_group_of(pod: Pod, keys: Keys, lister: Lister) -> KubePodGroup | None:
@@ -88,6 +110,9 @@ def _pod_group_of(pod: Pod, keys: Keys, lister: Lister) -> KubePodGroup | None:
 def _gang_of_pod_group(pod: Pod, keys: Keys, group: KubePodGroup) -> Gang | None:
     spec = group.spec
     min_size = spec.min_member or spec.scheduling_policy.gang.min_count
+    # KAI's older PodGroups have a minimum of their own, which may be above their subgroups'.
+    if spec.sub_groups and spec.min_member <= sum(each.min_member or 0 for each in spec.sub_groups):
+        return gang_of_subgroup(pod, group)
     if min_size <= 1:
         return None
     # As in Volcano, tasks' own minimums count only if the gang's covers them.

@@ -1,6 +1,7 @@
 """This is the adapter for LeaderWorkerSets. Each leader and its workers are a gang."""
 
 from msgspec import field
+from msgspec.structs import replace
 
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
@@ -52,7 +53,9 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
     # In a rolling update, a group keeps the size that it was made with.
     stated_size = keys.get(f"{_PREFIX}size", "")
     size = int(stated_size) if stated_size.isdecimal() and len(stated_size) < 10 else template.size
-    deferred_template = template.worker_template if owner.starts_leader_first else None
+    deferred_template = None
+    if owner.starts_leader_first:
+        deferred_template = _in_group_of(pod, template.worker_template)
     gang = Gang(
         gang_id(pod, "leaderworkerset", f"{name}/{group_index}"),
         roles={"leader": Role(1), "worker": Role(size - 1, deferred_template)},
@@ -65,3 +68,12 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
         owner_key=f"{owner.metadata.uid}/{pod.metadata.name}",
         serving=True,
     )
+
+
+def _in_group_of(pod: Pod, template: Pod) -> Pod:
+    """Add the label by which, under an exclusive topology, a leader keeps to its own workers."""
+    key = f"{_PREFIX}group-key"
+    if key not in pod.metadata.labels:
+        return template
+    labels = template.metadata.labels | {key: pod.metadata.labels[key]}
+    return replace(template, metadata=replace(template.metadata, labels=labels))

@@ -38,6 +38,10 @@ class Gang(Struct, frozen=True):
     lineage: str = ""
     """What it has in common with its next run, if that will have another id."""
 
+    @property
+    def size(self) -> int:
+        return sum(role.count for role in self.roles.values())
+
 
 class Workload(Struct, frozen=True, kw_only=True):
     """A workload is what a pod's owners mean for how it is scheduled."""
