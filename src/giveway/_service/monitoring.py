@@ -61,6 +61,8 @@ class DriverInfo(NamedTuple):
     problems: Callable[[], list[str]]
     job_name: Callable[[str], str | None] = lambda job_id: None
     policy_is_refused: Callable[[], bool] = lambda: False
+    why_not_started: Callable[[str], str | None] = lambda job_id: None
+    """What a job that holds its GPUs still waits for, if anything."""
 
 
 class Monitoring:

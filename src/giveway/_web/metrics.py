@@ -171,12 +171,15 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     }
     yield _gauge("gpus", "GPUs in the fleet.", capacity, ["model"])
 
-    failed = defaultdict[_Labels, float](float)
-    for node in monitoring.engine.nodes():
-        for device in node.devices:
-            if device.state is DeviceState.FAILED:
-                failed[node.name,] += device.slice.size / WHOLE
-    yield _gauge("failed_gpus", "GPUs that have failed, on nodes that have any.", failed, ["node"])
+    failed: _Samples = {
+        (node.name,): sum(
+            device.slice.size for device in node.devices if device.state is DeviceState.FAILED
+        )
+        / WHOLE
+        for node in monitoring.engine.nodes()
+        if node.devices
+    }
+    yield _gauge("failed_gpus", "GPUs that have failed.", failed, ["node"])
 
     decisions = CounterMetricFamily(
         "giveway_decisions", "Decisions made.", labels=["action", "reason"]

@@ -95,8 +95,9 @@ def _waiting_job(monitoring: Monitoring, view: JobView, now: float) -> Report:
 
 def _running_job(monitoring: Monitoring, view: JobView, use: float | None, now: float) -> Report:
     is_stopping = view.phase is not Phase.RUNNING
+    note = monitoring.driver_info.why_not_started(view.job.id) or view.quota_class
     return _job(monitoring, view) | {
         "use": None if use is None else round(use),
-        "note": view.reason.describe(now) if is_stopping else view.quota_class,
+        "note": view.reason.describe(now) if is_stopping else note,
         "idle": view.idle.describe(now) if view.idle else None,
     }

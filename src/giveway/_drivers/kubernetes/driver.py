@@ -194,6 +194,13 @@ class KubernetesDriver:
                 info.record = replace(info.record, **fields)
                 self.pods.mark_dirty(info.group)
 
+    def awaited_volumes(self, job_id: str) -> str | None:
+        """Return what a job waits for, if it has its nodes and not yet its volumes."""
+        desired = self.jobs.known.get(job_id) if self.pods.awaiting_volumes else None
+        if not desired or not desired.pods or any(info.pod.spec.node_name for info in desired.pods):
+            return None
+        return self.pods.awaiting_volumes.get(desired.pods[0])
+
     def cancel_eviction(self, pods: Sequence[PodInfo]) -> None:
         for info in pods:
             if info.record and info.record.stopping:

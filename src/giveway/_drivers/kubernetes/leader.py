@@ -114,6 +114,7 @@ class _Term:
             SNOOZE_COMMAND,
             lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
             policy_is_refused=lambda: policy_file.problem is not None,
+            why_not_started=driver.awaited_volumes,
         )
         source = f"cluster {signer.cluster_id}"
         self._monitoring = Monitoring(

@@ -1,5 +1,8 @@
 """Claims are bound before their pods, by the real volume controller and a mock provisioner."""
 
+import json
+from urllib.request import Request, urlopen
+
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.manifests import HOSTNAME, ZONE, claim, gang, mounting, volume
 from tests.support import eventually
@@ -66,6 +69,10 @@ def test_pod_whose_volume_is_being_provisioned_is_said_to_wait_for_that(cluster)
     assert cluster.job(pod.id)["state"] == "waiting"
     assert cluster.status()["job_counts"] == {"running": 0, "stopping": 0, "waiting": 1}
     assert f"is waiting: node n0 is kept for it, while {saying}" in cluster.giveway("why", pod.id)
+    address, token = cluster.giveway("dashboard").strip().split("/?token=")
+    request = Request(f"{address}/scene.json", headers={"Authorization": f"Bearer {token}"})
+    with urlopen(request) as scene:
+        assert saying in json.load(scene)["jobs"][0]["note"]
     add_volume(cluster, "new", kind=kind, kept_for=(cluster.namespace(), "data"))
     assert pod.runs().condition()["status"] == "True"
     eventually(lambda: cluster.job(pod.id)["state"] == "running")

@@ -1,6 +1,7 @@
 """What happens to a workload or a node can be seen under its own name."""
 
 import json
+import re
 import urllib.request
 
 from tests.drivers.kubernetes.harness.client import path_of
@@ -60,13 +61,13 @@ def test_failed_gpu_has_its_nodes_name_an_event_and_a_metric(cluster):
 
     def failed():
         with urllib.request.urlopen(f"http://{address}/metrics") as text:
-            return [line for line in text if line.startswith(b"giveway_failed_gpus")]
+            return re.findall(r'giveway_failed_gpus{node="(.*)"} (.*)', text.read().decode())
 
     offer(7)
 
     cluster.warns("on node n1, 1 of 8 GPUs has failed")
     eventually(lambda: any("1 of 8 GPUs has failed" in m for m in cluster.node_events("n1")))
-    assert failed() == [b'giveway_failed_gpus{node="n1"} 1.0\n']
+    assert failed() == [("n0", "0.0"), ("n1", "1.0")]
     offer(8)
     eventually(lambda: "All of its GPUs are offered again." in cluster.node_events("n1"))
-    assert not failed()
+    assert failed() == [("n0", "0.0"), ("n1", "0.0")]

@@ -77,3 +77,16 @@ def test_mpi_workers_do_not_wait_for_a_launcher_that_comes_later_or_never(cluste
         assert launch(cluster, owner).runs().record["gang"] == first.runs().record["gang"]
     else:
         first.runs().is_told("Advice", "the launcher pods have another schedulerName")
+
+
+def test_gang_does_not_wait_for_pods_that_were_bound_before_it_was_known(cluster):
+    """So it is after an upgrade from a release that did not know their kind."""
+    cluster.add_nodes(1).serve()
+    early = cluster.submit("early").runs()
+    early.patch(labels=manifests.gang("g", 3))
+
+    first = cluster.submit("first", labels=manifests.gang("g", 3))
+    first.waits("WaitingForGang", "all 2 of its pods")
+    cluster.submit("second", labels=manifests.gang("g", 3)).runs()
+
+    assert early.is_untouched

@@ -123,7 +123,7 @@ def _job_reports(
     by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
     for desired in driver.jobs.known.values():
         event = desired.event
-        if not isinstance(event, Adopted) or _awaited_volumes(driver, desired):
+        if not isinstance(event, Adopted) or driver.awaited_volumes(desired.job.id):
             by_state["waiting"].append(desired)
         elif not event.external:
             by_state["stopping" if event.stopping else "running"].append(desired)
@@ -146,20 +146,12 @@ def _job_reports(
     return counts, reports
 
 
-def _awaited_volumes(driver: KubernetesDriver, desired: PodJob) -> str | None:
-    """Return what a job waits for, if it has its nodes and not yet its volumes."""
-    awaiting = driver.pods.awaiting_volumes
-    if not awaiting or any(info.pod.spec.node_name for info in desired.pods):
-        return None
-    return awaiting.get(desired.pods[0]) if desired.pods else None
-
-
 def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobStatus:
     job = desired.job
     now = driver.clock.now()
     view = driver.engine.job(job.id)
     reason = reason_report(view.reason, now) if view else None
-    if awaited := _awaited_volumes(driver, desired):
+    if awaited := driver.awaited_volumes(desired.job.id):
         reason = {"kind": PendingReason.WAITING_FOR_VOLUME, "text": awaited}
     if reason:
         reason["text"] = reason["text"][:_MAX_REASON_LENGTH]

@@ -129,9 +129,9 @@ class GangBuilder:
             info.role for info in self._group.pods if _succeeded_in_this_run(info, live)
         )
         if not self._core:
-            if gang and gang.excludes_succeeded:
-                return stated
-            return dict(Counter(stated) - succeeded)
+            needed = Counter(stated)
+            needed -= Counter(info.gang.role for info in self._group.bound_singly if info.gang)
+            return dict(needed if gang and gang.excludes_succeeded else needed - succeeded)
         records = [info.bound_record for info in self._core]
         recorded = {}
         for role in records[0].core_size:

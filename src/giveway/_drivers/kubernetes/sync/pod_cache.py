@@ -109,7 +109,7 @@ class PodCache:
         dirty = list(self._dirty)
         self._dirty = {}
         for group in dirty:
-            if not group.pods and self._groups.get(group.id) is group:
+            if not group.pods and not group.bound_singly and self._groups.get(group.id) is group:
                 del self._groups[group.id]
         return dirty
 
@@ -151,6 +151,18 @@ class PodCache:
         if _is_foreign_pending(info):
             self.foreign_pending.add(info)
         self._join_group(info)
+        self._note_missed_gang(info)
+
+    def _note_missed_gang(self, info: PodInfo) -> None:
+        if info.missed_gang:
+            info.missed_gang.bound_singly.discard(info)
+            self._dirty[info.missed_gang] = None
+            info.missed_gang = None
+        if info.record and not info.record.gang and info.gang and info.is_live:
+            group = self._groups.setdefault(info.gang.id, PodGroup(info.gang.id, is_gang=True))
+            group.bound_singly.add(info)
+            self._dirty[group] = None
+            info.missed_gang = group
 
     def _join_group(self, info: PodInfo) -> None:
         gang_id = _gang_id_of(info)
@@ -192,6 +204,7 @@ class PodCache:
         self._forget_reads(info, info.keys_read)
         self._parser.referenced_labels.update(info.label_refs, frozenset())
         self._leave_group(info)
+        self._note_missed_gang(info)
 
     def _forget_reads(self, info: PodInfo, keys: Iterable[ObjectKey]) -> None:
         for key in keys:

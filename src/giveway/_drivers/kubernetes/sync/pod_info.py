@@ -59,6 +59,8 @@ class PodInfo:
 
     # These are worked out with its group.
     group: "PodGroup | None" = None
+    missed_gang: "PodGroup | None" = None
+    """The gang that it would be in, had it not been bound before that was declared or known."""
     job_id: str | None = None
     group_not_schedulable: NotSchedulable | None = None
     """Why it cannot be queued, for a reason that lies in its gang or in the pod it replaces."""
@@ -157,6 +159,8 @@ class PodGroup:
     id: str
     is_gang: bool
     pods: dict[PodInfo, None] = field(default_factory=dict)
+    bound_singly: set[PodInfo] = field(default_factory=set)
+    """The running pods whose `missed_gang` this is. The gang does not wait for those."""
     job_ids: tuple[str, ...] = ()
     """The jobs that the engine knows for it."""
     reserved_slots: list[ReservedSlot] = field(default_factory=list)
