@@ -1,5 +1,7 @@
 """Node filters, pod affinity and spread hold, on free GPUs and when preempting."""
 
+from msgspec.structs import replace
+
 from giveway._model import events
 from giveway._model.reasons import DisruptionBudgetForbids, NominationFailed
 from tests.engine.constraints import constraints, in_zone, pods_of
@@ -120,3 +122,15 @@ def test_job_that_is_slow_to_come_back_is_the_dearer_victim(cluster):
     cluster.submit(tier="critical")
 
     assert cluster.evictions == [quick]
+
+
+def test_replicas_that_arrive_in_batches_are_spread_evenly(cluster):
+    apart = replace(constraints("x"), preferred_pods=((-1, pods_of("x")),))
+    cluster.add_nodes(4, gpus=8)
+
+    for count in (3, 5):
+        batch = [cluster.make(constraints=apart) for _ in range(count)]
+        cluster.send(*(events.Submitted(story.job) for story in batch))
+
+    nodes = [story.nodes[0] for story in cluster.jobs.values()]
+    assert [nodes.count(name) for name in cluster.nodes] == [2, 2, 2, 2]

@@ -64,7 +64,7 @@ class InterPodAffinity(Constraint):
     def __init__(
         self, cluster: Cluster, request: Request, indexes: Sequence[AffinityIndex]
     ) -> None:
-        """Affinity counts the tasks of all `indexes`, and spread only those of the first."""
+        """Required affinity counts the tasks of all `indexes`, and the rest those of the first."""
         self._own = dict.fromkeys(task.constraints for task in request.tasks if task.constraints)
         self._selected: dict[PodAffinityTerm, Counter[str]] = {}
         """For each of the request's own terms, the tasks that it selects, by domain."""
@@ -89,9 +89,12 @@ class InterPodAffinity(Constraint):
         for rule, spread in self._spread.items():
             for node, count in indexes[0].selected_by(rule.term):
                 spread.add(node, count)
+        required = {term for each in self._own for term in (*each.affinity, *each.anti_affinity)}
         for index in indexes:
             for term, counts in self._selected.items():
-                for node, count in index.selected_by(term):
+                # A preference goes by how many there are, and a running task is in both indexes.
+                is_counted = index is indexes[0] or term in required
+                for node, count in index.selected_by(term) if is_counted else ():
                     _count_in_domain(counts, term, node, count)
             for term, nodes in index.by_anti_affinity.items():
                 if self._selects_own_task(term):

@@ -240,15 +240,19 @@ def test_drain_says_what_it_may_fail_and_what_the_policy_still_holds(cluster):
     work = {"nodes": ["n0"], "start": iso(from_now(86400)), "duration": "1h", "lead_time": "1m"}
     typo = work | {"team": "bb", "start": iso(from_now(2 * 86400))}
     cluster.add_nodes(1).set_policy({"b": {}}, reservations={"pm": work, "lab": typo}).serve()
+    # A Job of one pod would be suspended, which counts no failure. One pod of two is evicted.
     for name in ("strict", "lenient"):
-        cluster.create("jobs", job(name, forgiving=name == "lenient", labels={"app": name}))
-    strict, lenient = (cluster.pods(1, app=name)[0].runs() for name in ("strict", "lenient"))
+        cluster.create("jobs", job(name, 2, forgiving=name == "lenient", labels={"app": name}))
+    strict, lenient = (
+        [pod.runs() for pod in cluster.pods(2, app=n)] for n in ("strict", "lenient")
+    )
     cluster.warns("'bb' is not under teams")
 
     said = cluster.giveway("drain", "--kubernetes", "node/n0", "--at", "+1h")
 
-    assert f"may not start job {strict.id} again" in said
-    assert lenient.id in said
+    [warning] = [line for line in said.splitlines() if "may not start job" in line]
+    assert all(pod.id in warning for pod in strict)
+    assert all(pod.id in said and pod.id not in warning for pod in lenient)
     waiting = cluster.submit("endless").waits("HeldByPolicy", "a time limit that ended by")
     assert "(no reason given); it could" in waiting.condition()["message"]
     said = cluster.giveway("drain", "--kubernetes", "--undo", "n0")
