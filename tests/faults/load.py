@@ -152,10 +152,18 @@ class Load:
         with contextlib.closing(sqlite3.connect(self.machine.home.ledger)) as ledger:
             [(counted,)] = ledger.execute("SELECT sum(held) FROM usage")
             assert not ledger.execute("SELECT * FROM runs WHERE ended_at IS NULL").fetchall()
+            # A ledger counts from the start of the first server that lived to write to it.
+            [(began,)] = ledger.execute("SELECT value FROM facts WHERE name LIKE 'began %'")
             [(spanned,)] = ledger.execute(
-                "SELECT sum(value * (counted_until - started_at)) / 1000 FROM runs, json_each(gpus)"
+                "SELECT sum(value * max(0, counted_until - max(started_at, ?))) / 1000 "
+                "FROM runs, json_each(gpus)",
+                [float(began)],
             )
         assert counted == pytest.approx(spanned, abs=0.001)
         # A server that dies may have counted a run for the moment that it took to hear of its end.
-        excess = counted - held
+        too_early = sum(
+            job["gpus"] * max(0, min(run["ended_at"], float(began)) - run["started_at"])
+            for job, run in runs
+        )
+        excess = counted - (held - too_early)
         assert -0.001 < excess < (0.05 * held if server_died else 0.001), (counted, held)
