@@ -72,9 +72,8 @@ def _view(state: State, booking: Booking, unused: Amounts) -> BookingView:
             is_for_it = has_to_leave(state, owner, booking, owner.protected)
         if is_for_it:
             by_hindrance[hindrance_of(state, owner, booking)].append(owner)
-    held = _gpus_held(
-        state, booking, [job for job in others if job not in by_hindrance[Hindrance.STAYS]]
-    )
+    staying = set(by_hindrance[Hindrance.STAYS])
+    held = _gpus_held(state, booking, [job for job in others if job not in staying])
     return BookingView(
         period=booking.period,
         devices={name: tuple(sorted(numbers)) for name, numbers in booking.devices.items()},

@@ -152,9 +152,8 @@ def _take_named_devices(state: State, booking: Booking, taken: DeviceSet) -> Non
         booking.devices[name] = frozenset(_numbers_on(node, booking))
         for number in booking.devices[name]:
             size = node.spec.devices[number].slice.size
-            is_lost = not (node.is_in_service and node.open_types[number]) or number in taken.get(
-                name, ()
-            )
+            is_open = node.is_in_service and node.open_types[number]
+            is_lost = not is_open or number in taken.get(name, ())
             booking.gpus += size
             booking.missing += size if is_lost and booking.period.team else 0
 
@@ -198,7 +197,10 @@ class _Chooser:
         return not any(option.stays or option.loses_work for option in chosen)
 
     def _has_come_for_it(self, job: JobInfo) -> bool:
-        """Say whether a job of the team shows where the booking was, if that is not remembered."""
+        """Say whether the booking should keep a job's devices, since its team is using it there.
+
+        That matters only for a fresh choice: just before the period, or at a restart.
+        """
         state = self._state
         booking = self._booking
         near_from = last_choice_at(state, booking)
@@ -305,7 +307,7 @@ def _merit(pick: list[_Option], wanted: int) -> tuple[int, ...]:
 
 
 def _on_few_nodes(options: list[_Option], wanted: int) -> list[_Option]:
-    """Take devices node by node. Sliced ones, and those that a job will not leave, come last."""
+    """Take devices node by node. Restricted ones, and those where a job stays, come last."""
     groups: dict[tuple[bool, bool, str], list[_Option]] = defaultdict(list)
     for option in sorted(options):
         groups[option.stays, option.is_restricted, option.node].append(option)

@@ -11,7 +11,7 @@ from giveway._engine.rules.grace import (
     full_grace_for,
     gone_by,
     longest_time_to_clear,
-    saves_in_time,
+    saves_all_its_work,
     time_to_leave,
 )
 from giveway._engine.state import State
@@ -63,8 +63,7 @@ def is_evictable(state: State, job: JobInfo, booking: Booking, protected: bool) 
 
 
 def saves_when_evicted(state: State, job: JobInfo, booking: Booking, protected: bool) -> bool:
-    rules = state.policy.preemption
-    saves = job.loses_no_work and saves_in_time(job, rules.longest_grace, rules)
+    saves = saves_all_its_work(job, state.policy.preemption)
     return saves and is_evictable(state, job, booking, protected)
 
 

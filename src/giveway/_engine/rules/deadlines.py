@@ -8,7 +8,7 @@ import math
 
 from giveway._engine.base.job_info import ALLOCATED, PENDING, JobInfo
 from giveway._engine.rules.closed_spans import closed_spans, last_closed_by
-from giveway._engine.rules.grace import saves_in_time, time_to_leave
+from giveway._engine.rules.grace import saves_all_its_work, time_to_leave
 from giveway._engine.state import State
 from giveway._model.calendar import DeadlineState
 from giveway._model.progress import saved_work
@@ -20,11 +20,6 @@ def deadline_of(state: State, job: JobInfo) -> float:
     """Return a job's deadline on the engine's clock. With none, that is infinity."""
     deadline = job.spec.deadline
     return math.inf if deadline is None else deadline - state.calendar.date_ahead
-
-
-def saves_all_its_work(state: State, job: JobInfo) -> bool:
-    rules = state.policy.preemption
-    return job.loses_no_work and saves_in_time(job, rules.longest_grace, rules)
 
 
 def _needed_at_start(state: State, job: JobInfo) -> float:
@@ -46,9 +41,9 @@ def time_needed(state: State, job: JobInfo) -> float:
 
 def latest_start(state: State, job: JobInfo, *, in_one_run: bool = False) -> float:
     """Return when a job has to start. For one that runs, that is if it were stopped now."""
+    rules = state.policy.preemption
     needed = _needed_at_start(state, job)
-    if job.phase in ALLOCATED and saves_all_its_work(state, job):
-        rules = state.policy.preemption
+    if job.phase in ALLOCATED and saves_all_its_work(job, rules):
         needed = time_needed(state, job) + rules.save_time + rules.restart_time
     elif job.phase in ALLOCATED:
         saved = saved_work(
@@ -67,7 +62,7 @@ def _latest_start_for(
     end = deadline_of(state, job)
     for begins, ends in reversed(closed_spans(state, job) if needed else ()):
         if begins < end and end - needed < ends:
-            if saves_all_its_work(state, job) and not in_one_run:
+            if saves_all_its_work(job, rules) and not in_one_run:
                 needed += rules.save_time + rules.restart_time - max(0, end - ends)
             # No job preempts for GPUs that might close to it while its victims use their grace.
             end = begins - time_to_leave(job, rules) - rules.longest_grace

@@ -53,6 +53,11 @@ def saves_in_time(job: JobInfo, cap: float, rules: Preemption) -> bool:
     return stats.took is None or stats.took <= grace_for(job, cap, rules)
 
 
+def saves_all_its_work(job: JobInfo, rules: Preemption) -> bool:
+    """Say whether a job would come back and lose nothing, if it got its full grace."""
+    return job.loses_no_work and saves_in_time(job, rules.longest_grace, rules)
+
+
 def time_limit_at(job: JobInfo, started_at: float) -> float | None:
     """Return when a run that starts at this moment reaches the job's time limit."""
     if job.spec.time_limit is None:

@@ -6,8 +6,8 @@ from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.team import Team
 from giveway._engine.rules.calendar import bookings_closed_to
 from giveway._engine.rules.closed_spans import leaves_room
-from giveway._engine.rules.deadlines import deadline_of, latest_start, saves_all_its_work
-from giveway._engine.rules.grace import time_to_clear
+from giveway._engine.rules.deadlines import deadline_of, latest_start
+from giveway._engine.rules.grace import saves_all_its_work, time_to_clear
 from giveway._engine.state import State
 from giveway._model.resources import show_gpus
 from giveway._policy.admission import may_use
@@ -26,7 +26,7 @@ def promotion_due_at(state: State, job: JobInfo) -> float | None:
     margin = time_to_clear(policy.grace_cap(tier) if tier else 0)
     margin += 0 if protects else policy.preemption.min_runtime
     # While such a job runs, its latest start moves on as fast as time does.
-    keeps_its_slack = job.phase is Phase.RUNNING and saves_all_its_work(state, job)
+    keeps_its_slack = job.phase is Phase.RUNNING and saves_all_its_work(job, policy.preemption)
     # A protected job is not stopped for the calendar, so it cannot run on both sides of a period.
     start = latest_start(state, job, in_one_run=protects and not keeps_its_slack)
     due_at = math.floor(start - margin)
