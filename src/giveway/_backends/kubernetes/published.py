@@ -1,0 +1,107 @@
+"""This module reads what the scheduler has published in its own namespace."""
+
+import contextlib
+import json
+import time
+from datetime import datetime
+
+import msgspec
+
+from giveway._kube.client.api import Api, ApiError
+from giveway._kube.objects.core import Pod
+from giveway._kube.stored.state_store import STATUS, StateStore
+from giveway._kube.stored.status import (
+    LEASE,
+    REPORT,
+    START_ESTIMATES,
+    StartEstimates,
+    key_of,
+    lease_path,
+)
+from giveway._protocol.errors import UserError
+from giveway._protocol.status import (
+    BookingStatus,
+    SchedulerStatus,
+    StartEstimateStatus,
+)
+
+NO_SCHEDULER = 69
+_MAX_CLOCK_SKEW = 30
+
+
+class Published:
+    """This reads the status of the Giveway that runs in `namespace`."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api = api
+        self.namespace = namespace
+
+    async def read_published(self) -> SchedulerStatus | None:
+        text = (await StateStore(self._api, self.namespace).read(STATUS)).get(REPORT)
+        return json.loads(text) if text else None
+
+    async def read_status(self) -> SchedulerStatus:
+        status = await self.read_published()
+        if status is None:
+            raise UserError(
+                f"Giveway has published no status in namespace {self.namespace} of "
+                f"{self._api.address}. Check that it runs, or name its namespace with --namespace.",
+                NO_SCHEDULER,
+            )
+        leader = await self.read_leader()
+        if not leader:
+            status["problems"].insert(0, "no scheduler is leading, so this may be out of date.")
+        status["server"]["leader"] = leader
+        status["server"]["now"] = time.time()
+        return status
+
+    async def read_leader(self) -> str | None:
+        """Return who holds the lease, unless it has expired."""
+        lease = await self._api.find(f"{lease_path(self.namespace)}/{LEASE}") or {}
+        spec = lease.get("spec", {})
+        holder: str | None = spec.get("holderIdentity")
+        if not holder:
+            return holder
+        age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
+        return holder if age < spec["leaseDurationSeconds"] + _MAX_CLOCK_SKEW else None
+
+    async def read_calendar(self) -> list[BookingStatus] | None:
+        """Return None if no scheduler with a calendar leads, or this user may not see that."""
+        with contextlib.suppress(ApiError):
+            status = await self.read_published()
+            if status and await self.read_leader():
+                return status.get("calendar")
+        return None
+
+    async def read_estimates(self) -> StartEstimates:
+        try:
+            published = await StateStore(self._api, self.namespace).read(STATUS)
+        except ApiError:
+            return StartEstimates()  # This user may read pods, but not the status.
+        return msgspec.json.decode(published.get(START_ESTIMATES, "{}"), type=StartEstimates)
+
+    async def waiting_gang_of(self, pod: Pod) -> str | None:
+        """Return the gang that has a pod's place in the queue. Only a gang's key has a slash."""
+        places = (await self.read_estimates()).of
+        place = places.get(key_of(pod.metadata.uid))
+        return next((key for key, its in places.items() if its == place and "/" in key), None)
+
+    async def read_start_estimate(self, key: str) -> StartEstimateStatus | None:
+        estimates = await self.read_estimates()
+        if key not in estimates.of:
+            return None
+        place, start_at = estimates.of[key]
+        report: StartEstimateStatus = {
+            "place": place,
+            "waiting": estimates.waiting,
+            "start_at": start_at,
+        }
+        if start_at is not None and estimates.rough_from and place >= estimates.rough_from:
+            report["rough"] = True
+        for like_jobs, places in estimates.like_jobs:
+            if place in places:
+                report["like_jobs"] = like_jobs
+        for verdict, places in estimates.deadlines:
+            if place in places:
+                report["deadline"] = verdict
+        return report

@@ -1,0 +1,240 @@
+"""This module tells what `giveway why` says of a pod, a gang or a workload."""
+
+import contextlib
+import json
+import time
+from datetime import datetime
+from typing import cast
+
+import msgspec
+
+from giveway._backends.kubernetes import owners
+from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.published import Published
+from giveway._kube.client.api import Api, ApiError
+from giveway._kube.objects.core import Pod
+from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
+from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
+from giveway._kube.stored.status import (
+    key_of,
+)
+from giveway._kube.translate.keys import SCHEDULER_NAME
+from giveway._kube.translate.resources import gpus_in, requests_of
+from giveway._model.calendar import DeadlineState
+from giveway._model.status import checkpoint_status
+from giveway._protocol.errors import UserError
+from giveway._protocol.periods import periods_of
+from giveway._protocol.status import (
+    DeadlineStatus,
+    DecisionStatus,
+    JobStory,
+    ReasonStatus,
+)
+
+
+class Stories:
+    """This reads the stories of one cluster's jobs."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def why(self, job_id: str) -> JobStory:
+        pod_name = self._cluster.parse_id(job_id)
+        if owners.is_kind(pod_name.namespace) and not pod_name.is_gang:
+            return self._cluster.call(lambda api: self._story_of_kind_or_namespace(api, pod_name))
+        if pod_name.is_gang:
+            return self._cluster.call(lambda api: self._gang_story(api, pod_name))
+        return self._cluster.call(lambda api: self._story(api, pod_name))
+
+    async def _story_of_kind_or_namespace(self, api: Api, words: Name) -> JobStory:
+        """Read job/NAME as kubectl does, unless there is no such Job."""
+        named = Name(self._cluster.config.namespace, words.name)
+        with contextlib.suppress(UserError):
+            if story := await self._owner_story(api, named, kind=words.namespace):
+                return story
+        return await self._story(api, words)
+
+    async def _gang_story(self, api: Api, gang: Name) -> JobStory:
+        job_id = str(gang)
+        status = await Published(api, self._cluster.scheduler_namespace).read_published()
+        if status:
+            for job in status["jobs"]:
+                if job["id"] == job_id:
+                    story = cast(JobStory, {**job, "decisions": []})
+                    story["outlook"] = await Published(
+                        api, self._cluster.scheduler_namespace
+                    ).read_start_estimate(job_id)
+                    story["periods"] = periods_of(status.get("calendar", ()), {job_id})
+                    return story
+        kind, _, name = gang.name.partition("/")
+        if gang.namespace.strip(".") and name:
+            owners_story = await self._owner_story(api, Name(gang.namespace, name), kind)
+            if owners_story:
+                return owners_story
+        raise UserError(f"'giveway status' lists no job {job_id}. Name one of its pods instead.")
+
+    async def _story(self, api: Api, named: Name) -> JobStory:
+        """Tell of the pod of this name; else of the workload; else of a pod that has gone."""
+        if document := await api.find(named.path):
+            return await self._pod_story(api, named, msgspec.convert(document, Pod))
+        decisions = await _read_decisions(api, named, "Pod", uid=None)
+        if not decisions:
+            if story := await self._owner_story(api, named):
+                return story
+            raise UserError(f"there is no pod or workload {named}. Write NAMESPACE/NAME.")
+        reason = decisions[-1]["reason"]
+        return {"id": str(named), "state": "gone", "reason": reason, "decisions": decisions}
+
+    async def _owner_story(self, api: Api, named: Name, kind: str = "") -> JobStory | None:
+        """Tell of a workload by the pod that it has most cause to ask about."""
+        owner = await owners.find_owner(api, named.namespace, named.name, kind)
+        if owner is None:
+            return None
+        decisions = await _read_decisions(api, named, owner.reference.kind, owner.reference.uid)
+        if owner.document:
+            state, text = owners.state_without_pods(owner.document)
+            reason: ReasonStatus = {"kind": "no-pods", "text": text}
+            return {"id": str(named), "state": state, "reason": reason, "decisions": decisions}
+
+        states = [(_story_from_pod("", pod, [])["state"], pod) for pod in owner.pods]
+        state, pod = min(states, key=lambda each: _rank_in_a_workload(*each))
+        story = await self._pod_story(api, Name(named.namespace, pod.metadata.name), pod)
+        if len(states) > 1 and story["reason"]:
+            count = sum(its_state == state for its_state, _ in states)
+            story["reason"]["text"] = (
+                f"{count} of its {len(states)} pods {'is' if count == 1 else 'are'} {state}. "
+                f"For {pod.metadata.name}: {story['reason']['text']}"
+            )
+        live = [each for each in owner.pods if not each.has_ended] or [pod]
+        story["gpus"] = sum(sum(gpus_in(requests_of(each)).values()) for each in live)
+        story["id"] = str(named)
+        story["decisions"] = decisions or story["decisions"]
+        return story
+
+    async def _pod_story(self, api: Api, pod_name: Name, pod: Pod) -> JobStory:
+        decisions = await _read_decisions(api, pod_name, "Pod", pod.metadata.uid)
+        story = _story_from_pod(str(pod_name), pod, decisions)
+        if story["state"] in ("waiting", "running", "stopping"):
+            await self._add_dates(api, story, pod)
+        if story["state"] == "waiting":
+            story["outlook"] = await Published(
+                api, self._cluster.scheduler_namespace
+            ).read_start_estimate(key_of(pod.metadata.uid))
+        return story
+
+    async def _add_dates(self, api: Api, story: JobStory, pod: Pod) -> None:
+        """Add what the status says of a pod's deadline and periods, or else what the pod shows."""
+        record = peek(pod.metadata.annotations.get(RECORD, ""))
+        note = decode_note(pod.metadata.annotations.get(DEADLINE_NOTE, ""))
+        story["deadline"] = _deadline_from_pod(record, note)
+        if note and note.promoted_from:
+            story.setdefault("tier", note.promoted_to)
+        job_id = (record.gang if record and record.in_core else None) or story["id"]
+        if story["state"] == "waiting":
+            job_id = (
+                await Published(api, self._cluster.scheduler_namespace).waiting_gang_of(pod)
+                or job_id
+            )
+        with contextlib.suppress(ApiError):
+            status = await Published(api, self._cluster.scheduler_namespace).read_published()
+            story["periods"] = periods_of(status.get("calendar", ()) if status else (), {job_id})
+            for job in status["jobs"] if status else ():
+                if job["id"] == job_id and job.get("deadline"):
+                    story["deadline"] = job["deadline"]
+                    story["tier"] = job["tier"]
+
+
+def _deadline_from_pod(
+    record: BindingRecord | None, note: DeadlineNote | None
+) -> DeadlineStatus | None:
+    deadline = record.attributes.deadline if record else note.deadline if note else None
+    if deadline is None:
+        return None
+    state = note.flagged if note else DeadlineState.ON_TRACK
+    return {
+        "at": deadline,
+        "state": DeadlineState.MISSED if time.time() > deadline else state,
+        "latest_start": None,
+        "escalate_to": record.attributes.escalate_to if record else None,
+        "promote_at": None,
+        "promotion_refused": None,
+        "promoted_from": note.promoted_from if note else None,
+    }
+
+
+def _rank_in_a_workload(state: str, pod: Pod) -> tuple[bool, int, float]:
+    """Put first the pod that has waited longest, and of those that have ended the latest."""
+    position = ("waiting", "stopping", "running", "not ours", "done").index(state)
+    created_at = owners.created_at(pod)
+    return pod.has_ended, position, -created_at if pod.has_ended else created_at
+
+
+async def _read_decisions(
+    api: Api, named: Name, kind: str, uid: str | None
+) -> list[DecisionStatus]:
+    """Return Giveway's Events on a pod or a workload, oldest first. They outlast it."""
+    selector = f"involvedObject.kind={kind},involvedObject.name={named.name}"
+    if uid:
+        selector += f",involvedObject.uid={uid}"
+    listing = await api.get(f"{named.namespace_path}/events", {"fieldSelector": selector})
+    events = [
+        event
+        for event in json.loads(listing)["items"]
+        if event.get("source", {}).get("component") == SCHEDULER_NAME
+    ]
+    events.sort(
+        key=lambda event: (event["lastTimestamp"], int(event["metadata"]["resourceVersion"]))
+    )
+    return [
+        {
+            "at": datetime.fromisoformat(event["lastTimestamp"]).timestamp(),
+            "action": event["reason"],
+            "reason": {"kind": event["reason"], "text": event["message"]},
+        }
+        for event in events
+    ]
+
+
+def _story_from_pod(job_id: str, pod: Pod, decisions: list[DecisionStatus]) -> JobStory:
+    record = peek(pod.metadata.annotations.get(RECORD, ""))
+    state, reason = _state_and_reason(pod, record)
+    story: JobStory = {
+        "id": job_id,
+        "gpus": sum(gpus_in(requests_of(pod)).values()),
+        "state": state,
+        "reason": reason,
+        "decisions": decisions,
+    }
+    if record:
+        story["team"] = record.attributes.team
+        story["tier"] = record.attributes.tier
+        story["preemptions"] = record.progress.preemptions
+        saves = checkpoint_status(record.attributes.checkpointing, record.progress.checkpoints)
+        story.update(cast(JobStory, saves))
+    return story
+
+
+def _state_and_reason(pod: Pod, record: BindingRecord | None) -> tuple[str, ReasonStatus]:
+    spec = pod.spec
+    if spec.scheduler_name != SCHEDULER_NAME:
+        text = f"its scheduler is {spec.scheduler_name}. Set schedulerName: {SCHEDULER_NAME}"
+        return "not ours", {"kind": "other-scheduler", "text": text}
+    if pod.has_ended:
+        text = pod.status.message or f"its phase is {pod.status.phase}"
+        return "done", {"kind": "exited", "text": text}
+    if spec.node_name and record and record.stopping:
+        reason = record.stopping.reason
+        return "stopping", {"kind": reason.kind, "text": reason.describe(time.time())}
+    if spec.node_name:
+        protection = "protected" if record and record.protected else "unprotected"
+        text = f"it is on node {spec.node_name}, {protection}"
+        return "running", {"kind": "admitted", "text": text}
+    if spec.scheduling_gates:
+        text = f"it has gates: {', '.join(gate.name for gate in spec.scheduling_gates)}"
+        return "waiting", {"kind": "SchedulingGated", "text": text}
+    condition = pod.condition("PodScheduled")
+    if condition and condition.reason != "SchedulingGated":
+        return "waiting", {"kind": condition.reason, "text": condition.message}
+    text = "Giveway has not looked at it yet. Is it running?"
+    return "waiting", {"kind": "unseen", "text": text}
