@@ -39,18 +39,44 @@ _USERS_KEYS = (
     "topology-required",
     "topology-preferred",
     "snooze-until",
+    "sweep",
+    "task",
+    "tasks",
+    "at-once",
+    "after",
+    "after-any",
+    "begin",
+    "hold",
+    "cancel",
+    "requeue",
+    "at-limit",
+    "new-tier",
+    "new-time-limit",
+    "new-deadline",
+    "new-escalate",
 )
-_SCHEDULERS_KEYS = ("record", "notice", "attempt", "report-to", "deadline-note", "suspended")
+_SCHEDULERS_KEYS = (
+    "record",
+    "notice",
+    "attempt",
+    "report-to",
+    "deadline-note",
+    "suspended",
+    "ended",
+    "queued",
+)
 _MAX_WARNINGS = 3
 
 
-def read_key(keys: Keys, name: str, parse: Callable[[str], T], default: T) -> T:
+def read_key(
+    keys: Keys, name: str, parse: Callable[[str], T], default: T, longest: int = MAX_VALUE_LENGTH
+) -> T:
     """Parse the key `giveway.dev/NAME`. A bad value raises NotSchedulable."""
     text = keys.get(PREFIX + name)
     if text is None:
         return default
     try:
-        if len(text) > MAX_VALUE_LENGTH or not text.isprintable():
+        if len(text) > longest or not text.isprintable():
             raise ValueError(f"{quoted(text)} is too long, or not printable.")
         return parse(text)
     except (ValueError, UserError) as error:

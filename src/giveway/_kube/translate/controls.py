@@ -1,0 +1,187 @@
+"""This module reads and writes the keys by which a user makes work wait, stops it, or changes it.
+
+They belong on a workload's owner, such as its Job, since its pods are made anew after each stop.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from giveway._kube.translate.keys import PREFIX, Keys, parse_date, read_key
+from giveway._protocol.quoting import quoted
+from giveway._protocol.task_numbers import TaskNumbers
+
+SWEEP = f"{PREFIX}sweep"
+TASK = f"{PREFIX}task"
+TASKS = f"{PREFIX}tasks"
+AT_ONCE = f"{PREFIX}at-once"
+AFTER = f"{PREFIX}after"
+AFTER_ANY = f"{PREFIX}after-any"
+BEGIN = f"{PREFIX}begin"
+HOLD = f"{PREFIX}hold"
+CANCEL = f"{PREFIX}cancel"
+REQUEUE = f"{PREFIX}requeue"
+AT_LIMIT = f"{PREFIX}at-limit"
+NEW_TIER = f"{PREFIX}new-tier"
+NEW_TIME_LIMIT = f"{PREFIX}new-time-limit"
+NEW_DEADLINE = f"{PREFIX}new-deadline"
+NEW_ESCALATE = f"{PREFIX}new-escalate"
+
+NONE = "none"
+"""As a new deadline or a new tier to escalate to, this takes the old one away."""
+END_AT_LIMIT = "end"
+REQUEUE_AT_LIMIT = "requeue"
+MOST_AWAITED = 1000
+
+_LONGEST_LIST = 64_000
+_SOMEONE = "its owner"
+_NAME = re.compile(r"[a-z0-9A-Z]([-\w.]{0,61}[a-z0-9A-Z])?", re.ASCII)
+_NUMBERS = re.compile(r"[0-9][-0-9:,]*")
+
+
+class Awaited(NamedTuple):
+    """This names what a workload runs after, in its namespace: a Job, a sweep, or some tasks."""
+
+    name: str
+    tasks: str = ""
+    """The tasks' numbers, as in `3-10`."""
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.tasks}" if self.tasks else self.name
+
+
+class SweepTask(NamedTuple):
+    """This says which task of which sweep a Job is."""
+
+    sweep: str
+    number: int
+    at_once: int | None = None
+
+
+class Controls(Struct, frozen=True, kw_only=True):
+    """These are what a workload waits for, and what its users have asked to be done with it."""
+
+    after: tuple[Awaited, ...] = ()
+    after_any: tuple[Awaited, ...] = ()
+    begin: float | None = None
+    task: SweepTask | None = None
+    held_by: str | None = None
+    cancelled_by: str | None = None
+    requeue_request: str | None = None
+    """Each new value asks once for the pods that are running to be queued again."""
+    at_limit: str | None = None
+
+
+NO_CONTROLS = Controls()
+
+
+def controls_of(keys: Keys) -> Controls:
+    """Read all of these keys. A bad value raises NotSchedulable."""
+    return Controls(
+        after=read_key(keys, "after", parse_awaited, (), _LONGEST_LIST),
+        after_any=read_key(keys, "after-any", parse_awaited, (), _LONGEST_LIST),
+        begin=read_key(keys, "begin", parse_date, None),
+        task=task_of(keys),
+        held_by=read_key(keys, "hold", _parse_user, None),
+        cancelled_by=cancelled_by(keys),
+        requeue_request=read_key(keys, "requeue", str, None),
+        at_limit=read_key(keys, "at-limit", _parse_at_limit, None),
+    )
+
+
+def cancelled_by(keys: Keys) -> str | None:
+    return read_key(keys, "cancel", _parse_user, None)
+
+
+def task_of(keys: Keys) -> SweepTask | None:
+    def in_a_sweep(text: str) -> str:
+        if SWEEP not in keys or TASK not in keys:
+            raise ValueError(f"a task of a sweep needs both {SWEEP} and {TASK}.")
+        return text
+
+    sweep = read_key(keys, "sweep", lambda text: _parse_name(in_a_sweep(text)), None)
+    number = read_key(keys, "task", lambda text: _parse_task(in_a_sweep(text)), 0)
+    at_once = read_key(keys, "at-once", lambda text: _parse_at_once(in_a_sweep(text)), None)
+    return SweepTask(sweep, number, at_once) if sweep else None
+
+
+def tasks_of(keys: Keys) -> TaskNumbers | None:
+    """Return the numbers of all the tasks of a task's sweep, if it states them."""
+    return read_key(keys, "tasks", TaskNumbers.parse, None, _LONGEST_LIST)
+
+
+def parse_awaited(text: str) -> tuple[Awaited, ...]:
+    """Parse ids with spaces or commas between them, as in `prepare, train.1,4-9`."""
+    ids: list[list[str]] = []
+    for word in text.split():
+        in_numbers = False
+        for part in filter(None, word.split(",")):
+            if in_numbers and _NUMBERS.fullmatch(part):
+                ids[-1].append(part)
+            else:
+                ids.append([part])
+                in_numbers = "." in part and bool(_NUMBERS.fullmatch(part.rpartition(".")[2]))
+    if len(ids) > MOST_AWAITED:
+        raise ValueError(f"it may name {MOST_AWAITED:,} jobs at most. A sweep counts as one.")
+    return tuple(dict.fromkeys(_parse_id(",".join(parts)) for parts in ids))
+
+
+def awaited_text(ids: Iterable[str]) -> str:
+    return " ".join(ids)
+
+
+def date_text(moment: float) -> str:
+    """Write a date for `begin`, `deadline` or `new-deadline`."""
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def requeue_text(user: str, now: float) -> str:
+    """Write a request to requeue. Its time only makes it differ from the last."""
+    return f"{user[:70]} {datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def requeued_by(request: str) -> str:
+    return request.rpartition(" ")[0] or _SOMEONE
+
+
+def _parse_id(text: str) -> Awaited:
+    if "/" in text:
+        raise ValueError(f"{quoted(text)} has a namespace. A job can wait only within its own.")
+    name, _, numbers = text.rpartition(".")
+    if name and _NUMBERS.fullmatch(numbers):
+        return Awaited(_parse_name(name), str(TaskNumbers.parse(numbers)))
+    return Awaited(_parse_name(text))
+
+
+def _parse_name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError(f"{quoted(text)} is not the name of a Job or a sweep.")
+    return text
+
+
+def _parse_task(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise ValueError(f"{quoted(text)} is not a task's number.")
+    return TaskNumbers.parse(text).first
+
+
+def _parse_at_once(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise ValueError(f"{quoted(text)} is not a whole number above 0.")
+    return int(text)
+
+
+def _parse_user(text: str) -> str | None:
+    """Read who has asked for something. `true` names nobody, and `false` asks for nothing."""
+    if text.lower() in ("", "false"):
+        return None
+    return _SOMEONE if text.lower() == "true" else text
+
+
+def _parse_at_limit(text: str) -> str:
+    if text not in (END_AT_LIMIT, REQUEUE_AT_LIMIT):
+        raise ValueError(f"{quoted(text)} is neither {END_AT_LIMIT} nor {REQUEUE_AT_LIMIT}.")
+    return text
