@@ -26,6 +26,7 @@ from giveway._model.resources import (
     ALL_MODELS,
     CPUS,
     MEMORY,
+    MIG_SLICES,
     WHOLE,
     Amounts,
     Node,
@@ -93,6 +94,9 @@ class TeamView(Struct, frozen=True):
     memory: int
     """The same for memory, in MiB."""
     memory_limit: int | None
+    mig_slices: Amounts
+    """For each profile that it has a limit on, the slices that count against that."""
+    mig_limit: Amounts
 
 
 class Views:
@@ -257,7 +261,7 @@ class Views:
         held: defaultdict[Team, Amounts] = defaultdict(dict)
         for job in (*state.planned, *state.stopping):
             for team in job.team.ancestors if job.phase in ALLOCATED else ():
-                add_amounts(held[team], job.request.cpus_and_memory)
+                add_amounts(held[team], job.charge({}))
         return [
             _view_team(team, usage, held[team])
             for team, usage in state.quotas.usage.items()
@@ -353,4 +357,6 @@ def _view_team(team: Team, usage: TeamUsage, held: Amounts) -> TeamView:
         cpu_limit=team.rules.cpu_limit,
         memory=held.get(MEMORY, 0),
         memory_limit=team.rules.memory_limit,
+        mig_slices={profile: held.get(MIG_SLICES + profile, 0) for profile in team.rules.mig_limit},
+        mig_limit=dict(team.rules.mig_limit),
     )

@@ -290,6 +290,9 @@ class TeamStatus(TypedDict):
     cpu_limit: NotRequired[float | None]
     memory_mib: NotRequired[int]
     memory_limit_mib: NotRequired[int | None]
+    mig_slices: NotRequired[dict[str, int]]
+    """For each profile in `mig_limit`, how many slices count against that."""
+    mig_limit: NotRequired[dict[str, int]]
 
 
 class ExternalUseStatus(TypedDict):

@@ -82,6 +82,8 @@ def team_reports(engine: Engine) -> list[TeamStatus]:
             "cpu_limit": team.cpu_limit and in_gpus(team.cpu_limit),
             "memory_mib": team.memory,
             "memory_limit_mib": team.memory_limit,
+            "mig_slices": team.mig_slices,
+            "mig_limit": team.mig_limit,
         }
         for team in engine.teams()
     ]

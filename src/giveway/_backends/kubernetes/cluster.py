@@ -1,6 +1,7 @@
 """This module connects a command to a cluster, with its user's credentials."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
+from giveway._kube.translate.keys import MAX_VALUE_LENGTH
 from giveway._protocol.errors import UserError
 
 T = TypeVar("T")
@@ -51,6 +53,18 @@ class Cluster:
                     raise api.explain(error) from None
 
         return asyncio.run(connect_and_request())
+
+    def user_name(self) -> str:
+        """Return who the API server takes this user for. Every account may ask that."""
+        return self._user_name
+
+    @cached_property
+    def _user_name(self) -> str:
+        async def ask(api: Api) -> str:
+            review = await api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+            return str(json.loads(review)["status"]["userInfo"]["username"])[-MAX_VALUE_LENGTH:]
+
+        return self.call(ask, may_write=True)
 
     def parse_id(self, job_id: str) -> Name:
         if "/" in job_id:

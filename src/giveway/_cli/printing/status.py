@@ -208,6 +208,9 @@ def _print_teams(teams: list[TeamStatus]) -> None:
             held.append(
                 f"{show_memory(team['memory_mib'])} of its {show_memory(most_mib)} of memory"
             )
+        for profile, most in team.get("mig_limit", {}).items():
+            slices = count_of(most, f"MIG {profile} slice")
+            held.append(f"{team['mig_slices'][profile]:,} of its {slices}")
         if held:
             print(plain(f"Team {team['name']} holds {', and '.join(held)}."))
 

@@ -63,6 +63,9 @@ def test_kueues_queues_classes_and_slices_hold_as_imported(cluster, tmp_path):
     third = cluster.submit("third", 0, asks={small: "1"})
     third.waits("HeldByPolicy", "lab uses 2 of its limit of 2 MIG 1g.5gb slices")
     cluster.submit("large", 0, asks={large: "1"}).runs()
+    eventually(lambda: cluster.team("lab").get("mig_slices") == {"1g.5gb": 2, "2g.10gb": 1})
+    assert cluster.team("lab")["mig_limit"] == {"1g.5gb": 2, "2g.10gb": 2}
+    assert "1 of its 2 MIG 2g.10gb slices" in cluster.giveway("status")
     first.delete()
     third.runs()
 
