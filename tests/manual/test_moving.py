@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
-from tests.drivers.kubernetes.harness.manifests import job
+from tests.drivers.kubernetes.harness.manifests import job, pod
 from tests.manual.pages import blocks_of, page_named
 from tests.support import eventually
 
@@ -21,12 +21,12 @@ STOCK = {"schedulerName": "default-scheduler"}
 def start_the_stand_in(plane):
     """Run the chart's kube-scheduler as a process, with its configuration and its account."""
     name = "giveway-hand-back"
-    pod = plane.api.get(path_of("deployments", HOME, name))["spec"]["template"]["spec"]
+    spec = plane.api.get(path_of("deployments", HOME, name))["spec"]["template"]["spec"]
     config = plane.api.get(path_of("configmaps", HOME, name))["data"]["config.yaml"]
-    kubeconfig = plane.write_kubeconfig(name, {"token": plane.token_of(pod["serviceAccountName"])})
+    kubeconfig = plane.write_kubeconfig(name, {"token": plane.token_of(spec["serviceAccountName"])})
     config = YAML(typ="safe").load(config) | {"clientConnection": {"kubeconfig": str(kubeconfig)}}
     (plane.folder / "config.yaml").write_text(json.dumps(config))
-    plane.run(*(word.replace("/etc/giveway/", "") for word in pod["containers"][0]["command"]))
+    plane.run(*(word.replace("/etc/giveway/", "") for word in spec["containers"][0]["command"]))
 
 
 @pytest.mark.long
@@ -46,14 +46,16 @@ def test_in_and_out_with_jobs_waiting_and_running(reader, own_cluster):
     def pod_of(name):
         return cluster.pods(1, **{"job-name": name})[0]
 
-    def scheduler_given(team):
-        body = {"metadata": {"name": "probe"}, "spec": job("", **STOCK)["spec"]["template"]["spec"]}
+    def scheduler_given(team, **spec):
+        body = pod("probe", **STOCK, **spec)
         path = path_of("pods", cluster.namespace(team)) + "?dryRun=All"
         return api.call("POST", path, body)["spec"]["schedulerName"]
 
     reader.types(opt_in.replace("research", namespace))
     eventually(lambda: scheduler_given("a") == "giveway")
     assert scheduler_given("other") == "default-scheduler"
+    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
+    assert scheduler_given("a", resourceClaims=claims) == "default-scheduler"
     scheduler = cluster.serve()
     submit("running", **STOCK)
     running = pod_of("running").runs()
@@ -68,6 +70,7 @@ def test_in_and_out_with_jobs_waiting_and_running(reader, own_cluster):
     reader.types(resume)
 
     waiting.is_told("FailedScheduling", "0/1 nodes are available")
+    assert "has been handed back" in cluster.giveway("status")
     preempted = pod_of("preempted")
     assert running.is_untouched
     assert waiting.name in reader.types(remaining)

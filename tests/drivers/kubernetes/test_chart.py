@@ -82,6 +82,21 @@ def test_no_class_is_above_that_of_a_higher_tier(plane, tmp_path, tiers):
     assert [values[f"giveway-{tier}"] for tier in ("urgent", "experiment", "any")] == [1000, 0, 0]
 
 
+def test_a_tier_has_a_class_if_its_name_allows_one(plane, tmp_path):
+    (tmp_path / "policy").write_text("tiers: {high.prio: {}, Low_Prio: {}, standard: {}}")
+
+    objects = rendered(plane, f"--set-file=policy={tmp_path / 'policy'}")
+
+    classes = {each["metadata"]["name"] for each in objects if each["kind"] == "PriorityClass"}
+    assert classes == {f"giveway-{t}" for t in ("high.prio", "critical", "standard", "experiment")}
+
+
+@pytest.mark.parametrize("value", ["optInNamespaces", "requireInNamespaces"])
+def test_namespaces_must_be_a_list(plane, value):
+    with pytest.raises(AssertionError, match=f"{value} must be a list"):
+        rendered(plane, f"--set={value}=research")
+
+
 def test_opting_in_is_refused_where_it_cannot_work(plane):
     has_it = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
 

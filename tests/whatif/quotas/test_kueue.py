@@ -90,3 +90,38 @@ def test_workload_priority_classes_become_tiers_that_protect_nobody(file):
         ("standard", {"priority_classes": ["plain"]}),
         ("low", {"priority_classes": ["low"]}),
     ]
+
+
+def test_a_local_queue_gives_no_right_that_the_selector_withholds(file):
+    by_name = {"matchLabels": {"kubernetes.io/metadata.name": "ads"}}
+    by_label = {"matchExpressions": [{"key": "unit", "operator": "In", "values": ["lab"]}]}
+    objects = [
+        cluster_queue("named", {"nvidia.com/gpu": 8}, namespaceSelector=by_name),
+        cluster_queue("labelled", {"nvidia.com/gpu": 8}, namespaceSelector=by_label),
+        *(
+            thing(KUEUE, "LocalQueue", target, namespace, clusterQueue=target)
+            for target in ("named", "labelled")
+            for namespace in ("ads", "vision", "unlisted")
+        ),
+        *(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+            for metadata in ({"name": "ads"}, {"name": "vision", "labels": {"unit": "lab"}})
+        ),
+    ]
+
+    policy, said = converted(file(as_yaml(*objects)))
+
+    named, labelled = policy["teams"]["named"], policy["teams"]["labelled"]
+    assert (named["namespaces"], named["queues"]) == (["ads"], ["ads/named"])
+    assert labelled["namespaces"] == ["unlisted", "vision"]
+    assert "shuts out (unlisted/named, vision/named, ads/labelled)" in said
+    assert "or it is let in (unlisted/labelled)" in said
+
+
+def test_it_is_said_that_giveway_preempts_where_kueue_did_not(file):
+    def said(rule):
+        queue = cluster_queue("q", {"nvidia.com/gpu": 8}, preemption={"withinClusterQueue": rule})
+        return converted(file(as_yaml(queue)))[1]
+
+    assert "preemption: {enabled: false}" in said("Never")
+    assert "preemption: {enabled: false}" not in said("LowerPriority")

@@ -1,4 +1,7 @@
 {{- if and .Values.optInNamespaces (not .Values.shadow) (not .Values.handBack) }}
+{{- if not (kindIs "slice" .Values.optInNamespaces) }}
+{{- fail "optInNamespaces must be a list, as in --set 'optInNamespaces={research}'" }}
+{{- end }}
 {{- $api := "" }}
 {{- range list "v1beta1" "v1" }}
 {{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
@@ -27,6 +30,9 @@ spec:
       expression: "!has(object.spec.nodeName)"
     - name: is-no-daemon
       expression: "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet')"
+    # Giveway cannot place such a pod, so it would wait for ever.
+    - name: uses-no-dra
+      expression: "!has(object.spec.resourceClaims)"
   mutations:
     - patchType: JSONPatch
       jsonPatch:

@@ -1,9 +1,10 @@
 {{- if .Values.priorityClasses }}
 {{- $classes := deepCopy .Values.priorityClasses }}
 {{- $protected := include "giveway.tiersWith" (dict "policy" .Values.policy "flag" "protected") | fromJsonArray }}
+{{- $validName := "^[a-z0-9]+(([.]|-+)[a-z0-9]+)*$" }}
 {{- $above := 1000000000 }}
 {{- range $tier := include "giveway.tiersInOrder" .Values.policy | fromJsonArray }}
-{{- if and (not (hasKey $classes $tier)) (regexMatch "^[a-z0-9-]*[a-z0-9]$" $tier) }}
+{{- if and (not (hasKey $classes $tier)) (regexMatch $validName (printf "giveway-%s" $tier)) }}
 {{- $_ := set $classes $tier (min $above (ternary 1000000000 1000 (has $tier $protected))) }}
 {{- end }}
 {{- if hasKey $classes $tier }}

@@ -1,4 +1,7 @@
 {{- if and .Values.requireInNamespaces (not .Values.shadow) (not .Values.handBack) }}
+{{- if not (kindIs "slice" .Values.requireInNamespaces) }}
+{{- fail "requireInNamespaces must be a list, as in --set 'requireInNamespaces={research}'" }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -15,6 +15,7 @@ from giveway._kube.stored.status import (
     REPORT,
     START_ESTIMATES,
     StartEstimates,
+    is_our_identity,
     key_of,
     lease_path,
 )
@@ -27,6 +28,8 @@ from giveway._protocol.status import (
 
 NO_SCHEDULER = 69
 _MAX_CLOCK_SKEW = 30
+_NO_LEADER = "no scheduler is leading, so this may be out of date."
+_HANDED_BACK = "scheduling has been handed back to kube-scheduler, so this is out of date."
 
 
 class Published:
@@ -48,14 +51,20 @@ class Published:
                 f"{self._api.address}. Check that it runs, or name its namespace with --namespace.",
                 NO_SCHEDULER,
             )
-        leader = await self.read_leader()
+        holder = await self._read_holder()
+        leader = holder if holder and is_our_identity(holder) else None
         if not leader:
-            status["problems"].insert(0, "no scheduler is leading, so this may be out of date.")
+            status["problems"].insert(0, _HANDED_BACK if holder else _NO_LEADER)
         status["server"]["leader"] = leader
         status["server"]["now"] = time.time()
         return status
 
     async def read_leader(self) -> str | None:
+        """Return the replica of Giveway that leads, if one does."""
+        holder = await self._read_holder()
+        return holder if holder and is_our_identity(holder) else None
+
+    async def _read_holder(self) -> str | None:
         """Return who holds the lease, unless it has expired."""
         lease = await self._api.find(f"{lease_path(self.namespace)}/{LEASE}") or {}
         spec = lease.get("spec", {})

@@ -97,7 +97,9 @@ class Stories:
             reason: ReasonStatus = {"kind": "no-pods", "text": text}
             return {"id": str(named), "state": state, "reason": reason, "decisions": decisions}
 
-        states = [(_story_from_pod("", pod, [])["state"], pod) for pod in owner.pods]
+        # A pod that is slow to go may have been replaced already.
+        pods = [pod for pod in owner.pods if not pod.metadata.deletion_timestamp] or owner.pods
+        states = [(_story_from_pod("", pod, [])["state"], pod) for pod in pods]
         state, pod = min(states, key=lambda each: _rank_in_a_workload(*each))
         story = await self._pod_story(api, Name(named.namespace, pod.metadata.name), pod)
         if len(states) > 1 and story["reason"]:
@@ -106,7 +108,7 @@ class Stories:
                 f"{count} of its {len(states)} pods {'is' if count == 1 else 'are'} {state}. "
                 f"For {pod.metadata.name}: {story['reason']['text']}"
             )
-        live = [each for each in owner.pods if not each.has_ended] or [pod]
+        live = [each for each in pods if not each.has_ended] or [pod]
         story["gpus"] = sum(sum(gpus_in(requests_of(each)).values()) for each in live)
         story["id"] = str(named)
         story["decisions"] = decisions or story["decisions"]
@@ -226,6 +228,9 @@ def _state_and_reason(pod: Pod, record: BindingRecord | None) -> tuple[str, Reas
     if spec.node_name and record and record.stopping:
         reason = record.stopping.reason
         return "stopping", {"kind": reason.kind, "text": reason.describe(time.time())}
+    if spec.node_name and pod.metadata.deletion_timestamp:
+        text = f"it has been deleted, and has yet to leave node {spec.node_name}"
+        return "stopping", {"kind": "deleted", "text": text}
     if spec.node_name:
         protection = "protected" if record and record.protected else "unprotected"
         text = f"it is on node {spec.node_name}, {protection}"

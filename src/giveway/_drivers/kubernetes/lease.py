@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 import threading
 import time
 from datetime import UTC, datetime
@@ -11,7 +9,7 @@ from typing import Any
 
 from giveway._kube.client.api import Api, ApiError, WriteGuard
 from giveway._kube.client.credentials import Credentials
-from giveway._kube.stored.status import LEASE, lease_path
+from giveway._kube.stored.status import LEASE, lease_path, new_identity
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ class LeaderElector(threading.Thread):
 
     def __init__(self, credentials: Credentials, namespace: str, duration: int) -> None:
         super().__init__(name="lease", daemon=True)
-        self.identity = f"{socket.gethostname()}_{os.urandom(4).hex()}"
+        self.identity = new_identity()
         self.term: int | None = None
         """None unless we lead. It is a new number whenever another may have led in between."""
         self.has_reached_lease = False

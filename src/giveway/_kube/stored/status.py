@@ -1,5 +1,9 @@
 """This module names what the leader publishes in a cluster, and commands read back."""
 
+import os
+import re
+import socket
+
 from msgspec import Struct
 
 from giveway._protocol.status import DeadlineVerdict, LikeJobsStatus
@@ -34,3 +38,13 @@ def key_of(pod_uid: str) -> str:
 
 def lease_path(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def new_identity() -> str:
+    """Return a name for this process to hold the Lease by."""
+    return f"{socket.gethostname()}_{os.urandom(4).hex()}"
+
+
+def is_our_identity(holder: str) -> bool:
+    """After a hand-back the holder is a kube-scheduler, whose name ends in a whole UUID."""
+    return re.fullmatch(r".*_[0-9a-f]{8}", holder) is not None

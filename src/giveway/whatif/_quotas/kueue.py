@@ -2,16 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._kube.objects.kueue import GROUP, ClusterQueue, Cohort, KueueResourceQuota, QuotaSpec
 from giveway._kube.objects.quantity import Quantity
 from giveway._kube.translate.devices import is_gpu, model_of, profile_in
-from giveway._model.constraints import Op
 from giveway._sources.files.documents import dig
 from giveway.whatif._quotas.draft import Draft, Settings, by_model, check_size
+from giveway.whatif._quotas.kueue_members import members_of
 from giveway.whatif._quotas.kueue_priorities import add_tiers
 from giveway.whatif._quotas.manifests import Manifest, Manifests, gpus_in_one, name_at, parse_amount
 
@@ -24,7 +23,7 @@ _CARRIED_KEYS = (
     "fairSharing",
     "namespaceSelector",
 )
-_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+_PREEMPTION_RULES = ("withinClusterQueue", "reclaimWithinCohort")
 _MIN_WEIGHT = 0.001
 _CPU_AND_MEMORY = ("cpu", "memory")
 
@@ -99,11 +98,10 @@ def add_kueue(manifests: Manifests, draft: Draft) -> None:
     models = _models_by_flavor([*queues, *cohorts], manifests, draft)
 
     queue_teams = {queue.manifest.name: _team_of(queue, models, draft) for queue in queues}
-    local_queues = _local_queues(manifests, queue_teams.keys(), draft)
+    members = members_of({queue.manifest.name: queue.spec for queue in queues}, manifests, draft)
     for queue in queues:
         team = queue_teams[queue.manifest.name]
-        team.queues = sorted(local_queues[queue.manifest.name])
-        team.namespaces = _namespaces_of(queue, team.queues, draft)
+        team.namespaces, team.queues = members[queue.manifest.name]
         # A queue may use only the flavors that it lists.
         team.borrowing_limit = dict.fromkeys(models.values() or [""], 0.0) | team.borrowing_limit
     cohort_teams = {cohort.manifest.name: _team_of(cohort, models, draft) for cohort in cohorts}
@@ -115,9 +113,19 @@ def add_kueue(manifests: Manifests, draft: Draft) -> None:
         "As in Kueue, nothing is borrowed or lent outside a cohort. To share more, remove limit "
         "and lending_limit from the teams that have no parent."
     )
+    if not all(_may_preempt(manifest) for manifest in queue_manifests):
+        draft.comments.append(
+            "Giveway preempts for higher tiers, guarantees and fair shares, also in the queues "
+            "where Kueue never did. To stop no job for another, add 'preemption: {enabled: false}'."
+        )
     if any(profile_in(resource) for team in teams.values() for resource in team.nominal):
         draft.comments.append("In a guarantee or a limit, a MIG slice counts as its part of a GPU.")
     add_tiers(manifests, draft)
+
+
+def _may_preempt(queue: Manifest) -> bool:
+    rules = (dig(queue.spec, "preemption", key) for key in _PREEMPTION_RULES)
+    return any(rule not in (None, "Never") for rule in rules)
 
 
 def _read(manifest: Manifest, struct: type[ClusterQueue | Cohort], draft: Draft) -> _QuotaOwner:
@@ -201,43 +209,6 @@ def _team_of(owner: _QuotaOwner, models: dict[str, str], draft: Draft) -> _Team:
 
 def _amount_or(quantity: Quantity | None, default: float) -> float:
     return default if quantity is None else parse_amount(quantity)
-
-
-def _local_queues(
-    manifests: Manifests, cluster_queues: Collection[str], draft: Draft
-) -> dict[str, set[str]]:
-    """Return the LocalQueues of each ClusterQueue, each as NAMESPACE/NAME."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for queue in manifests.of_kind("LocalQueue", GROUP):
-        namespace = dig(queue.raw, "metadata", "namespace")
-        target = name_at(queue.spec, "clusterQueue")
-        if namespace and target and target in cluster_queues:
-            found[target].add(f"{namespace}/{queue.name}")
-            draft.drop_other_keys(queue.spec, ["clusterQueue"], queue.name, "a LocalQueue's spec.")
-        else:
-            draft.drop("a LocalQueue whose namespace or ClusterQueue is missing", queue.name)
-    return found
-
-
-def _namespaces_of(queue: _QuotaOwner, local_queues: list[str], draft: Draft) -> list[str]:
-    """Return the namespaces of a queue's LocalQueues, or else those that its selector names."""
-    name = queue.manifest.name
-    namespaces = {each.partition("/")[0] for each in local_queues}
-    namespaces = namespaces or _namespaces_in_selector(queue.spec)
-    if not namespaces:
-        draft.drop(
-            "who may use a queue that no LocalQueue points to; set the team's namespaces", name
-        )
-    return sorted(namespaces)
-
-
-def _namespaces_in_selector(spec: QuotaSpec) -> set[str]:
-    selector = spec.namespace_selector
-    names = {selector.match_labels.get(_NAMESPACE_NAME_LABEL, "")}
-    for expression in selector.match_expressions:
-        if expression.key == _NAMESPACE_NAME_LABEL and expression.operator == Op.IN:
-            names.update(expression.values)
-    return names - {""}
 
 
 def _join_into_tree(queues: dict[str, _Team], cohorts: dict[str, _Team]) -> dict[str, _Team]:

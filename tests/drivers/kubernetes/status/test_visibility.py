@@ -51,6 +51,21 @@ def test_why_takes_other_owners_and_one_that_has_no_pods(cluster):
     assert "is waiting" in cluster.giveway("why", f"{namespace}/job/api")
 
 
+def test_why_does_not_take_a_pod_that_is_slow_to_go_for_a_running_one(cluster):
+    cluster.add_nodes(1).serve()
+    cluster.create("deployments", replicated("api"))
+    old = cluster.pods(1, app="api")[0].runs()
+    cluster.kubelets.lingering.add(old.name)
+
+    old.delete()
+    cluster.pods(1, app="api")[0].runs()
+
+    assert "is stopping. It has been deleted" in cluster.giveway("why", old.id)
+    story = json.loads(cluster.giveway("why", f"{old.namespace}/api", "--json"))
+    assert (story["state"], story["gpus"]) == ("running", 1)
+    assert "of its 2 pods" not in story["reason"]["text"]
+
+
 def test_failed_gpu_has_its_nodes_name_an_event_and_a_metric(cluster):
     address = f"127.0.0.1:{free_port()}"
     cluster.add_nodes(2).serve(f"--metrics={address}")
