@@ -19,6 +19,8 @@ MEMBERSHIP = {
 IN_A_ZONE = {"topologyConstraint": {"requiredTopologyLevel": "zone"}}
 NUMBERED = {"networkTopology": {"highestTierAllowed": 1}}
 SUBGROUP = "kai.scheduler/subgroup-name"
+SLICES = "kueue.x-k8s.io/podset-slice-required-topology"
+GPU = "nvidia.com/gpu"
 
 
 def workload(kind, spec, keys=None):
@@ -27,6 +29,7 @@ def workload(kind, spec, keys=None):
     cache.store(kind, msgspec.convert(group, kind.type), gone=False)
     labels, pod_spec = MEMBERSHIP[kind]
     metadata = {"name": "p", "namespace": "a", "labels": labels | (keys or {})}
+    pod_spec = pod_spec | {"containers": [{"name": "c", "resources": {"requests": {GPU: "2"}}}]}
     pod = msgspec.convert({"metadata": metadata, "spec": pod_spec}, Pod)
     found = find.workload_of(pod, Lister(cache))
     return found, topology_of(found.keys | pod.metadata.keys, Policy())
@@ -58,7 +61,8 @@ def test_volcanos_soft_topology_is_only_preferred():
         (pod_groups.VOLCANO, {}, {"volcano.sh/network-topology-highest-tier": "1"}, "a number"),
         (pod_groups.VOLCANO, {"subGroupPolicy": [NUMBERED]}, {}, "a part of a gang"),
         (pod_groups.KAI, {"subGroups": [{"name": "s", **IN_A_ZONE}]}, {}, "a part of a gang"),
-        (pod_groups.KAI, {}, {"kueue.x-k8s.io/podset-slice-required-topology": "x"}, "a part"),
+        (pod_groups.KAI, {}, {SLICES: "x"}, "a part"),
+        (pod_groups.KAI, {}, {f"{SLICES}-constraints": '[{"topology": "x"}]'}, "a part"),
         (pod_groups.KAI, IN_A_ZONE, {"kai.scheduler/topology-required-placement": "x"}, "second"),
     ],
 )
@@ -107,3 +111,55 @@ def test_subgroups_that_are_no_tree_are_refused():
 
     with pytest.raises(NotSchedulable, match="distinct names"):
         workload(pod_groups.KAI, {"subGroups": looped}, {SUBGROUP: "s"})
+
+
+@pytest.mark.parametrize(
+    ("spec", "keys", "saying"),
+    [
+        ({"minResources": {GPU: "5"}}, {}, "minResources is not read, so room is found only for"),
+        ({"minMember": 1, "minResources": {GPU: 4}}, {}, "only for the one pod"),
+        ({"minResources": {"cpu": "lots"}}, {}, "minResources is not read"),
+        ({"minTaskMember": {"ps": 1}}, {}, "minTaskMember is not read"),
+        ({"priorityClassName": "high"}, {}, "class 'high' is not read"),
+        ({"preemptibility": "non-preemptible"}, {}, "preemptibility is not read"),
+        ({}, {"kai.scheduler/preemptibility": "non-preemptible"}, "Set giveway.dev/tier"),
+        ({}, {"priorityClassName": "build"}, "Set giveway.dev/tier"),
+        ({}, {"volcano.sh/preemptable": "False"}, "Set giveway.dev/tier"),
+        ({}, {"kai.scheduler/node-pool": "east"}, "nodeSelector"),
+        ({}, {"kueue.x-k8s.io/max-exec-time-seconds": "60"}, "Set giveway.dev/time-limit"),
+        ({}, {"kueue.x-k8s.io/job-min-parallelism": "2"}, "Set giveway.dev/gang-size"),
+    ],
+)
+def test_what_is_not_read_is_warned_of(spec, keys, saying):
+    found, _ = workload(pod_groups.VOLCANO, {"minMember": 2} | spec, keys)
+
+    [warning] = found.warnings
+    assert saying in warning
+
+
+@pytest.mark.parametrize(
+    ("spec", "keys"),
+    [
+        ({"minResources": {GPU: "4", f"requests.{GPU}": "4", "pods": "2", "count/pods": "2"}}, {}),
+        ({}, {"volcano.sh/preemptable": "true", "kai.scheduler/preemptibility": "preemptible"}),
+        ({"priorityClassName": "high"}, {"priorityClassName": "x", "giveway.dev/tier": "critical"}),
+    ],
+)
+def test_what_holds_anyway_or_has_been_replaced_is_not_warned_of(spec, keys):
+    assert workload(pod_groups.VOLCANO, {"minMember": 2} | spec, keys)[0].warnings == ()
+
+
+@pytest.mark.parametrize(
+    "key", ["scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member"]
+)
+def test_minimum_of_no_pods_is_no_gang(key):
+    assert workload(pod_groups.VOLCANO, {}, {key: "0"})[0].gang is None
+
+
+def test_volcanos_mode_is_read_in_any_case():
+    keys = {"network-topology-highest-tier": "1", "network-topology-mode": "Soft"}
+    keys = {f"volcano.sh/{key}": value for key, value in keys.items()}
+
+    found, _ = workload(pod_groups.VOLCANO, {"minMember": 2}, keys)
+
+    assert "It is ignored" in found.warnings[0]

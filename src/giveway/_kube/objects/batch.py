@@ -69,6 +69,8 @@ class BatchJobStatus(ApiStruct):
 
     succeeded: int = 0
     failed: int = 0
+    completed_indexes: str = ""
+    """They are in order, as in `0-2,7`."""
 
 
 class BatchJob(Object):

@@ -67,10 +67,13 @@ class PodGroupSpec(ApiStruct):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     """Volcano's minimum for each task, which Giveway calls a role."""
+    min_resources: dict[str, str | int | float] = {}
     queue: str = ""
+    priority_class_name: str = ""
     scheduling_policy: PodGroupSchedulingPolicy = field(default_factory=PodGroupSchedulingPolicy)
     scheduling_constraints: SchedulingConstraints = field(default_factory=SchedulingConstraints)
     # KAI's.
+    preemptibility: str = ""
     min_sub_group: int | None = None
     sub_groups: tuple[SubGroup, ...] = ()
     topology_constraint: TopologyConstraint = field(default_factory=TopologyConstraint)

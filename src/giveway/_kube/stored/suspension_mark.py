@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import Object, OwnerReference
-from giveway._kube.objects.ray_jobs import RAYJOBS
+from giveway._kube.objects.ray_jobs import FINISHED, RAYJOBS
 from giveway._kube.stored.binding_record import Signer
 from giveway._kube.translate.keys import PREFIX
-from giveway._kube.translate.suspension import MANAGED_BY_KUEUE, Owner
+from giveway._kube.translate.suspension import HAS_FINISHED, MANAGED_BY_KUEUE, Owner
 
 SUSPENDED = f"{PREFIX}suspended"
 FIELD_MANAGER = "giveway"
@@ -52,6 +52,8 @@ def marked_owner(kind: Kind[Any], found: Object, signer: Signer) -> Owner | None
 
 
 def why_not_to_suspend(owner: Owner, manifest: Manifest) -> str | None:
+    if _at(manifest, ("status", "jobDeploymentStatus")) in FINISHED:
+        return HAS_FINISHED  # This RayJob has done so since we last heard.
     managers = (entry.get("manager", "") for entry in manifest["metadata"].get("managedFields", ()))
     return MANAGED_BY_KUEUE if any(name.startswith("kueue") for name in managers) else None
 

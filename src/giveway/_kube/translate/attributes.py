@@ -36,6 +36,7 @@ from giveway._protocol.units import parse_duration, unit_remark
 QUEUE_KEYS = (
     "kueue.x-k8s.io/queue-name",
     "scheduling.volcano.sh/queue-name",
+    "volcano.sh/queue-name",
     "kai.scheduler/queue",
     "runai/queue",
 )

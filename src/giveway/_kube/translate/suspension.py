@@ -15,7 +15,8 @@ from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import Object, OwnerReference
 from giveway._kube.objects.ray_jobs import RAYJOBS, RayJob
 from giveway._kube.translate.workloads import find
-from giveway._kube.translate.workloads.workload import Workload
+from giveway._kube.translate.workloads.kubeflow import KubeflowJob
+from giveway._kube.translate.workloads.workload import Workload, deadline_warning
 
 _IN_SPEC = ("spec", "suspend")
 _IN_RUN_POLICY = ("spec", "runPolicy", "suspend")
@@ -44,11 +45,7 @@ _LONGEST_CHAIN = 3
 """A pod's Job, that Job's JobSet, and that JobSet's TrainJob."""
 _ADMITTED_BY_KUEUE = ("kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset")
 MANAGED_BY_KUEUE = "Kueue manages it"
-
-_DEADLINE_RUNS_IN_THE_QUEUE = (
-    "activeDeadlineSeconds counts the time in the queue, so this {} may fail before it has run. "
-    "Use giveway.dev/time-limit instead."
-)
+HAS_FINISHED = "it has finished"
 
 
 class Owner(NamedTuple):
@@ -116,7 +113,7 @@ def with_owner(workload: Workload, pod: Pod, owner: Owner | None, lister: Lister
 
 def _of_job(workload: Workload, job: BatchJob) -> Workload:
     if job.spec.active_deadline_seconds:
-        workload = _warned_of_its_deadline(workload, "Job")
+        workload = _warned(workload, deadline_warning("Job"))
     if job.spec.completions is None and job.status.succeeded:
         return replace(workload, returns=False)  # Such a Job makes no more pods.
     if workload.eviction_warning and not workload.suspends and not job.has_a_retry_left:
@@ -132,17 +129,18 @@ def _of_ray_job(workload: Workload, job: RayJob, owner: Owner) -> Workload:
             workload, gang=replace(gang, lineage=owner.uid), owner_key=f"{owner.uid}/{gang.role}"
         )
     if job.spec.active_deadline_seconds:
-        workload = _warned_of_its_deadline(workload, "RayJob")
-    if owner.obstacle is None:
+        workload = _warned(workload, deadline_warning("RayJob"))
+    if job.spec.pre_running_deadline_seconds:
+        workload = _warned(workload, deadline_warning("RayJob", "preRunningDeadlineSeconds"))
+    if owner.obstacle is None or job.has_finished:
         return workload
-    returns = job.spec.backoff_limit > 0
+    returns = job.status.failed < job.spec.backoff_limit
     outcome = "counts against its backoffLimit" if returns else "would fail it for good"
     warning = f"this RayJob cannot be suspended, as {owner.obstacle}. A preemption {outcome}."
     return replace(workload, returns=returns, eviction_warning=warning)
 
 
-def _warned_of_its_deadline(workload: Workload, kind: str) -> Workload:
-    warning = _DEADLINE_RUNS_IN_THE_QUEUE.format(kind)
+def _warned(workload: Workload, warning: str) -> Workload:
     return replace(workload, warnings=(*workload.warnings, warning))
 
 
@@ -158,9 +156,15 @@ def _obstacle(pod: Pod, owner: Object) -> str | None:
     metadata = pod.metadata
     if any(key in metadata.annotations or key in metadata.labels for key in _ADMITTED_BY_KUEUE):
         return MANAGED_BY_KUEUE
+    if isinstance(owner, RayJob | KubeflowJob) and owner.has_finished:
+        return HAS_FINISHED  # Kubeflow would do nothing, and KubeRay delete what was to be kept.
     if isinstance(owner, RayJob):
         if owner.spec.submission_mode == "InteractiveMode":
             return "nothing would submit its work again in InteractiveMode"
-        if owner.spec.deletion_strategy.deletion_rules:
+        # KubeRay fails it for good if these meet the shutdownAfterJobFinishes that it needs.
+        strategy = owner.spec.deletion_strategy
+        if strategy.deletion_rules:
             return "KubeRay does not allow that with deletionRules"
+        if "DeleteNone" in (strategy.on_success.policy, strategy.on_failure.policy):
+            return "KubeRay does not allow that with the deletion policy DeleteNone"
     return None

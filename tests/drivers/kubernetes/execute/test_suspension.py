@@ -1,13 +1,17 @@
 """A workload that is stopped whole is suspended and resumed, so that it counts no failure."""
 
+from functools import partial
+
 import pytest
 
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.budgets import budget
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.operators import (
+    JobSet,
+    RayJob,
     path_to,
-    ray_cluster,
+    pytorch_job,
     replicated_job,
     train_job,
 )
@@ -398,38 +402,62 @@ def test_each_of_kubeflows_kinds_is_suspended_by_its_run_policy(cluster):
 
 
 def test_ray_job_keeps_its_history_and_its_settings_though_its_cluster_is_new(cluster):
-    owner = cluster.custom("ray.io/v1/rayjobs", "RayJob", "tune", {})
-
-    def spec():
-        return cluster.api.get(path_to(owner))["spec"]
-
-    def run(name):
-        ray = ray_cluster(cluster, name, workers=1, owner=owner, gpus=8, labels={"run": name})
-        ray.make()
-        return ray, cluster.pods(2, run=name)
-
-    first, victims = run("first")
+    job = RayJob(cluster, "tune")
+    victims = job.run(gpus=8)
     cluster.add_nodes(1).serve()
     born = min(victim.runs().record["submitted_at"] for victim in victims)
     urgent = cluster.submit("urgent", 8, "critical")
 
-    eventually(lambda: spec().get("suspend"))
-    assert spec()["shutdownAfterJobFinishes"]
-    cluster.api.delete(path_to(first.owner))
-    [victim.delete() for victim in victims]
+    eventually(job.follow_suspension)
 
-    eventually(lambda: not spec()["suspend"])
-    assert not spec()["shutdownAfterJobFinishes"]
+    eventually(lambda: not job.follow_suspension())
+    assert not job.read()["spec"]["shutdownAfterJobFinishes"]
     urgent.runs().delete()
-    record = run("second")[1][0].runs().record
+    record = job.run(gpus=8)[0].runs().record
     assert (record["submitted_at"], record["preemptions"]) == (born, 1)
 
 
-def test_ray_job_that_cannot_be_suspended_is_warned(cluster):
-    spec = {"deletionStrategy": {"deletionRules": [{"policy": "DeleteCluster"}]}}
-    owner = cluster.custom("ray.io/v1/rayjobs", "RayJob", "tune", spec)
-    ray_cluster(cluster, "ray", workers=1, owner=owner, labels={"app": "ray"}).make()
-
+def test_owner_that_a_suspension_would_harm_or_not_stop_is_left_as_it_is(cluster):
+    keeping = {"onSuccess": {"policy": "DeleteCluster"}, "onFailure": {"policy": "DeleteNone"}}
+    kept = RayJob(cluster, "kept", deletionStrategy=keeping)
+    ruled = RayJob(cluster, "ruled", deletionStrategy={"deletionRules": [{"policy": "DeleteSelf"}]})
+    done = RayJob(cluster, "done")
+    victims = [job.run(gpus=2)[1] for job in (kept, ruled, done)]
+    torch = pytorch_job(cluster, "torch", workers=1, labels={"app": "torch"})
+    torch.make()
     cluster.add_nodes(1).serve()
+    victims.append(cluster.pods(2, app="torch")[1])
+    [victim.runs() for victim in victims]
+    done.becomes("Complete")
+    succeeded = {"conditions": [{"type": "Succeeded", "status": "True"}]}
+    cluster.api.patch(path_to(torch.owner), {"status": succeeded})
+    cluster.settle()
 
-    cluster.pods(2, app="ray")[0].is_told("Advice", "would fail it for good")
+    cluster.submit("urgent", 8, "critical").runs()
+
+    reasons = ("DeleteNone", "deletionRules", "it has finished", "it has finished")
+    for victim, reason in zip(victims, reasons, strict=True):
+        victim.is_told("EvictedInstead", reason)
+    for victim in victims[:2]:
+        victim.is_told("Advice", "would fail it for good")
+    assert not any("suspend" in job.read()["spec"] for job in (kept, ruled, done))
+    assert "runPolicy" not in cluster.api.get(path_to(torch.owner))["spec"]
+
+
+def test_resumed_jobset_does_not_wait_for_pods_that_have_succeeded_and_are_gone(cluster):
+    parts = replicated_job("first", gpus=2), replicated_job("rest", 3, gpus=2, labels={"app": "r"})
+    jobset = JobSet(cluster, "s", *parts)
+    pods = jobset.make("first") + jobset.make("rest")
+    cluster.add_nodes(1).serve()
+    [pod.runs() for pod in pods]
+    [pod.ends() for pod in pods[:2]]
+    jobs = partial(cluster.api.items, "jobs", cluster.namespace())
+    eventually(lambda: all(job["status"].get("succeeded") for job in jobs()))
+    [pod.delete().goes() for pod in pods[:2]]
+
+    urgent = cluster.submit("urgent", 8, "critical")
+
+    eventually(jobset.follow_suspension)
+    urgent.runs().delete()
+    eventually(lambda: not jobset.follow_suspension())
+    assert {pod.runs().record["preemptions"] for pod in cluster.pods(2, app="r")} == {1}

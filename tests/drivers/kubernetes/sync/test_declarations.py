@@ -55,7 +55,7 @@ def test_kais_subgroups_and_batch_min_member_start_whole(cluster):
         pod.waits("Unschedulable", "needs 3 GPUs")
 
 
-def exclusive_to(group):
+def affinity_for(key, group):
     """This is the affinity that LeaderWorkerSet's webhook gives a leader."""
 
     def term(*checks):
@@ -64,18 +64,22 @@ def exclusive_to(group):
 
     own = term({"operator": "In", "values": [group]})
     others = term({"operator": "Exists"}, {"operator": "NotIn", "values": [group]})
-    return manifests.required("podAffinity", own) | manifests.required("podAntiAffinity", others)
+    apart = manifests.required("podAntiAffinity", others) if key == "exclusive-topology" else {}
+    return manifests.required("podAffinity", own) | apart
 
 
-@pytest.mark.parametrize("leaders_gpus", [0, 4])
-def test_exclusive_leader_goes_where_its_workers_can_follow(cluster, leaders_gpus):
+@pytest.mark.parametrize(
+    ("key", "leaders_gpus"),
+    [("exclusive-topology", 0), ("exclusive-topology", 4), ("share-topology", 4)],
+)
+def test_leader_goes_where_its_workers_can_follow(cluster, key, leaders_gpus):
     for rack in "pqrqq":
         cluster.add_nodes(1, 4, labels={RACK: rack})
-    served = LeaderWorkerSet(cluster, "llm", size=3, exclusive=RACK, gpus=4)
+    served = LeaderWorkerSet(cluster, "llm", size=3, topology={key: RACK}, gpus=4)
     cluster.serve()
 
     def lead(group):
-        affinity = exclusive_to(f"llm-{group}")
+        affinity = affinity_for(key, f"llm-{group}")
         return served.make("leader", group, gpus=leaders_gpus, affinity=affinity)[0]
 
     assert lead(0).runs().node in ("n1", "n3", "n4")

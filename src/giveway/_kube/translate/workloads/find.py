@@ -17,6 +17,7 @@ from giveway._kube.translate.workloads import (
 )
 from giveway._kube.translate.workloads.gang_keys import GANG, GANG_SIZE, ForeignDeclaration
 from giveway._kube.translate.workloads.topology import with_declared_topology
+from giveway._kube.translate.workloads.unread import unread_key_warnings
 from giveway._kube.translate.workloads.workload import MAX_GANG_SIZE, Gang, Workload
 
 KINDS = (
@@ -48,6 +49,8 @@ def workload_of(pod: Pod, lister: Lister) -> Workload:
     """
     workload = _adapt(pod, lister)
     keys = workload.keys | pod.metadata.keys
+    if unread := unread_key_warnings(pod, keys):
+        workload = replace(workload, warnings=workload.warnings + unread)
     if keys.get(GANG) == "false":
         return with_declared_topology(replace(workload, gang=None), keys, None)
 

@@ -1,6 +1,5 @@
 """This module reads the gangs that pods declare, in Giveway's keys or in other schedulers'."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from giveway._kube.client.informer import Lister
@@ -11,6 +10,7 @@ from giveway._kube.translate.keys import PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.workloads.job import job_of
 from giveway._kube.translate.workloads.subgroups import gang_of_subgroup
+from giveway._kube.translate.workloads.unread import pod_group_warnings
 from giveway._kube.translate.workloads.workload import (
     MAX_GANG_SIZE,
     Gang,
@@ -39,12 +39,6 @@ _SIZE_KEYS = {
 _OWNER_SIZE_KEYS = ("scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member")
 _VOLCANO_TASK = "volcano.sh/task-spec"
 _MAX_NAME_LENGTH = 253
-
-_FIRST_SUBGROUPS = (
-    "minSubGroup is taken to mean the first so many subgroups. Each further one is a gang of its "
-    "own, which may start without them, and in another domain."
-)
-_PARTITIONS = "the PodGroup's subGroupPolicy is not read, so pods beyond minMember start singly."
 
 
 class ForeignDeclaration(NamedTuple):
@@ -79,22 +73,15 @@ def foreign_declaration(pod: Pod, keys: Keys, lister: Lister) -> ForeignDeclarat
             return ForeignDeclaration(_named_gang(pod, keys, name_key, roles))
     for size_key in _OWNER_SIZE_KEYS:
         if size_key in keys:
+            if keys[size_key].strip() in ("0", "1"):  # Both schedulers take either for no gang.
+                return ForeignDeclaration()
             roles = _roles_from_size(keys, size_key)
-            is_gang = roles[""].count > 1
-            return ForeignDeclaration(_gang_of_owner(pod, roles, size_key) if is_gang else None)
+            return ForeignDeclaration(_gang_of_owner(pod, roles, size_key))
     if group := _pod_group_of(pod, keys, lister):
         gang = _gang_of_pod_group(pod, keys, group)
-        return ForeignDeclaration(gang, group.spec, _warnings_of(group.spec))
+        warnings = pod_group_warnings(pod, keys, group.spec, gang.size if gang else 1)
+        return ForeignDeclaration(gang, group.spec, warnings)
     return ForeignDeclaration()
-
-
-def _warnings_of(spec: PodGroupSpec) -> tuple[str, ...]:
-    children = Counter(subgroup.parent or "" for subgroup in spec.sub_groups)
-    minimums = {subgroup.name: subgroup.min_sub_group for subgroup in spec.sub_groups}
-    minimums[""] = spec.min_sub_group
-    if any(least is not None and least < children[name] for name, least in minimums.items()):
-        return (_FIRST_SUBGROUPS,)
-    return (_PARTITIONS,) if spec.sub_group_policy else ()
 
 
 def _pod_group_of(pod: Pod, keys: Keys, lister: Lister) -> KubePodGroup | None:

@@ -10,7 +10,15 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object, OwnerReference
 from giveway._kube.translate.workloads.job import job_of
-from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, require_owner
+from giveway._kube.translate.workloads.other_schedulers import without_other_schedulers
+from giveway._kube.translate.workloads.workload import (
+    Gang,
+    Role,
+    Workload,
+    deadline_warning,
+    gang_id,
+    require_owner,
+)
 
 _GROUP = "kubeflow.org"
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
@@ -18,10 +26,9 @@ _JOB_ROLE = "training.kubeflow.org/job-role"
 """The MPI Operator gives a pod's type in this label instead."""
 
 _RESTART_BY_DEFAULT = ("PyTorchJob", "PaddleJob")
+_FAIL_WHATEVER_THE_POLICY = ("XGBoostJob", "MPIJob")
+"""The first fails with any pod that does, and the second's launcher when it loses a worker."""
 _FAILS_WHEN_PREEMPTED = "with restartPolicy {}, a preemption can fail this {}. Use OnFailure."
-_OF_ANOTHER_SCHEDULER = (
-    "the {} pods have another schedulerName, so they are not in the gang, and start by themselves."
-)
 
 
 class ReplicaSpec(ApiStruct):
@@ -49,6 +56,8 @@ class RunPolicy(ApiStruct):
     """This holds the settings that all of Kubeflow's jobs share."""
 
     scheduling_policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
+    active_deadline_seconds: int | None = None
+    backoff_limit: int | None = None
 
 
 class KubeflowJobSpec(ApiStruct):
@@ -61,6 +70,8 @@ class KubeflowJobSpec(ApiStruct):
     paddle_replica_specs: dict[str, ReplicaSpec] = {}
     mpi_replica_specs: dict[str, ReplicaSpec] = {}
     launcher_creation_policy: str = "AtStartup"
+    enable_dynamic_worker: bool = False
+    """Whether a TFJob goes on when a worker fails."""
     elastic_policy: ElasticPolicy = field(default_factory=ElasticPolicy)
     run_policy: RunPolicy = field(default_factory=RunPolicy)
 
@@ -78,10 +89,32 @@ class KubeflowJobSpec(ApiStruct):
         return {name.lower(): spec for name, spec in specs.items()}
 
 
+class JobCondition(ApiStruct):
+    """This is one of the states that a job is in, or has been in."""
+
+    type: str = ""
+    status: str = ""
+
+
+class KubeflowJobStatus(ApiStruct):
+    """This says how far a job has come."""
+
+    conditions: tuple[JobCondition, ...] = ()
+
+
 class KubeflowJob(Object):
     """This is one distributed training run, of any of Kubeflow's kinds."""
 
     spec: KubeflowJobSpec = field(default_factory=KubeflowJobSpec)
+    status: KubeflowJobStatus = field(default_factory=KubeflowJobStatus)
+
+    @property
+    def has_finished(self) -> bool:
+        """By default, those of its pods that still run are then left running."""
+        return any(
+            condition.type in ("Succeeded", "Failed") and condition.status == "True"
+            for condition in self.status.conditions
+        )
 
 
 def _kind(plural: str, versions: tuple[str, ...] = ("v1",)) -> Kind[KubeflowJob]:
@@ -106,18 +139,18 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
     job = require_owner(lister, KINDS[owner.kind], pod, owner.name)
     labels = pod.metadata.labels
     role = (labels.get(_REPLICA_TYPE) or labels.get(_JOB_ROLE, "")).lower()
-    specs = job.spec.replica_specs
-    outside = _of_other_schedulers(pod, role, specs)
-    roles = {name: each for name, each in _roles(job.spec).items() if name not in outside}
     is_a_jobs_pod = owner != pod.metadata.controller
-    return Workload(
-        gang=Gang(gang_id(pod, owner.kind.lower(), owner.name), roles, role, owner.uid),
+    has_deadline = job.spec.run_policy.active_deadline_seconds and not is_a_jobs_pod
+    workload = Workload(
+        gang=Gang(gang_id(pod, owner.kind.lower(), owner.name), _roles(job.spec), role, owner.uid),
         keys=job.metadata.keys,
         owner_key=f"{owner.uid}/{role if is_a_jobs_pod else pod.metadata.name}",
         queue=job.spec.run_policy.scheduling_policy.queue,
-        eviction_warning=None if is_a_jobs_pod else _eviction_warning(owner, specs.get(role)),
-        warnings=(_OF_ANOTHER_SCHEDULER.format(" and ".join(outside)),) if outside else (),
+        eviction_warning=None if is_a_jobs_pod else _eviction_warning(owner.kind, job, role),
+        warnings=(deadline_warning(owner.kind),) if has_deadline else (),
     )
+    templates = {name: spec.template for name, spec in job.spec.replica_specs.items()}
+    return without_other_schedulers(workload, pod, templates)
 
 
 def _owner_of(pod: Pod, lister: Lister) -> OwnerReference | None:
@@ -129,14 +162,6 @@ def _owner_of(pod: Pod, lister: Lister) -> OwnerReference | None:
         return None
     # Other projects have kinds of these names. A history's pods may not say which is theirs.
     return owner if owner.api_version.partition("/")[0] in (_GROUP, "") else None
-
-
-def _of_other_schedulers(pod: Pod, role: str, specs: dict[str, ReplicaSpec]) -> list[str]:
-    """Return the types whose pods will never come to this pod's scheduler."""
-    schedulers = {name: spec.template.spec.scheduler_name for name, spec in specs.items()}
-    if schedulers.get(role) != pod.spec.scheduler_name:
-        return []  # Its scheduler was set when it was made, so the templates do not tell.
-    return [name for name, scheduler in schedulers.items() if scheduler != schedulers[role]]
 
 
 def _roles(job: KubeflowJobSpec) -> dict[str, Role]:
@@ -163,10 +188,17 @@ def _roles(job: KubeflowJobSpec) -> dict[str, Role]:
     return roles
 
 
-def _eviction_warning(owner: OwnerReference, spec: ReplicaSpec | None) -> str | None:
-    if spec is None:
+def _eviction_warning(kind: str, job: KubeflowJob, role: str) -> str | None:
+    spec = job.spec.replica_specs.get(role)
+    if spec is None or job.has_finished:
         return None
-    policy = spec.restart_policy or ("OnFailure" if owner.kind in _RESTART_BY_DEFAULT else "Never")
+    if kind in _FAIL_WHATEVER_THE_POLICY:
+        return f"an evicted pod can fail this {kind}, whatever its restartPolicy."
+    if job.spec.run_policy.backoff_limit == 0:
+        return f"with backoffLimit 0, an evicted pod can fail this {kind}."
+    policy = spec.restart_policy or ("OnFailure" if kind in _RESTART_BY_DEFAULT else "Never")
     # ExitCode tries again only after a code from 128, and a pod that has saved may exit with less.
     is_fragile = policy in ("Never", "ExitCode")
-    return _FAILS_WHEN_PREEMPTED.format(policy, owner.kind) if is_fragile else None
+    if role == "worker" and job.spec.enable_dynamic_worker:
+        is_fragile = policy == "ExitCode"
+    return _FAILS_WHEN_PREEMPTED.format(policy, kind) if is_fragile else None

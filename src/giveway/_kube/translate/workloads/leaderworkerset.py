@@ -7,15 +7,20 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.translate.workloads.other_schedulers import without_other_schedulers
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, require_owner
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
+_TOPOLOGY_KEYS = (f"{_PREFIX}exclusive-topology", f"{_PREFIX}share-topology")
+"""With either, the workers are made once their leader has a node, and follow it to its domain."""
 
 
 class LeaderWorkerTemplate(ApiStruct):
     """This describes one group. Its size includes the leader."""
 
     size: int = 1
+    leader_template: Pod | None = None
+    """With None, the leader is made from the workers' template."""
     worker_template: Pod = field(default_factory=Pod)
 
 
@@ -33,8 +38,8 @@ class LeaderWorkerSet(Object):
 
     @property
     def starts_leader_first(self) -> bool:
-        is_exclusive = f"{_PREFIX}exclusive-topology" in self.metadata.annotations
-        return is_exclusive or self.spec.startup_policy == "LeaderReady"
+        has_topology = any(key in self.metadata.annotations for key in _TOPOLOGY_KEYS)
+        return has_topology or self.spec.startup_policy == "LeaderReady"
 
 
 LEADERWORKERSETS = Kind(
@@ -62,16 +67,19 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
         role="leader" if keys.get(f"{_PREFIX}worker-index") == "0" else "worker",
         owner_uid=owner.metadata.uid,
     )
-    return Workload(
+    workload = Workload(
         gang=gang,
         keys=owner.metadata.keys,
         owner_key=f"{owner.metadata.uid}/{pod.metadata.name}",
         serving=True,
     )
+    workers = template.worker_template
+    templates = {"leader": template.leader_template or workers, "worker": workers}
+    return without_other_schedulers(workload, pod, templates)
 
 
 def _in_group_of(pod: Pod, template: Pod) -> Pod:
-    """Add the label by which, under an exclusive topology, a leader keeps to its own workers."""
+    """Add the label by which, under a topology, a leader keeps to its own workers."""
     key = f"{_PREFIX}group-key"
     if key not in pod.metadata.labels:
         return template

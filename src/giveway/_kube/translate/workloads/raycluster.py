@@ -6,10 +6,17 @@ from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.translate.workloads.other_schedulers import without_other_schedulers
 from giveway._kube.translate.workloads.workload import Gang, Role, Workload, gang_id, require_owner
 
 _HEAD = ":head"
 """The head's role. No worker group can have this name."""
+
+
+class HeadGroupSpec(ApiStruct):
+    """This describes the head pod."""
+
+    template: Pod = field(default_factory=Pod)
 
 
 class WorkerGroupSpec(ApiStruct):
@@ -21,6 +28,7 @@ class WorkerGroupSpec(ApiStruct):
     max_replicas: int = 1 << 31
     num_of_hosts: int = 1
     suspend: bool = False
+    template: Pod = field(default_factory=Pod)
 
     def min_pods(self, *, autoscaling: bool) -> int:
         if self.suspend:
@@ -34,6 +42,7 @@ class RayClusterSpec(ApiStruct):
     """This lists a RayCluster's worker groups, and says whether Ray resizes them."""
 
     enable_in_tree_autoscaling: bool = False
+    head_group_spec: HeadGroupSpec = field(default_factory=HeadGroupSpec)
     worker_group_specs: tuple[WorkerGroupSpec, ...] = ()
 
 
@@ -53,17 +62,20 @@ def adapt(pod: Pod, lister: Lister) -> Workload | None:
     cluster = require_owner(lister, RAYCLUSTERS, pod, owner.name)
     autoscaling = cluster.spec.enable_in_tree_autoscaling
     roles = {_HEAD: Role(1)}
+    templates = {_HEAD: cluster.spec.head_group_spec.template}
     for group in cluster.spec.worker_group_specs:
         roles[group.group_name] = Role(group.min_pods(autoscaling=autoscaling))
+        templates[group.group_name] = group.template
     labels = pod.metadata.labels
     role = _HEAD if labels.get("ray.io/node-type") == "head" else labels.get("ray.io/group", "")
     gang = Gang(
         gang_id(pod, "raycluster", owner.name), roles, role, owner.uid, excludes_succeeded=True
     )
     cluster_owner = cluster.metadata.controller
-    return Workload(
+    workload = Workload(
         gang=gang,
         keys=cluster.metadata.keys,
         owner_key=f"{owner.uid}/{role}",
         serving=cluster_owner is not None and cluster_owner.kind == "RayService",
     )
+    return without_other_schedulers(workload, pod, templates)

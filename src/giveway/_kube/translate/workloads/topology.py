@@ -37,9 +37,13 @@ _KEY_RULES = (
     _Rule("kai.scheduler/topology-required-placement", True),
     _Rule("kai.scheduler/topology-preferred-placement", False),
     _Rule("leaderworkerset.sigs.k8s.io/exclusive-topology", True),
+    _Rule("leaderworkerset.sigs.k8s.io/share-topology", True),
     _Rule("kai.scheduler/segment-topology-required-placement", True, unsupported=_OF_A_PART),
     _Rule("kai.scheduler/segment-topology-preferred-placement", False, unsupported=_OF_A_PART),
     _Rule("kueue.x-k8s.io/podset-slice-required-topology", True, unsupported=_OF_A_PART),
+    _Rule(
+        "kueue.x-k8s.io/podset-slice-required-topology-constraints", True, unsupported=_OF_A_PART
+    ),
 )
 
 
@@ -89,7 +93,8 @@ def _rules_in_keys(keys: Keys) -> list[_Rule]:
     rules = [rule._replace(level=keys[rule.source]) for rule in _KEY_RULES if keys.get(rule.source)]
     for key in _VOLCANO_TIERS:
         if key in keys:
-            rules.append(_Rule(key, keys.get(_VOLCANO_MODE) != "soft", unsupported=_NUMBERED_TIER))
+            is_required = keys.get(_VOLCANO_MODE, "").lower() != "soft"
+            rules.append(_Rule(key, is_required, unsupported=_NUMBERED_TIER))
     return rules
 
 

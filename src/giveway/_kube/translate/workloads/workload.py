@@ -73,6 +73,14 @@ def gang_id(pod: Pod, kind: str, name: str) -> str:
     return quote(f"{pod.metadata.namespace}/{kind}/{name}")
 
 
+def deadline_warning(kind: str, field: str = "activeDeadlineSeconds") -> str:
+    """Return the warning for an owner whose own deadline runs while it queues."""
+    return (
+        f"{field} counts the time in the queue, so this {kind} may fail before it has run. "
+        "Use giveway.dev/time-limit instead."
+    )
+
+
 def require_owner(lister: Lister, kind: Kind[T], pod: Pod, name: str) -> T:
     """Return an object that a pod belongs to, or raise NotSchedulable until it can be read."""
     owner = lister.get(kind, pod.metadata.namespace, name)
