@@ -21,8 +21,8 @@ def assert_is(shape, value):
     assert msgspec.convert(value, shape) == value
 
 
-def test_only_serve_doctor_and_check_ask_where_they_run():
-    """One starts a driver, and two examine this machine. The rest leave it to their backend."""
+def test_only_serve_doctor_check_and_use_ask_where_they_run():
+    """One starts a driver, two examine this machine, and one chooses. The rest have a backend."""
     telltales = {"names_a_cluster", "kubernetes", "kubeconfig", "ask", "find_home"}
     askers = set()
     for path in Path(inspect.getfile(commands)).parent.rglob("*.py"):
@@ -30,7 +30,7 @@ def test_only_serve_doctor_and_check_ask_where_they_run():
             if getattr(node, "id", None) in telltales or getattr(node, "attr", None) in telltales:
                 askers.add(path.stem)
 
-    assert askers == {"serve", "doctor", "check"}
+    assert askers == {"serve", "doctor", "check", "use"}
 
 
 def test_a_job_runs_through_the_local_backend(machine):

@@ -157,7 +157,7 @@ def test_a_timedelta_begins_from_now():
 
 def test_every_option_of_run_is_offered_and_recorded_for_a_release():
     flags = {action.dest for action in surface.arguments_of("run")}
-    for_a_shell = {"command", "detach", "interactive", "dry_run", "sbatch"}
+    for_a_shell = {"command", "detach", "interactive", "dry_run", "manifest", "local", "sbatch"}
     keywords = {name.removeprefix("no_") for name in flags - for_a_shell}
 
     assert set(CommandOptions.__annotations__) == keywords

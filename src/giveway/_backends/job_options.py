@@ -3,10 +3,14 @@
 Each function raises ValueError, with a message for the user.
 """
 
+import os
 import re
 import signal
 
+from giveway._backends.job_spec import Volume
 from giveway._protocol.quoting import quoted
+
+MOST_NODES = 10_000
 
 _MAX_CPUS = 10**6
 _MOST_JOBS_IN_A_RANGE = 50_000
@@ -54,6 +58,35 @@ def parse_signal(text: str) -> int | None:
         if name in (catchable.name.removeprefix("SIG"), str(catchable.value)):
             return catchable.value
     raise ValueError(f"'{text}' is not a signal that a job can catch, such as USR1")
+
+
+def parse_variable(text: str) -> tuple[str, str]:
+    """Return the name and the value of `NAME=VALUE`. A name alone has its value in this process."""
+    name, has_value, value = text.partition("=")
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{quoted(name)} cannot be the name of a variable. Write NAME=VALUE")
+    if name.startswith("GIVEWAY_") or name == "CUDA_VISIBLE_DEVICES":
+        raise ValueError(f"{name} is for Giveway to set. Choose another name")
+    if not has_value and name not in os.environ:
+        raise ValueError(f"{name} is not set here. Write {name}=VALUE")
+    return name, value if has_value else os.environ[name]
+
+
+def parse_volume(text: str) -> Volume:
+    """Read `CLAIM`, `CLAIM:/PATH`, or either with `:ro` after it."""
+    match = re.fullmatch(r"([a-z0-9](?:[-.a-z0-9]{0,251}[a-z0-9])?)(?::(/[^:]+))?(:ro)?", text)
+    if not match:
+        raise ValueError(
+            f"{quoted(text)} is not a PersistentVolumeClaim's name with a path in the pod. "
+            "Write it like work, work:/work or data:/data:ro"
+        )
+    return Volume(match[1], match[2] or f"/mnt/{match[1]}", bool(match[3]))
+
+
+def parse_namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"'{text}' is not the name of a namespace")
+    return text
 
 
 def parse_array(text: str) -> tuple[str, int | None]:

@@ -7,6 +7,14 @@ DEFAULT_SIGNAL = 15
 """SIGTERM."""
 
 
+class Volume(NamedTuple):
+    """A Volume is a PersistentVolumeClaim, with the path at which a job sees it."""
+
+    claim: str
+    path: str
+    is_read_only: bool = False
+
+
 class JobSpec(NamedTuple):
     """A JobSpec is a command and what it needs. The scheduler checks the values.
 
@@ -72,5 +80,18 @@ class JobSpec(NamedTuple):
     """A file that takes standard error in place of `output`."""
     variables: Mapping[str, str] | None = None
     """What to add to its environment."""
+    env: Mapping[str, str] | None = None
+    """Variables that it gets just as they are written, whatever braces they have."""
     on_exit: Sequence[str] = ()
     """A command to run when it has ended."""
+    sbatch: bool = False
+    """Whether the command is a Slurm script, whose #SBATCH lines have yet to be read."""
+
+    image: str | None = None
+    nodes: int | None = None
+    """Over how many nodes its GPUs are divided. None means as few as will do."""
+    volumes: Sequence[Volume] = ()
+    pod_template: str | None = None
+    """The file of a pod that has what the other fields do not say."""
+    job_namespace: str | None = None
+    """None means that of the kubeconfig's context."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from giveway._backends.command_advice import command_warnings
 from giveway._backends.local_submission import optional_fields, submit_request
+from giveway._backends.option_support import LOCAL, unsupported
 from giveway._backends.spec_checks import check_placeholders
 from giveway._protocol.client import (
     ANSWER_WITHIN,
@@ -79,6 +80,9 @@ class LocalBackend:
 
     def dry_run(self, spec: JobSpec) -> DryRunStatus:
         return cast("DryRunStatus", self._submit(spec, dry_run=True))
+
+    def manifest(self, spec: JobSpec) -> str:
+        raise unsupported(LOCAL, "--manifest", "Add --kubernetes")
 
     def status(
         self,

@@ -6,7 +6,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
+from giveway._backends.option_support import LOCAL, refuse_unsupported
 from giveway._protocol.errors import UserError
+from giveway._protocol.home import settings_folder
 from giveway._protocol.script_changes import fingerprints
 
 if TYPE_CHECKING:
@@ -15,8 +17,9 @@ if TYPE_CHECKING:
 
 def submit_request(spec: JobSpec) -> dict[str, Any]:
     """Return the server's request for a job that is to run as a child of this process would."""
+    refuse_unsupported(LOCAL, spec)
     folder = spec.folder or _current_folder()
-    if spec.folder is None and spec.environment is None:
+    if spec.folder is None and spec.environment is None and "PATH" not in (spec.env or ()):
         # In a sweep, each task may have another program.
         programs = [*spec.on_exit[:1], *([] if "{" in spec.command[0] else spec.command[:1])]
         for program in programs:
@@ -25,14 +28,15 @@ def submit_request(spec: JobSpec) -> dict[str, Any]:
     defaults = spec._field_defaults
     request = {
         "most_gpus" if name == "max_gpus" else name: value
-        for name, value in spec._asdict().items()
+        for name, value in spec._replace(env=None)._asdict().items()
         if name not in defaults or (value != defaults[name] and value != [])
     }
+    environment = os.environ if spec.environment is None else spec.environment
     return request | {
         # The token makes it safe to ask again, if the server dies before it can answer.
         "token": os.urandom(16).hex(),
         "folder": folder,
-        "environment": dict(os.environ if spec.environment is None else spec.environment),
+        "environment": {**environment, **(spec.env or {})},
         "umask": _current_umask(),
     }
 
@@ -48,8 +52,7 @@ def optional_fields(request: dict[str, Any]) -> dict[str, object]:
 
 def _standing_hook() -> str | None:
     """Return the program that the user wants told of their jobs' ends, stops and deadlines."""
-    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    default = os.path.join(settings, "giveway", "hook")
+    default = os.path.join(settings_folder(), "hook")
     hook = os.environ.get("GIVEWAY_HOOK", default if os.path.exists(default) else "")
     if not hook:
         return None

@@ -10,6 +10,7 @@ from giveway._backends.job_spec import JobSpec
 from giveway._protocol.status import (
     BookingStatus,
     DrainResult,
+    DryRunPlan,
     DryRunStatus,
     JobFilter,
     JobStatus,
@@ -117,8 +118,11 @@ class Backend(Protocol):
     def submit(self, spec: JobSpec) -> JobStatus:
         """Queue a job, and return it as it is just afterwards."""
 
-    def dry_run(self, spec: JobSpec) -> DryRunStatus:
+    def dry_run(self, spec: JobSpec) -> DryRunStatus | DryRunPlan:
         """Say what would happen to a job, and submit nothing."""
+
+    def manifest(self, spec: JobSpec) -> str:
+        """Return what `submit` would hand to the system under the scheduler, and submit nothing."""
 
     def status(
         self,

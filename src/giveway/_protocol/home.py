@@ -82,6 +82,12 @@ def shared_server_installed() -> bool:
     return unit_installed() or Home(SYSTEM_HOME).is_shared
 
 
+def settings_folder() -> str:
+    """Return the folder of the user's own settings, which hold for every scheduler."""
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return os.path.join(settings, "giveway")
+
+
 def find_home(*, to_share: bool = False) -> Home:
     """Return GIVEWAY_HOME if it is set, else the machine's shared home, else the user's own.
 

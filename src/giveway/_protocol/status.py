@@ -269,6 +269,13 @@ class DryRunStatus(TypedDict):
     deadline: NotRequired[DeadlineStatus | None]
 
 
+class DryRunPlan(TypedDict):
+    """This is a dry run where the scheduler can judge only a job that exists."""
+
+    plan: list[str]
+    """Whole sentences, on what would be made."""
+
+
 class TeamStatus(TypedDict):
     """This is a team's quotas, and how much of them it uses."""
 
@@ -324,6 +331,13 @@ class GpuStatus(TypedDict):
     memory_mib: int | None
 
 
+class NodeSizeStatus(TypedDict):
+    """This says that so many `nodes` have so many `devices` each."""
+
+    devices: int
+    nodes: int
+
+
 class ModelStatus(TypedDict):
     """This counts a cluster's devices of one model and one kind of slice."""
 
@@ -334,6 +348,13 @@ class ModelStatus(TypedDict):
     failed: int
     gpus: float
     free: float
+    resource: NotRequired[str]
+    """What a pod asks for to get one. An older server reports none of these four."""
+    node_sizes: NotRequired[list[NodeSizeStatus]]
+    memory_mib: NotRequired[int]
+    """The least that one of them has, or 0 if that is not known."""
+    isolated: NotRequired[bool]
+    """Whether each is for one pod alone, and so is no time-sliced replica."""
 
 
 class BookingStatus(TypedDict):

@@ -9,8 +9,9 @@ from pathlib import Path
 from giveway._backends.job_spec import JobSpec
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStatus
-from giveway.jobs._call_files import write_call
+from giveway.jobs._call_files import packed_call, write_call
 from giveway.jobs._call_folder import CallFolder
+from giveway.jobs._call_lines import VARIABLE, new_command
 from giveway.jobs._errors import JobError
 from giveway.jobs._options import spec_of
 from giveway.jobs._scheduler import Scheduler, remark
@@ -23,18 +24,28 @@ _SUBMITTED_WITHIN = 1.0
 _next_clean_up = 0.0
 
 
-def spec_for_calls(options: Mapping[str, object]) -> JobSpec:
+def spec_for_calls(scheduler: Scheduler, options: Mapping[str, object]) -> JobSpec:
     """Return all of a call's job but its command."""
     spec = spec_of([], options)
     if spec.array or spec.each:
         raise JobError("array and each are for a command. For a function, use Executor.map.")
-    return spec
+    if scheduler.shares_files:
+        return spec
+    if (spec.nodes or 1) > 1:
+        raise JobError("a function runs in one pod. For several nodes, submit a command.")
+    return spec._replace(nodes=1)
 
 
-def prepare_call(function: Callable[[], object], spec: JobSpec) -> tuple[JobSpec, CallFolder]:
-    """Store a call, and return the job that makes it."""
-    folder = write_call(function)
-    return spec._replace(command=folder.command, name=spec.name or name_of(function)), folder
+def prepare_call(
+    scheduler: Scheduler, function: Callable[[], object], spec: JobSpec
+) -> tuple[JobSpec, CallFolder | None]:
+    """Return the job that makes a call, and the folder in which the call is stored, if it is."""
+    spec = spec._replace(name=spec.name or name_of(function))
+    if scheduler.shares_files:
+        folder = write_call(function)
+        return spec._replace(command=folder.command), folder
+    env = {**(spec.env or {}), VARIABLE: packed_call(function)}
+    return spec._replace(command=new_command(), env=env), None
 
 
 def without_past_deadline(spec: JobSpec) -> JobSpec:
@@ -66,7 +77,7 @@ def remove_old_calls(scheduler: Scheduler) -> None:
     another process may be holding a call back.
     """
     global _next_clean_up
-    if time.monotonic() < _next_clean_up:
+    if time.monotonic() < _next_clean_up or not scheduler.shares_files:
         return
     _next_clean_up = time.monotonic() + _CLEAN_UP_EVERY
     with contextlib.suppress(UserError, OSError):  # It is no reason to fail a submission.

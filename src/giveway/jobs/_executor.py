@@ -31,29 +31,29 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        spec = spec_for_calls(options)
+        with as_job_errors():
+            self._scheduler = Scheduler(options)
+        spec = spec_for_calls(self._scheduler, options)
         default_cap = _AT_ONCE_WITHOUT_RESOURCES if spec.gpus == 0 and not spec.cpu else None
         self._spec = spec._replace(at_once=None)
-        self._scheduler = Scheduler()
         self._queue = CallQueue(self._scheduler, spec.at_once or default_cap)
         with as_job_errors():
             self._scheduler.check(self._spec._replace(command=[sys.executable]))
         remove_old_calls(self._scheduler)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Run `fn(*args, **kwargs)` as a job, with the folder and the environment as they are now.
+        """Run `fn(*args, **kwargs)` as a job.
 
+        On this machine it has the folder and the environment as they are now.
         The call is pickled at once. If it cannot be, this raises JobError.
         """
         if not callable(fn):
             raise JobError("an Executor runs functions. For a command, use jobs.submit.")
-        try:
-            spec = self._spec._replace(folder=os.getcwd(), environment=dict(os.environ))
-        except FileNotFoundError:
-            raise JobError(
-                "the current folder no longer exists. Change to one that does."
-            ) from None
-        call = Call(self._scheduler, *prepare_call(functools.partial(fn, *args, **kwargs), spec))
+        spec = self._spec
+        if self._scheduler.shares_files:
+            spec = spec._replace(folder=_current_folder(), environment=dict(os.environ))
+        function = functools.partial(fn, *args, **kwargs)
+        call = Call(self._scheduler, *prepare_call(self._scheduler, function, spec))
         with as_job_errors():
             self._queue.add(call)
         return call.future
@@ -101,3 +101,10 @@ class Executor(concurrent.futures.Executor):
             self._queue.interrupt()
         else:
             self.shutdown()
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise JobError("the current folder no longer exists. Change to one that does.") from None

@@ -39,7 +39,7 @@ class Call:
     A step that raises one of AWAY can be taken again later.
     """
 
-    def __init__(self, scheduler: Scheduler, spec: JobSpec, folder: CallFolder) -> None:
+    def __init__(self, scheduler: Scheduler, spec: JobSpec, folder: CallFolder | None) -> None:
         self.future: Future[Any] = Future()
         self.future._call = self
         self.tracked: TrackedJob | None = None
@@ -118,13 +118,14 @@ class Call:
                 self._end()
                 return
             self._mark_running()
-        outcome = outcome_of(job)
+        outcome = outcome_of(job, self._scheduler)
         if outcome.error is not None:
             self.fail(outcome.error)
             return
         # Each call has its own copy of the arguments, which may be large.
-        with contextlib.suppress(OSError):
-            self._folder.call.unlink()
+        if self._folder:
+            with contextlib.suppress(OSError):
+                self._folder.call.unlink()
         self._end()
         self.future.set_result(outcome.value)
 
@@ -137,7 +138,7 @@ class Call:
 
     def _find_or_submit(self) -> JobStatus | None:
         if self._may_have_a_job:
-            if job := jobs_by_folder(self._scheduler).get(self._folder.path):
+            if self._folder and (job := jobs_by_folder(self._scheduler).get(self._folder.path)):
                 return job
             self._may_have_a_job = False
         if self._is_unwanted:
@@ -164,7 +165,7 @@ class Call:
 
     def _end(self) -> None:
         self.is_over = True
-        if not self.tracked:
+        if self._folder and not self.tracked:
             self._folder.remove()
         # With no cycle between the two, a large result is freed as soon as its future is dropped.
         self.future._call = None

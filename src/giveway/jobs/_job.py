@@ -1,13 +1,17 @@
 """This module has the handle of a job."""
 
 import time
-from typing import Any, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self, Unpack
 
 from giveway._backends.exit_codes import exit_code_of
+from giveway._protocol.errors import suggest
 from giveway._protocol.status import JobStatus
+from giveway.jobs._call_lines import mark_of, without_outcome
 from giveway.jobs._errors import JobError, as_job_errors
-from giveway.jobs._results import folder_of, outcome_of
-from giveway.jobs._scheduler import Scheduler
+from giveway.jobs._results import outcome_of, place_of_outcome
+from giveway.jobs._scheduler import Scheduler, Where
 from giveway.jobs._tracked_job import TrackedJob
 
 _LOOK_EVERY = 0.1
@@ -18,9 +22,12 @@ class Job:
 
     __module__ = "giveway.jobs"  # Stored pickles name the class by its public name.
 
-    def __init__(self, id: str | int) -> None:
-        scheduler = Scheduler()
+    def __init__(self, id: str | int, **where: Unpack[Where]) -> None:
+        if unknown := [name for name in where if name not in Where.__annotations__]:
+            advice = suggest(unknown[0], Where.__annotations__)
+            raise JobError(f"there is no option '{unknown[0]}'. {advice}")
         with as_job_errors():
+            scheduler = Scheduler(where)
             self._tracked = TrackedJob(scheduler, scheduler.look_up(str(id)))
 
     @classmethod
@@ -53,8 +60,10 @@ class Job:
 
         If the job ends in any other way, raise JobFailed. `timeout` is as for `wait`.
         """
-        folder_of(self._tracked.status)  # A job that has none is refused before the wait.
-        outcome = outcome_of(self._wait(timeout))
+        place_of_outcome(self._tracked.status)  # A job that has none is refused before the wait.
+        job = self._wait(timeout)
+        with as_job_errors():
+            outcome = outcome_of(job, self._tracked.scheduler)
         if outcome.error is not None:
             raise outcome.error
         return outcome.value
@@ -83,6 +92,8 @@ class Job:
                     output += data
             if job["attempts"] and job["exit_code"] is not None and reader.was_removed():
                 raise JobError(f"the output of job {self.id} has been removed.")
+        if mark := mark_of(job.get("command") or []):
+            output = bytearray(without_outcome(bytes(output), mark))
         return output.decode(errors="replace")
 
     def __repr__(self) -> str:
@@ -94,9 +105,9 @@ class Job:
     def __hash__(self) -> int:
         return hash(self.id)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         """A handle can be an argument of a call, which then finds the job for itself."""
-        return type(self), (self.id,)
+        return partial(type(self), **self._tracked.scheduler.where), (self.id,)
 
     def _wait(self, timeout: float | None) -> JobStatus:
         tracked = self._tracked

@@ -4,7 +4,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import JobSpec
@@ -13,7 +13,7 @@ from giveway._protocol.errors import suggest
 from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory, unit_remark
 from giveway.jobs._errors import JobError
 from giveway.jobs._job import Job
-from giveway.jobs._scheduler import remark
+from giveway.jobs._scheduler import Where, remark
 
 FilePath = str | os.PathLike[str]
 Command = Sequence[FilePath | float] | FilePath
@@ -24,7 +24,7 @@ _MOST_AT_ONCE = 10**9
 _MOST_RETRIES = 1000
 
 
-class Options(TypedDict, total=False):
+class Options(Where, total=False):
     """These are the options of any job. None means the default."""
 
     gpus: float | str | None
@@ -54,6 +54,12 @@ class Options(TypedDict, total=False):
     output: FilePath | None
     on_exit: Command | None
     at_once: int | None
+    env: Mapping[str, FilePath | float] | None
+    image: str | None
+    nodes: int | None
+    volume: str | Sequence[str] | None
+    pod_template: FilePath | None
+    job_namespace: str | None
 
 
 class CommandOptions(Options, total=False):
@@ -67,8 +73,11 @@ def spec_of(command: Sequence[str], options: Mapping[str, object]) -> JobSpec:
     """Check what can be checked without the scheduler, and raise JobError for a bad option."""
     fields: dict[str, Any] = {}
     for name, value in options.items():
+        if name in Where.__annotations__:
+            continue
         if name not in _READERS:
-            advice = "Use at_once." if name == "max_workers" else suggest(name, _READERS)
+            known = [*_READERS, *Where.__annotations__]
+            advice = "Use at_once." if name == "max_workers" else suggest(name, known)
             raise JobError(f"there is no option '{name}'. {advice}")
         if value is None and name not in ("after", "after_any"):
             continue
@@ -231,6 +240,20 @@ def _each(value: object) -> list[tuple[str, list[str]]]:
     return axes
 
 
+def _env(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping):
+        raise _wrong_type(value, 'a dict such as {"NCCL_DEBUG": "INFO"}')
+    if odd := [name for name in map(_text, value) if "=" in name]:
+        raise ValueError(f"{odd[0]!r} cannot be the name of a variable")
+    texts = (f"{name}={_word(each)}" for name, each in value.items())
+    return {"env": dict(map(job_options.parse_variable, texts))}
+
+
+def _volumes(value: object) -> dict[str, object]:
+    texts = [value] if isinstance(value, str) else _listed(value)
+    return {"volumes": tuple(job_options.parse_volume(_text(text)) for text in texts)}
+
+
 _READERS: dict[str, Callable[[object], object]] = {
     "gpus": lambda value: job_options.parse_gpus(_word(value)),
     "gpu_memory": lambda value: _positive(parse_memory(_word(value))),
@@ -261,5 +284,11 @@ _READERS: dict[str, Callable[[object], object]] = {
     "at_once": lambda value: _whole_number(value, 1, _MOST_AT_ONCE),
     "array": _array,
     "each": _each,
+    "env": _env,
+    "image": _text,
+    "nodes": lambda value: _whole_number(value, 1, job_options.MOST_NODES),
+    "volume": _volumes,
+    "pod_template": lambda value: os.path.abspath(os.path.expanduser(_text(value))),
+    "job_namespace": lambda value: job_options.parse_namespace(_text(value)),
 }
 """Each reader returns the JobSpec's field of the same name, or else a dict of its fields."""

@@ -1,12 +1,18 @@
 """This module chooses the backend. The rest of the package does not know which it is."""
 
 import logging
+import os
 import threading
+from collections.abc import Mapping
+from typing import TypedDict
 
+from giveway._backends.choice import Choice, choose, open_backend
+from giveway._backends.job_options import parse_namespace
 from giveway._backends.job_spec import JobSpec
-from giveway._backends.local import LocalBackend
-from giveway._backends.protocol import Backend, StoredJobs
+from giveway._backends.option_support import KUBERNETES, LOCAL
+from giveway._backends.protocol import StoredJobs
 from giveway._protocol.client import NoAnswer, NoServer
+from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
 from giveway._protocol.status import JobStatus
 
@@ -24,12 +30,61 @@ def remark(text: str) -> None:
     _log.warning("giveway: %s", text)
 
 
+class Where(TypedDict, total=False):
+    """These options choose the scheduler. None means the default, as `giveway use` has set it."""
+
+    kubernetes: bool | None
+    kubeconfig: str | os.PathLike[str] | None
+    context: str | None
+    namespace: str | None
+
+
+def choice_of(options: Mapping[str, object]) -> Choice:
+    kubernetes = options.get("kubernetes")
+    if not isinstance(kubernetes, bool | None):
+        raise UserError("kubernetes: it must be True or False.")
+    given = {name: options.get(name) for name in ("kubeconfig", "context", "namespace")}
+    details = {}
+    for name, value in given.items():
+        if value is None:
+            continue
+        if not (value and isinstance(value, str | os.PathLike)):
+            raise UserError(f"{name}: it must be text, and not empty.")
+        details[name] = os.path.abspath(value) if name == "kubeconfig" else os.fspath(value)
+    try:
+        parse_namespace(details.get("namespace", "default"))
+    except ValueError as error:
+        raise UserError(f"namespace: {error}.") from None
+    choice = choose({True: KUBERNETES, False: LOCAL, None: None}[kubernetes], **details)
+    if details and choice.backend != KUBERNETES:
+        raise UserError(f"{next(iter(details))} is for a cluster. Add kubernetes=True.")
+    return choice
+
+
 class Scheduler:
     """This is the scheduler that `giveway run` would use. Its methods raise UserError."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: Mapping[str, object]) -> None:
+        """Of the options, only those of `Where` are read."""
+        self._choice = choice_of(options)
         self._home = find_home()
-        self.backend: Backend = LocalBackend(self._home, remark)
+        self.backend = open_backend(self._choice, remark, home=self._home)
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether a job has this process's files, folder, environment and Python."""
+        return self._choice.backend != KUBERNETES
+
+    @property
+    def where(self) -> Where:
+        """The options by which another process finds this scheduler."""
+        backend, kubeconfig, context, namespace = self._choice
+        return Where(
+            kubernetes=backend == KUBERNETES,
+            kubeconfig=kubeconfig,
+            context=context,
+            namespace=namespace,
+        )
 
     def check(self, spec: JobSpec) -> None:
         """Refuse a job as `submit` would, and submit nothing."""
@@ -51,7 +106,7 @@ class Scheduler:
     def look_up(self, job_id: str, *, for_output: bool = False) -> JobStatus:
         """Return a job, from the job store if no server is running."""
         # A backend keeps the copy of the store that it first read, so each look needs a new one.
-        backend = LocalBackend(self._home, remark, _open_store)
+        backend = open_backend(self._choice, remark, _open_store, self._home)
         return next(backend.watch(job_id, for_output=for_output))
 
 

@@ -17,13 +17,13 @@ def submit(command: Command | Callable[[], object], **options: Unpack[CommandOpt
     """Queue a job, and return at once. The job goes on when this process has ended.
 
     `command` is a list of words, or a function that takes no arguments, whose value `Job.result`
-    returns. The job runs in the current folder, with the current environment.
+    returns. On this machine the job runs in the current folder, with the current environment.
 
     The options are those of `giveway run`, as in `gpus=2, time_limit="2h", after=job`. A bad one
     raises JobError, and nothing is submitted.
     """
-    scheduler = Scheduler()
     with as_job_errors():
+        scheduler = Scheduler(options)
         if callable(command):
             status = _submit_call(scheduler, command, options)
         else:
@@ -41,14 +41,14 @@ def _words_of(command: object) -> list[str]:
 def _submit_call(
     scheduler: Scheduler, function: Callable[[], object], options: Mapping[str, object]
 ) -> JobStatus:
-    spec = spec_for_calls(options)
+    spec = spec_for_calls(scheduler, options)
     if spec.at_once:
         raise JobError("at_once is for a sweep or an Executor, and this is a single call.")
-    spec, folder = prepare_call(function, spec)
+    spec, folder = prepare_call(scheduler, function, spec)
     try:
         status = scheduler.submit(spec)
     except UserError as error:
-        if not isinstance(error, AWAY):
+        if folder and not isinstance(error, AWAY):
             folder.remove()
         raise
     remove_old_calls(scheduler)

@@ -92,7 +92,10 @@ class Machine:
         self.work.mkdir()
         self.work.chmod(0o777)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIVEWAY_")}
-        self.environment = inherited | {"GIVEWAY_HOME": str(self.home.path)}
+        self.environment = inherited | {
+            "GIVEWAY_HOME": str(self.home.path),
+            "GIVEWAY_BACKEND": "local",
+        }
         self.server = None
         self.server_program = None
         self.server_patch = ""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from giveway._backends.job_spec import JobSpec
@@ -14,6 +14,7 @@ from giveway._backends.kubernetes.drains import Drains
 from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.published import NO_SCHEDULER, Published
 from giveway._backends.kubernetes.stories import Stories
+from giveway._backends.kubernetes.submitting.submission import Submission
 from giveway._backends.protocol import (
     AttemptOutput,
     DrainSpec,
@@ -31,7 +32,7 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.status import (
     DrainResult,
-    DryRunStatus,
+    DryRunPlan,
     JobFilter,
     JobStatus,
     JobStory,
@@ -123,10 +124,19 @@ class KubernetesBackend:
         return f"kubectl label node {node} nvidia.com/mig.config={config} --overwrite"
 
     def submit(self, spec: JobSpec) -> JobStatus:
-        refuse("submit a job", f"Create a pod with schedulerName: {SCHEDULER_NAME}")
+        job_id = Submission(self._cluster, spec).submit()
+        try:
+            return next(self.watch(job_id))
+        except UserError:
+            # The job exists, and whoever saw an error here would submit it again.
+            unknown = {"attempts": 0, "ended_at": None, "exit_code": None}
+            return cast(JobStatus, {"id": job_id, "state": "waiting", "reason": None} | unknown)
 
-    def dry_run(self, spec: JobSpec) -> DryRunStatus:
-        refuse("make a dry run", "Create the pod, and ask 'giveway why'")
+    def dry_run(self, spec: JobSpec) -> DryRunPlan:
+        return Submission(self._cluster, spec).dry_run()
+
+    def manifest(self, spec: JobSpec) -> str:
+        return Submission(self._cluster, spec).manifest()
 
     def stop(self) -> StopResult:
         refuse("stop the scheduler", "Scale its Deployment to 0")

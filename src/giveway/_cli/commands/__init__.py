@@ -46,6 +46,7 @@ COMMANDS = {
     "doctor": ("setup", "check that this machine's GPUs can run jobs, and say what to do if not"),
     "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
     "examples": ("setup", "write out the examples, starter policies and deployment files"),
+    "use": ("setup", "choose where commands act by default: a Kubernetes cluster, or here"),
     "completion": ("setup", "print a shell script that completes commands and options"),
 }
 """Each command's topic and its summary."""

@@ -2,47 +2,80 @@
 
 from __future__ import annotations
 
-import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from giveway._backends.local import LocalBackend
+from giveway._backends.choice import Choice, choose, open_backend
+from giveway._backends.job_options import parse_namespace
+from giveway._backends.option_support import KUBERNETES, LOCAL, PLACES
+from giveway._cli.options.values import read_by
 from giveway._cli.printing.output import remark
 from giveway._protocol.errors import UserError
-from giveway._protocol.home import Home, find_home
 
 if TYPE_CHECKING:
-    from giveway._backends.protocol import Backend, StoredJobs
-    from giveway._kube.client.kubeconfig import ClusterConfig
-
-_OPTIONS = ("kubernetes", "kubeconfig", "context")
-
-
-def add_cluster(parser: ArgumentParser, *, namespace: bool = True) -> None:
     from pathlib import Path
 
+    from giveway._backends.protocol import Backend, StoredJobs
+    from giveway._kube.client.kubeconfig import ClusterConfig
+    from giveway._protocol.home import Home
+
+_CLUSTER_OPTIONS = ("kubernetes", "kubeconfig", "context")
+
+
+def add_cluster(parser: ArgumentParser, *, namespace: bool = True, local: bool = True) -> None:
+    """Add the options that name a cluster. Without `local`, the command ignores the default."""
     add = parser.add_argument
     add("--kubernetes", action="store_true", help="use a Kubernetes cluster, not this machine")
-    add("--kubeconfig", type=Path, metavar="FILE", help="the kubeconfig (default: kubectl's)")
+    add("--kubeconfig", type=_path, metavar="FILE", help="the kubeconfig (default: kubectl's)")
     add("--context", metavar="NAME", help="the kubeconfig's context (default: its current one)")
     if namespace:
-        add("--namespace", type=_namespace, help="where Giveway runs (default: giveway-system)")
+        add(
+            "--namespace",
+            type=read_by(parse_namespace),
+            help="where Giveway runs (default: giveway-system)",
+        )
+    if local:
+        add_local(parser)
+
+
+def add_local(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--local", action="store_true", help="use this machine, whatever 'giveway use' has chosen"
+    )
+
+
+def named_backend(arguments: Namespace) -> str | None:
+    """Return the backend that the options themselves name."""
+    given = vars(arguments)  # Not every command has every option.
+    flags = {name: name for name in PLACES} | dict.fromkeys(_CLUSTER_OPTIONS, KUBERNETES)
+    named = {backend: flag for flag, backend in flags.items() if given.get(flag)}
+    if len(named) > 1:
+        first, second, *_ = named.values()
+        raise UserError(f"--{first} and --{second} cannot go together. Drop one.")
+    return next(iter(named), None)
+
+
+def choice_of(arguments: Namespace, *, follows_default: bool = True) -> Choice:
+    """Return what the options choose. Only a command that has `--local` follows the default."""
+    given = vars(arguments)
+    kubeconfig = str(given["kubeconfig"]) if given.get("kubeconfig") else None
+    details = (kubeconfig, given.get("context"), given.get("namespace"))
+    backend = named_backend(arguments)
+    if follows_default and "local" in given:
+        choice = choose(backend, *details)
+    else:
+        choice = Choice(backend or LOCAL, *details)
+    if given.get("namespace") and choice.backend != KUBERNETES:
+        raise UserError("--namespace is for a cluster. Add --kubernetes.")
+    return choice
 
 
 def backend_of(arguments: Namespace, *, reads_stored_jobs: bool = False) -> Backend:
-    """Return the backend that a command's options name. By default it is this machine's.
+    """Return the backend that a command's options choose.
 
-    With `reads_stored_jobs`, that reports jobs even while no server is running.
+    With `reads_stored_jobs`, this machine's reports jobs even while no server is running.
     """
-    if not names_a_cluster(arguments):
-        return LocalBackend(find_home(), remark, _open_store if reads_stored_jobs else None)
-    from giveway._backends.kubernetes import KubernetesBackend
-
-    # Not every command has every option.
-    given = vars(arguments)
-    return KubernetesBackend(
-        given.get("kubeconfig"), given.get("context"), given.get("namespace"), remark
-    )
+    return open_backend(choice_of(arguments), remark, _open_store if reads_stored_jobs else None)
 
 
 def _open_store(home: Home) -> StoredJobs:
@@ -51,29 +84,24 @@ def _open_store(home: Home) -> StoredJobs:
     return offline.StoredJobs(home)
 
 
-def cluster_of(arguments: Namespace) -> ClusterConfig | None:
-    """Return the cluster that the options name, if any.
+def cluster_of(choice: Choice) -> ClusterConfig | None:
+    """Return the cluster that is chosen, if any.
 
-    This is for `audit`, which reads the cluster itself and not through a scheduler.
+    This is for `audit` and `check`, which read the cluster itself and not through a scheduler.
     """
-    if not names_a_cluster(arguments):
+    if choice.backend != KUBERNETES:
         return None
     from giveway._kube.client.kubeconfig import load_config
 
-    return load_config(arguments.kubeconfig, arguments.context)
+    return load_config(_path(choice.kubeconfig) if choice.kubeconfig else None, choice.context)
 
 
 def names_a_cluster(arguments: Namespace) -> bool:
-    """Return whether the options name a cluster. Of the commands, only `serve` needs to know."""
-    given = vars(arguments)
-    if any(given.get(option) for option in _OPTIONS):
-        return True
-    if given.get("namespace"):
-        raise UserError("--namespace is for a cluster. Add --kubernetes.")
-    return False
+    """Return whether the options themselves name a cluster, whatever the default is."""
+    return choice_of(arguments, follows_default=False).backend == KUBERNETES
 
 
-def _namespace(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        raise ArgumentTypeError(f"'{text}' is not the name of a namespace")
-    return text
+def _path(text: str) -> Path:
+    from pathlib import Path  # It would be a tenth of what `giveway run -d` takes.
+
+    return Path(text)

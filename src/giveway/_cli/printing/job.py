@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from giveway._cli.printing.calendar import describe_closure, describe_periods_ahead
 from giveway._cli.printing.deadline import describe_deadline, describe_deadline_of_dry_run
@@ -28,6 +28,7 @@ from giveway._protocol.units import count_of, show_duration, show_memory
 if TYPE_CHECKING:
     from giveway._protocol.status import (
         DecisionStatus,
+        DryRunPlan,
         DryRunStatus,
         JobStatus,
         JobStory,
@@ -97,7 +98,15 @@ def print_repeat(repeat: RepeatStatus, how: str) -> None:
         remark(f"job {dependent} was cancelled because that did not succeed. It is waiting again")
 
 
-def print_dry_run(dry_run: DryRunStatus) -> None:
+def print_dry_run(dry_run: DryRunStatus | DryRunPlan) -> None:
+    if "plan" in dry_run:
+        print("\n".join(cast("DryRunPlan", dry_run)["plan"]))
+    else:
+        _print_forecast(dry_run)
+    print("Nothing was submitted.")
+
+
+def _print_forecast(dry_run: DryRunStatus) -> None:
     if tasks := dry_run.get("tasks"):
         print(f"It is a sweep of {count_of(tasks, 'task')}. This is about the first.")
     estimate = dry_run["outlook"]
@@ -116,7 +125,6 @@ def print_dry_run(dry_run: DryRunStatus) -> None:
         print(plain(_describe_victim(victim)))
     for line in describe_deadline_of_dry_run(dry_run):
         print(plain(line))
-    print("Nothing was submitted.")
 
 
 def _describe_job(story: JobStory, now: float) -> str:

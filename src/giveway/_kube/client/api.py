@@ -143,9 +143,9 @@ class Api:
     async def send(self, method: str, path: str, body: object, **query: str) -> None:
         await self._write(method, path, query, body, _JSON)
 
-    async def create(self, path: str, body: object) -> bytes:
+    async def create(self, path: str, body: object, **query: str) -> bytes:
         """Post an object, and return the server's version of it."""
-        return await self._write("POST", path, {}, body, _JSON)
+        return await self._write("POST", path, query, body, _JSON)
 
     async def patch(self, path: str, body: object, patch_type: str = MERGE, **query: str) -> None:
         await self._write("PATCH", path, query, body, patch_type)

@@ -10,7 +10,7 @@ from typing import Any
 from dateutil.parser import isoparse
 
 from giveway._backends.protocol import UsageQuery
-from giveway._cli.options.backend import backend_of
+from giveway._cli.options.backend import add_local, backend_of
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import plain, print_csv, print_json, print_table
@@ -67,6 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="read the ledger that 'serve --kubernetes' keeps on this host",
     )
+    add_local(parser)
     add_price_and_policy(parser, "use this policy's prices in place of the server's")
     add("--csv", action="store_true", help="print CSV")
     add_json(parser)

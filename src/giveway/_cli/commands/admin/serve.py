@@ -62,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="the policy (default: policy.yaml in the state folder)",
     )
-    add_cluster(parser)
+    add_cluster(parser, local=False)
     add("--shadow", action="store_true", help="log what it would do in a cluster, and do nothing")
     add("--health", type=listen_address, metavar="[HOST]:PORT", help="serve /healthz here")
     add(

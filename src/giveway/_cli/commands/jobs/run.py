@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
+from giveway._backends.option_support import refuse_unsupported
 from giveway._backends.scripts import script_with_directives
 from giveway._cli.options import values
-from giveway._cli.options.backend import backend_of
+from giveway._cli.options.backend import add_cluster, backend_of, choice_of
 from giveway._cli.printing.output import plain, remark, warn
 from giveway._cli.printing.phrases import describe_over_cap
 from giveway._protocol.errors import UserError
@@ -34,6 +35,7 @@ EXAMPLES = [
     "giveway run -d --after 7 --retries 2 --output 'logs/{id}.log' -- ./evaluate.sh",
     "giveway run -d --time-limit 6h --deadline 'friday 17:00' --escalate critical -- ./train.sh",
     "giveway run -d --sbatch job.sbatch",
+    "giveway run --kubernetes --image IMAGE --gpus 16 --volume work -- torchrun train.py",
 ]
 
 _MOST_RETRIES = 1000
@@ -118,9 +120,50 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COMMAND",
         help="run this, as you, when the job has ended",
     )
+    add(
+        "--env",
+        action="append",
+        type=values.read_by(job_options.parse_variable),
+        default=[],
+        metavar="NAME=VALUE",
+        help="give it this variable; a name alone has the value that it has here",
+    )
+    add_cluster(parser)
+    _add_pod(parser.add_argument_group("on Kubernetes").add_argument)
     _add_sweep(parser.add_argument_group("a sweep").add_argument)
     _add_timing(parser.add_argument_group("when it runs, and how often").add_argument)
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_pod(add: Callable[..., object]) -> None:
+    add("--image", help="the container image that has the command")
+    add(
+        "--nodes",
+        type=values.whole_number(1, job_options.MOST_NODES),
+        metavar="N",
+        help="divide its GPUs among so many pods (default: as few as will do)",
+    )
+    add(
+        "--volume",
+        action="append",
+        type=values.read_by(job_options.parse_volume),
+        default=[],
+        metavar="CLAIM[:PATH][:ro]",
+        help="mount this PersistentVolumeClaim; the first holds its checkpoints",
+    )
+    add(
+        "--pod-template",
+        metavar="FILE",
+        help="a pod that has what no option says (default: $GIVEWAY_POD_TEMPLATE)",
+    )
+    add(
+        "-n",
+        "--job-namespace",
+        type=values.read_by(job_options.parse_namespace),
+        metavar="NAME",
+        help="where the job runs (default: the context's namespace)",
+    )
+    add("--manifest", action="store_true", help="make a dry run that prints the objects as YAML")
 
 
 def _add_sweep(add: Callable[..., object]) -> None:
@@ -183,14 +226,18 @@ def _add_timing(add: Callable[..., object]) -> None:
 def main(arguments: Namespace) -> int:
     backend = backend_of(arguments)
     spec = _spec_of(arguments)
-    if arguments.sbatch is not None:
-        spec = _with_directives(spec, arguments)
+    refuse_unsupported(choice_of(arguments).backend, spec)
+    if spec.sbatch:
+        spec = _with_directives(spec._replace(sbatch=False), arguments)
     elif script := script_with_directives(spec.command):
         warn(
             f"the #SBATCH lines of {plain(script)} have no effect, unless you run it with --sbatch."
         )
     if "signal" in arguments and spec.checkpoint != "on-notice":
         raise UserError("--signal is for jobs that save on notice. Add --checkpoint on-notice.")
+    if arguments.manifest:
+        print(backend.manifest(spec), end="")
+        return 0
     if arguments.dry_run:
         from giveway._cli.printing.job import print_dry_run
 
@@ -215,7 +262,7 @@ def main(arguments: Namespace) -> int:
 
 def _submit(backend: Backend, spec: JobSpec) -> JobStatus:
     job = backend.submit(spec)
-    if job["over_cap"]:
+    if job.get("over_cap"):
         warn(describe_over_cap(job))
     if not spec.interactive and _has_input():
         warn("a job gets no standard input. Read a file instead: -- sh -c 'COMMAND < FILE'")
@@ -295,7 +342,14 @@ def _spec_of(arguments: Namespace) -> JobSpec:
         requeue_at_limit=arguments.requeue_at_limit,
         checkpoint_dir=arguments.checkpoint_dir,
         output=arguments.output,
+        env=dict(arguments.env) or None,
         on_exit=arguments.on_exit,
+        sbatch=arguments.sbatch is not None,
+        image=arguments.image,
+        nodes=arguments.nodes,
+        volumes=tuple(arguments.volume),
+        pod_template=arguments.pod_template,
+        job_namespace=arguments.job_namespace,
     )
 
 

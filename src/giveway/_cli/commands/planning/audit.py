@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from giveway._audit.gather import Sources, gather
 from giveway._audit.report import audit
-from giveway._cli.options.backend import add_cluster, cluster_of
+from giveway._cli.options.backend import add_cluster, choice_of, cluster_of
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
 from giveway._cli.options.values import add_json, positive_duration
@@ -84,4 +84,6 @@ def _sources_of(arguments: Namespace) -> Sources:
     window = arguments.window or _DEFAULT_WINDOW
     if window > _MAX_WINDOW:
         raise UserError("--window may be 400d at most. Shorten it.")
-    return Sources(arguments.files, cluster_of(arguments), arguments.dcgm or [], prometheus, window)
+    scrapes = arguments.dcgm or []
+    choice = choice_of(arguments, follows_default=not (arguments.files or scrapes or prometheus))
+    return Sources(arguments.files, cluster_of(choice), scrapes, prometheus, window)

@@ -4,11 +4,11 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._cli.options.backend import add_cluster, names_a_cluster
+from giveway._cli.options.backend import add_cluster, choice_of, cluster_of, names_a_cluster
 from giveway._cli.options.values import add_json, whole_number
 from giveway._cli.printing.output import print_json
 from giveway._model.resources import (
@@ -36,6 +36,9 @@ from giveway._policy.schema import CalendarEntry, Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import count_of, show_duration
+
+if TYPE_CHECKING:
+    from giveway._kube.client.kubeconfig import ClusterConfig
 
 EXAMPLES = [
     "giveway check policy.yaml",
@@ -87,8 +90,12 @@ def main(arguments: Namespace) -> int:
 
     entries = policy.reservations
     _refuse_clashes(arguments.policy, entries, _Fleet([], []), now)
-    if names_a_cluster(arguments):
-        fleet = _cluster(policy, arguments)
+    states_fleet = arguments.nodes is not None or arguments.gpus is not None
+    if states_fleet and names_a_cluster(arguments):
+        raise UserError("a cluster has its own nodes. Leave out --nodes and --gpus.")
+    choice = choice_of(arguments, follows_default=not states_fleet)
+    if cluster := cluster_of(choice):
+        fleet = _cluster(arguments.policy, policy, cluster, choice.namespace)
         entries = {}  # As in a server, a clash that a smaller fleet has brought is no refusal.
     elif arguments.nodes is not None:
         fleet = _listed_fleet(policy, arguments.nodes)
@@ -136,16 +143,11 @@ def _listed_fleet(policy: Policy, source: str) -> _Fleet:
     return _Fleet(fleet.nodes, [*fleet.notes, *_warnings_for(policy, fleet.nodes)])
 
 
-def _cluster(policy: Policy, arguments: Namespace) -> _Fleet:
+def _cluster(file: Path, policy: Policy, cluster: "ClusterConfig", namespace: str | None) -> _Fleet:
     from giveway._drivers.kubernetes.policy_check import check_in_cluster
-    from giveway._kube.client.kubeconfig import load_config
     from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 
-    if arguments.nodes is not None or arguments.gpus is not None:
-        raise UserError("a cluster has its own nodes. Leave out --nodes and --gpus.")
-    cluster = load_config(arguments.kubeconfig, arguments.context)
-    namespace = arguments.namespace or DEFAULT_NAMESPACE
-    nodes = check_in_cluster(arguments.policy, policy, cluster, namespace)
+    nodes = check_in_cluster(file, policy, cluster, namespace or DEFAULT_NAMESPACE)
     return _Fleet(nodes, _warnings_for(policy, nodes))
 
 

@@ -1,7 +1,7 @@
 """This module makes the status that the leader publishes for `giveway status`. Keys are public."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import msgspec
@@ -16,6 +16,7 @@ from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import Phase
 from giveway._kube.objects.kinds import NODES
+from giveway._kube.translate.devices import AMD_GPU, NVIDIA_GPU
 from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.events import Adopted
@@ -45,6 +46,9 @@ class _DeviceCounts:
     total: int = 0
     cordoned: int = 0
     failed: int = 0
+    by_node: Counter[str] = field(default_factory=Counter)
+    memories: set[int] = field(default_factory=set)
+    whole_resource: str = NVIDIA_GPU
 
 
 def problems_of(
@@ -98,6 +102,10 @@ def _model_reports(driver: KubernetesDriver) -> list[ModelStatus]:
         for device, copies in Counter(node.devices).items():
             counts = by_type.setdefault((device.model, device.slice), _DeviceCounts())
             counts.total += copies
+            counts.by_node[name] += copies
+            counts.memories.add(device.memory)
+            if kube_node and kube_node.status.allocatable.get(AMD_GPU):
+                counts.whole_resource = AMD_GPU
             if kube_node and kube_node.spec.unschedulable:
                 counts.cordoned += copies
             if device.state is not DeviceState.OPEN:
@@ -111,6 +119,13 @@ def _model_reports(driver: KubernetesDriver) -> list[ModelStatus]:
             "failed": counts.failed,
             "gpus": in_gpus(counts.total * gpu_slice.size),
             "free": in_gpus(driver.engine.free_gpus(model, gpu_slice)),
+            "resource": gpu_slice.resource or counts.whole_resource,
+            "node_sizes": [
+                {"devices": devices, "nodes": nodes}
+                for devices, nodes in sorted(Counter(counts.by_node.values()).items())
+            ],
+            "memory_mib": min(counts.memories),
+            "isolated": gpu_slice.replicas == 1,
         }
         for (model, gpu_slice), counts in sorted(by_type.items())
     ]

@@ -1,0 +1,53 @@
+"""This module says which options of `run` each backend takes, and refuses the others by name.
+
+A backend has one entry in `PLACES`, and one in `_REFUSED`.
+"""
+
+from collections.abc import Mapping
+
+from giveway._backends.job_spec import JobSpec
+from giveway._protocol.errors import UserError
+
+LOCAL = "local"
+KUBERNETES = "kubernetes"
+
+PLACES = {LOCAL: "this machine", KUBERNETES: "Kubernetes"}
+"""Each backend's name, and what a message calls it. Its flag is `--NAME`."""
+
+_FOR_A_CLUSTER = "Add --kubernetes"
+
+_REFUSED: Mapping[str, Mapping[str, tuple[str, str]]] = {
+    LOCAL: {
+        "image": ("--image", _FOR_A_CLUSTER),
+        "nodes": ("--nodes", _FOR_A_CLUSTER),
+        "volumes": ("--volume", _FOR_A_CLUSTER),
+        "pod_template": ("--pod-template", _FOR_A_CLUSTER),
+        "job_namespace": ("--job-namespace", _FOR_A_CLUSTER),
+    },
+    KUBERNETES: {
+        "sbatch": ("--sbatch", "Give its options as flags, and put the script in the image"),
+        "interactive": ("-it", "Run 'sleep infinity', and enter its pod with 'kubectl exec -it'"),
+        "max_gpus": ("a range in --gpus", "A Job's pods keep their size, so give one number"),
+        "gpu_share": (
+            "a share in --gpus",
+            "A cluster's cards are divided beforehand, so ask with --gpu-memory or --mig",
+        ),
+        "output": ("--output", "Read it with 'giveway logs', or have the command write a file"),
+        "error_output": ("a file for standard error", "Read it with 'giveway logs'"),
+        "on_exit": ("--on-exit", "Submit that command as another job, with --after-any"),
+        "folder": ("a folder of this machine", "Set workingDir in a pod template"),
+        "variables": ("a variable with placeholders", "Give its value with --env"),
+        "environment": ("this machine's environment", "Name each variable with --env"),
+    },
+}
+"""For each backend, the fields of a JobSpec that it refuses: how each is typed, and the advice."""
+
+
+def refuse_unsupported(backend: str, spec: JobSpec) -> None:
+    for field, (option, advice) in _REFUSED[backend].items():
+        if getattr(spec, field) not in (spec._field_defaults[field], []):
+            raise unsupported(backend, option, advice)
+
+
+def unsupported(backend: str, option: str, advice: str) -> UserError:
+    return UserError(f"{option} does not work on {PLACES[backend]}. {advice}.")

@@ -1,0 +1,1 @@
+"""These tests submit jobs to a real control plane, as a user of one namespace."""
