@@ -22,6 +22,10 @@ policy: |
 # Check the policy in a Job first, so that one which Giveway would refuse fails the release.
 checkPolicy: true
 
+# Make the CustomResourceDefinitions of Team, Reservation and TeamQueue. Set this to false if you
+# may not, or if someone else applies the chart's folder 'definitions'.
+crds: true
+
 # Where use is read from, for idle reclaim and the ledger. It has to scrape dcgm-exporter.
 prometheus:
   url: ""

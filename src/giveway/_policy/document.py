@@ -38,7 +38,7 @@ class Value:
     raw: Any
     """What the YAML loader made of it. This is None if it is empty or absent."""
     source: str
-    """What messages call the file."""
+    """What messages call the file. This is empty for a value that came from none."""
     line: int
     path: str
     """The keys that lead to it, as in teams.fraud.limit."""
@@ -57,7 +57,8 @@ class Value:
     def fail(self, problem: str) -> NoReturn:
         """Raise a UserError that names this value's place."""
         path = f"{self.path}: " if self.path else ""
-        raise UserError(f"{self.source}, line {self.line}: {one_line(path + problem)}") from None
+        place = f"{self.source}, line {self.line}: " if self.source else ""
+        raise UserError(place + one_line(path + problem)) from None
 
     def with_raw(self, raw: Any) -> "Value":
         """Return another value at the same place."""
@@ -98,14 +99,14 @@ class Value:
         by_written_key = dict(self.items())
         if key in by_written_key:
             return by_written_key[key]
-        by_key = {_normalise_key(written): value for written, value in by_written_key.items()}
+        by_key = {normalise_key(written): value for written, value in by_written_key.items()}
         return by_key.get(key) or self.with_raw(None)
 
     def fields(self, readers: Readers) -> dict[str, Any]:
         """Read each key's value with its reader. A key with no value counts as absent."""
         fields = {}
         for written, value in self.items():
-            key = _normalise_key(written)
+            key = normalise_key(written)
             at_key = Value(None, self.source, value.line, self.path)
             if key not in readers:
                 advice = "Put a space after the colon." if ":" in key else suggest(key, readers)
@@ -176,6 +177,6 @@ class Value:
         self.fail(f"expected {what}, but found {found}.")
 
 
-def _normalise_key(written: str) -> str:
+def normalise_key(written: str) -> str:
     """Turn `maxGrace`, `Max-Grace` and `MAX_GRACE` all into `max_grace`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", written).lower()

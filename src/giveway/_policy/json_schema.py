@@ -20,20 +20,20 @@ def policy_json_schema() -> dict[str, Any]:
     definitions = made.pop("$defs")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **_inlined(made, definitions),
+        **inlined(made, definitions),
         "title": "Giveway policy",
     }
 
 
-def _inlined(part: Any, definitions: dict[str, Any]) -> Any:
+def inlined(part: Any, definitions: dict[str, Any]) -> Any:
     """Write each section in its place, so that programs find its keys under `properties`."""
     if isinstance(part, list):
-        return [_inlined(each, definitions) for each in part]
+        return [inlined(each, definitions) for each in part]
     if not isinstance(part, dict):
         return part
-    part = {key: _inlined(value, definitions) for key, value in part.items()}
+    part = {key: inlined(value, definitions) for key, value in part.items()}
     if reference := part.pop("$ref", None):
-        part |= _inlined(definitions[reference.rpartition("/")[2]], definitions)
+        part |= inlined(definitions[reference.rpartition("/")[2]], definitions)
     match part.get("anyOf"):
         case [{"type": "object"} as section, {"type": "null"}]:
             del part["anyOf"]

@@ -1,13 +1,13 @@
 """This module reads the policy file, and refuses one that is not valid.
 
 The structs in `schema` say which keys there are, and how each is read. Checks that involve several
-keys come at the end.
+keys come at the end, and those of the teams are in `team_faults`.
 """
 
 import itertools
 import re
 from difflib import get_close_matches
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,21 @@ import msgspec
 from msgspec.inspect import BoolType, DictType, StructType, Type
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from giveway._model.resources import ALL_MODELS, WHOLE
 from giveway._policy.bounded_yaml import YamlLimitError, advice_on_syntax, load_yaml
 from giveway._policy.document import Value
 from giveway._policy.notations import Notation, keys_of, notation_of
 from giveway._policy.reservations import complete_reservation
 from giveway._policy.schema import DEFAULT_TIERS, Budget, Policy, Tier
+from giveway._policy.team_faults import team_faults
 from giveway._protocol.errors import UserError, suggest
 from giveway._text import DamagedError, decode_text, unpacked_chunks
 
 MAX_POLICY_BYTES = 4 << 20
 _MAX_VALUE_LENGTH = 1000
-_MAX_TEAM_DEPTH = 32
 _INDENTATION_OR_TAB = re.compile(r"^([ \t]*+[^\s#])|\t", re.MULTILINE)
-_POLICY = msgspec.inspect.type_info(Policy)
+_type_info = cache(msgspec.inspect.type_info)
 
-_Fields = dict[str, Any]
+Fields = dict[str, Any]
 """The keys that a section states, with their values in the policy's units."""
 
 
@@ -58,10 +57,10 @@ def read_policy_bytes(path: Path) -> bytes:
 
 def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = None) -> Policy:
     """Return the policy in some YAML. Errors call the file `source`, and doubts go in `remarks`."""
-    document = _parse_document(text, source)
-    fields = _read(document, _POLICY)
+    document = parse_document(text, source)
+    fields = read_section(document, Policy)
     fields["tiers"] = _with_built_in_tiers(fields.get("tiers", {}))
-    fields["teams"] = _with_defaults(fields.get("teams", {}), fields.get("team_defaults", {}))
+    fields["teams"] = with_defaults(fields.get("teams", {}), fields.get("team_defaults", {}))
     for_everyone = fields.get("user_defaults", {})
     fields["users"] = {name: for_everyone | own for name, own in fields.get("users", {}).items()}
     fields["reservations"] = {
@@ -70,17 +69,15 @@ def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = 
     }
     policy = msgspec.convert(fields, Policy)
     _check_tiers(policy.tiers, document.get("tiers"))
-    _check_parents_exist(policy, document.get("teams"))
-    _check_teams_form_a_tree(policy, document.get("teams"))
-    _check_quotas(policy, document.get("teams"))
-    _check_queues(policy, document.get("teams"))
+    if fault := next(team_faults(policy), None):
+        document.get("teams").get(fault.team).get(fault.key).fail(fault.problem)
     _check_default_tier(policy, document)
     if remarks is not None:
         remarks += document.remarks
     return policy
 
 
-def _parse_document(text: str, source: str) -> Value:
+def parse_document(text: str, source: str) -> Value:
     # Text that is copied from a web page often has these.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     # YAML allows a tab anywhere but in indentation, and the library hardly anywhere.
@@ -96,6 +93,12 @@ def _parse_document(text: str, source: str) -> Value:
     except YAMLError as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{source}: this is not valid YAML ({cause}). Correct it.") from None
+
+
+def read_section(value: Value, struct: type) -> Fields:
+    """Return the keys that one section states, such as one team."""
+    fields: Fields = _read(value, _type_info(struct))
+    return fields
 
 
 def _read(value: Value, field_type: Type) -> Any:
@@ -117,14 +120,14 @@ def _read(value: Value, field_type: Type) -> Any:
     raise TypeError(f"{field_type} has no notation")
 
 
-def _with_built_in_tiers(stated: dict[str, _Fields]) -> list[_Fields]:
+def _with_built_in_tiers(stated: dict[str, Fields]) -> list[Fields]:
     """Naming only built-in tiers adjusts them. Any other name replaces the list."""
     built_in = {tier.name: msgspec.structs.asdict(tier) for tier in DEFAULT_TIERS}
     names = built_in if stated.keys() <= built_in.keys() else stated
     return [built_in.get(name, {"name": name}) | stated.get(name, {}) for name in names]
 
 
-def _with_defaults(stated: dict[str, _Fields], defaults: _Fields) -> dict[str, _Fields]:
+def with_defaults(stated: dict[str, Fields], defaults: Fields) -> dict[str, Fields]:
     # A default for reclaim_idle is not copied, since it would hide what a team's parent states.
     inherited = {key: value for key, value in defaults.items() if key != "reclaim_idle"}
     # Parents get no defaults: a default cap or limit would override what their children are given.
@@ -148,58 +151,6 @@ def _check_tiers(tiers: tuple[Tier, ...], section: Value) -> None:
             section.get(tier.name).fail(problem)
         if tier.max_time_limit and (tier.default_time_limit or 0) > tier.max_time_limit:
             section.get(tier.name).fail("default_time_limit is above max_time_limit. Lower it.")
-
-
-def _check_parents_exist(policy: Policy, teams: Value) -> None:
-    for name, team in policy.teams.items():
-        if team.parent is not None and team.parent not in policy.teams:
-            suggestion = suggest(team.parent, [other for other in policy.teams if other != name])
-            teams.get(name).get("parent").fail(f"there is no team '{team.parent}'. {suggestion}")
-
-
-def _check_teams_form_a_tree(policy: Policy, teams: Value) -> None:
-    for name, team in policy.teams.items():
-        chain = [name]
-        parent = team.parent
-        while parent is not None:
-            if parent in chain:
-                cycle = " -> ".join([*chain, parent])
-                teams.get(name).get("parent").fail(f"{cycle} is a cycle. Remove one parent.")
-            chain.append(parent)
-            if len(chain) > _MAX_TEAM_DEPTH:
-                teams.get(name).fail(f"teams nest more than {_MAX_TEAM_DEPTH} deep. Flatten them.")
-            parent = policy.teams[parent].parent
-
-
-def _check_quotas(policy: Policy, teams: Value) -> None:
-    for name, team in policy.teams.items():
-        guarantee = team.guarantee or {}
-        for model, limit in team.limit.items():
-            guaranteed = sum(guarantee.values()) if model == ALL_MODELS else guarantee.get(model, 0)
-            if guaranteed > limit:
-                teams.get(name).get("limit").fail(
-                    f"the limit of {limit / WHOLE:g} is below the guarantee of "
-                    f"{guaranteed / WHOLE:g}. Raise the team's limit or lower its guarantee."
-                )
-        models_lent = team.lending_limit.keys() - {ALL_MODELS}
-        if models_lent and models_lent - policy.guarantee(name).keys():
-            teams.get(name).get("lending_limit").fail(
-                "this names a model that the guarantee does not. State both for the same models."
-            )
-
-
-def _check_queues(policy: Policy, teams: Value) -> None:
-    owners: dict[str, str] = {}
-    for name, team in policy.teams.items():
-        namespaces = set(team.namespaces or [name])
-        for queue in team.queues:
-            namespace, _, queue_name = queue.partition("/")
-            if not queue_name or namespace not in namespaces:
-                problem = f"write '{queue}' as NAMESPACE/NAME, with one of the team's namespaces."
-                teams.get(name).get("queues").fail(problem)
-            if owners.setdefault(queue, name) != name:
-                problem = f"'{queue}' is a queue of team {owners[queue]} too. Remove one."
-                teams.get(name).get("queues").fail(problem)
 
 
 def _check_default_tier(policy: Policy, document: Value) -> None:

@@ -5,7 +5,7 @@ loop decides when the engine runs, and calls the driver in this order at each st
 
 1. `take_events`, for what has happened since the last step;
 2. `apply_decisions`, with what the engine made of that;
-3. `set_policy`, if the policy file has changed;
+3. `set_policy`, if the policy has changed;
 4. `save_state`, if the engine has learned something that a crash must not lose;
 5. `finish_step`, and then `next_wake`.
 
@@ -16,12 +16,13 @@ together are decided together.
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from giveway._engine import Engine, earliest
 from giveway._model.decisions import Decision
 from giveway._model.events import ClockSet, Event, PersistentState
+from giveway._model.resources import Node
 from giveway._policy.advice import dropped_tier_problem, fleet_warnings, policy_warnings
 from giveway._policy.calendar_advice import past_warnings, unknown_team_warnings
 from giveway._policy.clashes import find_clashes, new_clash
@@ -71,6 +72,18 @@ class Driver(Protocol):
         """Store the engine's persistent state, for the next server to send as an event."""
 
 
+class PolicyAdditions(Protocol):
+    """These are the teams and reservations that are declared outside the policy file."""
+
+    policy: Policy
+    """The file's policy, with them."""
+    reservations: Mapping[str, CalendarEntry]
+    """Those of their reservations that are in force."""
+
+    def poll(self, nodes: Callable[[], Sequence[Node]], date: float) -> Policy | None:
+        """Return `policy` if it has changed, with them or with the file."""
+
+
 class LiveLoop:
     """The loop owns the engine, and runs it when there are events or when a timer is due."""
 
@@ -80,8 +93,9 @@ class LiveLoop:
         policy_file: PolicyFile,
         clock: Clock,
         wakeup: asyncio.Event | None = None,
+        additions: PolicyAdditions | None = None,
     ) -> None:
-        self.engine = Engine(policy_file.policy)
+        self.engine = Engine((additions or policy_file).policy)
         self.policy_file = policy_file
         self.clock = clock
         self.wakeup = wakeup or asyncio.Event()
@@ -91,6 +105,7 @@ class LiveLoop:
         self.date_ahead = round(clock.date_ahead(), 2)
         """How far the date is ahead of the engine's clock, as far as the engine is told."""
         self._driver = driver
+        self._additions = additions
         self._events: list[Event] = []
         self._new_policy: Policy | None = None
         self._clash: tuple[Policy, float, str] | None = None
@@ -246,7 +261,7 @@ class LiveLoop:
         while True:
             await asyncio.sleep(_POLL_POLICY_EVERY)
             # Before its first step, the engine has no fleet to check a policy against.
-            if self.steps and (policy := self.policy_file.poll(self._objection_to)):
+            if self.steps and (policy := self._changed_policy()):
                 self._new_policy = policy
                 self.step()
             if self._date_was_set() or self._is_overdue():
@@ -256,6 +271,14 @@ class LiveLoop:
             if self.clock.now() - self._state_saved_at >= _SAVE_STATE_EVERY:
                 self._save_state()
 
+    def _changed_policy(self) -> Policy | None:
+        of_file = self.policy_file.poll(self._objection_to)
+        if not self._additions:
+            return of_file
+        changed = self._additions.poll(self.engine.nodes, self.clock.now() + self.date_ahead)
+        # A file that only reads differently still has to be saved.
+        return self._additions.policy if of_file else changed
+
     def _objection_to(self, policy: Policy) -> str | None:
         old = self.engine.policy
         if problem := dropped_tier_problem(old, policy, self._driver.tiers_in_use()):
@@ -264,6 +287,7 @@ class LiveLoop:
         now = self.clock.now()
         if not self._clash or self._clash[0] is not policy or self._clash[1] <= now:
             nodes, date = self.engine.nodes(), now + self.date_ahead
-            clash = new_clash(old.reservations, policy.reservations, nodes, date)
+            others = self._additions.reservations if self._additions else {}
+            clash = new_clash(old.reservations, {**others, **policy.reservations}, nodes, date)
             self._clash = (policy, now + _RECHECK_CLASH_AFTER, str(clash)) if clash else None
         return self._clash[2] if self._clash else None

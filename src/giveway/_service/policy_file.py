@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from giveway._model.resources import Node
 from giveway._policy.calendar_advice import trace_clock_problem
-from giveway._policy.clashes import new_clash
+from giveway._policy.clashes import Entries, new_clash
 from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
@@ -91,12 +91,16 @@ class PolicyFile:
         self._last_parsed = content
         self.check_reservations(())
 
-    def check_reservations(self, nodes: Sequence[Node]) -> None:
-        """Before a server starts, refuse new reservations that cannot all be met on its nodes."""
+    def check_reservations(self, nodes: Sequence[Node], others: Entries | None = None) -> None:
+        """Before a server starts, refuse new reservations that cannot all be met on its nodes.
+
+        `others` are the reservations that are in force, and are not the file's.
+        """
         if not self.policy.reservations or self.text == self._last_good:
             return
-        old = parse_policy(self._last_good or "").reservations
-        if clash := new_clash(old, self.policy.reservations, nodes, time.time()):
+        old = {**(others or {}), **parse_policy(self._last_good or "").reservations}
+        new = {**(others or {}), **self.policy.reservations}
+        if clash := new_clash(old, new, nodes, time.time()):
             self._fall_back(UserError(f"{self.path}: {clash}"), self.policy)
 
     def has_new_counts(self) -> bool:

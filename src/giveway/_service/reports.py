@@ -23,7 +23,7 @@ def in_gpus(amount: int) -> float:
     return amount // WHOLE if amount % WHOLE == 0 else amount / WHOLE
 
 
-def _quota(quota: Amounts) -> float | dict[str, float] | None:
+def quota_report(quota: Amounts) -> float | dict[str, float] | None:
     """Return one number for all models, or one for each model, or None if there is no quota."""
     if ALL_MODELS in quota:
         return in_gpus(quota[ALL_MODELS])
@@ -69,8 +69,8 @@ def team_reports(engine: Engine) -> list[TeamStatus]:
         {
             "name": team.name,
             "parent": team.parent,
-            "guarantee": _quota(team.guarantee),
-            "limit": _quota(team.limit),
+            "guarantee": quota_report(team.guarantee),
+            "limit": quota_report(team.limit),
             "protected_cap": team.protected_cap and in_gpus(team.protected_cap),
             "used": in_gpus(team.used),
             "protected": in_gpus(team.protected),

@@ -201,7 +201,7 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
         "failing", "1 if that part has a problem, which 'giveway status' names.", failing, ["part"]
     )
     refused: _Samples = {(): monitoring.driver_info.policy_is_refused()}
-    yield _gauge("policy_refused", "1 if an older policy than the file's is in force.", refused)
+    yield _gauge("policy_refused", "1 if a part of the policy has been refused.", refused)
 
 
 def serving_metrics(

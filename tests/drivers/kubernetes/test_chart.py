@@ -48,8 +48,11 @@ def test_rights_follow_the_values(plane):
         "pods/eviction",
         "events",
         "tokenreviews",
+        "teamqueues",
     }
-    assert not {verb for _, verb in usual} & {"delete", "update", "*"}
+    assert {right for right in usual if right[1] in ("delete", "update", "*")} == {
+        ("teamqueues", "delete")
+    }
 
 
 def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):

@@ -27,7 +27,11 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
+  # These do not depend on 'crds', since the definitions may outlast it, or come from elsewhere.
+  - {apiGroups: [giveway.dev], resources: [teams, reservations], verbs: [list, watch]}
   {{- if not .Values.shadow }}
+  - {apiGroups: [giveway.dev], resources: [teams/status, reservations/status], verbs: [patch]}
+  - {apiGroups: [giveway.dev], resources: [teamqueues], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
@@ -57,6 +61,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: giveway}
 {{ include "giveway.subjects" . }}
 {{- if not .Values.shadow }}
+---
+# Whoever has the role view, edit or admin in a namespace may read its TeamQueues.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: giveway-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [giveway.dev], resources: [teamqueues], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

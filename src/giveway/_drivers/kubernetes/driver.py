@@ -41,7 +41,7 @@ from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
 from giveway._service.clock import Clock
 from giveway._service.job_sync import JobSync
-from giveway._service.loop import LiveLoop
+from giveway._service.loop import LiveLoop, PolicyAdditions
 from giveway._service.policy_file import PolicyFile
 
 log = logging.getLogger(__name__)
@@ -82,12 +82,13 @@ class KubernetesDriver:
         policy_file: PolicyFile,
         signer: Signer | None,
         restarts: RestartHistory,
+        additions: PolicyAdditions | None = None,
     ) -> None:
         self.clock = Clock()
-        self.loop = LiveLoop(self, policy_file, self.clock, wakeup=informers.changed)
+        self.loop = LiveLoop(self, policy_file, self.clock, informers.changed, additions)
         self.engine = self.loop.engine
         self.informers = informers
-        self._parser = PodParser(informers, policy_file.policy, signer)
+        self._parser = PodParser(informers, self.engine.policy, signer)
         self.pods = PodCache(informers, self._parser)
         self.nodes = NodeCache(informers, self._parser)
         self.suspended_owners = SuspendedOwners(informers, signer)

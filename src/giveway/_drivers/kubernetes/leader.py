@@ -5,10 +5,10 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
+from giveway._drivers.kubernetes.declared.policy_objects import PolicyObjects
+from giveway._drivers.kubernetes.declared.verdicts import VerdictWriter
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.execute.executor import Executor
 from giveway._drivers.kubernetes.execute.suspension import Suspender
@@ -21,11 +21,9 @@ from giveway._drivers.kubernetes.status.publisher import Publisher
 from giveway._drivers.kubernetes.status.report import problems_of
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.client.informer import InformerCache, list_pages
-from giveway._kube.objects.core import KubeNode
+from giveway._kube.client.informer import InformerCache
 from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
-from giveway._kube.translate.resources import node_of
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._service.start_estimates import watch_deadlines
@@ -59,27 +57,16 @@ async def lead(api: Api, replica: ReplicaContext, stopping: asyncio.Event) -> bo
             signer = await store.signer()
             dashboard_token = await store.dashboard_token()
             stored = await store.read(STATE)
-            policy_file = await _read_policy(api, replica.policy_path, stored)
+            last_good = stored.get(LAST_GOOD_POLICY) or None
+            policy_file = PolicyFile(replica.policy_path, last_good=last_good)
+            objects = await PolicyObjects.load(api, policy_file, checks_file=bool(last_good))
             break
         except ApiError as error:
             if not error.is_transient and error.status != 409:
                 raise api.explain(error) from None
         await asyncio.sleep(_RETRY_AFTER)
-    term = _Term(api, replica, store, signer, stored, policy_file)
+    term = _Term(api, replica, store, signer, stored, objects)
     return await term.run(dashboard_token, stopping)
-
-
-async def _read_policy(api: Api, path: Path | None, stored: dict[str, str]) -> PolicyFile:
-    """Settle which policy is in force, since even the first step may evict pods for it."""
-    policy_file = PolicyFile(path, last_good=stored.get(LAST_GOOD_POLICY) or None)
-    if policy_file.has_new_counts():
-        nodes = [
-            node_of(msgspec.json.decode(raw, type=KubeNode), {})
-            async for page in list_pages(api, "/api/v1/nodes")
-            for raw in page.items or ()
-        ]
-        policy_file.check_reservations(nodes)
-    return policy_file
 
 
 class _Term:
@@ -92,14 +79,18 @@ class _Term:
         store: StateStore,
         signer: Signer,
         stored: dict[str, str],
-        policy_file: PolicyFile,
+        objects: PolicyObjects,
     ) -> None:
         self._api = api
         self._replica = replica
         self._store = store
         self._signer = signer
         restarts, engine_state = load_state(stored)
-        driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, signer, restarts)
+        self._objects = objects
+        self._verdicts = VerdictWriter(api, objects)
+        policy_file = objects.policy_file
+        informers = InformerCache(api, WATCHED)
+        driver = KubernetesDriver(informers, policy_file, signer, restarts, objects)
         driver.loop.post([engine_state] if engine_state else [])
         self._driver = driver
         self._writer = BackgroundWriter(api)
@@ -113,7 +104,7 @@ class _Term:
             "Kubernetes",
             SNOOZE_COMMAND,
             lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
-            policy_is_refused=lambda: policy_file.problem is not None,
+            policy_is_refused=lambda: bool(policy_file.problem or objects.refusals),
             why_not_started=driver.awaited_volumes,
         )
         source = f"cluster {signer.cluster_id}"
@@ -153,6 +144,8 @@ class _Term:
             driver.listeners += [RunRecorder(driver, self._monitoring), executor]
             services = [
                 tasks.create_task(driver.informers.run()),
+                tasks.create_task(self._objects.informers.run()),
+                tasks.create_task(self._verdicts.run()),
                 tasks.create_task(self._publisher.run(self._monitoring)),
                 tasks.create_task(driver.loop.run()),
                 tasks.create_task(self._suspender.resume_forever()),
@@ -200,6 +193,9 @@ class _Term:
         """Return the problems of the term's own parts. `problems_of` adds the cluster's."""
         problems = [
             self._driver.loop.policy_file.problem,
+            *self._objects.problems(),
+            self._verdicts.problem,
+            self._publisher.team_queues.problem,
             self._store.write_problem,
             self._marker.problem,
             *self._suspender.problems,

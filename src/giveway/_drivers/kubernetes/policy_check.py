@@ -3,22 +3,25 @@
 import asyncio
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from giveway._drivers.kubernetes.declared.listing import declarations_of, list_nodes, list_objects
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.informer import list_pages
 from giveway._kube.client.kubeconfig import ClusterConfig
-from giveway._kube.objects.core import KubeNode, Pod
-from giveway._kube.objects.kinds import NODES, PODS
+from giveway._kube.objects.core import Pod
+from giveway._kube.objects.kinds import PODS
+from giveway._kube.objects.teams import RESERVATIONS, TEAMS
 from giveway._kube.stored.binding_record import RECORD, peek
 from giveway._kube.stored.state_store import LAST_GOOD_POLICY, STATE, StateStore
-from giveway._kube.translate.resources import node_of
 from giveway._model.resources import Node
 from giveway._policy.advice import dropped_tier_problem
 from giveway._policy.calendar_advice import trace_clock_problem
 from giveway._policy.clashes import new_clash
+from giveway._policy.declared import Combined, Declaration, accepted_reservations, combine
 from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
@@ -26,36 +29,54 @@ from giveway._service.policy_file import is_blank
 from giveway._text import decode_text
 
 
-def check_in_cluster(
-    path: Path, policy: Policy, cluster: ClusterConfig, namespace: str
-) -> list[Node]:
-    """Raise UserError if the leader would refuse a valid policy. Return the cluster's nodes."""
+class Checked(NamedTuple):
+    """This is a cluster's nodes, and what a policy file amounts to with its objects."""
+
+    nodes: list[Node]
+    combined: Combined
+    unread: str | None
+    """Why the Team and Reservation objects could not be read, if they could not."""
+
+
+def check_in_cluster(path: Path, policy: Policy, cluster: ClusterConfig, namespace: str) -> Checked:
+    """Raise UserError if the leader would refuse a valid policy."""
     return asyncio.run(_check(path, policy, cluster, namespace))
 
 
-async def _check(path: Path, policy: Policy, cluster: ClusterConfig, namespace: str) -> list[Node]:
+async def _check(path: Path, policy: Policy, cluster: ClusterConfig, namespace: str) -> Checked:
     async with Api(Credentials(cluster)) as api:
         try:
             old = await _policy_in_force(api, namespace)
-            nodes = [
-                node_of(msgspec.json.decode(raw, type=KubeNode), {})
-                async for page in list_pages(api, NODES.paths()[0])
-                for raw in page.items or ()
-            ]
+            nodes = await list_nodes(api)
             drops_a_tier = any(not policy.tier(tier.name) for tier in old.tiers)
             tiers_in_use = await _tiers_in_use(api) if drops_a_tier else {}
+            teams, reservations, unread = await _declarations(api)
         except ApiError as error:
             raise api.explain(error) from None
-    if policy != old and is_blank(decode_text(read_policy_bytes(path))):
+    text = decode_text(read_policy_bytes(path))
+    if policy != old and is_blank(text):
         raise UserError(f"{path} is empty. To go back to the defaults, write {{}} in it.")
+    others = accepted_reservations(reservations)
+    now = time.time()
     problem = (
         trace_clock_problem(policy)
         or dropped_tier_problem(old, policy, tiers_in_use)
-        or new_clash(old.reservations, policy.reservations, nodes, time.time())
+        or new_clash(others | old.reservations, others | policy.reservations, nodes, now)
     )
     if problem:
         raise UserError(f"{path}: {problem}")
-    return nodes
+    return Checked(nodes, combine(policy, text, teams, reservations, nodes, now), unread)
+
+
+async def _declarations(api: Api) -> tuple[list[Declaration], list[Declaration], str | None]:
+    try:
+        teams, reservations = [await list_objects(api, kind) for kind in (TEAMS, RESERVATIONS)]
+    except ApiError as error:
+        # The chart's check runs with the last release's rights, which may not include this one.
+        if error.status != 403:
+            raise
+        return [], [], str(api.explain(error))
+    return declarations_of(teams, {}), declarations_of(reservations, {}), None
 
 
 async def _policy_in_force(api: Api, namespace: str) -> Policy:

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.declared.policy_objects import PolicyObjects
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._engine import Phase
-from giveway._kube.client.api import Api
+from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.core import Pod
 from giveway._model.decisions import (
@@ -46,11 +47,17 @@ async def run_in_shadow(
     api: Api, policy_file: PolicyFile, prometheus: PrometheusAccess | None, stopping: asyncio.Event
 ) -> None:
     """Run until `stopping` is set, and then log a summary."""
-    driver = KubernetesDriver(InformerCache(api, WATCHED), policy_file, None, RestartHistory())
+    try:
+        objects = await PolicyObjects.load(api, policy_file, checks_file=False)
+    except ApiError as error:
+        raise api.explain(error) from None
+    informers = InformerCache(api, WATCHED)
+    driver = KubernetesDriver(informers, policy_file, None, RestartHistory(), objects)
     reporter = ShadowReporter(driver)
     driver.listeners.append(reporter)
     async with asyncio.TaskGroup() as tasks:
         services = [tasks.create_task(driver.informers.run()), tasks.create_task(driver.loop.run())]
+        services.append(tasks.create_task(objects.informers.run()))
         if prometheus:
             services.append(tasks.create_task(TelemetryPoller(prometheus, driver, None).run()))
         await stopping.wait()

@@ -94,6 +94,10 @@ class InformerCache:
         """Whether every kind is up to date, but for optional ones that cannot be read."""
         return not self._unsynced
 
+    def is_current(self, kind: Kind[Any]) -> bool:
+        """Say whether the cluster has a kind, and it has been listed and is being watched."""
+        return not (kind in self._unsynced or kind in self._unavailable or kind in self.errors)
+
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         cached = self._objects[kind].get(namespace, {}).get(name)
         if cached is None and kind in self._unavailable:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from giveway._cli.options.backend import add_cluster, choice_of, cluster_of, names_a_cluster
 from giveway._cli.options.values import add_json, whole_number
-from giveway._cli.printing.output import print_json
+from giveway._cli.printing.output import new_file, print_json, protect_inputs
 from giveway._model.resources import (
     ALL_MODELS,
     WHOLE,
@@ -73,6 +73,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--nodes", metavar="NODES", help="check it against a file of nodes, or 16x8, as in simulate"
     )
     add_cluster(parser)
+    parser.add_argument(
+        "--effective",
+        type=Path,
+        metavar="FILE",
+        help="write the policy here, with the cluster's Team and Reservation objects in it",
+    )
     add_json(parser)
 
 
@@ -80,14 +86,6 @@ def main(arguments: Namespace) -> int:
     now = time.time()
     warnings: list[str] = []
     policy = load_policy(arguments.policy, warnings)
-    warnings += policy_warnings(policy)
-    warnings += past_warnings(policy, now)
-    warnings += filter(None, [trace_clock_problem(policy)])
-    for warning in describe_missing(missing_members(policy)):
-        warnings.append(f"{warning} That is no fault if it is for another machine.")
-    if policy == parse_policy(""):
-        warnings.append("it sets nothing, so the defaults apply.")
-
     entries = policy.reservations
     _refuse_clashes(arguments.policy, entries, _Fleet([], []), now)
     states_fleet = arguments.nodes is not None or arguments.gpus is not None
@@ -95,8 +93,10 @@ def main(arguments: Namespace) -> int:
         raise UserError("a cluster has its own nodes. Leave out --nodes and --gpus.")
     choice = choice_of(arguments, follows_default=not states_fleet)
     if cluster := cluster_of(choice):
-        fleet = _cluster(arguments.policy, policy, cluster, choice.namespace)
+        policy, fleet = _in_cluster(policy, arguments, cluster, choice.namespace)
         entries = {}  # As in a server, a clash that a smaller fleet has brought is no refusal.
+    elif arguments.effective:
+        raise UserError("--effective adds a cluster's objects to the policy. Add --kubernetes.")
     elif arguments.nodes is not None:
         fleet = _listed_fleet(policy, arguments.nodes)
     elif arguments.gpus is not None:
@@ -105,6 +105,14 @@ def main(arguments: Namespace) -> int:
     else:
         fleet = _this_machine(policy)
     _refuse_clashes(arguments.policy, entries, fleet, now)
+
+    warnings += policy_warnings(policy)
+    warnings += past_warnings(policy, now)
+    warnings += filter(None, [trace_clock_problem(policy)])
+    for warning in describe_missing(missing_members(policy)):
+        warnings.append(f"{warning} That is no fault if it is for another machine.")
+    if policy == parse_policy(""):
+        warnings.append("it sets nothing, so the defaults apply.")
     warnings += fleet.warnings
 
     tiers = [tier.name for tier in policy.tiers]
@@ -143,12 +151,26 @@ def _listed_fleet(policy: Policy, source: str) -> _Fleet:
     return _Fleet(fleet.nodes, [*fleet.notes, *_warnings_for(policy, fleet.nodes)])
 
 
-def _cluster(file: Path, policy: Policy, cluster: "ClusterConfig", namespace: str | None) -> _Fleet:
+def _in_cluster(
+    policy: Policy, arguments: Namespace, cluster: "ClusterConfig", namespace: str | None
+) -> tuple[Policy, _Fleet]:
+    """Return the policy with the cluster's Team and Reservation objects, and the cluster."""
     from giveway._drivers.kubernetes.policy_check import check_in_cluster
     from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
+    from giveway._policy.effective import effective_text
 
-    nodes = check_in_cluster(file, policy, cluster, namespace or DEFAULT_NAMESPACE)
-    return _Fleet(nodes, _warnings_for(policy, nodes))
+    namespace = namespace or DEFAULT_NAMESPACE
+    nodes, combined, unread = check_in_cluster(arguments.policy, policy, cluster, namespace)
+    warnings = [*combined.refusals(), *_warnings_for(combined.policy, nodes)]
+    if unread and arguments.effective:
+        raise UserError(unread)
+    if unread:
+        warnings.append(f"the Team and Reservation objects were left out. {unread}")
+    protect_inputs(arguments.effective, [str(arguments.policy)])
+    with new_file(arguments.effective) as file:
+        if file:
+            file.write(effective_text(combined))
+    return combined.policy, _Fleet(nodes, warnings)
 
 
 def _warnings_for(policy: Policy, nodes: list[Node]) -> list[str]:

@@ -17,15 +17,18 @@ from giveway._drivers.kubernetes.status.conditions import ConditionWriter, pendi
 from giveway._drivers.kubernetes.status.failed_gpus import FailureAnnouncer
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.report import status_of
-from giveway._drivers.kubernetes.status.start_estimates import encoded_estimates, is_too_soon
+from giveway._drivers.kubernetes.status.start_estimates import is_too_soon, make_estimates
+from giveway._drivers.kubernetes.status.team_queue_writer import TeamQueueWriter
 from giveway._kube.client.api import Api
 from giveway._kube.stored.state_store import STATUS, StateStore
-from giveway._kube.stored.status import REPORT, START_ESTIMATES
+from giveway._kube.stored.status import REPORT, START_ESTIMATES, StartEstimates
 from giveway._service.monitoring import Monitoring
 
 _CONDITIONS_EVERY = 0.25
 _NODE_MARKS_EVERY = 0.5
 _STATUS_EVERY = 1.0
+_TEAM_QUEUES_EVERY = 1.0
+"""A round has one write for a team at most, so this bounds how often a team is written."""
 _CALENDAR_EVERY = 1.0
 _ESTIMATES_EVERY = 2.0
 _ESTIMATES_STALE_AFTER = 60.0
@@ -37,7 +40,7 @@ _PUT_OFF_FOR = 5.0
 
 
 class Publisher:
-    """This keeps pods' conditions, nodes' marks and the scheduler's ConfigMaps up to date."""
+    """This keeps pods' conditions, nodes' marks, TeamQueues and our ConfigMaps up to date."""
 
     def __init__(
         self,
@@ -58,6 +61,8 @@ class Publisher:
         self._conditions = ConditionWriter(api, driver, writer)
         self._announcer = CalendarAnnouncer(driver, writer)
         self._failures = FailureAnnouncer(driver, writer)
+        self._estimates: StartEstimates | None = None
+        self.team_queues = TeamQueueWriter(api, driver)
         self.dashboard_address: str | None = None
 
     async def run(self, monitoring: Monitoring) -> None:
@@ -69,6 +74,8 @@ class Publisher:
             self._announce_calendar(),
             self._publish_node_marks(),
             self._publish_status(),
+            self.team_queues.informers.run(),
+            self._publish_team_queues(),
             self._save_state(),
             self._publish_start_estimates(monitoring),
         )
@@ -128,6 +135,18 @@ class Publisher:
         status["server"]["dashboard"] = self.dashboard_address
         return msgspec.json.encode(status).decode()
 
+    async def _publish_team_queues(self) -> None:
+        # A new leader would otherwise wipe the places that the last one wrote, then rewrite them.
+        while not (self._estimates or is_too_soon(self._driver)):
+            await asyncio.sleep(_CONDITIONS_EVERY)
+        while True:
+            await self._writer.wait_for_lull(_PUT_OFF_FOR)
+            began_at = time.monotonic()
+            due = self.team_queues.due(self._estimates or StartEstimates())
+            worked = time.monotonic() - began_at
+            await self.team_queues.write(due)
+            await _pause(worked, at_least=_TEAM_QUEUES_EVERY)
+
     async def _publish_start_estimates(self, monitoring: Monitoring) -> None:
         published = ""
         published_step = 0
@@ -142,7 +161,8 @@ class Publisher:
             if is_current or is_too_soon(self._driver):
                 continue
             began_at = time.monotonic()
-            text = await encoded_estimates(self._driver, monitoring)
+            self._estimates = await make_estimates(self._driver, monitoring)
+            text = msgspec.json.encode(self._estimates).decode()
             worked = time.monotonic() - began_at
             if text == published or await self._store.try_write(STATUS, {START_ESTIMATES: text}):
                 published = text

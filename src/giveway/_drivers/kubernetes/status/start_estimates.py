@@ -2,8 +2,6 @@
 
 from typing import TypeVar
 
-import msgspec
-
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._kube.stored.status import StartEstimates, key_of
@@ -25,8 +23,8 @@ def is_too_soon(driver: KubernetesDriver) -> bool:
     return oldest is not None and driver.clock.now() - oldest < _WORTH_ESTIMATING_AFTER
 
 
-async def encoded_estimates(driver: KubernetesDriver, monitoring: Monitoring) -> str:
-    """Run a forecast, and return the JSON to publish."""
+async def make_estimates(driver: KubernetesDriver, monitoring: Monitoring) -> StartEstimates:
+    """Run a forecast, and return what is to be published."""
     waiting = {
         job_id: desired
         for job_id, desired in driver.jobs.known.items()
@@ -51,7 +49,7 @@ async def encoded_estimates(driver: KubernetesDriver, monitoring: Monitoring) ->
                 estimates.of[key] = (place, start_at)
             _add_place(estimates.like_jobs, estimate.like_jobs, place)
             _add_place(estimates.deadlines, made.verdict_on(job_id), place)
-    return msgspec.json.encode(estimates).decode()
+    return estimates
 
 
 def _add_place(sentences: list[tuple[T, list[int]]], sentence: T | None, place: int) -> None:

@@ -1,0 +1,1 @@
+"""This package adds the Team and Reservation objects to the policy, and writes their status."""

@@ -1,0 +1,81 @@
+"""These are Giveway's own kinds. People declare Teams and Reservations, and read TeamQueues."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from giveway._kube.objects.kinds import Kind
+from giveway._kube.objects.meta import ApiStruct, Object
+
+GROUP = "giveway.dev"
+API_VERSION = f"{GROUP}/v1"
+MAX_WORKLOADS_LISTED = 50
+
+
+class Condition(ApiStruct):
+    """This is a condition in the form that Kubernetes' tools expect."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+    last_transition_time: str = ""
+
+
+class DeclaredStatus(ApiStruct, omit_defaults=True):
+    """This says whether the spec is in force."""
+
+    observed_generation: int = 0
+    conditions: tuple[Condition, ...] = ()
+    accepted: Annotated[
+        dict[str, Any] | None,
+        Meta(description="The spec that was last accepted. It stands in for one that is refused."),
+    ] = None
+
+
+class Declared(Object):
+    """This is a Team or a Reservation. The policy's own reader judges its spec."""
+
+    spec: dict[str, Any] = {}
+    status: DeclaredStatus = field(default_factory=DeclaredStatus)
+
+
+class WaitingWorkload(ApiStruct, omit_defaults=True):
+    """This is the waiting pods of one gang or one controller, told by the first in line."""
+
+    name: str
+    pods: int
+    gpus: float
+    reason: str
+    message: Annotated[str, Meta(description="A duration in it counts from updatedAt.")]
+    tier: str | None = None
+    place: Annotated[int | None, Meta(description="Its place among all teams' jobs.")] = None
+    estimated_start: str | None = None
+    rough: Annotated[bool, Meta(description="Whether that estimate is only rough.")] = False
+
+
+class TeamQueueStatus(ApiStruct, omit_defaults=True):
+    """This is a team's quotas and use in all of its namespaces, and what waits in this one."""
+
+    team: str
+    guarantee: float | dict[str, float]
+    used: float
+    borrowed: float
+    protected: float
+    waiting: Annotated[int, Meta(description="How many workloads wait, listed or not.")]
+    limit: float | dict[str, float] | None = None
+    protected_cap: float | None = None
+    workloads: Annotated[tuple[WaitingWorkload, ...], Meta(max_length=MAX_WORKLOADS_LISTED)] = ()
+    updated_at: Annotated[str, Meta(description="When this last changed.")] = ""
+
+
+class TeamQueue(Object):
+    """A TeamQueue shows a team to one of its namespaces. Only Giveway writes it."""
+
+    status: TeamQueueStatus | None = None
+
+
+TEAMS = Kind("teams", Declared, GROUP, optional=True)
+RESERVATIONS = Kind("reservations", Declared, GROUP, optional=True)
+TEAM_QUEUES = Kind("teamqueues", TeamQueue, GROUP, optional=True)
