@@ -15,11 +15,12 @@ from giveway._kube.translate.workloads.jobset import JOBSETS, TRAINJOBS
 from giveway._kube.translate.workloads.leaderworkerset import LEADERWORKERSETS
 from giveway._kube.translate.workloads.raycluster import RAYCLUSTERS
 from giveway._policy.schema import Policy, Team
-from tests.drivers.kubernetes.harness.manifests import owned_by
+from tests.drivers.kubernetes.harness.manifests import container, owned_by
 from tests.drivers.kubernetes.harness.operators import JOBSET, LWS
 
 OURS = {"spec": {"schedulerName": "giveway"}}
 THEIRS = {"spec": {}}
+THEIRS_WITH_A_GPU = {"spec": {"containers": [container(gpus=1)]}}
 RAY_WORKER = {"ray.io/node-type": "worker", "ray.io/group": "gpu"}
 WORKER = {"training.kubeflow.org/replica-type": "worker"}
 
@@ -112,6 +113,28 @@ def test_templates_do_not_narrow_the_gang_of_a_namespace_that_is_opted_in(object
     found = objects.job_of(jobset, 0)
 
     assert (found.gang.size, found.warnings) == (3, ())
+
+
+def after(other, replicated):
+    return replicated | {"dependsOn": [{"name": other, "status": "Complete"}]}
+
+
+@pytest.mark.parametrize(
+    ("parts", "labels", "suspends"),
+    [
+        ([part("init", 1), after("init", part("w", 2)), after("w", part("test", 1))], {}, True),
+        ([part("init", 1), part("server", 1), after("init", part("w", 2))], {}, False),
+        ([part("init", 1), part("w", 2), after("init", part("test", 1))], {}, False),
+        ([part("driver", 1, template=THEIRS), part("w", 2)], {}, True),
+        ([part("driver", 1, template=THEIRS_WITH_A_GPU), part("w", 2)], {}, False),
+        ([part("w", 2)], {"giveway.dev/gang-size": "2"}, True),
+        ([part("w", 2, replicas=2)], {"giveway.dev/gang-size": "2"}, False),
+    ],
+)
+def test_gang_counts_on_a_suspension_only_if_its_jobset_runs_nothing_else(
+    objects, parts, labels, suspends
+):
+    assert objects.job_of(objects.jobset(*parts, labels=labels), 0).suspends == suspends
 
 
 def test_jobset_needs_no_pod_that_has_succeeded_since_its_last_restart(objects):

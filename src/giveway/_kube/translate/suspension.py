@@ -101,7 +101,7 @@ def with_owner(workload: Workload, pod: Pod, owner: Owner | None, lister: Lister
     kind = _kind_of(controller)
     parent = lister.get(kind, owner.namespace, controller.name) if kind else None
     gang = workload.gang
-    is_whole = gang is not None
+    is_whole = gang is not None and gang.is_all_of_owner
     if isinstance(top, BatchJob):
         stopped_together = sum(role.count for role in gang.roles.values()) if gang else 1
         is_whole = top.most_pods_at_once <= stopped_together

@@ -57,6 +57,8 @@ def workload_of(pod: Pod, lister: Lister) -> Workload:
     gang = workload.gang
     if gang is None or GANG_SIZE in keys:
         gang = gang_keys.giveway_gang(pod, keys, lister)
+        if gang and workload.gang and _is_a_part_of(gang, workload.gang):
+            gang = replace(gang, is_all_of_owner=False)
     try:
         foreign = gang_keys.foreign_declaration(pod, keys, lister)
     except NotSchedulable as problem:
@@ -81,6 +83,11 @@ def _adapt(pod: Pod, lister: Lister) -> Workload:
         if workload := adapt(pod, lister):
             return workload
     return plain.adapt(pod, lister)
+
+
+def _is_a_part_of(declared: Gang, whole: Gang) -> bool:
+    """Return whether a gang is of a smaller owner, as of one Job among a JobSet's."""
+    return declared.owner_uid not in ("", whole.owner_uid) and declared.size < whole.size
 
 
 def _check_size(gang: Gang) -> None:

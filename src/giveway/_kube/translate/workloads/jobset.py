@@ -152,8 +152,23 @@ def _gang_of(pod: Pod, jobset: JobSet, lister: Lister) -> Gang | None:
     name = jobset.metadata.name
     if prerequisites[own_job]:
         name += f"/{stage[0].name}"
-    uid = jobset.metadata.uid
-    return Gang(gang_id(pod, "jobset", name), roles, own_role, uid, excludes_succeeded=reads_jobs)
+    return Gang(
+        gang_id(pod, "jobset", name),
+        roles,
+        own_role,
+        jobset.metadata.uid,
+        excludes_succeeded=reads_jobs,
+        is_all_of_owner=_runs_alone(names_in_stage, prerequisites),
+    )
+
+
+def _runs_alone(stage: set[str], prerequisites: dict[str, set[str]]) -> bool:
+    """Return whether every other Job completes before a stage starts, or starts after it has."""
+    earlier = prerequisites[next(iter(stage))]
+    return all(
+        name in stage or name in earlier or stage <= awaited
+        for name, awaited in prerequisites.items()
+    )
 
 
 def _followers_of(replicated: ReplicatedJob) -> str:

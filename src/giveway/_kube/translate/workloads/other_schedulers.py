@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from giveway._kube.objects.core import Pod
+from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._kube.translate.workloads.workload import Workload
 
 _OF_ANOTHER_SCHEDULER = (
@@ -33,9 +34,10 @@ def without_other_schedulers(
         return workload
     roles = {name: role for name, role in gang.roles.items() if name not in outside}
     warning = _OF_ANOTHER_SCHEDULER.format(" and ".join(name.lstrip(":") for name in outside))
-    return replace(
-        workload, gang=replace(gang, roles=roles), warnings=(*workload.warnings, warning)
-    )
+    # Another scheduler's pods are stopped along with the gang only if they have no GPUs.
+    leaves_gpus = any(gpus_in(requests_of(templates[name])) for name in outside)
+    gang = replace(gang, roles=roles, is_all_of_owner=gang.is_all_of_owner and not leaves_gpus)
+    return replace(workload, gang=gang, warnings=(*workload.warnings, warning))
 
 
 def _scheduler_of(pod: Pod) -> str:

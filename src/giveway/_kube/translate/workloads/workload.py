@@ -37,6 +37,8 @@ class Gang(Struct, frozen=True):
     """Whether the roles' counts already leave out the pods that have succeeded."""
     lineage: str = ""
     """What it has in common with its next run, if that will have another id."""
+    is_all_of_owner: bool = True
+    """False if its owner may have other pods running, which a suspension would stop too."""
 
     @property
     def size(self) -> int:
