@@ -24,6 +24,7 @@ _COLLECT_EVERY = 50_000
 _SWITCH_THREADS_EVERY = 0.0005
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_TERMINATED = 143
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -99,6 +100,12 @@ def _set_up_process() -> None:
     gc.set_threshold(_COLLECT_EVERY)
     sys.setswitchinterval(_SWITCH_THREADS_EVERY)
     atexit.register(gc.freeze)  # Otherwise all that was imported is walked again on the way out.
+    if os.getpid() == 1:
+        import signal
+
+        # A container's first process ignores a signal for which it has no handler. A replica that
+        # is deleted as it starts would go on to take the lease, and then be killed with it.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(_TERMINATED))
     if sys.stderr is None:  # It is closed, and `print` would put remarks among the results.
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):

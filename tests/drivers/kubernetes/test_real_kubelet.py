@@ -2,8 +2,6 @@
 
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,10 +11,8 @@ from ruamel.yaml import YAML
 from tests.checkpoint.runs import EXAMPLES, HERE, ON_THE_CPU, need, outside_giveway, story
 from tests.drivers.kubernetes.harness import real_node
 from tests.drivers.kubernetes.harness.client import path_of
-from tests.drivers.kubernetes.harness.cluster import Cluster
-from tests.drivers.kubernetes.harness.control_plane import BINARIES, ControlPlane
 from tests.drivers.kubernetes.harness.manifests import container
-from tests.support import ROOT, eventually, free_port, lacking
+from tests.support import ROOT, eventually, free_port
 
 TRAINING = [EXAMPLES / "train_pytorch.py", 1]
 
@@ -24,22 +20,12 @@ TRAINING = [EXAMPLES / "train_pytorch.py", 1]
 @pytest.mark.usefixtures("programs")
 @pytest.mark.slow
 def test_container_gets_notice_saves_gives_way_and_resumes(tmp_path):
-    missing = [p for p in ("containerd", "ctr", "runc", "busybox", "ip") if not shutil.which(p)]
-    if missing or not (BINARIES / "kubelet").exists():
-        lacking(f"{', '.join(missing) or 'kubelet'} (Debian: containerd busybox-static iproute2)")
-    if os.geteuid() or subprocess.run([*real_node.UNSHARE.split(), "true"]).returncode:
-        lacking("root, with the right to make namespaces")
+    real_node.need()
     need("torch")
     undisturbed = outside_giveway(tmp_path / "alone", *TRAINING)
-    before = real_node.cgroups()
 
-    try:
-        stories = [sys.executable, "-m", __name__, tmp_path]
-        done = subprocess.run([*real_node.UNSHARE.split(), *stories], cwd=ROOT)
-    finally:
-        real_node.remove_cgroups(real_node.cgroups() - before)
+    real_node.run_privately(__name__, tmp_path)
 
-    assert done.returncode == 0, (tmp_path / "kubelet.log").read_text()[-3000:]
     lines = (tmp_path / "work/log").read_text().splitlines()
     [saved] = [line for line in lines if line.startswith("saved")]
     assert "urgent, which is protected" in saved
@@ -52,7 +38,7 @@ def test_container_gets_notice_saves_gives_way_and_resumes(tmp_path):
 
 def preempt(cluster, name):
     main = container(gpus=1, command=["sleep", "1"]) | {"image": real_node.IMAGE}
-    fields = {"containers": [main], "hostNetwork": True, "restartPolicy": "Never"}
+    fields = {"containers": [main], "restartPolicy": "Never"}
     urgent = cluster.submit(name, priorityClassName="giveway-critical", **fields)
 
     # Had it been bound before the victim was gone, the kubelet would have rejected it.
@@ -79,9 +65,9 @@ def story_of_the_library(cluster, work):
     main["env"][0]["value"] = "/checkpoints/t"
     settings = ON_THE_CPU | {"PYTHONUNBUFFERED": "1", "USER": "test"}
     main["env"] += [{"name": name, "value": value} for name, value in settings.items()]
-    spec["hostNetwork"] = True
     spec["volumes"][0] = {"name": "work", "hostPath": {"path": str(work)}}
     borrowed = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, str(ROOT)}
+    borrowed |= {path for path in sys.path if path.endswith("site-packages")}
     for number, path in enumerate(filter(os.path.exists, sorted(borrowed))):
         spec["volumes"].append({"name": f"v{number}", "hostPath": {"path": path}})
         main["volumeMounts"].append({"name": f"v{number}", "mountPath": path, "readOnly": True})
@@ -101,7 +87,6 @@ def story_of_the_shell(cluster, work):
     job = YAML(typ="safe").load(ROOT / "examples/kubernetes/job.yaml")
     spec = job["spec"]["template"]["spec"]
     spec["containers"][0]["image"] = real_node.IMAGE
-    spec["hostNetwork"] = True
     spec["volumes"][1] = {"name": "work", "hostPath": {"path": str(work)}}
     cluster.create("jobs", job)
     eventually(lambda: "step 2" in log(), "the first steps")
@@ -116,12 +101,9 @@ def story_of_the_shell(cluster, work):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     (folder / "work").mkdir()
-    real_node.isolate(folder)
-    with ControlPlane(folder) as plane:
-        real_node.start_node(plane, gpus=1)
-        cluster = Cluster(plane, folder).set_policy(preemption={"grace": 10})
-        cluster.kubelets.stop()
-        scheduler = cluster.serve(f"--reports=127.0.0.1:{free_port()}")
+    with real_node.cluster_of_one_node(folder, gpus=1) as cluster:
+        cluster.set_policy(preemption={"grace": 10})
+        scheduler = cluster.serve(f"--reports={real_node.ADDRESS}:{free_port()}")
         story_of_the_shell(cluster, folder / "work")
         cluster.set_policy(preemption={"grace": "1h"})
         scheduler.says("applied the changed policy")

@@ -100,10 +100,14 @@ spec:
           volumeMounts:
             - {name: policy, mountPath: /etc/giveway, readOnly: true}
             - {name: ledger, mountPath: /var/lib/giveway}
+            # SQLite sorts a large ledger's rows in temporary files.
+            - {name: scratch, mountPath: /tmp}
             {{- if .Values.secret }}
             - {name: secret, mountPath: /etc/giveway-secret, readOnly: true}
             {{- end }}
       volumes:
+        - name: scratch
+          emptyDir: {}
         - name: ledger
           {{- if .Values.ledgerClaim }}
           persistentVolumeClaim: {claimName: {{ .Values.ledgerClaim | quote }}}

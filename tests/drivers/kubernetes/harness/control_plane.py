@@ -15,6 +15,7 @@ from tests.support import ROOT, eventually, free_port
 
 CHART = ROOT / "deploy/helm/giveway"
 HOME = "giveway-system"
+API_SERVICE = "10.96.0.1"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "helm")
 BINARIES = Path(os.environ.get("KUBEBUILDER_ASSETS") or ROOT / ".venv/kubernetes/bin")
 # The programs share the tests' few cores, so they trade memory for CPU time, and do not spin.
@@ -41,7 +42,7 @@ class ControlPlane:
         self._processes = {}
         self.authority = trustme.CA()
         self.authority.cert_pem.write_to_path(folder / "ca.crt")
-        self.certificate = self.authority.issue_cert("127.0.0.1", "localhost")
+        self.certificate = self.authority.issue_cert("127.0.0.1", "localhost", API_SERVICE)
         self.certificate.cert_chain_pems[0].write_to_path(folder / "tls.crt")
         self.certificate.private_key_pem.write_to_path(folder / "tls.key")
         token = secrets.token_hex()

@@ -9,18 +9,24 @@ import platform
 import resource
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.cluster import Cluster
+from tests.drivers.kubernetes.harness.control_plane import API_SERVICE, BINARIES, ControlPlane
 from tests.drivers.kubernetes.harness.kubelets import GPU
-from tests.support import eventually, free_port
+from tests.support import ROOT, eventually, free_port, lacking
 
 IMAGE = "test.invalid/busybox:1"
 NODE = "localhost"
-UNSHARE = "unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc"
+ADDRESS = "192.0.2.1"
+_UNSHARE = "unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc"
 _SOCKET = "/run/containerd/containerd.sock"
-_ADDRESS = "192.0.2.1"
+_POD_ADDRESSES = "198.51.100.0/24"
+_NETWORK_PLUGINS = Path("/usr/lib/cni")
+_PROGRAMS = ("containerd", "ctr", "runc", "busybox", "ip", "socat")
 _KERNEL_SETTINGS = (
     "vm/overcommit_memory",
     "vm/panic_on_oom",
@@ -35,7 +41,65 @@ def _run(*words):
     subprocess.run(words, check=True)
 
 
-def isolate(folder):
+def need(*programs):
+    """Skip the test unless this machine can run a node, and has these programs too."""
+    missing = [name for name in (*_PROGRAMS, *programs) if not shutil.which(name)]
+    missing += [str(p) for p in (BINARIES / "kubelet", _NETWORK_PLUGINS / "ptp") if not p.exists()]
+    if missing:
+        lacking(f"{', '.join(missing)}. docs/development.md names the packages")
+    if os.geteuid() or subprocess.run([*_UNSHARE.split(), "true"]).returncode:
+        lacking("root, with the right to make namespaces")
+
+
+def run_privately(module, folder):
+    """Run a module as the first process of new namespaces, with which all that it starts ends."""
+    before = _cgroups()
+    try:
+        done = subprocess.run([*_UNSHARE.split(), sys.executable, "-m", module, folder], cwd=ROOT)
+    finally:
+        for path in sorted(_cgroups() - before, reverse=True):
+            with contextlib.suppress(OSError):
+                path.rmdir()
+    assert done.returncode == 0, f"the story failed. The programs logged to {folder}"
+
+
+@contextlib.contextmanager
+def cluster_of_one_node(folder, gpus):
+    _isolate(folder)
+    flags = [f"--kubelet-client-{part}=to-kubelet.pem" for part in ("certificate", "key")]
+    plane = ControlPlane(folder, api_flags=flags)
+    identity = plane.authority.issue_cert(
+        "api", common_name="api", organization_name="system:masters"
+    )
+    identity.private_key_and_cert_chain_pem.write_to_path(folder / "to-kubelet.pem")
+    with plane:
+        # No kube-proxy runs, so the address at which pods look for the API server is the node's.
+        offer_to_pods(plane.port, at=(API_SERVICE, 443))
+        cluster = Cluster(plane, folder)
+        cluster.kubelets.stop()
+        _start_node(plane, gpus)
+        yield cluster
+
+
+def offer_to_pods(port, at):
+    """Relay an address of the node to a server on its loopback."""
+    assert os.getpid() == 1, "the relay ends only with the namespaces"
+    address, its_port = at
+    listen = f"TCP-LISTEN:{its_port},bind={address},fork,nodelay,backlog=128"
+    subprocess.Popen(["socat", listen, f"TCP:127.0.0.1:{port},nodelay"], stderr=subprocess.DEVNULL)
+
+
+def load_image(archive):
+    _run("ctr", "-n", "k8s.io", "images", "import", archive)
+
+
+def send_signal(pod, name):
+    """Signal the first process of a pod's container from outside, which it cannot ignore."""
+    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    _run("ctr", "-n", "k8s.io", "tasks", "kill", f"--signal={name}", container)
+
+
+def _isolate(folder):
     assert os.getpid() == 1, "this changes mounts, so it must have namespaces of its own"
     for place in ("/run", "/var/log", "/var/lib"):
         _run("mount", "-t", "tmpfs", "tmpfs", place)
@@ -45,7 +109,8 @@ def isolate(folder):
             (folder / setting.name).write_text(setting.read_text())
             _run("mount", "--bind", folder / setting.name, setting)
     _run("ip", "link", "set", "lo", "up")
-    _run("ip", "address", "add", f"{_ADDRESS}/32", "dev", "lo")
+    for address in (ADDRESS, API_SERVICE):
+        _run("ip", "address", "add", f"{address}/32", "dev", "lo")
 
 
 def _archive(files):
@@ -77,8 +142,10 @@ def _image():
 def _start_containerd(plane):
     folder = plane.folder
     (folder / "cni").mkdir()
-    network = {"cniVersion": "0.4.0", "name": "none", "plugins": [{"type": "loopback"}]}
-    (folder / "cni/none.conflist").write_text(json.dumps(network))
+    addresses = {"type": "host-local", "subnet": _POD_ADDRESSES, "routes": [{"dst": "0.0.0.0/0"}]}
+    plugins = [{"type": "ptp", "ipam": addresses}]
+    network = {"cniVersion": "0.4.0", "name": "pods", "plugins": plugins}
+    (folder / "cni/pods.conflist").write_text(json.dumps(network))
     (folder / "containerd.toml").write_text(
         f"""
         version = 2
@@ -87,17 +154,17 @@ def _start_containerd(plane):
         sandbox_image = "{IMAGE}"
         restrict_oom_score_adj = true
         disable_apparmor = true
-        containerd.snapshotter = "native"
+        cni.bin_dir = "{_NETWORK_PLUGINS}"
         cni.conf_dir = "{folder}/cni"
         """
     )
     plane.run(shutil.which("containerd"), "--config=containerd.toml")
     eventually(Path(_SOCKET).exists, "containerd")
     (folder / "image.tar").write_bytes(_image())
-    _run("ctr", "-n", "k8s.io", "images", "import", "--snapshotter=native", folder / "image.tar")
+    load_image(folder / "image.tar")
 
 
-def start_node(plane, gpus):
+def _start_node(plane, gpus):
     _start_containerd(plane)
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -108,6 +175,7 @@ def start_node(plane, gpus):
         "authentication": {"x509": {"clientCAFile": str(plane.folder / "ca.crt")}},
         "containerRuntimeEndpoint": f"unix://{_SOCKET}",
         "volumePluginDir": str(plane.folder / "flex"),
+        "resolvConf": "",
         "makeIPTablesUtilChains": False,
         "cgroupDriver": "cgroupfs",
         "cgroupsPerQOS": False,
@@ -118,7 +186,7 @@ def start_node(plane, gpus):
         "nodeStatusUpdateFrequency": "1s",
     }
     (plane.folder / "kubelet.json").write_text(json.dumps(config))
-    identity = [f"--hostname-override={NODE}", f"--node-ip={_ADDRESS}"]
+    identity = [f"--hostname-override={NODE}", f"--node-ip={ADDRESS}"]
     plane.run("kubelet", "--config=kubelet.json", f"--kubeconfig={plane.kubeconfig}", *identity)
     path = path_of("nodes", name=NODE)
     eventually(lambda: plane.api.get(path), "the node")
@@ -133,7 +201,7 @@ def start_node(plane, gpus):
     plane.api.patch(path, {"spec": {"taints": None}})
 
 
-def cgroups():
+def _cgroups():
     """Those of runc's containers, which outlive the namespaces."""
     root = Path("/sys/fs/cgroup")
     return {
@@ -142,9 +210,3 @@ def cgroups():
         *root.glob("k8s.io/*/"),
         *root.glob("*/k8s.io/*/"),
     }
-
-
-def remove_cgroups(paths):
-    for path in sorted(paths, reverse=True):
-        with contextlib.suppress(OSError):
-            path.rmdir()
