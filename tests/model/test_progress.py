@@ -26,7 +26,7 @@ FULL = JobProgress(
     time_saved=500.0,
     checkpoints=CheckpointStats(at=7.0),
 )
-RETRIES = ("retries", "time_outs")
+RETRIES = ("retries",)
 """On Kubernetes it is a pod's owner that tries again, and counts that."""
 
 

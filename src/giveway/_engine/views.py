@@ -1,6 +1,7 @@
 """This module describes the engine's state to drivers, in values that do not change with it."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from msgspec import Struct
 
@@ -134,12 +135,14 @@ class Views:
         """Return each job that has a deadline, in any phase. A sweep stands for its tasks."""
         state = self._state
         with_one = (job for job in state.jobs.values() if job.spec.deadline is not None)
-        return [(job.spec, state_of(state, job)) for job in with_one if is_flagged_itself(job)]
+        return [
+            (job.spec, state_of(state, job)) for job in with_one if is_flagged_itself(state, job)
+        ]
 
     def deadlines_ahead(self) -> list[tuple[Job, Phase]]:
         """Return the same jobs, but for those that have missed it. Other jobs cost nothing."""
         state = self._state
-        jobs = filter(is_flagged_itself, state.deadlines.jobs)
+        jobs = filter(partial(is_flagged_itself, self._state), state.deadlines.jobs)
         return [(job.spec, job.phase) for job in jobs if state.now <= deadline_of(state, job)]
 
     def periods_outlasted(self, job_id: str, time_limit: float | None) -> list[tuple[Period, bool]]:

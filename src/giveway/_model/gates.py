@@ -49,3 +49,7 @@ class Sweep(NamedTuple):
     """The most tasks that may be in the queue or running together."""
     has_failures: bool = False
     """Whether any task has ended without succeeding."""
+    between_runs: int = 0
+    """How many tasks are no jobs for the moment, and yet count towards `at_once`."""
+    is_only_a_label: bool = False
+    """Whether each task is a workload of its own, so that the sweep cannot speak for it."""

@@ -84,7 +84,7 @@ def invocation_of(pod):
         if "valueFrom" in entry:
             field = entry["valueFrom"]["fieldRef"]["fieldPath"]
             section, key = re.fullmatch(r"metadata\.(\w+)\['(.*)'\]", field).groups()
-            variables[entry["name"]] = pod["metadata"][section].get(key, "")
+            variables[entry["name"]] = pod["metadata"].get(section, {}).get(key, "")
         else:
             variables[entry["name"]] = expand(entry.get("value", ""))
     return [expand(word) for word in container["command"]], variables

@@ -60,6 +60,17 @@ def test_raising_at_once_starts_more_tasks(cluster):
     assert running(sweep) == [1, 2, 3]
 
 
+def test_a_task_between_runs_keeps_its_turn(unaudited):
+    sweep = unaudited.add_nodes(1, gpus=4).submit(array=10, at_once=2)
+    unaudited.send(change(unaudited, sweep, "3-10", between_runs=1))
+
+    unaudited.finish(sweep.tasks[0])
+    assert running(sweep) == [2]
+
+    unaudited.send(change(unaudited, sweep, "3-10", between_runs=0))
+    assert running(sweep) == [2, 3]
+
+
 def test_a_preempted_task_goes_on_before_a_new_one_starts(cluster):
     sweep = cluster.add_nodes(1, gpus=2).submit(array=10)
 

@@ -8,14 +8,19 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.deadline_notes import note_after, note_of
+from giveway._drivers.kubernetes.sync.dependencies import Dependencies
 from giveway._drivers.kubernetes.sync.desired_jobs import JobBuilder, PodJob
+from giveway._drivers.kubernetes.sync.gates import Gates
 from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
+from giveway._drivers.kubernetes.sync.owner_review import EndingChange, OwnerReview
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, ReservedSlot
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
+from giveway._drivers.kubernetes.sync.requests import UPDATABLE, Update, stop_requests, update_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._drivers.kubernetes.sync.suspended_owners import SuspendedOwners
+from giveway._drivers.kubernetes.sync.sweeps import Sweeps, in_order_of_tasks
 from giveway._engine import Timers, earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import kinds, storage
@@ -27,13 +32,15 @@ from giveway._kube.translate.workloads import find
 from giveway._model.decisions import (
     CancelEviction,
     Decision,
+    Enqueue,
     FlagDeadline,
     GiveNotice,
     Promote,
     Protect,
     Start,
+    Stop,
 )
-from giveway._model.events import Event, PersistentState, Stopping, StopRequested
+from giveway._model.events import Event, JobUpdated, PersistentState, Stopping, StopRequested
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import BrokenGang, Preempted
 from giveway._model.resources import Binding, Task
@@ -83,6 +90,7 @@ class KubernetesDriver:
         signer: Signer | None,
         restarts: RestartHistory,
         additions: PolicyAdditions | None = None,
+        dependencies: Dependencies | None = None,
     ) -> None:
         self.clock = Clock()
         self.loop = LiveLoop(self, policy_file, self.clock, informers.changed, additions)
@@ -94,6 +102,16 @@ class KubernetesDriver:
         self.suspended_owners = SuspendedOwners(informers, signer)
         self.jobs: JobSync[PodJob] = JobSync()
         self.restarts = restarts
+        self.dependencies = dependencies or Dependencies()
+        self._gates = Gates(informers, self.pods, self.dependencies)
+        self._sweeps = Sweeps()
+        self._owners = OwnerReview(
+            informers, self.pods, restarts, self.dependencies, self._sweeps, signer
+        )
+        self.endings_in_step: list[EndingChange] = []
+        self.updates_in_step: list[Update] = []
+        """Listeners find these two here when a step has finished."""
+        self._new_limits: list[Event] = []
         self.listeners: list[Listener] = []
         self.policy_to_save = policy_file.text
         self.state_to_save: PersistentState | None = None
@@ -113,6 +131,7 @@ class KubernetesDriver:
         changes = self.informers.take_changes()
         self.pods.apply_changes(changes, now, self._on_pod_changed)
         self.suspended_owners.apply_changes(changes)
+        self._owners.note_changes(changes)
         node_changes = self.nodes.apply_changes(changes, now, now + self.loop.date_ahead)
         if node_changes.maintenance_changed:
             self.loop.set_drains(self.nodes.maintenance.entries)
@@ -127,8 +146,12 @@ class KubernetesDriver:
 
         # 3. Turn those groups into jobs, and send the engine what differs.
         self.pods.parse_stale()
+        self._owners.before_jobs()
         self._groups_in_step = self.pods.take_dirty()
         job_events = self._reconcile(self._groups_in_step, now)
+        self.endings_in_step = self._owners.after_jobs(self._groups_in_step, now)
+        sweeps_first, sweeps_last = self._sweeps.take_events()
+        job_events = [*sweeps_first, *job_events, *sweeps_last]
         return [*node_changes.before_jobs, *job_events, *node_changes.after_jobs]
 
     def apply_decisions(self, decisions: Sequence[Decision], now: float) -> None:
@@ -139,6 +162,8 @@ class KubernetesDriver:
             match decision:
                 case Start():
                     self._start(decision, desired, now)
+                case Enqueue():
+                    self._enqueue(desired, now)
                 case Protect():
                     self.update_records(desired.pods, protected=True)
                 case Promote():
@@ -148,6 +173,10 @@ class KubernetesDriver:
                         continue
                 case GiveNotice() if desired.pods:
                     self._give_notice(decision, desired.pods)
+                case Stop() if desired.pods and not desired.pods[0].bound_record.stopping:
+                    # A cancelled job that has no use for notice gets none.
+                    notice = GiveNotice(decision.job_id, decision.reason, now)
+                    self._give_notice(notice, desired.pods)
                 case CancelEviction():
                     self.cancel_eviction(desired.pods)
             for listener in self.listeners:
@@ -159,6 +188,7 @@ class KubernetesDriver:
             pods = count_of(len(self.pods.by_id), "pod")
             log.info("scheduling, with %s and %s in view", nodes, pods)
             self.loop.log_policy_warnings()
+        self._update_running_jobs()
         for listener in self.listeners:
             listener.on_step_finished(self._groups_in_step)
 
@@ -214,6 +244,7 @@ class KubernetesDriver:
 
     def _on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
         pod = info.pod
+        self._owners.note_pod(info)
         if outcome := outcome_of_notice(info, before):
             self.restarts.note_outcome(info, outcome)
             # Its replacement may be waiting already.
@@ -244,15 +275,49 @@ class KubernetesDriver:
             desired.update(zip(group.job_ids, result.jobs, strict=True))
             broken_ids += result.broken_job_ids
             self._rechecks.set(group, min(result.recheck_at, default=None))
-        events = self.jobs.reconcile(old_ids, desired)
+        self._sweeps.note_jobs(old_ids, desired)
+        events = self.jobs.reconcile(old_ids, in_order_of_tasks(desired))
+        events += self._new_limits
+        self._new_limits = []
         if not self._is_shadow:
+            events += stop_requests(desired.values(), now)
             events += [StopRequested(job_id, BrokenGang()) for job_id in broken_ids]
         return events
 
+    def _update_running_jobs(self) -> None:
+        """Act on users' changes. The calendar has a say, so the engine must know the jobs first."""
+        now = self.clock.now()
+        jobs = (self.jobs.known[each] for group in self._groups_in_step for each in group.job_ids)
+        updates = (update_of(desired, self.engine, now) for desired in jobs)
+        self.updates_in_step = list(filter(None, updates))
+        for desired, new, _ in self.updates_in_step:
+            if new is None:
+                continue
+            tier = self.engine.policy.tier(new.tier)
+            for info in desired.pods:
+                record = info.bound_record
+                attributes = replace(record.attributes, **{k: getattr(new, k) for k in UPDATABLE})
+                # Protection that is given up has to be won again, under the team's cap.
+                protected = record.protected and tier is not None and tier.protected
+                self.update_records(
+                    [info], attributes=attributes, changes=info.changes, protected=protected
+                )
+            if new.time_limit != desired.attributes.time_limit:
+                # This withdraws a notice that was given for the old limit.
+                self._new_limits.append(JobUpdated(desired.job.id, new.tier, new.time_limit))
+
     def _job_builder(self, group: PodGroup, now: float) -> JobBuilder:
-        return JobBuilder(group, self.engine.policy, self.nodes.by_name, self.restarts, now)
+        return JobBuilder(
+            group, self.engine.policy, self.nodes.by_name, self.restarts, self._gates, now
+        )
 
     # From the engine to the pods' records.
+
+    def _enqueue(self, desired: PodJob, now: float) -> None:
+        for info in desired.pods:
+            info.queued_at = now
+        self.jobs.assume_known(desired.as_queued(now))
+        self.pods.mark_dirty(desired.group)
 
     def _start(self, start: Start, desired: PodJob, now: float) -> None:
         """Give each pod its record and its node. It counts as running before it is bound."""
@@ -262,7 +327,12 @@ class KubernetesDriver:
             nodes_for.setdefault(binding.task.as_requested(), []).append(binding.node)
         shared = self._new_record(start, desired, now)
         for info in desired.pods:
-            info.record = replace(shared, owner_key=info.owner_key(in_core=shared.in_core))
+            info.record = replace(
+                shared,
+                owner_key=info.owner_key(in_core=shared.in_core),
+                requeue_request=info.controls.requeue_request,
+                changes=info.changes,
+            )
             if info.gang:
                 info.record = replace(info.record, gang=info.gang.id, role=info.gang.role)
             info.assumed_node = nodes_for[info.task].pop()

@@ -14,7 +14,7 @@ from giveway._drivers.kubernetes.execute.executor import Executor
 from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.metering.runs import RunRecorder
 from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
-from giveway._drivers.kubernetes.state_saver import StateSaver, load_state
+from giveway._drivers.kubernetes.state_saver import StateSaver, load_dependencies, load_state
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.policy_events import announce_refusals
 from giveway._drivers.kubernetes.status.publisher import Publisher
@@ -90,7 +90,9 @@ class _Term:
         self._verdicts = VerdictWriter(api, objects)
         policy_file = objects.policy_file
         informers = InformerCache(api, WATCHED)
-        driver = KubernetesDriver(informers, policy_file, signer, restarts, objects)
+        driver = KubernetesDriver(
+            informers, policy_file, signer, restarts, objects, load_dependencies(stored)
+        )
         driver.loop.post([engine_state] if engine_state else [])
         self._driver = driver
         self._writer = BackgroundWriter(api)

@@ -6,8 +6,10 @@ import logging
 import msgspec
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.sync.dependencies import Dependencies
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._kube.stored.state_store import (
+    AWAITED_ENDS,
     ENGINE_STATE,
     LAST_GOOD_POLICY,
     RESTART_RECORDS,
@@ -35,6 +37,14 @@ def load_state(stored: dict[str, str]) -> tuple[RestartHistory, PersistentState 
     return restarts, engine_state
 
 
+def load_dependencies(stored: dict[str, str]) -> Dependencies:
+    try:
+        return Dependencies(stored.get(AWAITED_ENDS, ""))
+    except (msgspec.MsgspecError, ValueError) as error:
+        log.warning("ConfigMap %s cannot be read, so past ends are forgotten: %s", STATE, error)
+        return Dependencies()
+
+
 class StateSaver:
     """This writes the restart records, the engine's state and the policy to the state ConfigMap.
 
@@ -47,6 +57,7 @@ class StateSaver:
         self._stored = stored
         """What the ConfigMap holds."""
         self._saved_restarts_version = driver.restarts.version
+        self._encoded_ends = (driver.dependencies.version, stored.get(AWAITED_ENDS, "{}"))
         self._lock = asyncio.Lock()
 
     async def save_if_restarts_changed(self) -> None:
@@ -61,6 +72,10 @@ class StateSaver:
             state = {LAST_GOOD_POLICY: _unless_too_long(driver.policy_to_save)}
             if version != self._saved_restarts_version:
                 state[RESTART_RECORDS] = driver.restarts.encode(driver.clock.now())
+            if self._encoded_ends[0] != driver.dependencies.version:
+                self._encoded_ends = driver.dependencies.version, driver.dependencies.encode()
+            if self._encoded_ends[1] != self._stored.get(AWAITED_ENDS, "{}"):
+                state[AWAITED_ENDS] = self._encoded_ends[1]
             if driver.state_to_save:
                 encoded = msgspec.json.encode(driver.state_to_save).decode()
                 state[ENGINE_STATE] = _unless_too_long(encoded)

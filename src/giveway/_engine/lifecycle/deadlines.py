@@ -34,7 +34,7 @@ def review_all(state: State) -> None:
 
 def note_forecast(state: State, job: JobInfo, forecast: DeadlineForecast) -> None:
     """The job is not reviewed, so that a forecast cannot move its promotion or its urgency."""
-    if forecast.deadline != job.spec.deadline or not deadlines.is_flagged_itself(job):
+    if forecast.deadline != job.spec.deadline or not deadlines.is_flagged_itself(state, job):
         return
     if forecast.danger:
         state.deadlines.forecast_late[job] = forecast.deadline, forecast.danger
@@ -92,7 +92,7 @@ def _flag(state: State, job: JobInfo) -> float | None:
         (job.spec.deadline, DeadlineState.MISSED),
     )
     is_news = now_is is not DeadlineState.ON_TRACK and not is_known
-    if is_news and deadlines.is_flagged_itself(job):
+    if is_news and deadlines.is_flagged_itself(state, job):
         state.deadlines.flagged[job.id] = told
         needs = deadlines.time_needed(state, job)
         at_risk = DeadlineAtRisk(deadline, needs, deadlines.danger_to(state, job))

@@ -187,7 +187,8 @@ def _is_early(info: SweepInfo, task: JobInfo) -> bool:
 
 def _has_room(info: SweepInfo) -> bool:
     at_once = info.sweep.at_once
-    if info.job.gate or (at_once is not None and len(info.active) >= at_once):
+    has_a_turn = len(info.active) + info.sweep.between_runs
+    if info.job.gate or (at_once is not None and has_a_turn >= at_once):
         return False
     # A task that a user has moved to another tier does not stand for the rest. A promoted one does.
     names = info.job.spec.tier, info.job.spec.escalate_to

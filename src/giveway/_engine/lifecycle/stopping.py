@@ -30,7 +30,7 @@ from giveway._model.reasons import (
 
 STUCK_AFTER = 30.0
 """How long past its deadline a job may take to go, before plans stop counting on it."""
-_MOST_TIME_OUTS = 100
+MOST_TIME_OUTS = 100
 """A job that is queued again at its time limit may be getting nowhere, so that too has an end."""
 
 
@@ -210,7 +210,7 @@ def _finish_at_exit(job: JobInfo, exit_code: int | None) -> Finish | None:
 def _finish_of(job: JobInfo) -> Finish | None:
     """Return how a job leaves whose run was interrupted, or None if it is to run again."""
     reason = job.stop_reason
-    goes_on_at_limit = job.spec.requeue_at_limit and job.progress.time_outs < _MOST_TIME_OUTS
+    goes_on_at_limit = job.spec.requeue_at_limit and job.progress.time_outs < MOST_TIME_OUTS
     if isinstance(reason, Cancelled):
         return Finish(job.id, reason, Outcome.CANCELLED)
     if isinstance(reason, Reclaimed):

@@ -102,9 +102,11 @@ def danger_to(state: State, job: JobInfo) -> str:
     return f"{booking.period.title} takes the GPUs that it needs, and leaves it too little time"
 
 
-def is_flagged_itself(job: JobInfo) -> bool:
+def is_flagged_itself(state: State, job: JobInfo) -> bool:
     """A sweep is flagged for its tasks, and an elastic job for its extra workers."""
-    return not (job.spec.sweep_id or job.is_replica or job.external)
+    sweep = state.gated.sweep_of(job)
+    is_spoken_for = job.spec.sweep_id and not (sweep and sweep.sweep.is_only_a_label)
+    return not (is_spoken_for or job.is_replica or job.external)
 
 
 def urgent_from(state: State, job: JobInfo) -> float:

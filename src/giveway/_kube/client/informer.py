@@ -71,7 +71,11 @@ class InformerCache:
         self.errors: dict[Kind[Any], str] = {}
         """Why each kind that is failing cannot be read."""
 
+        self.gone: dict[ObjectKey, Object] = {}
+        """The last state of each object that went, among the changes that were last taken."""
+
         self._optional_api = api
+        self._gone_since: dict[ObjectKey, Object] = {}
         # By kind, then namespace, then name.
         self._objects: dict[Kind[Any], dict[str, dict[str, Object]]] = {kind: {} for kind in kinds}
         # The previous state of each object that has changed since `take_changes`.
@@ -120,6 +124,8 @@ class InformerCache:
         """Return each object that has changed since the last call, as it was at that call."""
         changes = self._changes
         self._changes = {}
+        self.gone = self._gone_since
+        self._gone_since = {}
         return changes
 
     def store(self, kind: Kind[Any], new: Object, *, gone: bool) -> None:
@@ -129,6 +135,8 @@ class InformerCache:
         by_name = namespaces.setdefault(meta.namespace, {})
         old = by_name.get(meta.name)
         if gone or not isinstance(new, kind.type):
+            if last := new if isinstance(new, kind.type) else old:
+                self._gone_since[kind, meta.namespace, meta.name] = last
             by_name.pop(meta.name, None)
             if not by_name:
                 del namespaces[meta.namespace]

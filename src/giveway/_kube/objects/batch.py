@@ -4,8 +4,6 @@ The scheduler reads `BatchJob`, which has no pod template. An audit also reads `
 to size the Jobs whose pods do not exist yet.
 """
 
-from typing import Any
-
 from msgspec import field
 
 from giveway._kube.objects.core import Pod
@@ -62,6 +60,14 @@ class BatchJobSpec(JobSize):
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
     active_deadline_seconds: int | None = None
+    suspend: bool = False
+
+
+class JobCondition(ApiStruct):
+    """This is one condition of a Job, such as Complete."""
+
+    type: str = ""
+    status: str = ""
 
 
 class BatchJobStatus(ApiStruct):
@@ -71,6 +77,14 @@ class BatchJobStatus(ApiStruct):
     failed: int = 0
     completed_indexes: str = ""
     """They are in order, as in `0-2,7`."""
+    conditions: tuple[JobCondition, ...] = ()
+
+    def has(self, condition: str) -> bool:
+        return JobCondition(condition, "True") in self.conditions
+
+    @property
+    def has_finished(self) -> bool:
+        return self.has("Complete") or self.has("Failed")
 
 
 class BatchJob(Object):
@@ -111,25 +125,17 @@ class SuspendableJobSpec(JobSpecWithTemplate):
     suspend: bool = False
 
 
-class JobStatusWithConditions(BatchJobStatus):
-    """This adds how many pods a Job has, and whether it has finished."""
+class JobStatusWithPods(BatchJobStatus):
+    """This adds how many pods a Job has."""
 
     active: int = 0
-    conditions: tuple[dict[str, Any], ...] = ()
-
-    @property
-    def has_finished(self) -> bool:
-        return any(
-            condition.get("type") in ("Complete", "Failed") and condition.get("status") == "True"
-            for condition in self.conditions
-        )
 
 
 class JobWithTemplate(Object):
     """This is a Job, with enough to tell which pods it still has to make."""
 
     spec: SuspendableJobSpec = field(default_factory=SuspendableJobSpec)
-    status: JobStatusWithConditions = field(default_factory=JobStatusWithConditions)
+    status: JobStatusWithPods = field(default_factory=JobStatusWithPods)
 
 
 JOBS = Kind("jobs", BatchJob, "batch")

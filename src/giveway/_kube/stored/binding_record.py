@@ -20,6 +20,8 @@ RECORD = f"{PREFIX}record"
 NOTICE = f"{PREFIX}notice"
 ATTEMPT = f"{PREFIX}attempt"
 REPORT_TO = f"{PREFIX}report-to"
+QUEUED = f"{PREFIX}queued"
+"""This says when a pod that had waited at a gate joined the queue. It is signed too."""
 
 _AGAINST_SCALE_DOWN = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -53,6 +55,10 @@ class BindingRecord(Struct, frozen=True, kw_only=True):
     has_reported: bool = False
     """Whether it has been heard from. If so, silence after notice means that it has not saved."""
     saved_on_notice: bool = False
+    requeue_request: str | None = None
+    """The request to requeue that it started with, and so has answered."""
+    changes: dict[str, str] = {}
+    """The `new-` keys that its attributes take into account."""
 
 
 class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -81,6 +87,9 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     saved_on_notice: bool = False
     time_run: float = 0
     time_saved: float = 0
+    time_outs: int = 0
+    requeue_request: str | None = None
+    changes: dict[str, str] = {}
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -103,6 +112,9 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             saving=record.progress.checkpoints,
             time_run=record.progress.time_run,
             time_saved=record.progress.time_saved,
+            time_outs=record.progress.time_outs,
+            requeue_request=record.requeue_request,
+            changes=record.changes,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -114,6 +126,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             failed_nominations=self.losses,
             time_run=self.time_run,
             time_saved=self.time_saved,
+            time_outs=self.time_outs,
             checkpoints=self.saving,
         )
         return BindingRecord(
@@ -130,6 +143,8 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             core_size=self.needs,
             stopping=self.stopping,
             exit_within=self.exit_within,
+            requeue_request=self.requeue_request,
+            changes=self.changes,
             has_reported=self.reports,
             saved_on_notice=self.saved_on_notice,
         )

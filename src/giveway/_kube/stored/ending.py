@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
+from giveway._kube.translate.controls import cancelled_by
 from giveway._kube.translate.keys import PREFIX
 from giveway._model.job import Outcome
 from giveway._model.reasons import Cancelled, DependencyFailed, TimeLimitReached
@@ -30,6 +31,11 @@ class Ending(Struct, frozen=True):
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+def is_to_stay_suspended(annotations: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+    """Say whether an owner has ended, or will have as soon as its pods have stopped."""
+    return bool(ending_of(annotations) or cancelled_by({**annotations, **labels}))
 
 
 def ending_of(annotations: Mapping[str, str]) -> Ending | None:

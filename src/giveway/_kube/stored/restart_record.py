@@ -22,6 +22,10 @@ class RestartRecord(Struct, frozen=True, kw_only=True):
     reclaimed: bool = False
     """Whether it was stopped for being idle."""
     deadline_note: DeadlineNote | None = None
+    is_newcomer: bool = False
+    """Whether it has had its turn, so that its replacement joins the back of the queue."""
+    owner_uid: str = ""
+    """The owner that can be suspended, if the pod has one."""
 
 
 class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -42,6 +46,9 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     time_run: float = 0
     time_saved: float = 0
     deadline_note: DeadlineNote | None = None
+    time_outs: int = 0
+    newcomer: bool = False
+    owner: str = ""
 
     @classmethod
     def from_record(cls, record: RestartRecord) -> "StoredRestartRecord":
@@ -58,6 +65,9 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             time_run=record.progress.time_run,
             time_saved=record.progress.time_saved,
             deadline_note=record.deadline_note,
+            time_outs=record.progress.time_outs,
+            newcomer=record.is_newcomer,
+            owner=record.owner_uid,
         )
 
     def to_record(self) -> RestartRecord:
@@ -68,6 +78,7 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             nomination_failed_at=self.lost_at,
             time_run=self.time_run,
             time_saved=self.time_saved,
+            time_outs=self.time_outs,
             checkpoints=self.saving,
         )
         return RestartRecord(
@@ -77,6 +88,8 @@ class StoredRestartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             progress=progress,
             reclaimed=self.reclaimed,
             deadline_note=self.deadline_note,
+            is_newcomer=self.newcomer,
+            owner_uid=self.owner,
         )
 
 

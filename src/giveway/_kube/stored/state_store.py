@@ -16,6 +16,7 @@ DEFAULT_NAMESPACE = "giveway-system"
 STATE = "giveway-state"
 """This ConfigMap is what a leader leaves to the next. Its keys follow."""
 RESTART_RECORDS = "histories.json"
+AWAITED_ENDS = "ends.json"
 ENGINE_STATE = "memory.json"
 LAST_GOOD_POLICY = "policy.yaml"
 

@@ -14,6 +14,7 @@ from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import Object, OwnerReference
 from giveway._kube.objects.ray_jobs import FINISHED, RAYJOBS
 from giveway._kube.stored.binding_record import Signer
+from giveway._kube.stored.ending import ENDED, Ending
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.suspension import HAS_FINISHED, MANAGED_BY_KUEUE, Owner
 
@@ -72,6 +73,22 @@ def suspending_patch(owner: Owner, manifest: Manifest, signer: Signer) -> Manife
     )
     signed = signer.sign_text(owner.uid, msgspec.json.encode(mark).decode())
     return _marking(manifest, signed) | _setting(owner, mark, suspend=True)
+
+
+def ending_patch(
+    owner: Owner, manifest: Manifest, ending: Ending | None, signer: Signer
+) -> Manifest:
+    """Return the patch that says how an owner has ended, and suspends it if it is ours to."""
+    is_left_alone = (
+        is_suspended(owner, manifest) or owner.obstacle or why_not_to_suspend(owner, manifest)
+    )
+    if ending and not is_left_alone:
+        patch = suspending_patch(owner, manifest, signer)
+    else:
+        version = manifest["metadata"]["resourceVersion"]
+        patch = {"metadata": {"resourceVersion": version, "annotations": {}}}
+    patch["metadata"]["annotations"][ENDED] = ending.encode() if ending else None
+    return patch
 
 
 def resuming_patch(owner: Owner, manifest: Manifest, signer: Signer) -> tuple[Manifest, bool]:

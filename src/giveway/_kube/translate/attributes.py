@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from giveway._kube.objects.core import Pod
+from giveway._kube.translate.controls import with_changes
 from giveway._kube.translate.gpu_request import models_of, topology_of
 from giveway._kube.translate.keys import (
     MAX_VALUE_LENGTH,
@@ -98,10 +99,10 @@ def default_attributes(pod: Pod, policy: Policy) -> JobAttributes:
 
 
 def attributes_of(
-    pod: Pod, workload: Workload, policy: Policy, warnings: list[str]
+    pod: Pod, workload: Workload, policy: Policy, warnings: list[str], changes: Keys
 ) -> JobAttributes:
     """Read a pod's attributes, and add to `warnings`. Raise NotSchedulable if one is refused."""
-    keys = workload.keys | pod.metadata.keys
+    keys = with_changes(workload.keys | pod.metadata.keys, changes)
     warnings.extend(unknown_key_warnings(keys))
     warnings.extend(overridden_key_warnings(workload.keys, pod.metadata.keys))
     _refuse_unsupported(pod, keys)

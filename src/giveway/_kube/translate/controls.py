@@ -3,6 +3,7 @@
 They belong on a workload's owner, such as its Job, since its pods are made anew after each stop.
 """
 
+import contextlib
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,7 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from giveway._kube.translate.keys import PREFIX, Keys, parse_date, read_key
+from giveway._kube.translate.keys import MAX_VALUE_LENGTH, PREFIX, Keys, parse_date, read_key
+from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._protocol.quoting import quoted
 from giveway._protocol.task_numbers import TaskNumbers
 
@@ -36,10 +38,14 @@ END_AT_LIMIT = "end"
 REQUEUE_AT_LIMIT = "requeue"
 MOST_AWAITED = 1000
 
+_KEYS = frozenset(
+    {SWEEP, TASK, TASKS, AT_ONCE, AFTER, AFTER_ANY, BEGIN, HOLD, CANCEL, REQUEUE, AT_LIMIT}
+)
+_CHANGES = (NEW_TIER, NEW_TIME_LIMIT, NEW_DEADLINE, NEW_ESCALATE)
 _LONGEST_LIST = 64_000
 _SOMEONE = "its owner"
 _NAME = re.compile(r"[a-z0-9A-Z]([-\w.]{0,61}[a-z0-9A-Z])?", re.ASCII)
-_NUMBERS = re.compile(r"[0-9][-0-9:,]*")
+_NUMBERS = re.compile(r"[0-9]{1,7}(?:[-:,][0-9]{1,7})*")
 
 
 class Awaited(NamedTuple):
@@ -74,15 +80,22 @@ class Controls(Struct, frozen=True, kw_only=True):
     """Each new value asks once for the pods that are running to be queued again."""
     at_limit: str | None = None
 
+    @property
+    def awaited(self) -> tuple[Awaited, ...]:
+        return self.after + self.after_any
+
 
 NO_CONTROLS = Controls()
 
 
 def controls_of(keys: Keys) -> Controls:
     """Read all of these keys. A bad value raises NotSchedulable."""
+    if _KEYS.isdisjoint(keys):
+        return NO_CONTROLS
+    tasks_of(keys)
     return Controls(
-        after=read_key(keys, "after", parse_awaited, (), _LONGEST_LIST),
-        after_any=read_key(keys, "after-any", parse_awaited, (), _LONGEST_LIST),
+        after=_read_awaited(keys, "after"),
+        after_any=_read_awaited(keys, "after-any"),
         begin=read_key(keys, "begin", parse_date, None),
         task=task_of(keys),
         held_by=read_key(keys, "hold", _parse_user, None),
@@ -93,7 +106,50 @@ def controls_of(keys: Keys) -> Controls:
 
 
 def cancelled_by(keys: Keys) -> str | None:
-    return read_key(keys, "cancel", _parse_user, None)
+    """No value is refused, since a user has to be able to stop any work."""
+    return _parse_user("".join(filter(str.isprintable, keys.get(CANCEL, "")[:MAX_VALUE_LENGTH])))
+
+
+def awaited_in(keys: Keys) -> tuple[Awaited, ...]:
+    """Return what these keys wait for, as far as that can be read."""
+    awaited: tuple[Awaited, ...] = ()
+    for name in ("after", "after-any"):
+        with contextlib.suppress(NotSchedulable):
+            awaited += _read_awaited(keys, name)
+    return awaited
+
+
+def place_in_sweep(keys: Keys) -> SweepTask | None:
+    """Return the task that these keys make of a Job, whatever is wrong with its other keys."""
+    with contextlib.suppress(NotSchedulable):
+        return task_of({key: keys[key] for key in (SWEEP, TASK) if key in keys})
+    return None
+
+
+def changes_in(keys: Keys) -> dict[str, str]:
+    """Return the keys that change a tier, a time limit, a deadline or an escalation."""
+    return {key: keys[key] for key in _CHANGES if key in keys}
+
+
+def with_changes(keys: Keys, changes: Keys) -> Keys:
+    """Put each change in place of the key that it changes."""
+    if not changes:
+        return keys
+    changed = dict(keys)
+    for key, text in changes.items():
+        changed[key.replace("new-", "")] = text
+    if changes.get(NEW_DEADLINE) == NONE:
+        del changed[f"{PREFIX}deadline"]
+    if NONE in (changes.get(NEW_DEADLINE), changes.get(NEW_ESCALATE)):
+        changed.pop(f"{PREFIX}escalate", None)
+    return changed
+
+
+def blamed_on_changes(error: NotSchedulable, changes: Keys) -> NotSchedulable:
+    """Have an error name the key that the user wrote, if that was a change."""
+    key, colon, rest = str(error).partition(":")
+    new_key = key.replace(PREFIX, f"{PREFIX}new-")
+    return NotSchedulable(error.reason, new_key + colon + rest) if new_key in changes else error
 
 
 def task_of(keys: Keys) -> SweepTask | None:
@@ -147,12 +203,20 @@ def requeued_by(request: str) -> str:
     return request.rpartition(" ")[0] or _SOMEONE
 
 
+def _read_awaited(keys: Keys, name: str) -> tuple[Awaited, ...]:
+    """A list in YAML may be written over several lines."""
+    key = PREFIX + name
+    in_one_line = {key: " ".join(keys.get(key, "").split())}
+    return read_key(in_one_line, name, parse_awaited, (), _LONGEST_LIST)
+
+
 def _parse_id(text: str) -> Awaited:
     if "/" in text:
         raise ValueError(f"{quoted(text)} has a namespace. A job can wait only within its own.")
     name, _, numbers = text.rpartition(".")
     if name and _NUMBERS.fullmatch(numbers):
-        return Awaited(_parse_name(name), str(TaskNumbers.parse(numbers)))
+        TaskNumbers.parse(numbers)
+        return Awaited(_parse_name(name), numbers)
     return Awaited(_parse_name(text))
 
 

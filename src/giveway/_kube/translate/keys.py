@@ -18,7 +18,7 @@ SCHEDULER_NAME = "giveway"
 PREFIX = "giveway.dev/"
 MAX_VALUE_LENGTH = 100
 
-_USERS_KEYS = (
+_PODS_KEYS = (
     "tier",
     "team",
     "user",
@@ -42,6 +42,8 @@ _USERS_KEYS = (
     "topology-required",
     "topology-preferred",
     "snooze-until",
+)
+_OWNERS_KEYS = (
     "sweep",
     "task",
     "tasks",
@@ -58,6 +60,8 @@ _USERS_KEYS = (
     "new-deadline",
     "new-escalate",
 )
+"""For these, unlike the others, an owner's value overrides its pod's."""
+_USERS_KEYS = _PODS_KEYS + _OWNERS_KEYS
 _SCHEDULERS_KEYS = (
     "record",
     "notice",
@@ -127,5 +131,5 @@ def overridden_key_warnings(of_owners: Keys, own: Keys) -> list[str]:
         f"{key} is {quoted(of_owners[key])} on the pod's owner, but {quoted(own[key])} on the pod, "
         "which wins. Set it in one place."
         for key in differing
-        if key.removeprefix(PREFIX) in _USERS_KEYS and key != f"{PREFIX}snooze-until"
+        if key.removeprefix(PREFIX) in _PODS_KEYS and key != f"{PREFIX}snooze-until"
     ]

@@ -13,6 +13,23 @@ class PendingReason(StrEnum):
     WAITING_FOR_VOLUME = "WaitingForVolume"
     BIND_REFUSED = "BindRefused"
     RECLAIMED = "Reclaimed"
+    ON_HOLD = "OnHold"
+    WAITING_FOR_JOBS = "WaitingForJobs"
+    WAITING_TO_BEGIN = "WaitingToBegin"
+    WAITING_FOR_TURN = "WaitingForTurn"
+    DEPENDENCY_MISSING = "DependencyMissing"
+    CANCELLED = "Cancelled"
+    DEPENDENCY_FAILED = "DependencyFailed"
+    TIMED_OUT = "TimedOut"
+
+
+AT_A_GATE = (
+    PendingReason.ON_HOLD,
+    PendingReason.WAITING_FOR_JOBS,
+    PendingReason.WAITING_TO_BEGIN,
+    PendingReason.WAITING_FOR_TURN,
+)
+"""A pod that has waited for one of these joins the queue as a newcomer."""
 
 
 class NotSchedulable(Exception):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._kube.client.informer import Lister
+from giveway._kube.client.informer import Lister, ObjectKey
 from giveway._kube.objects.batch import BatchJob
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.kinds import Kind
@@ -62,6 +62,10 @@ class Owner(NamedTuple):
         return self.reference.uid
 
     @property
+    def key(self) -> ObjectKey:
+        return self.kind, self.namespace, self.reference.name
+
+    @property
     def path(self) -> str:
         root = f"/apis/{self.reference.api_version}/namespaces/{self.namespace}"
         return f"{root}/{self.kind.plural}/{self.reference.name}"
@@ -90,6 +94,12 @@ def owner_of(pod: Pod, lister: Lister) -> Owner | None:
             owner = Owner(kind, namespace, reference, _obstacle(pod, found))
         reference = found.metadata.controller
     return owner
+
+
+def is_outermost(found: Object) -> bool:
+    """Say whether an object that can be suspended is not part of another, as a JobSet's Job is."""
+    controller = found.metadata.controller
+    return controller is None or _kind_of(controller) is None
 
 
 def with_owner(workload: Workload, pod: Pod, owner: Owner | None, lister: Lister) -> Workload:

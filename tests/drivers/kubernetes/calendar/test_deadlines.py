@@ -200,7 +200,7 @@ def test_bound_pod_is_told_that_its_deadline_cannot_change(cluster):
         pod.patch(annotations=change)
 
     for pod in pods:
-        pod.is_told("Advice", "It keeps what it started with")
+        pod.is_told("Advice", "new-deadline")
     assert not same.events("Advice")
     assert cluster.schedulers[0].log.count("is promoted to tier standard") == 1
 

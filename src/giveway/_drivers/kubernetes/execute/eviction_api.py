@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import WRITTEN_AT_BINDING
-from giveway._model.reasons import Cleared, Preempted, Reclaimed, StopReason
+from giveway._model.reasons import Cancelled, Cleared, Preempted, Reclaimed, Requeued, StopReason
 
 
 async def post_eviction(api: Api, pod: Pod, seconds: int, **query: str) -> None:
@@ -55,6 +55,9 @@ def is_overridden(error: ApiError, reason: StopReason) -> bool:
 
 
 def overrides_budgets(reason: StopReason) -> bool:
+    """A budget guards work against others. Its own users could as well delete its pods."""
+    if isinstance(reason, Cancelled | Requeued):
+        return True
     return isinstance(reason, Preempted) and reason.despite_budget is not None
 
 
@@ -66,5 +69,9 @@ def event_reason(reason: StopReason) -> str:
             return "Reclaimed"
         case Cleared():
             return "Cleared"
+        case Cancelled():
+            return "Cancelled"
+        case Requeued():
+            return "Requeued"
         case _:
             return "Stopped"

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -20,11 +20,20 @@ from giveway._drivers.kubernetes.execute.eviction_api import (
 )
 from giveway._drivers.kubernetes.execute.suspension import NotSuspended, Suspender
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
-from giveway._engine import STUCK_AFTER
+from giveway._engine import MOST_TIME_OUTS, STUCK_AFTER
 from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.objects.batch import JOBS
+from giveway._kube.stored.ending import Ending
+from giveway._kube.translate.controls import END_AT_LIMIT
 from giveway._kube.translate.suspension import Owner
-from giveway._model.reasons import Cleared, Preempted, StopReason
+from giveway._model.reasons import (
+    Cancelled,
+    Cleared,
+    Preempted,
+    Requeued,
+    StopReason,
+    TimeLimitReached,
+)
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +72,14 @@ class OwnerStopper:
         Whatever is left is to be evicted. Raise ApiError if that has to wait for another try.
         """
         owners = {info.owner.uid: info.owner for info in pods if info.owner}
+        if _suspends(pods[0], reason) and not isinstance(reason, Preempted | Cleared):
+            await self._wait_for_other_pods(owners.values())
         async with contextlib.AsyncExitStack() as stack:
             # A pod must not be evicted while its owner is being suspended for another's sake.
             for uid in sorted(owners):
                 await stack.enter_async_context(self._locks.setdefault(uid, asyncio.Lock()))
             pods = [info for info in pods if info.is_live]
-            if not pods or not _is_for_others(reason):
+            if not pods or not _suspends(pods[0], reason):
                 return
             wholes = [
                 (owner, running)
@@ -77,6 +88,16 @@ class OwnerStopper:
             ]
             if wholes:
                 await self._stop_wholes(wholes, pods, reason)
+
+    async def _wait_for_other_pods(self, owners: Collection[Owner]) -> None:
+        """If all of an owner's pods are under notice, let each save, so that they go as one."""
+
+        def is_over() -> bool:
+            pods = (self._driver.pods.by_owner.get(owner.uid, ()) for owner in owners)
+            running = [info for each in pods for info in each if info.is_live and info.record]
+            return not all(map(_reason_of, running)) or all(map(_has_had_notice, running))
+
+        await self._wait_until(is_over, self._driver.engine.policy.preemption.longest_grace)
 
     def _whole_of(self, owner: Owner, pods: Sequence[PodInfo]) -> list[PodInfo]:
         """Return an owner's running pods, or none unless all of them are to go with `pods`."""
@@ -143,6 +164,8 @@ class OwnerStopper:
         try:
             with self._writer.urgent_write():
                 await self._before_eviction()
+                if isinstance(reason, TimeLimitReached) and any(map(_ends_at_limit, running)):
+                    await self._suspender.set_ending(owner, Ending(reason, now))
                 await self._suspender.suspend(owner)
         except NotSuspended as error:
             self._tell_of_eviction(running, f"{owner} cannot be suspended: {error}")
@@ -188,9 +211,18 @@ class OwnerStopper:
             await asyncio.sleep(_LOOK_EVERY)
 
 
-def _is_for_others(reason: StopReason | None) -> bool:
-    """Say whether a job is stopped to make room, and so must come back as it was."""
-    return isinstance(reason, Preempted | Cleared)
+def _suspends(info: PodInfo, reason: StopReason | None) -> bool:
+    """Say whether a pod's work has to be able to come back as it was, with no failure counted."""
+    if isinstance(reason, TimeLimitReached):
+        return info.controls.at_limit is not None
+    return isinstance(reason, Preempted | Cleared | Cancelled | Requeued)
+
+
+def _ends_at_limit(info: PodInfo) -> bool:
+    if info.controls.at_limit is None or info.record is None:
+        return False
+    has_had_all_turns = info.record.progress.time_outs >= MOST_TIME_OUTS
+    return info.controls.at_limit == END_AT_LIMIT or has_had_all_turns
 
 
 def _reason_of(info: PodInfo) -> StopReason | None:
@@ -199,5 +231,8 @@ def _reason_of(info: PodInfo) -> StopReason | None:
 
 def _is_due(info: PodInfo) -> bool:
     """Say whether a pod of another job is being stopped too, and has had all of its notice."""
-    has_had_notice = info.notice_in_flight is None or info.notice_in_flight.done()
-    return info.being_evicted and has_had_notice and _is_for_others(_reason_of(info))
+    return _has_had_notice(info) and _suspends(info, _reason_of(info))
+
+
+def _has_had_notice(info: PodInfo) -> bool:
+    return info.being_evicted and (info.notice_in_flight is None or info.notice_in_flight.done())

@@ -15,7 +15,10 @@ from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.stored import suspension_mark
 from giveway._kube.stored.binding_record import Signer
+from giveway._kube.stored.ending import ENDED, Ending, is_to_stay_suspended
 from giveway._kube.stored.suspension_mark import FIELD_MANAGER, SUSPENDED, Manifest
+from giveway._kube.translate.controls import CANCEL
+from giveway._kube.translate.keys import Keys
 from giveway._kube.translate.suspension import Owner
 
 log = logging.getLogger(__name__)
@@ -90,6 +93,33 @@ class Suspender:
         await self._patch(owner, suspension_mark.suspending_patch(owner, manifest, self._signer))
         log.info("%s is suspended", owner)
 
+    async def set_ending(
+        self, owner: Owner, ending: Ending | None, seen: Keys | None = None
+    ) -> None:
+        """Write how an owner has ended, and suspend it if that may be done, in one patch.
+
+        With None, take that off, after which it is resumed like any other. Do nothing if it has
+        been cancelled, ended or resumed since it had the keys that were `seen`.
+        """
+        for tries_left in reversed(range(_MAX_CONFLICTS)):
+            manifest = await self._api.find(owner.path)
+            if manifest is None or manifest["metadata"]["uid"] != owner.uid:
+                return
+            metadata = manifest["metadata"]
+            keys = metadata.get("annotations", {}) | metadata.get("labels", {})
+            if seen is not None and any(keys.get(key) != seen.get(key) for key in (CANCEL, ENDED)):
+                return
+            patch = suspension_mark.ending_patch(owner, manifest, ending, self._signer)
+            try:
+                await self._patch(owner, patch)
+            except ApiError as error:
+                if error.status != 409 or not tries_left:
+                    raise
+            else:
+                what = f"has ended: {ending.reason.describe(0)}" if ending else "goes on again"
+                log.info("%s %s", owner, what)
+                return
+
     async def resume_forever(self) -> None:
         """Resume each marked owner once its pods have gone, whichever leader marked it."""
         async with asyncio.TaskGroup() as tasks:
@@ -138,6 +168,9 @@ class Suspender:
     async def _resume_once(self, owner: Owner) -> None:
         manifest = await self._api.find(owner.path)
         if manifest is None:
+            return
+        metadata = manifest["metadata"]
+        if is_to_stay_suspended(metadata.get("annotations", {}), metadata.get("labels", {})):
             return
         patch, stays_suspended = suspension_mark.resuming_patch(owner, manifest, self._signer)
         if not patch:

@@ -67,11 +67,14 @@ class RunRecorder:
         self._monitoring.record_decision(decision, desired.job, self._driver.clock.now(), pod_id)
         if isinstance(decision, Promote):
             for info in desired.pods:
-                self._note_promotion(info)
+                self._note_change(info)
         elif isinstance(decision.reason, DeadlineMissed):
             self._note_miss(desired)
 
     def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
+        for update in self._driver.updates_in_step:
+            for info in update.job.pods if update.attributes else ():
+                self._note_change(info)
         for group in groups:
             for info in group.pods:
                 if not info.pod.has_ended:
@@ -85,7 +88,7 @@ class RunRecorder:
                     self._note_miss(desired)
         self._note_completed_jobs()
 
-    def _note_promotion(self, info: PodInfo) -> None:
+    def _note_change(self, info: PodInfo) -> None:
         if info.record:
             attributes = info.record.attributes
             now = self._driver.clock.now()
@@ -188,7 +191,7 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
         attempt=record.progress.attempts,
         checkpoint=str(record.attributes.checkpointing),
         submitted_at=record.submitted_at,
-        waited=max(0.0, record.started_at - info.created_at),
+        waited=max(0.0, record.started_at - (info.queued_at or info.created_at)),
         started_at=record.started_at,
         time_limit=record.attributes.time_limit,
         escalate_to=tier if promoted_from else record.attributes.escalate_to,

@@ -13,10 +13,20 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
-from giveway._kube.translate.not_schedulable import PendingReason
+from giveway._kube.translate.not_schedulable import AT_A_GATE, PendingReason
 from giveway._model.calendar import Period
 from giveway._model.events import Adopted
-from giveway._model.reasons import HELD_BY_POLICY, AwaitingRelease, Booked, InsufficientGpus
+from giveway._model.reasons import (
+    HELD_BY_POLICY,
+    AwaitingJobs,
+    AwaitingRelease,
+    AwaitingTasks,
+    Booked,
+    InsufficientGpus,
+    NotBefore,
+    OnHold,
+    Reason,
+)
 from giveway._protocol.dates import show_moment, show_period
 
 # These are reasons of the condition. Autoscalers add nodes for a pod with exactly the first.
@@ -24,7 +34,21 @@ _UNSCHEDULABLE = "Unschedulable"
 _WAITING_FOR_VICTIMS = "WaitingForVictims"
 _HELD_BY_POLICY = "HeldByPolicy"
 
+_REASONS_AT_GATES: dict[type[Reason], PendingReason] = {
+    OnHold: PendingReason.ON_HOLD,
+    AwaitingJobs: PendingReason.WAITING_FOR_JOBS,
+    NotBefore: PendingReason.WAITING_TO_BEGIN,
+    AwaitingTasks: PendingReason.WAITING_FOR_TURN,
+}
+
 _SAME_REASON_AT_MOST_EVERY = 20.0
+_EDITED = (
+    PendingReason.WAITING_FOR_VOLUME,
+    PendingReason.INVALID,
+    PendingReason.ON_HOLD,
+    PendingReason.WAITING_TO_BEGIN,
+)
+"""The words for these change only with a claim or a key, and the old ones are then false."""
 
 _SERVICES_ARE_EXEMPT = (
     "; serving pods that name no tier are spared, as far as the policy's preempt_serving says"
@@ -100,6 +124,10 @@ def _job_status(
 ) -> PendingStatus:
     reason = view.reason
     message = reason.describe(now)
+    if isinstance(reason, NotBefore):
+        message = f"it is to begin at {show_moment(round(reason.until + date_ahead), UTC)}"
+    if at_gate := _REASONS_AT_GATES.get(type(reason)):
+        return PendingStatus(at_gate, message, f"{message}.")
     if isinstance(reason, InsufficientGpus) and has_exempt_services():
         message += _SERVICES_ARE_EXEMPT
     kind = reason.kind
@@ -192,9 +220,7 @@ class ConditionWriter:
         if last and last.status.has_reason_of(status):
             if last.status.kind == status.kind:
                 return
-            # Words on a volume change only with its claim, and the old ones are then false.
-            is_of_a_volume = status.reason == PendingReason.WAITING_FOR_VOLUME
-            if now - last.at < _SAME_REASON_AT_MOST_EVERY and not is_of_a_volume:
+            if now - last.at < _SAME_REASON_AT_MOST_EVERY and status.reason not in _EDITED:
                 self.has_backlog = True
                 return
         self._written[info] = _Written(status, now)
@@ -233,6 +259,7 @@ class ConditionWriter:
         if status.nominated_node or status.reason in (
             _WAITING_FOR_VICTIMS,
             PendingReason.WAITING_FOR_GANG,
+            *AT_A_GATE,
         ):
             self._writer.event(pod, "Waiting", status.message)
         else:
@@ -247,6 +274,7 @@ def _shows_already(info: PodInfo, status: PendingStatus) -> bool:
         and condition.reason == status.reason
         and info.pod.status.nominated_node_name == status.nominated_node
         and _without_numbers(condition.message) == _without_numbers(status.message)
+        and (status.reason not in AT_A_GATE or condition.message == status.message)
         and condition.message.partition(_DATES)[2] == status.message.partition(_DATES)[2]
     )
 

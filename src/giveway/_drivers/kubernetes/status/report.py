@@ -1,6 +1,7 @@
 """This module makes the status that the leader publishes for `giveway status`. Keys are public."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -199,6 +200,8 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
         "waiting_since": waiting_since,
         "started_at": started_at,
         "deadline": deadline,
+        "held": any(info.controls.held_by for info in desired.pods),
+        "sweep": _sweep_of(desired.pods),
     }
 
 
@@ -226,4 +229,11 @@ def _unqueued_report(info: PodInfo, status: PendingStatus) -> JobStatus:
         "waiting_since": info.created_at,
         "started_at": None,
         "deadline": None,
+        "held": bool(info.controls.held_by),
+        "sweep": _sweep_of([info]),
     }
+
+
+def _sweep_of(pods: Sequence[PodInfo]) -> str | None:
+    task = next(filter(None, (info.controls.task for info in pods)), None)
+    return f"{pods[0].pod.metadata.namespace}/{task.sweep}" if task else None

@@ -55,7 +55,7 @@ def take_up_note(
 
 def pods_with_changed_deadline(group: Iterable[PodInfo]) -> list[PodInfo]:
     """Return a group's bound pods that state another deadline or escalation than is in force."""
-    bound = [info for info in group if info.record and info.is_live]
+    bound = [info for info in group if info.record and info.is_live and not info.changes]
     in_force = [info.bound_record.attributes for info in bound]
     deadlines = {each.deadline for each in in_force}
     # After a promotion, the tier to escalate to is the job's own.

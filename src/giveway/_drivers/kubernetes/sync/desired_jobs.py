@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
 from giveway._drivers.kubernetes.sync.deadline_notes import take_up_note
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, disruptions_of
+from giveway._drivers.kubernetes.sync.gates import Gates
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, disruptions_of, sweep_id_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
+from giveway._kube.translate.controls import SweepTask
 from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.events import Adopted, Stopping, Submitted
 from giveway._model.job import Job, Relabelled
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import Deleted
+from giveway._model.reasons import Cancelled, Deleted
 from giveway._model.resources import Binding, Node, Request, Task
 from giveway._policy.schema import Policy
 from giveway._service.job_sync import DesiredJob
@@ -46,6 +48,20 @@ class PodJob(DesiredJob, frozen=True, kw_only=True):
     absent_pods: Sequence[AbsentPod] = ()
     core_size: dict[str, int] | None = None
     """If its pods wait to be the core of a gang, how many pods of each role that core has."""
+    task: SweepTask | None = None
+
+    def as_queued(self, now: float) -> "PodJob":
+        """Return a waiting job as it is once it has passed its gate."""
+        progress = replace(self.progress, waiting_since=now)
+        return replace(self, event=Submitted(replace(self.job, submitted_at=now), progress))
+
+    def as_task(self) -> "PodJob":
+        """Make this job a task, if its pods say that they are one."""
+        task = next(filter(None, (info.controls.task for info in self.pods)), None)
+        if task is None:
+            return self
+        sweep_id = sweep_id_of(self.pods[0].pod.metadata.namespace, task)
+        return replace(self.with_job(replace(self.job, sweep_id=sweep_id)), task=task)
 
     def with_job(self, job: Job) -> "PodJob":
         return replace(self, event=replace(self.event, job=job))
@@ -70,6 +86,7 @@ class JobBuilder:
     policy: Policy
     nodes: Mapping[str, Node]
     restarts: RestartHistory
+    gates: Gates
     now: float
 
     def single_pod_job(self, info: PodInfo) -> PodJob | None:
@@ -79,14 +96,31 @@ class JobBuilder:
         if not info.managed or info.is_terminating:
             return self.external_job(info)
         if info.node:
-            return self.running_job(info.pod.id, [info])
+            running = self.running_job(info.pod.id, [info])
+            return running.as_task() if running and not info.bound_record.gang else running
         if not info.is_pending or info.why_not_schedulable(self.now) or not info.attributes:
             return None
         restart = self.restarts.for_pod(info)
         if would_idle_again(restart, [info]):
             keep_waiting_as_reclaimed([info])
             return None
-        return self.waiting_job(info.pod.id, [info], info.attributes, restart)
+        waiting = self.waiting_job(info.pod.id, [info], info.attributes, restart)
+        return waiting if info.gang else self.behind_gate(waiting, restart)
+
+    def behind_gate(self, waiting: PodJob, restart: RestartRecord | None) -> PodJob | None:
+        """Give a job its gate and its sweep. Pods that join a running gang have neither."""
+        try:
+            gate = self.gates.gate_of(waiting.pods, restart, self.now)
+        except NotSchedulable as problem:
+            for info in waiting.pods:
+                info.group_not_schedulable = problem.with_traceback(None)
+            return None
+        queued_at = [info.queued_at for info in waiting.pods if info.queued_at is not None]
+        if gate:
+            waiting = replace(waiting, event=replace(waiting.event, gate=gate))
+        elif queued_at:
+            waiting = waiting.as_queued(min(queued_at))
+        return waiting.as_task()
 
     def waiting_job(
         self,
@@ -162,6 +196,9 @@ class JobBuilder:
             fails_others=any(_fails_others(info) for info in pods),
             relabelled=_relabelled(attributes, pods),
         )
+        stopping = next((record.stopping for record in records if record.stopping), None)
+        if stopping and isinstance(stopping.reason, Cancelled):
+            job = replace(job, deadline=None, escalate_to=None)
         # A record counts failed nominations only in case its kubelet rejects the pod.
         progress = replace(first.progress, failed_nominations=0, checkpoints=checkpoints_of(pods))
         adopted = Adopted(
@@ -171,7 +208,7 @@ class JobBuilder:
             progress,
             protected=all(record.protected for record in records),
             starving=first.starving,
-            stopping=next((record.stopping for record in records if record.stopping), None),
+            stopping=stopping,
         )
         saved = last_save(job_id, pods, progress.checkpoints)
         return PodJob(

@@ -76,7 +76,7 @@ class GangBuilder:
         if self._core:
             reserved = [slot.binding for slot in self._group.reserved_slots]
             if core := self._builder.running_job(self._group.id, self._core, reserved):
-                self._result.jobs.append(core)
+                self._result.jobs.append(core.as_task())
         else:
             self._group.lost_tasks.clear()
 
@@ -207,11 +207,11 @@ class GangBuilder:
             keep_waiting_as_reclaimed(self._pending)
             return
         absent = [AbsentPod(role, deferred[role]) for role in unfilled.elements()]
-        self._result.jobs.append(
-            self._builder.waiting_job(
-                self._group.id, chosen, gang_attributes(chosen), restart, absent, core_size
-            )
+        core = self._builder.waiting_job(
+            self._group.id, chosen, gang_attributes(chosen), restart, absent, core_size
         )
+        if gated := self._builder.behind_gate(core, restart):
+            self._result.jobs.append(gated)
 
     def _queue_remainder(self, missing: Counter[str], core_size: dict[str, int]) -> None:
         """Queue what a running core lacks, including the pods that have yet to be made."""

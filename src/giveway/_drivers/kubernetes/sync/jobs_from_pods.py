@@ -6,9 +6,13 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.desired_jobs import GroupJobs, JobBuilder, keep_waiting
 from giveway._drivers.kubernetes.sync.gangs import GangBuilder
+from giveway._drivers.kubernetes.sync.gates import CircularDependency
 from giveway._kube.translate.not_schedulable import PendingReason
 
 log = logging.getLogger(__name__)
+
+_CIRCLE_CHECKED_EVERY = 5.0
+"""A circle of dependencies can be broken at any of its Jobs, which a pod does not watch."""
 
 
 def jobs_from_pods(builder: JobBuilder) -> GroupJobs:
@@ -31,6 +35,8 @@ def jobs_from_pods(builder: JobBuilder) -> GroupJobs:
 
     for info in group.pods:
         result.recheck_at.append(info.no_eviction_until)
+        if isinstance(info.group_not_schedulable, CircularDependency):
+            result.recheck_at.append(builder.now + _CIRCLE_CHECKED_EVERY)
         if info.bind_failure:
             result.recheck_at.append(info.bind_failure.retry_at)
     result.recheck_at = [moment for moment in result.recheck_at if moment > builder.now]

@@ -11,6 +11,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
+from giveway._kube.translate.controls import NO_CONTROLS, Controls, SweepTask
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
 from giveway._kube.translate.suspension import Owner
@@ -49,6 +50,11 @@ class PodInfo:
     """Why it cannot be queued, as far as the pod itself shows."""
     warnings: tuple[str, ...] = ()
     snoozed_until: float = 0.0
+    controls: Controls = NO_CONTROLS
+    """If one of these keys cannot be read, they stay as they were, but for a cancellation."""
+    bad_control: str | None = None
+    changes: dict[str, str] = field(default_factory=dict)
+    """Its `new-` keys, which `attributes` takes into account."""
     disruption: tuple[str, int] | None = None
     """The disruption budget that its eviction would draw on, and by how much."""
     deferred_tasks: dict[str, Task] | None = None
@@ -66,6 +72,12 @@ class PodInfo:
     """Why it cannot be queued, for a reason that lies in its gang or in the pod it replaces."""
 
     # These say what has been decided, and how far that has been carried out.
+    changes_answered: dict[str, str] | None = None
+    """The `new-` keys as they were when it was last told what has come of them."""
+    was_gated: bool = False
+    """Whether it has waited at a gate, and so does not age from when it was made."""
+    queued_at: float | None = None
+    """When it passed its gate."""
     record: BindingRecord | None = None
     assumed_node: str | None = None
     """The node that it is being bound to."""
@@ -130,6 +142,12 @@ class PodInfo:
         assert self.record, f"{self.pod.id} has no record"
         return self.record
 
+    @property
+    def new_requeue_request(self) -> str | None:
+        """The request to requeue that has been made since it started, if one has."""
+        request = self.controls.requeue_request
+        return request if self.record and request != self.record.requeue_request else None
+
     def owner_key(self, *, in_core: bool) -> str | None:
         """Return what it has in common with its replacement. A gang's core is replaced as one."""
         if self.gang and in_core:
@@ -185,3 +203,8 @@ def disruptions_of(pods: Iterable[PodInfo]) -> Counter[str]:
 
 def owner_key_of(gang: Gang) -> str:
     return gang.lineage or f"{gang.id}@{gang.owner_uid}"
+
+
+def sweep_id_of(namespace: str, task: SweepTask) -> str:
+    """Return the engine's id for a sweep, which is like a gang's, and so no pod's."""
+    return f"{namespace}/sweep/{task.sweep}"

@@ -10,23 +10,32 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import ObjectMeta
-from giveway._kube.stored.binding_record import RECORD, BindingRecord, Signer
+from giveway._kube.stored.binding_record import QUEUED, RECORD, BindingRecord, Signer
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, decode_note
+from giveway._kube.stored.ending import ENDED, ending_of
 from giveway._kube.translate.attributes import JobAttributes, attributes_of, default_attributes
 from giveway._kube.translate.constraints import constraints_of, spread_from_its_replicas
+from giveway._kube.translate.controls import (
+    CANCEL,
+    blamed_on_changes,
+    cancelled_by,
+    changes_in,
+    controls_of,
+)
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.disruption_budgets import disruption_of
 from giveway._kube.translate.gpu_request import device_request_of
 from giveway._kube.translate.keys import SCHEDULER_NAME, Keys, parse_time, read_key
-from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.not_schedulable import AT_A_GATE, NotSchedulable, PendingReason
 from giveway._kube.translate.referenced_labels import LabelRef, ReferencedLabels, label_refs_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.suspension import owner_of, with_owner
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._kube.translate.volumes import volume_needs
 from giveway._kube.translate.workloads.find import workload_of
-from giveway._kube.translate.workloads.workload import Gang
+from giveway._kube.translate.workloads.workload import Gang, Workload
 from giveway._model.constraints import NODE_NAME, Constraints, Op, Requirement
+from giveway._model.reasons import Cancelled, DependencyFailed, TimeLimitReached
 from giveway._model.resources import SharingMode, Task
 from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
@@ -35,6 +44,11 @@ log = logging.getLogger(__name__)
 
 _MAX_INTERNED_TASKS = 20_000
 _AVOID_NODE_WEIGHT = 1000
+_REASONS_OF_ENDINGS = {
+    Cancelled: PendingReason.CANCELLED,
+    DependencyFailed: PendingReason.DEPENDENCY_FAILED,
+    TimeLimitReached: PendingReason.TIMED_OUT,
+}
 _SEVERAL_REPLICAS = (
     "several time-sliced replicas may all be of one card, and some device plugins reject a pod "
     "that asks for more than one. Ask for one, or for whole GPUs."
@@ -62,6 +76,8 @@ class PodParser:
         info.warnings = ()
         info.disruption = None
         info.managed = self._is_managed(info.pod, lister)
+        if info.group is None:
+            self._recover_gate(info)
         if info.is_live or (info.is_terminating and info.owner is None):
             info.owner = owner_of(info.pod, lister)
         try:
@@ -98,10 +114,15 @@ class PodParser:
         try:
             info.workload = with_owner(workload_of(info.pod, lister), info.pod, info.owner, lister)
             warnings += info.workload.warnings
+            _parse_controls(info, info.workload, lister)
             info.snoozed_until = read_key(_keys_of(info), "snooze-until", parse_time, 0.0)
-            info.attributes = attributes_of(info.pod, info.workload, self.policy, warnings)
+            info.attributes = attributes_of(
+                info.pod, info.workload, self.policy, warnings, info.changes
+            )
         except NotSchedulable as error:
-            info.not_schedulable = error.with_traceback(None)
+            info.not_schedulable = blamed_on_changes(error.with_traceback(None), info.changes)
+        if not info.node:
+            info.not_schedulable = _why_ended(info, lister) or info.not_schedulable
         info.warnings = tuple(warnings)
 
     def _parse_tasks(self, info: PodInfo, lister: Lister, label_refs: set[LabelRef]) -> None:
@@ -180,6 +201,16 @@ class PodParser:
             self._interned_tasks.clear()
         return self._interned_tasks.setdefault(task, task)
 
+    def _recover_gate(self, info: PodInfo) -> None:
+        """Learn from a pod that is new to us what the last leader knew of its gate."""
+        metadata = info.pod.metadata
+        signed = metadata.annotations.get(QUEUED)
+        if signed and self._signer and (text := self._signer.verify_text(metadata.uid, signed)):
+            with contextlib.suppress(ValueError):  # The pod's record has the same signer.
+                info.queued_at = float(text)
+        condition = info.pod.condition("PodScheduled")
+        info.was_gated = condition is not None and condition.reason in AT_A_GATE
+
     def _recover_record(self, info: PodInfo) -> BindingRecord:
         """Return the record of a pod that was found bound: its own if genuine, else a new one."""
         pod = info.pod
@@ -191,11 +222,13 @@ class PodParser:
             attributes=default_attributes(pod, self.policy),
             submitted_at=info.created_at,
             started_at=pod.bound_at or info.created_at,
+            requeue_request=info.controls.requeue_request,
         )
         # A pod must never gain by spoiling its record, or by naming its own node.
         if not info.attributes or (signer and info.created_at >= signer.made_at):
             return record
         record = replace(record, attributes=info.attributes, owner_key=info.owner_key(in_core=True))
+        record = replace(record, changes=info.changes)
         if gang := info.gang:
             core_size = {name: role.count for name, role in gang.roles.items()}
             return replace(record, gang=gang.id, role=gang.role, in_core=True, core_size=core_size)
@@ -209,6 +242,33 @@ def wants_gpus(pod: Pod) -> bool:
         if container.resources
         for name in container.resources.limits
     )
+
+
+def _parse_controls(info: PodInfo, workload: Workload, lister: Lister) -> None:
+    """Only the outermost owner's keys can be changed for good, so those win."""
+    top = lister.get(*info.owner.key) if info.owner else None
+    keys = info.pod.metadata.keys | workload.keys | (top.metadata.keys if top else {})
+    info.changes = changes_in(keys)
+    info.bad_control = None
+    try:
+        info.controls = controls_of(keys)
+    except NotSchedulable as error:
+        info.controls = replace(info.controls, cancelled_by=cancelled_by(keys))
+        info.bad_control = str(error)
+        raise
+
+
+def _why_ended(info: PodInfo, lister: Lister) -> NotSchedulable | None:
+    """Keep out of the queue a pod whose owner is yet to be suspended, or cannot be."""
+    if user := info.controls.cancelled_by:
+        why = f"it was {Cancelled(user).describe(0)}. To resume it, remove {CANCEL}."
+        return NotSchedulable(PendingReason.CANCELLED, why)
+    top = lister.get(*info.owner.key) if info.owner else None
+    ending = ending_of(top.metadata.annotations) if top else None
+    if ending is None:
+        return None
+    why = f"its owner has ended: {ending.reason.describe(0)}. To resume it, remove {ENDED}."
+    return NotSchedulable(_REASONS_OF_ENDINGS[type(ending.reason)], why)
 
 
 def _keys_of(info: PodInfo) -> dict[str, str]:

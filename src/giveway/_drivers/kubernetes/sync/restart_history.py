@@ -13,7 +13,7 @@ from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.restart_record import RestartRecord, decode_records, encode_records
 from giveway._model.checkpoints import NoticeOutcome, worst
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import Reclaimed, TimeLimitReached
+from giveway._model.reasons import Cancelled, Reclaimed, Requeued, TimeLimitReached
 
 _KEPT_FOR = 14 * 86400
 _REPLACED_WITHIN = 3600
@@ -32,6 +32,8 @@ class RestartHistory:
         self._records: dict[str, RestartRecord] = {}
         self._by_owner: dict[str, dict[str, PodInfo | None]] = {}
         """For each owner key, the keys of its records, each with the pod that has taken it."""
+        self._keeping_places: dict[str, set[str]] = {}
+        """By the uid of an owner, the keys of those of its records that pass on an age."""
         self._key_taken_by: dict[PodInfo, str] = {}
         self.version = 0
         """This rises whenever there is something new to store."""
@@ -73,10 +75,10 @@ class RestartHistory:
         if record.owner_key is None or not record.attributes.requeue or not info.pod.spec.node_name:
             return
         reason = record.stopping.reason if record.stopping else None
-        if isinstance(reason, TimeLimitReached):
+        if isinstance(reason, TimeLimitReached) and not info.controls.at_limit:
             return  # It has had its turn, so its replacement joins the back of the queue.
         ran = 0 if rejected else max(0, round(now - record.started_at))
-        progress = record.progress.after_stop(reason, now, ran)
+        progress = record.progress.after_requeue(reason, now, ran)
         if rejected:
             progress = progress.after_failed_nomination(now)
         else:
@@ -91,9 +93,25 @@ class RestartHistory:
             submitted_at=now if reclaimed else record.submitted_at,
             progress=progress,
             reclaimed=reclaimed,
+            is_newcomer=isinstance(reason, TimeLimitReached | Cancelled | Requeued),
+            owner_uid=info.owner.uid if info.owner else "",
             deadline_note=info.deadline_note,
         )
+        self._drop_predecessor(record)
         self._put(_key_of(info), restart)
+
+    def _drop_predecessor(self, record: BindingRecord) -> None:
+        """A leader may have bound a pod, and died before it stored that its record was used up."""
+        for key, taker in self._by_owner.get(record.owner_key or "", {}).items():
+            restart = self._records[key]
+            is_of_the_run_before = (
+                restart.stopped_at < record.started_at
+                and restart.progress.attempts == record.progress.attempts - 1
+                and (restart.is_newcomer or restart.submitted_at == record.submitted_at)
+            )
+            if taker is None and is_of_the_run_before:
+                self._drop(key)
+                return
 
     def note_swept_along(self, info: PodInfo, now: float) -> None:
         """Leave the age of a waiting pod that goes only because its owner is suspended."""
@@ -102,13 +120,24 @@ class RestartHistory:
             restart = RestartRecord(
                 owner_key=owner_key,
                 stopped_at=now,
-                submitted_at=info.created_at,
+                submitted_at=info.queued_at or info.created_at,
+                is_newcomer=info.was_gated and info.queued_at is None,
                 progress=JobProgress(),
                 deadline_note=info.deadline_note,
             )
             self._put(info.pod.metadata.uid, restart)
             self._by_owner[owner_key][info.pod.metadata.uid] = info
             self._key_taken_by[info] = info.pod.metadata.uid
+
+    def keeps_place_of(self, owner_uid: str) -> bool:
+        """Say whether an owner was stopped for others' sake, and has yet to run again."""
+        return owner_uid in self._keeping_places
+
+    def note_ended(self, owner_uid: str) -> None:
+        """An owner that ends, even while it is preempted, is a newcomer if it is resumed."""
+        for key in self._keeping_places.pop(owner_uid, ()):
+            self._records[key] = replace(self._records[key], is_newcomer=True)
+            self.version += 1
 
     def note_stop_cancelled(self, info: PodInfo) -> None:
         self._drop(_key_of(info))
@@ -159,12 +188,18 @@ class RestartHistory:
         self._drop(key)
         self._records[key] = record
         self._by_owner.setdefault(record.owner_key, {})[key] = None
+        if record.owner_uid and not (record.is_newcomer or record.reclaimed):
+            self._keeping_places.setdefault(record.owner_uid, set()).add(key)
         self.version += 1
 
     def _drop(self, key: str) -> None:
         record = self._records.pop(key, None)
         if record is None:
             return
+        if keys := self._keeping_places.get(record.owner_uid):
+            keys.discard(key)
+            if not keys:
+                del self._keeping_places[record.owner_uid]
         takers = self._by_owner[record.owner_key]
         if taker := takers.pop(key):
             del self._key_taken_by[taker]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.stored.binding_record import Signer
+from giveway._kube.stored.ending import is_to_stay_suspended
 from giveway._kube.stored.suspension_mark import SUSPENDED, marked_owner
 from giveway._kube.translate.suspension import SUSPENDABLE, Owner
 
@@ -34,6 +35,8 @@ class SuspendedOwners:
         self.by_key.pop(key, None)
         found = self._informers.get(*key)
         if found is None or SUSPENDED not in found.metadata.annotations:
+            return
+        if is_to_stay_suspended(found.metadata.annotations, found.metadata.labels):
             return
         if owner := marked_owner(key[0], found, signer):
             self.by_key[key] = owner
