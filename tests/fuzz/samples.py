@@ -172,6 +172,21 @@ RANGE_ANSWER = {
 }
 
 POD_KEYS = {
+    "after": "prepare, train.1,4-9",
+    "after-any": "train.0-90:10",
+    "begin": "2030-01-31T22:00Z",
+    "hold": "ann",
+    "cancel": "true",
+    "requeue": "ann 1",
+    "sweep": "train",
+    "task": "3",
+    "tasks": "1-40",
+    "at-once": "4",
+    "at-limit": "end",
+    "new-tier": "critical",
+    "new-time-limit": "2h",
+    "new-deadline": "none",
+    "new-escalate": "critical",
     "tier": "critical",
     "team": "a",
     "user": "ann",

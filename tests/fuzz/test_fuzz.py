@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from giveway._cli.commands.admin import mig_plan
 from giveway._kube.objects.quantity import thousandths
+from giveway._kube.translate.controls import parse_awaited
 from giveway._model import mig
 from giveway._model.job import Checkpointing
 from giveway._protocol.dates import parse_moment
@@ -82,6 +83,7 @@ WORDS = {
     "quantity": (thousandths, ["500m", "1.5Gi", "12e3"]),
     "MIG profile": (lambda t: mig.slice_of("H100", mig.parse_profile(t)), ["1c.3g.40gb+me"]),
     "slice wanted": (mig_plan._wanted_slices, ["3g.40gb=2", "16G=4"]),
+    "awaited": (parse_awaited, ["prepare, train.1,4-9 a.b"]),
     "host list": (expand_hostlist, ["a[01-03,7]b[1-2],c"]),
     "resources": (parse_tres, ["cpu=4,mem=8.5G,gres/gpu:a100=2,gres/gpu=2"]),
     "save report": (

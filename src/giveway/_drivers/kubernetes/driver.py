@@ -252,6 +252,8 @@ class KubernetesDriver:
                 self.pods.mark_stale([replacement])
             if gang := self.jobs.known.get(info.bound_record.gang or ""):
                 self.pods.mark_dirty(gang.group)
+        if before and self._is_being_drained(info, before):
+            self.restarts.note_stop(info, self.clock.now())
         if info.deleted:
             self.restarts.note_deleted(info)
         elif before and info.managed:
@@ -263,6 +265,18 @@ class KubernetesDriver:
                 self.restarts.note_stop(info, now, rejected=True)
         for listener in self.listeners:
             listener.on_pod_changed(info, before)
+
+    def _is_being_drained(self, info: PodInfo, before: Pod) -> bool:
+        """Say whether someone else has just taken a pod off a cordoned node.
+
+        Its replacement keeps its place. On other nodes, a user could escape a time limit that way.
+        """
+        if not (info.deleted or info.is_terminating) or before.metadata.deletion_timestamp:
+            return False
+        if before.has_ended or not info.record or info.record.stopping or info.record.gang:
+            return False
+        node = self.informers.get(kinds.NODES, "", before.spec.node_name)
+        return node is not None and node.spec.unschedulable
 
     def _reconcile(self, groups: Sequence[PodGroup], now: float) -> list[Event]:
         old_ids: list[str] = []

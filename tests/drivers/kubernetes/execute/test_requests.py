@@ -6,6 +6,10 @@ import pytest
 
 from giveway._kube.translate.controls import requeue_text
 from tests.drivers.kubernetes.harness.budgets import budget
+from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.dates import from_now, iso
+from tests.drivers.kubernetes.harness.manifests import FORGIVE_PREEMPTION
+from tests.drivers.kubernetes.harness.operators import JobSet, replicated_job
 from tests.drivers.kubernetes.harness.steered_job import SteeredJob
 from tests.support import eventually
 
@@ -133,3 +137,67 @@ def test_protection_that_was_given_up_is_not_had_again_past_the_cap(cluster):
     eventually(lambda: pod.record["traits"]["tier"] == "critical")
     cluster.settle()
     assert not pod.record.get("protected")
+
+
+@pytest.mark.slow
+def test_time_limit_is_not_raised_into_a_reservation_even_with_no_leader(cluster):
+    lesson = {"team": "b", "start": iso(from_now(7200)), "duration": "1h", "gpus": 8}
+    cluster.add_nodes(1).set_policy({"b": {}}, reservations={"class": lesson}).serve()
+    job = SteeredJob(cluster, "job", 8, tier="critical", time_limit="30m")
+    pod = job.pod.runs()
+
+    cluster.schedulers[-1].kill()
+    job.set(new_time_limit="3h")
+    cluster.restart()
+
+    pod.is_told("UpdateRefused", "in the way of reservation class")
+    assert pod.record["traits"]["time_limit"] == 1800
+
+
+@pytest.mark.slow
+def test_job_with_no_room_for_its_ending_is_stopped_at_its_limit_all_the_same(cluster):
+    cluster.add_nodes(1)
+    job = SteeredJob(cluster, "job", time_limit="1s", at_limit="end")
+    pod = job.pod
+    used = sum(len(key + text) for key, text in job.read()["metadata"]["annotations"].items())
+    cluster.api.patch(job.path, {"metadata": {"annotations": {"x": "x" * (2**18 - used - 10)}}})
+    cluster.serve()
+    pod.goes().is_told("EvictedInstead")
+
+
+@pytest.mark.slow
+def test_jobset_is_cancelled_and_resumed_whole(cluster):
+    part = replicated_job("node", 2, replicas=2, forgiving=False, gpus=2, labels={"app": "s"})
+    jobset = JobSet(cluster, "s", part)
+    pods = jobset.make("node")
+    cluster.add_nodes(1).serve()
+    [pod.runs() for pod in pods]
+    path = path_of("jobset.x-k8s.io/v1alpha2/jobsets", cluster.namespace(), "s")
+
+    cluster.api.patch(path, {"metadata": {"annotations": {"giveway.dev/cancel": "ada"}}})
+    eventually(jobset.follow_suspension)
+    eventually(lambda: "giveway.dev/ended" in cluster.api.get(path)["metadata"]["annotations"])
+    [pod.goes() for pod in pods]
+    cluster.settle()
+    assert jobset.follow_suspension()
+
+    cluster.api.patch(path, {"metadata": {"annotations": {"giveway.dev/cancel": None}}})
+    eventually(lambda: not jobset.follow_suspension())
+    assert {pod.runs().record["attempt"] for pod in cluster.pods(4, app="s")} == {2}
+
+
+@pytest.mark.slow
+def test_drained_pod_keeps_its_place(cluster):
+    cluster.add_nodes(2).serve()
+    job = SteeredJob(cluster, "job", 8, spec={"podFailurePolicy": FORGIVE_PREEMPTION})
+    drained = job.pod.runs()
+    born = drained.record["submitted_at"]
+    cluster.change_node(drained.node, unschedulable=True)
+    cluster.settle()
+
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": drained.name}}
+    cluster.api.call("POST", f"{drained.path}/eviction", eviction)
+    drained.goes()
+
+    record = job.pod.runs().record
+    assert (record["submitted_at"], record["attempt"]) == (born, 2)

@@ -165,7 +165,7 @@ class OwnerStopper:
             with self._writer.urgent_write():
                 await self._before_eviction()
                 if isinstance(reason, TimeLimitReached) and any(map(_ends_at_limit, running)):
-                    await self._suspender.set_ending(owner, Ending(reason, now))
+                    await self._end(owner, Ending(reason, now))
                 await self._suspender.suspend(owner)
         except NotSuspended as error:
             self._tell_of_eviction(running, f"{owner} cannot be suspended: {error}")
@@ -184,6 +184,15 @@ class OwnerStopper:
             self._tell_of_eviction(left, f"{owner} was suspended, but has not deleted it in time")
             await asyncio.gather(*map(self._stop_tracking, left))
         return None
+
+    async def _end(self, owner: Owner, ending: Ending) -> None:
+        """An owner that refuses this, as with full annotations, must not save its pods by that."""
+        try:
+            await self._suspender.set_ending(owner, ending)
+        except ApiError as error:
+            if error.is_transient:
+                raise
+            raise NotSuspended(str(error)) from None
 
     async def _stop_tracking(self, info: PodInfo) -> None:
         """Do as a suspended Job does before it deletes a pod, so that it counts no failure."""
