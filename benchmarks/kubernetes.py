@@ -10,23 +10,25 @@ import re
 import ssl
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
 import psutil
 
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.teams import API_VERSION, TeamQueue
 from tests.drivers.kubernetes.harness import manifests
-from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.client import Refused, path_of
 from tests.drivers.kubernetes.harness.cluster import Cluster
 from tests.drivers.kubernetes.harness.control_plane import ControlPlane
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.store.postgres import Postgres
-from tests.support import free_port
+from tests.support import eventually, free_port
 from tests.webhook_sink import WebhookSink
 
 GPUS_EACH, QUEUED_PER_NODE, SINGLE_CLAIMANTS, CLAIMANTS = 8, 5, 15, 50
@@ -37,12 +39,47 @@ TIERS = {
     "experiment": {"priority_classes": ["low"], "reclaim_idle": True},
 }
 NODES_IN_A_RACK, SCRAPE_INTERVAL = 20, "30s"
+WRITING_VERBS = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+BUSIEST_SECONDS = 10
+Watched = TypeVar("Watched")
 
 
-def teams(gpus):
-    """So that every feature has work to do. No budget runs out, and no pod idles long enough."""
+def declare_the_policy(cluster, gpus):
+    """So that every feature has work to do. No budget runs out, and no pod idles long enough.
+
+    The team that has the pods is an object. Another, in the file, has none.
+    """
+    cluster.set_policy({"idle": {}}, tiers=TIERS, prices={"default": 2})
     quotas = {"guarantee": gpus // 2, "limit": gpus, "protected": gpus // 8}
-    return {"a": quotas | {"budget": {"money": 10**7}}}
+    others = {"cpu_limit": 2 * gpus, "memory_limit": f"{2 * gpus}G", "budget": {"money": 10**7}}
+    team = quotas | others | {"namespaces": [cluster.namespace()]}
+    next_month = datetime.now(UTC) + timedelta(days=30)
+    window = {
+        "nodes": ["n0"],
+        "start": f"{next_month:%Y-%m-%d %H:%M} UTC",
+        "duration": "4h",
+        "lead_time": "1d",
+    }
+    for kind, name, spec in (("Team", "a", team), ("Reservation", "upgrade", window)):
+        body = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}}
+        cluster.api.create(ours(f"{kind.lower()}s"), body | {"spec": spec})
+
+    # The server refuses a watch, or a list at version 0, until it has cached the new kind.
+    def is_cached():
+        with contextlib.suppress(Refused):
+            return cluster.api.get(path_of(ours("teamqueues")) + "?resourceVersion=0")
+
+    eventually(is_cached, "the cache of TeamQueues")
+
+
+def ours(plural):
+    return f"{API_VERSION}/{plural}"
+
+
+def check_the_policy(cluster):
+    """A run in which an object was refused would measure less than it claims."""
+    for each in (*cluster.api.items(ours("teams")), *cluster.api.items(ours("reservations"))):
+        assert each["status"]["conditions"][0]["status"] == "True", each["status"]
 
 
 def cpu_seconds():
@@ -51,9 +88,9 @@ def cpu_seconds():
     return sum(sum(each.cpu_times()[:2]) for each in (ours, *ours.children()))
 
 
-class Event(msgspec.Struct):
+class Event(msgspec.Struct, Generic[Watched]):
     type: Literal["ADDED", "MODIFIED", "DELETED"]
-    object: Pod
+    object: Watched
 
 
 class Bench:
@@ -62,18 +99,29 @@ class Bench:
         self._pods = path_of("pods", cluster.namespace())
         self.bound_at, self.deleted = {}, set()
         self.last_write_at = 0.0
+        self.queue_written_at = defaultdict(list)
         self._news = asyncio.Event()
 
-    async def watch(self):
+    def watches(self):
+        return [
+            self._watch(self._pods, Pod, self._note),
+            self._watch(path_of(ours("teamqueues")), TeamQueue, self._note_queue),
+        ]
+
+    async def _watch(self, path, kind, note):
         """The server drops a watch that falls behind, so it is taken up again."""
-        version = self.cluster.api.get(self._pods)["metadata"]["resourceVersion"]
+        version = self.cluster.api.get(path)["metadata"]["resourceVersion"]
+        decode = msgspec.json.Decoder(Event[kind]).decode
         while True:
             query = {"watch": "1", "resourceVersion": version}
-            async with self._session.get(self._pods, params=query) as response:
+            async with self._session.get(path, params=query, raise_for_status=True) as response:
                 async for line in response.content:
-                    event = msgspec.json.decode(line, type=Event)
+                    event = decode(line)
                     version = event.object.metadata.resource_version
-                    self._note(event)
+                    note(event)
+
+    def _note_queue(self, event):
+        self.queue_written_at[event.object.metadata.name].append(time.perf_counter())
 
     def _note(self, event):
         name = event.object.metadata.name
@@ -123,16 +171,14 @@ class Bench:
                 await self._news.wait()
         return sorted(self.bound_at[name] for name in names)
 
-    def writes(self):
+    def writes(self, to=("pods", "events")):
         """The API server's own count of writes that a scheduler could have made."""
         counts = Counter()
         for line in self.cluster.api.get("/metrics").splitlines():
             if line.startswith("apiserver_request_total{"):
                 label = dict(re.findall(r'(\w+)="(.*?)"', line))
                 what = "/".join(filter(None, (label["resource"], label["subresource"])))
-                if label["verb"] in ("POST", "PATCH", "DELETE") and what.startswith(
-                    ("pods", "events")
-                ):
+                if label["verb"] in WRITING_VERBS and what.startswith(to):
                     counts[f"{label['verb']} {what}"] += int(line.split()[-1])
         del counts["POST pods"]
         return counts
@@ -216,6 +262,23 @@ async def measure_preemption(bench):
     }
 
 
+def count_status_writes(bench, seconds):
+    """The server's count also has the writes that changed nothing, which a watch does not show."""
+    writes = bench.writes(to=("teamqueues", "teams/status", "reservations/status"))
+    counted = ", ".join(f"{n} {what}" for what, n in sorted(writes.items()))
+
+    def of_team(name):
+        times = bench.queue_written_at[name]
+        most = max((sum(0 <= t - at < BUSIEST_SECONDS for t in times) for at in times), default=0)
+        return f"{len(times)}, and at most {most} in {BUSIEST_SECONDS} s"
+
+    return {
+        "Writes to status objects": f"{counted or 'none'} in {seconds:.0f} s",
+        "Changes to the TeamQueue of the team that has the pods": of_team("a"),
+        "Changes to the TeamQueue of the team that has none": of_team("idle"),
+    }
+
+
 async def measure(bench, start, options):
     await add_nodes(bench, options.nodes)
     results = {}
@@ -234,12 +297,13 @@ async def run(cluster, scheduler, flags, options):
     api, plane = cluster.api, cluster.plane
     for name, value in (("low", 1), ("high", 1000)):
         api.create("priorityclasses", {"metadata": {"name": name}, "value": value})
-    cluster.set_policy(teams(options.nodes * GPUS_EACH), tiers=TIERS, prices={"default": 2})
-    process = None
+    declare_the_policy(cluster, options.nodes * GPUS_EACH)
+    is_ours = scheduler == "giveway"
+    process = began = None
 
     def start():
-        nonlocal process
-        is_ours = scheduler == "giveway"
+        nonlocal process, began
+        began = time.perf_counter()
         process = cluster.start(*flags).process if is_ours else plane.start_kube_scheduler()
 
     async with aiohttp.ClientSession(
@@ -252,9 +316,13 @@ async def run(cluster, scheduler, flags, options):
     ) as session:
         bench = Bench(cluster, session, scheduler)
         async with asyncio.timeout(LONGEST_RUN), asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(bench.watch())
+            watches = [tasks.create_task(watch) for watch in bench.watches()]
             results = await measure(bench, start, options)
-            watching.cancel()
+            results |= count_status_writes(bench, time.perf_counter() - began)
+            for watch in watches:
+                watch.cancel()
+    if is_ours:
+        check_the_policy(cluster)
     peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
     return results | {"Peak memory (MB)": int(peak) * 1024 / 1e6}
 
@@ -274,6 +342,7 @@ def every_feature(cluster, nodes):
             yield [
                 *prometheus.flags,
                 *(f"--{name}=127.0.0.1:{free_port()}" for name in listeners),
+                "--status-taint",
                 f"--webhook={slack.url}",
                 f"--database={postgres.new_database()}",
             ]
