@@ -74,6 +74,6 @@ def test_what_a_backend_cannot_do_is_refused_with_advice():
     backend = KubernetesBackend(None, None, None, pytest.fail)
 
     with pytest.raises(
-        UserError, match=r"cannot cancel a job on Kubernetes\. Use 'kubectl delete'"
+        UserError, match=r"cannot attach to a job on Kubernetes\. Use 'kubectl attach'"
     ):
-        backend.cancel("train")
+        backend.attach("train")

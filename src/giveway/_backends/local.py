@@ -98,6 +98,17 @@ class LocalBackend:
         reply = ask(self._home, "select", jobs=list(job_ids), wanted=wanted)
         return cast("list[str]", reply["jobs"])
 
+    def in_order_of_submission(self, job_ids: Sequence[str]) -> list[str]:
+        return sorted(job_ids, key=lambda job_id: [(len(part), part) for part in job_id.split(".")])
+
+    def user_name(self) -> str:
+        import pwd
+
+        try:
+            return pwd.getpwuid(os.geteuid()).pw_name
+        except KeyError:
+            return str(os.geteuid())
+
     def why(self, job_id: str) -> JobStory:
         return cast("JobStory", self._read("why", job=job_id))
 

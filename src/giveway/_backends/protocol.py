@@ -139,6 +139,12 @@ class Backend(Protocol):
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
         """Return the ids of the jobs, and ranges of tasks, that are chosen and have not ended."""
 
+    def in_order_of_submission(self, job_ids: Sequence[str]) -> list[str]:
+        """Sort ids, so that a job comes after those that it runs after."""
+
+    def user_name(self) -> str:
+        """Return the name under which the scheduler knows the caller's jobs."""
+
     def why(self, job_id: str) -> JobStory:
         """Return a job, with the decisions on it and its estimated start."""
 

@@ -128,8 +128,10 @@ class JobStatus(CheckpointStatus, total=False):
     values: dict[str, str] | None
     """For a task, what `--each` gave it. They are shown only to its owner."""
 
-    # Kubernetes reports this.
+    # Kubernetes reports these. For a Job, it also has those above that have a meaning there.
     pods: int
+    node_names: list[str]
+    """The nodes that its pods run on. The scheduler's own list of jobs lacks this."""
 
 
 class VictimStatus(TypedDict):

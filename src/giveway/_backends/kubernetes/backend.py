@@ -2,19 +2,24 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from giveway._backends.job_spec import JobSpec
+from giveway._backends.kubernetes.changes import Change
 from giveway._backends.kubernetes.cluster import Cluster, refuse
 from giveway._backends.kubernetes.drains import Drains
+from giveway._backends.kubernetes.job_stories import story_of
+from giveway._backends.kubernetes.listing import Listing
 from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.output import Outputs
 from giveway._backends.kubernetes.published import NO_SCHEDULER, Published
-from giveway._backends.kubernetes.stories import Stories
+from giveway._backends.kubernetes.repeats import Repetition
 from giveway._backends.kubernetes.submitting.submission import Submission
+from giveway._backends.kubernetes.watching import Watcher
 from giveway._backends.protocol import (
     AttemptOutput,
     DrainSpec,
@@ -40,12 +45,14 @@ from giveway._protocol.status import (
     SchedulerStatus,
 )
 
+T = TypeVar("T")
+
 
 class KubernetesBackend:
     """This is the Backend for a Giveway that runs in `namespace` of a cluster.
 
-    A job's id is POD, NAMESPACE/POD, or a gang's id as `status` shows it. `why` also takes a
-    workload's name in a pod's place, with or without its kind, as in NAMESPACE/job/NAME.
+    A job's id is NAME or NAMESPACE/NAME, of a Job, a sweep, a pod or another workload. It may have
+    its kind, as in NAMESPACE/job/NAME. `why` also takes a gang's id, as `status` shows it.
     """
 
     how_to_submit = f"A pod opts in with: schedulerName: {SCHEDULER_NAME}"
@@ -54,6 +61,8 @@ class KubernetesBackend:
         self, kubeconfig: Path | None, context: str | None, namespace: str | None, remark: Remark
     ) -> None:
         self._cluster = Cluster(kubeconfig, context, namespace, remark)
+        self._watcher = Watcher(self._cluster)
+        self._outputs = Outputs(self._cluster, self._watcher)
 
     def status(
         self,
@@ -62,15 +71,56 @@ class KubernetesBackend:
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
     ) -> SchedulerStatus:
-        """The scheduler publishes no job that has ended, so `all_jobs` adds none."""
-        if job_ids or wanted:
-            refuse("list only some jobs", "Use --json, or ask 'giveway why'")
-        return self._cluster.call(
-            lambda api: Published(api, self._cluster.scheduler_namespace).read_status()
-        )
+        listing = Listing(self._cluster)
+        return self._cluster.call(lambda _: listing.status(all_jobs, job_ids, wanted or {}))
+
+    def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
+        return self._cluster.session.run(Listing(self._cluster).select(job_ids, wanted))
+
+    def in_order_of_submission(self, job_ids: Sequence[str]) -> list[str]:
+        if len(job_ids) < 2:
+            return list(job_ids)
+        return self._cluster.session.run(Listing(self._cluster).in_order(job_ids))
+
+    def user_name(self) -> str:
+        return self._cluster.user_name()
 
     def why(self, job_id: str) -> JobStory:
-        return Stories(self._cluster).why(job_id)
+        watch = self._watcher.following(job_id)
+        return self._cluster.call(lambda _: story_of(self._cluster, job_id, watch))
+
+    def watch(
+        self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
+    ) -> Iterator[JobStatus]:
+        return self._watcher.watch(job_id, for_output, known)
+
+    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
+        return self._outputs.open(job_id, attempt)
+
+    def attach(self, job_id: str) -> bool:
+        refuse("attach to a job", "Use 'kubectl attach'")
+
+    def cancel(self, job_id: str) -> JobStatus:
+        return self._carry_out(self._change(job_id).cancel())
+
+    def hold(self, job_id: str, *, held: bool) -> JobStatus:
+        return self._carry_out(self._change(job_id).hold(held=held))
+
+    def requeue(self, job_id: str) -> JobStatus:
+        return self._carry_out(self._change(job_id).requeue())
+
+    def update(self, job_id: str, changes: JobChanges) -> JobStatus:
+        return self._carry_out(self._change(job_id).update(changes))
+
+    def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
+        repetition = Repetition(
+            self._cluster, from_checkpoint=False, only_failed=only_failed, time_limit=time_limit
+        )
+        return self._carry_out(repetition.carry_out(job_id))
+
+    def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
+        repetition = Repetition(self._cluster, from_checkpoint=True, time_limit=time_limit)
+        return self._carry_out(repetition.carry_out(job_id))
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
         """Annotate the pod. The scheduler then caps the time by its policy."""
@@ -85,7 +135,7 @@ class KubernetesBackend:
                 raise _no_such_pod(pod_name)
             await api.patch(pod_name.path, {"metadata": {"annotations": annotations}})
 
-        self._cluster.call(annotate, may_write=True)
+        self._cluster.call(annotate)
         return {"subject": f"pod {pod_name}", "seconds": seconds, "is_confirmed": False}
 
     def drain(self, spec: DrainSpec) -> DrainResult:
@@ -98,7 +148,8 @@ class KubernetesBackend:
         return Drains(self._cluster).undo_drain_named(name)
 
     def dashboard_link(self) -> str:
-        server = self.status()["server"]
+        published = Published(self._cluster.session.api, self._cluster.scheduler_namespace)
+        server = self._cluster.call(lambda _: published.read_status())["server"]
         leader = server["leader"]
         if not leader:
             raise UserError("no scheduler is leading, so there is no dashboard.", NO_SCHEDULER)
@@ -141,37 +192,12 @@ class KubernetesBackend:
     def stop(self) -> StopResult:
         refuse("stop the scheduler", "Scale its Deployment to 0")
 
-    def watch(
-        self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
-    ) -> Iterator[JobStatus]:
-        refuse("follow a job", "Use 'kubectl wait' or 'kubectl logs'")
+    def _change(self, job_id: str) -> Change:
+        return Change(self._cluster, job_id, self._cluster.user_name())
 
-    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
-        refuse("read a job's output", "Use 'kubectl logs'")
-
-    def attach(self, job_id: str) -> bool:
-        refuse("attach to a job", "Use 'kubectl attach'")
-
-    def cancel(self, job_id: str) -> JobStatus:
-        refuse("cancel a job", "Use 'kubectl delete'")
-
-    def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
-        refuse("choose jobs by a filter", "Use kubectl's selectors")
-
-    def hold(self, job_id: str, *, held: bool) -> JobStatus:
-        refuse("hold or release a job", "Suspend or resume its workload with kubectl")
-
-    def requeue(self, job_id: str) -> JobStatus:
-        refuse("requeue a job", "Delete its pod, and its owner makes another")
-
-    def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
-        refuse("rerun a job", "Create its workload again")
-
-    def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
-        refuse("resume a job", "Create its workload again")
-
-    def update(self, job_id: str, changes: JobChanges) -> JobStatus:
-        refuse("change a job", "Change its workload with kubectl")
+    def _carry_out(self, change: Awaitable[T]) -> T:
+        self._watcher.forget()
+        return self._cluster.session.run(change)
 
 
 def _no_such_pod(pod_name: Name) -> UserError:

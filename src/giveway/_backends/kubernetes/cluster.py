@@ -1,26 +1,24 @@
 """This module connects a command to a cluster, with its user's credentials."""
 
-import asyncio
 import json
+import os
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.session import Session
 from giveway._backends.protocol import (
     Remark,
 )
-from giveway._kube.client.api import Api, ApiError
-from giveway._kube.client.credentials import Credentials
+from giveway._kube.client.api import Api
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 from giveway._kube.translate.keys import MAX_VALUE_LENGTH
 from giveway._protocol.errors import UserError
 
 T = TypeVar("T")
-
-_WRITE_WITHIN = 30.0
 
 
 class Cluster:
@@ -33,26 +31,28 @@ class Cluster:
         self._context = context
         self.scheduler_namespace = namespace or DEFAULT_NAMESPACE
         self.remark = remark
+        self._remarks: set[str] = set()
+        self._sessions: dict[int, Session] = {}
 
     @cached_property
     def config(self) -> ClusterConfig:
         return load_config(self._kubeconfig, self._context)
 
-    def call(self, request: Callable[[Api], Awaitable[T]], *, may_write: bool = False) -> T:
-        """Run `request` with a new connection, and turn the API server's errors into UserError."""
-        credentials = Credentials(self.config)
+    @property
+    def session(self) -> Session:
+        """A child that was forked has its parent's session, but not the thread that serves it."""
+        if os.getpid() not in self._sessions:
+            self._sessions.setdefault(os.getpid(), Session(self.config))
+        return self._sessions[os.getpid()]
 
-        async def permit_write() -> float:
-            return _WRITE_WITHIN
+    def call(self, request: Callable[[Api], Awaitable[T]]) -> T:
+        """Run `request`. A missing right has the exit code of a scheduler that cannot be used."""
+        return self.session.run(request(self.session.api), if_denied=os.EX_UNAVAILABLE)
 
-        async def connect_and_request() -> T:
-            async with Api(credentials, permit_write if may_write else None) as api:
-                try:
-                    return await request(api)
-                except ApiError as error:
-                    raise api.explain(error) from None
-
-        return asyncio.run(connect_and_request())
+    def remark_once(self, text: str) -> None:
+        if text not in self._remarks:
+            self._remarks.add(text)
+            self.remark(text)
 
     def user_name(self) -> str:
         """Return who the API server takes this user for. Every account may ask that."""
@@ -64,7 +64,7 @@ class Cluster:
             review = await api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
             return str(json.loads(review)["status"]["userInfo"]["username"])[-MAX_VALUE_LENGTH:]
 
-        return self.call(ask, may_write=True)
+        return self.call(ask)
 
     def parse_id(self, job_id: str) -> Name:
         if "/" in job_id:
@@ -73,7 +73,7 @@ class Cluster:
             pod_name = Name(self.config.namespace, job_id)
         # An empty name, or one of dots, would lead to another path of the API.
         if not pod_name.is_gang and not all(word.strip(".") for word in pod_name):
-            raise UserError(f"'{job_id}' names no pod. Write POD or NAMESPACE/POD.")
+            raise UserError(f"'{job_id}' names no pod or job. Write NAME or NAMESPACE/NAME.")
         return pod_name
 
 

@@ -58,7 +58,7 @@ class Drains:
             seen = next((each for each in calendar if each["name"] == window.name), booking)
             return {"drains": [seen], "calendar": calendar, "displaced": displaced}
 
-        result = self._cluster.call(annotate, may_write=True)
+        result = self._cluster.call(annotate)
         if not spec["nodes"]:
             self._cluster.remark(
                 "this does not cover nodes that join later. "
@@ -100,7 +100,7 @@ class Drains:
             )
             return {"drains": undone, "calendar": calendar}
 
-        return self._cluster.call(remove, may_write=True)
+        return self._cluster.call(remove)
 
     async def _confirm(
         self, api: Api, names: Collection[str], is_current: Callable[[str, int], bool]

@@ -118,15 +118,21 @@ async def _chain_from(
     return chain
 
 
-async def _read(api: Api, namespace: str, owner: OwnerReference) -> dict[str, Any] | None:
-    """Return an owner, unless it does not exist or this user may not read it."""
+def path_of(namespace: str, owner: OwnerReference) -> str | None:
+    """Return None if a pod's author has written what would lead to another path of the API."""
     root = "apis" if "/" in owner.api_version else "api"
     words = (*owner.api_version.split("/"), "namespaces", namespace, f"{owner.kind.lower()}s")
     words += (owner.name,)
     if not all(word.strip(".") for word in words):
-        return None  # That would lead to another path of the API.
+        return None
+    return f"/{root}/" + "/".join(quote(word, safe="") for word in words)
+
+
+async def _read(api: Api, namespace: str, owner: OwnerReference) -> dict[str, Any] | None:
+    """Return an owner, unless it does not exist or this user may not read it."""
+    path = path_of(namespace, owner)
     try:
-        return await api.find(f"/{root}/" + "/".join(quote(word, safe="") for word in words))
+        return await api.find(path) if path else None
     except ApiError as error:
         if error.status != 403:
             raise

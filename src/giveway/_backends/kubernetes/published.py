@@ -22,6 +22,7 @@ from giveway._kube.stored.status import (
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import (
     BookingStatus,
+    JobStatus,
     SchedulerStatus,
     StartEstimateStatus,
 )
@@ -58,6 +59,13 @@ class Published:
         status["server"]["leader"] = leader
         status["server"]["now"] = time.time()
         return status
+
+    async def read_jobs(self) -> list[JobStatus]:
+        """Return the jobs that it lists, or none if this user may not see those."""
+        with contextlib.suppress(ApiError):
+            if status := await self.read_published():
+                return status["jobs"]
+        return []
 
     async def read_leader(self) -> str | None:
         """Return the replica of Giveway that leads, if one does."""

@@ -1,4 +1,4 @@
-"""This module tells what `giveway why` says of a pod, a gang or a workload."""
+"""This module tells what `giveway why` says of a pod, a gang, or a workload's pods."""
 
 import contextlib
 import json
@@ -16,9 +16,7 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
-from giveway._kube.stored.status import (
-    key_of,
-)
+from giveway._kube.stored.status import key_of
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._model.calendar import DeadlineState
@@ -38,14 +36,15 @@ class Stories:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._published = Published(cluster.session.api, cluster.scheduler_namespace)
 
-    def why(self, job_id: str) -> JobStory:
+    async def why(self, api: Api, job_id: str) -> JobStory:
         pod_name = self._cluster.parse_id(job_id)
         if owners.is_kind(pod_name.namespace) and not pod_name.is_gang:
-            return self._cluster.call(lambda api: self._story_of_kind_or_namespace(api, pod_name))
+            return await self._story_of_kind_or_namespace(api, pod_name)
         if pod_name.is_gang:
-            return self._cluster.call(lambda api: self._gang_story(api, pod_name))
-        return self._cluster.call(lambda api: self._story(api, pod_name))
+            return await self._gang_story(api, pod_name)
+        return await self._story(api, pod_name)
 
     async def _story_of_kind_or_namespace(self, api: Api, words: Name) -> JobStory:
         """Read job/NAME as kubectl does, unless there is no such Job."""
@@ -57,14 +56,14 @@ class Stories:
 
     async def _gang_story(self, api: Api, gang: Name) -> JobStory:
         job_id = str(gang)
-        status = await Published(api, self._cluster.scheduler_namespace).read_published()
+        status = None
+        with contextlib.suppress(ApiError):  # It may be a workload, which needs no status.
+            status = await self._published.read_published()
         if status:
             for job in status["jobs"]:
                 if job["id"] == job_id:
                     story = cast(JobStory, {**job, "decisions": []})
-                    story["outlook"] = await Published(
-                        api, self._cluster.scheduler_namespace
-                    ).read_start_estimate(job_id)
+                    story["outlook"] = await self._published.read_start_estimate(job_id)
                     story["periods"] = periods_of(status.get("calendar", ()), {job_id})
                     return story
         kind, _, name = gang.name.partition("/")
@@ -120,9 +119,7 @@ class Stories:
         if story["state"] in ("waiting", "running", "stopping"):
             await self._add_dates(api, story, pod)
         if story["state"] == "waiting":
-            story["outlook"] = await Published(
-                api, self._cluster.scheduler_namespace
-            ).read_start_estimate(key_of(pod.metadata.uid))
+            story["outlook"] = await self._published.read_start_estimate(key_of(pod.metadata.uid))
         return story
 
     async def _add_dates(self, api: Api, story: JobStory, pod: Pod) -> None:
@@ -134,12 +131,9 @@ class Stories:
             story.setdefault("tier", note.promoted_to)
         job_id = (record.gang if record and record.in_core else None) or story["id"]
         if story["state"] == "waiting":
-            job_id = (
-                await Published(api, self._cluster.scheduler_namespace).waiting_gang_of(pod)
-                or job_id
-            )
+            job_id = await self._published.waiting_gang_of(pod) or job_id
         with contextlib.suppress(ApiError):
-            status = await Published(api, self._cluster.scheduler_namespace).read_published()
+            status = await self._published.read_published()
             story["periods"] = periods_of(status.get("calendar", ()) if status else (), {job_id})
             for job in status["jobs"] if status else ():
                 if job["id"] == job_id and job.get("deadline"):

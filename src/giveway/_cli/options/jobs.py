@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import pwd
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -49,7 +47,7 @@ def named_ids(arguments: Namespace) -> list[str]:
     return list(dict.fromkeys(job_id for ids in arguments.jobs for job_id in ids))
 
 
-def filter_of(arguments: Namespace) -> JobFilter:
+def filter_of(arguments: Namespace, backend: Backend) -> JobFilter:
     wanted: JobFilter = {}
     for key in ("user", "team", "tier", "name"):
         if (value := getattr(arguments, key)) == "":
@@ -57,7 +55,7 @@ def filter_of(arguments: Namespace) -> JobFilter:
         if value:
             wanted[key] = value
     if arguments.mine:
-        wanted["user"] = _own_name()
+        wanted["user"] = backend.user_name()
     if wanted and arguments.jobs:
         raise UserError("with jobs' ids, --state is the only filter that can be given.")
     if arguments.state:
@@ -68,22 +66,18 @@ def filter_of(arguments: Namespace) -> JobFilter:
 def chosen_ids(arguments: Namespace, backend: Backend) -> list[str]:
     """Return the ids that are named or chosen. Others' jobs are chosen only if asked for."""
     job_ids = named_ids(arguments)
-    wanted = filter_of(arguments)
+    wanted = filter_of(arguments, backend)
     if not wanted:
         if not job_ids:
             raise UserError("name a job, or choose some, as with --mine or --state waiting.")
         return job_ids
     if not (job_ids or "user" in wanted or "team" in wanted):
-        wanted["user"] = _own_name()
+        wanted["user"] = backend.user_name()
     chosen = backend.select(job_ids, wanted)
     if not chosen:
         whose = f" of {wanted['user']}" if "user" in wanted else ""
         remark(f"no job{whose} matches that, among those that have not ended")
     return chosen
-
-
-def in_order_of_submission(job_ids: Iterable[str]) -> list[str]:
-    return sorted(job_ids, key=lambda job_id: [(len(part), part) for part in job_id.split(".")])
 
 
 def for_each(job_ids: Iterable[str], act: Callable[[str], None]) -> int:
@@ -98,10 +92,3 @@ def for_each(job_ids: Iterable[str], act: Callable[[str], None]) -> int:
             remark(str(error))
             exit_code = error.exit_code
     return exit_code
-
-
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())

@@ -95,8 +95,8 @@ class Follower:
             return _stopping_step(job, attempt, kind, describe_reason(job), job["stop_at"])
         if idle and idle["stop_at"]:
             return _idle_step(job, attempt, idle["text"])
-        step = _running_step(job, attempt, job["cards"])
-        if self._last is None and not job["virtual"]:
+        step = _running_step(job, attempt, job.get("cards", ()))
+        if self._last is None and not job.get("virtual"):
             step.message = None  # A job that starts at once on real GPUs needs no remark.
         return step
 
@@ -154,10 +154,10 @@ def _may_have_missed_steps(last: _Step, present: _Step) -> bool:
 def _past_steps(story: JobStory) -> list[_Step]:
     """Return the steps that the decisions on a job show, oldest first."""
     decisions = story["decisions"]
-    cards = {run["attempt"]: run["cards"] for run in story["runs"]}
+    cards = {run["attempt"]: run["cards"] for run in story.get("runs", ())}
     # Only the latest decisions are listed, so the attempts are counted back from the last.
     starts = [decision for decision in decisions if decision["action"] == "start"]
-    attempt = story["attempts"] - len(starts)
+    attempt = story.get("attempts", 0) - len(starts)
     idle_warning = None
     steps = []
     for decision in decisions:
@@ -183,7 +183,10 @@ def _past_steps(story: JobStory) -> list[_Step]:
 
 def _running_step(job: JobStatus, attempt: int, cards: Sequence[int]) -> _Step:
     again = f" again (attempt {attempt})" if attempt > 1 else ""
-    where = describe_cards(cards, virtual=job["virtual"])
+    if nodes := job.get("node_names"):
+        where = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes):,} nodes"
+    else:
+        where = describe_cards(cards, virtual=job.get("virtual", False))
     return _Step(attempt, _Stage.RUNNING, "", f"job {job['id']} is running{again} on {where}")
 
 

@@ -42,7 +42,9 @@ class OutputCopier:
 
     def copy_tail(self, last_attempt: int, count: int) -> None:
         """Copy only the last lines so far. `copy_up_to` can go on from there."""
-        self._attempt = attempt = max(last_attempt, 1)
+        if not last_attempt:
+            return
+        self._attempt = attempt = last_attempt
         self._reader = self._backend.open_output(self._job_id, attempt)
         tails = {attempt: last_lines(self._reader, count)}
         while (count := count - len(tails[attempt])) and attempt > 1:
@@ -63,7 +65,7 @@ class OutputCopier:
         self.end_line()
         if attempt not in self._ended_runs:
             try:
-                runs = self._backend.why(self._job_id)["runs"]
+                runs = self._backend.why(self._job_id).get("runs", [])
             except UserError:
                 runs = []  # The server has gone. That must not cost the job's output.
             self._ended_runs = {run["attempt"]: run for run in runs if run["ended_at"]}

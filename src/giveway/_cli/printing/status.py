@@ -249,7 +249,8 @@ def _print_some_jobs(status: SchedulerStatus, most: _Rows | None) -> None:
         waiting = _first_own(waiting, most.waiting)
         ended = ended[-most.ended :]
     shown = running + waiting + ended
-    rows = [_job_row(job, status["server"]["now"]) for job in shown]
+    with_names = any("name" in job for job in shown)
+    rows = [_job_row(job, status["server"]["now"], with_names) for job in shown]
     print_table(list(rows[0]), (list(row.values()) for row in rows), wrap_last=True)
 
     counts = Counter(status.get("job_counts") or [job["state"] for job in jobs])
@@ -264,10 +265,10 @@ def _first_own(jobs: list[JobStatus], count: int) -> list[JobStatus]:
     return [job for job in jobs if job["id"] in kept]
 
 
-def _job_row(job: JobStatus, now: float) -> dict[str, object]:
+def _job_row(job: JobStatus, now: float, with_names: bool) -> dict[str, object]:
     """Return a job's cells by their headers. All the jobs of one status have the same ones."""
     row: dict[str, object] = {"JOB": job["id"]}
-    if "name" in job:
+    if with_names:
         row["NAME"] = _label(job)
         row["USER"] = job["user"]
     if "pods" in job:
@@ -286,9 +287,9 @@ def _label(job: JobStatus) -> str | None:
     """Return a task's values, or a job's name, or else its command, cut to fit a column."""
     if values := describe_values(job):
         return values if len(values) <= _MAX_VALUES_LENGTH else f"{values[:_MAX_VALUES_LENGTH]}..."
-    label = job["name"]
-    if not label and job["command"]:
-        label = " ".join(shlex.join(job["command"]).split())
+    label = job.get("name")
+    if not label and (command := job.get("command")):
+        label = " ".join(shlex.join(command).split())
     if label and len(label) > _MAX_LABEL_LENGTH:
         return label[: _MAX_LABEL_LENGTH - 3] + "..."
     return label

@@ -98,7 +98,15 @@ class _Request(NamedTuple):
 class Api:
     """An Api is a connection to one API server. Without a guard, it can only read."""
 
-    def __init__(self, credentials: Credentials, guard: WriteGuard | None = None) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        guard: WriteGuard | None = None,
+        *,
+        retries_denials: bool = True,
+    ) -> None:
+        """A client that asks for much that it may not have does without `retries_denials`."""
+        self._retries_denials = retries_denials
         self.address = credentials.config.server.server.rstrip("/")
         self._proxy = proxy_for(self.address, credentials.config.server.proxy_url)
         self._credentials = credentials
@@ -151,11 +159,17 @@ class Api:
         await self._write("PATCH", path, query, body, patch_type)
 
     async def stream(
-        self, path: str, timeout: float, **query: str
+        self,
+        path: str,
+        timeout: float,
+        on_rest: Callable[[bytes], None] | None = None,
+        /,
+        **query: str,
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield the lines of a long response in batches, as they arrive.
 
         The first batch is empty, and means that the server has accepted the request.
+        If the response does not end with a line end, `on_rest` is given what follows the last.
         """
         request = _Request("GET", path, query, headers={}, timeout=timeout)
         async with self._open(request) as response:
@@ -164,6 +178,8 @@ class Api:
             async for chunk in response.content.iter_any():
                 *lines, partial_line = (partial_line + chunk).split(b"\n")
                 yield lines
+            if partial_line and on_rest:
+                on_rest(partial_line)
 
     async def _write(
         self, method: str, path: str, query: dict[str, str], body: object, content_type: str
@@ -180,7 +196,7 @@ class Api:
                     return await response.read()
             except _RetryableError as error:
                 tries += 1
-                if tries == _MAX_TRIES:
+                if tries == _MAX_TRIES or (error.status == 403 and not self._retries_denials):
                     raise
                 await asyncio.sleep(error.delay)
 

@@ -49,8 +49,8 @@ class _WatchEvent(Struct):
     object: Raw = field(default_factory=Raw)
 
 
-async def list_pages(api: Api, path: str) -> AsyncIterator[ListPage]:
-    query = {"limit": str(_PAGE_SIZE)}
+async def list_pages(api: Api, path: str, **selectors: str) -> AsyncIterator[ListPage]:
+    query = {"limit": str(_PAGE_SIZE), **selectors}
     while True:
         page = msgspec.json.decode(await api.get(path, query), type=ListPage)
         yield page

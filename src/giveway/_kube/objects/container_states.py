@@ -1,7 +1,7 @@
 """These structs are a second view of pods, with only the states of their containers.
 
-An audit reads them. `Pod` has only the exit codes, so that the scheduler decodes less, and is not
-woken for each step of a container's start.
+An audit and the commands read them. `Pod` has only the exit codes, so that the scheduler decodes
+less, and is not woken for each step of a container's start.
 """
 
 from msgspec import field
@@ -14,6 +14,7 @@ class ContainerStateDetail(ApiStruct):
     """This says why a container is waiting, or how it terminated."""
 
     reason: str = ""
+    message: str = ""
     exit_code: int = 0
 
 

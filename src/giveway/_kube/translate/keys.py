@@ -64,6 +64,7 @@ _OWNERS_KEYS = (
 _USERS_KEYS = _PODS_KEYS + _OWNERS_KEYS
 _SCHEDULERS_KEYS = (
     "record",
+    "attempts",
     "notice",
     "attempt",
     "report-to",

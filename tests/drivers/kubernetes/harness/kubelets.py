@@ -35,6 +35,8 @@ class Kubelets:
         self.lingering = set()
         """Names of pods that do not exit when they are deleted."""
         self.rejecting = set()
+        self.runtime = None
+        """A Runtime, if pods' commands are really to run."""
         self._work = queue.Queue()
         self._stopped = False
         self._connection = None
@@ -112,6 +114,8 @@ class Kubelets:
             self._api.patch(f"{path}/status", {"metadata": version, "status": status}, True)
 
         if not node or (meta["name"] in self.lingering and "deletionTimestamp" in meta):
+            return
+        if (runtime := self.runtime) and runtime.tend(pod):
             return
         if "deletionTimestamp" in meta:
             if holds_a_place(pod):

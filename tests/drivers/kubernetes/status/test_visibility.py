@@ -48,7 +48,7 @@ def test_why_takes_other_owners_and_one_that_has_no_pods(cluster):
     cluster.pods(1, app="twin")[0].waits("Unschedulable")
     ambiguous = giveway("why", f"{namespace}/api", "--kubeconfig", cluster.plane.kubeconfig)
     assert_refused(ambiguous, f"{namespace}/deployment/api or {namespace}/job/api")
-    assert "is waiting" in cluster.giveway("why", f"{namespace}/job/api")
+    assert "has been waiting" in cluster.giveway("why", f"{namespace}/job/api")
 
 
 def test_why_does_not_take_a_pod_that_is_slow_to_go_for_a_running_one(cluster):

@@ -85,7 +85,7 @@ class Submission:
                 await _create(api, self._services_path, first.service, dryRun="All")
             return manifests
 
-        manifests = self._cluster.call(check, may_write=True)
+        manifests = self._cluster.call(check)
         self._give_warnings()
         what = (
             f"a sweep of {count_of(len(manifests.tasks), 'Job')}, each"
@@ -112,7 +112,7 @@ class Submission:
                 await self._create_whole(api, manifests, scheduler)
             return manifests.id
 
-        job_id = self._cluster.call(create, may_write=True)
+        job_id = self._cluster.call(create)
         self._give_warnings()
         return job_id
 

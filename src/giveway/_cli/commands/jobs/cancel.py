@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import backend_of
-from giveway._cli.options.jobs import add_jobs, chosen_ids, for_each, in_order_of_submission
+from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.jobs import add_jobs, chosen_ids, for_each
 from giveway._cli.printing.phrases import subject
 
 EXAMPLES = ["giveway cancel 7", "giveway cancel 8 12 9.20-40", "giveway cancel --state waiting"]
@@ -11,6 +11,7 @@ EXAMPLES = ["giveway cancel 7", "giveway cancel 8 12 9.20-40", "giveway cancel -
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser, with_filters=True)
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
@@ -26,4 +27,6 @@ def main(arguments: Namespace) -> int:
             print(f"{subject(job)} had already ended ({job['state']})")
 
     # The latest go first, or each would start on the GPUs that the one before it has left.
-    return for_each(reversed(in_order_of_submission(chosen_ids(arguments, backend))), cancel)
+    return for_each(
+        reversed(backend.in_order_of_submission(chosen_ids(arguments, backend))), cancel
+    )

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from giveway._backends.protocol import Backend
-from giveway._cli.options.backend import backend_of
+from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_job, whole_number
 from giveway._cli.printing.job_output import OutputCopier
 from giveway._cli.printing.output import plain, remark
@@ -23,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tail", type=whole_number(0, 10**9), metavar="N", help="start with the last N lines"
     )
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
@@ -31,21 +32,30 @@ def main(arguments: Namespace) -> int:
     job = next(updates)
     if not job.get("tasks"):
         if not job["attempts"]:
-            remark(f"job {job['id']} has not run: {describe_reason(job)}")
+            # A cluster does not always know of pods that have run and gone.
+            what = "has no pod that has run" if "pods" in job else "has not run"
+            remark(f"job {job['id']} {what}: {describe_reason(job)}")
         _print_output(backend, job, updates, arguments)
         return 0
 
     has_any_run = False
+    exit_code = 0
     for job_id in _task_ids(backend, job, with_waiting=arguments.follow):
         updates = backend.watch(job_id, for_output=True)
         task = next(updates)
         if task["attempts"] or (arguments.follow and task["ended_at"] is None):
             has_any_run = True
             print(plain(f"==> {job_id} {describe_values(task)}".rstrip() + " <=="), flush=True)
-            _print_output(backend, task, updates, arguments).end_line()
+            try:
+                _print_output(backend, task, updates, arguments).end_line()
+            except UserError as error:
+                if error.exit_code != os.EX_NOINPUT:
+                    raise
+                remark(str(error))  # The other tasks may still have theirs.
+                exit_code = error.exit_code
     if not has_any_run:
         remark(f"no task of {job['id']} has run. It has {describe_reason(job)}")
-    return 0
+    return exit_code
 
 
 def _task_ids(backend: Backend, sweep: JobStatus, *, with_waiting: bool) -> list[str]:

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import backend_of
-from giveway._cli.options.jobs import add_jobs, for_each, in_order_of_submission, named_ids
+from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.jobs import add_jobs, for_each, named_ids
 from giveway._cli.options.values import add_new_time_limit
 from giveway._cli.printing.job import print_repeat
 
@@ -14,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser)
     parser.add_argument("--failed", action="store_true", help="only those that have failed")
     add_new_time_limit(parser)
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
@@ -26,4 +27,4 @@ def main(arguments: Namespace) -> int:
         print_repeat(repeat, "from the start")
 
     # A job that is to run after another has to find that one queued again.
-    return for_each(in_order_of_submission(named_ids(arguments)), rerun)
+    return for_each(backend.in_order_of_submission(named_ids(arguments)), rerun)

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import backend_of
-from giveway._cli.options.jobs import add_jobs, for_each, in_order_of_submission, named_ids
+from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.jobs import add_jobs, for_each, named_ids
 from giveway._cli.options.values import add_new_time_limit
 from giveway._cli.printing.job import print_repeat
 
@@ -13,6 +13,7 @@ EXAMPLES = ["giveway resume 7", "giveway resume 9.12 --time-limit 12h"]
 def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser)
     add_new_time_limit(parser)
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
@@ -23,4 +24,4 @@ def main(arguments: Namespace) -> int:
         print_repeat(repeat, "to go on from any checkpoint")
 
     # A job that is to run after another has to find that one queued again.
-    return for_each(in_order_of_submission(named_ids(arguments)), resume)
+    return for_each(backend.in_order_of_submission(named_ids(arguments)), resume)

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     backend = backend_of(arguments, reads_stored_jobs=True)
     job_ids = named_ids(arguments)
-    wanted = filter_of(arguments)
+    wanted = filter_of(arguments, backend)
     status = backend.status(all_jobs=arguments.all, job_ids=job_ids, wanted=wanted)
     status.pop("mig", None)  # It is for mig-plan, and not public.
     if arguments.json:

@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import cast
 
 from giveway._backends.protocol import JobChanges
-from giveway._cli.options.backend import backend_of
+from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_job, future_date, positive_duration
 from giveway._cli.printing.deadline import describe_deadline
 from giveway._cli.printing.output import plain, warn
@@ -18,6 +18,8 @@ EXAMPLES = [
     "giveway update 7 --deadline 'friday 17:00' --escalate critical",
     "giveway update 7 --deadline none",
 ]
+
+_SETTINGS = ("tier", "time_limit", "deadline", "escalate")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,17 +47,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="TIER",
         help="the tier to promote it to, if its deadline requires; or none",
     )
+    add_cluster(parser)
 
 
 def main(arguments: Namespace) -> int:
-    changes = {key: value for key, value in vars(arguments).items() if key != "job"}
+    changes = {key: value for key, value in vars(arguments).items() if key in _SETTINGS}
     if not changes:
         raise UserError(
             "there is nothing to change. Give --tier, --time-limit, --deadline or --escalate."
         )
     backend = backend_of(arguments)
     job = backend.update(arguments.job, cast(JobChanges, changes))
-    settings = f"tier {job['tier']}"
+    settings = f"tier {job['tier']}" if job["tier"] else "its default tier"
     if job["time_limit"]:
         settings += f", limited to {show_duration(job['time_limit'])}"
     print(f"{subject(job)} is in {settings}. It is {job['state']}: {describe_reason(job)}")

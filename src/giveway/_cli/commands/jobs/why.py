@@ -6,7 +6,8 @@ from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_job_or_pod, add_json
 from giveway._cli.printing.job import print_story
 from giveway._cli.printing.job_output import last_lines
-from giveway._cli.printing.output import print_json
+from giveway._cli.printing.output import print_json, remark
+from giveway._protocol.errors import UserError
 
 EXAMPLES = ["giveway why 7", "giveway why --kubernetes research/train-0"]
 
@@ -14,7 +15,7 @@ _LINES_SHOWN = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_job_or_pod(parser, "NAME or NAMESPACE/NAME of a pod or its owner, such as a Job")
+    add_job_or_pod(parser, "NAME or NAMESPACE/NAME of a Job, a sweep, a pod or another workload")
     add_json(parser)
     add_cluster(parser)
 
@@ -30,6 +31,10 @@ def main(arguments: Namespace) -> int:
     last_output = []
     # Only a job's owner is told its command, and only they may read its output.
     if has_failed and story.get("command") and story.get("attempts"):
-        last_output = last_lines(backend.open_output(story["id"], story["attempts"]), _LINES_SHOWN)
+        try:
+            output = backend.open_output(story["id"], story["attempts"])
+            last_output = last_lines(output, _LINES_SHOWN)
+        except UserError as error:
+            remark(f"its last lines are left out: {error}")
     print_story(story, last_output)
     return 0

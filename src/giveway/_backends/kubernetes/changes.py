@@ -1,0 +1,217 @@
+"""This module changes jobs that have not ended, by annotations on which the scheduler acts."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.published import Published
+from giveway._backends.kubernetes.reports import Reports, deadline_in
+from giveway._backends.kubernetes.states import LIVE, asker_of, state_of
+from giveway._backends.kubernetes.targets import Target, larger_workload_of
+from giveway._backends.kubernetes.verdicts import Verdicts
+from giveway._backends.kubernetes.watching import Watch
+from giveway._backends.kubernetes.work import Work
+from giveway._backends.protocol import JobChanges
+from giveway._kube.client.api import ApiError
+from giveway._kube.translate import controls
+from giveway._protocol.errors import UserError
+from giveway._protocol.status import JobStatus
+from giveway._protocol.units import count_of
+
+Annotations = Mapping[str, str | None]
+"""These are keys to set. One with None is removed."""
+
+_AT_ONCE = 8
+_SEEN_WITHIN = 10.0
+
+
+class Change:
+    """A Change is one request about one job, sweep or range, by the user `user`."""
+
+    def __init__(self, cluster: Cluster, job_id: str, user: str) -> None:
+        self._cluster = cluster
+        self._api = cluster.session.api
+        self._published = Published(self._api, cluster.scheduler_namespace)
+        self._watch = Watch(cluster, job_id)
+        self._user = user
+
+    async def cancel(self) -> JobStatus:
+        target = await self._watch.look()
+
+        async def cancel(work: Work) -> None:
+            await annotate(self._cluster, work, {controls.CANCEL: self._user})
+            if work.kind == "Pod" and not work.members[0].is_running:
+                options = {"preconditions": {"uid": work.metadata.uid}}
+                await self._api.send("DELETE", work.path, options)
+
+        live = [work for work in _live_in(target) if not asker_of(work, controls.CANCEL)]
+        if live:
+            check_is_whole(live[0], "cancel")
+            await self._waiting_first(live, cancel)
+            await self._has_leader()
+            if live[0].kind == "Pod":  # It may be gone by the next look.
+                live[0].metadata.annotations[controls.CANCEL] = self._user
+                return Reports().of_work(live[0])
+        return await self._report()
+
+    async def hold(self, *, held: bool) -> JobStatus:
+        live = await self._changeable("hold" if held else "release")
+        works = [work for work in live if bool(asker_of(work, controls.HOLD)) != held]
+        annotations = {controls.HOLD: self._user if held else None}
+        await self._waiting_first(works, lambda work: annotate(self._cluster, work, annotations))
+        return await self._report()
+
+    async def requeue(self) -> JobStatus:
+        live = await self._changeable("requeue")
+        if live[0].kind == "Pod":
+            raise UserError(f"pod {live[0].id} has no controller, so it would not run again.")
+        running = [work for work in live if state_of(work).name == "running"]
+        annotations = {controls.REQUEUE: controls.requeue_text(self._user, time.time())}
+        await for_all(running, lambda work: annotate(self._cluster, work, annotations))
+        pods = {member.uid for work in running for member in work.members if member.is_running}
+
+        def all_have_notice(target: Target) -> bool:
+            members = (member for work in target.works for member in work.members)
+            return not any(
+                member.uid in pods and member.is_running and member.record
+                for member in members
+                if not (member.record and member.record.stopping)
+            )
+
+        if await self._has_leader() and not await self._watch.until(all_have_notice, _SEEN_WITHIN):
+            self._remark_unconfirmed()
+        return await self._report()
+
+    async def update(self, changes: JobChanges) -> JobStatus:
+        """Only the scheduler knows the policy, so it tries the change on one task first."""
+        live = await self._changeable("change")
+        annotations = _annotations_for(changes)
+        if changes.get("escalate") and not changes.get("deadline", deadline_in(live[0])):
+            raise UserError("--escalate needs a deadline. Give --deadline too.")
+        works = [work for work in live if not work.metadata.keys.items() >= annotations.items()]
+        works.sort(key=lambda work: state_of(work).name != "running")
+        if works:
+            await self._try_on(works[0], annotations, Verdicts(self._api, works[0], changes))
+            await for_all(works[1:], lambda work: annotate(self._cluster, work, annotations))
+        return await self._report()
+
+    async def _try_on(self, work: Work, annotations: Annotations, verdicts: Verdicts) -> None:
+        before = {key: work.metadata.annotations.get(key) for key in annotations}
+        await verdicts.begin()
+        await annotate(self._cluster, work, annotations)
+        if not await self._has_leader():
+            return
+        verdict = await verdicts.next(_SEEN_WITHIN)
+        if verdict is None:
+            self._remark_unconfirmed()
+        elif verdict.refusal:
+            await annotate(self._cluster, work, before)
+            raise UserError(f"job {self._watch.target.id} is not changed: {verdict.refusal}")
+
+    async def _changeable(self, action: str) -> list[Work]:
+        target = await self._watch.look()
+        live = _live_in(target)
+        if not live:
+            state = Reports().of(target)["state"]
+            raise UserError(
+                f"job {target.id} has ended ({state}). To repeat it: giveway rerun {target.id}"
+            )
+        check_is_whole(live[0], action)
+        return live
+
+    async def _waiting_first(
+        self, works: list[Work], act: Callable[[Work], Awaitable[None]]
+    ) -> None:
+        """The last go first, or each would start on the GPUs that the one before it has left."""
+        in_order = sorted(works, key=lambda work: state_of(work).name == "waiting")
+        await for_all(in_order[::-1], act)
+
+    async def _has_leader(self) -> bool:
+        """Say whether a scheduler may be leading, and warn if none is."""
+        with contextlib.suppress(ApiError):
+            if not await self._published.read_leader():
+                self._cluster.remark_once(
+                    "warning: no scheduler is leading, so this takes effect only once one does"
+                )
+                return False
+        return True
+
+    def _remark_unconfirmed(self) -> None:
+        job_id = self._watch.target.id
+        self._cluster.remark(
+            f"warning: the scheduler has not confirmed that. Check with: giveway why {job_id}"
+        )
+
+    async def _report(self) -> JobStatus:
+        return Reports(await self._published.read_jobs()).of(await self._watch.look())
+
+
+def check_is_whole(work: Work, action: str) -> None:
+    """Refuse a workload on whose annotations the scheduler would not act."""
+    problem = None
+    if larger := larger_workload_of(work):
+        problem = f"it is a part of {larger}, which would replace it. Name that instead"
+    elif work.is_endless:
+        problem = f"it is a {work.kind}, which never ends. Scale it, or change it, with kubectl"
+    elif not work.is_ours:
+        problem = f"its scheduler is {work.template.spec.scheduler_name}. Use kubectl"
+    if problem:
+        raise UserError(f"cannot {action} {work.id}: {problem}.")
+
+
+async def annotate(cluster: Cluster, work: Work, annotations: Annotations) -> None:
+    """Patch this very object, and not another that has taken its name."""
+    metadata: dict[str, Any] = {"uid": work.metadata.uid}
+    metadata["annotations"] = {**work.attempts_note(), **annotations}
+    # A label would win over the annotation.
+    metadata["labels"] = {key: None for key in annotations if key in work.metadata.labels}
+    await cluster.session.api.patch(work.path, {"metadata": metadata})
+
+
+async def for_all(works: Sequence[Work], act: Callable[[Work], Awaitable[None]]) -> None:
+    """Act on several at once, in their order. At an error, stop, and say how far it got."""
+    left = iter(works)
+    errors: list[Exception] = []
+    done = 0
+
+    async def act_on_some() -> None:
+        nonlocal done
+        while not errors and (work := next(left, None)):
+            try:
+                await act(work)
+                done += 1
+            except Exception as error:
+                errors.append(error)
+
+    await asyncio.gather(*(act_on_some() for _ in range(_AT_ONCE)), return_exceptions=True)
+    for error in errors:
+        how_far = f"changed {done:,} of {count_of(len(works), 'task')}: " if len(works) > 1 else ""
+        if isinstance(error, ApiError):
+            raise ApiError(error.status, f"{how_far}{error}")
+        raise error
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+
+
+def _live_in(target: Target) -> list[Work]:
+    return [work for work in target.works if state_of(work).name in LIVE]
+
+
+def _annotations_for(changes: JobChanges) -> dict[str, str]:
+    annotations = {}
+    if "tier" in changes:
+        annotations[controls.NEW_TIER] = changes["tier"]
+    if "time_limit" in changes:
+        annotations[controls.NEW_TIME_LIMIT] = duration_text(changes["time_limit"])
+    if "escalate" in changes:
+        annotations[controls.NEW_ESCALATE] = changes["escalate"] or controls.NONE
+    if deadline := changes.get("deadline"):
+        annotations[controls.NEW_DEADLINE] = controls.date_text(deadline)
+    elif "deadline" in changes:
+        annotations[controls.NEW_DEADLINE] = annotations[controls.NEW_ESCALATE] = controls.NONE
+    return annotations

@@ -1,0 +1,212 @@
+"""This module finds what a command names: a job, a sweep, a task or a range of tasks."""
+
+import re
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from giveway._backends.kubernetes import owners
+from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.work import Member, Work
+from giveway._kube.client.api import Api
+from giveway._kube.client.informer import list_pages
+from giveway._kube.translate.controls import SWEEP, TASK
+from giveway._protocol.errors import UserError
+from giveway._protocol.quoting import one_line
+from giveway._protocol.task_numbers import TaskNumbers, task_id
+
+JOB_NAME = "batch.kubernetes.io/job-name"
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_LABEL_VALUE = re.compile(r"[a-z0-9A-Z]([-\w.]{0,61}[a-z0-9A-Z])?", re.ASCII)
+_TASKS = re.compile(r"(.+)\.([0-9][-0-9:,]*)")
+_MOST_NAMES_IN_A_SELECTOR = 50
+
+
+class NoSuchJob(UserError):
+    """Nothing has this id."""
+
+
+class Source(NamedTuple):
+    """This is a list that was read, and whose watch would tell of any change to it since."""
+
+    path: str
+    query: dict[str, str]
+
+
+class Target(NamedTuple):
+    """A Target is one job or task, or several tasks of one sweep in the order of their numbers."""
+
+    id: str
+    works: list[Work]
+    is_group: bool = False
+    """Whether it is a sweep or a range, and not one job or task."""
+
+    def part(self, works: list[Work]) -> "Target":
+        """Return the target that some of this one's tasks make."""
+        if len(works) == len(self.works):
+            return self
+        if len(works) == 1:
+            return Target(works[0].id, works)
+        return Target(task_id(sweep_id_of(works[0]) or "", numbers_of(works)), works, True)
+
+
+def sweep_id_of(work: Work) -> str | None:
+    return f"{work.metadata.namespace}/{work.task[0]}" if work.task else None
+
+
+def numbers_of(works: list[Work]) -> TaskNumbers:
+    return TaskNumbers.of([work.task[1] for work in works if work.task])
+
+
+def jobs_path(namespace: str) -> str:
+    return f"/apis/batch/v1/namespaces/{quote(namespace, safe='')}/jobs"
+
+
+class Finder:
+    """A Finder reads workloads with their pods, and notes in `sources` where it has looked."""
+
+    def __init__(self, cluster: Cluster, api: Api) -> None:
+        self._cluster = cluster
+        self._api = api
+        self.sources: list[Source] = []
+
+    async def find(self, job_id: str) -> Target:
+        """Return what an id names, or raise an error that says why there is no such thing."""
+        named = self._cluster.parse_id(job_id)
+        kind = ""
+        if named.is_gang:
+            kind, _, name = named.name.partition("/")
+            named = Name(named.namespace, name)
+        elif owners.is_kind(named.namespace):  # As kubectl reads job/NAME, if there is such a Job.
+            own = Name(self._cluster.config.namespace, named.name)
+            if target := await self._find(own, named.namespace):
+                return target
+        if _NAME.fullmatch(named.namespace) and (target := await self._find(named, kind)):
+            return target
+        if kind == "gang":
+            raise NoSuchJob(one_line(f"{job_id} is a gang's id. Name its Job, or its pods."))
+        raise NoSuchJob(
+            one_line(
+                f"there is no job '{named.name}' in namespace {named.namespace}. "
+                "'giveway status --all' lists them."
+            )
+        )
+
+    async def jobs_in(self, namespace: str, *, with_pods: bool = True) -> list[Work]:
+        """Return a namespace's Jobs, but for those that are parts of larger workloads."""
+        works = await self._jobs(namespace)
+        if with_pods:
+            await self._add_pods(namespace, works)
+        return [work for work in works if not larger_workload_of(work)]
+
+    async def _find(self, named: Name, kind: str) -> Target | None:
+        is_name = bool(_NAME.fullmatch(named.name))
+        by_name = f"metadata.name={named.name}"
+        if is_name and kind in ("", "job"):
+            if works := await self._jobs(named.namespace, fieldSelector=by_name):
+                await self._add_pods(named.namespace, works)
+                return Target(works[0].id, works)
+            self.sources.clear()
+        if not kind and (target := await self._find_tasks(named)):
+            return target
+        self.sources.clear()
+        if not is_name:
+            return None
+        if kind in ("", "pod"):
+            for encoded in await self._list(f"{named.namespace_path}/pods", fieldSelector=by_name):
+                work = Work("Pod", named.path, _document(encoded), [Member(encoded)])
+                return Target(work.id, [work])
+        return await self._find_other(named, kind)
+
+    async def _find_tasks(self, named: Name) -> Target | None:
+        match = _TASKS.fullmatch(named.name)
+        sweep = Name(named.namespace, match[1] if match else named.name)
+        if not _LABEL_VALUE.fullmatch(sweep.name):
+            return None
+        numbers = None
+        selector = f"{SWEEP}={sweep.name}"
+        if match:
+            try:
+                numbers = TaskNumbers.parse(match[2])
+            except ValueError as error:
+                raise UserError(f"{error}.") from None
+        # Following one task of a large sweep must not read all of them.
+        if numbers and len(numbers) == 1:
+            narrower = f"{selector},{TASK}={numbers.first}"
+            if works := await self._jobs(sweep.namespace, labelSelector=narrower):
+                await self._add_pods(sweep.namespace, works[:1])
+                return Target(works[0].id, works[:1])
+        found = await self._jobs(sweep.namespace, labelSelector=selector)
+        tasks = sorted((work for work in found if work.task), key=lambda work: work.task or ())
+        if not tasks:
+            is_job = match and await self._api.find(f"{jobs_path(sweep.namespace)}/{sweep.name}")
+            if is_job:
+                raise UserError(f"job {sweep} is not a sweep, so it has no tasks.")
+            return None
+        works = [
+            work for work in tasks if numbers is None or (work.task and work.task[1] in numbers)
+        ]
+        if not works:
+            raise NoSuchJob(f"there is no task {named}. The sweep has {numbers_of(tasks)}.")
+        await self._add_pods(sweep.namespace, works)
+        if numbers is None:
+            return Target(str(sweep), works, is_group=True)
+        if len(works) == 1:
+            return Target(works[0].id, works)
+        return Target(task_id(str(sweep), numbers_of(works)), works, is_group=True)
+
+    async def _find_other(self, named: Name, kind: str) -> Target | None:
+        owner = await owners.find_owner(self._api, named.namespace, named.name, kind)
+        path = owners.path_of(named.namespace, owner.reference) if owner else None
+        if not (owner and path):
+            return None
+        found = await self._list(
+            path.rpartition("/")[0], fieldSelector=f"metadata.name={named.name}"
+        )
+        if not found:
+            return None
+        uids = {pod.metadata.uid for pod in owner.pods}
+        members = map(Member, await self._list(f"{named.namespace_path}/pods"))
+        work = Work(
+            owner.reference.kind, path, _document(found[0]), [m for m in members if m.uid in uids]
+        )
+        return Target(work.id, [work])
+
+    async def _jobs(self, namespace: str, **selectors: str) -> list[Work]:
+        path = jobs_path(namespace)
+        documents = map(_document, await self._list(path, **selectors))
+        return [Work("Job", f"{path}/{each['metadata']['name']}", each) for each in documents]
+
+    async def _add_pods(self, namespace: str, works: list[Work]) -> None:
+        by_uid = {work.metadata.uid: work for work in works}
+        selector = JOB_NAME
+        if len(works) <= _MOST_NAMES_IN_A_SELECTOR:
+            selector += f" in ({','.join(work.metadata.name for work in works)})"
+        if any(work.spec.get("manualSelector") for work in works):
+            selector = ""
+        path = f"{Name(namespace, '').namespace_path}/pods"
+        for member in map(Member, await self._list(path, labelSelector=selector) if works else ()):
+            for owner in member.pod.metadata.owner_references:
+                if owner.uid in by_uid:
+                    by_uid[owner.uid].members.append(member)
+
+    async def _list(self, path: str, **selectors: str) -> list[msgspec.Raw]:
+        pages = [page async for page in list_pages(self._api, path, **selectors)]
+        since = {"resourceVersion": pages[0].metadata["resourceVersion"]}
+        self.sources.append(Source(path, selectors | since))
+        return [item for page in pages for item in page.items or ()]
+
+
+def larger_workload_of(work: Work) -> str | None:
+    """Return the id of what controls a pod or a workload. A CronJob's Jobs stand alone."""
+    owner = work.metadata.controller
+    if owner is None or owner.kind == "CronJob":
+        return None
+    return f"{work.metadata.namespace}/{owner.kind.lower()}/{owner.name}"
+
+
+def _document(encoded: msgspec.Raw) -> dict[str, Any]:
+    return msgspec.json.decode(encoded, type=dict[str, Any])
