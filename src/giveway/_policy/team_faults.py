@@ -8,6 +8,8 @@ from giveway._policy.schema import Policy
 from giveway._protocol.errors import suggest
 
 _MAX_TEAM_DEPTH = 32
+_MAX_SUGGESTIONS = 5
+"""Each takes a search through all the names, and thousands of objects may be wrong at once."""
 
 
 class TeamFault(NamedTuple):
@@ -35,8 +37,10 @@ def _missing_parents(policy: Policy) -> Iterator[TeamFault]:
     for name, team in policy.teams.items():
         if team.parent is not None and team.parent not in policy.teams:
             if team.parent not in problems:
-                suggestion = suggest(team.parent, [each for each in policy.teams if each != name])
-                problems[team.parent] = f"there is no team '{team.parent}'. {suggestion}"
+                problems[team.parent] = f"there is no team '{team.parent}'."
+                if len(problems) <= _MAX_SUGGESTIONS:
+                    others = [each for each in policy.teams if each != name]
+                    problems[team.parent] += f" {suggest(team.parent, others)}"
             yield TeamFault(name, "parent", problems[team.parent])
 
 

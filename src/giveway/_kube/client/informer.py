@@ -13,7 +13,7 @@ from msgspec import Raw, Struct, field
 
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.kinds import Kind
-from giveway._kube.objects.meta import Object
+from giveway._kube.objects.meta import LAST_APPLIED, Object
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ _MIN_BACKOFF = 0.1
 _MAX_BACKOFF = 3.0
 _THROTTLED_PAUSE = 2.0
 _REDISCOVERY_INTERVAL = 60.0
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class ListPage(Struct):
@@ -141,7 +140,8 @@ class InformerCache:
             if not by_name:
                 del namespaces[meta.namespace]
         else:
-            meta.annotations.pop(_LAST_APPLIED, None)  # It is as large as the whole manifest.
+            if not kind.keeps_last_applied:
+                meta.annotations.pop(LAST_APPLIED, None)
             if old is not None:
                 # A write to a field that is not decoded is no change.
                 old.metadata.resource_version = meta.resource_version

@@ -23,6 +23,8 @@ class Kind(Generic[T_co]):
     """The first of these that the cluster serves is used."""
     optional: bool = False
     """Whether the scheduler can do without it, as with an operator that is not installed."""
+    keeps_last_applied: bool = False
+    """Whether a cache keeps the annotation LAST_APPLIED, which is as large as the manifest."""
 
     def paths(self) -> list[str]:
         """Return the path that lists it in all namespaces, for each version."""

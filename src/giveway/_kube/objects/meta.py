@@ -6,6 +6,9 @@ from msgspec import Struct, field
 
 from giveway._model.constraints import Op
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+"""In this annotation, `kubectl apply` keeps the manifest as it was written."""
+
 
 class ApiStruct(Struct, rename="camel", gc=False):
     """This is the base of the API's structs, whose keys are in camel case."""

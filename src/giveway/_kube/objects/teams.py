@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, field
 
 from giveway._kube.objects.kinds import Kind
-from giveway._kube.objects.meta import ApiStruct, Object
+from giveway._kube.objects.meta import LAST_APPLIED, ApiStruct, Object
 
 GROUP = "giveway.dev"
 API_VERSION = f"{GROUP}/v1"
@@ -39,6 +40,24 @@ class Declared(Object):
 
     spec: dict[str, Any] = {}
     status: DeclaredStatus = field(default_factory=DeclaredStatus)
+
+    def spec_as_written(self) -> dict[str, Any]:
+        """Return the spec with the keys that were left empty, which `kubectl apply` drops.
+
+        Without its empty `team` or `nodes`, a reservation would be maintenance, perhaps of all.
+        """
+        try:
+            manifest = self.metadata.annotations.get(LAST_APPLIED, "{}")
+            applied = msgspec.json.decode(manifest, type=_Manifest).spec
+        except msgspec.MsgspecError:
+            return self.spec
+        return {key: None for key, value in applied.items() if value is None} | self.spec
+
+
+class _Manifest(ApiStruct):
+    """This is what is read of the manifest that was last applied."""
+
+    spec: dict[str, Any] = {}
 
 
 class WaitingWorkload(ApiStruct, omit_defaults=True):
@@ -76,6 +95,6 @@ class TeamQueue(Object):
     status: TeamQueueStatus | None = None
 
 
-TEAMS = Kind("teams", Declared, GROUP, optional=True)
-RESERVATIONS = Kind("reservations", Declared, GROUP, optional=True)
+TEAMS = Kind("teams", Declared, GROUP, optional=True, keeps_last_applied=True)
+RESERVATIONS = Kind("reservations", Declared, GROUP, optional=True, keeps_last_applied=True)
 TEAM_QUEUES = Kind("teamqueues", TeamQueue, GROUP, optional=True)

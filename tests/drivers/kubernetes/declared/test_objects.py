@@ -22,15 +22,19 @@ class Declared:
     """This is a test's handle on a Team or a Reservation."""
 
     def __init__(self, cluster, resource, name, **spec):
-        self._api = cluster.api
+        self._api, self._plane = cluster.api, cluster.plane
         self.path = path_of(resource, name=name)
         kind = "Team" if resource == TEAMS else "Reservation"
-        body = {"apiVersion": "giveway.dev/v1", "kind": kind, "metadata": {"name": name}}
-        cluster.create(resource, body | {"spec": spec}, team=None)
+        self._body = {"apiVersion": "giveway.dev/v1", "kind": kind, "metadata": {"name": name}}
+        cluster.create(resource, self._body | {"spec": spec}, team=None)
 
     def change(self, **spec):
         self._api.patch(self.path, {"spec": spec})
         return self
+
+    def apply(self, **spec):
+        kubectl(self._plane, "apply", "-f-", text=json.dumps(self._body | {"spec": spec}))
+        assert None not in self._api.get(self.path)["spec"].values()
 
     def shows(self, reason, saying=""):
         def ready():
@@ -82,7 +86,7 @@ def test_objects_join_the_policy_and_wrong_ones_take_nothing_away(cluster, tmp_p
     cluster.add_nodes(1).set_policy({"b": {"guarantee": 2}}).serve()
     org = Declared(cluster, TEAMS, "org", limit=8)
     a = Declared(cluster, TEAMS, "a", parent="org", guarantee=6, namespaces=[cluster.namespace()])
-    b = Declared(cluster, TEAMS, "b", guarantee=1, namespaces=[cluster.namespace("b")])
+    b = Declared(cluster, TEAMS, "b", guarantee=1, limit=None, namespaces=[cluster.namespace("b")])
     a.shows("Accepted")
     b.shows("InPolicyFile")
 
@@ -94,7 +98,10 @@ def test_objects_join_the_policy_and_wrong_ones_take_nothing_away(cluster, tmp_p
     # Mistakes are named, and the first reservation keeps its GPUs, from the file too.
     booked = Declared(cluster, RESERVATIONS, "class", **BOOKING, lead_time="1h").shows("Accepted")
     Declared(cluster, RESERVATIONS, "rival", **BOOKING).shows("Conflict", "'class'")
-    Declared(cluster, RESERVATIONS, "blank", **BOOKING | {"team": None}).shows("Invalid", "empty")
+    blank = Declared(cluster, RESERVATIONS, "blank", **BOOKING | {"team": None})
+    blank.shows("Invalid", "spec.team: this is empty")
+    blank.apply(**BOOKING | {"team": None, "gpus": None})  # This would close the whole fleet.
+    blank.shows("Invalid", "this is empty")
     a.change(guarantee=None, garantee=1).shows("Invalid", "Did you mean 'guarantee'?")
     booked.change(duration="0s").shows("Invalid", "stays in force")
     cluster.api.delete(org.path)
@@ -122,6 +129,7 @@ def test_objects_join_the_policy_and_wrong_ones_take_nothing_away(cluster, tmp_p
     # A team moves from the file to its object.
     cluster.set_policy()
     b.shows("Accepted")
+    assert cluster.api.get(b.path)["status"]["accepted"] == cluster.api.get(b.path)["spec"]
     eventually(lambda: cluster.team("b")["guarantee"] == 1)
 
     effective = tmp_path / "effective.yaml"

@@ -50,7 +50,9 @@ def declarations_of(
 
     return [
         Declaration(
-            each.metadata.name, each.spec, accepted.get(each.metadata.uid, each.status.accepted)
+            each.metadata.name,
+            each.spec_as_written(),
+            accepted.get(each.metadata.uid, each.status.accepted),
         )
         for each in sorted(objects, key=age)
     ]

@@ -96,8 +96,7 @@ class PolicyObjects:
                 log.info("%s %s has been deleted, so it leaves the policy", kind, name)
             return
         # Our own writes of a status come back as changes too.
-        judged = self.judged.get(found.metadata.uid)
-        self._is_stale |= not judged or judged.generation != found.metadata.generation
+        self._is_stale |= not isinstance(before, Declared) or _input_of(before) != _input_of(found)
 
     def _declarations(self, kind: Kind[Declared]) -> list[Declaration]:
         accepted = {uid: judged.verdict.accepted for uid, judged in self.judged.items()}
@@ -132,3 +131,8 @@ class PolicyObjects:
         self._recheck_at = now + _RECHECK_CONFLICTS_EVERY if Outcome.CONFLICT in outcomes else None
         # Thousands of objects may be applied one by one, and scheduling has to go on meanwhile.
         self._not_before = now + (now - began_at) * _PAUSE_PER_SECOND_OF_WORK
+
+
+def _input_of(declared: Declared) -> object:
+    """Return all of an object that its verdict depends on."""
+    return declared.metadata.uid, declared.metadata.generation, declared.spec_as_written()

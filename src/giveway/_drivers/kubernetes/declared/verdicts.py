@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 _JSON_PATCH = "application/json-patch+json"
 _LOOK_EVERY = 0.25
 _RETRY_AFTER = 5.0
-_GONE_OR_REPLACED = (404, 409, 422)
 _BEGINS_AT = re.compile(r"(first at|met from) .*?: ")
 """A clash that has begun is dated by the present, which is no reason to write again."""
 
@@ -65,7 +64,7 @@ class VerdictWriter:
         try:
             await self._api.patch(path, patch, _JSON_PATCH)
         except ApiError as error:
-            if error.status not in _GONE_OR_REPLACED:
+            if error.status != 404:
                 return f"cannot write the status of {judged.kind} {judged.name}: {error}"
         return None
 
