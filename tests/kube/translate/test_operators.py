@@ -212,4 +212,6 @@ def test_ray_cluster_names_its_volcano_queue_by_kuberays_label(objects):
 
     found = objects.workload(ray, RAY_WORKER)
 
-    assert attributes_of(pod_of(ray, RAY_WORKER), found, Policy(teams=teams), []).team == "second"
+    assert (
+        attributes_of(pod_of(ray, RAY_WORKER), found, Policy(teams=teams), [], {}).team == "second"
+    )

@@ -11,12 +11,24 @@ from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+DISRUPTION_TARGET = "DisruptionTarget"
+
+_EXIT_CODES_OF_A_STOP = (143, 137)
+"""Those of a program that SIGTERM or SIGKILL has ended."""
 
 
 class OnPodCondition(ApiStruct):
     """This names a pod condition that a rule of a failure policy applies to."""
 
     type: str
+    status: str = "True"
+
+
+class OnExitCodes(ApiStruct):
+    """This names the exit codes that a rule of a failure policy applies to, or does not."""
+
+    operator: str = "In"
+    values: tuple[int, ...] = ()
 
 
 class PodFailurePolicyRule(ApiStruct):
@@ -24,6 +36,12 @@ class PodFailurePolicyRule(ApiStruct):
 
     action: str
     on_pod_conditions: tuple[OnPodCondition, ...] | None = None
+    on_exit_codes: OnExitCodes | None = None
+
+    def matches_a_disruption(self, exit_code: int) -> bool:
+        if codes := self.on_exit_codes:
+            return (exit_code in codes.values) == (codes.operator == "In")
+        return OnPodCondition(DISRUPTION_TARGET) in (self.on_pod_conditions or ())
 
 
 class PodFailurePolicy(ApiStruct):
@@ -33,11 +51,22 @@ class PodFailurePolicy(ApiStruct):
 
     @property
     def ignores_disruptions(self) -> bool:
-        return any(
-            rule.action == "Ignore" and condition.type == "DisruptionTarget"
-            for rule in self.rules
-            for condition in rule.on_pod_conditions or ()
-        )
+        return self._actions_on_a_disruption() == {"Ignore"}
+
+    @property
+    def fails_job_on_a_disruption(self) -> bool:
+        return "FailJob" in self._actions_on_a_disruption()
+
+    @property
+    def can_fail_job(self) -> bool:
+        return any(rule.action == "FailJob" for rule in self.rules)
+
+    def _actions_on_a_disruption(self) -> set[str]:
+        """Return what the Job may do about a pod that is stopped. The first matching rule holds."""
+        return {
+            next((rule.action for rule in self.rules if rule.matches_a_disruption(code)), "Count")
+            for code in _EXIT_CODES_OF_A_STOP
+        }
 
 
 class JobSize(ApiStruct):

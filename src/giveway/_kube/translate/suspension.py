@@ -47,6 +47,11 @@ _ADMITTED_BY_KUEUE = ("kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset")
 MANAGED_BY_KUEUE = "Kueue manages it"
 HAS_FINISHED = "it has finished"
 
+_A_RULE_FAILS_THE_JOB = (
+    "a preemption can fail this Job for good, since a FailJob rule of its podFailurePolicy matches "
+    "a pod that is stopped. Put first a rule with action Ignore, on the condition DisruptionTarget."
+)
+
 
 class Owner(NamedTuple):
     """An owner is the outermost object above a pod that has a field to suspend it by."""
@@ -124,6 +129,13 @@ def with_owner(workload: Workload, pod: Pod, owner: Owner | None, lister: Lister
 def _of_job(workload: Workload, job: BatchJob) -> Workload:
     if job.spec.active_deadline_seconds:
         workload = _warned(workload, deadline_warning("Job"))
+    # A suspended Job counts no failure, but still holds its deleted pods against FailJob rules.
+    policy = job.spec.pod_failure_policy
+    if policy.fails_job_on_a_disruption:
+        return replace(
+            workload, suspends=False, returns=False, eviction_warning=_A_RULE_FAILS_THE_JOB
+        )
+    workload = replace(workload, needs_disruption_condition=policy.can_fail_job)
     if job.spec.completions is None and job.status.succeeded:
         return replace(workload, returns=False)  # Such a Job makes no more pods.
     if workload.eviction_warning and not workload.suspends and not job.has_a_retry_left:

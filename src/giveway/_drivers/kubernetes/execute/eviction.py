@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.budget_draws import BudgetDraws
 from giveway._drivers.kubernetes.execute.eviction_api import (
@@ -12,6 +12,7 @@ from giveway._drivers.kubernetes.execute.eviction_api import (
     event_reason,
     is_gone,
     is_overridden,
+    mark_as_disrupted,
     overrides_budgets,
     post_eviction,
     whole_seconds,
@@ -20,7 +21,7 @@ from giveway._drivers.kubernetes.execute.owner_stops import OwnerStopper
 from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import STUCK_AFTER
-from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import NOTICE, Signer, annotations_for
 from giveway._model.reasons import Cleared, Reclaimed, StopReason
@@ -190,16 +191,7 @@ class Evictor:
 
     async def _delete(self, pod: Pod, options: dict[str, object], message: str) -> None:
         """Delete a pod that its disruption budget protects."""
-        # An eviction would set this condition, by which a Job knows that its pod did not fail.
-        condition = {
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": "PreemptionByScheduler",
-            "message": message,
-            "lastTransitionTime": timestamp(),
-        }
-        body = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
-        await self._api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE)
+        await mark_as_disrupted(self._api, pod, message)
         await self._api.send("DELETE", pod.path, options)
         log.warning("pod %s was deleted despite its disruption budget. %s", pod.id, message)
 

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Awaitable, Callable
 
-from giveway._kube.client.api import Api, ApiError
+from giveway._drivers.kubernetes.background_writer import timestamp
+from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.objects.batch import DISRUPTION_TARGET
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import WRITTEN_AT_BINDING
 from giveway._model.reasons import Cancelled, Cleared, Preempted, Reclaimed, Requeued, StopReason
@@ -18,6 +20,19 @@ async def post_eviction(api: Api, pod: Pod, seconds: int, **query: str) -> None:
         "deleteOptions": delete_options(pod, seconds),
     }
     await making_room(api, pod, lambda: api.send("POST", f"{pod.path}/eviction", body, **query))
+
+
+async def mark_as_disrupted(api: Api, pod: Pod, message: str) -> None:
+    """Set the condition that an eviction would, by which a Job knows that its pod did not fail."""
+    condition = {
+        "type": DISRUPTION_TARGET,
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": message,
+        "lastTransitionTime": timestamp(),
+    }
+    body = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
+    await making_room(api, pod, lambda: api.patch(f"{pod.path}/status", body, STRATEGIC_MERGE))
 
 
 async def making_room(api: Api, pod: Pod, write: Callable[[], Awaitable[None]]) -> None:

@@ -15,6 +15,7 @@ from giveway._drivers.kubernetes.execute.eviction_api import (
     is_gone,
     is_overridden,
     making_room,
+    mark_as_disrupted,
     overrides_budgets,
     post_eviction,
 )
@@ -163,6 +164,7 @@ class OwnerStopper:
                 self._driver.restarts.note_swept_along(info, now)
         try:
             with self._writer.urgent_write():
+                await asyncio.gather(*(self._excuse(info, reason) for info in running))
                 await self._before_eviction()
                 if isinstance(reason, TimeLimitReached) and any(map(_ends_at_limit, running)):
                     await self._end(owner, Ending(reason, now))
@@ -193,6 +195,20 @@ class OwnerStopper:
             if error.is_transient:
                 raise
             raise NotSuspended(str(error)) from None
+
+    async def _excuse(self, info: PodInfo, reason: StopReason) -> None:
+        """Keep a Job's failure policy from taking the exit of this pod for an error of its own."""
+        if not (info.workload and info.workload.needs_disruption_condition):
+            return
+        message = f"Stopped: {reason.describe(self._driver.clock.now())}."
+        try:
+            async with self._limit:
+                await mark_as_disrupted(self._api, info.pod, message)
+        except ApiError as error:
+            if error.is_transient:
+                raise
+            if not is_gone(error):
+                log.warning("the stop of pod %s may fail its Job: %s", info.pod.id, error)
 
     async def _stop_tracking(self, info: PodInfo) -> None:
         """Do as a suspended Job does before it deletes a pod, so that it counts no failure."""

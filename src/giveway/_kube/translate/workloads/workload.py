@@ -55,6 +55,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     """The pod shares this with the pod that would replace it. With None, nothing will."""
     suspends: bool = False
     """Whether it is the whole of an owner that is suspended to stop it, and not evicted."""
+    needs_disruption_condition: bool = False
+    """Whether its Job could take the exit that a suspension causes for a fatal error."""
     returns: bool = True
     """False if it has an owner, which a preemption would nevertheless end."""
     serving: bool = False
