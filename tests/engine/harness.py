@@ -99,6 +99,12 @@ class StoryJob:
         return [card for binding in self.placement for card in binding.devices]
 
     @property
+    def claimed(self):
+        """The names of the devices that its claims have, without their nodes'."""
+        claimed = (each for binding in self.placement for each in binding.claimed)
+        return sorted(each.device.partition("/")[2] for each in claimed)
+
+    @property
     def preempted_for(self):
         reason = self.notices[-1].reason if self.notices else None
         return self.cluster.jobs[reason.preemptor] if isinstance(reason, Preempted) else None
@@ -202,6 +208,7 @@ class Cluster:
         constraints=None,
         apart=True,
         device_request=None,
+        claims=None,
         topology=None,
         tier="standard",
         user=None,
@@ -219,6 +226,7 @@ class Cluster:
             extended,
             constraints,
             device_request=device_request,
+            claims=claims,
         )
         if "due_in" in traits:
             traits["deadline"] = self.now + self.date_ahead + seconds(traits.pop("due_in"))

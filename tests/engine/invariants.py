@@ -15,6 +15,7 @@ from giveway._model.constraints import NODE_NAME
 from giveway._model.job import Checkpointing
 from giveway._model.resources import ALL_MODELS, UNPARTITIONED, WHOLE, DeviceState, SharingMode
 from tests.engine.calendar_invariants import CalendarAuditor
+from tests.engine.claims import check_claims
 from tests.engine.gate_invariants import GateAuditor
 from tests.engine.twin import forget_caches
 
@@ -62,7 +63,12 @@ class Auditor:
     def _note(self, event):
         match event:
             case events.NodeChanged(node):
-                self.nodes[node.name] = node
+                # The engine keeps each device with an id at the index that it first had.
+                is_named = any(device.id for device in node.devices)
+                known = (
+                    each for each in self.engine.nodes() if is_named and each.name == node.name
+                )
+                self.nodes[node.name] = next(known, node)
             case events.NodeRemoved(name):
                 del self.nodes[name]
             case events.Submitted(job):
@@ -111,9 +117,9 @@ class Auditor:
     def _usage(self, placement):
         usage = Counter()
         for binding in placement:
-            for card in binding.devices:
-                usage[ALL_MODELS] += binding.task.share
-                usage[self.nodes[binding.node].devices[card].model] += binding.task.share
+            for card, share in binding.shares_by_device():
+                usage[ALL_MODELS] += share
+                usage[self.nodes[binding.node].devices[card].model] += share
         return usage
 
     def _check_fits(self, placement, beside):
@@ -122,16 +128,18 @@ class Auditor:
             here = [s for other in [placement, *beside] for s in other if s.node == binding.node]
             for card in binding.devices:
                 assert node.devices[card].state is DeviceState.OPEN, "placed on a closed card"
-                assert node.devices[card].slice == binding.task.slice, (
+                assert binding.claimed or node.devices[card].slice == binding.task.slice, (
                     "placed on another kind of device"
                 )
-                shares = sum(s.task.share for s in here if card in s.devices)
+                shares = sum(dict(s.shares_by_device()).get(card, 0) for s in here)
                 assert shares <= node.devices[card].slice.size, "card full"
             assert not binding.task.cpu or sum(s.task.cpu for s in here) <= node.cpu
             assert not binding.task.memory or sum(s.task.memory for s in here) <= node.memory
             for name, _ in binding.task.extended:
                 used = sum(dict(s.task.extended).get(name, 0) for s in here)
                 assert used <= dict(node.extended).get(name, 0), f"too little {name}"
+            if binding.task.claims:
+                check_claims(node, binding, here)
             self._check_apart(binding, [s for other in [placement, *beside] for s in other])
 
     def _check_apart(self, binding, everyone):
@@ -151,7 +159,7 @@ class Auditor:
 
     def _check_device_request(self, binding):
         wanted, device_slice = binding.task.device_request, binding.task.slice
-        if device_slice != UNPARTITIONED:
+        if device_slice != UNPARTITIONED and not binding.claimed:
             assert SharingMode.MIG in wanted.modes or not device_slice.profile, (
                 "on a MIG slice, unasked"
             )
@@ -177,7 +185,7 @@ class Auditor:
             domains = {dict(self.nodes[s.node].labels).get(label) for s in placement if s.devices}
             assert len(domains) <= 1, "spread over several domains"
             assert None not in domains
-        assert all(len(set(binding.devices)) == binding.task.devices for binding in placement)
+        assert all(len(set(s.devices)) == s.task.devices or s.task.gpus_in_all for s in placement)
         assert not request.one_per_node or len({s.node for s in placement}) == len(placement)
         usage = self._usage(placement)
         assert not request.models or usage.keys() <= {ALL_MODELS, *request.models}

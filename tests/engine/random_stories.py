@@ -11,6 +11,7 @@ from giveway._model import events
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.resources import ALL_MODELS, WHOLE, Device, DeviceState, Topology
 from giveway._policy.schema import CalendarEntry, Repeat
+from tests.engine.claims import random_claims, random_node
 from tests.engine.constraints import constraints, in_zone, pods_of
 from tests.engine.devices import GIB, isolated, memory, mig_slices
 
@@ -63,6 +64,7 @@ UNUSUAL_TRAITS = [
     {"constraints": constraints("x", spread=pods_of("x")), "apart": False},
 ]
 
+NOT_WITH_CLAIMS = ("share", "device_request", "max_devices")
 
 GATED_TRAITS = [
     {"array": 3},
@@ -94,16 +96,21 @@ USER_LIMITS = [
 ]
 
 
-def play(cluster, seed, *, gates=False, limits=False, calendar=False, **preemption):
+def play(cluster, seed, *, gates=False, limits=False, calendar=False, claims=False, **preemption):
     """Build a fleet in the empty `cluster`, crowd it with jobs, and run until all is quiet."""
     chance = random.Random(seed)
     for _ in range(chance.randint(3, 7)):
-        cluster.add_nodes(1, **_node(chance))
+        if claims:
+            cluster.set_node(random_node(f"n{len(cluster.nodes)}", chance))
+        else:
+            cluster.add_nodes(1, **_node(chance))
     cluster.policy(teams=_teams(chance), preemption=_timing(chance) | preemption)
     actions = [_submit] * 9 + [_wait] * 6 + [_finish] * 2 + [_save, _change_a_job, _disturb]
     if limits:
         _set_limits(cluster, chance)
         actions += [_set_limits] + [_submit_with_memory] * 3
+    if claims:
+        actions += [_submit_with_claims] * 14
     if gates:
         actions += [_submit_gated] * 8 + [_act_on_a_gate] * 6
     if calendar:
@@ -167,6 +174,15 @@ def _traits(chance):
 
 def _submit(cluster, chance):
     traits = _traits(chance)
+    for _ in range(chance.choice([1, 1, 2, 3])):
+        cluster.submit(**traits)
+
+
+def _submit_with_claims(cluster, chance):
+    claims = random_claims(chance)
+    gpus = claims.gpu_count or chance.choice([0, 1])
+    traits = _traits(chance) | {"gpus": gpus, "claims": claims, "apart": chance.random() < 0.5}
+    traits = {key: value for key, value in traits.items() if key not in NOT_WITH_CLAIMS}
     for _ in range(chance.choice([1, 1, 2, 3])):
         cluster.submit(**traits)
 

@@ -60,6 +60,16 @@ def test_no_shortcut_changes_a_decision_under_a_calendar(seed):
     assert any(job.job.deadline for job in cluster.jobs.values())
 
 
+@pytest.mark.parametrize("seed", [*range(2), *MORE_SEEDS[:30]])
+def test_no_shortcut_changes_a_decision_among_claims(seed):
+    cluster = Cluster(TwinCheck)
+
+    play(cluster, seed, claims=True, calendar=seed % 4 == 1, limits=seed % 4 == 2)
+
+    placements = (getattr(each, "placement", ()) for each in cluster.decisions)
+    assert any(binding.claimed for placement in placements for binding in placement)
+
+
 def play_quick_seeds():
     for seed in QUICK_SEEDS:
         play(Cluster(TwinCheck), seed)

@@ -105,9 +105,9 @@ def _gpus_held(state: State, booking: Booking, jobs: list[JobInfo]) -> Amounts:
     held: Amounts = {}
     for binding in (binding for job in jobs for binding in job.placement):
         devices = state.cluster.nodes[binding.node].spec.devices
-        for number in binding.devices:
+        for number, share in binding.shares_by_device():
             if number in booking.devices.get(binding.node, ()):
-                add_amounts(held, {devices[number].model: binding.task.share})
+                add_amounts(held, {devices[number].model: share})
     return held
 
 
@@ -135,7 +135,7 @@ def _unused_gpus(state: State) -> dict[Booking, Amounts]:
             for job, bindings in node.allocated_jobs.items():
                 is_denied = hindrance_of(state, job, booking) is Hindrance.STAYS
                 for binding in bindings if booking.is_for(job.team) or is_denied else ():
-                    used.update(dict.fromkeys(binding.devices, binding.task.share))
+                    used.update(dict(binding.shares_by_device()))
             for number in sorted(
                 numbers.difference(*(each.devices.get(name, ()) for each in counted))
             ):

@@ -155,7 +155,9 @@ class NoSuchDevice(Reason, frozen=True, tag="no-such-device"):
     """If it named a MIG profile that is not there, those that the GPUs could be partitioned in."""
 
     def describe(self, now: float) -> str:
-        text = f"needs {self.wanted}, and there is none (there are: {'; '.join(self.there_are)})"
+        text = f"needs {self.wanted}, and there is none"
+        if self.there_are:
+            text += f" (there are: {'; '.join(self.there_are)})"
         if self.profile in self.profiles:
             return f"{text}. An administrator can make some: giveway mig-plan --want {self.profile}"
         if self.profiles:

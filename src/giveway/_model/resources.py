@@ -3,13 +3,14 @@
 Amounts are integers: thousandths of a GPU, thousandths of a CPU, and MiB.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from functools import lru_cache
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from giveway._model.claims import ClaimedDevice, Claims, DeviceOffer, ExtendedResources
 from giveway._model.constraints import Constraints, Labels, Taint
 from giveway._protocol.units import count_of, show_memory
 
@@ -29,9 +30,6 @@ MEMORY = "memory"
 JOBS = "jobs"
 MIG_SLICES = "MIG "
 """Followed by a profile, this is the key of a number of slices."""
-
-ExtendedResources = tuple[tuple[str, int], ...]
-"""Any other resources that a node counts, by name. A node has none of one that it omits."""
 
 
 class DeviceState(StrEnum):
@@ -75,6 +73,8 @@ class Device(Struct, frozen=True):
     memory: int = 0
     """0 means that it is unknown."""
     slice: Slice = UNPARTITIONED
+    id: str = ""
+    """Its identity, if its driver knows which jobs are on it. It then keeps its index for good."""
 
 
 Links = tuple[tuple[int, ...], ...]
@@ -94,6 +94,8 @@ class Node(Struct, frozen=True):
     unschedulable: str | None = None
     """If the node takes no new work, the words that say why."""
     links: Links = ()
+    offers: Mapping[str, tuple[DeviceOffer, ...]] = {}
+    """The devices that would serve each kind of claim, by its key. The best to use come first."""
 
 
 class SharingMode(StrEnum):
@@ -147,14 +149,27 @@ class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     slice: Slice = UNPARTITIONED
     device_request: DeviceRequest | None = field(default=None, name="wish")
     """If this is set, the engine works out `share` and `slice` when it places the task."""
+    claims: Claims | None = None
+    """If these are for GPUs, the engine works out `devices` too."""
+    gpus_in_all: int = 0
+    """What it takes, if it claims devices that differ in size or may be parts of one GPU.
+
+    `devices`, `share` and `slice` then describe only one of the smallest.
+    """
 
     @property
     def gpus(self) -> int:
-        return self.devices * self.share
+        return self.gpus_in_all or self.devices * self.share
 
     def as_requested(self) -> "Task":
         """Return the task as its job states it. An unresolved request has the smallest share."""
-        return replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
+        task = replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
+        if claims := self.claims:
+            task = replace(task, claims=replace(claims, resolved=()))
+            if claims.gpu_count:
+                task = replace(task, devices=claims.gpu_count, slice=UNPARTITIONED, gpus_in_all=0)
+                task = replace(task, share=0 if claims.may_do_without else 1)
+        return task
 
     @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
     def shape(self) -> "Task":
@@ -191,7 +206,8 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
     @property
     @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
     def has_device_request(self) -> bool:
-        return any(task.device_request for task in self.tasks)
+        """Whether the engine has to resolve it, since its size depends on the devices it gets."""
+        return any(task.device_request or task.claims for task in self.tasks)
 
     @property
     @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
@@ -224,12 +240,20 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
         return replace(self, tasks=tuple(tasks))
 
 
-class Binding(Struct, frozen=True):
+class Binding(Struct, frozen=True, omit_defaults=True):
     """A binding says on which node, and on which of its devices, one task runs."""
 
     node: str
     devices: tuple[int, ...] = field(name="cards")
     task: Task = field(name="part")
+    claimed: tuple[ClaimedDevice, ...] = ()
+    """What its claims get. A driver that adopts it gives these, and the engine finds `devices`."""
+    shares: tuple[int, ...] = ()
+    """What it takes of each of `devices`, if that is not its task's share."""
+
+    def shares_by_device(self) -> Iterable[tuple[int, int]]:
+        shares = self.shares or (self.task.share,) * len(self.devices)
+        return zip(self.devices, shares, strict=True)
 
 
 Placement = tuple[Binding, ...]

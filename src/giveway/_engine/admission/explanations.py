@@ -80,7 +80,7 @@ def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None
     request = attempt.flavor.request
     slices = {task.slice for task in request.tasks if task.devices}
     free = state.cluster.free.gpus_of(attempt.flavor.models, slices)
-    if free >= request.gpus:
+    if free >= request.gpus or any(task.gpus_in_all for task in request.tasks):
         return None
     sliced = next((task for task in request.tasks if task.slice != UNPARTITIONED), None)
     if sliced and (wanted := sliced.device_request):
@@ -94,7 +94,7 @@ def _why_free_gpus_do_not_suit(state: State, attempt: Attempt) -> reasons.Shorta
     label = request.topology.required if request.topology else None
     if label and _would_fit_as(state, attempt, replace(request, topology=None)):
         return reasons.NoDomainFree(label)
-    if request.tasks[0].constraints:
+    if request.tasks[0].constraints or request.tasks[0].claims:
         scenario = Scenario(state.cluster, request, attempt.flavor.models)
         return reasons.NoNodeTakesIt(count_objections(scenario))
     if _would_fit_as(state, attempt, request.devices_only()):

@@ -55,10 +55,10 @@ class Planner:
         """
 
     def plan_on_free_gpus(self, attempts: list[Attempt]) -> Plan | None:
-        """Take the best rank that fits. Among its flavors, take the smallest and best placed."""
+        """Take the best rank that fits, then the preferred flavor, the smallest and best placed."""
         state = self._state
         best: Plan | None = None
-        best_score = (0, 0, 0.0)
+        best_score: tuple[tuple[int, ...], int, int, float] = ((), 0, 0, 0.0)
         for attempt in attempts:
             if best and attempt.rank != best.attempt.rank:
                 break
@@ -67,7 +67,8 @@ class Planner:
             fit = best_fit_on_free_gpus(state, attempt)
             if fit is None:
                 continue
-            score = (attempt.flavor.gpus, fit.missed_levels, fit.fragmentation)
+            flavor = attempt.flavor
+            score = (flavor.preference, flavor.gpus, fit.missed_levels, fit.fragmentation)
             if best and score >= best_score:
                 continue
             if not limit_in_the_way(state, attempt.job, fit.placement):
@@ -115,7 +116,7 @@ class Planner:
         # 4. Search on each flavor, and take the cheapest plan.
         found = [self._search(each, is_short) for each in attempts] if has_a_chance else []
         if plans := [each for each in found if isinstance(each, Plan)]:
-            return min(plans, key=lambda plan: plan.cost)
+            return min(plans, key=lambda plan: (plan.cost, plan.attempt.flavor.preference))
         self.failed_searches += is_rationed
 
         # 5. It has to wait. If it is starving, reserve GPUs for it as they come free.

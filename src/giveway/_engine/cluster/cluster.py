@@ -10,8 +10,9 @@ from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.free_index import FreeIndex
-from giveway._engine.cluster.node_info import DeviceType, NodeInfo, preemptibility_of
-from giveway._engine.cluster.resources import Resources
+from giveway._engine.cluster.identities import as_claimed, in_known_order, links_in_order
+from giveway._engine.cluster.node_info import NodeInfo, preemptibility_of
+from giveway._engine.cluster.resources import DeviceType, Resources
 from giveway._model.resources import (
     ALL_MODELS,
     Amounts,
@@ -63,10 +64,10 @@ class Cluster:
         else:
             self._count_devices(node, -1)
             self.free.remove(node)
-            # Running jobs may still hold devices that have vanished, so their numbers stay.
-            vanished = node.spec.devices[len(spec.devices) :]
-            failed = [replace(device, state=DeviceState.FAILED) for device in vanished]
-            node.set_spec(replace(spec, devices=(*spec.devices, *failed)))
+            jobs = (*node.planned_jobs.values(), *node.allocated_jobs.values())
+            held = {number for bindings in jobs for each in bindings for number in each.devices}
+            devices = in_known_order(node.spec.devices, spec.devices, held)
+            node.set_spec(replace(spec, devices=devices, links=links_in_order(spec, devices)))
         self._count_devices(node, +1)
         self.free.add(node)
 
@@ -146,9 +147,9 @@ class Cluster:
         for binding in placement:
             devices = self.nodes[binding.node].spec.devices
             usage[ALL_MODELS] += binding.task.gpus
-            for number in binding.devices:
+            for number, share in binding.shares_by_device():
                 model = devices[number].model
-                usage[model] = usage.get(model, 0) + binding.task.share
+                usage[model] = usage.get(model, 0) + share
         return usage
 
     def has_room_for(self, placement: Placement, *, as_allocated: bool) -> bool:
@@ -166,21 +167,26 @@ class Cluster:
     def is_open(self, placement: Placement) -> bool:
         """Say whether all of its devices take new work."""
         for binding in placement:
-            open_types = self.nodes[binding.node].open_types
-            if not all(map(open_types.__getitem__, binding.devices)):
+            node = self.nodes[binding.node]
+            if not all(map(node.open_types.__getitem__, binding.devices)):
+                return False
+            if binding.task.claims and not node.still_offers(binding):
                 return False
         return True
 
     def with_device_numbers(
         self, placement: Placement, tie_break: Callable[[str, int], int] | None, *, stopping: bool
     ) -> Placement:
-        """Guess the devices of a running job whose driver knows only its nodes.
+        """Find a running job's devices by their ids, or guess if its driver knows only its nodes.
 
         Among devices that are equally likely, those for which `tie_break` gives the least go first.
         """
         bindings = []
         taken: dict[NodeInfo, set[int]] = {}
         for binding in placement:
+            if binding.claimed or binding.task.claims:
+                node = self.nodes[binding.node]
+                binding = as_claimed(binding, node.spec.devices, node.numbers)
             if binding.task.devices and not binding.devices:
                 node = self.nodes[binding.node]
                 used = taken.setdefault(node, set())

@@ -1,29 +1,23 @@
 """This module keeps the account of one node: who is on it, and what is left."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.reservation import Reservation
+from giveway._engine.cluster.claims import ClaimSearch
+from giveway._engine.cluster.identities import with_claimed
 from giveway._engine.cluster.links import best_connected
 from giveway._engine.cluster.node_filter import NodeFilter
-from giveway._engine.cluster.resources import DeviceModels, Resources
+from giveway._engine.cluster.resources import DeviceModels, DeviceType, DeviceTypes, Resources
 from giveway._model.job import Job
 from giveway._model.resources import WHOLE, Binding, DeviceState, Node, Slice, Task
 
 _MOST_CLASSES_CACHED = 2048
-
-
-class DeviceType(NamedTuple):
-    """A DeviceType is a GPU model, and how much of such a GPU the device is."""
-
-    model: str
-    slice: Slice
 
 
 FreeDevices = tuple[tuple[DeviceType, int], ...]
@@ -126,6 +120,8 @@ class NodeInfo:
             for device in spec.devices
         )
         """The type of each device, or None for one that takes no new work."""
+        self.numbers = {device.id: n for n, device in enumerate(spec.devices) if device.id}
+        """The index of each device that has an identity."""
         self.capacity = Resources.of(spec)
         """What is free on it when it is empty."""
         self.size = sum(self.capacity.devices)
@@ -177,10 +173,7 @@ class NodeInfo:
         """Return the model of each device that is open and is the slice that the task needs."""
         models = self._models_by_slice.get(task.slice)
         if models is None:
-            models = self._models_by_slice[task.slice] = tuple(
-                kind.model if kind and kind.slice == task.slice else None
-                for kind in self.open_types
-            )
+            models = self._models_by_slice[task.slice] = models_among(self.open_types, task)
         return models
 
     def binding_for(
@@ -189,6 +182,63 @@ class NodeInfo:
         task: Task,
         wanted: frozenset[str],
         free_sooner: Resources | None = None,
+    ) -> Binding | None:
+        """Choose the best devices for a task, or return None if it does not fit."""
+        if task.claims:
+            return next(iter(self.bindings_with_claims(free, [task], wanted, free_sooner)), None)
+        return self._plain_binding(free, task, wanted, free_sooner)
+
+    def bindings_with_claims(
+        self,
+        free: Resources,
+        tasks: Sequence[Task],
+        wanted: frozenset[str],
+        free_sooner: Resources | None = None,
+        *,
+        any_of: DeviceTypes | None = None,
+    ) -> list[Binding]:
+        """Choose devices for tasks of which some have claims, or return none.
+
+        With `any_of`, the devices count as having those types, and the first choice found will do.
+        """
+        bindings = []
+        for task in tasks:
+            binding: Binding | None = Binding(self.spec.name, (), task)
+            if task.claims and task.claims.gpu_count:
+                binding = None if free.insufficient(task) else binding
+            elif any_of is None:
+                binding = self._plain_binding(free, task, wanted, free_sooner)
+            else:
+                devices = free.pick_devices(models_among(any_of, task), task, wanted)
+                binding = None if devices is None else Binding(self.spec.name, devices, task)
+            if binding is None:
+                return []
+            bindings.append(binding)
+            if len(tasks) > 1:
+                free = free.sub(binding)
+        types = self.open_types if any_of is None else any_of
+        search = ClaimSearch(self.spec, self.numbers, types, free, wanted, free_sooner)
+        claimed = search.devices_for(tasks, best=any_of is None)
+        if claimed is None:
+            return []
+        return [with_claimed(*pair, self.numbers) for pair in zip(bindings, claimed, strict=True)]
+
+    def still_offers(self, binding: Binding) -> bool:
+        """Say whether the devices that were chosen for a task's claims would serve them now."""
+        claims = binding.task.claims
+        offered = {
+            (choice.name, offer.device, offer.share, offer.consumes)
+            for choice in (claims.choices if claims else ())
+            for offer in self.spec.offers.get(choice.key, ())
+        }
+        chosen = {(each.choice, each.device, each.share, each.consumes) for each in binding.claimed}
+        of_all = (
+            {choice.name for choice in claims.choices if choice.count is None} if claims else ()
+        )
+        return chosen <= offered and all(each in chosen for each in offered if each[0] in of_all)
+
+    def _plain_binding(
+        self, free: Resources, task: Task, wanted: frozenset[str], free_sooner: Resources | None
     ) -> Binding | None:
         """Choose devices as Resources.pick_devices does, and the best connected among equals."""
         models = self.models_for(task)
@@ -235,6 +285,11 @@ class NodeInfo:
             node_class = _node_class(devices, free.cpu, free.memory, self.size, hardest, empty)
             self._classes[key] = node_class
         return node_class
+
+
+def models_among(types: DeviceTypes, task: Task) -> DeviceModels:
+    """Return the model of each device that has a type, and is the slice that the task needs."""
+    return tuple(kind.model if kind and kind.slice == task.slice else None for kind in types)
 
 
 @lru_cache(maxsize=64)

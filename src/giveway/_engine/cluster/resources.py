@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from giveway._model.resources import WHOLE, Binding, Node, Request, Task
+from giveway._model.resources import WHOLE, Binding, Node, Request, Slice, Task
 
 DeviceModels = Sequence[str | None]
 """The model of each of a node's devices, or None for one that the task in hand cannot use."""
+
+
+class DeviceType(NamedTuple):
+    """A DeviceType is a GPU model, and how much of such a GPU the device is."""
+
+    model: str
+    slice: Slice
+
+
+DeviceTypes = Sequence[DeviceType | None]
+"""The type of each of a node's devices, or None for one that takes no new work."""
 
 
 class Resources(Struct, frozen=True, gc=False):
@@ -35,11 +48,17 @@ class Resources(Struct, frozen=True, gc=False):
     def add(self, binding: Binding, times: int = 1) -> Resources:
         """Return what is free once the binding has been released."""
         task = binding.task
-        devices = _added_to(self.devices, binding.devices, times * task.share)
+        devices = self.devices
+        if binding.shares:
+            for device, share in binding.shares_by_device():
+                devices = _added_to(devices, (device,), times * share)
+        else:
+            devices = _added_to(devices, binding.devices, times * task.share)
         extended = self.extended
-        if task.extended:
+        if task.extended or binding.claimed:
             extended = dict(extended)
-            for name, amount in task.extended:
+            consumed = (each.consumes for each in binding.claimed) if binding.claimed else ()
+            for name, amount in itertools.chain(task.extended, *consumed):
                 extended[name] = extended.get(name, 0) + times * amount
         cpu = self.cpu + times * task.cpu
         return Resources(devices, cpu, self.memory + times * task.memory, extended)
@@ -71,6 +90,13 @@ class Resources(Struct, frozen=True, gc=False):
         return None
 
     def can_hold(self, binding: Binding) -> bool:
+        if binding.claimed:
+            left = self.sub(binding)
+            amounts = [left.devices[device] for device in binding.devices]
+            amounts += [
+                left.extended[name] for each in binding.claimed for name, _ in each.consumes
+            ]
+            return min(amounts, default=0) >= 0 and not self.insufficient(binding.task)
         for device in binding.devices:
             if self.devices[device] < binding.task.share:
                 return False

@@ -27,6 +27,9 @@ def greedy_may_have_erred(scenario: Scenario) -> bool:
     tried = set(tasks[: len(scenario.placed) + 1])
     # Even equal tasks can be in each other's way, if each takes a part of several devices.
     interlock = tasks[0].devices > 1 and tasks[0].share < tasks[0].slice.size
+    if claims := tasks[0].claims:
+        # So can those whose claims tie one device to another.
+        interlock |= bool(claims.rules or tasks[0].gpus_in_all) or len(claims.requests) > 1
     return len(tasks) > 1 and (len(tried) > 1 or interlock or scenario.reaches_other_nodes)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from giveway._engine.cluster.node_info import DeviceType
+from giveway._engine.cluster.resources import DeviceType
 from giveway._model.resources import UNPARTITIONED, WHOLE, Request, SharingMode, Slice, Task
 from giveway._protocol.units import show_memory
 

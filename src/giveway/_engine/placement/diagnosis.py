@@ -22,6 +22,8 @@ def count_objections(scenario: Scenario) -> NodeCounts:
             return filtered
         if resource := free.insufficient(task):
             return f"not enough {resource}"
+        if task.claims and (unmet := _unmet_claim(scenario, node, task)):
+            return unmet
         if task.devices and devices and all(device.slice != task.slice for device in devices):
             if task.device_request:
                 return "its GPUs are not partitioned as it asks"
@@ -39,3 +41,17 @@ def count_objections(scenario: Scenario) -> NodeCounts:
     )
     worst = min(by_task, key=lambda counts: counts[_NO_OBJECTION])
     return tuple(worst.most_common(_OBJECTIONS_NAMED))
+
+
+def _unmet_claim(scenario: Scenario, node: NodeInfo, task: Task) -> str | None:
+    claims = task.claims
+    assert claims is not None
+    if scenario.fits(node, scenario.free_on(node), [task]):
+        return None
+    for choice in claims.choices:
+        offered = len(node.spec.offers.get(choice.key, ()))
+        if offered < (choice.count or 1):
+            return f"{'too few devices match' if offered else 'no device matches'} {choice.name}"
+    if scenario.fits(node, node.capacity, [task]):
+        return "the devices that suit it are in use"
+    return "its devices cannot meet all of its claims at once"

@@ -9,9 +9,15 @@ from msgspec.structs import replace
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.cluster import Cluster
-from giveway._engine.cluster.node_info import DeviceType, NodeInfo
-from giveway._engine.cluster.resources import DeviceModels, Resources, largest_first
-from giveway._engine.placement import device_requests
+from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.cluster.resources import (
+    DeviceModels,
+    DeviceType,
+    DeviceTypes,
+    Resources,
+    largest_first,
+)
+from giveway._engine.placement import claims, device_requests
 from giveway._engine.placement.backtracking import Backtracking
 from giveway._engine.placement.device_filter import DeviceFilter
 from giveway._engine.placement.device_requests import Inventory
@@ -57,6 +63,9 @@ class _AllOpenFleet(_EmptyFleet):
     def _models_on(self, node: NodeInfo, task: Task) -> DeviceModels:
         return [each.model if each.slice == task.slice else None for each in node.spec.devices]
 
+    def _types_on(self, node: NodeInfo) -> DeviceTypes:
+        return [DeviceType(each.model, each.slice) for each in node.spec.devices]
+
 
 class Flavor(Struct, frozen=True):
     """A Flavor is one way to serve a request: on one GPU model, with one size of slice."""
@@ -68,6 +77,8 @@ class Flavor(Struct, frozen=True):
     usage: Amounts
     """What it would be charged as. For a mix of models, only the total is known."""
     gpus: int
+    preference: tuple[int, ...] = ()
+    """Which of its claims' choices it takes. Less is better."""
 
 
 class Flavors:
@@ -103,9 +114,13 @@ class Flavors:
 
     def _find(self, request: Request) -> list[Flavor] | Reason:
         inventory = device_requests.inventory_of(self._cluster.device_counts)
-        known_models = dict.fromkeys(kind.model for kind in inventory if request.gpus)
+        wants_gpus = any(task.devices for task in request.tasks)
+        known_models = dict.fromkeys(kind.model for kind in inventory if wants_gpus)
         models = models_named(request.models, known_models)
         for task in dict.fromkeys(request.tasks):
+            if name := claims.unmatched_choice(task, models, self._cluster.nodes.values()):
+                there_are = device_requests.describe(inventory)[:_DEVICE_TYPES_NAMED]
+                return NoSuchDevice(f"a device that matches its claim {name}", there_are)
             if inventory and task.devices and not _has_device_for(task, models, inventory):
                 return _no_such_device(request, task, models, inventory)
         if request.gpus > (total := self._gpus_in_all(request)):
@@ -117,15 +132,22 @@ class Flavors:
             flavors = [
                 _flavor(variant, choice)
                 for choice in choices
-                for variant in device_requests.variants(request, choice, inventory)
+                for variant in self._variants(request, choice, inventory)
             ]
             if feasible := [flavor for flavor in flavors if self._fits(flavor, _AllOpenFleet)]:
                 return self._usable_now(feasible)
         return self._why_none(request, models, inventory)
 
+    def _variants(self, request: Request, models: list[str], inventory: Inventory) -> list[Request]:
+        return [
+            variant
+            for each in device_requests.variants(request, models, inventory)
+            for variant in claims.variants(each, models, self._cluster.nodes.values())
+        ]
+
     def _gpus_in_all(self, request: Request) -> int:
         """Return the fleet's size. Slices count only for a request that could use them."""
-        if any(task.device_request for task in request.tasks):
+        if request.has_device_request:
             return self._cluster.capacity[ALL_MODELS]
         counts = self._cluster.device_counts.items()
         return WHOLE * sum(count for (kind, _), count in counts if kind.slice == UNPARTITIONED)
@@ -142,11 +164,8 @@ class Flavors:
 
     def _why_none(self, request: Request, models: list[str], inventory: Inventory) -> Reason:
         cluster = self._cluster
-        resolved = (
-            variant
-            for model in models
-            for variant in device_requests.variants(request, [model], inventory)
-        )
+        choices = [*([model] for model in models), models]
+        resolved = (each for some in choices for each in self._variants(request, some, inventory))
         request = next(resolved, request)
         if request.topology and (label := request.topology.required):
             supply = of_models(lambda node: node.size, models)
@@ -157,7 +176,7 @@ class Flavors:
                 return DomainTooSmall(label, request.gpus, largest or None)
         task = largest_first(request)[0]
         fleet = _EmptyFleet(cluster, request, frozenset(models))
-        objections = count_objections(fleet) if task.constraints else ()
+        objections = count_objections(fleet) if task.constraints or task.claims else ()
         return FitsNoNode(task.shape(), len(request.tasks), request.models, objections)
 
     def _fits(
@@ -175,7 +194,7 @@ def _flavor(request: Request, models: list[str]) -> Flavor:
     usage = {ALL_MODELS: request.gpus}
     if len(models) == 1:
         usage[models[0]] = request.gpus
-    return Flavor(request, frozenset(models), usage, request.gpus)
+    return Flavor(request, frozenset(models), usage, request.gpus, claims.preference_of(request))
 
 
 def _past_limit(flavor: Flavor, job: JobInfo) -> Reason | None:
@@ -184,6 +203,8 @@ def _past_limit(flavor: Flavor, job: JobInfo) -> Reason | None:
 
 
 def _has_device_for(task: Task, models: list[str], inventory: Inventory) -> bool:
+    if task.claims and task.claims.gpu_count:
+        return True
     if task.device_request:
         return any(any(device_requests.resolutions(task, [model], inventory)) for model in models)
     return any((model, task.slice) in inventory for model in models)

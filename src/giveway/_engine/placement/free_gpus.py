@@ -139,6 +139,8 @@ def _best_node(
                     continue
                 if (penalty := scenario.score(node, task)) is None:
                     continue
+                if task.claims and not scenario.fits(node, left.get(node, node.free), [task]):
+                    continue
                 score = (penalty, scarce, fragmentation, _mismatch(node_class, preemptibility))
                 if best_node is None or score < best_score:
                     best_node = node

@@ -58,7 +58,7 @@ class Packing:
     def observe(self, request: Request) -> None:
         """Learn from a job that has arrived."""
         for task in request.tasks:
-            if task.devices:
+            if task.gpus:
                 shape = (task.shape(), request.models)
                 self._seen[shape] = self._seen.get(shape, 0) + 1
         self._arrivals += 1

@@ -17,7 +17,7 @@ from giveway._engine.base.reservation import Reservation
 from giveway._engine.cluster.affinity_index import AffinityIndex
 from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.cluster.resources import DeviceModels, Resources
+from giveway._engine.cluster.resources import DeviceModels, DeviceTypes, Resources
 from giveway._engine.placement.affinity import InterPodAffinity
 from giveway._engine.placement.constraint import Constraint, NodeSelectors
 from giveway._engine.placement.device_filter import DeviceFilter
@@ -90,6 +90,9 @@ class Scenario:
 
     def _models_on(self, node: NodeInfo, task: Task) -> DeviceModels:
         return node.models_for(task)
+
+    def _types_on(self, node: NodeInfo) -> DeviceTypes:
+        return node.open_types
 
     # Changes.
 
@@ -198,6 +201,8 @@ class Scenario:
 
     def view_of(self, node: NodeInfo, tasks: Iterable[Task]) -> Hashable:
         """Return all that tells the node from another which these tasks may use too."""
+        if node.spec.offers and any(task.claims for task in tasks):
+            return node
         free = self.free_on(node)
         models = [tuple(self._models_on(node, task)) for task in tasks]
         views = [constraint.view_of(node) for constraint in self.on_tasks]
@@ -217,13 +222,15 @@ class Scenario:
 
     def fits(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> bool:
         """Say whether `free` holds all of these tasks at once."""
-        if len(tasks) > 1:
+        if len(tasks) > 1 or tasks[0].claims:
             return bool(self._pack(node, free, tasks))
         [task] = tasks
         return free.pick_devices(self._models_on(node, task), task, self.models) is not None
 
     def _pack(self, node: NodeInfo, free: Resources, tasks: Sequence[Task]) -> list[Binding]:
         """Choose devices for several tasks, or return none. Shares are tried in many ways."""
+        if any(task.claims for task in tasks):
+            return node.bindings_with_claims(free, tasks, self.models, any_of=self._types_on(node))
         ways: list[tuple[Resources, list[Binding]]] = [(free, [])]
         are_equal = len(set(tasks)) == 1 and tasks[0].devices == 1
         is_simple = are_equal or all(task.share == task.slice.size for task in tasks)

@@ -32,6 +32,7 @@ class Consolidation:
         constraints = request.tasks[0].constraints
         needs_certain_nodes = (
             request.models
+            or request.tasks[0].claims
             or (request.topology and request.topology.required)
             or (constraints and constraints.nodes.selectors)
             or devices_open_to(state, attempt.job, attempt.protected, preempts=True)

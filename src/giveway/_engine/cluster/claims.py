@@ -1,0 +1,267 @@
+"""This module chooses the devices of one node that meet some tasks' claims.
+
+It searches depth first, one device at a time, and tries the best candidate first: one that is free
+already, then one near those chosen so far, and then one that leaves the most room for later jobs.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Container, Generator, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from giveway._engine.cluster.resources import DeviceTypes, Resources
+from giveway._model.claims import AttributeRule, ClaimedDevice, DeviceOffer, Resolution
+from giveway._model.resources import Node, Task
+
+_MOST_STEPS = 4000
+_MOST_SOLUTIONS_COMPARED = 8
+
+
+class _Candidate(NamedTuple):
+    """A _Candidate is an offer that could be taken if nothing else were."""
+
+    offer: DeviceOffer
+    number: int | None
+    """That of its GPU among the node's devices."""
+
+
+class _Need(NamedTuple):
+    """A _Need is one resolved request of one task."""
+
+    task: int
+    choice: str
+    devices: int
+    candidates: list[_Candidate]
+    rules: list[AttributeRule]
+
+
+_Chosen = list[tuple[_Need, _Candidate]]
+
+
+class ClaimSearch:
+    """A ClaimSearch is made for one question about one node. It gives up after many steps."""
+
+    def __init__(
+        self,
+        node: Node,
+        numbers: Mapping[str, int],
+        types: DeviceTypes,
+        free: Resources,
+        models: Container[str],
+        free_sooner: Resources | None = None,
+    ) -> None:
+        """`numbers` has the node's GPUs by id. Only those with a type of these `models` serve."""
+        self._node = node
+        self._numbers = numbers
+        self._types = types
+        self._free = free
+        self._models = models
+        self._free_sooner = free_sooner
+        self._needs: list[_Need] = []
+        self._chosen: _Chosen = []
+        self._gpus_left = list(free.devices)
+        self._consumed: dict[str, int] = {}
+        self._free_at: Counter[tuple[str, ...]] = Counter()
+        """How many candidates there are at each location."""
+        self._uses: dict[str, Hashable] = {}
+        """A cache of `_uses_of`."""
+        self._steps_left = _MOST_STEPS
+
+    def devices_for(
+        self, tasks: Sequence[Task], *, best: bool
+    ) -> list[tuple[ClaimedDevice, ...]] | None:
+        """Return each task's devices, or None. Without `best`, any valid choice will do."""
+        for position, task in enumerate(tasks):
+            if task.claims and not self._add_needs(position, task):
+                return None
+        if not self._needs:
+            return [() for _ in tasks]
+        # The request with the least to choose from goes first, so that dead ends show early.
+        self._needs.sort(key=lambda need: len(need.candidates) - need.devices)
+        offers = {each.offer.device: each.offer for need in self._needs for each in need.candidates}
+        self._free_at.update(offer.location for offer in offers.values() if offer.location)
+
+        has_a_choice = best and self._free_at and sum(need.devices for need in self._needs) > 1
+        solutions = itertools.islice(
+            self._solutions(), _MOST_SOLUTIONS_COMPARED if has_a_choice else 1
+        )
+        found = list(solutions)
+        if not found:
+            return None
+        claimed: list[list[ClaimedDevice]] = [[] for _ in tasks]
+        for need, (offer, _) in min(found, key=self._demerit) if len(found) > 1 else found[0]:
+            device = ClaimedDevice(
+                need.choice, offer.device, offer.gpu, offer.share, offer.consumes
+            )
+            claimed[need.task].append(device)
+        return [tuple(devices) for devices in claimed]
+
+    # What there is to choose from.
+
+    def _add_needs(self, position: int, task: Task) -> bool:
+        """Add a task's requests, and say whether each has enough candidates."""
+        claims = task.claims
+        assert claims is not None
+        for choice, resolution in zip(claims.choices, claims.resolved, strict=True):
+            offers = self._node.offers.get(choice.key, ())
+            rules = [rule for rule in claims.rules if choice.name in rule.choices]
+            if choice.count is None and sum(offer.share for offer in offers) != resolution.gpus:
+                return False
+            if choice.count is not None:
+                offers = tuple(offer for offer in offers if self._is_as(offer, resolution))
+            candidates = [each for offer in offers if (each := self._candidate(offer, rules))]
+            count = len(offers) if choice.count is None else choice.count
+            if not offers or len(candidates) < count:
+                return False
+            self._needs.append(_Need(position, choice.name, count, candidates, rules))
+        return True
+
+    def _is_as(self, offer: DeviceOffer, resolution: Resolution) -> bool:
+        if offer.share != resolution.share:
+            return False
+        if not offer.gpu:
+            return True
+        size = self._node.devices[self._numbers[offer.gpu]].slice.size
+        return (offer.share == size) == resolution.is_exclusive
+
+    def _candidate(self, offer: DeviceOffer, rules: list[AttributeRule]) -> _Candidate | None:
+        number = self._numbers[offer.gpu] if offer.gpu else None
+        if number is not None:
+            kind = self._types[number]
+            if kind is None or kind.model not in self._models:
+                return None
+        if rules and any(rule.attribute not in offer.attributes for rule in rules):
+            return None
+        candidate = _Candidate(offer, number)
+        return candidate if self._has_room_for(candidate) else None
+
+    def _has_room_for(self, candidate: _Candidate) -> bool:
+        offer, number = candidate
+        if number is not None and self._gpus_left[number] < offer.share:
+            return False
+        for name, amount in offer.consumes:
+            if amount > self._free.extended.get(name, 0) - self._consumed.get(name, 0):
+                return False
+        return True
+
+    # The search.
+
+    def _solutions(self) -> Iterator[_Chosen]:
+        """Yield one solution for each different first device that has any."""
+        first = self._needs[0]
+        for others in self._take_each(first, first.devices, first.candidates):
+            if solution := self._complete(0, first.devices - 1, others):
+                yield solution
+
+    def _complete(self, at: int, missing: int, candidates: list[_Candidate]) -> _Chosen | None:
+        """Choose `missing` more of these candidates for the need `at`, and meet all later needs."""
+        if not missing:
+            at += 1
+            if at == len(self._needs):
+                return list(self._chosen)
+            missing = self._needs[at].devices
+            candidates = self._needs[at].candidates
+        solution = None
+        choices = self._take_each(self._needs[at], missing, candidates)
+        for others in choices:
+            if solution := self._complete(at, missing - 1, others):
+                break
+        choices.close()
+        return solution
+
+    def _take_each(
+        self, need: _Need, missing: int, candidates: list[_Candidate]
+    ) -> Generator[list[_Candidate], None, None]:
+        """Take each candidate in turn, and yield those that have not been tried yet."""
+        usable = [each for each in candidates if self._may_take(need, each)]
+        usable.sort(key=self._order)
+        tried: set[Hashable] = set()
+        for position, candidate in enumerate(usable[: max(0, len(usable) - missing + 1)]):
+            if self._steps_left <= 0:
+                return
+            if tried and self._look_of(candidate) in tried:
+                continue
+            self._steps_left -= 1
+            self._count(candidate, +1)
+            self._chosen.append((need, candidate))
+            try:
+                yield usable[position + 1 :]
+            finally:
+                self._chosen.pop()
+                self._count(candidate, -1)
+            tried.add(self._look_of(candidate))
+
+    def _may_take(self, need: _Need, candidate: _Candidate) -> bool:
+        if self._chosen and not self._has_room_for(candidate):
+            return False
+        for rule in need.rules:
+            value = candidate.offer.attributes[rule.attribute]
+            for other_need, other in self._chosen:
+                is_bound = other_need.task == need.task and other_need.choice in rule.choices
+                if is_bound and (other.offer.attributes[rule.attribute] == value) == rule.distinct:
+                    return False
+        return True
+
+    def _count(self, candidate: _Candidate, change: int) -> None:
+        offer, number = candidate
+        if number is not None:
+            self._gpus_left[number] -= change * offer.share
+        for name, amount in offer.consumes:
+            self._consumed[name] = self._consumed.get(name, 0) + change * amount
+
+    def _look_of(self, candidate: _Candidate) -> Hashable:
+        """Return what tells a candidate from one that would lead to the same dead ends."""
+        offer, number = candidate
+        if offer.device not in self._uses:
+            self._uses[offer.device] = self._uses_of(candidate)
+        left = None if number is None else self._gpus_left[number]
+        return offer.location, left, self._is_busy(candidate), self._uses[offer.device]
+
+    def _uses_of(self, candidate: _Candidate) -> Hashable:
+        """Describe how it could serve each need. One that is tied to others is like no other."""
+        offer, number = candidate
+        uses = []
+        for position, need in enumerate(self._needs):
+            for other, other_number in need.candidates:
+                if other.device == offer.device:
+                    if other.consumes not in ((), ((offer.device, 1),)):
+                        return offer.device
+                    values = [other.attributes[rule.attribute] for rule in need.rules]
+                    uses.append((position, other.share, len(other.consumes), *values))
+                elif number is not None and other_number == number:
+                    return offer.device
+        return tuple(uses)
+
+    # Which is better.
+
+    def _order(self, candidate: _Candidate) -> tuple[bool, int, int, int, tuple[str, ...]]:
+        offer, number = candidate
+        nearness = sum(_nearness(offer, other.offer) for _, other in self._chosen)
+        left = 0 if number is None else self._gpus_left[number]
+        location = offer.location
+        return self._is_busy(candidate), -nearness, left, self._free_at.get(location, 0), location
+
+    def _is_busy(self, candidate: _Candidate) -> bool:
+        """Say whether a job that is stopping still has it."""
+        sooner = self._free_sooner
+        if sooner is None:
+            return False
+        offer, number = candidate
+        if number is not None and sooner.devices[number] < offer.share:
+            return True
+        return any(amount > sooner.extended.get(name, 0) for name, amount in offer.consumes)
+
+    def _demerit(self, solution: _Chosen) -> tuple[int, int, int, int]:
+        offers = [candidate.offer for _, candidate in solution]
+        links = list(itertools.starmap(_nearness, itertools.combinations(offers, 2)))
+        busy = sum(self._is_busy(candidate) for _, candidate in solution)
+        room = sum(self._free_at[location] for location in {offer.location for offer in offers})
+        # The worst link sets the pace of a ring, so it counts before the others.
+        return busy, -min(links), -sum(links), room
+
+
+def _nearness(one: DeviceOffer, other: DeviceOffer) -> int:
+    """Count the levels of the node that two devices share."""
+    return sum(
+        own == theirs != "" for own, theirs in zip(one.location, other.location, strict=False)
+    )
