@@ -1,9 +1,8 @@
 """This module chooses a backend: the one that is named, else the default, else this machine's.
 
 It is on the path of `giveway run`, so it imports a cluster's backend only when that is chosen.
+Nor are its annotations postponed, since a NamedTuple would take a millisecond to compile those.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -95,10 +94,10 @@ def save_default(choice: Choice) -> None:
 
 def open_backend(
     choice: Choice,
-    remark: Remark,
-    open_store: Callable[[Home], StoredJobs] | None = None,
+    remark: "Remark",
+    open_store: Callable[[Home], "StoredJobs"] | None = None,
     home: Home | None = None,
-) -> Backend:
+) -> "Backend":
     """With `open_store`, this machine's backend reports jobs even while no server is running."""
     if choice.backend == LOCAL:
         return LocalBackend(home or find_home(), remark, open_store)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from giveway._backends.job_spec import JobSpec
@@ -63,11 +63,17 @@ def name_of(function: object) -> str | None:
     return name if name and name.isprintable() else None
 
 
-def jobs_by_folder(scheduler: Scheduler) -> dict[Path, JobStatus]:
-    """Return the jobs of calls that the scheduler has a record of, ended or not."""
+def job_that_runs(scheduler: Scheduler, command: Sequence[str]) -> JobStatus | None:
+    """Return a call's job, if there is one. No two calls have the same command."""
     jobs = scheduler.backend.status(all_jobs=True)["jobs"]
-    pairs = ((CallFolder.of_command(job.get("command") or []), job) for job in jobs)
-    return {folder.path: job for folder, job in pairs if folder}
+    return next((job for job in jobs if job.get("command") == list(command)), None)
+
+
+def _folders_with_jobs(scheduler: Scheduler) -> set[Path]:
+    """Return the folders of the calls that the scheduler has a record of, ended or not."""
+    jobs = scheduler.backend.status(all_jobs=True)["jobs"]
+    folders = (CallFolder.of_command(job.get("command") or []) for job in jobs)
+    return {folder.path for folder in folders if folder}
 
 
 def remove_old_calls(scheduler: Scheduler) -> None:
@@ -82,7 +88,7 @@ def remove_old_calls(scheduler: Scheduler) -> None:
     _next_clean_up = time.monotonic() + _CLEAN_UP_EVERY
     with contextlib.suppress(UserError, OSError):  # It is no reason to fail a submission.
         old = CallFolder.older_than(_KEPT_FOR)
-        jobs = jobs_by_folder(scheduler) if old else {}
+        in_use = _folders_with_jobs(scheduler) if old else set()
         for folder in old:
-            if folder.path not in jobs:
+            if folder.path not in in_use:
                 folder.remove()

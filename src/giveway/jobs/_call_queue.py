@@ -120,7 +120,9 @@ class CallQueue:
                 least_pause = _PAUSE_PER_SECOND_OF_ASKING * (time.monotonic() - asked_at)
                 self._for_each(calls, Call.advance)
             except AWAY as error:
-                if not (was_away or any(call.tracked for call in calls)):  # A watch says so itself.
+                # This machine's watch of a job says so itself.
+                is_said = self._scheduler.is_local and any(call.tracked for call in calls)
+                if not (was_away or is_said):
                     remark(f"the calls are kept until a server answers: {error}")
                 was_away = True
                 self._wait_for_scheduler(calls)

@@ -9,7 +9,7 @@ from giveway._backends.job_spec import JobSpec
 from giveway._protocol.errors import TRY_AGAIN, UserError
 from giveway._protocol.status import JobStatus
 from giveway.jobs._call_folder import CallFolder
-from giveway.jobs._call_jobs import jobs_by_folder, without_past_deadline
+from giveway.jobs._call_jobs import job_that_runs, without_past_deadline
 from giveway.jobs._job import Job
 from giveway.jobs._results import outcome_of
 from giveway.jobs._scheduler import AWAY, Scheduler
@@ -138,7 +138,7 @@ class Call:
 
     def _find_or_submit(self) -> JobStatus | None:
         if self._may_have_a_job:
-            if self._folder and (job := jobs_by_folder(self._scheduler).get(self._folder.path)):
+            if job := job_that_runs(self._scheduler, self._spec.command):
                 return job
             self._may_have_a_job = False
         if self._is_unwanted:

@@ -45,6 +45,7 @@ def _outcome_in_folder(job: JobStatus, folder: CallFolder) -> Outcome | None:
 
 
 def _outcome_in_log(job: JobStatus, mark: str, scheduler: Scheduler) -> Outcome | None:
+    scheduler.look_up(job["id"], for_output=True)  # The backend may know only an earlier pod.
     reader = scheduler.backend.open_output(job["id"], job["attempts"])
     if file := outcome_in(b"".join(data for _, data in reader.read()), mark):
         return load_outcome(file, job["id"], "its log")

@@ -71,6 +71,10 @@ class Scheduler:
         self.backend = open_backend(self._choice, remark, home=self._home)
 
     @property
+    def is_local(self) -> bool:
+        return self._choice.backend == LOCAL
+
+    @property
     def shares_files(self) -> bool:
         """Whether a job has this process's files, folder, environment and Python."""
         return self._choice.backend != KUBERNETES
@@ -105,8 +109,10 @@ class Scheduler:
 
     def look_up(self, job_id: str, *, for_output: bool = False) -> JobStatus:
         """Return a job, from the job store if no server is running."""
-        # A backend keeps the copy of the store that it first read, so each look needs a new one.
-        backend = open_backend(self._choice, remark, _open_store, self._home)
+        backend = self.backend
+        if self.is_local:
+            # A backend keeps the copy of the store that it first read, so each look needs its own.
+            backend = open_backend(self._choice, remark, _open_store, self._home)
         return next(backend.watch(job_id, for_output=for_output))
 
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.drivers.kubernetes.harness.client import path_of
-from tests.support import giveway
+from tests.support import eventually, giveway
 
 _RBAC = "rbac.authorization.k8s.io"
 RIGHTS = [
@@ -67,6 +67,11 @@ class Researcher:
     def clear_away(self):
         path = path_of("jobs", self.namespace)
         self.cluster.api.delete(path, propagationPolicy="Background")
+
+
+def serve(cluster, nodes=2, gpus=4, **policy):
+    cluster.add_nodes(nodes, gpus).set_policy({"a": {}}, **policy).serve()
+    eventually(lambda: (cluster.status() or {}).get("models"), "the nodes to be published")
 
 
 def invocation_of(pod):

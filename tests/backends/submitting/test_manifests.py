@@ -160,6 +160,8 @@ def test_options_are_laid_over_a_template(run, file, monkeypatch):
     ("template", "message"),
     [
         ("", "this is not a pod template"),
+        ("spec:\n  hostIPC:\xa0true", "line 2 has a space that does not break"),
+        ("```yaml\nspec: {}\n```", "line 1 has a fence of Markdown"),
         ("kind: Deployment", "its kind is 'Deployment'"),
         ("tolerations: []", "a Pod has no 'tolerations' at its top"),
         ("spec:\n\ta: 1", "line 2: this is not valid YAML"),

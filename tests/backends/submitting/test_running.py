@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.backends.submitting.researcher import RIGHTS, Researcher, invocation_of, start
+from tests.backends.submitting.researcher import RIGHTS, Researcher, invocation_of, serve, start
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.client import Refused, path_of
 from tests.drivers.kubernetes.harness.control_plane import BINARIES
@@ -22,11 +22,6 @@ dist.all_reduce(total)
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} has {total.item()}\\n", end="")
 dist.destroy_process_group()
 """
-
-
-def serve(cluster, nodes=2, gpus=4, **policy):
-    cluster.add_nodes(nodes, gpus).set_policy({"a": {}}, **policy).serve()
-    eventually(lambda: (cluster.status() or {}).get("models"), "the nodes to be published")
 
 
 def keys_of(job):
@@ -45,7 +40,7 @@ def test_a_gang_a_sweep_and_what_the_cluster_refuses(cluster, ann, file):
     def attempt(*words):
         return ann.attempt("-d", "--image", "train:1", *words, "--", "true")
 
-    assert_refused(attempt("--tier", "critcal"), "Did you mean 'critical'?")
+    assert_refused(attempt("--tier", "critcal"), "--tier: ", "Did you mean 'critical'?")
     assert_refused(attempt("--after", "nothing"), "no Job or sweep", "/nothing to wait for")
     assert_refused(attempt("--volume", "wrok"), "has no PersistentVolumeClaim wrok")
     misspelt = file("spec: {nodeSelecter: {a: b}}")
@@ -167,7 +162,7 @@ def test_ctrl_c_takes_a_sweep_back(cluster, ann):
 
 @pytest.mark.slow
 def test_pods_that_the_cluster_refuses_and_a_tier_without_a_class(cluster, ann, file):
-    serve(cluster, tiers=[{"name": "standard"}, {"name": "spare"}])
+    serve(cluster, tiers={"standard": {}, "spare": {}})
     no_account = file("spec: {serviceAccountName: nobody}")
 
     refused = ann.attempt("-d", "--image", "i", "--pod-template", no_account, "--", "true")
@@ -175,7 +170,8 @@ def test_pods_that_the_cluster_refuses_and_a_tier_without_a_class(cluster, ann, 
 
     assert_refused(refused, "the cluster refuses its pods", '"nobody" not found')
     assert list(ann.jobs()) == [name]
-    assert ann.pods_of(name)[0].runs().record["attributes"]["tier"] == "spare"
+    [pod] = ann.pods_of(name)
+    eventually(lambda: cluster.job(pod.runs().id).get("tier") == "spare", "its tier to be shown")
     mistaken = ann.attempt("-d", "--image", "i", "--namespace", "default", "--dry-run", "true")
     assert "--job-namespace" in mistaken.stderr
 

@@ -113,7 +113,12 @@ def _load(path: str) -> Any:
         content = file.read(_MAX_FILE_BYTES + 1)
     if len(content) > _MAX_FILE_BYTES:
         raise ValueError(f"a pod template may have {_MAX_FILE_BYTES >> 10} KiB at most")
-    return _as_kubectl_reads(load_yaml(decode_text(content), _MAX_FILE_BYTES))
+    text = decode_text(content)
+    if pasted := re.search(r"^```|^[ -]*(?:[\w./-]+:)?\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        what = "a fence of Markdown" if pasted[0] == "```" else "a space that does not break"
+        raise ValueError(f"line {line} has {what}, as when text is pasted from a page. Remove it")
+    return _as_kubectl_reads(load_yaml(text, _MAX_FILE_BYTES))
 
 
 def _as_kubectl_reads(value: Any) -> Any:

@@ -23,7 +23,7 @@ from giveway._protocol.quoting import one_line
 from giveway._protocol.status import DryRunPlan, ModelStatus
 from giveway._protocol.units import count_of
 
-_CREATED_AT_ONCE = 16
+_WRITTEN_AT_ONCE = 16
 _ANNOUNCED_FROM = 100
 """A sweep of this size takes long enough for its submitter to be killed half way."""
 _STRICTLY = {"fieldValidation": "Strict"}
@@ -204,7 +204,7 @@ class Submission:
 
         if manifests.tasks and len(manifests.tasks) >= _ANNOUNCED_FROM:
             self._cluster.remark(f"submitting the {len(manifests.tasks):,} tasks of {manifests.id}")
-        while batch := list(itertools.islice(rest, _CREATED_AT_ONCE)):
+        while batch := list(itertools.islice(rest, _WRITTEN_AT_ONCE)):
             # None may still be on its way when the others are taken back.
             creating = asyncio.gather(
                 *(self._create_one(api, each) for each in batch), return_exceptions=True
@@ -235,13 +235,18 @@ class Submission:
 
     async def _take_back(self, api: Api) -> bool:
         """Delete the last first, or each would start in the place of the one before."""
-        while self._attempted:
+        names, self._attempted = self._attempted[::-1], []
+
+        async def delete(name: str) -> bool:
             try:
-                await api.send("DELETE", f"{self._jobs_path}/{self._attempted.pop()}", _DELETION)
+                await api.send("DELETE", f"{self._jobs_path}/{name}", _DELETION)
             except ApiError as error:
-                if error.status != 404:
-                    self._attempted.clear()
-                    return False
+                return error.status == 404
+            return True
+
+        for start in range(0, len(names), _WRITTEN_AT_ONCE):
+            if not all(await asyncio.gather(*map(delete, names[start : start + _WRITTEN_AT_ONCE]))):
+                return False
         return True
 
 

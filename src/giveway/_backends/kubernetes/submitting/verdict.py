@@ -6,6 +6,7 @@ anything until the Job's controller has tried to make a pod.
 
 import asyncio
 import json
+import re
 import time
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _WAIT_FOR = 10.0
 _FIRST_PAUSE = 0.03
 _LONGEST_PAUSE = 0.5
 _REFUSALS = (PendingReason.INVALID, PendingReason.UNSUPPORTED)
+_KEY_OF_AN_OPTION = r"giveway\.dev/(?=(?:tier|team|time-limit|deadline|escalate|gpu-model)\b)"
+"""The scheduler names a key, where the user has typed the option of that name."""
 
 
 class Verdict(NamedTuple):
@@ -58,7 +61,9 @@ def _of_pod(pod: Pod) -> Verdict | None:
     condition = pod.condition("PodScheduled")
     if condition is None or condition.reason == PendingReason.WAITING_FOR_OWNER:
         return None
-    return Verdict(refusal=condition.message if condition.reason in _REFUSALS else None)
+    if condition.reason not in _REFUSALS:
+        return Verdict()
+    return Verdict(refusal=re.sub(_KEY_OF_AN_OPTION, "--", condition.message))
 
 
 async def _without_pods(api: Api, job_path: str, namespace: str, uid: str) -> Verdict | None:
