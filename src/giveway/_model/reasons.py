@@ -412,12 +412,18 @@ class VictimsCannotSave(Reason, frozen=True, tag="victims-cannot-save"):
         )
 
 
+OVERLAP = "overlap"
+"""A made-up budget that allows nothing, since Kubernetes evicts no pod that two budgets select."""
+
+
 class DisruptionBudgetForbids(Reason, frozen=True, tag="disruption-budget"):
     """The job could make room only by breaking a disruption budget."""
 
     budget: str
 
     def describe(self, now: float) -> str:
+        if self.budget == OVERLAP:
+            return "its victim is under two disruption budgets, and Kubernetes evicts no such pod"
         return f"it would have to evict more pods than disruption budget {self.budget} allows"
 
 

@@ -5,9 +5,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.translate.constraints import requirements_of
 from giveway._model.constraints import selects
-
-OVERLAP = "overlap"
-"""A made-up budget that allows nothing, since Kubernetes evicts no pod that two budgets select."""
+from giveway._model.reasons import OVERLAP
 
 
 def disruption_of(pod: Pod, lister: Lister) -> tuple[str, int] | None:

@@ -232,6 +232,19 @@ def test_budget_that_tightens_in_the_grace_keeps_a_job_from_being_suspended(clus
 
 
 @pytest.mark.slow
+def test_job_that_two_budgets_select_is_left_and_its_preemptor_is_told_why(cluster):
+    cluster.add_nodes(1).serve()
+    kept = StockJob(cluster).runs()
+    for name in ("first", "second"):
+        budget(cluster, 1, name, app="stock")
+    cluster.settle()
+
+    cluster.submit("urgent", 8, "critical").waits("Unschedulable", "under two disruption budgets")
+
+    assert kept.is_untouched
+
+
+@pytest.mark.slow
 def test_webhook_that_refuses_evictions_keeps_a_job_from_being_suspended(cluster, webhook):
     webhook.refuses = lambda name, what, dry_run: what == "eviction"
     cluster.add_nodes(1).serve()

@@ -14,10 +14,10 @@ from giveway._kube.objects.kinds import NODES
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.translate.devices import holds_several_replicas, with_one_replica_each
-from giveway._kube.translate.disruption_budgets import OVERLAP
 from giveway._kube.translate.resources import node_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._model.events import DisruptionBudgetChanged, Event, NodeChanged, NodeRemoved
+from giveway._model.reasons import OVERLAP
 from giveway._model.resources import DeviceState, Node
 from giveway._protocol.units import show_duration
 
