@@ -6,8 +6,8 @@ import random
 import pytest
 
 from giveway._model.resources import ALL_MODELS, WHOLE, Device, Node
-from giveway._policy.declared import Declaration, combine
-from giveway._policy.effective import effective_text
+from giveway._policy.declared.combining import Declaration, combine
+from giveway._policy.declared.effective import effective_text
 from giveway._policy.load import parse_policy
 from giveway._policy.schema import MAX_RESERVATIONS
 

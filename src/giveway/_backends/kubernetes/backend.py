@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from giveway._backends.job_spec import JobSpec
-from giveway._backends.kubernetes.changes import Change
+from giveway._backends.kubernetes.changing.changes import Change
+from giveway._backends.kubernetes.changing.repeats import Repetition
 from giveway._backends.kubernetes.cluster import Cluster, refuse
 from giveway._backends.kubernetes.drains import Drains
 from giveway._backends.kubernetes.job_stories import story_of
@@ -17,7 +18,6 @@ from giveway._backends.kubernetes.listing import Listing
 from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.output import Outputs
 from giveway._backends.kubernetes.published import NO_SCHEDULER, Published
-from giveway._backends.kubernetes.repeats import Repetition
 from giveway._backends.kubernetes.submitting.submission import Submission
 from giveway._backends.kubernetes.watching import Watcher
 from giveway._backends.protocol import (

@@ -5,10 +5,10 @@ import time
 from typing import cast
 
 from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.pod_stories import Stories
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, runs_of, sum_up
 from giveway._backends.kubernetes.states import STATES, trouble_of
-from giveway._backends.kubernetes.stories import Stories
 from giveway._backends.kubernetes.targets import Target, numbers_of
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import CHECKPOINT_DIR, Work

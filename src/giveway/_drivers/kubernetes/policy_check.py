@@ -21,7 +21,7 @@ from giveway._model.resources import Node
 from giveway._policy.advice import dropped_tier_problem
 from giveway._policy.calendar_advice import trace_clock_problem
 from giveway._policy.clashes import new_clash
-from giveway._policy.declared import Combined, Declaration, accepted_reservations, combine
+from giveway._policy.declared.combining import Combined, Declaration, accepted_reservations, combine
 from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError

@@ -48,40 +48,56 @@ class PodTemplate(NamedTuple):
 
 
 class _Named(Struct, rename="camel"):
+    """This is an entry of a list, such as a variable."""
+
     name: str
 
 
 class _Mount(_Named):
+    """This is a container's mount of a volume."""
+
     mount_path: str
 
 
 class _Resources(Struct):
+    """This is what a container asks for."""
+
     limits: dict[str, str | float] = {}
     requests: dict[str, str | float] = {}
 
 
 class _Container(Struct, rename="camel"):
+    """This is a container."""
+
     env: list[_Named] = []
     volume_mounts: list[_Mount] = []
     resources: _Resources | None = None
 
 
 class _Volume(_Named):
+    """This is a volume of the pod."""
+
     persistent_volume_claim: dict[str, Any] | None = None
 
 
 class _Spec(Struct):
+    """This is the pod's spec."""
+
     containers: list[_Container] = []
     volumes: list[_Volume] = []
 
 
 class _Metadata(Struct):
+    """This is the pod's metadata."""
+
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
 class _Pod(Struct):
+    """This is the whole template."""
+
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     spec: _Spec | None = None
 

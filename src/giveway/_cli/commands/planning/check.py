@@ -157,7 +157,7 @@ def _in_cluster(
     """Return the policy with the cluster's Team and Reservation objects, and the cluster."""
     from giveway._drivers.kubernetes.policy_check import check_in_cluster
     from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
-    from giveway._policy.effective import effective_text
+    from giveway._policy.declared.effective import effective_text
 
     namespace = namespace or DEFAULT_NAMESPACE
     nodes, combined, unread = check_in_cluster(arguments.policy, policy, cluster, namespace)

@@ -11,7 +11,7 @@ from giveway._kube.objects.kinds import NODES, Kind
 from giveway._kube.objects.teams import API_VERSION, Declared
 from giveway._kube.translate.resources import node_of
 from giveway._model.resources import Node
-from giveway._policy.declared import Declaration, Spec
+from giveway._policy.declared.combining import Declaration, Spec
 
 
 async def list_objects(api: Api, kind: Kind[Declared]) -> list[Declared]:

@@ -11,7 +11,13 @@ from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.teams import RESERVATIONS, TEAMS, Declared
 from giveway._model.resources import Node
-from giveway._policy.declared import Declaration, Outcome, Verdict, accepted_reservations, combine
+from giveway._policy.declared.combining import (
+    Declaration,
+    Outcome,
+    Verdict,
+    accepted_reservations,
+    combine,
+)
 from giveway._policy.schema import CalendarEntry, Policy
 from giveway._service.policy_file import PolicyFile
 

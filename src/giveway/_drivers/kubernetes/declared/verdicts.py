@@ -11,7 +11,7 @@ from giveway._drivers.kubernetes.background_writer import timestamp
 from giveway._drivers.kubernetes.declared.policy_objects import Judged, PolicyObjects
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.teams import Condition, Declared, DeclaredStatus
-from giveway._policy.declared import Outcome
+from giveway._policy.declared.combining import Outcome
 
 log = logging.getLogger(__name__)
 

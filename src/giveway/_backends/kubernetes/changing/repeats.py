@@ -13,7 +13,12 @@ import tempfile
 import time
 from typing import Any
 
-from giveway._backends.kubernetes.changes import annotate, check_is_whole, duration_text, for_all
+from giveway._backends.kubernetes.changing.changes import (
+    annotate,
+    check_is_whole,
+    duration_text,
+    for_all,
+)
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.listing import awaited_by, targets_of
 from giveway._backends.kubernetes.names import Name

@@ -5,7 +5,7 @@ import io
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from giveway._policy.declared import Combined
+from giveway._policy.declared.combining import Combined
 from giveway._policy.document import YamlInteger, YamlMapping, normalise_key
 from giveway._policy.load import parse_document
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from giveway._backends.kubernetes.changing.update_verdict import Verdicts
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, deadline_in
 from giveway._backends.kubernetes.states import LIVE, asker_of, state_of
 from giveway._backends.kubernetes.targets import Target, larger_workload_of
-from giveway._backends.kubernetes.verdicts import Verdicts
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import Work
 from giveway._backends.protocol import JobChanges

@@ -1,0 +1,1 @@
+"""These modules change jobs that exist, and run again those that have ended."""
