@@ -14,6 +14,7 @@ from giveway._backends.kubernetes import KubernetesBackend
 from tests.backends.submitting.researcher import Researcher
 from tests.drivers.kubernetes.harness import manifests
 from tests.drivers.kubernetes.harness.client import path_of
+from tests.drivers.kubernetes.harness.operators import JobSet, replicated_job
 from tests.drivers.kubernetes.harness.runtime import Runtime
 from tests.processes import finish, start_giveway
 from tests.support import assert_refused, eventually, giveway
@@ -327,6 +328,28 @@ def test_other_workloads_are_acted_on_as_far_as_that_has_a_meaning(ana):
     running.goes()
     waiting.goes()
     ana.does("wait", "plain", exit_code=130)
+
+
+@pytest.mark.slow
+def test_a_jobset_is_cancelled_and_resumed_whole(cluster):
+    part = replicated_job("node", 2, gpus=2, labels={"app": "set"})
+    jobset = JobSet(cluster, "set", part)
+    pods = jobset.make("node")
+    cluster.add_nodes(1).serve()
+    [pod.runs() for pod in pods]
+    ana = Tenant(cluster, rights=[*RIGHTS, ("jobset.x-k8s.io", "jobsets", "get list watch patch")])
+    whole = f"{ana.namespace}/jobset/set"
+
+    assert_refused(ana.tries("cancel", "set-node-0"), f"a part of {whole}")
+    assert f"job {whole} is cancelled" in ana.does("cancel", "set").stdout
+    eventually(jobset.follow_suspension)
+    ana.does("wait", "jobset/set", exit_code=130)
+    eventually(lambda: ana.why(whole)["state"] == "cancelled")
+    assert_refused(ana.tries("rerun", whole), "only a Job can be made anew")
+    assert ana.does("resume", whole).stdout == f"{whole}\n"
+
+    eventually(lambda: not jobset.follow_suspension())
+    [pod.runs() for pod in cluster.pods(2, app="set")]
 
 
 @pytest.mark.slow
