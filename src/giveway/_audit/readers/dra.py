@@ -41,8 +41,8 @@ def device_counts_by_pod(objects: ClusterObjects) -> Counter[str]:
     for claim in objects.all(RESOURCE_CLAIMS):
         if not claim.status.reserved_for:
             continue
-        pod_id = f"{claim.metadata.namespace}/{claim.status.reserved_for[0].get('name')}"
-        for result in claim.status.allocation.devices.results:
+        pod_id = f"{claim.metadata.namespace}/{claim.status.reserved_for[0].name}"
+        for result in claim.results:
             if result.driver == _DRIVER and "mig" not in result.device:
                 counts[pod_id] += 1
     return counts

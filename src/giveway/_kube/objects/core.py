@@ -67,6 +67,21 @@ class PodResourceClaim(ApiStruct):
     """This is a pod's claim to devices, by Dynamic Resource Allocation."""
 
     name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodResourceClaimStatus(ApiStruct):
+    """This names the claim that was made for a pod from a template. With no name, it needs none."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class PodExtendedResourceClaimStatus(ApiStruct):
+    """This names the claim that a scheduler has made for a pod's extended resources."""
+
+    resource_claim_name: str = ""
 
 
 class PodSchedulingGate(ApiStruct):
@@ -150,6 +165,8 @@ class PodStatus(ApiStruct):
     resources: ResourceRequirements | None = None
     allocated_resources: ResourceList | None = None
     """These two say what the pod as a whole has been given."""
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+    extended_resource_claim_status: PodExtendedResourceClaimStatus | None = None
 
 
 class Pod(Object):

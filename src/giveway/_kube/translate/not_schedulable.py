@@ -11,6 +11,7 @@ class PendingReason(StrEnum):
     WAITING_FOR_OWNER = "WaitingForOwner"
     WAITING_FOR_GANG = "WaitingForGang"
     WAITING_FOR_VOLUME = "WaitingForVolume"
+    WAITING_FOR_CLAIM = "WaitingForClaim"
     BIND_REFUSED = "BindRefused"
     RECLAIMED = "Reclaimed"
     ON_HOLD = "OnHold"
