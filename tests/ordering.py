@@ -44,6 +44,8 @@ def pytest_collection_modifyitems(config, items):
     for test in items:
         if "plane" in test.fixturenames:
             test.add_marker(pytest.mark.xdist_group(f"plane-{next(planes)}"))
+        elif "alpha_plane" in test.fixturenames:
+            test.add_marker(pytest.mark.xdist_group("alpha-plane"))
         elif "venus_on" in test.fixturenames:
             test.add_marker(pytest.mark.xdist_group("venus"))
         elif test.get_closest_marker("gpu"):

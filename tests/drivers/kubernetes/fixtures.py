@@ -6,6 +6,7 @@ import pytest
 
 from tests.drivers.kubernetes.harness.cluster import Cluster
 from tests.drivers.kubernetes.harness.control_plane import BINARIES, ControlPlane, missing_programs
+from tests.drivers.kubernetes.harness.dra import ALPHA_GATES, Dra
 from tests.drivers.kubernetes.harness.proxy import Proxy
 from tests.drivers.kubernetes.harness.webhook import Webhook
 from tests.support import lacking
@@ -51,6 +52,37 @@ def own_cluster(programs, tmp_path, request):
         _checked(Cluster(plane, tmp_path)) as cluster,
     ):
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def alpha_plane(programs, tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("alpha"), **ALPHA_GATES) as plane:
+        yield plane
+
+
+@contextlib.contextmanager
+def with_devices(cluster):
+    dra = Dra(cluster)
+    try:
+        yield dra
+        dra.check()
+    finally:
+        for scheduler in cluster.schedulers:
+            scheduler.kill()
+        dra.clear_away()
+
+
+@pytest.fixture
+def dra(cluster):
+    with with_devices(cluster) as dra:
+        yield dra
+
+
+@pytest.fixture
+def alpha_dra(alpha_plane, tmp_path):
+    """As `dra`, on a control plane that has the features which are alpha in 1.34."""
+    with _checked(Cluster(alpha_plane, tmp_path)) as cluster, with_devices(cluster) as dra:
+        yield dra
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ class PendingReason(StrEnum):
     WAITING_FOR_GANG = "WaitingForGang"
     WAITING_FOR_VOLUME = "WaitingForVolume"
     WAITING_FOR_CLAIM = "WaitingForClaim"
+    WAITING_FOR_DEVICE = "WaitingForDevice"
     BIND_REFUSED = "BindRefused"
     RECLAIMED = "Reclaimed"
     ON_HOLD = "OnHold"

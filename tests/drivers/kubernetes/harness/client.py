@@ -14,6 +14,7 @@ _GROUPS = {
     "scheduling.k8s.io/v1": "priorityclasses",
     "rbac.authorization.k8s.io/v1": "roles rolebindings clusterroles clusterrolebindings",
     "admissionregistration.k8s.io/v1": "validatingwebhookconfigurations",
+    "resource.k8s.io/v1": "deviceclasses resourceslices resourceclaims resourceclaimtemplates",
     "apiextensions.k8s.io/v1": "customresourcedefinitions",
 }
 

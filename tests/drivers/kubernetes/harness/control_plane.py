@@ -30,10 +30,13 @@ class ControlPlane:
     """A ControlPlane runs the programs, with their files and logs in a folder.
 
     A benchmark turns `frugal` off, to run them as they are run in a real cluster.
+    The feature `gates` are given to each of Kubernetes' programs.
     """
 
-    def __init__(self, folder, *, frugal=True, api_flags=()):
+    def __init__(self, folder, *, frugal=True, api_flags=(), gates=None):
         self._api_flags = api_flags
+        switches = ",".join(f"{gate}={json.dumps(is_on)}" for gate, is_on in (gates or {}).items())
+        self._gate_flags = [f"--feature-gates={switches}"] if gates else []
         self._frugal = frugal
         self._environment = os.environ | (_FRUGAL if frugal else {})
         self.folder = folder
@@ -126,6 +129,7 @@ class ControlPlane:
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             "--controllers=*,-node-lifecycle-controller",
+            *self._gate_flags,
         )
         self.install_chart()
 
@@ -148,6 +152,7 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/24",
             "--kubelet-preferred-address-types=Hostname",
             f"--enable-priority-and-fairness={not self._frugal}",
+            *self._gate_flags,
             *self._api_flags,
         )
 
@@ -168,7 +173,7 @@ class ControlPlane:
         }
         (self.folder / "scheduler.json").write_text(json.dumps(config))
         words = ["--config=scheduler.json", "--secure-port=0", "--bind-address=127.0.0.1"]
-        return self.run("kube-scheduler", *words)
+        return self.run("kube-scheduler", *words, *self._gate_flags)
 
     def helm(self, *words):
         places = {f"HELM_{what}_HOME": str(self.folder) for what in ("CACHE", "CONFIG", "DATA")}
