@@ -12,7 +12,7 @@ from giveway._engine.baselines import BaselineName, baseline, nodes_to_hold
 from giveway._engine.cluster.node_filter import NodeFilter
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.lifecycle.stopping import MOST_TIME_OUTS, STUCK_AFTER
+from giveway._engine.lifecycle.stopping import STUCK_AFTER, goes_on_at_limit
 from giveway._engine.mig_plan import (
     MigCard,
     MigNeed,
@@ -29,7 +29,6 @@ from giveway._engine.views import JobView
 
 __all__ = [
     "ALLOCATED",
-    "MOST_TIME_OUTS",
     "STUCK_AFTER",
     "BaselineName",
     "Engine",
@@ -49,6 +48,7 @@ __all__ = [
     "Timers",
     "baseline",
     "earliest",
+    "goes_on_at_limit",
     "nodes_to_hold",
     "plan_mig_layouts",
     "profiles_for",

@@ -4,8 +4,7 @@
     notations       the kinds of value, and how each is written and read
     load            reads and validates the file
     team_faults     checks the teams together
-    declared        adds the teams and reservations that are declared outside the file
-    effective       writes the file and those as one policy file
+    declared/       adds the teams and reservations that are declared outside the file
     json_schema     describes the keys for editors
     document        YAML values that know their line, for error messages
     bounded_yaml    loads YAML, within limits

@@ -379,3 +379,81 @@ def test_status_of_many_jobs_is_short_and_counts_them_all(ana):
 
     assert lines[-1] == "... and 285 more: 285 waiting. --all lists them."
     assert len(ana.listed("--all")) == 300
+
+
+@pytest.mark.slow
+def test_a_rerun_right_after_a_cancel_leaves_no_pod_to_run_by_itself(cluster):
+    cluster.add_nodes(1)
+    ana = Tenant(cluster)
+    ana.submit("train", "true")
+    old = ana.live_pods("train")[0]
+    assert "no scheduler is leading" in ana.does("cancel", "train").stderr
+
+    rerun = ana.starts("rerun", "train")
+    with pytest.raises(subprocess.TimeoutExpired):
+        rerun.wait(3)
+    cluster.serve()
+
+    assert finish(rerun).returncode == 0
+    old.goes()
+    assert ana.live_pods("train")[0].runs().name != old.name
+    ana.clear_away()
+
+
+@pytest.mark.slow
+def test_a_hold_in_a_pod_template_is_shown_and_released(ana):
+    body = manifests.job("train", labels={"giveway.dev/hold": "ben"})
+    ana.cluster.create("jobs", body)
+    pod = ana.live_pods("train")[0].waits("OnHold")
+    assert ana.why("train")["reason"]["kind"] == "on-hold"
+
+    ana.does("release", "train")
+
+    pod.runs()
+
+
+@pytest.mark.slow
+def test_a_job_of_a_namespace_that_has_opted_in_is_resumed_though_it_never_ran(ana):
+    # Only its pods would name Giveway, and a cancelled Job has none.
+    body = manifests.job("train", schedulerName="default-scheduler")
+    body["spec"]["suspend"] = True
+    body["metadata"]["annotations"] = {"giveway.dev/cancel": "ana"}
+    ana.cluster.create("jobs", body)
+
+    def annotations():
+        return ana.jobs()["train"]["metadata"].get("annotations", {})
+
+    eventually(lambda: "giveway.dev/ended" in annotations())
+
+    ana.does("resume", "train")
+
+    assert "giveway.dev/cancel" not in annotations()
+
+
+@pytest.mark.slow
+def test_the_schedulers_namespace_is_not_taken_for_the_jobs(ana):
+    body = manifests.job("train.1", labels={"giveway.dev/hold": "ana"})
+    body["spec"]["completionMode"] = "NonIndexed"
+    ana.cluster.create("jobs", body)
+    other = ana.cluster.namespace("b")
+    admin = ["--kubeconfig", ana.cluster.plane.kubeconfig, "--namespace", other]
+
+    for words in (["cancel", "--mine"], ["cancel", f"{ana.namespace}/train.1"], ["rerun", "x"]):
+        assert_refused(giveway(*words, *admin), "--namespace says where Giveway runs")
+
+    assert ana.why("train.1")["reason"]["kind"] == "on-hold"
+    ana.run("--after", "train.1", "--", "true")  # It is a Job, though its name is like a task's.
+
+
+@pytest.mark.slow
+def test_a_cancel_warns_that_it_can_hold_up_a_cronjob(ana):
+    template = {"spec": manifests.job("any")["spec"]}
+    spec = {"schedule": "0 0 1 1 *", "jobTemplate": template}
+    nightly = ana.cluster.create(
+        "batch/v1/cronjobs", {"metadata": {"name": "nightly"}, "spec": spec}
+    )
+    body = manifests.job("nightly-1")
+    body["metadata"]["ownerReferences"] = manifests.owned_by(nightly)
+    ana.cluster.create("jobs", body)
+
+    assert "CronJob nightly counts" in ana.does("cancel", "nightly-1").stderr

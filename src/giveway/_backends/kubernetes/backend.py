@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Awaitable, Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
@@ -30,8 +29,9 @@ from giveway._backends.protocol import (
     StopResult,
     UsageQuery,
 )
-from giveway._kube.client.api import Api
-from giveway._kube.stored.state_store import TOKEN, StateStore
+from giveway._kube.client.api import Api, ApiError
+from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, TOKEN, StateStore
+from giveway._kube.translate.controls import date_text
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
@@ -63,6 +63,7 @@ class KubernetesBackend:
         self._cluster = Cluster(kubeconfig, context, namespace, remark)
         self._watcher = Watcher(self._cluster)
         self._outputs = Outputs(self._cluster, self._watcher)
+        self._namespace_is_checked = self._cluster.scheduler_namespace == DEFAULT_NAMESPACE
 
     def status(
         self,
@@ -75,6 +76,7 @@ class KubernetesBackend:
         return self._cluster.call(lambda _: listing.status(all_jobs, job_ids, wanted or {}))
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
+        self._check_namespace()
         return self._cluster.session.run(Listing(self._cluster).select(job_ids, wanted))
 
     def in_order_of_submission(self, job_ids: Sequence[str]) -> list[str]:
@@ -113,12 +115,14 @@ class KubernetesBackend:
         return self._carry_out(self._change(job_id).update(changes))
 
     def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
+        self._check_namespace()
         repetition = Repetition(
             self._cluster, from_checkpoint=False, only_failed=only_failed, time_limit=time_limit
         )
         return self._carry_out(repetition.carry_out(job_id))
 
     def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
+        self._check_namespace()
         repetition = Repetition(self._cluster, from_checkpoint=True, time_limit=time_limit)
         return self._carry_out(repetition.carry_out(job_id))
 
@@ -127,8 +131,7 @@ class KubernetesBackend:
         pod_name = self._cluster.parse_id(job_id)
         if pod_name.is_gang:
             raise UserError(f"{job_id} is a gang. Name one of its pods, which snoozes all of them.")
-        until = datetime.fromtimestamp(math.ceil(time.time() + seconds), UTC)
-        annotations = {f"{PREFIX}snooze-until": until.strftime("%Y-%m-%dT%H:%M:%SZ")}
+        annotations = {f"{PREFIX}snooze-until": date_text(math.ceil(time.time() + seconds))}
 
         async def annotate(api: Api) -> None:
             if await api.find(pod_name.path) is None:
@@ -193,7 +196,31 @@ class KubernetesBackend:
         refuse("stop the scheduler", "Scale its Deployment to 0")
 
     def _change(self, job_id: str) -> Change:
+        self._check_namespace()
         return Change(self._cluster, job_id, self._cluster.user_name())
+
+    def _check_namespace(self) -> None:
+        """Whoever knows kubectl may take --namespace for the job's, and so change another job."""
+        if self._namespace_is_checked:
+            return
+        cluster = self._cluster
+        doubt = (
+            f"no status of Giveway can be read in namespace {cluster.scheduler_namespace}. "
+            "--namespace says where Giveway runs. A job is looked for in "
+            f"{cluster.config.namespace}, unless you write NAMESPACE/NAME."
+        )
+
+        async def check(api: Api) -> None:
+            try:
+                if await Published(api, cluster.scheduler_namespace).read_published() is None:
+                    raise UserError(doubt)
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                cluster.remark(f"warning: {doubt}")
+
+        cluster.call(check)
+        self._namespace_is_checked = True
 
     def _carry_out(self, change: Awaitable[T]) -> T:
         self._watcher.forget()

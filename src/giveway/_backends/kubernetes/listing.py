@@ -253,8 +253,7 @@ def _subtree(team: str, teams: list[TeamStatus]) -> set[str]:
 
 
 def _created(work: Work) -> float:
-    moment = work.metadata.creation_timestamp
-    return moment.timestamp() if moment else 0.0
+    return work.metadata.created_at
 
 
 def _ended_at(job: JobStatus) -> float:

@@ -24,3 +24,7 @@ class Name(NamedTuple):
     @property
     def path(self) -> str:
         return f"{self.namespace_path}/pods/{quote(self.name, safe='')}"
+
+
+def jobs_path(namespace: str) -> str:
+    return f"/apis/batch/v1/namespaces/{quote(namespace, safe='')}/jobs"

@@ -56,7 +56,7 @@ async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> Own
         raise UserError(f"several workloads are named {name}. Write {choices}.")
     if owners:
         # The pods of a deleted owner may outlast it, beside those of a new one of its name.
-        return max(owners.values(), key=lambda owner: max(map(created_at, owner.pods)))
+        return max(owners.values(), key=lambda each: max(p.metadata.created_at for p in each.pods))
     for each, api_version in _KINDS.items():
         if kind in ("", each.lower()):
             reference = OwnerReference(each, name, "", api_version)
@@ -64,11 +64,6 @@ async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> Own
                 reference.uid = document["metadata"]["uid"]
                 return Owner(reference, [], document)
     return None
-
-
-def created_at(pod: Pod) -> float:
-    timestamp = pod.metadata.creation_timestamp
-    return timestamp.timestamp() if timestamp else 0.0
 
 
 def state_without_pods(document: dict[str, Any]) -> tuple[str, str]:

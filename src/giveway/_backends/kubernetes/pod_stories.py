@@ -162,7 +162,7 @@ def _deadline_from_pod(
 def _rank_in_a_workload(state: str, pod: Pod) -> tuple[bool, int, float]:
     """Put first the pod that has waited longest, and of those that have ended the latest."""
     position = ("waiting", "stopping", "running", "not ours", "done").index(state)
-    created_at = owners.created_at(pod)
+    created_at = pod.metadata.created_at
     return pod.has_ended, position, -created_at if pod.has_ended else created_at
 
 

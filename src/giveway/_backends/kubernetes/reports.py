@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 import msgspec
 
-from giveway._backends.kubernetes.states import LIVE, STATES, asker_of, end_of, state_of
+from giveway._backends.kubernetes.states import LIVE, STATES, end_of, state_of
 from giveway._backends.kubernetes.targets import Target, sweep_id_of
 from giveway._backends.kubernetes.work import USER, Work
 from giveway._kube.translate import controls
@@ -94,7 +94,7 @@ class Reports:
             "ended_at": state.ended_at,
             "exit_code": state.exit_code,
             "deadline": None,
-            "held": state.name in LIVE and bool(asker_of(work, controls.HOLD)),
+            "held": state.name in LIVE and bool(work.held_by),
             "tasks": None,
             "sweep": sweep_id_of(work),
             "values": _read(keys, "values", _parse_values),

@@ -10,8 +10,8 @@ from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
 from giveway._backends.kubernetes.work import Member, Work
 from giveway._kube.stored.ending import ending_of
 from giveway._kube.stored.suspension_mark import SUSPENDED
-from giveway._kube.translate.controls import CANCEL, HOLD
 from giveway._kube.translate.keys import SCHEDULER_NAME
+from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.reasons import Cancelled, Deleted, Exited, OnHold, Reason
 from giveway._protocol.quoting import one_line
 from giveway._protocol.status import ReasonStatus
@@ -21,11 +21,11 @@ UNSUCCESSFUL = ("failed", "timed-out", "preempted", "reclaimed", "cancelled")
 STATES = (*LIVE, *UNSUCCESSFUL, "done")
 """A sweep is in the first of these that any of its tasks is in."""
 
-_GATES = {
-    "OnHold": "on-hold",
-    "WaitingForJobs": "dependency",
-    "WaitingToBegin": "not-before",
-    "WaitingForTurn": "sweep-turn",
+_KINDS_AT_GATES: dict[str, str] = {
+    PendingReason.ON_HOLD: "on-hold",
+    PendingReason.WAITING_FOR_JOBS: "dependency",
+    PendingReason.WAITING_TO_BEGIN: "not-before",
+    PendingReason.WAITING_FOR_TURN: "sweep-turn",
 }
 _ENDED_BY_A_STOP = {"time-limit": "timed-out", "preempted": "preempted", "reclaimed": "reclaimed"}
 _SUCCESS = ("Complete", "Completed", "Succeeded")
@@ -65,14 +65,6 @@ def state_of(work: Work) -> State:
     if trouble := trouble_of(work):
         text += f", but {trouble}"
     return State("running", {"kind": "admitted", "text": text})
-
-
-def asker_of(work: Work, key: str) -> str | None:
-    """Return who has held or cancelled a workload, if anyone has."""
-    text = work.metadata.keys.get(key, "")
-    if text.lower() in ("", "false"):
-        return None
-    return "its owner" if text.lower() == "true" else one_line(text)
 
 
 def has_finished(work: Work) -> bool:
@@ -131,7 +123,7 @@ def end_of(members: list[Member]) -> tuple[int | None, ReasonStatus | None]:
 def _ended_by_request(work: Work) -> State | None:
     if ending := ending_of(work.metadata.annotations):
         return State(str(ending.outcome), _report(ending.reason), ending.at)
-    if user := asker_of(work, CANCEL):  # The scheduler has yet to mark it, and will start no pod.
+    if user := work.cancelled_by:  # The scheduler has yet to mark it, and will start no pod.
         return State("cancelled", _report(Cancelled(user)), time.time())
     return None
 
@@ -179,7 +171,7 @@ def _reason_to_wait(work: Work) -> ReasonStatus:
     if not work.is_ours:
         text = f"its scheduler is {work.template.spec.scheduler_name}, and not {SCHEDULER_NAME}"
         return {"kind": "other-scheduler", "text": text}
-    if user := asker_of(work, HOLD):
+    if user := work.held_by:
         return _report(OnHold(user))
     waiting = [member.pod for member in work.members if member.is_waiting]
     for pod in waiting:
@@ -187,8 +179,8 @@ def _reason_to_wait(work: Work) -> ReasonStatus:
             return {"kind": "SchedulingGated", "text": f"it has gates: {gates}"}
         condition = pod.condition("PodScheduled")
         # The condition of a hold outlasts its release by a moment.
-        if condition and condition.reason not in ("SchedulingGated", "OnHold"):
-            kind = _GATES.get(condition.reason, condition.reason)
+        if condition and condition.reason not in ("SchedulingGated", PendingReason.ON_HOLD):
+            kind = _KINDS_AT_GATES.get(condition.reason, condition.reason)
             return {"kind": kind, "text": condition.message}
     if waiting:
         return {"kind": "unseen", "text": "Giveway has not looked at it yet"}

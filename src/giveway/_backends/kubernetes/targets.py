@@ -2,22 +2,20 @@
 
 import re
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import msgspec
 
 from giveway._backends.kubernetes import owners
 from giveway._backends.kubernetes.cluster import Cluster
-from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.names import Name, jobs_path
 from giveway._backends.kubernetes.work import Member, Work
 from giveway._kube.client.api import Api
 from giveway._kube.client.informer import list_pages
+from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.translate.controls import SWEEP, TASK
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.task_numbers import TaskNumbers, task_id
-
-JOB_NAME = "batch.kubernetes.io/job-name"
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"[a-z0-9A-Z]([-\w.]{0,61}[a-z0-9A-Z])?", re.ASCII)
@@ -59,10 +57,6 @@ def sweep_id_of(work: Work) -> str | None:
 
 def numbers_of(works: list[Work]) -> TaskNumbers:
     return TaskNumbers.of([work.task[1] for work in works if work.task])
-
-
-def jobs_path(namespace: str) -> str:
-    return f"/apis/batch/v1/namespaces/{quote(namespace, safe='')}/jobs"
 
 
 class Finder:

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from giveway._backends.kubernetes.owners import created_at
 from giveway._kube.objects.batch import COMPLETION_INDEX
 from giveway._kube.objects.container_states import ContainerState, PodWithContainerStates
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import Object, ObjectMeta
 from giveway._kube.stored.binding_record import ATTEMPT, RECORD, BindingRecord, peek
-from giveway._kube.translate.controls import AT_LIMIT, SWEEP, TASK
+from giveway._kube.stored.ending import ENDED
+from giveway._kube.stored.suspension_mark import SUSPENDED
+from giveway._kube.translate.controls import AT_LIMIT, SWEEP, TASK, cancelled_by, held_by
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
 from giveway._protocol.task_numbers import HIGHEST_TASK, task_id
 
@@ -76,7 +77,9 @@ class Member:
 
     @property
     def started_at(self) -> float:
-        return self.record.started_at if self.record else self.pod.bound_at or created_at(self.pod)
+        if self.record:
+            return self.record.started_at
+        return self.pod.bound_at or self.pod.metadata.created_at
 
     @property
     def ended_at(self) -> float | None:
@@ -145,13 +148,23 @@ class Work:
         return self.metadata.keys | self.template.metadata.keys
 
     @property
+    def held_by(self) -> str | None:
+        """Unlike for `keys`, its own value wins over its pods'."""
+        return held_by(self.template.metadata.keys | self.metadata.keys)
+
+    @property
+    def cancelled_by(self) -> str | None:
+        return cancelled_by(self.metadata.keys)
+
+    @property
     def was_made_by_run(self) -> bool:
         return USER in self.metadata.annotations and AT_LIMIT in self.metadata.annotations
 
     @property
     def is_ours(self) -> bool:
         """Whether Giveway schedules it. An admission policy may say so only on its pods."""
-        if not self.members and (self.kind != "Job" or ATTEMPTS in self.metadata.annotations):
+        is_marked = not self.metadata.annotations.keys().isdisjoint((ATTEMPTS, ENDED, SUSPENDED))
+        if not self.members and (self.kind != "Job" or is_marked):
             return True
         pods = [member.pod for member in self.members] or [self.template]
         return any(pod.spec.scheduler_name == SCHEDULER_NAME for pod in pods)

@@ -14,6 +14,7 @@ from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
 from giveway._model.gates import Gate
 from giveway._model.job import Checkpointing, Outcome
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import (
     Cancelled,
     Cleared,
@@ -207,15 +208,19 @@ def _finish_at_exit(job: JobInfo, exit_code: int | None) -> Finish | None:
     return Finish(job.id, Exited(), Outcome.FINISHED)
 
 
+def goes_on_at_limit(requeue_at_limit: bool, progress: JobProgress) -> bool:
+    """Say whether a job that has reached its time limit is queued again."""
+    return requeue_at_limit and progress.time_outs < MOST_TIME_OUTS
+
+
 def _finish_of(job: JobInfo) -> Finish | None:
     """Return how a job leaves whose run was interrupted, or None if it is to run again."""
     reason = job.stop_reason
-    goes_on_at_limit = job.spec.requeue_at_limit and job.progress.time_outs < MOST_TIME_OUTS
     if isinstance(reason, Cancelled):
         return Finish(job.id, reason, Outcome.CANCELLED)
     if isinstance(reason, Reclaimed):
         return Finish(job.id, reason, Outcome.RECLAIMED)
-    has_time = has_more_time(job) or goes_on_at_limit
+    has_time = has_more_time(job) or goes_on_at_limit(job.spec.requeue_at_limit, job.progress)
     if isinstance(reason, TimeLimitReached) and not (has_time and job.spec.comes_back):
         return Finish(job.id, reason, Outcome.TIMED_OUT)
     if not job.spec.comes_back:

@@ -11,6 +11,7 @@ from giveway._kube.objects.kinds import Kind
 from giveway._kube.objects.meta import ApiStruct, Object
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+JOB_NAME = "batch.kubernetes.io/job-name"
 DISRUPTION_TARGET = "DisruptionTarget"
 
 _EXIT_CODES_OF_A_STOP = (143, 137)

@@ -40,6 +40,10 @@ class ObjectMeta(ApiStruct):
     owner_references: tuple[OwnerReference, ...] = ()
 
     @property
+    def created_at(self) -> float:
+        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
+
+    @property
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 

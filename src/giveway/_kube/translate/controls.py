@@ -7,6 +7,7 @@ import contextlib
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -34,6 +35,8 @@ NEW_ESCALATE = f"{PREFIX}new-escalate"
 
 NONE = "none"
 """As a new deadline or a new tier to escalate to, this takes the old one away."""
+NOT_ASKED = "false"
+"""As an owner's hold or cancel, this lifts one that its pods have."""
 END_AT_LIMIT = "end"
 REQUEUE_AT_LIMIT = "requeue"
 MOST_AWAITED = 1000
@@ -98,7 +101,7 @@ def controls_of(keys: Keys) -> Controls:
         after_any=_read_awaited(keys, "after-any"),
         begin=read_key(keys, "begin", parse_date, None),
         task=task_of(keys),
-        held_by=read_key(keys, "hold", _parse_user, None),
+        held_by=held_by(keys),
         cancelled_by=cancelled_by(keys),
         requeue_request=read_key(keys, "requeue", str, None),
         at_limit=read_key(keys, "at-limit", _parse_at_limit, None),
@@ -107,7 +110,12 @@ def controls_of(keys: Keys) -> Controls:
 
 def cancelled_by(keys: Keys) -> str | None:
     """No value is refused, since a user has to be able to stop any work."""
-    return _parse_user("".join(filter(str.isprintable, keys.get(CANCEL, "")[:MAX_VALUE_LENGTH])))
+    return _user_in(keys, CANCEL)
+
+
+def held_by(keys: Keys) -> str | None:
+    """No value is refused, since whatever it is, the work is not to start."""
+    return _user_in(keys, HOLD)
 
 
 def awaited_in(keys: Keys) -> tuple[Awaited, ...]:
@@ -169,6 +177,8 @@ def tasks_of(keys: Keys) -> TaskNumbers | None:
     return read_key(keys, "tasks", TaskNumbers.parse, None, _LONGEST_LIST)
 
 
+# Each task of a sweep has the same list, which may be long and is read at every change.
+@lru_cache(maxsize=64)
 def parse_awaited(text: str) -> tuple[Awaited, ...]:
     """Parse ids with spaces or commas between them, as in `prepare, train.1,4-9`."""
     ids: list[list[str]] = []
@@ -190,8 +200,13 @@ def awaited_text(ids: Iterable[str]) -> str:
 
 
 def date_text(moment: float) -> str:
-    """Write a date for `begin`, `deadline` or `new-deadline`."""
+    """Write a date as Kubernetes does, and as keys such as `begin` take it."""
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def duration_text(seconds: float) -> str:
+    """Write a duration for keys such as `time-limit`."""
+    return f"{seconds:f}".rstrip("0").rstrip(".") + "s"
 
 
 def requeue_text(user: str, now: float) -> str:
@@ -238,9 +253,10 @@ def _parse_at_once(text: str) -> int:
     return int(text)
 
 
-def _parse_user(text: str) -> str | None:
+def _user_in(keys: Keys, key: str) -> str | None:
     """Read who has asked for something. `true` names nobody, and `false` asks for nothing."""
-    if text.lower() in ("", "false"):
+    text = "".join(filter(str.isprintable, keys.get(key, "")[:MAX_VALUE_LENGTH]))
+    if text.lower() in ("", NOT_ASKED):
         return None
     return _SOMEONE if text.lower() == "true" else text
 

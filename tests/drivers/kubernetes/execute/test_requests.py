@@ -124,6 +124,20 @@ def test_bare_pod_is_cancelled_but_not_requeued(cluster):
 
 
 @pytest.mark.slow
+def test_a_budget_holds_up_the_cancel_of_a_pod_that_has_to_be_evicted(cluster):
+    cluster.add_nodes(1).serve()
+    pod = cluster.submit("bare", labels={"app": "bare"}).runs()
+    allow = budget(cluster, 0, app="bare")
+
+    pod.patch(annotations={"giveway.dev/cancel": "ada"})
+
+    pod.is_told("EvictionRefused", "disruption budget")
+    assert not pod.condition("DisruptionTarget")
+    allow(1)
+    pod.goes()
+
+
+@pytest.mark.slow
 def test_protection_that_was_given_up_is_not_had_again_past_the_cap(cluster):
     cluster.add_nodes(2).set_policy({"a": {"protected": 8}}).serve()
     job = SteeredJob(cluster, "job", 8, tier="critical")

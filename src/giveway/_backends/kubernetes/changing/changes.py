@@ -10,7 +10,7 @@ from giveway._backends.kubernetes.changing.update_verdict import Verdicts
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, deadline_in
-from giveway._backends.kubernetes.states import LIVE, asker_of, state_of
+from giveway._backends.kubernetes.states import LIVE, state_of
 from giveway._backends.kubernetes.targets import Target, larger_workload_of
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import Work
@@ -47,11 +47,16 @@ class Change:
                 options = {"preconditions": {"uid": work.metadata.uid}}
                 await self._api.send("DELETE", work.path, options)
 
-        live = [work for work in _live_in(target) if not asker_of(work, controls.CANCEL)]
+        live = [work for work in _live_in(target) if not work.cancelled_by]
         if live:
             check_is_whole(live[0], "cancel")
             await self._waiting_first(live, cancel)
             await self._has_leader()
+            if (owner := live[0].metadata.controller) and owner.kind == "CronJob":
+                self._cluster.remark(
+                    f"warning: CronJob {owner.name} counts a cancelled Job as active, which holds "
+                    f"up its next if it forbids two at once. Delete {live[0].id} with kubectl."
+                )
             if live[0].kind == "Pod":  # It may be gone by the next look.
                 live[0].metadata.annotations[controls.CANCEL] = self._user
                 return Reports().of_work(live[0])
@@ -59,9 +64,12 @@ class Change:
 
     async def hold(self, *, held: bool) -> JobStatus:
         live = await self._changeable("hold" if held else "release")
-        works = [work for work in live if bool(asker_of(work, controls.HOLD)) != held]
-        annotations = {controls.HOLD: self._user if held else None}
-        await self._waiting_first(works, lambda work: annotate(self._cluster, work, annotations))
+
+        async def change(work: Work) -> None:
+            annotations = {controls.HOLD: self._user} if held else release_of(work)
+            await annotate(self._cluster, work, annotations)
+
+        await self._waiting_first([work for work in live if bool(work.held_by) != held], change)
         return await self._report()
 
     async def requeue(self) -> JobStatus:
@@ -194,8 +202,10 @@ async def for_all(works: Sequence[Work], act: Callable[[Work], Awaitable[None]])
         raise error
 
 
-def duration_text(seconds: float) -> str:
-    return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+def release_of(work: Work) -> dict[str, str | None]:
+    """Return what lifts a hold. One in a pod template cannot be removed, but only overridden."""
+    is_in_template = work.kind != "Pod" and controls.HOLD in work.template.metadata.keys
+    return {controls.HOLD: controls.NOT_ASKED if is_in_template else None}
 
 
 def _live_in(target: Target) -> list[Work]:
@@ -207,7 +217,7 @@ def _annotations_for(changes: JobChanges) -> dict[str, str]:
     if "tier" in changes:
         annotations[controls.NEW_TIER] = changes["tier"]
     if "time_limit" in changes:
-        annotations[controls.NEW_TIME_LIMIT] = duration_text(changes["time_limit"])
+        annotations[controls.NEW_TIME_LIMIT] = controls.duration_text(changes["time_limit"])
     if "escalate" in changes:
         annotations[controls.NEW_ESCALATE] = changes["escalate"] or controls.NONE
     if deadline := changes.get("deadline"):

@@ -16,26 +16,25 @@ from typing import Any
 from giveway._backends.kubernetes.changing.changes import (
     annotate,
     check_is_whole,
-    duration_text,
     for_all,
+    release_of,
 )
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.listing import awaited_by, targets_of
-from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.names import Name, jobs_path
 from giveway._backends.kubernetes.reports import Reports, deadline_in
 from giveway._backends.kubernetes.session import to_its_end
 from giveway._backends.kubernetes.states import LIVE, UNSUCCESSFUL, has_finished, state_of
 from giveway._backends.kubernetes.targets import (
-    JOB_NAME,
     Finder,
     NoSuchJob,
     Target,
-    jobs_path,
     sweep_id_of,
 )
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import CHECKPOINT_DIR, Work
 from giveway._kube.client.api import ApiError
+from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.stored.ending import ENDED
 from giveway._kube.stored.suspension_mark import SUSPENDED
 from giveway._kube.translate import controls
@@ -47,6 +46,7 @@ from giveway._protocol.status import RepeatStatus
 _NAMED_CHECKPOINT_DIR = f"{PREFIX}named-checkpoint-dir"
 _CONTROLLERS_LABELS = (JOB_NAME, "job-name", "batch.kubernetes.io/controller-uid", "controller-uid")
 _GONE_WITHIN = 120.0
+_SUSPENDED_WITHIN = 20.0
 _SEEN_WITHIN = 10.0
 _LOOK_EVERY = 0.1
 
@@ -70,9 +70,16 @@ class Repetition:
         self._time_limit = time_limit
 
     async def carry_out(self, job_id: str) -> RepeatStatus:
+        watch = Watch(self._cluster, job_id)
+        check_is_whole((await watch.look()).works[0], "repeat")
+        if not await watch.until(self._can_be_repeated, _SUSPENDED_WITHIN):
+            raise UserError(
+                f"job {watch.target.id} has ended, but still has pods that wait, or may make some. "
+                "Try again once the scheduler has suspended it."
+            )
+        # A watch remembers pods that have gone, which are no longer there to be kept.
         target = await self._finder.find(job_id)
-        check_is_whole(target.works[0], "repeat")
-        works = self._choose(target)
+        works = [work for work in self._choose(target) if not self._would_orphan_pods(work)]
         if not works:
             return {"id": target.id, "count": 0, "dependents": []}
         first = works[0]
@@ -127,16 +134,25 @@ class Repetition:
         with contextlib.suppress(NoSuchJob):
             await watch.look()
             await watch.until(
-                lambda target: not any(map(_failed_for_want, target.works)), _SEEN_WITHIN
+                lambda target: not any(map(_ended_by_dependency, target.works)), _SEEN_WITHIN
             )
+
+    def _can_be_repeated(self, target: Target) -> bool:
+        return not any(map(self._would_orphan_pods, self._choose(target)))
+
+    def _would_orphan_pods(self, work: Work) -> bool:
+        """A waiting pod that lost its Job would lose its cancel too, and run beside the new one."""
+        if work.kind != "Job" or has_finished(work) or not self._must_be_made_anew(work):
+            return False
+        return not work.spec.get("suspend") or any(each.is_waiting for each in work.members)
 
     def _must_be_made_anew(self, work: Work) -> bool:
         return has_finished(work) or not self._from_checkpoint
 
     async def _repeat(self, work: Work) -> None:
-        annotations: dict[str, str | None] = dict.fromkeys((controls.CANCEL, ENDED, controls.HOLD))
+        annotations = release_of(work) | dict.fromkeys((controls.CANCEL, ENDED))
         if self._time_limit:
-            annotations[controls.NEW_TIME_LIMIT] = duration_text(self._time_limit)
+            annotations[controls.NEW_TIME_LIMIT] = controls.duration_text(self._time_limit)
         if (deadline := deadline_in(work)) and deadline < time.time():
             annotations |= dict.fromkeys(
                 (controls.NEW_DEADLINE, controls.NEW_ESCALATE), controls.NONE
@@ -266,7 +282,7 @@ def _manifest_of(work: Work, changes: dict[str, str | None]) -> dict[str, Any]:
 
 
 def _dependents(whole_id: str, repeated: set[str], targets: list[Target]) -> list[str]:
-    """Return what had ended for want of the repeated jobs. The scheduler has that wait again."""
+    """Return what had ended since the repeated jobs had. The scheduler has that wait again."""
     unsuccessful = {
         target.id
         for target in targets
@@ -275,7 +291,9 @@ def _dependents(whole_id: str, repeated: set[str], targets: list[Target]) -> lis
     }
     live = {whole_id} - unsuccessful
     left = [
-        each for each in targets if each.id != whole_id and any(map(_failed_for_want, each.works))
+        each
+        for each in targets
+        if each.id != whole_id and any(map(_ended_by_dependency, each.works))
     ]
     dependents: list[str] = []
     while found := [
@@ -290,5 +308,5 @@ def _dependents(whole_id: str, repeated: set[str], targets: list[Target]) -> lis
     return dependents
 
 
-def _failed_for_want(work: Work) -> bool:
+def _ended_by_dependency(work: Work) -> bool:
     return state_of(work).reason["kind"] == "dependency-failed"

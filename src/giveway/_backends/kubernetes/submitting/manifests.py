@@ -18,14 +18,13 @@ from giveway._backends.kubernetes.submitting.checks import tasks_of
 from giveway._backends.kubernetes.submitting.pod import Run, common_pod, lasting_folders, pod_of
 from giveway._backends.kubernetes.submitting.pod_template import Document, PodTemplate
 from giveway._backends.kubernetes.submitting.sizing import Size, wants_a_part
+from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.translate import controls
 from giveway._kube.translate.keys import PREFIX
 from giveway._model.job import Checkpointing
 from giveway._protocol.errors import UserError
 from giveway._protocol.placeholders import fill, tells_tasks_apart, values_of_task, variable_for
 from giveway._protocol.quoting import quoted
-
-JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 
 _LONGEST_STEM = 40
 """A host's name has 63 characters, and has to hold a task's number and a pod's index too."""
@@ -166,7 +165,7 @@ class Manifests:
             "apiVersion": "v1",
             "kind": "Service",
             "metadata": metadata,
-            "spec": headless | {"selector": {JOB_NAME_LABEL: name}},
+            "spec": headless | {"selector": {JOB_NAME: name}},
         }
         return Objects(job, service)
 
@@ -218,7 +217,7 @@ class Manifests:
 
 
 def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else f"{seconds:f}".rstrip("0").rstrip(".") + "s"
+    return None if seconds is None else controls.duration_text(seconds)
 
 
 def _new_name(spec: JobSpec) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from giveway._backends.job_spec import JobSpec
+from giveway._backends.kubernetes.names import jobs_path
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.translate import controls
 from giveway._protocol.errors import UserError
@@ -11,10 +12,6 @@ from giveway._protocol.quoting import quoted
 from giveway._protocol.task_numbers import TaskNumbers
 
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
-
-
-def jobs_path(namespace: str) -> str:
-    return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
 def within(namespace: str, job_ids: Sequence[str]) -> list[str]:
@@ -35,7 +32,8 @@ async def check_awaited(api: Api, namespace: str, spec: JobSpec) -> None:
     """Refuse to wait for a job that is not there, since the scheduler would wait for ever."""
     path = jobs_path(namespace)
     for awaited in controls.parse_awaited(controls.awaited_text([*spec.after, *spec.after_any])):
-        if not awaited.tasks and await api.find(f"{path}/{awaited.name}"):
+        # A Job's own name may end as a task's id does.
+        if not {",", ":"} & set(awaited.tasks) and await api.find(f"{path}/{awaited}"):
             continue
         query = {"labelSelector": f"{controls.SWEEP}={awaited.name}"}
         tasks = json.loads(await api.get(path, query))["items"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.names import jobs_path
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.submitting import references
 from giveway._backends.kubernetes.submitting.checks import check_spec
@@ -55,7 +56,7 @@ class Submission:
             after=references.within(self._namespace, spec.after),
             after_any=references.within(self._namespace, spec.after_any),
         )
-        self._jobs_path = references.jobs_path(self._namespace)
+        self._jobs_path = jobs_path(self._namespace)
         self._services_path = f"/api/v1/namespaces/{self._namespace}/services"
         self._attempted: list[str] = []
         """The Jobs that may exist, and that a failure has to take back."""

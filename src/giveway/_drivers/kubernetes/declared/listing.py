@@ -43,16 +43,11 @@ def declarations_of(
     objects: Iterable[Declared], accepted: Mapping[str, Spec | None]
 ) -> list[Declaration]:
     """Return the oldest first. `accepted` has, by uid, what a status may not show yet."""
-
-    def age(each: Declared) -> tuple[float, str]:
-        created = each.metadata.creation_timestamp
-        return created.timestamp() if created else 0, each.metadata.name
-
     return [
         Declaration(
             each.metadata.name,
             each.spec_as_written(),
             accepted.get(each.metadata.uid, each.status.accepted),
         )
-        for each in sorted(objects, key=age)
+        for each in sorted(objects, key=lambda each: (each.metadata.created_at, each.metadata.name))
     ]

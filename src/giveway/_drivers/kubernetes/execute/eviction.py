@@ -10,8 +10,8 @@ from giveway._drivers.kubernetes.execute.budget_draws import BudgetDraws
 from giveway._drivers.kubernetes.execute.eviction_api import (
     delete_options,
     event_reason,
+    is_due_to_budgets,
     is_gone,
-    is_overridden,
     mark_as_disrupted,
     overrides_budgets,
     post_eviction,
@@ -181,7 +181,7 @@ class Evictor:
                     try:
                         await post_eviction(self._api, pod, seconds)
                     except ApiError as error:
-                        if not is_overridden(error, reason):
+                        if not (is_due_to_budgets(error) and overrides_budgets(reason)):
                             raise
                         await self._delete(pod, delete_options(pod, seconds), message)
         except ApiError as error:

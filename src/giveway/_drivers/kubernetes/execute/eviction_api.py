@@ -63,16 +63,13 @@ def is_gone(error: ApiError) -> bool:
     return error.status == 404 or (error.status == 409 and "UID" in str(error))
 
 
-def is_overridden(error: ApiError, reason: StopReason) -> bool:
-    """Say whether a budget refused, or several cover the pod, and this stop may go on even so."""
-    is_due_to_budgets = error.is_disruption_budget or "PodDisruptionBudget" in str(error)
-    return is_due_to_budgets and overrides_budgets(reason)
+def is_due_to_budgets(error: ApiError) -> bool:
+    """Say whether a budget refused an eviction, or several cover the pod."""
+    return error.is_disruption_budget or "PodDisruptionBudget" in str(error)
 
 
 def overrides_budgets(reason: StopReason) -> bool:
-    """A budget guards work against others. Its own users could as well delete its pods."""
-    if isinstance(reason, Cancelled | Requeued):
-        return True
+    """Only a policy that allows this gives the scheduler the right to delete pods."""
     return isinstance(reason, Preempted) and reason.despite_budget is not None
 
 

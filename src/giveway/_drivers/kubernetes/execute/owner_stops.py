@@ -12,8 +12,8 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.budget_draws import BudgetDraws
 from giveway._drivers.kubernetes.execute.eviction_api import (
     event_reason,
+    is_due_to_budgets,
     is_gone,
-    is_overridden,
     making_room,
     mark_as_disrupted,
     overrides_budgets,
@@ -21,11 +21,11 @@ from giveway._drivers.kubernetes.execute.eviction_api import (
 )
 from giveway._drivers.kubernetes.execute.suspension import NotSuspended, Suspender
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
-from giveway._engine import MOST_TIME_OUTS, STUCK_AFTER
+from giveway._engine import STUCK_AFTER, goes_on_at_limit
 from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.objects.batch import JOBS
 from giveway._kube.stored.ending import Ending
-from giveway._kube.translate.controls import END_AT_LIMIT
+from giveway._kube.translate.controls import REQUEUE_AT_LIMIT
 from giveway._kube.translate.suspension import Owner
 from giveway._model.reasons import (
     Cancelled,
@@ -118,7 +118,7 @@ class OwnerStopper:
     ) -> None:
         others = list({info for _, running in wholes for info in running}.difference(pods))
         others_refusal = None
-        if not overrides_budgets(reason):
+        if not _suspends_despite_budgets(reason):
             if refusal := self._budgets.refusal(pods):
                 raise refusal
             others_refusal = self._budgets.refusal([*pods, *others])
@@ -148,7 +148,8 @@ class OwnerStopper:
                 async with self._limit:
                     await post_eviction(self._api, info.pod, 1, dryRun="All")
             except ApiError as error:
-                return None if is_overridden(error, reason) or is_gone(error) else error
+                is_overridden = is_due_to_budgets(error) and _suspends_despite_budgets(reason)
+                return None if is_overridden or is_gone(error) else error
             return None
 
         with self._writer.urgent_write():
@@ -243,11 +244,15 @@ def _suspends(info: PodInfo, reason: StopReason | None) -> bool:
     return isinstance(reason, Preempted | Cleared | Cancelled | Requeued)
 
 
+def _suspends_despite_budgets(reason: StopReason) -> bool:
+    """A budget guards work against others, and whoever may annotate an owner may suspend it too."""
+    return isinstance(reason, Cancelled | Requeued) or overrides_budgets(reason)
+
+
 def _ends_at_limit(info: PodInfo) -> bool:
     if info.controls.at_limit is None or info.record is None:
         return False
-    has_had_all_turns = info.record.progress.time_outs >= MOST_TIME_OUTS
-    return info.controls.at_limit == END_AT_LIMIT or has_had_all_turns
+    return not goes_on_at_limit(info.controls.at_limit == REQUEUE_AT_LIMIT, info.record.progress)
 
 
 def _reason_of(info: PodInfo) -> StopReason | None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.objects.kinds import NAMESPACES
 from giveway._kube.objects.teams import MAX_WORKLOADS_LISTED, TeamQueueStatus, WaitingWorkload
 from giveway._kube.stored.status import StartEstimates, key_of
+from giveway._kube.translate.controls import date_text
 from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy
 from giveway._protocol.status import TeamStatus
@@ -107,8 +108,7 @@ class TeamQueues:
             meta = info.pod.metadata
             place, _ = estimates.of.get(key_of(meta.uid), (math.inf, None))
             # Unlike the driver's own finer times, this is the same for every leader.
-            created_at = meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0
-            return place, created_at, meta.name
+            return place, meta.created_at, meta.name
 
         firsts = {name: min(pods, key=order) for name, pods in workloads.items()}
         names = sorted(firsts, key=lambda name: order(firsts[name]))[:MAX_WORKLOADS_LISTED]
@@ -182,7 +182,7 @@ def _starts_alike(one: WaitingWorkload, two: WaitingWorkload, date: float) -> bo
 
 
 def _date(moment: float) -> str:
-    return datetime.fromtimestamp(round(moment), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return date_text(round(moment))
 
 
 def _workload_name(info: PodInfo) -> str:

@@ -275,9 +275,8 @@ def _seen(job: BatchJob, has_pods_on_nodes: bool) -> _SeenJob:
         fate = Fate.SUCCEEDED if job.status.has("Complete") else Fate.FAILED
     elif ending_of(metadata.annotations) and not has_pods_on_nodes:
         fate = Fate.FAILED
-    created_at = metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0
     keys = metadata.keys
-    return _SeenJob(fate, created_at, place_in_sweep(keys), awaited_in(keys))
+    return _SeenJob(fate, metadata.created_at, place_in_sweep(keys), awaited_in(keys))
 
 
 def _names_of(namespace: str, named: Iterable[Awaited]) -> set[tuple[Awaited, _Name]]:
