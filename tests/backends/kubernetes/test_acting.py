@@ -457,3 +457,14 @@ def test_a_cancel_warns_that_it_can_hold_up_a_cronjob(ana):
     ana.cluster.create("jobs", body)
 
     assert "CronJob nightly counts" in ana.does("cancel", "nightly-1").stderr
+
+
+@pytest.mark.slow
+def test_a_job_is_snoozed_by_the_id_that_run_gave_it(ana):
+    name = ana.run("--", "sleep", "600")
+    pod = ana.live_pods(name)[0].runs()
+
+    assert f"job {ana.namespace}/{name} will not be reclaimed" in ana.does("snooze", name).stdout
+
+    assert "giveway.dev/snooze-until" in pod.annotations
+    assert_refused(ana.tries("snooze", "other"), "there is no pod", "nor a job")

@@ -1,7 +1,5 @@
 """This module is the Backend of a cluster. It hands each request to the module for it."""
 
-import math
-import time
 from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,11 +8,11 @@ from urllib.parse import urlsplit
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.kubernetes.changing.changes import Change
 from giveway._backends.kubernetes.changing.repeats import Repetition
+from giveway._backends.kubernetes.changing.snoozing import snooze
 from giveway._backends.kubernetes.cluster import Cluster, refuse
 from giveway._backends.kubernetes.drains import Drains
 from giveway._backends.kubernetes.job_stories import story_of
 from giveway._backends.kubernetes.listing import Listing
-from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.output import Outputs
 from giveway._backends.kubernetes.published import NO_SCHEDULER, Published
 from giveway._backends.kubernetes.submitting.submission import Submission
@@ -31,8 +29,7 @@ from giveway._backends.protocol import (
 )
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, TOKEN, StateStore
-from giveway._kube.translate.controls import date_text
-from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
+from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.status import (
@@ -127,19 +124,7 @@ class KubernetesBackend:
         return self._carry_out(repetition.carry_out(job_id))
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
-        """Annotate the pod. The scheduler then caps the time by its policy."""
-        pod_name = self._cluster.parse_id(job_id)
-        if pod_name.is_gang:
-            raise UserError(f"{job_id} is a gang. Name one of its pods, which snoozes all of them.")
-        annotations = {f"{PREFIX}snooze-until": date_text(math.ceil(time.time() + seconds))}
-
-        async def annotate(api: Api) -> None:
-            if await api.find(pod_name.path) is None:
-                raise _no_such_pod(pod_name)
-            await api.patch(pod_name.path, {"metadata": {"annotations": annotations}})
-
-        self._cluster.call(annotate)
-        return {"subject": f"pod {pod_name}", "seconds": seconds, "is_confirmed": False}
+        return self._cluster.call(lambda _: snooze(self._cluster, job_id, seconds))
 
     def drain(self, spec: DrainSpec) -> DrainResult:
         return Drains(self._cluster).drain(spec)
@@ -225,7 +210,3 @@ class KubernetesBackend:
     def _carry_out(self, change: Awaitable[T]) -> T:
         self._watcher.forget()
         return self._cluster.session.run(change)
-
-
-def _no_such_pod(pod_name: Name) -> UserError:
-    return UserError(f"there is no pod {pod_name}. Write NAMESPACE/POD.")
