@@ -4,8 +4,8 @@ The stories run in order on one cluster, and each begins where the last one ende
 """
 
 import json
+import shutil
 import socket
-import subprocess
 import sys
 import urllib.request
 from pathlib import Path
@@ -13,10 +13,13 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.drivers.kubernetes.harness import image, real_node
+from tests.checkpoint.runs import EXAMPLES, HERE, story
+from tests.drivers.kubernetes.harness import image, manifests, real_node
 from tests.drivers.kubernetes.harness.client import path_of
-from tests.drivers.kubernetes.harness.control_plane import BINARIES, CHART, HOME
+from tests.drivers.kubernetes.harness.control_plane import CHART, HOME
+from tests.drivers.kubernetes.harness.kubectl import kubectl
 from tests.drivers.kubernetes.harness.manifests import container
+from tests.processes import start_giveway
 from tests.store.postgres import Postgres
 from tests.support import ROOT, eventually, giveway
 
@@ -60,10 +63,7 @@ class Release:
         self._cluster.plane.helm(verb, "giveway", CHART, "--wait", *words)
 
     def kubectl(self, *words):
-        command = [BINARIES / "kubectl", f"--kubeconfig={self._cluster.plane.kubeconfig}"]
-        command += [f"--cache-dir={self._cluster.folder / 'cache'}", f"--namespace={HOME}"]
-        done = subprocess.run([*command, *words], capture_output=True, text=True)
-        return done.stdout + done.stderr
+        return kubectl(self._cluster.plane, f"--namespace={HOME}", *words)
 
     def pod(self, name):
         return self._api.get(path_of("pods", HOME, name))
@@ -163,6 +163,8 @@ def story_of_one_replica(cluster, release):
     [pod] = cluster.pods(1, **{"job-name": "first"})
     pod.runs(on=real_node.NODE)
     eventually(lambda: release.runs_in_ledger(only, "--kubernetes") == 1, "the run's entry")
+    queue = path_of("giveway.dev/v1/teamqueues", pod.namespace, pod.namespace)
+    eventually(lambda: (found := cluster.api.get(queue)) and found["status"]["used"] == 1)
     assert release.kubectl("exec", only, "--", "id", "-u") == "65532\n"
     assert "Read-only file system" in release.kubectl("exec", only, "--", "touch", "/var/tmp/a")
     assert release.kubectl("exec", only, "--", "python", "-c", A_LARGE_SORT) == "100000\n"
@@ -220,6 +222,72 @@ def story_of_two_replicas(cluster, release, database):
     eventually(lambda: release.runs_in_ledger(second) == 4, "the runs of all three leaders")
 
 
+def story_of_a_users_job(cluster, release):
+    """The image has `giveway.checkpoint`, so it serves as the job's too."""
+    work = claim_a_folder(cluster, "work")
+    for script in (HERE / "paced.py", EXAMPLES / "train_loop.py"):
+        shutil.copy(script, work)
+    # No DNS runs here, so the Service's name is given its addresses, with the leader's last.
+    both = release.replicas(2)
+    leader = release.leader(both)
+    addresses = [release.pod(name)["status"]["podIP"] for name in (*both - {leader}, leader)]
+    [served] = cluster.api.items("discovery.k8s.io/v1/endpointslices", HOME)
+    assert {each["addresses"][0] for each in served["endpoints"]} == set(addresses)
+    aliases = [{"ip": address, "hostnames": [f"giveway.{HOME}.svc"]} for address in addresses]
+    template = cluster.folder / "template.json"
+    template.write_text(json.dumps({"spec": {"hostAliases": aliases}}))
+    as_user = ["--kubernetes", f"--kubeconfig={kubeconfig_of_a_user(cluster)}"]
+
+    submitted = giveway(
+        *("run", *as_user, "-d", f"--job-namespace={cluster.namespace()}", "--name=train"),
+        *(f"--image={image.REPOSITORY}:{image.TAG}", f"--pod-template={template}"),
+        *("--gpus=1", "--checkpoint=on-notice", "--volume=work", "--"),
+        *("python", "/mnt/work/paced.py", 5, "/mnt/work/train_loop.py", 20),
+    )
+
+    assert submitted.returncode == 0, submitted.stderr
+    job_id = submitted.stdout.strip()
+    log = cluster.folder / "followed.log"
+    with log.open("w") as file:
+        following = start_giveway(["logs", *as_user, "-f", job_id], stdout=file)
+    eventually(lambda: "holding at 5" in log.read_text(), log.read_text)
+
+    # Its grace outlasts the test's patience, so this starts only if the save has been reported.
+    schedules_a_pod(cluster, "urgent", priorityClassName="giveway-critical")
+
+    waited = giveway("wait", *as_user, job_id)
+    assert (waited.returncode, following.wait()) == (0, 0), waited.stderr
+    assert [path.name for path in work.glob("giveway/*/save-*")] == ["save-000001-step-5"]
+    assert story(log.read_text()) == [f"step {n}" for n in range(1, 21)]
+    assert log.read_text().endswith(f"total {sum(range(21))}\n")
+    namespace, name = job_id.split("/")
+    assert not cluster.api.get(path_of("jobs", namespace, name))["status"].get("failed")
+    told = json.loads(giveway("why", *as_user, job_id, "--json").stdout)
+    assert (told["state"], told["preemptions"]) == ("done", 1)
+
+
+def claim_a_folder(cluster, name):
+    (folder := cluster.folder / name).mkdir()
+    folder.chmod(0o777)
+    volume = manifests.volume(name)
+    volume["spec"] |= {"csi": None, "hostPath": {"path": str(folder)}}
+    cluster.create("persistentvolumes", volume, team=None)
+    cluster.create("persistentvolumeclaims", manifests.claim(name))
+    return folder
+
+
+def kubeconfig_of_a_user(cluster):
+    """The user has Kubernetes' role `edit`, in one namespace."""
+    namespace = cluster.namespace()
+    cluster.create("serviceaccounts", {"metadata": {"name": "user"}})
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"}
+    subjects = [{"kind": "ServiceAccount", "name": "user", "namespace": namespace}]
+    binding = {"metadata": {"name": "user"}, "roleRef": role, "subjects": subjects}
+    cluster.create("rolebindings", binding)
+    token = cluster.plane.token_of("user", namespace)
+    return cluster.plane.write_kubeconfig("user", {"token": token})
+
+
 def dashboard_advice(cluster):
     eventually(lambda: (cluster.status() or {}).get("server", {}).get("dashboard"))
     return giveway("dashboard", "--kubeconfig", cluster.plane.kubeconfig).stderr
@@ -239,6 +307,7 @@ if __name__ == "__main__":
             story_of_the_first_install(cluster, release)
             story_of_one_replica(cluster, release)
             story_of_two_replicas(cluster, release, postgres.new_database())
+            story_of_a_users_job(cluster, release)
         finally:
             print(release.kubectl("get", "pods", "--all-namespaces"))
             print(release.kubectl("logs", "--selector=app.kubernetes.io/name=giveway", "--tail=40"))
