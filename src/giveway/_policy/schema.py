@@ -284,6 +284,8 @@ _Topology = defstruct("Topology", [(level, Name | None, None) for level in LEVEL
 class Kubernetes(Struct, frozen=True, kw_only=True):
     """These settings apply only on Kubernetes."""
 
+    device_timeout: PositiveDuration = 600
+    """How long a pod keeps its node while a DRA driver gets its devices ready."""
     gang_timeout: PositiveDuration = 300
     """How long a running gang may be short of pods before the rest are evicted."""
     preempt_serving: bool | None = None

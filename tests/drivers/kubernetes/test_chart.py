@@ -49,10 +49,14 @@ def test_rights_follow_the_values(plane):
         "events",
         "tokenreviews",
         "teamqueues",
+        "resourceclaims",
     }
     assert {right for right in usual if right[1] in ("delete", "update", "*")} == {
-        ("teamqueues", "delete")
+        ("teamqueues", "delete"),
+        ("resourceclaims", "delete"),
     }
+    # Only a control plane of 1.36 or later would show the lack of this one.
+    assert ("resourceclaims/binding", "patch") in usual
 
 
 def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):

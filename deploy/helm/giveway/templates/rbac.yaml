@@ -15,6 +15,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
@@ -37,6 +40,12 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  # A claim is made, and deleted again, for a pod that asks for a device as an extended resource.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
+  # From Kubernetes 1.36, an allocation or a reservation needs the second of these as well.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
   # A workload is suspended and resumed, so that a preemption does not count as its failure.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, patch]}

@@ -28,6 +28,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.objects.ray_jobs import RAYJOBS
 from giveway._kube.stored.binding_record import BindingRecord, Signer
+from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.workloads import find
 from giveway._model.decisions import (
     CancelEviction,
@@ -225,12 +226,12 @@ class KubernetesDriver:
                 info.record = replace(info.record, **fields)
                 self.pods.mark_dirty(info.group)
 
-    def awaited_volumes(self, job_id: str) -> str | None:
-        """Return what a job waits for, if it has its nodes and not yet its volumes."""
-        desired = self.jobs.known.get(job_id) if self.pods.awaiting_volumes else None
+    def preparation_of(self, job_id: str) -> NotSchedulable | None:
+        """Return what a job waits for, if it has its nodes and not yet its volumes or devices."""
+        desired = self.jobs.known.get(job_id) if self.pods.being_prepared else None
         if not desired or not desired.pods or any(info.pod.spec.node_name for info in desired.pods):
             return None
-        return self.pods.awaiting_volumes.get(desired.pods[0])
+        return self.pods.being_prepared.get(desired.pods[0])
 
     def cancel_eviction(self, pods: Sequence[PodInfo]) -> None:
         for info in pods:

@@ -107,7 +107,7 @@ class _Term:
             SNOOZE_COMMAND,
             lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
             policy_is_refused=lambda: bool(policy_file.problem or objects.refusals),
-            why_not_started=driver.awaited_volumes,
+            why_not_started=lambda job_id: str(driver.preparation_of(job_id) or "") or None,
         )
         source = f"cluster {signer.cluster_id}"
         self._monitoring = Monitoring(

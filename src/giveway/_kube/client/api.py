@@ -158,6 +158,10 @@ class Api:
     async def patch(self, path: str, body: object, patch_type: str = MERGE, **query: str) -> None:
         await self._write("PATCH", path, query, body, patch_type)
 
+    async def amend(self, path: str, body: object) -> bytes:
+        """Patch an object, and return the server's version of it."""
+        return await self._write("PATCH", path, {}, body, MERGE)
+
     async def stream(
         self,
         path: str,

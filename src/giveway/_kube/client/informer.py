@@ -101,6 +101,10 @@ class InformerCache:
         """Say whether the cluster has a kind, and it has been listed and is being watched."""
         return not (kind in self._unsynced or kind in self._unavailable or kind in self.errors)
 
+    def has_reached(self, kind: Kind[Any], version: str) -> bool:
+        """Say whether the cache has taken in all that happened to a kind up to a version."""
+        return int(self._versions.get(kind, 0)) >= int(version)
+
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         cached = self._objects[kind].get(namespace, {}).get(name)
         if cached is None and kind in self._unavailable:

@@ -346,8 +346,11 @@ class ResourceClaim(Object):
 
     @property
     def path(self) -> str:
-        meta = self.metadata
-        return f"/apis/{_GROUP}/v1/namespaces/{meta.namespace}/resourceclaims/{meta.name}"
+        return f"{claims_path(self.metadata.namespace)}/{self.metadata.name}"
+
+
+def claims_path(namespace: str) -> str:
+    return f"/apis/{_GROUP}/v1/namespaces/{namespace}/resourceclaims"
 
 
 _GROUP = "resource.k8s.io"

@@ -74,13 +74,13 @@ class Binder:
                 why = (
                     f"node {info.node} is kept for it, while a volume is provisioned for {claims}."
                 )
-            cache.awaiting_volumes[info] = why
+            cache.being_prepared[info] = NotSchedulable(PendingReason.WAITING_FOR_VOLUME, why)
         cache.mark_dirty(pods[0].group)
         try:
             yield
         finally:
             for info in pods:
-                del cache.awaiting_volumes[info]
+                del cache.being_prepared[info]
             cache.mark_dirty(pods[0].group)
 
     async def _bind_volumes(self, info: PodInfo) -> bool:

@@ -73,8 +73,8 @@ class PendingStatus(NamedTuple):
 def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
     """Return why each pending pod waits, in the words of the driver or else of the engine."""
     statuses = {
-        info: PendingStatus(PendingReason.WAITING_FOR_VOLUME, why, why, info.assumed_node or "")
-        for info, why in driver.pods.awaiting_volumes.items()
+        info: PendingStatus(why.reason, str(why), str(why), info.assumed_node or "")
+        for info, why in driver.pods.being_prepared.items()
     }
     if not driver.pods.pending:
         return statuses
@@ -227,8 +227,8 @@ class ConditionWriter:
         self._writer.enqueue((info, "condition"), partial(self._write, info, status))
 
     async def _write(self, info: PodInfo, status: PendingStatus) -> None:
-        awaits_volumes = self._driver.pods.awaiting_volumes.get(info) == status.message
-        if not info.is_pending and not awaits_volumes:
+        is_being_prepared = str(self._driver.pods.being_prepared.get(info)) == status.message
+        if not info.is_pending and not is_being_prepared:
             self._written.pop(info, None)
             return
         pod = info.pod

@@ -18,7 +18,6 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import Phase
 from giveway._kube.objects.kinds import NODES
 from giveway._kube.translate.devices import AMD_GPU, NVIDIA_GPU
-from giveway._kube.translate.not_schedulable import PendingReason
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
@@ -139,7 +138,7 @@ def _job_reports(
     by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
     for desired in driver.jobs.known.values():
         event = desired.event
-        if not isinstance(event, Adopted) or driver.awaited_volumes(desired.job.id):
+        if not isinstance(event, Adopted) or driver.preparation_of(desired.job.id):
             by_state["waiting"].append(desired)
         elif not event.external:
             by_state["stopping" if event.stopping else "running"].append(desired)
@@ -167,8 +166,8 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
     now = driver.clock.now()
     view = driver.engine.job(job.id)
     reason = reason_report(view.reason, now) if view else None
-    if awaited := driver.awaited_volumes(desired.job.id):
-        reason = {"kind": PendingReason.WAITING_FOR_VOLUME, "text": awaited}
+    if awaited := driver.preparation_of(desired.job.id):
+        reason = {"kind": awaited.reason, "text": str(awaited)}
     if reason:
         reason["text"] = reason["text"][:_MAX_REASON_LENGTH]
     deadline = deadline_report(view, driver.loop.date_ahead)

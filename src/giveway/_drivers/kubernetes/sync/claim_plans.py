@@ -1,7 +1,12 @@
 """This module says what has to be written to a pod's claims before the pod is bound."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Any
+
+from giveway._kube.objects.core import Pod
+
+_MAX_NAME_PREFIX = 200
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,3 +24,9 @@ class ClaimPlan:
     spec: dict[str, Any] | None = None
     mappings: tuple[dict[str, str], ...] = ()
     """A claim that has to be made has a spec, and says which request serves which container."""
+
+
+def name_for_extended(pod: Pod) -> str:
+    """Return a new name for a pod's claim, since the one of an earlier attempt may still exist."""
+    prefix = pod.metadata.name[:_MAX_NAME_PREFIX].rstrip(".-")
+    return f"{prefix}-extended-resources-{secrets.token_hex(4)}"

@@ -12,6 +12,7 @@ from giveway._kube.objects.kinds import PODS
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS, PodDisruptionBudget
 from giveway._kube.stored.binding_record import WRITTEN_AT_BINDING
+from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import matches_any
 
 OnPodChange = Callable[[PodInfo, Pod | None], None]
@@ -37,8 +38,8 @@ class PodCache:
         """Other schedulers' pods that wait for GPUs."""
         self.by_owner: dict[str, dict[PodInfo, None]] = {}
         """The pods of each owner that can be suspended, by its uid."""
-        self.awaiting_volumes: dict[PodInfo, str] = {}
-        """The pods that have nodes and are bound once volumes are ready, with words for that."""
+        self.being_prepared: dict[PodInfo, NotSchedulable] = {}
+        """The pods that have nodes, and the volumes or devices for which their binds wait."""
         self._groups: dict[str, PodGroup] = {}
         self._readers: dict[ObjectKey, set[PodInfo]] = {}
         """For each object, the pods whose parsing read it."""
