@@ -53,7 +53,8 @@ def need(*programs):
 
 def run_privately(module, folder):
     """Run a module as the first process of new namespaces, with which all that it starts ends."""
-    before = _cgroups()
+    # Tests that overlap share the parent, and the last one removes it. That fails while it is used.
+    before = {path for path in _cgroups() if path.name != "k8s.io"}
     try:
         done = subprocess.run([*_UNSHARE.split(), sys.executable, "-m", module, folder], cwd=ROOT)
     finally:
