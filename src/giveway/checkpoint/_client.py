@@ -37,6 +37,10 @@ class SchedulerClient:
         """Return a key that is equal for ranks whose reports would repeat each other."""
         return self.notice_file
 
+    def run_key(self) -> str:
+        """Return a key by which a job knows its own checkpoints while GIVEWAY_ATTEMPT is 1."""
+        return self.identity()
+
     def report_watching(self) -> None:
         """Tell the scheduler that this job polls for notice."""
 

@@ -59,6 +59,10 @@ class PodClient(SchedulerClient):
     def identity(self) -> str:
         return hashlib.sha256(self._read("token").encode()).hexdigest()
 
+    def run_key(self) -> str:
+        """A pod's attempts are counted from 1 again after a failure, so go by its job's id."""
+        return os.environ.get("GIVEWAY_JOB_ID") or self.identity()
+
     def report_watching(self) -> None:
         if self._pending is None:
             self._enqueue(None)

@@ -21,7 +21,7 @@ class Origin(TypedDict):
 
 
 def this_origin(limits: list[float | None]) -> Origin:
-    return {"run": find_client().identity(), "limits": limits}
+    return {"run": find_client().run_key(), "limits": limits}
 
 
 def stop_holds(saved: Origin | None, limits: list[float | None]) -> bool:
@@ -47,5 +47,5 @@ def report_nothing_to_train(folder: Path, step: int, saved: Origin | None, rank:
 
 def _is_new_job(saved: Origin | None) -> bool:
     # A launcher or a shell loop can start a script again within the first attempt.
-    is_own = saved is not None and saved["run"] == find_client().identity()
+    is_own = saved is not None and saved["run"] == find_client().run_key()
     return os.environ.get("GIVEWAY_ATTEMPT") == "1" and not is_own
