@@ -51,6 +51,8 @@ class Reports:
         state = state_of(work)
         keys = work.keys
         running = [member for member in work.members if member.is_running]
+        if state.name == "running" and not running:  # It is about to end.
+            running = work.attempts.get(work.last_attempt, [])
         records = [member.record for member in work.attempts.get(work.last_attempt, ())]
         record = next(filter(None, records), None)
         attributes = record.attributes if record else None

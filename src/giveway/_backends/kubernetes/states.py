@@ -55,6 +55,9 @@ def state_of(work: Work) -> State:
     if work.is_gone:
         text = f"its {work.kind} was deleted before it had ended"
         return State("failed", {"kind": "exit-unknown", "text": text}, time.time())
+    if not running and _is_about_to_end(work):
+        text = "its command has exited, and its Job is about to end"
+        return State("running", {"kind": "admitted", "text": text})
     if not running:
         return State("waiting", _reason_to_wait(work))
     stops = [reason_to_stop(member) for member in running]
@@ -147,6 +150,20 @@ def _ended_by_itself(work: Work) -> State | None:
     if reason is None or code == 0:
         code, reason = None, {"kind": "exit-unknown", "text": f"no failed pod is left: {message}"}
     return State(_ENDED_BY_A_STOP.get(reason["kind"], "failed"), reason, ended_at, code)
+
+
+def _is_about_to_end(work: Work) -> bool:
+    """Say whether a Job's pods have decided its end. Its controller takes a moment to write it."""
+    if work.kind != "Job" or work.spec.get("suspend"):
+        return False
+    # A pod that was kept from before a rerun has no controller.
+    own = [member for member in work.members if member.pod.metadata.controller]
+    if not own or not all(member.is_over for member in own):
+        return False
+    codes = [end_of([member])[0] for member in own]
+    needed: int = work.spec.get("completions", 1)
+    retries: int = work.spec.get("backoffLimit", 0)
+    return codes.count(0) >= needed or sum(map(bool, codes)) > retries
 
 
 def _end_of_pod(member: Member) -> State | None:
