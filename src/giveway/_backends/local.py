@@ -162,7 +162,9 @@ class LocalBackend:
                 was_found_stored = False
             yield job
 
-    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
+    def open_output(
+        self, job_id: str, attempt: int, *, with_outcome: bool = False
+    ) -> AttemptOutput:
         return OutputReader(self._run_files(job_id, attempt), self._remark_on_gap)
 
     def attach(self, job_id: str) -> bool:

@@ -160,8 +160,13 @@ class Backend(Protocol):
         just returned it, and is yielded first.
         """
 
-    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
-        """Return a reader of an attempt's output. The attempt need not have started."""
+    def open_output(
+        self, job_id: str, attempt: int, *, with_outcome: bool = False
+    ) -> AttemptOutput:
+        """Return a reader of an attempt's output. The attempt need not have started.
+
+        The lines in which a function's outcome comes back from a pod are left out unless asked for.
+        """
 
     def attach(self, job_id: str) -> bool:
         """Join this terminal to an interactive job's until it ends. False means not yet."""

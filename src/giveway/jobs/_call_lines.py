@@ -7,19 +7,16 @@ mark, so that no text which the function happens to print is ever loaded as a pi
 import base64
 import contextlib
 import io
-import re
 import secrets
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import BinaryIO
 
+from giveway._backends.outcome_lines import WORKER, pattern_of, prefix_of
 from giveway.jobs._errors import JobError
 
 VARIABLE = "GIVEWAY_CALL"
 
-# A waiting job's command outlasts an upgrade, so this module's name must not change.
-_WORKER = ["python3", "-m", "giveway.jobs._pod_worker"]
-_PREFIX = "giveway-outcome:"
 _MAX_CALL_BYTES = 90 << 10
 """Linux starts no program with a variable of over 128 KiB, and base64 adds a third."""
 _MAX_OUTCOME_BYTES = 1 << 20
@@ -29,12 +26,7 @@ _LINE_LENGTH = 4000
 
 
 def new_command() -> list[str]:
-    return [*_WORKER, secrets.token_hex(8)]
-
-
-def mark_of(command: Sequence[str]) -> str | None:
-    """Return the mark of the call that a job's command runs, if it runs one in this way."""
-    return command[-1] if list(command[:-1]) == _WORKER else None
+    return [*WORKER, secrets.token_hex(8)]
 
 
 def pack_call(content: bytes) -> str:
@@ -64,23 +56,15 @@ def write_lines(log: BinaryIO, mark: str) -> Iterator[BinaryIO]:
         )
     text = base64.b64encode(packed)
     for start in range(0, len(text) + _LINE_LENGTH, _LINE_LENGTH):
-        log.write(f"{_PREFIX}{mark}:".encode() + text[start : start + _LINE_LENGTH] + b"\n")
+        log.write(prefix_of(mark) + text[start : start + _LINE_LENGTH] + b"\n")
 
 
 def outcome_in(output: bytes, mark: str) -> BinaryIO | None:
     """Return the outcome in an attempt's output, or None if it is not there whole."""
-    *pieces, last = re.findall(_pattern(mark), output) or [None]
+    *pieces, last = pattern_of(mark).findall(output) or [None]
     if last != b"":
         return None
     try:
         return unpack(b"".join(pieces))
     except (ValueError, zlib.error):
         return None
-
-
-def without_outcome(output: bytes, mark: str) -> bytes:
-    return re.sub(_pattern(mark), b"", output)
-
-
-def _pattern(mark: str) -> bytes:
-    return re.escape(f"{_PREFIX}{mark}:".encode()) + rb"([A-Za-z0-9+/=]*)\r?\n"

@@ -8,7 +8,6 @@ from typing import Any, Self, Unpack
 from giveway._backends.exit_codes import exit_code_of
 from giveway._protocol.errors import suggest
 from giveway._protocol.status import JobStatus
-from giveway.jobs._call_lines import mark_of, without_outcome
 from giveway.jobs._errors import JobError, as_job_errors
 from giveway.jobs._results import outcome_of, place_of_outcome
 from giveway.jobs._scheduler import Scheduler, Where
@@ -92,8 +91,6 @@ class Job:
                     output += data
             if job["attempts"] and job["exit_code"] is not None and reader.was_removed():
                 raise JobError(f"the output of job {self.id} has been removed.")
-        if mark := mark_of(job.get("command") or []):
-            output = bytearray(without_outcome(bytes(output), mark))
         return output.decode(errors="replace")
 
     def __repr__(self) -> str:

@@ -1,9 +1,10 @@
 """This module says what came of a function's job, from how it ended and from what it stored."""
 
+from giveway._backends.outcome_lines import mark_of
 from giveway._protocol.status import JobStatus
 from giveway.jobs._call_files import Outcome, load_outcome, read_outcome
 from giveway.jobs._call_folder import CallFolder
-from giveway.jobs._call_lines import mark_of, outcome_in
+from giveway.jobs._call_lines import outcome_in
 from giveway.jobs._errors import JobError, JobFailed
 from giveway.jobs._scheduler import Scheduler
 
@@ -46,7 +47,7 @@ def _outcome_in_folder(job: JobStatus, folder: CallFolder) -> Outcome | None:
 
 def _outcome_in_log(job: JobStatus, mark: str, scheduler: Scheduler) -> Outcome | None:
     scheduler.look_up(job["id"], for_output=True)  # The backend may know only an earlier pod.
-    reader = scheduler.backend.open_output(job["id"], job["attempts"])
+    reader = scheduler.backend.open_output(job["id"], job["attempts"], with_outcome=True)
     if file := outcome_in(b"".join(data for _, data in reader.read()), mark):
         return load_outcome(file, job["id"], "its log")
     if reader.was_removed():

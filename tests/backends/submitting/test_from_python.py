@@ -13,7 +13,7 @@ from giveway import jobs
 from giveway.jobs import _call_files
 from tests.backends.submitting.researcher import serve
 from tests.drivers.kubernetes.harness.runtime import Runtime
-from tests.support import eventually
+from tests.support import eventually, giveway
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def test_commands_and_functions_run_in_pods(where, ann):
     assert (command.wait(), command.logs(), command.state) == (3, "$(B) {id}\n", "failed")
     assert good.result() == (42, noise, good.job.id)
     assert good.job.logs() == "giveway-outcome:0123456789abcdef:\nno newline"
+    assert giveway("logs", good.job.id, "--kubeconfig", ann.kubeconfig).stdout == good.job.logs()
     with pytest.raises(ValueError, match="-1 is negative") as raised:
         bad.result()
     assert 'raise ValueError(f"{rate} is negative")' in str(raised.value.__cause__)

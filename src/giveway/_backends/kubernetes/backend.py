@@ -93,8 +93,10 @@ class KubernetesBackend:
     ) -> Iterator[JobStatus]:
         return self._watcher.watch(job_id, for_output, known)
 
-    def open_output(self, job_id: str, attempt: int) -> AttemptOutput:
-        return self._outputs.open(job_id, attempt)
+    def open_output(
+        self, job_id: str, attempt: int, *, with_outcome: bool = False
+    ) -> AttemptOutput:
+        return self._outputs.open(job_id, attempt, with_outcome=with_outcome)
 
     def attach(self, job_id: str) -> bool:
         refuse("attach to a job", "Use 'kubectl attach'")

@@ -17,6 +17,7 @@ from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.states import start_error_of
 from giveway._backends.kubernetes.watching import Watcher
 from giveway._backends.kubernetes.work import Member, Work
+from giveway._backends.outcome_lines import mark_of, pattern_of
 from giveway._kube.client.api import ApiError
 
 _STDOUT = 1
@@ -46,17 +47,18 @@ class Outputs:
         self.read_pods: set[str] = set()
         """The uids of the pods whose output has been read, so that their going loses nothing."""
 
-    def open(self, job_id: str, attempt: int) -> "PodsOutput":
-        return PodsOutput(self, job_id, attempt)
+    def open(self, job_id: str, attempt: int, *, with_outcome: bool) -> "PodsOutput":
+        return PodsOutput(self, job_id, attempt, with_outcome=with_outcome)
 
 
 class PodsOutput:
     """This reads one attempt. If that has several pods, each line begins with its pod's rank."""
 
-    def __init__(self, outputs: Outputs, job_id: str, attempt: int) -> None:
+    def __init__(self, outputs: Outputs, job_id: str, attempt: int, *, with_outcome: bool) -> None:
         self._outputs = outputs
         self._job_id = job_id
         self._attempt = attempt
+        self._with_outcome = with_outcome
         self._logs: dict[str, _PodLog] = {}
         self._has_looked = False
 
@@ -75,9 +77,12 @@ class PodsOutput:
             if member.uid not in self._logs:
                 self._logs[member.uid] = _PodLog(self._outputs, member, _label(work, member))
         sources = [self._logs[member.uid].read(member) for member in members]
+        mark = None if self._with_outcome else mark_of(work.main_container.get("command", ()))
+        unwanted = pattern_of(mark) if mark else None
         texts: list[bytes] = []
         for line in heapq.merge(*sources, key=lambda line: line.stamp):
-            texts.append(line.text)
+            if text := unwanted.sub(b"", line.text) if unwanted else line.text:
+                texts.append(text)
             if len(texts) == _LINES_AT_ONCE:
                 yield _STDOUT, b"".join(texts)
                 texts.clear()
