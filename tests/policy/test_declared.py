@@ -170,3 +170,19 @@ def test_no_sequence_of_changes_takes_an_accepted_guarantee_away():
                 assert verdict.in_force.get("guarantee") == verdict.accepted.get("guarantee")
                 assert name in made.policy.teams
             teams[name] = (name, teams[name][1], verdict.accepted)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "It is in force."),
+        ({"team": "visoin"}, "It is in force. But reservations.r: 'visoin' is not under teams"),
+        ({"start": "2020-01-01T08:00:00Z"}, "It is in force. But reservations.r is wholly in the"),
+        ({"start": "tomorrow"}, "Europe/Berlin'. It is not in force."),
+    ],
+)
+def test_a_reservations_verdict_tells_of_a_likely_slip(change, message):
+    made = combined("teams: {vision: {}}", [], [("r", booking(1, team="vision") | change)])
+
+    assert message in made.reservations["r"].message
+    assert ("But" in made.reservations["r"].message) == ("But" in message)

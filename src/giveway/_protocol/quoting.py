@@ -17,6 +17,11 @@ def one_line(message: str) -> str:
     return _elide(escaped)
 
 
+def with_full_stop(text: str) -> str:
+    """End a sentence of another's, unless it has its end, as a question does."""
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def spreadsheet_cell(cell: object) -> object:
     """Keep a spreadsheet from running text that starts like a formula."""
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):

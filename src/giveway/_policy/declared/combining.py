@@ -18,6 +18,7 @@ import msgspec
 from msgspec.structs import replace
 
 from giveway._model.resources import WHOLE, Node
+from giveway._policy.calendar_advice import past_warnings, unknown_team_warnings
 from giveway._policy.clashes import new_clash
 from giveway._policy.document import Value, YamlInteger, normalise_key
 from giveway._policy.load import Fields, parse_document, read_section, with_defaults
@@ -32,6 +33,7 @@ from giveway._policy.schema import (
 )
 from giveway._policy.team_faults import TeamFault, team_faults
 from giveway._protocol.errors import UserError
+from giveway._protocol.quoting import with_full_stop
 
 MAX_SPEC_BYTES = 100_000
 _MAX_PROBLEM_LENGTH = 800
@@ -103,6 +105,7 @@ def combine(
         policy = _with_teams(policy, _teams_in(file_text), team_trials)
     if entry_trials:
         policy = _with_reservations(policy, entry_trials, nodes, now)
+        _remark_on_slips(policy, entry_trials, now)
     return Combined(
         policy,
         file_text,
@@ -163,6 +166,9 @@ class _Trial(Generic[T]):
         spec = {each: old for each, old in (self.spec or {}).items() if normalise_key(each) != key}
         self._go_back_to(spec if value is None else spec | {key: value})
 
+    def remark(self, text: str) -> None:
+        self._remarks.append(text)
+
     def verdict(self) -> Verdict:
         if self._outcome is Outcome.ACCEPTED:
             message = " ".join(["It is in force.", *self._remarks])
@@ -171,7 +177,7 @@ class _Trial(Generic[T]):
         if self.spec is not None:
             but = f", but {' and '.join(self._exceptions)}" if self._exceptions else ""
             effect = f"What was last accepted stays in force{but}."
-        message = f"{_abridged(self._problem)} {effect}"
+        message = f"{with_full_stop(_abridged(self._problem))} {effect}"
         return Verdict(self._outcome, message, self.accepted, self.spec)
 
     def _note(self, outcome: Outcome, problem: str) -> None:
@@ -317,3 +323,11 @@ def _with_reservations(
             return replace(policy, reservations=entries)
         youngest = next(name for name in reversed(new) if name in clash.names)
         new[youngest].refuse(Outcome.CONFLICT, str(clash))
+
+
+def _remark_on_slips(policy: Policy, trials: dict[str, _Trial[CalendarEntry]], now: float) -> None:
+    """Tell of a reservation that is valid, but may well keep GPUs for nobody."""
+    for name, entry in _in_force(trials).items():
+        alone = replace(policy, reservations={name: entry})
+        for warning in (*unknown_team_warnings(alone), *past_warnings(alone, now)):
+            trials[name].remark(f"But {warning}")

@@ -122,6 +122,19 @@ def test_a_lead_sees_their_queue_and_it_is_written_only_when_it_changes(cluster)
     eventually(lambda: shown(cluster, ahead.namespace, "a2").get("waiting") == 7)
 
 
+@pytest.mark.slow
+def test_what_is_on_hold_is_never_shown_as_next_while_another_is_queued(cluster):
+    cluster.add_nodes(1).set_policy({"a": {}}).serve()
+    cluster.submit("running", 8).runs()
+    cluster.submit("held", 1, annotations={"giveway.dev/hold": "true"}).waits("OnHold")
+    eventually(lambda: shown(cluster, "a").get("waiting") == 1)
+
+    cluster.submit("queued", 1)
+
+    status = eventually(lambda: (found := shown(cluster, "a"))["waiting"] == 2 and found)
+    assert [each["name"] for each in status["workloads"]] == ["pod/queued", "pod/held"]
+
+
 def test_only_the_namespaces_own_names_are_left_in_a_reason():
     reason = "jobs a/one, ab/two, b/jobset/x%40y and b/z; budget b/web (no topology.io/zone) b/c.d."
 

@@ -66,6 +66,10 @@ class PendingStatus(NamedTuple):
     message: str
     nominated_node: str = ""
 
+    @property
+    def is_in_queue(self) -> bool:
+        return self.reason in (_UNSCHEDULABLE, _WAITING_FOR_VICTIMS, _HELD_BY_POLICY)
+
     def has_reason_of(self, other: "PendingStatus") -> bool:
         return self.reason == other.reason and self.nominated_node == other.nominated_node
 

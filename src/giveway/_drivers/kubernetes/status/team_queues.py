@@ -104,11 +104,12 @@ class TeamQueues:
         pending: dict[PodInfo, PendingStatus],
         estimates: StartEstimates,
     ) -> tuple[WaitingWorkload, ...]:
-        def order(info: PodInfo) -> tuple[float, float, str]:
+        def order(info: PodInfo) -> tuple[float, bool, float, str]:
             meta = info.pod.metadata
             place, _ = estimates.of.get(key_of(meta.uid), (math.inf, None))
             # Unlike the driver's own finer times, this is the same for every leader.
-            return place, meta.created_at, meta.name
+            # A place takes some seconds to appear, and what is outside the queue never has one.
+            return place, not pending[info].is_in_queue, meta.created_at, meta.name
 
         firsts = {name: min(pods, key=order) for name, pods in workloads.items()}
         names = sorted(firsts, key=lambda name: order(firsts[name]))[:MAX_WORKLOADS_LISTED]
