@@ -165,6 +165,13 @@ def test_run_stays_with_its_job_and_exits_as_that_does(ana):
     done = ana.attempt("--image", "train:1", "--", "sh", "-c", "echo one; printf two; exit 5")
 
     assert (done.returncode, done.stdout) == (5, "one\ntwo")
+    assert "its pods" not in done.stderr
+    [name] = ana.jobs()
+    ana.does("wait", f"job.batch/{name}", exit_code=5)
+    for command in ("why", "logs"):
+        assert_refused(ana.tries(command, "sh"), f"Did you mean {name}?")
+        assert_refused(ana.tries(command, "job/nothing"), "no job 'nothing'", ana.namespace)
+    assert_refused(ana.attempt("--image=i", "--after=sh", "true"), f"Did you mean {name}?")
 
 
 @pytest.mark.slow
@@ -287,7 +294,8 @@ def test_waiting_tasks_are_changed_and_cancelled_by_ranges_and_filters(ana):
     Tenant(ana.cluster, "ben").submit("other", "true", gpus=4)
     ana.live_pods("other")[0].waits("Unschedulable")
 
-    assert_refused(ana.tries("update", "other", "--tier", "critcal"), "Did you mean 'critical'?")
+    misspelt = ana.tries("update", "other", "--tier", "critcal")
+    assert_refused(misspelt, "is not changed: --tier: ", "Did you mean 'critical'?")
     ana.live_pods("other")[0].waits("Unschedulable")
     updated = ana.does("update", "grid.3-4", "--tier", "experiment")
     assert (updated.stderr, "is in tier experiment" in updated.stdout) == ("", True)

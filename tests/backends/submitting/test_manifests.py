@@ -156,14 +156,28 @@ def test_options_are_laid_over_a_template(run, file, monkeypatch):
     assert pod["volumes"][1]["secret"]["defaultMode"] == 0o400
 
 
+def test_an_option_raises_a_templates_limit_that_is_below_it(run, file):
+    only_a_spec = file("containers: [{image: i, resources: {limits: {cpu: 4, memory: 16Gi}}}]")
+
+    text = run("--pod-template", only_a_spec, "--cpus", "2", "--memory", "32G", "--gpus", "0")
+
+    [container] = YAML(typ="safe").load(text)["spec"]["template"]["spec"]["containers"]
+    assert container["resources"] == {
+        "limits": {"cpu": 4, "memory": "32768Mi"},
+        "requests": {"cpu": "2000m", "memory": "32768Mi"},
+    }
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [
         ("", "this is not a pod template"),
         ("spec:\n  hostIPC:\xa0true", "line 2 has a space that does not break"),
         ("```yaml\nspec: {}\n```", "line 1 has a fence of Markdown"),
-        ("kind: Deployment", "its kind is 'Deployment'"),
-        ("tolerations: []", "a Pod has no 'tolerations' at its top"),
+        ("kind: Service", "its kind is 'Service'"),
+        ("kind: Job", "Keep only what is under its spec.template"),
+        ("metadata: {labels: {version: 1}}", "put quotes around the value of 'version'"),
+        ("spec: {}\ntolerations: []", "a Pod has no 'tolerations' at its top"),
         ("spec:\n\ta: 1", "line 2: this is not valid YAML"),
         (
             "spec: {containers: {name: a}}",
@@ -199,8 +213,8 @@ MIXED = [
     offer("NVIDIA-H100", {8: 2}),
     offer("NVIDIA-A100", {4: 6}),
     offer("NVIDIA-T4", {32: 1}, part="replica", memory=2048, isolated=False),
-    offer("NVIDIA-A100", {7: 1}, "nvidia.com/mig-1g.10gb", "1g.10gb", 9728),
-    offer("NVIDIA-A100", {2: 1}, "nvidia.com/mig-3g.40gb", "3g.40gb", 40192),
+    offer("NVIDIA-A100", {7: 1}, "nvidia.com/mig-1g.10gb", "MIG 1g.10gb", 9728),
+    offer("NVIDIA-A100", {2: 1}, "nvidia.com/mig-3g.40gb", "MIG 3g.40gb", 40192),
 ]
 
 
@@ -219,6 +233,9 @@ MIXED = [
         ({"gpu_memory": 1024}, MIXED, (1, 1, "nvidia.com/gpu"), None),
         ({"gpu_memory": 1024, "isolated": True}, MIXED, (1, 1, "nvidia.com/mig-1g.10gb"), None),
         ({"gpu_memory": 10240}, MIXED, (1, 1, "nvidia.com/mig-3g.40gb"), None),
+        ({"gpu_models": ["NVIDIA-T44"]}, MIXED, (1, 1, "nvidia.com/gpu"), "mean 'NVIDIA-T4'?"),
+        ({"mig": "2g.20gb"}, MIXED, (1, 1, "nvidia.com/gpu"), "no slice that is MIG 2g.20gb"),
+        ({"gpu_memory": 102400}, MIXED, (1, 1, "nvidia.com/gpu"), "known to have 100 GiB"),
         ({"gpus": 2}, [offer("MI300X", {8: 1}, "amd.com/gpu")], (1, 2, "amd.com/gpu"), None),
     ],
 )

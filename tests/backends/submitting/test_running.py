@@ -40,11 +40,17 @@ def test_a_gang_a_sweep_and_what_the_cluster_refuses(cluster, ann, file):
     def attempt(*words):
         return ann.attempt("-d", "--image", "train:1", *words, "--", "true")
 
-    assert_refused(attempt("--tier", "critcal"), "--tier: ", "Did you mean 'critical'?")
+    no_tier = attempt("--tier", "critcal")
+    assert_refused(no_tier, "--tier: ")
+    assert no_tier.stderr.endswith("Did you mean 'critical'?\n")
     assert_refused(attempt("--after", "nothing"), "no Job or sweep", "/nothing to wait for")
     assert_refused(attempt("--volume", "wrok"), "has no PersistentVolumeClaim wrok")
     misspelt = file("spec: {nodeSelecter: {a: b}}")
     assert_refused(attempt("--pod-template", misspelt), "unknown field", "nodeSelecter")
+    no_claim = file("volumes: [{name: w, persistentVolumeClaim: {claimName: wrok}}]")
+    assert_refused(attempt("--pod-template", no_claim), "the pod template: ", "Claim wrok")
+    no_key = file("metadata: {labels: {giveway.dev/teir: critical}}")
+    assert "Did you mean 'tier'?" in attempt("--pod-template", no_key, "--dry-run").stderr
     assert not ann.jobs()
 
     name = ann.run(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.owners import is_kind
 from giveway._backends.kubernetes.session import Session
 from giveway._backends.protocol import (
     Remark,
@@ -67,8 +68,12 @@ class Cluster:
         return self.call(ask)
 
     def parse_id(self, job_id: str) -> Name:
-        if "/" in job_id:
-            pod_name = Name(*job_id.split("/", 1))
+        first, slash, rest = job_id.partition("/")
+        kind, dot, _ = first.partition(".")
+        if slash and dot and is_kind(kind):  # kubectl prints job.batch/NAME.
+            pod_name = Name(self.config.namespace, f"{kind}/{rest}")
+        elif slash:
+            pod_name = Name(first, rest)
         else:
             pod_name = Name(self.config.namespace, job_id)
         # An empty name, or one of dots, would lead to another path of the API.

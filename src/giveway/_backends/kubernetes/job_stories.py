@@ -9,7 +9,7 @@ from giveway._backends.kubernetes.pod_stories import Stories
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, runs_of, sum_up
 from giveway._backends.kubernetes.states import STATES, trouble_of
-from giveway._backends.kubernetes.targets import Target, numbers_of
+from giveway._backends.kubernetes.targets import NoSuchJob, NotAnId, Target, numbers_of
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import CHECKPOINT_DIR, Work
 from giveway._kube.client.api import ApiError
@@ -31,8 +31,12 @@ async def story_of(cluster: Cluster, job_id: str, watch: Watch | None) -> JobSto
             raise
         try:  # It may be a gang or a pod that has gone, or this user may only get pods.
             return await stories.why(api, job_id)
+        except ApiError as denial:
+            if denial.status == 403 and isinstance(error, NoSuchJob):
+                raise error from None  # The "job" of job/NAME was tried as a namespace.
+            raise
         except UserError:
-            if isinstance(error, ApiError) or "." in job_id:
+            if isinstance(error, ApiError | NotAnId) or "." in job_id:
                 raise error from None
             raise
     work = target.works[0]

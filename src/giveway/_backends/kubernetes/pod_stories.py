@@ -30,6 +30,8 @@ from giveway._protocol.status import (
     ReasonStatus,
 )
 
+_EVENTS_ON_SAVING = ("DidNotSave", "NoSaveReported")
+
 
 class Stories:
     """This reads the stories of one cluster's jobs."""
@@ -82,7 +84,9 @@ class Stories:
             if story := await self._owner_story(api, named):
                 return story
             raise UserError(f"there is no pod or workload {named}. Write NAMESPACE/NAME.")
-        reason = decisions[-1]["reason"]
+        # What it did with its notice can be told last, and is not why it has gone.
+        causes = [each for each in decisions if each["action"] not in _EVENTS_ON_SAVING]
+        reason = (causes or decisions)[-1]["reason"]
         return {"id": str(named), "state": "gone", "reason": reason, "decisions": decisions}
 
     async def _owner_story(self, api: Api, named: Name, kind: str = "") -> JobStory | None:

@@ -1,5 +1,6 @@
 """This module finds what a command names: a job, a sweep, a task or a range of tasks."""
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ from giveway._backends.kubernetes import owners
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.names import Name, jobs_path
 from giveway._backends.kubernetes.work import Member, Work
-from giveway._kube.client.api import Api
+from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import list_pages
 from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.translate.controls import SWEEP, TASK
+from giveway._kube.translate.keys import PREFIX
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.task_numbers import TaskNumbers, task_id
@@ -21,10 +23,15 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"[a-z0-9A-Z]([-\w.]{0,61}[a-z0-9A-Z])?", re.ASCII)
 _TASKS = re.compile(r"(.+)\.([0-9][-0-9:,]*)")
 _MOST_NAMES_IN_A_SELECTOR = 50
+_MOST_NAMESAKES = 3
 
 
 class NoSuchJob(UserError):
     """Nothing has this id."""
+
+
+class NotAnId(NoSuchJob):
+    """This is what some jobs were named with `--name`, and their ids differ from it."""
 
 
 class Source(NamedTuple):
@@ -78,16 +85,18 @@ class Finder:
             own = Name(self._cluster.config.namespace, named.name)
             if target := await self._find(own, named.namespace):
                 return target
+            try:
+                if target := await self._find(named, ""):
+                    return target
+            except ApiError as error:
+                if error.status != 403:  # Few users may look into a namespace such as "job".
+                    raise
+            raise await self._not_found(own)
         if _NAME.fullmatch(named.namespace) and (target := await self._find(named, kind)):
             return target
         if kind == "gang":
             raise NoSuchJob(one_line(f"{job_id} is a gang's id. Name its Job, or its pods."))
-        raise NoSuchJob(
-            one_line(
-                f"there is no job '{named.name}' in namespace {named.namespace}. "
-                "'giveway status --all' lists them."
-            )
-        )
+        raise await self._not_found(named)
 
     async def jobs_in(self, namespace: str, *, with_pods: bool = True) -> list[Work]:
         """Return a namespace's Jobs, but for those that are parts of larger workloads."""
@@ -95,6 +104,12 @@ class Finder:
         if with_pods:
             await self._add_pods(namespace, works)
         return [work for work in works if not larger_workload_of(work)]
+
+    async def _not_found(self, named: Name) -> NoSuchJob:
+        problem = f"there is no job '{named.name}' in namespace {named.namespace}."
+        if advice := await advice_on_namesakes(self._api, named):
+            return NotAnId(one_line(f"{problem} {advice}"))
+        return NoSuchJob(one_line(f"{problem} 'giveway status --all' lists them."))
 
     async def _find(self, named: Name, kind: str) -> Target | None:
         is_name = bool(_NAME.fullmatch(named.name))
@@ -192,6 +207,23 @@ class Finder:
         since = {"resourceVersion": pages[0].metadata["resourceVersion"]}
         self.sources.append(Source(path, selectors | since))
         return [item for page in pages for item in page.items or ()]
+
+
+async def advice_on_namesakes(api: Api, named: Name) -> str:
+    """Offer the ids of the newest jobs that `run` made under this name, if there are any."""
+    if not _NAME.fullmatch(named.namespace):
+        return ""
+    found: list[tuple[str, str]] = []
+    with contextlib.suppress(ApiError):
+        async for page in list_pages(api, jobs_path(named.namespace)):
+            for work in (Work("Job", "", _document(each)) for each in page.items or ()):
+                name = work.task[0] if work.task else work.metadata.name
+                stated = work.metadata.annotations.get(f"{PREFIX}name")
+                if work.was_made_by_run and named.name in (stated, name.rpartition("-")[0]):
+                    found.append((work.document["metadata"]["creationTimestamp"], name))
+    names = list(dict.fromkeys(name for _, name in sorted(found, reverse=True)))
+    names = [name for name in names if name != named.name][:_MOST_NAMESAKES]
+    return f"Did you mean {' or '.join(names)}?" if names else ""
 
 
 def larger_workload_of(work: Work) -> str | None:

@@ -175,6 +175,7 @@ def test_a_pod_that_reports_nothing_is_judged_by_its_exit_code(cluster, exit_cod
     first.is_told("DidNotSave" if exit_code else "NoSaveReported")
     [second] = cluster.pods(1, app="train")
     assert shown(cluster, second.runs())["at_notice"] == outcome
+    assert "giving way" in cluster.giveway("why", first.goes().id).splitlines()[0]
 
 
 def test_only_a_pods_own_token_for_giveway_is_taken(cluster):

@@ -5,6 +5,7 @@ A user may not read the policy, so only the job's pods and their Events can tell
 
 import asyncio
 import json
+import re
 import time
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.work import Member, Work
 from giveway._backends.protocol import JobChanges
 from giveway._kube.client.api import Api
+from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.not_schedulable import PendingReason
 
 _LOOK_EVERY = 0.2
@@ -64,10 +66,10 @@ class Verdicts:
 
     def _verdict_in(self, sight: _Sight) -> Verdict | None:
         if sight.fault != self._before.fault:
-            return Verdict(sight.fault)
+            return Verdict(sight.fault and _in_words_of_options(sight.fault))
         for version, (reason, message) in sight.events.items():
             if version not in self._before.events and reason == "UpdateRefused":
-                return Verdict(message.removeprefix("It runs on as it was: "))
+                return Verdict(_in_words_of_options(message))
         member = sight.member
         if member and member.record and member.is_running:
             has = member.record.attributes
@@ -98,3 +100,9 @@ class Verdicts:
             if event.get("reason") in ("Updated", "UpdateRefused")
         }
         return _Sight(member, events)
+
+
+def _in_words_of_options(refusal: str) -> str:
+    """The scheduler names a key, where the user has typed an option."""
+    cause = re.sub("^It (runs on as it was|cannot be queued so): ", "", refusal)
+    return cause.replace(f"{PREFIX}new-", "--")

@@ -1,5 +1,6 @@
 """This module writes the pod of a job: the user's template, with the options laid over it."""
 
+import contextlib
 import copy
 import math
 import posixpath
@@ -11,6 +12,7 @@ from giveway._backends.job_spec import JobSpec
 from giveway._backends.kubernetes.submitting.pod_template import Document, PodTemplate
 from giveway._backends.kubernetes.submitting.sizing import Size
 from giveway._kube.objects.batch import COMPLETION_INDEX
+from giveway._kube.objects.quantity import thousandths
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
 from giveway._protocol.errors import UserError
 
@@ -139,10 +141,13 @@ def _add_resources(container: Document, spec: JobSpec, size: Size) -> None:
     limits.pop(size.resource, None)
     if size.gpus:
         limits[size.resource] = size.gpus
-    if spec.cpu:
-        requests["cpu"] = f"{spec.cpu}m"
-    if spec.memory:
-        requests["memory"] = f"{spec.memory}Mi"
+    for name, amount, unit in (("cpu", spec.cpu, "m"), ("memory", spec.memory, "Mi")):
+        if amount:
+            requests[name] = f"{amount}{unit}"
+            # The API server refuses a request above its limit, and names a limit that is wrong.
+            with contextlib.suppress(ValueError):
+                if name in limits and thousandths(limits[name]) < thousandths(requests[name]):
+                    limits[name] = requests[name]
     resources |= {"limits": limits, "requests": requests}
     container["resources"] = {key: value for key, value in resources.items() if value}
 

@@ -43,6 +43,13 @@ class PodTemplate(NamedTuple):
         first: Document = (self.spec.get("containers") or [{}])[0]
         return first
 
+    @property
+    def claims(self) -> list[str]:
+        """The names of the PersistentVolumeClaims among its volumes."""
+        sources = (each.get("persistentVolumeClaim", {}) for each in self.spec.get("volumes", ()))
+        names = (str(source.get("claimName", "")) for source in sources)
+        return [name for name in names if name.strip(".")]
+
 
 # These structs only check the types of the fields that are read or added to.
 
@@ -91,8 +98,8 @@ class _Metadata(Struct):
     """This is the pod's metadata."""
 
     namespace: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, Any] = {}
+    annotations: dict[str, Any] = {}
 
 
 class _Pod(Struct):
@@ -156,8 +163,12 @@ def _template_of(document: Any) -> PodTemplate:
     kind = document.get("kind", "Pod")
     if kind == "PodTemplate":
         return _template_of(document.get("template"))
+    if kind in ("Job", "Deployment", "StatefulSet"):
+        raise ValueError(f"its kind is '{kind}'. Keep only what is under its spec.template")
     if kind != "Pod":
         raise ValueError(f"its kind is {quoted(str(kind))}. {_EXAMPLE}")
+    if document.keys().isdisjoint(_TOP_LEVEL):
+        document = {"spec": document}
     if stray := [key for key in document if key not in _TOP_LEVEL]:
         raise ValueError(f"a Pod has no {quoted(stray[0])} at its top. {_EXAMPLE}")
     stated = msgspec.convert(document, _Pod).metadata
@@ -165,6 +176,9 @@ def _template_of(document: Any) -> PodTemplate:
     keys: dict[str, str] = {}
     metadata: Document = {}
     for section, entries in (("annotations", stated.annotations), ("labels", stated.labels)):
+        for key, value in entries.items():
+            if not isinstance(value, str):
+                raise ValueError(f"in its {section}, put quotes around the value of {quoted(key)}")
         keys |= {key: value for key, value in entries.items() if key.startswith(PREFIX)}
         if others := {key: value for key, value in entries.items() if key not in keys}:
             metadata[section] = others

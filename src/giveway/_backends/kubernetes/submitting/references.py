@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from giveway._backends.job_spec import JobSpec
-from giveway._backends.kubernetes.names import jobs_path
+from giveway._backends.kubernetes.names import Name, jobs_path
+from giveway._backends.kubernetes.submitting.pod_template import PodTemplate
+from giveway._backends.kubernetes.targets import advice_on_namesakes
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.translate import controls
 from giveway._protocol.errors import UserError
-from giveway._protocol.quoting import quoted
+from giveway._protocol.quoting import one_line, quoted
 from giveway._protocol.task_numbers import TaskNumbers
 
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
@@ -39,7 +42,9 @@ async def check_awaited(api: Api, namespace: str, spec: JobSpec) -> None:
         tasks = json.loads(await api.get(path, query))["items"]
         if not tasks:
             kind = "sweep" if awaited.tasks else "Job or sweep"
-            raise UserError(f"there is no {kind} {namespace}/{awaited.name} to wait for.")
+            named = Name(namespace, awaited.name)
+            advice = await advice_on_namesakes(api, named)
+            raise UserError(f"there is no {kind} {named} to wait for. {advice}".rstrip())
         numbers = {task["metadata"]["labels"].get(controls.TASK) for task in tasks}
         for number in TaskNumbers.parse(awaited.tasks):
             if str(number) not in numbers:
@@ -47,20 +52,23 @@ async def check_awaited(api: Api, namespace: str, spec: JobSpec) -> None:
 
 
 async def check_claims(
-    api: Api, namespace: str, spec: JobSpec, *, has_many_pods: bool
+    api: Api, namespace: str, spec: JobSpec, template: PodTemplate, *, has_many_pods: bool
 ) -> list[str]:
     """Refuse a claim that is not there, and warn of one that would keep pods from starting."""
     warnings = []
-    for name in dict.fromkeys(volume.claim for volume in spec.volumes):
+    named_by = dict.fromkeys(template.claims, "the pod template")
+    named_by |= {volume.claim: "--volume" for volume in spec.volumes}
+    path = f"{Name(namespace, '').namespace_path}/persistentvolumeclaims"
+    for name, source in named_by.items():
         try:
-            claim = await api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}")
+            claim = await api.find(f"{path}/{quote(name, safe='')}")
         except ApiError as error:
             if error.is_denied_by_rbac:
                 break  # A user may mount what they may not read. `why` tells if it is missing.
             raise
         if claim is None:
             raise UserError(
-                f"--volume: namespace {namespace} has no PersistentVolumeClaim {name}. "
+                f"{source}: namespace {namespace} has no PersistentVolumeClaim {one_line(name)}. "
                 "'kubectl get pvc' lists them."
             )
         if has_many_pods and not _SHARED_MODES.intersection(claim["spec"].get("accessModes", ())):

@@ -14,9 +14,9 @@ from giveway._backends.kubernetes.submitting.pod_template import PodTemplate
 from giveway._kube.translate import devices
 from giveway._model import mig
 from giveway._model.gpu_models import models_named
-from giveway._protocol.errors import UserError
+from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.status import ModelStatus
-from giveway._protocol.units import count_of
+from giveway._protocol.units import count_of, show_memory
 
 _USUAL_NODE_SIZE = 8
 
@@ -60,6 +60,8 @@ def size_of(
         raise UserError(f"that would be {size}, and a gang has {MOST_NODES:,} pods at most.")
     if nodes and not _fits(size, nodes):
         warnings.append(f"the cluster is too small for {size}, so the job waits until it grows.")
+    if size.gpus and (lack := _lack_in(supply, usable, spec)):
+        warnings.append(f"the job waits for as long as the cluster has {lack}")
     return size
 
 
@@ -68,6 +70,26 @@ def wants_a_part(spec: JobSpec) -> bool:
     if spec.isolated and max(spec.gpus or 0, spec.nodes or 0) > 1:
         return False
     return bool(spec.mig or spec.isolated or spec.gpu_memory)
+
+
+def _lack_in(
+    supply: Sequence[ModelStatus], usable: Sequence[ModelStatus], spec: JobSpec
+) -> str | None:
+    """Say what the job asks for and no device is. It may be a slip, or a pool that has no nodes."""
+    if not supply:
+        return None
+    if not usable:
+        models = [model for entry in supply if (model := entry["model"])]
+        advice = suggest(spec.gpu_models[0], models) if models else "Its nodes name no model."
+        return f"no GPU of the model {' or '.join(spec.gpu_models)}. {advice}"
+    if spec.mig:
+        wanted = f"MIG {mig.parse_profile(spec.mig)}"
+        is_offered = any((entry["slice"] or "").partition(",")[0] == wanted for entry in usable)
+        return None if is_offered else f"no slice that is {wanted}."
+    # An older server does not report the memory.
+    if all(entry.get("memory_mib", spec.gpu_memory) < spec.gpu_memory for entry in usable):
+        return f"no GPU that is known to have {show_memory(spec.gpu_memory)}."
+    return None
 
 
 def _divide(gpus: int, nodes: Counter[int], resource: str, warnings: list[str]) -> Size:

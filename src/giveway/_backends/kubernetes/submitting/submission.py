@@ -19,8 +19,9 @@ from giveway._backends.kubernetes.submitting.verdict import verdict_on
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 from giveway._kube.translate import controls
+from giveway._kube.translate.keys import unknown_key_warnings
 from giveway._protocol.errors import NOT_ALLOWED, UserError
-from giveway._protocol.quoting import one_line
+from giveway._protocol.quoting import one_line, with_full_stop
 from giveway._protocol.status import DryRunPlan, ModelStatus
 from giveway._protocol.units import count_of
 
@@ -51,6 +52,9 @@ class Submission:
         self._cluster = cluster
         self._warnings = list(check_spec(spec))
         self._template = read_template(spec.pod_template)
+        self._warnings += (
+            f"in the pod template, {text}" for text in unknown_key_warnings(self._template.keys)
+        )
         self._namespace = spec.job_namespace or self._template.namespace or cluster.config.namespace
         self._spec = spec._replace(
             after=references.within(self._namespace, spec.after),
@@ -143,7 +147,7 @@ class Submission:
             bool(manifests.tasks) and self._spec.at_once != 1
         )
         self._warnings += await references.check_claims(
-            api, self._namespace, self._spec, has_many_pods=has_many_pods
+            api, self._namespace, self._spec, self._template, has_many_pods=has_many_pods
         )
         return scheduler, manifests
 
@@ -199,7 +203,7 @@ class Submission:
         if verdict.refusal:
             if f"no PriorityClass with name {manifests.added_class} " in verdict.refusal:
                 raise _NoSuchClass
-            raise UserError(f"the job is refused: {one_line(verdict.refusal).rstrip('.')}.")
+            raise UserError(f"the job is refused: {with_full_stop(one_line(verdict.refusal))}")
         if verdict.warning:
             self._warnings.append(verdict.warning)
 
