@@ -4,7 +4,7 @@ COPY src /source/src
 COPY examples /source/examples
 COPY deploy /source/deploy
 RUN python -m venv /opt/giveway \
- && /opt/giveway/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]'
+ && /opt/giveway/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[dra,postgres]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/giveway /opt/giveway

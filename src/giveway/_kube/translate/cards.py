@@ -72,8 +72,8 @@ def card_count(node: KubeNode) -> int:
 def cards_in(devices: Iterable[Device]) -> float:
     """Return how many cards some devices are. Thirds make 1, though each is charged 0.333."""
     return sum(
-        device.slice.size / WHOLE if device.slice.profile else 1 / device.slice.replicas
-        for device in devices
+        1 / part.replicas if part.replicas > 1 and not part.profile else part.size / WHOLE
+        for part in (device.slice for device in devices)
     )
 
 
