@@ -23,20 +23,22 @@ def ended_pod(exit_code, *, is_kept=False):
 
 
 @pytest.mark.parametrize(
-    ("spec", "pods", "state"),
+    ("spec", "pods", "state", "saying"),
     [
-        ({}, [ended_pod(0)], "running"),
-        ({}, [ended_pod(3)], "running"),
-        ({"backoffLimit": 1}, [ended_pod(3)], "waiting"),
-        ({"backoffLimit": 1}, [ended_pod(3), ended_pod(3)], "running"),
-        ({"completions": 2}, [ended_pod(0)], "waiting"),
-        ({}, [ended_pod(0, is_kept=True)], "waiting"),
+        ({}, [ended_pod(0)], "running", "about to end"),
+        ({}, [ended_pod(3)], "running", "about to end"),
+        ({"backoffLimit": 1}, [ended_pod(3)], "waiting", "to try again"),
+        ({"backoffLimit": 1}, [ended_pod(3), ended_pod(3)], "running", "about to end"),
+        ({"completions": 2}, [ended_pod(0)], "waiting", "to make its pods"),
+        ({}, [ended_pod(0, is_kept=True)], "waiting", "to make its pods"),
+        ({}, [ended_pod(3, is_kept=True)], "waiting", "to make its pods"),
     ],
 )
-def test_a_job_whose_pods_have_decided_its_end_does_not_wait_again(spec, pods, state):
+def test_a_job_whose_pods_have_decided_its_end_does_not_wait_again(spec, pods, state, saying):
     template = {"spec": {"containers": [{"name": "main"}]}}
     job = {"metadata": {"name": "j"}, "spec": {"backoffLimit": 0, "template": template} | spec}
 
     report = Reports().of_work(Work("Job", "", job, pods))
 
     assert (report["state"], report["node_names"]) == (state, ["n0"] * (state == "running"))
+    assert saying in report["reason"]["text"]

@@ -175,6 +175,8 @@ def test_an_option_raises_a_templates_limit_that_is_below_it(run, file):
         ("spec:\n  hostIPC:\xa0true", "line 2 has a space that does not break"),
         ("```yaml\nspec: {}\n```", "line 1 has a fence of Markdown"),
         ("kind: Service", "its kind is 'Service'"),
+        ("containers: [{env: [{name: THREADS, value: 8}]}]", "around the value of 'THREADS'"),
+        ("template: {spec: {nodeName: n0}}", "would pass by the queue"),
         ("kind: Job", "Keep only what is under its spec.template"),
         ("metadata: {labels: {version: 1}}", "put quotes around the value of 'version'"),
         ("spec: {}\ntolerations: []", "a Pod has no 'tolerations' at its top"),

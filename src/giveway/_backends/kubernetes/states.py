@@ -156,14 +156,18 @@ def _is_about_to_end(work: Work) -> bool:
     """Say whether a Job's pods have decided its end. Its controller takes a moment to write it."""
     if work.kind != "Job" or work.spec.get("suspend"):
         return False
-    # A pod that was kept from before a rerun has no controller.
-    own = [member for member in work.members if member.pod.metadata.controller]
+    own = _own(work.members)
     if not own or not all(member.is_over for member in own):
         return False
     codes = [end_of([member])[0] for member in own]
     needed: int = work.spec.get("completions", 1)
     retries: int = work.spec.get("backoffLimit", 0)
     return codes.count(0) >= needed or sum(map(bool, codes)) > retries
+
+
+def _own(members: list[Member]) -> list[Member]:
+    """Leave out the pods that were kept from before a rerun, which have no controller."""
+    return [member for member in members if member.pod.metadata.controller]
 
 
 def _end_of_pod(member: Member) -> State | None:
@@ -204,8 +208,8 @@ def _reason_to_wait(work: Work) -> ReasonStatus:
     is_suspended = work.spec.get("suspend") or work.spec.get("runPolicy", {}).get("suspend")
     if is_suspended and SUSPENDED not in work.metadata.annotations:
         return {"kind": "no-pods", "text": "it is suspended, so it has no pods"}
-    code, _ = end_of(work.attempts.get(work.last_attempt, []))
-    if code and work.document.get("status", {}).get("failed"):
+    code, _ = end_of(_own(work.attempts.get(work.last_attempt, [])))
+    if code:
         text = f"it exited with code {code}, and its {work.kind} has yet to try again or give up"
         return {"kind": "back-off", "text": text}
     text = f"its {work.kind} has yet to make its pods. If that lasts, see 'kubectl describe'"

@@ -160,7 +160,7 @@ def _as_kubectl_reads(value: Any) -> Any:
 def _template_of(document: Any) -> PodTemplate:
     if not isinstance(document, dict) or not document:
         raise ValueError(f"this is not a pod template. {_EXAMPLE}")
-    kind = document.get("kind", "Pod")
+    kind = document.get("kind", "PodTemplate" if list(document) == ["template"] else "Pod")
     if kind == "PodTemplate":
         return _template_of(document.get("template"))
     if kind in ("Job", "Deployment", "StatefulSet"):
@@ -185,6 +185,7 @@ def _template_of(document: Any) -> PodTemplate:
     namespace = parse_namespace(stated.namespace) if stated.namespace else None
     template = PodTemplate(metadata, document.get("spec", {}), keys, namespace)
     _refuse_clashes(template)
+    _refuse_unquoted_variables(template)
     return template
 
 
@@ -197,3 +198,12 @@ def _refuse_clashes(template: PodTemplate) -> None:
     for field in ("command", "args"):
         if field in template.container:
             raise ValueError(f"the first container runs your command. Leave out its {field}")
+
+
+def _refuse_unquoted_variables(template: PodTemplate) -> None:
+    """The API server would refuse `value: 8` too, but without naming the variable."""
+    for container in template.spec.get("containers", ()):
+        for entry in container.get("env", ()):
+            if not isinstance(entry.get("value", ""), str):
+                name = quoted(entry["name"])
+                raise ValueError(f"in its env, put quotes around the value of {name}")
