@@ -32,6 +32,9 @@ TRUE = [
     # A domain that the device lacks is empty, and is not among its domains.
     "!has(device.attributes['other.io'].x) && device.capacity['other.io'].size() == 0",
     "!('other.io' in device.attributes && device.attributes['other.io'].x == 1)",
+    "!device.attributes.exists(d, d == 'other.io') && !has(device.attributes['other.io'].x)",
+    "cel.bind(name, 'other' + '.io', device.attributes[name].size() == 0)",
+    "cel.bind(other, device.attributes['other.io'], other.?x.orValue(1) == 1)",
     "!('x' in device.attributes['other.io']) && 'gpu.nvidia.com' in device.capacity",
     f"{MEMORY}.compareTo(quantity('40Gi')) >= 0 && {MEMORY}.isLessThan(quantity('80Gi'))",
     f"{MEMORY} == quantity('85520809984') && {MEMORY}.asInteger() == 81559 * 1024 * 1024",

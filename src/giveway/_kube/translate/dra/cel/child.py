@@ -21,8 +21,7 @@ from giveway._kube.translate.dra.cel.messages import Answer, DeviceView, Fault, 
 _MOST_SECONDS_FOR_A_STEP = 0.5
 _SECONDS_FOR_A_TURN = 0.05
 _MOST_EXTRA_BYTES = 128 << 20
-_INDEXED = re.compile(r"""\[\??\s*["']([^"'\\]*)["']\s*\]""")
-_TESTED = re.compile(r"""["']([^"'\\]*)["']\s*in\s+device\s*\.\s*\w+\b(?!\s*[\[.])""")
+_DOMAIN = re.compile(r"""(\bdevice\s*\.\s*(?:attributes|capacity)\s*)\[([\w\s"'.+-]+)\]""")
 _STATUS = re.compile(r"^[A-Z_]+: (ERROR: <input>:)?| \[[A-Z_]+\]$")
 
 _environment = cache(library.environment)
@@ -30,7 +29,8 @@ _environment = cache(library.environment)
 
 @lru_cache(maxsize=16)
 def _compile(expression: str) -> cel.Expression:
-    return _environment().compile(expression)
+    # A domain that a device lacks reads as empty, and yet is not among its domains.
+    return _environment().compile(_DOMAIN.sub(r"\1[?\2].orValue(dyn({}))", expression))
 
 
 def _answer(question: Question) -> Answer:
@@ -41,15 +41,12 @@ def _answer(question: Question) -> Answer:
     except RuntimeError as error:
         return Answer(fault=Fault("unsupported", f"cannot be compiled here: {_plain(error)}"))
 
-    # A domain that a device lacks reads as empty, and yet is not `in` its attributes.
-    text = question.expression
-    domains = set(_INDEXED.findall(text)) - set(_TESTED.findall(text))
     verdicts = []
     turn_ends = time.process_time() + _SECONDS_FOR_A_TURN
     for device in question.devices:
         signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS_FOR_A_STEP)
         try:
-            verdicts.append(_verdict(program, device, domains))
+            verdicts.append(_verdict(program, device))
         except MemoryError:
             return Answer(fault=Fault("runaway", "takes too much memory"))
         except RuntimeError as error:
@@ -61,9 +58,9 @@ def _answer(question: Question) -> Answer:
     return Answer(verdicts, time.process_time() - started)
 
 
-def _verdict(program: cel.Expression, device: DeviceView, domains: set[str]) -> Verdict:
+def _verdict(program: cel.Expression, device: DeviceView) -> Verdict:
     try:
-        variable = _variable(device, domains)
+        variable = _variable(device)
     except ValueError as error:
         return str(error)
     result = program.eval(data={"device": variable})
@@ -74,15 +71,15 @@ def _verdict(program: cel.Expression, device: DeviceView, domains: set[str]) -> 
     return "its result is neither true nor false"
 
 
-def _variable(device: DeviceView, domains: set[str]) -> dict[str, Any]:
-    attributes: dict[str, dict[str, Any]] = {domain: {} for domain in domains}
+def _variable(device: DeviceView) -> dict[str, Any]:
+    attributes: dict[str, dict[str, Any]] = {}
     for qualified, type_name, stated in device.attributes:
         values: list[Any] = list(stated) if isinstance(stated, tuple) else [stated]
         if type_name.startswith("version"):
             values = [library.semver(each) for each in values]
         domain, _, name = qualified.partition("/")
         attributes.setdefault(domain, {})[name] = values if isinstance(stated, tuple) else values[0]
-    capacity: dict[str, dict[str, bytes]] = {domain: {} for domain in domains}
+    capacity: dict[str, dict[str, bytes]] = {}
     for qualified, amount in device.capacity:
         domain, _, name = qualified.partition("/")
         capacity.setdefault(domain, {})[name] = library.quantity_of(amount)
