@@ -130,3 +130,13 @@ def test_the_claim_for_extended_resources_has_as_many_devices_as_the_pod_asks_fo
 
     ids = [f"gpu-{number}" for number in range(sum(count for count, _ in expected))]
     assert [each.device for each in extended.with_gpus(claim, ids)] == ids
+
+
+def test_a_nics_request_has_one_name_whether_or_not_the_gpus_are_claimed_too(fleet):
+    nic = "rdma/nic"
+    classes = [device_class(name[:4], extendedResourceName=name) for name in (GPU, nic)]
+    fleet.put(dra.DEVICE_CLASSES, *classes)
+    container = {"name": "main", "resources": {"limits": {GPU: 1, nic: 1}}}
+    pod = msgspec.convert({"spec": {"containers": [container]}}, Pod)
+    [alone] = extended.extended_claim(pod, [nic], fleet.lister).mappings
+    assert alone in extended.extended_claim(pod, [GPU, nic], fleet.lister).mappings

@@ -61,7 +61,9 @@ def extended_claim(pod: Pod, resources: Iterable[str], lister: Lister) -> Extend
     classes = {name: found for name in resources if (found := class_of(name, lister))}
     requests = []
     mappings = []
-    for number, (resource, found) in enumerate(sorted(classes.items())):
+    # GPUs come last, so that another device's request has the same name with and without them.
+    for number, resource in enumerate(sorted(classes, key=lambda name: (is_gpu(name), name))):
+        found = classes[resource]
         lasting, passing = _users_of(resource, pod)
         parts = _parts(lasting, passing)
         for position, (count, containers) in enumerate(parts):

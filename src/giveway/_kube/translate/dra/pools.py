@@ -39,7 +39,7 @@ class Pool:
         """What it adds to the extended resources of each of its nodes."""
         self.ties_gpus_together = False
         """Whether different GPUs draw on one counter."""
-        self._counter_sets: dict[str, dict[str, int]] = {}
+        self.counter_sets: dict[str, dict[str, int]] = {}
 
         self._read(slices, [rule for rule in rules if may_select(rule, pool_id)])
         by_node = defaultdict(list)
@@ -48,7 +48,7 @@ class Pool:
         by_node.pop("", None)
         for node, devices in by_node.items():
             self.extended.setdefault(node, {})
-            self.gpus += find_gpus(pool_id[0], devices, self._counter_sets)
+            self.gpus += find_gpus(pool_id[0], devices, self.counter_sets)
         self._work_out_consumption()
 
     @property
@@ -69,10 +69,10 @@ class Pool:
             if each.node_name:
                 self.extended.setdefault(each.node_name, {})
             for counter_set in each.shared_counters:
-                if counter_set.name in self._counter_sets:
+                if counter_set.name in self.counter_sets:
                     self._spoil(f"lists the counter set {counter_set.name} twice")
                 totals = {name: thousandths(c.value) for name, c in counter_set.counters.items()}
-                self._counter_sets.setdefault(counter_set.name, totals)
+                self.counter_sets.setdefault(counter_set.name, totals)
             for listed in each.devices:
                 device = self._device(listed, each, rules)
                 if self.devices.setdefault(device.id, device) is not device:
@@ -102,7 +102,7 @@ class Pool:
     def _work_out_consumption(self) -> None:
         totals = {
             (set_name, name): (f"{self.name}/{set_name}:{name}", total)
-            for set_name, counters in self._counter_sets.items()
+            for set_name, counters in self.counter_sets.items()
             for name, total in counters.items()
         }
         drawn = {device: dict(self._draws(device, totals)) for device in self.devices.values()}
@@ -147,7 +147,7 @@ class Pool:
         self, device: PoolDevice, totals: dict[tuple[str, str], tuple[str, int]]
     ) -> Iterator[tuple[str, int]]:
         for consumed in device.spec.consumes_counters:
-            if consumed.counter_set not in self._counter_sets:
+            if consumed.counter_set not in self.counter_sets:
                 self._spoil(f"lacks the counter set {consumed.counter_set} of {device.name}")
             for name, counter in consumed.counters.items():
                 if (consumed.counter_set, name) not in totals:
