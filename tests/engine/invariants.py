@@ -43,6 +43,11 @@ class Auditor:
         self.protected = {j for j in self.protected if self._tier_protects(self.jobs[j].tier)}
         return self._check(now, made)
 
+    def review_mig(self, now, nodes, stored):
+        changes = self.engine.review_mig(now, nodes, stored)
+        assert changes == self.twin.review_mig(now, nodes, stored), "another layout was chosen"
+        return changes
+
     def set_drains(self, drains):
         self.engine.set_drains(drains)
         self.twin.set_drains(drains)

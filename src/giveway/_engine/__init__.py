@@ -24,6 +24,7 @@ from giveway._engine.mig_plan import (
     profiles_for,
 )
 from giveway._engine.quota.spend_limits import spend_limits_used
+from giveway._engine.repartition.steps import devices_to_clear, mig_drain
 from giveway._engine.snapshot import JobOutline, Snapshot
 from giveway._engine.views import JobView
 
@@ -47,8 +48,10 @@ __all__ = [
     "Snapshot",
     "Timers",
     "baseline",
+    "devices_to_clear",
     "earliest",
     "goes_on_at_limit",
+    "mig_drain",
     "nodes_to_hold",
     "plan_mig_layouts",
     "profiles_for",

@@ -1,14 +1,17 @@
 """This module holds the Engine, through which a driver gives events and gets decisions."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from giveway._engine.base.timers import earliest
 from giveway._engine.cycle import Cycle
 from giveway._engine.event_handler import EventHandler
 from giveway._engine.lifecycle import idle, persistence
+from giveway._engine.mig_plan import MigNode
 from giveway._engine.placement.packing import Packing
+from giveway._engine.repartition.demand import Restrict, unrestricted
+from giveway._engine.repartition.review import could_be_cut_for, review
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.snapshot import (
     JobOutline,
@@ -22,6 +25,9 @@ from giveway._engine.views import Views
 from giveway._model.decisions import Decision
 from giveway._model.events import Event, PersistentState
 from giveway._model.job import Job
+from giveway._model.mig_changes import MigChange
+from giveway._model.reasons import Reason
+from giveway._policy.admission import unstated_request
 from giveway._policy.schema import CalendarEntry, Policy
 
 
@@ -88,6 +94,34 @@ class Engine(Views):
             state.deadlines.timers.earliest(),
             max(changes_at, state.now) if changes_at < math.inf else None,
         )
+
+    # MIG layouts.
+
+    def review_mig(
+        self,
+        now: float,
+        nodes: Sequence[MigNode],
+        stored: Mapping[str, MigChange],
+        restrict: Restrict = unrestricted,
+    ) -> list[MigChange]:
+        """Return the records that are to replace those stored, given the cards as they are.
+
+        The driver enters each one's `mig_drain` before the next `handle`. It touches a card only
+        once the record that says so is stored, and reports that by `MigChange.after_attempt`.
+        """
+        self._state.now = max(self._state.now, now)
+        return review(self._state, nodes, stored, restrict)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a `handle` would tell of new reasons, even with no event."""
+        return bool(self._state.unannounced)
+
+    def why_never(self, job: Job) -> Reason | None:
+        reason = super().why_never(job)
+        if reason and self.policy.mig.automatic and could_be_cut_for(self._state, job, reason):
+            return unstated_request(self.policy, job.team, job.user, job.request.tasks)
+        return reason
 
     # Copies of the state.
 

@@ -69,6 +69,8 @@ class EventHandler:
         self._stated_policy = stated_policy
         policy = with_full_model_names(stated_policy, self._models)
         if policy != state.policy:
+            if not policy.mig.automatic:
+                state.mig.reasons = {}  # No review may follow that would put them right.
             self._replace_policy(policy)
 
     def set_drains(self, drains: dict[str, CalendarEntry]) -> None:

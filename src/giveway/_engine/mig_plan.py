@@ -1,14 +1,15 @@
 """This module proposes how to partition GPUs into MIG slices, so that waiting jobs could run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import Family, MigProfile, family_of
+from giveway._model.mig_changes import CardChange, CardLayout, Cut, MigChange
 
 Layout = tuple[MigProfile, ...]
 """The slices of one GPU."""
@@ -33,6 +34,8 @@ class MigNeed(Struct, frozen=True, omit_defaults=True):
     """If this is set, only a node with this strategy can serve it."""
     not_on: tuple[str, ...] = ()
     """The nodes that the job may not use."""
+    resource: str = ""
+    """The extended resource by which the job asks for its GPUs, if there is one."""
 
 
 class MigCard(Struct, frozen=True):
@@ -47,9 +50,27 @@ class MigCard(Struct, frozen=True):
     memory: int = 0
     """The whole GPU's MiB, or 0 if that is unknown."""
 
+    devices: tuple[int, ...] = ()
+    """One machine: the engine's number for each of its slices, or for itself if it is whole."""
+    starts: tuple[int, ...] = ()
+    """One machine: the memory slice at which each of its slices begins."""
+    stated_family: Family | None = None
+    """Its profiles as its driver states them, which beat the table."""
+    index: int | None = None
+    """The number by which users know it, if that is not its place among its node's cards."""
+
     @property
     def family(self) -> Family | None:
-        return family_of(self.model, self.memory, self.slices or ())
+        return self.stated_family or _family_of(self.model, self.memory, self.slices or ())
+
+    @property
+    def layout(self) -> CardLayout:
+        if self.slices is None:
+            return None
+        return tuple(map(Cut, self.slices, self.starts or [None] * len(self.slices)))
+
+
+_family_of = lru_cache(maxsize=1024)(family_of)
 
 
 class MigNode(Struct, frozen=True):
@@ -58,6 +79,16 @@ class MigNode(Struct, frozen=True):
     name: str
     cards: tuple[MigCard, ...]
     strategy: MigStrategy | None = None
+    """Only a node of a cluster has one."""
+
+    @property
+    def changes_as_a_whole(self) -> bool:
+        """Whether all of its GPUs have to be idle for any to change, as under mig-manager."""
+        return self.strategy is not None
+
+    def index_of(self, number: int) -> int:
+        index = self.cards[number].index
+        return number if index is None else index
 
 
 class MigState(Struct, frozen=True):
@@ -78,6 +109,29 @@ class NodePlan(Struct, frozen=True):
     """The numbers of the GPUs that change."""
     serves: int
     """How many more needs are met."""
+
+    def as_change(self, date: float, *, stops_jobs: bool) -> MigChange:
+        """Return the change that carries it out."""
+        cards = []
+        for number, card in enumerate(self.node.cards):
+            if number in self.changed:
+                cards.append(CardChange(number, card.layout, _placed(card, self.slices[number])))
+            elif self.node.changes_as_a_whole:
+                cards.append(CardChange(number, card.layout, card.layout))
+        return MigChange(
+            node=self.node.name,
+            cards=tuple(cards),
+            planned_at=date,
+            step_at=date,
+            victims=None if stops_jobs else (),
+        )
+
+
+def _placed(card: MigCard, names: Sequence[str] | None) -> CardLayout:
+    if names is None or card.family is None:
+        return None
+    profiles = {profile.name: profile for profile in card.family.profiles}
+    return cuts_for([profiles[name] for name in names])
 
 
 def plan_mig_layouts(
@@ -144,22 +198,23 @@ def _partition_each(
             if profiles := profiles_for(need, card, node):
                 wanted[profiles[0]] += [need] * min(count, family.compute)
 
-        merits = {layout: _merit(layout, wanted) for layout in layouts_of(family)}
+        counts = {profile: len(each) for profile, each in wanted.items()}
+        merits = {layout: _merit(layout, counts) for layout in layouts_of(family)}
         best = max(merits, key=merits.__getitem__)
-        if used := _slices_used(best, wanted):
+        if used := _slices_used(best, counts):
             layouts[number] = best
             needs.subtract(wanted[profile].pop(0) for profile in used)
     return layouts
 
 
-def _slices_used(layout: Layout, wanted: dict[MigProfile, list[MigNeed]]) -> list[MigProfile]:
+def _slices_used(layout: Layout, wanted: Mapping[MigProfile, int]) -> list[MigProfile]:
     used = []
     for profile, count in Counter(layout).items():
-        used += [profile] * min(count, len(wanted[profile]))
+        used += [profile] * min(count, wanted.get(profile, 0))
     return used
 
 
-def _merit(layout: Layout, wanted: dict[MigProfile, list[MigNeed]]) -> tuple[int, ...]:
+def _merit(layout: Layout, wanted: Mapping[MigProfile, int]) -> tuple[int, ...]:
     """Score a layout by what is used of it, then by how useful the rest is. More is better."""
     used = _slices_used(layout, wanted)
     size_used = sum(profile.width + profile.compute for profile in used)
@@ -227,18 +282,56 @@ def layouts_of(family: Family) -> list[Layout]:
     return found[1:]
 
 
-def is_legal(layout: Sequence[MigProfile], taken: int = 0) -> bool:
-    """Say whether the slices can be given ranges of memory that do not overlap.
+def is_legal(layout: Sequence[MigProfile]) -> bool:
+    return cuts_for(layout) is not None
+
+
+def cuts_for(layout: Sequence[MigProfile], taken: int = 0) -> tuple[Cut, ...] | None:
+    """Give the slices ranges of memory that do not overlap, or return None if there are none.
 
     `taken` has a bit set for each unit of memory that is given out already.
     """
     if not layout:
-        return True
+        return ()
     first, *rest = layout
     if any(first.excludes(other) or other.excludes(first) for other in rest):
-        return False
+        return None
     for start in first.starts:
         bits = ((1 << first.width) - 1) << start
-        if not taken & bits and is_legal(rest, taken | bits):
-            return True
-    return False
+        if not taken & bits and (others := cuts_for(rest, taken | bits)) is not None:
+            return Cut(first.name, start), *others
+    return None
+
+
+def _cuts_beside(family: Family, kept: Sequence[Cut], new: Layout) -> tuple[Cut, ...] | None:
+    """Return the kept slices where they are, and the new ones in what is left, if they fit."""
+    profiles = {profile.name: profile for profile in family.profiles}
+    # Nobody knows how much room a slice takes whose profile or place is not known.
+    if any(cut.profile not in profiles or cut.start is None for cut in kept):
+        return None
+    fixed = [profiles[cut.profile]._replace(starts=(cut.start or 0,)) for cut in kept]
+    if sum(profile.compute for profile in (*fixed, *new)) > family.compute:
+        return None
+    return cuts_for([*fixed, *new])
+
+
+@lru_cache(maxsize=4096)
+def room_for(family: Family, profile: MigProfile, kept: tuple[Cut, ...]) -> int:
+    """Return how many slices of a profile fit on a GPU, beside those that it keeps."""
+    count = 0
+    while _cuts_beside(family, kept, (profile,) * (count + 1)):
+        count += 1
+    return count
+
+
+def layout_around(
+    family: Family,
+    kept: Sequence[Cut],
+    profile: MigProfile,
+    count: int,
+    wanted: Mapping[MigProfile, int],
+) -> tuple[Cut, ...]:
+    """Return the best layout for what is wanted, with these slices kept and `count` new ones."""
+    suitable = (layout for layout in layouts_of(family) if layout.count(profile) >= count)
+    best_first = sorted(suitable, key=lambda layout: _merit(layout, wanted), reverse=True)
+    return next(filter(None, (_cuts_beside(family, kept, layout) for layout in best_first)))

@@ -29,6 +29,7 @@ from giveway._engine.base.job_info import (
     Phase,
 )
 from giveway._engine.base.loss import CostCurve
+from giveway._engine.base.mig_view import MigView
 from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
@@ -81,6 +82,7 @@ class State:
         """The GPU models and slices that could serve each request."""
         self.packing = packing
         """The mix of jobs that have been arriving, by which nodes are scored."""
+        self.mig = MigView()
 
         # Jobs.
         self.jobs: dict[str, JobInfo] = {}

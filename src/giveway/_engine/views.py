@@ -8,6 +8,7 @@ from msgspec import Struct
 from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.limit import Limit
+from giveway._engine.base.mig_view import kind_of
 from giveway._engine.base.team import Team
 from giveway._engine.calendar_views import periods_outlasted, view_bookings, view_deadline
 from giveway._engine.lifecycle.gates import reason_at_gate
@@ -22,6 +23,7 @@ from giveway._model import reasons
 from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
+from giveway._model.mig_changes import OUTCOMES, MigChange, MigStep
 from giveway._model.progress import JobProgress
 from giveway._model.resources import (
     ALL_MODELS,
@@ -255,6 +257,14 @@ class Views:
         """Return the present or next period of each reservation and drain, the earliest first."""
         return view_bookings(self._state)
 
+    def mig_changes(self) -> list[MigChange]:
+        """Return each node's present or last change of layout, as of the last review."""
+        return list(self._state.mig.changes.values())
+
+    def mig_outcomes(self) -> dict[MigStep, int]:
+        """Count the changes of layout that this engine has seen end, or break."""
+        return {outcome: self._state.mig.outcomes[outcome] for outcome in OUTCOMES}
+
     # Questions about teams.
 
     def teams(self) -> list[TeamView]:
@@ -294,6 +304,8 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
     if job.phase is Phase.GATED:
         return reason_at_gate(state, job)
     job_class = state.queue.class_of[job]
+    if state.mig.reasons and (of_layout := state.mig.reasons.get(kind_of(job))):
+        return of_layout
     if job_class.head is not job and isinstance(job_class.refusal.reason, _TRUE_OF_THE_HEAD_ALONE):
         return reasons.Behind(job_class.head.id)
     return job_class.refusal.reason

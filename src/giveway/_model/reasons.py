@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from giveway._model.calendar import Period
 from giveway._model.job import QuotaClass
+from giveway._model.mig_changes import MigStep
 from giveway._model.resources import (
     ALL_MODELS,
     CPUS,
@@ -28,7 +29,7 @@ from giveway._protocol.units import count_of, show_duration, show_memory
 _JOBS_NAMED = 4
 
 
-def _jobs(ids: tuple[str, ...]) -> str:
+def name_jobs(ids: tuple[str, ...]) -> str:
     text = "jobs " if len(ids) > 1 else "job "
     text += ", ".join(ids[:_JOBS_NAMED])
     if len(ids) > _JOBS_NAMED:
@@ -351,6 +352,59 @@ class NoSliceFree(Reason, frozen=True, tag="no-slice-free"):
         return f"needs {self.wanted}, and all are busy with jobs that it is not allowed to preempt"
 
 
+class AwaitingLayout(Reason, frozen=True, tag="mig-change"):
+    """A node's cards are getting a MIG layout that would serve the job."""
+
+    node: str
+    layout: str
+    step: MigStep
+
+    def describe(self, now: float) -> str:
+        text = f"node {self.node} is getting a MIG layout that would serve it ({self.layout})"
+        return text if self.step is MigStep.CUTTING else f"{text}, once its jobs have left"
+
+
+class LayoutObstacle(StrEnum):
+    """This says why cards that the policy opens to it are not given another MIG layout."""
+
+    DEMAND_IS_NEW = "demand-is-new"
+    JUST_CHANGED = "just-changed"
+    LAST_FAILED = "last-failed"
+    BUSY = "busy"
+    WANTED_AS_IT_IS = "wanted-as-it-is"
+    SET_ASIDE = "set-aside"
+    ANOTHER_CHANGE = "another-change"
+    ALREADY_TRIED = "already-tried"
+
+
+_LAYOUT_OBSTACLES = {
+    LayoutObstacle.DEMAND_IS_NEW: "that is done only for demand that lasts",
+    LayoutObstacle.JUST_CHANGED: "a card is left alone for a while after each change",
+    LayoutObstacle.LAST_FAILED: "the last change there has failed",
+    LayoutObstacle.BUSY: "the cards have jobs that it may not stop, or not yet",
+    LayoutObstacle.WANTED_AS_IT_IS: "jobs ahead of it wait for the cards as they are",
+    LayoutObstacle.SET_ASIDE: "the cards are set aside, drained or have failed",
+    LayoutObstacle.ANOTHER_CHANGE: "another change has to end first",
+    LayoutObstacle.ALREADY_TRIED: "the cards have been changed for it once, and it did not start",
+}
+
+
+class LayoutStays(Reason, frozen=True, tag="mig-layout-stays"):
+    """Another MIG layout would serve the job, and the cards do not get one as things are."""
+
+    wanted: str
+    obstacle: LayoutObstacle
+    until: float | None = None
+    """When time alone will lift the obstacle."""
+
+    def describe(self, now: float) -> str:
+        text = f"needs {self.wanted}. A new MIG layout could provide that, but "
+        text += _LAYOUT_OBSTACLES[self.obstacle]
+        if self.until is not None and self.until > now:
+            text += f" ({show_duration(self.until - now)} to go)"
+        return text
+
+
 class ShortOfCpuOrMemory(Reason, frozen=True, tag="short-of-cpu-or-memory"):
     """The job would fit now, but for the CPUs or memory that it needs."""
 
@@ -407,7 +461,7 @@ class VictimsCannotSave(Reason, frozen=True, tag="victims-cannot-save"):
 
     def describe(self, now: float) -> str:
         return (
-            f"{_what_is_short(self.shortage, now)}; {_jobs(self.spared)} cannot save, "
+            f"{_what_is_short(self.shortage, now)}; {name_jobs(self.spared)} cannot save, "
             "and the policy stops such a job only for a higher tier"
         )
 
@@ -445,7 +499,7 @@ class WithinMinRuntime(Reason, frozen=True, tag="min-runtime"):
 
     def describe(self, now: float) -> str:
         left = show_duration(self.until - now)
-        return f"it will be able to preempt {_jobs(self.victims)} in {left}, after min_runtime"
+        return f"it will be able to preempt {name_jobs(self.victims)} in {left}, after min_runtime"
 
 
 class NotYetWorthIt(Reason, frozen=True, tag="not-yet-worth-it"):
@@ -456,7 +510,9 @@ class NotYetWorthIt(Reason, frozen=True, tag="not-yet-worth-it"):
     """The latest that it will go ahead, if that is known."""
 
     def describe(self, now: float) -> str:
-        text = f"preempting {_jobs(self.victims)} now would lose more work than waiting has cost"
+        text = (
+            f"preempting {name_jobs(self.victims)} now would lose more work than waiting has cost"
+        )
         if self.until is None:
             return text
         return f"{text}; notice will be given within {show_duration(self.until - now)}"
@@ -468,7 +524,7 @@ class AwaitingRelease(Reason, frozen=True, tag="awaiting-release"):
     leaving: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return f"it is next on its GPUs, and waits for {_jobs(self.leaving)} to stop"
+        return f"it is next on its GPUs, and waits for {name_jobs(self.leaving)} to stop"
 
 
 class HeldBack(Reason, frozen=True, tag="held-back"):
@@ -495,7 +551,9 @@ class Starving(Reason, frozen=True, tag="overdue"):
     awaited: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        return f"it is overdue, so GPUs are kept for it; it waits for {_jobs(self.awaited)} to end"
+        return (
+            f"it is overdue, so GPUs are kept for it; it waits for {name_jobs(self.awaited)} to end"
+        )
 
 
 class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
@@ -505,7 +563,7 @@ class StarvingBlocked(Reason, frozen=True, tag="overdue-blocked"):
 
     def describe(self, now: float) -> str:
         return (
-            f"it is overdue, but blocked by {_jobs(self.blockers)}, "
+            f"it is overdue, but blocked by {name_jobs(self.blockers)}, "
             "which it may not preempt and which may never end; no GPUs are kept for it"
         )
 
@@ -600,8 +658,8 @@ class AwaitingJobs(Reason, frozen=True, tag="dependency"):
     after_any: tuple[str, ...]
 
     def describe(self, now: float) -> str:
-        needs = [f"{_jobs(self.after)} to succeed"] if self.after else []
-        needs += [f"{_jobs(self.after_any)} to end"] if self.after_any else []
+        needs = [f"{name_jobs(self.after)} to succeed"] if self.after else []
+        needs += [f"{name_jobs(self.after_any)} to end"] if self.after_any else []
         return f"it waits for {', and for '.join(needs)}"
 
 
@@ -949,6 +1007,8 @@ AnyReason = (
     | AwaitingIdleGpus
     | JustShrunk
     | NoSliceFree
+    | AwaitingLayout
+    | LayoutStays
     | ShortOfCpuOrMemory
     | NoNodeTakesIt
     | PreemptionOff

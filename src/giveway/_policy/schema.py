@@ -269,6 +269,29 @@ class OutsideRules(Struct, frozen=True, kw_only=True):
     """Whether to overlook graphics, and use by processes that cannot be seen."""
 
 
+class MigRules(Struct, frozen=True, kw_only=True):
+    """These settings say which cards get new MIG layouts as jobs need them, and when."""
+
+    automatic: bool = False
+    """Whether Giveway changes layouts by itself."""
+    nodes: Names = ()
+    """Kubernetes: the nodes that are open to that, as in gpu-*. By default, all."""
+    cards: Cards = ()
+    """The numbers of the GPUs that are open to that on each of those nodes. By default, all."""
+    after: Duration = 600
+    """How long a job must have waited for a layout to be changed for it."""
+    keep_for: PositiveDuration = 3600
+    """How long a card is left alone after a change. That doubles with each failure."""
+    preempt: bool = True
+    """Whether jobs that the waiting one outranks are stopped for it. If not, cards must be idle."""
+    at_once: Count = 1
+    """The most nodes that it changes at a time."""
+    deadline: PositiveDuration = 900
+    """How long making a layout may take, and how long going back may."""
+    config_delay: Duration = 120
+    """Kubernetes: how long a change to its ConfigMap may take to reach mig-manager."""
+
+
 class FairShare(Struct, frozen=True):
     """These settings say how a team's past use counts."""
 
@@ -388,6 +411,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     kubernetes: Kubernetes = Kubernetes()
     idle: IdleRules = IdleRules()
     outside: OutsideRules = OutsideRules()
+    mig: MigRules = MigRules()
     retention: Retention = Retention()
     prices: dict[str, Number] = {}
     """The price of a GPU-hour, under a model's name or "default"."""

@@ -18,6 +18,7 @@ class ReasonStatus(TypedDict):
 
     kind: str
     text: str
+    obstacle: NotRequired[str]
     claimant: NotRequired[str]
     """For a preemption, the id of the preemptor."""
     ground: NotRequired[str]
@@ -426,6 +427,21 @@ class ServerStatus(TypedDict, total=False):
     dashboard: str | None
 
 
+class MigChangeStatus(TypedDict):
+    """This is a node's present or last change of MIG layout."""
+
+    node: str
+    step: str
+    has_ended: bool
+    planned_at: float
+    step_at: float
+    for_job: str | None
+    by: str | None
+    layout: str
+    problem: str | None
+    text: str
+
+
 class SchedulerStatus(TypedDict):
     """This is all that `giveway status` shows."""
 
@@ -439,6 +455,8 @@ class SchedulerStatus(TypedDict):
     """One machine lists each of its GPUs."""
     models: NotRequired[list[ModelStatus]]
     """A cluster counts its GPUs by model."""
+    mig_changes: NotRequired[list[MigChangeStatus]]
+    """Those that are under way come first, and then the latest."""
     job_counts: NotRequired[dict[str, int]]
     """How many jobs are in each state, where the list of jobs may be cut short."""
     mig: NotRequired[dict[str, Any]]

@@ -4,18 +4,23 @@ from typing import Any, overload
 
 from giveway._engine import Engine, JobView
 from giveway._model.calendar import BookingView
-from giveway._model.reasons import Booked, Exited, Preempted, Reason
+from giveway._model.mig_changes import MigStep
+from giveway._model.reasons import Booked, Exited, LayoutStays, Preempted, Reason
 from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
 from giveway._protocol.periods import WHO_STAYS, some_jobs
 from giveway._protocol.status import (
     BookingStatus,
     DeadlineStatus,
     IdleStatus,
+    MigChangeStatus,
     ReasonStatus,
     TeamStatus,
 )
 
 Report = dict[str, Any]
+
+_MOST_MIG_CHANGES = 100
+_MOST_MIG_PROBLEMS = 10
 
 
 def in_gpus(amount: int) -> float:
@@ -47,6 +52,8 @@ def reason_report(reason: Reason | None, at: float, date_ahead: float = 0) -> Re
         report["ends_at"] = None if ends_at is None else _as_date(ends_at, date_ahead)
         if reason.repeat:
             report["repeat"] = reason.repeat
+    if isinstance(reason, LayoutStays):
+        report["obstacle"] = reason.obstacle
     if isinstance(reason, Exited) and reason.signal:
         report["signal"] = reason.signal
     return report
@@ -86,6 +93,34 @@ def team_reports(engine: Engine) -> list[TeamStatus]:
             "mig_limit": team.mig_limit,
         }
         for team in engine.teams()
+    ]
+
+
+def mig_change_reports(engine: Engine) -> list[MigChangeStatus]:
+    changes = sorted(engine.mig_changes(), key=lambda each: (each.has_ended, -each.step_at))
+    return [
+        {
+            "node": change.node,
+            "step": change.step,
+            "has_ended": change.has_ended,
+            "planned_at": change.planned_at,
+            "step_at": change.step_at,
+            "for_job": change.for_job or None,
+            "by": change.by or None,
+            "layout": change.layout_text,
+            "problem": change.problem or None,
+            "text": change.describe(),
+        }
+        for change in changes[:_MOST_MIG_CHANGES]
+    ]
+
+
+def mig_problems(engine: Engine) -> list[str]:
+    """Return the changes of layout that only an administrator can mend."""
+    broken = [change for change in engine.mig_changes() if change.step is MigStep.BROKEN]
+    return [
+        f"on node {change.node}, {change.describe()}. See docs/admin/mig.md."
+        for change in broken[:_MOST_MIG_PROBLEMS]
     ]
 
 

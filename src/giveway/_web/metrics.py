@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from giveway._engine import ALLOCATED
 from giveway._model.calendar import DeadlineState
+from giveway._model.mig_changes import UNDER_WAY
 from giveway._model.resources import ALL_MODELS, WHOLE, DeviceState, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
@@ -62,6 +63,7 @@ class _Metrics(Collector):
             yield from self._queue_metrics(monitoring)
             yield from self._booking_metrics(monitoring)
             yield self._deadline_metric(monitoring)
+            yield from _mig_metrics(monitoring)
             yield from _server_metrics(monitoring)
 
     def _team_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
@@ -161,6 +163,19 @@ class _Metrics(Collector):
             for state in DeadlineState:
                 jobs[self._team_label(job.team), state.value] += state is its_state
         return _gauge("deadline_jobs", "Jobs that have a deadline.", jobs, ["team", "state"])
+
+
+def _mig_metrics(monitoring: Monitoring) -> Iterator[Metric]:
+    engine = monitoring.engine
+    steps = [change.step for change in engine.mig_changes() if not change.has_ended]
+    under_way: _Samples = {(step.value,): steps.count(step) for step in UNDER_WAY}
+    yield _gauge("mig_changing_nodes", "Nodes whose MIG layout is changing.", under_way, ["step"])
+    outcomes = CounterMetricFamily(
+        "giveway_mig_changes", "Changes of MIG layout, by how they ended.", labels=["outcome"]
+    )
+    for outcome, count in engine.mig_outcomes().items():
+        outcomes.add_metric([outcome.value], count)
+    yield outcomes
 
 
 def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shlex
+import time
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         BookingStatus,
         GpuStatus,
         JobStatus,
+        MigChangeStatus,
         ModelStatus,
         Quota,
         SchedulerStatus,
@@ -45,6 +47,8 @@ _ROWS_IN_AN_OVERVIEW = _Rows(running=32, waiting=15, ended=10)
 _ROWS_OF_CHOSEN_JOBS = _Rows(running=100, waiting=100, ended=100)
 _MAX_LABEL_LENGTH = 24
 _MAX_VALUES_LENGTH = 60
+_MOST_MIG_CHANGES = 10
+_MIG_CHANGES_SHOWN_FOR = 3600
 _FREE = "free"
 _AT_NOTICE = {
     "unreported": "reported no save on notice",
@@ -74,6 +78,7 @@ def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool 
     if calendar:
         print()
         print_calendar(calendar, of_cluster="models" in status)
+    _print_mig_changes(status.get("mig_changes", []))
     if status["teams"]:
         print()
         _print_teams(status["teams"])
@@ -92,6 +97,20 @@ def print_chosen_jobs(status: SchedulerStatus, *, all_jobs: bool) -> None:
         _print_some_jobs(status, None if all_jobs else _ROWS_OF_CHOSEN_JOBS)
     else:
         print("No job matches.")
+
+
+def _print_mig_changes(changes: list[MigChangeStatus]) -> None:
+    """Print those that are under way, or have ended lately. A broken one is among the warnings."""
+    recently = time.time() - _MIG_CHANGES_SHOWN_FOR
+    shown = [
+        change
+        for change in changes
+        if change["step"] != "broken" and (not change["has_ended"] or change["step_at"] > recently)
+    ]
+    if shown:
+        print()
+    for change in shown[:_MOST_MIG_CHANGES]:
+        print(plain(f"On node {change['node']}, {change['text']}."))
 
 
 # GPUs, counted by model.

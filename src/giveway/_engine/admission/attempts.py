@@ -39,6 +39,14 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
     if job.spec.replica_of and (reason := why_replica_waits(state, job, job.spec.replica_of)):
         return reason
 
+    attempts = attempts_on(state, job, flavors)
+    if isinstance(attempts, Reason) or not state.calendar.bookings:
+        return attempts
+    return within_calendar(state, attempts)
+
+
+def attempts_on(state: State, job: JobInfo, flavors: list[Flavor]) -> list[Attempt] | Reason:
+    """Rank a job on these flavors, the best first, unless its team's cap or budget holds it."""
     attempts = _ranked(state, job, flavors)
     if isinstance(attempts, Reason):
         return attempts
@@ -51,7 +59,7 @@ def attempts_for(state: State, job: JobInfo) -> list[Attempt] | Reason:
             return OverBudget(team_over_budget)
     if len(attempts) > 1:
         attempts.sort(key=lambda attempt: attempt.rank)
-    return within_calendar(state, attempts) if state.calendar.bookings else attempts
+    return attempts
 
 
 def attempts_if_any(state: State, job: JobInfo) -> list[Attempt]:
