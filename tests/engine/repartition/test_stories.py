@@ -41,6 +41,7 @@ def test_a_card_is_cut_once_demand_has_lasted_and_made_whole_when_that_is_wanted
     assert whole.reason.obstacle is LayoutObstacle.JUST_CHANGED
     fleet.wait("15m")
     assert whole.running
+    assert fleet.engine.capacity["*"] == 1000, "the old slices count as failed GPUs"
     assert fleet.engine.mig_outcomes()[MigStep.DONE] == 2
 
 

@@ -64,7 +64,8 @@ class Cluster:
         else:
             self._count_devices(node, -1)
             self.free.remove(node)
-            jobs = (*node.planned_jobs.values(), *node.allocated_jobs.values())
+            jobs = [*node.planned_jobs.values(), *node.allocated_jobs.values()]
+            jobs += node.reservations.values()
             held = {number for bindings in jobs for each in bindings for number in each.devices}
             devices = in_known_order(node.spec.devices, spec.devices, held)
             node.set_spec(replace(spec, devices=devices, links=links_in_order(spec, devices)))

@@ -30,6 +30,9 @@ def in_known_order(
     be of no concern to any job, and leaves an empty place for the next new device.
     """
     if not any(device.id for device in (*known, *devices)):
+        is_cut_anew = any(old.slice != new.slice for old, new in zip(known, devices, strict=False))
+        if is_cut_anew and not any(number in held for number in range(len(devices), len(known))):
+            return tuple(devices)  # Its cards have another layout, with fewer slices.
         failed = (replace(device, state=DeviceState.FAILED) for device in known[len(devices) :])
         return (*devices, *failed)
 

@@ -18,6 +18,7 @@ from giveway._engine.mig_plan import (
 from giveway._engine.repartition.demand import Demand, Target, Want
 from giveway._engine.repartition.leaving import jobs_on, may_all_leave
 from giveway._engine.rules.order import Attempt
+from giveway._engine.rules.reservations import reservations_against
 from giveway._engine.state import State
 from giveway._model.mig import MigProfile
 from giveway._model.mig_changes import CardChange, CardLayout, Cut
@@ -79,19 +80,20 @@ def cards_to_change(
     return target, [number for number, each in targets.items() if each == target]
 
 
-def booked_devices(state: State, node: NodeInfo) -> set[int]:
+def booked_devices(state: State, node: NodeInfo, attempt: Attempt) -> set[int]:
     """Return the devices that are set aside now, or will be before a new layout may change."""
     soon = state.now + state.policy.mig.keep_for
     bookings = (each for each in state.calendar.bookings if each.period.starts_at < soon)
     booked = {number for each in bookings for number in each.devices.get(node.spec.name, ())}
-    for bindings in node.reservations.values():
+    for reservation in reservations_against(state, attempt) if node.reservations else ():
+        bindings = node.reservations.get(reservation, ())
         booked.update(number for binding in bindings for number in binding.devices)
     return booked
 
 
-def free_devices(state: State, node: NodeInfo, want: Want, target: Target) -> int:
+def free_devices(state: State, node: NodeInfo, attempt: Attempt, want: Want, target: Target) -> int:
     """Count the devices on which a job could start as the node is."""
-    booked = booked_devices(state, node)
+    booked = booked_devices(state, node, attempt)
     return sum(
         want.is_served_by(device, target)
         for number, device in enumerate(node.spec.devices)
@@ -136,7 +138,7 @@ class OfferSearch:
         self._wanted_ahead = wanted_ahead
         self._others = [each for each in others if each is not demand]
         closed = (number for number, kind in enumerate(self._info.open_types) if not kind)
-        self._set_aside = booked_devices(state, self._info).union(closed)
+        self._set_aside = booked_devices(state, self._info, attempt).union(closed)
         self._obstacle = LayoutObstacle.BUSY
 
     def run(self, numbers: Sequence[int], tasks_wanted: int) -> Offer | LayoutObstacle | None:
@@ -144,7 +146,7 @@ class OfferSearch:
         if self._node.changes_as_a_whole:
             return self._clear_the_node(numbers, tasks_wanted)
         each = self._want.task.devices
-        has = free_devices(self._state, self._info, self._want, self._target)
+        has = free_devices(self._state, self._info, self._attempt, self._want, self._target)
         options = {number: list(self._options_of(self._node.cards[number])) for number in numbers}
         least = (has // each + 1) * each - has
         most = min(tasks_wanted, tasks_that_fit(self._info, self._want)) * each - has

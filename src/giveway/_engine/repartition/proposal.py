@@ -134,7 +134,7 @@ class Proposal:
                 offers.append(found)
             elif found:
                 refusals.append(found)
-        if offers := self._that_let_it_start(demand, places[0].target, offers):
+        if offers := self._that_let_it_start(demand, places[0], offers):
             return min(offers, key=lambda offer: (offer.cost, offer.node.name))
         # An obstacle that time alone will lift is the most use to know of.
         return min(refusals, key=lambda each: (each.until is None, each.until), default=None)
@@ -219,9 +219,7 @@ class Proposal:
             jobs += 1
         return jobs * demand.want.tasks
 
-    def _that_let_it_start(
-        self, demand: Demand, target: Target, offers: list[Offer]
-    ) -> list[Offer]:
+    def _that_let_it_start(self, demand: Demand, place: _Place, offers: list[Offer]) -> list[Offer]:
         """Drop the offers if the job has its devices already, or all would not be enough."""
         if not offers:
             return []
@@ -239,7 +237,7 @@ class Proposal:
         for name, node in nodes.items():
             tasks = 0
             if not node.node_filter.filter(want.task):
-                devices = free_devices(self._state, node, want, target)
+                devices = free_devices(self._state, node, place.attempt, want, place.target)
                 tasks = int(min(devices // want.task.devices, tasks_that_fit(node, want)))
             most = 1 if request.one_per_node else want.tasks
             now[domain_of(name)] += min(tasks, most)
