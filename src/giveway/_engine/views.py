@@ -242,6 +242,10 @@ class Views:
     def nodes(self) -> list[Node]:
         return [node.spec for node in self._state.cluster.nodes.values()]
 
+    def node(self, name: str) -> Node:
+        """Return a node with its devices in the order by which bindings number them."""
+        return self._state.cluster.nodes[name].spec
+
     def free_gpus(self, model: str, device_slice: Slice) -> int:
         return self._state.cluster.free.gpus_of([model], [device_slice])
 

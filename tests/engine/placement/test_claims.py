@@ -178,6 +178,21 @@ def test_an_adopted_job_is_on_the_cards_that_its_driver_names(cluster):
     assert claim(cluster, "1 B").claimed == ["gpu-3"]
 
 
+def test_jobs_that_share_a_victims_gpus_stop_and_are_spared_with_it(cluster):
+    fleet(cluster, "A")
+    holder = claim(cluster, "1 gpu", tier="experiment", checkpoint="never")
+    sharer = cluster.run(gpus=0, tier="experiment", checkpoint="never", stops_with=(holder.id,))
+    neighbour = cluster.run(gpus=0, tier="experiment")
+
+    urgent = claim(cluster, "1 gpu", tier="critical")
+    cluster.advance(1)
+
+    assert holder.preempted_for == sharer.preempted_for == urgent
+    assert (holder.running, sharer.running, neighbour.running) == (False, False, True)
+    cluster.send(events.JobRemoved(urgent.id))
+    assert (holder.running, sharer.running) == (True, True)
+
+
 def test_a_card_keeps_its_holder_when_another_leaves_the_list(cluster):
     fleet(cluster, "ABB")
     claim(cluster, "1 B")

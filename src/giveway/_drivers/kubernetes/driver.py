@@ -10,12 +10,15 @@ from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.deadline_notes import note_after, note_of
 from giveway._drivers.kubernetes.sync.dependencies import Dependencies
 from giveway._drivers.kubernetes.sync.desired_jobs import JobBuilder, PodJob
+from giveway._drivers.kubernetes.sync.device_upkeep import DeviceUpkeep
+from giveway._drivers.kubernetes.sync.devices.claim_cache import ids_for_record
+from giveway._drivers.kubernetes.sync.devices.starts import ClaimPlanner
 from giveway._drivers.kubernetes.sync.gates import Gates
 from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
 from giveway._drivers.kubernetes.sync.owner_review import EndingChange, OwnerReview
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, ReservedSlot
+from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodGroup, PodInfo, ReservedSlot
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.requests import UPDATABLE, Update, stop_requests, update_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -23,7 +26,7 @@ from giveway._drivers.kubernetes.sync.suspended_owners import SuspendedOwners
 from giveway._drivers.kubernetes.sync.sweeps import Sweeps, in_order_of_tasks
 from giveway._engine import Timers, earliest
 from giveway._kube.client.informer import InformerCache
-from giveway._kube.objects import kinds, storage
+from giveway._kube.objects import dra, kinds, storage
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.objects.ray_jobs import RAYJOBS
@@ -62,7 +65,9 @@ WATCHED = (
     *storage.KINDS,
     *find.KINDS,
     RAYJOBS,
+    *dra.KINDS,
 )
+_RETRY_A_START_AFTER = 1.0
 
 
 class Listener(Protocol):
@@ -102,6 +107,8 @@ class KubernetesDriver:
         self.nodes = NodeCache(informers, self._parser)
         self.suspended_owners = SuspendedOwners(informers, signer)
         self.jobs: JobSync[PodJob] = JobSync()
+        self.claims = self._parser.claims
+        self._devices = DeviceUpkeep(self.claims, self.pods, self.nodes, self.jobs)
         self.restarts = restarts
         self.dependencies = dependencies or Dependencies()
         self._gates = Gates(informers, self.pods, self.dependencies)
@@ -125,7 +132,7 @@ class KubernetesDriver:
 
     def is_ready(self) -> bool:
         """Say whether every watch that matters is current."""
-        return self.informers.has_synced
+        return self.informers.has_synced and self.claims.is_ready
 
     def take_events(self, now: float) -> list[Event]:
         # 1. Take in what the watches have seen.
@@ -133,20 +140,19 @@ class KubernetesDriver:
         self.pods.apply_changes(changes, now, self._on_pod_changed)
         self.suspended_owners.apply_changes(changes)
         self._owners.note_changes(changes)
+        self._devices.apply_changes(changes)
         node_changes = self.nodes.apply_changes(changes, now, now + self.loop.date_ahead)
         if node_changes.maintenance_changed:
             self.loop.set_drains(self.nodes.maintenance.entries)
 
-        # 2. Find the other pods and groups that nodes or timers have put out of date.
-        affected = self.pods.invalidate_nodes(node_changes.rebuilt_nodes)
-        self.jobs.resend(info.job_id for info in affected if info.job_id)
+        # 2. Find the other pods and groups that nodes, claims or timers have put out of date.
         if node_changes.all_pods_stale:
             self.pods.mark_all_stale()
         for group in self._rechecks.pop_due(now):
             self.pods.mark_dirty(group)
+        self._devices.parse_pods(node_changes, self.engine.policy, now)
 
         # 3. Turn those groups into jobs, and send the engine what differs.
-        self.pods.parse_stale()
         self._owners.before_jobs()
         self._groups_in_step = self.pods.take_dirty()
         job_events = self._reconcile(self._groups_in_step, now)
@@ -162,7 +168,8 @@ class KubernetesDriver:
                 continue
             match decision:
                 case Start():
-                    self._start(decision, desired, now)
+                    if not self._start(decision, desired, now):
+                        continue
                 case Enqueue():
                     self._enqueue(desired, now)
                 case Protect():
@@ -194,10 +201,12 @@ class KubernetesDriver:
             listener.on_step_finished(self._groups_in_step)
 
     def next_wake(self) -> float | None:
-        if self.pods.has_work:
+        if self.pods.has_work or self.claims.has_work:
             return self.clock.now()
         restrictions_end = (*self.nodes.set_aside.values(), *self.nodes.one_replica_each.values())
-        return earliest(self._rechecks.earliest(), *restrictions_end)
+        return earliest(
+            self._rechecks.earliest(), self._devices.next_wake(self.clock.now()), *restrictions_end
+        )
 
     def tiers_in_use(self) -> dict[str, str]:
         return {
@@ -232,6 +241,14 @@ class KubernetesDriver:
         if not desired or not desired.pods or any(info.pod.spec.node_name for info in desired.pods):
             return None
         return self.pods.being_prepared.get(desired.pods[0])
+
+    def watch_problems(self) -> list[str]:
+        """Return why kinds cannot be read. Those of DRA matter only where a pod has claims."""
+        is_used = bool(self.claims.by_name) or any(
+            info.pod.spec.resource_claims for info in self.pods.pending
+        )
+        errors = self.informers.errors
+        return [error for kind, error in errors.items() if is_used or kind not in dra.KINDS]
 
     def cancel_eviction(self, pods: Sequence[PodInfo]) -> None:
         for info in pods:
@@ -334,12 +351,18 @@ class KubernetesDriver:
         self.jobs.assume_known(desired.as_queued(now))
         self.pods.mark_dirty(desired.group)
 
-    def _start(self, start: Start, desired: PodJob, now: float) -> None:
-        """Give each pod its record and its node. It counts as running before it is bound."""
+    def _start(self, start: Start, desired: PodJob, now: float) -> bool:
+        """Give each pod its record, node and devices. It counts as running before it is bound.
+
+        Return False if its claims cannot have those devices after all.
+        """
         # Pods that ask for the same can take each other's places.
-        nodes_for: dict[Task, list[str]] = {}
+        places: dict[Task, list[Binding]] = {}
         for binding in reversed(start.placement):
-            nodes_for.setdefault(binding.task.as_requested(), []).append(binding.node)
+            places.setdefault(binding.task.as_requested(), []).append(binding)
+        bindings = {info: places[info.task].pop() for info in desired.pods}
+        if not self._plan_claims(desired, bindings, now):
+            return False
         shared = self._new_record(start, desired, now)
         for info in desired.pods:
             info.record = replace(
@@ -350,19 +373,45 @@ class KubernetesDriver:
             )
             if info.gang:
                 info.record = replace(info.record, gang=info.gang.id, role=info.gang.role)
-            info.assumed_node = nodes_for[info.task].pop()
+            if info.claim_plans:
+                devices = ids_for_record(self.claims.planned_for(info))
+                info.record = replace(info.record, devices=devices)
+            info.assumed_node = bindings[info].node
             self.pods.pending.pop(info, None)
         group = desired.group
         for role, task in desired.absent_pods:
-            binding = Binding(nodes_for[task].pop(), (), task)
+            place = places[task].pop()
+            binding = Binding(place.node, (), task, place.claimed)
             group.reserved_slots.append(ReservedSlot(role, binding))
-        if not group.is_gang:
+        plans = [plan for info in desired.pods for plan in info.claim_plans]
+        if plans:
+            self._devices.review_claims(self.engine.policy, now)
+        # A pod that joins a claim may now be charged for devices that the engine did not give it.
+        if not group.is_gang and (not plans or _holds_only(desired.pods[0], start.placement[0])):
             # The usual case is spared a second step: the engine knows that it started this job.
             [running] = jobs_from_pods(self._job_builder(group, now)).jobs
             if running.job == desired.job:
                 self.jobs.assume_known(running)
-                return
+                return True
         self.pods.mark_dirty(group)
+        return True
+
+    def _plan_claims(self, desired: PodJob, bindings: dict[PodInfo, Binding], now: float) -> bool:
+        if not (self.claims.has_classes or any(info.claims for info in bindings)):
+            return True
+        date = now + self.loop.date_ahead
+        try:
+            ClaimPlanner(self.claims, self.informers, self.engine, date).assume(bindings)
+        except NotSchedulable as why:
+            log.info("%s cannot start after all: %s", desired.job.id, why)
+            for info, binding in bindings.items():
+                count = info.bind_failure.count + 1 if info.bind_failure else 1
+                retry_at = now + _RETRY_A_START_AFTER * count
+                info.bind_failure = BindFailure(why, binding.node, count, now, retry_at)
+            self.jobs.resend([desired.job.id])
+            self.pods.mark_stale(bindings)
+            return False
+        return True
 
     def _new_record(self, start: Start, desired: PodJob, now: float) -> BindingRecord:
         """Return the part of a record that all of a starting job's pods share."""
@@ -427,3 +476,7 @@ class KubernetesDriver:
             if preemptor and (tier := policy.tier(preemptor.tier)):
                 exit_within = policy.grace_cap(tier)
         return policy.preemption.longest_grace if exit_within is None else exit_within
+
+
+def _holds_only(info: PodInfo, binding: Binding) -> bool:
+    return set(info.claimed) == set(binding.claimed)

@@ -125,6 +125,7 @@ class _Term:
                 return binds_ended
         finally:
             self._replica.monitoring = None
+            self._driver.claims.offers.close()
             monitoring.ledger_writer.close()
 
     async def _schedule_until(self, stopping: asyncio.Event) -> bool:

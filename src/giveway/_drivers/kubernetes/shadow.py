@@ -63,6 +63,7 @@ async def run_in_shadow(
         await stopping.wait()
         for service in services:
             service.cancel()
+    driver.claims.offers.close()
     log.info("%s", reporter.summary())
 
 
@@ -196,6 +197,7 @@ class ShadowReporter:
                 self._compare_with_real_bind(info, now)
             info.treat_as_pending = False
             info.assumed_node = None
+            info.claim_plans = ()
         self._driver.pods.mark_stale(self._just_bound)
         self._just_bound = []
 

@@ -14,6 +14,9 @@ def cancel_eviction(state: State, job: JobInfo) -> bool:
     is_acting_on_notice = job.stop_sent or job.spec.checkpointing.on_notice or job.spec.max_devices
     if is_acting_on_notice or not _place_is_still_free(state, job):
         return False
+    holders = filter(None, map(state.jobs.get, job.spec.stops_with))
+    if any(holder.stop_reason == job.stop_reason for holder in holders):
+        return False
     for booking in bookings_to_leave(state, job, protected=False):
         if notice_due_at(state, job, booking) <= state.now:
             return False

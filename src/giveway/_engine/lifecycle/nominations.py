@@ -84,6 +84,9 @@ def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost])
             shrinking[state.jobs[victim.id]] = None
         else:
             _preempt(state, job, victim, cost, grace_cap)
+    for victim in victims:
+        if victim.phase is Phase.STOPPING:
+            stopping.give_notice_to_sharers(state, victim, grace_cap)
     for owner in shrinking:
         if owner.phase is Phase.RUNNING:
             _resize(state, owner, Resized(job.id), grace_for(owner, grace_cap, rules))

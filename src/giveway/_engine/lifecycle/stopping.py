@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from giveway._engine.base.backoff import AFTER_A_FAILED_RUN
-from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
+from giveway._engine.base.job_info import ALLOCATED, RUNNING, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
 from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
 from giveway._engine.lifecycle.restarts import reserve_for_restart, take_restart_reservation
 from giveway._engine.rules.clearing import next_to_clear, notice_due_at, stop_due_at
-from giveway._engine.rules.grace import full_grace_for, time_limit_at, time_to_clear
+from giveway._engine.rules.grace import full_grace_for, grace_for, time_limit_at, time_to_clear
 from giveway._engine.state import State
 from giveway._model.decisions import Finish, GiveNotice, Requeue, Stop
 from giveway._model.gates import Gate
@@ -41,6 +41,18 @@ MOST_TIME_OUTS = 100
 def give_notice(state: State, job: JobInfo, reason: StopReason, grace: float) -> None:
     begin_stopping(state, job, reason, state.now + grace)
     state.decisions.append(GiveNotice(job.id, reason, job.grace_ends))
+
+
+def give_notice_to_sharers(state: State, job: JobInfo, grace_cap: float) -> None:
+    """Stop the jobs that use a stopping job's GPUs too, since those are free only once all go."""
+    reason = job.stop_reason
+    assert reason is not None
+    for name in sorted(job.nodes):
+        for other in list(state.cluster.nodes[name].allocated_jobs):
+            if job.id in other.spec.stops_with and other.phase is RUNNING and not other.external:
+                grace = grace_for(other, grace_cap, state.policy.preemption)
+                give_notice(state, other, reason, grace)
+                give_notice_to_sharers(state, other, grace_cap)
 
 
 def begin_stopping(state: State, job: JobInfo, reason: StopReason, deadline: float) -> None:
@@ -136,6 +148,7 @@ def _give_due_notice(state: State, job: JobInfo) -> None:
         if not (booking.period.has_begun(state.now) or job.spec.checkpointing.on_notice):
             grace = min(grace, max(0, stop_due_at(job, booking) - time_to_clear(0) - state.now))
         give_notice(state, job, Cleared(booking.period), grace)
+        give_notice_to_sharers(state, job, grace)
         if not booking.touches(job.placement):
             reserve_for_restart(state, job, job.placement)  # It loses only its extra devices.
     else:

@@ -105,6 +105,10 @@ class InformerCache:
         """Say whether the cache has taken in all that happened to a kind up to a version."""
         return int(self._versions.get(kind, 0)) >= int(version)
 
+    def is_unavailable(self, kind: Kind[Any]) -> bool:
+        """Say whether the cluster lacks an optional kind, or does not let us list it."""
+        return kind in self._unavailable
+
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         cached = self._objects[kind].get(namespace, {}).get(name)
         if cached is None and kind in self._unavailable:

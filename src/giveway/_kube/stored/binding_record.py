@@ -59,6 +59,8 @@ class BindingRecord(Struct, frozen=True, kw_only=True):
     """The request to requeue that it started with, and so has answered."""
     changes: dict[str, str] = {}
     """The `new-` keys that its attributes take into account."""
+    devices: tuple[str, ...] = ()
+    """The ids of the devices that its claims were given."""
 
 
 class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -90,6 +92,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     time_outs: int = 0
     requeue_request: str | None = None
     changes: dict[str, str] = {}
+    devices: tuple[str, ...] = ()
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -115,6 +118,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             time_outs=record.progress.time_outs,
             requeue_request=record.requeue_request,
             changes=record.changes,
+            devices=record.devices,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -145,6 +149,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             exit_within=self.exit_within,
             requeue_request=self.requeue_request,
             changes=self.changes,
+            devices=self.devices,
             has_reported=self.reports,
             saved_on_notice=self.saved_on_notice,
         )

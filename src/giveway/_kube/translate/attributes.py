@@ -178,9 +178,7 @@ def _parse_deadline(text: str, time_limit: float | None) -> float:
 
 def _refuse_unsupported(pod: Pod, keys: Keys) -> None:
     fraction_keys = [key for key in _FRACTION_KEYS if key in keys]
-    if pod.spec.resource_claims:
-        problem = "resourceClaims (DRA). Ask for nvidia.com/gpu instead"
-    elif pod.spec.workload_ref:
+    if pod.spec.workload_ref:
         problem = f"spec.workloadRef. Use {PREFIX}gang instead"
     elif fraction_keys:
         problem = f"the annotation {fraction_keys[0]}. Ask for nvidia.com/gpu instead"

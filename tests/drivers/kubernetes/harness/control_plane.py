@@ -86,6 +86,9 @@ class ControlPlane:
             )
         return self._processes[program]
 
+    def process_of(self, program):
+        return self._processes[program]
+
     def end(self, program):
         process = self._processes.pop(program)
         process.kill()

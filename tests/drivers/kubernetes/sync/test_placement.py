@@ -149,7 +149,6 @@ def test_burst_of_pods_is_spread(cluster):
 @pytest.mark.parametrize(
     ("fields", "saying"),
     [
-        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, "DRA"),
         ({"annotations": {"gpu-fraction": "0.5"}}, "gpu-fraction"),
         ({"volumes": [{"name": "d", "gcePersistentDisk": {"pdName": "d"}}]}, "inline disk"),
     ],

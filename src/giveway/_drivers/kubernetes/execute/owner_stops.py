@@ -107,7 +107,7 @@ class OwnerStopper:
         running = []
         for info in self._driver.pods.by_owner.get(owner.uid, ()):
             if info.is_live and info.node:
-                is_launcher = bool(cores) and not info.managed and not info.task.devices
+                is_launcher = bool(cores) and not info.managed and not info.uses_gpus
                 if not (info in stopped or info.group in cores or is_launcher or _is_due(info)):
                     return []
                 running.append(info)

@@ -64,9 +64,14 @@ def problems_of(
         f"node {name} rejected a pod that asked for several replicas, so it gets no more of those."
         for name in list(driver.nodes.one_replica_each)[:_MAX_NODE_PROBLEMS]
     ]
+    node_problems += [
+        f"on node {name}, {problem}."
+        for name, problems in list(driver.nodes.device_problems.items())[:_MAX_NODE_PROBLEMS]
+        for problem in problems
+    ]
     return [
         *others,
-        *driver.informers.errors.values(),
+        *driver.watch_problems(),
         *policy_problems,
         *node_problems,
         *failed_gpu_problems(driver),

@@ -66,7 +66,7 @@ def outcome_of_notice(info: PodInfo, before: Pod | None) -> NoticeOutcome | None
         return None
     if record.has_reported or _was_cut_short(info.pod):
         return NoticeOutcome.UNSAVED
-    return NoticeOutcome.UNREPORTED if info.task.devices or not record.in_core else None
+    return NoticeOutcome.UNREPORTED if info.uses_gpus or not record.in_core else None
 
 
 def _was_cut_short(pod: Pod) -> bool:
@@ -80,5 +80,5 @@ def _was_cut_short(pod: Pod) -> bool:
 
 def _records_that_must_save(pods: Sequence[PodInfo]) -> list[BindingRecord]:
     """Return the records of the pods that save a job's work. A launcher is not one."""
-    savers = [info for info in pods if info.task.devices or info.bound_record.has_reported]
+    savers = [info for info in pods if info.uses_gpus or info.bound_record.has_reported]
     return [info.bound_record for info in savers or pods]

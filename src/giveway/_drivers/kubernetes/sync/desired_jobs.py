@@ -8,14 +8,23 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
 from giveway._drivers.kubernetes.sync.deadline_notes import take_up_note
+from giveway._drivers.kubernetes.sync.devices.holders import holders_for
 from giveway._drivers.kubernetes.sync.gates import Gates
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, disruptions_of, sweep_id_of
+from giveway._drivers.kubernetes.sync.pod_info import (
+    ClaimInfo,
+    PodGroup,
+    PodInfo,
+    disruptions_of,
+    sweep_id_of,
+)
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.controls import SweepTask
 from giveway._kube.translate.devices import as_bound
+from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._model.claims import ClaimedDevice
 from giveway._model.events import Adopted, Stopping, Submitted
 from giveway._model.job import Job, Relabelled
 from giveway._model.progress import JobProgress
@@ -143,6 +152,8 @@ class JobBuilder:
             job = replace(job, disruption_budgets=tuple(sorted(disruptions_of(pods).items())))
         if attributes.checkpointing.on_notice and self._is_exempt(attributes):
             job = replace(job, preemptible=False)
+        if not all(map(_can_claim_elsewhere, pods)):
+            job = replace(job, movable=False)
         if not _all_return(pods):
             job = replace(job, requeue=False)
         if attributes.backs_off and not _will_be_suspended(pods, core_size is not None):
@@ -162,9 +173,10 @@ class JobBuilder:
     ) -> PodJob | None:
         """Return the job of managed pods that have nodes. It holds the `reserved` places too."""
         bindings = [
-            Binding(info.node, (), info.task)
+            binding
             for info in pods
             if info.node and info.node in self.nodes
+            for binding in _bindings_of(info, info.node)
         ]
         if not bindings:
             return None
@@ -196,6 +208,12 @@ class JobBuilder:
             fails_others=any(_fails_others(info) for info in pods),
             relabelled=_relabelled(attributes, pods),
         )
+        if any(info.claims for info in pods):
+            job = replace(
+                job,
+                movable=job.movable and all(map(_can_claim_elsewhere, pods)),
+                stops_with=tuple(sorted(set().union(*map(holders_for, pods)))),
+            )
         stopping = next((record.stopping for record in records if record.stopping), None)
         if stopping and isinstance(stopping.reason, Cancelled):
             job = replace(job, deadline=None, escalate_to=None)
@@ -226,14 +244,33 @@ class JobBuilder:
             # That has passed to its replacement.
             attributes = replace(attributes, deadline=None, escalate_to=None)
         gone_by = pod.metadata.deletion_timestamp
+        bindings = _bindings_of(info, node)
         adopted = Adopted(
-            _job(pod.id, attributes, [info.task], info.created_at, None),
-            (self._as_bound(Binding(node, (), info.task)),),
+            _job(pod.id, attributes, [each.task for each in bindings], info.created_at, None),
+            tuple(map(self._as_bound, bindings)),
             info.created_at,
             stopping=Stopping(Deleted(), gone_by.timestamp()) if gone_by else None,
             external=True,
         )
         return PodJob(event=adopted, group=self.group, pods=[info], attributes=attributes)
+
+    def claim_job(self, claim: ClaimInfo) -> PodJob | None:
+        """Return the job of a claim that has devices, and no pod to be charged for them."""
+        if claim.group is not self.group or claim.node not in self.nodes:
+            return None
+        attributes = claim.charged_as
+        assert attributes, f"{claim.id} counts against nobody"
+        attributes = JobAttributes(team=attributes.team, tier=attributes.tier, user=attributes.user)
+        binding = _holding(claim.node, Task(0), claim.devices)
+        unused_since = claim.unused_since
+        adopted = Adopted(
+            _job(claim.id, attributes, [binding.task], claim.alone_since, None),
+            (binding,),
+            claim.alone_since,
+            stopping=None if unused_since is None else Stopping(Deleted(), unused_since),
+            external=True,
+        )
+        return PodJob(event=adopted, group=self.group, pods=[], attributes=attributes)
 
     def _is_exempt(self, attributes: JobAttributes) -> bool:
         return attributes.untiered_service and not self.policy.kubernetes.preempt_serving
@@ -303,6 +340,34 @@ def _job(
         time_to_exit=time_to_exit,
         deadline=attributes.deadline,
         escalate_to=attributes.escalate_to,
+    )
+
+
+def _bindings_of(info: PodInfo, node: str) -> list[Binding]:
+    """Return what a pod holds. One with GPUs of a device plugin and of claims needs two."""
+    task = info.task
+    if not info.claimed or task.claims:
+        return [Binding(node, (), task, info.claimed)]
+    has_claim_for_them = any(
+        claim.has_gpus for claim, name in info.claims.items() if name == extended.NAME
+    )
+    if task.devices and info.pod.spec.resource_claims and not has_claim_for_them:
+        return [Binding(node, (), task), _holding(node, Task(0), info.claimed)]
+    return [_holding(node, task, info.claimed)]
+
+
+def _holding(node: str, task: Task, claimed: tuple[ClaimedDevice, ...]) -> Binding:
+    """The engine finds the exact size. This is for those who look only at the job's request."""
+    if shares := [device.share for device in claimed if device.gpu]:
+        task = task if task.devices else replace(task, devices=len(shares), share=min(shares))
+    return Binding(node, (), task, claimed)
+
+
+def _can_claim_elsewhere(info: PodInfo) -> bool:
+    """Say whether the engine knows which devices the pod's replacement would ask for."""
+    entries = info.pod.spec.resource_claims
+    return not entries or (
+        info.task.claims is not None and not any(each.resource_claim_name for each in entries)
     )
 
 

@@ -326,11 +326,13 @@ class GangBuilder:
 
     def _core_models(self, role: str) -> tuple[str, ...]:
         """Return the GPU models that the core's pods of this role run on."""
-        models = set()
+        models: set[str] = set()
         for info in self._core:
             node = self._builder.nodes.get(info.node or "")
-            if info.role == role and info.task.devices and node and node.devices:
-                models.add(node.devices[0].model)
+            if info.role == role and info.uses_gpus and node and node.devices:
+                claimed = {device.gpu for device in info.devices_used if device.gpu}
+                devices = [gpu for gpu in node.devices if gpu.id in claimed] or node.devices[:1]
+                models.update(device.model for device in devices)
         return tuple(sorted(models - {""}))
 
 
@@ -357,7 +359,7 @@ def _succeeded_in_this_run(info: PodInfo, live: list[PodInfo]) -> bool:
 
 
 def _first_gpu_node(pods: Sequence[PodInfo]) -> str | None:
-    return next((info.node for info in pods if info.task.devices), None)
+    return next((info.node for info in pods if info.uses_gpus), None)
 
 
 def _beside(topology: Topology | None, node: str | None) -> Topology | None:

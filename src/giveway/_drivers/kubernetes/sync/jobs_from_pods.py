@@ -21,7 +21,9 @@ def jobs_from_pods(builder: JobBuilder) -> GroupJobs:
     for info in group.pods:
         info.job_id = None
         info.group_not_schedulable = None
-    if group.is_gang:
+    if group.claim:
+        result = GroupJobs(list(filter(None, [builder.claim_job(group.claim)])))
+    elif group.is_gang:
         result = _gang_jobs(builder)
     else:
         result = GroupJobs(list(filter(None, map(builder.single_pod_job, group.pods))))

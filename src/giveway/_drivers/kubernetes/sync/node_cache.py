@@ -1,7 +1,7 @@
 """The node cache turns changes to nodes and disruption budgets into events for the engine."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from giveway._drivers.kubernetes.sync.node_maintenance import NodeMaintenance
@@ -43,6 +43,10 @@ class NodeChanges:
     all_pods_stale: bool = False
     maintenance_changed: bool = False
 
+    def take_rebuilt_nodes(self) -> set[str]:
+        rebuilt, self.rebuilt_nodes = self.rebuilt_nodes, set()
+        return rebuilt
+
 
 class NodeCache:
     """This holds each node as the engine knows it."""
@@ -57,6 +61,8 @@ class NodeCache:
         """The nodes whose device plugins give a pod only one replica, and until when that holds."""
         self.failed_devices: dict[str, int] = {}
         """How many devices have failed, on each node where some have."""
+        self.device_problems: dict[str, list[str]] = {}
+        """Why devices in a node's ResourceSlices are not used, where some are not."""
         self.maintenance = NodeMaintenance()
         self._rejections: dict[str, list[float]] = {}
         self._stale: set[str] = set()
@@ -107,12 +113,16 @@ class NodeCache:
         vacate = self._parser.policy.kubernetes.vacate_cordoned
         result.maintenance_changed = self.maintenance.refresh(date, vacate_cordoned=vacate)
         self._stale |= closed_before ^ self.maintenance.closed
-        for name in sorted(self._stale):
-            self._update_node(name, result)
+        self.update(self._stale, result)
         self._stale.clear()
+        return result
+
+    def update(self, names: Iterable[str], result: NodeChanges) -> None:
+        """Add to `result` what has changed of these nodes for another reason than their objects."""
+        for name in sorted(names):
+            self._update_node(name, result)
         if result.rebuilt_nodes:
             self.maintenance.forget_displaced()
-        return result
 
     def _update_volume_supply(self, result: NodeChanges) -> None:
         old = self._parser.volume_supply
@@ -126,6 +136,7 @@ class NodeCache:
     def _update_node(self, name: str, result: NodeChanges) -> None:
         kube_node = self._informers.get(NODES, "", name)
         self.failed_devices.pop(name, None)
+        self.device_problems.pop(name, None)
         if kube_node is None:
             self._rejections.pop(name, None)
             self.one_replica_each.pop(name, None)
@@ -138,6 +149,11 @@ class NodeCache:
             why_closed = _BAD_MAINTENANCE
         old = self.by_name.get(name)
         new = node_of(kube_node, self._parser.volume_supply.on(kube_node), why_closed)
+        claims = self._parser.claims
+        if not claims.obstacle:
+            if problems := claims.offers.problems(new):
+                self.device_problems[name] = problems
+            new = claims.offers.with_devices(new)
         if name in self.one_replica_each:
             new = with_one_replica_each(new)
         if failed := sum(device.state is DeviceState.FAILED for device in new.devices):

@@ -50,6 +50,14 @@ class PodCache:
     def has_work(self) -> bool:
         return bool(self._stale or self._dirty)
 
+    @property
+    def has_stale(self) -> bool:
+        return bool(self._stale)
+
+    @property
+    def dirty(self) -> Iterable[PodGroup]:
+        return self._dirty
+
     def mark_stale(self, pods: Iterable[PodInfo]) -> None:
         self._stale.update(dict.fromkeys(pods))
         self._informers.changed.set()
@@ -83,12 +91,8 @@ class PodCache:
             if kind is PODS:
                 self._update_pod(f"{namespace}/{name}", new, now, on_change)
             elif not (kind is DISRUPTION_BUDGETS and _has_same_spec(old, new)):
-                for key in (
-                    (kind, namespace, name),
-                    (kind, namespace, WILDCARD),
-                    (kind, WILDCARD, WILDCARD),
-                ):
-                    self._stale.update(dict.fromkeys(self._readers.get(key, ())))
+                wider = ((kind, namespace, WILDCARD), (kind, WILDCARD, WILDCARD))
+                self.mark_readers_stale(((kind, namespace, name), *wider))
 
     def parse_stale(self) -> None:
         """Parse every stale pod, the oldest first."""
@@ -104,6 +108,13 @@ class PodCache:
                     for info in self.by_id.values()
                     if info.deferred_tasks or matches_any(info.pod.metadata.labels, new_refs)
                 }
+
+    def is_read(self, key: ObjectKey) -> bool:
+        return key in self._readers
+
+    def mark_readers_stale(self, keys: Iterable[ObjectKey]) -> None:
+        for key in keys:
+            self._stale.update(dict.fromkeys(self._readers.get(key, ())))
 
     def take_dirty(self) -> list[PodGroup]:
         """Return the dirty groups. One that is empty is returned for the last time."""
@@ -204,6 +215,7 @@ class PodCache:
         self.foreign_pending.discard(info)
         self._forget_reads(info, info.keys_read)
         self._parser.referenced_labels.update(info.label_refs, frozenset())
+        self._parser.claims.set_claims(info, {})
         self._leave_group(info)
         self._note_missed_gang(info)
 

@@ -1,4 +1,4 @@
-"""This module holds all that the driver knows of a pod, and of a group of pods."""
+"""This module holds all that the driver knows of a pod, a group of pods, and a claim."""
 
 import asyncio
 from collections import Counter
@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from giveway._drivers.kubernetes.sync.claim_plans import ClaimPlan
 from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.dra import ResourceClaim
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
@@ -16,6 +18,8 @@ from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
 from giveway._kube.translate.suspension import Owner
 from giveway._kube.translate.workloads.workload import Gang, Workload
+from giveway._model.claims import ClaimedDevice
+from giveway._model.constraints import Selector
 from giveway._model.resources import Binding, Task
 
 
@@ -62,6 +66,10 @@ class PodInfo:
     keys_read: frozenset[ObjectKey] = frozenset()
     label_refs: frozenset[LabelRef] = frozenset()
     """The labels of other pods that its affinity and spread rules ask about."""
+    claims: "dict[ClaimInfo, str]" = field(default_factory=dict)
+    """Its ResourceClaims, each with the name by which it knows it."""
+    claimed: tuple[ClaimedDevice, ...] = ()
+    """The devices that it is charged for. Those of a shared claim are on only one of its pods."""
 
     # These are worked out with its group.
     group: "PodGroup | None" = None
@@ -81,6 +89,8 @@ class PodInfo:
     record: BindingRecord | None = None
     assumed_node: str | None = None
     """The node that it is being bound to."""
+    claim_plans: tuple[ClaimPlan, ...] = ()
+    """What has to be written to its claims before it is bound."""
     record_sent: str | None = None
     """The signed record that is on its way to the API server."""
     deadline_note: DeadlineNote | None = None
@@ -125,6 +135,22 @@ class PodInfo:
         return (
             self.managed and self.is_live and not self.node and not self.pod.spec.scheduling_gates
         )
+
+    @property
+    def devices_used(self) -> list[ClaimedDevice]:
+        """The devices of its claims, whichever pod they are charged to."""
+        return [device for claim in self.claims for device in claim.devices]
+
+    @property
+    def uses_gpus(self) -> bool:
+        return bool(self.task.devices) or any(claim.has_gpus for claim in self.claims)
+
+    @property
+    def running_job_id(self) -> str:
+        """The id of the job that it is in while it has a node."""
+        record = self.record
+        in_core = record and record.in_core and not self.is_terminating
+        return record.gang if record and record.gang and in_core else self.pod.id
 
     @property
     def gang(self) -> Gang | None:
@@ -176,6 +202,8 @@ class PodGroup:
 
     id: str
     is_gang: bool
+    claim: "ClaimInfo | None" = None
+    """A group with no pods stands for this claim, while it has devices and no pod is charged."""
     pods: dict[PodInfo, None] = field(default_factory=dict)
     bound_singly: set[PodInfo] = field(default_factory=set)
     """The running pods whose `missed_gang` this is. The gang does not wait for those."""
@@ -189,6 +217,75 @@ class PodGroup:
     break_announced: bool = False
     extra_time: float = 0.0
     """What is added to the gang timeout for a controller that waits before it replaces a pod."""
+
+
+class Assumption(NamedTuple):
+    """This is what a starting pod has been given of a claim, before the cluster shows it."""
+
+    pod: PodInfo
+    node: str
+    devices: tuple[ClaimedDevice, ...]
+
+
+class ClaimTerms(NamedTuple):
+    """These are the terms on which a waiting pod, which is parsed again if they change, has it."""
+
+    is_allocated: bool = False
+    nodes: Selector | None = None
+    """Where its devices can be used, if not everywhere."""
+    team: str = ""
+    """The team that its GPUs count against, if it has any."""
+    is_being_freed: bool = False
+    is_full: bool = False
+    abandoned_by: frozenset[PodInfo] = frozenset()
+    """The waiting pods for which it is still reserved, from a bind that was called off."""
+    carried: frozenset[PodInfo] = frozenset()
+    """The waiting pods for which another pod of their gang asks for its devices."""
+
+
+@dataclass(slots=True, eq=False)
+class ClaimInfo:
+    """This is a claim with its scheduling state. It lasts while it is allocated, or is named."""
+
+    namespace: str
+    name: str
+    claim: ResourceClaim | None = None
+    users: dict[PodInfo, str] = field(default_factory=dict)
+    """The pods that name it and have not ended, each with the name by which it knows the claim."""
+    assumptions: dict[ClaimPlan, Assumption] = field(default_factory=dict)
+
+    # ClaimCache works these out.
+    terms: ClaimTerms = field(default_factory=ClaimTerms)
+    devices: tuple[ClaimedDevice, ...] = ()
+    node: str = ""
+    is_outdated: bool = True
+    """Whether `devices` and `node` have to be read from the allocation again."""
+    holder: PodInfo | None = None
+    """The one pod that is charged for it."""
+    group: PodGroup | None = None
+    """With no holder, its devices are a job of their own, in this group."""
+    attributes: JobAttributes | None = None
+    """Those of its last holder."""
+    charged_as: JobAttributes | None = None
+    """Whose it counts as, while it is allocated."""
+    alone_since: float = 0.0
+    was_protected: bool | None = None
+    """Whether its GPUs were under their team's cap. None if they have only just been taken."""
+    unused_since: float | None = None
+    """Since when no pod has needed it, so that it is about to be cleared."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.namespace}/claim/{self.name}"
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(device.gpu for device in self.devices)
+
+    def is_named_by(self, info: PodInfo) -> bool:
+        """Say whether a pod's spec names it, so that it was not made for that pod alone."""
+        entries = info.pod.spec.resource_claims
+        return any(entry.resource_claim_name == self.name for entry in entries)
 
 
 def disruptions_of(pods: Iterable[PodInfo]) -> Counter[str]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.sync.devices import pod_claims
+from giveway._drivers.kubernetes.sync.devices.claim_cache import ClaimCache
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.objects.core import Pod
@@ -56,7 +58,7 @@ _SEVERAL_REPLICAS = (
 
 
 class PodParser:
-    """A parser fills in a PodInfo from its pod, the pod's owners and its volumes.
+    """A parser fills in a PodInfo from its pod, the pod's owners, volumes and claims.
 
     With no `signer` it is in shadow mode, where every scheduler's GPU pods count as managed.
     """
@@ -66,6 +68,7 @@ class PodParser:
         self._signer = signer
         self.policy = policy
         self.volume_supply = VolumeSupply(informers)
+        self.claims = ClaimCache(informers, is_shadow=signer is None)
         self.referenced_labels = ReferencedLabels()
         self._interned_tasks: dict[Task, Task] = {}
 
@@ -80,6 +83,8 @@ class PodParser:
             self._recover_gate(info)
         if info.is_live or (info.is_terminating and info.owner is None):
             info.owner = owner_of(info.pod, lister)
+        if info.claims or _has_claims(info.pod):
+            self.claims.set_claims(info, pod_claims.claims_named_by(info, self.claims))
         try:
             if info.managed and info.is_live:
                 self._parse_workload(info, lister)
@@ -141,11 +146,20 @@ class PodParser:
         request = info.task.device_request
         if request and info.task.devices > 1 and SharingMode.REPLICA in request.modes:
             info.warnings += (_SEVERAL_REPLICAS,)
+        if info.managed and (pod.spec.resource_claims or self.claims.has_classes):
+            self._add_claims(info, lister)
         if info.managed and info.attributes and not info.node:
             info.not_schedulable = info.not_schedulable or self._unstated(info, info.attributes)
         info.deferred_tasks = None
         if info.gang:
             info.deferred_tasks = self._deferred_tasks(info, info.gang, lister, label_refs) or None
+
+    def _add_claims(self, info: PodInfo, lister: Lister) -> None:
+        add = pod_claims.with_own_claims if info.node else pod_claims.with_claims
+        try:
+            info.task = self._intern(add(info.task, info, self.claims, lister))
+        except NotSchedulable as error:
+            info.not_schedulable = info.not_schedulable or error.with_traceback(None)
 
     def _unstated(self, info: PodInfo, attributes: JobAttributes) -> NotSchedulable | None:
         reason = unstated_request(self.policy, attributes.team, attributes.user, [info.task])
@@ -166,7 +180,13 @@ class PodParser:
                 pod = Pod(metadata, template.spec)
                 keys = _keys_of(info) | template.metadata.keys
                 constraints = constraints_of(pod, lister, (), ())
-                tasks[name] = self._task(info, pod, keys, constraints, {}, label_refs)
+                tasks[name] = task = self._task(info, pod, keys, constraints, {}, label_refs)
+                try:
+                    task = pod_claims.with_templates(task, pod, self.claims, lister)
+                    tasks[name] = self._intern(task)
+                except NotSchedulable as error:
+                    why = NotSchedulable(error.reason, f"for its gang's role {name}: {error}")
+                    info.not_schedulable = info.not_schedulable or why
         return tasks
 
     def _task(
@@ -235,8 +255,13 @@ class PodParser:
         return record
 
 
+def _has_claims(pod: Pod) -> bool:
+    return bool(pod.spec.resource_claims or pod.status.extended_resource_claim_status)
+
+
 def wants_gpus(pod: Pod) -> bool:
-    return any(
+    """Say whether a pod asks for GPUs, or for devices that may turn out to be GPUs."""
+    return bool(pod.spec.resource_claims) or any(
         is_gpu(name)
         for container in (*pod.spec.containers, *pod.spec.init_containers)
         if container.resources

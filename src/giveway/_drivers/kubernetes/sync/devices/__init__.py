@@ -1,0 +1,1 @@
+"""This package follows ResourceClaims, and says which pod asks for or holds which devices."""
