@@ -91,6 +91,8 @@ class State:
         """The NOMINATED, RUNNING and STUCK jobs, with those that the engine made for itself."""
         self.stopping: dict[JobInfo, None] = {}
         """The STOPPING jobs."""
+        self.sharers: dict[str, dict[JobInfo, None]] = {}
+        """By a job's id, the jobs that have it in their `stops_with`."""
         self.gated = GatedJobs()
         """The GATED jobs, and sweeps."""
         self.reservations: dict[Purpose, dict[str, Reservation]] = {each: {} for each in Purpose}
@@ -135,6 +137,15 @@ class State:
         """The jobs that will start once their places are free."""
         return [reservation.job for reservation in self.reservations[NOMINATION].values()]
 
+    def stopped_with(self, job: JobInfo) -> list[JobInfo]:
+        """Return the running jobs that share a job's GPUs, and in turn those that share theirs."""
+        found = [job]
+        for holder in found:
+            for sharer in self.sharers.get(holder.id, ()):
+                if sharer.phase is RUNNING and not sharer.external and sharer not in found:
+                    found.append(sharer)
+        return found[1:]
+
     def wants_protection(self, job: JobInfo) -> bool:
         """Say whether a job is to be protected, if its team's cap has room for it."""
         return self.policy.tiers[job.tier].protected and not job.is_replica
@@ -177,6 +188,8 @@ class State:
             if flagged and spec.deadline is not None:
                 self.deadlines.flagged[spec.id] = flagged
         self.jobs[spec.id] = job
+        for holder_id in spec.stops_with:
+            self.sharers.setdefault(holder_id, {})[job] = None
         self.quotas.count_job(job.team, +1)
         self.epoch += 1
         return job
@@ -212,6 +225,10 @@ class State:
         self.quotas.count_job(job.team, -1)
         if not job.is_internal:
             del self.jobs[job.id]
+            for holder_id in job.spec.stops_with:
+                del self.sharers[holder_id][job]
+                if not self.sharers[holder_id]:
+                    del self.sharers[holder_id]
             self.epoch += 1
             # One that expires stays until then, for the job that comes in this one's stead.
             restart = self.reservations[RESTART].get(job.id)

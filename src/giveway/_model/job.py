@@ -84,7 +84,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     fails_others: bool = False
     """Whether its owner may end its other jobs when this one is stopped."""
     stops_with: tuple[str, ...] = ()
-    """The jobs on its nodes that are charged for GPUs which it shares. It gives way with them."""
+    """The jobs that are charged for GPUs which it shares. It is preempted along with them."""
     relabelled: Relabelled | None = None
     max_devices: int | None = field(default=None, name="most_cards")
     """An elastic job on one node may be grown by the engine to this many devices."""

@@ -193,6 +193,19 @@ def test_jobs_that_share_a_victims_gpus_stop_and_are_spared_with_it(cluster):
     assert (holder.running, sharer.running) == (True, True)
 
 
+def test_what_its_sharers_would_lose_makes_a_holder_the_dearer_victim(cluster):
+    fleet(cluster, "AA")
+    alone = claim(cluster, "1 gpu", tier="experiment", checkpoint="never")
+    cluster.advance("10m")
+    holder = claim(cluster, "1 gpu", tier="experiment", checkpoint="never")
+    cluster.submit(gpus=0, tier="experiment", checkpoint="never", stops_with=(holder.id,))
+    cluster.advance("1h")
+
+    claim(cluster, "1 gpu", tier="critical")
+
+    assert cluster.evictions == [alone]
+
+
 def test_a_card_keeps_its_holder_when_another_leaves_the_list(cluster):
     fleet(cluster, "ABB")
     claim(cluster, "1 B")

@@ -217,6 +217,7 @@ class KubernetesDriver:
 
     def set_policy(self, policy: Policy) -> None:
         self._parser.policy = policy
+        self.claims.note_new_policy()
         self.pods.mark_all_stale()
 
     def save_policy(self, policy_file: PolicyFile) -> None:
@@ -393,6 +394,8 @@ class KubernetesDriver:
             if running.job == desired.job:
                 self.jobs.assume_known(running)
                 return True
+        # Should it be waiting again by the next step, it would look as if nothing had happened.
+        self.jobs.resend([start.job_id])
         self.pods.mark_dirty(group)
         return True
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from giveway._engine.base.backoff import AFTER_A_FAILED_RUN
-from giveway._engine.base.job_info import ALLOCATED, RUNNING, JobInfo, Phase
+from giveway._engine.base.job_info import ALLOCATED, JobInfo, Phase
 from giveway._engine.base.reservation import RESTART
 from giveway._engine.base.timers import earliest
 from giveway._engine.lifecycle import gates
@@ -45,14 +45,10 @@ def give_notice(state: State, job: JobInfo, reason: StopReason, grace: float) ->
 
 def give_notice_to_sharers(state: State, job: JobInfo, grace_cap: float) -> None:
     """Stop the jobs that use a stopping job's GPUs too, since those are free only once all go."""
-    reason = job.stop_reason
-    assert reason is not None
-    for name in sorted(job.nodes):
-        for other in list(state.cluster.nodes[name].allocated_jobs):
-            if job.id in other.spec.stops_with and other.phase is RUNNING and not other.external:
-                grace = grace_for(other, grace_cap, state.policy.preemption)
-                give_notice(state, other, reason, grace)
-                give_notice_to_sharers(state, other, grace_cap)
+    assert job.stop_reason is not None
+    for sharer in state.stopped_with(job):
+        grace = grace_for(sharer, grace_cap, state.policy.preemption)
+        give_notice(state, sharer, job.stop_reason, grace)
 
 
 def begin_stopping(state: State, job: JobInfo, reason: StopReason, deadline: float) -> None:

@@ -135,7 +135,13 @@ def victim_cost(
 ) -> VictimCost:
     """Return the cost of a victim. `bounds_on_victims` must never give more than this does."""
     policy = state.policy
-    loss = state.cost_curve(victim, grace_cap_of(attempt.job, policy), policy).at(state.now)
+    grace_cap = grace_cap_of(attempt.job, policy)
+    loss = state.cost_curve(victim, grace_cap, policy).at(state.now)
+    if state.sharers:
+        for sharer in state.stopped_with(victim):
+            # It works on the victim's GPUs, though it is charged for none of them.
+            scale = cost.size_of(sharer.gpus + victim.gpus) / cost.size_of(sharer.gpus)
+            loss += scale * state.cost_curve(sharer, grace_cap, policy).at(state.now)
     total = 1 + min(math.floor(loss), cost.MOST_COST_OF_A_LOSS)
     if reason is _LAST_RESORT:
         total += cost.last_resort_cost(victim, policy)

@@ -260,7 +260,6 @@ class JobBuilder:
             return None
         attributes = claim.charged_as
         assert attributes, f"{claim.id} counts against nobody"
-        attributes = JobAttributes(team=attributes.team, tier=attributes.tier, user=attributes.user)
         binding = _holding(claim.node, Task(0), claim.devices)
         unused_since = claim.unused_since
         adopted = Adopted(

@@ -143,7 +143,8 @@ class PodInfo:
 
     @property
     def uses_gpus(self) -> bool:
-        return bool(self.task.devices) or any(claim.has_gpus for claim in self.claims)
+        devices = (*self.claimed, *self.devices_used)
+        return bool(self.task.devices) or any(device.gpu for device in devices)
 
     @property
     def running_job_id(self) -> str:
@@ -262,13 +263,15 @@ class ClaimInfo:
     """Whether `devices` and `node` have to be read from the allocation again."""
     holder: PodInfo | None = None
     """The one pod that is charged for it."""
+    holder_job_id: str | None = None
     group: PodGroup | None = None
     """With no holder, its devices are a job of their own, in this group."""
+    alone_since: float = 0.0
+    """When it got that group."""
     attributes: JobAttributes | None = None
     """Those of its last holder."""
     charged_as: JobAttributes | None = None
     """Whose it counts as, while it is allocated."""
-    alone_since: float = 0.0
     was_protected: bool | None = None
     """Whether its GPUs were under their team's cap. None if they have only just been taken."""
     unused_since: float | None = None

@@ -86,6 +86,18 @@ def test_replacements_do_not_keep_a_preempted_claim_alive(dra):
 
 
 @pytest.mark.slow
+def test_pod_may_preempt_the_holder_of_the_claim_that_it_names(dra):
+    cluster = dra.add_nodes(1, gpus=1, has={"cpu": "1"}).cluster.set_policy({}, {"grace": 1})
+    cluster.serve()
+    fields = devices.claiming(named=[dra.claim("shared")], asks={"cpu": "1"})
+    low = cluster.submit("low", tier="experiment", **fields).runs()
+
+    cluster.submit("urgent", tier="critical", **fields).runs()
+
+    assert low.goes().events("NoticeWithdrawn") == []
+
+
+@pytest.mark.slow
 def test_gang_that_shares_a_claim_goes_where_all_of_it_fits(dra):
     dra.add_nodes(2, gpus=1, has={"cpu": "2"}).add_nodes(1, gpus=4, has={"cpu": "3"})
     cluster = dra.cluster.set_policy({"a": {"limit": 1}})

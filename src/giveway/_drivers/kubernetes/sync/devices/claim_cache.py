@@ -4,7 +4,7 @@ A claim is on the account of exactly one job: that of a pod which uses it, or el
 So a claim that outlives its pod keeps its devices, and whoever preempted the pod waits for it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -32,6 +32,7 @@ from giveway._kube.translate.dra.offers import Offers
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.claims import ClaimedDevice
 from giveway._model.constraints import NODE_NAME, Op, Requirement
+from giveway._model.reasons import Preempted
 from giveway._model.resources import Node
 from giveway._policy.schema import Policy
 
@@ -133,9 +134,15 @@ class ClaimCache:
             return f"Giveway {error.rstrip('.')}. Upgrade its chart, which gives it that right."
         return "this cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34."
 
-    def note_nodes(self, nodes: Iterable[str]) -> list[str]:
+    def note_new_policy(self) -> None:
+        self._to_review.update(dict.fromkeys(self.by_name.values()))
+
+    def note_nodes(self, nodes: Collection[str]) -> list[str]:
         """Read again the claims on nodes that have changed, and return the ids of their jobs."""
-        claims = [claim for node in nodes for claim in self._by_node.get(node, ())]
+        if not nodes:
+            return []
+        # A claim that is on no known node may turn out to be on one of these.
+        claims = [claim for node in (*nodes, "") for claim in self._by_node.get(node, ())]
         for claim in claims:
             claim.is_outdated = True
             self._to_review[claim] = None
@@ -206,8 +213,11 @@ class ClaimCache:
             self._read_devices(claim)
         is_allocated = bool(claim.devices) or self._allocation_of(claim) is not None
         holder = holder_of(claim, policy, now) if is_allocated else None
-        if holder is not claim.holder:
+        holder_job_id = holder.running_job_id if holder else None
+        if holder_job_id != claim.holder_job_id:
+            claim.holder_job_id = holder_job_id
             review.dirty += [info.group for info in claim.users]
+        if holder is not claim.holder:
             if holder and holder.record and claim.has_gpus and claim.was_protected is False:
                 # It was admitted without these GPUs, so its team's cap has yet to be asked.
                 holder.record = replace(holder.record, protected=False)
@@ -287,7 +297,7 @@ class ClaimCache:
         ours = [by_uid[each.uid] for each in consumers if each.uid in by_uid]
         ours += assumed.values()
         strangers = [each for each in consumers if each.uid not in by_uid]
-        is_needed = any(map(_needs_its_claims, ours)) or any(
+        is_needed = any(_keeps(info, claim) for info in ours) or any(
             self._may_be_running(claim, each) for each in strangers
         )
         is_deleted = found is not None and found.metadata.deletion_timestamp is not None
@@ -321,8 +331,8 @@ class ClaimCache:
 
     def _attributes_of(self, claim: ClaimInfo, policy: Policy) -> JobAttributes:
         """Return whom a claim counts against: its last holder, its first pod, or its namespace."""
-        if claim.attributes:
-            return claim.attributes
+        if last := claim.attributes:
+            return JobAttributes(team=last.team, tier=policy.tiers[-1].name, user=last.user)
         found = claim.claim
         consumers = found.status.reserved_for if found else ()
         pods = (self._pod_of(claim, consumer) for consumer in consumers)
@@ -370,18 +380,34 @@ def _identity_of(claim: Object | None) -> object:
     return meta and (meta.uid, meta.deletion_timestamp, meta.owner_references)
 
 
-def _needs_its_claims(info: PodInfo) -> bool:
-    is_stopping = info.record is not None and info.record.stopping is not None
-    return info.is_live and not info.is_pending and not is_stopping
+def _keeps(info: PodInfo, claim: ClaimInfo) -> bool:
+    """Say whether a pod for which a claim is reserved is not about to give it up."""
+    if not info.is_live or info.is_pending:
+        return False
+    stopping = info.record.stopping if info.record else None
+    if stopping is None:
+        return True
+    # Were its preemptor to leave the queue over this, the notice would come and go for ever.
+    reason = stopping.reason
+    return isinstance(reason, Preempted) and any(
+        reason.preemptor in (user.job_id, user.group and user.group.id)
+        for user in claim.users
+        if user.is_pending
+    )
 
 
 def _terms_while_free(claim: ClaimInfo) -> ClaimTerms:
     """A gang asks for a claim's devices once, through the oldest of its pods that share it."""
     carriers: set[PodGroup | None] = set()
     carried = set()
-    for info in sorted(claim.users, key=lambda info: info.created_at):
-        if info.is_pending and info.gang:
-            if info.group in carriers:
-                carried.add(info)
-            carriers.add(info.group)
+    members = [info for info in claim.users if info.is_pending and info.gang]
+    for info in sorted(members, key=lambda info: (not _role_is_in_core(info), info.created_at)):
+        if info.group in carriers:
+            carried.add(info)
+        carriers.add(info.group)
     return ClaimTerms(carried=frozenset(carried))
+
+
+def _role_is_in_core(info: PodInfo) -> bool:
+    role = info.gang.roles.get(info.role) if info.gang else None
+    return role is not None and role.count > 0

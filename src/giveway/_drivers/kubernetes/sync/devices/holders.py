@@ -37,5 +37,5 @@ def holder_of(claim: ClaimInfo, policy: Policy, now: float) -> PodInfo | None:
 
 def holders_for(info: PodInfo) -> set[str]:
     """Return the other jobs that are charged for GPUs which this pod uses."""
-    holders = (claim.holder for claim in info.claims if claim.has_gpus)
-    return {holder.running_job_id for holder in holders if holder} - {info.running_job_id}
+    holders = (claim.holder_job_id for claim in info.claims if claim.has_gpus)
+    return set(filter(None, holders)) - {info.running_job_id}

@@ -90,11 +90,11 @@ def with_claims(task: Task, info: PodInfo, cache: ClaimCache, lister: Lister) ->
 
 
 def with_own_claims(task: Task, info: PodInfo, cache: ClaimCache, lister: Lister) -> Task:
-    """Add to a running pod's task what its replacement would ask for, so that it can be moved."""
+    """Add to a running pod's task the claims that would be made anew for its replacement."""
     needs = _Needs(task.constraints or Constraints())
     for claim, own_name in info.claims.items():
-        if own_name != extended.NAME:
-            if claim.claim is None or claim.is_named_by(info):
+        if own_name != extended.NAME and not claim.is_named_by(info):
+            if claim.claim is None:
                 return _by_claim(task, info.pod, cache, lister)[0]
             needs.specs.append((own_name, claim.claim.spec))
     try:

@@ -34,9 +34,11 @@ class ClaimPlanner:
 
     def assume(self, bindings: Mapping[PodInfo, Binding]) -> None:
         """Give the pods their plans, or raise NotSchedulable and change nothing."""
-        # A pod that only joins a claim comes after the one that asks for its devices.
-        in_order = sorted(bindings, key=lambda info: info.created_at)
-        planned = {info: self._plans_for(info, bindings[info]) for info in in_order}
+        planned = {info: self._plan_for_extended(info, bindings[info]) for info in bindings}
+        uses = [(claim, info) for info in bindings for claim in info.claims]
+        # A pod that only shares a claim comes after the one that asks for its devices.
+        for claim, info in sorted(uses, key=lambda use: use[1] in use[0].terms.carried):
+            planned[info].append(self._plan(claim, info, bindings[info]))
         for info, plans in planned.items():
             info.claim_plans = tuple(plan for plan, _ in plans)
             for plan, assumption in plans:
@@ -44,11 +46,8 @@ class ClaimPlanner:
             if plans:
                 self._cache.set_claims(info, claims_named_by(info, self._cache))
 
-    def _plans_for(self, info: PodInfo, binding: Binding) -> list[_Planned]:
-        plans = [self._plan(claim, name, info, binding) for claim, name in info.claims.items()]
-        return [*plans, *self._plan_for_extended(info, binding)]
-
-    def _plan(self, claim: ClaimInfo, own_name: str, info: PodInfo, binding: Binding) -> _Planned:
+    def _plan(self, claim: ClaimInfo, info: PodInfo, binding: Binding) -> _Planned:
+        own_name = info.claims[claim]
         found = claim.claim
         assert found, f"{info.pod.id} was queued without {claim.id}"
         earlier = self._allocated_now.get(claim) or next(iter(claim.assumptions.items()), None)
