@@ -32,7 +32,8 @@ class DeviceUpkeep:
         self._nodes = nodes
         self._jobs = jobs
         self._stale_nodes: set[str] = set()
-        self._forgot_at: float | None = None
+        self._is_first_step = True
+        self._forgot_at = 0.0
 
     def apply_changes(self, changes: Mapping[ObjectKey, Object | None]) -> None:
         """Take in the informers' changes. This comes before the nodes do."""
@@ -47,10 +48,13 @@ class DeviceUpkeep:
         """Parse the stale pods, and add to `node_changes` what they and the slices change."""
         claims, pods = self._claims, self._pods
         # A preemptor that is missing from the first step would have its victims' notices withdrawn.
-        wait_until = time.monotonic() + _LONGEST_FIRST_WAIT if self._forgot_at is None else 0.0
+        wait_until = time.monotonic() + _LONGEST_FIRST_WAIT if self._is_first_step else 0.0
+        self._is_first_step = False
         self._update_nodes(node_changes)
         while True:
             pods.parse_stale()
+            if not claims.is_in_use:
+                return
             self._update_nodes(node_changes)
             if claims.by_name:
                 claims.note_groups(pods.dirty)
@@ -60,7 +64,7 @@ class DeviceUpkeep:
             if not claims.offers.is_busy or time.monotonic() >= wait_until:
                 break
             time.sleep(_ASK_FOR_SELECTORS_EVERY)
-        if self._forgot_at is None or now >= self._forgot_at + _FORGET_REQUESTS_EVERY:
+        if now >= self._forgot_at + _FORGET_REQUESTS_EVERY:
             self._forgot_at = now
             claims.offers.keep_only(pods.is_read)
 
@@ -73,12 +77,13 @@ class DeviceUpkeep:
 
     def _update_nodes(self, node_changes: NodeChanges) -> None:
         """Give the nodes their present offers, and have the jobs on rebuilt nodes sent again."""
-        changes = self._claims.offers.take_changes()
-        self._pods.mark_readers_stale(changes.keys)
-        self._nodes.update(changes.nodes | self._stale_nodes, node_changes)
-        self._stale_nodes.clear()
-        rebuilt = node_changes.take_rebuilt_nodes()
-        self._claims.note_nodes(changes.nodes)
-        self._jobs.resend(self._claims.note_nodes(rebuilt))
-        affected = self._pods.invalidate_nodes(rebuilt)
-        self._jobs.resend(info.job_id for info in affected if info.job_id)
+        if self._claims.is_in_use:
+            changes = self._claims.offers.take_changes()
+            self._pods.mark_readers_stale(changes.keys)
+            self._nodes.update(changes.nodes | self._stale_nodes, node_changes)
+            self._stale_nodes.clear()
+            self._claims.note_nodes(changes.nodes)
+        if rebuilt := node_changes.take_rebuilt_nodes():
+            self._jobs.resend(self._claims.note_nodes(rebuilt))
+            affected = self._pods.invalidate_nodes(rebuilt)
+            self._jobs.resend(info.job_id for info in affected if info.job_id)

@@ -150,7 +150,7 @@ class NodeCache:
         old = self.by_name.get(name)
         new = node_of(kube_node, self._parser.volume_supply.on(kube_node), why_closed)
         claims = self._parser.claims
-        if not claims.obstacle:
+        if claims.is_in_use and not claims.obstacle:
             if problems := claims.offers.problems(new):
                 self.device_problems[name] = problems
             new = claims.offers.with_devices(new)

@@ -36,6 +36,7 @@ from giveway._model.reasons import Preempted
 from giveway._model.resources import Node
 from giveway._policy.schema import Policy
 
+_KINDS = frozenset(dra.KINDS)
 NEEDED = (dra.SLICES, dra.CLAIMS, dra.DEVICE_CLASSES)
 """No device is allocated unless all of these can be read."""
 
@@ -60,6 +61,8 @@ class ClaimCache:
         """The namespace and name of each claim that the watch has seen change."""
         self.obstacle: str | None = None
         """Why no device can be allocated, if the objects for that cannot be read."""
+        self.is_in_use = False
+        """Whether an object of DRA has been seen or named yet. Until then, steps skip all this."""
         self.has_classes = False
         """Without any, only a pod that has resourceClaims can need a claim."""
         self._has_plugin: dict[str, bool] = {}
@@ -84,6 +87,7 @@ class ClaimCache:
     def get(self, namespace: str, name: str) -> ClaimInfo:
         claim = self.by_name.get((namespace, name))
         if claim is None:
+            self.is_in_use = True
             claim = self.by_name[namespace, name] = ClaimInfo(namespace, name)
             claim.claim = self._informers.get(dra.CLAIMS, namespace, name)
             self._to_review[claim] = None
@@ -104,6 +108,11 @@ class ClaimCache:
 
     def apply_changes(self, changes: Mapping[ObjectKey, Object | None]) -> bool:
         """Take in the informers' changes, and say whether any pod might now be read otherwise."""
+        obstacle_before = self.obstacle
+        self.obstacle = self._find_obstacle()
+        self.is_in_use = self.is_in_use or any(key[0] in _KINDS for key in changes)
+        if not self.is_in_use:
+            return self.obstacle != obstacle_before
         self.offers.apply(self._informers, changes)
         self.changed_in_step = [(ns, name) for kind, ns, name in changes if kind is dra.CLAIMS]
         for namespace, name in self.changed_in_step:
@@ -114,8 +123,7 @@ class ClaimCache:
                 self._stale += claim.users
             claim.is_outdated = True
             self._to_review[claim] = None
-        before = (self.obstacle, self.has_classes, dict(self._has_plugin))
-        self.obstacle = self._find_obstacle()
+        before = (obstacle_before, self.has_classes, dict(self._has_plugin))
         self.has_classes = bool(self._informers.by_name(dra.DEVICE_CLASSES)) and not self.obstacle
         for resource in self._has_plugin:
             if any(
