@@ -26,6 +26,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A GPU has failed on node {{ $labels.node }}."}
+      - alert: GivewayDeviceIsAllocatedTwice
+        expr: giveway_devices_allocated_twice > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Two schedulers have allocated the same device. 'giveway status' names the claims."}
       - alert: GivewayGpusIdleWhileJobsWait
         expr: sum(giveway_idle_gpus) > 0 and sum(giveway_waiting_gpus) > 0
         for: 1h

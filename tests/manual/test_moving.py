@@ -55,7 +55,7 @@ def test_in_and_out_with_jobs_waiting_and_running(reader, own_cluster):
     eventually(lambda: scheduler_given("a") == "giveway")
     assert scheduler_given("other") == "default-scheduler"
     claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    assert scheduler_given("a", resourceClaims=claims) == "default-scheduler"
+    assert scheduler_given("a", resourceClaims=claims) == "giveway"
     scheduler = cluster.serve()
     submit("running", **STOCK)
     running = pod_of("running").runs()

@@ -61,7 +61,7 @@ optInNamespaces: []
 # To leave Giveway, name an image of kube-scheduler here. That then places the pods that name Giveway.
 handBack: ""
 
-# Namespaces whose GPU pods must name Giveway as their scheduler.
+# Namespaces whose GPU pods, and pods with DRA claims, must name Giveway as their scheduler.
 requireInNamespaces: []
 
 # Who may run 'giveway status', which shows the names of every team's jobs.

@@ -63,6 +63,7 @@ class DriverInfo(NamedTuple):
     policy_is_refused: Callable[[], bool] = lambda: False
     why_not_started: Callable[[str], str | None] = lambda job_id: None
     """What a job that holds its GPUs still waits for, if anything."""
+    devices_allocated_twice: Callable[[], int] = lambda: 0
 
 
 class Monitoring:

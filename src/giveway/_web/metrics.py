@@ -196,6 +196,9 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     }
     yield _gauge("failed_gpus", "GPUs that have failed.", failed, ["node"])
 
+    twice: _Samples = {(): monitoring.driver_info.devices_allocated_twice()}
+    yield _gauge("devices_allocated_twice", "Devices that two DRA claims both have.", twice)
+
     decisions = CounterMetricFamily(
         "giveway_decisions", "Decisions made.", labels=["action", "reason"]
     )

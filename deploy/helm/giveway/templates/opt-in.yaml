@@ -30,9 +30,6 @@ spec:
       expression: "!has(object.spec.nodeName)"
     - name: is-no-daemon
       expression: "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet')"
-    # Giveway cannot place such a pod, so it would wait for ever.
-    - name: uses-no-dra
-      expression: "!has(object.spec.resourceClaims)"
   mutations:
     - patchType: JSONPatch
       jsonPatch:

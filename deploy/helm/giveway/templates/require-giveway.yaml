@@ -15,12 +15,16 @@ spec:
       expression: >-
         (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name,
-            name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu)')
+            name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu|deviceclass[.]resource[.]kubernetes[.]io/)')
             && string(c.resources.limits[name]) != '0'))
+    - name: goesToGiveway
+      expression: "object.spec.schedulerName == 'giveway' && !has(object.spec.nodeName)"
   validations:
-    - expression: >-
-        !variables.wantsGpus || (object.spec.schedulerName == 'giveway' && !has(object.spec.nodeName))
+    - expression: "!variables.wantsGpus || variables.goesToGiveway"
       message: "a GPU pod in this namespace needs schedulerName: giveway, and no nodeName"
+    # A pod only names its claims, which may not exist yet. So any of them may be for GPUs.
+    - expression: "size(object.spec.?resourceClaims.orValue([])) == 0 || variables.goesToGiveway"
+      message: "a pod with resourceClaims in this namespace needs schedulerName: giveway, and no nodeName"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -10,6 +10,8 @@ from giveway._drivers.kubernetes.checkpoints.endpoint import CheckpointEndpoint
 from giveway._drivers.kubernetes.declared.policy_objects import PolicyObjects
 from giveway._drivers.kubernetes.declared.verdicts import VerdictWriter
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
+from giveway._drivers.kubernetes.execute.claims.allocation import ClaimBinder
+from giveway._drivers.kubernetes.execute.claims.conflicts import DeviceConflicts
 from giveway._drivers.kubernetes.execute.executor import Executor
 from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.metering.runs import RunRecorder
@@ -99,6 +101,8 @@ class _Term:
         self._saver = StateSaver(driver, store, stored)
         self._marker = NodeMarker(api, driver, replica.taint_key)
         self._suspender = Suspender(api, driver, signer)
+        self._conflicts = DeviceConflicts(driver, self._writer)
+        self._claim_binder = ClaimBinder(api, driver, self._writer, self._conflicts)
         self._publisher = Publisher(
             api, driver, store, self._writer, self._saver, self._marker, self._problems
         )
@@ -108,6 +112,7 @@ class _Term:
             lambda: problems_of(driver, self._problems(), driver.loop.calendar()),
             policy_is_refused=lambda: bool(policy_file.problem or objects.refusals),
             why_not_started=lambda job_id: str(driver.preparation_of(job_id) or "") or None,
+            devices_allocated_twice=lambda: self._conflicts.count,
         )
         source = f"cluster {signer.cluster_id}"
         self._monitoring = Monitoring(
@@ -140,6 +145,7 @@ class _Term:
                 self._writer,
                 tasks,
                 self._suspender,
+                self._claim_binder,
                 before_eviction=self._before_eviction,
                 report_url=endpoint.url,
             )
@@ -152,6 +158,7 @@ class _Term:
                 tasks.create_task(self._publisher.run(self._monitoring)),
                 tasks.create_task(driver.loop.run()),
                 tasks.create_task(self._suspender.resume_forever()),
+                tasks.create_task(self._claim_binder.abandoned.run()),
                 tasks.create_task(self._monitor()),
                 tasks.create_task(
                     announce_refusals(self._api, self._writer, namespace, driver.loop.policy_file)
@@ -202,5 +209,6 @@ class _Term:
             self._store.write_problem,
             self._marker.problem,
             *self._suspender.problems,
+            *self._conflicts.problems(),
         ]
         return [*filter(None, problems), *self._monitoring.problems()]

@@ -6,6 +6,7 @@ It shares no code with the product, and reads only what the API server has.
 import bisect
 import contextlib
 import http.client
+import itertools
 import json
 import re
 import socket
@@ -199,6 +200,12 @@ class Allocations:
             if any((id_of(result), c) not in true for c in result.get("bindingConditions", ())):
                 return f"still waited for {id_of(result)}"
         return None
+
+    def was_freed(self, name):
+        """Say whether a claim has ever lost its devices."""
+        versions = [each for _, each in list(self.history) if each["metadata"]["name"] == name]
+        has_devices = [bool(results_of(each)) for each in versions]
+        return (True, False) in itertools.pairwise(has_devices)
 
     def leaks(self):
         """Name the claims that hold devices now, for no pod or for one that has no node."""

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.drivers.kubernetes.harness.client import Refused, path_of
+from tests.drivers.kubernetes.harness.devices import claiming
 from tests.drivers.kubernetes.harness.manifests import gang, replicated
 from tests.support import eventually
 
@@ -168,3 +169,10 @@ def test_admission_policies_require_giveway_where_asked(own_cluster):
     assert refusal(team="strict") is None
     assert refusal(team="strict", gpus=0, **OTHER) is None
     assert refusal(team="free", **OTHER) is None
+    for claims in (claiming("template"), claiming(named=["claim"])):
+        assert "with resourceClaims" in refusal(team="strict", **claims, **OTHER)
+        assert "no nodeName" in refusal(team="strict", nodeName="n0", **claims)
+        assert refusal(team="strict", **claims) is None
+        assert refusal(team="free", **claims, **OTHER) is None
+    by_class = {"deviceclass.resource.kubernetes.io/gpu.nvidia.com": "1"}
+    assert "needs schedulerName" in refusal(team="strict", gpus=0, asks=by_class, **OTHER)

@@ -1,12 +1,17 @@
 """This module binds pods. A bind cannot be undone, so a gang's binds get a dry run first."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.execute.claims.allocation import (
+    ClaimBinder,
+    JobClaim,
+    claims_of,
+    has_made_claim,
+)
 from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, unbound_claims
 from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
@@ -29,12 +34,14 @@ class Binder:
         driver: KubernetesDriver,
         signer: Signer,
         writer: BackgroundWriter,
+        claim_binder: ClaimBinder,
         report_url: str | None,
     ) -> None:
         self._api = api
         self._driver = driver
         self._signer = signer
         self._writer = writer
+        self._claim_binder = claim_binder
         self._report_url = report_url
         self._volume_binder = VolumeBinder(api, driver.informers)
         # Protected pods have a limit of their own, so that they never queue behind a large sweep.
@@ -43,64 +50,100 @@ class Binder:
 
     async def bind(self, pods: Sequence[PodInfo], why: str) -> None:
         """Bind the pods of one job. `why` is the reason for its start, for the pods' Events."""
-        need_volumes = [info for info in pods if unbound_claims(info, self._driver.informers)]
-        if (len(pods) > 1 or need_volumes) and not await self._prepare(pods, need_volumes):
-            self._unassume(pods)
-        elif len(pods) == 1:
-            await self._bind_pod(pods[0], why)  # The usual case is spared a task.
+        claims = claims_of(pods)
+        if not await self._prepare(pods, claims):
+            unbound = pods
+        elif len(pods) == 1:  # The usual case is spared a task.
+            unbound = [] if await self._bind_pod(pods[0], why) else pods
         else:
-            await asyncio.gather(*(self._bind_pod(info, why) for info in pods))
+            outcomes = await asyncio.gather(*(self._bind_pod(info, why) for info in pods))
+            unbound = [info for info, is_bound in zip(pods, outcomes, strict=True) if not is_bound]
+        if unbound:
+            await self._claim_binder.give_back(claims, unbound)
+            self._unassume(unbound)
+        self._claim_binder.finish(claims)
 
-    async def _prepare(self, pods: Sequence[PodInfo], need_volumes: Sequence[PodInfo]) -> bool:
-        """Try every bind in a dry run, and then bind the volumes. Say whether to go on."""
-        if not await _all_succeed(self._send(info, dry_run=True) for info in pods):
+    async def _prepare(self, pods: Sequence[PodInfo], claims: Sequence[JobClaim]) -> bool:
+        """Do all that comes before the binds, for every pod. Say whether to go on."""
+        need_volumes = [info for info in pods if unbound_claims(info, self._driver.informers)]
+        # A volume cannot be given back as a device can, and a gang's first bind cannot either.
+        to_try = pods if len(pods) > 1 or need_volumes else ()
+        if to_try and not await _all_succeed(self._send(info, dry_run=True) for info in to_try):
             return False
-        if need_volumes:
-            with self._shown_as_waiting(pods, need_volumes):
-                if not await _all_succeed(self._bind_volumes(info) for info in need_volumes):
-                    return False
-        return all(_should_start(info) for info in pods)
+        try:
+            if need_volumes and not await self._get_volumes(pods, need_volumes):
+                return False
+            if claims and not await self._get_devices(pods, claims):
+                return False
+        finally:
+            self._show_as_waiting(pods, {})
+        to_name = list(filter(has_made_claim, pods))
+        if to_name and not await _all_succeed(map(self._name_made_claim, to_name)):
+            return False
+        return all(map(_should_start, pods))
 
-    @contextlib.contextmanager
-    def _shown_as_waiting(
-        self, pods: Sequence[PodInfo], need_volumes: Sequence[PodInfo]
-    ) -> Iterator[None]:
+    async def _get_volumes(self, pods: Sequence[PodInfo], need_volumes: Sequence[PodInfo]) -> bool:
+        waits = dict.fromkeys(pods, "its gang's volumes are provisioned")
+        for info in need_volumes:
+            names = ", ".join(unbound_claims(info, self._driver.informers))
+            waits[info] = f"a volume is provisioned for {names}"
+        self._show_as_waiting(pods, waits, PendingReason.WAITING_FOR_VOLUME)
+        return await _all_succeed(self._bind_volumes(info) for info in need_volumes)
+
+    async def _get_devices(self, pods: Sequence[PodInfo], claims: Sequence[JobClaim]) -> bool:
+        def is_wanted() -> bool:
+            return all(map(_should_start, pods))
+
+        def on_waiting(awaited: Mapping[PodInfo, str]) -> None:
+            waits = dict.fromkeys(pods, "its gang's devices are made ready")
+            waits |= {info: f"it waits for {what}" for info, what in awaited.items()}
+            self._show_as_waiting(pods, waits, PendingReason.WAITING_FOR_DEVICE)
+
+        binder = self._claim_binder
+        if not await binder.reserve(claims, is_wanted, self._back_off):
+            return False
+        return await binder.wait_for_devices(claims, is_wanted, self._back_off, on_waiting)
+
+    def _show_as_waiting(
+        self,
+        pods: Sequence[PodInfo],
+        waits: Mapping[PodInfo, str],
+        reason: PendingReason = PendingReason.WAITING_FOR_DEVICE,
+    ) -> None:
         """Have the pods' conditions and the status say that they wait, though they hold GPUs."""
         cache = self._driver.pods
         for info in pods:
-            why = f"node {info.node} is kept for it, while its gang's volumes are provisioned."
-            if info in need_volumes:
-                claims = ", ".join(unbound_claims(info, self._driver.informers))
-                why = (
-                    f"node {info.node} is kept for it, while a volume is provisioned for {claims}."
-                )
-            cache.being_prepared[info] = NotSchedulable(PendingReason.WAITING_FOR_VOLUME, why)
-        cache.mark_dirty(pods[0].group)
-        try:
-            yield
-        finally:
-            for info in pods:
-                del cache.being_prepared[info]
-            cache.mark_dirty(pods[0].group)
+            shown = cache.being_prepared.pop(info, None)
+            if info in waits:
+                why = f"node {info.node} is kept for it, while {waits[info]}."
+                cache.being_prepared[info] = NotSchedulable(reason, why)
+            if str(shown) != str(cache.being_prepared.get(info)):
+                cache.mark_dirty(info.group)
 
     async def _bind_volumes(self, info: PodInfo) -> bool:
+        return await self._succeeds(info, self._volume_binder.bind_volumes(info))
+
+    async def _name_made_claim(self, info: PodInfo) -> bool:
+        return await self._succeeds(info, self._claim_binder.name_made_claim(info))
+
+    async def _succeeds(self, info: PodInfo, step: Awaitable[None]) -> bool:
         try:
-            await self._volume_binder.bind_volumes(info)
+            await step
         except NotSchedulable as why:
             self._back_off(info, why)
             return False
         return True
 
-    async def _bind_pod(self, info: PodInfo, why: str) -> None:
+    async def _bind_pod(self, info: PodInfo, why: str) -> bool:
         node = info.node
-        if await self._send(info, dry_run=False):
-            message = f"Bound to {node}: {why}."
-            # An Event of its own would double the writes for those who run only bare pods.
-            if (record := info.record) and not (record.protected or record.attributes.requeue):
-                message += " It has no controller, so it would not come back from a preemption."
-            self._writer.event(info.pod, "Scheduled", message)
-        else:
-            self._unassume([info])
+        if not await self._send(info, dry_run=False):
+            return False
+        message = f"Bound to {node}: {why}."
+        # An Event of its own would double the writes for those who run only bare pods.
+        if (record := info.record) and not (record.protected or record.attributes.requeue):
+            message += " It has no controller, so it would not come back from a preemption."
+        self._writer.event(info.pod, "Scheduled", message)
+        return True
 
     async def _send(self, info: PodInfo, *, dry_run: bool) -> bool:
         """Send a bind. Return False only once it is certain that the pod will not be bound."""
@@ -167,6 +210,10 @@ class Binder:
             why, node=info.node or "", count=earlier_failures + 1, at=now, retry_at=now + delay
         )
         log.info("pod %s: %s", info.pod.id, why)
+        if why.reason is PendingReason.WAITING_FOR_DEVICE:
+            # Its condition would say so only until the next try, which may come within a second.
+            message = f"Its devices are given back, because {why}"
+            self._writer.event(info.pod, "DeviceFailed", message, warning=True)
 
     def _unassume(self, pods: Sequence[PodInfo]) -> None:
         """Make pending again those of the pods that were not bound."""
@@ -174,6 +221,7 @@ class Binder:
             if not info.pod.spec.node_name:
                 info.assumed_node = None
                 info.record = None
+                info.claim_plans = ()
                 info.record_sent = None
                 info.being_evicted = False
         self._driver.pods.mark_stale(pods)

@@ -9,6 +9,7 @@ from functools import partial
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.binding import Binder
+from giveway._drivers.kubernetes.execute.claims.allocation import ClaimBinder
 from giveway._drivers.kubernetes.execute.eviction import Evictor
 from giveway._drivers.kubernetes.execute.slow_exits import SlowExits
 from giveway._drivers.kubernetes.execute.suspension import Suspender
@@ -67,6 +68,7 @@ class Executor:
         writer: BackgroundWriter,
         tasks: asyncio.TaskGroup,
         suspender: Suspender,
+        claim_binder: ClaimBinder,
         *,
         before_eviction: Callable[[], Awaitable[None]],
         report_url: str | None,
@@ -77,7 +79,8 @@ class Executor:
         self._writer = writer
         self._tasks = tasks
         self._suspender = suspender
-        self._binder = Binder(api, driver, signer, writer, report_url)
+        self._binder = Binder(api, driver, signer, writer, claim_binder, report_url)
+        self._claim_binder = claim_binder
         self._evictor = Evictor(api, driver, signer, writer, suspender, before_eviction)
         self._slow_exits = SlowExits(api, driver, writer)
         self._binds: set[asyncio.Task[None]] = set()
@@ -122,6 +125,7 @@ class Executor:
     def on_step_finished(self, groups: Sequence[PodGroup]) -> None:
         now = self._driver.clock.now()
         self._slow_exits.on_step_finished(groups)
+        self._claim_binder.on_step_finished()
         for change in self._driver.endings_in_step:
             self._change_ending(change)
         for update in self._driver.updates_in_step:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from giveway._drivers.kubernetes.sync.claim_plans import ClaimPlan
+from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import ResourceClaim

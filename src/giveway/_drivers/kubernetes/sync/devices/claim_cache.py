@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.sync.claim_plans import ClaimPlan
+from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._drivers.kubernetes.sync.devices.holders import holder_of
 from giveway._drivers.kubernetes.sync.pod_info import (
     Assumption,

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from giveway._drivers.kubernetes.sync.claim_plans import ClaimPlan, name_for_extended
 from giveway._drivers.kubernetes.sync.devices.claim_cache import ClaimCache
+from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan, name_for_extended
 from giveway._drivers.kubernetes.sync.devices.pod_claims import claims_named_by
 from giveway._drivers.kubernetes.sync.pod_info import Assumption, ClaimInfo, PodInfo
 from giveway._engine import Engine
