@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._kube.client.informer import ObjectKey
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import ResourceClaim
@@ -14,6 +13,7 @@ from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.controls import NO_CONTROLS, Controls, SweepTask
+from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
 from giveway._kube.translate.suspension import Owner

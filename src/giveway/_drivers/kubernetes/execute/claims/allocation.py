@@ -17,10 +17,10 @@ from giveway._drivers.kubernetes.execute.claims.writes import (
     changed,
     check_usable,
 )
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.objects.dra import CLAIMS, ResourceClaim
+from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._protocol.units import show_duration
 

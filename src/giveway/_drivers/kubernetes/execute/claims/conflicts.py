@@ -12,10 +12,10 @@ import msgspec
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.claims.writes import ClaimKey
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._kube.objects.dra import CLAIMS, AllocationResult, DeviceRequestAllocationResult
 from giveway._kube.objects.kinds import NODES, PODS
 from giveway._kube.objects.quantity import thousandths
+from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.dra.pools import Pool, PoolId
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._protocol.units import count_of

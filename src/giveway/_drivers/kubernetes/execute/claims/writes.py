@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from giveway._drivers.kubernetes.background_writer import timestamp
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.core import Pod
@@ -26,6 +25,7 @@ from giveway._kube.objects.dra import (
     ResourceClaim,
     claims_path,
 )
+from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 
 ClaimKey = tuple[str, str]

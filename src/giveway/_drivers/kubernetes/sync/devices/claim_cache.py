@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan
 from giveway._drivers.kubernetes.sync.devices.holders import holder_of
 from giveway._drivers.kubernetes.sync.pod_info import (
     Assumption,
@@ -27,6 +26,7 @@ from giveway._kube.objects.quantity import units
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.dra import extended
+from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.dra.inventory import nodes_allowed
 from giveway._kube.translate.dra.offers import Offers
 from giveway._kube.translate.keys import SCHEDULER_NAME

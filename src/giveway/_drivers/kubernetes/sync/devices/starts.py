@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from giveway._drivers.kubernetes.sync.devices.claim_cache import ClaimCache
-from giveway._drivers.kubernetes.sync.devices.claim_plans import ClaimPlan, name_for_extended
 from giveway._drivers.kubernetes.sync.devices.pod_claims import claims_named_by
 from giveway._drivers.kubernetes.sync.pod_info import Assumption, ClaimInfo, PodInfo
 from giveway._engine import Engine
 from giveway._kube.client.informer import InformerCache, Lister
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.dra.allocation import allocation_of
+from giveway._kube.translate.dra.claim_plans import ClaimPlan, name_for_extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._model.claims import ClaimedDevice
