@@ -3,7 +3,7 @@
 import json
 
 from tests.audit.dumps import H100, quota
-from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness import devices, manifests
 from tests.prometheus import ENGINE, MEMORY, UTIL, series
 from tests.support import ROOT
 from tests.whatif.quotas.manifests import GPU, kueue, thing
@@ -114,7 +114,30 @@ _DEVICE = {
     "attributes": {"type": {"string": "gpu"}},
     "capacity": {"memory": {"value": "80Gi"}},
 }
+_DRA = "resource.k8s.io/v1"
+_PARTS = [devices.shareable_gpu("n1", 0), devices.mig_slice("n1", 1, "3g.40gb", 0)]
+_RESULT = {"request": "gpu", "driver": devices.GPU_DRIVER, "pool": "n1"}
+_RESULTS = [
+    _RESULT | {"device": "gpu-0", "shareID": "x", "consumedCapacity": {"memory": "20Gi"}},
+    _RESULT | {"device": _PARTS[1]["name"]},
+]
+_SLICE = devices.resource_slice("s", devices.GPU_DRIVER, "n1", nodeName="n1", devices=_PARTS)
+_CLAIMING = manifests.pod("claims", 0, nodeName="n1", **devices.claiming(named=["c"]))
 CLUSTERS = [
+    listed(
+        typed("Node", manifests.node("n1", 0)),
+        {"apiVersion": _DRA, "kind": "ResourceSlice", **_SLICE},
+        typed("Pod", _CLAIMING, status=_RUNNING),
+        typed(
+            "ResourceClaim",
+            {"metadata": {"name": "c"}, "spec": devices.claim_spec(2)},
+            _DRA,
+            status={
+                "allocation": {"devices": {"results": _RESULTS}},
+                "reservedFor": [{"resource": "pods", "name": "claims", "uid": "u"}],
+            },
+        ),
+    ),
     listed(NODE, RUNNING_POD, typed("Pod", manifests.pod("waits", 8, "critical"))),
     listed(
         typed("Node", manifests.node("n1", 8, _SLICED, has={"nvidia.com/mig-1g.10gb": "7"})),

@@ -62,7 +62,7 @@ FILES = {
     "CSV": (readers.history, texts_like(*samples.CSV_JOBS)),
     "sacct": (readers.history, texts_like(samples.SACCT, samples.SACCT.replace("|", ","))),
     "sacct --json": (readers.history, documents_like(samples.SACCT_JSON)),
-    "saved pods": (readers.history, documents_like(*samples.CLUSTERS[:2])),
+    "saved pods": (readers.history, documents_like(*samples.CLUSTERS[:3])),
     "nodes": (readers.fleet, texts_like(*samples.NODE_FILES)),
     "nodes in JSON": (readers.fleet, documents_like(samples.SLURM_NODES_JSON, samples.NODE)),
     "sacctmgr": (readers.quotas, texts_like(samples.SACCTMGR)),

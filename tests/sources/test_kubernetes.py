@@ -9,12 +9,14 @@ import pytest
 from giveway import whatif
 from giveway._sources.telemetry.prometheus import PrometheusAccess
 from giveway.whatif._inputs import read_history
+from tests.audit.claims import V1, claim, dra_node, naming
 from tests.audit.dumps import H100, as_yaml
-from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness import devices, manifests
 from tests.prometheus import Prometheus
 from tests.support import assert_refused, giveway
 
 T0 = 1_900_000_000
+A_HALF = {"memory": "40Gi"}
 
 
 def at(second):
@@ -158,3 +160,46 @@ def test_kube_state_metrics_in_prometheus(tmp_path):
     assert [each["first"] for each in report["history"]["left_out"]] == ["a/waiting"]
     assert report["results"][0]["delay_s_by_tier"]["critical"]["jobs"] == 1
     assert_refused(other, "there are no jobs", "kube-state-metrics")
+
+
+def test_saved_pods_have_the_gpus_that_their_claims_had(file, dump):
+    cards = [*(devices.gpu("n", index) for index in range(7)), devices.shareable_gpu("n", 7)]
+    dra_node(dump, "n", cards)
+    template = {"metadata": {"name": "three", "namespace": "a"}, "spec": {}}
+    template["spec"]["spec"] = devices.claim_spec(3)
+    dump.add("ResourceClaimTemplate", template, V1)
+    always = list(dump.items)
+    claim(dump, "own", "n", "gpu-0", "gpu-1", pods=["own"])
+    claim(dump, "shared", "n", "gpu-2", pods=["first", "second"])
+    claim(dump, "part", "n", "gpu-7", pods=["part"], shareID="x", consumedCapacity=A_HALF)
+    claim(dump, "made", "n", "gpu-7", pods=["plain"], shareID="y", consumedCapacity=A_HALF)
+    claim(dump, "admin", "n", "gpu-0", pods=["admin"], adminAccess=True)
+    claim(dump, "forgotten", "n", "gpu-3")
+    for each in dump.items:
+        for consumer in each.get("status", {}).get("reservedFor", ()):
+            consumer["uid"] = consumer["name"]
+    # By the second list, the pods have ended and their claims have gone.
+    ended = [
+        *(pod(name, 0, 0, 0, 100, **naming(name)) for name in ("own", "part", "admin", "unseen")),
+        pod("first", 0, 1, 10, 200, **naming("shared")),
+        pod("second", 0, 2, 20, 300, **naming("shared")),
+        pod("brief", 0, 400, 400, 450, **devices.claiming("three")),
+    ]
+    ended.append(pod("plain", 1, 0, 0, 100))
+    ended[-1]["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": "made"}
+    lists = ({"kind": "List", "items": items} for items in (dump.items, always + ended))
+
+    history = read_history(file("".join(map(json.dumps, lists))))
+
+    assert sorted(lives(history)) == [
+        ("a/brief", 3, 400, 400, 50),
+        ("a/first", 1, 1, 10, 290),
+        ("a/own", 2, 0, 0, 100),
+        ("a/part", 0.5, 0, 0, 100),
+        ("a/plain", 0.5, 0, 0, 100),
+    ]
+    assert {record.request.models for record in history.records} == {("NVIDIA-H100-80GB-HBM3",)}
+    assert history.fleet.gpus == 8
+    left_out = {group.first: group.reason for group in history.skipped.all()}
+    assert left_out.keys() == {"a/admin", "a/unseen", "a/second", "a/claim/forgotten"}
+    assert "Add resourceclaims" in left_out["a/unseen"]

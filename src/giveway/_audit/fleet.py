@@ -58,6 +58,8 @@ class RunningJob:
     """Why none of its containers can be using its GPUs, if none can."""
     missing_pods: int = 0
     """How many more of its pods must be bound before it can work."""
+    has_pods: bool = True
+    """If not, it is a ResourceClaim that holds its GPUs by itself."""
     idle_for: float = 0
     """The seconds for which a Giveway server has seen it idle."""
 
@@ -83,6 +85,8 @@ class PendingJob:
     """The quota that keeps it from being scheduled, in words, if one does."""
     is_gang: bool = True
     """Whether its tasks must all start together. If not, each is of use by itself."""
+    by_claim: bool = False
+    """Whether it asks through ResourceClaims. With no tasks, it is not known what those need."""
 
 
 @dataclass(eq=False)
@@ -95,6 +99,10 @@ class FleetNode:
     """The size of one device of each GPU resource, in thousandths of a GPU."""
     is_down: bool = False
     """Whether its free GPUs cannot be counted on, as when it is not ready."""
+    serves_claims: bool = False
+    """Whether its GPUs are those of a DRA driver."""
+    serves_resources: bool = True
+    """Whether a container can ask for its GPUs among its resources."""
     node_filter: NodeFilter = field(init=False)
 
     def __post_init__(self) -> None:
@@ -114,6 +122,9 @@ class FleetNode:
 
     def free_devices(self, resource: str) -> int:
         return max(0, self.free.extended.get(resource, 0))
+
+    def serves(self, job: PendingJob) -> bool:
+        return self.serves_claims if job.by_claim else self.serves_resources
 
     def refusal(self, task: Task) -> str | None:
         """Return which of a task's selectors or of the node's taints keeps them apart, if any."""

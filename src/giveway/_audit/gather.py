@@ -71,7 +71,10 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
     if fleet.gpus:
         return fleet
     if any(saved.objects.all(kinds.NODES)):
-        raise UserError(f"{title}: none of its nodes has a GPU. Check the device plugin.")
+        raise UserError(
+            f"{title}: none of its nodes has a GPU. Check the device plugin, "
+            "or with DRA save resourceslices too."
+        )
     raise UserError(f"{title}: no node is listed. Save the cluster with: {SAVE_COMMAND}")
 
 

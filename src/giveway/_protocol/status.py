@@ -212,6 +212,8 @@ class JobStory(JobStatus, total=False):
     """This is a job with its past and its estimated start, as `giveway why` shows it."""
 
     decisions: Required[list[DecisionStatus]]
+    devices: list[str]
+    """On Kubernetes, the devices of its pods' claims, each as DRIVER/POOL/NAME."""
     outlook: StartEstimateStatus | None
     now: float
     periods: list[PeriodStatus]

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from giveway._engine import ALLOCATED
 from giveway._model.calendar import DeadlineState
 from giveway._model.mig_changes import UNDER_WAY
-from giveway._model.resources import ALL_MODELS, WHOLE, DeviceState, quota_total
+from giveway._model.resources import ALL_MODELS, WHOLE, Binding, DeviceState, Node, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import EXTERNAL, Monitoring
@@ -87,7 +87,7 @@ class _Metrics(Collector):
         engine = monitoring.engine
         uses = monitoring.utilisation
         prices = Prices.of_policy(engine.policy)
-        models = {node.name: node.devices[0].model for node in engine.nodes() if node.devices}
+        nodes = {node.name: node for node in engine.nodes()}
         totals = {name: defaultdict[_Labels, float](float) for name in _RUNNING_JOB_GAUGES}
         for view in engine.jobs():
             if view.phase not in ALLOCATED or not view.gpus:
@@ -96,8 +96,9 @@ class _Metrics(Collector):
             gpus = view.gpus / WHOLE
             key = (self._team_label(job.team), EXTERNAL if view.external else view.tier)
             cost = sum(
-                binding.task.gpus * prices.of(models.get(binding.node, "")).amount
+                amount * prices.of(model).amount
                 for binding in view.placement
+                for model, amount in _gpus_of(binding, nodes.get(binding.node))
             )
             totals["held_gpus"][key] += gpus
             totals["borrowed_gpus"][key] += gpus * (engine.borrowed_fraction(job.id) or 0)
@@ -176,6 +177,14 @@ def _mig_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     for outcome, count in engine.mig_outcomes().items():
         outcomes.add_metric([outcome.value], count)
     yield outcomes
+
+
+def _gpus_of(binding: Binding, node: Node | None) -> Iterable[tuple[str, int]]:
+    """Return what a binding holds, by model. Only DRA tells apart the models of one node."""
+    devices = node.devices if node else ()
+    if binding.claimed and binding.devices:
+        return ((devices[number].model, share) for number, share in binding.shares_by_device())
+    return [(devices[0].model if devices else "", binding.task.gpus)]
 
 
 def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:

@@ -71,7 +71,8 @@ def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[
                 empty = FREE if device.state is DeviceState.OPEN else CLOSED
                 cells.append(jobs_on_device.get((node.name, index), empty))
         if cells:
-            nodes.append([node.name, node.devices[0].model, cells, marked])
+            models = dict.fromkeys(device.model for device in node.devices if device.slice.size)
+            nodes.append([node.name, " or ".join(filter(None, models)), cells, marked])
     return nodes
 
 

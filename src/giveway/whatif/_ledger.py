@@ -14,6 +14,7 @@ from giveway._sources.history.pods import as_share_or_whole
 from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import runs_since
+from giveway._store.ledger.rows import LATER_PART
 
 _LIMITS_OF_THE_LEDGER = (
     "The ledger has only the jobs that started, and does not have their CPUs or memory. A job "
@@ -54,7 +55,12 @@ class _Attempt:
     promotion: tuple[str, str] | None = None
     """The tier that it came in, and the one to which its deadline could take it."""
     is_running: bool = False
-    pods: list[RecordedRequest] = field(default_factory=list)
+    requests: dict[str, RecordedRequest] = field(default_factory=dict)
+    """One for each pod, though a pod that shares a claim may have several runs."""
+
+    @property
+    def pods(self) -> list[RecordedRequest]:
+        return list(self.requests.values())
 
     @property
     def gpus(self) -> float:
@@ -63,7 +69,8 @@ class _Attempt:
     def add_run(self, run: Any) -> None:
         gpus = sum(run.gpus.values()) / WHOLE
         models = tuple(filter(None, run.gpus))
-        self.pods.append(RecordedRequest(as_share_or_whole(gpus), models=models))
+        pod = run.key.partition(LATER_PART)[0]
+        self.requests[pod] = RecordedRequest(as_share_or_whole(gpus), models=models)
         end = max(run.started_at, run.ended_at or run.counted_until)
         seconds = end - run.started_at
         self.end = max(self.end, end)

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from tests.audit.claims import claim, naming
 from tests.audit.dumps import audit, found_in
+from tests.prometheus import UTIL
 from tests.support import ROOT
 
 SAMPLES = ROOT.parent / "shared/samples"
@@ -56,14 +58,10 @@ def test_real_node_samples(dump, labels, has, gpus):
 
 @has_samples
 def test_real_resource_slices(dump):
-    dump.pod("claims", 0, "gpu-node-1", [0, 0], resourceClaims=[{"name": "two"}])
-    results = [{"driver": "gpu.nvidia.com", "device": f"gpu-{n}"} for n in (0, 1)]
-    status = {"allocation": {"devices": {"results": results}}, "reservedFor": [{"name": "claims"}]}
-    dump.add(
-        "ResourceClaim",
-        {"metadata": {"name": "c", "namespace": "a"}, "status": status},
-        "resource.k8s.io/v1",
-    )
+    dump.pod("claims", 0, "gpu-node-1", **naming("two"))
+    claim(dump, "two", "gpu-node-1", "gpu-0", "gpu-1")
+    slices = (SAMPLES / "k8s/resourceslices-2x8xh100.yaml").read_text()
+    dump.values = {f'{UTIL}{{UUID="{each}"}}': 0 for each in re.findall(r"GPU-[\w-]+", slices)}
 
     report = dump.audit(SAMPLES / "k8s/resourceslices-2x8xh100.yaml", dump.scrape())
 

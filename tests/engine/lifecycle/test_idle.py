@@ -5,6 +5,7 @@ import pytest
 from giveway._model import decisions, events
 from giveway._model.job import Relabelled
 from giveway._model.progress import JobProgress
+from tests.engine.placement.test_claims import claim, fleet
 
 RECLAIM = {"tiers": {"standard": {"reclaim_idle": True}}}
 
@@ -208,3 +209,20 @@ def test_a_mark_does_not_carry_over_to_the_next_run(cluster):
 
     assert job.running
     assert not cluster.engine.is_marked_idle(job.id)
+
+
+@pytest.mark.parametrize(
+    ("its_use", "tier", "is_reclaimed"),
+    [(0, "standard", True), (90, "standard", False), (0, "critical", False)],
+)
+def test_jobs_that_share_a_claim_are_reclaimed_together_or_not_at_all(
+    cluster, its_use, tier, is_reclaimed
+):
+    fleet(cluster, "A")
+    cluster.policy(**RECLAIM)
+    holder = claim(cluster, "1 gpu", checkpoint="never")
+    sharer = cluster.run(gpus=0, tier=tier, checkpoint="never", stops_with=(holder.id,))
+
+    cluster.measure("3h", {holder: 0, sharer: its_use}).settle()
+
+    assert (holder.running, sharer.running) == (not is_reclaimed, not is_reclaimed)

@@ -68,8 +68,9 @@ class PendingJobAudit:
         # If a job neither fits nor yields a finding, nor will a later one that is just like it.
         unplaceable: set[Hashable] = set()
         for job in sorted(self._fleet.pending, key=lambda job: (job.rank, job.submitted_at)):
-            signature = (tuple(job.tasks), job.rank, job.blocked_by, job.models, job.is_gang)
-            if signature in unplaceable:
+            asks = (tuple(job.tasks), job.models, job.is_gang, job.by_claim)
+            signature = (asks, job.rank, job.blocked_by)
+            if signature in unplaceable or not job.tasks:
                 continue
             finding = None
             placement = self._place_on_free_gpus(job)
@@ -183,7 +184,7 @@ class PendingJobAudit:
             return node.model, node.device_sizes.get(resource)
 
         pools: dict[tuple[str, int | None], list[FleetNode]] = {}
-        for node in self._with_accepted_model(job, self._nodes_with_free_gpus):
+        for node in self._suitable(job, self._nodes_with_free_gpus):
             if node.free_devices(resource) and not node.refusal(largest):
                 pools.setdefault(device_type(node), []).append(node)
         for pool_type, nodes in pools.items():
@@ -192,7 +193,7 @@ class PendingJobAudit:
             if_empty = {
                 node: Resources.of(node.node)
                 for node in self._nodes
-                if device_type(node) == pool_type
+                if device_type(node) == pool_type and node.serves(job)
             }
             if _first_fit(job, if_empty):
                 return nodes
@@ -231,7 +232,7 @@ class PendingJobAudit:
         resource, count = _request_of(task)
         other_resources = tuple(pair for pair in task.extended if not is_gpu(pair[0]))
         without_gpus = replace(task, extended=other_resources)
-        for node in self._with_accepted_model(job, self._nodes):
+        for node in self._suitable(job, self._nodes):
             free = node.free
             missing = count - node.free_devices(resource)
             victims = []
@@ -251,10 +252,11 @@ class PendingJobAudit:
         return []
 
     def _place_on_free_gpus(self, job: PendingJob, *, ignore_taints: bool = False) -> _Placement:
-        nodes = self._with_accepted_model(job, self._nodes_with_free_gpus)
+        nodes = self._suitable(job, self._nodes_with_free_gpus)
         return _first_fit(job, {node: node.free for node in nodes}, ignore_taints=ignore_taints)
 
-    def _with_accepted_model(self, job: PendingJob, nodes: list[FleetNode]) -> list[FleetNode]:
+    def _suitable(self, job: PendingJob, nodes: list[FleetNode]) -> list[FleetNode]:
+        nodes = [node for node in nodes if node.serves(job)]
         if not job.models:
             return nodes
         accepted = models_named(job.models, self._fleet.gpus)

@@ -13,6 +13,9 @@ from giveway._protocol.units import count_of, show_duration, show_memory
 
 _MIN_HISTORY = 0.9
 """A job is called too large only once this much of the policy's idle time has been measured."""
+_DELETE_THE_CLAIM = (
+    "Delete the claim, unless a pod is about to use it. Nothing else frees its GPUs."
+)
 _MEMORY_HEADROOM = 1.2
 _TIME_SLICE_COUNTS = (4, 2)
 _MAX_SHARED_UTILIZATION = 50
@@ -63,6 +66,8 @@ def _not_running(job: RunningJob) -> _Waste | None:
     advice = (
         "Fix or delete the pod. It keeps its GPUs until all its containers have ended for good."
     )
+    if not job.has_pods:
+        advice = _DELETE_THE_CLAIM
     return _Waste(FindingKind.IDLE, job.gpus, f"{job.not_running_reason}.", advice)
 
 
@@ -111,6 +116,8 @@ def _idle(
 
 
 def _advice_for_idle(job: RunningJob) -> str:
+    if not job.has_pods:
+        return _DELETE_THE_CLAIM
     if job.interactive:
         return "Stop the notebook or shell. Idle reclaim can do that, after warning its owner."
     if job.serving:

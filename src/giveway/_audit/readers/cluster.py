@@ -6,8 +6,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._audit.fleet import Allocation, Fleet, FleetNode, PendingJob, RunningJob, is_snapshot
-from giveway._audit.readers import dra
+from giveway._audit.fleet import (
+    SETTLING_TIME,
+    Allocation,
+    Fleet,
+    FleetNode,
+    PendingJob,
+    Rank,
+    RunningJob,
+    is_snapshot,
+)
+from giveway._audit.readers.claims import ClusterClaims, allocations_of
 from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._audit.readers.nodes import read_nodes
 from giveway._audit.readers.pods import PodDescription, describe_pod, not_running_reason
@@ -21,6 +30,7 @@ from giveway._kube.objects.kinds import NODES, PODS
 from giveway._kube.objects.kueue import CLUSTER_QUEUES, GROUP, QUEUE_NAME_LABEL
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.objects.quotas import RESOURCE_QUOTAS
+from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.cards import (
     card_count,
     cards_in,
@@ -30,6 +40,7 @@ from giveway._kube.translate.cards import (
 )
 from giveway._kube.translate.constraints import constraints_of
 from giveway._kube.translate.devices import NVIDIA_GPU, as_bound, is_gpu
+from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.workloads.gang_keys import GANG
 from giveway._model.constraints import Constraints
@@ -41,7 +52,7 @@ from giveway._sources.telemetry.attribution import (
     Attribution,
     PodDevices,
     devices_of_pod,
-    gang_usage,
+    usage_together,
 )
 from giveway._sources.telemetry.series import Telemetry
 
@@ -73,10 +84,13 @@ class _ClusterReader:
         self._at = at
         self._lister = Lister(objects.cache)
         self._pods = [pod for pod in objects.all(PODS) if not pod.has_ended]
-        self._dra_device_counts = dra.device_counts_by_pod(objects)
+        self._claims = ClusterClaims(objects, self._pods, self._rank_of)
         self._notes: list[str] = []
-        self._nodes = read_nodes(objects, self._pods, self._notes)
+        self._nodes = read_nodes(objects, self._pods, self._claims, self._notes)
         self._holders_of_whole_gpus: dict[str, list[PodDevices]] = {}
+
+    def _rank_of(self, pod: Pod) -> Rank:
+        return describe_pod(pod, self._lister, self._policy).rank
 
     def read(self, title: str, telemetry: Telemetry | None) -> Fleet:
         node_of_pod = {pod.id: pod.spec.node_name for pod in self._pods if pod.spec.node_name}
@@ -90,6 +104,7 @@ class _ClusterReader:
                 running.append(running_job)
             if pending_job := self._pending_job(pods):
                 pending.append(pending_job)
+        running += self._claims_without_pods(attribution)
         pending += self._jobs_without_pods()
 
         # Count on no GPU of a node where pods hold an unknown number of them.
@@ -111,6 +126,7 @@ class _ClusterReader:
             notes=self._notes,
             doubts=[
                 *self._doubts(),
+                *self._doubts_about_claims(pending),
                 *self._doubts_about_sharing(attribution, pending),
                 *doubts_about_telemetry(telemetry),
             ],
@@ -119,7 +135,9 @@ class _ClusterReader:
     def _gpus_by_model(self) -> dict[str, int]:
         gpus = Counter[str]()
         for node in self._nodes.values():
-            gpus[node.model] += round(cards_in(node.node.devices) * WHOLE)
+            devices = node.node.devices
+            for model in dict.fromkeys(device.model for device in devices):
+                gpus[model] += round(cards_in(d for d in devices if d.model == model) * WHOLE)
         return {model: amount for model, amount in gpus.items() if amount > 0}
 
     def _allocate_and_group_pods(self) -> list[list[_JobPod]]:
@@ -133,10 +151,11 @@ class _ClusterReader:
 
             is_terminating = pod.metadata.deletion_timestamp is not None
             if is_terminating:
-                is_relevant = bool(node and task.devices)
+                is_relevant = bool(node and (task.devices or claim_names_of(pod)))
             else:
                 # A pod with no GPU may be a gang's launcher, if it has any label or annotation.
                 is_relevant = bool(task.devices or not pod.spec.node_name or pod.metadata.keys)
+                is_relevant = is_relevant or bool(claim_names_of(pod))
             if not is_relevant:
                 continue
             description = describe_pod(pod, self._lister, self._policy)
@@ -148,40 +167,51 @@ class _ClusterReader:
         return list(jobs.values())
 
     def _task_of(self, pod: Pod) -> Task:
+        """Return what a pod needs, or what it holds beside the GPUs of its claims."""
         requests = requests_of(pod)
-        if self._dra_device_counts[pod.id] and not gpus_in(requests):
-            requests[NVIDIA_GPU] = self._dra_device_counts[pod.id] * WHOLE
+        if self._claims.stands_for_its_requests(pod):
+            for resource in gpus_in(requests):
+                del requests[resource]
+        if self._waits_by_claim(pod) and (cards := self._claims.cards_wanted_by(pod)):
+            requests[NVIDIA_GPU] = cards * WHOLE
         constraints = Constraints()
         if not pod.spec.node_name and gpus_in(requests):
             # Of a pending pod's constraints, an audit considers only selectors and tolerations.
             constraints = Constraints(nodes=constraints_of(pod, self._lister, (), ()).nodes)
         return task_of(requests, constraints, {}, None)
 
+    def _waits_by_claim(self, pod: Pod) -> bool:
+        if pod.spec.node_name or not pod.spec.resource_claims or gpus_in(requests_of(pod)):
+            return False
+        return self._claims.cards_wanted_by(pod) != 0
+
     def _running_job(self, pods: list[_JobPod], attribution: Attribution) -> RunningJob | None:
         """Return the part of a job that holds GPUs, if any does."""
-        allocations = []
+        allocations: list[Allocation] = []
         start_times = []
-        usage_by_pod = []
+        usages = []
         reasons = []
         for pod, task, _ in pods:
             node = self._nodes.get(pod.spec.node_name)
-            if not node or not node.device_sizes or not task.devices:
+            claimed = self._claims.usable_by(pod)
+            if not node or not node.device_sizes or not (task.devices or claimed):
                 continue
-            bound = as_bound(task, node.node)
-            allocation = _allocation_of(task, bound, node)
-            kube_node = self._objects.cache.get(NODES, "", node.name)
-            if kube_node and (share := share_under_hami(pod, kube_node)):
-                allocation = allocation._replace(gpus=share)
-            allocations.append(allocation)
             started_at = pod.bound_at or _created_at(pod.metadata, default=0)
             start_times.append(started_at)
             since = 0 if is_snapshot(attribution.spans) else started_at
-            devices = devices_of_pod(pod.id, node.node, bound)
-            # Pods may share a DRA claim, and then its device is counted once anyway.
-            if bound.slice == UNPARTITIONED and not pod.spec.resource_claims:
-                self._holders_of_whole_gpus.setdefault(node.name, []).append(devices)
-            usage_by_pod.append(attribution.usage_of_pod(devices, since))
-            reasons.append(not_running_reason(pod, self._objects, self._at))
+            by_claims = allocations_of(self._claims.charged_to(pod), node)
+            if task.devices:
+                allocation, devices = self._from_plugin(pod, task, node)
+                allocations.append(allocation)
+                usages.append(attribution.usage_of_pod(devices, since))
+            elif by_claims:
+                # Whoever preempts the pod gets its CPUs and memory too.
+                extended = (*task.extended, *by_claims[0].task.extended)
+                by_claims[0] = by_claims[0]._replace(task=replace(task, extended=extended))
+            allocations += by_claims
+            usages += [attribution.usage_of_claimed(each, since) for each in claimed]
+            sharers = [pod, *self._claims.sharing_with(pod)]
+            reasons += [not_running_reason(each, self._objects, self._at) for each in sharers]
         if not allocations:
             return None
 
@@ -193,7 +223,7 @@ class _ClusterReader:
             team=description.team,
             started_at=max(start_times),
             allocations=allocations,
-            usage=[gang_usage(in_span) for in_span in zip(*usage_by_pod, strict=True)],
+            usage=usage_together(usages),
             tier=description.tier,
             rank=description.rank,
             interactive=description.interactive,
@@ -202,10 +232,50 @@ class _ClusterReader:
             missing_pods=max(0, needed - bound_pods),
         )
 
+    def _from_plugin(self, pod: Pod, task: Task, node: FleetNode) -> tuple[Allocation, PodDevices]:
+        """Return what a pod has of a device plugin's GPUs."""
+        bound = as_bound(task, node.node)
+        allocation = _allocation_of(task, bound, node)
+        kube_node = self._objects.cache.get(NODES, "", node.name)
+        if kube_node and (share := share_under_hami(pod, kube_node)):
+            allocation = allocation._replace(gpus=share)
+        devices = devices_of_pod(pod.id, node.node, bound)
+        if bound.slice == UNPARTITIONED:
+            self._holders_of_whole_gpus.setdefault(node.name, []).append(devices)
+        return allocation, devices
+
+    def _claims_without_pods(self, attribution: Attribution) -> Iterator[RunningJob]:
+        """Yield a job for each claim that has GPUs, though no pod on a node uses it."""
+        for claim, claimed in self._claims.without_pods():
+            node = self._nodes.get(self._claims.inventory.node_of(claim))
+            if not node or not node.device_sizes:
+                continue
+            meta = claim.metadata
+            allocation = claim.status.allocation
+            allocated_at = allocation.allocation_timestamp if allocation else None
+            since = allocated_at.timestamp() if allocated_at else _created_at(meta, self._at)
+            reason = None
+            # A reserved claim's pod may be about to start, or may have just ended.
+            if not claim.status.reserved_for and self._at - since >= SETTLING_TIME:
+                reason = "It is a ResourceClaim that is allocated, and that no pod uses"
+            measured = self._claims.to_measure(claimed)
+            yield RunningJob(
+                id=f"{meta.namespace}/claim/{meta.name}",
+                team=default_attributes(Pod(meta), self._policy).team,
+                started_at=since,
+                allocations=allocations_of(claimed, node),
+                usage=usage_together(map(attribution.usage_of_claimed, measured)),
+                not_running_reason=reason,
+                has_pods=False,
+            )
+
     def _pending_job(self, pods: list[_JobPod]) -> PendingJob | None:
         """Return the part of a job that waits for GPUs or for quota, if any does."""
         waiting = [
-            member for member in pods if member.task.devices and not member.pod.spec.node_name
+            member
+            for member in pods
+            if not member.pod.spec.node_name
+            and (member.task.devices or self._waits_by_claim(member.pod))
         ]
         if not waiting:
             return None
@@ -222,15 +292,17 @@ class _ClusterReader:
         elif reason == "HeldByPolicy":
             blocked_by = "its team's limit"
         description = _most_important(pods)
+        tasks = [member.task for member in waiting]
         return PendingJob(
             id=description.job_id,
             team=description.team,
             submitted_at=_created_at(first.metadata, default=self._at),
-            tasks=[member.task for member in waiting],
+            tasks=tasks if all(task.devices for task in tasks) else [],
             tier=description.tier,
             rank=description.rank,
             models=description.models,
             blocked_by=blocked_by,
+            by_claim=self._waits_by_claim(first),
         )
 
     def _jobs_without_pods(self) -> Iterator[PendingJob]:
@@ -263,12 +335,17 @@ class _ClusterReader:
                 models=description.models,
                 blocked_by=_BLOCKED_BY_KUEUE if is_in_kueue else "its namespace's ResourceQuota",
                 is_gang=is_in_kueue or declares_gang,  # Kueue admits a Job whole.
+                by_claim=self._waits_by_claim(pod),
             )
 
     def _nodes_with_unlisted_claims(self) -> set[str]:
         if self._objects.has_listed(RESOURCE_CLAIMS):
             return set()
-        return {pod.spec.node_name for pod in self._pods if pod.spec.resource_claims}
+        return {
+            pod.spec.node_name
+            for pod in self._pods
+            if pod.spec.resource_claims or claim_names_of(pod)
+        }
 
     def _notes_on_missing_objects(self) -> Iterator[str]:
         objects = self._objects
@@ -304,6 +381,16 @@ class _ClusterReader:
         if denied := [str(kind) for kind in _QUOTA_KINDS if str(kind) in objects.denied]:
             text = f"Idle quota may be missed. Ask for the right to list {', '.join(denied)}."
             yield Doubt(DoubtKind.UNLISTED, [Figure.WASTE], text)
+
+    def _doubts_about_claims(self, pending: list[PendingJob]) -> Iterator[Doubt]:
+        if self._claims.has_unlisted_gpus():
+            yield _unlisted("Some DRA claims have GPUs that no slice lists. Add resourceslices.")
+        if untried := [job.id for job in pending if not job.tasks]:
+            text = (
+                f"For {count_of(len(untried), 'waiting job')}, such as {untried[0]}, only a "
+                "scheduler can tell which GPUs its claims would take, so room may be missed."
+            )
+            yield Doubt(DoubtKind.UNMEASURED, [Figure.WASTE], text)
 
     def _doubts_about_sharing(
         self, attribution: Attribution, pending: list[PendingJob]

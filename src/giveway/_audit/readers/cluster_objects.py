@@ -9,7 +9,12 @@ from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache, list_pages
 from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES
 from giveway._kube.objects.container_states import PODS_WITH_CONTAINER_STATES
-from giveway._kube.objects.dra import RESOURCE_CLAIMS, RESOURCE_SLICES
+from giveway._kube.objects.dra import (
+    RESOURCE_CLAIM_TEMPLATES,
+    RESOURCE_CLAIMS,
+    RESOURCE_CLASSES,
+    RESOURCE_SLICES,
+)
 from giveway._kube.objects.kinds import NAMESPACES, NODES, PODS, Kind
 from giveway._kube.objects.kueue import CLUSTER_QUEUES
 from giveway._kube.objects.meta import Object
@@ -30,6 +35,8 @@ _KINDS: tuple[Kind[Any], ...] = (
     CLUSTER_QUEUES,
     RESOURCE_SLICES,
     RESOURCE_CLAIMS,
+    RESOURCE_CLAIM_TEMPLATES,
+    RESOURCE_CLASSES,
 )
 # By the name of their resource, as in `jobs.batch`. Pods and Jobs are each read as two kinds.
 _KINDS_BY_RESOURCE = {

@@ -5,15 +5,17 @@ from collections import Counter
 from msgspec.structs import replace
 
 from giveway._audit.fleet import FleetNode
-from giveway._audit.readers import dra
+from giveway._audit.readers.claims import ClusterClaims
 from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._engine import Resources
 from giveway._kube.objects.core import KubeNode, NodeStatus, Pod
+from giveway._kube.objects.dra import RESOURCE_CLASSES
 from giveway._kube.objects.kinds import NODES
 from giveway._kube.translate.cards import is_under_hami, with_cards_counted
 from giveway._kube.translate.devices import NVIDIA_GPU, WHOLE_GPU_RESOURCES, devices_of
+from giveway._kube.translate.dra.holdings import with_listed_gpus
 from giveway._kube.translate.resources import CORDON, gpus_in, node_of, requests_of
-from giveway._model.resources import UNPARTITIONED, Device, Node
+from giveway._model.resources import UNPARTITIONED, Node, Task
 from giveway._protocol.units import count_of
 
 # Taints by which Kubernetes or an autoscaler marks a node that is unhealthy, new or being removed.
@@ -26,24 +28,28 @@ _DOWN_TAINT_PREFIXES = (
 )
 
 
-def read_nodes(objects: ClusterObjects, pods: list[Pod], notes: list[str]) -> dict[str, FleetNode]:
-    """Return the nodes by name, with nothing allocated yet, and add any warning to `notes`."""
+def read_nodes(
+    objects: ClusterObjects, pods: list[Pod], claims: ClusterClaims, notes: list[str]
+) -> dict[str, FleetNode]:
+    """Return the nodes by name, with only claims allocated, and add any warning to `notes`."""
     held = Counter[str]()
     for pod in pods:
-        held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
-    dra_devices = dra.devices_by_node(objects)
+        if not claims.stands_for_its_requests(pod):
+            held[pod.spec.node_name] += gpus_in(requests_of(pod)).get(NVIDIA_GPU, 0)
+    inventory = claims.inventory
 
     nodes = {}
     overcommitted = []
     for kube_node in objects.all(NODES):
         name = kube_node.metadata.name
         # A pod keeps its GPUs when the device plugin stops offering them.
-        if held[name] > len(devices_of(kube_node)) and name not in dra_devices:
+        if held[name] > len(devices_of(kube_node)) and not inventory.gpus(name, {}):
             kube_node = _with_capacity(kube_node, held[name])
             overcommitted.append(name)
         nodes[name] = node_of(with_cards_counted(kube_node), {})
-    for name, devices in dra_devices.items():
-        nodes[name] = _with_dra_devices(nodes.get(name) or Node(name, ()), devices)
+    for name in inventory.nodes():
+        if inventory.gpus(name, {}):
+            nodes[name] = _with_dra_devices(nodes.get(name) or Node(name, ()), claims)
     if overcommitted:
         notes.append(
             f"pods hold more GPUs than are allocatable on {count_of(len(overcommitted), 'node')}, "
@@ -57,12 +63,21 @@ def read_nodes(objects: ClusterObjects, pods: list[Pod], notes: list[str]) -> di
             f"HAMi shares the cards of {count_of(len(under_hami), 'node')}. A pod there counts as "
             "its part of a card's memory, and waiting pods are not tried on what is left."
         )
-    return {
+    fleet_nodes = {
         name: FleetNode(
             node, Resources.of(node), _device_sizes(node), _is_down(node) or name in under_hami
         )
         for name, node in nodes.items()
     }
+    classes = objects.all(RESOURCE_CLASSES)
+    is_served = any(each.spec.extended_resource_name == NVIDIA_GPU for each in classes)
+    is_served = is_served or any(map(claims.stands_for_its_requests, pods))
+    for node in fleet_nodes.values():
+        if any(device.id for device in node.node.devices):
+            node.serves_claims, node.serves_resources = True, is_served
+            taken = node.free_devices(NVIDIA_GPU) - claims.free_cards(node)
+            node.allocate(Task(taken, extended=((NVIDIA_GPU, taken),)))
+    return fleet_nodes
 
 
 def _with_capacity(node: KubeNode, gpus: int) -> KubeNode:
@@ -74,11 +89,13 @@ def _with_capacity(node: KubeNode, gpus: int) -> KubeNode:
     return replace(node, status=status)
 
 
-def _with_dra_devices(node: Node, devices: list[Device]) -> Node:
-    if node.devices:
+def _with_dra_devices(node: Node, claims: ClusterClaims) -> Node:
+    """An audit counts a DRA driver's whole cards as it does a device plugin's."""
+    node = with_listed_gpus(node, claims.inventory)
+    cards = sum(bool(device.id) and device.slice == UNPARTITIONED for device in node.devices)
+    if not cards:
         return node
-    extended = dict(node.extended) | {NVIDIA_GPU: len(devices)}
-    return replace(node, devices=tuple(devices), extended=tuple(extended.items()))
+    return replace(node, extended=tuple((dict(node.extended) | {NVIDIA_GPU: cards}).items()))
 
 
 def _device_sizes(node: Node) -> dict[str, int]:

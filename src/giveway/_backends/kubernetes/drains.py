@@ -12,6 +12,7 @@ from giveway._backends.protocol import (
     DrainTargets,
 )
 from giveway._kube.client.api import Api
+from giveway._kube.translate.dra.holdings import list_inventory
 from giveway._kube.translate.maintenance import Window, parse_window
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import quoted
@@ -45,8 +46,8 @@ class Drains:
                 for each in await Published(api, self._cluster.scheduler_namespace).read_calendar()
                 or ()
             }
+            booking = node_drains.booking_of(window, nodes, await list_inventory(api))
             await node_drains.add_window(api, nodes, window)
-            booking = node_drains.booking_of(window, nodes)
             calendar = await self._confirm(
                 api, [window.name], lambda name, node_count: node_count >= len(nodes)
             )

@@ -62,6 +62,8 @@ def _work_story(work: Work, reports: Reports, of_pods: JobStory) -> JobStory:
         "periods": of_pods.get("periods", []),
         "checkpoint_dir": next(folders, None),
     }
+    if "devices" in of_pods:
+        story["devices"] = of_pods["devices"]
     if story["ended_at"] is None:
         story["deadline"] = story["deadline"] or of_pods.get("deadline")
     # If some of its pods wait, those are what its user is asking about.

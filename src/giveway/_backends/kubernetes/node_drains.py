@@ -11,7 +11,8 @@ import msgspec
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.client.informer import list_pages
 from giveway._kube.objects.core import KubeNode
-from giveway._kube.translate.devices import devices_of
+from giveway._kube.translate.dra.holdings import list_inventory, with_listed_gpus
+from giveway._kube.translate.dra.inventory import Inventory
 from giveway._kube.translate.maintenance import (
     MAINTENANCE,
     MAX_WINDOWS,
@@ -20,6 +21,7 @@ from giveway._kube.translate.maintenance import (
     parse_window,
     split_windows,
 )
+from giveway._kube.translate.resources import node_of
 from giveway._model.resources import WHOLE
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import quoted
@@ -73,18 +75,21 @@ async def remove_windows(
         window = _window_in(text)
         return name is None or (window is not None and window.name == name)
 
+    inventory = await list_inventory(api)
     await _edit_nodes(api, nodes, lambda texts: [text for text in texts if not is_meant(text)])
     nodes_of: dict[Window, list[KubeNode]] = {}
     for node in nodes:
         for text in filter(is_meant, _texts_of(node)):
             if (window := _window_in(text)) and not _has_ended(text):
                 nodes_of.setdefault(window, []).append(node)
-    return [booking_of(window, its_nodes) for window, its_nodes in nodes_of.items()]
+    return [booking_of(window, its_nodes, inventory) for window, its_nodes in nodes_of.items()]
 
 
-def booking_of(window: Window, nodes: Iterable[KubeNode]) -> BookingStatus:
+def booking_of(window: Window, nodes: Iterable[KubeNode], inventory: Inventory) -> BookingStatus:
     """Report a window as far as its nodes show. Only the scheduler knows the jobs in its way."""
-    devices = {node.metadata.name: devices_of(node) for node in nodes}
+    devices = {
+        node.metadata.name: with_listed_gpus(node_of(node, {}), inventory).devices for node in nodes
+    }
     return {
         "name": window.name,
         "kind": "maintenance",

@@ -5,20 +5,23 @@ import json
 import time
 from datetime import datetime
 from typing import cast
+from urllib.parse import quote
 
 import msgspec
 
 from giveway._backends.kubernetes import owners
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.names import Name
+from giveway._backends.kubernetes.pod_gpus import devices_of, gpus_of
 from giveway._backends.kubernetes.published import Published
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.dra import ResourceClaim, claims_path
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
 from giveway._kube.stored.status import key_of
+from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.keys import SCHEDULER_NAME
-from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._model.calendar import DeadlineState
 from giveway._model.status import checkpoint_status
 from giveway._protocol.errors import UserError
@@ -70,6 +73,8 @@ class Stories:
                     return story
         kind, _, name = gang.name.partition("/")
         if gang.namespace.strip(".") and name:
+            if kind == "claim" and (of_claim := await _claim_story(api, gang.namespace, name)):
+                return of_claim
             owners_story = await self._owner_story(api, Name(gang.namespace, name), kind)
             if owners_story:
                 return owners_story
@@ -112,7 +117,8 @@ class Stories:
                 f"For {pod.metadata.name}: {story['reason']['text']}"
             )
         live = [each for each in pods if not each.has_ended] or [pod]
-        story["gpus"] = sum(sum(gpus_in(requests_of(each)).values()) for each in live)
+        if len(live) > 1:
+            await self._add_gpus(api, story, live)
         story["id"] = str(named)
         story["decisions"] = decisions or story["decisions"]
         return story
@@ -120,11 +126,23 @@ class Stories:
     async def _pod_story(self, api: Api, pod_name: Name, pod: Pod) -> JobStory:
         decisions = await _read_decisions(api, pod_name, "Pod", pod.metadata.uid)
         story = _story_from_pod(str(pod_name), pod, decisions)
+        await self._add_gpus(api, story, [pod])
         if story["state"] in ("waiting", "running", "stopping"):
             await self._add_dates(api, story, pod)
         if story["state"] == "waiting":
             story["outlook"] = await self._published.read_start_estimate(key_of(pod.metadata.uid))
         return story
+
+    async def _add_gpus(self, api: Api, story: JobStory, pods: list[Pod]) -> None:
+        listed = []
+        if waiting := [pod for pod in pods if pod.spec.resource_claims and not pod.spec.node_name]:
+            ids = {pod.id for pod in pods}
+            if len(pods) > 1:
+                ids.add(await self._published.waiting_gang_of(waiting[0]) or "")
+            listed = [job for job in await self._published.read_jobs() if job["id"] in ids]
+        story["gpus"] = gpus_of(pods, listed)
+        if devices := devices_of(pods) or await _read_devices(api, pods[0]):
+            story["devices"] = devices
 
     async def _add_dates(self, api: Api, story: JobStory, pod: Pod) -> None:
         """Add what the status says of a pod's deadline and periods, or else what the pod shows."""
@@ -170,6 +188,41 @@ def _rank_in_a_workload(state: str, pod: Pod) -> tuple[bool, int, float]:
     return pod.has_ended, position, -created_at if pod.has_ended else created_at
 
 
+async def _claim_story(api: Api, namespace: str, name: str) -> JobStory | None:
+    """Tell of a ResourceClaim, which reasons and reports name as a job while it has no pod."""
+    claim = await _read_claim(api, namespace, name) if name.strip(".") else None
+    if claim is None:
+        return None
+    users = ", ".join(each.name for each in claim.status.reserved_for)
+    text = "it is a ResourceClaim that has no devices"
+    if users:
+        text = f"it is a ResourceClaim, and is reserved for {users}"
+    elif claim.results:
+        text = "it is a ResourceClaim that no pod uses. Delete it to free its devices"
+    return {
+        "id": f"{namespace}/claim/{name}",
+        "state": "not ours",
+        "reason": {"kind": "other-scheduler" if users else "no-pods", "text": text},
+        "decisions": [],
+        "devices": sorted({each.id for each in claim.results}),
+    }
+
+
+async def _read_claim(api: Api, namespace: str, name: str) -> ResourceClaim | None:
+    document = await api.find(f"{claims_path(quote(namespace, safe=''))}/{quote(name, safe='')}")
+    return msgspec.convert(document, ResourceClaim) if document else None
+
+
+async def _read_devices(api: Api, pod: Pod) -> list[str]:
+    """Return the devices of a pod that has no record, if this user may read its claims."""
+    devices = []
+    with contextlib.suppress(ApiError):
+        for name in claim_names_of(pod) if pod.spec.node_name and not pod.has_ended else ():
+            if claim := await _read_claim(api, pod.metadata.namespace, name):
+                devices += [each.id for each in claim.results]
+    return sorted(set(devices))
+
+
 async def _read_decisions(
     api: Api, named: Name, kind: str, uid: str | None
 ) -> list[DecisionStatus]:
@@ -201,7 +254,6 @@ def _story_from_pod(job_id: str, pod: Pod, decisions: list[DecisionStatus]) -> J
     state, reason = _state_and_reason(pod, record)
     story: JobStory = {
         "id": job_id,
-        "gpus": sum(gpus_in(requests_of(pod)).values()),
         "state": state,
         "reason": reason,
         "decisions": decisions,

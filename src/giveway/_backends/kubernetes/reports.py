@@ -8,12 +8,13 @@ from typing import TypeVar, cast
 
 import msgspec
 
+from giveway._backends.kubernetes.pod_gpus import gpus_of
 from giveway._backends.kubernetes.states import LIVE, STATES, end_of, state_of
 from giveway._backends.kubernetes.targets import Target, sweep_id_of
 from giveway._backends.kubernetes.work import USER, Work
+from giveway._kube.objects.core import Pod
 from giveway._kube.translate import controls
 from giveway._kube.translate.keys import PREFIX, parse_date
-from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import TasksEnded
@@ -82,7 +83,7 @@ class Reports:
             "reason": state.reason,
             "standing": None,
             "over_cap": False,
-            "gpus": _gpus_of(work),
+            "gpus": gpus_of(_pods_of(work), self.listed_for(work)),
             **cast(JobStatus, checkpoint_status(checkpointing, saves)),
             "idle": None,
             "time_limit": time_limit,
@@ -201,13 +202,15 @@ def _deadline_of(work: Work, report: JobStatus) -> DeadlineStatus | None:
     }
 
 
-def _gpus_of(work: Work) -> int:
-    if work.kind == "Job":
-        pods = [work.template] * work.pods_at_once
-    else:
-        live = [member for member in work.members if not member.is_over]
-        pods = [member.pod for member in live or work.attempts.get(work.last_attempt, [])]
-    return sum(sum(gpus_in(requests_of(pod)).values()) for pod in pods)
+def _pods_of(work: Work) -> list[Pod]:
+    """Return the pods that it has at once. Those with claims may differ in what they are given."""
+    live = [member for member in work.members if not member.is_over]
+    pods = [member.pod for member in live or work.attempts.get(work.last_attempt, [])]
+    if work.kind != "Job":
+        return pods
+    if pods and work.template.spec.resource_claims:
+        return pods[-work.pods_at_once :]
+    return [work.template] * work.pods_at_once
 
 
 def _command_of(work: Work) -> list[str] | None:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 1.0
 _LONGEST_LINE = 300
+_MOST_POOLS = 8
 _COLOUR = r"\x1b\[[0-9;]*[A-Za-z]"
 _FATES = {"resized": "shrink", "consolidation": "move to other GPUs"}
 _AT_NOTICE = {
@@ -63,6 +64,7 @@ def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
         _describe_idleness(story),
         _describe_overtaking(story, now),
         _describe_request(story),
+        _describe_devices(story),
         _describe_use(story),
         _describe_last_checkpoint(story, now),
         _AT_NOTICE.get(story.get("at_notice") or ""),
@@ -271,6 +273,19 @@ def _describe_request(job: JobStatus) -> str | None:
     if not job.get("tasks"):
         facts.append(f"preempted {count_of(job['preemptions'], 'time')}")
     return "; ".join(facts) + "."
+
+
+def _describe_devices(story: JobStory) -> str | None:
+    by_pool: dict[str, list[str]] = {}
+    for device in story.get("devices", ()):
+        pool, _, name = device.rpartition("/")
+        by_pool.setdefault(pool, []).append(name)
+    if not by_pool:
+        return None
+    pools = [f"{', '.join(names)} of {pool}" for pool, names in by_pool.items()]
+    if len(pools) > _MOST_POOLS:
+        pools[_MOST_POOLS:] = [f"and those of {count_of(len(pools) - _MOST_POOLS, 'more pool')}"]
+    return f"Its devices: {'; '.join(pools)}."
 
 
 def _describe_last_checkpoint(job: JobStatus, now: float) -> str | None:

@@ -78,16 +78,18 @@ def _cancel_reclaim(state: State, job: JobInfo) -> None:
 def idle_status(state: State, job: JobInfo) -> Idle | None:
     """Return None unless the job has been idle for long enough to be marked, as far as is known."""
     rules = state.policy.idle
-    span = _present_span(job)
-    if span is None or span.until - span.since < rules.after:
+    span = _long_span(state, job)
+    if span is None:
         return None
-    if state.now - span.until > _longest_gap(rules):
+    # A stop would free no GPU while another job has the same claim, so they are judged as one.
+    together = _with_sharers(state, job)
+    if not all(_long_span(state, each) for each in together):
         return None
-    if not _may_reclaim(state.policy, job):
+    if not all(_may_reclaim(state.policy, each) for each in together):
         return Idle(span.since, rules.below)
-    if job.spec.fails_others:
+    if any(each.spec.fails_others for each in together):
         return Idle(span.since, rules.below, fails_others=True)
-    snooze_ends = _snooze_ends(state, job)
+    snooze_ends = max(_snooze_ends(state, each) for each in together)
     if snooze_ends > state.now:
         return Idle(span.since, rules.below, snoozed_until=snooze_ends)
     warned_at = state.now if span.warned_at is None else span.warned_at
@@ -99,6 +101,30 @@ def idle_status(state: State, job: JobInfo) -> Idle | None:
         budget=_budget_in_the_way(state, job),
         cap=rules.most_per_hour if _hourly_cap_is_reached(state) else None,
     )
+
+
+def _long_span(state: State, job: JobInfo) -> IdleSpan | None:
+    """Return the job's idle span, if that is long enough to count and is up to date."""
+    rules = state.policy.idle
+    span = _present_span(job)
+    if span is None or span.until - span.since < rules.after:
+        return None
+    return None if state.now - span.until > _longest_gap(rules) else span
+
+
+def _with_sharers(state: State, job: JobInfo) -> list[JobInfo]:
+    """Return a job, and the running jobs that use GPUs through the same claims."""
+    if not (job.spec.stops_with or any(binding.claimed for binding in job.placement)):
+        return [job]
+    holders = {job.id, *job.spec.stops_with}
+    others = (
+        other
+        for name in job.nodes
+        for other in state.cluster.nodes[name].allocated_jobs
+        if other is not job and other.phase is Phase.RUNNING
+        if other.id in holders or not holders.isdisjoint(other.spec.stops_with)
+    )
+    return [job, *others]
 
 
 def _may_reclaim(policy: Policy, job: JobInfo) -> bool:

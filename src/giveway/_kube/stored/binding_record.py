@@ -61,6 +61,10 @@ class BindingRecord(Struct, frozen=True, kw_only=True):
     """The `new-` keys that its attributes take into account."""
     devices: tuple[str, ...] = ()
     """The ids of the devices that its claims were given."""
+    claimed_gpus: int = 0
+    """The thousandths of a GPU that it is charged for those. A shared claim is on one pod."""
+    charged_since: float | None = None
+    """When that amount last changed, if it has since the pod started."""
 
 
 class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -93,6 +97,8 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     requeue_request: str | None = None
     changes: dict[str, str] = {}
     devices: tuple[str, ...] = ()
+    claimed_gpus: int = 0
+    charged_since: float | None = None
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -119,6 +125,8 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             requeue_request=record.requeue_request,
             changes=record.changes,
             devices=record.devices,
+            claimed_gpus=record.claimed_gpus,
+            charged_since=record.charged_since,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -150,6 +158,8 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             requeue_request=self.requeue_request,
             changes=self.changes,
             devices=self.devices,
+            claimed_gpus=self.claimed_gpus,
+            charged_since=self.charged_since,
             has_reported=self.reports,
             saved_on_notice=self.saved_on_notice,
         )

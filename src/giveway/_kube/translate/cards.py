@@ -115,7 +115,7 @@ def _has_uncounted_cards(node: Node) -> bool:
     labels = dict(node.labels)
     if any(is_size_guessed(device, labels) for device in set(node.devices)):
         return True
-    whole_gpus = sum(device.slice == UNPARTITIONED for device in node.devices)
+    whole_gpus = sum(device.slice == UNPARTITIONED and not device.id for device in node.devices)
     return whole_gpus > _MAX_PLAUSIBLE_CARDS and labels.keys().isdisjoint(COUNT_LABELS)
 
 

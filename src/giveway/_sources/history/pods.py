@@ -53,9 +53,11 @@ def time_limit_in(text: str) -> float | None:
 
 def with_whole_gpus(node: Node) -> Node:
     """Return a node as a replay needs it: with whole GPUs, and no slices, taints or labels."""
-    count = math.ceil(cards_in(node.devices) - _ROUNDING)
-    devices = (Device(node.devices[0].model),) * count if count else ()
-    return Node(node.name, devices, node.cpu, node.memory)
+    devices: list[Device] = []
+    for model in dict.fromkeys(device.model for device in node.devices):
+        cards = cards_in(device for device in node.devices if device.model == model)
+        devices += [Device(model)] * math.ceil(cards - _ROUNDING)
+    return Node(node.name, tuple(devices), node.cpu, node.memory)
 
 
 def resource_as_gpus(resource: str, count: float) -> float:

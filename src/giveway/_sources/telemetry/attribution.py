@@ -2,6 +2,7 @@
 
 An exporter may name the wrong pod, or none. So a series that names a pod is believed only if its
 device can be on that pod's node. Failing that, a pod is judged by all the devices it might be on.
+The GPUs of a ResourceClaim are known by their UUIDs, so for those no series has to name a pod.
 """
 
 import statistics
@@ -9,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from giveway._model.resources import Node, Task
+from giveway._sources.telemetry.claimed_gpus import ClaimedGpus, instance_size
 from giveway._sources.telemetry.series import DeviceSeries, MeasuredDevice, SpanStats, Telemetry
 
 _OTHER_CLUSTER = ""
@@ -78,6 +80,11 @@ def gang_usage(pods: Sequence[SpanUsage | None]) -> SpanUsage | None:
     )
 
 
+def usage_together(parts: Iterable[list[SpanUsage | None]]) -> list[SpanUsage | None]:
+    """Combine, span by span, the usage of a gang's pods or of a pod's several GPUs."""
+    return [gang_usage(in_span) for in_span in zip(*parts, strict=True)]
+
+
 class Attribution:
     """An Attribution matches a Telemetry's devices to a cluster's nodes, and so to its pods.
 
@@ -91,6 +98,7 @@ class Attribution:
         self._series_by_pod: dict[str | None, list[DeviceSeries]] = {}
         self._series_by_device: dict[MeasuredDevice, list[DeviceSeries]] = {}
         self._devices_by_node: dict[str, set[MeasuredDevice]] = {}
+        self._devices_by_card: dict[str, list[MeasuredDevice]] = {}
         self._node_of_device: dict[MeasuredDevice, str] = {}
         self._unknown_hosts: set[str] = set()
         for series in telemetry.all_series():
@@ -98,6 +106,7 @@ class Attribution:
             self._series_by_device.setdefault(series.device, []).append(series)
         node_of_host = _node_of_host(nodes, node_of_pod)
         for device in self._series_by_device:
+            self._devices_by_card.setdefault(device.card, []).append(device)
             self._locate(device, node_of_host, node_of_pod)
 
     def _locate(
@@ -160,6 +169,17 @@ class Attribution:
                 usage = self._usage(devices, span, held.devices_on_node, is_exclusive=holds_all)
             usages.append(usage)
         return usages
+
+    def usage_of_claimed(self, gpus: ClaimedGpus, since: float = 0) -> list[SpanUsage | None]:
+        """Return the usage of a claim's card or slices in each span, as for a pod."""
+        on_card = self._devices_by_card.get(gpus.card, ())
+        devices = [device for device in on_card if _is_of_kind(device, gpus.profile)]
+        return [
+            None
+            if until < since
+            else self._usage(devices, span, gpus.devices, is_exclusive=gpus.is_exclusive)
+            for span, (_, until) in enumerate(self.spans)
+        ]
 
     def shows_sharing(self, holders: Iterable[PodDevices]) -> bool:
         """Return whether pods that seem to hold whole GPUs of one node are seen on parts of cards.
@@ -236,12 +256,7 @@ def _is_of_kind(device: MeasuredDevice, profile: str) -> bool:
         return not device.instance
     if not device.instance:
         return False
-    return profile == "unknown" or _instance_size(device.profile) == _instance_size(profile)
-
-
-def _instance_size(profile: str) -> str:
-    """Return the part of a profile that sizes the GPU instance: 3g.40 of 1c.3g.40gb+me."""
-    return profile.partition("gb")[0].rpartition("c.")[2]
+    return profile == "unknown" or instance_size(device.profile) == instance_size(profile)
 
 
 def _node_of_host(nodes: Collection[str], node_of_pod: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,9 @@ from msgspec import Struct
 UNSEEN = "unseen"
 """The ending of a run that was gone when a scheduler next looked."""
 
+LATER_PART = "+"
+"""In a key, this comes before the time at which a pod began a further run, with other GPUs."""
+
 EXTERNAL_TIER = "(outside)"
 """This stands in for the tier of work that Giveway did not start."""
 

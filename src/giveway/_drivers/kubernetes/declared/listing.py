@@ -9,6 +9,7 @@ from giveway._kube.client.informer import list_pages
 from giveway._kube.objects.core import KubeNode
 from giveway._kube.objects.kinds import NODES, Kind
 from giveway._kube.objects.teams import API_VERSION, Declared
+from giveway._kube.translate.dra.holdings import list_inventory, with_listed_gpus
 from giveway._kube.translate.resources import node_of
 from giveway._model.resources import Node
 from giveway._policy.declared.combining import Declaration, Spec
@@ -32,8 +33,9 @@ async def list_objects(api: Api, kind: Kind[Declared]) -> list[Declared]:
 
 
 async def list_nodes(api: Api) -> list[Node]:
+    inventory = await list_inventory(api)
     return [
-        node_of(msgspec.json.decode(raw, type=KubeNode), {})
+        with_listed_gpus(node_of(msgspec.json.decode(raw, type=KubeNode), {}), inventory)
         async for page in list_pages(api, NODES.paths()[0])
         for raw in page.items or ()
     ]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.metering.holdings import gpus_of
+from giveway._drivers.kubernetes.metering.lone_claims import RECHARGED, LoneClaims
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
@@ -14,7 +16,7 @@ from giveway._kube.objects.batch import JOBS, BatchJob
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
-from giveway._kube.translate.devices import as_bound
+from giveway._kube.translate.dra import extended
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.decisions import Decision, Promote, Stop
 from giveway._model.job import Checkpointing
@@ -22,7 +24,7 @@ from giveway._model.reasons import DeadlineMissed, Deleted, Exited, Reason
 from giveway._model.resources import Node
 from giveway._service.meter import ending_of
 from giveway._service.monitoring import EXTERNAL, Monitoring
-from giveway._store.ledger.rows import DeadlineRow, Run
+from giveway._store.ledger.rows import LATER_PART, DeadlineRow, Run
 
 
 class _PartlyDone(NamedTuple):
@@ -42,6 +44,9 @@ class RunRecorder:
         self._monitoring = monitoring
         self._meter = monitoring.ledger_writer.meter
         self._partly_done: dict[str, _PartlyDone] = {}
+        self._lone_claims = LoneClaims(driver, self._meter)
+        self._charges: dict[str, int] = {}
+        """What each open run has through claims, by its key, if it has anything."""
 
     def on_pod_changed(self, info: PodInfo, before: Pod | None) -> None:
         if not info.deleted and not info.pod.has_ended:
@@ -56,7 +61,8 @@ class RunRecorder:
             ending = ending_of(reason, record.started_at, now, checkpointing, checkpoints)
         else:
             ending = ending_of(reason, now, now, Checkpointing(), NO_CHECKPOINTS)
-        self._meter.ended(info.pod.metadata.uid, now, ending)
+        self._meter.ended(info.run_key, now, ending)
+        self._charges.pop(info.run_key, None)
         if before and not before.has_ended:
             self._note_end(info, seen_at=now)
 
@@ -76,6 +82,8 @@ class RunRecorder:
             for info in update.job.pods if update.attributes else ():
                 self._note_change(info)
         for group in groups:
+            if group.claim:
+                self._lone_claims.update(group.claim)
             for info in group.pods:
                 if not info.pod.has_ended:
                     self._begin_run(info)
@@ -93,8 +101,7 @@ class RunRecorder:
             attributes = info.record.attributes
             now = self._driver.clock.now()
             deadline = self._deadline_of(attributes)
-            uid = info.pod.metadata.uid
-            self._meter.changed(uid, now, attributes.tier, attributes.time_limit, deadline)
+            self._meter.changed(info.run_key, now, attributes.tier, attributes.time_limit, deadline)
 
     def _note_miss(self, desired: PodJob) -> None:
         job = desired.job
@@ -154,29 +161,61 @@ class RunRecorder:
         return None if date is None else round(self._driver.clock.from_wall(date), 3)
 
     def _begin_run(self, info: PodInfo) -> None:
-        """Start metering a bound pod, unless that has begun already."""
+        """Start metering a bound pod, unless that has begun already.
+
+        If a shared claim comes or goes, so that it is charged otherwise, it begins another run.
+        """
         pod = info.pod
         node = self._driver.nodes.by_name.get(pod.spec.node_name)
-        if node is None or pod.metadata.uid in self._meter:
+        if node is None:
             return
-        if info.record:
-            attributes = info.record.attributes
-            run = _run_of(info, info.record, node, attributes.tier)
-            run.deadline = self._deadline_of(attributes)
-            self._meter.began(run)
-        elif info.task.devices:
-            stand_in = BindingRecord(
-                attributes=default_attributes(pod, self._driver.engine.policy),
-                submitted_at=info.created_at,
-                started_at=pod.bound_at or info.created_at,
-            )
-            self._meter.began(_run_of(info, stand_in, node, EXTERNAL))
+        charge = sum(device.share for device in info.claimed if device.gpu)
+        is_open = info.run_key in self._meter
+        if is_open and (charge == self._charges.get(info.run_key, 0) or not _is_shared(info)):
+            return
+        record = info.record or self._stand_in(info)
+        if record is None:
+            return
+        if is_open:
+            now = self._driver.clock.now()
+            self._meter.ended(info.run_key, record.charged_since or now, RECHARGED)
+            self._charges.pop(info.run_key, None)
+        run = _run_of(info, record, node, record.attributes.tier if info.record else EXTERNAL)
+        if not (info.record or run.gpus):
+            return
+        run.deadline = self._deadline_of(record.attributes)
+        if record.charged_since and _is_shared(info):
+            key = f"{run.key}{LATER_PART}{record.charged_since:.3f}"
+            run = replace(run, key=key, started_at=record.charged_since, waited=None)
+        info.run_key = run.key
+        if charge:
+            self._charges[run.key] = charge
+        self._meter.began(run)
+
+    def _stand_in(self, info: PodInfo) -> BindingRecord | None:
+        """Return a record for another scheduler's pod, once all of its GPUs are known."""
+        if not (info.uses_gpus or info.claimed or info.run_key):
+            return None
+        unseen = [name for claim, name in info.claims.items() if not claim.terms.is_allocated]
+        may_have_more = extended.NAME in unseen or (unseen and not info.task.devices)
+        if may_have_more and not _is_shared(info):
+            return None  # The watch of claims is behind that of pods.
+        return BindingRecord(
+            attributes=default_attributes(info.pod, self._driver.engine.policy),
+            submitted_at=info.created_at,
+            started_at=info.pod.bound_at or info.created_at,
+            # Nothing says since when it has been the one that is charged.
+            charged_since=self._driver.clock.now(),
+        )
+
+
+def _is_shared(info: PodInfo) -> bool:
+    """Say whether a pod names a claim, which other pods could name too."""
+    return any(entry.resource_claim_name for entry in info.pod.spec.resource_claims)
 
 
 def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
     pod = info.pod
-    gpus = as_bound(info.task, node).gpus
-    model = node.devices[0].model if node.devices else ""
     note = info.deadline_note
     promoted_from = note.promoted_from if note and note.promoted_to == tier else None
     return Run(
@@ -186,7 +225,7 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
         team=record.attributes.team,
         user=record.attributes.user,
         tier=tier,
-        gpus={model: gpus} if gpus else {},
+        gpus=gpus_of(info, node),
         node=node.name,
         attempt=record.progress.attempts,
         checkpoint=str(record.attributes.checkpointing),

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
+from giveway._drivers.kubernetes.metering.holdings import plugin_task
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
-from giveway._kube.translate.devices import as_bound
 from giveway._model.events import Event, Measured
 from giveway._protocol.errors import UserError
 from giveway._service.monitoring import Monitoring
@@ -15,8 +15,9 @@ from giveway._sources.telemetry.attribution import (
     Attribution,
     SpanUsage,
     devices_of_pod,
-    gang_usage,
+    usage_together,
 )
+from giveway._sources.telemetry.claimed_gpus import UNKNOWN, claimed_gpus
 from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
 from giveway._sources.telemetry.series import Span, Telemetry
 
@@ -89,12 +90,13 @@ class TelemetryPoller:
         pod_nodes = {info.pod.id: info.pod.spec.node_name for info in bound}
         attribution = Attribution(telemetry, nodes, pod_nodes)
         gpu_pods = _gpu_pods_by_group(bound)
+        claims = driver.claims.by_name.values()
+        allocated = {each.device for claim in claims for each in claim.devices if each.gpu}
         events: list[Event] = []
         utilisation: dict[str, float] = {}
         for number, pods in enumerate(gpu_pods.values(), 1):
             # A gang is measured as a whole, as it is idle only if all of its pods are.
-            usage_by_pod = [self._measure_pod(info, attribution) for info in pods]
-            usage = [gang_usage(in_span) for in_span in zip(*usage_by_pod, strict=True)]
+            usage = usage_together(self._measure_pod(info, attribution, allocated) for info in pods)
             latest = usage[-1]
             for job_id in dict.fromkeys(info.job_id for info in pods if info.job_id):
                 events += self._events_for(job_id, telemetry.spans, usage)
@@ -110,20 +112,30 @@ class TelemetryPoller:
             problem = _NO_SERIES
         self._set_problem(problem or None)
 
-    def _measure_pod(self, info: PodInfo, attribution: Attribution) -> list[SpanUsage | None]:
+    def _measure_pod(
+        self, info: PodInfo, attribution: Attribution, allocated: Container[str]
+    ) -> list[SpanUsage | None]:
         """Return a pod's use in each span, and add it to the ledger."""
         pod = info.pod
         node = self._driver.nodes.by_name.get(pod.spec.node_name)
         if node is None:
             return [None] * len(attribution.spans)
-        devices = devices_of_pod(pod.id, node, as_bound(info.task, node))
         started_at = info.record.started_at if info.record else 0
-        usage = attribution.usage_of_pod(devices, started_at)
+        claimed = claimed_gpus(info.devices_used, self._driver.claims.offers.inventory, allocated)
+        if not all(claim.terms.is_allocated for claim in info.claims):
+            claimed.append(UNKNOWN)  # A claim has been removed by force, and may have had GPUs.
+        parts = [attribution.usage_of_claimed(each, started_at) for each in claimed]
+        has_a_share = any(not (each.is_exclusive or each.profile) for each in claimed)
+        if task := plugin_task(info, node):
+            devices = devices_of_pod(pod.id, node, task)
+            parts.append(attribution.usage_of_pod(devices, started_at))
+            has_a_share = has_a_share or devices.shared
+        usage = usage_together(parts) or [None] * len(attribution.spans)
         if self._monitoring:
             meter = self._monitoring.ledger_writer.meter
             for (since, until), used in zip(attribution.spans, usage, strict=True):
-                if used and used.mean is not None and (used.is_exclusive or devices.shared):
-                    meter.measured(pod.metadata.uid, since, until, used.mean)
+                if used and used.mean is not None and (used.is_exclusive or has_a_share):
+                    meter.measured(info.run_key, since, until, used.mean)
         return usage
 
     def _events_for(
@@ -149,6 +161,6 @@ def _gpu_pods_by_group(pods: list[PodInfo]) -> dict[PodGroup | None, list[PodInf
     """Group the running GPU pods. Another scheduler's pod stands alone, and is never stopped."""
     by_group: dict[PodGroup | None, list[PodInfo]] = {}
     for info in pods:
-        if info.task.devices and not info.pod.has_ended:
+        if (info.uses_gpus or info.claimed) and not info.pod.has_ended:
             by_group.setdefault(info.group, []).append(info)
     return by_group

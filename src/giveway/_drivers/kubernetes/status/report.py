@@ -21,9 +21,10 @@ from giveway._kube.translate.devices import AMD_GPU, NVIDIA_GPU
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.events import Adopted
 from giveway._model.job import Checkpointing
-from giveway._model.resources import DeviceState, Slice
+from giveway._model.resources import DeviceState, Slice, show_gpus
 from giveway._model.status import checkpoint_status
 from giveway._protocol.status import BookingStatus, JobStatus, ModelStatus, SchedulerStatus
+from giveway._protocol.units import count_of
 from giveway._service.reports import (
     deadline_report,
     idle_report,
@@ -36,6 +37,7 @@ from giveway._service.reports import (
 _MAX_JOBS_PER_STATE = 250
 _MAX_TEAMS = 1000
 _MAX_NODE_PROBLEMS = 10
+_MAX_UNUSED_CLAIMS = 5
 _MAX_REASON_LENGTH = 400
 
 
@@ -75,8 +77,27 @@ def problems_of(
         *policy_problems,
         *node_problems,
         *failed_gpu_problems(driver),
+        *_unused_claims(driver),
         *calendar_problems(driver, calendar),
     ]
+
+
+def _unused_claims(driver: KubernetesDriver) -> list[str]:
+    """No job is listed for these, so nothing else would say where a team's GPUs are."""
+    unused = [
+        claim
+        for claim in driver.claims.by_name.values()
+        if claim.is_left_alone and claim.claim and not claim.claim.status.reserved_for
+    ]
+    problems = [
+        f"ResourceClaim {claim.namespace}/{claim.name} holds "
+        f"{show_gpus(sum(each.share for each in claim.devices))}, and no pod uses it. "
+        "Delete it to free its devices."
+        for claim in unused[:_MAX_UNUSED_CLAIMS]
+    ]
+    if more := unused[_MAX_UNUSED_CLAIMS:]:
+        problems.append(f"no pod uses {count_of(len(more), 'more allocated ResourceClaim')}.")
+    return problems
 
 
 def status_of(

@@ -17,6 +17,7 @@ from giveway._kube.objects.kinds import NAMESPACES
 from giveway._kube.objects.teams import MAX_WORKLOADS_LISTED, TeamQueueStatus, WaitingWorkload
 from giveway._kube.stored.status import StartEstimates, key_of
 from giveway._kube.translate.controls import date_text
+from giveway._model.resources import WHOLE
 from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy
 from giveway._protocol.status import TeamStatus
@@ -118,6 +119,22 @@ class TeamQueues:
             for name in names
         )
 
+    def _gpus_of(self, pods: list[PodInfo]) -> int:
+        """Only the engine knows the size of what a pod claims."""
+        gpus = sum(info.task.gpus for info in pods if not info.task.claims)
+        claiming: defaultdict[str | None, list[PodInfo]] = defaultdict(list)
+        for info in pods:
+            if info.task.claims:
+                claiming[info.job_id].append(info)
+        for job_id, its in claiming.items():
+            view = self._driver.engine.job(job_id) if job_id else None
+            if view:
+                tasks = view.job.request.tasks
+                gpus += view.gpus - sum(task.gpus for task in tasks if not task.claims)
+            else:
+                gpus += WHOLE * sum(info.task.devices for info in its)
+        return gpus
+
     def _describe(
         self,
         name: str,
@@ -131,7 +148,7 @@ class TeamQueues:
         workload = WaitingWorkload(
             name=name[:_MAX_NAME_LENGTH],
             pods=len(pods),
-            gpus=in_gpus(sum(info.task.gpus for info in pods)),
+            gpus=in_gpus(self._gpus_of(pods)),
             reason=str(status.reason),
             message=status.message[:_MAX_MESSAGE_LENGTH],
             tier=tier,

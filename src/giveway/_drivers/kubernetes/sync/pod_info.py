@@ -91,6 +91,8 @@ class PodInfo:
     """The node that it is being bound to."""
     claim_plans: tuple[ClaimPlan, ...] = ()
     """What has to be written to its claims before it is bound."""
+    run_key: str = ""
+    """The key of its present run in the ledger."""
     record_sent: str | None = None
     """The signed record that is on its way to the API server."""
     deadline_note: DeadlineNote | None = None
@@ -284,6 +286,13 @@ class ClaimInfo:
     @property
     def has_gpus(self) -> bool:
         return any(device.gpu for device in self.devices)
+
+    @property
+    def is_left_alone(self) -> bool:
+        """Whether it holds GPUs for no pod, and not merely just before a bind or after an end."""
+        consumers = self.claim.status.reserved_for if self.claim else ()
+        is_passing = self.assumptions or any(each.resource == "pods" for each in consumers)
+        return self.group is not None and self.has_gpus and not is_passing
 
     def is_named_by(self, info: PodInfo) -> bool:
         """Say whether a pod's spec names it, so that it was not made for that pod alone."""

@@ -212,6 +212,8 @@ class ClaimCache:
             if claimed != info.claimed:
                 info.claimed = claimed
                 review.dirty.append(info.group)
+            if _note_charge(info, now):
+                review.dirty.append(info.group)
         return review
 
     def _review(self, claim: ClaimInfo, policy: Policy, now: float, review: Review) -> None:
@@ -367,6 +369,17 @@ class ClaimCache:
         # The same devices in another order would have the engine adopt the job again.
         is_same = len(charged) == len(info.claimed) and set(charged) == set(info.claimed)
         return info.claimed if is_same else tuple(charged)
+
+
+def _note_charge(info: PodInfo, now: float) -> bool:
+    """Keep in a pod's record what the ledger counts for it, and say whether that has changed."""
+    record = info.record
+    gpus = sum(device.share for device in info.claimed if device.gpu)
+    if record is None or gpus == record.claimed_gpus or not info.node:
+        return False
+    since = None if now == record.started_at else now
+    info.record = replace(record, claimed_gpus=gpus, charged_since=since)
+    return True
 
 
 def ids_for_record(devices: Iterable[ClaimedDevice]) -> tuple[str, ...]:
