@@ -31,6 +31,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "Two schedulers have allocated the same device. 'giveway status' names the claims."}
+      - alert: GivewayMigLayoutIsBroken
+        expr: giveway_mig_changing_nodes{step="broken"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A change of MIG layout has failed, and so has going back. 'giveway status' names the node."}
       - alert: GivewayGpusIdleWhileJobsWait
         expr: sum(giveway_idle_gpus) > 0 and sum(giveway_waiting_gpus) > 0
         for: 1h

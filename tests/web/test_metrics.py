@@ -67,6 +67,7 @@ def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
         "GivewayPolicyIsRefused": {"giveway_policy_refused": "0x100 1x100"},
         "GivewayGpuHasFailed": {"giveway_failed_gpus": "0x100 1x100"},
         "GivewayDeviceIsAllocatedTwice": {"giveway_devices_allocated_twice": "0x100 1x100"},
+        "GivewayMigLayoutIsBroken": {'giveway_mig_changing_nodes{step="broken"}': "0x100 1x100"},
         "GivewayGpusIdleWhileJobsWait": {
             "giveway_idle_gpus": "4x200",
             "giveway_waiting_gpus": "0x100 8x100",

@@ -54,6 +54,10 @@ markNodes: true
 # Give that taint a key that Cluster Autoscaler overlooks. With false, it is giveway.dev/kept.
 statusTaint: true
 
+# The ConfigMap that NVIDIA's mig-manager reads, as NAMESPACE/NAME. With this, Giveway may change
+# MIG layouts: it gets the rights to patch nodes and that ConfigMap. See docs/admin/mig.md.
+migConfigMap: ""
+
 # Namespaces whose new pods all go to Giveway, whatever their manifests say.
 # This needs MutatingAdmissionPolicy, which Kubernetes has by default from 1.36.
 optInNamespaces: []

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         StoredJobs,
         UsageQuery,
     )
+    from giveway._model.mig_changes import MigChange
     from giveway._protocol.status import (
         DrainResult,
         DryRunStatus,
@@ -272,6 +273,9 @@ class LocalBackend:
             if database and isinstance(database, str):
                 return database
         return str(self._home.ledger)
+
+    def change_mig_layouts(self, changes: Sequence[MigChange]) -> None:
+        raise UserError("on one machine, apply the plan with nvidia-mig-parted.")
 
     def mig_apply_command(self, node: str, config: str) -> str:
         return f"nvidia-mig-parted apply -f THIS_FILE -c {config}"

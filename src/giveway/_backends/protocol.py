@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NotRequired, Protocol, TypedDict
 
 from giveway._backends.job_spec import JobSpec
+from giveway._model.mig_changes import MigChange
 from giveway._protocol.status import (
     BookingStatus,
     DrainResult,
@@ -214,6 +215,9 @@ class Backend(Protocol):
 
     def ledger_address(self) -> str:
         """Return the file or URL of the scheduler's ledger, as far as it is known from here."""
+
+    def change_mig_layouts(self, changes: Sequence[MigChange]) -> None:
+        """Have the scheduler begin these. `status` then reports each under its `planned_at`."""
 
     def mig_apply_command(self, node: str, config: str) -> str:
         """Return the shell command that gives a node one of `giveway mig-plan`'s layouts."""

@@ -21,6 +21,7 @@ from giveway._engine.mig_plan import (
     MigStrategy,
     NodePlan,
     plan_mig_layouts,
+    plan_whole_cards,
     profiles_for,
 )
 from giveway._engine.quota.spend_limits import spend_limits_used
@@ -54,6 +55,7 @@ __all__ = [
     "mig_drain",
     "nodes_to_hold",
     "plan_mig_layouts",
+    "plan_whole_cards",
     "profiles_for",
     "spend_limits_used",
 ]

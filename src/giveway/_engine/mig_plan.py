@@ -162,6 +162,19 @@ def plan_mig_layouts(
     return plans, waiting
 
 
+def plan_whole_cards(nodes: Sequence[MigNode], *, busy_too: bool = False) -> list[NodePlan]:
+    """Return the plans that turn MIG off on these nodes' GPUs."""
+    plans = []
+    for node in nodes:
+        cards = dict(enumerate(node.cards))
+        changed = [n for n, card in cards.items() if card.slices is not None]
+        changed = [n for n in changed if busy_too or not cards[n].busy]
+        slices = tuple(None if n in changed else card.slices for n, card in cards.items())
+        if changed:
+            plans.append(NodePlan(node, slices, tuple(changed), serves=0))
+    return plans
+
+
 def _reluctance(card: MigCard) -> tuple[bool, bool]:
     """Sort idle GPUs before busy ones, and then those that are partitioned already."""
     return card.busy, card.slices is None

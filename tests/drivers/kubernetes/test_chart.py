@@ -59,6 +59,18 @@ def test_rights_follow_the_values(plane):
     assert ("resourceclaims/binding", "patch") in usual
 
 
+def test_the_rights_to_change_mig_layouts_come_only_with_the_config_map(plane):
+    off = rendered(plane, "--set=markNodes=false")
+    on = rendered(plane, "--set=markNodes=false,migConfigMap=gpu-operator/layouts")
+
+    assert rights(on) - rights(off) == {("nodes", "get"), ("nodes", "patch")}
+    assert "giveway-mig" not in str(off)
+    role, _ = (each for each in on if each["metadata"]["name"] == "giveway-mig")
+    assert role["metadata"]["namespace"] == "gpu-operator"
+    assert [rule["resourceNames"] for rule in role["rules"]] == [["layouts"]]
+    assert "--mig-config=gpu-operator/layouts" in str(on)
+
+
 def test_classes_and_the_right_to_delete_follow_the_policy(plane, tmp_path):
     def with_policy(overrides, *words):
         gold = f"gold: {{protected: true, overrides_budgets: {overrides}}}"

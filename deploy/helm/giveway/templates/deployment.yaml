@@ -54,6 +54,9 @@ spec:
             {{- if .Values.statusTaint }}
             - --status-taint
             {{- end }}
+            {{- with .Values.migConfigMap }}
+            - {{ printf "--mig-config=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- with .Values.prometheus.url }}
             - {{ printf "--prometheus=%s" . | quote }}

@@ -55,7 +55,7 @@ rules:
   - apiGroups: [kubeflow.org]
     resources: [pytorchjobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs, mpijobs]
     verbs: [get, patch]
-  {{- if .Values.markNodes }}
+  {{- if or .Values.markNodes .Values.migConfigMap }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
   {{- if include "giveway.tiersWith" (dict "policy" .Values.policy "flag" "overrides_budgets") | fromJsonArray }}

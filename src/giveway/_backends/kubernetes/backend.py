@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.kubernetes.changing.changes import Change
+from giveway._backends.kubernetes.changing.mig_layouts import request_changes
 from giveway._backends.kubernetes.changing.repeats import Repetition
 from giveway._backends.kubernetes.changing.snoozing import snooze
 from giveway._backends.kubernetes.cluster import Cluster, refuse
@@ -30,6 +31,7 @@ from giveway._backends.protocol import (
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, TOKEN, StateStore
 from giveway._kube.translate.keys import SCHEDULER_NAME
+from giveway._model.mig_changes import MigChange
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.status import (
@@ -160,6 +162,10 @@ class KubernetesBackend:
     def ledger_address(self) -> str:
         """Return the file that `serve --kubernetes` keeps, if it runs on this host."""
         return str(find_home().cluster_ledger)
+
+    def change_mig_layouts(self, changes: Sequence[MigChange]) -> None:
+        user = self._cluster.user_name()
+        self._cluster.call(lambda api: request_changes(api, changes, user))
 
     def mig_apply_command(self, node: str, config: str) -> str:
         return f"kubectl label node {node} nvidia.com/mig.config={config} --overwrite"

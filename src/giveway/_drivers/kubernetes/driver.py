@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.mig_records import MigRecords
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.deadline_notes import note_after, note_of
 from giveway._drivers.kubernetes.sync.dependencies import Dependencies
@@ -105,6 +106,7 @@ class KubernetesDriver:
         self._parser = PodParser(informers, self.engine.policy, signer)
         self.pods = PodCache(informers, self._parser)
         self.nodes = NodeCache(informers, self._parser)
+        self.mig = MigRecords(informers)
         self.suspended_owners = SuspendedOwners(informers, signer)
         self.jobs: JobSync[PodJob] = JobSync()
         self.claims = self._parser.claims
@@ -142,8 +144,10 @@ class KubernetesDriver:
         self._owners.note_changes(changes)
         self._devices.apply_changes(changes)
         node_changes = self.nodes.apply_changes(changes, now, now + self.loop.date_ahead)
-        if node_changes.maintenance_changed:
-            self.loop.set_drains(self.nodes.maintenance.entries)
+        if self.mig.refresh(changes, self.nodes.by_name) or node_changes.maintenance_changed:
+            self.loop.set_drains(self.nodes.maintenance.entries | self.mig.drains)
+        for name in self.mig.unsettled_nodes(now + self.loop.date_ahead):
+            self.nodes.failed_devices.pop(name, None)
 
         # 2. Find the other pods and groups that nodes, claims or timers have put out of date.
         if node_changes.all_pods_stale:

@@ -16,6 +16,7 @@ from giveway._drivers.kubernetes.execute.executor import Executor
 from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.metering.runs import RunRecorder
 from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
+from giveway._drivers.kubernetes.mig.changer import LayoutChanger
 from giveway._drivers.kubernetes.state_saver import StateSaver, load_dependencies, load_state
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.policy_events import announce_refusals
@@ -47,6 +48,7 @@ class ReplicaContext:
     sinks: Sinks
     prometheus: PrometheusAccess | None
     taint_key: str
+    mig_config: str | None = None
     monitoring: Monitoring | None = None
     """This is set only while the replica leads."""
 
@@ -100,6 +102,7 @@ class _Term:
         self._writer = BackgroundWriter(api)
         self._saver = StateSaver(driver, store, stored)
         self._marker = NodeMarker(api, driver, replica.taint_key)
+        self._layouts = LayoutChanger(api, driver, self._writer, replica.mig_config)
         self._suspender = Suspender(api, driver, signer)
         self._conflicts = DeviceConflicts(driver, self._writer)
         self._claim_binder = ClaimBinder(api, driver, self._writer, self._conflicts)
@@ -159,6 +162,7 @@ class _Term:
                 tasks.create_task(driver.loop.run()),
                 tasks.create_task(self._suspender.resume_forever()),
                 tasks.create_task(self._claim_binder.abandoned.run()),
+                tasks.create_task(self._layouts.run()),
                 tasks.create_task(self._monitor()),
                 tasks.create_task(
                     announce_refusals(self._api, self._writer, namespace, driver.loop.policy_file)
@@ -210,5 +214,6 @@ class _Term:
             self._marker.problem,
             *self._suspender.problems,
             *self._conflicts.problems(),
+            *self._layouts.problems(),
         ]
         return [*filter(None, problems), *self._monitoring.problems()]

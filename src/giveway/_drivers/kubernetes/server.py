@@ -46,6 +46,8 @@ class Options(NamedTuple):
     sinks: Sinks
     prometheus: PrometheusAccess | None
     status_taint: bool
+    mig_config: str | None
+    """The ConfigMap that NVIDIA's mig-manager reads, as NAMESPACE/NAME."""
 
 
 def serve(options: Options) -> None:
@@ -98,7 +100,13 @@ async def _run_replica(
     endpoint = CheckpointEndpoint(options.reports_url)
     taint_key = STATUS_TAINT if options.status_taint else RESERVATION_TAINT
     replica = ReplicaContext(
-        options.namespace, options.policy, endpoint, options.sinks, options.prometheus, taint_key
+        options.namespace,
+        options.policy,
+        endpoint,
+        options.sinks,
+        options.prometheus,
+        taint_key,
+        options.mig_config,
     )
     async with (
         answering_probes(options.health, elector.is_alive),

@@ -114,6 +114,11 @@ def _device_of(node: KubeNode, resource: str) -> Device:
     return Device(model, memory=memory // replicas, slice=gpu_slice)
 
 
+def profile_in_product(product: str) -> str:
+    """Return the MIG profile that a product's name has under the single strategy, or nothing."""
+    return _parse_profile(product.removesuffix("-SHARED").partition("-MIG-")[2])
+
+
 def _profile_in_labels(labels: Mapping[str, str]) -> str:
     """Return the MIG profile of a node under the single strategy, or else nothing."""
     product = labels.get(PRODUCT_LABEL, "")

@@ -1,12 +1,12 @@
-"""`giveway mig-plan` proposes MIG layouts for the waiting jobs. It changes no GPU itself."""
+"""`giveway mig-plan` proposes MIG layouts for the waiting jobs, and can have them applied."""
 
 import itertools
 import re
 import sys
+import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from collections.abc import Sequence
-from hashlib import sha256
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from giveway._backends.protocol import Backend
 from giveway._cli.options.backend import add_cluster, backend_of
 from giveway._cli.options.values import add_json, whole_number
-from giveway._cli.printing.output import print_json, ranges, remark
+from giveway._cli.printing.output import plain, print_json, ranges, remark
 from giveway._engine import (
     MigCard,
     MigNeed,
@@ -23,18 +23,25 @@ from giveway._engine import (
     MigState,
     NodePlan,
     plan_mig_layouts,
+    plan_whole_cards,
     profiles_for,
 )
 from giveway._model.mig import FAMILIES, family_of, parse_profile
+from giveway._model.mig_changes import MigChange, MigStep
+from giveway._model.mig_config import config_entries, config_name
 from giveway._protocol.errors import UserError, suggest
+from giveway._protocol.status import MigChangeStatus
 from giveway._protocol.units import count_of, parse_memory, show_memory
 
 EXAMPLES = [
     "giveway mig-plan --kubernetes > mig-config.yaml",
+    "giveway mig-plan --want 1g.10gb=7 --apply",
     "giveway mig-plan --model H100 --gpus 2 --want 3g.40gb=2 --want 10G=4",
 ]
 
 _KNOWN_MODELS = ", ".join(family.name for family in FAMILIES)
+_POLL_EVERY = 0.5
+_SEEN_WITHIN = 30.0
 _slice_count = whole_number(1, 10_000)
 
 
@@ -49,6 +56,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="plan for these too: a profile or an amount of memory, as in 3g.40gb=2 or 16G=4",
     )
     add("--busy", action="store_true", help="also change GPUs that must be drained first")
+    add("--whole", action="store_true", help="plan whole cards instead, with MIG off")
+    add("--apply", action="store_true", help="have the scheduler make the changes, and wait")
     add("--node", action="append", default=[], metavar="NAME", help="change only these nodes")
     add("--model", help=f"plan for idle GPUs of this model, and ask no scheduler: {_KNOWN_MODELS}")
     add("--gpus", type=whole_number(1, 64), metavar="N", help="how many of --model (default: 1)")
@@ -57,11 +66,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.apply and arguments.model:
+        raise UserError("--apply changes a scheduler's cards, and --model asks none. Drop one.")
+    if arguments.whole and (arguments.want or arguments.model):
+        raise UserError("--whole makes no slices, so it takes neither --want nor --model.")
     backend = backend_of(arguments)
     state = _read_state(arguments, backend)
     nodes = _chosen_nodes(state, arguments.node)
-    needs = (*state.waiting, *arguments.want)
-    plans, unmet = plan_mig_layouts(MigState(nodes, needs), busy_too=arguments.busy)
+    if arguments.whole:
+        plans, unmet = plan_whole_cards(nodes, busy_too=arguments.busy), Counter[MigNeed]()
+    else:
+        needs = (*state.waiting, *arguments.want)
+        plans, unmet = plan_mig_layouts(MigState(nodes, needs), busy_too=arguments.busy)
     unserved = [
         {
             "slice": _describe(need),
@@ -70,16 +86,59 @@ def main(arguments: Namespace) -> int:
         }
         for need, count in unmet.items()
     ]
-    if arguments.json:
-        changes = [_plan_as_json(plan) for plan in plans]
-        print_json({"config": _config_file(plans), "nodes": changes, "unserved": unserved})
-    else:
-        _print_plans(plans, backend)
+    if not arguments.json:
+        if not arguments.apply:
+            _print_plans(plans, backend)
         for entry in unserved:
             remark(f"no slice for {entry['count']} of {entry['slice']}: {entry['why']}.")
-        if not plans and not unserved:
+        if arguments.whole and not plans:
+            remark("no card has MIG on." if arguments.busy else "no idle card has MIG on.")
+        elif not plans and not unserved:
             remark("no job waits for a MIG slice. Name some with --want.")
-    return 1 if unserved and not plans else 0
+    applied = _apply(plans, backend, arguments) if arguments.apply and plans else []
+    if arguments.json:
+        changes = [_plan_as_json(plan) for plan in plans]
+        report = {"config": _config_file(plans), "nodes": changes, "unserved": unserved}
+        print_json({**report, "changes": applied} if arguments.apply else report)
+    has_failed = any(change["step"] != MigStep.DONE for change in applied)
+    return 1 if has_failed or (unserved and not plans) else 0
+
+
+# Applying a plan.
+
+
+def _apply(plans: list[NodePlan], backend: Backend, arguments: Namespace) -> list[MigChangeStatus]:
+    """Ask for the changes, and follow them to their ends. They go on if the command is stopped."""
+    changes = [plan.as_change(time.time(), stops_jobs=arguments.busy) for plan in plans]
+    backend.change_mig_layouts(changes)
+    seen: dict[str, MigChangeStatus] = {}
+    seen_at = time.monotonic()
+    while awaited := [each for each in changes if not _is_over(seen.get(each.node))]:
+        time.sleep(_POLL_EVERY)
+        for report in _reports_of(awaited, backend):
+            seen_at = time.monotonic()
+            if report != seen.get(report["node"]) and not arguments.json:
+                print(plain(f"On node {report['node']}, {report['text']}."), flush=True)
+            seen[report["node"]] = report
+        if time.monotonic() > seen_at + _SEEN_WITHIN:
+            raise UserError(
+                f"no scheduler reports the change on node {awaited[0].node}. "
+                "It may yet be made: see 'giveway status'."
+            )
+    return list(seen.values())
+
+
+def _reports_of(changes: list[MigChange], backend: Backend) -> list[MigChangeStatus]:
+    status = backend.status()
+    if "models" in status and not status["server"]["leader"]:
+        return []  # What the last leader published says nothing of the present.
+    wanted = {(change.node, change.planned_at) for change in changes}
+    reports = status.get("mig_changes", [])
+    return [each for each in reports if (each["node"], each["planned_at"]) in wanted]
+
+
+def _is_over(report: MigChangeStatus | None) -> bool:
+    return report is not None and (report["has_ended"] or report["step"] == MigStep.BROKEN)
 
 
 # What to plan for.
@@ -130,27 +189,9 @@ def _chosen_nodes(state: MigState, names: Sequence[str]) -> tuple[MigNode, ...]:
 # The plan, in the format of NVIDIA's mig-manager.
 
 
-def _config_name(plan: NodePlan) -> str:
-    """Name a layout by its content, since mig-manager acts only when a node's label changes."""
-    digest = sha256(repr(plan.slices).encode()).hexdigest()
-    return f"giveway-{digest[:8]}"
-
-
 def _config_file(plans: list[NodePlan]) -> dict[str, object]:
-    configs = {_config_name(plan): _config_entries(plan) for plan in plans}
+    configs = {config_name(plan.slices): config_entries(plan.slices) for plan in plans}
     return {"version": "v1", "mig-configs": configs}
-
-
-def _config_entries(plan: NodePlan) -> list[dict[str, object]]:
-    """Return an entry for each distinct layout of a node's GPUs. None is a GPU with MIG off."""
-    entries = []
-    for layout in dict.fromkeys(plan.slices):
-        numbers = [number for number, slices in enumerate(plan.slices) if slices == layout]
-        entry: dict[str, object] = {"devices": numbers, "mig-enabled": layout is not None}
-        if layout is not None:
-            entry["mig-devices"] = dict(Counter(layout))
-        entries.append(entry)
-    return entries
 
 
 def _changes_a_busy_gpu(plan: NodePlan) -> bool:
@@ -160,7 +201,7 @@ def _changes_a_busy_gpu(plan: NodePlan) -> bool:
 def _plan_as_json(plan: NodePlan) -> dict[str, object]:
     return {
         "node": plan.node.name,
-        "config": _config_name(plan),
+        "config": config_name(plan.slices),
         "cards": plan.changed,
         "serves": plan.serves,
         "busy": _changes_a_busy_gpu(plan),
@@ -173,13 +214,14 @@ def _print_plans(plans: list[NodePlan], backend: Backend) -> None:
         return
     for plan in plans:
         node = plan.node.name
-        print(f"# {node}: room for {count_of(plan.serves, 'more slice')} that jobs wait for.")
+        room = f"room for {count_of(plan.serves, 'more slice')} that jobs wait for"
+        print(f"# {node}: {room if plan.serves else 'whole cards'}.")
         for layout, numbers in itertools.groupby(plan.changed, key=plan.slices.__getitem__):
             slices = ", ".join(f"{count} x {profile}" for profile, count in Counter(layout).items())
             print(f"#   GPU {ranges(list(numbers))}: {slices or 'whole'}")
         if _changes_a_busy_gpu(plan):
             print("#   Jobs are running there. Drain them first: a new layout ends a GPU's work.")
-        print(f"#   {backend.mig_apply_command(node, _config_name(plan))}")
+        print(f"#   {backend.mig_apply_command(node, config_name(plan.slices))}")
     yaml = YAML()
     yaml.default_flow_style = None
     yaml.dump(_config_file(plans), sys.stdout)

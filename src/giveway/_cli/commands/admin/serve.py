@@ -48,6 +48,7 @@ _CLUSTER_OPTIONS = (
     "lease_seconds",
     "prometheus",
     "status_taint",
+    "mig_config",
 )
 
 
@@ -76,6 +77,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--status-taint",
         action="store_true",
         help="taint reserved nodes with a key that Cluster Autoscaler overlooks",
+    )
+    add(
+        "--mig-config",
+        type=_config_map,
+        metavar="NAMESPACE/NAME",
+        help="mig-manager's ConfigMap, through which MIG layouts may be changed",
     )
     add(
         "--lease-seconds",
@@ -244,8 +251,15 @@ def _serve_a_cluster(arguments: Namespace) -> None:
             sinks_of(sink_options(arguments), find_home().cluster_ledger),
             prometheus_of(arguments),
             arguments.status_taint,
+            arguments.mig_config,
         )
     )
+
+
+def _config_map(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*", text):
+        raise ArgumentTypeError("write NAMESPACE/NAME, as in gpu-operator/mig-config.")
+    return text
 
 
 def _reports_url(arguments: Namespace) -> str | None:

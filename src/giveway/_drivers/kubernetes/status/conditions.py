@@ -1,5 +1,6 @@
 """This module shows why each pending pod waits, in its PodScheduled condition and in an Event."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import UTC
@@ -19,10 +20,12 @@ from giveway._model.events import Adopted
 from giveway._model.reasons import (
     HELD_BY_POLICY,
     AwaitingJobs,
+    AwaitingLayout,
     AwaitingRelease,
     AwaitingTasks,
     Booked,
     InsufficientGpus,
+    LayoutStays,
     NotBefore,
     OnHold,
     Reason,
@@ -139,6 +142,9 @@ def _job_status(
         # A countdown would soon be wrong, as the condition is written again only for a new kind.
         kind += f" {reason.period} {reason.period.has_begun(now)}"
         message = _describe_by_dates(reason, now, date_ahead)
+    if isinstance(reason, AwaitingLayout | LayoutStays):
+        kind += f" {reason}"
+        message = reason.describe(math.inf)  # This leaves out the countdown.
     if is_short_of_nodes:
         condition_reason = _UNSCHEDULABLE
     elif isinstance(reason, AwaitingRelease):

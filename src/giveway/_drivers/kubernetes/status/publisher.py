@@ -98,6 +98,8 @@ class Publisher:
             calendar = self._driver.loop.calendar()
             self._announcer.update(calendar)
             self._marker.booked_nodes = nodes_about_to_be_reserved(calendar, time.time())
+            # A node that is being cut is empty too, and an autoscaler would remove it.
+            self._marker.booked_nodes.update(*(e.nodes for e in self._driver.mig.drains.values()))
             await _pause(worked=time.monotonic() - began_at, at_least=_CALENDAR_EVERY)
             await self._writer.wait_for_lull(_PUT_OFF_FOR)
 

@@ -29,6 +29,7 @@ from giveway._service.reports import (
     deadline_report,
     idle_report,
     in_gpus,
+    mig_change_reports,
     reason_report,
     team_reports,
 )
@@ -115,6 +116,7 @@ def status_of(
         "calendar": abridged([with_failures(driver, booking) for booking in calendar]),
         "models": _model_reports(driver),
         "mig": msgspec.to_builtins(mig_state(driver, calendar)),
+        "mig_changes": mig_change_reports(engine),
         "teams": teams[:_MAX_TEAMS],
         "job_counts": job_counts,
         "jobs": jobs,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from giveway._kube.objects.core import KubeNode
+from giveway._kube.stored.mig_record import MIG_CHANGE
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.maintenance import (
     MAINTENANCE,
@@ -178,7 +179,7 @@ def _our_annotations(node: KubeNode) -> dict[str, str]:
     found = {
         key: value
         for key, value in node.metadata.annotations.items()
-        if key.startswith(PREFIX) and key != RESERVATION_TAINT
+        if key.startswith(PREFIX) and key not in (RESERVATION_TAINT, MIG_CHANGE)
     }
     if MAINTENANCE in node.metadata.labels:
         found.setdefault(MAINTENANCE, node.metadata.labels[MAINTENANCE])
