@@ -1,7 +1,8 @@
 """These helpers make nodes that offer devices, make claims on them, and check what was given.
 
 A node offers its cards as "gpu", those of one model under its name, a quarter of any card as
-"quarter", its NICs as "nic", and the partitions of cards that can be cut as "1g" and "2g".
+"quarter", its NICs as "nic", and the partitions of cards that can be cut as "1g" and "2g", or
+both as "slice".
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from giveway._model.resources import WHOLE, Device, Node
 QUARTERS = 4
 PARTITIONS = {"1g": [(0,), (1,), (2,), (3,)], "2g": [(0, 1), (1, 2)]}
 """The quarters of a card that each placement of a profile takes."""
+PROFILES = {"1g": "1g.10gb", "2g": "2g.20gb"}
 
 
 def offering(name, models, *, nics=0, cut=(), per_root=2):
@@ -35,9 +37,12 @@ def offering(name, models, *, nics=0, cut=(), per_root=2):
                 extended |= counters
                 share = len(quarters) * WHOLE // QUARTERS
                 device = f"{card}-{profile}-{quarters[0]}"
-                offers[profile].append(
-                    DeviceOffer(device, card, share, (*counters.items(),), **about)
+                consumes = tuple(counters.items())
+                offer = DeviceOffer(
+                    device, card, share, consumes, **about, profile=PROFILES[profile]
                 )
+                for key in (profile, "slice"):
+                    offers[key].append(offer)
     for number in range(nics):
         nic, root = f"{name}/nic-{number}", f"root-{number}"
         extended[nic] = 1
@@ -76,6 +81,7 @@ def random_node(name, chance):
 def random_claims(chance):
     requests = ["1 gpu", "1 gpu", "2 gpu", "1 A", "2 B", "1 nic", "1 quarter", "2 quarter", "1 1g"]
     requests += ["2 1g", "1 2g", "all B", "all nic", "1 B or 2 A", "4 gpu or 1 gpu", "1 A or 1 nic"]
+    requests += ["1 slice", "3 slice", "3 gpu"]
     rules = chance.choice([{}] * 4 + [{"same": "root"}, {"same": "card"}, {"distinct": "root"}])
     return claiming(*chance.choices(requests, k=chance.choice([1, 1, 1, 2, 2, 3])), **rules)
 
@@ -126,4 +132,6 @@ def check_claims(node, binding, everyone_here):
             shares[each.gpu] += each.share
         held = {node.devices[number].id: share for number, share in binding.shares_by_device()}
         assert held == +shares, "charged for other devices"
+        profiles = sorted(each.profile for each in binding.claimed if each.profile)
+        assert list(binding.task.claimed_slices) == profiles, "charged for other slices"
         assert binding.task.gpus == shares.total(), "charged for another amount"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import deque
+from collections.abc import Sequence
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -33,7 +34,7 @@ from giveway._engine.base.mig_view import MigView
 from giveway._engine.base.reservation import NOMINATION, RESTART, Purpose, Reservation
 from giveway._engine.base.timers import Timers
 from giveway._engine.cluster.cluster import Cluster
-from giveway._engine.placement.flavors import Flavors
+from giveway._engine.placement.flavors import Flavor, Flavors
 from giveway._engine.placement.limits import Limits
 from giveway._engine.placement.packing import Packing
 from giveway._engine.queue import Queue
@@ -44,7 +45,7 @@ from giveway._model.events import Event, Hours
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import Admitted
-from giveway._model.resources import ALL_MODELS, Amounts, Node, Placement
+from giveway._model.resources import ALL_MODELS, Amounts, Node, Placement, Task
 from giveway._policy.admission import tier_at_or_below
 from giveway._policy.schema import Policy
 
@@ -150,9 +151,19 @@ class State:
         """Say whether a job is to be protected, if its team's cap has room for it."""
         return self.policy.tiers[job.tier].protected and not job.is_replica
 
-    def limits_for(self, job: JobInfo, usage: Amounts, *, as_allocated: bool = False) -> Limits:
-        """Return what says whether a job's limits let it start on these GPUs."""
-        return Limits(self.quotas, self.cluster.open_capacity, job, usage, as_allocated)
+    def limits_for(
+        self,
+        job: JobInfo,
+        usage: Amounts,
+        tasks: Sequence[Task] | None = None,
+        *,
+        as_allocated: bool = False,
+    ) -> Limits:
+        """Return what says whether a job's limits let it start on these GPUs, as these tasks."""
+        return Limits(self.quotas, self.cluster.open_capacity, job, usage, tasks, as_allocated)
+
+    def limits_on(self, job: JobInfo, flavor: Flavor) -> Limits:
+        return self.limits_for(job, flavor.usage, flavor.request.tasks)
 
     def admitted(self, job: JobInfo) -> Admitted:
         """Return the reason for which a job runs."""

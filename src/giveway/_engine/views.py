@@ -213,7 +213,7 @@ class Views:
             charges = {}
             for limit in job.limits:
                 for resource, most in limit.most.items():
-                    wanted = job.charge(usage).get(resource, 0)
+                    wanted = job.charge(usage, job.request.tasks).get(resource, 0)
                     used = limit.planned.get(resource, 0) + admitted[limit, resource]
                     if wanted and used + wanted > most:
                         return False

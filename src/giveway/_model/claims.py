@@ -16,7 +16,7 @@ ExtendedResources = tuple[tuple[str, int], ...]
 """Any other resources that a node counts, by name. A node has none of one that it omits."""
 
 MOST_VARIANTS = 64
-"""How many combinations of a task's alternatives, and sizes of device, are tried."""
+"""How many combinations of a task's alternatives, and of sizes of device, are tried."""
 
 
 class DeviceOffer(Struct, frozen=True, gc=False):
@@ -37,6 +37,8 @@ class DeviceOffer(Struct, frozen=True, gc=False):
     """Values are equal only if their types are."""
     location: tuple[str, ...] = ()
     """Where it is in the node, widest first, such as its NUMA node and then its PCIe root."""
+    profile: str = ""
+    """Its MIG profile, whether it has been cut already or would be on demand."""
 
 
 class DeviceChoice(Struct, frozen=True):
@@ -58,17 +60,23 @@ class AttributeRule(Struct, frozen=True):
     """Whether each is to have another value instead."""
 
 
+class DeviceSize(Struct, frozen=True, order=True, gc=False):
+    """This is all about a claimed GPU, or part of one, that decides what it is charged as."""
+
+    share: int
+    """The thousandths of a GPU that it takes."""
+    is_exclusive: bool
+    """Whether it has one of the node's Devices to itself."""
+    profile: str = ""
+
+
 class Resolution(Struct, frozen=True):
     """A resolution settles how a request is met, so that it is known what it is charged as."""
 
     choice: int
     """Its index among the request's choices."""
-    gpus: int = 0
-    """The thousandths of a GPU that all of its devices take together."""
-    share: int = 0
-    """What each of them takes, or the smallest if the choice is of all. 0 means no GPU."""
-    is_exclusive: bool = True
-    """Whether each has one of the node's Devices to itself."""
+    sizes: tuple[DeviceSize, ...] = ()
+    """One for each of its devices that is a GPU, in order. Any other devices are not GPUs."""
 
 
 class Claims(Struct, frozen=True, cache_hash=True):
@@ -95,10 +103,11 @@ class Claims(Struct, frozen=True, cache_hash=True):
 
 
 class ClaimedDevice(Struct, frozen=True, gc=False):
-    """This is a device that a task has been given. The last four fields are those of its offer."""
+    """This is a device that a task has been given. The last five fields are those of its offer."""
 
     choice: str
     device: str
     gpu: str = ""
     share: int = 0
     consumes: ExtendedResources = ()
+    profile: str = ""

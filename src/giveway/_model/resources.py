@@ -156,6 +156,8 @@ class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 
     `devices`, `share` and `slice` then describe only one of the smallest.
     """
+    claimed_slices: tuple[str, ...] = ()
+    """The profile of each MIG slice that its claims get. The engine works this out."""
 
     @property
     def gpus(self) -> int:
@@ -165,7 +167,7 @@ class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         """Return the task as its job states it. An unresolved request has the smallest share."""
         task = replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
         if claims := self.claims:
-            task = replace(task, claims=replace(claims, resolved=()))
+            task = replace(task, claims=replace(claims, resolved=()), claimed_slices=())
             if claims.gpu_count:
                 task = replace(task, devices=claims.gpu_count, slice=UNPARTITIONED, gpus_in_all=0)
                 task = replace(task, share=0 if claims.may_do_without else 1)
@@ -227,11 +229,14 @@ class Request(Struct, frozen=True, cache_hash=True, gc=False):
 
     @lru_cache(maxsize=_MOST_REQUESTS_CACHED)  # noqa: B019
     def mig_slices(self, *, as_placed: bool) -> Amounts:
-        """Count the slices that it asks for by profile, or holds. The caller must not change it."""
+        """Count the slices that it asks for by profile, or holds, other than by a claim.
+
+        The caller must not change the result.
+        """
         slices: Amounts = {}
         for task in self.tasks:
             source = task.slice if as_placed else task.device_request
-            if source and source.profile:
+            if source and source.profile and not task.claimed_slices:
                 add_amounts(slices, {MIG_SLICES + source.profile: task.devices})
         return slices
 

@@ -128,6 +128,71 @@ def test_a_teams_limit_counts_claimed_gpus(cluster):
     assert claim(cluster, "1 gpu").waiting
 
 
+def test_a_teams_limit_on_slices_counts_claimed_ones_whatever_they_were_asked_as(cluster):
+    fleet(cluster, "AA", cut=(0, 1))
+    cluster.team("a", mig_limit={"1g.10gb": 2})
+    first = claim(cluster, "2 1g")
+
+    named, any_slice = claim(cluster, "1 1g"), claim(cluster, "1 slice")
+    assert "2 MIG 1g.10gb slices" in named.reason.describe(0)
+    assert [each.profile for each in any_slice.placement[0].claimed] == ["2g.20gb"]
+    assert "2 MIG 1g.10gb slices" in claim(cluster, "3 1g").reason.describe(0)
+
+    cluster.finish(first)
+    assert named.running
+
+
+def test_a_higher_tier_takes_its_teams_limit_on_slices_from_a_lower_one(cluster):
+    fleet(cluster, "A", cut=(0,))
+    cluster.team("a", mig_limit={"1g.10gb": 1})
+    lower = claim(cluster, "1 1g", tier="experiment")
+    cluster.restart()
+
+    job = claim(cluster, "1 1g", tier="critical")
+    cluster.advance("1m")
+
+    assert (job.running, lower.running) == (True, False)
+
+
+def test_slices_of_one_request_differ_in_size_only_if_they_have_to(cluster):
+    fleet(cluster, "A", cut=(0,))
+    node = cluster.nodes["n0"]
+    even = claim(cluster, "2 slice")
+    assert even.claimed == ["gpu-0-1g-0", "gpu-0-1g-1"]
+    cluster.finish(even)
+
+    cluster.set_node(replace(node, offers={"slice": node.offers["slice"][3:]}))
+
+    assert claim(cluster, "2 slice").view.gpus == 3 * WHOLE // 4
+
+
+def test_gpus_of_one_task_differ_in_model_only_if_they_have_to(cluster):
+    fleet(cluster, "AB", "BB")
+
+    assert [claim(cluster, "2 gpu").nodes for _ in range(2)] == [["n1"], ["n0"]]
+
+
+def test_a_search_that_gives_up_says_so(cluster):
+    # Each card has room for one such slice, which no count shows.
+    fleet(cluster, "A" * 14, cut=range(14))
+
+    assert "the search for its devices gave up" in claim(cluster, "15 2g").reason.describe(0)
+
+
+def test_distinct_values_are_counted_and_not_searched_for(cluster):
+    fleet(cluster, "A" * 8, cut=range(8))
+
+    for requests in (["9 1g"], ["4 1g", "5 2g"]):
+        job = claim(cluster, *requests, distinct="card")
+        assert "cannot meet all of its claims" in job.reason.describe(0)
+
+
+def test_claims_with_more_mixes_of_sizes_than_are_tried_say_so(cluster):
+    fleet(cluster, "A", cut=(0,))
+
+    assert "only 64 mixes of sizes" in claim(cluster, *["1 slice"] * 7).reason.describe(0)
+
+
 def test_only_the_holder_of_a_suitable_device_is_preempted(cluster):
     fleet(cluster, "AAAA", nics=2)
     with_nic = [claim(cluster, "1 gpu", "1 nic", same="root", tier="experiment") for _ in range(2)]
@@ -265,7 +330,6 @@ def test_a_claim_starts_whenever_an_exhaustive_search_finds_it_devices(seed):
     chance = random.Random(seed)
     cluster = Cluster().policy(preemption={"enabled": False})
     node = random_node("n0", chance)
-    node = replace(node, devices=tuple(replace(each, model="A") for each in node.devices))
     cluster.set_node(node)
     running = []
     for _ in range(25):

@@ -121,11 +121,12 @@ def _borrows_gpus(state: State, attempt: Attempt) -> bool:
 def limit_in_the_way(state: State, job: JobInfo, placement: Placement) -> Reason | None:
     if not state.quotas.is_limited(job):
         return None
-    return state.limits_for(job, state.cluster.usage_of(placement)).obstacle()
+    tasks = [binding.task for binding in placement]
+    return state.limits_for(job, state.cluster.usage_of(placement), tasks).obstacle()
 
 
 def is_at_user_limit(state: State, attempt: Attempt) -> bool:
-    limits = state.limits_for(attempt.job, attempt.flavor.usage)
+    limits = state.limits_on(attempt.job, attempt.flavor)
     return isinstance(limits.obstacle(), AtUserLimit)
 
 
@@ -134,7 +135,7 @@ def limits_reached(state: State, attempts: list[Attempt]) -> LimitsReached:
     return [
         [
             limit
-            for limit, resource, *_ in state.limits_for(each.job, each.flavor.usage).reached()
+            for limit, resource, *_ in state.limits_on(each.job, each.flavor).reached()
             if limit.is_of_a_user or not is_of_gpus(resource)
         ]
         for each in attempts

@@ -23,7 +23,7 @@ _SPARED_JOBS_NAMED = 16
 
 def explain_wait(state: State, attempt: Attempt) -> Reason:
     """Return the first obstacle that applies, going from the broadest to the most particular."""
-    limits = state.limits_for(attempt.job, attempt.flavor.usage)
+    limits = state.limits_on(attempt.job, attempt.flavor)
     if reason := limits.obstacle() or _why_a_free_place_is_denied(state, attempt):
         return reason
     shortage = _why_too_few_gpus(state, attempt) or _why_free_gpus_do_not_suit(state, attempt)

@@ -83,7 +83,7 @@ class Planner:
 
         # 1. Some jobs may not preempt at all, or not now.
         if job.is_replica:
-            obstacle = state.limits_for(job, attempts[0].flavor.usage).obstacle()
+            obstacle = state.limits_on(job, attempts[0].flavor).obstacle()
             return Refusal(obstacle or reasons.AwaitingIdleGpus(), inadmissible=True)
         holders = [held_back_for(state, attempt) for attempt in attempts]
         if holders[0] and all(holders):
@@ -145,7 +145,7 @@ class Planner:
         """Say quickly whether it is at its user's limit, and may preempt none of their jobs."""
         state = self._state
         job = attempt.job
-        for limit, *_ in state.limits_for(job, attempt.flavor.usage).reached():
+        for limit, *_ in state.limits_on(job, attempt.flavor).reached():
             if limit.is_of_a_user:
                 others = state.quotas.jobs_under[limit]
                 return not any(may_preempt(job, other, state.policy) for other in others)

@@ -68,7 +68,7 @@ def _reserve(state: State, attempt: Attempt) -> Refusal | None:
     awaited = [job for job, cost in plan.victims.items() if cost.reason is None]
     all_gone_by = max((_gone_by(state, job) for job in awaited), default=math.inf)
     # GPUs that its team's limit would not let it use are not worth keeping idle.
-    within_quota = state.limits_for(attempt.job, attempt.flavor.usage).obstacle() is None
+    within_quota = state.limits_on(attempt.job, attempt.flavor).obstacle() is None
 
     # The GPUs are held for a while from when they are first held against any team, and then lent.
     against, next_ahead_at = teams_ahead_of(state, attempt, to_preempt=False)

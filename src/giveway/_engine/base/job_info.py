@@ -34,7 +34,17 @@ from giveway._model.gates import Gate
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import StopReason
-from giveway._model.resources import ALL_MODELS, JOBS, Amounts, Binding, Placement, Request
+from giveway._model.resources import (
+    ALL_MODELS,
+    JOBS,
+    MIG_SLICES,
+    Amounts,
+    Binding,
+    Placement,
+    Request,
+    Task,
+    add_amounts,
+)
 from giveway._policy.schema import Policy, Preemption
 
 
@@ -210,13 +220,20 @@ class JobInfo:
         since = self.progress.waiting_since
         return self.spec.submitted_at if since is None else since
 
-    def charge(self, gpus: Amounts) -> Amounts:
-        """Return what it counts as against limits, with these GPUs."""
+    def charge(self, gpus: Amounts, tasks: Iterable[Task] | None = None) -> Amounts:
+        """Return what it counts as against limits, with these GPUs.
+
+        `tasks` are its own with their claims resolved. Without them, it counts as it is placed.
+        """
         is_a_job = not (self.is_replica or self.external or self.spec.completes_gang)
         # A driver knows only what an external job holds, and not what it asked for.
         request = self.request if self.external else self.spec.request
         slices = request.mig_slices(as_placed=self.external)
-        return {**gpus, **slices, **self.request.cpus_and_memory, JOBS: int(is_a_job)}
+        charge = {**gpus, **slices, **self.request.cpus_and_memory, JOBS: int(is_a_job)}
+        for task in [binding.task for binding in self.placement] if tasks is None else tasks:
+            for profile in task.claimed_slices:
+                add_amounts(charge, {MIG_SLICES + profile: 1})
+        return charge
 
     def starving_at(self, rules: Preemption) -> float | None:
         """Return when the job will have been overtaken for too long, if it has been at all."""

@@ -6,11 +6,12 @@ already, then one near those chosen so far, and then one that leaves the most ro
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from giveway._engine.cluster.identities import part_of
 from giveway._engine.cluster.resources import DeviceTypes, Resources
-from giveway._model.claims import AttributeRule, ClaimedDevice, DeviceOffer, Resolution
+from giveway._model.claims import AttributeRule, ClaimedDevice, DeviceOffer, DeviceSize
 from giveway._model.resources import Node, Task
 
 _MOST_STEPS = 4000
@@ -26,7 +27,7 @@ class _Candidate(NamedTuple):
 
 
 class _Need(NamedTuple):
-    """A _Need is one resolved request of one task."""
+    """A _Need is the devices of one size that one request of one task wants."""
 
     task: int
     choice: str
@@ -67,6 +68,11 @@ class ClaimSearch:
         """A cache of `_uses_of`."""
         self._steps_left = _MOST_STEPS
 
+    @property
+    def has_given_up(self) -> bool:
+        """Whether it has stopped at its bound, so that it may have missed a valid choice."""
+        return self._steps_left <= 0
+
     def devices_for(
         self, tasks: Sequence[Task], *, best: bool
     ) -> list[tuple[ClaimedDevice, ...]] | None:
@@ -76,6 +82,8 @@ class ClaimSearch:
                 return None
         if not self._needs:
             return [() for _ in tasks]
+        if len(self._needs) > 1 and self._is_plainly_too_much():
+            return None
         # The request with the least to choose from goes first, so that dead ends show early.
         self._needs.sort(key=lambda need: len(need.candidates) - need.devices)
         offers = {each.offer.device: each.offer for need in self._needs for each in need.candidates}
@@ -91,7 +99,7 @@ class ClaimSearch:
         claimed: list[list[ClaimedDevice]] = [[] for _ in tasks]
         for need, (offer, _) in min(found, key=self._demerit) if len(found) > 1 else found[0]:
             device = ClaimedDevice(
-                need.choice, offer.device, offer.gpu, offer.share, offer.consumes
+                need.choice, offer.device, offer.gpu, offer.share, offer.consumes, offer.profile
             )
             claimed[need.task].append(device)
         return [tuple(devices) for devices in claimed]
@@ -105,24 +113,43 @@ class ClaimSearch:
         for choice, resolution in zip(claims.choices, claims.resolved, strict=True):
             offers = self._node.offers.get(choice.key, ())
             rules = [rule for rule in claims.rules if choice.name in rule.choices]
-            if choice.count is None and sum(offer.share for offer in offers) != resolution.gpus:
+            by_size: dict[DeviceSize | None, list[DeviceOffer]] = {}
+            for offer in offers:
+                by_size.setdefault(self._size_of(offer), []).append(offer)
+            wanted: Counter[DeviceSize | None] = Counter(resolution.sizes)
+            if others := (choice.count or len(offers)) - len(resolution.sizes):
+                wanted[None] = others
+            if not offers or others < 0:
                 return False
-            if choice.count is not None:
-                offers = tuple(offer for offer in offers if self._is_as(offer, resolution))
-            candidates = [each for offer in offers if (each := self._candidate(offer, rules))]
-            count = len(offers) if choice.count is None else choice.count
-            if not offers or len(candidates) < count:
-                return False
-            self._needs.append(_Need(position, choice.name, count, candidates, rules))
+            for size, count in wanted.items():
+                alike = by_size.get(size, ())
+                candidates = [each for offer in alike if (each := self._candidate(offer, rules))]
+                if len(candidates) < count:
+                    return False
+                self._needs.append(_Need(position, choice.name, count, candidates, rules))
         return True
 
-    def _is_as(self, offer: DeviceOffer, resolution: Resolution) -> bool:
-        if offer.share != resolution.share:
-            return False
+    def _size_of(self, offer: DeviceOffer) -> DeviceSize | None:
         if not offer.gpu:
+            return None
+        return part_of(self._node.devices[self._numbers[offer.gpu]], offer).size
+
+    def _is_plainly_too_much(self) -> bool:
+        """Count what the needs want together, since the search would try every way to fail."""
+        needs = self._needs
+        wanted = sum(need.devices * need.candidates[0].offer.share for need in needs)
+        gpus = {each.number for need in needs for each in need.candidates}
+        if wanted > sum(self._gpus_left[number] for number in gpus if number is not None):
             return True
-        size = self._node.devices[self._numbers[offer.gpu]].slice.size
-        return (offer.share == size) == resolution.is_exclusive
+        for task, rule in {(need.task, rule) for need in needs for rule in need.rules}:
+            bound = [need for need in needs if need.task == task and rule in need.rules]
+            values = [_values(rule, need.candidates) for need in bound]
+            if rule.distinct:
+                if len(set.union(*values)) < sum(need.devices for need in bound):
+                    return True
+            elif not set.intersection(*values):
+                return True
+        return False
 
     def _candidate(self, offer: DeviceOffer, rules: list[AttributeRule]) -> _Candidate | None:
         number = self._numbers[offer.gpu] if offer.gpu else None
@@ -174,10 +201,12 @@ class ClaimSearch:
     ) -> Generator[list[_Candidate], None, None]:
         """Take each candidate in turn, and yield those that have not been tried yet."""
         usable = [each for each in candidates if self._may_take(need, each)]
+        if any(len(_values(rule, usable)) < missing for rule in need.rules if rule.distinct):
+            return
         usable.sort(key=self._order)
         tried: set[Hashable] = set()
         for position, candidate in enumerate(usable[: max(0, len(usable) - missing + 1)]):
-            if self._steps_left <= 0:
+            if self.has_given_up:
                 return
             if tried and self._look_of(candidate) in tried:
                 continue
@@ -258,6 +287,10 @@ class ClaimSearch:
         room = sum(self._free_at[location] for location in {offer.location for offer in offers})
         # The worst link sets the pace of a ring, so it counts before the others.
         return busy, -min(links), -sum(links), room
+
+
+def _values(rule: AttributeRule, candidates: Iterable[_Candidate]) -> set[str]:
+    return {candidate.offer.attributes[rule.attribute] for candidate in candidates}
 
 
 def _nearness(one: DeviceOffer, other: DeviceOffer) -> int:

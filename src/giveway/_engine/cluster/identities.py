@@ -1,11 +1,12 @@
 """This module ties devices' identities to the indexes by which the engine knows them."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._model.claims import ClaimedDevice, Resolution
+from giveway._model.claims import ClaimedDevice, DeviceOffer, DeviceSize, Resolution
 from giveway._model.resources import (
     UNPARTITIONED,
     WHOLE,
@@ -19,6 +20,18 @@ from giveway._model.resources import (
 )
 
 _NO_DEVICE = Slice(0)
+
+
+class Part(NamedTuple):
+    """A Part is what a claim takes of one of a node's devices, with the slice that this is."""
+
+    size: DeviceSize
+    of: Slice
+
+
+def part_of(device: Device, taken: DeviceOffer | ClaimedDevice) -> Part:
+    is_exclusive = taken.share == device.slice.size
+    return Part(DeviceSize(taken.share, is_exclusive, taken.profile), device.slice)
 
 
 def in_known_order(
@@ -88,11 +101,11 @@ def as_claimed(binding: Binding, devices: Sequence[Device], numbers: Mapping[str
     """
     task = binding.task
     parts = {
-        each: (each.share, devices[numbers[each.gpu]].slice)
+        each: part_of(devices[numbers[each.gpu]], each)
         for each in binding.claimed
         if each.gpu in numbers
     }
-    if parts or (task.claims and task.claims.gpu_count) or any(c.gpu for c in binding.claimed):
+    if (task.claims and task.claims.gpu_count) or any(each.gpu for each in binding.claimed):
         task = sized(task, [parts[each] for each in binding.claimed if each in parts])
         binding = replace(binding, devices=(), shares=())
     if task.claims:
@@ -100,28 +113,26 @@ def as_claimed(binding: Binding, devices: Sequence[Device], numbers: Mapping[str
         for choices in task.claims.requests:
             for index, choice in enumerate(choices):
                 if own := [each for each in binding.claimed if each.choice == choice.name]:
-                    resolved.append(resolution_of(index, [parts[c] for c in own if c in parts]))
+                    resolved.append(resolution_of(index, (parts[c] for c in own if c in parts)))
                     break
-        is_whole = len(resolved) == len(task.claims.requests)
-        claims = replace(task.claims, resolved=tuple(resolved)) if is_whole else None
+        are_all_met = len(resolved) == len(task.claims.requests)
+        claims = replace(task.claims, resolved=tuple(resolved)) if are_all_met else None
         task = replace(task, claims=claims)
     return with_claimed(replace(binding, task=task), binding.claimed, numbers)
 
 
-Part = tuple[int, Slice]
-"""What a claimed device takes of one of a node's devices, and which slice that device is."""
-
-
-def resolution_of(choice: int, parts: Sequence[Part]) -> Resolution:
-    shares = [share for share, _ in parts]
-    is_exclusive = all(share == of.size for share, of in parts)
-    return Resolution(choice, sum(shares), min(shares, default=0), is_exclusive)
+def resolution_of(choice: int, parts: Iterable[Part]) -> Resolution:
+    return Resolution(choice, tuple(sorted(part.size for part in parts)))
 
 
 def sized(task: Task, parts: Sequence[Part]) -> Task:
     """Return a task whose size is that of these parts."""
-    share, of = min(parts, default=(WHOLE, UNPARTITIONED))
-    if len(parts) <= 1 or (len(set(parts)) == 1 and share == of.size):
-        return replace(task, devices=len(parts), share=share, slice=of, gpus_in_all=0)
-    total = sum(each for each, _ in parts)
-    return replace(task, devices=1, share=share, slice=of, gpus_in_all=total)
+    profiles = sorted(part.size.profile for part in parts if part.size.profile)
+    task = replace(task, claimed_slices=tuple(profiles), gpus_in_all=0)
+    if not parts:
+        return replace(task, devices=0, share=WHOLE, slice=UNPARTITIONED)
+    smallest = min(parts)
+    task = replace(task, share=smallest.size.share, slice=smallest.of)
+    if len(parts) == 1 or (len(set(parts)) == 1 and smallest.size.is_exclusive):
+        return replace(task, devices=len(parts))
+    return replace(task, devices=1, gpus_in_all=sum(part.size.share for part in parts))

@@ -2,18 +2,30 @@
 
 from collections import Counter
 
+from giveway._engine.cluster.claims import ClaimSearch
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.placement.affinity import placing_order
+from giveway._engine.placement.claims import has_untried_sizes
 from giveway._engine.placement.scenario import Scenario
+from giveway._model.claims import MOST_VARIANTS
 from giveway._model.reasons import NodeCounts
 from giveway._model.resources import Task
 
 _OBJECTIONS_NAMED = 6
 _NO_OBJECTION = "room for only part of the gang"
+_GAVE_UP = "the search for its devices gave up: ask for fewer, or narrow its selectors"
+_UNTRIED_SIZES = f"only {MOST_VARIANTS} mixes of sizes of device were tried: narrow its selectors"
 
 
 def count_objections(scenario: Scenario) -> NodeCounts:
     """Count the objections to the task that the fewest nodes would take."""
+
+    nodes = scenario.cluster.nodes.values()
+    partly_tried = {
+        task
+        for task in set(scenario.request.tasks)
+        if task.claims and has_untried_sizes(task.claims, scenario.models, nodes)
+    }
 
     def objection(node: NodeInfo, task: Task) -> str:
         free = scenario.free_on(node)
@@ -23,7 +35,7 @@ def count_objections(scenario: Scenario) -> NodeCounts:
         if resource := free.insufficient(task):
             return f"not enough {resource}"
         if task.claims and (unmet := _unmet_claim(scenario, node, task)):
-            return unmet
+            return _UNTRIED_SIZES if task in partly_tried and node.spec.offers else unmet
         if task.devices and devices and all(device.slice != task.slice for device in devices):
             if task.device_request:
                 return "its GPUs are not partitioned as it asks"
@@ -36,7 +48,7 @@ def count_objections(scenario: Scenario) -> NodeCounts:
         return _NO_OBJECTION
 
     by_task = (
-        Counter(objection(node, task) for node in scenario.cluster.nodes.values())
+        Counter(objection(node, task) for node in nodes)
         for task in dict.fromkeys(placing_order(scenario.request))
     )
     worst = min(by_task, key=lambda counts: counts[_NO_OBJECTION])
@@ -52,6 +64,10 @@ def _unmet_claim(scenario: Scenario, node: NodeInfo, task: Task) -> str | None:
         offered = len(node.spec.offers.get(choice.key, ()))
         if offered < (choice.count or 1):
             return f"{'too few devices match' if offered else 'no device matches'} {choice.name}"
+    free = scenario.free_on(node)
+    search = ClaimSearch(node.spec, node.numbers, node.open_types, free, scenario.models)
+    if not search.devices_for([task], best=False) and search.has_given_up:
+        return _GAVE_UP
     if scenario.fits(node, node.capacity, [task]):
         return "the devices that suit it are in use"
     return "its devices cannot meet all of its claims at once"

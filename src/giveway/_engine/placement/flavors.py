@@ -73,12 +73,12 @@ class Flavor(Struct, frozen=True):
     request: Request
     """The job's request, with every device request resolved."""
     models: frozenset[str]
-    """More than one only if no single model could hold the job."""
+    """More than one only if no single model could hold the job, or its claims may mix them."""
     usage: Amounts
     """What it would be charged as. For a mix of models, only the total is known."""
     gpus: int
     preference: tuple[int, ...] = ()
-    """Which of its claims' choices it takes. Less is better."""
+    """Which of its claims' choices it takes, and how alike their GPUs are. Less is better."""
 
 
 class Flavors:
@@ -127,15 +127,23 @@ class Flavors:
             return TooLarge(request.gpus, total)
 
         # A job's slowest GPU sets its pace, so it mixes models only if no one model can hold it.
-        each_alone = [[model] for model in models]
-        for choices in (each_alone, [models]):
-            flavors = [
-                _flavor(variant, choice)
-                for choice in choices
-                for variant in self._variants(request, choice, inventory)
+        # Claims may also take those of one node as a last resort, as they would in Kubernetes.
+        alone = [
+            _flavor(variant, [model])
+            for model in models
+            for variant in self._variants(request, [model], inventory)
+        ]
+        feasible = [flavor for flavor in alone if self._fits(flavor, _AllOpenFleet)]
+        nodes = self._cluster.nodes.values()
+        if not feasible or (request.tasks[0].claims and len(models) > 1):
+            mixed = [
+                _flavor(variant, models)
+                for variant in self._variants(request, models, inventory)
+                if not feasible or claims.could_mix_models(variant, nodes)
             ]
-            if feasible := [flavor for flavor in flavors if self._fits(flavor, _AllOpenFleet)]:
-                return self._usable_now(feasible)
+            feasible += [flavor for flavor in mixed if self._fits(flavor, _AllOpenFleet)]
+        if feasible:
+            return self._usable_now(feasible)
         return self._why_none(request, models, inventory)
 
     def _variants(self, request: Request, models: list[str], inventory: Inventory) -> list[Request]:
@@ -194,11 +202,13 @@ def _flavor(request: Request, models: list[str]) -> Flavor:
     usage = {ALL_MODELS: request.gpus}
     if len(models) == 1:
         usage[models[0]] = request.gpus
-    return Flavor(request, frozenset(models), usage, request.gpus, claims.preference_of(request))
+    return Flavor(
+        request, frozenset(models), usage, request.gpus, claims.preference_of(request, models)
+    )
 
 
 def _past_limit(flavor: Flavor, job: JobInfo) -> Reason | None:
-    charge = job.charge(flavor.usage)
+    charge = job.charge(flavor.usage, flavor.request.tasks)
     return next(filter(None, (limit.too_small_for(charge) for limit in job.limits)), None)
 
 

@@ -1,6 +1,6 @@
 """This module checks limits and lending limits, which hold however many GPUs are free."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.base.limit import Limit
@@ -9,7 +9,7 @@ from giveway._engine.placement.constraint import Constraint
 from giveway._engine.quota.lending import withheld_from
 from giveway._engine.quota.quotas import Quotas
 from giveway._model.reasons import NotLent, Reason
-from giveway._model.resources import Amounts, add_amounts
+from giveway._model.resources import Amounts, Task, add_amounts
 
 
 class Limits(Constraint):
@@ -18,13 +18,20 @@ class Limits(Constraint):
     watches = "jobs"
 
     def __init__(
-        self, quotas: Quotas, capacity: Amounts, job: JobInfo, usage: Amounts, as_allocated: bool
+        self,
+        quotas: Quotas,
+        capacity: Amounts,
+        job: JobInfo,
+        usage: Amounts,
+        tasks: Sequence[Task] | None,
+        as_allocated: bool,
     ) -> None:
         self._quotas = quotas
         self._capacity = capacity
         self._job = job
         self.usage = usage
         """The GPUs that the job wants to take."""
+        self._tasks = tasks
         self._as_allocated = as_allocated
         self._apply = quotas.is_limited(job)
         self._released: dict[Limit | Team | None, Amounts] = {}
@@ -53,7 +60,7 @@ class Limits(Constraint):
 
     def reached(self) -> Iterator[tuple[Limit, str, int, int]]:
         """Yield each limit that would be passed, with the resource, its use and the excess."""
-        charge = self._job.charge(self.usage)
+        charge = self._job.charge(self.usage, self._tasks)
         for limit in self._job.limits:
             account = limit.allocated if self._as_allocated else limit.planned
             released = self._released.get(limit, {})

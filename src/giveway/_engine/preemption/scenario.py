@@ -75,7 +75,7 @@ class PreemptionScenario(Scenario):
         self.jobs_by_row = state.quotas.candidates.jobs
         self.costs: _Costs = {}
 
-        self.limits = state.limits_for(attempt.job, flavor.usage)
+        self.limits = state.limits_on(attempt.job, flavor)
         self.budgets = DisruptionBudgets(budgets, state.stopping)
         self.on_jobs = (self.budgets, self.limits)
         if candidates.equals:

@@ -124,10 +124,10 @@ class Allocations:
                 pools_of[uid] = set(map(_pool_of, results_of(claim)))
                 for pool in pools_of[uid]:
                     by_pool[pool][uid] = claim
-                    problems += self._excess(pool, by_pool[pool].values())
+                    problems += self.excess(pool, by_pool[pool].values())
         return list(dict.fromkeys(problems))
 
-    def _excess(self, pool, claims):
+    def excess(self, pool, claims):
         used = Counter()
         sizes = dict(self._counters)
         users = defaultdict(list)

@@ -33,6 +33,8 @@ class PoolDevice:
     """The id of the engine's Device that it is, or is a part of."""
     size: int = 0
     """The thousandths of a GPU that all of it is charged as."""
+    profile: str = ""
+    """Its MIG profile, if it has one."""
     consumes: ExtendedResources = ()
     """What any claim on it takes of its node, whatever capacity the claim asks for."""
     rivals: int = 0

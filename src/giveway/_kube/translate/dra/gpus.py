@@ -55,8 +55,10 @@ def _nvidia_gpus(devices: Sequence[PoolDevice], counters: CounterSets) -> list[G
     for device in sorted(devices, key=lambda device: device.text("type") in ("mig", "vfio")):
         kind = device.text("type")
         counter_sets = [each.counter_set for each in device.spec.consumes_counters]
+        if kind == "mig":
+            device.profile = _profile(device)
         if kind == "mig" and not counter_sets:
-            part = mig.slice_of(_model(device), _profile(device), resource=BY_CLAIM)
+            part = mig.slice_of(_model(device), device.profile, resource=BY_CLAIM)
             gpus.append(_as_device(device, part))
             continue
 
@@ -89,8 +91,8 @@ def _card_behind(partition: PoolDevice, uuid: str, counters: CounterSets) -> Gpu
 
 def _partition_size(device: PoolDevice, counters: CounterSets) -> int:
     """Charge a partition as the device plugin's slice of its profile is, if it names one."""
-    if (profile := _profile(device)) != "unknown":
-        return mig.slice_of(_model(device), profile).size
+    if device.profile != "unknown":
+        return mig.slice_of(_model(device), device.profile).size
     return max(1, min(_counter_shares(device, counters), default=WHOLE))
 
 

@@ -130,7 +130,7 @@ class Inventory:
             # If the device is shared, this claim is from before it was, and has all of it.
             amounts = {name: thousandths(c.value) for name, c in device.spec.capacity.items()}
             share, consumes = device.size, device.charge(amounts)[1]
-        return ClaimedDevice(choice, device.id, device.gpu, share, consumes)
+        return ClaimedDevice(choice, device.id, device.gpu, share, consumes, device.profile)
 
     def node_of(self, claim: ResourceClaim) -> str:
         """Return the one node that an allocated claim is tied to, or else nothing."""

@@ -233,7 +233,9 @@ class Matching:
             for name in kind.attributes
             if (value := device.id if name == IDENTITY else device.comparable(name))
         }
-        offer = DeviceOffer(device.id, gpu, share, consumes, attributes, device.location())
+        offer = DeviceOffer(
+            device.id, gpu, share, consumes, attributes, device.location(), device.profile
+        )
         found.offers[device.node].append(offer)
 
     def _unsupported_attribute(self, device: PoolDevice) -> str:
