@@ -45,8 +45,11 @@ _REASONS_AT_GATES: dict[type[Reason], PendingReason] = {
 }
 
 _SAME_REASON_AT_MOST_EVERY = 20.0
+_CLAIM_IS_MADE_WITHIN = 2.0
+"""Every new pod waits a moment for its template's claim, which is not worth a warning."""
 _EDITED = (
     PendingReason.WAITING_FOR_VOLUME,
+    PendingReason.WAITING_FOR_CLAIM,
     PendingReason.INVALID,
     PendingReason.ON_HOLD,
     PendingReason.WAITING_TO_BEGIN,
@@ -223,6 +226,10 @@ class ConditionWriter:
         self._advised = {info: info.warnings for info in statuses}
 
     def _update_pod(self, info: PodInfo, status: PendingStatus, now: float) -> None:
+        is_new = now - info.created_at < _CLAIM_IS_MADE_WITHIN
+        if is_new and status.reason == PendingReason.WAITING_FOR_CLAIM:
+            self.has_backlog = True
+            return
         last = self._written.get(info)
         if last is None and _shows_already(info, status):
             self._written[info] = _Written(status, at=0.0)

@@ -34,6 +34,7 @@ class DeviceUpkeep:
         self._stale_nodes: set[str] = set()
         self._is_first_step = True
         self._forgot_at = 0.0
+        self._unread: set[ObjectKey] = set()
 
     def apply_changes(self, changes: Mapping[ObjectKey, Object | None]) -> None:
         """Take in the informers' changes. This comes before the nodes do."""
@@ -66,7 +67,21 @@ class DeviceUpkeep:
             time.sleep(_ASK_FOR_SELECTORS_EVERY)
         if now >= self._forgot_at + _FORGET_REQUESTS_EVERY:
             self._forgot_at = now
-            claims.offers.keep_only(pods.is_read)
+            self._forget_unused_requests()
+
+    def _forget_unused_requests(self) -> None:
+        """A kind of request outlasts its last pod a while, as a place may be kept for the next."""
+        unread_before, self._unread = self._unread, set()
+
+        def is_kept(key: ObjectKey) -> bool:
+            if self._pods.is_read(key):
+                return True
+            if key in unread_before:
+                return False
+            self._unread.add(key)
+            return True
+
+        self._claims.offers.keep_only(is_kept)
 
     def review_claims(self, policy: Policy, now: float) -> None:
         review = self._claims.review(policy, self._nodes.by_name, now)

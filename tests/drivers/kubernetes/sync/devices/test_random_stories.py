@@ -7,7 +7,9 @@ import asyncio
 import copy
 import json
 import random
+import time
 from collections import Counter
+from unittest import mock
 
 import msgspec
 import pytest
@@ -244,3 +246,35 @@ def test_each_allocated_device_is_held_exactly_once(tmp_path, seed):
 
     assert world.starts > 5
     assert world.joins > 0
+
+
+def test_nothing_is_decided_while_it_is_unknown_which_devices_are_taken():
+    world = World(random.Random(0), PolicyFile(None))
+    assert world.driver.claims.is_ready
+
+    world.cache.errors[CLAIMS] = "cannot read resourceclaims: the server is failing"
+
+    assert not world.driver.claims.is_ready
+    empty = InformerCache(None, WATCHED)
+    empty.errors.update(world.cache.errors)
+    assert KubernetesDriver(empty, PolicyFile(None), SIGNER, RestartHistory()).claims.is_ready
+
+
+def test_offers_for_a_kind_of_request_go_some_time_after_its_last_pod():
+    async def play():
+        world = World(random.Random(0), PolicyFile(None))
+        world.submit()
+        world.rest()
+        for pod in list(world.pods.values()):
+            world.delete(pod)
+        has_offers = []
+        for minutes in (2, 4):
+            with mock.patch.object(
+                world.driver.clock, "now", return_value=time.time() + 60 * minutes
+            ):
+                world.rest()
+                world.rest()
+            has_offers.append(bool(world.driver.engine.node("n0").offers))
+        return has_offers
+
+    assert asyncio.run(play()) == [True, False]

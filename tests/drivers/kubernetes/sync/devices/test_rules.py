@@ -4,7 +4,7 @@ import pytest
 
 from tests.drivers.kubernetes.harness import devices
 from tests.drivers.kubernetes.harness.dates import from_now, iso
-from tests.drivers.kubernetes.harness.manifests import HOSTNAME, gang, replicated
+from tests.drivers.kubernetes.harness.manifests import HOSTNAME, gang, job, replicated
 from tests.drivers.kubernetes.harness.operators import LeaderWorkerSet
 from tests.drivers.kubernetes.sync.devices.test_holdings import OTHER, cards, uses
 
@@ -28,6 +28,26 @@ def test_gang_gets_all_of_its_claims_or_none_and_is_preempted_whole(dra):
     dra.submit("urgent", 1, tier="critical", team="b").runs()
     for pod in pods:
         pod.goes()
+
+
+@pytest.mark.slow
+def test_suspended_job_comes_back_with_new_claims_and_its_history(dra):
+    cluster = dra.add_nodes(2, gpus=1).cluster
+    cluster.serve()
+    fields = devices.claiming(dra.template(1))
+    body = job("train", 2, tier="experiment", labels={"app": "train"}, **fields)
+    body["metadata"]["labels"] = {"giveway.dev/gang": "true"}
+    cluster.create("jobs", body)
+    first = [pod.runs() for pod in cluster.pods(2, app="train")]
+
+    urgent = dra.submit("urgent", 1, tier="critical", team="b").runs()
+    for pod in first:
+        pod.goes()
+    urgent.delete()
+
+    for pod in cluster.pods(2, app="train"):
+        record = pod.runs().record
+        assert (record["preemptions"], record["devices"]) == (1, dra.devices_of(pod))
 
 
 def test_devices_are_kept_for_workers_that_are_made_after_their_leader(dra):

@@ -80,9 +80,10 @@ class ClaimCache:
     def is_ready(self) -> bool:
         """Whether it is known which devices are taken. If not, one could be given twice."""
         informers = self._informers
-        if dra.CLAIMS not in informers.errors or informers.is_unavailable(dra.CLAIMS):
+        failing = (kind for kind in informers.errors if kind in NEEDED)
+        if not informers.errors or all(map(informers.is_unavailable, failing)):
             return True
-        return not informers.by_name(dra.SLICES)
+        return not (informers.by_name(dra.SLICES) or any(informers.all(dra.CLAIMS)))
 
     def get(self, namespace: str, name: str) -> ClaimInfo:
         claim = self.by_name.get((namespace, name))
