@@ -206,6 +206,8 @@ POD_KEYS = {
     "tasks": "1-40",
     "at-once": "4",
     "at-limit": "end",
+    "at-preemption": "end",
+    "at-reclaim": "end",
     "new-tier": "critical",
     "new-time-limit": "2h",
     "new-deadline": "none",

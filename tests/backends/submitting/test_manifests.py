@@ -46,6 +46,7 @@ WORKS = {
     "--escalate critical --deadline +2h": "escalate: critical",
     "--retries 3": "backoffLimit: 3",
     "--requeue-at-limit": "at-limit: requeue",
+    "--no-requeue": "at-preemption: end",
 }
 REFUSED = {
     "--interactive": "-it does not work on Kubernetes",
@@ -53,7 +54,7 @@ REFUSED = {
     "--gpus 0.5": "a share in --gpus does not work",
     "--gpus 2-4": "a range in --gpus does not work",
     "--signal USR1 --checkpoint on-notice": "--signal does not work",
-    "--no-requeue": "--no-requeue does not work",
+    "--no-requeue --requeue-at-limit": "cannot go together",
     "--output log": "--output does not work",
     "--on-exit true": "--on-exit does not work",
     "--local": "--local and --kubeconfig cannot go together",

@@ -87,7 +87,7 @@ class Reports:
             **cast(JobStatus, checkpoint_status(checkpointing, saves)),
             "idle": None,
             "time_limit": time_limit,
-            # A job that has timed out has run, though no pod may be left to show it.
+            # A job that has ended so has run, though no pod may be left to show it.
             "attempts": work.last_attempt or int(state.name in ("done", "failed", "timed-out")),
             "preemptions": record.progress.preemptions if record else 0,
             "submitted_at": submitted_at,

@@ -10,20 +10,18 @@ from giveway._kube.objects.batch import COMPLETION_INDEX
 from giveway._kube.objects.container_states import ContainerState, PodWithContainerStates
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import Object, ObjectMeta
+from giveway._kube.stored.attempts_note import ATTEMPTS, MOST_ATTEMPTS, AttemptsNote
 from giveway._kube.stored.binding_record import ATTEMPT, RECORD, BindingRecord, peek
-from giveway._kube.stored.ending import ENDED
+from giveway._kube.stored.ending import ENDED, ending_of
 from giveway._kube.stored.suspension_mark import SUSPENDED
 from giveway._kube.translate.controls import AT_LIMIT, SWEEP, TASK, cancelled_by, held_by
-from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
+from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME, number_in
 from giveway._protocol.task_numbers import HIGHEST_TASK, task_id
 
 CHECKPOINT_DIR = "GIVEWAY_CHECKPOINT_DIR"
 USER = f"{PREFIX}user"
-ATTEMPTS = f"{PREFIX}attempts"
-"""On a workload, the number and the start of its last attempt, which outlast that one's pods."""
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_MOST_ATTEMPTS = 100_000
 _ENDLESS_KINDS = frozenset(
     {
         "Deployment",
@@ -73,7 +71,7 @@ class Member:
 
     @property
     def rank(self) -> int | None:
-        return _number(self.pod.metadata.annotations.get(COMPLETION_INDEX, ""), HIGHEST_TASK)
+        return number_in(self.pod.metadata.annotations.get(COMPLETION_INDEX, ""), HIGHEST_TASK)
 
     @property
     def started_at(self) -> float:
@@ -91,9 +89,9 @@ class Member:
         return max([self.started_at, *times])
 
     @property
-    def schedulers_count(self) -> int:
-        """The scheduler counts a pod's attempts only since the last that failed, or was resumed."""
-        return _number(self.pod.metadata.annotations.get(ATTEMPT, ""), _MOST_ATTEMPTS) or 1
+    def attempt(self) -> int:
+        """This is the scheduler's count. It can be too low in a Job of several independent pods."""
+        return number_in(self.pod.metadata.annotations.get(ATTEMPT, ""), MOST_ATTEMPTS) or 1
 
 
 @dataclass
@@ -115,7 +113,7 @@ class Work:
     def task(self) -> tuple[str, int] | None:
         """Its sweep's name and its own number, if it is a task."""
         labels = self.metadata.labels
-        number = _number(labels.get(TASK, ""), HIGHEST_TASK)
+        number = number_in(labels.get(TASK, ""), HIGHEST_TASK)
         if self.kind != "Job" or number is None or not labels.get(SWEEP):
             return None
         return labels[SWEEP], number
@@ -186,38 +184,35 @@ class Work:
         started = [member for member in self.members if member.pod.spec.node_name]
         if self.kind == "Pod":
             return {1: started} if started else {}
-        noted, noted_start = self._noted_attempt
+        noted = self._noted_attempt
         attempts: dict[int, list[Member]] = {}
         number = 0
         for member in sorted(started, key=lambda each: (each.started_at, each.rank or 0)):
-            previous = attempts.get(number, [])
-            if not previous or _comes_after(member, previous):
-                count = member.schedulers_count
-                before = previous[0].schedulers_count if previous else 0
-                number += count - before if count > before else count
-                if member.started_at > noted_start:
-                    number = max(number, noted + 1)
+            if not attempts or _comes_after(member, attempts[number]):
+                number = max(number + 1, member.attempt)
+                if member.started_at > noted.started_by:
+                    number = max(number, noted.number + 1)
             attempts.setdefault(number, []).append(member)
         return attempts
 
     @property
     def last_attempt(self) -> int:
-        return max([self._noted_attempt[0], *self.attempts])
+        return max([self._noted_attempt.number, *self.attempts])
 
     def attempts_note(self) -> dict[str, str]:
         """Return the annotation that keeps its count of attempts, for when its pods are to go."""
-        last = self.attempts.get(self.last_attempt)
-        if not last or self.kind == "Pod":
+        if not self.last_attempt or self.kind == "Pod":
             return {}
-        return {ATTEMPTS: f"{self.last_attempt} {max(each.started_at for each in last)!r}"}
+        starts = (each.started_at for each in self.attempts.get(self.last_attempt, ()))
+        started_by = max(starts, default=self._noted_attempt.started_by)
+        return {ATTEMPTS: AttemptsNote(self.last_attempt, started_by).encode()}
 
-    @property
-    def _noted_attempt(self) -> tuple[int, float]:
-        count, _, start = self.metadata.annotations.get(ATTEMPTS, "").partition(" ")
-        try:
-            return _number(count, _MOST_ATTEMPTS) or 0, float(start)
-        except ValueError:
-            return 0, 0.0
+    @cached_property
+    def _noted_attempt(self) -> AttemptsNote:
+        annotations = self.metadata.annotations
+        noted = AttemptsNote.read(annotations)
+        ending = ending_of(annotations)
+        return max(noted, AttemptsNote(ending.attempts, ending.at)) if ending and ending.attempts else noted
 
 
 def _comes_after(member: Member, previous: list[Member]) -> bool:
@@ -231,8 +226,3 @@ def _comes_after(member: Member, previous: list[Member]) -> bool:
         each.pod.status.phase != "Succeeded" or each.is_gone or not each.pod.metadata.controller
         for each in previous
     )
-
-
-def _number(text: str, most: int) -> int | None:
-    is_number = text.isascii() and text.isdigit() and len(text) <= len(str(most))
-    return int(text) if is_number and int(text) <= most else None

@@ -6,7 +6,7 @@ import logging
 import msgspec
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
-from giveway._drivers.kubernetes.sync.dependencies import Dependencies
+from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._kube.stored.state_store import (
     AWAITED_ENDS,

@@ -1,4 +1,4 @@
-"""Kubernetes has no state for work that was cancelled or ran out of time, and may be resumed.
+"""Kubernetes has no state for work that has been stopped for good, unless it is resumed.
 
 So the scheduler suspends its owner, and says in an annotation there how it has ended.
 """
@@ -11,9 +11,25 @@ from msgspec import Struct
 from giveway._kube.translate.controls import cancelled_by
 from giveway._kube.translate.keys import PREFIX
 from giveway._model.job import Outcome
-from giveway._model.reasons import Cancelled, DependencyFailed, TimeLimitReached
+from giveway._model.reasons import (
+    Cancelled,
+    Cleared,
+    DependencyFailed,
+    Preempted,
+    Reclaimed,
+    TimeLimitReached,
+)
 
 ENDED = f"{PREFIX}ended"
+
+_OUTCOMES = {
+    Cancelled: Outcome.CANCELLED,
+    DependencyFailed: Outcome.CANCELLED,
+    TimeLimitReached: Outcome.TIMED_OUT,
+    Preempted: Outcome.PREEMPTED,
+    Cleared: Outcome.PREEMPTED,
+    Reclaimed: Outcome.RECLAIMED,
+}
 
 
 class Ending(Struct, frozen=True):
@@ -22,12 +38,14 @@ class Ending(Struct, frozen=True):
     Later versions read it, so its fields are never renamed, and are only added with defaults.
     """
 
-    reason: Cancelled | DependencyFailed | TimeLimitReached
+    reason: Cancelled | DependencyFailed | TimeLimitReached | Preempted | Cleared | Reclaimed
     at: float
+    attempts: int = 0
+    """How many times it had started, as far as its stopped pods had passed that on."""
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome.TIMED_OUT if isinstance(self.reason, TimeLimitReached) else Outcome.CANCELLED
+        return _OUTCOMES[type(self.reason)]
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

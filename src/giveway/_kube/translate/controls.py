@@ -28,6 +28,8 @@ HOLD = f"{PREFIX}hold"
 CANCEL = f"{PREFIX}cancel"
 REQUEUE = f"{PREFIX}requeue"
 AT_LIMIT = f"{PREFIX}at-limit"
+AT_PREEMPTION = f"{PREFIX}at-preemption"
+AT_RECLAIM = f"{PREFIX}at-reclaim"
 NEW_TIER = f"{PREFIX}new-tier"
 NEW_TIME_LIMIT = f"{PREFIX}new-time-limit"
 NEW_DEADLINE = f"{PREFIX}new-deadline"
@@ -37,12 +39,14 @@ NONE = "none"
 """As a new deadline or a new tier to escalate to, this takes the old one away."""
 NOT_ASKED = "false"
 """As an owner's hold or cancel, this lifts one that its pods have."""
-END_AT_LIMIT = "end"
+END = "end"
+"""As the value of an `at-` key, this has such a stop end the workload, until it is resumed."""
 REQUEUE_AT_LIMIT = "requeue"
 MOST_AWAITED = 1000
 
 _KEYS = frozenset(
-    {SWEEP, TASK, TASKS, AT_ONCE, AFTER, AFTER_ANY, BEGIN, HOLD, CANCEL, REQUEUE, AT_LIMIT}
+    {SWEEP, TASK, TASKS, AT_ONCE, AFTER, AFTER_ANY, BEGIN, HOLD, CANCEL, REQUEUE}
+    | {AT_LIMIT, AT_PREEMPTION, AT_RECLAIM}
 )
 _CHANGES = (NEW_TIER, NEW_TIME_LIMIT, NEW_DEADLINE, NEW_ESCALATE)
 _LONGEST_LIST = 64_000
@@ -82,6 +86,8 @@ class Controls(Struct, frozen=True, kw_only=True):
     requeue_request: str | None = None
     """Each new value asks once for the pods that are running to be queued again."""
     at_limit: str | None = None
+    ends_at_preemption: bool = False
+    ends_at_reclaim: bool = False
 
     @property
     def awaited(self) -> tuple[Awaited, ...]:
@@ -104,7 +110,9 @@ def controls_of(keys: Keys) -> Controls:
         held_by=held_by(keys),
         cancelled_by=cancelled_by(keys),
         requeue_request=read_key(keys, "requeue", str, None),
-        at_limit=read_key(keys, "at-limit", _parse_at_limit, None),
+        at_limit=_read_end_or(keys, "at-limit", REQUEUE_AT_LIMIT),
+        ends_at_preemption=_read_end_or(keys, "at-preemption", "requeue") == END,
+        ends_at_reclaim=_read_end_or(keys, "at-reclaim", "wait") == END,
     )
 
 
@@ -261,7 +269,10 @@ def _user_in(keys: Keys, key: str) -> str | None:
     return _SOMEONE if text.lower() == "true" else text
 
 
-def _parse_at_limit(text: str) -> str:
-    if text not in (END_AT_LIMIT, REQUEUE_AT_LIMIT):
-        raise ValueError(f"{quoted(text)} is neither {END_AT_LIMIT} nor {REQUEUE_AT_LIMIT}.")
-    return text
+def _read_end_or(keys: Keys, name: str, other: str) -> str | None:
+    def parse(text: str) -> str:
+        if text not in (END, other):
+            raise ValueError(f"{quoted(text)} is neither {END} nor {other}.")
+        return text
+
+    return read_key(keys, name, parse, None)

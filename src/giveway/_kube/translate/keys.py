@@ -55,6 +55,8 @@ _OWNERS_KEYS = (
     "cancel",
     "requeue",
     "at-limit",
+    "at-preemption",
+    "at-reclaim",
     "new-tier",
     "new-time-limit",
     "new-deadline",
@@ -95,6 +97,12 @@ def parse_bool(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(f"{quoted(text)} is neither true nor false.")
     return text.lower() == "true"
+
+
+def number_in(text: str, most: int) -> int | None:
+    """Return the whole number that a value is, unless it is none or is too large."""
+    is_number = text.isascii() and text.isdigit() and len(text) <= len(str(most))
+    return int(text) if is_number and int(text) <= most else None
 
 
 def parse_time(text: str) -> float:

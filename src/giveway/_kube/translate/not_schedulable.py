@@ -23,6 +23,7 @@ class PendingReason(StrEnum):
     CANCELLED = "Cancelled"
     DEPENDENCY_FAILED = "DependencyFailed"
     TIMED_OUT = "TimedOut"
+    PREEMPTED = "Preempted"
 
 
 AT_A_GATE = (

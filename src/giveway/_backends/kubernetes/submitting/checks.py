@@ -27,9 +27,8 @@ def check_spec(spec: JobSpec) -> Iterator[str]:
     if spec.signal not in (DEFAULT_SIGNAL, None):
         advice = "A pod has its notice in a file, and gets SIGTERM when it is stopped"
         raise unsupported(KUBERNETES, "--signal", advice)
-    if not spec.requeue:
-        advice = "A preempted Job always comes back. Use a tier that is not preempted"
-        raise unsupported(KUBERNETES, "--no-requeue", advice)
+    if spec.requeue_at_limit and not spec.requeue:
+        raise UserError("--requeue-at-limit and --no-requeue cannot go together. Drop one.")
     _check_text(spec)
     _check_gpus(spec)
     try:

@@ -107,7 +107,7 @@ class Manifests:
         is_bounded = self.size.gpus or spec.cpu or not self.tasks
         at_once = spec.at_once or (None if is_bounded else _AT_ONCE_WITHOUT_RESOURCES)
         # As on one machine, a tier's share is only for a job that does not say how many GPUs.
-        defaults = {"at-limit": controls.END_AT_LIMIT}
+        defaults = {"at-limit": controls.END, "at-reclaim": controls.END}
         if spec.gpus == 1 and not is_part:
             defaults["shared-gpus"] = "false"
         stated = {
@@ -126,6 +126,7 @@ class Manifests:
             "grace": _duration(spec.grace),
             "time-limit": _duration(spec.time_limit),
             "at-limit": spec.requeue_at_limit and controls.REQUEUE_AT_LIMIT,
+            "at-preemption": not spec.requeue and controls.END,
             "deadline": spec.deadline and controls.date_text(spec.deadline),
             "escalate": spec.escalate,
             "serving": spec.serving and "true",
@@ -178,6 +179,8 @@ class Manifests:
                 # One failure brings down all of a gang's pods, and must use only one retry.
                 fields = {"backoffLimitPerIndex": retries, "maxFailedIndexes": 0}
             fields |= {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
+        if not self._spec.requeue:
+            return fields  # Nor is it to come back from another's eviction, as in a drain.
         eviction = {"type": "DisruptionTarget", "status": "True"}
         rules = [{"action": "Ignore", "onPodConditions": [eviction]}]
         return fields | {"podFailurePolicy": {"rules": rules}}

@@ -31,6 +31,7 @@ from giveway._model.reasons import (
     Cancelled,
     Cleared,
     Preempted,
+    Reclaimed,
     Requeued,
     StopReason,
     TimeLimitReached,
@@ -44,6 +45,9 @@ _JOB_ACTS_WITHIN = 2.0
 _OPERATOR_ACTS_WITHIN = STUCK_AFTER * 2 / 3
 _BUDGET_COUNTS_WITHIN = 2.0
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+
+_MayEnd = TimeLimitReached | Preempted | Cleared | Reclaimed
+"""These stops end an owner if its keys say so."""
 
 
 class OwnerStopper:
@@ -167,8 +171,9 @@ class OwnerStopper:
             with self._writer.urgent_write():
                 await asyncio.gather(*(self._excuse(info, reason) for info in running))
                 await self._before_eviction()
-                if isinstance(reason, TimeLimitReached) and any(map(_ends_at_limit, running)):
-                    await self._end(owner, Ending(reason, now))
+                if isinstance(reason, _MayEnd) and any(_ends(info, reason) for info in running):
+                    attempts = self._driver.restarts.attempts_of(owner.uid)
+                    await self._end(owner, Ending(reason, now, attempts))
                 await self._suspender.suspend(owner)
         except NotSuspended as error:
             self._tell_of_eviction(running, f"{owner} cannot be suspended: {error}")
@@ -241,6 +246,8 @@ def _suspends(info: PodInfo, reason: StopReason | None) -> bool:
     """Say whether a pod's work has to be able to come back as it was, with no failure counted."""
     if isinstance(reason, TimeLimitReached):
         return info.controls.at_limit is not None
+    if isinstance(reason, Reclaimed):
+        return info.controls.ends_at_reclaim
     return isinstance(reason, Preempted | Cleared | Cancelled | Requeued)
 
 
@@ -249,7 +256,11 @@ def _suspends_despite_budgets(reason: StopReason) -> bool:
     return isinstance(reason, Cancelled | Requeued) or overrides_budgets(reason)
 
 
-def _ends_at_limit(info: PodInfo) -> bool:
+def _ends(info: PodInfo, reason: _MayEnd) -> bool:
+    if isinstance(reason, Reclaimed):
+        return info.controls.ends_at_reclaim
+    if isinstance(reason, Preempted | Cleared):
+        return info.controls.ends_at_preemption
     if info.controls.at_limit is None or info.record is None:
         return False
     return not goes_on_at_limit(info.controls.at_limit == REQUEUE_AT_LIMIT, info.record.progress)

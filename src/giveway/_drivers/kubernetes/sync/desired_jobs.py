@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.sync.attempt_counts import AttemptCounts
 from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
 from giveway._drivers.kubernetes.sync.deadline_notes import take_up_note
 from giveway._drivers.kubernetes.sync.devices.holders import holders_for
-from giveway._drivers.kubernetes.sync.gates import Gates
 from giveway._drivers.kubernetes.sync.pod_info import (
     ClaimInfo,
     PodGroup,
@@ -17,6 +17,7 @@ from giveway._drivers.kubernetes.sync.pod_info import (
     disruptions_of,
     sweep_id_of,
 )
+from giveway._drivers.kubernetes.sync.gating.gates import Gates
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
@@ -25,6 +26,7 @@ from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.claims import ClaimedDevice
+from giveway._kube.translate.workloads.workload import Workload
 from giveway._model.events import Adopted, Stopping, Submitted
 from giveway._model.job import Job, Relabelled
 from giveway._model.progress import JobProgress
@@ -95,6 +97,7 @@ class JobBuilder:
     policy: Policy
     nodes: Mapping[str, Node]
     restarts: RestartHistory
+    attempts: AttemptCounts
     gates: Gates
     now: float
 
@@ -117,13 +120,17 @@ class JobBuilder:
         return waiting if info.gang else self.behind_gate(waiting, restart)
 
     def behind_gate(self, waiting: PodJob, restart: RestartRecord | None) -> PodJob | None:
-        """Give a job its gate and its sweep. Pods that join a running gang have neither."""
+        """Give a job its gate, its sweep and its count of attempts.
+
+        Pods that join a running gang have none of their own.
+        """
         try:
             gate = self.gates.gate_of(waiting.pods, restart, self.now)
         except NotSchedulable as problem:
             for info in waiting.pods:
                 info.group_not_schedulable = problem.with_traceback(None)
             return None
+        waiting = self._with_earlier_attempts(waiting)
         queued_at = [info.queued_at for info in waiting.pods if info.queued_at is not None]
         if gate:
             waiting = replace(waiting, event=replace(waiting.event, gate=gate))
@@ -270,6 +277,16 @@ class JobBuilder:
             external=True,
         )
         return PodJob(event=adopted, group=self.group, pods=[], attributes=attributes)
+    def _with_earlier_attempts(self, waiting: PodJob) -> PodJob:
+        """Only in a job that is the whole of its owner is it known which run a pod follows."""
+        in_core = waiting.core_size is not None
+        if not (waiting.pods and _will_be_suspended(waiting.pods, in_core)):
+            return waiting
+        earlier = self.attempts.before(waiting.pods[0], in_core=in_core)
+        if earlier <= waiting.progress.attempts:
+            return waiting
+        progress = replace(waiting.progress, attempts=earlier)
+        return replace(waiting, event=replace(waiting.event, progress=progress))
 
     def _is_exempt(self, attributes: JobAttributes) -> bool:
         return attributes.untiered_service and not self.policy.kubernetes.preempt_serving
@@ -393,7 +410,11 @@ def _will_be_suspended(pods: Sequence[PodInfo], in_core: bool) -> bool:
 
 
 def _all_return(pods: Sequence[PodInfo]) -> bool:
-    return all(info.workload is None or info.workload.returns for info in pods)
+    return all(info.workload is None or _returns(info, info.workload) for info in pods)
+
+
+def _returns(info: PodInfo, workload: Workload) -> bool:
+    return workload.returns and not (info.owner and info.controls.ends_at_preemption)
 
 
 def _fails_others(info: PodInfo) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.sync.desired_jobs import GroupJobs, JobBuilder, keep_waiting
 from giveway._drivers.kubernetes.sync.gangs import GangBuilder
-from giveway._drivers.kubernetes.sync.gates import CircularDependency
+from giveway._drivers.kubernetes.sync.gating.gates import CircularDependency
 from giveway._kube.translate.not_schedulable import PendingReason
 
 log = logging.getLogger(__name__)

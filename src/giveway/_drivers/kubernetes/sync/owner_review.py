@@ -8,12 +8,12 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from giveway._drivers.kubernetes.sync.dependencies import Dependencies, Fate
-from giveway._drivers.kubernetes.sync.gates import FailedDependency
+from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies, Fate
+from giveway._drivers.kubernetes.sync.gating.gates import FailedDependency
+from giveway._drivers.kubernetes.sync.gating.sweeps import Sweeps
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
-from giveway._drivers.kubernetes.sync.sweeps import Sweeps
 from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.objects.batch import BatchJob
 from giveway._kube.objects.meta import Object, OwnerReference
@@ -133,7 +133,9 @@ class OwnerReview:
             # Its running pods are first given notice. One that has timed out stays so.
             still_runs = any(info.managed and info.node for info in pods)
             is_due = not still_runs and (reason is None or isinstance(reason, DependencyFailed))
-            return Ending(Cancelled(user), now) if is_due else ending
+            if not is_due:
+                return ending
+            return Ending(Cancelled(user), now, self._restarts.attempts_of(found.metadata.uid))
         if isinstance(reason, Cancelled):
             return None
         if isinstance(reason, DependencyFailed):

@@ -37,7 +37,14 @@ from giveway._kube.translate.volumes import volume_needs
 from giveway._kube.translate.workloads.find import workload_of
 from giveway._kube.translate.workloads.workload import Gang, Workload
 from giveway._model.constraints import NODE_NAME, Constraints, Op, Requirement
-from giveway._model.reasons import Cancelled, DependencyFailed, TimeLimitReached
+from giveway._model.reasons import (
+    Cancelled,
+    Cleared,
+    DependencyFailed,
+    Preempted,
+    Reclaimed,
+    TimeLimitReached,
+)
 from giveway._model.resources import SharingMode, Task
 from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
@@ -50,6 +57,9 @@ _REASONS_OF_ENDINGS = {
     Cancelled: PendingReason.CANCELLED,
     DependencyFailed: PendingReason.DEPENDENCY_FAILED,
     TimeLimitReached: PendingReason.TIMED_OUT,
+    Preempted: PendingReason.PREEMPTED,
+    Cleared: PendingReason.PREEMPTED,
+    Reclaimed: PendingReason.RECLAIMED,
 }
 _SEVERAL_REPLICAS = (
     "several time-sliced replicas may all be of one card, and some device plugins reject a pod "

@@ -4,7 +4,7 @@ Kubernetes does not restart an evicted pod: its controller makes a new one. With
 preempted job would go to the back of the queue, and its preemptions would never add up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -32,8 +32,8 @@ class RestartHistory:
         self._records: dict[str, RestartRecord] = {}
         self._by_owner: dict[str, dict[str, PodInfo | None]] = {}
         """For each owner key, the keys of its records, each with the pod that has taken it."""
-        self._keeping_places: dict[str, set[str]] = {}
-        """By the uid of an owner, the keys of those of its records that pass on an age."""
+        self._by_owner_uid: dict[str, set[str]] = {}
+        """For each owner that can be suspended, the keys of its records."""
         self._key_taken_by: dict[PodInfo, str] = {}
         self.version = 0
         """This rises whenever there is something new to store."""
@@ -131,13 +131,21 @@ class RestartHistory:
 
     def keeps_place_of(self, owner_uid: str) -> bool:
         """Say whether an owner was stopped for others' sake, and has yet to run again."""
-        return owner_uid in self._keeping_places
+        return not all(each.is_newcomer or each.reclaimed for each in self._of_owner(owner_uid))
+
+    def attempts_of(self, owner_uid: str) -> int:
+        """Return how many times an owner had started when it was last stopped."""
+        return max((each.progress.attempts for each in self._of_owner(owner_uid)), default=0)
+
+    def _of_owner(self, owner_uid: str) -> Iterator[RestartRecord]:
+        return (self._records[key] for key in self._by_owner_uid.get(owner_uid, ()))
 
     def note_ended(self, owner_uid: str) -> None:
-        """An owner that ends, even while it is preempted, is a newcomer if it is resumed."""
-        for key in self._keeping_places.pop(owner_uid, ()):
-            self._records[key] = replace(self._records[key], is_newcomer=True)
-            self.version += 1
+        """An owner that ends, even while preempted or idle, is a newcomer if it is resumed."""
+        for key in self._by_owner_uid.get(owner_uid, ()):
+            if not self._records[key].is_newcomer:
+                self._records[key] = replace(self._records[key], is_newcomer=True, reclaimed=False)
+                self.version += 1
 
     def note_stop_cancelled(self, info: PodInfo) -> None:
         self._drop(_key_of(info))
@@ -188,18 +196,18 @@ class RestartHistory:
         self._drop(key)
         self._records[key] = record
         self._by_owner.setdefault(record.owner_key, {})[key] = None
-        if record.owner_uid and not (record.is_newcomer or record.reclaimed):
-            self._keeping_places.setdefault(record.owner_uid, set()).add(key)
+        if record.owner_uid:
+            self._by_owner_uid.setdefault(record.owner_uid, set()).add(key)
         self.version += 1
 
     def _drop(self, key: str) -> None:
         record = self._records.pop(key, None)
         if record is None:
             return
-        if keys := self._keeping_places.get(record.owner_uid):
+        if keys := self._by_owner_uid.get(record.owner_uid):
             keys.discard(key)
             if not keys:
-                del self._keeping_places[record.owner_uid]
+                del self._by_owner_uid[record.owner_uid]
         takers = self._by_owner[record.owner_key]
         if taker := takers.pop(key):
             del self._key_taken_by[taker]

@@ -6,7 +6,7 @@ has yet to end, and is sent again as that changes.
 
 from collections.abc import Sequence
 
-from giveway._drivers.kubernetes.sync.dependencies import Dependencies, Fate
+from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies, Fate
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache
