@@ -87,7 +87,7 @@ class TeamView(Struct, frozen=True):
     protected: int
     """What the protected jobs of its whole subtree use."""
     borrowed: int
-    """What its own jobs borrow."""
+    """What its own jobs hold that are neither guaranteed nor protected."""
     elastic: int
     """What its own elastic replicas use."""
     over_limit: int
@@ -369,7 +369,7 @@ def _view_team(team: Team, usage: TeamUsage, held: Amounts) -> TeamView:
         protected_cap=team.rules.protected,
         used=usage.allocated.get(ALL_MODELS, 0),
         protected=usage.protected,
-        borrowed=sum(usage.borrowed.present.values()),
+        borrowed=sum(usage.borrowed.present.values()) - usage.protected_unguaranteed,
         elastic=usage.elastic,
         over_limit=sum(max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits),
         cpu=held.get(CPUS, 0),

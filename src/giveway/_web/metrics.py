@@ -23,7 +23,7 @@ _MAX_TEAM_LABELS = 200
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _RUNNING_JOB_GAUGES = {
     "held_gpus": "GPUs that jobs hold.",
-    "borrowed_gpus": "Held GPUs that are beyond any guarantee.",
+    "borrowed_gpus": "Held GPUs that are neither guaranteed nor protected.",
     "measured_gpus": "Held GPUs whose utilisation is known.",
     "used_gpus": "Measured GPUs times their utilisation.",
     "idle_gpus": "GPUs of jobs that are flagged as idle.",

@@ -154,3 +154,14 @@ def test_the_last_resort_takes_the_cheapest_jobs_and_not_the_fewest(cluster):
 
     assert set(cluster.evictions) == set(cheap)
     assert costly.running
+
+
+def test_a_protected_job_is_not_shown_as_borrowing_though_no_guarantee_covers_it(cluster):
+    cluster.add_nodes(1, gpus=8).team("a", protected=2)
+    protected = cluster.run("a", 2, tier="critical")
+    cluster.run("a", 1)
+    assert cluster.engine.teams()[0].borrowed == 1000
+
+    cluster.finish(protected)
+
+    assert cluster.engine.teams()[0].borrowed == 1000

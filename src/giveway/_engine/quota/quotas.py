@@ -165,6 +165,8 @@ class Quotas:
             return
         self.fair_share.forget_uses(job.team)
         usage = self.usage[job.team]
+        if job.protected:
+            usage.protected_unguaranteed += change * job.gpus
         in_tier = usage.borrowed_by_tier[job.tier]
         for model, amount in job.usage.items():
             if model != ALL_MODELS:

@@ -79,5 +79,7 @@ class TeamUsage:
     """What elastic replicas use. They count in none of the fields below."""
     borrowed: DecayedUsage
     """By model, what the jobs use that no guarantee covers."""
+    protected_unguaranteed: int = 0
+    """How much of that its protected jobs use. Only fair share takes it for borrowed."""
     borrowed_by_tier: list[Amounts]
     by_user: DecayedUsage
