@@ -4,15 +4,17 @@ import json
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.drivers.kubernetes.declared.test_objects import BOOKING, RESERVATIONS, TEAMS, Declared
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
+from tests.drivers.kubernetes.harness.kubectl import kubectl
 from tests.drivers.kubernetes.harness.manifests import job
 from tests.support import eventually, free_port, giveway
 
 GOLD = "tiers: {gold: {protected: %s}, standard: {}}"
 
 
-def test_a_refused_policy_has_an_event_and_a_metric(cluster):
+def test_a_refused_policy_or_object_has_an_event_and_a_metric(cluster):
     port = free_port()
     cluster.add_nodes(1).serve(f"--metrics=127.0.0.1:{port}")
     uid = cluster.api.get(path_of("configmaps", HOME, "giveway-policy"))["metadata"]["uid"]
@@ -32,6 +34,15 @@ def test_a_refused_policy_has_an_event_and_a_metric(cluster):
 
     cluster.set_policy({"a": {"guarantee": 4}})
     eventually(lambda: metric_is(0) and "in force" in events("PolicyApplied"))
+
+    team = Declared(cluster, TEAMS, "b", garantee=4)
+    eventually(lambda: metric_is(1))
+    booking = Declared(cluster, RESERVATIONS, "class", **BOOKING | {"duration": "0s"})
+    for named in ("team/b", "reservation/class"):
+        eventually(lambda: "Warning  Refused" in kubectl(cluster.plane, "describe", named))  # noqa: B023
+    team.change(garantee=None, guarantee=4)
+    cluster.api.delete(booking.path)
+    eventually(lambda: metric_is(0))
 
 
 def test_a_tier_that_a_jobs_template_contradicts_is_pointed_out(cluster):

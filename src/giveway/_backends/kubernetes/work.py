@@ -212,7 +212,11 @@ class Work:
         annotations = self.metadata.annotations
         noted = AttemptsNote.read(annotations)
         ending = ending_of(annotations)
-        return max(noted, AttemptsNote(ending.attempts, ending.at)) if ending and ending.attempts else noted
+        return (
+            max(noted, AttemptsNote(ending.attempts, ending.at))
+            if ending and ending.attempts
+            else noted
+        )
 
 
 def _comes_after(member: Member, previous: list[Member]) -> bool:

@@ -93,9 +93,11 @@ class BackgroundWriter:
         if isinstance(about, Pod) and about.spec.scheduler_name == SCHEDULER_NAME:
             self._owner_events.add(about, event)
 
-    def event_once(self, about: Subject, reason: str, message: str) -> None:
+    def event_once(
+        self, about: Subject, reason: str, message: str, *, warning: bool = False
+    ) -> None:
         """Queue an Event on any object. Not even the next leader repeats it."""
-        self._enqueue_event(KubeEvent(about, reason, message, timestamp(), False, True))
+        self._enqueue_event(KubeEvent(about, reason, message, timestamp(), warning, True))
 
     def _enqueue_event(self, event: KubeEvent) -> None:
         if len(self._events) >= _MAX_QUEUED_EVENTS:

@@ -16,7 +16,6 @@ from giveway._drivers.kubernetes.sync.devices.claim_cache import ids_for_record
 from giveway._drivers.kubernetes.sync.devices.starts import ClaimPlanner
 from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies
 from giveway._drivers.kubernetes.sync.gating.gates import Gates
-from giveway._drivers.kubernetes.sync.gating.sweeps import Sweeps, in_order_of_tasks
 from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
 from giveway._drivers.kubernetes.sync.owner_review import EndingChange, OwnerReview
@@ -26,6 +25,7 @@ from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.requests import UPDATABLE, Update, stop_requests, update_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
 from giveway._drivers.kubernetes.sync.suspended_owners import SuspendedOwners
+from giveway._drivers.kubernetes.sync.sweeps import Sweeps, in_order_of_tasks
 from giveway._engine import Timers, earliest
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects import dra, kinds, storage
@@ -160,6 +160,7 @@ class KubernetesDriver:
 
         # 3. Turn those groups into jobs, and send the engine what differs.
         self._owners.before_jobs()
+        self._gates.begin_step()
         self._groups_in_step = self.pods.take_dirty()
         self._attempts.note_ended_pods(self._groups_in_step)
         job_events = self._reconcile(self._groups_in_step, now)
@@ -348,7 +349,13 @@ class KubernetesDriver:
 
     def _job_builder(self, group: PodGroup, now: float) -> JobBuilder:
         return JobBuilder(
-            group, self.engine.policy, self.nodes.by_name, self.restarts, self._attempts, self._gates, now
+            group,
+            self.engine.policy,
+            self.nodes.by_name,
+            self.restarts,
+            self._attempts,
+            self._gates,
+            now,
         )
 
     # From the engine to the pods' records.

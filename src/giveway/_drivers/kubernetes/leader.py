@@ -91,7 +91,6 @@ class _Term:
         self._signer = signer
         restarts, engine_state = load_state(stored)
         self._objects = objects
-        self._verdicts = VerdictWriter(api, objects)
         policy_file = objects.policy_file
         informers = InformerCache(api, WATCHED)
         driver = KubernetesDriver(
@@ -100,6 +99,7 @@ class _Term:
         driver.loop.post([engine_state] if engine_state else [])
         self._driver = driver
         self._writer = BackgroundWriter(api)
+        self._verdicts = VerdictWriter(api, objects, self._writer)
         self._saver = StateSaver(driver, store, stored)
         self._marker = NodeMarker(api, driver, replica.taint_key)
         self._layouts = LayoutChanger(api, driver, self._writer, replica.mig_config)

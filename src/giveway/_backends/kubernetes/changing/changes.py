@@ -77,7 +77,9 @@ class Change:
         if live[0].kind == "Pod":
             raise UserError(f"pod {live[0].id} has no controller, so it would not run again.")
         if live[0].keys.get(controls.AT_PREEMPTION) == controls.END:
-            raise UserError(f"job {self._watch.target.id} has --no-requeue, so it would not run again.")
+            raise UserError(
+                f"job {self._watch.target.id} has --no-requeue, so it would not run again."
+            )
         running = [work for work in live if state_of(work).name == "running"]
         annotations = {controls.REQUEUE: controls.requeue_text(self._user, time.time())}
         await for_all(running, lambda work: annotate(self._cluster, work, annotations))

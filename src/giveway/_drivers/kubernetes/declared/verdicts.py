@@ -7,10 +7,11 @@ import asyncio
 import logging
 import re
 
-from giveway._drivers.kubernetes.background_writer import timestamp
+from giveway._drivers.kubernetes.background_writer import BackgroundWriter, timestamp
 from giveway._drivers.kubernetes.declared.policy_objects import Judged, PolicyObjects
+from giveway._drivers.kubernetes.owner_events import Subject
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.objects.teams import Condition, Declared, DeclaredStatus
+from giveway._kube.objects.teams import TEAMS, Condition, Declared, DeclaredStatus
 from giveway._policy.declared.combining import Outcome
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,13 @@ _BEGINS_AT = re.compile(r"(first at|met from) .*?: ")
 
 
 class VerdictWriter:
-    """This writes the status of each object that does not show its verdict yet."""
+    """This writes the status of each object that does not show its verdict yet.
 
-    def __init__(self, api: Api, objects: PolicyObjects) -> None:
+    One that is refused gets an Event too.
+    """
+
+    def __init__(self, api: Api, objects: PolicyObjects, writer: BackgroundWriter) -> None:
+        self._writer = writer
         self._api = api
         self._objects = objects
         self.problem: str | None = None
@@ -56,6 +61,7 @@ class VerdictWriter:
         status = _changed_status(found, judged) if found and judged else None
         if not (judged and status):
             return None
+        self._tell_of_refusal(uid, judged)
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
@@ -67,6 +73,12 @@ class VerdictWriter:
             if error.status != 404:
                 return f"cannot write the status of {judged.kind} {judged.name}: {error}"
         return None
+
+    def _tell_of_refusal(self, uid: str, judged: Judged) -> None:
+        if judged.verdict.outcome is not Outcome.ACCEPTED:
+            kind = "Team" if judged.kind is TEAMS else "Reservation"
+            about = Subject("giveway.dev/v1", kind, "", judged.name, uid)
+            self._writer.event_once(about, "Refused", judged.verdict.message, warning=True)
 
 
 def _changed_status(found: Declared, judged: Judged) -> DeclaredStatus | None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -70,6 +70,8 @@ class OwnerStopper:
         self._before_eviction = before_eviction
         self._limit = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._notices_over: dict[str, asyncio.Event] = {}
+        """By the uid of each owner whose pods' notices are being waited out."""
 
     async def stop(self, pods: Sequence[PodInfo], reason: StopReason) -> None:
         """Suspend each of these pods' owners that has no other work, and wait for its pods to go.
@@ -78,7 +80,8 @@ class OwnerStopper:
         """
         owners = {info.owner.uid: info.owner for info in pods if info.owner}
         if _suspends(pods[0], reason) and not isinstance(reason, Preempted | Cleared):
-            await self._wait_for_other_pods(owners.values())
+            for owner in owners.values():
+                await self._wait_for_other_pods(owner)
         async with contextlib.AsyncExitStack() as stack:
             # A pod must not be evicted while its owner is being suspended for another's sake.
             for uid in sorted(owners):
@@ -94,15 +97,28 @@ class OwnerStopper:
             if wholes:
                 await self._stop_wholes(wholes, pods, reason)
 
-    async def _wait_for_other_pods(self, owners: Collection[Owner]) -> None:
-        """If all of an owner's pods are under notice, let each save, so that they go as one."""
+    async def _wait_for_other_pods(self, owner: Owner) -> None:
+        """If all of an owner's pods are under notice, let each save, so that they go as one.
+
+        Each of those pods comes here, and only the first keeps looking at the others.
+        """
+        if owner.uid in self._locks:
+            return  # It is being stopped already.
+        if over := self._notices_over.get(owner.uid):
+            await over.wait()
+            return
 
         def is_over() -> bool:
-            pods = (self._driver.pods.by_owner.get(owner.uid, ()) for owner in owners)
-            running = [info for each in pods for info in each if info.is_live and info.record]
+            pods = self._driver.pods.by_owner.get(owner.uid, ())
+            running = [info for info in pods if info.is_live and info.record]
             return not all(map(_reason_of, running)) or all(map(_has_had_notice, running))
 
-        await self._wait_until(is_over, self._driver.engine.policy.preemption.longest_grace)
+        self._notices_over[owner.uid] = asyncio.Event()
+        try:
+            await asyncio.sleep(0)  # Those that are stopped in the same step share this look.
+            await self._wait_until(is_over, self._driver.engine.policy.preemption.longest_grace)
+        finally:
+            self._notices_over.pop(owner.uid).set()
 
     def _whole_of(self, owner: Owner, pods: Sequence[PodInfo]) -> list[PodInfo]:
         """Return an owner's running pods, or none unless all of them are to go with `pods`."""

@@ -10,6 +10,7 @@ from giveway._drivers.kubernetes.sync.attempt_counts import AttemptCounts
 from giveway._drivers.kubernetes.sync.checkpoint_stats import checkpoints_of, last_save
 from giveway._drivers.kubernetes.sync.deadline_notes import take_up_note
 from giveway._drivers.kubernetes.sync.devices.holders import holders_for
+from giveway._drivers.kubernetes.sync.gating.gates import Gates
 from giveway._drivers.kubernetes.sync.pod_info import (
     ClaimInfo,
     PodGroup,
@@ -17,7 +18,6 @@ from giveway._drivers.kubernetes.sync.pod_info import (
     disruptions_of,
     sweep_id_of,
 )
-from giveway._drivers.kubernetes.sync.gating.gates import Gates
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
@@ -25,8 +25,8 @@ from giveway._kube.translate.controls import SweepTask
 from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
-from giveway._model.claims import ClaimedDevice
 from giveway._kube.translate.workloads.workload import Workload
+from giveway._model.claims import ClaimedDevice
 from giveway._model.events import Adopted, Stopping, Submitted
 from giveway._model.job import Job, Relabelled
 from giveway._model.progress import JobProgress
@@ -277,6 +277,7 @@ class JobBuilder:
             external=True,
         )
         return PodJob(event=adopted, group=self.group, pods=[], attributes=attributes)
+
     def _with_earlier_attempts(self, waiting: PodJob) -> PodJob:
         """Only in a job that is the whole of its owner is it known which run a pod follows."""
         in_core = waiting.core_size is not None

@@ -6,14 +6,15 @@ that keeps its turn in a sweep.
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies, Fate
 from giveway._drivers.kubernetes.sync.gating.gates import FailedDependency
-from giveway._drivers.kubernetes.sync.gating.sweeps import Sweeps
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
+from giveway._drivers.kubernetes.sync.sweeps import Sweeps
 from giveway._kube.client.informer import InformerCache, ObjectKey
 from giveway._kube.objects.batch import BatchJob
 from giveway._kube.objects.meta import Object, OwnerReference
@@ -86,7 +87,7 @@ class OwnerReview:
     def after_jobs(self, groups: Sequence[PodGroup], now: float) -> list[EndingChange]:
         for group in groups:
             waiting = [info for info in group.pods if info.controls.awaited and info.is_pending]
-            named = dict.fromkeys(each for info in waiting for each in info.controls.awaited)
+            named = dict.fromkeys(chain.from_iterable(info.controls.awaited for info in waiting))
             namespace = waiting[0].pod.metadata.namespace if waiting else ""
             self._dependencies.watch(group, namespace, named)
             for info in waiting:

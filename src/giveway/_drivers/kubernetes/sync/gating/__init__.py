@@ -1,1 +1,1 @@
-"""These modules keep work out of the queue until other jobs have ended, or its turn has come."""
+"""These modules keep work out of the queue until what it waits for has happened."""

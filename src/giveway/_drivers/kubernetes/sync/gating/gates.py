@@ -4,7 +4,8 @@ The engine sees pods come and go, and not the Jobs that others run after. So a g
 has yet to end, and is sent again as that changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from giveway._drivers.kubernetes.sync.gating.dependencies import Dependencies, Fate
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
@@ -12,7 +13,7 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.batch import JOBS
 from giveway._kube.stored.restart_record import RestartRecord
-from giveway._kube.translate.controls import NO_CONTROLS, Awaited
+from giveway._kube.translate.controls import NO_CONTROLS, Awaited, Controls
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.gates import Gate
 from giveway._model.reasons import DependencyFailed
@@ -39,6 +40,18 @@ class CircularDependency(NotSchedulable):
         super().__init__(PendingReason.INVALID, _CIRCLE.format(awaited))
 
 
+class _Unmet(NamedTuple):
+    """This is what a job still waits for, with the first of that which has failed or is missing."""
+
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    failed: Awaited | None = None
+    missing: Awaited | None = None
+
+
+_NOTHING_UNMET = _Unmet()
+
+
 class Gates:
     """This gives each waiting job its gate, and notes on its pods whether they are behind one."""
 
@@ -46,6 +59,13 @@ class Gates:
         self._informers = informers
         self._pods = pods
         self._dependencies = dependencies
+        self._unmet_in_step: dict[Hashable, _Unmet] = {}
+        self._started_in_step: dict[str, bool] = {}
+        """A sweep's tasks wait for the same, and a Job's pods ask the same of their Job."""
+
+    def begin_step(self) -> None:
+        self._unmet_in_step.clear()
+        self._started_in_step.clear()
 
     def gate_of(
         self, pods: Sequence[PodInfo], restart: RestartRecord | None, now: float
@@ -77,6 +97,31 @@ class Gates:
         """What any pod of a gang waits for, the whole gang does."""
         stated = list(dict.fromkeys(info.controls for info in pods))
         namespace = pods[0].pod.metadata.namespace
+        unmet = self._unmet(namespace, stated)
+        if unmet != _NOTHING_UNMET and self._has_started(pods[0], restart):
+            unmet = _NOTHING_UNMET  # What it ran after has been run again, or deleted, since.
+        if unmet.failed:
+            raise FailedDependency(unmet.failed)
+        if unmet.missing:
+            raise NotSchedulable(PendingReason.DEPENDENCY_MISSING, _MISSING.format(unmet.missing))
+        owner = pods[0].owner
+        job_name = owner.reference.name if owner and owner.kind is JOBS else ""
+        if unmet != _NOTHING_UNMET and (back := self._dependencies.leads_back(namespace, job_name)):
+            raise CircularDependency(back)
+        return Gate(
+            after=unmet.after,
+            after_any=unmet.after_any,
+            not_before=max((each.begin for each in stated if each.begin is not None), default=None),
+            held_by=next((each.held_by for each in stated if each.held_by), None),
+        )
+
+    def _unmet(self, namespace: str, stated: Sequence[Controls]) -> _Unmet:
+        key = namespace, tuple((each.after, each.after_any) for each in stated)
+        if (unmet := self._unmet_in_step.get(key)) is None:
+            unmet = self._unmet_in_step[key] = self._look_up(namespace, stated)
+        return unmet
+
+    def _look_up(self, namespace: str, stated: Sequence[Controls]) -> _Unmet:
         named = dict.fromkeys(each for controls in stated for each in controls.awaited)
         fates = {each: self._dependencies.fate(namespace, each) for each in named}
         after = {
@@ -91,23 +136,13 @@ class Gates:
             for each in controls.after_any
             if fates[each] not in (Fate.SUCCEEDED, Fate.FAILED)
         }
-        if (after or after_any) and self._has_started(pods[0], restart):
-            after, after_any = {}, {}  # What it ran after has been run again, or deleted, since.
-        for each in after:
-            if fates[each] in (Fate.FAILED, Fate.FAILING):
-                raise FailedDependency(each)
-        for each in (*after, *after_any):
-            if fates[each] is Fate.MISSING:
-                raise NotSchedulable(PendingReason.DEPENDENCY_MISSING, _MISSING.format(each))
-        owner = pods[0].owner
-        job_name = owner.reference.name if owner and owner.kind is JOBS else ""
-        if (after or after_any) and (back := self._dependencies.leads_back(namespace, job_name)):
-            raise CircularDependency(back)
-        return Gate(
-            after=tuple(map(str, after)),
-            after_any=tuple(map(str, after_any)),
-            not_before=max((each.begin for each in stated if each.begin is not None), default=None),
-            held_by=next((each.held_by for each in stated if each.held_by), None),
+        failed = (each for each in after if fates[each] in (Fate.FAILED, Fate.FAILING))
+        missing = (each for each in (*after, *after_any) if fates[each] is Fate.MISSING)
+        return _Unmet(
+            tuple(map(str, after)),
+            tuple(map(str, after_any)),
+            next(failed, None),
+            next(missing, None),
         )
 
     def _has_started(self, info: PodInfo, restart: RestartRecord | None) -> bool:
@@ -118,7 +153,12 @@ class Gates:
         job = self._informers.get(*info.owner.key) if info.owner.kind is JOBS else None
         if job and (job.status.succeeded or job.status.failed):
             return True
-        return any(other.record for other in self._pods.by_owner.get(info.owner.uid, ()))
+        uid = info.owner.uid
+        if uid not in self._started_in_step:
+            self._started_in_step[uid] = any(
+                each.record for each in self._pods.by_owner.get(uid, ())
+            )
+        return self._started_in_step[uid]
 
 
 def _put_behind_gate(pods: Sequence[PodInfo]) -> None:
