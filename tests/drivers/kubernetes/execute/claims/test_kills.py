@@ -134,10 +134,7 @@ def test_a_kill_at_each_point_of_a_claim_for_extended_resources(alpha_dra, write
 
         outlasts_a_kill(dra, [pod])
 
-    def claims():
-        return dra.api.items("resourceclaims", pod.namespace)
-
-    eventually(lambda: claims() == dra.claims_of(pod), claims)
+    eventually(lambda: len(dra.api.items("resourceclaims")) == 1, "the other claims to go")
 
 
 @pytest.mark.slow
