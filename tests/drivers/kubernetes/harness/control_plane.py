@@ -34,7 +34,7 @@ class ControlPlane:
     """
 
     def __init__(self, folder, *, frugal=True, api_flags=(), gates=None):
-        self._api_flags = api_flags
+        self.api_flags = api_flags
         switches = ",".join(f"{gate}={json.dumps(is_on)}" for gate, is_on in (gates or {}).items())
         self._gate_flags = [f"--feature-gates={switches}"] if gates else []
         self._frugal = frugal
@@ -156,7 +156,7 @@ class ControlPlane:
             "--kubelet-preferred-address-types=Hostname",
             f"--enable-priority-and-fairness={not self._frugal}",
             *self._gate_flags,
-            *self._api_flags,
+            *self.api_flags,
         )
 
         def is_ready():

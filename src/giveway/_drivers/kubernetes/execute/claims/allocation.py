@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.execute.claims.abandoned import AbandonedClaims
@@ -19,6 +21,7 @@ from giveway._drivers.kubernetes.execute.claims.writes import (
 )
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
+from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import CLAIMS, ResourceClaim
 from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
@@ -27,6 +30,10 @@ from giveway._protocol.units import show_duration
 _POLL_EVERY = 0.1
 _RETRY_AFTER = 0.5
 _WATCH_CATCHES_UP_WITHIN = 2.0
+_GATE_IS_OFF = (
+    "a DeviceClass serves its extended resource, but the API server has the feature gate "
+    "DRAExtendedResource off, so the pod would get no device. Ask through resourceClaims."
+)
 
 OnFailure = Callable[[PodInfo, NotSchedulable], None]
 
@@ -183,7 +190,10 @@ class ClaimBinder:
         while not info.deleted:
             try:
                 with self._writer.urgent_write():
-                    await self._api.patch(f"{info.pod.path}/status", patch)
+                    answer = await self._api.amend(f"{info.pod.path}/status", patch)
+                status = msgspec.json.decode(answer, type=Pod).status
+                if plan and not status.extended_resource_claim_status:
+                    raise NotSchedulable(PendingReason.BIND_REFUSED, _GATE_IS_OFF)
                 return
             except ApiError as error:
                 if not error.is_transient:
