@@ -225,6 +225,7 @@ POD_KEYS = {
     "shared-gpus": "true",
     "isolated": "true",
     "gpu-memory": "16G",
+    "gpu-fraction": "25%",
     "gpu-model": "H100,A100",
     "mig": "1g.10gb",
     "topology-required": "rack",

@@ -62,6 +62,10 @@ migConfigMap: ""
 # This needs MutatingAdmissionPolicy, which Kubernetes has by default from 1.36.
 optInNamespaces: []
 
+# Add the GPU resource to a pod that asks for a part of a card only by a key, such as KAI's
+# gpu-fraction. This does nothing where the cluster has no MutatingAdmissionPolicy.
+completeShares: true
+
 # To leave Giveway, name an image of kube-scheduler here. That then places the pods that name Giveway.
 handBack: ""
 

@@ -28,10 +28,6 @@ _REFUSED: Mapping[str, Mapping[str, tuple[str, str]]] = {
         "sbatch": ("--sbatch", "Give its options as flags, and put the script in the image"),
         "interactive": ("-it", "Run 'sleep infinity', and enter its pod with 'kubectl exec -it'"),
         "max_gpus": ("a range in --gpus", "A Job's pods keep their size, so give one number"),
-        "gpu_share": (
-            "a share in --gpus",
-            "A cluster's cards are divided beforehand, so ask with --gpu-memory or --mig",
-        ),
         "output": ("--output", "Read it with 'giveway logs', or have the command write a file"),
         "error_output": ("a file for standard error", "Read it with 'giveway logs'"),
         "on_exit": ("--on-exit", "Submit that command as another job, with --after-any"),

@@ -126,11 +126,20 @@ class DeviceRequest(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     memory: int = 0
     size: int = 0
     profile: str = ""
+    is_fraction: bool = False
+    """Whether `size` stands for memory as much as for compute, as a fraction that a user writes."""
+
+    def is_met_by(self, size: int) -> bool:
+        """A MIG slice with 3/7 of the compute has half of the memory, and a card holds two."""
+        is_a_half = self.is_fraction and size == WHOLE * 3 // 7
+        return (WHOLE // 2 if is_a_half else size) >= self.size
 
     def __str__(self) -> str:
         text = "a " + " or ".join(_MODE_NAMES[mode] for mode in self.modes)
         if self.profile:
             text += f" {self.profile}"
+        if self.size:
+            text += f" of at least {show_gpus(self.size)}"
         if self.memory:
             text += f" with {show_memory(self.memory)} of GPU memory"
         return text

@@ -11,10 +11,13 @@ from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.submitting.pod_template import read_template
 from giveway._backends.kubernetes.submitting.sizing import size_of
 from giveway._cli.main import main, parser_of
+from giveway._kube.translate.shares.means import Means
+from giveway._model.resources import SharingMode
 from giveway._protocol.errors import UserError
 
 WORKS = {
     "--gpus 2": "nvidia.com/gpu: 2",
+    "--gpus 2x0.25": 'gpu-fraction: "0.25"',
     "--gpu-memory 10G": 'gpu-memory: "10240M"',
     "--isolated": 'isolated: "true"',
     "--mig 1g.10gb": 'mig: "1g.10gb"',
@@ -51,7 +54,7 @@ WORKS = {
 REFUSED = {
     "--interactive": "-it does not work on Kubernetes",
     "--sbatch job.sh": "--sbatch does not work on Kubernetes",
-    "--gpus 0.5": "a share in --gpus does not work",
+    "--gpus 0.5 --isolated": "a share in --gpus cannot go with",
     "--gpus 2-4": "a range in --gpus does not work",
     "--signal USR1 --checkpoint on-notice": "--signal does not work",
     "--no-requeue --requeue-at-limit": "cannot go together",
@@ -212,6 +215,22 @@ def offer(model, node_sizes, resource="nvidia.com/gpu", part=None, memory=81920,
     }
 
 
+def means_of(entry):
+    profile = (entry["slice"] or "").partition("MIG ")[2]
+    mode = "mig" if profile else "replica" if entry["slice"] else "whole"
+    most = max(each["devices"] for each in entry["node_sizes"])
+    size = round(entry["gpus"] * 1000)
+    return Means(
+        entry["resource"],
+        SharingMode(mode),
+        size,
+        entry["memory_mib"],
+        most,
+        profile,
+        entry["model"],
+    )
+
+
 MIXED = [
     offer("NVIDIA-H100", {8: 2}),
     offer("NVIDIA-A100", {4: 6}),
@@ -236,6 +255,8 @@ MIXED = [
         ({"gpu_memory": 1024}, MIXED, (1, 1, "nvidia.com/gpu"), None),
         ({"gpu_memory": 1024, "isolated": True}, MIXED, (1, 1, "nvidia.com/mig-1g.10gb"), None),
         ({"gpu_memory": 10240}, MIXED, (1, 1, "nvidia.com/mig-3g.40gb"), None),
+        ({"gpus": 1, "gpu_share": 250}, MIXED, (1, 1, "nvidia.com/mig-3g.40gb"), None),
+        ({"gpus": 1, "gpu_share": 900}, MIXED, (1, 1, "nvidia.com/gpu"), None),
         ({"gpu_models": ["NVIDIA-T44"]}, MIXED, (1, 1, "nvidia.com/gpu"), "mean 'NVIDIA-T4'?"),
         ({"mig": "2g.20gb"}, MIXED, (1, 1, "nvidia.com/gpu"), "no slice that is MIG 2g.20gb"),
         ({"gpu_memory": 102400}, MIXED, (1, 1, "nvidia.com/gpu"), "known to have 100 GiB"),
@@ -245,5 +266,10 @@ MIXED = [
 def test_a_job_is_the_fewest_equal_pods_that_fit(asked, supply, size, warning):
     warnings = []
 
-    assert size_of(JobSpec(["true"], **asked), read_template(None), supply, warnings) == size
+    means = list(map(means_of, supply))
+
+    assert (
+        size_of(JobSpec(["true"], **asked), read_template(None), supply, means, warnings)[:3]
+        == size
+    )
     assert [warning in each for each in warnings] == ([True] if warning else [])

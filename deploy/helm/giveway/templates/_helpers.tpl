@@ -79,3 +79,14 @@ order, so this goes by where each name first stands as a key, from "tiers" on.
 {{- end }}
 {{- toJson $names }}
 {{- end }}
+
+{{/* The newest version in which the cluster has MutatingAdmissionPolicy, or nothing. */}}
+{{- define "giveway.mutatingApi" -}}
+{{- $api := "" }}
+{{- range list "v1beta1" "v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
+{{- $api = printf "admissionregistration.k8s.io/%s" . }}
+{{- end }}
+{{- end }}
+{{- $api }}
+{{- end }}

@@ -2,12 +2,7 @@
 {{- if not (kindIs "slice" .Values.optInNamespaces) }}
 {{- fail "optInNamespaces must be a list, as in --set 'optInNamespaces={research}'" }}
 {{- end }}
-{{- $api := "" }}
-{{- range list "v1beta1" "v1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
-{{- $api = printf "admissionregistration.k8s.io/%s" . }}
-{{- end }}
-{{- end }}
+{{- $api := include "giveway.mutatingApi" . }}
 {{- if not $api }}
 {{- fail "optInNamespaces needs MutatingAdmissionPolicy: Kubernetes 1.36, or 1.34 with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true" }}
 {{- end }}

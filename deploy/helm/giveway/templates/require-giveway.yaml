@@ -17,6 +17,8 @@ spec:
           c.?resources.?limits.orValue({}).exists(name,
             name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu|deviceclass[.]resource[.]kubernetes[.]io/)')
             && string(c.resources.limits[name]) != '0'))
+        || ['gpu-fraction', 'gpu-memory', 'giveway.dev/gpu-fraction'].exists(key,
+          key in object.metadata.?annotations.orValue({}))
     - name: goesToGiveway
       expression: "object.spec.schedulerName == 'giveway' && !has(object.spec.nodeName)"
   validations:

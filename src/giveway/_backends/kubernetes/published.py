@@ -12,6 +12,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.stored.state_store import STATUS, StateStore
 from giveway._kube.stored.status import (
     LEASE,
+    MEANS,
     REPORT,
     START_ESTIMATES,
     StartEstimates,
@@ -19,6 +20,7 @@ from giveway._kube.stored.status import (
     key_of,
     lease_path,
 )
+from giveway._kube.translate.shares.means import Means, from_table
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import (
     BookingStatus,
@@ -43,6 +45,10 @@ class Published:
     async def read_published(self) -> SchedulerStatus | None:
         text = (await StateStore(self._api, self.namespace).read(STATUS)).get(REPORT)
         return json.loads(text) if text else None
+
+    async def read_means(self) -> list[Means]:
+        """Return the ways in which the cluster hands out cards and their parts."""
+        return from_table((await StateStore(self._api, self.namespace).read(STATUS)).get(MEANS, ""))
 
     async def read_status(self) -> SchedulerStatus:
         status = await self.read_published()

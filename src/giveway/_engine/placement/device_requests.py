@@ -74,7 +74,7 @@ def _slice_serves(part: Slice, task: Task) -> bool:
         return False
     if (part.profile or not is_time_sliced) and SharingMode.MIG not in wanted.modes:
         return False
-    return part.size >= wanted.size and wanted.profile in ("", part.profile)
+    return wanted.is_met_by(part.size) and wanted.profile in ("", part.profile)
 
 
 def falls_back_to_whole(request: Request) -> bool:

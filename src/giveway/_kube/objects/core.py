@@ -18,6 +18,8 @@ class ResourceRequirements(ApiStruct):
 
     requests: ResourceList = {}
     limits: ResourceList = {}
+    claims: tuple[dict[str, str], ...] = ()
+    """Those of its pod's `resourceClaims` that a container uses."""
 
 
 class ContainerPort(ApiStruct):

@@ -12,6 +12,7 @@ LEASE = "giveway"
 # Keys of the status ConfigMap.
 REPORT = "status.json"
 START_ESTIMATES = "outlooks.json"
+MEANS = "means"
 
 _UID_DIGITS = 13
 

@@ -46,7 +46,6 @@ QUEUE_KEYS = (
 _DEFAULT_QUEUE = "default"
 """Kueue gives a workload that names no queue its namespace's LocalQueue of this name."""
 _WORKLOAD_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
-_FRACTION_KEYS = ("gpu-fraction", "gpu-memory")
 _JUPYTERHUB_USER = "hub.jupyter.org/username"
 _KUBEFLOW_NOTEBOOK = "notebook-name"
 
@@ -105,7 +104,7 @@ def attributes_of(
     keys = with_changes(workload.keys | pod.metadata.keys, changes)
     warnings.extend(unknown_key_warnings(keys))
     warnings.extend(overridden_key_warnings(workload.keys, pod.metadata.keys))
-    _refuse_unsupported(pod, keys)
+    _refuse_unsupported(pod)
     team = _team_of(pod, keys, workload, policy, warnings)
     tier, has_explicit_tier = _tier_of(pod, keys, team, policy, warnings)
     serving = read_key(keys, "serving", parse_bool, default=workload.serving)
@@ -176,15 +175,10 @@ def _parse_deadline(text: str, time_limit: float | None) -> float:
     return deadline
 
 
-def _refuse_unsupported(pod: Pod, keys: Keys) -> None:
-    fraction_keys = [key for key in _FRACTION_KEYS if key in keys]
+def _refuse_unsupported(pod: Pod) -> None:
     if pod.spec.workload_ref:
-        problem = f"spec.workloadRef. Use {PREFIX}gang instead"
-    elif fraction_keys:
-        problem = f"the annotation {fraction_keys[0]}. Ask for nvidia.com/gpu instead"
-    else:
-        return
-    raise NotSchedulable(PendingReason.UNSUPPORTED, f"Giveway does not support {problem}.")
+        why = f"Giveway does not support spec.workloadRef. Use {PREFIX}gang instead."
+        raise NotSchedulable(PendingReason.UNSUPPORTED, why)
 
 
 def _team_of(pod: Pod, keys: Keys, workload: Workload, policy: Policy, warnings: list[str]) -> str:

@@ -6,11 +6,11 @@ from difflib import get_close_matches
 from giveway._kube.translate import devices
 from giveway._kube.translate.keys import PREFIX, Keys, parse_bool, read_key
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.share_keys import share_of
 from giveway._model import mig
 from giveway._model.constraints import NodeRequirements, Op, Requirement
 from giveway._model.resources import LEVELS, DeviceRequest, SharingMode, Topology
 from giveway._policy.schema import Policy
-from giveway._protocol.units import parse_memory
 
 _LEVEL_LABELS = {level: f"{PREFIX}{level}" for level in LEVELS}
 _LEVEL_LABELS["clique"] = "nvidia.com/gpu.clique"
@@ -28,9 +28,16 @@ def device_request_of(
     """
     shared = read_key(keys, "shared-gpus", parse_bool, default=None)
     isolated = read_key(keys, "isolated", parse_bool, default=False)
-    memory = read_key(keys, "gpu-memory", parse_memory, default=0)
+    share = share_of(keys)
+    memory, size = (share.memory, share.size) if share else (0, 0)
+    is_fraction = size > 0
     profile = read_key(keys, "mig", mig.parse_profile, default="")
     _refuse_conflicts(gpus, profile, shared=bool(shared), isolated=isolated)
+    if share and not share.is_only_a_minimum and not isolated:
+        if shared is False:
+            why = f"{share.key} asks for a part of a card, and {PREFIX}shared-gpus is false."
+            raise NotSchedulable(PendingReason.INVALID, f"{why} Drop one.")
+        shared = True
     if not gpus:
         return None
 
@@ -44,9 +51,10 @@ def device_request_of(
     else:
         modes = frozenset(_modes_selected(nodes))
     if profile:
-        return DeviceRequest(tuple(sorted({*modes, SharingMode.MIG})), memory, profile=profile)
+        return DeviceRequest(
+            tuple(sorted({*modes, SharingMode.MIG})), memory, size, profile, is_fraction
+        )
 
-    size = 0
     if not modes and shared is None and tier_share and gpus[resource] == 1:
         modes = _ANY_SLICE
         size = tier_share
@@ -55,7 +63,13 @@ def device_request_of(
     in_order = sorted(modes)
     if not is_time_sliced:
         in_order.append(SharingMode.WHOLE)
-    return DeviceRequest(tuple(in_order), memory, size)
+    return DeviceRequest(tuple(in_order), memory, size, is_fraction=is_fraction)
+
+
+def wish_of(keys: Keys) -> DeviceRequest:
+    """Return what a pod's keys alone ask of each GPU, whichever resource it names."""
+    wish = device_request_of({devices.NVIDIA_GPU: 1}, keys, NodeRequirements(), None)
+    return wish or DeviceRequest((SharingMode.WHOLE,))
 
 
 def _refuse_conflicts(

@@ -36,6 +36,7 @@ _PODS_KEYS = (
     "gang-size",
     "shared-gpus",
     "isolated",
+    "gpu-fraction",
     "gpu-memory",
     "gpu-model",
     "mig",
@@ -79,10 +80,15 @@ _MAX_WARNINGS = 3
 
 
 def read_key(
-    keys: Keys, name: str, parse: Callable[[str], T], default: T, longest: int = MAX_VALUE_LENGTH
+    keys: Keys,
+    name: str,
+    parse: Callable[[str], T],
+    default: T,
+    longest: int = MAX_VALUE_LENGTH,
+    prefix: str = PREFIX,
 ) -> T:
     """Parse the key `giveway.dev/NAME`. A bad value raises NotSchedulable."""
-    text = keys.get(PREFIX + name)
+    text = keys.get(prefix + name)
     if text is None:
         return default
     try:
@@ -90,7 +96,7 @@ def read_key(
             raise ValueError(f"{quoted(text)} is too long, or not printable.")
         return parse(text)
     except (ValueError, UserError) as error:
-        raise NotSchedulable(PendingReason.INVALID, f"{PREFIX}{name}: {error}") from None
+        raise NotSchedulable(PendingReason.INVALID, f"{prefix}{name}: {error}") from None
 
 
 def parse_bool(text: str) -> bool:

@@ -4,7 +4,6 @@ One file may hold several snapshots of a cluster, such as one for each day, one 
 """
 
 import contextlib
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,8 +20,10 @@ from giveway._kube.translate.dra.holdings import (
     with_listed_gpus,
 )
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.owners import Ownership, ownership_of
 from giveway._kube.translate.resources import gpus_in, node_of, requests_of, task_of
+from giveway._kube.translate.share_keys import share_of
 from giveway._kube.translate.workloads import find
 from giveway._model.claims import ClaimedDevice
 from giveway._model.constraints import Constraints
@@ -282,9 +283,12 @@ def _metadata_of(pod: Pod, ownership: Ownership) -> JobMetadata:
 
 
 def _gpu_fraction(pod: Pod) -> float:
-    """Return the share of a GPU that a pod asks for by KAI's annotation, or 0."""
-    text = pod.metadata.annotations.get("gpu-fraction", "")
-    return float(text) if re.fullmatch(r"0?\.[0-9]+", text) else 0
+    """Return the share of a GPU that a pod asks for by a key, or 0."""
+    try:
+        share = share_of(pod.metadata.keys)
+    except NotSchedulable:
+        return 0
+    return share.size / WHOLE if share else 0
 
 
 def _ended_at(raw: dict[str, Any]) -> float | None:

@@ -22,12 +22,15 @@ _ALPHA = (
     "DRADeviceTaints",
     "DRAExtendedResource",
     "DRADeviceBindingConditions",
+    "MutatingAdmissionPolicy",
 )
 ALPHA_GATES = {
     "gates": dict.fromkeys(_ALPHA, True),
-    "api_flags": ["--runtime-config=resource.k8s.io/v1alpha3=true"],
+    "api_flags": [
+        "--runtime-config=resource.k8s.io/v1alpha3=true,admissionregistration.k8s.io/v1beta1=true"
+    ],
 }
-"""With these, a ControlPlane has all that is alpha in 1.34."""
+"""With these, a ControlPlane has all of DRA that is alpha in 1.34, and mutating policies."""
 
 
 class Dra:

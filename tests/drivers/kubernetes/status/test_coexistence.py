@@ -166,6 +166,7 @@ def test_admission_policies_require_giveway_where_asked(own_cluster):
     assert "needs schedulerName: giveway" in eventually(lambda: refusal(team="strict", **OTHER))
     assert "no nodeName" in refusal(team="strict", nodeName="n0")
     assert "PriorityClass needs" in refusal(priorityClassName="giveway-critical", **OTHER)
+    assert "a GPU pod" in refusal(team="strict", gpus=0, annotations={"gpu-memory": "1"}, **OTHER)
     assert refusal(team="strict") is None
     assert refusal(team="strict", gpus=0, **OTHER) is None
     assert refusal(team="free", **OTHER) is None

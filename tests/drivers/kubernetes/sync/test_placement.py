@@ -149,7 +149,6 @@ def test_burst_of_pods_is_spread(cluster):
 @pytest.mark.parametrize(
     ("fields", "saying"),
     [
-        ({"annotations": {"gpu-fraction": "0.5"}}, "gpu-fraction"),
         ({"volumes": [{"name": "d", "gcePersistentDisk": {"pdName": "d"}}]}, "inline disk"),
     ],
 )

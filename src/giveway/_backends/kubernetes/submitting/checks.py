@@ -85,6 +85,10 @@ def _check_text(spec: JobSpec) -> None:
 def _check_gpus(spec: JobSpec) -> None:
     if spec.gpus == 0 and (spec.gpu_memory or spec.isolated or spec.mig or spec.gpu_models):
         raise UserError("--gpus 0 asks for no GPU, and another option describes one. Drop one.")
+    if spec.gpu_share and (spec.gpu_memory or spec.isolated or spec.mig):
+        raise UserError(
+            "a share in --gpus cannot go with --gpu-memory, --isolated or --mig. Drop one."
+        )
     if not spec.mig:
         return
     if max(spec.gpus or 0, spec.nodes or 0) > 1:

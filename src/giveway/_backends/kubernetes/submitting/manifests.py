@@ -15,12 +15,21 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.kubernetes.submitting.checks import tasks_of
-from giveway._backends.kubernetes.submitting.pod import Run, common_pod, lasting_folders, pod_of
+from giveway._backends.kubernetes.submitting.gpus import gpu_keys, wants_a_part
+from giveway._backends.kubernetes.submitting.pod import (
+    Run,
+    add_claim,
+    common_pod,
+    lasting_folders,
+    pod_of,
+)
 from giveway._backends.kubernetes.submitting.pod_template import Document, PodTemplate
-from giveway._backends.kubernetes.submitting.sizing import Size, wants_a_part
+from giveway._backends.kubernetes.submitting.sizing import Size
 from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.translate import controls
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.share_keys import SHARING_KEYS
+from giveway._kube.translate.shares.claims import CLAIM_NAME, template_for
 from giveway._model.job import Checkpointing
 from giveway._protocol.errors import UserError
 from giveway._protocol.placeholders import fill, tells_tasks_apart, values_of_task, variable_for
@@ -67,6 +76,11 @@ class Manifests:
         self._template = template
         self._user = user
         self._pod = common_pod(spec, template, size)
+        self.claim_template: Document | None = None
+        """It has no owner, since all of the namespace's jobs with such GPUs use it."""
+        if size.choices:
+            self.claim_template = template_for(size.choices, size.gpus, namespace)
+            add_claim(self._pod, CLAIM_NAME, self.claim_template["metadata"]["name"])
         self._keys = self._common_keys()
         self.added_class: str | None = None
         # Without its class, kube-scheduler would preempt a pod whatever its tier is.
@@ -98,17 +112,22 @@ class Manifests:
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
         yaml.width = 1 << 20
         text = io.StringIO()
-        yaml.dump_all([each for objects in self for each in objects if each], text)
+        documents = [self.claim_template, *(each for objects in self for each in objects)]
+        yaml.dump_all(filter(None, documents), text)
         return text.getvalue()
 
     def _common_keys(self) -> dict[str, str]:
         spec = self._spec
-        is_part = wants_a_part(spec)
         is_bounded = self.size.gpus or spec.cpu or not self.tasks
         at_once = spec.at_once or (None if is_bounded else _AT_ONCE_WITHOUT_RESOURCES)
         # As on one machine, a tier's share is only for a job that does not say how many GPUs.
         defaults = {"at-limit": controls.END, "at-reclaim": controls.END}
-        if spec.gpus == 1 and not is_part:
+        of_template = self._template.keys | self._template.other_keys
+        if (
+            spec.gpus == 1
+            and not wants_a_part(spec)
+            and of_template.keys().isdisjoint(SHARING_KEYS)
+        ):
             defaults["shared-gpus"] = "false"
         stated = {
             "name": spec.name,
@@ -116,11 +135,6 @@ class Manifests:
             "team": spec.team,
             "tier": spec.tier,
             "gang": self.size.pods > 1 and "true",
-            "gpu-model": ",".join(spec.gpu_models),
-            "gpu-memory": spec.gpu_memory and f"{spec.gpu_memory}M",
-            "mig": spec.mig,
-            "isolated": is_part and spec.isolated and "true",
-            "shared-gpus": is_part and not (spec.isolated or spec.mig) and "true",
             "checkpoint": spec.checkpoint != "never" and str(Checkpointing.parse(spec.checkpoint)),
             "named-checkpoint-dir": spec.checkpoint_dir and "true",
             "grace": _duration(spec.grace),
@@ -139,6 +153,7 @@ class Manifests:
         return (
             {PREFIX + key: value for key, value in defaults.items()}
             | self._template.keys
+            | gpu_keys(spec)
             | {PREFIX + key: str(value) for key, value in stated.items() if value}
         )
 

@@ -13,6 +13,7 @@ from giveway._backends.kubernetes.submitting.pod_template import Document, PodTe
 from giveway._backends.kubernetes.submitting.sizing import Size
 from giveway._kube.objects.batch import COMPLETION_INDEX
 from giveway._kube.objects.quantity import thousandths
+from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME
 from giveway._protocol.errors import UserError
 
@@ -51,6 +52,13 @@ def common_pod(spec: JobSpec, template: PodTemplate, size: Size) -> Document:
     _add_resources(container, spec, size)
     _add_volumes(pod, spec)
     return pod
+
+
+def add_claim(pod: Document, name: str, template: str) -> None:
+    """Give the command's container a claim of its own, from a ResourceClaimTemplate."""
+    entry = {"name": name, "resourceClaimTemplateName": template}
+    pod.setdefault("resourceClaims", []).append(entry)
+    pod["containers"][0]["resources"].setdefault("claims", []).append({"name": name})
 
 
 def pod_of(common: Document, run: Run, spec: JobSpec, size: Size) -> Document:
@@ -137,9 +145,10 @@ def _add_resources(container: Document, spec: JobSpec, size: Size) -> None:
     resources = container.get("resources", {})
     limits = resources.get("limits", {})
     requests = resources.get("requests", {})
-    requests.pop(size.resource, None)  # It defaults to the limit, and may be nothing else.
-    limits.pop(size.resource, None)
-    if size.gpus:
+    for name in filter(is_gpu, [*requests, *limits]):
+        requests.pop(name, None)  # It defaults to the limit, and may be nothing else.
+        limits.pop(name, None)
+    if size.gpus and size.resource:
         limits[size.resource] = size.gpus
     for name, amount, unit in (("cpu", spec.cpu, "m"), ("memory", spec.memory, "Mi")):
         if amount:

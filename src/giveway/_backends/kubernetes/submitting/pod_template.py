@@ -5,6 +5,7 @@ Only the fields that Giveway adds to are checked here. The API server checks all
 
 import os
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,6 +40,20 @@ class PodTemplate(NamedTuple):
     namespace: str | None = None
 
     @property
+    def other_keys(self) -> dict[str, str]:
+        """Its labels and annotations together, but for Giveway's keys."""
+        return {**self.metadata.get("labels", {}), **self.metadata.get("annotations", {})}
+
+    def without(self, names: Collection[str]) -> "PodTemplate":
+        """Return it without some labels and annotations."""
+
+        def rest(keys: dict[str, str]) -> dict[str, str]:
+            return {key: value for key, value in keys.items() if key not in names}
+
+        metadata = {section: rest(keys) for section, keys in self.metadata.items()}
+        return self._replace(metadata=metadata, keys=rest(self.keys))
+
+    @property
     def container(self) -> Document:
         first: Document = (self.spec.get("containers") or [{}])[0]
         return first
@@ -71,6 +86,7 @@ class _Resources(Struct):
 
     limits: dict[str, str | float] = {}
     requests: dict[str, str | float] = {}
+    claims: list[_Named] = []
 
 
 class _Container(Struct, rename="camel"):
@@ -87,11 +103,12 @@ class _Volume(_Named):
     persistent_volume_claim: dict[str, Any] | None = None
 
 
-class _Spec(Struct):
+class _Spec(Struct, rename="camel"):
     """This is the pod's spec."""
 
     containers: list[_Container] = []
     volumes: list[_Volume] = []
+    resource_claims: list[_Named] = []
 
 
 class _Metadata(Struct):

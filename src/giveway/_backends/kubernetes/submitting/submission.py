@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from giveway._backends.job_spec import JobSpec
@@ -18,8 +19,9 @@ from giveway._backends.kubernetes.submitting.sizing import size_of
 from giveway._backends.kubernetes.submitting.verdict import verdict_on
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
-from giveway._kube.translate import controls
+from giveway._kube.translate import controls, share_keys
 from giveway._kube.translate.keys import unknown_key_warnings
+from giveway._kube.translate.shares.means import Means
 from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.quoting import one_line, with_full_stop
 from giveway._protocol.status import DryRunPlan, ModelStatus
@@ -36,13 +38,18 @@ _DELETION = {"propagationPolicy": "Background"}
 class _Scheduler(NamedTuple):
     """This is what a user can see of the scheduler before submitting."""
 
-    supply: list[ModelStatus]
+    supply: Sequence[ModelStatus] = ()
+    means: Sequence[Means] = ()
     is_led: bool = True
     """It is False only if no scheduler is known to lead."""
 
 
 class _NoSuchClass(Exception):
     """The cluster lacks the PriorityClass of the job's tier, as where the chart makes none."""
+
+
+class _Exists(UserError):
+    """An object of that name is there already."""
 
 
 class Submission:
@@ -52,6 +59,9 @@ class Submission:
         self._cluster = cluster
         self._warnings = list(check_spec(spec))
         self._template = read_template(spec.pod_template)
+        if spec.gpus == 0 or spec.gpu_share or spec.gpu_memory:
+            # The options replace what the template says of a share, under whichever key.
+            self._template = self._template.without((*share_keys.SIZE_KEYS, share_keys.COUNT))
         self._warnings += (
             f"in the pod template, {text}" for text in unknown_key_warnings(self._template.keys)
         )
@@ -68,7 +78,7 @@ class Submission:
     def manifest(self) -> str:
         """Return the objects as YAML. This needs a kubeconfig, but no cluster that answers."""
         user = None
-        scheduler = _Scheduler([])
+        scheduler = _Scheduler()
         with contextlib.suppress(UserError):
             user = self._cluster.user_name()
             scheduler = self._cluster.call(self._look_at_scheduler)
@@ -85,6 +95,7 @@ class Submission:
         async def check(api: Api) -> Manifests:
             _, manifests = await self._prepare(api, user)
             first = next(iter(manifests))
+            await self._provide_template(api, manifests, dryRun="All")
             await _create(api, self._jobs_path, first.job, dryRun="All")
             if first.service:
                 await _create(api, self._services_path, first.service, dryRun="All")
@@ -128,7 +139,9 @@ class Submission:
     def _manifests(
         self, scheduler: _Scheduler, user: str | None, *, names_class: bool = True
     ) -> Manifests:
-        size = size_of(self._spec, self._template, scheduler.supply, self._warnings)
+        size = size_of(
+            self._spec, self._template, scheduler.supply, scheduler.means, self._warnings
+        )
         return Manifests(
             self._spec,
             self._template,
@@ -161,18 +174,19 @@ class Submission:
         )
         try:
             status = await published.read_published()
+            means = await published.read_means()
             is_led = bool(status and await published.read_leader())
         except ApiError as error:
             if error.status != 403:
                 raise
             if home != DEFAULT_NAMESPACE:
                 self._warnings.append(doubt)
-            return _Scheduler([])
+            return _Scheduler()
         if status is None and home != DEFAULT_NAMESPACE:
             raise UserError(doubt)
         if not is_led:
             self._warnings.append(f"no Giveway leads in namespace {home}, so the job has to wait.")
-        return _Scheduler(status.get("models", []) if status else [], is_led)
+        return _Scheduler(status.get("models", []) if status else [], means, is_led)
 
     async def _create_whole(self, api: Api, manifests: Manifests, scheduler: _Scheduler) -> None:
         """Create all the objects. After any failure, Ctrl-C included, take back what was made."""
@@ -194,6 +208,7 @@ class Submission:
 
     async def _create_each(self, api: Api, manifests: Manifests, scheduler: _Scheduler) -> None:
         """The first goes alone, since the others would be refused for the same cause."""
+        await self._provide_template(api, manifests)
         rest = iter(manifests)
         first = next(rest)
         uid = await self._create_one(api, first)
@@ -222,6 +237,13 @@ class Submission:
             for result in results:
                 if isinstance(result, BaseException):
                     raise result
+
+    async def _provide_template(self, api: Api, manifests: Manifests, **query: str) -> None:
+        """It is never taken back, since another job may have come to use it meanwhile."""
+        if manifests.claim_template:
+            path = f"/apis/resource.k8s.io/v1/namespaces/{self._namespace}/resourceclaimtemplates"
+            with contextlib.suppress(_Exists):
+                await _create(api, path, manifests.claim_template, **query)
 
     async def _create_one(self, api: Api, objects: Objects) -> str:
         """Return the uid of the Job. It owns its Service, so that the two are deleted together."""
@@ -265,5 +287,5 @@ async def _create(api: Api, path: str, body: Document, **query: str) -> Document
         message = f"the cluster refuses the {body['kind']}: {one_line(str(error)).rstrip('.')}."
         if error.is_denied_by_rbac:
             raise UserError(f"{message} Ask for that right.", NOT_ALLOWED) from None
-        raise UserError(message) from None
+        raise (_Exists if error.status == 409 else UserError)(message) from None
     return created

@@ -20,8 +20,10 @@ from giveway._drivers.kubernetes.status.report import status_of
 from giveway._drivers.kubernetes.status.start_estimates import is_too_soon, make_estimates
 from giveway._drivers.kubernetes.status.team_queue_writer import TeamQueueWriter
 from giveway._kube.client.api import Api
+from giveway._kube.client.informer import Lister
 from giveway._kube.stored.state_store import STATUS, StateStore
-from giveway._kube.stored.status import REPORT, START_ESTIMATES, StartEstimates
+from giveway._kube.stored.status import MEANS, REPORT, START_ESTIMATES, StartEstimates
+from giveway._kube.translate.shares.means import as_table
 from giveway._service.monitoring import Monitoring
 
 _CONDITIONS_EVERY = 0.25
@@ -117,7 +119,7 @@ class Publisher:
 
     async def _publish_status(self) -> None:
         driver = self._driver
-        published = ""
+        published: dict[str, str] = {}
         published_inputs: object = None
         while True:
             await self._writer.wait_for_lull(_PUT_OFF_FOR)
@@ -125,17 +127,18 @@ class Publisher:
             problems = self._problems()
             # The status can have changed only if one of these has.
             inputs = (driver.loop.steps, problems, dict(driver.informers.errors))
-            text = published if inputs == published_inputs else self._encoded_status(problems)
+            data = published if inputs == published_inputs else self._encoded_status(problems)
             worked = time.monotonic() - began_at
-            if text == published or await self._store.try_write(STATUS, {REPORT: text}):
-                published = text
+            if data == published or await self._store.try_write(STATUS, data):
+                published = data
                 published_inputs = inputs
             await _pause(worked, at_least=_STATUS_EVERY)
 
-    def _encoded_status(self, problems: list[str]) -> str:
+    def _encoded_status(self, problems: list[str]) -> dict[str, str]:
         status = status_of(self._driver, pending_statuses(self._driver), problems)
         status["server"]["dashboard"] = self.dashboard_address
-        return msgspec.json.encode(status).decode()
+        means = self._driver.claims.means.find(Lister(self._driver.informers))
+        return {REPORT: msgspec.json.encode(status).decode(), MEANS: as_table(means)}
 
     async def _publish_team_queues(self) -> None:
         # A new leader would otherwise wipe the places that the last one wrote, then rewrite them.

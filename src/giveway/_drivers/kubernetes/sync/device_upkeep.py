@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.devices.claim_cache import ClaimCache
+from giveway._drivers.kubernetes.sync.devices.fleet_means import MEANS_KEY
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, NodeChanges
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
 from giveway._kube.client.informer import ObjectKey
@@ -98,6 +99,8 @@ class DeviceUpkeep:
             self._nodes.update(changes.nodes | self._stale_nodes, node_changes)
             self._stale_nodes.clear()
             self._claims.note_nodes(changes.nodes)
+        if self._pods.is_read(MEANS_KEY) and self._claims.means.take_change():
+            self._pods.mark_readers_stale([MEANS_KEY])
         if rebuilt := node_changes.take_rebuilt_nodes():
             self._jobs.resend(self._claims.note_nodes(rebuilt))
             affected = self._pods.invalidate_nodes(rebuilt)

@@ -138,6 +138,7 @@ class NodeCache:
         self.failed_devices.pop(name, None)
         self.device_problems.pop(name, None)
         if kube_node is None:
+            self._parser.claims.means.note_node(name, None)
             self._rejections.pop(name, None)
             self.one_replica_each.pop(name, None)
             if self.by_name.pop(name, None):
@@ -159,6 +160,7 @@ class NodeCache:
         if failed := sum(device.state is DeviceState.FAILED for device in new.devices):
             self.failed_devices[name] = failed
         self.by_name[name] = new
+        claims.means.note_node(name, new)
         if new != old:
             result.before_jobs.append(NodeChanged(new))
         if old is None or old.devices != new.devices:

@@ -14,6 +14,7 @@ from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
 from giveway._kube.translate.controls import NO_CONTROLS, Controls, SweepTask
 from giveway._kube.translate.dra.claim_plans import ClaimPlan
+from giveway._kube.translate.dra.extended import Choices
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
 from giveway._kube.translate.suspension import Owner
@@ -46,6 +47,8 @@ class PodInfo:
     managed: bool = False
     """Whether Giveway schedules it."""
     task: Task = field(default_factory=lambda: Task(0))
+    gpu_choices: Choices = ()
+    """If its containers' GPUs are parts of cards that a claim has to get, what that asks for."""
     workload: Workload | None = None
     owner: Owner | None = None
     """What would be suspended to stop it. A pod that is going keeps the last that it had."""

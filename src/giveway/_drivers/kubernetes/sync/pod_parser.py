@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from giveway._drivers.kubernetes.sync.devices import pod_claims
+from giveway._drivers.kubernetes.sync.devices import pod_claims, pod_shares
 from giveway._drivers.kubernetes.sync.devices.claim_cache import ClaimCache
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache, Lister
@@ -153,11 +153,16 @@ class PodParser:
         elif info.bind_failure:
             constraints = _avoiding(info.bind_failure.node, constraints)
         info.task = self._task(info, pod, _keys_of(info), constraints, volumes.extended, label_refs)
+        as_written = info.task
+        if not info.node:
+            info.gpu_choices = ()
+        if info.managed and (pod.spec.resource_claims or self.claims.has_classes):
+            self._add_claims(info, lister)
         request = info.task.device_request
         if request and info.task.devices > 1 and SharingMode.REPLICA in request.modes:
             info.warnings += (_SEVERAL_REPLICAS,)
-        if info.managed and (pod.spec.resource_claims or self.claims.has_classes):
-            self._add_claims(info, lister)
+        if info.managed and info.attributes and not (info.node or info.not_schedulable):
+            self._review_share(info, as_written, lister)
         if info.managed and info.attributes and not info.node:
             info.not_schedulable = info.not_schedulable or self._unstated(info, info.attributes)
         info.deferred_tasks = None
@@ -165,11 +170,19 @@ class PodParser:
             info.deferred_tasks = self._deferred_tasks(info, info.gang, lister, label_refs) or None
 
     def _add_claims(self, info: PodInfo, lister: Lister) -> None:
+        info.gpu_choices = pod_shares.gpu_choices_of(info, self.claims.means, lister)
         add = pod_claims.with_own_claims if info.node else pod_claims.with_claims
         try:
             info.task = self._intern(add(info.task, info, self.claims, lister))
         except NotSchedulable as error:
             info.not_schedulable = info.not_schedulable or error.with_traceback(None)
+
+    def _review_share(self, info: PodInfo, task: Task, lister: Lister) -> None:
+        try:
+            advice = pod_shares.review(info, task, _keys_of(info), self.claims.means, lister)
+            info.warnings += tuple(advice)
+        except NotSchedulable as error:
+            info.not_schedulable = error.with_traceback(None)
 
     def _unstated(self, info: PodInfo, attributes: JobAttributes) -> NotSchedulable | None:
         reason = unstated_request(self.policy, attributes.team, attributes.user, [info.task])
@@ -192,7 +205,8 @@ class PodParser:
                 constraints = constraints_of(pod, lister, (), ())
                 tasks[name] = task = self._task(info, pod, keys, constraints, {}, label_refs)
                 try:
-                    task = pod_claims.with_templates(task, pod, self.claims, lister)
+                    choices = pod_shares.choices_of_task(task, pod, info, self.claims.means, lister)
+                    task = pod_claims.with_templates(task, pod, choices, self.claims, lister)
                     tasks[name] = self._intern(task)
                 except NotSchedulable as error:
                     why = NotSchedulable(error.reason, f"for its gang's role {name}: {error}")

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import (
@@ -28,6 +30,9 @@ NAME = ":extended"
 """This is what a pod is taken to call that claim. No claim of its own can have such a name."""
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 """Followed by the name of a class, this is an extended resource that every class has."""
+
+Choices = tuple[ExactDeviceRequest, ...]
+"""The ways to get one device, best first."""
 
 
 class ExtendedClaim(NamedTuple):
@@ -53,23 +58,44 @@ def _rank(device_class: DeviceClass) -> tuple[float, str]:
     return -created.timestamp() if created else 0, device_class.metadata.name
 
 
-def extended_claim(pod: Pod, resources: Iterable[str], lister: Lister) -> ExtendedClaim | None:
+def request_for(name: str, choices: Choices, count: int) -> KubeDeviceRequest:
+    """Return a request for so many devices, by the first of its choices that can be met."""
+    if len(choices) == 1:
+        return KubeDeviceRequest(name, replace(choices[0], count=count))
+    named = (replace(each, name=f"choice-{n}", count=count) for n, each in enumerate(choices))
+    return KubeDeviceRequest(name, first_available=tuple(named))
+
+
+def gpu_choices_in(spec: ResourceClaimSpec) -> Choices:
+    """Return the `gpu_choices` that a claim was made with."""
+    for request in spec.devices.requests:
+        choices = (request.exactly,) if request.exactly else request.first_available
+        if any(each.selectors for each in choices):
+            return tuple(replace(each, name="", count=1) for each in choices)
+    return ()
+
+
+def extended_claim(
+    pod: Pod, resources: Iterable[str], lister: Lister, gpu_choices: Choices = ()
+) -> ExtendedClaim | None:
     """Return the claim for those of some resources that a class serves, or None if none is.
 
-    An init container that ends before the others begin uses devices of theirs.
+    An init container that ends before the others begin uses devices of theirs. With
+    `gpu_choices`, each GPU is a part of a card, as those describe it.
     """
     classes = {name: found for name in resources if (found := class_of(name, lister))}
     requests = []
     mappings = []
     # GPUs come last, so that another device's request has the same name with and without them.
     for number, resource in enumerate(sorted(classes, key=lambda name: (is_gpu(name), name))):
-        found = classes[resource]
+        choices: Choices = (ExactDeviceRequest(device_class_name=classes[resource].metadata.name),)
+        if gpu_choices and is_gpu(resource):
+            choices = gpu_choices
         lasting, passing = _users_of(resource, pod)
         parts = _parts(lasting, passing)
         for position, (count, containers) in enumerate(parts):
             name = f"resource-{number}-request-{position}"
-            exactly = ExactDeviceRequest(device_class_name=found.metadata.name, count=count)
-            requests.append(KubeDeviceRequest(name, exactly))
+            requests.append(request_for(name, choices, count))
             mappings += [
                 {"containerName": container, "resourceName": resource, "requestName": name}
                 for container in containers

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from giveway._drivers.kubernetes.sync.devices.fleet_means import FleetMeans
 from giveway._drivers.kubernetes.sync.devices.holders import holder_of
 from giveway._drivers.kubernetes.sync.pod_info import (
     Assumption,
@@ -56,6 +57,7 @@ class ClaimCache:
         self._informers = informers
         self._is_shadow = is_shadow
         self.offers = Offers()
+        self.means = FleetMeans(self.offers.inventory)
         self.by_name: dict[tuple[str, str], ClaimInfo] = {}
         self.changed_in_step: list[tuple[str, str]] = []
         """The namespace and name of each claim that the watch has seen change."""

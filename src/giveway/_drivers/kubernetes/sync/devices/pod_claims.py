@@ -10,6 +10,7 @@ from giveway._drivers.kubernetes.sync.pod_info import ClaimInfo, PodInfo
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects import dra
 from giveway._kube.objects.core import Pod
+from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.constraints import (
@@ -20,7 +21,7 @@ from giveway._model.constraints import (
     PodAffinityTerm,
     Requirement,
 )
-from giveway._model.resources import Task
+from giveway._model.resources import WHOLE, Task
 
 _BOTH_WAYS = (
     "the pod asks for GPUs both in its containers' resources and through resourceClaims. "
@@ -33,6 +34,7 @@ class _Needs:
     """This is what a pod's claims amount to so far."""
 
     constraints: Constraints
+    gpu_choices: extended.Choices
     specs: list[tuple[str, dra.ResourceClaimSpec]] = field(default_factory=list)
     """The claims for which devices are to be found, by the names that the pod gives them."""
     joins_gpus: bool = False
@@ -67,7 +69,7 @@ def _names_of(info: PodInfo) -> Iterator[tuple[str, str]]:
 def with_claims(task: Task, info: PodInfo, cache: ClaimCache, lister: Lister) -> Task:
     """Add a waiting pod's claims to its task, or raise NotSchedulable."""
     pod = info.pod
-    needs = _Needs(task.constraints or Constraints())
+    needs = _Needs(task.constraints or Constraints(), info.gpu_choices)
     if pod.spec.resource_claims:
         _require_dra(cache, lister)
     made = {each.name for each in pod.status.resource_claim_statuses}
@@ -91,21 +93,23 @@ def with_claims(task: Task, info: PodInfo, cache: ClaimCache, lister: Lister) ->
 
 def with_own_claims(task: Task, info: PodInfo, cache: ClaimCache, lister: Lister) -> Task:
     """Add to a running pod's task the claims that would be made anew for its replacement."""
-    needs = _Needs(task.constraints or Constraints())
+    needs = _Needs(task.constraints or Constraints(), info.gpu_choices)
     for claim, own_name in info.claims.items():
         if own_name != extended.NAME and not claim.is_named_by(info):
             if claim.claim is None:
-                return _by_claim(task, info.pod, cache, lister)[0]
+                return _by_claim(task, info.pod, info.gpu_choices, cache, lister)[0]
             needs.specs.append((own_name, claim.claim.spec))
     try:
         return _with_needs(task, info.pod, needs, cache, lister)
     except NotSchedulable:
-        return _by_claim(task, info.pod, cache, lister)[0]
+        return _by_claim(task, info.pod, info.gpu_choices, cache, lister)[0]
 
 
-def with_templates(task: Task, template: Pod, cache: ClaimCache, lister: Lister) -> Task:
+def with_templates(
+    task: Task, template: Pod, gpu_choices: extended.Choices, cache: ClaimCache, lister: Lister
+) -> Task:
     """Add the claims that a pod will get which has yet to be made. Named ones are not its own."""
-    needs = _Needs(task.constraints or Constraints())
+    needs = _Needs(task.constraints or Constraints(), gpu_choices)
     for entry in template.spec.resource_claims:
         _require_dra(cache, lister)
         if name := entry.resource_claim_template_name:
@@ -114,7 +118,7 @@ def with_templates(task: Task, template: Pod, cache: ClaimCache, lister: Lister)
 
 
 def _with_needs(task: Task, pod: Pod, needs: _Needs, cache: ClaimCache, lister: Lister) -> Task:
-    task, made = _by_claim(task, pod, cache, lister)
+    task, made = _by_claim(task, pod, needs.gpu_choices, cache, lister)
     specs = [*needs.specs, (extended.NAME, made.spec)] if made else needs.specs
     claims = cache.offers.claims_of(specs, lister) if specs else None
     if task.devices and (needs.joins_gpus or (claims and claims.gpu_count)):
@@ -123,14 +127,17 @@ def _with_needs(task: Task, pod: Pod, needs: _Needs, cache: ClaimCache, lister: 
 
 
 def _by_claim(
-    task: Task, pod: Pod, cache: ClaimCache, lister: Lister
+    task: Task, pod: Pod, gpu_choices: extended.Choices, cache: ClaimCache, lister: Lister
 ) -> tuple[Task, extended.ExtendedClaim | None]:
     """Take out of a task the extended resources that only a claim can get, and return that."""
     names = [name for name, _ in task.extended if cache.is_only_by_claim(name, lister)]
+    if gpu_choices:
+        names += [name for name, _ in task.extended if is_gpu(name)]
+        task = replace(task, devices=0, share=WHOLE, device_request=None)
     if not names:
         return task, None
     others = tuple((name, amount) for name, amount in task.extended if name not in names)
-    return replace(task, extended=others), extended.extended_claim(pod, names, lister)
+    return replace(task, extended=others), extended.extended_claim(pod, names, lister, gpu_choices)
 
 
 def _require_dra(cache: ClaimCache, lister: Lister) -> None:

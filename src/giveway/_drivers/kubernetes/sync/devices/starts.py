@@ -86,8 +86,8 @@ class ClaimPlanner:
         pod = info.pod
         requests = +requests_of(pod)
         resources = [name for name in requests if self._cache.is_only_by_claim(name, self._lister)]
-        resources += gpus_in(requests) if gpus else ()
-        made = extended.extended_claim(pod, resources, self._lister)
+        resources += gpus_in(requests) if gpus or info.gpu_choices else ()
+        made = extended.extended_claim(pod, resources, self._lister, info.gpu_choices)
         if made is None:
             why = f"no DeviceClass serves {' or '.join(resources)} any more."
             raise NotSchedulable(PendingReason.WAITING_FOR_CLAIM, why)
