@@ -124,6 +124,7 @@ _RESULTS = [
 _SLICE = devices.resource_slice("s", devices.GPU_DRIVER, "n1", nodeName="n1", devices=_PARTS)
 _CLAIMING = manifests.pod("claims", 0, nodeName="n1", **devices.claiming(named=["c"]))
 CLUSTERS = [
+    listed(NODE, RUNNING_POD, typed("Pod", manifests.pod("waits", 8, "critical"))),
     listed(
         typed("Node", manifests.node("n1", 0)),
         {"apiVersion": _DRA, "kind": "ResourceSlice", **_SLICE},
@@ -138,7 +139,6 @@ CLUSTERS = [
             },
         ),
     ),
-    listed(NODE, RUNNING_POD, typed("Pod", manifests.pod("waits", 8, "critical"))),
     listed(
         typed("Node", manifests.node("n1", 8, _SLICED, has={"nvidia.com/mig-1g.10gb": "7"})),
         typed(
