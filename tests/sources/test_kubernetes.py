@@ -120,6 +120,8 @@ def kube_state(now):
         for resource, amount in (("cpu", 64), ("nvidia_com_gpu", 8)):
             series("kube_node_status_allocatable", since, 0, amount, node=node, resource=resource)
         series("kube_node_labels", since, 0, 1, node=node, label_nvidia_com_gpu_product="H100")
+    series("kube_node_status_allocatable", 90_000, 0, 64, node="by-dra", resource="cpu")
+    series("kube_node_labels", 90_000, 0, 1, node="by-dra", label_nvidia_com_gpu_product="H100")
     lived("days", 8, 250_000, 249_000, 49_000, priority_class="urgent")
     limited = {"namespace": "a", "pod": "days", "uid": "days"}
     limited["annotation_giveway_dev_time_limit"] = "3d"
@@ -154,6 +156,7 @@ def test_kube_state_metrics_in_prometheus(tmp_path):
     assert exact == [("a/days", 8, 0, 1000, 200_000), ("a/pytorchjob/t", 4, 210_000, 210_007, 9993)]
     assert estimated == pytest.approx(("a/trimmed", 1, 230_000, 233_000, 10_000), abs=90)
     assert history.records[0].request[1:4] == (2, 0, ("H100",))
+    assert "The cards of 1 node, such as by-dra, are left out" in " ".join(history.assumptions)
     assert [record.time_limit for record in history.records] == [3 * 86400, None, None]
     report = json.loads(done.stdout)
     assert (report["fleet"]["gpus"], report["today"]) == (16, "actual")

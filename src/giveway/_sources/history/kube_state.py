@@ -64,7 +64,8 @@ _SIGHTINGS = {
     "first_running": ("min", "Running"),
 }
 _GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob", "RayCluster")
-_IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}?"
+_NO_DRA = "These series do not show DRA's GPUs, but a list saved with kubectl does."
+_IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}? {_NO_DRA}"
 _PARTIAL_ANSWERS = Doubt(
     DoubtKind.JOBS_MISSING,
     [Figure.SPARE_GPUS, Figure.SAVING],
@@ -274,6 +275,7 @@ class _KubeStateReader:
         for labels, amount in await self._prometheus.query_in_chunks(lambda _: series, at - 1, at):
             allocatable[_own_label(labels, "node")][labels.get("resource", "")] = amount
         nodes = []
+        unoffered = []
         for name, amounts in sorted(allocatable.items()):
             self._offered[name] = max(
                 amounts.get(resource, 0) for resource in ("nvidia_com_gpu", "nvidia_com_gpu_shared")
@@ -283,6 +285,13 @@ class _KubeStateReader:
                 cpu = round(amounts["cpu"] * WHOLE) if "cpu" in amounts else UNLIMITED
                 memory = int(amounts["memory"]) >> 20 if "memory" in amounts else UNLIMITED
                 nodes.append(Node(name, devices, cpu, memory))
+            elif self._model_of(name) or self._card_count(name):
+                unoffered.append(name)
+        if unoffered:
+            self._history.assumptions.append(
+                f"The cards of {count_of(len(unoffered), 'node')}, such as {unoffered[0]}, are "
+                f"left out, since no device plugin offered them. {_NO_DRA}"
+            )
         return nodes
 
     def _run_of(self, key: _PodKey, pod: _PodSeries) -> PodRun | None:

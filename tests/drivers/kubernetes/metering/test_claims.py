@@ -185,3 +185,63 @@ def test_all_views_agree_on_claims_and_only_what_is_idle_is_reclaimed(
     assert reported == pytest.approx(hours, abs=2e-6)
     replayed = read_history(str(cluster.folder / "ledger.db")).records
     assert [each.request.gpus for each in replayed if each.metadata.team == "a"] == [8]
+
+
+@pytest.mark.slow
+def test_extended_resources_partitions_gangs_and_mixed_models_agree_too(
+    alpha_dra, exporter, prometheus
+):
+    dra, cluster = alpha_dra, alpha_dra.cluster
+    dra.add_nodes(1, gpus=0, labels={"pool": "mixed"})
+    dra.publish("n0", [devices.gpu("n0", 0), devices.gpu("n0", 1, product="NVIDIA L4")])
+    dra.add_partitionable_node(labels={"pool": "cut"})
+    plugin = {"nvidia.com/gpu.product": MODEL, "pool": "plugin"}
+    dra.add_nodes(1, gpus=0, channel=True, plugin_gpus=2, labels=plugin)
+    dra.add_nodes(1, gpus=3, labels={"pool": "plain"})
+    metrics = f"127.0.0.1:{free_port()}"
+    database = f"--database=sqlite:///{cluster.folder / 'ledger.db'}"
+    cluster.set_policy({"a": {}}, prices={"H100": 4, "L4": 1}, **RECLAIM)
+    cluster.serve(*prometheus.flags, f"--metrics={metrics}", database)
+
+    mixed = dra.submit("mixed", 2, nodeSelector={"pool": "mixed"}).runs()
+    foreign = dra.submit("foreign", 1, **OTHER)
+    [its_claim] = eventually(lambda: dra.claims_of(foreign))
+    dra.allocate(its_claim["metadata"]["name"], "n3", "gpu-2", pods=[foreign])
+    eventually(lambda: cluster.team("a").get("used") == 3)
+    plain = cluster.submit("plain", 2, nodeSelector={"pool": "plain"}).runs()
+    of_profile = "device.attributes['gpu.nvidia.com'].profile == '3g.40gb'"
+    cut = dra.submit("cut", devices.request(of=devices.MIG_CLASS, where=of_profile)).runs()
+    channel = dra.template(devices.request(of=devices.CHANNEL_CLASS))
+    both = cluster.submit("both", 0, **devices.claiming(channel, gpus=2)).runs("n2")
+    claiming = devices.claiming(dra.template(2))
+    keys = {"app": "ranks", "giveway.dev/gang": "true"}
+    cluster.create("jobs", manifests.job("ranks", 2, gpus=0, labels=keys, **claiming))
+    [pod.waits("Unschedulable") for pod in cluster.pods(2, app="ranks")]
+
+    assert [why(cluster, pod.id)["gpus"] for pod in (mixed, plain, cut, both)] == [2, 2, 0.428, 2]
+    assert why(cluster, plain.id)["devices"] == dra.devices_of(plain)
+    eventually(lambda: why(cluster, f"{plain.namespace}/ranks")["gpus"] == 4)
+    eventually(lambda: [each["gpus"] for each in shown(cluster, "a").get("workloads", ())] == [4])
+    assert metric(metrics, "held_gpus") == {"a": 7.428}
+    assert metric(metrics, "hourly_cost") == {"a": round(6.428 * 4 + 1, 3)}
+    charged = {
+        mixed.id: {MODEL: 1000, "NVIDIA-L4": 1000},
+        plain.id: {MODEL: 2000},
+        foreign.id: {MODEL: 1000},
+        cut.id: {MODEL: 428},
+        both.id: {MODEL: 2000},
+    }
+    eventually(lambda: {run["job"]: run["gpus"] for run in runs(cluster)} == charged)
+    live = audit(f"--kubeconfig={cluster.plane.kubeconfig}")
+    assert (live["fleet"]["gpus"], live["held"]["gpus"], live["waiting_jobs"]) == (8, 7.428, 1)
+    assert "2 GPUs" in cluster.giveway("drain", "n0", "--at", "2099-01-01 00:00", "--for", "1h")
+
+    exporter.values |= {card_series("n0", 0): 0, card_series("n0", 1): 50}
+    exporter.values |= {card_series("n3", index): 0 for index in (0, 1)}
+    exporter.values[slice_series("n1", 0, 2, "3g.40gb")] = 0
+    [pod.goes().is_told("Reclaimed") for pod in (plain, cut)]
+    assert (mixed.is_untouched, both.is_untouched) == (True, True)
+    assert metric(metrics, "used_gpus") == {"a": 0.5}
+    foreign.delete().goes()
+    eventually(lambda: any(run["ended_at"] for run in runs(cluster) if run["job"] == foreign.id))
+    assert not any("/claim/" in run["job"] for run in runs(cluster))
