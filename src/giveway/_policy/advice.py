@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from itertools import islice
 
 from giveway._model.gpu_models import models_named
@@ -42,6 +43,7 @@ def policy_warnings(policy: Policy) -> list[str]:
         _unpriced_budgets,
         _keys_that_need_preemption,
         _spared_for_ever,
+        _mig_keys_without_effect,
         reservation_warnings,
     )
     warnings: list[str] = []
@@ -55,6 +57,7 @@ def fleet_warnings(policy: Policy, capacity: Amounts, nodes: Sequence[Node] = ()
     return [
         *overcommit_warnings(policy, capacity),
         *_unknown_models(policy, capacity),
+        *islice(_unknown_mig_nodes(policy, nodes), _MAX_WARNINGS_PER_CHECK),
         *_models_open_to_other_guarantees(policy, capacity),
         *_guarantees_above_limits_by_model(policy, capacity),
         *islice(reservation_fleet_warnings(policy, capacity, nodes), _MAX_WARNINGS_PER_CHECK),
@@ -276,3 +279,17 @@ def _spared_for_ever(policy: Policy) -> Iterator[str]:
 
 def _parents(policy: Policy) -> set[str | None]:
     return {team.parent for team in policy.teams.values()}
+
+
+def _mig_keys_without_effect(policy: Policy) -> Iterator[str]:
+    rules = policy.mig
+    if not rules.automatic and (rules.nodes or rules.cards):
+        yield "mig.nodes and mig.cards open nothing without mig.automatic. Set that to true."
+    if rules.automatic and not rules.at_once:
+        yield "mig.at_once is 0, so no layout is ever changed, in spite of mig.automatic."
+
+
+def _unknown_mig_nodes(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
+    for pattern in policy.mig.nodes if nodes else ():
+        if not any(fnmatchcase(node.name, pattern) for node in nodes):
+            yield f"mig.nodes has '{pattern}', which matches no node."

@@ -7,21 +7,24 @@ from giveway._model import decisions, events, reasons
 from giveway._model.mig_changes import MigStep
 from giveway._model.reasons import LayoutObstacle
 from giveway._model.resources import DeviceState
+from giveway._policy.advice import fleet_warnings, policy_warnings
 from tests.engine.constraints import constraints
 from tests.engine.devices import GIB, isolated, profile
 from tests.engine.repartition.fleet import Fleet, cut_into
 
 SMALL, HALF = "1g.10gb", "3g.40gb"
 SEVEN = cut_into(*[SMALL] * 7)
-everywhere = pytest.mark.parametrize("strategy", [None, "mixed", "single"])
+everywhere = pytest.mark.parametrize(
+    "strategy", [None, "mixed", pytest.param("single", marks=pytest.mark.slow)]
+)
 
 
-def ask_by_command(fleet, name, *, stops_jobs):
+def ask_by_command(fleet, name, *, stops_jobs, clock_ahead=0):
     [plan], _ = plan_mig_layouts(MigState(tuple(fleet.survey()), ((MigNeed(name), 1),)))
-    fleet.store(plan.as_change(fleet.now, stops_jobs=stops_jobs))
+    fleet.store(plan.as_change(fleet.now + clock_ahead, stops_jobs=stops_jobs))
 
 
-@everywhere
+@pytest.mark.parametrize("strategy", [None, "mixed", "single"])
 def test_a_card_is_cut_once_demand_has_lasted_and_made_whole_when_that_is_wanted(strategy):
     fleet = Fleet([None], strategy=strategy)
     small = fleet.slice(SMALL, duration="5m")
@@ -54,6 +57,23 @@ def test_nothing_changes_on_cards_that_the_policy_has_not_opened(rules):
     assert fleet.steps == []
     assert isinstance(job.reason, reasons.NoSuchDevice)
     assert fleet.engine.why_never(job.job) == job.reason
+
+
+@pytest.mark.parametrize(
+    ("rules", "saying"),
+    [
+        ({"automatic": False, "cards": [0]}, "open nothing without mig.automatic"),
+        ({"at_once": 0}, "no layout is ever changed"),
+        ({"nodes": ["n*", "gpu-*"]}, "'gpu-*', which matches no node"),
+    ],
+)
+def test_keys_that_would_do_nothing_draw_a_warning(rules, saying):
+    engine = Fleet([None], **rules).engine
+    warnings = policy_warnings(engine.policy)
+    warnings += fleet_warnings(engine.policy, engine.capacity, engine.nodes())
+
+    [warning] = (each for each in warnings if each.startswith("mig."))
+    assert saying in warning
 
 
 def test_a_job_is_accepted_if_some_layout_would_serve_it():
@@ -322,3 +342,12 @@ def test_a_plan_for_cards_that_have_changed_since_is_called_off():
     fleet.wait("5m").store(stale)
 
     assert fleet.wait("1m").records["n0"].problem == "GPU 0 has changed since it was planned"
+
+
+def test_a_command_whose_clock_is_ahead_drains_at_once_even_so():
+    fleet = Fleet([None], automatic=False)
+    fleet.outcomes = ["hang"]
+    ask_by_command(fleet, HALF, stops_jobs=False, clock_ahead=7200)
+
+    assert fleet.wait("3m").records["n0"].step is MigStep.CUTTING
+    assert fleet.submit(time_limit="1m").waiting

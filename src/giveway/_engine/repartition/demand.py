@@ -1,6 +1,7 @@
 """This module says what waiting jobs want of the cards: slices of some profile, or whole ones."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,6 +24,11 @@ def unrestricted(need: MigNeed, task: Task) -> MigNeed:
     return need
 
 
+@lru_cache(maxsize=1024)
+def _size_of(model: str, profile: str) -> int:
+    return slice_of(model, profile).size
+
+
 class Target(NamedTuple):
     """A Target is the kind of device that one node would make for a job."""
 
@@ -32,7 +38,7 @@ class Target(NamedTuple):
 
     @property
     def size(self) -> int:
-        return slice_of(self.model, self.profile.name).size if self.profile else WHOLE
+        return _size_of(self.model, self.profile.name) if self.profile else WHOLE
 
     def count_on(self, card: MigCard) -> int:
         """Return how many of these a card has."""
@@ -81,7 +87,7 @@ class Want(NamedTuple):
         if wanted is None or SharingMode.MIG not in wanted.modes:
             return []
         profiles = profiles_for(self.need, card, node)
-        return [each for each in profiles if slice_of(card.model, each.name).size >= wanted.size]
+        return [each for each in profiles if _size_of(card.model, each.name) >= wanted.size]
 
     def target_on(self, card: MigCard, node: MigNode) -> Target | None:
         if profiles := self.profiles_on(card, node):

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import NamedTuple
 
 from giveway._engine.base.job_info import JobInfo
@@ -30,16 +31,21 @@ class Offer(NamedTuple):
     """An Offer is a change that would let a node take one more task of a job, at least."""
 
     node: MigNode
-    cards: tuple[CardChange, ...]
     victims: tuple[JobInfo, ...]
     tasks: int
     """How many of the job's tasks the node could then take."""
+    cuts_a_whole_card: bool
+    layouts: Callable[[], dict[int, CardLayout]]
+    """This works out the cards' layouts, which is worth doing only for the best offer."""
 
     @property
     def cost(self) -> tuple[int, ...]:
         """The least is the best. Whole cards are cut last, as large jobs have only those."""
-        whole_cards = sum(card.before is None and card.after is not None for card in self.cards)
-        return sum(job.gpus for job in self.victims), bool(whole_cards), -self.tasks
+        return sum(job.gpus for job in self.victims), self.cuts_a_whole_card, -self.tasks
+
+    def cards(self) -> tuple[CardChange, ...]:
+        layouts = self.layouts()
+        return tuple(CardChange(n, self.node.cards[n].layout, layouts[n]) for n in sorted(layouts))
 
 
 class _Option(NamedTuple):
@@ -51,10 +57,14 @@ class _Option(NamedTuple):
     victims: tuple[JobInfo, ...] = ()
 
 
+def is_opened(rules: MigRules, node: MigNode) -> bool:
+    is_named = not rules.nodes or any(fnmatchcase(node.name, each) for each in rules.nodes)
+    return rules.automatic and is_named
+
+
 def opened_cards(rules: MigRules, node: MigNode) -> list[int]:
     """Return the numbers of the cards that the policy lets the rule change."""
-    is_named = not rules.nodes or any(fnmatchcase(node.name, each) for each in rules.nodes)
-    if not (rules.automatic and is_named):
+    if not is_opened(rules, node):
         return []
     return [
         number
@@ -136,7 +146,8 @@ class OfferSearch:
         self._attempt = attempt
         self._target = target
         self._wanted_ahead = wanted_ahead
-        self._others = [each for each in others if each is not demand]
+        self._demand = demand
+        self._waiting = others
         closed = (number for number, kind in enumerate(self._info.open_types) if not kind)
         self._set_aside = booked_devices(state, self._info, attempt).union(closed)
         self._obstacle = LayoutObstacle.BUSY
@@ -155,14 +166,19 @@ class OfferSearch:
         if gain < least:
             return self._obstacle
         victims = [job for option in chosen.values() for job in option.victims]
-        return self._offer(self._layouts(chosen, int(max(least, most))), victims, has + gain)
-
-    def _offer(
-        self, layouts: dict[int, CardLayout], victims: Sequence[JobInfo], devices: int
-    ) -> Offer | LayoutObstacle | None:
-        victims = tuple(dict.fromkeys(victims))
+        victims = list(dict.fromkeys(victims))
         if not may_all_leave(self._state, self._attempt, victims):
             return LayoutObstacle.BUSY
+        layouts = partial(self._layouts, chosen, int(max(least, most)))
+        return self._offer(chosen, layouts, victims, has + gain)
+
+    def _offer(
+        self,
+        numbers: Collection[int],
+        layouts: Callable[[], dict[int, CardLayout]],
+        victims: Sequence[JobInfo],
+        devices: int,
+    ) -> Offer | None:
         limits = self._state.limits_for(self._attempt.job, self._attempt.flavor.usage)
         for job in victims:
             limits.remove_job(job)
@@ -171,9 +187,8 @@ class OfferSearch:
         tasks = int(min(devices // self._want.task.devices, fit))
         if not tasks or limits.obstacle():
             return None
-        cards = self._node.cards
-        changes = (CardChange(n, cards[n].layout, layouts[n]) for n in sorted(layouts))
-        return Offer(self._node, tuple(changes), victims, tasks)
+        cuts_a_whole_card = any(self._node.cards[number].slices is None for number in numbers)
+        return Offer(self._node, tuple(victims), tasks, cuts_a_whole_card, layouts)
 
     # One machine cuts each card by itself, and around the slices that are in use.
 
@@ -263,7 +278,7 @@ class OfferSearch:
         assert card.family is not None
         count = min(count, self._target.room_on(card, kept))
         also: Counter[MigProfile] = Counter({profile: count})
-        for demand in self._others:
+        for demand in (each for each in self._waiting if each is not self._demand):
             for other in demand.want.profiles_on(card, self._node)[:1]:
                 also[other] += len(demand.job_class) * demand.want.tasks * demand.want.task.devices
         return layout_around(card.family, kept, profile, count, also)
@@ -289,22 +304,28 @@ class OfferSearch:
             return LayoutObstacle.WANTED_AS_IT_IS
 
         victims = jobs_on(self._state, info, range(len(info.spec.devices)))
+        if not may_all_leave(self._state, self._attempt, victims):
+            return LayoutObstacle.BUSY
         planned = [job for job in victims if job in info.planned_jobs]
         has = sum(target.count_on(card) for card in node.cards)
         most = int(min(tasks_wanted, tasks_that_fit(info, self._want, planned))) * each - has
         gains = {n: target.room_on(node.cards[n]) - target.count_on(node.cards[n]) for n in numbers}
         chosen = {number: _Option(gain) for number, gain in gains.items()}
         if is_uniform:
-            layouts = self._layouts(chosen, _gain_of(chosen))
-            layouts = {number: self._only_target(layout) for number, layout in layouts.items()}
+            most = _gain_of(chosen)
         else:
             chosen = self._choose({n: [option] for n, option in chosen.items()}, 0, most)
-            layouts = self._layouts(chosen, most)
         devices = has + _gain_of(chosen)
         if devices // each <= exist // each:
             return None
-        unchanged = {n: card.layout or None for n, card in enumerate(node.cards)}
-        return self._offer(unchanged | layouts, victims, devices)
+
+        def layouts() -> dict[int, CardLayout]:
+            new = self._layouts(chosen, most)
+            if is_uniform:
+                new = {number: self._only_target(layout) for number, layout in new.items()}
+            return {n: card.layout or None for n, card in enumerate(node.cards)} | new
+
+        return self._offer(chosen, layouts, victims, devices)
 
     def _only_target(self, layout: CardLayout) -> CardLayout:
         profile = self._target.profile

@@ -6,12 +6,12 @@ card is cut only once for one wait of one job, in case it is something else that
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from giveway._engine.admission.attempts import attempts_on, with_its_wait
 from giveway._engine.base.job_info import job_ids
-from giveway._engine.cluster.node_info import NodeInfo
 from giveway._engine.mig_plan import MigNode
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.repartition.demand import Demand, Target
@@ -20,6 +20,7 @@ from giveway._engine.repartition.offers import (
     OfferSearch,
     cards_to_change,
     free_devices,
+    is_opened,
     opened_cards,
     tasks_that_fit,
 )
@@ -27,7 +28,7 @@ from giveway._engine.rules.order import Attempt
 from giveway._engine.state import State
 from giveway._model.mig_changes import MigChange
 from giveway._model.reasons import LayoutObstacle, LayoutStays, Reason
-from giveway._model.resources import ALL_MODELS, WHOLE
+from giveway._model.resources import ALL_MODELS, WHOLE, Task
 
 _MOST_CLASSES = 50
 _MOST_DOUBLINGS = 5
@@ -58,14 +59,16 @@ class Proposal:
         self._changes = changes
         self._ahead = state.calendar.date_ahead
         self._waiting = [each for each in waiting if not each.is_held_by_policy]
-        known = state.cluster.nodes
-        in_service = (n for n in nodes if n.name in known and known[n.name].is_in_service)
-        self._opened = [(n, cards) for n in in_service if (cards := opened_cards(self._rules, n))]
-        self._sliced = [
-            (node, opened)
-            for node, opened in self._opened
-            if any(node.cards[number].slices is not None for number in opened)
-        ]
+        self._alike: dict[Hashable, tuple[list[int], list[MigNode]]] = {}
+        """The nodes that are open, with their open cards. A fleet has few kinds of node."""
+        for node in nodes:
+            known = state.cluster.nodes.get(node.name)
+            if known and known.is_in_service and is_opened(self._rules, node):
+                key = node.cards, node.strategy
+                if key not in self._alike:
+                    self._alike[key] = opened_cards(self._rules, node), []
+                self._alike[key][1].append(node)
+        self._needs_ahead: dict[Hashable, list[tuple[Task, frozenset[str]]]] = {}
         self.refusals: dict[Demand, LayoutStays] = {}
 
     def make(self, candidates: Sequence[Demand]) -> MigChange | None:
@@ -80,14 +83,24 @@ class Proposal:
 
         change = None
         under_way = sum(not each.has_ended for each in self._changes.values())
+        too_weak: dict[Hashable, LayoutStays] = {}
         for demand, places in ranked:
-            found = self._best_offer(demand, places)
-            if isinstance(found, Offer) and (change or under_way >= self._rules.at_once):
-                found = LayoutStays(str(places[0].target), LayoutObstacle.ANOTHER_CHANGE)
+            wanted = str(places[0].target)
+            lasted_at = self._waiting_since(demand) + self._rules.after
+            standing = _standing_of(demand, places[0].attempt)
+            found: Offer | LayoutStays | None
+            if self._state.now < lasted_at:
+                found = LayoutStays(wanted, LayoutObstacle.DEMAND_IS_NEW, lasted_at)
+            elif change or under_way >= self._rules.at_once:
+                found = LayoutStays(wanted, LayoutObstacle.ANOTHER_CHANGE)
+            else:
+                found = too_weak.get(standing) or self._best_offer(demand, places)
+            if isinstance(found, LayoutStays) and found.obstacle is LayoutObstacle.BUSY:
+                too_weak[standing] = found
             if isinstance(found, Offer):
                 change = MigChange(
                     node=found.node.name,
-                    cards=found.cards,
+                    cards=found.cards(),
                     planned_at=self._state.now + self._ahead,
                     step_at=self._state.now + self._ahead,
                     for_job=demand.job.id,
@@ -99,14 +112,17 @@ class Proposal:
 
     def _places_for(self, demand: Demand) -> list[_Place]:
         attempts: dict[Target, Attempt | None] = {}
-        places = []
-        for node, opened in self._opened if demand.want.task.device_request else self._sliced:
-            if found := cards_to_change(demand.want, node, opened):
+        places: list[_Place] = []
+        closed = set(demand.want.need.not_on)
+        for opened, alike in self._alike.values():
+            first = next((node for node in alike if node.name not in closed), None)
+            if first and (found := cards_to_change(demand.want, first, opened)):
                 target, numbers = found
                 if target not in attempts:
                     attempts[target] = self._attempt(demand, target)
                 if attempt := attempts[target]:
-                    places.append(_Place(node, target, numbers, attempt))
+                    nodes = (node for node in alike if node.name not in closed)
+                    places += (_Place(node, target, numbers, attempt) for node in nodes)
         return places
 
     def _attempt(self, demand: Demand, target: Target) -> Attempt | None:
@@ -121,15 +137,11 @@ class Proposal:
         return None if isinstance(attempts, Reason) else with_its_wait(self._state, attempts[0])
 
     def _best_offer(self, demand: Demand, places: list[_Place]) -> Offer | LayoutStays | None:
-        wanted = str(places[0].target)
-        lasted_at = self._waiting_since(demand) + self._rules.after
-        if self._state.now < lasted_at:
-            return LayoutStays(wanted, LayoutObstacle.DEMAND_IS_NEW, lasted_at)
-
         offers = []
         refusals = []
+        tasks_wanted = cache(partial(self._tasks_wanted, demand))
         for place in places:
-            found = self._offer_at(demand, place)
+            found = self._offer_at(demand, place, tasks_wanted(place.target))
             if isinstance(found, Offer):
                 offers.append(found)
             elif found:
@@ -145,7 +157,7 @@ class Proposal:
         since = sweep.waiting_since if sweep else None
         return demand.job.waiting_since if since is None else min(since, demand.job.waiting_since)
 
-    def _offer_at(self, demand: Demand, place: _Place) -> Offer | LayoutStays | None:
+    def _offer_at(self, demand: Demand, place: _Place, tasks: int) -> Offer | LayoutStays | None:
         wanted = str(place.target)
         last = self._changes.get(place.node.name)
         if last and not last.has_ended:
@@ -166,7 +178,7 @@ class Proposal:
                 wanted_ahead=self._wanted_ahead(place),
                 others=self._waiting,
             )
-            found = search.run(free, self._tasks_wanted(demand, place))
+            found = search.run(free, tasks)
         if isinstance(found, Offer):
             return found
         if held := [until for until in kept_until.values() if until > self._state.now]:
@@ -196,24 +208,36 @@ class Proposal:
         """Return the node's devices that jobs ahead of this one could use as they are."""
         node = self._state.cluster.nodes[place.node.name]
         own_place = place.attempt.rank, place.attempt.job.age
+        if own_place not in self._needs_ahead:
+            self._needs_ahead[own_place] = self._find_needs_ahead(place.attempt)
         wanted: set[int] = set()
+        for task, models in self._needs_ahead[own_place]:
+            numbers = [n for n, model in enumerate(node.models_for(task)) if model in models]
+            if len(numbers) >= task.devices and not node.node_filter.filter(task):
+                wanted.update(numbers)
+        return wanted
+
+    def _find_needs_ahead(self, attempt: Attempt) -> list[tuple[Task, frozenset[str]]]:
+        """Return a task, with its models, for each kind of device and node that those jobs want."""
+        found = {}
         for other in self._waiting:
             job_class = other.job_class
-            is_behind = (
-                other.job is place.attempt.job or (job_class.rank, other.job.age) > own_place
-            )
-            if is_behind or job_class.refusal.inadmissible:
+            is_ahead = (job_class.rank, other.job.age) < (attempt.rank, attempt.job.age)
+            if other.job is attempt.job or job_class.refusal.inadmissible or not is_ahead:
                 continue
             flavors = self._state.flavors.of(other.job)
             for flavor in () if isinstance(flavors, Reason) else flavors:
-                wanted.update(_devices_for(flavor, node))
-        return wanted
+                for task in (task for task in flavor.request.tasks if task.devices):
+                    nodes = task.constraints and task.constraints.nodes
+                    found[task.devices, task.slice, nodes, flavor.models] = task, flavor.models
+        return list(found.values())
 
-    def _tasks_wanted(self, demand: Demand, place: _Place) -> int:
+    def _tasks_wanted(self, demand: Demand, target: Target) -> int:
         """Count the tasks of as many of a class's jobs as its limits would let run."""
         jobs = 1
         while jobs < len(demand.job_class) and jobs * demand.want.tasks < _MOST_TASKS:
-            usage = {key: (jobs + 1) * gpus for key, gpus in place.attempt.flavor.usage.items()}
+            gpus = (jobs + 1) * demand.want.tasks * _size_of_task(demand, target)
+            usage = {ALL_MODELS: gpus, target.model: gpus}
             if self._state.limits_for(demand.job, usage).obstacle():
                 break
             jobs += 1
@@ -253,11 +277,9 @@ def _size_of_task(demand: Demand, target: Target) -> int:
     return task.devices * (target.size if task.device_request else min(task.share, WHOLE))
 
 
-def _devices_for(flavor: Flavor, node: NodeInfo) -> set[int]:
-    found: set[int] = set()
-    for task in set(flavor.request.tasks):
-        if task.devices and not node.node_filter.filter(task):
-            models = node.models_for(task)
-            numbers = [number for number, model in enumerate(models) if model in flavor.models]
-            found.update(numbers if len(numbers) >= task.devices else ())
-    return found
+def _standing_of(demand: Demand, attempt: Attempt) -> Hashable:
+    """Return all that decides whom a job may stop, but its wait. An older job may stop more."""
+    want = demand.want
+    team = None if attempt.rank.is_borrowing else demand.job.team
+    size = want.task.devices, want.tasks, want.task.device_request
+    return attempt.rank, team, demand.job.spec.may_preempt, want.need, size

@@ -36,7 +36,8 @@ def mig_drain(change: MigChange, devices: Iterable[int]) -> dict[str, CalendarEn
     if not (change.drains and cards):
         return {}
     reason = f"a new MIG layout {change.purpose}"
-    entry = CalendarEntry(nodes=(change.node,), cards=cards, start=change.planned_at, reason=reason)
+    start = min(change.planned_at, change.step_at)  # A command's clock may be ahead of ours.
+    entry = CalendarEntry(nodes=(change.node,), cards=cards, start=start, reason=reason)
     return {change.name: entry}
 
 
@@ -92,9 +93,10 @@ def _clear(state: State, change: MigChange, node: MigNode, date: float) -> MigCh
         return replace(change, step=MigStep.CLEARING, step_at=date)
     if not jobs:
         # Until the drain is in the calendar, a job could still be started on these devices.
-        is_drained = not devices or any(
-            b.period.name == change.name for b in state.calendar.bookings
+        begun = (
+            each.period for each in state.calendar.bookings if each.period.has_begun(state.now)
         )
+        is_drained = not devices or any(period.name == change.name for period in begun)
         return replace(change, step=MigStep.CUTTING, step_at=date) if is_drained else change
     longest = longest_time_to_clear(state.policy.preemption) + state.policy.mig.deadline
     if date >= change.step_at + longest:

@@ -1,6 +1,7 @@
 """Layouts change through a stand-in for mig-manager, with the rights that the chart gives."""
 
 import json
+import urllib.request
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.drivers.kubernetes.mig.manager import (
     STOCK,
     MigManager,
 )
-from tests.support import eventually, giveway
+from tests.support import eventually, free_port, giveway
 
 KEY = "giveway.dev/mig-change"
 FLAG = "--mig-config=default/mig-config"
@@ -55,11 +56,17 @@ def reaches(cluster, step):
     return change(cluster)
 
 
+def scraped(address):
+    with urllib.request.urlopen(f"http://{address}/metrics") as response:
+        return response.read().decode()
+
+
 def apply(cluster, *words):
     eventually(lambda: (cluster.status() or {}).get("mig", {}).get("nodes"))
     return giveway("mig-plan", "--apply", *words, "--kubeconfig", cluster.plane.kubeconfig)
 
 
+@pytest.mark.long
 def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(cluster, add_node):
     manager = add_node()
     cluster.set_policy(mig=QUICK).serve(FLAG)
@@ -82,9 +89,12 @@ def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(clust
     cluster.schedulers[-1].kill()
     manager.may_cut.set()
     eventually(lambda: manager.labels[STATE] == "success")
-    cluster.restart(FLAG)
+    metrics = f"127.0.0.1:{free_port()}"
+    cluster.restart(FLAG, f"--metrics={metrics}")
     eventually(lambda: "is being made" in cluster.giveway("status", "--kubernetes"))
     assert not [each for each in cluster.status()["problems"] if "failed" in each]
+    eventually(lambda: 'giveway_mig_changing_nodes{step="cutting"} 1.0' in scraped(metrics))
+    assert "is getting a MIG layout" in cluster.giveway("why", "--kubernetes", pod.id)
 
     manager.plugin_may_start.set()
     pod.runs(on="n0")
@@ -96,6 +106,8 @@ def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(clust
     assert "# The operator's default." in cluster.api.get(CONFIG_MAP)["data"]["config.yaml"]
     eventually(lambda: any("is in place" in each for each in cluster.node_events("n0")))
 
+    eventually(lambda: 'giveway_mig_changes_total{outcome="done"} 1.0' in scraped(metrics))
+
     large = cluster.submit("large", 2, "critical")
     large.waits("Unschedulable", "a card is left alone for a while after each change")
     done = apply(cluster, "--whole", "--busy")
@@ -105,6 +117,7 @@ def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(clust
     large.runs(on="n0")
 
 
+@pytest.mark.slow
 def test_without_the_config_map_nothing_is_changed_and_status_says_why(cluster, add_node):
     manager = add_node()
     cluster.set_policy(mig=QUICK).serve()
