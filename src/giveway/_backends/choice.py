@@ -97,6 +97,7 @@ def open_backend(
     remark: "Remark",
     open_store: Callable[[Home], "StoredJobs"] | None = None,
     home: Home | None = None,
+    job_namespace: str | None = None,
 ) -> "Backend":
     """With `open_store`, this machine's backend reports jobs even while no server is running."""
     if choice.backend == LOCAL:
@@ -106,7 +107,7 @@ def open_backend(
     from giveway._backends.kubernetes import KubernetesBackend
 
     kubeconfig = Path(choice.kubeconfig) if choice.kubeconfig else None
-    return KubernetesBackend(kubeconfig, choice.context, choice.namespace, remark)
+    return KubernetesBackend(kubeconfig, choice.context, choice.namespace, remark, job_namespace)
 
 
 def _default_file() -> str:

@@ -28,7 +28,6 @@ from giveway._backends.protocol import (
     StopResult,
     UsageQuery,
 )
-from giveway._kube.client.api import Api, ApiError
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, TOKEN, StateStore
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.mig_changes import MigChange
@@ -57,9 +56,14 @@ class KubernetesBackend:
     how_to_submit = f"A pod opts in with: schedulerName: {SCHEDULER_NAME}"
 
     def __init__(
-        self, kubeconfig: Path | None, context: str | None, namespace: str | None, remark: Remark
+        self,
+        kubeconfig: Path | None,
+        context: str | None,
+        namespace: str | None,
+        remark: Remark,
+        job_namespace: str | None = None,
     ) -> None:
-        self._cluster = Cluster(kubeconfig, context, namespace, remark)
+        self._cluster = Cluster(kubeconfig, context, namespace, remark, job_namespace)
         self._watcher = Watcher(self._cluster)
         self._outputs = Outputs(self._cluster, self._watcher)
         self._namespace_is_checked = self._cluster.scheduler_namespace == DEFAULT_NAMESPACE
@@ -87,12 +91,15 @@ class KubernetesBackend:
         return self._cluster.user_name()
 
     def why(self, job_id: str) -> JobStory:
+        self._check_namespace()
         watch = self._watcher.following(job_id)
         return self._cluster.call(lambda _: story_of(self._cluster, job_id, watch))
 
     def watch(
         self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
     ) -> Iterator[JobStatus]:
+        if known is None:
+            self._check_namespace()
         return self._watcher.watch(job_id, for_output, known)
 
     def open_output(
@@ -172,6 +179,7 @@ class KubernetesBackend:
 
     def submit(self, spec: JobSpec) -> JobStatus:
         job_id = Submission(self._cluster, spec).submit()
+        self._namespace_is_checked = True
         try:
             return next(self.watch(job_id))
         except UserError:
@@ -193,26 +201,12 @@ class KubernetesBackend:
         return Change(self._cluster, job_id, self._cluster.user_name())
 
     def _check_namespace(self) -> None:
-        """Whoever knows kubectl may take --namespace for the job's, and so change another job."""
         if self._namespace_is_checked:
             return
         cluster = self._cluster
-        doubt = (
-            f"no status of Giveway can be read in namespace {cluster.scheduler_namespace}. "
-            "--namespace says where Giveway runs. A job is looked for in "
-            f"{cluster.config.namespace}, unless you write NAMESPACE/NAME."
-        )
-
-        async def check(api: Api) -> None:
-            try:
-                if await Published(api, cluster.scheduler_namespace).read_published() is None:
-                    raise UserError(doubt)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                cluster.remark(f"warning: {doubt}")
-
-        cluster.call(check)
+        published = Published(cluster.session.api, cluster.scheduler_namespace)
+        if doubt := cluster.call(lambda _: published.check_namespace(cluster.config.namespace)):
+            cluster.remark(f"warning: {doubt}")
         self._namespace_is_checked = True
 
     def _carry_out(self, change: Awaitable[T]) -> T:

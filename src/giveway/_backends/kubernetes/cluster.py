@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from giveway._backends.kubernetes.names import Name
-from giveway._backends.kubernetes.owners import is_kind
+from giveway._backends.kubernetes.owners import kind_named
 from giveway._backends.kubernetes.session import Session
 from giveway._backends.protocol import (
     Remark,
@@ -26,8 +26,14 @@ class Cluster:
     """This is a cluster as one user reaches it. Making one does no I/O."""
 
     def __init__(
-        self, kubeconfig: Path | None, context: str | None, namespace: str | None, remark: Remark
+        self,
+        kubeconfig: Path | None,
+        context: str | None,
+        namespace: str | None,
+        remark: Remark,
+        job_namespace: str | None = None,
     ) -> None:
+        self._job_namespace = job_namespace
         self._kubeconfig = kubeconfig
         self._context = context
         self.scheduler_namespace = namespace or DEFAULT_NAMESPACE
@@ -37,7 +43,9 @@ class Cluster:
 
     @cached_property
     def config(self) -> ClusterConfig:
-        return load_config(self._kubeconfig, self._context)
+        config = load_config(self._kubeconfig, self._context)
+        config.namespace = self._job_namespace or config.namespace
+        return config
 
     @property
     def session(self) -> Session:
@@ -69,8 +77,8 @@ class Cluster:
 
     def parse_id(self, job_id: str) -> Name:
         first, slash, rest = job_id.partition("/")
-        kind, dot, _ = first.partition(".")
-        if slash and dot and is_kind(kind):  # kubectl prints job.batch/NAME.
+        word, dot, _ = first.partition(".")
+        if slash and dot and (kind := kind_named(word)):  # kubectl prints job.batch/NAME.
             pod_name = Name(self.config.namespace, f"{kind}/{rest}")
         elif slash:
             pod_name = Name(first, rest)

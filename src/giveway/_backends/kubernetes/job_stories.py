@@ -40,9 +40,12 @@ async def story_of(cluster: Cluster, job_id: str, watch: Watch | None) -> JobSto
                 raise error from None
             raise
     work = target.works[0]
+    if cluster.parse_id(job_id).namespace != work.metadata.namespace:  # It began with a kind.
+        job_id = work.id if work.kind == "Pod" else f"{work.kind.lower()}/{work.metadata.name}"
     if work.kind != "Job" and ENDED not in work.metadata.annotations:
         return await stories.why(api, job_id)
-    reports = Reports(await Published(api, cluster.scheduler_namespace).read_jobs())
+    published = Published(api, cluster.scheduler_namespace)
+    reports = Reports(await published.read_jobs(), published.rules)
     if target.is_group:
         return _sweep_story(target, reports)
     if work.task or work.kind != "Job":

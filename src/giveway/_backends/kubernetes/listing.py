@@ -41,7 +41,7 @@ class Listing:
     ) -> SchedulerStatus:
         _check(wanted)
         status = await self._published.read_status()
-        reports = Reports(status["jobs"])
+        reports = Reports(status["jobs"], self._published.rules)
         if job_ids:
             jobs = await self._named(job_ids, status, reports)
             status["jobs"] = [job for job in jobs if _is_in(job, wanted.get("states"))]
@@ -79,7 +79,7 @@ class Listing:
             status = (
                 await self._published.read_status() if wanted.keys() & {"team", "tier"} else None
             )
-            reports = Reports(status["jobs"] if status else ())
+            reports = Reports(status["jobs"] if status else (), self._published.rules)
             by_id = {target.id: target for target in await self._own_targets()}
             live = [job for job in map(reports.of, by_id.values()) if job["state"] in LIVE]
             jobs = self._matching(live, wanted, status["teams"] if status else [])

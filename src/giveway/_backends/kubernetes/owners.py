@@ -42,6 +42,12 @@ def is_kind(word: str) -> bool:
     return any(word == kind.lower() for kind in _KINDS)
 
 
+def kind_named(word: str) -> str | None:
+    """Return the kind, in lower case, that kubectl would take a word such as "jobs" for."""
+    singular = word.lower().removesuffix("s")
+    return singular if singular == "pod" or is_kind(singular) else None
+
+
 async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> Owner | None:
     """Return the workload of this name and, if that is given, of this kind in lower case."""
     owners: dict[str, Owner] = {}

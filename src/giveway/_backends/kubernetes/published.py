@@ -9,7 +9,8 @@ import msgspec
 
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
-from giveway._kube.stored.state_store import STATUS, StateStore
+from giveway._kube.stored.admission_rules import ADMISSION_RULES, decode_rules
+from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, STATUS, StateStore
 from giveway._kube.stored.status import (
     LEASE,
     MEANS,
@@ -21,6 +22,7 @@ from giveway._kube.stored.status import (
     lease_path,
 )
 from giveway._kube.translate.shares.means import Means, from_table
+from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import (
     BookingStatus,
@@ -41,10 +43,39 @@ class Published:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
         self.namespace = namespace
+        self.rules: Policy | None = None
+        """The rules of admission, as they were when the status was last read."""
 
     async def read_published(self) -> SchedulerStatus | None:
-        text = (await StateStore(self._api, self.namespace).read(STATUS)).get(REPORT)
-        return json.loads(text) if text else None
+        published = await StateStore(self._api, self.namespace).read(STATUS)
+        self.rules = decode_rules(published.get(ADMISSION_RULES, ""))
+        return json.loads(published[REPORT]) if published.get(REPORT) else None
+
+    async def read_rules(self) -> Policy | None:
+        """Return None if this user may not see those, or they are not published."""
+        with contextlib.suppress(ApiError):
+            await self.read_published()
+        return self.rules
+
+    async def check_namespace(self, of_jobs: str) -> str | None:
+        """Whoever knows kubectl may take --namespace for the job's, and so mean another job.
+
+        Refuse one in which Giveway does not run. Return a warning if that cannot be told.
+        """
+        if self.namespace == DEFAULT_NAMESPACE:
+            return None
+        doubt = (
+            f"no status of Giveway can be read in namespace {self.namespace}. --namespace says "
+            f"where Giveway runs, and --job-namespace where the job does, which is now {of_jobs}."
+        )
+        try:
+            if await self.read_published() is None:
+                raise UserError(doubt)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return doubt
+        return None
 
     async def read_means(self) -> list[Means]:
         """Return the ways in which the cluster hands out cards and their parts."""

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 
 import msgspec
 
+from giveway._backends.kubernetes.admission import admitted_as
 from giveway._backends.kubernetes.pod_gpus import gpus_of
 from giveway._backends.kubernetes.states import LIVE, STATES, end_of, state_of
 from giveway._backends.kubernetes.targets import Target, sweep_id_of
@@ -19,6 +20,7 @@ from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import TasksEnded
 from giveway._model.status import checkpoint_status
+from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import DeadlineStatus, JobStatus, RunStatus
 from giveway._protocol.units import parse_duration
@@ -32,7 +34,8 @@ class Reports:
     Those add what only the policy decides, such as the team of a job that has yet to start.
     """
 
-    def __init__(self, listed: Iterable[JobStatus] = ()) -> None:
+    def __init__(self, listed: Iterable[JobStatus] = (), rules: Policy | None = None) -> None:
+        self._rules = rules
         self._listed = {job["id"]: job for job in listed}
 
     def listed_for(self, work: Work) -> list[JobStatus]:
@@ -105,7 +108,16 @@ class Reports:
         report["deadline"] = _deadline_of(work, report)
         if state.name in LIVE:
             self._add_schedulers_view(report, work)
+        if work.kind == "Job" and not (report["team"] and report["tier"]):
+            self._add_what_the_rules_say(report, work)
         return report
+
+    def _add_what_the_rules_say(self, report: JobStatus, work: Work) -> None:
+        """This is for a Job that neither a pod nor the scheduler's list tells of."""
+        with contextlib.suppress(UserError):
+            if admitted := admitted_as(work.document, self._rules):
+                report["team"] = report["team"] or admitted.team
+                report["tier"] = report["tier"] or admitted.tier
 
     def _add_schedulers_view(self, report: JobStatus, work: Work) -> None:
         """What it has published may be some seconds old, so the objects' own word comes first."""

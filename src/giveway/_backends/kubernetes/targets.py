@@ -81,17 +81,9 @@ class Finder:
         if named.is_gang:
             kind, _, name = named.name.partition("/")
             named = Name(named.namespace, name)
-        elif owners.is_kind(named.namespace):  # As kubectl reads job/NAME, if there is such a Job.
-            own = Name(self._cluster.config.namespace, named.name)
-            if target := await self._find(own, named.namespace):
-                return target
-            try:
-                if target := await self._find(named, ""):
-                    return target
-            except ApiError as error:
-                if error.status != 403:  # Few users may look into a namespace such as "job".
-                    raise
-            raise await self._not_found(own)
+            kind = owners.kind_named(kind) or kind
+        elif meant := owners.kind_named(named.namespace):
+            return await self._find_by_kind_or_namespace(named, meant)
         if _NAME.fullmatch(named.namespace) and (target := await self._find(named, kind)):
             return target
         if kind == "gang":
@@ -104,6 +96,19 @@ class Finder:
         if with_pods:
             await self._add_pods(namespace, works)
         return [work for work in works if not larger_workload_of(work)]
+
+    async def _find_by_kind_or_namespace(self, words: Name, kind: str) -> Target:
+        """Read job/NAME as kubectl does. A plural is first tried as a namespace."""
+        own = Name(self._cluster.config.namespace, words.name)
+        readings = [(own, kind), (words, "")]
+        for named, its_kind in readings if words.namespace == kind != "pod" else readings[::-1]:
+            try:
+                if target := await self._find(named, its_kind):
+                    return target
+            except ApiError as error:
+                if error.status != 403 or its_kind:  # Few may look into a namespace such as "job".
+                    raise
+        raise await self._not_found(own)
 
     async def _not_found(self, named: Name) -> NoSuchJob:
         problem = f"there is no job '{named.name}' in namespace {named.namespace}."

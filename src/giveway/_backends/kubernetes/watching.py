@@ -224,7 +224,7 @@ class Watcher:
             self._cluster.remark_once(f"warning: {trouble}")
         if self._reports is None or time.monotonic() - self._reports[0] > _PUBLISHED_LASTS:
             published = Published(self._cluster.session.api, self._cluster.scheduler_namespace)
-            self._reports = time.monotonic(), Reports(await published.read_jobs())
+            self._reports = time.monotonic(), Reports(await published.read_jobs(), published.rules)
         return self._reports[1].of(target)
 
 

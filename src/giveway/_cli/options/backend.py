@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from giveway._backends.choice import Choice, choose, open_backend
 from giveway._backends.job_options import parse_namespace
-from giveway._backends.option_support import KUBERNETES, LOCAL, PLACES
+from giveway._backends.option_support import KUBERNETES, LOCAL, PLACES, unsupported
 from giveway._cli.options.values import read_by
 from giveway._cli.printing.output import remark
 from giveway._protocol.errors import UserError
@@ -36,6 +36,18 @@ def add_cluster(parser: ArgumentParser, *, namespace: bool = True, local: bool =
         )
     if local:
         add_local(parser)
+
+
+def add_cluster_of_jobs(parser: ArgumentParser, *, namespace: bool = True) -> None:
+    """Add the options of a command that is about jobs which exist."""
+    add_cluster(parser, namespace=namespace)
+    parser.add_argument(
+        "-n",
+        "--job-namespace",
+        type=read_by(parse_namespace),
+        metavar="NAME",
+        help="where the jobs are (default: the context's namespace)",
+    )
 
 
 def add_local(parser: ArgumentParser) -> None:
@@ -75,7 +87,12 @@ def backend_of(arguments: Namespace, *, reads_stored_jobs: bool = False) -> Back
 
     With `reads_stored_jobs`, this machine's reports jobs even while no server is running.
     """
-    return open_backend(choice_of(arguments), remark, _open_store if reads_stored_jobs else None)
+    choice = choice_of(arguments)
+    job_namespace = vars(arguments).get("job_namespace")
+    if job_namespace and choice.backend == LOCAL:
+        raise unsupported(LOCAL, "--job-namespace", "Add --kubernetes")
+    open_store = _open_store if reads_stored_jobs else None
+    return open_backend(choice, remark, open_store, job_namespace=job_namespace)
 
 
 def _open_store(home: Home) -> StoredJobs:

@@ -43,7 +43,7 @@ SUSPENDABLE = frozenset(kind for name, kind in _KINDS.items() if name in _SUSPEN
 
 _LONGEST_CHAIN = 3
 """A pod's Job, that Job's JobSet, and that JobSet's TrainJob."""
-_ADMITTED_BY_KUEUE = ("kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset")
+ADMITTED_BY_KUEUE = ("kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset")
 MANAGED_BY_KUEUE = "Kueue manages it"
 HAS_FINISHED = "it has finished"
 
@@ -176,7 +176,7 @@ def _kind_of(reference: OwnerReference) -> Kind[Any] | None:
 def _obstacle(pod: Pod, owner: Object) -> str | None:
     # Kueue would resume it at once, and could not be told from us if it suspended it meanwhile.
     metadata = pod.metadata
-    if any(key in metadata.annotations or key in metadata.labels for key in _ADMITTED_BY_KUEUE):
+    if any(key in metadata.annotations or key in metadata.labels for key in ADMITTED_BY_KUEUE):
         return MANAGED_BY_KUEUE
     if isinstance(owner, RayJob | KubeflowJob) and owner.has_finished:
         return HAS_FINISHED  # Kubeflow would do nothing, and KubeRay delete what was to be kept.

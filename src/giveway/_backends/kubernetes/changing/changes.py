@@ -1,17 +1,23 @@
 """This module changes jobs that have not ended, by annotations on which the scheduler acts."""
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable
 
+from giveway._backends.kubernetes.changing.annotating import (
+    Annotations,
+    annotate,
+    check_changes,
+    check_is_whole,
+    for_all,
+    release_of,
+)
 from giveway._backends.kubernetes.changing.update_verdict import Verdicts
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, deadline_in
 from giveway._backends.kubernetes.states import LIVE, state_of
-from giveway._backends.kubernetes.targets import Target, larger_workload_of
+from giveway._backends.kubernetes.targets import Target
 from giveway._backends.kubernetes.watching import Watch
 from giveway._backends.kubernetes.work import Work
 from giveway._backends.protocol import JobChanges
@@ -19,12 +25,7 @@ from giveway._kube.client.api import ApiError
 from giveway._kube.translate import controls
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStatus
-from giveway._protocol.units import count_of
 
-Annotations = Mapping[str, str | None]
-"""These are keys to set. One with None is removed."""
-
-_AT_ONCE = 8
 _SEEN_WITHIN = 10.0
 
 
@@ -98,7 +99,7 @@ class Change:
         return await self._report()
 
     async def update(self, changes: JobChanges) -> JobStatus:
-        """Only the scheduler knows the policy, so it tries the change on one task first."""
+        """The scheduler has the last word, so this tries the change on one task first."""
         live = await self._changeable("change")
         annotations = _annotations_for(changes)
         if changes.get("escalate") and not changes.get("deadline", deadline_in(live[0])):
@@ -106,6 +107,8 @@ class Change:
         works = [work for work in live if not work.metadata.keys.items() >= annotations.items()]
         works.sort(key=lambda work: state_of(work).name != "running")
         if works:
+            if not any(each.is_running or each.is_waiting for each in works[0].members):
+                await check_changes(self._published, works[0], annotations)
             await self._try_on(works[0], annotations, Verdicts(self._api, works[0], changes))
             await for_all(works[1:], lambda work: annotate(self._cluster, work, annotations))
         return await self._report()
@@ -158,58 +161,9 @@ class Change:
         )
 
     async def _report(self) -> JobStatus:
-        return Reports(await self._published.read_jobs()).of(await self._watch.look())
-
-
-def check_is_whole(work: Work, action: str) -> None:
-    """Refuse a workload on whose annotations the scheduler would not act."""
-    problem = None
-    if larger := larger_workload_of(work):
-        problem = f"it is a part of {larger}, which would replace it. Name that instead"
-    elif work.is_endless:
-        problem = f"it is a {work.kind}, which never ends. Scale it, or change it, with kubectl"
-    elif not work.is_ours:
-        problem = f"its scheduler is {work.template.spec.scheduler_name}. Use kubectl"
-    if problem:
-        raise UserError(f"cannot {action} {work.id}: {problem}.")
-
-
-async def annotate(cluster: Cluster, work: Work, annotations: Annotations) -> None:
-    """Patch this very object, and not another that has taken its name."""
-    metadata: dict[str, Any] = {"uid": work.metadata.uid}
-    metadata["annotations"] = {**work.attempts_note(), **annotations}
-    # A label would win over the annotation.
-    metadata["labels"] = {key: None for key in annotations if key in work.metadata.labels}
-    await cluster.session.api.patch(work.path, {"metadata": metadata})
-
-
-async def for_all(works: Sequence[Work], act: Callable[[Work], Awaitable[None]]) -> None:
-    """Act on several at once, in their order. At an error, stop, and say how far it got."""
-    left = iter(works)
-    errors: list[Exception] = []
-    done = 0
-
-    async def act_on_some() -> None:
-        nonlocal done
-        while not errors and (work := next(left, None)):
-            try:
-                await act(work)
-                done += 1
-            except Exception as error:
-                errors.append(error)
-
-    await asyncio.gather(*(act_on_some() for _ in range(_AT_ONCE)), return_exceptions=True)
-    for error in errors:
-        how_far = f"changed {done:,} of {count_of(len(works), 'task')}: " if len(works) > 1 else ""
-        if isinstance(error, ApiError):
-            raise ApiError(error.status, f"{how_far}{error}")
-        raise error
-
-
-def release_of(work: Work) -> dict[str, str | None]:
-    """Return what lifts a hold. One in a pod template cannot be removed, but only overridden."""
-    is_in_template = work.kind != "Pod" and controls.HOLD in work.template.metadata.keys
-    return {controls.HOLD: controls.NOT_ASKED if is_in_template else None}
+        return Reports(await self._published.read_jobs(), self._published.rules).of(
+            await self._watch.look()
+        )
 
 
 def _live_in(target: Target) -> list[Work]:

@@ -13,8 +13,9 @@ import tempfile
 import time
 from typing import Any
 
-from giveway._backends.kubernetes.changing.changes import (
+from giveway._backends.kubernetes.changing.annotating import (
     annotate,
+    check_changes,
     check_is_whole,
     for_all,
     release_of,
@@ -22,6 +23,7 @@ from giveway._backends.kubernetes.changing.changes import (
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.listing import awaited_by, targets_of
 from giveway._backends.kubernetes.names import Name, jobs_path
+from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, deadline_in
 from giveway._backends.kubernetes.session import to_its_end
 from giveway._backends.kubernetes.states import LIVE, UNSUCCESSFUL, has_finished, state_of
@@ -39,6 +41,7 @@ from giveway._kube.stored.ending import ENDED
 from giveway._kube.stored.suspension_mark import SUSPENDED
 from giveway._kube.translate import controls
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.suspension import ADMITTED_BY_KUEUE
 from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import RepeatStatus
@@ -72,14 +75,10 @@ class Repetition:
     async def carry_out(self, job_id: str) -> RepeatStatus:
         watch = Watch(self._cluster, job_id)
         check_is_whole((await watch.look()).works[0], "repeat")
-        if not await watch.until(self._can_be_repeated, _SUSPENDED_WITHIN):
-            raise UserError(
-                f"job {watch.target.id} has ended, but still has pods that wait, or may make some. "
-                "Try again once the scheduler has suspended it."
-            )
+        await watch.until(self._has_settled, _SUSPENDED_WITHIN)
         # A watch remembers pods that have gone, which are no longer there to be kept.
         target = await self._finder.find(job_id)
-        works = [work for work in self._choose(target) if not self._would_orphan_pods(work)]
+        works = self._choose(target)
         if not works:
             return {"id": target.id, "count": 0, "dependents": []}
         first = works[0]
@@ -89,6 +88,10 @@ class Repetition:
                 "Create it again with kubectl."
             )
         await self._check_dependencies(target.id, first)
+        if self._time_limit:
+            published = Published(self._api, self._cluster.scheduler_namespace)
+            limit = {controls.NEW_TIME_LIMIT: controls.duration_text(self._time_limit)}
+            await check_changes(published, first, limit)
         others = targets_of(await self._finder.jobs_in(first.metadata.namespace, with_pods=False))
         await for_all(works, self._repeat)
         dependents = _dependents(
@@ -137,14 +140,13 @@ class Repetition:
                 lambda target: not any(map(_ended_by_dependency, target.works)), _SEEN_WITHIN
             )
 
-    def _can_be_repeated(self, target: Target) -> bool:
-        return not any(map(self._would_orphan_pods, self._choose(target)))
-
-    def _would_orphan_pods(self, work: Work) -> bool:
-        """A waiting pod that lost its Job would lose its cancel too, and run beside the new one."""
-        if work.kind != "Job" or has_finished(work) or not self._must_be_made_anew(work):
-            return False
-        return not work.spec.get("suspend") or any(each.is_waiting for each in work.members)
+    def _has_settled(self, target: Target) -> bool:
+        """Say whether each Job that is to be made anew has been suspended, or never will be."""
+        return not any(
+            ENDED not in work.metadata.annotations or work.spec.get("suspend")
+            for work in self._choose(target)
+            if work.kind == "Job" and self._must_be_made_anew(work) and _may_have_waiting_pods(work)
+        )
 
     def _must_be_made_anew(self, work: Work) -> bool:
         return has_finished(work) or not self._from_checkpoint
@@ -194,8 +196,7 @@ class Repetition:
         except ApiError as error:
             if error.status != 409:  # The name is checked last.
                 raise
-        # With a selector of its own, the new Job would take the old pods for its own.
-        kept = [] if work.spec.get("manualSelector") else [each.pod.path for each in work.members]
+        kept = [each.pod.path for each in work.members] if _leaves_its_pods(work) else []
         rehearsed = kept[:1]
         if work.spec["template"]["spec"].get("subdomain") == work.metadata.name:
             path = f"{Name(namespace, '').namespace_path}/services/{work.metadata.name}"
@@ -208,8 +209,11 @@ class Repetition:
         return kept
 
     async def _make_anew(self, work: Work, manifest: dict[str, Any], kept: list[str]) -> None:
+        leaves_pods = _leaves_its_pods(work)
+        for path in () if leaves_pods else kept:
+            await self._api.patch(path, {"metadata": {"ownerReferences": None}})
         options = {
-            "propagationPolicy": "Background" if work.spec.get("manualSelector") else "Orphan",
+            "propagationPolicy": "Orphan" if leaves_pods else "Foreground",
             "preconditions": {"uid": work.metadata.uid},
         }
         try:
@@ -259,6 +263,20 @@ class Repetition:
             pause = min(pause * 1.5, 2.0)
 
 
+def _may_have_waiting_pods(job: Work) -> bool:
+    is_at_rest = job.spec.get("suspend") and not any(each.is_waiting for each in job.members)
+    return not (has_finished(job) or is_at_rest)
+
+
+def _leaves_its_pods(job: Work) -> bool:
+    """Say whether a Job's pods can be left to the new one, for their output.
+
+    A waiting pod that lost its Job would lose its cancel too, and run. And with a selector of its
+    own, the new Job would take the old pods for its own.
+    """
+    return not (_may_have_waiting_pods(job) or job.spec.get("manualSelector"))
+
+
 def _manifest_of(work: Work, changes: dict[str, str | None]) -> dict[str, Any]:
     """Return a Job as it was submitted, with these annotations."""
     old = work.metadata
@@ -270,6 +288,9 @@ def _manifest_of(work: Work, changes: dict[str, str | None]) -> dict[str, Any]:
         for key in _CONTROLLERS_LABELS:
             labels.pop(key, None)
             spec["template"]["metadata"]["labels"].pop(key, None)
+    for section in ("labels", "annotations"):
+        for key in ADMITTED_BY_KUEUE:  # The new Job has yet to be admitted.
+            spec["template"]["metadata"].get(section, {}).pop(key, None)
     annotations = old.annotations | work.attempts_note() | changes
     metadata = {
         "name": old.name,

@@ -1,6 +1,6 @@
 """This module learns whether the scheduler takes or refuses a change to a job.
 
-A user may not read the policy, so only the job's pods and their Events can tell.
+That depends on more than the published rules, so only the job's pods and their Events can tell.
 """
 
 import asyncio
@@ -9,11 +9,11 @@ import re
 import time
 from typing import NamedTuple
 
+from giveway._backends.kubernetes.admission import in_words_of_options
 from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.work import Member, Work
 from giveway._backends.protocol import JobChanges
 from giveway._kube.client.api import Api
-from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.not_schedulable import PendingReason
 
 _LOOK_EVERY = 0.2
@@ -66,10 +66,10 @@ class Verdicts:
 
     def _verdict_in(self, sight: _Sight) -> Verdict | None:
         if sight.fault != self._before.fault:
-            return Verdict(sight.fault and _in_words_of_options(sight.fault))
+            return Verdict(sight.fault and _cause_in(sight.fault))
         for version, (reason, message) in sight.events.items():
             if version not in self._before.events and reason == "UpdateRefused":
-                return Verdict(_in_words_of_options(message))
+                return Verdict(_cause_in(message))
         member = sight.member
         if member and member.record and member.is_running:
             has = member.record.attributes
@@ -102,7 +102,5 @@ class Verdicts:
         return _Sight(member, events)
 
 
-def _in_words_of_options(refusal: str) -> str:
-    """The scheduler names a key, where the user has typed an option."""
-    cause = re.sub("^It (runs on as it was|cannot be queued so): ", "", refusal)
-    return cause.replace(f"{PREFIX}new-", "--")
+def _cause_in(refusal: str) -> str:
+    return in_words_of_options(re.sub("^It (runs on as it was|cannot be queued so): ", "", refusal))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from giveway._backends.job_spec import JobSpec
+from giveway._backends.kubernetes.admission import admitted_as
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.names import jobs_path
 from giveway._backends.kubernetes.published import Published
@@ -18,14 +19,14 @@ from giveway._backends.kubernetes.submitting.pod_template import Document, read_
 from giveway._backends.kubernetes.submitting.sizing import size_of
 from giveway._backends.kubernetes.submitting.verdict import verdict_on
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.stored.state_store import DEFAULT_NAMESPACE
 from giveway._kube.translate import controls, share_keys
 from giveway._kube.translate.keys import unknown_key_warnings
 from giveway._kube.translate.shares.means import Means
+from giveway._policy.schema import Policy
 from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.quoting import one_line, with_full_stop
 from giveway._protocol.status import DryRunPlan, ModelStatus
-from giveway._protocol.units import count_of
+from giveway._protocol.units import count_of, show_duration
 
 _WRITTEN_AT_ONCE = 16
 _ANNOUNCED_FROM = 100
@@ -42,6 +43,7 @@ class _Scheduler(NamedTuple):
     means: Sequence[Means] = ()
     is_led: bool = True
     """It is False only if no scheduler is known to lead."""
+    rules: Policy | None = None
 
 
 class _NoSuchClass(Exception):
@@ -89,19 +91,19 @@ class Submission:
         return text
 
     def dry_run(self) -> DryRunPlan:
-        """Have the API server check the first Job, and store nothing."""
+        """Check the first Job by the policy and with the API server, and store nothing."""
         user = self._cluster.user_name()
 
-        async def check(api: Api) -> Manifests:
-            _, manifests = await self._prepare(api, user)
+        async def check(api: Api) -> tuple[Manifests, str]:
+            scheduler, manifests = await self._prepare(api, user)
             first = next(iter(manifests))
             await self._provide_template(api, manifests, dryRun="All")
             await _create(api, self._jobs_path, first.job, dryRun="All")
             if first.service:
                 await _create(api, self._services_path, first.service, dryRun="All")
-            return manifests
+            return manifests, _judgement_of(first.job, scheduler.rules)
 
-        manifests = self._cluster.call(check)
+        manifests, judgement = self._cluster.call(check)
         self._give_warnings()
         what = (
             f"a sweep of {count_of(len(manifests.tasks), 'Job')}, each"
@@ -111,7 +113,7 @@ class Submission:
         return {
             "plan": [
                 f"It would be {what} of {manifests.size}, in namespace {self._namespace}.",
-                "The API server accepts that. Its team, tier and start are judged once it exists.",
+                f"The API server accepts that. {judgement}",
             ]
         }
 
@@ -167,11 +169,8 @@ class Submission:
     async def _look_at_scheduler(self, api: Api) -> _Scheduler:
         home = self._cluster.scheduler_namespace
         published = Published(api, home)
-        # Whoever knows kubectl may take --namespace for the job's own.
-        doubt = (
-            f"no status of Giveway can be read in namespace {home}. --namespace says where Giveway "
-            f"runs, and --job-namespace where the job does, which is now {self._namespace}."
-        )
+        if doubt := await published.check_namespace(self._namespace):
+            self._warnings.append(doubt)
         try:
             status = await published.read_published()
             means = await published.read_means()
@@ -179,14 +178,12 @@ class Submission:
         except ApiError as error:
             if error.status != 403:
                 raise
-            if home != DEFAULT_NAMESPACE:
-                self._warnings.append(doubt)
             return _Scheduler()
-        if status is None and home != DEFAULT_NAMESPACE:
-            raise UserError(doubt)
         if not is_led:
             self._warnings.append(f"no Giveway leads in namespace {home}, so the job has to wait.")
-        return _Scheduler(status.get("models", []) if status else [], means, is_led)
+        return _Scheduler(
+            status.get("models", []) if status else [], means, is_led, published.rules
+        )
 
     async def _create_whole(self, api: Api, manifests: Manifests, scheduler: _Scheduler) -> None:
         """Create all the objects. After any failure, Ctrl-C included, take back what was made."""
@@ -275,6 +272,14 @@ class Submission:
             if not all(await asyncio.gather(*map(delete, names[start : start + _WRITTEN_AT_ONCE]))):
                 return False
         return True
+
+
+def _judgement_of(job: Document, rules: Policy | None) -> str:
+    admitted = admitted_as(job, rules)
+    if admitted is None:
+        return "Its team, tier and start are judged once it exists."
+    limit = f", limited to {show_duration(admitted.time_limit)}" if admitted.time_limit else ""
+    return f"It would run for team {admitted.team}, in tier {admitted.tier}{limit}."
 
 
 async def _create(api: Api, path: str, body: Document, **query: str) -> Document:

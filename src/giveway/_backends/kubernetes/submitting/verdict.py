@@ -6,12 +6,12 @@ anything until the Job's controller has tried to make a pod.
 
 import asyncio
 import json
-import re
 import time
 from typing import NamedTuple
 
 import msgspec
 
+from giveway._backends.kubernetes.admission import in_words_of_options
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.ending import ENDED
@@ -21,8 +21,6 @@ _WAIT_FOR = 10.0
 _FIRST_PAUSE = 0.03
 _LONGEST_PAUSE = 0.5
 _REFUSALS = (PendingReason.INVALID, PendingReason.UNSUPPORTED)
-_KEY_OF_AN_OPTION = r"giveway\.dev/(?=(?:tier|team|time-limit|deadline|escalate|gpu-model)\b)"
-"""The scheduler names a key, where the user has typed the option of that name."""
 
 
 class Verdict(NamedTuple):
@@ -63,7 +61,7 @@ def _of_pod(pod: Pod) -> Verdict | None:
         return None
     if condition.reason not in _REFUSALS:
         return Verdict()
-    return Verdict(refusal=re.sub(_KEY_OF_AN_OPTION, "--", condition.message))
+    return Verdict(refusal=in_words_of_options(condition.message))
 
 
 async def _without_pods(api: Api, job_path: str, namespace: str, uid: str) -> Verdict | None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from giveway._backends.protocol import Backend
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.values import add_job, whole_number
 from giveway._cli.printing.job_output import OutputCopier
 from giveway._cli.printing.output import plain, remark
@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tail", type=whole_number(0, 10**9), metavar="N", help="start with the last N lines"
     )
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

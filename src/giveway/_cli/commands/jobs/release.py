@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, for_each, named_ids
 from giveway._cli.printing.phrases import subject
 
@@ -11,7 +11,7 @@ EXAMPLES = ["giveway release 7"]
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, for_each, named_ids
 from giveway._cli.options.values import add_new_time_limit
 from giveway._cli.printing.job import print_repeat
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser)
     parser.add_argument("--failed", action="store_true", help="only those that have failed")
     add_new_time_limit(parser)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, for_each, named_ids
 from giveway._cli.options.values import add_new_time_limit
 from giveway._cli.printing.job import print_repeat
@@ -13,7 +13,7 @@ EXAMPLES = ["giveway resume 7", "giveway resume 9.12 --time-limit 12h"]
 def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser)
     add_new_time_limit(parser)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.values import add_job_or_pod, duration
 from giveway._protocol.units import show_duration
 
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="TIME",
         help="for how long (default: 8h); 0 ends the snooze",
     )
-    add_cluster(parser, namespace=False)
+    add_cluster_of_jobs(parser, namespace=False)
 
 
 def main(arguments: Namespace) -> int:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, filter_of, named_ids
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import print_json
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser, with_filters=True)
     parser.add_argument("--all", action="store_true", help="list every job, however many there are")
     add_json(parser)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

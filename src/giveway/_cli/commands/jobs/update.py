@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import cast
 
 from giveway._backends.protocol import JobChanges
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.values import add_job, future_date, positive_duration
 from giveway._cli.printing.deadline import describe_deadline
 from giveway._cli.printing.output import plain, warn
@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="TIER",
         help="the tier to promote it to, if its deadline requires; or none",
     )
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

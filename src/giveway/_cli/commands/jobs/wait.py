@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, chosen_ids
 from giveway._cli.printing.follower import report_end
 from giveway._cli.printing.output import remark
@@ -14,7 +14,7 @@ EXAMPLES = ["giveway wait 7", "giveway wait 7.1-10 8", "giveway wait --mine"]
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_jobs(parser, with_filters=True)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

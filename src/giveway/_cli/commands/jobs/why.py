@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from giveway._cli.options.backend import add_cluster, backend_of
+from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.values import add_job_or_pod, add_json
 from giveway._cli.printing.job import print_story
 from giveway._cli.printing.job_output import last_lines
@@ -17,7 +17,7 @@ _LINES_SHOWN = 10
 def add_arguments(parser: ArgumentParser) -> None:
     add_job_or_pod(parser, "NAME or NAMESPACE/NAME of a Job, a sweep, a pod or another workload")
     add_json(parser)
-    add_cluster(parser)
+    add_cluster_of_jobs(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -21,6 +21,7 @@ from giveway._drivers.kubernetes.status.start_estimates import is_too_soon, make
 from giveway._drivers.kubernetes.status.team_queue_writer import TeamQueueWriter
 from giveway._kube.client.api import Api
 from giveway._kube.client.informer import Lister
+from giveway._kube.stored.admission_rules import ADMISSION_RULES, encode_rules
 from giveway._kube.stored.state_store import STATUS, StateStore
 from giveway._kube.stored.status import MEANS, REPORT, START_ESTIMATES, StartEstimates
 from giveway._kube.translate.shares.means import as_table
@@ -76,6 +77,7 @@ class Publisher:
             self._announce_calendar(),
             self._publish_node_marks(),
             self._publish_status(),
+            self._publish_admission_rules(),
             self.team_queues.informers.run(),
             self._publish_team_queues(),
             self._save_state(),
@@ -133,6 +135,16 @@ class Publisher:
                 published = data
                 published_inputs = inputs
             await _pause(worked, at_least=_STATUS_EVERY)
+
+    async def _publish_admission_rules(self) -> None:
+        published = None
+        while True:
+            policy = self._driver.engine.policy
+            if policy is not published and await self._store.try_write(
+                STATUS, {ADMISSION_RULES: encode_rules(policy)}
+            ):
+                published = policy
+            await asyncio.sleep(_STATUS_EVERY)
 
     def _encoded_status(self, problems: list[str]) -> dict[str, str]:
         status = status_of(self._driver, pending_statuses(self._driver), problems)
