@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from giveway._cli.commands.admin import mig_plan
 from giveway._kube.objects.quantity import thousandths
-from giveway._kube.translate.controls import parse_awaited
+from giveway._kube.translate.steering import parse_awaited
 from giveway._model import mig
 from giveway._model.job import Checkpointing
 from giveway._protocol.dates import parse_moment

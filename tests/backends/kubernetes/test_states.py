@@ -5,7 +5,7 @@ import json
 import pytest
 
 from giveway._backends.kubernetes.reports import Reports
-from giveway._backends.kubernetes.work import Member, Work
+from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 
 
 def ended_pod(exit_code, *, is_kept=False):
@@ -19,7 +19,7 @@ def ended_pod(exit_code, *, is_kept=False):
             "containerStatuses": [{"name": "main", "state": state}],
         },
     }
-    return Member(json.dumps(pod).encode())
+    return MemberPod(json.dumps(pod).encode())
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_job_whose_pods_have_decided_its_end_does_not_wait_again(spec, pods, s
     template = {"spec": {"containers": [{"name": "main"}]}}
     job = {"metadata": {"name": "j"}, "spec": {"backoffLimit": 0, "template": template} | spec}
 
-    report = Reports().of_work(Work("Job", "", job, pods))
+    report = Reports().of_work(WorkloadWithPods("Job", "", job, pods))
 
     assert (report["state"], report["node_names"]) == (state, ["n0"] * (state == "running"))
     assert saying in report["reason"]["text"]

@@ -9,9 +9,9 @@ from giveway._kube.objects.batch import JobWithTemplate
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.meta import ObjectMeta
 from giveway._kube.translate.attributes import QUEUE_KEYS, JobAttributes, attributes_of
-from giveway._kube.translate.controls import blamed_on_changes, changes_in
 from giveway._kube.translate.keys import PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable
+from giveway._kube.translate.steering import blamed_on_changes, changes_in
 from giveway._kube.translate.workloads.workload import Workload
 from giveway._policy.admission import tier_of_priority
 from giveway._policy.schema import Policy

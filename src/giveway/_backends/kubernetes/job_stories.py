@@ -11,11 +11,11 @@ from giveway._backends.kubernetes.reports import Reports, runs_of, sum_up
 from giveway._backends.kubernetes.states import STATES, trouble_of
 from giveway._backends.kubernetes.targets import NoSuchJob, NotAnId, Target, numbers_of
 from giveway._backends.kubernetes.watching import Watch
-from giveway._backends.kubernetes.work import CHECKPOINT_DIR, Work
+from giveway._backends.kubernetes.workloads import CHECKPOINT_DIR, WorkloadWithPods
 from giveway._kube.client.api import ApiError
 from giveway._kube.stored.ending import ENDED
-from giveway._kube.translate.controls import task_of
 from giveway._kube.translate.not_schedulable import NotSchedulable
+from giveway._kube.translate.steering import task_of
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStory
 
@@ -53,7 +53,7 @@ async def story_of(cluster: Cluster, job_id: str, watch: Watch | None) -> JobSto
     return _work_story(work, reports, await stories.why(api, job_id))
 
 
-def _work_story(work: Work, reports: Reports, of_pods: JobStory) -> JobStory:
+def _work_story(work: WorkloadWithPods, reports: Reports, of_pods: JobStory) -> JobStory:
     variables = work.main_container.get("env", ())
     folders = (each.get("value") for each in variables if each["name"] == CHECKPOINT_DIR)
     story: JobStory = {

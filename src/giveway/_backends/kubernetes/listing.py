@@ -15,10 +15,10 @@ from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports
 from giveway._backends.kubernetes.states import LIVE, STATES, state_of
 from giveway._backends.kubernetes.targets import Finder, Target, sweep_id_of
-from giveway._backends.kubernetes.work import Work
+from giveway._backends.kubernetes.workloads import WorkloadWithPods
 from giveway._kube.client.api import ApiError
-from giveway._kube.translate.controls import awaited_in
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.steering import awaited_in
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.status import JobFilter, JobStatus, SchedulerStatus, TeamStatus
@@ -98,7 +98,7 @@ class Listing:
     async def in_order(self, job_ids: Sequence[str]) -> list[str]:
         """Put the oldest first, but each after those that it runs after, which may be remade."""
         names = {job_id: self._cluster.parse_id(job_id) for job_id in job_ids}
-        works: dict[str, Work] = {}
+        works: dict[str, WorkloadWithPods] = {}
         for namespace in {name.namespace for name in names.values() if not name.is_gang}:
             try:
                 for work in await self._finder.jobs_in(namespace, with_pods=False):
@@ -167,7 +167,7 @@ class Listing:
             )
 
 
-def targets_of(works: Iterable[Work]) -> list[Target]:
+def targets_of(works: Iterable[WorkloadWithPods]) -> list[Target]:
     """Gather tasks into their sweeps. The oldest comes first."""
     targets: dict[str, Target] = {}
     for work in sorted(works, key=_created):
@@ -179,7 +179,7 @@ def targets_of(works: Iterable[Work]) -> list[Target]:
     return list(targets.values())
 
 
-def awaited_by(work: Work) -> list[str]:
+def awaited_by(work: WorkloadWithPods) -> list[str]:
     """Return the ids of the Jobs and the whole sweeps that a workload runs after."""
     return [f"{work.metadata.namespace}/{each.name}" for each in awaited_in(work.metadata.keys)]
 
@@ -225,7 +225,7 @@ def _jobs_that_could_make(pod_id: str) -> list[str]:
     return list(match.groups()) if match else []
 
 
-def _schedulers_jobs_in(work: Work) -> Counter[str]:
+def _schedulers_jobs_in(work: WorkloadWithPods) -> Counter[str]:
     pods = sum(member.is_running or member.is_waiting for member in work.members)
     return Counter({state_of(work).name: min(pods, 1) if f"{PREFIX}gang" in work.keys else pods})
 
@@ -252,7 +252,7 @@ def _subtree(team: str, teams: list[TeamStatus]) -> set[str]:
     return names
 
 
-def _created(work: Work) -> float:
+def _created(work: WorkloadWithPods) -> float:
     return work.metadata.created_at
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.states import start_error_of
 from giveway._backends.kubernetes.watching import Watcher
-from giveway._backends.kubernetes.work import Member, Work
+from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 from giveway._backends.outcome_lines import mark_of, pattern_of
 from giveway._kube.client.api import ApiError
 
@@ -89,7 +89,7 @@ class PodsOutput:
         if texts:
             yield _STDOUT, b"".join(texts)
 
-    def _work(self) -> Work:
+    def _work(self) -> WorkloadWithPods:
         watcher = self._outputs.watcher
         work = watcher.latest(self._job_id).works[0]
         if self._attempt > work.last_attempt and not self._has_looked:
@@ -97,7 +97,7 @@ class PodsOutput:
         self._has_looked = True
         return work
 
-    def _remark_on_losses(self, work: Work, members: list[Member]) -> None:
+    def _remark_on_losses(self, work: WorkloadWithPods, members: list[MemberPod]) -> None:
         what = f"attempt {self._attempt} of job {self._job_id}"
         if not members:
             text = f"the output of {what} is gone: Kubernetes deletes it with a pod that is stopped"
@@ -115,7 +115,7 @@ class _PodLog:
     Only a stream gets the last lines of a pod that is deleted as soon as it has exited.
     """
 
-    def __init__(self, outputs: Outputs, member: Member, label: bytes) -> None:
+    def __init__(self, outputs: Outputs, member: MemberPod, label: bytes) -> None:
         self._outputs = outputs
         self._session = outputs.cluster.session
         self._member = member
@@ -139,7 +139,7 @@ class _PodLog:
 
         return self._session.run(probe())
 
-    def read(self, member: Member) -> Iterator[_Line]:
+    def read(self, member: MemberPod) -> Iterator[_Line]:
         """Yield what is new. `member` is the pod as it was last seen."""
         self._member = member
         if self._is_complete:
@@ -231,7 +231,7 @@ class _PodLog:
         self._outputs.cluster.remark_once(f"the output of pod {member.pod.id} is missing: {why}")
 
 
-def _label(work: Work, member: Member) -> bytes:
+def _label(work: WorkloadWithPods, member: MemberPod) -> bytes:
     has_one_pod = work.spec.get("parallelism", 1) == 1 and work.spec.get("completions", 1) == 1
     if work.kind == "Pod" or (work.kind == "Job" and has_one_pod):
         return b""

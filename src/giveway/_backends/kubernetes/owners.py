@@ -29,8 +29,11 @@ _KINDS = {
 }
 _LONGEST_CHAIN = 5
 
+SUCCESS = ("Complete", "Completed", "Succeeded")
+"""These are the conditions by which the kinds of workload say that they have succeeded."""
 
-class Owner(NamedTuple):
+
+class FoundOwner(NamedTuple):
     """This is a workload with its pods. If it has none, `document` is the object itself."""
 
     reference: OwnerReference
@@ -48,14 +51,14 @@ def kind_named(word: str) -> str | None:
     return singular if singular == "pod" or is_kind(singular) else None
 
 
-async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> Owner | None:
+async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> FoundOwner | None:
     """Return the workload of this name and, if that is given, of this kind in lower case."""
-    owners: dict[str, Owner] = {}
+    owners: dict[str, FoundOwner] = {}
     for controller, pods in await _pods_by_controller(api, namespace):
         chain = await _chain_from(api, namespace, controller, name)
         matching = [each for each in chain if each.name == name and kind in ("", each.kind.lower())]
         if matching:
-            owners.setdefault(matching[-1].uid, Owner(matching[-1], [])).pods.extend(pods)
+            owners.setdefault(matching[-1].uid, FoundOwner(matching[-1], [])).pods.extend(pods)
     kinds = sorted({owner.reference.kind.lower() for owner in owners.values()})
     if len(kinds) > 1:
         choices = " or ".join(f"{namespace}/{each}/{name}" for each in kinds)
@@ -68,18 +71,29 @@ async def find_owner(api: Api, namespace: str, name: str, kind: str = "") -> Own
             reference = OwnerReference(each, name, "", api_version)
             if document := await _read(api, namespace, reference):
                 reference.uid = document["metadata"]["uid"]
-                return Owner(reference, [], document)
+                return FoundOwner(reference, [], document)
     return None
+
+
+def final_condition(status: dict[str, Any]) -> dict[str, Any] | None:
+    if status.get("jobDeploymentStatus") in ("Complete", "Failed"):  # A RayJob has no conditions.
+        outcome = "Complete" if status.get("jobStatus") == "SUCCEEDED" else "Failed"
+        return {"type": outcome, "lastTransitionTime": status.get("endTime"), **status}
+    for condition in status.get("conditions") or ():
+        if condition.get("type") in (*SUCCESS, "Failed") and condition.get("status") == "True":
+            return dict(condition)
+    return None
+
+
+def is_suspended(spec: dict[str, Any]) -> bool:
+    return bool(spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"))
 
 
 def state_without_pods(document: dict[str, Any]) -> tuple[str, str]:
     """Return the state of a workload that has no pods, and the reason for it."""
-    for condition in document.get("status", {}).get("conditions") or ():
-        has_ended = condition.get("type") in ("Complete", "Completed", "Succeeded", "Failed")
-        if has_ended and condition.get("status") == "True":
-            return "done", f"its condition is {condition['type']}, and its pods are gone"
-    spec = document.get("spec", {})
-    if spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
+    if condition := final_condition(document.get("status", {})):
+        return "done", f"its condition is {condition['type']}, and its pods are gone"
+    if is_suspended(document.get("spec", {})):
         return "waiting", "it is suspended, so it has no pods"
     return "waiting", "it has no pods. 'kubectl describe' shows what its controller says"
 

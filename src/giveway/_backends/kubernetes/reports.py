@@ -12,9 +12,9 @@ from giveway._backends.kubernetes.admission import admitted_as
 from giveway._backends.kubernetes.pod_gpus import gpus_of
 from giveway._backends.kubernetes.states import LIVE, STATES, end_of, state_of
 from giveway._backends.kubernetes.targets import Target, sweep_id_of
-from giveway._backends.kubernetes.work import USER, Work
+from giveway._backends.kubernetes.workloads import USER, WorkloadWithPods
 from giveway._kube.objects.core import Pod
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._kube.translate.keys import PREFIX, parse_date
 from giveway._model.checkpoints import NO_CHECKPOINTS
 from giveway._model.job import Checkpointing
@@ -38,7 +38,7 @@ class Reports:
         self._rules = rules
         self._listed = {job["id"]: job for job in listed}
 
-    def listed_for(self, work: Work) -> list[JobStatus]:
+    def listed_for(self, work: WorkloadWithPods) -> list[JobStatus]:
         """Return the scheduler's own jobs that are parts of a workload."""
         ids = [member.pod.id for member in work.members]
         ids += [member.record.gang or "" for member in work.members if member.record]
@@ -51,7 +51,7 @@ class Reports:
         tasks = [self.of_work(work) for work in target.works]
         return sum_up(target.id, tasks) if target.is_group else tasks[0]
 
-    def of_work(self, work: Work) -> JobStatus:
+    def of_work(self, work: WorkloadWithPods) -> JobStatus:
         state = state_of(work)
         keys = work.keys
         running = [member for member in work.members if member.is_running]
@@ -66,7 +66,7 @@ class Reports:
         runs = runs_of(work)
         checkpointing = _read(keys, "checkpoint", Checkpointing.parse) or Checkpointing()
         saves = record.progress.checkpoints if record else NO_CHECKPOINTS
-        tier = keys.get(controls.NEW_TIER) or keys.get(f"{PREFIX}tier")
+        tier = keys.get(steering.NEW_TIER) or keys.get(f"{PREFIX}tier")
         time_limit = _read(keys, "new-time-limit", parse_duration)
         time_limit = time_limit or _read(keys, "time-limit", parse_duration)
         if attributes:  # These are what the policy has made of the keys.
@@ -112,18 +112,18 @@ class Reports:
             self._add_what_the_rules_say(report, work)
         return report
 
-    def _add_what_the_rules_say(self, report: JobStatus, work: Work) -> None:
+    def _add_what_the_rules_say(self, report: JobStatus, work: WorkloadWithPods) -> None:
         """This is for a Job that neither a pod nor the scheduler's list tells of."""
         with contextlib.suppress(UserError):
             if admitted := admitted_as(work.document, self._rules):
                 report["team"] = report["team"] or admitted.team
                 report["tier"] = report["tier"] or admitted.tier
 
-    def _add_schedulers_view(self, report: JobStatus, work: Work) -> None:
+    def _add_schedulers_view(self, report: JobStatus, work: WorkloadWithPods) -> None:
         """What it has published may be some seconds old, so the objects' own word comes first."""
         for job in self.listed_for(work)[:1]:
             report["team"] = job["team"]
-            if not (report["tier"] and (report["node_names"] or controls.NEW_TIER in work.keys)):
+            if not (report["tier"] and (report["node_names"] or steering.NEW_TIER in work.keys)):
                 report["tier"] = job["tier"]
             report["over_cap"] = job["over_cap"]
             report["preemptions"] = max(report["preemptions"], job["preemptions"])
@@ -171,7 +171,7 @@ def sum_up(job_id: str, tasks: list[JobStatus]) -> JobStatus:
     return report
 
 
-def runs_of(work: Work) -> list[RunStatus]:
+def runs_of(work: WorkloadWithPods) -> list[RunStatus]:
     """Report the attempts of which a pod is known."""
     runs: list[RunStatus] = []
     for number, members in work.attempts.items():
@@ -192,29 +192,29 @@ def runs_of(work: Work) -> list[RunStatus]:
     return runs
 
 
-def deadline_in(work: Work) -> float | None:
-    name = "new-deadline" if controls.NEW_DEADLINE in work.keys else "deadline"
+def deadline_in(work: WorkloadWithPods) -> float | None:
+    name = "new-deadline" if steering.NEW_DEADLINE in work.keys else "deadline"
     return _read(work.keys, name, parse_date)
 
 
-def _deadline_of(work: Work, report: JobStatus) -> DeadlineStatus | None:
+def _deadline_of(work: WorkloadWithPods, report: JobStatus) -> DeadlineStatus | None:
     at = deadline_in(work)
     if at is None:
         return None
     ended_at = report["ended_at"]
     state = "on-track" if ended_at is None else "met" if report["state"] == "done" else "void"
-    escalate_to = work.keys.get(controls.NEW_ESCALATE) or work.keys.get(f"{PREFIX}escalate")
+    escalate_to = work.keys.get(steering.NEW_ESCALATE) or work.keys.get(f"{PREFIX}escalate")
     return {
         "at": at,
         "state": "missed" if (ended_at or time.time()) > at else state,
         "latest_start": None if ended_at else at - (report["time_limit"] or 0),
-        "escalate_to": None if ended_at or escalate_to == controls.NONE else escalate_to,
+        "escalate_to": None if ended_at or escalate_to == steering.NONE else escalate_to,
         "promote_at": None,
         "promotion_refused": None,
     }
 
 
-def _pods_of(work: Work) -> list[Pod]:
+def _pods_of(work: WorkloadWithPods) -> list[Pod]:
     """Return the pods that it has at once. Those with claims may differ in what they are given."""
     live = [member for member in work.members if not member.is_over]
     pods = [member.pod for member in live or work.attempts.get(work.last_attempt, [])]
@@ -225,7 +225,7 @@ def _pods_of(work: Work) -> list[Pod]:
     return [work.template] * work.pods_at_once
 
 
-def _command_of(work: Work) -> list[str] | None:
+def _command_of(work: WorkloadWithPods) -> list[str] | None:
     container = work.main_container
     words = [*container.get("command", ()), *container.get("args", ())]
     return [word.replace("$$", "$") for word in words] or None  # As the kubelet does.

@@ -4,10 +4,11 @@ import re
 import time
 from datetime import datetime
 from signal import Signals
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
-from giveway._backends.kubernetes.work import Member, Work
+from giveway._backends.kubernetes.owners import SUCCESS, final_condition, is_suspended
+from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 from giveway._kube.stored.ending import ending_of
 from giveway._kube.stored.suspension_mark import SUSPENDED
 from giveway._kube.translate.keys import SCHEDULER_NAME
@@ -28,7 +29,6 @@ _KINDS_AT_GATES: dict[str, str] = {
     PendingReason.WAITING_FOR_TURN: "sweep-turn",
 }
 _ENDED_BY_A_STOP = {"time-limit": "timed-out", "preempted": "preempted", "reclaimed": "reclaimed"}
-_SUCCESS = ("Complete", "Completed", "Succeeded")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _NOT_STARTED = ("StartError", "ContainerCannotRun")
 _KILLED = 128 + Signals.SIGKILL
@@ -43,7 +43,7 @@ class State(NamedTuple):
     exit_code: int | None = None
 
 
-def state_of(work: Work) -> State:
+def state_of(work: WorkloadWithPods) -> State:
     running = [member for member in work.members if member.is_running]
     ended = _ended_by_itself(work)
     if ended and ended.name == "done" and not (running and work.kind == "Job"):
@@ -70,12 +70,12 @@ def state_of(work: Work) -> State:
     return State("running", {"kind": "admitted", "text": text})
 
 
-def has_finished(work: Work) -> bool:
+def has_finished(work: WorkloadWithPods) -> bool:
     """Say whether Kubernetes takes it for ended, so that it cannot be started again."""
     return _ended_by_itself(work) is not None
 
 
-def trouble_of(work: Work) -> str | None:
+def trouble_of(work: WorkloadWithPods) -> str | None:
     """Return why a pod that has its GPUs does not start, as when its image cannot be pulled."""
     for member in work.members:
         for state in member.states.values() if member.is_running else ():
@@ -85,19 +85,19 @@ def trouble_of(work: Work) -> str | None:
     return None
 
 
-def start_error_of(member: Member) -> str | None:
+def start_error_of(member: MemberPod) -> str | None:
     """Return why a pod's command could not be run. Its log has nothing on that."""
     ending = member.state.terminated
     return ending.message if ending and ending.reason in _NOT_STARTED else None
 
 
-def reason_to_stop(member: Member) -> ReasonStatus | None:
+def reason_to_stop(member: MemberPod) -> ReasonStatus | None:
     if member.record and member.record.stopping:
         return _report(member.record.stopping.reason)
     return _report(Deleted()) if member.pod.metadata.deletion_timestamp else None
 
 
-def end_of(members: list[Member]) -> tuple[int | None, ReasonStatus | None]:
+def end_of(members: list[MemberPod]) -> tuple[int | None, ReasonStatus | None]:
     """Return an attempt's exit code and why it ended. The pod that failed first speaks for it."""
     failed = [each for each in members if each.pod.status.phase == "Failed"]
     by_itself = [each for each in failed if not reason_to_stop(each)]
@@ -123,7 +123,7 @@ def end_of(members: list[Member]) -> tuple[int | None, ReasonStatus | None]:
     return code, _report(Exited(code))
 
 
-def _ended_by_request(work: Work) -> State | None:
+def _ended_by_request(work: WorkloadWithPods) -> State | None:
     if ending := ending_of(work.metadata.annotations):
         return State(str(ending.outcome), _report(ending.reason), ending.at)
     if user := work.cancelled_by:  # The scheduler has yet to mark it, and will start no pod.
@@ -131,15 +131,15 @@ def _ended_by_request(work: Work) -> State | None:
     return None
 
 
-def _ended_by_itself(work: Work) -> State | None:
+def _ended_by_itself(work: WorkloadWithPods) -> State | None:
     if work.kind == "Pod":
         return _end_of_pod(work.members[0])
-    condition = _final_condition(work.document.get("status", {}))
+    condition = final_condition(work.document.get("status", {}))
     if condition is None:
         return None
     moment = condition.get("lastTransitionTime")
     ended_at = datetime.fromisoformat(moment).timestamp() if moment else time.time()
-    if condition["type"] in _SUCCESS:
+    if condition["type"] in SUCCESS:
         return State("done", _report(Exited(0)), ended_at, 0)
     message = one_line(condition.get("message") or condition.get("reason") or "it has failed")
     if condition.get("reason") == "DeadlineExceeded":
@@ -152,7 +152,7 @@ def _ended_by_itself(work: Work) -> State | None:
     return State(_ENDED_BY_A_STOP.get(reason["kind"], "failed"), reason, ended_at, code)
 
 
-def _is_about_to_end(work: Work) -> bool:
+def _is_about_to_end(work: WorkloadWithPods) -> bool:
     """Say whether a Job's pods have decided its end. Its controller takes a moment to write it."""
     if work.kind != "Job" or work.spec.get("suspend"):
         return False
@@ -165,12 +165,12 @@ def _is_about_to_end(work: Work) -> bool:
     return codes.count(0) >= needed or sum(map(bool, codes)) > retries
 
 
-def _own(members: list[Member]) -> list[Member]:
+def _own(members: list[MemberPod]) -> list[MemberPod]:
     """Leave out the pods that were kept from before a rerun, which have no controller."""
     return [member for member in members if member.pod.metadata.controller]
 
 
-def _end_of_pod(member: Member) -> State | None:
+def _end_of_pod(member: MemberPod) -> State | None:
     code, reason = end_of([member])
     if not member.is_over or reason is None:
         return None
@@ -178,17 +178,7 @@ def _end_of_pod(member: Member) -> State | None:
     return State(state, reason, member.ended_at, code)
 
 
-def _final_condition(status: dict[str, Any]) -> dict[str, Any] | None:
-    if status.get("jobDeploymentStatus") in ("Complete", "Failed"):  # A RayJob has no conditions.
-        outcome = "Complete" if status.get("jobStatus") == "SUCCEEDED" else "Failed"
-        return {"type": outcome, "lastTransitionTime": status.get("endTime"), **status}
-    for condition in status.get("conditions") or ():
-        if condition.get("type") in (*_SUCCESS, "Failed") and condition.get("status") == "True":
-            return dict(condition)
-    return None
-
-
-def _reason_to_wait(work: Work) -> ReasonStatus:
+def _reason_to_wait(work: WorkloadWithPods) -> ReasonStatus:
     if not work.is_ours:
         text = f"its scheduler is {work.template.spec.scheduler_name}, and not {SCHEDULER_NAME}"
         return {"kind": "other-scheduler", "text": text}
@@ -205,8 +195,7 @@ def _reason_to_wait(work: Work) -> ReasonStatus:
             return {"kind": kind, "text": condition.message}
     if waiting:
         return {"kind": "unseen", "text": "Giveway has not looked at it yet"}
-    is_suspended = work.spec.get("suspend") or work.spec.get("runPolicy", {}).get("suspend")
-    if is_suspended and SUSPENDED not in work.metadata.annotations:
+    if is_suspended(work.spec) and SUSPENDED not in work.metadata.annotations:
         return {"kind": "no-pods", "text": "it is suspended, so it has no pods"}
     code, _ = end_of(_own(work.attempts.get(work.last_attempt, [])))
     if code:

@@ -9,12 +9,12 @@ import msgspec
 from giveway._backends.kubernetes import owners
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.names import Name, jobs_path
-from giveway._backends.kubernetes.work import Member, Work
+from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import list_pages
 from giveway._kube.objects.batch import JOB_NAME
-from giveway._kube.translate.controls import SWEEP, TASK
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.steering import SWEEP, TASK
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.task_numbers import TaskNumbers, task_id
@@ -45,11 +45,11 @@ class Target(NamedTuple):
     """A Target is one job or task, or several tasks of one sweep in the order of their numbers."""
 
     id: str
-    works: list[Work]
+    works: list[WorkloadWithPods]
     is_group: bool = False
     """Whether it is a sweep or a range, and not one job or task."""
 
-    def part(self, works: list[Work]) -> "Target":
+    def part(self, works: list[WorkloadWithPods]) -> "Target":
         """Return the target that some of this one's tasks make."""
         if len(works) == len(self.works):
             return self
@@ -58,11 +58,11 @@ class Target(NamedTuple):
         return Target(task_id(sweep_id_of(works[0]) or "", numbers_of(works)), works, True)
 
 
-def sweep_id_of(work: Work) -> str | None:
+def sweep_id_of(work: WorkloadWithPods) -> str | None:
     return f"{work.metadata.namespace}/{work.task[0]}" if work.task else None
 
 
-def numbers_of(works: list[Work]) -> TaskNumbers:
+def numbers_of(works: list[WorkloadWithPods]) -> TaskNumbers:
     return TaskNumbers.of([work.task[1] for work in works if work.task])
 
 
@@ -90,7 +90,7 @@ class Finder:
             raise NoSuchJob(one_line(f"{job_id} is a gang's id. Name its Job, or its pods."))
         raise await self._not_found(named)
 
-    async def jobs_in(self, namespace: str, *, with_pods: bool = True) -> list[Work]:
+    async def jobs_in(self, namespace: str, *, with_pods: bool = True) -> list[WorkloadWithPods]:
         """Return a namespace's Jobs, but for those that are parts of larger workloads."""
         works = await self._jobs(namespace)
         if with_pods:
@@ -131,7 +131,7 @@ class Finder:
             return None
         if kind in ("", "pod"):
             for encoded in await self._list(f"{named.namespace_path}/pods", fieldSelector=by_name):
-                work = Work("Pod", named.path, _document(encoded), [Member(encoded)])
+                work = WorkloadWithPods("Pod", named.path, _document(encoded), [MemberPod(encoded)])
                 return Target(work.id, [work])
         return await self._find_other(named, kind)
 
@@ -183,18 +183,21 @@ class Finder:
         if not found:
             return None
         uids = {pod.metadata.uid for pod in owner.pods}
-        members = map(Member, await self._list(f"{named.namespace_path}/pods"))
-        work = Work(
+        members = map(MemberPod, await self._list(f"{named.namespace_path}/pods"))
+        work = WorkloadWithPods(
             owner.reference.kind, path, _document(found[0]), [m for m in members if m.uid in uids]
         )
         return Target(work.id, [work])
 
-    async def _jobs(self, namespace: str, **selectors: str) -> list[Work]:
+    async def _jobs(self, namespace: str, **selectors: str) -> list[WorkloadWithPods]:
         path = jobs_path(namespace)
         documents = map(_document, await self._list(path, **selectors))
-        return [Work("Job", f"{path}/{each['metadata']['name']}", each) for each in documents]
+        return [
+            WorkloadWithPods("Job", f"{path}/{each['metadata']['name']}", each)
+            for each in documents
+        ]
 
-    async def _add_pods(self, namespace: str, works: list[Work]) -> None:
+    async def _add_pods(self, namespace: str, works: list[WorkloadWithPods]) -> None:
         by_uid = {work.metadata.uid: work for work in works}
         selector = JOB_NAME
         if len(works) <= _MOST_NAMES_IN_A_SELECTOR:
@@ -202,7 +205,9 @@ class Finder:
         if any(work.spec.get("manualSelector") for work in works):
             selector = ""
         path = f"{Name(namespace, '').namespace_path}/pods"
-        for member in map(Member, await self._list(path, labelSelector=selector) if works else ()):
+        for member in map(
+            MemberPod, await self._list(path, labelSelector=selector) if works else ()
+        ):
             for owner in member.pod.metadata.owner_references:
                 if owner.uid in by_uid:
                     by_uid[owner.uid].members.append(member)
@@ -221,7 +226,7 @@ async def advice_on_namesakes(api: Api, named: Name) -> str:
     found: list[tuple[str, str]] = []
     with contextlib.suppress(ApiError):
         async for page in list_pages(api, jobs_path(named.namespace)):
-            for work in (Work("Job", "", _document(each)) for each in page.items or ()):
+            for work in (WorkloadWithPods("Job", "", _document(each)) for each in page.items or ()):
                 name = work.task[0] if work.task else work.metadata.name
                 stated = work.metadata.annotations.get(f"{PREFIX}name")
                 if work.was_made_by_run and named.name in (stated, name.rpartition("-")[0]):
@@ -231,7 +236,7 @@ async def advice_on_namesakes(api: Api, named: Name) -> str:
     return f"Did you mean {' or '.join(names)}?" if names else ""
 
 
-def larger_workload_of(work: Work) -> str | None:
+def larger_workload_of(work: WorkloadWithPods) -> str | None:
     """Return the id of what controls a pod or a workload. A CronJob's Jobs stand alone."""
     owner = work.metadata.controller
     if owner is None or owner.kind == "CronJob":

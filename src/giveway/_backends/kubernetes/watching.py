@@ -15,9 +15,9 @@ from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports
 from giveway._backends.kubernetes.states import has_finished, trouble_of
 from giveway._backends.kubernetes.targets import Finder, NoSuchJob, Source, Target, numbers_of
-from giveway._backends.kubernetes.work import Member
+from giveway._backends.kubernetes.workloads import MemberPod
 from giveway._kube.client.api import ApiError
-from giveway._kube.translate.controls import TASKS
+from giveway._kube.translate.steering import TASKS
 from giveway._protocol.client import NoAnswer
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStatus
@@ -34,8 +34,8 @@ _PAUSE_PER_READ = 4
 """A large sweep changes all the time, so the pause is this many times what a read of it takes."""
 _OUTPUT_POLL = 0.1
 _PUBLISHED_LASTS = 10.0
-_SIGHTING_LASTS = 1.0
-_MOST_SIGHTINGS = 200
+_LOOK_STAYS_FRESH_FOR = 1.0
+_MOST_WATCHES_KEPT = 200
 
 
 class Watch:
@@ -127,7 +127,7 @@ class Watcher:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._sightings: dict[str, tuple[float, Watch]] = {}
+        self._recent_watches: dict[str, tuple[float, Watch]] = {}
         self._reports: tuple[float, Reports] | None = None
 
     def latest(self, job_id: str, *, afresh: bool = False) -> Target:
@@ -140,13 +140,13 @@ class Watcher:
 
     def following(self, job_id: str) -> Watch | None:
         """Return the watch of a job, if that has only just seen it."""
-        seen_at, watch = self._sightings.get(job_id, (-math.inf, None))
-        return watch if time.monotonic() - seen_at < _SIGHTING_LASTS else None
+        seen_at, watch = self._recent_watches.get(job_id, (-math.inf, None))
+        return watch if time.monotonic() - seen_at < _LOOK_STAYS_FRESH_FOR else None
 
     def forget(self) -> None:
         """Let nothing that was seen before a change be taken for the present."""
-        for job_id, (_, watch) in list(self._sightings.items()):
-            self._sightings[job_id] = -math.inf, watch
+        for job_id, (_, watch) in list(self._recent_watches.items()):
+            self._recent_watches[job_id] = -math.inf, watch
 
     def watch(self, job_id: str, for_output: bool, known: JobStatus | None) -> Iterator[JobStatus]:
         if known:
@@ -182,14 +182,14 @@ class Watcher:
                 upcoming.cancel()
 
     def _watch_of(self, job_id: str) -> Watch:
-        _, watch = self._sightings.get(job_id, (0.0, None))
+        _, watch = self._recent_watches.get(job_id, (0.0, None))
         return watch or Watch(self._cluster, job_id)
 
     def _note(self, job_id: str, watch: Watch) -> None:
-        self._sightings.pop(job_id, None)
-        self._sightings[job_id] = time.monotonic(), watch
-        for oldest in list(self._sightings)[:-_MOST_SIGHTINGS]:
-            self._sightings.pop(oldest, None)
+        self._recent_watches.pop(job_id, None)
+        self._recent_watches[job_id] = time.monotonic(), watch
+        for oldest in list(self._recent_watches)[:-_MOST_WATCHES_KEPT]:
+            self._recent_watches.pop(oldest, None)
 
     async def _first(self, watch: Watch, for_output: bool) -> JobStatus:
         target = await watch.look()
@@ -255,7 +255,7 @@ def _with_what_has_gone(
         new = works.get(old.id) or replace(old, document=document, members=[], is_gone=True)
         present = {member.uid for member in new.members}
         gone = [
-            Member(json.dumps(last_versions[each.uid]).encode())
+            MemberPod(json.dumps(last_versions[each.uid]).encode())
             if each.uid in last_versions
             else each
             for each in old.members

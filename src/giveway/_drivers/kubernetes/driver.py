@@ -383,7 +383,7 @@ class KubernetesDriver:
             info.record = replace(
                 shared,
                 owner_key=info.owner_key(in_core=shared.in_core),
-                requeue_request=info.controls.requeue_request,
+                requeue_request=info.steering.requeue_request,
                 changes=info.changes,
             )
             if info.gang:

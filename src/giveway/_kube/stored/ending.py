@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from giveway._kube.translate.controls import cancelled_by
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.steering import cancelled_by
 from giveway._model.job import Outcome
 from giveway._model.reasons import (
     Cancelled,

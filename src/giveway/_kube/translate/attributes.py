@@ -7,7 +7,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from giveway._kube.objects.core import Pod
-from giveway._kube.translate.controls import with_changes
 from giveway._kube.translate.gpu_request import models_of, topology_of
 from giveway._kube.translate.keys import (
     MAX_VALUE_LENGTH,
@@ -20,6 +19,7 @@ from giveway._kube.translate.keys import (
     unknown_key_warnings,
 )
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.steering import with_changes
 from giveway._kube.translate.workloads.workload import Workload
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Topology

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from giveway._kube.translate.controls import requeue_text
+from giveway._kube.translate.steering import requeue_text
 from tests.drivers.kubernetes.harness.budgets import budget
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.dates import from_now, iso

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from giveway._kube.translate.controls import date_text
+from giveway._kube.translate.steering import date_text
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.steered_job import SteeredJob, sweep

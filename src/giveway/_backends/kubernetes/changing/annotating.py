@@ -8,9 +8,9 @@ from giveway._backends.kubernetes.admission import admitted_as
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.targets import larger_workload_of
-from giveway._backends.kubernetes.work import Work
+from giveway._backends.kubernetes.workloads import WorkloadWithPods
 from giveway._kube.client.api import ApiError
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of
 
@@ -20,7 +20,7 @@ Annotations = Mapping[str, str | None]
 _AT_ONCE = 8
 
 
-def check_is_whole(work: Work, action: str) -> None:
+def check_is_whole(work: WorkloadWithPods, action: str) -> None:
     """Refuse a workload on whose annotations the scheduler would not act."""
     problem = None
     if larger := larger_workload_of(work):
@@ -33,7 +33,7 @@ def check_is_whole(work: Work, action: str) -> None:
         raise UserError(f"cannot {action} {work.id}: {problem}.")
 
 
-async def annotate(cluster: Cluster, work: Work, annotations: Annotations) -> None:
+async def annotate(cluster: Cluster, work: WorkloadWithPods, annotations: Annotations) -> None:
     """Patch this very object, and not another that has taken its name."""
     metadata: dict[str, Any] = {"uid": work.metadata.uid}
     metadata["annotations"] = {**work.attempts_note(), **annotations}
@@ -42,7 +42,9 @@ async def annotate(cluster: Cluster, work: Work, annotations: Annotations) -> No
     await cluster.session.api.patch(work.path, {"metadata": metadata})
 
 
-async def for_all(works: Sequence[Work], act: Callable[[Work], Awaitable[None]]) -> None:
+async def for_all(
+    works: Sequence[WorkloadWithPods], act: Callable[[WorkloadWithPods], Awaitable[None]]
+) -> None:
     """Act on several at once, in their order. At an error, stop, and say how far it got."""
     left = iter(works)
     errors: list[Exception] = []
@@ -65,13 +67,15 @@ async def for_all(works: Sequence[Work], act: Callable[[Work], Awaitable[None]])
         raise error
 
 
-def release_of(work: Work) -> dict[str, str | None]:
+def release_of(work: WorkloadWithPods) -> dict[str, str | None]:
     """Return what lifts a hold. One in a pod template cannot be removed, but only overridden."""
-    is_in_template = work.kind != "Pod" and controls.HOLD in work.template.metadata.keys
-    return {controls.HOLD: controls.NOT_ASKED if is_in_template else None}
+    is_in_template = work.kind != "Pod" and steering.HOLD in work.template.metadata.keys
+    return {steering.HOLD: steering.NOT_ASKED if is_in_template else None}
 
 
-async def check_changes(published: Published, work: Work, annotations: Annotations) -> None:
+async def check_changes(
+    published: Published, work: WorkloadWithPods, annotations: Annotations
+) -> None:
     """Refuse what the policy would, for a Job with no pod on which the scheduler could say so."""
     changes = {key: value for key, value in annotations.items() if value}
     if work.kind == "Job":

@@ -12,17 +12,17 @@ from giveway._backends.kubernetes.changing.annotating import (
     for_all,
     release_of,
 )
-from giveway._backends.kubernetes.changing.update_verdict import Verdicts
+from giveway._backends.kubernetes.changing.update_answers import UpdateAnswers
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.published import Published
 from giveway._backends.kubernetes.reports import Reports, deadline_in
 from giveway._backends.kubernetes.states import LIVE, state_of
 from giveway._backends.kubernetes.targets import Target
 from giveway._backends.kubernetes.watching import Watch
-from giveway._backends.kubernetes.work import Work
+from giveway._backends.kubernetes.workloads import WorkloadWithPods
 from giveway._backends.protocol import JobChanges
 from giveway._kube.client.api import ApiError
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobStatus
 
@@ -42,8 +42,8 @@ class Change:
     async def cancel(self) -> JobStatus:
         target = await self._watch.look()
 
-        async def cancel(work: Work) -> None:
-            await annotate(self._cluster, work, {controls.CANCEL: self._user})
+        async def cancel(work: WorkloadWithPods) -> None:
+            await annotate(self._cluster, work, {steering.CANCEL: self._user})
             if work.kind == "Pod" and not work.members[0].is_running:
                 options = {"preconditions": {"uid": work.metadata.uid}}
                 await self._api.send("DELETE", work.path, options)
@@ -59,15 +59,15 @@ class Change:
                     f"up its next if it forbids two at once. Delete {live[0].id} with kubectl."
                 )
             if live[0].kind == "Pod":  # It may be gone by the next look.
-                live[0].metadata.annotations[controls.CANCEL] = self._user
+                live[0].metadata.annotations[steering.CANCEL] = self._user
                 return Reports().of_work(live[0])
         return await self._report()
 
     async def hold(self, *, held: bool) -> JobStatus:
         live = await self._changeable("hold" if held else "release")
 
-        async def change(work: Work) -> None:
-            annotations = {controls.HOLD: self._user} if held else release_of(work)
+        async def change(work: WorkloadWithPods) -> None:
+            annotations = {steering.HOLD: self._user} if held else release_of(work)
             await annotate(self._cluster, work, annotations)
 
         await self._waiting_first([work for work in live if bool(work.held_by) != held], change)
@@ -77,12 +77,12 @@ class Change:
         live = await self._changeable("requeue")
         if live[0].kind == "Pod":
             raise UserError(f"pod {live[0].id} has no controller, so it would not run again.")
-        if live[0].keys.get(controls.AT_PREEMPTION) == controls.END:
+        if live[0].keys.get(steering.AT_PREEMPTION) == steering.END:
             raise UserError(
                 f"job {self._watch.target.id} has --no-requeue, so it would not run again."
             )
         running = [work for work in live if state_of(work).name == "running"]
-        annotations = {controls.REQUEUE: controls.requeue_text(self._user, time.time())}
+        annotations = {steering.REQUEUE: steering.requeue_text(self._user, time.time())}
         await for_all(running, lambda work: annotate(self._cluster, work, annotations))
         pods = {member.uid for work in running for member in work.members if member.is_running}
 
@@ -109,24 +109,26 @@ class Change:
         if works:
             if not any(each.is_running or each.is_waiting for each in works[0].members):
                 await check_changes(self._published, works[0], annotations)
-            await self._try_on(works[0], annotations, Verdicts(self._api, works[0], changes))
+            await self._try_on(works[0], annotations, UpdateAnswers(self._api, works[0], changes))
             await for_all(works[1:], lambda work: annotate(self._cluster, work, annotations))
         return await self._report()
 
-    async def _try_on(self, work: Work, annotations: Annotations, verdicts: Verdicts) -> None:
+    async def _try_on(
+        self, work: WorkloadWithPods, annotations: Annotations, answers: UpdateAnswers
+    ) -> None:
         before = {key: work.metadata.annotations.get(key) for key in annotations}
-        await verdicts.begin()
+        await answers.begin()
         await annotate(self._cluster, work, annotations)
         if not await self._has_leader():
             return
-        verdict = await verdicts.next(_SEEN_WITHIN)
-        if verdict is None:
+        answer = await answers.next(_SEEN_WITHIN)
+        if answer is None:
             self._remark_unconfirmed()
-        elif verdict.refusal:
+        elif answer.refusal:
             await annotate(self._cluster, work, before)
-            raise UserError(f"job {self._watch.target.id} is not changed: {verdict.refusal}")
+            raise UserError(f"job {self._watch.target.id} is not changed: {answer.refusal}")
 
-    async def _changeable(self, action: str) -> list[Work]:
+    async def _changeable(self, action: str) -> list[WorkloadWithPods]:
         target = await self._watch.look()
         live = _live_in(target)
         if not live:
@@ -138,7 +140,7 @@ class Change:
         return live
 
     async def _waiting_first(
-        self, works: list[Work], act: Callable[[Work], Awaitable[None]]
+        self, works: list[WorkloadWithPods], act: Callable[[WorkloadWithPods], Awaitable[None]]
     ) -> None:
         """The last go first, or each would start on the GPUs that the one before it has left."""
         in_order = sorted(works, key=lambda work: state_of(work).name == "waiting")
@@ -166,20 +168,20 @@ class Change:
         )
 
 
-def _live_in(target: Target) -> list[Work]:
+def _live_in(target: Target) -> list[WorkloadWithPods]:
     return [work for work in target.works if state_of(work).name in LIVE]
 
 
 def _annotations_for(changes: JobChanges) -> dict[str, str]:
     annotations = {}
     if "tier" in changes:
-        annotations[controls.NEW_TIER] = changes["tier"]
+        annotations[steering.NEW_TIER] = changes["tier"]
     if "time_limit" in changes:
-        annotations[controls.NEW_TIME_LIMIT] = controls.duration_text(changes["time_limit"])
+        annotations[steering.NEW_TIME_LIMIT] = steering.duration_text(changes["time_limit"])
     if "escalate" in changes:
-        annotations[controls.NEW_ESCALATE] = changes["escalate"] or controls.NONE
+        annotations[steering.NEW_ESCALATE] = changes["escalate"] or steering.NONE
     if deadline := changes.get("deadline"):
-        annotations[controls.NEW_DEADLINE] = controls.date_text(deadline)
+        annotations[steering.NEW_DEADLINE] = steering.date_text(deadline)
     elif "deadline" in changes:
-        annotations[controls.NEW_DEADLINE] = annotations[controls.NEW_ESCALATE] = controls.NONE
+        annotations[steering.NEW_DEADLINE] = annotations[steering.NEW_ESCALATE] = steering.NONE
     return annotations

@@ -34,12 +34,12 @@ from giveway._backends.kubernetes.targets import (
     sweep_id_of,
 )
 from giveway._backends.kubernetes.watching import Watch
-from giveway._backends.kubernetes.work import CHECKPOINT_DIR, Work
+from giveway._backends.kubernetes.workloads import CHECKPOINT_DIR, WorkloadWithPods
 from giveway._kube.client.api import ApiError
 from giveway._kube.objects.batch import JOB_NAME
 from giveway._kube.stored.ending import ENDED
 from giveway._kube.stored.suspension_mark import SUSPENDED
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.suspension import ADMITTED_BY_KUEUE
 from giveway._protocol.dates import show_moment
@@ -90,7 +90,7 @@ class Repetition:
         await self._check_dependencies(target.id, first)
         if self._time_limit:
             published = Published(self._api, self._cluster.scheduler_namespace)
-            limit = {controls.NEW_TIME_LIMIT: controls.duration_text(self._time_limit)}
+            limit = {steering.NEW_TIME_LIMIT: steering.duration_text(self._time_limit)}
             await check_changes(published, first, limit)
         others = targets_of(await self._finder.jobs_in(first.metadata.namespace, with_pods=False))
         await for_all(works, self._repeat)
@@ -100,7 +100,7 @@ class Repetition:
         await asyncio.gather(*map(self._until_it_waits_again, dependents))
         return {"id": target.part(works).id, "count": len(works), "dependents": dependents}
 
-    def _choose(self, target: Target) -> list[Work]:
+    def _choose(self, target: Target) -> list[WorkloadWithPods]:
         """Return what is to run again, or nothing if that is no mistake."""
         states = [*UNSUCCESSFUL] if self._from_checkpoint else [*UNSUCCESSFUL, "done"]
         if self._only_failed:
@@ -119,9 +119,9 @@ class Repetition:
             f"giveway requeue {target.id}"
         )
 
-    async def _check_dependencies(self, job_id: str, work: Work) -> None:
-        for awaited in controls.awaited_in(
-            {controls.AFTER: work.metadata.keys.get(controls.AFTER, "")}
+    async def _check_dependencies(self, job_id: str, work: WorkloadWithPods) -> None:
+        for awaited in steering.awaited_in(
+            {steering.AFTER: work.metadata.keys.get(steering.AFTER, "")}
         ):
             with contextlib.suppress(NoSuchJob):
                 other = await self._finder.find(f"{work.metadata.namespace}/{awaited}")
@@ -148,16 +148,16 @@ class Repetition:
             if work.kind == "Job" and self._must_be_made_anew(work) and _may_have_waiting_pods(work)
         )
 
-    def _must_be_made_anew(self, work: Work) -> bool:
+    def _must_be_made_anew(self, work: WorkloadWithPods) -> bool:
         return has_finished(work) or not self._from_checkpoint
 
-    async def _repeat(self, work: Work) -> None:
-        annotations = release_of(work) | dict.fromkeys((controls.CANCEL, ENDED))
+    async def _repeat(self, work: WorkloadWithPods) -> None:
+        annotations = release_of(work) | dict.fromkeys((steering.CANCEL, ENDED))
         if self._time_limit:
-            annotations[controls.NEW_TIME_LIMIT] = controls.duration_text(self._time_limit)
+            annotations[steering.NEW_TIME_LIMIT] = steering.duration_text(self._time_limit)
         if (deadline := deadline_in(work)) and deadline < time.time():
             annotations |= dict.fromkeys(
-                (controls.NEW_DEADLINE, controls.NEW_ESCALATE), controls.NONE
+                (steering.NEW_DEADLINE, steering.NEW_ESCALATE), steering.NONE
             )
             self._cluster.remark_once(
                 f"warning: the deadline of job {sweep_id_of(work) or work.id}, "
@@ -167,13 +167,13 @@ class Repetition:
         if not self._must_be_made_anew(work):
             await annotate(self._cluster, work, annotations)
             return
-        manifest = _manifest_of(work, annotations | {SUSPENDED: None, controls.REQUEUE: None})
+        manifest = _manifest_of(work, annotations | {SUSPENDED: None, steering.REQUEUE: None})
         if not self._from_checkpoint:
             self._give_new_checkpoint_folder(work, manifest)
         kept = await self._rehearse(work, manifest)
         await to_its_end(lambda: self._make_anew(work, manifest, kept))
 
-    def _give_new_checkpoint_folder(self, work: Work, manifest: dict[str, Any]) -> None:
+    def _give_new_checkpoint_folder(self, work: WorkloadWithPods, manifest: dict[str, Any]) -> None:
         for variable in manifest["spec"]["template"]["spec"]["containers"][0].get("env", ()):
             if variable["name"] != CHECKPOINT_DIR:
                 continue
@@ -188,7 +188,7 @@ class Repetition:
                 "which cannot be seen from here. It will go on from any checkpoint that is there"
             )
 
-    async def _rehearse(self, work: Work, manifest: dict[str, Any]) -> list[str]:
+    async def _rehearse(self, work: WorkloadWithPods, manifest: dict[str, Any]) -> list[str]:
         """Meet any refusal while nothing is deleted yet. Return the paths of what is to be kept."""
         namespace = work.metadata.namespace
         try:
@@ -208,7 +208,9 @@ class Repetition:
             await self._api.patch(path, {}, dryRun="All")
         return kept
 
-    async def _make_anew(self, work: Work, manifest: dict[str, Any], kept: list[str]) -> None:
+    async def _make_anew(
+        self, work: WorkloadWithPods, manifest: dict[str, Any], kept: list[str]
+    ) -> None:
         leaves_pods = _leaves_its_pods(work)
         for path in () if leaves_pods else kept:
             await self._api.patch(path, {"metadata": {"ownerReferences": None}})
@@ -239,7 +241,7 @@ class Repetition:
                 if error.status != 404:
                     self._cluster.remark(f"warning: {path} will outlast job {work.id}: {error}")
 
-    async def _create_once_gone(self, work: Work, manifest: dict[str, Any]) -> str:
+    async def _create_once_gone(self, work: WorkloadWithPods, manifest: dict[str, Any]) -> str:
         """Return the new Job's uid. The old one goes once the garbage collector has let it."""
         give_up_at = time.monotonic() + _GONE_WITHIN
         pause = _LOOK_EVERY
@@ -263,12 +265,12 @@ class Repetition:
             pause = min(pause * 1.5, 2.0)
 
 
-def _may_have_waiting_pods(job: Work) -> bool:
+def _may_have_waiting_pods(job: WorkloadWithPods) -> bool:
     is_at_rest = job.spec.get("suspend") and not any(each.is_waiting for each in job.members)
     return not (has_finished(job) or is_at_rest)
 
 
-def _leaves_its_pods(job: Work) -> bool:
+def _leaves_its_pods(job: WorkloadWithPods) -> bool:
     """Say whether a Job's pods can be left to the new one, for their output.
 
     A waiting pod that lost its Job would lose its cancel too, and run. And with a selector of its
@@ -277,7 +279,7 @@ def _leaves_its_pods(job: Work) -> bool:
     return not (_may_have_waiting_pods(job) or job.spec.get("manualSelector"))
 
 
-def _manifest_of(work: Work, changes: dict[str, str | None]) -> dict[str, Any]:
+def _manifest_of(work: WorkloadWithPods, changes: dict[str, str | None]) -> dict[str, Any]:
     """Return a Job as it was submitted, with these annotations."""
     old = work.metadata
     spec = copy.deepcopy(work.spec)
@@ -329,5 +331,5 @@ def _dependents(whole_id: str, repeated: set[str], targets: list[Target]) -> lis
     return dependents
 
 
-def _ended_by_dependency(work: Work) -> bool:
+def _ended_by_dependency(work: WorkloadWithPods) -> bool:
     return state_of(work).reason["kind"] == "dependency-failed"

@@ -8,8 +8,8 @@ from giveway._backends.kubernetes.names import Name
 from giveway._backends.kubernetes.targets import Finder, NoSuchJob, Target
 from giveway._backends.protocol import SnoozeResult
 from giveway._kube.client.api import ApiError
-from giveway._kube.translate.controls import date_text
 from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.steering import date_text
 from giveway._protocol.errors import UserError
 
 

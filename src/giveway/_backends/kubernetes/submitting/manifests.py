@@ -26,7 +26,7 @@ from giveway._backends.kubernetes.submitting.pod import (
 from giveway._backends.kubernetes.submitting.pod_template import Document, PodTemplate
 from giveway._backends.kubernetes.submitting.sizing import Size
 from giveway._kube.objects.batch import JOB_NAME
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.share_keys import SHARING_KEYS
 from giveway._kube.translate.shares.claims import CLAIM_NAME, template_for
@@ -121,7 +121,7 @@ class Manifests:
         is_bounded = self.size.gpus or spec.cpu or not self.tasks
         at_once = spec.at_once or (None if is_bounded else _AT_ONCE_WITHOUT_RESOURCES)
         # As on one machine, a tier's share is only for a job that does not say how many GPUs.
-        defaults = {"at-limit": controls.END, "at-reclaim": controls.END}
+        defaults = {"at-limit": steering.END, "at-reclaim": steering.END}
         of_template = self._template.keys | self._template.other_keys
         if (
             spec.gpus == 1
@@ -139,14 +139,14 @@ class Manifests:
             "named-checkpoint-dir": spec.checkpoint_dir and "true",
             "grace": _duration(spec.grace),
             "time-limit": _duration(spec.time_limit),
-            "at-limit": spec.requeue_at_limit and controls.REQUEUE_AT_LIMIT,
-            "at-preemption": not spec.requeue and controls.END,
-            "deadline": spec.deadline and controls.date_text(spec.deadline),
+            "at-limit": spec.requeue_at_limit and steering.REQUEUE_AT_LIMIT,
+            "at-preemption": not spec.requeue and steering.END,
+            "deadline": spec.deadline and steering.date_text(spec.deadline),
             "escalate": spec.escalate,
             "serving": spec.serving and "true",
-            "after": controls.awaited_text(spec.after),
-            "after-any": controls.awaited_text(spec.after_any),
-            "begin": spec.begin and controls.date_text(spec.begin),
+            "after": steering.awaited_text(spec.after),
+            "after-any": steering.awaited_text(spec.after_any),
+            "begin": spec.begin and steering.date_text(spec.begin),
             "tasks": self.tasks,
             "at-once": at_once,
         }
@@ -162,7 +162,7 @@ class Manifests:
         metadata: Document = {"name": name, "namespace": self.namespace}
         keys = dict(self._keys)
         if task is not None:
-            metadata["labels"] = {controls.SWEEP: self.name, controls.TASK: str(task)}
+            metadata["labels"] = {steering.SWEEP: self.name, steering.TASK: str(task)}
         if values := self._values(task):
             keys[f"{PREFIX}values"] = json.dumps(values)
         template = {"metadata": self._template.metadata} if self._template.metadata else {}
@@ -235,7 +235,7 @@ class Manifests:
 
 
 def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else controls.duration_text(seconds)
+    return None if seconds is None else steering.duration_text(seconds)
 
 
 def _new_name(spec: JobSpec) -> str:

@@ -9,7 +9,7 @@ from giveway._backends.kubernetes.names import Name, jobs_path
 from giveway._backends.kubernetes.submitting.pod_template import PodTemplate
 from giveway._backends.kubernetes.targets import advice_on_namesakes
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.translate import controls
+from giveway._kube.translate import steering
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
 from giveway._protocol.task_numbers import TaskNumbers
@@ -26,7 +26,7 @@ def within(namespace: str, job_ids: Sequence[str]) -> list[str]:
             f"{quoted(foreign)} is not one."
         )
     try:
-        return list(map(str, controls.parse_awaited(controls.awaited_text(names))))
+        return list(map(str, steering.parse_awaited(steering.awaited_text(names))))
     except ValueError as error:
         raise UserError(f"--after: {str(error).rstrip('.')}.") from None
 
@@ -34,18 +34,18 @@ def within(namespace: str, job_ids: Sequence[str]) -> list[str]:
 async def check_awaited(api: Api, namespace: str, spec: JobSpec) -> None:
     """Refuse to wait for a job that is not there, since the scheduler would wait for ever."""
     path = jobs_path(namespace)
-    for awaited in controls.parse_awaited(controls.awaited_text([*spec.after, *spec.after_any])):
+    for awaited in steering.parse_awaited(steering.awaited_text([*spec.after, *spec.after_any])):
         # A Job's own name may end as a task's id does.
         if not {",", ":"} & set(awaited.tasks) and await api.find(f"{path}/{awaited}"):
             continue
-        query = {"labelSelector": f"{controls.SWEEP}={awaited.name}"}
+        query = {"labelSelector": f"{steering.SWEEP}={awaited.name}"}
         tasks = json.loads(await api.get(path, query))["items"]
         if not tasks:
             kind = "sweep" if awaited.tasks else "Job or sweep"
             named = Name(namespace, awaited.name)
             advice = await advice_on_namesakes(api, named)
             raise UserError(f"there is no {kind} {named} to wait for. {advice}".rstrip())
-        numbers = {task["metadata"]["labels"].get(controls.TASK) for task in tasks}
+        numbers = {task["metadata"]["labels"].get(steering.TASK) for task in tasks}
         for number in TaskNumbers.parse(awaited.tasks):
             if str(number) not in numbers:
                 raise UserError(f"sweep {namespace}/{awaited.name} has no task {number}.")

@@ -16,10 +16,10 @@ from giveway._backends.kubernetes.submitting import references
 from giveway._backends.kubernetes.submitting.checks import check_spec
 from giveway._backends.kubernetes.submitting.manifests import Manifests, Objects
 from giveway._backends.kubernetes.submitting.pod_template import Document, read_template
+from giveway._backends.kubernetes.submitting.reception import reception_of
 from giveway._backends.kubernetes.submitting.sizing import size_of
-from giveway._backends.kubernetes.submitting.verdict import verdict_on
 from giveway._kube.client.api import Api, ApiError
-from giveway._kube.translate import controls, share_keys
+from giveway._kube.translate import share_keys, steering
 from giveway._kube.translate.keys import unknown_key_warnings
 from giveway._kube.translate.shares.means import Means
 from giveway._policy.schema import Policy
@@ -192,7 +192,7 @@ class Submission:
         except BaseException as error:
             made = len(self._attempted)
             if not await self._take_back(api):
-                selector = f"-l {controls.SWEEP}=" if manifests.tasks else ""
+                selector = f"-l {steering.SWEEP}=" if manifests.tasks else ""
                 self._cluster.remark(
                     f"{manifests.id} may have been submitted in part, and could not be taken back. "
                     f"Run: kubectl delete jobs -n {self._namespace} {selector}{manifests.name}"
@@ -209,15 +209,15 @@ class Submission:
         rest = iter(manifests)
         first = next(rest)
         uid = await self._create_one(api, first)
-        verdict = await verdict_on(
+        reception = await reception_of(
             api, f"{self._jobs_path}/{first.name}", self._namespace, uid, is_led=scheduler.is_led
         )
-        if verdict.refusal:
-            if f"no PriorityClass with name {manifests.added_class} " in verdict.refusal:
+        if reception.refusal:
+            if f"no PriorityClass with name {manifests.added_class} " in reception.refusal:
                 raise _NoSuchClass
-            raise UserError(f"the job is refused: {with_full_stop(one_line(verdict.refusal))}")
-        if verdict.warning:
-            self._warnings.append(verdict.warning)
+            raise UserError(f"the job is refused: {with_full_stop(one_line(reception.refusal))}")
+        if reception.warning:
+            self._warnings.append(reception.warning)
 
         if manifests.tasks and len(manifests.tasks) >= _ANNOUNCED_FROM:
             self._cluster.remark(f"submitting the {len(manifests.tasks):,} tasks of {manifests.id}")

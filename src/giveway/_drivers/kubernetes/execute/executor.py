@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from datetime import UTC
 from functools import partial
 
 from giveway._drivers.kubernetes.background_writer import BackgroundWriter
@@ -12,19 +11,16 @@ from giveway._drivers.kubernetes.execute.binding import Binder
 from giveway._drivers.kubernetes.execute.claims.allocation import ClaimBinder
 from giveway._drivers.kubernetes.execute.eviction import Evictor
 from giveway._drivers.kubernetes.execute.slow_exits import SlowExits
+from giveway._drivers.kubernetes.execute.steering_answers import SteeringAnswers
 from giveway._drivers.kubernetes.execute.suspension import Suspender
-from giveway._drivers.kubernetes.owner_events import Subject
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.deadline_notes import pods_with_changed_deadline
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND, PodJob
-from giveway._drivers.kubernetes.sync.owner_review import EndingChange
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
-from giveway._drivers.kubernetes.sync.requests import Update
 from giveway._kube.client.api import Api
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import QUEUED, RECORD, Signer
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, encode_note
-from giveway._kube.translate.attributes import JobAttributes
 from giveway._model.checkpoints import NoticeOutcome
 from giveway._model.decisions import (
     CancelEviction,
@@ -37,7 +33,6 @@ from giveway._model.decisions import (
     Stop,
 )
 from giveway._model.reasons import Cleared, DeadlineAtRisk, DeadlineMissed, Escalated
-from giveway._protocol.dates import show_moment
 from giveway._protocol.units import show_duration
 
 log = logging.getLogger(__name__)
@@ -49,7 +44,6 @@ _DEADLINE_IS_FIXED = (
     "A change to giveway.dev/deadline or giveway.dev/escalate does nothing for a pod that is "
     "bound. Set giveway.dev/new-deadline or giveway.dev/new-escalate."
 )
-_CANNOT_REQUEUE = "giveway.dev/requeue does nothing, since no controller would make this pod again."
 _DEADLINE_EVENTS = {
     Escalated: "Promoted",
     DeadlineAtRisk: "DeadlineAtRisk",
@@ -78,7 +72,7 @@ class Executor:
         self._signer = signer
         self._writer = writer
         self._tasks = tasks
-        self._suspender = suspender
+        self._answers = SteeringAnswers(driver, writer, suspender)
         self._binder = Binder(api, driver, signer, writer, claim_binder, report_url)
         self._claim_binder = claim_binder
         self._evictor = Evictor(api, driver, signer, writer, suspender, before_eviction)
@@ -126,10 +120,7 @@ class Executor:
         now = self._driver.clock.now()
         self._slow_exits.on_step_finished(groups)
         self._claim_binder.on_step_finished()
-        for change in self._driver.endings_in_step:
-            self._change_ending(change)
-        for update in self._driver.updates_in_step:
-            self._answer_running(update)
+        self._answers.on_step_finished(groups)
         for group in groups:
             self._warn_if_broken(group)
             for info in pods_with_changed_deadline(group.pods):
@@ -137,12 +128,9 @@ class Executor:
             for info in group.pods:
                 if info.record and info.pod.spec.node_name and info.is_live:
                     self._warn_of_bad_snooze(info)
-                    self._warn_of_bad_controls(info)
                     self._sync_record(info, now)
                 if info.is_pending:
                     self._sync_queued_at(info)
-                    self._answer_waiting(info)
-                info.changes_answered = info.changes
                 if info.deadline_note and info.managed and info.is_live:
                     self._sync_deadline_note(info, encode_note(info.deadline_note))
 
@@ -228,48 +216,6 @@ class Executor:
         """Report an invalid snooze. A running pod has no condition that could show it."""
         if info.not_schedulable and "snooze-until" in str(info.not_schedulable):
             self._writer.advise(info.pod, str(info.not_schedulable))
-
-    def _warn_of_bad_controls(self, info: PodInfo) -> None:
-        if info.bad_control:
-            self._writer.advise(info.pod, info.bad_control)
-        if info.new_requeue_request and not info.bound_record.attributes.requeue:
-            self._writer.advise(info.pod, _CANNOT_REQUEUE)
-
-    def _answer_running(self, update: Update) -> None:
-        for info in update.job.pods:
-            if update.attributes:
-                self._tell_of_update(info, update.attributes)
-            elif info.changes != info.changes_answered:
-                message = f"It runs on as it was: {update.refusal}"
-                once = info.changes_answered is None  # The last leader may have said so.
-                self._writer.event(info.pod, "UpdateRefused", message, warning=True, once=once)
-
-    def _answer_waiting(self, info: PodInfo) -> None:
-        if info.changes_answered in (None, info.changes):
-            return
-        if info.attributes:
-            self._tell_of_update(info, info.attributes)
-        else:
-            message = f"It cannot be queued so: {info.not_schedulable}"
-            self._writer.event(info.pod, "UpdateRefused", message, warning=True)
-
-    def _tell_of_update(self, info: PodInfo, new: JobAttributes) -> None:
-        limit = show_duration(new.time_limit) if new.time_limit else "none"
-        deadline = show_moment(new.deadline, UTC) if new.deadline else "none"
-        message = f"Its tier is {new.tier}, its time limit {limit}, and its deadline {deadline}."
-        self._writer.event(info.pod, "Updated", message)
-
-    def _change_ending(self, change: EndingChange) -> None:
-        owner, ending, seen = change
-        write = partial(self._suspender.set_ending, owner, ending, seen)
-        self._writer.enqueue((owner.uid, "ending"), write)
-        if ending:
-            reference = owner.reference
-            about = Subject(
-                reference.api_version, reference.kind, owner.namespace, reference.name, owner.uid
-            )
-            message = f"It has ended: {ending.reason.describe(ending.at)}."
-            self._writer.event_once(about, "Ended", message)
 
     def _sync_queued_at(self, info: PodInfo) -> None:
         metadata = info.pod.metadata

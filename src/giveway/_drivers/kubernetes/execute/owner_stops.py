@@ -25,7 +25,7 @@ from giveway._engine import STUCK_AFTER, goes_on_at_limit
 from giveway._kube.client.api import MAX_IN_FLIGHT, STRATEGIC_MERGE, Api, ApiError
 from giveway._kube.objects.batch import JOBS
 from giveway._kube.stored.ending import Ending
-from giveway._kube.translate.controls import REQUEUE_AT_LIMIT
+from giveway._kube.translate.steering import REQUEUE_AT_LIMIT
 from giveway._kube.translate.suspension import Owner
 from giveway._model.reasons import (
     Cancelled,
@@ -261,9 +261,9 @@ class OwnerStopper:
 def _suspends(info: PodInfo, reason: StopReason | None) -> bool:
     """Say whether a pod's work has to be able to come back as it was, with no failure counted."""
     if isinstance(reason, TimeLimitReached):
-        return info.controls.at_limit is not None
+        return info.steering.at_limit is not None
     if isinstance(reason, Reclaimed):
-        return info.controls.ends_at_reclaim
+        return info.steering.ends_at_reclaim
     return isinstance(reason, Preempted | Cleared | Cancelled | Requeued)
 
 
@@ -274,12 +274,12 @@ def _suspends_despite_budgets(reason: StopReason) -> bool:
 
 def _ends(info: PodInfo, reason: _MayEnd) -> bool:
     if isinstance(reason, Reclaimed):
-        return info.controls.ends_at_reclaim
+        return info.steering.ends_at_reclaim
     if isinstance(reason, Preempted | Cleared):
-        return info.controls.ends_at_preemption
-    if info.controls.at_limit is None or info.record is None:
+        return info.steering.ends_at_preemption
+    if info.steering.at_limit is None or info.record is None:
         return False
-    return not goes_on_at_limit(info.controls.at_limit == REQUEUE_AT_LIMIT, info.record.progress)
+    return not goes_on_at_limit(info.steering.at_limit == REQUEUE_AT_LIMIT, info.record.progress)
 
 
 def _reason_of(info: PodInfo) -> StopReason | None:

@@ -17,8 +17,8 @@ from giveway._kube.stored import suspension_mark
 from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.ending import ENDED, Ending, is_to_stay_suspended
 from giveway._kube.stored.suspension_mark import FIELD_MANAGER, SUSPENDED, Manifest
-from giveway._kube.translate.controls import CANCEL
 from giveway._kube.translate.keys import Keys
+from giveway._kube.translate.steering import CANCEL
 from giveway._kube.translate.suspension import Owner
 
 log = logging.getLogger(__name__)

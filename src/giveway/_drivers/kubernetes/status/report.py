@@ -227,7 +227,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
         "waiting_since": waiting_since,
         "started_at": started_at,
         "deadline": deadline,
-        "held": any(info.controls.held_by for info in desired.pods),
+        "held": any(info.steering.held_by for info in desired.pods),
         "sweep": _sweep_of(desired.pods),
     }
 
@@ -256,11 +256,11 @@ def _unqueued_report(info: PodInfo, status: PendingStatus) -> JobStatus:
         "waiting_since": info.created_at,
         "started_at": None,
         "deadline": None,
-        "held": bool(info.controls.held_by),
+        "held": bool(info.steering.held_by),
         "sweep": _sweep_of([info]),
     }
 
 
 def _sweep_of(pods: Sequence[PodInfo]) -> str | None:
-    task = next(filter(None, (info.controls.task for info in pods)), None)
+    task = next(filter(None, (info.steering.task for info in pods)), None)
     return f"{pods[0].pod.metadata.namespace}/{task.sweep}" if task else None

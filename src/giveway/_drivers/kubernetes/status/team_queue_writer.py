@@ -29,8 +29,8 @@ _Address = tuple[str, str]
 """An object's namespace and name."""
 
 
-class Change(NamedTuple):
-    """A change is one write. With no status, the object is deleted."""
+class QueueWrite(NamedTuple):
+    """This is one write of a TeamQueue. With no status, the object is deleted."""
 
     address: _Address
     team: str
@@ -55,7 +55,7 @@ class TeamQueueWriter:
     def problem(self) -> str | None:
         return next(iter((*self.informers.errors.values(), *self._refusals.values())), None)
 
-    def due(self, estimates: StartEstimates) -> list[Change]:
+    def due(self, estimates: StartEstimates) -> list[QueueWrite]:
         """Return one change for each team that has any. A team's namespaces take turns."""
         inputs = (self._driver.loop.steps, estimates)
         is_unchanged = not self.informers.take_changes() and inputs == self._inputs
@@ -71,14 +71,14 @@ class TeamQueueWriter:
         self._tried_at = {key: at for key, at in self._tried_at.items() if key in addresses}
         # An object that is not in `_tried_at` has only just fallen behind.
         now = time.monotonic()
-        by_team: dict[str, Change] = {}
+        by_team: dict[str, QueueWrite] = {}
         for change in sorted(changes, key=lambda c: self._tried_at.setdefault(c.address, now)):
             is_refused = change.address in self._refusals
             if not is_refused or now - self._tried_at[change.address] >= _RETRY_REFUSED_AFTER:
                 by_team.setdefault(change.team, change)
         return list(by_team.values())
 
-    async def write(self, changes: list[Change]) -> None:
+    async def write(self, changes: list[QueueWrite]) -> None:
         """Write one at a time, so that these never crowd out other writes."""
         for change in changes:
             self._refusals.pop(change.address, None)
@@ -93,7 +93,7 @@ class TeamQueueWriter:
                     self._refusals[change.address] = problem
             self._tried_at[change.address] = time.monotonic()
 
-    def _changes(self, estimates: StartEstimates) -> list[Change]:
+    def _changes(self, estimates: StartEstimates) -> list[QueueWrite]:
         shown = {
             (each.metadata.namespace, each.metadata.name): each.status
             for each in self.informers.all(TEAM_QUEUES)
@@ -105,11 +105,11 @@ class TeamQueueWriter:
             address = (key.namespace, object_name(key.team))
             old = shown.pop(address, None)
             if not (old and says_the_same(old, status, date)):
-                changes.append(Change(address, key.team, status))
-        changes += [Change(key, old.team if old else "", None) for key, old in shown.items()]
+                changes.append(QueueWrite(address, key.team, status))
+        changes += [QueueWrite(key, old.team if old else "", None) for key, old in shown.items()]
         return changes
 
-    async def _write(self, change: Change) -> None:
+    async def _write(self, change: QueueWrite) -> None:
         namespace, name = change.address
         path = f"/apis/{API_VERSION}/namespaces/{namespace}/{TEAM_QUEUES.plural}/{name}"
         if change.status is None:

@@ -16,7 +16,7 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.objects.kinds import NAMESPACES
 from giveway._kube.objects.teams import MAX_WORKLOADS_LISTED, TeamQueueStatus, WaitingWorkload
 from giveway._kube.stored.status import StartEstimates, key_of
-from giveway._kube.translate.controls import date_text
+from giveway._kube.translate.steering import date_text
 from giveway._model.resources import WHOLE
 from giveway._policy.admission import teams_of_namespace
 from giveway._policy.schema import Policy

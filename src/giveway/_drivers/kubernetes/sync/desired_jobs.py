@@ -21,10 +21,10 @@ from giveway._drivers.kubernetes.sync.pod_info import (
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, would_idle_again
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
-from giveway._kube.translate.controls import SweepTask
 from giveway._kube.translate.devices import as_bound
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.steering import SweepTask
 from giveway._kube.translate.workloads.workload import Workload
 from giveway._model.claims import ClaimedDevice
 from giveway._model.events import Adopted, Stopping, Submitted
@@ -68,7 +68,7 @@ class PodJob(DesiredJob, frozen=True, kw_only=True):
 
     def as_task(self) -> "PodJob":
         """Make this job a task, if its pods say that they are one."""
-        task = next(filter(None, (info.controls.task for info in self.pods)), None)
+        task = next(filter(None, (info.steering.task for info in self.pods)), None)
         if task is None:
             return self
         sweep_id = sweep_id_of(self.pods[0].pod.metadata.namespace, task)
@@ -415,7 +415,7 @@ def _all_return(pods: Sequence[PodInfo]) -> bool:
 
 
 def _returns(info: PodInfo, workload: Workload) -> bool:
-    return workload.returns and not (info.owner and info.controls.ends_at_preemption)
+    return workload.returns and not (info.owner and info.steering.ends_at_preemption)
 
 
 def _fails_others(info: PodInfo) -> bool:

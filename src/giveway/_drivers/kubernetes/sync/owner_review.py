@@ -21,7 +21,7 @@ from giveway._kube.objects.meta import Object, OwnerReference
 from giveway._kube.stored.binding_record import Signer
 from giveway._kube.stored.ending import Ending, ending_of
 from giveway._kube.stored.suspension_mark import SUSPENDED, marked_owner
-from giveway._kube.translate.controls import (
+from giveway._kube.translate.steering import (
     Awaited,
     awaited_in,
     cancelled_by,
@@ -86,8 +86,8 @@ class OwnerReview:
 
     def after_jobs(self, groups: Sequence[PodGroup], now: float) -> list[EndingChange]:
         for group in groups:
-            waiting = [info for info in group.pods if info.controls.awaited and info.is_pending]
-            named = dict.fromkeys(chain.from_iterable(info.controls.awaited for info in waiting))
+            waiting = [info for info in group.pods if info.steering.awaited and info.is_pending]
+            named = dict.fromkeys(chain.from_iterable(info.steering.awaited for info in waiting))
             namespace = waiting[0].pod.metadata.namespace if waiting else ""
             self._dependencies.watch(group, namespace, named)
             for info in waiting:

@@ -12,11 +12,11 @@ from giveway._kube.objects.dra import ResourceClaim
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
-from giveway._kube.translate.controls import NO_CONTROLS, Controls, SweepTask
 from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.dra.extended import Choices
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.referenced_labels import LabelRef
+from giveway._kube.translate.steering import NO_STEERING, Steering, SweepTask
 from giveway._kube.translate.suspension import Owner
 from giveway._kube.translate.workloads.workload import Gang, Workload
 from giveway._model.claims import ClaimedDevice
@@ -57,9 +57,9 @@ class PodInfo:
     """Why it cannot be queued, as far as the pod itself shows."""
     warnings: tuple[str, ...] = ()
     snoozed_until: float = 0.0
-    controls: Controls = NO_CONTROLS
+    steering: Steering = NO_STEERING
     """If one of these keys cannot be read, they stay as they were, but for a cancellation."""
-    bad_control: str | None = None
+    bad_steering: str | None = None
     changes: dict[str, str] = field(default_factory=dict)
     """Its `new-` keys, which `attributes` takes into account."""
     disruption: tuple[str, int] | None = None
@@ -177,7 +177,7 @@ class PodInfo:
     @property
     def new_requeue_request(self) -> str | None:
         """The request to requeue that has been made since it started, if one has."""
-        request = self.controls.requeue_request
+        request = self.steering.requeue_request
         return request if self.record and request != self.record.requeue_request else None
 
     def owner_key(self, *, in_core: bool) -> str | None:

@@ -17,13 +17,6 @@ from giveway._kube.stored.deadline_note import DEADLINE_NOTE, decode_note
 from giveway._kube.stored.ending import ENDED, ending_of
 from giveway._kube.translate.attributes import JobAttributes, attributes_of, default_attributes
 from giveway._kube.translate.constraints import constraints_of, spread_from_its_replicas
-from giveway._kube.translate.controls import (
-    CANCEL,
-    blamed_on_changes,
-    cancelled_by,
-    changes_in,
-    controls_of,
-)
 from giveway._kube.translate.devices import is_gpu
 from giveway._kube.translate.disruption_budgets import disruption_of
 from giveway._kube.translate.gpu_request import device_request_of
@@ -31,6 +24,13 @@ from giveway._kube.translate.keys import SCHEDULER_NAME, Keys, parse_time, read_
 from giveway._kube.translate.not_schedulable import AT_A_GATE, NotSchedulable, PendingReason
 from giveway._kube.translate.referenced_labels import LabelRef, ReferencedLabels, label_refs_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
+from giveway._kube.translate.steering import (
+    CANCEL,
+    blamed_on_changes,
+    cancelled_by,
+    changes_in,
+    steering_of,
+)
 from giveway._kube.translate.suspension import owner_of, with_owner
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._kube.translate.volumes import volume_needs
@@ -129,7 +129,7 @@ class PodParser:
         try:
             info.workload = with_owner(workload_of(info.pod, lister), info.pod, info.owner, lister)
             warnings += info.workload.warnings
-            _parse_controls(info, info.workload, lister)
+            _parse_steering(info, info.workload, lister)
             info.snoozed_until = read_key(_keys_of(info), "snooze-until", parse_time, 0.0)
             info.attributes = attributes_of(
                 info.pod, info.workload, self.policy, warnings, info.changes
@@ -266,7 +266,7 @@ class PodParser:
             attributes=default_attributes(pod, self.policy),
             submitted_at=info.created_at,
             started_at=pod.bound_at or info.created_at,
-            requeue_request=info.controls.requeue_request,
+            requeue_request=info.steering.requeue_request,
         )
         # A pod must never gain by spoiling its record, or by naming its own node.
         if not info.attributes or (signer and info.created_at >= signer.made_at):
@@ -293,23 +293,23 @@ def wants_gpus(pod: Pod) -> bool:
     )
 
 
-def _parse_controls(info: PodInfo, workload: Workload, lister: Lister) -> None:
+def _parse_steering(info: PodInfo, workload: Workload, lister: Lister) -> None:
     """Only the outermost owner's keys can be changed for good, so those win."""
     top = lister.get(*info.owner.key) if info.owner else None
     keys = info.pod.metadata.keys | workload.keys | (top.metadata.keys if top else {})
     info.changes = changes_in(keys)
-    info.bad_control = None
+    info.bad_steering = None
     try:
-        info.controls = controls_of(keys)
+        info.steering = steering_of(keys)
     except NotSchedulable as error:
-        info.controls = replace(info.controls, cancelled_by=cancelled_by(keys))
-        info.bad_control = str(error)
+        info.steering = replace(info.steering, cancelled_by=cancelled_by(keys))
+        info.bad_steering = str(error)
         raise
 
 
 def _why_ended(info: PodInfo, lister: Lister) -> NotSchedulable | None:
     """Keep out of the queue a pod whose owner is yet to be suspended, or cannot be."""
-    if user := info.controls.cancelled_by:
+    if user := info.steering.cancelled_by:
         why = f"it was {Cancelled(user).describe(0)}. To resume it, remove {CANCEL}."
         return NotSchedulable(PendingReason.CANCELLED, why)
     top = lister.get(*info.owner.key) if info.owner else None

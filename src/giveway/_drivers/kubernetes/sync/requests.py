@@ -13,7 +13,7 @@ from giveway._drivers.kubernetes.sync.gang_attributes import (
 )
 from giveway._engine import Engine
 from giveway._kube.translate.attributes import JobAttributes
-from giveway._kube.translate.controls import NEW_TIER, NEW_TIME_LIMIT, NO_CONTROLS, requeued_by
+from giveway._kube.translate.steering import NEW_TIER, NEW_TIME_LIMIT, NO_STEERING, requeued_by
 from giveway._model.events import Adopted, CancelRequested, Event, StopRequested
 from giveway._model.reasons import Cancelled, Requeued
 from giveway._policy.admission import time_limit_for
@@ -44,12 +44,12 @@ def stop_requests(jobs: Iterable[PodJob], now: float) -> Iterator[Event]:
     """Yield an event for each running job that is cancelled, or has a new request to requeue."""
     for desired in jobs:
         pods = desired.pods
-        if not _is_running(desired) or all(info.controls is NO_CONTROLS for info in pods):
+        if not _is_running(desired) or all(info.steering is NO_STEERING for info in pods):
             continue
         if any(info.bound_record.stopping or info.no_eviction_until > now for info in pods):
             continue
         job = desired.job
-        if user := next(filter(None, (info.controls.cancelled_by for info in pods)), None):
+        if user := next(filter(None, (info.steering.cancelled_by for info in pods)), None):
             uses_notice = job.checkpointing.on_notice or job.grace is not None
             if uses_notice or any(info.bound_record.has_reported for info in pods):
                 yield StopRequested(job.id, Cancelled(user))

@@ -75,7 +75,7 @@ class RestartHistory:
         if record.owner_key is None or not record.attributes.requeue or not info.pod.spec.node_name:
             return
         reason = record.stopping.reason if record.stopping else None
-        if isinstance(reason, TimeLimitReached) and not info.controls.at_limit:
+        if isinstance(reason, TimeLimitReached) and not info.steering.at_limit:
             return  # It has had its turn, so its replacement joins the back of the queue.
         ran = 0 if rejected else max(0, round(now - record.started_at))
         progress = record.progress.after_requeue(reason, now, ran)

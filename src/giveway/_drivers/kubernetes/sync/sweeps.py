@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import sweep_id_of
 from giveway._kube.client.informer import ObjectKey
-from giveway._kube.translate.controls import SweepTask
+from giveway._kube.translate.steering import SweepTask
 from giveway._model.events import Event, JobRemoved, JobUpdated, Submitted, SweepChanged
 from giveway._model.gates import Sweep
 from giveway._model.job import Job

@@ -13,14 +13,14 @@ import msgspec
 
 from giveway._kube.objects.batch import BatchJob
 from giveway._kube.stored.ending import ending_of
-from giveway._kube.translate.controls import (
+from giveway._kube.translate.not_schedulable import NotSchedulable
+from giveway._kube.translate.steering import (
     Awaited,
     SweepTask,
     awaited_in,
     place_in_sweep,
     tasks_of,
 )
-from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._protocol.task_numbers import TaskNumbers
 
 _MAX_BYTES = 40_000

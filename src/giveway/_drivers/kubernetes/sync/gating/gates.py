@@ -13,8 +13,8 @@ from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.batch import JOBS
 from giveway._kube.stored.restart_record import RestartRecord
-from giveway._kube.translate.controls import NO_CONTROLS, Awaited, Controls
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
+from giveway._kube.translate.steering import NO_STEERING, Awaited, Steering
 from giveway._model.gates import Gate
 from giveway._model.reasons import DependencyFailed
 
@@ -74,7 +74,7 @@ class Gates:
 
         Raise NotSchedulable if it waits for something that no gate can stand for.
         """
-        stated = [info.controls for info in pods if info.controls != NO_CONTROLS]
+        stated = [info.steering for info in pods if info.steering != NO_STEERING]
         if stated:
             try:
                 gate = self._stated_gate(pods, restart)
@@ -95,7 +95,7 @@ class Gates:
 
     def _stated_gate(self, pods: Sequence[PodInfo], restart: RestartRecord | None) -> Gate:
         """What any pod of a gang waits for, the whole gang does."""
-        stated = list(dict.fromkeys(info.controls for info in pods))
+        stated = list(dict.fromkeys(info.steering for info in pods))
         namespace = pods[0].pod.metadata.namespace
         unmet = self._unmet(namespace, stated)
         if unmet != _NOTHING_UNMET and self._has_started(pods[0], restart):
@@ -115,25 +115,25 @@ class Gates:
             held_by=next((each.held_by for each in stated if each.held_by), None),
         )
 
-    def _unmet(self, namespace: str, stated: Sequence[Controls]) -> _Unmet:
+    def _unmet(self, namespace: str, stated: Sequence[Steering]) -> _Unmet:
         key = namespace, tuple((each.after, each.after_any) for each in stated)
         if (unmet := self._unmet_in_step.get(key)) is None:
             unmet = self._unmet_in_step[key] = self._look_up(namespace, stated)
         return unmet
 
-    def _look_up(self, namespace: str, stated: Sequence[Controls]) -> _Unmet:
-        named = dict.fromkeys(each for controls in stated for each in controls.awaited)
+    def _look_up(self, namespace: str, stated: Sequence[Steering]) -> _Unmet:
+        named = dict.fromkeys(each for steering in stated for each in steering.awaited)
         fates = {each: self._dependencies.fate(namespace, each) for each in named}
         after = {
             each: None
-            for controls in stated
-            for each in controls.after
+            for steering in stated
+            for each in steering.after
             if fates[each] is not Fate.SUCCEEDED
         }
         after_any = {
             each: None
-            for controls in stated
-            for each in controls.after_any
+            for steering in stated
+            for each in steering.after_any
             if fates[each] not in (Fate.SUCCEEDED, Fate.FAILED)
         }
         failed = (each for each in after if fates[each] in (Fate.FAILED, Fate.FAILING))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from giveway._kube.translate.controls import controls_of
 from giveway._kube.translate.not_schedulable import NotSchedulable
+from giveway._kube.translate.steering import steering_of
 
 
 def read(**keys):
-    return controls_of({f"giveway.dev/{key.replace('_', '-')}": text for key, text in keys.items()})
+    return steering_of({f"giveway.dev/{key.replace('_', '-')}": text for key, text in keys.items()})
 
 
 @pytest.mark.parametrize(

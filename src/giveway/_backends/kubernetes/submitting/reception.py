@@ -23,14 +23,16 @@ _LONGEST_PAUSE = 0.5
 _REFUSALS = (PendingReason.INVALID, PendingReason.UNSUPPORTED)
 
 
-class Verdict(NamedTuple):
+class Reception(NamedTuple):
     """With neither a refusal nor a warning, the Job is in the scheduler's hands."""
 
     refusal: str | None = None
     warning: str | None = None
 
 
-async def verdict_on(api: Api, job_path: str, namespace: str, uid: str, *, is_led: bool) -> Verdict:
+async def reception_of(
+    api: Api, job_path: str, namespace: str, uid: str, *, is_led: bool
+) -> Reception:
     """Without `is_led`, no scheduler is there to answer, and a pod that exists is enough."""
     give_up_at = time.monotonic() + _WAIT_FOR
     pause = _FIRST_PAUSE
@@ -39,14 +41,16 @@ async def verdict_on(api: Api, job_path: str, namespace: str, uid: str, *, is_le
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
             if pod := await _first_pod(api, namespace, uid):
-                verdict = _of_pod(pod) if is_led else Verdict()
+                reception = _of_pod(pod) if is_led else Reception()
             else:
-                verdict = await _without_pods(api, job_path, namespace, uid)
-            if verdict is not None:
-                return verdict
+                reception = await _without_pods(api, job_path, namespace, uid)
+            if reception is not None:
+                return reception
     except ApiError as error:
-        return Verdict(warning=f"whether the scheduler accepts the job is not known: {error}")
-    return Verdict(warning="the scheduler has not looked at the job yet. Ask 'giveway why' later.")
+        return Reception(warning=f"whether the scheduler accepts the job is not known: {error}")
+    return Reception(
+        warning="the scheduler has not looked at the job yet. Ask 'giveway why' later."
+    )
 
 
 async def _first_pod(api: Api, namespace: str, uid: str) -> Pod | None:
@@ -55,25 +59,27 @@ async def _first_pod(api: Api, namespace: str, uid: str) -> Pod | None:
     return msgspec.convert(pods[0], Pod) if pods else None
 
 
-def _of_pod(pod: Pod) -> Verdict | None:
+def _of_pod(pod: Pod) -> Reception | None:
     condition = pod.condition("PodScheduled")
     if condition is None or condition.reason == PendingReason.WAITING_FOR_OWNER:
         return None
     if condition.reason not in _REFUSALS:
-        return Verdict()
-    return Verdict(refusal=in_words_of_options(condition.message))
+        return Reception()
+    return Reception(refusal=in_words_of_options(condition.message))
 
 
-async def _without_pods(api: Api, job_path: str, namespace: str, uid: str) -> Verdict | None:
+async def _without_pods(api: Api, job_path: str, namespace: str, uid: str) -> Reception | None:
     query = {"fieldSelector": f"involvedObject.uid={uid},reason=FailedCreate"}
     for event in json.loads(await api.get(f"/api/v1/namespaces/{namespace}/events", query))[
         "items"
     ]:
         cause = event["message"].removeprefix("Error creating: ")
         if "exceeded quota" in cause:
-            return Verdict(warning=f"the job joins the queue once its namespace has room: {cause}")
-        return Verdict(refusal=f"the cluster refuses its pods: {cause}")
+            return Reception(
+                warning=f"the job joins the queue once its namespace has room: {cause}"
+            )
+        return Reception(refusal=f"the cluster refuses its pods: {cause}")
     job = await api.find(job_path)
     if job is None or job["spec"].get("suspend") or ENDED in job["metadata"]["annotations"]:
-        return Verdict()
+        return Reception()
     return None

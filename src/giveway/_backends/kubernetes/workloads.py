@@ -14,8 +14,8 @@ from giveway._kube.stored.attempts_note import ATTEMPTS, MOST_ATTEMPTS, Attempts
 from giveway._kube.stored.binding_record import ATTEMPT, RECORD, BindingRecord, peek
 from giveway._kube.stored.ending import ENDED, ending_of
 from giveway._kube.stored.suspension_mark import SUSPENDED
-from giveway._kube.translate.controls import AT_LIMIT, SWEEP, TASK, cancelled_by, held_by
 from giveway._kube.translate.keys import PREFIX, SCHEDULER_NAME, number_in
+from giveway._kube.translate.steering import AT_LIMIT, SWEEP, TASK, cancelled_by, held_by
 from giveway._protocol.task_numbers import HIGHEST_TASK, task_id
 
 CHECKPOINT_DIR = "GIVEWAY_CHECKPOINT_DIR"
@@ -35,8 +35,8 @@ _ENDLESS_KINDS = frozenset(
 )
 
 
-class Member:
-    """A Member is one pod of a workload, with the state of the container that does its work."""
+class MemberPod:
+    """A MemberPod is one pod of a workload, with the state of the container that does its work."""
 
     def __init__(self, encoded: bytes | msgspec.Raw) -> None:
         self.pod = pod = msgspec.json.decode(encoded, type=Pod)
@@ -95,13 +95,13 @@ class Member:
 
 
 @dataclass
-class Work:
+class WorkloadWithPods:
     """This is what commands call one job: a Job, another workload, or a pod by itself."""
 
     kind: str
     path: str
     document: dict[str, Any]
-    members: list[Member] = field(default_factory=list)
+    members: list[MemberPod] = field(default_factory=list)
     is_gone: bool = False
     """Whether it has been deleted since it was seen."""
 
@@ -179,13 +179,13 @@ class Work:
         return min(parallelism, self.spec.get("completions") or parallelism)
 
     @cached_property
-    def attempts(self) -> dict[int, list[Member]]:
+    def attempts(self) -> dict[int, list[MemberPod]]:
         """The pods that have started, by their attempt. An attempt whose pods are gone has none."""
         started = [member for member in self.members if member.pod.spec.node_name]
         if self.kind == "Pod":
             return {1: started} if started else {}
         noted = self._noted_attempt
-        attempts: dict[int, list[Member]] = {}
+        attempts: dict[int, list[MemberPod]] = {}
         number = 0
         for member in sorted(started, key=lambda each: (each.started_at, each.rank or 0)):
             if not attempts or _comes_after(member, attempts[number]):
@@ -219,7 +219,7 @@ class Work:
         )
 
 
-def _comes_after(member: Member, previous: list[Member]) -> bool:
+def _comes_after(member: MemberPod, previous: list[MemberPod]) -> bool:
     """Say whether a pod begins a new attempt, and is not one more pod of the previous one."""
     if member.started_at == previous[-1].started_at:
         return False

@@ -1,4 +1,4 @@
-"""This module reads and writes the keys by which a user makes work wait, stops it, or changes it.
+"""This module reads and writes the keys by which a user steers work: delays, stops or changes it.
 
 They belong on a workload's owner, such as its Job, since its pods are made anew after each stop.
 """
@@ -74,8 +74,8 @@ class SweepTask(NamedTuple):
     at_once: int | None = None
 
 
-class Controls(Struct, frozen=True, kw_only=True):
-    """These are what a workload waits for, and what its users have asked to be done with it."""
+class Steering(Struct, frozen=True, kw_only=True):
+    """This is what a workload waits for, and what its users have asked to be done with it."""
 
     after: tuple[Awaited, ...] = ()
     after_any: tuple[Awaited, ...] = ()
@@ -94,15 +94,15 @@ class Controls(Struct, frozen=True, kw_only=True):
         return self.after + self.after_any
 
 
-NO_CONTROLS = Controls()
+NO_STEERING = Steering()
 
 
-def controls_of(keys: Keys) -> Controls:
+def steering_of(keys: Keys) -> Steering:
     """Read all of these keys. A bad value raises NotSchedulable."""
     if _KEYS.isdisjoint(keys):
-        return NO_CONTROLS
+        return NO_STEERING
     tasks_of(keys)
-    return Controls(
+    return Steering(
         after=_read_awaited(keys, "after"),
         after_any=_read_awaited(keys, "after-any"),
         begin=read_key(keys, "begin", parse_date, None),
