@@ -298,7 +298,7 @@ class TeamStatus(TypedDict):
     budget_used: float | None
     """The fraction of this month's spend limit that it has used."""
     cpus: NotRequired[float]
-    """What its running jobs have asked for. An older server reports none of these four."""
+    """What its running jobs have asked for. An older server reports none of these three."""
     cpu_limit: NotRequired[float | None]
     memory_mib: NotRequired[int]
     memory_limit_mib: NotRequired[int | None]
@@ -358,8 +358,6 @@ class ModelStatus(TypedDict):
     node_sizes: NotRequired[list[NodeSizeStatus]]
     memory_mib: NotRequired[int]
     """The least that one of them has, or 0 if that is not known."""
-    isolated: NotRequired[bool]
-    """Whether each is for one pod alone, and so is no time-sliced replica."""
 
 
 class BookingStatus(TypedDict):

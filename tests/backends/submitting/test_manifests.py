@@ -201,7 +201,7 @@ def test_a_bad_template_is_refused_with_its_cause(run, file, template, message):
     assert message in run("--image", "i", "--pod-template", file(template))
 
 
-def offer(model, node_sizes, resource="nvidia.com/gpu", part=None, memory=81920, isolated=True):
+def offer(model, node_sizes, resource="nvidia.com/gpu", part=None, memory=81920):
     """Return what the scheduler publishes of one kind of device."""
     return {
         "model": model,
@@ -211,7 +211,6 @@ def offer(model, node_sizes, resource="nvidia.com/gpu", part=None, memory=81920,
         "resource": resource,
         "node_sizes": [{"devices": size, "nodes": count} for size, count in node_sizes.items()],
         "memory_mib": memory,
-        "isolated": isolated,
     }
 
 
@@ -234,7 +233,7 @@ def means_of(entry):
 MIXED = [
     offer("NVIDIA-H100", {8: 2}),
     offer("NVIDIA-A100", {4: 6}),
-    offer("NVIDIA-T4", {32: 1}, part="replica", memory=2048, isolated=False),
+    offer("NVIDIA-T4", {32: 1}, part="replica", memory=2048),
     offer("NVIDIA-A100", {7: 1}, "nvidia.com/mig-1g.10gb", "MIG 1g.10gb", 9728),
     offer("NVIDIA-A100", {2: 1}, "nvidia.com/mig-3g.40gb", "MIG 3g.40gb", 40192),
 ]
@@ -256,7 +255,8 @@ MIXED = [
         ({"gpu_memory": 1024, "isolated": True}, MIXED, (1, 1, "nvidia.com/mig-1g.10gb"), None),
         ({"gpu_memory": 10240}, MIXED, (1, 1, "nvidia.com/mig-3g.40gb"), None),
         ({"gpus": 1, "gpu_share": 250}, MIXED, (1, 1, "nvidia.com/mig-3g.40gb"), None),
-        ({"gpus": 1, "gpu_share": 900}, MIXED, (1, 1, "nvidia.com/gpu"), None),
+        ({"gpus": 1, "gpu_share": 900}, MIXED, (1, 1, "nvidia.com/gpu"), "is a whole card"),
+        ({"gpus": 1, "gpu_share": 900}, MIXED[2:], (1, 1, "nvidia.com/gpu"), "no GPU that large"),
         ({"gpu_models": ["NVIDIA-T44"]}, MIXED, (1, 1, "nvidia.com/gpu"), "mean 'NVIDIA-T4'?"),
         ({"mig": "2g.20gb"}, MIXED, (1, 1, "nvidia.com/gpu"), "no slice that is MIG 2g.20gb"),
         ({"gpu_memory": 102400}, MIXED, (1, 1, "nvidia.com/gpu"), "known to have 100 GiB"),
@@ -273,3 +273,15 @@ def test_a_job_is_the_fewest_equal_pods_that_fit(asked, supply, size, warning):
         == size
     )
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+def test_a_claim_beside_a_templates_own_is_not_added_in_silence(file):
+    template = read_template(str(file("resourceClaims: [{name: own, resourceClaimName: c}]")))
+    means = [Means("", SharingMode.WHOLE, 1000, 81920, 8, "", "H100", "cards", "gpu.nvidia.com")]
+    warnings = []
+
+    [choice] = size_of(JobSpec(["true"]), template, [], means, warnings).choices
+
+    assert choice.device_class_name == "cards"
+    assert ["add --gpus 0" in each for each in warnings] == [True]
+    assert not size_of(JobSpec(["true"], gpus=0), template, [], means, []).choices

@@ -95,6 +95,7 @@ rules:
     verbs: [get, patch]
   - {apiGroups: [""], resources: [configmaps], resourceNames: [giveway-policy], verbs: [get]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [giveway-seal], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [giveway-means], verbs: [patch]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [giveway]

@@ -9,7 +9,7 @@ metadata:
 spec:
   reinvocationPolicy: Never
   failurePolicy: Ignore
-  paramKind: {apiVersion: v1, kind: ConfigMap}
+  paramKind: {apiVersion: v1, kind: ServiceAccount}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
@@ -66,7 +66,7 @@ spec:
     # A slice of 3/7 has half of its card's memory, and so does for a half.
     - name: serving
       expression: >-
-        params.?data.?means.orValue('').split('\n').filter(line, line != '').map(line, line.split(' ')).filter(means,
+        params.metadata.?annotations[?'giveway.dev/means'].orValue('').split('\n').filter(line, line != '').map(line, line.split(' ')).filter(means,
           means[1] in variables.modes && (means[2] == '428' ? 500 : int(means[2])) >= variables.fraction
           && double(means[3]) >= variables.mebibytes && int(means[4]) >= variables.count
           && variables.profile in ['', means[5]]
@@ -108,7 +108,7 @@ metadata:
 spec:
   policyName: giveway-shares
   paramRef:
-    name: giveway-status
+    name: giveway-means
     namespace: {{ .Release.Namespace | quote }}
     parameterNotFoundAction: Allow
 {{- end }}

@@ -9,6 +9,16 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 ---
+# Nothing runs as this account. Its annotation tells the policy giveway-shares how cards are shared.
+# A ConfigMap will not do: once a policy with such a parameter is removed, the API server stops
+# watching ConfigMaps for all policies until it restarts. It watches accounts in any case.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: giveway-means
+  namespace: {{ .Release.Namespace | quote }}
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: Secret
 metadata:

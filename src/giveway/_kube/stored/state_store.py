@@ -23,6 +23,10 @@ LAST_GOOD_POLICY = "policy.yaml"
 STATUS = "giveway-status"
 """This ConfigMap is what commands read."""
 
+_MEANS_ACCOUNT = "giveway-means"
+"""The chart's admission policy for shares reads an annotation of this ServiceAccount."""
+_MEANS_ANNOTATION = "giveway.dev/means"
+
 SECRET = "giveway-seal"
 """This Secret holds the key that signs pods' records, and the dashboard's TOKEN."""
 TOKEN = "dashboard-token"
@@ -53,6 +57,16 @@ class StateStore:
                 self.write_problem = f"cannot write ConfigMap {name}: {error}"
                 log.warning("%s", self.write_problem)
             return False
+        return True
+
+    async def try_write_means(self, table: str) -> bool:
+        """Tell the admission policy how cards are shared, and say whether that is settled."""
+        path = f"{self._root}/serviceaccounts/{_MEANS_ACCOUNT}"
+        try:
+            await self._api.patch(path, {"metadata": {"annotations": {_MEANS_ANNOTATION: table}}})
+        except ApiError as error:
+            # An installation that lacks the account, or the right to it, has no such policy.
+            return not error.is_transient
         return True
 
     async def signer(self) -> Signer:

@@ -70,8 +70,15 @@ def size_of(
         raise UserError(f"that would be {size}, and a gang has {MOST_NODES:,} pods at most.")
     if nodes and not _fits(size, nodes):
         warnings.append(f"the cluster is too small for {size}, so the job waits until it grows.")
-    if size.gpus and not (usable and order.best(1)) and (lack := _lack_in(supply, usable, spec)):
+    best = order.best(size.gpus)
+    if size.gpus and not (usable and best) and (lack := _lack_in(supply, usable, spec)):
         warnings.append(f"the job waits for as long as the cluster has {lack}")
+    elif spec.gpu_share and supply and not best:
+        warnings.append("the job waits for as long as the cluster has no GPU that large.")
+    elif spec.gpu_share and best and best[0].mode is SharingMode.WHOLE:
+        warnings.append("the cluster has no such part of a card, so each share is a whole card.")
+    if size.choices and spec.gpus is None and template.spec.get("resourceClaims"):
+        warnings.append("the job gets a GPU besides its template's claims. For none, add --gpus 0.")
     return size
 
 

@@ -123,6 +123,7 @@ class Publisher:
         driver = self._driver
         published: dict[str, str] = {}
         published_inputs: object = None
+        means_for_policy = None
         while True:
             await self._writer.wait_for_lull(_PUT_OFF_FOR)
             began_at = time.monotonic()
@@ -131,6 +132,8 @@ class Publisher:
             inputs = (driver.loop.steps, problems, dict(driver.informers.errors))
             data = published if inputs == published_inputs else self._encoded_status(problems)
             worked = time.monotonic() - began_at
+            if data[MEANS] != means_for_policy and await self._store.try_write_means(data[MEANS]):
+                means_for_policy = data[MEANS]
             if data == published or await self._store.try_write(STATUS, data):
                 published = data
                 published_inputs = inputs

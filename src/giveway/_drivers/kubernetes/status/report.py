@@ -153,7 +153,6 @@ def _model_reports(driver: KubernetesDriver) -> list[ModelStatus]:
                 for devices, nodes in sorted(Counter(counts.by_node.values()).items())
             ],
             "memory_mib": min(counts.memories),
-            "isolated": gpu_slice.replicas == 1,
         }
         for (model, gpu_slice), counts in sorted(by_type.items())
     ]

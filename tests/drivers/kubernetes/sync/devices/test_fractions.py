@@ -14,6 +14,7 @@ from tests.drivers.kubernetes.harness.control_plane import HOME
 from tests.drivers.kubernetes.harness.kubectl import kubectl
 from tests.drivers.kubernetes.harness.kubelets import GPU
 from tests.drivers.kubernetes.sync.test_sharing import H100, described
+from tests.manual.test_moving import MUTATING
 from tests.support import eventually
 
 SLICED = described(product="NVIDIA-L4-SHARED", count=2, replicas=4, memory=24000)
@@ -257,6 +258,33 @@ def test_the_admission_policy_names_the_resource_that_the_scheduler_would(alpha_
         "n1"
     )
     assert by_label.annotations["giveway.dev/shared-gpus"] == "true"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_cluster", [MUTATING], indirect=True, ids=["mutating"])
+def test_the_policy_follows_the_fleet_after_a_reinstall_and_in_an_opted_in_namespace(own_cluster):
+    cluster = own_cluster.add_nodes(1, 0, labels=MIXED, has={LARGE: "2"})
+    cluster.serve()
+    path = path_of("pods", cluster.namespace()) + "?dryRun=All"
+
+    def limits(**fields):
+        body = manifest("p", {"gpu-fraction": "0.1"}, **fields)
+        return cluster.api.call("POST", path, body)["spec"]["containers"][0]["resources"].get(
+            "limits"
+        )
+
+    eventually(lambda: limits() == {LARGE: "1"})
+    cluster.plane.install_chart(completeShares=False)
+    eventually(lambda: not limits())
+    cluster.plane.install_chart(optInNamespaces=[cluster.namespace()])
+    cluster.add_nodes(1, 0, labels=MIXED, has={SMALL: "2"})
+
+    eventually(lambda: limits(schedulerName="kai-scheduler") == {SMALL: "1"})
+    kais = manifests.job(
+        "kai", gpus=0, annotations={"gpu-fraction": "0.1"}, schedulerName="kai-scheduler"
+    )
+    cluster.create("jobs", kais)
+    cluster.pods(1, **{"job-name": "kai"})[0].runs(on="n1")
 
 
 def counted_gpu(node, index):
