@@ -54,6 +54,9 @@ def test_rights_follow_the_values(plane):
     assert {right for right in usual if right[1] in ("delete", "update", "*")} == {
         ("teamqueues", "delete"),
         ("resourceclaims", "delete"),
+        ("resourceclaims", "update"),
+        ("resourceclaims/status", "update"),
+        ("resourceclaims/binding", "update"),
     }
     # Only a control plane of 1.36 or later would show the lack of this one.
     assert ("resourceclaims/binding", "patch") in usual

@@ -42,11 +42,11 @@ rules:
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
     verbs: [patch]
   # A claim is made, and deleted again, for a pod that asks for a device as an extended resource.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, update, create, delete]}
   # From Kubernetes 1.36, an allocation or a reservation needs the second of these as well.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [get, patch, update]
   # A workload is suspended and resumed, so that a preemption does not count as its failure.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, patch]}

@@ -19,6 +19,7 @@ from giveway._protocol.http_proxy import describe_route, proxy_for
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 _JSON = "application/json"
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
 
 MAX_IN_FLIGHT = 32
 """How many writes of one sort to send at once. Each needs a connection, and so a TLS handshake."""
@@ -161,6 +162,15 @@ class Api:
     async def amend(self, path: str, body: object) -> bytes:
         """Patch an object, and return the server's version of it."""
         return await self._write("PATCH", path, {}, body, MERGE)
+
+    async def rewrite(self, path: str, change: Callable[[bytes], bytes]) -> bytes:
+        """Change an object in protobuf, and return the server's version of it in JSON."""
+        accept = {"Accept": _PROTOBUF}
+        encoded = await self._call(_Request("GET", path, {}, accept, timeout=_READ_TIMEOUT))
+        if encoded.startswith(b"{"):
+            raise ApiError(406, "it has to be written in protobuf, and a proxy answers in JSON")
+        headers = {"Content-Type": _PROTOBUF, "Accept": _JSON}
+        return await self._call(_Request("PUT", path, {}, headers, change(encoded)))
 
     async def stream(
         self,

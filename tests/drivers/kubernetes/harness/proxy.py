@@ -82,7 +82,8 @@ class _Relay(Handler):
             message = "it cannot use resource" if fault == 403 else "injected"
             self.answer(fault, json.dumps({"message": message}).encode(), Retry_After="0")
             return
-        headers = {k: v for k, v in self.headers.items() if k in ("Authorization", "Content-Type")}
+        relayed = ("Authorization", "Content-Type", "Accept")
+        headers = {name: value for name, value in self.headers.items() if name in relayed}
         with contextlib.closing(proxy.plane.api.connect()) as upstream:
             upstream.request(self.command, self.path, body or None, headers)
             response = upstream.getresponse()
@@ -98,4 +99,4 @@ class _Relay(Handler):
             if event := self.server.on_event(json.loads(line)):
                 self.wfile.write(json.dumps(event).encode() + b"\n")
 
-    do_GET = do_POST = do_PATCH = do_DELETE = relay
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay

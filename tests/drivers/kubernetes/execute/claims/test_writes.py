@@ -58,6 +58,38 @@ def test_three_writes_bind_a_pod_and_faults_on_the_way_change_nothing(dra, proxy
     assert dra.read("edited")["metadata"]["finalizers"] == ["example.com/mine", FINALIZER]
 
 
+def test_a_claim_whose_configuration_was_sent_with_spaces_is_taken_and_given_back(dra, proxy):
+    dra.add_nodes(1).cluster.serve(kubeconfig=proxy.kubeconfig)
+    # The tests' client puts a space after each colon, as Python's usual one does.
+    opaque = {"driver": "gpu.nvidia.com", "parameters": {"sharing": {"strategy": "MPS"}}}
+    name = dra.claim("tuned", config=[{"opaque": opaque}])
+    proxy.fault = lambda _, path: 422 if path.startswith(f"{dra.path(name)}/status") else None
+    dra.cluster.expects_refusals = True
+
+    pod = dra.submit("p", named=[name]).waits("BindRefused")
+    eventually(lambda: is_untaken(dra.read(name)))
+    assert any(claim["metadata"].get("finalizers") for _, claim in dra.allocations.history)
+    proxy.fault = lambda *_: None
+
+    [claim] = dra.claims_of(pod.runs())
+    assert claim["metadata"]["finalizers"] == [FINALIZER]
+    assert claim["status"]["allocation"]["devices"]["config"][0]["opaque"] == opaque
+
+
+@pytest.mark.usefixtures("kube_scheduler")
+def test_a_pod_joins_a_claim_into_which_kube_scheduler_has_copied_such_configuration(dra):
+    dra.add_nodes(1).cluster.serve()
+    opaque = {"driver": "gpu.nvidia.com", "parameters": {"sharing": {"strategy": "MPS"}}}
+    name = dra.claim("tuned", config=[{"opaque": opaque}])
+    theirs = dra.submit("theirs", named=[name], **OTHER).runs()
+
+    ours = dra.submit("ours", named=[name]).runs()
+
+    assert dra.read(name)["status"]["reservedFor"] == [
+        {"resource": "pods", "name": pod.name, "uid": pod.uid} for pod in (theirs, ours)
+    ]
+
+
 def test_a_gang_gets_all_its_claims_or_none(dra, proxy, obstacles):
     dra.add_nodes(1, gpus=3).cluster.serve(kubeconfig=proxy.kubeconfig)
     names = [dra.claim(f"m{number}") for number in range(3)]

@@ -8,11 +8,13 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from giveway._drivers.kubernetes.background_writer import timestamp
+from giveway._drivers.kubernetes.execute.claims import protobuf
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.informer import InformerCache
 from giveway._kube.objects.core import Pod
@@ -149,9 +151,19 @@ class OpenClaim:
         if write.method == "POST":
             return await self._api.create(write.path, write.body)
         if write.method == "PATCH":
-            return await self._api.amend(write.path, write.body)
+            return await self._patch(write)
         await self._api.send(write.method, write.path, write.body)
         return b""
+
+    async def _patch(self, write: _Write) -> bytes:
+        try:
+            return await self._api.amend(write.path, write.body)
+        except ApiError as error:
+            # The patch would respell opaque configuration, in the spec or in an allocation.
+            is_allocating = "allocation" in write.body.get("status", ())
+            if is_allocating or "field is immutable" not in str(error):
+                raise
+        return await self._api.rewrite(write.path, partial(_in_protobuf, write.body))
 
     async def _read(self) -> None:
         namespace, name = self._key
@@ -252,6 +264,14 @@ def _next_to_release(claim: ResourceClaim | None, pod_uids: Collection[str]) -> 
     if made_for(claim) in pod_uids and not claim.metadata.deletion_timestamp:
         return _Write("DELETE", claim.path, {"preconditions": _version_of(claim)})
     return None
+
+
+def _in_protobuf(patch: dict[str, Any], claim: bytes) -> bytes:
+    """Apply a patch of finalizers or of reservations to an encoded claim."""
+    claim = protobuf.with_version(claim, patch["metadata"]["resourceVersion"])
+    if "status" in patch:
+        return protobuf.with_consumers(claim, patch["status"]["reservedFor"])
+    return protobuf.with_finalizers(claim, patch["metadata"]["finalizers"])
 
 
 def _version_of(claim: ResourceClaim) -> dict[str, Any]:
