@@ -17,7 +17,6 @@ from giveway._model.resources import (
     CPUS,
     JOBS,
     MEMORY,
-    UNPARTITIONED,
     WHOLE,
     Task,
     is_of_gpus,
@@ -131,7 +130,7 @@ class FitsNoNode(Reason, frozen=True, tag="fits-no-node"):
     def describe(self, now: float) -> str:
         task = self.task
         needs = []
-        if task.slice != UNPARTITIONED:
+        if str(task.slice):
             needs.append(f"{count_of(task.devices, 'slice')} ({task.slice})")
         elif task.devices:
             needs.append(show_gpus(task.gpus, " or ".join(self.models)))

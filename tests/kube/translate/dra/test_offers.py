@@ -9,7 +9,7 @@ from giveway._kube.objects import dra
 from giveway._kube.objects.quantity import thousandths
 from giveway._kube.translate.dra.offers import REQUESTS
 from giveway._model.claims import AttributeRule
-from giveway._model.resources import DeviceState, Node
+from giveway._model.resources import UNPARTITIONED, DeviceState, Node
 from tests.drivers.kubernetes.harness.devices import (
     MIG_CLASS,
     choice,
@@ -220,7 +220,7 @@ def test_the_placement_that_rules_out_the_fewest_others_comes_first(fleet):
         assert next(iter(offers)).endswith(best)
 
 
-def test_a_class_serves_an_extended_resource_only_where_any_card_would_do(fleet):
+def test_a_class_serves_an_extended_resource_with_the_cards_that_it_would_give(fleet):
     def amount():
         return dict(fleet.node().extended).get("nvidia.com/gpu")
 
@@ -232,6 +232,12 @@ def test_a_class_serves_an_extended_resource_only_where_any_card_would_do(fleet)
     assert [each.state for each in fleet.node().devices] == [DeviceState.OPEN, DeviceState.DRAINED]
 
     fleet.publish("a", [gpu("a", 0), gpu("a", 1, attributes={"type": "vfio"})])
+    assert amount() == 1
+    assert [each.slice == UNPARTITIONED for each in fleet.node().devices] == [True, False]
+
+    counters = {"name": "power", "counters": {"watts": {"value": "700"}}}
+    draws = {"consumesCounters": [{"counterSet": "power", "counters": {"watts": {"value": "400"}}}]}
+    fleet.publish("a", [gpu("a", 0, **draws), gpu("a", 1, **draws)], [counters])
     assert amount() is None
     assert "not as nvidia.com/gpu" in fleet.offers.problems(Node("a", ()))[0]
 

@@ -23,12 +23,13 @@ from giveway._kube.objects.meta import Object
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
 from giveway._kube.translate.dra import requests
 from giveway._kube.translate.dra.extended import class_of
+from giveway._kube.translate.dra.gpus import BY_CLAIM
 from giveway._kube.translate.dra.inventory import Inventory
 from giveway._kube.translate.dra.matching import Matching, RequestKind
 from giveway._kube.translate.dra.pools import Pool, PoolId
 from giveway._kube.translate.dra.selectors import Selectors
 from giveway._model.claims import Claims, DeviceOffer
-from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, Node
+from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, Node, Slice
 
 REQUESTS = Kind("kinds of device request", Object)
 """No cluster has this kind. A pod reads one of these for each key among its claims."""
@@ -37,6 +38,7 @@ _MOST_PATIENCE = 0.5
 """For how many seconds the scheduler may stand still while devices are matched."""
 _PATIENCE_PER_SECOND = 0.1
 _SECONDS_FOR_A_TURN = 0.01
+_WHOLE_BY_CLAIM = Slice(resource=BY_CLAIM)
 
 _Offers = dict[str, tuple[DeviceOffer, ...]]
 
@@ -229,20 +231,37 @@ class Offers:
         usable = {offer.gpu for own in offers.values() for offer in own}
         for pool in () if is_the_plugins else pools.values():
             usable.update(device.gpu for device in pool.devices.values() if not device.taints)
-        return [
+        listed = [
             gpu if gpu.id in usable else replace(gpu, state=DeviceState.DRAINED) for gpu in gpus
-        ], offers
+        ]
+        return self._kept_for_claims(listed, offers), offers
+
+    def _kept_for_claims(self, gpus: list[Device], offers: _Offers) -> list[Device]:
+        """Keep tasks with no claims off the open cards that their resource's class would not give.
+
+        Such a card may have a taint that only some claims tolerate, or be listed only in parts.
+        """
+        of_classes = (
+            offer for key in self._gpu_resources.values() for offer in offers.get(key, ())
+        )
+        given = {offer.device for offer in of_classes if offer.share == WHOLE}
+        others = _open_cards(gpus) - given if given else ()
+        return [replace(gpu, slice=_WHOLE_BY_CLAIM) if gpu.id in others else gpu for gpu in gpus]
 
 
 def _has_plugin_gpus(node: Node) -> bool:
     return any(device.state is not DeviceState.FAILED for device in node.devices)
 
 
+def _open_cards(gpus: list[Device]) -> set[str]:
+    return {gpu.id for gpu in gpus if gpu.slice == UNPARTITIONED and gpu.state is DeviceState.OPEN}
+
+
 def _any_card_would_do(
     gpus: list[Device], offers: tuple[DeviceOffer, ...], pools: Mapping[PoolId, Pool]
 ) -> bool:
     """Say whether a class has every open card, since a task with no claims may be given any."""
-    cards = {gpu.id for gpu in gpus if gpu.slice == UNPARTITIONED and gpu.state is DeviceState.OPEN}
+    cards = _open_cards(gpus)
     offered = {offer.device for offer in offers if offer.share == WHOLE}
     are_tied = any(pool.ties_gpus_together for pool in pools.values() if pool.gpus)
     return bool(cards) and cards <= offered and not are_tied
