@@ -39,6 +39,7 @@ bench: install kubernetes
 	$(BIN)/python -m benchmarks.start_estimates
 	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.kubernetes
+	$(BIN)/python -m benchmarks.kubernetes --only claims --nodes 500
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/draws.py "$(TRACES)"
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/deadlines_and_maintenance.py "$(TRACES)"

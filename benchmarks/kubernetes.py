@@ -22,7 +22,8 @@ import psutil
 
 from giveway._kube.objects.core import Pod
 from giveway._kube.objects.teams import API_VERSION, TeamQueue
-from tests.drivers.kubernetes.harness import manifests
+from tests.drivers.kubernetes.harness import devices, manifests
+from tests.drivers.kubernetes.harness.allocations import id_of, results_of
 from tests.drivers.kubernetes.harness.client import Refused, path_of
 from tests.drivers.kubernetes.harness.cluster import Cluster
 from tests.drivers.kubernetes.harness.control_plane import ControlPlane
@@ -32,6 +33,7 @@ from tests.support import eventually, free_port
 from tests.webhook_sink import WebhookSink
 
 GPUS_EACH, QUEUED_PER_NODE, SINGLE_CLAIMANTS, CLAIMANTS = 8, 5, 15, 50
+CLAIMS_PER_NODE = 4
 SCHEDULERS = {"kube-scheduler": "default-scheduler", "Giveway": "giveway"}
 LONGEST_RUN = 600
 TIERS = {
@@ -41,6 +43,7 @@ TIERS = {
 NODES_IN_A_RACK, SCRAPE_INTERVAL = 20, "30s"
 WRITING_VERBS = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 BUSIEST_SECONDS = 10
+ASKS = {"cpu": "1", "memory": "1Gi"}
 Watched = TypeVar("Watched")
 
 
@@ -145,13 +148,13 @@ class Bench:
 
         await asyncio.gather(*(one(*request) for request in requests))
 
-    async def create(self, prefix, count, gpus, tier):
+    async def create(self, prefix, count, gpus, tier, **fields):
         names = [f"{prefix}-{number}" for number in range(count)]
-        fields = {
+        fields |= {
             "schedulerName": self._scheduler,
             "priorityClassName": tier,
             "terminationGracePeriodSeconds": 0,
-            "asks": {"cpu": "1", "memory": "1Gi"},
+            "asks": ASKS,
         }
         await self.send(
             "POST", [(self._pods, manifests.pod(name, gpus, **fields)) for name in names]
@@ -171,7 +174,7 @@ class Bench:
                 await self._news.wait()
         return sorted(self.bound_at[name] for name in names)
 
-    def writes(self, to=("pods", "events")):
+    def writes(self, to=("pods", "events", "resourceclaims")):
         """The API server's own count of writes that a scheduler could have made."""
         counts = Counter()
         for line in self.cluster.api.get("/metrics").splitlines():
@@ -200,9 +203,9 @@ def per(count, writes):
     return ", ".join(f"{n / count:.1f} {what}" for what, n in sorted(writes.items()))
 
 
-async def add_nodes(bench, count):
+async def add_nodes(bench, count, gpus=GPUS_EACH):
     nodes = [
-        manifests.node(f"n{n}", GPUS_EACH, {"giveway.dev/rack": f"r{n // NODES_IN_A_RACK}"})
+        manifests.node(f"n{n}", gpus, {"giveway.dev/rack": f"r{n // NODES_IN_A_RACK}"})
         for n in range(count)
     ]
     await bench.send("POST", [(path_of("nodes"), node) for node in nodes])
@@ -210,22 +213,46 @@ async def add_nodes(bench, count):
     await bench.send("PATCH", [(path_of("nodes", name=f"n{n}"), untainted) for n in range(count)])
 
 
-async def measure_binding(bench, count, start):
-    queued = await bench.create("low", count, 1, "low")
+async def measure_binding(bench, queued, start):
+    count = len(queued)
     before, began = await bench.quiet(), time.perf_counter()
-    start()
+    scheduler = psutil.Process(start().pid)
     await bench.any_bound()
-    cpu = cpu_seconds()
+    cpu, own_cpu = cpu_seconds(), sum(scheduler.cpu_times()[:2])
     times = await bench.bound(queued)
-    cpu = cpu_seconds() - cpu
+    cpu, own_cpu = cpu_seconds() - cpu, sum(scheduler.cpu_times()[:2]) - own_cpu
     after = await bench.quiet()
     return {
         "Binding, first to last (pods/s)": (count - 1) / (times[-1] - times[0]),
         "  CPU with the control plane's, a pod (us)": 1e6 * cpu / count,
+        "  The scheduler's own CPU, a pod (us)": 1e6 * own_cpu / count,
         "Binding, from the process's start (pods/s)": count / (times[-1] - began),
         "The same, until its last Event (pods/s)": count / (bench.last_write_at - began),
         "Writes for a bound pod": per(count, after - before),
     }
+
+
+async def measure_claims(bench, nodes, start):
+    """Each node lists its GPUs as NVIDIA's DRA driver does, and each pod claims one."""
+    cluster = bench.cluster
+    await add_nodes(bench, nodes, gpus=0)
+    slices = []
+    for name in (f"n{n}" for n in range(nodes)):
+        cards = [devices.gpu(name, index) for index in range(GPUS_EACH)]
+        body = devices.resource_slice(name, devices.GPU_DRIVER, name, nodeName=name, devices=cards)
+        slices.append((path_of("resourceslices"), body))
+    await bench.send("POST", slices)
+    cluster.api.create("deviceclasses", devices.nvidia_classes()[0])
+    template = {"metadata": {"name": "one"}, "spec": {"spec": devices.claim_spec(1)}}
+    cluster.api.create("resourceclaimtemplates", template, cluster.namespace())
+    claiming = devices.claiming("one", asks=ASKS)
+    queued = await bench.create("low", nodes * CLAIMS_PER_NODE, 0, "low", **claiming)
+
+    results = await measure_binding(bench, queued, start)
+
+    given = [id_of(each) for c in cluster.api.items("resourceclaims") for each in results_of(c)]
+    assert len(set(given)) == len(given) == len(queued), "a device was given twice, or not at all"
+    return results
 
 
 class Round(NamedTuple):
@@ -280,12 +307,15 @@ def count_status_writes(bench, seconds):
 
 
 async def measure(bench, start, options):
+    if options.only == "claims":
+        return await measure_claims(bench, options.nodes, start)
     await add_nodes(bench, options.nodes)
     results = {}
     if options.only == "preemption":
         start()
     else:
-        results |= await measure_binding(bench, options.nodes * QUEUED_PER_NODE, start)
+        queued = await bench.create("low", options.nodes * QUEUED_PER_NODE, 1, "low")
+        results |= await measure_binding(bench, queued, start)
     if options.only != "binding":
         free = options.nodes * GPUS_EACH - len(bench.bound_at)
         await bench.bound(await bench.create("fill", free, 1, "low"))
@@ -305,6 +335,7 @@ async def run(cluster, scheduler, flags, options):
         nonlocal process, began
         began = time.perf_counter()
         process = cluster.start(*flags).process if is_ours else plane.start_kube_scheduler()
+        return process
 
     async with aiohttp.ClientSession(
         f"https://127.0.0.1:{plane.port}",
@@ -362,11 +393,15 @@ def on_a_fresh_cluster(scheduler, options):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=1000, help="of 8 GPUs each (default: 1000)")
-    parser.add_argument("--only", choices=["binding", "preemption"], help="measure one part")
+    parser.add_argument(
+        "--only",
+        choices=["binding", "preemption", "claims"],
+        help="measure one part, or else the binding of pods with DRA claims",
+    )
     parser.add_argument("--scheduler", choices=SCHEDULERS, help="measure one scheduler")
     options = parser.parse_args()
     # The claimants are protected, and the team may protect an eighth of the GPUs.
-    fewest = 1 if options.only == "binding" else 8 * (SINGLE_CLAIMANTS + CLAIMANTS)
+    fewest = 1 if options.only in ("binding", "claims") else 8 * (SINGLE_CLAIMANTS + CLAIMANTS)
     if options.nodes < fewest:
         parser.error(f"--nodes must be at least {fewest}")
     return options
