@@ -147,7 +147,9 @@ def test_admin_access_takes_nothing_and_has_a_device_once_in_a_claim(fleet):
         (None, None, "80Gi", 1000),
         (None, "81Gi", None, None),
         ({"default": "8Gi"}, None, "8Gi", 100),
-        ({"default": "0", "validRange": {"min": "0"}}, None, "0", 1),
+        ({"default": "0", "validRange": {"min": "0"}}, None, "0", 1000),
+        ({"default": "0", "validRange": {"min": "0"}}, "0", "0", 1000),
+        ({"default": "0", "validRange": {"min": "0"}}, "8Gi", "8Gi", 100),
         ({"validRange": {"min": "10Gi", "step": "4Gi"}}, "1Gi", "10Gi", 125),
         ({"validRange": {"min": "10Gi", "step": "4Gi"}}, "15Gi", "18Gi", 225),
         ({"validRange": {"min": "10Gi", "step": "4Gi", "max": "17Gi"}}, "15Gi", None, None),
@@ -173,9 +175,10 @@ def test_a_card_in_a_number_of_shares(fleet):
     card["capacity"]["memory"]["requestPolicy"] = {"default": "0", "validRange": {"min": "0"}}
     card["capacity"]["shares"] = {"value": "3", "requestPolicy": {"default": "1"}}
     fleet.publish("a", [card])
-    plain, large = (fleet.offered(each)["gpu-0"] for each in (ANY_DEVICE, taking(memory="80Gi")))
-    assert plain.share == large.share == 333
-    assert has_room(fleet.node(), [large, plain, plain])
+    plain, large = (fleet.offered(each)["gpu-0"] for each in (ANY_DEVICE, taking(memory="48Gi")))
+    assert (plain.share, large.share) == (333, 600)
+    assert has_room(fleet.node(), [large, plain])
+    assert has_room(fleet.node(), [plain] * 3)
     assert not has_room(fleet.node(), [plain] * 4)
     assert not has_room(fleet.node(), [large] * 2)
 

@@ -8,6 +8,7 @@ from giveway._kube.objects.quantity import thousandths
 Capacities = Mapping[str, DeviceCapacity]
 
 _MEBIBYTE = 1000 << 20
+_MEASURES = ("shares", "memory")
 
 
 def capacity_requested(request: ExactDeviceRequest) -> dict[str, int]:
@@ -51,17 +52,17 @@ def _rounded(capacity: DeviceCapacity, amount: int) -> int | None:
 def share_taken(capacities: Capacities, amounts: Mapping[str, int], size: int) -> int:
     """Return what some amounts are charged as, of a GPU of this size.
 
-    One capacity is the measure for all who share the GPU, and the result is rounded down, so that
-    shares whose amounts fit together always do too.
+    That is their larger part of its `shares` and its `memory`. It is rounded down, so that three
+    thirds fit one card. A claim that takes none of either may use all of the GPU.
     """
     totals = {name: thousandths(capacity.value) for name, capacity in capacities.items()}
     totals = {name: total for name, total in totals.items() if total > 0}
     for name, total in totals.items():
         if amounts.get(name, 0) >= total and _default(capacities[name]):
             return size  # It leaves none of something that the next would need.
-    by_short_name = {name.rpartition("/")[2]: name for name in totals}
-    measure = by_short_name.get("shares") or by_short_name.get("memory") or min(totals, default="")
-    return max(1, size * amounts.get(measure, 0) // totals[measure]) if measure else 1
+    measures = [name for name in totals if name.rpartition("/")[2] in _MEASURES] or list(totals)
+    parts = [size * amounts[name] // totals[name] for name in measures if amounts.get(name)]
+    return max(1, *parts) if parts else size
 
 
 def show_quantity(amount: int) -> str:
