@@ -160,6 +160,22 @@ def test_what_claims_of_other_schedulers_hold(fleet):
     assert holding(fleet, "gpu-7-mig-3g40gb-9-0").share == 428
 
 
+def test_a_claim_is_charged_the_same_while_its_driver_lists_nothing(fleet):
+    counters, placements = partitionable_gpu("a", 0)
+    fleet.publish("a", [*placements, shareable_gpu("a", 1)], [counters])
+    quarter = request(name="part", of=ANY, capacity={"requests": {"memory": "20Gi"}})
+    given = [("gpu", "gpu-0-mig-2g20gb-14-2"), ("part", "gpu-1")]
+    claim = allocated(fleet.allocation(spec_of(ANY_DEVICE, quarter), given))
+    before = fleet.inventory.claimed(claim, "c")
+
+    fleet.publish("a", [])
+
+    assert [(each.gpu, each.share) for each in fleet.inventory.claimed(claim, "c", before)] == [
+        (f"{GPU_DRIVER}/a/gpu-0", 285),
+        (f"{GPU_DRIVER}/a/gpu-1", 250),
+    ]
+
+
 def test_an_allocated_claim_ties_its_pods_to_a_node(fleet):
     fleet.publish("a", [gpu("a", 0)])
     claim = allocated(fleet.allocation(spec_of(ANY_DEVICE), [("gpu", "gpu-0")]))

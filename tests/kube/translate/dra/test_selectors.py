@@ -161,6 +161,20 @@ def test_a_child_that_is_killed_is_replaced(fleet):
     assert fleet.offered(where("2 == 2"))
 
 
+def test_a_selector_is_tried_again_if_no_child_could_be_started(fleet, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(sys, "executable", "/absent")
+        fleet.with_nvidia_classes(extended=True).publish("a", [gpu("a", 0)])
+        assert "could not be evaluated" in fleet.refusal(1)
+
+    fleet.offers.retry_selectors()
+
+    nodes, keys = fleet.settle()
+    assert nodes == {"a"}
+    assert keys & fleet.lister.keys_read
+    assert list(fleet.offered(request())) == ["gpu-0"]
+
+
 def test_without_the_library_gpus_are_counted_and_a_selector_names_the_extra(fleet, monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     fleet.with_nvidia_classes().publish("a", [gpu("a", 0)])

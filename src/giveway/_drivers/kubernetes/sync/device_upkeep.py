@@ -69,6 +69,7 @@ class DeviceUpkeep:
         if now >= self._forgot_at + _FORGET_REQUESTS_EVERY:
             self._forgot_at = now
             self._forget_unused_requests()
+            claims.offers.retry_selectors()
 
     def _forget_unused_requests(self) -> None:
         """A kind of request outlasts its last pod a while, as a place may be kept for the next."""
@@ -85,7 +86,7 @@ class DeviceUpkeep:
         self._claims.offers.keep_only(is_kept)
 
     def review_claims(self, policy: Policy, now: float) -> None:
-        review = self._claims.review(policy, self._nodes.by_name, now)
+        review = self._claims.review(policy, now)
         if review.stale:
             self._pods.mark_stale(review.stale)
         for group in review.dirty:

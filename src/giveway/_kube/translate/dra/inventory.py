@@ -109,9 +109,29 @@ class Inventory:
 
     # What claims hold.
 
-    def claimed(self, claim: ResourceClaim, name: str = "") -> tuple[ClaimedDevice, ...]:
-        """Return what an allocated claim holds. `name` is what its pod calls it."""
-        return tuple(self._claimed(f"{name}/{each.request}", each) for each in claim.results)
+    def claimed(
+        self, claim: ResourceClaim, name: str = "", before: Iterable[ClaimedDevice] = ()
+    ) -> tuple[ClaimedDevice, ...]:
+        """Return what an allocated claim holds. `name` is what its pod calls it.
+
+        A device that no slice lists, as while its driver restarts, is charged as it was `before`.
+        """
+        known = {(each.choice.partition("/")[2], each.device): each for each in before}
+        claimed = []
+        for result in claim.results:
+            choice = f"{name}/{result.request}"
+            earlier = known.get((result.request, result.id))
+            if earlier and not self.device(result.id):
+                claimed.append(replace(earlier, choice=choice, consumes=()))
+            else:
+                claimed.append(self._claimed(choice, result))
+        return tuple(claimed)
+
+    def all_of(self, device_id: str) -> ClaimedDevice:
+        """Return what a claim would hold that had a device to itself."""
+        driver, _, rest = device_id.partition("/")
+        pool, _, name = rest.rpartition("/")
+        return self._claimed("", DeviceRequestAllocationResult("", driver, pool, name))
 
     def _claimed(self, choice: str, result: DeviceRequestAllocationResult) -> ClaimedDevice:
         if result.admin_access:

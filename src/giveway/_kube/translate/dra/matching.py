@@ -164,7 +164,7 @@ class Matching:
     def _outlook(self, selectors: Selectors) -> Outlook:
         for expression in self.kind.expressions:
             if fault := selectors.fault(expression):
-                is_ours = fault.kind == "unsupported"
+                is_ours = fault.kind != "runaway"
                 reason = PendingReason.UNSUPPORTED if is_ours else PendingReason.INVALID
                 text = f"has a selector, {quoted(expression)}, that {fault.text}"
                 return Outlook(obstacle=Obstacle(reason, text))

@@ -113,6 +113,14 @@ class Offers:
         kinds = (matching.kind for matching in self._matchings.values())
         self._selectors.keep_only({each for kind in kinds for each in kind.expressions})
 
+    def retry_selectors(self) -> None:
+        """Match again where the child failed. A class's selector would stop all its pods."""
+        expressions = self._selectors.retry()
+        for key, matching in self._matchings.items():
+            if not expressions.isdisjoint(matching.kind.expressions):
+                matching.pools_changed(self.inventory.pools)
+                self._stale[key] = matching
+
     def close(self) -> None:
         self._selectors.close()
 

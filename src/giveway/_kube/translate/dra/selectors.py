@@ -121,5 +121,14 @@ class Selectors:
             elif len(selector.verdicts) > _MOST_VERDICTS_KEPT:
                 selector.verdicts = {}
 
+    def retry(self) -> set[str]:
+        """Forget that some expressions could not be run, and return those."""
+        expressions = set()
+        for expression, selector in self._selectors.items():
+            if selector.fault and selector.fault.kind == "not-run":
+                selector.fault = None
+                expressions.add(expression)
+        return expressions
+
     def close(self) -> None:
         self._evaluator.close()

@@ -104,6 +104,22 @@ def test_pod_keeps_its_card_when_its_claim_is_removed_by_force(dra):
 
 
 @pytest.mark.slow
+def test_pod_keeps_its_cards_when_another_claim_takes_the_name_of_its_own(dra):
+    cluster = dra.add_nodes(1, gpus=3).cluster.set_policy({"a": {}})
+    cluster.serve()
+    first = dra.submit("first", named=[dra.claim("forced", 2)]).runs()
+    held = cards(dra, first)
+    dra.api.patch(dra.path("forced"), {"metadata": {"finalizers": None}})
+    dra.api.delete(dra.path("forced"))
+
+    second = dra.submit("second", named=[dra.claim("forced", 1)]).runs()
+
+    assert cards(dra, second)[0] not in held
+    dra.submit("third", 1, team="b").waits("Unschedulable")
+    uses(cluster, "a", 3)
+
+
+@pytest.mark.slow
 def test_slices_and_nodes_may_go_and_come_back_under_their_claims(dra):
     cluster = dra.add_nodes(1, gpus=3).cluster.set_policy({"a": {}})
     dra.allocate(dra.claim("podless"), "n0", "gpu-0")

@@ -34,7 +34,6 @@ from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.claims import ClaimedDevice
 from giveway._model.constraints import NODE_NAME, Op, Requirement
 from giveway._model.reasons import Preempted
-from giveway._model.resources import Node
 from giveway._policy.schema import Policy
 
 _KINDS = frozenset(dra.KINDS)
@@ -202,7 +201,7 @@ class ClaimCache:
 
     # What follows from that.
 
-    def review(self, policy: Policy, nodes: Mapping[str, Node], now: float) -> Review:
+    def review(self, policy: Policy, now: float) -> Review:
         """Bring up to date each claim that may have changed, and the pods that it is charged to."""
         review = Review(stale=self._stale)
         claims = list(self._to_review)
@@ -211,7 +210,7 @@ class ClaimCache:
         for claim in claims:
             self._review(claim, policy, now, review)
         for info in dict.fromkeys(info for claim in claims for info in claim.users):
-            claimed = self._charged_to(info, nodes)
+            claimed = self._charged_to(info)
             if claimed != info.claimed:
                 info.claimed = claimed
                 review.dirty.append(info.group)
@@ -292,7 +291,8 @@ class ClaimCache:
         assumption = next(iter(claim.assumptions.values()), None)
         if found and not (assumption and self._is_shadow):
             # Even while we write, since another scheduler may have been quicker.
-            claim.devices = inventory.claimed(found, next(iter(claim.users.values()), ""))
+            own_name = next(iter(claim.users.values()), "")
+            claim.devices = inventory.claimed(found, own_name, claim.devices)
             claim.node = inventory.node_of(found) or claim.node
         elif assumption:
             claim.devices, claim.node = assumption.devices, assumption.node
@@ -354,21 +354,22 @@ class ClaimCache:
             pod = Pod(found.metadata if found else dra.ClaimMeta(namespace=claim.namespace))
         return default_attributes(pod, policy)
 
-    def _charged_to(self, info: PodInfo, nodes: Mapping[str, Node]) -> tuple[ClaimedDevice, ...]:
+    def _charged_to(self, info: PodInfo) -> tuple[ClaimedDevice, ...]:
         if not info.node:
             return ()
         charged = [
             device for claim in info.claims if claim.holder is info for device in claim.devices
         ]
-        record = info.record
-        if record and all(claim.devices for claim in info.claims):
-            if (ids := ids_for_record(info.devices_used)) != record.devices:
+        if record := info.record:
+            used = info.devices_used
+            lost = sorted(set(record.devices) - {device.device for device in used})
+            is_bound = bool(info.pod.spec.node_name) and not self._is_shadow
+            if (lost and is_bound) or not all(claim.devices for claim in info.claims):
+                # Someone has removed a claim by force, and may have made another of its name.
+                # Its pod is still on the devices that it was given.
+                charged += map(self.offers.inventory.all_of, lost)
+            elif (ids := ids_for_record(used)) != record.devices:
                 info.record = replace(record, devices=ids)
-        elif record and (node := nodes.get(info.node)):
-            # Someone has removed a claim by force. Its pod is still on the cards that it was given.
-            lost = set(record.devices) - {device.device for device in info.devices_used}
-            gpus = (gpu for gpu in node.devices if gpu.id in lost)
-            charged += [ClaimedDevice("", gpu.id, gpu.id, gpu.slice.size) for gpu in gpus]
         # The same devices in another order would have the engine adopt the job again.
         is_same = len(charged) == len(info.claimed) and set(charged) == set(info.claimed)
         return info.claimed if is_same else tuple(charged)

@@ -106,7 +106,7 @@ class Evaluator:
                 self._end_child()  # It may have little memory left.
             return answer
         text = f"could not be evaluated, since 'python -m {_CHILD}' fails: {trouble}"
-        return Answer(fault=Fault("unsupported", text))
+        return Answer(fault=Fault("not-run", text))
 
     def _exchange(self, line: bytes) -> bytes:
         if self._child is None:

@@ -31,7 +31,8 @@ class Question(Struct):
 class Fault(Struct, frozen=True):
     """A fault says why a selector cannot be used on any device."""
 
-    kind: Literal["unsupported", "runaway"]
+    kind: Literal["unsupported", "runaway", "not-run"]
+    """The last says nothing of the selector, so it is worth another try."""
     text: str
 
 
