@@ -20,7 +20,7 @@ from giveway._drivers.kubernetes.sync.jobs_from_pods import jobs_from_pods
 from giveway._drivers.kubernetes.sync.node_cache import NodeCache, was_rejected
 from giveway._drivers.kubernetes.sync.owner_review import EndingChange, OwnerReview
 from giveway._drivers.kubernetes.sync.pod_cache import PodCache
-from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodGroup, PodInfo, ReservedSlot
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, ReservedSlot
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
 from giveway._drivers.kubernetes.sync.requests import UPDATABLE, Update, stop_requests, update_of
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -69,7 +69,6 @@ WATCHED = (
     RAYJOBS,
     *dra.KINDS,
 )
-_RETRY_A_START_AFTER = 1.0
 
 
 class Listener(Protocol):
@@ -416,15 +415,12 @@ class KubernetesDriver:
     def _plan_claims(self, desired: PodJob, bindings: dict[PodInfo, Binding], now: float) -> bool:
         if not (self.claims.has_classes or any(info.claims for info in bindings)):
             return True
-        date = now + self.loop.date_ahead
         try:
-            ClaimPlanner(self.claims, self.informers, self.engine, date).assume(bindings)
+            ClaimPlanner(self.claims, self.informers, self.engine).assume(bindings)
         except NotSchedulable as why:
             log.info("%s cannot start after all: %s", desired.job.id, why)
             for info, binding in bindings.items():
-                count = info.bind_failure.count + 1 if info.bind_failure else 1
-                retry_at = now + _RETRY_A_START_AFTER * count
-                info.bind_failure = BindFailure(why, binding.node, count, now, retry_at)
+                info.back_off(why, binding.node, now)
             self.jobs.resend([desired.job.id])
             self.pods.mark_stale(bindings)
             return False

@@ -94,4 +94,4 @@ class Fleet:
     def allocation(self, spec, given, node="a", driver=GPU_DRIVER):
         """`given` lists pairs of a request and the name of a device."""
         claimed = [ClaimedDevice(f"c/{way}", f"{driver}/{node}/{name}") for way, name in given]
-        return allocation_of(self.inventory, self.lister, "c", spec, claimed, node, now=86400)
+        return allocation_of(self.inventory, self.lister, "c", spec, claimed, node)

@@ -45,7 +45,6 @@ def test_results_carry_their_copies(fleet):
     assert allocation == {
         "devices": {"results": [place | first | conditions, place | second]},
         "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [by_name]}]},
-        "allocationTimestamp": "1970-01-02T00:00:00Z",
     }
 
 

@@ -13,7 +13,7 @@ from giveway._drivers.kubernetes.execute.claims.allocation import (
     has_made_claim,
 )
 from giveway._drivers.kubernetes.execute.provisioning import VolumeBinder, unbound_claims
-from giveway._drivers.kubernetes.sync.pod_info import BindFailure, PodInfo
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.api import MAX_IN_FLIGHT, Api, ApiError
 from giveway._kube.stored.binding_record import REPORT_TO, Signer, annotations_for
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
@@ -21,8 +21,6 @@ from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReaso
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 0.5
-_LONGEST_BACKOFF = 300
-_MAX_DOUBLINGS = 16
 
 
 class Binder:
@@ -202,13 +200,7 @@ class Binder:
         return bool(pod["spec"].get("nodeName"))
 
     def _back_off(self, info: PodInfo, why: NotSchedulable) -> None:
-        """Keep a pod out of the queue for a second, and twice as long after each new failure."""
-        now = self._driver.clock.now()
-        earlier_failures = info.bind_failure.count if info.bind_failure else 0
-        delay = min(2.0 ** min(earlier_failures, _MAX_DOUBLINGS), _LONGEST_BACKOFF)
-        info.bind_failure = BindFailure(
-            why, node=info.node or "", count=earlier_failures + 1, at=now, retry_at=now + delay
-        )
+        info.back_off(why, info.node or "", self._driver.clock.now())
         log.info("pod %s: %s", info.pod.id, why)
         if why.reason is PendingReason.WAITING_FOR_DEVICE:
             # Its condition would say so only until the next try, which may come within a second.

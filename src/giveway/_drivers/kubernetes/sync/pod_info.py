@@ -23,6 +23,9 @@ from giveway._model.claims import ClaimedDevice
 from giveway._model.constraints import Selector
 from giveway._model.resources import Binding, Task
 
+_LONGEST_BACKOFF = 300
+_MAX_DOUBLINGS = 16
+
 
 @dataclass(slots=True)
 class BindFailure:
@@ -179,6 +182,12 @@ class PodInfo:
         """The request to requeue that has been made since it started, if one has."""
         request = self.steering.requeue_request
         return request if self.record and request != self.record.requeue_request else None
+
+    def back_off(self, why: NotSchedulable, node: str, now: float) -> None:
+        """Keep it out of the queue for a second, and twice as long after each new failure."""
+        earlier = self.bind_failure.count if self.bind_failure else 0
+        delay = min(2.0 ** min(earlier, _MAX_DOUBLINGS), _LONGEST_BACKOFF)
+        self.bind_failure = BindFailure(why, node, earlier + 1, at=now, retry_at=now + delay)
 
     def owner_key(self, *, in_core: bool) -> str | None:
         """Return what it has in common with its replacement. A gang's core is replaced as one."""

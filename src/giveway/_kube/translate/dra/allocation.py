@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -25,7 +24,6 @@ def allocation_of(
     spec: ResourceClaimSpec,
     claimed: Iterable[ClaimedDevice],
     node: str,
-    now: float,
 ) -> Json:
     """Return the allocation of the claim that a pod calls `name`, given all of the pod's devices.
 
@@ -55,8 +53,6 @@ def allocation_of(
     if results:
         by_name = {"key": "metadata.name", "operator": "In", "values": [node]}
         allocation["nodeSelector"] = {"nodeSelectorTerms": [{"matchFields": [by_name]}]}
-    if any("bindingConditions" in result for result in results):
-        allocation["allocationTimestamp"] = f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ}"
     return allocation
 
 

@@ -23,13 +23,10 @@ _Planned = tuple[ClaimPlan, Assumption]
 class ClaimPlanner:
     """A planner is made for the start of one job, which gets all of its claims or none."""
 
-    def __init__(
-        self, cache: ClaimCache, informers: InformerCache, engine: Engine, date: float
-    ) -> None:
+    def __init__(self, cache: ClaimCache, informers: InformerCache, engine: Engine) -> None:
         self._cache = cache
         self._lister = Lister(informers)
         self._engine = engine
-        self._date = date
         self._allocated_now: dict[ClaimInfo, _Planned] = {}
 
     def assume(self, bindings: Mapping[PodInfo, Binding]) -> None:
@@ -61,9 +58,7 @@ class ClaimPlanner:
         else:
             inventory = self._cache.offers.inventory
             node = binding.node
-            allocation = allocation_of(
-                inventory, self._lister, own_name, found.spec, devices, node, self._date
-            )
+            allocation = allocation_of(inventory, self._lister, own_name, found.spec, devices, node)
         has_others = not set(_devices_of(own_name, binding.claimed)) <= set(devices)
         if has_others or (devices and node not in ("", binding.node)):
             why = f"its ResourceClaim {claim.name} has just been allocated for another pod."
@@ -100,7 +95,7 @@ class ClaimPlanner:
             uid="",
             devices=frozenset(device.device for device in devices),
             allocation=allocation_of(
-                inventory, self._lister, extended.NAME, made.spec, devices, binding.node, self._date
+                inventory, self._lister, extended.NAME, made.spec, devices, binding.node
             ),
             spec=msgspec.to_builtins(made.spec),
             mappings=tuple(made.mappings),
