@@ -15,6 +15,7 @@ from giveway._engine.mig_plan import (
     plan_mig_layouts,
 )
 from giveway._model import mig
+from giveway._model.mig_changes import Cut
 
 GIB = 1024
 
@@ -136,3 +137,29 @@ def test_the_single_strategy_cuts_a_node_all_alike():
 
 def test_a_profile_that_the_card_lacks_is_left_over():
     assert planned_for([MigCard("A30")], (MigNeed("3g.40gb"), 1)) == (None, 1)
+
+
+def test_a_busy_card_is_cut_around_its_slices_in_use():
+    held = Cut("2g.20gb", 2)
+    busy = MigCard(
+        "H100",
+        ("2g.20gb", "1g.10gb"),
+        busy=True,
+        running=(MigNeed("2g.20gb"),),
+        starts=(2, 5),
+        in_use=(held,),
+    )
+    cards = (MigCard("H100"), busy, MigCard("", slices=()))
+
+    def change_for(profile, cards, **options):
+        state = MigState((MigNode("n", cards),), ((MigNeed(profile), 1),))
+        [plan], _ = plan_mig_layouts(state, free_parts_too=True, **options)
+        [change] = plan.as_change(0, stops_jobs=False).cards
+        return change
+
+    around = change_for("3g.40gb", cards)
+    assert (around.number, around.kept) == (1, {held})
+    assert Cut("3g.40gb", 4) in around.after
+    assert change_for("4g.40gb", cards).number == 0
+    assert change_for("3g.40gb", (busy,), busy_too=True).kept == {held}
+    assert change_for("4g.40gb", (busy,), busy_too=True).kept == set()

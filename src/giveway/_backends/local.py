@@ -275,7 +275,10 @@ class LocalBackend:
         return str(self._home.ledger)
 
     def change_mig_layouts(self, changes: Sequence[MigChange]) -> None:
-        raise UserError("on one machine, apply the plan with nvidia-mig-parted.")
+        import msgspec  # `giveway run` must not import it.
+
+        for change in changes:
+            ask(self._home, "change-mig", change=msgspec.to_builtins(change))
 
     def mig_apply_command(self, node: str, config: str) -> str:
         return f"nvidia-mig-parted apply -f THIS_FILE -c {config}"

@@ -1,5 +1,6 @@
 """This module proposes how to partition GPUs into MIG slices, so that waiting jobs could run."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -54,6 +55,8 @@ class MigCard(Struct, frozen=True):
     """One machine: the engine's number for each of its slices, or for itself if it is whole."""
     starts: tuple[int, ...] = ()
     """One machine: the memory slice at which each of its slices begins."""
+    in_use: tuple[Cut, ...] = ()
+    """One machine: the slices that make it busy, if the rest of it could be cut around them."""
     stated_family: Family | None = None
     """Its profiles as its driver states them, which beat the table."""
     index: int | None = None
@@ -114,7 +117,9 @@ class NodePlan(Struct, frozen=True):
         """Return the change that carries it out."""
         cards = []
         for number, card in enumerate(self.node.cards):
-            if number in self.changed:
+            # One machine knows that a card has no slices, and so can leave it as it is.
+            is_left_empty = card.slices == () and self.slices[number] is None
+            if number in self.changed and (self.node.changes_as_a_whole or not is_left_empty):
                 cards.append(CardChange(number, card.layout, _placed(card, self.slices[number])))
             elif self.node.changes_as_a_whole:
                 cards.append(CardChange(number, card.layout, card.layout))
@@ -128,16 +133,26 @@ class NodePlan(Struct, frozen=True):
 
 
 def _placed(card: MigCard, names: Sequence[str] | None) -> CardLayout:
+    """Place a card's new slices so that as many as can be of those in use stay where they are."""
     if names is None or card.family is None:
         return None
     profiles = {profile.name: profile for profile in card.family.profiles}
+    for count in range(len(card.in_use), 0, -1):
+        for kept in itertools.combinations(card.in_use, count):
+            staying = Counter(cut.profile for cut in kept)
+            new = tuple(profiles[name] for name in (Counter(names) - staying).elements())
+            if staying <= Counter(names) and (cuts := _cuts_beside(card.family, kept, new)):
+                return cuts
     return cuts_for([profiles[name] for name in names])
 
 
 def plan_mig_layouts(
-    state: MigState, *, busy_too: bool = False
+    state: MigState, *, busy_too: bool = False, free_parts_too: bool = False
 ) -> tuple[list[NodePlan], Counter[MigNeed]]:
-    """Return the nodes to change, and the needs that would still wait."""
+    """Return the nodes to change, and the needs that would still wait.
+
+    With `free_parts_too`, a busy card that is not to be cleared is cut around its slices in use.
+    """
     waiting: Counter[MigNeed] = Counter()
     for need, count in state.waiting:
         waiting[need] += count
@@ -150,7 +165,11 @@ def plan_mig_layouts(
         if node.strategy is MigStrategy.SINGLE:
             layouts = _partition_alike(node, numbers, needs)
         else:
-            layouts = _partition_each(node, numbers, needs)
+            kept: dict[int, tuple[Cut, ...]] = dict.fromkeys(numbers, ())
+            if free_parts_too and not busy_too:
+                # These come first, so that whole cards are spared.
+                kept = {n: card.in_use for n, card in enumerate(node.cards) if card.in_use} | kept
+            layouts = _partition_each(node, kept, needs)
         unmet = +needs
 
         # Running jobs may be stopped only if there is a slice for each, and more besides.
@@ -167,7 +186,7 @@ def plan_whole_cards(nodes: Sequence[MigNode], *, busy_too: bool = False) -> lis
     plans = []
     for node in nodes:
         cards = dict(enumerate(node.cards))
-        changed = [n for n, card in cards.items() if card.slices is not None]
+        changed = [n for n, card in cards.items() if card.model and card.slices is not None]
         changed = [n for n in changed if busy_too or not cards[n].busy]
         slices = tuple(None if n in changed else card.slices for n, card in cards.items())
         if changed:
@@ -197,11 +216,11 @@ def _node_plan(node: MigNode, layouts: dict[int, Layout], serves: int) -> NodePl
 
 
 def _partition_each(
-    node: MigNode, numbers: list[int], needs: Counter[MigNeed]
+    node: MigNode, kept_by_number: Mapping[int, tuple[Cut, ...]], needs: Counter[MigNeed]
 ) -> dict[int, Layout]:
     """Give each GPU the layout of which most goes to jobs for which nothing smaller would do."""
     layouts = {}
-    for number in numbers:
+    for number, kept in kept_by_number.items():
         card = node.cards[number]
         family = card.family
         if family is None:
@@ -212,10 +231,12 @@ def _partition_each(
                 wanted[profiles[0]] += [need] * min(count, family.compute)
 
         counts = {profile: len(each) for profile, each in wanted.items()}
-        merits = {layout: _merit(layout, counts) for layout in layouts_of(family)}
-        best = max(merits, key=merits.__getitem__)
+        fitting = (each for each in layouts_of(family) if _cuts_beside(family, kept, each))
+        merits = {layout: _merit(layout, counts) for layout in fitting}
+        best = max(merits, key=merits.__getitem__, default=())
         if used := _slices_used(best, counts):
-            layouts[number] = best
+            by_name = {profile.name: profile for profile in family.profiles}
+            layouts[number] = (*(by_name[cut.profile] for cut in kept), *best)
             needs.subtract(wanted[profile].pop(0) for profile in used)
     return layouts
 

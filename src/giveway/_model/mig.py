@@ -146,6 +146,12 @@ def family_of(model: str, memory: int = 0, profiles: Collection[str] = ()) -> Fa
     return max(families, key=lambda family: sum(each.name in profiles for each in family.profiles))
 
 
+def family_with(model: str, memory: int, profiles: Collection[MigProfile]) -> Family:
+    """Return the family of a GPU that has stated its own profiles."""
+    ordered = sorted(profiles, key=lambda each: (each.width, each.compute, len(each.name)))
+    return Family(model, max(each.compute for each in profiles), tuple(ordered), memory)
+
+
 def parse_profile(text: str) -> str:
     """Return the name as `nvidia-smi` spells it. Kubernetes' names have `.me` for `+me`."""
     name = text.strip().lower().removeprefix("mig").lstrip(" -")

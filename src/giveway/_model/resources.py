@@ -75,6 +75,8 @@ class Device(Struct, frozen=True):
     slice: Slice = UNPARTITIONED
     id: str = ""
     """Its identity, if its driver knows which jobs are on it. It then keeps its index for good."""
+    part_of: int | None = None
+    """For a MIG slice, the index of its card, if its node lists that as a device of no size."""
 
 
 Links = tuple[tuple[int, ...], ...]

@@ -38,6 +38,7 @@ class Home:
     options = _File("options.json")
     database = _File("giveway.db")
     drains = _File("drains.json")
+    mig_lock = _File("mig.lock")
     ledger = _File("ledger.db")
     cluster_ledger = _File("cluster-ledger.db")
     dashboard_token = _File("dashboard-token.json")

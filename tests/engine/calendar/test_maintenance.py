@@ -1,11 +1,14 @@
 """Maintenance empties its nodes or cards by its start, and counts no failure."""
 
 import pytest
+from msgspec.structs import replace
 
 from giveway._model.decisions import CancelEviction
 from giveway._model.events import DisruptionBudgetChanged
 from giveway._model.job import Outcome
+from giveway._model.resources import Device, Slice
 from giveway._policy.schema import CalendarEntry
+from tests.engine.devices import mig_slices, profile
 from tests.engine.harness import SAVE_TIME
 
 HOUR = 3600
@@ -40,6 +43,18 @@ def test_a_node_is_emptied_of_jobs_without_gpus_too_but_cards_are_not(cluster):
 
     assert job.notices
     assert other_card.notices
+
+
+def test_a_card_stands_for_its_mig_slices(cluster):
+    cards = [Device("H100", slice=Slice(0))] * 2
+    large, small = mig_slices("7g.80gb", "1g.10gb")
+    cluster.add_nodes(1, [*cards, replace(large, part_of=0), replace(small, part_of=1)])
+    on_first = cluster.run("a", device_request=profile("7g.80gb"))
+    on_second = cluster.run("a", device_request=profile("1g.10gb"))
+
+    cluster.reserve("fan", cards=[1], after=0)
+
+    assert (bool(on_first.notices), bool(on_second.notices)) == (False, True)
 
 
 def test_a_gang_leaves_whole_if_one_of_its_nodes_is_wanted(cluster):

@@ -9,6 +9,7 @@ import logging
 import os
 import time
 from collections.abc import Coroutine, Iterable, Sequence
+from functools import partial
 
 import msgspec
 
@@ -16,6 +17,7 @@ from giveway._drivers.local.executor import SNOOZE_COMMAND, Executor
 from giveway._drivers.local.host.external import ExternalProcesses
 from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.host.visibility import Visibility
+from giveway._drivers.local.mig.repartitioner import Repartitioner
 from giveway._drivers.local.recovery import Recovery, keep_final_record
 from giveway._drivers.local.runs.memory_overuse import memory_overuse_warnings
 from giveway._drivers.local.runs.run import SupervisedRun
@@ -37,7 +39,7 @@ from giveway._protocol.task_numbers import split_task_id
 from giveway._service.loop import LiveLoop
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
-from giveway._service.reports import calendar_warnings
+from giveway._service.reports import calendar_warnings, mig_problems
 from giveway._service.start_estimates import watch_deadlines
 from giveway._sources.nvml.reader import Nvml, NvmlReading
 from giveway._store.job_store import JobStore, StoreError
@@ -100,6 +102,12 @@ class LocalDriver:
         self.executor = Executor(
             home, self.machine, self.clock, self.journal, self.metering, self.loop, self._start_task
         )
+        self.repartitioner = Repartitioner(
+            home, self.machine, self.journal, self.loop, self.executor.runs, self._step_with_drains
+        )
+        self.machine.may_be_partitioned = lambda: (
+            self.loop.engine.policy.mig.automatic or self.repartitioner.change is not None
+        )
 
         self._missing_members = missing_members(policy_file.policy)
         self._task_group = task_group
@@ -125,6 +133,7 @@ class LocalDriver:
         """Restore what the last server left, and begin scheduling. Virtual GPUs have no `nvml`."""
         if nvml:
             self.machine.update(reading)
+            self.repartitioner.follow_layouts()
         self.metering.catch_up()
         self.journal.mark_changed(self.clock.to_record())
         self.journal.mark_changed(*self.drains.to_records())
@@ -144,6 +153,11 @@ class LocalDriver:
         self._start_task(enforce_retention(self.home, self.journal, self.monitoring))
         if nvml and not reading.absent:
             self._start_task(self._poll_gpus(nvml))
+            read_gpus = partial(self._read_gpus, nvml)
+            self.repartitioner.review()
+            self._start_task(
+                self.repartitioner.run(nvml, read_gpus, lambda: not self.store_problem)
+            )
 
     def _restore(self) -> list[events.Event]:
         """Adopt the stored runs, and return the events that bring a new engine up to date."""
@@ -162,8 +176,12 @@ class LocalDriver:
 
     def _describe_machine(self) -> events.NodeChanged:
         """Return the machine for the next step. Its maintenance goes by the same cards' numbers."""
-        self.loop.set_drains(self.drains.maintenance_on(self.machine))
+        maintenance = self.drains.maintenance_on(self.machine)
+        self.loop.set_drains({**maintenance, **self.repartitioner.drains()})
         return events.NodeChanged(self.machine.node())
+
+    def _step_with_drains(self) -> None:
+        self.loop.step([self._describe_machine()])
 
     async def stop(self) -> None:
         """Stop scheduling. Jobs keep running, and the next server adopts them."""
@@ -245,7 +263,7 @@ class LocalDriver:
         self.drains = drains
         self.machine.drained = drains.closed_devices
         self.journal.mark_changed(*drains.to_records())
-        self.loop.step([self._describe_machine()])
+        self._step_with_drains()
 
     def problems(self) -> list[str]:
         """Return the warnings that `giveway status` and the dashboard show."""
@@ -264,6 +282,8 @@ class LocalDriver:
             *self.loop.fleet_warnings(),
             *calendar_warnings(self.loop.calendar()),
             *self._drain_warnings.of(self.drains, self.loop.engine.policy, self.machine),
+            *mig_problems(self.loop.engine),
+            *self.repartitioner.problems(),
             *self.monitoring.problems(),
         ]
         return [problem for problem in problems if problem]
@@ -350,21 +370,26 @@ class LocalDriver:
     async def _poll_gpus(self, nvml: Nvml) -> None:
         while True:
             await asyncio.sleep(_POLL_GPUS_EVERY)
-            node_before = self.machine.node()
-            runs_before = list(self.executor.runs.values())
-            reading = await nvml.read()
-            self.machine.update(reading)
+            await self._read_gpus(nvml)
 
-            batch: list[events.Event] = []
-            if self.machine.node() != node_before:
-                batch.append(self._describe_machine())
-            if not reading.error:
-                # The reading may list the processes of a run that ended while it was being taken.
-                batch += self._update_external_use([*runs_before, *self.executor.runs.values()])
-                batch += self.metering.measure(self.clock.now())
-            # While jobs run, the engine steps even with no events, so that measurements go stale.
-            if batch or self.executor.runs:
-                self.loop.step(batch)
+    async def _read_gpus(self, nvml: Nvml) -> None:
+        runs_before = list(self.executor.runs.values())
+        reading = await nvml.read()
+        node_before = self.machine.node()
+        self.machine.update(reading, self.journal.held_devices())
+        self.repartitioner.follow_layouts()
+
+        batch: list[events.Event] = []
+        # A change of layout can move a slice, and leave its number and its size as they were.
+        if self.machine.node() != node_before or self.repartitioner.change:
+            batch.append(self._describe_machine())
+        if not reading.error:
+            # The reading may list the processes of a run that ended while it was being taken.
+            batch += self._update_external_use([*runs_before, *self.executor.runs.values()])
+            batch += self.metering.measure(self.clock.now())
+        # While jobs run, the engine steps even with no events, so that measurements go stale.
+        if batch or self.executor.runs:
+            self.loop.step(batch)
 
     def _update_external_use(self, runs: Iterable[SupervisedRun]) -> list[events.Event]:
         supervisors: dict[int, set[int]] = {}

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import pynvml
 
+from giveway._sources.nvml.instances import GpuInstance, Profile, gpu_instances_of, profiles_of
+
 T = TypeVar("T")
 
 _SWITCH = "switch"
@@ -22,6 +24,7 @@ _UNNAMED = "unnamed GPU"
 _FAULTS = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 # These have no memory of their own, and use the machine's.
 _INTEGRATED = re.compile(r"\b(GB10|Thor|Orin)\b")
+_PART_OF_AN_INSTANCE = re.compile(r"\d+c\.")
 
 _Links = dict[str, dict[str, tuple[int, int]]]
 
@@ -104,22 +107,52 @@ def _read_device(handle: Any) -> dict[str, Any]:
     }
 
 
-def _read_mig_instance(handle: Any, index: int) -> dict[str, Any]:
+def _read_mig_instance(handle: Any, index: int, owners: list[GpuInstance]) -> dict[str, Any]:
     instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
     gpu_instance = _optional(pynvml.nvmlDeviceGetGpuInstanceId, instance)
     compute_instance = _optional(pynvml.nvmlDeviceGetComputeInstanceId, instance)
-    return _read_device(instance) | {"instance": f"{gpu_instance}/{compute_instance}"}
+    device = _read_device(instance)
+    _, _, profile = device["name"].rpartition("MIG ")
+    if owner := next((each for each in owners if each.id == gpu_instance), None):
+        # The instance's own profile has the name that it was asked for by, suffix and all.
+        part = _PART_OF_AN_INSTANCE.match(profile)
+        profile = (part[0] if part else "") + owner.profile.name
+        device["start"] = owner.start
+    return device | {"instance": f"{gpu_instance}/{compute_instance}", "profile": profile}
 
 
-def _read_mig_instances(handle: Any) -> list[dict[str, Any]] | None:
-    """Read a GPU's MIG instances, or return None if MIG is off."""
-    is_enabled, _pending = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (False, False)
-    if not is_enabled:
-        return None
-    count = _optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0
-    # An instance that is another container's, or has just been deleted, does not fail the GPU.
-    instances = (_optional(_read_mig_instance, handle, index) for index in range(count))
-    return [instance for instance in instances if instance]
+@functools.cache
+def _read_profiles(index: int, uuid: str, is_mig_on: bool) -> list[Profile]:
+    """These do not change while a GPU keeps its mode, so they are read once for each."""
+    return profiles_of(pynvml.nvmlDeviceGetHandleByIndex(index))
+
+
+def _read_mig(handle: Any, index: int, uuid: str) -> dict[str, Any]:
+    modes = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+    if modes is None:
+        return {}
+    is_on, will_be_on = map(bool, modes)
+    profiles: list[Profile] = []
+    owners: list[GpuInstance] = []
+    is_refused = False
+    try:
+        profiles = _read_profiles(index, uuid, is_on)
+        owners = gpu_instances_of(handle, profiles) if is_on else []
+    except pynvml.NVMLError as error:
+        if error.value in _FAULTS:
+            raise
+        is_refused = error.value == pynvml.NVML_ERROR_NO_PERMISSION
+    mig: dict[str, Any] = {
+        "refuses_partitioning": is_refused,
+        "has_pending_mode": is_on != will_be_on,
+        "profiles": [(p.name, p.compute, p.width, p.starts, p.memory) for p in profiles],
+    }
+    if is_on:
+        count = _optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0
+        # One that is another container's, or has just been deleted, does not fail the GPU.
+        slices = (_optional(_read_mig_instance, handle, number, owners) for number in range(count))
+        mig["slices"] = [each for each in slices if each]
+    return mig
 
 
 def _read_gpu(index: int) -> dict[str, Any]:
@@ -128,10 +161,10 @@ def _read_gpu(index: int) -> dict[str, Any]:
         mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
         gpu: dict[str, Any] = _read_device(handle) | {
             "pci": _pci_address(_optional(pynvml.nvmlDeviceGetPciInfo, handle)),
-            "slices": _read_mig_instances(handle),
             "is_exclusive": mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
             "is_prohibited": mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         }
+        gpu |= _read_mig(handle, index, gpu["uuid"])
     except pynvml.NVMLError as error:
         return {"fault": str(error)}
     except UnicodeDecodeError:

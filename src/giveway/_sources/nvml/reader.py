@@ -5,9 +5,12 @@ import contextlib
 import os
 import signal
 import sys
+from collections.abc import AsyncIterator
 
 import msgspec
 from msgspec import Struct
+
+from giveway._model.mig import MigProfile
 
 ANSWER_WITHIN = 10.0
 # Without persistence mode, a child's first call wakes every GPU in turn.
@@ -34,6 +37,16 @@ class GpuReading(Struct, frozen=True):
     """Its MIG instances, or None if MIG is off."""
     instance: str = ""
     """For a MIG instance, the ids of its GPU instance and its compute instance, as in "1/0"."""
+    profile: str = ""
+    """For a MIG instance, its profile."""
+    start: int | None = None
+    """For a MIG instance, the memory slice at which it begins. Only root is told."""
+    profiles: tuple[MigProfile, ...] = ()
+    """The sizes of slice that a GPU can have. Only root is told, and perhaps only with MIG on."""
+    refuses_partitioning: bool = False
+    """Whether NVML has shown that this user may not partition the GPU."""
+    has_pending_mode: bool = False
+    """Whether the GPU's next reset will turn MIG on if it is off, or off if it is on."""
     processes: dict[int, int] = {}
     """The MiB that each compute process uses, by its id. It is 0 where NVML would not say."""
     graphics: dict[int, int] = {}
@@ -68,6 +81,13 @@ def in_pci_order(gpus: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
     return tuple(next(readable) if gpu.pci else gpu for gpu in gpus)
 
 
+def kill_child(child: asyncio.subprocess.Process) -> None:
+    """Its own kill() would reap one that has just exited, and asyncio would then complain."""
+    with contextlib.suppress(ProcessLookupError):
+        if child.returncode is None:
+            os.kill(child.pid, signal.SIGKILL)
+
+
 class Nvml:
     """This keeps one probe process running, and replaces it after any error."""
 
@@ -76,9 +96,26 @@ class Nvml:
         # Children that were killed and have not exited, since a call into the driver hangs.
         self._killed: list[asyncio.subprocess.Process] = []
         self._timeout = _FIRST_ANSWER_WITHIN
+        self._turn = asyncio.Lock()
 
     async def read(self) -> NvmlReading:
         """Return a reading. A failure is reported in its `error`, and never raised."""
+        async with self._turn:
+            try:
+                return await self._read()
+            except asyncio.CancelledError:
+                self.close()  # Its answer would be taken for that to the next question.
+                raise
+
+    @contextlib.asynccontextmanager
+    async def released(self) -> AsyncIterator[None]:
+        """End the probe, whose handles would keep a GPU from being changed. Readings wait."""
+        async with self._turn:
+            self._timeout = _FIRST_ANSWER_WITHIN
+            await self.aclose()
+            yield
+
+    async def _read(self) -> NvmlReading:
         self._killed = [child for child in self._killed if child.returncode is None]
         if len(self._killed) >= _MAX_STUCK_CHILDREN:
             return NvmlReading(error="NVML is stuck in the driver")
@@ -114,10 +151,7 @@ class Nvml:
     def close(self) -> None:
         """Kill the child without waiting: one that is stuck in the driver cannot die."""
         if self._child is not None:
-            # Its own kill() would reap one that has just exited, and asyncio would then complain.
-            with contextlib.suppress(ProcessLookupError):
-                if self._child.returncode is None:
-                    os.kill(self._child.pid, signal.SIGKILL)
+            kill_child(self._child)
             self._killed.append(self._child)
             self._child = None
 

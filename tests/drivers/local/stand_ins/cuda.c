@@ -36,8 +36,9 @@ static int show(const char *entry) {
     for (unsigned n = 0; n < usable_count; n++) {
         if (isdigit(*entry) && atoi(entry) == n) return show_if_named(usable[n], "");
         if (show_if_named(usable[n], entry)) return 1;
-        for (unsigned index = 0; is(&usable[n], "mig") && index < 3; index++)
-            if (show_if_named(slice_of(&usable[n], index), entry)) return 1;
+        struct card slice;
+        for (unsigned index = 0; find_slice(&usable[n], index, &slice); index++)
+            if (show_if_named(slice, entry)) return 1;
     }
     return 0;
 }

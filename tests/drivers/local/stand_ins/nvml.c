@@ -8,7 +8,11 @@
 
 #include "cards.h"
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
+enum {
+    SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, RESET_REQUIRED = 16, IN_USE = 19,
+    INSUFFICIENT_RESOURCES = 23, ARGUMENT_VERSION_MISMATCH = 25, UNKNOWN = 999
+};
 
 struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
 struct pci { char legacy_id[16]; unsigned domain, bus, device; };
@@ -16,7 +20,7 @@ struct memory { unsigned long long total, free, used; };
 struct rates { unsigned gpu, memory; };
 struct use { unsigned count, utilisation; struct process processes[16]; };
 
-static struct card slices[16][3];
+static struct card slices[16][7];
 
 /* Return the use of a card by processes of this kind, or of any kind. */
 static struct use use_of(struct card *card, const char *kind) {
@@ -55,6 +59,8 @@ static int list(struct card *card, const char *kind, unsigned *count, struct pro
     return SUCCESS;
 }
 
+#include "mig.c"
+
 int nvmlInitWithFlags(unsigned flags) { return atoi(getenv("STAND_IN_NVML_INIT") ?: "0"); }
 
 int nvmlSystemGetDriverVersion(char *text, unsigned size) {
@@ -72,7 +78,17 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct card **card) {
     MAY_FAIL(*card);
     while (is(*card, "hang")) pause();
     if (is(*card, "crash")) _exit(139);
+    hold(*card);
     return is(*card, "lost") ? GPU_IS_LOST : SUCCESS;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *wanted, struct card **card) {
+    for (unsigned index = 0, count = read_cards(); index < count; index++) {
+        char uuid[64];
+        uuid_of(&cards[index], uuid, sizeof uuid);
+        if (!strcmp(uuid, wanted)) return nvmlDeviceGetHandleByIndex_v2(index, card);
+    }
+    return NOT_FOUND;
 }
 
 int nvmlDeviceGetPciInfo_v3(struct card *card, struct pci *pci) {
@@ -93,7 +109,10 @@ int nvmlDeviceGetName(struct card *card, char *text, unsigned size) {
     int takes_mig = card->slice || is(card, "mig");
     char *usual = takes_mig ? "Stand-in H100" : card->bus < 100 ? "Stand-in A" : "Stand-in B";
     int length = snprintf(text, size, "%s", option(card, "name", usual));
-    if (card->slice) snprintf(text + length, size - length, " MIG %s", profiles[card->slice - 1].name);
+    if (card->slice) {
+        text[length++] = ' ';
+        name_profile(card, card->profile, card->part, text + length);
+    }
     for (char *gap; (gap = strchr(text, '_'));) *gap = ' ';
     return SUCCESS;
 }
@@ -101,7 +120,7 @@ int nvmlDeviceGetName(struct card *card, char *text, unsigned size) {
 int nvmlDeviceGetMemoryInfo(struct card *card, struct memory *memory) {
     MAY_FAIL(card);
     struct use use = use_of(card, NULL);
-    memory->total = card->slice ? profiles[card->slice - 1].mib << 20 : 80ULL << 30;
+    memory->total = card->slice ? profiles[card->profile].mib << 20 : 80ULL << 30;
     for (unsigned n = 0; n < use.count; n++)
         memory->used += use.processes[n].memory == -1 ? 10ULL << 30 : use.processes[n].memory;
     return SUCCESS;
@@ -109,7 +128,7 @@ int nvmlDeviceGetMemoryInfo(struct card *card, struct memory *memory) {
 
 int nvmlDeviceGetUtilizationRates(struct card *card, struct rates *rates) {
     MAY_FAIL(card);
-    if (is(card, "mig") || card->slice) return NOT_SUPPORTED;
+    if (card->slice || layout_of(card).mode) return NOT_SUPPORTED;
     rates->gpu = use_of(card, NULL).utilisation;
     return SUCCESS;
 }
@@ -122,7 +141,8 @@ int nvmlDeviceGetComputeMode(struct card *card, unsigned *mode) {
 
 int nvmlDeviceGetMigMode(struct card *card, unsigned *current, unsigned *pending) {
     MAY_FAIL(card);
-    *current = *pending = is(card, "mig");
+    *current = layout_of(card).mode;
+    *pending = layout_of(card).pending;
     return SUCCESS;
 }
 
@@ -134,19 +154,17 @@ int nvmlDeviceGetMaxMigDeviceCount(struct card *card, unsigned *count) {
 
 int nvmlDeviceGetMigDeviceHandleByIndex(struct card *card, unsigned index, struct card **slice) {
     MAY_FAIL(card);
-    if (index >= 3) return NOT_FOUND;
     *slice = &slices[card - cards][index];
-    **slice = slice_of(card, index);
-    return SUCCESS;
+    return find_slice(card, index, *slice) ? SUCCESS : NOT_FOUND;
 }
 
 int nvmlDeviceGetGpuInstanceId(struct card *slice, unsigned *id) {
-    *id = slice->slice;
+    *id = slice->slice % 100;
     return SUCCESS;
 }
 
 int nvmlDeviceGetComputeInstanceId(struct card *slice, unsigned *id) {
-    *id = 0;
+    *id = slice->slice / 100;
     return SUCCESS;
 }
 

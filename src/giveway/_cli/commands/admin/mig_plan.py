@@ -77,7 +77,9 @@ def main(arguments: Namespace) -> int:
         plans, unmet = plan_whole_cards(nodes, busy_too=arguments.busy), Counter[MigNeed]()
     else:
         needs = (*state.waiting, *arguments.want)
-        plans, unmet = plan_mig_layouts(MigState(nodes, needs), busy_too=arguments.busy)
+        plans, unmet = plan_mig_layouts(
+            MigState(nodes, needs), busy_too=arguments.busy, free_parts_too=arguments.apply
+        )
     unserved = [
         {
             "slice": _describe(need),

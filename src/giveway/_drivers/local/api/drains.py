@@ -6,7 +6,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from giveway._drivers.local.api import requests
+from giveway._drivers.local.api import mig_layouts, requests
 from giveway._drivers.local.api.refusals import raise_if_not_stored
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.machine import NODE
@@ -25,7 +25,15 @@ MOST_DRAINS = 100
 def apply(driver: LocalDriver, caller: User, request: requests.Drain) -> DrainResult:
     caller.must_manage_gpus(driver.loop.engine.policy, "drain a GPU")
     devices = _devices_of(driver, request)
-    result = (_add if request.drained else _undo)(driver, request, devices)
+    change = driver.repartitioner.change
+    if request.drained:
+        result = _add(driver, request, devices)
+    elif change and request.name == change.name:
+        undone = [booking for booking in calendar_of(driver) if booking["name"] == request.name]
+        mig_layouts.call_off(driver, caller, change)
+        result = {"drains": undone, "calendar": calendar_of(driver)}
+    else:
+        result = _undo(driver, request, devices)
     log.info("%s asked for %s", caller.name, one_line(str(msgspec.to_builtins(request))))
     raise_if_not_stored(driver, f"the GPUs are {'drained' if request.drained else 'open'}")
     return result
@@ -119,6 +127,11 @@ def _refuse_if_in_maintenance(driver: LocalDriver, cards: list[int]) -> None:
         if booking["team"] or {*cards}.isdisjoint(booking["devices"].get(NODE, ())):
             continue
         name = booking["name"]
+        if name in driver.repartitioner.drains():
+            raise UserError(
+                "nothing was undone, since that GPU is drained for a new MIG layout. To call "
+                f"that off: giveway drain --undo '{name}'"
+            )
         if booking["in_policy"]:
             raise UserError(
                 f"nothing was undone, since maintenance '{name}' is in the policy. Change it there."

@@ -13,6 +13,7 @@ from typing import assert_never
 from giveway._drivers.local.api import (
     changes,
     drains,
+    mig_layouts,
     reports,
     requests,
     start_estimates,
@@ -126,9 +127,8 @@ class RequestHandler:
                 return await self._usage_report(request)
             case requests.DashboardLink():
                 return {"link": await self._dashboard.link()}
-            case requests.Drain():
-                result = drains.apply(driver, caller, request)
-                return {**result, "gpus": reports.gpu_reports(driver)}
+            case requests.Drain() | requests.ChangeMig():
+                return self._change_gpus(caller, request)
             case requests.Shutdown():
                 caller.must_be_admin("stop the server")
                 self._shut_down()
@@ -169,6 +169,13 @@ class RequestHandler:
                 ):
                     deadline["state"] = view.deadline.state
         return story
+
+    def _change_gpus(self, caller: User, request: requests.Drain | requests.ChangeMig) -> Reply:
+        if isinstance(request, requests.ChangeMig):
+            mig_layouts.apply(self._driver, caller, request)
+            return {}
+        result = drains.apply(self._driver, caller, request)
+        return {**result, "gpus": reports.gpu_reports(self._driver)}
 
     def _repeat(self, caller: User, request: requests.Repeat) -> Reply:
         repetition = Repetition(self._driver, caller, request)

@@ -3,6 +3,7 @@
 The engine takes them for jobs that it cannot stop, and knows nothing of processes.
 """
 
+from giveway._drivers.local.api.resource_request import with_stated_profiles
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.external import describe_uses
 from giveway._drivers.local.host.machine import Slot
@@ -43,6 +44,7 @@ def current_reason(
     driver: LocalDriver, reason: Reason | None, now: float, request: Request
 ) -> ReasonStatus | None:
     """Report the reason for a job's present state. Its request says which GPUs bear on it."""
+    reason = reason and with_stated_profiles(reason, request, driver.machine)
     report = reason_report(reason, now, driver.loop.date_ahead)
     if not (report and isinstance(reason, _WAITS_IN_THE_QUEUE)):
         return report

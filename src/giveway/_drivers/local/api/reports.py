@@ -8,13 +8,12 @@ import giveway
 from giveway._drivers.local.api import requests
 from giveway._drivers.local.api.drains import calendar_of
 from giveway._drivers.local.api.job_reports import JobReports
+from giveway._drivers.local.api.mig_layouts import mig_state
 from giveway._drivers.local.api.outside_use import current_reason
 from giveway._drivers.local.api.targets import Target
 from giveway._drivers.local.driver import LocalDriver
-from giveway._drivers.local.host.machine import NODE, Slot
+from giveway._drivers.local.host.machine import Slot
 from giveway._drivers.local.host.users import User
-from giveway._engine import MigCard, MigNeed, MigNode, MigState
-from giveway._model.mig import family_of
 from giveway._model.resources import WHOLE
 from giveway._protocol.status import (
     DeadlineStatus,
@@ -25,8 +24,13 @@ from giveway._protocol.status import (
     SchedulerStatus,
     ServerStatus,
 )
-from giveway._service.mig_needs import waiting_needs
-from giveway._service.reports import deadline_report, idle_report, in_gpus, team_reports
+from giveway._service.reports import (
+    deadline_report,
+    idle_report,
+    in_gpus,
+    mig_change_reports,
+    team_reports,
+)
 from giveway._store.records import JobRecord, JobState, RunRecord
 
 
@@ -37,7 +41,8 @@ def status_report(driver: LocalDriver, caller: User, request: requests.Status) -
         "problems": driver.problems() + driver.executor.hooks.failures_of(caller.name),
         "calendar": calendar_of(driver),
         "gpus": gpu_reports(driver),
-        "mig": msgspec.to_builtins(_mig_state(driver)),
+        "mig": msgspec.to_builtins(mig_state(driver)),
+        "mig_changes": mig_change_reports(driver.loop.engine),
         "teams": team_reports(driver.loop.engine),
         "jobs": jobs,
         "job_counts": counts,
@@ -151,29 +156,3 @@ def _gpu_report(driver: LocalDriver, number: int, slot: Slot) -> GpuStatus:
 
 def _runs_on(driver: LocalDriver, slot: Slot) -> list[RunRecord]:
     return [run for run in driver.journal.runs.values() if slot.device in run.devices]
-
-
-def _mig_state(driver: LocalDriver) -> MigState:
-    """Describe the GPUs' partitions and the waiting jobs, for `giveway mig-plan`."""
-    present = [gpu for gpu in driver.machine.gpus if gpu.position is not None]
-    present.sort(key=lambda gpu: gpu.position or 0)
-    supports_mig = any(family_of(gpu.model) for gpu in present)
-    node = MigNode(NODE, tuple(_mig_card(driver, gpu) for gpu in present))
-    return MigState((node,) if supports_mig else (), waiting_needs(driver.loop.engine))
-
-
-def _mig_card(driver: LocalDriver, gpu: Slot) -> MigCard:
-    slices = [slot for slot in driver.machine.slots if slot.parent is gpu and slot.slice.size]
-    is_mig_on = not gpu.slice.size
-    profiles = tuple(slot.slice.profile for slot in slices) if is_mig_on else None
-    running = tuple(MigNeed(slot.slice.profile) for slot in slices if _is_in_use(driver, slot))
-    is_busy = bool(running or gpu.fault) or _is_in_use(driver, gpu)
-    if not driver.machine.serves_all_of(gpu):
-        return MigCard("", profiles, busy=True)  # The planner leaves a GPU of no known model alone.
-    return MigCard(gpu.model, profiles, is_busy, running, gpu.memory)
-
-
-def _is_in_use(driver: LocalDriver, slot: Slot) -> bool:
-    if slot.reading and (slot.reading.processes or slot.reading.graphics):
-        return True
-    return bool(_runs_on(driver, slot))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from giveway._model.mig_changes import MigChange
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import JobFilter
 from giveway._protocol.task_numbers import split_task_id
@@ -222,6 +223,12 @@ class Drain(ApiRequest, tag="drain", omit_defaults=True):
     """The drain to undo."""
 
 
+class ChangeMig(ApiRequest, tag="change-mig"):
+    """This gives some GPUs a new MIG layout."""
+
+    change: MigChange
+
+
 class Shutdown(ApiRequest, tag="shutdown"):
     """This stops the server, and leaves its jobs running."""
 
@@ -242,6 +249,7 @@ AnyRequest = (
     | UsageReport
     | DashboardLink
     | Drain
+    | ChangeMig
     | Shutdown
 )
 

@@ -152,10 +152,22 @@ def explain_refusal(reason: Reason, request: Request, machine: Machine) -> str:
     """Say why a job could never run on this machine, and which option to change."""
     if isinstance(reason, LargerThanLimit | LargerThanUserLimit | RequestUnstated):
         return f"the job {reason.describe(0)}. {_advice_on_a_limit(reason)}"
-    explanation = _explain_refusal(reason, request, machine)
+    explanation = _explain_refusal(with_stated_profiles(reason, request, machine), request, machine)
     if machine.visibility and request.gpus and len(machine.served_gpus) < len(machine.gpus):
         return f"{explanation} The server keeps to {machine.visibility}. {_TO_CHANGE_GPUS}"
     return explanation
+
+
+def with_stated_profiles(reason: Reason, request: Request, machine: Machine) -> Reason:
+    """Name the MIG profiles that NVML has stated. The engine knows only those of its table."""
+    if not (isinstance(reason, NoSuchDevice) and reason.profile):
+        return reason
+    gpus = [gpu for gpu in machine.served_gpus if models_named(request.models, [gpu.model])]
+    exists = any(slot.capacity.profile == reason.profile for slot in machine.slots)
+    if exists or not any(gpu.stated_family for gpu in gpus):
+        return reason
+    names = (profile.name for gpu in gpus if gpu.family for profile in gpu.family.profiles)
+    return replace(reason, profiles=tuple(dict.fromkeys(names)))
 
 
 def _advice_on_a_limit(reason: LargerThanLimit | LargerThanUserLimit | RequestUnstated) -> str:

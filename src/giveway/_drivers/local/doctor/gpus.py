@@ -106,6 +106,12 @@ def _describe(slot: Slot, reading: GpuReading) -> str:
 
 
 def _limits_of(slot: Slot, reading: GpuReading) -> Iterator[tuple[str, str]]:
+    if reading.has_pending_mode:
+        is_on = reading.slices is not None
+        yield (
+            f"its next reset or reboot will turn MIG {'off' if is_on else 'on'}",
+            f"To keep it as it is: sudo nvidia-smi -i {slot.position} -mig {int(is_on)}",
+        )
     if reading.slices == ():
         yield (
             "MIG is on and no slice can be read, so it can run no job",

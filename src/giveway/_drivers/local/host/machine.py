@@ -1,7 +1,7 @@
 """This module tracks the machine's GPUs and MIG slices, and presents them as one node."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import psutil
@@ -33,7 +33,7 @@ PROHIBITED = "its compute mode is Prohibited"
 
 @dataclass(eq=False)
 class Slot:
-    """A slot holds one GPU or MIG slice for the server's life, so that its number never changes."""
+    """A slot holds one GPU or MIG slice for as long as that exists, so its number never changes."""
 
     device: str
     """The device's UUID, or a made-up name if it is virtual or cannot be read."""
@@ -51,6 +51,12 @@ class Slot:
     """Why it cannot be used."""
     is_served: bool = True
     """Whether the server may give it out, or its slices. CUDA_VISIBLE_DEVICES can say no."""
+    stated_family: mig.Family | None = None
+    """A GPU's MIG profiles, as NVML last stated them. It may not while MIG is off."""
+
+    @property
+    def family(self) -> mig.Family | None:
+        return self.stated_family or mig.family_of(self.model, self.memory)
 
     @property
     def capacity(self) -> Slice:
@@ -77,6 +83,10 @@ class Machine:
         """The number of NVLinks and the PCIe distance between each two GPUs."""
         self.cards: tuple[GpuReading, ...] = ()
         """The GPUs of the last good reading."""
+        self.readings = 0
+        """How many good readings there have been."""
+        self.may_be_partitioned: Callable[[], bool] = lambda: False
+        """This says whether MIG may be turned on while a job that starts now still runs."""
         self.visibility: Visibility | None = None
         """The CUDA_VISIBLE_DEVICES that the server keeps to."""
         self.visible: Visible | None = None
@@ -97,17 +107,21 @@ class Machine:
     def served_gpus(self) -> list[Slot]:
         return [gpu for gpu in self.gpus if gpu.is_served]
 
+    def slices_of(self, gpu: Slot) -> list[Slot]:
+        return [slot for slot in self.slots if slot.parent is gpu and slot.slice.size]
+
     def serves_all_of(self, gpu: Slot) -> bool:
         """Say whether the server has a whole GPU, and not just some of its slices."""
         return self.visible is None or self.slots.index(gpu) in self.visible.gpus
 
     def node(self) -> Node:
         """Describe the machine for the engine."""
-        devices = tuple(
-            Device(slot.model, self.state_of(slot), slot.memory, slot.capacity)
-            for slot in self.slots
-        )
+        devices = tuple(map(self._device_of, self.slots))
         return Node(NODE, devices, self.cpu, self.memory, links=self._link_scores())
+
+    def _device_of(self, slot: Slot) -> Device:
+        card = self.slots.index(slot.parent) if slot.parent and slot.slice.size else None
+        return Device(slot.model, self.state_of(slot), slot.memory, slot.capacity, part_of=card)
 
     def _link_scores(self) -> Links:
         """Score each pair. Any NVLink beats PCIe, whose distance also tells NUMA nodes apart."""
@@ -129,18 +143,28 @@ class Machine:
             return DeviceState.DRAINED
         return DeviceState.OPEN
 
-    def update(self, reading: NvmlReading) -> None:
-        """Apply a reading. When NVML as a whole fails, the last good one stands."""
+    def update(self, reading: NvmlReading, held: Container[str] = ()) -> None:
+        """Apply a reading. When NVML as a whole fails, the last good one stands.
+
+        A new slice takes the number of one that had gone before, unless a job has that `held`.
+        """
         if reading.error:
             self.problem = None if reading.absent else f"GPUs cannot be read: {reading.error}."
             return
         self.problem = None
         self.cards = reading.cards
+        self.readings += 1
         self._links = reading.links
         self._update_gpus(reading)
         # Slices come after the GPUs, whose numbers then stay those of nvidia-smi.
+        listed = {part.uuid for card in reading.cards for part in card.slices or ()}
+        vacant = [
+            number
+            for number, slot in enumerate(self.slots)
+            if slot.parent and not (slot.slice.size or slot.device in listed or slot.device in held)
+        ]
         for gpu in self.gpus:
-            self._update_slices(gpu)
+            self._update_slices(gpu, vacant)
         if self.visibility and reading.cards:
             self.visible = self.visible or self.visibility.resolve(reading.cards)
             self._mark_served(self.visible)
@@ -171,24 +195,28 @@ class Machine:
                 slot.reading = found
                 slot.memory = _usable_memory(found)
                 slot.slice = UNPARTITIONED if found.slices is None else _NO_CAPACITY
+                if found.profiles:
+                    slot.stated_family = mig.family_with(slot.model, slot.memory, found.profiles)
         for slot in unseen.values():
             slot.position = None
             slot.reading = None
             slot.fault = _UNLISTED
 
-    def _update_slices(self, gpu: Slot) -> None:
+    def _update_slices(self, gpu: Slot, vacant: list[int]) -> None:
         unseen = {slot.device: slot for slot in self.slots if slot.parent is gpu}
         listed = gpu.reading.slices if gpu.reading else None
         for found in listed or ():
             slot = unseen.pop(found.uuid, None)
             if slot is None:
                 slot = Slot(found.uuid, gpu.model, None, parent=gpu)
-                self.slots.append(slot)
-            _, _, profile = found.name.rpartition("MIG ")
-            slot.slice = mig.slice_of(gpu.model, profile)
+                if vacant:
+                    self.slots[vacant.pop(0)] = slot
+                else:
+                    self.slots.append(slot)
+            slot.slice = mig.slice_of(gpu.model, found.profile)
             slot.reading = found
             slot.fault = gpu.fault
-            slot.memory = _usable_memory(found) or mig.memory_of(gpu.model, profile)
+            slot.memory = _usable_memory(found) or mig.memory_of(gpu.model, found.profile)
         for slot in unseen.values():
             slot.reading = None
             slot.fault = gpu.fault or _UNLISTED
@@ -219,7 +247,8 @@ class Machine:
         if len(usable) != len(devices):
             return None
         # CUDA numbers its devices differently once any GPU has MIG on, and may skip a failed one.
-        if any(gpu.fault or gpu.slice != UNPARTITIONED for gpu in self.gpus):
+        is_in_doubt = any(gpu.fault or gpu.slice != UNPARTITIONED for gpu in self.gpus)
+        if is_in_doubt or (self.may_be_partitioned() and any(gpu.family for gpu in self.gpus)):
             return ",".join(slot.device for slot in slots)
         positions = sorted(slot.position or 0 for slot in slots)
         return ",".join(map(str, positions))

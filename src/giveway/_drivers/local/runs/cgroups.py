@@ -107,6 +107,14 @@ class Limits:
             has_gpus and Unenforced.GPUS not in gaps,
         )
 
+    def closes_other_gpus(self, name: str) -> bool:
+        """Say whether a group is kept to its GPUs. An earlier server's is if a new one is."""
+        if Unenforced.GPUS in self._gaps.get(name, self._trial_gaps):
+            return False
+        with contextlib.suppress(_Unavailable):
+            return (self._parent() / name).is_dir()
+        return False
+
     def release(self, name: str) -> None:
         """Remove a group that has no processes, if there is one, whatever the policy is by now."""
         self._gaps.pop(name, None)

@@ -5,7 +5,6 @@ A MIG slice needs its GPU's file and two in /dev/nvidia-caps, for its GPU and co
 The files that every job needs, such as /dev/nvidiactl and /dev/nvidia-uvm, are never named here.
 """
 
-import functools
 import re
 from pathlib import Path
 
@@ -32,17 +31,15 @@ def devices_to_close(machine: Machine, given: list[str]) -> list[DeviceNumber]:
 
 
 def _minor_of(gpu: Slot) -> int:
-    return _read_minor(gpu.device, gpu.reading.pci if gpu.reading else None)
-
-
-@functools.cache
-def _read_minor(uuid: str, pci: tuple[int, int, int] | None) -> int:
+    """This is read each time, since a change of MIG mode can change it."""
+    pci = gpu.reading.pci if gpu.reading else None
     # Only this GPU's file is read, since reading a failed one's could hang in the driver.
     address = "{:04x}:{:02x}:{:02x}.*".format(*pci) if pci else "*"
     folder = PROC / "driver/nvidia/gpus"
     for path in folder.glob(f"{address}/information"):
         text = _read(path)
-        if uuid in text.split() and (found := re.search(r"^Device Minor:\s*(\d+)", text, re.M)):
+        found = re.search(r"^Device Minor:\s*(\d+)", text, re.M)
+        if found and gpu.device in text.split():
             return int(found[1])
     raise UnknownDevice(f"{folder} does not say which device file each GPU has")
 

@@ -242,6 +242,10 @@ class SupervisedRun:
             return False
 
     @property
+    def has_only_its_gpus(self) -> bool:
+        return self._limits.closes_other_gpus(self._group_name)
+
+    @property
     def polls_for_notice(self) -> bool:
         return os.path.lexists(self.files.watching)
 

@@ -61,6 +61,9 @@ class Journal:
         """Return a job, whether it is live or has ended."""
         return self.jobs.get(job_id) or self.store.job(job_id)
 
+    def held_devices(self) -> set[str]:
+        return {device for run in self.runs.values() for device in run.devices}
+
     def look_up(self, job_id: str) -> JobRecord | None:
         """Return what `find` does, or else a description of a task that has no record."""
         if record := self.find(job_id):
