@@ -72,8 +72,8 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
         return fleet
     if any(saved.objects.all(kinds.NODES)):
         raise UserError(
-            f"{title}: none of its nodes has a GPU. Check the device plugin, "
-            "or with DRA save resourceslices too."
+            f"{title}: none of its nodes has a GPU. Check the device plugin or the DRA driver. "
+            "A saved cluster with DRA needs its resourceslices too."
         )
     raise UserError(f"{title}: no node is listed. Save the cluster with: {SAVE_COMMAND}")
 

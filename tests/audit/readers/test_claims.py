@@ -104,4 +104,4 @@ def test_claims_without_their_slices_are_doubted(dump):
     dump.node("plugin").node("n", 0, {})
     holder(dump, "unseen", "n", "gpu-0")
 
-    assert "Add resourceslices" in doubts_in(dump.audit())
+    assert "add resourceslices" in doubts_in(dump.audit())

@@ -384,7 +384,10 @@ class _ClusterReader:
 
     def _doubts_about_claims(self, pending: list[PendingJob]) -> Iterator[Doubt]:
         if self._claims.has_unlisted_gpus():
-            yield _unlisted("Some DRA claims have GPUs that no slice lists. Add resourceslices.")
+            yield _unlisted(
+                "Some DRA claims have GPUs that no slice lists. Check the DRA driver, "
+                "or if the cluster was saved, add resourceslices."
+            )
         if untried := [job.id for job in pending if not job.tasks]:
             text = (
                 f"For {count_of(len(untried), 'waiting job')}, such as {untried[0]}, only a "

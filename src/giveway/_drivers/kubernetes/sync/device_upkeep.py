@@ -61,7 +61,7 @@ class DeviceUpkeep:
             if claims.by_name:
                 claims.note_groups(pods.dirty)
                 self.review_claims(policy, now)
-            if pods.has_stale:
+            if pods.has_stale or self._stale_nodes:
                 continue
             if not claims.offers.is_busy or time.monotonic() >= wait_until:
                 break
@@ -91,6 +91,7 @@ class DeviceUpkeep:
             self._pods.mark_stale(review.stale)
         for group in review.dirty:
             self._pods.mark_dirty(group)
+        self._stale_nodes.update(filter(self._nodes.depends_on_claims, review.nodes))
 
     def _update_nodes(self, node_changes: NodeChanges) -> None:
         """Give the nodes their present offers, and have the jobs on rebuilt nodes sent again."""

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from giveway._drivers.kubernetes.sync.node_maintenance import NodeMaintenance
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._drivers.kubernetes.sync.pod_parser import PodParser
@@ -14,12 +16,13 @@ from giveway._kube.objects.kinds import NODES
 from giveway._kube.objects.meta import Object
 from giveway._kube.objects.policy import DISRUPTION_BUDGETS
 from giveway._kube.translate.devices import holds_several_replicas, with_one_replica_each
+from giveway._kube.translate.dra.holdings import unlisted_gpus
 from giveway._kube.translate.resources import node_of
 from giveway._kube.translate.volume_supply import VolumeSupply
 from giveway._model.events import DisruptionBudgetChanged, Event, NodeChanged, NodeRemoved
 from giveway._model.reasons import OVERLAP
 from giveway._model.resources import DeviceState, Node
-from giveway._protocol.units import show_duration
+from giveway._protocol.units import count_of, show_duration
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +68,7 @@ class NodeCache:
         """Why devices in a node's ResourceSlices are not used, where some are not."""
         self.maintenance = NodeMaintenance()
         self._rejections: dict[str, list[float]] = {}
+        self._with_unlisted_gpus: set[str] = set()
         self._stale: set[str] = set()
         # The API server evicts no pod that several budgets cover.
         self._unsent: list[Event] = [DisruptionBudgetChanged(OVERLAP, 0)]
@@ -124,6 +128,13 @@ class NodeCache:
         if result.rebuilt_nodes:
             self.maintenance.forget_displaced()
 
+    def depends_on_claims(self, name: str) -> bool:
+        """Say whether a node has, or should have, GPUs that are known only from claims."""
+        if name in self._with_unlisted_gpus:
+            return True
+        node = self.by_name.get(name)
+        return bool(node and unlisted_gpus(node, self._parser.claims.gpus_held_on(name)))
+
     def _update_volume_supply(self, result: NodeChanges) -> None:
         old = self._parser.volume_supply
         new = VolumeSupply(self._informers)
@@ -137,6 +148,7 @@ class NodeCache:
         kube_node = self._informers.get(NODES, "", name)
         self.failed_devices.pop(name, None)
         self.device_problems.pop(name, None)
+        self._with_unlisted_gpus.discard(name)
         if kube_node is None:
             self._parser.claims.means.note_node(name, None)
             self._rejections.pop(name, None)
@@ -159,8 +171,15 @@ class NodeCache:
             new = with_one_replica_each(new)
         if failed := sum(device.state is DeviceState.FAILED for device in new.devices):
             self.failed_devices[name] = failed
-        self.by_name[name] = new
         claims.means.note_node(name, new)
+        if unlisted := unlisted_gpus(new, claims.gpus_held_on(name), old):
+            new = replace(new, devices=(*new.devices, *unlisted))
+            self._with_unlisted_gpus.add(name)
+            self.device_problems.setdefault(name, []).append(
+                f"claims hold {count_of(len(unlisted), 'GPU')} that no ResourceSlice lists. "
+                "Check its DRA driver"
+            )
+        self.by_name[name] = new
         if new != old:
             result.before_jobs.append(NodeChanged(new))
         if old is None or old.devices != new.devices:

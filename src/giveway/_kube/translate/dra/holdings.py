@@ -1,7 +1,7 @@
 """This module counts the GPUs of claims, for those who only watch and so evaluate no selector."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from giveway._kube.translate.dra.gpus import GPU_DRIVERS, NVIDIA_DRIVER
 from giveway._kube.translate.dra.inventory import Inventory
 from giveway._kube.translate.dra.requests import alternatives
 from giveway._model.claims import ClaimedDevice
-from giveway._model.resources import DeviceState, Node
+from giveway._model.resources import Device, DeviceState, Node, Slice
 
 _GPU_CLASSES = (*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
 """The classes that those drivers' own charts install."""
@@ -61,6 +61,25 @@ def with_listed_gpus(node: Node, inventory: Inventory) -> Node:
     if not gpus or any(device.state is not DeviceState.FAILED for device in node.devices):
         return node
     return replace(node, devices=gpus)
+
+
+def unlisted_gpus(
+    node: Node, held: Collection[ClaimedDevice], before: Node | None = None
+) -> list[Device]:
+    """Return as failed the GPUs that claims hold and the node lacks, so that they stay charged.
+
+    A driver that is restarting lists no devices, while its pods run on.
+    """
+    if not held:
+        return []
+    listed = {device.id for device in node.devices}
+    missing = {each.gpu: each for each in held if each.gpu not in listed}
+    known = {device.id: device for device in before.devices} if before else {}
+    gpus = (
+        known.get(gpu) or Device(_usual_model(node), slice=Slice(each.share, each.profile), id=gpu)
+        for gpu, each in sorted(missing.items())
+    )
+    return [replace(gpu, state=DeviceState.FAILED) for gpu in gpus]
 
 
 def gpus_by_model(claimed: Iterable[ClaimedDevice], node: Node) -> Counter[str]:

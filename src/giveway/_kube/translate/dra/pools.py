@@ -12,6 +12,7 @@ from giveway._kube.objects.quantity import thousandths
 from giveway._kube.translate.dra.devices import PoolDevice, barring
 from giveway._kube.translate.dra.gpus import Gpu, find_gpus
 from giveway._model.constraints import Op
+from giveway._protocol.units import count_of
 
 PoolId = tuple[str, str]
 """A driver's name, and the name of one of its pools."""
@@ -62,7 +63,7 @@ class Pool:
         current = [each for each in slices if each.pool.generation == generation]
         expected = current[0].pool.resource_slice_count
         if len(current) != expected:
-            self.problem = f"has {len(current)} slices, and says that it has {expected}"
+            self.problem = f"has {count_of(len(current), 'slice')}, and says that it has {expected}"
             # In the middle of an update, the devices of older slices are still there and in use.
             current = sorted(slices, key=lambda each: -each.pool.generation)
         for each in current:

@@ -119,6 +119,23 @@ def test_pod_keeps_its_cards_when_another_claim_takes_the_name_of_its_own(dra):
     uses(cluster, "a", 3)
 
 
+def test_a_leader_that_starts_while_a_driver_lists_nothing_counts_its_claims(dra):
+    cluster = dra.add_nodes(2, gpus=2).cluster.set_policy({"a": {"guarantee": 2, "limit": 2}})
+    cluster.serve()
+    running = dra.submit("running", 2).runs()
+    node = running.node
+    dra.api.delete(path_of("resourceslices", name=f"{node}-gpu.nvidia.com-0"))
+
+    cluster.restart()
+
+    later = dra.submit("later", 1).waits("HeldByPolicy", "uses 2 of its limit of 2")
+    cluster.warns(f"on node {node}, claims hold 2 GPUs that no ResourceSlice lists")
+    assert running.is_untouched
+    running.ends()
+    assert later.runs().node != node
+    eventually(lambda: not any("claims hold" in each for each in cluster.status()["problems"]))
+
+
 @pytest.mark.slow
 def test_slices_and_nodes_may_go_and_come_back_under_their_claims(dra):
     cluster = dra.add_nodes(1, gpus=3).cluster.set_policy({"a": {}})

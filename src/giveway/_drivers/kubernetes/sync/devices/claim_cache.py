@@ -47,6 +47,8 @@ class Review:
 
     stale: list[PodInfo] = field(default_factory=list)
     dirty: list[PodGroup | None] = field(default_factory=list)
+    nodes: set[str] = field(default_factory=set)
+    """Those on which claims hold other devices than before."""
 
 
 class ClaimCache:
@@ -94,6 +96,10 @@ class ClaimCache:
             claim.claim = self._informers.get(dra.CLAIMS, namespace, name)
             self._to_review[claim] = None
         return claim
+
+    def gpus_held_on(self, node: str) -> list[ClaimedDevice]:
+        claims = self._by_node.get(node, ())
+        return [device for claim in claims for device in claim.devices if device.gpu]
 
     def is_only_by_claim(self, resource: str, lister: Lister) -> bool:
         """Say whether an extended resource has to be claimed. GPUs are placed as plugins' are."""
@@ -222,7 +228,10 @@ class ClaimCache:
         if self._is_shadow:
             self._end_pretence(claim)
         if claim.is_outdated:
+            node_before, devices_before = claim.node, claim.devices
             self._read_devices(claim)
+            if (claim.node, claim.devices) != (node_before, devices_before):
+                review.nodes |= {node_before, claim.node}
         is_allocated = bool(claim.devices) or self._allocation_of(claim) is not None
         holder = holder_of(claim, policy, now) if is_allocated else None
         holder_job_id = holder.running_job_id if holder else None
