@@ -15,6 +15,9 @@ from msgspec import Struct
 ExtendedResources = tuple[tuple[str, int], ...]
 """Any other resources that a node counts, by name. A node has none of one that it omits."""
 
+IDENTITY = ":id"
+"""This made-up attribute has another value on each device."""
+
 MOST_VARIANTS = 64
 """How many combinations of a task's alternatives, and of sizes of device, are tried."""
 

@@ -41,14 +41,23 @@ def test_a_claim_gets_only_devices_that_match(cluster):
 def test_a_claim_that_nothing_matches_says_so(cluster):
     fleet(cluster, "AA")
 
-    assert "a device that matches its claim r0/0" in claim(cluster, "1 B").reason.describe(0)
+    assert "usable device that matches its claim r0/0" in claim(cluster, "1 B").reason.describe(0)
+    assert "all of those are usable" in claim(cluster, "all B").reason.describe(0)
+    assert "GPUs of model B," in claim(cluster, "1 gpu", models=("B",)).reason.describe(0)
+
+
+def test_the_device_that_a_gang_lacks_beside_its_gpus_is_named(cluster):
+    fleet(cluster, "AAAA", nics=1)
+
+    gang = claim(cluster, "1 gpu", "1 nic", tasks=2)
+    assert "there are devices for only one r1/0" in gang.reason.describe(0)
 
 
 def test_a_claim_whose_devices_are_taken_says_so(cluster):
     fleet(cluster, "AAAA", nics=1)
     claim(cluster, "1 gpu", "1 nic")
 
-    assert "suit it are in use" in claim(cluster, "1 gpu", "1 nic").reason.describe(0)
+    assert "suit r1/0 are in use" in claim(cluster, "1 gpu", "1 nic").reason.describe(0)
 
 
 def test_the_first_choice_is_taken_while_it_is_free_though_it_is_larger(cluster):
@@ -184,7 +193,7 @@ def test_distinct_values_are_counted_and_not_searched_for(cluster):
 
     for requests in (["9 1g"], ["4 1g", "5 2g"]):
         job = claim(cluster, *requests, distinct="card")
-        assert "cannot meet all of its claims" in job.reason.describe(0)
+        assert "too few of its devices have a different card" in job.reason.describe(0)
 
 
 def test_claims_with_more_mixes_of_sizes_than_are_tried_say_so(cluster):

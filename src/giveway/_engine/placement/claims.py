@@ -62,14 +62,16 @@ def could_mix_models(request: Request, nodes: Collection[NodeInfo]) -> bool:
     return False
 
 
-def unmatched_choice(task: Task, models: Container[str], nodes: Collection[NodeInfo]) -> str | None:
-    """Name a request of the task that no device of the fleet matches."""
+def unmatched_choices(
+    task: Task, models: Container[str], nodes: Collection[NodeInfo]
+) -> tuple[DeviceChoice, ...]:
+    """Return a request of the task that no device of the fleet is offered to, if there is one."""
     if not task.claims:
-        return None
+        return ()
     for choices in task.claims.requests:
         if not _options(task.claims, choices, models, nodes):
-            return " or ".join(choice.name for choice in choices)
-    return None
+            return choices
+    return ()
 
 
 def has_untried_sizes(claims: Claims, models: Container[str], nodes: Collection[NodeInfo]) -> bool:

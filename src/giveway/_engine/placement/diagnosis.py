@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from giveway._engine.cluster.claims import ClaimSearch
 from giveway._engine.cluster.node_info import NodeInfo
+from giveway._engine.cluster.resources import Resources
 from giveway._engine.placement.affinity import placing_order
 from giveway._engine.placement.claims import has_untried_sizes
 from giveway._engine.placement.scenario import Scenario
-from giveway._model.claims import MOST_VARIANTS
+from giveway._model.claims import IDENTITY, MOST_VARIANTS
 from giveway._model.reasons import NodeCounts
 from giveway._model.resources import Task
 
@@ -45,13 +48,18 @@ def count_objections(scenario: Scenario) -> NodeCounts:
         for constraint in scenario.on_tasks:
             if filtered := constraint.filter(node, task):
                 return filtered
+        if len(scenario.request.tasks) > 1 and (scarce := _short_of(node, node.capacity, task, 2)):
+            return f"{_NO_OBJECTION}, as there are devices for only one {scarce}"
         return _NO_OBJECTION
+
+    def nodes_with_room(counts: Counter[str]) -> int:
+        return sum(count for text, count in counts.items() if text.startswith(_NO_OBJECTION))
 
     by_task = (
         Counter(objection(node, task) for node in nodes)
         for task in dict.fromkeys(placing_order(scenario.request))
     )
-    worst = min(by_task, key=lambda counts: counts[_NO_OBJECTION])
+    worst = min(by_task, key=nodes_with_room)
     return tuple(worst.most_common(_OBJECTIONS_NAMED))
 
 
@@ -69,5 +77,22 @@ def _unmet_claim(scenario: Scenario, node: NodeInfo, task: Task) -> str | None:
     if not search.devices_for([task], best=False) and search.has_given_up:
         return _GAVE_UP
     if scenario.fits(node, node.capacity, [task]):
-        return "the devices that suit it are in use"
+        return f"the devices that suit {_short_of(node, free, task, 1) or 'it'} are in use"
+    for rule in claims.rules:
+        others = tuple(each for each in claims.rules if each is not rule)
+        without = replace(task, claims=replace(claims, rules=others))
+        if rule.attribute != IDENTITY and scenario.fits(node, node.capacity, [without]):
+            alike = "a different" if rule.distinct else "the same"
+            return f"too few of its devices have {alike} {rule.attribute}"
     return "its devices cannot meet all of its claims at once"
+
+
+def _short_of(node: NodeInfo, free: Resources, task: Task, copies: int) -> str | None:
+    """Name a choice of other devices than GPUs, of which too few are free for so many tasks."""
+    for choice in task.claims.choices if task.claims else ():
+        offers = node.spec.offers.get(choice.key, ())
+        if all(not each.gpu and (each.device, 1) in each.consumes for each in offers):
+            left = sum(free.extended.get(each.device, 0) > 0 for each in offers)
+            if left < copies * (choice.count or len(offers)):
+                return choice.name
+    return None

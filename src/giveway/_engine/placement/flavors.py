@@ -24,6 +24,7 @@ from giveway._engine.placement.device_requests import Inventory
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.placement.topology import of_models, required_regions
+from giveway._model.claims import DeviceChoice
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import family_of
 from giveway._model.reasons import (
@@ -118,9 +119,8 @@ class Flavors:
         known_models = dict.fromkeys(kind.model for kind in inventory if wants_gpus)
         models = models_named(request.models, known_models)
         for task in dict.fromkeys(request.tasks):
-            if name := claims.unmatched_choice(task, models, self._cluster.nodes.values()):
-                there_are = device_requests.describe(inventory)[:_DEVICE_TYPES_NAMED]
-                return NoSuchDevice(f"a device that matches its claim {name}", there_are)
+            if choices := claims.unmatched_choices(task, models, self._cluster.nodes.values()):
+                return _nothing_offered(request, choices, inventory)
             if inventory and task.devices and not _has_device_for(task, models, inventory):
                 return _no_such_device(request, task, models, inventory)
         if request.gpus > (total := self._gpus_in_all(request)):
@@ -218,6 +218,20 @@ def _has_device_for(task: Task, models: list[str], inventory: Inventory) -> bool
     if task.device_request:
         return any(any(device_requests.resolutions(task, [model], inventory)) for model in models)
     return any((model, task.slice) in inventory for model in models)
+
+
+def _nothing_offered(
+    request: Request, choices: tuple[DeviceChoice, ...], inventory: Inventory
+) -> NoSuchDevice:
+    """A device may match and still not be usable, as when it is tainted."""
+    name = " or ".join(choice.name for choice in choices)
+    if all(choice.count is None for choice in choices):
+        wanted = f"a node on which its claim {name} matches devices and all of those are usable"
+    else:
+        wanted = f"a usable device that matches its claim {name}"
+    if request.models:
+        wanted += f", with GPUs of model {' or '.join(request.models)}"
+    return NoSuchDevice(wanted, device_requests.describe(inventory)[:_DEVICE_TYPES_NAMED])
 
 
 def _no_such_device(

@@ -16,11 +16,8 @@ from giveway._kube.translate.dra.gpus import GPU_DRIVERS
 from giveway._kube.translate.dra.pools import Pool, PoolId
 from giveway._kube.translate.dra.selectors import Selectors
 from giveway._kube.translate.not_schedulable import PendingReason
-from giveway._model.claims import DeviceOffer
+from giveway._model.claims import IDENTITY, DeviceOffer
 from giveway._protocol.quoting import quoted
-
-IDENTITY = ":id"
-"""This made-up attribute has another value on each device."""
 
 
 class RequestKind(msgspec.Struct):

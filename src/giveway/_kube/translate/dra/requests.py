@@ -15,9 +15,9 @@ from giveway._kube.objects.dra import (
     ResourceClaimSpec,
 )
 from giveway._kube.translate.dra.capacity import capacity_requested
-from giveway._kube.translate.dra.matching import BEING_EVALUATED, IDENTITY, Matching, RequestKind
+from giveway._kube.translate.dra.matching import BEING_EVALUATED, Matching, RequestKind
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
-from giveway._model.claims import MOST_VARIANTS, AttributeRule, Claims, DeviceChoice
+from giveway._model.claims import IDENTITY, MOST_VARIANTS, AttributeRule, Claims, DeviceChoice
 from giveway._protocol.quoting import one_line, quoted
 
 NamedSpec = tuple[str, ResourceClaimSpec]
