@@ -22,8 +22,8 @@ from giveway._protocol.dates import parse_moment
 from giveway._protocol.errors import UserError
 from giveway._protocol.save_report import SaveReport
 from giveway._protocol.units import parse_duration, parse_memory
-from giveway._sources.slurm.hostlist import expand_hostlist
-from giveway._sources.slurm.tres import parse_tres
+from giveway._slurm.hostlist import expand_hostlist
+from giveway._slurm.tres import parse_tres
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint._errors import CheckpointError
 from giveway.checkpoint._ranks import SINGLE_PROCESS

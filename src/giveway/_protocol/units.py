@@ -4,6 +4,11 @@ import re
 
 from giveway._protocol.quoting import quoted
 
+# Every reader of a list of nodes keeps to these limits.
+MAX_NODES = 100_000
+MAX_GPUS_PER_NODE = 1024
+MAX_NODE_NAME_LENGTH = 253
+
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MIB = {"m": 1, "g": 1024, "t": 1024**2}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"

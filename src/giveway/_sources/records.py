@@ -17,10 +17,6 @@ from giveway._model.resources import Node, Topology
 from giveway._protocol.errors import UserError
 from giveway._sources.files.skipped_rows import SkippedRows
 
-MAX_NODES = 100_000
-MAX_GPUS_PER_NODE = 1024
-MAX_NODE_NAME_LENGTH = 253
-
 # Reasons to skip a job, which reports print after "because".
 NO_GPU = "it asked for no GPU"
 NEVER_STARTED = "it never started, so its length is unknown"

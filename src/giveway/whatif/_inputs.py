@@ -13,12 +13,12 @@ from giveway._drivers.replay.step_function import StepFunction
 from giveway._policy.load import load_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
-from giveway._protocol.units import count_of
+from giveway._protocol.units import MAX_NODES, count_of
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import check_fleet_size, read_fleet
 from giveway._sources.history.formats import parse_history
-from giveway._sources.records import MAX_NODES, FleetSpec, History, RecordedRequest
+from giveway._sources.records import FleetSpec, History, RecordedRequest
 from giveway.whatif._schedulers import BUILT_IN, DEFAULT_POLICY, ONLY_POLICY
 
 # SQLAlchemy, aiohttp and asyncio are slow to load, so only the readers that need them import them.

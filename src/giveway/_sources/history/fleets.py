@@ -8,13 +8,14 @@ from giveway._model.constraints import Labels
 from giveway._model.resources import ALL_MODELS, LEVELS, UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
+from giveway._protocol.units import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES
+from giveway._slurm.hostlist import expand_hostlist
 from giveway._sources.files.documents import has_key
 from giveway._sources.files.table import Column, MissingColumnError, Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import CPUS, GPU_HEADINGS, MEMORY
 from giveway._sources.history.wrong_files import fail_if_known_kind
-from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES, FleetSpec
-from giveway._sources.slurm.hostlist import expand_hostlist
+from giveway._sources.records import FleetSpec
 from giveway._sources.slurm.jobs import is_sacct
 from giveway._sources.slurm.nodes import is_slurm_nodes, read_slurm_nodes
 

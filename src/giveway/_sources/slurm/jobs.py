@@ -12,6 +12,7 @@ from msgspec import Struct
 from giveway._model.doubts import GAIN_AND_SIZING, SIZING, Doubt, DoubtKind
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import LONGEST_DURATION, count_of
+from giveway._slurm.tres import Tres, parse_tres, tres_from_amounts
 from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.skipped_rows import SkippedRows
@@ -30,7 +31,6 @@ from giveway._sources.records import (
     RecordedRequest,
 )
 from giveway._sources.slurm.parsable import ParsableTable
-from giveway._sources.slurm.tres import Tres, parse_tres, tres_from_amounts
 
 SACCT_COMMAND = (
     "sacct -a -X -D -P -S now-30days -o JobID,User,Account,Partition,QOS,State,"

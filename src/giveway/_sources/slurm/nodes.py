@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from giveway._model.doubts import GAIN_AND_SIZING, Doubt, DoubtKind, Figure
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
+from giveway._protocol.units import MAX_GPUS_PER_NODE, MAX_NODES
+from giveway._slurm.hostlist import TOO_MANY_NODES, expand_hostlist
 from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.records import MAX_GPUS_PER_NODE, MAX_NODES, FleetSpec
+from giveway._sources.records import FleetSpec
 from giveway._sources.slurm.conf import SlurmConf
 from giveway._sources.slurm.documents import is_slurm_document
-from giveway._sources.slurm.hostlist import TOO_MANY_NODES, expand_hostlist
 from giveway._sources.slurm.node_states import NodeStates
 
 # sinfo lists a node again for each of its partitions.

@@ -5,9 +5,9 @@ import re
 
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import parse_duration
+from giveway._slurm.tres import gpus_by_model, parse_amounts
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.wrong_files import SACCTMGR_COMMAND
-from giveway._sources.slurm.tres import gpus_by_model, parse_amounts
 from giveway.whatif._quotas.draft import Draft, Settings, by_model, check_size
 
 _HOW_TO_EXPORT = f"Export them with: {SACCTMGR_COMMAND}"

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from giveway._protocol.quoting import quoted
-from giveway._sources.records import MAX_NODE_NAME_LENGTH, MAX_NODES
+from giveway._protocol.units import MAX_NODE_NAME_LENGTH, MAX_NODES
 
 TOO_MANY_NODES = f"there are more than {MAX_NODES:,} nodes."
 _RANGE = re.compile("([0-9]{1,18})(?:-([0-9]{1,18}))?")

@@ -1,0 +1,138 @@
+"""What Slurm's releases print is read alike, and a failure names its cause."""
+
+from pathlib import Path
+
+import pytest
+
+from giveway._protocol.errors import UserError
+from giveway._slurm import cells, commands, saved
+from giveway._slurm.cluster import Cluster
+from giveway._slurm.config import Config
+from giveway._slurm.gres import gpu_counts, gpu_indexes
+from giveway._slurm.placements import gpu_indexes_in
+
+SAMPLE = Path(__file__).parents[3] / "shared/samples/sacct/parsable2-gpu-2025.txt"
+
+
+@pytest.mark.parametrize(
+    ("gres", "counts", "indexes"),
+    [
+        ("gpu:a100:4(S:0-1),tmp:7T", {"a100": 4}, ()),
+        ("gpu:a100:3(IDX:0,2-3),gpu:1g.5gb:1(IDX:5)", {"a100": 3, "1g.5gb": 1}, (0, 2, 3, 5)),
+        ("gpu:(null):2(IDX:0-1),shard:(null):0(0/4)", {"": 2}, (0, 1)),
+        ("gpu:a100:0(IDX:N/A)", {}, ()),
+        ("gres:gpu", {"": 1}, ()),
+        ("gres:gpu:a100", {"a100": 1}, ()),
+        ("gres/gpu:2", {"": 2}, ()),
+        ("cpu=4,gres/gpu:3090=2", {"3090": 2}, ()),
+        ("gres/gpumem:10G,gres/shard:2", {}, ()),
+        ("N/A", {}, ()),
+    ],
+)
+def test_gpus_among_generic_resources(gres, counts, indexes):
+    assert (gpu_counts(gres), gpu_indexes(gres)) == (counts, indexes)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("768", (3, 0)), ("9", (0, 9)), ("3:0", (3, 0)), ("0:15", (0, 15)), ("", (0, 0))],
+)
+def test_exit_statuses_of_old_and_new_releases(cell, expected):
+    assert cells.exit_code_and_signal(cell) == expected
+
+
+def test_gpus_are_counted_from_the_request_if_they_are_not_accounted():
+    table = [
+        "JOBID|STATE|TRES_ALLOC|TRES_PER_JOB|TRES_PER_NODE|TRES_PER_TASK|TASKS|NAME",
+        "1|RUNNING|cpu=2,node=2|N/A|gres:gpu:a100:4|N/A|2|a|b",
+        "2_[1,5-9:2%2]|PENDING|cpu=3,node=1|N/A|N/A|cpu=1,gres/gpu=1|3|",
+        "3+1|COMPLETING|cpu=3,node=3|gres/gpu:5|N/A|N/A|3|",
+    ]
+
+    jobs = saved.read_jobs(table, "queue.txt")
+
+    assert [(job.tres.gpus, job.tres.models, job.tasks, job.is_running) for job in jobs] == [
+        (8, ("a100",), 1, True),
+        (3, (), 4, False),
+        (5, (), 1, True),
+    ]
+    assert jobs[0].name == "a|b"
+
+
+@pytest.mark.parametrize(
+    ("table", "problem"),
+    [
+        ([], "queue.txt: its first line has no column JOBID"),
+        (["JOBID|STATE|TRES_ALLOC", "1|RUNNING"], "line 2: it has 2 cells"),
+        (["JOBID|STATE|TRES_ALLOC|START_TIME", "1|RUNNING||noon"], "line 2: 'noon' is not a time"),
+    ],
+)
+def test_a_damaged_table_is_refused(table, problem):
+    with pytest.raises(UserError, match=f"{problem}.*Save it with: .*squeue"):
+        saved.read_jobs(table, "queue.txt")
+
+
+@pytest.mark.skipif(not SAMPLE.exists(), reason="needs ../shared/samples")
+def test_a_later_releases_accounts():
+    first, *others = saved.read_runs(SAMPLE.read_text().splitlines(), "sacct")
+
+    assert (first.id, first.end, first.tres.gpus, first.nodes) == ("1879824", None, 1, ["gpu-2"])
+    assert others[0].id == "1902893"
+
+
+def test_a_name_that_looks_like_a_job_misplaces_none():
+    def job(number, name, index):
+        node = f"     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu:1(IDX:{index})"
+        return f"\nJobId={number} JobName={name}\n{node}\n"
+
+    details = job(1, "a", 0) + job(2, job(1, "b", 5), 1) + job(3, "c", 2)
+
+    assert gpu_indexes_in(details) == {"3": {"n1": (2,)}}
+
+
+def cluster_with(folder, program, script, timeout=60):
+    (folder / program).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / program).chmod(0o755)
+    environment = {"PATH": str(folder), "SQUEUE_USERS": "ada"}
+    return Cluster(commands.Commands(environment, timeout))
+
+
+@pytest.mark.parametrize(
+    ("script", "kind", "phrase"),
+    [
+        (
+            "echo Unable to contact slurm controller >&2; exit 1",
+            "UnreachableError",
+            "scontrol ping",
+        ),
+        ("echo error: Problem talking to the database >&2", "UnreachableError", "slurmdbd"),
+        ("echo Access/permission denied; exit 1", "RefusedError", "permission denied"),
+        ("echo $SQUEUE_USERS; exit 4", "SlurmError", "exit status was 4"),
+        ("echo 12", "SlurmError", "cut short"),
+    ],
+)
+def test_a_failure_never_looks_like_an_empty_queue(tmp_path, script, kind, phrase):
+    with pytest.raises(getattr(commands, kind), match=phrase):
+        cluster_with(tmp_path, "squeue", script).jobs()
+
+
+def test_a_command_that_hangs_or_is_missing_is_named(tmp_path):
+    cluster = cluster_with(tmp_path, "squeue", "exec /bin/sleep 600", timeout=0.05)
+
+    with pytest.raises(commands.UnreachableError, match="did not answer squeue"):
+        cluster.jobs()
+    with pytest.raises(commands.MissingCommandError, match="sinfo is not on PATH"):
+        cluster.nodes()
+
+
+@pytest.mark.parametrize(
+    ("storage", "advice"),
+    [("(null)", "needs slurmdbd"), ("accounting_storage/slurmdbd", "Add gres/gpu")],
+)
+def test_a_cluster_that_records_no_gpus_is_told_how_to(storage, advice):
+    config = Config(
+        f"AccountingStorageTRES   = cpu,gres/gpumem\nAccountingStorageType   = {storage}\n"
+    )
+
+    with pytest.raises(commands.NoAccountingError, match=advice):
+        config.require_gpu_accounting()
