@@ -15,6 +15,7 @@
     admission       the teams, tiers and time limits that a user may ask for
     fitting         matches the policy's names of GPU models to a fleet's
     prices          what a GPU-hour costs
+    slurm           what its tiers and teams are on Slurm
 
 docs/policy.md documents the keys.
 """
