@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from giveway._backends.local import LocalBackend
-from giveway._backends.option_support import KUBERNETES, LOCAL, PLACES
+from giveway._backends.option_support import KUBERNETES, LOCAL, PLACES, SLURM
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.home import Home, find_home, settings_folder
 from giveway._protocol.run_files import write_json
@@ -41,8 +41,8 @@ def choose(
     namespace: str | None = None,
 ) -> Choice:
     """Return what is named here, with the default for what is not."""
-    if backend == LOCAL:
-        return Choice()
+    if backend in (LOCAL, SLURM):
+        return Choice(backend)
     if kubeconfig or context:
         return Choice(KUBERNETES, kubeconfig, context, namespace)  # It may be another cluster.
     backend = backend or backend_in_environment()
@@ -58,7 +58,8 @@ def backend_in_environment() -> str | None:
         if name not in PLACES:
             raise UserError(f"{VARIABLE} names no backend. {suggest(name, PLACES)}")
         return name
-    # A job of this machine, and its hooks, ask about their own. A cluster's ids have a slash.
+    # A job of this machine, and its hooks, ask about their own. A pod's id has a slash, and a job
+    # of Slurm has the variable.
     job_id = os.environ.get("GIVEWAY_JOB_ID")
     return LOCAL if job_id and "/" not in job_id else None
 
@@ -102,6 +103,10 @@ def open_backend(
     """With `open_store`, this machine's backend reports jobs even while no server is running."""
     if choice.backend == LOCAL:
         return LocalBackend(home or find_home(), remark, open_store)
+    if choice.backend == SLURM:
+        from giveway._backends.slurm import SlurmBackend
+
+        return SlurmBackend(remark)
     from pathlib import Path
 
     from giveway._backends.kubernetes import KubernetesBackend

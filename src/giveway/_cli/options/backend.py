@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 _CLUSTER_OPTIONS = ("kubernetes", "kubeconfig", "context")
 
 
-def add_cluster(parser: ArgumentParser, *, namespace: bool = True, local: bool = True) -> None:
+def add_cluster(
+    parser: ArgumentParser, *, namespace: bool = True, local: bool = True, slurm: bool = True
+) -> None:
     """Add the options that name a cluster. Without `local`, the command ignores the default."""
     add = parser.add_argument
     add("--kubernetes", action="store_true", help="use a Kubernetes cluster, not this machine")
@@ -34,6 +36,8 @@ def add_cluster(parser: ArgumentParser, *, namespace: bool = True, local: bool =
             type=read_by(parse_namespace),
             help="where Giveway runs (default: giveway-system)",
         )
+    if slurm:
+        add("--slurm", action="store_true", help="use the Slurm cluster that this machine is in")
     if local:
         add_local(parser)
 
@@ -89,8 +93,8 @@ def backend_of(arguments: Namespace, *, reads_stored_jobs: bool = False) -> Back
     """
     choice = choice_of(arguments)
     job_namespace = vars(arguments).get("job_namespace")
-    if job_namespace and choice.backend == LOCAL:
-        raise unsupported(LOCAL, "--job-namespace", "Add --kubernetes")
+    if job_namespace and choice.backend != KUBERNETES:
+        raise unsupported(choice.backend, "--job-namespace", "Add --kubernetes")
     open_store = _open_store if reads_stored_jobs else None
     return open_backend(choice, remark, open_store, job_namespace=job_namespace)
 

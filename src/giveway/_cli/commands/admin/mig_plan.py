@@ -62,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", help=f"plan for idle GPUs of this model, and ask no scheduler: {_KNOWN_MODELS}")
     add("--gpus", type=whole_number(1, 64), metavar="N", help="how many of --model (default: 1)")
     add_json(parser)
-    add_cluster(parser)
+    add_cluster(parser, slurm=False)
 
 
 def main(arguments: Namespace) -> int:

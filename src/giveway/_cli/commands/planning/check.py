@@ -72,7 +72,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fleet.add_argument(
         "--nodes", metavar="NODES", help="check it against a file of nodes, or 16x8, as in simulate"
     )
-    add_cluster(parser)
+    add_cluster(parser, slurm=False)
     parser.add_argument(
         "--effective",
         type=Path,

@@ -4,13 +4,14 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from giveway._backends.choice import VARIABLE, Choice, choose, save_default
-from giveway._backends.option_support import KUBERNETES, PLACES
+from giveway._backends.option_support import KUBERNETES, PLACES, SLURM
 from giveway._cli.options.backend import add_cluster, choice_of, cluster_of, named_backend
 from giveway._cli.printing.output import plain, warn
 
 EXAMPLES = [
     "giveway use --kubernetes",
     "giveway use --context production",
+    "giveway use --slurm",
     "giveway use --local",
     "giveway use",
 ]
@@ -37,6 +38,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _describe(choice: Choice) -> str:
+    if choice.backend == SLURM:
+        from giveway._slurm.cluster import Cluster
+
+        name = Cluster().config().cluster_name
+        return f"Commands use {PLACES[SLURM]}, in cluster {name}. For this machine, add --local."
     cluster = cluster_of(choice)
     if cluster is None:
         return f"Commands use {PLACES[choice.backend]}."
