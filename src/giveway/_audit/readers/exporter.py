@@ -72,8 +72,9 @@ def _jobs_of_pods(with_pod: list[DeviceSeries], attribution: Attribution) -> lis
     pods_per_device = Counter[MeasuredDevice]()
     by_pod: dict[str, dict[MeasuredDevice, DeviceSeries]] = {}
     for series in with_pod:
-        pods_per_device[series.device] += 1
         by_pod.setdefault(series.pod or "", {})[series.device] = series
+    for by_device in by_pod.values():
+        pods_per_device.update(by_device.keys())
 
     jobs = []
     for pod_id, by_device in by_pod.items():

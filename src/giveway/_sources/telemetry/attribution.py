@@ -134,6 +134,9 @@ class Attribution:
             if any(series.pod in node_of_pod for series in all_series):
                 self._unknown_hosts.update(hosts)
 
+    def devices_on(self, node: str) -> Collection[MeasuredDevice]:
+        return self._devices_by_node.get(node, ())
+
     def warnings(self) -> list[str]:
         if not self._unknown_hosts:
             return []
@@ -163,10 +166,10 @@ class Attribution:
             if until < since:
                 usage = None
             elif named and not held.shared:
-                usage = self._usage(named, span, held.devices, is_exclusive=True)
+                usage = self.usage_in_span(named, span, held.devices, is_exclusive=True)
             else:
                 devices = {*possible, *named}
-                usage = self._usage(devices, span, held.devices_on_node, is_exclusive=holds_all)
+                usage = self.usage_in_span(devices, span, held.devices_on_node, is_exclusive=holds_all)
             usages.append(usage)
         return usages
 
@@ -177,7 +180,7 @@ class Attribution:
         return [
             None
             if until < since
-            else self._usage(devices, span, gpus.devices, is_exclusive=gpus.is_exclusive)
+            else self.usage_in_span(devices, span, gpus.devices, is_exclusive=gpus.is_exclusive)
             for span, (_, until) in enumerate(self.spans)
         ]
 
@@ -203,11 +206,11 @@ class Attribution:
     def usage_of_devices(self, devices: Collection[MeasuredDevice]) -> list[SpanUsage | None]:
         """Return the usage of known devices in each span."""
         return [
-            self._usage(devices, span, len(devices), is_exclusive=True)
+            self.usage_in_span(devices, span, len(devices), is_exclusive=True)
             for span in range(len(self.spans))
         ]
 
-    def _usage(
+    def usage_in_span(
         self, devices: Iterable[MeasuredDevice], span: int, expected: int, *, is_exclusive: bool
     ) -> SpanUsage | None:
         """Sum up devices in one span. The result is complete if `expected` have measurements."""

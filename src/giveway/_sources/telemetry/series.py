@@ -24,7 +24,7 @@ _POD_LABELS = (
     ("namespace", "pod"),
 )
 LABELS = (
-    *("UUID", "uuid", "gpu", "GPU_I_ID", "GPU_I_PROFILE", "modelName"),
+    *("UUID", "uuid", "gpu", "GPU_I_ID", "GPU_I_PROFILE", "modelName", "hpc_job"),
     *_HOST_LABELS,
     *(name for pair in _POD_LABELS for name in pair),
 )
@@ -75,11 +75,15 @@ class SpanStats:
 
 @dataclass(slots=True, eq=False)
 class DeviceSeries:
-    """A DeviceSeries is all the metrics that name one device and one pod."""
+    """A DeviceSeries is all the metrics that name one device, and one pod or one job of Slurm's."""
 
     device: MeasuredDevice
     pod: str | None
     """As namespace/name. This may be the exporter's own pod, and not the GPU's user."""
+    hpc_job: str = ""
+    """The id of a Slurm job, if the site's prolog tells the exporter."""
+    index: str = ""
+    """Its card's number on its node."""
     hosts: set[str] = field(default_factory=set)
     """The host names in its labels. Each is its node's, or the exporter's pod's."""
     model: str = ""
@@ -127,7 +131,7 @@ class Telemetry:
     def __init__(self, spans: list[Span]) -> None:
         self.spans = spans
         self.warnings = []
-        self._series: dict[tuple[MeasuredDevice, str | None], DeviceSeries] = {}
+        self._series: dict[tuple[MeasuredDevice, str | None, str], DeviceSeries] = {}
 
     @property
     def is_snapshot(self) -> bool:
@@ -143,9 +147,11 @@ class Telemetry:
             card = f"{hosts[0]}/{labels['gpu']}"
         device = MeasuredDevice(card, labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", ""))
         pod = _pod_in(labels)
-        series = self._series.get((device, pod))
+        job = labels.get("hpc_job", "")
+        series = self._series.get((device, pod, job))
         if series is None:
-            series = self._series[device, pod] = DeviceSeries(device, pod)
+            series = DeviceSeries(device, pod, job, labels.get("gpu", ""))
+            self._series[device, pod, job] = series
         series.hosts.update(hosts)
         series.model = labels.get("modelName") or series.model
         return series
