@@ -3,6 +3,7 @@
 An audit has three steps:
 
 1. `gather` builds a `Fleet`, with one of the `readers`.
-2. `report` collects the `findings` in that fleet, and prices them.
+2. `report` collects the `findings` in that fleet, and prices them. `past_report` does so for
+   the past runs of a Slurm cluster.
 3. `wording` sums the report up, for the terminal and the page.
 """

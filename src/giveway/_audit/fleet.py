@@ -4,12 +4,16 @@ Throughout the audit, an amount called `gpus` is in thousandths of a GPU, and on
 counts whole GPUs and slices alike.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from giveway._engine import NodeFilter, Resources
 from giveway._model.doubts import Doubt
 from giveway._model.resources import Binding, Node, Task
+from giveway._slurm.jobs import Job
+from giveway._slurm.nodes import Node as SlurmNode
+from giveway._slurm.runs import Run
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Span
 
@@ -158,6 +162,44 @@ class ServerPrices(NamedTuple):
     currency: str
 
 
+class WaitingJob(NamedTuple):
+    """This is a job, or the pending part of an array, that waits in Slurm's queue."""
+
+    job: Job
+    team: str
+
+
+class PastRun(NamedTuple):
+    """This is the part of a run that lies in an audit's past period."""
+
+    run: Run
+    team: str
+    gpus: Counter[str]
+    seconds: float
+    usage: list[tuple[float, SpanUsage | None]]
+    """The length of each span of telemetry that lies wholly within it, and what was measured."""
+
+
+class Past(NamedTuple):
+    """This is a period that ends at the audit, with the runs that held GPUs in it."""
+
+    since: float
+    until: float
+    runs: list[PastRun]
+
+
+class SlurmFleet(NamedTuple):
+    """This takes the place of a fleet's `nodes` and `pending` for a Slurm cluster."""
+
+    nodes: list[SlurmNode]
+    of_unknown_use: frozenset[str]
+    """The names of the nodes of which it is not known what is free."""
+    running: list[Job]
+    waiting: list[WaitingJob]
+    past: Past | None
+    """None if the accounts could not be read."""
+
+
 @dataclass(kw_only=True)
 class Fleet:
     """A fleet is everything that an audit knows about some GPUs and the jobs that want them."""
@@ -178,6 +220,7 @@ class Fleet:
     doubts: list[Doubt] = field(default_factory=list)
     """What could not be seen, so that sums may be wrong."""
     prices: ServerPrices | None = None
+    slurm: SlurmFleet | None = None
 
 
 def is_snapshot(spans: list[Span]) -> bool:

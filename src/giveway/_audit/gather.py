@@ -12,6 +12,7 @@ from giveway._audit.readers.cluster import fleet_of_cluster
 from giveway._audit.readers.exporter import fleet_of_exporter
 from giveway._audit.readers.files import SAVE_COMMAND, SavedFiles
 from giveway._audit.readers.machine import ThisMachine, sample_gpus
+from giveway._audit.readers.slurm import fleet_of_slurm
 from giveway._kube.client.api import Api
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig, load_config
@@ -22,11 +23,14 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.http_proxy import proxy_for
 from giveway._service.reports import Report
+from giveway._slurm.cluster import Cluster
 from giveway._sources.files.http_body import read_body
+from giveway._sources.slurm.state import read_live
 from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
 from giveway._sources.telemetry.series import Telemetry
 from giveway._sources.telemetry.snapshots import MAX_SCRAPE_MIB, snapshot_of
 
+_DEFAULT_WINDOW = 7 * 86400
 _FINE_SPANS = 24
 _COARSE_SPANS = 96
 _MIN_SPAN_SECONDS = 120
@@ -41,17 +45,26 @@ class Sources(NamedTuple):
     scrapes: list[str]
     """The files or URLs of dcgm-exporter's output."""
     prometheus: PrometheusAccess | None
-    window: float
-    """How many seconds of history to read from Prometheus."""
+    window: float | None
+    """How many seconds of history to read, if that was stated."""
+    slurm: bool = False
+    """Whether Slurm is named. Unless some files are Slurm's, the live cluster is meant."""
 
 
 async def gather(sources: Sources, policy: Policy) -> Fleet:
     """Read the named cluster; else this machine, or an exporter's GPUs; else kubectl's cluster."""
     saved = await _read_files(sources)
+    is_slurm = sources.slurm or not saved.slurm.is_empty
+    if is_slurm and (saved.has_cluster or sources.cluster):
+        raise UserError("both Slurm and Kubernetes were given. Audit one at a time.")
     if saved.has_cluster and sources.cluster:
         raise UserError("both a saved cluster and a live one were given. Audit one at a time.")
     if saved.has_telemetry and sources.prometheus:
         raise UserError("both a scrape and --prometheus were given. Give only one of them.")
+    if is_slurm:
+        return await _gather_slurm(sources, saved, policy)
+    if sources.window and not sources.prometheus:
+        raise UserError("--window needs --prometheus, which has the history. Add that.")
     at = min(saved.saved_at, time.time()) if saved.has_cluster else time.time()
     telemetry = await _read_telemetry(sources, saved, at, policy)
 
@@ -61,8 +74,7 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
             return fleet
         config = _default_cluster()
 
-    file_names = [name.rpartition("/")[2] for name in sources.files if name != "-"]
-    title = ", ".join(file_names) or "a saved cluster"
+    title = _title_of_files(sources)
     if config:
         async with Api(Credentials(config)) as api:
             await saved.objects.list_from(api)
@@ -76,6 +88,23 @@ async def gather(sources: Sources, policy: Policy) -> Fleet:
             "A saved cluster with DRA needs its resourceslices too."
         )
     raise UserError(f"{title}: no node is listed. Save the cluster with: {SAVE_COMMAND}")
+
+
+async def _gather_slurm(sources: Sources, saved: SavedFiles, policy: Policy) -> Fleet:
+    state, window = saved.slurm, sources.window
+    title = _title_of_files(sources)
+    if state.is_empty:
+        window = window or _DEFAULT_WINDOW
+        has_telemetry = saved.has_telemetry or sources.prometheus is not None
+        state = read_live(Cluster(), window, with_indexes=has_telemetry)
+        title = f"the Slurm cluster {state.name}"
+    telemetry = await _read_telemetry(sources, saved, min(state.at, time.time()), policy)
+    return fleet_of_slurm(state, policy, telemetry, title=title, window=window)
+
+
+def _title_of_files(sources: Sources) -> str:
+    names = [name.rpartition("/")[2] for name in sources.files if name != "-"]
+    return ", ".join(names) or "a saved cluster"
 
 
 async def _read_files(sources: Sources) -> SavedFiles:
@@ -122,7 +151,7 @@ async def _read_telemetry(
     sources: Sources, saved: SavedFiles, at: float, policy: Policy
 ) -> Telemetry | None:
     if sources.prometheus:
-        ranges = _query_ranges(at, sources.window, policy.idle.after)
+        ranges = _query_ranges(at, sources.window or _DEFAULT_WINDOW, policy.idle.after)
         async with Prometheus(sources.prometheus) as prometheus:
             telemetry = await prometheus.read(*ranges, in_full=True)
     elif saved.has_telemetry:
@@ -180,5 +209,5 @@ def _default_cluster() -> ClusterConfig:
     except UserError:
         raise UserError(
             "this machine has no NVIDIA GPU, and kubectl has no cluster. Give --kubeconfig, "
-            f"or a file saved with: {SAVE_COMMAND}"
+            f"--slurm, or a file saved with: {SAVE_COMMAND}"
         ) from None

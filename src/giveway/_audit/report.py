@@ -1,22 +1,32 @@
 """This module audits a fleet, and returns the JSON from which the table and the page are made."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from giveway._audit.findings.doubts import doubt_about_gaps, doubt_about_use
-from giveway._audit.findings.finding import TITLES, Basis, Finding, FindingKind, UncountedGpus
+from giveway._audit.findings.finding import (
+    TITLES,
+    TITLES_ON_SLURM,
+    Basis,
+    Finding,
+    FindingKind,
+    UncountedGpus,
+)
 from giveway._audit.findings.pending import PendingJobAudit
 from giveway._audit.findings.running import find_in_running_jobs
+from giveway._audit.findings.slurm.free_gpus import WaitingJobAudit, drained_nodes
 from giveway._audit.findings.utilization import Utilization, utilization_of
-from giveway._audit.fleet import Fleet, RunningJob
+from giveway._audit.fleet import Fleet, RunningJob, SlurmFleet
+from giveway._audit.past_report import past_report
 from giveway._model.doubts import Figure, is_doubted
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import WHOLE
 from giveway._policy.prices import ASSUMED_PRICE, HOURS_IN_A_MONTH, Prices
 from giveway._policy.schema import IdleRules
+from giveway._protocol.units import count_of
 from giveway._service.reports import Report, in_gpus
 
 
@@ -43,9 +53,14 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
     utilizations = {job: utilization_of(job, fleet.spans, rules.below) for job in fleet.running}
     uncounted = UncountedGpus(fleet.running)
     findings = list(find_in_running_jobs(fleet, utilizations, rules, uncounted))
-    findings += PendingJobAudit(fleet, uncounted).findings()
+    notes = list(fleet.notes)
+    if fleet.slurm:
+        findings += _find_in_free_gpus(fleet.slurm, fleet.at, notes)
+    else:
+        findings += PendingJobAudit(fleet, uncounted).findings()
+    past = fleet.slurm.past if fleet.slurm else None
 
-    by_kind = {kind: [finding for finding in findings if finding.kind is kind] for kind in TITLES}
+    by_kind = {kind: [each for each in findings if each.kind is kind] for kind in FindingKind}
     wasted = [finding for finding in findings if finding.kind is not FindingKind.INVERTED]
     wasted_by_history = [finding for finding in wasted if finding.basis is Basis.HISTORY]
 
@@ -58,9 +73,10 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
     ]
     pricing = _Pricing(prices, is_in_doubt=is_doubted(doubts, Figure.COST))
     rows = [_row(finding, pricing) for finding in findings]
-    unpriced_models = sorted(model for model in fleet.gpus | held if pricing.is_assumed(model))
+    models = {*fleet.gpus, *held, *(model for run in (past.runs if past else ()) for model in run.gpus)}
+    unpriced_models = sorted(filter(pricing.is_assumed, models))
     # A program that looks for warnings in the notes alone is told of what was not seen, too.
-    notes = [*fleet.notes, *_notes_on_prices(fleet, prices), *(each.text for each in fleet.doubts)]
+    notes += [*_notes_on_prices(models, prices), *(each.text for each in fleet.doubts)]
     window = fleet.spans[-1][1] - fleet.spans[0][0] if fleet.spans else None
     return {
         "title": fleet.title,
@@ -75,22 +91,35 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
         "held": pricing.sum_of(held),
         "use_unknown": pricing.sum_of(+unmeasured),
         "mean_use": _mean_utilization(utilizations),
-        "waiting_jobs": len(fleet.pending),
+        "waiting_jobs": len(fleet.slurm.waiting if fleet.slurm else fleet.pending),
         "wasted": _total(wasted, pricing),
         "wasted_by_history": _total(wasted_by_history, pricing),
         "misdirected": _total(by_kind[FindingKind.INVERTED], pricing),
         "kinds": [
             {"kind": kind, "title": title, **_total(by_kind[kind], pricing)}
-            for kind, title in TITLES.items()
+            for kind, title in (TITLES_ON_SLURM if fleet.slurm else TITLES).items()
         ],
         "findings": sorted(rows, key=_costliest_first),
+        "past": past and past_report(past, rules, prices),
         "notes": notes,
     }
 
 
-def _notes_on_prices(fleet: Fleet, prices: Prices) -> Iterator[str]:
+def _find_in_free_gpus(fleet: SlurmFleet, at: float, notes: list[str]) -> list[Finding]:
+    waiting = WaitingJobAudit(fleet, at)
+    findings = [*drained_nodes(fleet, at), *waiting.findings()]
+    if job_ids := list(dict.fromkeys(waiting.unexplained)):
+        notes.append(
+            f"{count_of(len(job_ids), 'waiting job')}, such as {job_ids[0]}, would seem to fit on "
+            "free GPUs. Slurm may be keeping those for a job of higher priority, or the job may "
+            "have a constraint, so they are not counted."
+        )
+    return findings
+
+
+def _notes_on_prices(models: Collection[str], prices: Prices) -> Iterator[str]:
     for model in prices.stated:
-        if model != "default" and not models_named([model], fleet.gpus):
+        if model != "default" and not models_named([model], models):
             yield f"no GPU is of model '{model}', so its price is not used."
 
 

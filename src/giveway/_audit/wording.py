@@ -1,6 +1,7 @@
 """This module sums up an audit's report in words, for both the terminal and the page."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.prices import HOURS_IN_A_MONTH
@@ -28,6 +29,8 @@ def headline(report: Report) -> str:
     fleet_size = gpus(report["fleet"]["gpus"])
     if is_doubted(doubts, Figure.COST):
         return "How many GPUs there are, and so how many are wasted, cannot be told."
+    if not report["fleet"]["gpus"]:
+        return "What is wasted now cannot be told without the nodes and the queue."
     is_incomplete = is_doubted(doubts, Figure.WASTE)
     if not wasted["findings"]:
         if is_incomplete:
@@ -40,6 +43,36 @@ def headline(report: Report) -> str:
     return (
         f"{bound}{round(wasted['gpus'], 2):,g} of {fleet_size} are wasted: "
         f"{amount} a month if that lasts{assumption}."
+    )
+
+
+def subject(finding: Report) -> str:
+    """Name what a finding is about. A node has no team."""
+    return finding["subject"] + (f", team {finding['team']}" if finding["team"] else "")
+
+
+def hours(past_sum: Report) -> str:
+    """Show the GPU-hours of a sum over a past period."""
+    amount = past_sum["gpu_hours"]
+    if amount is None:
+        return ""
+    return f"{amount:,.0f}" if amount >= 100 else f"{round(amount, 2):g}"
+
+
+def past_cost(past_sum: Report, currency: str) -> str:
+    """Show the cost of a sum over a past period, with its bound if it is a whole kind's."""
+    if past_sum["cost"] is None:
+        return "not measured" if past_sum.get("bound") else "not priced"
+    amount = show_money(past_sum["cost"], currency) + "*" * past_sum["price_assumed"]
+    return f"{past_sum['bound']} {amount}" if past_sum.get("bound") and past_sum["cost"] else amount
+
+
+def past_headline(past: Report, currency: str) -> str:
+    since, until = (datetime.fromtimestamp(past[key], UTC) for key in ("since", "until"))
+    return (
+        f"From {since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC, "
+        f"{count_of(past['runs'], 'run')} held {hours(past['held'])} GPU-hours, which cost "
+        f"{past_cost(past['held'], currency)}."
     )
 
 
@@ -59,7 +92,7 @@ def caveats(report: Report) -> list[str]:
     """Return what a reader has to know before trusting the sums, besides the doubts."""
     shown = {doubt.text for doubt in doubts_in(report)}
     notes = [note[0].upper() + note[1:] for note in report["notes"] if note not in shown]
-    return [*_about_telemetry(report), *_about_sums(report), *notes]
+    return [*_about_telemetry(report), *_about_sums(report), *_about_the_past(report), *notes]
 
 
 def _about_telemetry(report: Report) -> Iterator[str]:
@@ -73,6 +106,29 @@ def _about_telemetry(report: Report) -> Iterator[str]:
         yield (
             "This is a snapshot, not an average: a job that is idle now may be busy in a minute. "
             "Give --prometheus for history."
+        )
+
+
+def _about_the_past(report: Report) -> Iterator[str]:
+    past = report.get("past")
+    if not past:
+        return
+    yield "Sums over the past period are not rates, and are no part of the monthly figures."
+    if past["measured"]["gpu_hours"]:
+        yield (
+            f"Telemetry tells whether jobs were idle for {hours(past['measured'])} of the "
+            f"{hours(past['held'])} GPU-hours held. No idle hour is also counted as lost."
+        )
+    found = {kind["bound"] for kind in past["kinds"] if kind["runs"]}
+    if "at most" in found:
+        yield (
+            "Lost work is all of each run that was cut short. A job that checkpoints loses less, "
+            "which sacct cannot know."
+        )
+    if None in found:
+        yield (
+            "Slurm frees a job's GPUs when it ends, so a long time limit costs nothing by itself. "
+            "It is priced only where it keeps a waiting job off free GPUs now."
         )
 
 

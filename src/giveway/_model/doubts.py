@@ -28,6 +28,8 @@ class Figure(StrEnum):
     """How much the GPUs that are held were used."""
     WASTE = "waste"
     """How many GPUs are wasted in all. Each finding stands, but there may be more."""
+    PAST = "past"
+    """What an audit finds in a past period. There may be more."""
 
 
 SIZING = [Figure.SPARE_GPUS, Figure.SAVING]

@@ -49,8 +49,7 @@ def usage_report(
 
     The period is widened to whole quarters of an hour. Prices default to the server's last.
     """
-    since = since // QUARTER * QUARTER
-    until = math.ceil(until / QUARTER) * QUARTER
+    since, until = in_whole_quarters(since, until)
     if prices is None:
         stored = reading.get_value(ledger, PRICES)
         prices = Prices(*stored) if stored else Prices.of_policy(Policy())
@@ -58,6 +57,26 @@ def usage_report(
     by_account = reading.totals_by_account(ledger, since, until, now)
     accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
     reservations = reading.totals_by_reservation(ledger, since, until)
+    until = max(since, min(until, now))
+    return report_of_accounts(accounts, by_account, reservations, since, until, by, prices)
+
+
+def in_whole_quarters(since: float, until: float) -> tuple[float, float]:
+    """Widen a period to whole quarters of an hour."""
+    return since // QUARTER * QUARTER, math.ceil(until / QUARTER) * QUARTER
+
+
+def report_of_accounts(
+    accounts: _Accounts,
+    by_account: _Accounts,
+    reservations: _Accounts,
+    since: float,
+    until: float,
+    by: Sequence[str],
+    prices: Prices,
+    doubts: Sequence[Doubt] = (),
+) -> Report:
+    """Return a report whose lines are made from `accounts`, and its total from `by_account`."""
     accounts = accounts | reservations
     by_account = by_account | reservations
     keys = keys_of_lines(by)
@@ -72,8 +91,8 @@ def usage_report(
     assumed = sorted(model for model in models if prices.of(model).assumed)
     return {
         "since": since,
-        "until": max(since, min(until, now)),
-        "doubts": msgspec.to_builtins(list(_doubts(lines))),
+        "until": until,
+        "doubts": msgspec.to_builtins([*doubts, *_doubts(lines)]),
         "currency": prices.currency,
         "assumed_price": ASSUMED_PRICE if assumed else None,
         "assumed_for": assumed,
@@ -176,13 +195,14 @@ def _report_line(accounts: _Accounts, prices: Prices) -> Report:
         return any(prices.of(model).assumed for model, _ in models_and_hours(kind))
 
     is_borrowing_known = all(totals.is_borrowing_known for totals in group)
+    is_redone_known = all(totals.is_redone_known for totals in group)
     waits = sum(totals.waits for totals in group)
     return {
         "held_hours": hours("held"),
         "measured_hours": hours("measured"),
         "used_hours": hours("used") if hours("measured") else None,
         "borrowed_hours": hours("borrowed") if is_borrowing_known else None,
-        "redone_hours": hours("redone"),
+        "redone_hours": hours("redone") if is_redone_known else None,
         "reclaimed_hours": hours("reclaimed"),
         "runs": sum(totals.runs for totals in group),
         "preemptions": sum(totals.preemptions for totals in group),

@@ -1,10 +1,13 @@
 """This module defines a finding, and keeps any GPU from being counted in two."""
 
 from collections import Counter
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
 from giveway._audit.fleet import Allocation, RunningJob
+
+_MAX_NAMES = 3
 
 
 class FindingKind(StrEnum):
@@ -18,6 +21,10 @@ class FindingKind(StrEnum):
     RESERVED = "reserved"
     IDLE_QUOTA = "idle-quota"
     INVERTED = "inverted"
+    DRAINED = "drained"
+    STRANDED = "stranded"
+    OTHER_PARTITION = "other-partition"
+    TIME_LIMIT = "time-limit"
 
 
 TITLES = {
@@ -30,6 +37,16 @@ TITLES = {
     FindingKind.IDLE_QUOTA: "Quota unused while another team waits",
     FindingKind.INVERTED: "Jobs waiting behind lower-priority jobs",
 }
+TITLES_ON_SLURM = {
+    FindingKind.IDLE: TITLES[FindingKind.IDLE],
+    FindingKind.UNUSED_CARDS: TITLES[FindingKind.UNUSED_CARDS],
+    FindingKind.SLICEABLE: TITLES[FindingKind.SLICEABLE],
+    FindingKind.DRAINED: "Nodes that are drained or down",
+    FindingKind.STRANDED: "Stranded for lack of CPUs or memory",
+    FindingKind.OTHER_PARTITION: "Free in another partition while jobs wait",
+    FindingKind.FRAGMENTED: TITLES[FindingKind.FRAGMENTED],
+    FindingKind.TIME_LIMIT: "Free while long time limits prevent backfill",
+}
 
 
 class Basis(StrEnum):
@@ -40,7 +57,7 @@ class Basis(StrEnum):
 
 
 class Finding(NamedTuple):
-    """A finding is one case of waste, and is about one job."""
+    """A finding is one case of waste, and is about one job or one drained node."""
 
     kind: FindingKind
     job_id: str
@@ -70,3 +87,12 @@ class UncountedGpus:
                 uncounted[index] -= amount
                 taken[allocation.model] += amount
         return taken
+
+
+def first_few(names: Iterable[str]) -> str:
+    """List the first few distinct names, as in `a, b, c and 4 more`."""
+    distinct = list(dict.fromkeys(names))
+    text = ", ".join(distinct[:_MAX_NAMES])
+    if len(distinct) > _MAX_NAMES:
+        text += f" and {len(distinct) - _MAX_NAMES} more"
+    return text

@@ -4,12 +4,12 @@ A free GPU that no job is waiting for is not counted.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from giveway._audit.findings.finding import Finding, FindingKind, UncountedGpus
+from giveway._audit.findings.finding import Finding, FindingKind, UncountedGpus, first_few
 from giveway._audit.fleet import Allocation, Fleet, FleetNode, PendingJob, RunningJob, binding_of
 from giveway._engine import Resources
 from giveway._kube.translate.devices import is_gpu
@@ -18,8 +18,6 @@ from giveway._model.constraints import selects
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import WHOLE, Task, show_gpus
 from giveway._protocol.units import count_of, show_duration
-
-_MAX_NAMES = 3
 
 _Placement = list[tuple[FleetNode, Task]]
 
@@ -109,7 +107,7 @@ class PendingJobAudit:
                     )
         evidence = (
             f"{self._describe_wait(job)}, blocked by {job.blocked_by}. "
-            f"GPUs are free, and {_first_few(descriptions)}."
+            f"GPUs are free, and {first_few(descriptions)}."
         )
         advice = (
             "Let teams borrow unused quota until its owner needs it, as Giveway's guarantees do."
@@ -131,7 +129,7 @@ class PendingJobAudit:
         free_gpus = sum(node.free_gpus for node in set(tainted))
         evidence = (
             f"{self._describe_wait(job)}. It could use the {show_gpus(free_gpus)} free on "
-            f"{_first_few(node.name for node in tainted)}, but for {_first_few(taints)}."
+            f"{first_few(node.name for node in tainted)}, but for {first_few(taints)}."
         )
         if set(taints) == {f"taint {CORDON.key}"}:
             advice = "Uncordon the nodes if their maintenance is over, or release them."
@@ -219,7 +217,7 @@ class PendingJobAudit:
             allocation = victim.allocation
             amount = victim.devices * allocation.gpus // allocation.devices
             gpus += self._uncounted.take(victim.job, amount, only=allocation)
-        names = _first_few(f"{victim.job.id} ({victim.job.tier})" for victim in victims)
+        names = first_few(f"{victim.job.id} ({victim.job.tier})" for victim in victims)
         evidence = f"{self._describe_wait(job)}. It is {job.tier}, but waits behind {names}."
         advice = "Put jobs in tiers, and preempt lower tiers after a checkpoint, as Giveway does."
         return Finding(FindingKind.INVERTED, job.id, job.team, gpus, evidence, advice)
@@ -318,12 +316,3 @@ def _gpus_in(placement: _Placement) -> Counter[str]:
         resource, count = _request_of(task)
         gpus[node.model] += count * node.device_sizes[resource]
     return gpus
-
-
-def _first_few(names: Iterable[str]) -> str:
-    """List the first few distinct names, as in `a, b, c and 4 more`."""
-    distinct = list(dict.fromkeys(names))
-    text = ", ".join(distinct[:_MAX_NAMES])
-    if len(distinct) > _MAX_NAMES:
-        text += f" and {len(distinct) - _MAX_NAMES} more"
-    return text

@@ -53,11 +53,26 @@ def find_in_running_jobs(
             waste = _not_running(job) or _half_placed(job, fleet.at)
         if waste is None and utilization is not None:
             waste = _in_telemetry(job, utilization, rules, snapshot=snapshot)
+        if waste and fleet.slurm:
+            waste = waste._replace(advice=_advice_on_slurm(job, waste))
         if waste:
             gpus = uncounted.take(job, waste.gpus)
             yield Finding(
                 waste.kind, job.id, job.team, gpus, waste.evidence, waste.advice, waste.basis
             )
+
+
+def _advice_on_slurm(job: RunningJob, waste: _Waste) -> str:
+    if waste.kind is FindingKind.UNUSED_CARDS:
+        return f"{waste.advice} The option is --gpus or --gres."
+    if waste.kind is FindingKind.SLICEABLE:
+        return f"{waste.advice} List such instances in gres.conf, and ask for one with --gres."
+    if job.not_running_reason:
+        return "Resume or requeue it. Suspending a job, as PreemptMode=SUSPEND does, frees no GPU."
+    return (
+        f"Ask its owner, or end it with 'scancel {job.id}'. 'giveway serve --slurm' can reclaim "
+        "such jobs, after warning their owners."
+    )
 
 
 def _not_running(job: RunningJob) -> _Waste | None:

@@ -7,7 +7,7 @@ from giveway._audit.fleet import RunningJob
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import MeasuredDevice, Span
 
-_MIN_COVERAGE = 0.8
+MIN_COVERAGE = 0.8
 """A span counts as measured throughout if its samples cover this much of it."""
 
 
@@ -107,7 +107,7 @@ def _idle_for(spans: list[_JobSpan], sample_rate: float, idle_below: float) -> f
         if not span.usage or not span.usage.is_complete or span.usage.peak >= idle_below:
             break
         covered = span.covered(sample_rate)
-        if covered < span.running_for * _MIN_COVERAGE:
+        if covered < span.running_for * MIN_COVERAGE:
             return seconds + covered
         seconds += span.running_for
     return seconds

@@ -1,4 +1,4 @@
-"""This module reads saved files, and tells Kubernetes objects from telemetry by their content."""
+"""This module reads saved files, and tells Kubernetes, Slurm and telemetry apart by content."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ from giveway._sources.files.documents import dig, is_json, items_of
 from giveway._sources.files.kubectl import heartbeats_in, times_in
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.files.whole_lists import WholeLists
+from giveway._sources.slurm.state import SlurmState
 from giveway._sources.telemetry import snapshots
 from giveway._sources.telemetry.snapshots import Sample
 
 SAVE_COMMAND = "kubectl get nodes,pods -A -o json"
 _HOW_TO_SAVE = f"Save it with: {SAVE_COMMAND}"
+_OR_SLURM = ". From Slurm, give the tables of sacct, squeue and sinfo with their headers."
 _HEARTBEAT_INTERVAL = 300
 """By default, a kubelet writes its node's status at least once in so many seconds."""
 
@@ -22,6 +24,7 @@ class SavedFiles:
     def __init__(self) -> None:
         self.objects = ClusterObjects()
         self.lists = WholeLists(_HOW_TO_SAVE)
+        self.slurm = SlurmState()
         self.samples: list[Sample] = []
         self.has_cluster = False
         """Whether any file has a Kubernetes object or list, even an empty list."""
@@ -56,6 +59,8 @@ class SavedFiles:
             self.samples += snapshots.samples_of_scrape(text.strip(), file.name)
             self.has_telemetry = True
             return
+        if self.slurm.read(file):
+            return
         for _, document in self.lists.read(file):
             if isinstance(document, dict) and "items" in document:
                 self.has_cluster = True
@@ -72,4 +77,4 @@ class SavedFiles:
             self.samples += snapshots.samples_of_answer(item["data"], file.name)
             self.has_telemetry = True
         else:
-            file.fail(f"it holds neither Kubernetes objects nor DCGM metrics. {_HOW_TO_SAVE}")
+            file.fail(f"it holds neither Kubernetes objects nor DCGM metrics. {_HOW_TO_SAVE}{_OR_SLURM}")

@@ -1,5 +1,7 @@
 """This module prints what `giveway audit` found: a table of totals, then the largest findings."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from giveway._audit import wording
@@ -20,12 +22,12 @@ def print_audit(report: Report) -> None:
         print()
         _print_totals(kinds, report["currency"])
     for kind in kinds:
-        print(f"\n{kind['title']}")
-        findings = [finding for finding in report["findings"] if finding["kind"] == kind["kind"]]
-        _print_findings(findings, report["currency"])
+        _print_findings(kind, report["findings"], partial(_rate, currency=report["currency"]))
     print()
+    if report["past"]:
+        _print_past(report["past"], report["currency"])
     footnote = wording.price_footnote(report)
-    if kinds and footnote:
+    if (kinds or report["past"]) and footnote:
         print_wrapped(footnote)
     for caveat in wording.caveats(report):
         print_wrapped(caveat)
@@ -44,13 +46,37 @@ def _print_totals(kinds: list[Report], currency: str) -> None:
     print_table(["FINDING", "COUNT>", "GPUS>", "A MONTH>"], rows)
 
 
-def _print_findings(findings: list[Report], currency: str) -> None:
+def _print_past(past: Report, currency: str) -> None:
+    print_wrapped(wording.past_headline(past, currency))
+    print()
+    rows = (
+        (kind["title"], kind["runs"], wording.hours(kind), wording.past_cost(kind, currency))
+        for kind in past["kinds"]
+    )
+    print_table(["IN THAT PERIOD", "RUNS>", "GPU-HOURS>", "COST>"], rows)
+    for kind in past["kinds"]:
+        if kind["runs"]:
+            _print_findings(kind, past["findings"], partial(_sum, currency=currency))
+    print()
+
+
+def _rate(finding: Report, currency: str) -> str:
+    waste = wording.gpus(finding["gpus"])
+    if finding["monthly_cost"] is not None:
+        waste += f", {wording.cost(finding, currency)} a month"
+    return f"{waste} ({finding['basis']})"
+
+
+def _sum(finding: Report, currency: str) -> str:
+    cost = wording.past_cost(finding, currency)
+    return cost if finding["cost"] is None else f"{wording.hours(finding)} GPU-hours, {cost}"
+
+
+def _print_findings(kind: Report, of_all: list[Report], amount: Callable[[Report], str]) -> None:
+    print(f"\n{kind['title']}")
+    findings = [finding for finding in of_all if finding["kind"] == kind["kind"]]
     for finding in findings[:_FINDINGS_SHOWN_PER_KIND]:
-        subject = f"{finding['subject']}, team {finding['team']}"
-        waste = wording.gpus(finding["gpus"])
-        if finding["monthly_cost"] is not None:
-            waste += f", {wording.cost(finding, currency)} a month"
-        print_wrapped(f"{subject}: {waste} ({finding['basis']})", indent="  ")
+        print_wrapped(f"{wording.subject(finding)}: {amount(finding)}", indent="  ")
         print_wrapped(f"{finding['evidence']} {finding['mend']}", indent="    ")
     unlisted = len(findings) - _FINDINGS_SHOWN_PER_KIND
     if unlisted > 0:

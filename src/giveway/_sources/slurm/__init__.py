@@ -1,1 +1,1 @@
-"""This package reads what Slurm prints: jobs from sacct, and nodes from sinfo or scontrol."""
+"""This package reads what was saved from sacct, squeue, sinfo and scontrol, and slurm.conf."""

@@ -12,6 +12,14 @@ _JSON_LIST = re.compile(rf'"{_LISTS}": *\[')
 _LINE_THAT_OPENS_JSON = re.compile(r'(?m)^\{\s*"')
 
 
+def first_list(file: TextFile) -> str | None:
+    """Return which of Slurm's lists a JSON or YAML file begins with: jobs, nodes or sinfo."""
+    if match := _JSON_LIST.search(file.head):
+        return match[1]
+    match = _YAML_LIST.search(file.head)
+    return match[2] if match else None
+
+
 def is_slurm_document(file: TextFile) -> bool:
     if is_json(file) or _YAML_LIST.search(file.head):
         return True

@@ -1,6 +1,6 @@
 """This module reads a history from sacct, as a table with or without `-P`, as JSON or as YAML.
 
-Each format is first read into _Allocations, and one builder makes the history from those.
+Each format is first read into Allocations, and one builder makes the history from those.
 """
 
 import re
@@ -33,13 +33,13 @@ from giveway._sources.records import (
 from giveway._sources.slurm.parsable import ParsableTable
 
 SACCT_COMMAND = (
-    "sacct -a -X -D -P -S now-30days -o JobID,User,Account,Partition,QOS,State,"
-    "Submit,Eligible,Start,End,ElapsedRaw,Timelimit,ReqTRES,AllocTRES"
+    "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-30days -o JobID,JobIDRaw,User,Account,Partition,"
+    "QOS,State,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,ReqTRES,AllocTRES,NodeList"
 )
 _HOW_TO_EXPORT = f"Export it with: {SACCT_COMMAND}"
 _HOW_TO_DATE = "Export it again with SLURM_TIME_FORMAT=standard."
-_IF_EMPTY = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
-_RUNAWAY_AFTER = 86400
+IF_NO_GPUS = "Slurm records GPUs only if AccountingStorageTRES in slurm.conf has gres/gpu."
+RUNAWAY_AFTER = 86400
 """A job that seems to run this long past its time limit is a record that Slurm never closed."""
 _RUNAWAYS = Doubt(
     DoubtKind.ENDS_UNKNOWN,
@@ -64,7 +64,7 @@ _INTERRUPTED_STATES = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 _SACCT_HEADER = re.compile(
     r"(?i)(alloc|req)tres|^(?!.*gpu)(?=.*jobid)(?=.*(exitcode|alloccpus|nodelist|state))"
 )
-_COLUMNS = {
+COLUMNS = {
     "JobID": Column("JobID JobIDRaw"),
     "AllocTRES": Column("AllocTRES"),
     "Elapsed": Column("ElapsedRaw Elapsed", SECONDS),
@@ -72,10 +72,10 @@ _COLUMNS = {
     **{name: Column(name) for name in ("User", "Account", "Partition", "QOS", "State", "Cluster")},
     **{name: Column(name) for name in ("ReqTRES", "Timelimit", "TimelimitRaw")},
 }
-_REQUIRED = [["Submit"], ["JobID"], ["Start"], ["Elapsed", "End"], ["AllocTRES", "ReqTRES"]]
+REQUIRED = [["Submit"], ["JobID"], ["Start"], ["Elapsed", "End"], ["AllocTRES", "ReqTRES"]]
 
 
-class _Allocation(Struct, gc=False):
+class Allocation(Struct, gc=False):
     """An allocation is one run of a job with GPUs. A requeued job has several."""
 
     id: str
@@ -93,7 +93,7 @@ class _Allocation(Struct, gc=False):
     request: RecordedRequest
 
 
-class _SacctTable(ParsableTable):
+class SacctTable(ParsableTable):
     """This is sacct's table. If a column is missing, the advice is to export it again."""
 
     advice_on_cut_cells = f"sacct was run without -P, so it cut this short. {_HOW_TO_EXPORT}"
@@ -109,10 +109,10 @@ def is_sacct(file: TextFile) -> bool:
 
 
 def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
-    table = _SacctTable(file, _COLUMNS, _REQUIRED, dates)
+    table = SacctTable(file, COLUMNS, REQUIRED, dates)
     history = History(file.name, "sacct")
     history.skipped = table.skipped
-    parser = _RowParser(table)
+    parser = RowParser(table)
     allocations = filter(None, map(parser.parse, table.rows()))
     _build(history, allocations, has_eligible="Eligible" in table.positions)
     if lines := parser.lines_with_bad_limits:
@@ -125,7 +125,7 @@ def read_sacct(file: TextFile, dates: DateOrder | None) -> History:
 
 def read_sacct_json(file: TextFile) -> History:
     history = History(file.name, "sacct --json")
-    allocations = (_parse_json_job(job, file, history.skipped) for job in _json_jobs(file))
+    allocations = (parse_json_job(job, file, history.skipped) for job in json_jobs(file))
     return _build(history, filter(None, allocations), has_eligible=True)
 
 
@@ -138,7 +138,7 @@ class _Grant(NamedTuple):
     reason_to_skip: str
 
 
-class _RowParser:
+class RowParser:
     """This turns the rows of one table into allocations."""
 
     def __init__(self, table: ParsableTable) -> None:
@@ -151,7 +151,7 @@ class _RowParser:
             _parse_owner, ("Cluster", "Account", "User", "QOS", "Partition")
         )
 
-    def parse(self, row: Row) -> _Allocation | None:
+    def parse(self, row: Row) -> Allocation | None:
         """Return a row's allocation, or count the row as skipped."""
         table = self._table
         job_id = row.text("JobID")
@@ -176,7 +176,7 @@ class _RowParser:
         if time_limit is None:
             self.lines_with_bad_limits.append(row.line)
         cluster, metadata = self._owner_of(row)
-        return _Allocation(
+        return Allocation(
             job_id,
             row.line,
             cluster,
@@ -270,7 +270,7 @@ def _metadata(account: str, user: str, qos: str, partition: str) -> JobMetadata:
     return JobMetadata(team, user or team, classes=tuple(filter(None, (qos, partition))))
 
 
-def _json_jobs(file: TextFile) -> Iterator[Any]:
+def json_jobs(file: TextFile) -> Iterator[Any]:
     for _, document in read_documents(file, _HOW_TO_EXPORT):
         jobs = [document] if dig(document, "job_id") else dig(document, "jobs")
         if not isinstance(jobs, list):
@@ -281,10 +281,10 @@ def _json_jobs(file: TextFile) -> Iterator[Any]:
         yield from jobs
 
 
-def _parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> _Allocation | None:
+def parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> Allocation | None:
     """Return a job's allocation, or count the job as skipped."""
     job_id = _json_job_id(job)
-    submit = _json_number(job, "time", "submission")
+    submit = json_number(job, "time", "submission")
     if not job_id or submit is None:
         file.fail(
             f"job {job_id or 'with no job_id'} has no time.submission, so this is not sacct's "
@@ -292,33 +292,33 @@ def _parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> _Allocati
         )
 
     tres = _json_tres(job, "allocated")
-    start = _json_number(job, "time", "start")
+    start = json_number(job, "time", "start")
     states = dig(job, "state", "current")
     state = str(states[0] if states and isinstance(states, list) else states)
     if not (tres.gpus and start) or state == "PENDING":
         reason = _reason_to_skip(tres if tres.gpus else _json_tres(job, "requested"))
-        skipped.add(reason, f"job {job_id}", _count_array_tasks(_json_text(job, "array", "task")))
+        skipped.add(reason, f"job {job_id}", _count_array_tasks(json_text(job, "array", "task")))
         return None
 
-    end = _json_number(job, "time", "end")
-    elapsed = _json_number(job, "time", "elapsed")
+    end = json_number(job, "time", "end")
+    elapsed = json_number(job, "time", "elapsed")
     if elapsed is None and end:
         elapsed = max(0, end - start)
-    limit_in_minutes = _json_number(job, "time", "limit")
+    limit_in_minutes = json_number(job, "time", "limit")
     metadata = _metadata(
-        account=_json_text(job, "account"),
-        user=_json_text(job, "user"),
-        qos=_json_text(job, "qos"),
-        partition=_json_text(job, "partition"),
+        account=json_text(job, "account"),
+        user=json_text(job, "user"),
+        qos=json_text(job, "qos"),
+        partition=json_text(job, "partition"),
     )
-    return _Allocation(
+    return Allocation(
         id=job_id,
         line=0,
-        cluster=_json_text(job, "cluster"),
+        cluster=json_text(job, "cluster"),
         metadata=metadata,
         state=state,
         submit=submit,
-        eligible=_json_number(job, "time", "eligible") or submit,
+        eligible=json_number(job, "time", "eligible") or submit,
         start=start,
         elapsed=elapsed,
         has_ended=bool(end),
@@ -329,22 +329,22 @@ def _parse_json_job(job: Any, file: TextFile, skipped: SkippedRows) -> _Allocati
 
 def _json_job_id(job: Any) -> str:
     """Return the id as the table has it: 7_2 in an array, and 7+2 in a heterogeneous job."""
-    array_id = _json_number(job, "array", "job_id")
-    task_id = _json_number(job, "array", "task_id")
+    array_id = json_number(job, "array", "job_id")
+    task_id = json_number(job, "array", "task_id")
     if array_id and task_id is not None:
         return f"{array_id}_{task_id}"
-    job_id = _json_text(job, "job_id")
-    leader_id = _json_number(job, "het", "job_id")
+    job_id = json_text(job, "job_id")
+    leader_id = json_number(job, "het", "job_id")
     if leader_id and job_id:
-        return f"{leader_id}+{_json_number(job, 'het', 'job_offset') or 0}"
+        return f"{leader_id}+{json_number(job, 'het', 'job_offset') or 0}"
     return job_id
 
 
-def _json_text(raw: Any, *keys: str) -> str:
+def json_text(raw: Any, *keys: str) -> str:
     return str(dig(raw, *keys) or "")
 
 
-def _json_number(raw: Any, *keys: str) -> float | None:
+def json_number(raw: Any, *keys: str) -> float | None:
     """Return a number, or None if it is not set. Slurm after 22.05 wraps each in an object."""
     value = dig(raw, *keys)
     if isinstance(value, dict):
@@ -356,14 +356,14 @@ def _json_tres(job: Any, key: str) -> Tres:
     amounts = {}
     for resource in list_at(job, "tres", key):
         parts = (dig(resource, "type"), dig(resource, "name"))
-        amounts["/".join(map(str, filter(None, parts)))] = _json_number(resource, "count") or 0
+        amounts["/".join(map(str, filter(None, parts)))] = json_number(resource, "count") or 0
     return tres_from_amounts(amounts)
 
 
-def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible: bool) -> History:
+def _build(history: History, allocations: Iterable[Allocation], *, has_eligible: bool) -> History:
     """Add a record for each allocation, and say what had to be assumed."""
     clusters: dict[str, int] = {}
-    unfinished: list[tuple[HistoryRecord, _Allocation]] = []
+    unfinished: list[tuple[HistoryRecord, Allocation]] = []
     latest = 0.0
     held = 0
     interrupted = 0
@@ -413,7 +413,7 @@ def _build(history: History, allocations: Iterable[_Allocation], *, has_eligible
     if len(clusters) > 1:
         history.notes.append("the jobs come from several clusters, and are replayed on one.")
         history.doubts.append(_SEVERAL_CLUSTERS)
-    return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
+    return history.finish(is_dated=True, advice_if_empty=IF_NO_GPUS)
 
 
 def _assumptions(
@@ -440,7 +440,7 @@ def _assumptions(
 
 
 def _end_unfinished(
-    history: History, unfinished: list[tuple[HistoryRecord, _Allocation]], latest: float
+    history: History, unfinished: list[tuple[HistoryRecord, Allocation]], latest: float
 ) -> None:
     """End the jobs that were still running at `latest`, the last time in the export.
 
@@ -453,7 +453,7 @@ def _end_unfinished(
         if history.get(record.id) is not record:
             continue  # An overlapping export has a longer record of the same run.
         record.duration = latest - run.start if run.elapsed is None else run.elapsed
-        if run.time_limit and record.duration > run.time_limit + _RUNAWAY_AFTER:
+        if run.time_limit and record.duration > run.time_limit + RUNAWAY_AFTER:
             runaways.append(record.id)
             gpu_hours_cut += (record.duration - run.time_limit) * record.request.gpus / 3600
             record.duration = run.time_limit

@@ -1,4 +1,4 @@
-"""This module decides what the states of Slurm's nodes mean for a replay."""
+"""This module decides what the states of Slurm's nodes mean, in all the ways that it writes them."""
 
 import re
 from collections.abc import Collection
@@ -15,6 +15,25 @@ _DOWN = re.compile("(?i)(?<!_)down|drain|drng|fail")
 """POWERED_DOWN is not among these, since such a node starts when a job needs it."""
 _MANY_DOWN = 0.05
 """The nodes that are down matter if they have this fraction of the GPUs."""
+_LONG_NAMES = {
+    **dict.fromkeys(["drained", "draining", "drng"], "drain"),
+    **dict.fromkeys(["failing", "failg"], "fail"),
+    **dict.fromkeys(["inval", "invalid"], "invalid_reg"),
+    "futr": "future",
+    "maintenance": "maint",
+    "resv": "reserved",
+    "comp": "completing",
+    "*": "not_responding",
+    "~": "powered_down",
+    "$": "maint",
+}
+
+
+def states_in(state: str) -> frozenset[str]:
+    """Return the states in `drng*` or `MIXED+DRAIN`, as sinfo's StateComplete names them."""
+    words = re.findall("[a-z_]+|[*~$]", state.lower())
+    # In a slurm.conf, UNKNOWN only means that the node is to say what state it is in.
+    return frozenset(_LONG_NAMES.get(word, word) for word in words) - {"none", "unknown"}
 
 
 class NodeStates:

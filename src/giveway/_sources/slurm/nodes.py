@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,14 +11,22 @@ from typing import NamedTuple
 from giveway._model.doubts import GAIN_AND_SIZING, Doubt, DoubtKind, Figure
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import MAX_GPUS_PER_NODE, MAX_NODES
+from giveway._slurm import cells as slurm_cells
+from giveway._slurm import nodes as live
+from giveway._slurm.gres import gpu_counts, gpu_indexes
 from giveway._slurm.hostlist import TOO_MANY_NODES, expand_hostlist
+from giveway._slurm.tres import gpus_by_model, parse_amounts
 from giveway._sources.files.documents import dig, list_at, read_documents
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import FleetSpec
 from giveway._sources.slurm.conf import SlurmConf
 from giveway._sources.slurm.documents import is_slurm_document
-from giveway._sources.slurm.node_states import NodeStates
+from giveway._sources.slurm.node_states import NodeStates, states_in
 
+SINFO_COMMAND = (
+    "sinfo -a -N -O 'NodeList:0|,PartitionName:0|,StateComplete:0|,CPUsState:0|,Memory:0|,"
+    "AllocMem:0|,Gres:0|,GresUsed:0|,Reason:0'"
+)
 # sinfo lists a node again for each of its partitions.
 _MAX_MENTIONS = 10 * MAX_NODES
 _HOW_TO_EXPORT = "Export them with: scontrol show nodes"
@@ -28,10 +37,29 @@ _NOT_INCLUDED = Doubt(
     "remove its line if it has no nodes.",
 )
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
+_USE_KEYS = ("gres_used", "alloc_cpus", "alloc_memory")
+_USE_PATHS = (("gres", "used"), ("cpus", "allocated"), ("memory", "allocated"))
 _CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
 # scontrol prints keys that no slurm.conf has, and goes on in a new line without a backslash.
 _SCONTROL = re.compile(r"(?m)^[^#\n]*(\b(CPUTot|CPUAlloc|CfgTRES)=|[^\\\s#]\r?\n[ \t]*Gres=)")
 _GPU_GRES = re.compile(r"(?i)gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
+
+
+class _Use(NamedTuple):
+    """This is what jobs hold of a node, in Slurm's own text. What is not listed is None."""
+
+    gres: str | None = None
+    cpus: str | None = None
+    memory: str | None = None
+
+
+class ListedNodes(NamedTuple):
+    """These are nodes as they were at one moment."""
+
+    nodes: list[live.Node]
+    of_unknown_use: frozenset[str] = frozenset()
+    """The names of those for which the list does not say what jobs hold."""
+    notes: tuple[str, ...] = ()
 
 
 class _NodeGroup(NamedTuple):
@@ -47,6 +75,9 @@ class _NodeGroup(NamedTuple):
     """The file that the line is in, if that is one that a slurm.conf includes."""
     is_only_state: bool = False
     """Whether it only gives a state to nodes that are listed elsewhere, as DownNodes does."""
+    partitions: str = ""
+    reason: str = ""
+    use: _Use = _Use()
 
 
 def is_slurm_nodes(file: TextFile) -> bool:
@@ -58,8 +89,72 @@ def read_slurm_nodes(file: TextFile) -> FleetSpec:
     """Return the nodes that have GPUs."""
     nodes: dict[str, Node] = {}
     states = NodeStates()
-    mentions = 0
     conf = SlurmConf()
+    for group, names, each in _groups_with_gpus(file, conf):
+        if each.devices:
+            nodes |= {name: Node(name, each.devices, each.cpu, each.memory) for name in names}
+        states.add(names, group.state)
+    fleet = states.fleet_of(nodes.values())
+    if not fleet.nodes:
+        problem = "no node has a GPU among its generic resources."
+        if nodes:
+            problem = "every node with a GPU is in the state FUTURE."
+        file.fail(" ".join([problem, *conf.notes[:1], _HOW_TO_EXPORT]))
+    if conf.notes:
+        return FleetSpec(fleet.nodes, {}, conf.notes + fleet.notes, (_NOT_INCLUDED, *fleet.doubts))
+    return fleet
+
+
+def read_listed_nodes(file: TextFile) -> ListedNodes:
+    """Return the nodes that have GPUs, with their states, their partitions and their use."""
+    mentions: list[live.Node] = []
+    of_unknown_use: set[str] = set()
+    later_states: dict[str, frozenset[str]] = {}
+    conf = SlurmConf()
+    for group, names, each in _groups_with_gpus(file, conf):
+        if group.is_only_state:
+            later_states |= dict.fromkeys(names, states_in(group.state))
+            continue
+        try:
+            node = _with_use(group, each)
+        except ValueError as error:
+            file.fail(f"{error} {_HOW_TO_EXPORT}", group.line)
+        mentions += (node._replace(name=name) for name in names)
+        # For several nodes in one row, sinfo adds up some of what they hold and not the rest.
+        if None in group.use or (len(names) > 1 and node.cpus_used):
+            of_unknown_use.update(names)
+    nodes = [
+        node._replace(states=later_states.get(node.name, node.states))
+        for node in live.merged(mentions)
+    ]
+    return ListedNodes(nodes, frozenset(of_unknown_use), tuple(conf.notes))
+
+
+def _with_use(group: _NodeGroup, each: Node) -> live.Node:
+    gres, cpus, memory = (text or "" for text in group.use)
+    return live.Node(
+        name="",
+        partitions=tuple(filter(None, group.partitions.replace("*", "").split(","))),
+        states=states_in(group.state),
+        cpus=each.cpu // WHOLE,
+        cpus_used=slurm_cells.number(cpus),
+        memory=each.memory,
+        memory_used=slurm_cells.number(memory),
+        gpus=Counter(device.model for device in each.devices),
+        gpus_used=gpu_counts(gres),
+        used_indexes=gpu_indexes(gres),
+        features=(),
+        reason=slurm_cells.word(group.reason),
+        reason_time=None,
+    )
+
+
+def _groups_with_gpus(
+    file: TextFile, conf: SlurmConf
+) -> Iterator[tuple[_NodeGroup, list[str], Node]]:
+    """Yield each group with its names, and with a nameless node that has what each of them has."""
+    with_gpus: set[str] = set()
+    mentions = 0
     for group in _read_groups(file, conf):
         try:
             devices = _parse_gres(group.gres)
@@ -71,23 +166,14 @@ def read_slurm_nodes(file: TextFile) -> FleetSpec:
         except ValueError as error:
             (group.file or file).fail(f"{error} {_HOW_TO_EXPORT}", group.line)
         if devices:
-            nodes |= {name: Node(name, devices, cpu, memory) for name in names}
-        states.add(names, group.state)
+            with_gpus.update(names)
         mentions += len(names)
-        if len(nodes) > MAX_NODES:
+        if len(with_gpus) > MAX_NODES:
             file.fail(f"{TOO_MANY_NODES} {_HOW_TO_EXPORT}", group.line)
         if mentions > _MAX_MENTIONS:
             problem = f"nodes are listed more than {_MAX_MENTIONS:,} times."
             file.fail(f"{problem} {_HOW_TO_EXPORT}", group.line)
-    fleet = states.fleet_of(nodes.values())
-    if not fleet.nodes:
-        problem = "no node has a GPU among its generic resources."
-        if nodes:
-            problem = "every node with a GPU is in the state FUTURE."
-        file.fail(" ".join([problem, *conf.notes[:1], _HOW_TO_EXPORT]))
-    if conf.notes:
-        return FleetSpec(fleet.nodes, {}, conf.notes + fleet.notes, (_NOT_INCLUDED, *fleet.doubts))
-    return fleet
+        yield group, names, Node("", devices, cpu, memory)
 
 
 @lru_cache(maxsize=256)
@@ -179,13 +265,32 @@ def _read_scontrol(file: TextFile) -> Iterator[_NodeGroup]:
                     memory=fields.get("RealMemory", ""),
                     state=fields.get("State", ""),
                     line=first_line,
+                    partitions=fields.get("Partitions", ""),
+                    reason=fields.get("Reason", ""),
+                    use=_Use(_gres_used(fields), fields.get("CPUAlloc"), fields.get("AllocMem")),
                 )
             fields = {}
             first_line = number
         if first_line and not line.lstrip().startswith("#"):
-            for word in line.split():
-                key, _, value = word.partition("=")
+            settings, has_reason, reason = line.partition(" Reason=")
+            for setting in settings.split():
+                key, _, value = setting.partition("=")
                 fields.setdefault(key, value)
+            if has_reason:
+                fields.setdefault("Reason", reason.strip())
+
+
+def _gres_used(fields: dict[str, str]) -> str | None:
+    """scontrol shows this only with --details. AllocTRES tells too, if GPUs are accounted for."""
+    if "GresUsed" in fields or "gres/gpu" not in fields.get("CfgTRES", ""):
+        return fields.get("GresUsed")
+    try:
+        by_model = gpus_by_model(parse_amounts(fields["AllocTRES"]))
+    except (KeyError, ValueError):
+        return None
+    untyped = by_model.pop("", 0) - sum(by_model.values())
+    used = [f"gpu:{model}:{count:.0f}" for model, count in by_model.items()]
+    return ",".join([*used, f"gpu:{max(0, untyped):.0f}"])
 
 
 def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
@@ -202,17 +307,24 @@ def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
     for number, line in lines:
         if not line.strip() or line == header:
             continue
-        cells = [cell.strip() for cell in line.split(separator)]
+        # A reason is free text, and so may hold the separator.
+        most_splits = len(columns) - 1 if columns[-1] == "REASON" else -1
+        cells = [cell.strip() for cell in line.split(separator, most_splits)]
         if len(cells) != len(columns):
             file.fail(f"its cells are cut short or run together. {_HOW_TO_EXPORT}", number)
         row = dict(zip(columns, cells, strict=True))
+        cpu_counts = row.get("CPUS(A/I/O/T)", "").split("/")
+        is_one_node = not re.search("[[,]", row[name_column])
         yield _NodeGroup(
             hostlist=row[name_column],
             gres=row["GRES"],
-            cpus=row.get("CPUS", ""),
+            cpus=row.get("CPUS", cpu_counts[-1] if is_one_node else ""),
             memory=row.get("MEMORY", ""),
-            state=row.get("STATE", ""),
+            state=row.get("STATECOMPLETE") or row.get("STATE", ""),
             line=number,
+            partitions=row.get("PARTITION", ""),
+            reason=row.get("REASON", ""),
+            use=_Use(row.get("GRES_USED"), cpu_counts[0] or None, row.get("ALLOCMEM")),
         )
 
 
@@ -225,6 +337,9 @@ def _read_json(file: TextFile) -> Iterator[_NodeGroup]:
                 cpus=str(dig(node, "cpus")),
                 memory=str(dig(node, "real_memory")),
                 state=f"{dig(node, 'state')} {dig(node, 'state_flags')}",
+                partitions=",".join(map(str, list_at(node, "partitions"))),
+                reason=str(dig(node, "reason") or ""),
+                use=_json_use(*(dig(node, key) for key in _USE_KEYS)),
             )
         for group in list_at(document, "sinfo"):
             yield _NodeGroup(
@@ -233,4 +348,11 @@ def _read_json(file: TextFile) -> Iterator[_NodeGroup]:
                 cpus=str(dig(group, "cpus", "maximum")),
                 memory=str(dig(group, "memory", "maximum")),
                 state=str(dig(group, "node", "state")),
+                partitions=str(dig(group, "partition", "name") or ""),
+                reason=str(dig(group, "reason", "description") or ""),
+                use=_json_use(*(dig(group, *path) for path in _USE_PATHS)),
             )
+
+
+def _json_use(*values: object) -> _Use:
+    return _Use(*(None if value is None else str(value) for value in values))

@@ -87,6 +87,7 @@ class Totals:
     deadlines_met: int = 0
     deadlines_missed: int = 0
     is_borrowing_known: bool = True
+    is_redone_known: bool = True
 
 
 def totals_by_account(
