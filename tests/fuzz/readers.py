@@ -11,6 +11,7 @@ from giveway import whatif
 from giveway._audit.readers.cluster import fleet_of_cluster
 from giveway._audit.readers.exporter import fleet_of_exporter
 from giveway._audit.readers.files import SavedFiles
+from giveway._audit.readers.slurm import fleet_of_slurm
 from giveway._audit.report import audit
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
 from giveway._drivers.kubernetes.status.report import status_of
@@ -26,9 +27,11 @@ from giveway._policy.load import load_policy
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
 from giveway._service.policy_file import PolicyFile
+from giveway._slurm.nodes import node_from
 from giveway._sources.files.kubectl import kind_of
 from giveway._sources.history.fleets import read_fleet
 from giveway._sources.history.kube_state import read_kube_state
+from giveway._sources.slurm.nodes import ListedNodes
 from giveway._sources.telemetry import prometheus
 from giveway._sources.telemetry.snapshots import snapshot_of
 from tests.fuzz.samples import NOW
@@ -66,12 +69,20 @@ def quotas(name):
     return printable(whatif.policy_from(name))
 
 
+SLURM_NODE = node_from(
+    ["gpu04", "gpu", "mixed", "30/2/0/32", "256000", "0", "gpu:a100:4", "gpu:a100:1", "", "", ""]
+)
+
+
 def audited(name):
     saved = SavedFiles()
     usual = Policy()
     saved.read(name)
     telemetry = snapshot_of(saved.samples, NOW) if saved.has_telemetry else None
-    if telemetry and not saved.has_cluster:
+    if not saved.slurm.is_empty:
+        saved.slurm.nodes = saved.slurm.nodes or ListedNodes([SLURM_NODE])
+        found = fleet_of_slurm(saved.slurm, usual, telemetry, title=name, window=None)
+    elif telemetry and not saved.has_cluster:
         found = fleet_of_exporter(telemetry, NOW, 5)
     else:
         found = fleet_of_cluster(saved.objects, usual, telemetry, title=name, at=NOW)

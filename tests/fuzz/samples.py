@@ -1,6 +1,7 @@
 """Small valid inputs of every kind, each with as many features as fit."""
 
 import json
+from pathlib import Path
 
 from tests.audit.dumps import H100, quota
 from tests.drivers.kubernetes.harness import devices, manifests
@@ -88,6 +89,10 @@ SLURM_NODES_JSON = {
     "nodes": [{"name": "g1", "gres": "gpu:4", "cpus": 32, "real_memory": 640, "state": ["IDLE"]}],
     "sinfo": [{"nodes": {"nodes": ["g2"]}, "gres": {"total": "gpu:2"}, "cpus": {"maximum": 8}}],
 }
+SLURM_TABLES = [
+    path.read_text()
+    for path in sorted((Path(__file__).parents[2] / "examples/audit-slurm").glob("*.txt"))
+]
 SACCTMGR = slurm("assoc.txt") + "Name|Priority|MaxWall\nnormal|10|\nhigh|100|2-00:00:00\nlow|0|\n"
 QUEUES = [
     listed(*kueue(), thing("kueue.x-k8s.io/v1", "ResourceFlavor", "big", nodeLabels=H100)),

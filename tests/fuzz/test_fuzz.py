@@ -69,6 +69,7 @@ FILES = {
     "queues": (readers.quotas, documents_like(*samples.QUEUES)),
     "history for quotas": (readers.quotas, texts_like(*samples.CSV_JOBS)),
     "saved cluster": (readers.audited, documents_like(*samples.CLUSTERS)),
+    "Slurm's tables": (readers.audited, texts_like(*samples.SLURM_TABLES)),
     "scrape": (readers.audited, texts_like(samples.SCRAPE)),
     "saved answer": (readers.audited, documents_like(samples.INSTANT_ANSWER)),
 }

@@ -2,7 +2,10 @@
 
 import pytest
 
-from giveway._slurm import saved
+from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.nodes import SINFO_COMMAND
+from giveway._sources.slurm.queue import SQUEUE_COMMAND
+from tests.audit.test_slurm import found_in, json_of
 from tests.slurm.cluster import SlurmCluster
 from tests.support import eventually
 
@@ -46,16 +49,27 @@ def test_jobs_and_nodes_are_read_whatever_users_call_them(slurm):
     ] * 2
     assert [(p.name, p.nodes) for p in cluster.partitions()] == [("gpu", ["n1", "n2"])]
     cluster.config().require_gpu_accounting()
-
-    def lines_of(command):
-        return slurm.run("sh", "-c", command).splitlines()
-
-    assert saved.read_nodes(lines_of(saved.SINFO_COMMAND), "sinfo") == nodes
-    saved_jobs = saved.read_jobs(lines_of(saved.SQUEUE_COMMAND), "squeue")
-    assert [(job.start, job.tres) for job in saved_jobs if job.id == wide] == [
-        (jobs[wide].start, jobs[wide].tres)
-    ]
-    assert run._replace(name="", comment="", work_dir="", exit_code=0) in saved.read_runs(
-        lines_of(saved.SACCT_COMMAND), "sacct"
-    )
     slurm.cancel_all()
+
+
+def test_an_audit_is_the_same_live_and_from_saved_files(slurm, tmp_path):
+    hog = slurm.submit("--gpus=1", "-c8", "-w", "n1", "-J", AWKWARD)
+    slurm.wait_for(hog, "RUNNING")
+    slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=fan | noise")
+    waiting = slurm.submit("--gpus=1", "-c1")
+    eventually(lambda: slurm.job(waiting).reason)
+    eventually(lambda: [run for run in slurm.cluster.runs(0, ids=[hog]) if run.start])
+    commands = {"sacct": SACCT_COMMAND, "squeue": SQUEUE_COMMAND, "sinfo": SINFO_COMMAND}
+    for name, command in commands.items():
+        (tmp_path / name).write_text(slurm.run("sh", "-c", command))
+
+    live = json_of("audit", "--slurm", env=slurm.environment)
+    saved = json_of("audit", *(tmp_path / name for name in commands))
+    report = json_of("report", "--slurm", "--since=1h", "--by=job", env=slurm.environment)
+
+    assert found_in(live) == found_in(saved) == {waiting: ("stranded", 1), "n2": ("drained", 2)}
+    assert "fan | noise" in saved["findings"][0]["evidence"]
+    assert live["past"]["runs"] == saved["past"]["runs"] > 0
+    assert [line["name"] for line in report["lines"] if line["job"] == hog] == [AWKWARD]
+    slurm.cancel_all()
+    slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME")

@@ -5,12 +5,16 @@ from pathlib import Path
 import pytest
 
 from giveway._protocol.errors import UserError
-from giveway._slurm import cells, commands, saved
+from giveway._slurm import cells, commands
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.config import Config
 from giveway._slurm.gres import gpu_counts, gpu_indexes
 from giveway._slurm.placements import gpu_indexes_in
+from giveway._sources.files.text_file import TextFile
+from giveway._sources.slurm.queue import read_queue
+from giveway._sources.slurm.runs import read_runs
 
+QUEUE_HEADER = "JOBID|STATE|TRES_ALLOC|NODELIST|PARTITION|REASON|START_TIME"
 SAMPLE = Path(__file__).parents[3] / "shared/samples/sacct/parsable2-gpu-2025.txt"
 
 
@@ -41,40 +45,45 @@ def test_exit_statuses_of_old_and_new_releases(cell, expected):
     assert cells.exit_code_and_signal(cell) == expected
 
 
+def jobs_in(rows):
+    return read_queue(TextFile("queue.txt", "".join(f"{row}\n" for row in rows).encode())).jobs
+
+
 def test_gpus_are_counted_from_the_request_if_they_are_not_accounted():
     table = [
-        "JOBID|STATE|TRES_ALLOC|TRES_PER_JOB|TRES_PER_NODE|TRES_PER_TASK|TASKS|NAME",
-        "1|RUNNING|cpu=2,node=2|N/A|gres:gpu:a100:4|N/A|2|a|b",
-        "2_[1,5-9:2%2]|PENDING|cpu=3,node=1|N/A|N/A|cpu=1,gres/gpu=1|3|",
-        "3+1|COMPLETING|cpu=3,node=3|gres/gpu:5|N/A|N/A|3|",
+        "JOBID|STATE|TRES_ALLOC|TRES_PER_JOB|TRES_PER_NODE|TRES_PER_TASK|TASKS|NODELIST|PARTITION|"
+        "START_TIME|REASON",
+        "1|RUNNING|cpu=2,node=2|N/A|gres:gpu:a100:4|N/A|2|n[1-2]|gpu|N/A|None",
+        "2_[1,5-9:2%2]|PENDING|cpu=3,node=1|N/A|N/A|cpu=1,gres/gpu=1|3||gpu|N/A|Priority",
+        "3+1|COMPLETING|cpu=3,node=3|gres/gpu:5|N/A|N/A|3|n[1-3]|gpu|N/A|None",
     ]
 
-    jobs = saved.read_jobs(table, "queue.txt")
+    jobs = jobs_in(table)
 
     assert [(job.tres.gpus, job.tres.models, job.tasks, job.is_running) for job in jobs] == [
         (8, ("a100",), 1, True),
         (3, (), 4, False),
         (5, (), 1, True),
     ]
-    assert jobs[0].name == "a|b"
 
 
 @pytest.mark.parametrize(
     ("table", "problem"),
     [
-        ([], "queue.txt: its first line has no column JOBID"),
-        (["JOBID|STATE|TRES_ALLOC", "1|RUNNING"], "line 2: it has 2 cells"),
-        (["JOBID|STATE|TRES_ALLOC|START_TIME", "1|RUNNING||noon"], "line 2: 'noon' is not a time"),
+        (["JOBID|STATE"], "queue.txt, line 1: no column 'TRES_ALLOC'"),
+        ([QUEUE_HEADER, "1|RUNNING"], "do not match the header .1, first at line 2"),
+        ([QUEUE_HEADER, "1|RUNNING||n1|gpu|None|noon"], "line 2.*'noon' is not a real date"),
+        ([QUEUE_HEADER, "1|PD|||gpu|None|N/A"], "line 2: job 1: its state is not written in full"),
     ],
 )
 def test_a_damaged_table_is_refused(table, problem):
     with pytest.raises(UserError, match=f"{problem}.*Save it with: .*squeue"):
-        saved.read_jobs(table, "queue.txt")
+        jobs_in(table)
 
 
 @pytest.mark.skipif(not SAMPLE.exists(), reason="needs ../shared/samples")
 def test_a_later_releases_accounts():
-    first, *others = saved.read_runs(SAMPLE.read_text().splitlines(), "sacct")
+    first, *others = read_runs(TextFile(str(SAMPLE))).runs
 
     assert (first.id, first.end, first.tres.gpus, first.nodes) == ("1879824", None, 1, ["gpu-2"])
     assert others[0].id == "1902893"

@@ -73,7 +73,11 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
     ]
     pricing = _Pricing(prices, is_in_doubt=is_doubted(doubts, Figure.COST))
     rows = [_row(finding, pricing) for finding in findings]
-    models = {*fleet.gpus, *held, *(model for run in (past.runs if past else ()) for model in run.gpus)}
+    models = {
+        *fleet.gpus,
+        *held,
+        *(model for run in (past.runs if past else ()) for model in run.gpus),
+    }
     unpriced_models = sorted(filter(pricing.is_assumed, models))
     # A program that looks for warnings in the notes alone is told of what was not seen, too.
     notes += [*_notes_on_prices(models, prices), *(each.text for each in fleet.doubts)]

@@ -57,6 +57,11 @@ class Home:
 
         return Path(self._folder)
 
+    @property
+    def of_slurm(self) -> Home:
+        """The home of `serve --slurm`, which may run beside a machine's own server."""
+        return Home(os.path.join(self._folder, "slurm"))
+
     def job_folder(self, job_id: str) -> Path:
         return self.jobs / job_id
 

@@ -16,9 +16,7 @@ from giveway._sources.slurm.runs import period_of
 from giveway._sources.slurm.state import SlurmState
 from giveway._store.ledger.reading import Account, Totals
 
-_ONLY_SACCT = (
-    "These figures are from sacct, which does not know what was used, borrowed or redone."
-)
+_ONLY_SACCT = "These figures are from sacct, which does not know what was used, borrowed or redone."
 
 
 def slurm_usage_report(

@@ -77,4 +77,6 @@ class SavedFiles:
             self.samples += snapshots.samples_of_answer(item["data"], file.name)
             self.has_telemetry = True
         else:
-            file.fail(f"it holds neither Kubernetes objects nor DCGM metrics. {_HOW_TO_SAVE}{_OR_SLURM}")
+            file.fail(
+                f"it holds neither Kubernetes objects nor DCGM metrics. {_HOW_TO_SAVE}{_OR_SLURM}"
+            )

@@ -129,7 +129,7 @@ class _SlurmReader:
             return None
         runs = self._state.accounts.runs
         until = self._state.at
-        since = until - window if window else min((period_of(r)[0] for r in runs), default=until)
+        since = until - window if window else self._state.first_start
         past_runs = []
         for run in runs:
             start, end = period_of(run)

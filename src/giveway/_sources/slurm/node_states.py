@@ -1,4 +1,4 @@
-"""This module decides what the states of Slurm's nodes mean, in all the ways that it writes them."""
+"""This module decides what the states of Slurm's nodes mean, however it writes them."""
 
 import re
 from collections.abc import Collection

@@ -3,8 +3,10 @@
 import os
 import pwd
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import with_full_stop
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import SlurmError
@@ -13,11 +15,12 @@ from giveway._slurm.placements import GpuIndexes
 from giveway._sources.files.documents import has_key
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.slurm.documents import first_list, is_slurm_document
-from giveway._sources.slurm.jobs import is_sacct
+from giveway._sources.slurm.jobs import SACCT_COMMAND, is_sacct
 from giveway._sources.slurm.nodes import ListedNodes, is_slurm_nodes, read_listed_nodes
 from giveway._sources.slurm.queue import Queue, is_squeue, read_queue
 from giveway._sources.slurm.runs import Accounts, accounts_of, period_of, read_runs
 
+_HOW_TO_SAVE = f"Save it with: {SACCT_COMMAND}"
 _DBD = "SlurmDBD configuration"
 """sacctmgr shows slurm.conf's settings first, and slurmdbd's after this heading."""
 
@@ -42,6 +45,11 @@ class SlurmState:
     @property
     def is_empty(self) -> bool:
         return not (self.queue or self.nodes or self.accounts)
+
+    @property
+    def first_start(self) -> float:
+        runs = self.accounts.runs if self.accounts else []
+        return min((period_of(run)[0] for run in runs), default=self.at)
 
     def read(self, file: TextFile) -> bool:
         """Add a saved file, whose content tells which part it is. Return whether it is any."""
@@ -79,6 +87,27 @@ def _command_of(file: TextFile) -> str | None:
     return "sinfo" if is_slurm_nodes(file) else None
 
 
+def saved_accounts(names: Sequence[str]) -> SlurmState:
+    """Read saved files, of which one must be sacct's."""
+    state = SlurmState()
+    for name in names:
+        with TextFile(name) as file:
+            if not state.read(file):
+                file.fail(f"this is not sacct's output, with its header. {_HOW_TO_SAVE}")
+    if not state.accounts:
+        raise UserError(f"none of the files is from sacct. {_HOW_TO_SAVE}")
+    return state
+
+
+def live_accounts(since: float, until: float) -> SlurmState:
+    """Read this machine's cluster's accounts, and its nodes for the models of their GPUs."""
+    cluster = Cluster()
+    config = cluster.config()
+    accounts = _ask_sacct(cluster, config, since, until)
+    nodes = ListedNodes(cluster.nodes())
+    return SlurmState(config.cluster_name, time.time(), nodes=nodes, accounts=accounts)
+
+
 def read_live(cluster: Cluster, window: float, *, with_indexes: bool) -> SlurmState:
     """Read a cluster as it is now, and its accounts over the last `window` seconds if it can."""
     config = cluster.config()
@@ -100,13 +129,13 @@ def read_live(cluster: Cluster, window: float, *, with_indexes: bool) -> SlurmSt
             [job.raw_id for job in jobs if job.is_running and job.tres.gpus]
         )
     try:
-        state.accounts = read_live_accounts(cluster, config, state.at - window)
+        state.accounts = _ask_sacct(cluster, config, state.at - window)
     except SlurmError as error:
         state.why_no_accounts = with_full_stop(str(error))
     return state
 
 
-def read_live_accounts(
+def _ask_sacct(
     cluster: Cluster, config: Config, since: float, until: float | None = None
 ) -> Accounts:
     """Raises SlurmError, or NoAccountingError if the cluster has no history of its GPUs."""

@@ -169,7 +169,9 @@ class Attribution:
                 usage = self.usage_in_span(named, span, held.devices, is_exclusive=True)
             else:
                 devices = {*possible, *named}
-                usage = self.usage_in_span(devices, span, held.devices_on_node, is_exclusive=holds_all)
+                usage = self.usage_in_span(
+                    devices, span, held.devices_on_node, is_exclusive=holds_all
+                )
             usages.append(usage)
         return usages
 

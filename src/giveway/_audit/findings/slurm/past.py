@@ -92,9 +92,7 @@ class PastAudit:
     def __init__(self, runs: list[PastRun], rules: IdleRules) -> None:
         self._runs = runs
         self._rules = rules
-        rates = [
-            usage.samples / length for past in runs for length, usage in past.usage if usage
-        ]
+        rates = [usage.samples / length for past in runs for length, usage in past.usage if usage]
         self._sample_rate = statistics.median_high(rates) if rates else 0
 
     def held(self) -> Hours:
@@ -133,7 +131,13 @@ class PastAudit:
             )
             advice = f"Submit with {found.option}, or a --time-min, so that backfill finds room."
             yield PastFinding(
-                PastKind.LONG_LIMITS, found.user, latest.team, len(found.runs), None, evidence, advice
+                PastKind.LONG_LIMITS,
+                found.user,
+                latest.team,
+                len(found.runs),
+                None,
+                evidence,
+                advice,
             )
 
     def _idle_seconds(self, past: PastRun) -> float:

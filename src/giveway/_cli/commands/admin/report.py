@@ -9,18 +9,21 @@ from typing import Any
 
 from dateutil.parser import isoparse
 
+from giveway._backends.option_support import SLURM
 from giveway._backends.protocol import UsageQuery
-from giveway._cli.options.backend import add_local, backend_of
+from giveway._cli.options.backend import add_local, backend_of, choice_of
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.values import add_json
-from giveway._cli.printing.output import plain, print_csv, print_json, print_table
+from giveway._cli.printing.output import plain, print_csv, print_json, print_table, remark
 from giveway._model.doubts import doubts_in
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
+from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
 from giveway._service.usage_report import (
     GROUPINGS,
     SAVING_RULE,
+    in_whole_quarters,
     is_partly_measured,
     keys_of_lines,
     month_start,
@@ -32,6 +35,7 @@ EXAMPLES = [
     "giveway report",
     "giveway report --since 7d --by job",
     "giveway report --since 30d --by team,user --csv",
+    "giveway report --slurm --since 30d --price 2.50",
 ]
 
 Report = dict[str, Any]
@@ -47,6 +51,12 @@ _OUTSIDE_USERS_NAMED = 10
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="read what sacct printed, not a ledger; add sinfo's output to name the GPU models",
+    )
     add(
         "--since",
         type=_moment,
@@ -67,6 +77,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="read the ledger that 'serve --kubernetes' keeps on this host",
     )
+    add(
+        "--slurm",
+        action="store_true",
+        help="read the ledger that 'serve --slurm' keeps on this host, or else ask sacct",
+    )
     add_local(parser)
     add_price_and_policy(parser, "use this policy's prices in place of the server's")
     add("--csv", action="store_true", help="print CSV")
@@ -82,14 +97,46 @@ def main(arguments: Namespace) -> int:
         raise UserError(
             "--since is not before --until, so the period is empty. Change one of them."
         )
-    report = _read_report(arguments, since, until, _prices_of(arguments))
+    if _reads_sacct(arguments):
+        report = _read_sacct(arguments, since, until)
+    else:
+        report = _read_report(arguments, since, until, _prices_of(arguments))
     if arguments.json:
         print_json(report)
     elif arguments.csv:
         _print_as_csv(report, arguments.by)
+        if "notes" in report:
+            for text in [*(doubt.text for doubt in doubts_in(report)), *report["notes"]]:
+                remark(text)
     else:
         _print_as_text(report, arguments.by)
+        for note in report.get("notes", ()):
+            print(plain(note))
     return 0
+
+
+def _reads_sacct(arguments: Namespace) -> bool:
+    if arguments.files:
+        if arguments.database or arguments.kubernetes or arguments.local:
+            raise UserError("both a file of sacct's and a ledger were named. Drop one.")
+        return True
+    if arguments.database or os.environ.get("GIVEWAY_DATABASE"):
+        return False
+    return choice_of(arguments).backend == SLURM and not os.path.exists(find_home().of_slurm.ledger)
+
+
+def _read_sacct(arguments: Namespace, since: float, until: float) -> Report:
+    from giveway._service.slurm_usage import slurm_usage_report
+    from giveway._sources.slurm.state import live_accounts, saved_accounts
+
+    policy = priced_policy(arguments)
+    since, until = in_whole_quarters(since, until)
+    state = saved_accounts(arguments.files) if arguments.files else live_accounts(since, until)
+    if arguments.files and arguments.since is None and arguments.until is None:
+        # A file is of its own period, which need not be this month.
+        since, until = in_whole_quarters(state.first_start, state.at)
+    until = max(since, min(until, state.at + 1))
+    return slurm_usage_report(state, since, until, arguments.by, policy)
 
 
 def _prices_of(arguments: Namespace) -> Prices | None:
@@ -147,6 +194,8 @@ def _print_as_text(report: Report, by: list[str]) -> None:
     period = f"from {since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC"
     if not report["lines"]:
         print(f"Nothing ran {period}.")
+        for doubt in doubts_in(report):
+            print(f"In doubt: {doubt.text}")
         return
     print(f"GPU-hours {period}.\n")
     lines = report["lines"][:_JOBS_SHOWN] if "job" in by else report["lines"]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from giveway._audit.gather import Sources, gather
 from giveway._audit.report import audit
+from giveway._backends.option_support import SLURM
 from giveway._cli.options.backend import add_cluster, choice_of, cluster_of
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
@@ -20,10 +21,10 @@ from giveway._protocol.errors import UserError
 EXAMPLES = [
     "giveway audit --kubernetes --price 2.50",
     "giveway audit --kubernetes --prometheus http://localhost:9090 --html audit.html",
+    "giveway audit --slurm --window 30d",
 ]
 
 _DAY = 86400
-_DEFAULT_WINDOW = 7 * _DAY
 _MAX_WINDOW = 400 * _DAY
 
 
@@ -34,7 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="what 'kubectl get nodes,pods -A' printed, as JSON or YAML; - for standard input",
+        help="what 'kubectl get nodes,pods -A' printed as JSON or YAML, or what sacct, squeue and "
+        "sinfo printed; - for standard input",
     )
     add_cluster(parser, namespace=False)
     add_prometheus(parser)
@@ -42,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--window",
         type=positive_duration,
         metavar="TIME",
-        help="how far back to read Prometheus (default: 7d)",
+        help="how far back to read Prometheus and sacct (default: 7d)",
     )
     add(
         "--dcgm",
@@ -79,11 +81,10 @@ def main(arguments: Namespace) -> int:
 
 def _sources_of(arguments: Namespace) -> Sources:
     prometheus = prometheus_of(arguments)
-    if arguments.window and not prometheus:
-        raise UserError("--window needs --prometheus, which has the history. Add that.")
-    window = arguments.window or _DEFAULT_WINDOW
-    if window > _MAX_WINDOW:
+    window = arguments.window
+    if window and window > _MAX_WINDOW:
         raise UserError("--window may be 400d at most. Shorten it.")
     scrapes = arguments.dcgm or []
     choice = choice_of(arguments, follows_default=not (arguments.files or scrapes or prometheus))
-    return Sources(arguments.files, cluster_of(choice), scrapes, prometheus, window)
+    is_slurm = choice.backend == SLURM
+    return Sources(arguments.files, cluster_of(choice), scrapes, prometheus, window, is_slurm)
