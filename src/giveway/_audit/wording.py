@@ -48,7 +48,8 @@ def headline(report: Report) -> str:
 
 def subject(finding: Report) -> str:
     """Name what a finding is about. A node has no team."""
-    return finding["subject"] + (f", team {finding['team']}" if finding["team"] else "")
+    team = f", team {finding['team']}" if finding["team"] else ""
+    return f"{finding['subject']}{team}"
 
 
 def hours(past_sum: Report) -> str:

@@ -82,7 +82,8 @@ def _command_of(file: TextFile) -> str | None:
         return "sinfo" if first_list(file) else None
     if is_squeue(file):
         return "squeue"
-    if is_slurm_document(file) or is_sacct(file):
+    # scontrol lists an AllocTRES too.
+    if is_slurm_document(file) or (is_sacct(file) and "CfgTRES=" not in file.head):
         return "sacct"
     return "sinfo" if is_slurm_nodes(file) else None
 

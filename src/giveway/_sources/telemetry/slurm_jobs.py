@@ -77,7 +77,7 @@ class SlurmAttribution:
 
     def _at_indexes(self, job: JobGpus) -> set[MeasuredDevice]:
         """Return the devices at a job's indexes, or none if Slurm may number them otherwise."""
-        devices = set()
+        devices: set[MeasuredDevice] = set()
         for node, indexes in job.indexes.items():
             on_node = self._attribution.devices_on(node)
             # Slurm counts MIG instances, and skips any card that is not in gres.conf.
