@@ -314,7 +314,7 @@ def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
             file.fail(f"its cells are cut short or run together. {_HOW_TO_EXPORT}", number)
         row = dict(zip(columns, cells, strict=True))
         cpu_counts = row.get("CPUS(A/I/O/T)", "").split("/")
-        is_one_node = not re.search("[[,]", row[name_column])
+        is_one_node = not re.search(r"[\[,]", row[name_column])
         yield _NodeGroup(
             hostlist=row[name_column],
             gres=row["GRES"],
