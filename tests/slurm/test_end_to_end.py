@@ -58,7 +58,10 @@ def test_an_audit_is_the_same_live_and_from_saved_files(slurm, tmp_path):
     slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=fan | noise")
     waiting = slurm.submit("--gpus=1", "-c1")
     eventually(lambda: slurm.job(waiting).reason)
-    eventually(lambda: [run for run in slurm.cluster.runs(0, ids=[hog]) if run.start])
+    # For its first seconds, the record of a job may have a start and no GPUs.
+    eventually(
+        lambda: [run for run in slurm.cluster.runs(0, ids=[hog]) if run.tres.gpus and run.start]
+    )
     commands = {"sacct": SACCT_COMMAND, "squeue": SQUEUE_COMMAND, "sinfo": SINFO_COMMAND}
     for name, command in commands.items():
         (tmp_path / name).write_text(slurm.run("sh", "-c", command))
