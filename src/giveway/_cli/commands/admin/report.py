@@ -54,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "files",
         nargs="*",
+        default=[],
         metavar="FILE",
         help="read what sacct printed, not a ledger; add sinfo's output to name the GPU models",
     )
