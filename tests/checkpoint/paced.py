@@ -18,11 +18,19 @@ if os.environ.get("RANK") == "0" and os.environ["WORLD_SIZE"] != "1":
 plain_print = print
 
 
+def has_notice():
+    if "SLURM_CLUSTER_NAME" in os.environ:
+        from giveway.checkpoint._discovery import find_client
+
+        return find_client().has_notice()
+    return notice.exists() and notice.stat().st_size
+
+
 def paced_print(*words, **options):
     plain_print(*words, **options)
     if words and str(words[0]).split()[:2] in holds:
         plain_print(f"holding at {words[0].split()[1]}.")
-        while not (notice.exists() and notice.stat().st_size):
+        while not has_notice():
             time.sleep(0.02)
         time.sleep(0.02)  # It looks for notice every 10 ms at most.
 

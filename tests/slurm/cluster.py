@@ -13,6 +13,7 @@ import psutil
 
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import Commands
+from giveway._slurm.notice import OLD_PREEMPT_SETTING
 from tests.support import eventually, free_port, lacking
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "sinfo", "squeue")
@@ -20,6 +21,7 @@ _FOR_ACCOUNTING = ("slurmdbd", "mariadbd", "sacctmgr")
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
 _OUTER_CLUSTER = ("SLURM", "SBATCH_", "SRUN_", "SALLOC_")
 """Whoever runs the tests may do so in a job of their own cluster, which no test may reach."""
+PREEMPTING = {"PreemptType": "preempt/qos", "PreemptMode": "REQUEUE"} | dict([OLD_PREEMPT_SETTING])
 
 
 class SlurmCluster(contextlib.AbstractContextManager):
@@ -116,7 +118,8 @@ class SlurmCluster(contextlib.AbstractContextManager):
         return eventually(reached, lambda: f"{self.job(job_id)} to be {states}\n{self.logs()}")
 
     def output(self, job_id):
-        path = self.folder / f"slurm-{job_id}.out"
+        name = f"slurm-{job_id}.out"
+        path = next(self.folder.glob(f"*/{name}"), self.folder / name)
         return path.read_text() if path.exists() else ""
 
     def release_requeued(self, job_id):

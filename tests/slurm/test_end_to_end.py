@@ -6,7 +6,8 @@ from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from tests.audit.test_slurm import found_in, json_of
-from tests.slurm.cluster import SlurmCluster
+from tests.slurm import training
+from tests.slurm.cluster import PREEMPTING, SlurmCluster
 from tests.support import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("slurm")]
@@ -16,7 +17,7 @@ AWKWARD = "\na|b \r\n\nJobId=1 JobName=x\n     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu
 
 @pytest.fixture(scope="module")
 def slurm():
-    with SlurmCluster(settings={"PreemptType": "preempt/qos", "PreemptMode": "REQUEUE"}) as slurm:
+    with SlurmCluster(settings=PREEMPTING) as slurm:
         yield slurm
 
 
@@ -76,3 +77,15 @@ def test_an_audit_is_the_same_live_and_from_saved_files(slurm, tmp_path):
     assert [line["name"] for line in report["lines"] if line["job"] == hog] == [AWKWARD]
     slurm.cancel_all()
     slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+
+
+def test_the_manuals_script_saves_when_preempted_and_resumes_with_no_server(slurm):
+    training.add_qos(slurm)
+    job = training.submit(slurm)
+    job.trains()
+
+    training.preempt(slurm)
+
+    job.resumes_and_finishes()
+    assert job.output().count(f"giveway: requeueing job {job.id}.") == 1
+    assert [path.name for path in (job.folder / "checkpoints").iterdir()] == [f"test-{job.id}"]

@@ -15,7 +15,7 @@ A script resumes from its latest checkpoint, polls for notice, and saves before 
                 save(folder)
             give_way()
 
-Outside Giveway there is never a notice, so the same script runs anywhere.
+Slurm gives notice too. Elsewhere there is never one, so the same script runs anywhere.
 
 This package needs only the standard library. Its modules `pytorch`, `lightning`, `transformers`
 and `deepspeed` do all of the above for their framework, on one rank or on many.

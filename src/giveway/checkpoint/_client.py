@@ -2,20 +2,35 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from giveway._protocol.save_report import SaveReport
+
+
+class Save(NamedTuple):
+    """A Save says at which step a training saved, and in which folder its checkpoints are."""
+
+    folder: Path
+    step: int
 
 
 class SchedulerClient:
     """This base class is also the client outside Giveway, where it hears and reports nothing."""
 
     scheduled = False
-    """Whether Giveway runs this job."""
+    """Whether Giveway or Slurm runs this job, so that it can get notice."""
+    is_one_of_several = False
+    """Whether the scheduler started this process as one of several ranks."""
+    requeues_itself = False
     in_pod = False
     notice_file = ""
 
     def __init__(self) -> None:
+        self.is_started_again = self.scheduled
+        """Whether the scheduler runs the same command again after the job has given way."""
+        self.last_save: Save | None = None
         self.first_variables = dict(os.environ)
         """The environment before training, in which frameworks set variables of their own."""
         self.trainings: dict[Path, list[int]] = {}
@@ -26,6 +41,19 @@ class SchedulerClient:
     def attempt(self) -> str:
         """Return a key that the processes of this attempt share, and those of no other."""
         return f"{self.identity()} {os.environ.get('GIVEWAY_ATTEMPT')}"
+
+    def is_first_attempt(self) -> bool:
+        return os.environ.get("GIVEWAY_ATTEMPT") == "1"
+
+    def job_id(self) -> str | None:
+        return os.environ.get("GIVEWAY_JOB_ID")
+
+    def job_folder(self) -> str:
+        """Return the folder for this job's checkpoints, or "" if it has none."""
+        return os.environ.get("GIVEWAY_CHECKPOINT_DIR", "")
+
+    def listen(self) -> None:
+        """Install the handler of a signal that brings notice."""
 
     def has_notice(self) -> bool:
         try:
@@ -38,7 +66,7 @@ class SchedulerClient:
         return self.notice_file
 
     def run_key(self) -> str:
-        """Return a key by which a job knows its own checkpoints while GIVEWAY_ATTEMPT is 1."""
+        """Return a key by which a job knows its own checkpoints in its first attempt."""
         return self.identity()
 
     def report_watching(self) -> None:
@@ -52,6 +80,16 @@ class SchedulerClient:
 
     def flush(self) -> None:
         """Wait briefly for the last report to be delivered."""
+
+    def report_stopped(self) -> None:
+        """Note that this process has saved and gives way. Every rank calls this."""
+
+    def is_asked_to_requeue(self) -> bool:
+        """Return whether this process has had a notice after which the job requeues itself."""
+        return False
+
+    def requeue(self, *, is_asked: bool, is_terminated: Callable[[], bool]) -> None:
+        """Have the job run again, where the scheduler does not see to that. This never raises."""
 
 
 class LocalClient(SchedulerClient):

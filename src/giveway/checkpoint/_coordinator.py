@@ -25,7 +25,7 @@ def refuse_to_start_over(folder: Folder, argument: str) -> None:
     Elsewhere, only warn. `argument` is what the script has to pass in order to resume.
     """
     problem = f"{folder} has checkpoints, and this run starts from step 0. Pass {argument}"
-    if find_client().scheduled:
+    if find_client().is_started_again:
         raise CheckpointError(f"{problem}, or move them away.")
     warn(f"{problem} to resume.")
 

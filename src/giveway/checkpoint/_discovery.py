@@ -1,4 +1,4 @@
-"""This module finds out where the job runs: on one machine, in a pod, or outside Giveway."""
+"""This module finds out where the job runs: on one machine, in a pod, under Slurm, or alone."""
 
 import functools
 import os
@@ -17,4 +17,9 @@ def find_client() -> SchedulerClient:
         from giveway.checkpoint._pod_client import PodClient  # HTTP is slow to import.
 
         return PodClient(notice_file)
+    # `giveway run --sbatch` sets many of Slurm's variables, but names no cluster.
+    if os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_CLUSTER_NAME"):
+        from giveway.checkpoint._on_slurm.client import SlurmClient
+
+        return SlurmClient()
     return SchedulerClient()

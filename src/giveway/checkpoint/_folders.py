@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint import _trainings as trainings
+from giveway.checkpoint._client import Save
 from giveway.checkpoint._discovery import find_client
 from giveway.checkpoint._errors import CheckpointError, describe_cause, warn
 from giveway.checkpoint._loops.caller import purpose_of_reading
@@ -45,7 +46,8 @@ class Checkpoints:
     Args:
         folder: Where they are kept. The default is $GIVEWAY_CHECKPOINT_DIR, or else
             `checkpoints` in the working directory. In a pod, one of the first two is required.
-            There, each training of a job gets a folder of its own when it calls `latest()`.
+            A Slurm batch job gets `checkpoints/CLUSTER-JOBID`, where it was submitted.
+            In that folder, each training of a job gets one of its own when it calls `latest()`.
         keep: How many to keep. Each save removes any older ones.
     """
 
@@ -95,7 +97,7 @@ class Checkpoints:
             return  # A framework's helper begins its training itself.
         purpose = purpose_of_reading(caller, has_trained=bool(find_client().trainings))
         named = self._named_folder
-        is_jobs_folder = not named or os.fspath(named) == os.environ.get("GIVEWAY_CHECKPOINT_DIR")
+        is_jobs_folder = not named or os.fspath(named) == find_client().job_folder()
         if purpose == "train":
             self.folder = trainings.begin_training(named)
             if is_jobs_folder:
@@ -139,7 +141,7 @@ class Checkpoints:
                     f"step {step} was not saved to {self.folder}: {describe_cause(error)}. "
                     "Earlier checkpoints are as they were."
                 ) from error
-        report_save(ranks, time.monotonic() - began)
+        report_save(ranks, time.monotonic() - began, Save(self.folder, step))
 
     def _create_draft(self, cleanup: contextlib.ExitStack) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import time
 from types import FrameType
 
 from giveway._protocol.save_report import SaveReport
+from giveway.checkpoint._client import Save
 from giveway.checkpoint._discovery import find_client
 from giveway.checkpoint._errors import warn
 from giveway.checkpoint._ranks import SINGLE_PROCESS, Ranks
@@ -48,6 +49,7 @@ class _NoticeWatcher:
 
     def install_sigterm_handler(self) -> None:
         if find_client().scheduled:
+            find_client().listen()
             with contextlib.suppress(ValueError):  # Only the main thread may.
                 signal.signal(signal.SIGTERM, self._on_sigterm)
 
@@ -70,8 +72,8 @@ watcher = _NoticeWatcher()
 def has_notice() -> bool:
     """Return whether the job has been asked to save and stop.
 
-    It is cheap enough to call at every step, and is always false outside Giveway. Under Giveway,
-    the first call installs a handler that makes SIGTERM count as notice.
+    It is cheap enough to call at every step, and is always false outside Giveway and Slurm. Under
+    them, the first call installs a handler that makes SIGTERM count as notice.
     """
     now = time.monotonic()
     if now < watcher.next_poll:
@@ -88,7 +90,7 @@ def give_way() -> None:
     """Report that all is saved, so that the GPUs are freed at once, and exit with code 75.
 
     Call it after the save that `has_notice()` asked for. In a pod it first waits to be evicted,
-    and returns if the notice is withdrawn instead.
+    and returns if the notice is withdrawn instead. Under Slurm it requeues the job.
     """
     give_way_together(SINGLE_PROCESS)
 
@@ -103,8 +105,14 @@ def give_way_together(ranks: Ranks) -> None:
         client.report_save(SaveReport(watcher.last_save_took))
         if watcher.terminated:
             client.flush()
+    client.report_stopped()
     # A launcher kills the other ranks when one exits, so none may before the report is out.
-    ranks.barrier()
+    is_asked = ranks.any(client.is_asked_to_requeue())
+    if client.requeues_itself:
+        if ranks.is_reporter:
+            client.requeue(is_asked=is_asked, is_terminated=lambda: watcher.terminated)
+        with contextlib.suppress(RuntimeError):  # Slurm has ended another rank.
+            ranks.barrier()
     # A pod that exited before its eviction would count as its Job's own failure.
     if client.in_pod and not _wait_for_eviction(ranks):
         client.retract_report()
@@ -130,7 +138,7 @@ def _wait_for_eviction(ranks: Ranks) -> bool:
     return True
 
 
-def report_save(ranks: Ranks, took: float) -> None:
+def report_save(ranks: Ranks, took: float, save: Save) -> None:
     """Report a checkpoint.
 
     A job that polls for notice says for itself when it has stopped. Any other job that is under
@@ -138,6 +146,7 @@ def report_save(ranks: Ranks, took: float) -> None:
     """
     watcher.last_save_took = took
     client = find_client()
+    client.last_save = save
     if ranks.is_reporter:
         continues = watcher.watching or not client.has_notice()
         client.report_save(SaveReport(took, continues=continues))

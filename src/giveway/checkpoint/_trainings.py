@@ -51,7 +51,7 @@ class _Entry(TypedDict):
 
 def base_folder(folder: str | os.PathLike[str] | None) -> Path:
     """Return the folder that a script names, or else the job's."""
-    chosen = folder or os.environ.get("GIVEWAY_CHECKPOINT_DIR")
+    chosen = folder or find_client().job_folder()
     if not chosen and find_client().in_pod:
         raise CheckpointError(
             "checkpoints would go with the pod. "
@@ -81,7 +81,7 @@ def last_training() -> Path:
     base = base_folder(None)
     if begun := find_client().trainings.get(base):
         return _folder_of(base, begun[-1])
-    entries = _read(base) if find_client().scheduled else []
+    entries = _read(base) if find_client().is_started_again else []
     current = [index for index, entry in enumerate(entries) if entry["attempt"] == _attempt()]
     return _folder_of(base, max(current, default=max(len(entries) - 1, 0)))
 
@@ -96,11 +96,11 @@ def has_begun_any() -> bool:
 def _begin(folder: str | os.PathLike[str] | None, *, apart: bool) -> Path:
     base = base_folder(folder)
     client = find_client()
-    is_jobs_folder = base == Path(os.environ.get("GIVEWAY_CHECKPOINT_DIR", ""))
+    is_jobs_folder = base == Path(client.job_folder())
     is_named = bool(folder) and not (apart or is_jobs_folder)
     _note_last_saves()
     # In a notebook, to run a cell again is to resume.
-    if not client.scheduled and (is_named or hasattr(sys, "ps1")):
+    if not client.is_started_again and (is_named or hasattr(sys, "ps1")):
         return base
     with _register(base) as entries:
         index = _find(base, entries)
@@ -111,7 +111,7 @@ def _begin(folder: str | os.PathLike[str] | None, *, apart: bool) -> Path:
             _explain(own, index, known, shares_process=bool(begun))
         elif any(entry["attempt"] == _attempt() for entry in entries[:index]):
             warn(f"an earlier training of this job used {base} too, and this one resumes from it.")
-        if client.scheduled:
+        if client.is_started_again:
             for earlier in begun:
                 if earlier < len(entries):
                     entries[earlier]["has_ended"] = True
@@ -124,7 +124,7 @@ def _begin(folder: str | os.PathLike[str] | None, *, apart: bool) -> Path:
 def _find(base: Path, entries: list[_Entry]) -> int:
     """Return the index of the training that begins now. It is past the end if that is new."""
     begun = find_client().trainings.get(base, [])
-    if not find_client().scheduled:
+    if not find_client().is_started_again:
         return len(begun)
     command = _command()
     later = range(begun[-1] + 1 if begun else 0, len(entries))
@@ -200,17 +200,17 @@ def note_save_after_break(folder: Path, step: int | None) -> None:
 def has_ended_by_break(folder: Path, step: int) -> bool:
     """Return whether this job left the training's loop for good at this step."""
     try:
-        return "GIVEWAY_JOB_ID" in os.environ and (folder / _ENDED).read_text() == _ending(step)
+        return bool(find_client().job_id()) and (folder / _ENDED).read_text() == _ending(step)
     except OSError:
         return False
 
 
 def _ending(step: int) -> str:
-    return f"{os.environ.get('GIVEWAY_JOB_ID')} {_command()} {step}"
+    return f"{find_client().job_id()} {_command()} {step}"
 
 
 def _note_last_saves() -> None:
-    if "GIVEWAY_JOB_ID" in os.environ:
+    if find_client().job_id():
         for folder, ending in find_client().last_saves.items():
             with contextlib.suppress(OSError):  # The next attempt then warns instead.
                 (folder / _ENDED).write_text(ending)
@@ -259,7 +259,7 @@ def _environment() -> str:
 
 
 def _is_rank() -> bool:
-    return "RANK" in os.environ or "LOCAL_RANK" in os.environ
+    return "RANK" in os.environ or "LOCAL_RANK" in os.environ or find_client().is_one_of_several
 
 
 def _seed() -> int | None:
@@ -279,7 +279,7 @@ def _read(base: Path) -> list[_Entry]:
 @contextlib.contextmanager
 def _register(base: Path) -> Iterator[list[_Entry]]:
     """Yield the register's entries, and store what changes. Outside Giveway there is none."""
-    if not find_client().scheduled:
+    if not find_client().is_started_again:
         yield []
         return
     with contextlib.ExitStack() as cleanup:

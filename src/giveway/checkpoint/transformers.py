@@ -16,6 +16,7 @@ from transformers.trainer_utils import has_length
 
 from giveway.checkpoint import _manifest as manifest
 from giveway.checkpoint import _notice as notice
+from giveway.checkpoint._client import Save
 from giveway.checkpoint._coordinator import (
     SaveCoordinator,
     check_counts,
@@ -309,7 +310,7 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
             raise CheckpointError(f"step {step} was not saved to {folder}: {error}.") from error
         if ranks.rank == 0:
             self._remove_old_checkpoints(folder, is_last=control.should_training_stop)
-        notice.report_save(ranks, time.monotonic() - self._save_began)
+        notice.report_save(ranks, time.monotonic() - self._save_began, Save(folder.parent, step))
         self._saved_step = step
 
     def _keep_best_scheduled(self, state: Any, folder: Path) -> None:

@@ -4,7 +4,6 @@ A job that was preempted after its training goes on with what follows. A new job
 must not pass the old weights off as its own.
 """
 
-import os
 from pathlib import Path
 from typing import TypedDict
 
@@ -30,7 +29,7 @@ def stop_holds(saved: Origin | None, limits: list[float | None]) -> bool:
     It does if Giveway has started it again. Someone who does so by hand means to train on.
     """
     has_same_limits = saved is None or saved["limits"] == limits
-    return find_client().scheduled and has_same_limits and not _is_new_job(saved)
+    return find_client().is_started_again and has_same_limits and not _is_new_job(saved)
 
 
 def report_nothing_to_train(folder: Path, step: int, saved: Origin | None, rank: int) -> None:
@@ -48,4 +47,4 @@ def report_nothing_to_train(folder: Path, step: int, saved: Origin | None, rank:
 def _is_new_job(saved: Origin | None) -> bool:
     # A launcher or a shell loop can start a script again within the first attempt.
     is_own = saved is not None and saved["run"] == find_client().run_key()
-    return os.environ.get("GIVEWAY_ATTEMPT") == "1" and not is_own
+    return find_client().is_first_attempt() and not is_own

@@ -1,0 +1,85 @@
+"""What a job decides under Slurm, without a cluster. tests/slurm has the real one."""
+
+import os
+
+import pytest
+
+from giveway._slurm import notice
+from giveway.checkpoint import Checkpoints
+from giveway.checkpoint import _discovery as discovery
+from giveway.checkpoint._client import Save
+from giveway.checkpoint._on_slurm.progress import note_attempt
+from giveway.checkpoint._on_slurm.unsaved import Unsaved
+from tests.support import ROOT
+
+JOB = {"SLURM_JOB_ID": "7", "SLURM_CLUSTER_NAME": "lab"}
+BATCH = JOB | {"ENVIRONMENT": "BATCH", "SLURM_SUBMIT_DIR": "/home/ada"}
+
+
+def test_the_manual_gives_the_options_that_giveway_submits_with():
+    page = (ROOT / "docs/slurm/checkpoints.md").read_text()
+
+    assert "".join(f"#SBATCH {option}\n" for option in notice.sbatch_options()) in page
+
+
+@pytest.mark.parametrize(
+    ("variables", "folder", "hears"),
+    [
+        (BATCH, "/home/ada/checkpoints/lab-7", True),
+        (BATCH | {"SLURM_RESTART_COUNT": "2"}, "/home/ada/checkpoints/lab-7", True),
+        (BATCH | {"GIVEWAY_CHECKPOINT_DIR": "/scratch/a"}, "/scratch/a", True),
+        (JOB, "checkpoints", True),
+        # These are what `run --sbatch` sets, and a server that itself runs in a Slurm job.
+        ({"SLURM_JOB_ID": "7", "SLURM_SUBMIT_DIR": "/home/ada"}, "checkpoints", False),
+        (BATCH | {"GIVEWAY_SAVED_FILE": "saved"}, "checkpoints", False),
+    ],
+)
+def test_only_a_real_batch_job_gets_a_folder_of_its_own(
+    give_notice, monkeypatch, tmp_path, variables, folder, hears
+):
+    monkeypatch.delenv("GIVEWAY_SAVED_FILE")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    assert Checkpoints().folder == tmp_path / folder
+    assert discovery.find_client().requeues_itself == hears
+
+
+@pytest.mark.parametrize(
+    ("saves", "attempts"),
+    [
+        ([("a", 5), ("a", 9), ("a", 9), ("a", 12), ("a", 12), ("a", 13)], None),
+        ([("a", 5), ("a", 5), ("a", 5)], 3),
+        ([("a", 50), ("a", 51), ("a", 49), ("a", 50)], 4),
+        ([("a", 50), ("training-2", 9), ("training-3", 8), ("training-4", 7)], None),
+        ([("at-noon", 50), ("at-one", 51), ("at-two", 52)], 3),
+        ([None] * 20, 20),
+    ],
+)
+def test_a_job_ends_when_its_attempts_get_no_further(tmp_path, saves, attempts):
+    causes = [
+        note_attempt(tmp_path, "lab-7", save and Save(tmp_path / save[0], save[1]))
+        for save in saves
+    ]
+
+    assert next((number for number, cause in enumerate(causes, 1) if cause), None) == attempts
+
+
+def test_named_trainings_get_further_if_each_saves_again_before_the_next(tmp_path):
+    for number, name in enumerate("abcd"):
+        (tmp_path / name).mkdir()
+        assert note_attempt(tmp_path, "lab-7", Save(tmp_path / name, 5)) is None
+        os.utime(tmp_path / name, (number, number))
+
+
+def test_one_process_requeues_once_all_have_saved(tmp_path, monkeypatch):
+    first = Unsaved(tmp_path / "unsaved")
+    monkeypatch.setattr(os, "getpid", lambda: 1)
+    second = Unsaved(tmp_path / "unsaved")
+    first.join()
+    second.join()
+
+    first.leave()
+    assert first.claim() is None
+    second.leave()
+    assert (second.claim(), first.claim()) == (True, False)
