@@ -81,6 +81,19 @@ def test_a_grace_that_starts_with_sigterm(slurm, without_user_signal, command):
     job.resumes_and_finishes()
 
 
+def test_notice_by_hand_reaches_a_script_without_srun_and_harms_no_other_job(slurm):
+    other = slurm.submit()
+    job = training.submit(slurm, script=running("python train.py"))
+    slurm.wait_for(other, "RUNNING")
+    job.listens()
+
+    slurm.run(*notice.notice_command(other))
+    job.give_notice()
+
+    job.resumes_and_finishes()
+    assert (slurm.job(other).state, slurm.job(other).restarts) == ("RUNNING", 0)
+
+
 def test_the_job_is_requeued_once_and_only_when_its_slowest_task_has_saved(slurm):
     script = running("srun --kill-on-bad-exit python train.py apart")
     job = training.submit(slurm, "-N2", "--gpus=2", script=script)

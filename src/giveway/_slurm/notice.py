@@ -35,8 +35,11 @@ def sbatch_options(seconds_before_limit: float = SECONDS_BEFORE_LIMIT) -> list[s
 
 
 def notice_command(job_id: str) -> list[str]:
-    """Return the command that gives a running job notice. An array's task is named as `7_2`."""
-    return ["scancel", "--full", f"--signal={SIGNAL}", job_id]
+    """Return the command that gives a running job notice. An array's task is named as `7_2`.
+
+    It signals every step. With `--full`, Slurm 22.05 would signal the batch script in their place.
+    """
+    return ["scancel", f"--signal={SIGNAL}", job_id]
 
 
 def requeue_command(job_id: str) -> list[str]:
