@@ -178,9 +178,10 @@ class SlurmCluster(contextlib.AbstractContextManager):
             return words, (own / "munge.sock").exists
         if name == "mariadbd":
             # With no grant tables it needs no installing. Only root can reach its socket.
+            # As it starts, it removes any other MariaDB's files from its tmpdir.
             (own / "db").mkdir(mode=0o700, exist_ok=True)
             options = f"""--no-defaults --user=root --datadir={own}/db --socket={own}/db/sock
-                --skip-networking --skip-grant-tables --innodb-log-file-size=8M
+                --skip-networking --skip-grant-tables --tmpdir={own} --innodb-log-file-size=8M
                 --innodb-flush-method=nosync --innodb-flush-log-at-trx-commit=0
                 --innodb-doublewrite=0 --innodb-file-per-table=0 --debug-no-sync"""
             self.environment["MYSQL_UNIX_PORT"] = f"{own}/db/sock"
@@ -196,7 +197,9 @@ class SlurmCluster(contextlib.AbstractContextManager):
         """slurmdbd stores procedures, for which MariaDB needs its own tables."""
         words = ["mariadb-install-db", "--no-defaults", f"--datadir={self._own}/db"]
         words += ["--skip-test-db", "--innodb-log-file-size=8M", "--innodb-flush-method=nosync"]
-        subprocess.run([*words, "--debug-no-sync"], check=True, capture_output=True)
+        words += ["--debug-no-sync", f"--tmpdir={self._own}"]
+        done = subprocess.run(words, capture_output=True, text=True)
+        assert done.returncode == 0, done
 
     def _start_scheduling(self):
         for name in ("slurmctld", *self.node_names):
