@@ -30,7 +30,9 @@ class SlurmCluster(contextlib.AbstractContextManager):
     `settings` are added to slurm.conf, or replace what is there. None removes a setting.
     """
 
-    def __init__(self, nodes=2, gpus=2, *, accounting=True, settings=None, cpus=8, lines=()):
+    def __init__(
+        self, nodes=2, gpus=2, *, accounting=True, settings=None, cpus=8, memory=8000, lines=()
+    ):
         for program in (*PROGRAMS, *(_FOR_ACCOUNTING if accounting else ())):
             if not shutil.which(program, path=_PATH):
                 lacking(f"{program}, for Slurm")
@@ -51,7 +53,7 @@ class SlurmCluster(contextlib.AbstractContextManager):
         self._settings = self._base_settings() | (self._accounting() if accounting else {})
         self._node_lines = [
             f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} "
-            f"CPUs={cpus} RealMemory=8000 Gres=gpu:a100:{gpus}"
+            f"CPUs={cpus} RealMemory={memory} Gres=gpu:a100:{gpus}"
             for name in self.node_names
         ]
         try:

@@ -58,8 +58,7 @@ def backend_in_environment() -> str | None:
         if name not in PLACES:
             raise UserError(f"{VARIABLE} names no backend. {suggest(name, PLACES)}")
         return name
-    # A job of this machine, and its hooks, ask about their own. A pod's id has a slash, and a job
-    # of Slurm has the variable.
+    # A job of this machine, and its hooks, ask about their own. A cluster's ids have a slash.
     job_id = os.environ.get("GIVEWAY_JOB_ID")
     return LOCAL if job_id and "/" not in job_id else None
 
@@ -104,7 +103,7 @@ def open_backend(
     if choice.backend == LOCAL:
         return LocalBackend(home or find_home(), remark, open_store)
     if choice.backend == SLURM:
-        from giveway._backends.slurm import SlurmBackend
+        from giveway._backends.slurm.backend import SlurmBackend
 
         return SlurmBackend(remark)
     from pathlib import Path

@@ -79,6 +79,9 @@ class LocalBackend:
     def submit(self, spec: JobSpec) -> JobStatus:
         return cast("JobStatus", self._submit(spec, dry_run=False)["job"])
 
+    def hand_over_terminal(self, spec: JobSpec) -> None:
+        return None
+
     def dry_run(self, spec: JobSpec) -> DryRunStatus:
         return cast("DryRunStatus", self._submit(spec, dry_run=True))
 

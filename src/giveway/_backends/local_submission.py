@@ -18,12 +18,8 @@ if TYPE_CHECKING:
 def submit_request(spec: JobSpec) -> dict[str, Any]:
     """Return the server's request for a job that is to run as a child of this process would."""
     refuse_unsupported(LOCAL, spec)
-    folder = spec.folder or _current_folder()
-    if spec.folder is None and spec.environment is None and "PATH" not in (spec.env or ()):
-        # In a sweep, each task may have another program.
-        programs = [*spec.on_exit[:1], *([] if "{" in spec.command[0] else spec.command[:1])]
-        for program in programs:
-            _check_runnable(program)
+    folder = spec.folder or current_folder()
+    check_programs(spec)
     # An older server knows fewer options, so those that are not given are not sent.
     defaults = spec._field_defaults
     request = {
@@ -39,6 +35,15 @@ def submit_request(spec: JobSpec) -> dict[str, Any]:
         "environment": {**environment, **(spec.env or {})},
         "umask": _current_umask(),
     }
+
+
+def check_programs(spec: JobSpec) -> None:
+    """Refuse a program that cannot be run, if the job is to have this folder and this PATH."""
+    if spec.folder is None and spec.environment is None and "PATH" not in (spec.env or ()):
+        # In a sweep, each task may have another program.
+        programs = [*spec.on_exit[:1], *([] if "{" in spec.command[0] else spec.command[:1])]
+        for program in programs:
+            _check_runnable(program)
 
 
 def optional_fields(request: dict[str, Any]) -> dict[str, object]:
@@ -63,7 +68,7 @@ def _standing_hook() -> str | None:
     return os.path.abspath(hook)
 
 
-def _current_folder() -> str:
+def current_folder() -> str:
     try:
         return os.getcwd()
     except OSError:

@@ -57,9 +57,13 @@ _REFUSED: Mapping[str, Mapping[str, tuple[str, str]]] = {
 
 
 def refuse_unsupported(backend: str, spec: JobSpec) -> None:
-    for field, (option, advice) in _REFUSED[backend].items():
+    for field in _REFUSED[backend]:
         if getattr(spec, field) not in (spec._field_defaults[field], []):
-            raise unsupported(backend, option, advice)
+            raise refusal_of_field(backend, field)
+
+
+def refusal_of_field(backend: str, field: str) -> UserError:
+    return unsupported(backend, *_REFUSED[backend][field])
 
 
 def unsupported(backend: str, option: str, advice: str) -> UserError:

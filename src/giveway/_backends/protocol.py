@@ -119,6 +119,12 @@ class Backend(Protocol):
     def submit(self, spec: JobSpec) -> JobStatus:
         """Queue a job, and return it as it is just afterwards."""
 
+    def hand_over_terminal(self, spec: JobSpec) -> None:
+        """Replace this process with the scheduler's own program for interactive jobs, as srun is.
+
+        If it has none, return. The job is then submitted, and attached to.
+        """
+
     def dry_run(self, spec: JobSpec) -> DryRunStatus | DryRunPlan:
         """Say what would happen to a job, and submit nothing."""
 

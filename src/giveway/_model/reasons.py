@@ -5,7 +5,6 @@ tag or a field's stored name never changes.
 """
 
 from enum import StrEnum
-from signal import Signals
 
 from msgspec import Struct, field
 
@@ -23,6 +22,7 @@ from giveway._model.resources import (
     show_amount,
     show_gpus,
 )
+from giveway._protocol.exits import describe_exit
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 _JOBS_NAMED = 4
@@ -961,15 +961,7 @@ class Exited(Reason, frozen=True, omit_defaults=True, tag="exited"):
         if self.memory_limit:
             limit = show_memory(self.memory_limit)
             return f"it was killed for using more than its {limit} of memory; raise --memory"
-        if self.signal == Signals.SIGKILL:
-            # The kernel sends it when memory runs out, and leaves no other trace that a user sees.
-            return "it was killed by SIGKILL, perhaps for lack of memory"
-        if self.signal:
-            names = {known.value: known.name for known in Signals}
-            return f"it was killed by {names.get(self.signal, f'signal {self.signal}')}"
-        if self.exit_code is None:
-            return "its command ended"
-        return f"it exited with code {self.exit_code}"
+        return describe_exit(self.exit_code, self.signal)
 
 
 StopReason = (

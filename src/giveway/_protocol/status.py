@@ -426,6 +426,9 @@ class ServerStatus(TypedDict, total=False):
     leader: str | None
     dashboard: str | None
 
+    cluster: str
+    """Slurm reports its ClusterName, and `nodes`."""
+
 
 class MigChangeStatus(TypedDict):
     """This is a node's present or last change of MIG layout."""
@@ -483,5 +486,7 @@ class DrainResult(TypedDict):
     """The whole calendar, as it is afterwards."""
     displaced: NotRequired[list[DisplacedStatus]]
     """The reservations that a new drain takes GPUs from."""
+    advice: NotRequired[str]
+    """Whole sentences on what follows from a new drain, where the usual ones do not hold."""
     gpus: NotRequired[list[GpuStatus]]
     """One machine lists each of its GPUs."""

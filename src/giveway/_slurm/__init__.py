@@ -4,6 +4,7 @@ It asks for tables, whose columns are the same from 22.05 to 26.05, and not for 
 changes with most releases. It uses the standard library alone. Imports point down this list:
 
     cluster                                 asks a live cluster
+    reasons                                 puts a job's state and its reason in Giveway's words
     jobs, runs, nodes, placements, config   say what is read, and make it from a table's cells
     commands                                runs a command, and says why it failed
     cells, gres, hostlist, tres             parse Slurm's notations

@@ -108,7 +108,11 @@ class Commands:
         return self.call(*words, input=input, timeout=timeout).stdout
 
     def call(
-        self, *words: str, input: str | None = None, timeout: float | None = None
+        self,
+        *words: str,
+        input: str | None = None,
+        timeout: float | None = None,
+        folder: str | None = None,
     ) -> subprocess.CompletedProcess[str]:
         """Run a command, for a caller that wants its warnings too. Raises SlurmError."""
         program = words[0]
@@ -121,12 +125,10 @@ class Commands:
                 capture_output=True,
                 env=self._environment_of(program),
                 timeout=timeout,
+                cwd=folder,
             )
         except FileNotFoundError:
-            raise MissingCommandError(
-                f"Slurm's command {program} is not on PATH. Run this on a machine of the cluster, "
-                "such as a login node."
-            ) from None
+            raise missing_command(program) from None
         except subprocess.TimeoutExpired:
             raise UnreachableError(
                 f"Slurm did not answer {program} within {timeout:g} s.", TRY_AGAIN
@@ -150,6 +152,13 @@ class Commands:
             if not name.startswith(_DEFAULT_OPTIONS)
         }
         return kept | _FIXED_FORMS
+
+
+def missing_command(program: str) -> MissingCommandError:
+    return MissingCommandError(
+        f"Slurm's command {program} is not on PATH. Run this on a machine of the cluster, "
+        "such as a login node."
+    )
 
 
 def error_of(program: str, said: str) -> SlurmError:

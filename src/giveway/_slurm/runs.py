@@ -43,6 +43,8 @@ class Run(NamedTuple):
     comment: str
     """Slurm keeps this only with AccountingStoreFlags=job_comment."""
     work_dir: str
+    is_cancelled_by_user: bool = False
+    """Slurm itself cancels a job whose dependency has failed."""
 
     @property
     def nodes(self) -> list[str]:
@@ -81,4 +83,5 @@ def run_from(row: Sequence[str]) -> Run:
         name=name,
         comment=comment,
         work_dir=work_dir,
+        is_cancelled_by_user=state.startswith("CANCELLED by"),
     )

@@ -25,11 +25,11 @@ Destination = Callable[[], AbstractContextManager[BinaryIO]]
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def write_call(function: Callable[[], object]) -> CallFolder:
+def write_call(function: Callable[[], object], prefix: str) -> CallFolder:
     """Store a function in a new folder, with what its job needs to import the same modules."""
     header = {"path": list(sys.path), "argv": list(sys.argv)}
     try:
-        folder = CallFolder.create()
+        folder = CallFolder.create(prefix)
     except OSError as error:
         raise JobError(
             f"cannot make a folder for the call: {error}. XDG_STATE_HOME says where it goes."

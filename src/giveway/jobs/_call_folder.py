@@ -30,11 +30,11 @@ class CallFolder:
         self.call = path / "call"
 
     @classmethod
-    def create(cls) -> Self:
+    def create(cls, prefix: str) -> Self:
         root = _root()
         for folder in (root.parent, root):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return cls(Path(tempfile.mkdtemp(prefix="call-", dir=root)))
+        return cls(Path(tempfile.mkdtemp(prefix=prefix, dir=root)))
 
     @classmethod
     def of_command(cls, command: Sequence[str]) -> Self | None:
@@ -42,10 +42,10 @@ class CallFolder:
         return cls(Path(command[-1])) if list(command[1:-1]) == _WORKER else None
 
     @classmethod
-    def older_than(cls, seconds: float) -> list[Self]:
+    def older_than(cls, seconds: float, prefix: str) -> list[Self]:
         """Return this user's folders in which nothing has been written for so long."""
         old = []
-        for path in _root().glob("call-*"):
+        for path in _root().glob(f"{prefix}*"):
             with contextlib.suppress(FileNotFoundError):  # Another process has just removed it.
                 if path.lstat().st_mtime < time.time() - seconds:
                     old.append(cls(path))

@@ -29,10 +29,11 @@ def spec_for_calls(scheduler: Scheduler, options: Mapping[str, object]) -> JobSp
     spec = spec_of([], options)
     if spec.array or spec.each:
         raise JobError("array and each are for a command. For a function, use Executor.map.")
-    if scheduler.shares_files:
+    if scheduler.is_local:
         return spec
     if (spec.nodes or 1) > 1:
-        raise JobError("a function runs in one pod. For several nodes, submit a command.")
+        where = "on one node" if scheduler.shares_files else "in one pod"
+        raise JobError(f"a function runs {where}. For several nodes, submit a command.")
     return spec._replace(nodes=1)
 
 
@@ -42,7 +43,7 @@ def prepare_call(
     """Return the job that makes a call, and the folder in which the call is stored, if it is."""
     spec = spec._replace(name=spec.name or name_of(function))
     if scheduler.shares_files:
-        folder = write_call(function)
+        folder = write_call(function, scheduler.call_prefix)
         return spec._replace(command=folder.command), folder
     env = {**(spec.env or {}), VARIABLE: packed_call(function)}
     return spec._replace(command=new_command(), env=env), None
@@ -87,7 +88,7 @@ def remove_old_calls(scheduler: Scheduler) -> None:
         return
     _next_clean_up = time.monotonic() + _CLEAN_UP_EVERY
     with contextlib.suppress(UserError, OSError):  # It is no reason to fail a submission.
-        old = CallFolder.older_than(_KEPT_FOR)
+        old = CallFolder.older_than(_KEPT_FOR, scheduler.call_prefix)
         in_use = _folders_with_jobs(scheduler) if old else set()
         for folder in old:
             if folder.path not in in_use:

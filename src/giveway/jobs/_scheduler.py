@@ -9,14 +9,15 @@ from typing import TypedDict
 from giveway._backends.choice import Choice, choose, open_backend
 from giveway._backends.job_options import parse_namespace
 from giveway._backends.job_spec import JobSpec
-from giveway._backends.option_support import KUBERNETES, LOCAL
+from giveway._backends.option_support import KUBERNETES, LOCAL, SLURM
 from giveway._backends.protocol import StoredJobs
 from giveway._protocol.client import NoAnswer, NoServer
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, find_home
 from giveway._protocol.status import JobStatus
+from giveway._slurm.commands import UnreachableError
 
-AWAY = (NoServer, NoAnswer)
+AWAY = (NoServer, NoAnswer, UnreachableError)
 """These errors say that the scheduler is away. It may or may not have acted on the request."""
 
 _log = logging.getLogger("giveway.jobs")
@@ -34,15 +35,20 @@ class Where(TypedDict, total=False):
     """These options choose the scheduler. None means the default, as `giveway use` has set it."""
 
     kubernetes: bool | None
+    slurm: bool | None
     kubeconfig: str | os.PathLike[str] | None
     context: str | None
     namespace: str | None
 
 
 def choice_of(options: Mapping[str, object]) -> Choice:
-    kubernetes = options.get("kubernetes")
-    if not isinstance(kubernetes, bool | None):
-        raise UserError("kubernetes: it must be True or False.")
+    flags = {name: options.get(name) for name in (KUBERNETES, SLURM)}
+    for name, flag in flags.items():
+        if not isinstance(flag, bool | None):
+            raise UserError(f"{name}: it must be True or False.")
+    named = [name for name, flag in flags.items() if flag]
+    if len(named) > 1:
+        raise UserError("kubernetes and slurm cannot go together. Drop one.")
     given = {name: options.get(name) for name in ("kubeconfig", "context", "namespace")}
     details = {}
     for name, value in given.items():
@@ -55,7 +61,8 @@ def choice_of(options: Mapping[str, object]) -> Choice:
         parse_namespace(details.get("namespace", "default"))
     except ValueError as error:
         raise UserError(f"namespace: {error}.") from None
-    choice = choose({True: KUBERNETES, False: LOCAL, None: None}[kubernetes], **details)
+    otherwise = LOCAL if False in flags.values() else None
+    choice = choose(next(iter(named), otherwise), **details)
     if details and choice.backend != KUBERNETES:
         raise UserError(f"{next(iter(details))} is for a cluster. Add kubernetes=True.")
     return choice
@@ -80,9 +87,16 @@ class Scheduler:
         return self._choice.backend != KUBERNETES
 
     @property
+    def call_prefix(self) -> str:
+        """What its calls' folders begin with. A scheduler knows only which of its own are over."""
+        return "slurm-call-" if self._choice.backend == SLURM else "call-"
+
+    @property
     def where(self) -> Where:
         """The options by which another process finds this scheduler."""
         backend, kubeconfig, context, namespace = self._choice
+        if backend == SLURM:
+            return Where(slurm=True)
         return Where(
             kubernetes=backend == KUBERNETES,
             kubeconfig=kubeconfig,

@@ -187,6 +187,9 @@ class KubernetesBackend:
             unknown = {"attempts": 0, "ended_at": None, "exit_code": None}
             return cast(JobStatus, {"id": job_id, "state": "waiting", "reason": None} | unknown)
 
+    def hand_over_terminal(self, spec: JobSpec) -> None:
+        return None
+
     def dry_run(self, spec: JobSpec) -> DryRunPlan:
         return Submission(self._cluster, spec).dry_run()
 

@@ -53,7 +53,10 @@ def error_at(path: str, line: int, message: str) -> UserError:
 
 
 def read_script(path: str) -> Script:
-    text = _read_text(path)
+    return parse_script(path, _read_text(path))
+
+
+def parse_script(path: str, text: str) -> Script:
     first_line, *lines = text.split("\n")
     script = Script(path, text, first_line[2:].strip().split(maxsplit=1), [], {})
     if not script.interpreter:

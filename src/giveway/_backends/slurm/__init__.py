@@ -1,5 +1,4 @@
-"""This package is the backend for Slurm. It needs no Giveway server, only Slurm's own commands."""
+"""This package is the backend for Slurm. It needs no Giveway server, only Slurm's own commands.
 
-from giveway._backends.slurm.backend import SlurmBackend
-
-__all__ = ["SlurmBackend"]
+Start with `backend`. `runner`, `node` and `hook` are the programs that run inside a job.
+"""

@@ -1,11 +1,11 @@
 """This module is the Backend of a Slurm cluster. It hands each request to the module for it."""
 
-import os
-import pwd
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from giveway._backends.job_spec import JobSpec
+from giveway._backends.option_support import SLURM, unsupported
 from giveway._backends.protocol import (
     AttemptOutput,
     DrainSpec,
@@ -16,6 +16,14 @@ from giveway._backends.protocol import (
     StopResult,
     UsageQuery,
 )
+from giveway._backends.slurm import drains, listing
+from giveway._backends.slurm.changes import Change
+from giveway._backends.slurm.finding import Finder
+from giveway._backends.slurm.following import Outputs, Watcher
+from giveway._backends.slurm.ids import parse_id
+from giveway._backends.slurm.repeats import Repetition
+from giveway._backends.slurm.reports import story_of, unseen_status
+from giveway._backends.slurm.submission import Submission
 from giveway._model.mig_changes import MigChange
 from giveway._protocol.errors import UserError
 from giveway._protocol.status import (
@@ -41,20 +49,31 @@ class SlurmBackend:
     def __init__(self, remark: Remark) -> None:
         self._cluster = Cluster()
         self._remark = remark
+        self._finder = Finder(self._cluster)
+        self._watcher = Watcher(self._finder, remark)
+        self._outputs = Outputs(self._finder, remark)
 
     def user_name(self) -> str:
-        return pwd.getpwuid(os.getuid()).pw_name
+        return self._finder.user
 
     # What follows is answered by Slurm alone.
 
     def submit(self, spec: JobSpec) -> JobStatus:
-        _refuse("submit a job", "Use sbatch")
+        job_id = Submission(self._finder, self._remark, spec).submit()
+        try:
+            return next(self.watch(job_id))
+        except UserError:
+            # The job exists, and whoever saw an error here would submit it again.
+            return unseen_status(job_id)
+
+    def hand_over_terminal(self, spec: JobSpec) -> None:
+        Submission(self._finder, self._remark, spec).run_in_terminal()
 
     def dry_run(self, spec: JobSpec) -> DryRunPlan:
-        _refuse("submit a job", "Use sbatch")
+        return {"plan": Submission(self._finder, self._remark, spec).dry_run()}
 
     def manifest(self, spec: JobSpec) -> str:
-        _refuse("submit a job", "Use sbatch")
+        raise unsupported(SLURM, "--manifest", "--dry-run prints the options of sbatch")
 
     def status(
         self,
@@ -63,56 +82,65 @@ class SlurmBackend:
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
     ) -> SchedulerStatus:
-        _refuse("list jobs", "Use squeue")
+        return listing.status(self._finder, all_jobs, job_ids, wanted or {})
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
-        _refuse("list jobs", "Use squeue")
+        return listing.select(self._finder, job_ids, wanted)
 
     def in_order_of_submission(self, job_ids: Sequence[str]) -> list[str]:
-        return list(job_ids)
+        # Text that is no id is refused when its turn comes.
+        return sorted(job_ids, key=lambda text: re.split("[^0-9]", text)[0].zfill(20))
 
     def why(self, job_id: str) -> JobStory:
-        _refuse("explain a job", "Use squeue")
+        return story_of(self._finder, self._finder.find(parse_id(job_id)))
 
     def watch(
         self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
     ) -> Iterator[JobStatus]:
-        _refuse("follow a job", "Use squeue")
+        return self._watcher.watch(parse_id(job_id), known)
 
     def open_output(
         self, job_id: str, attempt: int, *, with_outcome: bool = False
     ) -> AttemptOutput:
-        _refuse("read a job's output", "Read its file")
+        return self._outputs.open(parse_id(job_id), attempt)
 
     def attach(self, job_id: str) -> bool:
-        _refuse("attach to a job", "Use srun")
+        _refuse("attach to a job", "Use sattach")
 
     def cancel(self, job_id: str) -> JobStatus:
-        _refuse("cancel a job", "Use scancel")
+        return self._change(job_id).cancel()
 
     def hold(self, job_id: str, *, held: bool) -> JobStatus:
-        _refuse("change a job", "Use scontrol")
+        return self._change(job_id).hold(held=held)
 
     def requeue(self, job_id: str) -> JobStatus:
-        _refuse("change a job", "Use scontrol")
+        return self._change(job_id).requeue()
 
     def update(self, job_id: str, changes: JobChanges) -> JobStatus:
-        _refuse("change a job", "Use scontrol")
+        return self._change(job_id).update(changes)
 
     def rerun(self, job_id: str, *, only_failed: bool, time_limit: float | None) -> RepeatStatus:
-        _refuse("change a job", "Use scontrol")
+        return Repetition(
+            self._finder,
+            self._remark,
+            from_checkpoint=False,
+            only_failed=only_failed,
+            time_limit=time_limit,
+        ).carry_out(parse_id(job_id))
 
     def resume(self, job_id: str, *, time_limit: float | None) -> RepeatStatus:
-        _refuse("change a job", "Use scontrol")
+        return Repetition(
+            self._finder, self._remark, from_checkpoint=True, time_limit=time_limit
+        ).carry_out(parse_id(job_id))
 
     def drain(self, spec: DrainSpec) -> DrainResult:
-        _refuse("drain nodes", "Use scontrol")
+        return drains.drain(self._cluster, spec)
 
     def undo_drains(self, targets: DrainTargets) -> DrainResult:
-        _refuse("drain nodes", "Use scontrol")
+        return drains.undo_drains(self._cluster, targets)
 
     def undo_drain_named(self, name: str) -> DrainResult:
-        _refuse("drain nodes", "Use scontrol")
+        _refuse("undo a drain by its name", "Name its nodes")
 
     def change_mig_layouts(self, changes: Sequence[MigChange]) -> None:
         _refuse("change MIG layouts", "Slurm's are set in gres.conf")
@@ -136,6 +164,9 @@ class SlurmBackend:
 
     def stop(self) -> StopResult:
         _refuse("stop the scheduler", "Slurm's admin can, with 'scontrol shutdown'")
+
+    def _change(self, job_id: str) -> Change:
+        return Change(self._finder, self._remark, parse_id(job_id))
 
 
 def _refuse(action: str, advice: str) -> NoReturn:

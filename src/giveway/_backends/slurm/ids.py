@@ -21,6 +21,11 @@ class Target(NamedTuple):
         return self.job if self.tasks is None else f"{self.job}.{self.tasks}"
 
     @property
+    def number(self) -> int:
+        """Slurm counts its jobs in the order of their submission."""
+        return int(self.job.partition("+")[0])
+
+    @property
     def slurm_id(self) -> str:
         if self.tasks is None:
             return self.job

@@ -120,6 +120,9 @@ def describe_new_drain(result: DrainResult) -> Iterator[str]:
             f"{_describe_devices(drain, of_cluster='gpus' not in result)} "
             f"{describe_dates(drain['starts_at'], drain['ends_at'])}."
         )
+        if "advice" in result:
+            yield result["advice"]
+            continue
         if is_maintenance:
             yield from _describe_jobs(drain)
         else:

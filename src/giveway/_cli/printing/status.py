@@ -120,6 +120,8 @@ def _summarise_models(models: list[ModelStatus], server: ServerStatus) -> str:
     gpus = count_of(round(sum(model["gpus"] for model in models), 1), "GPU")
     free = round(sum(model["free"] for model in models), 1)
     nodes = count_of(server["nodes"], "node")
+    if "cluster" in server:
+        return plain(f"{gpus} on {nodes}, {free:,} free. Slurm cluster: {server['cluster']}.")
     return f"{gpus} on {nodes}, {free:,} free. Leader: {server['leader'] or 'none'}."
 
 

@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
         "Only --at and --now stop jobs, which get notice and are queued again. "
         "Without them, a drain keeps new jobs off from now on, and those that run carry on. "
-        "Kubernetes refuses such a drain: use 'kubectl cordon' there."
+        "Kubernetes refuses such a drain: use 'kubectl cordon' there. On Slurm it is the only kind."
     )
     add = parser.add_argument
     add(

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from giveway._backends import job_options
 from giveway._backends.job_spec import DEFAULT_SIGNAL, JobSpec
-from giveway._backends.option_support import refuse_unsupported
+from giveway._backends.option_support import SLURM, refuse_unsupported
 from giveway._backends.scripts import script_with_directives
 from giveway._cli.options import values
 from giveway._cli.options.backend import add_cluster, backend_of, choice_of
@@ -36,6 +36,7 @@ EXAMPLES = [
     "giveway run -d --time-limit 6h --deadline 'friday 17:00' --escalate critical -- ./train.sh",
     "giveway run -d --sbatch job.sbatch",
     "giveway run --kubernetes --image IMAGE --gpus 16 --volume work -- torchrun train.py",
+    "giveway run --slurm --gpus 8 -- ./train.sh",
 ]
 
 _MOST_RETRIES = 1000
@@ -141,7 +142,7 @@ def _add_pod(add: Callable[..., object]) -> None:
         "--nodes",
         type=values.whole_number(1, job_options.MOST_NODES),
         metavar="N",
-        help="divide its GPUs among so many pods (default: as few as will do)",
+        help="divide its GPUs among so many nodes, also on Slurm (default: as few as will do)",
     )
     add(
         "--volume",
@@ -226,10 +227,11 @@ def _add_timing(add: Callable[..., object]) -> None:
 def main(arguments: Namespace) -> int:
     backend = backend_of(arguments)
     spec = _spec_of(arguments)
-    refuse_unsupported(choice_of(arguments).backend, spec)
-    if spec.sbatch:
+    place = choice_of(arguments).backend
+    refuse_unsupported(place, spec)
+    if spec.sbatch and place != SLURM:  # Slurm reads the script's lines itself.
         spec = _with_directives(spec._replace(sbatch=False), arguments)
-    elif script := script_with_directives(spec.command):
+    elif not spec.sbatch and (script := script_with_directives(spec.command)):
         warn(
             f"the #SBATCH lines of {plain(script)} have no effect, unless you run it with --sbatch."
         )
@@ -251,6 +253,8 @@ def main(arguments: Namespace) -> int:
         return 0
     from giveway._cli.printing.foreground import stay_with
 
+    if spec.interactive:
+        backend.hand_over_terminal(spec)
     job = _submit(backend, spec)
     return stay_with(
         backend,

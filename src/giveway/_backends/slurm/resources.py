@@ -1,0 +1,91 @@
+"""This module turns the GPUs, CPUs and memory that a job asks for into options of sbatch."""
+
+import math
+from typing import NamedTuple
+
+from giveway._backends.job_spec import JobSpec
+from giveway._protocol.errors import UserError
+from giveway._protocol.quoting import quoted
+from giveway._protocol.units import count_of
+from giveway._slurm.cluster import Cluster
+from giveway._slurm.nodes import Node
+
+
+class Size(NamedTuple):
+    """This is how a job's GPUs are divided, with the options that ask for them."""
+
+    nodes: int
+    gpus_per_node: int
+    options: list[str]
+
+
+def size_of(spec: JobSpec, cluster: Cluster) -> Size:
+    gpus = 1 if spec.gpus is None else spec.gpus
+    wanted = [spec.mig] if spec.mig else list(spec.gpu_models)
+    if not gpus:
+        return Size(spec.nodes or 1, 0, [f"--nodes={spec.nodes or 1}"])
+    nodes = [node for node in cluster.nodes() if node.gpus]
+    if not nodes:
+        raise UserError(
+            "no node of this Slurm cluster has a GPU. Its admin declares them in gres.conf, and "
+            "with Gres= in slurm.conf. For a job that needs none, add --gpus 0."
+        )
+    model, options, nodes = _of_models(wanted, nodes) if wanted else ("", [], nodes)
+    largest = max(node.gpus[model] if model else sum(node.gpus.values()) for node in nodes)
+    count = spec.nodes or next(
+        (n for n in range(math.ceil(gpus / largest), len(nodes) + 1) if gpus % n == 0), None
+    )
+    if count is None:
+        raise UserError(
+            f"{gpus:,} GPUs cannot be divided evenly among the nodes: there "
+            f"{'is' if len(nodes) == 1 else 'are'} {len(nodes):,}, with up to {largest} each."
+        )
+    if gpus % count:
+        raise UserError(f"{count_of(gpus, 'GPU')} cannot be divided evenly among {count} nodes.")
+    gres = ":".join(filter(None, ["gpu", model, str(gpus // count)]))
+    return Size(count, gpus // count, [f"--nodes={count}", f"--gres={gres}", *options])
+
+
+def cpus_and_memory(spec: JobSpec) -> list[str]:
+    """Both are for each node. Slurm has no part of a CPU."""
+    cpus = [f"--cpus-per-task={math.ceil(spec.cpu / 1000)}"] if spec.cpu else []
+    return [*cpus, f"--mem={spec.memory}M"] if spec.memory else cpus
+
+
+def _of_models(wanted: list[str], nodes: list[Node]) -> tuple[str, list[str], list[Node]]:
+    """Return the type to ask for, any other options, and the nodes that then remain.
+
+    A site names its models as types of GPU, or as features of its nodes.
+    """
+    types = sorted({model for node in nodes for model in node.gpus if model})
+    features = sorted({feature for node in nodes for feature in node.features})
+    for name in wanted:
+        if not (_matching([name], types) or _matching([name], features)):
+            known = ", ".join(types or features) or "none"
+            raise UserError(f"this cluster has no GPU model {quoted(name)}. It names: {known}.")
+    if not all(_matching([name], types) for name in wanted):
+        chosen = _matching(wanted, features)
+        fitting = [node for node in nodes if set(chosen) & set(node.features)]
+        return "", [f"--constraint={'|'.join(chosen)}"], fitting
+    chosen = _matching(wanted, types)
+    fitting = [node for node in nodes if set(node.gpus) <= set(chosen)]
+    if len(chosen) == 1 or not fitting:
+        return chosen[0], [], [node for node in nodes if chosen[0] in node.gpus]
+    # Slurm takes one type only, so the nodes that have any other are ruled out.
+    others = [node.name for node in nodes if not set(node.gpus) <= set(chosen)]
+    return "", [f"--exclude={','.join(others)}"] if others else [], fitting
+
+
+def _matching(wanted: list[str], names: list[str]) -> list[str]:
+    """A name chooses its equal, or else the names that have it as a part: H100 for nvidia_h100."""
+    found = []
+    for part in (each.lower().replace(" ", "_") for each in wanted if each):
+        exact = [name for name in names if name.lower() == part]
+        found += exact or [name for name in names if _is_part(part, name.lower())]
+    return sorted(set(found))
+
+
+def _is_part(part: str, name: str) -> bool:
+    """A10 is no part of a100."""
+    _, is_there, rest = name.partition(part)
+    return bool(is_there) and not rest[:1].isdigit()
